@@ -1,0 +1,1 @@
+"""Disposable, firewalled virtual machines for a coding agent."""
