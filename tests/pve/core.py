@@ -1,0 +1,106 @@
+"""What the other mixins share: the server's thread, hooks around tasks, and one place that notices change."""
+
+import asyncio
+import contextlib
+import functools
+import threading
+
+from fakepve import FakePve, PveError, TaskError
+from fakepve.routing import ok
+from fakepve.server import API, USER, params
+
+GIB = 1024**3
+
+
+def between_requests(method):
+    """Run a helper on the server's thread, so that it never sees or makes half a change."""
+
+    @functools.wraps(method)
+    def wrapper(self, *args, **kwargs):
+        if threading.current_thread() is self.thread:
+            return method(self, *args, **kwargs)
+
+        async def call():
+            try:
+                return method(self, *args, **kwargs)
+            finally:
+                self._observe()
+
+        return asyncio.run_coroutine_threadsafe(call(), self.loop).result()
+
+    return wrapper
+
+
+def properties(text):
+    """The key=value parts of a Proxmox property string."""
+    return dict(part.split("=", 1) for part in str(text).split(",") if "=" in part)
+
+
+def is_on(value):
+    return str(value).lower() in ("1", "on", "yes", "true")
+
+
+class Core(FakePve):
+    def __init__(self, settings):
+        super().__init__(host="127.0.0.1", port=0)
+        self.nodes = {name: {"online": True} for name in settings.nodes}
+        self.node = settings.nodes[0]
+        self.thread = self.loop = None
+        # Exceptions from the fake itself or from a test's callback; `serve` raises them at the end.
+        self.crashes = []
+        self._hooks = (None, None)
+
+    def _observe(self):
+        """Called around everything that can change the cluster."""
+
+    def _enter_node(self, node):
+        """Called before work is done on a node."""
+
+    async def _checked(self, request, handler):
+        """Answer with handler(values, user), after the schema's checks that fakepve skips on some routes."""
+        user = request[USER]
+        match = self.resolve(request, API)
+        return ok(
+            await self.answer(request, match, await params(request), user, lambda _, v: handler(v, user))
+        )
+
+    @contextlib.contextmanager
+    def _around_task(self, before=None, after=None):
+        """Add steps to the task that an inherited handler is about to start."""
+        self._hooks = (before, after)
+        try:
+            yield
+        finally:
+            self._hooks = (None, None)
+
+    async def task(self, node, ttype, tid, user, body, **options):
+        (before, after), self._hooks = self._hooks, (None, None)
+
+        async def steps():
+            await self.pause(1)
+            self._enter_node(node)
+            try:
+                if before:
+                    before()
+                note = await body()
+                if after:
+                    after()
+            except PveError as error:
+                raise TaskError(error.message) from error
+            finally:
+                self._observe()
+            return note
+
+        return await super().task(node, ttype, tid, str(user), steps, **options)
+
+    async def _run_task(self, node, kind, subject, user, work, **options):
+        async def body():
+            return work()
+
+        return await self.task(node, kind, subject, user, body, **options)
+
+    async def _fail_task(self, node, kind, subject, user, message):
+        async def body():
+            raise TaskError(message)
+
+        return await self.task(node, kind, subject, user, body)
