@@ -133,3 +133,13 @@ class Firewall(Core):
     async def _fw_rule_get(self, scope, v, user):
         # Whatever the schema says, Proxmox hands back the path's own text, and the plugin insists on it.
         return await super()._fw_rule_get(scope, v, user) | {"pos": str(v["pos"])}
+
+    async def _fw_ipset_create(self, scope, v, user):
+        # Proxmox stores sets in a text file, and reads their names back in lower case.
+        return await super()._fw_ipset_create(scope, v | {"name": v["name"].lower()}, user)
+
+    async def _fw_ip_create(self, scope, v, user):
+        await super()._fw_ip_create(scope, v, user)
+        # The file is written in the order of the entries' text. The plugin compares by position.
+        entries = self.firewall_config(scope, v.get("node"), v.get("vmid"))["ipset"][v["name"]]
+        entries.sort(key=lambda entry: entry["cidr"])

@@ -79,3 +79,11 @@ def test_what_is_planted_shows_but_is_not_our_exposure(pve, node):
 def test_a_single_rule_gives_its_position_as_text(vm):
     vm.firewall.rules.post(type="out", action="DROP")
     assert (vm.firewall.rules.get()[0]["pos"], vm.firewall.rules(0).get()["pos"]) == (0, "0")
+
+
+def test_a_set_reads_back_sorted_as_text(vm):
+    vm.firewall.ipset.post(name="Forges")
+    for cidr in ("10.0.0.0/8", "9.9.9.9/32", "100.64.0.0/10"):
+        vm.firewall.ipset("forges").post(cidr=cidr)
+    listed = [entry["cidr"] for entry in vm.firewall.ipset("forges").get()]
+    assert listed == ["10.0.0.0/8", "100.64.0.0/10", "9.9.9.9"]
