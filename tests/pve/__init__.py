@@ -32,6 +32,7 @@ Assert
     pve.firewall_history[vmid]         a `GuestFirewall` for each change; `pve.in_force(vmid)`
     pve.file_bytes("local:iso/seed.iso"), pve.seed(vmid), pve.inventory()
 
+A write that is not modelled gets a 501; such a read gets sample data made from the schema.
 The firewall loop is always at its least lucky phase: see `tests.pve.firewall`.
 """
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import threading
+import types
 
 from fakepve import FakePve, PveError, TaskError
 from fakepve.routing import ok
@@ -55,6 +56,20 @@ class Core(FakePve):
 
     def _enter_node(self, node):
         """Called before work is done on a node."""
+
+    def _register_stateful(self, router, prefixes):
+        def add_route(method, path, handler):
+            # Proxmox ignores a trailing slash, and the plugin sends one when it deletes a VM.
+            router.add_route(method, path, handler)
+            router.add_route(method, f"{path}/", handler)
+
+        super()._register_stateful(types.SimpleNamespace(add_route=add_route), prefixes)
+
+    async def _generic(self, request):
+        # fakepve would report success and store nothing.
+        if request.method != "GET":
+            raise PveError(501, f"the fake does not model {request.method} {request.path}")
+        return await super()._generic(request)
 
     async def _checked(self, request, handler):
         """Answer with handler(values, user), after the schema's checks that fakepve skips on some routes."""

@@ -59,3 +59,16 @@ def test_a_dropped_write_has_no_effect(pve, node):
     with refused("500"):
         node.qemu.post(vmid=100)
     assert pve.vm(100) is None
+
+
+def test_a_trailing_slash_is_ignored(pve, vm):
+    url = f"{pve.endpoint}/api2/json/nodes/pve1/qemu/100/"
+    requests.delete(
+        url, headers={"Authorization": f"PVEAPIToken={pve.token}"}, verify=str(pve.ca_file), timeout=5
+    )
+    assert pve.vm(100) is None
+
+
+def test_a_write_that_is_not_modelled_does_not_pass_for_done(vm):
+    with refused("501.*does not model"):
+        vm.move_disk.post(disk="scsi0", storage="local")
