@@ -80,9 +80,7 @@ class Access(Core):
         roles = {}
         parts = path.split("/")
         for step in (_normal("/".join(parts[:n])) for n in range(1, len(parts) + 1)):
-            here = {
-                role: down for role, down in self.acls.get((step, who), {}).items() if down or step == path
-            }
+            here = {role: down for role, down in self.acls.get((step, who), {}).items() if down or step == path}
             roles = here or roles  # A deeper entry replaces what was inherited; it does not add to it.
         return roles
 
@@ -146,18 +144,14 @@ class Access(Core):
 
             return call
 
-        return [
-            (method, path, handler(function)) for (method, path), function in self._identity_calls().items()
-        ]
+        return [(method, path, handler(function)) for (method, path), function in self._identity_calls().items()]
 
     def _identity_calls(self):
         return {
             ("GET", "/access/roles"): lambda _: [
                 {"roleid": role, "privs": ",".join(sorted(names))} for role, names in self.roles.items()
             ],
-            ("GET", "/access/users"): lambda _: [
-                {"userid": name, "enable": 1} for name in sorted(self.accounts)
-            ],
+            ("GET", "/access/users"): lambda _: [{"userid": name, "enable": 1} for name in sorted(self.accounts)],
             ("POST", "/access/roles"): self._add_role,
             ("PUT", "/access/roles/{roleid}"): self._modify_role,
             ("POST", "/access/users"): self._add_user,
@@ -167,9 +161,7 @@ class Access(Core):
 
     def _add_role(self, v):
         if v["roleid"].upper().startswith("PVE"):
-            raise param_error(
-                roleid="cannot use role ID starting with the (case-insensitive) 'PVE' namespace"
-            )
+            raise param_error(roleid="cannot use role ID starting with the (case-insensitive) 'PVE' namespace")
         if v["roleid"] in self.roles:
             raise die(f"create role failed: role '{v['roleid']}' already exists")
         self.roles[v["roleid"]] = self._known_privileges(v)

@@ -18,9 +18,7 @@ from tests.pve.traffic import Traffic
 from tests.pve.vm_privileges import VmPrivileges
 from tests.pve.vms import Vms
 
-RANDOM = re.compile(
-    r"(?i)(?:[0-9a-f]{2}:){5}[0-9a-f]{2}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|ctime=\d+"
-)
+RANDOM = re.compile(r"(?i)(?:[0-9a-f]{2}:){5}[0-9a-f]{2}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|ctime=\d+")
 
 
 def _written(firewall):
@@ -102,10 +100,7 @@ class FakeProxmox(Traffic, Power, Firewall, Vms, VmPrivileges, Pveum, Access, Fi
         """
 
         def shown(config):
-            return {
-                key: str(value) if identities else RANDOM.sub("*", str(value))
-                for key, value in config.items()
-            }
+            return {key: str(value) if identities else RANDOM.sub("*", str(value)) for key, value in config.items()}
 
         firewalls = self._fw()
         vms = {
@@ -133,12 +128,8 @@ class FakeProxmox(Traffic, Power, Firewall, Vms, VmPrivileges, Pveum, Access, Fi
                 "interfaces": {node: host.interfaces for node, host in self.hosts.items()},
                 "network_changes": {node: self._network_changes(node) for node in self.hosts},
                 "datacenter_firewall": _written(firewalls["cluster"]),
-                "host_firewalls": {
-                    node: _written(f) for node, f in firewalls["nodes"].items() if _written(f)
-                },
-                "guest_firewalls": {
-                    vmid: _written(f) for vmid, f in firewalls["guests"].items() if _written(f)
-                },
+                "host_firewalls": {node: _written(f) for node, f in firewalls["nodes"].items() if _written(f)},
+                "guest_firewalls": {vmid: _written(f) for vmid, f in firewalls["guests"].items() if _written(f)},
                 "pools": {name: sorted(members) for name, members in self.pools.items()},
             }
         )

@@ -75,9 +75,7 @@ class Core(FakePve):
         """Answer with handler(values, user), after the schema's checks that fakepve skips on some routes."""
         user = request[USER]
         match = self.resolve(request, API)
-        return ok(
-            await self.answer(request, match, await params(request), user, lambda _, v: handler(v, user))
-        )
+        return ok(await self.answer(request, match, await params(request), user, lambda _, v: handler(v, user)))
 
     @contextlib.contextmanager
     def _around_task(self, before=None, after=None):

@@ -24,9 +24,7 @@ def _refuse_clashes(interfaces, name, options):
             continue
         if options.get("gateway") and theirs.get("gateway"):
             raise param_error(gateway=f"Default gateway already exists on interface '{other}'.")
-        for port in set(split_list(options.get("bridge_ports"))) & set(
-            split_list(theirs.get("bridge_ports"))
-        ):
+        for port in set(split_list(options.get("bridge_ports"))) & set(split_list(theirs.get("bridge_ports"))):
             raise param_error(bridge_ports=f"{port} is already used on interface '{other}'.")
 
 
@@ -53,9 +51,7 @@ class Network(Core):
 
     def _network_changes(self, node):
         old, new = list(_render(self.hosts[node].interfaces)), list(_render(self._edited(node)))
-        return "".join(
-            difflib.unified_diff(old, new, "/etc/network/interfaces", "/etc/network/interfaces.new")
-        )
+        return "".join(difflib.unified_diff(old, new, "/etc/network/interfaces", "/etc/network/interfaces.new"))
 
     def _edited(self, node):
         host = self.hosts[node]
@@ -96,8 +92,7 @@ class Network(Core):
         return [
             self._interface_view(v["node"], name)
             for name, options in self._edited(v["node"]).items()
-            if kind in (None, options["type"])
-            and (options["type"] != "bridge" or self._sees_bridge(user, name))
+            if kind in (None, options["type"]) and (options["type"] != "bridge" or self._sees_bridge(user, name))
         ]
 
     async def _interface_read(self, v, user):
@@ -120,9 +115,7 @@ class Network(Core):
     async def _interface_update(self, v, user):
         # An update that does not repeat the address makes the interface `manual`.
         dropped = ["cidr", *split_list(v.get("delete"))]
-        self._store_interface(
-            v, {key: value for key, value in self._existing(v).items() if key not in dropped}
-        )
+        self._store_interface(v, {key: value for key, value in self._existing(v).items() if key not in dropped})
 
     async def _interface_delete(self, v, user):
         self._existing(v)

@@ -118,14 +118,8 @@ class Power(Core):
         if vm.status != "running":
             raise die(f"VM {vm.vmid} is not running")
         command = match.template.rpartition("/")[2]
-        if (
-            command == "file-read"
-            and vm.agent is not None
-            and values["file"] not in vm.agent.get("files", {})
-        ):
-            raise die(
-                f"Agent error: failed to open file '{values['file']}' (mode: 'r'): No such file or directory"
-            )
+        if command == "file-read" and vm.agent is not None and values["file"] not in vm.agent.get("files", {}):
+            raise die(f"Agent error: failed to open file '{values['file']}' (mode: 'r'): No such file or directory")
         answer = await super()._agent_call(match, values)
         if command == "shutdown":
             self._halt(vm)

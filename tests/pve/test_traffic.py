@@ -40,9 +40,7 @@ def test_a_timeout_hangs(pve):
     pve.inject("timeout", path="/version")
     headers = {"Authorization": f"PVEAPIToken={pve.token}"}
     with pytest.raises(requests.ReadTimeout):
-        requests.get(
-            f"{pve.endpoint}/api2/json/version", headers=headers, verify=str(pve.ca_file), timeout=0.2
-        )
+        requests.get(f"{pve.endpoint}/api2/json/version", headers=headers, verify=str(pve.ca_file), timeout=0.2)
 
 
 @pytest.mark.parametrize("after", [False, True])
@@ -63,9 +61,7 @@ def test_a_dropped_write_has_no_effect(pve, node):
 
 def test_a_trailing_slash_is_ignored(pve, vm):
     url = f"{pve.endpoint}/api2/json/nodes/pve1/qemu/100/"
-    requests.delete(
-        url, headers={"Authorization": f"PVEAPIToken={pve.token}"}, verify=str(pve.ca_file), timeout=5
-    )
+    requests.delete(url, headers={"Authorization": f"PVEAPIToken={pve.token}"}, verify=str(pve.ca_file), timeout=5)
     assert pve.vm(100) is None
 
 

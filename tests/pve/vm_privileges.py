@@ -85,9 +85,7 @@ class VmPrivileges(Core):
             return
         kind, owner, _ = self._parse_volname(self._store(storage), name)
         if kind not in kinds:
-            raise param_error(
-                **{key: f"{volid} has wrong type '{kind}' - needs to be '{kinds[0]}' or '{kinds[1]}'"}
-            )
+            raise param_error(**{key: f"{volid} has wrong type '{kind}' - needs to be '{kinds[0]}' or '{kinds[1]}'"})
         if owner and "import" in kinds:
             self.require(user, f"/vms/{owner}", "VM.Clone")
         elif owner != vmid:

@@ -24,9 +24,7 @@ from tests.pve.core import Core
 from tests.pve.vm_privileges import is_nic, refuse_root_options
 
 # What a running VM takes at once under the default `hotplug`. The rest waits for its next start.
-AT_ONCE = re.compile(
-    r"description|hookscript|name|onboot|protection|shares|startup|tags|tablet|(net|unused)\d+"
-)
+AT_ONCE = re.compile(r"description|hookscript|name|onboot|protection|shares|startup|tags|tablet|(net|unused)\d+")
 UNITS = {"": 1, "K": 1024, "M": 1024**2, "G": 1024**3, "T": 1024**4}
 
 
@@ -48,9 +46,7 @@ class Vms(Core):
         if found is None:
             raise die(f"cannot import from '{source}' - volume '{source}' does not exist")
         size = found["file"].disk_size if "file" in found else found["size"]
-        volid, _ = self._qm_alloc(
-            NEW_DISK.match(volume)[1] or default, vmid, options.pop("format", None), size
-        )
+        volid, _ = self._qm_alloc(NEW_DISK.match(volume)[1] or default, vmid, options.pop("format", None), size)
         return join_drive(volid, options | {"size": format_size(size)}), [volid]
 
     def _convert(self, vm):
@@ -159,9 +155,7 @@ class Vms(Core):
             if "snapshot" in v and v["snapshot"] not in vm.snapshots:
                 raise die(f"snapshot '{v['snapshot']}' does not exist")
             # Unless `current` is asked for, pending values are shown as if they applied.
-            config = vm.snapshots.get(v.get("snapshot")) or vm.config | (
-                {} if v.get("current") else vm.pending
-            )
+            config = vm.snapshots.get(v.get("snapshot")) or vm.config | ({} if v.get("current") else vm.pending)
             shown = {key: value for key, value in config.items() if value is not None}
             return shown | {"digest": vm.digest()}
 
@@ -240,10 +234,7 @@ class Vms(Core):
         if key.startswith("unused") and old:
             self._qm_free(old)
         elif (
-            drive
-            and old
-            and not is_cdrom(*split_drive(old))
-            and split_drive(old)[0] != split_drive(value or "none")[0]
+            drive and old and not is_cdrom(*split_drive(old)) and split_drive(old)[0] != split_drive(value or "none")[0]
         ):
             slot = next(name for n in itertools.count() if (name := f"unused{n}") not in vm.config)
             vm.config[slot] = split_drive(old)[0]
