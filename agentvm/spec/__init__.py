@@ -1,0 +1,36 @@
+"""A stack as typed, validated values. Every default lives here."""
+
+from agentvm.spec.document import own_settings, read_settings
+from agentvm.spec.machine import Machine, builder_machine, guest_machine
+from agentvm.spec.parse import parse_stack
+from agentvm.spec.recipe import Recipe
+from agentvm.spec.stack import (
+    Download,
+    Guest,
+    HostSpec,
+    LocalHostSpec,
+    LocalNetwork,
+    Network,
+    ProxmoxHostSpec,
+    Stack,
+    Template,
+)
+
+__all__ = [
+    "Download",
+    "Guest",
+    "HostSpec",
+    "LocalHostSpec",
+    "LocalNetwork",
+    "Machine",
+    "Network",
+    "ProxmoxHostSpec",
+    "Recipe",
+    "Stack",
+    "Template",
+    "builder_machine",
+    "guest_machine",
+    "own_settings",
+    "parse_stack",
+    "read_settings",
+]

@@ -1,0 +1,77 @@
+"""Validation failures, worded for the person who typed the file: the key, the cause and the fix."""
+
+import difflib
+from collections.abc import Iterable
+
+from pydantic import BaseModel, ValidationError
+
+from agentvm.errors import InputError
+from agentvm.spec.stack import Download
+from agentvm.spec.values import BadValueError, shown
+
+_CONTAINER_WORDS = {"container", "containers", "ct", "docker", "lxc", "ostemplate", "podman", "unprivileged"}
+
+_MISSING = {
+    "address": "add a free address of the subnet, outside the router's DHCP range",
+    "checksum": "add the publisher's digest, as sha256:... or sha512:...",
+    "endpoint": "add the address of the web interface, such as https://192.168.1.10:8006",
+    "node": "add the node's name, as the web interface shows it",
+    "router": "add the address of the subnet's router",
+    "subnet": "add the guests' subnet, such as 192.168.1.0/24",
+    "workstations": "list the addresses that you will connect from",
+}
+
+
+def unknown_key(key: str, known: Iterable[str], value: object = None) -> InputError:
+    last = key.rpartition(".")[2]
+    if last.rpartition(":")[2].lower() in _CONTAINER_WORDS or _is_container(value):
+        return _no_containers(key)
+    known = list(known)
+    close = [name for name in known if name.endswith(f":{last}")] or _closest(last, known)
+    return InputError(
+        f"{key[:120]}: is not a key",
+        f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(known)}",
+    )
+
+
+def bad_choice(key: str, value: object, choices: list[str]) -> InputError:
+    if _is_container(value):
+        return _no_containers(key)
+    close = _closest(str(value), choices)
+    hint = f"did you mean `{close[0]}`? " if close else ""
+    return InputError(f"{key}: {shown(value)} is not a choice", f"{hint}write one of {', '.join(choices)}")
+
+
+def explain(failure: ValidationError, model: type[BaseModel], section: str) -> InputError:
+    # A misspelt key also leaves the right one missing, and the misspelling is the cause.
+    error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    path = [str(part) for part in error["loc"] if not str(part).startswith("<")]
+    key, value, context = ".".join([section, *path]), error["input"], error.get("ctx", {})
+    if isinstance(bad := context.get("error"), BadValueError):
+        return InputError(f"{key}: {bad.cause}", bad.fix)
+    match error["type"]:
+        case "extra_forbidden":
+            return unknown_key(key, (Download if "<download>" in error["loc"] else model).model_fields, value)
+        case "missing":
+            return InputError(f"{key}: is missing", _MISSING.get(path[-1], "add it"))
+        case "literal_error":
+            return bad_choice(key, value, context["expected"].split("'")[1::2])
+        case "bool_parsing" | "bool_type":
+            return InputError(f"{key}: {shown(value)} is neither true nor false", "write true or false")
+        case _:
+            return InputError(f"{key}: {error['msg'].lower()}", "see docs/stack.md for what it takes")
+
+
+def _closest(word: str, known: list[str]) -> list[str]:
+    return difflib.get_close_matches(word.lower()[:120], known, n=1)
+
+
+def _is_container(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() in _CONTAINER_WORDS
+
+
+def _no_containers(key: str) -> InputError:
+    return InputError(
+        f"{key}: asks for a container, which would share its host's kernel with the agent",
+        "remove it: every guest is a full VM, and runs Docker inside",
+    )

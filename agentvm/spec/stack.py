@@ -1,0 +1,120 @@
+"""A stack's keys, their types and their defaults."""
+
+import hashlib
+from ipaddress import IPv4Address, IPv4Network, ip_address
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
+
+from agentvm.spec import values as v
+
+MAX_GUESTS = 100
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+
+
+class LocalHostSpec(Section):
+    kind: v.Choice[Literal["local"]] = "local"
+    uplink: bool = True
+    acceleration: v.Choice[Literal["auto", "kvm", "emulation"]] = "auto"
+
+
+class ProxmoxHostSpec(Section):
+    kind: v.Choice[Literal["proxmox"]] = "proxmox"
+    endpoint: v.Endpoint
+    node: v.HostName
+    disks: v.HostName = "local-lvm"
+    files: v.HostName = "local"
+
+    @property
+    def address(self) -> IPv4Address | None:
+        """The hypervisor's address, where the endpoint gives one and not a name."""
+        try:
+            address = ip_address(urlsplit(self.endpoint).hostname or "")
+        except ValueError:
+            return None
+        return address if isinstance(address, IPv4Address) else None
+
+
+HostSpec = LocalHostSpec | ProxmoxHostSpec
+
+
+class Network(Section):
+    topology: v.Choice[Literal["lan", "vlan"]] = "lan"
+    bridge: v.BridgeName = "vmbr0"
+    vlan: v.VlanId | None = None
+    subnet: v.Subnet
+    router: v.Address
+    workstations: v.Many[v.Range]
+    dns: v.Many[v.Address] = (IPv4Address("9.9.9.9"), IPv4Address("1.1.1.1"))
+    local: v.Many[v.Range] = ()
+
+
+class Download(Section):
+    """A file that is the same whoever fetches it."""
+
+    url: v.Url
+    checksum: v.Checksum
+
+
+KnownImage = v.Choice[Literal["debian-13", "ubuntu-24.04"]]
+Image = Annotated[
+    Annotated[KnownImage, Tag("<name>")] | Annotated[Download, Tag("<download>")],
+    Discriminator(lambda value: "<download>" if isinstance(value, dict | Download) else "<name>"),
+]
+
+
+class Template(Section):
+    id: v.VmId = 9000
+    address: v.Address
+    image: Image = "debian-13"
+    disk: v.Disk = Field("8GiB")  # type: ignore[assignment]
+    packages: v.Many[v.Package] = ()
+    setup: str = ""
+    claude: v.Version = "2.1.358"
+
+    @property
+    def builder_id(self) -> int:
+        return self.id + 1
+
+
+class Guest(Section):
+    id: v.VmId | None = None
+    address: v.Address
+    cores: v.Cores = 2
+    memory: v.Memory = Field("4GiB")  # type: ignore[assignment]
+    disk: v.Disk = Field("32GiB")  # type: ignore[assignment]
+    egress: v.Choice[Literal["internet", "none"]] = "internet"
+    sudo: bool = False
+    keys: v.Many[v.PublicKey] = ()
+
+
+class Stack(Section):
+    host: HostSpec
+    network: Network
+    template: Template
+    guests: dict[str, Guest]
+
+
+class LocalNetwork:
+    """The addresses inside a local stack's namespace. No other network ever sees them."""
+
+    SUBNET = IPv4Network("10.214.0.0/16")
+    ROUTER = SUBNET[1]
+    WORKSTATION = SUBNET[2]
+    BUILDER = SUBNET[3]
+    UPLINK = IPv4Network("10.213.0.0/24")
+    RESOLVER = UPLINK[3]  # Where slirp4netns relays to the workstation's own resolver.
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {"subnet": cls.SUBNET, "router": cls.ROUTER, "workstations": [], "dns": [cls.RESOLVER]}
+
+    @classmethod
+    def address_of(cls, guest: str) -> IPv4Address:
+        """Follows from the name alone, so a guest keeps its address when others come and go."""
+        number = int.from_bytes(hashlib.sha256(guest.encode()).digest()[:4])
+        return cls.SUBNET[256 + number % (cls.SUBNET.num_addresses - 512)]

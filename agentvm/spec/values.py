@@ -1,0 +1,192 @@
+"""Single values as people type them.
+
+Each is read into a type that cannot hold a line break or a shell word, which is what keeps a value
+from adding a line to a .fw file, to cloud-init or to a command.
+"""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from typing import Annotated, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer
+
+MAX_LIST_ENTRIES = 256
+MIB_PER_GIB = 1024
+
+T = TypeVar("T")
+
+
+class BadValueError(ValueError):
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.fix = fix
+
+
+def shown(value: object) -> str:
+    """A value as a message quotes it: on one line, and short."""
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}..."
+
+
+def _text(value: object) -> str:
+    if isinstance(value, dict | list | tuple):
+        raise BadValueError(f"{shown(value)} is more than one value", "write a single value")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # Pulumi carries every number as a float.
+    return str(value).strip()
+
+
+def matching(pattern: str, what: str, fix: str) -> BeforeValidator:
+    def read(value: object) -> str:
+        if not re.fullmatch(pattern, text := _text(value), re.ASCII):
+            raise BadValueError(f"{shown(value)} is not {what}", fix)
+        return text
+
+    return BeforeValidator(read)
+
+
+def between(low: int, high: int) -> BeforeValidator:
+    def read(value: object) -> int:
+        # YAML readers disagree on a leading zero: Pulumi's takes 0210 for octal.
+        if not re.fullmatch(r"(0|[1-9][0-9]{0,11})(\.0+)?", text := _text(value)):
+            raise BadValueError(f"{shown(value)} is not a plain whole number", f"write a number from {low} to {high}")
+        if not low <= (number := int(Decimal(text))) <= high:
+            raise BadValueError(f"{number} is out of range", f"write a number from {low} to {high}")
+        return number
+
+    return BeforeValidator(read)
+
+
+def format_size(mib: int) -> str:
+    return f"{mib}MiB" if mib % MIB_PER_GIB else f"{mib // MIB_PER_GIB}GiB"
+
+
+def _size(low: int, high: int, step: int) -> Callable[[object], int]:
+    """Sizes are kept in MiB. G, GB and GiB all mean 1024 MiB, as they do to Proxmox and QEMU."""
+
+    def read(value: object) -> int:
+        found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*(?:([mgt])(?:i?b|i)?)?", _text(value).lower())
+        if not found:
+            raise BadValueError(f"{shown(value)} is not a size", "write a number and a unit, such as 8GiB")
+        number, unit = found.groups()
+        if not unit:
+            raise BadValueError(f"{number} has no unit, so it is ambiguous", f"write {number}GiB or {number}MiB")
+        mib = Decimal(number) * 1024 ** "mgt".index(unit)
+        if mib % step or not low <= mib <= high:
+            raise BadValueError(
+                f"{shown(value)} is not a size that can be used",
+                f"write a multiple of {format_size(step)} from {format_size(low)} to {format_size(high)}",
+            )
+        return int(mib)
+
+    return read
+
+
+def _address(value: object) -> IPv4Address:
+    try:
+        address = IPv4Address(_text(value).removesuffix("/32"))
+    except ValueError:
+        raise BadValueError(
+            f"{shown(value)} is not an IPv4 address", "write four numbers and no prefix, as in 192.168.1.20"
+        ) from None
+    if address.is_unspecified or address.is_loopback or address.is_multicast or address.is_reserved:
+        raise BadValueError(f"{address} cannot be a machine's address on a network", "write its LAN address")
+    return address
+
+
+def _range(value: object) -> IPv4Network:
+    try:
+        interface = IPv4Interface(_text(value))
+    except ValueError:
+        raise BadValueError(
+            f"{shown(value)} is not an IPv4 address or range", "write it like 192.168.1.20 or 192.168.1.0/24"
+        ) from None
+    network = interface.network
+    if interface.ip != network.network_address:
+        raise BadValueError(
+            f"{interface} could mean one address or its whole network", f"write {interface.ip} or {network}"
+        )
+    if network.prefixlen == 0 or interface.ip.is_unspecified:
+        raise BadValueError(f"{network} stands for every address", "name the addresses that you mean")
+    return network
+
+
+def _subnet(value: object) -> IPv4Network:
+    network = _range(value)
+    if not 8 <= network.prefixlen <= 29:
+        raise BadValueError(f"{network} is not a subnet", "write it with its prefix, such as 192.168.1.0/24")
+    return network
+
+
+def _endpoint(value: object) -> str:
+    text = _text(value)
+    fix = "write the address of the web interface, such as https://192.168.1.10:8006"
+    if "@" in text:
+        raise BadValueError("the address has a user or a password in it", fix)
+    try:
+        url = urlsplit(text if "://" in text else f"https://{text}")
+        host, port = url.hostname or "", 8006 if url.port is None else url.port
+    except ValueError:
+        host, port = "", 0
+    if not port or re.search(r"\s", text) or not re.fullmatch(r"[a-z0-9._-]{1,253}|[0-9a-f:]+", host):
+        raise BadValueError(f"{shown(value)} is not an endpoint", fix)
+    if url.scheme != "https" or url.path.rstrip("/") not in ("", "/api2/json"):
+        raise BadValueError(f"{shown(value)} is not where Proxmox serves its API", fix)
+    return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+
+
+def _entries(value: object) -> object:
+    entries = value if isinstance(value, list | tuple) else [value]
+    if len(entries) > MAX_LIST_ENTRIES:
+        raise BadValueError(f"the list has {len(entries)} entries", f"keep it to {MAX_LIST_ENTRIES}")
+    return entries
+
+
+Many = Annotated[
+    tuple[T, ...], BeforeValidator(_entries), AfterValidator(lambda entries: tuple(dict.fromkeys(entries)))
+]
+Choice = Annotated[T, BeforeValidator(lambda value: _text(value).lower())]
+
+Address = Annotated[IPv4Address, BeforeValidator(_address)]
+Range = Annotated[IPv4Network, BeforeValidator(_range)]
+Subnet = Annotated[IPv4Network, BeforeValidator(_subnet)]
+Endpoint = Annotated[str, BeforeValidator(_endpoint)]
+
+Cores = Annotated[int, between(1, 256)]
+VmId = Annotated[int, between(100, 999_999_999)]
+VlanId = Annotated[int, between(1, 4094)]
+Memory = Annotated[int, BeforeValidator(_size(512, 4 * 1024**2, 1)), PlainSerializer(format_size)]
+Disk = Annotated[int, BeforeValidator(_size(8 * MIB_PER_GIB, 64 * 1024**2, MIB_PER_GIB)), PlainSerializer(format_size)]
+
+HostName = Annotated[
+    str, matching(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", "a Proxmox name", "write it as the web interface does")
+]
+BridgeName = Annotated[str, matching(r"[A-Za-z][\w.-]{0,14}", "a bridge's name", "write one such as vmbr0")]
+Package = Annotated[
+    str, matching(r"[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]", "a package's name", "list one apt package an entry")
+]
+Version = Annotated[str, matching(r"\d{1,4}\.\d{1,4}\.\d{1,6}", "a version", "write three numbers: 2.1.358")]
+Url = Annotated[str, matching(r"https?://[\w.:\[\]-]+/[\w./%+~=&?:-]{1,900}", "a file's URL", "write an https:// URL")]
+Checksum = Annotated[
+    Choice[str],
+    matching(
+        r"(?i)sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}",
+        "a checksum",
+        "write sha256: or sha512:, then the publisher's hexadecimal digest",
+    ),
+]
+
+
+def _public_key(value: object) -> str:
+    # Never quoted: the likeliest mistake is to paste the private half.
+    kinds = r"(sk-)?(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d{3})(@openssh\.com)?"
+    if not re.fullmatch(kinds + r" +[A-Za-z0-9+/]{40,4096}=*( [^\x00-\x1f\x7f]{0,200})?", key := _text(value)):
+        raise BadValueError("this is not one SSH public key", "paste the single line of a .pub file")
+    return key
+
+
+PublicKey = Annotated[str, BeforeValidator(_public_key)]
