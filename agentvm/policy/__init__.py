@@ -1,0 +1,18 @@
+"""Pure planning: from a stack to rules, and from rules to .fw text and to nftables."""
+
+from agentvm.policy.model import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, spell
+from agentvm.policy.plan import builder_rules, exceptions, guest_rules
+from agentvm.policy.ranges import Ranges
+
+__all__ = [
+    "ADDRESS_PIN",
+    "FORGES",
+    "OPTIONS",
+    "Ranges",
+    "Rule",
+    "Ruleset",
+    "builder_rules",
+    "exceptions",
+    "guest_rules",
+    "spell",
+]

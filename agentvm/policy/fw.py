@@ -1,0 +1,30 @@
+"""Rules as Proxmox's .fw text: what is reviewed, and what a host's read-back is compared with."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+
+from agentvm import data, templates
+from agentvm.policy.model import OPTIONS, Rule, Ruleset, spell
+
+_FLAGS = {"source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport", "comment": "#"}
+
+
+def render(ruleset: Ruleset) -> str:
+    ipsets = {name: map(spell, entries) for name, entries in ruleset.ipsets.items()}
+    return layout(OPTIONS, ipsets, map(_line, ruleset.rules))
+
+
+def layout(options: Mapping[str, object], ipsets: Mapping[str, Iterable[str]], rules: Iterable[str]) -> str:
+    """A file from its parts, which need not be ones that the rule model can hold."""
+    return templates.render(data.FIREWALL / "guest.fw.j2", options=options, ipsets=ipsets, rules=rules)
+
+
+def differences(wanted: str, found: str) -> list[str]:
+    lines = difflib.unified_diff(wanted.splitlines(), found.splitlines(), n=0, lineterm="")
+    words = {"-": "missing", "+": "unexpected"}
+    return [f"{words[line[0]]} `{line[1:]}`" for line in list(lines)[2:] if line[0] in words and line[1:]]
+
+
+def _line(rule: Rule) -> str:
+    parts = [f"{flag} {value}" for field, flag in _FLAGS.items() if (value := getattr(rule, field))]
+    return " ".join([rule.direction, rule.action, *parts])

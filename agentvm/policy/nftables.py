@@ -1,0 +1,60 @@
+"""Rules as one nftables table, for guests that are each routed over a tap of their own.
+
+A tap that no guest's rules name passes nothing.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from agentvm import data, templates
+from agentvm.policy.model import ADDRESS_PIN, SET_PREFIX, Rule, Ruleset
+from agentvm.spec import Machine
+
+TAP_PREFIX = "tap"
+UPLINK = "uplink"
+
+
+def tap_name(machine: Machine) -> str:
+    return TAP_PREFIX + machine.address.packed.hex()
+
+
+def compile_table(guests: Iterable[tuple[Machine, Ruleset]]) -> str:
+    links = [_link(machine, ruleset) for machine, ruleset in guests]
+    template = data.FIREWALL / "local.nft.j2"
+    return templates.render(template, links=links, pin=ADDRESS_PIN, tap_prefix=TAP_PREFIX, uplink=UPLINK)
+
+
+def _link(machine: Machine, ruleset: Ruleset) -> dict[str, object]:
+    tap = tap_name(machine)
+    peers = [peer for rule in ruleset.rules for peer in (rule.source, rule.dest) if peer]
+    named = [ADDRESS_PIN, *(peer.removeprefix(SET_PREFIX) for peer in peers if peer.startswith(SET_PREFIX))]
+
+    def chain(direction: str) -> list[str]:
+        return [line for rule in ruleset.rules if rule.direction == direction for line in _lines(rule, tap)]
+
+    # As on Proxmox, a set that is not there matches nothing.
+    ipsets = dict.fromkeys(named, ()) | ruleset.ipsets
+    return {
+        "tap": tap,
+        "mac": machine.mac,
+        "ipsets": ipsets,
+        "outbound": chain("OUT"),
+        "inbound": chain("IN"),
+    }
+
+
+def _lines(rule: Rule, tap: str) -> Iterator[str]:
+    matches = [
+        f"ip {side} {peer.replace(SET_PREFIX, f'@{tap}-')}"
+        for side, peer in (("saddr", rule.source), ("daddr", rule.dest))
+        if peer
+    ]
+    if rule.proto:
+        matches.append(f"meta l4proto {rule.proto}")
+    if rule.dport:
+        matches.append(f"th dport {{ {rule.dport.replace(':', '-')} }}")
+    if rule.action == "ACCEPT":
+        yield " ".join([*matches, "accept"])
+        return
+    if rule.proto != "udp":
+        yield " ".join([*matches, "meta l4proto tcp reject with tcp reset"])
+    yield " ".join([*matches, "reject"])
