@@ -1,0 +1,119 @@
+"""The Pulumi CLI, run for one stack with a backend and a passphrase that need no account."""
+
+import json
+import os
+import secrets
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from agentvm import files, process
+from agentvm.errors import FailedError, UnreachableError
+from agentvm.project.layout import StackFiles
+from agentvm.text import tail
+
+
+def own_pulumi_home() -> Path:
+    """Where agentvm installs the CLI for a user who has none."""
+    return platformdirs.user_data_path("agentvm") / "pulumi"
+
+
+def find_pulumi() -> Path | None:
+    found = shutil.which("pulumi") or shutil.which("pulumi", path=own_pulumi_home() / "bin")
+    return Path(found) if found else None
+
+
+class Engine:
+    def __init__(self, stack: StackFiles, host_variables: dict[str, str] | None = None) -> None:
+        self._stack = stack
+        self._project = stack.project
+        self._host_variables = host_variables or {}
+
+    def environment(self) -> dict[str, str]:
+        """What to add to the user's environment. A backend or a passphrase of their own stands."""
+        variables = {"PULUMI_SKIP_UPDATE_CHECK": "true", **self._host_variables}
+        if not shutil.which("pulumi"):
+            variables["PATH"] = f"{own_pulumi_home() / 'bin'}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        state = self._project.private("state")
+        # Once state is here it stays here: a later `pulumi login` must not make the guests look gone.
+        if not os.environ.get("PULUMI_BACKEND_URL") and (state.exists() or not _logged_in()):
+            state.mkdir(exist_ok=True)
+            variables["PULUMI_BACKEND_URL"] = f"file://{state}"
+        if not {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"} & os.environ.keys():
+            passphrase = self._project.private("passphrase")
+            if not passphrase.exists():
+                files.write(passphrase, secrets.token_urlsafe(32), 0o600)
+            variables["PULUMI_CONFIG_PASSPHRASE_FILE"] = str(passphrase)
+        return variables
+
+    def select(self) -> None:
+        """Make plain `pulumi` ready for this stack, which is created if it is new."""
+        self._link_virtualenv()
+        self._ask("stack", "select", "--create")
+
+    def show(self, *arguments: str) -> None:
+        """Run with Pulumi's own display."""
+        if process.attach(self._command(arguments), env=self.environment(), cwd=self._project.root):
+            raise FailedError(f"`pulumi {arguments[0]}` failed", "mend what it reports above, and run it again")
+
+    def preview(self) -> list[dict[str, Any]]:
+        """The steps that `up` would take."""
+        result = self._run("preview", "--json")
+        try:
+            report = json.loads(result.stdout)
+        except ValueError:
+            report = {}
+        if result.returncode:
+            errors = [note["message"] for note in report.get("diagnostics", []) if note["severity"] == "error"]
+            said = tail("\n".join(errors) or result.stderr, 20)
+            raise FailedError(f"the preview failed:\n{said}", "nothing was changed; mend it and try again")
+        steps: list[dict[str, Any]] = report.get("steps", [])
+        return steps
+
+    def state(self) -> dict[str, Any]:
+        """The stack's checkpoint, with its secrets still encrypted."""
+        checkpoint: dict[str, Any] = json.loads(self._ask("stack", "export"))
+        return checkpoint
+
+    def secret(self, key: str) -> str:
+        return self._ask("config", "get", key).strip()
+
+    def _ask(self, *arguments: str, stdin: bytes = b"") -> str:
+        result = self._run(*arguments, stdin=stdin)
+        if not result.returncode:
+            return result.stdout.decode()
+        if b"incorrect passphrase" in result.stderr:
+            raise FailedError(
+                f"{self._stack.file.name} was encrypted with another passphrase",
+                "set PULUMI_CONFIG_PASSPHRASE to it; for a new stack, delete the file's `encryptionsalt` line",
+            )
+        raise FailedError(f"pulumi {' '.join(arguments[:2])}: {tail(result.stderr, 5)}", "run `agentvm doctor`")
+
+    def _run(self, *arguments: str, stdin: bytes = b"") -> process.Result:
+        command = self._command(("--non-interactive", *arguments))
+        return process.run(command, stdin=stdin, check=False, env=self.environment(), cwd=self._project.root)
+
+    def _command(self, arguments: tuple[str, ...]) -> process.Command:
+        if not (pulumi := find_pulumi()):
+            raise UnreachableError("the Pulumi CLI is not installed", "run `agentvm up`, which installs it")
+        return [pulumi, *arguments, "--stack", self._stack.name]
+
+    def _link_virtualenv(self) -> None:
+        """Pulumi.yaml names `.venv`. Unless the project has its own, that is the one agentvm runs in."""
+        link = self._project.root / ".venv"
+        if link.resolve() != Path(sys.prefix).resolve() and (link.is_symlink() or not link.exists()):
+            link.unlink(missing_ok=True)
+            link.symlink_to(sys.prefix)
+
+
+def _logged_in() -> bool:
+    if os.environ.get("PULUMI_ACCESS_TOKEN"):
+        return True
+    credentials = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi") / "credentials.json"
+    try:
+        return bool(json.loads(credentials.read_bytes()).get("current"))
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,95 @@
+"""Where a project keeps things."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentvm.errors import InputError
+from agentvm.spec import Stack, parse_stack, read_settings
+from agentvm.spec.document import MAX_FILE_BYTES
+
+STACK_VARIABLE = "AGENTVM_STACK"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    @classmethod
+    def find(cls) -> "Project":
+        """The project that the working directory is in, by Pulumi's own rule."""
+        for directory in (Path.cwd(), *Path.cwd().parents):
+            if (directory / "Pulumi.yaml").is_file():
+                return cls(directory)
+        raise InputError("there is no Pulumi.yaml here or above", "change to a project, or run `agentvm init`")
+
+    def private(self, *parts: str) -> Path:
+        """A path among the keys and state, which only the user can read and git ignores."""
+        directory = self.root / ".agentvm"
+        if not directory.exists():
+            directory.mkdir(mode=0o700, exist_ok=True)
+            (directory / ".gitignore").write_text("*\n")
+        return directory.joinpath(*parts)
+
+    def stack_names(self) -> list[str]:
+        paths = (self.root / "stacks").glob("Pulumi.*.yaml")
+        return sorted(path.name.removeprefix("Pulumi.").removesuffix(".yaml") for path in paths)
+
+    def stack(self, name: str | None = None) -> "StackFiles":
+        """The stack that is named; else the only one, the only one in use, or `local`."""
+        names = self.stack_names()
+        if name := name or os.environ.get(STACK_VARIABLE):
+            if name not in names:
+                raise InputError(f"there is no stack {name!r}", f"use one of: {', '.join(names)}")
+            return StackFiles(self, name)
+        if not names:
+            raise InputError(f"{self.root / 'stacks'} has no stack file", "run `agentvm init`")
+        used = [name for name in names if StackFiles(self, name).used]
+        candidates = used or (["local"] if "local" in names else names)
+        if len(candidates) > 1:
+            raise InputError("there is more than one stack", f"pass --stack {' or '.join(candidates)}")
+        return StackFiles(self, candidates[0])
+
+
+@dataclass(frozen=True)
+class StackFiles:
+    project: Project
+    name: str
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,99}", self.name, re.ASCII):
+            raise InputError(f"{self.name!r} cannot name a stack", "use letters, digits, `-`, `_` and `.`")
+
+    @property
+    def file(self) -> Path:
+        return self.project.root / "stacks" / f"Pulumi.{self.name}.yaml"
+
+    @property
+    def used(self) -> bool:
+        """Whether `up` has ever run for it here."""
+        return (self.project.root / ".agentvm" / "stacks" / self.name / "identity").exists()
+
+    def private(self, *parts: str) -> Path:
+        return self.project.private("stacks", self.name, *parts)
+
+    def new_log(self, name: str) -> Path:
+        path = self.private("logs", f"{name}.log")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"")
+        return path
+
+    def load(self) -> Stack:
+        return load_stack(self.file)
+
+
+def load_stack(path: Path) -> Stack:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}", "name a stack file") from None
+    try:
+        return parse_stack(read_settings(content))
+    except InputError as error:
+        raise InputError(f"{path.name}: {error.cause}", error.fix) from None

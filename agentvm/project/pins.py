@@ -1,0 +1,86 @@
+"""pins.json: the URL and checksum of each download, read from its publisher on first use."""
+
+import base64
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pydantic import TypeAdapter, ValidationError
+
+from agentvm import files
+from agentvm.errors import InputError, UnreachableError
+from agentvm.project import web
+from agentvm.project.layout import Project
+from agentvm.spec import Download
+
+CLAUDE_RELEASES = "https://registry.npmjs.org/@anthropic-ai/claude-code-linux-x64"
+
+_PINS = TypeAdapter(dict[str, Download])
+
+
+@dataclass(frozen=True)
+class Publisher:
+    """Keeps each build of an image in a dated directory, with a list of checksums."""
+
+    index: str
+    build: str  # A pattern for the directories' names.
+    file: str
+    algorithm: str
+
+    def newest(self) -> Download:
+        builds = re.findall(rf'href="({self.build})/"', web.read(self.index))
+        if builds:
+            build = max(builds, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+            name = self.file.format(build=build)
+            sums = web.read(f"{self.index}{build}/{self.algorithm.upper()}SUMS")
+            if found := re.search(rf"^([0-9a-f]+) [ *]{re.escape(name)}$", sums, re.MULTILINE):
+                return Download(url=f"{self.index}{build}/{name}", checksum=f"{self.algorithm}:{found[1]}")
+        raise UnreachableError(
+            f"{self.index} lists no image as it used to", "give template.image a `url` and a `checksum`"
+        )
+
+
+PUBLISHERS = {
+    "debian-13": Publisher(
+        "https://cloud.debian.org/images/cloud/trixie/",
+        r"\d{8}-\d+",
+        "debian-13-generic-amd64-{build}.qcow2",
+        "sha512",
+    ),
+    "ubuntu-24.04": Publisher(
+        "https://cloud-images.ubuntu.com/releases/noble/",
+        r"release-\d{8}(?:\.\d+)?",
+        "ubuntu-24.04-server-cloudimg-amd64.img",
+        "sha256",
+    ),
+}
+
+
+def image(project: Project, image: str | Download) -> Download:
+    return image if isinstance(image, Download) else _pinned(project, image, PUBLISHERS[image].newest)
+
+
+def claude(project: Project, version: str) -> Download:
+    def published() -> Download:
+        url = f"{CLAUDE_RELEASES}/{version}"
+        try:
+            release = json.loads(web.read(url))["dist"]
+            algorithm, _, digest = release["integrity"].partition("-")
+            return Download(url=release["tarball"], checksum=f"{algorithm}:{base64.b64decode(digest).hex()}")
+        except (ValueError, LookupError, TypeError):
+            raise UnreachableError(f"{url} does not describe a release", "check template.claude") from None
+
+    return _pinned(project, f"claude-{version}", published)
+
+
+def _pinned(project: Project, name: str, published: Callable[[], Download]) -> Download:
+    path = project.root / "pins.json"
+    try:
+        pins = _PINS.validate_json(path.read_bytes()) if path.exists() else {}
+    except ValidationError:
+        raise InputError(f"{path} is damaged", "restore it from git, or delete it to pin afresh") from None
+    if name not in pins:
+        pins[name] = published()
+        files.write(path, _PINS.dump_json(dict(sorted(pins.items())), indent=2) + b"\n")
+    return pins[name]

@@ -1,0 +1,48 @@
+"""Fetching from publishers."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import requests
+
+from agentvm.errors import FailedError, UnreachableError
+from agentvm.spec import Download
+
+_TIMEOUT = (10, 60)
+
+
+def read(url: str) -> str:
+    with _reply(url) as reply:
+        return reply.text
+
+
+def save(download: Download, path: Path) -> None:
+    """Write the file, and fail unless it has the checksum."""
+    algorithm, _, expected = download.checksum.partition(":")
+    digest = hashlib.new(algorithm)
+    with _reply(download.url) as reply, path.open("wb") as file:
+        for chunk in reply.iter_content(1 << 20):
+            digest.update(chunk)
+            file.write(chunk)
+    if digest.hexdigest() != expected:
+        path.unlink()
+        raise FailedError(
+            f"{download.url} does not have the checksum that was recorded for it",
+            "try again; if it persists, compare the checksum with the publisher's before changing it",
+        )
+
+
+@contextmanager
+def _reply(url: str) -> Iterator[requests.Response]:
+    try:
+        with requests.get(url, stream=True, timeout=_TIMEOUT) as reply:
+            reply.raise_for_status()
+            yield reply
+    except requests.HTTPError:
+        raise UnreachableError(f"{url} answered {reply.status_code}", "check the name, or try later") from None
+    except requests.RequestException as error:
+        raise UnreachableError(
+            f"{url} could not be fetched ({type(error).__name__})", "check that this computer is online"
+        ) from None
