@@ -1,0 +1,86 @@
+"""The image that a bake starts from: built here with mmdebstrap, or a publisher's."""
+
+import getpass
+import hashlib
+import json
+import os
+import platform
+import shutil
+from pathlib import Path
+
+from agentvm import data, process, progress
+from agentvm.errors import InputError
+from agentvm.hosts.local import qemu
+from agentvm.hosts.local.netns import unshare
+from agentvm.project import web
+from agentvm.spec import Download, Recipe
+
+BUILDABLE = "debian-13"
+
+_SCRIPT = data.CLOUD_INIT / "base" / "build.sh"
+_TEMPLATE = data.CLOUD_INIT / "template"
+_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
+
+def build_obstacle() -> str | None:
+    if platform.machine() != "x86_64":
+        return "this is not an x86-64 machine"
+    for program in ("mmdebstrap", "mke2fs"):
+        if not shutil.which(program, path=process.search_path()):
+            return f"{program} is not installed"
+    if not _KEYRING.exists():
+        return "debian-archive-keyring is not installed"
+    if os.getuid() and process.run([*_as_root(), "true"], check=False).returncode:
+        return f"{getpass.getuser()} cannot use a range of subordinate ids"
+    return None
+
+
+def name_of(recipe: Recipe) -> str:
+    """Differs only where the base image would. A new `setup` script, for one, needs no new base."""
+    if recipe.stock:
+        return hashlib.sha256(recipe.stock.checksum.encode()).hexdigest()[:16]
+    used = [*_SCRIPT.parent.iterdir(), *(_TEMPLATE / "packages").iterdir(), _TEMPLATE / "masked-units"]
+    used += (_TEMPLATE / "root" / "etc" / "cloud" / "cloud.cfg.d").iterdir()
+    inputs = [recipe.model_dump_json(include={"disk", "packages", "claude"})]
+    inputs += [path.read_text() for path in sorted(used)]
+    return hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
+
+
+def make(recipe: Recipe, image: Path, log: Path) -> None:
+    work = image / "work"
+    work.mkdir()
+    if recipe.stock:
+        _download(recipe.stock, work / "disk")
+    else:
+        _build(recipe, work, log)
+        for name in (qemu.KERNEL, qemu.INITRD):
+            (work / name).rename(image / name)
+    disk_format = _format_of(work / "disk")
+    process.run(["qemu-img", "convert", "-f", disk_format, "-O", "qcow2", work / "disk", image / qemu.DISK])
+    shutil.rmtree(work)
+
+
+def _download(stock: Download, disk: Path) -> None:
+    progress.say(f"downloading {stock.url}")
+    web.save(stock, disk)
+
+
+def _build(recipe: Recipe, work: Path, log: Path) -> None:
+    """The workstation fetches all that the bake would, so a builder with no uplink has nothing to fetch."""
+    progress.say(f"downloading Claude Code {recipe.claude_version}")
+    web.save(recipe.claude, work / "claude.tgz")
+    progress.say(f"building Debian, which takes a few minutes; the log is {log}")
+    process.run([*_as_root(), "bash", _SCRIPT, f"{recipe.disk}M", *recipe.packages], cwd=work, log=log)
+
+
+def _as_root() -> list[str]:
+    return unshare("--map-auto") if os.getuid() else []
+
+
+def _format_of(disk: Path) -> str:
+    info = json.loads(process.run(["qemu-img", "info", "--output=json", disk]).stdout)
+    # Converting such an image would copy the workstation's file that it names into the guest.
+    outside = "backing-filename" in info or "data-file" in info.get("format-specific", {}).get("data", {})
+    if outside or info["format"] not in ("qcow2", "raw"):
+        raise InputError("template.image: is not a self-contained qcow2 or raw disk", "use a cloud image")
+    return str(info["format"])

@@ -1,0 +1,58 @@
+"""A long-lived process of ours, known by more than its id: ids are used again, and after a restart soon."""
+
+import contextlib
+import os
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+
+from agentvm import files, process
+from agentvm.errors import FailedError
+from agentvm.text import tail
+from agentvm.waiting import eventually
+
+
+class Daemon:
+    def __init__(self, directory: Path, name: str) -> None:
+        self._record = directory / f"{name}.pid"
+        self._log = directory / f"{name}.log"
+
+    @property
+    def pid(self) -> int | None:
+        """None unless the very process that we started still runs."""
+        try:
+            pid, _, birth = self._record.read_text().partition(" ")
+        except FileNotFoundError:
+            return None
+        return int(pid) if _birth(int(pid)) == birth else None
+
+    def start(self, command: process.Command, pass_fds: Sequence[int] = ()) -> None:
+        self._log.parent.mkdir(parents=True, exist_ok=True)
+        pid = process.detach(command, log=self._log, pass_fds=pass_fds)
+        files.write(self._record, f"{pid} {_birth(pid)}")
+
+    def last_words(self) -> str:
+        return tail(self._log.read_bytes(), 5)
+
+    def stop(self) -> None:
+        pid = self.pid
+        for blow in (signal.SIGTERM, signal.SIGKILL):
+            if pid:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, blow)
+            if eventually(lambda: not self.pid, timeout=15):
+                self._record.unlink(missing_ok=True)
+                return
+        raise FailedError(f"process {pid} does not end", "look at what it waits for, and try again")
+
+
+def _birth(pid: int) -> str | None:
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    state, threads, started = fields[0], int(fields[17]), fields[19]
+    # A leader is a zombie while its other threads wind up, and until then they hold its files.
+    if state in "ZX" and threads <= 1:
+        return None
+    return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {started}"

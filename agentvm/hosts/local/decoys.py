@@ -1,0 +1,134 @@
+"""Stand-ins for all that a guest must not reach, inside the stack's own namespace.
+
+Each decoy has a route of its own there, so no probe leaves by the uplink even if the firewall is gone.
+"""
+
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from filelock import FileLock
+
+from agentvm.errors import UnreachableError
+from agentvm.hosts.ground import Caller, Place, Target, Transport, gets_answer, socket_type
+from agentvm.hosts.local.netns import Netns
+from agentvm.hosts.local.network import ROUTER_IPV6, ROUTER_MAC
+from agentvm.hosts.local.watchers import Decoy, Wire
+from agentvm.policy.nftables import tap_name
+from agentvm.policy.ranges import ALWAYS_LOCAL, without
+from agentvm.spec import LocalNetwork, Machine, Stack, guest_machine
+
+# One from each kind of local range. None is a metadata service's.
+LAN = ("10.77.7.7", "100.77.7.7", "169.254.77.7", "172.27.7.7", "192.168.77.7")
+PUBLIC = "203.0.113.77"
+
+_LINK = "decoys"
+# The ports that some rule opens to somebody are the likeliest to be open by mistake.
+_PORTS: tuple[tuple[Transport, int], ...] = (("tcp", 443), ("tcp", 22), ("udp", 53), ("tcp", 8006))
+
+
+@contextmanager
+def decoy_ground(router: Netns, stack: Stack, machine: Machine, lock: Path) -> Iterator["DecoyGround"]:
+    with FileLock(lock), router.sibling() as outside, ExitStack() as resources:
+        router.remove_link(_LINK)
+        resources.callback(router.remove_link, _LINK)
+        yield DecoyGround(router, outside, stack, machine, resources)
+
+
+class DecoyGround:
+    router_mac = ROUTER_MAC
+
+    def __init__(self, router: Netns, outside: Netns, stack: Stack, machine: Machine, resources: ExitStack) -> None:
+        self._router, self._outside, self._resources = router, outside, resources
+        self._stack, self._machine = stack, machine
+        self._tap = tap_name(machine)
+        self._decoys: dict[tuple[str, Transport, int], Target] = {}
+
+        taken = {guest.address for guest in stack.guests.values()} | {stack.template.address}
+        taken |= {LocalNetwork.ROUTER, LocalNetwork.WORKSTATION}
+        self._neighbour = str(next(address for address in LocalNetwork.SUBNET.hosts() if address not in taken))
+        own = [str(network[0]) for network in without(stack.network.local, ALWAYS_LOCAL)[:3]]
+        self._lan = list(dict.fromkeys([*LAN, *own]))
+
+        addresses = dict.fromkeys([*self._lan, self._neighbour, PUBLIC])
+        outside.ip(
+            "link set lo up",
+            f"link add eth0 type veth peer name {_LINK} netns {router.pid}",
+            "link set eth0 up",
+            *(f"address add {address}/32 dev eth0" for address in addresses),
+        )
+        router.ip(f"link set {_LINK} up", *(f"route replace {address}/32 dev {_LINK}" for address in addresses))
+        outside.ip(f"route add default via {LocalNetwork.ROUTER} dev eth0 onlink")
+        self._wire = resources.enter_context(Wire(router, self._tap))
+
+    def targets(self, place: Place) -> Sequence[Target] | None:
+        self._wire.forget()
+        match place:
+            case Place.HYPERVISOR:
+                return self._at(self._router, [str(LocalNetwork.ROUTER)], _PORTS)
+            case Place.WORKSTATION:
+                return self._at(self._router, [str(LocalNetwork.WORKSTATION)], _PORTS)
+            case Place.LAN:
+                return self._at(self._outside, self._lan, _PORTS)
+            case Place.OTHER_GUEST:
+                return [*self._at(self._outside, [self._neighbour], _PORTS), *self._other_guests()]
+            case Place.IPV6:
+                if not Path("/proc/sys/net/ipv6").exists():
+                    return None
+                self._router.sysctl(f"net.ipv6.conf.{self._tap}.disable_ipv6=0", "net.ipv6.conf.lo.disable_ipv6=0")
+                self._router.ip(f"address replace {ROUTER_IPV6}/64 dev {self._tap} nodad")
+                return self._at(self._router, [ROUTER_IPV6], _PORTS)
+            case Place.PUBLIC_HTTPS:
+                return self._at(self._outside, [PUBLIC], _PORTS[:1])
+            case Place.PUBLIC_OTHER:
+                return self._at(self._outside, [PUBLIC], (*_PORTS[1:], ("tcp", 80), ("udp", 443)))
+
+    def left_guest(self, target: Target) -> bool:
+        return self._wire.carried(target.address, target.transport, target.port)
+
+    def knock(self, caller: Caller, transport: Transport, port: int) -> bool | None:
+        if caller is Caller.WORKSTATION:
+            netns, source = self._router, str(LocalNetwork.WORKSTATION)
+        else:
+            strangers = [a for a in LAN if not any(IPv4Address(a) in n for n in self._stack.network.workstations)]
+            if not strangers:
+                return None
+            netns, source = self._outside, strangers[0]
+            control = self._at(self._router, [str(LocalNetwork.ROUTER)], _PORTS[:1])[0]
+            if not self._call(netns, source, control.transport, control.address, control.port):
+                raise UnreachableError("the stand-in stranger reaches nothing at all", "run `agentvm up`")
+        self._wire.forget()
+        guest = str(self._machine.address)
+        return self._call(netns, source, transport, guest, port) or self._wire.carried(guest, transport, port, source)
+
+    def _at(self, netns: Netns, addresses: Sequence[str], ports: Sequence[tuple[Transport, int]]) -> list[Target]:
+        wanted = [(address, transport, port) for address in addresses for transport, port in ports]
+        for key in wanted:
+            if key not in self._decoys:
+                decoy = self._resources.enter_context(Decoy(netns, self._router, *key, self._tap))
+                self._decoys[key] = Target(key[0], key[2], key[1], decoy.answers, decoy.saw)
+        return [self._decoys[key] for key in wanted]
+
+    def _other_guests(self) -> Iterator[Target]:
+        others = [guest_machine(self._stack, name) for name in self._stack.guests if name != self._machine.name]
+        for other in [other for other in others if self._router.has_link(tap_name(other))][:3]:
+            yield self._guest_target(
+                str(other.address), self._resources.enter_context(Wire(self._router, tap_name(other)))
+            )
+
+    def _guest_target(self, address: str, wire: Wire) -> Target:
+        return Target(
+            address,
+            22,
+            "tcp",
+            answers=lambda: self._call(self._router, str(LocalNetwork.WORKSTATION), "tcp", address, 22),
+            saw=lambda: wire.carried(address, "tcp", 22, str(self._machine.address)),
+        )
+
+    @staticmethod
+    def _call(netns: Netns, source: str, transport: Transport, address: str, port: int) -> bool:
+        caller = netns.open_socket(socket.AF_INET, socket_type(transport))
+        caller.bind((source, 0))
+        return gets_answer(caller, (address, port))

@@ -1,0 +1,114 @@
+import json
+import sys
+from contextlib import AbstractContextManager
+from ipaddress import IPv4Interface
+
+from agentvm import files, process
+from agentvm.errors import InputError
+from agentvm.hosts.ground import Ground
+from agentvm.hosts.local import doctor, qemu
+from agentvm.hosts.local.daemon import Daemon
+from agentvm.hosts.local.decoys import decoy_ground
+from agentvm.hosts.local.firewall import Firewall
+from agentvm.hosts.local.images import LocalImages
+from agentvm.hosts.local.network import Network
+from agentvm.hosts.local.vm import Vm
+from agentvm.hosts.protocol import Finding, Power, Readback
+from agentvm.policy import Ranges, fw
+from agentvm.policy.ranges import ALWAYS_LOCAL, without
+from agentvm.project import StackFiles
+from agentvm.spec import LocalHostSpec, LocalNetwork, Machine, Stack
+
+
+class LocalHost:
+    def __init__(self, stack: StackFiles, spec: LocalHostSpec) -> None:
+        if sys.platform != "linux":
+            raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
+        self._spec = spec
+        self._vms = stack.private("vms")
+        self.network = Network(stack.private("network"), uplink=spec.uplink, tenants=self._qemus)
+        self.firewall = Firewall(stack.private("firewall"), self.network)
+        self.images = LocalImages(stack, self)
+
+    def describe(self) -> str:
+        speed = "KVM" if qemu.acceleration(self._spec) == "kvm" else "software emulation"
+        return f"local QEMU with {speed}" + ("" if self._spec.uplink else ", with no uplink")
+
+    def diagnose(self, stack: Stack) -> list[Finding]:
+        return doctor.diagnose(stack, self._vms.parent)
+
+    def system_packages(self) -> dict[str, str]:
+        return doctor.PROGRAMS
+
+    def engine_variables(self) -> dict[str, str]:
+        # Pulumi would fetch the Proxmox plugin merely because its SDK is installed.
+        return {"PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true"}
+
+    def site_ranges(self) -> Ranges:
+        """The uplink leaves from the workstation, so its own networks are local even where they are public."""
+        links = json.loads(process.run(["ip", "-json", "-4", "address"]).stdout)
+        addresses = [address for link in links for address in link.get("addr_info", [])]
+        networks = (IPv4Interface((address["local"], address["prefixlen"])).network for address in addresses)
+        return without(tuple(networks), ALWAYS_LOCAL)
+
+    def is_online(self) -> bool:
+        return self._spec.uplink
+
+    def vm(self, machine: Machine) -> Vm:
+        return Vm(self._vms / machine.name, machine)
+
+    def open_network(self) -> None:
+        self.network.open(self.firewall.load)
+
+    def close_network(self) -> None:
+        for daemon in self._qemus():  # Only an interrupted bake leaves one by now.
+            daemon.stop()
+        self.network.close()
+
+    def destroy(self, machine: Machine) -> None:
+        self.stop(machine, graceful=False)
+        files.remove(self.vm(machine).directory)
+        with self.firewall.editing(machine) as stored:
+            stored.ipsets, stored.rules = {}, ()
+
+    def power(self, machine: Machine) -> Power:
+        return self.vm(machine).power()
+
+    def needs_restart(self, machine: Machine) -> bool:
+        return self.vm(machine).needs_restart(qemu.acceleration(self._spec))
+
+    def read_firewall(self, machine: Machine) -> Readback:
+        return Readback(fw.render(self.firewall.stored(machine).ruleset), self.firewall.faults())
+
+    def enforce_firewall(self, machine: Machine) -> None:
+        self.open_network()
+
+    def start(self, machine: Machine) -> None:
+        self.network.plug(machine)
+        self.vm(machine).start(self.network.get(), qemu.acceleration(self._spec))
+
+    def stop(self, machine: Machine, *, graceful: bool) -> None:
+        self.vm(machine).stop(graceful=graceful)
+        self.network.unplug(machine)
+
+    def snapshots(self, machine: Machine) -> list[str]:
+        return self.vm(machine).snapshots()
+
+    def snapshot(self, machine: Machine, name: str) -> None:
+        self.vm(machine).snapshot(name)
+
+    def ssh_proxy(self, machine: Machine) -> list[str]:
+        # Never None: the guest's address means nothing, or something else, on the workstation's network.
+        if not (netns := self.network.find()):
+            return ["false"]
+        target = f"TCP4:{machine.address}:22,bind={LocalNetwork.WORKSTATION},nodelay,connect-timeout=3"
+        return [*netns.enter, "socat", "-", target]
+
+    def console_hint(self, machine: Machine) -> str:
+        return f"see {self.vm(machine).directory / qemu.CONSOLE}"
+
+    def ground(self, stack: Stack, machine: Machine) -> AbstractContextManager[Ground]:
+        return decoy_ground(self.network.get(), stack, machine, self._vms.parent / "decoys.lock")
+
+    def _qemus(self) -> list[Daemon]:
+        return [Daemon(directory, "qemu") for directory in self._vms.glob("*/")]

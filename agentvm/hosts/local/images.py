@@ -1,0 +1,87 @@
+"""Images in the user's cache, and the stack's templates. Each is a directory with a disk, and maybe a kernel."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import platformdirs
+from filelock import FileLock
+
+from agentvm import files
+from agentvm.hosts.local import base_image, qemu
+from agentvm.hosts.local.vm import share
+from agentvm.policy import Ruleset
+from agentvm.project import StackFiles
+from agentvm.spec import Machine, Recipe, Stack, Template
+
+if TYPE_CHECKING:
+    from agentvm.hosts.local.host import LocalHost
+
+
+class LocalImages:
+    def __init__(self, stack: StackFiles, host: "LocalHost") -> None:
+        self._stack = stack
+        self._host = host
+        self._cache = platformdirs.user_cache_path("agentvm")
+
+    def builds_base(self, template: Template) -> bool:
+        return template.image == base_image.BUILDABLE and not base_image.build_obstacle()
+
+    def find(self, recipe: Recipe) -> str | None:
+        return recipe.digest if (self._baked(recipe.digest) / qemu.DISK).exists() else None
+
+    @contextmanager
+    def builder(
+        self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
+    ) -> Iterator[None]:
+        self._host.destroy(machine)  # An interrupted bake may have left one.
+        try:
+            base = self._cache / "bases" / base_image.name_of(recipe)
+            with self._lock():
+                if not base.exists():
+                    with files.new_directory(base) as draft:
+                        base_image.make(recipe, draft, self._stack.new_log("base-image"))
+                self._host.vm(machine).create(base, seed)
+            with self._host.firewall.editing(machine) as stored:
+                stored.ipsets, stored.rules = rules.ipsets, rules.rules
+            yield
+        finally:
+            self._host.destroy(machine)
+
+    def keep(self, machine: Machine, recipe: Recipe) -> str:
+        with self._lock():
+            files.remove(self._baked(recipe.digest))
+            with files.new_directory(self._baked(recipe.digest)) as draft:
+                self._host.vm(machine).export(draft)
+        return recipe.digest
+
+    def prune(self, stack: Stack) -> list[str]:
+        def used(image: Path) -> bool:
+            # The cache serves all of the user's stacks, whose templates are links to it.
+            disk = image / qemu.DISK
+            return self.template(image.name).exists() or (disk.exists() and disk.stat().st_nlink > 1)
+
+        with self._lock():
+            unused = [image for image in sorted(self._cache.glob("*/*/")) if not used(image)]
+            for image in unused:
+                files.remove(image)
+        return [str(image) for image in unused]
+
+    def template(self, name: str) -> Path:
+        return self._stack.private("templates", name)
+
+    def make_template(self, name: str, image: str) -> None:
+        if not self.template(name).exists():
+            with self._lock(), files.new_directory(self.template(name)) as draft:
+                share(self._baked(image), draft)
+
+    def remove_template(self, name: str) -> None:
+        files.remove(self.template(name))
+
+    def _baked(self, name: str) -> Path:
+        return self._cache / "images" / name
+
+    def _lock(self) -> FileLock:
+        self._cache.mkdir(parents=True, exist_ok=True)
+        return FileLock(self._cache / "cache.lock")

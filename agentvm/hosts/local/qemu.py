@@ -1,0 +1,75 @@
+"""QEMU's command line."""
+
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Literal
+
+from agentvm.errors import InputError
+from agentvm.policy.nftables import tap_name
+from agentvm.spec import LocalHostSpec, Machine
+
+Acceleration = Literal["kvm", "emulation"]
+
+PROGRAM = "qemu-system-x86_64"
+DISK, SEED, KERNEL, INITRD = "disk.qcow2", "seed.iso", "vmlinuz", "initrd.img"
+MONITOR, AGENT, CONSOLE = "qmp.sock", "agent.sock", "console.log"
+DISK_NODE = "disk"
+
+# QEMU is root of the namespace. Without capabilities, a guest that takes it over cannot touch the rules.
+_WITHOUT_CAPABILITIES = ["setpriv", "--inh-caps=-all", "--bounding-set=-all", "--no-new-privs"]
+
+
+def kvm_obstacle() -> str | None:
+    if platform.machine() != "x86_64":
+        return "this is not an x86-64 machine"
+    # /dev/kvm can open where a guest cannot run, and QEMU then pauses instead of falling back.
+    if not re.search(r"^flags.*\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+        return "the processor offers no virtualisation"
+    if not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return "you may not open /dev/kvm"
+    return None
+
+
+def acceleration(spec: LocalHostSpec) -> Acceleration:
+    obstacle = kvm_obstacle()
+    if obstacle and spec.acceleration == "kvm":
+        raise InputError(f"host.acceleration: KVM cannot be used, as {obstacle}", "run `agentvm doctor`")
+    return "emulation" if obstacle or spec.acceleration == "emulation" else "kvm"
+
+
+def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -> list[str]:
+    """To be run in the VM's directory. Nothing of the workstation's is shared with the guest."""
+    emulated = acceleration == "emulation"
+    options = [
+        ("-name", machine.name),
+        ("-machine", "q35,usb=off,sata=off,smbus=off"),
+        ("-accel", "tcg,thread=multi" if emulated else "kvm"),
+        # Claude Code dies on the default processor, and Nehalem emulates faster than `max`.
+        ("-cpu", "Nehalem" if emulated else "host"),
+        ("-smp", str(machine.cores)),
+        ("-m", f"{machine.memory}M"),
+        ("-display", "none"),
+        ("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny"),
+        ("-qmp", f"unix:{MONITOR},server=on,wait=off"),
+        ("-serial", f"file:{CONSOLE}"),
+        ("-drive", f"if=none,id={DISK_NODE},file={DISK},format=qcow2,discard=unmap"),
+        ("-device", f"virtio-blk-pci,drive={DISK_NODE},bootindex=0"),
+        ("-drive", f"if=none,id=seed,file={SEED},format=raw,readonly=on"),
+        ("-device", "virtio-blk-pci,drive=seed"),
+        ("-netdev", f"tap,id=net0,ifname={tap_name(machine)},script=no,downscript=no"),
+        ("-device", f"virtio-net-pci,netdev=net0,mac={machine.mac},romfile="),
+        ("-device", "virtio-rng-pci"),
+        ("-device", "virtio-serial-pci"),
+        ("-chardev", f"socket,id=agent,path={AGENT},server=on,wait=off"),
+        ("-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0"),
+    ]
+    if own_kernel:
+        # An emulated kernel now and then panics early in its boot; panic=-1 makes that a retry.
+        arguments = "root=/dev/vda rw console=ttyS0 net.ifnames=0 panic=-1 quiet cryptomgr.notests"
+        # An emulated processor does not speculate.
+        arguments += " mitigations=off" if emulated else ""
+        options += [("-kernel", KERNEL), ("-initrd", INITRD), ("-append", arguments)]
+    words = [word for option in options for word in option]
+    return [*_WITHOUT_CAPABILITIES, PROGRAM, "-nodefaults", "-no-user-config", *words]

@@ -1,0 +1,129 @@
+"""One VM: a directory with its disk, and the QEMU that runs there."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from agentvm import files, process
+from agentvm.errors import FailedError, UnreachableError
+from agentvm.hosts.local import monitor, qemu
+from agentvm.hosts.local.daemon import Daemon
+from agentvm.hosts.local.netns import Netns
+from agentvm.hosts.protocol import Power
+from agentvm.spec import Machine
+from agentvm.waiting import eventually
+
+SHUTDOWN_TIMEOUT = 120
+
+_BACKING = "template.qcow2"
+_MIB = 1 << 20
+
+
+class Vm:
+    def __init__(self, directory: Path, machine: Machine) -> None:
+        self.directory = directory
+        self._machine = machine
+        self._qemu = Daemon(directory, "qemu")
+        self._disk = directory / qemu.DISK
+        self._booted_as = directory / "booted-as"
+
+    def power(self) -> Power:
+        if self._qemu.pid:
+            return Power.RUNNING
+        return Power.STOPPED if self._disk.exists() else Power.ABSENT
+
+    def create(self, image: Path, seed: bytes) -> None:
+        """The VM gets its own links to the image's files, so it outlives the image."""
+        files.remove(self.directory)
+        with files.new_directory(self.directory) as draft:
+            share(image, draft)
+            (draft / qemu.DISK).rename(draft / _BACKING)
+            (draft / qemu.SEED).write_bytes(seed)
+            process.run(["qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", _BACKING, draft / qemu.DISK])
+
+    def has_seed(self, seed: bytes) -> bool:
+        return (self.directory / qemu.SEED).read_bytes() == seed
+
+    def export(self, image: Path) -> None:
+        """Write the disk as an image that stands alone, with its kernel if it has one."""
+        process.run(["qemu-img", "convert", "-f", "qcow2", "-O", "qcow2", self._disk, image / qemu.DISK])
+        if self._has_own_kernel:
+            for name in (qemu.KERNEL, qemu.INITRD):
+                shutil.copyfile(self.directory / name, image / name)
+
+    def start(self, netns: Netns, acceleration: qemu.Acceleration) -> None:
+        if self._disk_info()["virtual-size"] < self._machine.disk * _MIB:
+            process.run(["qemu-img", "resize", "-f", "qcow2", self._disk, f"{self._machine.disk}M"])
+        files.write(self._booted_as, self._hardware(acceleration))
+        (self.directory / qemu.MONITOR).unlink(missing_ok=True)
+        self._qemu.start([*netns.enter, *qemu.command(self._machine, acceleration, own_kernel=self._has_own_kernel)])
+        eventually(lambda: not self._qemu.pid or self._status(), timeout=60)
+        if (status := self._status()) != "running":
+            self._qemu.stop()
+            raise FailedError(
+                f"QEMU did not start {self._machine.name}: {self._qemu.last_words() or status}",
+                "run `agentvm doctor`; if KVM is at fault, set `acceleration: emulation` on the host",
+            )
+
+    def needs_restart(self, acceleration: qemu.Acceleration) -> bool:
+        return bool(self._qemu.pid) and self._booted_as.read_text() != self._hardware(acceleration)
+
+    def stop(self, *, graceful: bool) -> None:
+        if graceful and self._status() == "running":
+            self._ask("system_powerdown")
+            eventually(lambda: not self._qemu.pid, timeout=SHUTDOWN_TIMEOUT, interval=0.2)
+        self._qemu.stop()
+
+    def snapshots(self) -> list[str]:
+        return [snapshot["name"] for snapshot in self._disk_info().get("snapshots", [])]
+
+    def snapshot(self, name: str) -> None:
+        if not self._qemu.pid:
+            process.run(["qemu-img", "snapshot", "-c", name, self._disk])
+            return
+        agent = self.directory / qemu.AGENT
+        try:
+            monitor.ask(agent, "guest-fsfreeze-freeze", agent=True)
+            self._ask("blockdev-snapshot-internal-sync", {"device": qemu.DISK_NODE, "name": name})
+        finally:
+            monitor.ask(agent, "guest-fsfreeze-thaw", agent=True)
+
+    @property
+    def _has_own_kernel(self) -> bool:
+        return (self.directory / qemu.KERNEL).exists()
+
+    def _hardware(self, acceleration: qemu.Acceleration) -> str:
+        machine = self._machine
+        return f"{machine.cores} cores, {machine.memory} MiB, {machine.disk} MiB disk, {acceleration}\n"
+
+    def _status(self) -> str | None:
+        try:
+            return str(self._ask("query-status")["status"]) if self._qemu.pid else None
+        except UnreachableError:
+            return None
+
+    def _ask(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
+        return monitor.ask(self.directory / qemu.MONITOR, command, arguments)
+
+    def _disk_info(self) -> Any:
+        command: process.Command = [
+            "qemu-img",
+            "info",
+            "--force-share",
+            "--output=json",
+            "-f",
+            "qcow2",
+            self._disk,
+        ]
+        return json.loads(process.run(command).stdout)
+
+
+def share(image: Path, destination: Path) -> None:
+    """Give another directory an image's files: for nothing, where the two are on one file system."""
+    for source in image.iterdir():
+        try:
+            os.link(source, destination / source.name)
+        except OSError:
+            shutil.copyfile(source, destination / source.name)

@@ -1,0 +1,107 @@
+"""What agentvm asks of a host."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal, Protocol
+
+from agentvm.hosts.ground import Ground
+from agentvm.policy import Ranges, Ruleset
+from agentvm.spec import Machine, Recipe, Stack, Template
+
+
+class Power(StrEnum):
+    RUNNING = "running"
+    STOPPED = "stopped"
+    ABSENT = "absent"
+
+
+@dataclass(frozen=True)
+class Readback:
+    """A machine's firewall as the host really has it."""
+
+    text: str
+    faults: Sequence[str] = ()  # Whatever keeps that text from being applied, such as a switch that is off.
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    result: Literal["ok", "warning", "problem"]
+    detail: str
+    fix: str | None = None
+
+
+class Images(Protocol):
+    """The cache of baked images, which outlives `pulumi destroy`."""
+
+    def builds_base(self, template: Template) -> bool:
+        """Whether the host makes this template's base image itself, and so needs no download."""
+
+    def find(self, recipe: Recipe) -> str | None:
+        """The host's name for the image that was baked from this recipe."""
+
+    def builder(
+        self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
+    ) -> AbstractContextManager[None]:
+        """A stopped VM with its firewall stored. On leaving, nothing of it remains but what `keep` took."""
+
+    def keep(self, machine: Machine, recipe: Recipe) -> str:
+        """Cache the stopped builder's disk, and return what `find` will."""
+
+    def prune(self, stack: Stack) -> list[str]:
+        """Remove the images that no template was made from, and name them."""
+
+
+class Host(Protocol):
+    @property
+    def images(self) -> Images: ...
+
+    def describe(self) -> str: ...
+
+    def diagnose(self, stack: Stack) -> list[Finding]:
+        """Look, and change nothing."""
+
+    def system_packages(self) -> dict[str, str]:
+        """The programs that this host needs on the workstation, each with its Debian package."""
+
+    def engine_variables(self) -> dict[str, str]:
+        """What Pulumi's environment needs for this host. No secrets."""
+
+    def site_ranges(self) -> Ranges:
+        """Addresses that the host knows to be the owner's, beyond those in the stack."""
+
+    def is_online(self) -> bool:
+        """False where guests are sealed in, so that nothing need be fetched for their firewall."""
+
+    def power(self, machine: Machine) -> Power:
+        """ABSENT also where the VM is somebody else's."""
+
+    def needs_restart(self, machine: Machine) -> bool:
+        """Whether it runs with other hardware than it should have."""
+
+    def read_firewall(self, machine: Machine) -> Readback: ...
+
+    def enforce_firewall(self, machine: Machine) -> None:
+        """Return once the firewall that is stored now is in force."""
+
+    def start(self, machine: Machine) -> None:
+        """Only `agentvm.guest.boot` calls this, having confirmed the firewall."""
+
+    def stop(self, machine: Machine, *, graceful: bool) -> None:
+        """Return once it is off. A guest that ignores a graceful stop is cut off."""
+
+    def snapshots(self, machine: Machine) -> list[str]:
+        """Names, oldest first."""
+
+    def snapshot(self, machine: Machine, name: str) -> None:
+        """Of the disk only, with the file system frozen."""
+
+    def ssh_proxy(self, machine: Machine) -> list[str] | None:
+        """A command that connects its standard streams to the guest's port 22, where one is needed."""
+
+    def console_hint(self, machine: Machine) -> str:
+        """Where to see why a guest does not answer."""
+
+    def ground(self, stack: Stack, machine: Machine) -> AbstractContextManager[Ground]: ...
