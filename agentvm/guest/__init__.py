@@ -1,0 +1,1 @@
+"""What is done to a guest, on either host: boot, bake, configure and reach by SSH."""

@@ -1,0 +1,84 @@
+"""Boot a builder once, install everything, and keep its disk."""
+
+import re
+from collections.abc import Sequence
+from ipaddress import IPv4Address
+
+from agentvm import progress
+from agentvm.errors import InputError
+from agentvm.guest import boot, payload
+from agentvm.guest.seed import make_seed
+from agentvm.guest.ssh import ADMIN, Ssh
+from agentvm.hosts import Host
+from agentvm.policy import Ruleset, fw
+from agentvm.project import Project, StackFiles, pins
+from agentvm.project.keys import Identity
+from agentvm.spec import Machine, Recipe, Template
+
+TIMEOUT = 3 * 3600  # Installing onto a stock image under emulation is slow.
+
+
+def recipe_for(project: Project, template: Template, host: Host) -> Recipe:
+    return Recipe(
+        stock=None if host.images.builds_base(template) else pins.image(project, template.image),
+        disk=template.model_dump()["disk"],
+        packages=tuple(sorted(template.packages)),
+        setup=setup_script(project, template),
+        claude_version=template.claude,
+        claude=pins.claude(project, template.claude),
+        scripts=payload.digest(payload.shipped("template")),
+    )
+
+
+def setup_script(project: Project, template: Template) -> str:
+    """`setup` is the script itself, or the path of a .sh file in the project."""
+    if not re.fullmatch(r"[\w./-]+\.sh", name := template.setup.strip()):
+        return template.setup
+    try:
+        return (project.root / name).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError):
+        raise InputError(
+            f"template.setup: {name} cannot be read as text", "give its path from the project's directory"
+        ) from None
+
+
+def bake(
+    stack: StackFiles,
+    host: Host,
+    machine: Machine,
+    recipe: Recipe,
+    *,
+    rules: Ruleset,
+    dns: Sequence[IPv4Address],
+    stock: str | None,
+) -> str:
+    if image := host.images.find(recipe):
+        return image
+    seed = make_seed(machine, Identity(stack).login_key().public, dns)
+    ssh = Ssh(stack, host, machine, ADMIN, seed.host_key)
+    log = stack.new_log("bake")
+    with host.images.builder(machine, recipe, stock, seed.iso, rules):
+        progress.say("booting the builder")
+        boot.confirm_and_start(host, machine, fw.render(rules))
+        try:
+            ssh.wait()
+            progress.say(f"installing; the log is {log}")
+            payload.deliver(ssh, bake_payload(recipe, dns), "bake.sh", log, timeout=TIMEOUT)
+        finally:
+            ssh.close()
+        host.stop(machine, graceful=True)
+        return host.images.keep(machine, recipe)
+
+
+def bake_payload(recipe: Recipe, dns: Sequence[IPv4Address]) -> payload.Payload:
+    settings = {
+        "packages/stack": "".join(f"{package}\n" for package in recipe.packages),
+        "claude": f"{recipe.claude_version} {recipe.claude.url} {recipe.claude.checksum.replace(':', ' ')}\n",
+        "resolv.conf": resolv_conf(dns),
+        "setup": recipe.setup,
+    }
+    return payload.shipped("template") | {name: text.encode() for name, text in settings.items()}
+
+
+def resolv_conf(dns: Sequence[IPv4Address]) -> str:
+    return "".join(f"nameserver {address}\n" for address in dns)

@@ -1,0 +1,34 @@
+"""Confirm, then start: the only way that a machine is ever switched on."""
+
+from agentvm.errors import FailedError
+from agentvm.hosts import Host, Power
+from agentvm.policy import fw
+from agentvm.spec import Machine
+
+
+def firewall_faults(host: Host, machine: Machine, wanted: str) -> list[str]:
+    found = host.read_firewall(machine)
+    return [*found.faults, *fw.differences(wanted, found.text)]
+
+
+def confirm(host: Host, machine: Machine, wanted: str) -> None:
+    if faults := firewall_faults(host, machine, wanted):
+        raise FailedError(
+            f"{machine.name}'s firewall is not the one that the stack declares: {summary(faults)}",
+            "run `agentvm up`",
+        )
+
+
+def confirm_and_start(host: Host, machine: Machine, wanted: str) -> None:
+    power = host.power(machine)
+    if power is Power.ABSENT:
+        raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
+    confirm(host, machine, wanted)
+    if power is Power.STOPPED:
+        host.enforce_firewall(machine)
+        confirm(host, machine, wanted)  # The wait can be long enough for somebody to change it.
+        host.start(machine)
+
+
+def summary(faults: list[str]) -> str:
+    return "; ".join(faults[:3]) + (f"; and {len(faults) - 3} more" if len(faults) > 3 else "")

@@ -1,0 +1,52 @@
+"""A script with its files, run as root in a machine. Settings travel as files, never as shell words."""
+
+import hashlib
+import io
+import tarfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from agentvm import data
+from agentvm.errors import FailedError
+from agentvm.guest.ssh import Ssh
+from agentvm.text import tail
+
+Payload = Mapping[str, bytes]
+
+_DIRECTORY = "/run/agentvm"  # In memory, so that no key in a payload is left on the disk.
+
+
+def shipped(name: str) -> dict[str, bytes]:
+    """A directory of cloud-init/, less its templates."""
+    root = data.CLOUD_INIT / name
+    paths = [path for path in root.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths if path.suffix != ".j2"}
+
+
+def digest(payload: Payload) -> str:
+    return hashlib.sha256(repr(sorted(payload.items())).encode()).hexdigest()[:16]
+
+
+def deliver(ssh: Ssh, payload: Payload, script: str, log: Path, *, timeout: float) -> None:
+    unpack = ["sudo", "tar", "--extract", "--touch", "--directory", "/"]
+    if (
+        ssh.run(unpack, stdin=_archive(payload), log=log).returncode
+        or ssh.run(["sudo", "bash", f"{_DIRECTORY}/{script}"], log=log, timeout=timeout).returncode
+    ):
+        raise FailedError(
+            f"{script} failed in {ssh.alias}. Its log ends:\n{tail(log.read_bytes(), 20)}",
+            f"mend the cause and run `agentvm up` again; the whole log is {log}",
+        )
+
+
+def _archive(payload: Payload) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        top = tarfile.TarInfo(_DIRECTORY.lstrip("/"))
+        top.type, top.mode = tarfile.DIRTYPE, 0o700
+        archive.addfile(top)
+        for name, content in payload.items():
+            entry = tarfile.TarInfo(f"{top.name}/{name}")
+            entry.size, entry.mode = len(content), 0o755 if content.startswith(b"#!") else 0o644
+            archive.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()

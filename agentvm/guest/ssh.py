@@ -1,0 +1,132 @@
+"""Reaching a guest: with the stack's key and a pinned host key, and nothing of the user's own SSH set-up."""
+
+import hashlib
+import os
+import shlex
+import stat
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from agentvm import data, files, process, templates
+from agentvm.errors import FailedError, UnreachableError
+from agentvm.hosts import Host, Power
+from agentvm.project import StackFiles
+from agentvm.project.keys import Identity
+from agentvm.spec import Machine
+from agentvm.text import tail
+from agentvm.waiting import eventually
+
+ADMIN = "agentvm"
+DEV = "dev"
+
+BOOT_TIMEOUT = 600  # A stock image's first boot, emulated, on a busy machine.
+
+_FATAL = (b"Host key verification failed", b"Bad configuration", b"bad permissions")
+
+
+class Ssh:
+    def __init__(self, stack: StackFiles, host: Host, machine: Machine, user: str, seed_key: str | None = None) -> None:
+        """`seed_key` is the throwaway host key that a machine has until it is first configured."""
+        self._stack = stack
+        self._host = host
+        self._machine = machine
+        self._user = user
+        self._seed_key = seed_key
+        self._name = f"{machine.name}.{user}" + (".seed" if seed_key else "")
+        self.alias = machine.name
+        self.config = stack.private("ssh", f"{self._name}.config")
+
+    def open(self) -> None:
+        """Connect, so that a failure to connect is never taken for a command's own."""
+        self._write_config()
+        if self._control("check") or not (result := self._log_in()).returncode:
+            return
+        if (power := self._host.power(self._machine)) is not Power.RUNNING:
+            fix = "run `agentvm start`" if power is Power.STOPPED else "run `agentvm up`"
+            raise UnreachableError(f"{self.alias} is {power}", fix)
+        raise self._unreachable(result)
+
+    def wait(self) -> None:
+        """Connect to a machine that is booting."""
+        self.close()
+        self._write_config()
+        attempts: list[process.Result] = []
+
+        def answers() -> bool:
+            attempts.append(result := self._log_in())
+            if result.returncode and any(words in result.stderr for words in _FATAL):
+                raise self._unreachable(result)
+            if result.returncode and self._host.power(self._machine) is not Power.RUNNING:
+                raise FailedError(f"{self.alias} stopped while booting", self._host.console_hint(self._machine))
+            return not result.returncode
+
+        if not eventually(answers, timeout=BOOT_TIMEOUT, interval=1):
+            raise self._unreachable(attempts[-1])
+
+    def run(
+        self, command: Sequence[str], *, stdin: bytes = b"", log: Path | None = None, timeout: float = 600
+    ) -> process.Result:
+        return process.run(self._command(command), stdin=stdin, log=log, timeout=timeout, check=False)
+
+    def attach(self, command: Sequence[str]) -> int:
+        terminal = sys.stdin.isatty() and sys.stdout.isatty()
+        return process.attach(self._command(command, "-t" if terminal else "-T"))
+
+    def close(self) -> None:
+        self._control("exit")
+
+    def _log_in(self) -> process.Result:
+        # The persisting master is what later commands share.
+        return process.run(self._command(["true"]), check=False, timeout=300)
+
+    def _command(self, command: Sequence[str], terminal: str = "-T") -> process.Command:
+        return ["ssh", "-F", self.config, terminal, "--", self.alias, shlex.join(command)]
+
+    def _control(self, order: str) -> bool:
+        socket = self._control_socket()
+        command: process.Command = ["ssh", "-F", "none", "-S", socket, "-O", order, "--", self.alias]
+        return socket.exists() and not process.run(command, check=False, timeout=30).returncode
+
+    def _control_socket(self) -> Path:
+        # A socket's path can have about 100 bytes, which rules out the project's directory.
+        directory = Path(f"/tmp/agentvm-{os.getuid()}")
+        directory.mkdir(mode=0o700, exist_ok=True)
+        found = directory.lstat()
+        if found.st_uid != os.getuid() or found.st_mode != stat.S_IFDIR | 0o700:
+            raise FailedError(f"{directory} is not private to you", "remove it")
+        return directory / hashlib.sha256(bytes(self.config)).hexdigest()[:20]
+
+    def _write_config(self) -> None:
+        identity = Identity(self._stack)
+        host_keys = [identity.host_key(self.alias).public, *filter(None, [self._seed_key])]
+        known_hosts = self.config.with_suffix(".known_hosts")
+        files.write(known_hosts, "".join(f"{self.alias} {key}\n" for key in host_keys))
+        proxy = self._host.ssh_proxy(self._machine)
+        text = templates.render(
+            data.CLOUD_INIT / "ssh_config.j2",
+            alias=self.alias,
+            address=self._machine.address,
+            user=self._user,
+            identity=_quoted(identity.login_key_file),
+            known_hosts=_quoted(known_hosts),
+            control=_quoted(self._control_socket()),
+            proxy=shlex.join(proxy).replace("%", "%%") if proxy else None,
+        )
+        files.write(self.config, text, 0o600)
+
+    def _unreachable(self, result: process.Result) -> UnreachableError:
+        return UnreachableError(
+            f"{self.alias} does not answer SSH at {self._machine.address}: {tail(result.stderr) or 'no reply'}",
+            f"check that network.workstations has this computer; {self._host.console_hint(self._machine)}",
+        )
+
+
+def disconnect(stack: StackFiles, host: Host, machine: Machine) -> None:
+    """End the shared connections to a machine that has gone off, which would otherwise hang on."""
+    for user in (ADMIN, DEV):
+        Ssh(stack, host, machine, user).close()
+
+
+def _quoted(path: Path) -> str:
+    return '"' + str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'

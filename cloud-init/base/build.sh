@@ -1,0 +1,53 @@
+#!/bin/bash
+# Builds Debian 13 with every package of the template, as `disk`, `vmlinuz` and `initrd.img` in the working
+# directory, which holds claude.tgz. Runs as root, or as root of a user namespace.
+#
+# Usage: build.sh SIZE [PACKAGE...]
+set -euo pipefail
+umask 022
+
+here=$(dirname "$(readlink -f "$0")")
+template=$here/../template
+size=$1
+shift
+
+# Its files belong to ids that the user outside this namespace could not remove.
+trap 'rm -rf --one-file-system root' EXIT
+
+mapfile -t packages < <(grep -hv '^#' "$here/packages" "$template"/packages/{common,debian})
+
+# Before the kernel is installed, so that its initramfs is made small, and made once.
+mkdir -p early/etc/initramfs-tools/conf.d
+printf 'MODULES=list\nBUSYBOX=n\nRESUME=none\n' >early/etc/initramfs-tools/conf.d/agentvm
+
+# The hook's $1 is for mmdebstrap's shell.
+# shellcheck disable=SC2016
+mmdebstrap --mode=unshare --variant=apt --format=directory \
+    --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
+    --dpkgopt='force-unsafe-io' \
+    --dpkgopt='path-exclude=/usr/share/doc/*' \
+    --dpkgopt='path-include=/usr/share/doc/*/copyright' \
+    --dpkgopt='path-exclude=/usr/share/locale/*/LC_MESSAGES/*' \
+    --setup-hook='sync-in early /' \
+    --customize-hook='echo virtio_blk >>"$1"/etc/initramfs-tools/modules' \
+    --customize-hook='echo virtio_pci >>"$1"/etc/initramfs-tools/modules' \
+    --customize-hook='chroot "$1" update-initramfs -u' \
+    --customize-hook='chroot "$1" systemctl enable systemd-networkd' \
+    --include="${packages[*]} $*" \
+    trixie root - <"$here/sources.list"
+
+# mmdebstrap copies these from the workstation.
+rm -f root/etc/{hostname,resolv.conf}
+rm -f root/etc/ssh/ssh_host_* root/etc/dpkg/dpkg.cfg.d/99mmdebstrap
+printf '127.0.0.1 localhost\n' >root/etc/hosts
+printf '/dev/vda / ext4 defaults,discard 0 0\n' >root/etc/fstab
+
+# The bake does these too. Having them now spares the builder a slow first boot.
+cp "$template"/root/etc/cloud/cloud.cfg.d/* root/etc/cloud/cloud.cfg.d/
+grep -v '^#' "$template/masked-units" | xargs -I{} ln -sf /dev/null root/etc/systemd/system/{}
+tar --extract --file claude.tgz --to-stdout package/claude >root/usr/local/bin/claude
+chmod 0755 root/usr/local/bin/claude
+
+cp root/boot/vmlinuz-* vmlinuz
+cp root/boot/initrd.img-* initrd.img
+mke2fs -q -t ext4 -L root -E root_owner=0:0,lazy_itable_init=0,lazy_journal_init=0 -d root disk "$size"

@@ -1,0 +1,118 @@
+#!/bin/bash
+# Turns a base image into the template. Runs once, as root in the builder.
+set -euo pipefail
+umask 022
+cd "$(dirname "$0")"
+export DEBIAN_FRONTEND=noninteractive
+
+step() {
+    echo "== $1"
+    "$@"
+}
+
+wait_for_first_boot() {
+    # A stock image is still growing its disk and writing apt's sources. Warnings give status 2.
+    if [[ $(systemctl is-enabled cloud-final.service) != masked ]]; then
+        cloud-init status --wait || [[ $? == 2 ]]
+    fi
+}
+
+quieten() {
+    local units
+    mapfile -t units < <(grep -v '^#' masked-units)
+    # Before any package is installed, so that none of these gets started.
+    systemctl mask --force --no-reload "${units[@]}" 2>/dev/null
+    rm -f /etc/resolv.conf
+    install -m 0644 resolv.conf /etc/resolv.conf
+}
+
+install_packages() {
+    local distribution missing
+    distribution=$(sed -n 's/^ID=//p' /etc/os-release)
+    if [[ ! -f packages/$distribution ]]; then
+        echo "the image is $distribution, and has to be Debian or Ubuntu" >&2
+        return 1
+    fi
+    # dpkg's own format, not the shell's.
+    # shellcheck disable=SC2016
+    mapfile -t missing < <(comm -23 \
+        <(grep -hv '^#' packages/{common,"$distribution",stack} | sort -u) \
+        <(dpkg-query --show --showformat='${db:Status-Status} ${Package} ${Provides}\n' |
+            sed -n 's/^installed //p' | tr -s ' ,' '\n' | sort -u))
+    if ((${#missing[@]})); then
+        local apt=(apt-get --yes -o DPkg::Lock::Timeout=600 -o Acquire::Retries=3 -o Dpkg::Options::=--force-confold)
+        "${apt[@]}" update --error-on=any
+        "${apt[@]}" upgrade --with-new-pkgs
+        "${apt[@]}" install --no-install-recommends -- "${missing[@]}"
+    fi
+    # Guests have port 443 and not 80.
+    find /etc/apt -type f \( -name '*.list' -o -name '*.sources' \) -exec \
+        sed -Ei 's#http://((deb|security)\.debian\.org|(archive|security)\.ubuntu\.com)#https://\1#' {} +
+}
+
+has_claude() {
+    [[ $(/usr/local/bin/claude --version 2>&1) == "$1 "* ]]
+}
+
+install_claude() {
+    local version url algorithm digest archive=/var/tmp/claude.tgz
+    read -r version url algorithm digest <claude
+    has_claude "$version" && return
+    curl --fail --silent --show-error --location --retry 3 --output "$archive" "$url"
+    "${algorithm}sum" --check <<<"$digest  $archive"
+    tar --extract --file "$archive" --to-stdout package/claude >/usr/local/bin/claude
+    chmod 0755 /usr/local/bin/claude
+    rm "$archive"
+    has_claude "$version" || {
+        /usr/local/bin/claude --version
+        echo "that is not Claude Code $version" >&2
+        return 1
+    }
+}
+
+install_files() {
+    cp --recursive --no-target-directory root /
+    test -x /usr/share/docker.io/contrib/dockerd-rootless.sh
+}
+
+add_dev() {
+    useradd --create-home --uid 1000 --user-group --shell /bin/bash dev
+    install --directory --owner dev --group dev /home/dev/work
+    systemctl --global enable docker.service
+    # PAM reads this for every SSH command, where a shell's profile is read only at a login.
+    printf '%s\n' DOCKER_HOST=unix:///run/user/1000/docker.sock LANG=C.UTF-8 >>/etc/environment
+}
+
+run_setup() {
+    [[ -s setup ]] || return 0
+    # /run allows no programs.
+    install -m 0700 setup /var/tmp/setup
+    if [[ $(head -c 2 setup) == '#!' ]]; then
+        (cd /root && /var/tmp/setup)
+    else
+        (cd /root && bash -e /var/tmp/setup)
+    fi
+    rm /var/tmp/setup
+}
+
+# Leave nothing that tells one clone from another, and nothing that lets this stack into another's.
+seal() {
+    apt-get clean
+    rm -rf /var/lib/cloud/* /var/log/cloud-init* /var/log/journal/* /root/.claude* /home/agentvm/.ssh /root/.ssh
+    rm -f /etc/ssh/ssh_host_* /var/lib/systemd/random-seed /var/lib/dbus/machine-id
+    rm -f /etc/netplan/50-cloud-init.yaml /etc/systemd/network/10-cloud-init-*
+    sed -i '/\bbuilder\b/d' /etc/hosts
+    # On a first boot the file is mounted over until systemd has committed it.
+    umount /etc/machine-id 2>/dev/null || true
+    truncate --size 0 /etc/machine-id /etc/resolv.conf
+    sync
+}
+
+step wait_for_first_boot
+step quieten
+step install_packages
+step install_claude
+step install_files
+step add_dev
+step run_setup
+step seal
