@@ -1,0 +1,18 @@
+"""Our own resources: what no provider does. The provider finds a step here by its name."""
+
+from agentvm.steps.common import Bake, Base, Claim, Configure, Seed, Start
+from agentvm.steps.local import LocalIpSet, LocalRules, LocalTemplate, LocalVm, Namespace
+
+__all__ = [
+    "Bake",
+    "Base",
+    "Claim",
+    "Configure",
+    "LocalIpSet",
+    "LocalRules",
+    "LocalTemplate",
+    "LocalVm",
+    "Namespace",
+    "Seed",
+    "Start",
+]

@@ -1,0 +1,150 @@
+"""The steps that are the same on every host."""
+
+import hashlib
+from ipaddress import IPv4Address
+
+from agentvm import files
+from agentvm.errors import FailedError, InputError
+from agentvm.guest import boot, ssh
+from agentvm.guest.bake import bake
+from agentvm.guest.configure import Settings, configure
+from agentvm.guest.seed import make_seed
+from agentvm.hosts import Power
+from agentvm.policy import Ruleset
+from agentvm.project.keys import Identity
+from agentvm.spec import Machine, Recipe
+from agentvm.steps.step import Drift, Gone, Outputs, Step
+
+BASE_SNAPSHOT = "base"
+
+
+class Claim(Step):
+    """Binds the state to one identity and one kind of host. All else depends on it."""
+
+    owner: str
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        return {}
+
+    def inspect(self, outputs: Outputs) -> None:
+        # Under another identity the guests would look like somebody else's, and drop out of the state.
+        if not self.files.used or Identity(self.files).owner != self.owner:
+            raise self._other_identity(self.stack)
+
+    @classmethod
+    def check_change(cls, old: Outputs, new: Outputs) -> None:
+        if old["owner"] != new["owner"]:
+            raise cls._other_identity(old["stack"])
+        if old["on"]["kind"] != new["on"]["kind"]:
+            raise InputError("host.kind: a stack cannot move to another host", "make a second stack for it")
+
+    @staticmethod
+    def _other_identity(stack: str) -> InputError:
+        return InputError(
+            f"the stack {stack!r} was made with keys that are not in this project's .agentvm directory",
+            "restore that directory; if this is another project, give it its own name in Pulumi.yaml",
+        )
+
+
+class Bake(Step):
+    """Removing it leaves the image in the cache."""
+
+    output_names = ("image",)
+
+    builder: Machine
+    recipe: Recipe
+    rules: Ruleset
+    dns: tuple[IPv4Address, ...]
+    stock: str | None = None
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        image = bake(self.files, self.host, self.builder, self.recipe, rules=self.rules, dns=self.dns, stock=self.stock)
+        return {"image": image}
+
+    def inspect(self, outputs: Outputs) -> Drift | None:
+        return None if self.host.images.find(self.recipe) else Drift("the baked image is gone")
+
+
+class Seed(Step):
+    """Written once in a VM's life, because a Proxmox snapshot remembers its ISO."""
+
+    replace_on = ("identity",)
+    output_names = ("path", "sha256", "host_key")
+
+    identity: str
+    machine: Machine
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        if before:
+            return {name: before[name] for name in self.output_names}
+        identity = Identity(self.files)
+        seed = make_seed(self.machine, identity.login_key().public)
+        sha256 = hashlib.sha256(seed.iso).hexdigest()
+        path = self.files.private("seeds", f"agentvm-{identity.owner}-{self.machine.name}-{sha256[:12]}.iso")
+        files.write(path, seed.iso, 0o600)
+        relative = path.relative_to(self.files.project.root)
+        return {"path": str(relative), "sha256": sha256, "host_key": seed.host_key}
+
+    def remove(self, outputs: Outputs) -> None:
+        (self.files.project.root / outputs["path"]).unlink(missing_ok=True)
+
+
+class VmStep(Step):
+    """A step that follows its VM: `vm` is different for each VM that is made."""
+
+    replace_on = ("vm",)
+
+    vm: str
+    machine: Machine
+
+
+class Start(VmStep):
+    """Depends on the firewall, so it is the last to come and the first to go."""
+
+    firewall: str
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        if self.host.needs_restart(self.machine):
+            self.host.stop(self.machine, graceful=True)
+        if self.host.power(self.machine) is not Power.RUNNING:
+            ssh.disconnect(self.files, self.host, self.machine)
+        try:
+            boot.confirm_and_start(self.host, self.machine, self.firewall)
+        except FailedError:
+            # The rules were written a moment ago. If they do not read back, nothing is known to hold it.
+            self.host.stop(self.machine, graceful=True)
+            raise
+        return {}
+
+    def inspect(self, outputs: Outputs) -> Drift | Gone | None:
+        power = self.host.power(self.machine)
+        if power is not Power.RUNNING:
+            return Gone() if power is Power.ABSENT else Drift("the guest is off")
+        faults = boot.firewall_faults(self.host, self.machine, self.firewall)
+        return Drift(boot.summary(faults)) if faults else None
+
+    def remove(self, outputs: Outputs) -> None:
+        ssh.disconnect(self.files, self.host, self.machine)
+        self.host.stop(self.machine, graceful=False)
+
+
+class Configure(VmStep):
+    settings: Settings
+    payload: str  # A digest of what is delivered, so that a change to any of it is delivered too.
+    seed_key: str
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        # Others can read the seed, so its key is good only until the lasting one has been delivered.
+        seed_key = None if before else self.seed_key
+        connection = ssh.Ssh(self.files, self.host, self.machine, ssh.ADMIN, seed_key)
+        configure(self.files, connection, self.machine, self.settings)
+        return {}
+
+
+class Base(VmStep):
+    """Taken once. If it is deleted it stays deleted: a later one would not be clean."""
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        if not before and BASE_SNAPSHOT not in self.host.snapshots(self.machine):
+            self.host.snapshot(self.machine, BASE_SNAPSHOT)
+        return {}

@@ -1,0 +1,122 @@
+"""The local host's counterparts of Proxmox's resources."""
+
+from functools import cached_property
+from ipaddress import IPv4Network
+
+from pydantic import TypeAdapter
+
+from agentvm.errors import InputError
+from agentvm.hosts import Power
+from agentvm.hosts.local import LocalHost
+from agentvm.policy import Rule
+from agentvm.spec import LocalHostSpec, Machine
+from agentvm.steps.common import VmStep
+from agentvm.steps.step import Drift, Gone, Outputs, Step
+
+
+class LocalStep(Step):
+    on: LocalHostSpec
+
+    @cached_property
+    def host(self) -> LocalHost:
+        return LocalHost(self.files, self.on)
+
+
+class Namespace(LocalStep):
+    def apply(self, before: Outputs | None) -> Outputs:
+        self.host.open_network()
+        return {}
+
+    def inspect(self, outputs: Outputs) -> Drift | None:
+        return Drift(fault) if (fault := self.host.network.fault()) else None
+
+    def remove(self, outputs: Outputs) -> None:
+        self.host.close_network()
+
+
+class LocalTemplate(LocalStep):
+    replace_on = ("name",)
+
+    name: str
+    image: str
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        self.host.images.make_template(self.name, self.image)
+        return {}
+
+    def inspect(self, outputs: Outputs) -> Gone | None:
+        return None if self.host.images.template(self.name).exists() else Gone()
+
+    def remove(self, outputs: Outputs) -> None:
+        self.host.images.remove_template(self.name)
+
+
+class LocalVm(LocalStep):
+    """`template` is read only when the disk is made: a new one reaches no existing guest."""
+
+    replace_on = ("identity",)
+
+    identity: str
+    machine: Machine
+    template: str
+    seed: str
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        seed = self.files.project.root / self.seed
+        vm = self.host.vm(self.machine)
+        if vm.power() is Power.ABSENT:
+            vm.create(self.host.images.template(self.template), seed.read_bytes())
+        elif not before and not vm.has_seed(seed.read_bytes()):
+            raise InputError(
+                f"{vm.directory} holds a guest that this stack's state does not know",
+                "use the Pulumi backend that made it, or move the directory away",
+            )
+        return {}
+
+    def inspect(self, outputs: Outputs) -> Gone | None:
+        return Gone() if self.host.power(self.machine) is Power.ABSENT else None
+
+    def remove(self, outputs: Outputs) -> None:
+        self.host.destroy(self.machine)
+
+    @classmethod
+    def check_change(cls, old: Outputs, new: Outputs) -> None:
+        was, wanted = (TypeAdapter(Machine).validate_python(props["machine"]) for props in (old, new))
+        if wanted.disk < was.disk:
+            raise InputError(f"guests.{was.name}.disk: a disk cannot shrink", f"write {old['machine']['disk']} or more")
+
+
+class LocalIpSet(LocalStep, VmStep):
+    name: str
+    entries: tuple[IPv4Network, ...]
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        with self.host.firewall.editing(self.machine) as stored:
+            stored.ipsets[self.name] = self.entries
+        return {}
+
+    def inspect(self, outputs: Outputs) -> Drift | None:
+        found = self.host.firewall.stored(self.machine).ipsets.get(self.name)
+        return None if found == self.entries else Drift("the set was changed")
+
+    def remove(self, outputs: Outputs) -> None:
+        with self.host.firewall.editing(self.machine) as stored:
+            stored.ipsets.pop(self.name, None)
+
+
+class LocalRules(LocalStep, VmStep):
+    rules: tuple[Rule, ...]
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        with self.host.firewall.editing(self.machine) as stored:
+            stored.rules = self.rules
+        return {}
+
+    def inspect(self, outputs: Outputs) -> Drift | None:
+        if self.host.firewall.stored(self.machine).rules != self.rules:
+            return Drift("the rules were changed")
+        return Drift(faults[0]) if (faults := self.host.firewall.faults()) else None
+
+    def remove(self, outputs: Outputs) -> None:
+        with self.host.firewall.editing(self.machine) as stored:
+            stored.rules = ()

@@ -1,0 +1,30 @@
+import pulumi
+
+from agentvm import policy, steps
+from agentvm.guest.bake import recipe_for
+from agentvm.spec import builder_machine
+
+from .site import Site
+
+
+class GuestTemplate(pulumi.ComponentResource):
+    """What guests are cloned from. It is baked once for each recipe, and the image outlives it."""
+
+    def __init__(self, name: str, site: Site, opts: pulumi.ResourceOptions | None = None) -> None:
+        deployment = site.deployment
+        recipe = recipe_for(deployment.files.project, site.stack.template, deployment.host)
+        super().__init__("agentvm:index:GuestTemplate", name, None, opts)
+
+        child = pulumi.ResourceOptions(parent=self, depends_on=site.foundation)
+        bake = site.step(
+            steps.Bake,
+            name,
+            child,
+            builder=builder_machine(site.stack),
+            recipe=recipe,
+            rules=policy.builder_rules(deployment.situated),
+            dns=site.stack.network.dns,
+            stock=site.backend.stock_image(f"{name}-stock", recipe, child),
+        )
+        self.template = site.backend.template(name, recipe, bake.output("image"), child)
+        self.register_outputs({"recipe": recipe.digest})

@@ -1,0 +1,64 @@
+"""The stack, its host, and what every component needs to be there first."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pulumi
+
+from agentvm.errors import AgentvmError, UnreachableError
+from agentvm.guest.deployment import Deployment
+from agentvm.project import Project, StackFiles, forges
+from agentvm.project.keys import Identity
+from agentvm.spec import own_settings, parse_stack
+from agentvm.spec.document import NAMESPACE, SECRETS
+from agentvm.steps import Claim
+
+from .backends import choose_backend
+from .step import Steps
+
+
+class Site:
+    def __init__(self, deployment: Deployment, token: pulumi.Output[str] | None = None) -> None:
+        self.deployment = deployment
+        self.stack = deployment.stack
+        self.step = Steps(deployment, token)
+        self.backend = choose_backend(deployment, self.step, token)
+        claim = self.step(Claim, "stack", pulumi.ResourceOptions(), owner=Identity(deployment.files).owner)
+        self.foundation = [claim, *self.backend.foundation(pulumi.ResourceOptions(depends_on=[claim]))]
+
+    @classmethod
+    def from_config(cls) -> "Site":
+        files = StackFiles(Project.find(), pulumi.get_stack())
+        if files.file.exists():
+            files.load()  # Pulumi's reading of the file hides some mistakes, such as 0210 taken for 136.
+        config = pulumi.Config("agentvm")
+        deployment = Deployment(files, parse_stack(_settings()), pulumi.runtime.get_config("agentvm:token"))
+        _fetch_missing_forges(deployment)
+        return cls(deployment, config.get_secret("token"))
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Report our own errors as their two lines, with no traceback."""
+    try:
+        yield
+    except AgentvmError as error:
+        raise pulumi.RunError(str(error)) from None
+
+
+def _settings() -> dict[str, Any]:
+    config = pulumi.runtime.config.get_config_env() | pulumi.runtime.config.CONFIG.get()
+    keys = [key for key in config if key.startswith(NAMESPACE) and key.removeprefix(NAMESPACE) not in SECRETS]
+    return own_settings({key: json.loads(config[key]) if config[key].startswith("{") else config[key] for key in keys})
+
+
+def _fetch_missing_forges(deployment: Deployment) -> None:
+    project = deployment.files.project
+    wanted = any(guest.egress != "none" for guest in deployment.stack.guests.values())
+    if wanted and deployment.host.is_online() and not forges.path_of(project, "github").exists():
+        try:
+            forges.refresh_github(project)
+        except UnreachableError as error:
+            pulumi.warn(f"{error.cause}, so git over SSH to GitHub stays shut; `agentvm forges refresh` opens it")
