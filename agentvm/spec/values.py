@@ -170,7 +170,7 @@ Package = Annotated[
     str, matching(r"[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]", "a package's name", "list one apt package an entry")
 ]
 Version = Annotated[str, matching(r"\d{1,4}\.\d{1,4}\.\d{1,6}", "a version", "write three numbers: 2.1.358")]
-Url = Annotated[str, matching(r"https?://[\w.:\[\]-]+/[\w./%+~=&?:-]{1,900}", "a file's URL", "write an https:// URL")]
+Url = Annotated[str, matching(r"https?://[\w.:\[\]-]+/[\w./%+~=&?:@-]{1,900}", "a file's URL", "write an https:// URL")]
 Checksum = Annotated[
     Choice[str],
     matching(

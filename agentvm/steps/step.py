@@ -37,7 +37,7 @@ class Step(BaseModel, ABC):
     output_names: ClassVar[tuple[str, ...]] = ()
 
     stack: str
-    on: HostSpec = Field(discriminator="kind")
+    on: HostSpec
     token: str | None = Field(None, repr=False)
 
     @abstractmethod
