@@ -28,6 +28,7 @@ class ProxmoxHostSpec(Section):
     node: v.HostName
     disks: v.HostName = "local-lvm"
     files: v.HostName = "local"
+    enable_firewall: bool = False  # Consent to turn the datacenter firewall on, if it is off.
 
     @property
     def address(self) -> IPv4Address | None:

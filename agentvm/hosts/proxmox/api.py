@@ -1,0 +1,168 @@
+"""The Proxmox API: verified, patient, and with errors that say what to do."""
+
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import requests
+from proxmoxer import ProxmoxAPI
+
+from agentvm.errors import AgentvmError, FailedError, InputError, UnreachableError
+from agentvm.hosts.proxmox import tls
+from agentvm.text import tail
+
+TOKEN_VARIABLE = "PROXMOX_VE_API_TOKEN"
+TOKEN_FIX = f"set {TOKEN_VARIABLE}, or run `pulumi config set --secret agentvm:token`"
+
+TIMEOUTS = (10, 60)  # To connect, and for a reply. Long work is a task, which is polled.
+TASK_TIMEOUT = 1800
+PAUSES: tuple[float, ...] = (0.5, 1, 2, 4)  # Between attempts.
+
+_TOKEN = re.compile(r"(?:PVEAPIToken=)?([^\s!=]+@[\w.-]+)!([\w.-]+)=([!-~]+)", re.ASCII)
+# Proxmox takes the lock before it changes anything, so the call can safely be made again.
+_LOCKED = re.compile(r"can't lock file|got lock request timeout|cfs-lock|is locked")
+# Proxmox answers 500 for these too, but they are answers.
+_MISSING = re.compile(r"does not exist|no such|not found", re.IGNORECASE)
+
+
+class ApiError(FailedError):
+    """Proxmox answered, and the answer was no. `status` is 0 for a task that failed."""
+
+    status = 0
+    reason = ""
+
+    @property
+    def missing(self) -> bool:
+        return bool(_MISSING.search(self.reason))
+
+
+class Api:
+    """Paths are as the API viewer writes them: `api.get("/nodes/pve/qemu")`."""
+
+    def __init__(self, endpoint: str, token: str, ca_file: Path | None = None) -> None:
+        if not (parts := _TOKEN.fullmatch(token.strip())):
+            raise InputError("the API token is not of the form user@realm!name=secret", TOKEN_FIX)
+        user, name, self._secret = parts.groups()
+        self.endpoint = endpoint
+        self.ca_file = ca_file
+        self.token_id = f"{user}!{name}"
+        client = ProxmoxAPI(
+            urlsplit(endpoint).netloc, user=user, token_name=name, token_value=self._secret, timeout=TIMEOUTS
+        )
+        # Its resources return `data` alone, and Proxmox puts some answers beside that.
+        self._session, self._base = client._store["session"], client._store["base_url"]
+        self._session.mount("https://", tls.Adapter(tls.context(ca_file)))
+        # Proxmox drops idle connections, and a write that meets a dropped one cannot be repeated.
+        self._session.headers["Connection"] = "close"
+
+    def get(self, path: str, /, **params: Any) -> Any:
+        return self.envelope(path, **params)["data"]
+
+    def envelope(self, path: str, /, **params: Any) -> dict[str, Any]:
+        """A whole reply: `data` and what is beside it, such as a network's pending `changes`."""
+        reply: dict[str, Any] = _retried(lambda: self._send("GET", path, params), _may_pass)
+        return reply
+
+    def post(self, path: str, /, **params: Any) -> Any:
+        return self._write("POST", path, params)
+
+    def put(self, path: str, /, **params: Any) -> Any:
+        return self._write("PUT", path, params)
+
+    def delete(self, path: str, /, **params: Any) -> Any:
+        return self._write("DELETE", path, params)
+
+    def wait(self, upid: str) -> None:
+        """Most errors show only in the task."""
+        _, node, _, _, _, kind, subject, *_ = upid.split(":")
+        path, task = f"/nodes/{node}/tasks/{quote(upid, safe='')}/status", f"{kind} {subject}".strip()
+        deadline, pause = time.monotonic() + TASK_TIMEOUT, 0.02
+        while (state := self.get(path))["status"] != "stopped":
+            if time.monotonic() > deadline:
+                raise UnreachableError(f"the task `{task}` on {node} has not ended", "see the node's task log")
+            time.sleep(pause := min(2 * pause, 1))
+        if not re.fullmatch(r"OK|WARNINGS: \d+", outcome := str(state.get("exitstatus"))):
+            raise self._refusal(f"the task `{task}` on {node}", 0, outcome)
+
+    def _write(self, method: str, path: str, params: dict[str, Any]) -> Any:
+        """Returns once the task, if it starts one, has succeeded."""
+
+        def attempt() -> Any:
+            data = self._send(method, path, params)["data"]
+            if isinstance(data, str) and data.startswith("UPID:"):
+                self.wait(data)
+            return data
+
+        return _retried(attempt, _met_a_lock)
+
+    def _send(self, method: str, path: str, params: dict[str, Any]) -> dict[str, Any]:
+        values = {key: int(value) if isinstance(value, bool) else value for key, value in params.items()}
+        for value in values.values():
+            if hasattr(value, "seek"):
+                value.seek(0)  # An earlier attempt has read the upload.
+        where = "data" if method in ("POST", "PUT") else "params"
+        try:
+            response = self._session.request(method, self._base + path, allow_redirects=False, **{where: values})
+        except requests.RequestException as error:
+            raise self._unreachable(error) from None
+        try:
+            reply = response.json()
+        except ValueError:
+            reply = None
+        if response.status_code != 200:
+            details = reply.get("errors") if isinstance(reply, dict) else None
+            raise self._refusal(f"{method} {path}", response.status_code, f"{response.reason} {details or ''}")
+        if not isinstance(reply, dict) or "data" not in reply:
+            raise InputError(f"{self.endpoint} does not answer as Proxmox does", "check host.endpoint")
+        return reply
+
+    def _refusal(self, what: str, status: int, reason: str) -> ApiError:
+        reason = tail(reason.replace(self._secret, "...").replace("\n", " "))
+        if status == 401:
+            error = ApiError(f"Proxmox does not accept the token {self.token_id}", f"if it was replaced, {TOKEN_FIX}")
+        elif lack := re.search(r"Permission check failed \((/[^,]*), ([^)]+)\)", reason):
+            error = ApiError(
+                f"the token {self.token_id} lacks {lack[2]} on {lack[1]}",
+                "grant it; `agentvm doctor` prints the `pveum` lines",
+            )
+        elif "is locked" in reason:
+            error = ApiError(f"{what} failed: {reason}", "let that task end; if none runs, `qm unlock` it on the node")
+        else:
+            error = ApiError(f"{what} failed: {reason}", "try again; if it fails again, run `agentvm doctor`")
+        error.status, error.reason = status, reason
+        return error
+
+    def _unreachable(self, error: requests.RequestException) -> AgentvmError:
+        if isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
+            why = re.search(r"certificate verify failed: (.+?)\.? \(_ssl", str(error))
+            pin = f"copy the node's /etc/pve/pve-root-ca.pem to {self.ca_file or 'stacks/<stack>.ca.pem'}"
+            return InputError(
+                f"the certificate of {self.endpoint} is not trusted" + (f": {why[1]}" if why else ""),
+                "write a name or address that it lists as host.endpoint" if "mismatch" in str(error) else pin,
+            )
+        how = "did not answer in time" if isinstance(error, requests.Timeout) else "cannot be reached"
+        return UnreachableError(f"{self.endpoint} {how}", "check host.endpoint, and that the node is on")
+
+
+def _retried(attempt: Callable[[], Any], worth_it: Callable[[AgentvmError], bool]) -> Any:
+    for pause in PAUSES:
+        try:
+            return attempt()
+        except AgentvmError as error:
+            if not worth_it(error):
+                raise
+        time.sleep(pause)
+    return attempt()
+
+
+def _may_pass(error: AgentvmError) -> bool:
+    if isinstance(error, ApiError):
+        return error.status >= 500 and error.status != 501 and not error.missing
+    return isinstance(error, UnreachableError)
+
+
+def _met_a_lock(error: AgentvmError) -> bool:
+    return isinstance(error, ApiError) and bool(_LOCKED.search(error.reason))

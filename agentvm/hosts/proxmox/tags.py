@@ -1,0 +1,23 @@
+"""The tags that say whose a VM is, and what it is for."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+BUILDER = "builder"
+IMAGE = "image"
+TEMPLATE = "template"
+GUEST = "guest"
+
+
+def owner_tag(owner: str) -> str:
+    return f"agentvm-{owner}"
+
+
+def recipe_tag(digest: str) -> str:
+    return f"recipe-{digest}"
+
+
+def tags_of(vm: Mapping[str, Any]) -> set[str]:
+    """Of a VM's configuration, or of its entry in a listing."""
+    return set(re.findall(r"[^;,\s]+", str(vm.get("tags", ""))))
