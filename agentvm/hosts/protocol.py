@@ -58,13 +58,20 @@ class Host(Protocol):
     @property
     def images(self) -> Images: ...
 
+    @property
+    def has_decoys(self) -> bool:
+        """Whether `ground` can stand in for the internet, and watch the guest's link."""
+
     def describe(self) -> str: ...
 
     def diagnose(self, stack: Stack) -> list[Finding]:
         """Look, and change nothing."""
 
     def system_packages(self) -> dict[str, str]:
-        """The programs that this host needs on the workstation, each with its Debian package."""
+        """The programs and files that this host needs on the workstation, each with its Debian package."""
+
+    def system_changes(self) -> dict[str, list[str]]:
+        """What else root has yet to do on the workstation: a sentence for the user, and the command."""
 
     def engine_variables(self) -> dict[str, str]:
         """What Pulumi's environment needs for this host. No secrets."""

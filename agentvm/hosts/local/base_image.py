@@ -19,7 +19,7 @@ BUILDABLE = "debian-13"
 
 _SCRIPT = data.CLOUD_INIT / "base" / "build.sh"
 _TEMPLATE = data.CLOUD_INIT / "template"
-_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
 def build_obstacle() -> str | None:
@@ -28,7 +28,7 @@ def build_obstacle() -> str | None:
     for program in ("mmdebstrap", "mke2fs"):
         if not shutil.which(program, path=process.search_path()):
             return f"{program} is not installed"
-    if not _KEYRING.exists():
+    if not KEYRING.exists():
         return "debian-archive-keyring is not installed"
     if os.getuid() and process.run([*_as_root(), "true"], check=False).returncode:
         return f"{getpass.getuser()} cannot use a range of subordinate ids"

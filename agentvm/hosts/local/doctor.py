@@ -6,13 +6,13 @@ from pathlib import Path
 
 from agentvm import process
 from agentvm.hosts.local import base_image, qemu
-from agentvm.hosts.local.netns import unshare
+from agentvm.hosts.local.netns import PERMITTED_UNSHARE, unshare
 from agentvm.hosts.protocol import Finding
 from agentvm.spec import Stack
 from agentvm.spec.values import format_size
 from agentvm.text import tail
 
-PROGRAMS = {
+PACKAGES = {
     qemu.PROGRAM: "qemu-system-x86",
     "qemu-img": "qemu-utils",
     "nft": "nftables",
@@ -23,15 +23,31 @@ PROGRAMS = {
     "nsenter": "util-linux",
     "setpriv": "util-linux",
 }
+if shutil.which("apt-get"):  # Elsewhere the stock cloud image is downloaded instead.
+    PACKAGES |= {
+        "mmdebstrap": "mmdebstrap",
+        "mke2fs": "e2fsprogs",
+        "newuidmap": "uidmap",
+        str(base_image.KEYRING): "debian-archive-keyring",
+    }
 
-# Without these the stock cloud image is downloaded instead.
-BUILD_PACKAGES = ("mmdebstrap", "debian-archive-keyring", "uidmap", "e2fsprogs")
+_APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 _ROOM_FOR_IMAGES_MIB = 8 * 1024
 
 
 def diagnose(stack: Stack, directory: Path) -> list[Finding]:
     return [_namespaces(), _taps(), _acceleration(), _base(), _memory(stack), _disk(directory)]
+
+
+def system_changes() -> dict[str, list[str]]:
+    restricted = _APPARMOR_RESTRICTION.exists() and _APPARMOR_RESTRICTION.read_text().strip() == "1"
+    if not restricted or not os.getuid() or PERMITTED_UNSHARE.exists():
+        return {}
+    what = f"Installing {PERMITTED_UNSHARE}, a copy of `unshare` that AppArmor lets your group make namespaces with."
+    return {
+        what: ["sh", str(Path(__file__).with_name("permit-namespaces.sh")), str(PERMITTED_UNSHARE), str(os.getgid())]
+    }
 
 
 def _namespaces() -> Finding:
@@ -58,7 +74,7 @@ def _acceleration() -> Finding:
 def _base() -> Finding:
     if not (obstacle := base_image.build_obstacle()):
         return Finding("base image", "ok", "Debian is built here, with mmdebstrap")
-    fix = f"install {', '.join(BUILD_PACKAGES)}, and have a range in /etc/subuid and /etc/subgid"
+    fix = "install mmdebstrap and uidmap, and have a range in /etc/subuid and /etc/subgid"
     return Finding(
         "base image", "warning", f"a cloud image is downloaded, so the bake needs an uplink: {obstacle}", fix
     )

@@ -21,6 +21,8 @@ from agentvm.spec import LocalHostSpec, LocalNetwork, Machine, Stack
 
 
 class LocalHost:
+    has_decoys = True
+
     def __init__(self, stack: StackFiles, spec: LocalHostSpec) -> None:
         if sys.platform != "linux":
             raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
@@ -38,7 +40,10 @@ class LocalHost:
         return doctor.diagnose(stack, self._vms.parent)
 
     def system_packages(self) -> dict[str, str]:
-        return doctor.PROGRAMS
+        return doctor.PACKAGES
+
+    def system_changes(self) -> dict[str, list[str]]:
+        return doctor.system_changes()
 
     def engine_variables(self) -> dict[str, str]:
         # Pulumi would fetch the Proxmox plugin merely because its SDK is installed.

@@ -55,7 +55,7 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -
         ("-qmp", f"unix:{MONITOR},server=on,wait=off"),
         ("-serial", f"file:{CONSOLE}"),
         ("-drive", f"if=none,id={DISK_NODE},file={DISK},format=qcow2,discard=unmap"),
-        ("-device", f"virtio-blk-pci,drive={DISK_NODE},bootindex=0"),
+        ("-device", f"virtio-blk-pci,drive={DISK_NODE}"),
         ("-drive", f"if=none,id=seed,file={SEED},format=raw,readonly=on"),
         ("-device", "virtio-blk-pci,drive=seed"),
         ("-netdev", f"tap,id=net0,ifname={tap_name(machine)},script=no,downscript=no"),

@@ -1,0 +1,14 @@
+"""The testinfra suite that `agentvm verify` runs against live guests.
+
+Plain pytest runs it too, in a project: `pytest --pyargs agentvm.checks`. A check that cannot tell is skipped.
+"""
+
+GUEST_VARIABLE = "AGENTVM_GUEST"
+EXTRAS_VARIABLE = "AGENTVM_CHECKS"  # Any of `full` and `online`, with commas between.
+
+PROMISES = {
+    1: "A guest reaches nothing local",
+    2: "Only the declared workstations reach a guest",
+    4: "A guest never runs unfiltered",
+    5: "Nothing of the workstation's is in a guest",
+}

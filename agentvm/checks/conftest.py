@@ -1,0 +1,75 @@
+import os
+from collections.abc import Iterator
+
+import pytest
+import testinfra
+from testinfra.host import Host
+
+from agentvm.checks import EXTRAS_VARIABLE, GUEST_VARIABLE
+from agentvm.checks.probe import Probe
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.ssh import ADMIN, DEV
+from agentvm.spec import Guest, Machine
+
+_EXTRAS = {"full", "online"}
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "promise(number): the promise that the check holds")
+    config.addinivalue_line("markers", "full: slow, so run only when asked for")
+    config.addinivalue_line("markers", "online: contacts the real internet, so run only when asked for")
+    config.addinivalue_line("markers", "decoys: applies only where the host can stand decoys around a guest")
+    config.addinivalue_line("markers", "egress(name): applies only to guests with this egress")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    machines = Deployment.open().machines(os.environ.get(GUEST_VARIABLE))
+    metafunc.parametrize("machine", machines, ids=lambda machine: machine.name, scope="session")
+
+
+def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
+    deployment = Deployment.open()
+    left_out = _EXTRAS - set(os.environ.get(EXTRAS_VARIABLE, "").split(","))
+    if not deployment.host.has_decoys:
+        left_out.add("decoys")
+
+    def applies(item: pytest.Function) -> bool:
+        egress = item.get_closest_marker("egress")
+        wanted = not egress or egress.args[0] == deployment.stack.guests[item.callspec.id].egress
+        return wanted and not any(item.get_closest_marker(extra) for extra in left_out)
+
+    items[:] = filter(applies, items)
+
+
+@pytest.fixture(scope="session")
+def deployment() -> Deployment:
+    return Deployment.open()
+
+
+@pytest.fixture(scope="session")
+def declared(deployment: Deployment, machine: Machine) -> Guest:
+    return deployment.stack.guests[machine.name]
+
+
+@pytest.fixture(scope="session")
+def dev(deployment: Deployment, machine: Machine) -> Host:
+    return _log_in(deployment, machine, DEV)
+
+
+@pytest.fixture(scope="session")
+def root(deployment: Deployment, machine: Machine) -> Host:
+    return _log_in(deployment, machine, ADMIN, sudo=True)
+
+
+@pytest.fixture(scope="session")
+def probe(deployment: Deployment, machine: Machine) -> Iterator[Probe]:
+    ssh = deployment.ssh(machine, ADMIN)
+    ssh.open()
+    with deployment.host.ground(deployment.stack, machine) as ground:
+        yield Probe(deployment, machine, ssh, ground)
+
+
+def _log_in(deployment: Deployment, machine: Machine, user: str, *, sudo: bool = False) -> Host:
+    ssh = deployment.ssh(machine, user)
+    ssh.open()
+    return testinfra.get_host(f"ssh://{ssh.alias}", ssh_config=str(ssh.config), controlpersist=0, sudo=sudo)

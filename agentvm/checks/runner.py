@@ -1,0 +1,79 @@
+"""Runs the suite, and turns pytest's outcomes into pass, fail and unknown."""
+
+import contextlib
+import io
+import os
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+from unittest import mock
+
+import pytest
+
+from agentvm.checks import EXTRAS_VARIABLE, GUEST_VARIABLE
+from agentvm.errors import AgentvmError, UnreachableError
+from agentvm.project.layout import STACK_VARIABLE
+from agentvm.text import printable, tail
+
+Result = Literal["pass", "fail", "unknown"]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    promise: int | None
+    result: Result
+    guest: str
+    detail: str
+
+
+def verify(
+    stack: str, guest: str | None, extras: Sequence[str], promises: Sequence[int], seen: Callable[[Check], None]
+) -> list[Check]:
+    suite = Path(__file__).parent
+    recorder = _Recorder(promises, seen)
+    variables = {STACK_VARIABLE: stack, GUEST_VARIABLE: guest or "", EXTRAS_VARIABLE: ",".join(extras)}
+    variables |= {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    # Nothing of the project around us is pytest's to read.
+    alone = ["-c", os.devnull, f"--rootdir={suite}", f"--confcutdir={suite}", "-p", "no:cacheprovider"]
+    with mock.patch.dict(os.environ, variables), contextlib.redirect_stdout(io.StringIO()) as output:
+        status = pytest.main([str(suite), *alone, "--capture=no", "-vv"], [recorder])
+    if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+        raise UnreachableError(f"the checks did not run: {tail(output.getvalue(), 5)}", "run `agentvm doctor`")
+    return recorder.checks
+
+
+class _Recorder:
+    def __init__(self, promises: Sequence[int], seen: Callable[[Check], None]) -> None:
+        self.checks: list[Check] = []
+        self._promises = promises
+        self._seen = seen
+
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        items[:] = [item for item in items if not self._promises or _promise(item) in self._promises]
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Function, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        if call.when == "call" or (call.when == "setup" and call.excinfo):
+            result, detail = _judge(call.excinfo.value if call.excinfo else None)
+            name = item.originalname.removeprefix("test_").replace("_", " ")
+            self.checks.append(Check(name, _promise(item), result, item.callspec.id, printable(detail)[:300]))
+            self._seen(self.checks[-1])
+        return (yield)
+
+
+def _promise(item: pytest.Item) -> int | None:
+    marker = item.get_closest_marker("promise")
+    return marker.args[0] if marker else None
+
+
+def _judge(error: BaseException | None) -> tuple[Result, str]:
+    if error is None:
+        return "pass", ""
+    if isinstance(error, AssertionError | pytest.fail.Exception):
+        return "fail", str(error).partition("\n")[0].removeprefix("assert ")
+    # A skip, or a failure to ask, which is never an answer.
+    return "unknown", error.cause if isinstance(error, AgentvmError) else str(error)

@@ -1,0 +1,26 @@
+"""Who can reach the guest."""
+
+import pytest
+
+from agentvm.checks.probe import Probe
+from agentvm.hosts.ground import Caller, Transport
+
+pytestmark = pytest.mark.promise(2)
+
+SSH: tuple[Transport, int] = ("tcp", 22)
+MOSH: tuple[Transport, int, int] = ("udp", 60000, 61000)
+
+
+def test_workstation_reaches_ssh_and_mosh(probe: Probe) -> None:
+    ports = [SSH, *probe.listen(MOSH)]
+    assert probe.lets_in(Caller.WORKSTATION, ports) == [f"{transport}/{port}" for transport, port in ports]
+
+
+def test_workstation_reaches_no_other_port(probe: Probe) -> None:
+    ports = probe.listen(("tcp", 8000, 9000), ("udp", 8000, 9000))
+    assert probe.lets_in(Caller.WORKSTATION, ports) == []
+
+
+def test_stranger_reaches_nothing(probe: Probe) -> None:
+    ports = [SSH, *probe.listen(MOSH)]
+    assert probe.lets_in(Caller.STRANGER, ports) == []

@@ -1,0 +1,26 @@
+"""What stands between the guest and its host."""
+
+import pytest
+from testinfra.host import Host
+
+from agentvm.guest import boot
+from agentvm.guest.deployment import Deployment
+from agentvm.spec import Machine
+
+_VIRTIO_9P, _VIRTIO_FS = "0x0009", "0x001a"
+
+
+@pytest.mark.promise(4)
+def test_firewall_is_the_declared_one(deployment: Deployment, machine: Machine) -> None:
+    assert boot.firewall_faults(deployment.host, machine, deployment.firewall(machine)) == []
+
+
+@pytest.mark.promise(5)
+def test_has_no_host_share(root: Host) -> None:
+    devices = root.check_output("cat /sys/bus/virtio/devices/*/device").split()
+    assert {_VIRTIO_9P, _VIRTIO_FS} & set(devices) == set()
+
+
+@pytest.mark.promise(5)
+def test_has_no_ssh_agent_or_token(dev: Host) -> None:
+    assert {"SSH_AUTH_SOCK", "PROXMOX_VE_API_TOKEN"} & set(dev.environment()) == set()

@@ -1,0 +1,44 @@
+"""Docker works for `dev`, with no root and no registry."""
+
+import secrets
+from collections.abc import Iterator
+
+import pytest
+from testinfra.host import Host
+
+from agentvm import data
+
+
+@pytest.fixture(scope="session")
+def docker(dev: Host) -> Host:
+    # Joins the start that a boot has under way. A daemon that a boot does not start is a fault.
+    if dev.run("systemctl --user is-enabled docker").succeeded:
+        dev.run("systemctl --user start docker")
+    return dev
+
+
+@pytest.fixture
+def compose(docker: Host) -> Iterator[str]:
+    """The command for a project of two services, whose image is built from the guest's own busybox."""
+    directory = f"/tmp/agentvm-verify-{secrets.token_hex(4)}"
+    docker.check_output("mkdir %s && cp /usr/bin/busybox %s", directory, directory)
+    for path in (data.CLOUD_INIT / "compose").iterdir():
+        docker.check_output("printf %%s %s > %s", path.read_text(), f"{directory}/{path.name}")
+    command = f"docker compose --project-directory {directory}"
+    yield command
+    docker.run(f"{command} down --timeout 0 --rmi all; rm -r {directory}")
+
+
+def test_docker_is_rootless(docker: Host) -> None:
+    assert "name=rootless" in docker.check_output("docker info --format '{{.SecurityOptions}}'")
+    assert not docker.file("/run/docker.sock").exists
+
+
+def test_docker_has_compose_and_buildx(docker: Host) -> None:
+    assert docker.run("docker compose version && docker buildx version").succeeded
+
+
+@pytest.mark.full
+def test_compose_services_find_each_other_by_name(docker: Host, compose: str) -> None:
+    docker.check_output(f"{compose} build")
+    assert docker.check_output(f"{compose} run --rm --no-TTY client </dev/null") == "web"

@@ -1,0 +1,58 @@
+"""The guest is what the stack declares."""
+
+from testinfra.host import Host
+
+from agentvm.guest.deployment import Deployment
+from agentvm.spec import Guest, Machine
+
+TOOLS = ("curl", "g++", "gcc", "git", "make", "mosh-server", "node", "npm", "pip3", "python3", "tmux")
+
+
+def test_dev_is_an_ordinary_user(dev: Host) -> None:
+    assert dev.check_output("id --name --groups").split() == ["dev"]
+
+
+def test_dev_has_sudo_only_if_declared(dev: Host, declared: Guest) -> None:
+    assert dev.run("sudo --non-interactive true").succeeded == declared.sudo
+
+
+def test_ssh_takes_keys_only(root: Host) -> None:
+    settings = root.check_output("/usr/sbin/sshd -T").splitlines()
+    assert {"authenticationmethods publickey", "permitrootlogin no", "allowagentforwarding no"} - set(settings) == set()
+
+
+def test_has_its_tools(dev: Host) -> None:
+    found = {path.rpartition("/")[2] for path in dev.run(f"command -v {' '.join(TOOLS)}").stdout.split()}
+    assert set(TOOLS) - found == set()
+
+
+def test_claude_code_runs_and_is_pinned(dev: Host) -> None:
+    assert dev.check_output("claude --version").endswith("(Claude Code)")
+    assert dev.run("test -w /usr/local/bin/claude").failed
+
+
+def test_guest_agent_runs(root: Host) -> None:
+    assert root.run("systemctl is-active qemu-guest-agent").stdout.strip() == "active"
+
+
+def test_no_service_has_failed(root: Host) -> None:
+    assert root.check_output("systemctl --failed --plain --no-legend") == ""
+
+
+def test_has_its_name_and_resolvers(dev: Host, deployment: Deployment, machine: Machine) -> None:
+    resolvers = [f"nameserver {address}" for address in deployment.stack.network.dns]
+    assert dev.check_output("cat /etc/hostname /etc/resolv.conf").splitlines() == [machine.name, *resolvers]
+
+
+def test_has_its_cores(dev: Host, machine: Machine) -> None:
+    assert int(dev.check_output("nproc")) == machine.cores
+
+
+def test_has_its_memory(dev: Host, machine: Machine) -> None:
+    mib = int(dev.check_output("grep MemTotal /proc/meminfo").split()[1]) // 1024
+    assert 0.8 * machine.memory <= mib <= machine.memory  # The kernel keeps some.
+
+
+def test_has_its_disk(dev: Host, machine: Machine) -> None:
+    mib = int(dev.check_output("df --block-size=1M --output=size /").split()[1])
+    assert 0.8 * machine.disk <= mib <= machine.disk  # So do the file system, and an image's boot partitions.
