@@ -1,9 +1,12 @@
-"""Where the shipped data is: inside the package in a wheel, beside it in a checkout."""
+"""Where the program and its data are: inside the package in a wheel, beside it in a checkout."""
 
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent
-_ROOT = _PACKAGE if (_PACKAGE / "cloud-init").is_dir() else _PACKAGE.parent
+_IN_WHEEL = (_PACKAGE / "cloud-init").is_dir()
+_ROOT = _PACKAGE if _IN_WHEEL else _PACKAGE.parent
 
 CLOUD_INIT = _ROOT / "cloud-init"
 FIREWALL = _ROOT / "firewall"
+PROGRAM = _ROOT / "program" if _IN_WHEEL else _ROOT
+COMPONENTS = "agentvm.components" if _IN_WHEEL else "components"

@@ -37,6 +37,7 @@ def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> pa
 
 def configure(stack: StackFiles, ssh: Ssh, machine: Machine, settings: Settings) -> None:
     log = stack.new_log(f"configure-{machine.name}")
+    ssh.close()  # A shared connection may be to the guest as it was before a restart.
     try:
         ssh.wait()
         payload.deliver(ssh, guest_payload(stack, machine, settings), "configure.sh", log, timeout=TIMEOUT)

@@ -7,6 +7,7 @@ from agentvm.errors import InputError
 from agentvm.guest.ssh import Ssh
 from agentvm.policy import fw
 from agentvm.project import Project, StackFiles, forges
+from agentvm.project.engine import Engine
 from agentvm.spec import Machine, Stack, guest_machine
 
 
@@ -52,6 +53,9 @@ class Deployment:
 
     def firewall(self, machine: Machine) -> str:
         return fw.render(self.rules(machine))
+
+    def engine(self) -> Engine:
+        return Engine(self.files, self.host.engine_variables())
 
     def ssh(self, machine: Machine, user: str) -> Ssh:
         return Ssh(self.files, self.host, machine, user)

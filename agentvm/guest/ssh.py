@@ -48,8 +48,7 @@ class Ssh:
         raise self._unreachable(result)
 
     def wait(self) -> None:
-        """Connect to a machine that is booting."""
-        self.close()
+        """Connect to a machine that may be booting."""
         self._write_config()
         attempts: list[process.Result] = []
 

@@ -1,0 +1,33 @@
+"""The `agentvm` command: parse, call, print.
+
+A command imports what it needs when it runs, so that `--help` and its neighbours do not pay for it.
+"""
+
+import sys
+
+import typer
+
+from agentvm.cli import access, converge, power, project, report
+from agentvm.cli.options import remember_stack
+from agentvm.errors import AgentvmError, FailedError
+from agentvm.text import printable
+
+app = typer.Typer(
+    help="Disposable, firewalled virtual machines for a coding agent.",
+    callback=remember_stack,
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (project, converge, power, report, access):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    try:
+        app()
+    except (AgentvmError, OSError) as error:
+        known = error if isinstance(error, AgentvmError) else FailedError(str(error), "mend it, and try again")
+        print(f"error: {printable(str(known))}", file=sys.stderr)
+        sys.exit(known.exit_status)

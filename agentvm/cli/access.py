@@ -1,0 +1,40 @@
+"""exec."""
+
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from agentvm.cli.options import StackOption, open_deployment
+from agentvm.errors import InputError
+
+app = typer.Typer()
+
+
+class _KeepsCommand(TyperCommand):
+    """Sets aside what follows `--`. Otherwise its first word would be taken for the guest."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta["command"] = args[cut + 1 :]
+        return super().parse_args(ctx, args[:cut])
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "-- COMMAND..."]
+
+
+@app.command("exec", cls=_KeepsCommand)
+def execute(
+    context: typer.Context,
+    guest: Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Default: the only one.")] = None,
+    stack: StackOption = None,
+) -> None:
+    """Run a command as `dev`, with its arguments, input and exit status intact."""
+    from agentvm.guest.ssh import DEV
+
+    if not (command := context.meta["command"]):
+        raise InputError("there is no command", "put it after `--`, as in `agentvm exec -- ls`")
+    deployment = open_deployment(stack)
+    ssh = deployment.ssh(deployment.machine(guest), DEV)
+    ssh.open()
+    raise typer.Exit(ssh.attach(command))

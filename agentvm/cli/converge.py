@@ -1,0 +1,77 @@
+"""up, down, prune, setup."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from agentvm.cli import report
+from agentvm.cli.options import JsonOption, StackOption, open_deployment, print_json
+from agentvm.errors import FailedError
+
+app = typer.Typer()
+
+ForceOption = Annotated[
+    bool, typer.Option("--force", "--yes", "-y", help="Delete guests, and all that is on them, without asking.")
+]
+
+
+@app.command()
+def up(
+    stack: StackOption = None,
+    uplink: Annotated[
+        bool | None, typer.Option("--uplink/--no-uplink", help="Set the local host's `uplink` in the stack first.")
+    ] = None,
+    verify: Annotated[bool, typer.Option(help="Verify the guests afterwards.")] = True,
+    force: ForceOption = False,
+) -> None:
+    """Install what is missing, converge the stack, and verify its guests."""
+    from agentvm.project import Project, edit
+    from agentvm.workstation import lifecycle
+
+    if uplink is not None:
+        edit.set_key(Project.find().stack(stack), ("host", "uplink"), uplink)
+    deployment = open_deployment(stack)
+    lifecycle.up(deployment, lambda guests: _confirm_loss(guests, force))
+    if verify and deployment.stack.guests:
+        report.verify(stack=deployment.files.name)
+    for name in deployment.stack.guests:
+        print(f"\nTo get in: agentvm exec --stack {deployment.files.name} {name} -- bash --login")
+
+
+@app.command()
+def down(stack: StackOption = None, force: ForceOption = False) -> None:
+    """Destroy the stack's guests. The baked image stays, so the next `up` is quick."""
+    from agentvm.workstation import lifecycle
+
+    lifecycle.down(open_deployment(stack), lambda guests: _confirm_loss(guests, force))
+
+
+@app.command()
+def prune(stack: StackOption = None, as_json: JsonOption = False) -> None:
+    """Remove the cached images that nothing uses."""
+    from agentvm.workstation import lifecycle
+
+    deployment = open_deployment(stack)
+    with lifecycle.exclusive(deployment):
+        removed = deployment.host.images.prune(deployment.stack)
+    if as_json:
+        print_json({"removed": removed})
+    else:
+        print("\n".join(f"Removed {image}" for image in removed) or "Nothing to remove.")
+
+
+@app.command()
+def setup(stack: StackOption = None) -> None:
+    """Install the Pulumi CLI and the system packages, and do no more."""
+    from agentvm.workstation import setup
+
+    setup.prepare(open_deployment(stack).host)
+
+
+def _confirm_loss(guests: list[str], force: bool) -> None:
+    loss = f"deletes {', '.join(guests)} and all that is on {'it' if len(guests) == 1 else 'them'}"
+    if force:
+        print(f"This {loss}.")
+    elif not (sys.stdin.isatty() and typer.confirm(f"This {loss}. Go on?")):
+        raise FailedError(f"nothing was changed, as this {loss}", "fetch your work, then add --force")

@@ -1,0 +1,98 @@
+"""status, doctor, verify."""
+
+import dataclasses
+import itertools
+import sys
+from typing import Annotated
+
+import typer
+
+from agentvm.cli.options import GuestsArgument, JsonOption, StackOption, open_deployment, print_json
+from agentvm.errors import FailedError, InputError, UnreachableError
+
+app = typer.Typer()
+
+
+@app.command()
+def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
+    """Show each guest, and whether its firewall is the declared one."""
+    from agentvm.cli.tables import print_table
+    from agentvm.guest.status import status_of
+
+    deployment = open_deployment(stack)
+    guests = [status_of(deployment, machine) for machine in deployment.machines(guest)]
+    host = deployment.host.describe()
+    if as_json:
+        print_json(
+            {"stack": deployment.files.name, "host": host, "guests": [g.model_dump(mode="json") for g in guests]}
+        )
+    else:
+        rows = [(g.name, g.state, g.address, g.cores, g.memory, g.disk, g.egress, g.firewall or "") for g in guests]
+        headings = ("guest", "state", "address", "cores", "memory", "disk", "egress", "firewall")
+        print_table(headings, rows, f"Stack {deployment.files.name}, on {host}")
+        notes = [(g.name, "exception", note) for g in guests for note in g.exceptions]
+        print_table(("", "", ""), notes + [(g.name, "differs", note) for g in guests for note in g.drift[:20]])
+    if any(guest.drift for guest in guests):
+        raise FailedError("a firewall is not the one that the stack declares", "run `agentvm up`")
+
+
+@app.command()
+def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
+    """Check the workstation and the host. Changes nothing."""
+    from agentvm.cli.tables import print_table
+    from agentvm.workstation import setup
+
+    deployment = open_deployment(stack)
+    findings = [*setup.diagnose(deployment.host), *deployment.host.diagnose(deployment.stack)]
+    if as_json:
+        print_json({"findings": [dataclasses.asdict(finding) for finding in findings]})
+    else:
+        rows = [(f.result, f.name, f.detail + (f"\nfix: {f.fix}" if f.fix else "")) for f in findings]
+        print_table(("", "", ""), rows)
+    if any(finding.result == "problem" for finding in findings):
+        raise typer.Exit(FailedError.exit_status)
+
+
+@app.command()
+def verify(
+    guest: GuestsArgument = None,
+    stack: StackOption = None,
+    full: Annotated[bool, typer.Option("--full", help="Add the slow checks.")] = False,
+    online: Annotated[bool, typer.Option("--online", help="Add the checks that contact the internet.")] = False,
+    promise: Annotated[list[int] | None, typer.Option(metavar="N", help="Check only this promise.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run the testinfra suite against running guests."""
+    from agentvm import policy
+    from agentvm.checks import PROMISES, runner
+    from agentvm.cli.tables import print_table
+
+    deployment = open_deployment(stack)
+    if not (machines := deployment.machines(guest)):
+        raise InputError("the stack has no guests", "add one under `agentvm:guests`")
+    if set(promise or ()) - PROMISES.keys():
+        raise InputError("--promise: no check holds that promise", f"use {', '.join(map(str, PROMISES))}")
+
+    extras = [name for name, wanted in (("full", full), ("online", online)) if wanted]
+    print("Verifying ", end="", file=sys.stderr, flush=True)
+    checks = runner.verify(
+        deployment.files.name, guest, extras, promise or (), lambda _: print(".", end="", file=sys.stderr, flush=True)
+    )
+    print(file=sys.stderr)
+
+    exceptions = [(m.name, note) for m in machines for note in policy.exceptions(deployment.stack, m.name)]
+    if as_json:
+        noted = [{"guest": name, "exception": note} for name, note in exceptions]
+        print_json({"checks": [dataclasses.asdict(check) for check in checks], "exceptions": noted})
+    else:
+        ordered = sorted(checks, key=lambda check: check.promise or sys.maxsize)
+        for number, group in itertools.groupby(ordered, lambda check: check.promise):
+            title = f"Promise {number}: {PROMISES[number]}" if number else "The guest"
+            print_table(("",) * 5, [("", c.result, c.guest, c.name, c.detail) for c in group], title)
+        if exceptions:
+            print_table(("",) * 3, [("", *exception) for exception in exceptions], "Exceptions")
+
+    if failed := [check for check in checks if check.result == "fail"]:
+        raise FailedError(f"{len(failed)} of {len(checks)} checks failed", "`agentvm up` repairs the firewall")
+    if unknown := [check for check in checks if check.result == "unknown"]:
+        raise UnreachableError(f"{len(unknown)} of {len(checks)} checks could not tell", "see `agentvm status`")

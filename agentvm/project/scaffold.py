@@ -1,0 +1,53 @@
+"""A new project: the program, a stack, and a .gitignore."""
+
+import re
+from pathlib import Path
+
+from agentvm import data, files
+from agentvm.errors import InputError
+from agentvm.project.layout import Project, StackFiles
+
+LOCAL_STACK = """\
+# One guest under QEMU on this machine. `agentvm check --json` shows every key and its default.
+config:
+  agentvm:host:
+    kind: local
+  agentvm:guests:
+    agent:
+      cores: 2
+      memory: 4GiB
+      disk: 32GiB
+"""
+
+_IGNORED = ("# Keys, the passphrase, Pulumi's state and local guests' disks.", "/.agentvm/", "/.venv", "__pycache__/")
+
+
+def new_stack(directory: Path, name: str) -> StackFiles:
+    """Where a new stack's file would go. Writes nothing."""
+    stack = StackFiles(Project(directory.resolve()), name)
+    if stack.file.exists():
+        raise InputError(f"{stack.file} exists already", "edit it, or name another with --stack")
+    if directory.exists() and not directory.is_dir():
+        raise InputError(f"{directory} is not a directory", "name another")
+    program = directory / "__main__.py"
+    theirs = not program.exists() or b"AgentVm" not in program.read_bytes()
+    if theirs and (program.exists() or (directory / "Pulumi.yaml").exists()):
+        raise InputError(f"{directory} holds another program", "name a directory of its own")
+    return stack
+
+
+def create(stack: StackFiles, content: str) -> None:
+    """Add what is missing. No file of the user's is overwritten."""
+    root = stack.project.root
+    if not (root / "Pulumi.yaml").exists():
+        # Stacks of two projects of one name would be one stack to a shared backend.
+        name = re.sub(r"[^\w.-]", "-", root.name, flags=re.ASCII)[:90] or "agentvm"
+        project = (data.PROGRAM / "Pulumi.yaml").read_text()
+        files.write(root / "Pulumi.yaml", re.sub(r"^name: .*", f'name: "{name}"', project))
+    if not (root / "__main__.py").exists():
+        program = (data.PROGRAM / "__main__.py").read_text()
+        files.write(root / "__main__.py", program.replace("from components ", f"from {data.COMPONENTS} "))
+    ignore = root / ".gitignore"
+    lines = ignore.read_text().splitlines() if ignore.exists() else []
+    files.write(ignore, "\n".join([*lines, *(line for line in _IGNORED if line not in lines)]) + "\n")
+    files.write(stack.file, content)

@@ -1,0 +1,89 @@
+"""up, down, start and stop, as the commands do them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from agentvm import progress
+from agentvm.errors import FailedError
+from agentvm.guest import boot, ssh
+from agentvm.guest.deployment import Deployment
+from agentvm.hosts import Power
+from agentvm.spec import Machine
+from agentvm.workstation import setup
+
+ConfirmLoss = Callable[[list[str]], None]
+
+
+def up(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
+    setup.prepare(deployment.host)
+    with exclusive(deployment):
+        findings = deployment.host.diagnose(deployment.stack)
+        if problems := [finding for finding in findings if finding.result == "problem"]:
+            more = f" (and {len(problems) - 1} more: see `agentvm doctor`)" if problems[1:] else ""
+            raise FailedError(f"{problems[0].name}: {problems[0].detail}{more}", str(problems[0].fix))
+        progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
+        engine = deployment.engine()
+        engine.select()
+        if _guests(engine.state()["deployment"].get("resources", [])):
+            doomed = [step for step in engine.preview() if step["op"] in ("delete", "replace")]
+            if guests := _guests(doomed):
+                confirm_loss(guests)
+        engine.show("up", "--yes", "--skip-preview")
+
+
+def down(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
+    with exclusive(deployment):
+        engine = deployment.engine()
+        engine.select()
+        if guests := _guests(engine.state()["deployment"].get("resources", [])):
+            confirm_loss(guests)
+        engine.show("destroy", "--yes", "--skip-preview")
+
+
+def start(deployment: Deployment, machines: Sequence[Machine]) -> None:
+    def start_one(machine: Machine) -> None:
+        if deployment.host.power(machine) is Power.STOPPED:
+            progress.say(f"Starting {machine.name}.")
+            ssh.disconnect(deployment.files, deployment.host, machine)
+        boot.confirm_and_start(deployment.host, machine, deployment.firewall(machine))
+        deployment.ssh(machine, ssh.DEV).wait()
+        progress.say(f"{machine.name} is running.")
+
+    _for_each(deployment, machines, start_one)
+
+
+def stop(deployment: Deployment, machines: Sequence[Machine]) -> None:
+    def stop_one(machine: Machine) -> None:
+        ssh.disconnect(deployment.files, deployment.host, machine)
+        deployment.host.stop(machine, graceful=True)
+        progress.say(f"{machine.name} is {deployment.host.power(machine)}.")
+
+    _for_each(deployment, machines, stop_one)
+
+
+@contextmanager
+def exclusive(deployment: Deployment) -> Iterator[None]:
+    lock = FileLock(deployment.files.private("command.lock"), timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise FailedError(f"another agentvm command is changing {deployment.files.name}", "wait for it") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _for_each(deployment: Deployment, machines: Sequence[Machine], action: Callable[[Machine], None]) -> None:
+    with exclusive(deployment), ThreadPoolExecutor(max(len(machines), 1)) as pool:
+        list(pool.map(action, machines))
+
+
+def _guests(entries: list[dict[str, Any]]) -> list[str]:
+    """The guests whose VMs are among these resources or steps."""
+    urns = [entry["urn"].split("::") for entry in entries]
+    return sorted({name for *_, kind, name in urns if "AgentVm$" in kind and kind.endswith((":LocalVm", ":VmLegacy"))})

@@ -1,0 +1,83 @@
+"""Installs what agentvm needs and the workstation lacks. It says what, before it uses sudo."""
+
+import os
+import shutil
+from pathlib import Path
+
+from agentvm import files, process, progress
+from agentvm.errors import FailedError
+from agentvm.hosts import Finding, Host
+from agentvm.project.engine import find_pulumi, own_pulumi_home
+
+_PROGRAMS = {"ssh": "openssh-client"}
+_CONDA_TOOLS = ("micromamba", "mamba", "conda")
+
+
+def diagnose(host: Host) -> list[Finding]:
+    pulumi, missing = find_pulumi(), missing_packages(host)
+    fix = "`agentvm up` installs it"
+    return [
+        Finding("pulumi", "ok", str(pulumi)) if pulumi else Finding("pulumi", "problem", "not installed", fix),
+        Finding("programs", "problem", f"missing: {' '.join(missing)}", fix)
+        if missing
+        else Finding("programs", "ok", "all are installed"),
+    ]
+
+
+def prepare(host: Host) -> None:
+    if missing := missing_packages(host):
+        install_packages(missing)
+    for what, command in host.system_changes().items():
+        _must([*_announce(what), *command])
+    if not find_pulumi():
+        install_pulumi()
+
+
+def missing_packages(host: Host) -> list[str]:
+    def present(need: str) -> bool:
+        return Path(need).exists() if need.startswith("/") else bool(shutil.which(need, path=process.search_path()))
+
+    needs = _PROGRAMS | host.system_packages()
+    return sorted({package for need, package in needs.items() if not present(need)})
+
+
+def install_packages(packages: list[str]) -> None:
+    if not shutil.which("apt-get"):
+        raise FailedError(f"these Debian packages are missing: {' '.join(packages)}", "install your system's own")
+    apt = [*_announce(f"Installing {' '.join(packages)}."), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    process.attach([*apt, "update"])  # A broken third-party source fails this, and does no harm.
+    _must([*apt, "install", "--no-install-recommends", *packages])
+
+
+def install_pulumi() -> None:
+    """With Pulumi's own installer, or else conda-forge's build."""
+    home = own_pulumi_home()
+    progress.say(f"Installing the Pulumi CLI in {home}.")
+    from pulumi.automation import PulumiCommand
+
+    try:
+        PulumiCommand.install(root=str(home))
+        return
+    except Exception as error:  # The installer has no error type of its own.
+        progress.say(f"Pulumi's installer failed ({type(error).__name__}); trying conda-forge.")
+    if not (tool := next(filter(shutil.which, _CONDA_TOOLS), None)):
+        raise FailedError(
+            "Pulumi's installer could not be run, and there is no conda to fall back on",
+            "put `pulumi` on PATH: https://www.pulumi.com/docs/install/",
+        )
+    files.remove(home)
+    # Without its dependencies: the SDK and Python are agentvm's own.
+    options = ["--yes", "--no-deps", "--override-channels", "--channel", "conda-forge", "--prefix", str(home)]
+    process.run([tool, "create", *options, "pulumi-core", "pulumi-sdk-python"])
+
+
+def _announce(what: str) -> list[str]:
+    """Say what root is wanted for, and return the words that get it."""
+    sudo = ["sudo"] if os.getuid() else []
+    progress.say(f"{what} This needs root{', so sudo may ask for your password' if sudo else ''}.")
+    return sudo
+
+
+def _must(command: process.Command) -> None:
+    if process.attach(command):
+        raise FailedError(f"`{' '.join(map(str, command))}` failed", "run it yourself, then try again")
