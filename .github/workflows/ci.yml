@@ -1,0 +1,25 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - name: Install the tools and the Proxmox plugin
+        env:
+          GITHUB_TOKEN: ${{ github.token }} # Lifts the limit on downloads of releases.
+        run: |
+          make setup
+          eval "$(.venv/bin/agentvm env)"
+          version=$(.venv/bin/python -c 'from importlib.metadata import version; print(version("pulumi-proxmoxve"))')
+          pulumi plugin install resource proxmoxve "$version" --server github://api.github.com/muhlba91/pulumi-proxmoxve
+      - run: .ci/run

@@ -1,0 +1,49 @@
+# make up       converge the local stack and verify it; UPLINK=false seals it from the network
+# make test     lint, types, import rules, and every test that boots no VM
+# make test-vm  the tests that boot guests
+# make test-plugin  the real Proxmox plugin against a fake node
+
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+BIN := $(CURDIR)/.venv/bin
+PYTEST := PATH="$(BIN):$(abspath $(dir $(UV))):$$PATH" "$(BIN)/pytest"
+
+UPLINK_FLAG_true := --uplink
+UPLINK_FLAG_false := --no-uplink
+ifneq ($(filter-out true false,$(UPLINK)),)
+$(error UPLINK is "$(UPLINK)"; write true or false)
+endif
+
+.PHONY: up test lint test-vm test-plugin setup
+
+up: .venv/.synced
+	@"$(BIN)/agentvm" up --stack local $(UPLINK_FLAG_$(UPLINK))
+	@echo "For \`agentvm\` to be on your PATH: . .venv/bin/activate"
+
+test: lint setup
+	$(PYTEST) --numprocesses auto
+
+lint: .venv/.synced
+	@sh scripts/apt-install.sh git shellcheck
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports" --no-cache
+	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
+
+test-vm: setup
+	$(PYTEST) -m vm --verbose --durations 10
+
+test-plugin: setup
+	$(PYTEST) -m plugin --numprocesses auto
+
+setup: .venv/.synced
+	@"$(BIN)/agentvm" setup --stack local
+
+.venv/.synced: pyproject.toml uv.lock | $(UV)
+	"$(UV)" sync --locked --quiet
+	@touch $@
+
+.tools/bin/uv:
+	@python3 -c 'import ensurepip' 2>/dev/null || sh scripts/apt-install.sh python3-venv ca-certificates
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet --disable-pip-version-check uv
