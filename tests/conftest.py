@@ -1,0 +1,35 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+AGENTVM = Path(sys.executable).with_name("agentvm")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _apart_from_the_user(tmp_path_factory):
+    """No test sees the user's Pulumi login or token."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("PULUMI_", "PROXMOX_", "AGENTVM_"))]:
+            patch.delenv(name)
+        patch.setenv("PULUMI_HOME", str(tmp_path_factory.mktemp("pulumi-home")))
+        patch.setenv("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
+        yield
+
+
+@pytest.fixture
+def agentvm(tmp_path):
+    """Runs the installed command, in tmp_path unless told otherwise."""
+
+    def run(*arguments, cwd=tmp_path, **options):
+        options.setdefault("input", "")
+        return subprocess.run([AGENTVM, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, **options)
+
+    return run
