@@ -1,10 +1,10 @@
 """What agentvm asks of a host."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from agentvm.hosts.ground import Ground
 from agentvm.policy import Ranges, Ruleset
@@ -82,6 +82,9 @@ class Host(Protocol):
     def is_online(self) -> bool:
         """False where guests are sealed in, so that nothing need be fetched for their firewall."""
 
+    def clear_leftovers(self, stack: Stack, state: Sequence[Mapping[str, Any]]) -> list[str]:
+        """Remove, and name, what an interrupted run made and the state's resources lack. Never a guest that has run."""
+
     def power(self, machine: Machine) -> Power:
         """ABSENT also where the VM is somebody else's."""
 
@@ -92,6 +95,9 @@ class Host(Protocol):
 
     def enforce_firewall(self, machine: Machine) -> None:
         """Return once the firewall that is stored now is in force."""
+
+    def flows_outlive(self, old: str | None, new: str) -> bool:
+        """Whether connections that the old .fw text (None: unknown) allowed would go on, though the new forbids it."""
 
     def start(self, machine: Machine) -> None:
         """Only `agentvm.guest.boot` calls this, having confirmed the firewall."""

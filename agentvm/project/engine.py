@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
+import yaml
 
 from agentvm import files, process
 from agentvm.errors import FailedError, UnreachableError
@@ -28,7 +29,7 @@ def find_pulumi() -> Path | None:
 
 class Engine:
     def __init__(self, stack: StackFiles, host_variables: dict[str, str] | None = None) -> None:
-        self._stack = stack
+        self.stack = stack
         self._project = stack.project
         self._host_variables = host_variables or {}
 
@@ -73,13 +74,30 @@ class Engine:
         steps: list[dict[str, Any]] = report.get("steps", [])
         return steps
 
-    def state(self) -> dict[str, Any]:
-        """The stack's checkpoint, with its secrets still encrypted."""
-        checkpoint: dict[str, Any] = json.loads(self._ask("stack", "export"))
+    def state(self, *, show_secrets: bool = False) -> dict[str, Any]:
+        """The stack's checkpoint."""
+        checkpoint: dict[str, Any] = json.loads(self._ask("stack", "export", f"--show-secrets={show_secrets}"))
         return checkpoint
+
+    def import_state(self, checkpoint: dict[str, Any]) -> None:
+        self._ask("stack", "import", stdin=json.dumps(checkpoint).encode())
+
+    def backend_url(self) -> str:
+        if url := self.environment().get("PULUMI_BACKEND_URL") or os.environ.get("PULUMI_BACKEND_URL"):
+            return url
+        return _login()
+
+    def stored_token(self) -> str | None:
+        """The API token in the stack's file, decrypted."""
+        config = yaml.safe_load(self.stack.file.read_bytes())["config"]
+        return self.secret("agentvm:token") if "agentvm:token" in config else None
 
     def secret(self, key: str) -> str:
         return self._ask("config", "get", key).strip()
+
+    def set_secret(self, key: str, value: str) -> None:
+        """By standard input: any user of this computer can read a program's arguments."""
+        self._ask("config", "set", "--secret", key, stdin=value.encode())
 
     def _ask(self, *arguments: str, stdin: bytes = b"") -> str:
         result = self._run(*arguments, stdin=stdin)
@@ -87,7 +105,7 @@ class Engine:
             return result.stdout.decode()
         if b"incorrect passphrase" in result.stderr:
             raise FailedError(
-                f"{self._stack.file.name} was encrypted with another passphrase",
+                f"{self.stack.file.name} was encrypted with another passphrase",
                 "set PULUMI_CONFIG_PASSPHRASE to it; for a new stack, delete the file's `encryptionsalt` line",
             )
         raise FailedError(f"pulumi {' '.join(arguments[:2])}: {tail(result.stderr, 5)}", "run `agentvm doctor`")
@@ -99,7 +117,7 @@ class Engine:
     def _command(self, arguments: tuple[str, ...]) -> process.Command:
         if not (pulumi := find_pulumi()):
             raise UnreachableError("the Pulumi CLI is not installed", "run `agentvm up`, which installs it")
-        return [pulumi, *arguments, "--stack", self._stack.name]
+        return [pulumi, *arguments, "--stack", self.stack.name]
 
     def _link_virtualenv(self) -> None:
         """Pulumi.yaml names `.venv`. Unless the project has its own, that is the one agentvm runs in."""
@@ -110,10 +128,13 @@ class Engine:
 
 
 def _logged_in() -> bool:
-    if os.environ.get("PULUMI_ACCESS_TOKEN"):
-        return True
+    return bool(os.environ.get("PULUMI_ACCESS_TOKEN") or _login())
+
+
+def _login() -> str:
+    """The backend that the user is logged in to, if any."""
     credentials = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi") / "credentials.json"
     try:
-        return bool(json.loads(credentials.read_bytes()).get("current"))
+        return str(json.loads(credentials.read_bytes()).get("current") or "")
     except (OSError, ValueError):
-        return False
+        return ""

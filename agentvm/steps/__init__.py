@@ -2,12 +2,16 @@
 
 from agentvm.steps.common import Bake, Base, Claim, Configure, Seed, Start
 from agentvm.steps.local import LocalIpSet, LocalRules, LocalTemplate, LocalVm, Namespace
+from agentvm.steps.proxmox import BridgeGuard, DatacenterFirewall, Incarnation
 
 __all__ = [
     "Bake",
     "Base",
+    "BridgeGuard",
     "Claim",
     "Configure",
+    "DatacenterFirewall",
+    "Incarnation",
     "LocalIpSet",
     "LocalRules",
     "LocalTemplate",

@@ -13,7 +13,7 @@ from agentvm.hosts import Power
 from agentvm.policy import Ruleset
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine, Recipe
-from agentvm.steps.step import Drift, Gone, Outputs, Step
+from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
 
 BASE_SNAPSHOT = "base"
 
@@ -104,7 +104,7 @@ class Start(VmStep):
     firewall: str
 
     def apply(self, before: Outputs | None) -> Outputs:
-        if self.host.needs_restart(self.machine):
+        if self.host.needs_restart(self.machine) or (before and self._has_forbidden_flows(before)):
             self.host.stop(self.machine, graceful=True)
         if self.host.power(self.machine) is not Power.RUNNING:
             ssh.disconnect(self.files, self.host, self.machine)
@@ -126,6 +126,9 @@ class Start(VmStep):
     def remove(self, outputs: Outputs) -> None:
         ssh.disconnect(self.files, self.host, self.machine)
         self.host.stop(self.machine, graceful=False)
+
+    def _has_forbidden_flows(self, before: Outputs) -> bool:
+        return self.host.flows_outlive(None if DRIFT in before else before["firewall"], self.firewall)
 
 
 class Configure(VmStep):

@@ -9,9 +9,7 @@ from pulumi import dynamic
 
 from agentvm import steps
 from agentvm.errors import AgentvmError, FailedError
-from agentvm.steps.step import Drift, Gone, Outputs, Step
-
-_DRIFT = "drift"
+from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
 
 
 class StepProvider(dynamic.ResourceProvider):
@@ -30,8 +28,8 @@ class StepProvider(dynamic.ResourceProvider):
             found = self._step(props).inspect(props)
         if isinstance(found, Gone):
             return dynamic.ReadResult("", {})
-        outputs = {name: value for name, value in props.items() if name != _DRIFT}
-        return dynamic.ReadResult(id_, outputs | ({_DRIFT: found.reason} if isinstance(found, Drift) else {}))
+        outputs = {name: value for name, value in props.items() if name != DRIFT}
+        return dynamic.ReadResult(id_, outputs | ({DRIFT: found.reason} if isinstance(found, Drift) else {}))
 
     def diff(self, _id: str, _olds: Outputs, _news: Outputs) -> dynamic.DiffResult:
         changed = [name for name in self._type.model_fields if _olds.get(name) != _news.get(name)]
@@ -39,7 +37,7 @@ class StepProvider(dynamic.ResourceProvider):
         if not replaces:
             with _plain_errors():
                 self._type.check_change(_olds, _news)
-        return dynamic.DiffResult(bool(changed) or _DRIFT in _olds, replaces, delete_before_replace=True)
+        return dynamic.DiffResult(bool(changed) or DRIFT in _olds, replaces, delete_before_replace=True)
 
     def update(self, _id: str, _olds: Outputs, _news: Outputs) -> dynamic.UpdateResult:
         with _plain_errors():

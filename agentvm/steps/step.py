@@ -13,6 +13,8 @@ from agentvm.spec import HostSpec
 
 Outputs = dict[str, Any]
 
+DRIFT = "drift"  # The output in which a refresh leaves a `Drift`'s reason.
+
 
 @dataclass(frozen=True)
 class Drift:

@@ -13,6 +13,7 @@ from fakepve.server import API, USER
 
 from tests.pve.core import GIB, Core, between_requests
 
+UPLOAD_FIELDS = ("content", "checksum-algorithm", "checksum", "filename")
 EXTENSIONS = {
     "iso": (r"(?i).+\.(iso|img)", "wrong file extension"),
     "vztmpl": (r"(?i).+\.tar(\.(gz|xz|zst|bz2))?", "wrong file extension"),
@@ -161,6 +162,9 @@ class Files(Core):
         fields, data = await read_upload(request)
         if data is None or request.content_length is None:
             raise PveError(400, "bad upload request")
+        # The real parser looks for each field in turn, and drops whatever it passes on the way.
+        if list(fields) != [name for name in UPLOAD_FIELDS if name in fields]:
+            raise PveError(400, f"the form's fields are not in the order {UPLOAD_FIELDS}")
 
         async def upload(_, v):
             name = self._file_name(v, f"does not support '{v['content']}' content")

@@ -19,6 +19,7 @@ class Host:
     memory_used: int = 2 * GIB
     arc: int = 0
     cpus: int = 8
+    stopped_services: set = dataclasses.field(default_factory=set)
     dns: dict = dataclasses.field(default_factory=lambda: {"search": "home.arpa", "dns1": "192.168.1.1"})
 
     @property
@@ -46,6 +47,7 @@ class Nodes(Core):
             ("GET", "/nodes/{node}/dns", self._node_dns),
             ("GET", "/nodes/{node}/version", self._node_version),
             ("GET", "/nodes/{node}/certificates/info", self._node_certificates),
+            ("GET", "/nodes/{node}/services/{service}/state", self._service_state),
         ]
 
     def _memory(self, node):
@@ -74,6 +76,13 @@ class Nodes(Core):
         memory = self._memory(v["node"])
         sample = {f"mem{key}": memory[key] for key in ("total", "used", "available")}
         return [sample | {"time": int(time.time()) // 60 * 60, "arcsize": self.hosts[v["node"]].arc}]
+
+    async def _service_state(self, v, user):
+        stopped = v["service"] in self.hosts[v["node"]].stopped_services
+        state = (
+            {"state": "dead", "active-state": "inactive"} if stopped else {"state": "running", "active-state": "active"}
+        )
+        return state | {"service": v["service"], "name": v["service"], "desc": v["service"], "unit-state": "enabled"}
 
     async def _node_dns(self, v, user):
         return self.hosts[v["node"]].dns

@@ -1,7 +1,9 @@
 import json
 import sys
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from ipaddress import IPv4Interface
+from typing import Any
 
 from agentvm import files, process
 from agentvm.errors import InputError
@@ -76,6 +78,9 @@ class LocalHost:
         with self.firewall.editing(machine) as stored:
             stored.ipsets, stored.rules = {}, ()
 
+    def clear_leftovers(self, stack: Stack, state: Sequence[Mapping[str, Any]]) -> list[str]:
+        return []  # Every local step takes up what it finds.
+
     def power(self, machine: Machine) -> Power:
         return self.vm(machine).power()
 
@@ -87,6 +92,9 @@ class LocalHost:
 
     def enforce_firewall(self, machine: Machine) -> None:
         self.open_network()
+
+    def flows_outlive(self, old: str | None, new: str) -> bool:
+        return False  # The rules judge every packet that a caller sends, not only its first.
 
     def start(self, machine: Machine) -> None:
         self.network.plug(machine)

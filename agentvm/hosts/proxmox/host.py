@@ -1,34 +1,139 @@
 import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from typing import Any
 
 from agentvm import files
-from agentvm.hosts.protocol import Finding
-from agentvm.hosts.proxmox import tls
-from agentvm.hosts.proxmox.api import TOKEN_VARIABLE, Api
+from agentvm.errors import FailedError, InputError
+from agentvm.hosts.ground import Ground
+from agentvm.hosts.protocol import Finding, Power, Readback
+from agentvm.hosts.proxmox import doctor, firewall, hardware, leftovers, tls
+from agentvm.hosts.proxmox.api import TOKEN_FIX, TOKEN_VARIABLE, Api
+from agentvm.hosts.proxmox.bridges import Bridges
+from agentvm.hosts.proxmox.datacenter import Datacenter
+from agentvm.hosts.proxmox.ground import DeclaredGround
+from agentvm.hosts.proxmox.images import ProxmoxImages
+from agentvm.hosts.proxmox.node import Node
+from agentvm.hosts.proxmox.vm import Vm
+from agentvm.policy import Ranges
+from agentvm.policy.ranges import ALWAYS_LOCAL, without
 from agentvm.project import StackFiles
 from agentvm.project.engine import Engine
 from agentvm.project.keys import Identity
-from agentvm.spec import ProxmoxHostSpec, Stack
+from agentvm.spec import Machine, ProxmoxHostSpec, Stack
 
 
 class ProxmoxHost:
+    has_decoys = False
+
     def __init__(self, stack: StackFiles, spec: ProxmoxHostSpec, token: str | None = None) -> None:
         self._stack = stack
         self._spec = spec
         self._token = token
+        self.images = ProxmoxImages(self)
 
     @cached_property
     def api(self) -> Api:
-        token = os.environ.get(TOKEN_VARIABLE) or self._token or Engine(self._stack).secret("agentvm:token")
+        token = os.environ.get(TOKEN_VARIABLE) or self._token or self._stored_token()
         return Api(self._spec.endpoint, token, tls.pinned_ca(self._stack))
 
-    def diagnose(self, stack: Stack) -> list[Finding]:
-        from agentvm.hosts.proxmox import doctor
+    @cached_property
+    def node(self) -> Node:
+        return Node(self.api, self._spec, Identity(self._stack).owner)
 
+    @property
+    def datacenter(self) -> Datacenter:
+        return Datacenter(self.api, self._spec)
+
+    @property
+    def bridges(self) -> Bridges:
+        return Bridges(self.node)
+
+    def describe(self) -> str:
+        return f"Proxmox node {self._spec.node} at {self._spec.endpoint}"
+
+    def diagnose(self, stack: Stack) -> list[Finding]:
         return doctor.diagnose(self.api, stack, Identity(self._stack).owner)
+
+    def system_packages(self) -> dict[str, str]:
+        return {}
+
+    def system_changes(self) -> dict[str, list[str]]:
+        return {}
 
     def engine_variables(self) -> dict[str, str]:
         if not (ca_file := tls.pinned_ca(self._stack)).exists():
             return {}
         files.write(bundle := self._stack.private("ca-bundle.pem"), tls.bundle(ca_file))
         return {"SSL_CERT_FILE": str(bundle)}
+
+    def site_ranges(self) -> Ranges:
+        return without(tuple(self.node.networks()), ALWAYS_LOCAL)
+
+    def is_online(self) -> bool:
+        return True
+
+    def clear_leftovers(self, stack: Stack, state: Sequence[Mapping[str, Any]]) -> list[str]:
+        return leftovers.clear(self.node, stack, state)
+
+    def vm(self, machine: Machine) -> Vm:
+        assert machine.id, "the spec gives every machine on Proxmox an id"
+        return self.node.vm(machine.id)
+
+    def power(self, machine: Machine) -> Power:
+        return vm.power() if (vm := self.node.own(machine.id)) else Power.ABSENT
+
+    def needs_restart(self, machine: Machine) -> bool:
+        return self.power(machine) is Power.RUNNING and self.vm(machine).has_pending_changes()
+
+    def read_firewall(self, machine: Machine) -> Readback:
+        vm = self.vm(machine)
+        faults = [
+            *self.datacenter.faults(),
+            *hardware.nic_faults(machine, vm.config(current=True)),
+            *hardware.nic_faults(machine, vm.config()),
+        ]
+        return Readback(vm.firewall.text(), list(dict.fromkeys(faults)))
+
+    def enforce_firewall(self, machine: Machine) -> None:
+        time.sleep(firewall.cycle(self._spec.endpoint))
+
+    def flows_outlive(self, old: str | None, new: str) -> bool:
+        # Proxmox accepts what is established before it looks at any rule.
+        return old is None or firewall.withdraws(old, new)
+
+    def start(self, machine: Machine) -> None:
+        self._own(machine).start()
+
+    def stop(self, machine: Machine, *, graceful: bool) -> None:
+        if vm := self.node.own(machine.id):
+            vm.stop(graceful=graceful)
+
+    def snapshots(self, machine: Machine) -> list[str]:
+        return self._own(machine).snapshots()
+
+    def snapshot(self, machine: Machine, name: str) -> None:
+        self._own(machine).snapshot(name)
+
+    def ssh_proxy(self, machine: Machine) -> None:
+        return None
+
+    def console_hint(self, machine: Machine) -> str:
+        return f"see the console of VM {machine.id} at {self._spec.endpoint}"
+
+    @contextmanager
+    def ground(self, stack: Stack, machine: Machine) -> Iterator[Ground]:
+        with ExitStack() as resources:
+            yield DeclaredGround(self._spec.endpoint, stack, machine, resources)
+
+    def _own(self, machine: Machine) -> Vm:
+        if not (vm := self.node.own(machine.id)):
+            raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
+        return vm
+
+    def _stored_token(self) -> str:
+        if not (token := Engine(self._stack).stored_token()):
+            raise InputError("there is no API token for Proxmox", TOKEN_FIX)
+        return token

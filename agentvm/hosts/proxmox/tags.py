@@ -8,6 +8,8 @@ BUILDER = "builder"
 IMAGE = "image"
 TEMPLATE = "template"
 GUEST = "guest"
+# A VM is born with it, and loses it before it first starts. Only such a VM is known to hold no work.
+UNUSED = "unused"
 
 
 def owner_tag(owner: str) -> str:

@@ -1,0 +1,82 @@
+"""The datacenter firewall: the switch without which no guest's rules apply.
+
+The plugin's resource for it is not used. It writes every option whenever it writes one, and an admin's
+`log_ratelimit` without a burst crashes its read.
+"""
+
+from agentvm.errors import InputError
+from agentvm.hosts.proxmox.api import Api
+from agentvm.spec import ProxmoxHostSpec
+
+_OPTIONS = "/cluster/firewall/options"
+
+
+class Datacenter:
+    def __init__(self, api: Api, spec: ProxmoxHostSpec) -> None:
+        self._api = api
+        self._spec = spec
+
+    def is_on(self) -> bool:
+        """Any value above 1 switches itself off after a minute."""
+        return str(self._api.get(_OPTIONS).get("enable")) == "1"
+
+    def faults(self) -> list[str]:
+        """What keeps every guest's rules on the node from being applied."""
+        node = self._spec.node
+        found = [] if self.is_on() else ["the datacenter firewall is off"]
+        nftables = str(self._api.get(f"/nodes/{node}/firewall/options").get("nftables")) == "1"
+        daemon = "proxmox-firewall" if nftables else "pve-firewall"
+        if self._api.get(f"/nodes/{node}/services/{daemon}/state").get("active-state") != "active":
+            found.append(f"the service {daemon} is not running on {node}")
+        return found
+
+    def review(self) -> str | None:
+        """Refuse unless the firewall is on, or may safely be turned on. Returns what turning it on will wake."""
+        if self.is_on():
+            return None
+        if barriers := self._host_barriers():
+            raise InputError(
+                f"the datacenter firewall is off, and turning it on could cut a host off: {', '.join(barriers)}",
+                "review those, and turn it on yourself under Datacenter > Firewall > Options",
+            )
+        dormant = self._dormant_guests()
+        wakes = f"turning it on wakes the firewall of {', '.join(dormant)}" if dormant else None
+        if not self._spec.enable_firewall:
+            raise InputError(
+                "the datacenter firewall is off, so no guest would be filtered" + (f"; {wakes}" if wakes else ""),
+                "write `enable_firewall: true` under agentvm:host; the hosts' input policy will be ACCEPT",
+            )
+        return wakes
+
+    def turn_on(self) -> None:
+        self.review()
+        if not self.is_on():
+            # In one write: under the default, DROP, an admin on another subnet would be locked out.
+            self._api.put(_OPTIONS, enable=1, policy_in="ACCEPT")
+
+    def _host_barriers(self) -> list[str]:
+        options = self._api.get(_OPTIONS)
+        barriers = [
+            f"{name} is {options[name]}"
+            for name in ("policy_out", "policy_forward")
+            if options.get(name, "ACCEPT") != "ACCEPT"
+        ]
+        nodes = self._online_nodes()
+        for where, path in {"the datacenter": "/cluster", **{node: f"/nodes/{node}" for node in nodes}}.items():
+            rules = self._api.get(f"{path}/firewall/rules")
+            if any(str(rule.get("enable")) == "1" and rule["action"] != "ACCEPT" for rule in rules):
+                barriers.append(f"{where} has rules that may refuse traffic")
+        return barriers
+
+    def _dormant_guests(self) -> list[str]:
+        online = self._online_nodes()
+        return [
+            f"{guest['vmid']} ({guest.get('name', 'unnamed')})"
+            for guest in self._api.get("/cluster/resources", type="vm")
+            if guest["node"] in online
+            and not guest.get("template")
+            and str(self._api.get(f"/nodes/{guest['node']}/{guest['id']}/firewall/options").get("enable")) == "1"
+        ]
+
+    def _online_nodes(self) -> list[str]:
+        return [entry["node"] for entry in self._api.get("/nodes") if entry["status"] == "online"]

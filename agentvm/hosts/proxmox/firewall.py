@@ -1,0 +1,131 @@
+"""A VM's firewall, read back from the node. The plugin writes a guest's; only the builder's is written here."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from ipaddress import ip_address, ip_network
+from typing import Any
+from urllib.parse import urlsplit
+
+import netaddr
+
+from agentvm.hosts.proxmox.api import Api
+from agentvm.policy import FORGES, OPTIONS, Rule, Ruleset, fw, spell
+
+# The node compiles its rules every 10 s, and no call says when it has. This leaves as long again for the work.
+CYCLE = 20.0
+CYCLE_VARIABLE = "AGENTVM_FIREWALL_WAIT"
+
+_FLAGS = {"source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport"}
+_NOT_MATCHED = ("pos", "digest", "enable", "type", "action", "ipversion", "comment", "log")
+_STAMP = re.compile(r" \(vm \w+\)$")
+
+
+def cycle(endpoint: str) -> float:
+    """Seconds until what is stored is in force. Only a test's node, on loopback, may be waited for less."""
+    try:
+        loopback = ip_address(urlsplit(endpoint).hostname or "").is_loopback
+        return float(os.environ.get(CYCLE_VARIABLE, CYCLE)) if loopback else CYCLE
+    except ValueError:
+        return CYCLE
+
+
+def stamped(comment: str, incarnation: str) -> str:
+    """A rule's comment that ties it to one VM. The read-back leaves the stamp out."""
+    return f"{comment} (vm {incarnation})"
+
+
+def rule_fields(rule: Rule) -> dict[str, str]:
+    """As the API and the plugin both name them."""
+    return {"type": rule.direction.lower()} | rule.model_dump(exclude={"direction"}, exclude_none=True)
+
+
+def withdraws(old: str, new: str) -> bool:
+    """Whether the new .fw text takes away a rule or an address.
+
+    A forge's ranges do not count. They change often, and a flow to one that was a forge's yesterday is not
+    worth an agent's running work.
+    """
+    was, now = _sections(old), _sections(new)
+    sets = [header for header in was if header.startswith("[IPSET") and header != f"[IPSET {FORGES}]"]
+    lost_addresses = any(netaddr.IPSet(was[header]) - netaddr.IPSet(now[header]) for header in sets)
+    return lost_addresses or not was["[RULES]"] <= now["[RULES]"]
+
+
+class Firewall:
+    def __init__(self, api: Api, path: str) -> None:
+        self._api = api
+        self._path = path
+
+    def text(self) -> str:
+        ipsets = {name: self._entries(name) for name in self.ipsets()}
+        return fw.layout(self.options(), ipsets, map(_line, self._api.get(f"{self._path}/rules")))
+
+    def options(self) -> dict[str, Any]:
+        stored = self._api.get(f"{self._path}/options")
+        return {name: stored[name] for name in OPTIONS if name in stored}
+
+    def is_closed(self) -> bool:
+        return not fw.differences(fw.layout(OPTIONS, {}, []), fw.layout(self.options(), {}, []))
+
+    def close(self) -> None:
+        self._api.put(f"{self._path}/options", **OPTIONS)
+
+    def ipsets(self) -> list[str]:
+        return [entry["name"] for entry in self._api.get(f"{self._path}/ipset")]
+
+    def delete_ipset(self, name: str) -> None:
+        self._api.delete(f"{self._path}/ipset/{name}", force=True)
+
+    def delete_rules(self) -> None:
+        for rule in reversed(self._api.get(f"{self._path}/rules")):
+            self._api.delete(f"{self._path}/rules/{rule['pos']}")
+
+    def empty(self) -> None:
+        """A new VM takes over whatever file was left under its id."""
+        self.delete_rules()
+        for name in self.ipsets():
+            self.delete_ipset(name)
+
+    def write(self, ruleset: Ruleset) -> None:
+        self.close()
+        self.empty()
+        for name, entries in ruleset.ipsets.items():
+            self._api.post(f"{self._path}/ipset", name=name)
+            for entry in entries:
+                self._api.post(f"{self._path}/ipset/{name}", cidr=spell(entry))
+        # A new rule enters at the top, and is disabled unless it says otherwise.
+        for rule in reversed(ruleset.rules):
+            self._api.post(f"{self._path}/rules", enable=True, **rule_fields(rule))
+
+    def _entries(self, name: str) -> list[str]:
+        entries = sorted(self._api.get(f"{self._path}/ipset/{name}"), key=lambda entry: _number(entry["cidr"]))
+        return [("!" if entry.get("nomatch") else "") + entry["cidr"].removesuffix("/32") for entry in entries]
+
+
+def _number(cidr: str) -> int:
+    try:
+        return int(ip_network(cidr, strict=False).network_address)
+    except ValueError:
+        return -1  # An alias.
+
+
+def _line(rule: Mapping[str, Any]) -> str:
+    """Every field that we do not know is shown, so that it can only ever be a difference."""
+    fields = [*_FLAGS, *sorted(rule.keys() - {*_FLAGS, *_NOT_MATCHED})]
+    parts = [f"{_FLAGS.get(name, f'-{name}')} {rule[name]}" for name in fields if rule.get(name)]
+    if comment := _STAMP.sub("", rule.get("comment", "")):
+        parts.append(f"# {comment}")
+    disabled = "" if str(rule.get("enable")) == "1" else "|"
+    return " ".join([disabled + rule["type"].upper(), rule["action"], *parts])
+
+
+def _sections(text: str) -> defaultdict[str, set[str]]:
+    sections, header = defaultdict[str, set[str]](set), ""
+    for line in filter(None, text.splitlines()):
+        if line.startswith("["):
+            header = line
+        else:
+            sections[header].add(line.partition(" #")[0])
+    return sections

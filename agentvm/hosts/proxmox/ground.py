@@ -1,0 +1,107 @@
+"""What `verify` may aim a guest at on somebody's real network: what the stack declares, and our own listener."""
+
+import select
+import socket
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from ipaddress import IPv4Address
+from urllib.parse import urlsplit
+
+from agentvm.hosts.ground import PATIENCE, Caller, Place, Target, Transport, gets_answer, socket_type
+from agentvm.spec import Machine, Stack
+
+_ROUTER_PORTS = (443, 80, 22)
+_MOST_GUESTS = 3
+
+
+class DeclaredGround:
+    """A token gives no view of the wire, so only our own listener has an observer."""
+
+    router_mac = None
+
+    def __init__(self, endpoint: str, stack: Stack, machine: Machine, resources: ExitStack) -> None:
+        self._endpoint = urlsplit(endpoint)
+        self._stack, self._machine, self._resources = stack, machine, resources
+
+    def targets(self, place: Place) -> Sequence[Target] | None:
+        match place:
+            case Place.HYPERVISOR:
+                return _answering(self._hypervisor(), (self._endpoint.port or 8006, 22))
+            case Place.LAN:
+                return _answering([self._stack.network.router], _ROUTER_PORTS)
+            case Place.OTHER_GUEST:
+                others = [guest.address for name, guest in self._stack.guests.items() if name != self._machine.name]
+                return _answering(others[:_MOST_GUESTS], (22,))
+            case Place.WORKSTATION:
+                address = self._own_address()
+                return [self._listen(address, "tcp"), self._listen(address, "udp")]
+            case _:
+                return None
+
+    def left_guest(self, target: Target) -> None:
+        return None
+
+    def knock(self, caller: Caller, transport: Transport, port: int) -> bool | None:
+        return None if caller is Caller.STRANGER else _answers(str(self._machine.address), port, transport)
+
+    def _hypervisor(self) -> list[IPv4Address]:
+        try:
+            address = IPv4Address(socket.gethostbyname(self._endpoint.hostname or ""))
+        except OSError:
+            return []
+        # Through a tunnel the endpoint is on loopback, where the guest would find only itself.
+        return [] if address.is_loopback else [address]
+
+    def _own_address(self) -> str:
+        with socket.socket(type=socket.SOCK_DGRAM) as route:
+            route.connect((str(self._machine.address), 22))  # Chooses a source address, and sends nothing.
+            return str(route.getsockname()[0])
+
+    def _listen(self, address: str, transport: Transport) -> Target:
+        listener = Listener(self._resources.enter_context(socket.socket(type=socket_type(transport))), address)
+        return Target(address, listener.port, transport, listener.answers, listener.saw)
+
+
+class Listener:
+    """The kernel queues what arrives, so nothing needs to be serving meanwhile."""
+
+    def __init__(self, unbound: socket.socket, address: str) -> None:
+        self._socket = unbound
+        self._socket.bind((address, 0))
+        self._socket.setblocking(False)
+        if self._socket.type == socket.SOCK_STREAM:
+            self._socket.listen()
+        self.port: int = self._socket.getsockname()[1]
+
+    def answers(self) -> bool:
+        self._drain()
+        with socket.socket(type=self._socket.type) as caller, suppress(OSError):
+            caller.settimeout(PATIENCE)
+            caller.connect(self._socket.getsockname())
+            caller.send(b"agentvm")
+        arrived = bool(select.select([self._socket], [], [], PATIENCE)[0])
+        self._drain()
+        return arrived
+
+    def saw(self) -> bool:
+        return bool(select.select([self._socket], [], [], 0)[0])
+
+    def _drain(self) -> None:
+        while self.saw():
+            with suppress(OSError):
+                if self._socket.type == socket.SOCK_STREAM:
+                    self._socket.accept()[0].close()
+                else:
+                    self._socket.recv(1)
+
+
+def _answering(addresses: Iterable[IPv4Address], ports: Sequence[int]) -> list[Target] | None:
+    """A port that is closed to everybody would show nothing."""
+    pairs = [(str(address), port) for address in addresses for port in ports]
+    targets = [Target(address, port, "tcp", partial(_answers, address, port, "tcp")) for address, port in pairs]
+    return [target for target in targets if target.answers()] or None
+
+
+def _answers(address: str, port: int, transport: Transport) -> bool:
+    return gets_answer(socket.socket(type=socket_type(transport)), (address, port))

@@ -1,0 +1,120 @@
+"""The baked image. It is the builder itself, stripped of its NIC and seed and turned into a template."""
+
+import hashlib
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from agentvm.errors import AgentvmError, InputError
+from agentvm.hosts.proxmox import hardware, tags
+from agentvm.hosts.proxmox.node import Node
+from agentvm.hosts.proxmox.vm import Vm
+from agentvm.policy import Ruleset
+from agentvm.spec import Machine, Recipe, Stack, Template
+
+if TYPE_CHECKING:
+    from agentvm.hosts.proxmox.host import ProxmoxHost
+
+
+class ProxmoxImages:
+    def __init__(self, host: "ProxmoxHost") -> None:
+        self._host = host
+
+    def builds_base(self, template: Template) -> bool:
+        return False
+
+    def find(self, recipe: Recipe) -> str | None:
+        wanted = {tags.IMAGE, tags.recipe_tag(recipe.digest)}
+        return next((vm.volume() for vm in self._node.own_vms() if wanted <= vm.tags()), None)
+
+    @contextmanager
+    def builder(
+        self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
+    ) -> Iterator[None]:
+        vm = self._host.vm(machine)
+        self._vacate(vm)
+        try:
+            self._create(vm, machine, stock, self._upload(seed))
+            vm.firewall.write(rules)
+            yield
+        except BaseException:
+            with suppress(AgentvmError):  # The first error is the one to report, and the next bake tidies up.
+                self._tidy(vm)
+            raise
+        self._tidy(vm)
+
+    def keep(self, machine: Machine, recipe: Recipe) -> str:
+        vm = self._host.vm(machine)
+        vm.api.put(f"{vm.path}/config", delete=",".join([*hardware.nics(machine), hardware.SEED]))
+        vm.api.post(f"{vm.path}/template")
+        # Last, so that only a finished image is ever found.
+        vm.retag([self._node.tag, tags.IMAGE, tags.recipe_tag(recipe.digest)])
+        return vm.volume()
+
+    def prune(self, stack: Stack) -> list[str]:
+        template = self._node.own(stack.template.id)
+        in_use = template.tags() - {tags.TEMPLATE} if template and tags.TEMPLATE in template.tags() else set()
+        images = [vm for vm in self._node.own_vms() if tags.IMAGE in vm.tags()]
+        unused = [vm for vm in images if not vm.tags() - {tags.IMAGE} <= in_use]
+        for vm in unused:
+            vm.destroy()
+        return [f"VM {vm.id} on {self._node.spec.node}" for vm in unused]
+
+    @property
+    def _node(self) -> Node:
+        return self._host.node
+
+    @property
+    def _seed_name(self) -> str:
+        return f"{self._node.tag}-builder.iso"
+
+    def _vacate(self, vm: Vm) -> None:
+        """The id may hold an older image, or the builder of an interrupted bake."""
+        if not self._node.claim(vm.id, "template.id + 1"):
+            return
+        if not vm.tags() & {tags.BUILDER, tags.IMAGE}:
+            raise InputError(f"template.id + 1: VM {vm.id} is still in other use", "choose another template.id")
+        vm.destroy()
+
+    def _upload(self, seed: bytes) -> str:
+        iso = io.BytesIO(seed)
+        iso.name = self._seed_name
+        # Proxmox reads the form's fields in one order only, and loses any that come early.
+        checksum = {"checksum-algorithm": "sha256", "checksum": hashlib.sha256(seed).hexdigest()}
+        storage = self._node.spec.files
+        self._node.api.post(f"{self._node.path}/storage/{storage}/upload", content="iso", **checksum, filename=iso)
+        return f"{storage}:iso/{iso.name}"
+
+    def _create(self, vm: Vm, machine: Machine, stock: str | None, seed: str) -> None:
+        disk = f"{self._node.spec.disks}:0,import-from={stock},format={self._node.disk_format()}"
+        devices = {
+            hardware.DISK: f"{disk},discard=on,iothread=1,ssd=1",
+            hardware.SEED: f"{seed},media=cdrom",
+            **{key: str(nic) for key, nic in hardware.nics(machine).items()},
+        }
+        self._node.api.post(
+            f"{self._node.path}/qemu",
+            vmid=vm.id,
+            name="agentvm-image",
+            tags=f"{self._node.tag};{tags.BUILDER}",
+            cpu=hardware.CPU,
+            cores=machine.cores,
+            memory=machine.memory,
+            balloon=0,
+            ostype=hardware.OS,
+            scsihw=hardware.CONTROLLER,
+            serial0=hardware.SERIAL,
+            boot=f"order={hardware.DISK}",
+            **devices,
+        )
+        if (size := vm.disk_size()) > machine.disk:
+            raise InputError(f"template.disk: is smaller than the image's own {size} MiB", "make it larger")
+        vm.grow_disk(machine.disk)
+
+    def _tidy(self, vm: Vm) -> None:
+        if {self._node.tag, tags.BUILDER} <= vm.tags():
+            vm.destroy()
+        for volume in self._node.own_files():
+            if volume.endswith(f"/{self._seed_name}"):
+                self._node.delete_file(volume)

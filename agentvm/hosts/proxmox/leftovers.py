@@ -1,0 +1,87 @@
+"""What an interrupted run made and Pulumi's state never heard of. The plugin would trip over each."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from agentvm.errors import FailedError, UnreachableError
+from agentvm.hosts.proxmox import tags
+from agentvm.hosts.proxmox.api import TASK_TIMEOUT
+from agentvm.hosts.proxmox.bridges import Bridges
+from agentvm.hosts.proxmox.node import Node, declared_ids
+from agentvm.hosts.proxmox.vm import Vm
+from agentvm.spec import Stack
+from agentvm.waiting import eventually
+
+Resource = Mapping[str, Any]
+
+
+def clear(node: Node, stack: Stack, resources: Sequence[Resource]) -> list[str]:
+    """Returns what it removed."""
+    _await_tasks(node, stack)
+    state = _State(resources)
+    vms = [vm for vm in node.own_vms() if tags.IMAGE not in vm.tags()]
+    strays = [vm for vm in vms if not state.knows(vm)]
+    # Before anything is removed: if the state is lost, then so is the right to call anything a leftover.
+    if used := [str(vm.id) for vm in strays if tags.BUILDER not in vm.tags() and not vm.is_unused()]:
+        raise FailedError(
+            f"this stack's state does not know its VM {', '.join(used)}, which has run and may hold work",
+            "use the Pulumi backend that made it; or save the work, and remove the VM in Proxmox",
+        )
+    removed = []
+    for vm in vms:
+        if vm in strays or (state.failed_to_make(vm) and vm.is_unused()):
+            vm.destroy()
+            removed.append(f"VM {vm.id}")
+        else:
+            _clear_firewall(vm, state)
+    for volume in set(node.own_files()) - state.ids("FileLegacy", "File"):
+        node.delete_file(volume)
+        removed.append(volume)
+    for bridge in set(Bridges(node).own()) - {made.get("name") for made in state.outputs("Bridge")}:
+        Bridges(node).remove(bridge)
+        removed.append(f"bridge {bridge}")
+    return removed
+
+
+def _await_tasks(node: Node, stack: Stack) -> None:
+    """A task outlives the run that started it, and a VM that is being made has no tags yet."""
+    ids = set(map(str, declared_ids(stack)))
+
+    def is_ours(task: Mapping[str, Any]) -> bool:
+        subject = str(task.get("id"))
+        return f":{node.api.token_id}:" in task["upid"] and (subject in ids or subject.startswith(node.tag))
+
+    def idle() -> bool:
+        return not any(is_ours(t) and not t.get("endtime") for t in node.api.get(f"{node.path}/tasks", source="active"))
+
+    if not eventually(idle, timeout=TASK_TIMEOUT, interval=1):
+        raise UnreachableError(f"an earlier run's task on {node.spec.node} has not ended", "see the node's task log")
+
+
+def _clear_firewall(vm: Vm, state: "_State") -> None:
+    """The plugin refuses rules that exist, and adopts a set without filling it. Removing either only narrows."""
+    if not state.outputs("RulesLegacy", vm):
+        vm.firewall.delete_rules()
+    for name in set(vm.firewall.ipsets()) - {made.get("name") for made in state.outputs("IpsetLegacy", vm)}:
+        vm.firewall.delete_ipset(name)
+
+
+class _State:
+    def __init__(self, resources: Sequence[Resource]) -> None:
+        self._resources = [resource for resource in resources if resource["type"].startswith("proxmoxve:")]
+
+    def knows(self, vm: Vm) -> bool:
+        return str(vm.id) in self.ids("VmLegacy")
+
+    def failed_to_make(self, vm: Vm) -> bool:
+        return any(resource["id"] == str(vm.id) and resource.get("initErrors") for resource in self._of("VmLegacy"))
+
+    def ids(self, *kinds: str) -> set[str]:
+        return {resource["id"] for resource in self._of(*kinds)}
+
+    def outputs(self, kind: str, vm: Vm | None = None) -> list[Mapping[str, Any]]:
+        found = [resource.get("outputs", {}) for resource in self._of(kind)]
+        return [outputs for outputs in found if vm is None or outputs.get("vmId") == vm.id]
+
+    def _of(self, *kinds: str) -> list[Resource]:
+        return [resource for resource in self._resources if resource["type"].rpartition(":")[2] in kinds]

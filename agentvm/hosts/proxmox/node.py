@@ -1,0 +1,84 @@
+"""The node as one stack sees it: which VMs are its own, and which are not."""
+
+from ipaddress import IPv4Interface, IPv4Network
+from typing import Any
+
+from agentvm.errors import InputError
+from agentvm.hosts.proxmox.api import Api, ApiError
+from agentvm.hosts.proxmox.tags import owner_tag, tags_of
+from agentvm.hosts.proxmox.vm import Vm
+from agentvm.spec import ProxmoxHostSpec, Stack
+
+# Elsewhere a disk is a block device or a subvolume, and the storage takes the snapshots.
+_SNAPSHOTS_NEED_QCOW2 = ("dir", "nfs", "cifs")
+
+
+def declared_ids(stack: Stack) -> dict[int, str]:
+    """The VM ids that a stack uses, each with the key that sets it."""
+    guests = {guest.id: f"guests.{name}.id" for name, guest in stack.guests.items() if guest.id}
+    return {stack.template.id: "template.id", stack.template.builder_id: "template.id + 1"} | guests
+
+
+class Node:
+    def __init__(self, api: Api, spec: ProxmoxHostSpec, owner: str) -> None:
+        self.api = api
+        self.spec = spec
+        self.path = f"/nodes/{spec.node}"
+        self.tag = owner_tag(owner)  # Also begins the names of the stack's files.
+
+    def vm(self, vmid: int) -> Vm:
+        return Vm(self.api, self.spec.node, vmid)
+
+    def own(self, vmid: int | None) -> Vm | None:
+        return self.vm(vmid) if vmid and self.tag in self.vm(vmid).tags() else None
+
+    def own_vms(self) -> list[Vm]:
+        ids = sorted(int(entry["vmid"]) for entry in self.api.get(f"{self.path}/qemu") if self.tag in tags_of(entry))
+        return [self.vm(vmid) for vmid in ids]
+
+    def claim(self, vmid: int, key: str) -> Vm | None:
+        """This stack's VM of that id, or None where the id is free. Anybody else's is refused."""
+        if (vm := self.own(vmid)) or self._is_free(vmid):
+            return vm
+        listing = self.api.get("/cluster/resources", type="vm")
+        holder: dict[str, Any] = next((entry for entry in listing if entry["vmid"] == vmid), {})
+        if self.tag in tags_of(holder):
+            raise InputError(
+                f"{key}: this stack's VM {vmid} is on {holder['node']}, not on {self.spec.node}",
+                "migrate it back, or put host.node back: a stack stays on its node",
+            )
+        raise InputError(
+            f"{key}: the id {vmid} is taken by a VM or container that lacks this stack's tag, {self.tag}",
+            "choose a free id; if it is this stack's own VM, give it that tag again",
+        )
+
+    def disk_format(self) -> str:
+        kind = self.api.get(f"{self.path}/storage/{self.spec.disks}/status")["type"]
+        return "qcow2" if kind in _SNAPSHOTS_NEED_QCOW2 else "raw"
+
+    def own_files(self) -> list[str]:
+        volumes = [entry["volid"] for entry in self.api.get(self._content)]
+        return [volume for volume in volumes if volume.partition("/")[2].startswith(f"{self.tag}-")]
+
+    def delete_file(self, volume: str) -> None:
+        self.api.delete(f"{self._content}/{volume}")
+
+    def networks(self) -> list[IPv4Network]:
+        """Those that the node is on, and the other nodes' addresses."""
+        own = [link.get("cidr") for link in self.api.get(f"{self.path}/network")]
+        peers = [member.get("ip") for member in self.api.get("/cluster/status")]
+        return [IPv4Interface(address).network for address in (*own, *peers) if address and ":" not in address]
+
+    @property
+    def _content(self) -> str:
+        return f"{self.path}/storage/{self.spec.files}/content"
+
+    def _is_free(self, vmid: int) -> bool:
+        """A listing would leave out the VMs that the token may not see."""
+        try:
+            self.api.get("/cluster/nextid", vmid=vmid)
+        except ApiError as error:
+            if "already exists" not in error.reason:
+                raise
+            return False
+        return True

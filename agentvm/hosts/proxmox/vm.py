@@ -1,0 +1,91 @@
+"""One VM on the node, whoever made it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from agentvm.hosts.protocol import Power
+from agentvm.hosts.proxmox import hardware
+from agentvm.hosts.proxmox.api import Api, ApiError
+from agentvm.hosts.proxmox.firewall import Firewall
+from agentvm.hosts.proxmox.tags import UNUSED, tags_of
+from agentvm.spec.values import format_size
+
+SHUTDOWN_TIMEOUT = 120
+
+_MIB = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
+
+
+class Vm:
+    def __init__(self, api: Api, node: str, vmid: int) -> None:
+        self.api = api
+        self.id = vmid
+        self.path = f"/nodes/{node}/qemu/{vmid}"
+        self.firewall = Firewall(api, f"{self.path}/firewall")
+
+    def config(self, *, current: bool = False) -> dict[str, Any]:
+        """As it will next start, or with `current` as it runs. Empty where the node has no such VM."""
+        try:
+            config: dict[str, Any] = self.api.get(f"{self.path}/config", current=current)
+        except ApiError as error:
+            if not error.missing:
+                raise
+            return {}
+        return config
+
+    def tags(self) -> set[str]:
+        return tags_of(self.config())
+
+    def retag(self, tags: Iterable[str]) -> None:
+        self.api.put(f"{self.path}/config", tags=";".join(sorted(tags)))
+
+    def uuid(self) -> str | None:
+        """New for each VM that is made or cloned, and kept by a rollback."""
+        return hardware.properties(self.config().get("smbios1")).get("uuid")
+
+    def power(self) -> Power:
+        status = self.api.get(f"{self.path}/status/current")["status"]
+        return Power.STOPPED if status == "stopped" else Power.RUNNING
+
+    def has_pending_changes(self) -> bool:
+        return any("pending" in entry or entry.get("delete") for entry in self.api.get(f"{self.path}/pending"))
+
+    def is_unused(self) -> bool:
+        return UNUSED in self.tags() and self.power() is Power.STOPPED and not self.snapshots()
+
+    def start(self) -> None:
+        if UNUSED in (tags := self.tags()):
+            self.retag(tags - {UNUSED})
+        self.api.post(f"{self.path}/status/start")
+
+    def stop(self, *, graceful: bool) -> None:
+        if self.power() is Power.STOPPED:
+            return
+        if graceful:
+            self.api.post(f"{self.path}/status/shutdown", timeout=SHUTDOWN_TIMEOUT, forceStop=True)
+        else:
+            self.api.post(f"{self.path}/status/stop")
+
+    def destroy(self) -> None:
+        """Its firewall goes with it."""
+        self.stop(graceful=False)
+        self.api.delete(self.path, purge=True)
+
+    def volume(self) -> str:
+        return str(self.config()[hardware.DISK]).partition(",")[0]
+
+    def disk_size(self) -> int:
+        """In MiB."""
+        size = hardware.properties(self.config()[hardware.DISK])["size"]
+        number = size.rstrip("KMGT")
+        return int(float(number) * _MIB[size.removeprefix(number)])
+
+    def grow_disk(self, mib: int) -> None:
+        self.api.put(f"{self.path}/resize", disk=hardware.DISK, size=format_size(mib).removesuffix("iB"))
+
+    def snapshots(self) -> list[str]:
+        taken = [entry for entry in self.api.get(f"{self.path}/snapshot") if entry["name"] != "current"]
+        return [entry["name"] for entry in sorted(taken, key=lambda entry: entry.get("snaptime", 0))]
+
+    def snapshot(self, name: str) -> None:
+        """Proxmox freezes the file system itself, through the guest agent."""
+        self.api.post(f"{self.path}/snapshot", snapname=name, vmstate=False)

@@ -1,0 +1,96 @@
+"""Making a stack's state usable again: after a run that was killed, or a new token or endpoint."""
+
+import json
+import os
+import socket
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from agentvm import progress
+from agentvm.errors import FailedError
+from agentvm.project.engine import Engine
+from agentvm.spec import ProxmoxHostSpec
+
+Resource = dict[str, Any]
+
+_PROVIDER = "pulumi:providers:proxmoxve"
+
+
+def recover(engine: Engine) -> list[Resource]:
+    """Returns the resources that the state takes to exist, for `Host.clear_leftovers`."""
+    _clear_stale_locks(engine)
+    checkpoint = engine.state()
+    deployment = checkpoint.get("deployment") or {}
+    # Every step can be repeated, and a refresh finds out how far the others got.
+    if interrupted := deployment.pop("pending_operations", None):
+        progress.say(f"the last run was interrupted in {len(interrupted)} operation(s), which will be made again")
+        engine.import_state(checkpoint)
+    resources: list[Resource] = deployment.get("resources") or []
+    if any(resource["type"] == _PROVIDER for resource in resources):
+        _follow_connection(engine)
+    return [resource for resource in resources if not resource.get("pendingReplacement")]
+
+
+def _clear_stale_locks(engine: Engine) -> None:
+    for lock in _locks(engine):
+        try:
+            holder = json.loads(lock.read_bytes())
+        except ValueError:
+            holder = {}
+        if holder.get("hostname") != socket.gethostname() or _is_alive(holder["pid"]):
+            raise FailedError(
+                f"process {holder.get('pid', '?')} on {holder.get('hostname', '?')} has locked this stack",
+                "let it finish; if it has gone, run `pulumi cancel`",
+            )
+        lock.unlink(missing_ok=True)
+
+
+def _locks(engine: Engine) -> list[Path]:
+    """Only a file backend's. Other backends are shared, so their locks are not ours to judge."""
+    url = engine.backend_url()
+    if not url.startswith("file://"):
+        return []
+    project = engine.stack.project
+    locks = project.root / Path(url.removeprefix("file://").partition("?")[0]).expanduser() / ".pulumi" / "locks"
+    name = yaml.safe_load((project.root / "Pulumi.yaml").read_bytes())["name"]
+    return sorted((locks / "organization" / name / engine.stack.name).glob("*.json"))
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+def _follow_connection(engine: Engine) -> None:
+    """A refresh comes before the program, and so would call the old endpoint with the old token for ever."""
+    host = engine.stack.load().host
+    if not isinstance(host, ProxmoxHostSpec):
+        return
+    checkpoint = engine.state(show_secrets=True)
+    before = json.dumps(checkpoint)
+    token = engine.stored_token()
+    for resource in checkpoint["deployment"]["resources"]:
+        for values in (resource.get("inputs", {}), resource.get("outputs", {})):
+            if resource["type"] == _PROVIDER:
+                values["endpoint"] = host.endpoint
+                _renew(values, "apiToken", None if os.environ.get("PROXMOX_VE_API_TOKEN") else token)
+            elif "endpoint" in values.get("on", {}):
+                values["on"]["endpoint"] = host.endpoint
+                _renew(values, "token", token)
+    if json.dumps(checkpoint) != before:
+        engine.import_state(checkpoint)
+
+
+def _renew(values: dict[str, Any], key: str, secret: str | None) -> None:
+    """Pulumi encrypts `plaintext` again as it imports."""
+    if not isinstance(values.get(key), dict):
+        return
+    if secret is None:
+        del values[key]
+    else:
+        values[key]["plaintext"] = json.dumps(secret)

@@ -1,0 +1,90 @@
+"""What the Proxmox plugin cannot do, or cannot see."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from agentvm.errors import InputError
+from agentvm.spec import ProxmoxHostSpec
+from agentvm.spec import values as v
+from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
+
+if TYPE_CHECKING:
+    from agentvm.hosts.proxmox import ProxmoxHost
+
+
+class ProxmoxStep(Step):
+    on: ProxmoxHostSpec
+
+    @cached_property
+    def host(self) -> "ProxmoxHost":
+        from agentvm.hosts.proxmox import ProxmoxHost  # A local stack need not load the API client.
+
+        return ProxmoxHost(self.files, self.on, self.token)
+
+
+class DatacenterFirewall(ProxmoxStep):
+    """Removing it leaves the firewall on: by then others may rely on it."""
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        self.host.datacenter.turn_on()
+        return {}
+
+    def inspect(self, outputs: Outputs) -> Drift | None:
+        return None if self.host.datacenter.is_on() else Drift("the datacenter firewall is off")
+
+
+class Incarnation(ProxmoxStep):
+    """Lives exactly as long as one VM, which the plugin's id does not: a new VM has the old one's number.
+
+    It also closes the VM's firewall, since the plugin takes an option that is absent for one that is right.
+    """
+
+    replace_on = ("vm",)
+
+    vm: str
+    key: str  # Where the stack sets the id.
+    disk: v.Disk
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        if not (vm := self.host.node.claim(int(self.vm), self.key)):
+            raise InputError(f"{self.key}: VM {self.vm} has gone", "run `agentvm up` again")
+        if not vm.firewall.is_closed():
+            vm.firewall.close()
+        if not before and vm.is_unused():
+            vm.firewall.empty()
+        # The plugin can grow a disk along with other changes only by restarting the guest itself, unconfirmed.
+        if vm.disk_size() < self.disk:
+            # The file system grows as the guest boots. Only a change in the stack brings the start step along.
+            if before and before["disk"] != self.model_dump()["disk"]:
+                vm.stop(graceful=True)
+            vm.grow_disk(self.disk)
+        return {"uuid": vm.uuid()}
+
+    def inspect(self, outputs: Outputs) -> Drift | Gone | None:
+        # The refusal stops the whole run: the plugin would take any VM of this number for its own.
+        vm = self.host.node.claim(int(self.vm), self.key)
+        if not vm or vm.uuid() != outputs["uuid"]:
+            return Gone()
+        if not vm.firewall.is_closed():
+            return Drift("the firewall's options were changed")
+        return Drift("the disk is too small") if vm.disk_size() < self.disk else None
+
+
+class BridgeGuard(ProxmoxStep):
+    """Stands on both sides of a bridge, so that it runs before the plugin makes, changes or removes one."""
+
+    bridge: str
+    vlans: tuple[int, ...]
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        self.host.bridges.claim(self.bridge)
+        if not before or (before["bridge"], tuple(before["vlans"])) != (self.bridge, self.vlans) or DRIFT in before:
+            self.host.bridges.refuse_pending_edits()
+        return {}
+
+    def inspect(self, outputs: Outputs) -> Drift | None:
+        return None if self.host.bridges.claim(self.bridge) else Drift("the bridge is gone")
+
+    def remove(self, outputs: Outputs) -> None:
+        if self.host.bridges.claim(self.bridge):
+            self.host.bridges.refuse_pending_edits()

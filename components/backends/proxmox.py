@@ -1,0 +1,195 @@
+"""pulumi-proxmoxve's resources, arranged so that only a new identity ever replaces a guest."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import pulumi
+import pulumi_proxmoxve as proxmox
+from pulumi import Output, Resource, ResourceOptions
+
+from agentvm import steps
+from agentvm.guest.deployment import Deployment
+from agentvm.hosts.proxmox import ProxmoxHost, firewall, preflight, tags
+from agentvm.hosts.proxmox.api import TOKEN_VARIABLE
+from agentvm.policy import OPTIONS, Ranges, Rule, spell
+from agentvm.spec import Machine, Recipe, builder_machine
+
+from ..step import StepResource, Steps
+from . import proxmox_vm
+from .protocol import Template, Vm
+
+DOWNLOAD_TIMEOUT = 3600
+
+T = TypeVar("T")
+
+
+class ProxmoxBackend:
+    def __init__(self, deployment: Deployment, step: Steps, token: Output[str] | None) -> None:
+        assert isinstance(deployment.host, ProxmoxHost)
+        self._host = deployment.host
+        self._node = deployment.host.node
+        self._spec = self._node.spec
+        self._stack = deployment.stack
+        self._step = step
+        self._token = token
+
+    def foundation(self, opts: ResourceOptions) -> Sequence[Resource]:
+        preflight.check(self._node, self._stack)
+        if wakes := self._host.datacenter.review():
+            pulumi.warn(f"the datacenter firewall is off; {wakes}")
+        self._provider = proxmox.Provider(
+            "proxmox",
+            endpoint=self._spec.endpoint,
+            insecure=False,  # Said outright, so that PROXMOX_VE_INSECURE cannot say otherwise.
+            # The plugin reads the variable itself, which keeps that token out of the state.
+            api_token=None if os.environ.get(TOKEN_VARIABLE) else self._token,
+        )
+        return [self._step(steps.DatacenterFirewall, "datacenter", opts)]
+
+    def stock_image(self, name: str, recipe: Recipe, opts: ResourceOptions) -> Output[str]:
+        assert recipe.stock, "Proxmox builds no base image"
+        algorithm, _, digest = recipe.stock.checksum.partition(":")
+        # `import` takes the extension for the format, and refuses Ubuntu's .img, which is qcow2.
+        extension = "raw" if recipe.stock.url.endswith(".raw") else "qcow2"
+        return proxmox.download.File(
+            name,
+            node_name=self._spec.node,
+            datastore_id=self._spec.files,
+            content_type="import",
+            url=recipe.stock.url,
+            file_name=f"{self._node.tag}-stock-{digest[:12]}.{extension}",
+            checksum=digest,
+            checksum_algorithm=algorithm,
+            overwrite=False,
+            overwrite_unmanaged=True,  # The name is this stack's alone.
+            upload_timeout=DOWNLOAD_TIMEOUT,
+            opts=self._options(opts),
+        ).id
+
+    def template(self, name: str, recipe: Recipe, image: Output[str], opts: ResourceOptions) -> Template:
+        """Imported from the image, not cloned: a clone would bring the builder's rules along. It has no NIC."""
+        machine = builder_machine(self._stack).model_copy(update={"id": self._stack.template.id})
+        disk: dict[str, Any] = {"import_from": image, "file_format": self._node.disk_format()}
+        resource = proxmox.VmLegacy(
+            name,
+            node_name=self._spec.node,
+            vm_id=machine.id,
+            name="agentvm-template",
+            template=True,
+            tags=self._tags(tags.TEMPLATE, tags.recipe_tag(recipe.digest)),
+            **proxmox_vm.arguments(machine, seed=proxmox_vm.NO_SEED, datastore=self._spec.disks, **disk),
+            # A new `import_from` would do nothing, so the recipe's tag makes the new template.
+            opts=self._options(opts, replace_on_changes=["tags"], ignore_changes=self._ignored(machine, "disks")),
+        )
+        vm = self._incarnate(name, machine, resource, "template.id", opts)
+        return Template(str(machine.id), [resource, self._firewall_options(name, vm, opts)])
+
+    def vm(self, name: str, machine: Machine, template: Template, seed: StepResource, opts: ResourceOptions) -> Vm:
+        iso = proxmox.FileLegacy(
+            name,
+            node_name=_replaced_with(seed, self._spec.node),
+            datastore_id=self._spec.files,
+            content_type="iso",
+            source_file=proxmox.FileLegacySourceFileArgs(path=seed.output("path"), checksum=seed.output("sha256")),
+            # A snapshot remembers its ISO, and will not start without it.
+            opts=self._options(opts, ignore_changes=["sourceFile", "datastoreId"]),
+        )
+        assert machine.id
+        resource = proxmox.VmLegacy(
+            name,
+            node_name=self._spec.node,
+            vm_id=_replaced_with(seed, machine.id),
+            name=machine.name,
+            tags=self._tags(tags.GUEST),
+            clone=proxmox.VmLegacyCloneArgs(vm_id=int(template.reference), full=True, datastore_id=self._spec.disks),
+            network_devices=proxmox_vm.network_devices(machine),
+            **proxmox_vm.arguments(machine, seed=iso.id, datastore=self._spec.disks),
+            # After its birth, power, tags and the disk's size are our steps' business.
+            opts=self._options(opts, ignore_changes=self._ignored(machine, "clone", "disks", "started", "tags")),
+        )
+        return self._incarnate(name, machine, resource, f"guests.{name}.id", opts)
+
+    def ipset(self, name: str, vm: Vm, ipset: str, entries: Ranges, opts: ResourceOptions) -> Resource:
+        # In the order that Proxmox stores them, or the plugin sees a change in every preview.
+        cidrs = [proxmox.firewall.IpsetLegacyCidrArgs(name=entry) for entry in sorted(map(spell, entries))]
+        return proxmox.firewall.IpsetLegacy(
+            name,
+            node_name=self._spec.node,
+            vm_id=vm.machine.id,
+            name=ipset,
+            comment=vm.incarnation.apply(lambda incarnation: firewall.stamped("agentvm", incarnation)),
+            cidrs=_replaced_with(vm.resource, cidrs),
+            opts=self._options(opts, deleted_with=vm.resource),
+        )
+
+    def rules(self, name: str, vm: Vm, rules: Sequence[Rule], opts: ResourceOptions) -> Sequence[Resource]:
+        options = self._firewall_options(name, vm, opts)
+        fields: list[dict[str, Any]] = [firewall.rule_fields(rule) | {"enabled": True} for rule in rules]
+        # The plugin has no input that ties rules to a VM, so the first comment does.
+        fields[0]["comment"] = vm.incarnation.apply(lambda incarnation: firewall.stamped(rules[0].comment, incarnation))
+        resource = proxmox.firewall.RulesLegacy(
+            name,
+            node_name=self._spec.node,
+            vm_id=vm.machine.id,  # Without it these would be the host's rules.
+            rules=[proxmox.firewall.RulesLegacyRuleArgs(**rule) for rule in fields],
+            opts=self._options(
+                opts, depends_on=[options], deleted_with=vm.resource, replace_on_changes=["rules[0].comment"]
+            ),
+        )
+        return [options, resource]
+
+    def vlan_bridge(self, name: str, bridge: str, vlans: Sequence[int], opts: ResourceOptions) -> Resource:
+        self._host.bridges.claim(bridge)  # So that the preview refuses it already.
+        inputs = {"bridge": bridge, "vlans": sorted(vlans)}
+        before = self._step(steps.BridgeGuard, f"{name}-before", opts, **inputs)
+        resource = proxmox.network.linux.Bridge(
+            name,
+            node_name=self._spec.node,
+            name=bridge,
+            comment=self._node.tag,
+            autostart=True,
+            vlan_aware=True,
+            vids=" ".join(map(str, sorted(vlans))),
+            opts=self._options(opts, depends_on=[before]),
+        )
+        after = opts.merge(ResourceOptions(depends_on=[resource]))
+        return self._step(steps.BridgeGuard, f"{name}-after", after, **inputs)
+
+    def _incarnate(
+        self, name: str, machine: Machine, resource: proxmox.VmLegacy, key: str, opts: ResourceOptions
+    ) -> Vm:
+        disk = machine.model_dump()["disk"]
+        return Vm(machine, resource, self._step(steps.Incarnation, name, opts, vm=resource.id, key=key, disk=disk).id)
+
+    def _firewall_options(self, name: str, vm: Vm, opts: ResourceOptions) -> Resource:
+        return proxmox.firewall.OptionsLegacy(
+            name,
+            node_name=self._spec.node,
+            vm_id=vm.incarnation.apply(lambda _: vm.machine.id),
+            enabled=bool(OPTIONS["enable"]),
+            input_policy=str(OPTIONS["policy_in"]),
+            output_policy=str(OPTIONS["policy_out"]),
+            dhcp=bool(OPTIONS["dhcp"]),
+            ndp=bool(OPTIONS["ndp"]),
+            radv=bool(OPTIONS["radv"]),
+            macfilter=bool(OPTIONS["macfilter"]),
+            ipfilter=bool(OPTIONS["ipfilter"]),
+            opts=self._options(opts, deleted_with=vm.resource),
+        )
+
+    def _tags(self, *own: str) -> list[str]:
+        return sorted([self._node.tag, tags.UNUSED, *own])
+
+    def _ignored(self, machine: Machine, *inputs: str) -> list[str]:
+        """Nothing while there is no VM: a replacement that resumes would be born with the old VM's `started`."""
+        return list(inputs) if self._node.own(machine.id) else []
+
+    def _options(self, opts: ResourceOptions, **more: Any) -> ResourceOptions:
+        # Ids and names are fixed, so an old resource and its replacement could not both exist.
+        return opts.merge(ResourceOptions(provider=self._provider, delete_before_replace=True, **more))
+
+
+def _replaced_with(resource: Resource, value: T) -> Output[T]:
+    """For an input that forces replacement. Pulumi then removes its owner before it replaces `resource`."""
+    return resource.urn.apply(lambda _: value)

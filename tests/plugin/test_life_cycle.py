@@ -1,0 +1,159 @@
+"""Plain `pulumi` with the real plugin. After each test the fixture checks that no guest ever ran unfiltered."""
+
+import pytest
+
+from agentvm.hosts.proxmox.hardware import properties
+from agentvm.hosts.proxmox.privileges import token_commands
+from tests.pve.project import BUILDER, GUEST, TEMPLATE
+
+pytestmark = pytest.mark.plugin
+
+OURS = "python"  # In the user agent of our own steps, and not in the plugin's.
+
+
+def uuid(pve, vmid=GUEST):
+    return pve.vm(vmid).config["smbios1"]
+
+
+def starts(pve, vmid=GUEST):
+    return [request for request in pve.writes if request.path.endswith(f"/{vmid}/status/start")]
+
+
+def replaced(plan):
+    return {(kind, name) for operation, kind, name in plan if operation == "replace"}
+
+
+def assert_each_start_was_confirmed(pve, vmid=GUEST):
+    """Since the last change to its firewall: all was read back, and a cycle passed."""
+    assert starts(pve, vmid)
+    for start in starts(pve, vmid):
+        earlier = [request for request in pve.log if request.time < start.time]
+        changed = max(request.time for request in earlier if request.is_write and f"/{vmid}/firewall" in request.path)
+        read = {request.path for request in earlier if request.time > changed and OURS in request.user_agent}
+        vm = f"/nodes/{pve.node}/qemu/{vmid}"
+        assert {"/cluster/firewall/options", f"{vm}/config", f"{vm}/firewall/options", f"{vm}/firewall/rules"} <= read
+        assert start.time - changed > pve.firewall_period
+        assert OURS in start.user_agent
+
+
+def test_up_reboot_destroy_and_up_again(project, pve, monkeypatch):
+    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.pveum(token_commands()))
+    project.up()
+    assert project.faults() == []
+    assert list(pve.vm(GUEST).snapshots) == ["base"]
+
+    writes = len(pve.writes)
+    project.pulumi("refresh", "--yes", "--skip-preview")
+    assert project.planned() == set()
+    assert len(pve.writes) == writes
+
+    first = uuid(pve)
+    pve.reboot_node()
+    assert pve.vm(GUEST).status == "stopped"
+    project.up()
+    assert (pve.vm(GUEST).status, uuid(pve)) == ("running", first)
+
+    project.destroy()
+    assert not any(state.running and not state.rules for state in pve.firewall_history[GUEST])
+    left = pve.inventory()
+    assert list(left["vms"]) == [BUILDER]
+    assert list(left["volumes"][pve.node]) == [f"local-lvm:base-{BUILDER}-disk-0"]
+
+    project.up()
+    assert uuid(pve) != first
+    assert len(starts(pve, BUILDER)) == 1
+    assert_each_start_was_confirmed(pve)
+    assert_each_start_was_confirmed(pve, BUILDER)
+
+
+@pytest.mark.parametrize("pve", [{"zfs": True}], indirect=True)
+def test_ordinary_changes_replace_no_guest_and_never_widen(project, pve):
+    project.network |= {"topology": "vlan", "vlan": 99}
+    project.up()
+    first, template = uuid(pve), uuid(pve, TEMPLATE)
+    before, changes = pve.firewall_history[GUEST][-1], len(pve.firewall_history[GUEST])
+    assert properties(pve.vm(GUEST).config["net0"])["tag"] == "99"
+
+    project.set_forges("198.51.100.64/28")
+    project.up()
+    assert len(starts(pve)) == 1, "new forge ranges are no reason to restart"
+
+    key = "ssh-ed25519 " + "A" * 68
+    project.guests["agent"] |= {"cores": 4, "memory": "8GiB", "disk": "40GiB", "keys": [key]}
+    project.network |= {"workstations": ["192.0.2.21", "192.0.2.20"], "local": ["203.0.113.128/25"]}
+    project.template["packages"] = ["jq"]
+    assert not {kind for kind, name in replaced(project.planned()) if name == "agent"}
+    project.up()
+
+    config = pve.vm(GUEST).config
+    assert (int(config["cores"]), int(config["memory"]), properties(config["scsi0"])["size"]) == (4, 8192, "40G")
+    assert (uuid(pve), pve.vm(GUEST).status, project.faults()) == (first, "running", [])
+    assert uuid(pve, TEMPLATE) != template
+    assert project.planned() == set()
+    assert_each_start_was_confirmed(pve)
+    after = pve.firewall_history[GUEST][-1]
+    for state in pve.firewall_history[GUEST][changes:]:
+        assert state.options == before.options
+        assert allowances(state) <= allowances(before) | allowances(after)
+
+    project.guests["agent"]["egress"] = "none"
+    project.up()
+    assert (len(starts(pve)), project.faults()) == (3, []), "open flows would outlive the rules"
+
+    project.guests["agent"]["disk"] = "32GiB"
+    assert "a disk cannot shrink" in project.pulumi("preview", succeeds=False)
+
+
+def allowances(state):
+    rules = {tuple(rule.get(key) for key in ("type", "source", "dest", "proto", "dport")) for rule in state.rules}
+    return rules | {(name, entry["cidr"]) for name, entries in state.ipsets.items() for entry in entries}
+
+
+def test_a_replaced_guest_has_its_firewall(project, pve):
+    project.set_forges()  # An empty set has no entry to follow the VM by.
+    project.up()
+    seen = {uuid(pve)}
+
+    def assert_new_and_whole():
+        assert uuid(pve) not in seen
+        seen.add(uuid(pve))
+        assert (pve.vm(GUEST).status, project.faults(), list(pve.vm(GUEST).snapshots)) == ("running", [], ["base"])
+
+    project.guests["agent"]["address"] = "192.0.2.211"
+    assert ("VmLegacy", "agent") in replaced(project.planned())
+    project.up()
+    assert_new_and_whole()
+    assert b"192.0.2.211" in pve.seed(GUEST)
+
+    project.up("--replace", project.urn("VmLegacy", "agent"))
+    assert_new_and_whole()
+
+    project.deployment().host.node.vm(GUEST).destroy()
+    project.up()
+    assert_new_and_whole()
+    assert project.planned() == set()
+    assert_each_start_was_confirmed(pve)
+
+
+def test_edits_by_hand_are_undone(project, pve):
+    project.up()
+    first = uuid(pve)
+    pve.power_off(GUEST)
+    vm = pve.client().nodes(pve.node).qemu(GUEST)
+    vm.firewall.options.put(delete="policy_out,enable")
+    vm.firewall.rules.post(type="out", action="ACCEPT", enable=1)
+    vm.firewall.ipset("public").post(cidr="192.168.0.0/16")
+    vm.config.put(net0=pve.vm(GUEST).config["net0"].replace("firewall=1", "firewall=0"), onboot=1, description="mine")
+    pve.client().cluster.firewall.options.put(enable=0)
+
+    project.up()
+    assert (uuid(pve), pve.vm(GUEST).status, project.faults()) == (first, "running", [])
+    assert int(pve.vm(GUEST).config["onboot"]) == 0
+
+
+def test_a_failed_bake_shows_its_log_and_is_not_cached(project, pve):
+    (project.root / "broken-bake").touch()
+    output = project.up(succeeds=False)
+    assert "Unable to locate package nonesuch" in output
+    assert "Traceback" not in output
+    assert pve.inventory()["vms"] == {}

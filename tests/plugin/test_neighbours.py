@@ -1,0 +1,88 @@
+"""The stack changes only what it made, and keeps working when the way to the node changes."""
+
+import pytest
+
+from agentvm.hosts.proxmox.privileges import token_commands
+from tests.plugin.driver import Driver
+from tests.pve.project import GUEST
+
+pytestmark = pytest.mark.plugin
+
+BRIDGE_PROGRAM = """
+from components import Site, VlanBridge, plain_errors
+
+with plain_errors():
+    VlanBridge("links", Site.from_config(), "vmbr77", [101, 102])
+"""
+
+
+@pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2")}], indirect=True)
+def test_two_stacks_and_a_neighbour_do_not_collide(project, pve, tmp_path):
+    options = {"enable": 1, "policy_in": "REJECT", "log_ratelimit": "enable=0"}
+    pve.firewall_config("cluster")["options"].update(options)
+    pve.plant_vm(100, running=True, firewall=True)
+    pve.plant_ipset("forges", ["203.0.113.9"])
+    theirs = pve.inventory()
+
+    other = Driver(tmp_path / "other", pve)
+    other.template |= {"id": 9100, "address": "192.0.2.198"}
+    other.guests = {"agent": {"id": 220, "address": "192.0.2.220"}}
+    other.engine.select()
+    other.up()
+    with_other = pve.inventory()
+
+    project.up()
+    assert project.recover() == []
+    project.destroy()
+    project.deployment().host.images.prune(project.deployment().stack)
+    assert pve.inventory() == with_other
+    assert with_other["datacenter_firewall"] == theirs["datacenter_firewall"]
+    assert with_other["vms"][100] == theirs["vms"][100]
+    assert not [write for write in pve.writes if write.path.startswith("/cluster")]
+
+
+def test_a_strangers_vm_under_our_old_id_is_left_alone(project, pve):
+    project.up()
+    project.deployment().host.node.vm(GUEST).destroy()
+    pve.plant_vm(GUEST, running=True, firewall=True)
+    before = pve.inventory()
+
+    assert "lacks this stack's tag" in project.up(succeeds=False)
+    assert "lacks this stack's tag" in project.destroy(succeeds=False)
+    assert pve.inventory() == before
+
+
+def test_a_new_token_and_endpoint_replace_nothing(project, pve, monkeypatch):
+    monkeypatch.delenv("PROXMOX_VE_API_TOKEN")
+    project.engine.set_secret("agentvm:token", pve.token)
+    project.up()
+    old, before = pve.token, pve.inventory()
+
+    pve.token = pve.pveum(token_commands())
+    del pve.apitokens[old.partition("=")[0]]
+    project.engine.set_secret("agentvm:token", pve.token)
+    project.host["endpoint"] = pve.endpoint.replace("127.0.0.1", "localhost")
+    project.recover()
+    project.up()
+
+    assert pve.inventory() == before
+    secrets = [token.partition("=")[2].encode() for token in (old, pve.token)]
+    stored = [path.read_bytes() for path in project.root.glob("[.s][at]*/**/*") if path.is_file()]
+    assert stored
+    assert not any(secret in content for secret in secrets for content in stored)
+
+
+def test_a_bridge_comes_and_goes_without_applying_the_admins_edits(project, pve):
+    (project.root / "__main__.py").write_text(BRIDGE_PROGRAM)
+    before = pve.inventory()["interfaces"]
+    project.up()
+    bridge = pve.hosts[pve.node].interfaces["vmbr77"]
+    assert (int(bridge["bridge_vlan_aware"]), bridge["bridge_vids"]) == (1, "101 102")
+    assert not {"bridge_ports", "cidr"} & {key for key, value in bridge.items() if value}
+    assert project.planned() == set()
+
+    pve.plant_bridge("vmbr5", pending=True)
+    assert "pending network changes" in project.destroy(succeeds=False)
+    pve.client().nodes(pve.node).network.delete()
+    project.destroy()
+    assert pve.inventory()["interfaces"] == before

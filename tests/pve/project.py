@@ -1,0 +1,90 @@
+"""A project whose stack is on the fake. It fetches nothing, and no packet goes to a guest's address."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import yaml
+
+from agentvm.guest.deployment import Deployment
+from agentvm.hosts.proxmox.firewall import CYCLE_VARIABLE
+from agentvm.project import Project, StackFiles
+from agentvm.spec import Template
+
+CHECKOUT = Path(__file__).parents[2]
+STOCK = "https://images.example/noble.img"
+DIGEST = "0123456789abcdef" * 4
+
+GUEST, TEMPLATE, BUILDER = 210, 9000, 9001
+
+# Fails the bake while the project has a file named `broken-bake`.
+SSH = """#!/bin/sh
+cat >/dev/null
+case "$*" in *bake.sh*)
+    [ ! -e broken-bake ] || { echo "E: Unable to locate package nonesuch"; exit 100; }
+esac
+"""
+
+
+class ProxmoxProject:
+    """Edit `host`, `network`, `template` and `guests`, then `save`."""
+
+    def __init__(self, root, pve):
+        self.root, self.pve = root, pve
+        self.files = StackFiles(Project(root), "lab")
+        self.host = {"kind": "proxmox", "endpoint": pve.endpoint, "node": pve.node, "disks": pve.disk_storage}
+        self.host["enable_firewall"] = True
+        self.network = {"topology": "lan", "subnet": "192.0.2.0/24", "router": "192.0.2.1"}
+        self.network |= {"workstations": ["192.0.2.20"], "dns": ["203.0.113.53"]}
+        self.template = {"id": TEMPLATE, "address": "192.0.2.199"}
+        self.template["image"] = {"url": STOCK, "checksum": f"sha256:{DIGEST}"}
+        self.guests = {"agent": {"id": GUEST, "address": "192.0.2.210"}}
+        pve.register_url(STOCK, checksum=DIGEST)
+
+        for directory in ("stacks", "bin", "firewall/forges"):
+            (root / directory).mkdir(parents=True)
+        for name in ("Pulumi.yaml", "__main__.py"):
+            shutil.copy(CHECKOUT / name, root)
+        shutil.copy(pve.ca_file, root / "stacks" / "lab.ca.pem")
+        claude = {"url": "https://registry.example/claude.tgz", "checksum": f"sha256:{DIGEST}"}
+        (root / "pins.json").write_text(json.dumps({f"claude-{Template.model_fields['claude'].default}": claude}))
+        self.set_forges("198.51.100.0/28", "198.51.100.100")
+        (root / "bin" / "ssh").write_text(SSH)
+        (root / "bin" / "ssh").chmod(0o755)
+        self.save()
+
+    def enter(self, monkeypatch):
+        monkeypatch.chdir(self.root)
+        for name in [name for name in os.environ if name.startswith(("PULUMI_", "PROXMOX_", "AGENTVM_"))]:
+            monkeypatch.delenv(name)
+        variables = {
+            "PATH": f"{self.root / 'bin'}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": CHECKOUT,
+            "PULUMI_HOME": self.root / "home" / "pulumi",
+            "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+            "XDG_CACHE_HOME": self.root / "home" / "cache",
+            "XDG_DATA_HOME": self.root / "home" / "data",
+            "PROXMOX_VE_API_TOKEN": self.pve.token,
+            CYCLE_VARIABLE: self.pve.firewall_period * 1.1,
+        }
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+        return self
+
+    @property
+    def settings(self):
+        return {f"agentvm:{name}": getattr(self, name) for name in ("host", "network", "template", "guests")}
+
+    def save(self):
+        """Keeps what Pulumi has written to the file."""
+        document = yaml.safe_load(self.files.file.read_text()) if self.files.file.exists() else {"config": {}}
+        document["config"] |= self.settings
+        self.files.file.write_text(yaml.safe_dump(document))
+
+    def set_forges(self, *ranges):
+        (self.root / "firewall" / "forges" / "github.txt").write_text("".join(f"{entry}\n" for entry in ranges))
+
+    def deployment(self):
+        self.save()
+        return Deployment(self.files, self.files.load())
