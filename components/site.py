@@ -1,6 +1,5 @@
 """The stack, its host, and what every component needs to be there first."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +11,7 @@ from agentvm.guest.deployment import Deployment
 from agentvm.project import Project, StackFiles, forges
 from agentvm.project.keys import Identity
 from agentvm.spec import own_settings, parse_stack
-from agentvm.spec.document import NAMESPACE, SECRETS
+from agentvm.spec.document import NAMESPACE, SECRETS, decode_section
 from agentvm.steps import Claim
 
 from .backends import choose_backend
@@ -51,7 +50,7 @@ def plain_errors() -> Iterator[None]:
 def _settings() -> dict[str, Any]:
     config = pulumi.runtime.config.get_config_env() | pulumi.runtime.config.CONFIG.get()
     keys = [key for key in config if key.startswith(NAMESPACE) and key.removeprefix(NAMESPACE) not in SECRETS]
-    return own_settings({key: json.loads(config[key]) if config[key].startswith("{") else config[key] for key in keys})
+    return own_settings({key: decode_section(config[key]) for key in keys})
 
 
 def _fetch_missing_forges(deployment: Deployment) -> None:

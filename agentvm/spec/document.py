@@ -1,15 +1,20 @@
 """From the bytes of a stack file to its `agentvm:` settings."""
 
+import json
+import re
 from typing import Any
 
 import yaml
 
 from agentvm.errors import InputError
 from agentvm.spec.messages import unknown_key
+from agentvm.spec.values import looks_secret, shown
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_DEPTH = 12
 MAX_VALUES = 50_000
+# Pulumi hands the settings over in one environment variable, which Linux keeps to 128 KiB.
+MAX_SETTINGS_BYTES = 120 * 1024
 
 NAMESPACE = "agentvm:"
 SECTIONS = ("host", "network", "template", "guests")
@@ -17,6 +22,20 @@ SECRETS = ("token",)
 
 _PULUMI_KEYS = ("config", "encryptionsalt", "encryptedkey", "secretsprovider", "environment")
 _PULUMI_NAMESPACES = ("pulumi:", "proxmoxve:")
+_ANCHORS = "x-"  # As in a compose file: a top-level key that only holds anchors.
+
+_PASTED = {
+    b"```": "delete the ``` lines",
+    "\N{NO-BREAK SPACE}".encode(): "replace the no-break spaces, which come with copied text, with plain ones",
+    b"\t": "indent with spaces, not tabs",
+}
+
+_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "timestamp", "merge", "value")}
+# What Pulumi's reader turns into other text: 0210 into 136, 1e3 into 1000, a date into a time.
+_RESPELT = re.compile(
+    r"[-+]?(0[0-9_]+|0[xob][0-9a-f_]+|[0-9]+_[0-9_]*|[0-9]{16,}|[0-9]+(\.[0-9]*)?e[-+]?[0-9]+)|\d{4}-\d\d?-\d\d?",
+    re.IGNORECASE,
+)
 
 
 def read_settings(content: bytes) -> dict[str, Any]:
@@ -27,18 +46,23 @@ def read_settings(content: bytes) -> dict[str, Any]:
     for key in document:
         if key.startswith(NAMESPACE):
             raise InputError(f"{key}: is outside `config:`", "indent it under `config:`")
-        if key not in _PULUMI_KEYS:
+        if key not in _PULUMI_KEYS and not key.startswith(_ANCHORS):
             raise unknown_key(key, _PULUMI_KEYS)
     config = document.get("config")
     if not isinstance(config, dict):
         raise InputError("config: has no settings", "indent `agentvm:host` and `agentvm:guests` under it")
     for name in SECRETS:
         secret = config.get(NAMESPACE + name)
-        if secret is not None and not (isinstance(secret, dict) and "secure" in secret):
+        if secret and not (isinstance(secret, dict) and "secure" in secret):
             raise InputError(
                 f"{NAMESPACE}{name}: is a secret, written in plain text",
                 f"delete the line, and run `pulumi config set --secret {NAMESPACE}{name}`",
             )
+    if _size_in_environment(config) > MAX_SETTINGS_BYTES:
+        raise InputError(
+            f"config: comes to over {MAX_SETTINGS_BYTES // 1024} KiB, which Pulumi cannot hand to a program",
+            "move template.setup to a .sh file, or split the guests over several stacks",
+        )
     return own_settings(config)
 
 
@@ -51,6 +75,20 @@ def own_settings(config: dict[str, Any]) -> dict[str, Any]:
     return {name: config[NAMESPACE + name] for name in SECTIONS if NAMESPACE + name in config}
 
 
+def decode_section(text: str) -> Any:
+    """A section as Pulumi hands it to the program: JSON if it has keys, else its bare text."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
+
+
+def _size_in_environment(config: dict[str, Any]) -> int:
+    """JSON inside JSON, in which Go spells each of <, > and & with seven bytes."""
+    text = json.dumps(json.dumps(config, separators=(",", ":")))
+    return len(text) + 6 * sum(map(text.count, "<>&"))
+
+
 def _load(content: bytes) -> Any:
     if len(content) > MAX_FILE_BYTES:
         raise InputError(
@@ -61,11 +99,12 @@ def _load(content: bytes) -> Any:
         root = yaml.compose(content, _LOADER)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        fixes = [fix for sign, fix in _PASTED.items() if sign in content]
         raise InputError(
             f"{line}not valid YAML: {error.problem}",
-            "indent with spaces, and quote a value that starts with a symbol",
+            "; ".join(fixes) or "check the indentation and the space after each colon; quote a leading symbol",
         ) from None
-    except yaml.YAMLError:
+    except (yaml.YAMLError, UnicodeError):
         raise InputError("the file is not plain UTF-8 text", "save it as UTF-8") from None
     return _Reader().plain(root, ()) if root else None
 
@@ -82,6 +121,12 @@ def _check_depth(content: bytes) -> None:
             raise InputError(f"values nest more than {MAX_DEPTH} deep", "check the brackets and indentation")
 
 
+def _dotted(path: tuple[str, ...]) -> str:
+    """A key as the other messages name it."""
+    name = ".".join(path).removeprefix("config.").removeprefix(NAMESPACE)
+    return "a key" if looks_secret(name) else name[:120] or "the file"
+
+
 class _Reader:
     """Counts as it goes, because a few aliases can stand for a vast or endless document."""
 
@@ -89,13 +134,20 @@ class _Reader:
         self._values = 0
 
     def plain(self, node: yaml.Node, path: tuple[str, ...]) -> Any:
-        self._values += 1
+        self._values += 1 + len(node.value) // 64  # Long text counts for more.
         if self._values > MAX_VALUES or len(path) > MAX_DEPTH:
             raise InputError(f"the file expands to over {MAX_VALUES} values", "use fewer YAML aliases")
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path)
         if isinstance(node, yaml.SequenceNode):
             return [self.plain(entry, (*path, str(index))) for index, entry in enumerate(node.value)]
+        if node.tag not in _TAGS:
+            raise InputError(f"{_dotted(path)}: starts with a YAML tag", "remove the `!`, or quote the value")
+        if isinstance(node, yaml.ScalarNode) and not node.style and _RESPELT.fullmatch(node.value):
+            raise InputError(
+                f"{_dotted(path)}: Pulumi would not read {shown(node.value)} as it is written",
+                "write a number in plain digits with no leading zero, and a name in quotes",
+            )
         return None if node.tag.endswith(":null") else node.value
 
     def _mapping(self, node: yaml.MappingNode, path: tuple[str, ...]) -> dict[str, Any]:
@@ -103,11 +155,11 @@ class _Reader:
         lines: dict[str, int] = {}
         for key_node, value in node.value:
             key, line = key_node.value, key_node.start_mark.line + 1
-            if not isinstance(key, str) or not key.isprintable():
+            if not isinstance(key, str) or not key.isprintable() or key_node.tag.endswith(":null"):
                 raise InputError(f"line {line}: this cannot be a key", "write `key: value`")
             if key in lines:
                 raise InputError(
-                    f"{'.'.join((*path[1:], key))}: is set twice, on lines {lines[key]} and {line}",
+                    f"{_dotted((*path, key))}: is set twice, on lines {lines[key]} and {line}",
                     "remove or rename one",
                 )
             lines[key] = line

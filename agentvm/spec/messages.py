@@ -1,15 +1,18 @@
 """Validation failures, worded for the person who typed the file: the key, the cause and the fix."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 from pydantic import BaseModel, ValidationError
 
 from agentvm.errors import InputError
 from agentvm.spec.stack import Download
-from agentvm.spec.values import BadValueError, shown
+from agentvm.spec.values import BadValueError, looks_secret, shown
 
 _CONTAINER_WORDS = {"container", "containers", "ct", "docker", "lxc", "ostemplate", "podman", "unprivileged"}
+
+_SET_TOKEN = "delete it; the API token is set with `pulumi config set --secret agentvm:token`"
 
 _MISSING = {
     "address": "add a free address of the subnet, outside the router's DHCP range",
@@ -24,18 +27,25 @@ _MISSING = {
 
 def unknown_key(key: str, known: Iterable[str], value: object = None) -> InputError:
     last = key.rpartition(".")[2]
-    if last.rpartition(":")[2].lower() in _CONTAINER_WORDS or _is_container(value):
-        return _no_containers(key)
     known = list(known)
     close = [name for name in known if name.endswith(f":{last}")] or _closest(last, known)
-    return InputError(
-        f"{key[:120]}: is not a key",
-        f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(known)}",
-    )
+    if _is_container(last.rpartition(":")[2]) or (_is_container(value) and not close):
+        return _no_containers(key)
+    if looks_secret(key):
+        return InputError("a key looks like a secret", _SET_TOKEN)
+    if unspaced := [name for name in known if f".{name}:" in f".{key}"]:
+        return InputError(
+            f"{key.partition(unspaced[0] + ':')[0]}{unspaced[0]}: has no space after its colon", "add one"
+        )
+    if "." in key and re.search("token|password|secret", last, re.IGNORECASE):
+        fix = _SET_TOKEN
+    else:
+        fix = f"did you mean `{close[0]}`?" if close else f"use one of {', '.join(known)}"
+    return InputError(f"{key[:120]}: is not a key", fix)
 
 
 def bad_choice(key: str, value: object, choices: list[str]) -> InputError:
-    if _is_container(value):
+    if _is_container(value) and not key.endswith(".egress"):
         return _no_containers(key)
     close = _closest(str(value), choices)
     hint = f"did you mean `{close[0]}`? " if close else ""

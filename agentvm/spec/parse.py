@@ -25,13 +25,15 @@ from agentvm.spec.values import shown
 S = TypeVar("S", bound=Section)
 
 _HOSTS: dict[str, type[HostSpec]] = {"local": LocalHostSpec, "proxmox": ProxmoxHostSpec}
+_NOTHING = (None, "")  # Pulumi hands an empty section over as "".
 _RESERVED_NAMES = ("builder", "gateway", "template")
 
 
 def parse_stack(settings: dict[str, Any]) -> Stack:
     host = _host(_keys(settings.get("host"), "host"))
-    network, template = (_keys(settings.get(name), name) for name in ("network", "template"))
-    guests = _guests(_keys(settings.get("guests"), "guests", keep_empty=True))
+    network = _given(Network, settings.get("network"), "network")
+    template = _given(Template, settings.get("template"), "template")
+    guests = _guests(_keys(settings.get("guests"), "guests"))
     if isinstance(host, LocalHostSpec):
         stack = Stack(
             host=host,
@@ -54,11 +56,15 @@ def parse_stack(settings: dict[str, Any]) -> Stack:
 
 
 def _host(keys: dict[str, Any]) -> HostSpec:
-    kind = keys.get("kind", "proxmox" if "endpoint" in keys else "local")
+    kind = keys.get("kind") or ("proxmox" if keys.get("endpoint") or keys.get("node") else "local")
     model = _HOSTS.get(str(kind).strip().lower())
     if model is None:
         raise messages.bad_choice("host.kind", kind, list(_HOSTS))
-    return _section(model, keys, "host")
+    for other, fields in _HOSTS.items():
+        for key in keys:
+            if key in fields.model_fields and key not in model.model_fields:
+                raise InputError(f"host.{key}: is a key of a {other} host only", f"remove it, or write `kind: {other}`")
+    return _section(model, _given(model, keys, "host"), "host")
 
 
 def _local_network(keys: dict[str, Any]) -> Network:
@@ -83,16 +89,26 @@ def _guests(guests: dict[str, Any]) -> dict[str, dict[str, Any]]:
             )
         if name in _RESERVED_NAMES:
             raise InputError(f"guests.{name}: agentvm uses this name itself", "choose another")
-    return {name: _keys(keys, f"guests.{name}") for name, keys in guests.items()}
+        # `egress: null` may well mean none, and the default would let the guest out.
+        if _keys(guests[name], f"guests.{name}").get("egress", "left out") in _NOTHING:
+            raise InputError(f"guests.{name}.egress: has no value", "write `none` for no network, or remove the key")
+    return {name: _given(Guest, keys, f"guests.{name}") for name, keys in guests.items()}
 
 
-def _keys(value: object, where: str, *, keep_empty: bool = False) -> dict[str, Any]:
-    """A mapping. A key with nothing after it, which Pulumi hands over as "", counts as left out."""
-    if value is None or value == "":
+def _given(model: type[Section], value: object, where: str) -> dict[str, Any]:
+    """A known key with nothing after it counts as left out. Any other stays, to be refused."""
+    keys = _keys(value, where)
+    return {key: entry for key, entry in keys.items() if entry not in _NOTHING or key not in model.model_fields}
+
+
+def _keys(value: object, where: str) -> dict[str, Any]:
+    if value in _NOTHING:
         return {}
     if not isinstance(value, dict):
         raise InputError(f"{where}: is not a set of keys", "indent `key: value` lines under it, with no dashes")
-    return {key: entry for key, entry in value.items() if keep_empty or entry not in (None, "")}
+    if list(value) == ["secure"] and isinstance(value["secure"], str):
+        raise InputError(f"{where}: is encrypted, and only agentvm:token can be", "set it again without --secret")
+    return value
 
 
 def _section(model: type[S], keys: dict[str, Any], where: str) -> S:

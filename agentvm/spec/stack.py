@@ -18,7 +18,7 @@ class Section(BaseModel):
 
 class LocalHostSpec(Section):
     kind: v.Choice[Literal["local"]] = "local"
-    uplink: bool = True
+    uplink: v.Switch = True
     acceleration: v.Choice[Literal["auto", "kvm", "emulation"]] = "auto"
 
 
@@ -28,7 +28,7 @@ class ProxmoxHostSpec(Section):
     node: v.HostName
     disks: v.HostName = "local-lvm"
     files: v.HostName = "local"
-    enable_firewall: bool = False  # Consent to turn the datacenter firewall on, if it is off.
+    enable_firewall: v.Switch = False  # Consent to turn the datacenter firewall on, if it is off.
 
     @property
     def address(self) -> IPv4Address | None:
@@ -49,9 +49,9 @@ class Network(Section):
     vlan: v.VlanId | None = None
     subnet: v.Subnet
     router: v.Address
-    workstations: v.Many[v.Range]
-    dns: v.Many[v.Address] = (IPv4Address("9.9.9.9"), IPv4Address("1.1.1.1"))
-    local: v.Many[v.Range] = ()
+    workstations: v.Words[v.Range]
+    dns: v.Words[v.Address] = (IPv4Address("9.9.9.9"), IPv4Address("1.1.1.1"))
+    local: v.Words[v.Range] = ()
 
 
 class Download(Section):
@@ -69,12 +69,12 @@ Image = Annotated[
 
 
 class Template(Section):
-    id: v.VmId = 9000
+    id: v.TemplateId = 9000
     address: v.Address
     image: Image = "debian-13"
     disk: v.Disk = Field("8GiB")  # type: ignore[assignment]
-    packages: v.Many[v.Package] = ()
-    setup: str = ""
+    packages: v.Words[v.Package] = ()
+    setup: v.Script = ""
     claude: v.Version = "2.1.358"
 
     @property
@@ -89,7 +89,7 @@ class Guest(Section):
     memory: v.Memory = Field("4GiB")  # type: ignore[assignment]
     disk: v.Disk = Field("32GiB")  # type: ignore[assignment]
     egress: v.Choice[Literal["internet", "none"]] = "internet"
-    sudo: bool = False
+    sudo: v.Switch = False
     keys: v.Many[v.PublicKey] = ()
 
 

@@ -7,7 +7,7 @@ from adding a line to a .fw file, to cloud-init or to a command.
 import re
 from collections.abc import Callable
 from decimal import Decimal
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network, ip_address
 from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
 
@@ -18,6 +18,9 @@ MIB_PER_GIB = 1024
 
 T = TypeVar("T")
 
+# An API token or its secret half, a private key, or a URL with a password or a signature.
+_SECRET = re.compile(r"@\S*!|[0-9a-f]{8}(-[0-9a-f]{4}){3}-|PRIVATE KEY|sk-ant-|://\S*[@?]")
+
 
 class BadValueError(ValueError):
     def __init__(self, cause: str, fix: str) -> None:
@@ -26,18 +29,26 @@ class BadValueError(ValueError):
         self.fix = fix
 
 
+def looks_secret(text: str) -> bool:
+    return bool(_SECRET.search(text[:1000]))
+
+
 def shown(value: object) -> str:
-    """A value as a message quotes it: on one line, and short."""
+    """A value as a message quotes it: on one line, short, and not at all if it looks like a secret."""
     text = repr(value)
+    if looks_secret(text):
+        return "this value"
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
 def _text(value: object) -> str:
+    if isinstance(value, dict) and "secure" in value:
+        raise BadValueError("is encrypted, and only agentvm:token can be", "set it again without --secret")
     if isinstance(value, dict | list | tuple):
         raise BadValueError(f"{shown(value)} is more than one value", "write a single value")
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # Pulumi carries every number as a float.
-    return str(value).strip()
+    return str(value).lower() if isinstance(value, bool) else str(value).strip()
 
 
 def matching(pattern: str, what: str, fix: str) -> BeforeValidator:
@@ -122,6 +133,15 @@ def _subnet(value: object) -> IPv4Network:
     return network
 
 
+def _is_host(host: str) -> bool:
+    try:
+        ip_address(host)
+    except ValueError:
+        # Digits alone are a mistyped address. Taken for a name, it would not count as local.
+        return bool(re.fullmatch(r"[a-z0-9._-]{1,253}", host) and re.search(r"[a-z]", host))
+    return "%" not in host
+
+
 def _endpoint(value: object) -> str:
     text = _text(value)
     fix = "write the address of the web interface, such as https://192.168.1.10:8006"
@@ -132,24 +152,39 @@ def _endpoint(value: object) -> str:
         host, port = url.hostname or "", 8006 if url.port is None else url.port
     except ValueError:
         host, port = "", 0
-    if not port or re.search(r"\s", text) or not re.fullmatch(r"[a-z0-9._-]{1,253}|[0-9a-f:]+", host):
+    if not port or re.search(r"\s", text) or not _is_host(host):
         raise BadValueError(f"{shown(value)} is not an endpoint", fix)
-    if url.scheme != "https" or url.path.rstrip("/") not in ("", "/api2/json"):
+    if url.scheme != "https" or url.path.lower().rstrip("/") not in ("", "/api2/json"):
         raise BadValueError(f"{shown(value)} is not where Proxmox serves its API", fix)
     return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
 
 
-def _entries(value: object) -> object:
+def _entries(value: object) -> list[object]:
     entries = value if isinstance(value, list | tuple) else [value]
     if len(entries) > MAX_LIST_ENTRIES:
         raise BadValueError(f"the list has {len(entries)} entries", f"keep it to {MAX_LIST_ENTRIES}")
-    return entries
+    return [entry for entry in entries if entry not in (None, "")]
+
+
+def _words(value: object) -> list[object]:
+    """`a, b` and `a b` are lists too, where no entry can hold a comma or a space."""
+    words: list[object] = []
+    for entry in _entries(value):
+        words += entry.replace(",", " ").split() if isinstance(entry, str) else [entry]
+    return words
+
+
+def _script(value: object) -> str:
+    return value if isinstance(value, str) else _text(value)
 
 
 Many = Annotated[
     tuple[T, ...], BeforeValidator(_entries), AfterValidator(lambda entries: tuple(dict.fromkeys(entries)))
 ]
+Words = Annotated[Many[T], BeforeValidator(_words)]
 Choice = Annotated[T, BeforeValidator(lambda value: _text(value).lower())]
+Switch = Choice[bool]
+Script = Annotated[str, BeforeValidator(_script)]
 
 Address = Annotated[IPv4Address, BeforeValidator(_address)]
 Range = Annotated[IPv4Network, BeforeValidator(_range)]
@@ -158,6 +193,7 @@ Endpoint = Annotated[str, BeforeValidator(_endpoint)]
 
 Cores = Annotated[int, between(1, 256)]
 VmId = Annotated[int, between(100, 999_999_999)]
+TemplateId = Annotated[int, between(100, 999_999_998)]  # Its builder takes the next one.
 VlanId = Annotated[int, between(1, 4094)]
 Memory = Annotated[int, BeforeValidator(_size(512, 4 * 1024**2, 1)), PlainSerializer(format_size)]
 Disk = Annotated[int, BeforeValidator(_size(8 * MIB_PER_GIB, 64 * 1024**2, MIB_PER_GIB)), PlainSerializer(format_size)]
@@ -184,7 +220,8 @@ Checksum = Annotated[
 def _public_key(value: object) -> str:
     # Never quoted: the likeliest mistake is to paste the private half.
     kinds = r"(sk-)?(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d{3})(@openssh\.com)?"
-    if not re.fullmatch(kinds + r" +[A-Za-z0-9+/]{40,4096}=*( [^\x00-\x1f\x7f]{0,200})?", key := _text(value)):
+    key = "" if isinstance(value, dict | list) else _text(value)
+    if not key.isprintable() or not re.fullmatch(kinds + r" +[A-Za-z0-9+/]{40,4096}=*( .{0,200})?", key):
         raise BadValueError("this is not one SSH public key", "paste the single line of a .pub file")
     return key
 

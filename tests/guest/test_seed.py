@@ -1,0 +1,59 @@
+import io
+
+import pycdlib
+import yaml
+
+from agentvm.guest.seed import make_seed
+from agentvm.guest.ssh import ADMIN
+from agentvm.project.keys import KeyPair
+from agentvm.spec import guest_machine
+from tests.stacks import PUBLIC_KEY, lan
+
+
+def seed_files(seed):
+    image = pycdlib.PyCdlib()
+    image.open_fp(io.BytesIO(seed.iso))
+    assert image.pvd.volume_identifier.strip() == b"CIDATA"
+    found = {}
+    for name in next(image.walk(rr_path="/"))[2]:
+        with image.open_file_from_iso(rr_path=f"/{name}") as file:
+            found[name] = file.read().decode()
+    return found
+
+
+def parsed(seed):
+    return {name: yaml.safe_load(content) for name, content in seed_files(seed).items()}
+
+
+MACHINE = guest_machine(lan(), "agent")
+
+
+def test_the_seed_gives_a_static_address():
+    found = parsed(make_seed(MACHINE, PUBLIC_KEY, lan({"network.dns": "192.0.2.53"}).network.dns))
+    (link,) = found["network-config"]["config"]
+    assert link["mac_address"] == "02:a6:c0:a8:01:d2"
+    assert link["subnets"] == [
+        {"type": "static", "address": "192.168.1.210/24", "gateway": "192.168.1.1", "dns_nameservers": ["192.0.2.53"]}
+    ]
+
+
+def test_the_seed_holds_identity_only():
+    seed = make_seed(MACHINE, PUBLIC_KEY)
+    assert seed_files(seed)["user-data"].startswith("#cloud-config\n")
+    found = parsed(seed)
+    assert set(found) == {"meta-data", "network-config", "user-data"}
+    assert set(found["user-data"]) == {"manage_etc_hosts", "ssh_pwauth", "users", "ssh_keys"}
+    (user,) = found["user-data"]["users"]
+    assert (user["name"], user["ssh_authorized_keys"]) == (ADMIN, [PUBLIC_KEY])
+    assert KeyPair.parse(found["user-data"]["ssh_keys"]["ed25519_private"]).public == seed.host_key
+
+
+def test_each_seed_has_its_own_key_and_instance():
+    one, two = make_seed(MACHINE, PUBLIC_KEY), make_seed(MACHINE, PUBLIC_KEY)
+    assert one.host_key != two.host_key
+    assert parsed(one)["meta-data"]["instance-id"] != parsed(two)["meta-data"]["instance-id"]
+
+
+def test_a_name_that_yaml_takes_for_false_stays_a_name():
+    seed = make_seed(MACHINE.model_copy(update={"name": "no"}), PUBLIC_KEY)
+    assert parsed(seed)["meta-data"]["local-hostname"] == "no"
