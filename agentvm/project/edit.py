@@ -1,6 +1,7 @@
 """Changes to a stack file that keep its comments and its order."""
 
 import io
+import stat
 from collections.abc import Sequence
 
 from ruamel.yaml import YAML
@@ -17,17 +18,24 @@ def set_key(stack: StackFiles, path: Sequence[str], value: object) -> None:
     yaml.preserve_quotes = True
     yaml.width = 4096
     yaml.indent(mapping=2, sequence=4, offset=2)
-    document = yaml.load(stack.file.read_bytes())
+    content = stack.file.read_bytes()
+    newline = b"\r\n" if b"\r\n" in content else b"\n"
+    document = yaml.load(content.replace(b"\r\n", b"\n"))
     section = document["config"]
     *parents, last = [f"agentvm:{path[0]}", *path[1:]]
+    shared = False
     for key in parents:
-        if not section.get(key):
-            section[key] = {}
+        inner = section.get(key)
+        # What an alias or a merge also uses is copied, so that the change reaches this key alone.
+        shared = shared or not inner or bool(inner.anchor.value) or key not in dict(section.non_merged_items())
+        if shared:
+            section[key] = dict(inner or {})
         section = section[key]
     if section.get(last) == value:
         return
     section[last] = value
     edited = io.BytesIO()
     yaml.dump(document, edited)
-    parse_stack(read_settings(edited.getvalue()))
-    files.write(stack.file, edited.getvalue())
+    content = edited.getvalue().replace(b"\n", newline)
+    parse_stack(read_settings(content))
+    files.write(stack.file.resolve(), content, stat.S_IMODE(stack.file.stat().st_mode))

@@ -49,7 +49,7 @@ class Identity:
         return self._read(self._directory / "owner").strip()
 
     def login_key(self) -> KeyPair:
-        return KeyPair.parse(self._read(self.login_key_file))
+        return self._key(self.login_key_file)
 
     def host_key(self, guest: str) -> KeyPair:
         """A guest's lasting host key. It goes with the name, so a rebuilt guest draws no warning."""
@@ -57,7 +57,7 @@ class Identity:
         with self._lock():
             if not path.exists():
                 files.write(path, KeyPair.generate().private, 0o600)
-        return KeyPair.parse(path.read_text())
+        return self._key(path)
 
     def _create(self) -> None:
         if not self._directory.exists():
@@ -68,6 +68,12 @@ class Identity:
     def _lock(self) -> FileLock:
         self._directory.parent.mkdir(parents=True, exist_ok=True)
         return FileLock(self._directory.with_suffix(".lock"))
+
+    def _key(self, path: Path) -> KeyPair:
+        try:
+            return KeyPair.parse(self._read(path))
+        except (ValueError, TypeError):
+            raise InputError(f"{path} is damaged, or has a passphrase", "restore it from a backup") from None
 
     def _read(self, path: Path) -> str:
         if not path.exists():

@@ -39,12 +39,12 @@ class Project:
     def stack(self, name: str | None = None) -> "StackFiles":
         """The stack that is named; else the only one, the only one in use, or `local`."""
         names = self.stack_names()
+        if not names:
+            raise InputError(f"{self.root / 'stacks'} has no stack file", "run `agentvm init`")
         if name := name or os.environ.get(STACK_VARIABLE):
             if name not in names:
                 raise InputError(f"there is no stack {name!r}", f"use one of: {', '.join(names)}")
             return StackFiles(self, name)
-        if not names:
-            raise InputError(f"{self.root / 'stacks'} has no stack file", "run `agentvm init`")
         used = [name for name in names if StackFiles(self, name).used]
         candidates = used or (["local"] if "local" in names else names)
         if len(candidates) > 1:

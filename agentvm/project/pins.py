@@ -1,6 +1,8 @@
 """pins.json: the URL and checksum of each download, read from its publisher on first use."""
 
 import base64
+import codecs
+import hashlib
 import json
 import re
 from collections.abc import Callable
@@ -29,12 +31,17 @@ class Publisher:
     algorithm: str
 
     def newest(self) -> Download:
-        builds = re.findall(rf'href="({self.build})/"', web.read(self.index))
-        if builds:
-            build = max(builds, key=lambda name: [int(number) for number in re.findall(r"\d+", name)])
+        builds = set(re.findall(rf'href="({self.build})/"', web.read(self.index)))
+        by_age = sorted(builds, key=lambda name: [int(number) for number in re.findall(r"\d+", name)], reverse=True)
+        digits = 2 * hashlib.new(self.algorithm).digest_size
+        # The newest directory may still be filling, so the one before it will do.
+        for build in by_age[:2]:
             name = self.file.format(build=build)
-            sums = web.read(f"{self.index}{build}/{self.algorithm.upper()}SUMS")
-            if found := re.search(rf"^([0-9a-f]+) [ *]{re.escape(name)}$", sums, re.MULTILINE):
+            try:
+                sums = web.read(f"{self.index}{build}/{self.algorithm.upper()}SUMS")
+            except web.GoneError:
+                continue
+            if found := re.search(rf"^([0-9a-f]{{{digits}}}) [ *]{re.escape(name)}\r?$", sums, re.MULTILINE):
                 return Download(url=f"{self.index}{build}/{name}", checksum=f"{self.algorithm}:{found[1]}")
         raise UnreachableError(
             f"{self.index} lists no image as it used to", "give template.image a `url` and a `checksum`"
@@ -68,7 +75,9 @@ def claude(project: Project, version: str) -> Download:
             release = json.loads(web.read(url))["dist"]
             algorithm, _, digest = release["integrity"].partition("-")
             return Download(url=release["tarball"], checksum=f"{algorithm}:{base64.b64decode(digest).hex()}")
-        except (ValueError, LookupError, TypeError):
+        except web.GoneError:
+            raise InputError(f"template.claude: {version} is not a release", "write a published version") from None
+        except (ValueError, LookupError, TypeError, AttributeError):
             raise UnreachableError(f"{url} does not describe a release", "check template.claude") from None
 
     return _pinned(project, f"claude-{version}", published)
@@ -77,7 +86,7 @@ def claude(project: Project, version: str) -> Download:
 def _pinned(project: Project, name: str, published: Callable[[], Download]) -> Download:
     path = project.root / "pins.json"
     try:
-        pins = _PINS.validate_json(path.read_bytes()) if path.exists() else {}
+        pins = _PINS.validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8)) if path.exists() else {}
     except ValidationError:
         raise InputError(f"{path} is damaged", "restore it from git, or delete it to pin afresh") from None
     if name not in pins:

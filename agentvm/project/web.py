@@ -13,6 +13,10 @@ from agentvm.spec import Download
 _TIMEOUT = (10, 60)
 
 
+class GoneError(UnreachableError):
+    """The publisher answered, and has no such file."""
+
+
 def read(url: str) -> str:
     with _reply(url) as reply:
         return reply.text
@@ -20,6 +24,14 @@ def read(url: str) -> str:
 
 def save(download: Download, path: Path) -> None:
     """Write the file, and fail unless it has the checksum."""
+    try:
+        _save(download, path)
+    except BaseException:
+        path.unlink(missing_ok=True)
+        raise
+
+
+def _save(download: Download, path: Path) -> None:
     algorithm, _, expected = download.checksum.partition(":")
     digest = hashlib.new(algorithm)
     with _reply(download.url) as reply, path.open("wb") as file:
@@ -27,7 +39,6 @@ def save(download: Download, path: Path) -> None:
             digest.update(chunk)
             file.write(chunk)
     if digest.hexdigest() != expected:
-        path.unlink()
         raise FailedError(
             f"{download.url} does not have the checksum that was recorded for it",
             "try again; if it persists, compare the checksum with the publisher's before changing it",
@@ -41,7 +52,12 @@ def _reply(url: str) -> Iterator[requests.Response]:
             reply.raise_for_status()
             yield reply
     except requests.HTTPError:
-        raise UnreachableError(f"{url} answered {reply.status_code}", "check the name, or try later") from None
+        if reply.status_code in (404, 410):
+            raise GoneError(
+                f"{url} answered {reply.status_code}",
+                "check the URL; publishers withdraw old builds, so if it is in pins.json, delete its entry",
+            ) from None
+        raise UnreachableError(f"{url} answered {reply.status_code}", "try later") from None
     except requests.RequestException as error:
         raise UnreachableError(
             f"{url} could not be fetched ({type(error).__name__})", "check that this computer is online"
