@@ -28,6 +28,8 @@ def context(ca_file: Path | None) -> ssl.SSLContext:
         raise InputError(f"{ca_file} is not a certificate", "copy the node's /etc/pve/pve-root-ca.pem to it") from None
     # Older clusters' CAs lack keyUsage, which Python 3.13's strict mode demands.
     trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    # The pin need not be a root: `init` starts from the node's own certificate.
+    trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return trust
 
 

@@ -1,0 +1,76 @@
+"""Whether Proxmox will filter the guests, and what it will let past even so."""
+
+from collections.abc import Iterator
+
+from agentvm.errors import InputError
+from agentvm.hosts.protocol import Finding
+from agentvm.hosts.proxmox.api import ApiError
+from agentvm.hosts.proxmox.datacenter import Datacenter
+from agentvm.hosts.proxmox.doctor.case import Case
+
+
+def datacenter(case: Case) -> Iterator[Finding]:
+    if isinstance(options := case.firewall, ApiError):
+        detail = f"the datacenter's options cannot be read, so no guest can be shown to be filtered: {options.reason}"
+        yield Finding("firewall", "problem", detail, "upgrade the node: some 9.2 builds of pve-manager have this bug")
+        return
+    switch = Datacenter(case.cluster.api, case.host)
+    if case.firewall_off:
+        yield _turning_on(switch)
+    elif faults := switch.faults():
+        yield Finding("firewall", "problem", "; ".join(faults), f"start it under {case.host.node} > System")
+    else:
+        yield Finding("firewall", "ok", "the datacenter firewall is on, and its options stay as they are")
+    if not options.get("ebtables", 1):
+        detail = "ebtables is off, so a guest can forge ARP replies and its MAC address"
+        yield Finding("firewall", "warning", detail, "turn it on under Datacenter > Firewall > Options")
+
+
+def backend(case: Case) -> Iterator[Finding]:
+    if not case.cluster.api.get(f"/nodes/{case.host.node}/firewall/options").get("nftables"):
+        yield Finding("backend", "ok", "iptables")
+        return
+    yield Finding(
+        "backend",
+        "warning",
+        "nftables, which differs: ICMP errors leave a guest whatever its rules say, and a syntax error in any "
+        "firewall file stops the node's updates, so that a new guest gets no rules",
+        f"turn nftables off under {case.host.node} > Firewall > Options and restart the guests; "
+        "or run `agentvm verify` after every change",
+    )
+
+
+def limits(case: Case) -> Iterator[Finding]:
+    """What is not promised."""
+    yield Finding(
+        "limits",
+        "warning",
+        f"under `{case.stack.network.topology}`, root in a guest can send VLAN-tagged frames past the iptables filter",
+        "leave `sudo` off; the API cannot set the option that stops them, `layer2_protocols: ARP`",
+    )
+    options = case.firewall
+    if case.firewall_off or (not isinstance(options, ApiError) and options.get("policy_in") == "ACCEPT"):
+        yield Finding(
+            "limits",
+            "warning",
+            "with the node's input policy at ACCEPT, root in a guest can send it one-way broadcasts",
+            "allow your own access under Datacenter > Firewall, then set the input policy to DROP",
+        )
+    yield Finding(
+        "limits",
+        "warning",
+        "not promised: a hypervisor escape, leaks through an allowed host, rules inside the agent's own process, "
+        "and a sign-in or deploy key that you put in a guest",
+        "keep the node updated, and give a guest only credentials that you can revoke",
+    )
+
+
+def _turning_on(switch: Datacenter) -> Finding:
+    try:
+        wakes = switch.review()
+    except InputError as refusal:
+        return Finding("firewall", "problem", refusal.cause, refusal.fix)
+    detail = "`up` will turn the datacenter firewall on, and leave the hosts' input at ACCEPT"
+    if wakes:
+        return Finding("firewall", "warning", f"{detail}; {wakes}", "check that those guests' rules are still right")
+    return Finding("firewall", "ok", detail)

@@ -1,0 +1,92 @@
+"""Whether the guests will have a link and addresses, and the workstation a way in."""
+
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from ipaddress import IPv4Address, IPv4Interface
+
+from agentvm.hosts.protocol import Finding
+from agentvm.hosts.proxmox import reach
+from agentvm.hosts.proxmox.doctor.case import Case
+from agentvm.hosts.proxmox.survey import Entry
+
+
+def bridge(case: Case) -> Iterator[Finding]:
+    network, node = case.stack.network, case.host.node
+    name, page = network.bridge, f"{node} > System > Network"
+    # Unlike the plain listing, this one has the SDN's vnets.
+    bridges = {entry["iface"]: entry for entry in case.cluster.api.get(f"/nodes/{node}/network", type="any_bridge")}
+    if not (entry := bridges.get(name)):
+        fix = f"set network.bridge to {' or '.join(sorted(bridges)) or 'one that exists'}"
+        yield Finding("bridge", "problem", f"{node} has no bridge {name}", fix)
+    elif entry["type"] == "bridge" and not entry.get("active"):
+        yield Finding("bridge", "problem", f"{name} is not up", f"tick Autostart under {page}, and apply it")
+    elif network.vlan and entry["type"] == "bridge" and not entry.get("bridge_vlan_aware"):
+        fix = f"tick `VLAN aware` on {name} under {page}, and apply it"
+        yield Finding("bridge", "problem", f"{name} is not VLAN-aware", fix)
+    elif network.vlan and not _carries(entry, network.vlan):
+        fix = f"add it to the VLAN IDs of {name} under {page}, and apply it"
+        yield Finding("bridge", "problem", f"{name} does not carry VLAN {network.vlan}", fix)
+    elif not network.vlan and entry.get("cidr") and IPv4Interface(entry["cidr"]).network != network.subnet:
+        detail = f"the node is {entry['cidr']} on {name}, which is not the stack's {network.subnet}"
+        yield Finding("bridge", "warning", detail, "check network.subnet and network.router")
+    else:
+        yield Finding("bridge", "ok", name + (f" carries VLAN {network.vlan}" if network.vlan else " is up"))
+    if case.cluster.network_is_pending:
+        detail = f"{node} has network edits that are not applied, and they were read as if they were"
+        yield Finding("bridge", "warning", detail, f"apply or revert them under {page}")
+
+
+def addresses(case: Case) -> Iterator[Finding]:
+    declared = {case.stack.template.address: "template.address"}
+    declared |= {guest.address: f"guests.{name}.address" for name, guest in case.stack.guests.items()}
+    fix = "choose a free address, outside the router's DHCP range"
+
+    holders = case.cluster.holders()
+    findings = [
+        Finding("addresses", "problem", f"{address} ({key}) is in use by {holders[address]}", fix)
+        for address, key in declared.items()
+        if address in holders
+    ]
+    for address, answer in _knock(case, [address for address in declared if address not in holders]).items():
+        detail = f"something at {address} ({declared[address]}) {answer} SSH connections"
+        # A refusal may also be a router's, on the way there.
+        findings.append(Finding("addresses", "problem" if answer == "accepts" else "warning", detail, fix))
+    yield from findings or [Finding("addresses", "ok", f"nothing else is seen at {', '.join(map(str, declared))}")]
+
+
+def workstation(case: Case) -> Iterator[Finding]:
+    network = case.stack.network
+    if reach.is_tunnel(case.host.endpoint):
+        return
+    if not (own := reach.own_address(case.stack.template.address)):
+        fix = "join that network, or its VPN: agentvm sets guests up over SSH"
+        yield Finding("workstation", "warning", f"this computer has no route to {network.subnet}", fix)
+    elif any(own in entry for entry in network.workstations):
+        yield Finding("workstation", "ok", f"the guests will let {own} in")
+    else:
+        # From outside the subnet, a router may translate the address to one that is listed.
+        yield Finding(
+            "workstation",
+            "problem" if own in network.subnet else "warning",
+            f"this computer is {own}, which the guests will not let in",
+            "add it to network.workstations, and have the router reserve it",
+        )
+
+
+def _knock(case: Case, candidates: list[IPv4Address]) -> dict[IPv4Address, str]:
+    """Who answers, where no VM of this stack would."""
+    cluster = case.cluster
+    if reach.is_tunnel(case.host.endpoint):
+        return {}
+    # A listing's `status` lags by seconds, so even a VM that it calls stopped may be the one that answers.
+    own = {address for vmid in cluster.ours for address in cluster.addresses_of(vmid)}
+    vacant = [address for address in candidates if address not in own]
+    with ThreadPoolExecutor(max(len(vacant), 1)) as pool:
+        answers = zip(vacant, pool.map(reach.knock, vacant), strict=True)
+    return {address: answer for address, answer in answers if answer}
+
+
+def _carries(entry: Entry, vlan: int) -> bool:
+    spans = re.findall(r"(\d+)(?:-(\d+))?", str(entry.get("bridge_vids", "1-4094")))
+    return vlan == 1 or any(int(low) <= vlan <= int(high or low) for low, high in spans)
