@@ -1,7 +1,6 @@
-"""init, check, env."""
+"""check, env."""
 
 import shlex
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -10,25 +9,6 @@ import typer
 from agentvm.cli.options import JsonOption, StackOption, open_deployment, print_json
 
 app = typer.Typer()
-
-
-class HostKind(StrEnum):
-    LOCAL = "local"
-    PROXMOX = "proxmox"
-
-
-@app.command()
-def init(
-    directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
-    host: Annotated[HostKind, typer.Option(case_sensitive=False, help="Where the guests run.")] = HostKind.LOCAL,
-    stack: StackOption = None,
-) -> None:
-    """Make a project, or add a stack to one."""
-    from agentvm.project import scaffold
-
-    files = scaffold.new_stack(directory, stack or host.value)
-    scaffold.create(files, scaffold.LOCAL_STACK)
-    print(f"Wrote {files.file}. Next, in {files.project.root}: agentvm up")
 
 
 @app.command()

@@ -40,10 +40,11 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
 def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Check the workstation and the host. Changes nothing."""
     from agentvm.cli.tables import print_table
-    from agentvm.workstation import setup
+    from agentvm.workstation import forge_lists, setup
 
     deployment = open_deployment(stack)
     findings = [*setup.diagnose(deployment.host), *deployment.host.diagnose(deployment.stack)]
+    findings += forge_lists.diagnose(deployment.files.project)
     if as_json:
         print_json({"findings": [dataclasses.asdict(finding) for finding in findings]})
     else:

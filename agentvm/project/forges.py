@@ -1,64 +1,119 @@
 """firewall/forges/*.txt: the addresses that guests may reach by SSH."""
 
 import datetime
-import json
+import re
 from collections.abc import Iterable
+from dataclasses import dataclass
 from ipaddress import IPv4Network, ip_network
 from pathlib import Path
 
+from pydantic import BaseModel, ValidationError
+
 from agentvm import files
 from agentvm.errors import InputError, UnreachableError
-from agentvm.policy.ranges import ALWAYS_LOCAL, Ranges, merged
+from agentvm.policy.ranges import ALWAYS_LOCAL, Ranges, merged, without
 from agentvm.project import web
 from agentvm.project.layout import Project
 from agentvm.spec.values import shown
 
+GITHUB = "github"
 GITHUB_META = "https://api.github.com/meta"
 MAX_RANGES = 2000
 MAX_FILE_BYTES = 256 * 1024
 WIDEST_PREFIX = 12
+STALE_DAYS = 90
+
+
+@dataclass(frozen=True)
+class Change:
+    path: Path
+    ranges: Ranges
+    added: Ranges
+    removed: Ranges
+
+
+class _Meta(BaseModel):
+    git: list[str]
 
 
 def path_of(project: Project, forge: str) -> Path:
     return project.root / "firewall" / "forges" / f"{forge}.txt"
 
 
+def lists(project: Project) -> list[Path]:
+    return sorted(path_of(project, GITHUB).parent.glob("*.txt"))
+
+
 def load(project: Project) -> Ranges:
-    paths = sorted(path_of(project, "*").parent.glob("*.txt"))
-    return merged(network for path in paths for network in read_list(path))
+    return merged(network for path in lists(project) for network in read_list(path))
 
 
 def read_list(path: Path) -> Ranges:
     """An address or a range a line. `#` starts a comment."""
-    if path.stat().st_size > MAX_FILE_BYTES:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}", "name a file with one address or range a line") from None
+    if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path} is larger than {MAX_FILE_BYTES // 1024} KiB", "list only the forge's ranges")
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    lines = content.decode("utf-8-sig", errors="replace").splitlines()
     entries = ((f"{path.name}:{number}", line.partition("#")[0].strip()) for number, line in enumerate(lines, 1))
     return _checked((where, entry) for where, entry in entries if entry)
 
 
-def refresh_github(project: Project) -> Ranges:
+def refresh_github(project: Project) -> Change:
+    reply, fix = web.read(GITHUB_META), "try later; nothing was changed"
     try:
-        ranges = _checked((GITHUB_META, entry) for entry in json.loads(web.read(GITHUB_META))["git"])
-    except (ValueError, LookupError, TypeError, InputError):
+        ranges = _checked((GITHUB_META, entry) for entry in _Meta.model_validate_json(reply).git)
+    except ValidationError:
         ranges = ()
+    except InputError as error:
+        raise UnreachableError(error.cause, fix) from None
     if not ranges:
-        raise UnreachableError(f"{GITHUB_META} gave no usable `git` ranges", "try later; the old list stands")
-    record(project, "github", ranges, GITHUB_META)
-    return ranges
+        raise UnreachableError(f"{GITHUB_META} gave no usable `git` ranges", fix)
+    return record(project, GITHUB, ranges, GITHUB_META)
 
 
-def record(project: Project, forge: str, ranges: Ranges, source: str) -> None:
-    today = datetime.datetime.now(datetime.UTC).date()
-    lines = [f"# source: {source}", f"# fetched: {today}", *map(str, ranges)]
-    files.write(path_of(project, forge), "\n".join(lines) + "\n")
+def refresh_from(project: Project, forge: str, source: Path) -> Change:
+    """Take a user's own list."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,62}", forge):
+        raise InputError(f"{shown(forge)} cannot name a forge", "use lower-case letters, digits, `.` and `-`")
+    if not (ranges := read_list(source)):
+        raise InputError(f"{source} has no IPv4 address in it", "write one address or range a line")
+    return record(project, forge, ranges, source.name)
+
+
+def record(project: Project, forge: str, ranges: Ranges, source: str) -> Change:
+    path = path_of(project, forge)
+    try:
+        before = read_list(path)
+    except InputError:
+        before = ()  # Missing or damaged, and a refresh is the cure for both.
+    # A line break in a file's name would add an entry.
+    lines = [f"# source: {' '.join(source.split())}", f"# fetched: {_today()}", *map(str, ranges)]
+    files.write(path, "\n".join(lines) + "\n")
+    return Change(path, ranges, added=without(ranges, before), removed=without(before, ranges))
+
+
+def age(path: Path) -> int | None:
+    """In days. A list that is kept by hand has no date, and so no age."""
+    found = re.search(r"^# fetched: (\S+)", path.read_text(encoding="utf-8", errors="replace"), re.MULTILINE)
+    try:
+        return (_today() - datetime.date.fromisoformat(found[1])).days if found else None
+    except ValueError:
+        return None
+
+
+def _today() -> datetime.date:
+    return datetime.datetime.now(datetime.UTC).date()
 
 
 def _checked(entries: Iterable[tuple[str, str]]) -> Ranges:
     ranges: list[IPv4Network] = []
     for where, entry in entries:
         try:
-            network = ip_network(str(entry))
+            network = ip_network(entry)
         except ValueError:
             raise InputError(f"{where}: {shown(entry)} is not a range", "write one address or range a line") from None
         if not isinstance(network, IPv4Network):
@@ -70,4 +125,8 @@ def _checked(entries: Iterable[tuple[str, str]]) -> Ranges:
         ranges.append(network)
         if len(ranges) > MAX_RANGES:
             raise InputError(f"{where}: there are over {MAX_RANGES} ranges", "list only the forge's ranges")
-    return merged(ranges)
+    whole = merged(ranges)
+    # The merged ranges are what is written, and they have to pass when they are read back.
+    if wide := [network for network in whole if network.prefixlen < WIDEST_PREFIX]:
+        raise InputError(f"the ranges add up to {wide[0]}, too wide to be one forge's", "list the forge's own ranges")
+    return whole
