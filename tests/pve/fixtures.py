@@ -1,10 +1,12 @@
-"""Import `pve` into a conftest.py to use it.
+"""Import `pve` and `lab` into a conftest.py to use them.
 
 Options for `serve` go in by `@pytest.mark.parametrize("pve", [{"zfs": True}], indirect=True)`.
 """
 
 import pytest
 
+from agentvm.hosts.proxmox import api
+from tests.pve.project import ProxmoxProject
 from tests.pve.server import serve
 
 FIREWALL_PERIOD = 0.2
@@ -14,3 +16,10 @@ FIREWALL_PERIOD = 0.2
 def pve(request):
     with serve(**{"firewall_period": FIREWALL_PERIOD, **getattr(request, "param", {})}) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def lab(pve, tmp_path, monkeypatch):
+    """A project on that cluster, as the working directory. Retries do not pause."""
+    monkeypatch.setattr(api, "PAUSES", (0, 0))
+    return ProxmoxProject(tmp_path / "lab", pve).enter(monkeypatch)

@@ -8,7 +8,9 @@ from pathlib import Path
 import yaml
 
 from agentvm.guest.deployment import Deployment
+from agentvm.hosts.proxmox import hardware
 from agentvm.hosts.proxmox.firewall import CYCLE_VARIABLE
+from agentvm.policy import spell
 from agentvm.project import Project, StackFiles
 from agentvm.spec import Template
 
@@ -88,3 +90,28 @@ class ProxmoxProject:
     def deployment(self):
         self.save()
         return Deployment(self.files, self.files.load())
+
+    def plant_guest(self, *own_tags, name="agent", running=False):
+        """A guest as `up` leaves it, but for its power. Returns its `Vm`."""
+        deployment = self.deployment()
+        machine, node = deployment.machine(name), deployment.host.node
+        nics = {key: str(nic) for key, nic in hardware.nics(machine).items()}
+        tags = ";".join([node.tag, "guest", *own_tags])
+        node.api.post(f"{node.path}/qemu", vmid=machine.id, name=name, tags=tags, scsi0=f"{node.spec.disks}:32", **nics)
+        vm = node.vm(machine.id)
+        rules = deployment.rules(machine)
+        # Put in place directly: an entry a request would make every test slow.
+        vm.firewall.write(rules.model_copy(update={"ipsets": dict.fromkeys(rules.ipsets, ())}))
+        for ipset, entries in rules.ipsets.items():
+            self.stored_firewall(vm.id)["ipset"][ipset] = [{"cidr": cidr} for cidr in sorted(map(spell, entries))]
+        deployment.host.datacenter.turn_on()
+        if running:
+            self.pve.firewall_cycle()
+            vm.start()
+        return vm
+
+    def stored_firewall(self, vmid=GUEST):
+        return self.pve.firewall_config("vm", self.pve.node, vmid)
+
+    def step(self, kind, **inputs):
+        return kind(stack=self.files.name, on=self.deployment().stack.host, **inputs)

@@ -1,0 +1,193 @@
+"""The Proxmox resources under Pulumi's mocks: their arguments, options and order."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+import pulumi
+import pytest
+from google.protobuf.json_format import MessageToDict
+from pulumi.runtime.mocks import MockMonitor
+
+from agentvm.errors import InputError
+from components import AgentVm, GuestTemplate, Site, VlanBridge
+from tests.pve.fixtures import lab, pve  # noqa: F401
+from tests.pve.project import DIGEST, GUEST, TEMPLATE
+
+# ruff: noqa: F811
+
+
+class Echo(pulumi.runtime.Mocks):
+    def new_resource(self, args):
+        made = {"image": "baked", "path": "seed.iso", "sha256": DIGEST, "host_key": "key"}
+        return f"{args.typ.rpartition(':')[2]}-{args.name}", args.inputs | made
+
+    def call(self, args):
+        raise AssertionError(f"unplanned call of {args.token}")
+
+
+@dataclass
+class Declared:
+    request: Any
+    inputs: dict
+    after: set  # All that it waits for, directly or not.
+
+
+class Recorder(MockMonitor):
+    def __init__(self):
+        super().__init__(Echo())
+        self.declared = {}
+
+    def RegisterResource(self, request):  # noqa: N802
+        direct = {_key(*urn.split("::")[-2:]) for urn in request.dependencies} & self.declared.keys()
+        after = direct.union(*(self.declared[key].after for key in direct))
+        self.declared[_key(request.type, request.name)] = Declared(request, MessageToDict(request.object), after)
+        return super().RegisterResource(request)
+
+
+def _key(kind, name):
+    return f"{kind.rpartition(':')[2]} {name}"
+
+
+def guests(site):
+    template = GuestTemplate("template", site)
+    for name in site.stack.guests:
+        AgentVm(name, site, template)
+
+
+def declare(lab, program=guests, token=None):
+    recorder, loop = Recorder(), asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    try:
+        pulumi.runtime.set_mocks(recorder.mocks, monitor=recorder)
+        secret = token and pulumi.Output.secret(token)
+        pulumi.runtime.test(lambda: program(Site(lab.deployment(), secret)))()
+    finally:
+        loop.close()
+        asyncio.set_event_loop(None)
+    return recorder.declared
+
+
+def test_a_guest_is_a_stopped_full_clone_with_every_block_spelt_out(lab):
+    lab.network |= {"topology": "vlan", "vlan": 99}
+    vm = declare(lab)["VmLegacy agent"].inputs
+    assert vm["clone"] == {"vmId": TEMPLATE, "full": True, "datastoreId": "local-lvm"}
+    assert [vm[key] for key in ("started", "onBoot", "rebootAfterUpdate", "stopOnDestroy")] == [False] * 3 + [True]
+    assert (vm["cpu"], vm["memory"]) == ({"type": "host", "cores": 2}, {"dedicated": 4096, "floating": 0})
+    assert (vm["scsiHardware"], vm["bootOrders"], vm["name"]) == ("virtio-scsi-single", ["scsi0"], "agent")
+    assert vm["disks"] == [
+        {"interface": "scsi0", "datastoreId": "local-lvm", "size": 32, "iothread": True, "discard": "on", "ssd": True}
+    ]
+    assert vm["cdrom"] == {"interface": "scsi1", "fileId": "FileLegacy-agent"}
+    assert vm["serialDevices"] == [{"device": "socket"}]
+    assert vm["agent"] == {"enabled": True, "waitForIp": {"disabled": True}}
+    assert vm["networkDevices"] == [
+        {"model": "virtio", "bridge": "vmbr0", "macAddress": "02:A6:C0:00:02:D2", "vlanId": 99, "firewall": True}
+    ]
+    assert not {"initialization", "kvmArguments", "hookScriptFileId"} & vm.keys()
+
+
+@pytest.mark.parametrize(("kind", "file_format"), [("lvmthin", "raw"), ("dir", "qcow2")])
+def test_the_template_is_imported_in_a_format_that_can_snapshot(lab, pve, kind, file_format):
+    pve.storages["local-lvm"]["type"] = kind
+    declared = declare(lab)
+    template, stock = declared["VmLegacy template"].inputs, declared["File template-stock"].inputs
+    assert (template["disks"][0]["importFrom"], template["disks"][0]["fileFormat"]) == ("baked", file_format)
+    assert template["cdrom"] == {"interface": "scsi1", "fileId": "none"}
+    assert not {"clone", "networkDevices"} & template.keys()
+    assert "RulesLegacy template" not in declared
+    assert (stock["contentType"], stock["checksum"], stock["overwrite"]) == ("import", DIGEST, False)
+    assert stock["url"].endswith(".img")
+    assert stock["fileName"].endswith(".qcow2")
+
+
+def test_each_resource_waits_for_what_it_needs(lab):
+    declared = declare(lab)
+    chain = [
+        "DatacenterFirewall datacenter",
+        "File template-stock",
+        "Bake template",
+        "VmLegacy template",
+        "OptionsLegacy template",
+        "VmLegacy agent",
+        "Incarnation agent",
+        "IpsetLegacy agent.ipfilter-net0",
+        "OptionsLegacy agent",
+        "RulesLegacy agent",
+        "Start agent",
+        "Configure agent",
+        "Base agent",
+    ]
+    for position, key in enumerate(chain):
+        assert set(chain[:position]) <= declared[key].after, key
+    assert {f"IpsetLegacy agent.{name}" for name in ("dns", "public", "forges")} <= declared["RulesLegacy agent"].after
+
+
+def test_the_firewall_is_the_guests_own_closed_and_tied_to_the_vm(lab):
+    declared = declare(lab)
+    assert declared["OptionsLegacy agent"].inputs == {
+        "nodeName": "pve1",
+        "vmId": GUEST,
+        "inputPolicy": "DROP",
+        "outputPolicy": "DROP",
+        **dict.fromkeys(["enabled", "macfilter", "ipfilter"], True),
+        **dict.fromkeys(["dhcp", "ndp", "radv"], False),
+    }
+    rules, forges = declared["RulesLegacy agent"], declared["IpsetLegacy agent.forges"]
+    assert rules.inputs["vmId"] == forges.inputs["vmId"] == GUEST
+    assert "Incarnation-agent" in rules.inputs["rules"][0]["comment"]
+    assert list(rules.request.replaceOnChanges) == ["rules[0].comment"]
+    assert forges.inputs["cidrs"] == [{"name": "198.51.100.0/28"}, {"name": "198.51.100.100"}]
+    assert list(forges.request.propertyDependencies["cidrs"].urns) == [rules.request.deletedWith]
+    public = [entry["name"] for entry in declared["IpsetLegacy agent.public"].inputs["cidrs"]]
+    assert public == sorted(public)
+
+
+def test_only_its_identity_can_replace_a_guest(lab):
+    assert list(declare(lab)["VmLegacy agent"].request.ignoreChanges) == []
+    lab.plant_guest()
+    request = declare(lab)["VmLegacy agent"].request
+    assert set(request.ignoreChanges) == {"clone", "disks", "started", "tags"}
+    assert not request.replaceOnChanges
+    follows = {key: [urn.split("$")[-1] for urn in value.urns] for key, value in request.propertyDependencies.items()}
+    assert follows["vmId"] == ["pulumi-python:dynamic/agentvm:Seed::agent"]
+    assert follows["clone"] == []
+
+
+def test_the_provider_is_explicit_verifies_and_leaves_the_variables_token_out_of_the_state(lab, pve):
+    declared = declare(lab, token=pve.token)
+    assert declared["proxmoxve proxmox"].inputs == {"endpoint": pve.endpoint, "insecure": "false"}
+    plugins = [made.request for made in declared.values() if made.request.type.startswith("proxmoxve:")]
+    assert all("::proxmox::" in request.provider and request.deleteBeforeReplace for request in plugins)
+    assert len(plugins) == 11
+
+
+@pytest.mark.parametrize(
+    ("arrange", "message"),
+    [
+        (lambda lab: lab.pve.plant_vm(GUEST), "guests.agent.id: the id 210 is taken"),
+        (lambda lab: lab.pve.plant_vm(TEMPLATE, node="pve2"), "template.id: the id 9000 is taken"),
+        (lambda lab: lab.host.update(enable_firewall=False), "enable_firewall: true"),
+        (lambda lab: (lab.plant_guest(), lab.guests["agent"].update(disk="16GiB")), "cannot shrink\nfix: write 32GiB"),
+        (lambda lab: (lab.plant_guest(), lab.guests.update(new=lab.guests.pop("agent"))), "is this stack's guest"),
+    ],
+)
+@pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2")}], indirect=True)
+def test_the_preview_refuses(lab, arrange, message):
+    arrange(lab)
+    with pytest.raises(InputError, match=message):
+        declare(lab)
+
+
+def test_a_vlan_bridge_has_no_port_and_no_address(lab):
+    declared = declare(lab, lambda site: VlanBridge("links", site, "vmbr77", [102, 101]))
+    bridge = declared["Bridge links"]
+    assert (bridge.inputs["vlanAware"], bridge.inputs["vids"]) == (True, "101 102")
+    assert not {"ports", "address", "address6", "gateway"} & bridge.inputs.keys()
+    assert "BridgeGuard links-before" in bridge.after
+    assert "Bridge links" in declared["BridgeGuard links-after"].after
+
+
+def test_a_vlan_bridge_never_takes_over_one_that_exists(lab):
+    with pytest.raises(InputError, match="already has an interface vmbr0"):
+        declare(lab, lambda site: VlanBridge("links", site, "vmbr0", [101]))

@@ -1,0 +1,1 @@
+from tests.pve.fixtures import lab, pve  # noqa: F401

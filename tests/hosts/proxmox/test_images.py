@@ -1,0 +1,74 @@
+import pytest
+
+from agentvm import policy
+from agentvm.errors import FailedError, InputError
+from agentvm.guest import bake as baking
+from agentvm.spec import builder_machine
+from tests.pve.project import BUILDER, TEMPLATE
+
+STOCK = "local:import/stock.qcow2"
+
+
+def recipe(lab):
+    deployment = lab.deployment()
+    return baking.recipe_for(lab.files.project, deployment.stack.template, deployment.host)
+
+
+def bake(lab):
+    deployment = lab.deployment()
+    stack, rules = deployment.stack, policy.builder_rules(deployment.stack)
+    few = rules.model_copy(update={"ipsets": {name: entries[:2] for name, entries in rules.ipsets.items()}})
+    deployment.host.datacenter.turn_on()
+    machine = builder_machine(stack)
+    return baking.bake(lab.files, deployment.host, machine, recipe(lab), rules=few, dns=(), stock=STOCK)
+
+
+@pytest.fixture(autouse=True)
+def _stock(pve):
+    pve.plant_file(STOCK)
+
+
+def test_an_image_is_baked_once_behind_a_firewall(lab, pve):
+    image = bake(lab)
+    writes = len(pve.writes)
+    assert bake(lab) == image
+    assert len(pve.writes) == writes
+    assert pve.ran_unfiltered == []
+    assert pve.vm(BUILDER).template
+    assert not {"net0", "scsi1"} & pve.vm(BUILDER).config.keys()
+    assert pve.inventory()["volumes"]["pve1"].keys() == {STOCK, image}
+    assert pve.inventory()["volumes"]["pve1"][image] == 8 * 1024**3
+
+
+def test_a_failed_bake_shows_its_log_and_leaves_nothing(lab, pve):
+    (lab.root / "broken-bake").touch()
+    with pytest.raises(FailedError, match="Unable to locate package nonesuch"):
+        bake(lab)
+    assert pve.inventory()["vms"] == {}
+    assert list(pve.inventory()["volumes"]["pve1"]) == [STOCK]
+
+
+def test_a_new_recipe_takes_the_old_images_place(lab):
+    bake(lab)
+    old, lab.template["packages"] = recipe(lab), ["jq"]
+    image = bake(lab)
+    images = lab.deployment().host.images
+    assert (images.find(old), images.find(recipe(lab))) == (None, image)
+
+
+def test_anothers_vm_at_the_builders_id_is_refused(lab, pve):
+    theirs = pve.plant_vm(BUILDER, tags=f"agentvm-0000000000;image;recipe-{recipe(lab).digest}")
+    with pytest.raises(InputError, match=r"template\.id \+ 1: the id 9001 is taken"):
+        bake(lab)
+    assert lab.deployment().host.images.prune(lab.deployment().stack) == []
+    assert pve.vm(BUILDER) is theirs
+
+
+def test_prune_spares_the_image_of_the_template(lab, pve):
+    bake(lab)
+    host, stack = lab.deployment().host, lab.deployment().stack
+    pve.plant_vm(TEMPLATE, tags=f"{host.node.tag};template;recipe-{recipe(lab).digest}")
+    assert host.images.prune(stack) == []
+    host.node.vm(TEMPLATE).destroy()
+    assert host.images.prune(stack) == ["VM 9001 on pve1"]
+    assert pve.inventory()["vms"] == {}
