@@ -11,9 +11,6 @@ template=$here/../template
 size=$1
 shift
 
-# Its files belong to ids that the user outside this namespace could not remove.
-trap 'rm -rf --one-file-system root' EXIT
-
 mapfile -t packages < <(grep -hv '^#' "$here/packages" "$template"/packages/{common,debian})
 
 # Before the kernel is installed, so that its initramfs is made small, and made once.

@@ -46,23 +46,22 @@ def name_of(recipe: Recipe) -> str:
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
 
 
-def make(recipe: Recipe, image: Path, log: Path) -> None:
-    work = image / "work"
+def make(recipe: Recipe, image: Path, work: Path, log: Path) -> None:
+    """`work` is scratch space, which an interrupted run may have left full."""
+    _clear(work, recipe)
     work.mkdir()
-    if recipe.stock:
-        _download(recipe.stock, work / "disk")
-    else:
-        _build(recipe, work, log)
-        for name in (qemu.KERNEL, qemu.INITRD):
-            (work / name).rename(image / name)
-    disk_format = _format_of(work / "disk")
-    process.run(["qemu-img", "convert", "-f", disk_format, "-O", "qcow2", work / "disk", image / qemu.DISK])
-    shutil.rmtree(work)
-
-
-def _download(stock: Download, disk: Path) -> None:
-    progress.say(f"downloading {stock.url}")
-    web.save(stock, disk)
+    try:
+        if recipe.stock:
+            progress.say(f"downloading {recipe.stock.url}")
+            web.save(recipe.stock, work / "disk")
+        else:
+            _build(recipe, work, log)
+            for name in (qemu.KERNEL, qemu.INITRD):
+                shutil.copyfile(work / name, image / name)
+        disk_format = _format_of(work / "disk")
+        process.run(["qemu-img", "convert", "-f", disk_format, "-O", "qcow2", work / "disk", image / qemu.DISK])
+    finally:
+        _clear(work, recipe)
 
 
 def _build(recipe: Recipe, work: Path, log: Path) -> None:
@@ -70,7 +69,14 @@ def _build(recipe: Recipe, work: Path, log: Path) -> None:
     progress.say(f"downloading Claude Code {recipe.claude_version}")
     web.save(recipe.claude, work / "claude.tgz")
     progress.say(f"building Debian, which takes a few minutes; the log is {log}")
-    process.run([*_as_root(), "bash", _SCRIPT, f"{recipe.disk}M", *recipe.packages], cwd=work, log=log)
+    # In a namespace of processes, so that all of the build ends with us, and its mounts with it.
+    contained = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--kill-child", "--mount-proc"]
+    process.run([*_as_root(), *contained, "bash", _SCRIPT, f"{recipe.disk}M", *recipe.packages], cwd=work, log=log)
+
+
+def _clear(work: Path, recipe: Recipe) -> None:
+    # A build's files belong to ids that only its root can remove.
+    process.run([*([] if recipe.stock else _as_root()), "rm", "-rf", "--one-file-system", work])
 
 
 def _as_root() -> list[str]:

@@ -53,13 +53,9 @@ class DecoyGround:
         self._lan = list(dict.fromkeys([*LAN, *own]))
 
         addresses = dict.fromkeys([*self._lan, self._neighbour, PUBLIC])
-        outside.ip(
-            "link set lo up",
-            f"link add eth0 type veth peer name {_LINK} netns {router.pid}",
-            "link set eth0 up",
-            *(f"address add {address}/32 dev eth0" for address in addresses),
-        )
-        router.ip(f"link set {_LINK} up", *(f"route replace {address}/32 dev {_LINK}" for address in addresses))
+        outside.join("eth0", router, _LINK)
+        outside.ip(*(f"address add {address}/32 dev eth0" for address in addresses))
+        router.ip(*(f"route replace {address}/32 dev {_LINK}" for address in addresses))
         outside.ip(f"route add default via {LocalNetwork.ROUTER} dev eth0 onlink")
         self._wire = resources.enter_context(Wire(router, self._tap))
 

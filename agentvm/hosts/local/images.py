@@ -37,17 +37,20 @@ class LocalImages:
     ) -> Iterator[None]:
         self._host.destroy(machine)  # An interrupted bake may have left one.
         try:
-            base = self._cache / "bases" / base_image.name_of(recipe)
-            with self._lock():
-                if not base.exists():
-                    with files.new_directory(base) as draft:
-                        base_image.make(recipe, draft, self._stack.new_log("base-image"))
-                self._host.vm(machine).create(base, seed)
+            self._host.vm(machine).create(self.base(recipe), seed)
             with self._host.firewall.editing(machine) as stored:
                 stored.ipsets, stored.rules = rules.ipsets, rules.rules
             yield
         finally:
             self._host.destroy(machine)
+
+    def base(self, recipe: Recipe) -> Path:
+        base = self._cache / "bases" / base_image.name_of(recipe)
+        with self._lock():
+            if not base.exists():
+                with files.new_directory(base) as draft:
+                    base_image.make(recipe, draft, self._cache / "work", self._stack.new_log("base-image"))
+        return base
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
         with self._lock():
@@ -63,7 +66,8 @@ class LocalImages:
             return self.template(image.name).exists() or (disk.exists() and disk.stat().st_nlink > 1)
 
         with self._lock():
-            unused = [image for image in sorted(self._cache.glob("*/*/")) if not used(image)]
+            cached = [image for kind in ("bases", "images") for image in sorted((self._cache / kind).glob("*"))]
+            unused = [image for image in cached if not used(image)]
             for image in unused:
                 files.remove(image)
         return [str(image) for image in unused]

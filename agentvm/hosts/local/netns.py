@@ -5,7 +5,7 @@ import socket
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from agentvm import process
@@ -38,6 +38,15 @@ class Netns:
     def ip(self, *commands: str) -> None:
         self.run("ip", "-batch", "-", stdin="\n".join(commands) + "\n")
 
+    def join(self, link: str, other: "Netns", other_link: str) -> None:
+        """Run a cable to another namespace, and bring both ends up."""
+        # From inside, `ip` may not look at this process, so it is handed the other namespace.
+        there = f"/proc/self/fd/{other.handle}" if other.handle else str(other.pid)
+        cable = ["ip", "link", "add", link, "type", "veth", "peer", "name", other_link, "netns", there]
+        process.run([*self.enter, *cable], pass_fds=[other.handle] if other.handle else [])
+        self.ip(f"link set {link} up")
+        other.ip(f"link set {other_link} up")
+
     def has_link(self, name: str) -> bool:
         return bool(self.run("ip", "-oneline", "link", "show", "dev", name, check=False))
 
@@ -57,7 +66,9 @@ class Netns:
         """An empty network namespace. No process is in it, so it cannot outlive this one."""
         handle = self._fetch(["unshare", "--net"], [])
         try:
-            yield Netns(self.pid, handle)
+            sibling = replace(self, handle=handle)
+            sibling.ip("link set lo up")
+            yield sibling
         finally:
             os.close(handle)
 
