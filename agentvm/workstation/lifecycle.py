@@ -12,6 +12,8 @@ from agentvm.errors import FailedError
 from agentvm.guest import boot, ssh
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
+from agentvm.project.engine import Engine
+from agentvm.project.recovery import Resource, recover
 from agentvm.spec import Machine
 from agentvm.workstation import setup
 
@@ -26,9 +28,8 @@ def up(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
             more = f" (and {len(problems) - 1} more: see `agentvm doctor`)" if problems[1:] else ""
             raise FailedError(f"{problems[0].name}: {problems[0].detail}{more}", str(problems[0].fix))
         progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
-        engine = deployment.engine()
-        engine.select()
-        if _guests(engine.state()["deployment"].get("resources", [])):
+        engine, resources = _recovered(deployment)
+        if _guests(resources):
             doomed = [step for step in engine.preview() if step["op"] in ("delete", "replace")]
             if guests := _guests(doomed):
                 confirm_loss(guests)
@@ -37,9 +38,8 @@ def up(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
 
 def down(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
     with exclusive(deployment):
-        engine = deployment.engine()
-        engine.select()
-        if guests := _guests(engine.state()["deployment"].get("resources", [])):
+        engine, resources = _recovered(deployment)
+        if guests := _guests(resources):
             confirm_loss(guests)
         engine.show("destroy", "--yes", "--skip-preview")
 
@@ -76,6 +76,14 @@ def exclusive(deployment: Deployment) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _recovered(deployment: Deployment) -> tuple[Engine, list[Resource]]:
+    engine = deployment.engine()
+    engine.select()
+    resources = recover(engine)
+    deployment.host.clear_leftovers(deployment.stack, resources)
+    return engine, resources
 
 
 def _for_each(deployment: Deployment, machines: Sequence[Machine], action: Callable[[Machine], None]) -> None:
