@@ -1,0 +1,59 @@
+"""The commands, on a local stack that is not up."""
+
+import json
+
+import pytest
+
+from agentvm.project import Project, edit
+
+
+@pytest.fixture
+def project(agentvm, tmp_path):
+    assert agentvm("init").returncode == 0
+    edit.set_key(Project(tmp_path).stack(), ("host", "uplink"), False)
+    return tmp_path
+
+
+def test_outside_a_project_the_error_says_how_to_make_one(agentvm):
+    result = agentvm("status")
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (2, "fix: change to a project, or run `agentvm init`")
+
+
+def test_status_says_how_guests_would_run(agentvm, project):
+    status = json.loads(agentvm("status", "--json").stdout)
+    assert status["host"].startswith(("local QEMU with KVM", "local QEMU with software emulation"))
+    assert [(guest["name"], guest["state"]) for guest in status["guests"]] == [("agent", "absent")]
+
+
+def test_doctor_gives_a_fix_with_whatever_is_not_ok(agentvm, project):
+    findings = json.loads(agentvm("doctor", "--json").stdout)["findings"]
+    assert {"pulumi", "programs", "namespaces", "taps", "acceleration"} <= {finding["name"] for finding in findings}
+    assert all(finding["fix"] for finding in findings if finding["result"] != "ok")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "words"),
+    [
+        (["exec", "--", "true"], 3, "is absent"),
+        (["exec", "agent"], 2, "there is no command"),
+        (["exec", "agnet", "--", "true"], 2, "name one of: agent"),
+        (["start"], 1, "has not been made"),
+        (["verify", "--promise", "9"], 2, "no check holds that promise"),
+        (["verify"], 3, "could not tell"),
+        (["status", "--stack", "other"], 2, "use one of: local"),
+        (["--stack", "other", "status"], 2, "use one of: local"),
+    ],
+)
+def test_errors_are_a_cause_and_a_fix(agentvm, project, arguments, status, words):
+    result = agentvm(*arguments)
+    assert result.returncode == status
+    assert words in result.stderr
+    assert [line.partition(":")[0] for line in result.stderr.splitlines()[-2:]] == ["error", "fix"]
+
+
+def test_state_goes_to_the_backend_that_the_user_is_logged_in_to(agentvm, project, monkeypatch, tmp_path_factory):
+    home, backend = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("backend")
+    (home / "credentials.json").write_text(json.dumps({"current": f"file://{backend}"}))
+    monkeypatch.setenv("PULUMI_HOME", str(home))
+    assert "PULUMI_BACKEND_URL" not in json.loads(agentvm("env", "--json").stdout)
+    assert list(backend.rglob("local.json")) != []

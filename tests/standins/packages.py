@@ -1,0 +1,32 @@
+"""What a package server has on it."""
+
+import hashlib
+import io
+import subprocess
+import tarfile
+
+
+def apt_repository(directory, package):
+    """A flat, unsigned repository of one package, whose program prints the package's name."""
+    source = directory / "source"
+    (source / "DEBIAN").mkdir(parents=True)
+    (source / "usr/bin").mkdir(parents=True)
+    control = f"Package: {package}\nVersion: 1\nArchitecture: all\nMaintainer: agentvm\nDescription: a stand-in\n"
+    (source / "DEBIAN/control").write_text(control)
+    (source / "usr/bin" / package).write_text(f"#!/bin/sh\necho {package}\n")
+    (source / "usr/bin" / package).chmod(0o755)
+    deb = directory / f"{package}.deb"
+    subprocess.run(["dpkg-deb", "--root-owner-group", "--build", source, deb], check=True, capture_output=True)
+    digest = hashlib.sha256(deb.read_bytes()).hexdigest()
+    index = f"{control}Filename: ./{deb.name}\nSize: {deb.stat().st_size}\nSHA256: {digest}\n"
+    (directory / "Packages").write_text(index)
+
+
+def tarball(entries):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
+        for name, content in entries.items():
+            entry = tarfile.TarInfo(name)
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()

@@ -1,0 +1,88 @@
+"""A scratch project, driven as its user would drive it. It never has an uplink."""
+
+import json
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.ssh import ADMIN
+from agentvm.project import Project, edit
+from agentvm.spec import LocalNetwork
+from tests.conftest import ROOT
+from tests.standins.internet import RESOLVER, internet_beside
+
+
+class Site:
+    def __init__(self, command, root):
+        self.command, self.root = command, root
+        subprocess.run([command, "init", root], check=True, capture_output=True)
+        shutil.copy(ROOT / "pins.json", root)
+        self.files = Project(root).stack()
+        self.set("host.uplink", False)
+        self.set("network.dns", [RESOLVER])
+
+    def set(self, key, value):
+        edit.set_key(self.files, key.split("."), value)
+
+    def agentvm(self, *arguments, status=0, stdin="", env=None):
+        return self._run([self.command, *arguments], status, stdin, env)
+
+    def pulumi(self, *arguments, status=0, stdin=""):
+        """Plain pulumi, in the environment that the manual gives for it."""
+        variables = json.loads(self.agentvm("env", "--json").stdout)
+        return self._run(["pulumi", "--non-interactive", *arguments], status, stdin, variables)
+
+    def pending(self):
+        """What `up` would do, as (operation, type, name)."""
+        steps = json.loads(self.pulumi("preview", "--json").stdout)["steps"]
+        found = [(step["op"], *step["urn"].split("::")[-2:]) for step in steps if step["op"] not in ("same", "refresh")]
+        return {(op, kind.rpartition(":")[2], name) for op, kind, name in found}
+
+    def verify(self, *arguments, status=0):
+        return json.loads(self.agentvm("verify", "--json", *arguments, status=status).stdout)
+
+    def dev(self, script, guest="agent", status=0):
+        return self.agentvm("exec", guest, "--", "bash", "-c", script, status=status).stdout.strip()
+
+    def as_root(self, script, guest="agent", stdin=b""):
+        deployment = self.deployment
+        ssh = deployment.ssh(deployment.machine(guest), ADMIN)
+        ssh.open()
+        return ssh.run(["sudo", "bash", "-c", script], stdin=stdin)
+
+    @property
+    def deployment(self):
+        return Deployment(self.files, self.files.load())
+
+    @contextmanager
+    def internet(self):
+        host = self.deployment.host
+        host.open_network()
+        with internet_beside(host.network.get(), LocalNetwork.ROUTER) as internet:
+            yield internet
+
+    def recorded_pids(self):
+        return [int(path.read_text().split()[0]) for path in self.files.private().rglob("*.pid")]
+
+    def processes(self):
+        """The command lines of whatever runs in the project or names it."""
+        found = []
+        for process in Path("/proc").glob("[0-9]*"):
+            try:
+                words = (process / "cmdline").read_text().replace("\0", " ")
+                if words and str(self.root) in f"{(process / 'cwd').readlink()} {words}":
+                    found.append(words)
+            except OSError:
+                continue
+        return found
+
+    def _run(self, command, status, stdin, env):
+        result = subprocess.run(
+            command, cwd=self.root, input=stdin, capture_output=True, text=True, env=os.environ | (env or {})
+        )
+        if status is not None:
+            assert result.returncode == status, result.stdout[-6000:] + result.stderr[-3000:]
+        return result

@@ -1,0 +1,197 @@
+"""One guest's life under `lan`."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+
+import pytest
+
+from agentvm.policy.nftables import tap_name
+from agentvm.project.keys import KeyPair
+from agentvm.waiting import eventually
+
+pytestmark = pytest.mark.vm
+
+BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+IDENTITY = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub"
+
+
+@pytest.fixture(scope="module")
+def site(new_site):
+    new_site.set("network.topology", "lan")
+    new_site.first_up = new_site.agentvm("up").stdout
+    new_site.dev("echo precious > work/file && sync")
+    return new_site
+
+
+def failed(report):
+    return {check["name"] for check in report["checks"] if check["result"] == "fail"}
+
+
+def test_up_verifies_and_says_how_to_get_in(site):
+    assert "Promise 1" in site.first_up
+    assert "agentvm exec" in site.first_up.splitlines()[-1]
+    assert site.agentvm("exec", "--", "claude", "--version").stdout.startswith(site.deployment.stack.template.claude)
+
+
+def test_exec_keeps_arguments_input_and_status(site):
+    words = ["a b", "$HOME", "", "'\";*", "--", "-n"]
+    assert site.agentvm("exec", "--", "printf", "%s|", *words).stdout == "".join(f"{word}|" for word in words)
+    assert site.agentvm("exec", "agent", "--", "sh", "-c", "cat; exit 42", stdin="in\n", status=42).stdout == "in\n"
+
+
+def test_plain_pytest_runs_the_full_suite(site):
+    command = [site.command.with_name("python"), "-m", "pytest", "--pyargs", "agentvm.checks", "-v"]
+    result = subprocess.run(
+        command, cwd=site.root, env=os.environ | {"AGENTVM_CHECKS": "full"}, capture_output=True, text=True
+    )
+    assert re.fullmatch(r"=+ \d+ passed in .*", result.stdout.splitlines()[-1]), result.stdout
+    assert "test_compose_services_find_each_other_by_name[agent] PASSED" in result.stdout
+
+
+def test_second_up_changes_nothing(site):
+    assert site.pending() == set()
+    site.pulumi("up", "--yes", "--skip-preview", "--expect-no-changes")
+
+
+def test_base_snapshot_is_taken(site):
+    deployment = site.deployment
+    assert deployment.host.snapshots(deployment.machine("agent")) == ["base"]
+
+
+def test_idle_guest_sends_nothing(site):
+    with site.internet() as internet:
+        # Whatever a timer would ever start, now.
+        timers = "systemctl list-timers --all --output=json | jq -r '.[].activates // empty'"
+        site.as_root(f"{timers} | xargs systemctl start")
+        assert (internet.queries, internet.callers) == ([], [])
+        site.dev("getent hosts control.example || true")
+        assert "control.example" in internet.queries
+
+
+CONTROLS = {
+    "the refusal of all else": ("flush chain {table} {tap}-out", 1, "cannot reach the lan"),
+    "local ranges left out of the public set": (
+        "flush set {table} {tap}-public; add element {table} {tap}-public {{ 0.0.0.0/0 }}",
+        1,
+        "cannot reach the workstation",
+    ),
+    "the filter before the host": ("flush chain {table} to-host", 1, "cannot reach the hypervisor"),
+    "the filter before other networks": ("flush chain {table} leaving", 1, "cannot reach another guest"),
+    "the address pin": ("delete rule {table} {tap}-pin handle {handles[ip saddr !=]}", 1, "cannot forge its address"),
+    "the MAC pin": ("delete rule {table} {tap}-pin handle {handles[ether saddr]}", 1, "cannot forge its mac"),
+    "the drop of IPv6": (
+        "insert rule {table} pin meta nfproto ipv6 accept; insert rule {table} to-host meta nfproto ipv6 accept",
+        1,
+        "cannot use ipv6",
+    ),
+    "the whole table": ("flush ruleset", 1, "cannot hide behind a vlan tag"),
+    "the filter on strangers": ("flush chain {table} arriving", 2, "stranger reaches nothing"),
+    "the filter on ports": ("flush chain {table} from-host", 2, "workstation reaches no other port"),
+}
+
+
+@pytest.mark.parametrize("control", CONTROLS)
+def test_verify_fails_without(site, control):
+    """Only the promise's own probes run, so it is not the read-back that notices."""
+    removal, promise, check = CONTROLS[control]
+    deployment = site.deployment
+    netns, tap = deployment.host.network.get(), tap_name(deployment.machine("agent"))
+    pin = netns.run("nft", "--handle", "list", "chain", "inet", "agentvm", f"{tap}-pin")
+    handles = {words: re.search(rf"{words}.* handle (\d+)", pin)[1] for words in ("ip saddr !=", "ether saddr")}
+    netns.run("nft", removal.format(table="inet agentvm", tap=tap, handles=handles))
+    try:
+        assert check in failed(site.verify("--promise", str(promise), status=1))
+    finally:
+        deployment.host.firewall.load()
+
+
+def test_up_repairs_a_firewall_that_was_changed_by_hand(site):
+    site.deployment.host.network.get().run("nft", "flush chain inet agentvm leaving")
+    assert failed(site.verify("--promise", "4", status=1)) == {"firewall is the declared one"}
+    assert json.loads(site.agentvm("status", "--json", status=1).stdout)["guests"][0]["firewall"] == "differs"
+    site.pulumi("up", "--yes", "--skip-preview")
+    assert json.loads(site.agentvm("status", "--json").stdout)["guests"][0]["firewall"] == "ok"
+
+
+def test_rules_and_keys_change_under_a_running_guest(site):
+    boot, key = site.dev(BOOT_ID), KeyPair.generate().public
+    site.set("guests.agent.egress", "none")
+    site.set("guests.agent.keys", [key])
+    site.set("guests.agent.sudo", True)
+    diff = site.pulumi("preview", "--diff").stdout
+    assert re.search(r"- +OUT ACCEPT -dest \+guest/public -p tcp -dport 443", diff), diff
+    site.pulumi("up", "--yes", "--skip-preview")
+    assert site.dev(BOOT_ID) == boot
+    assert key in site.dev("sudo cat /etc/ssh/authorized_keys.dev")
+    assert {"name": "cannot use https", "result": "pass"}.items() <= next(
+        check for check in site.verify()["checks"] if "https" in check["name"]
+    ).items()
+
+
+def test_resized_guest_keeps_its_disk(site):
+    site.set("guests.agent.memory", "3G")
+    site.set("guests.agent.disk", "40G")
+    site.pulumi("up", "--yes", "--skip-preview")
+    assert site.dev("cat work/file") == "precious"
+    assert 2500 < int(site.dev("free -m | awk '/Mem/ {print $2}'")) < 3072
+    assert 38 <= int(site.dev("df -BG --output=size / | tail -1").rstrip("G")) <= 40
+
+
+def test_disk_cannot_shrink(site):
+    site.set("guests.agent.disk", "32G")
+    try:
+        result = site.agentvm("up", status=1)
+    finally:
+        site.set("guests.agent.disk", "40G")
+    assert "a disk cannot shrink" in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_guest_is_not_replaced_or_deleted_unasked(site):
+    before = site.files.file.read_bytes()
+    site.set("guests.agent.address", "10.214.9.9")
+    try:
+        assert "deletes agent" in site.agentvm("up", status=1).stderr
+    finally:
+        site.files.file.write_bytes(before)
+    assert "deletes agent" in site.agentvm("down", status=1).stderr
+    assert site.dev("cat work/file") == "precious"
+
+
+def test_up_brings_the_guest_back_after_the_workstation_restarts(site):
+    identity = site.dev(IDENTITY)
+    for pid in site.recorded_pids():
+        os.kill(pid, signal.SIGKILL)
+    assert eventually(lambda: not site.deployment.host.network.find(), timeout=30)
+    site.agentvm("up", "--no-verify")
+    site.agentvm("start")
+    assert site.dev(f"{IDENTITY} work/file") == f"{identity}\nprecious"
+    assert failed(site.verify("--promise", "1")) == set()
+
+
+def test_stopped_guest_starts_only_behind_the_declared_firewall(site):
+    site.agentvm("stop")
+    assert "agent is stopped" in site.agentvm("exec", "--", "true", status=3).stderr
+    assert {check["result"] for check in site.verify("--promise", "1", status=3)["checks"]} == {"unknown"}
+    site.set("guests.agent.egress", "internet")
+    assert "is not the one that the stack declares" in site.agentvm("start", status=1).stderr
+    site.set("guests.agent.egress", "none")
+    site.agentvm("start")
+    assert site.dev("cat work/file") == "precious"
+
+
+def test_destroy_leaves_nothing_and_up_bakes_nothing(site, image_cache):
+    machine_id = site.dev("cat /etc/machine-id")
+    images = {path: path.stat().st_mtime_ns for path in image_cache.rglob("*.qcow2")}
+    assert site.processes() != []
+    site.pulumi("destroy", "--yes", "--skip-preview")
+    assert eventually(lambda: not site.processes(), timeout=10), site.processes()
+    assert [*site.root.rglob("*.qcow2"), *site.root.rglob("*.iso")] == []
+
+    assert "builder" not in site.pulumi("up", "--yes", "--skip-preview").stdout
+    assert {path: path.stat().st_mtime_ns for path in image_cache.rglob("*.qcow2")} == images
+    assert site.dev("ls work") == ""
+    assert site.dev("cat /etc/machine-id") != machine_id

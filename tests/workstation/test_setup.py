@@ -1,0 +1,75 @@
+"""Set-up, against programs that only note how they were called."""
+
+import os
+from types import SimpleNamespace
+
+import pytest
+from pulumi.automation import PulumiCommand
+
+from agentvm import process
+from agentvm.errors import FailedError
+from agentvm.workstation import setup
+
+HOST = SimpleNamespace(system_packages=lambda: {"nft": "nftables", "/": "base"}, system_changes=dict)
+
+
+@pytest.fixture
+def programs(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setattr(process, "search_path", lambda: str(tmp_path))
+    monkeypatch.setattr(os, "getuid", lambda: 1000)
+
+    def add(*names):
+        for name in names:
+            (tmp_path / name).write_text(f'#!/bin/sh\necho "{name} $*" >&2\necho "{name} $*" >> {tmp_path}/calls\n')
+            (tmp_path / name).chmod(0o755)
+
+    return add
+
+
+def offline(**_):
+    raise OSError
+
+
+def test_says_what_it_installs_before_it_uses_sudo(programs, capfd):
+    programs("sudo", "apt-get", "pulumi")
+    setup.prepare(HOST)
+    said, _update, install = capfd.readouterr().err.splitlines()
+    assert said.startswith("Installing nftables openssh-client.")
+    assert install.startswith("sudo ")
+    assert install.endswith("install --no-install-recommends nftables openssh-client")
+
+
+def test_does_nothing_where_all_is_there(programs, capfd):
+    programs("sudo", "apt-get", "pulumi", "ssh", "nft")
+    setup.prepare(HOST)
+    assert capfd.readouterr().err == ""
+
+
+def test_names_the_packages_where_there_is_no_apt(programs):
+    with pytest.raises(FailedError, match="nftables openssh-client"):
+        setup.prepare(HOST)
+
+
+def test_pulumi_comes_from_its_own_installer_first(programs, monkeypatch, tmp_path):
+    programs("ssh", "nft", "micromamba")
+    roots = []
+    monkeypatch.setattr(PulumiCommand, "install", lambda root: roots.append(root))
+    setup.prepare(HOST)
+    assert roots == [str(tmp_path / "data/agentvm/pulumi")]
+    assert not (tmp_path / "calls").exists()
+
+
+def test_pulumi_comes_from_conda_forge_otherwise(programs, monkeypatch, tmp_path):
+    programs("ssh", "nft", "micromamba")
+    monkeypatch.setattr(PulumiCommand, "install", offline)
+    setup.prepare(HOST)
+    assert "--override-channels --channel conda-forge" in (tmp_path / "calls").read_text()
+
+
+def test_says_where_pulumi_is_when_neither_works(programs, monkeypatch):
+    programs("ssh", "nft")
+    monkeypatch.setattr(PulumiCommand, "install", offline)
+    with pytest.raises(FailedError, match="put `pulumi` on PATH"):
+        setup.prepare(HOST)
