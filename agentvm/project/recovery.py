@@ -24,13 +24,27 @@ def recover(engine: Engine) -> list[Resource]:
     checkpoint = engine.state()
     deployment = checkpoint.get("deployment") or {}
     # Every step can be repeated, and a refresh finds out how far the others got.
-    if interrupted := deployment.pop("pending_operations", None):
-        progress.say(f"the last run was interrupted in {len(interrupted)} operation(s), which will be made again")
-        engine.import_state(checkpoint)
+    interrupted = deployment.pop("pending_operations", None)
     resources: list[Resource] = deployment.get("resources") or []
+    if _forget_half_replaced(resources) or interrupted:
+        progress.say("the last run was interrupted; what it had begun will be done again")
+        engine.import_state(checkpoint)
     if any(resource["type"] == _PROVIDER for resource in resources):
         _follow_connection(engine)
-    return [resource for resource in resources if not resource.get("pendingReplacement")]
+    return resources
+
+
+def _forget_half_replaced(resources: list[Resource]) -> bool:
+    """They have been deleted already. Resuming a chain of them can corrupt the state; making them anew cannot."""
+    gone = {resource["urn"] for resource in resources if resource.get("pendingReplacement")}
+    resources[:] = [resource for resource in resources if resource["urn"] not in gone]
+    for resource in resources:
+        for urns in (resource.get("dependencies"), *resource.get("propertyDependencies", {}).values()):
+            if urns:
+                urns[:] = [urn for urn in urns if urn not in gone]
+        if resource.get("deletedWith") in gone:
+            del resource["deletedWith"]
+    return bool(gone)
 
 
 def _clear_stale_locks(engine: Engine) -> None:

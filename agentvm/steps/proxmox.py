@@ -62,7 +62,8 @@ class Incarnation(ProxmoxStep):
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
         # The refusal stops the whole run: the plugin would take any VM of this number for its own.
-        vm = self.host.node.claim(int(self.vm), self.key)
+        way_out = "forget ours with `pulumi state delete --target-dependents URN` (its VmLegacy), and choose a free id"
+        vm = self.host.node.claim(int(self.vm), self.key, way_out)
         if not vm or vm.uuid() != outputs["uuid"]:
             return Gone()
         if not vm.firewall.is_closed():

@@ -113,6 +113,7 @@ class ProxmoxBackend:
     def ipset(self, name: str, vm: Vm, ipset: str, entries: Ranges, opts: ResourceOptions) -> Resource:
         # In the order that Proxmox stores them, or the plugin sees a change in every preview.
         cidrs = [proxmox.firewall.IpsetLegacyCidrArgs(name=entry) for entry in sorted(map(spell, entries))]
+        cidrs = cidrs or [proxmox.firewall.IpsetLegacyCidrArgs(name=firewall.PLACEHOLDER, nomatch=True)]
         return proxmox.firewall.IpsetLegacy(
             name,
             node_name=self._spec.node,
@@ -133,9 +134,8 @@ class ProxmoxBackend:
             node_name=self._spec.node,
             vm_id=vm.machine.id,  # Without it these would be the host's rules.
             rules=[proxmox.firewall.RulesLegacyRuleArgs(**rule) for rule in fields],
-            opts=self._options(
-                opts, depends_on=[options], deleted_with=vm.resource, replace_on_changes=["rules[0].comment"]
-            ),
+            # Never patched: an update in place carries fields over from whichever rule held the position.
+            opts=self._options(opts, depends_on=[options], deleted_with=vm.resource, replace_on_changes=["rules"]),
         )
         return [options, resource]
 

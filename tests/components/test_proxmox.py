@@ -136,7 +136,7 @@ def test_the_firewall_is_the_guests_own_closed_and_tied_to_the_vm(lab):
     rules, forges = declared["RulesLegacy agent"], declared["IpsetLegacy agent.forges"]
     assert rules.inputs["vmId"] == forges.inputs["vmId"] == GUEST
     assert "Incarnation-agent" in rules.inputs["rules"][0]["comment"]
-    assert list(rules.request.replaceOnChanges) == ["rules[0].comment"]
+    assert list(rules.request.replaceOnChanges) == ["rules"]
     assert forges.inputs["cidrs"] == [{"name": "198.51.100.0/28"}, {"name": "198.51.100.100"}]
     assert list(forges.request.propertyDependencies["cidrs"].urns) == [rules.request.deletedWith]
     public = [entry["name"] for entry in declared["IpsetLegacy agent.public"].inputs["cidrs"]]

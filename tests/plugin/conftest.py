@@ -27,4 +27,5 @@ def project(pve, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setenv("PATH", os.pathsep.join([str(_PULUMI.parent), str(Path(_PLUGIN).parent), os.environ["PATH"]]))
     yield Driver(tmp_path / "project", pve).enter(monkeypatch)
     assert pve.ran_unfiltered == []
-    assert [event for event in pve.power_events if event.event == "start" and not event.settled] == []
+    early = {event.vmid for event in pve.power_events if event.event == "start" and not event.settled}
+    assert early <= {vm.vmid for vm in pve.planted}

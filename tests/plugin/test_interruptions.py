@@ -6,6 +6,7 @@ AGENTVM_SWEEP=kill (or any other faults, with commas) tries those at every write
 
 import os
 import random
+import re
 
 import pytest
 
@@ -53,7 +54,7 @@ BUILD = [
 
 def cases():
     if SWEEP:
-        return [(fault, *write) for fault in (FAULTS if SWEEP == "all" else SWEEP.split(",")) for write in BAKE + BUILD]
+        return [(fault, *write) for fault in (FAULTS if SWEEP == "all" else SWEEP.split(",")) for write in BUILD + BAKE]
     seeded = random.Random(SAMPLE_SEED)
     writes = [seeded.choice(BAKE), *seeded.sample(BUILD, 3)]
     sample = [(fault, *write) for fault, write in zip(("task", "5xx-after", "lock", "timeout"), writes, strict=True)]
@@ -88,6 +89,8 @@ def test_the_next_up_converges(project, pve, fault, path, number):
 
 def test_an_interrupted_replacement_resumes(project, pve):
     project.up()
+    unswept = [write for write in pve.writes if not any(re.search(path, write.path) for path, _ in BAKE + BUILD)]
+    assert unswept == []
     first = pve.vm(GUEST).config["smbios1"]
     urn = project.urn("VmLegacy", "agent")
 

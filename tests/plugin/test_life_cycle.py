@@ -82,7 +82,7 @@ def test_ordinary_changes_replace_no_guest_and_never_widen(project, pve):
     project.guests["agent"] |= {"cores": 4, "memory": "8GiB", "disk": "40GiB", "keys": [key]}
     project.network |= {"workstations": ["192.0.2.21", "192.0.2.20"], "local": ["203.0.113.128/25"]}
     project.template["packages"] = ["jq"]
-    assert not {kind for kind, name in replaced(project.planned()) if name == "agent"}
+    assert {kind for kind, name in replaced(project.planned()) if name == "agent"} == {"RulesLegacy"}
     project.up()
 
     config = pve.vm(GUEST).config

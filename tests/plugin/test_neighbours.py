@@ -51,6 +51,11 @@ def test_a_strangers_vm_under_our_old_id_is_left_alone(project, pve):
     assert "lacks this stack's tag" in project.destroy(succeeds=False)
     assert pve.inventory() == before
 
+    project.pulumi("state", "delete", "--yes", "--target-dependents", project.urn("VmLegacy", "agent"))
+    project.guests["agent"]["id"] = GUEST + 1
+    project.up()
+    assert (project.faults(), pve.inventory()["vms"][GUEST]) == ([], before["vms"][GUEST])
+
 
 def test_a_new_token_and_endpoint_replace_nothing(project, pve, monkeypatch):
     monkeypatch.delenv("PROXMOX_VE_API_TOKEN")

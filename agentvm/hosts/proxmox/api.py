@@ -19,6 +19,7 @@ TOKEN_FIX = f"set {TOKEN_VARIABLE}, or run `pulumi config set --secret agentvm:t
 
 TIMEOUTS = (10, 60)  # To connect, and for a reply. Long work is a task, which is polled.
 TASK_TIMEOUT = 1800
+MOST_IDLE = 2
 PAUSES: tuple[float, ...] = (0.5, 1, 2, 4)  # Between attempts.
 
 _TOKEN = re.compile(r"(?:PVEAPIToken=)?([^\s!=]+@[\w.-]+)!([\w.-]+)=([!-~]+)", re.ASCII)
@@ -55,8 +56,7 @@ class Api:
         # Its resources return `data` alone, and Proxmox puts some answers beside that.
         self._session, self._base = client._store["session"], client._store["base_url"]
         self._session.mount("https://", tls.Adapter(tls.context(ca_file)))
-        # Proxmox drops idle connections, and a write that meets a dropped one cannot be repeated.
-        self._session.headers["Connection"] = "close"
+        self._last_used = time.monotonic()
 
     def get(self, path: str, /, **params: Any) -> Any:
         return self.envelope(path, **params)["data"]
@@ -104,6 +104,10 @@ class Api:
             if hasattr(value, "seek"):
                 value.seek(0)  # An earlier attempt has read the upload.
         where = "data" if method in ("POST", "PUT") else "params"
+        # Proxmox drops idle connections, and a write that meets a dropped one cannot be repeated.
+        if time.monotonic() - self._last_used > MOST_IDLE:
+            self._session.close()
+        self._last_used = time.monotonic()
         try:
             response = self._session.request(method, self._base + path, allow_redirects=False, **{where: values})
         except requests.RequestException as error:

@@ -17,6 +17,9 @@ from agentvm.policy import FORGES, OPTIONS, Rule, Ruleset, fw, spell
 CYCLE = 20.0
 CYCLE_VARIABLE = "AGENTVM_FIREWALL_WAIT"
 
+# Excluded from a set that would otherwise be empty, which the plugin could not tie to its VM.
+PLACEHOLDER = "127.0.0.1"
+
 _FLAGS = {"source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport"}
 _NOT_MATCHED = ("pos", "digest", "enable", "type", "action", "ipversion", "comment", "log")
 _STAMP = re.compile(r" \(vm \w+\)$")
@@ -101,7 +104,8 @@ class Firewall:
 
     def _entries(self, name: str) -> list[str]:
         entries = sorted(self._api.get(f"{self._path}/ipset/{name}"), key=lambda entry: _number(entry["cidr"]))
-        return [("!" if entry.get("nomatch") else "") + entry["cidr"].removesuffix("/32") for entry in entries]
+        lines = [("!" if entry.get("nomatch") else "") + entry["cidr"].removesuffix("/32") for entry in entries]
+        return [line for line in lines if line != f"!{PLACEHOLDER}"]
 
 
 def _number(cidr: str) -> int:

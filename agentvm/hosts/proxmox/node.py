@@ -36,7 +36,7 @@ class Node:
         ids = sorted(int(entry["vmid"]) for entry in self.api.get(f"{self.path}/qemu") if self.tag in tags_of(entry))
         return [self.vm(vmid) for vmid in ids]
 
-    def claim(self, vmid: int, key: str) -> Vm | None:
+    def claim(self, vmid: int, key: str, way_out: str = "choose a free id") -> Vm | None:
         """This stack's VM of that id, or None where the id is free. Anybody else's is refused."""
         if (vm := self.own(vmid)) or self._is_free(vmid):
             return vm
@@ -49,7 +49,7 @@ class Node:
             )
         raise InputError(
             f"{key}: the id {vmid} is taken by a VM or container that lacks this stack's tag, {self.tag}",
-            "choose a free id; if it is this stack's own VM, give it that tag again",
+            f"{way_out}; if it is this stack's own VM, give it that tag again",
         )
 
     def disk_format(self) -> str:

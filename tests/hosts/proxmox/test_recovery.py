@@ -33,7 +33,9 @@ def test_a_killed_runs_lock_and_pending_operations_are_cleared(lab, dead_pid):
     stored = lab.files.project.private("state/.pulumi/stacks/agentvm/lab.json")
     checkpoint = json.loads(stored.read_text())
     latest = checkpoint["checkpoint"].setdefault("latest", {"manifest": {"time": "2026-01-01T00:00:00Z"}})
-    latest |= {"resources": [ROOT], "pending_operations": [{"resource": ROOT, "type": "updating"}]}
+    deleted = {"urn": "urn:pulumi:lab::agentvm::a:b:C::deleted", "type": "a:b:C", "pendingReplacement": True}
+    root = ROOT | {"dependencies": [deleted["urn"]]}
+    latest |= {"resources": [deleted, root], "pending_operations": [{"resource": ROOT, "type": "updating"}]}
     stored.write_text(json.dumps(checkpoint))
     stale = lock(lab, dead_pid, socket.gethostname())
 
