@@ -12,6 +12,7 @@ import netaddr
 
 from agentvm.hosts.proxmox.api import Api
 from agentvm.policy import FORGES, OPTIONS, Rule, Ruleset, fw, spell
+from agentvm.policy.model import SET_PREFIX
 
 # The node compiles its rules every 10 s, and no call says when it has. This leaves as long again for the work.
 CYCLE = 20.0
@@ -62,8 +63,11 @@ class Firewall:
         self._path = path
 
     def text(self) -> str:
-        ipsets = {name: self._entries(name) for name in self.ipsets()}
-        return fw.layout(self.options(), ipsets, map(_line, self._api.get(f"{self._path}/rules")))
+        """Without the sets that decide nothing: Pulumi removes one that is no longer used only at the very end."""
+        rules = self._api.get(f"{self._path}/rules")
+        named = {str(rule.get(end)).removeprefix(SET_PREFIX) for rule in rules for end in ("source", "dest")}
+        used = [name for name in self.ipsets() if name in named or name.startswith("ipfilter-")]
+        return fw.layout(self.options(), {name: self._entries(name) for name in used}, map(_line, rules))
 
     def options(self) -> dict[str, Any]:
         stored = self._api.get(f"{self._path}/options")

@@ -20,6 +20,13 @@ def test_a_guest_starts_only_once_its_rules_are_in_force(lab, pve):
     assert "unused" not in vm.tags()
 
 
+def test_a_set_that_no_rule_uses_is_no_difference(lab, pve):
+    lab.plant_guest()
+    lab.stored_firewall()["ipset"]["retired"] = [{"cidr": "10.0.0.0/8"}]
+    start(lab)
+    assert pve.vm(GUEST).status == "running"
+
+
 def net0(lab, old, new):
     config = lab.pve.vm(GUEST).config
     config["net0"] = config["net0"].replace(old, new)
