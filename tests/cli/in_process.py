@@ -1,0 +1,24 @@
+"""The command, run in the test's own process so that a test can replace what would leave this computer."""
+
+import io
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from agentvm.cli import main
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, stdin=""):
+        monkeypatch.setattr(sys, "argv", ["agentvm", *map(str, arguments)])
+        monkeypatch.setattr(sys, "stdin", io.StringIO(stdin))
+        with pytest.raises(SystemExit) as end:
+            main()
+        out, err = capfd.readouterr()
+        return SimpleNamespace(status=end.value.code, out=out, err=err)
+
+    return run

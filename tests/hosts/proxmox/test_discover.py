@@ -1,0 +1,114 @@
+from ipaddress import IPv4Address, IPv4Network
+
+import pytest
+
+from agentvm.errors import FailedError, InputError
+from agentvm.hosts.proxmox import discover, doctor, privileges, reach
+from agentvm.hosts.proxmox.api import Api
+from agentvm.spec import parse_stack, read_settings
+from tests.pve.fixtures import pve  # noqa: F401
+
+
+@pytest.fixture
+def node(pve, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(reach, "own_address", lambda _: IPv4Address("192.168.1.50"))
+    pve.api = Api(pve.endpoint, pve.pveum(privileges.token_commands()), pve.ca_file)
+    return pve
+
+
+def proposed(node, /, **options):
+    text = discover.propose(node.api, **options).render(enable_firewall=True)
+    assert node.writes == []
+    return parse_stack(read_settings(text.encode()))
+
+
+def claims(stack):
+    guest = stack.guests["agent"]
+    return stack.template.id, str(stack.template.address), guest.id, str(guest.address)
+
+
+@pytest.mark.parametrize("pve", [{}, {"zfs": True}], indirect=True)
+def test_a_fresh_install_gives_a_stack_that_doctor_passes(node):
+    stack = proposed(node)
+
+    assert (stack.host.node, stack.host.disks, stack.host.files) == ("pve1", node.disk_storage, "local")
+    assert stack.network.model_dump(
+        mode="json", include={"topology", "bridge", "subnet", "router", "workstations"}
+    ) == {
+        "topology": "lan",
+        "bridge": "vmbr0",
+        "subnet": "192.168.1.0/24",
+        "router": "192.168.1.1",
+        "workstations": ["192.168.1.50/32"],
+    }
+    assert claims(stack) == (9000, "192.168.1.250", 200, "192.168.1.249")
+    assert {finding.name for finding in doctor.diagnose(node.api, stack, "owner") if finding.result != "ok"} == {
+        "limits"
+    }
+
+
+def test_ids_and_addresses_in_use_are_passed_over(node):
+    node.plant_vm(200, ipconfig0="ip=192.168.1.250/24")
+    node.plant_vm(9001)
+    node.plant_vm(201)
+    node.pveum("pveum acl modify /vms/201 --users agentvm@pve --roles NoAccess")
+
+    stack = proposed(node, workstations=[IPv4Network("192.168.1.248/32")])
+
+    assert claims(stack) == (9002, "192.168.1.249", 202, "192.168.1.247")
+
+
+def test_a_second_stack_avoids_the_first_before_it_is_up(node):
+    assert claims(proposed(node, siblings=[proposed(node)])) == (9002, "192.168.1.248", 201, "192.168.1.247")
+
+
+@pytest.mark.parametrize("pve", [{"nodes": ("pve2", "pve1")}], indirect=True)
+def test_the_node_is_the_one_at_the_endpoint_unless_another_is_named(node):
+    assert proposed(node).host.node == "pve2"
+    assert proposed(node, node="pve1").host.node == "pve1"
+    with pytest.raises(InputError, match="name one of: pve1, pve2"):
+        proposed(node, node="pve9")
+
+
+def test_storage_that_can_snapshot_beats_a_larger_one(node):
+    node.storages["big"] = {"type": "lvm", "vgname": "big", "content": "images", "total": 2**42}
+    node.storages["local-btrfs"] = node.storages.pop("local") | {"type": "btrfs"}
+
+    host = proposed(node).host
+
+    assert (host.disks, host.files) == ("local-lvm", "local-btrfs")
+
+
+def test_a_node_on_a_vlan_gives_a_vlan_stack(node):
+    node.hosts["pve1"].interfaces |= {
+        "vmbr0": {"type": "bridge", "bridge_vlan_aware": 1},
+        "vmbr0.20": {"type": "vlan", "cidr": "10.20.0.2/29", "gateway": "10.20.0.1"},
+        "vmbr1": {"type": "bridge", "cidr": "10.99.0.1/24"},
+    }
+
+    stack = proposed(node)
+
+    assert (stack.network.topology, stack.network.bridge, stack.network.vlan) == ("vlan", "vmbr0", 20)
+    assert claims(stack) == (9000, "10.20.0.3", 200, "10.20.0.4")
+
+
+def test_a_router_that_is_guessed_says_so(node):
+    del node.hosts["pve1"].interfaces["vmbr0"]["gateway"]
+
+    assert "no gateway on this bridge.\n    router: 192.168.1.1\n" in discover.propose(node.api).render(
+        enable_firewall=None
+    )
+
+
+def test_a_hidden_bridge_points_to_the_token(node):
+    node.pveum("pveum acl delete /sdn/zones/localnetwork --users agentvm@pve --roles AgentvmBridges")
+
+    with pytest.raises(FailedError, match="--print-token-commands"):
+        proposed(node)
+
+
+def test_a_workstation_with_no_route_is_asked_for(node, monkeypatch):
+    monkeypatch.setattr(reach, "own_address", lambda _: None)
+
+    with pytest.raises(InputError, match="--workstation"):
+        proposed(node)

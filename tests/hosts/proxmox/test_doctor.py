@@ -1,0 +1,261 @@
+import socket
+from ipaddress import IPv4Address
+
+import pytest
+
+from agentvm.errors import UnreachableError
+from agentvm.hosts.proxmox import api, doctor, privileges, reach
+from agentvm.spec import guest_machine, parse_stack
+from tests.pve import serve
+from tests.pve.core import GIB
+from tests.pve.fixtures import pve  # noqa: F401
+
+OWNER = "0123456789"
+
+
+class Clinic:
+    """Edit the stack's sections, then ask."""
+
+    def __init__(self, node):
+        self.pve, self.token, self.ca_file = node, node.pveum(privileges.token_commands()), node.ca_file
+        self.host = {"endpoint": node.endpoint, "node": node.node, "disks": node.disk_storage, "enable_firewall": True}
+        self.network = {"subnet": "192.168.1.0/24", "router": "192.168.1.1", "workstations": ["192.168.1.50"]}
+        self.template = {"address": "192.168.1.201"}
+        self.guest = {"id": 210, "address": "192.168.1.210"}
+
+    @property
+    def stack(self):
+        sections = {"host": self.host, "network": self.network, "template": self.template}
+        return parse_stack(sections | {"guests": {"agent": self.guest}})
+
+    def findings(self):
+        found = doctor.diagnose(api.Api(self.host["endpoint"], self.token, self.ca_file), self.stack, OWNER)
+        assert self.pve.writes == []
+        assert all(finding.fix for finding in found if finding.result != "ok")
+        assert self.token.partition("=")[2] not in repr(found)
+        return found
+
+    def concerns(self):
+        """All that is not well, but for the limits that always apply."""
+        found = [f for f in self.findings() if f.result != "ok" and f.name != "limits"]
+        return [f"{f.result} {f.name}: {f.detail} / {f.fix}" for f in found]
+
+    def sole(self, beginning, *parts):
+        (concern,) = self.concerns()
+        return concern.startswith(beginning) and all(part in concern for part in parts)
+
+
+@pytest.fixture
+def clinic(pve, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(api, "PAUSES", ())
+    monkeypatch.setattr(reach, "knock", lambda address: pytest.fail(f"{address} was probed"))
+    monkeypatch.setattr(reach, "own_address", lambda address: pytest.fail(f"{address} was routed to"))
+    return Clinic(pve)
+
+
+@pytest.fixture
+def lan(clinic, monkeypatch):
+    """Puts the workstation on the node's network. `answers` says who is there."""
+
+    class Lan:
+        own = IPv4Address("192.168.1.50")
+
+    Lan.answers, Lan.probed = {}, []
+    monkeypatch.setattr(reach, "is_tunnel", lambda _: False)
+    monkeypatch.setattr(reach, "own_address", lambda _: Lan.own)
+    monkeypatch.setattr(
+        reach, "knock", lambda address: Lan.probed.append(str(address)) or Lan.answers.get(str(address))
+    )
+    return Lan
+
+
+def test_a_fresh_node_is_fit_and_the_limits_are_said(clinic):
+    findings = clinic.findings()
+
+    assert {finding.name for finding in findings if finding.result != "ok"} == {"limits"}
+    said = " ".join(finding.detail for finding in findings if finding.name == "limits")
+    for limit in ("tagged frames", "broadcasts", "hypervisor escape", "allowed host", "own process", "deploy key"):
+        assert limit in said
+
+
+def test_a_live_stack_is_not_in_its_own_way(clinic, lan):
+    node, mac = clinic.pve, guest_machine(clinic.stack, "agent").mac
+    clinic.guest |= {"memory": "28GiB", "disk": "8GiB"}
+    tags = f"agentvm-{OWNER}"
+    node.plant_vm(
+        210, "agent", running=True, firewall=True, tags=tags, memory="28672", net0=f"virtio={mac},bridge=vmbr0"
+    )
+    node.plant_vm(9000, tags=tags, template=1)
+    node.plant_vm(9001, tags=tags, template=1)
+    node.firewall_config("cluster")["options"]["enable"] = 1
+    node.storages["local-lvm"]["avail"] = node.storages["local"]["avail"] = GIB // 2
+    lan.answers["192.168.1.210"] = "accepts"
+
+    assert clinic.concerns() == []
+
+
+def bridge(clinic):
+    return clinic.pve.hosts["pve1"].interfaces["vmbr0"]
+
+
+def options(clinic, *scope):
+    return clinic.pve.firewall_config(*scope)["options"]
+
+
+def tagged(clinic, **settings):
+    clinic.network |= {"topology": "vlan", "vlan": 99}
+    bridge(clinic).update(settings)
+
+
+AILMENTS = {
+    "old version": (lambda c: setattr(c.pve, "version", "8.4.1"), "problem version", "8.4.1", "upgrade"),
+    "new version": (lambda c: setattr(c.pve, "version", "10.0.1"), "warning version"),
+    "wrong token": (lambda c: setattr(c, "token", c.token + "0"), "problem connection", "does not accept the token"),
+    "no pin": (lambda c: setattr(c, "ca_file", None), "problem connection", "not trusted", "pve-root-ca.pem"),
+    "no such node": (lambda c: c.host.update(node="pve"), "problem node", "set host.node to pve1"),
+    "another's id": (lambda c: c.pve.plant_vm(210, "nas"), "problem ids", "guests.agent.id", "VM 210 nas"),
+    "another stack's id": (lambda c: c.pve.plant_vm(9001, tags="agentvm-other"), "problem ids", "template.id + 1"),
+    "a container's id": (lambda c: c.pve.add_ct(9000, "dns"), "problem ids", "container 9000 dns"),
+    "id being made": (lambda c: setattr(c.pve.plant_vm(210), "lock", "clone"), "warning ids"),
+    "no import": (
+        lambda c: c.pve.storages["local"].update(content="iso,backup"),
+        "problem storage",
+        "`pvesm set local --content iso,backup,import`",
+    ),
+    "no images": (lambda c: c.host.update(disks="local"), "problem storage", "does not take images"),
+    "no such storage": (lambda c: c.host.update(disks="local-zfs"), "problem storage", "set host.disks to local-lvm"),
+    "inactive": (lambda c: c.pve.storages["local-lvm"].update(active=0), "problem storage", "not active"),
+    "thick LVM": (lambda c: c.pve.storages["local-lvm"].update(type="lvm"), "problem snapshots", "cannot snapshot"),
+    "too many cores": (lambda c: c.guest.update(cores=9), "problem processor", "8 cores"),
+    "memory is short": (lambda c: c.guest.update(memory="31GiB"), "warning memory", "31GiB more, and 30GiB are free"),
+    "memory is absent": (lambda c: c.guest.update(memory="33GiB"), "problem memory", "only 32GiB"),
+    "disk may fill": (lambda c: c.guest.update(disk="900GiB"), "warning disk", "916GiB more of local-lvm"),
+    "disk is full": (lambda c: c.pve.storages["local-lvm"].update(avail=GIB), "problem disk", "1GiB are free"),
+    "no such bridge": (lambda c: c.network.update(bridge="vmbr7"), "problem bridge", "set network.bridge to vmbr0"),
+    "not VLAN-aware": (tagged, "problem bridge", "not VLAN-aware"),
+    "VLAN not carried": (lambda c: tagged(c, bridge_vlan_aware=1, bridge_vids="2-20 100"), "problem bridge", "VLAN 99"),
+    "other subnet": (lambda c: bridge(c).update(cidr="10.0.0.2/24"), "warning bridge", "10.0.0.2/24"),
+    "pending edits": (lambda c: c.pve.plant_bridge("vmbr5", pending=True), "warning bridge", "not applied"),
+    "the node's address": (lambda c: c.guest.update(address="192.168.1.10"), "problem addresses", "the node pve1"),
+    "a VM's address": (lambda c: c.pve.plant_vm(100, ipconfig0="ip=192.168.1.210/24"), "problem addresses", "VM 100"),
+    "a container's address": (
+        lambda c: c.pve.add_ct(101, config={"net0": "name=eth0,bridge=vmbr0,ip=192.168.1.201/24"}),
+        "problem addresses",
+        "template.address",
+        "container 101",
+    ),
+    "another stack's address": (
+        lambda c: c.pve.plant_vm(102, net0=f"virtio={guest_machine(c.stack, 'agent').mac},bridge=vmbr0"),
+        "problem addresses",
+        "VM 102",
+    ),
+    "no consent": (lambda c: c.host.pop("enable_firewall"), "problem firewall", "is off", "enable_firewall: true"),
+    "dormant": (lambda c: c.pve.plant_vm(100, "nas", firewall=True), "warning firewall", "100 (nas)"),
+    "would cut a host off": (
+        lambda c: options(c, "cluster").update(policy_out="DROP"),
+        "problem firewall",
+        "policy_out",
+    ),
+    "no ebtables": (lambda c: options(c, "cluster").update(enable=1, ebtables=0), "warning firewall", "ARP"),
+    "options unreadable": (
+        lambda c: c.pve.inject("5xx", method="GET", path="/cluster/firewall/options", times=99),
+        "problem firewall",
+        "cannot be read",
+        "upgrade",
+    ),
+    "nftables": (lambda c: options(c, "host", "pve1").update(nftables=1), "warning backend", "ICMP", "syntax error"),
+}
+
+
+@pytest.mark.parametrize("ailment", AILMENTS)
+def test_each_ailment_is_one_finding_with_its_fix(clinic, ailment):
+    arrange, beginning, *parts = AILMENTS[ailment]
+    arrange(clinic)
+
+    (concern,) = clinic.concerns()
+
+    assert concern.startswith(beginning)
+    assert [part for part in parts if part not in concern] == []
+
+
+def test_a_firewall_that_is_on_needs_no_consent_and_wakes_nothing(clinic):
+    del clinic.host["enable_firewall"]
+    options(clinic, "cluster")["enable"] = 1
+    clinic.pve.plant_vm(100, firewall=True)
+    tagged(clinic, bridge_vlan_aware=1)
+
+    assert clinic.concerns() == []
+
+
+@pytest.mark.parametrize("pve", [{"zfs": True}], indirect=True)
+def test_the_zfs_cache_counts_as_free(clinic):
+    clinic.pve.hosts["pve1"].arc = 16 * GIB
+    clinic.guest["memory"] = "24GiB"
+
+    findings = {finding.name: finding for finding in clinic.findings()}
+
+    assert findings["memory"].result == findings["snapshots"].result == "ok"
+    assert "30GiB are free, counting 16GiB of ZFS cache" in findings["memory"].detail
+    assert "deletes the later ones" in findings["snapshots"].detail
+
+
+@pytest.mark.parametrize("pve", [{"names": ("pve1.home.arpa", "192.168.1.10")}], indirect=True)
+def test_an_endpoint_that_the_certificate_does_not_name(clinic):
+    assert clinic.sole("problem connection", "does not name 127.0.0.1, only pve1.home.arpa, 192.168.1.10")
+    assert clinic.pve.log == []
+
+
+def test_a_node_that_does_not_answer_is_no_finding(clinic):
+    with serve() as gone:
+        clinic.host["endpoint"] = gone.endpoint
+
+    with pytest.raises(UnreachableError):
+        clinic.findings()
+
+
+@pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2", "pve3")}], indirect=True)
+def test_a_node_that_is_down_does_not_stop_the_others(clinic):
+    clinic.pve.plant_vm(100, node="pve3")
+    clinic.pve.nodes["pve3"]["online"] = False
+    assert clinic.concerns() == []
+
+    clinic.host["node"] = "pve3"
+    assert clinic.sole("problem node", "offline")
+
+
+def test_a_hidden_bridge_is_a_missing_privilege_and_not_a_missing_bridge(clinic):
+    clinic.pve.pveum("pveum acl delete /sdn/zones/localnetwork --users agentvm@pve --roles AgentvmBridges")
+
+    assert clinic.sole("problem privileges", "SDN.Use on /sdn/zones/localnetwork/vmbr0", "pveum acl modify")
+
+
+def test_a_privilege_that_hides_nothing_lets_the_other_checks_run(clinic):
+    clinic.pve.pveum("pveum role modify AgentvmGuests --privs VM.Audit")
+    clinic.pve.plant_vm(210)
+
+    assert [concern.partition(":")[0] for concern in clinic.concerns()] == ["problem privileges", "problem ids"]
+
+
+@pytest.mark.parametrize(("answer", "result"), [("accepts", "problem"), ("refuses", "warning")])
+def test_only_declared_addresses_are_probed(clinic, lan, answer, result):
+    lan.answers["192.168.1.210"] = answer
+
+    assert clinic.sole(f"{result} addresses", "192.168.1.210 (guests.agent.address)")
+    assert sorted(lan.probed) == ["192.168.1.201", "192.168.1.210"]
+
+
+@pytest.mark.parametrize(("own", "result"), [("192.168.1.51", "problem"), ("10.8.0.2", "warning"), (None, "warning")])
+def test_a_workstation_that_the_guests_would_not_let_in(clinic, lan, own, result):
+    lan.own = own and IPv4Address(own)
+
+    assert clinic.sole(f"{result} workstation", own or "no route")
+
+
+def test_a_knock_tells_a_listener_from_a_closed_port():
+    loopback = IPv4Address("127.0.0.1")
+    with socket.socket() as door:
+        door.bind((str(loopback), 0))
+        assert reach.knock(loopback, door.getsockname()[1]) == "refuses"
+        door.listen()
+        assert reach.knock(loopback, door.getsockname()[1]) == "accepts"
+    assert reach.own_address(loopback) == loopback
