@@ -133,13 +133,14 @@ def test_bad_input_exits_2(run, arguments):
     assert (result.status, "\nfix: " in result.err, written()) == (2, True, [])
 
 
-def test_consent_is_never_assumed_and_dormant_firewalls_are_named(run, init, node):
+def test_consent_is_never_assumed_and_dormant_firewalls_are_named(run, init, node, monkeypatch):
+    monkeypatch.setattr(first_contact.setup, "prepare", lambda _: None)
     node.plant_vm(100, "nas", firewall=True)
 
     assert "100 (nas)" in init().out
     assert not load_stack(STACK).host.enable_firewall
-    doctor = run("doctor")
-    assert (doctor.status, "enable_firewall: true" in doctor.out) == (1, True)
+    up = run("up")
+    assert (up.status, "100 (nas)" in up.err, "enable_firewall: true" in up.err, node.writes) == (1, True, True, [])
 
 
 def test_no_consent_is_recorded_where_the_firewall_is_on(init, node):

@@ -66,8 +66,8 @@ def fetch(endpoint: str, token: str, accepted: x509.Certificate) -> x509.Certifi
     """The CA that signed the accepted certificate. The token goes only to the holder of that certificate's key."""
     with as_file(accepted) as file:
         api = Api(endpoint, token, file)
-        nodes = [entry["node"] for entry in api.get("/nodes") if entry.get("status") != "offline"]
-        known = api.get(f"/nodes/{nodes[0]}/certificates/info") if nodes else []
+        node = max(api.get("/nodes"), key=lambda entry: entry.get("status") == "online")["node"]
+        known = api.get(f"/nodes/{node}/certificates/info")
     for candidate in (*(x509.load_pem_x509_certificate(entry["pem"].encode()) for entry in known), accepted):
         if _signed(candidate, accepted):
             return candidate

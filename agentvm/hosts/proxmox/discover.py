@@ -12,7 +12,7 @@ from agentvm.errors import FailedError, InputError
 from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.api import Api
 from agentvm.hosts.proxmox.node import declared_ids
-from agentvm.hosts.proxmox.survey import NATIVE_SNAPSHOTS, QCOW2_SNAPSHOTS, Entry, Survey, content_of
+from agentvm.hosts.proxmox.survey import NATIVE_SNAPSHOTS, QCOW2_SNAPSHOTS, Entry, Survey, address_on, content_of
 from agentvm.spec import ProxmoxHostSpec, Stack, Template
 
 FIRST_GUEST_ID = 200  # Proxmox hands ids out from 100, so the admin's next VM will not want this one.
@@ -96,9 +96,9 @@ def _link(cluster: Survey) -> Link:
     links = []
     for name, entry in sorted(cluster.interfaces.items()):
         bridge, vlan = (name, None) if name in bridges else _vlan_of(entry)
-        if bridge in bridges and entry.get("cidr"):
+        if bridge in bridges and (address := address_on(entry)):
             router = IPv4Address(entry["gateway"]) if entry.get("gateway") else None
-            links.append(Link(bridge, vlan, IPv4Interface(entry["cidr"]), router))
+            links.append(Link(bridge, vlan, address, router))
     if not links:
         raise FailedError(f"no bridge of {cluster.node} is seen to have an IPv4 address", _HIDDEN)
     return max(links, key=lambda link: link.router is not None)

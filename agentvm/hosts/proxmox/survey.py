@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Interface
 from typing import Any
 
 from agentvm.hosts.proxmox.api import Api, ApiError
@@ -112,6 +112,13 @@ class Survey:
 def label(guest: Entry) -> str:
     kind = "container" if guest["type"] == "lxc" else "VM"
     return f"{kind} {guest['vmid']} {guest.get('name', '')}".rstrip()
+
+
+def address_on(interface: Entry) -> IPv4Interface | None:
+    try:
+        return IPv4Interface(interface.get("cidr", ""))
+    except ValueError:
+        return None
 
 
 def content_of(storage: Entry) -> list[str]:

@@ -83,6 +83,7 @@ def test_a_node_on_a_vlan_gives_a_vlan_stack(node):
     node.hosts["pve1"].interfaces |= {
         "vmbr0": {"type": "bridge", "bridge_vlan_aware": 1},
         "vmbr0.20": {"type": "vlan", "cidr": "10.20.0.2/29", "gateway": "10.20.0.1"},
+        "vmbr2": {"type": "bridge", "cidr": "2001:db8::2/64"},
         "vmbr1": {"type": "bridge", "cidr": "10.99.0.1/24"},
     }
 

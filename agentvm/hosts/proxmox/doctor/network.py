@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from ipaddress import IPv4Address, IPv4Interface
+from ipaddress import IPv4Address
 
 from agentvm.hosts.protocol import Finding
 from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.doctor.case import Case
-from agentvm.hosts.proxmox.survey import Entry
+from agentvm.hosts.proxmox.survey import Entry, address_on
 
 
 def bridge(case: Case) -> Iterator[Finding]:
@@ -27,8 +27,8 @@ def bridge(case: Case) -> Iterator[Finding]:
     elif network.vlan and not _carries(entry, network.vlan):
         fix = f"add it to the VLAN IDs of {name} under {page}, and apply it"
         yield Finding("bridge", "problem", f"{name} does not carry VLAN {network.vlan}", fix)
-    elif not network.vlan and entry.get("cidr") and IPv4Interface(entry["cidr"]).network != network.subnet:
-        detail = f"the node is {entry['cidr']} on {name}, which is not the stack's {network.subnet}"
+    elif not network.vlan and (address := address_on(entry)) and address.network != network.subnet:
+        detail = f"the node is {address} on {name}, which is not the stack's {network.subnet}"
         yield Finding("bridge", "warning", detail, "check network.subnet and network.router")
     else:
         yield Finding("bridge", "ok", name + (f" carries VLAN {network.vlan}" if network.vlan else " is up"))
