@@ -17,18 +17,20 @@ with plain_errors():
 
 
 @pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2")}], indirect=True)
-def test_two_stacks_and_a_neighbour_do_not_collide(project, pve, tmp_path):
+def test_stacks_on_the_same_and_other_nodes_and_a_neighbour_do_not_collide(project, pve, tmp_path):
     options = {"enable": 1, "policy_in": "REJECT", "log_ratelimit": "enable=0"}
     pve.firewall_config("cluster")["options"].update(options)
     pve.plant_vm(100, running=True, firewall=True)
     pve.plant_ipset("forges", ["203.0.113.9"])
     theirs = pve.inventory()
 
-    other = Driver(tmp_path / "other", pve)
-    other.template |= {"id": 9100, "address": "192.0.2.198"}
-    other.guests = {"agent": {"id": 220, "address": "192.0.2.220"}}
-    other.engine.select()
-    other.up()
+    for number, node in enumerate(pve.nodes, 1):
+        other = Driver(tmp_path / node, pve)
+        other.host["node"] = node
+        other.template |= {"id": 9000 + 100 * number, "address": f"192.0.2.{100 + number}"}
+        other.guests = {"agent": {"id": 220 + number, "address": f"192.0.2.{220 + number}"}}
+        other.engine.select()
+        other.up()
     with_other = pve.inventory()
 
     project.up()
