@@ -19,8 +19,10 @@ _PROVIDER = "pulumi:providers:proxmoxve"
 
 
 def recover(engine: Engine) -> list[Resource]:
-    """Returns the resources that the state takes to exist, for `Host.clear_leftovers`."""
+    """Selects the stack too. Returns the resources that its state takes to exist, for `Host.clear_leftovers`."""
     _clear_stale_locks(engine)
+    _clear_torn_writes(engine)
+    engine.select()
     checkpoint = engine.state()
     deployment = checkpoint.get("deployment") or {}
     # Every step can be repeated, and a refresh finds out how far the others got.
@@ -48,7 +50,7 @@ def _forget_half_replaced(resources: list[Resource]) -> bool:
 
 
 def _clear_stale_locks(engine: Engine) -> None:
-    for lock in _locks(engine):
+    for lock in _backend_files(engine, "locks/organization/{project}/{stack}/*.json"):
         try:
             holder = json.loads(lock.read_bytes())
         except ValueError:
@@ -61,15 +63,22 @@ def _clear_stale_locks(engine: Engine) -> None:
         lock.unlink(missing_ok=True)
 
 
-def _locks(engine: Engine) -> list[Path]:
-    """Only a file backend's. Other backends are shared, so their locks are not ours to judge."""
+def _clear_torn_writes(engine: Engine) -> None:
+    """The checkpoint is swapped whole, but not the optional metadata beside it. Left empty, it hides the stack."""
+    for path in _backend_files(engine, "stacks/{project}/{stack}.json*.attrs"):
+        if not path.stat().st_size:
+            path.unlink()
+
+
+def _backend_files(engine: Engine, pattern: str) -> list[Path]:
+    """Only a file backend's. Other backends are shared, so what they hold is not ours to judge."""
     url = engine.backend_url()
     if not url.startswith("file://"):
         return []
     project = engine.stack.project
-    locks = project.root / Path(url.removeprefix("file://").partition("?")[0]).expanduser() / ".pulumi" / "locks"
+    root = project.root / Path(url.removeprefix("file://").partition("?")[0]).expanduser() / ".pulumi"
     name = yaml.safe_load((project.root / "Pulumi.yaml").read_bytes())["name"]
-    return sorted((locks / "organization" / name / engine.stack.name).glob("*.json"))
+    return sorted(root.glob(pattern.format(project=name, stack=engine.stack.name)))
 
 
 def _is_alive(pid: int) -> bool:

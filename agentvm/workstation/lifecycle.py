@@ -80,7 +80,6 @@ def exclusive(deployment: Deployment) -> Iterator[None]:
 
 def _recovered(deployment: Deployment) -> tuple[Engine, list[Resource]]:
     engine = deployment.engine()
-    engine.select()
     resources = recover(engine)
     deployment.host.clear_leftovers(deployment.stack, resources)
     return engine, resources

@@ -27,7 +27,7 @@ def dead_pid():
         return child.pid
 
 
-def test_a_killed_runs_lock_and_pending_operations_are_cleared(lab, dead_pid):
+def test_a_killed_runs_lock_torn_write_and_pending_operations_are_cleared(lab, dead_pid):
     engine = Engine(lab.files)
     engine.select()
     stored = lab.files.project.private("state/.pulumi/stacks/agentvm/lab.json")
@@ -37,6 +37,7 @@ def test_a_killed_runs_lock_and_pending_operations_are_cleared(lab, dead_pid):
     root = ROOT | {"dependencies": [deleted["urn"]]}
     latest |= {"resources": [deleted, root], "pending_operations": [{"resource": ROOT, "type": "updating"}]}
     stored.write_text(json.dumps(checkpoint))
+    stored.with_name("lab.json.attrs").write_bytes(b"")
     stale = lock(lab, dead_pid, socket.gethostname())
 
     assert [resource["urn"] for resource in recover(engine)] == [ROOT["urn"]]
