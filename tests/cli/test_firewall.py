@@ -1,0 +1,51 @@
+import json
+
+import pytest
+
+from tests.policy.compiler.test_vectors import VECTORS
+from tests.policy.proof.test_audit import SOUND
+
+FILES = ("--cluster", "cluster.fw", "--guest", "guest.fw")
+VECTOR = VECTORS[0]
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path):
+    (tmp_path / "cluster.fw").write_text(VECTOR["cluster_fw"])
+    (tmp_path / "guest.fw").write_text(VECTOR["guest_fw"])
+    (tmp_path / "packets.json").write_text(json.dumps(VECTOR["packets"]))
+    (tmp_path / "odd.json").write_text('[{"direction": "up"}]')
+
+
+def test_explain_gives_each_verdict_in_order(agentvm):
+    result = agentvm("firewall", "explain", *FILES, "--net0", VECTOR["net0"], "--packets", "packets.json", "--json")
+    answers = json.loads(result.stdout)
+    assert [each["verdict"] for each in answers] == [each["verdict"] for each in VECTOR["packets"]]
+    assert (answers[0]["file"], answers[0]["line"]) == ("guest", 8)
+
+
+def test_audit_passes_a_sound_file_and_fails_it_with_crlf(agentvm, tmp_path):
+    (tmp_path / "guest.fw").write_text(SOUND)
+    result = agentvm("firewall", "audit", *FILES, "--json")
+    assert (result.returncode, json.loads(result.stdout)["findings"]) == (0, [])
+    (tmp_path / "guest.fw").write_text(SOUND, newline="\r\n")
+    result = agentvm("firewall", "audit", *FILES)
+    assert result.returncode == 1
+    assert all(words in result.stdout for words in ("wholly unfiltered", "CRLF", "example: out", "fix: convert"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("audit", "--cluster", "cluster.fw", "--guest", "absent.fw"), "cannot read"),
+        (("audit", "--cluster", "/dev/zero", "--guest", "guest.fw"), "larger than 1 MiB"),
+        (("audit", *FILES, "--net0", "virtio=nonsense"), "not a MAC"),
+        (("explain", *FILES, "--packets", "guest.fw"), "not JSON"),
+        (("explain", *FILES, "--packets", "odd.json"), "packet 1: `direction`"),
+    ],
+)
+def test_bad_input_has_a_cause_and_a_fix(agentvm, arguments, cause):
+    result = agentvm("firewall", *arguments)
+    assert result.returncode == 2
+    assert cause in result.stderr
+    assert "fix: " in result.stderr
