@@ -20,6 +20,7 @@ NOTES = ("exception", "inbound-service")
 
 # Teredo and 6to4 can carry a packet to a local IPv4 address.
 _PUBLIC_IPV6 = spans_of(["2000::/3"], 6) - spans_of(["2001::/32", "2002::/16"], 6)
+_NEIGHBOURS = ("192.168.1.50", "fd00::50")
 _FEW = 64  # Addresses that could all be one machine's, or each have been chosen.
 _A_SITE = {4: 1 << 25, 6: 1 << 122}  # More than all private ranges together. A rule that is wider names nobody.
 _DECLARED = re.compile(r"#\s*exception\b", re.IGNORECASE)
@@ -83,7 +84,8 @@ class Holes:
         line = firewall.ipfilter.line if firewall.ipfilter else firewall.options["ipfilter"].line
         sent = joined(each for each in self.passages["out"] if each.gate in ("rule", "policy", "ndp"))
         for family in FAMILIES:
-            if not self._own[family] and (packet := witness(sent & packets(family), "out")):
+            posing = sent & packets(family, src=spans_of(_NEIGHBOURS, family))
+            if not self._own[family] and (packet := witness(posing or sent & packets(family), "out")):
                 sources = describe_addresses(self._pinned[family], family)
                 message = f"the guest can forge its source: it may send as {sources}"
                 fix = f"set `ipfilter: 1`, and list the guest's address, and nothing else, in {pins}"

@@ -1,5 +1,6 @@
 """A set of packets for people: in words, and by example."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
 
@@ -24,9 +25,9 @@ def describe(packets: PacketSet, direction: Direction, most: int = 4) -> list[st
     """
     boxes = packets.compact().boxes
     phrases = [_phrase(box, direction, most) for box in boxes]
-    repeated = {phrase for phrase in phrases if phrases.count(phrase) > 1}
+    counts = Counter(phrases)
     for index, (family, sides) in enumerate(boxes):
-        if phrases[index] in repeated:
+        if counts[phrases[index]] > 1:
             word, own = ("as", sides.src) if direction == "out" else ("to", sides.dst)
             phrases[index] += f" {word} {describe_addresses(own, family, most)}"
     return phrases

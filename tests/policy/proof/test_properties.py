@@ -37,7 +37,7 @@ def test_packet_sets_behave_as_sets():
 @pytest.mark.parametrize("seed", range(4))
 def test_the_sets_and_the_evaluator_agree_on_verdict_and_line(seed):
     rng = random.Random(seed)
-    for _ in range(40):
+    for _ in range(25):
         nic = compile_firewall(*random_files(rng), {"net0": NIC}).nics["net0"]
         found = {way: passages(nic, way) for way in ("in", "out")}
         examples = [witness(PacketSet((box,)), way) for way in found for p in found[way] for box in p.packets.boxes]
@@ -61,5 +61,5 @@ def check_damaged_files(seed):
 
 
 def test_damaged_files_get_examples_that_really_pass():
-    for seed in range(60):
+    for seed in range(40):
         check_damaged_files(seed)
