@@ -16,7 +16,15 @@ from agentvm.policy.compiler.steps import Step, compile_rule
 ENABLED_CLUSTER = "[OPTIONS]\nenable: 1\n"
 
 # What the compiler does where an option is absent. For `dhcp` the API's schema says otherwise.
-_DEFAULTS = {"dhcp": "1", "ndp": "1", "radv": "0", "macfilter": "1", "policy_in": "DROP", "policy_out": "ACCEPT"}
+_DEFAULTS = {
+    "dhcp": "1",
+    "ndp": "1",
+    "radv": "0",
+    "macfilter": "1",
+    "ipfilter": "0",
+    "policy_in": "DROP",
+    "policy_out": "ACCEPT",
+}
 _LONG_AGO = 1_700_000_000
 _RATE_LIMIT = re.compile(
     r"(enable=)?(0|1|on|off|yes|no|true|false)|rate=[1-9][0-9]{0,3}/(second|minute|hour|day)|burst=(0|[1-9][0-9]{0,3})"
