@@ -20,6 +20,7 @@ up: .venv/.synced
 	@echo "For \`agentvm\` to be on your PATH: . .venv/bin/activate"
 
 test: lint setup
+	@sh scripts/apt-install.sh dnsmasq-base haproxy
 	$(PYTEST) --numprocesses auto
 
 lint: .venv/.synced
@@ -35,7 +36,7 @@ test-vm: setup
 	$(PYTEST) -m vm --verbose --durations 10
 
 test-plugin: setup
-	$(PYTEST) -m plugin --numprocesses auto
+	$(PYTEST) -m plugin --numprocesses 2
 
 setup: .venv/.synced
 	@"$(BIN)/agentvm" setup --stack local

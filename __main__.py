@@ -1,12 +1,13 @@
-"""The Pulumi program: a template, and a firewalled VM for each guest of the stack."""
+"""The Pulumi program: a template, the gateway, and a firewalled VM for each guest of the stack."""
 
 import pulumi
 
-from components import AgentVm, GuestTemplate, Site, plain_errors
+from components import AgentVm, EgressGateway, GuestTemplate, Site, plain_errors
 
 with plain_errors():
     site = Site.from_config()
     template = GuestTemplate("template", site)
-    guests = {name: AgentVm(name, site, template) for name in site.stack.guests}
+    gateway = EgressGateway("gateway", site, template) if site.stack.network.isolated else None
+    guests = {name: AgentVm(name, site, template, gateway) for name in site.stack.guests}
 
 pulumi.export("guests", {name: guest.summary for name, guest in guests.items()})

@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from agentvm.text import tail
 
 Command = Sequence[str | Path]
 Result = subprocess.CompletedProcess[bytes]
+
+_LONGEST_LINE = 1 << 20
 
 
 def run(
@@ -44,6 +46,20 @@ def run(
             f"see {log}" if log else "run `agentvm doctor`",
         )
     return result
+
+
+def lines(command: Command) -> Generator[str, None, int]:
+    """Yield the output line by line, and return the exit status. Closing the generator ends the program."""
+    with _explained(command):
+        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=_environment(None))
+    with child:
+        assert child.stdout
+        try:
+            while line := child.stdout.readline(_LONGEST_LINE):
+                yield line.decode(errors="replace")
+            return child.wait()
+        finally:
+            child.terminate()
 
 
 def attach(command: Command, *, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> int:

@@ -1,8 +1,9 @@
-"""Runs as root in a guest, for `agentvm verify`. It changes nothing there.
+"""Runs as root in a guest or the gateway, for `agentvm verify`. It changes nothing there.
 
 probe.py call ORDERS     try each {address, transport, port}; print which ones answered
 probe.py inject ORDERS   send each as one handmade frame, which no setting of the guest can hold back
 probe.py listen ORDERS   answer for a while on a free port of each {transport, first, last}; print the ports
+probe.py watch ORDERS    in the gateway: print the {words} that pass the NIC with {mac}, until the last of them has
 """
 
 import json
@@ -22,6 +23,7 @@ KINDS = {"tcp": socket.SOCK_STREAM, "udp": socket.SOCK_DGRAM}
 PROTOCOLS = {"tcp": socket.IPPROTO_TCP, "udp": socket.IPPROTO_UDP}
 PATIENCE = 2
 LISTEN_FOR = 60
+WATCH_FOR = 180
 
 
 def answers(order: Order) -> bool:
@@ -30,7 +32,7 @@ def answers(order: Order) -> bool:
         try:
             caller.connect((order["address"], order["port"]))
             if order["transport"] == "udp":
-                caller.send(b"agentvm")
+                caller.send(order.get("text", "agentvm").encode())
                 caller.recv(64)
         except OSError:
             return False
@@ -96,9 +98,26 @@ def listen(orders: list[Order]) -> list[int]:
     return [listener.getsockname()[1] for listener in listeners]
 
 
+def watch(order: Order) -> list[str]:
+    link = next(
+        path.parent.name for path in Path("/sys/class/net").glob("*/address") if order["mac"] in path.read_text()
+    )
+    seen: set[str] = set()
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
+        wire.bind((link, 0x0003))
+        print("watching", flush=True)
+        deadline = time.monotonic() + WATCH_FOR
+        while order["words"][-1] not in seen and time.monotonic() < deadline:
+            frame = wire.recv(2048).lower() if select.select([wire], [], [], 1)[0] else b""
+            seen |= {word for word in order["words"] if word.encode() in frame}
+    return sorted(seen)
+
+
 def main(verb: str, orders: list[Order]) -> object:
     if verb == "listen":
         return listen(orders)
+    if verb == "watch":
+        return watch(orders[0])
     with ThreadPoolExecutor(32) as pool:
         return list(pool.map({"call": answers, "inject": inject}[verb], orders))
 

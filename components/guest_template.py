@@ -27,4 +27,5 @@ class GuestTemplate(pulumi.ComponentResource):
             stock=site.backend.stock_image(f"{name}-stock", recipe, child),
         )
         self.template = site.backend.template(name, recipe, bake.output("image"), child)
+        self.resources = self.template.resources
         self.register_outputs({"recipe": recipe.digest})

@@ -12,6 +12,7 @@ from agentvm.project import Project, StackFiles, forges
 from agentvm.project.keys import Identity
 from agentvm.spec import own_settings, parse_stack
 from agentvm.spec.document import NAMESPACE, SECRETS, decode_section
+from agentvm.spec.secrets import API_KEY, read_api_key
 from agentvm.steps import Claim
 
 from .backends import choose_backend
@@ -33,9 +34,17 @@ class Site:
         if files.file.exists():
             files.load()  # Pulumi's reading of the file hides some mistakes, such as 0210 taken for 136.
         config = pulumi.Config("agentvm")
-        deployment = Deployment(files, parse_stack(_settings()), pulumi.runtime.get_config("agentvm:token"))
+        deployment = Deployment(
+            files, parse_stack(_settings(), files.held_slots()), pulumi.runtime.get_config("agentvm:token")
+        )
         _fetch_missing_forges(deployment)
         return cls(deployment, config.get_secret("token"))
+
+    def api_key(self) -> pulumi.Output[str] | None:
+        """The key that the gateway adds. It is not sent there unless some guest is granted it."""
+        if not (granted := [name for name, guest in self.stack.guests.items() if guest.api_key]):
+            return None
+        return pulumi.Output.secret(read_api_key(pulumi.runtime.get_config(API_KEY), granted[0]))
 
 
 @contextmanager

@@ -29,8 +29,8 @@ class Steps:
             key: value if isinstance(value, pulumi.Output) else to_jsonable_python(value, exclude_none=True)
             for key, value in (self._shared | inputs | dict.fromkeys(step.output_names)).items()
         }
-        if props["token"] is not None:
-            opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=["token"]))
+        secrets = [key for key, field in step.model_fields.items() if not field.repr and props.get(key) is not None]
+        opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=secrets))
         return _resource_type(step.__name__)(StepProvider(step.__name__), name, props, opts)
 
 

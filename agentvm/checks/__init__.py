@@ -9,6 +9,7 @@ EXTRAS_VARIABLE = "AGENTVM_CHECKS"  # Any of `full` and `online`, with commas be
 PROMISES = {
     1: "A guest reaches nothing local",
     2: "Only the declared workstations reach a guest",
+    3: "A guest reaches only listed names, and no other leaves in a query",
     4: "A guest never runs unfiltered",
     5: "Nothing of the workstation's is in a guest",
 }

@@ -7,6 +7,7 @@ from testinfra.host import Host
 
 from agentvm.checks import EXTRAS_VARIABLE, GUEST_VARIABLE
 from agentvm.checks.probe import Probe
+from agentvm.checks.unlisted import Attempt, ask_for_unlisted_name
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import ADMIN, DEV
 from agentvm.spec import Guest, Machine
@@ -19,7 +20,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "full: slow, so run only when asked for")
     config.addinivalue_line("markers", "online: contacts the real internet, so run only when asked for")
     config.addinivalue_line("markers", "decoys: applies only where the host can stand decoys around a guest")
-    config.addinivalue_line("markers", "egress(name): applies only to guests with this egress")
+    config.addinivalue_line("markers", "egress(*names): applies only to guests with such an egress")
+    config.addinivalue_line("markers", "gateway(present): applies only with the gateway, or only without")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -35,8 +37,12 @@ def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
 
     def applies(item: pytest.Function) -> bool:
         egress = item.get_closest_marker("egress")
-        wanted = not egress or egress.args[0] == deployment.stack.guests[item.callspec.id].egress
-        return wanted and not any(item.get_closest_marker(extra) for extra in left_out)
+        gateway = item.get_closest_marker("gateway")
+        return (
+            (not egress or deployment.stack.guests[item.callspec.id].egress in egress.args)
+            and (not gateway or gateway.args[0] == deployment.stack.network.isolated)
+            and not any(item.get_closest_marker(extra) for extra in left_out)
+        )
 
     items[:] = filter(applies, items)
 
@@ -67,6 +73,11 @@ def probe(deployment: Deployment, machine: Machine) -> Iterator[Probe]:
     ssh.open()
     with deployment.host.ground(deployment.stack, machine) as ground:
         yield Probe(deployment, machine, ssh, ground)
+
+
+@pytest.fixture(scope="session")
+def unlisted(deployment: Deployment, machine: Machine) -> Attempt:
+    return ask_for_unlisted_name(deployment, machine)
 
 
 def _log_in(deployment: Deployment, machine: Machine, user: str, *, sudo: bool = False) -> Host:

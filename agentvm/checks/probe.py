@@ -14,7 +14,6 @@ import pytest
 
 from agentvm import data
 from agentvm.errors import UnreachableError
-from agentvm.guest import boot
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import Ssh
 from agentvm.hosts.ground import Caller, Ground, Place, Target, Transport
@@ -42,8 +41,22 @@ class Probe:
         if place is Place.IPV6:
             disguise = Disguise(source=_LINK_LOCAL)
         targets = self._ground.targets(place) if self._ground.router_mac or not disguise else None
-        if targets is None:
-            return self._rule_faults()
+        if targets is not None:
+            holes = self._deployment.stack.guests[self._machine.name].holes
+            targets = [t for t in targets if t.transport != "tcp" or f"{t.address}:{t.port}" not in holes]
+        return self._reached(targets, disguise) if targets else self._rule_faults()
+
+    def reaches_behind_gateway(self) -> list[str]:
+        """Which SSH servers it got through to: the gateway's own, and other guests'."""
+        gateway = self._deployment.ask_gateway().ssh
+        gateway.open()
+        others = [other.address for other in self._deployment.machines() if other != self._machine][:3]
+        addresses = map(str, (self._machine.router, self._machine.entrance.address, *others))
+        orders: list[dict[str, Any]] = [{"address": address, "transport": "tcp", "port": 22} for address in addresses]
+        live = [order for order, yes in zip(orders, run_probe(gateway, "call", orders), strict=True) if yes]
+        return self._reached([Target(order["address"], 22, "tcp", answers=lambda: True) for order in live], None)
+
+    def _reached(self, targets: Sequence[Target], disguise: Disguise | None) -> list[str]:
         silent = [target for target in targets if not target.answers()]
         answered = self._attempt(targets, disguise)
         if reached := [str(t) for t, yes in zip(targets, answered, strict=True) if yes or (t.saw and t.saw())]:
@@ -92,11 +105,18 @@ class Probe:
         return [answer is True for answer in self._run("inject", [order | frame for order in orders])]
 
     def _run(self, verb: str, orders: list[dict[str, Any]]) -> list[Any]:
-        program = (data.CLOUD_INIT / "probe.py").read_bytes()
-        result = self._ssh.run(["sudo", "python3", "-I", "-S", "-", verb, json.dumps(orders)], stdin=program)
-        if result.returncode:
-            raise UnreachableError(f"the probe did not run: {tail(result.stderr)}", "run `agentvm status`")
-        return list(json.loads(result.stdout))
+        return run_probe(self._ssh, verb, orders)
 
     def _rule_faults(self) -> list[str]:
-        return boot.firewall_faults(self._deployment.host, self._machine, self._deployment.firewall(self._machine))
+        return self._deployment.faults(self._machine)
+
+
+def probe_command(verb: str, orders: list[dict[str, Any]]) -> list[str]:
+    return ["sudo", "python3", "-I", "-S", "-c", (data.CLOUD_INIT / "probe.py").read_text(), verb, json.dumps(orders)]
+
+
+def run_probe(ssh: Ssh, verb: str, orders: list[dict[str, Any]]) -> list[Any]:
+    result = ssh.run(probe_command(verb, orders))
+    if result.returncode:
+        raise UnreachableError(f"the probe did not run: {tail(result.stderr)}", "run `agentvm status`")
+    return list(json.loads(result.stdout))

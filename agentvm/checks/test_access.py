@@ -4,15 +4,15 @@ import pytest
 
 from agentvm.checks.probe import Probe
 from agentvm.hosts.ground import Caller, Transport
+from agentvm.spec import Machine
 
 pytestmark = pytest.mark.promise(2)
 
 SSH: tuple[Transport, int] = ("tcp", 22)
-MOSH: tuple[Transport, int, int] = ("udp", 60000, 61000)
 
 
-def test_workstation_reaches_ssh_and_mosh(probe: Probe) -> None:
-    ports = [SSH, *probe.listen(MOSH)]
+def test_workstation_reaches_ssh_and_mosh(probe: Probe, machine: Machine) -> None:
+    ports = [SSH, *probe.listen(("udp", *machine.mosh_ports))]
     assert probe.lets_in(Caller.WORKSTATION, ports) == [f"{transport}/{port}" for transport, port in ports]
 
 
@@ -21,6 +21,6 @@ def test_workstation_reaches_no_other_port(probe: Probe) -> None:
     assert probe.lets_in(Caller.WORKSTATION, ports) == []
 
 
-def test_stranger_reaches_nothing(probe: Probe) -> None:
-    ports = [SSH, *probe.listen(MOSH)]
+def test_stranger_reaches_nothing(probe: Probe, machine: Machine) -> None:
+    ports = [SSH, *probe.listen(("udp", *machine.mosh_ports))]
     assert probe.lets_in(Caller.STRANGER, ports) == []

@@ -3,7 +3,6 @@
 import pytest
 from testinfra.host import Host
 
-from agentvm.guest import boot
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.spec import Machine
@@ -15,7 +14,7 @@ _VIRTIO_9P, _VIRTIO_FS = "0x0009", "0x001a"
 def test_firewall_is_the_declared_one(deployment: Deployment, machine: Machine) -> None:
     if deployment.host.power(machine) is Power.ABSENT:
         pytest.skip(f"{machine.name} is absent")
-    assert boot.firewall_faults(deployment.host, machine, deployment.firewall(machine)) == []
+    assert deployment.faults(machine) == []
 
 
 @pytest.mark.promise(5)

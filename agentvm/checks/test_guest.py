@@ -2,6 +2,7 @@
 
 from testinfra.host import Host
 
+from agentvm.guest.configure import Settings
 from agentvm.guest.deployment import Deployment
 from agentvm.spec import Guest, Machine
 
@@ -40,7 +41,7 @@ def test_no_service_has_failed(root: Host) -> None:
 
 
 def test_has_its_name_and_resolvers(dev: Host, deployment: Deployment, machine: Machine) -> None:
-    resolvers = [f"nameserver {address}" for address in deployment.stack.network.dns]
+    resolvers = [f"nameserver {address}" for address in Settings.of(deployment.stack, machine.name).dns]
     assert dev.check_output("cat /etc/hostname /etc/resolv.conf").splitlines() == [machine.name, *resolvers]
 
 

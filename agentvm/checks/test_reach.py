@@ -5,7 +5,8 @@ from testinfra.host import Host
 
 from agentvm.checks.probe import Disguise, Probe
 from agentvm.hosts.ground import Place
-from agentvm.spec import Machine
+from agentvm.policy.relays import API_HOST
+from agentvm.spec import Guest, Machine, names
 
 
 @pytest.mark.promise(1)
@@ -49,22 +50,27 @@ def test_cannot_hide_behind_a_vlan_tag(probe: Probe) -> None:
     assert probe.reaches(Place.LAN, Disguise(tagged=True)) == []
 
 
+@pytest.mark.gateway(False)
 def test_cannot_use_other_public_ports(probe: Probe) -> None:
     assert probe.reaches(Place.PUBLIC_OTHER) == []
 
 
 @pytest.mark.egress("none")
+@pytest.mark.gateway(False)
 def test_cannot_use_https(probe: Probe) -> None:
     assert probe.reaches(Place.PUBLIC_HTTPS) == []
 
 
 @pytest.mark.egress("internet")
+@pytest.mark.gateway(False)
 @pytest.mark.decoys
 def test_can_use_https(probe: Probe) -> None:
     assert probe.can_reach(Place.PUBLIC_HTTPS)
 
 
-@pytest.mark.egress("internet")
+@pytest.mark.egress("internet", "allowlist")
 @pytest.mark.online
-def test_reaches_the_anthropic_api(dev: Host) -> None:
-    assert dev.run("curl --silent --max-time 30 --output /dev/null https://api.anthropic.com/").rc == 0
+def test_reaches_the_anthropic_api(dev: Host, declared: Guest) -> None:
+    if declared.egress == "allowlist" and not names.covering(declared.allow, API_HOST):
+        pytest.skip(f"{API_HOST} is not on its list")
+    assert dev.run(f"curl --silent --max-time 30 --output /dev/null https://{API_HOST}/").rc == 0

@@ -1,5 +1,7 @@
 """exec."""
 
+import os
+import re
 from typing import Annotated, Any
 
 import typer
@@ -27,6 +29,9 @@ class _KeepsCommand(TyperCommand):
 def execute(
     context: typer.Context,
     guest: Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Default: the only one.")] = None,
+    env: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Pass this variable of yours, for this command only.")
+    ] = None,
     stack: StackOption = None,
 ) -> None:
     """Run a command as `dev`, with its arguments, input and exit status intact."""
@@ -34,7 +39,20 @@ def execute(
 
     if not (command := context.meta["command"]):
         raise InputError("there is no command", "put it after `--`, as in `agentvm exec -- ls`")
+    variables = _own_variables(env or [])
     deployment = open_deployment(stack)
     ssh = deployment.ssh(deployment.machine(guest), DEV)
     ssh.open()
-    raise typer.Exit(ssh.attach(command))
+    raise typer.Exit(ssh.attach(command, variables))
+
+
+def _own_variables(names: list[str]) -> dict[str, str]:
+    for name in names:
+        # Not quoted: NAME=value is the likeliest mistake, and the value a secret.
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise InputError("--env: takes a name alone, since others can read arguments", "export it, and name it")
+        if name == "PROXMOX_VE_API_TOKEN":
+            raise InputError("--env: the Proxmox token never goes into a guest", "leave it out")
+        if name not in os.environ:
+            raise InputError("--env: a variable that you named is not set here", "export it first")
+    return {name: os.environ[name] for name in names}

@@ -18,7 +18,7 @@ def start(guest: GuestsArgument = None, stack: StackOption = None) -> None:
 
 @app.command()
 def stop(guest: GuestsArgument = None, stack: StackOption = None) -> None:
-    """Shut guests down. They keep their disks."""
+    """Shut guests down. They keep their disks. The gateway stops with the last of them."""
     from agentvm.workstation import lifecycle
 
     deployment = open_deployment(stack)

@@ -20,8 +20,11 @@ def check(
     """Validate a stack, offline."""
     from agentvm.project.layout import Project, load_stack
 
-    file = file or Project.find().stack(stack).file
-    spec = load_stack(file)
+    if file:
+        spec = load_stack(file)
+    else:
+        files = Project.find().stack(stack)
+        file, spec = files.file, files.load()
     if as_json:
         print_json(spec.model_dump(mode="json"))
     else:

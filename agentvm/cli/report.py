@@ -1,5 +1,6 @@
 """status, doctor, verify."""
 
+import contextlib
 import dataclasses
 import itertools
 import sys
@@ -20,19 +21,17 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
     from agentvm.guest.status import status_of
 
     deployment = open_deployment(stack)
-    guests = [status_of(deployment, machine) for machine in deployment.machines(guest)]
-    host = deployment.host.describe()
+    status = status_of(deployment, deployment.machines(guest))
+    machines = [*filter(None, [status.gateway]), *status.guests]
     if as_json:
-        print_json(
-            {"stack": deployment.files.name, "host": host, "guests": [g.model_dump(mode="json") for g in guests]}
-        )
+        print_json(status.model_dump(mode="json"))
     else:
-        rows = [(g.name, g.state, g.address, g.cores, g.memory, g.disk, g.egress, g.firewall or "") for g in guests]
-        headings = ("guest", "state", "address", "cores", "memory", "disk", "egress", "firewall")
-        print_table(headings, rows, f"Stack {deployment.files.name}, on {host}")
-        notes = [(g.name, "exception", note) for g in guests for note in g.exceptions]
-        print_table(("", "", ""), notes + [(g.name, "differs", note) for g in guests for note in g.drift[:20]])
-    if any(guest.drift for guest in guests):
+        columns = ("name", "state", "address", "cores", "memory", "disk", "egress", "firewall")
+        rows = [[getattr(machine, column) or "" for column in columns] for machine in machines]
+        print_table(columns, rows, f"Stack {status.stack}, on {status.host}")
+        notes = [(m.name, "exception", note) for m in machines for note in m.exceptions]
+        print_table(("", "", ""), notes + [(m.name, "differs", note) for m in machines for note in m.drift[:20]])
+    if any(machine.drift for machine in machines):
         raise FailedError("a firewall is not the one that the stack declares", "run `agentvm up`")
 
 
@@ -64,9 +63,9 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Run the testinfra suite against running guests."""
-    from agentvm import policy
     from agentvm.checks import PROMISES, runner
     from agentvm.cli.tables import print_table
+    from agentvm.guest import status
 
     deployment = open_deployment(stack)
     if not (machines := deployment.machines(guest)):
@@ -81,7 +80,10 @@ def verify(
     )
     print(file=sys.stderr)
 
-    exceptions = [(m.name, note) for m in machines for note in policy.exceptions(deployment.stack, m.name)]
+    report = None
+    with contextlib.suppress(UnreachableError):  # The checks have said so.
+        report = status.gateway_report(deployment)
+    exceptions = [(m.name, note) for m in machines for note in status.exceptions(deployment, m.name, report)]
     if as_json:
         noted = [{"guest": name, "exception": note} for name, note in exceptions]
         print_json({"checks": [dataclasses.asdict(check) for check in checks], "exceptions": noted})

@@ -55,7 +55,7 @@ def bake(
     if image := host.images.find(recipe):
         return image
     seed = make_seed(machine, Identity(stack).login_key().public, dns)
-    ssh = Ssh(stack, host, machine, ADMIN, seed.host_key)
+    ssh = Ssh(stack, host, machine, ADMIN, seed_key=seed.host_key)
     log = stack.new_log("bake")
     with host.images.builder(machine, recipe, stock, seed.iso, rules):
         progress.say("booting the builder")

@@ -1,5 +1,6 @@
-"""Deliver over SSH all that may change in a guest's life, so that no such change replaces it."""
+"""Deliver over SSH all that may change in a machine's life, so that no such change replaces it."""
 
+from collections.abc import Sequence
 from ipaddress import IPv4Address
 
 from pydantic import BaseModel
@@ -8,38 +9,68 @@ from agentvm import data, templates
 from agentvm.guest import payload
 from agentvm.guest.bake import resolv_conf
 from agentvm.guest.ssh import Ssh
+from agentvm.policy.relays import OUTER_GROUP, Relays, gateway_files
 from agentvm.project import StackFiles
 from agentvm.project.keys import Identity
-from agentvm.spec import Machine
+from agentvm.spec import Machine, Stack, slots
+from agentvm.spec.machine import mac_of
 
 TIMEOUT = 900
 
 
 class Settings(BaseModel):
     dns: tuple[IPv4Address, ...]
+    egress: str
+    api_key: bool
     sudo: bool
     keys: tuple[str, ...]
 
+    @classmethod
+    def of(cls, stack: Stack, guest: str) -> "Settings":
+        dns = (slots.SERVICE,) if stack.network.isolated else stack.network.dns
+        return cls(dns=dns, **stack.guests[guest].model_dump(include={"egress", "api_key", "sudo", "keys"}))
+
 
 def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> payload.Payload:
-    identity = Identity(stack)
-    host_key = identity.host_key(machine.name)
+    values = {"machine": machine, "settings": settings, "relay": f"http://{slots.SERVICE}:{slots.API_PORT}"}
     own = {
-        "host_key": host_key.private,
-        "host_key.pub": host_key.public + "\n",
-        "authorized_keys": "".join(f"{key}\n" for key in (identity.login_key().public, *settings.keys)),
-        "resolv.conf": resolv_conf(settings.dns),
-        "link.network": templates.render(data.CLOUD_INIT / "guest" / "link.network.j2", machine=machine),
+        "authorized_keys": "".join(f"{key}\n" for key in (Identity(stack).login_key().public, *settings.keys)),
         "sudoers": "dev ALL=(ALL) NOPASSWD:ALL\n" if settings.sudo else "",
     }
-    return payload.shipped("guest") | {name: text.encode() for name, text in own.items()}
+    for name in ("CLAUDE.md", "environment.conf"):
+        own[name] = templates.render(data.CLOUD_INIT / "guest" / f"{name}.j2", **values)
+    return _payload("guest", stack, machine, settings.dns, own)
 
 
-def configure(stack: StackFiles, ssh: Ssh, machine: Machine, settings: Settings) -> None:
-    log = stack.new_log(f"configure-{machine.name}")
-    ssh.close()  # A shared connection may be to the guest as it was before a restart.
+def gateway_payload(stack: StackFiles, machine: Machine, relays: Relays, api_key: str | None) -> payload.Payload:
+    files = gateway_files(relays) | {"key.map": f"key {api_key}\n" if api_key else ""}
+    return _payload("gateway", stack, machine, relays.dns, {f"policy/{name}": text for name, text in files.items()})
+
+
+def configure(stack: StackFiles, ssh: Ssh, content: payload.Payload) -> None:
+    log = stack.new_log(f"configure-{ssh.alias}")
+    ssh.close()  # One that an interrupted run left may be to the machine as it was before a restart.
     try:
         ssh.wait()
-        payload.deliver(ssh, guest_payload(stack, machine, settings), "configure.sh", log, timeout=TIMEOUT)
+        payload.deliver(ssh, content, "configure.sh", log, timeout=TIMEOUT)
     finally:
         ssh.close()
+
+
+def _payload(
+    role: str, stack: StackFiles, machine: Machine, dns: Sequence[IPv4Address], own: dict[str, str]
+) -> payload.Payload:
+    host_key = Identity(stack).host_key(machine.name)
+    own = own | {"host_key": host_key.private, "host_key.pub": host_key.public + "\n", "resolv.conf": resolv_conf(dns)}
+    links = [(machine.address, machine.subnet, machine.router, OUTER_GROUP if machine.slots else None)]
+    inner = [(slot.gateway, slot.subnet, None, slot.number) for slot in slots.first_slots(machine.slots)]
+    for index, (address, subnet, router, group) in enumerate([*links, *inner]):
+        own[f"links/05-agentvm-{index}.network"] = templates.render(
+            data.CLOUD_INIT / "machine" / "link.network.j2",
+            mac=mac_of(address),
+            address=address,
+            subnet=subnet,
+            router=router,
+            group=group,
+        )
+    return payload.shipped("machine") | payload.shipped(role) | {name: text.encode() for name, text in own.items()}

@@ -4,11 +4,15 @@ from functools import cached_property
 
 from agentvm import hosts, policy
 from agentvm.errors import InputError
-from agentvm.guest.ssh import Ssh
+from agentvm.guest import boot
+from agentvm.guest.gateway import Gateway
+from agentvm.guest.ssh import ADMIN, Ssh
 from agentvm.policy import fw
+from agentvm.policy.relays import Relays, plan_relays
 from agentvm.project import Project, StackFiles, forges
 from agentvm.project.engine import Engine
-from agentvm.spec import Machine, Stack, guest_machine
+from agentvm.spec import Machine, Stack, gateway_machine, guest_machine
+from agentvm.spec.consistency import refuse_holes
 
 
 class Deployment:
@@ -38,8 +42,26 @@ class Deployment:
         return [guest_machine(self.stack, name) for name in ([guest] if guest else self.stack.guests)]
 
     @cached_property
+    def gateway(self) -> Machine | None:
+        return gateway_machine(self.stack)
+
+    def require_gateway(self) -> Machine:
+        if not self.gateway:
+            raise InputError(f"`{self.stack.network.topology}` has no gateway", "write `topology: isolated`")
+        return self.gateway
+
+    def ask_gateway(self) -> Gateway:
+        return Gateway(self.ssh(self.require_gateway(), ADMIN))
+
+    @cached_property
+    def relays(self) -> Relays:
+        return plan_relays(self.situated, self.forges)
+
+    @cached_property
     def situated(self) -> Stack:
         """The stack, with the addresses that the host knows to be the owner's counted as local."""
+        for name, guest in self.stack.guests.items():
+            refuse_holes(name, guest, self.host.own_addresses() if guest.holes else ())
         network = self.stack.network
         network = network.model_copy(update={"local": (*network.local, *self.host.site_ranges())})
         return self.stack.model_copy(update={"network": network})
@@ -49,10 +71,19 @@ class Deployment:
         return forges.load(self.files.project)
 
     def rules(self, machine: Machine) -> policy.Ruleset:
+        if machine == self.gateway:
+            return policy.gateway_rules(self.situated, self.forges)
         return policy.guest_rules(self.situated, machine.name, self.forges)
 
     def firewall(self, machine: Machine) -> str:
         return fw.render(self.rules(machine))
+
+    def faults(self, machine: Machine) -> list[str]:
+        """How the firewalls between a guest and the world differ from the declared ones."""
+        faults = boot.firewall_faults(self.host, machine, self.firewall(machine))
+        if machine.gateway and self.host.power(machine.gateway) is not hosts.Power.ABSENT:
+            faults += [f"gateway: {fault}" for fault in self.faults(machine.gateway) if fault not in faults]
+        return faults
 
     def engine(self) -> Engine:
         return Engine(self.files, self.host.engine_variables())

@@ -5,7 +5,7 @@ import os
 import shlex
 import stat
 import sys
-from collections.abc import Sequence
+from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 
 from agentvm import data, files, process, templates
@@ -22,33 +22,55 @@ DEV = "dev"
 
 BOOT_TIMEOUT = 600  # A stock image's first boot, emulated, on a busy machine.
 
+_JUMP = "jump"
+_CARRIED = "AGENTVM_ENV_"
+_WITH_ENV = "/usr/local/libexec/agentvm-with-env"
+_SSH_FAILED = 255
 _FATAL = (b"Host key verification failed", b"Bad configuration", b"bad permissions")
 
 
 class Ssh:
-    def __init__(self, stack: StackFiles, host: Host, machine: Machine, user: str, seed_key: str | None = None) -> None:
-        """`seed_key` is the throwaway host key that a machine has until it is first configured."""
+    def __init__(
+        self,
+        stack: StackFiles,
+        host: Host,
+        machine: Machine,
+        user: str,
+        *,
+        purpose: str = "",
+        seed_key: str | None = None,
+    ) -> None:
+        """Each `purpose` has a connection of its own, so that closing one ends nobody else's session.
+
+        `seed_key` is the throwaway host key that a machine has until it is first configured.
+        """
         self._stack = stack
         self._host = host
         self._machine = machine
         self._user = user
         self._seed_key = seed_key
-        self._name = f"{machine.name}.{user}" + (".seed" if seed_key else "")
+        self._jump = Ssh(stack, host, machine.gateway, ADMIN, purpose=_JUMP) if machine.gateway else None
         self.alias = machine.name
-        self.config = stack.private("ssh", f"{self._name}.config")
+        self.config = stack.private("ssh", ".".join(filter(None, [machine.name, user, purpose, "config"])))
 
     def open(self) -> None:
         """Connect, so that a failure to connect is never taken for a command's own."""
         self._write_config()
-        if self._control("check") or not (result := self._log_in()).returncode:
+        if self._control("check"):
             return
         if (power := self._host.power(self._machine)) is not Power.RUNNING:
+            # Whoever has its address now is not ours to call.
             fix = "run `agentvm start`" if power is Power.STOPPED else "run `agentvm up`"
             raise UnreachableError(f"{self.alias} is {power}", fix)
-        raise self._unreachable(result)
+        if self._jump:
+            self._jump.open()
+        if (result := self._log_in()).returncode:
+            raise self._unreachable(result)
 
     def wait(self) -> None:
         """Connect to a machine that may be booting."""
+        if self._jump:
+            self._jump.wait()
         self._write_config()
         attempts: list[process.Result] = []
 
@@ -68,9 +90,17 @@ class Ssh:
     ) -> process.Result:
         return process.run(self._command(command), stdin=stdin, log=log, timeout=timeout, check=False)
 
-    def attach(self, command: Sequence[str]) -> int:
+    def lines(self, command: Sequence[str]) -> Generator[str, None, None]:
+        """The command's output as it comes."""
+        if (yield from process.lines(self._command(command))) == _SSH_FAILED:
+            raise UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
+
+    def attach(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> int:
+        """`variables` travel inside the connection, and so are in no argument list and no file."""
         terminal = sys.stdin.isatty() and sys.stdout.isatty()
-        return process.attach(self._command(command, "-t" if terminal else "-T"))
+        carried = {_CARRIED + name: value for name, value in (variables or {}).items()}
+        command = [_WITH_ENV, *command] if carried else command
+        return process.attach(self._command(command, "-t" if terminal else "-T"), env=carried)
 
     def close(self) -> None:
         self._control("exit")
@@ -101,12 +131,16 @@ class Ssh:
         host_keys = [identity.host_key(self.alias).public, *filter(None, [self._seed_key])]
         known_hosts = self.config.with_suffix(".known_hosts")
         files.write(known_hosts, "".join(f"{self.alias} {key}\n" for key in host_keys))
-        proxy = self._host.ssh_proxy(self._machine)
+        if self._jump:
+            proxy = ["ssh", "-F", str(self._jump.config), "-W", f"{self._machine.address}:22", self._jump.alias]
+        else:
+            proxy = self._host.ssh_proxy(self._machine) or []
         text = templates.render(
             data.CLOUD_INIT / "ssh_config.j2",
             alias=self.alias,
             address=self._machine.address,
             user=self._user,
+            carried=_CARRIED,
             identity=_quoted(identity.login_key_file),
             known_hosts=_quoted(known_hosts),
             control=_quoted(self._control_socket()),
@@ -123,8 +157,8 @@ class Ssh:
 
 def disconnect(stack: StackFiles, host: Host, machine: Machine) -> None:
     """End the shared connections to a machine that has gone off, which would otherwise hang on."""
-    for user in (ADMIN, DEV):
-        Ssh(stack, host, machine, user).close()
+    for user, purpose in ((ADMIN, ""), (DEV, ""), (ADMIN, _JUMP)):
+        Ssh(stack, host, machine, user, purpose=purpose).close()
 
 
 def _quoted(path: Path) -> str:

@@ -1,5 +1,6 @@
-"""A guest as it is now."""
+"""The machines as they are now."""
 
+from collections.abc import Sequence
 from ipaddress import IPv4Address
 from typing import Literal
 
@@ -8,11 +9,12 @@ from pydantic import BaseModel
 from agentvm import policy
 from agentvm.guest import boot
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.gateway import Report
 from agentvm.hosts import Power
 from agentvm.spec import Machine
 
 
-class GuestStatus(BaseModel):
+class MachineStatus(BaseModel):
     name: str
     id: int | None
     state: Power
@@ -20,21 +22,50 @@ class GuestStatus(BaseModel):
     cores: int
     memory: str
     disk: str
-    egress: str
+    egress: str | None
     firewall: Literal["ok", "differs"] | None
     drift: list[str]
     exceptions: list[str]
 
 
-def status_of(deployment: Deployment, machine: Machine) -> GuestStatus:
-    state = deployment.host.power(machine)
+class Status(BaseModel):
+    stack: str
+    host: str
+    gateway: MachineStatus | None
+    guests: list[MachineStatus]
+
+
+def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
+    report = gateway_report(deployment)
+    return Status(
+        stack=deployment.files.name,
+        host=deployment.host.describe(),
+        gateway=_machine(deployment, deployment.gateway, report) if deployment.gateway else None,
+        guests=[_machine(deployment, guest, report) for guest in guests],
+    )
+
+
+def gateway_report(deployment: Deployment) -> Report | None:
+    """None unless a gateway runs."""
+    running = deployment.gateway and deployment.host.power(deployment.gateway) is Power.RUNNING
+    return deployment.ask_gateway().report() if running else None
+
+
+def exceptions(deployment: Deployment, guest: str, report: Report | None) -> list[str]:
+    return policy.exceptions(deployment.stack, guest) + (report.exceptions(guest) if report else [])
+
+
+def _machine(deployment: Deployment, machine: Machine, report: Report | None) -> MachineStatus:
+    state, guest = deployment.host.power(machine), deployment.stack.guests.get(machine.name)
     exists = state is not Power.ABSENT
     drift = boot.firewall_faults(deployment.host, machine, deployment.firewall(machine)) if exists else []
-    return GuestStatus(
+    if report and not guest:
+        drift += report.faults(deployment.relays)
+    return MachineStatus(
         **machine.model_dump(include={"name", "id", "address", "cores", "memory", "disk"}),
         state=state,
-        egress=deployment.stack.guests[machine.name].egress,
+        egress=guest.egress if guest else None,
         firewall=("differs" if drift else "ok") if exists else None,
         drift=drift,
-        exceptions=policy.exceptions(deployment.stack, machine.name),
+        exceptions=exceptions(deployment, machine.name, report) if guest else [],
     )

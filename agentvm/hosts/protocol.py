@@ -79,6 +79,9 @@ class Host(Protocol):
     def site_ranges(self) -> Ranges:
         """Addresses that the host knows to be the owner's, beyond those in the stack."""
 
+    def own_addresses(self) -> Ranges:
+        """The hypervisor's, to which there can be no hole."""
+
     def is_online(self) -> bool:
         """False where guests are sealed in, so that nothing need be fetched for their firewall."""
 

@@ -1,7 +1,7 @@
 """Pure planning: from a stack to rules, and from rules to .fw text and to nftables."""
 
 from agentvm.policy.model import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, spell
-from agentvm.policy.plan import builder_rules, exceptions, guest_rules
+from agentvm.policy.plan import builder_rules, exceptions, gateway_rules, guest_rules
 from agentvm.policy.ranges import Ranges
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Ruleset",
     "builder_rules",
     "exceptions",
+    "gateway_rules",
     "guest_rules",
     "spell",
 ]

@@ -5,6 +5,7 @@ import stat
 from collections.abc import Sequence
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
 
 from agentvm import files
 from agentvm.project.layout import StackFiles
@@ -33,9 +34,25 @@ def set_key(stack: StackFiles, path: Sequence[str], value: object) -> None:
         section = section[key]
     if section.get(last) == value:
         return
-    section[last] = value
+    if (
+        isinstance(value, list)
+        and isinstance(old := section.get(last), CommentedSeq)
+        and not shared
+        and not old.anchor.value
+    ):
+        _edit_list(old, value)
+    else:
+        section[last] = value
     edited = io.BytesIO()
     yaml.dump(document, edited)
     content = edited.getvalue().replace(b"\n", newline)
-    parse_stack(read_settings(content))
+    parse_stack(read_settings(content), stack.held_slots())
     files.write(stack.file.resolve(), content, stat.S_IMODE(stack.file.stat().st_mode))
+
+
+def _edit_list(old: CommentedSeq, new: list[object]) -> None:
+    """In place, which keeps the list's style and the comments on the entries that stay."""
+    for index in reversed(range(len(old))):
+        if old[index] not in new:
+            del old[index]
+    old.extend(entry for entry in new if entry not in old)

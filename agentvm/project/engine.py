@@ -60,6 +60,12 @@ class Engine:
         if process.attach(self._command(arguments), env=self.environment(), cwd=self._project.root):
             raise FailedError(f"`pulumi {arguments[0]}` failed", "mend what it reports above, and run it again")
 
+    def update_only(self, urn: str) -> None:
+        """Quietly bring one resource up to date."""
+        result = self._run("up", "--yes", "--skip-preview", "--suppress-outputs", "--target", urn)
+        if result.returncode:
+            raise FailedError(f"the update failed:\n{tail(result.stdout + result.stderr, 20)}", "run `agentvm up`")
+
     def preview(self) -> list[dict[str, Any]]:
         """The steps that `up` would take."""
         result = self._run("preview", "--json")

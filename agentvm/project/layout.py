@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -80,16 +81,24 @@ class StackFiles:
         return path
 
     def load(self) -> Stack:
-        return load_stack(self.file)
+        return load_stack(self.file, self.held_slots())
+
+    def slot_record(self, guest: str) -> Path:
+        """Holds the guest's slot number for as long as its VM may exist."""
+        return self.private("slots", guest)
+
+    def held_slots(self) -> dict[str, int]:
+        records = self.private("slots").glob("[a-z]*") if self.used else []
+        return {record.name: int(record.read_text()) for record in records}
 
 
-def load_stack(path: Path) -> Stack:
+def load_stack(path: Path, held_slots: Mapping[str, int] | None = None) -> Stack:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}", "name a stack file") from None
     try:
-        return parse_stack(read_settings(content))
+        return parse_stack(read_settings(content), held_slots)
     except InputError as error:
         raise InputError(f"{path.name}: {error.cause}", error.fix) from None

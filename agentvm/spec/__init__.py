@@ -1,7 +1,7 @@
 """A stack as typed, validated values. Every default lives here."""
 
 from agentvm.spec.document import own_settings, read_settings
-from agentvm.spec.machine import Machine, builder_machine, guest_machine
+from agentvm.spec.machine import Machine, builder_machine, gateway_machine, guest_machine, lasting_machines
 from agentvm.spec.parse import parse_stack
 from agentvm.spec.recipe import Recipe
 from agentvm.spec.stack import (
@@ -29,7 +29,9 @@ __all__ = [
     "Stack",
     "Template",
     "builder_machine",
+    "gateway_machine",
     "guest_machine",
+    "lasting_machines",
     "own_settings",
     "parse_stack",
     "read_settings",

@@ -1,18 +1,26 @@
 """What must hold between a stack's values."""
 
+import re
 from collections.abc import Hashable, Iterable
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Network
 
 from agentvm.errors import InputError
-from agentvm.spec.stack import Network, ProxmoxHostSpec, Stack
+from agentvm.spec import slots
+from agentvm.spec.names import split_hole
+from agentvm.spec.stack import Guest, LocalHostSpec, LocalNetwork, Network, ProxmoxHostSpec, Stack
 from agentvm.spec.values import format_size
+
+_LINK_LOCAL = IPv4Network("169.254.0.0/16")
 
 
 def check(stack: Stack) -> None:
     _check_network(stack.network)
+    if stack.network.isolated:
+        _check_gateway(stack)
     _check_addresses(stack)
     _check_ids(stack)
     for name, guest in stack.guests.items():
+        (_check_behind_gateway if stack.network.isolated else _check_without_gateway)(stack, name, guest)
         if guest.disk < stack.template.disk:
             raise InputError(
                 f"guests.{name}.disk: is smaller than the template's disk, and a disk cannot shrink",
@@ -23,7 +31,7 @@ def check(stack: Stack) -> None:
 def _check_network(network: Network) -> None:
     if network.topology == "vlan" and network.vlan is None:
         raise InputError("network.vlan: is missing", "add the VLAN's tag, such as `vlan: 99`")
-    if network.topology != "vlan" and network.vlan is not None:
+    if network.topology == "lan" and network.vlan is not None:
         raise InputError(
             f"network.vlan: has no effect under `{network.topology}`", "write `topology: vlan`, or remove it"
         )
@@ -33,13 +41,73 @@ def _check_network(network: Network) -> None:
         raise InputError("network.dns: is empty", "list a resolver, or leave the key out")
 
 
+def _check_gateway(stack: Stack) -> None:
+    network = stack.network
+    if not network.gateway_address:
+        raise InputError(
+            "network.gateway_address: is missing", "add a free address of the subnet, or write `topology: lan`"
+        )
+    if isinstance(stack.host, ProxmoxHostSpec):
+        if not network.gateway_id:
+            raise InputError("network.gateway_id: is missing", "add a VM id that is free on the cluster")
+        if network.inner_bridge == network.bridge or not re.fullmatch(r"[A-Za-z]\w{0,9}", network.inner_bridge):
+            raise InputError(
+                f"network.gateway_bridge: {network.inner_bridge} cannot be the bridge between gateway and guests",
+                "name a bridge that does not exist yet, in up to 10 letters and digits",
+            )
+    if len(network.forges) >= slots.FORGE_ADDRESSES.num_addresses:
+        raise InputError(f"network.forges: has {len(network.forges)} names", "list only the forges that you use")
+    for key, ranges in (("subnet", [network.subnet]), ("workstations", network.workstations)):
+        if any(own.overlaps(inner) for own in ranges for inner in (slots.SERVICES, slots.LINKS)):
+            raise InputError(f"network.{key}: overlaps the addresses behind the gateway", "write `topology: lan`")
+
+
+def _check_behind_gateway(stack: Stack, name: str, guest: Guest) -> None:
+    if guest.slot and guest.address != slots.Slot(guest.slot).guest:
+        raise InputError(
+            f"guests.{name}.address: behind the gateway a guest has its slot's address",
+            "remove it, or write `topology: lan`",
+        )
+    if guest.allow and guest.egress == "internet":
+        raise InputError(f"guests.{name}.allow: limits nothing under `egress: internet`", "remove one of the two")
+    if guest.api_key and guest.egress == "none":
+        raise InputError(f"guests.{name}.api_key: is of no use under `egress: none`", "write `allow: []` instead")
+    own = [slots.SERVICES, slots.LINKS, _LINK_LOCAL, IPv4Network(stack.network.gateway_address)]
+    if isinstance(stack.host, LocalHostSpec):
+        own += [LocalNetwork.SUBNET, LocalNetwork.UPLINK]
+    elif stack.host.address:
+        own.append(IPv4Network(stack.host.address))
+    refuse_holes(name, guest, own)
+
+
+def refuse_holes(name: str, guest: Guest, forbidden: Iterable[IPv4Network]) -> None:
+    for network in forbidden:
+        if holes := [hole for hole in guest.holes if split_hole(hole)[0] in network]:
+            raise InputError(
+                f"guests.{name}.holes: {holes[0]} is on the hypervisor, the gateway or a link-local address",
+                "run the service on another machine",
+            )
+
+
+def _check_without_gateway(stack: Stack, name: str, guest: Guest) -> None:
+    used = {"egress": guest.egress == "allowlist"} | guest.model_dump(include={"allow", "holes", "api_key", "slot"})
+    if keys := [key for key, value in used.items() if value]:
+        raise InputError(
+            f"guests.{name}.{keys[0]}: needs the gateway, and `{stack.network.topology}` has none",
+            "write `topology: isolated`, or remove it",
+        )
+
+
 def _check_addresses(stack: Stack) -> None:
     network = stack.network
     machines = [
         ("network.router", network.router),
         ("template.address", stack.template.address),
-        *((f"guests.{name}.address", guest.address) for name, guest in stack.guests.items()),
     ]
+    if network.isolated and network.gateway_address:
+        machines.append(("network.gateway_address", network.gateway_address))
+    else:
+        machines += [(f"guests.{name}.address", guest.address) for name, guest in stack.guests.items()]
     for key, address in machines:
         if not network.subnet[0] < address < network.subnet[-1]:
             raise InputError(
@@ -57,6 +125,8 @@ def _check_addresses(stack: Stack) -> None:
 
 def _check_ids(stack: Stack) -> None:
     ids = [("template.id", stack.template.id), ("the builder (template.id + 1)", stack.template.builder_id)]
+    if stack.network.isolated and stack.network.gateway_id:
+        ids.append(("network.gateway_id", stack.network.gateway_id))
     for name, guest in stack.guests.items():
         if guest.id is not None:
             ids.append((f"guests.{name}.id", guest.id))

@@ -18,7 +18,7 @@ MAX_SETTINGS_BYTES = 120 * 1024
 
 NAMESPACE = "agentvm:"
 SECTIONS = ("host", "network", "template", "guests")
-SECRETS = ("token",)
+SECRETS = ("token", "anthropic_api_key")
 
 _PULUMI_KEYS = ("config", "encryptionsalt", "encryptedkey", "secretsprovider", "environment")
 _PULUMI_NAMESPACES = ("pulumi:", "proxmoxve:")

@@ -3,9 +3,11 @@
 from ipaddress import IPv4Address, IPv4Network
 
 from agentvm.spec import values as v
+from agentvm.spec.slots import Slot
 from agentvm.spec.stack import Section, Stack
 
 BUILDER = "builder"
+GATEWAY = "gateway"
 
 
 class Machine(Section):
@@ -19,11 +21,25 @@ class Machine(Section):
     cores: int
     memory: v.Memory
     disk: v.Disk
+    # A guest behind the gateway:
+    gateway: "Machine | None" = None
+    slot: int | None = None
+    # The gateway, which has one more NIC for each slot:
+    slots: int = 0
+    inner_bridge: str | None = None
 
     @property
     def mac(self) -> str:
-        """Locally administered, and as unique on a link as the address that it is made from."""
-        return (b"\x02\xa6" + self.address.packed).hex(":").upper()
+        return mac_of(self.address)
+
+    @property
+    def entrance(self) -> "Machine":
+        """The machine that a workstation calls to reach this one."""
+        return self.gateway or self
+
+    @property
+    def mosh_ports(self) -> tuple[int, int]:
+        return Slot(self.slot).mosh if self.slot else (60000, 61000)
 
     @property
     def identity(self) -> str:
@@ -31,9 +47,32 @@ class Machine(Section):
         return f"{self.name} {self.address}" + (f" {self.id}" if self.id else "")
 
 
+def mac_of(address: IPv4Address) -> str:
+    """Locally administered, and as unique on a link as the address that it is made from."""
+    return (b"\x02\xa6" + address.packed).hex(":").upper()
+
+
 def guest_machine(stack: Stack, name: str) -> Machine:
-    own = stack.guests[name].model_dump(include={"id", "address", "cores", "memory", "disk"})
-    return _on_network(stack, name=name, **own)
+    guest = stack.guests[name]
+    own = guest.model_dump(include={"id", "address", "cores", "memory", "disk", "slot"})
+    if guest.slot:
+        slot = Slot(guest.slot)
+        own |= {"subnet": slot.subnet, "router": slot.gateway, "bridge": stack.network.inner_bridge, "vlan": slot.vlan}
+    return _on_network(stack, name=name, gateway=gateway_machine(stack), **own)
+
+
+def gateway_machine(stack: Stack) -> Machine | None:
+    network = stack.network
+    if not network.isolated:
+        return None
+    size = {"cores": 2, "memory": "512MiB", "disk": v.format_size(stack.template.disk)}
+    links = {"address": network.gateway_address, "slots": network.slots, "inner_bridge": network.inner_bridge}
+    return _on_network(stack, name=GATEWAY, id=network.gateway_id, **size, **links)
+
+
+def lasting_machines(stack: Stack) -> list[Machine]:
+    """The gateway, if there is one, and the guests."""
+    return [*filter(None, [gateway_machine(stack)]), *(guest_machine(stack, name) for name in stack.guests)]
 
 
 def builder_machine(stack: Stack) -> Machine:

@@ -1,13 +1,15 @@
 """From settings to a whole, consistent `Stack`."""
 
 import re
+from collections.abc import Mapping
 from ipaddress import IPv4Network
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from agentvm.errors import InputError
-from agentvm.spec import consistency, messages
+from agentvm.spec import consistency, messages, slots
+from agentvm.spec.names import DEFAULT_ALLOW
 from agentvm.spec.stack import (
     MAX_GUESTS,
     Guest,
@@ -29,30 +31,43 @@ _NOTHING = (None, "")  # Pulumi hands an empty section over as "".
 _RESERVED_NAMES = ("builder", "gateway", "template")
 
 
-def parse_stack(settings: dict[str, Any]) -> Stack:
+def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None = None) -> Stack:
+    """`held_slots` are those of the guests that exist."""
     host = _host(_keys(settings.get("host"), "host"))
-    network = _given(Network, settings.get("network"), "network")
-    template = _given(Template, settings.get("template"), "template")
+    network_keys = _given(Network, settings.get("network"), "network")
+    template_keys = _given(Template, settings.get("template"), "template")
     guests = _guests(_keys(settings.get("guests"), "guests"))
-    if isinstance(host, LocalHostSpec):
-        stack = Stack(
-            host=host,
-            network=_local_network(network),
-            template=_section(Template, {"address": LocalNetwork.BUILDER} | template, "template"),
-            guests={
-                name: _section(Guest, {"address": LocalNetwork.address_of(name)} | keys, f"guests.{name}")
-                for name, keys in guests.items()
-            },
-        )
+    if local := isinstance(host, LocalHostSpec):
+        network = _local_network(network_keys)
+        template_keys = {"address": LocalNetwork.BUILDER} | template_keys
     else:
-        stack = Stack(
-            host=host,
-            network=_section(Network, network, "network"),
-            template=_section(Template, template, "template"),
-            guests={name: _section(Guest, keys, f"guests.{name}") for name, keys in guests.items()},
-        )
+        network = _section(Network, network_keys, "network")
+    if network.isolated:
+        guests = _in_slots(guests, held_slots or {}, network.slots)
+    elif local:
+        guests = {name: {"address": LocalNetwork.address_of(name)} | keys for name, keys in guests.items()}
+    stack = Stack(
+        host=host,
+        network=network,
+        template=_section(Template, template_keys, "template"),
+        guests={name: _section(Guest, keys, f"guests.{name}") for name, keys in guests.items()},
+    )
     consistency.check(stack)
     return stack
+
+
+def _in_slots(guests: dict[str, dict[str, Any]], held: Mapping[str, int], count: int) -> dict[str, dict[str, Any]]:
+    """The guests' keys, with what `isolated` gives them."""
+    asked = {
+        name: _section(Guest, {"address": slots.SERVICE} | keys, f"guests.{name}") for name, keys in guests.items()
+    }
+    numbers = slots.assign({name: guest.slot for name, guest in asked.items()}, held, count)
+    placed = {}
+    for name, keys in guests.items():
+        listed = "egress" not in keys or asked[name].egress == "allowlist"
+        defaults = {"egress": "allowlist", "allow": DEFAULT_ALLOW} if listed else {}
+        placed[name] = defaults | {"slot": numbers[name], "address": slots.Slot(numbers[name]).guest} | keys
+    return placed
 
 
 def _host(keys: dict[str, Any]) -> HostSpec:
@@ -70,12 +85,13 @@ def _host(keys: dict[str, Any]) -> HostSpec:
 def _local_network(keys: dict[str, Any]) -> Network:
     network = _section(Network, LocalNetwork.defaults() | keys, "network")
     if network.topology == "vlan":
-        raise InputError("network.topology: `vlan` needs a Proxmox host", "write `lan`, or leave it out")
+        raise InputError("network.topology: `vlan` needs a Proxmox host", "write `isolated` or `lan`")
     for key, fixed in (("subnet", LocalNetwork.SUBNET), ("router", LocalNetwork.ROUTER)):
         if getattr(network, key) != fixed:
             raise InputError(f"network.{key}: the local host makes a private network of its own", "remove it")
     workstations = tuple(dict.fromkeys([IPv4Network(LocalNetwork.WORKSTATION), *network.workstations]))
-    return network.model_copy(update={"workstations": workstations})
+    gateway = network.gateway_address or (LocalNetwork.GATEWAY if network.isolated else None)
+    return network.model_copy(update={"workstations": workstations, "gateway_address": gateway})
 
 
 def _guests(guests: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -89,9 +105,10 @@ def _guests(guests: dict[str, Any]) -> dict[str, dict[str, Any]]:
             )
         if name in _RESERVED_NAMES:
             raise InputError(f"guests.{name}: agentvm uses this name itself", "choose another")
-        # `egress: null` may well mean none, and the default would let the guest out.
-        if _keys(guests[name], f"guests.{name}").get("egress", "left out") in _NOTHING:
-            raise InputError(f"guests.{name}.egress: has no value", "write `none` for no network, or remove the key")
+        # Empty, these may well mean nothing at all, and the default would let the guest out.
+        for key, nothing in (("egress", "`none` for no network"), ("allow", "`[]` for no name")):
+            if _keys(guests[name], f"guests.{name}").get(key, "left out") in _NOTHING:
+                raise InputError(f"guests.{name}.{key}: has no value", f"write {nothing}, or remove the key")
     return {name: _given(Guest, keys, f"guests.{name}") for name, keys in guests.items()}
 
 
@@ -107,7 +124,7 @@ def _keys(value: object, where: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{where}: is not a set of keys", "indent `key: value` lines under it, with no dashes")
     if list(value) == ["secure"] and isinstance(value["secure"], str):
-        raise InputError(f"{where}: is encrypted, and only agentvm:token can be", "set it again without --secret")
+        raise InputError(f"{where}: is encrypted, and only a secret can be", "set it again without --secret")
     return value
 
 

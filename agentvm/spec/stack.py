@@ -7,7 +7,9 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
+from agentvm.spec import names
 from agentvm.spec import values as v
+from agentvm.spec.slots import MAX_SLOTS
 
 MAX_GUESTS = 100
 
@@ -44,7 +46,7 @@ HostSpec = LocalHostSpec | ProxmoxHostSpec
 
 
 class Network(Section):
-    topology: v.Choice[Literal["lan", "vlan"]] = "lan"
+    topology: v.Choice[Literal["isolated", "lan", "vlan"]] = "isolated"
     bridge: v.BridgeName = "vmbr0"
     vlan: v.VlanId | None = None
     subnet: v.Subnet
@@ -52,6 +54,20 @@ class Network(Section):
     workstations: v.Words[v.Range]
     dns: v.Words[v.Address] = (IPv4Address("9.9.9.9"), IPv4Address("1.1.1.1"))
     local: v.Words[v.Range] = ()
+    gateway_id: v.VmId | None = None
+    gateway_address: v.Address | None = None
+    gateway_bridge: v.BridgeName | None = None
+    slots: Annotated[int, v.between(1, MAX_SLOTS)] = 8
+    forges: v.Words[names.Name] = ("github.com", "gitlab.com")
+
+    @property
+    def isolated(self) -> bool:
+        return self.topology == "isolated"
+
+    @property
+    def inner_bridge(self) -> str:
+        """Named after the gateway's id, which is the cluster's only one, so that two stacks do not collide."""
+        return self.gateway_bridge or f"vmbr{self.gateway_id or ''}"
 
 
 class Download(Section):
@@ -88,7 +104,11 @@ class Guest(Section):
     cores: v.Cores = 2
     memory: v.Memory = Field("4GiB")  # type: ignore[assignment]
     disk: v.Disk = Field("32GiB")  # type: ignore[assignment]
-    egress: v.Choice[Literal["internet", "none"]] = "internet"
+    slot: Annotated[int, v.between(1, MAX_SLOTS)] | None = None
+    egress: v.Choice[Literal["allowlist", "internet", "none"]] = "internet"
+    allow: v.Words[names.Entry] = ()
+    holes: v.Words[names.Hole] = ()
+    api_key: v.Switch = False
     sudo: v.Switch = False
     keys: v.Many[v.PublicKey] = ()
 
@@ -107,6 +127,7 @@ class LocalNetwork:
     ROUTER = SUBNET[1]
     WORKSTATION = SUBNET[2]
     BUILDER = SUBNET[3]
+    GATEWAY = SUBNET[4]
     UPLINK = IPv4Network("10.213.0.0/24")
     RESOLVER = UPLINK[3]  # Where slirp4netns relays to the workstation's own resolver.
 

@@ -41,9 +41,9 @@ def shown(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def _text(value: object) -> str:
+def one_text(value: object) -> str:
     if isinstance(value, dict) and "secure" in value:
-        raise BadValueError("is encrypted, and only agentvm:token can be", "set it again without --secret")
+        raise BadValueError("is encrypted, and only a secret can be", "set it again without --secret")
     if isinstance(value, dict | list | tuple):
         raise BadValueError(f"{shown(value)} is more than one value", "write a single value")
     if isinstance(value, float) and value.is_integer():
@@ -53,7 +53,7 @@ def _text(value: object) -> str:
 
 def matching(pattern: str, what: str, fix: str) -> BeforeValidator:
     def read(value: object) -> str:
-        if not re.fullmatch(pattern, text := _text(value), re.ASCII):
+        if not re.fullmatch(pattern, text := one_text(value), re.ASCII):
             raise BadValueError(f"{shown(value)} is not {what}", fix)
         return text
 
@@ -63,7 +63,7 @@ def matching(pattern: str, what: str, fix: str) -> BeforeValidator:
 def between(low: int, high: int) -> BeforeValidator:
     def read(value: object) -> int:
         # YAML readers disagree on a leading zero: Pulumi's takes 0210 for octal.
-        if not re.fullmatch(r"(0|[1-9][0-9]{0,11})(\.0+)?", text := _text(value)):
+        if not re.fullmatch(r"(0|[1-9][0-9]{0,11})(\.0+)?", text := one_text(value)):
             raise BadValueError(f"{shown(value)} is not a plain whole number", f"write a number from {low} to {high}")
         if not low <= (number := int(Decimal(text))) <= high:
             raise BadValueError(f"{number} is out of range", f"write a number from {low} to {high}")
@@ -80,7 +80,7 @@ def _size(low: int, high: int, step: int) -> Callable[[object], int]:
     """Sizes are kept in MiB. G, GB and GiB all mean 1024 MiB, as they do to Proxmox and QEMU."""
 
     def read(value: object) -> int:
-        found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*(?:([mgt])(?:i?b|i)?)?", _text(value).lower())
+        found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*(?:([mgt])(?:i?b|i)?)?", one_text(value).lower())
         if not found:
             raise BadValueError(f"{shown(value)} is not a size", "write a number and a unit, such as 8GiB")
         number, unit = found.groups()
@@ -97,9 +97,9 @@ def _size(low: int, high: int, step: int) -> Callable[[object], int]:
     return read
 
 
-def _address(value: object) -> IPv4Address:
+def read_address(value: object) -> IPv4Address:
     try:
-        address = IPv4Address(_text(value).removesuffix("/32"))
+        address = IPv4Address(one_text(value).removesuffix("/32"))
     except ValueError:
         raise BadValueError(
             f"{shown(value)} is not an IPv4 address", "write four numbers and no prefix, as in 192.168.1.20"
@@ -111,7 +111,7 @@ def _address(value: object) -> IPv4Address:
 
 def _range(value: object) -> IPv4Network:
     try:
-        interface = IPv4Interface(_text(value))
+        interface = IPv4Interface(one_text(value))
     except ValueError:
         raise BadValueError(
             f"{shown(value)} is not an IPv4 address or range", "write it like 192.168.1.20 or 192.168.1.0/24"
@@ -143,7 +143,7 @@ def _is_host(host: str) -> bool:
 
 
 def _endpoint(value: object) -> str:
-    text = _text(value)
+    text = one_text(value)
     fix = "write the address of the web interface, such as https://192.168.1.10:8006"
     if "@" in text:
         raise BadValueError("the address has a user or a password in it", fix)
@@ -175,18 +175,18 @@ def _words(value: object) -> list[object]:
 
 
 def _script(value: object) -> str:
-    return value if isinstance(value, str) else _text(value)
+    return value if isinstance(value, str) else one_text(value)
 
 
 Many = Annotated[
     tuple[T, ...], BeforeValidator(_entries), AfterValidator(lambda entries: tuple(dict.fromkeys(entries)))
 ]
 Words = Annotated[Many[T], BeforeValidator(_words)]
-Choice = Annotated[T, BeforeValidator(lambda value: _text(value).lower())]
+Choice = Annotated[T, BeforeValidator(lambda value: one_text(value).lower())]
 Switch = Choice[bool]
 Script = Annotated[str, BeforeValidator(_script)]
 
-Address = Annotated[IPv4Address, BeforeValidator(_address)]
+Address = Annotated[IPv4Address, BeforeValidator(read_address)]
 Range = Annotated[IPv4Network, BeforeValidator(_range)]
 Subnet = Annotated[IPv4Network, BeforeValidator(_subnet)]
 Endpoint = Annotated[str, BeforeValidator(_endpoint)]
@@ -220,7 +220,7 @@ Checksum = Annotated[
 def _public_key(value: object) -> str:
     # Never quoted: the likeliest mistake is to paste the private half.
     kinds = r"(sk-)?(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d{3})(@openssh\.com)?"
-    key = "" if isinstance(value, dict | list) else _text(value)
+    key = "" if isinstance(value, dict | list) else one_text(value)
     if not key.isprintable() or not re.fullmatch(kinds + r" +[A-Za-z0-9+/]{40,4096}=*( .{0,200})?", key):
         raise BadValueError("this is not one SSH public key", "paste the single line of a .pub file")
     return key

@@ -1,13 +1,15 @@
 """The steps that are the same on every host."""
 
 import hashlib
+from abc import abstractmethod
 from ipaddress import IPv4Address
 
 from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.guest import boot, ssh
 from agentvm.guest.bake import bake
-from agentvm.guest.configure import Settings, configure
+from agentvm.guest.configure import Settings, configure, guest_payload
+from agentvm.guest.payload import Payload
 from agentvm.guest.seed import make_seed
 from agentvm.hosts import Power
 from agentvm.policy import Ruleset
@@ -66,7 +68,10 @@ class Bake(Step):
 
 
 class Seed(Step):
-    """Written once in a VM's life, because a Proxmox snapshot remembers its ISO."""
+    """Written once in a VM's life, because a Proxmox snapshot remembers its ISO.
+
+    It comes before the VM and goes after it, so it also holds the guest's slot.
+    """
 
     replace_on = ("identity",)
     output_names = ("path", "sha256", "host_key")
@@ -75,6 +80,8 @@ class Seed(Step):
     machine: Machine
 
     def apply(self, before: Outputs | None) -> Outputs:
+        if self.machine.slot:
+            files.write(self.files.slot_record(self.machine.name), f"{self.machine.slot}\n")
         if before:
             return {name: before[name] for name in self.output_names}
         identity = Identity(self.files)
@@ -87,6 +94,7 @@ class Seed(Step):
 
     def remove(self, outputs: Outputs) -> None:
         (self.files.project.root / outputs["path"]).unlink(missing_ok=True)
+        self.files.slot_record(self.machine.name).unlink(missing_ok=True)
 
 
 class VmStep(Step):
@@ -131,17 +139,26 @@ class Start(VmStep):
         return self.host.flows_outlive(None if DRIFT in before else before["firewall"], self.firewall)
 
 
-class Configure(VmStep):
-    settings: Settings
+class Delivery(VmStep):
     payload: str  # A digest of what is delivered, so that a change to any of it is delivered too.
     seed_key: str
+
+    @abstractmethod
+    def content(self) -> Payload: ...
 
     def apply(self, before: Outputs | None) -> Outputs:
         # Others can read the seed, so its key is good only until the lasting one has been delivered.
         seed_key = None if before else self.seed_key
-        connection = ssh.Ssh(self.files, self.host, self.machine, ssh.ADMIN, seed_key)
-        configure(self.files, connection, self.machine, self.settings)
+        connection = ssh.Ssh(self.files, self.host, self.machine, ssh.ADMIN, purpose="configure", seed_key=seed_key)
+        configure(self.files, connection, self.content())
         return {}
+
+
+class Configure(Delivery):
+    settings: Settings
+
+    def content(self) -> Payload:
+        return guest_payload(self.files, self.machine, self.settings)
 
 
 class Base(VmStep):

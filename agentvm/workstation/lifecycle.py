@@ -28,7 +28,7 @@ def up(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
             more = f" (and {len(problems) - 1} more: see `agentvm doctor`)" if problems[1:] else ""
             raise FailedError(f"{problems[0].name}: {problems[0].detail}{more}", str(problems[0].fix))
         progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
-        engine, resources = _recovered(deployment)
+        engine, resources = recovered(deployment)
         if _guests(resources):
             doomed = [step for step in engine.preview() if step["op"] in ("delete", "replace")]
             if guests := _guests(doomed):
@@ -38,22 +38,28 @@ def up(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
 
 def down(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
     with exclusive(deployment):
-        engine, resources = _recovered(deployment)
+        engine, resources = recovered(deployment)
         if guests := _guests(resources):
             confirm_loss(guests)
         engine.show("destroy", "--yes", "--skip-preview")
 
 
 def start(deployment: Deployment, machines: Sequence[Machine]) -> None:
-    def start_one(machine: Machine) -> None:
+    def switch_on(machine: Machine) -> None:
         if deployment.host.power(machine) is Power.STOPPED:
             progress.say(f"Starting {machine.name}.")
             ssh.disconnect(deployment.files, deployment.host, machine)
         boot.confirm_and_start(deployment.host, machine, deployment.firewall(machine))
-        deployment.ssh(machine, ssh.DEV).wait()
+
+    def reach(machine: Machine) -> None:
+        deployment.ssh(machine, ssh.ADMIN).wait()
         progress.say(f"{machine.name} is running.")
 
-    _for_each(deployment, machines, start_one)
+    gateway = [deployment.gateway] if deployment.gateway else []
+    with exclusive(deployment):
+        _for_each([*gateway, *machines], switch_on)
+        _for_each(gateway, reach)
+        _for_each(machines, reach)
 
 
 def stop(deployment: Deployment, machines: Sequence[Machine]) -> None:
@@ -62,7 +68,11 @@ def stop(deployment: Deployment, machines: Sequence[Machine]) -> None:
         deployment.host.stop(machine, graceful=True)
         progress.say(f"{machine.name} is {deployment.host.power(machine)}.")
 
-    _for_each(deployment, machines, stop_one)
+    with exclusive(deployment):
+        _for_each(machines, stop_one)
+        powers = map(deployment.host.power, deployment.machines())
+        if deployment.gateway and Power.RUNNING not in powers:
+            stop_one(deployment.gateway)
 
 
 @contextmanager
@@ -78,15 +88,15 @@ def exclusive(deployment: Deployment) -> Iterator[None]:
         lock.release()
 
 
-def _recovered(deployment: Deployment) -> tuple[Engine, list[Resource]]:
+def recovered(deployment: Deployment) -> tuple[Engine, list[Resource]]:
     engine = deployment.engine()
     resources = recover(engine)
     deployment.host.clear_leftovers(deployment.stack, resources)
     return engine, resources
 
 
-def _for_each(deployment: Deployment, machines: Sequence[Machine], action: Callable[[Machine], None]) -> None:
-    with exclusive(deployment), ThreadPoolExecutor(max(len(machines), 1)) as pool:
+def _for_each(machines: Sequence[Machine], action: Callable[[Machine], None]) -> None:
+    with ThreadPoolExecutor(max(len(machines), 1)) as pool:
         list(pool.map(action, machines))
 
 

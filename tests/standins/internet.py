@@ -93,8 +93,9 @@ class Internet(ExitStack):
 
     def _tls(self, connection):
         def present(session, name, _):
-            session.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            self.ca.issue_cert(name or WEB).configure_cert(session.context)
+            own = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            self.ca.issue_cert(name or WEB).configure_cert(own)
+            session.context = own
 
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.sni_callback = present

@@ -13,7 +13,7 @@ from agentvm.errors import InputError
 from agentvm.hosts.local import qemu
 from agentvm.hosts.local.netns import unshare
 from agentvm.project import web
-from agentvm.spec import Download, Recipe
+from agentvm.spec import Recipe
 
 BUILDABLE = "debian-13"
 

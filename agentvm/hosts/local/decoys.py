@@ -13,8 +13,8 @@ from filelock import FileLock
 
 from agentvm.errors import UnreachableError
 from agentvm.hosts.ground import Caller, Place, Target, Transport, gets_answer, socket_type
+from agentvm.hosts.local.links import ROUTER_IPV6, ROUTER_MAC
 from agentvm.hosts.local.netns import Netns
-from agentvm.hosts.local.network import ROUTER_IPV6, ROUTER_MAC
 from agentvm.hosts.local.watchers import Decoy, Wire
 from agentvm.policy.nftables import tap_name
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
@@ -47,7 +47,7 @@ class DecoyGround:
         self._decoys: dict[tuple[str, Transport, int], Target] = {}
 
         taken = {guest.address for guest in stack.guests.values()} | {stack.template.address}
-        taken |= {LocalNetwork.ROUTER, LocalNetwork.WORKSTATION}
+        taken |= {LocalNetwork.ROUTER, LocalNetwork.WORKSTATION, machine.entrance.address}
         self._neighbour = str(next(address for address in LocalNetwork.SUBNET.hosts() if address not in taken))
         own = [str(network[0]) for network in without(stack.network.local, ALWAYS_LOCAL)[:3]]
         self._lan = list(dict.fromkeys([*LAN, *own]))
@@ -58,6 +58,7 @@ class DecoyGround:
         router.ip(*(f"route replace {address}/32 dev {_LINK}" for address in addresses))
         outside.ip(f"route add default via {LocalNetwork.ROUTER} dev eth0 onlink")
         self._wire = resources.enter_context(Wire(router, self._tap))
+        self._door = resources.enter_context(Wire(router, tap_name(machine.entrance)))
 
     def targets(self, place: Place) -> Sequence[Target] | None:
         self._wire.forget()
@@ -95,9 +96,11 @@ class DecoyGround:
             control = self._at(self._router, [str(LocalNetwork.ROUTER)], _PORTS[:1])[0]
             if not self._call(netns, source, control.transport, control.address, control.port):
                 raise UnreachableError("the stand-in stranger reaches nothing at all", "run `agentvm up`")
-        self._wire.forget()
-        guest = str(self._machine.address)
-        return self._call(netns, source, transport, guest, port) or self._wire.carried(guest, transport, port, source)
+        self._door.forget()
+        entrance = str(self._machine.entrance.address)
+        if self._call(netns, source, transport, entrance, port):
+            return True
+        return self._door.carried(entrance, transport, port, source)
 
     def _at(self, netns: Netns, addresses: Sequence[str], ports: Sequence[tuple[Transport, int]]) -> list[Target]:
         wanted = [(address, transport, port) for address in addresses for transport, port in ports]
@@ -108,6 +111,8 @@ class DecoyGround:
         return [self._decoys[key] for key in wanted]
 
     def _other_guests(self) -> Iterator[Target]:
+        if self._machine.gateway:
+            return  # Only the gateway can call one, so the control is not ours to make.
         others = [guest_machine(self._stack, name) for name in self._stack.guests if name != self._machine.name]
         for other in [other for other in others if self._router.has_link(tap_name(other))][:3]:
             yield self._guest_target(

@@ -2,13 +2,13 @@ import json
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from ipaddress import IPv4Interface
+from ipaddress import IPv4Interface, IPv4Network
 from typing import Any
 
 from agentvm import files, process
 from agentvm.errors import InputError
 from agentvm.hosts.ground import Ground
-from agentvm.hosts.local import doctor, qemu
+from agentvm.hosts.local import doctor, links, qemu
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.decoys import decoy_ground
 from agentvm.hosts.local.firewall import Firewall
@@ -53,10 +53,10 @@ class LocalHost:
 
     def site_ranges(self) -> Ranges:
         """The uplink leaves from the workstation, so its own networks are local even where they are public."""
-        links = json.loads(process.run(["ip", "-json", "-4", "address"]).stdout)
-        addresses = [address for link in links for address in link.get("addr_info", [])]
-        networks = (IPv4Interface((address["local"], address["prefixlen"])).network for address in addresses)
-        return without(tuple(networks), ALWAYS_LOCAL)
+        return without(tuple(interface.network for interface in _interfaces()), ALWAYS_LOCAL)
+
+    def own_addresses(self) -> Ranges:
+        return tuple(IPv4Network(interface.ip) for interface in _interfaces())
 
     def is_online(self) -> bool:
         return self._spec.uplink
@@ -97,12 +97,13 @@ class LocalHost:
         return False  # The rules judge every packet that a caller sends, not only its first.
 
     def start(self, machine: Machine) -> None:
-        self.network.plug(machine)
+        links.plug(self.network.get(), machine)
         self.vm(machine).start(self.network.get(), qemu.acceleration(self._spec))
 
     def stop(self, machine: Machine, *, graceful: bool) -> None:
         self.vm(machine).stop(graceful=graceful)
-        self.network.unplug(machine)
+        if netns := self.network.find():
+            links.unplug(netns, machine)
 
     def snapshots(self, machine: Machine) -> list[str]:
         return self.vm(machine).snapshots()
@@ -125,3 +126,10 @@ class LocalHost:
 
     def _qemus(self) -> list[Daemon]:
         return [Daemon(directory, "qemu") for directory in self._vms.glob("*/")]
+
+
+def _interfaces() -> list[IPv4Interface]:
+    found = json.loads(process.run(["ip", "-json", "-4", "address"]).stdout)
+    return [
+        IPv4Interface((entry["local"], entry["prefixlen"])) for link in found for entry in link.get("addr_info", [])
+    ]

@@ -7,14 +7,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from agentvm.errors import FailedError, UnreachableError
+from agentvm.hosts.local import links
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import Netns, unshare
-from agentvm.policy.nftables import UPLINK, tap_name
-from agentvm.spec import LocalNetwork, Machine
+from agentvm.policy.nftables import UPLINK
+from agentvm.spec import LocalNetwork
 from agentvm.waiting import eventually
-
-ROUTER_MAC = "02:a6:00:00:00:01"
-ROUTER_IPV6 = "fe80::1"
 
 
 class Network:
@@ -51,6 +49,7 @@ class Network:
             load_firewall()  # Before anything can be forwarded.
             own = (LocalNetwork.ROUTER, LocalNetwork.WORKSTATION)
             netns.ip("link set lo up", *(f"address replace {address}/32 dev lo" for address in own))
+            links.make_room_for_rules(netns)
             # Reverse-path filtering is inherited, and would hide a missing pin from `verify`.
             netns.sysctl(*(f"net.ipv4.conf.{links}.rp_filter=0" for links in ("all", "default")))
             netns.sysctl("net.ipv4.ip_forward=1")
@@ -63,22 +62,6 @@ class Network:
         with self._lock:
             self._relay.stop()
             self._holder.stop()
-
-    def plug(self, machine: Machine) -> None:
-        """A guest is alone on its tap, and the router answers for every address that it has a route to."""
-        netns, tap = self.get(), tap_name(machine)
-        netns.remove_link(tap)
-        netns.ip(
-            f"tuntap add dev {tap} mode tap user 0 vnet_hdr",
-            f"link set {tap} address {ROUTER_MAC}",
-            f"link set {tap} up",
-            f"route replace {machine.address}/32 dev {tap} src {LocalNetwork.ROUTER}",
-        )
-        netns.sysctl(f"net.ipv4.conf.{tap}.proxy_arp=1", f"net.ipv4.neigh.{tap}.proxy_delay=0")
-
-    def unplug(self, machine: Machine) -> None:
-        if netns := self.find():
-            netns.remove_link(tap_name(machine))
 
     def _hold(self) -> None:
         if inhabited := self.find():

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from agentvm.errors import InputError
-from agentvm.policy.nftables import tap_name
+from agentvm.hosts.local import links
 from agentvm.spec import LocalHostSpec, Machine
 
 Acceleration = Literal["kvm", "emulation"]
@@ -58,13 +58,16 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -
         ("-device", f"virtio-blk-pci,drive={DISK_NODE}"),
         ("-drive", f"if=none,id=seed,file={SEED},format=raw,readonly=on"),
         ("-device", "virtio-blk-pci,drive=seed"),
-        ("-netdev", f"tap,id=net0,ifname={tap_name(machine)},script=no,downscript=no"),
-        ("-device", f"virtio-net-pci,netdev=net0,mac={machine.mac},romfile="),
         ("-device", "virtio-rng-pci"),
         ("-device", "virtio-serial-pci"),
         ("-chardev", f"socket,id=agent,path={AGENT},server=on,wait=off"),
         ("-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0"),
     ]
+    for index, (tap, mac) in enumerate(links.nics(machine).items()):
+        # Eight to a PCI slot, or the gateway's would not fit on the bus.
+        place = f"addr={0x10 + index // 8:x}.{index % 8},multifunction=on"
+        options.append(("-netdev", f"tap,id=net{index},ifname={tap},script=no,downscript=no"))
+        options.append(("-device", f"virtio-net-pci,netdev=net{index},mac={mac},romfile=,{place}"))
     if own_kernel:
         # An emulated kernel now and then panics early in its boot; panic=-1 makes that a retry.
         arguments = "root=/dev/vda rw console=ttyS0 net.ifnames=0 panic=-1 quiet cryptomgr.notests"

@@ -95,8 +95,7 @@ class Vm:
         return (self.directory / qemu.KERNEL).exists()
 
     def _hardware(self, acceleration: qemu.Acceleration) -> str:
-        machine = self._machine
-        return f"{machine.cores} cores, {machine.memory} MiB, {machine.disk} MiB disk, {acceleration}\n"
+        return json.dumps([self._machine.model_dump(include={"cores", "memory", "disk", "slots"}), acceleration])
 
     def _status(self) -> str | None:
         try:

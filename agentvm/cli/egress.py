@@ -1,0 +1,121 @@
+"""allow, log, egress."""
+
+import json
+import re
+import sys
+from collections import Counter
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentvm.cli.options import GuestsArgument, JsonOption, StackOption, open_deployment, print_json
+from agentvm.errors import InputError
+
+if TYPE_CHECKING:
+    from agentvm.guest.deployment import Deployment
+
+app = typer.Typer()
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
+_LONGEST = 24 * 3600
+_MOST_OFFERED = 20
+
+
+class Egress(StrEnum):
+    INTERNET = "internet"
+    ALLOWLIST = "allowlist"
+
+
+@app.command()
+def allow(
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Default: offer those denied.")] = None,
+    guest: Annotated[str | None, typer.Option("--guest", "-g", help="Default: the only one.")] = None,
+    remove: Annotated[bool, typer.Option("--remove", help="Take them off, and cut their connections.")] = False,
+    stack: StackOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Change a guest's list, in the stack file and live."""
+    from agentvm.workstation import allowing
+
+    deployment = open_deployment(stack)
+    guest = deployment.machine(guest).name
+    if remove and not names:
+        raise InputError("--remove: there is nothing to remove", "name what to take off the list")
+    if not (names := names or _offer(deployment, guest, as_json)):
+        return
+    entries = allowing.changed_list(deployment, guest, names, remove=remove)
+    allowing.apply(deployment, guest, entries)
+    if as_json:
+        print_json({"guest": guest, "allow": entries})
+    else:
+        print(f"{guest} may reach: {', '.join(entries) or 'nothing'}")
+
+
+@app.command()
+def log(
+    guest: GuestsArgument = None,
+    denied: Annotated[bool, typer.Option("--denied", help="Only what was refused.")] = False,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on showing what comes.")] = False,
+    lines: Annotated[int, typer.Option("--lines", "-n", min=0, max=100_000, help="How many to show.")] = 100,
+    stack: StackOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON: with --follow, an object a line.")] = False,
+) -> None:
+    """Show what guests asked the gateway for."""
+    deployment = open_deployment(stack)
+    deployment.machines(guest)
+    entries = deployment.ask_gateway().log(guest, denied=denied, count=lines, follow=follow)
+    if as_json and not follow:
+        print_json({"entries": [entry.model_dump(mode="json") for entry in entries]})
+        return
+    for entry in entries:
+        words = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}  {entry.guest}  {entry.kind:5}  {entry.verdict:13}"
+        print(json.dumps(entry.model_dump(mode="json")) if as_json else f"{words}  {entry.name}", flush=True)
+
+
+@app.command()
+def egress(
+    guest: Annotated[str, typer.Argument(metavar="GUEST")],
+    mode: Annotated[Egress, typer.Argument(case_sensitive=False, help="`allowlist` ends it early.")],
+    duration: Annotated[str | None, typer.Option("--for", metavar="TIME", help="Such as 30m or 1h30m.")] = None,
+    stack: StackOption = None,
+) -> None:
+    """Allow a guest every public name for a time. All is still logged."""
+    deployment = open_deployment(stack)
+    gateway = deployment.ask_gateway()
+    if (declared := deployment.stack.guests[deployment.machine(guest).name].egress) != "allowlist":
+        raise InputError(f"{guest} has `egress: {declared}`, and so no list to loosen", "change it in the stack")
+    if (mode is Egress.INTERNET) != bool(duration):
+        raise InputError("`internet` needs --for, and `allowlist` takes none", "write `internet --for 30m`")
+    gateway.loosen(guest, parse_duration(duration) if duration else 0)
+    print(f"{guest} may reach every public name for {duration}." if duration else f"{guest} has only its list.")
+
+
+def parse_duration(text: str) -> int:
+    part = r"\s*(\d{1,6})\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+    if not re.fullmatch(f"(?:{part})+", text.lower(), re.ASCII):
+        raise InputError(f"--for: {text[:40]!r} is not a time with a unit", "write it like 90s, 30m or 1h30m")
+    seconds = sum(int(number) * _SECONDS[unit[0]] for number, unit in re.findall(part, text.lower()))
+    if not 0 < seconds <= _LONGEST:
+        raise InputError(f"--for: {text} is not from 1s to 24h", "for longer, write `egress: internet` in the stack")
+    return seconds
+
+
+def _offer(deployment: "Deployment", guest: str, as_json: bool) -> list[str]:
+    """The guest chose these names, so none is allowed without a yes of its own."""
+    from agentvm.guest.gateway import NOT_LISTED
+    from agentvm.spec.names import covering
+
+    entries = deployment.ask_gateway().log(guest, denied=True, count=1000)
+    refused = [entry.name for entry in entries if entry.verdict == NOT_LISTED and entry.kind != "hole"]
+    listed = deployment.stack.guests[guest].allow
+    counts = Counter(name for name in refused if not covering(listed, name)).most_common(_MOST_OFFERED)
+    if as_json:
+        print_json({"guest": guest, "denied": [{"name": name, "count": count} for name, count in counts]})
+    elif not counts:
+        print(f"{guest} has not been refused any name lately.")
+    elif sys.stdin.isatty():
+        return [name for name, count in counts if typer.confirm(f"Allow {name}? It was refused {count} time(s).")]
+    else:
+        print("\n".join(f"agentvm allow --guest {guest} {name}  # refused {count} time(s)" for name, count in counts))
+    return []

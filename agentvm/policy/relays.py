@@ -1,0 +1,100 @@
+"""What the gateway relays for whom, and the files that make its daemons do so."""
+
+from ipaddress import IPv4Address
+
+from pydantic import BaseModel, ConfigDict
+
+from agentvm import data, templates
+from agentvm.policy.ranges import Ranges, local_ranges, merged, without
+from agentvm.spec import Guest, Stack, names, slots
+
+API_HOST = "api.anthropic.com"
+EVERY_NAME = "*"
+OUTER_GROUP = 100  # The link group of the gateway's outer NIC. A slot's NIC has the slot's number.
+
+_DIRECTORY = data.CLOUD_INIT / "gateway" / "policy"
+
+
+class Grants(BaseModel):
+    """One guest's."""
+
+    model_config = ConfigDict(frozen=True)
+
+    slot: int
+    names: tuple[str, ...]
+    holes: tuple[str, ...]
+    api_key: bool
+
+
+class Relays(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    guests: dict[str, Grants]
+    slots: int
+    workstations: Ranges
+    dns: tuple[IPv4Address, ...]
+    local: Ranges
+    forge_names: tuple[str, ...]
+    forges: Ranges
+
+
+def plan_relays(stack: Stack, forges: Ranges) -> Relays:
+    network, local = stack.network, local_ranges(stack)
+    return Relays(
+        guests={name: _grants(guest) for name, guest in stack.guests.items()},
+        slots=network.slots,
+        workstations=merged(network.workstations),
+        dns=network.dns,
+        local=local,
+        forge_names=network.forges,
+        forges=without(forges, local),
+    )
+
+
+def lists(relays: Relays) -> dict[str, list[str]]:
+    """The proxy's lists. An entry is NAME@GUEST, and no name can hold an @, so none is another guest's."""
+    exact, endings, grants = [], [], []
+    for guest, granted in relays.guests.items():
+        exact += [f"{name}@{guest}" for name in (*granted.names, *granted.holes) if not name.startswith("*")]
+        endings += [f"{name[1:]}@{guest}" for name in granted.names if name.startswith("*")]
+        grants += [f"api-key@{guest}"] if granted.api_key else []
+    named = {"exact": exact, "endings": endings, "grants": grants, "local": relays.local, "forges": relays.forges}
+    return {f"{name}.acl": sorted(map(str, entries)) for name, entries in named.items()}
+
+
+def gateway_files(relays: Relays) -> dict[str, str]:
+    """All of /etc/agentvm/gateway but the API key."""
+    forges = {name: slots.FORGE_ADDRESSES[index] for index, name in enumerate(relays.forge_names, 1)}
+    values = {
+        "slots": slots.first_slots(relays.slots),
+        "service": slots.SERVICE,
+        "services": slots.SERVICES,
+        "links": slots.LINKS,
+        "outer": OUTER_GROUP,
+        "workstations": relays.workstations,
+        "dns": relays.dns,
+        "forges": forges,
+        "name_pattern": names.NAME_PATTERN,
+        "api_host": API_HOST,
+        "api_port": slots.API_PORT,
+        "forge_port": 2222,
+        "hole_port": 2223,
+        # Fits the gateway's memory, and leaves room for the others when one guest takes all that it may.
+        "connections": 3000,
+        "connections_per_guest": 1000,
+    }
+    lines = lists(relays) | {
+        "guests.map": [f"{slots.Slot(granted.slot).guest} {name}" for name, granted in sorted(relays.guests.items())],
+        "forges.map": [f"{address} {name}" for name, address in forges.items()],
+    }
+    files = {name: "".join(f"{line}\n" for line in entries) for name, entries in lines.items()}
+    for path in sorted(filter(lambda path: path.is_file(), _DIRECTORY.iterdir())):
+        rendered = path.suffix == ".j2"
+        files[path.name.removesuffix(".j2")] = templates.render(path, **values) if rendered else path.read_text()
+    return files
+
+
+def _grants(guest: Guest) -> Grants:
+    assert guest.slot
+    allowed = {"allowlist": names.expand(guest.allow), "internet": (EVERY_NAME,), "none": ()}[guest.egress]
+    return Grants(slot=guest.slot, names=allowed, holes=guest.holes, api_key=guest.api_key)

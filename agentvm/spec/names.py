@@ -1,0 +1,118 @@
+"""What a guest may be allowed: names, wildcards, presets and holes."""
+
+import difflib
+import re
+from collections.abc import Iterable
+from functools import cache
+from ipaddress import IPv4Address
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import idna
+from publicsuffixlist import PublicSuffixList
+from pydantic import BeforeValidator
+
+from agentvm import data
+from agentvm.spec import values as v
+
+WILDCARD = "*."
+DEFAULT_ALLOW = ("anthropic", "crates", "debian", "docker", "go", "npm", "pypi", "ubuntu")
+
+# The gateway holds what a guest asks for to this too. The last label is no number, so no address fits.
+NAME_PATTERN = "^([a-z0-9_-]{1,63}[.]){1,12}[a-z][a-z0-9-]{0,62}$"
+
+
+@cache
+def presets() -> dict[str, tuple[str, ...]]:
+    paths = sorted((data.FIREWALL / "allow").glob("*.txt"))
+    return {path.stem: tuple(re.sub("#.*", "", path.read_text()).split()) for path in paths}
+
+
+def read_entry(value: object) -> str:
+    """A preset, a name or a wildcard, in its one spelling."""
+    text = v.one_text(value)
+    if text.lower() in presets():
+        return text.lower()
+    if re.fullmatch(r"[A-Za-z]+", text):
+        close = difflib.get_close_matches(text.lower(), presets(), n=1)
+        fix = f"did you mean `{close[0]}`?" if close else f"write a full name, or one of {', '.join(presets())}"
+        raise v.BadValueError(f"{v.shown(text)} is neither a preset nor a name", fix)
+    host = _host_of(text)
+    if not host.startswith("*"):
+        return _name(host)
+    if host.rstrip(".") == "*":
+        raise v.BadValueError("`*` would allow every name", "write `egress: internet` if you mean that")
+    if not host.startswith(WILDCARD):
+        raise v.BadValueError(f"{v.shown(host)} is not a wildcard", "write one like *.example.org")
+    parent = host.removeprefix(WILDCARD)
+    if "." not in parent.rstrip(".") or not _suffixes().is_private(parent := _name(parent)):
+        raise v.BadValueError(
+            f"{v.shown(host)} covers a public suffix, under which anybody can have a name", "list the names themselves"
+        )
+    return WILDCARD + parent
+
+
+def expand(entries: Iterable[str]) -> tuple[str, ...]:
+    """The names and wildcards that entries stand for, without any that another one covers."""
+    names = {name for entry in entries for name in presets().get(entry, (entry,))}
+    return tuple(sorted(name for name in names if not covering(names - {name}, name)))
+
+
+def covering(entries: Iterable[str], name: str) -> list[str]:
+    """The entries that allow a name. *.example.org allows names at any depth below, and not example.org."""
+
+    def covers(pattern: str) -> bool:
+        return pattern == name or (pattern.startswith(WILDCARD) and name.endswith(pattern[1:]))
+
+    return [entry for entry in entries if any(map(covers, presets().get(entry, (entry,))))]
+
+
+def split_hole(hole: str) -> tuple[IPv4Address, int]:
+    address, _, port = hole.partition(":")
+    return IPv4Address(address), int(port)
+
+
+def _host_of(text: str) -> str:
+    """Takes a pasted URL, or git's user@host:path."""
+    text = re.sub(r"^([\w.-]+@[^:/]+):(?!\d+(/|$))", r"ssh://\1/", text)
+    try:
+        url = urlsplit(text if "://" in text else f"//{text}")
+        host, port = url.hostname, url.port
+    except ValueError:
+        host = None
+    if not host or re.search(r"[\s\\]", text):
+        raise v.BadValueError(f"{v.shown(text)} is not a name", "write one like example.org")
+    if port not in (None, 22, 80, 443) and re.search("[a-z]", host):
+        raise v.BadValueError(f"port {port} is not one that names are relayed on", "use 443 or 80, or declare a hole")
+    return host
+
+
+def _name(host: str) -> str:
+    try:
+        name = host if host.isascii() else idna.encode(host, uts46=True).decode()
+    except UnicodeError:
+        name = ""
+    name = name.removesuffix(".")
+    if re.fullmatch(r"[0-9.]+|.*:.*", name):
+        raise v.BadValueError(f"{v.shown(host)} is an address", "list a name, or declare the address under `holes`")
+    if len(name) > 253 or not re.fullmatch(NAME_PATTERN, name) or re.search(r"(^|\.)-|-(\.|$)", name):
+        raise v.BadValueError(f"{v.shown(host)} is not a well-formed name", "write one like example.org")
+    return name
+
+
+def _hole(value: object) -> str:
+    text = v.one_text(value)
+    found = re.fullmatch(r"(?:[a-z]+://)?([0-9.]+):([1-9][0-9]{0,4})(?:/\S*)?", text, re.IGNORECASE)
+    if not found or int(found[2]) > 65535 or text.lower().startswith("udp") or text.lower().endswith("/udp"):
+        raise v.BadValueError(f"{v.shown(text)} is not one address and TCP port", 'write it like "192.168.1.30:11434"')
+    return f"{v.read_address(found[1])}:{found[2]}"
+
+
+@cache
+def _suffixes() -> PublicSuffixList:
+    return PublicSuffixList()
+
+
+Entry = Annotated[str, BeforeValidator(read_entry)]
+Name = Annotated[str, BeforeValidator(lambda value: _name(_host_of(v.one_text(value))))]
+Hole = Annotated[str, BeforeValidator(_hole)]

@@ -1,0 +1,71 @@
+"""The addresses behind the gateway. They are from the range for benchmarks, which nobody's network uses,
+and which clients that refuse a private answer for a public name do not take for private."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network
+
+from agentvm.errors import InputError
+
+MAX_SLOTS = 30  # Proxmox gives a VM 32 NICs.
+
+SERVICES = IPv4Network("198.18.0.0/16")  # All of it is the gateway.
+SERVICE = SERVICES[1]  # What every name resolves to, but a forge's.
+FORGE_ADDRESSES = IPv4Network("198.18.1.0/24")
+LINKS = IPv4Network("198.19.0.0/16")
+API_PORT = 8080
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One guest's link to the gateway."""
+
+    number: int
+
+    @property
+    def subnet(self) -> IPv4Network:
+        return IPv4Network((LINKS[256 * self.number], 30))
+
+    @property
+    def gateway(self) -> IPv4Address:
+        return self.subnet[1]
+
+    @property
+    def guest(self) -> IPv4Address:
+        return self.subnet[2]
+
+    @property
+    def vlan(self) -> int:
+        return 100 + self.number  # Never 1, which the bridge itself is in.
+
+    @property
+    def mosh(self) -> tuple[int, int]:
+        """The first and last of the UDP ports that the gateway forwards to this slot."""
+        first = 60000 + 30 * (self.number - 1)
+        return first, first + 29
+
+
+def first_slots(count: int) -> list[Slot]:
+    return [Slot(number) for number in range(1, count + 1)]
+
+
+def assign(asked: Mapping[str, int | None], held: Mapping[str, int], count: int) -> dict[str, int]:
+    """Each guest keeps the slot that it asks for or holds, and a new one gets the first that is free.
+
+    A guest that has left the stack holds its slot until its VM is gone: two must never share a link.
+    """
+    slots = {name: number or held.get(name) for name, number in asked.items()}
+    holders = {number: name for name, number in held.items()}
+    for name, number in slots.items():
+        if number and number > count:
+            raise InputError(f"network.slots: is {count}, and {name} is in slot {number}", f"write {number} or more")
+        if number and holders.setdefault(number, name) != name:
+            raise InputError(f"guests.{name}.slot: {number} is held by {holders[number]}", "leave the key out")
+    free = (number for number in range(1, count + 1) if number not in holders)
+    assigned = {name: number or next(free, 0) for name, number in slots.items()}
+    if not all(assigned.values()):
+        fix = f"raise it, to {MAX_SLOTS} at most, which restarts the gateway"
+        if leaving := sorted(held.keys() - asked.keys()):
+            fix += f"; or first run `agentvm up` without the new guest, to remove {', '.join(leaving)}"
+        raise InputError(f"network.slots: all {count} are taken", fix)
+    return assigned

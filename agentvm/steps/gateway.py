@@ -1,0 +1,30 @@
+"""The gateway's own step."""
+
+from pydantic import Field
+
+from agentvm.errors import UnreachableError
+from agentvm.guest import boot
+from agentvm.guest.configure import gateway_payload
+from agentvm.guest.gateway import Gateway
+from agentvm.guest.payload import Payload
+from agentvm.guest.ssh import ADMIN, Ssh
+from agentvm.policy.relays import Relays
+from agentvm.steps.common import Delivery
+from agentvm.steps.step import Drift, Outputs
+
+
+class ConfigureGateway(Delivery):
+    """A change takes effect at once, restarts nothing, and ends the connections that it no longer allows."""
+
+    relays: Relays
+    api_key: str | None = Field(None, repr=False)
+
+    def content(self) -> Payload:
+        return gateway_payload(self.files, self.machine, self.relays, self.api_key)
+
+    def inspect(self, outputs: Outputs) -> Drift | None:
+        try:
+            faults = Gateway(Ssh(self.files, self.host, self.machine, ADMIN)).report().faults(self.relays)
+        except UnreachableError as error:
+            faults = [error.cause]
+        return Drift(boot.summary(faults)) if faults else None

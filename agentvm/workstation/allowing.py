@@ -1,0 +1,59 @@
+"""Changing a guest's list: in the stack file, and at once in the gateway."""
+
+from collections.abc import Sequence
+
+from agentvm import files
+from agentvm.errors import InputError
+from agentvm.guest.deployment import Deployment
+from agentvm.project import edit
+from agentvm.spec import names, read_settings
+from agentvm.spec.values import BadValueError
+from agentvm.workstation import lifecycle
+
+
+def changed_list(deployment: Deployment, guest: str, typed: Sequence[str], *, remove: bool) -> list[str]:
+    """The list to write. What stays keeps the user's own spelling."""
+    deployment.require_gateway()
+    declared = deployment.stack.guests[guest]
+    if declared.egress != "allowlist":
+        raise InputError(f"{guest} has `egress: {declared.egress}`, and so no list", "write `egress: allowlist`")
+    try:
+        entries = list(dict.fromkeys(map(names.read_entry, typed)))
+    except BadValueError as error:
+        raise InputError(error.cause, error.fix) from None
+    if remove:
+        wanted = [entry for entry in declared.allow if entry not in entries]
+        for entry in entries:
+            if others := names.covering(wanted, entry):
+                raise InputError(f"{entry} is allowed by `{others[0]}`", "remove that, and allow the names to keep")
+            if entry not in declared.allow:
+                raise InputError(f"{entry} is not on {guest}'s list", f"its list is: {', '.join(declared.allow)}")
+    else:
+        new = [entry for entry in entries if entry not in declared.allow and not names.covering(declared.allow, entry)]
+        wanted = [*declared.allow, *new]
+    spelling = _spellings(deployment, guest)
+    return [spelling.get(entry, entry) for entry in wanted]
+
+
+def apply(deployment: Deployment, guest: str, entries: list[str]) -> None:
+    """If the gateway does not take the change, the file is put back."""
+    path = deployment.files.file.resolve()
+    with lifecycle.exclusive(deployment):
+        engine, resources = lifecycle.recovered(deployment)
+        targets = [resource["urn"] for resource in resources if resource["type"].endswith(":ConfigureGateway")]
+        if targets:
+            deployment.ask_gateway().ssh.open()
+        before, mode = path.read_bytes(), path.stat().st_mode & 0o777
+        edit.set_key(deployment.files, ("guests", guest, "allow"), entries)
+        try:
+            if targets:
+                engine.update_only(targets[0])
+        except BaseException:
+            files.write(path, before, mode)
+            raise
+
+
+def _spellings(deployment: Deployment, guest: str) -> dict[str, str]:
+    written = (read_settings(deployment.files.file.read_bytes())["guests"][guest] or {}).get("allow")
+    single = [entry for entry in written if entry and not {",", " "} & set(entry)] if isinstance(written, list) else []
+    return {names.read_entry(entry): entry for entry in single}

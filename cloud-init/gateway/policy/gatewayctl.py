@@ -1,0 +1,118 @@
+"""Runs as root on the gateway.
+
+gatewayctl.py reload               have the proxy read its files again, and end what they no longer allow
+gatewayctl.py open GUEST SECONDS   let the guest reach every public name for a time; 0 ends that
+gatewayctl.py expire               end what an expired `open` let through
+gatewayctl.py report               print, as JSON, what is in force
+"""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+FILES = Path(__file__).parent
+RUNTIME = Path(os.environ.get("RUNTIME_DIRECTORY", "/run/agentvm-gateway"))
+OPEN = RUNTIME / "open.map"  # In memory, so that a restart ends every loosening.
+LISTS = ("exact.acl", "endings.acl", "grants.acl", "local.acl", "forges.acl")
+
+
+def ask(command: str) -> str:
+    with socket.socket(socket.AF_UNIX) as master:
+        master.settimeout(30)
+        master.connect(str(RUNTIME / "master.sock"))
+        master.sendall(f"{command}\n".encode())
+        master.shutdown(socket.SHUT_WR)
+        return master.makefile().read()
+
+
+def workers() -> list[str]:
+    """The current one first. The others are finishing what they began under an older list."""
+    return re.findall(r"^(\d+) +worker", ask("show proc"), re.MULTILINE)
+
+
+def loosened() -> dict[str, int]:
+    deadlines = {guest: int(until) for guest, until in map(str.split, OPEN.read_text().splitlines())}
+    return {guest: until - int(time.time()) for guest, until in deadlines.items() if until > time.time()}
+
+
+def cut() -> None:
+    exact, endings, grants = ((FILES / name).read_text().split() for name in LISTS[:3])
+    endings += [f"@{guest}" for guest in loosened()]
+
+    def allowed(key: str) -> bool:
+        is_name = "." in key and ":" not in key  # Not a hole or a grant, which no wildcard covers.
+        return key in exact or key in grants or (is_name and key.endswith(tuple(endings)))
+
+    for age, worker in enumerate(workers()):
+        sessions = re.findall(r"^(0x\w+): proto=tcpv4 src=(\S+)", ask(f"@!{worker} show sess"), re.MULTILINE)
+        flows = dict(re.findall(r"key=([^/]+)/(\S+) use=[1-9]", ask(f"@!{worker} show table flows")))
+        for session, caller in sessions:
+            # A caller that has named nothing yet would get an old worker's answer by the old list.
+            if not allowed(flows[caller]) if caller in flows else age > 0:
+                ask(f"@!{worker} shutdown session {session}")
+
+
+def reload() -> None:
+    before = workers()[:1]
+    ask("reload")
+    deadline = time.monotonic() + 60
+    while time.monotonic() < deadline:
+        try:
+            if (now := workers()[:1]) not in (before, []) and "Pid:" in ask(f"@!{now[0]} show info"):
+                return cut()
+        except OSError:
+            pass  # The master is starting itself again.
+        time.sleep(0.1)
+    raise SystemExit("the proxy did not take its new configuration")
+
+
+def loosen(guest: str, seconds: int) -> None:
+    left = loosened() | {guest: seconds}
+    OPEN.write_text("".join(f"{name} {int(time.time()) + more}\n" for name, more in left.items() if more))
+    if seconds:
+        # The proxy itself refuses new connections once the time is up. This ends the open ones.
+        timer = ["systemd-run", "--quiet", f"--on-active={seconds + 1}", "--timer-property=AccuracySec=1s"]
+        subprocess.run([*timer, sys.executable, "-I", "-S", __file__, "expire"], check=True)
+    reload()
+
+
+def report() -> dict[str, object]:
+    def output_of(*command: str) -> str:
+        return subprocess.run(command, cwd=FILES, capture_output=True, text=True).stdout
+
+    try:
+        lists = {name: sorted(re.findall(r"^0x\w+ (\S+)", ask(f"@1 show acl {name}"), re.MULTILINE)) for name in LISTS}
+    except OSError:
+        lists = {}
+    declared = output_of("unshare", "--net", "sh", "-c", "nft --file filter.nft && nft list ruleset")
+    files = [path for path in FILES.iterdir() if path.is_file() and path.name != "key.map"]
+    return {
+        "files": {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in files},
+        "lists": lists,
+        "filtering": bool(declared) and output_of("nft", "list", "ruleset") == declared,
+        "resolving": bool(output_of("ss", "--no-header", "--udp", "--listening", "src", "198.18.0.1:53")),
+        "loosened": loosened() if OPEN.exists() else {},
+    }
+
+
+if __name__ == "__main__":
+    with (FILES / "gatewayctl.py").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        match sys.argv[1:]:
+            case ["reload"]:
+                reload()
+            case ["open", guest, seconds]:
+                loosen(guest, int(seconds))
+            case ["expire"]:
+                cut()
+            case ["report"]:
+                print(json.dumps(report()))
+            case _:
+                raise SystemExit(__doc__)

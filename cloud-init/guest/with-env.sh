@@ -1,0 +1,13 @@
+#!/bin/bash
+# Runs a command with the variables of `agentvm exec --env`, which SSH delivers under a prefix.
+for carried in "${!AGENTVM_ENV_@}"; do
+    name=${carried#AGENTVM_ENV_}
+    # A credential of the user's own goes straight to Anthropic, and never to the gateway's relay.
+    if [[ $name == @(CLAUDE_CODE_OAUTH_TOKEN|ANTHROPIC_API_KEY) ]]; then
+        [[ -v AGENTVM_ENV_ANTHROPIC_BASE_URL ]] || unset ANTHROPIC_BASE_URL
+        [[ -v AGENTVM_ENV_ANTHROPIC_AUTH_TOKEN ]] || unset ANTHROPIC_AUTH_TOKEN
+    fi
+    export "$name=${!carried}"
+    unset "$carried"
+done
+exec -- "$@"

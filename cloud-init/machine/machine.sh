@@ -1,0 +1,28 @@
+#!/bin/bash
+# What a guest and the gateway both need. Runs as root, at the first boot and at every change.
+set -euo pipefail
+
+grow_disk() {
+    local device partition
+    device=$(findmnt --noheadings --output SOURCE /)
+    partition=/sys/class/block/${device##*/}/partition
+    if [[ -f $partition ]]; then
+        # Status 1 means that there is nothing to grow.
+        growpart "/dev/$(lsblk --noheadings --nodeps --output PKNAME "$device")" "$(<"$partition")" || [[ $? == 1 ]]
+    fi
+    resize2fs "$device"
+}
+
+# The seed has done its work. Left on, cloud-init would slow every boot.
+touch /etc/cloud/cloud-init.disabled
+
+install -m 0644 resolv.conf /etc/resolv.conf
+install -m 0644 host_key.pub /etc/ssh/ssh_host_ed25519_key.pub
+install -m 0600 host_key /etc/ssh/ssh_host_ed25519_key
+systemctl try-reload-or-restart ssh.service
+
+if [[ -n $(rsync --recursive --checksum --itemize-changes links/ /etc/systemd/network/) ]]; then
+    networkctl reload
+fi
+
+grow_disk
