@@ -48,6 +48,12 @@ class Ruleset(BaseModel):
     ipsets: dict[str, tuple[IPv4Network, ...]]
     rules: tuple[Rule, ...]
 
+    @property
+    def named_sets(self) -> list[str]:
+        """The sets that decide anything."""
+        peers = [peer for rule in self.rules for peer in (rule.source, rule.dest) if peer]
+        return [ADDRESS_PIN, *(peer.removeprefix(SET_PREFIX) for peer in peers if peer.startswith(SET_PREFIX))]
+
 
 def spell(network: IPv4Network) -> str:
     """A range as Proxmox stores it: one address has no prefix."""

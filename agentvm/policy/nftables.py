@@ -25,14 +25,12 @@ def compile_table(guests: Iterable[tuple[Machine, Ruleset]]) -> str:
 
 def _link(machine: Machine, ruleset: Ruleset) -> dict[str, object]:
     tap = tap_name(machine)
-    peers = [peer for rule in ruleset.rules for peer in (rule.source, rule.dest) if peer]
-    named = [ADDRESS_PIN, *(peer.removeprefix(SET_PREFIX) for peer in peers if peer.startswith(SET_PREFIX))]
 
     def chain(direction: str) -> list[str]:
         return [line for rule in ruleset.rules if rule.direction == direction for line in _lines(rule, tap)]
 
     # As on Proxmox, a set that is not there matches nothing.
-    ipsets = dict.fromkeys(named, ()) | ruleset.ipsets
+    ipsets = dict.fromkeys(ruleset.named_sets, ()) | ruleset.ipsets
     return {
         "tap": tap,
         "mac": machine.mac,

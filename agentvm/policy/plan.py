@@ -56,14 +56,14 @@ def _to_gateway(guest: Guest) -> list[Rule]:
         return []
     service = str(slots.SERVICE)
     return [
-        _outbound(service, "udp", "53", "the gateway's resolver"),
-        _outbound(service, "tcp", f"53,80,443,{slots.API_PORT}", "the gateway's relays"),
-        _outbound(str(slots.FORGE_ADDRESSES), "tcp", "22,80,443", "the gateway's relays to forges"),
+        _outbound(service, "udp", "53", "exception: the gateway's resolver"),
+        _outbound(service, "tcp", f"53,80,443,{slots.API_PORT}", "exception: the gateway's relays"),
+        _outbound(str(slots.FORGE_ADDRESSES), "tcp", "22,80,443", "exception: the gateway's forge relays"),
     ]
 
 
 def _to_holes(holes: Iterable[str]) -> list[Rule]:
-    return [_outbound(str(address), "tcp", str(port), "a hole") for address, port in map(split_hole, holes)]
+    return [_outbound(str(address), "tcp", str(port), "exception: a hole") for address, port in map(split_hole, holes)]
 
 
 def _forges(stack: Stack, forges: Ranges) -> dict[str, Ranges]:

@@ -91,7 +91,8 @@ def exclusive(deployment: Deployment) -> Iterator[None]:
 def recovered(deployment: Deployment) -> tuple[Engine, list[Resource]]:
     engine = deployment.engine()
     resources = recover(engine)
-    deployment.host.clear_leftovers(deployment.stack, resources)
+    for leftover in deployment.host.clear_leftovers(deployment.stack, resources):
+        progress.say(f"Removed what an interrupted run left: {leftover}.")
     return engine, resources
 
 

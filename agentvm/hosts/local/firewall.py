@@ -26,7 +26,9 @@ class Stored(BaseModel):
 
     @property
     def ruleset(self) -> Ruleset:
-        return Ruleset(ipsets=self.ipsets, rules=self.rules)
+        """Less the sets that no rule names any more, which Pulumi deletes only at the end of an update."""
+        named = Ruleset(ipsets={}, rules=self.rules).named_sets
+        return Ruleset(ipsets={name: self.ipsets[name] for name in named if name in self.ipsets}, rules=self.rules)
 
 
 class Firewall:

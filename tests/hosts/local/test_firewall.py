@@ -78,3 +78,10 @@ def test_stored_rules_read_back_as_the_declared_text(lab):
     machine = lab.deployment.machine("agent")
     lab.store("agent")
     assert lab.host.read_firewall(machine).text == lab.deployment.firewall(machine)
+
+
+def test_set_that_no_rule_names_any_more_is_no_difference(lab):
+    machine = lab.deployment.machine("agent")
+    rules = lab.deployment.rules(machine)
+    lab.store("agent", Ruleset(ipsets=rules.ipsets | {"old": rules.ipsets["public"]}, rules=rules.rules))
+    assert lab.host.read_firewall(machine).text == lab.deployment.firewall(machine)
