@@ -1,7 +1,9 @@
 """The Pulumi CLI, run for one stack with a backend and a passphrase that need no account."""
 
+import codecs
 import json
 import os
+import re
 import secrets
 import shutil
 import sys
@@ -15,6 +17,8 @@ from agentvm import files, process
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.project.layout import StackFiles
 from agentvm.text import tail
+
+_SECRETS_KEYS = re.compile(rb"^(?:encryptionsalt|encryptedkey|secretsprovider): .*", re.MULTILINE)
 
 
 def own_pulumi_home() -> Path:
@@ -53,7 +57,13 @@ class Engine:
     def select(self) -> None:
         """Make plain `pulumi` ready for this stack, which is created if it is new."""
         self._link_virtualenv()
+        typed = self.stack.file.read_bytes()
         self._ask("stack", "select", "--create")
+        # To add a new stack's salt, Pulumi writes the whole file again: sorted, and without its anchors.
+        if (rewritten := self.stack.file.read_bytes()) != typed and not _SECRETS_KEYS.search(typed):
+            newline = b"\r\n" if b"\r\n" in typed else b"\n"
+            if re.search(rb"^config:", typed.removeprefix(codecs.BOM_UTF8), re.MULTILINE):
+                self.stack.file.write_bytes(newline.join([typed.rstrip(), *_SECRETS_KEYS.findall(rewritten), b""]))
 
     def show(self, *arguments: str) -> None:
         """Run with Pulumi's own display."""

@@ -1,6 +1,7 @@
 """The commands, on a local stack that is not up."""
 
 import json
+import re
 
 import pytest
 
@@ -57,3 +58,13 @@ def test_state_goes_to_the_backend_that_the_user_is_logged_in_to(agentvm, projec
     monkeypatch.setenv("PULUMI_HOME", str(home))
     assert "PULUMI_BACKEND_URL" not in json.loads(agentvm("env", "--json").stdout)
     assert list(backend.rglob("local.json")) != []
+
+
+def test_first_use_adds_a_salt_to_the_stack_file_and_leaves_the_rest_as_typed(agentvm, project):
+    file = project / "stacks/Pulumi.local.yaml"
+    typed = b"# mine\r\nx-small: &small {cores: 1}\r\nconfig:\r\n"
+    typed += b"  agentvm:host: {uplink: no}\r\n  agentvm:guests: {a: *small}\r\n"
+    file.write_bytes(typed)
+    for _ in range(2):
+        assert agentvm("env").returncode == 0
+        assert re.fullmatch(re.escape(typed) + rb"encryptionsalt: \S+\r\n", file.read_bytes())

@@ -49,7 +49,9 @@ class Bench(ExitStack):
         self.internet = self.enter_context(internet_beside(self.gateway, GATEWAY))
         self.internet.netns.ip(f"address add {WORKSTATION}/32 dev eth0")
         self.gateway.ip(f"link set internet group {OUTER_GROUP}", f"route add {WORKSTATION}/32 dev internet")
-        self.gateway.sysctl("net.ipv4.ip_forward=1", "net.ipv4.conf.all.rp_filter=0", "net.ipv4.conf.default.rp_filter=0")
+        self.gateway.sysctl(
+            "net.ipv4.ip_forward=1", "net.ipv4.conf.all.rp_filter=0", "net.ipv4.conf.default.rp_filter=0"
+        )
         self.guests = {name: self._guest(slots.Slot(number)) for number, name in enumerate(GUESTS, 1)}
 
         self.files = self.directory / "gateway"
@@ -90,7 +92,9 @@ class Bench(ExitStack):
         self.control("reload")
 
     def control(self, *arguments):
-        return self.gateway.run(*self._environment, sys.executable, "-I", "-S", f"{self.files}/gatewayctl.py", *arguments)
+        return self.gateway.run(
+            *self._environment, sys.executable, "-I", "-S", f"{self.files}/gatewayctl.py", *arguments
+        )
 
     def report(self):
         return Report.model_validate_json(self.control("report"))

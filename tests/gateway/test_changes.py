@@ -33,7 +33,11 @@ def test_new_name_works_at_once_and_disturbs_nothing(bench):
 def test_removed_name_loses_its_connections_and_no_others(bench):
     oldest = bench.tls("listed.example")
     bench.apply(GUESTS)
-    removed, kept, theirs = bench.tls("listed.example"), bench.tls("a.b.wild.example"), bench.tls("theirs.example", "other")
+    removed, kept, theirs = (
+        bench.tls("listed.example"),
+        bench.tls("a.b.wild.example"),
+        bench.tls("theirs.example", "other"),
+    )
     bench.apply(with_agent(allow=["*.wild.example"]))
     assert [alive(connection) for connection in (oldest, removed, kept, theirs)] == [False, False, True, True]
 

@@ -19,7 +19,14 @@ def test_listed_name_is_served_with_its_own_certificate(bench, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["unlisted.example", "wild.example", "notwild.example", "a.listed.example", "listed.example.evil", "theirs.example"],
+    [
+        "unlisted.example",
+        "wild.example",
+        "notwild.example",
+        "a.listed.example",
+        "listed.example.evil",
+        "theirs.example",
+    ],
 )
 def test_unlisted_name_is_cut_and_never_resolved(bench, name):
     assert bench.https(name) is None
@@ -52,7 +59,9 @@ def test_http_that_names_no_one_listed_host_gets_nowhere(bench, head):
 
 def test_each_request_on_a_connection_is_checked(bench):
     connection = bench.connect(slots.SERVICE, 80)
-    reply = exchange(connection, "GET / HTTP/1.1\r\nHost: listed.example\r\n\r\nGET / HTTP/1.1\r\nHost: unlisted.example")
+    reply = exchange(
+        connection, "GET / HTTP/1.1\r\nHost: listed.example\r\n\r\nGET / HTTP/1.1\r\nHost: unlisted.example"
+    )
     assert "hello from" in reply
     assert "HTTP/1.1 403" in reply
     assert [request.host for request in bench.internet.requests] == ["listed.example"]
