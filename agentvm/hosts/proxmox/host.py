@@ -3,6 +3,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from ipaddress import IPv4Network
 from typing import Any
 
 from agentvm import files
@@ -71,6 +72,9 @@ class ProxmoxHost:
 
     def site_ranges(self) -> Ranges:
         return without(tuple(self.node.networks()), ALWAYS_LOCAL)
+
+    def own_addresses(self) -> Ranges:
+        return tuple(map(IPv4Network, self.node.cluster_addresses()))
 
     def is_online(self) -> bool:
         return True

@@ -1,6 +1,6 @@
 """The node as one stack sees it: which VMs are its own, and which are not."""
 
-from ipaddress import IPv4Interface, IPv4Network
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Any
 
 from agentvm.errors import InputError
@@ -68,6 +68,18 @@ class Node:
         own = [link.get("cidr") for link in self.api.get(f"{self.path}/network")]
         peers = [member.get("ip") for member in self.api.get("/cluster/status")]
         return [IPv4Interface(address).network for address in (*own, *peers) if address and ":" not in address]
+
+    def cluster_addresses(self) -> list[IPv4Address]:
+        """Every node's. Of one that is down, or hidden from the token, only its address in the cluster is known."""
+        members = [member for member in self.api.get("/cluster/status") if member["type"] == "node"]
+        found = [member.get("ip") for member in members]
+        for name in [member["name"] for member in members if member.get("online")]:
+            try:
+                found += [link.get("cidr") or link.get("address") for link in self.api.get(f"/nodes/{name}/network")]
+            except ApiError:
+                if name == self.spec.node:
+                    raise
+        return sorted({IPv4Interface(address).ip for address in found if address and ":" not in address})
 
     @property
     def _content(self) -> str:
