@@ -24,6 +24,10 @@ LAN = {
     "template": {"address": "192.168.1.201"},
     "guests": {"agent": {"id": 210, "address": "192.168.1.210"}},
 }
+ISOLATED = LAN | {
+    "network": LAN["network"] | {"topology": "isolated", "gateway_id": 200, "gateway_address": "192.168.1.200"},
+    "guests": {"agent": {"id": 210}},
+}
 
 
 def settings(base, changes=None):
@@ -56,6 +60,10 @@ def read(content):
 
 def lan(changes=None):
     return read(text(LAN, changes))
+
+
+def isolated(changes=None):
+    return read(text(ISOLATED, changes))
 
 
 def local(changes=None):
