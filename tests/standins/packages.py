@@ -2,8 +2,10 @@
 
 import hashlib
 import io
+import json
 import subprocess
 import tarfile
+import zipfile
 
 
 def apt_repository(directory, package):
@@ -30,3 +32,18 @@ def tarball(entries):
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()
+
+
+def python_index(directory, package):
+    (directory / package).mkdir(parents=True)
+    name = f"{package}-1-py3-none-any.whl"
+    (directory / package / "index.html").write_text(f'<!DOCTYPE html><a href="{name}">{name}</a>')
+    with zipfile.ZipFile(directory / package / name, "w") as wheel:
+        wheel.writestr(f"{package}-1.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {package}\nVersion: 1\n")
+        wheel.writestr(f"{package}-1.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+
+
+def npm_registry(directory, package):
+    version = {"name": package, "version": "1.2.3", "dist": {"tarball": "unused"}}
+    listing = {"name": package, "dist-tags": {"latest": "1.2.3"}, "versions": {"1.2.3": version}}
+    (directory / package).write_text(json.dumps(listing))

@@ -14,6 +14,8 @@ from agentvm.spec import LocalNetwork
 from tests.conftest import ROOT
 from tests.standins.internet import RESOLVER, internet_beside
 
+BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+
 
 class Site:
     def __init__(self, command, root):
@@ -49,7 +51,7 @@ class Site:
 
     def as_root(self, script, guest="agent", stdin=b""):
         deployment = self.deployment
-        ssh = deployment.ssh(deployment.machine(guest), ADMIN)
+        ssh = deployment.ssh(deployment.gateway if guest == "gateway" else deployment.machine(guest), ADMIN)
         ssh.open()
         return ssh.run(["sudo", "bash", "-c", script], stdin=stdin)
 

@@ -11,10 +11,10 @@ import pytest
 from agentvm.policy.nftables import tap_name
 from agentvm.project.keys import KeyPair
 from agentvm.waiting import eventually
+from tests.vm.site import BOOT_ID
 
 pytestmark = pytest.mark.vm
 
-BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 IDENTITY = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub"
 
 
