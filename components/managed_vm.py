@@ -9,6 +9,7 @@ from agentvm.steps.step import Step
 from .guest_firewall import GuestFirewall
 from .guest_template import GuestTemplate
 from .site import Site
+from .step import StepResource
 
 
 class ManagedVm(pulumi.ComponentResource):
@@ -23,10 +24,10 @@ class ManagedVm(pulumi.ComponentResource):
         firewall = GuestFirewall(name, site, self._vm, site.deployment.rules(machine), self._after())
         self._started = self._step(steps.Start, firewall.resources, firewall=firewall.text)
 
-    def _deliver(self, step: type[Step], after: Sequence[pulumi.Resource], **inputs: object) -> pulumi.Resource:
-        return self._step(step, [self._started, *after], seed_key=self._seed_key, **inputs)
+    def _deliver(self, step: type[Step], after: Sequence[pulumi.Resource], **inputs: object) -> StepResource:
+        return self._step(step, after, seed_key=self._seed_key, boot=self._started.output("boot"), **inputs)
 
-    def _step(self, step: type[Step], after: Sequence[pulumi.Resource], **inputs: object) -> pulumi.Resource:
+    def _step(self, step: type[Step], after: Sequence[pulumi.Resource], **inputs: object) -> StepResource:
         follows = {"vm": self._vm.incarnation, "machine": self._machine}
         return self._site.step(step, self._machine.name, self._after(*after), **follows, **inputs)
 

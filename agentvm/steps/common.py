@@ -1,6 +1,7 @@
 """The steps that are the same on every host."""
 
 import hashlib
+import secrets
 from abc import abstractmethod
 from ipaddress import IPv4Address
 
@@ -109,12 +110,14 @@ class VmStep(Step):
 class Start(VmStep):
     """Depends on the firewall, so it is the last to come and the first to go."""
 
+    output_names = ("boot",)
+
     firewall: str
 
     def apply(self, before: Outputs | None) -> Outputs:
         if self.host.needs_restart(self.machine) or (before and self._has_forbidden_flows(before)):
             self.host.stop(self.machine, graceful=True)
-        if self.host.power(self.machine) is not Power.RUNNING:
+        if off := self.host.power(self.machine) is not Power.RUNNING:
             ssh.disconnect(self.files, self.host, self.machine)
         try:
             boot.confirm_and_start(self.host, self.machine, self.firewall)
@@ -122,7 +125,7 @@ class Start(VmStep):
             # The rules were written a moment ago. If they do not read back, nothing is known to hold it.
             self.host.stop(self.machine, graceful=True)
             raise
-        return {}
+        return {"boot": before.get("boot", "") if before and not off else secrets.token_hex(4)}
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
         power = self.host.power(self.machine)
@@ -142,6 +145,7 @@ class Start(VmStep):
 class Delivery(VmStep):
     payload: str  # A digest of what is delivered, so that a change to any of it is delivered too.
     seed_key: str
+    boot: str = ""  # New at each start, so that `up` ends only when a restarted machine answers.
 
     @abstractmethod
     def content(self) -> Payload: ...
