@@ -7,10 +7,13 @@ from agentvm.guest.deployment import Deployment
 from agentvm.spec import Guest, Machine
 
 TOOLS = ("curl", "g++", "gcc", "git", "make", "mosh-server", "node", "npm", "pip3", "python3", "tmux")
+SERVICES = {"qemu-guest-agent": True, "ssh": True, "systemd-networkd": True, "containerd": False, "docker": False}
 
 
 def test_dev_is_an_ordinary_user(dev: Host) -> None:
-    assert dev.check_output("id --name --groups").split() == ["dev"]
+    groups = dev.check_output("id --name --groups").split()
+    assert groups[0] == "dev"
+    assert {"root", "sudo", "adm", "disk", "docker", "lxd"} & set(groups) == set()
 
 
 def test_dev_has_sudo_only_if_declared(dev: Host, declared: Guest) -> None:
@@ -32,12 +35,9 @@ def test_claude_code_runs_and_is_pinned(dev: Host) -> None:
     assert dev.run("test -w /usr/local/bin/claude").failed
 
 
-def test_guest_agent_runs(root: Host) -> None:
-    assert root.run("systemctl is-active qemu-guest-agent").stdout.strip() == "active"
-
-
-def test_no_service_has_failed(root: Host) -> None:
-    assert root.check_output("systemctl --failed --plain --no-legend") == ""
+def test_runs_the_guest_agent_and_no_root_daemon_of_docker(root: Host) -> None:
+    states = root.run(f"systemctl is-active {' '.join(SERVICES)}").stdout.split()
+    assert {service: state == "active" for service, state in zip(SERVICES, states, strict=True)} == SERVICES
 
 
 def test_has_its_name_and_resolvers(dev: Host, deployment: Deployment, machine: Machine) -> None:

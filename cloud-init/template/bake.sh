@@ -21,7 +21,10 @@ quieten() {
     local units
     mapfile -t units < <(grep -v '^#' masked-units)
     # Before any package is installed, so that none of these gets started.
-    systemctl mask --force --no-reload "${units[@]}" 2>/dev/null
+    systemctl mask --quiet --force --no-reload "${units[@]}"
+    # It would offer SSH over vsock and a local socket too.
+    mkdir -p /etc/systemd/system-generators
+    ln -sf /dev/null /etc/systemd/system-generators/systemd-ssh-generator
     rm -f /etc/resolv.conf
     install -m 0644 resolv.conf /etc/resolv.conf
 }
