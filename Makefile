@@ -32,7 +32,7 @@ lint: .venv/.synced
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 
 test-vm: setup
-	@sh scripts/apt-install.sh fdisk mtools syslinux syslinux-common
+	@sh scripts/apt-install.sh curl fdisk mosh mtools syslinux syslinux-common
 	$(PYTEST) -m vm --verbose --durations 10
 
 test-plugin: setup

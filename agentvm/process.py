@@ -25,6 +25,7 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
     pass_fds: Sequence[int] = (),
+    own_session: bool = False,
 ) -> Result:
     """Run to the end. The output is returned, or appended to `log`."""
     with _explained(command), Path(log or os.devnull).open("ab") as sink:
@@ -38,6 +39,7 @@ def run(
             env=_environment(env),
             cwd=cwd,
             pass_fds=pass_fds,
+            start_new_session=own_session,
         )
     if check and result.returncode:
         said = tail(log.read_bytes(), 15) if log else tail(result.stderr, 5)

@@ -1,16 +1,24 @@
-"""exec."""
+"""ssh, exec, ssh-config."""
 
 import os
 import re
+import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from agentvm.cli.options import StackOption, open_deployment
+from agentvm.cli.options import JsonOption, StackOption, open_deployment, print_json
 from agentvm.errors import InputError
 
 app = typer.Typer()
+
+GuestArgument = Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Default: the only one.")]
+ForwardOption = Annotated[
+    list[str] | None,
+    typer.Option("-L", metavar="[OWN:]PORT", help="Forward a port of the guest to this computer's loopback."),
+]
 
 
 class _KeepsCommand(TyperCommand):
@@ -28,7 +36,8 @@ class _KeepsCommand(TyperCommand):
 @app.command("exec", cls=_KeepsCommand)
 def execute(
     context: typer.Context,
-    guest: Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Default: the only one.")] = None,
+    guest: GuestArgument = None,
+    forward: ForwardOption = None,
     env: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Pass this variable of yours, for this command only.")
     ] = None,
@@ -39,11 +48,66 @@ def execute(
 
     if not (command := context.meta["command"]):
         raise InputError("there is no command", "put it after `--`, as in `agentvm exec -- ls`")
-    variables = _own_variables(env or [])
+    variables, forwards = _own_variables(env or []), _forwards(forward or [])
     deployment = open_deployment(stack)
     ssh = deployment.ssh(deployment.machine(guest), DEV)
     ssh.open()
-    raise typer.Exit(ssh.attach(command, variables))
+    raise typer.Exit(ssh.attach(command, variables, forwards))
+
+
+@app.command("ssh")
+def log_in(
+    guest: GuestArgument = None,
+    mosh: Annotated[bool, typer.Option("--mosh", help="Use Mosh.")] = False,
+    forward: ForwardOption = None,
+    stack: StackOption = None,
+) -> None:
+    """Join the guest's tmux session, which goes on when you leave."""
+    from agentvm.guest import sessions
+
+    if mosh and forward:
+        raise InputError("Mosh forwards no ports", "run `agentvm exec -L PORT -- sleep infinity` beside it")
+    forwards = _forwards(forward or [])
+    deployment = open_deployment(stack)
+    machine = deployment.machine(guest)
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise InputError("tmux needs a terminal", "use `agentvm exec -- COMMAND`")
+    raise typer.Exit(sessions.by_mosh(deployment, machine) if mosh else sessions.by_ssh(deployment, machine, forwards))
+
+
+@app.command("ssh-config")
+def ssh_config(stack: StackOption = None, as_json: JsonOption = False) -> None:
+    """Write an OpenSSH Include file, for editors, scp and rsync."""
+    from agentvm.guest import sessions
+
+    path, names = sessions.write_include(open_deployment(stack))
+    if as_json:
+        print_json({"file": str(path), "hosts": names})
+    else:
+        print(f'# Put this at the top of ~/.ssh/config, for {", ".join(names) or "no guest yet"}\nInclude "{path}"')
+
+
+@app.command(hidden=True)
+def proxy(project: Path, stack: str, guest: str) -> None:
+    """The Include file's ProxyCommand. The way to a guest can change, and the file stays."""
+    from agentvm import process
+    from agentvm.guest.ssh import DEV
+
+    os.chdir(project)
+    deployment = open_deployment(stack)
+    ssh = deployment.ssh(deployment.machine(guest), DEV)
+    ssh.open()
+    raise typer.Exit(process.attach(ssh.proxy()))
+
+
+def _forwards(typed: list[str]) -> list[str]:
+    forwards = []
+    for text in typed:
+        found = re.fullmatch(r"(?:(\d{1,5}):(?:(?:localhost|127\.0\.0\.1):)?)?(\d{1,5})", text, re.ASCII)
+        if not found or not all(0 < int(port) < 65536 for port in found.groups() if port):
+            raise InputError(f"-L: {text[:40]!r} is not a port", "write 3000, or 8080:3000 for another port here")
+        forwards.append(f"localhost:{found[1] or found[2]}:localhost:{found[2]}")
+    return forwards
 
 
 def _own_variables(names: list[str]) -> dict[str, str]:

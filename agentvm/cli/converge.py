@@ -36,7 +36,7 @@ def up(
     if verify and deployment.stack.guests:
         report.verify(stack=deployment.files.name)
     for name in deployment.stack.guests:
-        print(f"\nTo get in: agentvm exec --stack {deployment.files.name} {name} -- bash --login")
+        print(f"\nTo get in: agentvm ssh --stack {deployment.files.name} {name}")
 
 
 @app.command()

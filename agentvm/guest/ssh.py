@@ -1,5 +1,6 @@
 """Reaching a guest: with the stack's key and a pinned host key, and nothing of the user's own SSH set-up."""
 
+import contextlib
 import hashlib
 import os
 import shlex
@@ -9,7 +10,7 @@ from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 
 from agentvm import data, files, process, templates
-from agentvm.errors import FailedError, UnreachableError
+from agentvm.errors import AgentvmError, FailedError, UnreachableError
 from agentvm.hosts import Host, Power
 from agentvm.project import StackFiles
 from agentvm.project.keys import Identity
@@ -58,14 +59,17 @@ class Ssh:
         self._write_config()
         if self._control("check"):
             return
-        if (power := self._host.power(self._machine)) is not Power.RUNNING:
-            # Whoever has its address now is not ours to call.
-            fix = "run `agentvm start`" if power is Power.STOPPED else "run `agentvm up`"
-            raise UnreachableError(f"{self.alias} is {power}", fix)
         if self._jump:
             self._jump.open()
-        if (result := self._log_in()).returncode:
+        if not (result := self._log_in()).returncode:
+            return
+        power = Power.RUNNING
+        with contextlib.suppress(AgentvmError):  # SSH needs no token, so there may be none to ask the host with.
+            power = self._host.power(self._machine)
+        if power is Power.RUNNING:
             raise self._unreachable(result)
+        fix = "run `agentvm start`" if power is Power.STOPPED else "run `agentvm up`"
+        raise UnreachableError(f"{self.alias} is {power}", fix)
 
     def wait(self) -> None:
         """Connect to a machine that may be booting."""
@@ -95,22 +99,52 @@ class Ssh:
         if (yield from process.lines(self._command(command))) == _SSH_FAILED:
             raise UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
 
-    def attach(self, command: Sequence[str], variables: Mapping[str, str] | None = None) -> int:
+    def attach(
+        self, command: Sequence[str], variables: Mapping[str, str] | None = None, forwards: Sequence[str] = ()
+    ) -> int:
         """`variables` travel inside the connection, and so are in no argument list and no file."""
         terminal = sys.stdin.isatty() and sys.stdout.isatty()
         carried = {_CARRIED + name: value for name, value in (variables or {}).items()}
         command = [_WITH_ENV, *command] if carried else command
-        return process.attach(self._command(command, "-t" if terminal else "-T"), env=carried)
+        options = ["-t" if terminal else "-T"]
+        if forwards:  # On a connection of their own, or they would last as long as the shared one.
+            options += ["-S", "none", "-o", "ExitOnForwardFailure=yes", *(f"-L{forward}" for forward in forwards)]
+        return process.attach(self._command(command, options), env=carried)
+
+    def proxy(self) -> list[str]:
+        """A command whose standard streams reach the machine's port 22. Empty where none is needed."""
+        if self._jump:
+            return ["ssh", "-F", str(self._jump.config), "-W", f"{self._machine.address}:22", self._jump.alias]
+        return self._host.ssh_proxy(self._machine) or []
+
+    def stanza(self, name: str, proxy: Sequence[str], control: Path | None = None) -> str:
+        """This machine's part of an OpenSSH configuration."""
+        identity = Identity(self._stack)
+        host_keys = [identity.host_key(self.alias).public, *filter(None, [self._seed_key])]
+        known_hosts = self.config.with_suffix(".known_hosts")
+        files.write(known_hosts, "".join(f"{self.alias} {key}\n" for key in host_keys))
+        return templates.render(
+            data.CLOUD_INIT / "ssh_config.j2",
+            name=name,
+            alias=self.alias,
+            address=self._machine.address,
+            user=self._user,
+            carried=_CARRIED,
+            identity=_quoted(identity.login_key_file),
+            known_hosts=_quoted(known_hosts),
+            control=_quoted(control) if control else "none",
+            proxy=shlex.join(proxy).replace("%", "%%") or "none",
+        )
 
     def close(self) -> None:
         self._control("exit")
 
     def _log_in(self) -> process.Result:
-        # The persisting master is what later commands share.
-        return process.run(self._command(["true"]), check=False, timeout=300)
+        # Later commands share the master that this leaves, so no Ctrl-C here may reach its proxy command.
+        return process.run(self._command(["true"]), check=False, timeout=300, own_session=True)
 
-    def _command(self, command: Sequence[str], terminal: str = "-T") -> process.Command:
-        return ["ssh", "-F", self.config, terminal, "--", self.alias, shlex.join(command)]
+    def _command(self, command: Sequence[str], options: Sequence[str] = ("-T",)) -> process.Command:
+        return ["ssh", "-F", self.config, *options, "--", self.alias, shlex.join(command)]
 
     def _control(self, order: str) -> bool:
         socket = self._control_socket()
@@ -127,26 +161,7 @@ class Ssh:
         return directory / hashlib.sha256(bytes(self.config)).hexdigest()[:20]
 
     def _write_config(self) -> None:
-        identity = Identity(self._stack)
-        host_keys = [identity.host_key(self.alias).public, *filter(None, [self._seed_key])]
-        known_hosts = self.config.with_suffix(".known_hosts")
-        files.write(known_hosts, "".join(f"{self.alias} {key}\n" for key in host_keys))
-        if self._jump:
-            proxy = ["ssh", "-F", str(self._jump.config), "-W", f"{self._machine.address}:22", self._jump.alias]
-        else:
-            proxy = self._host.ssh_proxy(self._machine) or []
-        text = templates.render(
-            data.CLOUD_INIT / "ssh_config.j2",
-            alias=self.alias,
-            address=self._machine.address,
-            user=self._user,
-            carried=_CARRIED,
-            identity=_quoted(identity.login_key_file),
-            known_hosts=_quoted(known_hosts),
-            control=_quoted(self._control_socket()),
-            proxy=shlex.join(proxy).replace("%", "%%") if proxy else None,
-        )
-        files.write(self.config, text, 0o600)
+        files.write(self.config, self.stanza(self.alias, self.proxy(), self._control_socket()), 0o600)
 
     def _unreachable(self, result: process.Result) -> UnreachableError:
         return UnreachableError(

@@ -117,6 +117,9 @@ class Host(Protocol):
     def ssh_proxy(self, machine: Machine) -> list[str] | None:
         """A command that connects its standard streams to the guest's port 22, where one is needed."""
 
+    def client_prefix(self) -> list[str]:
+        """What to put before a program of the workstation's for it to reach the machines' addresses."""
+
     def console_hint(self, machine: Machine) -> str:
         """Where to see why a guest does not answer."""
 

@@ -38,6 +38,8 @@ def test_doctor_gives_a_fix_with_whatever_is_not_ok(agentvm, project):
         (["exec", "--", "true"], 3, "is absent"),
         (["exec", "agent"], 2, "there is no command"),
         (["exec", "agnet", "--", "true"], 2, "name one of: agent"),
+        (["exec", "-L", "0.0.0.0:80:localhost:80", "--", "true"], 2, "is not a port"),
+        (["ssh"], 2, "needs a terminal"),
         (["start"], 1, "has not been made"),
         (["verify", "--promise", "9"], 2, "no check holds that promise"),
         (["verify"], 3, "could not tell"),

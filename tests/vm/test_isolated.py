@@ -5,9 +5,12 @@ import mmap
 import os
 import secrets
 import signal
+import socket
 import subprocess
 import time
+from pathlib import Path
 
+import pexpect
 import pytest
 
 from agentvm.guest.ssh import ADMIN, disconnect
@@ -175,6 +178,36 @@ def test_own_credential_is_passed_for_one_command_and_bypasses_the_relay(site):
     assert "made up" not in site.dev("env")
 
 
+def test_plain_ssh_and_a_forwarded_port_reach_the_guest_through_the_gateway(site):
+    include = json.loads(site.agentvm("ssh-config", "--json").stdout)
+    assert include["hosts"] == ["agent.local.demo", "other.local.demo"]
+    subprocess.run(["scp", "-F", include["file"], __file__, "agent.local.demo:work/copied"], check=True)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    server = "busybox httpd -f -p 3000 -h work & echo serving; cat; kill $!"
+    command = [site.command, "exec", "agent", "-L", f"{port}:3000", "--", "sh", "-c", server]
+    with subprocess.Popen(command, cwd=site.root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as forwarding:
+        forwarding.stdout.readline()
+        fetch = ["curl", "--silent", "--noproxy", "*", "--retry", "9", "--retry-all-errors", f"127.0.0.1:{port}/copied"]
+        assert subprocess.check_output(fetch) == Path(__file__).read_bytes()
+
+
+def test_ssh_and_mosh_join_one_lasting_tmux_session(site):
+    def join(*options):
+        environment = os.environ | {"TERM": "xterm", "LC_ALL": "C.UTF-8"}
+        return pexpect.spawn(str(site.command), ["ssh", "agent", *options], cwd=site.root, env=environment, timeout=120)
+
+    with join() as terminal:
+        terminal.expect_exact("~/work")
+        terminal.sendline("kept=$((6 * 7)); tmux detach")
+        terminal.expect_exact("detached")
+    with join("--mosh") as terminal:
+        terminal.expect_exact("[main]")
+        terminal.sendline("echo $kept$kept; tmux detach")
+        terminal.expect(["4242", pexpect.EOF])
+    assert "4242" in site.dev("tmux capture-pane -p -t main")
+
+
 def test_guest_has_neither_anothers_list_nor_its_grant(site):
     assert (fetches(site, "theirs.example", "other"), fetches(site, "a.wild.example", "other")) == (True, False)
     assert not fetches(site, LAN_SERVER, "other")
@@ -216,7 +249,7 @@ def test_removing_a_name_cuts_its_connections_and_the_log_follows(site):
         assert cut.communicate()[0] == "before "
         fetches(site, "later.example")
         assert next(entry for entry in entries if entry["name"] == "later.example")["verdict"] == "not-listed"
-        log.send_signal(signal.SIGINT)
+        log.terminate()
     site.standins.sites.pop("new.example")
 
 
@@ -306,3 +339,9 @@ def test_guest_keeps_its_slot_when_another_goes(site):
     assert site.files.held_slots() == {"other": 2}
     assert [site.as_root(BOOT_ID, name).stdout for name in ("gateway", "other")] == [gateway, other]
     assert site.as_root("cat /etc/agentvm/gateway/key.map", "gateway").stdout == b""
+
+
+def test_gateway_stops_with_the_last_guest(site):
+    site.agentvm("stop")
+    status = json.loads(site.agentvm("status", "--json").stdout)
+    assert (status["gateway"]["state"], status["guests"][0]["state"]) == ("stopped", "stopped")

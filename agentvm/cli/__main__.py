@@ -1,0 +1,3 @@
+from agentvm.cli import main
+
+main()
