@@ -21,6 +21,7 @@ from .step import Steps
 
 class Site:
     def __init__(self, deployment: Deployment, token: pulumi.Output[str] | None = None) -> None:
+        deployment.prove()
         self.deployment = deployment
         self.stack = deployment.stack
         self.step = Steps(deployment, token)

@@ -2,7 +2,7 @@
 
 Silence proves nothing by itself. It counts only if the target answers somebody else, the attempt was
 really made, and an observer outside the guest saw nothing arrive. Where the host allows no observer,
-the rules that it reads back stand in for one. An attempt that gets through always counts.
+the rules that it reads back, once proved, stand in for one. An attempt that gets through always counts.
 """
 
 import json
@@ -108,7 +108,7 @@ class Probe:
         return run_probe(self._ssh, verb, orders)
 
     def _rule_faults(self) -> list[str]:
-        return self._deployment.faults(self._machine)
+        return self._deployment.breaches(self._machine) + self._deployment.faults(self._machine)
 
 
 def probe_command(verb: str, orders: list[dict[str, Any]]) -> list[str]:

@@ -17,14 +17,17 @@ def check(
     stack: StackOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Validate a stack, offline."""
+    """Validate a stack and prove its firewalls, offline."""
+    from agentvm.policy import proof, rendering
+    from agentvm.project import forges
     from agentvm.project.layout import Project, load_stack
 
     if file:
-        spec = load_stack(file)
+        spec, ranges = load_stack(file), None
     else:
         files = Project.find().stack(stack)
-        file, spec = files.file, files.load()
+        file, spec, ranges = files.file, files.load(), forges.load(files.project)
+    proof.require_proof(spec, rendering.render(spec, ranges or ()))
     if as_json:
         print_json(spec.model_dump(mode="json"))
     else:

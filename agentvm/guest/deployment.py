@@ -7,7 +7,7 @@ from agentvm.errors import InputError
 from agentvm.guest import boot
 from agentvm.guest.gateway import Gateway
 from agentvm.guest.ssh import ADMIN, Ssh
-from agentvm.policy import fw
+from agentvm.policy import fw, proof, rendering
 from agentvm.policy.relays import Relays, plan_relays
 from agentvm.project import Project, StackFiles, forges
 from agentvm.project.engine import Engine
@@ -71,9 +71,7 @@ class Deployment:
         return forges.load(self.files.project)
 
     def rules(self, machine: Machine) -> policy.Ruleset:
-        if machine == self.gateway:
-            return policy.gateway_rules(self.situated, self.forges)
-        return policy.guest_rules(self.situated, machine.name, self.forges)
+        return rendering.rules_of(self.situated, machine.name, self.forges)
 
     def firewall(self, machine: Machine) -> str:
         return fw.render(self.rules(machine))
@@ -84,6 +82,18 @@ class Deployment:
         if machine.gateway and self.host.power(machine.gateway) is not hosts.Power.ABSENT:
             faults += [f"gateway: {fault}" for fault in self.faults(machine.gateway) if fault not in faults]
         return faults
+
+    def prove(self) -> None:
+        """Refuse a stack whose rendered firewalls or relays would break a promise."""
+        proof.require_proof(self.situated, rendering.render(self.situated, self.forges))
+
+    def breaches(self, machine: Machine) -> list[str]:
+        """What gets through the firewalls between a guest and the world, as the host reads them back."""
+        return [
+            str(breach)
+            for each in filter(None, [machine, machine.gateway])
+            for breach in proof.firewall_breaches(self.situated, each, self.host.read_firewall(each).text)
+        ]
 
     def engine(self) -> Engine:
         return Engine(self.files, self.host.engine_variables())

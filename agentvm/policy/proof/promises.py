@@ -60,6 +60,19 @@ class Violation:
         return f"promise {self.promise} fails on {self.nic}: {self.summary}; for example {self.packet} ({where})"
 
 
+@dataclass(frozen=True)
+class Breach:
+    """A way in which one of a stack's machines breaks a promise."""
+
+    machine: str
+    promise: int
+    cause: str
+    example: str  # What gets through.
+
+    def __str__(self) -> str:
+        return f"promise {self.promise} fails for {self.machine}: {self.cause}; this gets through: {self.example}"
+
+
 def prove(
     guest: Text, claims: Mapping[str, Claim], *, nics: Mapping[str, str] | None = None, cluster: Text = ENABLED_CLUSTER
 ) -> list[Violation]:

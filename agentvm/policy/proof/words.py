@@ -65,6 +65,11 @@ def witness(packets: PacketSet, direction: Direction) -> Packet | None:
     return Packet(direction, src, dst, protocol, dport, sport)
 
 
+def example_address(addresses: Spans) -> str:
+    """One of some IPv4 addresses."""
+    return str(address_of(4, _address(addresses, 4, _PEERS)))
+
+
 def _oddness(box: Box) -> tuple[object, ...]:
     protocols = box.sides.protocol
     return box.family, names.TCP not in protocols, names.UDP not in protocols, USUAL_SPORT not in box.sides.sport
