@@ -15,11 +15,17 @@ config:
     # Your consent to turn the datacenter firewall on, if it is off. No guest starts while it is.
     enable_firewall: false
   agentvm:network:
-    # For a tagged network write `topology: vlan` and `vlan: 99`, with that VLAN's subnet, router and addresses.
-    topology: lan
+    # Each guest has a link to the gateway VM and no other neighbour.
+    topology: isolated
+    # The gateway's way out. For a tagged network add `vlan: 99`, with that VLAN's subnet, router and addresses.
     bridge: vmbr0
     subnet: 192.0.2.0/24
     router: 192.0.2.1
+    # `up` adds the bridge vmbr200 to the node, for the links. `gateway_bridge` gives it another name.
+    gateway_id: 200
+    gateway_address: 192.0.2.249
+    # The most guests that the gateway has links for. A change restarts it.
+    slots: 8
     # Only these reach a guest, by SSH and Mosh. Have the router reserve them.
     workstations: [192.0.2.50]
     # Public addresses that are yours, such as the router's outer one. Guests cannot reach them.
@@ -27,20 +33,24 @@ config:
   agentvm:template:
     # The builder, and the image that it bakes, take the next id.
     id: 9000
-    # Used only while baking. Keep this and the guests' addresses outside the router's DHCP range.
+    # Used only while baking. Keep this and the gateway's address outside the router's DHCP range.
     address: 192.0.2.250
     image: debian-13
     packages: [postgresql-client]
   agentvm:guests:
     agent:
-      id: 200
-      address: 192.0.2.249
+      id: 201
       cores: 4
       memory: 8GiB
       disk: 64GiB
-      # HTTPS to public addresses, SSH to the forges, and DNS.
-      egress: internet
+      # Presets, names and wildcards. A change restarts nothing.
+      allow: [anthropic, github, docker, npm, pypi, "*.example.org"]
+      # One service on your own network, such as a model server.
+      holes: ["192.0.2.30:11434"]
+    untrusted:
+      id: 202
+      # No forge: code goes in by `agentvm push` and out by `agentvm pull`.
+      allow: [anthropic, npm]
     offline:
-      id: 201
-      address: 192.0.2.248
+      id: 203
       egress: none

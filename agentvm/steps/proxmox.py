@@ -36,7 +36,8 @@ class DatacenterFirewall(ProxmoxStep):
 class Incarnation(ProxmoxStep):
     """Lives exactly as long as one VM, which the plugin's id does not: a new VM has the old one's number.
 
-    It also closes the VM's firewall, since the plugin takes an option that is absent for one that is right.
+    It also closes the VM's firewall, since the plugin takes an option that is absent for one that is right, and takes
+    away what the VM was given of the node's own, which the plugin does not see on a clone.
     """
 
     replace_on = ("vm",)
@@ -50,6 +51,7 @@ class Incarnation(ProxmoxStep):
             raise InputError(f"{self.key}: VM {self.vm} has gone", "run `agentvm up` again")
         if not vm.firewall.is_closed():
             vm.firewall.close()
+        vm.drop_shares()
         if not before and vm.is_unused():
             vm.firewall.empty()
         # The plugin can grow a disk along with other changes only by restarting the guest itself, unconfirmed.
@@ -68,6 +70,8 @@ class Incarnation(ProxmoxStep):
             return Gone()
         if not vm.firewall.is_closed():
             return Drift("the firewall's options were changed")
+        if shared := vm.share_faults():
+            return Drift(shared[0])
         return Drift("the disk is too small") if vm.disk_size() < self.disk else None
 
 
@@ -84,7 +88,9 @@ class BridgeGuard(ProxmoxStep):
         return {}
 
     def inspect(self, outputs: Outputs) -> Drift | None:
-        return None if self.host.bridges.claim(self.bridge) else Drift("the bridge is gone")
+        self.host.bridges.claim(self.bridge)
+        faults = self.host.bridges.faults(self.bridge)
+        return Drift("; ".join(faults)) if faults else None
 
     def remove(self, outputs: Outputs) -> None:
         if self.host.bridges.claim(self.bridge):

@@ -12,6 +12,7 @@ from agentvm import steps
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts.proxmox import ProxmoxHost, firewall, preflight, tags
 from agentvm.hosts.proxmox.api import TOKEN_VARIABLE
+from agentvm.hosts.proxmox.node import id_key
 from agentvm.policy import OPTIONS, Ranges, Rule, spell
 from agentvm.spec import Machine, Recipe, builder_machine
 
@@ -101,14 +102,14 @@ class ProxmoxBackend:
             node_name=self._spec.node,
             vm_id=_replaced_with(seed, machine.id),
             name=machine.name,
-            tags=self._tags(tags.GUEST),
+            tags=self._tags(tags.GATEWAY if machine.slots else tags.GUEST),
             clone=proxmox.VmLegacyCloneArgs(vm_id=int(template.reference), full=True, datastore_id=self._spec.disks),
             network_devices=proxmox_vm.network_devices(machine),
             **proxmox_vm.arguments(machine, seed=iso.id, datastore=self._spec.disks),
             # After its birth, power, tags and the disk's size are our steps' business.
             opts=self._options(opts, ignore_changes=self._ignored(machine, "clone", "disks", "started", "tags")),
         )
-        return self._incarnate(name, machine, resource, f"guests.{name}.id", opts)
+        return self._incarnate(name, machine, resource, id_key(machine), opts)
 
     def ipset(self, name: str, vm: Vm, ipset: str, entries: Ranges, opts: ResourceOptions) -> Resource:
         # In the order that Proxmox stores them, or the plugin sees a change in every preview.

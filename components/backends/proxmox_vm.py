@@ -48,7 +48,7 @@ def arguments(machine: Machine, *, seed: Input[str], datastore: str, **disk: Any
 def network_devices(machine: Machine) -> list[proxmox.VmLegacyNetworkDeviceArgs]:
     return [
         proxmox.VmLegacyNetworkDeviceArgs(
-            model="virtio", bridge=nic.bridge, mac_address=nic.mac, vlan_id=nic.vlan, firewall=True
+            model="virtio", bridge=nic.bridge, mac_address=nic.mac, vlan_id=nic.vlan, firewall=nic.firewall
         )
         for nic in hardware.nics(machine).values()
     ]

@@ -10,9 +10,9 @@ from google.protobuf.json_format import MessageToDict
 from pulumi.runtime.mocks import MockMonitor
 
 from agentvm.errors import InputError
-from components import AgentVm, GuestTemplate, Site, VlanBridge
+from components import AgentVm, EgressGateway, GuestTemplate, Site, VlanBridge
 from tests.pve.fixtures import lab, pve  # noqa: F401
-from tests.pve.project import DIGEST, GUEST, TEMPLATE
+from tests.pve.project import DIGEST, GATEWAY, GUEST, LINKS, TEMPLATE
 
 # ruff: noqa: F811
 
@@ -51,8 +51,9 @@ def _key(kind, name):
 
 def guests(site):
     template = GuestTemplate("template", site)
+    gateway = EgressGateway("gateway", site, template) if site.stack.network.isolated else None
     for name in site.stack.guests:
-        AgentVm(name, site, template)
+        AgentVm(name, site, template, gateway)
 
 
 def declare(lab, program=guests, token=None):
@@ -162,6 +163,12 @@ def test_the_provider_is_explicit_verifies_and_leaves_the_variables_token_out_of
     assert len(plugins) == 11
 
 
+def take_a_guests_id_for_the_gateway(lab):
+    lab.plant_guest()
+    lab.isolate().network["gateway_id"] = GUEST
+    lab.guests["agent"]["id"] = GUEST + 1
+
+
 @pytest.mark.parametrize(
     ("arrange", "message"),
     [
@@ -170,6 +177,10 @@ def test_the_provider_is_explicit_verifies_and_leaves_the_variables_token_out_of
         (lambda lab: lab.host.update(enable_firewall=False), "enable_firewall: true"),
         (lambda lab: (lab.plant_guest(), lab.guests["agent"].update(disk="16GiB")), "cannot shrink\nfix: write 32GiB"),
         (lambda lab: (lab.plant_guest(), lab.guests.update(new=lab.guests.pop("agent"))), "is this stack's guest"),
+        (lambda lab: lab.isolate().pve.plant_vm(GATEWAY), "network.gateway_id: the id 200 is taken"),
+        (lambda lab: lab.isolate().pve.plant_bridge(LINKS), "already has an interface vmbr200"),
+        (lambda lab: lab.isolate().pve.plant_vm(100, net0=f"virtio,bridge={LINKS}"), "VM 100 is on vmbr200"),
+        (take_a_guests_id_for_the_gateway, "network.gateway_id: VM 210 is this stack's guest, named 'agent'"),
     ],
 )
 @pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2")}], indirect=True)
@@ -191,3 +202,49 @@ def test_a_vlan_bridge_has_no_port_and_no_address(lab):
 def test_a_vlan_bridge_never_takes_over_one_that_exists(lab):
     with pytest.raises(InputError, match="already has an interface vmbr0"):
         declare(lab, lambda site: VlanBridge("links", site, "vmbr0", [101]))
+
+
+def test_the_gateway_has_a_filtered_way_out_and_a_tagged_link_for_each_slot(lab):
+    lab.isolate().network["vlan"] = 99
+    declared = declare(lab)
+
+    def nics(name):
+        devices = declared[f"VmLegacy {name}"].inputs["networkDevices"]
+        return [(nic["bridge"], nic["vlanId"], nic["macAddress"], nic["firewall"]) for nic in devices]
+
+    assert nics("gateway") == [
+        ("vmbr0", 99, "02:A6:C0:00:02:C8", True),
+        (LINKS, 101, "02:A6:C6:13:01:01", False),
+        (LINKS, 102, "02:A6:C6:13:02:01", False),
+    ]
+    assert nics("agent") == [(LINKS, 101, "02:A6:C6:13:01:02", True)]
+    assert "gateway" in declared["VmLegacy gateway"].inputs["tags"]
+    assert declared["RulesLegacy gateway"].inputs["vmId"] == GATEWAY
+
+
+def test_the_bridge_outlasts_the_vms_and_a_guest_is_configured_through_the_gateway(lab):
+    declared = declare(lab.isolate())
+    for name in ("gateway", "agent"):
+        assert {"Bridge gateway", "BridgeGuard gateway-after"} <= declared[f"VmLegacy {name}"].after
+        assert f"RulesLegacy {name}" in declared[f"Start {name}"].after
+    assert {"Start gateway", "ConfigureGateway gateway"} <= declared["Configure agent"].after
+    assert "VmLegacy gateway" not in declared["Start agent"].after, "a new gateway must leave the guests running"
+
+
+@pytest.mark.parametrize(
+    ("change", "touched"),
+    [
+        ({"agent": {"id": GUEST, "allow": ["example.org"]}}, set()),
+        ({"second": {"id": GUEST + 1}}, set()),
+        (
+            {"agent": {"id": GUEST, "holes": ["192.0.2.30:11434"]}},
+            {f"{kind} {name}" for kind in ("RulesLegacy", "Start") for name in ("gateway", "agent")},
+        ),
+    ],
+)
+def test_what_a_change_touches_besides_the_gateways_lists(lab, change, touched):
+    before = declare(lab.isolate())
+    lab.guests |= change
+    after = declare(lab)
+    changed = {key for key in before if before[key].inputs != after[key].inputs}
+    assert changed == {"ConfigureGateway gateway", *touched}

@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 
-from agentvm.guest import boot
 from agentvm.project.engine import Engine
 from agentvm.project.recovery import recover
 from tests.pve.project import ProxmoxProject
@@ -73,11 +72,6 @@ class Driver(ProxmoxProject):
     def urn(self, kind, name):
         resources = json.loads(self.pulumi("stack", "export"))["deployment"]["resources"]
         return next(resource["urn"] for resource in resources if _short(resource["urn"]) == (kind, name))
-
-    def faults(self, guest="agent"):
-        deployment = self.deployment()
-        machine = deployment.machine(guest)
-        return boot.firewall_faults(deployment.host, machine, deployment.firewall(machine))
 
 
 def _short(urn):

@@ -10,7 +10,7 @@ import re
 
 import pytest
 
-from tests.pve.project import BUILDER, GUEST, TEMPLATE
+from tests.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE
 
 pytestmark = pytest.mark.plugin
 
@@ -20,11 +20,12 @@ SAMPLE_SEED = 3
 FAULTS = ("kill", "kill-after", "5xx", "5xx-after", "lock", "timeout", "task")
 
 
-def _firewall(vmid, rules):
+def _firewall(vmid, *, sets, rules):
     vm = f"/{vmid}/firewall"
     # Of a set's many entries, which are all alike, only the first and a later one.
-    entries = [(f"{vm}/ipset/.", number) for number in (1, 20)]
-    return [*((f"{vm}/ipset$", n) for n in (1, 2, 3)), *entries, *((f"{vm}/rules$", n + 1) for n in range(rules))]
+    entries = [(f"{vm}/ipset/.", number) for number in ((1, 20) if sets > 1 else (1,))]
+    made = [(f"{vm}/{kind}$", n + 1) for kind, count in (("ipset", sets), ("rules", rules)) for n in range(count)]
+    return entries + made
 
 
 # Each write of a first `up`, as a path and which write to that path.
@@ -34,7 +35,7 @@ BAKE = [
     ("/upload$", 1),
     ("/qemu$", 1),
     *((f"/{BUILDER}/{call}$", 1) for call in ("resize", "firewall/options")),
-    *_firewall(BUILDER, rules=5),
+    *_firewall(BUILDER, sets=3, rules=5),
     *((f"/{BUILDER}/{call}$", 1) for call in ("status/start", "status/shutdown", "config", "template")),
     (f"/{BUILDER}/config$", 2),
     ("builder.iso$", 1),
@@ -43,12 +44,13 @@ BUILD = [
     ("/qemu$", 2),
     *((f"/{TEMPLATE}/{call}$", 1) for call in ("resize", "template", "firewall/options")),
     (f"/{TEMPLATE}/firewall/options$", 2),
-    ("/upload$", 2),
-    ("/clone$", 1),
-    *((f"/{GUEST}/config$", number) for number in (1, 2, 3)),
-    *((f"/{GUEST}/{call}$", 1) for call in ("resize", "firewall/options", "status/start", "snapshot")),
-    (f"/{GUEST}/firewall/ipset$", 4),
-    *_firewall(GUEST, rules=7),
+    *(("/upload$", number) for number in (2, 3)),
+    *((path, number) for path in ("/network$", "/clone$") for number in (1, 2)),
+    *((f"/{vmid}/config$", number) for vmid in (GATEWAY, GUEST) for number in (1, 2, 3)),
+    *((f"/{vmid}/{call}$", 1) for vmid in (GATEWAY, GUEST) for call in ("firewall/options", "status/start")),
+    *((f"/{GUEST}/{call}$", 1) for call in ("resize", "snapshot")),
+    *_firewall(GATEWAY, sets=4, rules=7),
+    *_firewall(GUEST, sets=1, rules=6),
 ]
 
 
@@ -56,9 +58,10 @@ def cases():
     if SWEEP:
         return [(fault, *write) for fault in (FAULTS if SWEEP == "all" else SWEEP.split(",")) for write in BUILD + BAKE]
     seeded = random.Random(SAMPLE_SEED)
-    writes = [seeded.choice(BAKE), *seeded.sample(BUILD, 3)]
-    sample = [(fault, *write) for fault, write in zip(("task", "5xx-after", "lock", "timeout"), writes, strict=True)]
-    return [("kill-after", "/clone$", 1), ("kill", f"/{GUEST}/firewall/rules$", 3), *sample]
+    writes = [seeded.choice(BAKE), *seeded.sample(BUILD, 2)]
+    sample = [(fault, *write) for fault, write in zip(("5xx-after", "lock", "timeout"), writes, strict=True)]
+    bridge = [(fault, "/network$", 2) for fault in ("kill", "task")]  # Written down, and not yet applied.
+    return [("kill-after", "/clone$", 1), ("kill", f"/{GATEWAY}/firewall/rules$", 3), *bridge, *sample]
 
 
 def strike(project, fault, path, number):
@@ -72,15 +75,18 @@ def assert_converges(project, pve):
     project.recover()
     project.up()
     found = pve.inventory()
-    assert {vmid: vm["template"] for vmid, vm in found["vms"].items()} == {GUEST: False, TEMPLATE: True, BUILDER: True}
+    templates = {vmid: vm["template"] for vmid, vm in found["vms"].items()}
+    assert templates == {GATEWAY: False, GUEST: False, TEMPLATE: True, BUILDER: True}
+    assert (pve.vm(GATEWAY).status, found["network_changes"][pve.node]) == ("running", "")
     assert (pve.vm(GUEST).status, list(pve.vm(GUEST).snapshots), project.faults()) == ("running", ["base"], [])
     assert "size=32G" in pve.vm(GUEST).config["scsi0"]
     assert "guest" in pve.vm(GUEST).config["tags"]
-    assert len(found["volumes"][pve.node]) == 5, "three disks, the stock image and one seed"
+    assert len(found["volumes"][pve.node]) == 7, "four disks, the stock image and two seeds"
 
 
 @pytest.mark.parametrize(("fault", "path", "number"), cases())
 def test_the_next_up_converges(project, pve, fault, path, number):
+    project.isolate()
     struck = strike(project, fault, path, number)
     project.up(succeeds=None)  # A retry may get past it.
     assert struck.hits
@@ -88,7 +94,7 @@ def test_the_next_up_converges(project, pve, fault, path, number):
 
 
 def test_an_interrupted_replacement_resumes(project, pve):
-    project.up()
+    project.isolate().up()
     unswept = [write for write in pve.writes if not any(re.search(path, write.path) for path, _ in BAKE + BUILD)]
     assert unswept == []
     first = pve.vm(GUEST).config["smbios1"]

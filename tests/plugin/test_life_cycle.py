@@ -4,7 +4,7 @@ import pytest
 
 from agentvm.hosts.proxmox.hardware import properties
 from agentvm.hosts.proxmox.privileges import token_commands
-from tests.pve.project import BUILDER, GUEST, TEMPLATE
+from tests.pve.project import BUILDER, GATEWAY, GUEST, LINKS, TEMPLATE
 
 pytestmark = pytest.mark.plugin
 
@@ -38,9 +38,13 @@ def assert_each_start_was_confirmed(pve, vmid=GUEST):
 
 def test_up_reboot_destroy_and_up_again(project, pve, monkeypatch):
     monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.pveum(token_commands()))
-    project.up()
+    interfaces = pve.inventory()["interfaces"]
+    project.isolate().up()
     assert project.faults() == []
     assert list(pve.vm(GUEST).snapshots) == ["base"]
+
+    deployment = project.deployment()
+    assert [finding for finding in deployment.host.diagnose(deployment.stack) if finding.result == "problem"] == []
 
     writes = len(pve.writes)
     project.pulumi("refresh", "--yes", "--skip-preview")
@@ -49,21 +53,57 @@ def test_up_reboot_destroy_and_up_again(project, pve, monkeypatch):
 
     first = uuid(pve)
     pve.reboot_node()
-    assert pve.vm(GUEST).status == "stopped"
+    assert pve.vm(GUEST).status == pve.vm(GATEWAY).status == "stopped"
     project.up()
-    assert (pve.vm(GUEST).status, uuid(pve)) == ("running", first)
+    assert (pve.vm(GUEST).status, pve.vm(GATEWAY).status, uuid(pve)) == ("running", "running", first)
 
     project.destroy()
-    assert not any(state.running and not state.rules for state in pve.firewall_history[GUEST])
+    for vmid in (GUEST, GATEWAY):
+        assert not any(state.running and not state.rules for state in pve.firewall_history[vmid])
+    removed = [write.path.rstrip("/").rpartition("/")[2] for write in pve.writes if write.method == "DELETE"]
+    assert {str(GUEST), str(GATEWAY)} <= set(removed[: removed.index(LINKS)])
     left = pve.inventory()
+    assert left["interfaces"] == interfaces
     assert list(left["vms"]) == [BUILDER]
     assert list(left["volumes"][pve.node]) == [f"local-lvm:base-{BUILDER}-disk-0"]
 
     project.up()
     assert uuid(pve) != first
     assert len(starts(pve, BUILDER)) == 1
-    assert_each_start_was_confirmed(pve)
-    assert_each_start_was_confirmed(pve, BUILDER)
+    assert [request for request in pve.log if request.status == 403] == [], "the printed `pveum` lines suffice"
+    for vmid in (GUEST, GATEWAY, BUILDER):
+        assert_each_start_was_confirmed(pve, vmid)
+
+
+def test_behind_the_gateway_only_more_slots_restart_anything(project, pve):
+    project.guests["agent"]["holes"] = ["192.0.2.30:11434"]
+    project.isolate().guests["agent"]["slot"] = 2
+    project.guests["early"] = {"id": GUEST + 1}
+    project.save()
+    project.up()
+    made = {vmid: uuid(pve, vmid) for vmid in (GUEST, GATEWAY)}
+
+    project.guests["agent"] |= {"allow": ["example.org"]}
+    del project.guests["agent"]["slot"]
+    assert {change for change in project.planned() if change[1] != "Stack"} == {
+        ("update", "ConfigureGateway", "gateway")
+    }
+
+    project.guests = {"agent": {"id": GUEST, "egress": "none"}}
+    project.save()
+    project.up()
+    assert (pve.vm(GUEST + 1), len(starts(pve, GATEWAY)), project.faults()) == (None, 1, [])
+
+    project.network["slots"] = 3
+    project.guests["late"] = {"id": GUEST + 2}
+    project.save()
+    project.up()
+    tags = {vmid: properties(pve.vm(vmid).config["net0"])["tag"] for vmid in (GUEST, GUEST + 2)}
+    assert tags == {GUEST: "102", GUEST + 2: "101"}
+    assert properties(pve.vm(GATEWAY).config["net3"])["tag"] == "103"
+    assert (len(starts(pve)), len(starts(pve, GATEWAY)), project.faults()) == (1, 2, [])
+    assert {vmid: uuid(pve, vmid) for vmid in made} == made
+    assert_each_start_was_confirmed(pve, GATEWAY)
 
 
 @pytest.mark.parametrize("pve", [{"zfs": True}], indirect=True)
@@ -119,16 +159,18 @@ def test_a_replaced_guest_has_its_firewall(project, pve):
         seen.add(uuid(pve))
         assert (pve.vm(GUEST).status, project.faults(), list(pve.vm(GUEST).snapshots)) == ("running", [], ["base"])
 
-    project.guests["agent"]["address"] = "192.0.2.211"
+    project.isolate()
     assert ("VmLegacy", "agent") in replaced(project.planned())
     project.up()
     assert_new_and_whole()
-    assert b"192.0.2.211" in pve.seed(GUEST)
+    assert b"198.19.1.2" in pve.seed(GUEST)
+    assert project.files.held_slots() == {"agent": 1}
 
     project.up("--replace", project.urn("VmLegacy", "agent"))
     assert_new_and_whole()
 
-    project.deployment().host.node.vm(GUEST).destroy()
+    for vmid in (GUEST, GATEWAY):
+        project.deployment().host.node.vm(vmid).destroy()
     project.up()
     assert_new_and_whole()
     assert project.planned() == set()
@@ -136,13 +178,18 @@ def test_a_replaced_guest_has_its_firewall(project, pve):
 
 
 def test_edits_by_hand_are_undone(project, pve):
-    project.up()
+    project.isolate().up()
     first = uuid(pve)
     pve.power_off(GUEST)
-    vm = pve.client().nodes(pve.node).qemu(GUEST)
+    pve.power_off(GATEWAY)
+    node = pve.client().nodes(pve.node)
+    node.qemu(GATEWAY).config.put(net1=f"virtio,bridge={LINKS}", net3="virtio,bridge=vmbr0")
+    node.qemu(GATEWAY).firewall.ipset("public").post(cidr="192.168.0.0/16")
+    pve.hosts[pve.node].interfaces[LINKS] |= {"bridge_ports": "eno2", "cidr": "198.19.1.3/24"}
+    vm = node.qemu(GUEST)
     vm.firewall.options.put(delete="policy_out,enable")
     vm.firewall.rules.post(type="out", action="ACCEPT", enable=1)
-    vm.firewall.ipset("public").post(cidr="192.168.0.0/16")
+    vm.firewall.ipset("ipfilter-net0").post(cidr="192.168.0.0/16")
     vm.config.put(net0=pve.vm(GUEST).config["net0"].replace("firewall=1", "firewall=0"), onboot=1, description="mine")
     pve.client().cluster.firewall.options.put(enable=0)
 

@@ -28,12 +28,13 @@ def test_stacks_on_the_same_and_other_nodes_and_a_neighbour_do_not_collide(proje
         other = Driver(tmp_path / node, pve)
         other.host["node"] = node
         other.template |= {"id": 9000 + 100 * number, "address": f"192.0.2.{100 + number}"}
-        other.guests = {"agent": {"id": 220 + number, "address": f"192.0.2.{220 + number}"}}
+        other.isolate().guests = {"agent": {"id": 220 + number}}
+        other.network |= {"gateway_id": 230 + number, "gateway_address": f"192.0.2.{230 + number}"}
         other.engine.select()
         other.up()
     with_other = pve.inventory()
 
-    project.up()
+    project.isolate().up()
     assert project.recover() == []
     project.destroy()
     project.deployment().host.images.prune(project.deployment().stack)

@@ -23,11 +23,19 @@ class GuestFirewall:
     exists: bool
     datacenter_enabled: bool
     nics: dict
+    inner: set  # The NICs on a VLAN-aware bridge that has no port and no address.
     options: dict
     rules: list
     ipsets: dict
     datacenter_ipsets: dict
     groups: dict
+
+    def is_slot(self, nic):
+        """A gateway's end of one guest's link, which leads nowhere else and so needs no filter of Proxmox's."""
+        return nic in self.inner and "net0" in self.nics.keys() - self.inner and self._has_one_vlan(nic)
+
+    def _has_one_vlan(self, nic):
+        return {"tag", "trunks"} & properties(self.nics[nic]).keys() == {"tag"}
 
     def gaps(self, nic):
         """Why this would not close the NIC."""
@@ -36,6 +44,7 @@ class GuestFirewall:
             "the datacenter firewall is off": self.datacenter_enabled,
             "the guest firewall is off": is_on(self.options.get("enable")),
             f"{nic} lacks firewall=1": is_on(properties(self.nics.get(nic)).get("firewall")),
+            f"{nic} is a trunk": nic not in self.inner or self._has_one_vlan(nic),
             "policy_in is ACCEPT": self.options.get("policy_in", "DROP") in closed,
             "policy_out is ACCEPT": self.options.get("policy_out", "ACCEPT") in closed,
         }
@@ -91,18 +100,24 @@ class Firewall(Core):
     def _stored(self, vmid, now):
         vm, datacenter = self.vm(vmid), self.firewall_config("cluster")
         own = self._fw()["guests"].get(vmid, {})
+        nics = {key: value for key, value in vm.config.items() if is_nic(key)} if vm else {}
         return GuestFirewall(
             time=now,
             running=vm is not None and vm.status == "running",
             exists=vm is not None,
             datacenter_enabled=bool(datacenter["options"].get("enable")),
-            nics={key: value for key, value in vm.config.items() if is_nic(key)} if vm else {},
+            nics=nics,
+            inner={key for key, value in nics.items() if self._is_inner(vm.node, properties(value).get("bridge"))},
             options=own.get("options", {}),
             rules=own.get("rules", []),
             ipsets=own.get("ipset", {}),
             datacenter_ipsets=datacenter["ipset"],
             groups=datacenter["groups"],
         )
+
+    def _is_inner(self, node, name):
+        bridge = self.hosts[node].interfaces.get(name, {})
+        return is_on(bridge.get("bridge_vlan_aware")) and not (bridge.get("bridge_ports") or bridge.get("cidr"))
 
     def _observe(self):
         super()._observe()
@@ -119,7 +134,7 @@ class Firewall(Core):
     def _account(self, vmid, state, now):
         until, reasons = now, []
         for nic, value in state.nics.items() if state.running else ():
-            if not is_on(properties(value).get("link_down")):
+            if not is_on(properties(value).get("link_down")) and not state.is_slot(nic):
                 reasons += state.gaps(nic)
                 until = max(until, self._applies_at(vmid, self._closed_since[vmid].get(nic, math.inf)))
         latest = self._latest_exposure.get(vmid)

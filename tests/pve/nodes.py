@@ -19,6 +19,7 @@ class Host:
     memory_used: int = 2 * GIB
     arc: int = 0
     cpus: int = 8
+    kvm: bool = True
     stopped_services: set = dataclasses.field(default_factory=set)
     dns: dict = dataclasses.field(default_factory=lambda: {"search": "home.arpa", "dns1": "192.168.1.1"})
 
@@ -63,11 +64,12 @@ class Nodes(Core):
         }
 
     async def _node_status(self, v, user):
-        cpus = self.hosts[v["node"]].cpus
+        host = self.hosts[v["node"]]
+        cpus = host.cpus
         status = {
             "memory": self._memory(v["node"]),
             "pveversion": f"pve-manager/{self.version}/0123456789abcdef",
-            "cpuinfo": {"cpus": cpus, "cores": cpus, "sockets": 1, "model": "Fake CPU", "hvm": "1"},
+            "cpuinfo": {"cpus": cpus, "cores": cpus, "sockets": 1, "model": "Fake CPU", "hvm": "1" if host.kvm else ""},
         }
         return self._complete("/nodes/{node}/status", status, node=v["node"])
 

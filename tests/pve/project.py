@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import yaml
@@ -12,20 +13,23 @@ from agentvm.hosts.proxmox import hardware
 from agentvm.hosts.proxmox.firewall import CYCLE_VARIABLE
 from agentvm.policy import spell
 from agentvm.project import Project, StackFiles
-from agentvm.spec import Template
+from agentvm.spec import Template, lasting_machines
 
 CHECKOUT = Path(__file__).parents[2]
 STOCK = "https://images.example/noble.img"
 DIGEST = "0123456789abcdef" * 4
 
-GUEST, TEMPLATE, BUILDER = 210, 9000, 9001
+GATEWAY, GUEST, TEMPLATE, BUILDER = 200, 210, 9000, 9001
+LINKS = f"vmbr{GATEWAY}"
 
-# Fails the bake while the project has a file named `broken-bake`.
-SSH = """#!/bin/sh
-cat >/dev/null
-case "$*" in *bake.sh*)
-    [ ! -e broken-bake ] || { echo "E: Unable to locate package nonesuch"; exit 100; }
+# Fails the bake while the project has a file named `broken-bake`. The gateway reports what it was last sent.
+SSH = f"""#!/bin/sh
+case "$*" in
+    *"-- gateway sudo tar "*) exec cat >gateway.tar ;;
+    *"gatewayctl.py report") exec "{sys.executable}" -I -S "{Path(__file__).with_name("gateway_report.py")}" ;;
+    *bake.sh*) [ ! -e broken-bake ] || {{ echo "E: Unable to locate package nonesuch"; exit 100; }} ;;
 esac
+cat >/dev/null
 """
 
 
@@ -74,6 +78,14 @@ class ProxmoxProject:
             monkeypatch.setenv(name, str(value))
         return self
 
+    def isolate(self):
+        """From `lan` to `isolated`."""
+        self.network |= {"topology": "isolated", "gateway_id": GATEWAY, "gateway_address": "192.0.2.200", "slots": 2}
+        for guest in self.guests.values():
+            del guest["address"]
+        self.save()
+        return self
+
     @property
     def settings(self):
         return {f"agentvm:{name}": getattr(self, name) for name in ("host", "network", "template", "guests")}
@@ -91,12 +103,20 @@ class ProxmoxProject:
         self.save()
         return Deployment(self.files, self.files.load())
 
+    def machine(self, name="agent"):
+        return next(machine for machine in lasting_machines(self.deployment().stack) if machine.name == name)
+
+    def faults(self, name="agent"):
+        return self.deployment().faults(self.machine(name))
+
     def plant_guest(self, *own_tags, name="agent", running=False):
-        """A guest as `up` leaves it, but for its power. Returns its `Vm`."""
+        """A guest or the gateway as `up` leaves it, but for its power. Returns its `Vm`."""
         deployment = self.deployment()
-        machine, node = deployment.machine(name), deployment.host.node
+        machine, node = self.machine(name), deployment.host.node
+        if bridge := machine.entrance.inner_bridge:
+            self.pve.plant_bridge(bridge, comments=node.tag, bridge_vlan_aware=1)
         nics = {key: str(nic) for key, nic in hardware.nics(machine).items()}
-        tags = ";".join([node.tag, "guest", *own_tags])
+        tags = ";".join([node.tag, "gateway" if machine.slots else "guest", *own_tags])
         node.api.post(f"{node.path}/qemu", vmid=machine.id, name=name, tags=tags, scsi0=f"{node.spec.disks}:32", **nics)
         vm = node.vm(machine.id)
         rules = deployment.rules(machine)

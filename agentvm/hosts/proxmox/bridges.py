@@ -1,9 +1,22 @@
 """The node's bridges. A stack's own have its owner tag as their comment."""
 
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agentvm.errors import InputError
+from agentvm.hosts.proxmox import hardware
+from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.node import Node
+from agentvm.hosts.proxmox.tags import tags_of
+
+_ADDRESSES = ("cidr", "cidr6", "address", "address6")
+
+
+def has_edits(listing: Mapping[str, Any]) -> bool:
+    """Of the whole reply that lists a node's interfaces. An edit that was undone can leave Proxmox's own comments."""
+    changed = re.findall(r"^(?!\+\+\+ |--- )[+-](.*)", listing.get("changes") or "", re.MULTILINE)
+    return any(line.strip() and not line.lstrip().startswith("#") for line in changed)
 
 
 class Bridges:
@@ -14,31 +27,75 @@ class Bridges:
     def own(self) -> list[str]:
         return [link["iface"] for link in self._links() if self._is_own(link)]
 
+    def unapplied(self) -> list[str]:
+        """Those of the stack's own that were written down and never brought up."""
+        return [link["iface"] for link in self._links() if self._is_own(link) and not link.get("active")]
+
     def claim(self, name: str) -> bool:
         """Whether the stack has this bridge. Anybody else's is refused."""
         link = next((link for link in self._links() if link["iface"] == name), None)
         if link and not self._is_own(link):
             raise InputError(
                 f"{self._node.spec.node} already has an interface {name}, which this stack did not make",
-                "choose another name: removing that one later could cut the host off",
+                "choose another name, as network.gateway_bridge: removing that one later could cut the host off",
             )
         return bool(link)
 
+    def faults(self, name: str) -> list[str]:
+        """How the node has made this bridge more than a set of separate links."""
+        links = self._links()
+        bridge = next((link for link in links if link["iface"] == name), None)
+        if not bridge or not self._is_own(bridge):
+            return [f"the stack's bridge {name} is gone"]
+        faults = [] if bridge.get("bridge_vlan_aware") else [f"{name} is not VLAN-aware"]
+        faults += [f"{name} has the port {port}" for port in bridge.get("bridge_ports", "").split() if port != "none"]
+        if any(map(bridge.get, _ADDRESSES)) or {bridge.get("method"), bridge.get("method6")} & {"dhcp", "auto"}:
+            faults.append(f"the node has an address on {name}")
+        vlans = [link for link in links if name == link.get("vlan-raw-device") or link["iface"].startswith(f"{name}.")]
+        return faults + [f"the node has the interface {link['iface']} on {name}" for link in vlans]
+
+    def strangers(self, name: str) -> list[str]:
+        """Others' VMs and containers on this bridge. One that is off counts: nothing tells us when it starts."""
+        return [
+            f"{label} {entry['vmid']} is on {name}, and is not this stack's"
+            for kind, label in (("qemu", "VM"), ("lxc", "container"))
+            for entry in self._node.api.get(f"{self._node.path}/{kind}")
+            if self._node.tag not in tags_of(entry) and not entry.get("template")
+            if any(hardware.is_on(name, config) for config in self._configs(f"{kind}/{entry['vmid']}"))
+        ]
+
+    def refuse_strangers(self, name: str) -> None:
+        if strangers := self.strangers(name):
+            raise InputError("; ".join(strangers), "move it to another bridge: a guest's only neighbour is the gateway")
+
     def refuse_pending_edits(self) -> None:
         """A reload applies every pending edit, whoever made it."""
-        if self._node.api.envelope(self._path).get("changes"):
+        if self._is_edited():
             raise InputError(
                 f"{self._node.spec.node} has pending network changes, which a change of our bridge would apply",
                 "apply or revert them under System > Network",
             )
 
     def remove(self, name: str) -> None:
-        live = any(link["iface"] == name and link.get("active") for link in self._links())
-        if live:
+        # Taking back an edit of our own needs no reload.
+        only_drafted = name in self.unapplied() and self._is_edited()
+        if not only_drafted:
             self.refuse_pending_edits()
         self._node.api.delete(f"{self._path}/{name}")
-        if live:
+        if not only_drafted:
             self._node.api.put(self._path)
+
+    def _is_edited(self) -> bool:
+        return has_edits(self._node.api.envelope(self._path))
+
+    def _configs(self, guest: str) -> Iterator[dict[str, Any]]:
+        """As it runs, and as it will next start."""
+        try:
+            for current in (True, False):
+                yield self._node.api.get(f"{self._node.path}/{guest}/config", current=current)
+        except ApiError as error:
+            if not error.missing:
+                raise
 
     def _links(self) -> list[dict[str, Any]]:
         links: list[dict[str, Any]] = self._node.api.get(self._path)

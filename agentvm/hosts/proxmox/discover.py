@@ -11,11 +11,11 @@ from agentvm import templates
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.api import Api
-from agentvm.hosts.proxmox.node import declared_ids
+from agentvm.hosts.proxmox.node import declared_addresses, declared_ids
 from agentvm.hosts.proxmox.survey import NATIVE_SNAPSHOTS, QCOW2_SNAPSHOTS, Entry, Survey, address_on, content_of
 from agentvm.spec import ProxmoxHostSpec, Stack, Template
 
-FIRST_GUEST_ID = 200  # Proxmox hands ids out from 100, so the admin's next VM will not want this one.
+FIRST_ID = 200  # Proxmox hands ids out from 100, so the admin's next VM will not want this one.
 
 _TEMPLATE = Path(__file__).with_name("stack.yaml.j2")
 _HIDDEN = "Proxmox hides what a token may not use: see `agentvm init --print-token-commands`"
@@ -38,8 +38,9 @@ class Proposal:
     workstations: Sequence[str]
     template_id: int
     template_address: IPv4Address
+    gateway_id: int
+    gateway_address: IPv4Address
     guest_id: int
-    guest_address: IPv4Address
     cores: int
 
     def render(self, *, enable_firewall: bool | None) -> str:
@@ -60,13 +61,15 @@ def propose(
     def free(*ids: int) -> bool:
         return claimed.isdisjoint(ids) and all(map(cluster.is_free, ids))
 
-    guest_id = next(vmid for vmid in itertools.count(FIRST_GUEST_ID) if free(vmid))
+    # The stack's own bridge is named after the gateway's id.
+    gateway_id = next(n for n in itertools.count(FIRST_ID) if f"vmbr{n}" not in cluster.interfaces and free(n))
+    guest_id = next(vmid for vmid in itertools.count(gateway_id + 1) if free(vmid))
     first = Template.model_fields["id"].default
     template_id = next(vmid for vmid in itertools.count(first, 2) if free(vmid, vmid + 1))
 
     taken = {*cluster.holders(), *(entry[0] for entry in workstations), link.router or link.node.network[1]}
     for stack in siblings:
-        taken |= {stack.template.address, *(guest.address for guest in stack.guests.values())}
+        taken |= declared_addresses(stack).keys()
     addresses = list(itertools.islice(_candidates(link.node.network, taken), 2))
     if len(addresses) < 2:
         raise FailedError(f"{link.node.network} has no two free addresses", "free some, or write the stack by hand")
@@ -77,8 +80,9 @@ def propose(
         workstations=[str(entry).removesuffix("/32") for entry in workstations],
         template_id=template_id,
         template_address=addresses[0],
+        gateway_id=gateway_id,
+        gateway_address=addresses[1],
         guest_id=guest_id,
-        guest_address=addresses[1],
         cores=min(cluster.status["cpuinfo"]["cpus"], 4),
     )
 

@@ -23,6 +23,7 @@ PLACEHOLDER = "127.0.0.1"
 
 _FLAGS = {"source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport"}
 _NOT_MATCHED = ("pos", "digest", "enable", "type", "action", "ipversion", "comment", "log")
+_RELAYED = re.compile(r"# exception: (a hole|the gateway's .*)$")
 _STAMP = re.compile(r" \(vm \w+\)$")
 
 
@@ -49,7 +50,7 @@ def withdraws(old: str, new: str) -> bool:
     """Whether the new .fw text takes away a rule or an address.
 
     A forge's ranges do not count. They change often, and a flow to one that was a forge's yesterday is not
-    worth an agent's running work.
+    worth an agent's running work. Nor does a way through the gateway's proxy, which ends those flows itself.
     """
     was, now = _sections(old), _sections(new)
     sets = [header for header in was if header.startswith("[IPSET") and header != f"[IPSET {FORGES}]"]
@@ -134,6 +135,6 @@ def _sections(text: str) -> defaultdict[str, set[str]]:
     for line in filter(None, text.splitlines()):
         if line.startswith("["):
             header = line
-        else:
+        elif not _RELAYED.search(line):
             sections[header].add(line.partition(" #")[0])
     return sections

@@ -23,16 +23,18 @@ class DeclaredGround:
     def __init__(self, endpoint: str, stack: Stack, machine: Machine, resources: ExitStack) -> None:
         self._endpoint = urlsplit(endpoint)
         self._stack, self._machine, self._resources = stack, machine, resources
+        self._entrance = str(machine.entrance.address)
 
     def targets(self, place: Place) -> Sequence[Target] | None:
         match place:
             case Place.HYPERVISOR:
-                return _answering(self._hypervisor(), (self._endpoint.port or 8006, 22))
+                return self._answering(self._hypervisor(), (self._endpoint.port or 8006, 22))
             case Place.LAN:
-                return _answering([self._stack.network.router], _ROUTER_PORTS)
-            case Place.OTHER_GUEST:
+                return self._answering([self._stack.network.router], _ROUTER_PORTS)
+            # From here an address behind the gateway would be some stranger's.
+            case Place.OTHER_GUEST if not self._machine.gateway:
                 others = [guest.address for name, guest in self._stack.guests.items() if name != self._machine.name]
-                return _answering(others[:_MOST_GUESTS], (22,))
+                return self._answering(others[:_MOST_GUESTS], (22,))
             case Place.WORKSTATION:
                 address = self._own_address()
                 return [self._listen(address, "tcp"), self._listen(address, "udp")]
@@ -43,7 +45,14 @@ class DeclaredGround:
         return None
 
     def knock(self, caller: Caller, transport: Transport, port: int) -> bool | None:
-        return None if caller is Caller.STRANGER else _answers(str(self._machine.address), port, transport)
+        return None if caller is Caller.STRANGER else _answers(self._entrance, port, transport)
+
+    def _answering(self, addresses: Iterable[IPv4Address], ports: Sequence[int]) -> list[Target] | None:
+        """A port that is closed to everybody would show nothing, and a hole is meant to be open."""
+        holes = self._stack.guests[self._machine.name].holes
+        pairs = [(str(address), port) for address in addresses for port in ports if f"{address}:{port}" not in holes]
+        targets = [Target(address, port, "tcp", partial(_answers, address, port, "tcp")) for address, port in pairs]
+        return [target for target in targets if target.answers()] or None
 
     def _hypervisor(self) -> list[IPv4Address]:
         try:
@@ -55,7 +64,7 @@ class DeclaredGround:
 
     def _own_address(self) -> str:
         with socket.socket(type=socket.SOCK_DGRAM) as route:
-            route.connect((str(self._machine.address), 22))  # Chooses a source address, and sends nothing.
+            route.connect((self._entrance, 22))  # Chooses a source address, and sends nothing.
             return str(route.getsockname()[0])
 
     def _listen(self, address: str, transport: Transport) -> Target:
@@ -94,13 +103,6 @@ class Listener:
                     self._socket.accept()[0].close()
                 else:
                     self._socket.recv(1)
-
-
-def _answering(addresses: Iterable[IPv4Address], ports: Sequence[int]) -> list[Target] | None:
-    """A port that is closed to everybody would show nothing."""
-    pairs = [(str(address), port) for address in addresses for port in ports]
-    targets = [Target(address, port, "tcp", partial(_answers, address, port, "tcp")) for address, port in pairs]
-    return [target for target in targets if target.answers()] or None
 
 
 def _answers(address: str, port: int, transport: Transport) -> bool:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentvm.spec import Machine
+from agentvm.spec.machine import mac_of
+from agentvm.spec.slots import first_slots
 
 DISK = "scsi0"
 SEED = "scsi1"  # Several cloud images miss an IDE drive at their first boot.
@@ -13,19 +15,22 @@ CPU = "host"
 OS = "l26"
 SERIAL = "socket"  # Debian's and Ubuntu's images panic without one after a resize.
 
+_COMPARED = ("virtio", "bridge", "tag", "trunks", "firewall")
+
 
 @dataclass(frozen=True)
 class Nic:
-    """Always virtio, and always behind the firewall."""
+    """Always virtio."""
 
     bridge: str
     mac: str
     vlan: int | None
+    firewall: bool = True
 
     @property
     def settings(self) -> dict[str, str]:
         tag = {"tag": str(self.vlan)} if self.vlan else {}
-        return {"virtio": self.mac, "bridge": self.bridge, "firewall": "1"} | tag
+        return {"virtio": self.mac, "bridge": self.bridge, "firewall": str(int(self.firewall))} | tag
 
     def __str__(self) -> str:
         return ",".join(f"{key}={value}" for key, value in self.settings.items())
@@ -33,17 +38,29 @@ class Nic:
 
 def nics(machine: Machine) -> dict[str, Nic]:
     """By their keys in a VM's configuration, in order."""
-    return {"net0": Nic(machine.bridge, machine.mac, machine.vlan)}
+    found = {"net0": Nic(machine.bridge, machine.mac, machine.vlan)}
+    for slot in first_slots(machine.slots):
+        assert machine.inner_bridge
+        # A VM has one set of rules for all its NICs. The gateway filters these itself, and the guest's end is filtered.
+        found[f"net{slot.number}"] = Nic(machine.inner_bridge, mac_of(slot.gateway), slot.vlan, firewall=False)
+    return found
+
+
+def is_on(bridge: str, config: Mapping[str, Any]) -> bool:
+    """Of a VM's or a container's configuration."""
+    return any(properties(value).get("bridge") == bridge for key, value in config.items() if key.startswith("net"))
 
 
 def nic_faults(machine: Machine, config: Mapping[str, Any]) -> list[str]:
     wanted = nics(machine)
     faults = [f"{key} is not in the stack" for key in config if key.startswith("net") and key not in wanted]
     for key, nic in wanted.items():
-        found = properties(config.get(key, ""))
-        if found.get("firewall") != "1":
+        found = {"firewall": "0"} | properties(config.get(key, ""))
+        if key not in config:
+            faults.append(f"{key} is missing")
+        elif nic.firewall and found["firewall"] != "1":
             faults.append(f"{key} has its firewall switched off")
-        elif any(found.get(name) != nic.settings.get(name) for name in ("virtio", "bridge", "tag", "trunks")):
+        elif any(found.get(name) != nic.settings.get(name) for name in _COMPARED):
             faults.append(f"{key} is not `{nic}`")
     return faults
 

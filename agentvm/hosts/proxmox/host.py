@@ -10,7 +10,7 @@ from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.ground import Ground
 from agentvm.hosts.protocol import Finding, Power, Readback
-from agentvm.hosts.proxmox import doctor, firewall, hardware, leftovers, tls
+from agentvm.hosts.proxmox import doctor, firewall, hardware, leftovers, shares, tls
 from agentvm.hosts.proxmox.api import TOKEN_FIX, TOKEN_VARIABLE, Api
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.datacenter import Datacenter
@@ -94,11 +94,11 @@ class ProxmoxHost:
 
     def read_firewall(self, machine: Machine) -> Readback:
         vm = self.vm(machine)
-        faults = [
-            *self.datacenter.faults(),
-            *hardware.nic_faults(machine, vm.config(current=True)),
-            *hardware.nic_faults(machine, vm.config()),
-        ]
+        faults = self.datacenter.faults()
+        for config in (vm.config(current=True), vm.config()):
+            faults += hardware.nic_faults(machine, config) + shares.faults(config)
+        if bridge := machine.entrance.inner_bridge:
+            faults += [*self.bridges.faults(bridge), *self.bridges.strangers(bridge)]
         return Readback(vm.firewall.text(), list(dict.fromkeys(faults)))
 
     def enforce_firewall(self, machine: Machine) -> None:
@@ -123,6 +123,9 @@ class ProxmoxHost:
 
     def ssh_proxy(self, machine: Machine) -> None:
         return None
+
+    def client_prefix(self) -> list[str]:
+        return []
 
     def console_hint(self, machine: Machine) -> str:
         return f"see the console of VM {machine.id} at {self._spec.endpoint}"

@@ -37,8 +37,11 @@ def clear(node: Node, stack: Stack, resources: Sequence[Resource]) -> list[str]:
     for volume in set(node.own_files()) - state.ids("FileLegacy", "File"):
         node.delete_file(volume)
         removed.append(volume)
-    for bridge in set(Bridges(node).own()) - {made.get("name") for made in state.outputs("Bridge")}:
-        Bridges(node).remove(bridge)
+    bridges = Bridges(node)
+    # The state may have one whose reload failed, and the plugin would not try that again.
+    whole = {made.get("name") for made in state.outputs("Bridge")} - set(bridges.unapplied())
+    for bridge in set(bridges.own()) - whole:
+        bridges.remove(bridge)
         removed.append(f"bridge {bridge}")
     return removed
 

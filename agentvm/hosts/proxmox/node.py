@@ -7,7 +7,7 @@ from agentvm.errors import InputError
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.tags import owner_tag, tags_of
 from agentvm.hosts.proxmox.vm import Vm
-from agentvm.spec import ProxmoxHostSpec, Stack
+from agentvm.spec import Machine, ProxmoxHostSpec, Stack, gateway_machine, lasting_machines
 
 # Elsewhere a disk is a block device or a subvolume, and the storage takes the snapshots.
 _SNAPSHOTS_NEED_QCOW2 = ("dir", "nfs", "cifs")
@@ -15,8 +15,20 @@ _SNAPSHOTS_NEED_QCOW2 = ("dir", "nfs", "cifs")
 
 def declared_ids(stack: Stack) -> dict[int, str]:
     """The VM ids that a stack uses, each with the key that sets it."""
-    guests = {guest.id: f"guests.{name}.id" for name, guest in stack.guests.items() if guest.id}
-    return {stack.template.id: "template.id", stack.template.builder_id: "template.id + 1"} | guests
+    lasting = {machine.id: id_key(machine) for machine in lasting_machines(stack) if machine.id}
+    return {stack.template.id: "template.id", stack.template.builder_id: "template.id + 1"} | lasting
+
+
+def declared_addresses(stack: Stack) -> dict[IPv4Address, str]:
+    """The addresses that a stack takes on the owner's network, each with the key that sets it."""
+    declared = {stack.template.address: "template.address"}
+    if gateway := gateway_machine(stack):
+        return declared | {gateway.address: "network.gateway_address"}
+    return declared | {guest.address: f"guests.{name}.address" for name, guest in stack.guests.items()}
+
+
+def id_key(machine: Machine) -> str:
+    return "network.gateway_id" if machine.slots else f"guests.{machine.name}.id"
 
 
 class Node:

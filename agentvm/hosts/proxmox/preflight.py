@@ -2,8 +2,9 @@
 
 from agentvm.errors import InputError
 from agentvm.hosts.proxmox import tags
-from agentvm.hosts.proxmox.node import Node, declared_ids
-from agentvm.spec import Stack
+from agentvm.hosts.proxmox.bridges import Bridges
+from agentvm.hosts.proxmox.node import Node, declared_ids, id_key
+from agentvm.spec import Stack, lasting_machines
 from agentvm.spec.values import format_size
 
 
@@ -15,14 +16,19 @@ def check(node: Node, stack: Stack) -> None:
                 f"{declared_ids(stack)[vmid]}: VM {vmid} holds this stack's baked image",
                 "choose another id, or run `agentvm down` and `agentvm prune` first",
             )
-    for name, guest in stack.guests.items():
-        if not (guest.id and (vm := vms[guest.id])):
+    if stack.network.isolated:
+        Bridges(node).claim(stack.network.inner_bridge)
+        Bridges(node).refuse_strangers(stack.network.inner_bridge)
+    for machine in lasting_machines(stack):
+        if not (machine.id and (vm := vms[machine.id])):
             continue
         # Pulumi makes a renamed guest before it removes the old one, so the id would still be taken.
-        if tags.GUEST in vm.tags() and (holder := vm.config().get("name")) != name:
+        name, holder = machine.name, vm.config().get("name")
+        if (role := vm.tags() & {tags.GUEST, tags.GATEWAY}) and holder != name:
             raise InputError(
-                f"guests.{name}.id: VM {vm.id} is this stack's guest {holder!r}",
+                f"{id_key(machine)}: VM {vm.id} is this stack's {min(role)}, named {holder!r}",
                 f"give {name} a free id; or, if the VM was renamed in Proxmox, name it {name} again",
             )
-        if (size := vm.disk_size()) > guest.disk:
+        # The gateway asks for the template's size, and may keep a larger disk.
+        if name in stack.guests and (size := vm.disk_size()) > machine.disk:
             raise InputError(f"guests.{name}.disk: a disk cannot shrink", f"write {format_size(size)} or more")

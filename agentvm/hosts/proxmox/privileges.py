@@ -84,11 +84,12 @@ def gaps(api: Api, host: ProxmoxHostSpec, stack: Stack, *, firewall_off: bool) -
     return [
         *gap("/", DATACENTER, spare="" if firewall_off else "Sys.Modify"),
         # Only a bridge of the stack's own takes Sys.Modify on the node.
-        *gap(f"/nodes/{host.node}", NODES, spare="Sys.Modify"),
+        *gap(f"/nodes/{host.node}", NODES, spare="" if network.isolated else "Sys.Modify"),
         # An entry on one VM is deleted with it, so /vms must do. Such an entry can still take rights away.
         *(gap("/vms", GUESTS) or [found for vmid in ids for found in gap(f"/vms/{vmid}", GUESTS)]),
         *(found for name, role in storages.items() for found in gap(f"/storage/{name}", role)),
         *gap(bridge, BRIDGES),
+        *(gap(f"{_LOCAL_BRIDGES}/{network.inner_bridge}", BRIDGES) if network.isolated else []),
     ]
 
 

@@ -8,6 +8,7 @@ from ipaddress import IPv4Address, IPv4Interface
 from typing import Any
 
 from agentvm.hosts.proxmox.api import Api, ApiError
+from agentvm.hosts.proxmox.bridges import has_edits
 from agentvm.hosts.proxmox.tags import owner_tag, tags_of
 
 Entry = dict[str, Any]
@@ -47,7 +48,7 @@ class Survey:
 
     @property
     def network_is_pending(self) -> bool:
-        return bool(self._network.get("changes"))
+        return has_edits(self._network)
 
     @cached_property
     def _network(self) -> Entry:

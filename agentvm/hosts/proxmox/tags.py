@@ -8,6 +8,7 @@ BUILDER = "builder"
 IMAGE = "image"
 TEMPLATE = "template"
 GUEST = "guest"
+GATEWAY = "gateway"
 # A VM is born with it, and loses it before it first starts. Only such a VM is known to hold no work.
 UNUSED = "unused"
 

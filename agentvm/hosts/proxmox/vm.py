@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from agentvm.errors import FailedError
 from agentvm.hosts.protocol import Power
-from agentvm.hosts.proxmox import hardware
+from agentvm.hosts.proxmox import hardware, shares
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.firewall import Firewall
 from agentvm.hosts.proxmox.tags import UNUSED, tags_of
@@ -48,6 +49,22 @@ class Vm:
 
     def has_pending_changes(self) -> bool:
         return any("pending" in entry or entry.get("delete") for entry in self.api.get(f"{self.path}/pending"))
+
+    def share_faults(self) -> list[str]:
+        return shares.faults(self.config())
+
+    def drop_shares(self) -> None:
+        """A running VM may keep them until it restarts. Some only root@pam can remove, and the VM is then left off."""
+        if not (keys := ",".join(shares.given(self.config()))):
+            return
+        try:
+            self.api.put(f"{self.path}/config", delete=keys)
+        except ApiError as error:
+            self.stop(graceful=True)
+            raise FailedError(
+                f"VM {self.id} has {keys}, which the stack does not declare, and stays off: {error.cause}",
+                f"run `qm set {self.id} --delete {keys}` on the node, then `agentvm up`",
+            ) from None
 
     def is_unused(self) -> bool:
         return UNUSED in self.tags() and self.power() is Power.STOPPED and not self.snapshots()

@@ -23,8 +23,8 @@ def proposed(node, /, **options):
 
 
 def claims(stack):
-    guest = stack.guests["agent"]
-    return stack.template.id, str(stack.template.address), guest.id, str(guest.address)
+    gateway = stack.network.gateway_id, str(stack.network.gateway_address)
+    return stack.template.id, str(stack.template.address), *gateway, stack.guests["agent"].id
 
 
 @pytest.mark.parametrize("pve", [{}, {"zfs": True}], indirect=True)
@@ -35,13 +35,13 @@ def test_a_fresh_install_gives_a_stack_that_doctor_passes(node):
     assert stack.network.model_dump(
         mode="json", include={"topology", "bridge", "subnet", "router", "workstations"}
     ) == {
-        "topology": "lan",
+        "topology": "isolated",
         "bridge": "vmbr0",
         "subnet": "192.168.1.0/24",
         "router": "192.168.1.1",
         "workstations": ["192.168.1.50/32"],
     }
-    assert claims(stack) == (9000, "192.168.1.250", 200, "192.168.1.249")
+    assert claims(stack) == (9000, "192.168.1.250", 200, "192.168.1.249", 201)
     assert {finding.name for finding in doctor.diagnose(node.api, stack, "owner") if finding.result != "ok"} == {
         "limits"
     }
@@ -51,15 +51,16 @@ def test_ids_and_addresses_in_use_are_passed_over(node):
     node.plant_vm(200, ipconfig0="ip=192.168.1.250/24")
     node.plant_vm(9001)
     node.plant_vm(201)
+    node.plant_bridge("vmbr202")
     node.pveum("pveum acl modify /vms/201 --users agentvm@pve --roles NoAccess")
 
     stack = proposed(node, workstations=[IPv4Network("192.168.1.248/32")])
 
-    assert claims(stack) == (9002, "192.168.1.249", 202, "192.168.1.247")
+    assert claims(stack) == (9002, "192.168.1.249", 203, "192.168.1.247", 204)
 
 
 def test_a_second_stack_avoids_the_first_before_it_is_up(node):
-    assert claims(proposed(node, siblings=[proposed(node)])) == (9002, "192.168.1.248", 201, "192.168.1.247")
+    assert claims(proposed(node, siblings=[proposed(node)])) == (9002, "192.168.1.248", 202, "192.168.1.247", 203)
 
 
 @pytest.mark.parametrize("pve", [{"nodes": ("pve2", "pve1")}], indirect=True)
@@ -79,7 +80,7 @@ def test_storage_that_can_snapshot_beats_a_larger_one(node):
     assert (host.disks, host.files) == ("local-lvm", "local-btrfs")
 
 
-def test_a_node_on_a_vlan_gives_a_vlan_stack(node):
+def test_a_node_on_a_vlan_puts_the_gateway_there(node):
     node.hosts["pve1"].interfaces |= {
         "vmbr0": {"type": "bridge", "bridge_vlan_aware": 1},
         "vmbr0.20": {"type": "vlan", "cidr": "10.20.0.2/29", "gateway": "10.20.0.1"},
@@ -89,8 +90,8 @@ def test_a_node_on_a_vlan_gives_a_vlan_stack(node):
 
     stack = proposed(node)
 
-    assert (stack.network.topology, stack.network.bridge, stack.network.vlan) == ("vlan", "vmbr0", 20)
-    assert claims(stack) == (9000, "10.20.0.3", 200, "10.20.0.4")
+    assert (stack.network.topology, stack.network.bridge, stack.network.vlan) == ("isolated", "vmbr0", 20)
+    assert claims(stack) == (9000, "10.20.0.3", 200, "10.20.0.4", 201)
 
 
 def test_a_router_that_is_guessed_says_so(node):

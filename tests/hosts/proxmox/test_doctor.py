@@ -5,7 +5,7 @@ import pytest
 
 from agentvm.errors import UnreachableError
 from agentvm.hosts.proxmox import api, doctor, privileges, reach
-from agentvm.spec import guest_machine, parse_stack
+from agentvm.spec import gateway_machine, parse_stack
 from tests.pve import serve
 from tests.pve.core import GIB
 from tests.pve.fixtures import pve  # noqa: F401
@@ -20,8 +20,14 @@ class Clinic:
         self.pve, self.token, self.ca_file = node, node.pveum(privileges.token_commands()), node.ca_file
         self.host = {"endpoint": node.endpoint, "node": node.node, "disks": node.disk_storage, "enable_firewall": True}
         self.network = {"subnet": "192.168.1.0/24", "router": "192.168.1.1", "workstations": ["192.168.1.50"]}
+        self.network |= {"gateway_id": 200, "gateway_address": "192.168.1.210"}
         self.template = {"address": "192.168.1.201"}
-        self.guest = {"id": 210, "address": "192.168.1.210"}
+        self.guest = {"id": 210}
+
+    def without_gateway(self):
+        self.guest["address"] = self.network.pop("gateway_address")
+        del self.network["gateway_id"]
+        self.network["topology"] = "lan"
 
     @property
     def stack(self):
@@ -69,22 +75,26 @@ def lan(clinic, monkeypatch):
     return Lan
 
 
-def test_a_fresh_node_is_fit_and_the_limits_are_said(clinic):
+@pytest.mark.parametrize("isolated", [True, False])
+def test_a_fresh_node_is_fit_and_the_limits_are_said(clinic, isolated):
+    if not isolated:
+        clinic.without_gateway()
     findings = clinic.findings()
 
     assert {finding.name for finding in findings if finding.result != "ok"} == {"limits"}
     said = " ".join(finding.detail for finding in findings if finding.name == "limits")
-    for limit in ("tagged frames", "broadcasts", "hypervisor escape", "allowed host", "own process", "deploy key"):
+    assert ("tagged frames" in said) is not isolated
+    for limit in ("broadcasts", "hypervisor escape", "allowed host", "own process", "deploy key"):
         assert limit in said
 
 
 def test_a_live_stack_is_not_in_its_own_way(clinic, lan):
-    node, mac = clinic.pve, guest_machine(clinic.stack, "agent").mac
+    node, mac = clinic.pve, gateway_machine(clinic.stack).mac
     clinic.guest |= {"memory": "28GiB", "disk": "8GiB"}
     tags = f"agentvm-{OWNER}"
-    node.plant_vm(
-        210, "agent", running=True, firewall=True, tags=tags, memory="28672", net0=f"virtio={mac},bridge=vmbr0"
-    )
+    node.plant_bridge("vmbr200", comments=tags, bridge_vlan_aware=1)
+    node.plant_vm(200, "gateway", running=True, firewall=True, tags=tags, net0=f"virtio={mac},bridge=vmbr0")
+    node.plant_vm(210, "agent", running=True, firewall=True, tags=tags, memory="28672", net0="virtio,bridge=vmbr200")
     node.plant_vm(9000, tags=tags, template=1)
     node.plant_vm(9001, tags=tags, template=1)
     node.firewall_config("cluster")["options"]["enable"] = 1
@@ -103,8 +113,17 @@ def options(clinic, *scope):
 
 
 def tagged(clinic, **settings):
-    clinic.network |= {"topology": "vlan", "vlan": 99}
+    clinic.network |= {"vlan": 99}
     bridge(clinic).update(settings)
+
+
+def own_bridge(clinic, **settings):
+    clinic.pve.plant_bridge("vmbr200", comments=f"agentvm-{OWNER}", bridge_vlan_aware=1, **settings)
+
+
+def stop_firewall(clinic):
+    options(clinic, "cluster")["enable"] = 1
+    clinic.pve.hosts["pve1"].stopped_services.add("pve-firewall")
 
 
 AILMENTS = {
@@ -114,6 +133,7 @@ AILMENTS = {
     "no pin": (lambda c: setattr(c, "ca_file", None), "problem connection", "not trusted", "pve-root-ca.pem"),
     "no such node": (lambda c: c.host.update(node="pve"), "problem node", "set host.node to pve1"),
     "another's id": (lambda c: c.pve.plant_vm(210, "nas"), "problem ids", "guests.agent.id", "VM 210 nas"),
+    "the gateway's id": (lambda c: c.pve.plant_vm(200), "problem ids", "network.gateway_id"),
     "another stack's id": (lambda c: c.pve.plant_vm(9001, tags="agentvm-other"), "problem ids", "template.id + 1"),
     "a container's id": (lambda c: c.pve.add_ct(9000, "dns"), "problem ids", "container 9000 dns"),
     "id being made": (lambda c: setattr(c.pve.plant_vm(210), "lock", "clone"), "warning ids"),
@@ -126,17 +146,21 @@ AILMENTS = {
     "no such storage": (lambda c: c.host.update(disks="local-zfs"), "problem storage", "set host.disks to local-lvm"),
     "inactive": (lambda c: c.pve.storages["local-lvm"].update(active=0), "problem storage", "not active"),
     "thick LVM": (lambda c: c.pve.storages["local-lvm"].update(type="lvm"), "problem snapshots", "cannot snapshot"),
+    "no KVM": (lambda c: setattr(c.pve.hosts["pve1"], "kvm", False), "problem processor", "VT-x"),
     "too many cores": (lambda c: c.guest.update(cores=9), "problem processor", "8 cores"),
-    "memory is short": (lambda c: c.guest.update(memory="31GiB"), "warning memory", "31GiB more, and 30GiB are free"),
+    "memory is short": (lambda c: c.guest.update(memory="31GiB"), "warning memory", "31.5GiB more, and 30GiB"),
     "memory is absent": (lambda c: c.guest.update(memory="33GiB"), "problem memory", "only 32GiB"),
-    "disk may fill": (lambda c: c.guest.update(disk="900GiB"), "warning disk", "916GiB more of local-lvm"),
+    "disk may fill": (lambda c: c.guest.update(disk="900GiB"), "warning disk", "924GiB more of local-lvm"),
     "disk is full": (lambda c: c.pve.storages["local-lvm"].update(avail=GIB), "problem disk", "1GiB are free"),
     "no such bridge": (lambda c: c.network.update(bridge="vmbr7"), "problem bridge", "set network.bridge to vmbr0"),
     "not VLAN-aware": (tagged, "problem bridge", "not VLAN-aware"),
     "VLAN not carried": (lambda c: tagged(c, bridge_vlan_aware=1, bridge_vids="2-20 100"), "problem bridge", "VLAN 99"),
     "other subnet": (lambda c: bridge(c).update(cidr="10.0.0.2/24"), "warning bridge", "10.0.0.2/24"),
-    "pending edits": (lambda c: c.pve.plant_bridge("vmbr5", pending=True), "warning bridge", "not applied"),
-    "the node's address": (lambda c: c.guest.update(address="192.168.1.10"), "problem addresses", "the node pve1"),
+    "pending edits": (lambda c: (own_bridge(c), c.pve.plant_bridge("vmbr5", pending=True)), "warning bridge", "edits"),
+    "another's inner bridge": (lambda c: c.pve.plant_bridge("vmbr200"), "problem links", "network.gateway_bridge"),
+    "a port on ours": (lambda c: own_bridge(c, bridge_ports="eno2"), "warning links", "the port eno2"),
+    "a VM on ours": (lambda c: c.pve.plant_vm(100, net0="virtio,bridge=vmbr200"), "problem links", "VM 100"),
+    "the node's address": (lambda c: c.network.update(gateway_address="192.168.1.10"), "problem addresses", "pve1"),
     "a VM's address": (lambda c: c.pve.plant_vm(100, ipconfig0="ip=192.168.1.210/24"), "problem addresses", "VM 100"),
     "a container's address": (
         lambda c: c.pve.add_ct(101, config={"net0": "name=eth0,bridge=vmbr0,ip=192.168.1.201/24"}),
@@ -145,7 +169,7 @@ AILMENTS = {
         "container 101",
     ),
     "another stack's address": (
-        lambda c: c.pve.plant_vm(102, net0=f"virtio={guest_machine(c.stack, 'agent').mac},bridge=vmbr0"),
+        lambda c: c.pve.plant_vm(102, net0=f"virtio={gateway_machine(c.stack).mac},bridge=vmbr0"),
         "problem addresses",
         "VM 102",
     ),
@@ -156,6 +180,7 @@ AILMENTS = {
         "problem firewall",
         "policy_out",
     ),
+    "service stopped": (stop_firewall, "problem firewall", "pve-firewall is not running", "start it"),
     "no ebtables": (lambda c: options(c, "cluster").update(enable=1, ebtables=0), "warning firewall", "ARP"),
     "options unreadable": (
         lambda c: c.pve.inject("5xx", method="GET", path="/cluster/firewall/options", times=99),
@@ -223,6 +248,19 @@ def test_a_node_that_is_down_does_not_stop_the_others(clinic):
     assert clinic.sole("problem node", "offline")
 
 
+@pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2", "pve3")}], indirect=True)
+def test_a_cluster_without_quorum(clinic):
+    clinic.pve.lose_quorum()
+
+    assert clinic.sole("problem quorum", "start its other nodes")
+
+
+def test_pending_edits_stop_a_bridge_from_being_added(clinic):
+    clinic.pve.plant_bridge("vmbr5", pending=True)
+
+    assert [concern.partition(":")[0] for concern in clinic.concerns()] == ["warning bridge", "problem links"]
+
+
 def test_a_hidden_bridge_is_a_missing_privilege_and_not_a_missing_bridge(clinic):
     clinic.pve.pveum("pveum acl delete /sdn/zones/localnetwork --users agentvm@pve --roles AgentvmBridges")
 
@@ -236,11 +274,14 @@ def test_a_privilege_that_hides_nothing_lets_the_other_checks_run(clinic):
     assert [concern.partition(":")[0] for concern in clinic.concerns()] == ["problem privileges", "problem ids"]
 
 
+@pytest.mark.parametrize("key", ["network.gateway_address", "guests.agent.address"])
 @pytest.mark.parametrize(("answer", "result"), [("accepts", "problem"), ("refuses", "warning")])
-def test_only_declared_addresses_are_probed(clinic, lan, answer, result):
+def test_only_declared_addresses_are_probed(clinic, lan, answer, result, key):
+    if key.startswith("guests"):
+        clinic.without_gateway()
     lan.answers["192.168.1.210"] = answer
 
-    assert clinic.sole(f"{result} addresses", "192.168.1.210 (guests.agent.address)")
+    assert clinic.sole(f"{result} addresses", f"192.168.1.210 ({key})")
     assert sorted(lan.probed) == ["192.168.1.201", "192.168.1.210"]
 
 

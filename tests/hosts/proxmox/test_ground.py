@@ -48,3 +48,15 @@ def test_only_declared_addresses_are_targets(lab, monkeypatch):
 def test_where_nothing_can_be_tried_the_rules_stand_in(ground):
     assert ground.targets(Place.HYPERVISOR) is None
     assert ground.knock(Caller.STRANGER, "tcp", 22) is None
+
+
+def test_behind_the_gateway_no_slot_address_is_called_and_no_hole_is_a_target(lab, monkeypatch):
+    called = []
+    monkeypatch.setattr(module, "_answers", lambda address, port, transport: not called.append((address, port)))
+    lab.isolate().guests = {"agent": {"id": 210, "holes": ["192.0.2.1:443"]}, "second": {"id": 211}}
+    ground = module.DeclaredGround(lab.pve.endpoint, lab.deployment().stack, lab.machine(), ExitStack())
+
+    assert ground.targets(Place.OTHER_GUEST) is None
+    assert list(map(str, ground.targets(Place.LAN))) == ["192.0.2.1 tcp/80", "192.0.2.1 tcp/22"]
+    assert ground.knock(Caller.WORKSTATION, "udp", 60000)
+    assert called == [("192.0.2.1", 80), ("192.0.2.1", 22), ("192.0.2.200", 60000)]

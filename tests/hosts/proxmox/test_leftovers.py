@@ -4,6 +4,7 @@ from agentvm.errors import FailedError
 from tests.pve.project import BUILDER, GUEST
 
 VM = {"type": "proxmoxve:index/vmLegacy:VmLegacy", "id": str(GUEST)}
+BRIDGE = {"type": "proxmoxve:network/linux/bridge:Bridge", "id": "pve1:vmbr200", "outputs": {"name": "vmbr200"}}
 DNS = {"type": "proxmoxve:firewall/ipsetLegacy:IpsetLegacy", "id": "dns", "outputs": {"vmId": GUEST, "name": "dns"}}
 
 
@@ -56,3 +57,16 @@ def test_a_clone_that_is_still_being_made_is_waited_for(lab, pve):
     pve.time_scale = 0.2
     pve.client().nodes("pve1").qemu(9000).clone.post(newid=GUEST, full=1)
     assert clear(lab, VM | {"id": "9000"}) == ["VM 210"]
+
+
+def test_a_gateway_that_never_ran_goes_before_its_bridge(lab, pve):
+    lab.isolate().plant_guest("unused", name="gateway")
+    assert clear(lab) == ["VM 200", "bridge vmbr200"]
+
+
+@pytest.mark.parametrize("state", [[], [BRIDGE]])
+def test_a_bridge_that_was_never_applied_goes_without_a_reload(lab, pve, state):
+    before = pve.inventory()
+    pve.plant_bridge("vmbr200", pending=True, comments=lab.deployment().host.node.tag)
+    assert clear(lab, *state) == ["bridge vmbr200"]
+    assert (pve.inventory(), [write.method for write in pve.writes]) == (before, ["DELETE"])

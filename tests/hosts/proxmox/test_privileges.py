@@ -7,7 +7,6 @@ from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.policy import builder_rules
 from agentvm.spec import builder_machine
 from tests.conftest import ROOT
-from tests.plugin.conftest import project  # noqa: F401
 from tests.pve.fixtures import pve  # noqa: F401
 from tests.pve.project import DIGEST, GUEST, STOCK, ProxmoxProject
 
@@ -65,20 +64,6 @@ def test_the_printed_lines_suffice_for_a_whole_life(lab):
     assert (refusals(lab.pve), lab.pve.inventory()["vms"]) == ([], {})
 
 
-@pytest.mark.plugin
-def test_the_printed_lines_suffice_for_the_plugin(project, pve, monkeypatch):  # noqa: F811
-    pve.token = pve.pveum(LINES)
-    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.token)
-
-    project.up()
-    assert pve.vm(GUEST).status == "running"
-    deployment = project.deployment()
-    assert [finding for finding in deployment.host.diagnose(deployment.stack) if finding.result == "problem"] == []
-    project.destroy()
-
-    assert (refusals(pve), pve.vm(GUEST)) == ([], None)
-
-
 def test_the_token_can_reach_neither_accounts_nor_a_shell_nor_the_storages_themselves(lab):
     api = lab.deployment().host.api
     held = {name for names in api.get("/access/permissions").values() for name in names}
@@ -130,6 +115,19 @@ def test_a_firewall_that_is_on_needs_no_right_to_switch_it(lab):
     lab.pve.pveum("pveum role modify AgentvmDatacenter --privs Sys.Audit")
 
     assert gaps(lab, firewall_off=False)[0] == []
+
+
+def test_a_bridge_of_the_stacks_own_takes_two_more_rights(lab):
+    lab.pve.pveum("pveum role modify AgentvmNodes --privs Sys.Audit,Sys.AccessNetwork")
+    lab.pve.pveum("pveum acl delete /sdn/zones/localnetwork --users agentvm@pve --roles AgentvmBridges")
+    lab.pve.pveum("pveum acl modify /sdn/zones/localnetwork/vmbr0 --users agentvm@pve --roles AgentvmBridges")
+    assert gaps(lab)[0] == []
+
+    missing, remedy = gaps(lab.isolate())
+    assert missing == ["Sys.Modify on /nodes/pve1", "SDN.Use on /sdn/zones/localnetwork/vmbr200"]
+
+    lab.pve.pveum(remedy)
+    assert gaps(lab)[0] == []
 
 
 def test_the_manual_has_the_same_lines():

@@ -7,7 +7,7 @@ from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.doctor.case import Case
 from agentvm.hosts.proxmox.node import declared_ids
 from agentvm.hosts.proxmox.survey import FILE_CONTENT, NATIVE_SNAPSHOTS, QCOW2_SNAPSHOTS, Entry, content_of, label
-from agentvm.spec import builder_machine
+from agentvm.spec import builder_machine, gateway_machine, lasting_machines
 
 _MIB = 1024**2
 _STOCK_IMAGE = 1024 * _MIB  # Enough for a cloud image, as it is downloaded.
@@ -69,6 +69,9 @@ def processor(case: Case) -> Iterator[Finding]:
     elif greedy := [name for name, guest in case.stack.guests.items() if guest.cores > cpu["cpus"]]:
         detail = f"Proxmox starts no VM with more than the node's {cpu['cpus']} cores"
         yield Finding("processor", "problem", detail, f"lower `cores` of {', '.join(greedy)}")
+    elif (gateway := gateway_machine(case.stack)) and gateway.cores > cpu["cpus"]:
+        detail = f"the gateway has {gateway.cores} cores, and the node only {cpu['cpus']}"
+        yield Finding("processor", "problem", detail, "choose a larger node")
     else:
         yield Finding("processor", "ok", f"{cpu['cpus']} cores")
 
@@ -76,7 +79,8 @@ def processor(case: Case) -> Iterator[Finding]:
 def memory(case: Case) -> Iterator[Finding]:
     node, guests = case.cluster.status["memory"], case.stack.guests
     running = sum(vm.get("maxmem", 0) for vm in case.cluster.ours.values() if vm.get("status") == "running")
-    declared = max(sum(guest.memory for guest in guests.values()), builder_machine(case.stack).memory) * _MIB
+    lasting = sum(machine.memory for machine in lasting_machines(case.stack))
+    declared = max(lasting, builder_machine(case.stack).memory) * _MIB
     wanted, cache = max(declared - running, 0), _zfs_cache(case)
     # ZFS gives its cache back under pressure, but Linux counts it as used.
     free = node.get("available", node["total"] - node["used"]) + cache
@@ -95,9 +99,7 @@ def disk(case: Case) -> Iterator[Finding]:
     stack, ours = case.stack, case.cluster.ours
     # The baked image, and the template that is copied from it.
     images = len({stack.template.id, stack.template.builder_id} - ours.keys()) * stack.template.disk * _MIB
-    growth = sum(
-        max(guest.disk * _MIB - ours.get(guest.id or 0, {}).get("maxdisk", 0), 0) for guest in stack.guests.values()
-    )
+    growth = sum(max(vm.disk * _MIB - ours.get(vm.id or 0, {}).get("maxdisk", 0), 0) for vm in lasting_machines(stack))
     if entry := _active(case, case.host.disks):
         reserves = entry["type"] == "lvm" or (entry["type"].startswith("zfs") and not entry.get("sparse"))
         # Elsewhere a disk takes room only as it is written, and a fresh image is less than half full.

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from agentvm.hosts.proxmox import privileges
 from agentvm.hosts.proxmox.api import ApiError
+from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.survey import Entry, Survey
 from agentvm.spec import ProxmoxHostSpec, Stack
 
@@ -14,6 +15,7 @@ class Case:
     stack: Stack
     host: ProxmoxHostSpec
     cluster: Survey
+    bridges: Bridges
 
     @cached_property
     def firewall(self) -> Entry | ApiError:

@@ -42,12 +42,14 @@ def backend(case: Case) -> Iterator[Finding]:
 
 def limits(case: Case) -> Iterator[Finding]:
     """What is not promised."""
-    yield Finding(
-        "limits",
-        "warning",
-        f"under `{case.stack.network.topology}`, root in a guest can send VLAN-tagged frames past the iptables filter",
-        "leave `sudo` off; the API cannot set the option that stops them, `layer2_protocols: ARP`",
-    )
+    network = case.stack.network
+    if not network.isolated:
+        yield Finding(
+            "limits",
+            "warning",
+            f"under `{network.topology}`, root in a guest can send VLAN-tagged frames past the iptables filter",
+            "write `topology: isolated`, or leave `sudo` off; the API cannot set the option that stops them",
+        )
     options = case.firewall
     if case.firewall_off or (not isinstance(options, ApiError) and options.get("policy_in") == "ACCEPT"):
         yield Finding(

@@ -8,6 +8,7 @@ from ipaddress import IPv4Address
 from agentvm.hosts.protocol import Finding
 from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.doctor.case import Case
+from agentvm.hosts.proxmox.node import declared_addresses
 from agentvm.hosts.proxmox.survey import Entry, address_on
 
 
@@ -37,9 +38,25 @@ def bridge(case: Case) -> Iterator[Finding]:
         yield Finding("bridge", "warning", detail, f"apply or revert them under {page}")
 
 
+def links(case: Case) -> Iterator[Finding]:
+    """The bridge between the gateway and the guests. A refusal is this check's problem."""
+    if not case.stack.network.isolated:
+        return
+    name = case.stack.network.inner_bridge
+    exists = case.bridges.claim(name)
+    case.bridges.refuse_strangers(name)
+    if not exists:
+        case.bridges.refuse_pending_edits()
+        yield Finding("links", "ok", f"`up` will add the bridge {name}, with no port, and reload the node's network")
+    elif faults := case.bridges.faults(name):
+        fix = f"undo that under {case.host.node} > System > Network: until then no guest starts"
+        yield Finding("links", "warning", "; ".join(faults), fix)
+    else:
+        yield Finding("links", "ok", f"{name} joins only the gateway and its guests")
+
+
 def addresses(case: Case) -> Iterator[Finding]:
-    declared = {case.stack.template.address: "template.address"}
-    declared |= {guest.address: f"guests.{name}.address" for name, guest in case.stack.guests.items()}
+    declared = declared_addresses(case.stack)
     fix = "choose a free address, outside the router's DHCP range"
 
     holders = case.cluster.holders()

@@ -1,0 +1,35 @@
+import pytest
+
+from tests.hosts.proxmox.test_drift import change_everything
+from tests.pve import vm_privileges
+from tests.pve.project import GUEST
+
+pytestmark = pytest.mark.plugin
+
+
+def test_up_repairs_every_part_of_the_boundary_and_replaces_no_guest(project, pve, monkeypatch):
+    # As for a token that may use the devices' mappings.
+    monkeypatch.setitem(vm_privileges.KEYS, "Mapping.Use", r"(virtiofs|hostpci|usb)\d+")
+    project.network |= {"topology": "vlan", "vlan": 99}
+    project.save()
+    project.up()
+    vm = pve.vm(GUEST)
+    uuid = vm.config["smbios1"]
+
+    def assert_repaired():
+        project.up()
+        assert (project.faults(), pve.vm(GUEST).status, pve.vm(GUEST).config["smbios1"]) == ([], "running", uuid)
+
+    pve.power_off(GUEST)  # Or the test's own changes would leave it running unfiltered.
+    change_everything(project)
+    vm.config["net0"] = vm.config["net0"].replace("tag=99", "tag=98,trunks=5").replace("firewall=1", "firewall=0")
+    assert_repaired()
+
+    vm.config["args"] = "-virtfs local,path=/"
+    assert f"qm set {GUEST} --delete args" in project.up(succeeds=False)
+    assert vm.status == "stopped"
+    del vm.config["args"]
+    assert_repaired()
+
+    vm.config["virtiofs0"] = "work"  # A running guest keeps it until it restarts.
+    assert_repaired()
