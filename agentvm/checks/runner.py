@@ -60,7 +60,7 @@ class _Recorder:
         if call.when == "call" or (call.when == "setup" and call.excinfo):
             result, detail = _judge(call.excinfo.value if call.excinfo else None)
             name = item.originalname.removeprefix("test_").replace("_", " ")
-            self.checks.append(Check(name, _promise(item), result, item.callspec.id, printable(detail)[:300]))
+            self.checks.append(Check(name, _promise(item), result, item.callspec.id, printable(detail)[:2000]))
             self._seen(self.checks[-1])
         return (yield)
 

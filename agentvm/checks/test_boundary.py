@@ -14,7 +14,8 @@ _VIRTIO_9P, _VIRTIO_FS = "0x0009", "0x001a"
 def test_firewall_is_the_declared_one(deployment: Deployment, machine: Machine) -> None:
     if deployment.host.power(machine) is Power.ABSENT:
         pytest.skip(f"{machine.name} is absent")
-    assert deployment.faults(machine) == []
+    if faults := deployment.faults(machine):
+        pytest.fail("; ".join(faults))
 
 
 @pytest.mark.promise(5)

@@ -21,8 +21,14 @@ def layout(options: Mapping[str, object], ipsets: Mapping[str, Iterable[str]], r
 
 def differences(wanted: str, found: str) -> list[str]:
     lines = difflib.unified_diff(wanted.splitlines(), found.splitlines(), n=0, lineterm="")
+    changes = [(line[0], line[1:]) for line in list(lines)[2:] if line[0] in "-+" and line[1:]]
+    moved = {text for sign, text in changes if sign == "-"} & {text for sign, text in changes if sign == "+"}
     words = {"-": "missing", "+": "unexpected"}
-    return [f"{words[line[0]]} `{line[1:]}`" for line in list(lines)[2:] if line[0] in words and line[1:]]
+    return [
+        f"{'misplaced' if text in moved else words[sign]} `{text}`"
+        for sign, text in changes
+        if sign == "+" or text not in moved
+    ]
 
 
 def _line(rule: Rule) -> str:

@@ -71,10 +71,13 @@ class LocalVm(LocalStep):
                 f"{vm.directory} holds a guest that this stack's state does not know",
                 "use the Pulumi backend that made it, or move the directory away",
             )
+        self.host.mend_wiring(self.machine)
         return {}
 
-    def inspect(self, outputs: Outputs) -> Gone | None:
-        return Gone() if self.host.power(self.machine) is Power.ABSENT else None
+    def inspect(self, outputs: Outputs) -> Drift | Gone | None:
+        if self.host.power(self.machine) is Power.ABSENT:
+            return Gone()
+        return Drift(faults[0]) if (faults := self.host.wiring_faults(self.machine)) else None
 
     def remove(self, outputs: Outputs) -> None:
         self.host.destroy(self.machine)

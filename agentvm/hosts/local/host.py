@@ -8,7 +8,7 @@ from typing import Any
 from agentvm import files, process
 from agentvm.errors import InputError
 from agentvm.hosts.ground import Ground
-from agentvm.hosts.local import doctor, links, qemu
+from agentvm.hosts.local import doctor, links, qemu, wiring
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.decoys import decoy_ground
 from agentvm.hosts.local.firewall import Firewall
@@ -19,7 +19,7 @@ from agentvm.hosts.protocol import Finding, Power, Readback
 from agentvm.policy import Ranges, fw
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
 from agentvm.project import StackFiles
-from agentvm.spec import LocalHostSpec, LocalNetwork, Machine, Stack
+from agentvm.spec import LocalHostSpec, Machine, Stack
 
 
 class LocalHost:
@@ -85,10 +85,19 @@ class LocalHost:
         return self.vm(machine).power()
 
     def needs_restart(self, machine: Machine) -> bool:
-        return self.vm(machine).needs_restart(qemu.acceleration(self._spec))
+        unplugged = self.power(machine) is Power.RUNNING and not wiring.is_plugged(self.network.get(), machine)
+        return unplugged or self.vm(machine).needs_restart(qemu.acceleration(self._spec))
+
+    def wiring_faults(self, machine: Machine) -> list[str]:
+        return wiring.faults(self.network.get(), machine) if self.power(machine) is Power.RUNNING else []
+
+    def mend_wiring(self, machine: Machine) -> None:
+        if self.wiring_faults(machine):
+            wiring.mend(self.network.get(), machine)
 
     def read_firewall(self, machine: Machine) -> Readback:
-        return Readback(fw.render(self.firewall.stored(machine).ruleset), self.firewall.faults())
+        faults = [*self.firewall.faults(), *self.vm(machine).device_faults(), *self.wiring_faults(machine)]
+        return Readback(fw.render(self.firewall.stored(machine).ruleset), faults)
 
     def enforce_firewall(self, machine: Machine) -> None:
         self.open_network()
@@ -98,6 +107,7 @@ class LocalHost:
 
     def start(self, machine: Machine) -> None:
         links.plug(self.network.get(), machine)
+        wiring.mend(self.network.get(), machine)
         self.vm(machine).start(self.network.get(), qemu.acceleration(self._spec))
 
     def stop(self, machine: Machine, *, graceful: bool) -> None:
@@ -115,8 +125,11 @@ class LocalHost:
         # Never None: the guest's address means nothing, or something else, on the workstation's network.
         if not (netns := self.network.find()):
             return ["false"]
-        target = f"TCP4:{machine.address}:22,bind={LocalNetwork.WORKSTATION},nodelay,connect-timeout=3"
+        target = f"TCP4:{machine.address}:22,nodelay,connect-timeout=3"
         return [*netns.enter, "socat", "-", target]
+
+    def client_prefix(self) -> list[str]:
+        return self.network.get().enter
 
     def console_hint(self, machine: Machine) -> str:
         return f"see {self.vm(machine).directory / qemu.CONSOLE}"

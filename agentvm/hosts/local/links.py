@@ -16,20 +16,20 @@ ROUTER_MAC = "02:a6:00:00:00:01"
 ROUTER_IPV6 = "fe80::1"
 
 # Added to a slot's number, each gives a routing table and the priority of the rule that uses it.
-_TOWARDS_GATEWAY, _TOWARDS_GUEST = 1000, 2000
-_OWN_ADDRESSES = 3000
+TOWARDS_GATEWAY, TOWARDS_GUEST = 1000, 2000
+OWN_ADDRESSES = 3000
 
 
 def nics(machine: Machine) -> dict[str, str]:
     """Each tap, with the MAC address of the NIC behind it."""
-    inner = {_gateway_tap(slot): mac_of(slot.gateway) for slot in first_slots(machine.slots)}
+    inner = {gateway_tap(slot): mac_of(slot.gateway) for slot in first_slots(machine.slots)}
     return {tap_name(machine): machine.mac} | inner
 
 
 def make_room_for_rules(netns: Netns) -> None:
     """The router's own addresses are looked up first of all, which would put them within a slot's reach."""
-    if _OWN_ADDRESSES not in _priorities(netns):
-        netns.ip(f"rule add priority {_OWN_ADDRESSES} lookup local", "rule delete priority 0")
+    if OWN_ADDRESSES not in _priorities(netns):
+        netns.ip(f"rule add priority {OWN_ADDRESSES} lookup local", "rule delete priority 0")
 
 
 def plug(netns: Netns, machine: Machine) -> None:
@@ -43,15 +43,15 @@ def plug(netns: Netns, machine: Machine) -> None:
 
 def route(netns: Netns, machine: Machine) -> None:
     tap = tap_name(machine)
-    routes = [f"route replace {machine.address}/32 dev {tap} src {LocalNetwork.ROUTER}"]
+    routes = [f"route replace {machine.address}/32 dev {tap} src {LocalNetwork.WORKSTATION}"]
     confined = {}
     if machine.slot:
-        confined[_TOWARDS_GATEWAY + machine.slot] = tap
-        routes.append(f"route replace {machine.address}/32 dev {tap} table {_TOWARDS_GUEST + machine.slot}")
+        confined[TOWARDS_GATEWAY + machine.slot] = tap
+        routes.append(f"route replace {machine.address}/32 dev {tap} table {TOWARDS_GUEST + machine.slot}")
     for slot in first_slots(machine.slots):
-        confined[_TOWARDS_GUEST + slot.number] = link = _gateway_tap(slot)
+        confined[TOWARDS_GUEST + slot.number] = link = gateway_tap(slot)
         routes.append(
-            f"route replace default via {slot.gateway} dev {link} onlink table {_TOWARDS_GATEWAY + slot.number}"
+            f"route replace default via {slot.gateway} dev {link} onlink table {TOWARDS_GATEWAY + slot.number}"
         )
     present = _priorities(netns)
     for table, link in confined.items():
@@ -72,7 +72,7 @@ def unplug(netns: Netns, machine: Machine) -> None:
     netns.ip(*(f"link delete {link}" for link in present if link in own))
 
 
-def _gateway_tap(slot: Slot) -> str:
+def gateway_tap(slot: Slot) -> str:
     return f"slot{slot.number}"
 
 

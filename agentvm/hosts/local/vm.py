@@ -8,7 +8,7 @@ from typing import Any
 
 from agentvm import files, process
 from agentvm.errors import FailedError, UnreachableError
-from agentvm.hosts.local import monitor, qemu
+from agentvm.hosts.local import devices, monitor, qemu
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import Netns
 from agentvm.hosts.protocol import Power
@@ -68,7 +68,13 @@ class Vm:
             )
 
     def needs_restart(self, acceleration: qemu.Acceleration) -> bool:
-        return bool(self._qemu.pid) and self._booted_as.read_text() != self._hardware(acceleration)
+        if not self._qemu.pid:
+            return False
+        return self._booted_as.read_text() != self._hardware(acceleration) or bool(self.device_faults())
+
+    def device_faults(self) -> list[str]:
+        command = qemu.command(self._machine, "emulation", own_kernel=self._has_own_kernel)
+        return devices.faults(pid, self.directory, command) if (pid := self._qemu.pid) else []
 
     def stop(self, *, graceful: bool) -> None:
         if graceful and self._status() == "running":

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import netaddr
 
 from agentvm.hosts.proxmox.api import Api
-from agentvm.policy import FORGES, OPTIONS, Rule, Ruleset, fw, spell
+from agentvm.policy import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, fw, spell
 from agentvm.policy.model import SET_PREFIX
 
 # The node compiles its rules every 10 s, and no call says when it has. This leaves as long again for the work.
@@ -67,7 +67,7 @@ class Firewall:
         """Without the sets that decide nothing: Pulumi removes one that is no longer used only at the very end."""
         rules = self._api.get(f"{self._path}/rules")
         named = {str(rule.get(end)).removeprefix(SET_PREFIX) for rule in rules for end in ("source", "dest")}
-        used = [name for name in self.ipsets() if name in named or name.startswith("ipfilter-")]
+        used = [name for name in self.ipsets() if name in named or name == ADDRESS_PIN]
         return fw.layout(self.options(), {name: self._entries(name) for name in used}, map(_line, rules))
 
     def options(self) -> dict[str, Any]:

@@ -1,0 +1,117 @@
+"""Changes behind our back to a running guest. Its QEMU is real, and frozen before its first instruction."""
+
+import pytest
+
+from agentvm import files, process
+from agentvm.hosts.local import links, monitor, qemu
+from agentvm.hosts.local.daemon import Daemon
+from agentvm.hosts.local.host import LocalHost
+from agentvm.policy.nftables import tap_name
+from agentvm.steps import LocalVm
+from agentvm.steps.step import Drift
+from agentvm.waiting import eventually
+from tests import stacks
+from tests.cli.in_process import cli  # noqa: F401
+from tests.hosts.local.conftest import Lab
+
+# ruff: noqa: F811
+
+GUESTS = {"agent": {"memory": "512MiB", "cores": 1}}
+TAP = "tapc6130102"
+
+
+def run_frozen(lab, *more):
+    machine = lab.deployment.machine("agent")
+    vm = lab.host.vm(machine)
+    (daemon := Daemon(vm.directory, "qemu")).stop()
+    (vm.directory / qemu.MONITOR).unlink(missing_ok=True)
+    files.write(vm.directory / qemu.SEED, bytes(512))
+    files.write(vm.directory / "booted-as", vm._hardware(qemu.acceleration(lab.deployment.stack.host)))
+    process.run(["qemu-img", "create", "-f", "qcow2", vm.directory / qemu.DISK, "1M"])
+    links.plug(lab.router, machine)
+    daemon.start([*lab.router.enter, *qemu.command(machine, "emulation", own_kernel=False), *more])
+    assert eventually(lambda: vm._status() == "prelaunch", timeout=30), daemon.last_words()
+    return vm
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    root = tmp_path_factory.mktemp("drift")
+    stacks.project(root, lab=stacks.text({"host": {"uplink": False}, "guests": GUESTS}))
+    command = qemu.command
+    with pytest.MonkeyPatch.context() as patch, Lab(root, GUESTS, topology="isolated") as lab:
+        patch.setattr(qemu, "command", lambda *args, **options: [*command(*args, **options), "-S"])
+        lab.root, lab.machine = root, lab.deployment.machine("agent")
+        assert tap_name(lab.machine) == TAP
+        lab.store("agent")
+        links.plug(lab.router, lab.deployment.gateway)
+        run_frozen(lab)
+        yield lab
+
+
+@pytest.fixture
+def status(lab, cli, monkeypatch):
+    monkeypatch.chdir(lab.root)
+    return lambda: cli("status")
+
+
+def test_a_guest_as_we_made_it_has_no_drift(lab, status):
+    assert status().status == 0
+    assert not lab.host.needs_restart(lab.machine)
+
+
+WIRING = {
+    f"missing route `dev {TAP} dst 198.19.1.2` in table 2001": [f"link set {TAP} down"],
+    "unexpected routing rule `1001: iif slot2 lookup 1001`": ["rule add priority 1001 iif slot2 lookup 1001"],
+    "unexpected link `extra`": ["tuntap add dev extra mode tap"],
+    f"unexpected link `br0`, which {TAP} is a port of": ["link add br0 type bridge", f"link set {TAP} master br0"],
+    f"missing routing rule `1001: iif {TAP} lookup 1001`": ["rule delete priority 1001"],
+    f"unexpected routing rule `5: iif {TAP} lookup main`": [f"rule add priority 5 iif {TAP} lookup main"],
+    "unexpected route `dev slot2 dst 10.0.0.0/8` in table 1001": ["route add 10.0.0.0/8 dev slot2 table 1001"],
+    "missing route `dst default type blackhole` in table 1001": ["route delete blackhole default table 1001"],
+}
+
+
+@pytest.mark.parametrize("fault", WIRING)
+def test_changed_wiring_is_named_and_mended_with_no_restart(lab, status, fault):
+    lab.router.ip(*WIRING[fault])
+    result = status()
+    assert (result.status, fault in result.out) == (1, True), result.out
+
+    step = LocalVm(stack="lab", on=lab.deployment.stack.host, identity="", machine=lab.machine, template="", seed="")
+    assert step.inspect({}) == Drift(fault)
+    step.apply({"made": True})
+    assert lab.deployment.faults(lab.machine) == []
+
+
+def test_the_gateways_end_of_a_slot_is_checked_too(lab, monkeypatch):
+    gateway = lab.deployment.gateway
+    monkeypatch.setattr(LocalHost, "power", lambda host, machine: host.vm(lab.machine).power())
+    assert lab.host.wiring_faults(gateway) == []
+    lab.router.ip("route replace 198.19.1.2/32 dev slot2 table 2001", "rule delete priority 2002")
+    assert lab.host.wiring_faults(gateway) == [
+        "unexpected route `dev slot2 dst 198.19.1.2` in table 2001",
+        "missing routing rule `2002: iif slot2 lookup 2002`",
+    ]
+    for machine in (gateway, lab.machine):
+        lab.host.mend_wiring(machine)
+    assert lab.host.wiring_faults(gateway) + lab.host.wiring_faults(lab.machine) == []
+
+
+def test_a_device_that_came_by_the_monitor_is_named_and_needs_a_restart(lab, status):
+    socket = lab.host.vm(lab.machine).directory / qemu.MONITOR
+    monitor.ask(socket, "device_add", {"driver": "virtserialport", "id": "extra", "name": "extra"})
+    result = status()
+    assert (result.status, "QEMU has an unexpected device `virtserialport`" in result.out) == (1, True)
+    assert lab.host.needs_restart(lab.machine)
+    run_frozen(lab)
+
+
+def test_a_shared_folder_is_named_and_needs_a_restart(lab, status):
+    share = f"local,path={lab.root / 'stacks'},mount_tag=work,security_model=none,readonly=on"
+    run_frozen(lab, "-virtfs", share)
+    result = status()
+    assert (result.status, f"QEMU runs with an unexpected `-virtfs {share}`" in result.out) == (1, True)
+    assert lab.host.needs_restart(lab.machine)
+    run_frozen(lab)
+    assert lab.deployment.faults(lab.machine) == []
