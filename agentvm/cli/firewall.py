@@ -1,27 +1,19 @@
-"""firewall explain, firewall audit."""
+"""firewall render, explain, audit and diff."""
 
-import json
+import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from agentvm.cli.options import JsonOption, print_json
-from agentvm.errors import FailedError, InputError
-from agentvm.text import printable
-
-if TYPE_CHECKING:
-    from agentvm.policy.compiler import Decision, Line, Packet
-    from agentvm.policy.proof import Finding
+from agentvm.cli.options import JsonOption, StackOption, print_json
+from agentvm.errors import FailedError, InputError, UnreachableError
 
 app = typer.Typer()
-firewall = typer.Typer(help="Question and audit a Proxmox firewall.", no_args_is_help=True, rich_markup_mode=None)
+firewall = typer.Typer(help="Read, question and review a firewall.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(firewall, name="firewall")
 
-MIB = 1 << 20
-LARGEST_FW = MIB  # Proxmox's cluster file system holds no larger file.
-LARGEST_PACKETS = 16 * MIB
-
+MachineArgument = Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Or `gateway`, or `builder`.")]
 ClusterOption = Annotated[Path | None, typer.Option("--cluster", metavar="FILE", help="The datacenter's cluster.fw.")]
 GuestOption = Annotated[Path | None, typer.Option("--guest", metavar="FILE", help="The guest's VMID.fw.")]
 Net0Option = Annotated[
@@ -32,7 +24,26 @@ NicOption = Annotated[list[str] | None, typer.Option("--nic", metavar="netN=STRI
 
 
 @firewall.command()
+def render(guest: MachineArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
+    """Print a machine's .fw file. Offline."""
+    from agentvm.cli.firewall_input import read_machine
+    from agentvm.policy import fw, rendering
+
+    spec, forges, machine = read_machine(stack, guest)
+    text = fw.render(rendering.rules_of(spec, machine.name, forges))
+    if as_json:
+        print_json({"name": machine.name, "text": text})
+    else:
+        print(text, end="")
+
+
+@firewall.command()
 def explain(
+    guest: MachineArgument = None,
+    target: Annotated[str | None, typer.Argument(metavar="[ADDRESS:PORT]", help="Or a NAME[:PORT].")] = None,
+    udp: Annotated[bool, typer.Option("--udp", help="Default: TCP.")] = False,
+    inbound: Annotated[bool, typer.Option("--inbound", help="ADDRESS calls the guest's PORT.")] = False,
+    stack: StackOption = None,
     cluster: ClusterOption = None,
     guest_file: GuestOption = None,
     net0: Net0Option = None,
@@ -40,16 +51,35 @@ def explain(
     packets: Annotated[Path | None, typer.Option(metavar="FILE", help="A JSON list of packets.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Say what Proxmox does with each packet, and which line decides. Offline."""
+    """Say what becomes of a connection, and which line decides: for a stack's guest, or for files. Offline."""
+    from agentvm.cli import firewall_input as given
+    from agentvm.cli import firewall_output as output
+    from agentvm.policy import question
     from agentvm.policy.compiler import compile_firewall, evaluate
 
-    nics = compile_firewall(*_texts(cluster, guest_file), _nics(net0, nic)).nics
-    decided = [(packet, evaluate(nics[name], packet)) for name, packet in _packets(packets, list(nics))]
+    if any((cluster, guest_file, net0 is not None, nic, packets)):
+        if guest or udp or inbound:
+            raise InputError("a question about a guest is mixed with files", "put the packet in --packets FILE")
+        nics = compile_firewall(*given.read_texts(cluster, guest_file), given.read_nics(net0, nic)).nics
+        decided = [(packet, evaluate(nics[name], packet)) for name, packet in given.read_packets(packets, list(nics))]
+        if as_json:
+            print_json([output.decision_json(*each) for each in decided])
+        else:
+            for each in decided:
+                output.print_decision(*each)
+        return
+
+    if not target:
+        guest, target = None, guest
+    if not target:
+        raise InputError("there is nothing to explain", "add an address and a port, such as 192.168.1.10:8006")
+    asked = question.Question.parse(target, udp=udp, inbound=inbound)
+    spec, forges, machine = given.read_machine(stack, guest)
+    hops = question.explain(spec, forges, machine, asked)
     if as_json:
-        print_json([decision_json(*each) for each in decided])
+        print_json(output.hops_json(hops))
     else:
-        for each in decided:
-            print_decision(*each)
+        output.print_hops(asked.about(machine.name), hops)
 
 
 @firewall.command()
@@ -58,105 +88,60 @@ def audit(
     guest_file: GuestOption = None,
     net0: Net0Option = None,
     nic: NicOption = None,
+    stack: StackOption = None,
+    endpoint: Annotated[str | None, typer.Option(metavar="URL", help="A node to audit, with no stack.")] = None,
+    node: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the stack's, or the endpoint's.")] = None,
+    ca_file: Annotated[Path | None, typer.Option(metavar="FILE", help="The endpoint's CA.")] = None,
     local: Annotated[list[str] | None, typer.Option(metavar="CIDR", help="A public range that is yours.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the holes in a guest's firewall, and the lines that Proxmox skips. Changes nothing."""
-    from ipaddress import ip_network
-
+    """Find the holes, and the lines that Proxmox skips: in files, or for every VM on a node. Changes nothing."""
+    from agentvm.cli import firewall_input as given
+    from agentvm.cli import firewall_output as output
     from agentvm.policy import proof
 
-    try:
-        ranges = [ip_network(each) for each in local or ()]
-    except ValueError as error:
-        raise InputError(f"--local: {error}", "write a network such as 203.0.113.0/24") from None
-    report = proof.audit(*_texts(cluster, guest_file), _nics(net0, nic), local=ranges)
+    ranges = given.read_ranges(local)
+    if any((cluster, guest_file, net0 is not None, nic)):
+        if endpoint or node or ca_file:
+            raise InputError("both files and a node are given", "audit one at a time")
+        report = proof.audit(*given.read_texts(cluster, guest_file), given.read_nics(net0, nic), local=ranges)
+        if as_json:
+            print_json(output.report_json(report))
+        else:
+            output.print_report(report)
+            output.print_count(len(report.findings))
+        raise typer.Exit(FailedError.exit_status if report.findings else 0)
+
+    found = given.audit_live(stack, endpoint, node, ca_file, ranges)
     if as_json:
-        print_json({"findings": [f.as_json() for f in report.findings], "notes": [n.as_json() for n in report.notes]})
+        print_json(output.node_json(found))
     else:
-        for finding in report.findings:
-            print_finding(finding)
-        for note in report.notes:
-            print_finding(note, "note: ")
-        count = len(report.findings)
-        print(f"{count or 'No'} finding{'' if count == 1 else 's'}.")
-    if report.findings:
+        output.print_node(found)
+    if found.faults or any(vm.report.findings for vm in found.vms):
         raise typer.Exit(FailedError.exit_status)
+    if unread := [str(vm.id) for vm in found.vms if vm.unread]:
+        raise UnreachableError(f"VM {', '.join(unread)} could not be audited", "audit its files, with --guest FILE")
 
 
-def decision_json(packet: "Packet", decision: "Decision") -> dict[str, object]:
-    line = decision.line
-    where = (line.file, line.number, line.text) if line else (None, None, None)
-    place = dict(zip(("file", "line", "text"), where, strict=True))
-    return {"verdict": decision.verdict, **place, "reason": decision.reason, "packet": packet.as_json()}
+@firewall.command()
+def diff(
+    revision: Annotated[str, typer.Argument(metavar="REV", help="A git revision, such as origin/main.")],
+    stack: StackOption = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="For a pull request.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what reach each guest has gained or lost since a revision. Needs no host and no secret."""
+    from agentvm.cli import firewall_output as output
+    from agentvm.policy.changes import changes
+    from agentvm.project import Project, history
 
-
-def print_decision(packet: "Packet", decision: "Decision") -> None:
-    where = [_cited(decision.line)] if decision.line else []
-    print(printable("\n    ".join([f"{decision.verdict} {packet}", *where, decision.reason])))
-
-
-def print_finding(finding: "Finding", label: str = "") -> None:
-    example = f"example: {finding.packet} on {finding.nic}: {finding.verdict}"
-    lines = (f"{label}{finding.message} [{finding.kind}]", _cited(finding.line), example, f"fix: {finding.fix}")
-    print(printable("\n    ".join(lines)), end="\n\n")
-
-
-def _cited(line: "Line") -> str:
-    return f"{line}: {line.text[:200]}".rstrip()
-
-
-def _texts(cluster: Path | None, guest: Path | None) -> tuple[bytes, bytes]:
-    return (
-        _read("--cluster", cluster, LARGEST_FW, "a copy of /etc/pve/firewall/cluster.fw"),
-        _read("--guest", guest, LARGEST_FW, "a copy of /etc/pve/firewall/VMID.fw"),
-    )
-
-
-def _read(option: str, path: Path | None, limit: int, what: str) -> bytes:
-    """As bytes, since a line end or a BOM changes what Proxmox does."""
-    fix = f"give {option} {what}"
-    if path is None:
-        raise InputError(f"{option} is missing", fix)
-    try:
-        with path.open("rb") as file:
-            content = file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"{option}: cannot read {path}: {error.strerror}", fix) from None
-    if len(content) > limit:
-        raise InputError(f"{option}: {path} is larger than {limit // MIB} MiB", fix)
-    return content
-
-
-def _nics(net0: str | None, others: list[str] | None) -> dict[str, str]:
-    from agentvm.policy.compiler import FILTERED_NIC
-
-    nics = {} if net0 is None else {"net0": net0}
-    for name, _, value in (other.partition("=") for other in others or ()):
-        if name in nics:
-            raise InputError(f"--nic: {name} is given twice", "give each NIC once")
-        nics[name] = value
-    return nics or {"net0": FILTERED_NIC}
-
-
-def _packets(path: Path | None, nics: list[str]) -> list[tuple[str, "Packet"]]:
-    from agentvm.policy.compiler import read_packet
-
-    what = "a file with a JSON list of packets"
-    try:
-        values = json.loads(_read("--packets", path, LARGEST_PACKETS, what))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"--packets: {path} is not JSON: {error}", f"give --packets {what}") from None
-    if not isinstance(values, list):
-        raise InputError(f"--packets: {path} is not a list", f"give --packets {what}")
-
-    packets = []
-    for number, value in enumerate(values, 1):
-        try:
-            packet = read_packet(value)
-            if (nic := value.get("nic", nics[0])) not in nics:
-                raise InputError("`nic` is none of the NICs given", "add it with --nic netN=STRING")
-        except InputError as error:
-            raise InputError(f"{path}: packet {number}: {error.cause}", error.fix) from None
-        packets.append((nic, packet))
-    return packets
+    if markdown and as_json:
+        raise InputError("--markdown and --json are both given", "choose one")
+    files = Project.find().stack(stack)
+    found = changes(history.at(files, revision), history.current(files))
+    if as_json:
+        print_json({"stack": files.name, "since": revision, "changes": list(map(dataclasses.asdict, found))})
+    elif markdown:
+        output.print_markdown(found, files.name, revision)
+    else:
+        output.print_changes(found, revision)
