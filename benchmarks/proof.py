@@ -1,12 +1,15 @@
-"""Time the proof, from .fw text to verdict: `python benchmarks/proof.py`."""
+"""Time the proof: `python benchmarks/proof.py`."""
 
 import timeit
+from collections.abc import Callable, Sequence
 from ipaddress import IPv4Network
 
-from agentvm.policy import OPTIONS, fw
-from agentvm.policy.proof import Claim, Service, prove
+from agentvm.policy import OPTIONS, fw, rendering
+from agentvm.policy.proof import Claim, Service, breaches, prove
 from agentvm.policy.ranges import ALWAYS_LOCAL, public_ranges
+from agentvm.spec import parse_stack
 
+GUESTS = 30
 RULES = (
     "IN ACCEPT -source 192.168.1.50 -p tcp -dport 22",
     "IN ACCEPT -source 192.168.1.50 -p udp -dport 60000:61000",
@@ -19,20 +22,38 @@ RULES = (
 ADMITTED = (Service(["192.168.1.50"], "tcp", "22"), Service(["192.168.1.50"], "udp", "60000:61000"))
 
 
-def seconds(guests: int, forges: int) -> float:
-    # With gaps, so that no two entries merge.
-    entries = [str(IPv4Network(((20 << 24) + 512 * index, 24))) for index in range(forges)]
-    sets = {"public": list(map(str, public_ranges(ALWAYS_LOCAL))), "forges": entries}
-    addresses = [f"192.168.1.{100 + index}" for index in range(guests)]
-    texts = {address: fw.layout(OPTIONS, sets | {"ipfilter-net0": [address]}, RULES) for address in addresses}
+def forge_ranges(count: int) -> tuple[IPv4Network, ...]:
+    """With gaps, so that no two merge."""
+    return tuple(IPv4Network(((20 << 24) + 512 * index, 24)) for index in range(count))
 
-    def run() -> None:
-        for address, text in texts.items():
-            assert not prove(text, {"net0": Claim([address], ALWAYS_LOCAL, admitted=ADMITTED)})
 
-    return min(timeit.repeat(run, number=1, repeat=5))
+def ipset_seconds(entries: int) -> float:
+    sets = {"public": public_ranges(ALWAYS_LOCAL), "forges": forge_ranges(entries), "ipfilter-net0": ["192.168.1.100"]}
+    text = fw.layout(OPTIONS, {name: map(str, ranges) for name, ranges in sets.items()}, RULES)
+    return best(lambda: prove(text, {"net0": Claim(["192.168.1.100"], ALWAYS_LOCAL, admitted=ADMITTED)}))
+
+
+def stack_seconds(topology: str) -> float:
+    """What `preview` and `up` pay: to render all of a stack, and to prove it."""
+    network = {"topology": topology, "subnet": "192.168.1.0/24", "router": "192.168.1.1"}
+    network |= {"workstations": "192.168.1.50"}
+    guests = {f"guest{n}": {"id": 300 + n, "address": f"192.168.1.{100 + n}"} for n in range(GUESTS)}
+    if topology == "isolated":
+        network |= {"slots": GUESTS, "gateway_id": 200, "gateway_address": "192.168.1.200"}
+        guests = {f"guest{n}": {"id": 300 + n, "holes": f"192.168.1.30:{8000 + n}"} for n in range(GUESTS)}
+    host = {"endpoint": "https://192.168.1.10:8006", "node": "pve"}
+    stack = parse_stack({"host": host, "network": network, "template": {"address": "192.168.1.201"}, "guests": guests})
+    forges = forge_ranges(60)
+    return best(lambda: breaches(stack, rendering.render(stack, forges)))
+
+
+def best(violations: Callable[[], Sequence[object]]) -> float:
+    assert not violations()
+    return min(timeit.repeat(violations, number=1, repeat=5))
 
 
 if __name__ == "__main__":
-    for guests, forges in ((30, 20), (1, 1_000), (1, 10_000)):
-        print(f"guests: {guests:2}  forge entries: {forges:6,}  {seconds(guests, forges) * 1000:6.0f} ms")
+    for topology in ("isolated", "lan"):
+        print(f"{f'{GUESTS} guests, {topology}':26} {stack_seconds(topology) * 1000:5.0f} ms")
+    for entries in (1_000, 10_000):
+        print(f"{f'an IPSET of {entries:,}':26} {ipset_seconds(entries) * 1000:5.0f} ms")

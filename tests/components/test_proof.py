@@ -1,0 +1,24 @@
+import shutil
+
+import pytest
+
+from agentvm import data
+from agentvm.errors import FailedError
+from tests.components import test_proxmox as program
+from tests.pve.fixtures import lab, pve  # noqa: F401
+
+# ruff: noqa: F811
+
+
+def test_a_broken_template_stops_the_program_before_its_first_resource(lab, pve, tmp_path, monkeypatch):
+    broken = shutil.copytree(data.FIREWALL, tmp_path / "firewall")
+    template = broken / "guest.fw.j2"
+    template.write_text(template.read_text().replace("{{ value }}", "{{ value }} # as the stack says"))
+    monkeypatch.setattr(data, "FIREWALL", broken)
+    recorder = program.Recorder()
+    monkeypatch.setattr(program, "Recorder", lambda: recorder)
+
+    with pytest.raises(FailedError, match=r"promise 1 fails for .* this gets through: out \S+ > 192.168.1.10 tcp/443"):
+        program.declare(lab)
+    assert [key for key in recorder.declared if not key.startswith("Stack")] == []
+    assert pve.writes == []
