@@ -2,7 +2,7 @@
 
 import pulumi
 
-from components import AgentVm, EgressGateway, GuestTemplate, Site, plain_errors
+from agentvm.components import AgentVm, EgressGateway, GuestTemplate, Site, plain_errors
 
 with plain_errors():
     site = Site.from_config()

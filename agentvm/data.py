@@ -9,4 +9,3 @@ _ROOT = _PACKAGE if _IN_WHEEL else _PACKAGE.parent
 CLOUD_INIT = _ROOT / "cloud-init"
 FIREWALL = _ROOT / "firewall"
 PROGRAM = _ROOT / "program" if _IN_WHEEL else _ROOT
-COMPONENTS = "agentvm.components" if _IN_WHEEL else "components"

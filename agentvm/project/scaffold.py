@@ -45,8 +45,7 @@ def create(stack: StackFiles, content: str) -> None:
         project = (data.PROGRAM / "Pulumi.yaml").read_text()
         files.write(root / "Pulumi.yaml", re.sub(r"^name: .*", f'name: "{name}"', project))
     if not (root / "__main__.py").exists():
-        program = (data.PROGRAM / "__main__.py").read_text()
-        files.write(root / "__main__.py", program.replace("from components ", f"from {data.COMPONENTS} "))
+        files.write(root / "__main__.py", (data.PROGRAM / "__main__.py").read_text())
     ignore = root / ".gitignore"
     lines = ignore.read_text().splitlines() if ignore.exists() else []
     files.write(ignore, "\n".join([*lines, *(line for line in _IGNORED if line not in lines)]) + "\n")
