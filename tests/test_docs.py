@@ -1,0 +1,51 @@
+import re
+
+import pytest
+import typer
+
+from agentvm.cli import app
+from agentvm.spec import Guest, LocalHostSpec, Network, ProxmoxHostSpec, Template
+from tests.conftest import ROOT
+from tests.stacks import read
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+@pytest.mark.parametrize(
+    ("section", "models"),
+    [("host", [LocalHostSpec, ProxmoxHostSpec]), ("network", [Network]), ("template", [Template]), ("guests", [Guest])],
+)
+def test_stack_page_has_exactly_the_specs_keys(section, models):
+    table = page("stack.md").partition(f"## `agentvm:{section}`")[2].partition("| Key |")[2].partition("\n\n")[0]
+    assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == {key for m in models for key in m.model_fields}
+
+
+def test_stack_pages_example_is_valid():
+    assert list(read(re.search(r"```yaml\n(.*?)```", page("stack.md"), re.DOTALL)[1]).guests) == ["agent", "offline"]
+
+
+def test_every_command_is_in_the_manual():
+    commands = [name for name, command in typer.main.get_command(app).commands.items() if not command.hidden]
+    assert [name for name in commands if not re.search(rf"`{name}[ `]", page("commands.md"))] == []
+
+
+def test_promises_name_tests_that_exist():
+    paths = re.findall(r"`([\w/]*(?:\.py|/))`", page("promises.md").replace("`tests/`", ""))
+    assert len(paths) > 10
+    assert [path for path in paths if not (ROOT / "tests" / path).exists()] == []
+
+
+@pytest.mark.parametrize("source", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(source):
+    def leads(path, anchor):
+        target = source.parent / path if path else source
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+        return target.exists() and (not anchor or anchor in slugs)
+
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", source.read_text())
+    assert [link for link in links if not leads(*link)] == []
