@@ -185,13 +185,16 @@ def test_edits_by_hand_are_undone(project, pve):
     node = pve.client().nodes(pve.node)
     node.qemu(GATEWAY).config.put(net1=f"virtio,bridge={LINKS}", net3="virtio,bridge=vmbr0")
     node.qemu(GATEWAY).firewall.ipset("public").post(cidr="192.168.0.0/16")
-    pve.hosts[pve.node].interfaces[LINKS] |= {"bridge_ports": "eno2", "cidr": "198.19.1.3/24"}
     vm = node.qemu(GUEST)
     vm.firewall.options.put(delete="policy_out,enable")
     vm.firewall.rules.post(type="out", action="ACCEPT", enable=1)
     vm.firewall.ipset("ipfilter-net0").post(cidr="192.168.0.0/16")
     vm.config.put(net0=pve.vm(GUEST).config["net0"].replace("firewall=1", "firewall=0"), onboot=1, description="mine")
     pve.client().cluster.firewall.options.put(enable=0)
+
+    pve.hosts[pve.node].interfaces[LINKS]["bridge_ports"] = "eno2"
+    assert "vmbr200 has the port eno2" in project.up(succeeds=False)
+    del pve.hosts[pve.node].interfaces[LINKS]["bridge_ports"]
 
     project.up()
     assert (uuid(pve), pve.vm(GUEST).status, project.faults()) == (first, "running", [])

@@ -64,7 +64,10 @@ class Bridges:
             if any(hardware.is_on(name, config) for config in self._configs(f"{kind}/{entry['vmid']}"))
         ]
 
-    def refuse_strangers(self, name: str) -> None:
+    def refuse_neighbours(self, name: str) -> None:
+        """Never undone for the admin: by now a port or an address may be the way to the node."""
+        if self.claim(name) and (faults := self.faults(name)):
+            raise InputError("; ".join(faults), f"undo that under {self._node.spec.node} > System > Network")
         if strangers := self.strangers(name):
             raise InputError("; ".join(strangers), "move it to another bridge: a guest's only neighbour is the gateway")
 

@@ -17,8 +17,7 @@ def check(node: Node, stack: Stack) -> None:
                 "choose another id, or run `agentvm down` and `agentvm prune` first",
             )
     if stack.network.isolated:
-        Bridges(node).claim(stack.network.inner_bridge)
-        Bridges(node).refuse_strangers(stack.network.inner_bridge)
+        Bridges(node).refuse_neighbours(stack.network.inner_bridge)
     for machine in lasting_machines(stack):
         if not (machine.id and (vm := vms[machine.id])):
             continue

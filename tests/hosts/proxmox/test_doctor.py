@@ -158,7 +158,7 @@ AILMENTS = {
     "other subnet": (lambda c: bridge(c).update(cidr="10.0.0.2/24"), "warning bridge", "10.0.0.2/24"),
     "pending edits": (lambda c: (own_bridge(c), c.pve.plant_bridge("vmbr5", pending=True)), "warning bridge", "edits"),
     "another's inner bridge": (lambda c: c.pve.plant_bridge("vmbr200"), "problem links", "network.gateway_bridge"),
-    "a port on ours": (lambda c: own_bridge(c, bridge_ports="eno2"), "warning links", "the port eno2"),
+    "a port on ours": (lambda c: own_bridge(c, bridge_ports="eno2"), "problem links", "the port eno2"),
     "a VM on ours": (lambda c: c.pve.plant_vm(100, net0="virtio,bridge=vmbr200"), "problem links", "VM 100"),
     "the node's address": (lambda c: c.network.update(gateway_address="192.168.1.10"), "problem addresses", "pve1"),
     "a VM's address": (lambda c: c.pve.plant_vm(100, ipconfig0="ip=192.168.1.210/24"), "problem addresses", "VM 100"),

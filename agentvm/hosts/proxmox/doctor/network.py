@@ -43,14 +43,10 @@ def links(case: Case) -> Iterator[Finding]:
     if not case.stack.network.isolated:
         return
     name = case.stack.network.inner_bridge
-    exists = case.bridges.claim(name)
-    case.bridges.refuse_strangers(name)
-    if not exists:
+    case.bridges.refuse_neighbours(name)
+    if not case.bridges.claim(name):
         case.bridges.refuse_pending_edits()
         yield Finding("links", "ok", f"`up` will add the bridge {name}, with no port, and reload the node's network")
-    elif faults := case.bridges.faults(name):
-        fix = f"undo that under {case.host.node} > System > Network: until then no guest starts"
-        yield Finding("links", "warning", "; ".join(faults), fix)
     else:
         yield Finding("links", "ok", f"{name} joins only the gateway and its guests")
 
