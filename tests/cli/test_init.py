@@ -3,6 +3,7 @@ import os
 import pty
 import select
 import subprocess
+import termios
 from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from agentvm.hosts.proxmox import api, ca, privileges, reach
 from agentvm.project import Project
 from agentvm.project.engine import find_pulumi
 from agentvm.project.layout import load_stack
+from agentvm.waiting import eventually
 from tests.cli.in_process import cli  # noqa: F401
 from tests.conftest import AGENTVM, ROOT
 from tests.pve import serve
@@ -200,6 +202,9 @@ def test_the_dialogue_on_a_terminal(node, tmp_path, monkeypatch):
     command = [AGENTVM, "init", tmp_path, "--host", "proxmox", "--workstation", "192.168.1.50"]
     screen = ""
 
+    def echo_is_off():
+        return not termios.tcgetattr(theirs)[3] & termios.ECHO
+
     def wait_for(text):
         nonlocal screen
         while text not in screen:
@@ -217,6 +222,9 @@ def test_the_dialogue_on_a_terminal(node, tmp_path, monkeypatch):
                 wait_for(question)
                 assert shown in screen
                 assert bool(node.log) == (question == "turn it on?")
+                if answer == node.secret:
+                    # The prompt comes first, and what is typed before the echo goes off is thrown away.
+                    assert eventually(echo_is_off, timeout=60, interval=0.01)
                 os.write(terminal, f"{answer}\n".encode())
             wait_for("agentvm up")
             assert child.wait(60) == 0
