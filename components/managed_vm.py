@@ -25,7 +25,8 @@ class ManagedVm(pulumi.ComponentResource):
         self._started = self._step(steps.Start, firewall.resources, firewall=firewall.text)
 
     def _deliver(self, step: type[Step], after: Sequence[pulumi.Resource], **inputs: object) -> StepResource:
-        return self._step(step, after, seed_key=self._seed_key, boot=self._started.output("boot"), **inputs)
+        boot = self._started.output("boot")
+        return self._step(step, [self._started, *after], seed_key=self._seed_key, boot=boot, **inputs)
 
     def _step(self, step: type[Step], after: Sequence[pulumi.Resource], **inputs: object) -> StepResource:
         follows = {"vm": self._vm.incarnation, "machine": self._machine}
