@@ -11,8 +11,8 @@ from agentvm import templates
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.api import Api
-from agentvm.hosts.proxmox.node import declared_addresses, declared_ids
-from agentvm.hosts.proxmox.survey import NATIVE_SNAPSHOTS, QCOW2_SNAPSHOTS, Entry, Survey, address_on, content_of
+from agentvm.hosts.proxmox.node import QCOW2_SNAPSHOTS, declared_addresses, declared_ids
+from agentvm.hosts.proxmox.survey import NATIVE_SNAPSHOTS, Entry, Survey, address_on, content_of
 from agentvm.spec import ProxmoxHostSpec, Stack, Template
 
 FIRST_ID = 200  # Proxmox hands ids out from 100, so the admin's next VM will not want this one.

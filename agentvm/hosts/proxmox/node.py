@@ -10,7 +10,7 @@ from agentvm.hosts.proxmox.vm import Vm
 from agentvm.spec import Machine, ProxmoxHostSpec, Stack, gateway_machine, lasting_machines
 
 # Elsewhere a disk is a block device or a subvolume, and the storage takes the snapshots.
-_SNAPSHOTS_NEED_QCOW2 = ("dir", "nfs", "cifs")
+QCOW2_SNAPSHOTS = ("dir", "nfs", "cifs")
 
 
 def declared_ids(stack: Stack) -> dict[int, str]:
@@ -29,6 +29,17 @@ def declared_addresses(stack: Stack) -> dict[IPv4Address, str]:
 
 def id_key(machine: Machine) -> str:
     return "network.gateway_id" if machine.slots else f"guests.{machine.name}.id"
+
+
+def id_is_free(api: Api, vmid: int) -> bool:
+    """A listing would leave out the VMs that the token may not see."""
+    try:
+        api.get("/cluster/nextid", vmid=vmid)
+    except ApiError as error:
+        if "already exists" not in error.reason:
+            raise
+        return False
+    return True
 
 
 class Node:
@@ -50,7 +61,7 @@ class Node:
 
     def claim(self, vmid: int, key: str, way_out: str = "choose a free id") -> Vm | None:
         """This stack's VM of that id, or None where the id is free. Anybody else's is refused."""
-        if (vm := self.own(vmid)) or self._is_free(vmid):
+        if (vm := self.own(vmid)) or id_is_free(self.api, vmid):
             return vm
         listing = self.api.get("/cluster/resources", type="vm")
         holder: dict[str, Any] = next((entry for entry in listing if entry["vmid"] == vmid), {})
@@ -66,7 +77,7 @@ class Node:
 
     def disk_format(self) -> str:
         kind = self.api.get(f"{self.path}/storage/{self.spec.disks}/status")["type"]
-        return "qcow2" if kind in _SNAPSHOTS_NEED_QCOW2 else "raw"
+        return "qcow2" if kind in QCOW2_SNAPSHOTS else "raw"
 
     def own_files(self) -> list[str]:
         volumes = [entry["volid"] for entry in self.api.get(self._content)]
@@ -96,13 +107,3 @@ class Node:
     @property
     def _content(self) -> str:
         return f"{self.path}/storage/{self.spec.files}/content"
-
-    def _is_free(self, vmid: int) -> bool:
-        """A listing would leave out the VMs that the token may not see."""
-        try:
-            self.api.get("/cluster/nextid", vmid=vmid)
-        except ApiError as error:
-            if "already exists" not in error.reason:
-                raise
-            return False
-        return True

@@ -9,13 +9,13 @@ from typing import Any
 
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.bridges import has_edits
+from agentvm.hosts.proxmox.node import id_is_free
 from agentvm.hosts.proxmox.tags import owner_tag, tags_of
 
 Entry = dict[str, Any]
 
 # A directory snapshots its qcow2 files; plain LVM and iSCSI hold raw disks, which cannot be.
 NATIVE_SNAPSHOTS = ("lvmthin", "zfspool", "zfs", "rbd", "btrfs")
-QCOW2_SNAPSHOTS = ("dir", "nfs", "cifs")
 FILE_CONTENT = ("iso", "import")
 
 
@@ -76,16 +76,7 @@ class Survey:
         return configs
 
     def is_free(self, vmid: int) -> bool:
-        """`nextid` knows even the guests that the token may not see."""
-        if vmid in self.guests:
-            return False
-        try:
-            self.api.get("/cluster/nextid", vmid=vmid)
-        except ApiError as error:
-            if "already exists" not in error.reason:
-                raise
-            return False
-        return True
+        return vmid not in self.guests and id_is_free(self.api, vmid)
 
     def addresses_of(self, vmid: int) -> set[IPv4Address]:
         """What a guest's configuration gives away. One that uses DHCP gives away nothing."""

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from agentvm.hosts.protocol import Finding
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.doctor.case import Case
-from agentvm.hosts.proxmox.node import declared_ids
-from agentvm.hosts.proxmox.survey import FILE_CONTENT, NATIVE_SNAPSHOTS, QCOW2_SNAPSHOTS, Entry, content_of, label
+from agentvm.hosts.proxmox.node import QCOW2_SNAPSHOTS, declared_ids
+from agentvm.hosts.proxmox.survey import FILE_CONTENT, NATIVE_SNAPSHOTS, Entry, content_of, label
 from agentvm.spec import builder_machine, gateway_machine, lasting_machines
 
 _MIB = 1024**2
