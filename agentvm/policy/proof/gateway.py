@@ -101,8 +101,10 @@ def _logins(stack: Stack, files: Files) -> Iterator[Breach]:
     if strangers := admitted - spans_of(stack.network.workstations, 4):
         cause = f"filter.nft takes {describe_addresses(strangers, 4)} for a workstation"
         yield Breach(GATEWAY, 2, cause, f"{example_address(strangers)} > {stack.network.gateway_address} tcp/22")
-    taken = Spans()
-    for first, last, address in _MOSH.findall(files["filter.nft"]):
+    taken, forwards = Spans(), _MOSH.findall(files["filter.nft"])
+    if len(forwards) != files["filter.nft"].count(" dnat ip to "):
+        yield Breach(GATEWAY, 2, "filter.nft forwards more than Mosh", f"a caller > {stack.network.gateway_address}")
+    for first, last, address in forwards:
         ports = Spans.of([(int(first), int(last))])
         if shared := ports & taken:
             cause = f"filter.nft forwards the Mosh ports of {address} to another slot too"
