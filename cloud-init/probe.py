@@ -3,8 +3,10 @@
 probe.py call ORDERS     try each {address, transport, port}; print which ones answered
 probe.py inject ORDERS   send each as one handmade frame, which no setting of the guest can hold back
 probe.py listen ORDERS   answer for a while on a free port of each {transport, first, last}; print the ports
-probe.py watch ORDERS    in the gateway: print the {words} that pass the NIC with {mac}, until the last of them has
+probe.py watch ORDERS    in the gateway: print the {words} that pass the {nic}, until the last of them has
 """
+
+from __future__ import annotations
 
 import json
 import os
@@ -12,18 +14,22 @@ import select
 import socket
 import struct
 import sys
+import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any
 
-Order = dict[str, Any]
+# It runs some twenty times in a verification, and under emulation each further import is felt.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Order = dict[str, Any]
 
 KINDS = {"tcp": socket.SOCK_STREAM, "udp": socket.SOCK_DGRAM}
 PROTOCOLS = {"tcp": socket.IPPROTO_TCP, "udp": socket.IPPROTO_UDP}
 PATIENCE = 2
 LISTEN_FOR = 60
 WATCH_FOR = 180
+EVERY_ETHERTYPE = 0x0003
 
 
 def answers(order: Order) -> bool:
@@ -37,6 +43,18 @@ def answers(order: Order) -> bool:
         except OSError:
             return False
     return True
+
+
+def call(orders: list[Order]) -> list[bool]:
+    answered: dict[int, bool] = {}
+    callers = [
+        threading.Thread(target=lambda n=n: answered.update({n: answers(orders[n])})) for n in range(len(orders))
+    ]
+    for caller in callers:
+        caller.start()
+    for caller in callers:
+        caller.join()
+    return [answered[n] for n in range(len(orders))]
 
 
 def checksum(data: bytes) -> bytes:
@@ -62,13 +80,21 @@ def packet(order: Order) -> tuple[int, bytes]:
     return 0x0800, header + checksum(header + addresses) + addresses + segment
 
 
+def wire_of(mac: str, ethertype: int) -> socket.socket:
+    for _, name in socket.if_nameindex():
+        wire = socket.socket(socket.AF_PACKET, socket.SOCK_RAW)
+        wire.bind((name, ethertype))
+        if wire.getsockname()[4].hex(":") == mac.lower():
+            return wire
+        wire.close()
+    raise SystemExit(f"no NIC has the address {mac}")
+
+
 def inject(order: Order) -> bool:
-    links = [path.parent for path in Path("/sys/class/net").glob("*/device")]
     ethertype, payload = packet(order)
     macs = bytes.fromhex((order["router_mac"] + order["mac"]).replace(":", ""))
     tag = struct.pack("!HH", 0x8100, 0) if order["tagged"] else b""
-    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
-        wire.bind((links[0].name, 0))
+    with wire_of(order["nic"], 0) as wire:
         wire.send(macs + tag + struct.pack("!H", ethertype) + payload)
     return False
 
@@ -99,12 +125,8 @@ def listen(orders: list[Order]) -> list[int]:
 
 
 def watch(order: Order) -> list[str]:
-    link = next(
-        path.parent.name for path in Path("/sys/class/net").glob("*/address") if order["mac"] in path.read_text()
-    )
     seen: set[str] = set()
-    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as wire:
-        wire.bind((link, 0x0003))
+    with wire_of(order["nic"], EVERY_ETHERTYPE) as wire:
         print("watching", flush=True)
         deadline = time.monotonic() + WATCH_FOR
         while order["words"][-1] not in seen and time.monotonic() < deadline:
@@ -118,8 +140,7 @@ def main(verb: str, orders: list[Order]) -> object:
         return listen(orders)
     if verb == "watch":
         return watch(orders[0])
-    with ThreadPoolExecutor(32) as pool:
-        return list(pool.map({"call": answers, "inject": inject}[verb], orders))
+    return list(map(inject, orders)) if verb == "inject" else call(orders)
 
 
 if __name__ == "__main__":

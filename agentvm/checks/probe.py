@@ -99,6 +99,7 @@ class Probe:
         frame = {
             "source": disguise.source or str(self._machine.address),
             "mac": disguise.mac or self._machine.mac,
+            "nic": self._machine.mac,
             "router_mac": self._ground.router_mac,
             "tagged": disguise.tagged,
         }

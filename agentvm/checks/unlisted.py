@@ -31,7 +31,7 @@ def ask_for_unlisted_name(deployment: Deployment, machine: Machine) -> Attempt:
     word, control = secrets.token_hex(8), secrets.token_hex(8)
     name = f"{word}.example"
 
-    order = {"mac": machine.entrance.mac.lower(), "words": [word, control]}
+    order = {"nic": machine.entrance.mac, "words": [word, control]}
     with closing(gateway.ssh.lines(probe_command("watch", [order]))) as watcher:
         next(watcher)
         curl = ["sudo", "curl", "--silent", "--insecure", "--max-time", "30"]

@@ -7,6 +7,7 @@ cd "$(dirname "$0")"
 trap 'rm -rf "$PWD"' EXIT
 
 live=/etc/agentvm/gateway
+resolver_is_stale=/run/agentvm-resolver.stale
 
 check() {
     touch open.map
@@ -18,23 +19,27 @@ check() {
 check
 bash machine.sh
 
+# A restart fails the lookups that are under way, so the resolver is left alone if it has these settings.
+cmp --silent policy/dnsmasq.conf $live/dnsmasq.conf || touch $resolver_is_stale
+
 mkdir -p $live
 rsync --recursive --checksum --delete --delay-updates --exclude key.map policy/ $live/
 install -m 0640 -g haproxy policy/key.map $live/key.map
 
-if ! cmp --silent journald.conf /etc/systemd/journald.conf.d/agentvm.conf; then
-    install -D -m 0644 journald.conf /etc/systemd/journald.conf.d/agentvm.conf
-    systemctl restart systemd-journald
-fi
-
-if [[ -n $(rsync --recursive --checksum --itemize-changes units/ /etc/systemd/system/) ]]; then
+# systemd reads a new unit by itself, and reloading it is slow.
+if [[ $(rsync --recursive --checksum --itemize-changes units/ /etc/systemd/system/) == *'>fc'* ]]; then
     systemctl daemon-reload
     systemctl restart agentvm-filter.service
 fi
 
-systemctl enable --no-reload agentvm-{filter,resolver,proxy}.service
+systemctl enable --quiet --no-reload agentvm-{filter,resolver,proxy}.service
 systemctl reload-or-restart agentvm-filter.service
-systemctl restart agentvm-resolver.service
+if [[ -e $resolver_is_stale ]]; then
+    systemctl restart agentvm-resolver.service
+    rm $resolver_is_stale
+else
+    systemctl start agentvm-resolver.service
+fi
 if systemctl --quiet is-active agentvm-proxy.service; then
     python3 -I -S $live/gatewayctl.py reload
 else
