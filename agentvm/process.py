@@ -1,18 +1,27 @@
 """The one door to other programs. Commands are argument lists; no shell reads them."""
 
 import os
+import selectors
 import subprocess
+import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.text import tail
 
 Command = Sequence[str | Path]
 Result = subprocess.CompletedProcess[bytes]
+Variables = Mapping[str, str | None]  # None takes a variable away.
 
 _LONGEST_LINE = 1 << 20
+_CHUNK = 1 << 16
+
+
+class TooMuchOutputError(FailedError):
+    """A program wrote more than it was allowed to."""
 
 
 def run(
@@ -22,7 +31,7 @@ def run(
     check: bool = True,
     timeout: float | None = None,
     log: Path | None = None,
-    env: Mapping[str, str] | None = None,
+    env: Variables | None = None,
     cwd: Path | None = None,
     pass_fds: Sequence[int] = (),
     own_session: bool = False,
@@ -48,6 +57,39 @@ def run(
             f"see {log}" if log else "run `agentvm doctor`",
         )
     return result
+
+
+def bounded(
+    command: Command, source: IO[bytes], sink: IO[bytes], *, limit: int, timeout: float, env: Variables | None = None
+) -> Result:
+    """Run a program whose output is not trusted to end: at most `limit` bytes of it go to `sink`.
+
+    `source` is a real file. The result has the exit status, and the end of the standard error.
+    """
+    deadline, room, said, pipe = time.monotonic() + timeout, limit, b"", subprocess.PIPE
+    with (
+        _explained(command),
+        subprocess.Popen(command, stdin=source, stdout=pipe, stderr=pipe, env=_environment(env)) as child,
+        selectors.DefaultSelector() as streams,
+    ):
+        for stream in filter(None, [child.stdout, child.stderr]):
+            streams.register(stream, selectors.EVENT_READ)
+        try:
+            while streams.get_map():
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise subprocess.TimeoutExpired(command, timeout)
+                for ready, _ in streams.select(left):
+                    if not (chunk := os.read(ready.fd, _CHUNK)):
+                        streams.unregister(ready.fileobj)
+                    elif ready.fileobj is child.stderr:
+                        said = (said + chunk)[-_CHUNK:]
+                    elif (room := room - len(chunk)) < 0:
+                        raise TooMuchOutputError(f"{Path(command[0]).name} wrote over {limit} bytes", "ask for less")
+                    else:
+                        sink.write(chunk)
+            return subprocess.CompletedProcess(command, child.wait(max(deadline - time.monotonic(), 1)), b"", said)
+        finally:
+            child.kill()
 
 
 def lines(command: Command) -> Generator[str, None, int]:
@@ -98,8 +140,9 @@ def search_path() -> str:
     return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 
 
-def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
-    return {**os.environ, "PATH": search_path(), **(extra or {})}
+def _environment(extra: Variables | None) -> dict[str, str]:
+    merged = {**os.environ, "PATH": search_path(), **(extra or {})}
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 @contextmanager

@@ -10,6 +10,13 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("", text)
 
 
+def escaped(raw: bytes, longest: int = 300) -> str:
+    """A name or a title on one line, with whatever is invisible spelled out, so that it cannot pass for another."""
+    text = raw.decode(errors="backslashreplace")
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:longest])
+    return shown + ("..." if text[longest:] else "")
+
+
 def tail(output: str | bytes, lines: int = 1) -> str:
     """The last lines of a program's output, which is where it says what went wrong."""
     text = output.decode(errors="replace") if isinstance(output, bytes) else output

@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +33,14 @@ def test_a_missing_program_is_named(tmp_path):
 def test_a_program_that_hangs_is_ended():
     with pytest.raises(UnreachableError, match="sleep did not finish"):
         process.run(["sleep", "30"], timeout=0.05)
+
+
+def test_a_bounded_program_is_held_to_its_size_and_time():
+    with Path(os.devnull).open("r+b") as null:
+        with pytest.raises(process.TooMuchOutputError):
+            process.bounded(["yes"], null, null, limit=1000, timeout=30)
+        with pytest.raises(UnreachableError, match="did not finish"):
+            process.bounded(["sh", "-c", "exec yes >&2"], null, null, limit=1000, timeout=0.05)
 
 
 def test_an_attached_program_gives_the_status_that_a_shell_would():

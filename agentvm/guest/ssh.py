@@ -8,6 +8,7 @@ import stat
 import sys
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 from agentvm import data, files, process, templates
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
@@ -93,6 +94,14 @@ class Ssh:
         self, command: Sequence[str], *, stdin: bytes = b"", log: Path | None = None, timeout: float = 600
     ) -> process.Result:
         return process.run(self._command(command), stdin=stdin, log=log, timeout=timeout, check=False)
+
+    def bounded(
+        self, command: Sequence[str], source: IO[bytes], sink: IO[bytes], *, limit: int, timeout: float
+    ) -> process.Result:
+        result = process.bounded(self._command(command), source, sink, limit=limit, timeout=timeout)
+        if result.returncode == _SSH_FAILED:
+            raise UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
+        return result
 
     def lines(self, command: Sequence[str]) -> Generator[str, None, None]:
         """The command's output as it comes."""

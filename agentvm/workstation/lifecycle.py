@@ -1,6 +1,6 @@
 """up, down, start and stop, as the commands do them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 from agentvm import progress
 from agentvm.errors import FailedError
 from agentvm.guest import boot, ssh
+from agentvm.guest.code import unfetched
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.project.engine import Engine
@@ -17,7 +18,8 @@ from agentvm.project.recovery import Resource, recover
 from agentvm.spec import Machine
 from agentvm.workstation import setup
 
-ConfirmLoss = Callable[[list[str]], None]
+# Is given each guest that would be deleted, with the work that would go with it. It raises to refuse.
+ConfirmLoss = Callable[[Mapping[str, Sequence[str]]], None]
 
 
 def up(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
@@ -32,7 +34,7 @@ def up(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
         if _guests(resources):
             doomed = [step for step in engine.preview() if step["op"] in ("delete", "replace")]
             if guests := _guests(doomed):
-                confirm_loss(guests)
+                confirm_loss(losses(deployment, guests, resources))
         engine.show("up", "--yes", "--skip-preview")
 
 
@@ -40,7 +42,7 @@ def down(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
     with exclusive(deployment):
         engine, resources = recovered(deployment)
         if guests := _guests(resources):
-            confirm_loss(guests)
+            confirm_loss(losses(deployment, guests, resources))
         engine.show("destroy", "--yes", "--skip-preview")
 
 
@@ -94,6 +96,20 @@ def recovered(deployment: Deployment) -> tuple[Engine, list[Resource]]:
     for leftover in deployment.host.clear_leftovers(deployment.stack, resources):
         progress.say(f"Removed what an interrupted run left: {leftover}.")
     return engine, resources
+
+
+def losses(deployment: Deployment, guests: Sequence[str], resources: Sequence[Resource]) -> dict[str, list[str]]:
+    """The unfetched work on each of these guests, which are among the `resources`."""
+    declared = {machine.identity for machine in deployment.machines()}
+    made = [(each["urn"].split("::")[-1], each.get("inputs", {}).get("identity")) for each in resources]
+    moved = {name for name, identity in made if identity and identity not in declared} & set(deployment.stack.guests)
+    progress.say(f"Looking for unfetched work on {', '.join(guests)}.")
+    return {
+        guest: [unfetched.unasked("its address or id has changed")]
+        if guest in moved
+        else unfetched.at_risk(deployment, guest)
+        for guest in guests
+    }
 
 
 def _for_each(machines: Sequence[Machine], action: Callable[[Machine], None]) -> None:

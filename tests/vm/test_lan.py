@@ -11,6 +11,7 @@ import pytest
 from agentvm.policy.nftables import tap_name
 from agentvm.project.keys import KeyPair
 from agentvm.waiting import eventually
+from tests.guest.code.conftest import PULLED, sh
 from tests.vm.site import BOOT_ID
 
 pytestmark = pytest.mark.vm
@@ -149,14 +150,25 @@ def test_disk_cannot_shrink(site):
     assert "Traceback" not in result.stderr
 
 
+def test_code_goes_in_and_work_comes_out(site, tmp_path):
+    commit = "git -c user.name=A -c user.email=a@example.org commit -qm"
+    sh(tmp_path, f"git init -qb main app; cd app; echo one > file; git add .; {commit} one")
+    site.agentvm("push", tmp_path / "app")
+    site.dev(f"cd work/app && echo two >> file && {commit} two file && echo three >> file")
+    assert "~/work/app: 1 commit on main" in site.agentvm("down", status=1).stderr
+    site.agentvm("pull", tmp_path / "app")
+    assert sh(tmp_path / "app", f"git show {PULLED}/uncommitted:file").split() == ["one", "two", "three"]
+    assert "~/work/app" not in site.agentvm("down", status=1).stderr
+
+
 def test_guest_is_not_replaced_or_deleted_unasked(site):
     before = site.files.file.read_bytes()
     site.set("guests.agent.address", "10.214.9.9")
     try:
-        assert "deletes agent" in site.agentvm("up", status=1).stderr
+        assert "its address or id has changed" in site.agentvm("up", status=1).stderr
     finally:
         site.files.file.write_bytes(before)
-    assert "deletes agent" in site.agentvm("down", status=1).stderr
+    assert "agent: ~/work/file: not in a repository" in site.agentvm("down", status=1).stderr
     assert site.dev("cat work/file") == "precious"
 
 

@@ -1,0 +1,71 @@
+"""Bring a guest's work to refs under refs/agentvm/. Nothing else in the repository changes, bar its objects."""
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from agentvm.errors import FailedError, InputError
+from agentvm.guest.code import quarantine, remote
+from agentvm.guest.code.ledger import Ledger
+from agentvm.guest.code.repository import Repository
+from agentvm.guest.code.summary import Summary, summarize
+from agentvm.process import TooMuchOutputError
+
+MAX_SIZE = 512 << 20
+_MOST_TIPS = 500
+
+
+@dataclass(frozen=True)
+class Pulled:
+    name: str
+    refs: list[Summary]
+    kept: list[str]  # Refs made for earlier work that the guest has rewritten or dropped.
+    left: list[str]  # Work that stays in the guest.
+
+
+def pull(
+    repository: Repository, guest: remote.Transport, ledger: Ledger, *, name: str | None = None, limit: int = MAX_SIZE
+) -> Pulled:
+    """`limit` is the most bytes that the guest may send."""
+    chosen, name = name, ledger.name_for(repository, name)
+    if not chosen:
+        ledger.refuse_namesake(repository, name)
+    # HEAD too, which saves sending the history of a repository that the guest cloned for itself.
+    held = repository.commits_among(filter(None, [*ledger.held(name), repository.head()]))
+    there = remote.survey(guest, held, name).get(name)
+    if not there or not there.is_repository:
+        raise InputError(f"{guest.alias} has no repository ~/work/{name}", "run `agentvm push`, or give --name")
+    if len(there.tips) > _MOST_TIPS:
+        raise FailedError(f"{guest.alias} has over {_MOST_TIPS} branches and stashes", "delete some there")
+    prefix = f"refs/agentvm/{guest.alias}/{name}"
+    refs = {f"{prefix}/{tip.label}": tip.commit for tip in there.tips}
+    if wanted := set(refs.values()) - held:
+        with tempfile.TemporaryFile() as pack:
+            try:
+                remote.send(guest, name, [*wanted, *(f"^{commit}" for commit in there.has & held)], pack, limit)
+            except TooMuchOutputError:
+                fix = "delete or ignore large files there, or raise --max-size"
+                raise FailedError(f"{guest.alias} sent over {limit >> 20} MiB, so nothing was kept", fix) from None
+            quarantine.admit(repository, pack, wanted, limit)
+    summaries = [summarize(repository, ref, commit) for ref, commit in refs.items()]
+    kept = _move_refs(repository, prefix, refs)
+    ledger.note(repository, name, refs.values())
+    return Pulled(name, summaries, kept, there.left)
+
+
+def _move_refs(repository: Repository, prefix: str, refs: Mapping[str, str]) -> list[str]:
+    """Make `refs` the ones under `prefix`. A commit that this would strand gets a ref of its own first."""
+    listing = repository.text("for-each-ref", "--format=%(refname) %(objectname)", f"{prefix}/").splitlines()
+    before = {ref: commit for ref, commit in map(str.split, listing) if not ref.startswith(f"{prefix}/earlier/")}
+    outside = [*before.values(), *(f"^{commit}" for commit in refs.values())]
+    stranded = set(repository.text("rev-list", "--stdin", lines=outside).split()) & set(before.values())
+    dropped = {ref: commit for ref, commit in before.items() if ref not in refs}
+    # One transaction cannot both delete `a` and make `a/b`, so what is dropped is kept until the last succeeds.
+    earlier = {commit: f"{prefix}/earlier/{commit}" for commit in (*stranded, *dropped.values())}
+    keep = [f"update {ref} {commit}" for commit, ref in earlier.items()]
+    drop = [f"delete {ref} {commit}" for ref, commit in dropped.items()]
+    make = [f"update {ref} {commit}" for ref, commit in refs.items()]
+    release = [f"delete {ref}" for commit, ref in earlier.items() if commit not in stranded]
+    for orders in filter(None, [keep, drop, make + release]):
+        repository.read("update-ref", "--no-deref", "--stdin", lines=orders)
+    return sorted(earlier[commit] for commit in stranded)

@@ -1,0 +1,67 @@
+"""Send a repository's HEAD to a guest."""
+
+import sys
+import tempfile
+from dataclasses import dataclass
+
+from agentvm.errors import FailedError
+from agentvm.guest.code import remote
+from agentvm.guest.code.ledger import Ledger
+from agentvm.guest.code.repository import Repository, as_input
+
+# The words of cloud-init/code/receive.sh.
+_OBSTACLES = {
+    "applied": None,
+    "ahead": "has commits of its own",
+    "dirty": "has uncommitted changes of its own",
+    "busy": "is in the middle of a merge or the like, or has the branch in another work tree",
+    "ignored": "has files in the way, such as ignored ones",
+}
+
+
+@dataclass(frozen=True)
+class Pushed:
+    name: str
+    branch: str | None
+    commit: str | None
+    uncommitted: str | None
+    obstacle: str | None  # Why the guest's branch and work tree were left alone. The commits arrive regardless.
+    notes: list[str]
+
+
+def push(
+    repository: Repository, guest: remote.Transport, ledger: Ledger, *, name: str | None = None, dirty: bool = False
+) -> Pushed:
+    name = ledger.name_for(repository, name)
+    there = remote.survey(guest, held := ledger.held(name), name).get(name, remote.Entry())
+    if there.is_repository:
+        ledger.refuse_namesake(repository, name)
+    branch, head, changes = repository.branch(), repository.head(), repository.snapshot() if dirty else ""
+    commits = [commit for commit in (head, changes) if commit]
+    # A shallow repository can have a commit without its ancestors.
+    common = set() if there.shallow else repository.commits_among(there.has & held)
+    boundary = shallow.read_text() if (shallow := repository.git_path("shallow")).exists() else ""
+    with tempfile.TemporaryFile() as pack, as_input([*commits, *(f"^{commit}" for commit in common)]) as revisions:
+        packing = ("pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout")
+        repository.stream(packing, revisions, pack, limit=sys.maxsize)
+        pack.seek(0)
+        hashing = repository.text("rev-parse", "--show-object-format")
+        answer = remote.receive(guest, [name, hashing, branch, head, changes, boundary], pack)
+    if answer == "occupied":
+        raise FailedError(f"~/work/{name} in {guest.alias} is no repository of its own", "choose another with --name")
+    if answer not in _OBSTACLES:
+        raise remote.nonsense(guest)
+    ledger.note(repository, name, commits)
+    notes = _omissions(repository, commits[-1]) if commits else ["There are no commits yet."]
+    if not dirty and repository.read("status", "--porcelain", "--ignore-submodules"):
+        notes.append("Uncommitted changes were not sent; --dirty sends them.")
+    return Pushed(name, branch or None, head or None, changes or None, _OBSTACLES[answer], notes)
+
+
+def _omissions(repository: Repository, commit: str) -> list[str]:
+    notes = []
+    if b"\x00160000 " in b"\0" + repository.read("ls-tree", "-r", "-z", commit):
+        notes.append("Submodules were not sent: their directories are empty. Push each as a repository of its own.")
+    if repository.read("grep", "-l", "filter=lfs", commit, "--", ":(glob)**/.gitattributes", may_miss=True):
+        notes.append("Git LFS files were sent as pointers, without their content.")
+    return notes

@@ -1,0 +1,110 @@
+"""What can be asked of a guest's ~/work. Every answer is bounded, and checked before it is believed."""
+
+import hashlib
+import io
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import IO, Protocol
+from urllib.parse import quote
+
+from agentvm import data, process
+from agentvm.errors import FailedError
+from agentvm.guest.code.repository import TIMEOUT, as_input
+from agentvm.text import escaped, tail
+
+_LONGEST_ANSWER = 4 << 20
+_SURVEY_TIMEOUT = 300
+_RECORD = re.compile(rb"([a-z]+)\0([^\0]+)\0([^\0]*)\0([0-9a-f]{40}|[0-9a-f]{64}|)\0(\d{1,9})\0")
+_LABEL = re.compile(rb"heads/.+|stash/\d+|(worktrees/[^/]+/)?(detached|uncommitted|staged)", re.DOTALL)
+_UNFIT_FOR_A_REF = re.compile(r"\.\.|//|/\.|\.lock(/|$)|[./]$|~|.{200}")
+
+
+class Transport(Protocol):
+    """Runs commands as `dev`, in its home. An open `Ssh` is one."""
+
+    alias: str
+
+    def bounded(
+        self, command: Sequence[str], source: IO[bytes], sink: IO[bytes], *, limit: int, timeout: float
+    ) -> process.Result: ...
+
+
+@dataclass(frozen=True)
+class Tip:
+    label: str  # Fit to end a ref's name: heads/main, uncommitted, stash/0.
+    commit: str
+    unheld: int
+
+
+@dataclass
+class Entry:
+    """One name in ~/work."""
+
+    is_repository: bool = False
+    shallow: bool = False
+    has: set[str] = field(default_factory=set)
+    tips: list[Tip] = field(default_factory=list)
+    left: list[str] = field(default_factory=list)  # Work that no pull can carry.
+
+
+def survey(guest: Transport, held: Iterable[str], name: str | None = None) -> dict[str, Entry]:
+    """All of ~/work, or one name in it, measured against the commits that are `held` here."""
+    with as_input(held) as source:
+        answer = _ask(guest, "survey", [name] if name else [], source, _SURVEY_TIMEOUT)
+    entries: dict[str, Entry] = {}
+    position = 0
+    while position < len(answer):
+        if not (record := _RECORD.match(answer, position)):
+            raise nonsense(guest)
+        position = record.end()
+        kind, where, label, commit, count = record.groups()
+        entry = entries.setdefault(escaped(where), Entry())
+        if kind == b"repository":
+            entry.is_repository, entry.shallow = True, label == b"true"
+        elif kind == b"has" and commit:
+            entry.has.add(commit.decode())
+        elif kind == b"tip" and commit and _LABEL.fullmatch(label):
+            entry.tips.append(Tip(_fit_for_a_ref(label), commit.decode(), int(count)))
+        elif kind == b"left":
+            entry.left.append(escaped(label))
+        elif kind == b"stray":
+            entry.left.append("not in a repository")
+        else:
+            raise nonsense(guest)
+    return entries
+
+
+def receive(guest: Transport, arguments: Sequence[str], pack: IO[bytes]) -> str:
+    return escaped(_ask(guest, "receive", arguments, pack, TIMEOUT).strip())
+
+
+def send(guest: Transport, name: str, revisions: Iterable[str], pack: IO[bytes], limit: int) -> None:
+    command = ["git", "-C", f"work/{name}", "pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout"]
+    with as_input(revisions) as source:
+        _check(guest, guest.bounded(command, source, pack, limit=limit, timeout=TIMEOUT))
+
+
+def nonsense(guest: Transport) -> FailedError:
+    return FailedError(f"{guest.alias} gave an answer that makes no sense", "look at it with `agentvm ssh`")
+
+
+def _ask(guest: Transport, script: str, arguments: Sequence[str], source: IO[bytes], timeout: float) -> bytes:
+    text = "".join((data.CLOUD_INIT / "code" / f"{part}.sh").read_text() for part in ("snapshot", script))
+    command, answer = ["bash", "-c", text, script, *arguments], io.BytesIO()
+    try:
+        _check(guest, guest.bounded(command, source, answer, limit=_LONGEST_ANSWER, timeout=timeout))
+    except process.TooMuchOutputError:
+        raise nonsense(guest) from None
+    return answer.getvalue()
+
+
+def _check(guest: Transport, result: process.Result) -> None:
+    if result.returncode:
+        said = escaped(tail(result.stderr, 2).replace("\n", "; ").encode())
+        raise FailedError(f"git failed in {guest.alias}: {said}", "mend that with `agentvm ssh`")
+
+
+def _fit_for_a_ref(label: bytes) -> str:
+    name = quote(label, safe="/+")
+    return f"renamed/{hashlib.sha256(label).hexdigest()[:12]}" if _UNFIT_FOR_A_REF.search(name) else name
