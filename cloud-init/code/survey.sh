@@ -24,7 +24,12 @@ inner_repositories() {
         path=${entry#*$'\t'}
         [[ -e $path/.git ]] || continue
         [[ $(git -C "$path" rev-parse --path-format=absolute --git-common-dir) -ef $common ]] && continue
-        own=$(git -C "$path" status --porcelain -unormal && git -C "$path" rev-list -1 --all --not --remotes --tags)
+        own=$(
+            cd "./$path"
+            git status --porcelain --untracked-files=normal
+            git stash list
+            git rev-list -1 HEAD --branches --not --remotes
+        )
         [[ -z $own ]] || record left "work in the inner repository $path"
     done < <(grep -z '^160000 ' "$scratch/entries")
 }
@@ -69,7 +74,7 @@ for name; do
         repository
     elif [[ -f $name/.git && $(git -C "./$name" rev-parse --absolute-git-dir) == "$(pwd -P)"/*/.git/worktrees/* ]]; then
         continue # Reported with its repository.
-    elif [[ -e $name && $(find "./$name" ! -type d -print -quit) ]]; then
+    elif [[ -e $name && $(find "./$name" ! -type d -print -quit || echo unreadable) ]]; then
         record stray
     fi
 done
