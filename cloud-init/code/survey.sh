@@ -65,6 +65,14 @@ repository() (
     [[ ! -d .git/lfs/objects || -z $(find .git/lfs/objects -type f -print -quit) ]] || record left 'Git LFS objects'
 )
 
+has_files() { [[ -e $1 && $(find "$1" ! -type d -print -quit || echo unreadable) ]]; }
+
+# A command starts in the home directory, so that is where a clone often lands.
+(($#)) || for path in ~/[!.]*; do
+    name=../${path##*/}
+    [[ $name == ../work ]] || ! has_files "$path" || record left 'outside ~/work'
+done
+
 [[ -e ~/work ]] || exit 0
 cd ~/work
 ls >/dev/null # A directory that cannot be read would pass for an empty one.
@@ -74,7 +82,7 @@ for name; do
         repository
     elif [[ -f $name/.git && $(git -C "./$name" rev-parse --absolute-git-dir) == "$(pwd -P)"/*/.git/worktrees/* ]]; then
         continue # Reported with its repository.
-    elif [[ -e $name && $(find "./$name" ! -type d -print -quit || echo unreadable) ]]; then
+    elif has_files "./$name"; then
         record stray
     fi
 done

@@ -1,5 +1,7 @@
 """The work that would go with a guest's disk."""
 
+import posixpath
+
 from agentvm.errors import AgentvmError
 from agentvm.guest.code import remote
 from agentvm.guest.code.ledger import Ledger
@@ -8,9 +10,9 @@ from agentvm.guest.ssh import DEV
 
 
 def unfetched(guest: remote.Transport, ledger: Ledger) -> list[str]:
-    """A line, safe to print, for each piece of work in ~/work that this computer does not hold."""
+    """A line, safe to print, for each piece of work that this computer does not hold."""
     return [
-        f"~/work/{name}: {work}"
+        f"{posixpath.normpath(f'~/work/{name}')}: {work}"
         for name, entry in remote.survey(guest, ledger.held()).items()
         for work in (*(_described(tip) for tip in entry.tips if tip.unheld), *entry.left)
     ]

@@ -25,3 +25,9 @@ def test_work_that_no_pull_carries_stays_named(pushed):
 def test_work_is_unfetched_again_once_the_repository_here_is_gone(pushed):
     shutil.rmtree(pushed.app)
     assert pushed.unfetched() == ["~/work/app: 1 commit on main"]
+
+
+def test_work_beside_the_work_directory_counts_too(pushed):
+    pushed.there("mkdir -p clone/src empty .cache; touch clone/src/file .cache/file", "..")
+    assert pushed.unfetched() == ["~/clone: outside ~/work"]
+    assert pushed.pull().left == []
