@@ -100,13 +100,13 @@ class Ssh:
     ) -> process.Result:
         result = process.bounded(self._command(command), source, sink, limit=limit, timeout=timeout)
         if result.returncode == _SSH_FAILED:
-            raise UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
+            raise self._lost()
         return result
 
     def lines(self, command: Sequence[str]) -> Generator[str, None, None]:
         """The command's output as it comes."""
         if (yield from process.lines(self._command(command))) == _SSH_FAILED:
-            raise UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
+            raise self._lost()
 
     def attach(
         self, command: Sequence[str], variables: Mapping[str, str] | None = None, forwards: Sequence[str] = ()
@@ -118,7 +118,11 @@ class Ssh:
         options = ["-t" if terminal else "-T"]
         if forwards:  # On a connection of their own, or they would last as long as the shared one.
             options += ["-S", "none", "-o", "ExitOnForwardFailure=yes", *(f"-L{forward}" for forward in forwards)]
-        return process.attach(self._command(command, options), env=carried)
+        status = process.attach(self._command(command, options), env=carried)
+        if status == _SSH_FAILED and not self._control("check"):
+            self.open()  # Says why, if the machine has gone.
+            raise self._lost()
+        return status
 
     def proxy(self) -> list[str]:
         """A command whose standard streams reach the machine's port 22. Empty where none is needed."""
@@ -171,6 +175,9 @@ class Ssh:
 
     def _write_config(self) -> None:
         files.write(self.config, self.stanza(self.alias, self.proxy(), self._control_socket()), 0o600)
+
+    def _lost(self) -> UnreachableError:
+        return UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
 
     def _unreachable(self, result: process.Result) -> UnreachableError:
         return UnreachableError(

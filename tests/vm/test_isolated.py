@@ -309,11 +309,19 @@ def test_nothing_leaves_with_no_firewall_while_the_gateway_dies_and_boots(site):
         assert tried()
         site.as_root("systemctl stop agentvm-proxy agentvm-resolver", "gateway")
         assert tried()
+        cut_off = subprocess.Popen(
+            [site.command, "exec", "agent", "--", "sh", "-c", "echo; sleep 600"],
+            cwd=site.root,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        cut_off.stdout.readline()
         os.kill(int(site.files.private("vms", "gateway", "qemu.pid").read_text().split()[0]), signal.SIGKILL)
         assert eventually(lambda: deployment.host.power(deployment.gateway) == "stopped", timeout=30)
-        assert "gateway is stopped" in site.agentvm("exec", "agent", "--", "true", status=3).stderr
-        deployment.host.start(deployment.gateway)
         disconnect(site.files, deployment.host, deployment.gateway)
+        assert (b"gateway is stopped" in cut_off.communicate()[1], cut_off.returncode) == (True, 3)
+        deployment.host.start(deployment.gateway)
         deployment.ssh(deployment.gateway, ADMIN).wait()
         deployment.host.firewall.load()
         site.agentvm("start")

@@ -49,6 +49,10 @@ def test_exec_keeps_arguments_input_and_status(site):
     assert site.agentvm("exec", "agent", "--", "sh", "-c", "cat; exit 42", stdin="in\n", status=42).stdout == "in\n"
 
 
+def test_exec_passes_on_even_the_status_that_ssh_uses_itself(site):
+    assert site.agentvm("exec", "--", "sh", "-c", "exit 255", status=255).stderr == ""
+
+
 def test_plain_pytest_runs_the_suite_and_its_slow_checks(site):
     assert "1 passed" in plain_pytest(site, "compose_services")
 
