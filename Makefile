@@ -33,7 +33,7 @@ lint: .venv/.synced
 
 test-vm: setup
 	@sh scripts/apt-install.sh curl fdisk mosh mtools syslinux syslinux-common
-	$(PYTEST) -m vm --verbose --durations 10
+	$(PYTEST) -m vm --numprocesses 2 --dist loadfile --verbose --durations 10
 
 test-plugin: setup
 	$(PYTEST) -m plugin --numprocesses 2

@@ -52,8 +52,19 @@ def bake(
     dns: Sequence[IPv4Address],
     stock: str | None,
 ) -> str:
-    if image := host.images.find(recipe):
-        return image
+    with host.images.exclusive():
+        return host.images.find(recipe) or _bake(stack, host, machine, recipe, rules, dns, stock)
+
+
+def _bake(
+    stack: StackFiles,
+    host: Host,
+    machine: Machine,
+    recipe: Recipe,
+    rules: Ruleset,
+    dns: Sequence[IPv4Address],
+    stock: str | None,
+) -> str:
     seed = make_seed(machine, Identity(stack).login_key().public, dns)
     ssh = Ssh(stack, host, machine, ADMIN, seed_key=seed.host_key)
     log = stack.new_log("bake")

@@ -39,6 +39,9 @@ class Images(Protocol):
     def builds_base(self, template: Template) -> bool:
         """Whether the host makes this template's base image itself, and so needs no download."""
 
+    def exclusive(self) -> AbstractContextManager[object]:
+        """Held for a bake, so that stacks which share a cache wait for one bake and do not each make their own."""
+
     def find(self, recipe: Recipe) -> str | None:
         """The host's name for the image that was baked from this recipe."""
 

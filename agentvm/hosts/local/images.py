@@ -28,6 +28,12 @@ class LocalImages:
     def builds_base(self, template: Template) -> bool:
         return template.image == base_image.BUILDABLE and not base_image.build_obstacle()
 
+    def exclusive(self) -> FileLock:
+        self._cache.mkdir(parents=True, exist_ok=True)
+        return FileLock(
+            self._cache / "cache.lock", is_singleton=True
+        )  # One instance, which its holder can enter again.
+
     def find(self, recipe: Recipe) -> str | None:
         return recipe.digest if (self._baked(recipe.digest) / qemu.DISK).exists() else None
 
@@ -46,14 +52,14 @@ class LocalImages:
 
     def base(self, recipe: Recipe) -> Path:
         base = self._cache / "bases" / base_image.name_of(recipe)
-        with self._lock():
+        with self.exclusive():
             if not base.exists():
                 with files.new_directory(base) as draft:
                     base_image.make(recipe, draft, self._cache / "work", self._stack.new_log("base-image"))
         return base
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
-        with self._lock():
+        with self.exclusive():
             files.remove(self._baked(recipe.digest))
             with files.new_directory(self._baked(recipe.digest)) as draft:
                 self._host.vm(machine).export(draft)
@@ -65,7 +71,7 @@ class LocalImages:
             disk = image / qemu.DISK
             return self.template(image.name).exists() or (disk.exists() and disk.stat().st_nlink > 1)
 
-        with self._lock():
+        with self.exclusive():
             cached = [image for kind in ("bases", "images") for image in sorted((self._cache / kind).glob("*"))]
             unused = [image for image in cached if not used(image)]
             for image in unused:
@@ -77,7 +83,7 @@ class LocalImages:
 
     def make_template(self, name: str, image: str) -> None:
         if not self.template(name).exists():
-            with self._lock(), files.new_directory(self.template(name)) as draft:
+            with self.exclusive(), files.new_directory(self.template(name)) as draft:
                 share(self._baked(image), draft)
 
     def remove_template(self, name: str) -> None:
@@ -85,7 +91,3 @@ class LocalImages:
 
     def _baked(self, name: str) -> Path:
         return self._cache / "images" / name
-
-    def _lock(self) -> FileLock:
-        self._cache.mkdir(parents=True, exist_ok=True)
-        return FileLock(self._cache / "cache.lock")

@@ -3,7 +3,7 @@
 import hashlib
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING
 
 from agentvm.errors import AgentvmError, InputError
@@ -23,6 +23,9 @@ class ProxmoxImages:
 
     def builds_base(self, template: Template) -> bool:
         return False
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        return nullcontext()  # The image is this stack's alone.
 
     def find(self, recipe: Recipe) -> str | None:
         wanted = {tags.IMAGE, tags.recipe_tag(recipe.digest)}
