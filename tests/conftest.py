@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from agentvm.project.engine import find_pulumi
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -19,6 +21,8 @@ def _apart_from_the_user(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("PULUMI_", "PROXMOX_", "AGENTVM_"))]:
             patch.delenv(name)
+        if pulumi := find_pulumi():  # It may be in the user's data directory, which some tests replace.
+            patch.setenv("PATH", str(pulumi.parent), prepend=os.pathsep)
         patch.setenv("PULUMI_HOME", str(tmp_path_factory.mktemp("pulumi-home")))
         patch.setenv("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
         yield
