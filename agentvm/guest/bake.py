@@ -52,19 +52,8 @@ def bake(
     dns: Sequence[IPv4Address],
     stock: str | None,
 ) -> str:
-    with host.images.exclusive():
-        return host.images.find(recipe) or _bake(stack, host, machine, recipe, rules, dns, stock)
-
-
-def _bake(
-    stack: StackFiles,
-    host: Host,
-    machine: Machine,
-    recipe: Recipe,
-    rules: Ruleset,
-    dns: Sequence[IPv4Address],
-    stock: str | None,
-) -> str:
+    if image := host.images.find(recipe):
+        return image
     seed = make_seed(machine, Identity(stack).login_key().public, dns)
     ssh = Ssh(stack, host, machine, ADMIN, seed_key=seed.host_key)
     log = stack.new_log("bake")

@@ -61,7 +61,10 @@ class Bake(Step):
     stock: str | None = None
 
     def apply(self, before: Outputs | None) -> Outputs:
-        image = bake(self.files, self.host, self.builder, self.recipe, rules=self.rules, dns=self.dns, stock=self.stock)
+        with self.host.images.exclusive():
+            image = bake(
+                self.files, self.host, self.builder, self.recipe, rules=self.rules, dns=self.dns, stock=self.stock
+            )
         return {"image": image}
 
     def inspect(self, outputs: Outputs) -> Drift | None:
