@@ -12,7 +12,7 @@ from unittest import mock
 import pytest
 
 from agentvm.checks import EXTRAS_VARIABLE, GUEST_VARIABLE
-from agentvm.errors import AgentvmError, UnreachableError
+from agentvm.errors import AgentvmError, InputError, UnreachableError
 from agentvm.project.layout import STACK_VARIABLE
 from agentvm.text import printable, tail
 
@@ -28,30 +28,45 @@ class Check:
     detail: str
 
 
-def verify(
-    stack: str, guest: str | None, extras: Sequence[str], promises: Sequence[int], seen: Callable[[Check], None]
-) -> list[Check]:
+@dataclass(frozen=True)
+class Selection:
+    guest: str | None = None
+    extras: Sequence[str] = ()
+    promises: Sequence[int] = ()
+    words: str = ""  # Part of a check's name.
+
+    def has(self, item: pytest.Function) -> bool:
+        return (not self.promises or _promise(item) in self.promises) and self.words.lower() in _name(item)
+
+
+def verify(stack: str, selection: Selection, seen: Callable[[Check], None]) -> list[Check]:
     suite = Path(__file__).parent
-    recorder = _Recorder(promises, seen)
-    variables = {STACK_VARIABLE: stack, GUEST_VARIABLE: guest or "", EXTRAS_VARIABLE: ",".join(extras)}
+    recorder = _Recorder(selection, seen)
+    variables = {
+        STACK_VARIABLE: stack,
+        GUEST_VARIABLE: selection.guest or "",
+        EXTRAS_VARIABLE: ",".join(selection.extras),
+    }
     variables |= {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     # Nothing of the project around us is pytest's to read.
     alone = ["-c", os.devnull, f"--rootdir={suite}", f"--confcutdir={suite}", "-p", "no:cacheprovider"]
     with mock.patch.dict(os.environ, variables), contextlib.redirect_stdout(io.StringIO()) as output:
         status = pytest.main([str(suite), *alone, "--capture=no", "-vv"], [recorder])
+    if status == pytest.ExitCode.NO_TESTS_COLLECTED:
+        raise InputError("no check is selected", "run `agentvm verify` by itself to see them all")
     if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         raise UnreachableError(f"the checks did not run: {tail(output.getvalue(), 5)}", "run `agentvm doctor`")
     return recorder.checks
 
 
 class _Recorder:
-    def __init__(self, promises: Sequence[int], seen: Callable[[Check], None]) -> None:
+    def __init__(self, selection: Selection, seen: Callable[[Check], None]) -> None:
         self.checks: list[Check] = []
-        self._promises = promises
+        self._selection = selection
         self._seen = seen
 
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
-        items[:] = [item for item in items if not self._promises or _promise(item) in self._promises]
+    def pytest_collection_modifyitems(self, items: list[pytest.Function]) -> None:
+        items[:] = filter(self._selection.has, items)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -59,10 +74,13 @@ class _Recorder:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         if call.when == "call" or (call.when == "setup" and call.excinfo):
             result, detail = _judge(call.excinfo.value if call.excinfo else None)
-            name = item.originalname.removeprefix("test_").replace("_", " ")
-            self.checks.append(Check(name, _promise(item), result, item.callspec.id, printable(detail)[:2000]))
+            self.checks.append(Check(_name(item), _promise(item), result, item.callspec.id, printable(detail)[:2000]))
             self._seen(self.checks[-1])
         return (yield)
+
+
+def _name(item: pytest.Function) -> str:
+    return item.originalname.removeprefix("test_").replace("_", " ")
 
 
 def _promise(item: pytest.Item) -> int | None:

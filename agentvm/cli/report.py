@@ -60,6 +60,7 @@ def verify(
     full: Annotated[bool, typer.Option("--full", help="Add the slow checks.")] = False,
     online: Annotated[bool, typer.Option("--online", help="Add the checks that contact the internet.")] = False,
     promise: Annotated[list[int] | None, typer.Option(metavar="N", help="Check only this promise.")] = None,
+    only: Annotated[str, typer.Option(metavar="WORDS", help="Run only the checks with this in their name.")] = "",
     as_json: JsonOption = False,
 ) -> None:
     """Run the testinfra suite against running guests."""
@@ -75,10 +76,13 @@ def verify(
 
     extras = [name for name, wanted in (("full", full), ("online", online)) if wanted]
     print("Verifying ", end="", file=sys.stderr, flush=True)
-    checks = runner.verify(
-        deployment.files.name, guest, extras, promise or (), lambda _: print(".", end="", file=sys.stderr, flush=True)
-    )
-    print(file=sys.stderr)
+    try:
+        selection = runner.Selection(guest, extras, promise or (), only)
+        checks = runner.verify(
+            deployment.files.name, selection, lambda _: print(".", end="", file=sys.stderr, flush=True)
+        )
+    finally:
+        print(file=sys.stderr)
 
     report = None
     with contextlib.suppress(UnreachableError):  # The checks have said so.

@@ -42,6 +42,7 @@ def test_doctor_gives_a_fix_with_whatever_is_not_ok(agentvm, project):
         (["ssh"], 2, "needs a terminal"),
         (["start"], 1, "has not been made"),
         (["verify", "--promise", "9"], 2, "no check holds that promise"),
+        (["verify", "--only", "nonsense"], 2, "no check is selected"),
         (["verify"], 3, "could not tell"),
         (["status", "--stack", "other"], 2, "use one of: local"),
         (["--stack", "other", "status"], 2, "use one of: local"),

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 from agentvm.guest.deployment import Deployment
@@ -34,8 +35,11 @@ class Site:
 
     def pulumi(self, *arguments, status=0, stdin=""):
         """Plain pulumi, in the environment that the manual gives for it."""
-        variables = json.loads(self.agentvm("env", "--json").stdout)
-        return self._run(["pulumi", "--non-interactive", *arguments], status, stdin, variables)
+        return self._run(["pulumi", "--non-interactive", *arguments], status, stdin, self._variables)
+
+    @cached_property
+    def _variables(self):
+        return json.loads(self.agentvm("env", "--json").stdout)
 
     def pending(self):
         """What `up` would do, as (operation, type, name)."""

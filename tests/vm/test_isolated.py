@@ -103,7 +103,7 @@ def boot_ids(site):
 
 
 def test_verify_shows_promise_3_and_the_hole(site, slow_download):
-    report = site.verify("agent")
+    report = site.verify("agent", *(f"--promise={number}" for number in (1, 2, 3, 4)))
     assert results(report, 3)["unlisted name leaves in no query"] == "pass"
     assert report["exceptions"] == [{"guest": "agent", "exception": f"a hole to {LAN_SERVER}:80"}]
     assert f"a hole to {LAN_SERVER}:80" in site.agentvm("status").stdout
@@ -278,7 +278,7 @@ def test_loosening_ends_by_itself_and_cuts_what_it_let_through(site):
 )
 def test_verify_fails_without(site, breakage, check):
     site.as_root(f"cd /etc/agentvm/gateway; {breakage}", "gateway")
-    assert results(site.verify("agent", "--promise", "3", status=1), 3)[check] == "fail"
+    assert results(site.verify("agent", "--only", check, status=1), 3)[check] == "fail"
 
 
 def test_up_repairs_the_gateway(site):

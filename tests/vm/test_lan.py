@@ -31,12 +31,6 @@ def failed(report):
     return {check["name"] for check in report["checks"] if check["result"] == "fail"}
 
 
-def plain_pytest(site, keyword):
-    command = [site.command.with_name("python"), "-m", "pytest", "--pyargs", "agentvm.checks", "-k", keyword]
-    environment = os.environ | {"AGENTVM_CHECKS": "full"}
-    return subprocess.run(command, cwd=site.root, env=environment, capture_output=True, text=True).stdout
-
-
 def test_up_verifies_and_says_how_to_get_in(site):
     assert "Promise 1" in site.first_up
     assert "agentvm ssh" in site.first_up.splitlines()[-1]
@@ -54,7 +48,9 @@ def test_exec_passes_on_even_the_status_that_ssh_uses_itself(site):
 
 
 def test_plain_pytest_runs_the_suite_and_its_slow_checks(site):
-    assert "1 passed" in plain_pytest(site, "compose_services")
+    command = [site.command.with_name("python"), "-m", "pytest", "--pyargs", "agentvm.checks", "-k", "compose_services"]
+    environment = os.environ | {"AGENTVM_CHECKS": "full"}
+    assert "1 passed" in subprocess.run(command, cwd=site.root, env=environment, capture_output=True, text=True).stdout
 
 
 def test_second_up_changes_nothing(site):
@@ -78,38 +74,36 @@ def test_idle_guest_sends_nothing(site):
 
 
 CONTROLS = {
-    "the refusal of all else": ("flush chain {table} {tap}-out", 1, "cannot reach the lan"),
+    "the refusal of all else": ("flush chain {table} {tap}-out", "cannot reach the lan"),
     "local ranges left out of the public set": (
         "flush set {table} {tap}-public; add element {table} {tap}-public {{ 0.0.0.0/0 }}",
-        1,
         "cannot reach the workstation",
     ),
-    "the filter before the host": ("flush chain {table} to-host", 1, "cannot reach the hypervisor"),
-    "the filter before other networks": ("flush chain {table} leaving", 1, "cannot reach another guest"),
-    "the address pin": ("delete rule {table} {tap}-pin handle {handles[ip saddr !=]}", 1, "cannot forge its address"),
-    "the MAC pin": ("delete rule {table} {tap}-pin handle {handles[ether saddr]}", 1, "cannot forge its mac"),
+    "the filter before the host": ("flush chain {table} to-host", "cannot reach the hypervisor"),
+    "the filter before other networks": ("flush chain {table} leaving", "cannot reach another guest"),
+    "the address pin": ("delete rule {table} {tap}-pin handle {handles[ip saddr !=]}", "cannot forge its address"),
+    "the MAC pin": ("delete rule {table} {tap}-pin handle {handles[ether saddr]}", "cannot forge its mac"),
     "the drop of IPv6": (
         "insert rule {table} pin meta nfproto ipv6 accept; insert rule {table} to-host meta nfproto ipv6 accept",
-        1,
         "cannot use ipv6",
     ),
-    "the whole table": ("flush ruleset", 1, "cannot hide behind a vlan tag"),
-    "the filter on strangers": ("flush chain {table} arriving", 2, "stranger reaches nothing"),
-    "the filter on ports": ("flush chain {table} from-host", 2, "workstation reaches no other port"),
+    "the whole table": ("flush ruleset", "cannot hide behind a vlan tag"),
+    "the filter on strangers": ("flush chain {table} arriving", "stranger reaches nothing"),
+    "the filter on ports": ("flush chain {table} from-host", "workstation reaches no other port"),
 }
 
 
 @pytest.mark.parametrize("control", CONTROLS)
 def test_verify_fails_without(site, control):
-    """Only the promise's own probes run, so it is not the read-back that notices."""
-    removal, promise, check = CONTROLS[control]
+    """Only the one probe runs, so it is not the read-back that notices."""
+    removal, check = CONTROLS[control]
     deployment = site.deployment
     netns, tap = deployment.host.network.get(), tap_name(deployment.machine("agent"))
     pin = netns.run("nft", "--handle", "list", "chain", "inet", "agentvm", f"{tap}-pin")
     handles = {words: re.search(rf"{words}.* handle (\d+)", pin)[1] for words in ("ip saddr !=", "ether saddr")}
     netns.run("nft", removal.format(table="inet agentvm", tap=tap, handles=handles))
     try:
-        assert check in failed(site.verify("--promise", str(promise), status=1))
+        assert failed(site.verify("--only", check, status=1)) == {check}
     finally:
         deployment.host.firewall.load()
 
@@ -132,7 +126,7 @@ def test_rules_and_keys_change_under_a_running_guest(site):
     site.pulumi("up", "--yes", "--skip-preview")
     assert site.dev(BOOT_ID) == boot
     assert key in site.dev("sudo cat /etc/ssh/authorized_keys.dev")
-    assert "1 passed" in plain_pytest(site, "cannot_use_https")
+    assert len(site.verify("--only", "cannot use https")["checks"]) == 1
 
 
 def test_resized_guest_keeps_its_disk(site):
