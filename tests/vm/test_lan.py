@@ -8,6 +8,7 @@ import subprocess
 
 import pytest
 
+from agentvm.guest.ssh import disconnect
 from agentvm.policy.nftables import tap_name
 from agentvm.project.keys import KeyPair
 from agentvm.waiting import eventually
@@ -174,6 +175,7 @@ def test_up_brings_the_guest_back_after_the_workstation_restarts(site):
     identity = site.dev(IDENTITY)
     for pid in site.recorded_pids():
         os.kill(pid, signal.SIGKILL)
+    disconnect(site.files, site.deployment.host, site.deployment.machine("agent"))  # A restart ends these too.
     assert eventually(lambda: not site.deployment.host.network.find(), timeout=30)
     assert "agent is stopped" in site.agentvm("exec", "--", "true", status=3).stderr
     assert {check["result"] for check in site.verify("--promise", "1", status=3)["checks"]} == {"unknown"}
