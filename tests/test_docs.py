@@ -4,7 +4,7 @@ import pytest
 import typer
 
 from agentvm.cli import app
-from agentvm.spec import Guest, LocalHostSpec, Network, ProxmoxHostSpec, Template
+from agentvm.spec import Guest, LocalHostSpec, Network, ProxmoxHostSpec, Repo, Runs, Template
 from tests.conftest import ROOT
 from tests.stacks import read
 
@@ -17,7 +17,14 @@ def page(name):
 
 @pytest.mark.parametrize(
     ("section", "models"),
-    [("host", [LocalHostSpec, ProxmoxHostSpec]), ("network", [Network]), ("template", [Template]), ("guests", [Guest])],
+    [
+        ("host", [LocalHostSpec, ProxmoxHostSpec]),
+        ("network", [Network]),
+        ("template", [Template]),
+        ("guests", [Guest]),
+        ("repos", [Repo]),
+        ("runs", [Runs]),
+    ],
 )
 def test_stack_page_has_exactly_the_specs_keys(section, models):
     table = page("stack.md").partition(f"## `agentvm:{section}`")[2].partition("| Key |")[2].partition("\n\n")[0]

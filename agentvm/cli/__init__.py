@@ -7,7 +7,23 @@ import sys
 
 import typer
 
-from agentvm.cli import access, code, converge, egress, firewall, forges, init, power, project, report
+from agentvm.cli import (
+    access,
+    code,
+    converge,
+    egress,
+    firewall,
+    forges,
+    guardrails,
+    init,
+    jail,
+    power,
+    project,
+    repo,
+    report,
+    runs,
+    undo,
+)
 from agentvm.cli.options import remember_stack
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.text import printable
@@ -20,7 +36,23 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (init, project, converge, egress, power, report, access, code, firewall, forges):
+for commands in (
+    init,
+    project,
+    converge,
+    egress,
+    power,
+    report,
+    access,
+    undo,
+    code,
+    repo,
+    runs,
+    firewall,
+    forges,
+    guardrails,
+    jail,
+):
     app.add_typer(commands.app)
 
 

@@ -9,12 +9,11 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from agentvm.cli.options import JsonOption, StackOption, open_deployment, print_json
+from agentvm.cli.options import GuestArgument, JsonOption, StackOption, open_deployment, own_variables, print_json
 from agentvm.errors import InputError
 
 app = typer.Typer()
 
-GuestArgument = Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Default: the only one.")]
 ForwardOption = Annotated[
     list[str] | None,
     typer.Option("-L", metavar="[OWN:]PORT", help="Forward a port of the guest to this computer's loopback."),
@@ -48,7 +47,7 @@ def execute(
 
     if not (command := context.meta["command"]):
         raise InputError("there is no command", "put it after `--`, as in `agentvm exec -- ls`")
-    variables, forwards = _own_variables(env or []), _forwards(forward or [])
+    variables, forwards = own_variables(env or []), _forwards(forward or [])
     deployment = open_deployment(stack)
     ssh = deployment.ssh(deployment.machine(guest), DEV)
     ssh.open()
@@ -108,15 +107,3 @@ def _forwards(typed: list[str]) -> list[str]:
             raise InputError(f"-L: {text[:40]!r} is not a port", "write 3000, or 8080:3000 for another port here")
         forwards.append(f"localhost:{found[1] or found[2]}:localhost:{found[2]}")
     return forwards
-
-
-def _own_variables(names: list[str]) -> dict[str, str]:
-    for name in names:
-        # Not quoted: NAME=value is the likeliest mistake, and the value a secret.
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise InputError("--env: takes a name alone, since others can read arguments", "export it, and name it")
-        if name == "PROXMOX_VE_API_TOKEN":
-            raise InputError("--env: the Proxmox token never goes into a guest", "leave it out")
-        if name not in os.environ:
-            raise InputError("--env: a variable that you named is not set here", "export it first")
-    return {name: os.environ[name] for name in names}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentvm.cli.options import JsonOption, StackOption, open_deployment, print_json
+from agentvm.cli.options import GuestOption, JsonOption, StackOption, open_deployment, print_json
 from agentvm.errors import FailedError
 
 if TYPE_CHECKING:
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 PathArgument = Annotated[Path, typer.Argument(metavar="[PATH]", help="A directory in the repository.")]
-GuestOption = Annotated[str | None, typer.Option("--guest", metavar="GUEST", help="Default: the only one.")]
 NameOption = Annotated[
     str | None, typer.Option("--name", metavar="NAME", help="Its name in ~/work. Default: the last used, or its own.")
 ]

@@ -1,7 +1,6 @@
 """allow, log, egress."""
 
 import json
-import re
 import sys
 from collections import Counter
 from enum import StrEnum
@@ -9,7 +8,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentvm.cli.options import GuestsArgument, JsonOption, StackOption, open_deployment, print_json
+from agentvm.cli.options import (
+    GuestOption,
+    GuestsArgument,
+    JsonOption,
+    StackOption,
+    open_deployment,
+    print_json,
+    read_option,
+)
 from agentvm.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,7 +24,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600}
 _LONGEST = 24 * 3600
 _MOST_OFFERED = 20
 
@@ -30,7 +36,7 @@ class Egress(StrEnum):
 @app.command()
 def allow(
     names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Default: offer those denied.")] = None,
-    guest: Annotated[str | None, typer.Option("--guest", "-g", help="Default: the only one.")] = None,
+    guest: GuestOption = None,
     remove: Annotated[bool, typer.Option("--remove", help="Take them off, and cut their connections.")] = False,
     stack: StackOption = None,
     as_json: JsonOption = False,
@@ -92,13 +98,9 @@ def egress(
 
 
 def parse_duration(text: str) -> int:
-    part = r"\s*(\d{1,6})\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
-    if not re.fullmatch(f"(?:{part})+", text.lower(), re.ASCII):
-        raise InputError(f"--for: {text[:40]!r} is not a time with a unit", "write it like 90s, 30m or 1h30m")
-    seconds = sum(int(number) * _SECONDS[unit[0]] for number, unit in re.findall(part, text.lower()))
-    if not 0 < seconds <= _LONGEST:
-        raise InputError(f"--for: {text} is not from 1s to 24h", "for longer, write `egress: internet` in the stack")
-    return seconds
+    from agentvm.spec.work import read_duration
+
+    return read_option("--for", lambda typed: read_duration(typed, _LONGEST), text)
 
 
 def _offer(deployment: "Deployment", guest: str, as_json: bool) -> list[str]:

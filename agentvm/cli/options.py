@@ -2,15 +2,23 @@
 
 import json
 import os
-from typing import TYPE_CHECKING, Annotated
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
+
+from agentvm.errors import InputError
 
 if TYPE_CHECKING:
     from agentvm.guest.deployment import Deployment
 
+T = TypeVar("T")
+
 StackOption = Annotated[str | None, typer.Option("--stack", "-s", metavar="NAME", help="The stack to use.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+GuestOption = Annotated[str | None, typer.Option("--guest", "-g", metavar="GUEST", help="Default: the only one.")]
+GuestArgument = Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Default: the only one.")]
 GuestsArgument = Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Default: every guest.")]
 
 
@@ -26,5 +34,27 @@ def open_deployment(stack: str | None) -> "Deployment":
     return Deployment.open(stack)
 
 
+def read_option(name: str, read: Callable[[str], T], typed: str) -> T:
+    """With one of the spec's readers, so that an option takes what the stack's key does."""
+    from agentvm.spec.values import BadValueError
+
+    try:
+        return read(typed)
+    except BadValueError as error:
+        raise InputError(f"{name}: {error.cause}", error.fix) from None
+
+
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
+
+
+def own_variables(names: list[str]) -> dict[str, str]:
+    for name in names:
+        # Not quoted: NAME=value is the likeliest mistake, and the value a secret.
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+            raise InputError("--env: takes a name alone, since others can read arguments", "export it, and name it")
+        if name == "PROXMOX_VE_API_TOKEN":
+            raise InputError("--env: the Proxmox token never goes into a guest", "leave it out")
+        if name not in os.environ:
+            raise InputError("--env: a variable that you named is not set here", "export it first")
+    return {name: os.environ[name] for name in names}

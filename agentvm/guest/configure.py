@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from agentvm import data, templates
 from agentvm.guest import payload
 from agentvm.guest.bake import resolv_conf
+from agentvm.guest.guardrails import guardrail_files
 from agentvm.guest.ssh import Ssh
 from agentvm.policy.relays import OUTER_GROUP, Relays, gateway_files
 from agentvm.project import StackFiles
@@ -16,6 +17,7 @@ from agentvm.spec import Machine, Stack, slots
 from agentvm.spec.machine import mac_of
 
 TIMEOUT = 900
+RELAY = f"http://{slots.SERVICE}:{slots.API_PORT}"
 
 
 class Settings(BaseModel):
@@ -32,14 +34,15 @@ class Settings(BaseModel):
 
 
 def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> payload.Payload:
-    values = {"machine": machine, "settings": settings, "relay": f"http://{slots.SERVICE}:{slots.API_PORT}"}
+    values = {"machine": machine, "settings": settings, "relay": RELAY}
     own = {
         "authorized_keys": "".join(f"{key}\n" for key in (Identity(stack).login_key().public, *settings.keys)),
         "sudoers": "dev ALL=(ALL) NOPASSWD:ALL\n" if settings.sudo else "",
     }
     for name in ("CLAUDE.md", "environment.conf"):
         own[name] = templates.render(data.CLOUD_INIT / "guest" / f"{name}.j2", **values)
-    return _payload("guest", stack, machine, settings.dns, own)
+    guardrails = guardrail_files(relay=RELAY if settings.api_key else None)
+    return {**_payload("guest", stack, machine, settings.dns, own), **guardrails}
 
 
 def gateway_payload(stack: StackFiles, machine: Machine, relays: Relays, api_key: str | None) -> payload.Payload:

@@ -12,6 +12,8 @@ from agentvm.spec.stack import (
     LocalNetwork,
     Network,
     ProxmoxHostSpec,
+    Repo,
+    Runs,
     Stack,
     Template,
 )
@@ -26,6 +28,8 @@ __all__ = [
     "Network",
     "ProxmoxHostSpec",
     "Recipe",
+    "Repo",
+    "Runs",
     "Stack",
     "Template",
     "builder_machine",

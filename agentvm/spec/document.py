@@ -17,7 +17,7 @@ MAX_VALUES = 50_000
 MAX_SETTINGS_BYTES = 120 * 1024
 
 NAMESPACE = "agentvm:"
-SECTIONS = ("host", "network", "template", "guests")
+SECTIONS = ("host", "network", "template", "guests", "repos", "runs")
 SECRETS = ("token", "anthropic_api_key")
 
 _PULUMI_KEYS = ("config", "encryptionsalt", "encryptedkey", "secretsprovider", "environment")

@@ -20,6 +20,7 @@ _MISSING = {
     "endpoint": "add the address of the web interface, such as https://192.168.1.10:8006",
     "node": "add the node's name, as the web interface shows it",
     "router": "add the address of the subnet's router",
+    "source": "add the repository's path or URL",
     "subnet": "add the guests' subnet, such as 192.168.1.0/24",
     "workstations": "list the addresses that you will connect from",
 }

@@ -18,6 +18,8 @@ from agentvm.spec.stack import (
     LocalNetwork,
     Network,
     ProxmoxHostSpec,
+    Repo,
+    Runs,
     Section,
     Stack,
     Template,
@@ -51,6 +53,8 @@ def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None =
         network=network,
         template=_section(Template, template_keys, "template"),
         guests={name: _section(Guest, keys, f"guests.{name}") for name, keys in guests.items()},
+        repos=_repos(_keys(settings.get("repos"), "repos"), list(guests)),
+        runs=_section(Runs, _given(Runs, settings.get("runs"), "runs"), "runs"),
     )
     consistency.check(stack)
     return stack
@@ -110,6 +114,17 @@ def _guests(guests: dict[str, Any]) -> dict[str, dict[str, Any]]:
             if _keys(guests[name], f"guests.{name}").get(key, "left out") in _NOTHING:
                 raise InputError(f"guests.{name}.{key}: has no value", f"write {nothing}, or remove the key")
     return {name: _given(Guest, keys, f"guests.{name}") for name, keys in guests.items()}
+
+
+def _repos(given: dict[str, Any], guests: list[str]) -> dict[str, Repo]:
+    repos = {}
+    for name, keys in given.items():
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,59}", name, re.ASCII):
+            raise InputError(f"repos: {shown(name)} cannot name a repository", "use letters, digits, `-`, `_` and `.`")
+        repos[name] = repo = _section(Repo, _given(Repo, keys, f"repos.{name}"), f"repos.{name}")
+        if repo.guest and repo.guest not in guests:
+            raise messages.bad_choice(f"repos.{name}.guest", repo.guest, guests)
+    return repos
 
 
 def _given(model: type[Section], value: object, where: str) -> dict[str, Any]:

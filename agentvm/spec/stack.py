@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
-from agentvm.spec import names
+from agentvm.spec import names, paths, work
 from agentvm.spec import values as v
 from agentvm.spec.slots import MAX_SLOTS
 
@@ -111,6 +111,22 @@ class Guest(Section):
     api_key: v.Switch = False
     sudo: v.Switch = False
     keys: v.Many[v.PublicKey] = ()
+    home: v.Many[paths.Copy] = ()
+
+
+class Repo(Section):
+    source: work.Source
+    guest: v.Choice[str] | None = None
+    setup: v.Script = ""
+    env: work.Variables = Field(default_factory=dict)
+
+
+class Runs(Section):
+    author: work.Author | None = None
+    notify: v.Script = ""
+    timeout: work.Duration = Field("4h")  # type: ignore[assignment]
+    max_turns: work.Turns | None = None
+    max_cost: work.Dollars | None = None
 
 
 class Stack(Section):
@@ -118,6 +134,8 @@ class Stack(Section):
     network: Network
     template: Template
     guests: dict[str, Guest]
+    repos: dict[str, Repo] = Field(default_factory=dict)
+    runs: Runs = Runs()
 
 
 class LocalNetwork:

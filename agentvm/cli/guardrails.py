@@ -1,0 +1,5 @@
+"""harden, guard."""
+
+import typer
+
+app = typer.Typer()

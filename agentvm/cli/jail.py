@@ -1,0 +1,5 @@
+"""jail."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""repo add, repo remove."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""run, runs."""
+
+import typer
+
+app = typer.Typer()

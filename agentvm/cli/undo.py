@@ -1,0 +1,5 @@
+"""snapshot, snapshots, rollback, rebuild."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,128 @@
+"""The values that describe work: where a repository is, who commits, and a run's limits."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer
+
+from agentvm.spec.values import BadValueError, between, matching, one_text, shown
+
+LONGEST_RUN = 7 * 24 * 3600
+MOST_TURNS = 100_000
+MOST_DOLLARS = 100_000
+
+_SECONDS = {"h": 3600, "m": 60, "s": 1}
+_HOST, _PATH = r"(?P<host>[a-z0-9][a-z0-9.-]{0,252})", r"(?P<path>[\w~][\w.~+%/-]{0,300})"
+_USER = r"(?P<user>\w[\w.-]{0,63})@"
+_URLS = (
+    rf"(?P<scheme>https?)://{_HOST}(?::(?P<port>\d{{1,5}}))?/{_PATH}",
+    rf"(?P<scheme>ssh)://(?:{_USER})?{_HOST}(?::(?P<port>\d{{1,5}}))?/{_PATH}",
+    rf"{_USER}{_HOST}:/?{_PATH}",
+)
+
+
+@dataclass(frozen=True)
+class RepoUrl:
+    """A repository on a forge. No part of it can pass for an option or a shell word."""
+
+    text: str
+    scheme: str
+    user: str | None
+    host: str
+    port: int | None
+    path: str  # Without `.git`.
+
+    @staticmethod
+    def is_meant(text: str) -> bool:
+        """Whether git would take this for a URL and not a path."""
+        return bool(re.match(r"[^/]+:", text))
+
+    @classmethod
+    def parse(cls, text: str) -> "RepoUrl":
+        if re.match(r"https?://[^/]*@|ssh://[^/]*:[^/]*@", text, re.IGNORECASE):
+            raise BadValueError("the URL has a user or a password in it", "leave that to git's credential helper")
+        for pattern in _URLS:
+            if (found := re.fullmatch(pattern, text, re.ASCII | re.IGNORECASE)) and ".." not in found["path"]:
+                parts = found.groupdict()
+                scheme, port = parts.get("scheme", "ssh").lower(), int(parts.get("port") or 0) or None
+                path = found["path"].rstrip("/").removesuffix(".git")
+                return cls(text, scheme, parts.get("user"), found["host"].lower(), port, path)
+        raise BadValueError(
+            f"{shown(text)} is not a repository's URL", "write https://host/owner/name or git@host:owner/name"
+        )
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def identity(self) -> str:
+        """The same for a repository's HTTPS and SSH URLs."""
+        return f"{self.host}/{self.path}"
+
+
+def read_source(value: object) -> str:
+    """A repository's path or URL."""
+    if not (text := one_text(value)) or not text.isprintable():
+        raise BadValueError(f"{shown(value)} is neither a path nor a URL", "name a git repository")
+    return RepoUrl.parse(text).text if RepoUrl.is_meant(text) else text
+
+
+def read_duration(value: object, longest: int = LONGEST_RUN) -> int:
+    """In seconds."""
+    text = one_text(value).lower()
+    part = r"\s*(\d{1,6})\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+    if not re.fullmatch(f"(?:{part})+", text, re.ASCII):
+        raise BadValueError(f"{shown(value)} is not a time with a unit", "write it like 90s, 30m or 1h30m")
+    seconds = sum(int(number) * _SECONDS[unit[0]] for number, unit in re.findall(part, text))
+    if not 0 < seconds <= longest:
+        raise BadValueError(f"{text} is out of range", f"write a time from 1s to {format_duration(longest)}")
+    return seconds
+
+
+def format_duration(seconds: int) -> str:
+    counts = (seconds // 3600, seconds // 60 % 60, seconds % 60)
+    return "".join(f"{count}{unit}" for count, unit in zip(counts, _SECONDS, strict=True) if count) or "0s"
+
+
+def read_dollars(value: object) -> float:
+    found = re.fullmatch(r"\$?\s*(\d{1,6}(?:\.\d{1,4})?|\.\d{1,4})\s*(?:usd)?", one_text(value).lower(), re.ASCII)
+    if not found or not 0 < float(found[1]) <= MOST_DOLLARS:
+        raise BadValueError(f"{shown(value)} is not an amount in US dollars", "write it like 5 or 2.50")
+    return float(found[1])
+
+
+def _plain_variables(variables: dict[str, str]) -> dict[str, str]:
+    for name, value in variables.items():
+        if not re.fullmatch(r"[A-Za-z_]\w{0,99}", name, re.ASCII):
+            raise BadValueError(f"{shown(name)} cannot name a variable", "write `NAME: value`")
+        if name in CREDENTIALS or "sk-ant-" in value:
+            raise BadValueError(f"{name} is a secret, written in plain text", f"export it, and pass `--env {name}`")
+    return variables
+
+
+def _variable(value: object) -> str:
+    if "\0" in (text := value if isinstance(value, str) else "" if value is None else one_text(value)):
+        raise BadValueError("has a NUL character", "remove it")
+    return text
+
+
+def _keyed(value: object) -> object:
+    if not isinstance(value, dict):
+        raise BadValueError("is not a set of variables", "indent `NAME: value` lines under it, with no dashes")
+    return value
+
+
+CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "PROXMOX_VE_API_TOKEN")
+
+Source = Annotated[str, BeforeValidator(read_source)]
+Duration = Annotated[int, BeforeValidator(lambda value: read_duration(value)), PlainSerializer(format_duration)]
+Turns = Annotated[int, between(1, MOST_TURNS)]
+Dollars = Annotated[float, BeforeValidator(read_dollars)]
+Author = Annotated[
+    str, matching(r"[^<>\x00-\x1f]{1,100} <[^<>\s]{1,200}>", "an author", "write it like `Name <me@example.org>`")
+]
+Variables = Annotated[
+    dict[str, Annotated[str, BeforeValidator(_variable)]], BeforeValidator(_keyed), AfterValidator(_plain_variables)
+]
