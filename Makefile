@@ -2,6 +2,7 @@
 # make test     lint, types, import rules, and every test that boots no VM
 # make test-vm  the tests that boot guests
 # make test-plugin  the real Proxmox plugin against a fake node
+# make test-claude  the real Claude Code against a scripted API
 
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := $(CURDIR)/.venv/bin
@@ -13,7 +14,7 @@ ifneq ($(filter-out true false,$(UPLINK)),)
 $(error UPLINK is "$(UPLINK)"; write true or false)
 endif
 
-.PHONY: up test lint test-vm test-plugin setup
+.PHONY: up test lint test-vm test-plugin test-claude setup
 
 up: .venv/.synced
 	@"$(BIN)/agentvm" up --stack local $(UPLINK_FLAG_$(UPLINK))
@@ -37,6 +38,10 @@ test-vm: setup
 
 test-plugin: setup
 	$(PYTEST) -m plugin --numprocesses 2
+
+test-claude: setup
+	@sh scripts/apt-install.sh bubblewrap git socat
+	$(PYTEST) -m claude --numprocesses 2
 
 setup: .venv/.synced
 	@"$(BIN)/agentvm" setup --stack local

@@ -1,0 +1,144 @@
+"""A scratch machine for the real Claude Code: its own user, files and loopback, and nothing of this computer's."""
+
+import json
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import pexpect
+
+from agentvm.hosts.local.daemon import Daemon
+from agentvm.hosts.local.netns import Netns, unshare
+from agentvm.waiting import eventually
+from tests.conftest import ROOT
+from tests.standins.anthropic import api_on
+
+HOME = "/home/dev"
+WORK = "/home/dev/work"
+KEY = "made-up-for-the-tests"
+BYPASS = "--dangerously-skip-permissions"
+
+_SYSTEM = ("/usr", "/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs", "/etc/terminfo")
+_FILES = {
+    "/etc/passwd": f"root:x:0:0::/root:/bin/bash\ndev:x:1000:1000::{HOME}:/bin/bash\n",
+    "/etc/group": "root:x:0:\ndev:x:1000:\n",
+    "/etc/hosts": "127.0.0.1 localhost\n",
+    "/etc/resolv.conf": "",
+    "/etc/gitconfig": "[user]\nname = dev\nemail = dev@box.example\n[init]\ndefaultBranch = main\n",
+    f"{HOME}/.claude.json": json.dumps(
+        {"hasCompletedOnboarding": True, "projects": {WORK: {"hasTrustDialogAccepted": True}}}
+    ),
+}
+
+
+class Box(ExitStack):
+    """Commands run as dev (uid 1000), with `claude` and `agentvm` on the PATH and `api` as their API.
+
+    The root is a scratch directory that lasts from one command to the next: `path` finds its files from outside.
+    /etc and /usr are read-only from inside.
+    """
+
+    def __init__(self, directory, claude):
+        super().__init__()
+        self.root = directory / "root"
+        self.home, self.work = self.path(HOME), self.path(WORK)
+        for name in (WORK, "/tmp", "/var/tmp", "/run", "/etc/claude-code", "/usr/local/bin"):
+            self.path(name).mkdir(parents=True, exist_ok=True)
+        for name, content in _FILES.items():
+            self.write(name, content)
+        self._mounts = self._lay_out(claude)
+        self.netns = self._network(directory)
+        self.api = self.new_api()
+        self.env = {
+            "HOME": HOME,
+            "USER": "dev",
+            "SHELL": "/bin/bash",
+            "LANG": "C.UTF-8",
+            "TERM": "xterm-256color",
+            "PATH": f"/usr/local/bin:/usr/bin:/bin:{Path(sys.executable).parent}",
+            "ANTHROPIC_BASE_URL": self.api.url,
+            "ANTHROPIC_AUTH_TOKEN": KEY,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        }
+
+    def path(self, name):
+        """A relative name starts at the work directory."""
+        return self.root / Path(WORK, name).relative_to("/")
+
+    def write(self, name, content, mode=0o644):
+        """Text, bytes, or a dictionary as JSON."""
+        path, content = self.path(name), json.dumps(content) if isinstance(content, dict) else content
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        path.chmod(mode)
+        return path
+
+    def manage(self, settings):
+        self.write("/etc/claude-code/managed-settings.json", settings)
+
+    def listener(self, port=0):
+        """A bound TCP socket on the box's loopback."""
+        listener = self.enter_context(self.netns.open_socket(socket.AF_INET, socket.SOCK_STREAM))
+        listener.bind(("127.0.0.1", port))
+        return listener
+
+    def new_api(self, port=0):
+        return self.enter_context(api_on(self.listener(port)))
+
+    def command(self, *command, env=None, cwd=WORK, root=False):
+        """The arguments that run it in the box. None in `env` takes a variable away; `root` may write /etc."""
+        variables = [(name, value) for name, value in (self.env | (env or {})).items() if value is not None]
+        uid, bind = ("0", "--bind") if root else ("1000", "--ro-bind")
+        options = ["--unshare-user", "--unshare-pid", "--die-with-parent", "--uid", uid, "--gid", uid, "--clearenv"]
+        options += ["--bind", self.root, "/", bind, self.path("/etc"), "/etc", "--proc", "/proc", "--dev", "/dev"]
+        options += [word for name in _SYSTEM for word in ("--ro-bind-try", name, name)]
+        options += [bind, self.path("/usr/local"), "/usr/local", *self._mounts, "--chdir", cwd]
+        options += [word for variable in variables for word in ("--setenv", *variable)]
+        return [*self.netns.enter, *unshare(), "bwrap", *map(str, [*options, "--", *command])]
+
+    def run(self, *command, input="", timeout=120, **where):
+        arguments = self.command(*command, **where)
+        return subprocess.run(arguments, input=input, capture_output=True, text=True, timeout=timeout)
+
+    def spawn(self, *command, timeout=60, **where):
+        """On a terminal."""
+        program, *arguments = self.command(*command, **where)
+        child = pexpect.spawn(program, arguments, timeout=timeout, encoding="utf-8", dimensions=(40, 120))
+        self.callback(child.close, force=True)
+        return child
+
+    def claude(self, *steps, flags=(BYPASS,), through=("claude",), **where):
+        """Have `claude -p` play a script to its end, and return each call's result."""
+        script = self.api.script(*steps)
+        ended = self.run(*through, "-p", *flags, input="go", **where)
+        assert ended.returncode == 0, ended.stdout + ended.stderr
+        assert all(script.results), script.calls
+        return script.results
+
+    def _lay_out(self, claude):
+        for name in ("bin", "sbin", "lib", "lib64"):
+            (self.root / name).symlink_to(f"usr/{name}")
+        python = Path(sys.base_prefix)
+        own = [] if python == Path("/usr") else [python / "lib", *python.glob("bin/python*")]
+        binds = {path: path for path in (ROOT, Path(sys.prefix), *own)} | {Path("/usr/local/bin/claude"): claude}
+        binds |= {Path(name): Path(name) for name in _SYSTEM if Path(name).exists()}
+        # Under a read-only directory, bubblewrap cannot make the places to mount on.
+        for inside, outside in binds.items():
+            if outside.is_dir():
+                self.path(inside).mkdir(parents=True, exist_ok=True)
+            else:
+                self.write(inside, "")
+        extra = [(outside, inside) for inside, outside in binds.items() if str(inside) not in _SYSTEM]
+        return [word for pair in extra for word in ("--ro-bind", *pair)]
+
+    def _network(self, directory):
+        holder = Daemon(directory, "namespace")
+        holder.start([*unshare("--net"), "sleep", "infinity"])
+        self.callback(holder.stop)
+        comm = Path(f"/proc/{holder.pid}/comm")
+        assert eventually(lambda: comm.read_text() == "sleep\n", timeout=30, interval=0.01), holder.last_words()
+        netns = Netns(holder.pid)
+        netns.ip("link set lo up")
+        return netns
