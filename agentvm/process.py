@@ -60,26 +60,46 @@ def run(
 
 
 def bounded(
-    command: Command, source: IO[bytes], sink: IO[bytes], *, limit: int, timeout: float, env: Variables | None = None
+    command: Command,
+    source: IO[bytes] | bytes,
+    sink: IO[bytes],
+    *,
+    limit: int,
+    timeout: float,
+    env: Variables | None = None,
+    merged: bool = False,
+    own_session: bool = False,
 ) -> Result:
     """Run a program whose output is not trusted to end: at most `limit` bytes of it go to `sink`.
 
-    `source` is a real file. The result has the exit status, and the end of the standard error.
+    `source` is a real file, or bytes, which touch no disk. The result has the exit status, and the end of the
+    standard error, unless that is `merged` with the output.
     """
     deadline, room, said, pipe = time.monotonic() + timeout, limit, b"", subprocess.PIPE
+    stdin, unsent = (pipe, memoryview(source)) if isinstance(source, bytes) else (source, memoryview(b""))
+    stderr = subprocess.STDOUT if merged else pipe
     with (
         _explained(command),
-        subprocess.Popen(command, stdin=source, stdout=pipe, stderr=pipe, env=_environment(env)) as child,
+        subprocess.Popen(
+            command, stdin=stdin, stdout=pipe, stderr=stderr, env=_environment(env), start_new_session=own_session
+        ) as child,
         selectors.DefaultSelector() as streams,
     ):
         for stream in filter(None, [child.stdout, child.stderr]):
             streams.register(stream, selectors.EVENT_READ)
+        if child.stdin:
+            os.set_blocking(child.stdin.fileno(), False)
+            streams.register(child.stdin, selectors.EVENT_WRITE)
         try:
             while streams.get_map():
                 if (left := deadline - time.monotonic()) <= 0:
                     raise subprocess.TimeoutExpired(command, timeout)
                 for ready, _ in streams.select(left):
-                    if not (chunk := os.read(ready.fd, _CHUNK)):
+                    if child.stdin and ready.fileobj is child.stdin:
+                        if not (unsent := _feed(ready.fd, unsent)):
+                            streams.unregister(child.stdin)
+                            child.stdin.close()
+                    elif not (chunk := os.read(ready.fd, _CHUNK)):
                         streams.unregister(ready.fileobj)
                     elif ready.fileobj is child.stderr:
                         said = (said + chunk)[-_CHUNK:]
@@ -138,6 +158,16 @@ def detach(command: Command, *, log: Path, pass_fds: Sequence[int] = ()) -> int:
 def search_path() -> str:
     """PATH with the sbin directories, where Debian keeps nft and mke2fs out of a user's sight."""
     return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
+
+
+def _feed(pipe: int, unsent: memoryview) -> memoryview:
+    """Returns what is left to send: nothing, once the reader has gone."""
+    try:
+        return unsent[os.write(pipe, unsent[:_CHUNK]) :]
+    except BlockingIOError:
+        return unsent
+    except BrokenPipeError:
+        return unsent[:0]
 
 
 def _environment(extra: Variables | None) -> dict[str, str]:

@@ -10,7 +10,8 @@ import typer
 from typer.core import TyperCommand
 
 from agentvm.cli.options import GuestArgument, JsonOption, StackOption, open_deployment, own_variables, print_json
-from agentvm.errors import InputError
+from agentvm.errors import InputError, UnreachableError
+from agentvm.text import printable
 
 app = typer.Typer()
 
@@ -40,6 +41,7 @@ def execute(
     env: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Pass this variable of yours, for this command only.")
     ] = None,
+    rescue: Annotated[bool, typer.Option("--rescue", help="Go through the guest agent, with no network.")] = False,
     stack: StackOption = None,
 ) -> None:
     """Run a command as `dev`, with its arguments, input and exit status intact."""
@@ -47,6 +49,10 @@ def execute(
 
     if not (command := context.meta["command"]):
         raise InputError("there is no command", "put it after `--`, as in `agentvm exec -- ls`")
+    if rescue and (env or forward):
+        raise InputError("--rescue: the guest agent carries no port and no secret", "leave out -L and --env")
+    if rescue:
+        raise typer.Exit(_rescue(stack, guest, command))
     variables, forwards = own_variables(env or []), _forwards(forward or [])
     deployment = open_deployment(stack)
     ssh = deployment.ssh(deployment.machine(guest), DEV)
@@ -97,6 +103,24 @@ def proxy(project: Path, stack: str, guest: str) -> None:
     ssh = deployment.ssh(deployment.machine(guest), DEV)
     ssh.open()
     raise typer.Exit(process.attach(ssh.proxy()))
+
+
+def _rescue(stack: str | None, guest: str | None, command: list[str]) -> int:
+    from agentvm.guest import rescue
+
+    deployment = open_deployment(stack)
+    machine = deployment.machine(guest)
+    stdin = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(rescue.LIMIT + 1)
+    outcome = rescue.execute(deployment.host, machine, command, stdin)
+    for stream, output in ((sys.stdout, outcome.stdout), (sys.stderr, outcome.stderr)):
+        stream.buffer.write(printable(output.decode(errors="replace")).encode() if stream.isatty() else output)
+        stream.flush()
+    if not outcome.whole:
+        raise UnreachableError(
+            f"the output was cut at {rescue.LIMIT >> 20} MiB; the command's own status was {outcome.status}",
+            "write it to a file in the guest, and read that in parts",
+        )
+    return outcome.status
 
 
 def _forwards(typed: list[str]) -> list[str]:

@@ -1,20 +1,14 @@
 """up, down, prune, setup."""
 
-import sys
-from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 import typer
 
-from agentvm import progress
 from agentvm.cli import report
+from agentvm.cli.consent import confirm_loss
 from agentvm.cli.options import JsonOption, StackOption, open_deployment, print_json
-from agentvm.errors import FailedError
-from agentvm.text import printable
 
 app = typer.Typer()
-
-_WORK_SHOWN = 20
 
 ForceOption = Annotated[
     bool, typer.Option("--force", "--yes", "-y", help="Delete guests even if they hold unfetched work.")
@@ -37,7 +31,7 @@ def up(
     if uplink is not None:
         edit.set_key(Project.find().stack(stack), ("host", "uplink"), uplink)
     deployment = open_deployment(stack)
-    lifecycle.up(deployment, lambda losses: _confirm_loss(losses, force))
+    lifecycle.up(deployment, lambda losses: confirm_loss(losses, force))
     if verify and deployment.stack.guests:
         report.verify(stack=deployment.files.name)
     for name in deployment.stack.guests:
@@ -49,7 +43,7 @@ def down(stack: StackOption = None, force: ForceOption = False) -> None:
     """Destroy the stack's guests. The baked image stays, so the next `up` is quick."""
     from agentvm.workstation import lifecycle
 
-    lifecycle.down(open_deployment(stack), lambda losses: _confirm_loss(losses, force))
+    lifecycle.down(open_deployment(stack), lambda losses: confirm_loss(losses, force))
 
 
 @app.command()
@@ -72,17 +66,3 @@ def setup(stack: StackOption = None) -> None:
     from agentvm.workstation import setup
 
     setup.prepare(open_deployment(stack).host)
-
-
-def _confirm_loss(losses: Mapping[str, Sequence[str]], force: bool) -> None:
-    for guest, work in losses.items():
-        for line in work[:_WORK_SHOWN] or ["no unfetched work"]:
-            progress.say(printable(f"  {guest}: {line}"))
-        if more := len(work[_WORK_SHOWN:]):
-            progress.say(f"  {guest}: and {more} more")
-    guests = list(losses)
-    loss = f"deletes {', '.join(guests)} and all that is on {'it' if len(guests) == 1 else 'them'}"
-    if force or not any(losses.values()):
-        print(f"This {loss}.")
-    elif not (sys.stdin.isatty() and typer.confirm(f"This {loss}. Go on?")):
-        raise FailedError(f"nothing was changed, as this {loss}", "fetch the work with `agentvm pull`, or add --force")

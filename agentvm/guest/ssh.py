@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import os
 import shlex
 import stat
@@ -23,6 +24,7 @@ ADMIN = "agentvm"
 DEV = "dev"
 
 BOOT_TIMEOUT = 600  # A stock image's first boot, emulated, on a busy machine.
+OUTPUT_LIMIT = 32 << 20  # Of one command, in memory or in its log.
 
 _JUMP = "jump"
 _CARRIED = "AGENTVM_ENV_"
@@ -59,7 +61,9 @@ class Ssh:
         """Connect, so that a failure to connect is never taken for a command's own."""
         self._write_config()
         if self._control("check"):
-            return
+            if not any(map(self._host.is_known_off, filter(None, [self._machine, self._machine.gateway]))):
+                return
+            self.close()  # Nothing told it that the other end has gone, and it would take a minute to notice.
         if self._jump:
             self._jump.open()
         if not (result := self._log_in()).returncode:
@@ -93,7 +97,11 @@ class Ssh:
     def run(
         self, command: Sequence[str], *, stdin: bytes = b"", log: Path | None = None, timeout: float = 600
     ) -> process.Result:
-        return process.run(self._command(command), stdin=stdin, log=log, timeout=timeout, check=False)
+        """The output is returned, or appended to `log`."""
+        if not log:
+            return self._capture(command, stdin, timeout)
+        with log.open("ab", buffering=0) as sink:
+            return self._limited(command, stdin, sink, timeout, merged=True)
 
     def bounded(
         self, command: Sequence[str], source: IO[bytes], sink: IO[bytes], *, limit: int, timeout: float
@@ -135,7 +143,7 @@ class Ssh:
         identity = Identity(self._stack)
         host_keys = [identity.host_key(self.alias).public, *filter(None, [self._seed_key])]
         known_hosts = self.config.with_suffix(".known_hosts")
-        files.write(known_hosts, "".join(f"{self.alias} {key}\n" for key in host_keys))
+        _renew(known_hosts, "".join(f"{self.alias} {key}\n" for key in host_keys), 0o644)
         return templates.render(
             data.CLOUD_INIT / "ssh_config.j2",
             name=name,
@@ -154,7 +162,35 @@ class Ssh:
 
     def _log_in(self) -> process.Result:
         # Later commands share the master that this leaves, so no Ctrl-C here may reach its proxy command.
-        return process.run(self._command(["true"]), check=False, timeout=300, own_session=True)
+        return self._capture(["true"], b"", 300, own_session=True)
+
+    def _capture(
+        self, command: Sequence[str], stdin: bytes, timeout: float, *, own_session: bool = False
+    ) -> process.Result:
+        result = self._limited(command, stdin, output := io.BytesIO(), timeout, own_session=own_session)
+        result.stdout = output.getvalue()
+        return result
+
+    def _limited(
+        self,
+        command: Sequence[str],
+        stdin: bytes,
+        sink: IO[bytes],
+        timeout: float,
+        *,
+        merged: bool = False,
+        own_session: bool = False,
+    ) -> process.Result:
+        ssh = self._command(command)
+        try:
+            return process.bounded(
+                ssh, stdin, sink, limit=OUTPUT_LIMIT, timeout=timeout, merged=merged, own_session=own_session
+            )
+        except process.TooMuchOutputError:
+            raise process.TooMuchOutputError(
+                f"{self.alias} answered a command with over {OUTPUT_LIMIT >> 20} MiB",
+                "make what runs there quieter; if it is nothing of yours, run `agentvm rollback`",
+            ) from None
 
     def _command(self, command: Sequence[str], options: Sequence[str] = ("-T",)) -> process.Command:
         return ["ssh", "-F", self.config, *options, "--", self.alias, shlex.join(command)]
@@ -174,7 +210,7 @@ class Ssh:
         return directory / hashlib.sha256(bytes(self.config)).hexdigest()[:20]
 
     def _write_config(self) -> None:
-        files.write(self.config, self.stanza(self.alias, self.proxy(), self._control_socket()), 0o600)
+        _renew(self.config, self.stanza(self.alias, self.proxy(), self._control_socket()), 0o600)
 
     def _lost(self) -> UnreachableError:
         return UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
@@ -190,6 +226,11 @@ def disconnect(stack: StackFiles, host: Host, machine: Machine) -> None:
     """End the shared connections to a machine that has gone off, which would otherwise hang on."""
     for user, purpose in ((ADMIN, ""), (DEV, ""), (ADMIN, _JUMP)):
         Ssh(stack, host, machine, user, purpose=purpose).close()
+
+
+def _renew(path: Path, text: str, mode: int) -> None:
+    if not path.exists() or path.read_bytes() != text.encode():
+        files.write(path, text, mode)
 
 
 def _quoted(path: Path) -> str:

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal, Protocol
 
 from agentvm.hosts.ground import Ground
 from agentvm.policy import Ranges, Ruleset
 from agentvm.spec import Machine, Recipe, Stack, Template
+
+LONGEST_AGENT_REPLY = 8 << 20
 
 
 class Power(StrEnum):
@@ -94,6 +97,12 @@ class Host(Protocol):
     def power(self, machine: Machine) -> Power:
         """ABSENT also where the VM is somebody else's."""
 
+    def is_known_off(self, machine: Machine) -> bool:
+        """Whether it is stopped, where the host can tell with no request. Otherwise False."""
+
+    def image(self, machine: Machine) -> str | None:
+        """The digest of the recipe that it was made from. None for a VM that was made with no such record."""
+
     def needs_restart(self, machine: Machine) -> bool:
         """Whether it runs with other hardware than it should have."""
 
@@ -114,8 +123,28 @@ class Host(Protocol):
     def snapshots(self, machine: Machine) -> list[str]:
         """Names, oldest first."""
 
-    def snapshot(self, machine: Machine, name: str) -> None:
-        """Of the disk only, with the file system frozen."""
+    def snapshot_times(self, machine: Machine) -> dict[str, datetime]:
+        """When each was taken, in the same order."""
+
+    def snapshot(self, machine: Machine, name: str) -> bool:
+        """Of the disk only, with the file system frozen. False if it had to be taken without the guest's help."""
+
+    def delete_snapshot(self, machine: Machine, name: str) -> None: ...
+
+    def snapshots_in_the_way(self, machine: Machine, name: str) -> list[str]:
+        """Those to delete before `revert` can go to this one, oldest first. Raises if it cannot at all."""
+
+    def revert(self, machine: Machine, name: str) -> None:
+        """Put a stopped machine's disk back. It stays off, and may have the hardware of that time."""
+
+    def refit(self, machine: Machine) -> None:
+        """See that a stopped machine has today's hardware when it next starts."""
+
+    def agent_run(self, machine: Machine, program: str, stdin: str) -> object:
+        """Have the guest agent start a program as root, with up to 64 KiB of ASCII. Its reply, unchecked."""
+
+    def agent_outcome(self, machine: Machine, pid: int) -> object:
+        """Its reply to guest-exec-status, unchecked, with the outputs as text."""
 
     def ssh_proxy(self, machine: Machine) -> list[str] | None:
         """A command that connects its standard streams to the guest's port 22, where one is needed."""

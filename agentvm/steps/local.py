@@ -65,7 +65,7 @@ class LocalVm(LocalStep):
         seed = self.files.project.root / self.seed
         vm = self.host.vm(self.machine)
         if vm.power() is Power.ABSENT:
-            vm.create(self.host.images.template(self.template), seed.read_bytes())
+            vm.create(self.host.images.template(self.template), seed.read_bytes(), recipe=self.template)
         elif not before and not vm.has_seed(seed.read_bytes()):
             raise InputError(
                 f"{vm.directory} holds a guest that this stack's state does not know",

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from agentvm import progress
 from agentvm.errors import FailedError
-from agentvm.guest import boot, ssh
+from agentvm.guest import boot, restoring, ssh
 from agentvm.guest.code import unfetched
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
@@ -31,37 +31,50 @@ def up(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
             raise FailedError(f"{problems[0].name}: {problems[0].detail}{more}", str(problems[0].fix))
         progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
         engine, resources = recovered(deployment)
-        if _guests(resources):
+        if guests_among(resources):
             doomed = [step for step in engine.preview() if step["op"] in ("delete", "replace")]
-            if guests := _guests(doomed):
+            if guests := guests_among(doomed):
                 confirm_loss(losses(deployment, guests, resources))
         engine.show("up", "--yes", "--skip-preview")
+        for machine in deployment.machines():
+            restoring.finish(deployment, machine)
 
 
 def down(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
     with exclusive(deployment):
         engine, resources = recovered(deployment)
-        if guests := _guests(resources):
+        if guests := guests_among(resources):
             confirm_loss(losses(deployment, guests, resources))
         engine.show("destroy", "--yes", "--skip-preview")
 
 
 def start(deployment: Deployment, machines: Sequence[Machine]) -> None:
+    with exclusive(deployment):
+        for name in [machine.name for machine in machines if restoring.is_unfinished(deployment, machine)]:
+            progress.say(f"warning: {name}'s last rollback did not finish; to be sure of its disk, roll back again")
+        bring_up(deployment, machines)
+
+
+def bring_up(deployment: Deployment, machines: Sequence[Machine]) -> None:
+    """`start`, for a caller that holds the lock. It is also the second half of a rollback."""
+
     def switch_on(machine: Machine) -> None:
         if deployment.host.power(machine) is Power.STOPPED:
             progress.say(f"Starting {machine.name}.")
             ssh.disconnect(deployment.files, deployment.host, machine)
+            if restoring.is_unfinished(deployment, machine):
+                deployment.host.refit(machine)
         boot.confirm_and_start(deployment.host, machine, deployment.firewall(machine))
 
     def reach(machine: Machine) -> None:
         deployment.ssh(machine, ssh.ADMIN).wait()
+        restoring.finish(deployment, machine)
         progress.say(f"{machine.name} is running.")
 
     gateway = [deployment.gateway] if deployment.gateway else []
-    with exclusive(deployment):
-        _for_each([*gateway, *machines], switch_on)
-        _for_each(gateway, reach)
-        _for_each(machines, reach)
+    _for_each([*gateway, *machines], switch_on)
+    _for_each(gateway, reach)
+    _for_each(machines, reach)
 
 
 def stop(deployment: Deployment, machines: Sequence[Machine]) -> None:
@@ -100,24 +113,29 @@ def recovered(deployment: Deployment) -> tuple[Engine, list[Resource]]:
 
 def losses(deployment: Deployment, guests: Sequence[str], resources: Sequence[Resource]) -> dict[str, list[str]]:
     """The unfetched work on each of these guests, which are among the `resources`."""
-    declared = {machine.identity for machine in deployment.machines()}
-    made = [(each["urn"].split("::")[-1], each.get("inputs", {}).get("identity")) for each in resources]
-    moved = {name for name, identity in made if identity and identity not in declared} & set(deployment.stack.guests)
+    elsewhere = moved(deployment, resources)
     progress.say(f"Looking for unfetched work on {', '.join(guests)}.")
     return {
         guest: [unfetched.unasked("its address or id has changed")]
-        if guest in moved
+        if guest in elsewhere
         else unfetched.at_risk(deployment, guest)
         for guest in guests
     }
 
 
-def _for_each(machines: Sequence[Machine], action: Callable[[Machine], None]) -> None:
-    with ThreadPoolExecutor(max(len(machines), 1)) as pool:
-        list(pool.map(action, machines))
+def moved(deployment: Deployment, resources: Sequence[Resource]) -> set[str]:
+    """The guests that the stack file no longer has where the state does."""
+    declared = {machine.identity for machine in deployment.machines()}
+    made = [(each["urn"].split("::")[-1], each.get("inputs", {}).get("identity")) for each in resources]
+    return {name for name, identity in made if identity and identity not in declared} & set(deployment.stack.guests)
 
 
-def _guests(entries: list[dict[str, Any]]) -> list[str]:
+def guests_among(entries: list[dict[str, Any]]) -> list[str]:
     """The guests whose VMs are among these resources or steps."""
     urns = [entry["urn"].split("::") for entry in entries]
     return sorted({name for *_, kind, name in urns if "AgentVm$" in kind and kind.endswith((":LocalVm", ":VmLegacy"))})
+
+
+def _for_each(machines: Sequence[Machine], action: Callable[[Machine], None]) -> None:
+    with ThreadPoolExecutor(max(len(machines), 1)) as pool:
+        list(pool.map(action, machines))

@@ -25,13 +25,14 @@ class LocalBackend:
 
     def template(self, name: str, recipe: Recipe, image: Output[str], opts: ResourceOptions) -> Template:
         resource = self._step(steps.LocalTemplate, name, opts, name=recipe.digest, image=image)
-        return Template(recipe.digest, [resource])
+        return Template(recipe.digest, [resource], recipe.digest)
 
     def vm(self, name: str, machine: Machine, template: Template, seed: StepResource, opts: ResourceOptions) -> Vm:
         resource = self._step(
             steps.LocalVm,
             name,
-            opts,
+            # `--replace` asks no provider, and would adopt the old VM's directory and then delete it.
+            opts.merge(ResourceOptions(delete_before_replace=True)),
             identity=machine.identity,
             machine=machine,
             template=template.reference,

@@ -17,6 +17,7 @@ class Template:
     # Plain, not an Output: an unknown value would make Pulumi replace the guests with the template.
     reference: str
     resources: Sequence[Resource]
+    recipe: str  # Its digest, which each VM keeps from its birth.
 
 
 @dataclass(frozen=True)

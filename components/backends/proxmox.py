@@ -84,7 +84,7 @@ class ProxmoxBackend:
             opts=self._options(opts, replace_on_changes=["tags"], ignore_changes=self._ignored(machine, "disks")),
         )
         vm = self._incarnate(name, machine, resource, "template.id", opts)
-        return Template(str(machine.id), [resource, self._firewall_options(name, vm, opts)])
+        return Template(str(machine.id), [resource, self._firewall_options(name, vm, opts)], recipe.digest)
 
     def vm(self, name: str, machine: Machine, template: Template, seed: StepResource, opts: ResourceOptions) -> Vm:
         iso = proxmox.FileLegacy(
@@ -102,7 +102,7 @@ class ProxmoxBackend:
             node_name=self._spec.node,
             vm_id=_replaced_with(seed, machine.id),
             name=machine.name,
-            tags=self._tags(tags.GATEWAY if machine.slots else tags.GUEST),
+            tags=self._tags(tags.GATEWAY if machine.slots else tags.GUEST, tags.recipe_tag(template.recipe)),
             clone=proxmox.VmLegacyCloneArgs(vm_id=int(template.reference), full=True, datastore_id=self._spec.disks),
             network_devices=proxmox_vm.network_devices(machine),
             **proxmox_vm.arguments(machine, seed=iso.id, datastore=self._spec.disks),

@@ -27,6 +27,8 @@ SSH = f"""#!/bin/sh
 case "$*" in
     *"-- gateway sudo tar "*) exec cat >gateway.tar ;;
     *"gatewayctl.py report") exec "{sys.executable}" -I -S "{Path(__file__).with_name("gateway_report.py")}" ;;
+    *"-- agent sudo tar "*) exec cat >agent.tar ;;
+    *"date +%s") exec date +%s ;;
     *bake.sh*) [ ! -e broken-bake ] || {{ echo "E: Unable to locate package nonesuch"; exit 100; }} ;;
 esac
 cat >/dev/null

@@ -105,6 +105,10 @@ class Vms(Core):
         with self._around_task(after=forget):
             return await super()._qm_destroy(v, user)
 
+    async def _qm_snapshot_list(self, v, user):
+        # Proxmox walks a Perl hash, so the order says nothing.
+        return sorted(await super()._qm_snapshot_list(v, user), key=lambda entry: entry["name"], reverse=True)
+
     async def _qm_rollback(self, v, user):
         vm, name = self.find(v["node"], v["vmid"]), v["snapname"]
         if v.get("start"):
@@ -114,7 +118,8 @@ class Vms(Core):
             if name not in list(vm.snapshots)[:-1]:
                 return
             for _, volume, _ in drives_of(vm.snapshots[name], skip_cdrom=True):
-                if self.storages[volume_ref(volume)[0]]["type"] == "zfspool":
+                storage = self.storages[volume_ref(volume)[0]]
+                if storage["type"] == "zfspool" or storage.get("snapshot-as-volume-chain"):
                     raise TaskError(f"can't rollback, '{name}' is not most recent snapshot on '{volume}'")
 
         def finish():
@@ -122,7 +127,8 @@ class Vms(Core):
             for _, volume, options in drives_of(vm.config, skip_cdrom=True):
                 if "size" in options and (found := self._qm_volume(volume)):
                     found["size"] = _bytes(options["size"])
-            if v.get("start"):
+            # A snapshot with RAM is resumed whether or not that was asked for.
+            if vm.config.pop("vmstate", None) or v.get("start"):
                 self._boot(vm)
 
         with self._around_task(refuse_older_on_zfs, finish):

@@ -2,6 +2,7 @@ import json
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from datetime import datetime
 from ipaddress import IPv4Interface, IPv4Network
 from typing import Any
 
@@ -84,6 +85,12 @@ class LocalHost:
     def power(self, machine: Machine) -> Power:
         return self.vm(machine).power()
 
+    def is_known_off(self, machine: Machine) -> bool:
+        return self.power(machine) is Power.STOPPED
+
+    def image(self, machine: Machine) -> str | None:
+        return self.vm(machine).recipe()
+
     def needs_restart(self, machine: Machine) -> bool:
         unplugged = self.power(machine) is Power.RUNNING and not wiring.is_plugged(self.network.get(), machine)
         return unplugged or self.vm(machine).needs_restart(qemu.acceleration(self._spec))
@@ -116,10 +123,31 @@ class LocalHost:
             links.unplug(netns, machine)
 
     def snapshots(self, machine: Machine) -> list[str]:
+        return list(self.snapshot_times(machine))
+
+    def snapshot_times(self, machine: Machine) -> dict[str, datetime]:
         return self.vm(machine).snapshots()
 
-    def snapshot(self, machine: Machine, name: str) -> None:
-        self.vm(machine).snapshot(name)
+    def snapshot(self, machine: Machine, name: str) -> bool:
+        return self.vm(machine).snapshot(name)
+
+    def delete_snapshot(self, machine: Machine, name: str) -> None:
+        self.vm(machine).delete_snapshot(name)
+
+    def snapshots_in_the_way(self, machine: Machine, name: str) -> list[str]:
+        return []
+
+    def revert(self, machine: Machine, name: str) -> None:
+        self.vm(machine).revert(name)
+
+    def refit(self, machine: Machine) -> None:
+        return  # Each start makes the command line anew, and grows the disk.
+
+    def agent_run(self, machine: Machine, program: str, stdin: str) -> object:
+        return self.vm(machine).agent.run(program, stdin)
+
+    def agent_outcome(self, machine: Machine, pid: int) -> object:
+        return self.vm(machine).agent.outcome(pid)
 
     def ssh_proxy(self, machine: Machine) -> list[str]:
         # Never None: the guest's address means nothing, or something else, on the workstation's network.

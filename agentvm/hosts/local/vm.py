@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from agentvm import files, process
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.hosts.local import devices, monitor, qemu
+from agentvm.hosts.local.agent import Agent
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import Netns
 from agentvm.hosts.protocol import Power
@@ -18,12 +20,14 @@ from agentvm.waiting import eventually
 SHUTDOWN_TIMEOUT = 120
 
 _BACKING = "template.qcow2"
+_ORIGIN = "origin.json"
 _MIB = 1 << 20
 
 
 class Vm:
     def __init__(self, directory: Path, machine: Machine) -> None:
         self.directory = directory
+        self.agent = Agent(directory / qemu.AGENT, machine.name)
         self._machine = machine
         self._qemu = Daemon(directory, "qemu")
         self._disk = directory / qemu.DISK
@@ -34,14 +38,19 @@ class Vm:
             return Power.RUNNING
         return Power.STOPPED if self._disk.exists() else Power.ABSENT
 
-    def create(self, image: Path, seed: bytes) -> None:
+    def create(self, image: Path, seed: bytes, recipe: str | None = None) -> None:
         """The VM gets its own links to the image's files, so it outlives the image."""
         files.remove(self.directory)
         with files.new_directory(self.directory) as draft:
             share(image, draft)
             (draft / qemu.DISK).rename(draft / _BACKING)
             (draft / qemu.SEED).write_bytes(seed)
+            (draft / _ORIGIN).write_text(json.dumps({"version": 1, "recipe": recipe}))
             process.run(["qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", _BACKING, draft / qemu.DISK])
+
+    def recipe(self) -> str | None:
+        origin = self.directory / _ORIGIN
+        return json.loads(origin.read_bytes())["recipe"] if origin.exists() else None
 
     def has_seed(self, seed: bytes) -> bool:
         return (self.directory / qemu.SEED).read_bytes() == seed
@@ -82,19 +91,32 @@ class Vm:
             eventually(lambda: not self._qemu.pid, timeout=SHUTDOWN_TIMEOUT, interval=0.2)
         self._qemu.stop()
 
-    def snapshots(self) -> list[str]:
-        return [snapshot["name"] for snapshot in self._disk_info().get("snapshots", [])]
+    def snapshots(self) -> dict[str, datetime]:
+        if self.power() is Power.ABSENT:
+            raise FailedError(f"{self._machine.name} has not been made", "run `agentvm up`")
+        taken = self._disk_info().get("snapshots", [])
+        return {snapshot["name"]: datetime.fromtimestamp(snapshot["date-sec"], UTC) for snapshot in taken}
 
-    def snapshot(self, name: str) -> None:
+    def snapshot(self, name: str) -> bool:
         if not self._qemu.pid:
-            process.run(["qemu-img", "snapshot", "-c", name, self._disk])
-            return
-        agent = self.directory / qemu.AGENT
-        try:
-            monitor.ask(agent, "guest-fsfreeze-freeze", agent=True)
+            self._edit_snapshots("-c", name)
+            return True
+        with self.agent.freezing() as frozen:
             self._ask("blockdev-snapshot-internal-sync", {"device": qemu.DISK_NODE, "name": name})
-        finally:
-            monitor.ask(agent, "guest-fsfreeze-thaw", agent=True)
+        return frozen
+
+    def delete_snapshot(self, name: str) -> None:
+        if self._qemu.pid:
+            self._ask("blockdev-snapshot-delete-internal-sync", {"device": qemu.DISK_NODE, "name": name})
+        else:
+            self._edit_snapshots("-d", name)
+
+    def revert(self, name: str) -> None:
+        self._edit_snapshots("-a", name)
+
+    def _edit_snapshots(self, option: str, name: str) -> None:
+        # Out of reach of a hang-up, which would cut it off in the middle of the disk's tables.
+        process.run(["qemu-img", "snapshot", option, name, self._disk], own_session=True)
 
     @property
     def _has_own_kernel(self) -> bool:

@@ -1,5 +1,6 @@
 """The Proxmox API: verified, patient, and with errors that say what to do."""
 
+import json
 import re
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import requests
 from proxmoxer import ProxmoxAPI
 
 from agentvm.errors import AgentvmError, FailedError, InputError, UnreachableError
+from agentvm.hosts.protocol import LONGEST_AGENT_REPLY
 from agentvm.hosts.proxmox import tls
 from agentvm.text import tail
 
@@ -38,6 +40,10 @@ class ApiError(FailedError):
     @property
     def missing(self) -> bool:
         return bool(_MISSING.search(self.reason))
+
+
+class SlowTaskError(UnreachableError):
+    """A task is still running, and nobody waits for it any more."""
 
 
 class Api:
@@ -69,36 +75,46 @@ class Api:
     def post(self, path: str, /, **params: Any) -> Any:
         return self._write("POST", path, params)
 
+    def post_within(self, seconds: float, path: str, /, **params: Any) -> Any:
+        return self._write("POST", path, params, seconds)
+
+    def relay(self, method: str, path: str, /, **params: Any) -> object:
+        """To a guest agent. The guest writes the reply, so it is bounded, and taken for neither a task nor a lock."""
+        return self._send(method, path, params, LONGEST_AGENT_REPLY)["data"]
+
     def put(self, path: str, /, **params: Any) -> Any:
         return self._write("PUT", path, params)
 
     def delete(self, path: str, /, **params: Any) -> Any:
         return self._write("DELETE", path, params)
 
-    def wait(self, upid: str) -> None:
+    def log(self, upid: str) -> list[str]:
+        return [line["t"] for line in self.get(f"/nodes/{upid.split(':')[1]}/tasks/{quote(upid, safe='')}/log")]
+
+    def wait(self, upid: str, timeout: float | None = None) -> None:
         """Most errors show only in the task."""
         _, node, _, _, _, kind, subject, *_ = upid.split(":")
         path, task = f"/nodes/{node}/tasks/{quote(upid, safe='')}/status", f"{kind} {subject}".strip()
-        deadline, pause = time.monotonic() + TASK_TIMEOUT, 0.02
+        deadline, pause = time.monotonic() + (timeout or TASK_TIMEOUT), 0.02
         while (state := self.get(path))["status"] != "stopped":
             if time.monotonic() > deadline:
-                raise UnreachableError(f"the task `{task}` on {node} has not ended", "see the node's task log")
+                raise SlowTaskError(f"the task `{task}` on {node} has not ended", "see the node's task log")
             time.sleep(pause := min(2 * pause, 1))
         if not re.fullmatch(r"OK|WARNINGS: \d+", outcome := str(state.get("exitstatus"))):
             raise self._refusal(f"the task `{task}` on {node}", 0, outcome)
 
-    def _write(self, method: str, path: str, params: dict[str, Any]) -> Any:
+    def _write(self, method: str, path: str, params: dict[str, Any], timeout: float | None = None) -> Any:
         """Returns once the task, if it starts one, has succeeded."""
 
         def attempt() -> Any:
             data = self._send(method, path, params)["data"]
             if isinstance(data, str) and data.startswith("UPID:"):
-                self.wait(data)
+                self.wait(data, timeout)
             return data
 
         return _retried(attempt, _met_a_lock)
 
-    def _send(self, method: str, path: str, params: dict[str, Any]) -> dict[str, Any]:
+    def _send(self, method: str, path: str, params: dict[str, Any], limit: int | None = None) -> dict[str, Any]:
         values = {key: int(value) if isinstance(value, bool) else value for key, value in params.items()}
         for value in values.values():
             if hasattr(value, "seek"):
@@ -109,12 +125,14 @@ class Api:
             self._session.close()
         self._last_used = time.monotonic()
         try:
-            response = self._session.request(method, self._base + path, allow_redirects=False, **{where: values})
+            options = {"allow_redirects": False, "stream": True, where: values}
+            with self._session.request(method, self._base + path, **options) as response:
+                body = _body(response, limit)
         except requests.RequestException as error:
             raise self._unreachable(error) from None
         try:
-            reply = response.json()
-        except ValueError:
+            reply = json.loads(body)
+        except (ValueError, RecursionError):
             reply = None
         if response.status_code != 200:
             details = reply.get("errors") if isinstance(reply, dict) else None
@@ -149,6 +167,17 @@ class Api:
             )
         how = "did not answer in time" if isinstance(error, requests.Timeout) else "cannot be reached"
         return UnreachableError(f"{self.endpoint} {how}", "check host.endpoint, and that the node is on")
+
+
+def _body(response: requests.Response, limit: int | None) -> bytearray:
+    body = bytearray()
+    for chunk in response.iter_content(1 << 16):
+        body += chunk
+        if limit and len(body) > limit:
+            raise UnreachableError(
+                f"the guest agent's reply is over {limit} bytes", "try again, or roll the guest back"
+            )
+    return body
 
 
 def _retried(attempt: Callable[[], Any], worth_it: Callable[[AgentvmError], bool]) -> Any:

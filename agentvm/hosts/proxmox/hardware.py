@@ -46,6 +46,25 @@ def nics(machine: Machine) -> dict[str, Nic]:
     return found
 
 
+def settings(machine: Machine) -> dict[str, Any]:
+    """What the plugin gives a guest, less its drives, as the API spells it."""
+    return {
+        "name": machine.name,
+        "cores": machine.cores,
+        "sockets": 1,
+        "cpu": f"cputype={CPU}",
+        "memory": machine.memory,
+        "balloon": 0,
+        "onboot": False,
+        "agent": "enabled=1,fstrim_cloned_disks=0,type=virtio",
+        "ostype": OS,
+        "scsihw": CONTROLLER,
+        "serial0": SERIAL,
+        "boot": f"order={DISK}",
+        **{key: str(nic) for key, nic in nics(machine).items()},
+    }
+
+
 def is_on(bridge: str, config: Mapping[str, Any]) -> bool:
     """Of a VM's or a container's configuration."""
     return any(properties(value).get("bridge") == bridge for key, value in config.items() if key.startswith("net"))

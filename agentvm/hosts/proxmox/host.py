@@ -2,6 +2,7 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from functools import cached_property
 from ipaddress import IPv4Network
 from typing import Any
@@ -10,7 +11,8 @@ from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.ground import Ground
 from agentvm.hosts.protocol import Finding, Power, Readback
-from agentvm.hosts.proxmox import doctor, firewall, hardware, leftovers, shares, tls
+from agentvm.hosts.proxmox import doctor, firewall, hardware, leftovers, shares, snapshots, tags, tls
+from agentvm.hosts.proxmox.agent import Agent
 from agentvm.hosts.proxmox.api import TOKEN_FIX, TOKEN_VARIABLE, Api
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.datacenter import Datacenter
@@ -89,6 +91,12 @@ class ProxmoxHost:
     def power(self, machine: Machine) -> Power:
         return vm.power() if (vm := self.node.own(machine.id)) else Power.ABSENT
 
+    def is_known_off(self, machine: Machine) -> bool:
+        return False
+
+    def image(self, machine: Machine) -> str | None:
+        return tags.recipe_of(vm.tags()) if (vm := self.node.own(machine.id)) else None
+
     def needs_restart(self, machine: Machine) -> bool:
         return self.power(machine) is Power.RUNNING and self.vm(machine).has_pending_changes()
 
@@ -116,10 +124,32 @@ class ProxmoxHost:
             vm.stop(graceful=graceful)
 
     def snapshots(self, machine: Machine) -> list[str]:
-        return self._own(machine).snapshots()
+        return list(self._own(machine).snapshots())
 
-    def snapshot(self, machine: Machine, name: str) -> None:
-        self._own(machine).snapshot(name)
+    def snapshot_times(self, machine: Machine) -> dict[str, datetime]:
+        taken = self._own(machine).snapshots()
+        return {name: datetime.fromtimestamp(entry.get("snaptime", 0), UTC) for name, entry in taken.items()}
+
+    def snapshot(self, machine: Machine, name: str) -> bool:
+        return snapshots.take(self._own(machine), name)
+
+    def delete_snapshot(self, machine: Machine, name: str) -> None:
+        snapshots.delete(self._own(machine), name)
+
+    def snapshots_in_the_way(self, machine: Machine, name: str) -> list[str]:
+        return snapshots.in_the_way(self._own(machine), name)
+
+    def revert(self, machine: Machine, name: str) -> None:
+        snapshots.revert(self._own(machine), name)
+
+    def refit(self, machine: Machine) -> None:
+        snapshots.refit(self._own(machine), machine)
+
+    def agent_run(self, machine: Machine, program: str, stdin: str) -> object:
+        return Agent(self._own(machine)).run(program, stdin)
+
+    def agent_outcome(self, machine: Machine, pid: int) -> object:
+        return Agent(self.vm(machine)).outcome(pid)
 
     def ssh_proxy(self, machine: Machine) -> None:
         return None

@@ -32,6 +32,8 @@ FILES = Role("AgentvmFiles", (*DISKS.privileges, "Datastore.AllocateTemplate", "
 BRIDGES = Role("AgentvmBridges", ("SDN.Use",))
 NODES = Role("AgentvmNodes", ("Sys.Audit", "Sys.AccessNetwork", "Sys.Modify"))
 DATACENTER = Role("AgentvmDatacenter", ("Sys.Audit", "Sys.Modify"))
+# It runs programs as root. On all of /vms that would be in the owner's other VMs too, so it is granted guest by guest.
+RESCUE = Role("AgentvmRescue", (*GUESTS.privileges, "VM.GuestAgent.Unrestricted"))
 
 _LOCAL_BRIDGES = "/sdn/zones/localnetwork"
 
@@ -97,6 +99,21 @@ def remedy(api: Api, missing: list[Gap], files: str) -> str:
     if api.token_id.partition("!")[0] != USER:
         # An entry for somebody's own account would replace the rights that they inherit on that path.
         return "\n".join(["make a token for agentvm alone, as root on the node:", *token_commands(files)])
+    return _mending(api, missing)
+
+
+def may_rescue(api: Api, vmid: int | None) -> bool:
+    path = f"/vms/{vmid}"
+    return RESCUE.privileges[-1] in api.get("/access/permissions", path=path).get(path, {})
+
+
+def rescue_remedy(api: Api, vmid: int) -> str:
+    if api.token_id.partition("!")[0] != USER:
+        return f"grant it on /vms/{vmid}, together with what the token inherits there"
+    return _mending(api, [Gap(f"/vms/{vmid}", RESCUE, RESCUE.privileges[-1:])])
+
+
+def _mending(api: Api, missing: list[Gap]) -> str:
     defined = {role["roleid"] for role in api.get("/access/roles")}
     roles = dict.fromkeys(gap.role for gap in missing)
     lines = [_define(role, "modify" if role.name in defined else "add") for role in roles]

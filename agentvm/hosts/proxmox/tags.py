@@ -1,7 +1,7 @@
 """The tags that say whose a VM is, and what it is for."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 BUILDER = "builder"
@@ -19,6 +19,10 @@ def owner_tag(owner: str) -> str:
 
 def recipe_tag(digest: str) -> str:
     return f"recipe-{digest}"
+
+
+def recipe_of(tags: Iterable[str]) -> str | None:
+    return min((tag.removeprefix("recipe-") for tag in tags if re.fullmatch(r"recipe-[0-9a-f]+", tag)), default=None)
 
 
 def tags_of(vm: Mapping[str, Any]) -> set[str]:

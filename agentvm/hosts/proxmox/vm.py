@@ -10,6 +10,7 @@ from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.firewall import Firewall
 from agentvm.hosts.proxmox.tags import UNUSED, tags_of
 from agentvm.spec.values import format_size
+from agentvm.waiting import eventually
 
 SHUTDOWN_TIMEOUT = 120
 
@@ -20,6 +21,7 @@ class Vm:
     def __init__(self, api: Api, node: str, vmid: int) -> None:
         self.api = api
         self.id = vmid
+        self._node = node
         self.path = f"/nodes/{node}/qemu/{vmid}"
         self.firewall = Firewall(api, f"{self.path}/firewall")
 
@@ -99,10 +101,22 @@ class Vm:
     def grow_disk(self, mib: int) -> None:
         self.api.put(f"{self.path}/resize", disk=hardware.DISK, size=format_size(mib).removesuffix("iB"))
 
-    def snapshots(self) -> list[str]:
-        taken = [entry for entry in self.api.get(f"{self.path}/snapshot") if entry["name"] != "current"]
-        return [entry["name"] for entry in sorted(taken, key=lambda entry: entry.get("snaptime", 0))]
+    def snapshots(self) -> dict[str, dict[str, Any]]:
+        """By name, oldest first, each with its `ancestors`. Proxmox lists them in no order, and counts in seconds."""
+        taken = {entry["name"]: entry for entry in self.api.get(f"{self.path}/snapshot") if entry["name"] != "current"}
+        for entry in taken.values():
+            entry["ancestors"], parent = [], entry.get("parent")
+            while parent in taken and parent not in entry["ancestors"]:
+                entry["ancestors"].append(parent)
+                parent = taken[parent].get("parent")
+        ordered = sorted(taken.values(), key=lambda entry: (entry.get("snaptime", 0), len(entry["ancestors"])))
+        return {entry["name"]: entry for entry in ordered}
 
-    def snapshot(self, name: str) -> None:
-        """Proxmox freezes the file system itself, through the guest agent."""
-        self.api.post(f"{self.path}/snapshot", snapname=name, vmstate=False)
+    def await_tasks(self, timeout: float) -> None:
+        """Give this token's tasks on the VM that long to end."""
+
+        def idle() -> bool:
+            tasks = self.api.get(f"/nodes/{self._node}/tasks", source="active", vmid=self.id)
+            return not any(f":{self.api.token_id}:" in task["upid"] and not task.get("endtime") for task in tasks)
+
+        eventually(idle, timeout=timeout, interval=0.5)

@@ -6,7 +6,7 @@ from agentvm.errors import InputError
 from agentvm.hosts.protocol import Finding
 from agentvm.hosts.proxmox import ca
 from agentvm.hosts.proxmox.doctor.case import Case
-from agentvm.hosts.proxmox.privileges import remedy
+from agentvm.hosts.proxmox.privileges import may_rescue, remedy
 
 MAJOR_VERSION = 9
 
@@ -50,8 +50,11 @@ def privileges(case: Case) -> Iterator[Finding]:
     if case.gaps:
         fix = remedy(case.cluster.api, case.gaps, case.host.files)
         yield Finding("privileges", "problem", f"the token lacks {'; '.join(map(str, case.gaps))}", fix)
-    else:
-        yield Finding("privileges", "ok", "the token has all that the stack needs")
+        return
+    detail = "the token has all that the stack needs"
+    if barred := [name for name, guest in case.stack.guests.items() if not may_rescue(case.cluster.api, guest.id)]:
+        detail += f"; `exec --rescue` on {', '.join(barred)} needs one more right, and says how to grant it"
+    yield Finding("privileges", "ok", detail)
 
 
 def quorum(case: Case) -> Iterator[Finding]:

@@ -1,0 +1,59 @@
+"""Bringing a guest whose disk has gone back in time up to today.
+
+It is marked before its disk is touched and until this is done, so whichever command comes next finishes the work.
+"""
+
+import time
+from pathlib import Path
+
+from agentvm import files, progress
+from agentvm.errors import FailedError
+from agentvm.guest.configure import Settings, configure, guest_payload
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.ssh import ADMIN, Ssh
+from agentvm.spec import Machine
+from agentvm.text import tail
+
+CLOCK_TOLERANCE = 5
+
+
+def begin(deployment: Deployment, machine: Machine) -> None:
+    files.write(_mark(deployment, machine), b"")
+
+
+def is_unfinished(deployment: Deployment, machine: Machine) -> bool:
+    return _mark(deployment, machine).exists()
+
+
+def finish(deployment: Deployment, machine: Machine) -> None:
+    """Of a guest that has been started. Without a mark there is nothing to do."""
+    if not is_unfinished(deployment, machine):
+        return
+    progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
+    ssh = Ssh(deployment.files, deployment.host, machine, ADMIN, purpose="configure")
+    settings = Settings.of(deployment.stack, machine.name)
+    configure(deployment.files, ssh, guest_payload(deployment.files, machine, settings))
+    _set_clock(deployment.ssh(machine, ADMIN))
+    forget(deployment, machine)
+
+
+def forget(deployment: Deployment, machine: Machine) -> None:
+    _mark(deployment, machine).unlink(missing_ok=True)
+
+
+def _set_clock(ssh: Ssh) -> None:
+    """A guest has no time service. It reads the host's clock as it boots, which is closer than this can set it."""
+    ssh.open()
+    asked = time.time()
+    said = ssh.run(["date", "+%s"], timeout=60).stdout.strip()
+    if said.isdigit() and asked - CLOCK_TOLERANCE <= int(said[:20]) <= time.time() + CLOCK_TOLERANCE:
+        return
+    if (result := ssh.run(["sudo", "date", f"--set=@{time.time():.0f}"], timeout=60)).returncode:
+        raise FailedError(
+            f"{ssh.alias}'s clock is wrong, and cannot be set: {tail(result.stderr)}",
+            "roll back to an older snapshot, or run `agentvm rebuild`",
+        )
+
+
+def _mark(deployment: Deployment, machine: Machine) -> Path:
+    return deployment.files.private("restoring", machine.name)
