@@ -24,10 +24,11 @@ class AgentVm(ManagedVm):
         machine, settings = site.deployment.machine(name), Settings.of(site.stack, name)
         if machine.gateway and not gateway:
             raise pulumi.RunError(f"{name} is isolated, so its AgentVm needs the EgressGateway")
+        # First, so that a file of `home` that is missing or refused stops the run before a VM is made.
+        digest = payload.digest(guest_payload(site.deployment.files, machine, settings))
         super().__init__("agentvm:index:AgentVm", name, None, opts)
 
         self._boot(site, template, machine, [gateway.links] if gateway else [])
-        digest = payload.digest(guest_payload(site.deployment.files, machine, settings))
         # SSH reaches the guest through the gateway.
         way_in = [gateway.configured] if gateway else []
         self._step(steps.Base, [self._deliver(steps.Configure, way_in, settings=settings, payload=digest)])

@@ -19,14 +19,18 @@ def check(
 ) -> None:
     """Validate a stack and prove its firewalls, offline."""
     from agentvm.policy import proof, rendering
-    from agentvm.project import forges
+    from agentvm.project import dotfiles, forges
     from agentvm.project.layout import Project, load_stack
 
     if file:
         spec, ranges = load_stack(file), None
+        root = next((above for above in file.absolute().parents if (above / "Pulumi.yaml").is_file()), file.parent)
     else:
         files = Project.find().stack(stack)
         file, spec, ranges = files.file, files.load(), forges.load(files.project)
+        root = files.project.root
+    for name, guest in spec.guests.items():
+        dotfiles.gather(name, guest.home, root)
     proof.require_proof(spec, rendering.render(spec, ranges or ()))
     if as_json:
         print_json(spec.model_dump(mode="json"))

@@ -9,6 +9,7 @@ from agentvm import data, templates
 from agentvm.guest import payload
 from agentvm.guest.bake import resolv_conf
 from agentvm.guest.guardrails import guardrail_files
+from agentvm.guest.home import home_files
 from agentvm.guest.ssh import Ssh
 from agentvm.policy.relays import OUTER_GROUP, Relays, gateway_files
 from agentvm.project import StackFiles
@@ -26,11 +27,14 @@ class Settings(BaseModel):
     api_key: bool
     sudo: bool
     keys: tuple[str, ...]
+    home: tuple[str, ...] = ()  # Paths alone: these settings are in Pulumi's state.
+    author: str | None = None
 
     @classmethod
     def of(cls, stack: Stack, guest: str) -> "Settings":
         dns = (slots.SERVICE,) if stack.network.isolated else stack.network.dns
-        return cls(dns=dns, **stack.guests[guest].model_dump(include={"egress", "api_key", "sudo", "keys"}))
+        own = stack.guests[guest].model_dump(include={"egress", "api_key", "sudo", "keys", "home"})
+        return cls(dns=dns, author=stack.runs.author, **own)
 
 
 def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> payload.Payload:
@@ -38,6 +42,7 @@ def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> pa
     own = {
         "authorized_keys": "".join(f"{key}\n" for key in (Identity(stack).login_key().public, *settings.keys)),
         "sudoers": "dev ALL=(ALL) NOPASSWD:ALL\n" if settings.sudo else "",
+        **home_files(machine.name, settings.home, stack.project.root, settings.author),
     }
     for name in ("CLAUDE.md", "environment.conf"):
         own[name] = templates.render(data.CLOUD_INIT / "guest" / f"{name}.j2", **values)

@@ -13,6 +13,8 @@ from agentvm.text import tail
 
 Payload = Mapping[str, bytes]
 
+UNPACK = ("sudo", "tar", "--extract", "--touch", "--directory", "/")
+
 _DIRECTORY = "/run/agentvm"  # In memory, so that no key in a payload is left on the disk.
 
 
@@ -28,9 +30,8 @@ def digest(payload: Payload) -> str:
 
 
 def deliver(ssh: Ssh, payload: Payload, script: str, log: Path, *, timeout: float) -> None:
-    unpack = ["sudo", "tar", "--extract", "--touch", "--directory", "/"]
     if (
-        ssh.run(unpack, stdin=_archive(payload), log=log).returncode
+        ssh.run(UNPACK, stdin=archive(payload, _DIRECTORY), log=log).returncode
         or ssh.run(["sudo", "bash", f"{_DIRECTORY}/{script}"], log=log, timeout=timeout).returncode
     ):
         raise FailedError(
@@ -39,14 +40,16 @@ def deliver(ssh: Ssh, payload: Payload, script: str, log: Path, *, timeout: floa
         )
 
 
-def _archive(payload: Payload) -> bytes:
+def archive(payload: Payload, private: str = "") -> bytes:
+    """For `UNPACK`. Names are paths from the machine's root, or from a `private` directory that is root's alone."""
     buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        top = tarfile.TarInfo(_DIRECTORY.lstrip("/"))
-        top.type, top.mode = tarfile.DIRTYPE, 0o700
-        archive.addfile(top)
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        if private:
+            top = tarfile.TarInfo(private.lstrip("/"))
+            top.type, top.mode = tarfile.DIRTYPE, 0o700
+            tar.addfile(top)
         for name, content in payload.items():
-            entry = tarfile.TarInfo(f"{top.name}/{name}")
+            entry = tarfile.TarInfo(f"{private}/{name}".lstrip("/"))
             entry.size, entry.mode = len(content), 0o755 if content.startswith(b"#!") else 0o644
-            archive.addfile(entry, io.BytesIO(content))
+            tar.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()

@@ -4,8 +4,12 @@
 # shellcheck disable=SC2154 # snapshot.sh sets them.
 set -euo pipefail
 held=$(cat)
+whole=yes
+(($# == 0)) || whole=
 
 record() { printf '%s\0' "$1" "$name" "${2-}" "${3-}" "${4-0}"; }
+
+as_exclusions() { awk '$2 == "commit" { print "^" $1 }'; }
 
 count_unheld() { git rev-list --count "$@" --stdin <"$scratch/held"; }
 
@@ -47,8 +51,12 @@ repository() (
     cd "./$name"
     common=$PWD/.git
     record repository "$(git rev-parse --is-shallow-repository)"
-    git cat-file --batch-check <<<"$held" | awk '$2 == "commit" { print "^" $1 }' >"$scratch/held"
+    git cat-file --batch-check <<<"$held" | as_exclusions >"$scratch/held"
     while read -r id; do record has '' "${id#^}"; done <"$scratch/held"
+    # What `agentvm repo add` cloned came from the forge, so none of it would be lost.
+    if [[ $whole && -f .git/agentvm-cloned ]]; then
+        git cat-file --batch-check <.git/agentvm-cloned | as_exclusions >>"$scratch/held"
+    fi
 
     git for-each-ref --format='%(objectname) %(refname)' refs/heads | while read -r id ref; do
         tip "${ref#refs/}" "$id"
@@ -67,10 +75,19 @@ repository() (
 
 has_files() { [[ -e $1 && $(find "$1" ! -type d -print -quit || echo unreadable) ]]; }
 
+# Whether an entry of the home directory holds only what the stack's `home` put there, unchanged.
+is_copied() (
+    cd ~
+    copied=.local/state/agentvm/copied
+    [[ -f $copied && $(<"$copied") == *"  ./$1"* ]] || return 1
+    sums=$(find "./$1" -type f -exec sha256sum {} + -o ! -type d -print) || return 1
+    ! grep -qvxFf "$copied" <<<"$sums"
+)
+
 # A command starts in the home directory, so that is where a clone often lands.
 (($#)) || for path in ~/[!.]*; do
     name=../${path##*/}
-    [[ $name == ../work ]] || ! has_files "$path" || record left 'outside ~/work'
+    [[ $name == ../work ]] || ! has_files "$path" || is_copied "${path##*/}" || record left 'outside ~/work'
 done
 
 [[ -e ~/work ]] || exit 0

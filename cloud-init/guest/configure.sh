@@ -11,6 +11,10 @@ install -m 0644 environment.conf /etc/ssh/sshd_config.d/10-agentvm.conf
 install -m 0440 sudoers /etc/sudoers.d/dev
 install -m 0644 CLAUDE.md /etc/claude-code/CLAUDE.md
 install -D -m 0755 with-env.sh /usr/local/libexec/agentvm-with-env
+# The secret that seals a sign-in across `run --fresh`. Made only in a new guest, since `base` has to hold it too.
+if [[ ! -e /etc/cloud/cloud-init.disabled ]]; then
+    head -c 32 /dev/urandom | install -D -m 0640 -g dev /dev/stdin /etc/agentvm/seal
+fi
 bash machine.sh
 for part in */install.sh; do
     (cd "${part%/*}" && bash install.sh)

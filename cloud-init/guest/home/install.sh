@@ -1,0 +1,20 @@
+#!/bin/bash
+# Gives dev a home directory, a commit author, the user's own files, and a Claude Code that asks nothing at first.
+set -euo pipefail
+
+# These files may have lines from the template's `setup` script too.
+add_once() { [[ -f $1 && $(<"$1") == *"$2"* ]] || printf '\n%s\n' "$2" >>"$1"; }
+
+install -D -m 0644 gitconfig /etc/agentvm/gitconfig
+add_once /etc/gitconfig $'[include]\n\tpath = /etc/agentvm/gitconfig'
+
+install -D -m 0644 first-run.json /etc/claude-code/managed-settings.d/10-first-run.json
+# A repository does not inherit the trust that ~/work has. This spares the question in those still to come.
+add_once /etc/environment CLAUDE_CODE_SANDBOXED=1
+
+# /home is root's, so dev cannot have put a link here. All below it is written as dev.
+[[ -d /home/dev ]] || install -d -o dev -g dev -m 0700 /home/dev
+program=$(<settle.py)
+exec <copies.json
+cd /
+exec setpriv --reuid dev --regid dev --init-groups --reset-env python3 -I -S -c "$program"

@@ -1,0 +1,98 @@
+"""cloud-init/guest/home, run for real."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from agentvm.guest.code.ledger import Ledger
+from agentvm.guest.code.unfetched import unfetched
+from tests.guest.home.conftest import INSTALL, PART, Way
+
+REPLACED = "cat .local/state/agentvm/replaced/"
+
+
+def test_files_follow_the_list_and_no_edit_in_the_guest_is_lost(guest, own):
+    for name in (".bashrc", ".edited", ".dropped", "bin/tool"):
+        own(name, "one", 0o755 if name == "bin/tool" else 0o644)
+    guest.set("guests.agent.home", ["~/.bashrc", "~/.edited", "~/.dropped", "~/bin"])
+    guest.configure()
+    assert guest.sh("stat -c %a .bashrc bin/tool; cat .bashrc").split() == ["644", "755", "one"]
+
+    guest.sh("echo there > .edited; echo there > .dropped")
+    guest.configure()
+    assert guest.sh("cat .edited") == "there"
+
+    own(".edited", "two\n")
+    guest.set("guests.agent.home", ["~/.edited"])
+    guest.configure()
+    seen = guest.sh(f"cat .edited .dropped .bashrc; {REPLACED}.edited.*; ls")
+    assert seen.split() == ["two", "there", "stock", "there", "work"]
+
+
+def test_copied_files_are_no_work_until_they_change(guest, own, tmp_path):
+    own("bin/a tool")
+    guest.set("guests.agent.home", "~/bin")
+    guest.configure()
+    for change, counts in (("true", 0), ("touch bin/new", 1), ("rm bin/new", 0), ("echo more >> bin/a*", 1)):
+        guest.sh(change)
+        assert unfetched(Way(guest), Ledger(tmp_path)) == ["~/bin: outside ~/work"] * counts
+
+
+def test_claudes_settings_are_merged_and_a_damaged_file_is_kept(guest):
+    theirs = {"oauthAccount": {"emailAddress": "a@example.org"}, "projects": {"/home/dev/work": {"allowedTools": []}}}
+    path = guest.box.write("/home/dev/.claude.json", theirs)
+    guest.box.write("/home/dev/.claude/backups/.claude.json.backup.1", theirs)
+    work = {"allowedTools": [], "hasTrustDialogAccepted": True}
+    for _ in ("whole", "damaged"):
+        guest.configure()
+        merged = theirs | {"hasCompletedOnboarding": True, "projects": {"/home/dev/work": work}}
+        assert (json.loads(path.read_text()), path.stat().st_mode & 0o777) == (merged, 0o600)
+        path.write_text('{"cut')
+    assert guest.sh(f"{REPLACED}.claude.json.*") == '{"cut'
+
+
+def test_whatever_is_in_the_way_is_moved(guest, own):
+    own(".config/app/rc")
+    own(".vimrc")
+    guest.set("guests.agent.home", ["~/.config/app", "~/.vimrc"])
+    guest.sh("rmdir work; ln -s nowhere work; touch .local .config; mkdir .vimrc; mkfifo .claude.json")
+    guest.configure()
+    assert guest.sh("test -d work -a -f .claude.json; cat .vimrc .config/app/rc").split() == ["mine", "mine"]
+
+
+def test_a_commit_has_an_author_and_the_users_own_config_wins(guest, own):
+    def author():
+        guest.configure()
+        return guest.sh(
+            "git init -q /tmp/r; cd /tmp/r; git commit -qm a --allow-empty; git log -1 --format='%an <%ae>'"
+        )
+
+    assert author() == "agentvm <agentvm@invalid>"
+    guest.set("runs.author", 'A "B" C; #\\D <a@example.org>')
+    assert author() == 'A "B" C; #\\D <a@example.org>'
+    own(".gitconfig", "[user]\nname = Me\nemail = me@example.org\n")
+    guest.set("guests.agent.home", "~/.gitconfig")
+    assert author() == "Me <me@example.org>"
+    assert guest.sh("git config init.defaultBranch; grep -c include /etc/gitconfig").split() == ["main", "1"]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="it takes real root to be two users")
+def test_root_makes_the_home_again_and_follows_no_link_of_devs(guest, own):
+    def install():
+        guest.unpack()
+        binds = ["--bind", guest.box.root, "/", "--ro-bind", "/usr", "/usr", "--dev", "/dev", "--proc", "/proc"]
+        command = ["bwrap", "--unshare-net", "--clearenv", "--setenv", "PATH", "/usr/bin", *binds, "--chdir", PART]
+        return subprocess.run([*command, *INSTALL], capture_output=True, text=True)
+
+    shutil.rmtree(guest.home)
+    assert install().stderr == ""
+    assert {path.stat().st_uid for path in (guest.home, guest.home / "work", *guest.home.rglob("*"))} == {1000}
+
+    own(".config/planted")
+    guest.set("guests.agent.home", "~/.config")
+    (guest.home / ".config").symlink_to("/etc")
+    assert "Permission denied" in install().stderr
+    assert not guest.box.path("/etc/planted").exists()
