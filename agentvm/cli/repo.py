@@ -1,5 +1,137 @@
-"""repo add, repo remove."""
+"""repo add, remove, list, forget."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentvm.cli.options import GuestOption, JsonOption, StackOption, open_deployment, print_json, read_option
+from agentvm.errors import AgentvmError, FailedError
+
+if TYPE_CHECKING:
+    from agentvm.guest.deploy_keys.record import DeployKey
+
 app = typer.Typer()
+group = typer.Typer(help="Deploy keys, with which a guest fetches from a forge by itself.", no_args_is_help=True)
+app.add_typer(group, name="repo")
+
+KeyArgument = Annotated[str, typer.Argument(metavar="URL|NAME|FINGERPRINT")]
+
+
+@group.command()
+def add(
+    typed: Annotated[str, typer.Argument(metavar="URL", help="The repository's HTTPS or SSH URL.")],
+    guest: GuestOption = None,
+    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Its name in ~/work.")] = None,
+    register: Annotated[bool, typer.Option("--register", help="Add the key, read-only, with your `gh`.")] = False,
+    stack: StackOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a deploy key for one repository in the guest, and clone with it. It is safe to repeat."""
+    from agentvm import progress
+    from agentvm.guest.deploy_keys import forge, granting, keyring
+    from agentvm.spec.work import RepoUrl
+
+    url = read_option("URL", RepoUrl.parse, typed)
+    deployment = open_deployment(stack)
+    machine = deployment.machine(guest)
+    if register:
+        forge.require_gh(url)
+    key = granting.grant(deployment, machine, url, name)
+    if register:
+        forge.register(key, f"agentvm {machine.name}.{deployment.files.name}.{deployment.files.project.root.name}")
+    transport = keyring.connect(deployment, machine)
+    progress.say(f"Asking {url.host} for {url.path}.")
+    cloned = keyring.clone(transport, key)
+    if not cloned and not as_json:
+        print(f"Add this key, without write access, at {forge.keys_page(url)}\n\n{key.public}\n", flush=True)
+        while not cloned and _has_terminal() and typer.confirm("The forge does not accept it yet. Try again?", True):
+            cloned = keyring.clone(transport, key)
+    if as_json:
+        print_json(_described(machine.name, key) | {"cloned": cloned})
+    elif cloned:
+        print(f"{url.identity} is at {machine.name}:~/work/{key.name}, with the key {key.fingerprint}.")
+    if not cloned:
+        raise FailedError(f"{url.host} does not accept the key for {url.path} yet", "add it, and run this again")
+
+
+@group.command()
+def remove(
+    which: KeyArgument, guest: GuestOption = None, stack: StackOption = None, as_json: JsonOption = False
+) -> None:
+    """Delete a deploy key from the guest, and say where to revoke it. The clone stays."""
+    from agentvm.guest.deploy_keys import forge, granting, lost
+
+    deployment = open_deployment(stack)
+    machine = deployment.machine(guest)
+    # Said before the guest is called: revoking matters most when it does not answer.
+    keys = granting.withdraw(deployment.files, machine.name, which)
+    if as_json:
+        print_json({"keys": [_described(machine.name, key) for key in keys]})
+    else:
+        print(*map(forge.revocation, keys), sep="\n", flush=True)
+    try:
+        others = lost(deployment, machine)
+    except AgentvmError as error:
+        raise type(error)(
+            f"the key is still in {machine.name}: {error.cause}", f"{error.fix}; then repeat this"
+        ) from None
+    if not as_json:
+        print(*others, f"Deleted the key from {machine.name}. Its clone stays.", sep="\n")
+
+
+@group.command("list")
+def list_keys(
+    guest: Annotated[str | None, typer.Option("--guest", "-g", metavar="GUEST", help="Default: every guest.")] = None,
+    stack: StackOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show the deploy keys in use, and those still to be revoked. No guest is called."""
+    from agentvm.cli.tables import print_table
+    from agentvm.guest.deploy_keys import forge, record
+
+    deployment = open_deployment(stack)
+    recorded = record.guests(deployment.files)
+    if guest and guest not in recorded:
+        deployment.machine(guest)  # Refuses a misspelt name.
+    keys = [
+        (name, key) for name in recorded if guest in (None, name) for key in record.read(deployment.files, name).keys
+    ]
+    rows = [_described(name, key) for name, key in keys]
+    if as_json:
+        print_json({"keys": rows})
+    elif rows:
+        columns = ("guest", "name", "repository", "fingerprint", "state")
+        print_table(columns, ([row[column] for column in columns] for row in rows))
+        for _, key in keys:
+            if not key.in_use:
+                print(forge.revocation(key))
+    else:
+        print("There are no deploy keys. `agentvm repo add URL` makes one.")
+
+
+@group.command()
+def forget(which: KeyArgument, stack: StackOption = None) -> None:
+    """Stop listing a key that you have revoked at the forge."""
+    from agentvm.guest.deploy_keys import granting
+
+    for key in granting.strike_off(open_deployment(stack).files, which):
+        print(f"Forgot {key.fingerprint}, of {key.repository.identity}.")
+
+
+def _described(guest: str, key: "DeployKey") -> dict[str, object]:
+    from agentvm.guest.deploy_keys import forge
+
+    return {
+        "guest": guest,
+        "name": key.name,
+        "repository": key.repository.identity,
+        "public_key": key.public,
+        "fingerprint": key.fingerprint,
+        "state": "in use" if key.in_use else "to revoke",
+        "page": forge.keys_page(key.repository),
+    }
+
+
+def _has_terminal() -> bool:
+    return sys.stdin.isatty()

@@ -1,0 +1,116 @@
+"""Seals the guest's sign-in and deploy keys, or puts them back. Runs as dev, and is sent with every call.
+
+    seal KEY...      prints the sealed bytes, or nothing if there is nothing to keep
+    restore KEY...   reads them, and prints `restored` or `foreign`
+
+A guest that seals may be compromised, and knows the secret. So what counts is the sieve at the restore, in `base`.
+"""
+
+import hmac
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+HEADING = b"agentvm keepsake, version 1\n"
+RING = Path.home() / ".ssh/agentvm"
+FIELDS = {".claude/.credentials.json": ("claudeAiOauth",), ".claude.json": ("oauthAccount", "primaryApiKey")}
+PRIVATE_KEY = r"-----BEGIN OPENSSH PRIVATE KEY-----\n[A-Za-z0-9+/=\n]{1,1000}-----END OPENSSH PRIVATE KEY-----\n"
+
+Object = dict[str, object]
+
+
+def read(path: Path) -> str:
+    try:
+        return path.read_text() if path.is_file() else ""
+    except (OSError, ValueError):
+        return ""
+
+
+def parsed(text: str | bytes) -> Object:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(".agentvm-draft")
+    draft.unlink(missing_ok=True)
+    draft.write_text(text)
+    draft.replace(path)
+
+
+def secret(purpose: bytes) -> bytes:
+    """A guest that is older than /etc/agentvm/seal has only its machine id, in `base` as here."""
+    sources = [path.read_bytes() for path in map(Path, ("/etc/machine-id", "/etc/agentvm/seal")) if path.exists()]
+    if not any(sources):
+        sys.exit("this guest has no machine id to seal with")
+    return hmac.digest(b"".join(sources), purpose, "sha256")
+
+
+def cipher(direction: str, content: bytes) -> bytes:
+    command = ["openssl", "enc", direction, "-aes-256-ctr", "-pbkdf2", "-iter", "1", "-pass", "env:SECRET"]
+    variables = os.environ | {"SECRET": secret(b"cipher").hex()}
+    return subprocess.run(command, input=content, env=variables, stdout=subprocess.PIPE, check=True).stdout
+
+
+def signature(content: bytes) -> bytes:
+    return HEADING + hmac.digest(secret(b"signature"), content, "sha256")
+
+
+def is_plain(value: object) -> bool:
+    if isinstance(value, str):
+        return len(value) <= 4096 and value.isprintable()
+    if isinstance(value, list):
+        return len(value) <= 50 and all(isinstance(each, str) and is_plain(each) for each in value)
+    return not isinstance(value, dict)
+
+
+def sieved(found: Object, keys: list[str]) -> tuple[dict[str, Object], dict[str, str]]:
+    """The sign-in's fields by file, with nothing nested in them, and the keys by name."""
+    sign_in: dict[str, Object] = {}
+    for name, fields in FIELDS.items():
+        content = found.get(name)
+        for field in fields:
+            value = content.get(field) if isinstance(content, dict) else None
+            if isinstance(value, dict):
+                value = {key: each for key, each in value.items() if is_plain(each)}
+            if value and (isinstance(value, dict) or is_plain(value)):
+                sign_in.setdefault(name, {})[field] = value
+    return sign_in, {key: text for key in keys if re.fullmatch(PRIVATE_KEY, text := str(found.get(key)))}
+
+
+def seal(keys: list[str]) -> None:
+    found: Object = {name: parsed(read(Path.home() / name)) for name in FIELDS}
+    sign_in, ring = sieved(found | {key: read(RING / key) for key in keys}, keys)
+    if sign_in or ring:
+        sealed = cipher("-e", json.dumps({**sign_in, **ring}).encode())
+        sys.stdout.buffer.write(signature(sealed) + sealed)
+
+
+def restore(keys: list[str]) -> None:
+    """What the guest has now is newer, and stays: a refresh token is good only once."""
+    content, length = sys.stdin.buffer.read(), len(HEADING) + 32
+    if not hmac.compare_digest(content[:length], signature(content[length:])):
+        print("foreign")
+        return
+    sign_in, ring = sieved(parsed(cipher("-d", content[length:])), keys)
+    for name, fields in sign_in.items():
+        present = parsed(read(Path.home() / name))
+        if missing := {field: value for field, value in fields.items() if not present.get(field)}:
+            write(Path.home() / name, json.dumps(present | missing, indent=2))
+    for key, text in ring.items():
+        if not read(RING / key):
+            write(RING / key, text)
+    os.sync()  # The workstation deletes its copy next.
+    print("restored")
+
+
+if __name__ == "__main__":
+    os.umask(0o077)
+    {"seal": seal, "restore": restore}[sys.argv[1]](sys.argv[2:])
