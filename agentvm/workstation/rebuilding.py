@@ -2,7 +2,7 @@
 
 from agentvm import progress
 from agentvm.errors import FailedError
-from agentvm.guest import restoring
+from agentvm.guest import boot, restoring
 from agentvm.guest.deployment import Deployment
 from agentvm.spec import Machine
 from agentvm.workstation import lifecycle
@@ -18,6 +18,8 @@ def rebuild(deployment: Deployment, machine: Machine, confirm_loss: lifecycle.Co
             raise FailedError(f"{guest} has not been made", "run `agentvm up`")
         if lifecycle.moved(deployment, own):
             raise FailedError(f"{guest}'s address or id has changed", "run `agentvm up`, which replaces it")
+        if machine.gateway:
+            boot.confirm(deployment.host, machine.gateway, deployment.firewall(machine.gateway))
 
         progress.say(f"Planning a new {guest} on {deployment.host.describe()}.")
         pending = [step for step in engine.preview() if step["op"] not in ("same", "refresh")]

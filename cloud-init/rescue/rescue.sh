@@ -16,7 +16,9 @@ keep() {
 # run JOB SECONDS BYTES: gives the command's status, and the first BYTES of each of its outputs.
 run() {
     local job=$spool/$1 seconds=$2 bytes=$3 status
-    { start "$job" "$seconds" 2>&1 >&3 3>&- | encode "$bytes" >&2 3>&-; } 3>&1 | encode "$bytes"
+    # Bash's own word on a command that was killed must not land among the base64.
+    exec 4>&2 2>/dev/null
+    { start "$job" "$seconds" 2>&1 >&3 3>&- 4>&- | encode "$bytes" >&4 3>&-; } 3>&1 | encode "$bytes"
     status=$?
     rm -rf "$job"
     return "$status"
@@ -30,6 +32,7 @@ cancel() {
 
 start() {
     echo "$BASHPID" >"$1/pid"
+    chmod a+w /dev/stdout /dev/stderr # The pipes are root's, and a command may open them by these names.
     exec timeout --kill-after 5 "$2" setpriv --reuid dev --regid dev --init-groups --reset-env \
         bash -c "$(declare -f settle_in); settle_in; $(<"$1/command")" <"$1/input"
 }

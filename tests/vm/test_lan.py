@@ -5,10 +5,11 @@ import os
 import re
 import signal
 import subprocess
+import time
 
 import pytest
 
-from agentvm.guest.ssh import disconnect
+from agentvm.guest.bake import recipe_for
 from agentvm.policy.nftables import tap_name
 from agentvm.project.keys import KeyPair
 from agentvm.waiting import eventually
@@ -32,6 +33,10 @@ def failed(report):
     return {check["name"] for check in report["checks"] if check["result"] == "fail"}
 
 
+def snapshots(site):
+    return [snapshot["name"] for snapshot in json.loads(site.agentvm("snapshots", "--json").stdout)["snapshots"]]
+
+
 def test_up_verifies_and_says_how_to_get_in(site):
     assert "Promise 1" in site.first_up
     assert "agentvm ssh" in site.first_up.splitlines()[-1]
@@ -48,6 +53,19 @@ def test_exec_passes_on_even_the_status_that_ssh_uses_itself(site):
     assert site.agentvm("exec", "--", "sh", "-c", "exit 255", status=255).stderr == ""
 
 
+def test_rescue_needs_no_network(site):
+    deployment = site.deployment
+    machine = deployment.machine("agent")
+    deployment.host.network.get().ip(f"link set {tap_name(machine)} down")
+    try:
+        script = 'id -un; pwd; echo "$DOCKER_HOST"; cat; echo "$1" >&2; exit 42'
+        result = site.agentvm("exec", "--rescue", "--", "sh", "-c", script, "sh", "a $b", stdin="in\n", status=42)
+    finally:
+        deployment.host.mend_wiring(machine)
+    assert result.stdout.split() == ["dev", "/home/dev", "unix:///run/user/1000/docker.sock", "in"]
+    assert result.stderr == "a $b\n"
+
+
 def test_plain_pytest_runs_the_suite_and_its_slow_checks(site):
     command = [site.command.with_name("python"), "-m", "pytest", "--pyargs", "agentvm.checks", "-k", "compose_services"]
     environment = os.environ | {"AGENTVM_CHECKS": "full"}
@@ -60,8 +78,7 @@ def test_second_up_changes_nothing(site):
 
 
 def test_base_snapshot_is_taken(site):
-    deployment = site.deployment
-    assert deployment.host.snapshots(deployment.machine("agent")) == ["base"]
+    assert snapshots(site) == ["base"]
 
 
 def test_idle_guest_sends_nothing(site):
@@ -118,6 +135,7 @@ def test_up_repairs_a_firewall_that_was_changed_by_hand(site):
 
 
 def test_rules_and_keys_change_under_a_running_guest(site):
+    assert json.loads(site.agentvm("snapshot", "early", "--json").stdout)["frozen"]  # For the rollback, further on.
     boot, key = site.dev(BOOT_ID), KeyPair.generate().public
     site.set("guests.agent.egress", "none")
     site.set("guests.agent.keys", [key])
@@ -171,11 +189,20 @@ def test_guest_is_not_replaced_or_deleted_unasked(site):
     assert site.dev("cat work/file") == "precious"
 
 
+def test_rollback_brings_back_a_deleted_home_with_todays_settings(site):
+    assert site.as_root("rm -rf /home; sync; test ! -e /home/dev/work").returncode == 0
+    assert "back at early" in site.agentvm("rollback", "--force").stdout
+    # The snapshot is from before `sudo` and the larger disk.
+    kept, size, clock = site.dev("sudo cat work/file; df -BG --output=size / | tail -1; date +%s").split()
+    assert (kept, 38 <= int(size.rstrip("G")) <= 40) == ("precious", True)
+    assert abs(int(clock) - time.time()) < 60
+    assert site.pending() == set()
+
+
 def test_up_brings_the_guest_back_after_the_workstation_restarts(site):
     identity = site.dev(IDENTITY)
     for pid in site.recorded_pids():
         os.kill(pid, signal.SIGKILL)
-    disconnect(site.files, site.deployment.host, site.deployment.machine("agent"))  # A restart ends these too.
     assert eventually(lambda: not site.deployment.host.network.find(), timeout=30)
     assert "agent is stopped" in site.agentvm("exec", "--", "true", status=3).stderr
     assert {check["result"] for check in site.verify("--promise", "1", status=3)["checks"]} == {"unknown"}
@@ -189,15 +216,26 @@ def test_up_brings_the_guest_back_after_the_workstation_restarts(site):
     assert failed(site.verify("--promise", "4")) == set()
 
 
-def test_destroy_leaves_nothing_and_up_bakes_nothing(site, image_cache):
-    machine_id = site.dev("cat /etc/machine-id")
+def test_rebuild_makes_a_new_guest_with_the_same_host_key_and_bakes_nothing(site, image_cache):
+    machine_id, host_key = site.dev(IDENTITY).splitlines()
     images = {path: path.stat().st_mtime_ns for path in image_cache.rglob("*.qcow2")}
+    assert "~/work/file: not in a repository" in site.agentvm("rebuild", status=1).stderr
+    assert "builder" not in site.agentvm("rebuild", "--force").stdout
+
+    result = site.agentvm("exec", "--", "sh", "-c", f"{IDENTITY}; ls work")
+    new_id, new_key = result.stdout.splitlines()
+    assert (new_id != machine_id, new_key, result.stderr) == (True, host_key, "")
+    assert (snapshots(site), site.pending()) == (["base"], set())
+    assert {path: path.stat().st_mtime_ns for path in image_cache.rglob("*.qcow2")} == images
+    deployment = site.deployment
+    recipe = recipe_for(site.files.project, deployment.stack.template, deployment.host)
+    assert deployment.host.image(deployment.machine("agent")) == recipe.digest
+
+
+def test_destroy_leaves_nothing_but_the_baked_image(site, image_cache):
+    images = set(image_cache.rglob("*.qcow2"))
     assert site.processes() != []
     site.pulumi("destroy", "--yes", "--skip-preview")
     assert eventually(lambda: not site.processes(), timeout=10), site.processes()
     assert [*site.root.rglob("*.qcow2"), *site.root.rglob("*.iso")] == []
-
-    assert "builder" not in site.pulumi("up", "--yes", "--skip-preview").stdout
-    assert {path: path.stat().st_mtime_ns for path in image_cache.rglob("*.qcow2")} == images
-    assert site.dev("ls work") == ""
-    assert site.dev("cat /etc/machine-id") != machine_id
+    assert set(image_cache.rglob("*.qcow2")) >= images != set()

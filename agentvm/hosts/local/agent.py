@@ -7,7 +7,7 @@ import signal
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,10 @@ FREEZE_TIMEOUT = 120.0  # It first writes out all that the guest has cached.
 
 _RESET = b"\xff"  # Never in JSON. It clears the agent's parser, and comes before its reply to a sync.
 _THAW_ATTEMPTS = 3
+
+
+class _RefusedError(UnreachableError):
+    """The agent answered, and said no."""
 
 
 class Agent:
@@ -56,8 +60,10 @@ class Agent:
                 reply = next(replies)
         except OSError as error:
             raise self._failure(command, str(error)) from None
+        if "error" in reply:
+            raise _RefusedError(*self._failure(command, str(reply["error"])).args)
         if "return" not in reply:
-            raise self._failure(command, str(reply.get("error", "its reply cannot be read")))
+            raise self._failure(command, "its reply cannot be read")
         return reply["return"]
 
     @contextmanager
@@ -68,26 +74,26 @@ class Agent:
             return
         # These would end the program with no `finally`.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
+        frozen = None
         try:
-            yield self._obeys("guest-fsfreeze-freeze", FREEZE_TIMEOUT)
+            yield bool(frozen := self._obeys("guest-fsfreeze-freeze", FREEZE_TIMEOUT))
         finally:
-            try:
-                self._thaw()
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            thawed = any(self._obeys("guest-fsfreeze-thaw") for _ in range(_THAW_ATTEMPTS))
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            # An agent that has freezing switched off refuses both.
+            if not thawed and frozen is not False:
+                raise FailedError(
+                    f"{self._guest}'s guest agent does not confirm the thaw, so its file system may still be frozen",
+                    f"if it hangs, run `agentvm stop {self._guest}` and `agentvm start {self._guest}`",
+                )
 
-    def _thaw(self) -> None:
-        if not any(self._obeys("guest-fsfreeze-thaw") for _ in range(_THAW_ATTEMPTS)):
-            raise FailedError(
-                f"{self._guest}'s guest agent does not confirm the thaw, so its file system may still be frozen",
-                f"if it hangs, run `agentvm stop {self._guest}` and `agentvm start {self._guest}`",
-            )
-
-    def _obeys(self, command: str, timeout: float | None = None) -> bool:
-        with suppress(UnreachableError):
+    def _obeys(self, command: str, timeout: float | None = None) -> bool | None:
+        """None where it does not say."""
+        try:
             self.ask(command, timeout=timeout)
-            return True
-        return False
+        except UnreachableError as error:
+            return False if isinstance(error, _RefusedError) else None
+        return True
 
     def _failure(self, command: str, why: str) -> UnreachableError:
         return UnreachableError(

@@ -1,0 +1,73 @@
+"""What `Ssh` makes of the `ssh` program, which is a stub here."""
+
+import os
+
+import pytest
+
+from agentvm import files, process
+from agentvm.errors import UnreachableError
+from agentvm.guest import ssh
+from agentvm.guest.deployment import Deployment
+from agentvm.hosts.local import qemu
+from tests import stacks
+
+# A shared connection that lives on while the file `master` does, whatever became of the guest.
+STUB = """#!/bin/sh
+for last; do :; done
+case "$*" in
+    *"-O check"*) test -e master ;;
+    *"-O exit"*) rm master ;;
+    *) test -e master || exit 255; eval "$last" ;;
+esac
+"""
+
+
+@pytest.fixture
+def deployment(tmp_path, monkeypatch):
+    stacks.project(tmp_path, lab=stacks.text(stacks.LOCAL))
+    files.write(tmp_path / "bin" / "ssh", STUB, 0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "master").touch()
+    monkeypatch.setattr(ssh.Ssh, "_control_socket", lambda _: tmp_path / "master")
+    return Deployment.open()
+
+
+@pytest.fixture
+def guest(deployment):
+    return deployment.ssh(deployment.machine("agent"), ssh.DEV)
+
+
+def test_input_and_both_outputs_pass_or_go_to_the_log(guest, tmp_path):
+    command, data = ["sh", "-c", "cat; echo err >&2; exit 3"], b"x" * 1_000_000
+    result = guest.run(command, stdin=data)
+    assert (result.returncode, result.stdout, result.stderr) == (3, data, b"err\n")
+    assert guest.run(["true"], stdin=data).returncode == 0
+    for _ in range(2):
+        guest.run(command, stdin=b"in\n", log=tmp_path / "log")
+    assert (tmp_path / "log").read_text() == "in\nerr\n" * 2
+
+
+def test_a_guest_fills_neither_memory_nor_a_log(guest, tmp_path, monkeypatch):
+    monkeypatch.setattr(ssh, "OUTPUT_LIMIT", 1 << 20)
+    for script, log in (("exec yes", None), ("exec yes >&2", tmp_path / "log")):
+        with pytest.raises(process.TooMuchOutputError, match="agent answered a command with over 1 MiB"):
+            guest.run(["eval", script], log=log)
+    assert (tmp_path / "log").stat().st_size <= 1 << 20
+
+
+def test_the_connection_to_a_guest_that_was_killed_is_not_waited_for(deployment, guest):
+    files.write(deployment.host.vm(deployment.machine("agent")).directory / qemu.DISK, b"")
+    with pytest.raises(UnreachableError, match="agent is stopped"):
+        guest.open()
+
+
+def test_configuration_is_written_only_when_it_changes(guest):
+    def written():
+        guest.open()
+        return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in guest.config.parent.iterdir()}
+
+    assert written() == written()
+    guest.config.write_text("")
+    guest.open()
+    assert "StrictHostKeyChecking yes" in guest.config.read_text()

@@ -1,0 +1,67 @@
+"""`rollback` and `rebuild`, as the real engine and plugin see them."""
+
+import pytest
+
+from agentvm.hosts.proxmox.hardware import properties
+from agentvm.hosts.proxmox.privileges import token_commands
+from tests.cli.in_process import cli  # noqa: F401
+from tests.plugin.test_life_cycle import assert_each_start_was_confirmed, starts, uuid
+from tests.pve.project import GATEWAY, GUEST
+
+pytestmark = pytest.mark.plugin
+
+OTHER, LATE = GUEST + 1, GUEST + 2
+
+
+def test_rollback_leaves_nothing_to_do_and_rebuild_touches_one_guest(cli, project, pve, monkeypatch):  # noqa: F811
+    def image(name="agent"):
+        return project.deployment().host.image(project.machine(name))
+
+    def run(*words, status=0):
+        project.save()
+        result = cli(*words)
+        assert result.status == status, result.out + result.err
+        return result.err
+
+    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.pveum(token_commands()))
+    project.isolate().network["slots"] = 3
+    project.guests["other"] = {"id": OTHER}
+    project.up()
+    born, first = {vmid: uuid(pve, vmid) for vmid in (GUEST, OTHER, GATEWAY)}, image()
+    assert first
+
+    project.guests["agent"] |= {"cores": 4, "memory": "8GiB", "disk": "40GiB"}
+    project.template["packages"] = ["jq"]
+    project.up()
+    run("rollback", "agent", "--force")
+    assert (project.planned(), image()) == (set(), first)
+
+    # The stack file now has changes waiting for the other guests, the gateway's lists and the template.
+    other = project.guests.pop("other")
+    project.guests["late"] = {"id": LATE}
+    project.template["packages"] = ["jq", "tree"]
+    assert "also deletes from other" in run("rebuild", "agent", "--force", status=1)
+    assert uuid(pve) == born[GUEST]
+
+    def rebuild():
+        old = uuid(pve)
+        run("snapshot", "agent", "mine")
+        run("rebuild", "agent", "--force")
+        vm = pve.vm(GUEST)
+        assert uuid(pve) != old
+        assert (vm.status, list(vm.snapshots), properties(vm.config["net0"])["tag"]) == ("running", ["base"], "101")
+        assert [(uuid(pve, vmid), len(starts(pve, vmid))) for vmid in (OTHER, GATEWAY)] == [
+            (born[OTHER], 1),
+            (born[GATEWAY], 1),
+        ]
+        assert pve.vm(LATE) is None
+        return image()
+
+    project.template["packages"] = ["jq"]
+    second = rebuild()
+    project.guests["other"] = other
+    project.template["packages"] = ["jq", "tree"]
+    assert len({first, second, rebuild()}) == 3
+    assert image("other") == first
+    assert {name for _, kind, name in project.planned() if kind != "Stack"}.isdisjoint({"agent", "template"})
+    assert_each_start_was_confirmed(pve)
