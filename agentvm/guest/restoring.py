@@ -10,6 +10,7 @@ from agentvm import files, progress
 from agentvm.errors import FailedError
 from agentvm.guest.configure import Settings, configure, guest_payload
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.payload import Payload
 from agentvm.guest.ssh import ADMIN, Ssh
 from agentvm.spec import Machine
 from agentvm.text import tail
@@ -25,14 +26,17 @@ def is_unfinished(deployment: Deployment, machine: Machine) -> bool:
     return _mark(deployment, machine).exists()
 
 
+def todays_payload(deployment: Deployment, machine: Machine) -> Payload:
+    return guest_payload(deployment.files, machine, Settings.of(deployment.stack, machine.name))
+
+
 def finish(deployment: Deployment, machine: Machine) -> None:
     """Of a guest that has been started. Without a mark there is nothing to do."""
     if not is_unfinished(deployment, machine):
         return
     progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
     ssh = Ssh(deployment.files, deployment.host, machine, ADMIN, purpose="configure")
-    settings = Settings.of(deployment.stack, machine.name)
-    configure(deployment.files, ssh, guest_payload(deployment.files, machine, settings))
+    configure(deployment.files, ssh, todays_payload(deployment, machine))
     _set_clock(deployment.ssh(machine, ADMIN))
     forget(deployment, machine)
 

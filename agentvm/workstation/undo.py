@@ -103,6 +103,7 @@ def find(deployment: Deployment, machine: Machine, name: str | None) -> Snapshot
 def review(deployment: Deployment, machine: Machine, name: str) -> list[str]:
     """Refuses a rollback that is bound to fail. Returns the snapshots that it would have to delete."""
     find(deployment, machine, name)
+    restoring.todays_payload(deployment, machine)  # A file that the stack names may be missing.
     # Only `up` writes rules, so with other ones the guest would be reverted and then stay off.
     for each in filter(None, [machine, machine.gateway]):
         if differences := fw.differences(deployment.firewall(each), deployment.host.read_firewall(each).text):

@@ -232,6 +232,9 @@ def test_what_would_fail_is_refused_before_anything_changes(cli, proxmox, lab, p
     lab.guests["agent"]["egress"] = "none"
     lab.save()
     assert "nothing was changed, as agent's firewall" in cli("rollback", "base", "--force").err
+    lab.guests["agent"] |= {"egress": "internet", "home": ["~/.no-such-file"]}
+    lab.save()
+    assert ".no-such-file" in cli("rollback", "base", "--force").err
     assert len(pve.writes) == writes
 
 
