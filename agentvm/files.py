@@ -37,3 +37,8 @@ def new_directory(path: Path) -> Iterator[Path]:
 def remove(directory: Path) -> None:
     if directory.exists():
         shutil.rmtree(directory)
+
+
+def room(directory: Path) -> int:
+    """How many bytes a guest may cause to be written there. It takes a quarter of what is left at most."""
+    return shutil.disk_usage(directory).free // 4

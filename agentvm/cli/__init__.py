@@ -21,6 +21,7 @@ from agentvm.cli import (
     project,
     repo,
     report,
+    run,
     runs,
     undo,
 )
@@ -47,6 +48,7 @@ for commands in (
     undo,
     code,
     repo,
+    run,
     runs,
     firewall,
     forges,

@@ -77,7 +77,7 @@ def pull(
         return
     news = [summary for summary in pulled.refs if summary.commit_count]
     for summary in news:
-        _print_summary(summary)
+        print_summary(summary)
     for ref in pulled.kept:
         print(f"Earlier work that {transport.alias} has rewritten or dropped is kept at {ref}")
     for work in pulled.left:
@@ -97,7 +97,7 @@ def _connect(stack: str | None, guest: str | None) -> tuple["Transport", "Ledger
     return ssh, Ledger.of(deployment.files, ssh.alias)
 
 
-def _print_summary(summary: "Summary") -> None:
+def print_summary(summary: "Summary") -> None:
     counts = f"commits: {summary.commit_count}, files: {summary.file_count}, flagged: {summary.flagged_count}"
     print(f"{summary.ref} ({counts})")
     for commit in summary.commits:

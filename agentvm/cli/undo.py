@@ -87,6 +87,7 @@ def rollback(
     stack: StackOption = None,
 ) -> None:
     """Put a guest's disk back to a snapshot, by default the newest, and wait for SSH."""
+    from agentvm.guest import deploy_keys
     from agentvm.workstation import lifecycle, undo
 
     deployment = open_deployment(stack)
@@ -104,6 +105,8 @@ def rollback(
             target.name,
             confirm_deletion=lambda newer: consent.confirm_deletion(newer, delete_newer),
         )
+        for line in deploy_keys.lost(deployment, machine):
+            progress.say(line)
     print(f"{machine.name} is back at {target.name}, of {_when(target)}.")
 
 

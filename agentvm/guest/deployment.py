@@ -98,5 +98,10 @@ class Deployment:
     def engine(self) -> Engine:
         return Engine(self.files, self.host.engine_variables())
 
+    def connect(self, machine: Machine, user: str) -> Ssh:
+        ssh = self.ssh(machine, user)
+        ssh.open()
+        return ssh
+
     def ssh(self, machine: Machine, user: str) -> Ssh:
         return Ssh(self.files, self.host, machine, user)

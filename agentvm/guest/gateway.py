@@ -73,11 +73,14 @@ class Gateway:
         """0 ends it."""
         self._control("open", guest, str(seconds))
 
-    def log(self, guest: str | None, *, denied: bool, count: int, follow: bool = False) -> Iterator[Entry]:
-        """The last entries, oldest first."""
+    def log(
+        self, guest: str | None, *, denied: bool, count: int, follow: bool = False, ago: tuple[int, int] | None = None
+    ) -> Iterator[Entry]:
+        """The last entries, oldest first. `ago` is a span, from so many seconds ago to so many."""
         self.ssh.open()
         pattern = rf"^\d+ {guest or '[a-z0-9-]+'} \S+ \S+ {f'(?!{ALLOWED})' if denied else ''}\S+$"
         command = ["sudo", "journalctl", "--identifier=agentvm-proxy", "--output=cat", "--quiet", f"--grep={pattern}"]
+        command += [f"--since=-{ago[0]}s", f"--until=-{ago[1]}s"] if ago else []
         lines = self.ssh.lines([*command, f"--lines={count}", "--follow" if follow else "--reverse"])
         return filter(None, map(Entry.parse, lines if follow else reversed(list(lines))))
 

@@ -40,7 +40,7 @@ _RESPELT = re.compile(
 
 def read_settings(content: bytes) -> dict[str, Any]:
     """The settings by section, secrets left out. Scalars stay text: the spec gives them their types."""
-    document = _load(content)
+    document = read_yaml(content)
     if not isinstance(document, dict):
         raise InputError("this is not a stack file", "start it with `config:`, as `agentvm init` does")
     for key in document:
@@ -89,7 +89,8 @@ def _size_in_environment(config: dict[str, Any]) -> int:
     return len(text) + 6 * sum(map(text.count, "<>&"))
 
 
-def _load(content: bytes) -> Any:
+def read_yaml(content: bytes) -> Any:
+    """Mappings, lists, text and None."""
     if len(content) > MAX_FILE_BYTES:
         raise InputError(
             f"the file is larger than {MAX_FILE_BYTES // 1024} KiB", "split the guests over several stacks"

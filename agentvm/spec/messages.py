@@ -19,6 +19,7 @@ _MISSING = {
     "checksum": "add the publisher's digest, as sha256:... or sha512:...",
     "endpoint": "add the address of the web interface, such as https://192.168.1.10:8006",
     "node": "add the node's name, as the web interface shows it",
+    "prompt": "add what the agent is to do",
     "router": "add the address of the subnet's router",
     "source": "add the repository's path or URL",
     "subnet": "add the guests' subnet, such as 192.168.1.0/24",

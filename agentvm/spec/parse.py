@@ -54,7 +54,7 @@ def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None =
         template=_section(Template, template_keys, "template"),
         guests={name: _section(Guest, keys, f"guests.{name}") for name, keys in guests.items()},
         repos=_repos(_keys(settings.get("repos"), "repos"), list(guests)),
-        runs=_section(Runs, _given(Runs, settings.get("runs"), "runs"), "runs"),
+        runs=section(Runs, settings.get("runs"), "runs"),
     )
     consistency.check(stack)
     return stack
@@ -83,7 +83,7 @@ def _host(keys: dict[str, Any]) -> HostSpec:
         for key in keys:
             if key in fields.model_fields and key not in model.model_fields:
                 raise InputError(f"host.{key}: is a key of a {other} host only", f"remove it, or write `kind: {other}`")
-    return _section(model, _given(model, keys, "host"), "host")
+    return section(model, keys, "host")
 
 
 def _local_network(keys: dict[str, Any]) -> Network:
@@ -121,10 +121,14 @@ def _repos(given: dict[str, Any], guests: list[str]) -> dict[str, Repo]:
     for name, keys in given.items():
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,59}", name, re.ASCII):
             raise InputError(f"repos: {shown(name)} cannot name a repository", "use letters, digits, `-`, `_` and `.`")
-        repos[name] = repo = _section(Repo, _given(Repo, keys, f"repos.{name}"), f"repos.{name}")
+        repos[name] = repo = section(Repo, keys, f"repos.{name}")
         if repo.guest and repo.guest not in guests:
             raise messages.bad_choice(f"repos.{name}.guest", repo.guest, guests)
     return repos
+
+
+def section(model: type[S], value: object, where: str) -> S:
+    return _section(model, _given(model, value, where), where)
 
 
 def _given(model: type[Section], value: object, where: str) -> dict[str, Any]:

@@ -8,7 +8,9 @@ from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
 from agentvm.spec.values import BadValueError, between, matching, one_text, shown
 
+NOBODY = "agentvm <agentvm@invalid>"
 LONGEST_RUN = 7 * 24 * 3600
+LONGEST_PROMPT = 200_000
 MOST_TURNS = 100_000
 MOST_DOLLARS = 100_000
 
@@ -93,6 +95,21 @@ def read_dollars(value: object) -> float:
     return float(found[1])
 
 
+def read_prompt(value: object) -> str:
+    if isinstance(value, dict):
+        raise BadValueError("has a colon, and so reads as a key", "put it in quotes")
+    if not (text := one_text(value)) or "\0" in text or not _is_utf8(text):
+        raise BadValueError("is empty, or is not text", "say what the agent is to do")
+    if len(text) > LONGEST_PROMPT:
+        raise BadValueError(f"has over {LONGEST_PROMPT} characters", "put the rest in a file of the repository")
+    return text
+
+
+def _is_utf8(text: str) -> bool:
+    """Python lets stray bytes of an argument through, as lone surrogates."""
+    return not re.search("[\ud800-\udfff]", text)
+
+
 def _plain_variables(variables: dict[str, str]) -> dict[str, str]:
     for name, value in variables.items():
         if not re.fullmatch(r"[A-Za-z_]\w{0,99}", name, re.ASCII):
@@ -117,6 +134,9 @@ def _keyed(value: object) -> object:
 CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "PROXMOX_VE_API_TOKEN")
 
 Source = Annotated[str, BeforeValidator(read_source)]
+Prompt = Annotated[str, BeforeValidator(read_prompt)]
+Branch = Annotated[str, matching(r"(?!.*\.\.)\w[\w./+@-]{0,199}", "a branch's name", "write one such as main")]
+Model = Annotated[str, matching(r"\w[\w.:\[\]-]{0,99}", "a model's name", "write one such as sonnet")]
 Duration = Annotated[int, BeforeValidator(lambda value: read_duration(value)), PlainSerializer(format_duration)]
 Turns = Annotated[int, between(1, MOST_TURNS)]
 Dollars = Annotated[float, BeforeValidator(read_dollars)]

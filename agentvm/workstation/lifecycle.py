@@ -9,9 +9,10 @@ from filelock import FileLock, Timeout
 
 from agentvm import progress
 from agentvm.errors import FailedError
-from agentvm.guest import boot, restoring, ssh
+from agentvm.guest import boot, deploy_keys, restoring, ssh
 from agentvm.guest.code import unfetched
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.runs.record import Records
 from agentvm.hosts import Power
 from agentvm.project.engine import Engine
 from agentvm.project.recovery import Resource, recover
@@ -31,11 +32,11 @@ def up(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
             raise FailedError(f"{problems[0].name}: {problems[0].detail}{more}", str(problems[0].fix))
         progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
         engine, resources = recovered(deployment)
-        if guests_among(resources):
-            doomed = [step for step in engine.preview() if step["op"] in ("delete", "replace")]
-            if guests := guests_among(doomed):
-                confirm_loss(losses(deployment, guests, resources))
+        steps = engine.preview() if guests_among(resources) else []
+        if doomed := guests_among([step for step in steps if step["op"] in ("delete", "replace")]):
+            confirm_loss(losses(deployment, doomed, resources))
         engine.show("up", "--yes", "--skip-preview")
+        part_with(deployment, doomed)
         for machine in deployment.machines():
             restoring.finish(deployment, machine)
 
@@ -46,6 +47,7 @@ def down(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
         if guests := guests_among(resources):
             confirm_loss(losses(deployment, guests, resources))
         engine.show("destroy", "--yes", "--skip-preview")
+        part_with(deployment, guests)
 
 
 def start(deployment: Deployment, machines: Sequence[Machine]) -> None:
@@ -91,12 +93,16 @@ def stop(deployment: Deployment, machines: Sequence[Machine]) -> None:
 
 
 @contextmanager
-def exclusive(deployment: Deployment) -> Iterator[None]:
+def exclusive(deployment: Deployment, *, wait: bool = False) -> Iterator[None]:
     lock = FileLock(deployment.files.private("command.lock"), timeout=0)
     try:
         lock.acquire()
     except Timeout:
-        raise FailedError(f"another agentvm command is changing {deployment.files.name}", "wait for it") from None
+        busy = f"another agentvm command is changing {deployment.files.name}"
+        if not wait:
+            raise FailedError(busy, "wait for it") from None
+        progress.say(f"Waiting, as {busy}.")
+        lock.acquire(timeout=-1)
     try:
         yield
     finally:
@@ -115,12 +121,24 @@ def losses(deployment: Deployment, guests: Sequence[str], resources: Sequence[Re
     """The unfetched work on each of these guests, which are among the `resources`."""
     elsewhere = moved(deployment, resources)
     progress.say(f"Looking for unfetched work on {', '.join(guests)}.")
-    return {
-        guest: [unfetched.unasked("its address or id has changed")]
-        if guest in elsewhere
-        else unfetched.at_risk(deployment, guest)
-        for guest in guests
-    }
+    found = {}
+    for guest in guests:
+        runs = Records(deployment.files).open(guest)
+        found[guest] = [f"run {run.id} has not been collected: see `agentvm runs`" for run in runs]
+        if guest in elsewhere:
+            found[guest].append(unfetched.unasked("its address or id has changed"))
+        else:
+            found[guest] += unfetched.at_risk(deployment, guest)
+    return found
+
+
+def part_with(deployment: Deployment, guests: Sequence[str]) -> None:
+    """Settle the records of guests whose disks have gone."""
+    for guest in guests:
+        Records(deployment.files).write_off(guest)
+        for line in deploy_keys.revocations(deployment.files, guest):
+            progress.say(line)
+        deploy_keys.forget(deployment.files, guest)
 
 
 def moved(deployment: Deployment, resources: Sequence[Resource]) -> set[str]:

@@ -38,6 +38,7 @@ def rebuild(deployment: Deployment, machine: Machine, confirm_loss: lifecycle.Co
         confined = [f"--target={urn}" for urn in sorted(targets)]
         engine.show("up", "--yes", "--skip-preview", f"--replace={vm}", *confined)
         restoring.forget(deployment, machine)
+        lifecycle.part_with(deployment, [guest])
 
 
 def _is_part_of(guest: str, urn: str) -> bool:

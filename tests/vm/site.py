@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.ssh import ADMIN
+from agentvm.guest.ssh import ADMIN, disconnect
 from agentvm.project import Project, edit
-from agentvm.spec import LocalNetwork
+from agentvm.spec import LocalNetwork, lasting_machines
 from tests.conftest import ROOT
-from tests.standins.internet import RESOLVER, internet_beside
+from tests.standins.internet import FORGE, RESOLVER, internet_beside
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
@@ -32,6 +32,10 @@ class Site:
 
     def agentvm(self, *arguments, status=0, stdin="", env=None):
         return self._run([self.command, *arguments], status, stdin, env)
+
+    def start(self, *arguments, env=None, **streams):
+        command, env = [self.command, *arguments], os.environ | (env or {})
+        return subprocess.Popen(command, cwd=self.root, env=env, stdin=subprocess.DEVNULL, **streams)
 
     def pulumi(self, *arguments, status=0, stdin=""):
         """Plain pulumi, in the environment that the manual gives for it."""
@@ -69,6 +73,22 @@ class Site:
         host.open_network()
         with internet_beside(host.network.get(), LocalNetwork.ROUTER) as internet:
             yield internet
+
+    def trust(self, authority):
+        """In place of the public ones. The gateway checks the API's certificate."""
+        for machine in ("agent", "gateway"):
+            self.as_root("cat >> /etc/ssl/certs/ca-certificates.crt", machine, authority.cert_pem.bytes())
+        self.as_root("systemctl restart agentvm-proxy", "gateway")
+
+    def trust_forge(self):
+        (self.root / "firewall/forges").mkdir(parents=True)
+        (self.root / "firewall/forges/github.txt").write_text(f"{FORGE}\n")
+
+    def disconnect(self):
+        """As a laptop's lid would."""
+        deployment = self.deployment
+        for machine in lasting_machines(deployment.stack):
+            disconnect(self.files, deployment.host, machine)
 
     def recorded_pids(self):
         return [int(path.read_text().split()[0]) for path in self.files.private().rglob("*.pid")]

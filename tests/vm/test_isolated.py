@@ -57,8 +57,7 @@ def site(new_site, tmp_path_factory):
     site, served = new_site, tmp_path_factory.mktemp("served")
     site.files.file.write_text(STACK)
     site.pulumi("config", "set", "--secret", "agentvm:anthropic_api_key", stdin=API_KEY)
-    (site.root / "firewall/forges").mkdir(parents=True)
-    (site.root / "firewall/forges/github.txt").write_text(f"{FORGE}\n")
+    site.trust_forge()
     site.commit = forge.repository(served / "repo.git")
     packages.apt_repository(served, "stand-in-tool")
     packages.python_index(served / "simple", "standin")
@@ -75,10 +74,7 @@ def site(new_site, tmp_path_factory):
         site.standins.site(API_HOST, serve=anthropic.scripted("env > ~/work/seen", answer="all done"))
 
         site.agentvm("up", "--no-verify")
-        # The stand-in origins' authority takes the place of the public ones. The gateway has none of its own.
-        for machine in ("agent", "gateway"):
-            site.as_root("cat >> /etc/ssl/certs/ca-certificates.crt", machine, site.standins.ca.cert_pem.bytes())
-        site.as_root("systemctl restart agentvm-proxy", "gateway")
+        site.trust(site.standins.ca)
         yield site
 
 

@@ -3,7 +3,9 @@
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.guest.code import quarantine, remote
 from agentvm.guest.code.ledger import Ledger
@@ -24,14 +26,20 @@ class Pulled:
 
 
 def pull(
-    repository: Repository, guest: remote.Transport, ledger: Ledger, *, name: str | None = None, limit: int = MAX_SIZE
+    repository: Repository,
+    guest: remote.Transport,
+    ledger: Ledger,
+    *,
+    name: str | None = None,
+    limit: int = MAX_SIZE,
+    since: str | None = None,
 ) -> Pulled:
-    """`limit` is the most bytes that the guest may send."""
+    """`limit` is the most bytes that the guest may send. The summaries start from `since`, or else from HEAD."""
     chosen, name = name, ledger.name_for(repository, name)
     if not chosen:
         ledger.refuse_namesake(repository, name)
     # HEAD too, which saves sending the history of a repository that the guest cloned for itself.
-    held = repository.commits_among(filter(None, [*ledger.held(name), repository.head()]))
+    held = repository.commits_among(filter(None, [*ledger.held(repository), repository.head()]))
     there = remote.survey(guest, held, name).get(name)
     if not there or not there.is_repository:
         raise InputError(f"{guest.alias} has no repository ~/work/{name}", "run `agentvm push`, or give --name")
@@ -40,14 +48,16 @@ def pull(
     prefix = f"refs/agentvm/{guest.alias}/{name}"
     refs = {f"{prefix}/{tip.label}": tip.commit for tip in there.tips}
     if wanted := set(refs.values()) - held:
+        limit = min(limit, files.room(repository.store), files.room(Path(tempfile.gettempdir())))
         with tempfile.TemporaryFile() as pack:
             try:
                 remote.send(guest, name, [*wanted, *(f"^{commit}" for commit in there.has & held)], pack, limit)
             except TooMuchOutputError:
-                fix = "delete or ignore large files there, or raise --max-size"
+                fix = "delete or ignore large files there; or raise --max-size, and see that this disk has room"
                 raise FailedError(f"{guest.alias} sent over {limit >> 20} MiB, so nothing was kept", fix) from None
             quarantine.admit(repository, pack, wanted, limit)
-    summaries = [summarize(repository, ref, commit) for ref, commit in refs.items()]
+    start = repository.head() if since is None else "".join(repository.commits_among(filter(None, [since])))
+    summaries = [summarize(repository, ref, commit, start) for ref, commit in refs.items()]
     kept = _move_refs(repository, prefix, refs)
     ledger.note(repository, name, refs.values())
     return Pulled(name, summaries, kept, there.left)

@@ -33,7 +33,7 @@ def push(
     repository: Repository, guest: remote.Transport, ledger: Ledger, *, name: str | None = None, dirty: bool = False
 ) -> Pushed:
     name = ledger.name_for(repository, name)
-    there = remote.survey(guest, held := ledger.held(name), name).get(name, remote.Entry())
+    there = remote.survey(guest, held := ledger.held(repository), name).get(name, remote.Entry())
     if there.is_repository:
         ledger.refuse_namesake(repository, name)
     branch, head, changes = repository.branch(), repository.head(), repository.snapshot() if dirty else ""
@@ -53,7 +53,7 @@ def push(
         raise remote.nonsense(guest)
     ledger.note(repository, name, commits)
     notes = _omissions(repository, commits[-1]) if commits else ["There are no commits yet."]
-    if not dirty and repository.read("status", "--porcelain", "--ignore-submodules"):
+    if not dirty and not repository.is_bare and repository.read("status", "--porcelain", "--ignore-submodules"):
         notes.append("Uncommitted changes were not sent; --dirty sends them.")
     return Pushed(name, branch or None, head or None, changes or None, _OBSTACLES[answer], notes)
 

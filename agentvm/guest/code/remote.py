@@ -80,20 +80,30 @@ def receive(guest: Transport, arguments: Sequence[str], pack: IO[bytes]) -> str:
 
 
 def send(guest: Transport, name: str, revisions: Iterable[str], pack: IO[bytes], limit: int) -> None:
-    command = ["git", "-C", f"work/{name}", "pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout"]
+    packing = ["git", "-C", f"work/{name}", "pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout"]
     with as_input(revisions) as source:
-        _check(guest, guest.bounded(command, source, pack, limit=limit, timeout=TIMEOUT))
+        _check(guest, guest.bounded(packing, source, pack, limit=limit, timeout=TIMEOUT))
 
 
 def nonsense(guest: Transport) -> FailedError:
     return FailedError(f"{guest.alias} gave an answer that makes no sense", "look at it with `agentvm ssh`")
 
 
-def _ask(guest: Transport, script: str, arguments: Sequence[str], source: IO[bytes], timeout: float) -> bytes:
+def command(script: str, arguments: Sequence[str]) -> list[str]:
+    """Runs one of cloud-init/code/."""
     text = "".join((data.CLOUD_INIT / "code" / f"{part}.sh").read_text() for part in ("snapshot", script))
-    command, answer = ["bash", "-c", text, script, *arguments], io.BytesIO()
+    return ["bash", "-c", text, script, *arguments]
+
+
+def ask(guest: Transport, script: str, arguments: Sequence[str]) -> bytes:
+    with as_input(()) as nothing:
+        return _ask(guest, script, arguments, nothing, TIMEOUT)
+
+
+def _ask(guest: Transport, script: str, arguments: Sequence[str], source: IO[bytes], timeout: float) -> bytes:
+    answer = io.BytesIO()
     try:
-        _check(guest, guest.bounded(command, source, answer, limit=_LONGEST_ANSWER, timeout=timeout))
+        _check(guest, guest.bounded(command(script, arguments), source, answer, limit=_LONGEST_ANSWER, timeout=timeout))
     except process.TooMuchOutputError:
         raise nonsense(guest) from None
     return answer.getvalue()

@@ -39,6 +39,10 @@ class Repository:
         """The git directory, which all of a repository's work trees share."""
         return self._path("--git-common-dir")
 
+    @property
+    def is_bare(self) -> bool:
+        return self.text("rev-parse", "--is-bare-repository") == "true"
+
     def git_path(self, name: str) -> Path:
         return self._path("--git-path", name)
 

@@ -1,4 +1,4 @@
-"""What merging a pulled commit into HEAD would bring. No file's content is read, so no diff driver runs."""
+"""What merging a pulled commit would bring. No file's content is read, so no diff driver runs."""
 
 from dataclasses import dataclass
 
@@ -37,8 +37,8 @@ class Summary:
     files: list[Change]  # The flagged ones first.
 
 
-def summarize(repository: Repository, ref: str, commit: str) -> Summary:
-    head = repository.head()
+def summarize(repository: Repository, ref: str, commit: str, head: str) -> Summary:
+    """`head` is the commit to merge into, or empty for none."""
     span = [commit, f"^{head}"] if head else [commit]
     log = repository.read("rev-list", f"-{_MOST_COMMITS}", "--no-commit-header", "--format=%H %<(100,trunc)%s", *span)
     titles = (line.partition(b" ") for line in log.split(b"\n")[:-1])

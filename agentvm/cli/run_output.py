@@ -1,0 +1,111 @@
+"""Runs, for a person to read."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from agentvm.cli.code import print_summary
+from agentvm.cli.tables import print_table
+from agentvm.guest.runs.events import Event, one_line
+from agentvm.guest.runs.record import Contact, Outcome, Record, Records
+from agentvm.spec.work import format_duration
+from agentvm.text import printable
+
+_FINAL = (Outcome.DONE, Outcome.NO_CHANGES, Outcome.NOT_FETCHED, Outcome.LOST)
+
+
+def print_list(records: Sequence[Record], states: Mapping[str, str]) -> None:
+    rows = [
+        (
+            record.id,
+            _when(record.submitted),
+            record.guest,
+            record.checkout.name.rpartition("-")[0],
+            states[record.id],
+            _took(record),
+            "" if record.cost_usd is None else f"${record.cost_usd:.2f}",
+            one_line(record.prompt.partition("\n")[0], 50),
+        )
+        for record in records
+    ]
+    print_table(("id", "queued", "guest", "repo", "state", "took", "cost", "prompt"), rows)
+
+
+def print_ending(record: Record, stack: str) -> None:
+    cost = "" if record.cost_usd is None else f"${record.cost_usd:.2f}"
+    figures = ", ".join(filter(None, [_took(record), f"{record.turns} turns" if record.turns else "", cost]))
+    detail = f": {record.detail}" if record.detail else ""
+    print(f"Run {record.id}: {record.outcome}{f' ({figures})' if figures else ''}{detail}\n")
+    for summary in record.work:
+        print_summary(summary)
+    for line in _advice(record, stack):
+        print(printable(line))
+
+
+def print_record(record: Record, records: Records, stack: str, state: str) -> None:
+    boundary, checkout, limits = record.boundary, record.checkout, record.limits
+    bounds = [format_duration(limits.seconds), limits.turns and f"{limits.turns} turns"]
+    tools = ", ".join(f"{name} {count}" for name, count in Counter(c.name for c in record.tool_calls).most_common(20))
+    denied = sum(call.result == "denied" for call in record.tool_calls)
+    facts = {
+        "run": f"{record.id}, {state}" + (f", resuming {record.resumes}" if record.resumes else ""),
+        "guest": f"{record.guest}:~/work/{checkout.name}",
+        "repository": f"{checkout.source} at {(checkout.commit or 'no commit')[:12]}",
+        "queued": _when(record.submitted),
+        "limits": ", ".join(map(str, filter(None, [*bounds, limits.cost_usd and f"${limits.cost_usd:.2f}"]))),
+        "snapshot": record.snapshot,
+        "image": boundary.image or "not recorded",
+        "policy": boundary.policy,
+        "drift": f"{'; '.join(boundary.drift) or 'none'}, at {_when(boundary.checked)}",
+        "exceptions": "; ".join(boundary.exceptions) or "none",
+    }
+    if record.outcome:
+        facts["tool calls"] = f"{record.tool_call_count}" + (f" ({tools}); {denied} denied" if tools else "")
+        facts["reached"] = _contacts(record.hosts.reached) if record.hosts else "not observed"
+        facts["denied"] = _contacts(record.hosts.denied) if record.hosts else "not observed"
+    print_table(("", ""), [*facts.items(), ("record", records.directory(record.id))])
+    print("\nPrompt", *(f"  {line}" for line in printable(record.prompt).splitlines()), sep="\n")
+    if (transcript := records.transcript(record.id)).exists():
+        print("\nTranscript")
+        with transcript.open("rb") as events:
+            for line in events:
+                for text in Event.parse(line).lines():
+                    print(text)
+    print()
+    if record.outcome:
+        print_ending(record, stack)
+
+
+def _advice(record: Record, stack: str) -> Iterator[str]:
+    for contact in record.hosts.denied[:20] if record.hosts else ():
+        yield f"Denied {contact.name} ({contact.verdict})." + (
+            f" To allow it: {contact.allow}" if contact.allow else ""
+        )
+    yield from record.notes
+    if any(summary.flagged_count for summary in record.work):
+        yield "Files marked ! can run by themselves. Read them before you check anything out."
+    if record.work:
+        span = f"{record.checkout.commit[:12]}..." if record.checkout.commit else ""
+        # Uncommitted work is a commit on top of the rest.
+        ref = max(record.work, key=lambda summary: summary.commit_count).ref
+        order = ["diff", span + ref] if span else ["log", "-p", ref]
+        yield f"To review: {shlex.join(['git', '-C', str(record.checkout.repository), *order])}"
+    if record.outcome not in _FINAL:
+        yield f"To go on: agentvm run --stack {stack} --resume {record.id}"
+
+
+def _contacts(contacts: Sequence[Contact]) -> str:
+    return ", ".join(f"{contact.name} ({contact.count})" for contact in contacts) or "none"
+
+
+def _took(record: Record) -> str:
+    return (
+        format_duration(round((record.ended - record.started).total_seconds()))
+        if record.ended and record.started
+        else ""
+    )
+
+
+def _when(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}"

@@ -1,0 +1,1 @@
+"""Unattended runs of Claude Code: queued and supervised in a guest, and recorded on the workstation."""

@@ -1,0 +1,120 @@
+"""Bring home all that a run left: its events, its work, and what the gateway saw of it."""
+
+import math
+from datetime import UTC, datetime, timedelta
+
+from agentvm import files
+from agentvm.errors import FailedError, InputError
+from agentvm.guest.code.ledger import Ledger
+from agentvm.guest.code.pull import pull
+from agentvm.guest.code.repository import Repository
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.runs import claude, traffic
+from agentvm.guest.runs.events import Event, Story, harmless, one_line
+from agentvm.guest.runs.queue import LONGEST_TRANSCRIPT, JobState, Queue, Report
+from agentvm.guest.runs.record import Record, Records
+from agentvm.guest.ssh import ADMIN, DEV, Ssh
+from agentvm.text import printable, tail
+
+_MOST_REFS = 20
+_PATIENCE = 1800
+
+
+class Collector:
+    """One guest's. A lost connection leaves a run as it was, to be collected the next time."""
+
+    def __init__(self, deployment: Deployment, guest: str) -> None:
+        self._deployment, self._guest = deployment, guest
+        self._records = Records(deployment.files)
+        self.queue = Queue(self._connect(ADMIN))
+
+    def collect(self) -> tuple[list[Record], dict[str, JobState]]:
+        """Returns the runs that it collected, and the state of those that go on."""
+        with self._records.lock(self._guest):
+            if not (waiting := self._records.open(self._guest)):
+                return [], {}
+            report = self.queue.report([record.id for record in waiting])
+            over = [record for record in waiting if report.jobs[record.id].is_over]
+            for record in over:
+                self._complete(record, report)
+                self._records.save(record)
+            if over:
+                self.queue.forget([record.id for record in over])
+        return over, {run: job for run, job in report.jobs.items() if not job.is_over}
+
+    def _complete(self, record: Record, report: Report) -> None:
+        job, story, changed = report.jobs[record.id], Story(), None
+        if job.started is not None:
+            span = report.ago(job.started), report.ago(job.ended or report.now)
+            record.started, record.ended = (datetime.now(UTC) - timedelta(seconds=ago) for ago in span)
+            self._observe(record, *span)
+            story = self._keep_output(record, job)
+            self._tell(record, story)
+            changed = self._fetch(record)
+        record.outcome, record.detail = claude.judge(record, job, story, changed=changed)
+        if job.status and not story.result and (said := tail(self._records.log(record.id).read_bytes())):
+            record.detail += f": {one_line(said, 300)}"
+
+    def _observe(self, record: Record, began: float, ended: float) -> None:
+        if not self._deployment.gateway:
+            return
+        ago = math.ceil(began) + traffic.MARGIN, max(math.floor(ended) - traffic.MARGIN, 0)
+        entries = list(
+            self._deployment.ask_gateway().log(self._guest, denied=False, count=traffic.MOST_ENTRIES, ago=ago)
+        )
+        record.hosts = traffic.hosts_in(entries, self._deployment.files.name, self._guest)
+        if len(entries) >= traffic.MOST_ENTRIES:
+            record.notes.append(f"The hosts are those of its last {traffic.MOST_ENTRIES} connections only.")
+
+    def _keep_output(self, record: Record, job: JobState) -> Story:
+        story, directory = Story(), self._records.directory(record.id)
+        room = min(LONGEST_TRANSCRIPT, files.room(directory))
+        with self._records.transcript(record.id).open("wb") as transcript:
+
+            def take(line: bytes) -> None:
+                nonlocal room
+                story.add(Event.parse(line))
+                if room > 0 and (room := room - len(kept := harmless(line))) > 0:
+                    transcript.write(kept)
+
+            whole = self.queue.follow(record.id, take, timeout=_PATIENCE)
+        if job.truncated or not whole or room <= 0:
+            record.notes.append("The transcript is cut short: it was too long to keep.")
+        files.write(self._records.log(record.id), printable(self.queue.log(record.id).decode(errors="replace")), 0o600)
+        return story
+
+    def _tell(self, record: Record, story: Story) -> None:
+        record.has_session |= story.has_session
+        record.checkout.prepared = story.prepared or record.checkout.prepared
+        record.tool_calls, record.tool_call_count = list(story.calls.values()), story.call_count
+        if story.has_session and story.mode != "bypassPermissions":
+            record.notes.append("A setting in the guest kept Claude Code from skipping permissions.")
+        if not (result := story.result):
+            return
+        record.answer, record.turns = "" if result.is_error else result.words, result.num_turns
+        if result.total_cost_usd is not None:
+            # Claude Code counts from the start of the session.
+            earlier = [each.session_cost_usd or 0 for each in self._records.all() if each.session == record.session]
+            record.session_cost_usd = result.total_cost_usd
+            record.cost_usd = round(max(result.total_cost_usd - max(earlier), 0), 6)
+
+    def _fetch(self, record: Record) -> bool | None:
+        """Whether there was any work, or None if it could not be had."""
+        checkout, ledger = record.checkout, Ledger.of(self._deployment.files, self._guest, for_runs=True)
+        guest = self._connect(DEV)
+        try:
+            pulled = pull(
+                Repository(checkout.repository), guest, ledger, name=checkout.name, since=checkout.commit or ""
+            )
+        except (FailedError, InputError) as error:
+            again = f"agentvm pull {checkout.repository} --guest {self._guest} --name {checkout.name}"
+            record.notes.append(f"Its work was not fetched: {one_line(error.cause, 300)}. To try again: {again}")
+            return None
+        work = [summary for summary in pulled.refs if summary.commit_count and summary.commit != checkout.prepared]
+        record.work = work[:_MOST_REFS]
+        record.notes += [f"{len(work) - _MOST_REFS} more refs were fetched beside these."] if work[_MOST_REFS:] else []
+        record.notes += [f"Left in the guest: {left}" for left in pulled.left[:_MOST_REFS]]
+        return bool(work)
+
+    def _connect(self, user: str) -> Ssh:
+        return self._deployment.connect(self._deployment.machine(self._guest), user)

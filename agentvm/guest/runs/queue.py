@@ -1,0 +1,156 @@
+"""A guest's queue, as the workstation asks it. The other end is cloud-init/guest/jobs/runner.py."""
+
+import io
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from typing import IO, TYPE_CHECKING, Annotated, Literal
+
+from pydantic import BaseModel, Field, PrivateAttr, ValidationError
+
+from agentvm.errors import FailedError
+from agentvm.guest.code.remote import Transport, nonsense
+from agentvm.process import TooMuchOutputError
+from agentvm.spec.work import LONGEST_RUN
+from agentvm.text import tail
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+RUNNER = "/usr/local/libexec/agentvm-jobs"
+LONGEST_TRANSCRIPT = 64 << 20
+
+_LONGEST_ANSWER = 4 << 20
+_LONGEST_LINE = 4 << 20
+_TIMEOUT = 600
+
+Moment = Annotated[float, Field(ge=0, lt=2**32)]
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    command: Sequence[str]
+    input: str = ""
+    output: Literal["events", "log"] = "log"
+    variables: dict[str, str] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    directory: str
+    timeout: int
+    steps: Sequence[Step]
+
+
+class JobState(BaseModel):
+    state: Literal["queued", "running", "ended", "stopped", "interrupted", "unknown"]
+    started: Moment | None = None
+    ended: Moment | None = None
+    cause: Literal["exited", "time-limit", "stopped", "error"] | None = None
+    step: str = ""
+    status: Annotated[int, Field(ge=-255, le=255)] | None = None
+    truncated: bool = False
+
+    @property
+    def is_over(self) -> bool:
+        return self.state not in ("queued", "running")
+
+
+class Report(BaseModel):
+    now: Moment
+    jobs: dict[str, JobState]
+    _received: float = PrivateAttr(default_factory=time.monotonic)
+
+    def ago(self, moment: float) -> float:
+        """Seconds since a moment on the guest's clock, which need agree with no other."""
+        return min(max(self.now - moment, 0), time.time() / 2) + time.monotonic() - self._received
+
+
+class Queue:
+    def __init__(self, admin: Transport) -> None:
+        self._admin = admin
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        self._ask("submit", given=[asdict(job) for job in jobs])
+
+    def once(self, step: Step) -> bytes:
+        """Its output. It does not wait its turn."""
+        return self._ask("once", given=asdict(step))
+
+    def report(self, ids: Sequence[str]) -> Report:
+        try:
+            report = Report.model_validate_json(self._ask("report", *ids))
+        except ValidationError:
+            raise nonsense(self._admin) from None
+        if report.jobs.keys() != set(ids):
+            raise nonsense(self._admin)
+        return report
+
+    def follow(self, job: str, take: Callable[[bytes], None], *, timeout: float = 3 * LONGEST_RUN) -> bool:
+        """Gives `take` each line of the job's events, until it ends. False if there were too many."""
+        lines = _Lines(take)
+        try:
+            self._call(["follow", job], None, lines, LONGEST_TRANSCRIPT, timeout)
+        except TooMuchOutputError:
+            return False
+        lines.write(b"\n")
+        return True
+
+    def log(self, job: str) -> bytes:
+        return self._ask("log", job)
+
+    def stop(self, ids: Sequence[str]) -> None:
+        self._ask("stop", *ids)
+
+    def forget(self, ids: Sequence[str]) -> None:
+        self._ask("forget", *ids)
+
+    def _ask(self, *order: str, given: object = None) -> bytes:
+        try:
+            self._call(order, given, answer := io.BytesIO(), _LONGEST_ANSWER, _TIMEOUT)
+        except TooMuchOutputError:
+            raise nonsense(self._admin) from None
+        return answer.getvalue()
+
+    def _call(self, order: Sequence[str], given: object, sink: IO[bytes], limit: int, timeout: float) -> None:
+        command = ["sudo", "python3", "-I", "-S", RUNNER, *order]
+        with _piped(json.dumps(given).encode() if given else b"") as source:
+            result = self._admin.bounded(command, source, sink, limit=limit, timeout=timeout)
+        if result.returncode:
+            raise FailedError(f"{self._admin.alias}'s queue failed: {tail(result.stderr)}", "run `agentvm up`")
+
+
+class _Lines(io.BytesIO):
+    """A sink that hands on each line that is not blank."""
+
+    def __init__(self, take: Callable[[bytes], None]) -> None:
+        self._take, self._begun = take, bytearray()
+
+    def write(self, chunk: "ReadableBuffer", /) -> int:
+        *ends, rest = (data := bytes(chunk)).split(b"\n")
+        for end in ends:
+            if (line := bytes(self._begun + end)).strip():
+                self._take(line)
+            self._begun.clear()
+        self._begun += rest[: max(_LONGEST_LINE - len(self._begun), 0)]
+        return len(data)
+
+
+@contextmanager
+def _piped(content: bytes) -> Iterator[IO[bytes]]:
+    """A job holds credentials, so it reaches SSH by way of no file."""
+    reading, writing = os.pipe()
+
+    def feed() -> None:
+        with suppress(BrokenPipeError), os.fdopen(writing, "wb") as pipe:
+            pipe.write(content)
+
+    threading.Thread(target=feed, daemon=True).start()
+    with os.fdopen(reading, "rb") as source:
+        yield source

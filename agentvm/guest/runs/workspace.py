@@ -1,0 +1,62 @@
+"""Each run has a checkout of its own in ~/work, so that no run starts from another's leftovers."""
+
+import re
+from collections.abc import Sequence
+
+from agentvm.guest.code import remote
+from agentvm.guest.code.ledger import Ledger
+from agentvm.guest.code.push import push
+from agentvm.guest.runs import sources
+from agentvm.guest.runs.record import Checkout, Outcome, Record
+from agentvm.guest.runs.sources import Source
+
+KEPT = 4
+
+_SETTLED = (Outcome.DONE, Outcome.NO_CHANGES)
+
+
+def send(
+    guest: remote.Transport, ledger: Ledger, source: Source, run: str, earlier: Sequence[Record], *, dirty: bool
+) -> tuple[Checkout, list[str]]:
+    """Returns the notes on what stayed behind too. `earlier` are this guest's runs."""
+    name = _name(source, run)
+    if siblings := [record.checkout.name for record in earlier if record.checkout.repository == source.path]:
+        remote.ask(guest, "workspace", ["borrow", name, siblings[-1]])
+    pushed = push(source.repository, guest, ledger, name=name, dirty=dirty)
+    if pushed.obstacle:
+        raise remote.nonsense(guest)
+    commit = pushed.uncommitted or pushed.commit
+    return Checkout(source=source.text, repository=source.path, name=name, commit=commit), pushed.notes
+
+
+def clone(guest: remote.Transport, source: Source, run: str, branch: str | None) -> Checkout:
+    """The guest fetches the URL itself, with its deploy key if it has one."""
+    sources.prepare(source)
+    name = _name(source, run)
+    commit = remote.ask(guest, "workspace", ["clone", name, source.text, branch or ""]).strip()
+    if not re.fullmatch(rb"([0-9a-f]{40})?", commit):
+        raise remote.nonsense(guest)
+    return Checkout(source=source.text, repository=source.path, name=name, commit=commit.decode() or None)
+
+
+def exists(guest: remote.Transport, checkout: Checkout) -> bool:
+    return remote.survey(guest, (), checkout.name).get(checkout.name, remote.Entry()).is_repository
+
+
+def prune(guest: remote.Transport, ledger: Ledger, earlier: Sequence[Record]) -> None:
+    """Remove the older checkouts of finished runs, unless they hold something that this computer does not."""
+    latest = {record.checkout.name: record for record in earlier}
+    known = ledger.names()
+    settled = [record for name, record in latest.items() if record.outcome in _SETTLED and name in known]
+    older = sorted(settled, key=lambda record: record.submitted)[:-KEPT]
+    held = ledger.held() if older else set()
+    for record in older:
+        name = record.checkout.name
+        there = remote.survey(guest, held, name).get(name, remote.Entry())
+        if not there.left and not any(tip.unheld for tip in there.tips):
+            remote.ask(guest, "workspace", ["remove", name])
+            ledger.forget(name)
+
+
+def _name(source: Source, run: str) -> str:
+    return f"{source.name.replace('.', '-')}-{run}"

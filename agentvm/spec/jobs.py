@@ -1,0 +1,58 @@
+"""One job as the user asks for it, and a file of them."""
+
+import re
+from collections.abc import Mapping
+
+import yaml
+
+from agentvm.errors import InputError
+from agentvm.spec import values as v
+from agentvm.spec import work
+from agentvm.spec.document import read_yaml
+from agentvm.spec.parse import section
+from agentvm.spec.stack import Section
+
+MOST_JOBS = 100
+
+
+class Wish(Section):
+    prompt: work.Prompt
+    repo: work.Source | None = None
+    guest: v.Choice[str] | None = None
+    branch: work.Branch | None = None
+    model: work.Model | None = None
+    timeout: work.Duration | None = None
+    max_turns: work.Turns | None = None
+    max_cost: work.Dollars | None = None
+
+
+def read_options(given: Mapping[str, str | None]) -> Wish:
+    """The command line's options are a job's keys."""
+    try:
+        return section(Wish, {key: value for key, value in given.items() if value is not None}, "")
+    except InputError as error:
+        key, _, cause = error.cause.removeprefix(".").partition(":")
+        name = "the prompt" if key == "prompt" else f"--{key.replace('_', '-')}"
+        raise InputError(f"{name}:{cause}", error.fix) from None
+
+
+def read_jobs(content: bytes) -> list[Wish]:
+    """A YAML or JSON list. An entry may be a prompt alone."""
+    entries = read_yaml(content)
+    if not isinstance(entries, list) or not entries:
+        raise InputError("this is not a list of jobs", "start each with `- prompt: ...`, and put `repo: ...` under it")
+    if len(entries) > MOST_JOBS:
+        raise InputError(f"there are {len(entries)} jobs", f"queue at most {MOST_JOBS} at a time")
+    _refuse_cut_text(content)
+    keyed = [entry if isinstance(entry, dict) else {"prompt": entry} for entry in entries]
+    return [section(Wish, keys, f"job {number}") for number, keys in enumerate(keyed, 1)]
+
+
+def _refuse_cut_text(content: bytes) -> None:
+    """To YAML, `fix #12` is `fix` and a comment."""
+    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    for token in yaml.scan(text):
+        if isinstance(token, yaml.ScalarToken) and token.plain and re.match(r" +#\S", text[token.end_mark.index :]):
+            raise InputError(
+                f"line {token.end_mark.line + 1}: YAML would drop all from the `#` on", "put the text in quotes"
+            )

@@ -1,0 +1,27 @@
+"""`run --fresh`: back to `base`, with the guest's own sign-in and deploy keys."""
+
+from collections.abc import Sequence
+
+from agentvm.guest import keepsake
+from agentvm.guest.deployment import Deployment
+from agentvm.spec import Machine
+from agentvm.steps.common import BASE_SNAPSHOT
+from agentvm.workstation import lifecycle, undo, watching
+
+
+def refresh(
+    deployment: Deployment,
+    machines: Sequence[Machine],
+    confirm_loss: lifecycle.ConfirmLoss,
+    confirm_deletion: undo.ConfirmDeletion,
+) -> None:
+    """Every question comes before the first rollback."""
+    guests = [machine.name for machine in machines]
+    newer = [undo.review(deployment, machine, BASE_SNAPSHOT) for machine in machines]
+    watching.collect(deployment, guests)
+    confirm_loss(lifecycle.losses(deployment, guests, []))
+    for snapshots in filter(None, newer):
+        confirm_deletion(snapshots)
+    for machine in machines:
+        with keepsake.kept(deployment, machine):
+            undo.roll_back(deployment, machine, BASE_SNAPSHOT, confirm_deletion=lambda _: None)

@@ -1,0 +1,97 @@
+"""How each real ending of Claude Code is judged."""
+
+import uuid
+from types import SimpleNamespace
+
+import pytest
+
+from agentvm.errors import FailedError
+from agentvm.guest.runs import claude
+from agentvm.guest.runs.events import Event, Story
+from agentvm.guest.runs.queue import JobState
+from agentvm.guest.runs.record import Limits, Record
+from tests.standins.anthropic import Refusal
+
+pytestmark = pytest.mark.claude
+
+SUBSCRIBER = {"ANTHROPIC_AUTH_TOKEN": None, "CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-made-up"}
+WINDOW_USED = {"anthropic-ratelimit-unified-status": "rejected", "anthropic-ratelimit-unified-reset": "4102444800"}
+WINDOW_USED["anthropic-ratelimit-unified-representative-claim"] = "five_hour"
+COSTLY = {"input_tokens": 100_000, "output_tokens": 10_000}
+
+
+def new_record(**limits):
+    return Record.model_construct(prompt="go", session=str(uuid.uuid4()), limits=Limits(seconds=60, **limits))
+
+
+def play(box, record, env=None, changed=False):
+    (step,) = claude.steps(record, "", {})
+    ended, story = box.run(*step.command, input=step.input, env=env), Story()
+    for line in ended.stdout.splitlines():
+        story.add(Event.parse(line.encode()))
+    job = JobState(state="ended", cause="exited", step=step.name, status=ended.returncode)
+    return claude.judge(record, job, story, changed=changed)[0], story
+
+
+@pytest.mark.parametrize(
+    ("steps", "limits", "outcome"),
+    [
+        (["true"], {}, "no-changes"),
+        (["true", "true"], {"turns": 1}, "turn-limit"),
+        (["true", "true"], {"cost_usd": 0.01}, "cost-limit"),
+        (["true", Refusal(429, "rate_limit_error", headers=WINDOW_USED)], {}, "usage-limit"),
+        ([Refusal(400, "invalid_request_error", "Your credit balance is too low")], {}, "usage-limit"),
+        (
+            [Refusal(400, "invalid_request_error", "You have reached your specified API usage limits.")],
+            {},
+            "usage-limit",
+        ),
+        (["true", Refusal(403, "permission_error")], {}, "api-error"),
+    ],
+)
+def test_ending(box, steps, limits, outcome):
+    box.api.script(*steps, usage=COSTLY)
+    assert play(box, new_record(**limits), SUBSCRIBER)[0] == outcome
+
+
+def test_every_tool_denied_exits_0_and_is_not_done(box):
+    box.manage({"permissions": {"deny": ["Bash(touch *)"]}})
+    box.api.script("touch made", "false")
+    outcome, story = play(box, new_record())
+    assert (outcome, [call.result for call in story.calls.values()]) == ("blocked", ["denied", "error"])
+
+
+def test_an_interrupted_session_has_a_cost_and_resumes(box):
+    record = new_record()
+    script = box.api.script("kill -INT $PPID; sleep 1", "touch made", usage=COSTLY)
+    outcome, first = play(box, record, changed=True)
+    assert (outcome, script.calls[1].result) == ("failed", None)
+    record.has_session = first.has_session
+    outcome, second = play(box, record, changed=True)
+    assert (outcome, box.path("made").exists()) == ("done", True)
+    assert 0 < first.result.total_cost_usd < second.result.total_cost_usd
+
+
+@pytest.mark.parametrize(
+    ("refusal", "env", "cause"),
+    [
+        (None, SUBSCRIBER, None),
+        (Refusal(429, "rate_limit_error", headers=WINDOW_USED), SUBSCRIBER, None),
+        (Refusal(401, "authentication_error"), SUBSCRIBER, "cannot authenticate"),
+        (None, {"ANTHROPIC_AUTH_TOKEN": None}, "cannot authenticate in agent: Not logged in"),
+        (None, {"ANTHROPIC_BASE_URL": "http://127.0.0.1:9"}, "cannot reach its API"),
+    ],
+)
+def test_sign_in_check(box, monkeypatch, refusal, env, cause):
+    def once(step):
+        return box.run(*step.command, input=step.input, env=env | step.variables).stdout.encode()
+
+    script = box.api.script(*filter(None, [refusal]))
+    monkeypatch.setattr(box.api, "reply", script.reply)
+    try:
+        claude.require_sign_in(SimpleNamespace(once=once), "agent", {})
+    except FailedError as error:
+        found = error.cause
+    else:
+        found = None
+    assert found == cause or cause in found

@@ -1,0 +1,74 @@
+"""A guest without a VM: the real runner and real git in a scratch root, with a thread in systemd's place."""
+
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from agentvm import data, process
+from agentvm.errors import UnreachableError
+from agentvm.guest.runs.queue import RUNNER
+
+AT_ROOT = """\
+import os, pathlib, pwd, runpy, sys
+root, runner = pathlib.Path(sys.argv.pop(1)), runpy.run_path(sys.argv.pop(1))
+user = pwd.getpwuid(os.getuid())
+runner["main"](runner["Queue"](root, pwd.struct_passwd((*user[:5], str(root / "home"), "/bin/bash"))))
+"""
+
+
+class Guest:
+    def __init__(self, root, alias):
+        self.root, self.alias, self.home = root, alias, root / "home"
+        self.answers, self.lies, self.worker = True, {}, None
+        self._queued, self._running = root / "run/agentvm-jobs/queued", root / "run/agentvm-jobs/running"
+        for directory in (self.home / "work", root / "etc/ssh/sshd_config.d", root / "usr/local/libexec", self._queued):
+            directory.mkdir(parents=True)
+        for source, name in (
+            (data.CLOUD_INIT / "guest/with-env.sh", "agentvm-with-env"),
+            (Path(__file__).with_name("claude.sh"), "claude"),
+        ):
+            shutil.copyfile(source, root / "usr/local/libexec" / name)
+            (root / "usr/local/libexec" / name).chmod(0o755)
+        (root / "etc/environment").write_text('LANG="C.UTF-8"\n')
+        (root / "etc/ssh/sshd_config.d/10-agentvm.conf").write_text("# A comment's quote\nSetEnv FROM_SSHD=1\n")
+        (self.home / ".profile").write_text(f"PATH={root}/usr/local/libexec:/usr/bin:/bin\n")
+        self._runner = [sys.executable, "-ISc", AT_ROOT, str(root), str(data.CLOUD_INIT / "guest/jobs/runner.py")]
+        self._off = threading.Event()
+        self._systemd = threading.Thread(target=self._serve)
+        self._systemd.start()
+
+    def open(self):
+        if not self.answers:
+            raise UnreachableError(f"{self.alias} does not answer", "wait")
+
+    def bounded(self, command, source, sink, **limits):
+        """`lies` has scripts to run in place of the runner's orders."""
+        if RUNNER in command:
+            order = command[command.index(RUNNER) + 1 :]
+            command = ["bash", "-c", self.lies[order[0]]] if order[0] in self.lies else [*self._runner, *order]
+        at_home = ["sh", "-c", 'cd && exec "$@"', "sh", *command]
+        return process.bounded(at_home, source, sink, env={"HOME": str(self.home), "GIT_CONFIG_GLOBAL": None}, **limits)
+
+    def crash(self):
+        for entry in self._queued.iterdir():
+            entry.unlink()
+        if self.worker:
+            self.worker.kill()
+        (self.home / "go").touch()  # There is no control group here, to end what the job started.
+
+    def switch_off(self):
+        self._off.set()
+        self.crash()
+        self._systemd.join()
+
+    def _serve(self):
+        while not self._off.wait(0.02):
+            if os.listdir(self._queued):  # noqa: PTH208
+                self.worker = subprocess.Popen([*self._runner, "work"])
+                self.worker.wait()
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(self._running)

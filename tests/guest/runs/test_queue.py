@@ -1,0 +1,75 @@
+"""Runs that go on alone, and queues of them."""
+
+import json
+
+from tests.pve.project import GUEST
+
+
+def test_a_detached_run_is_collected_and_notified_once(desk):
+    told = desk.root / "told"
+    desk.declare(runs={"notify": f'test -e {told} && {{ echo "$AGENTVM_RUN_OUTCOME"; cat; }} >> {told}'})
+    record = desk.run("wait_for_go; commit two", "--detach")
+    assert desk.reaches("running")
+    desk.agent.answers = False
+    (desk.agent.home / "go").touch()
+    assert desk.ask("runs", status=3)["runs"][0]["state"] == "unknown"
+
+    desk.agent.answers = True
+    assert desk.reaches("done")
+    assert "runs.notify failed" in desk.cli("runs").err
+    told.touch()
+    assert desk.states() == desk.states() == ["done"]
+    outcome, sent = told.read_text().splitlines()
+    assert (outcome, json.loads(sent)["id"]) == ("done", record["id"])
+    assert list((desk.agent.root / "var/lib/agentvm-jobs").iterdir()) == []
+
+
+def test_a_queue_is_dealt_over_the_guests_and_each_runs_one_job_at_a_time(desk):
+    for name in ("second", "private"):
+        desk.add_guest(name)
+    desk.git("clone -q . ../secret")
+    desk.declare(repos={"secret": {"source": str(desk.root / "secret"), "guest": "private"}})
+    alone = "mkdir ~/busy || exit; sleep 0.2; commit {}; rmdir ~/busy"
+    jobs = [*map(alone.format, "abcd"), {"prompt": "commit e", "repo": "secret/", "max_turns": 3}]
+    (desk.root / "jobs.yaml").write_text(json.dumps(jobs))
+    runs = desk.ask("run", "--each", desk.root / "jobs.yaml", "--repo", desk.app, "--max-turns", "9")["runs"]
+    found = {run["work"][0]["files"][0]["path"]: (run["guest"], run["limits"]["turns"]) for run in runs}
+    assert found == {"a": ("agent", 9), "b": ("second", 9), "c": ("agent", 9), "d": ("second", 9), "e": ("private", 3)}
+    assert {run["work"][0]["commit_count"] for run in runs} == {1}
+
+    assert "gives that repository to private" in desk.cli("run", "agent", "--repo", "secret", "commit f").err
+    assert "the stack has several guests" in desk.cli("run", "--repo", desk.app, "commit f").err
+
+
+def test_stop_ends_a_running_run_and_a_queued_one_and_the_next_goes_on(desk):
+    ids = [
+        desk.run(prompt, "-d")["id"] for prompt in ("commit two; touch ~/begun; wait_for_go", "commit x", "commit y")
+    ]
+    assert desk.reaches("running", "queued", "queued")
+    assert desk.cli("runs", "stop").status == 2
+    assert "has not ended" in desk.cli("run", "--resume", ids[0]).err
+    running, queued = desk.ask("runs", "stop", *ids[:2])["runs"]
+    assert (running["outcome"], running["work"][0]["commit_count"]) == ("stopped", 1)
+    assert (queued["outcome"], queued["started"]) == ("stopped", None)
+    assert desk.ask("runs", "attach", ids[2])["runs"][0]["outcome"] == "done"
+
+
+def test_a_restart_interrupts_runs_and_they_can_be_resumed(desk):
+    first, second = (desk.run(prompt, "-d") for prompt in ("commit two; wait_for_go", "commit three"))
+    assert desk.reaches("running", "queued")
+    desk.agent.crash()
+    assert desk.reaches("interrupted", "interrupted")
+    assert f"--resume {first['id']}" in desk.cli("runs", "show", first["id"]).out
+    (resumed,) = desk.ask("run", "--resume", second["id"])["runs"]
+    assert resumed["work"][0]["commits"][0]["subject"] == "Add three"
+
+
+def test_a_run_that_is_not_collected_holds_up_a_rollback_and_is_lost_with_its_guest(desk):
+    desk.lab.deployment().host.snapshot(desk.lab.machine(), "base")
+    record = desk.run("wait_for_go", "-d")
+    for command in (["rollback"], ["run", "--fresh", "--repo", desk.app, "commit two"]):
+        refused = desk.cli(*command)
+        assert (refused.status, f"run {record['id']}" in refused.err) == (1, True), refused
+    desk.agent.answers = False
+    desk.lab.deployment().host.node.vm(GUEST).destroy()
+    assert desk.states() == ["lost"]
