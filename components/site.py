@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pulumi
 
 from agentvm.errors import AgentvmError, UnreachableError
 from agentvm.guest.deployment import Deployment
-from agentvm.project import Project, StackFiles, forges
+from agentvm.project import Project, StackFiles, forges, mounts
 from agentvm.project.keys import Identity
 from agentvm.spec import own_settings, parse_stack
 from agentvm.spec.document import NAMESPACE, SECRETS, decode_section
@@ -22,6 +23,7 @@ from .step import Steps
 class Site:
     def __init__(self, deployment: Deployment, token: pulumi.Output[str] | None = None) -> None:
         deployment.prove()
+        mounts.check_stack(deployment.files.project, deployment.stack)
         self.deployment = deployment
         self.stack = deployment.stack
         self.step = Steps(deployment, token)
@@ -31,7 +33,7 @@ class Site:
 
     @classmethod
     def from_config(cls) -> "Site":
-        files = StackFiles(Project.find(), pulumi.get_stack())
+        files = StackFiles(Project.around(Path.cwd()), pulumi.get_stack())
         if files.file.exists():
             files.load()  # Pulumi's reading of the file hides some mistakes, such as 0210 taken for 136.
         config = pulumi.Config("agentvm")

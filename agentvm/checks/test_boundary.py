@@ -19,9 +19,12 @@ def test_firewall_is_the_declared_one(deployment: Deployment, machine: Machine) 
 
 
 @pytest.mark.promise(5)
-def test_has_no_host_share(root: Host) -> None:
+def test_has_no_host_share(root: Host, machine: Machine) -> None:
+    """But for those that the stack declares."""
     devices = root.check_output("cat /sys/bus/virtio/devices/*/device").split()
-    assert {_VIRTIO_9P, _VIRTIO_FS} & set(devices) == set()
+    assert [device for device in devices if device in (_VIRTIO_9P, _VIRTIO_FS)] == [_VIRTIO_FS] * len(
+        machine.mounts or ()
+    )
 
 
 @pytest.mark.promise(5)

@@ -45,7 +45,7 @@ def execute(
     stack: StackOption = None,
 ) -> None:
     """Run a command as `dev`, with its arguments, input and exit status intact."""
-    from agentvm.guest.ssh import DEV
+    from agentvm.guest import sessions
 
     if not (command := context.meta["command"]):
         raise InputError("there is no command", "put it after `--`, as in `agentvm exec -- ls`")
@@ -55,9 +55,7 @@ def execute(
         raise typer.Exit(_rescue(stack, guest, command))
     variables, forwards = own_variables(env or []), _forwards(forward or [])
     deployment = open_deployment(stack)
-    ssh = deployment.ssh(deployment.machine(guest), DEV)
-    ssh.open()
-    raise typer.Exit(ssh.attach(command, variables, forwards))
+    raise typer.Exit(sessions.execute(deployment, deployment.machine(guest), command, variables, forwards))
 
 
 @app.command("ssh")
@@ -97,11 +95,11 @@ def proxy(project: Path, stack: str, guest: str) -> None:
     """The Include file's ProxyCommand. The way to a guest can change, and the file stays."""
     from agentvm import process
     from agentvm.guest.ssh import DEV
+    from agentvm.project.layout import PROJECT_VARIABLE
 
-    os.chdir(project)
+    os.environ[PROJECT_VARIABLE] = str(project)
     deployment = open_deployment(stack)
-    ssh = deployment.ssh(deployment.machine(guest), DEV)
-    ssh.open()
+    ssh = deployment.connect(deployment.machine(guest), DEV)
     raise typer.Exit(process.attach(ssh.proxy()))
 
 

@@ -19,7 +19,7 @@ def check(
 ) -> None:
     """Validate a stack and prove its firewalls, offline."""
     from agentvm.policy import proof, rendering
-    from agentvm.project import dotfiles, forges
+    from agentvm.project import dotfiles, forges, mounts
     from agentvm.project.layout import Project, load_stack
 
     if file:
@@ -29,6 +29,7 @@ def check(
         files = Project.find().stack(stack)
         file, spec, ranges = files.file, files.load(), forges.load(files.project)
         root = files.project.root
+    mounts.check_stack(Project(root.absolute()), spec)
     for name, guest in spec.guests.items():
         dotfiles.gather(name, guest.home, root)
     proof.require_proof(spec, rendering.render(spec, ranges or ()))

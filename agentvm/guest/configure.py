@@ -44,7 +44,7 @@ def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> pa
         "sudoers": "dev ALL=(ALL) NOPASSWD:ALL\n" if settings.sudo else "",
         **home_files(machine.name, settings.home, stack.project.root, settings.author),
     }
-    for name in ("CLAUDE.md", "environment.conf"):
+    for name in ("CLAUDE.md", "environment.conf", "mounts/fstab"):
         own[name] = templates.render(data.CLOUD_INIT / "guest" / f"{name}.j2", **values)
     guardrails = guardrail_files(relay=RELAY if settings.api_key else None)
     return {**_payload("guest", stack, machine, settings.dns, own), **guardrails}

@@ -3,33 +3,41 @@
 import re
 import shutil
 import sys
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
 
 from agentvm import files, process
 from agentvm.errors import FailedError, InputError
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import DEV
+from agentvm.project import mounts
 from agentvm.spec import Machine
 from agentvm.text import tail
 
-# Asked for here and not in a profile, so that nothing else is ever caught by it.
-_TMUX = ["tmux", "-u", "new-session", "-A", "-s", "main", "-c", f"/home/{DEV}/work"]
+
+def execute(
+    deployment: Deployment,
+    machine: Machine,
+    command: Sequence[str],
+    variables: Mapping[str, str],
+    forwards: Sequence[str],
+) -> int:
+    if place := _shared_place(deployment, machine):
+        command = ["bash", "-c", 'cd -- "$0" && exec -- "$@"', str(place), *command]
+    return deployment.connect(machine, DEV).attach(command, variables, forwards)
 
 
 def by_ssh(deployment: Deployment, machine: Machine, forwards: Sequence[str]) -> int:
-    ssh = deployment.ssh(machine, DEV)
-    ssh.open()
-    return ssh.attach(_TMUX, forwards=forwards)
+    return deployment.connect(machine, DEV).attach(_tmux(deployment, machine), forwards=forwards)
 
 
 def by_mosh(deployment: Deployment, machine: Machine) -> int:
     if not shutil.which("mosh-client"):
         raise InputError("Mosh is not installed on this computer", "install `mosh`")
-    ssh = deployment.ssh(machine, DEV)
-    ssh.open()
+    ssh = deployment.connect(machine, DEV)
     first, last = machine.mosh_ports
-    result = ssh.run(["mosh-server", "new", "-c", "256", "-p", f"{first}:{last}", "-l", "LANG=C.UTF-8", "--", *_TMUX])
+    server = ["mosh-server", "new", "-c", "256", "-p", f"{first}:{last}", "-l", "LANG=C.UTF-8"]
+    result = ssh.run([*server, "--", *_tmux(deployment, machine)])
     # The guest names the port, but not the address.
     found = re.search(rb"^MOSH CONNECT (\d{5}) ([A-Za-z0-9+/]{22})\s*$", result.stdout, re.MULTILINE)
     if not found or not first <= int(found[1]) <= last:
@@ -49,3 +57,17 @@ def write_include(deployment: Deployment) -> tuple[Path, list[str]]:
         stanzas[name] = ssh.stanza(name, proxy if ssh.proxy() else [])
     files.write(path := stack.private("ssh", "include"), "\n".join(stanzas.values()), 0o600)
     return path, list(stanzas)
+
+
+def _tmux(deployment: Deployment, machine: Machine) -> list[str]:
+    """Asked for here and not in a profile, so that nothing else is ever caught by it."""
+    if place := _shared_place(deployment, machine):  # A session of its own, or it would join one that is elsewhere.
+        name, start = re.sub(r"[^\w/-]", "_", str(place.relative_to("/mnt"))), str(place)
+    else:
+        name, start = "main", f"/home/{DEV}/work"
+    # tmux would run a `#(...)` in the directory's name, and end its command at a last `;`.
+    return ["tmux", "-u", "new-session", "-A", "-s", name, "-c", start.replace("#", "##") + "/"]
+
+
+def _shared_place(deployment: Deployment, machine: Machine) -> PurePosixPath | None:
+    return mounts.place_of(deployment.files.project, machine, Path.cwd())

@@ -41,8 +41,16 @@ def builder_rules(stack: Stack) -> Ruleset:
 
 
 def exceptions(stack: Stack, name: str) -> list[str]:
-    """The local services that a guest may reach after all. They are shown wherever the guest is."""
+    """What a guest may reach after all. They are shown wherever the guest is."""
     guest = stack.guests[name]
+    shared = [
+        f"{mount.path} is shared {'writable' if mount.writable else 'read-only'} at {mount.place}"
+        for mount in guest.mounts
+    ]
+    return [*_local_services(stack, guest), *(f"{folder}, against promise 5" for folder in shared)]
+
+
+def _local_services(stack: Stack, guest: Guest) -> list[str]:
     if stack.network.isolated:
         return [f"a hole to {hole}" for hole in guest.holes]
     local = local_ranges(stack)

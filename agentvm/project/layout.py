@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentvm.errors import InputError
+from agentvm.project import shared
 from agentvm.spec import Stack, parse_stack, read_settings
 from agentvm.spec.document import MAX_FILE_BYTES
 
+PROJECT_VARIABLE = "AGENTVM_PROJECT"
 STACK_VARIABLE = "AGENTVM_STACK"
 
 
@@ -19,11 +21,28 @@ class Project:
 
     @classmethod
     def find(cls) -> "Project":
-        """The project that the working directory is in, by Pulumi's own rule."""
-        for directory in (Path.cwd(), *Path.cwd().parents):
+        """The one that AGENTVM_PROJECT names, or that shares the working directory, or that it is in."""
+        if named := os.environ.get(PROJECT_VARIABLE):
+            if not (Path(named).expanduser() / "Pulumi.yaml").is_file():
+                raise InputError(f"{PROJECT_VARIABLE}: {named} has no Pulumi.yaml", "name a project's directory")
+            return cls(Path(named).expanduser().resolve())
+        if not (sharing := shared.projects_sharing(Path.cwd())):
+            return cls.around(Path.cwd())
+        if len(alive := [root for root in sharing if (root / "Pulumi.yaml").is_file()]) != 1:
+            roots = ", ".join(sorted(map(str, sharing)))
+            raise InputError(f"this directory has been shared with guests of {roots}", f"set {PROJECT_VARIABLE}")
+        return cls(alive[0])
+
+    @classmethod
+    def around(cls, start: Path) -> "Project":
+        """By Pulumi's own rule."""
+        for directory in (start, *start.parents):
             if (directory / "Pulumi.yaml").is_file():
                 return cls(directory)
-        raise InputError("there is no Pulumi.yaml here or above", "change to a project, or run `agentvm init`")
+        raise InputError(
+            "there is no Pulumi.yaml here or above",
+            f"change to a project, set {PROJECT_VARIABLE}, or run `agentvm init`",
+        )
 
     def private(self, *parts: str) -> Path:
         """A path among the keys and state, which only the user can read and git ignores."""

@@ -2,6 +2,7 @@
 
 from agentvm.spec.document import own_settings, read_settings
 from agentvm.spec.machine import Machine, builder_machine, gateway_machine, guest_machine, lasting_machines
+from agentvm.spec.mounts import Mount
 from agentvm.spec.parse import parse_stack
 from agentvm.spec.recipe import Recipe
 from agentvm.spec.stack import (
@@ -25,6 +26,7 @@ __all__ = [
     "LocalHostSpec",
     "LocalNetwork",
     "Machine",
+    "Mount",
     "Network",
     "ProxmoxHostSpec",
     "Recipe",

@@ -21,6 +21,8 @@ def check(stack: Stack) -> None:
     _check_ids(stack)
     for name, guest in stack.guests.items():
         (_check_behind_gateway if stack.network.isolated else _check_without_gateway)(stack, name, guest)
+        if guest.mounts and isinstance(stack.host, ProxmoxHostSpec):
+            raise InputError(f"guests.{name}.mounts: only the local host shares folders", "use `push` and `pull`")
         if guest.disk < stack.template.disk:
             raise InputError(
                 f"guests.{name}.disk: is smaller than the template's disk, and a disk cannot shrink",

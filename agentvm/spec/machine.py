@@ -3,6 +3,7 @@
 from ipaddress import IPv4Address, IPv4Network
 
 from agentvm.spec import values as v
+from agentvm.spec.mounts import Mount
 from agentvm.spec.slots import Slot
 from agentvm.spec.stack import Section, Stack
 
@@ -21,6 +22,7 @@ class Machine(Section):
     cores: int
     memory: v.Memory
     disk: v.Disk
+    mounts: tuple[Mount, ...] | None = None
     # A guest behind the gateway:
     gateway: "Machine | None" = None
     slot: int | None = None
@@ -58,7 +60,7 @@ def guest_machine(stack: Stack, name: str) -> Machine:
     if guest.slot:
         slot = Slot(guest.slot)
         own |= {"subnet": slot.subnet, "router": slot.gateway, "bridge": stack.network.inner_bridge, "vlan": slot.vlan}
-    return _on_network(stack, name=name, gateway=gateway_machine(stack), **own)
+    return _on_network(stack, name=name, gateway=gateway_machine(stack), mounts=guest.mounts or None, **own)
 
 
 def gateway_machine(stack: Stack) -> Machine | None:

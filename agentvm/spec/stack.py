@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
 from agentvm.spec import names, paths, work
 from agentvm.spec import values as v
+from agentvm.spec.mounts import Mounts
 from agentvm.spec.slots import MAX_SLOTS
 
 MAX_GUESTS = 100
@@ -112,6 +113,7 @@ class Guest(Section):
     sudo: v.Switch = False
     keys: v.Many[v.PublicKey] = ()
     home: v.Many[paths.Copy] = ()
+    mounts: Mounts = ()
 
 
 class Repo(Section):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, Field
@@ -59,7 +60,7 @@ class Step(BaseModel, ABC):
 
     @cached_property
     def files(self) -> StackFiles:
-        return StackFiles(Project.find(), self.stack)
+        return StackFiles(Project.around(Path.cwd()), self.stack)
 
     @cached_property
     def host(self) -> hosts.Host:

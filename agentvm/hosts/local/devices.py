@@ -8,7 +8,7 @@ from agentvm.errors import UnreachableError
 from agentvm.hosts.local import monitor, qemu
 
 # A change to these waits for a restart, and opens nothing meanwhile.
-_SIZE_AND_SPEED = ("-smp", "-m", "-accel", "-cpu", "-append")
+_SIZE_AND_SPEED = ("-smp ", "-m ", "-accel ", "-cpu ", "-append ", f"-object {qemu.SHARED_MEMORY},")
 
 
 def faults(pid: int, directory: Path, command: Sequence[str]) -> list[str]:
@@ -44,4 +44,4 @@ def _options(command: Sequence[str]) -> Counter[str]:
         if word.startswith("-") or not options:
             options.append([])
         options[-1].append(word)
-    return Counter(" ".join(option) for option in options if option[0] not in _SIZE_AND_SPEED)
+    return Counter(option for option in map(" ".join, options) if not option.startswith(_SIZE_AND_SPEED))

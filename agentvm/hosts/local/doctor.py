@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from agentvm import process
-from agentvm.hosts.local import base_image, qemu
+from agentvm.hosts.local import base_image, qemu, shares
 from agentvm.hosts.local.netns import PERMITTED_UNSHARE, unshare
 from agentvm.hosts.protocol import Finding
 from agentvm.spec import Stack
@@ -37,7 +37,8 @@ _ROOM_FOR_IMAGES_MIB = 8 * 1024
 
 
 def diagnose(stack: Stack, directory: Path) -> list[Finding]:
-    return [_namespaces(), _taps(), _acceleration(), _base(), _memory(stack), _disk(directory)]
+    sharing = [_sharing()] if any(guest.mounts for guest in stack.guests.values()) else []
+    return [_namespaces(), _taps(), _acceleration(), _base(), _memory(stack), _disk(directory), *sharing]
 
 
 def system_changes() -> dict[str, list[str]]:
@@ -78,6 +79,12 @@ def _base() -> Finding:
     return Finding(
         "base image", "warning", f"a cloud image is downloaded, so the bake needs an uplink: {obstacle}", fix
     )
+
+
+def _sharing() -> Finding:
+    if program := shares.find_program():
+        return Finding("shared folders", "ok", program)
+    return Finding("shared folders", "problem", "virtiofsd is not installed", "install the package `virtiofsd`")
 
 
 def _memory(stack: Stack) -> Finding:

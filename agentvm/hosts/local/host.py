@@ -19,7 +19,7 @@ from agentvm.hosts.local.vm import Vm
 from agentvm.hosts.protocol import Finding, Power, Readback
 from agentvm.policy import Ranges, fw
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
-from agentvm.project import StackFiles
+from agentvm.project import StackFiles, mounts, shared
 from agentvm.spec import LocalHostSpec, Machine, Stack
 
 
@@ -29,7 +29,7 @@ class LocalHost:
     def __init__(self, stack: StackFiles, spec: LocalHostSpec) -> None:
         if sys.platform != "linux":
             raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
-        self._spec = spec
+        self._spec, self._project = spec, stack.project
         self._vms = stack.private("vms")
         self.network = Network(stack.private("network"), uplink=spec.uplink, tenants=self._qemus)
         self.firewall = Firewall(stack.private("firewall"), self.network)
@@ -76,6 +76,7 @@ class LocalHost:
     def destroy(self, machine: Machine) -> None:
         self.stop(machine, graceful=False)
         files.remove(self.vm(machine).directory)
+        shared.note(self._project.root, self.vm(machine).directory, ())
         with self.firewall.editing(machine) as stored:
             stored.ipsets, stored.rules = {}, ()
 
@@ -113,9 +114,11 @@ class LocalHost:
         return False  # The rules judge every packet that a caller sends, not only its first.
 
     def start(self, machine: Machine) -> None:
+        sources = mounts.checked_sources(self._project, machine)
+        shared.note(self._project.root, self.vm(machine).directory, sources.values())
         links.plug(self.network.get(), machine)
         wiring.mend(self.network.get(), machine)
-        self.vm(machine).start(self.network.get(), qemu.acceleration(self._spec))
+        self.vm(machine).start(self.network.get(), qemu.acceleration(self._spec), sources)
 
     def stop(self, machine: Machine, *, graceful: bool) -> None:
         self.vm(machine).stop(graceful=graceful)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from agentvm.errors import InputError
 from agentvm.hosts.local import links
-from agentvm.spec import LocalHostSpec, Machine
+from agentvm.spec import LocalHostSpec, Machine, Mount
 
 Acceleration = Literal["kvm", "emulation"]
 
@@ -16,6 +16,7 @@ PROGRAM = "qemu-system-x86_64"
 DISK, SEED, KERNEL, INITRD = "disk.qcow2", "seed.iso", "vmlinuz", "initrd.img"
 MONITOR, AGENT, CONSOLE = "qmp.sock", "agent.sock", "console.log"
 DISK_NODE = "disk"
+SHARED_MEMORY = "memory-backend-memfd"
 
 # QEMU is root of the namespace. Without capabilities, a guest that takes it over cannot touch the rules.
 _WITHOUT_CAPABILITIES = ["setpriv", "--inh-caps=-all", "--bounding-set=-all", "--no-new-privs"]
@@ -39,8 +40,12 @@ def acceleration(spec: LocalHostSpec) -> Acceleration:
     return "emulation" if obstacle or spec.acceleration == "emulation" else "kvm"
 
 
+def share_socket(mount: Mount) -> str:
+    return f"share-{mount.tag}.sock"
+
+
 def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -> list[str]:
-    """To be run in the VM's directory. Nothing of the workstation's is shared with the guest."""
+    """To be run in the VM's directory. Nothing of the workstation's is shared but the machine's `mounts`."""
     emulated = acceleration == "emulation"
     options = [
         ("-name", machine.name),
@@ -68,6 +73,14 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -
         place = f"addr={0x10 + index // 8:x}.{index % 8},multifunction=on"
         options.append(("-netdev", f"tap,id=net{index},ifname={tap},script=no,downscript=no"))
         options.append(("-device", f"virtio-net-pci,netdev=net{index},mac={mac},romfile=,{place}"))
+    if machine.mounts:  # Their daemons read and write the guest's memory.
+        options += [
+            ("-object", f"{SHARED_MEMORY},id=ram,size={machine.memory}M,share=on"),
+            ("-numa", "node,memdev=ram"),
+        ]
+    for mount in machine.mounts or ():
+        options.append(("-chardev", f"socket,id=share-{mount.tag},path={share_socket(mount)}"))
+        options.append(("-device", f"vhost-user-fs-pci,chardev=share-{mount.tag},tag={mount.tag}"))
     if own_kernel:
         # An emulated kernel now and then panics early in its boot; panic=-1 makes that a retry.
         arguments = "root=/dev/vda rw console=ttyS0 net.ifnames=0 panic=-1 quiet cryptomgr.notests"

@@ -3,18 +3,19 @@
 import json
 import os
 import shutil
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from agentvm import files, process
 from agentvm.errors import FailedError, UnreachableError
-from agentvm.hosts.local import devices, monitor, qemu
+from agentvm.hosts.local import devices, monitor, qemu, shares
 from agentvm.hosts.local.agent import Agent
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import Netns
 from agentvm.hosts.protocol import Power
-from agentvm.spec import Machine
+from agentvm.spec import Machine, Mount
 from agentvm.waiting import eventually
 
 SHUTDOWN_TIMEOUT = 120
@@ -62,7 +63,10 @@ class Vm:
             for name in (qemu.KERNEL, qemu.INITRD):
                 shutil.copyfile(self.directory / name, image / name)
 
-    def start(self, netns: Netns, acceleration: qemu.Acceleration) -> None:
+    def start(self, netns: Netns, acceleration: qemu.Acceleration, sources: Mapping[Mount, Path]) -> None:
+        shares.stop_all(self.directory)
+        for mount, source in sources.items():
+            shares.serve(self.directory, mount, source)
         if self._disk_info()["virtual-size"] < self._machine.disk * _MIB:
             process.run(["qemu-img", "resize", "-f", "qcow2", self._disk, f"{self._machine.disk}M"])
         files.write(self._booted_as, self._hardware(acceleration))
@@ -70,7 +74,7 @@ class Vm:
         self._qemu.start([*netns.enter, *qemu.command(self._machine, acceleration, own_kernel=self._has_own_kernel)])
         eventually(lambda: not self._qemu.pid or self._status(), timeout=60)
         if (status := self._status()) != "running":
-            self._qemu.stop()
+            self.stop(graceful=False)
             raise FailedError(
                 f"QEMU did not start {self._machine.name}: {self._qemu.last_words() or status}",
                 "run `agentvm doctor`; if KVM is at fault, set `acceleration: emulation` on the host",
@@ -83,13 +87,17 @@ class Vm:
 
     def device_faults(self) -> list[str]:
         command = qemu.command(self._machine, "emulation", own_kernel=self._has_own_kernel)
-        return devices.faults(pid, self.directory, command) if (pid := self._qemu.pid) else []
+        if not (pid := self._qemu.pid):
+            return []
+        dead = [mount for mount in self._machine.mounts or () if not shares.daemon_of(self.directory, mount).pid]
+        return [*(f"{mount.path} is not being shared" for mount in dead), *devices.faults(pid, self.directory, command)]
 
     def stop(self, *, graceful: bool) -> None:
         if graceful and self._status() == "running":
             self._ask("system_powerdown")
             eventually(lambda: not self._qemu.pid, timeout=SHUTDOWN_TIMEOUT, interval=0.2)
         self._qemu.stop()
+        shares.stop_all(self.directory)
 
     def snapshots(self) -> dict[str, datetime]:
         if self.power() is Power.ABSENT:

@@ -1,0 +1,31 @@
+"""The user's list of directories that guests share, each with its project.
+
+A guest could put a project of its own making in one. So a command that is given there never looks for one there.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import platformdirs
+
+from agentvm import files
+
+
+def note(project: Path, holder: Path, directories: Iterable[Path]) -> None:
+    """Replaces what was noted for this holder, which is a VM's directory."""
+    entry = _list() / f"{hashlib.sha256(bytes(holder)).hexdigest()[:16]}.json"
+    if names := sorted(map(str, directories)):
+        files.write(entry, json.dumps({"version": 1, "project": str(project), "directories": names}))
+    else:
+        entry.unlink(missing_ok=True)
+
+
+def projects_sharing(directory: Path) -> set[Path]:
+    entries = [json.loads(path.read_bytes()) for path in _list().glob("[!.]*.json")]
+    return {Path(entry["project"]) for entry in entries if any(map(directory.is_relative_to, entry["directories"]))}
+
+
+def _list() -> Path:
+    return platformdirs.user_state_path("agentvm") / "shared"
