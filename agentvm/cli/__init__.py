@@ -10,6 +10,7 @@ import typer
 from agentvm.cli import (
     access,
     code,
+    computers,
     converge,
     egress,
     firewall,
@@ -24,6 +25,7 @@ from agentvm.cli import (
     run,
     runs,
     undo,
+    upkeep,
 )
 from agentvm.cli.options import remember_stack
 from agentvm.errors import AgentvmError, FailedError
@@ -52,6 +54,8 @@ for commands in (
     runs,
     firewall,
     forges,
+    computers,
+    upkeep,
     guardrails,
     jail,
 ):

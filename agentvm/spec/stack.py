@@ -53,6 +53,7 @@ class Network(Section):
     subnet: v.Subnet
     router: v.Address
     workstations: v.Words[v.Range]
+    jump: v.JumpHost | None = None
     dns: v.Words[v.Address] = (IPv4Address("9.9.9.9"), IPv4Address("1.1.1.1"))
     local: v.Words[v.Range] = ()
     gateway_id: v.VmId | None = None
@@ -93,6 +94,7 @@ class Template(Section):
     packages: v.Words[v.Package] = ()
     setup: v.Script = ""
     claude: v.Version = "2.1.358"
+    node: v.NodeVersion | None = None
 
     @property
     def builder_id(self) -> int:

@@ -206,6 +206,10 @@ Package = Annotated[
     str, matching(r"[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]", "a package's name", "list one apt package an entry")
 ]
 Version = Annotated[str, matching(r"\d{1,4}\.\d{1,4}\.\d{1,6}", "a version", "write three numbers: 2.1.358")]
+NodeVersion = Annotated[str, matching(r"[1-9]\d(\.\d{1,3}\.\d{1,3})?", "a version of Node", "write 22, or 22.11.0")]
+JumpHost = Annotated[
+    str, matching(r"(\w[\w.-]{0,63}@)?\w[\w.-]{0,252}(:[1-9]\d{0,4})?", "an SSH host", "write [user@]host[:port]")
+]
 Url = Annotated[str, matching(r"https?://[\w.:\[\]-]+/[\w./%+~=&?:@-]{1,900}", "a file's URL", "write an https:// URL")]
 Checksum = Annotated[
     Choice[str],

@@ -1,0 +1,5 @@
+"""workstation add, join."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""update, trust."""
+
+import typer
+
+app = typer.Typer()
