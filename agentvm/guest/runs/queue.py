@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +28,7 @@ LONGEST_TRANSCRIPT = 64 << 20
 _LONGEST_ANSWER = 4 << 20
 _LONGEST_LINE = 4 << 20
 _TIMEOUT = 600
+_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 Moment = Annotated[float, Field(ge=0, lt=2**32)]
 
@@ -84,13 +86,17 @@ class Queue:
         return self._ask("once", given=asdict(step))
 
     def report(self, ids: Sequence[str]) -> Report:
-        try:
-            report = Report.model_validate_json(self._ask("report", *ids))
-        except ValidationError:
-            raise nonsense(self._admin) from None
-        if report.jobs.keys() != set(ids):
+        report = self._report(ids)
+        if ids and report.jobs.keys() != set(ids):
             raise nonsense(self._admin)
         return report
+
+    def active(self) -> list[str]:
+        """The jobs that are queued or running, oldest first, whichever computer sent them."""
+        ids = [job for job, found in self._report([]).jobs.items() if not found.is_over]
+        if not all(map(_ID.fullmatch, ids)):
+            raise nonsense(self._admin)
+        return ids
 
     def follow(self, job: str, take: Callable[[bytes], None], *, timeout: float = 3 * LONGEST_RUN) -> bool:
         """Gives `take` each line of the job's events, until it ends. False if there were too many."""
@@ -110,6 +116,12 @@ class Queue:
 
     def forget(self, ids: Sequence[str]) -> None:
         self._ask("forget", *ids)
+
+    def _report(self, ids: Sequence[str]) -> Report:
+        try:
+            return Report.model_validate_json(self._ask("report", *ids))
+        except ValidationError:
+            raise nonsense(self._admin) from None
 
     def _ask(self, *order: str, given: object = None) -> bytes:
         try:

@@ -65,8 +65,9 @@ class Queue:
         self._start(json.load(sys.stdin), "/", None).wait()
 
     def report(self, *ids: str) -> None:
+        """Given none, on those that are queued or running."""
         jobs = {}
-        for each in ids:
+        for each in ids or self._active():
             state, result = self._state(each), self._results / each
             jobs[each] = {"state": state, **_read(result / "start"), **_read(result / "end")}
         print(json.dumps({"now": time.time(), "jobs": jobs}))
@@ -105,6 +106,10 @@ class Queue:
     def forget(self, *ids: str) -> None:
         for each in ids:
             shutil.rmtree(self._results / each, ignore_errors=True)
+
+    def _active(self) -> list[str]:
+        entries = [entry.name for directory in (self._queued, self._running) for entry in directory.glob("*.*")]
+        return [name.partition(".")[2] for name in sorted(entries)]
 
     def _state(self, job: str) -> str:
         """Looks in the order in which a job moves, and so cannot miss one."""

@@ -2,6 +2,10 @@
 
 import json
 
+import pytest
+
+from agentvm.errors import FailedError
+from agentvm.guest.runs.queue import Queue
 from tests.pve.project import GUEST
 
 
@@ -46,12 +50,20 @@ def test_stop_ends_a_running_run_and_a_queued_one_and_the_next_goes_on(desk):
         desk.run(prompt, "-d")["id"] for prompt in ("commit two; touch ~/begun; wait_for_go", "commit x", "commit y")
     ]
     assert desk.reaches("running", "queued", "queued")
+    assert Queue(desk.agent).active() == ids
     assert desk.cli("runs", "stop").status == 2
     assert "has not ended" in desk.cli("run", "--resume", ids[0]).err
     running, queued = desk.ask("runs", "stop", *ids[:2])["runs"]
     assert (running["outcome"], running["work"][0]["commit_count"]) == ("stopped", 1)
     assert (queued["outcome"], queued["started"]) == ("stopped", None)
     assert desk.ask("runs", "attach", ids[2])["runs"][0]["outcome"] == "done"
+    assert Queue(desk.agent).active() == []
+
+
+def test_a_guest_cannot_name_a_job_with_an_escape_sequence(desk):
+    desk.agent.lies["report"] = r"""echo '{"now": 1, "jobs": {"\u001b[2J": {"state": "running"}}}'"""
+    with pytest.raises(FailedError, match="makes no sense"):
+        Queue(desk.agent).active()
 
 
 def test_a_restart_interrupts_runs_and_they_can_be_resumed(desk):
