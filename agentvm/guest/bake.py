@@ -11,9 +11,9 @@ from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh import ADMIN, Ssh
 from agentvm.hosts import Host
 from agentvm.policy import Ruleset, fw
-from agentvm.project import Project, StackFiles, pins
+from agentvm.project import Project, StackFiles, node, pins
 from agentvm.project.keys import Identity
-from agentvm.spec import Machine, Recipe, Template
+from agentvm.spec import Download, Machine, Recipe, Template
 
 TIMEOUT = 3 * 3600  # Installing onto a stock image under emulation is slow.
 
@@ -27,6 +27,7 @@ def recipe_for(project: Project, template: Template, host: Host) -> Recipe:
         claude_version=template.claude,
         claude=pins.claude(project, template.claude),
         scripts=payload.digest(payload.shipped("template")),
+        node=node.pinned(project, template.node) if template.node else None,
     )
 
 
@@ -73,11 +74,16 @@ def bake(
 def bake_payload(recipe: Recipe, dns: Sequence[IPv4Address]) -> payload.Payload:
     settings = {
         "packages/stack": "".join(f"{package}\n" for package in recipe.packages),
-        "claude": f"{recipe.claude_version} {recipe.claude.url} {recipe.claude.checksum.replace(':', ' ')}\n",
+        "claude": _release(recipe.claude_version, recipe.claude),
+        "node": _release(node.version_of(recipe.node), recipe.node) if recipe.node else "",
         "resolv.conf": resolv_conf(dns),
         "setup": recipe.setup,
     }
     return payload.shipped("template") | {name: text.encode() for name, text in settings.items()}
+
+
+def _release(version: str, download: Download) -> str:
+    return f"{version} {download.url} {download.checksum.replace(':', ' ')}\n"
 
 
 def resolv_conf(dns: Sequence[IPv4Address]) -> str:

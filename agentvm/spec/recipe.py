@@ -14,6 +14,9 @@ class Recipe(Section):
     claude_version: str
     claude: Download
     scripts: str  # A digest of the files that the bake runs and installs.
+    # Later fields default to None, which is left out of the digest.
+    node: Download | None = None
+    patched: str | None = None  # When `update` last asked for the distribution's patches, which no pin stands for.
 
     @property
     def digest(self) -> str:

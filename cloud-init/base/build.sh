@@ -1,6 +1,6 @@
 #!/bin/bash
 # Builds Debian 13 with every package of the template, as `disk`, `vmlinuz` and `initrd.img` in the working
-# directory, which holds claude.tgz. Runs as root, or as root of a user namespace.
+# directory, which holds claude.tgz and maybe node.tgz. Runs as root, or as root of a user namespace.
 #
 # Usage: build.sh SIZE [PACKAGE...]
 set -euo pipefail
@@ -44,6 +44,9 @@ cp "$template"/root/etc/cloud/cloud.cfg.d/* root/etc/cloud/cloud.cfg.d/
 grep -v '^#' "$template/masked-units" | xargs -I{} ln -sf /dev/null root/etc/systemd/system/{}
 tar --extract --file claude.tgz --to-stdout package/claude >root/usr/local/bin/claude
 chmod 0755 root/usr/local/bin/claude
+if [[ -f node.tgz ]]; then
+    tar --extract --file node.tgz --directory root/usr/local --strip-components 1 --no-same-owner --no-same-permissions
+fi
 
 cp root/boot/vmlinuz-* vmlinuz
 cp root/boot/initrd.img-* initrd.img

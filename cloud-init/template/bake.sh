@@ -53,6 +53,12 @@ install_packages() {
         sed -Ei 's#http://((deb|security)\.debian\.org|(archive|security)\.ubuntu\.com)#https://\1#' {} +
 }
 
+fetch() {
+    local url=$1 algorithm=$2 digest=$3 file=$4
+    curl --fail --silent --show-error --location --retry 3 --output "$file" "$url"
+    "${algorithm}sum" --check <<<"$digest  $file"
+}
+
 has_claude() {
     [[ $(/usr/local/bin/claude --version 2>&1) == "$1 "* ]]
 }
@@ -61,14 +67,35 @@ install_claude() {
     local version url algorithm digest archive=/var/tmp/claude.tgz
     read -r version url algorithm digest <claude
     has_claude "$version" && return
-    curl --fail --silent --show-error --location --retry 3 --output "$archive" "$url"
-    "${algorithm}sum" --check <<<"$digest  $archive"
+    fetch "$url" "$algorithm" "$digest" "$archive"
     tar --extract --file "$archive" --to-stdout package/claude >/usr/local/bin/claude
     chmod 0755 /usr/local/bin/claude
     rm "$archive"
     has_claude "$version" || {
         /usr/local/bin/claude --version
         echo "that is not Claude Code $version" >&2
+        return 1
+    }
+}
+
+has_node() {
+    [[ $(/usr/local/bin/node --version 2>&1) == "v$1" && -x /usr/local/bin/npm && -x /usr/local/bin/npx ]]
+}
+
+# Into /usr/local, which comes before the distribution's own on every PATH, and is where `npm --global` installs.
+install_node() {
+    [[ -s node ]] || return 0
+    local version url algorithm digest archive=/var/tmp/node.tgz
+    read -r version url algorithm digest <node
+    has_node "$version" && return
+    fetch "$url" "$algorithm" "$digest" "$archive"
+    # The image may have another release there, and an npm made of two does not run.
+    rm -rf /usr/local/lib/node_modules/{npm,corepack} /usr/local/include/node
+    tar --extract --file "$archive" --directory /usr/local --strip-components 1 --no-same-owner --no-same-permissions
+    rm "$archive"
+    has_node "$version" || {
+        /usr/local/bin/node --version
+        echo "that is not Node $version with npm and npx" >&2
         return 1
     }
 }
@@ -115,6 +142,7 @@ step wait_for_first_boot
 step quieten
 step install_packages
 step install_claude
+step install_node
 step install_files
 step add_dev
 step run_setup

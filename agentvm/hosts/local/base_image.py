@@ -41,7 +41,7 @@ def name_of(recipe: Recipe) -> str:
         return hashlib.sha256(recipe.stock.checksum.encode()).hexdigest()[:16]
     used = [*_SCRIPT.parent.iterdir(), *(_TEMPLATE / "packages").iterdir(), _TEMPLATE / "masked-units"]
     used += (_TEMPLATE / "root" / "etc" / "cloud" / "cloud.cfg.d").iterdir()
-    inputs = [recipe.model_dump_json(include={"disk", "packages", "claude"})]
+    inputs = [recipe.model_dump_json(include={"disk", "packages", "claude", "node", "patched"}, exclude_none=True)]
     inputs += [path.read_text() for path in sorted(used)]
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
 
@@ -68,6 +68,9 @@ def _build(recipe: Recipe, work: Path, log: Path) -> None:
     """The workstation fetches all that the bake would, so a builder with no uplink has nothing to fetch."""
     progress.say(f"downloading Claude Code {recipe.claude_version}")
     web.save(recipe.claude, work / "claude.tgz")
+    if recipe.node:
+        progress.say(f"downloading {recipe.node.url}")
+        web.save(recipe.node, work / "node.tgz")
     progress.say(f"building Debian, which takes a few minutes; the log is {log}")
     # In a namespace of processes, so that all of the build ends with us, and its mounts with it.
     contained = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--kill-child", "--mount-proc"]
