@@ -1,0 +1,49 @@
+"""The files that the policy protects. The guard enforces these lists, and Claude Code's own rules are made of them."""
+
+import os
+import re
+from pathlib import Path
+
+from agentvm.guard import audit
+
+# In a home directory. Neither read nor changed.
+CREDENTIAL_DIRECTORIES = (".ssh", ".aws", ".azure", ".gnupg", ".kube", ".config/gh", ".config/gcloud")
+CREDENTIAL_FILES = (".claude/.credentials.json", ".claude.json", ".git-credentials", ".netrc", ".pypirc")
+PROJECT_KEYS = ".agentvm"  # In any directory.
+
+# In any directory. What is written there runs later, unasked, or loosens these rules.
+SETTING_DIRECTORIES = (".claude/hooks", ".git/hooks")
+SETTING_FILES = (".claude/settings.json", ".claude/settings.local.json", ".mcp.json", ".git/config")
+
+MANAGED_DIRECTORIES = {"linux": "/etc/claude-code", "darwin": "/Library/Application Support/ClaudeCode"}
+GUEST_PROGRAM = "/usr/local/lib/agentvm-guard"
+HARDEN_RECORD = "agentvm-harden.json"
+
+_NO_SECRETS = {"example", "examples", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema"}
+_SOURCE_CODE = (".js", ".ts", ".py", ".md")
+
+
+def is_env_file(name: str) -> bool:
+    if not re.match(r"\.env($|[.~_-])", name):
+        return False
+    return not (_NO_SECRETS & set(re.split("[._-]", name)) or name.endswith(_SOURCE_CODE))
+
+
+def claude_directory() -> Path:
+    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser().absolute()
+
+
+def credentials() -> list[Path]:
+    own = [claude_directory() / name for name in (".credentials.json", ".claude.json")]
+    return [*(Path.home() / name for name in (*CREDENTIAL_DIRECTORIES, *CREDENTIAL_FILES)), *own]
+
+
+def settings() -> list[Path]:
+    """Those at fixed places, with the guard itself and its log."""
+    return [
+        *(claude_directory() / name for name in ("settings.json", "settings.local.json", "hooks", HARDEN_RECORD)),
+        *(Path.home() / name for name in (".gitconfig", ".config/git/config")),
+        *map(Path, (*MANAGED_DIRECTORIES.values(), GUEST_PROGRAM)),
+        Path(__file__).parent,
+        *(audit.log_path().parent, audit.GUEST_LOG.parent, audit.SOCKET),
+    ]
