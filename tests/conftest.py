@@ -17,13 +17,14 @@ AGENTVM = Path(sys.executable).with_name("agentvm")
 
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_user(tmp_path_factory):
-    """No test sees the user's Pulumi login or token."""
+    """No test sees the user's Pulumi login or token, or their Claude Code settings."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("PULUMI_", "PROXMOX_", "AGENTVM_"))]:
             patch.delenv(name)
         if pulumi := find_pulumi():  # It may be in the user's data directory, which some tests replace.
             patch.setenv("PATH", str(pulumi.parent), prepend=os.pathsep)
         patch.setenv("PULUMI_HOME", str(tmp_path_factory.mktemp("pulumi-home")))
+        patch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path_factory.mktemp("claude-config")))
         patch.setenv("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
         yield
 

@@ -39,11 +39,21 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
 def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Check the workstation and the host. Changes nothing."""
     from agentvm.cli.tables import print_table
-    from agentvm.workstation import forge_lists, setup
+    from agentvm.hosts import Finding
+    from agentvm.project import Project
+    from agentvm.workstation import forge_lists, guardrail_findings, setup
 
-    deployment = open_deployment(stack)
-    findings = [*setup.diagnose(deployment.host), *deployment.host.diagnose(deployment.stack)]
-    findings += forge_lists.diagnose(deployment.files.project)
+    try:
+        Project.find()
+    except InputError as error:
+        if stack:
+            raise
+        findings = [Finding("project", "warning", f"{error.cause}, so no host was checked", error.fix)]
+    else:
+        deployment = open_deployment(stack)
+        findings = [*setup.diagnose(deployment.host), *deployment.host.diagnose(deployment.stack)]
+        findings += forge_lists.diagnose(deployment.files.project)
+    findings += guardrail_findings.diagnose()
     if as_json:
         print_json({"findings": [dataclasses.asdict(finding) for finding in findings]})
     else:
@@ -100,6 +110,9 @@ def verify(
             print_table(("",) * 3, [("", *exception) for exception in exceptions], "Exceptions")
 
     if failed := [check for check in checks if check.result == "fail"]:
-        raise FailedError(f"{len(failed)} of {len(checks)} checks failed", "`agentvm up` repairs the firewall")
+        raise FailedError(
+            f"{len(failed)} of {len(checks)} checks failed",
+            "`agentvm up` repairs the firewall, and brings a guest up to date",
+        )
     if unknown := [check for check in checks if check.result == "unknown"]:
         raise UnreachableError(f"{len(unknown)} of {len(checks)} checks could not tell", "see `agentvm status`")

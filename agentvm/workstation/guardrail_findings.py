@@ -1,0 +1,77 @@
+"""Whether the workstation's guardrails work. To a user who never asked for them, no finding is a problem."""
+
+import dataclasses
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from agentvm import process
+from agentvm.errors import AgentvmError
+from agentvm.hosts import Finding
+from agentvm.text import tail
+from agentvm.workstation import hardening, merging, profile
+
+RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+
+_PACKAGES = {"bwrap": "bubblewrap", "socat": "socat"}
+_LOOPHOLES = {
+    ("disableAllHooks",): "turns the guard off",
+    ("sandbox", "excludedCommands"): "runs those commands outside the sandbox",
+    ("sandbox", "network", "allowAllUnixSockets"): "lets commands reach the SSH agent and Docker",
+}
+
+
+def diagnose() -> list[Finding]:
+    try:
+        hardened = bool(hardening.read_record())
+        findings = _settings() if hardened else [Finding("guardrails", "ok", "not asked for; see `agentvm harden`")]
+    except AgentvmError as error:
+        hardened, findings = True, [Finding("guardrails", "problem", error.cause, error.fix)]
+    sandbox = try_sandbox()
+    if sandbox.result == "problem" and not hardened:
+        sandbox = dataclasses.replace(sandbox, result="warning", detail=f"{sandbox.detail}; guests do not need it")
+    return [*findings, sandbox]
+
+
+def try_sandbox() -> Finding:
+    """Claude Code starts without noticing that namespaces are refused, and then fails every command."""
+    if sys.platform == "darwin":
+        command = ["/usr/bin/sandbox-exec", "-p", "(version 1) (allow default) (deny network*)", "/usr/bin/true"]
+    elif missing := " ".join(package for program, package in _PACKAGES.items() if not shutil.which(program)):
+        return Finding("sandbox", "problem", f"Claude Code's sandbox needs {missing}", f"sudo apt install {missing}")
+    else:
+        namespaces = ["--unshare-user", "--unshare-net", "--unshare-pid"]
+        command = ["bwrap", *namespaces, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "true"]
+    tried = process.run(command, check=False, timeout=30)
+    if not tried.returncode:
+        return Finding("sandbox", "ok", f"{command[0]} runs a command")
+    fix = "allow unprivileged user namespaces, or leave the container or sandbox that this runs in"
+    if RESTRICTION.exists() and RESTRICTION.read_text().strip() == "1":
+        text = Path(__file__).with_name("bwrap.apparmor").read_text().rstrip()
+        fix = f"save this as /etc/apparmor.d/bwrap, and run `sudo systemctl reload apparmor`:\n{text}"
+    return Finding("sandbox", "problem", f"Claude Code's sandbox cannot start: {tail(tried.stderr)}", fix)
+
+
+def _settings() -> list[Finding]:
+    plan, settings = hardening.plan_hardening(), hardening.read_settings()
+    if plan.after != plan.before:
+        return [Finding("guardrails", "problem", f"{plan.path} lacks part of today's profile", "run `agentvm harden`")]
+    return [_try_hook()] + [
+        Finding("guardrails", "warning", f"{'.'.join(keys)} {effect}", f"take it out of {plan.path}")
+        for keys, effect in _LOOPHOLES.items()
+        if merging.find(settings, keys)
+    ]
+
+
+def _try_hook() -> Finding:
+    hook = profile.settings()["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+    with tempfile.TemporaryDirectory() as state:  # These calls are not the agent's, so they stay out of its log.
+        for command, expected in (("true", 0), ("git reset --hard", 2)):
+            event = json.dumps({"tool_name": "Bash", "tool_input": {"command": command}}).encode()
+            ended = process.run(["sh", "-c", hook], stdin=event, check=False, env={"XDG_STATE_HOME": state})
+            if ended.returncode != expected:
+                detail = f"the hook misjudges `{command}`: {tail(ended.stderr)}"
+                return Finding("guardrails", "problem", detail, "install agentvm afresh, and run `agentvm harden`")
+    return Finding("guardrails", "ok", f"in {hardening.settings_path()}, and the hook denies what it should")
