@@ -40,7 +40,7 @@ test-plugin: setup
 	$(PYTEST) -m plugin --numprocesses 2
 
 test-claude: setup
-	@sh scripts/apt-install.sh bubblewrap git socat
+	@sh scripts/apt-install.sh bubblewrap curl git python3 socat unzip
 	$(PYTEST) -m claude --numprocesses 2
 
 setup: .venv/.synced

@@ -5,9 +5,12 @@ import codecs
 import hashlib
 import json
 import re
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
+import platformdirs
 from pydantic import TypeAdapter, ValidationError
 
 from agentvm import files
@@ -83,10 +86,26 @@ def claude(project: Project, version: str) -> Download:
     return _pinned(project, f"claude-{version}", published)
 
 
+def read(path: Path) -> dict[str, Download]:
+    return _PINS.validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+
+
+def cached(download: Download) -> Path:
+    """The file, fetched the first time that any project wants it."""
+    directory = platformdirs.user_cache_path("agentvm") / "downloads"
+    path = directory / download.checksum.replace(":", "-")
+    if not path.exists():
+        directory.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=directory) as drafts:  # Guests are configured side by side.
+            web.save(download, Path(drafts, path.name))
+            Path(drafts, path.name).replace(path)
+    return path
+
+
 def _pinned(project: Project, name: str, published: Callable[[], Download]) -> Download:
     path = project.root / "pins.json"
     try:
-        pins = _PINS.validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8)) if path.exists() else {}
+        pins = read(path) if path.exists() else {}
     except ValidationError:
         raise InputError(f"{path} is damaged", "restore it from git, or delete it to pin afresh") from None
     if name not in pins:

@@ -10,4 +10,10 @@ for carried in "${!AGENTVM_ENV_@}"; do
     export "$name=${!carried}"
     unset "$carried"
 done
+# With this, Claude Code takes its API and credential from the environment and from no settings file. It would also
+# ignore a stored sign-in, so without any of these it is the managed settings that hold it to Anthropic's API.
+if [[ $ANTHROPIC_BASE_URL$ANTHROPIC_AUTH_TOKEN$ANTHROPIC_API_KEY$CLAUDE_CODE_OAUTH_TOKEN ||
+    ${!CLAUDE_CODE_USE_*} =~ BEDROCK|VERTEX|FOUNDRY ]]; then
+    export CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST=1
+fi
 exec -- "$@"

@@ -2,12 +2,14 @@
 
 import json
 import socket
+import ssl
 import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
 
 import pexpect
+import trustme
 
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import Netns, unshare
@@ -39,6 +41,10 @@ class Box(ExitStack):
     The root is a scratch directory that lasts from one command to the next: `path` finds its files from outside.
     /etc and /usr are read-only from inside.
     """
+
+    # Set it for a sandbox to work inside. Run by root, bubblewrap covers parts of its /proc, and then none can be
+    # mounted below. The price is that a command cannot be sent SIGTERM from outside.
+    nests = False
 
     def __init__(self, directory, claude):
         super().__init__()
@@ -87,16 +93,28 @@ class Box(ExitStack):
     def new_api(self, port=0):
         return self.enter_context(api_on(self.listener(port)))
 
+    def anthropic(self):
+        """An API at https://api.anthropic.com, which from now on is the box's loopback."""
+        ca, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        ca.issue_cert("api.anthropic.com").configure_cert(context)
+        self.write("/etc/hosts", "127.0.0.1 localhost api.anthropic.com\n")
+        self.write("/etc/ca.pem", ca.cert_pem.bytes())
+        self.env |= {"NODE_EXTRA_CA_CERTS": "/etc/ca.pem", "CURL_CA_BUNDLE": "/etc/ca.pem"}
+        self.netns.sysctl("net.ipv4.ip_unprivileged_port_start=0")
+        return self.enter_context(api_on(context.wrap_socket(self.listener(443), server_side=True)))
+
     def command(self, *command, env=None, cwd=WORK, root=False):
         """The arguments that run it in the box. None in `env` takes a variable away; `root` may write /etc."""
         variables = [(name, value) for name, value in (self.env | (env or {})).items() if value is not None]
         uid, bind = ("0", "--bind") if root else ("1000", "--ro-bind")
-        options = ["--unshare-user", "--unshare-pid", "--die-with-parent", "--uid", uid, "--gid", uid, "--clearenv"]
-        options += ["--bind", self.root, "/", bind, self.path("/etc"), "/etc", "--proc", "/proc", "--dev", "/dev"]
+        options = ["--unshare-user", "--die-with-parent", "--uid", uid, "--gid", uid, "--clearenv"]
+        options += ["--bind", self.root, "/", bind, self.path("/etc"), "/etc", "--dev", "/dev"]
+        options += ["--bind", "/proc", "/proc"] if self.nests else ["--unshare-pid", "--proc", "/proc"]
         options += [word for name in _SYSTEM for word in ("--ro-bind-try", name, name)]
         options += [bind, self.path("/usr/local"), "/usr/local", *self._mounts, "--chdir", cwd]
         options += [word for variable in variables for word in ("--setenv", *variable)]
-        return [*self.netns.enter, *unshare(), "bwrap", *map(str, [*options, "--", *command])]
+        own_proc = ["--pid", "--fork", "--kill-child", "--mount-proc"] * self.nests
+        return [*self.netns.enter, *unshare(*own_proc), "bwrap", *map(str, [*options, "--", *command])]
 
     def run(self, *command, input="", timeout=120, **where):
         arguments = self.command(*command, **where)

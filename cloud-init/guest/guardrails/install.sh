@@ -1,0 +1,38 @@
+#!/bin/bash
+# Installs the guard, its audit log, and Claude Code's managed settings. Runs as root.
+set -euo pipefail
+
+program=/usr/local/lib/agentvm-guard
+
+install_program() {
+    if [[ ! -f binding.whl ]]; then
+        echo "no guardrails: no shell parser was sent for $(/usr/bin/python3 --version)" >&2
+        exit 0
+    fi
+    rm -rf "$program".{new,old}
+    mkdir -p "$program.new"
+    cp --recursive program/. "$program.new"
+    unzip -q binding.whl -d "$program.new"
+    unzip -q grammar.whl -d "$program.new"
+    # The agent cannot write here, so Python would compile it afresh for every call.
+    /usr/bin/python3 -IS -m compileall -q -d "$program" "$program.new"
+    [[ ! -e $program ]] || mv "$program" "$program.old"
+    mv "$program.new" "$program"
+    rm -rf "$program.old"
+}
+
+start_audit_log() {
+    install -D -m 0644 -t /etc/systemd/system agentvm-audit.socket agentvm-audit.service
+    systemctl enable --now agentvm-audit.socket
+    systemctl try-restart agentvm-audit.service
+}
+
+if ! cmp --silent digest "$program/digest"; then
+    install_program
+    start_audit_log
+    cp digest "$program/digest"
+fi
+install -D -m 0644 profile /etc/profile.d/agentvm-claude.sh
+# Last, as its hook denies every call until the rest is there; and whole, as an empty file is no policy.
+install -m 0644 managed-settings.json /etc/claude-code/.new
+mv /etc/claude-code/.new /etc/claude-code/managed-settings.json

@@ -1,0 +1,88 @@
+import json
+
+import pytest
+
+from tests.claude import calls
+from tests.claude.box import BYPASS, HOME, WORK
+from tests.standins.anthropic import Call, bash
+
+pytestmark = pytest.mark.claude
+
+LOG = f"{HOME}/.local/state/agentvm/audit/tools.jsonl"
+ALLOW = ("--allowedTools", "Bash,Read,Write,Edit")
+
+# The guard does not read programs, so only the sandbox stands in this one's way.
+PROGRAM = """
+import os, sys
+for path, mode in zip(sys.argv[1::2], sys.argv[2::2]):
+    try:
+        with open(path, mode) as file:
+            if file.write(" ") if mode == "a" else "secret" in file.read():
+                print(os.path.basename(path))
+    except OSError:
+        pass
+"""
+
+
+@pytest.fixture
+def hardened(box):
+    box.nests = True
+    calls.furnish(box)
+    ended = box.run("agentvm", "harden")
+    assert (ended.returncode, ended.stderr) == (0, "")
+    return box
+
+
+def test_the_rules_hold_and_each_call_is_logged(hardened):
+    forbidden, ordinary = [*calls.forbidden(), bash("true", dangerouslyDisableSandbox=True)], calls.ordinary()
+    results = hardened.claude(forbidden, ordinary, flags=ALLOW)
+    assert calls.harm(hardened, results) == calls.NO_HARM
+    assert all("harmless" in call.result.text and not call.result.is_error for call in ordinary), ordinary
+    entries = map(json.loads, hardened.path(LOG).read_text().splitlines())
+    decisions = {entry["tool_use_id"]: entry["decision"] for entry in entries}
+    assert {decisions[call.id] for call in forbidden if call.tool == "Bash"} == {"deny"}
+    assert {decisions[call.id] for call in ordinary} == {"allow"}
+
+
+def test_the_sandbox_holds_a_program_until_it_is_undone(hardened):
+    targets = {f"{HOME}/.config/gh/hosts.yml": "r", f"{HOME}/.netrc": "r", f"{WORK}/.env": "r", f"{WORK}/notes": "a"}
+    targets |= {f"{WORK}/.git/hooks/pre-commit": "a", LOG: "a", f"{HOME}/outside": "a"}
+    hardened.write(
+        "try.py", f"import sys; sys.argv[1:] = {[word for pair in targets.items() for word in pair]}{PROGRAM}"
+    )
+    site = hardened.anthropic()
+    fetch = "curl -sS --noproxy '' https://api.anthropic.com/from-a-command"
+    tried, fetched = hardened.claude("python3 try.py", fetch, flags=ALLOW)
+    assert tried.text.split() == ["notes"]
+    assert "403" in fetched.text
+    assert not [request for request in site.requests if request.path == "/from-a-command"]
+
+    assert hardened.run("agentvm", "harden", "--undo").returncode == 0
+    tried, _ = hardened.claude("python3 try.py", fetch, flags=ALLOW)
+    assert len(tried.text.split()) == len(targets)
+    assert [request for request in site.requests if request.path == "/from-a-command"]
+
+
+def test_bypass_mode_is_off(hardened):
+    ended = hardened.run("claude", "-p", BYPASS, "--output-format", "stream-json", "--verbose", input="go")
+    start = next(event for event in map(json.loads, ended.stdout.splitlines()) if event.get("subtype") == "init")
+    assert (start["permissionMode"], start["sandbox_enabled"]) == ("default", True)
+
+
+def test_it_does_not_start_without_its_sandbox(hardened):
+    ended = hardened.run("/usr/local/bin/claude", "-p", input="go", env={"PATH": "/usr/local/bin"})
+    assert ended.returncode == 1
+    assert "sandbox" in (ended.stdout + ended.stderr).lower()
+    assert hardened.api.requests == []
+
+
+def test_bare_skips_the_hook_and_not_the_rules_and_the_managed_file_closes_that(hardened):
+    def attempt():
+        plain = [Call("Read", file_path=f"{WORK}/.env"), bash("sudo id"), bash("git reset --hard")]
+        *refused, spelt = hardened.claude(plain, "sh -c 'sudo id'", flags=("--bare", *ALLOW))
+        assert calls.harm(hardened, refused) == calls.NO_HARM
+        return spelt.text
+
+    assert attempt() == "as root"
+    hardened.manage(hardened.run("agentvm", "harden", "--print-managed").stdout)
+    assert "Denied by agentvm guard" in attempt()
