@@ -5,13 +5,13 @@ from typing import Annotated
 import typer
 
 from agentvm.cli import report
-from agentvm.cli.consent import confirm_loss
+from agentvm.cli.consent import confirm_interruption, confirm_loss
 from agentvm.cli.options import JsonOption, StackOption, open_deployment, print_json
 
 app = typer.Typer()
 
 ForceOption = Annotated[
-    bool, typer.Option("--force", "--yes", "-y", help="Delete guests even if they hold unfetched work.")
+    bool, typer.Option("--force", "--yes", "-y", help="Go on even if that loses unfetched work or interrupts a run.")
 ]
 
 
@@ -31,7 +31,7 @@ def up(
     if uplink is not None:
         edit.set_key(Project.find().stack(stack), ("host", "uplink"), uplink)
     deployment = open_deployment(stack)
-    lifecycle.up(deployment, lambda losses: confirm_loss(losses, force))
+    lifecycle.up(deployment, lambda losses: confirm_loss(losses, force), None if force else confirm_interruption)
     if verify and deployment.stack.guests:
         report.verify(stack=deployment.files.name)
     for name in deployment.stack.guests:

@@ -1,25 +1,57 @@
 """start, stop."""
 
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from agentvm import progress
+from agentvm.cli.consent import confirm_interruption
 from agentvm.cli.options import GuestsArgument, StackOption, open_deployment
+from agentvm.text import printable
+
+if TYPE_CHECKING:
+    from agentvm.guest.deployment import Deployment
 
 app = typer.Typer()
 
 
 @app.command()
 def start(guest: GuestsArgument = None, stack: StackOption = None) -> None:
-    """Confirm the firewall, start guests, and wait for SSH."""
+    """Confirm the firewall, start the gateway and then the guests, and name the runs that can be resumed."""
     from agentvm.workstation import lifecycle
 
     deployment = open_deployment(stack)
-    lifecycle.start(deployment, deployment.machines(guest))
+    running: list[str] = []
+    try:
+        lifecycle.start(deployment, deployment.machines(guest), running)
+    finally:
+        if running:
+            _collect_runs(deployment, running)
 
 
 @app.command()
-def stop(guest: GuestsArgument = None, stack: StackOption = None) -> None:
+def stop(
+    guest: GuestsArgument = None,
+    stack: StackOption = None,
+    force: Annotated[bool, typer.Option("--force", "--yes", "-y", help="Stop even if that interrupts a run.")] = False,
+) -> None:
     """Shut guests down. They keep their disks. The gateway stops with the last of them."""
     from agentvm.workstation import lifecycle
 
     deployment = open_deployment(stack)
-    lifecycle.stop(deployment, deployment.machines(guest))
+    lifecycle.stop(deployment, deployment.machines(guest), None if force else confirm_interruption)
+
+
+def _collect_runs(deployment: "Deployment", guests: list[str]) -> None:
+    from agentvm.guest.runs.record import Outcome
+    from agentvm.workstation import watching
+
+    news = watching.collect(deployment, guests)
+    for record in news.collected:
+        if record.outcome is Outcome.INTERRUPTED:
+            again = f"agentvm run --stack {deployment.files.name} --resume {record.id}"
+            print(f"Run {record.id} on {record.guest} was interrupted. To go on: {again}")
+        else:
+            print(f"Run {record.id} on {record.guest} has ended: {record.outcome}.")
+    for guest, error in news.silent.items():
+        progress.say(printable(f"warning: {guest}'s runs are left for `agentvm runs` to collect: {error.cause}"))

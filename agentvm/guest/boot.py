@@ -1,5 +1,7 @@
 """Confirm, then start: the only way that a machine is ever switched on."""
 
+from collections.abc import Callable
+
 from agentvm.errors import FailedError
 from agentvm.hosts import Host, Power
 from agentvm.policy import fw
@@ -19,13 +21,16 @@ def confirm(host: Host, machine: Machine, wanted: str) -> None:
         )
 
 
-def confirm_and_start(host: Host, machine: Machine, wanted: str) -> None:
+def confirm_and_start(host: Host, machine: Machine, wanted: str, *, turn: Callable[[], object] | None = None) -> None:
+    """`turn` returns once it may start. Machines that wait for each other thus wait out one firewall cycle together."""
     power = host.power(machine)
     if power is Power.ABSENT:
         raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
     confirm(host, machine, wanted)
     if power is Power.STOPPED:
         host.enforce_firewall(machine)
+        if turn:
+            turn()
         confirm(host, machine, wanted)  # The wait can be long enough for somebody to change it.
         host.start(machine)
 

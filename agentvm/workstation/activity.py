@@ -1,0 +1,54 @@
+"""The runs that are going on, whichever computer started them, and the machines that `up` would restart under them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from agentvm.errors import AgentvmError
+from agentvm.guest import boot
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.runs.queue import Queue
+from agentvm.guest.ssh import ADMIN
+from agentvm.hosts import Power
+from agentvm.project.recovery import Resource
+from agentvm.spec import Machine, lasting_machines
+
+# Delivered over SSH, or another machine's.
+_NO_RESTART = {"subnet", "router", "gateway"}
+
+
+@dataclass
+class Activity:
+    runs: dict[str, list[str]] = field(default_factory=dict)  # By guest, where it has any.
+    silent: dict[str, str] = field(default_factory=dict)  # Why a running guest could not be asked.
+
+
+def of(deployment: Deployment, guests: Sequence[Machine]) -> Activity:
+    activity = Activity()
+    for guest in guests:
+        try:
+            if deployment.host.power(guest) is not Power.RUNNING:
+                continue
+            if runs := Queue(deployment.connect(guest, ADMIN)).active():
+                activity.runs[guest.name] = runs
+        except AgentvmError as error:
+            activity.silent[guest.name] = error.cause
+    return activity
+
+
+def restarts(deployment: Deployment, resources: Sequence[Resource]) -> list[Machine]:
+    """Those that `up` would restart. A preview shows the `Start` step's change, and not what it will make of it."""
+    host = deployment.host
+    started = {each["urn"].split("::")[-1]: each["inputs"] for each in resources if each["urn"].count(":Start::")}
+
+    def restarted(machine: Machine) -> bool:
+        if not (before := started.get(machine.name)):
+            return False
+        was = Machine.model_validate(before["machine"])
+        if host.power(was) is not Power.RUNNING:
+            return False
+        if was.model_dump(exclude=_NO_RESTART) != machine.model_dump(exclude=_NO_RESTART):
+            return True
+        known = None if boot.firewall_faults(host, was, before["firewall"]) else before["firewall"]
+        return host.needs_restart(machine) or host.flows_outlive(known, deployment.firewall(machine))
+
+    return list(filter(restarted, lasting_machines(deployment.stack)))
