@@ -85,13 +85,24 @@ def _given_ca(endpoint: str, file: Path | None, stack: StackFiles) -> Certificat
 def _accepted_certificate(endpoint: str, fingerprint: str | None, *, vouched: bool) -> Certificate | None:
     """The node's certificate, on the user's word. None where a CA that is trusted already vouches for it."""
     certificate = ca.presented(endpoint)
+    _refuse_other(endpoint, certificate, fingerprint)
+    if vouched or ca.system_trusts(endpoint):
+        return None
+    accept(endpoint, certificate, fingerprint, "with --fingerprint")
+    return certificate
+
+
+def _refuse_other(endpoint: str, certificate: Certificate, fingerprint: str | None) -> None:
     if fingerprint and not ca.has_fingerprint(certificate, fingerprint):
         raise FailedError(
             f"{endpoint} shows a certificate with another fingerprint, {ca.fingerprint(certificate)}",
             f"give the node's own, not its CA's: {_WHERE_TO_LOOK}",
         )
-    if vouched or ca.system_trusts(endpoint):
-        return None
+
+
+def accept(endpoint: str, certificate: Certificate, fingerprint: str | None, how: str) -> None:
+    """Returns only on the user's word. `how` says how to give that without a terminal."""
+    _refuse_other(endpoint, certificate, fingerprint)
     ca.verify(endpoint, certificate)
     if not fingerprint:
         # Not its subject: an impostor could spell the genuine fingerprint there.
@@ -99,9 +110,8 @@ def _accepted_certificate(endpoint: str, fingerprint: str | None, *, vouched: bo
         if not (_has_terminal() and typer.confirm("Is that the same fingerprint?")):
             raise InputError(
                 "the certificate was not accepted, so the token was not sent",
-                "compare the fingerprint and pass it with --fingerprint, or pass the cluster's CA with --ca-file",
+                f"compare the fingerprint and pass it {how}, or pass the cluster's CA with --ca-file",
             )
-    return certificate
 
 
 def _firewall_consent(api: Api, host: ProxmoxHostSpec, answer: bool | None) -> bool | None:

@@ -1,5 +1,6 @@
 """init."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -61,6 +62,8 @@ def init(
     if host is HostKind.LOCAL and for_proxmox:
         raise InputError("those options are for a Proxmox host", "leave them out, or pass --host proxmox")
     host = host or (HostKind.PROXMOX if for_proxmox else HostKind.LOCAL)
+    if host is HostKind.LOCAL and sys.platform != "linux":
+        raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
     files = scaffold.new_stack(directory, stack or host.value)
     if host is HostKind.LOCAL:
         scaffold.create(files, scaffold.LOCAL_STACK)

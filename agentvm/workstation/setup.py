@@ -1,7 +1,9 @@
 """Installs what agentvm needs and the workstation lacks. It says what, before it uses sudo."""
 
 import os
+import re
 import shutil
+import sys
 from pathlib import Path
 
 from agentvm import files, process, progress
@@ -11,16 +13,19 @@ from agentvm.project.engine import find_pulumi, own_pulumi_home
 
 _PROGRAMS = {"ssh": "openssh-client"}
 _CONDA_TOOLS = ("micromamba", "mamba", "conda")
+_OLDEST_GIT = (2, 33)  # For `rev-list --no-commit-header`.
 
 
 def diagnose(host: Host) -> list[Finding]:
     pulumi, missing = find_pulumi(), missing_packages(host)
     fix = "`agentvm up` installs it"
+    by_hand = None if shutil.which("apt-get") else "install your system's own"
     return [
         Finding("pulumi", "ok", str(pulumi)) if pulumi else Finding("pulumi", "problem", "not installed", fix),
-        Finding("programs", "problem", f"missing: {' '.join(missing)}", fix)
+        Finding("programs", "problem", f"missing: {' '.join(missing)}", by_hand or fix)
         if missing
         else Finding("programs", "ok", "all are installed"),
+        *_git_faults(),
     ]
 
 
@@ -63,12 +68,27 @@ def install_pulumi() -> None:
     if not (tool := next(filter(shutil.which, _CONDA_TOOLS), None)):
         raise FailedError(
             "Pulumi's installer could not be run, and there is no conda to fall back on",
-            "put `pulumi` on PATH: https://www.pulumi.com/docs/install/",
+            f"put `pulumi` on PATH: {'`brew install pulumi`' if _is_macos() else 'https://www.pulumi.com/docs/install/'}",
         )
     files.remove(home)
     # Without its dependencies: the SDK and Python are agentvm's own.
     options = ["--yes", "--no-deps", "--override-channels", "--channel", "conda-forge", "--prefix", str(home)]
     process.run([tool, "create", *options, "pulumi-core", "pulumi-sdk-python"])
+
+
+def _git_faults() -> list[Finding]:
+    """Until its command line tools are installed, a Mac's `git` is a stub that fails."""
+    said = process.run(["git", "--version"], check=False).stdout if shutil.which("git") else b""
+    found = re.search(rb"version (\d+)\.(\d+)", said)
+    if found and (int(found[1]), int(found[2])) >= _OLDEST_GIT:
+        return []
+    detail = f"`push`, `pull` and `run` need git {'.'.join(map(str, _OLDEST_GIT))} or later"
+    fix = "run `xcode-select --install`, or `brew install git`" if _is_macos() else "install your system's own"
+    return [Finding("git", "warning", detail, fix)]
+
+
+def _is_macos() -> bool:
+    return sys.platform == "darwin"
 
 
 def _announce(what: str) -> list[str]:

@@ -160,7 +160,7 @@ class Api:
     def _unreachable(self, error: requests.RequestException) -> AgentvmError:
         if isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
             why = re.search(r"certificate verify failed: (.+?)\.? \(_ssl", str(error))
-            pin = f"copy the node's /etc/pve/pve-root-ca.pem to {self.ca_file or 'stacks/<stack>.ca.pem'}"
+            pin = "if the node's /etc/pve/pve-root-ca.pem has changed, run `agentvm trust`; else check both clocks"
             return InputError(
                 f"the certificate of {self.endpoint} is not trusted" + (f": {why[1]}" if why else ""),
                 "write a name or address that it lists as host.endpoint" if "mismatch" in str(error) else pin,

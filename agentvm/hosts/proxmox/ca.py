@@ -69,7 +69,7 @@ def fetch(endpoint: str, token: str, accepted: x509.Certificate) -> x509.Certifi
         node = max(api.get("/nodes"), key=lambda entry: entry.get("status") == "online")["node"]
         known = api.get(f"/nodes/{node}/certificates/info")
     for candidate in (*(x509.load_pem_x509_certificate(entry["pem"].encode()) for entry in known), accepted):
-        if _signed(candidate, accepted):
+        if signed(candidate, accepted):
             return candidate
     raise InputError(
         f"the certificate of {endpoint} is not from the cluster's CA, but from {accepted.issuer.rfc4514_string()}",
@@ -99,6 +99,14 @@ def has_fingerprint(certificate: x509.Certificate, typed: str) -> bool:
     return digits.lower() == certificate.fingerprint(hashes.SHA256()).hex()
 
 
+def signed(issuer: x509.Certificate, certificate: x509.Certificate) -> bool:
+    try:
+        certificate.verify_directly_issued_by(issuer)
+    except (ValueError, TypeError, InvalidSignature):
+        return False
+    return True
+
+
 @contextmanager
 def as_file(certificate: x509.Certificate) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as directory:
@@ -113,14 +121,6 @@ def _names(certificate: x509.Certificate) -> str:
     except x509.ExtensionNotFound:
         return certificate.subject.rfc4514_string()
     return ", ".join(str(name.value) for name in names)
-
-
-def _signed(issuer: x509.Certificate, certificate: x509.Certificate) -> bool:
-    try:
-        certificate.verify_directly_issued_by(issuer)
-    except (ValueError, TypeError, InvalidSignature):
-        return False
-    return True
 
 
 def _handshake(endpoint: str, trust: ssl.SSLContext) -> bytes:

@@ -17,6 +17,7 @@ Check = Callable[[Case], Iterable[Finding]]
 # Past a problem with one of these, the other checks would only fail for the same reason.
 _GATES: tuple[Check, ...] = (access.connection, access.node, access.version)
 _CHECKS: tuple[Check, ...] = (
+    access.plugin_trust,
     access.quorum,
     capacity.ids,
     capacity.storage,

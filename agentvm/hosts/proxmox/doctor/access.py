@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from agentvm.errors import InputError
 from agentvm.hosts.protocol import Finding
-from agentvm.hosts.proxmox import ca
+from agentvm.hosts.proxmox import ca, keychain
 from agentvm.hosts.proxmox.doctor.case import Case
 from agentvm.hosts.proxmox.privileges import may_rescue, remedy
 
@@ -21,6 +21,10 @@ def connection(case: Case) -> Iterator[Finding]:
         raise
     anchor = api.ca_file.name if api.ca_file and api.ca_file.exists() else "the system's roots"
     yield Finding("connection", "ok", f"{api.endpoint} as {api.token_id}, verified by {anchor}")
+
+
+def plugin_trust(case: Case) -> list[Finding]:
+    return keychain.diagnose(case.cluster.api.endpoint, case.cluster.api.ca_file)
 
 
 def version(case: Case) -> Iterator[Finding]:

@@ -1,0 +1,59 @@
+"""The dialogue of `trust`. As at first contact, the token goes only to a certificate that the user has accepted."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from cryptography.x509 import Certificate
+
+from agentvm import files
+from agentvm.cli import first_contact
+from agentvm.errors import InputError
+from agentvm.hosts.proxmox import ca, keychain, tls
+from agentvm.hosts.proxmox.api import TOKEN_FIX, TOKEN_VARIABLE
+from agentvm.project import StackFiles
+from agentvm.project.engine import Engine
+from agentvm.spec import ProxmoxHostSpec
+
+
+def run(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> None:
+    host = stack.load().host
+    if not isinstance(host, ProxmoxHostSpec):
+        raise InputError(f"{stack.name} is on the local host, which has no certificate", "name a Proxmox stack")
+    if fingerprint and ca_file:
+        raise InputError("a fingerprint and --ca-file each say whom to trust", "give one of them")
+    endpoint, pin, old = host.endpoint, tls.pinned_ca(stack), None
+    with suppress(InputError):  # A pin that is missing or damaged is replaced like any other.
+        old = ca.read(pin)
+    print(f"The pinned CA: {_described(old)}")
+
+    shown, new = ca.presented(endpoint), None
+    if ca_file:
+        ca.verify(endpoint, new := ca.read(ca_file))
+    elif old and (shown == old or ca.signed(old, shown)):
+        ca.verify(endpoint, new := old)  # What else is wrong, such as a name or a date, no new pin would mend.
+    elif pin.exists() or not ca.system_trusts(endpoint):
+        first_contact.accept(endpoint, shown, fingerprint, "as `agentvm trust FINGERPRINT`")
+        new = None if ca.system_trusts(endpoint) else ca.fetch(endpoint, _token(stack), shown)
+
+    if new == old and bool(new) == pin.exists():
+        print(f"{endpoint} is trusted already, so nothing was changed.")
+    elif new:
+        files.write(pin, ca.pem(new))
+        print(f"The new CA: {_described(new)}\nWrote {pin}. Commit it, for your other computers.")
+    else:
+        pin.unlink()
+        print(f"The system's roots vouch for {endpoint} now. Removed {pin}.")
+    if old and new != old and (withdrawal := keychain.withdrawal(old)):
+        print(f"This Mac's keychain still has the old CA. To remove it: {withdrawal}")
+    keychain.admit(endpoint, pin)
+
+
+def _described(authority: Certificate | None) -> str:
+    return f"SHA-256 {ca.fingerprint(authority)}" if authority else "none"
+
+
+def _token(stack: StackFiles) -> str:
+    if not (token := os.environ.get(TOKEN_VARIABLE) or Engine(stack).stored_token()):
+        raise InputError("Proxmox gives out its CA only for a token, and there is none", TOKEN_FIX)
+    return token

@@ -1,0 +1,93 @@
+"""Having the Proxmox plugin trust the pinned CA on macOS.
+
+The plugin has no CA setting, and before Go 1.27 a Go program there ignores SSL_CERT_FILE and asks the system. So the
+CA goes into the user's login keychain, trusted for TLS to the endpoint's host alone: a cluster's CA has no name
+constraints, and could otherwise vouch for any site. Our own connections go by the pin, as on Linux.
+"""
+
+import shlex
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from cryptography import x509
+
+from agentvm import process, progress
+from agentvm.errors import FailedError
+from agentvm.hosts.protocol import Finding
+from agentvm.hosts.proxmox import ca
+from agentvm.text import tail
+
+_PATIENCE = 60
+
+
+def admit(endpoint: str, pin: Path) -> None:
+    """Does nothing where the plugin will trust the endpoint as it is."""
+    if not _objection(endpoint, pin):
+        return
+    ca.verify(endpoint, ca.read(pin))  # A pin that is out of date has no place in the keychain.
+    progress.say(
+        f"Adding {pin.name} to your login keychain, trusted for {urlsplit(endpoint).hostname} alone, because the "
+        "Proxmox plugin looks nowhere else. macOS will ask for your password."
+    )
+    if process.attach(command := _addition(endpoint, pin)):
+        raise FailedError(
+            f"{pin.name} was not added to the keychain", f"at this Mac's screen, run {shlex.join(command)}"
+        )
+    if objection := _objection(endpoint, pin):
+        raise FailedError(
+            f"macOS does not trust {endpoint}, though it has the CA: {objection}",
+            "it wants a certificate of at most 825 days, for server use; to have the node make one, run "
+            "`pvecm updatecerts --force && systemctl restart pveproxy` there",
+        )
+
+
+def diagnose(endpoint: str, pin: Path | None) -> list[Finding]:
+    if not pin or not _decides(pin):
+        return []
+    if objection := _objection(endpoint, pin):
+        fix = f"`agentvm up` adds the CA; or run {shlex.join(_addition(endpoint, pin))}"
+        return [Finding("keychain", "problem", f"the Proxmox plugin would not trust the node: {objection}", fix)]
+    return [Finding("keychain", "ok", "macOS trusts the node, and so will the Proxmox plugin")]
+
+
+def withdrawal(authority: x509.Certificate) -> str | None:
+    """The command that takes it out of the keychain, if it is there."""
+    if not _is_macos():
+        return None
+    digest = ca.fingerprint(authority).replace(":", "")
+    listed = process.run(["security", "find-certificate", "-a", "-Z", _keychain()], check=False, timeout=_PATIENCE)
+    there = digest.encode() in listed.stdout
+    return shlex.join(["security", "delete-certificate", "-t", "-Z", digest, _keychain()]) if there else None
+
+
+def _is_macos() -> bool:
+    return sys.platform == "darwin"
+
+
+def _decides(pin: Path) -> bool:
+    return _is_macos() and pin.exists()
+
+
+def _objection(endpoint: str, pin: Path) -> str | None:
+    """What the plugin would be told: it asks the same question, of the same service."""
+    if not _decides(pin):
+        return None
+    with ca.as_file(ca.presented(endpoint)) as shown:
+        question = ["security", "verify-cert", "-c", str(shown), *_policy(endpoint), "-L"]
+        result = process.run(question, check=False, timeout=_PATIENCE)
+    return (tail(result.stderr or result.stdout) or "not trusted") if result.returncode else None
+
+
+def _addition(endpoint: str, pin: Path) -> list[str]:
+    authority = ca.read(pin)
+    kind = "trustRoot" if ca.signed(authority, authority) else "trustAsRoot"
+    return ["security", "add-trusted-cert", "-r", kind, *_policy(endpoint), "-k", _keychain(), str(pin)]
+
+
+def _policy(endpoint: str) -> list[str]:
+    return ["-p", "ssl", "-s", str(urlsplit(endpoint).hostname)]
+
+
+def _keychain() -> str:
+    return str(Path.home() / "Library" / "Keychains" / "login.keychain-db")
