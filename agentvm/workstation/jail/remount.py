@@ -1,0 +1,36 @@
+"""Makes paths read-only in a jail that is running. A program of its own, since entering a namespace is for good.
+
+Usage: remount.py PID PATH...
+"""
+
+import ctypes
+import fcntl
+import os
+import sys
+from pathlib import Path
+
+_NS_GET_USERNS = 0xB701
+_MS_RDONLY, _MS_REMOUNT, _MS_BIND = 1, 32, 4096
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def main(pid: str, *paths: str) -> None:
+    mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+    for namespace in (fcntl.ioctl(mounts, _NS_GET_USERNS), mounts):
+        _call("setns", namespace, 0)
+    for path in map(Path, paths):
+        if path.resolve() != path:
+            sys.exit(f"{path} is now a symbolic link")
+        locked = os.statvfs(path).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
+        for flags in (_MS_BIND, _MS_BIND | _MS_REMOUNT | _MS_RDONLY | locked):
+            _call("mount", bytes(path), bytes(path), None, ctypes.c_ulong(flags), None)
+
+
+def _call(function: str, *arguments: object) -> None:
+    if getattr(_libc, function)(*arguments):
+        sys.exit(f"{function}: {os.strerror(ctypes.get_errno())}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
