@@ -7,11 +7,12 @@ from tests.vm.site import Site
 
 
 @pytest.fixture(scope="session")
-def image_cache(request):
+def image_cache(request, tmp_path_factory):
     """Kept between runs, so that only the first one bakes."""
     directory = request.config.cache.mkdir("images")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(directory))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         yield directory / "agentvm"
 
 

@@ -30,8 +30,8 @@ class Site:
     def set(self, key, value):
         edit.set_key(self.files, key.split("."), value)
 
-    def agentvm(self, *arguments, status=0, stdin="", env=None):
-        return self._run([self.command, *arguments], status, stdin, env)
+    def agentvm(self, *arguments, status=0, stdin="", env=None, cwd=None):
+        return self._run([self.command, *arguments], status, stdin, env, cwd)
 
     def start(self, *arguments, env=None, **streams):
         command, env = [self.command, *arguments], os.environ | (env or {})
@@ -105,9 +105,9 @@ class Site:
                 continue
         return found
 
-    def _run(self, command, status, stdin, env):
+    def _run(self, command, status, stdin, env, cwd=None):
         result = subprocess.run(
-            command, cwd=self.root, input=stdin, capture_output=True, text=True, env=os.environ | (env or {})
+            command, cwd=cwd or self.root, input=stdin, capture_output=True, text=True, env=os.environ | (env or {})
         )
         if status is not None:
             assert result.returncode == status, result.stdout[-6000:] + result.stderr[-3000:]

@@ -151,10 +151,32 @@ def test_rules_and_keys_change_under_a_running_guest(site):
 def test_resized_guest_keeps_its_disk(site):
     site.set("guests.agent.memory", "3G")
     site.set("guests.agent.disk", "40G")
+    for name in ("data", "my code/inner"):  # For the next test, in the same restart.
+        (site.root.parent / name).mkdir(parents=True)
+    site.set("guests.agent.mounts", ["../data", {"path": "../my code", "writable": True}])
     site.pulumi("up", "--yes", "--skip-preview")
     assert site.dev("cat work/file") == "precious"
     assert 2500 < int(site.dev("free -m | awk '/Mem/ {print $2}'")) < 3072
     assert 38 <= int(site.dev("df -BG --output=size / | tail -1").rstrip("G")) <= 40
+
+
+def test_shared_folders_are_the_users_on_both_sides_and_read_only_holds_against_root(site):
+    data, inner = site.root.parent / "data", site.root.parent / "my code/inner"
+    (data / "given").write_text("given\n")
+    script = "pwd; cat /mnt/data/given; stat -c %U /mnt/data/given; echo made > made"
+    assert site.agentvm("exec", "--", "sh", "-c", script, cwd=inner).stdout.split() == [
+        "/mnt/my-code/inner",
+        "given",
+        "dev",
+    ]
+    assert ((inner / "made").read_text(), (inner / "made").stat().st_uid) == ("made\n", os.getuid())
+    assert b"Read-only file system" in site.as_root("mount -o remount,rw /mnt/data && touch /mnt/data/made").stderr
+
+    report = site.verify("--promise", "5")
+    assert "../data is shared read-only at /mnt/data, against promise 5" in [
+        e["exception"] for e in report["exceptions"]
+    ]
+    assert "../my code is shared writable" in site.agentvm("status").stdout
 
 
 def test_disk_cannot_shrink(site):
