@@ -102,13 +102,15 @@ install_node() {
 
 install_files() {
     cp --recursive --no-target-directory root /
-    test -x /usr/share/docker.io/contrib/dockerd-rootless.sh
+    grep -q 'DOCKERD:-' /usr/share/docker.io/contrib/dockerd-rootless.sh
+    /usr/bin/python3 -I -c 'import yaml'
+    systemctl enable --no-reload agentvm-seed.service systemd-networkd.service
 }
 
 add_dev() {
     useradd --create-home --uid 1000 --user-group --shell /bin/bash dev
     install --directory --owner dev --group dev /home/dev/work
-    systemctl --global enable docker.service
+    systemctl --global enable docker.socket docker-containers.service
     # PAM reads this for every SSH command, where a shell's profile is read only at a login.
     printf '%s\n' DOCKER_HOST=unix:///run/user/1000/docker.sock LANG=C.UTF-8 >>/etc/environment
 }
@@ -130,7 +132,10 @@ seal() {
     apt-get clean
     rm -rf /var/lib/cloud/* /var/log/cloud-init* /var/log/journal/* /root/.claude* /home/agentvm/.ssh /root/.ssh
     rm -f /etc/ssh/ssh_host_* /var/lib/systemd/random-seed /var/lib/dbus/machine-id
-    rm -f /etc/netplan/50-cloud-init.yaml /etc/systemd/network/10-cloud-init-*
+    rm -f /etc/netplan/50-cloud-init.yaml /etc/systemd/network/10-cloud-init-* /etc/network/interfaces.d/50-cloud-init*
+    # agentvm-seed.service takes its place. Even its generator costs a boot time.
+    touch /etc/cloud/cloud-init.disabled
+    ln -sf /dev/null /etc/systemd/system-generators/cloud-init-generator
     sed -i '/\bbuilder\b/d' /etc/hosts
     # On a first boot the file is mounted over until systemd has committed it.
     umount /etc/machine-id 2>/dev/null || true

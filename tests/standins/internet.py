@@ -1,5 +1,6 @@
 """A resolver and web servers on documentation addresses, which note all that reaches them."""
 
+import gzip
 import http.server
 import socket
 import ssl
@@ -120,6 +121,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
         body = self.rfile.read(int(headers.get("content-length", 0)))
+        body = gzip.decompress(body) if headers.get("content-encoding") == "gzip" else body
         address = self.connection.getsockname()[0]
         request = Request(address, self.command, headers["host"].partition(":")[0], self.path, headers, body)
         self.server.requests.append(request)

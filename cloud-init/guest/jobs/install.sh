@@ -3,8 +3,4 @@
 set -euo pipefail
 
 install -D -m 0644 runner.py /usr/local/libexec/agentvm-jobs
-# A reload takes seconds on a slow guest.
-if [[ -n $(rsync --checksum --itemize-changes agentvm-jobs.{path,service} /etc/systemd/system/) ]] ||
-    ! systemctl is-active --quiet agentvm-jobs.path; then
-    systemctl enable --quiet --now agentvm-jobs.path
-fi
+bash ../units.sh agentvm-jobs.{path,service}
