@@ -1,8 +1,10 @@
 import io
+import runpy
 
 import pycdlib
 import yaml
 
+from agentvm import data
 from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh import ADMIN
 from agentvm.project.keys import KeyPair
@@ -57,3 +59,19 @@ def test_each_seed_has_its_own_key_and_instance():
 def test_a_name_that_yaml_takes_for_false_stays_a_name():
     seed = make_seed(MACHINE.model_copy(update={"name": "no"}), PUBLIC_KEY)
     assert parsed(seed)["meta-data"]["local-hostname"] == "no"
+
+
+def test_the_templates_own_reader_takes_the_seed(tmp_path):
+    seed, root = make_seed(MACHINE, PUBLIC_KEY), tmp_path / "root"
+    for name, content in seed_files(seed).items():
+        (tmp_path / name).write_text(content)
+    (root / "etc").mkdir(parents=True)
+    (root / "etc/hosts").write_text("127.0.0.1 localhost")
+    runpy.run_path(str(data.CLOUD_INIT / "template/root/usr/local/libexec/agentvm-seed.py"))["apply"](tmp_path, root)
+
+    assert (root / "etc/hosts").read_text() == "127.0.0.1 localhost\n127.0.1.1 agent\n"
+    link = (root / "etc/systemd/network/06-agentvm-seed.network").read_text().split()
+    assert {"MACAddress=02:a6:c0:a8:01:d2", "Address=192.168.1.210/24", "Gateway=192.168.1.1"} < set(link)
+    host_key = root / "etc/ssh/ssh_host_ed25519_key"
+    assert (KeyPair.parse(host_key.read_text()).public, host_key.stat().st_mode & 0o777) == (seed.host_key, 0o600)
+    assert (root / "home" / ADMIN / ".ssh/authorized_keys").read_text() == f"{PUBLIC_KEY}\n"
