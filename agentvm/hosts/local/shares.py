@@ -27,7 +27,7 @@ def serve(directory: Path, mount: Mount, source: Path) -> None:
         raise FailedError("virtiofsd is not installed, and `mounts` needs it", "install the package `virtiofsd`")
     socket = directory / qemu.share_socket(mount)
     socket.unlink(missing_ok=True)
-    shared = ["-o", "source=shared"] if os.path.realpath(program) == _OLD_PROGRAM else ["--shared-dir=shared"]
+    shared = ["-o", "source=/mnt"] if os.path.realpath(program) == _OLD_PROGRAM else ["--shared-dir=/mnt"]
     script = ["sh", str(Path(__file__).with_name("share.sh")), str(source), "rw" if mount.writable else "ro"]
     daemon = daemon_of(directory, mount)
     daemon.start([*unshare("--mount"), *script, program, f"--socket-path={socket.name}", *shared])

@@ -29,7 +29,7 @@ def apply(seed: Path, root: Path) -> None:
     name, (link,), (admin,) = meta["local-hostname"], network["config"], user["users"]
     write(root / "etc/hostname", f"{name}\n")
     write(root / "etc/hosts", f"{(root / 'etc/hosts').read_text().rstrip()}\n127.0.1.1 {name}\n")
-    write(root / "etc/systemd/network/06-agentvm-seed.network", LINK.format(**link, **link["subnets"][0]))
+    write(root / "etc/systemd/network/06-agentvm-seed.network", LINK.format_map(link | link["subnets"][0]))
     write(root / "etc/ssh/ssh_host_ed25519_key", user["ssh_keys"]["ed25519_private"], 0o600)
     write(root / "home" / admin["name"] / ".ssh/authorized_keys", "\n".join([*admin["ssh_authorized_keys"], ""]))
     os.sync()
