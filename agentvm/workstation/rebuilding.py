@@ -35,7 +35,8 @@ def rebuild(deployment: Deployment, machine: Machine, confirm_loss: lifecycle.Co
 
         confirm_loss(lifecycle.losses(deployment, [guest], resources))
         lifecycle.bring_up(deployment, [])  # The gateway, through which the new guest is configured.
-        confined = [f"--target={urn}" for urn in sorted(targets)]
+        # As patterns, since Pulumi refuses a plain target that the state lacks, as it does after a failure.
+        confined = [f"--target={urn.replace(':pulumi:', ':*:', 1)}" for urn in sorted(targets)]
         engine.show("up", "--yes", "--skip-preview", f"--replace={vm}", *confined)
         restoring.forget(deployment, machine)
         lifecycle.part_with(deployment, [guest])
