@@ -7,6 +7,7 @@ for unit; do
     [[ ! -e $place/$unit || $(<"$unit") == "$(<"$place/$unit")" ]] || reload=yes
 done
 install -m 0644 -t $place "$@"
+mkdir -p $place/multi-user.target.wants
 ln -sf "../$1" $place/multi-user.target.wants/
 [[ -z $reload ]] || systemctl daemon-reload
 systemctl start "$1"
