@@ -3,10 +3,12 @@
 # make test-vm  the tests that boot guests
 # make test-plugin  the real Proxmox plugin against a fake node
 # make test-claude  the real Claude Code against a scripted API
+# make bench    each benchmark beside its baseline; ONLY=ROW,... picks some, and JSON=FILE writes the ratios
 
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := $(CURDIR)/.venv/bin
-PYTEST := PATH="$(BIN):$(abspath $(dir $(UV))):$$PATH" "$(BIN)/pytest"
+TOOLS := PATH="$(BIN):$(abspath $(dir $(UV))):$$PATH"
+PYTEST := $(TOOLS) "$(BIN)/pytest"
 
 UPLINK_FLAG_true := --uplink
 UPLINK_FLAG_false := --no-uplink
@@ -14,7 +16,7 @@ ifneq ($(filter-out true false,$(UPLINK)),)
 $(error UPLINK is "$(UPLINK)"; write true or false)
 endif
 
-.PHONY: up test lint test-vm test-plugin test-claude setup
+.PHONY: up test lint test-vm test-plugin test-claude bench setup
 
 up: .venv/.synced
 	@"$(BIN)/agentvm" up --stack local $(UPLINK_FLAG_$(UPLINK))
@@ -42,6 +44,10 @@ test-plugin: setup
 test-claude: setup
 	@sh scripts/apt-install.sh bubblewrap curl git python3 socat unzip
 	$(PYTEST) -m claude --numprocesses 2
+
+bench: setup
+	@sh scripts/apt-install.sh curl dnsmasq-base fdisk haproxy mtools syslinux syslinux-common
+	$(TOOLS) "$(BIN)/python" -m benchmarks $(if $(ONLY),--only "$(ONLY)") $(if $(JSON),--json "$(JSON)")
 
 setup: .venv/.synced
 	@"$(BIN)/agentvm" setup --stack local

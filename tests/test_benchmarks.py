@@ -1,0 +1,45 @@
+"""The frame of `make bench`, with rows whose times are given."""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks import __main__ as bench
+from benchmarks.measuring import Medians, Row, measure
+
+
+def test_a_row_and_its_baseline_take_turns():
+    clock = iter([1, 10, 9, 30, 2, 20])
+    assert measure(Row("row", clock.__next__, clock.__next__)) == Medians(2, 20)
+
+
+def test_a_failure_loses_no_other_row(monkeypatch, tmp_path, capsys):
+    cleared = []
+
+    def guests(wanted):
+        try:
+            yield Row("rebuild_vs_stock", lambda: 1 / 0, lambda: 1)
+            yield Row("rebuild_vs_qemu", lambda: 3, lambda: 2)
+            raise OSError("no boot")
+        finally:
+            cleared.append(wanted)
+
+    def gateway(wanted):
+        yield Row("gateway_vs_direct", lambda: 5, lambda: 4)
+
+    for rows in (guests, gateway):
+        monkeypatch.setitem(sys.modules, f"benchmarks.{rows.__name__}", SimpleNamespace(rows=rows))
+    wanted = ["rebuild_vs_stock", "rebuild_vs_qemu", "exec_vs_ssh"]
+    assert bench.main(["--only", ",".join([*wanted, "gateway_vs_direct"]), "--json", str(tmp_path / "out")]) == 1
+    assert json.loads((tmp_path / "out").read_text()) == {"rebuild_vs_qemu": 1.5, "gateway_vs_direct": 1.25}
+    out, err = capsys.readouterr()
+    assert [line.split()[-1] for line in out.splitlines()[1:]] == ["failed", "missed", "failed", "met"]
+    assert ("ZeroDivisionError" in err, "no boot" in err, cleared) == (True, True, [wanted])
+
+
+@pytest.mark.parametrize("arguments", [["--only", "speed"], ["--json", "."], ["--json", "no/such/place.json"]])
+def test_bad_arguments_are_refused_before_anything_runs(arguments):
+    with pytest.raises(SystemExit, match="2"):
+        bench.main(arguments)
