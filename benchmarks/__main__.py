@@ -16,8 +16,14 @@ from benchmarks.measuring import Medians, measure
 # Each module has a generator `rows(wanted)`, which sets up, yields the `Row`s of those names, and clears away.
 # A row is measured while its generator waits, so rows can share a booted stack.
 MODULES = {
-    "guests": {"rebuild_vs_stock": 0.5, "rebuild_vs_qemu": 1.3, "warm_vs_cold": 0.25, "exec_vs_ssh": 0.7},
-    "engine": {"noop_vs_empty": 2, "scale_30_vs_3": 3},
+    "guests": {
+        "rebuild_vs_stock": 0.5,
+        "rebuild_vs_qemu": 1.3,
+        "warm_vs_cold": 0.25,
+        "exec_vs_ssh": 0.7,
+        "noop_vs_empty": 2,
+    },
+    "engine": {"scale_30_vs_3": 3},
     "gateway": {"gateway_vs_direct": 1.4},
 }
 TARGETS = {name: target for targets in MODULES.values() for name, target in targets.items()}

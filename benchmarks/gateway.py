@@ -1,0 +1,49 @@
+"""A download through the gateway's daemons and packet filter, against the same from the gateway's own namespace.
+
+It is HTTPS, as nearly all of a guest's is. The client is curl, which verifies the certificate and keeps nothing. The
+server is Python's `ssl`, which writes one buffer again and again. Both spend their time in OpenSSL and the kernel,
+and no link limits them, so the relay has nothing to hide behind: on a real uplink it shows less.
+"""
+
+import ssl
+from collections.abc import Iterator
+from functools import partial
+from socket import socket
+
+from agentvm.hosts.local.netns import Netns
+from agentvm.spec import slots
+from benchmarks.measuring import Row, seconds
+from tests.gateway.conftest import Bench
+
+NAME = "listed.example"
+ORIGIN = "203.0.113.12"
+BLOCK, BLOCKS = bytes(1 << 20), 1024
+
+
+def rows(wanted: list[str]) -> Iterator[Row]:
+    with Bench() as bench:
+        bench.build()
+        bench.internet.netns.ip(f"address add {ORIGIN}/32 dev eth0")
+        bench.gateway.ip(f"route add {ORIGIN}/32 dev internet")
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        bench.internet.ca.issue_cert(NAME).configure_cert(context)
+        bench.internet.accept(ORIGIN, 443, partial(_serve, context))
+        bench.internet.site(NAME, ORIGIN)
+
+        def download(client: Netns, address: object) -> None:
+            options = ["--disable", "--silent", "--show-error", "--fail", "--noproxy", "*", "--output", "/dev/null"]
+            options += ["--cacert", str(bench.directory / "ca.pem"), "--resolve", f"{NAME}:443:{address}"]
+            size = client.run("curl", *options, "--write-out", "%{size_download}", f"https://{NAME}/")
+            assert int(size) == len(BLOCK) * BLOCKS
+
+        relayed = partial(seconds, download, bench.guests["agent"], slots.SERVICE)
+        yield Row("gateway_vs_direct", relayed, partial(seconds, download, bench.gateway, ORIGIN), runs=5)
+
+
+def _serve(context: ssl.SSLContext, connection: socket) -> None:
+    with context.wrap_socket(connection, server_side=True) as session:
+        session.recv(65536)
+        session.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (len(BLOCK) * BLOCKS))
+        for _ in range(BLOCKS):
+            session.sendall(BLOCK)
+        session.recv(1)  # Until the client has it all, and hangs up.
