@@ -9,8 +9,8 @@ import pulumi
 
 from agentvm.errors import AgentvmError, UnreachableError
 from agentvm.guest.deployment import Deployment
-from agentvm.project import Project, StackFiles, forges, mounts
-from agentvm.project.keys import Identity
+from agentvm.project import Project, StackFiles, computers, forges, mounts
+from agentvm.project.keys import Identity, fingerprint
 from agentvm.spec import own_settings, parse_stack
 from agentvm.spec.document import NAMESPACE, SECRETS, decode_section
 from agentvm.spec.secrets import API_KEY, read_api_key
@@ -24,6 +24,8 @@ class Site:
     def __init__(self, deployment: Deployment, token: pulumi.Output[str] | None = None) -> None:
         deployment.prove()
         mounts.check_stack(deployment.files.project, deployment.stack)
+        if deployment.host.is_shareable and not pulumi.runtime.is_dry_run():
+            _admit_computers(deployment)
         self.deployment = deployment
         self.stack = deployment.stack
         self.step = Steps(deployment, token)
@@ -63,6 +65,13 @@ def _settings() -> dict[str, Any]:
     config = pulumi.runtime.config.get_config_env() | pulumi.runtime.config.CONFIG.get()
     keys = [key for key in config if key.startswith(NAMESPACE) and key.removeprefix(NAMESPACE) not in SECRETS]
     return own_settings({key: decode_section(config[key]) for key in keys})
+
+
+def _admit_computers(deployment: Deployment) -> None:
+    files = deployment.files
+    for name in computers.admit(files, deployment.stack):
+        key = fingerprint(computers.require_roster(files).computers[name].login)
+        pulumi.warn(f"admitting the computer {name}, {key}; commit stacks/ afterwards")
 
 
 def _fetch_missing_forges(deployment: Deployment) -> None:

@@ -10,6 +10,7 @@ from agentvm.guest import payload
 from agentvm.guest.bake import resolv_conf
 from agentvm.guest.guardrails import guardrail_files
 from agentvm.guest.home import home_files
+from agentvm.guest.logins import login_files
 from agentvm.guest.ssh import Ssh
 from agentvm.policy.relays import OUTER_GROUP, Relays, gateway_files
 from agentvm.project import StackFiles
@@ -40,22 +41,42 @@ class Settings(BaseModel):
 def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> payload.Payload:
     values = {"machine": machine, "settings": settings, "relay": RELAY}
     own = {
-        "authorized_keys": "".join(f"{key}\n" for key in (Identity(stack).login_key().public, *settings.keys)),
+        **login_files(stack, settings.keys),
         "sudoers": "dev ALL=(ALL) NOPASSWD:ALL\n" if settings.sudo else "",
         **home_files(machine.name, settings.home, stack.project.root, settings.author),
     }
     for name in ("CLAUDE.md", "environment.conf", "mounts/fstab"):
         own[name] = templates.render(data.CLOUD_INIT / "guest" / f"{name}.j2", **values)
     guardrails = guardrail_files(relay=RELAY if settings.api_key else None)
-    return {**_payload("guest", stack, machine, settings.dns, own), **guardrails}
+    return {**payload.shipped("guest"), **_machine_payload(machine, settings.dns, own), **guardrails}
 
 
 def gateway_payload(stack: StackFiles, machine: Machine, relays: Relays, api_key: str | None) -> payload.Payload:
-    files = gateway_files(relays) | {"key.map": f"key {api_key}\n" if api_key else ""}
-    return _payload("gateway", stack, machine, relays.dns, {f"policy/{name}": text for name, text in files.items()})
+    own = login_files(stack, None) | {"policy/key.map": f"key {api_key}\n" if api_key else ""}
+    return {**relay_payload(relays), **_machine_payload(machine, relays.dns, own)}
 
 
-def configure(stack: StackFiles, ssh: Ssh, content: payload.Payload) -> None:
+def relay_payload(relays: Relays) -> payload.Payload:
+    """The part of the gateway's that holds no key."""
+    own = {f"policy/{name}": text for name, text in gateway_files(relays).items()}
+    unit = "units/agentvm-filter.service"
+    own[unit] = templates.render(
+        data.CLOUD_INIT / "gateway" / f"{unit}.j2", service=slots.SERVICE, services=slots.SERVICES
+    )
+    return payload.shipped("gateway") | _encoded(own)
+
+
+def deliver_logins(stack: StackFiles, ssh: Ssh, dev_keys: tuple[str, ...] | None) -> None:
+    content = payload.shipped("machine") | _encoded(login_files(stack, dev_keys))
+    payload.deliver(ssh, content, "logins-only.sh", stack.new_log(f"logins-{ssh.alias}"), timeout=TIMEOUT)
+
+
+def configure(stack: StackFiles, ssh: Ssh, content: payload.Payload, *, first: bool = False) -> None:
+    """The host key is added here, so that the `content` and its digest are the same on every computer."""
+    # A machine that others know keeps its key: they may not have pulled this computer's yet.
+    if first or not ((roster := stack.roster()) and roster.is_shared):
+        key = Identity(stack).host_key(ssh.alias)
+        content = {**content, **_encoded({"host_key": key.private, "host_key.pub": f"{key.public}\n"})}
     log = stack.new_log(f"configure-{ssh.alias}")
     ssh.close()  # One that an interrupted run left may be to the machine as it was before a restart.
     try:
@@ -65,11 +86,8 @@ def configure(stack: StackFiles, ssh: Ssh, content: payload.Payload) -> None:
         ssh.close()
 
 
-def _payload(
-    role: str, stack: StackFiles, machine: Machine, dns: Sequence[IPv4Address], own: dict[str, str]
-) -> payload.Payload:
-    host_key = Identity(stack).host_key(machine.name)
-    own = own | {"host_key": host_key.private, "host_key.pub": host_key.public + "\n", "resolv.conf": resolv_conf(dns)}
+def _machine_payload(machine: Machine, dns: Sequence[IPv4Address], own: dict[str, str]) -> payload.Payload:
+    own = own | {"resolv.conf": resolv_conf(dns)}
     links = [(machine.address, machine.subnet, machine.router, OUTER_GROUP if machine.slots else None)]
     inner = [(slot.gateway, slot.subnet, None, slot.number) for slot in slots.first_slots(machine.slots)]
     for index, (address, subnet, router, group) in enumerate([*links, *inner]):
@@ -81,4 +99,8 @@ def _payload(
             router=router,
             group=group,
         )
-    return payload.shipped("machine") | payload.shipped(role) | {name: text.encode() for name, text in own.items()}
+    return payload.shipped("machine") | _encoded(own)
+
+
+def _encoded(texts: dict[str, str]) -> dict[str, bytes]:
+    return {name: text.encode() for name, text in texts.items()}

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from agentvm import files, progress
 from agentvm.errors import FailedError
+from agentvm.guest import relaying
 from agentvm.guest.configure import Settings, configure, guest_payload
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.payload import Payload
 from agentvm.guest.ssh import ADMIN, Ssh
 from agentvm.spec import Machine
+from agentvm.spec.paths import split_copy
 from agentvm.text import tail
 
 CLOCK_TOLERANCE = 5
@@ -27,14 +29,23 @@ def is_unfinished(deployment: Deployment, machine: Machine) -> bool:
 
 
 def todays_payload(deployment: Deployment, machine: Machine) -> Payload:
-    return guest_payload(deployment.files, machine, Settings.of(deployment.stack, machine.name))
+    settings = Settings.of(deployment.stack, machine.name)
+    if not _elsewhere(deployment, machine):
+        return guest_payload(deployment.files, machine, settings)
+    # Sent a part of the list, the guest would delete the rest.
+    whole = guest_payload(deployment.files, machine, settings.model_copy(update={"home": ()}))
+    return {name: content for name, content in whole.items() if not name.startswith("home/")}
 
 
 def finish(deployment: Deployment, machine: Machine) -> None:
     """Of a guest that has been started. Without a mark there is nothing to do."""
+    if machine == deployment.gateway:
+        relaying.catch_up(deployment)
     if not is_unfinished(deployment, machine):
         return
     progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
+    if absent := _elsewhere(deployment, machine):
+        progress.say(f"warning: this computer has no {absent[0]}, so the `home` files stay as the snapshot has them")
     ssh = Ssh(deployment.files, deployment.host, machine, ADMIN, purpose="configure")
     configure(deployment.files, ssh, todays_payload(deployment, machine))
     _set_clock(deployment.ssh(machine, ADMIN))
@@ -43,6 +54,17 @@ def finish(deployment: Deployment, machine: Machine) -> None:
 
 def forget(deployment: Deployment, machine: Machine) -> None:
     _mark(deployment, machine).unlink(missing_ok=True)
+
+
+def _elsewhere(deployment: Deployment, machine: Machine) -> list[str]:
+    """The `home` files that this computer lacks, and another of the stack's may have."""
+    roster, root = deployment.files.roster(), deployment.files.project.root
+    sources = [split_copy(entry)[0] for entry in deployment.stack.guests[machine.name].home]
+    return (
+        [name for name in sources if not (root / Path(name).expanduser()).exists()]
+        if roster and roster.is_shared
+        else []
+    )
 
 
 def _set_clock(ssh: Ssh) -> None:

@@ -20,13 +20,14 @@ class Seed:
     host_key: str  # The public half of the throwaway key, good for the first connection.
 
 
-def make_seed(machine: Machine, login_key: str, dns: Sequence[IPv4Address] = ()) -> Seed:
+def make_seed(machine: Machine, login_key: str, dns: Sequence[IPv4Address] = (), others: Sequence[str] = ()) -> Seed:
+    """`others` are more lines for authorized_keys. A rebuild uses the seed again, and any computer may do that."""
     host_key = KeyPair.generate()
     values = {
         "machine": machine,
         "instance": secrets.token_hex(8),
         "admin": ADMIN,
-        "login_key": login_key,
+        "logins": list(dict.fromkeys([login_key, *others])),
         "host_key": host_key,
         "dns": [str(address) for address in dns],
     }

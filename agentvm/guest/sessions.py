@@ -32,6 +32,8 @@ def by_ssh(deployment: Deployment, machine: Machine, forwards: Sequence[str]) ->
 
 
 def by_mosh(deployment: Deployment, machine: Machine) -> int:
+    if deployment.stack.network.jump:
+        raise InputError("Mosh uses UDP, which network.jump cannot carry", "leave out --mosh, or use a VPN instead")
     if not shutil.which("mosh-client"):
         raise InputError("Mosh is not installed on this computer", "install `mosh`")
     ssh = deployment.connect(machine, DEV)

@@ -1,4 +1,7 @@
-"""Reaching a guest: with the stack's key and a pinned host key, and nothing of the user's own SSH set-up."""
+"""Reaching a guest: with the stack's key and a pinned host key, and nothing of the user's own SSH set-up.
+
+That set-up applies only to `network.jump`, which is the host's `ssh_proxy`.
+"""
 
 import contextlib
 import hashlib
@@ -11,9 +14,11 @@ from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from agentvm import data, files, process, templates
+from agentvm import data, files, process, progress, templates
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
+from agentvm.guest import logins
 from agentvm.hosts import Host, Power
+from agentvm.hosts.protocol import Obstacle
 from agentvm.project import StackFiles
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine
@@ -31,6 +36,9 @@ _CARRIED = "AGENTVM_ENV_"
 _WITH_ENV = "/usr/local/libexec/agentvm-with-env"
 _SSH_FAILED = 255
 _FATAL = (b"Host key verification failed", b"Bad configuration", b"bad permissions")
+_DENIED = b"Permission denied"
+_UNKNOWN_KEY = _FATAL[0]
+_STRANGERS_TIMEOUT = 5  # A firewall drops a stranger's call, and only a timeout tells.
 
 
 class Ssh:
@@ -72,7 +80,7 @@ class Ssh:
         with contextlib.suppress(AgentvmError):  # SSH needs no token, so there may be none to ask the host with.
             power = self._host.power(self._machine)
         if power is Power.RUNNING:
-            raise self._unreachable(result)
+            raise self._unreachable(result, self._obstacle(result))
         fix = "run `agentvm start`" if power is Power.STOPPED else "run `agentvm up`"
         raise UnreachableError(f"{self.alias} is {power}", fix)
 
@@ -89,19 +97,23 @@ class Ssh:
                 raise self._unreachable(result)
             if result.returncode and self._host.power(self._machine) is not Power.RUNNING:
                 raise FailedError(f"{self.alias} stopped while booting", self._host.console_hint(self._machine))
+            if len(attempts) == 1 and result.returncode and (obstacle := self._obstacle(result)):
+                if obstacle.certain:
+                    raise self._unreachable(result, obstacle)
+                progress.say(f"Waiting for {self.alias}. So far {obstacle.cause}.")
             return not result.returncode
 
         if not eventually(answers, timeout=BOOT_TIMEOUT, interval=1):
-            raise self._unreachable(attempts[-1])
+            raise self._unreachable(attempts[-1], self._obstacle(attempts[-1]))
 
     def run(
         self, command: Sequence[str], *, stdin: bytes = b"", log: Path | None = None, timeout: float = 600
     ) -> process.Result:
         """The output is returned, or appended to `log`."""
         if not log:
-            return self._capture(command, stdin, timeout)
+            return self._capture(self._command(command), stdin, timeout)
         with log.open("ab", buffering=0) as sink:
-            return self._limited(command, stdin, sink, timeout, merged=True)
+            return self._limited(self._command(command), stdin, sink, timeout, merged=True)
 
     def bounded(
         self, command: Sequence[str], source: IO[bytes], sink: IO[bytes], *, limit: int, timeout: float
@@ -140,8 +152,9 @@ class Ssh:
 
     def stanza(self, name: str, proxy: Sequence[str], control: Path | None = None) -> str:
         """This machine's part of an OpenSSH configuration."""
-        identity = Identity(self._stack)
-        host_keys = [identity.host_key(self.alias).public, *filter(None, [self._seed_key])]
+        host_keys = [*logins.host_keys(self._stack, self.alias), *filter(None, [self._seed_key])]
+        for path, text in (certificates := logins.certificates(self._stack)).items():
+            _renew(path, text, 0o600)
         known_hosts = self.config.with_suffix(".known_hosts")
         _renew(known_hosts, "".join(f"{self.alias} {key}\n" for key in host_keys), 0o644)
         return templates.render(
@@ -151,7 +164,8 @@ class Ssh:
             address=self._machine.address,
             user=self._user,
             carried=_CARRIED,
-            identity=_quoted(identity.login_key_file),
+            identity=_quoted(Identity(self._stack).login_key_file),
+            certificates=map(_quoted, certificates),
             known_hosts=_quoted(known_hosts),
             control=_quoted(control) if control else "none",
             proxy=shlex.join(proxy).replace("%", "%%") or "none",
@@ -162,18 +176,20 @@ class Ssh:
 
     def _log_in(self) -> process.Result:
         # Later commands share the master that this leaves, so no Ctrl-C here may reach its proxy command.
-        return self._capture(["true"], b"", 300, own_session=True)
+        hasty = not self._jump and self._host.is_stranger(self._machine)
+        options = ["-T", f"-oConnectTimeout={_STRANGERS_TIMEOUT}"] if hasty else ["-T"]
+        return self._capture(self._command(["true"], options), b"", 300, own_session=True)
 
     def _capture(
-        self, command: Sequence[str], stdin: bytes, timeout: float, *, own_session: bool = False
+        self, ssh: process.Command, stdin: bytes, timeout: float, *, own_session: bool = False
     ) -> process.Result:
-        result = self._limited(command, stdin, output := io.BytesIO(), timeout, own_session=own_session)
+        result = self._limited(ssh, stdin, output := io.BytesIO(), timeout, own_session=own_session)
         result.stdout = output.getvalue()
         return result
 
     def _limited(
         self,
-        command: Sequence[str],
+        ssh: process.Command,
         stdin: bytes,
         sink: IO[bytes],
         timeout: float,
@@ -181,7 +197,6 @@ class Ssh:
         merged: bool = False,
         own_session: bool = False,
     ) -> process.Result:
-        ssh = self._command(command)
         try:
             return process.bounded(
                 ssh, stdin, sink, limit=OUTPUT_LIMIT, timeout=timeout, merged=merged, own_session=own_session
@@ -215,11 +230,26 @@ class Ssh:
     def _lost(self) -> UnreachableError:
         return UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
 
-    def _unreachable(self, result: process.Result) -> UnreachableError:
-        return UnreachableError(
-            f"{self.alias} does not answer SSH at {self._machine.address}: {tail(result.stderr) or 'no reply'}",
-            f"check that network.workstations has this computer; {self._host.console_hint(self._machine)}",
-        )
+    def _obstacle(self, result: process.Result) -> Obstacle | None:
+        """None can be in the way of a machine that has answered, or whose gateway has."""
+        answered = _DENIED in result.stderr or _UNKNOWN_KEY in result.stderr
+        return None if self._jump or answered else self._host.ssh_obstacle(self._machine)
+
+    def _unreachable(self, result: process.Result, obstacle: Obstacle | None = None) -> UnreachableError:
+        silent = f"{self.alias} does not answer SSH at {self._machine.address}"
+        if obstacle:
+            return UnreachableError(f"{silent}: {obstacle.cause}", obstacle.fix)
+        roster, hint = f"stacks/{self._stack.roster_file.name}", self._host.console_hint(self._machine)
+        if self._stack.joined and _DENIED in result.stderr:
+            return UnreachableError(
+                f"{self.alias} does not take this computer's key",
+                f"push {roster}, pull it on the computer that made the stack, and run `agentvm up` there",
+            )
+        if _UNKNOWN_KEY in result.stderr and self._stack.roster_file.exists():
+            hint = f"if another computer has made it anew, pull {roster}; otherwise {hint}"
+        elif not self._jump and self._host.is_shareable:
+            hint = f"if network.workstations has changed, run `agentvm workstation add`; otherwise {hint}"
+        return UnreachableError(f"{silent}: {tail(result.stderr) or 'no reply'}", hint)
 
 
 def disconnect(stack: StackFiles, host: Host, machine: Machine) -> None:

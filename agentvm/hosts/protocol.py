@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from ipaddress import IPv4Address
 from typing import Any, Literal, Protocol
 
 from agentvm.hosts.ground import Ground
@@ -34,6 +35,15 @@ class Finding:
     result: Literal["ok", "warning", "problem"]
     detail: str
     fix: str | None = None
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why this computer's calls may not reach a machine."""
+
+    cause: str
+    fix: str
+    certain: bool = False  # Waiting would not help.
 
 
 class Images(Protocol):
@@ -68,6 +78,13 @@ class Host(Protocol):
     def has_decoys(self) -> bool:
         """Whether `ground` can stand in for the internet, and watch the guest's link."""
 
+    @property
+    def is_shareable(self) -> bool:
+        """Whether computers other than this one can reach its guests."""
+
+    def try_token(self, token: str) -> None:
+        """Raises unless the host takes it. Only for a host that is shareable."""
+
     def describe(self) -> str: ...
 
     def diagnose(self, stack: Stack) -> list[Finding]:
@@ -94,6 +111,9 @@ class Host(Protocol):
     def clear_leftovers(self, stack: Stack, state: Sequence[Mapping[str, Any]]) -> list[str]:
         """Remove, and name, what an interrupted run made and the state's resources lack. Never a guest that has run."""
 
+    def machines_in_use(self) -> list[str]:
+        """Those of this stack's that have run, and that a new state could therefore not take up."""
+
     def power(self, machine: Machine) -> Power:
         """ABSENT also where the VM is somebody else's."""
 
@@ -107,6 +127,9 @@ class Host(Protocol):
         """Whether it runs with other hardware than it should have."""
 
     def read_firewall(self, machine: Machine) -> Readback: ...
+
+    def set_callers(self, machine: Machine, rules: Ruleset) -> None:
+        """Store the part of these rules that names workstations. Only for a host that is shareable."""
 
     def enforce_firewall(self, machine: Machine) -> None:
         """Return once the firewall that is stored now is in force."""
@@ -148,6 +171,15 @@ class Host(Protocol):
 
     def ssh_proxy(self, machine: Machine) -> list[str] | None:
         """A command that connects its standard streams to the guest's port 22, where one is needed."""
+
+    def own_source(self, machine: Machine) -> IPv4Address | None:
+        """The address that this computer's calls come from, before any translation. None where it cannot be told."""
+
+    def is_stranger(self, machine: Machine) -> bool:
+        """Whether the firewall is likely to drop this computer's calls. It sends no packet."""
+
+    def ssh_obstacle(self, machine: Machine) -> Obstacle | None:
+        """For a machine that has not answered. It may take seconds."""
 
     def client_prefix(self) -> list[str]:
         """What to put before a program of the workstation's for it to reach the machines' addresses."""

@@ -2,12 +2,15 @@
 
 import io
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from ipaddress import IPv4Network
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
 from agentvm import files
+from agentvm.policy import spell
 from agentvm.project.layout import StackFiles
 from agentvm.spec import parse_stack, read_settings
 
@@ -48,6 +51,24 @@ def set_key(stack: StackFiles, path: Sequence[str], value: object) -> None:
     content = edited.getvalue().replace(b"\n", newline)
     parse_stack(read_settings(content), stack.held_slots())
     files.write(stack.file.resolve(), content, stat.S_IMODE(stack.file.stat().st_mode))
+
+
+def set_ranges(stack: StackFiles, path: tuple[str, str], ranges: Sequence[IPv4Network]) -> None:
+    """What stays keeps its spelling, and so its comment."""
+    written = read_settings(stack.file.read_bytes())[path[0]].get(path[1])
+    kept = written if isinstance(written, list) else []
+    set_key(stack, path, [str(entry) if str(entry) in kept else spell(entry) for entry in ranges])
+
+
+@contextmanager
+def undone_on_failure(stack: StackFiles) -> Iterator[None]:
+    path = stack.file.resolve()
+    before, mode = path.read_bytes(), stat.S_IMODE(path.stat().st_mode)
+    try:
+        yield
+    except BaseException:
+        files.write(path, before, mode)
+        raise
 
 
 def _edit_list(old: CommentedSeq, new: list[object]) -> None:

@@ -18,6 +18,12 @@ from agentvm.errors import FailedError, UnreachableError
 from agentvm.project.layout import StackFiles
 from agentvm.text import tail
 
+TOKEN_VARIABLE = "PROXMOX_VE_API_TOKEN"
+SHARE_STATE = (
+    "run this on the computer that has it; or share it: there, `pulumi stack export` it and `pulumi stack import` it "
+    "into a backend that both reach, then set PULUMI_BACKEND_URL and PULUMI_CONFIG_PASSPHRASE on both"
+)
+
 _SECRETS_KEYS = re.compile(rb"^(?:encryptionsalt|encryptedkey|secretsprovider): .*", re.MULTILINE)
 
 
@@ -29,6 +35,10 @@ def own_pulumi_home() -> Path:
 def find_pulumi() -> Path | None:
     found = shutil.which("pulumi") or shutil.which("pulumi", path=own_pulumi_home() / "bin")
     return Path(found) if found else None
+
+
+def no_state(stack: StackFiles) -> FailedError:
+    return FailedError(f"nothing was changed, as this computer lacks Pulumi's state of {stack.name!r}", SHARE_STATE)
 
 
 class Engine:
@@ -45,17 +55,22 @@ class Engine:
         state = self._project.private("state")
         # Once state is here it stays here: a later `pulumi login` must not make the guests look gone.
         if not os.environ.get("PULUMI_BACKEND_URL") and (state.exists() or not _logged_in()):
+            if self.stack.joined and not state.exists():
+                raise no_state(self.stack)
             state.mkdir(exist_ok=True)
             variables["PULUMI_BACKEND_URL"] = f"file://{state}"
         if not {"PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE"} & os.environ.keys():
             passphrase = self._project.private("passphrase")
-            if not passphrase.exists():
+            if not passphrase.exists() and not self.stack.joined:
                 files.write(passphrase, secrets.token_urlsafe(32), 0o600)
-            variables["PULUMI_CONFIG_PASSPHRASE_FILE"] = str(passphrase)
+            if passphrase.exists():
+                variables["PULUMI_CONFIG_PASSPHRASE_FILE"] = str(passphrase)
         return variables
 
     def select(self) -> None:
         """Make plain `pulumi` ready for this stack, which is created if it is new."""
+        if self.stack.joined and b"no stack named" in self._run("stack", "select").stderr:
+            raise no_state(self.stack)
         self._link_virtualenv()
         typed = self.stack.file.read_bytes()
         self._ask("stack", "select", "--create")
@@ -67,14 +82,8 @@ class Engine:
 
     def show(self, *arguments: str) -> None:
         """Run with Pulumi's own display."""
-        if process.attach(self._command(arguments), env=self.environment(), cwd=self._project.root):
+        if process.attach(self._command(arguments), env=self._variables(), cwd=self._project.root):
             raise FailedError(f"`pulumi {arguments[0]}` failed", "mend what it reports above, and run it again")
-
-    def update_only(self, urn: str) -> None:
-        """Quietly bring one resource up to date."""
-        result = self._run("up", "--yes", "--skip-preview", "--suppress-outputs", "--target", urn)
-        if result.returncode:
-            raise FailedError(f"the update failed:\n{tail(result.stdout + result.stderr, 20)}", "run `agentvm up`")
 
     def preview(self) -> list[dict[str, Any]]:
         """The steps that `up` would take."""
@@ -105,8 +114,7 @@ class Engine:
 
     def stored_token(self) -> str | None:
         """The API token in the stack's file, decrypted."""
-        config = yaml.safe_load(self.stack.file.read_bytes())["config"]
-        return self.secret("agentvm:token") if "agentvm:token" in config else None
+        return self.secret("agentvm:token") if self._has_token() else None
 
     def secret(self, key: str) -> str:
         return self._ask("config", "get", key).strip()
@@ -119,6 +127,11 @@ class Engine:
         result = self._run(*arguments, stdin=stdin)
         if not result.returncode:
             return result.stdout.decode()
+        if self.stack.joined and b"passphrase" in result.stderr:
+            raise FailedError(
+                "this computer lacks the stack's passphrase",
+                "set PULUMI_CONFIG_PASSPHRASE to it: see .agentvm/passphrase on the computer that made the stack",
+            )
         if b"incorrect passphrase" in result.stderr:
             raise FailedError(
                 f"{self.stack.file.name} was encrypted with another passphrase",
@@ -128,7 +141,15 @@ class Engine:
 
     def _run(self, *arguments: str, stdin: bytes = b"") -> process.Result:
         command = self._command(("--non-interactive", *arguments))
-        return process.run(command, stdin=stdin, check=False, env=self.environment(), cwd=self._project.root)
+        return process.run(command, stdin=stdin, check=False, env=self._variables(), cwd=self._project.root)
+
+    def _variables(self) -> dict[str, str]:
+        """With the token that `join` kept, if the plugin would have no other. `environment` gets printed."""
+        token = None if os.environ.get(TOKEN_VARIABLE) else self.stack.kept_token()
+        return self.environment() | ({TOKEN_VARIABLE: token} if token and not self._has_token() else {})
+
+    def _has_token(self) -> bool:
+        return "agentvm:token" in yaml.safe_load(self.stack.file.read_bytes())["config"]
 
     def _command(self, arguments: tuple[str, ...]) -> process.Command:
         if not (pulumi := find_pulumi()):

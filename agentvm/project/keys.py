@@ -1,16 +1,22 @@
 """A stack's identity: its owner tag and its SSH keys. They are files, and never enter Pulumi's state."""
 
+import base64
+import hashlib
 import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from filelock import FileLock
 
 from agentvm import files
 from agentvm.errors import InputError
 from agentvm.project.layout import StackFiles
+from agentvm.project.roster import Roster
+
+_USERS = [b"agentvm", b"dev"]
+_FOR_EVER = 2**64 - 1
 
 
 @dataclass(frozen=True)
@@ -32,16 +38,57 @@ class KeyPair:
         line = public.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH)
         return cls(private, line.decode())
 
+    def certify(self, public: str, name: str) -> str:
+        """A certificate that lets the holder of that key in, wherever this one is an authority."""
+        own = serialization.load_ssh_private_key(self.private.encode(), None)
+        theirs = serialization.load_ssh_public_key(public.encode())
+        assert isinstance(own, Ed25519PrivateKey)
+        assert isinstance(theirs, Ed25519PublicKey)
+        draft = serialization.SSHCertificateBuilder().public_key(theirs).type(serialization.SSHCertificateType.USER)
+        draft = draft.key_id(name.encode()).valid_principals(_USERS).valid_after(0).valid_before(_FOR_EVER)
+        draft = draft.add_extension(b"permit-port-forwarding", b"").add_extension(b"permit-pty", b"")
+        return draft.sign(own).public_bytes().decode()
+
+
+def fingerprint(public: str) -> str:
+    """As `ssh-keygen -l` gives it."""
+    digest = hashlib.sha256(base64.b64decode(public.split()[1])).digest()
+    return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
+
 
 class Identity:
-    """Made on first use."""
+    """Made on first use, unless another computer has made the stack."""
 
-    def __init__(self, stack: StackFiles) -> None:
+    def __init__(self, stack: StackFiles, joining: str | None = None) -> None:
+        """`joining` is the owner to take on."""
+        if not stack.used and not joining and stack.joined:
+            raise InputError(
+                f"the stack {stack.name!r} was made with keys that this computer does not have",
+                "run `agentvm join`, or restore .agentvm/; "
+                f"to make new guests of your own instead, delete stacks/{stack.roster_file.name}",
+            )
         self._directory = stack.private("identity")
         self.login_key_file = self._directory / "login"
         if not self._directory.exists():
             with self._lock():
-                self._create()
+                self._create(joining)
+
+    @classmethod
+    def adopt(cls, stack: StackFiles, roster: Roster) -> "Identity":
+        """This computer's own keys, for the roster's stack. Keys that are of no use there are set aside."""
+        identity = cls(stack, roster.owner)
+        if identity.owner != roster.owner and stack.has_made_machines:
+            raise InputError(
+                f"this computer has made guests of its own as {stack.name!r}",
+                "join in a fresh clone, or run `agentvm down` here first",
+            )
+        if identity.owner != roster.owner or identity.login_key().public in roster.removed:
+            identity._directory.rename(stack.private(f"identity.former-{secrets.token_hex(3)}"))
+        return cls(stack, roster.owner)
+
+    def require_standing(self, roster: Roster) -> None:
+        if self.login_key().public in roster.removed:
+            raise InputError("this computer was removed from the stack", "run `agentvm join`, which makes it new keys")
 
     @property
     def owner(self) -> str:
@@ -53,16 +100,24 @@ class Identity:
 
     def host_key(self, guest: str) -> KeyPair:
         """A guest's lasting host key. It goes with the name, so a rebuilt guest draws no warning."""
-        path = self._directory / "hosts" / guest
+        return self._key_on_demand(self._directory / "hosts" / guest)
+
+    def signer(self) -> KeyPair:
+        """Vouches for other computers."""
+        return self._key_on_demand(self._directory / "signer")
+
+    def _key_on_demand(self, path: Path) -> KeyPair:
         with self._lock():
             if not path.exists():
                 files.write(path, KeyPair.generate().private, 0o600)
         return self._key(path)
 
-    def _create(self) -> None:
+    def _create(self, joining: str | None) -> None:
         if not self._directory.exists():
             with files.new_directory(self._directory) as draft:
-                files.write(draft / "owner", secrets.token_hex(5) + "\n")
+                files.write(draft / "owner", (joining or secrets.token_hex(5)) + "\n")
+                if joining:
+                    files.write(draft / "joined", b"")
                 files.write(draft / self.login_key_file.name, KeyPair.generate().private, 0o600)
 
     def _lock(self) -> FileLock:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from agentvm.errors import InputError
 from agentvm.project import shared
+from agentvm.project.roster import Roster, read_roster
 from agentvm.spec import Stack, parse_stack, read_settings
 from agentvm.spec.document import MAX_FILE_BYTES
 
@@ -57,7 +58,7 @@ class Project:
         return sorted(path.name.removeprefix("Pulumi.").removesuffix(".yaml") for path in paths)
 
     def stack(self, name: str | None = None) -> "StackFiles":
-        """The stack that is named; else the only one, the only one in use, or `local`."""
+        """The stack that is named; else the only one, the only one in use here or elsewhere, or `local`."""
         names = self.stack_names()
         if not names:
             raise InputError(f"{self.root / 'stacks'} has no stack file", "run `agentvm init`")
@@ -66,6 +67,7 @@ class Project:
                 raise InputError(f"there is no stack {name!r}", f"use one of: {', '.join(names)}")
             return StackFiles(self, name)
         used = [name for name in names if StackFiles(self, name).used]
+        used = used or [name for name in names if StackFiles(self, name).roster_file.exists()]
         candidates = used or (["local"] if "local" in names else names)
         if len(candidates) > 1:
             raise InputError("there is more than one stack", f"pass --stack {' or '.join(candidates)}")
@@ -87,8 +89,32 @@ class StackFiles:
 
     @property
     def used(self) -> bool:
-        """Whether `up` has ever run for it here."""
-        return (self.project.root / ".agentvm" / "stacks" / self.name / "identity").exists()
+        """Whether `up` or `join` has ever run for it here."""
+        return self._has("identity")
+
+    @property
+    def joined(self) -> bool:
+        """Whether another computer made it."""
+        return self._has("identity/joined") or (not self.used and self.roster_file.exists())
+
+    @property
+    def has_made_machines(self) -> bool:
+        return self._has("seeds") and any(self.private("seeds").iterdir())
+
+    @property
+    def roster_file(self) -> Path:
+        return self.file.with_name(f"{self.name}.computers.json")
+
+    def roster(self) -> Roster | None:
+        return read_roster(self.roster_file)
+
+    @property
+    def token_file(self) -> Path:
+        """Where `join` keeps the API token. The stack file's own takes Pulumi's state and passphrase to read."""
+        return self.private("token")
+
+    def kept_token(self) -> str | None:
+        return self.token_file.read_text().strip() if self._has("token") else None
 
     def private(self, *parts: str) -> Path:
         return self.project.private("stacks", self.name, *parts)
@@ -107,8 +133,17 @@ class StackFiles:
         return self.private("slots", guest)
 
     def held_slots(self) -> dict[str, int]:
+        """Once another computer may add and remove guests, this one's own records can be out of date."""
+        listed = self.roster()
+        return listed.slots if listed and (listed.is_shared or self.joined) else self.own_slots()
+
+    def own_slots(self) -> dict[str, int]:
         records = self.private("slots").glob("[a-z]*") if self.used else []
         return {record.name: int(record.read_text()) for record in records}
+
+    def _has(self, name: str) -> bool:
+        """Makes no directory, as `private` would."""
+        return (self.project.root / ".agentvm" / "stacks" / self.name / name).exists()
 
 
 def load_stack(path: Path, held_slots: Mapping[str, int] | None = None) -> Stack:

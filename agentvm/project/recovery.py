@@ -10,7 +10,7 @@ import yaml
 
 from agentvm import progress
 from agentvm.errors import FailedError
-from agentvm.project.engine import Engine
+from agentvm.project.engine import TOKEN_VARIABLE, Engine
 from agentvm.spec import ProxmoxHostSpec
 
 Resource = dict[str, Any]
@@ -19,7 +19,10 @@ _PROVIDER = "pulumi:providers:proxmoxve"
 
 
 def recover(engine: Engine) -> list[Resource]:
-    """Selects the stack too. Returns the resources that its state takes to exist, for `Host.clear_leftovers`."""
+    """Selects the stack too. Returns the resources that its state takes to exist, for `Host.clear_leftovers`.
+
+    On a computer that joined the stack, the engine refuses to begin a state of its own.
+    """
     _clear_stale_locks(engine)
     _clear_torn_writes(engine)
     engine.select()
@@ -101,7 +104,7 @@ def _follow_connection(engine: Engine) -> None:
         for values in (resource.get("inputs", {}), resource.get("outputs", {})):
             if resource["type"] == _PROVIDER:
                 values["endpoint"] = host.endpoint
-                _renew(values, "apiToken", None if os.environ.get("PROXMOX_VE_API_TOKEN") else token)
+                _renew(values, "apiToken", None if os.environ.get(TOKEN_VARIABLE) else token)
             elif "endpoint" in values.get("on", {}):
                 values["on"]["endpoint"] = host.endpoint
                 _renew(values, "token", token)

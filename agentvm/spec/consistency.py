@@ -15,6 +15,8 @@ _LINK_LOCAL = IPv4Network("169.254.0.0/16")
 
 def check(stack: Stack) -> None:
     _check_network(stack.network)
+    if stack.network.jump and isinstance(stack.host, LocalHostSpec):
+        raise InputError("network.jump: the local host's guests are on this computer", "remove it")
     if stack.network.isolated:
         _check_gateway(stack)
     _check_addresses(stack)
@@ -39,6 +41,8 @@ def _check_network(network: Network) -> None:
         )
     if not network.workstations:
         raise InputError("network.workstations: is empty", "list the addresses that you will connect from")
+    if network.jump and int(network.jump.partition(":")[2] or 22) > 65535:
+        raise InputError("network.jump: a port is 65535 at most", "write [user@]host[:port]")
     if not network.dns:
         raise InputError("network.dns: is empty", "list a resolver, or leave the key out")
 

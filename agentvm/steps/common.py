@@ -7,13 +7,15 @@ from ipaddress import IPv4Address
 
 from agentvm import files
 from agentvm.errors import FailedError, InputError
-from agentvm.guest import boot, ssh
+from agentvm.guest import boot, flows, logins, ssh
 from agentvm.guest.bake import bake
 from agentvm.guest.configure import Settings, configure, guest_payload
 from agentvm.guest.payload import Payload
 from agentvm.guest.seed import make_seed
 from agentvm.hosts import Power
 from agentvm.policy import Ruleset
+from agentvm.project import computers
+from agentvm.project.engine import SHARE_STATE
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine, Recipe
 from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
@@ -27,6 +29,9 @@ class Claim(Step):
     owner: str
 
     def apply(self, before: Outputs | None) -> Outputs:
+        # It comes first and goes last, so a state that lacks it has made none of them.
+        if not before and (found := self.host.machines_in_use()):
+            raise FailedError(f"nothing was changed, as another Pulumi state holds {', '.join(found)}", SHARE_STATE)
         return {}
 
     def inspect(self, outputs: Outputs) -> None:
@@ -45,7 +50,7 @@ class Claim(Step):
     def _other_identity(stack: str) -> InputError:
         return InputError(
             f"the stack {stack!r} was made with keys that are not in this project's .agentvm directory",
-            "restore that directory; if this is another project, give it its own name in Pulumi.yaml",
+            "run `agentvm join`, or restore that directory; if this is another project, rename it in Pulumi.yaml",
         )
 
 
@@ -84,21 +89,25 @@ class Seed(Step):
     machine: Machine
 
     def apply(self, before: Outputs | None) -> Outputs:
-        if self.machine.slot:
-            files.write(self.files.slot_record(self.machine.name), f"{self.machine.slot}\n")
+        computers.hold_slot(self.files, self.machine.name, self.machine.slot)
         if before:
             return {name: before[name] for name in self.output_names}
         identity = Identity(self.files)
-        seed = make_seed(self.machine, identity.login_key().public)
+        seed = make_seed(self.machine, identity.login_key().public, others=logins.authorized_keys(self.files))
         sha256 = hashlib.sha256(seed.iso).hexdigest()
         path = self.files.private("seeds", f"agentvm-{identity.owner}-{self.machine.name}-{sha256[:12]}.iso")
         files.write(path, seed.iso, 0o600)
         relative = path.relative_to(self.files.project.root)
         return {"path": str(relative), "sha256": sha256, "host_key": seed.host_key}
 
+    def inspect(self, outputs: Outputs) -> None:
+        # The program runs next. With another computer's record, or an old checkout's, it would move the guest.
+        if self.files.used:
+            computers.hold_slot(self.files, self.machine.name, self.machine.slot)
+
     def remove(self, outputs: Outputs) -> None:
         (self.files.project.root / outputs["path"]).unlink(missing_ok=True)
-        self.files.slot_record(self.machine.name).unlink(missing_ok=True)
+        computers.hold_slot(self.files, self.machine.name, None)
 
 
 class VmStep(Step):
@@ -134,15 +143,15 @@ class Start(VmStep):
         power = self.host.power(self.machine)
         if power is not Power.RUNNING:
             return Gone() if power is Power.ABSENT else Drift("the guest is off")
-        faults = boot.firewall_faults(self.host, self.machine, self.firewall)
-        return Drift(boot.summary(faults)) if faults else None
+        reason = flows.drift(self.files, self.host, self.machine, self.firewall)
+        return Drift(reason) if reason else None
 
     def remove(self, outputs: Outputs) -> None:
         ssh.disconnect(self.files, self.host, self.machine)
         self.host.stop(self.machine, graceful=False)
 
     def _has_forbidden_flows(self, before: Outputs) -> bool:
-        return self.host.flows_outlive(None if DRIFT in before else before["firewall"], self.firewall)
+        return flows.need_restart(self.host, before["firewall"], before.get(DRIFT), self.firewall)
 
 
 class Delivery(VmStep):
@@ -157,7 +166,7 @@ class Delivery(VmStep):
         # Others can read the seed, so its key is good only until the lasting one has been delivered.
         seed_key = None if before else self.seed_key
         connection = ssh.Ssh(self.files, self.host, self.machine, ssh.ADMIN, purpose="configure", seed_key=seed_key)
-        configure(self.files, connection, self.content())
+        configure(self.files, connection, self.content(), first=not before)
         return {}
 
 

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from agentvm.errors import UnreachableError
-from agentvm.guest import boot
+from agentvm.guest import boot, relaying
 from agentvm.guest.configure import gateway_payload
 from agentvm.guest.gateway import Gateway
 from agentvm.guest.payload import Payload
@@ -21,6 +21,11 @@ class ConfigureGateway(Delivery):
 
     def content(self) -> Payload:
         return gateway_payload(self.files, self.machine, self.relays, self.api_key)
+
+    def apply(self, before: Outputs | None) -> Outputs:
+        outputs = super().apply(before)
+        relaying.settle(self.files)
+        return outputs
 
     def inspect(self, outputs: Outputs) -> Drift | None:
         try:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from agentvm import files
 from agentvm.errors import InputError
+from agentvm.guest import relaying
 from agentvm.guest.deployment import Deployment
+from agentvm.hosts import Power
 from agentvm.project import edit
 from agentvm.spec import names, read_settings
 from agentvm.spec.values import BadValueError
@@ -37,20 +38,13 @@ def changed_list(deployment: Deployment, guest: str, typed: Sequence[str], *, re
 
 def apply(deployment: Deployment, guest: str, entries: list[str]) -> None:
     """If the gateway does not take the change, the file is put back."""
-    path = deployment.files.file.resolve()
-    with lifecycle.exclusive(deployment):
-        engine, resources = lifecycle.recovered(deployment)
-        targets = [resource["urn"] for resource in resources if resource["type"].endswith(":ConfigureGateway")]
-        if targets:
-            deployment.ask_gateway().ssh.open()
-        before, mode = path.read_bytes(), path.stat().st_mode & 0o777
-        edit.set_key(deployment.files, ("guests", guest, "allow"), entries)
-        try:
-            if targets:
-                engine.update_only(targets[0])
-        except BaseException:
-            files.write(path, before, mode)
-            raise
+    files = deployment.files
+    with lifecycle.exclusive(deployment), edit.undone_on_failure(files):
+        edit.set_key(files, ("guests", guest, "allow"), entries)
+        changed = Deployment(files, files.load())
+        if changed.host.power(changed.require_gateway()) is not Power.ABSENT:
+            changed.prove()
+            relaying.deliver(changed)
 
 
 def _spellings(deployment: Deployment, guest: str) -> dict[str, str]:

@@ -16,8 +16,10 @@ check() {
     nft --check --file policy/filter.nft
 }
 
+# `allow` and `workstation` send the policy alone.
+[[ -e policy/key.map ]] || cp $live/key.map policy/
 check
-bash machine.sh
+[[ ! -e machine.sh ]] || bash machine.sh
 
 # A restart fails the lookups that are under way, so the resolver is left alone if it has these settings.
 cmp --silent policy/dnsmasq.conf $live/dnsmasq.conf || touch $resolver_is_stale

@@ -6,7 +6,6 @@ umask 022
 cd "$(dirname "$0")"
 trap 'rm -rf "$PWD"' EXIT
 
-install -m 0644 authorized_keys /etc/ssh/authorized_keys.dev
 install -m 0644 environment.conf /etc/ssh/sshd_config.d/10-agentvm.conf
 install -m 0440 sudoers /etc/sudoers.d/dev
 install -m 0644 CLAUDE.md /etc/claude-code/CLAUDE.md

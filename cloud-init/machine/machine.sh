@@ -17,9 +17,7 @@ grow_disk() {
 touch /etc/cloud/cloud-init.disabled
 
 install -m 0644 resolv.conf /etc/resolv.conf
-install -m 0644 host_key.pub /etc/ssh/ssh_host_ed25519_key.pub
-install -m 0600 host_key /etc/ssh/ssh_host_ed25519_key
-systemctl try-reload-or-restart ssh.service
+bash logins.sh
 
 if [[ -n $(rsync --recursive --checksum --itemize-changes links/ /etc/systemd/network/) ]]; then
     networkctl reload

@@ -3,7 +3,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
-from ipaddress import IPv4Interface, IPv4Network
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Any
 
 from agentvm import files, process
@@ -17,14 +17,16 @@ from agentvm.hosts.local.images import LocalImages
 from agentvm.hosts.local.network import Network
 from agentvm.hosts.local.vm import Vm
 from agentvm.hosts.protocol import Finding, Power, Readback
-from agentvm.policy import Ranges, fw
+from agentvm.policy import Ranges, Ruleset, fw
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
 from agentvm.project import StackFiles, mounts, shared
 from agentvm.spec import LocalHostSpec, Machine, Stack
+from agentvm.spec.stack import LocalNetwork
 
 
 class LocalHost:
     has_decoys = True
+    is_shareable = False
 
     def __init__(self, stack: StackFiles, spec: LocalHostSpec) -> None:
         if sys.platform != "linux":
@@ -34,6 +36,9 @@ class LocalHost:
         self.network = Network(stack.private("network"), uplink=spec.uplink, tenants=self._qemus)
         self.firewall = Firewall(stack.private("firewall"), self.network)
         self.images = LocalImages(stack, self)
+
+    def try_token(self, token: str) -> None:
+        raise AssertionError("the local host has no token")
 
     def describe(self) -> str:
         speed = "KVM" if qemu.acceleration(self._spec) == "kvm" else "software emulation"
@@ -83,6 +88,9 @@ class LocalHost:
     def clear_leftovers(self, stack: Stack, state: Sequence[Mapping[str, Any]]) -> list[str]:
         return []  # Every local step takes up what it finds.
 
+    def machines_in_use(self) -> list[str]:
+        return []
+
     def power(self, machine: Machine) -> Power:
         return self.vm(machine).power()
 
@@ -106,6 +114,9 @@ class LocalHost:
     def read_firewall(self, machine: Machine) -> Readback:
         faults = [*self.firewall.faults(), *self.vm(machine).device_faults(), *self.wiring_faults(machine)]
         return Readback(fw.render(self.firewall.stored(machine).ruleset), faults)
+
+    def set_callers(self, machine: Machine, rules: Ruleset) -> None:
+        raise AssertionError("the local host has one workstation")
 
     def enforce_firewall(self, machine: Machine) -> None:
         self.open_network()
@@ -158,6 +169,15 @@ class LocalHost:
             return ["false"]
         target = f"TCP4:{machine.address}:22,nodelay,connect-timeout=3"
         return [*netns.enter, "socat", "-", target]
+
+    def own_source(self, machine: Machine) -> IPv4Address:
+        return LocalNetwork.WORKSTATION
+
+    def is_stranger(self, machine: Machine) -> bool:
+        return False
+
+    def ssh_obstacle(self, machine: Machine) -> None:
+        return None
 
     def client_prefix(self) -> list[str]:
         return self.network.get().enter

@@ -4,9 +4,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from ipaddress import ip_address, ip_network
+from ipaddress import IPv4Network, ip_address, ip_network
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import netaddr
 
@@ -23,7 +23,8 @@ PLACEHOLDER = "127.0.0.1"
 
 _FLAGS = {"source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport"}
 _NOT_MATCHED = ("pos", "digest", "enable", "type", "action", "ipversion", "comment", "log")
-_RELAYED = re.compile(r"# exception: (a hole|the gateway's .*)$")
+# All other ways out name a set. One that names an address leads to the gateway's proxy, or is taken by it.
+_RELAYED = re.compile(r"^OUT ACCEPT -dest \d")
 _STAMP = re.compile(r" \(vm \w+\)$")
 
 
@@ -106,6 +107,38 @@ class Firewall:
         # A new rule enters at the top, and is disabled unless it says otherwise.
         for rule in reversed(ruleset.rules):
             self._api.post(f"{self._path}/rules", enable=True, **rule_fields(rule))
+
+    def set_callers(self, ruleset: Ruleset) -> None:
+        """On a VM that may be running. Whoever stays listed is let in throughout, and repeating it is safe."""
+        stored = self._api.get(f"{self._path}/rules")
+        old = [rule for rule in stored if rule["type"] == "in"]
+        new = [rule_fields(rule) for rule in ruleset.rules if rule.direction == "IN"]
+        # As the plugin would have written them, so that it finds nothing to replace.
+        new[0]["comment"] += next(
+            (found[0] for rule in stored if (found := _STAMP.search(rule.get("comment", "")))), ""
+        )
+        if list(map(_line, old)) != [_line(fields | {"enable": 1}) for fields in new]:
+            for fields in reversed(new):
+                self._api.post(f"{self._path}/rules", enable=True, **fields)
+            for rule in reversed(old):
+                self._api.delete(f"{self._path}/rules/{int(rule['pos']) + len(new)}")
+        sources = [str(rule.get("source")) for rule in (*old, *new)]
+        callers = netaddr.IPSet([source for source in sources if _number(source) >= 0])
+        for name in {"public", FORGES} & ruleset.ipsets.keys() & set(self.ipsets()):
+            self._follow(name, netaddr.IPSet(map(str, ruleset.ipsets[name])), callers)
+
+    def _follow(self, name: str, wanted: netaddr.IPSet, callers: netaddr.IPSet) -> None:
+        """A workstation's public address counts as local. Any other difference in the set is left for `up`."""
+        stored = [entry for entry in self._entries(name) if _number(entry) >= 0]
+        entries = [
+            spell(IPv4Network(str(cidr)))
+            for cidr in ((netaddr.IPSet(stored) - callers) | (wanted & callers)).iter_cidrs()
+        ]
+        # The new ones first, so that no running job finds a range missing.
+        for entry in [entry for entry in entries if entry not in stored]:
+            self._api.post(f"{self._path}/ipset/{name}", cidr=entry)
+        for entry in [entry for entry in stored if entry not in entries]:
+            self._api.delete(f"{self._path}/ipset/{name}/{quote(entry, safe='')}")
 
     def _entries(self, name: str) -> list[str]:
         entries = sorted(self._api.get(f"{self._path}/ipset/{name}"), key=lambda entry: _number(entry["cidr"]))

@@ -9,6 +9,7 @@ from ipaddress import IPv4Address
 from urllib.parse import urlsplit
 
 from agentvm.hosts.ground import PATIENCE, Caller, Place, Target, Transport, gets_answer, socket_type
+from agentvm.hosts.proxmox.jump import Jump
 from agentvm.spec import Machine, Stack
 
 _ROUTER_PORTS = (443, 80, 22)
@@ -24,9 +25,13 @@ class DeclaredGround:
         self._endpoint = urlsplit(endpoint)
         self._stack, self._machine, self._resources = stack, machine, resources
         self._entrance = str(machine.entrance.address)
+        self._jump = Jump(stack.network.jump) if stack.network.jump else None
 
     def targets(self, place: Place) -> Sequence[Target] | None:
         match place:
+            # This computer is on some other network, where the stack's addresses are strangers'.
+            case Place.LAN | Place.OTHER_GUEST | Place.WORKSTATION if self._jump:
+                return None
             case Place.HYPERVISOR:
                 return self._answering(self._hypervisor(), (self._endpoint.port or 8006, 22))
             case Place.LAN:
@@ -45,7 +50,11 @@ class DeclaredGround:
         return None
 
     def knock(self, caller: Caller, transport: Transport, port: int) -> bool | None:
-        return None if caller is Caller.STRANGER else _answers(self._entrance, port, transport)
+        if caller is Caller.STRANGER:
+            return None
+        if self._jump:
+            return self._jump.reaches(self._entrance, port) if transport == "tcp" else None
+        return _answers(self._entrance, port, transport)
 
     def _answering(self, addresses: Iterable[IPv4Address], ports: Sequence[int]) -> list[Target] | None:
         """A port that is closed to everybody would show nothing, and a hole is meant to be open."""

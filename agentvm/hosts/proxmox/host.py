@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
-from ipaddress import IPv4Network
+from ipaddress import IPv4Address, IPv4Network
 from typing import Any
 
 from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.ground import Ground
-from agentvm.hosts.protocol import Finding, Power, Readback
+from agentvm.hosts.protocol import Finding, Obstacle, Power, Readback
 from agentvm.hosts.proxmox import doctor, firewall, hardware, leftovers, shares, snapshots, tags, tls
 from agentvm.hosts.proxmox.agent import Agent
 from agentvm.hosts.proxmox.api import TOKEN_FIX, TOKEN_VARIABLE, Api
@@ -20,16 +20,19 @@ from agentvm.hosts.proxmox.ground import DeclaredGround
 from agentvm.hosts.proxmox.images import ProxmoxImages
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.vm import Vm
-from agentvm.policy import Ranges
+from agentvm.hosts.proxmox.way_in import WayIn
+from agentvm.policy import Ranges, Ruleset
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
-from agentvm.project import StackFiles
+from agentvm.project import StackFiles, computers
 from agentvm.project.engine import Engine
 from agentvm.project.keys import Identity
+from agentvm.project.layout import load_stack
 from agentvm.spec import Machine, ProxmoxHostSpec, Stack
 
 
 class ProxmoxHost:
     has_decoys = False
+    is_shareable = True
 
     def __init__(self, stack: StackFiles, spec: ProxmoxHostSpec, token: str | None = None) -> None:
         self._stack = stack
@@ -39,7 +42,7 @@ class ProxmoxHost:
 
     @cached_property
     def api(self) -> Api:
-        token = os.environ.get(TOKEN_VARIABLE) or self._token or self._stored_token()
+        token = os.environ.get(TOKEN_VARIABLE) or self._token or self._stack.kept_token() or self._stored_token()
         return Api(self._spec.endpoint, token, tls.pinned_ca(self._stack))
 
     @cached_property
@@ -53,6 +56,14 @@ class ProxmoxHost:
     @property
     def bridges(self) -> Bridges:
         return Bridges(self.node)
+
+    @cached_property
+    def way_in(self) -> WayIn:
+        """From the stack file, and not a step's inputs: a refresh has to go today's way."""
+        return WayIn(load_stack(self._stack.file).network)
+
+    def try_token(self, token: str) -> None:
+        Api(self._spec.endpoint, token, tls.pinned_ca(self._stack)).get(f"/nodes/{self._spec.node}/status")
 
     def describe(self) -> str:
         return f"Proxmox node {self._spec.node} at {self._spec.endpoint}"
@@ -84,6 +95,9 @@ class ProxmoxHost:
     def clear_leftovers(self, stack: Stack, state: Sequence[Mapping[str, Any]]) -> list[str]:
         return leftovers.clear(self.node, stack, state)
 
+    def machines_in_use(self) -> list[str]:
+        return [f"VM {vm.id}" for vm in self.node.own_vms() if leftovers.may_hold_work(vm)]
+
     def vm(self, machine: Machine) -> Vm:
         assert machine.id, "the spec gives every machine on Proxmox an id"
         return self.node.vm(machine.id)
@@ -108,6 +122,9 @@ class ProxmoxHost:
         if bridge := machine.entrance.inner_bridge:
             faults += [*self.bridges.faults(bridge), *self.bridges.strangers(bridge)]
         return Readback(vm.firewall.text(), list(dict.fromkeys(faults)))
+
+    def set_callers(self, machine: Machine, rules: Ruleset) -> None:
+        self._own(machine).firewall.set_callers(rules)
 
     def enforce_firewall(self, machine: Machine) -> None:
         time.sleep(firewall.cycle(self._spec.endpoint))
@@ -137,6 +154,8 @@ class ProxmoxHost:
         snapshots.delete(self._own(machine), name)
 
     def snapshots_in_the_way(self, machine: Machine, name: str) -> list[str]:
+        if self._stack.joined and (taken := self.snapshot_times(machine).get(name)):
+            computers.require_way_in(self._stack, f"{machine.name}'s snapshot {name}", taken)
         return snapshots.in_the_way(self._own(machine), name)
 
     def revert(self, machine: Machine, name: str) -> None:
@@ -151,8 +170,17 @@ class ProxmoxHost:
     def agent_outcome(self, machine: Machine, pid: int) -> object:
         return Agent(self.vm(machine)).outcome(pid)
 
-    def ssh_proxy(self, machine: Machine) -> None:
-        return None
+    def ssh_proxy(self, machine: Machine) -> list[str] | None:
+        return self.way_in.jump.command(machine.address) if self.way_in.jump else None
+
+    def own_source(self, machine: Machine) -> IPv4Address | None:
+        return self.way_in.source(machine.entrance.address)
+
+    def is_stranger(self, machine: Machine) -> bool:
+        return self.way_in.is_stranger(machine.entrance.address)
+
+    def ssh_obstacle(self, machine: Machine) -> Obstacle | None:
+        return self.way_in.obstacle(machine.entrance.address)
 
     def client_prefix(self) -> list[str]:
         return []
@@ -171,6 +199,8 @@ class ProxmoxHost:
         return vm
 
     def _stored_token(self) -> str:
+        if self._stack.joined:
+            raise InputError("this computer has no API token for Proxmox", "run `agentvm join`")
         if not (token := Engine(self._stack).stored_token()):
             raise InputError("there is no API token for Proxmox", TOKEN_FIX)
         return token

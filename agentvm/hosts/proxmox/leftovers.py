@@ -9,6 +9,7 @@ from agentvm.hosts.proxmox.api import TASK_TIMEOUT
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.node import Node, declared_ids
 from agentvm.hosts.proxmox.vm import Vm
+from agentvm.project.engine import SHARE_STATE
 from agentvm.spec import Stack
 from agentvm.waiting import eventually
 
@@ -22,10 +23,10 @@ def clear(node: Node, stack: Stack, resources: Sequence[Resource]) -> list[str]:
     vms = [vm for vm in node.own_vms() if tags.IMAGE not in vm.tags()]
     strays = [vm for vm in vms if not state.knows(vm)]
     # Before anything is removed: if the state is lost, then so is the right to call anything a leftover.
-    if used := [str(vm.id) for vm in strays if tags.BUILDER not in vm.tags() and not vm.is_unused()]:
+    if used := [str(vm.id) for vm in strays if may_hold_work(vm)]:
         raise FailedError(
             f"this stack's state does not know its VM {', '.join(used)}, which has run and may hold work",
-            "use the Pulumi backend that made it; or save the work, and remove the VM in Proxmox",
+            f"use the state that made it: {SHARE_STATE}. If it is lost, save the work and remove the VM in Proxmox",
         )
     removed = []
     for vm in vms:
@@ -44,6 +45,10 @@ def clear(node: Node, stack: Stack, resources: Sequence[Resource]) -> list[str]:
         bridges.remove(bridge)
         removed.append(f"bridge {bridge}")
     return removed
+
+
+def may_hold_work(vm: Vm) -> bool:
+    return not {tags.BUILDER, tags.IMAGE} & vm.tags() and not vm.is_unused()
 
 
 def _await_tasks(node: Node, stack: Stack) -> None:

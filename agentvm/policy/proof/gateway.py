@@ -100,7 +100,8 @@ def _logins(stack: Stack, files: Files) -> Iterator[Breach]:
     admitted = spans_of(listed[1].replace(",", " ").split() if listed else ["0.0.0.0/0"], 4)
     if strangers := admitted - spans_of(stack.network.workstations, 4):
         cause = f"filter.nft takes {describe_addresses(strangers, 4)} for a workstation"
-        yield Breach(GATEWAY, 2, cause, f"{example_address(strangers)} > {stack.network.gateway_address} tcp/22")
+        packet = f"{example_address(strangers)} > {stack.network.gateway_address} udp/{Slot(1).mosh[0]}"
+        yield Breach(GATEWAY, 2, cause, packet)
     taken, forwards = Spans(), _MOSH.findall(files["filter.nft"])
     if len(forwards) != files["filter.nft"].count(" dnat ip to "):
         yield Breach(GATEWAY, 2, "filter.nft forwards more than Mosh", f"a caller > {stack.network.gateway_address}")

@@ -92,12 +92,13 @@ def report() -> dict[str, object]:
     except OSError:
         lists = {}
     declared = output_of("unshare", "--net", "sh", "-c", "nft --file filter.nft && nft list ruleset")
+    resolver = (FILES / "dnsmasq.conf").read_text().partition("listen-address=")[2].partition("\n")[0]
     files = [path for path in FILES.iterdir() if path.is_file() and path.name != "key.map"]
     return {
         "files": {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in files},
         "lists": lists,
         "filtering": bool(declared) and output_of("nft", "list", "ruleset") == declared,
-        "resolving": bool(output_of("ss", "--no-header", "--udp", "--listening", "src", "198.18.0.1:53")),
+        "resolving": bool(output_of("ss", "--no-header", "--udp", "--listening", "src", f"{resolver}:53")),
         "loosened": loosened() if OPEN.exists() else {},
     }
 

@@ -108,7 +108,7 @@ EDITS = [
         "lets slot 3 send as 198.19.2.2",
     ),
     ("filter.nft", "60030-60059", "60029-60059", "udp/60029"),
-    ("filter.nft", "192.168.1.50/32", "192.168.1.50/31", "192.168.1.51 > 192.168.1.202 tcp/22"),
+    ("filter.nft", "192.168.1.50/32", "192.168.1.50/31", "192.168.1.51 > 192.168.1.202 udp/60000"),
     ("haproxy.cfg", "-m ip -f local.acl", "-m ip -f forges.acl", "the relay `https` does not refuse"),
 ]
 

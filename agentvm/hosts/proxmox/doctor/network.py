@@ -5,11 +5,15 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
 
+from agentvm.errors import UnreachableError
 from agentvm.hosts.protocol import Finding
 from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.doctor.case import Case
+from agentvm.hosts.proxmox.jump import Jump
 from agentvm.hosts.proxmox.node import declared_addresses
 from agentvm.hosts.proxmox.survey import Entry, address_on
+from agentvm.hosts.proxmox.way_in import WayIn
+from agentvm.spec import lasting_machines
 
 
 def bridge(case: Case) -> Iterator[Finding]:
@@ -70,6 +74,9 @@ def addresses(case: Case) -> Iterator[Finding]:
 
 def workstation(case: Case) -> Iterator[Finding]:
     network = case.stack.network
+    if network.jump:
+        yield _through(Jump(network.jump), case)
+        return
     if reach.is_tunnel(case.host.endpoint):
         return
     if not (own := reach.own_address(case.stack.template.address)):
@@ -83,14 +90,29 @@ def workstation(case: Case) -> Iterator[Finding]:
             "workstation",
             "problem" if own in network.subnet else "warning",
             f"this computer is {own}, which the guests will not let in",
-            "add it to network.workstations, and have the router reserve it",
+            "run `agentvm workstation add`, which puts it in network.workstations, and have the router reserve it",
         )
+
+
+def _through(jump: Jump, case: Case) -> Finding:
+    network = case.stack.network
+    try:
+        jump.reaches(lasting_machines(case.stack)[0].address if case.stack.guests else case.stack.template.address)
+    except UnreachableError as error:
+        return Finding("workstation", "problem", error.cause, error.fix)
+    if not jump.address or jump.address not in network.subnet:
+        detail = f"the jump host {jump} lets this computer in; network.workstations must have its address"
+        return Finding("workstation", "ok", detail)
+    if WayIn(network).is_listed(jump.address):
+        return Finding("workstation", "ok", f"the guests will let the jump host {jump} in")
+    detail = f"the jump host is {jump.address}, which the guests will not let in"
+    return Finding("workstation", "problem", detail, "run `agentvm workstation add`")
 
 
 def _knock(case: Case, candidates: list[IPv4Address]) -> dict[IPv4Address, str]:
     """Who answers, where no VM of this stack would."""
     cluster = case.cluster
-    if reach.is_tunnel(case.host.endpoint):
+    if reach.is_tunnel(case.host.endpoint) or case.stack.network.jump:
         return {}
     # A listing's `status` lags by seconds, so even a VM that it calls stopped may be the one that answers.
     own = {address for vmid in cluster.ours for address in cluster.addresses_of(vmid)}

@@ -1,0 +1,42 @@
+"""Which computers a machine lets in."""
+
+from pathlib import Path
+
+from agentvm.project import StackFiles
+from agentvm.project.keys import Identity
+
+
+def authorized_keys(stack: StackFiles) -> list[str]:
+    """The same lines on every computer. This one is always among them, so no delivery can lock it out."""
+    identity, roster = Identity(stack), stack.roster()
+    pairs = {(identity.login_key().public, identity.signer().public)}
+    if roster:
+        identity.require_standing(roster)
+        pairs |= {(each.login, each.signer) for each in roster.computers.values()}
+    return [line for login, signer in sorted(pairs) for line in (login, f"cert-authority {signer}")]
+
+
+def login_files(stack: StackFiles, dev_keys: tuple[str, ...] | None) -> dict[str, str]:
+    """For cloud-init/machine/logins.sh. `dev_keys` is None for the gateway, where dev has no login."""
+    roster = stack.roster()
+    admin = authorized_keys(stack)
+    lines = {"admin_keys": admin, "revoked_keys": roster.removed if roster else []}
+    if dev_keys is not None:
+        lines["authorized_keys"] = [*admin, *dev_keys]
+    return {name: "".join(f"{line}\n" for line in entries) for name, entries in lines.items()}
+
+
+def host_keys(stack: StackFiles, machine: str) -> list[str]:
+    roster = stack.roster()
+    pinned = roster.host_keys.get(machine, []) if roster else []
+    return list(dict.fromkeys([Identity(stack).host_key(machine).public, *pinned]))
+
+
+def certificates(stack: StackFiles) -> dict[Path, str]:
+    """What other computers have signed for this one, each with the file that OpenSSH is to read it from."""
+    roster = stack.roster()
+    if not roster or not (name := roster.name_of(Identity(stack).login_key().public)):
+        return {}
+    # sshd hears six offers, and the key itself is the first.
+    signed = [*roster.computers[name].certificates.values()][:5]
+    return {stack.private("ssh", f"{number}-cert.pub"): f"{text}\n" for number, text in enumerate(signed)}

@@ -1,0 +1,42 @@
+"""A computer joins a stack, or is taken off it."""
+
+from agentvm import files, progress
+from agentvm.errors import AgentvmError, InputError
+from agentvm.guest import configure
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.ssh import ADMIN
+from agentvm.hosts import Power
+from agentvm.project import computers
+from agentvm.spec import lasting_machines
+from agentvm.workstation import lifecycle
+
+
+def require_shareable(deployment: Deployment) -> None:
+    if not deployment.host.is_shareable:
+        raise InputError("the local host's guests are for this computer alone", "share a Proxmox stack instead")
+
+
+def join(deployment: Deployment, name: str | None, token: str) -> str:
+    """Nothing is written unless the host takes the token. Returns this computer's name."""
+    deployment.host.try_token(token)
+    with lifecycle.exclusive(deployment):
+        name = computers.join(deployment.files, deployment.stack, name)
+        files.write(deployment.files.token_file, f"{token}\n", 0o600)
+    return name
+
+
+def remove(deployment: Deployment, name: str) -> list[str]:
+    """Returns the machines that could not be told."""
+    untold = []
+    with lifecycle.exclusive(deployment):
+        powers = {machine: deployment.host.power(machine) for machine in lasting_machines(deployment.stack)}
+        computers.remove(deployment.files, name)
+        for machine in [machine for machine, power in powers.items() if power is not Power.ABSENT]:
+            guest = deployment.stack.guests.get(machine.name)
+            try:
+                ssh = deployment.connect(machine, ADMIN)
+                configure.deliver_logins(deployment.files, ssh, guest.keys if guest else None)
+            except AgentvmError as error:
+                progress.say(f"warning: {error.cause}")
+                untold.append(machine.name)
+    return untold

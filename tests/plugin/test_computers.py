@@ -1,0 +1,88 @@
+"""Two computers, as the real engine and plugin see them."""
+
+import json
+import shutil
+
+import pytest
+
+from agentvm.hosts.proxmox.privileges import token_commands
+from agentvm.project import Project
+from tests.cli.in_process import cli  # noqa: F401
+from tests.plugin.test_life_cycle import starts, uuid
+from tests.pve.project import GATEWAY, GUEST
+
+pytestmark = pytest.mark.plugin
+
+
+def test_either_computer_converges_a_shared_state_and_neither_begins_another(cli, project, pve, tmp_path, monkeypatch):  # noqa: F811
+    first, second = project.root, tmp_path / "second"
+
+    def move_to(root):
+        """With what git would bring, and what the stand-in for ssh remembers."""
+        ignored = shutil.ignore_patterns(".agentvm", ".venv", "home", "bin")
+        shutil.copytree(project.root, root, ignore=ignored, dirs_exist_ok=True)
+        project.root, project.files = root, Project(root).stack()
+        monkeypatch.chdir(root)
+        monkeypatch.setenv("PULUMI_HOME", str(root / "home/pulumi"))
+
+    def run(*words, status=0):
+        ended = cli(*words)
+        assert ended.status == status, ended.out + ended.err
+        return ended.out + ended.err
+
+    def use_backend(name):
+        (tmp_path / name).mkdir(exist_ok=True)
+        monkeypatch.setenv("PULUMI_BACKEND_URL", f"file://{tmp_path / name}")
+
+    def lives():
+        return [(uuid(pve, vmid), len(starts(pve, vmid))) for vmid in (GATEWAY, GUEST)]
+
+    monkeypatch.chdir(first)
+    token = pve.pveum(token_commands())
+    monkeypatch.delenv("PROXMOX_VE_API_TOKEN")
+    project.engine.set_secret("agentvm:token", token)
+    project.isolate().up()
+    born = lives()
+
+    # As the manual has it.
+    project.pulumi("stack", "export", "--file", str(tmp_path / "state.json"))
+    passphrase = (first / ".agentvm/passphrase").read_text()
+    use_backend("shared")
+    run("env")
+    project.pulumi("stack", "import", "--file", str(tmp_path / "state.json"))
+    shutil.rmtree(first / ".agentvm/state")
+
+    move_to(second)
+    monkeypatch.delenv("PULUMI_BACKEND_URL")
+    assert cli("join", "--name", "laptop", stdin=token).status == 0
+    run("workstation", "add", "198.51.100.7")
+    run("workstation", "remove", "192.0.2.20", "--force")
+    project.network["workstations"] = ["198.51.100.7"]
+    writes = len(pve.writes)
+    assert "lacks Pulumi's state" in run("up", status=1)
+    use_backend("empty")
+    assert "lacks Pulumi's state" in run("down", "--force", status=1)
+    use_backend("shared")
+    assert "lacks the stack's passphrase" in run("up", status=1)
+    monkeypatch.setenv("PULUMI_CONFIG_PASSPHRASE", passphrase)
+    use_backend("empty")
+    project.pulumi("stack", "init")
+    assert "another Pulumi state holds VM 200, VM 210" in project.up(succeeds=False)
+    assert "does not know its VM 200, 210" in run("up", status=1)
+    assert len(pve.writes) == writes
+
+    use_backend("shared")
+    move_to(first)
+    assert "admitting the computer laptop" in project.up()
+    assert (lives(), project.faults()) == (born, [])
+
+    move_to(second)
+    roster = json.loads(project.files.roster_file.read_text())
+    project.files.roster_file.write_text(json.dumps(roster | {"slots": {"agent": 2}}))
+    assert project.planned() == set()
+    run("up", "--no-verify")
+    assert lives() == born
+    run("rebuild", "--force")
+    assert (lives()[0], uuid(pve) != born[1][0]) == (born[0], True)
+    move_to(first)
+    assert project.planned() == set()
