@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from agentvm import data, templates
 from agentvm.guest import payload
 from agentvm.guest.bake import resolv_conf
-from agentvm.guest.guardrails import guardrail_files
+from agentvm.guest.guardrails import guardrail_files, with_parser
 from agentvm.guest.home import home_files
 from agentvm.guest.logins import login_files
 from agentvm.guest.ssh import Ssh
@@ -47,7 +47,7 @@ def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> pa
     }
     for name in ("CLAUDE.md", "environment.conf", "mounts/fstab"):
         own[name] = templates.render(data.CLOUD_INIT / "guest" / f"{name}.j2", **values)
-    guardrails = guardrail_files(relay=RELAY if settings.api_key else None)
+    guardrails = guardrail_files(sudo=settings.sudo)
     return {**payload.shipped("guest"), **_machine_payload(machine, settings.dns, own), **guardrails}
 
 
@@ -81,7 +81,7 @@ def configure(stack: StackFiles, ssh: Ssh, content: payload.Payload, *, first: b
     ssh.close()  # One that an interrupted run left may be to the machine as it was before a restart.
     try:
         ssh.wait()
-        payload.deliver(ssh, content, "configure.sh", log, timeout=TIMEOUT)
+        payload.deliver(ssh, with_parser(content, ssh), "configure.sh", log, timeout=TIMEOUT)
     finally:
         ssh.close()
 

@@ -30,11 +30,8 @@ _PRELOADS = "BASH_ENV LD_PRELOAD LD_AUDIT NODE_OPTIONS BUN_OPTIONS CLAUDE_ENV_FI
 _HELPERS = "apiKeyHelper proxyAuthHelper otelHeadersHelper awsAuthRefresh awsCredentialExport gcpAuthRefresh"
 
 
-def guardrail_files(*, relay: str | None = None, sudo: bool = False) -> dict[str, bytes]:
-    """All but the parser, whose pins stand for it here so that a preview downloads nothing.
-
-    `relay` makes no difference: the environment names it, and the managed settings never do.
-    """
+def guardrail_files(*, sudo: bool = False) -> dict[str, bytes]:
+    """All but the parser, whose pins stand for it here so that a preview downloads nothing."""
     sources = {f"agentvm/guard/{path.name}": path.read_bytes() for path in Path(guard.__file__).parent.glob("*.py")}
     sources |= {"agentvm/__init__.py": b"", "__main__.py": sources["agentvm/guard/__main__.py"]}
     program = {f"program/{name}": text for name, text in sources.items()}

@@ -170,7 +170,7 @@ def test_shared_folders_are_the_users_on_both_sides_and_read_only_holds_against_
         "dev",
     ]
     assert ((inner / "made").read_text(), (inner / "made").stat().st_uid) == ("made\n", os.getuid())
-    assert b"Read-only file system" in site.as_root("mount -o remount,rw /mnt/data && touch /mnt/data/made").stderr
+    assert b"Read-only file system" in site.as_root("mount -o remount,rw /mnt/data && echo >> /mnt/data/given").stderr
 
     report = site.verify("--promise", "5")
     assert "../data is shared read-only at /mnt/data, against promise 5" in [

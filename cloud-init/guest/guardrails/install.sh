@@ -22,8 +22,7 @@ install_program() {
 }
 
 start_audit_log() {
-    install -D -m 0644 -t /etc/systemd/system agentvm-audit.socket agentvm-audit.service
-    systemctl enable --now agentvm-audit.socket
+    bash ../units.sh agentvm-audit.{socket,service}
     systemctl try-restart agentvm-audit.service
 }
 
