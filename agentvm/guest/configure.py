@@ -11,12 +11,14 @@ from agentvm.guest.bake import resolv_conf
 from agentvm.guest.guardrails import guardrail_files, with_parser
 from agentvm.guest.home import home_files
 from agentvm.guest.logins import login_files
-from agentvm.guest.ssh import Ssh
+from agentvm.guest.ssh import ADMIN, Ssh
+from agentvm.hosts import Host
 from agentvm.policy.relays import OUTER_GROUP, Relays, gateway_files
 from agentvm.project import StackFiles
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine, Stack, slots
 from agentvm.spec.machine import mac_of
+from agentvm.text import escaped
 
 TIMEOUT = 900
 RELAY = f"http://{slots.SERVICE}:{slots.API_PORT}"
@@ -73,6 +75,7 @@ def deliver_logins(stack: StackFiles, ssh: Ssh, dev_keys: tuple[str, ...] | None
 
 def configure(stack: StackFiles, ssh: Ssh, content: payload.Payload, *, first: bool = False) -> None:
     """The host key is added here, so that the `content` and its digest are the same on every computer."""
+    content = {**content, "stamp": payload.digest(content).encode()}
     # A machine that others know keeps its key: they may not have pulled this computer's yet.
     if first or not ((roster := stack.roster()) and roster.is_shared):
         key = Identity(stack).host_key(ssh.alias)
@@ -86,8 +89,21 @@ def configure(stack: StackFiles, ssh: Ssh, content: payload.Payload, *, first: b
         ssh.close()
 
 
+def stamp_of(ssh: Ssh) -> str:
+    """The digest of the payload that a guest says it was last given whole."""
+    ssh.open()
+    return escaped(ssh.run(["cat", "/etc/agentvm/configured"], timeout=60).stdout)
+
+
+def keep_warm(stack: StackFiles, host: Host, machine: Machine) -> None:
+    """Only while the guest is as `base` and today's configuration have made it."""
+    if machine.warm:
+        host.keep_warm(machine, stamp_of(Ssh(stack, host, machine, ADMIN)))
+
+
 def _machine_payload(machine: Machine, dns: Sequence[IPv4Address], own: dict[str, str]) -> payload.Payload:
-    own = own | {"resolv.conf": resolv_conf(dns)}
+    # The size is there for the digest: a larger disk needs its file system grown.
+    own = own | {"resolv.conf": resolv_conf(dns), "disk": str(machine.disk)}
     links = [(machine.address, machine.subnet, machine.router, OUTER_GROUP if machine.slots else None)]
     inner = [(slot.gateway, slot.subnet, None, slot.number) for slot in slots.first_slots(machine.slots)]
     for index, (address, subnet, router, group) in enumerate([*links, *inner]):

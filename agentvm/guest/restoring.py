@@ -9,10 +9,11 @@ from pathlib import Path
 from agentvm import files, progress
 from agentvm.errors import FailedError
 from agentvm.guest import relaying
-from agentvm.guest.configure import Settings, configure, guest_payload
+from agentvm.guest.configure import Settings, configure, guest_payload, stamp_of
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.payload import Payload
+from agentvm.guest.payload import Payload, digest
 from agentvm.guest.ssh import ADMIN, Ssh
+from agentvm.hosts import BASE_SNAPSHOT
 from agentvm.spec import Machine
 from agentvm.spec.paths import split_copy
 from agentvm.text import tail
@@ -22,6 +23,10 @@ CLOCK_TOLERANCE = 5
 
 def begin(deployment: Deployment, machine: Machine) -> None:
     files.write(_mark(deployment, machine), b"")
+
+
+def reverted(deployment: Deployment, machine: Machine, snapshot: str) -> None:
+    files.write(_mark(deployment, machine), snapshot)
 
 
 def is_unfinished(deployment: Deployment, machine: Machine) -> bool:
@@ -43,12 +48,18 @@ def finish(deployment: Deployment, machine: Machine) -> None:
         relaying.catch_up(deployment)
     if not is_unfinished(deployment, machine):
         return
-    progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
-    if absent := _elsewhere(deployment, machine):
-        progress.say(f"warning: this computer has no {absent[0]}, so the `home` files stay as the snapshot has them")
-    ssh = Ssh(deployment.files, deployment.host, machine, ADMIN, purpose="configure")
-    configure(deployment.files, ssh, todays_payload(deployment, machine))
-    _set_clock(deployment.ssh(machine, ADMIN))
+    admin, content = deployment.ssh(machine, ADMIN), todays_payload(deployment, machine)
+    # Only `base` has never been in an agent's hands, so only its word is taken.
+    if _mark(deployment, machine).read_text() != BASE_SNAPSHOT or stamp_of(admin) != digest(content):
+        progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
+        if absent := _elsewhere(deployment, machine):
+            progress.say(
+                f"warning: this computer has no {absent[0]}, so the `home` files stay as the snapshot has them"
+            )
+        configure(
+            deployment.files, Ssh(deployment.files, deployment.host, machine, ADMIN, purpose="configure"), content
+        )
+    _set_clock(admin)
     forget(deployment, machine)
 
 

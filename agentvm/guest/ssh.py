@@ -103,7 +103,7 @@ class Ssh:
                 progress.say(f"Waiting for {self.alias}. So far {obstacle.cause}.")
             return not result.returncode
 
-        if not eventually(answers, timeout=BOOT_TIMEOUT, interval=1):
+        if not eventually(answers, timeout=BOOT_TIMEOUT, interval=0.3):
             raise self._unreachable(attempts[-1], self._obstacle(attempts[-1]))
 
     def run(

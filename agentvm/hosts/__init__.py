@@ -1,10 +1,10 @@
 """Where guests run. `connect` is the one place that chooses."""
 
-from agentvm.hosts.protocol import Finding, Host, Images, Power, Readback
+from agentvm.hosts.protocol import BASE_SNAPSHOT, Finding, Host, Images, Power, Readback
 from agentvm.project import StackFiles
 from agentvm.spec import HostSpec, LocalHostSpec
 
-__all__ = ["Finding", "Host", "Images", "Power", "Readback", "connect"]
+__all__ = ["BASE_SNAPSHOT", "Finding", "Host", "Images", "Power", "Readback", "connect"]
 
 
 def connect(stack: StackFiles, spec: HostSpec, token: str | None = None) -> Host:

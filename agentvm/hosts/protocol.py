@@ -12,6 +12,7 @@ from agentvm.hosts.ground import Ground
 from agentvm.policy import Ranges, Ruleset
 from agentvm.spec import Machine, Recipe, Stack, Template
 
+BASE_SNAPSHOT = "base"
 LONGEST_AGENT_REPLY = 8 << 20
 
 
@@ -151,6 +152,9 @@ class Host(Protocol):
 
     def snapshot(self, machine: Machine, name: str) -> bool:
         """Of the disk only, with the file system frozen. False if it had to be taken without the guest's help."""
+
+    def keep_warm(self, machine: Machine, stamp: str) -> None:
+        """Of a `warm` guest that has just started from `base`: keep its memory, unless that is kept under this stamp."""
 
     def delete_snapshot(self, machine: Machine, name: str) -> None: ...
 

@@ -25,6 +25,12 @@ def check(stack: Stack) -> None:
         (_check_behind_gateway if stack.network.isolated else _check_without_gateway)(stack, name, guest)
         if guest.mounts and isinstance(stack.host, ProxmoxHostSpec):
             raise InputError(f"guests.{name}.mounts: only the local host shares folders", "use `push` and `pull`")
+        if guest.warm and isinstance(stack.host, ProxmoxHostSpec):
+            raise InputError(f"guests.{name}.warm: only the local host keeps a guest's memory", "remove it")
+        if guest.warm and guest.mounts:
+            raise InputError(
+                f"guests.{name}.warm: QEMU cannot save a guest that shares folders", "remove one of the two"
+            )
         if guest.disk < stack.template.disk:
             raise InputError(
                 f"guests.{name}.disk: is smaller than the template's disk, and a disk cannot shrink",

@@ -23,6 +23,7 @@ class Machine(Section):
     memory: v.Memory
     disk: v.Disk
     mounts: tuple[Mount, ...] | None = None
+    warm: bool | None = None
     # A guest behind the gateway:
     gateway: "Machine | None" = None
     slot: int | None = None
@@ -60,7 +61,8 @@ def guest_machine(stack: Stack, name: str) -> Machine:
     if guest.slot:
         slot = Slot(guest.slot)
         own |= {"subnet": slot.subnet, "router": slot.gateway, "bridge": stack.network.inner_bridge, "vlan": slot.vlan}
-    return _on_network(stack, name=name, gateway=gateway_machine(stack), mounts=guest.mounts or None, **own)
+    own |= {"mounts": guest.mounts or None, "warm": guest.warm or None}  # None is left out of Pulumi's state.
+    return _on_network(stack, name=name, gateway=gateway_machine(stack), **own)
 
 
 def gateway_machine(stack: Stack) -> Machine | None:

@@ -116,6 +116,7 @@ class Guest(Section):
     keys: v.Many[v.PublicKey] = ()
     home: v.Many[paths.Copy] = ()
     mounts: Mounts = ()
+    warm: v.Switch = False
 
 
 class Repo(Section):

@@ -9,18 +9,16 @@ from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.guest import boot, flows, logins, ssh
 from agentvm.guest.bake import bake
-from agentvm.guest.configure import Settings, configure, guest_payload
+from agentvm.guest.configure import Settings, configure, guest_payload, keep_warm
 from agentvm.guest.payload import Payload
 from agentvm.guest.seed import make_seed
-from agentvm.hosts import Power
+from agentvm.hosts import BASE_SNAPSHOT, Power
 from agentvm.policy import Ruleset
 from agentvm.project import computers
 from agentvm.project.engine import SHARE_STATE
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine, Recipe
 from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
-
-BASE_SNAPSHOT = "base"
 
 
 class Claim(Step):
@@ -183,4 +181,5 @@ class Base(VmStep):
     def apply(self, before: Outputs | None) -> Outputs:
         if not before and BASE_SNAPSHOT not in self.host.snapshots(self.machine):
             self.host.snapshot(self.machine, BASE_SNAPSHOT)
+            keep_warm(self.files, self.host, self.machine)
         return {}

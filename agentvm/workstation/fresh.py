@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from agentvm.guest import keepsake
 from agentvm.guest.deployment import Deployment
+from agentvm.hosts import BASE_SNAPSHOT
 from agentvm.spec import Machine
-from agentvm.steps.common import BASE_SNAPSHOT
 from agentvm.workstation import lifecycle, undo, watching
 
 

@@ -13,11 +13,11 @@ from pydantic import BaseModel
 from agentvm import progress
 from agentvm.errors import FailedError, InputError
 from agentvm.guest import boot, restoring, ssh
+from agentvm.guest.configure import keep_warm
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts import Power
+from agentvm.hosts import BASE_SNAPSHOT, Power
 from agentvm.policy import fw
 from agentvm.spec import Machine
-from agentvm.steps.common import BASE_SNAPSHOT
 from agentvm.workstation import lifecycle
 
 AUTOMATIC_KEPT = 4
@@ -127,7 +127,10 @@ def roll_back(deployment: Deployment, machine: Machine, name: str, *, confirm_de
         host.delete_snapshot(machine, other)
         progress.say(f"Deleted the snapshot {other}.")
     host.revert(machine, name)
+    restoring.reverted(deployment, machine, name)
     lifecycle.bring_up(deployment, [machine])
+    if name == BASE_SNAPSHOT:
+        keep_warm(deployment.files, host, machine)
 
 
 def _take(deployment: Deployment, machine: Machine, name: str) -> bool:

@@ -6,19 +6,30 @@ umask 022
 cd "$(dirname "$0")"
 trap 'rm -rf "$PWD"' EXIT
 
+rm -f /etc/agentvm/configured
 install -m 0644 environment.conf /etc/ssh/sshd_config.d/10-agentvm.conf
 install -m 0440 sudoers /etc/sudoers.d/dev
 install -m 0644 CLAUDE.md /etc/claude-code/CLAUDE.md
 install -D -m 0755 with-env.sh /usr/local/libexec/agentvm-with-env
 # The secret that seals a sign-in across `run --fresh`. Made only in a new guest, since `base` has to hold it too.
-if [[ ! -e /etc/cloud/cloud-init.disabled ]]; then
+if [[ ! -e /var/lib/systemd/linger/dev ]]; then
     head -c 32 /dev/urandom | install -D -m 0640 -g dev /dev/stdin /etc/agentvm/seal
 fi
-bash machine.sh
-for part in */install.sh; do
-    (cd "${part%/*}" && bash install.sh)
-done
 
-# Starts Docker now, and at every boot.
+# Side by side: they share no file, and on a slow guest most of their time goes in starting programs.
+bash machine.sh &
+parts=($!)
+for part in */install.sh; do
+    (cd "${part%/*}" && exec bash install.sh) &
+    parts+=($!)
+done
+status=0
+for part in "${parts[@]}"; do
+    wait "$part" || status=$?
+done
+((status == 0)) || exit "$status"
+
+# For Docker, whose containers outlast a login.
 loginctl enable-linger dev
+install -m 0644 stamp /etc/agentvm/configured
 sync

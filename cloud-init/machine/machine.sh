@@ -13,7 +13,7 @@ grow_disk() {
     resize2fs "$device"
 }
 
-# The seed has done its work. Left on, cloud-init would slow every boot.
+# For a guest of an older template. The seed has done its work, and cloud-init would slow every boot.
 touch /etc/cloud/cloud-init.disabled
 
 install -m 0644 resolv.conf /etc/resolv.conf

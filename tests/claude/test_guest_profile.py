@@ -62,7 +62,9 @@ def test_a_guest_with_sudo_may_use_it(guest):
     make_guest(guest, sudo=True)
     allowed, denied = guest.claude([bash("sudo id"), bash("sudo cat .env")], through=CLAUDE)
     assert (allowed.text, denied.is_error) == ("as root", True)
-    assert guest.path("/run/systemctl").read_text().count("start agentvm-audit.socket") == 1  # The same guard is not installed twice.
+    assert (
+        guest.path("/run/systemctl").read_text().count("start agentvm-audit.socket") == 1
+    )  # The same guard is not installed twice.
 
 
 def test_on_a_terminal_it_asks_nothing_and_holds(guest):

@@ -242,6 +242,8 @@ def test_rebuild_makes_a_new_guest_with_the_same_host_key_and_bakes_nothing(site
     machine_id, host_key = site.dev(IDENTITY).splitlines()
     images = {path: path.stat().st_mtime_ns for path in image_cache.rglob("*.qcow2")}
     assert "~/work/file: not in a repository" in site.agentvm("rebuild", status=1).stderr
+    site.set("guests.agent.mounts", [])
+    site.set("guests.agent.warm", True)
     assert "builder" not in site.agentvm("rebuild", "--force").stdout
 
     result = site.agentvm("exec", "--", "sh", "-c", f"{IDENTITY}; ls work")
@@ -252,6 +254,20 @@ def test_rebuild_makes_a_new_guest_with_the_same_host_key_and_bakes_nothing(site
     deployment = site.deployment
     recipe = recipe_for(site.files.project, deployment.stack.template, deployment.host)
     assert deployment.host.image(deployment.machine("agent")) == recipe.digest
+
+
+def test_a_warm_base_resumes_with_the_right_clock_and_fresh_random_numbers(site):
+    """After the rebuild, which saved it."""
+    boot, seen = site.dev(BOOT_ID), []
+    for _ in range(2):
+        site.dev("touch .doomed")
+        site.agentvm("rollback", "base")
+        before = time.time()
+        same_boot, clock = site.dev(f"test ! -e .doomed && {BOOT_ID} && date +%s").split()
+        assert (same_boot, before - 6 < int(clock) < time.time() + 6) == (boot, True)
+        seen.append(site.as_root("dmesg | grep -c 'reseeded due to virtual machine fork'").stdout)
+    assert seen == [b"1\n"] * 2
+    assert (snapshots(site), failed(site.verify("--promise", "4"))) == (["base"], set())
 
 
 def test_destroy_leaves_nothing_but_the_baked_image(site, image_cache):

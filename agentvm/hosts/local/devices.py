@@ -8,7 +8,7 @@ from agentvm.errors import UnreachableError
 from agentvm.hosts.local import monitor, qemu
 
 # A change to these waits for a restart, and opens nothing meanwhile.
-_SIZE_AND_SPEED = ("-smp ", "-m ", "-accel ", "-cpu ", "-append ", f"-object {qemu.SHARED_MEMORY},")
+_SIZE_AND_SPEED = ("-smp ", "-m ", "-accel ", "-cpu ", "-append ", "-loadvm ", f"-object {qemu.SHARED_MEMORY},")
 
 
 def faults(pid: int, directory: Path, command: Sequence[str]) -> list[str]:

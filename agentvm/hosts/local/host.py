@@ -145,6 +145,9 @@ class LocalHost:
     def snapshot(self, machine: Machine, name: str) -> bool:
         return self.vm(machine).snapshot(name)
 
+    def keep_warm(self, machine: Machine, stamp: str) -> None:
+        self.vm(machine).keep_warm(stamp)
+
     def delete_snapshot(self, machine: Machine, name: str) -> None:
         self.vm(machine).delete_snapshot(name)
 

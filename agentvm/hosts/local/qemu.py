@@ -73,6 +73,8 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -
         place = f"addr={0x10 + index // 8:x}.{index % 8},multifunction=on"
         options.append(("-netdev", f"tap,id=net{index},ifname={tap},script=no,downscript=no"))
         options.append(("-device", f"virtio-net-pci,netdev=net{index},mac={mac},romfile=,{place}"))
+    if machine.warm:  # It changes at each restore, and the kernel then reseeds its random numbers.
+        options.append(("-device", "vmgenid,guid=auto"))
     if machine.mounts:  # Their daemons read and write the guest's memory.
         options += [
             ("-object", f"{SHARED_MEMORY},id=ram,size={machine.memory}M,share=on"),

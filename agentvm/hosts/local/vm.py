@@ -10,11 +10,11 @@ from typing import Any
 
 from agentvm import files, process
 from agentvm.errors import FailedError, UnreachableError
-from agentvm.hosts.local import devices, monitor, qemu, shares
+from agentvm.hosts.local import devices, monitor, qemu, shares, warm
 from agentvm.hosts.local.agent import Agent
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import Netns
-from agentvm.hosts.protocol import Power
+from agentvm.hosts.protocol import BASE_SNAPSHOT, Power
 from agentvm.spec import Machine, Mount
 from agentvm.waiting import eventually
 
@@ -31,6 +31,7 @@ class Vm:
         self.agent = Agent(directory / qemu.AGENT, machine.name)
         self._machine = machine
         self._qemu = Daemon(directory, "qemu")
+        self._warm = warm.WarmBase(directory)
         self._disk = directory / qemu.DISK
         self._booted_as = directory / "booted-as"
 
@@ -70,15 +71,24 @@ class Vm:
         if self._disk_info()["virtual-size"] < self._machine.disk * _MIB:
             process.run(["qemu-img", "resize", "-f", "qcow2", self._disk, f"{self._machine.disk}M"])
         files.write(self._booted_as, self._hardware(acceleration))
-        (self.directory / qemu.MONITOR).unlink(missing_ok=True)
-        self._qemu.start([*netns.enter, *qemu.command(self._machine, acceleration, own_kernel=self._has_own_kernel)])
-        eventually(lambda: not self._qemu.pid or self._status(), timeout=60)
-        if (status := self._status()) != "running":
-            self.stop(graceful=False)
+        command = self._command(acceleration)
+        if not self._machine.warm and warm.SNAPSHOT in self._taken():
+            self._warm.forget()
+            self.delete_snapshot(warm.SNAPSHOT)
+        if self._warm.claim(self._whole_hardware()):
+            if self._launch([*netns.enter, *command, "-loadvm", warm.SNAPSHOT]):
+                return
+            self._warm.forget()
+            self._edit_snapshots("-a", BASE_SNAPSHOT)
+        if not self._launch([*netns.enter, *command]):
+            shares.stop_all(self.directory)
             raise FailedError(
-                f"QEMU did not start {self._machine.name}: {self._qemu.last_words() or status}",
+                f"QEMU did not start {self._machine.name}: {self._qemu.last_words() or 'it does not run'}",
                 "run `agentvm doctor`; if KVM is at fault, set `acceleration: emulation` on the host",
             )
+
+    def keep_warm(self, stamp: str) -> None:
+        self._warm.keep(self._whole_hardware(), stamp)
 
     def needs_restart(self, acceleration: qemu.Acceleration) -> bool:
         if not self._qemu.pid:
@@ -86,11 +96,13 @@ class Vm:
         return self._booted_as.read_text() != self._hardware(acceleration) or bool(self.device_faults())
 
     def device_faults(self) -> list[str]:
-        command = qemu.command(self._machine, "emulation", own_kernel=self._has_own_kernel)
         if not (pid := self._qemu.pid):
             return []
         dead = [mount for mount in self._machine.mounts or () if not shares.daemon_of(self.directory, mount).pid]
-        return [*(f"{mount.path} is not being shared" for mount in dead), *devices.faults(pid, self.directory, command)]
+        return [
+            *(f"{mount.path} is not being shared" for mount in dead),
+            *devices.faults(pid, self.directory, self._command("emulation")),
+        ]
 
     def stop(self, *, graceful: bool) -> None:
         if graceful and self._status() == "running":
@@ -102,8 +114,7 @@ class Vm:
     def snapshots(self) -> dict[str, datetime]:
         if self.power() is Power.ABSENT:
             raise FailedError(f"{self._machine.name} has not been made", "run `agentvm up`")
-        taken = self._disk_info().get("snapshots", [])
-        return {snapshot["name"]: datetime.fromtimestamp(snapshot["date-sec"], UTC) for snapshot in taken}
+        return {name: time for name, time in self._taken().items() if name != warm.SNAPSHOT}
 
     def snapshot(self, name: str) -> bool:
         if not self._qemu.pid:
@@ -120,7 +131,28 @@ class Vm:
             self._edit_snapshots("-d", name)
 
     def revert(self, name: str) -> None:
+        self._warm.note_revert(to_base=False)
         self._edit_snapshots("-a", name)
+        self._warm.note_revert(to_base=name == BASE_SNAPSHOT)
+
+    def _taken(self) -> dict[str, datetime]:
+        taken = self._disk_info().get("snapshots", [])
+        return {snapshot["name"]: datetime.fromtimestamp(snapshot["date-sec"], UTC) for snapshot in taken}
+
+    def _launch(self, command: list[str]) -> bool:
+        (self.directory / qemu.MONITOR).unlink(missing_ok=True)
+        self._qemu.start(command)
+        eventually(lambda: not self._qemu.pid or self._status(), timeout=60)
+        if not (running := self._status() == "running"):
+            self._qemu.stop()
+        return running
+
+    def _command(self, acceleration: qemu.Acceleration) -> list[str]:
+        return qemu.command(self._machine, acceleration, own_kernel=self._has_own_kernel)
+
+    def _whole_hardware(self) -> list[str]:
+        """As it was last started."""
+        return [self._booted_as.read_text(), *self._command("emulation")]
 
     def _edit_snapshots(self, option: str, name: str) -> None:
         # Out of reach of a hang-up, which would cut it off in the middle of the disk's tables.

@@ -150,6 +150,9 @@ class ProxmoxHost:
     def snapshot(self, machine: Machine, name: str) -> bool:
         return snapshots.take(self._own(machine), name)
 
+    def keep_warm(self, machine: Machine, stamp: str) -> None:
+        raise InputError(f"guests.{machine.name}.warm: the node would resume it unfiltered", "remove it")
+
     def delete_snapshot(self, machine: Machine, name: str) -> None:
         snapshots.delete(self._own(machine), name)
 

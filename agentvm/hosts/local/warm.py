@@ -1,0 +1,48 @@
+"""A warm `base`: one more snapshot, with the memory, of the guest as it is just after starting from `base`.
+
+It is only ever a shortcut. Where it does not fit the machine, or QEMU will not load it, `base` boots as usual.
+"""
+
+import json
+from pathlib import Path
+
+from agentvm import files
+from agentvm.errors import FailedError
+from agentvm.hosts.local import monitor, qemu
+from agentvm.text import tail
+
+SNAPSHOT = "base.warm"  # No snapshot of the user's can have a dot.
+
+
+class WarmBase:
+    def __init__(self, directory: Path) -> None:
+        self._monitor = directory / qemu.MONITOR
+        self._record = directory / "warm.json"
+        self._wanted = directory / "warm-start"
+
+    def keep(self, hardware: list[str], stamp: str) -> None:
+        """Of the running guest, in place of any that differs."""
+        if (record := {"version": 1, "hardware": hardware, "stamp": stamp}) == self._kept():
+            return
+        self.forget()
+        if said := monitor.ask(self._monitor, "human-monitor-command", {"command-line": f"savevm {SNAPSHOT}"}):
+            raise FailedError(f"the guest's memory cannot be saved: {tail(said)}", "make room, or remove `warm`")
+        files.write(self._record, json.dumps(record))
+
+    def forget(self) -> None:
+        self._record.unlink(missing_ok=True)
+
+    def note_revert(self, *, to_base: bool) -> None:
+        if to_base:
+            self._wanted.touch()
+        else:
+            self._wanted.unlink(missing_ok=True)
+
+    def claim(self, hardware: list[str]) -> bool:
+        """Whether this start is to be a warm one. Only the first after a revert can be, as loading reverts the disk."""
+        wanted = self._wanted.exists()
+        self._wanted.unlink(missing_ok=True)
+        return wanted and self._kept().get("hardware") == hardware
+
+    def _kept(self) -> dict[str, object]:
+        return dict(json.loads(self._record.read_bytes())) if self._record.exists() else {}

@@ -1,0 +1,74 @@
+"""The rows that boot guests. They share one sealed stack under `lan`, of two guests that differ only in `warm`."""
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from agentvm import data, policy, process
+from agentvm.guest.bake import recipe_for
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.seed import make_seed
+from agentvm.guest.ssh import ADMIN, DEV, Ssh
+from agentvm.hosts.local import LocalHost
+from agentvm.project.keys import Identity
+from agentvm.spec import builder_machine
+from benchmarks.measuring import Row, seconds
+from tests.vm.site import Site
+
+
+def rows(wanted: list[str]) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
+        site = Site(Path(sys.executable).with_name("agentvm"), Path(scratch, "bench"))
+        site.set("network.topology", "lan")
+        site.set("guests", {"agent": {}, "warm": {"warm": True}})
+        try:
+            site.agentvm("up", "--no-verify")
+            yield from _rows(site, wanted, Path(scratch))
+        finally:
+            site.agentvm("down", "--force")
+
+
+def _rows(site: Site, wanted: list[str], scratch: Path) -> Iterator[Row]:
+    deployment = site.deployment
+    host, agent = deployment.host, deployment.machine("agent")
+    assert isinstance(host, LocalHost)
+    recipe = recipe_for(site.files.project, deployment.stack.template, host)
+
+    def until_ssh(guest: str, *command: str) -> float:
+        return seconds(site.agentvm, *command, guest, "--force") + seconds(site.agentvm, "exec", guest, "--", "true")
+
+    plain: process.Command = ["ssh", "-F", deployment.connect(agent, DEV).config, "-S", "none", "agent", "true"]
+    yield Row(
+        "exec_vs_ssh",
+        partial(seconds, site.agentvm, "exec", "agent", "--", "true"),
+        partial(seconds, process.run, plain),
+        9,
+    )
+    back = ("rollback", "base")
+    yield Row("warm_vs_cold", partial(until_ssh, "warm", *back), partial(until_ssh, "agent", *back))
+    rebuild = partial(until_ssh, "agent", "rebuild")
+    yield Row("rebuild_vs_qemu", rebuild, partial(_first_boot, deployment, host, host.images.template(recipe.digest)))
+    if "rebuild_vs_stock" in wanted:
+        (untuned := scratch / "untuned").mkdir()
+        script, masks = Path(__file__).with_name("untune.sh"), data.CLOUD_INIT / "template/masked-units"
+        process.run(["bash", script, host.images.base(recipe), masks], cwd=untuned)
+        yield Row("rebuild_vs_stock", rebuild, partial(_first_boot, deployment, host, untuned))
+
+
+def _first_boot(deployment: Deployment, host: LocalHost, image: Path) -> float:
+    """From starting QEMU to a finished SSH command. The disk, the seed and the firewall are made beforehand."""
+    size = deployment.machine("agent")
+    machine = builder_machine(deployment.stack).model_copy(update={"cores": size.cores, "memory": size.memory})
+    seed = make_seed(machine, Identity(deployment.files).login_key().public)
+    ssh = Ssh(deployment.files, host, machine, ADMIN, seed_key=seed.host_key)
+    host.vm(machine).create(image, seed.iso)
+    try:
+        with host.firewall.editing(machine) as stored:
+            rules = policy.builder_rules(deployment.situated)
+            stored.ipsets, stored.rules = rules.ipsets, rules.rules
+        return seconds(host.start, machine) + seconds(ssh.wait)
+    finally:
+        ssh.close()
+        host.destroy(machine)
