@@ -53,9 +53,7 @@ def finish(deployment: Deployment, machine: Machine) -> None:
     if _mark(deployment, machine).read_text() != BASE_SNAPSHOT or stamp_of(admin) != digest(content):
         progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
         if absent := _elsewhere(deployment, machine):
-            progress.say(
-                f"warning: this computer has no {absent[0]}, so the `home` files stay as the snapshot has them"
-            )
+            progress.say(f"warning: this computer has no {absent[0]}, so `home` stays as the snapshot has it")
         configure(
             deployment.files, Ssh(deployment.files, deployment.host, machine, ADMIN, purpose="configure"), content
         )

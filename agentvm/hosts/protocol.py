@@ -154,7 +154,7 @@ class Host(Protocol):
         """Of the disk only, with the file system frozen. False if it had to be taken without the guest's help."""
 
     def keep_warm(self, machine: Machine, stamp: str) -> None:
-        """Of a `warm` guest that has just started from `base`: keep its memory, unless that is kept under this stamp."""
+        """Keep the memory of a guest that has just started from `base`, unless it is kept under this stamp."""
 
     def delete_snapshot(self, machine: Machine, name: str) -> None: ...
 
