@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=agentvm.schema.json
 # An example to read: its addresses are those set aside for documentation, and lead nowhere.
 # `agentvm init --host proxmox` writes a stack with your node's own values. See docs/proxmox.md.
 #

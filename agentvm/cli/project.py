@@ -1,4 +1,4 @@
-"""check, env."""
+"""check, schema, env."""
 
 import shlex
 from pathlib import Path
@@ -37,6 +37,14 @@ def check(
         print_json(spec.model_dump(mode="json"))
     else:
         print(f"{file.name} is valid: {spec.host.kind} host, guests: {', '.join(spec.guests) or 'none'}")
+
+
+@app.command()
+def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True) -> None:
+    """Print the stack file's JSON Schema, for editors."""
+    from agentvm.spec.schema import schema_text
+
+    print(schema_text(), end="")
 
 
 @app.command()

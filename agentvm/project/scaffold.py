@@ -1,4 +1,4 @@
-"""A new project: the program, a stack, and a .gitignore."""
+"""A new project: the program, a stack with its schema, and a .gitignore."""
 
 import re
 from pathlib import Path
@@ -6,6 +6,10 @@ from pathlib import Path
 from agentvm import data, files
 from agentvm.errors import InputError
 from agentvm.project.layout import Project, StackFiles
+from agentvm.spec.schema import schema_text
+
+SCHEMA_FILE = "agentvm.schema.json"
+SCHEMA_LINE = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
 
 LOCAL_STACK = """\
 # One guest under QEMU on this machine. `agentvm check --json` shows every key and its default.
@@ -49,4 +53,5 @@ def create(stack: StackFiles, content: str) -> None:
     ignore = root / ".gitignore"
     lines = ignore.read_text().splitlines() if ignore.exists() else []
     files.write(ignore, "\n".join([*lines, *(line for line in _IGNORED if line not in lines)]) + "\n")
-    files.write(stack.file, content)
+    files.write(stack.file.with_name(SCHEMA_FILE), schema_text())
+    files.write(stack.file, SCHEMA_LINE + content)

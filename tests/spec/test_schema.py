@@ -1,0 +1,143 @@
+"""The JSON Schema, held to the spec by a real validator."""
+
+import json
+import re
+
+import pytest
+from jsonschema import Draft7Validator
+from ruamel.yaml import YAML
+
+from agentvm.errors import InputError
+from agentvm.project import scaffold
+from agentvm.spec.descriptions import DESCRIPTIONS
+from agentvm.spec.schema import schema_text, stack_schema
+from tests import stacks
+from tests.cli.in_process import cli  # noqa: F401
+from tests.conftest import ROOT
+
+VALIDATOR = Draft7Validator(stack_schema())
+REPO = {"repos.app.source": "../app"}
+IMAGE = {"url": "https://images.example/noble.img", "checksum": "SHA256:" + "A" * 64}
+
+TYPED = {
+    "host.kind": ["Proxmox", None],
+    "host.endpoint": ["192.168.1.10"],
+    "host.node": ["pve-1", 7],
+    "host.enable_firewall": [True, "Yes", "off", 1],
+    "network.topology": ["ISOLATED", ""],
+    "network.workstations": ["192.168.1.50", "192.168.1.50, 192.168.1.64/28", ["192.168.1.50 192.168.1.51", None]],
+    "network.router": ["192.168.1.1/32"],
+    "network.slots": [30, "12", 4.0],
+    "template.image": ["Ubuntu-24.04", IMAGE],
+    "template.packages": ["jq", "jq, g++ 7zip", ["jq", 2048], []],
+    "template.node": [22, "22.11.0"],
+    "guests.agent.memory": ["8G", "8 GB", "1.5gib", "512Mi"],
+    "guests.agent.egress": ["None"],
+    "guests.agent.allow": ["npm", "NPM, *.example.org", ["https://example.org/a"], []],
+    "guests.agent.holes": ["192.168.1.30:11434"],
+    "guests.agent.keys": [stacks.PUBLIC_KEY + " me, at home"],
+    "guests.agent.home": ["~/.vimrc"],
+    "repos.app.env": [{"PORT": 3000, "CI": True, "EMPTY": None}],
+    "runs": [None],
+    "runs.timeout": ["90s", "1 hour 30 Minutes"],
+    "runs.max_cost": [5, 2.5, "$2.50"],
+    "runs.author": ["A Name <me@example.org>"],
+}
+MISTYPED = {
+    "host.kind": ["qemu"],
+    "host.nod": ["pve"],
+    "host.enable_firewall": ["maybe", 2],
+    "network.router": ["192.168.1", ["192.168.1.1"], 5],
+    "network.workstations": ["192.168.1.50, laptop"],
+    "network.slots": [0, 31, "many"],
+    "template.image": ["debian-12", {"url": IMAGE["url"]}],
+    "template.packages": ["jq; reboot"],
+    "guests": [["agent"]],
+    "guests.Agent": [{"id": 211}],
+    "guests.gateway": [{"id": 211}],
+    "guests.agent.memory": [8, "8", "lots"],
+    "guests.agent.egress": [None, "", "open"],
+    "guests.agent.allow": [None, "", {"npm": True}],
+    "guests.agent.mounts": [{"writable": True}],
+    "repos.app.source": [None],
+    "repos.other": [{"setup": "make"}],
+    "runs.timeout": [30],
+    "guest": [{}],
+}
+
+
+def faults(text):
+    """With YAML 1.2, which is what editors read."""
+    return [error.message for error in VALIDATOR.iter_errors(YAML(typ="safe").load(text))]
+
+
+def cases(table):
+    return [pytest.param({key: value}, id=f"{key}-{n}") for key in table for n, value in enumerate(table[key])]
+
+
+@pytest.mark.parametrize("change", cases(TYPED))
+def test_takes_what_people_may_type(change):
+    text = stacks.text(stacks.ISOLATED, REPO | change)
+    stacks.read(text)
+    assert faults(text) == []
+
+
+@pytest.mark.parametrize("change", cases(MISTYPED))
+def test_refuses_with_the_spec(change):
+    text = stacks.text(stacks.ISOLATED, REPO | change)
+    with pytest.raises(InputError):
+        stacks.read(text)
+    assert faults(text)
+
+
+def test_takes_anchors_mounts_and_pulumis_own_keys():
+    text = """
+x-small: &small {cores: 1}
+encryptionsalt: v1:salt
+config:
+  pulumi:tags: {team: home}
+  agentvm:anthropic_api_key: {secure: v1:sealed}
+  agentvm:guests:
+    plain:
+    one: {<<: *small, mounts: ~/src/app}
+    two: {mounts: [~/notes, {path: ~/src/app, writable: yes}]}
+"""
+    assert (len(stacks.read(text).guests), faults(text)) == (3, [])
+    assert faults(text.replace("{secure: v1:sealed}", "in-the-clear"))
+
+
+def test_takes_every_example():
+    pages = "".join(path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+    shown = re.findall(r"```yaml\n(config:.*?)```", pages, re.DOTALL)
+    shipped = [path.read_text() for path in (ROOT / "stacks").glob("Pulumi.*.yaml")]
+    assert shown
+    assert shipped
+    for text in (*shown, *shipped):
+        assert faults(text) == [], text
+
+
+@pytest.mark.parametrize("base", [stacks.LOCAL, stacks.LAN, stacks.ISOLATED])
+def test_takes_every_key_of_a_resolved_stack(base):
+    resolved = stacks.read(stacks.text(base, REPO)).model_dump(mode="json")
+    assert faults(stacks.text(resolved)) == []
+
+
+def test_is_a_schema_with_a_description_for_each_key_and_no_more():
+    Draft7Validator.check_schema(stack_schema())
+    text = schema_text()
+    assert re.findall(r'"(\S+)": {\s+"description": ""', text) == []
+    assert [key for key, words in DESCRIPTIONS.items() if json.dumps(words) not in text] == []
+
+
+def test_the_checkouts_copy_is_current():
+    copy = ROOT / "stacks" / scaffold.SCHEMA_FILE
+    assert copy.read_text() == schema_text(), f"run `agentvm schema > {copy}`"
+    assert all(path.read_text().startswith(scaffold.SCHEMA_LINE) for path in copy.parent.glob("Pulumi.*.yaml"))
+
+
+def test_init_points_the_editor_at_what_schema_prints(cli, tmp_path):  # noqa: F811
+    assert cli("init").status == 0
+    text = (tmp_path / "stacks" / "Pulumi.local.yaml").read_text()
+    named = re.match(r"# yaml-language-server: \$schema=(.*)", text)[1]
+    assert (tmp_path / "stacks" / named).read_text() == cli("schema").out
+    assert faults(text) == []
