@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import platformdirs
 from filelock import FileLock
 
-from agentvm import files
+from agentvm import files, process
 from agentvm.hosts.local import base_image, qemu
+from agentvm.hosts.local.netns import unshare
 from agentvm.hosts.local.vm import share
 from agentvm.policy import Ruleset
 from agentvm.project import StackFiles
@@ -36,6 +38,14 @@ class LocalImages:
 
     def find(self, recipe: Recipe) -> str | None:
         return recipe.digest if (self._baked(recipe.digest) / qemu.DISK).exists() else None
+
+    def baked_at(self, recipe: Recipe) -> datetime | None:
+        """Neither disk is written again. A base that was built here has the patches of its own day."""
+        if not (disk := self._baked(recipe.digest) / qemu.DISK).exists():
+            return None
+        base = self._cache / "bases" / base_image.name_of(recipe) / qemu.DISK
+        disks = [disk, base] if base.exists() and not recipe.stock else [disk]
+        return datetime.fromtimestamp(min(each.stat().st_mtime for each in disks), UTC)
 
     @contextmanager
     def builder(
@@ -77,6 +87,16 @@ class LocalImages:
             for image in unused:
                 files.remove(image)
         return [str(image) for image in unused]
+
+    def remove_unshared(self, stack: Stack) -> list[str]:
+        """The stack's templates, and then all of the cache that nothing else has a link to."""
+        files.remove(self._stack.private("templates"))
+        with self.exclusive():
+            try:
+                files.remove(work := self._cache / "work")
+            except PermissionError:  # An interrupted build's files belong to ids that only its root can remove.
+                process.run([*unshare("--map-auto"), "rm", "-rf", "--one-file-system", work])
+            return self.prune(stack)
 
     def template(self, name: str) -> Path:
         return self._stack.private("templates", name)

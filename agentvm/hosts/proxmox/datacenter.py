@@ -20,6 +20,10 @@ class Datacenter:
         """Any value above 1 switches itself off after a minute."""
         return str(self._api.get(_OPTIONS).get("enable")) == "1"
 
+    def input_policy(self) -> str | None:
+        policy: str | None = self._api.get(_OPTIONS).get("policy_in")
+        return policy
+
     def faults(self) -> list[str]:
         """What keeps every guest's rules on the node from being applied."""
         node = self._spec.node

@@ -4,6 +4,7 @@ import hashlib
 import io
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from agentvm.errors import AgentvmError, InputError
@@ -28,8 +29,15 @@ class ProxmoxImages:
         return nullcontext()  # The image is this stack's alone.
 
     def find(self, recipe: Recipe) -> str | None:
-        wanted = {tags.IMAGE, tags.recipe_tag(recipe.digest)}
-        return next((vm.volume() for vm in self._node.own_vms() if wanted <= vm.tags()), None)
+        """A bake that fails has taken the image's place. The template has the same disk, and spares baking it anew."""
+        vm = self._made_from(recipe, tags.IMAGE) or self._made_from(recipe, tags.TEMPLATE)
+        return vm.volume() if vm else None
+
+    def baked_at(self, recipe: Recipe) -> datetime | None:
+        """Proxmox notes when it makes a VM. The template's time would be that of the last `up` from nothing."""
+        image = self._made_from(recipe, tags.IMAGE)
+        made = hardware.properties(image.config().get("meta")).get("ctime", "") if image else ""
+        return datetime.fromtimestamp(int(made), UTC) if made.isdigit() else None
 
     @contextmanager
     def builder(
@@ -71,6 +79,10 @@ class ProxmoxImages:
     @property
     def _seed_name(self) -> str:
         return f"{self._node.tag}-builder.iso"
+
+    def _made_from(self, recipe: Recipe, role: str) -> Vm | None:
+        wanted = {role, tags.recipe_tag(recipe.digest)}
+        return next((vm for vm in self._node.own_vms() if wanted <= vm.tags() and vm.config().get("template")), None)
 
     def _vacate(self, vm: Vm) -> None:
         """The id may hold an older image, or the builder of an interrupted bake."""

@@ -34,6 +34,7 @@ NODES = Role("AgentvmNodes", ("Sys.Audit", "Sys.AccessNetwork", "Sys.Modify"))
 DATACENTER = Role("AgentvmDatacenter", ("Sys.Audit", "Sys.Modify"))
 # It runs programs as root. On all of /vms that would be in the owner's other VMs too, so it is granted guest by guest.
 RESCUE = Role("AgentvmRescue", (*GUESTS.privileges, "VM.GuestAgent.Unrestricted"))
+ROLES = (DATACENTER, NODES, GUESTS, DISKS, FILES, BRIDGES, RESCUE)
 
 _LOCAL_BRIDGES = "/sdn/zones/localnetwork"
 

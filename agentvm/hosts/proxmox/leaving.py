@@ -1,0 +1,74 @@
+"""What a stack has on a node beyond Pulumi's resources, and what only the node's admin can take away."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from agentvm import files
+from agentvm.errors import AgentvmError
+from agentvm.hosts.proxmox import ca, keychain, privileges, tls
+from agentvm.hosts.remainder import Remainder
+from agentvm.project import StackFiles
+from agentvm.spec import ProxmoxHostSpec, Stack
+
+if TYPE_CHECKING:
+    from agentvm.hosts.proxmox.host import ProxmoxHost
+
+_SWITCH = "pvesh set /cluster/firewall/options --enable 0"
+
+
+def remove_rest(host: "ProxmoxHost", stack: Stack) -> list[str]:
+    """With no template left, no image is in use. A VM that has run is still refused."""
+    return [*host.clear_leftovers(stack, []), *host.images.prune(stack)]
+
+
+def note_switch(stack: StackFiles, policy_in: str | None) -> None:
+    """That `up` turned the datacenter firewall on, and the input policy that it found. The note outlives `destroy`."""
+    if not _note(stack).exists():
+        files.write(_note(stack), json.dumps({"version": 1, "policy_in": policy_in}))
+
+
+def remainders(host: "ProxmoxHost", stack: StackFiles, spec: ProxmoxHostSpec) -> list[Remainder]:
+    """The token may be gone already, so nothing here needs an answer from the node."""
+    plugin = Remainder("Pulumi's Proxmox plugin, if no other project uses it", ("pulumi plugin rm resource proxmoxve",))
+    return [*_switch(stack, spec), _access(host), *_keychain(stack), plugin]
+
+
+def _switch(stack: StackFiles, spec: ProxmoxHostSpec) -> list[Remainder]:
+    caution = "With it off no guest is filtered, another stack's included. As root on the node"
+    if not _note(stack).exists():
+        what = f"The datacenter firewall's switch, and its input policy of ACCEPT, if `up` set them. {caution}"
+        return [Remainder(what, (f"{_SWITCH} --delete policy_in",))] if spec.enable_firewall else []
+    found: dict[str, Any] = json.loads(_note(stack).read_bytes())
+    # In one write, as they were set: under another input policy, an admin elsewhere would be locked out.
+    policy = f"--policy_in {found['policy_in']}" if found["policy_in"] else "--delete policy_in"
+    what = f"The datacenter firewall, which `up` turned on, with an input policy of ACCEPT. {caution}"
+    return [Remainder(what, (f"{_SWITCH} {policy}",))]
+
+
+def _access(host: "ProxmoxHost") -> Remainder:
+    token = f"{privileges.USER}!{privileges.TOKEN_NAME}"
+    roles = [role.name for role in privileges.ROLES]
+    with suppress(AgentvmError):
+        token = host.api.token_id
+        defined = {role["roleid"] for role in host.api.get("/access/roles")}
+        roles = [name for name in roles if name in defined]
+    user, _, name = token.partition("!")
+    commands = [f"pveum user token remove {user} {name}"]
+    commands += [f"pveum user delete {user}"] if user == privileges.USER else []
+    commands += [f"pveum role delete {role}" for role in roles]
+    return Remainder(
+        "The token and what was made for it, if no other stack uses them. As root on the node", (*commands,)
+    )
+
+
+def _keychain(stack: StackFiles) -> list[Remainder]:
+    with suppress(AgentvmError):
+        if command := keychain.withdrawal(ca.read(tls.pinned_ca(stack))):
+            return [Remainder("The cluster's CA in your login keychain, if no other stack uses it", (command,))]
+    return []
+
+
+def _note(stack: StackFiles) -> Path:
+    return stack.private("datacenter.json")
