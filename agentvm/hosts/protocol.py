@@ -9,6 +9,7 @@ from ipaddress import IPv4Address
 from typing import Any, Literal, Protocol
 
 from agentvm.hosts.ground import Ground
+from agentvm.hosts.remainder import Remainder
 from agentvm.policy import Ranges, Ruleset
 from agentvm.spec import Machine, Recipe, Stack, Template
 
@@ -59,6 +60,9 @@ class Images(Protocol):
     def find(self, recipe: Recipe) -> str | None:
         """The host's name for the image that was baked from this recipe."""
 
+    def baked_at(self, recipe: Recipe) -> datetime | None:
+        """When that image was made, where there is a record of it."""
+
     def builder(
         self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
     ) -> AbstractContextManager[None]:
@@ -100,6 +104,9 @@ class Host(Protocol):
     def engine_variables(self) -> dict[str, str]:
         """What Pulumi's environment needs for this host. No secrets."""
 
+    def prepare_engine(self) -> None:
+        """Give Pulumi's plugin what no variable can. It says what it changes on the workstation."""
+
     def site_ranges(self) -> Ranges:
         """Addresses that the host knows to be the owner's, beyond those in the stack."""
 
@@ -114,6 +121,12 @@ class Host(Protocol):
 
     def machines_in_use(self) -> list[str]:
         """Those of this stack's that have run, and that a new state could therefore not take up."""
+
+    def remove_rest(self, stack: Stack) -> list[str]:
+        """After `destroy`: remove, and name, all else that the stack has on the host and shares with no other."""
+
+    def remainders(self) -> list[Remainder]:
+        """What only the user can remove. It works with a host that no longer answers."""
 
     def power(self, machine: Machine) -> Power:
         """ABSENT also where the VM is somebody else's."""

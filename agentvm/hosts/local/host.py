@@ -9,7 +9,7 @@ from typing import Any
 from agentvm import files, process
 from agentvm.errors import InputError
 from agentvm.hosts.ground import Ground
-from agentvm.hosts.local import doctor, links, qemu, wiring
+from agentvm.hosts.local import doctor, leaving, links, qemu, wiring
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.decoys import decoy_ground
 from agentvm.hosts.local.firewall import Firewall
@@ -17,6 +17,7 @@ from agentvm.hosts.local.images import LocalImages
 from agentvm.hosts.local.network import Network
 from agentvm.hosts.local.vm import Vm
 from agentvm.hosts.protocol import Finding, Power, Readback
+from agentvm.hosts.remainder import Remainder
 from agentvm.policy import Ranges, Ruleset, fw
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
 from agentvm.project import StackFiles, mounts, shared
@@ -57,6 +58,9 @@ class LocalHost:
         # Pulumi would fetch the Proxmox plugin merely because its SDK is installed.
         return {"PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true"}
 
+    def prepare_engine(self) -> None:
+        return  # The local host needs no plugin.
+
     def site_ranges(self) -> Ranges:
         """The uplink leaves from the workstation, so its own networks are local even where they are public."""
         return without(tuple(interface.network for interface in _interfaces()), ALWAYS_LOCAL)
@@ -90,6 +94,12 @@ class LocalHost:
 
     def machines_in_use(self) -> list[str]:
         return []
+
+    def remove_rest(self, stack: Stack) -> list[str]:
+        return leaving.remove_rest(self, stack)
+
+    def remainders(self) -> list[Remainder]:
+        return leaving.remainders()
 
     def power(self, machine: Machine) -> Power:
         return self.vm(machine).power()

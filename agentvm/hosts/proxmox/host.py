@@ -11,7 +11,7 @@ from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.ground import Ground
 from agentvm.hosts.protocol import Finding, Obstacle, Power, Readback
-from agentvm.hosts.proxmox import doctor, firewall, hardware, leftovers, shares, snapshots, tags, tls
+from agentvm.hosts.proxmox import doctor, firewall, hardware, keychain, leaving, leftovers, shares, snapshots, tags, tls
 from agentvm.hosts.proxmox.agent import Agent
 from agentvm.hosts.proxmox.api import TOKEN_FIX, TOKEN_VARIABLE, Api
 from agentvm.hosts.proxmox.bridges import Bridges
@@ -21,6 +21,7 @@ from agentvm.hosts.proxmox.images import ProxmoxImages
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.vm import Vm
 from agentvm.hosts.proxmox.way_in import WayIn
+from agentvm.hosts.remainder import Remainder
 from agentvm.policy import Ranges, Ruleset
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
 from agentvm.project import StackFiles, computers
@@ -83,6 +84,9 @@ class ProxmoxHost:
         files.write(bundle := self._stack.private("ca-bundle.pem"), tls.bundle(ca_file))
         return {"SSL_CERT_FILE": str(bundle)}
 
+    def prepare_engine(self) -> None:
+        keychain.admit(self._spec.endpoint, tls.pinned_ca(self._stack))
+
     def site_ranges(self) -> Ranges:
         return without(tuple(self.node.networks()), ALWAYS_LOCAL)
 
@@ -101,6 +105,12 @@ class ProxmoxHost:
     def vm(self, machine: Machine) -> Vm:
         assert machine.id, "the spec gives every machine on Proxmox an id"
         return self.node.vm(machine.id)
+
+    def remove_rest(self, stack: Stack) -> list[str]:
+        return leaving.remove_rest(self, stack)
+
+    def remainders(self) -> list[Remainder]:
+        return leaving.remainders(self, self._stack, self._spec)
 
     def power(self, machine: Machine) -> Power:
         return vm.power() if (vm := self.node.own(machine.id)) else Power.ABSENT
