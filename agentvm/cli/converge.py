@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from agentvm.cli import report
-from agentvm.cli.consent import confirm_interruption, confirm_loss
+from agentvm.cli.consent import confirm_interruption, confirm_leaving, confirm_loss
 from agentvm.cli.options import JsonOption, StackOption, open_deployment, print_json
+from agentvm.text import printable
 
 app = typer.Typer()
 
@@ -26,12 +27,14 @@ def up(
 ) -> None:
     """Install what is missing, converge the stack, and verify its guests."""
     from agentvm.project import Project, edit
-    from agentvm.workstation import lifecycle
+    from agentvm.workstation import lifecycle, updating
 
     if uplink is not None:
         edit.set_key(Project.find().stack(stack), ("host", "uplink"), uplink)
     deployment = open_deployment(stack)
     lifecycle.up(deployment, lambda losses: confirm_loss(losses, force), None if force else confirm_interruption)
+    if updating.is_gateway_due(deployment):
+        updating.renew_gateway(deployment)
     if verify and deployment.stack.guests:
         report.verify(stack=deployment.files.name)
     for name in deployment.stack.guests:
@@ -39,11 +42,26 @@ def up(
 
 
 @app.command()
-def down(stack: StackOption = None, force: ForceOption = False) -> None:
+def down(
+    stack: StackOption = None,
+    force: ForceOption = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Remove all that agentvm made, keys and caches too, and list what it cannot.")
+    ] = False,
+) -> None:
     """Destroy the stack's guests. The baked image stays, so the next `up` is quick."""
-    from agentvm.workstation import lifecycle
+    from agentvm.workstation import leaving, lifecycle
 
-    lifecycle.down(open_deployment(stack), lambda losses: confirm_loss(losses, force))
+    deployment = open_deployment(stack)
+    if not everything:
+        lifecycle.down(deployment, lambda losses: confirm_loss(losses, force))
+        return
+    left = leaving.leave(deployment, lambda losses: confirm_leaving(losses, force, deployment.files.name))
+    lines = [f"Removed {what}" for what in left.removed] or ["There was nothing to remove."]
+    lines += ["", "These are left for you to remove:"] if left.remainders else []
+    for remainder in left.remainders:
+        lines += ["", f"{remainder.what}:", *(f"    {command}" for command in remainder.commands)]
+    print(printable("\n".join(lines)))
 
 
 @app.command()

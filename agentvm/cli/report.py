@@ -30,6 +30,7 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
         rows = [[getattr(machine, column) or "" for column in columns] for machine in machines]
         print_table(columns, rows, f"Stack {status.stack}, on {status.host}")
         notes = [(m.name, "exception", note) for m in machines for note in m.exceptions]
+        notes += [(m.name, "outdated", _renewal(m.name, m is status.gateway)) for m in machines if m.outdated]
         print_table(("", "", ""), notes + [(m.name, "differs", note) for m in machines for note in m.drift[:20]])
     if any(machine.drift for machine in machines):
         raise FailedError("a firewall is not the one that the stack declares", "run `agentvm up`")
@@ -41,7 +42,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     from agentvm.cli.tables import print_table
     from agentvm.hosts import Finding
     from agentvm.project import Project
-    from agentvm.workstation import forge_lists, guardrail_findings, setup
+    from agentvm.workstation import forge_lists, guardrail_findings, setup, updating
 
     try:
         Project.find()
@@ -52,6 +53,8 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     else:
         deployment = open_deployment(stack)
         findings = [*setup.diagnose(deployment.host), *deployment.host.diagnose(deployment.stack)]
+        if not any(finding.result == "problem" for finding in findings):  # The host may be unable to say.
+            findings += updating.diagnose(deployment)
         findings += forge_lists.diagnose(deployment.files.project)
     findings += guardrail_findings.diagnose()
     if as_json:
@@ -116,3 +119,9 @@ def verify(
         )
     if unknown := [check for check in checks if check.result == "unknown"]:
         raise UnreachableError(f"{len(unknown)} of {len(checks)} checks could not tell", "see `agentvm status`")
+
+
+def _renewal(name: str, is_gateway: bool) -> str:
+    if is_gateway:
+        return "from an older template; `agentvm update` rebuilds it once no run is active"
+    return f"from an older template; it keeps its disk until `agentvm rebuild {name}`"

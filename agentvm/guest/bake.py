@@ -11,7 +11,7 @@ from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh import ADMIN, Ssh
 from agentvm.hosts import Host
 from agentvm.policy import Ruleset, fw
-from agentvm.project import Project, StackFiles, node, pins
+from agentvm.project import Project, StackFiles, node, patches, pins
 from agentvm.project.keys import Identity
 from agentvm.spec import Download, Machine, Recipe, Template
 
@@ -28,7 +28,19 @@ def recipe_for(project: Project, template: Template, host: Host) -> Recipe:
         claude=pins.claude(project, template.claude),
         scripts=payload.digest(payload.shipped("template")),
         node=node.pinned(project, template.node) if template.node else None,
+        patched=patches.requested(project),
     )
+
+
+def pinned_recipe(project: Project, template: Template, host: Host) -> Recipe | None:
+    """With no download. None while a pin is missing, or a file cannot be read: `up` would say which."""
+    needed = [pins.claude_name(template.claude), *([node.pin_name(template.node)] if template.node else [])]
+    if isinstance(template.image, str) and not host.images.builds_base(template):
+        needed.append(template.image)
+    try:
+        return recipe_for(project, template, host) if pins.of(project).keys() >= set(needed) else None
+    except InputError:
+        return None
 
 
 def setup_script(project: Project, template: Template) -> str:

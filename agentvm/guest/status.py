@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from agentvm import policy
-from agentvm.guest import boot
+from agentvm.guest import bake, boot
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Report
 from agentvm.hosts import Power
@@ -26,6 +26,7 @@ class MachineStatus(BaseModel):
     firewall: Literal["ok", "differs"] | None
     drift: list[str]
     exceptions: list[str]
+    outdated: bool | None  # Whether it is from another recipe than today's. None where that cannot be told.
 
 
 class Status(BaseModel):
@@ -55,6 +56,14 @@ def exceptions(deployment: Deployment, guest: str, report: Report | None) -> lis
     return policy.exceptions(deployment.stack, guest) + (report.exceptions(guest) if report else [])
 
 
+def is_outdated(deployment: Deployment, machine: Machine) -> bool | None:
+    """A VM with no record of its recipe is older than the records."""
+    recipe = bake.pinned_recipe(deployment.files.project, deployment.stack.template, deployment.host)
+    if not recipe or deployment.host.power(machine) is Power.ABSENT:
+        return None
+    return deployment.host.image(machine) != recipe.digest
+
+
 def _machine(deployment: Deployment, machine: Machine, report: Report | None) -> MachineStatus:
     state, guest = deployment.host.power(machine), deployment.stack.guests.get(machine.name)
     exists = state is not Power.ABSENT
@@ -68,4 +77,5 @@ def _machine(deployment: Deployment, machine: Machine, report: Report | None) ->
         firewall=("differs" if drift else "ok") if exists else None,
         drift=drift,
         exceptions=exceptions(deployment, machine.name, report) if guest else [],
+        outdated=is_outdated(deployment, machine),
     )

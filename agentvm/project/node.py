@@ -17,7 +17,7 @@ def pin_name(wanted: str) -> str:
 
 
 def pinned(project: Project, wanted: str) -> Download:
-    return pins._pinned(project, pin_name(wanted), lambda: published(wanted))
+    return pins.pinned(project, pin_name(wanted), lambda: published(wanted))
 
 
 def published(wanted: str) -> Download:

@@ -68,31 +68,40 @@ PUBLISHERS = {
 
 
 def image(project: Project, image: str | Download) -> Download:
-    return image if isinstance(image, Download) else _pinned(project, image, PUBLISHERS[image].newest)
+    return image if isinstance(image, Download) else pinned(project, image, PUBLISHERS[image].newest)
 
 
 def claude(project: Project, version: str) -> Download:
-    def published() -> Download:
-        url = f"{CLAUDE_RELEASES}/{version}"
-        try:
-            release = json.loads(web.read(url))["dist"]
-            algorithm, _, digest = release["integrity"].partition("-")
-            return Download(url=release["tarball"], checksum=f"{algorithm}:{base64.b64decode(digest).hex()}")
-        except web.GoneError:
-            raise InputError(f"template.claude: {version} is not a release", "write a published version") from None
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise UnreachableError(f"{url} does not describe a release", "check template.claude") from None
+    return pinned(project, claude_name(version), lambda: claude_release(version))
 
-    return _pinned(project, f"claude-{version}", published)
+
+def claude_name(version: str) -> str:
+    return f"claude-{version}"
+
+
+def claude_release(version: str) -> Download:
+    url = f"{CLAUDE_RELEASES}/{version}"
+    try:
+        release = json.loads(web.read(url))["dist"]
+        algorithm, _, digest = release["integrity"].partition("-")
+        return Download(url=release["tarball"], checksum=f"{algorithm}:{base64.b64decode(digest).hex()}")
+    except web.GoneError:
+        raise InputError(f"template.claude: {version} is not a release", "write a published version") from None
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise UnreachableError(f"{url} does not describe a release", "check template.claude") from None
 
 
 def read(path: Path) -> dict[str, Download]:
     return _PINS.validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8))
 
 
+def downloads() -> Path:
+    return platformdirs.user_cache_path("agentvm") / "downloads"
+
+
 def cached(download: Download) -> Path:
     """The file, fetched the first time that any project wants it."""
-    directory = platformdirs.user_cache_path("agentvm") / "downloads"
+    directory = downloads()
     path = directory / download.checksum.replace(":", "-")
     if not path.exists():
         directory.mkdir(parents=True, exist_ok=True)
@@ -102,13 +111,23 @@ def cached(download: Download) -> Path:
     return path
 
 
-def _pinned(project: Project, name: str, published: Callable[[], Download]) -> Download:
-    path = project.root / "pins.json"
+def pinned(project: Project, name: str, published: Callable[[], Download]) -> Download:
+    if name not in (pins := of(project)):
+        pins[name] = published()
+        write(project, pins)
+    return pins[name]
+
+
+def path_of(project: Project) -> Path:
+    return project.root / "pins.json"
+
+
+def of(project: Project) -> dict[str, Download]:
     try:
-        pins = read(path) if path.exists() else {}
+        return read(path) if (path := path_of(project)).exists() else {}
     except ValidationError:
         raise InputError(f"{path} is damaged", "restore it from git, or delete it to pin afresh") from None
-    if name not in pins:
-        pins[name] = published()
-        files.write(path, _PINS.dump_json(dict(sorted(pins.items())), indent=2) + b"\n")
-    return pins[name]
+
+
+def write(project: Project, pins: dict[str, Download]) -> None:
+    files.write(path_of(project), _PINS.dump_json(dict(sorted(pins.items())), indent=2) + b"\n")

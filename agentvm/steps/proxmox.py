@@ -26,7 +26,13 @@ class DatacenterFirewall(ProxmoxStep):
     """Removing it leaves the firewall on: by then others may rely on it."""
 
     def apply(self, before: Outputs | None) -> Outputs:
-        self.host.datacenter.turn_on()
+        from agentvm.hosts.proxmox import leaving
+
+        datacenter = self.host.datacenter
+        was_on, policy = datacenter.is_on(), datacenter.input_policy()
+        datacenter.turn_on()
+        if not was_on:
+            leaving.note_switch(self.files, policy)
         return {}
 
     def inspect(self, outputs: Outputs) -> Drift | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -31,6 +32,8 @@ def up(
 ) -> None:
     setup.prepare(deployment.host)
     with exclusive(deployment):
+        if not deployment.files.used:
+            deployment.engine().select()  # After `down --all` there is no Pulumi stack to read a stored token from.
         require_health(deployment)
         progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
         engine, resources = recovered(deployment)
@@ -106,20 +109,21 @@ def bring_up(deployment: Deployment, machines: Sequence[Machine], running: list[
 def stop(
     deployment: Deployment, machines: Sequence[Machine], confirm_interruption: ConfirmInterruption | None = None
 ) -> None:
-    def stop_one(machine: Machine) -> None:
-        ssh.disconnect(deployment.files, deployment.host, machine)
-        deployment.host.stop(machine, graceful=True)
-        progress.say(f"{machine.name} is {deployment.host.power(machine)}.")
-
     with exclusive(deployment):
         if confirm_interruption:
             _spare_runs(
                 deployment, machines, f"stops {', '.join(each.name for each in machines)}", confirm_interruption
             )
-        _for_each(machines, stop_one)
+        _for_each(machines, partial(switch_off, deployment))
         powers = map(deployment.host.power, deployment.machines())
         if deployment.gateway and Power.RUNNING not in powers:
-            stop_one(deployment.gateway)
+            switch_off(deployment, deployment.gateway)
+
+
+def switch_off(deployment: Deployment, machine: Machine) -> None:
+    ssh.disconnect(deployment.files, deployment.host, machine)
+    deployment.host.stop(machine, graceful=True)
+    progress.say(f"{machine.name} is {deployment.host.power(machine)}.")
 
 
 @contextmanager
@@ -147,6 +151,7 @@ def require_health(deployment: Deployment) -> None:
 
 
 def recovered(deployment: Deployment) -> tuple[Engine, list[Resource]]:
+    deployment.host.prepare_engine()
     engine = deployment.engine()
     resources = recover(engine)
     for leftover in deployment.host.clear_leftovers(deployment.stack, resources):
@@ -191,8 +196,12 @@ def moved(deployment: Deployment, resources: Sequence[Resource]) -> set[str]:
 
 def guests_among(entries: list[dict[str, Any]]) -> list[str]:
     """The guests whose VMs are among these resources or steps."""
-    urns = [entry["urn"].split("::") for entry in entries]
-    return sorted({name for *_, kind, name in urns if "AgentVm$" in kind and kind.endswith((":LocalVm", ":VmLegacy"))})
+    urns = [entry["urn"] for entry in entries]
+    return sorted({urn.split("::")[-1] for urn in urns if is_vm(urn) and "AgentVm$" in urn.split("::")[-2]})
+
+
+def is_vm(urn: str) -> bool:
+    return urn.split("::")[-2].endswith((":LocalVm", ":VmLegacy"))
 
 
 def _spare_runs(deployment: Deployment, guests: Sequence[Machine], what: str, confirm: ConfirmInterruption) -> None:

@@ -1,9 +1,13 @@
-"""Replacing one guest, by an update that Pulumi confines to that guest and the template."""
+"""Replacing one machine, or the template, by an update that Pulumi confines to it."""
+
+from collections.abc import Callable, Sequence
 
 from agentvm import progress
 from agentvm.errors import FailedError
-from agentvm.guest import boot, restoring
+from agentvm.guest import boot, restoring, ssh
 from agentvm.guest.deployment import Deployment
+from agentvm.project.engine import Engine
+from agentvm.project.recovery import Resource
 from agentvm.spec import Machine
 from agentvm.workstation import lifecycle
 
@@ -14,40 +18,85 @@ def rebuild(deployment: Deployment, machine: Machine, confirm_loss: lifecycle.Co
     with lifecycle.exclusive(deployment):
         engine, resources = lifecycle.recovered(deployment)
         own = [resource for resource in resources if _is_part_of(guest, resource["urn"])]
-        if not (vm := next((resource["urn"] for resource in own if lifecycle.guests_among([resource])), None)):
-            raise FailedError(f"{guest} has not been made", "run `agentvm up`")
-        if lifecycle.moved(deployment, own):
-            raise FailedError(f"{guest}'s address or id has changed", "run `agentvm up`, which replaces it")
+        vm = _vm_of(machine, own)
         if machine.gateway:
             boot.confirm(deployment.host, machine.gateway, deployment.firewall(machine.gateway))
 
         progress.say(f"Planning a new {guest} on {deployment.host.describe()}.")
-        pending = [step for step in engine.preview() if step["op"] not in ("same", "refresh")]
-        shared = {step["urn"] for step in pending if _is_shared(step["urn"])}
-        targets = shared | {each["urn"] for each in (*own, *pending) if _is_part_of(guest, each["urn"])}
-        # Pulumi would take whatever has left the program, and rests on a target, along with that target.
-        if shared and (gone := [step for step in pending if step["op"] == "delete" and step["urn"] not in targets]):
-            names = ", ".join(sorted({step["urn"].split("::")[-1].partition(".")[0] for step in gone}))
-            raise FailedError(
-                f"nothing was changed, as the stack also deletes from {names}, which rests on what this would update",
-                "run `agentvm up` first",
-            )
-
+        targets = _targets(engine, own, lambda urn: _is_part_of(guest, urn))
         confirm_loss(lifecycle.losses(deployment, [guest], resources))
         lifecycle.bring_up(deployment, [])  # The gateway, through which the new guest is configured.
-        # As patterns, since Pulumi refuses a plain target that the state lacks, as it does after a failure.
-        confined = [f"--target={urn.replace(':pulumi:', ':*:', 1)}" for urn in sorted(targets)]
-        engine.show("up", "--yes", "--skip-preview", f"--replace={vm}", *confined)
+        _update(engine, targets, f"--replace={vm}")
         restoring.forget(deployment, machine)
         lifecycle.part_with(deployment, [guest])
 
 
+def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
+    """For a caller that holds the lock. The guests run on, and meanwhile their links lead nowhere."""
+    engine, resources = lifecycle.recovered(deployment)
+    own = [resource for resource in resources if _is_gateways(resource["urn"])]
+    vm = _vm_of(gateway, own)
+    # The gateway would give today's lists to whichever guest is still on each slot.
+    if moved := sorted(lifecycle.moved(deployment, resources)):
+        raise FailedError(f"the gateway was not rebuilt, as the stack moves {', '.join(moved)}", "run `agentvm up`")
+    progress.say(f"Planning a new gateway on {deployment.host.describe()}.")
+    targets = _targets(engine, own, _is_gateways)
+    for guest in deployment.machines():
+        ssh.disconnect(deployment.files, deployment.host, guest)  # These connections run through it.
+    _update(engine, targets, f"--replace={vm}")
+
+
+def renew_template(engine: Engine) -> None:
+    """For a caller that holds the lock. Guests are whole copies, or hold their own links to the old image."""
+    if targets := _targets(engine, [], is_templates):
+        _update(engine, targets)
+
+
+def is_templates(urn: str) -> bool:
+    return "agentvm:index:GuestTemplate" in _kinds(urn)
+
+
+def _vm_of(machine: Machine, own: Sequence[Resource]) -> str:
+    if not (vm := next((resource["urn"] for resource in own if lifecycle.is_vm(resource["urn"])), None)):
+        raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
+    if {resource.get("inputs", {}).get("identity") for resource in own} - {None, machine.identity}:
+        raise FailedError(f"{machine.name}'s address or id has changed", "run `agentvm up`, which replaces it")
+    return str(vm)
+
+
+def _targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[str], bool]) -> set[str]:
+    """These resources, what the program would add to them, and the changes that wait in what they rest on."""
+    pending = [step for step in engine.preview() if step["op"] not in ("same", "refresh")]
+    targets = {each["urn"] for each in (*own, *pending) if is_own(each["urn"]) or _is_shared(each["urn"])}
+    # Pulumi would take whatever has left the program, and rests on a target, along with that target.
+    gone = [step for step in pending if step["op"] == "delete" and step["urn"] not in targets]
+    if gone and any(_is_shared(urn) or _is_gateways(urn) for urn in targets):
+        names = ", ".join(sorted({step["urn"].split("::")[-1].partition(".")[0] for step in gone}))
+        raise FailedError(
+            f"nothing was changed, as the stack also deletes from {names}, which rests on what this would update",
+            "run `agentvm up` first",
+        )
+    return targets
+
+
+def _update(engine: Engine, targets: set[str], *options: str) -> None:
+    # As patterns, since Pulumi refuses a plain target that the state lacks, as it does after a failure.
+    confined = [f"--target={urn.replace(':pulumi:', ':*:', 1)}" for urn in sorted(targets)]
+    engine.show("up", "--yes", "--skip-preview", *options, *confined)
+
+
 def _is_part_of(guest: str, urn: str) -> bool:
-    *_, kinds, name = urn.split("::")
-    return "agentvm:index:AgentVm" in kinds.split("$") and name.partition(".")[0] == guest
+    return "agentvm:index:AgentVm" in _kinds(urn) and urn.split("::")[-1].partition(".")[0] == guest
+
+
+def _is_gateways(urn: str) -> bool:
+    return "agentvm:index:EgressGateway" in _kinds(urn)
 
 
 def _is_shared(urn: str) -> bool:
     """The template, or one of the steps that every machine rests on."""
-    kinds = urn.split("::")[-2].split("$")
-    return "agentvm:index:GuestTemplate" in kinds or kinds[0].startswith("pulumi-python:dynamic/agentvm:")
+    return is_templates(urn) or _kinds(urn)[0].startswith("pulumi-python:dynamic/agentvm:")
+
+
+def _kinds(urn: str) -> list[str]:
+    return urn.split("::")[-2].split("$")

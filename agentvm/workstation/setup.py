@@ -36,6 +36,7 @@ def prepare(host: Host) -> None:
         _must([*_announce(what), *command])
     if not find_pulumi():
         install_pulumi()
+    host.prepare_engine()
 
 
 def missing_packages(host: Host) -> list[str]:

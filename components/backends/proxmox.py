@@ -53,6 +53,8 @@ class ProxmoxBackend:
         algorithm, _, digest = recipe.stock.checksum.partition(":")
         # `import` takes the extension for the format, and refuses Ubuntu's .img, which is qcow2.
         extension = "raw" if recipe.stock.url.endswith(".raw") else "qcow2"
+        # After an `update` that failed, the node has the newer file, and the older may have been withdrawn.
+        unused = ["url", "fileName", "checksum", "checksumAlgorithm"] if self._host.images.find(recipe) else []
         return proxmox.download.File(
             name,
             node_name=self._spec.node,
@@ -65,7 +67,7 @@ class ProxmoxBackend:
             overwrite=False,
             overwrite_unmanaged=True,  # The name is this stack's alone.
             upload_timeout=DOWNLOAD_TIMEOUT,
-            opts=self._options(opts),
+            opts=self._options(opts, ignore_changes=unused),
         ).id
 
     def template(self, name: str, recipe: Recipe, image: Output[str], opts: ResourceOptions) -> Template:

@@ -2,6 +2,7 @@ import pytest
 
 from agentvm.cli import first_contact
 from agentvm.hosts.proxmox import ca, tls
+from tests import stacks
 from tests.cli.in_process import cli  # noqa: F401
 from tests.pve import certificates
 from tests.pve.fixtures import lab, pve  # noqa: F401
@@ -58,6 +59,6 @@ def test_a_wrong_name_is_not_mended_by_a_pin(cli, lab, pve):
     assert "does not name 127.0.0.1" in cli("trust").err
 
 
-def test_the_local_host_has_nothing_to_trust(cli):
-    cli("init")
+def test_the_local_host_has_nothing_to_trust(cli, tmp_path):
+    stacks.project(tmp_path, local=stacks.text(stacks.LOCAL))
     assert cli("trust").status == 2

@@ -10,7 +10,9 @@ from agentvm import process
 from agentvm.errors import FailedError
 from agentvm.workstation import setup
 
-HOST = SimpleNamespace(system_packages=lambda: {"nft": "nftables", "/": "base"}, system_changes=dict)
+HOST = SimpleNamespace(
+    system_packages=lambda: {"nft": "nftables", "/": "base"}, system_changes=dict, prepare_engine=dict
+)
 
 
 @pytest.fixture

@@ -1,0 +1,124 @@
+"""What the publishers have that is newer than a template's pins, and the edits that would take it up."""
+
+import difflib
+import json
+import re
+import shutil
+import stat
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from agentvm import files
+from agentvm.errors import InputError, UnreachableError
+from agentvm.project import edit, node, patches, pins, web
+from agentvm.project.layout import Project, StackFiles
+from agentvm.spec import Download, Template
+
+CLAUDE = "Claude Code"
+
+
+@dataclass(frozen=True)
+class Release:
+    what: str
+    old: str | None  # None where nothing was pinned yet.
+    new: str
+    pin: str
+    download: Download
+
+
+@dataclass(frozen=True)
+class Edit:
+    path: Path
+    before: bytes | None
+    after: bytes
+
+    def diff(self, root: Path) -> str:
+        name = self.path.relative_to(root).as_posix()
+        old, new = ((text or b"").decode(errors="replace").splitlines() for text in (self.before, self.after))
+        return "".join(f"{line}\n" for line in difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm=""))
+
+    def apply(self) -> None:
+        self._write(self.after)
+
+    def undo(self) -> None:
+        if self.before is None:
+            self.path.unlink(missing_ok=True)
+        else:
+            self._write(self.before)
+
+    def _write(self, content: bytes) -> None:
+        mode = stat.S_IMODE(self.path.stat().st_mode) if self.path.exists() else 0o644
+        files.write(self.path.resolve(), content, mode)
+
+
+def newer(project: Project, template: Template, *, image: bool, claude: bool) -> list[Release]:
+    """Never an older one. An image of the user's own, and an exact version of Node, are the user's to change."""
+    pinned, found = pins.of(project), []
+    if image and isinstance(name := template.image, str):
+        newest, old = pins.PUBLISHERS[name].newest(), pinned.get(name)
+        found.append(Release(name, _build(old) if old else None, _build(newest), name, newest))
+    if claude and _numbers(version := _latest_claude()) > _numbers(template.claude):
+        found.append(Release(CLAUDE, template.claude, version, pins.claude_name(version), pins.claude_release(version)))
+    if template.node and "." not in template.node:
+        newest, old = node.published(template.node), pinned.get(pin := node.pin_name(template.node))
+        found.append(Release("Node", node.version_of(old) if old else None, node.version_of(newest), pin, newest))
+    return [each for each in found if each.old is None or _numbers(each.new) > _numbers(each.old)]
+
+
+def edits(stack: StackFiles, releases: Sequence[Release], patched: datetime | None) -> list[Edit]:
+    """Made on a copy of the files, so that they can be shown before they are applied, and taken back after."""
+    project = stack.project
+    with tempfile.TemporaryDirectory() as scratch:
+        draft = StackFiles(Project(Path(scratch)), stack.name)
+        copies = {stack.file: draft.file} | {
+            path_of(project): path_of(draft.project) for path_of in (pins.path_of, patches.path_of)
+        }
+        draft.file.parent.mkdir()
+        for original in filter(Path.exists, copies):
+            shutil.copyfile(original, copies[original])
+        for release in releases:
+            pinned = pins.of(draft.project) | {release.pin: release.download}
+            if release.what == CLAUDE:
+                edit.set_key(draft, ("template", "claude"), release.new)
+                if release.old and not _others_may_want(stack, release.old):
+                    pinned.pop(pins.claude_name(release.old), None)
+            pins.write(draft.project, pinned)
+        if patched:
+            patches.request(draft.project, patched)
+        made = [
+            Edit(original, original.read_bytes() if original.exists() else None, copy.read_bytes())
+            for original, copy in copies.items()
+            if copy.exists()
+        ]
+    return [each for each in made if each.before != each.after]
+
+
+def _latest_claude() -> str:
+    url = f"{pins.CLAUDE_RELEASES}/latest"
+    try:
+        version = json.loads(web.read(url))["version"]
+        if re.fullmatch(r"\d+\.\d+\.\d+", version, re.ASCII):
+            return str(version)
+    except (ValueError, LookupError, TypeError):
+        pass
+    raise UnreachableError(f"{url} does not name a release", "try later, or add --no-claude")
+
+
+def _others_may_want(stack: StackFiles, claude: str) -> bool:
+    others = [StackFiles(stack.project, name) for name in stack.project.stack_names() if name != stack.name]
+    try:
+        return any(other.load().template.claude == claude for other in others)
+    except InputError:
+        return True
+
+
+def _build(image: Download) -> str:
+    """The dated directory that it is in."""
+    return image.url.split("/")[-2]
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]

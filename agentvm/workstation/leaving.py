@@ -1,0 +1,151 @@
+"""`down --all`. The stack's keys go last, since they say what is its own: up to then it can always be run again."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from agentvm import files, process
+from agentvm.errors import AgentvmError, FailedError
+from agentvm.guest.code.repository import Repository
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.runs.record import Records
+from agentvm.hosts import Power
+from agentvm.hosts.remainder import Remainder
+from agentvm.project import Project, StackFiles, pins
+from agentvm.project.engine import Engine
+from agentvm.workstation import lifecycle, remainders
+
+_SALT = re.compile(rb"^encryptionsalt: .*\n?", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Left:
+    removed: list[str]
+    remainders: list[Remainder]
+
+
+def leave(deployment: Deployment, confirm_loss: lifecycle.ConfirmLoss) -> Left:
+    stack, project = deployment.files, deployment.files.project
+    engine: Engine | None
+    with lifecycle.exclusive(deployment):
+        was_used, is_last = stack.used, not _others_in_use(stack)
+        if was_used:
+            engine, resources = lifecycle.recovered(deployment)
+            # A run that was interrupted may have made a guest, and not told the state.
+            made = [each.name for each in deployment.machines() if deployment.host.power(each) is not Power.ABSENT]
+            guests = sorted({*lifecycle.guests_among(resources), *made})
+        else:
+            engine, resources, guests = _empty_stack(stack), [], []
+        losses = lifecycle.losses(deployment, guests, resources) if guests else {}
+        only_here = _records(stack) + (_pulled_work(project) if is_last else [])
+        confirm_loss(losses | ({".agentvm": only_here} if only_here else {}))
+
+        if engine and resources:
+            engine.show("destroy", "--yes", "--skip-preview")
+        removed = deployment.host.remove_rest(deployment.stack) if was_used else []
+        # While there is still a Pulumi stack to read the token from, and records to read the rest from.
+        left = remainders.of(deployment, is_last=is_last)
+        if engine:
+            engine.show("stack", "rm", "--yes", "--preserve-config")
+            removed.append(f"the Pulumi stack {stack.name}")
+            _drop_unneeded_salt(stack)
+        _close_connections(stack)
+        if was_used:
+            removed += [*(_remove_cache() if is_last else []), str(stack.private())]
+        _remove_whole(stack.private())
+        removed += _remove_shared(project) if is_last else []
+    return Left(removed, left + remainders.of_project(project, is_last=is_last))
+
+
+def _others_in_use(stack: StackFiles) -> bool:
+    """Even one whose file has gone."""
+    return any(path.parent != stack.private() for path in stack.project.private("stacks").glob("[!.]*/identity"))
+
+
+def _empty_stack(stack: StackFiles) -> Engine | None:
+    """`init` makes one, to keep the token in."""
+    engine = Engine(stack)
+    try:
+        resources = (engine.state().get("deployment") or {}).get("resources")
+    except AgentvmError:
+        return None
+    if resources:
+        raise FailedError(
+            f"{stack.name} was made with keys that are not on this computer",
+            "run this where it was made, or restore this project's .agentvm directory",
+        )
+    return engine
+
+
+def _records(stack: StackFiles) -> list[str]:
+    count = len(Records(stack).all())
+    return [f"the records of {count} run{'s' if count > 1 else ''}, in {stack.private('runs')}"] if count else []
+
+
+def _pulled_work(project: Project) -> list[str]:
+    """From runs on a URL, for which the user has no repository of their own."""
+    found = []
+    for path in sorted(project.private("repos").glob("*.git")):
+        try:
+            if Repository(path, {"GIT_DIR": "."}).text("for-each-ref", "--count=1", "refs/agentvm/"):
+                found.append(f"work that was pulled into {path}")
+        except AgentvmError as error:
+            found.append(f"{path} may hold work, and cannot be read: {error.cause}")
+    return found
+
+
+def _drop_unneeded_salt(stack: StackFiles) -> None:
+    """Without it the file is as it was typed, and needs no passphrase."""
+    content = stack.file.read_bytes()
+    if not re.search(rb"\bsecure\b", content) and _SALT.search(content):
+        files.write(stack.file.resolve(), _SALT.sub(b"", content), stack.file.stat().st_mode & 0o777)
+
+
+def _close_connections(stack: StackFiles) -> None:
+    """By the configurations, which also name those of guests that have left the stack."""
+    for config in stack.private("ssh").glob("*config"):
+        for socket in map(Path, re.findall(r'^\s*ControlPath "(/.+)"$', config.read_text(), re.MULTILINE)):
+            if socket.is_socket():
+                process.run(["ssh", "-F", "none", "-S", socket, "-O", "exit", "--", "any"], check=False, timeout=30)
+                socket.unlink(missing_ok=True)
+
+
+def _remove_cache() -> list[str]:
+    """Unless it has another project's images, or a bake that is going on. What else it holds is fetched anew."""
+    cache = pins.downloads().parent
+    with suppress(Timeout):
+        if cache.exists():
+            with FileLock(cache / "cache.lock", timeout=0):
+                if all(path.parent == pins.downloads() for path in cache.glob("*/*")):
+                    files.remove(cache)
+                    return [str(cache)]
+    return []
+
+
+def _remove_whole(directory: Path) -> None:
+    """Renamed first, so that an interruption leaves no stack with half of its keys."""
+    files.remove(doomed := directory.with_name(f".{directory.name}.removed"))
+    directory.rename(doomed)
+    files.remove(doomed)
+
+
+def _remove_shared(project: Project) -> list[str]:
+    """What the project's stacks share, now that none is in use."""
+    private, removed = project.private(), []
+    if (repos := private / "repos").exists():
+        files.remove(repos)
+        removed.append(str(repos))
+    if not any(private.glob("state/.pulumi/stacks/**/*.json")):
+        files.remove(private / "state")
+        if not any(_SALT.search(path.read_bytes()) for path in project.root.glob("stacks/Pulumi.*.yaml")):
+            (private / "passphrase").unlink(missing_ok=True)
+    if (link := project.root / ".venv").is_symlink():
+        link.unlink()
+    with suppress(OSError):
+        (private / "stacks").rmdir()
+    if [path.name for path in private.iterdir()] == [".gitignore"]:
+        files.remove(private)
+    return removed

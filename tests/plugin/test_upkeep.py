@@ -1,0 +1,126 @@
+"""`update` and `down --all`, with the real engine and plugin, on a node that has other things on it."""
+
+import json
+import os
+import shlex
+from ipaddress import IPv4Address
+
+import pytest
+
+from agentvm.guest.code import unfetched
+from agentvm.guest.runs.queue import Queue
+from agentvm.hosts.proxmox import reach
+from agentvm.hosts.proxmox.privileges import token_commands
+from tests.cli.in_process import cli  # noqa: F401
+from tests.macos import SITE
+from tests.plugin.test_life_cycle import assert_each_start_was_confirmed, starts, uuid
+from tests.project.releases import published  # noqa: F401
+from tests.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE
+
+# ruff: noqa: F811
+
+pytestmark = pytest.mark.plugin
+
+
+@pytest.fixture
+def run(cli, project, pve, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.pveum(token_commands()))
+    monkeypatch.setattr(reach, "own_address", lambda _: IPv4Address("192.0.2.20"))
+
+    def call(*words, status=0):
+        result = cli(*words)
+        assert result.status == status, result.out + result.err
+        return result.out + result.err
+
+    yield call
+    assert [request for request in pve.log if request.status == 403] == []
+
+
+def test_update_touches_no_guest_and_a_failed_one_leaves_all_as_it_was(run, project, pve, published, monkeypatch):
+    def outdated():
+        status = json.JSONDecoder().raw_decode(run("status", "--json"))[0]
+        return [machine["name"] for machine in (status["gateway"], *status["guests"]) if machine["outdated"]]
+
+    def recorded():
+        return [path.read_bytes() for path in (project.files.file, project.root / "pins.json")]
+
+    going = []
+    monkeypatch.setattr(Queue, "active", lambda _: going)
+    project.template["image"] = "debian-13"
+    project.isolate().guests["agent"]["allow"] = ["example.org"]
+    project.save()
+    first = published.image("20260101-1", pve)
+    assert "The stack is not up here" in run("update")
+    run("up", "--no-verify")
+    born, files = {vmid: uuid(pve, vmid) for vmid in (GUEST, GATEWAY, TEMPLATE)}, recorded()
+    guest, sent = pve.inventory()["vms"][GUEST], (project.root / "gateway.tar").read_bytes()
+    assert outdated() == []
+
+    published.image("20260201-1", pve)
+    published.claude("9.0.0")
+    del pve.urls[first]
+    (project.root / "broken-bake").touch()
+    assert "back as they were" in run("update", status=1)
+    run("up", "--no-verify")  # It would fail if it baked, or fetched the first image.
+    assert (recorded(), {vmid: uuid(pve, vmid) for vmid in born}, outdated()) == (files, born, [])
+
+    (project.root / "broken-bake").unlink()
+    going.append("abc123")
+    assert "agent has 1 run going" in run("update")
+    assert (uuid(pve, GATEWAY), outdated()) == (born[GATEWAY], ["gateway", "agent"])
+    assert uuid(pve, TEMPLATE) != born[TEMPLATE]
+
+    going.clear()
+    (project.root / "gateway.tar").unlink()
+    run("update")
+    assert uuid(pve, GATEWAY) != born[GATEWAY]
+    assert ((project.root / "gateway.tar").read_bytes(), outdated()) == (sent, ["agent"])
+    assert (pve.inventory()["vms"][GUEST], len(starts(pve)), len(starts(pve, BUILDER))) == (guest, 1, 3)
+    assert len([name for name in pve.inventory()["volumes"][pve.node] if "-stock-" in name]) == 1
+    assert_each_start_was_confirmed(pve, GATEWAY)
+
+    # What the guest's own steps have yet to catch up with restarts nothing either, and `up` asks before one that does.
+    going.append("abc123")
+    run("up", "--no-verify")
+    assert (pve.inventory()["vms"][GUEST], len(starts(pve)), len(starts(pve, GATEWAY))) == (guest, 1, 2)
+    project.files.file.write_text(project.files.file.read_text().replace("slots: 2", "slots: 3"))
+    assert "restarts gateway, and so interrupts" in run("up", "--no-verify", status=1)
+
+
+def test_down_all_leaves_the_node_as_it_found_it(run, project, pve, monkeypatch):
+    pve.plant_vm(100, running=True)
+    pve.plant_vm(9100, tags="agentvm-0000000000;image;recipe-00")
+    pve.plant_bridge("vmbr7")
+    pve.plant_ipset("forges", ["203.0.113.9"])
+    pve.plant_file("local:iso/agentvm-0000000000-builder.iso")
+    pve.firewall_config("cluster")["options"]["policy_in"] = "REJECT"
+    before = pve.inventory()
+
+    monkeypatch.setenv("PYTHONPATH", str(SITE), prepend=os.pathsep)  # Pulumi's program and steps, as on macOS.
+    project.isolate().engine.set_secret("agentvm:token", pve.token)
+    monkeypatch.delenv("PROXMOX_VE_API_TOKEN")
+    run("up", "--no-verify")
+    run("ssh-config")
+    up = pve.inventory()
+    monkeypatch.setattr(unfetched, "unfetched", lambda *_: ["~/work/app: 1 commit on main"])
+    assert "1 commit on main" in run("down", "--all", status=1)
+    assert pve.inventory() == up
+
+    pve.inject("task", method="DELETE", path=f"/qemu/{BUILDER}$")
+    run("down", "--all", "--force", status=1)
+    said = run("down", "--all")
+    # The switch is all that is left on the node, and the line that is printed for it puts it back.
+    (line,) = [shlex.split(line) for line in said.splitlines() if line.strip().startswith("pvesh set")]
+    options = {name.removeprefix("--"): value for name, value in zip(line[3::2], line[4::2], strict=True)}
+    assert (line[2], options) == ("/cluster/firewall/options", {"enable": "0", "policy_in": "REJECT"})
+    before["datacenter_firewall"]["options"] |= {"enable": 1, "policy_in": "ACCEPT"}
+    assert pve.inventory() == before
+    assert sorted(path.name for path in (project.root / ".agentvm").iterdir()) == [".gitignore", "passphrase"]
+    assert not (project.root / "home" / "cache" / "agentvm").exists()
+
+    writes = len(pve.writes)
+    assert "There was nothing to remove" in run("down", "--all")
+    assert len(pve.writes) == writes
+    (project.root / "broken-bake").touch()
+    assert "nonesuch" in run("up", status=1), "the stored token still gets a new `up` as far as its bake"

@@ -1,0 +1,115 @@
+"""`down --all` on the local host, with the real engine. tests/plugin/test_upkeep.py has the node's side."""
+
+import os
+import socket
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from agentvm import process
+from agentvm.guest.code.ledger import Ledger
+from agentvm.guest.code.repository import Repository
+from agentvm.guest.deploy_keys import record
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.ssh import DEV
+from agentvm.hosts.local import qemu
+from agentvm.project import Project, StackFiles, edit
+from agentvm.project.engine import find_pulumi
+from agentvm.project.keys import Identity
+from agentvm.workstation import remainders
+from tests.cli.in_process import cli  # noqa: F401
+from tests.guest.code.conftest import commit, sh
+
+# ruff: noqa: F811
+
+pytestmark = pytest.mark.skipif(not find_pulumi(), reason="the Pulumi CLI is not installed")
+
+
+@pytest.fixture
+def site(cli, tmp_path, monkeypatch):
+    """A stack that has a template, and a cache that also has another project's image."""
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    for kind in ("CACHE", "DATA", "STATE"):
+        monkeypatch.setenv(f"XDG_{kind}_HOME", str(home / kind.lower()))
+    cli("init", "lab")
+    monkeypatch.chdir(root := tmp_path / "lab")
+    edit.set_key(Project(root).stack(), ("host", "uplink"), False)
+    typed = tree(root)
+    deployment, images = Deployment.open(), home / "cache" / "agentvm" / "images"
+    deployment.engine().select()
+    Identity(deployment.files)
+    for name in ("ours", "theirs"):
+        (images / name).mkdir(parents=True)
+        process.run(["qemu-img", "create", "-f", "qcow2", images / name / qemu.DISK, "1M"])
+    deployment.host.images.make_template("ours", "ours")
+    os.link(images / "theirs" / qemu.DISK, tmp_path / "their-template")
+    return SimpleNamespace(deployment=deployment, files=deployment.files, root=root, typed=typed, images=images)
+
+
+def tree(root):
+    return {path: path.is_file() and path.read_bytes() for path in root.rglob("*")}
+
+
+def pulled_into(site, path):
+    path.mkdir(parents=True)
+    sh(path, f"git init -qb main; git config user.name A; git config user.email a@example.org; {commit('one')}")
+    sh(path, "git update-ref refs/agentvm/agent/app/heads/main HEAD")
+    Ledger.of(site.files, "agent").note(Repository(path), "app", [])
+
+
+def test_the_project_is_left_as_init_made_it(site, cli, tmp_path):
+    host, machine = site.deployment.host, site.deployment.machine("agent")
+    host.vm(machine).create(site.images / "ours", bytes(512))  # As by an `up` that was killed.
+    host.open_network()
+    holder = host.network.get().pid
+    try:
+        (ssh := site.deployment.ssh(machine, DEV))._write_config()
+        with socket.socket(socket.AF_UNIX) as stale:
+            stale.bind(str(ssh._control_socket()))
+        pulled_into(site, tmp_path / "app")
+        sh(tmp_path, f"git clone -q --mirror app {site.files.project.private('repos', 'app-0.git')}")
+        before = tree(site.root).keys()
+
+        refused = cli("down", "--all")
+        assert (refused.status, before - tree(site.root).keys()) == (1, set())
+        assert "agent: may hold work" in refused.err
+        assert ".agentvm: work that was pulled into" in refused.err
+        assert cli("down", "--all", "--force").status == 0
+        assert not Path(f"/proc/{holder}/ns/net").exists()
+    finally:
+        if site.files.used:
+            host.close_network()
+    assert (tree(site.root), ssh._control_socket().exists()) == (site.typed, False)
+    assert [path.name for path in site.images.iterdir()] == ["theirs"]
+    assert "There was nothing to remove" in cli("down", "--all").out
+    assert tree(site.root) == site.typed
+
+
+def test_what_another_stack_uses_and_a_guest_that_nothing_knows_both_stay(site, cli):
+    other = StackFiles(site.files.project, "other")
+    owner, kept = Identity(other).owner, site.files.project.private("repos", "app-0.git")
+    kept.mkdir(parents=True)
+    (stray := site.files.private("vms", "old")).mkdir(parents=True)
+    assert "neither the stack nor its state knows" in cli("down", "--all").err
+    stray.rmdir()
+    assert cli("down", "--all").status == 0
+    assert (site.files.used, Identity(other).owner, kept.exists()) == (False, owner, True)
+
+
+def test_each_remainder_has_a_command_that_removes_it_and_no_more(site, tmp_path):
+    pulled_into(site, app := tmp_path / "my app")
+    (config := Path.home() / ".ssh" / "config").parent.mkdir()
+    config.write_text(f'Include "{site.files.private("ssh", "include")}"\nHost mine\n')
+    with record.editing(site.files, "gone") as held:
+        key = {"alias": "a", "name": "a", "public": "", "fingerprint": "SHA256:abc", "host_keys": []}
+        held.keys.append(record.DeployKey(url="git@github.com:me/app.git", **key))
+
+    key, *_, include, refs = remainders.of(site.deployment, is_last=True)
+    assert ("SHA256:abc" in key.what, key.commands) == (True, ("revoke it at https://github.com/me/app/settings/keys",))
+    for command in (*include.commands, *refs.commands):
+        subprocess.run(["sh", "-c", command], check=True)
+    assert config.read_text() == "Host mine\n"
+    assert sh(app, "git for-each-ref --format='%(refname)'").split() == ["refs/heads/main"]
