@@ -3,6 +3,7 @@
 # make test-vm  the tests that boot guests
 # make test-plugin  the real Proxmox plugin against a fake node
 # make test-claude  the real Claude Code against a scripted API
+# make test-macos  the tests that need nothing of Linux
 # make bench    each benchmark beside its baseline; ONLY=ROW,... picks some, and JSON=FILE writes the ratios
 
 UV := $(or $(shell command -v uv),.tools/bin/uv)
@@ -16,7 +17,7 @@ ifneq ($(filter-out true false,$(UPLINK)),)
 $(error UPLINK is "$(UPLINK)"; write true or false)
 endif
 
-.PHONY: up test lint test-vm test-plugin test-claude bench setup
+.PHONY: up test lint test-vm test-plugin test-claude test-macos bench setup
 
 up: .venv/.synced
 	@"$(BIN)/agentvm" up --stack local $(UPLINK_FLAG_$(UPLINK))
@@ -44,6 +45,12 @@ test-plugin: setup
 test-claude: setup
 	@sh scripts/apt-install.sh bubblewrap curl git python3 socat unzip
 	$(PYTEST) -m claude --numprocesses 2
+
+PORTABLE := tests/macos tests/spec tests/policy tests/pve tests/hosts/proxmox tests/cli/test_trust.py \
+	tests/project/test_pins.py tests/workstation/test_updating.py
+
+test-macos: .venv/.synced
+	$(PYTEST) --numprocesses auto $(PORTABLE)
 
 bench: setup
 	@sh scripts/apt-install.sh curl dnsmasq-base fdisk haproxy mtools syslinux syslinux-common

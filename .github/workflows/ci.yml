@@ -23,3 +23,15 @@ jobs:
           version=$(.venv/bin/python -c 'from importlib.metadata import version; print(version("pulumi-proxmoxve"))')
           pulumi plugin install resource proxmoxve "$version" --server github://api.github.com/muhlba91/pulumi-proxmoxve
       - run: .ci/run
+
+  macos:
+    runs-on: macos-15
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - run: brew install uv
+      - name: Install as a user does
+        run: |
+          uv tool install .
+          "$(uv tool dir --bin)/agentvm" check stacks/Pulumi.proxmox-example.yaml
+      - run: make test-macos

@@ -5,7 +5,7 @@ Options for `serve` go in by `@pytest.mark.parametrize("pve", [{"zfs": True}], i
 
 import pytest
 
-from agentvm.hosts.proxmox import api
+from agentvm.hosts.proxmox import api, keychain
 from tests.pve.project import ProxmoxProject
 from tests.pve.server import serve
 
@@ -13,7 +13,8 @@ FIREWALL_PERIOD = 0.2
 
 
 @pytest.fixture
-def pve(request):
+def pve(request, monkeypatch):
+    monkeypatch.setattr(keychain, "_is_macos", lambda: False)  # No test's CA goes into a real keychain.
     with serve(**{"firewall_period": FIREWALL_PERIOD, **getattr(request, "param", {})}) as cluster:
         yield cluster
 

@@ -1,0 +1,3 @@
+from pathlib import Path
+
+SITE = Path(__file__).with_name("site")
