@@ -43,7 +43,13 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
     targets = _targets(engine, own, _is_gateways)
     for guest in deployment.machines():
         ssh.disconnect(deployment.files, deployment.host, guest)  # These connections run through it.
-    _update(engine, targets, f"--replace={vm}")
+    try:
+        _update(engine, targets, f"--replace={vm}")
+    except FailedError:
+        raise FailedError(
+            "the gateway was not rebuilt, and guests may have no network until it is",
+            "mend what Pulumi reports above, and run `agentvm up`",
+        ) from None
 
 
 def renew_template(engine: Engine) -> None:
