@@ -54,6 +54,6 @@ def _described(authority: Certificate | None) -> str:
 
 
 def _token(stack: StackFiles) -> str:
-    if not (token := os.environ.get(TOKEN_VARIABLE) or Engine(stack).stored_token()):
+    if not (token := os.environ.get(TOKEN_VARIABLE) or stack.kept_token() or Engine(stack).stored_token()):
         raise InputError("Proxmox gives out its CA only for a token, and there is none", TOKEN_FIX)
     return token

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from agentvm.errors import AgentvmError
-from agentvm.guest import boot
+from agentvm.guest import flows
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs.queue import Queue
 from agentvm.guest.ssh import ADMIN
@@ -48,7 +48,8 @@ def restarts(deployment: Deployment, resources: Sequence[Resource]) -> list[Mach
             return False
         if was.model_dump(exclude=_NO_RESTART) != machine.model_dump(exclude=_NO_RESTART):
             return True
-        known = None if boot.firewall_faults(host, was, before["firewall"]) else before["firewall"]
-        return host.needs_restart(machine) or host.flows_outlive(known, deployment.firewall(machine))
+        drifted = flows.drift(deployment.files, host, was, before["firewall"])
+        forbidden = flows.need_restart(host, before["firewall"], drifted, deployment.firewall(machine))
+        return forbidden or host.needs_restart(machine)
 
     return list(filter(restarted, lasting_machines(deployment.stack)))

@@ -32,7 +32,9 @@ def leave(deployment: Deployment, confirm_loss: lifecycle.ConfirmLoss) -> Left:
     engine: Engine | None
     with lifecycle.exclusive(deployment):
         was_used, is_last = stack.used, not _others_in_use(stack)
-        if was_used:
+        # A computer that joined, and has since pulled the stack's removal, has only its own files left.
+        is_alive = was_used and (stack.roster_file.exists() or not stack.joined)
+        if is_alive:
             engine, resources = lifecycle.recovered(deployment)
             # A run that was interrupted may have made a guest, and not told the state.
             made = [each.name for each in deployment.machines() if deployment.host.power(each) is not Power.ABSENT]
@@ -45,7 +47,7 @@ def leave(deployment: Deployment, confirm_loss: lifecycle.ConfirmLoss) -> Left:
 
         if engine and resources:
             engine.show("destroy", "--yes", "--skip-preview")
-        removed = deployment.host.remove_rest(deployment.stack) if was_used else []
+        removed = deployment.host.remove_rest(deployment.stack) if is_alive else []
         # While there is still a Pulumi stack to read the token from, and records to read the rest from.
         left = remainders.of(deployment, is_last=is_last)
         if engine:
@@ -53,6 +55,7 @@ def leave(deployment: Deployment, confirm_loss: lifecycle.ConfirmLoss) -> Left:
             removed.append(f"the Pulumi stack {stack.name}")
             _drop_unneeded_salt(stack)
         _close_connections(stack)
+        removed += _remove_roster(stack) if is_alive else []
         if was_used:
             removed += [*(_remove_cache() if is_last else []), str(stack.private())]
         _remove_whole(stack.private())
@@ -67,14 +70,15 @@ def _others_in_use(stack: StackFiles) -> bool:
 
 def _empty_stack(stack: StackFiles) -> Engine | None:
     """`init` makes one, to keep the token in."""
-    engine = Engine(stack)
+    engine: Engine | None
     try:
+        engine = Engine(stack)
         resources = (engine.state().get("deployment") or {}).get("resources")
     except AgentvmError:
-        return None
-    if resources:
+        engine = resources = None
+    if resources or stack.roster_file.exists():
         raise FailedError(
-            f"{stack.name} was made with keys that are not on this computer",
+            f"nothing was changed, as {stack.name} was made with keys that are not on this computer",
             "run this where it was made, or restore this project's .agentvm directory",
         )
     return engine
@@ -111,6 +115,17 @@ def _close_connections(stack: StackFiles) -> None:
             if socket.is_socket():
                 process.run(["ssh", "-F", "none", "-S", socket, "-O", "exit", "--", "any"], check=False, timeout=30)
                 socket.unlink(missing_ok=True)
+
+
+def _remove_roster(stack: StackFiles) -> list[str]:
+    """Left there, it would have a later `up` take the stack for another computer's."""
+    there = [path for path in (stack.file.with_name(f"{stack.name}.deploy-keys"), stack.roster_file) if path.exists()]
+    for path in there:
+        if path.is_dir():
+            files.remove(path)
+        else:
+            path.unlink()
+    return list(map(str, there))
 
 
 def _remove_cache() -> list[str]:

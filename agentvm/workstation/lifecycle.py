@@ -32,7 +32,7 @@ def up(
 ) -> None:
     setup.prepare(deployment.host)
     with exclusive(deployment):
-        if not deployment.files.used:
+        if not (deployment.files.used or deployment.files.joined):
             deployment.engine().select()  # After `down --all` there is no Pulumi stack to read a stored token from.
         require_health(deployment)
         progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")

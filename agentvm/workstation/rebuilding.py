@@ -1,11 +1,13 @@
 """Replacing one machine, or the template, by an update that Pulumi confines to it."""
 
 from collections.abc import Callable, Sequence
+from datetime import datetime
 
 from agentvm import progress
 from agentvm.errors import FailedError
 from agentvm.guest import boot, restoring, ssh
 from agentvm.guest.deployment import Deployment
+from agentvm.project import computers
 from agentvm.project.engine import Engine
 from agentvm.project.recovery import Resource
 from agentvm.spec import Machine
@@ -18,7 +20,7 @@ def rebuild(deployment: Deployment, machine: Machine, confirm_loss: lifecycle.Co
     with lifecycle.exclusive(deployment):
         engine, resources = lifecycle.recovered(deployment)
         own = [resource for resource in resources if _is_part_of(guest, resource["urn"])]
-        vm = _vm_of(machine, own)
+        vm = _replaceable_vm(deployment, machine, own)
         if machine.gateway:
             boot.confirm(deployment.host, machine.gateway, deployment.firewall(machine.gateway))
 
@@ -35,7 +37,7 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
     """For a caller that holds the lock. The guests run on, and meanwhile their links lead nowhere."""
     engine, resources = lifecycle.recovered(deployment)
     own = [resource for resource in resources if _is_gateways(resource["urn"])]
-    vm = _vm_of(gateway, own)
+    vm = _replaceable_vm(deployment, gateway, own)
     # The gateway would give today's lists to whichever guest is still on each slot.
     if moved := sorted(lifecycle.moved(deployment, resources)):
         raise FailedError(f"the gateway was not rebuilt, as the stack moves {', '.join(moved)}", "run `agentvm up`")
@@ -62,11 +64,13 @@ def is_templates(urn: str) -> bool:
     return "agentvm:index:GuestTemplate" in _kinds(urn)
 
 
-def _vm_of(machine: Machine, own: Sequence[Resource]) -> str:
+def _replaceable_vm(deployment: Deployment, machine: Machine, own: Sequence[Resource]) -> str:
     if not (vm := next((resource["urn"] for resource in own if lifecycle.is_vm(resource["urn"])), None)):
         raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
     if {resource.get("inputs", {}).get("identity") for resource in own} - {None, machine.identity}:
         raise FailedError(f"{machine.name}'s address or id has changed", "run `agentvm up`, which replaces it")
+    for seed in [each for each in own if each["type"].endswith(":Seed") and "created" in each]:
+        computers.require_way_in(deployment.files, f"{machine.name}'s seed", datetime.fromisoformat(seed["created"]))
     return str(vm)
 
 

@@ -18,9 +18,11 @@ from agentvm.hosts.local import qemu
 from agentvm.project import Project, StackFiles, edit
 from agentvm.project.engine import find_pulumi
 from agentvm.project.keys import Identity
+from agentvm.project.roster import Roster
 from agentvm.workstation import remainders
 from tests.cli.in_process import cli  # noqa: F401
 from tests.guest.code.conftest import commit, sh
+from tests.pve.fixtures import lab, pve  # noqa: F401
 
 # ruff: noqa: F811
 
@@ -113,3 +115,12 @@ def test_each_remainder_has_a_command_that_removes_it_and_no_more(site, tmp_path
         subprocess.run(["sh", "-c", command], check=True)
     assert config.read_text() == "Host mine\n"
     assert sh(app, "git for-each-ref --format='%(refname)'").split() == ["refs/heads/main"]
+
+
+def test_a_computer_that_joined_leaves_the_stack_to_the_one_with_the_state(cli, lab, pve):
+    lab.files.roster_file.write_text(Roster(owner="0123456789").model_dump_json())
+    assert "keys that are not on this computer" in cli("down", "--all", "--force").err
+    Identity(lab.files, joining="0123456789")
+    assert "lacks Pulumi's state" in cli("down", "--all", "--force").err
+    lab.files.roster_file.unlink()  # As a pull does, once that one has removed the stack.
+    assert (cli("down", "--all").status, lab.files.used, pve.writes) == (0, False, [])
