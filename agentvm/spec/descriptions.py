@@ -48,6 +48,7 @@ DESCRIPTIONS = {
     "guests.holes": "TCP services on your network that it may reach, as address:port.",
     "guests.api_key": "Whether the gateway adds your API key to its requests.",
     "guests.sudo": "Whether `dev` has sudo.",
+    "guests.warm": "Local: whether the `base` snapshot keeps the memory too, so that a rollback needs no boot.",
     "guests.keys": "More SSH public keys for `dev`.",
     "guests.home": "Your own CLAUDE.md, skills and dotfiles, to copy in.",
     "guests.mounts": "Local: directories of this computer's to share with it.",
