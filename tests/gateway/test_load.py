@@ -1,0 +1,82 @@
+import re
+import resource
+import socket
+import ssl
+import sys
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from agentvm import process
+from agentvm.spec import gateway_machine, slots
+from tests import stacks
+
+CONNECTIONS = 500
+BLOCK = bytes(range(256)) * 256
+ORIGIN, NAME = "203.0.113.13", "load.wild.example"
+MAKER = """
+import socket, sys
+channel = socket.socket(fileno=int(sys.argv[1]))
+for _ in range(int(sys.argv[2])):
+    socket.send_fds(channel, [b"."], [socket.socket().detach() for _ in range(100)])
+"""
+
+
+def peak_mib(pid):
+    """The most that a process and its children have had resident."""
+    own = int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+    return own + sum(map(peak_mib, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
+def test_500_connections_carry_data_at_once_in_a_quarter_of_the_gateways_memory(bench):
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4 * CONNECTIONS), hard))  # Both ends are here.
+    bench.internet.netns.ip(f"address add {ORIGIN}/32 dev eth0")
+    bench.gateway.ip(f"route add {ORIGIN}/32 dev internet")
+    bench.internet.site(NAME, ORIGIN)
+    origin = bench.internet.bound(ORIGIN, 443)
+    origin.listen()
+    origin.settimeout(20)
+
+    # The proxy reads the hello and nothing after it, so the ends need not go through with the handshake.
+    session = ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), sent := ssl.MemoryBIO(), False, NAME)
+    with suppress(ssl.SSLWantReadError):
+        session.do_handshake()
+    hello = sent.read()
+
+    with ExitStack() as held:
+        pairs = []
+        for caller in guests_sockets(bench.guests["agent"]):
+            held.enter_context(caller).settimeout(20)
+            caller.connect((str(slots.SERVICE), 443))
+            caller.sendall(hello)
+            server = held.enter_context(origin.accept()[0])
+            server.settimeout(20)
+            assert read(server, len(hello)) == hello
+            pairs.append((caller, server))
+        for senders_first in (pairs, [pair[::-1] for pair in pairs]):
+            for number, (sender, _) in enumerate(senders_first):
+                sender.sendall(b"%03d" % number + BLOCK)
+            for number, (_, receiver) in enumerate(senders_first):
+                assert read(receiver, 3 + len(BLOCK)) == b"%03d" % number + BLOCK
+
+        assert len(pairs) == CONNECTIONS
+        assert "hello from" in bench.https("listed.example")
+        assert bench.ask("listed.example") == [str(slots.SERVICE)]
+        memory = gateway_machine(stacks.isolated()).memory
+        assert memory == 512
+        assert peak_mib(bench.proxy.pid) + peak_mib(bench.resolver.pid) < memory / 4
+
+
+def guests_sockets(netns):
+    """From one program: `open_socket` starts one for each."""
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        command = [*netns.enter, sys.executable, "-I", "-S", "-c", MAKER, str(theirs.fileno()), str(CONNECTIONS // 100)]
+        process.run(command, pass_fds=[theirs.fileno()])
+        batches = [socket.recv_fds(ours, 1, 100)[1] for _ in range(CONNECTIONS // 100)]
+    return [socket.socket(fileno=number) for batch in batches for number in batch]
+
+
+def read(connection, size):
+    with connection.makefile("rb") as stream:
+        return stream.read(size)
