@@ -10,6 +10,7 @@ from pulumi import dynamic
 from agentvm import steps
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
+from agentvm.steps.threads import widen_own_pool
 
 
 class StepProvider(dynamic.ResourceProvider):
@@ -17,6 +18,9 @@ class StepProvider(dynamic.ResourceProvider):
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
+
+    def configure(self, req: dynamic.ConfigureRequest) -> None:
+        widen_own_pool()
 
     def create(self, props: Outputs) -> dynamic.CreateResult:
         with _plain_errors():

@@ -30,6 +30,8 @@ from agentvm.project.keys import Identity
 from agentvm.project.layout import load_stack
 from agentvm.spec import Machine, ProxmoxHostSpec, Stack
 
+_PARALLEL = "PULUMI_OPTION_PARALLEL"
+
 
 class ProxmoxHost:
     has_decoys = False
@@ -79,10 +81,14 @@ class ProxmoxHost:
         return {}
 
     def engine_variables(self) -> dict[str, str]:
-        if not (ca_file := tls.pinned_ca(self._stack)).exists():
-            return {}
-        files.write(bundle := self._stack.private("ca-bundle.pem"), tls.bundle(ca_file))
-        return {"SSL_CERT_FILE": str(bundle)}
+        variables = {}
+        # Room for every machine to wait out the same firewall cycle. Pulumi's own limit is four a processor.
+        if (room := len(load_stack(self._stack.file).guests) + 4) > 4 * (os.cpu_count() or 1):
+            variables[_PARALLEL] = os.environ.get(_PARALLEL, str(room))
+        if (ca_file := tls.pinned_ca(self._stack)).exists():
+            files.write(bundle := self._stack.private("ca-bundle.pem"), tls.bundle(ca_file))
+            variables["SSL_CERT_FILE"] = str(bundle)
+        return variables
 
     def prepare_engine(self) -> None:
         keychain.admit(self._spec.endpoint, tls.pinned_ca(self._stack))

@@ -1,0 +1,36 @@
+"""More guests than Pulumi has threads for, all waiting out one firewall cycle."""
+
+import os
+
+import pytest
+
+from agentvm.hosts.proxmox import ProxmoxHost
+from agentvm.workstation import lifecycle
+from tests.hosts.proxmox import together
+from tests.pve.project import GUEST
+
+IDS = list(range(GUEST, GUEST + 6))
+
+
+@pytest.fixture
+def deployment(lab, pve):
+    lab.guests = {f"guest{n}": {"id": n, "address": f"192.0.2.{n}", "egress": "none"} for n in IDS}
+    for name in lab.guests:
+        lab.plant_guest(name=name)
+    yield lab.deployment()
+    assert sorted(event.vmid for event in pve.power_events if event.event == "start" and event.settled) == IDS
+
+
+def test_up(lab, deployment, monkeypatch):
+    # One processor, on which the engine would run four steps at once. The provider would on any.
+    monkeypatch.setenv("GOMAXPROCS", "1")
+    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    (lab.root / "__main__.py").write_text(f"from {together.__name__} import program\n\nprogram()\n")
+    engine = deployment.engine()
+    engine.select()
+    engine.show("up", "--yes", "--skip-preview")
+
+
+def test_start(deployment, monkeypatch):
+    monkeypatch.setattr(ProxmoxHost, "enforce_firewall", together.shared_cycle(len(IDS)))
+    lifecycle.start(deployment, deployment.machines())
