@@ -7,7 +7,7 @@ from agentvm.errors import InputError
 from agentvm.guest import boot
 from agentvm.guest.gateway import Gateway
 from agentvm.guest.ssh import ADMIN, Ssh
-from agentvm.policy import fw, proof, rendering
+from agentvm.policy import fw, rendering
 from agentvm.policy.relays import Relays, plan_relays
 from agentvm.project import Project, StackFiles, forges
 from agentvm.project.engine import Engine
@@ -85,10 +85,14 @@ class Deployment:
 
     def prove(self) -> None:
         """Refuse a stack whose rendered firewalls or relays would break a promise."""
+        from agentvm.policy import proof
+
         proof.require_proof(self.situated, rendering.render(self.situated, self.forges))
 
     def breaches(self, machine: Machine) -> list[str]:
         """What gets through the firewalls between a guest and the world, as the host reads them back."""
+        from agentvm.policy import proof
+
         return [
             str(breach)
             for each in filter(None, [machine, machine.gateway])

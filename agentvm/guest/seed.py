@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-import pycdlib
-
 from agentvm import data, templates
 from agentvm.guest.ssh import ADMIN
 from agentvm.project.keys import KeyPair
@@ -31,6 +29,8 @@ def make_seed(machine: Machine, login_key: str, dns: Sequence[IPv4Address] = (),
         "host_key": host_key,
         "dns": [str(address) for address in dns],
     }
+    import pycdlib  # Slow to load, and each run of the Pulumi program comes by here.
+
     image = pycdlib.PyCdlib()
     image.new(interchange_level=3, joliet=3, rock_ridge="1.09", vol_ident="CIDATA")
     for name in ("meta-data", "network-config", "user-data"):

@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from functools import cache
 from ipaddress import IPv4Network
-
-import netaddr
+from typing import TYPE_CHECKING
 
 from agentvm.spec import ProxmoxHostSpec, Stack
+
+if TYPE_CHECKING:
+    import netaddr
 
 ALWAYS_LOCAL = tuple(
     IPv4Network(network)
@@ -50,9 +52,11 @@ def public_ranges(local: Ranges) -> Ranges:
     return without((IPv4Network("0.0.0.0/0"),), local)
 
 
-def _set(ranges: Iterable[IPv4Network]) -> netaddr.IPSet:
+def _set(ranges: Iterable[IPv4Network]) -> "netaddr.IPSet":
+    import netaddr  # Every command loads this module, and few reckon with ranges.
+
     return netaddr.IPSet([str(network) for network in ranges])
 
 
-def _ranges(addresses: netaddr.IPSet) -> Ranges:
+def _ranges(addresses: "netaddr.IPSet") -> Ranges:
     return tuple(IPv4Network(str(network)) for network in addresses.iter_cidrs())

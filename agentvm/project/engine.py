@@ -114,7 +114,9 @@ class Engine:
 
     def stored_token(self) -> str | None:
         """The API token in the stack's file, decrypted."""
-        return self.secret("agentvm:token") if self._has_token() else None
+        if not self._has_token():
+            return None
+        return self._decrypted("agentvm:token") or self.secret("agentvm:token")
 
     def secret(self, key: str) -> str:
         return self._ask("config", "get", key).strip()
@@ -147,6 +149,20 @@ class Engine:
         """With the token that `join` kept, if the plugin would have no other. `environment` gets printed."""
         token = None if os.environ.get(TOKEN_VARIABLE) else self.stack.kept_token()
         return self.environment() | ({TOKEN_VARIABLE: token} if token and not self._has_token() else {})
+
+    def _decrypted(self, key: str) -> str | None:
+        """With no Pulumi. It is still asked where another provider holds the key, or to say what is wrong."""
+        from agentvm.project.passphrase import decrypt
+
+        document = yaml.safe_load(self.stack.file.read_bytes())
+        if (passphrase := os.environb.get(b"PULUMI_CONFIG_PASSPHRASE")) is None:
+            file = Path(os.environ.get("PULUMI_CONFIG_PASSPHRASE_FILE") or self._project.private("passphrase"))
+            if not (file := self._project.root / file).is_file():
+                return None
+            passphrase = file.read_bytes().strip()
+        secure, salt = document["config"][key], document.get("encryptionsalt")
+        text = isinstance(secure, dict) and decrypt(str(secure.get("secure")), str(salt), passphrase)
+        return text.strip() if text else None
 
     def _has_token(self) -> bool:
         return "agentvm:token" in yaml.safe_load(self.stack.file.read_bytes())["config"]

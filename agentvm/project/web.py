@@ -4,11 +4,13 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import requests
+from typing import TYPE_CHECKING
 
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.spec import Download
+
+if TYPE_CHECKING:
+    import requests
 
 _TIMEOUT = (10, 60)
 
@@ -46,7 +48,9 @@ def _save(download: Download, path: Path) -> None:
 
 
 @contextmanager
-def _reply(url: str) -> Iterator[requests.Response]:
+def _reply(url: str) -> Iterator["requests.Response"]:
+    import requests  # Slow to load, and most commands fetch nothing.
+
     try:
         with requests.get(url, stream=True, timeout=_TIMEOUT) as reply:
             reply.raise_for_status()

@@ -5,15 +5,16 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from ipaddress import IPv4Address
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 from urllib.parse import urlsplit
 
-import idna
-from publicsuffixlist import PublicSuffixList
 from pydantic import BeforeValidator
 
 from agentvm import data
 from agentvm.spec import values as v
+
+if TYPE_CHECKING:
+    from publicsuffixlist import PublicSuffixList
 
 WILDCARD = "*."
 DEFAULT_ALLOW = ("anthropic", "crates", "debian", "docker", "go", "npm", "pypi", "ubuntu")
@@ -88,16 +89,21 @@ def _host_of(text: str) -> str:
 
 
 def _name(host: str) -> str:
-    try:
-        name = host if host.isascii() else idna.encode(host, uts46=True).decode()
-    except UnicodeError:
-        name = ""
-    name = name.removesuffix(".")
+    name = (host if host.isascii() else _punycode(host)).removesuffix(".")
     if re.fullmatch(r"[0-9.]+|.*:.*", name):
         raise v.BadValueError(f"{v.shown(host)} is an address", "list a name, or declare the address under `holes`")
     if len(name) > 253 or not re.fullmatch(NAME_PATTERN, name) or re.search(r"(^|\.)-|-(\.|$)", name):
         raise v.BadValueError(f"{v.shown(host)} is not a well-formed name", "write one like example.org")
     return name
+
+
+def _punycode(host: str) -> str:
+    import idna
+
+    try:
+        return idna.encode(host, uts46=True).decode()
+    except UnicodeError:
+        return ""
 
 
 def _hole(value: object) -> str:
@@ -109,7 +115,9 @@ def _hole(value: object) -> str:
 
 
 @cache
-def _suffixes() -> PublicSuffixList:
+def _suffixes() -> "PublicSuffixList":
+    from publicsuffixlist import PublicSuffixList
+
     return PublicSuffixList()
 
 

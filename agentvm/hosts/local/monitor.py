@@ -1,19 +1,20 @@
-"""Talking to QEMU."""
+"""Talking to QEMU. Its client and asyncio are slow to load, and most commands ask nothing."""
 
-import asyncio
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from qemu.qmp import QMPClient, QMPError
-
 from agentvm.errors import UnreachableError
 from agentvm.text import tail
 
 
 def ask(socket: Path, command: str, arguments: dict[str, Any] | None = None) -> Any:
+    import asyncio
+
+    from qemu.qmp import QMPError
+
     try:
         with short(socket) as path:
             return asyncio.run(asyncio.wait_for(_exchange(path, command, arguments), timeout=120))
@@ -34,6 +35,8 @@ def short(socket: Path) -> Iterator[str]:
 
 
 async def _exchange(path: str, command: str, arguments: dict[str, Any] | None) -> object:
+    from qemu.qmp import QMPClient
+
     client = QMPClient()
     client.logger.disabled = True
     await client.connect(path)

@@ -1,0 +1,75 @@
+"""What a command may load and start. That decides how soon it answers, and can be told without a clock."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from agentvm import files
+from agentvm.hosts.proxmox.privileges import token_commands
+from agentvm.project import engine
+from tests import stacks
+from tests.cli.in_process import cli  # noqa: F401
+from tests.pve.fixtures import lab, pve  # noqa: F401
+
+# ruff: noqa: F811
+
+WATCHED = """
+import atexit, json, sys
+before = set(sys.modules)
+atexit.register(lambda: print(json.dumps(sorted(set(sys.modules) - before))))
+from agentvm.entry import main
+main()
+"""
+
+
+def loaded(*arguments, cwd):
+    command = [sys.executable, "-c", WATCHED, *arguments]
+    ended = subprocess.run(command, cwd=cwd, input="", capture_output=True, text=True, check=True)
+    return set(json.loads(ended.stdout.splitlines()[-1]))
+
+
+def test_help_loads_the_parser_and_no_other_library(tmp_path):
+    modules = loaded("--help", cwd=tmp_path)
+    libraries = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
+    assert {"agentvm", "typer"} <= libraries <= {"agentvm", "typer", "click", "annotated_doc", "shellingham"}
+    parts = {name.split(".")[1] for name in modules if name.startswith("agentvm.")}
+    assert parts <= {"cli", "entry", "errors", "progress", "text"}
+
+
+def test_exec_loads_nothing_that_only_other_commands_need(tmp_path, monkeypatch):
+    stacks.project(tmp_path, lab=stacks.text(stacks.LOCAL, {"network.topology": "isolated"}))
+    files.write(tmp_path / "bin" / "ssh", "#!/bin/sh\n", 0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    modules = loaded("exec", "--", "true", cwd=tmp_path)
+    assert "agentvm.guest.ssh" in modules
+    slow = {"agentvm.policy.proof", "asyncio", "netaddr", "pulumi", "pycdlib", "pytest", "requests", "rich", "ruamel"}
+    assert modules & slow == set()
+
+
+@pytest.mark.parametrize("own_passphrase", [False, True])
+def test_daily_commands_need_no_pulumi_though_it_encrypted_the_token(cli, lab, pve, monkeypatch, own_passphrase):
+    if own_passphrase:
+        monkeypatch.setenv("PULUMI_CONFIG_PASSPHRASE", "the user's own")
+    lab.isolate().plant_guest(name="gateway")
+    vm = lab.plant_guest()
+    pulumi = lab.deployment().engine()
+    pulumi.select()
+    pulumi.set_secret("agentvm:token", pve.pveum(token_commands()))
+    monkeypatch.delenv("PROXMOX_VE_API_TOKEN")
+
+    rest = [place for place in os.environ["PATH"].split(os.pathsep) if not os.access(f"{place}/pulumi", os.X_OK)]
+    monkeypatch.setenv("PATH", os.pathsep.join(rest))
+    assert engine.find_pulumi() is None
+
+    daily = ["check", "schema", "start", "exec -- true", "ssh-config", "allow example.org", "status", "snapshot mine"]
+    daily += ["snapshots", "rollback mine --force", "log", "runs", "firewall render", "stop --force"]
+    for command in daily if not own_passphrase else ["start", "stop --force"]:
+        ended = cli(*command.split())
+        assert ended.status == 0, (command, ended)
+    assert [event.event for event in pve.power_events if event.vmid == vm.id][:1] == ["start"]
+
+    monkeypatch.setenv("PULUMI_CONFIG_PASSPHRASE", "another")
+    assert "Pulumi CLI is not installed" in cli("snapshots").err
