@@ -24,7 +24,7 @@ up: .venv/.synced
 	@echo "For \`agentvm\` to be on your PATH: . .venv/bin/activate"
 
 test: lint setup
-	@sh scripts/apt-install.sh dnsmasq-base haproxy
+	@sh scripts/apt-install.sh bubblewrap dnsmasq-base haproxy jq rsync
 	$(PYTEST) --numprocesses auto
 
 lint: .venv/.synced

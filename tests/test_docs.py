@@ -6,9 +6,8 @@ import typer
 from agentvm.cli import app
 from agentvm.spec import Guest, LocalHostSpec, Network, ProxmoxHostSpec, Repo, Runs, Template
 from tests.conftest import ROOT
+from tests.manual import PAGES
 from tests.stacks import read
-
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def page(name):

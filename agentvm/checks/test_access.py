@@ -3,6 +3,7 @@
 import pytest
 
 from agentvm.checks.probe import Probe
+from agentvm.guest.deployment import Deployment
 from agentvm.hosts.ground import Caller, Transport
 from agentvm.spec import Machine
 
@@ -11,8 +12,9 @@ pytestmark = pytest.mark.promise(2)
 SSH: tuple[Transport, int] = ("tcp", 22)
 
 
-def test_workstation_reaches_ssh_and_mosh(probe: Probe, machine: Machine) -> None:
-    ports = [SSH, *probe.listen(("udp", *machine.mosh_ports))]
+def test_workstation_reaches_ssh_and_mosh(deployment: Deployment, probe: Probe, machine: Machine) -> None:
+    """A jump host carries no Mosh."""
+    ports = [SSH] if deployment.stack.network.jump else [SSH, *probe.listen(("udp", *machine.mosh_ports))]
     assert probe.lets_in(Caller.WORKSTATION, ports) == [f"{transport}/{port}" for transport, port in ports]
 
 

@@ -17,7 +17,8 @@ def project(agentvm, tmp_path):
 
 def test_outside_a_project_the_error_says_how_to_make_one(agentvm):
     result = agentvm("status")
-    assert (result.returncode, result.stderr.splitlines()[-1]) == (2, "fix: change to a project, or run `agentvm init`")
+    fix = "fix: change to a project, set AGENTVM_PROJECT, or run `agentvm init`"
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (2, fix)
 
 
 def test_status_says_how_guests_would_run(agentvm, project):

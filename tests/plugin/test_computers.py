@@ -82,6 +82,10 @@ def test_either_computer_converges_a_shared_state_and_neither_begins_another(cli
     assert project.planned() == set()
     run("up", "--no-verify")
     assert lives() == born
+    kept = project.files.roster_file.read_text()
+    project.files.roster_file.write_text(json.dumps(json.loads(kept) | {"since": "2999-01-01T00:00:00Z"}))
+    assert "seed lets in only" in run("rebuild", "--force", status=1)
+    project.files.roster_file.write_text(kept)
     run("rebuild", "--force")
     assert (lives()[0], uuid(pve) != born[1][0]) == (born[0], True)
     move_to(first)

@@ -228,7 +228,7 @@ def test_allow_edits_the_stack_and_the_gateway_and_restarts_nothing(site):
     site.agentvm("allow", "--guest", "agent", "https://New.Example./path")
     assert fetches(site, "new.example")
     assert "a comment of the user's" in site.files.file.read_text()
-    assert (site.pending(), boot_ids(site)) == (set(), before)
+    assert (site.pending(), boot_ids(site)) == ({("update", "ConfigureGateway", "gateway")}, before)
 
 
 def test_removing_a_name_cuts_its_connections_and_the_log_follows(site):

@@ -13,7 +13,9 @@ from agentvm.guest.bake import recipe_for
 from agentvm.policy.nftables import tap_name
 from agentvm.project.keys import KeyPair
 from agentvm.waiting import eventually
+from tests.conftest import ROOT
 from tests.guest.code.conftest import PULLED, sh
+from tests.manual import examples
 from tests.vm.site import BOOT_ID
 
 pytestmark = pytest.mark.vm
@@ -268,6 +270,15 @@ def test_a_warm_base_resumes_with_the_right_clock_and_fresh_random_numbers(site)
         seen.append(site.as_root("dmesg | grep -c 'reseeded due to virtual machine fork'").stdout)
     assert seen == [b"1\n"] * 2
     assert (snapshots(site), failed(site.verify("--promise", "4"))) == (["base"], set())
+
+
+def test_the_manuals_restore_drill(site):
+    (drill,) = [text for language, text in examples(ROOT / "docs/undo.md") if "snapshot drill" in text]
+    environment = os.environ | {"PATH": f"{site.command.parent}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(
+        ["bash", "-ec", drill], cwd=site.root, env=environment, input="", capture_output=True, text=True
+    )
+    assert (done.returncode, "kept" in done.stdout.splitlines()) == (0, True), done
 
 
 def test_destroy_leaves_nothing_but_the_baked_image(site, image_cache):
