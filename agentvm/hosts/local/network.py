@@ -11,7 +11,7 @@ from agentvm.hosts.local import links
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import Netns, unshare
 from agentvm.policy.nftables import UPLINK
-from agentvm.spec import LocalNetwork
+from agentvm.spec import LocalNetwork, slots
 from agentvm.waiting import eventually
 
 
@@ -49,6 +49,8 @@ class Network:
             load_firewall()  # Before anything can be forwarded.
             own = (LocalNetwork.ROUTER, LocalNetwork.WORKSTATION)
             netns.ip("link set lo up", *(f"address replace {address}/32 dev lo" for address in own))
+            # Or a call to a machine that is off would leave by the uplink, for whoever has that address out there.
+            netns.ip(*(f"route replace unreachable {inner}" for inner in (LocalNetwork.SUBNET, slots.LINKS)))
             links.make_room_for_rules(netns)
             # Reverse-path filtering is inherited, and would hide a missing pin from `verify`.
             netns.sysctl(*(f"net.ipv4.conf.{links}.rp_filter=0" for links in ("all", "default")))

@@ -18,7 +18,7 @@ def namespace_of(netns):
 def test_sealed_namespace_has_no_way_out(lab):
     assert namespace_of(lab.router) != Path("/proc/self/ns/net").readlink()
     assert [link["ifname"] for link in json.loads(lab.router.run("ip", "-json", "link", "show", "up"))] == ["lo"]
-    assert lab.router.run("ip", "route") == ""
+    assert lab.router.run("ip", "route", "show", "type", "unicast") == ""
 
 
 def test_new_namespace_has_the_stored_rules_before_it_forwards(lab):
@@ -64,6 +64,7 @@ def test_uplink_reaches_the_internet_and_nothing_of_the_workstation(tmp_path):
         "resolved": "203.0.113.10",
         "public https": True,
         "lan": False,
+        "a route to a machine that is off": False,
         "the workstation's public address": False,
         "the workstation's loopback": False,
         "the workstation's loopback, with no firewall": False,

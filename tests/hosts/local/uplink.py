@@ -42,6 +42,8 @@ if __name__ == "__main__":
             found = {"resolved": str(dnslib.DNSRecord.parse(asking.recv(512)).a.rdata)}
         found["public https"] = reaches(guest, WEB, 443)
         found["lan"] = reaches(guest, LAN_SERVER, 443)
+        route = lab.router.run("ip", "route", "get", str(LocalNetwork.GATEWAY), check=False)
+        found["a route to a machine that is off"] = bool(route)
         found["the workstation's public address"] = reaches(guest, OWN_ADDRESS, 443)
         found["the workstation's loopback"] = reaches(guest, LocalNetwork.UPLINK[2], 443)
         lab.router.run("nft", "flush chain inet agentvm leaving")
