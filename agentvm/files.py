@@ -1,5 +1,6 @@
 """Writes that are whole or absent, whenever the program dies."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -7,15 +8,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from agentvm.errors import AgentvmError, FailedError
+
 
 def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.", delete=False) as draft:
-        draft.write(content.encode() if isinstance(content, str) else content)
-        draft.flush()
-        os.fchmod(draft.fileno(), mode)
-        os.fsync(draft.fileno())
-    Path(draft.name).replace(path)
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as draft:
+            draft.write(content.encode() if isinstance(content, str) else content)
+            draft.flush()
+            os.fchmod(descriptor, mode)
+            os.fsync(descriptor)
+        Path(name).replace(path)
+    except OSError as error:
+        Path(name).unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None  # A failed write names no file.
 
 
 @contextmanager
@@ -24,21 +32,48 @@ def new_directory(path: Path) -> Iterator[Path]:
 
     The caller sees to it that nobody else is making the same one.
     """
-    draft = path.with_name(f"{path.name}.partial")
-    remove(draft)
+    _clear(draft := _draft_of(path))
     draft.mkdir(parents=True)
     try:
         yield draft
+        for file in filter(Path.is_file, draft.iterdir()):
+            with file.open("rb") as written:
+                os.fsync(written.fileno())  # Or a power cut could keep the name and lose the content.
         draft.rename(path)
     finally:
-        remove(draft)
+        _clear(draft)
 
 
 def remove(directory: Path) -> None:
+    """It loses its name first, so that half of it is never taken for the whole."""
+    _clear(draft := _draft_of(directory))
     if directory.exists():
-        shutil.rmtree(directory)
+        directory.rename(draft)
+        _clear(draft)
 
 
 def room(directory: Path) -> int:
     """How many bytes a guest may cause to be written there. It takes a quarter of what is left at most."""
     return shutil.disk_usage(directory).free // 4
+
+
+@contextmanager
+def needing_room() -> Iterator[None]:
+    """Gives a full disk its own fix, whichever program met it."""
+    try:
+        yield
+    except (OSError, AgentvmError) as error:
+        cause = error.cause if isinstance(error, AgentvmError) else str(error)
+        if not any(os.strerror(number) in cause for number in (errno.ENOSPC, errno.EDQUOT)):
+            raise
+        fix = "make room, and run the command again; `agentvm prune` removes the images that nothing uses"
+        raise FailedError(cause, fix) from None
+
+
+def _draft_of(directory: Path) -> Path:
+    return directory.with_name(f"{directory.name}.partial")
+
+
+def _clear(directory: Path) -> None:
+    if directory.exists():
+        shutil.rmtree(directory)

@@ -10,6 +10,7 @@ import os
 import shlex
 import stat
 import sys
+import time
 from collections.abc import Generator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
@@ -19,6 +20,7 @@ from agentvm.errors import AgentvmError, FailedError, UnreachableError
 from agentvm.guest import logins
 from agentvm.hosts import Host, Power
 from agentvm.hosts.protocol import Obstacle
+from agentvm.hosts.reviving import Reviving
 from agentvm.project import StackFiles
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine
@@ -29,6 +31,7 @@ ADMIN = "agentvm"
 DEV = "dev"
 
 BOOT_TIMEOUT = 600  # A stock image's first boot, emulated, on a busy machine.
+QUIET_WAIT = 45  # After so long, a wait for a boot says where to look.
 OUTPUT_LIMIT = 32 << 20  # Of one command, in memory or in its log.
 
 _JUMP = "jump"
@@ -38,6 +41,7 @@ _SSH_FAILED = 255
 _FATAL = (b"Host key verification failed", b"Bad configuration", b"bad permissions")
 _DENIED = b"Permission denied"
 _UNKNOWN_KEY = _FATAL[0]
+_MOST_HINTS = 4
 _STRANGERS_TIMEOUT = 5  # A firewall drops a stranger's call, and only a timeout tells.
 
 
@@ -68,13 +72,16 @@ class Ssh:
     def open(self) -> None:
         """Connect, so that a failure to connect is never taken for a command's own."""
         self._write_config()
+        self._thaw()
         if self._control("check"):
             if not any(map(self._host.is_known_off, filter(None, [self._machine, self._machine.gateway]))):
                 return
             self.close()  # Nothing told it that the other end has gone, and it would take a minute to notice.
         if self._jump:
             self._jump.open()
-        if not (result := self._log_in()).returncode:
+        if (result := self._log_in()).returncode and self._resume():
+            result = self._log_in()
+        if not result.returncode:
             return
         power = Power.RUNNING
         with contextlib.suppress(AgentvmError):  # SSH needs no token, so there may be none to ask the host with.
@@ -89,18 +96,25 @@ class Ssh:
         if self._jump:
             self._jump.wait()
         self._write_config()
+        self._thaw()
         attempts: list[process.Result] = []
+        began, hints = time.monotonic(), set[str]()
 
         def answers() -> bool:
+            self._resume()
             attempts.append(result := self._log_in())
             if result.returncode and any(words in result.stderr for words in _FATAL):
                 raise self._unreachable(result)
-            if result.returncode and self._host.power(self._machine) is not Power.RUNNING:
-                raise FailedError(f"{self.alias} stopped while booting", self._host.console_hint(self._machine))
+            if result.returncode:
+                self._require_running()
             if len(attempts) == 1 and result.returncode and (obstacle := self._obstacle(result)):
                 if obstacle.certain:
                     raise self._unreachable(result, obstacle)
                 progress.say(f"Waiting for {self.alias}. So far {obstacle.cause}.")
+            overdue = result.returncode and time.monotonic() - began >= QUIET_WAIT and len(hints) < _MOST_HINTS
+            if overdue and (hint := self._host.console_hint(self._machine)) not in hints:
+                hints.add(hint)
+                progress.say(f"{self.alias} does not answer SSH yet, and has {BOOT_TIMEOUT // 60} min in all; {hint}")
             return not result.returncode
 
         if not eventually(answers, timeout=BOOT_TIMEOUT, interval=0.3):
@@ -173,6 +187,19 @@ class Ssh:
 
     def close(self) -> None:
         self._control("exit")
+
+    def _require_running(self) -> None:
+        if self._host.power(self._machine) is not Power.RUNNING:
+            raise FailedError(f"{self.alias} stopped while booting", self._host.console_hint(self._machine))
+        if self._jump and self._host.is_known_off(self._jump._machine):
+            raise FailedError(f"the gateway stopped while {self.alias} was booting", "run the command again")
+
+    def _thaw(self) -> None:
+        if isinstance(self._host, Reviving):
+            self._host.thaw(self._machine)
+
+    def _resume(self) -> bool:
+        return isinstance(self._host, Reviving) and self._host.resume(self._machine)
 
     def _log_in(self) -> process.Result:
         # Later commands share the master that this leaves, so no Ctrl-C here may reach its proxy command.

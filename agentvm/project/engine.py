@@ -19,6 +19,7 @@ from agentvm.project.layout import StackFiles
 from agentvm.text import tail
 
 TOKEN_VARIABLE = "PROXMOX_VE_API_TOKEN"
+OWN_ENGINE = "AGENTVM_OWN_ENGINE"  # Tells the steps that the command which holds the stack is theirs.
 SHARE_STATE = (
     "run this on the computer that has it; or share it: there, `pulumi stack export` it and `pulumi stack import` it "
     "into a backend that both reach, then set PULUMI_BACKEND_URL and PULUMI_CONFIG_PASSPHRASE on both"
@@ -78,7 +79,8 @@ class Engine:
         if (rewritten := self.stack.file.read_bytes()) != typed and not _SECRETS_KEYS.search(typed):
             newline = b"\r\n" if b"\r\n" in typed else b"\n"
             if re.search(rb"^config:", typed.removeprefix(codecs.BOM_UTF8), re.MULTILINE):
-                self.stack.file.write_bytes(newline.join([typed.rstrip(), *_SECRETS_KEYS.findall(rewritten), b""]))
+                content = newline.join([typed.rstrip(), *_SECRETS_KEYS.findall(rewritten), b""])
+                files.write(self.stack.file.resolve(), content, self.stack.file.stat().st_mode & 0o777)
 
     def show(self, *arguments: str) -> None:
         """Run with Pulumi's own display."""
@@ -108,9 +110,20 @@ class Engine:
         self._ask("stack", "import", stdin=json.dumps(checkpoint).encode())
 
     def backend_url(self) -> str:
-        if url := self.environment().get("PULUMI_BACKEND_URL") or os.environ.get("PULUMI_BACKEND_URL"):
+        if url := os.environ.get("PULUMI_BACKEND_URL"):
             return url
-        return _login()
+        state = self._project.private("state")
+        return f"file://{state}" if state.exists() or not _logged_in() else _login()
+
+    def backend_files(self, pattern: str) -> list[Path]:
+        """Only a file backend's. Other backends are shared, so what they hold is not ours to judge."""
+        if not (url := self.backend_url()).startswith("file://"):
+            return []
+        root = self._project.root / Path(url.removeprefix("file://").partition("?")[0]).expanduser() / ".pulumi"
+        if not root.exists():
+            return []
+        name = yaml.safe_load((self._project.root / "Pulumi.yaml").read_bytes())["name"]
+        return sorted(root.glob(pattern.format(project=name, stack=self.stack.name)))
 
     def stored_token(self) -> str | None:
         """The API token in the stack's file, decrypted."""
@@ -148,7 +161,8 @@ class Engine:
     def _variables(self) -> dict[str, str]:
         """With the token that `join` kept, if the plugin would have no other. `environment` gets printed."""
         token = None if os.environ.get(TOKEN_VARIABLE) else self.stack.kept_token()
-        return self.environment() | ({TOKEN_VARIABLE: token} if token and not self._has_token() else {})
+        kept = {TOKEN_VARIABLE: token} if token and not self._has_token() else {}
+        return self.environment() | kept | {OWN_ENGINE: "1"}
 
     def _decrypted(self, key: str) -> str | None:
         """With no Pulumi. It is still asked where another provider holds the key, or to say what is wrong."""

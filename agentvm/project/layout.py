@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from agentvm import files, formats
 from agentvm.errors import InputError
 from agentvm.project import shared
 from agentvm.project.roster import Roster, read_roster
@@ -48,10 +49,10 @@ class Project:
     def private(self, *parts: str) -> Path:
         """A path among the keys and state, which only the user can read and git ignores."""
         directory = self.root / ".agentvm"
-        if not directory.exists():
+        if not (directory / ".gitignore").exists():
             directory.mkdir(mode=0o700, exist_ok=True)
-            (directory / ".gitignore").write_text("*\n")
-        return directory.joinpath(*parts)
+            files.write(directory / ".gitignore", "*\n")
+        return formats.directory(directory).joinpath(*parts)
 
     def stack_names(self) -> list[str]:
         paths = (self.root / "stacks").glob("Pulumi.*.yaml")

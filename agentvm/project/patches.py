@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
-from agentvm import files
+from agentvm import files, formats
 from agentvm.errors import InputError
 from agentvm.project.layout import Project
 
@@ -28,9 +28,9 @@ def requested(project: Project) -> str | None:
     if not (path := path_of(project)).exists():
         return None
     try:
-        return _Record.model_validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8)).requested.isoformat()
+        return _Record.model_validate_json(formats.read(path).removeprefix(codecs.BOM_UTF8)).requested.isoformat()
     except ValidationError:
-        raise InputError(f"{path} is damaged, or is a newer agentvm's", "restore it from git, or delete it") from None
+        raise InputError(f"{path} is damaged", "restore it from git, or delete it") from None
 
 
 def request(project: Project, now: datetime) -> None:

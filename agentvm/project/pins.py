@@ -1,7 +1,6 @@
 """pins.json: the URL and checksum of each download, read from its publisher on first use."""
 
 import base64
-import codecs
 import hashlib
 import json
 import re
@@ -11,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from agentvm import files
+from agentvm import files, formats
 from agentvm.errors import InputError, UnreachableError
 from agentvm.project import web
 from agentvm.project.layout import Project
@@ -92,7 +91,11 @@ def claude_release(version: str) -> Download:
 
 
 def read(path: Path) -> dict[str, Download]:
-    return _PINS.validate_json(path.read_bytes().removeprefix(codecs.BOM_UTF8))
+    try:
+        entries = json.loads(formats.read(path))
+        return _PINS.validate_python({name: pin for name, pin in entries.items() if name != "version"})
+    except (ValueError, AttributeError):
+        raise InputError(f"{path} is damaged", "restore it from git, or delete it to pin afresh") from None
 
 
 def downloads() -> Path:
@@ -100,10 +103,11 @@ def downloads() -> Path:
 
 
 def cached(download: Download) -> Path:
-    """The file, fetched the first time that any project wants it."""
+    """The file, fetched the first time that any project wants it, and again if it has been damaged since."""
     directory = downloads()
+    formats.directory(directory.parent)
     path = directory / download.checksum.replace(":", "-")
-    if not path.exists():
+    if not web.is_saved(download, path):
         directory.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=directory) as drafts:  # Guests are configured side by side.
             web.save(download, Path(drafts, path.name))
@@ -123,11 +127,9 @@ def path_of(project: Project) -> Path:
 
 
 def of(project: Project) -> dict[str, Download]:
-    try:
-        return read(path) if (path := path_of(project)).exists() else {}
-    except ValidationError:
-        raise InputError(f"{path} is damaged", "restore it from git, or delete it to pin afresh") from None
+    return read(path) if (path := path_of(project)).exists() else {}
 
 
 def write(project: Project, pins: dict[str, Download]) -> None:
-    files.write(path_of(project), _PINS.dump_json(dict(sorted(pins.items())), indent=2) + b"\n")
+    entries = _PINS.dump_python(dict(sorted(pins.items())), mode="json")
+    files.write(path_of(project), json.dumps({"version": formats.VERSION, **entries}, indent=2) + "\n")

@@ -2,14 +2,10 @@
 
 import json
 import os
-import socket
-from pathlib import Path
 from typing import Any
 
-import yaml
-
 from agentvm import progress
-from agentvm.errors import FailedError
+from agentvm.project import locks
 from agentvm.project.engine import TOKEN_VARIABLE, Engine
 from agentvm.spec import ProxmoxHostSpec
 
@@ -23,7 +19,7 @@ def recover(engine: Engine) -> list[Resource]:
 
     On a computer that joined the stack, the engine refuses to begin a state of its own.
     """
-    _clear_stale_locks(engine)
+    locks.refuse_beside_engine(engine)
     _clear_torn_writes(engine)
     engine.select()
     checkpoint = engine.state()
@@ -52,44 +48,11 @@ def _forget_half_replaced(resources: list[Resource]) -> bool:
     return bool(gone)
 
 
-def _clear_stale_locks(engine: Engine) -> None:
-    for lock in _backend_files(engine, "locks/organization/{project}/{stack}/*.json"):
-        try:
-            holder = json.loads(lock.read_bytes())
-        except ValueError:
-            holder = {}
-        if holder.get("hostname") != socket.gethostname() or _is_alive(holder["pid"]):
-            raise FailedError(
-                f"process {holder.get('pid', '?')} on {holder.get('hostname', '?')} has locked this stack",
-                "let it finish; if it has gone, run `pulumi cancel`",
-            )
-        lock.unlink(missing_ok=True)
-
-
 def _clear_torn_writes(engine: Engine) -> None:
     """The checkpoint is swapped whole, but not the optional metadata beside it. Left empty, it hides the stack."""
-    for path in _backend_files(engine, "stacks/{project}/{stack}.json*.attrs"):
+    for path in engine.backend_files("stacks/{project}/{stack}.json*.attrs"):
         if not path.stat().st_size:
             path.unlink()
-
-
-def _backend_files(engine: Engine, pattern: str) -> list[Path]:
-    """Only a file backend's. Other backends are shared, so what they hold is not ours to judge."""
-    url = engine.backend_url()
-    if not url.startswith("file://"):
-        return []
-    project = engine.stack.project
-    root = project.root / Path(url.removeprefix("file://").partition("?")[0]).expanduser() / ".pulumi"
-    name = yaml.safe_load((project.root / "Pulumi.yaml").read_bytes())["name"]
-    return sorted(root.glob(pattern.format(project=name, stack=engine.stack.name)))
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
-    return True
 
 
 def _follow_connection(engine: Engine) -> None:

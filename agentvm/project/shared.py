@@ -10,12 +10,14 @@ from pathlib import Path
 
 import platformdirs
 
-from agentvm import files
+from agentvm import files, formats
 
 
 def note(project: Path, holder: Path, directories: Iterable[Path]) -> None:
     """Replaces what was noted for this holder, which is a VM's directory."""
     entry = _list() / f"{hashlib.sha256(bytes(holder)).hexdigest()[:16]}.json"
+    if entry.exists():
+        formats.read(entry)
     if names := sorted(map(str, directories)):
         files.write(entry, json.dumps({"version": 1, "project": str(project), "directories": names}))
     else:
@@ -23,7 +25,7 @@ def note(project: Path, holder: Path, directories: Iterable[Path]) -> None:
 
 
 def projects_sharing(directory: Path) -> set[Path]:
-    entries = [json.loads(path.read_bytes()) for path in _list().glob("[!.]*.json")]
+    entries = [json.loads(formats.read(path)) for path in _list().glob("[!.]*.json")]
     return {Path(entry["project"]) for entry in entries if any(map(directory.is_relative_to, entry["directories"]))}
 
 

@@ -33,6 +33,14 @@ def save(download: Download, path: Path) -> None:
         raise
 
 
+def is_saved(download: Download, path: Path) -> bool:
+    if not path.exists():
+        return False
+    algorithm, _, expected = download.checksum.partition(":")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, algorithm).hexdigest() == expected
+
+
 def _save(download: Download, path: Path) -> None:
     algorithm, _, expected = download.checksum.partition(":")
     digest = hashlib.new(algorithm)

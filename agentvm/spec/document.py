@@ -6,6 +6,7 @@ from typing import Any
 
 import yaml
 
+from agentvm import formats
 from agentvm.errors import InputError
 from agentvm.spec.messages import unknown_key
 from agentvm.spec.values import looks_secret, shown
@@ -18,6 +19,7 @@ MAX_SETTINGS_BYTES = 120 * 1024
 
 NAMESPACE = "agentvm:"
 SECTIONS = ("host", "network", "template", "guests", "repos", "runs")
+VERSION = NAMESPACE + "version"
 SECRETS = ("token", "anthropic_api_key")
 
 _PULUMI_KEYS = ("config", "encryptionsalt", "encryptedkey", "secretsprovider", "environment")
@@ -43,12 +45,13 @@ def read_settings(content: bytes) -> dict[str, Any]:
     document = read_yaml(content)
     if not isinstance(document, dict):
         raise InputError("this is not a stack file", "start it with `config:`, as `agentvm init` does")
+    if isinstance(config := document.get("config"), dict):
+        _require_known_version(config)  # First, as a newer file may break any of the rules below.
     for key in document:
         if key.startswith(NAMESPACE):
             raise InputError(f"{key}: is outside `config:`", "indent it under `config:`")
         if key not in _PULUMI_KEYS and not key.startswith(_ANCHORS):
             raise unknown_key(key, _PULUMI_KEYS)
-    config = document.get("config")
     if not isinstance(config, dict):
         raise InputError("config: has no settings", "indent `agentvm:host` and `agentvm:guests` under it")
     for name in SECRETS:
@@ -68,7 +71,8 @@ def read_settings(content: bytes) -> dict[str, Any]:
 
 def own_settings(config: dict[str, Any]) -> dict[str, Any]:
     """Our sections of a Pulumi configuration."""
-    known = [NAMESPACE + name for name in (*SECTIONS, *SECRETS)]
+    _require_known_version(config)
+    known = [*(NAMESPACE + name for name in (*SECTIONS, *SECRETS)), VERSION]
     for key in config:
         if key not in known and not key.startswith(_PULUMI_NAMESPACES):
             raise unknown_key(key, known)
@@ -81,6 +85,11 @@ def decode_section(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
+
+
+def _require_known_version(config: dict[str, Any]) -> None:
+    if (version := config.get(VERSION)) not in (None, ""):
+        formats.require_known(f"{VERSION}: the stack", version)
 
 
 def _size_in_environment(config: dict[str, Any]) -> int:

@@ -5,10 +5,12 @@ from ipaddress import IPv4Network
 
 from pydantic import TypeAdapter
 
+from agentvm import progress
 from agentvm.errors import InputError
 from agentvm.hosts import Power
-from agentvm.hosts.local import LocalHost
+from agentvm.hosts.local import LocalHost, seal
 from agentvm.policy import Rule
+from agentvm.project import locks
 from agentvm.spec import LocalHostSpec, Machine
 from agentvm.steps.common import VmStep
 from agentvm.steps.step import Drift, Gone, Outputs, Step
@@ -28,6 +30,7 @@ class Namespace(LocalStep):
         return {}
 
     def inspect(self, outputs: Outputs) -> Drift | None:
+        locks.refuse_beside_command(self.files)  # Every run of Pulumi begins with a refresh.
         return Drift(fault) if (fault := self.host.network.fault()) else None
 
     def remove(self, outputs: Outputs) -> None:
@@ -44,8 +47,10 @@ class LocalTemplate(LocalStep):
         self.host.images.make_template(self.name, self.image)
         return {}
 
-    def inspect(self, outputs: Outputs) -> Gone | None:
-        return None if self.host.images.template(self.name).exists() else Gone()
+    def inspect(self, outputs: Outputs) -> Drift | Gone | None:
+        if not (template := self.host.images.template(self.name)).exists():
+            return Gone()
+        return Drift(f"{path} is damaged") if (path := seal.damaged(template)) else None
 
     def remove(self, outputs: Outputs) -> None:
         self.host.images.remove_template(self.name)
@@ -64,23 +69,33 @@ class LocalVm(LocalStep):
     def apply(self, before: Outputs | None) -> Outputs:
         seed = self.files.project.root / self.seed
         vm = self.host.vm(self.machine)
-        if vm.power() is Power.ABSENT:
+        if self._is_spoilt_gateway():
+            self.host.stop(self.machine, graceful=False)
+        if vm.power() is Power.ABSENT or self._is_spoilt_gateway():
             vm.create(self.host.images.template(self.template), seed.read_bytes(), recipe=self.template)
         elif not before and not vm.has_seed(seed.read_bytes()):
             raise InputError(
                 f"{vm.directory} holds a guest that this stack's state does not know",
                 "use the Pulumi backend that made it, or move the directory away",
             )
+        elif damage := vm.damage():
+            progress.say(f"warning: {damage}")
         self.host.mend_wiring(self.machine)
         return {}
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
-        if self.host.power(self.machine) is Power.ABSENT:
+        if self.host.power(self.machine) is Power.ABSENT or self._is_spoilt_gateway():
             return Gone()
+        if damage := self.host.vm(self.machine).damage():
+            return Drift(damage.cause)
         return Drift(faults[0]) if (faults := self.host.wiring_faults(self.machine)) else None
 
     def remove(self, outputs: Outputs) -> None:
         self.host.destroy(self.machine)
+
+    def _is_spoilt_gateway(self) -> bool:
+        """It holds no work, so it is made anew unasked. A guest never is."""
+        return bool(self.machine.slots and self.host.vm(self.machine).damage())
 
     @classmethod
     def check_change(cls, old: Outputs, new: Outputs) -> None:

@@ -161,6 +161,6 @@ def _remove_shared(project: Project) -> list[str]:
         link.unlink()
     with suppress(OSError):
         (private / "stacks").rmdir()
-    if [path.name for path in private.iterdir()] == [".gitignore"]:
+    if {path.name for path in private.iterdir()} <= {".gitignore", "version"}:
         files.remove(private)
     return removed

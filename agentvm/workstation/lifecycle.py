@@ -1,5 +1,6 @@
 """up, down, start and stop, as the commands do them."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,17 +9,19 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from agentvm import progress
+from agentvm import files, progress
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest import boot, deploy_keys, restoring, ssh
 from agentvm.guest.code import unfetched
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs.record import Records
 from agentvm.hosts import Power
+from agentvm.project import locks
 from agentvm.project.engine import Engine
 from agentvm.project.recovery import Resource, recover
 from agentvm.spec import Machine
 from agentvm.text import printable
+from agentvm.waiting import eventually
 from agentvm.workstation import activity, setup
 
 # Is given each guest that would be deleted, with the work that would go with it. It raises to refuse.
@@ -128,7 +131,14 @@ def switch_off(deployment: Deployment, machine: Machine) -> None:
 
 @contextmanager
 def exclusive(deployment: Deployment, *, wait: bool = False) -> Iterator[None]:
-    lock = FileLock(deployment.files.private("command.lock"), timeout=0)
+    engine = Engine(deployment.files)
+    lock = FileLock(locks.command_lock(deployment.files), timeout=0)
+    # Before our lock is taken too, since the sight of that stops a plain `pulumi up`.
+    if not wait:
+        locks.refuse_beside_engine(engine)
+    elif holder := locks.engine_holder(engine):
+        progress.say(f"Waiting, as {holder}. If it has gone, run `pulumi cancel`.")
+        eventually(lambda: not locks.engine_holder(engine), timeout=math.inf, interval=1)
     try:
         lock.acquire()
     except Timeout:
@@ -138,7 +148,9 @@ def exclusive(deployment: Deployment, *, wait: bool = False) -> Iterator[None]:
         progress.say(f"Waiting, as {busy}.")
         lock.acquire(timeout=-1)
     try:
-        yield
+        locks.refuse_beside_engine(engine)
+        with files.needing_room():
+            yield
     finally:
         lock.release()
 

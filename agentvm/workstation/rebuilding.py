@@ -20,7 +20,7 @@ def rebuild(deployment: Deployment, machine: Machine, confirm_loss: lifecycle.Co
     with lifecycle.exclusive(deployment):
         engine, resources = lifecycle.recovered(deployment)
         own = [resource for resource in resources if _is_part_of(guest, resource["urn"])]
-        vm = _replaceable_vm(deployment, machine, own)
+        replacing = _replacing(deployment, machine, own)
         if machine.gateway:
             boot.confirm(deployment.host, machine.gateway, deployment.firewall(machine.gateway))
 
@@ -28,7 +28,7 @@ def rebuild(deployment: Deployment, machine: Machine, confirm_loss: lifecycle.Co
         targets = _targets(engine, own, lambda urn: _is_part_of(guest, urn))
         confirm_loss(lifecycle.losses(deployment, [guest], resources))
         lifecycle.bring_up(deployment, [])  # The gateway, through which the new guest is configured.
-        _update(engine, targets, f"--replace={vm}")
+        _update(engine, targets, *replacing)
         restoring.forget(deployment, machine)
         lifecycle.part_with(deployment, [guest])
 
@@ -37,7 +37,7 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
     """For a caller that holds the lock. The guests run on, and meanwhile their links lead nowhere."""
     engine, resources = lifecycle.recovered(deployment)
     own = [resource for resource in resources if _is_gateways(resource["urn"])]
-    vm = _replaceable_vm(deployment, gateway, own)
+    replacing = _replacing(deployment, gateway, own)
     # The gateway would give today's lists to whichever guest is still on each slot.
     if moved := sorted(lifecycle.moved(deployment, resources)):
         raise FailedError(f"the gateway was not rebuilt, as the stack moves {', '.join(moved)}", "run `agentvm up`")
@@ -46,7 +46,7 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
     for guest in deployment.machines():
         ssh.disconnect(deployment.files, deployment.host, guest)  # These connections run through it.
     try:
-        _update(engine, targets, f"--replace={vm}")
+        _update(engine, targets, *replacing)
     except FailedError:
         raise FailedError(
             "the gateway was not rebuilt, and guests may have no network until it is",
@@ -64,14 +64,15 @@ def is_templates(urn: str) -> bool:
     return "agentvm:index:GuestTemplate" in _kinds(urn)
 
 
-def _replaceable_vm(deployment: Deployment, machine: Machine, own: Sequence[Resource]) -> str:
-    if not (vm := next((resource["urn"] for resource in own if lifecycle.is_vm(resource["urn"])), None)):
+def _replacing(deployment: Deployment, machine: Machine, own: Sequence[Resource]) -> list[str]:
+    """Pulumi's option for it. None is needed where an interrupted rebuild has deleted the VM already."""
+    if not own:
         raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
     if {resource.get("inputs", {}).get("identity") for resource in own} - {None, machine.identity}:
         raise FailedError(f"{machine.name}'s address or id has changed", "run `agentvm up`, which replaces it")
     for seed in [each for each in own if each["type"].endswith(":Seed") and "created" in each]:
         computers.require_way_in(deployment.files, f"{machine.name}'s seed", datetime.fromisoformat(seed["created"]))
-    return str(vm)
+    return [f"--replace={_pattern(resource['urn'])}" for resource in own if lifecycle.is_vm(resource["urn"])]
 
 
 def _targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[str], bool]) -> set[str]:
@@ -90,9 +91,13 @@ def _targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[str], bo
 
 
 def _update(engine: Engine, targets: set[str], *options: str) -> None:
-    # As patterns, since Pulumi refuses a plain target that the state lacks, as it does after a failure.
-    confined = [f"--target={urn.replace(':pulumi:', ':*:', 1)}" for urn in sorted(targets)]
+    confined = [f"--target={_pattern(urn)}" for urn in sorted(targets)]
     engine.show("up", "--yes", "--skip-preview", *options, *confined)
+
+
+def _pattern(urn: str) -> str:
+    """Pulumi refuses a plain name that the state lacks, as it does after a failure."""
+    return urn.replace(":pulumi:", ":*:", 1)
 
 
 def _is_part_of(guest: str, urn: str) -> bool:

@@ -44,7 +44,7 @@ def test_a_version_is_pinned_once_to_a_file_that_stays(site, tmp_path, wanted, d
     assert node.pinned(Project(tmp_path), wanted) == expected
     site.pages.clear()
     assert node.pinned(Project(tmp_path), wanted) == expected
-    assert list(json.loads((tmp_path / "pins.json").read_text())) == [f"node-{wanted}"]
+    assert list(json.loads((tmp_path / "pins.json").read_text())) == ["version", f"node-{wanted}"]
 
 
 def test_a_version_that_was_never_published(site, tmp_path):

@@ -88,7 +88,7 @@ def test_claude_is_pinned_beside_the_image(debian, project):
     debian.pages["/1.2.3"] = json.dumps({"dist": {"tarball": f"{debian.url}/c.tgz", "integrity": integrity}})
     pins.image(project, "debian-13")
     assert pins.claude(project, "1.2.3") == Download(url=f"{debian.url}/c.tgz", checksum="sha512:" + "44" * 64)
-    assert list(json.loads((project.root / "pins.json").read_text())) == ["claude-1.2.3", "debian-13"]
+    assert list(json.loads((project.root / "pins.json").read_text())) == ["version", "claude-1.2.3", "debian-13"]
 
 
 def test_a_version_that_was_never_published(site, project):

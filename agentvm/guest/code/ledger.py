@@ -4,11 +4,12 @@ import contextlib
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
-from agentvm import files
+from agentvm import files, formats
 from agentvm.errors import FailedError, InputError
 from agentvm.guest.code.repository import Repository
 from agentvm.project import StackFiles
@@ -17,6 +18,7 @@ _NAME = re.compile(r"(?!.*(\.\.|\.lock$|\.$))\w[\w.-]{0,99}", re.ASCII)
 
 
 class _Page(BaseModel):
+    version: Literal[1] = 1
     store: Path
     commits: set[str]
     of_run: bool = False
@@ -79,7 +81,7 @@ class Ledger:
         pages = {}
         for path in sorted(self._directory.glob("[!.]*.json"), key=lambda path: path.stat().st_mtime_ns):
             try:
-                pages[path.stem] = _Page.model_validate_json(path.read_bytes())
+                pages[path.stem] = _Page.model_validate_json(formats.read(path))
             except ValidationError:
                 raise InputError(f"{path} is damaged", "delete it, and pull again") from None
         return pages

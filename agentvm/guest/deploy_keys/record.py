@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
-from agentvm import files
+from agentvm import files, formats
 from agentvm.errors import InputError
 from agentvm.project import StackFiles
 from agentvm.spec.work import RepoUrl
@@ -50,11 +50,9 @@ class Record(BaseModel):
 def read(stack: StackFiles, guest: str) -> Record:
     path = _path(stack, guest)
     try:
-        return Record.model_validate_json(path.read_bytes()) if path.exists() else Record()
+        return Record.model_validate_json(formats.read(path)) if path.exists() else Record()
     except ValidationError:
-        raise InputError(
-            f"{path} is damaged, or is a newer agentvm's", "upgrade agentvm; or revoke the keys in it, and delete it"
-        ) from None
+        raise InputError(f"{path} is damaged", "revoke the keys in it, and delete it") from None
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Literal
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
-from agentvm import files, progress
+from agentvm import files, formats, progress
 from agentvm.errors import InputError
 from agentvm.guest.code.summary import Summary
 from agentvm.project import StackFiles
@@ -155,9 +155,9 @@ class Records:
     def load(self, run: str) -> Record:
         path = self.directory(run) / "record.json"
         try:
-            return Record.model_validate_json(path.read_bytes())
+            return Record.model_validate_json(formats.read(path))
         except ValidationError:
-            raise InputError(f"{path} is damaged, or from a newer agentvm", "upgrade, or delete it") from None
+            raise InputError(f"{path} is damaged", "delete it") from None
 
     def find(self, typed: str | None) -> Record:
         """By the start of its id. Nothing, or `last`, is the newest."""

@@ -11,6 +11,8 @@ from agentvm.errors import FailedError
 from agentvm.text import tail
 from agentvm.waiting import eventually
 
+_GATE = Path(__file__).with_name("gate.sh")
+
 
 class Daemon:
     def __init__(self, directory: Path, name: str) -> None:
@@ -24,12 +26,16 @@ class Daemon:
             pid, _, birth = self._record.read_text().partition(" ")
         except FileNotFoundError:
             return None
-        return int(pid) if _birth(int(pid)) == birth else None
+        return int(pid) if pid.isdecimal() and _birth(int(pid)) == birth else None
 
     def start(self, command: process.Command, pass_fds: Sequence[int] = ()) -> None:
+        """The command runs only once it is on record, or nothing could find it to stop it."""
         self._log.parent.mkdir(parents=True, exist_ok=True)
-        pid = process.detach(command, log=self._log, pass_fds=pass_fds)
-        files.write(self._record, f"{pid} {_birth(pid)}")
+        theirs, ours = os.pipe()
+        with os.fdopen(theirs, "rb"), os.fdopen(ours, "wb") as gate:
+            pid = process.detach(["bash", _GATE, str(theirs), *command], log=self._log, pass_fds=[theirs, *pass_fds])
+            files.write(self._record, f"{pid} {_birth(pid)}")
+            gate.write(b"\n")
 
     def last_words(self) -> str:
         return tail(self._log.read_bytes(), 5)

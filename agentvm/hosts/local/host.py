@@ -162,6 +162,7 @@ class LocalHost:
         self.vm(machine).delete_snapshot(name)
 
     def snapshots_in_the_way(self, machine: Machine, name: str) -> list[str]:
+        self.vm(machine).require_whole()  # Now, while the guest still runs and its work can be pulled.
         return []
 
     def revert(self, machine: Machine, name: str) -> None:
@@ -196,7 +197,13 @@ class LocalHost:
         return self.network.get().enter
 
     def console_hint(self, machine: Machine) -> str:
-        return f"see {self.vm(machine).directory / qemu.CONSOLE}"
+        return self.vm(machine).stalls.console_hint()
+
+    def thaw(self, machine: Machine) -> None:
+        self.vm(machine).stalls.thaw()
+
+    def resume(self, machine: Machine) -> bool:
+        return self.power(machine) is Power.RUNNING and self.vm(machine).stalls.resume()
 
     def ground(self, stack: Stack, machine: Machine) -> AbstractContextManager[Ground]:
         return decoy_ground(self.network.get(), stack, machine, self._vms.parent / "decoys.lock")

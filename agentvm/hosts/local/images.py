@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 import platformdirs
 from filelock import FileLock
 
-from agentvm import files, process
-from agentvm.hosts.local import base_image, qemu
+from agentvm import files, formats, process, progress
+from agentvm.errors import AgentvmError
+from agentvm.hosts.local import base_image, qemu, seal
 from agentvm.hosts.local.netns import unshare
 from agentvm.hosts.local.vm import share
+from agentvm.hosts.protocol import Power
 from agentvm.policy import Ruleset
 from agentvm.project import StackFiles
 from agentvm.spec import Machine, Recipe, Stack, Template
@@ -31,13 +33,13 @@ class LocalImages:
         return template.image == base_image.BUILDABLE and not base_image.build_obstacle()
 
     def exclusive(self) -> FileLock:
-        self._cache.mkdir(parents=True, exist_ok=True)
+        formats.directory(self._cache)
         return FileLock(
             self._cache / "cache.lock", is_singleton=True
         )  # One instance, which its holder can enter again.
 
     def find(self, recipe: Recipe) -> str | None:
-        return recipe.digest if (self._baked(recipe.digest) / qemu.DISK).exists() else None
+        return None if seal.damaged(self._baked(recipe.digest)) else recipe.digest
 
     def baked_at(self, recipe: Recipe) -> datetime | None:
         """Neither disk is written again. A base that was built here has the patches of its own day."""
@@ -53,26 +55,31 @@ class LocalImages:
     ) -> Iterator[None]:
         self._host.destroy(machine)  # An interrupted bake may have left one.
         try:
-            self._host.vm(machine).create(self.base(recipe), seed)
-            with self._host.firewall.editing(machine) as stored:
-                stored.ipsets, stored.rules = rules.ipsets, rules.rules
-            yield
+            with files.needing_room():
+                self._host.vm(machine).create(self.base(recipe), seed)
+                with self._host.firewall.editing(machine) as stored:
+                    stored.ipsets, stored.rules = rules.ipsets, rules.rules
+                yield
+        except AgentvmError:
+            if self._host.power(machine) is Power.RUNNING:  # To the bake, a paused builder is a lost connection.
+                self._host.vm(machine).stalls.refuse_paused()
+            raise
         finally:
             self._host.destroy(machine)
 
     def base(self, recipe: Recipe) -> Path:
         base = self._cache / "bases" / base_image.name_of(recipe)
         with self.exclusive():
-            if not base.exists():
-                with files.new_directory(base) as draft:
+            if seal.damaged(base):
+                with _anew(base) as draft:
                     base_image.make(recipe, draft, self._cache / "work", self._stack.new_log("base-image"))
+                    seal.write(draft)
         return base
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
-        with self.exclusive():
-            files.remove(self._baked(recipe.digest))
-            with files.new_directory(self._baked(recipe.digest)) as draft:
-                self._host.vm(machine).export(draft)
+        with self.exclusive(), _anew(self._baked(recipe.digest)) as draft:
+            self._host.vm(machine).export(draft)
+            seal.write(draft)
         return recipe.digest
 
     def prune(self, stack: Stack) -> list[str]:
@@ -102,8 +109,8 @@ class LocalImages:
         return self._stack.private("templates", name)
 
     def make_template(self, name: str, image: str) -> None:
-        if not self.template(name).exists():
-            with self.exclusive(), files.new_directory(self.template(name)) as draft:
+        if seal.damaged(self.template(name)):
+            with self.exclusive(), _anew(self.template(name)) as draft:
                 share(self._baked(image), draft)
 
     def remove_template(self, name: str) -> None:
@@ -111,3 +118,13 @@ class LocalImages:
 
     def _baked(self, name: str) -> Path:
         return self._cache / "images" / name
+
+
+@contextmanager
+def _anew(image: Path) -> Iterator[Path]:
+    """In new files: guests may be running on the old ones."""
+    if image.exists() and (path := seal.damaged(image)):
+        progress.say(f"{path} is damaged, and is being made again")
+    files.remove(image)
+    with files.new_directory(image) as draft:
+        yield draft

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from agentvm import files, process
+from agentvm import files, formats, process
 from agentvm.errors import FailedError, UnreachableError
-from agentvm.hosts.local import devices, monitor, qemu, shares, warm
+from agentvm.hosts.local import devices, monitor, qemu, seal, shares, stalls, warm
 from agentvm.hosts.local.agent import Agent
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import Netns
@@ -29,6 +29,7 @@ class Vm:
     def __init__(self, directory: Path, machine: Machine) -> None:
         self.directory = directory
         self.agent = Agent(directory / qemu.AGENT, machine.name)
+        self.stalls = stalls.Stalls(directory, machine.name, self.agent)
         self._machine = machine
         self._qemu = Daemon(directory, "qemu")
         self._warm = warm.WarmBase(directory)
@@ -52,7 +53,19 @@ class Vm:
 
     def recipe(self) -> str | None:
         origin = self.directory / _ORIGIN
-        return json.loads(origin.read_bytes())["recipe"] if origin.exists() else None
+        return json.loads(formats.read(origin))["recipe"] if origin.exists() else None
+
+    def damage(self) -> FailedError | None:
+        """To the image under its disk, which is the same file as the cache's."""
+        if not (path := seal.damaged(self.directory, _BACKING)):
+            return None
+        name = self._machine.name
+        rebuild = f"pull what you can while it runs, then run `agentvm rebuild {name}`"
+        return FailedError(f"{name}'s image {path} is damaged", "run `agentvm up`" if self._machine.slots else rebuild)
+
+    def require_whole(self) -> None:
+        if damage := self.damage():
+            raise damage
 
     def has_seed(self, seed: bytes) -> bool:
         return (self.directory / qemu.SEED).read_bytes() == seed
@@ -65,6 +78,8 @@ class Vm:
                 shutil.copyfile(self.directory / name, image / name)
 
     def start(self, netns: Netns, acceleration: qemu.Acceleration, sources: Mapping[Mount, Path]) -> None:
+        self.require_whole()
+        self.stalls.forget()
         shares.stop_all(self.directory)
         for mount, source in sources.items():
             shares.serve(self.directory, mount, source)
@@ -120,7 +135,7 @@ class Vm:
         if not self._qemu.pid:
             self._edit_snapshots("-c", name)
             return True
-        with self.agent.freezing() as frozen:
+        with self.stalls.freezing() as frozen:
             self._ask("blockdev-snapshot-internal-sync", {"device": qemu.DISK_NODE, "name": name})
         return frozen
 
@@ -143,7 +158,7 @@ class Vm:
         (self.directory / qemu.MONITOR).unlink(missing_ok=True)
         self._qemu.start(command)
         eventually(lambda: not self._qemu.pid or self._status(), timeout=60)
-        if not (running := self._status() == "running"):
+        if not (running := self._status() in ("running", stalls.PAUSED)):
             self._qemu.stop()
         return running
 

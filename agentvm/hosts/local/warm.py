@@ -6,7 +6,7 @@ It is only ever a shortcut. Where it does not fit the machine, or QEMU will not 
 import json
 from pathlib import Path
 
-from agentvm import files
+from agentvm import files, formats
 from agentvm.errors import FailedError
 from agentvm.hosts.local import monitor, qemu
 from agentvm.text import tail
@@ -45,4 +45,4 @@ class WarmBase:
         return wanted and self._kept().get("hardware") == hardware
 
     def _kept(self) -> dict[str, object]:
-        return dict(json.loads(self._record.read_bytes())) if self._record.exists() else {}
+        return dict(json.loads(formats.read(self._record))) if self._record.exists() else {}

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from agentvm import formats
 from agentvm.guard.audit import SOCKET, log_path
 from agentvm.project.exposure import claude_directory, objection, trace
 from agentvm.workstation.jail import audit, environment, git, hook, kernel, programs, project, refusals, sign_in, state
@@ -59,6 +60,7 @@ def prepared(
         view.hide(private)
 
     state.root().mkdir(mode=0o700, parents=True, exist_ok=True)
+    formats.directory(state.root())
     own.mkdir(mode=0o700, parents=True, exist_ok=True)
     state.clear_mount_points(view, own, point)
     state.write_preferences(own, directory)
