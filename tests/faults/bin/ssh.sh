@@ -1,0 +1,24 @@
+#!/bin/bash
+# Stands in for ssh. A machine answers while its QEMU runs, and the guest's insides are tests/guest/runs/standin.py's.
+# shellcheck source=/dev/null
+. "$(dirname "$0")/settings"
+: "${project:?}" "${guest:?}" "${python:?}" "${tests:?}" "${runner:?}"
+[[ " $* " == *" -O "* ]] && exit 255
+alias=${*: -2:1} command=${*: -1}
+
+read -r pid _ 2>/dev/null <"$project/.agentvm/stacks/lab/vms/$alias/qemu.pid"
+if [[ -e $guest/no-sshd-$alias ]] || ! grep -qas qemu-system "/proc/${pid:-0}/cmdline"; then
+    echo "kex_exchange_identification: Connection closed by remote host" >&2
+    exit 255
+fi
+
+cd "$guest" || exit
+case $command in
+    "sudo tar "*) cat >"$alias.tar.$$" && mv "$alias.tar.$$" "$alias.tar" ;;
+    *"gatewayctl.py report") exec "$python" -I -S "$tests/pve/gateway_report.py" ;;
+    *configure.sh) [[ ! -e broken-$alias ]] ;;
+    "date +%s") exec date +%s ;;
+    *"/agentvm-jobs "*) eval "exec $runner ${command#*/agentvm-jobs }" ;;
+    "bash -c "* | "git "*) cd home && exec env -i HOME="$PWD" PATH=/usr/bin:/bin bash -c "$command" ;;
+    *) exec cat >/dev/null ;;
+esac

@@ -1,0 +1,80 @@
+"""Loaded by every Python that a command starts: agentvm itself, the Pulumi program, and the steps' provider.
+
+It notes each point that they pass in $FAULTS_POINTS: a program is about to start, or a file to take its place or go.
+From the point that $FAULTS_HOLD names on, by its number or by a pattern, whoever reaches one is held there.
+"""
+
+import fcntl
+import os
+import re
+import sys
+import time
+from importlib.machinery import PathFinder
+
+POINTS, HOLD = os.environ.get("FAULTS_POINTS"), os.environ.get("FAULTS_HOLD")
+
+
+def described(event, arguments):
+    if event == "subprocess.Popen":
+        words = [" ".join(str(word).split()) for word in arguments[1]]
+        return "start " + " ".join(word for word in words if len(word) < 200)
+    if event == "os.rename" and "__pycache__" not in str(arguments[1]):
+        return f"write {arguments[1]}"
+    if event == "os.remove" and (".agentvm/" in str(arguments[0]) or str(arguments[0]).endswith(".qcow2")):
+        return f"remove {arguments[0]}"
+    return None
+
+
+def pass_point(event, arguments):
+    if not (point := described(event, arguments)):
+        return
+    with open(POINTS, "a+") as points:  # noqa: PTH123
+        fcntl.flock(points, fcntl.LOCK_EX)
+        points.seek(0)
+        number = len(points.readlines()) + 1
+        print(point, file=points)
+    held = f"{POINTS}.held"
+    if HOLD and (number == int(HOLD) if HOLD.isdigit() else re.search(HOLD, point)):
+        try:
+            os.close(os.open(f"{POINTS}.reached", os.O_CREAT | os.O_EXCL))
+            os.close(os.open(held, os.O_CREAT))
+        except FileExistsError:
+            pass
+    while os.path.exists(held):  # noqa: PTH110
+        time.sleep(0.05)
+
+
+def blank_image(download, path):
+    path.write_bytes(b"no system here" * 80_000)
+
+
+# No system runs in these machines, so nothing there would end these waits.
+STAND_INS = {
+    "agentvm.hosts.local.vm": {"SHUTDOWN_TIMEOUT": 0},
+    "agentvm.hosts.local.agent": {"TIMEOUT": 0.05},
+    "agentvm.project.web": {"_save": blank_image},
+}
+
+
+class StandIns:
+    """As each module is imported, so that no command pays for one that it does not use."""
+
+    @staticmethod
+    def find_spec(name, path, target=None):
+        if name not in STAND_INS:
+            return None
+        spec = PathFinder.find_spec(name, path)
+        load = spec.loader.exec_module
+
+        def load_and_replace(module):
+            load(module)
+            assert STAND_INS[name].keys() <= vars(module).keys()
+            vars(module).update(STAND_INS[name])
+
+        spec.loader.exec_module = load_and_replace
+        return spec
+
+
+if POINTS:
+    sys.meta_path.insert(0, StandIns)
+    sys.addaudithook(pass_point)

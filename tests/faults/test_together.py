@@ -1,0 +1,48 @@
+"""Two commands at once on one stack: the second is refused or waits, and the first is not disturbed."""
+
+import pytest
+
+from agentvm.waiting import eventually
+from tests.faults.conftest import swept
+from tests.faults.workstation import PATIENCE, UP
+
+pytestmark = pytest.mark.faults
+
+PULUMI_UP = ("up", "--yes", "--skip-preview", "--non-interactive", "--stack", "lab")
+ROLLBACK = ("rollback", "base", "--force")
+REVERTING = "start qemu-img snapshot -a"
+
+
+def test_others_are_refused_during_a_rollback_and_a_run_waits(desk):
+    first = desk.held(REVERTING, *ROLLBACK)
+    desk.start(*UP).fails("another agentvm command is changing lab")
+    desk.start(*PULUMI_UP, program="pulumi").fails("an agentvm command is changing lab")
+    waiting = desk.start(*desk.job("patient"))
+    assert eventually(lambda: "Waiting, as another" in waiting.said, timeout=PATIENCE)
+    assert "agent" not in desk.qemus()
+    first.release().succeeds()
+    waiting.succeeds()
+    assert "patient" in desk.fetched()
+
+
+@swept
+def test_commands_are_refused_during_plain_pulumi_up_and_a_run_waits(desk):
+    desk.kill_machine("agent")
+    first = desk.held("start .*qemu-system", *PULUMI_UP, program="pulumi")
+    for words in (UP, ROLLBACK, ("rebuild", "--force"), ("start",), ("stop",), ("snapshot",), ("down", "--force")):
+        desk.start(*words).fails("has locked this stack")
+    waiting = desk.start(*desk.job("after-pulumi"))
+    assert eventually(lambda: "Waiting, as" in waiting.said or waiting.process.poll() is not None, timeout=PATIENCE)
+    first.release().succeeds()
+    assert "Waiting, as" in waiting.succeeds().said
+
+
+@swept
+def test_an_engine_that_outlives_its_command_is_left_to_finish(desk):
+    desk.kill_machine("agent")
+    first = desk.held("start .*qemu-system", *UP)
+    first.process.kill()
+    desk.start(*ROLLBACK).fails("has locked this stack", "let it finish")
+    first.release()
+    assert eventually(lambda: not list(desk.project.glob(".agentvm/state/.pulumi/locks/**/*.json")), timeout=PATIENCE)
+    desk.run(*ROLLBACK)
