@@ -2,6 +2,7 @@
 # make test     lint, types, import rules, and every test that boots no VM
 # make test-vm  the tests that boot guests
 # make test-plugin  the real Proxmox plugin against a fake node
+# make test-faults  kills, full disks and restarts on the local host; AGENTVM_SWEEP=all tries them all
 # make test-claude  the real Claude Code against a scripted API
 # make test-macos  the tests that need nothing of Linux
 # make bench    each benchmark beside its baseline; ONLY=ROW,... picks some, and JSON=FILE writes the ratios
@@ -17,7 +18,7 @@ ifneq ($(filter-out true false,$(UPLINK)),)
 $(error UPLINK is "$(UPLINK)"; write true or false)
 endif
 
-.PHONY: up test lint test-vm test-plugin test-claude test-macos bench setup
+.PHONY: up test lint test-vm test-plugin test-faults test-claude test-macos bench setup
 
 up: .venv/.synced
 	@"$(BIN)/agentvm" up --stack local $(UPLINK_FLAG_$(UPLINK))
@@ -41,6 +42,9 @@ test-vm: setup
 
 test-plugin: setup
 	$(PYTEST) -m plugin --numprocesses 2
+
+test-faults: setup
+	$(PYTEST) -m faults
 
 test-claude: setup
 	@sh scripts/apt-install.sh bubblewrap curl git python3 socat unzip
