@@ -58,6 +58,8 @@ test-macos: .venv/.synced
 
 bench: setup
 	@sh scripts/apt-install.sh curl dnsmasq-base fdisk haproxy mtools syslinux syslinux-common
+	@# Where Python may not write its bytecode, every command would be timed compiling it.
+	@"$(BIN)/python" -m compileall -qq agentvm components .venv/lib || true
 	$(TOOLS) "$(BIN)/python" -m benchmarks $(if $(ONLY),--only "$(ONLY)") $(if $(JSON),--json "$(JSON)")
 
 setup: .venv/.synced
