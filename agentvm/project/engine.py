@@ -20,6 +20,7 @@ from agentvm.text import tail
 
 TOKEN_VARIABLE = "PROXMOX_VE_API_TOKEN"
 OWN_ENGINE = "AGENTVM_OWN_ENGINE"  # Tells the steps that the command which holds the stack is theirs.
+PARALLEL_VARIABLE = "PULUMI_PARALLEL"
 SHARE_STATE = (
     "run this on the computer that has it; or share it: there, `pulumi stack export` it and `pulumi stack import` it "
     "into a backend that both reach, then set PULUMI_BACKEND_URL and PULUMI_CONFIG_PASSPHRASE on both"
@@ -84,6 +85,8 @@ class Engine:
 
     def show(self, *arguments: str) -> None:
         """Run with Pulumi's own display."""
+        if arguments[0] == "up" and (parallel := self._host_variables.get(PARALLEL_VARIABLE)):
+            arguments = (*arguments, f"--parallel={parallel}")  # Older releases do not read the variable.
         if process.attach(self._command(arguments), env=self._variables(), cwd=self._project.root):
             raise FailedError(f"`pulumi {arguments[0]}` failed", "mend what it reports above, and run it again")
 

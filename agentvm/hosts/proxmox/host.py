@@ -25,12 +25,10 @@ from agentvm.hosts.remainder import Remainder
 from agentvm.policy import Ranges, Ruleset
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
 from agentvm.project import StackFiles, computers
-from agentvm.project.engine import Engine
+from agentvm.project.engine import PARALLEL_VARIABLE, Engine
 from agentvm.project.keys import Identity
 from agentvm.project.layout import load_stack
 from agentvm.spec import Machine, ProxmoxHostSpec, Stack
-
-_PARALLEL = "PULUMI_OPTION_PARALLEL"
 
 
 class ProxmoxHost:
@@ -84,7 +82,7 @@ class ProxmoxHost:
         variables = {}
         # Room for every machine to wait out the same firewall cycle. Pulumi's own limit is four a processor.
         if (room := len(load_stack(self._stack.file).guests) + 4) > 4 * (os.cpu_count() or 1):
-            variables[_PARALLEL] = os.environ.get(_PARALLEL, str(room))
+            variables[PARALLEL_VARIABLE] = os.environ.get(PARALLEL_VARIABLE) or str(room)
         if (ca_file := tls.pinned_ca(self._stack)).exists():
             files.write(bundle := self._stack.private("ca-bundle.pem"), tls.bundle(ca_file))
             variables["SSL_CERT_FILE"] = str(bundle)

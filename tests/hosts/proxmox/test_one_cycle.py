@@ -21,10 +21,18 @@ def deployment(lab, pve):
     assert sorted(event.vmid for event in pve.power_events if event.event == "start" and event.settled) == IDS
 
 
-def test_up(lab, deployment, monkeypatch):
-    # One processor, on which the engine would run four steps at once. The provider would on any.
-    monkeypatch.setenv("GOMAXPROCS", "1")
+@pytest.fixture
+def one_processor(monkeypatch):
+    """On which the engine would run four steps at once. The provider would on any."""
     monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(allowed)])
+    yield
+    os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux keeps a program to one processor")
+def test_up(lab, deployment, one_processor):
     (lab.root / "__main__.py").write_text(f"from {together.__name__} import program\n\nprogram()\n")
     engine = deployment.engine()
     engine.select()
