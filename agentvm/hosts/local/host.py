@@ -1,12 +1,12 @@
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Any
 
-from agentvm import files, process
+from agentvm import files, formats, process
 from agentvm.errors import InputError
 from agentvm.hosts.ground import Ground
 from agentvm.hosts.local import doctor, leaving, links, qemu, wiring
@@ -35,6 +35,9 @@ class LocalHost:
         self._spec, self._project = spec, stack.project
         self._vms = stack.private("vms")
         self.network = Network(stack.private("network"), uplink=spec.uplink, tenants=self._qemus)
+        for stored in stack.private("firewall").glob("*.json"):
+            with suppress(FileNotFoundError):
+                formats.read(stored)  # Rules that cannot be understood stop a command before it changes anything.
         self.firewall = Firewall(stack.private("firewall"), self.network)
         self.images = LocalImages(stack, self)
 
