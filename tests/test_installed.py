@@ -45,4 +45,5 @@ def test_new_project_previews_outside_the_checkout(wheel, tmp_path, source):
         "__main__.py",
         "pins.json",
         "stacks/Pulumi.local.yaml",
+        "stacks/agentvm.schema.json",
     }
