@@ -9,6 +9,7 @@ import shutil
 
 import pytest
 
+from agentvm.guest.runs.record import Records
 from tests.faults import witness
 from tests.faults.conftest import sample, swept
 from tests.faults.workstation import UP
@@ -26,6 +27,7 @@ def kill_at(workstation, point, *words):
         command.kill()
         print(f"killed `{words[0]}` at {point} of", command.points[point - 1 if isinstance(point, int) else -1][:200])
     else:
+        assert isinstance(point, int), f"it never reached {point}"
         command.succeeds()
     workstation.assert_filtered()
 
@@ -55,10 +57,11 @@ def test_up_after_a_restart(desk):
 def test_rebuild(desk):
     gateway = desk.qemus()["gateway"]
     for number in sample(len(desk.run(*REBUILD).points)):
+        (old := desk.vm() / "old").touch()
         kill_at(desk, number, *REBUILD)
         desk.run(*REBUILD)
         desk.assert_sound()
-        assert desk.qemus()["gateway"] == gateway
+        assert (desk.qemus()["gateway"], old.exists()) == (gateway, False)
 
 
 @swept
@@ -98,6 +101,16 @@ def test_run(desk, options):
             assert (run["outcome"], killed in desk.fetched()) in [("done", True), ("lost", False)], run
             assert run["outcome"] == "done" or not run["started"]
         desk.assert_sound()
+
+
+@swept
+def test_a_collection_that_dies_with_gits_lock_on_its_ref(desk):
+    kill_at(desk, "start git .*update-ref", *desk.job("locked"))
+    (run,) = Records(desk.files).open()
+    (lock := desk.app / f".git/refs/agentvm/agent/{run.checkout.name}/heads/main.lock").parent.mkdir(parents=True)
+    lock.touch()
+    desk.run("runs")
+    assert "locked" in desk.fetched()
 
 
 def test_the_witness_sees_a_machine_without_its_rules(desk):

@@ -12,9 +12,11 @@ from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.repository import Repository
 from agentvm.guest.code.summary import Summary, summarize
 from agentvm.process import TooMuchOutputError
+from agentvm.waiting import eventually
 
 MAX_SIZE = 512 << 20
 _MOST_TIPS = 500
+_LOCK_PATIENCE = 3  # A git that lives holds a ref's lock for a moment.
 
 
 @dataclass(frozen=True)
@@ -58,9 +60,18 @@ def pull(
             quarantine.admit(repository, pack, wanted, limit)
     start = repository.head() if since is None else "".join(repository.commits_among(filter(None, [since])))
     summaries = [summarize(repository, ref, commit, start) for ref, commit in refs.items()]
+    _clear_stale_locks(repository, prefix)
     kept = _move_refs(repository, prefix, refs)
     ledger.note(repository, name, refs.values())
     return Pulled(name, summaries, kept, there.left)
+
+
+def _clear_stale_locks(repository: Repository, prefix: str) -> None:
+    """Of a pull that was killed. Only those on our own refs: any other is for the user to judge."""
+    locks = list(repository.git_path(prefix).rglob("*.lock"))
+    if not eventually(lambda: not any(map(Path.exists, locks)), timeout=_LOCK_PATIENCE):
+        for lock in locks:
+            lock.unlink(missing_ok=True)
 
 
 def _move_refs(repository: Repository, prefix: str, refs: Mapping[str, str]) -> list[str]:
