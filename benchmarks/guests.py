@@ -14,6 +14,7 @@ from agentvm.guest.ssh import ADMIN, DEV, Ssh
 from agentvm.hosts.local import LocalHost
 from agentvm.project.keys import Identity
 from agentvm.spec import builder_machine
+from benchmarks import engine
 from benchmarks.measuring import Row, seconds
 from tests.vm.site import Site
 
@@ -46,6 +47,9 @@ def _rows(site: Site, wanted: list[str], scratch: Path) -> Iterator[Row]:
         partial(seconds, process.run, plain),
         9,
     )
+    if "noop_vs_empty" in wanted:
+        with engine.noop_row(deployment) as row:
+            yield row
     back = ("rollback", "base")
     yield Row("warm_vs_cold", partial(until_ssh, "warm", *back), partial(until_ssh, "agent", *back))
     rebuild = partial(until_ssh, "agent", "rebuild")

@@ -3,6 +3,7 @@
 A command imports what it needs when it runs, so that `--help` and its neighbours do not pay for it.
 """
 
+import io
 import sys
 from collections.abc import Iterable
 
@@ -77,6 +78,8 @@ def _app_for(arguments: list[str]) -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A guest's text may have what this locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _app_for(sys.argv[1:])()
     except (AgentvmError, OSError) as error:

@@ -204,6 +204,17 @@ def test_ssh_and_mosh_join_one_lasting_tmux_session(site):
     assert "4242" in site.dev("tmux capture-pane -p -t main")
 
 
+def test_gateway_holds_500_connections_in_its_512_mib(site):
+    hold = f"for _ in {{1..500}}; do exec {{held}}<>/dev/tcp/{LAN_SERVER}/80; done; echo; cat"
+    command = [site.command, "exec", "agent", "--", "bash", "-ec", hold]
+    with subprocess.Popen(command, cwd=site.root, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        relayed = f"ss -Htn state established dst {LAN_SERVER} | wc -l"
+        assert eventually(lambda: int(site.as_root(relayed, "gateway").stdout) >= 500, timeout=60)
+        available = int(site.as_root("awk '/MemAvailable/ {print $2}' /proc/meminfo", "gateway").stdout)
+    assert (site.deployment.gateway.memory, available > 100 << 10) == (512, True)
+
+
 def test_guest_has_neither_anothers_list_nor_its_grant(site):
     assert (fetches(site, "theirs.example", "other"), fetches(site, "a.wild.example", "other")) == (True, False)
     assert not fetches(site, LAN_SERVER, "other")

@@ -57,6 +57,10 @@ class _Wiring:
         tables = {str(base + slot.number) for base in (TOWARDS_GATEWAY, TOWARDS_GUEST) for slot in _SLOTS}
         self._routes = {_route(route): route for route in routes if str(route.get("table")) in tables}
         self.present = {*self._rules, *self._routes, *(f"link `{link['ifname']}`" for link in self._links)}
+        # It goes when its link is set down, and does not come back with it.
+        self.present |= {
+            _way_in(route["dst"], route.get("dev")) for route in routes if route.get("table", "main") == "main"
+        }
 
     def strays(self) -> Iterator[_Stray]:
         for link in self._links:
@@ -80,7 +84,12 @@ class _Wiring:
 def _needed(machine: Machine) -> list[str]:
     needed = [f"link `{tap}`" for tap in links.nics(machine)]
     needed += _guest_end(Slot(machine.slot), tap_name(machine)) if machine.slot else []
+    needed.append(_way_in(str(machine.address), tap_name(machine)))
     return needed + [what for slot in first_slots(machine.slots) for what in _gateway_end(slot)]
+
+
+def _way_in(address: str, tap: str | None) -> str:
+    return f"route to {address} by {tap}"
 
 
 def _guest_end(slot: Slot, tap: str) -> list[str]:

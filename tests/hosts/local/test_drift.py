@@ -63,6 +63,7 @@ def test_a_guest_as_we_made_it_has_no_drift(lab, status):
 WIRING = {
     f"missing route `dev {TAP} dst 198.19.1.2` in table 2001": [f"link set {TAP} down"],
     "unexpected routing rule `1001: iif slot2 lookup 1001`": ["rule add priority 1001 iif slot2 lookup 1001"],
+    f"missing route to 198.19.1.2 by {TAP}": ["route delete 198.19.1.2/32"],
     "unexpected link `extra`": ["tuntap add dev extra mode tap"],
     f"unexpected link `br0`, which {TAP} is a port of": ["link add br0 type bridge", f"link set {TAP} master br0"],
     f"missing routing rule `1001: iif {TAP} lookup 1001`": ["rule delete priority 1001"],
