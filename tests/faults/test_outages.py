@@ -38,10 +38,11 @@ def test_each_command_brings_the_gateway_back(desk, words):
 
 @swept
 def test_the_gateway_dies_while_a_guest_is_waited_for(desk):
-    command = desk.held("start ssh .*agent.agentvm.config .* true", "rollback", "--force")
+    desk.kill_machine("agent")
+    command = desk.held("start ssh .*agent.agentvm.config .* true", "start")
     (closed := desk.guest.root / "no-sshd-agent").touch()
     desk.kill_machine("gateway")
-    command.release().fails("gateway stopped")
+    command.release().fails("the gateway stopped while agent was booting")
     closed.unlink()
     desk.run("start")
 
