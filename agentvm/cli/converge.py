@@ -67,10 +67,10 @@ def down(
 @app.command()
 def prune(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Remove the cached images that nothing uses."""
-    from agentvm.workstation import lifecycle
+    from agentvm.workstation import locking
 
     deployment = open_deployment(stack)
-    with lifecycle.exclusive(deployment):
+    with locking.exclusive(deployment):
         removed = deployment.host.images.prune(deployment.stack)
     if as_json:
         print_json({"removed": removed})

@@ -18,12 +18,12 @@ app = typer.Typer()
 @app.command()
 def start(guest: GuestsArgument = None, stack: StackOption = None) -> None:
     """Confirm the firewall, start the gateway and then the guests, and name the runs that can be resumed."""
-    from agentvm.workstation import lifecycle
+    from agentvm.workstation import power
 
     deployment = open_deployment(stack)
     running: list[str] = []
     try:
-        lifecycle.start(deployment, deployment.machines(guest), running)
+        power.start(deployment, deployment.machines(guest), running)
     finally:
         if running:
             _collect_runs(deployment, running)
@@ -36,10 +36,10 @@ def stop(
     force: Annotated[bool, typer.Option("--force", "--yes", "-y", help="Stop even if that interrupts a run.")] = False,
 ) -> None:
     """Shut guests down. They keep their disks. The gateway stops with the last of them."""
-    from agentvm.workstation import lifecycle
+    from agentvm.workstation import power
 
     deployment = open_deployment(stack)
-    lifecycle.stop(deployment, deployment.machines(guest), None if force else confirm_interruption)
+    power.stop(deployment, deployment.machines(guest), None if force else confirm_interruption)
 
 
 def _collect_runs(deployment: "Deployment", guests: list[str]) -> None:

@@ -39,11 +39,11 @@ def snapshot(
     as_json: JsonOption = False,
 ) -> None:
     """Take a snapshot of a guest's disk, which stays until you delete it. Default name: snap-<time>."""
-    from agentvm.workstation import lifecycle, undo
+    from agentvm.workstation import locking, undo
 
     deployment = open_deployment(stack)
     machine, name = _sorted_out(deployment, words or [], guest)
-    with lifecycle.exclusive(deployment):
+    with locking.exclusive(deployment):
         if not delete:
             name, at_rest = undo.take(deployment, machine, name)
             report, sentence = {"name": name, "frozen": at_rest}, f"Took the snapshot {name} of {machine.name}."
@@ -88,17 +88,17 @@ def rollback(
 ) -> None:
     """Put a guest's disk back to a snapshot, by default the newest, and wait for SSH."""
     from agentvm.guest import deploy_keys
-    from agentvm.workstation import lifecycle, undo
+    from agentvm.workstation import locking, losing, undo
 
     deployment = open_deployment(stack)
     machine, name = _sorted_out(deployment, words or [], guest)
-    with lifecycle.exclusive(deployment):
+    with locking.exclusive(deployment):
         target = undo.find(deployment, machine, name)
         if name is None:
             progress.say(f"{machine.name}'s newest snapshot is {target.name}, of {_when(target)}.")
         undo.review(deployment, machine, target.name)  # So that nobody is asked about one that cannot be done.
         loss = f"discards all that has changed on {machine.name} since {target.name}"
-        consent.confirm_loss(lifecycle.losses(deployment, [machine.name], []), force, loss)
+        consent.confirm_loss(losing.losses(deployment, [machine.name], []), force, loss)
         undo.roll_back(
             deployment,
             machine,

@@ -50,6 +50,7 @@ def stack_schema() -> Schema:
     sections["guests"]["anyOf"][0]["propertyNames"] = {"pattern": _GUEST_NAME}
     secret = {"type": "object", "required": ["secure"]}
     sections |= {name: {"description": DESCRIPTIONS[name], "anyOf": [secret, _EMPTY]} for name in document.SECRETS}
+    sections["version"] = {"description": "The version of this file's format.", "enum": [1, "1", None, ""]}
     config = _object({document.NAMESPACE + name: keys for name, keys in sections.items()}, "^(pulumi|proxmoxve):")
     own = {"config": {"description": "The stack's settings. `agentvm check` validates them."} | config}
     return {

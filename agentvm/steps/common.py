@@ -14,7 +14,7 @@ from agentvm.guest.payload import Payload
 from agentvm.guest.seed import make_seed
 from agentvm.hosts import BASE_SNAPSHOT, Power
 from agentvm.policy import Ruleset
-from agentvm.project import computers
+from agentvm.project import computers, locks
 from agentvm.project.engine import SHARE_STATE
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine, Recipe
@@ -33,6 +33,7 @@ class Claim(Step):
         return {}
 
     def inspect(self, outputs: Outputs) -> None:
+        locks.refuse_beside_command(self.files)  # Every run of Pulumi begins with a refresh.
         # Under another identity the guests would look like somebody else's, and drop out of the state.
         if not self.files.used or Identity(self.files).owner != self.owner:
             raise self._other_identity(self.stack)

@@ -10,7 +10,6 @@ from agentvm.errors import InputError
 from agentvm.hosts import Power
 from agentvm.hosts.local import LocalHost, seal
 from agentvm.policy import Rule
-from agentvm.project import locks
 from agentvm.spec import LocalHostSpec, Machine
 from agentvm.steps.common import VmStep
 from agentvm.steps.step import Drift, Gone, Outputs, Step
@@ -30,7 +29,6 @@ class Namespace(LocalStep):
         return {}
 
     def inspect(self, outputs: Outputs) -> Drift | None:
-        locks.refuse_beside_command(self.files)  # Every run of Pulumi begins with a refresh.
         return Drift(fault) if (fault := self.host.network.fault()) else None
 
     def remove(self, outputs: Outputs) -> None:

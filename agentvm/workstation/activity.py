@@ -1,8 +1,9 @@
 """The runs that are going on, whichever computer started them, and the machines that `up` would restart under them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from agentvm import progress
 from agentvm.errors import AgentvmError
 from agentvm.guest import flows
 from agentvm.guest.deployment import Deployment
@@ -11,6 +12,9 @@ from agentvm.guest.ssh import ADMIN
 from agentvm.hosts import Power
 from agentvm.project.recovery import Resource
 from agentvm.spec import Machine, lasting_machines
+
+# Is given each guest's runs that would be cut short, and what would do that. It raises to refuse.
+ConfirmInterruption = Callable[[Mapping[str, Sequence[str]], str], None]
 
 # Delivered over SSH, or another machine's.
 _NO_RESTART = {"subnet", "router", "gateway"}
@@ -53,3 +57,12 @@ def restarts(deployment: Deployment, resources: Sequence[Resource]) -> list[Mach
         return forbidden or host.needs_restart(machine)
 
     return list(filter(restarted, lasting_machines(deployment.stack)))
+
+
+def spare_runs(deployment: Deployment, guests: Sequence[Machine], what: str, confirm: ConfirmInterruption) -> None:
+    """A guest that does not answer is no reason to refuse: a restart may be just what it needs."""
+    found = of(deployment, guests)
+    for guest in found.silent:
+        progress.say(f"warning: {guest} could not be asked whether it has a run going")
+    if found.runs:
+        confirm(found.runs, what)

@@ -10,7 +10,7 @@ from agentvm.hosts import Power
 from agentvm.policy import spell
 from agentvm.project import edit
 from agentvm.spec import builder_machine
-from agentvm.workstation import lifecycle
+from agentvm.workstation import locking
 
 
 def own_address(deployment: Deployment) -> IPv4Address | None:
@@ -54,7 +54,7 @@ def remove(deployment: Deployment, entry: IPv4Network, *, force: bool) -> None:
 def _apply(deployment: Deployment, entries: list[IPv4Network]) -> None:
     """The file stays changed once the host may have been, so running this again, or `up`, finishes the work."""
     files = deployment.files
-    with lifecycle.exclusive(deployment):
+    with locking.exclusive(deployment):
         with edit.undone_on_failure(files):
             edit.set_ranges(files, ("network", "workstations"), entries)
             changed = Deployment(files, files.load())

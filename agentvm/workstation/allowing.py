@@ -9,7 +9,7 @@ from agentvm.hosts import Power
 from agentvm.project import edit
 from agentvm.spec import names, read_settings
 from agentvm.spec.values import BadValueError
-from agentvm.workstation import lifecycle
+from agentvm.workstation import locking
 
 
 def changed_list(deployment: Deployment, guest: str, typed: Sequence[str], *, remove: bool) -> list[str]:
@@ -39,7 +39,7 @@ def changed_list(deployment: Deployment, guest: str, typed: Sequence[str], *, re
 def apply(deployment: Deployment, guest: str, entries: list[str]) -> None:
     """If the gateway does not take the change, the file is put back."""
     files = deployment.files
-    with lifecycle.exclusive(deployment), edit.undone_on_failure(files):
+    with locking.exclusive(deployment), edit.undone_on_failure(files):
         edit.set_key(files, ("guests", guest, "allow"), entries)
         changed = Deployment(files, files.load())
         if changed.host.power(changed.require_gateway()) is not Power.ABSENT:

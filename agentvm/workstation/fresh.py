@@ -6,20 +6,20 @@ from agentvm.guest import keepsake
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import BASE_SNAPSHOT
 from agentvm.spec import Machine
-from agentvm.workstation import lifecycle, undo, watching
+from agentvm.workstation import losing, undo, watching
 
 
 def refresh(
     deployment: Deployment,
     machines: Sequence[Machine],
-    confirm_loss: lifecycle.ConfirmLoss,
+    confirm_loss: losing.ConfirmLoss,
     confirm_deletion: undo.ConfirmDeletion,
 ) -> None:
     """Every question comes before the first rollback."""
     guests = [machine.name for machine in machines]
     newer = [undo.review(deployment, machine, BASE_SNAPSHOT) for machine in machines]
     watching.collect(deployment, guests)
-    confirm_loss(lifecycle.losses(deployment, guests, []))
+    confirm_loss(losing.losses(deployment, guests, []))
     for snapshots in filter(None, newer):
         confirm_deletion(snapshots)
     for machine in machines:

@@ -8,7 +8,7 @@ from agentvm.guest.ssh import ADMIN
 from agentvm.hosts import Power
 from agentvm.project import computers
 from agentvm.spec import lasting_machines
-from agentvm.workstation import lifecycle
+from agentvm.workstation import locking
 
 
 def require_shareable(deployment: Deployment) -> None:
@@ -19,7 +19,7 @@ def require_shareable(deployment: Deployment) -> None:
 def join(deployment: Deployment, name: str | None, token: str) -> str:
     """Nothing is written unless the host takes the token. Returns this computer's name."""
     deployment.host.try_token(token)
-    with lifecycle.exclusive(deployment):
+    with locking.exclusive(deployment):
         name = computers.join(deployment.files, deployment.stack, name)
         files.write(deployment.files.token_file, f"{token}\n", 0o600)
     return name
@@ -28,7 +28,7 @@ def join(deployment: Deployment, name: str | None, token: str) -> str:
 def remove(deployment: Deployment, name: str) -> list[str]:
     """Returns the machines that could not be told."""
     untold = []
-    with lifecycle.exclusive(deployment):
+    with locking.exclusive(deployment):
         powers = {machine: deployment.host.power(machine) for machine in lasting_machines(deployment.stack)}
         computers.remove(deployment.files, name)
         for machine in [machine for machine, power in powers.items() if power is not Power.ABSENT]:

@@ -16,7 +16,7 @@ from agentvm.hosts import Power
 from agentvm.hosts.remainder import Remainder
 from agentvm.project import Project, StackFiles, pins
 from agentvm.project.engine import Engine
-from agentvm.workstation import lifecycle, remainders
+from agentvm.workstation import lifecycle, locking, losing, remainders
 
 _SALT = re.compile(rb"^encryptionsalt: .*\n?", re.MULTILINE)
 
@@ -27,10 +27,10 @@ class Left:
     remainders: list[Remainder]
 
 
-def leave(deployment: Deployment, confirm_loss: lifecycle.ConfirmLoss) -> Left:
+def leave(deployment: Deployment, confirm_loss: losing.ConfirmLoss) -> Left:
     stack, project = deployment.files, deployment.files.project
     engine: Engine | None
-    with lifecycle.exclusive(deployment):
+    with locking.exclusive(deployment):
         was_used, is_last = stack.used, not _others_in_use(stack)
         # A computer that joined, and has since pulled the stack's removal, has only its own files left.
         is_alive = was_used and (stack.roster_file.exists() or not stack.joined)
@@ -38,10 +38,10 @@ def leave(deployment: Deployment, confirm_loss: lifecycle.ConfirmLoss) -> Left:
             engine, resources = lifecycle.recovered(deployment)
             # A run that was interrupted may have made a guest, and not told the state.
             made = [each.name for each in deployment.machines() if deployment.host.power(each) is not Power.ABSENT]
-            guests = sorted({*lifecycle.guests_among(resources), *made})
+            guests = sorted({*losing.guests_among(resources), *made})
         else:
             engine, resources, guests = _empty_stack(stack), [], []
-        losses = lifecycle.losses(deployment, guests, resources) if guests else {}
+        losses = losing.losses(deployment, guests, resources) if guests else {}
         only_here = _records(stack) + (_pulled_work(project) if is_last else [])
         confirm_loss(losses | ({".agentvm": only_here} if only_here else {}))
 

@@ -18,7 +18,7 @@ from agentvm.guest.ssh import ADMIN, DEV
 from agentvm.hosts import Power
 from agentvm.spec import Machine
 from agentvm.spec.work import NOBODY
-from agentvm.workstation import lifecycle, undo
+from agentvm.workstation import locking, power, undo
 from agentvm.workstation.orders import Order
 
 
@@ -34,10 +34,10 @@ class Manner:
 
 def queue(deployment: Deployment, orders: Sequence[Order], manner: Manner) -> list[Record]:
     machines = [deployment.machine(guest) for guest in dict.fromkeys(order.guest for order in orders)]
-    with lifecycle.exclusive(deployment, wait=True):
+    with locking.exclusive(deployment, wait=True):
         orders = orders if manner.in_guest else _fetched(orders)
         if any(deployment.host.power(each) is not Power.RUNNING for m in machines for each in (m, m.entrance)):
-            lifecycle.bring_up(deployment, machines)
+            power.bring_up(deployment, machines)
         boundaries = {machine.name: require_boundary(deployment, machine) for machine in machines}
         if manner.refresh:
             manner.refresh(machines)

@@ -11,13 +11,13 @@ from agentvm.project import computers
 from agentvm.project.engine import Engine
 from agentvm.project.recovery import Resource
 from agentvm.spec import Machine
-from agentvm.workstation import lifecycle
+from agentvm.workstation import lifecycle, locking, losing, power
 
 
-def rebuild(deployment: Deployment, machine: Machine, confirm_loss: lifecycle.ConfirmLoss) -> None:
+def rebuild(deployment: Deployment, machine: Machine, confirm_loss: losing.ConfirmLoss) -> None:
     """The seed stays, and with it the slot. The host key goes with the guest's name."""
     guest = machine.name
-    with lifecycle.exclusive(deployment):
+    with locking.exclusive(deployment):
         engine, resources = lifecycle.recovered(deployment)
         own = [resource for resource in resources if _is_part_of(guest, resource["urn"])]
         replacing = _replacing(deployment, machine, own)
@@ -26,11 +26,11 @@ def rebuild(deployment: Deployment, machine: Machine, confirm_loss: lifecycle.Co
 
         progress.say(f"Planning a new {guest} on {deployment.host.describe()}.")
         targets = _targets(engine, own, lambda urn: _is_part_of(guest, urn))
-        confirm_loss(lifecycle.losses(deployment, [guest], resources))
-        lifecycle.bring_up(deployment, [])  # The gateway, through which the new guest is configured.
+        confirm_loss(losing.losses(deployment, [guest], resources))
+        power.bring_up(deployment, [])  # The gateway, through which the new guest is configured.
         _update(engine, targets, *replacing)
         restoring.forget(deployment, machine)
-        lifecycle.part_with(deployment, [guest])
+        losing.part_with(deployment, [guest])
 
 
 def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
@@ -39,7 +39,7 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
     own = [resource for resource in resources if _is_gateways(resource["urn"])]
     replacing = _replacing(deployment, gateway, own)
     # The gateway would give today's lists to whichever guest is still on each slot.
-    if moved := sorted(lifecycle.moved(deployment, resources)):
+    if moved := sorted(losing.moved(deployment, resources)):
         raise FailedError(f"the gateway was not rebuilt, as the stack moves {', '.join(moved)}", "run `agentvm up`")
     progress.say(f"Planning a new gateway on {deployment.host.describe()}.")
     targets = _targets(engine, own, _is_gateways)
@@ -72,7 +72,7 @@ def _replacing(deployment: Deployment, machine: Machine, own: Sequence[Resource]
         raise FailedError(f"{machine.name}'s address or id has changed", "run `agentvm up`, which replaces it")
     for seed in [each for each in own if each["type"].endswith(":Seed") and "created" in each]:
         computers.require_way_in(deployment.files, f"{machine.name}'s seed", datetime.fromisoformat(seed["created"]))
-    return [f"--replace={_pattern(resource['urn'])}" for resource in own if lifecycle.is_vm(resource["urn"])]
+    return [f"--replace={_pattern(resource['urn'])}" for resource in own if losing.is_vm(resource["urn"])]
 
 
 def _targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[str], bool]) -> set[str]:

@@ -1,6 +1,6 @@
 """Snapshots, and going back to them. None of it starts Pulumi.
 
-The caller holds `lifecycle.exclusive` for whatever changes a guest.
+The caller holds `locking.exclusive` for whatever changes a guest.
 """
 
 import re
@@ -18,7 +18,7 @@ from agentvm.guest.deployment import Deployment
 from agentvm.hosts import BASE_SNAPSHOT, Power
 from agentvm.policy import fw
 from agentvm.spec import Machine
-from agentvm.workstation import lifecycle
+from agentvm.workstation import power
 
 AUTOMATIC_KEPT = 4
 
@@ -128,7 +128,7 @@ def roll_back(deployment: Deployment, machine: Machine, name: str, *, confirm_de
         progress.say(f"Deleted the snapshot {other}.")
     host.revert(machine, name)
     restoring.reverted(deployment, machine, name)
-    lifecycle.bring_up(deployment, [machine])
+    power.bring_up(deployment, [machine])
     if name == BASE_SNAPSHOT:
         keep_warm(deployment.files, host, machine)
 

@@ -14,7 +14,7 @@ from agentvm.hosts import Finding, Power
 from agentvm.project import releases
 from agentvm.project.releases import Edit, Release
 from agentvm.spec import Recipe
-from agentvm.workstation import activity, lifecycle, rebuilding, setup, watching
+from agentvm.workstation import activity, lifecycle, locking, power, rebuilding, setup, watching
 
 PATCH_DAYS = 7  # From this age `update` bakes again, even if no version is newer.
 OLD_DAYS = 30
@@ -45,7 +45,7 @@ def apply(deployment: Deployment, plan: Plan, show: Callable[[Sequence[Edit]], N
     """Returns whether the stack has a template now. One that is not up gets its files changed, and no more."""
     if not (plan.releases or plan.patched) and _baked_recipe(deployment):
         return True
-    with lifecycle.exclusive(deployment):
+    with locking.exclusive(deployment):
         is_up = False
         if deployment.files.used:
             setup.prepare(deployment.host)
@@ -71,7 +71,7 @@ def renew_gateway(deployment: Deployment, *, force: bool = False) -> None:
         return
     files.write(_mark(deployment), b"")
     # A run is queued under this lock, so none from this computer can start meanwhile.
-    with lifecycle.exclusive(deployment):
+    with locking.exclusive(deployment):
         obstacles = _obstacles(deployment)
         if obstacles and not force:
             progress.say(f"The gateway is left as it is for now: {'; '.join(obstacles)}.")
@@ -81,7 +81,7 @@ def renew_gateway(deployment: Deployment, *, force: bool = False) -> None:
         rebuilding.rebuild_gateway(deployment, gateway)
         _mark(deployment).unlink(missing_ok=True)
         if was_off:
-            lifecycle.switch_off(deployment, gateway)
+            power.switch_off(deployment, gateway)
     progress.say("The gateway is rebuilt from the new template.")
 
 

@@ -153,7 +153,8 @@ def test_claude_completes_a_turn_with_a_key_that_it_never_has(site):
     assert json.loads(site.dev(claude))["result"] == "all done"
     calls = [request for request in site.standins.requests if request.host == API_HOST]
     assert {(call.headers["x-api-key"], call.headers.get("authorization")) for call in calls} == {(API_KEY, None)}
-    assert "ANTHROPIC_AUTH_TOKEN=added-by-the-gateway" in site.dev("sync; cat work/seen")
+    assert "ANTHROPIC_AUTH_TOKEN=added-by-the-gateway" in site.dev("env")
+    assert "HOME=/home/dev" in site.dev("sync; cat work/seen")
 
     def has_key(path):
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:

@@ -7,7 +7,7 @@ import pytest
 from agentvm.errors import FailedError
 from agentvm.guest.ssh import Ssh
 from agentvm.hosts.proxmox import ProxmoxHost
-from agentvm.workstation import activity, lifecycle
+from agentvm.workstation import activity, losing
 from tests.cli.in_process import cli  # noqa: F401
 from tests.guest.runs.conftest import desk  # noqa: F401
 from tests.guest.runs.standin import Guest
@@ -83,9 +83,9 @@ def test_start_names_the_runs_that_a_power_cut_interrupted(desk, pve, monkeypatc
 
 def test_another_computers_run_holds_up_stop_and_counts_as_a_loss(desk, pve):
     run = desk.run("wait_for_go", "-d")["id"]
-    assert sum(run in line for line in lifecycle.losses(desk.lab.deployment(), ["agent"], [])["agent"]) == 1
+    assert sum(run in line for line in losing.losses(desk.lab.deployment(), ["agent"], [])["agent"]) == 1
     shutil.rmtree(desk.lab.files.private("runs"))
-    losses = lifecycle.losses(desk.lab.deployment(), ["agent"], [])
+    losses = losing.losses(desk.lab.deployment(), ["agent"], [])
     assert f"run {run}, which another computer started, has not ended" in losses["agent"]
 
     refused = desk.cli("stop")

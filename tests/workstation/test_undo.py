@@ -20,7 +20,7 @@ from agentvm.hosts.proxmox import ProxmoxHost, snapshots
 from agentvm.hosts.proxmox.hardware import properties
 from agentvm.hosts.proxmox.privileges import token_commands
 from agentvm.project import edit
-from agentvm.workstation import lifecycle, undo
+from agentvm.workstation import power, undo
 from tests import stacks
 from tests.cli.in_process import cli  # noqa: F401
 from tests.hosts.local.conftest import Lab
@@ -75,7 +75,7 @@ def local(cli, tmp_path, monkeypatch):
 def _site(deployment, **more):
     machine, host = deployment.machine("agent"), deployment.host
     host.snapshot(machine, "base")
-    lifecycle.start(deployment, [machine])
+    power.start(deployment, [machine])
     return SimpleNamespace(
         deployment=deployment,
         machine=machine,

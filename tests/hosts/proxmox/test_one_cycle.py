@@ -5,7 +5,7 @@ import os
 import pytest
 
 from agentvm.hosts.proxmox import ProxmoxHost
-from agentvm.workstation import lifecycle
+from agentvm.workstation import power
 from tests.hosts.proxmox import together
 from tests.pve.project import GUEST
 
@@ -41,4 +41,4 @@ def test_up(lab, deployment, one_processor):
 
 def test_start(deployment, monkeypatch):
     monkeypatch.setattr(ProxmoxHost, "enforce_firewall", together.shared_cycle(len(IDS)))
-    lifecycle.start(deployment, deployment.machines())
+    power.start(deployment, deployment.machines())

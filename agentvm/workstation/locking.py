@@ -1,0 +1,40 @@
+"""One command at a time changes a stack."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+
+from agentvm import files, progress
+from agentvm.errors import FailedError
+from agentvm.guest.deployment import Deployment
+from agentvm.project import locks
+from agentvm.project.engine import Engine
+from agentvm.waiting import eventually
+
+
+@contextmanager
+def exclusive(deployment: Deployment, *, wait: bool = False) -> Iterator[None]:
+    engine = Engine(deployment.files)
+    lock = FileLock(locks.command_lock(deployment.files), timeout=0)
+    # Before our lock is taken too, since the sight of that stops a plain `pulumi up`.
+    if not wait:
+        locks.refuse_beside_engine(engine)
+    elif holder := locks.engine_holder(engine):
+        progress.say(f"Waiting, as {holder}. If it has gone, run `pulumi cancel`.")
+        eventually(lambda: not locks.engine_holder(engine), timeout=math.inf, interval=1)
+    try:
+        lock.acquire()
+    except Timeout:
+        busy = f"another agentvm command is changing {deployment.files.name}"
+        if not wait:
+            raise FailedError(busy, "wait for it") from None
+        progress.say(f"Waiting, as {busy}.")
+        lock.acquire(timeout=-1)
+    try:
+        locks.refuse_beside_engine(engine)
+        with files.needing_room():
+            yield
+    finally:
+        lock.release()

@@ -1,0 +1,98 @@
+"""Switching machines on and off."""
+
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
+
+from agentvm import progress
+from agentvm.errors import AgentvmError
+from agentvm.guest import boot, restoring, ssh
+from agentvm.guest.deployment import Deployment
+from agentvm.hosts import Power
+from agentvm.spec import Machine
+from agentvm.text import printable
+from agentvm.workstation import activity
+from agentvm.workstation.activity import ConfirmInterruption
+from agentvm.workstation.locking import exclusive
+
+
+def start(deployment: Deployment, machines: Sequence[Machine], running: list[str] | None = None) -> None:
+    with exclusive(deployment):
+        for name in [machine.name for machine in machines if restoring.is_unfinished(deployment, machine)]:
+            progress.say(f"warning: {name}'s last rollback did not finish; to be sure of its disk, roll back again")
+        bring_up(deployment, machines, running)
+
+
+def bring_up(deployment: Deployment, machines: Sequence[Machine], running: list[str] | None = None) -> None:
+    """`start`, for a caller that holds the lock. It is also the second half of a rollback.
+
+    A guest that fails holds up no other. Those that answer are added to `running`, even if this then raises.
+    """
+
+    def switch_on(machine: Machine, turn: Callable[[], object] | None = None) -> None:
+        if deployment.host.power(machine) is Power.STOPPED:
+            progress.say(f"Starting {machine.name}.")
+            ssh.disconnect(deployment.files, deployment.host, machine)
+            if restoring.is_unfinished(deployment, machine):
+                deployment.host.refit(machine)
+        boot.confirm_and_start(deployment.host, machine, deployment.firewall(machine), turn=turn)
+
+    def reach(machine: Machine) -> None:
+        deployment.ssh(machine, ssh.ADMIN).wait()
+        restoring.finish(deployment, machine)
+        progress.say(f"{machine.name} is running.")
+
+    def bring_guest(machine: Machine) -> None:
+        switch_on(machine, gateway_on.result)
+        gateway_answers.result()
+        reach(machine)
+        if running is not None:
+            running.append(machine.name)
+
+    def reach_gateway() -> None:
+        gateway_on.result()
+        _for_each(gateway, reach)
+
+    gateway = [deployment.gateway] if deployment.gateway else []
+    with ThreadPoolExecutor(len(machines) + 2) as pool:
+        gateway_on = pool.submit(_for_each, gateway, switch_on)
+        gateway_answers = pool.submit(reach_gateway)
+        guests = {machine.name: pool.submit(bring_guest, machine) for machine in machines}
+    gateway_answers.result()
+    _raise_failures(guests)
+
+
+def stop(
+    deployment: Deployment, machines: Sequence[Machine], confirm_interruption: ConfirmInterruption | None = None
+) -> None:
+    with exclusive(deployment):
+        if confirm_interruption:
+            activity.spare_runs(
+                deployment, machines, f"stops {', '.join(each.name for each in machines)}", confirm_interruption
+            )
+        _for_each(machines, partial(switch_off, deployment))
+        powers = map(deployment.host.power, deployment.machines())
+        if deployment.gateway and Power.RUNNING not in powers:
+            switch_off(deployment, deployment.gateway)
+
+
+def switch_off(deployment: Deployment, machine: Machine) -> None:
+    ssh.disconnect(deployment.files, deployment.host, machine)
+    deployment.host.stop(machine, graceful=True)
+    progress.say(f"{machine.name} is {deployment.host.power(machine)}.")
+
+
+def _raise_failures(outcomes: Mapping[str, Future[None]]) -> None:
+    """The first is raised, and the others are said."""
+    failures = [(name, error) for name, outcome in outcomes.items() if (error := outcome.exception())]
+    for name, error in failures[1:]:
+        if not isinstance(error, AgentvmError | OSError):
+            raise error
+        progress.say(printable(f"error: {name}: {error}"))
+    if failures:
+        raise failures[0][1]
+
+
+def _for_each(machines: Sequence[Machine], action: Callable[[Machine], None]) -> None:
+    with ThreadPoolExecutor(max(len(machines), 1)) as pool:
+        list(pool.map(action, machines))
