@@ -343,8 +343,8 @@ def test_nothing_leaves_with_no_firewall_while_the_gateway_dies_and_boots(site):
 def test_lists_and_key_outlast_a_restart_and_a_loosening_does_not(site):
     assert eventually(lambda: fetches(site, "a.wild.example"), timeout=60)
     assert not fetches(site, "a.wild.example", "other")
-    body = json.dumps({"messages": [{"content": [{"type": "tool_result"}]}]})
-    assert "all done" in site.dev(f"curl -s -d '{body}' $ANTHROPIC_BASE_URL/v1/messages")
+    body = json.dumps({"messages": [{"role": "user", "content": "go"}]})
+    assert "work/seen" in site.dev(f"curl -s -d '{body}' $ANTHROPIC_BASE_URL/v1/messages")
     assert site.standins.requests[-1].headers["x-api-key"] == API_KEY
 
 
