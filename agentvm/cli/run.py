@@ -61,6 +61,10 @@ def run(
     options = {"guest": named or guest, "prompt": prompt, "repo": repo, "branch": branch, "model": model}
     options |= {"timeout": timeout, "max_turns": max_turns, "max_cost": max_cost}
     orders = _orders(deployment, options, each, resume)
+    if dirty and all(order.source.url for order in orders):
+        raise InputError("--dirty: a URL has no uncommitted changes", "leave it out, or give a path")
+    if in_guest and not any(order.source.url for order in orders):
+        raise InputError("--in-guest: a guest cannot clone a path of yours", "leave it out, or give a URL")
     earlier = orders[0].resumes
     manner = queuing.Manner(
         variables=own_variables(env or []) if env or not earlier else _passed_again(earlier.passed),

@@ -29,7 +29,7 @@ def tarball(entries):
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
         for name, content in entries.items():
             entry = tarfile.TarInfo(name)
-            entry.size = len(content)
+            entry.size, entry.mode = len(content), 0o755 if content.startswith(b"#!") else 0o644
             archive.addfile(entry, io.BytesIO(content))
     return buffer.getvalue()
 

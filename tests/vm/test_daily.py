@@ -1,6 +1,8 @@
 """A day's work in one guest behind the gateway, with the real Claude Code against a scripted API."""
 
 import json
+import os
+import signal
 
 import pytest
 
@@ -10,6 +12,7 @@ from tests.guest.code.conftest import sh
 from tests.standins import forge
 from tests.standins.anthropic import Api, Call
 from tests.standins.internet import FORGE, RESOLVER, Head
+from tests.vm.site import BOOT_ID
 
 pytestmark = pytest.mark.vm
 
@@ -91,6 +94,8 @@ def test_a_run_commits_and_is_denied_a_host_and_its_record_has_both(site):
     assert (record["answer"], record["cost_usd"] > 0) == ("Noted.", True)
     assert {request.headers.get("x-api-key") for request in site.api.requests} == {API_KEY}
     assert b"the user's own notes" in site.api.requests[-1].body
+    audit = "log=/var/log/agentvm/tools.jsonl; test ! -w $log && jq -r .decision $log"
+    assert site.dev(audit).split() == ["allow", "allow", "deny"]
 
 
 def test_a_run_outlives_its_command_and_a_queued_one_hits_its_time_limit(site):
@@ -133,6 +138,26 @@ def test_a_fresh_run_keeps_only_the_sign_in_and_the_deploy_key(site):
     seen = sh(record["checkout"]["repository"], f"git show {record['work'][0]['ref']}:seen").split()
     assert (".doomed" in seen, seen[seen.index("/home/dev/work:") + 1 :]) == (False, [record["checkout"]["name"]])
     assert json.loads(site.dev(f"cat {CREDENTIALS}")) == SIGN_IN
+
+
+def test_after_a_power_cut_start_offers_to_resume_the_run(site):
+    waiting = site.api.script("touch begun; sync", "tail -f /dev/null", prompt="Linger")
+    (record,) = records(site, "run", "--repo", "app", "--detach", "Linger")
+    assert eventually(lambda: waiting.results[0], timeout=600, interval=1)
+    os.kill(int(site.files.private("vms", "agent", "qemu.pid").read_text().split()[0]), signal.SIGKILL)
+    assert eventually(lambda: site.deployment.host.power(site.deployment.machine(None)) == "stopped", timeout=30)
+    started = site.agentvm("start")
+    assert f"--resume {record['id']}" in started.stdout + started.stderr
+    record = json.loads(site.agentvm("runs", "show", "--json").stdout)
+    assert (record["outcome"], record["work"][0]["files"][0]["path"]) == ("interrupted", "begun")
+
+
+def test_update_rebuilds_an_outdated_gateway_under_the_running_guest(site):
+    machine_id, boot = site.as_root("cat /etc/machine-id", "gateway").stdout, site.dev(BOOT_ID)
+    site.files.private("vms", "gateway", "origin.json").write_text(json.dumps({"recipe": "an older one"}))
+    site.agentvm("update", "--no-claude")
+    assert site.as_root("cat /etc/machine-id", "gateway").stdout != machine_id
+    assert site.dev(f"curl -sf -o /dev/null http://listed.example/ && {BOOT_ID}") == boot
 
 
 def test_down_names_the_key_to_revoke(site):

@@ -69,9 +69,10 @@ def test_rescue_needs_no_network(site):
 
 
 def test_plain_pytest_runs_the_suite_and_its_slow_checks(site):
-    command = [site.command.with_name("python"), "-m", "pytest", "--pyargs", "agentvm.checks", "-k", "compose_services"]
+    slow = "compose_services or hostile_repository"
+    command = [site.command.with_name("python"), "-m", "pytest", "--pyargs", "agentvm.checks", "-k", slow]
     environment = os.environ | {"AGENTVM_CHECKS": "full"}
-    assert "1 passed" in subprocess.run(command, cwd=site.root, env=environment, capture_output=True, text=True).stdout
+    assert "2 passed" in subprocess.run(command, cwd=site.root, env=environment, capture_output=True, text=True).stdout
 
 
 def test_second_up_changes_nothing(site):

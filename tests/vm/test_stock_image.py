@@ -18,6 +18,7 @@ from tests.standins.internet import LAN_SERVER, directory
 pytestmark = pytest.mark.vm
 
 CLAUDE = b"#!/bin/sh\necho '9.9.9 (Claude Code)'\n"
+NODE = b"#!/bin/sh\necho v99.1.0\n"
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +42,17 @@ def stock_image(new_site, image_cache, tmp_path_factory):
 def site(new_site, stock_image, tmp_path_factory):
     served = tmp_path_factory.mktemp("packages")
     packages.apt_repository(served, "stand-in-tool")
-    (served / "claude.tgz").write_bytes(release := packages.tarball({"package/claude": CLAUDE}))
-    pin = {"url": "http://packages.example/claude.tgz", "checksum": f"sha512:{hashlib.sha512(release).hexdigest()}"}
-    (new_site.root / "pins.json").write_text(json.dumps({"claude-9.9.9": pin}))
+    pins = {}
+    for name, file, content in (
+        ("claude-9.9.9", "claude.tgz", {"package/claude": CLAUDE}),
+        ("node-99", "node-v99.1.0-linux-x64.tar.gz", {f"node/bin/{tool}": NODE for tool in ("node", "npm", "npx")}),
+    ):
+        (served / file).write_bytes(release := packages.tarball(content))
+        digest = hashlib.sha512(release).hexdigest()
+        pins[name] = {"url": f"http://packages.example/{file}", "checksum": f"sha512:{digest}"}
+    (new_site.root / "pins.json").write_text(json.dumps(pins))
     new_site.set("network.topology", "lan")
-    new_site.set("template", {"image": stock_image, "packages": ["stand-in-tool"], "claude": "9.9.9"})
+    new_site.set("template", {"image": stock_image, "packages": ["stand-in-tool"], "claude": "9.9.9", "node": 99})
     new_site.cache = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch, new_site.internet() as new_site.standins:
         patch.setenv("XDG_CACHE_HOME", str(new_site.cache))
@@ -58,6 +65,7 @@ def test_bake_installs_from_the_package_server_and_reaches_nothing_local(site):
     site.set("template.setup", f"echo set up > /etc/motto\n! curl --silent --max-time 5 http://{LAN_SERVER}/\n")
     site.agentvm("up", "--no-verify")
     assert site.dev("stand-in-tool; claude --version; cat /etc/motto") == "stand-in-tool\n9.9.9 (Claude Code)\nset up"
+    assert site.dev("node; npm; npx").split() == ["v99.1.0"] * 3
     assert {"/./stand-in-tool.deb", "/claude.tgz"} <= {request.path for request in site.standins.requests}
     assert LAN_SERVER not in dict(site.standins.callers)
 

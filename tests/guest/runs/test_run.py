@@ -112,6 +112,8 @@ def test_old_checkouts_go_unless_they_hold_work_and_share_their_history(desk, mo
         (["--repo", "APP", "--max-turns", "0", "do it"], "--max-turns: 0 is out of range"),
         (["--repo", "APP", "--max-cost", "nan", "do it"], "--max-cost: 'nan' is not an amount"),
         (["--repo", "APP", "--model", "--bare", "do it"], "--model: "),
+        (["--repo", "https://forge.example/a", "--dirty", "do it"], "--dirty: "),
+        (["--repo", "APP", "--in-guest", "do it"], "--in-guest: "),
         (["--resume", "abc"], "there has been no run yet"),
         (["--resume", "abc", "--fresh"], "--resume: "),
         (["--each", "absent.yaml"], "absent.yaml: No such file"),

@@ -45,6 +45,8 @@ def lab(tmp_path_factory):
         assert tap_name(lab.machine) == TAP
         lab.store("agent")
         links.plug(lab.router, lab.deployment.gateway)
+        (directory := lab.host.vm(lab.machine).directory).mkdir(parents=True, exist_ok=True)
+        process.run(["qemu-img", "create", "-f", "qcow2", directory / "template.qcow2", "1M"])
         run_frozen(lab)
         yield lab
 
