@@ -25,7 +25,7 @@ def test_jobs_file(encoding):
     [
         ("", "not a list of jobs"),
         ("Fix this\nFix that\n", "not a list of jobs"),
-        ("- Fix issue #12\n", "line 1: YAML would drop"),
+        ("- Fix bug #12\n", "line 1: YAML would drop"),
         ("- a\n- promt: b\n", "job 2.promt: is not a key"),
         ("- repo: app\n", "job 1.prompt: is missing"),
         ("- prompt:\n    Note: this\n", "has a colon"),
