@@ -6,8 +6,8 @@ place=/etc/systemd/system reload=''
 for unit; do
     [[ ! -e $place/$unit || $(<"$unit") == "$(<"$place/$unit")" ]] || reload=yes
 done
-install -m 0644 -t $place "$@"
 mkdir -p $place/multi-user.target.wants
+install -m 0644 -t $place "$@"
 ln -sf "../$1" $place/multi-user.target.wants/
 [[ -z $reload ]] || systemctl daemon-reload
 systemctl start "$1"

@@ -36,7 +36,7 @@ def find_bubblewrap() -> Path:
         return Path(program)
     fix = "raise user.max_user_namespaces with sysctl; most containers do not allow them"
     if _APPARMOR_RESTRICTION.exists() and _APPARMOR_RESTRICTION.read_text().strip() == "1":
-        profile = Path(__file__).with_name("bwrap.apparmor")
+        profile = Path(__file__).parents[1] / "bwrap.apparmor"
         fix = f"AppArmor restricts them: sudo cp {profile} /etc/apparmor.d/bwrap && sudo systemctl reload apparmor"
     raise FailedError(f"bubblewrap cannot make its namespaces: {tail(trial.stderr)}", fix)
 
