@@ -96,7 +96,7 @@ def test_the_next_up_converges(project, pve, fault, path, number):
 def test_an_interrupted_replacement_resumes(project, pve):
     project.isolate().up()
     unswept = [write for write in pve.writes if not any(re.search(path, write.path) for path, _ in BAKE + BUILD)]
-    assert unswept == []
+    assert [write for write in unswept if not write.path.endswith("/fsfreeze-status")] == []  # A POST that only reads.
     first = pve.vm(GUEST).config["smbios1"]
     urn = project.urn("VmLegacy", "agent")
 

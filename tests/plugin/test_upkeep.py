@@ -116,7 +116,8 @@ def test_down_all_leaves_the_node_as_it_found_it(run, project, pve, monkeypatch)
     assert (line[2], options) == ("/cluster/firewall/options", {"enable": "0", "policy_in": "REJECT"})
     before["datacenter_firewall"]["options"] |= {"enable": 1, "policy_in": "ACCEPT"}
     assert pve.inventory() == before
-    assert sorted(path.name for path in (project.root / ".agentvm").iterdir()) == [".gitignore", "passphrase"]
+    left = {path.name for path in (project.root / ".agentvm").iterdir()}
+    assert left == {".gitignore", "passphrase", "version"}
     assert not (project.root / "home" / "cache" / "agentvm").exists()
 
     writes = len(pve.writes)
