@@ -15,7 +15,7 @@ from agentvm.guard.options import Options
 # Their value is prose or a pattern, or a file that the program uses and does not show.
 _NOT_READ = (
     "--message --title --body --description --notes --comment --search --grep --regexp --label --exclude --exclude-dir"
-    " --ignore --ignore-pattern --env-file --kubeconfig"
+    " --ignore --ignore-pattern --env-file --kubeconfig --jq"
 )
 _GREP_VALUED = (
     "-e -f -m -A -B -C -d -g -t --regexp --file --max-count --context --include --exclude --exclude-dir --glob"
@@ -84,8 +84,8 @@ def aimed_at(pattern: str) -> str | None:
 
 def _editor(command: Command) -> None:
     """sed, awk, jq and yq: a program, and then files."""
-    valued = "-e -f --expression --file" if command.name.endswith("sed") else "-f -F -v --file --from-file --arg"
-    options = Options(command.arguments, valued)
+    valued = "-e -f --expression --file" if command.name.endswith("sed") else "-f -F -v --file --from-file"
+    options = Options(_without_jq_variables(command.arguments), valued)
     given = options.has("-e -f --expression --file --from-file")
     paths = options.operands if given else options.operands[1:]
     command.reads([*paths, *options.values("-f --file --from-file")])
@@ -97,6 +97,12 @@ def _editor(command: Command) -> None:
         elif command.name.endswith("sed"):
             for letter, path in re.findall(r"(?:^|[;/\d$])\s*([rw]) +([^\s;]+)$", program, re.MULTILINE):
                 (command.reads if letter == "r" else command.writes)([path])
+
+
+def _without_jq_variables(arguments: list[str]) -> list[str]:
+    """`--arg NAME VALUE` has two values, and neither is a file."""
+    starts = [n for n, word in enumerate(arguments) if word in ("--arg", "--argjson")]
+    return [word for n, word in enumerate(arguments) if not any(0 <= n - start <= 2 for start in starts)]
 
 
 def _writer(command: Command) -> str:
@@ -201,6 +207,6 @@ RULES = {
     "tar bsdtar zip unzip": _archiver,
     "find": _find,
     "ssh sftp": lambda command: may_change(command, "-i -F -o"),
-    "gh": lambda command: may_change(command, "-t -b"),
+    "gh": lambda command: may_change(command, "-t -b -q"),
     "pytest": lambda command: may_change(command, "-k"),
 }

@@ -17,7 +17,7 @@ _RULES: dict[str, Callable[[Command], str | None]] = {
 }
 
 _PRINTS_A_CREDENTIAL = re.compile(
-    r"gh auth (token|status .*(-t|--show-token))|gpg2? .*--export-secret"
+    r"gh auth (token|status( .*)? (-a?t|--show-token))|gpg2? .*--export-secret"
     r"|aws configure (export-credentials|get .*secret)"
     r"|gcloud auth .*print-\w+-token|kubectl config view .*--raw|security (find-\w+-password|dump-keychain)"
 )

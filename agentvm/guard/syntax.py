@@ -1,8 +1,8 @@
 """Bash's syntax tree, from tree-sitter.
 
 Its grammar is made for editors, and misreads a few things: much that follows a here-document, nested backquotes, a
-backslash or `==` that starts a word. Each is first rewritten to an equivalent that it reads rightly. A tree with any
-error left in it is refused.
+backslash or `==` that starts a word, where some commands end. Each is first rewritten to an equivalent that it reads
+rightly. A tree with any error left in it is refused.
 """
 
 import itertools
@@ -23,8 +23,12 @@ _QUOTED = rb"""\\.|'[^']*'|"(?:\\.|[^"\\])*\""""
 _HEREDOC = re.compile(rb"<<(-?)[ \t]*((?:%b|[^\s;&|<>()])+)((?:%b|[ \t]#[^\n]*|[^\n])*)\n?" % (_QUOTED, _QUOTED), re.S)
 _BACKQUOTES = re.compile(rb"`((?:\\.|[^`\\])*)`", re.DOTALL)
 _AWKWARD = re.compile(
-    rb"""<<<|<<|<>|`|\\.|\$\$|(?<!\{)\$(?![\w{(\[@*#?!'"-])|(?<=\s)(?:=(?=[=~])|-(?= +\d+[<>]))""", re.DOTALL
+    rb"""<<<|<<|<>|`|\\.|\$\$|(?<!\{)\$(?![\w{(\[@*#?!'"-])|(?<=\s)(?:=(?=[=~])|-(?= +\d+[<>]))|\b10#(?=\$)""",
+    re.DOTALL,
 )
+# A new line, or a command's last redirection.
+_NEAR_AN_END = re.compile(rb"\n|(?<=\s)\d?>(?=&?[^\s;&|()]+(?: 2>&1)?[ \t]*[;&|)#\n])")
+_SIMPLE_COMMANDS = {"command", "declaration_command", "unset_command", "variable_assignments", "file_redirect"}
 _LITERAL = {"raw_string", "ansi_c_string", "comment"}
 
 
@@ -37,6 +41,12 @@ def parse(script: str) -> Node:
         done = found.end()
         if rewritten := _rewrite(source, found, root):
             source, done = source[: found.start()] + rewritten, found.start() + (found[0] in (b"<<", b"<<<"))
+            root = _PARSER.parse(source).root_node
+    done = 0
+    while found := _NEAR_AN_END.search(source, done):
+        done = found.end()
+        if end := _missed_end(found, root):
+            source, done = source[:end] + b";" + source[end:], done + 1
             root = _PARSER.parse(source).root_node
     if root.has_error:
         raise UncheckedError("the command does not parse as Bash")
@@ -92,6 +102,8 @@ def _rewrite(source: bytes, found: re.Match[bytes], root: Node) -> bytes | None:
         return rest or b"\n"
     if token == b"`" and (quoted := _BACKQUOTES.match(source, start)):
         return b"$( %b\n)%b" % (re.sub(rb"\\([`$\\])", rb"\1", quoted[1]), source[quoted.end() :])
+    if token == b"10#":  # A base for arithmetic, whose value is never followed.
+        return rest if re.search(rb"\(\([^)\n]*\Z", source[max(start - 200, 0) : start]) else None
     if token.startswith(b"$"):
         return (b"${$}" if token[1:] else b"\\$") + rest if "regex" not in around else None
     if {"string", "expansion", "arithmetic_expansion", "binary_expression", "regex"} & set(around):
@@ -105,6 +117,19 @@ def _rewrite(source: bytes, found: re.Match[bytes], root: Node) -> bytes | None:
     if token == b"<<" and (heredoc := _HEREDOC.match(source, start)):
         return _inline(heredoc, source[heredoc.end() :])
     return {b"<<<": b"<" + _quote(HERE_TEXT.encode()) + rest.lstrip(b" \t"), b"<>": b">>" + rest}.get(token)
+
+
+def _missed_end(found: re.Match[bytes], root: Node) -> int | None:
+    """Where a command ends, if the grammar reads on: as it does after `a | b | c`, and after `x=1 2>/dev/null`."""
+    if not (node := root.descendant_for_byte_range(found.start(), found.start() + 1)):
+        return None
+    if found[0] != b"\n":
+        before = node.parent.prev_sibling if node.parent and node.parent.type == "file_redirect" else None
+        return before.end_byte if before and before.type == "variable_assignment" else None
+    if node.type not in _SIMPLE_COMMANDS:
+        return None
+    ends = [child.end_byte for child in node.children if child.type != "comment"]
+    return max((end for end in ends if end <= found.start()), default=None)
 
 
 def _kinds(node: Node | None) -> Iterator[str]:
