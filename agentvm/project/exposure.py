@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import platformdirs
 
+from agentvm.guard.policy import claude_directory
 from agentvm.project.credentials import real_places
 
 _SYSTEM = ("/usr", "/etc", "/proc", "/sys", "/dev", "/run", "/tmp")
@@ -42,10 +43,6 @@ def objection(path: Path, *more: Stake) -> str | None:
             if any(step.is_relative_to(real) for step in (*links, end)) or (in_part and real.is_relative_to(end)):
                 return f"would expose {what} ({place})"
     return None
-
-
-def claude_directory() -> Path:
-    return Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude").absolute()
 
 
 def sockets() -> list[Path]:

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from agentvm import data
 from agentvm.errors import InputError
+from agentvm.guard.policy import claude_directory
 from agentvm.project import exposure
 from agentvm.project.exposure import Stake
 from agentvm.project.layout import Project
@@ -56,7 +57,7 @@ def _stakes(project: Project, writable: bool) -> Iterator[Stake]:
     if writable:
         own = [Path(sys.prefix), Path(__file__).parents[1], data.CLOUD_INIT, project.root / ".venv"]
         yield Stake("agentvm's code", own, in_part=True)
-        yield Stake("Claude Code's settings", [exposure.claude_directory()], in_part=True)
+        yield Stake("Claude Code's settings", [claude_directory()], in_part=True)
 
 
 def _refuse_below(project: Project, key: str, typed: str, writable: Sequence[Path], *, copied: bool = False) -> None:

@@ -5,15 +5,12 @@ import json
 import shutil
 import sys
 import tempfile
-from pathlib import Path
 
 from agentvm import process
-from agentvm.errors import AgentvmError
+from agentvm.errors import AgentvmError, FailedError
 from agentvm.hosts import Finding
 from agentvm.text import tail
-from agentvm.workstation import hardening, merging, profile
-
-RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+from agentvm.workstation import bubblewrap, hardening, merging, profile
 
 _PACKAGES = {"bwrap": "bubblewrap", "socat": "socat"}
 _LOOPHOLES = {
@@ -39,19 +36,20 @@ def try_sandbox() -> Finding:
     """Claude Code starts without noticing that namespaces are refused, and then fails every command."""
     if sys.platform == "darwin":
         command = ["/usr/bin/sandbox-exec", "-p", "(version 1) (allow default) (deny network*)", "/usr/bin/true"]
-    elif missing := " ".join(package for program, package in _PACKAGES.items() if not shutil.which(program)):
-        return Finding("sandbox", "problem", f"Claude Code's sandbox needs {missing}", f"sudo apt install {missing}")
-    else:
-        namespaces = ["--unshare-user", "--unshare-net", "--unshare-pid"]
-        command = ["bwrap", *namespaces, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "true"]
-    tried = process.run(command, check=False, timeout=30)
-    if not tried.returncode:
+        if (tried := process.run(command, check=False, timeout=30)).returncode:
+            return _cannot_start(tail(tried.stderr), "leave the sandbox that this runs in")
         return Finding("sandbox", "ok", f"{command[0]} runs a command")
-    fix = "allow unprivileged user namespaces, or leave the container or sandbox that this runs in"
-    if RESTRICTION.exists() and RESTRICTION.read_text().strip() == "1":
-        text = Path(__file__).with_name("bwrap.apparmor").read_text().rstrip()
-        fix = f"save this as /etc/apparmor.d/bwrap, and run `sudo systemctl reload apparmor`:\n{text}"
-    return Finding("sandbox", "problem", f"Claude Code's sandbox cannot start: {tail(tried.stderr)}", fix)
+    if missing := " ".join(package for program, package in _PACKAGES.items() if not shutil.which(program)):
+        return Finding("sandbox", "problem", f"Claude Code's sandbox needs {missing}", f"sudo apt install {missing}")
+    try:
+        bubblewrap.require_namespaces("bwrap", "--unshare-net")
+    except FailedError as error:
+        return _cannot_start(error.cause, error.fix)
+    return Finding("sandbox", "ok", "bwrap runs a command")
+
+
+def _cannot_start(cause: str, fix: str) -> Finding:
+    return Finding("sandbox", "problem", f"Claude Code's sandbox cannot start: {cause}", fix)
 
 
 def _settings() -> list[Finding]:

@@ -1,11 +1,13 @@
 import json
+import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import pexpect
 import pytest
 
-from agentvm.workstation import guardrail_findings, profile
+from agentvm.workstation import bubblewrap, guardrail_findings, profile
 from tests.cli.in_process import cli  # noqa: F401
 from tests.conftest import AGENTVM
 
@@ -159,11 +161,12 @@ def test_on_a_terminal_it_asks(settings, answer, status):
 
 def test_a_broken_sandbox_fails_doctor_only_once_it_is_relied_on(run, bwrap, tmp_path, monkeypatch):
     bwrap(1)
-    monkeypatch.setattr(guardrail_findings, "RESTRICTION", tmp_path / "restriction")
-    guardrail_findings.RESTRICTION.write_text("1\n")
+    monkeypatch.setattr(bubblewrap, "RESTRICTION", tmp_path / "restriction")
+    bubblewrap.RESTRICTION.write_text("1\n")
     status, found = findings(run)
     assert (status, found["sandbox"]["result"], found["project"]["result"]) == (0, "warning", "warning")
-    assert "profile bwrap /usr/bin/bwrap" in run("harden").err
+    words = shlex.split(run("harden").err.partition("sudo cp ")[2])
+    assert "profile bwrap /usr/bin/bwrap" in Path(words[0]).read_text()
     status, found = findings(run)
     assert (status, found["sandbox"]["result"], found["guardrails"]["result"]) == (1, "problem", "ok")
     bwrap(0)

@@ -125,7 +125,8 @@ def test_where_there_is_a_socket_the_line_goes_there(guard, tmp_path, monkeypatc
 
 
 def test_the_collector_keeps_only_objects_and_dates_them_itself(tmp_path):
-    for sent in (b"", b"\x1b[2J\n", b"[]\n", b"[" * 70_000, b'{"time": "long ago", "tool": "\xc2\x9b"}\n'):
+    junk = (b"", b"\x1b[2J\n", b"[1]\n", b"[" * 70_000, b'{"a": NaN}\n', b'{"a": "%b"}\n' % (b"x" * 70_000))
+    for sent in (*junk, b'{"time": "long ago", "tool": "\xc2\x9b"}\n{"second": 1}\n'):
         ours, theirs = socket.socketpair()
         with ours:
             ours.sendall(sent)
@@ -133,3 +134,10 @@ def test_the_collector_keeps_only_objects_and_dates_them_itself(tmp_path):
     (entry,) = entries(tmp_path / "log")
     assert entry["time"].startswith("20")
     assert (tmp_path / "log").read_bytes().isascii()
+
+
+def test_the_collector_does_not_wait_for_a_line_that_never_ends():
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(b'{"tool": ')
+        assert collector.receive(theirs, patience=0.01) == {}

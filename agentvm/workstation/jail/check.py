@@ -14,8 +14,9 @@ from typing import Literal
 
 from agentvm.errors import UnreachableError
 from agentvm.guard import audit
+from agentvm.guard.policy import claude_directory
 from agentvm.project.credentials import real_places
-from agentvm.project.exposure import claude_directory, sockets
+from agentvm.project.exposure import sockets
 from agentvm.text import tail
 from agentvm.workstation.jail import environment, git, hostile, launch, programs, state
 from agentvm.workstation.jail.hook import DROP_IN, MANAGED

@@ -1,18 +1,12 @@
-"""What the jail needs of Linux and of bubblewrap."""
+"""What bubblewrap leaves open, and only Linux itself can close."""
 
 import ctypes
 import os
 import platform
 import re
-import shutil
 import struct
 from pathlib import Path
 
-from agentvm import process
-from agentvm.errors import FailedError
-from agentvm.text import tail
-
-_APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 _SOCKETS = Path("/proc/net/unix")
 
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_RESTRICT_SELF = 444, 446
@@ -24,21 +18,6 @@ _KEYCTL = {"x86_64": 250, "aarch64": 219}
 _KEYCTL_JOIN_SESSION_KEYRING = 1
 
 _libc = ctypes.CDLL(None, use_errno=True)
-
-
-def find_bubblewrap() -> Path:
-    """A bwrap that has been seen to work."""
-    if not (program := shutil.which("bwrap")):
-        raise FailedError("the jail needs bubblewrap, which is not installed", "sudo apt install bubblewrap socat")
-    namespaces = ["--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc"]
-    trial = process.run([program, *namespaces, "true"], check=False, timeout=30)
-    if not trial.returncode:
-        return Path(program)
-    fix = "raise user.max_user_namespaces with sysctl; most containers do not allow them"
-    if _APPARMOR_RESTRICTION.exists() and _APPARMOR_RESTRICTION.read_text().strip() == "1":
-        profile = Path(__file__).parents[1] / "bwrap.apparmor"
-        fix = f"AppArmor restricts them: sudo cp {profile} /etc/apparmor.d/bwrap && sudo systemctl reload apparmor"
-    raise FailedError(f"bubblewrap cannot make its namespaces: {tail(trial.stderr)}", fix)
 
 
 def closes_abstract_sockets() -> bool:

@@ -44,7 +44,8 @@ def run(jail: Jail, command: Command, *, terminal: int | None = None, output: in
             options = [*ISOLATION, "--info-fd", str(writing), *_file_system(jail, descriptors)]
             for descriptor in descriptors:
                 handed.callback(os.close, descriptor)
-            # Variables go by the environment, since anyone can read arguments.
+            # Not through `process`, whose children inherit our variables and run nothing of ours before they start.
+            # The jail's go by the environment, since anyone can read arguments.
             child = subprocess.Popen(
                 [jail.bubblewrap, *options, "--", *command],
                 env=jail.environment,

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from agentvm import formats
 from agentvm.guard.audit import SOCKET, log_path
-from agentvm.project.exposure import claude_directory, objection, trace
-from agentvm.workstation.jail import audit, environment, git, hook, kernel, programs, project, refusals, sign_in, state
+from agentvm.guard.policy import claude_directory
+from agentvm.project.exposure import objection, trace
+from agentvm.workstation.jail import audit, environment, git, hook, programs, project, refusals, sign_in, state
 from agentvm.workstation.jail.placeholders import Lease
 from agentvm.workstation.jail.project import Survey
 from agentvm.workstation.jail.view import Mount, View
@@ -37,7 +38,7 @@ def prepared(
     refusals.check_project(directory)
     for path in readable:
         refusals.check_readable(path)
-    bubblewrap, home = kernel.find_bubblewrap(), Path.home().resolve()
+    bubblewrap, home = programs.find_bubblewrap(), Path.home().resolve()
     claude = programs.claude(programs.find_claude()) if with_claude else []
     own, point = state.directory(directory) / "claude", home / ".claude"
 

@@ -1,4 +1,4 @@
-"""What the jail may read in order to run: the system, Claude Code, and agentvm for the guard."""
+"""The programs that a jail takes: bubblewrap, the system, Claude Code, and agentvm for the guard."""
 
 import shutil
 import sys
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import agentvm
 from agentvm.errors import FailedError
+from agentvm.workstation import bubblewrap
 
 _SYSTEM = "usr bin sbin lib lib32 lib64 libx32 opt nix/store home/linuxbrew/.linuxbrew"
 
@@ -21,6 +22,14 @@ _ETC = (
 def system() -> list[Path]:
     etc = [path for pattern in _ETC.split() for path in Path("/etc").glob(pattern)]
     return [*(Path("/", name) for name in _SYSTEM.split()), *etc]
+
+
+def find_bubblewrap() -> Path:
+    """A bwrap that has been seen to work."""
+    if not (program := shutil.which("bwrap")):
+        raise FailedError("the jail needs bubblewrap, which is not installed", "sudo apt install bubblewrap socat")
+    bubblewrap.require_namespaces(program)
+    return Path(program)
 
 
 def find_claude() -> Path:

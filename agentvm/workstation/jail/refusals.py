@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from agentvm.errors import InputError
-from agentvm.project.exposure import claude_directory, objection, trace
+from agentvm.guard.policy import claude_directory
+from agentvm.project.exposure import objection, trace
 
 
 def check_project(project: Path) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
-from agentvm.project.exposure import claude_directory
+from agentvm.guard.policy import claude_directory
 from agentvm.workstation.jail import hostile
 from agentvm.workstation.jail.view import Mount, View, links_in
 

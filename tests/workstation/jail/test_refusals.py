@@ -4,7 +4,8 @@ import pytest
 
 from agentvm.cli.jail import _mind_abstract_sockets
 from agentvm.errors import FailedError, InputError
-from agentvm.workstation.jail import kernel, refusals
+from agentvm.workstation import bubblewrap
+from agentvm.workstation.jail import kernel, programs, refusals
 from agentvm.workstation.jail.view import View
 from tests.cli.in_process import cli  # noqa: F401
 
@@ -74,13 +75,13 @@ def test_another_system(cli, monkeypatch):  # noqa: F811
 def test_without_bubblewrap_or_namespaces(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(FailedError, match="apt install bubblewrap"):
-        kernel.find_bubblewrap()
+        programs.find_bubblewrap()
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     (tmp_path / "restricted").write_text("1\n")
-    monkeypatch.setattr(kernel, "_APPARMOR_RESTRICTION", tmp_path / "restricted")
+    monkeypatch.setattr(bubblewrap, "RESTRICTION", tmp_path / "restricted")
     with pytest.raises(FailedError, match=r"uid map.*\n.*sudo cp .*apparmor"):
-        kernel.find_bubblewrap()
+        programs.find_bubblewrap()
 
 
 def test_an_old_kernel_is_refused_only_beside_a_desktop(tmp_path, monkeypatch, capsys):
