@@ -62,9 +62,14 @@ def test_a_guest_with_sudo_may_use_it(guest):
     make_guest(guest, sudo=True)
     allowed, denied = guest.claude([bash("sudo id"), bash("sudo cat .env")], through=CLAUDE)
     assert (allowed.text, denied.is_error) == ("as root", True)
-    assert (
-        guest.path("/run/systemctl").read_text().count("start agentvm-audit.socket") == 1
-    )  # The same guard is not installed twice.
+
+
+def test_the_collector_is_restarted_only_for_a_new_guard(guest):
+    make_guest(guest, sudo=True)
+    assert guest.path("/run/systemctl").read_text() == "start agentvm-audit.socket\n"
+    guest.write(f"{policy.GUEST_PROGRAM}/digest", "an older one")
+    make_guest(guest)
+    assert guest.path("/run/systemctl").read_text().splitlines()[-1] == "try-restart agentvm-audit.service"
 
 
 def test_on_a_terminal_it_asks_nothing_and_holds(guest):

@@ -14,16 +14,17 @@ install_program() {
     cp --recursive program/. "$program.new"
     unzip -q binding.whl -d "$program.new"
     unzip -q grammar.whl -d "$program.new"
-    # The agent cannot write here, so Python would compile it afresh for every call.
-    /usr/bin/python3 -IS -m compileall -q -d "$program" "$program.new"
     [[ ! -e $program ]] || mv "$program" "$program.old"
     mv "$program.new" "$program"
     rm -rf "$program.old"
 }
 
 start_audit_log() {
+    # A new guest has no collector to restart, and is spared the call.
+    local restart=''
+    [[ ! -e /etc/systemd/system/agentvm-audit.service ]] || restart=yes
     bash ../units.sh agentvm-audit.{socket,service}
-    systemctl try-restart agentvm-audit.service
+    [[ -z $restart ]] || systemctl try-restart agentvm-audit.service
 }
 
 if ! cmp --silent digest "$program/digest"; then
