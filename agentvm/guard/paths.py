@@ -44,14 +44,14 @@ class Files:
     def check_look(self, path: str, cwd: str) -> None:
         """For a program that sees names and not contents."""
         for name in self._names(path, cwd):
-            if _CREDENTIAL.match(name) or any(_within(name, place) for place in self._credentials):
+            if _CREDENTIAL.match(name) or _prefix(name).startswith(self._credentials):
                 raise _credential(path)
 
     def check_write(self, path: str, cwd: str, *, tree: bool = False) -> None:
         """`tree` is for a program that removes or replaces all that is below the path."""
         self.check_look(path, cwd)
         for name in self._names(path, cwd):
-            if _SETTING.search(name) or any(_within(name, place) for place in self._settings):
+            if _SETTING.search(name) or _prefix(name).startswith(self._settings):
                 raise DeniedError("settings", f"{path} is a hook, a setting or the audit log. Ask the user to edit it.")
             if tree and (name.endswith(("/.git", "/.claude")) or self._holds(name, self._settings + self._credentials)):
                 raise DeniedError("settings", f"{path} has hooks, settings or credentials below it. Leave it in place.")
@@ -104,22 +104,26 @@ class Files:
             return None
 
     @cached_property
-    def _credentials(self) -> list[str]:
-        return [name for place in policy.credentials() for name in self._names(str(place), "/")]
+    def _credentials(self) -> tuple[str, ...]:
+        return self._prefixes(policy.credentials())
 
     @cached_property
-    def _settings(self) -> list[str]:
-        return [name for place in policy.settings() for name in self._names(str(place), "/")]
+    def _settings(self) -> tuple[str, ...]:
+        return self._prefixes(policy.settings())
+
+    def _prefixes(self, places: list[Path]) -> tuple[str, ...]:
+        return tuple(_prefix(name) for place in places for name in self._names(str(place), "/"))
 
     @staticmethod
-    def _holds(directory: str, places: list[str]) -> bool:
-        return any(_within(place, directory) and os.path.lexists(place) for place in places) or (
+    def _holds(directory: str, places: tuple[str, ...]) -> bool:
+        return any(place.startswith(_prefix(directory)) and os.path.lexists(place[:-1]) for place in places) or (
             directory == _folded(str(Path.home()))
         )
 
 
-def _within(path: str, directory: str) -> bool:
-    return f"{path}/".startswith(directory.rstrip("/") + "/")
+def _prefix(path: str) -> str:
+    """What the path, and all below it, start with."""
+    return path.rstrip("/") + "/"
 
 
 def _folded(path: str) -> str:

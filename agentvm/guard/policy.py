@@ -6,9 +6,21 @@ from pathlib import Path
 
 from agentvm.guard import audit
 
-# In a home directory. Neither read nor changed.
-CREDENTIAL_DIRECTORIES = (".ssh", ".aws", ".azure", ".gnupg", ".kube", ".config/gh", ".config/gcloud")
-CREDENTIAL_FILES = (".claude/.credentials.json", ".claude.json", ".git-credentials", ".netrc", ".pypirc")
+# In a home directory, by what they are. Neither read nor changed. A directory ends in a slash.
+CREDENTIALS = {
+    "SSH's keys and settings": ".ssh/",
+    "a key ring": ".gnupg/ .password-store/ .local/share/keyrings/ .config/sops/ .config/op/",
+    "a cloud's credentials": ".aws/ .azure/ .kube/ .oci/ .config/gcloud/ .config/doctl/ .config/rclone/ .s3cfg"
+    " .vault-token .terraform.d/credentials.tfrc.json",
+    "a forge's credentials": ".config/gh/ .config/glab-cli/ .config/hub .git-credentials .config/git/credentials",
+    "a registry's credentials": ".pypirc .gem/credentials",
+    "a file of passwords": ".netrc _netrc .authinfo",
+    "Claude Code's sign-in": ".claude/.credentials.json .claude.json .claude.json.backup .claude/backups/",
+    "another agent's sign-in": ".codex/auth.json .config/github-copilot/",
+}
+_PLACES = " ".join(CREDENTIALS.values()).split()
+CREDENTIAL_DIRECTORIES = tuple(place[:-1] for place in _PLACES if place.endswith("/"))
+CREDENTIAL_FILES = tuple(place for place in _PLACES if not place.endswith("/"))
 PROJECT_KEYS = ".agentvm"  # In any directory.
 
 # In any directory. What is written there runs later, unasked, or loosens these rules.

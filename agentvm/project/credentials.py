@@ -4,26 +4,27 @@ import os
 import re
 from pathlib import Path, PurePath
 
-# Wherever they are: a dotfiles repository has the same names as a home directory.
-_PLACES = {
-    "SSH's keys and settings": ".ssh",
-    "a key ring": ".gnupg .password-store .local/share/keyrings Library/Keychains .config/sops .config/op",
-    "a cloud's credentials": ".aws .azure .kube .oci .config/gcloud .config/doctl .config/rclone .s3cfg .vault-token"
-    " .terraform.d/credentials.tfrc.json",
-    "a forge's credentials": ".config/gh .config/glab-cli .config/hub .git-credentials .config/git/credentials",
-    "a registry's credentials": ".docker/config.json .config/containers/auth.json .pypirc .gem/credentials"
-    " .cargo/credentials .cargo/credentials.toml .cache/huggingface/token",
-    "a file of passwords": ".netrc _netrc .authinfo .pgpass .my.cnf",
+from agentvm.guard import policy
+
+# Beyond the guard's list: ordinary work needs these where they are, and still none may go to a guest or a jail.
+_IN_USE = {
+    "a key ring": "Library/Keychains",
+    "a registry's credentials": ".docker/config.json .config/containers/auth.json .cargo/credentials"
+    " .cargo/credentials.toml .cache/huggingface/token",
+    "a file of passwords": ".pgpass .my.cnf",
     "a shell's history": ".bash_history .zsh_history",
-    "Claude Code's sign-in or history": ".claude.json .claude.json.backup .credentials.json .claude/backups"
-    " .claude/history.jsonl .claude/projects .claude/shell-snapshots",
-    "another agent's sign-in": ".codex/auth.json .config/github-copilot",
+    "Claude Code's sign-in": ".credentials.json",
+    "Claude Code's history": ".claude/history.jsonl .claude/projects .claude/shell-snapshots",
     "agentvm's or Pulumi's keys and state": ".agentvm .pulumi .local/share/agentvm .local/state/agentvm",
 }
-_NAMES = {
-    "a file of secret variables": re.compile(r"\.env(\.(?!example$|sample$|template$).+)?"),
-    "a private key": re.compile(r"id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(p12|pfx|ppk|jks|kdbx)"),
+# Wherever they are: a dotfiles repository has the same names as a home directory.
+_PLACES = {
+    place.rstrip("/"): kind
+    for table in (policy.CREDENTIALS, _IN_USE)
+    for kind, places in table.items()
+    for place in places.split()
 }
+_PRIVATE_KEY = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(p12|pfx|ppk|jks|kdbx)")
 _CONTENTS = {
     # With its body, since a skill may well speak of the heading.
     "a private key": rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY( BLOCK)?-----(?s:.){0,300}?[A-Za-z0-9+/]{40}"
@@ -44,16 +45,18 @@ _CONTENTS = {
 def by_name(path: PurePath) -> str | None:
     """What it is, if the path is a credential or lies inside a directory of them."""
     # macOS opens a file under any letter case.
-    spelled = f"/{path.as_posix()}/".lower()
-    for kind, places in _PLACES.items():
-        if any(f"/{place.lower()}/" in spelled for place in places.split()):
+    spelled, name = f"/{path.as_posix()}/".lower(), path.name.lower()
+    for place, kind in _PLACES.items():
+        if f"/{place.lower()}/" in spelled:
             return kind
-    return next((kind for kind, pattern in _NAMES.items() if pattern.fullmatch(path.name.lower())), None)
+    if policy.is_env_file(name):
+        return "a file of secret variables"
+    return "a private key" if _PRIVATE_KEY.fullmatch(name) else None
 
 
 def real_places(home: Path) -> dict[Path, str]:
     """Where the user's credentials really are: ~/.aws may be a link to a directory of any name."""
-    return {Path(os.path.realpath(home / place)): kind for kind, places in _PLACES.items() for place in places.split()}
+    return {Path(os.path.realpath(home / place)): kind for place, kind in _PLACES.items()}
 
 
 def by_content(content: bytes) -> str | None:

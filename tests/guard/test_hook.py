@@ -1,5 +1,6 @@
 import io
 import json
+import signal
 import socket
 import subprocess
 import sys
@@ -87,6 +88,7 @@ def test_a_wrong_option_denies(guard, arguments):
 
 @pytest.mark.parametrize("fault", [lambda: 1 / 0, sys.exit, threading.Event().wait], ids=["crash", "exit", "hang"])
 def test_its_own_failure_denies(guard, monkeypatch, fault):
+    monkeypatch.setattr(signal, "alarm", lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds / 10))
     monkeypatch.setattr(tools, "check", lambda *_, **__: fault())
     assert guard(event(command="ls"), "--timeout", "1") == 2
 

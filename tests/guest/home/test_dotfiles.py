@@ -46,7 +46,7 @@ def test_an_entry_needs_a_place_in_the_home_directory(entry):
     "name",
     [
         *(".ssh", ".ssh/config", ".AWS/credentials", ".gnupg", ".kube/config", ".config/gh", ".docker/config.json"),
-        *(".netrc", ".pypirc", ".git-credentials", ".env", "app/.env.local", "keys/id_rsa"),
+        *(".netrc", ".pypirc", ".git-credentials", ".env", "app/.env.local", ".env~", ".env-prod", "keys/id_rsa"),
         *(".claude.json", ".claude/.credentials.json", "project/.agentvm"),
     ],
 )
