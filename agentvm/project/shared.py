@@ -11,6 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from agentvm import files, formats
+from agentvm.errors import InputError
 
 
 def note(project: Path, holder: Path, directories: Iterable[Path]) -> None:
@@ -25,8 +26,17 @@ def note(project: Path, holder: Path, directories: Iterable[Path]) -> None:
 
 
 def projects_sharing(directory: Path) -> set[Path]:
-    entries = [json.loads(formats.read(path)) for path in _list().glob("[!.]*.json")]
-    return {Path(entry["project"]) for entry in entries if any(map(directory.is_relative_to, entry["directories"]))}
+    entries = map(_read, _list().glob("[!.]*.json"))
+    return {project for project, directories in entries if any(map(directory.is_relative_to, directories))}
+
+
+def _read(path: Path) -> tuple[Path, list[Path]]:
+    try:
+        entry = json.loads(formats.read(path))
+        return Path(entry["project"]), [Path(name) for name in entry["directories"]]
+    except (ValueError, LookupError, TypeError):
+        # Not passed over, since it may be what says that this very directory is shared.
+        raise InputError(f"{path} is damaged", "delete it, and restart the guests that have `mounts`") from None
 
 
 def _list() -> Path:

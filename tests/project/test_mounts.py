@@ -105,6 +105,14 @@ def test_a_project_that_a_guest_planted_is_never_the_one_found(home, monkeypatch
     assert "has been shared with guests" in refusal(Project.find)
 
 
+@pytest.mark.parametrize("content", ['{"cut', "[]", '{"project": "/a"}', '{"project": 1, "directories": []}'])
+def test_a_damaged_note_is_named(home, content):
+    shared.note(home / "infra", home / "vm", [home / "src/app"])
+    (note,) = home.rglob("shared/*.json")
+    note.write_text(content)
+    assert f"{note} is damaged" in refusal(Project.find)
+
+
 def test_the_variable_names_the_project_from_anywhere(home, monkeypatch):
     own = project(home / "infra")
     monkeypatch.chdir(project(home / "src/app").root)
