@@ -38,7 +38,7 @@ def jail(
     if as_json and not check:
         raise InputError("--json goes with --check", "put Claude Code's own options after `--`")
 
-    from agentvm.workstation.jail import launch, plan, programs, project
+    from agentvm.workstation.jail import launch, plan, programs
     from agentvm.workstation.jail.check import prove
 
     directory, variables = Path.cwd(), own_variables(env or [])
@@ -51,13 +51,18 @@ def jail(
 
     with plan.prepared(directory, variables, readable, with_claude=True) as prepared:
         _mind_abstract_sockets(allow_abstract_sockets)
-        status = launch.run(prepared, [programs.find_claude(), *(arguments or [])])
-    known = {*prepared.survey.obeyed(), *prepared.view.protected}
-    if new := [path for path in project.survey(directory).obeyed() if path not in known]:
-        names = ", ".join(escaped(bytes(path.relative_to(directory))) for path in new[:_MOST_NAMED])
+        try:
+            status = launch.run(prepared, [programs.find_claude(), *(arguments or [])])
+        finally:  # Above all when the jail had to be ended.
+            _point_out(prepared.new_paths())
+    raise typer.Exit(status)
+
+
+def _point_out(new: list[Path]) -> None:
+    if new:
+        names = ", ".join(escaped(bytes(path)) for path in new[:_MOST_NAMED])
         names += f" and {len(new) - _MOST_NAMED} more" if new[_MOST_NAMED:] else ""
         print(f"warning: look at these new paths before you run git or claude here: {names}", file=sys.stderr)
-    raise typer.Exit(status)
 
 
 def _mind_abstract_sockets(allowed: bool) -> None:

@@ -29,6 +29,11 @@ class Jail:
     lease: Lease
     sign_in: sign_in.SignIn
 
+    def new_paths(self) -> list[Path]:
+        """What git or Claude Code would obey outside, and was not there at the start. From the project's top."""
+        known = {*self.survey.obeyed(), *self.view.protected}
+        return [path.relative_to(self.project) for path in project.survey(self.project).obeyed() if path not in known]
+
 
 @contextmanager
 def prepared(

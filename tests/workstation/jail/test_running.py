@@ -65,9 +65,11 @@ def test_a_config_that_git_replaces_from_outside_is_protected_again(box):
 def test_it_ends_where_it_cannot_protect_again(box):
     box.write(".mcp.json", "{}")
     child = start(box, "")
-    box.sh("touch other; ln -s other link; mv -T link .mcp.json")
+    box.sh("git init -q sub; touch other; ln -s other link; mv -T link .mcp.json")
     assert child.wait(30) == 1
-    assert ".mcp.json" in child.stderr.read()
+    warning, error = child.stderr.read().splitlines()[-3:-1]
+    assert warning.endswith(": sub/.git")
+    assert ".mcp.json" in error
 
 
 def test_placeholders_last_until_the_last_jail_ends_even_if_it_is_killed(box):
