@@ -32,9 +32,11 @@ def harden(
 
     plan = hardening.plan_undoing() if undo else hardening.plan_hardening()
     differs = plan.after != plan.before
-    if not as_json:
-        print(printable(plan.diff) if differs else f"Nothing to change in {plan.path}.")
-    if differs and not (yes or dry_run) and sys.stdin.isatty() and not typer.confirm("Make this change?", err=True):
+    asks = differs and not (yes or dry_run) and sys.stdin.isatty()
+    if asks or not as_json:
+        shown = printable(plan.diff) if differs else f"Nothing to change in {plan.path}."
+        print(shown, file=sys.stderr if as_json else sys.stdout)
+    if asks and not typer.confirm("Make this change?", err=True):
         raise FailedError("nothing was changed", "run it again to be asked again")
     backup = None if dry_run else hardening.apply(plan)
     findings = [] if undo or dry_run else [found for found in guardrail_findings.diagnose() if found.result != "ok"]

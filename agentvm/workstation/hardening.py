@@ -3,6 +3,7 @@
 import difflib
 import itertools
 import json
+import os
 import stat
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,6 +93,10 @@ def apply(plan: Plan) -> Path | None:
     if _text() != plan.before:
         raise FailedError(f"{plan.path} changed meanwhile, and was left alone", "run the command again")
     changes, target, backup = plan.after != plan.before, plan.path.resolve(), None  # A link stays a link.
+    if changes and target.exists() and not os.access(target.parent, os.W_OK):  # As with Nix's home-manager.
+        raise InputError(
+            f"{target} cannot be replaced", "add what `agentvm harden --print-managed` prints to its source"
+        )
     if changes and plan.before is not None:
         names = (plan.path.with_name(f"settings.json.agentvm-backup-{number}") for number in itertools.count(1))
         files.write(backup := next(name for name in names if not name.exists()), plan.before, 0o600)
@@ -141,7 +146,8 @@ def _parse(text: str | None) -> Document:
 
 def _render(document: Document, like: str | None) -> str:
     indents = (line[: -len(line.lstrip())] for line in (like or "").splitlines() if line.strip())
-    return json.dumps(document, indent=next(filter(None, indents), "  "), ensure_ascii=False) + "\n"
+    text = json.dumps(document, indent=next(filter(None, indents), "  "), ensure_ascii=False) + "\n"
+    return text.encode(errors="backslashreplace").decode()  # Half a surrogate pair goes back to its escape.
 
 
 def _refuse(cause: str) -> NoReturn:

@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import shutil
 import sys
@@ -140,6 +141,19 @@ def test_a_link_stays_a_link_and_the_mode_is_kept(run, settings, tmp_path):
     assert (settings.is_symlink(), real.stat().st_mode & 0o777, "hooks" in read(real)) == (True, 0o640, True)
 
 
+def test_a_file_that_cannot_be_replaced_leaves_no_record_or_backup(run, settings, monkeypatch):
+    settings.write_text("{}")
+    monkeypatch.setattr(os, "access", lambda path, _mode, **_: path != settings.parent)  # No mode would stop root.
+    ended = run("harden")
+    assert (ended.status, list(settings.parent.iterdir())) == (2, [settings])
+    assert "--print-managed" in ended.err
+
+
+def test_half_a_surrogate_pair_is_kept(run, settings):
+    settings.write_text('{"cut": "\\ud83d"}')
+    assert (run("harden").status, read(settings)["cut"]) == (0, "\ud83d")
+
+
 def test_it_follows_claude_config_dir(run, settings, tmp_path, monkeypatch):
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "other"))
     run("harden")
@@ -153,9 +167,10 @@ def test_looking_changes_nothing(run, settings, flag):
     assert list(settings.parent.iterdir()) == []
 
 
-@pytest.mark.parametrize(("answer", "status"), [("n", 1), ("y", 0)])
-def test_on_a_terminal_it_asks(settings, answer, status):
-    _, ended = pexpect.run(f"{AGENTVM} harden", events={r"\[y/N\]": f"{answer}\n"}, withexitstatus=True)
+@pytest.mark.parametrize(("flag", "answer", "status"), [("--json", "n", 1), ("", "y", 0)])
+def test_on_a_terminal_it_shows_the_diff_and_asks(settings, flag, answer, status):
+    shown, ended = pexpect.run(f"{AGENTVM} harden {flag}", events={r"\[y/N\]": f"{answer}\n"}, withexitstatus=True)
+    assert b"failIfUnavailable" in shown.partition(b"[y/N]")[0]
     assert (ended, settings.exists()) == (status, answer == "y")
 
 
