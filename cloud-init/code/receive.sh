@@ -40,6 +40,7 @@ check_out() {
     hold ignored
 }
 
+need_scratch
 mkdir -p ~/work/"$name"
 cd ~/work/"$name"
 if [[ ! -d .git ]]; then

@@ -2,11 +2,20 @@
 # Goes ahead of each of its neighbours. They run as dev, and are sent with every call.
 set -euo pipefail
 shopt -s inherit_errexit nullglob dotglob
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
 
-export GIT_OPTIONAL_LOCKS=0
-git() { command git -c core.hooksPath=/dev/null -c core.fsmonitor=false -c core.splitIndex=false "$@"; }
+# In variables, since a function around git would cost a process at each call.
+export GIT_OPTIONAL_LOCKS=0 GIT_CONFIG_COUNT=3 \
+    GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=/dev/null \
+    GIT_CONFIG_KEY_1=core.fsmonitor GIT_CONFIG_VALUE_1=false \
+    GIT_CONFIG_KEY_2=core.splitIndex GIT_CONFIG_VALUE_2=false
+
+# Sets `scratch` to a directory that lasts as long as this shell, or this subshell.
+scratch=
+need_scratch() {
+    [[ -z $scratch ]] || return 0
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+}
 
 # Prints nothing where there is no such commit.
 commit_of() { git rev-parse --quiet --verify "$1^{commit}" || true; }
@@ -23,16 +32,24 @@ as_commit() {
 
 # Sets `uncommitted` to a commit of the work tree, and `staged` to one of the index where that is a third version.
 # Each is empty if there is nothing to keep. The index itself is only read.
+# `skipped` has git's first words on what it could not take: an unreadable file, or a repository with no commit.
 # shellcheck disable=SC2034
 snapshot() {
-    local index committed indexed present
+    local index committed indexed present said status=0
+    need_scratch
     index=$(git rev-parse --git-path index)
     committed=$(git rev-parse --quiet --verify 'HEAD^{tree}' || git mktree </dev/null)
-    rm -f "$scratch/index"
     [[ ! -e $index ]] || cp -p "$index" "$scratch/index"
     local -x GIT_INDEX_FILE=$scratch/index
     indexed=$(git write-tree 2>/dev/null) || indexed=$committed # An index with conflicts has no tree.
-    git -c advice.addEmbeddedRepo=false add --all
+    said=$(LC_ALL=C git -c advice.addEmbeddedRepo=false add --all --ignore-errors 2>&1) || status=$?
+    ((status <= 1)) || { echo "$said" >&2 && return "$status"; }
+    skipped=
+    if [[ $said =~ (error:\ |could\ not\ open\ directory)[^$'\n']* ]]; then
+        skipped=${BASH_REMATCH[0]#error: }
+    elif ((status)); then
+        skipped=${said:-it gave no reason}
+    fi
     present=$(git write-tree)
     uncommitted='' staged=''
     [[ $present == "$committed" ]] || uncommitted=$(as_commit "$present")

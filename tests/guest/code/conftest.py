@@ -28,6 +28,7 @@ class Pair:
     """A repository here, and a guest. `lies` has scripts to run in place of `survey`, `receive` or `pack-objects`."""
 
     alias = "agent"
+    through = ()  # Words to put before each command.
 
     def __init__(self, root):
         self.app, self.home, self.ledger, self.lies = root / "app", root / "guest", Ledger(root / "ledger"), {}
@@ -40,7 +41,7 @@ class Pair:
     def bounded(self, command, source, sink, **limits):
         if lie := self.lies.get(command[3]):
             command = ["bash", "-c", lie]
-        at_home = ["sh", "-c", 'cd && exec "$@"', "sh", *command]
+        at_home = ["sh", "-c", 'cd && exec "$@"', "sh", *self.through, *command]
         return process.bounded(at_home, source, sink, env={"HOME": str(self.home)}, **limits)
 
     def here(self, script):
