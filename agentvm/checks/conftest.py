@@ -69,8 +69,7 @@ def root(deployment: Deployment, machine: Machine) -> Host:
 
 @pytest.fixture(scope="session")
 def probe(deployment: Deployment, machine: Machine) -> Iterator[Probe]:
-    ssh = deployment.ssh(machine, ADMIN)
-    ssh.open()
+    ssh = deployment.connect(machine, ADMIN)
     with deployment.host.ground(deployment.stack, machine) as ground:
         yield Probe(deployment, machine, ssh, ground)
 
@@ -81,6 +80,5 @@ def unlisted(deployment: Deployment, machine: Machine) -> Attempt:
 
 
 def _log_in(deployment: Deployment, machine: Machine, user: str, *, sudo: bool = False) -> Host:
-    ssh = deployment.ssh(machine, user)
-    ssh.open()
+    ssh = deployment.connect(machine, user)
     return testinfra.get_host(f"ssh://{ssh.alias}", ssh_config=str(ssh.config), controlpersist=0, sudo=sudo)

@@ -11,8 +11,8 @@ from agentvm.errors import FailedError
 
 if TYPE_CHECKING:
     from agentvm.guest.code.ledger import Ledger
-    from agentvm.guest.code.remote import Transport
     from agentvm.guest.code.summary import Summary
+    from agentvm.guest.transport import Transport
 
 app = typer.Typer()
 
@@ -92,8 +92,7 @@ def _connect(stack: str | None, guest: str | None) -> tuple["Transport", "Ledger
     from agentvm.guest.ssh import DEV
 
     deployment = open_deployment(stack)
-    ssh = deployment.ssh(deployment.machine(guest), DEV)
-    ssh.open()
+    ssh = deployment.connect(deployment.machine(guest), DEV)
     return ssh, Ledger.of(deployment.files, ssh.alias)
 
 

@@ -30,6 +30,7 @@ def add(
     """Make a deploy key for one repository in the guest, and clone with it. It is safe to repeat."""
     from agentvm import progress
     from agentvm.guest.deploy_keys import forge, granting, keyring
+    from agentvm.guest.ssh import DEV
     from agentvm.spec.work import RepoUrl
 
     url = read_option("URL", RepoUrl.parse, typed)
@@ -40,7 +41,7 @@ def add(
     key = granting.grant(deployment, machine, url, name)
     if register:
         forge.register(key, f"agentvm {machine.name}.{deployment.files.name}.{deployment.files.project.root.name}")
-    transport = keyring.connect(deployment, machine)
+    transport = deployment.connect(machine, DEV)
     progress.say(f"Asking {url.host} for {url.path}.")
     cloned = keyring.clone(transport, key)
     if not cloned and not as_json:

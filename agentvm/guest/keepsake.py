@@ -8,10 +8,10 @@ from contextlib import contextmanager
 
 from agentvm import data, files, progress
 from agentvm.errors import AgentvmError
-from agentvm.guest.code.remote import nonsense
 from agentvm.guest.deploy_keys import keyring, lost, record
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import DEV
+from agentvm.guest.transport import answer_of, nonsense
 from agentvm.spec import Machine
 
 
@@ -56,7 +56,7 @@ def _settle_keys(deployment: Deployment, machine: Machine) -> None:
 
 
 def _ask(deployment: Deployment, machine: Machine, order: str, stdin: bytes = b"") -> bytes:
-    guest = keyring.connect(deployment, machine)
+    guest = deployment.connect(machine, DEV)
     aliases = [key.alias for key in record.read(deployment.files, machine.name).in_use]
     command = ["python3", "-I", "-S", "-c", (data.CLOUD_INIT / "keys/keepsake.py").read_text(), order, *aliases]
-    return keyring.answer_of(guest, keyring.ask(guest, command, stdin))
+    return answer_of(guest, keyring.ask(guest, command, stdin))

@@ -1,7 +1,7 @@
 """Bring a guest's work to refs under refs/agentvm/. Nothing else in the repository changes, bar its objects."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from agentvm.guest.code import quarantine, remote
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.repository import Repository
 from agentvm.guest.code.summary import Summary, summarize
+from agentvm.guest.transport import Transport
 from agentvm.process import TooMuchOutputError
 from agentvm.waiting import eventually
 
@@ -29,7 +30,7 @@ class Pulled:
 
 def pull(
     repository: Repository,
-    guest: remote.Transport,
+    guest: Transport,
     ledger: Ledger,
     *,
     name: str | None = None,
@@ -48,7 +49,8 @@ def pull(
     if len(there.tips) > _MOST_TIPS:
         raise FailedError(f"{guest.alias} has over {_MOST_TIPS} branches and stashes", "delete some there")
     prefix = f"refs/agentvm/{guest.alias}/{name}"
-    refs = {f"{prefix}/{tip.label}": tip.commit for tip in there.tips}
+    labels = _told_apart(tip.label for tip in there.tips)
+    refs = {f"{prefix}/{labels[tip.label]}": tip.commit for tip in there.tips}
     if wanted := set(refs.values()) - held:
         limit = min(limit, files.room(repository.store), files.room(Path(tempfile.gettempdir())))
         with tempfile.TemporaryFile() as pack:
@@ -64,6 +66,21 @@ def pull(
     kept = _move_refs(repository, prefix, refs)
     ledger.note(repository, name, refs.values())
     return Pulled(name, summaries, kept, there.left)
+
+
+def _told_apart(labels: Iterable[str]) -> dict[str, str]:
+    """A ref is a file, and macOS takes `Fix` for `fix`. Of two that would share a place, the plainer keeps its name."""
+    places: dict[str, str] = {}
+    names = {}
+    for label in sorted(set(labels), key=lambda label: (label != label.lower(), label)):
+        directories = [label[: index + 1] for index, char in enumerate(label) if char == "/"]
+        own = {place.lower().removesuffix("/"): place for place in (*directories, label)}
+        if all(places.get(folded, place) == place for folded, place in own.items()):
+            places |= own
+            names[label] = label
+        else:
+            names[label] = remote.renamed(label.encode())
+    return names
 
 
 def _clear_stale_locks(repository: Repository, prefix: str) -> None:

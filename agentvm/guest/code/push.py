@@ -8,6 +8,7 @@ from agentvm.errors import FailedError
 from agentvm.guest.code import remote
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.repository import Repository, as_input
+from agentvm.guest.transport import Transport, nonsense
 
 # The words of cloud-init/code/receive.sh.
 _OBSTACLES = {
@@ -30,7 +31,7 @@ class Pushed:
 
 
 def push(
-    repository: Repository, guest: remote.Transport, ledger: Ledger, *, name: str | None = None, dirty: bool = False
+    repository: Repository, guest: Transport, ledger: Ledger, *, name: str | None = None, dirty: bool = False
 ) -> Pushed:
     name = ledger.name_for(repository, name)
     there = remote.survey(guest, held := ledger.held(repository), name).get(name, remote.Entry())
@@ -41,7 +42,8 @@ def push(
     # A shallow repository can have a commit without its ancestors.
     common = set() if there.shallow else repository.commits_among(there.has & held)
     boundary = shallow.read_text() if (shallow := repository.git_path("shallow")).exists() else ""
-    with tempfile.TemporaryFile() as pack, as_input([*commits, *(f"^{commit}" for commit in common)]) as revisions:
+    revisions = as_input([*commits, *(f"^{commit}" for commit in common)])
+    with tempfile.TemporaryFile() as pack:
         packing = ("pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout")
         repository.stream(packing, revisions, pack, limit=sys.maxsize)
         pack.seek(0)
@@ -50,7 +52,7 @@ def push(
     if answer == "occupied":
         raise FailedError(f"~/work/{name} in {guest.alias} is no repository of its own", "choose another with --name")
     if answer not in _OBSTACLES:
-        raise remote.nonsense(guest)
+        raise nonsense(guest)
     ledger.note(repository, name, commits)
     notes = _omissions(repository, commits[-1]) if commits else ["There are no commits yet."]
     if not dirty and not repository.is_bare and repository.read("status", "--porcelain", "--ignore-submodules"):

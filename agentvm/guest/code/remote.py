@@ -1,33 +1,22 @@
 """What can be asked of a guest's ~/work. Every answer is bounded, and checked before it is believed."""
 
 import hashlib
-import io
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import IO, Protocol
+from typing import IO
 from urllib.parse import quote
 
-from agentvm import data, process
-from agentvm.errors import FailedError
+from agentvm import data
+from agentvm.guest import transport
 from agentvm.guest.code.repository import TIMEOUT, as_input
-from agentvm.text import escaped, tail
+from agentvm.guest.transport import Transport, nonsense
+from agentvm.text import escaped
 
-_LONGEST_ANSWER = 4 << 20
 _SURVEY_TIMEOUT = 300
 _RECORD = re.compile(rb"([a-z]+)\0([^\0]+)\0([^\0]*)\0([0-9a-f]{40}|[0-9a-f]{64}|)\0(\d{1,9})\0")
 _LABEL = re.compile(rb"heads/.+|stash/\d+|(worktrees/[^/]+/)?(detached|uncommitted|staged)", re.DOTALL)
 _UNFIT_FOR_A_REF = re.compile(r"\.\.|//|/\.|\.lock(/|$)|[./]$|~|.{200}")
-
-
-class Transport(Protocol):
-    """Runs commands as `dev`, in its home. An open `Ssh` is one."""
-
-    alias: str
-
-    def bounded(
-        self, command: Sequence[str], source: IO[bytes], sink: IO[bytes], *, limit: int, timeout: float
-    ) -> process.Result: ...
 
 
 @dataclass(frozen=True)
@@ -50,8 +39,7 @@ class Entry:
 
 def survey(guest: Transport, held: Iterable[str], name: str | None = None) -> dict[str, Entry]:
     """All of ~/work, or one name in it, measured against the commits that are `held` here."""
-    with as_input(held) as source:
-        answer = _ask(guest, "survey", [name] if name else [], source, _SURVEY_TIMEOUT)
+    answer = ask(guest, "survey", [name] if name else [], as_input(held), _SURVEY_TIMEOUT)
     entries: dict[str, Entry] = {}
     position = 0
     while position < len(answer):
@@ -76,17 +64,13 @@ def survey(guest: Transport, held: Iterable[str], name: str | None = None) -> di
 
 
 def receive(guest: Transport, arguments: Sequence[str], pack: IO[bytes]) -> str:
-    return escaped(_ask(guest, "receive", arguments, pack, TIMEOUT).strip())
+    return escaped(ask(guest, "receive", arguments, pack).strip())
 
 
 def send(guest: Transport, name: str, revisions: Iterable[str], pack: IO[bytes], limit: int) -> None:
     packing = ["git", "-C", f"work/{name}", "pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout"]
-    with as_input(revisions) as source:
-        _check(guest, guest.bounded(packing, source, pack, limit=limit, timeout=TIMEOUT))
-
-
-def nonsense(guest: Transport) -> FailedError:
-    return FailedError(f"{guest.alias} gave an answer that makes no sense", "look at it with `agentvm ssh`")
+    result = transport.stream(guest, packing, as_input(revisions), pack, limit=limit, timeout=TIMEOUT)
+    transport.answer_of(guest, result, "git")
 
 
 def command(script: str, arguments: Sequence[str]) -> list[str]:
@@ -95,26 +79,16 @@ def command(script: str, arguments: Sequence[str]) -> list[str]:
     return ["bash", "-c", text, script, *arguments]
 
 
-def ask(guest: Transport, script: str, arguments: Sequence[str]) -> bytes:
-    with as_input(()) as nothing:
-        return _ask(guest, script, arguments, nothing, TIMEOUT)
+def ask(
+    guest: Transport, script: str, arguments: Sequence[str], given: IO[bytes] | bytes = b"", timeout: float = TIMEOUT
+) -> bytes:
+    return transport.answer_of(guest, transport.ask(guest, command(script, arguments), given, timeout=timeout), "git")
 
 
-def _ask(guest: Transport, script: str, arguments: Sequence[str], source: IO[bytes], timeout: float) -> bytes:
-    answer = io.BytesIO()
-    try:
-        _check(guest, guest.bounded(command(script, arguments), source, answer, limit=_LONGEST_ANSWER, timeout=timeout))
-    except process.TooMuchOutputError:
-        raise nonsense(guest) from None
-    return answer.getvalue()
-
-
-def _check(guest: Transport, result: process.Result) -> None:
-    if result.returncode:
-        said = escaped(tail(result.stderr, 2).replace("\n", "; ").encode())
-        raise FailedError(f"git failed in {guest.alias}: {said}", "mend that with `agentvm ssh`")
+def renamed(label: bytes) -> str:
+    return f"renamed/{hashlib.sha256(label).hexdigest()[:12]}"
 
 
 def _fit_for_a_ref(label: bytes) -> str:
     name = quote(label, safe="/+")
-    return f"renamed/{hashlib.sha256(label).hexdigest()[:12]}" if _UNFIT_FOR_A_REF.search(name) else name
+    return renamed(label) if _UNFIT_FOR_A_REF.search(name) else name

@@ -14,8 +14,8 @@ from agentvm.errors import FailedError, InputError
 from agentvm.text import tail
 
 TIMEOUT = 1800
-LONGEST_LISTING = 128 << 20
 
+_LONGEST_LISTING = 128 << 20
 _SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false", "i18n.commitEncoding=UTF-8")
 _SEALED = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_OPTIONAL_LOCKS": "0"}
 _INHERITED = ("GIT_CONFIG_", "GIT_EXEC_PATH")
@@ -28,9 +28,9 @@ class Repository:
 
     @classmethod
     def find(cls, path: Path) -> "Repository":
-        """The repository whose work tree has `path`."""
+        """The repository whose work tree has `path`, or the bare one that it is."""
         try:
-            return cls(cls(path)._path("--show-toplevel"))
+            return cls(cls(path)._path("--git-dir" if cls(path).is_bare else "--show-toplevel"))
         except FailedError as error:
             raise InputError(f"{path}: {error.cause}", "name a directory in a git work tree") from None
 
@@ -89,17 +89,16 @@ class Repository:
         return os.fsdecode(self.read(*arguments, lines=lines, may_miss=may_miss)).removesuffix("\n")
 
     def read(self, *arguments: str, lines: Iterable[str] = (), may_miss: bool = False) -> bytes:
-        with as_input(lines) as source:
-            self.stream(arguments, source, sink := io.BytesIO(), may_miss=may_miss)
+        self.stream(arguments, as_input(lines), sink := io.BytesIO(), may_miss=may_miss)
         return sink.getvalue()
 
     def stream(
         self,
         arguments: tuple[str, ...],
-        source: IO[bytes],
+        source: IO[bytes] | bytes,
         sink: IO[bytes],
         *,
-        limit: int = LONGEST_LISTING,
+        limit: int = _LONGEST_LISTING,
         may_miss: bool = False,
     ) -> None:
         """With `may_miss`, status 1 is git's way to say that it found nothing."""
@@ -115,9 +114,5 @@ class Repository:
         return Path(self.text("rev-parse", "--path-format=absolute", *question))
 
 
-def as_input(lines: Iterable[str]) -> IO[bytes]:
-    """A file to be a program's standard input, for the caller to close."""
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    file.writelines(os.fsencode(f"{line}\n") for line in lines)
-    file.seek(0)
-    return file
+def as_input(lines: Iterable[str]) -> bytes:
+    return os.fsencode("".join(f"{line}\n" for line in lines))

@@ -7,9 +7,10 @@ from agentvm.guest.code import remote
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import DEV
+from agentvm.guest.transport import Transport
 
 
-def unfetched(guest: remote.Transport, ledger: Ledger) -> list[str]:
+def unfetched(guest: Transport, ledger: Ledger) -> list[str]:
     """A line, safe to print, for each piece of work that this computer does not hold."""
     return [
         f"{posixpath.normpath(f'~/work/{name}')}: {work}"
@@ -23,9 +24,7 @@ def at_risk(deployment: Deployment, guest: str) -> list[str]:
     if guest not in deployment.stack.guests:
         return [unasked("it is no longer in the stack file")]
     try:
-        ssh = deployment.ssh(deployment.machine(guest), DEV)
-        ssh.open()
-        return unfetched(ssh, Ledger.of(deployment.files, guest))
+        return unfetched(deployment.connect(deployment.machine(guest), DEV), Ledger.of(deployment.files, guest))
     except AgentvmError as error:
         return [unasked(error.cause)]
 

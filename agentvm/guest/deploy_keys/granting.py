@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from agentvm import progress
 from agentvm.errors import InputError
 from agentvm.guest import keepsake
-from agentvm.guest.code.remote import Transport
 from agentvm.guest.deploy_keys import forge, keyring, record, upkeep
 from agentvm.guest.deploy_keys.record import DeployKey
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.ssh import DEV
+from agentvm.guest.transport import Transport
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
 from agentvm.spec.values import BadValueError, shown
@@ -24,7 +25,7 @@ def grant(deployment: Deployment, machine: Machine, url: RepoUrl, name: str | No
     name = name or (before.name if before else url.name)
     if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
         raise InputError(f"{shown(name)} cannot name a clone", "give --name letters, digits, `-`, `_` and `.`")
-    guest = keyring.connect(deployment, machine)
+    guest = deployment.connect(machine, DEV)
     if not keyring.is_free_for(guest, name, url):
         raise InputError(f"~/work/{name} in {machine.name} holds something else", "choose another with --name")
     keepsake.resume(deployment, machine)

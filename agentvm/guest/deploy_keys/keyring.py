@@ -1,22 +1,19 @@
 """What can be asked of a guest about its keys. Every answer is bounded, and checked before it is believed."""
 
-import io
 import re
-import tempfile
 from collections.abc import Sequence
 
 from agentvm import data, process
 from agentvm.errors import FailedError, UnreachableError
-from agentvm.guest import payload
-from agentvm.guest.code.remote import Transport, nonsense
+from agentvm.guest import payload, transport
 from agentvm.guest.deploy_keys import forge, routes
 from agentvm.guest.deploy_keys.record import DeployKey, public_key, ssh_port
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.ssh import ADMIN, DEV
+from agentvm.guest.ssh import ADMIN
+from agentvm.guest.transport import Transport, answer_of, nonsense
 from agentvm.spec import Machine
 from agentvm.spec.values import BadValueError
 from agentvm.spec.work import RepoUrl
-from agentvm.text import escaped, tail
 
 _LONGEST_ANSWER = 256 << 10
 _CLONE_TIMEOUT = 3600
@@ -25,28 +22,8 @@ _DENIED = re.compile(rb"(?i)permission denied \(|repository not found|could not 
 _CUT_OFF = re.compile(rb"(?i)kex_exchange|banner exchange|connect to host|resolve hostname|connection (closed|reset)")
 
 
-def connect(deployment: Deployment, machine: Machine, user: str = DEV) -> Transport:
-    ssh = deployment.ssh(machine, user)
-    ssh.open()
-    return ssh
-
-
 def ask(guest: Transport, command: Sequence[str], stdin: bytes = b"", timeout: float = 300) -> process.Result:
-    with tempfile.TemporaryFile() as source:
-        source.write(stdin)
-        source.seek(0)
-        try:
-            result = guest.bounded(command, source, answer := io.BytesIO(), limit=_LONGEST_ANSWER, timeout=timeout)
-        except process.TooMuchOutputError:
-            raise nonsense(guest) from None
-    result.stdout = answer.getvalue()
-    return result
-
-
-def answer_of(guest: Transport, result: process.Result) -> bytes:
-    if result.returncode:
-        raise FailedError(f"a command failed in {guest.alias}: {_said(result)}", "mend that with `agentvm ssh`")
-    return result.stdout
+    return transport.ask(guest, command, stdin, limit=_LONGEST_ANSWER, timeout=timeout)
 
 
 def make_key(guest: Transport, alias: str) -> str:
@@ -65,7 +42,7 @@ def keep_only(guest: Transport, keys: Sequence[DeployKey]) -> list[DeployKey]:
 
 
 def write_routes(deployment: Deployment, machine: Machine, keys: Sequence[DeployKey]) -> None:
-    admin = connect(deployment, machine, ADMIN)
+    admin = deployment.connect(machine, ADMIN)
     answer_of(admin, ask(admin, payload.UNPACK, payload.archive(routes.route_files(keys))))
 
 
@@ -97,7 +74,7 @@ def clone(guest: Transport, key: DeployKey) -> bool:
     if result.returncode and _DENIED.search(result.stderr):
         return False
     if result.returncode and _CUT_OFF.search(result.stderr):
-        raise _cut_off(guest, url, _said(result))
+        raise _cut_off(guest, url, transport.said(result))
     outcome = answer_of(guest, result).strip()
     if outcome == b"unrouted":
         raise FailedError(
@@ -115,10 +92,6 @@ def _command(*arguments: str) -> list[str]:
 
 def _call(guest: Transport, *arguments: str) -> str:
     return answer_of(guest, ask(guest, _command(*arguments))).decode(errors="replace")
-
-
-def _said(result: process.Result) -> str:
-    return escaped(" ".join(tail(result.stderr, 6).split()).encode())
 
 
 def _cut_off(guest: Transport, url: RepoUrl, detail: str) -> UnreachableError:

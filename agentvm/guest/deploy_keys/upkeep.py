@@ -2,6 +2,7 @@
 
 from agentvm.guest.deploy_keys import forge, keyring, record
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.ssh import DEV
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
 
@@ -29,7 +30,7 @@ def lost(deployment: Deployment, machine: Machine) -> list[str]:
     if not record.read(files, guest).keys:
         return []
     with record.editing(files, guest) as held:
-        missing = keyring.keep_only(keyring.connect(deployment, machine), held.in_use)
+        missing = keyring.keep_only(deployment.connect(machine, DEV), held.in_use)
         if record.sealed_path(files, guest).exists():
             missing = []  # They are on their way back.
         for key in missing:

@@ -2,20 +2,18 @@
 
 import io
 import json
-import os
 import re
-import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import IO, TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
+from agentvm import data, process
 from agentvm.errors import FailedError
-from agentvm.guest.code.remote import Transport, nonsense
-from agentvm.process import TooMuchOutputError
+from agentvm.guest import transport
+from agentvm.guest.transport import Transport, nonsense
 from agentvm.spec.work import LONGEST_RUN
 from agentvm.text import tail
 
@@ -25,7 +23,7 @@ if TYPE_CHECKING:
 RUNNER = "/usr/local/libexec/agentvm-jobs"
 LONGEST_TRANSCRIPT = 64 << 20
 
-_LONGEST_ANSWER = 4 << 20
+_COMMAND = ["python3", "-I", "-S", RUNNER]
 _LONGEST_LINE = 4 << 20
 _TIMEOUT = 600
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
@@ -86,24 +84,26 @@ class Queue:
         return self._ask("once", given=asdict(step))
 
     def report(self, ids: Sequence[str]) -> Report:
-        report = self._report(ids)
-        if ids and report.jobs.keys() != set(ids):
+        report = self._read(self._ask("report", *ids))
+        if report.jobs.keys() != set(ids):
             raise nonsense(self._admin)
         return report
 
     def active(self) -> list[str]:
         """The jobs that are queued or running, oldest first, whichever computer sent them."""
-        ids = [job for job, found in self._report([]).jobs.items() if not found.is_over]
+        unless_idle = ["sh", "-c", (data.CLOUD_INIT / "guest/jobs/unless-idle.sh").read_text(), "unless-idle"]
+        report = self._read(self._ask("report", through=unless_idle))
+        ids = [job for job, found in report.jobs.items() if not found.is_over]
         if not all(map(_ID.fullmatch, ids)):
             raise nonsense(self._admin)
         return ids
 
     def follow(self, job: str, take: Callable[[bytes], None], *, timeout: float = 3 * LONGEST_RUN) -> bool:
         """Gives `take` each line of the job's events, until it ends. False if there were too many."""
-        lines = _Lines(take)
+        command, lines = ["sudo", *_COMMAND, "follow", job], _Lines(take)
         try:
-            self._call(["follow", job], None, lines, LONGEST_TRANSCRIPT, timeout)
-        except TooMuchOutputError:
+            self._check(transport.stream(self._admin, command, b"", lines, limit=LONGEST_TRANSCRIPT, timeout=timeout))
+        except process.TooMuchOutputError:
             return False
         lines.write(b"\n")
         return True
@@ -117,25 +117,20 @@ class Queue:
     def forget(self, ids: Sequence[str]) -> None:
         self._ask("forget", *ids)
 
-    def _report(self, ids: Sequence[str]) -> Report:
+    def _read(self, answer: bytes) -> Report:
         try:
-            return Report.model_validate_json(self._ask("report", *ids))
+            return Report.model_validate_json(answer)
         except ValidationError:
             raise nonsense(self._admin) from None
 
-    def _ask(self, *order: str, given: object = None) -> bytes:
-        try:
-            self._call(order, given, answer := io.BytesIO(), _LONGEST_ANSWER, _TIMEOUT)
-        except TooMuchOutputError:
-            raise nonsense(self._admin) from None
-        return answer.getvalue()
+    def _ask(self, *order: str, given: object = None, through: Sequence[str] = ()) -> bytes:
+        command, content = ["sudo", *through, *_COMMAND, *order], json.dumps(given).encode() if given else b""
+        return self._check(transport.ask(self._admin, command, content, timeout=_TIMEOUT))
 
-    def _call(self, order: Sequence[str], given: object, sink: IO[bytes], limit: int, timeout: float) -> None:
-        command = ["sudo", "python3", "-I", "-S", RUNNER, *order]
-        with _piped(json.dumps(given).encode() if given else b"") as source:
-            result = self._admin.bounded(command, source, sink, limit=limit, timeout=timeout)
+    def _check(self, result: process.Result) -> bytes:
         if result.returncode:
             raise FailedError(f"{self._admin.alias}'s queue failed: {tail(result.stderr)}", "run `agentvm up`")
+        return result.stdout
 
 
 class _Lines(io.BytesIO):
@@ -145,24 +140,10 @@ class _Lines(io.BytesIO):
         self._take, self._begun = take, bytearray()
 
     def write(self, chunk: "ReadableBuffer", /) -> int:
-        *ends, rest = (data := bytes(chunk)).split(b"\n")
+        *ends, rest = (whole := bytes(chunk)).split(b"\n")
         for end in ends:
             if (line := bytes(self._begun + end)).strip():
                 self._take(line)
             self._begun.clear()
         self._begun += rest[: max(_LONGEST_LINE - len(self._begun), 0)]
-        return len(data)
-
-
-@contextmanager
-def _piped(content: bytes) -> Iterator[IO[bytes]]:
-    """A job holds credentials, so it reaches SSH by way of no file."""
-    reading, writing = os.pipe()
-
-    def feed() -> None:
-        with suppress(BrokenPipeError), os.fdopen(writing, "wb") as pipe:
-            pipe.write(content)
-
-    threading.Thread(target=feed, daemon=True).start()
-    with os.fdopen(reading, "rb") as source:
-        yield source
+        return len(whole)

@@ -9,6 +9,7 @@ from agentvm.guest.code.push import push
 from agentvm.guest.runs import sources
 from agentvm.guest.runs.record import Checkout, Outcome, Record
 from agentvm.guest.runs.sources import Source
+from agentvm.guest.transport import Transport, nonsense
 
 KEPT = 4
 
@@ -16,7 +17,7 @@ _SETTLED = (Outcome.DONE, Outcome.NO_CHANGES)
 
 
 def send(
-    guest: remote.Transport, ledger: Ledger, source: Source, run: str, earlier: Sequence[Record], *, dirty: bool
+    guest: Transport, ledger: Ledger, source: Source, run: str, earlier: Sequence[Record], *, dirty: bool
 ) -> tuple[Checkout, list[str]]:
     """Returns the notes on what stayed behind too. `earlier` are this guest's runs."""
     name = _name(source, run)
@@ -24,26 +25,26 @@ def send(
         remote.ask(guest, "workspace", ["borrow", name, siblings[-1]])
     pushed = push(source.repository, guest, ledger, name=name, dirty=dirty)
     if pushed.obstacle:
-        raise remote.nonsense(guest)
+        raise nonsense(guest)
     commit = pushed.uncommitted or pushed.commit
     return Checkout(source=source.text, repository=source.path, name=name, commit=commit), pushed.notes
 
 
-def clone(guest: remote.Transport, source: Source, run: str, branch: str | None) -> Checkout:
+def clone(guest: Transport, source: Source, run: str, branch: str | None) -> Checkout:
     """The guest fetches the URL itself, with its deploy key if it has one."""
     sources.prepare(source)
     name = _name(source, run)
     commit = remote.ask(guest, "workspace", ["clone", name, source.text, branch or ""]).strip()
     if not re.fullmatch(rb"([0-9a-f]{40})?", commit):
-        raise remote.nonsense(guest)
+        raise nonsense(guest)
     return Checkout(source=source.text, repository=source.path, name=name, commit=commit.decode() or None)
 
 
-def exists(guest: remote.Transport, checkout: Checkout) -> bool:
+def exists(guest: Transport, checkout: Checkout) -> bool:
     return remote.survey(guest, (), checkout.name).get(checkout.name, remote.Entry()).is_repository
 
 
-def prune(guest: remote.Transport, ledger: Ledger, earlier: Sequence[Record]) -> None:
+def prune(guest: Transport, ledger: Ledger, earlier: Sequence[Record]) -> None:
     """Remove the older checkouts of finished runs, unless they hold something that this computer does not."""
     latest = {record.checkout.name: record for record in earlier}
     known = ledger.names()

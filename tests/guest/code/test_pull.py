@@ -28,6 +28,15 @@ def test_rewritten_work_is_kept(pushed):
     assert pushed.here(f"git gc -q --prune=now; git show {first}:own") == "own"
 
 
+def test_branches_that_differ_only_in_case_get_files_of_their_own(pushed):
+    names = ["Main", "Fix", "fix/a", "FIX/b", "Topic/a", "Topic/b"]
+    pushed.there("; ".join(f"git branch {name} $(git commit-tree -p @ -m {name} HEAD:)" for name in names))
+    refs = {each.commits[0].subject: each.ref.removeprefix(PULLED) for each in pushed.pull().refs if each.commits}
+    assert [name for name in names if refs[name] == f"/heads/{name}"] == ["fix/a", "Topic/a", "Topic/b"]
+    assert len({refs[name] for name in names if refs[name].startswith("/renamed/")}) == 3
+    assert (pushed.pull().kept, pushed.unfetched()) == ([], [])
+
+
 def test_guests_text_cannot_drive_the_terminal(pushed, cli, monkeypatch):  # noqa: F811
     monkeypatch.setattr(code, "_connect", lambda *_: (pushed, pushed.ledger))
     pushed.there(r"git switch -qc $'b\xc2\x9b$(x)'; touch $'\e[2J\nx' Makefile; git add .; git commit -qm $'\e]0;x\a'")

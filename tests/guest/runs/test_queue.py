@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from agentvm import data, files, process
 from agentvm.errors import FailedError
-from agentvm.guest.runs.queue import Queue
+from agentvm.guest.runs.queue import Queue, Report
 from tests.pve.project import GUEST
 
 
@@ -85,3 +86,13 @@ def test_a_run_that_is_not_collected_holds_up_a_rollback_and_is_lost_with_its_gu
     desk.agent.answers = False
     desk.lab.deployment().host.node.vm(GUEST).destroy()
     assert desk.states() == ["lost"]
+
+
+@pytest.mark.parametrize("entry", [None, "queued/1.a", "running/1.a"])
+def test_only_a_guest_with_a_job_starts_python_to_list_them(tmp_path, entry):
+    script = (data.CLOUD_INIT / "guest/jobs/unless-idle.sh").read_text().replace("/run/agentvm-jobs", str(tmp_path))
+    (tmp_path / "queued").mkdir()
+    if entry:
+        files.write(tmp_path / entry, "")
+    said = process.run(["sh", "-c", script, "unless-idle", "echo", "started"]).stdout
+    assert said == b"started\n" if entry else Report.model_validate_json(said).jobs == {}
