@@ -7,9 +7,11 @@ from contextlib import contextmanager
 from ipaddress import IPv4Network
 
 from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedSeq
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.error import YAMLError
 
 from agentvm import files
+from agentvm.errors import InputError
 from agentvm.policy import spell
 from agentvm.project.layout import StackFiles
 from agentvm.spec import parse_stack, read_settings
@@ -24,26 +26,29 @@ def set_key(stack: StackFiles, path: Sequence[str], value: object) -> None:
     yaml.indent(mapping=2, sequence=4, offset=2)
     content = stack.file.read_bytes()
     newline = b"\r\n" if b"\r\n" in content else b"\n"
-    document = yaml.load(content.replace(b"\r\n", b"\n"))
+    try:
+        document = yaml.load(content.replace(b"\r\n", b"\n"))
+    except YAMLError:  # This reader, which keeps comments, is stricter than Pulumi's.
+        fix = f"replace any tabs with spaces, or set {'.'.join(path)} by hand"
+        raise InputError(f"{stack.file.name}: cannot be edited with its comments kept", fix) from None
     section = document["config"]
     *parents, last = [f"agentvm:{path[0]}", *path[1:]]
     shared = False
     for key in parents:
-        inner = section.get(key)
         # What an alias or a merge also uses is copied, so that the change reaches this key alone.
-        shared = shared or not inner or bool(inner.anchor.value) or key not in dict(section.non_merged_items())
+        shared = shared or not _is_own(section, key)
         if shared:
-            section[key] = dict(inner or {})
+            section[key] = dict(section.get(key) or {})
         section = section[key]
     if section.get(last) == value:
         return
     if (
         isinstance(value, list)
-        and isinstance(old := section.get(last), CommentedSeq)
+        and isinstance(section.get(last), CommentedSeq)
         and not shared
-        and not old.anchor.value
+        and _is_own(section, last)
     ):
-        _edit_list(old, value)
+        _edit_list(section[last], value)
     else:
         section[last] = value
     edited = io.BytesIO()
@@ -69,6 +74,12 @@ def undone_on_failure(stack: StackFiles) -> Iterator[None]:
     except BaseException:
         files.write(path, before, mode)
         raise
+
+
+def _is_own(section: CommentedMap, key: str) -> bool:
+    """Whether it holds a mapping or a list that is written here, and that nothing else refers to."""
+    inner = dict(section.non_merged_items()).get(key)
+    return isinstance(inner, CommentedMap | CommentedSeq) and not inner.anchor.value
 
 
 def _edit_list(old: CommentedSeq, new: list[object]) -> None:

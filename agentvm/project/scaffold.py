@@ -50,8 +50,13 @@ def create(stack: StackFiles, content: str) -> None:
         files.write(root / "Pulumi.yaml", re.sub(r"^name: .*", f'name: "{name}"', project))
     if not (root / "__main__.py").exists():
         files.write(root / "__main__.py", (data.PROGRAM / "__main__.py").read_text())
-    ignore = root / ".gitignore"
-    lines = ignore.read_text().splitlines() if ignore.exists() else []
-    files.write(ignore, "\n".join([*lines, *(line for line in _IGNORED if line not in lines)]) + "\n")
+    _ignore_ours(root / ".gitignore")
     files.write(stack.file.with_name(SCHEMA_FILE), schema_text())
     files.write(stack.file, SCHEMA_LINE + content)
+
+
+def _ignore_ours(path: Path) -> None:
+    """What the file has stays, byte for byte."""
+    before = path.read_bytes() if path.exists() else b""
+    if missing := "".join(f"{line}\n" for line in _IGNORED if line.encode() not in before.splitlines()):
+        files.write(path, before + (b"" if before[-1:] in b"\n" else b"\n") + missing.encode())

@@ -1,5 +1,6 @@
 import pytest
 
+from agentvm.project import scaffold
 from agentvm.project.edit import set_key
 from tests.stacks import local_text, project, refusal
 
@@ -56,3 +57,23 @@ def test_a_linked_private_file_stays_so(tmp_path):
     set_key(stack, UPLINK, False)
     assert "uplink: false" in target.read_text()
     assert target.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_list_that_came_by_a_merge_changes_for_that_guest_alone(tmp_path):
+    guests = "config:\n  agentvm:guests:\n    a: &a {allow: [npm]}\n    b: {<<: *a, cores: 1}\n"
+    stack = stack_of(tmp_path, guests)
+    set_key(stack, ("guests", "b", "allow"), ["npm", "github"])
+    assert [guest.allow for guest in stack.load().guests.values()] == [("npm",), ("npm", "github")]
+
+
+def test_a_file_that_only_the_editing_reader_refuses(tmp_path):
+    stack = stack_of(tmp_path, FILE.replace("uplink: ", "uplink:\t"))
+    assert "replace any tabs" in refusal(set_key, stack, UPLINK, False)
+
+
+def test_a_new_project_only_adds_to_a_gitignore(tmp_path):
+    (tmp_path / ".gitignore").write_bytes(own := b"# caf\xe9\r\n/.venv\r\nbuild")
+    for name in ("one", "two"):
+        scaffold.create(scaffold.new_stack(tmp_path, name), scaffold.LOCAL_STACK)
+    written = (tmp_path / ".gitignore").read_bytes()
+    assert (written.startswith(own + b"\n"), written.count(b"/.agentvm/"), written.count(b"/.venv")) == (True, 1, 1)
