@@ -7,8 +7,10 @@ from testinfra.host import Host
 
 from agentvm.checks import EXTRAS_VARIABLE, GUEST_VARIABLE
 from agentvm.checks.probe import Probe
+from agentvm.checks.runner import REPORT
 from agentvm.checks.unlisted import Attempt, ask_for_unlisted_name
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.gateway import Report
 from agentvm.guest.ssh import ADMIN, DEV
 from agentvm.spec import Guest, Machine
 
@@ -75,7 +77,14 @@ def probe(deployment: Deployment, machine: Machine) -> Iterator[Probe]:
 
 
 @pytest.fixture(scope="session")
-def unlisted(deployment: Deployment, machine: Machine) -> Attempt:
+def gateway_report(deployment: Deployment, pytestconfig: pytest.Config) -> Report:
+    return pytestconfig.stash.get(REPORT, None) or deployment.ask_gateway().report()
+
+
+@pytest.fixture(scope="session")
+def unlisted(deployment: Deployment, machine: Machine, gateway_report: Report) -> Attempt:
+    if machine.name in gateway_report.loosened:
+        pytest.skip("`agentvm egress` allows it every name just now")
     return ask_for_unlisted_name(deployment, machine)
 
 

@@ -13,10 +13,15 @@ import pytest
 
 from agentvm.checks import EXTRAS_VARIABLE, GUEST_VARIABLE
 from agentvm.errors import AgentvmError, InputError, UnreachableError
+from agentvm.guest import status
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.gateway import Report
 from agentvm.project.layout import STACK_VARIABLE
 from agentvm.text import printable, tail
 
 Result = Literal["pass", "fail", "unknown"]
+
+REPORT = pytest.StashKey[Report | None]()
 
 
 @dataclass(frozen=True)
@@ -39,11 +44,16 @@ class Selection:
         return (not self.promises or _promise(item) in self.promises) and self.words.lower() in _name(item)
 
 
-def verify(stack: str, selection: Selection, seen: Callable[[Check], None]) -> list[Check]:
-    suite = Path(__file__).parent
-    recorder = _Recorder(selection, seen)
+def verify(
+    deployment: Deployment, selection: Selection, seen: Callable[[Check], None]
+) -> tuple[list[Check], Report | None]:
+    """Returns the gateway's report too, which takes it seconds to make."""
+    suite, report = Path(__file__).parent, None
+    with contextlib.suppress(UnreachableError):  # The checks will ask again, and say so.
+        report = status.gateway_report(deployment)
+    recorder = _Recorder(selection, seen, report)
     variables = {
-        STACK_VARIABLE: stack,
+        STACK_VARIABLE: deployment.files.name,
         GUEST_VARIABLE: selection.guest or "",
         EXTRAS_VARIABLE: ",".join(selection.extras),
     }
@@ -51,19 +61,23 @@ def verify(stack: str, selection: Selection, seen: Callable[[Check], None]) -> l
     # Nothing of the project around us is pytest's to read.
     alone = ["-c", os.devnull, f"--rootdir={suite}", f"--confcutdir={suite}", "-p", "no:cacheprovider"]
     with mock.patch.dict(os.environ, variables), contextlib.redirect_stdout(io.StringIO()) as output:
-        status = pytest.main([str(suite), *alone, "--capture=no", "-vv"], [recorder])
-    if status == pytest.ExitCode.NO_TESTS_COLLECTED:
+        ending = pytest.main([str(suite), *alone, "--capture=no", "-vv"], [recorder])
+    if ending == pytest.ExitCode.NO_TESTS_COLLECTED:
         raise InputError("no check is selected", "run `agentvm verify` by itself to see them all")
-    if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+    if ending not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         raise UnreachableError(f"the checks did not run: {tail(output.getvalue(), 5)}", "run `agentvm doctor`")
-    return recorder.checks
+    return recorder.checks, report
 
 
 class _Recorder:
-    def __init__(self, selection: Selection, seen: Callable[[Check], None]) -> None:
+    def __init__(self, selection: Selection, seen: Callable[[Check], None], report: Report | None) -> None:
         self.checks: list[Check] = []
         self._selection = selection
         self._seen = seen
+        self._report = report
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[REPORT] = self._report
 
     def pytest_collection_modifyitems(self, items: list[pytest.Function]) -> None:
         items[:] = filter(self._selection.has, items)

@@ -22,9 +22,8 @@ def test_firewall_is_the_declared_one(deployment: Deployment, machine: Machine) 
 def test_has_no_host_share(root: Host, machine: Machine) -> None:
     """But for those that the stack declares."""
     devices = root.check_output("cat /sys/bus/virtio/devices/*/device").split()
-    assert [device for device in devices if device in (_VIRTIO_9P, _VIRTIO_FS)] == [_VIRTIO_FS] * len(
-        machine.mounts or ()
-    )
+    declared = [_VIRTIO_FS] * len(machine.mounts or ())
+    assert [device for device in devices if device in (_VIRTIO_9P, _VIRTIO_FS)] == declared
 
 
 @pytest.mark.promise(5)

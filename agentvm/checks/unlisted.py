@@ -24,22 +24,21 @@ class Attempt:
 
 
 def ask_for_unlisted_name(deployment: Deployment, machine: Machine) -> Attempt:
-    gateway, guest = deployment.ask_gateway(), deployment.ssh(machine, ADMIN)
-    guest.open()
-    if machine.name in gateway.report().loosened:
-        pytest.skip("`agentvm egress` allows it every name just now")
+    gateway, guest = deployment.ask_gateway(), deployment.connect(machine, ADMIN)
+    gateway.ssh.open()
     word, control = secrets.token_hex(8), secrets.token_hex(8)
     name = f"{word}.example"
 
     order = {"nic": machine.entrance.mac, "words": [word, control]}
     with closing(gateway.ssh.lines(probe_command("watch", [order]))) as watcher:
-        next(watcher)
+        if not next(watcher, ""):
+            pytest.skip("the observer in the gateway did not start")
         curl = ["sudo", "curl", "--silent", "--insecure", "--max-time", "30"]
         reply = guest.run([*curl, f"https://{slots.SERVICE}/", f"https://{name}/", f"http://{name}/"]).stdout
         # The control: a word that does leave is seen. The gateway's own firewall then stops it.
         router = str(machine.entrance.router)
         run_probe(gateway.ssh, "call", [{"address": router, "transport": "udp", "port": 9, "text": control}])
-        seen = json.loads(next(watcher))
+        seen = json.loads(next(watcher, "[]"))
     if word not in seen and control not in seen:
         pytest.skip("the observer in the gateway saw nothing, not even its control")
 

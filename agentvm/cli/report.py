@@ -1,6 +1,5 @@
 """status, doctor, verify."""
 
-import contextlib
 import dataclasses
 import itertools
 import sys
@@ -91,15 +90,10 @@ def verify(
     print("Verifying ", end="", file=sys.stderr, flush=True)
     try:
         selection = runner.Selection(guest, extras, promise or (), only)
-        checks = runner.verify(
-            deployment.files.name, selection, lambda _: print(".", end="", file=sys.stderr, flush=True)
-        )
+        checks, report = runner.verify(deployment, selection, lambda _: print(".", end="", file=sys.stderr, flush=True))
     finally:
         print(file=sys.stderr)
 
-    report = None
-    with contextlib.suppress(UnreachableError):  # The checks have said so.
-        report = status.gateway_report(deployment)
     exceptions = [(m.name, note) for m in machines for note in status.exceptions(deployment, m.name, report)]
     if as_json:
         noted = [{"guest": name, "exception": note} for name, note in exceptions]
