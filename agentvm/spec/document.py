@@ -21,6 +21,7 @@ NAMESPACE = "agentvm:"
 SECTIONS = ("host", "network", "template", "guests", "repos", "runs")
 VERSION = NAMESPACE + "version"
 SECRETS = ("token", "anthropic_api_key")
+LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 _PULUMI_KEYS = ("config", "encryptionsalt", "encryptedkey", "secretsprovider", "environment")
 _PULUMI_NAMESPACES = ("pulumi:", "proxmoxve:")
@@ -106,7 +107,7 @@ def read_yaml(content: bytes) -> Any:
         )
     try:
         _check_depth(content)
-        root = yaml.compose(content, _LOADER)
+        root = yaml.compose(content, LOADER)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         fixes = [fix for sign, fix in _PASTED.items() if sign in content]
@@ -119,13 +120,10 @@ def read_yaml(content: bytes) -> Any:
     return _Reader().plain(root, ()) if root else None
 
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-
-
 def _check_depth(content: bytes) -> None:
     """The composer recurses, so it must not be the first to meet a deep file."""
     depth = 0
-    for event in yaml.parse(content, _LOADER):
+    for event in yaml.parse(content, LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
             raise InputError(f"values nest more than {MAX_DEPTH} deep", "check the brackets and indentation")

@@ -8,7 +8,7 @@ import yaml
 from agentvm.errors import InputError
 from agentvm.spec import values as v
 from agentvm.spec import work
-from agentvm.spec.document import read_yaml
+from agentvm.spec.document import LOADER, read_yaml
 from agentvm.spec.parse import section
 from agentvm.spec.stack import Section
 
@@ -44,14 +44,19 @@ def read_jobs(content: bytes) -> list[Wish]:
     if len(entries) > MOST_JOBS:
         raise InputError(f"there are {len(entries)} jobs", f"queue at most {MOST_JOBS} at a time")
     _refuse_cut_text(content)
-    keyed = [entry if isinstance(entry, dict) else {"prompt": entry} for entry in entries]
+    keyed = [entry if _has_keys(entry) else {"prompt": entry} for entry in entries]
     return [section(Wish, keys, f"job {number}") for number, keys in enumerate(keyed, 1)]
+
+
+def _has_keys(entry: object) -> bool:
+    """To YAML, `Fix this: it leaks` is a key and its value."""
+    return isinstance(entry, dict) and not (len(entry) == 1 and " " in min(entry))
 
 
 def _refuse_cut_text(content: bytes) -> None:
     """To YAML, `fix #12` is `fix` and a comment."""
     text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    for token in yaml.scan(text):
+    for token in yaml.scan(text, LOADER):
         if isinstance(token, yaml.ScalarToken) and token.plain and re.match(r" +#\S", text[token.end_mark.index :]):
             raise InputError(
                 f"line {token.end_mark.line + 1}: YAML would drop all from the `#` on", "put the text in quotes"

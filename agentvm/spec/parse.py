@@ -11,7 +11,9 @@ from agentvm.errors import InputError
 from agentvm.spec import consistency, messages, slots
 from agentvm.spec.names import DEFAULT_ALLOW
 from agentvm.spec.stack import (
+    GUEST_NAME,
     MAX_GUESTS,
+    RESERVED_NAMES,
     Guest,
     HostSpec,
     LocalHostSpec,
@@ -30,7 +32,6 @@ S = TypeVar("S", bound=Section)
 
 _HOSTS: dict[str, type[HostSpec]] = {"local": LocalHostSpec, "proxmox": ProxmoxHostSpec}
 _NOTHING = (None, "")  # Pulumi hands an empty section over as "".
-_RESERVED_NAMES = ("builder", "gateway", "template")
 
 
 def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None = None) -> Stack:
@@ -102,12 +103,12 @@ def _guests(guests: dict[str, Any]) -> dict[str, dict[str, Any]]:
     if len(guests) > MAX_GUESTS:
         raise InputError(f"guests: there are {len(guests)}", f"keep a stack to {MAX_GUESTS} guests")
     for name in guests:
-        if not re.fullmatch(r"[a-z]([a-z0-9-]{0,30}[a-z0-9])?", name):
+        if not re.fullmatch(GUEST_NAME, name):
             raise InputError(
                 f"guests: {shown(name)} cannot be a host name",
                 "use up to 32 lower-case letters, digits and hyphens, starting with a letter",
             )
-        if name in _RESERVED_NAMES:
+        if name in RESERVED_NAMES:
             raise InputError(f"guests.{name}: agentvm uses this name itself", "choose another")
         # Empty, these may well mean nothing at all, and the default would let the guest out.
         for key, nothing in (("egress", "`none` for no network"), ("allow", "`[]` for no name")):

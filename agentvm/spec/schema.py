@@ -18,7 +18,7 @@ from agentvm.spec import document, names, work
 from agentvm.spec import values as v
 from agentvm.spec.descriptions import DESCRIPTIONS
 from agentvm.spec.mounts import Mount
-from agentvm.spec.stack import HostSpec, Stack
+from agentvm.spec.stack import GUEST_NAME, RESERVED_NAMES, HostSpec, Stack
 
 Schema = dict[str, Any]
 
@@ -33,7 +33,7 @@ _PATTERNS = [
     (IPv4Network, r"[0-9]{1,3}(\.[0-9]{1,3}){3}(/[0-9.]+)?"),
 ]
 _SWITCH = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "1", "0")
-_GUEST_NAME = "^(?!(builder|gateway|template)$)[a-z]([a-z0-9-]{0,30}[a-z0-9])?$"
+_GUEST_NAME = f"^(?!({'|'.join(RESERVED_NAMES)})$){GUEST_NAME}$"
 
 # `parse` fills these in from other keys, so the model's word on them is not the last.
 _DERIVED = ("host.kind", "network.dns", "guests.egress", "guests.allow")

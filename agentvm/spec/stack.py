@@ -13,6 +13,8 @@ from agentvm.spec.mounts import Mounts
 from agentvm.spec.slots import MAX_SLOTS
 
 MAX_GUESTS = 100
+GUEST_NAME = "[a-z]([a-z0-9-]{0,30}[a-z0-9])?"
+RESERVED_NAMES = ("builder", "gateway", "template")
 
 
 class Section(BaseModel):

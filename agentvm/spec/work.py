@@ -74,7 +74,7 @@ def read_source(value: object) -> str:
 def read_duration(value: object, longest: int = LONGEST_RUN) -> int:
     """In seconds."""
     text = one_text(value).lower()
-    part = r"\s*(\d{1,6})\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
+    part = r"(\d{1,6})\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
     if not re.fullmatch(f"(?:{part})+", text, re.ASCII):
         raise BadValueError(f"{shown(value)} is not a time with a unit", "write it like 90s, 30m or 1h30m")
     seconds = sum(int(number) * _SECONDS[unit[0]] for number, unit in re.findall(part, text))

@@ -29,6 +29,8 @@ def test_jobs_file(encoding):
         ("- a\n- promt: b\n", "job 2.promt: is not a key"),
         ("- repo: app\n", "job 1.prompt: is missing"),
         ("- prompt:\n    Note: this\n", "has a colon"),
+        ("- Fix this: it leaks\n", "has a colon"),
+        ("- é\r\n- prompt:\tFix bug #12\n", "line 2: YAML would drop"),
         ("- a\n" * 101, "101 jobs"),
     ],
 )
@@ -46,6 +48,7 @@ def test_bad_jobs_file(text, cause):
         ({"repos.app": {"source": ".", "env": {"ANTHROPIC_API_KEY": "x"}}}, "is a secret"),
         ({"runs.author": "me@example.org"}, "runs.author: "),
         ({"runs.timeout": 30}, "not a time with a unit"),
+        ({"runs.timeout": "1m " * 60 + "x"}, "not a time with a unit"),
         ({"runs.max_cost": "1,50"}, "not an amount"),
     ],
 )
