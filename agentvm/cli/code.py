@@ -1,5 +1,7 @@
 """push, pull."""
 
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -82,9 +84,8 @@ def pull(
         print(f"Earlier work that {transport.alias} has rewritten or dropped is kept at {ref}")
     for work in pulled.left:
         print(f"Left in {transport.alias}: {work}")
-    if any(summary.flagged_count for summary in news):
-        print("Files marked ! can run by themselves. Read them before you check anything out.")
-    print(f"To review: git diff HEAD...{news[0].ref}" if news else "HEAD has all that was pulled.")
+    advice = review_advice(news, path, "HEAD" if repository.head() else None)
+    print("\n".join(advice) or "HEAD has all that was pulled.")
 
 
 def _connect(stack: str | None, guest: str | None) -> tuple["Transport", "Ledger"]:
@@ -108,3 +109,12 @@ def print_summary(summary: "Summary") -> None:
     if more := summary.file_count - len(shown):
         print(f"    and {more} more")
     print()
+
+
+def review_advice(work: "Sequence[Summary]", repository: Path, since: str | None) -> Iterator[str]:
+    if any(summary.flagged_count for summary in work):
+        yield "Files marked ! can run by themselves. Read them before you check anything out."
+    if work:
+        ref = max(work, key=lambda summary: summary.commit_count).ref  # Uncommitted work is a commit on the rest.
+        git = ["git"] if repository == Path() else ["git", "-C", str(repository)]
+        yield f"To review: {shlex.join([*git, *(['diff', f'{since}...{ref}'] if since else ['log', '-p', ref])])}"

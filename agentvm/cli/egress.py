@@ -88,8 +88,8 @@ def egress(
 ) -> None:
     """Allow a guest every public name for a time. All is still logged."""
     deployment = open_deployment(stack)
-    gateway = deployment.ask_gateway()
-    if (declared := deployment.stack.guests[deployment.machine(guest).name].egress) != "allowlist":
+    gateway, guest = deployment.ask_gateway(), deployment.machine(guest).name
+    if (declared := deployment.stack.guests[guest].egress) != "allowlist":
         raise InputError(f"{guest} has `egress: {declared}`, and so no list to loosen", "change it in the stack")
     if (mode is Egress.INTERNET) != bool(duration):
         raise InputError("`internet` needs --for, and `allowlist` takes none", "write `internet --for 30m`")
@@ -105,13 +105,16 @@ def parse_duration(text: str) -> int:
 
 def _offer(deployment: "Deployment", guest: str, as_json: bool) -> list[str]:
     """The guest chose these names, so none is allowed without a yes of its own."""
-    from agentvm.guest.gateway import NOT_LISTED
+    from agentvm.guest.gateway import allow_command
     from agentvm.spec.names import covering
 
-    entries = deployment.ask_gateway().log(guest, denied=True, count=1000)
-    refused = [entry.name for entry in entries if entry.verdict == NOT_LISTED and entry.kind != "hole"]
-    listed = deployment.stack.guests[guest].allow
-    counts = Counter(name for name in refused if not covering(listed, name)).most_common(_MOST_OFFERED)
+    stack, listed = deployment.files.name, deployment.stack.guests[guest].allow
+    refused, commands = Counter[str](), {}
+    for entry in deployment.ask_gateway().log(guest, denied=True, count=1000):
+        if (command := allow_command(stack, guest, entry.name, entry.verdict)) and not covering(listed, entry.name):
+            refused[entry.name] += 1
+            commands[entry.name] = command
+    counts = refused.most_common(_MOST_OFFERED)
     if as_json:
         print_json({"guest": guest, "denied": [{"name": name, "count": count} for name, count in counts]})
     elif not counts:
@@ -119,5 +122,5 @@ def _offer(deployment: "Deployment", guest: str, as_json: bool) -> list[str]:
     elif sys.stdin.isatty():
         return [name for name, count in counts if typer.confirm(f"Allow {name}? It was refused {count} time(s).")]
     else:
-        print("\n".join(f"agentvm allow --guest {guest} {name}  # refused {count} time(s)" for name, count in counts))
+        print("\n".join(f"{commands[name]}  # refused {count} time(s)" for name, count in counts))
     return []

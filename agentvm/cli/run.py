@@ -73,8 +73,6 @@ def run(
         refresh=partial(_refresh, deployment, force, delete_newer) if fresh else None,
     )
     records = queuing.queue(deployment, orders, manner)
-    for record in records:
-        progress.say(f"Run {record.id} is queued in {record.guest}, in ~/work/{record.checkout.name}.")
     if not detach:
         runs.see_out(deployment, records, as_json)
     elif as_json:
@@ -88,15 +86,23 @@ def _split(deployment: "Deployment", words: list[str]) -> tuple[str | None, str 
     """The guest and the prompt."""
     guest, *rest = words if words and words[0] in deployment.stack.guests else [None, *words]
     if len(rest) > 1:
+        either = "" if guest else f"{rest[0]!r:.40} is no guest, or "
         raise InputError(
-            f"{rest[0]!r:.40} is no guest, or the prompt is several arguments"
-            if not guest
-            else "the prompt is several arguments",
+            f"{either}the prompt is several arguments",
             f"put the prompt in quotes; the guests are {', '.join(deployment.stack.guests)}",
         )
     if rest == ["-"]:
-        return guest, sys.stdin.read()
+        return guest, _piped_prompt()
     return guest, rest[0] if rest else None
+
+
+def _piped_prompt() -> str:
+    from agentvm.spec.work import LONGEST_PROMPT
+
+    try:
+        return sys.stdin.read(2 * LONGEST_PROMPT)  # Enough to be refused as too long, should it have no end.
+    except UnicodeDecodeError:
+        raise InputError("the prompt: is not text", "say what the agent is to do") from None
 
 
 def _orders(

@@ -1,11 +1,10 @@
 """Runs, for a person to read."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from agentvm.cli.code import print_summary
+from agentvm.cli.code import print_summary, review_advice
 from agentvm.cli.tables import print_table
 from agentvm.guest.runs.events import Event, one_line
 from agentvm.guest.runs.record import Contact, Outcome, Record, Records
@@ -24,7 +23,7 @@ def print_list(records: Sequence[Record], states: Mapping[str, str]) -> None:
             record.checkout.name.rpartition("-")[0],
             states[record.id],
             _took(record),
-            "" if record.cost_usd is None else f"${record.cost_usd:.2f}",
+            _dollars(record.cost_usd),
             one_line(record.prompt.partition("\n")[0], 50),
         )
         for record in records
@@ -33,8 +32,7 @@ def print_list(records: Sequence[Record], states: Mapping[str, str]) -> None:
 
 
 def print_ending(record: Record, stack: str) -> None:
-    cost = "" if record.cost_usd is None else f"${record.cost_usd:.2f}"
-    figures = ", ".join(filter(None, [_took(record), f"{record.turns} turns" if record.turns else "", cost]))
+    figures = ", ".join(filter(None, [_took(record), _turns(record.turns), _dollars(record.cost_usd)]))
     detail = f": {record.detail}" if record.detail else ""
     print(f"Run {record.id}: {record.outcome}{f' ({figures})' if figures else ''}{detail}\n")
     for summary in record.work:
@@ -45,7 +43,7 @@ def print_ending(record: Record, stack: str) -> None:
 
 def print_record(record: Record, records: Records, stack: str, state: str) -> None:
     boundary, checkout, limits = record.boundary, record.checkout, record.limits
-    bounds = [format_duration(limits.seconds), limits.turns and f"{limits.turns} turns"]
+    bounds = [format_duration(limits.seconds), _turns(limits.turns), _dollars(limits.cost_usd)]
     tools = ", ".join(f"{name} {count}" for name, count in Counter(c.name for c in record.tool_calls).most_common(20))
     denied = sum(call.result == "denied" for call in record.tool_calls)
     facts = {
@@ -53,7 +51,7 @@ def print_record(record: Record, records: Records, stack: str, state: str) -> No
         "guest": f"{record.guest}:~/work/{checkout.name}",
         "repository": f"{checkout.source} at {(checkout.commit or 'no commit')[:12]}",
         "queued": _when(record.submitted),
-        "limits": ", ".join(map(str, filter(None, [*bounds, limits.cost_usd and f"${limits.cost_usd:.2f}"]))),
+        "limits": ", ".join(filter(None, bounds)),
         "snapshot": record.snapshot,
         "image": boundary.image or "not recorded",
         "policy": boundary.policy,
@@ -79,24 +77,25 @@ def print_record(record: Record, records: Records, stack: str, state: str) -> No
 
 def _advice(record: Record, stack: str) -> Iterator[str]:
     for contact in record.hosts.denied[:20] if record.hosts else ():
-        yield f"Denied {contact.name} ({contact.verdict})." + (
-            f" To allow it: {contact.allow}" if contact.allow else ""
-        )
+        remedy = f" To allow it: {contact.allow}" if contact.allow else ""
+        yield f"Denied {contact.name} ({contact.verdict}).{remedy}"
     yield from record.notes
-    if any(summary.flagged_count for summary in record.work):
-        yield "Files marked ! can run by themselves. Read them before you check anything out."
-    if record.work:
-        span = f"{record.checkout.commit[:12]}..." if record.checkout.commit else ""
-        # Uncommitted work is a commit on top of the rest.
-        ref = max(record.work, key=lambda summary: summary.commit_count).ref
-        order = ["diff", span + ref] if span else ["log", "-p", ref]
-        yield f"To review: {shlex.join(['git', '-C', str(record.checkout.repository), *order])}"
+    checkout = record.checkout
+    yield from review_advice(record.work, checkout.repository, checkout.commit and checkout.commit[:12])
     if record.outcome not in _FINAL:
         yield f"To go on: agentvm run --stack {stack} --resume {record.id}"
 
 
 def _contacts(contacts: Sequence[Contact]) -> str:
     return ", ".join(f"{contact.name} ({contact.count})" for contact in contacts) or "none"
+
+
+def _turns(count: int | None) -> str:
+    return f"{count} turn{'' if count == 1 else 's'}" if count else ""
+
+
+def _dollars(amount: float | None) -> str:
+    return "" if amount is None else f"${amount:.2f}"
 
 
 def _took(record: Record) -> str:

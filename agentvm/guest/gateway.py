@@ -10,6 +10,8 @@ from pydantic import BaseModel, ValidationError
 from agentvm.errors import UnreachableError
 from agentvm.guest.ssh import Ssh
 from agentvm.policy.relays import Relays, gateway_files, lists
+from agentvm.spec import names
+from agentvm.spec.values import BadValueError
 from agentvm.text import tail
 
 ALLOWED, NOT_LISTED = "allowed", "not-listed"
@@ -32,6 +34,15 @@ class Entry(BaseModel):
         if not (found := _ENTRY.fullmatch(line.strip())):
             return None
         return cls.model_validate(dict(zip(cls.model_fields, found.groups(), strict=True)))
+
+
+def allow_command(stack: str, guest: str, name: str, verdict: str) -> str | None:
+    """None unless a list is all that it lacks. The guest chose the name, so it may be an option or a preset's."""
+    try:
+        is_host = verdict == NOT_LISTED and "." in name and names.read_entry(name) == name
+    except BadValueError:
+        return None
+    return f"agentvm allow --stack {stack} --guest {guest} {name}" if is_host else None
 
 
 class Report(BaseModel):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from agentvm import progress
-from agentvm.errors import FailedError
+from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest import keepsake
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.deployment import Deployment
@@ -85,7 +85,12 @@ class _Guest:
             for record in new:
                 self._records.save(record)
             self._queue.submit(jobs)
-        workspace.prune(self._dev, self._ledger, [*history, *new])
+        for record in new:
+            progress.say(f"Run {record.id} is queued in {self.name}, in ~/work/{record.checkout.name}.")
+        try:
+            workspace.prune(self._dev, self._ledger, [*history, *new])
+        except AgentvmError as error:  # The jobs are under way, and must not look as if they had failed.
+            progress.say(f"warning: older runs' checkouts stay in {self.name}: {error.cause}")
         return new
 
     def _record(self, order: Order, snapshot: str, history: Sequence[Record]) -> Record:
@@ -125,9 +130,8 @@ class _Guest:
 
     def _job(self, order: Order, record: Record) -> Job:
         declared = order.source.declared
-        name, _, address = (self._deployment.stack.runs.author or sources.author_of(order.source) or NOBODY).rpartition(
-            "<"
-        )
+        author = self._deployment.stack.runs.author or sources.author_of(order.source) or NOBODY
+        name, _, address = author.rpartition("<")
         person = {"NAME": name.strip(), "EMAIL": address.removesuffix(">")}
         variables = {f"GIT_{role}_{key}": person[key] for role in ("AUTHOR", "COMMITTER") for key in person}
         variables |= {**(declared.env if declared else {}), **self._manner.variables}

@@ -5,12 +5,12 @@ import re
 
 import pytest
 
-from agentvm.project import Project, edit
+from agentvm.project import Project, edit, scaffold
 
 
 @pytest.fixture
-def project(agentvm, tmp_path):
-    assert agentvm("init").returncode == 0
+def project(tmp_path):
+    scaffold.create(scaffold.new_stack(tmp_path, "local"), scaffold.LOCAL_STACK)
     edit.set_key(Project(tmp_path).stack(), ("host", "uplink"), False)
     return tmp_path
 

@@ -3,7 +3,11 @@
 import pytest
 
 from agentvm.cli.egress import parse_duration
+from agentvm.guest.gateway import Entry, Gateway
+from tests.cli.in_process import cli  # noqa: F401
 from tests.stacks import project, refusal
+
+# ruff: noqa: F811
 
 STACK = """\
 config:
@@ -20,23 +24,28 @@ config:
 
 
 @pytest.fixture
-def file(agentvm, tmp_path):
-    file = project(tmp_path, local=STACK).stack().file
-    agentvm("env")
-    return file
+def file(tmp_path):
+    return project(tmp_path, local=STACK).stack().file
 
 
-def test_allow_and_remove_keep_the_users_comments_and_spelling(agentvm, file):
-    before = file.read_text()
-    assert agentvm("allow", "-g", "agent", "https://New.Example/x", "a.wild.example", "pypi.org").returncode == 0
-    assert agentvm("allow", "-g", "agent", "--remove", "OLD.example.").returncode == 0
-    wanted = before.replace("        - old.example\n", "").replace('example"\n', 'example"\n        - new.example\n')
+def test_allow_and_remove_keep_the_users_comments_and_spelling(cli, file):
+    assert cli("allow", "-g", "agent", "https://New.Example/x", "a.wild.example", "pypi.org").status == 0
+    assert cli("allow", "-g", "agent", "--remove", "OLD.example.").status == 0
+    wanted = STACK.replace("        - old.example\n", "").replace('example"\n', 'example"\n        - new.example\n')
     assert file.read_text() == wanted
 
 
-def test_first_name_joins_the_default_list(agentvm, file):
-    said = agentvm("allow", "-g", "plain", "github").stdout
+def test_first_name_joins_the_default_list(cli, file):
+    said = cli("allow", "-g", "plain", "github").out
     assert said == "plain may reach: anthropic, crates, debian, docker, go, npm, pypi, ubuntu, github\n"
+
+
+def test_only_host_names_that_the_list_lacks_are_offered(cli, file, monkeypatch):
+    names = ["new.example", "--remove.example", "192.0.2.1:80", "a.wild.example", "new.example"]
+    log = [Entry.parse(f"1798200000 agent https {name} not-listed") for name in names]
+    monkeypatch.setattr(Gateway, "log", lambda *_, **__: log)
+    said = cli("allow", "-g", "agent").out
+    assert said == "agentvm allow --stack local --guest agent new.example  # refused 2 time(s)\n"
 
 
 @pytest.mark.parametrize(
@@ -54,12 +63,11 @@ def test_first_name_joins_the_default_list(agentvm, file):
         (["exec", "agent", "--env", "PROXMOX_VE_API_TOKEN", "--", "true"], "never goes into a guest"),
     ],
 )
-def test_bad_input_changes_nothing(agentvm, tmp_path, arguments, words):
-    file = project(tmp_path, local=STACK).stack().file
-    result = agentvm(*arguments)
-    assert (result.returncode, file.read_text()) == (2, STACK)
-    assert words in result.stderr
-    assert "made-up" not in result.stderr
+def test_bad_input_changes_nothing(cli, file, arguments, words):
+    result = cli(*arguments)
+    assert (result.status, file.read_text()) == (2, STACK)
+    assert words in result.err
+    assert "made-up" not in result.err
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("30m", 1800), ("1h30m", 5400), ("90 S", 90), ("2 hours", 7200)])

@@ -1,6 +1,7 @@
 """Bring home all that a run left: its events, its work, and what the gateway saw of it."""
 
 import math
+import shlex
 from datetime import UTC, datetime, timedelta
 
 from agentvm import files
@@ -45,14 +46,16 @@ class Collector:
     def _complete(self, record: Record, report: Report) -> None:
         job, story, changed = report.jobs[record.id], Story(), None
         if job.started is not None:
-            span = report.ago(job.started), report.ago(job.ended or report.now)
-            record.started, record.ended = (datetime.now(UTC) - timedelta(seconds=ago) for ago in span)
+            now, began = datetime.now(UTC), report.ago(job.started)
+            span = began, min(report.ago(job.ended or report.now), began)
+            record.started, record.ended = (now - timedelta(seconds=ago) for ago in span)
             self._observe(record, *span)
             story = self._keep_output(record, job)
             self._tell(record, story)
             changed = self._fetch(record)
         record.outcome, record.detail = claude.judge(record, job, story, changed=changed)
-        if job.status and not story.result and (said := tail(self._records.log(record.id).read_bytes())):
+        log = self._records.log(record.id)
+        if job.status and not story.result and log.exists() and (said := tail(log.read_bytes())):
             record.detail += f": {one_line(said, 300)}"
 
     def _observe(self, record: Record, began: float, ended: float) -> None:
@@ -107,7 +110,8 @@ class Collector:
                 Repository(checkout.repository), guest, ledger, name=checkout.name, since=checkout.commit or ""
             )
         except (FailedError, InputError) as error:
-            again = f"agentvm pull {checkout.repository} --guest {self._guest} --name {checkout.name}"
+            options = f"--stack {self._deployment.files.name} --guest {self._guest} --name {checkout.name}"
+            again = f"agentvm pull {shlex.quote(str(checkout.repository))} {options}"
             record.notes.append(f"Its work was not fetched: {one_line(error.cause, 300)}. To try again: {again}")
             return None
         work = [summary for summary in pulled.refs if summary.commit_count and summary.commit != checkout.prepared]

@@ -59,7 +59,6 @@ class Event(BaseModel):
     terminal_reason: Maybe[str] = None
     result: Maybe[str] = None
     errors: Maybe[list[str]] = None
-    api_error: Maybe[str] = None
     api_error_status: Maybe[int] = None
     num_turns: Maybe[Annotated[int, Field(ge=0, le=10**9)]] = None
     total_cost_usd: Maybe[Annotated[float, Field(ge=0, le=10**9)]] = None

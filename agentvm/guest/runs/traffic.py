@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from agentvm.guest.gateway import ALLOWED, NOT_LISTED, Entry
+from agentvm.guest.gateway import ALLOWED, Entry, allow_command
 from agentvm.guest.runs.record import Contact, Hosts
-from agentvm.spec import names
-from agentvm.spec.values import BadValueError
 
 MOST_ENTRIES = 100_000
 MARGIN = 3  # Seconds on each side of a run, for the time that it takes to ask two machines what the time is.
@@ -19,14 +17,5 @@ def hosts_in(entries: Iterable[Entry], stack: str, guest: str) -> Hosts:
     contacts = [Contact(name=name, verdict=verdict, count=count) for (name, verdict), count in counts]
     denied = [contact for contact in contacts if contact.verdict != ALLOWED][:_MOST_HOSTS]
     for contact in denied:
-        if contact.verdict == NOT_LISTED and _can_be_listed(contact.name):
-            contact.allow = f"agentvm allow --stack {stack} --guest {guest} {contact.name}"
+        contact.allow = allow_command(stack, guest, contact.name, contact.verdict)
     return Hosts(reached=[contact for contact in contacts if contact.verdict == ALLOWED][:_MOST_HOSTS], denied=denied)
-
-
-def _can_be_listed(name: str) -> bool:
-    """The guest chose it, so it may be an option, or a preset's name, in a host name's place."""
-    try:
-        return "." in name and names.read_entry(name) == name
-    except BadValueError:
-        return False

@@ -55,7 +55,7 @@ class Queue:
         _write(result / "start", {"started": time.time()})
         try:
             ending = self._steps(job, result)
-        except OSError as error:
+        except (OSError, ValueError) as error:
             ending = {"cause": "error", "step": str(error)}
         _write(result / "end", ending | {"ended": time.time()})
         taken.unlink()

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from agentvm.guest.gateway import Entry
 from agentvm.guest.runs import traffic
 from agentvm.guest.runs.events import Event, Story, harmless
+from tests.guest.code.conftest import sh
 
 ESCAPES = "\x1b[2J\x1b]52;c;aGk=\x07\x9b1A\r\x7f\u202e"
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
@@ -50,10 +51,26 @@ def test_endless_output_is_cut_short(desk, monkeypatch):
     assert 0 < desk.lab.files.private("runs", record["id"], "transcript.jsonl").stat().st_size <= 1 << 16
 
 
-def test_work_that_would_fill_the_disk_stays_in_the_guest(desk, monkeypatch):
-    monkeypatch.setattr("agentvm.files.room", lambda _: 1 << 16)
-    record = desk.run("head -c 1M /dev/urandom > large", status=1)
-    assert (record["outcome"], f"--name {record['checkout']['name']}" in record["notes"][0]) == ("not-fetched", True)
+def test_work_that_would_fill_the_disk_stays_in_the_guest_until_it_is_pulled_as_the_record_says(desk, monkeypatch):
+    url = "git@forge.invalid:team/app"
+    desk.git(f"config --global url.{desk.app}.insteadOf {url}")
+    with monkeypatch.context() as patch:
+        patch.setattr("agentvm.files.room", lambda _: 1 << 16)
+        (record,) = desk.ask("run", "--repo", url, "head -c 1M /dev/urandom > large", status=1)["runs"]
+    assert record["outcome"] == "not-fetched"
+    pulled = desk.cli(*shlex.split(record["notes"][0].partition("To try again: agentvm ")[2]))
+    assert "b/large" in sh(desk.root, pulled.out.partition("To review: ")[2]), pulled
+
+
+@pytest.mark.parametrize("times", ["", ', "started": 900, "ended": 1'])
+def test_an_ending_that_cannot_be_holds_up_no_collection(desk, times):
+    run = desk.run("commit two", "--detach")["id"]
+    desk.agent.lies["report"] = (
+        f"""echo '{{"now": 999, "jobs": {{"{run}": {{"state": "ended", "status": 1{times}}}}}}}'"""
+    )
+    record = desk.ask("runs", "show")
+    assert record["outcome"] == "failed"
+    assert record["started"] is None or record["started"] <= record["ended"]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +108,6 @@ def test_only_a_host_name_is_offered_to_allow():
         for name, verdict in [*denied, ("a.example", "allowed")] * 2
     ]
     hosts = traffic.hosts_in(entries, "lab", "agent")
-    assert [contact.allow for contact in hosts.denied] == ["agentvm allow --stack lab --guest agent evil.example"] + [
-        None
-    ] * 4
+    offered = [contact.allow for contact in hosts.denied]
+    assert offered == ["agentvm allow --stack lab --guest agent evil.example", None, None, None, None]
     assert [(contact.name, contact.count) for contact in hosts.reached] == [("a.example", 2)]

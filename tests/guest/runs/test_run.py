@@ -94,31 +94,42 @@ def test_old_checkouts_go_unless_they_hold_work_and_share_their_history(desk, mo
     assert {path.name for path in work.iterdir()} == {names[0], *names[2:]}
     assert max(pack.stat().st_nlink for pack in (work / names[3]).glob(".git/objects/pack/*.pack")) == 3
 
+    (work / names[0] / ".git/index").write_text("damaged")
+    last = desk.cli("run", "--repo", desk.app, "commit two")
+    assert (last.status, "warning: older runs' checkouts stay in agent" in last.err) == (0, True), last
 
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        (["do it"], "there is no repository"),
-        (["--repo", "APP"], "the prompt: is missing"),
-        (["--repo", "APP", " "], "the prompt: is empty"),
-        (["--repo", "APP", "do", "it"], "'do' is no guest"),
-        (["--repo", "APP", "agent", "do", "it"], "several arguments"),
-        (["--repo", "APP", "--guest", "nobody", "do it"], "there is no guest 'nobody'"),
-        (["--repo", "/nowhere", "do it"], "/nowhere"),
-        (["--repo", "ext::sh -c id", "do it"], "is not a repository's URL"),
-        (["--repo", "https://me:secret@forge.example/a", "do it"], "has a user or a password"),
-        (["--repo", "APP", "--branch", "topic", "do it"], "a branch is for a URL"),
-        (["--repo", "APP", "--timeout", "30", "do it"], "--timeout: '30' is not a time with a unit"),
-        (["--repo", "APP", "--max-turns", "0", "do it"], "--max-turns: 0 is out of range"),
-        (["--repo", "APP", "--max-cost", "nan", "do it"], "--max-cost: 'nan' is not an amount"),
-        (["--repo", "APP", "--model", "--bare", "do it"], "--model: "),
-        (["--repo", "https://forge.example/a", "--dirty", "do it"], "--dirty: "),
-        (["--repo", "APP", "--in-guest", "do it"], "--in-guest: "),
-        (["--resume", "abc"], "there has been no run yet"),
-        (["--resume", "abc", "--fresh"], "--resume: "),
-        (["--each", "absent.yaml"], "absent.yaml: No such file"),
-    ],
-)
-def test_bad_input_is_named(desk, arguments, cause):
-    refused = desk.cli("run", *(desk.app if word == "APP" else word for word in arguments))
-    assert (refused.status, cause in refused.err, "secret" in refused.err) == (2, True, False), refused
+
+BAD_INPUT = [
+    (["do it"], "there is no repository"),
+    (["--repo", "APP"], "the prompt: is missing"),
+    (["--repo", "APP", " "], "the prompt: is empty"),
+    (["--repo", "APP", "do", "it"], "'do' is no guest"),
+    (["--repo", "APP", "agent", "do", "it"], "several arguments"),
+    (["--repo", "APP", "--guest", "nobody", "do it"], "there is no guest 'nobody'"),
+    (["--repo", "/nowhere", "do it"], "/nowhere"),
+    (["--repo", "ext::sh -c id", "do it"], "is not a repository's URL"),
+    (["--repo", "https://me:secret@forge.example/a", "do it"], "has a user or a password"),
+    (["--repo", "APP", "--branch", "topic", "do it"], "a branch is for a URL"),
+    (["--repo", "APP", "--timeout", "30", "do it"], "--timeout: '30' is not a time with a unit"),
+    (["--repo", "APP", "--max-turns", "0", "do it"], "--max-turns: 0 is out of range"),
+    (["--repo", "APP", "--max-cost", "nan", "do it"], "--max-cost: 'nan' is not an amount"),
+    (["--repo", "APP", "--model", "--bare", "do it"], "--model: "),
+    (["--repo", "https://forge.example/a", "--dirty", "do it"], "--dirty: "),
+    (["--repo", "APP", "--in-guest", "do it"], "--in-guest: "),
+    (["--resume", "abc"], "there has been no run yet"),
+    (["--resume", "abc", "--fresh"], "--resume: "),
+    (["--each", "absent.yaml"], "absent.yaml: No such file"),
+]
+
+
+def test_bad_input_is_named(desk):
+    for arguments, cause in BAD_INPUT:
+        refused = desk.cli("run", *(desk.app if word == "APP" else word for word in arguments))
+        assert (refused.status, cause in refused.err, "secret" in refused.err) == (2, True, False), (cause, refused)
+
+
+def test_a_prompt_from_standard_input_is_bounded_text(desk, agentvm, monkeypatch):
+    assert "has over 200000 characters" in desk.cli("run", "--repo", desk.app, "-", stdin="x" * 10**6).err
+    monkeypatch.setenv("PYTHONIOENCODING", "utf-8:strict")  # As in any locale but C.
+    refused = agentvm("run", "--repo", desk.app, "-", cwd=desk.lab.root, input="café", encoding="latin-1")
+    assert (refused.returncode, "the prompt: is not text" in refused.stderr) == (2, True), refused
