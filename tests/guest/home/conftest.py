@@ -1,8 +1,6 @@
 """A guest without a VM: the real scripts, git and ssh, in a box with a root and a loopback of its own."""
 
-import io
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -48,8 +46,8 @@ class Guest:
 
     def unpack(self):
         content = guest_payload(self.files, self.machine, Settings.of(self.deployment.stack, "agent"))
-        with tarfile.open(fileobj=io.BytesIO(payload.archive(content, "/run/agentvm"))) as archive:
-            archive.extractall(self.box.root, filter="tar")
+        unpack = ["tar", "--extract", "--touch", "--directory", self.box.root]
+        process.run(unpack, stdin=payload.archive(content, "/run/agentvm"))
 
     def configure(self):
         self.unpack()
