@@ -159,7 +159,7 @@ def _report_workstations(stack: str | None, as_json: bool, said: str) -> None:
 
 def _token(deployment: "Deployment") -> str:
     from agentvm.hosts.proxmox import privileges
-    from agentvm.hosts.proxmox.api import TOKEN_VARIABLE
+    from agentvm.project.engine import TOKEN_VARIABLE
 
     if token := os.environ.get(TOKEN_VARIABLE, "").strip():
         return token

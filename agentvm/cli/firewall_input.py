@@ -49,8 +49,9 @@ def audit_live(
 ) -> "NodeAudit":
     """The node at the endpoint, else the stack's."""
     from agentvm.hosts.proxmox import ProxmoxHost
-    from agentvm.hosts.proxmox.api import TOKEN_VARIABLE, Api
+    from agentvm.hosts.proxmox.api import Api
     from agentvm.hosts.proxmox.audit import audit_node
+    from agentvm.project.engine import TOKEN_VARIABLE
 
     if endpoint:
         if not (token := os.environ.get(TOKEN_VARIABLE)):

@@ -14,10 +14,10 @@ from pydantic import TypeAdapter, ValidationError
 from agentvm import files
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.hosts.proxmox import ca, discover, privileges, tls
-from agentvm.hosts.proxmox.api import TOKEN_FIX, TOKEN_VARIABLE, Api
+from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
 from agentvm.hosts.proxmox.datacenter import Datacenter
 from agentvm.project import Project, StackFiles, scaffold
-from agentvm.project.engine import Engine, find_pulumi
+from agentvm.project.engine import TOKEN_VARIABLE, Engine, find_pulumi
 from agentvm.spec import ProxmoxHostSpec, Stack, parse_stack, read_settings, values
 from agentvm.text import printable
 from agentvm.workstation import setup

@@ -10,9 +10,9 @@ from agentvm import files
 from agentvm.cli import first_contact
 from agentvm.errors import InputError
 from agentvm.hosts.proxmox import ca, keychain, tls
-from agentvm.hosts.proxmox.api import TOKEN_FIX, TOKEN_VARIABLE
+from agentvm.hosts.proxmox.api import TOKEN_FIX
 from agentvm.project import StackFiles
-from agentvm.project.engine import Engine
+from agentvm.project.engine import TOKEN_VARIABLE, Engine
 from agentvm.spec import ProxmoxHostSpec
 
 

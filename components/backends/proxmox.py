@@ -11,9 +11,9 @@ from pulumi import Output, Resource, ResourceOptions
 from agentvm import steps
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts.proxmox import ProxmoxHost, firewall, preflight, tags
-from agentvm.hosts.proxmox.api import TOKEN_VARIABLE
 from agentvm.hosts.proxmox.node import id_key
 from agentvm.policy import OPTIONS, Ranges, Rule, spell
+from agentvm.project.engine import TOKEN_VARIABLE
 from agentvm.spec import Machine, Recipe, builder_machine
 
 from ..step import StepResource, Steps

@@ -63,6 +63,7 @@ class Traffic(Core):
     def __init__(self, settings):
         super().__init__(settings)
         self.log, self.faults = [], []
+        self.behind_proxy = False
         self._in_flight = {}
 
     @property
@@ -102,6 +103,8 @@ class Traffic(Core):
             response = error(501, f"Method '{entry.method} {entry.path}' not implemented")
         finally:
             del self._in_flight[id(request)]
+        if self.behind_proxy:
+            response.set_status(response.status)
         entry.status, entry.reason = response.status, response.reason
         return response
 

@@ -14,10 +14,10 @@ from proxmoxer import ProxmoxAPI
 from agentvm.errors import AgentvmError, FailedError, InputError, UnreachableError
 from agentvm.hosts.protocol import LONGEST_AGENT_REPLY
 from agentvm.hosts.proxmox import tls
+from agentvm.project.engine import TOKEN_VARIABLE
 from agentvm.text import tail
 
-TOKEN_VARIABLE = "PROXMOX_VE_API_TOKEN"
-TOKEN_FIX = f"set {TOKEN_VARIABLE}, or run `pulumi config set --secret agentvm:token`"
+TOKEN_FIX = f'set {TOKEN_VARIABLE}, or run `eval "$(agentvm env)" && pulumi config set --secret agentvm:token`'
 
 TIMEOUTS = (10, 60)  # To connect, and for a reply. Long work is a task, which is polled.
 TASK_TIMEOUT = 1800
@@ -62,6 +62,8 @@ class Api:
         # Its resources return `data` alone, and Proxmox puts some answers beside that.
         self._session, self._base = client._store["session"], client._store["base_url"]
         self._session.mount("https://", tls.Adapter(tls.context(ca_file)))
+        # Left to itself, requests searches the environment and ~/.netrc again for every call.
+        self._session.proxies, self._session.trust_env = requests.utils.get_environ_proxies(self._base), False
         self._last_used = time.monotonic()
 
     def get(self, path: str, /, **params: Any) -> Any:
@@ -90,6 +92,11 @@ class Api:
 
     def log(self, upid: str) -> list[str]:
         return [line["t"] for line in self.get(f"/nodes/{upid.split(':')[1]}/tasks/{quote(upid, safe='')}/log")]
+
+    def running_tasks(self, node: str, **filters: Any) -> list[dict[str, Any]]:
+        """This token's."""
+        tasks = self.get(f"/nodes/{node}/tasks", source="active", **filters)
+        return [task for task in tasks if f":{self.token_id}:" in task["upid"] and not task.get("endtime")]
 
     def wait(self, upid: str, timeout: float | None = None) -> None:
         """Most errors show only in the task."""
@@ -135,8 +142,10 @@ class Api:
         except (ValueError, RecursionError):
             reply = None
         if response.status_code != 200:
-            details = reply.get("errors") if isinstance(reply, dict) else None
-            raise self._refusal(f"{method} {path}", response.status_code, f"{response.reason} {details or ''}")
+            said = reply if isinstance(reply, dict) else {}
+            # The status line has the message too, but a reverse proxy may put its own words there.
+            reason = f"{str(said.get('message') or response.reason).strip()} {said.get('errors') or ''}"
+            raise self._refusal(f"{method} {path}", response.status_code, reason)
         if not isinstance(reply, dict) or "data" not in reply:
             raise InputError(f"{self.endpoint} does not answer as Proxmox does", "check host.endpoint")
         return reply
@@ -144,7 +153,10 @@ class Api:
     def _refusal(self, what: str, status: int, reason: str) -> ApiError:
         reason = tail(reason.replace(self._secret, "...").replace("\n", " "))
         if status == 401:
-            error = ApiError(f"Proxmox does not accept the token {self.token_id}", f"if it was replaced, {TOKEN_FIX}")
+            error = ApiError(
+                f"Proxmox does not accept the token {self.token_id}",
+                f"its secret is the `value` that `pveum user token add` printed; if it was replaced, {TOKEN_FIX}",
+            )
         elif lack := re.search(r"Permission check failed \((/[^,]*), ([^)]+)\)", reason):
             error = ApiError(
                 f"the token {self.token_id} lacks {lack[2]} on {lack[1]}",
@@ -161,9 +173,16 @@ class Api:
         if isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
             why = re.search(r"certificate verify failed: (.+?)\.? \(_ssl", str(error))
             pin = "if the node's /etc/pve/pve-root-ca.pem has changed, run `agentvm trust`; else check both clocks"
+            if not self.ca_file:  # There is no stack, and so no pin to renew.
+                pin = "pass a copy of the node's /etc/pve/pve-root-ca.pem with --ca-file"
             return InputError(
                 f"the certificate of {self.endpoint} is not trusted" + (f": {why[1]}" if why else ""),
                 "write a name or address that it lists as host.endpoint" if "mismatch" in str(error) else pin,
+            )
+        if isinstance(error, requests.exceptions.ProxyError):
+            return UnreachableError(
+                f"{self.endpoint} cannot be reached through the proxy that HTTPS_PROXY names",
+                f"add {urlsplit(self.endpoint).hostname} to NO_PROXY",
             )
         how = "did not answer in time" if isinstance(error, requests.Timeout) else "cannot be reached"
         return UnreachableError(f"{self.endpoint} {how}", "check host.endpoint, and that the node is on")

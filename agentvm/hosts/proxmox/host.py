@@ -13,7 +13,7 @@ from agentvm.hosts.ground import Ground
 from agentvm.hosts.protocol import Finding, Obstacle, Power, Readback
 from agentvm.hosts.proxmox import doctor, firewall, hardware, keychain, leaving, leftovers, shares, snapshots, tags, tls
 from agentvm.hosts.proxmox.agent import Agent
-from agentvm.hosts.proxmox.api import TOKEN_FIX, TOKEN_VARIABLE, Api
+from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.datacenter import Datacenter
 from agentvm.hosts.proxmox.ground import DeclaredGround
@@ -25,7 +25,7 @@ from agentvm.hosts.remainder import Remainder
 from agentvm.policy import Ranges, Ruleset
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
 from agentvm.project import StackFiles, computers
-from agentvm.project.engine import PARALLEL_VARIABLE, Engine
+from agentvm.project.engine import PARALLEL_VARIABLE, TOKEN_VARIABLE, Engine
 from agentvm.project.keys import Identity
 from agentvm.project.layout import load_stack
 from agentvm.spec import Machine, ProxmoxHostSpec, Stack

@@ -55,12 +55,9 @@ def _await_tasks(node: Node, stack: Stack) -> None:
     """A task outlives the run that started it, and a VM that is being made has no tags yet."""
     ids = set(map(str, declared_ids(stack)))
 
-    def is_ours(task: Mapping[str, Any]) -> bool:
-        subject = str(task.get("id"))
-        return f":{node.api.token_id}:" in task["upid"] and (subject in ids or subject.startswith(node.tag))
-
     def idle() -> bool:
-        return not any(is_ours(t) and not t.get("endtime") for t in node.api.get(f"{node.path}/tasks", source="active"))
+        subjects = [str(task.get("id")) for task in node.api.running_tasks(node.spec.node)]
+        return not any(subject in ids or subject.startswith(node.tag) for subject in subjects)
 
     if not eventually(idle, timeout=TASK_TIMEOUT, interval=1):
         raise UnreachableError(f"an earlier run's task on {node.spec.node} has not ended", "see the node's task log")

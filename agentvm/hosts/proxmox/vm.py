@@ -114,9 +114,4 @@ class Vm:
 
     def await_tasks(self, timeout: float) -> None:
         """Give this token's tasks on the VM that long to end."""
-
-        def idle() -> bool:
-            tasks = self.api.get(f"/nodes/{self._node}/tasks", source="active", vmid=self.id)
-            return not any(f":{self.api.token_id}:" in task["upid"] and not task.get("endtime") for task in tasks)
-
-        eventually(idle, timeout=timeout, interval=0.5)
+        eventually(lambda: not self.api.running_tasks(self._node, vmid=self.id), timeout=timeout, interval=0.5)

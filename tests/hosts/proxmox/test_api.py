@@ -1,3 +1,4 @@
+import socket
 import ssl
 
 import pytest
@@ -21,8 +22,8 @@ def test_an_old_ca_is_trusted_once_pinned(api):
 def test_only_the_pinned_ca_is_trusted(pve, monkeypatch):
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(pve.ca_file))
     with serve() as other:
-        for ca_file in (None, other.ca_file):
-            with pytest.raises(InputError, match="is not trusted"):
+        for ca_file, fix in ((None, "--ca-file"), (other.ca_file, "agentvm trust")):
+            with pytest.raises(InputError, match=f"(?s)is not trusted.*{fix}"):
                 Api(pve.endpoint, pve.token, ca_file).get("/version")
     assert pve.log == []
 
@@ -56,6 +57,26 @@ def test_a_missing_privilege_is_named(pve):
     token = pve.pveum(["pveum user add few@pve", "pveum user token add few@pve t --privsep 0"])
     with pytest.raises(ApiError, match=r"few@pve!t lacks Sys\.Modify on /\n"):
         Api(pve.endpoint, token, pve.ca_file).put("/cluster/firewall/options", enable=1)
+
+
+def test_an_answer_is_understood_behind_a_proxy_that_rewrites_the_status_line(lab, pve):
+    pve.behind_proxy = True
+    host = lab.deployment().host
+    assert host.node.claim(100, "guests.agent.id") is None
+    pve.inject("lock", write=1)
+    host.api.post("/nodes/pve1/qemu", vmid=100)
+    assert [write.reason for write in pve.writes] == ["Internal Server Error", "OK"]
+
+
+def test_the_environments_proxy_is_used_and_named_unless_the_node_is_exempt(lab, pve, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "elsewhere.example")
+        with pytest.raises(UnreachableError, match=r"add 127\.0\.0\.1 to NO_PROXY"):
+            lab.deployment().host.api.get("/version")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        assert lab.deployment().host.api.get("/version")
 
 
 def test_a_read_is_retried(api, pve):
