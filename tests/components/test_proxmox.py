@@ -88,9 +88,12 @@ def test_a_guest_is_a_stopped_full_clone_with_every_block_spelt_out(lab):
     assert not {"initialization", "kvmArguments", "hookScriptFileId"} & vm.keys()
 
 
-@pytest.mark.parametrize(("kind", "file_format"), [("lvmthin", "raw"), ("dir", "qcow2")])
-def test_the_template_is_imported_in_a_format_that_can_snapshot(lab, pve, kind, file_format):
-    pve.storages["local-lvm"]["type"] = kind
+@pytest.mark.parametrize(
+    ("storage", "file_format"),
+    [({}, "raw"), ({"type": "dir"}, "qcow2"), ({"type": "lvm", "snapshot-as-volume-chain": 1}, "qcow2")],
+)
+def test_the_template_is_imported_in_a_format_that_can_snapshot(lab, pve, storage, file_format):
+    pve.storages["local-lvm"] |= storage
     declared = declare(lab)
     template, stock = declared["VmLegacy template"].inputs, declared["File template-stock"].inputs
     assert (template["disks"][0]["importFrom"], template["disks"][0]["fileFormat"]) == ("baked", file_format)

@@ -9,7 +9,7 @@ from agentvm.hosts.proxmox import hardware, tags, transcript
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.datacenter import Datacenter
-from agentvm.hosts.proxmox.node import Node
+from agentvm.hosts.proxmox.node import Node, online_node
 from agentvm.policy import proof
 from agentvm.policy.proof.networks import Network
 from agentvm.spec import ProxmoxHostSpec
@@ -33,7 +33,7 @@ class NodeAudit:
 
 def audit_node(api: Api, name: str | None, local: Collection[Network]) -> NodeAudit:
     """Without a name, the node that answers at the endpoint. The node's own networks count as local."""
-    node = Node(api, ProxmoxHostSpec(endpoint=api.endpoint, node=_online(api, name)), owner="")
+    node = Node(api, ProxmoxHostSpec(endpoint=api.endpoint, node=online_node(api, name)), owner="")
     # A template cannot run.
     listed = sorted((vm for vm in api.get(f"{node.path}/qemu") if not vm.get("template")), key=lambda vm: vm["vmid"])
     if not listed:
@@ -43,10 +43,10 @@ def audit_node(api: Api, name: str | None, local: Collection[Network]) -> NodeAu
     cluster, local = transcript.cluster_fw(api), [*local, *node.networks()]
 
     caveats = [f"container {entry['vmid']} is not audited" for entry in api.get(f"{node.path}/lxc")]
-    if str(api.get(f"{node.path}/firewall/options").get("nftables")) == "1":
+    if (datacenter := Datacenter(api, node.spec)).uses_nftables():
         caveats.append("the node uses the nftables back end, and these are the verdicts of the iptables one")
     vms = [_audit_vm(node, entry, cluster, local) for entry in listed]
-    return NodeAudit(node.spec.node, Datacenter(api, node.spec).faults(), caveats, vms)
+    return NodeAudit(node.spec.node, datacenter.faults(), caveats, vms)
 
 
 def _audit_vm(node: Node, entry: Mapping[str, Any], cluster: str, local: Collection[Network]) -> VmAudit:
@@ -72,10 +72,3 @@ def _exposed_nics(node: Node, config: Mapping[str, Any]) -> dict[str, str]:
     stacks = [Bridges(Node(node.api, node.spec, owner)) for owner in owners]
     sealed = {name for bridges in stacks for name in bridges.own() if not bridges.faults(name)}
     return {key: nic for key, nic in nics.items() if hardware.properties(nic).get("bridge") not in sealed}
-
-
-def _online(api: Api, wanted: str | None) -> str:
-    members = {member["name"]: member for member in api.get("/cluster/status") if member.get("online")}
-    if wanted and wanted not in members:
-        raise InputError(f"--node: no node {wanted} is online", f"name one of: {', '.join(sorted(members))}")
-    return wanted or str(max(members, key=lambda name: members[name].get("local", 0)))

@@ -24,12 +24,15 @@ class Datacenter:
         policy: str | None = self._api.get(_OPTIONS).get("policy_in")
         return policy
 
+    def uses_nftables(self) -> bool:
+        """Each node chooses its back end."""
+        return str(self._api.get(f"/nodes/{self._spec.node}/firewall/options").get("nftables")) == "1"
+
     def faults(self) -> list[str]:
         """What keeps every guest's rules on the node from being applied."""
         node = self._spec.node
         found = [] if self.is_on() else ["the datacenter firewall is off"]
-        nftables = str(self._api.get(f"/nodes/{node}/firewall/options").get("nftables")) == "1"
-        daemon = "proxmox-firewall" if nftables else "pve-firewall"
+        daemon = "proxmox-firewall" if self.uses_nftables() else "pve-firewall"
         if self._api.get(f"/nodes/{node}/services/{daemon}/state").get("active-state") != "active":
             found.append(f"the service {daemon} is not running on {node}")
         return found

@@ -11,8 +11,9 @@ from agentvm import templates
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.api import Api
-from agentvm.hosts.proxmox.node import QCOW2_SNAPSHOTS, declared_addresses, declared_ids
-from agentvm.hosts.proxmox.survey import NATIVE_SNAPSHOTS, Entry, Survey, address_on, content_of
+from agentvm.hosts.proxmox.node import declared_addresses, declared_ids, online_node
+from agentvm.hosts.proxmox.storages import content_of, snapshots_by_qcow2, snapshots_natively
+from agentvm.hosts.proxmox.survey import Entry, Survey, address_on
 from agentvm.spec import ProxmoxHostSpec, Stack, Template
 
 FIRST_ID = 200  # Proxmox hands ids out from 100, so the admin's next VM will not want this one.
@@ -52,7 +53,7 @@ def propose(
     api: Api, *, node: str | None = None, workstations: Sequence[IPv4Network] = (), siblings: Sequence[Stack] = ()
 ) -> Proposal:
     """`siblings` are the project's other stacks, whose ids and addresses are taken even before their `up`."""
-    cluster = Survey(api, _node(api, node))
+    cluster = Survey(api, online_node(api, node))
     link = _link(cluster)
     workstations = workstations or [_workstation(link)]
 
@@ -70,7 +71,7 @@ def propose(
     taken = {*cluster.holders(), *(entry[0] for entry in workstations), link.router or link.node.network[1]}
     for stack in siblings:
         taken |= declared_addresses(stack).keys()
-    addresses = list(itertools.islice(_candidates(link.node.network, taken), 2))
+    addresses = list(itertools.islice(_candidates(link.node.network, taken, workstations), 2))
     if len(addresses) < 2:
         raise FailedError(f"{link.node.network} has no two free addresses", "free some, or write the stack by hand")
 
@@ -85,14 +86,6 @@ def propose(
         guest_id=guest_id,
         cores=min(cluster.status["cpuinfo"]["cpus"], 4),
     )
-
-
-def _node(api: Api, wanted: str | None) -> str:
-    """The one that is asked for, else the one that answers at the endpoint."""
-    online = {member["name"]: member for member in api.get("/cluster/status") if member.get("online")}
-    if wanted and wanted not in online:
-        raise InputError(f"--node: no node {wanted} is online", f"name one of: {', '.join(sorted(online))}")
-    return wanted or str(max(online, key=lambda name: online[name].get("local", 0)))
 
 
 def _link(cluster: Survey) -> Link:
@@ -124,16 +117,22 @@ def _workstation(link: Link) -> IPv4Network:
     return IPv4Network(address)
 
 
-def _candidates(subnet: IPv4Network, taken: set[IPv4Address]) -> Iterator[IPv4Address]:
-    """From the top, which DHCP reaches last. The very last few are left to routers and switches where possible."""
+def _candidates(subnet: IPv4Network, taken: set[IPv4Address], shunned: Sequence[IPv4Network]) -> Iterator[IPv4Address]:
+    """From the top, which DHCP reaches last. The very last few are left to routers and switches where possible.
+
+    A range of workstations is most likely DHCP's own, so its addresses come only after all the others.
+    """
     top = subnet.num_addresses - 2
-    offsets = itertools.chain(range(top - 4, 0, -1), range(top - 3, top + 1))
-    return (subnet[offset] for offset in offsets if subnet[offset] not in taken)
+    shunned = [entry for entry in shunned if not subnet.subnet_of(entry)]
+    for is_shunned in (False, True):
+        for offset in itertools.chain(range(top - 4, 0, -1), range(top - 3, top + 1)):
+            if (address := subnet[offset]) not in taken and any(address in entry for entry in shunned) == is_shunned:
+                yield address
 
 
 def _disks(cluster: Survey) -> str:
     def merit(entry: Entry) -> tuple[bool, ...]:
-        return entry["type"] in NATIVE_SNAPSHOTS, entry["type"] in QCOW2_SNAPSHOTS, not entry.get("shared")
+        return snapshots_natively(entry), snapshots_by_qcow2(entry), not entry.get("shared")
 
     return str(max(_taking(cluster, "images"), key=lambda entry: (*merit(entry), entry.get("avail", 0)))["storage"])
 

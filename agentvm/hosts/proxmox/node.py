@@ -4,13 +4,11 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Any
 
 from agentvm.errors import InputError
+from agentvm.hosts.proxmox import storages
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.tags import owner_tag, tags_of
 from agentvm.hosts.proxmox.vm import Vm
 from agentvm.spec import Machine, ProxmoxHostSpec, Stack, gateway_machine, lasting_machines
-
-# Elsewhere a disk is a block device or a subvolume, and the storage takes the snapshots.
-QCOW2_SNAPSHOTS = ("dir", "nfs", "cifs")
 
 
 def declared_ids(stack: Stack) -> dict[int, str]:
@@ -40,6 +38,14 @@ def id_is_free(api: Api, vmid: int) -> bool:
             raise
         return False
     return True
+
+
+def online_node(api: Api, wanted: str | None) -> str:
+    """The one that --node asks for, else the one that answers at the endpoint."""
+    online = {member["name"]: member for member in api.get("/cluster/status") if member.get("online")}
+    if wanted and wanted not in online:
+        raise InputError(f"--node: no node {wanted} is online", f"name one of: {', '.join(sorted(online))}")
+    return wanted or str(max(online, key=lambda name: online[name].get("local", 0)))
 
 
 class Node:
@@ -76,8 +82,7 @@ class Node:
         )
 
     def disk_format(self) -> str:
-        kind = self.api.get(f"{self.path}/storage/{self.spec.disks}/status")["type"]
-        return "qcow2" if kind in QCOW2_SNAPSHOTS else "raw"
+        return storages.disk_format(storages.settings(self.api).get(self.spec.disks, {}))
 
     def own_files(self) -> list[str]:
         volumes = [entry["volid"] for entry in self.api.get(self._content)]

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from agentvm import progress
 from agentvm.errors import FailedError, InputError, UnreachableError
 from agentvm.hosts.protocol import Power
-from agentvm.hosts.proxmox import hardware
+from agentvm.hosts.proxmox import hardware, storages
 from agentvm.hosts.proxmox.agent import Agent
 from agentvm.hosts.proxmox.api import ApiError, SlowTaskError
 from agentvm.hosts.proxmox.vm import Vm
@@ -54,9 +54,7 @@ def in_the_way(vm: Vm, name: str) -> list[str]:
         )
     if taken[name].get("snapstate"):
         raise InputError(f"{name} is incomplete", f"choose another, and run `agentvm snapshot --delete {name}`")
-    storage = {each["storage"]: each for each in vm.api.get("/storage")}.get(vm.volume().partition(":")[0], {})
-    # ZFS and chains of qcow2 volumes go back only to their newest snapshot.
-    if not (storage.get("type", "").startswith("zfs") or storage.get("snapshot-as-volume-chain")):
+    if not storages.reverts_only_to_newest(storages.settings(vm.api).get(vm.volume().partition(":")[0], {})):
         return []
     return [other for other, entry in taken.items() if name in entry["ancestors"]]
 

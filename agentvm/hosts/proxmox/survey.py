@@ -7,16 +7,13 @@ from functools import cached_property
 from ipaddress import IPv4Address, IPv4Interface
 from typing import Any
 
+from agentvm.hosts.proxmox import storages
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.bridges import has_edits
 from agentvm.hosts.proxmox.node import id_is_free
 from agentvm.hosts.proxmox.tags import owner_tag, tags_of
 
 Entry = dict[str, Any]
-
-# A directory snapshots its qcow2 files; plain LVM and iSCSI hold raw disks, which cannot be.
-NATIVE_SNAPSHOTS = ("lvmthin", "zfspool", "zfs", "rbd", "btrfs")
-FILE_CONTENT = ("iso", "import")
 
 
 class Survey:
@@ -37,7 +34,7 @@ class Survey:
     @cached_property
     def storages(self) -> dict[str, Entry]:
         """Each one's settings, with its state on the node."""
-        settings = {entry["storage"]: entry for entry in self.api.get("/storage")}
+        settings = storages.settings(self.api)
         states = self.api.get(f"/nodes/{self.node}/storage")
         return {state["storage"]: settings.get(state["storage"], {}) | state for state in states}
 
@@ -67,10 +64,10 @@ class Survey:
     @cached_property
     def configs(self) -> dict[int, Entry]:
         """Of the guests that can be asked: a node may be down, and a guest may have just gone."""
-        down = {member["name"] for member in self.members if not member.get("online")}
+        online = {member["name"] for member in self.members if member.get("online")}
         configs = {}
         for vmid, guest in self.guests.items():
-            if guest["node"] not in down:
+            if guest["node"] in online:
                 with suppress(ApiError):
                     configs[vmid] = self.api.get(f"/nodes/{guest['node']}/{guest['id']}/config")
         return configs
@@ -87,11 +84,11 @@ class Survey:
         spelled = {IPv4Address(bytes.fromhex(mac.replace(":", ""))) for mac in macs}
         return spelled | {address for found in re.findall(r"\bip=([\d.]+)", text) for address in _ipv4(found)}
 
-    def holders(self, *, templates: bool = False) -> dict[IPv4Address, str]:
+    def holders(self) -> dict[IPv4Address, str]:
         """The addresses that the API knows to be taken, other than by this stack, and who has each."""
         held: dict[IPv4Address, str] = {}
         for vmid, guest in self.guests.items():
-            if vmid not in self.ours and (templates or not guest.get("template")):
+            if vmid not in self.ours and not guest.get("template"):
                 held |= dict.fromkeys(self.addresses_of(vmid), label(guest))
         for member in self.members:
             held |= dict.fromkeys(_ipv4(member.get("ip")), f"the node {member['name']}")
@@ -111,10 +108,6 @@ def address_on(interface: Entry) -> IPv4Interface | None:
         return IPv4Interface(interface.get("cidr", ""))
     except ValueError:
         return None
-
-
-def content_of(storage: Entry) -> list[str]:
-    return re.findall(r"[^,\s]+", storage.get("content", ""))
 
 
 def _ipv4(text: str | None) -> Iterator[IPv4Address]:

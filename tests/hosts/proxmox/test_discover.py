@@ -59,6 +59,13 @@ def test_ids_and_addresses_in_use_are_passed_over(node):
     assert claims(stack) == (9002, "192.168.1.249", 203, "192.168.1.247", 204)
 
 
+@pytest.mark.parametrize(
+    ("listed", "first"), [("192.168.1.128/25", "192.168.1.127"), ("192.168.1.0/24", "192.168.1.250")]
+)
+def test_a_range_of_workstations_is_left_to_dhcp_where_there_is_room(node, listed, first):
+    assert str(proposed(node, workstations=[IPv4Network(listed)]).template.address) == first
+
+
 def test_a_second_stack_avoids_the_first_before_it_is_up(node):
     assert claims(proposed(node, siblings=[proposed(node)])) == (9002, "192.168.1.248", 202, "192.168.1.247", 203)
 

@@ -88,7 +88,9 @@ def test_a_fresh_node_is_fit_and_the_limits_are_said(clinic, isolated):
         assert limit in said
 
 
+@pytest.mark.parametrize("pve", [{}, {"nodes": ("pve1", "pve2")}], indirect=True)
 def test_a_live_stack_is_not_in_its_own_way(clinic, lan):
+    clinic.pve.cluster_name = clinic.pve.node  # The cluster is listed among its nodes, and never as online.
     node, mac = clinic.pve, gateway_machine(clinic.stack).mac
     clinic.guest |= {"memory": "28GiB", "disk": "8GiB"}
     tags = f"agentvm-{OWNER}"
@@ -121,6 +123,11 @@ def own_bridge(clinic, **settings):
     clinic.pve.plant_bridge("vmbr200", comments=f"agentvm-{OWNER}", bridge_vlan_aware=1, **settings)
 
 
+def one_core(clinic):
+    clinic.without_gateway()
+    clinic.guest["cores"] = clinic.pve.hosts["pve1"].cpus = 1
+
+
 def stop_firewall(clinic):
     options(clinic, "cluster")["enable"] = 1
     clinic.pve.hosts["pve1"].stopped_services.add("pve-firewall")
@@ -148,6 +155,7 @@ AILMENTS = {
     "thick LVM": (lambda c: c.pve.storages["local-lvm"].update(type="lvm"), "problem snapshots", "cannot snapshot"),
     "no KVM": (lambda c: setattr(c.pve.hosts["pve1"], "kvm", False), "problem processor", "VT-x"),
     "too many cores": (lambda c: c.guest.update(cores=9), "problem processor", "8 cores"),
+    "one core": (one_core, "problem processor", "the builder has 2 cores"),
     "memory is short": (lambda c: c.guest.update(memory="31GiB"), "warning memory", "31.5GiB more, and 30GiB"),
     "memory is absent": (lambda c: c.guest.update(memory="33GiB"), "problem memory", "only 32GiB"),
     "disk may fill": (lambda c: c.guest.update(disk="900GiB"), "warning disk", "924GiB more of local-lvm"),

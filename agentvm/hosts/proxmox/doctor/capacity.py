@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from agentvm.hosts.protocol import Finding
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.doctor.case import Case
-from agentvm.hosts.proxmox.node import QCOW2_SNAPSHOTS, declared_ids
-from agentvm.hosts.proxmox.survey import FILE_CONTENT, NATIVE_SNAPSHOTS, Entry, content_of, label
+from agentvm.hosts.proxmox.node import declared_ids
+from agentvm.hosts.proxmox.storages import content_of, reverts_only_to_newest, snapshots_by_qcow2, snapshots_natively
+from agentvm.hosts.proxmox.survey import Entry, label
 from agentvm.spec import builder_machine, gateway_machine, lasting_machines
 
 _MIB = 1024**2
@@ -31,7 +32,7 @@ def ids(case: Case) -> Iterator[Finding]:
 
 def storage(case: Case) -> Iterator[Finding]:
     storages = case.cluster.storages
-    for key, name, kinds in (("disks", case.host.disks, ("images",)), ("files", case.host.files, FILE_CONTENT)):
+    for key, name, kinds in (("disks", case.host.disks, ("images",)), ("files", case.host.files, ("iso", "import"))):
         fit = [other for other, entry in storages.items() if entry.get("active") and kinds[0] in content_of(entry)]
         another = f"set host.{key} to {' or '.join(sorted(fit)) or f'a storage that takes {kinds[0]}'}"
         if not (entry := storages.get(name)):
@@ -52,9 +53,9 @@ def snapshots(case: Case) -> Iterator[Finding]:
     if not (entry := _active(case, name)):
         return
     kind, fix = entry["type"], "set host.disks to a storage on LVM-thin, ZFS, Btrfs, Ceph or a directory"
-    if kind.startswith("zfs") or entry.get("snapshot-as-volume-chain"):
+    if reverts_only_to_newest(entry):
         yield Finding("snapshots", "ok", f"{name} ({kind}) has them; a rollback there deletes the later ones")
-    elif kind in (*NATIVE_SNAPSHOTS, *QCOW2_SNAPSHOTS):
+    elif snapshots_natively(entry) or snapshots_by_qcow2(entry):
         yield Finding("snapshots", "ok", f"{name} ({kind}) has them")
     elif kind in ("lvm", "iscsi", "iscsidirect"):
         yield Finding("snapshots", "problem", f"{name} ({kind}) cannot snapshot a disk", fix)
@@ -64,13 +65,14 @@ def snapshots(case: Case) -> Iterator[Finding]:
 
 def processor(case: Case) -> Iterator[Finding]:
     cpu = case.cluster.status["cpuinfo"]
+    unsized = filter(None, [gateway_machine(case.stack), builder_machine(case.stack)])
     if cpu.get("hvm") in ("", 0, "0"):
         yield Finding("processor", "problem", "the node cannot run KVM", "turn VT-x or AMD-V on in its firmware")
     elif greedy := [name for name, guest in case.stack.guests.items() if guest.cores > cpu["cpus"]]:
         detail = f"Proxmox starts no VM with more than the node's {cpu['cpus']} cores"
         yield Finding("processor", "problem", detail, f"lower `cores` of {', '.join(greedy)}")
-    elif (gateway := gateway_machine(case.stack)) and gateway.cores > cpu["cpus"]:
-        detail = f"the gateway has {gateway.cores} cores, and the node only {cpu['cpus']}"
+    elif large := next((machine for machine in unsized if machine.cores > cpu["cpus"]), None):
+        detail = f"the {large.name} has {large.cores} cores, and the node only {cpu['cpus']}"
         yield Finding("processor", "problem", detail, "choose a larger node")
     else:
         yield Finding("processor", "ok", f"{cpu['cpus']} cores")

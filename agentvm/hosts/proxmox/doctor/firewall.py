@@ -27,7 +27,7 @@ def datacenter(case: Case) -> Iterator[Finding]:
 
 
 def backend(case: Case) -> Iterator[Finding]:
-    if not case.cluster.api.get(f"/nodes/{case.host.node}/firewall/options").get("nftables"):
+    if not Datacenter(case.cluster.api, case.host).uses_nftables():
         yield Finding("backend", "ok", "iptables")
         return
     yield Finding(
