@@ -1,14 +1,13 @@
 """workstation, join, computer."""
 
 import os
-import sys
 from ipaddress import IPv4Network
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agentvm.cli.options import JsonOption, StackOption, open_deployment, print_json
-from agentvm.errors import InputError
+from agentvm.errors import UnreachableError
 
 if TYPE_CHECKING:
     from agentvm.guest.deployment import Deployment
@@ -75,13 +74,16 @@ def join(
     as_json: JsonOption = False,
 ) -> None:
     """Enrol this computer, in a clone of the project, with an SSH key of its own."""
+    from agentvm.cli import typed
     from agentvm.project import computers
+    from agentvm.project.engine import TOKEN_VARIABLE
     from agentvm.project.keys import fingerprint
     from agentvm.workstation import joining
 
     deployment = _shareable(stack)
     computers.require_roster(deployment.files)
-    name = joining.join(deployment, name, _token(deployment))
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or typed.token(deployment.files.kept_token())
+    name = joining.join(deployment, name, token)
     roster = computers.require_roster(deployment.files)
     key, steps = fingerprint(roster.computers[name].login), _next_steps(deployment, name)
     if as_json:
@@ -128,7 +130,7 @@ def remove_computer(name: str, stack: StackOption = None, as_json: JsonOption = 
         print("It still has its API token: if it is in other hands, replace that token in Proxmox.")
         if untold:
             print(f"Until the next `agentvm up`, it can still log in to: {', '.join(untold)}")
-    raise typer.Exit(3 if untold else 0)
+    raise typer.Exit(UnreachableError.exit_status if untold else 0)
 
 
 def _shareable(stack: str | None) -> "Deployment":
@@ -138,16 +140,12 @@ def _shareable(stack: str | None) -> "Deployment":
     return deployment
 
 
-def _range(typed: str) -> IPv4Network:
-    from pydantic import TypeAdapter, ValidationError
-
+def _range(entry: str) -> IPv4Network:
+    from agentvm.cli import typed
     from agentvm.spec import values
 
-    try:
-        return TypeAdapter[IPv4Network](values.Range).validate_python(typed)
-    except ValidationError as failure:
-        error = failure.errors()[0]["ctx"]["error"]
-        raise InputError(error.cause, error.fix) from None
+    network: IPv4Network = typed.value("the workstation", values.Range, entry)
+    return network
 
 
 def _report_workstations(stack: str | None, as_json: bool, said: str) -> None:
@@ -155,24 +153,6 @@ def _report_workstations(stack: str | None, as_json: bool, said: str) -> None:
         list_workstations(stack, as_json)
     else:
         print(f"{said} Commit the stack file.")
-
-
-def _token(deployment: "Deployment") -> str:
-    from agentvm.hosts.proxmox import privileges
-    from agentvm.project.engine import TOKEN_VARIABLE
-
-    if token := os.environ.get(TOKEN_VARIABLE, "").strip():
-        return token
-    kept = deployment.files.kept_token() or ""
-    if sys.stdin.isatty():
-        question = "API token (not shown" + ("; Enter keeps the stored one)" if kept else ")")
-        typed = typer.prompt(question, default=kept or None, hide_input=True, show_default=False, err=True)
-    else:
-        typed = sys.stdin.readline()
-    if not (token := str(typed).strip() or kept):
-        raise InputError("there is no API token", f"set {TOKEN_VARIABLE}, or send it on standard input")
-    # `pveum` prints the secret apart from the token's name.
-    return token if "!" in token else f"{privileges.USER}!{privileges.TOKEN_NAME}={token}"
 
 
 def _next_steps(deployment: "Deployment", name: str) -> list[str]:

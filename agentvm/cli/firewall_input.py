@@ -6,8 +6,7 @@ from ipaddress import ip_network
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pydantic import TypeAdapter, ValidationError
-
+from agentvm.cli import typed
 from agentvm.errors import InputError
 from agentvm.policy import Ranges, rendering
 from agentvm.policy.compiler import FILTERED_NIC, Packet, read_packet
@@ -58,7 +57,7 @@ def audit_live(
             raise InputError("there is no API token for Proxmox", f"set {TOKEN_VARIABLE}; PVEAuditor on / is enough")
         if ca_file and not ca_file.is_file():
             raise InputError(f"--ca-file: {ca_file} is not a file", "give a copy of /etc/pve/pve-root-ca.pem")
-        return audit_node(Api(_endpoint(endpoint), token, ca_file), node, local)
+        return audit_node(Api(typed.value("--endpoint", values.Endpoint, endpoint), token, ca_file), node, local)
 
     fix = "pass --endpoint https://ADDRESS:8006, or --cluster FILE and --guest FILE"
     if ca_file:
@@ -72,14 +71,6 @@ def audit_live(
     if not isinstance(stack.host, ProxmoxHostSpec):
         raise InputError(f"the stack {files.name!r} is not on Proxmox", fix)
     return audit_node(ProxmoxHost(files, stack.host).api, node or stack.host.node, [*local, *local_ranges(stack)])
-
-
-def _endpoint(text: str) -> str:
-    try:
-        return str(TypeAdapter(values.Endpoint).validate_python(text))
-    except ValidationError as failure:
-        error = failure.errors()[0]["ctx"]["error"]
-        raise InputError(f"--endpoint: {error.cause}", error.fix) from None
 
 
 def read_texts(cluster: Path | None, guest: Path | None) -> tuple[bytes, bytes]:

@@ -5,13 +5,12 @@ import sys
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import typer
 from cryptography.x509 import Certificate
-from pydantic import TypeAdapter, ValidationError
 
 from agentvm import files
+from agentvm.cli import typed
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.hosts.proxmox import ca, discover, privileges, tls
 from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
@@ -38,17 +37,17 @@ class Answers:
 
 
 def run(stack: StackFiles, answers: Answers) -> None:
-    workstations = [_read("--workstation", values.Range, entry) for entry in answers.workstations]
+    workstations = [typed.value("--workstation", values.Range, entry) for entry in answers.workstations]
     given = os.environ.get(TOKEN_VARIABLE)
     if not given:
         _say("For a token with no more rights than agentvm needs, run these as root on the node:\n")
         _say("\n".join(privileges.token_commands()) + "\n")
-    endpoint = _read("the endpoint", values.Endpoint, answers.endpoint or _ask_endpoint())
+    endpoint = typed.value("the endpoint", values.Endpoint, answers.endpoint or _ask_endpoint())
 
     # Whom to trust is settled before the token is even asked for.
     pin = _given_ca(endpoint, answers.ca_file, stack)
     accepted = _accepted_certificate(endpoint, answers.fingerprint, vouched=bool(pin))
-    token = given or _ask_token()
+    token = given or typed.token()
     if accepted:
         pin = ca.fetch(endpoint, token, accepted)
     if pin:
@@ -141,14 +140,6 @@ def _ask_endpoint() -> str:
     return str(typer.prompt("Address of Proxmox's web interface"))
 
 
-def _ask_token() -> str:
-    typed = str(typer.prompt("API token (not shown)", hide_input=True)) if _has_terminal() else sys.stdin.readline()
-    if not (token := typed.strip()):
-        raise InputError("there is no API token", f"set {TOKEN_VARIABLE}, or send it on standard input")
-    # `pveum` prints the secret apart from the token's name.
-    return token if "!" in token else f"{privileges.USER}!{privileges.TOKEN_NAME}={token}"
-
-
 def _keep(stack: StackFiles, token: str) -> None:
     try:
         if not find_pulumi():
@@ -167,14 +158,6 @@ def _siblings(project: Project) -> list[Stack]:
         with suppress(InputError):
             stacks.append(StackFiles(project, name).load())
     return [stack for stack in stacks if isinstance(stack.host, ProxmoxHostSpec)]
-
-
-def _read(what: str, kind: Any, text: str) -> Any:
-    try:
-        return TypeAdapter(kind).validate_python(text)
-    except ValidationError as failure:
-        error = failure.errors()[0]["ctx"]["error"]
-        raise InputError(f"{what}: {error.cause}", error.fix) from None
 
 
 def _has_terminal() -> bool:

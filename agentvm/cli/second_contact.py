@@ -1,6 +1,5 @@
 """The dialogue of `trust`. As at first contact, the token goes only to a certificate that the user has accepted."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,10 +8,8 @@ from cryptography.x509 import Certificate
 from agentvm import files
 from agentvm.cli import first_contact
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import ca, keychain, tls
-from agentvm.hosts.proxmox.api import TOKEN_FIX
+from agentvm.hosts.proxmox import ProxmoxHost, ca, keychain, tls
 from agentvm.project import StackFiles
-from agentvm.project.engine import TOKEN_VARIABLE, Engine
 from agentvm.spec import ProxmoxHostSpec
 
 
@@ -34,7 +31,7 @@ def run(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> Non
         ca.verify(endpoint, new := old)  # What else is wrong, such as a name or a date, no new pin would mend.
     elif pin.exists() or not ca.system_trusts(endpoint):
         first_contact.accept(endpoint, shown, fingerprint, "as `agentvm trust FINGERPRINT`")
-        new = None if ca.system_trusts(endpoint) else ca.fetch(endpoint, _token(stack), shown)
+        new = None if ca.system_trusts(endpoint) else ca.fetch(endpoint, ProxmoxHost(stack, host).find_token(), shown)
 
     if new == old and bool(new) == pin.exists():
         print(f"{endpoint} is trusted already, so nothing was changed.")
@@ -51,9 +48,3 @@ def run(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> Non
 
 def _described(authority: Certificate | None) -> str:
     return f"SHA-256 {ca.fingerprint(authority)}" if authority else "none"
-
-
-def _token(stack: StackFiles) -> str:
-    if not (token := os.environ.get(TOKEN_VARIABLE) or stack.kept_token() or Engine(stack).stored_token()):
-        raise InputError("Proxmox gives out its CA only for a token, and there is none", TOKEN_FIX)
-    return token

@@ -1,10 +1,10 @@
 """The workstations' part in a .fw text of our own making."""
 
 import re
-from collections import defaultdict
 
 import netaddr
 
+from agentvm.policy import fw
 from agentvm.policy.model import FORGES
 
 _SOURCE = re.compile(r"(?<=^IN ACCEPT -source )(\d[\d./]+)(?= )", re.MULTILINE)
@@ -31,10 +31,4 @@ def differ_in_callers_only(one: str, other: str) -> bool:
 
 def _sections(text: str) -> dict[str, list[str]]:
     """With one rule for all the callers of a port."""
-    sections, header = defaultdict[str, list[str]](list), ""
-    for line in filter(None, _SOURCE.sub("CALLER", text).splitlines()):
-        if line.startswith("["):
-            header = line
-        elif line not in sections[header]:
-            sections[header].append(line)
-    return sections
+    return {header: list(dict.fromkeys(lines)) for header, lines in fw.sections(_SOURCE.sub("CALLER", text)).items()}

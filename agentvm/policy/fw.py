@@ -19,6 +19,18 @@ def layout(options: Mapping[str, object], ipsets: Mapping[str, Iterable[str]], r
     return templates.render(data.FIREWALL / "guest.fw.j2", options=options, ipsets=ipsets, rules=rules)
 
 
+def sections(text: str) -> dict[str, list[str]]:
+    """The lines under each header, of a text that `layout` made."""
+    found: dict[str, list[str]] = {}
+    lines: list[str] = []
+    for line in filter(None, text.splitlines()):
+        if line.startswith("["):
+            lines = found.setdefault(line, [])
+        else:
+            lines.append(line)
+    return found
+
+
 def differences(wanted: str, found: str) -> list[str]:
     lines = difflib.unified_diff(wanted.splitlines(), found.splitlines(), n=0, lineterm="")
     changes = [(line[0], line[1:]) for line in list(lines)[2:] if line[0] in "-+" and line[1:]]

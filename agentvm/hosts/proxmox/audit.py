@@ -33,7 +33,7 @@ class NodeAudit:
 
 def audit_node(api: Api, name: str | None, local: Collection[Network]) -> NodeAudit:
     """Without a name, the node that answers at the endpoint. The node's own networks count as local."""
-    node = Node(api, ProxmoxHostSpec(endpoint=api.endpoint, node=online_node(api, name)), owner="")
+    node = Node(api, ProxmoxHostSpec(endpoint=api.endpoint, node=online_node(api, name)), tags.NOBODY)
     # A template cannot run.
     listed = sorted((vm for vm in api.get(f"{node.path}/qemu") if not vm.get("template")), key=lambda vm: vm["vmid"])
     if not listed:

@@ -4,12 +4,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from ipaddress import IPv4Network, ip_address, ip_network
+from ipaddress import IPv4Network, ip_network
 from typing import Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import netaddr
 
+from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.api import Api
 from agentvm.policy import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, fw, spell
 from agentvm.policy.model import SET_PREFIX
@@ -30,11 +31,7 @@ _STAMP = re.compile(r" \(vm \w+\)$")
 
 def cycle(endpoint: str) -> float:
     """Seconds until what is stored is in force. Only a test's node, on loopback, may be waited for less."""
-    try:
-        loopback = ip_address(urlsplit(endpoint).hostname or "").is_loopback
-        return float(os.environ.get(CYCLE_VARIABLE, CYCLE)) if loopback else CYCLE
-    except ValueError:
-        return CYCLE
+    return float(os.environ.get(CYCLE_VARIABLE) or CYCLE) if reach.is_tunnel(endpoint) else CYCLE
 
 
 def stamped(comment: str, incarnation: str) -> str:
@@ -53,7 +50,7 @@ def withdraws(old: str, new: str) -> bool:
     A forge's ranges do not count. They change often, and a flow to one that was a forge's yesterday is not
     worth an agent's running work. Nor does a way through the gateway's proxy, which ends those flows itself.
     """
-    was, now = _sections(old), _sections(new)
+    was, now = _allowances(old), _allowances(new)
     sets = [header for header in was if header.startswith("[IPSET") and header != f"[IPSET {FORGES}]"]
     lost_addresses = any(netaddr.IPSet(was[header]) - netaddr.IPSet(now[header]) for header in sets)
     return lost_addresses or not was["[RULES]"] <= now["[RULES]"]
@@ -163,11 +160,10 @@ def _line(rule: Mapping[str, Any]) -> str:
     return " ".join([disabled + rule["type"].upper(), rule["action"], *parts])
 
 
-def _sections(text: str) -> defaultdict[str, set[str]]:
-    sections, header = defaultdict[str, set[str]](set), ""
-    for line in filter(None, text.splitlines()):
-        if line.startswith("["):
-            header = line
-        elif not _RELAYED.search(line):
-            sections[header].add(line.partition(" #")[0])
-    return sections
+def _allowances(text: str) -> defaultdict[str, set[str]]:
+    """By section, less the comments and what the gateway relays."""
+    kept = {
+        header: {line.partition(" #")[0] for line in lines if not _RELAYED.search(line)}
+        for header, lines in fw.sections(text).items()
+    }
+    return defaultdict(set, kept)

@@ -9,6 +9,7 @@ from ipaddress import IPv4Address
 from urllib.parse import urlsplit
 
 from agentvm.hosts.ground import PATIENCE, Caller, Place, Target, Transport, gets_answer, socket_type
+from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.jump import Jump
 from agentvm.spec import Machine, Stack
 
@@ -41,8 +42,8 @@ class DeclaredGround:
                 others = [guest.address for name, guest in self._stack.guests.items() if name != self._machine.name]
                 return self._answering(others[:_MOST_GUESTS], (22,))
             case Place.WORKSTATION:
-                address = self._own_address()
-                return [self._listen(address, "tcp"), self._listen(address, "udp")]
+                own = reach.own_address(self._machine.entrance.address)
+                return [self._listen(str(own), "tcp"), self._listen(str(own), "udp")] if own else None
             case _:
                 return None
 
@@ -70,11 +71,6 @@ class DeclaredGround:
             return []
         # Through a tunnel the endpoint is on loopback, where the guest would find only itself.
         return [] if address.is_loopback else [address]
-
-    def _own_address(self) -> str:
-        with socket.socket(type=socket.SOCK_DGRAM) as route:
-            route.connect((self._entrance, 22))  # Chooses a source address, and sends nothing.
-            return str(route.getsockname()[0])
 
     def _listen(self, address: str, transport: Transport) -> Target:
         listener = Listener(self._resources.enter_context(socket.socket(type=socket_type(transport))), address)

@@ -43,8 +43,7 @@ class ProxmoxHost:
 
     @cached_property
     def api(self) -> Api:
-        token = os.environ.get(TOKEN_VARIABLE) or self._token or self._stack.kept_token() or self._stored_token()
-        return Api(self._spec.endpoint, token, tls.pinned_ca(self._stack))
+        return Api(self._spec.endpoint, self.find_token(), tls.pinned_ca(self._stack))
 
     @cached_property
     def node(self) -> Node:
@@ -63,6 +62,15 @@ class ProxmoxHost:
         """From the stack file, and not a step's inputs: a refresh has to go today's way."""
         return WayIn(load_stack(self._stack.file).network)
 
+    def find_token(self) -> str:
+        if token := os.environ.get(TOKEN_VARIABLE) or self._token or self._stack.kept_token():
+            return token
+        if self._stack.joined:
+            raise InputError("this computer has no API token for Proxmox", "run `agentvm join`")
+        if not (token := Engine(self._stack).stored_token()):
+            raise InputError("there is no API token for Proxmox", TOKEN_FIX)
+        return token
+
     def try_token(self, token: str) -> None:
         Api(self._spec.endpoint, token, tls.pinned_ca(self._stack)).get(f"/nodes/{self._spec.node}/status")
 
@@ -70,7 +78,9 @@ class ProxmoxHost:
         return f"Proxmox node {self._spec.node} at {self._spec.endpoint}"
 
     def diagnose(self, stack: Stack) -> list[Finding]:
-        return doctor.diagnose(self.api, stack, Identity(self._stack).owner)
+        # Asking for the owner would make the stack's keys, and it would count as in use from then on.
+        is_new = not (self._stack.used or self._stack.joined)
+        return doctor.diagnose(self.api, stack, tags.NOBODY if is_new else Identity(self._stack).owner)
 
     def system_packages(self) -> dict[str, str]:
         return {}
@@ -214,10 +224,3 @@ class ProxmoxHost:
         if not (vm := self.node.own(machine.id)):
             raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
         return vm
-
-    def _stored_token(self) -> str:
-        if self._stack.joined:
-            raise InputError("this computer has no API token for Proxmox", "run `agentvm join`")
-        if not (token := Engine(self._stack).stored_token()):
-            raise InputError("there is no API token for Proxmox", TOKEN_FIX)
-        return token

@@ -11,13 +11,13 @@ from agentvm.hosts.proxmox import storages
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.bridges import has_edits
 from agentvm.hosts.proxmox.node import id_is_free
-from agentvm.hosts.proxmox.tags import owner_tag, tags_of
+from agentvm.hosts.proxmox.tags import NOBODY, owner_tag, tags_of
 
 Entry = dict[str, Any]
 
 
 class Survey:
-    def __init__(self, api: Api, node: str, owner: str | None = None) -> None:
+    def __init__(self, api: Api, node: str, owner: str = NOBODY) -> None:
         self.api = api
         self.node = node
         self._owner = owner
@@ -58,7 +58,7 @@ class Survey:
 
     @cached_property
     def ours(self) -> dict[int, Entry]:
-        tag = owner_tag(self._owner) if self._owner else None
+        tag = owner_tag(self._owner)
         return {vmid: guest for vmid, guest in self.guests.items() if tag in tags_of(guest)}
 
     @cached_property

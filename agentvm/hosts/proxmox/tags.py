@@ -12,6 +12,8 @@ GATEWAY = "gateway"
 # A VM is born with it, and loses it before it first starts. Only such a VM is known to hold no work.
 UNUSED = "unused"
 
+NOBODY = ""  # An owner that has made nothing.
+
 
 def owner_tag(owner: str) -> str:
     return f"agentvm-{owner}"

@@ -130,6 +130,5 @@ def _inbound(passage: Passage, found: PacketSet) -> tuple[str, str, str]:
 
 
 def _is_wide(passage: Passage, direction: Direction) -> bool:
-
     sides = (box.sides.dst if direction == "out" else box.sides.src for box in passage.packets.boxes)
     return any(side.size > _A_SITE[passage.family] for side in sides)
