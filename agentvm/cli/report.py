@@ -3,12 +3,16 @@
 import dataclasses
 import itertools
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agentvm.cli.options import GuestsArgument, JsonOption, StackOption, open_deployment, print_json
 from agentvm.errors import FailedError, InputError, UnreachableError
+from agentvm.text import printable
+
+if TYPE_CHECKING:
+    from agentvm.hosts import Finding
 
 app = typer.Typer()
 
@@ -38,7 +42,6 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
 @app.command()
 def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Check the workstation and the host. Changes nothing."""
-    from agentvm.cli.tables import print_table
     from agentvm.hosts import Finding
     from agentvm.project import Project
     from agentvm.workstation import forge_lists, guardrail_findings, setup, updating
@@ -59,8 +62,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     if as_json:
         print_json({"findings": [dataclasses.asdict(finding) for finding in findings]})
     else:
-        rows = [(f.result, f.name, f.detail + (f"\nfix: {f.fix}" if f.fix else "")) for f in findings]
-        print_table(("", "", ""), rows)
+        _print_findings(findings)
     if any(finding.result == "problem" for finding in findings):
         raise typer.Exit(FailedError.exit_status)
 
@@ -113,6 +115,22 @@ def verify(
         )
     if unknown := [check for check in checks if check.result == "unknown"]:
         raise UnreachableError(f"{len(unknown)} of {len(checks)} checks could not tell", "see `agentvm status`")
+
+
+def _print_findings(findings: list["Finding"]) -> None:
+    """A fix of several lines is commands to paste. The table would break them, so they follow it."""
+    from agentvm.cli.tables import print_table
+
+    rows, scripts = [], []
+    for finding in findings:
+        fix = finding.fix
+        if fix and "\n" in fix:
+            scripts.append(f"\nFor `{finding.name}`, {fix}")
+            fix = "see below"
+        rows.append((finding.result, finding.name, finding.detail + (f"\nfix: {fix}" if fix else "")))
+    print_table(("", "", ""), rows)
+    for script in scripts:
+        print(printable(script))
 
 
 def _renewal(name: str, is_gateway: bool) -> str:

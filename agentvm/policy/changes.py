@@ -125,6 +125,8 @@ def _reach(version: Version | None, name: str) -> _Reach:
         direct = _through_its_nic(version, name)
         https = direct & _tcp(ADDRESSES[4] - local, 443)
     powers = {"the gateway's API key": guest.api_key, "sudo": guest.sudo}
+    for mount in guest.mounts:
+        powers[f"the folder {mount.path}, {'writable' if mount.writable else 'read-only'}"] = True
     return _Reach(
         direct=direct,
         public_https=https,

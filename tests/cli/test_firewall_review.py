@@ -176,6 +176,16 @@ def test_diff_of_a_change_of_topology(root, cli):
     } <= set(changed(cli))
 
 
+def test_diff_shows_a_shared_folder(root, cli):
+    write(root / STACK, stacks.text(stacks.LOCAL, {"guests.agent.mounts": ["~/notes"]}))
+    commit()
+    write(root / STACK, stacks.text(stacks.LOCAL, {"guests.agent.mounts": [{"path": "~/notes", "writable": True}]}))
+    assert changed(cli) == [
+        "+ agent can now use the folder ~/notes, writable",
+        "- agent can no longer use the folder ~/notes, read-only",
+    ]
+
+
 def test_diff_reads_the_lists_as_they_were(root, cli):
     write(root / "firewall/allow/npm.txt", "old.example.net\n")
     write(root / "firewall/allow/retired.txt", "retired.example.net\n")

@@ -158,6 +158,19 @@ def test_a_storage_that_the_printed_lines_miss_gets_its_own(init, node):
     assert "pveum acl modify /storage/local-btrfs --users agentvm@pve --roles AgentvmFiles" in init().out
 
 
+def test_doctor_makes_no_keys_and_its_lines_can_be_pasted_from_a_narrow_terminal(run, init, node, monkeypatch):
+    init("--enable-firewall")
+    node.pveum("pveum role modify AgentvmGuests --privs VM.Audit")
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "80")
+
+    node.pveum(run("doctor").out.partition("as root on the node:\n")[2])
+
+    findings = json.loads(run("doctor", "--json").out)["findings"]
+    assert [finding["result"] for finding in findings if finding["name"] == "privileges"] == ["ok"]
+    assert not Project.find().stack().used
+
+
 def test_doctor_exits_3_when_the_node_is_gone(run, init, node, monkeypatch):
     init()
     monkeypatch.setattr(api, "PAUSES", ())
