@@ -11,7 +11,7 @@ from agentvm.guest.bake import resolv_conf
 from agentvm.guest.guardrails import guardrail_files, with_parser
 from agentvm.guest.home import home_files
 from agentvm.guest.logins import login_files
-from agentvm.guest.ssh import ADMIN, Ssh
+from agentvm.guest.ssh import ADMIN, DEV, Ssh
 from agentvm.hosts import Host
 from agentvm.policy.relays import OUTER_GROUP, Relays, gateway_files
 from agentvm.project import StackFiles
@@ -73,20 +73,31 @@ def deliver_logins(stack: StackFiles, ssh: Ssh, dev_keys: tuple[str, ...] | None
     payload.deliver(ssh, content, "logins-only.sh", stack.new_log(f"logins-{ssh.alias}"), timeout=TIMEOUT)
 
 
-def configure(stack: StackFiles, ssh: Ssh, content: payload.Payload, *, first: bool = False) -> None:
-    """The host key is added here, so that the `content` and its digest are the same on every computer."""
+def configure(
+    stack: StackFiles, host: Host, machine: Machine, content: payload.Payload, *, seed_key: str | None = None
+) -> None:
+    """`seed_key` is for a new machine only. Others can read the seed, so it is good until the lasting key is there.
+
+    That is added here, so that the `content` and its digest are the same on every computer.
+    """
     content = {**content, "stamp": payload.digest(content).encode()}
     # A machine that others know keeps its key: they may not have pulled this computer's yet.
-    if first or not ((roster := stack.roster()) and roster.is_shared):
-        key = Identity(stack).host_key(ssh.alias)
-        content = {**content, **_encoded({"host_key": key.private, "host_key.pub": f"{key.public}\n"})}
-    log = stack.new_log(f"configure-{ssh.alias}")
+    if seed_key or not ((roster := stack.roster()) and roster.is_shared):
+        key = Identity(stack).host_key(machine.name)
+        content |= _encoded({"host_key": key.private, "host_key.pub": f"{key.public}\n"})
+    if seed_key and host.had_head_start(machine):
+        content["resumed"] = b""
+    ssh = Ssh(stack, host, machine, ADMIN, purpose="configure", seed_key=seed_key)
+    log = stack.new_log(f"configure-{machine.name}")
     ssh.close()  # One that an interrupted run left may be to the machine as it was before a restart.
     try:
         ssh.wait()
+        if seed_key:
+            host.keep_head_start(machine)
         payload.deliver(ssh, with_parser(content, ssh), "configure.sh", log, timeout=TIMEOUT)
     finally:
         ssh.close()
+    Ssh(stack, host, machine, DEV).retire()  # A connection keeps the variables of the day that it was made.
 
 
 def stamp_of(ssh: Ssh) -> str:

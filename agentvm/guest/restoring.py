@@ -54,9 +54,7 @@ def finish(deployment: Deployment, machine: Machine) -> None:
         progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
         if absent := _elsewhere(deployment, machine):
             progress.say(f"warning: this computer has no {absent[0]}, so `home` stays as the snapshot has it")
-        configure(
-            deployment.files, Ssh(deployment.files, deployment.host, machine, ADMIN, purpose="configure"), content
-        )
+        configure(deployment.files, deployment.host, machine, content)
     _set_clock(admin)
     forget(deployment, machine)
 

@@ -157,6 +157,20 @@ class Host(Protocol):
     def stop(self, machine: Machine, *, graceful: bool) -> None:
         """Return once it is off. A guest that ignores a graceful stop is cut off."""
 
+    def thaw(self, machine: Machine) -> None:
+        """If a command that was killed left it frozen or paused. Otherwise this costs next to nothing."""
+
+    def resume(self, machine: Machine) -> bool:
+        """Whether a full disk had paused it. Raises if the disk is still full."""
+
+    def keep_head_start(self, machine: Machine) -> None:
+        """For a new machine that answers and has been given nothing yet: its successors may begin here, not boot."""
+
+    def had_head_start(self, machine: Machine) -> bool:
+        """Whether it began so, with its predecessor's machine id and a clock in the past."""
+
+    def drop_head_start(self, machine: Machine) -> None: ...
+
     def snapshots(self, machine: Machine) -> list[str]:
         """Names, oldest first."""
 

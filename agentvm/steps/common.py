@@ -78,7 +78,7 @@ class Bake(Step):
 class Seed(Step):
     """Written once in a VM's life, because a Proxmox snapshot remembers its ISO.
 
-    It comes before the VM and goes after it, so it also holds the guest's slot.
+    It comes before the VM and goes after it, so it also holds the guest's slot and its head start.
     """
 
     replace_on = ("identity",)
@@ -106,6 +106,7 @@ class Seed(Step):
 
     def remove(self, outputs: Outputs) -> None:
         (self.files.project.root / outputs["path"]).unlink(missing_ok=True)
+        self.host.drop_head_start(self.machine)
         computers.hold_slot(self.files, self.machine.name, None)
 
 
@@ -162,10 +163,7 @@ class Delivery(VmStep):
     def content(self) -> Payload: ...
 
     def apply(self, before: Outputs | None) -> Outputs:
-        # Others can read the seed, so its key is good only until the lasting one has been delivered.
-        seed_key = None if before else self.seed_key
-        connection = ssh.Ssh(self.files, self.host, self.machine, ssh.ADMIN, purpose="configure", seed_key=seed_key)
-        configure(self.files, connection, self.content(), first=not before)
+        configure(self.files, self.host, self.machine, self.content(), seed_key=None if before else self.seed_key)
         return {}
 
 

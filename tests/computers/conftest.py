@@ -185,8 +185,7 @@ class Office(ExitStack):
             else:
                 content = guest_payload(stack, machine, Settings.of(deployment.stack, machine.name))
             seed_key = self.boxes[machine.name].host_key.public if new else None
-            way = ssh.Ssh(stack, host, machine, ssh.ADMIN, purpose="configure", seed_key=seed_key)
-            configure(stack, way, content, first=new)
+            configure(stack, host, machine, content, seed_key=seed_key)
         self.hang_up()
 
     def send(self, source, target):

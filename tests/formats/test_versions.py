@@ -15,6 +15,7 @@ from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.deploy_keys import record as deploy_keys
 from agentvm.guest.runs.record import Records
 from agentvm.hosts.local import LocalHost, qemu, seal
+from agentvm.hosts.local.head_start import HeadStart
 from agentvm.hosts.local.warm import WarmBase
 from agentvm.hosts.proxmox import leaving
 from agentvm.project import patches, pins, shared
@@ -73,6 +74,10 @@ FORMATS = {
     "deploy-keys": (lambda s: s.private("deploy-keys", "agent.json"), lambda s: dumped(deploy_keys.read(s, "agent"))),
     "firewall": (lambda s: s.private("firewall", "198.19.1.2.json"), stored_rules),
     "harden": (lambda s: hardening._record_path(), lambda s: dumped(hardening.read_record())),
+    "head-start": (
+        lambda s: s.private("head-start.json"),
+        lambda s: {"make_up": HeadStart(s.private("vm"), s.private())._make_up()},
+    ),
     "ledger": (lambda s: s.private("code", "agent", "app.json"), ledger_page),
     "origin": (lambda s: s.private("vms", "agent", "origin.json"), origin),
     "patches": (

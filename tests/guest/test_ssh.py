@@ -8,6 +8,7 @@ from agentvm import files, process
 from agentvm.errors import UnreachableError
 from agentvm.guest import ssh
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.ssh_config import SshConfig
 from agentvm.hosts.local import qemu
 from tests import stacks
 
@@ -29,7 +30,7 @@ def deployment(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "master").touch()
-    monkeypatch.setattr(ssh.Ssh, "_control_socket", lambda _: tmp_path / "master")
+    monkeypatch.setattr(SshConfig, "socket", lambda _: tmp_path / "master")
     return Deployment.open()
 
 

@@ -21,6 +21,7 @@ from tests.vm.site import BOOT_ID
 pytestmark = pytest.mark.vm
 
 IDENTITY = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub"
+MARKS = f"{BOOT_ID} /etc/machine-id; sha256sum < /etc/agentvm/seal | head -c 64; echo"
 
 
 @pytest.fixture(scope="module")
@@ -259,6 +260,21 @@ def test_rebuild_makes_a_new_guest_with_the_same_host_key_and_bakes_nothing(site
     assert deployment.host.image(deployment.machine("agent")) == recipe.digest
 
 
+def test_the_next_rebuild_resumes_the_first_boot_and_has_nothing_of_what_followed(site):
+    old_boot, old_id, old_seal = site.dev(MARKS).split()
+    site.as_root("touch /planted /run/planted; sync")
+    site.set("guests.agent.sudo", False)
+    site.agentvm("rebuild")
+    before = time.time()
+    boot, machine_id, seal, clock = site.dev(f"{MARKS}; date +%s").split()
+    assert (boot, machine_id == old_id, seal == old_seal) == (old_boot, False, False)
+    assert before - 6 < int(clock) < time.time() + 6
+    site.dev("test ! -e /planted && test ! -e /run/planted && ! sudo -n true")
+    assert site.as_root("dmesg | grep -c 'reseeded due to virtual machine fork'").stdout == b"1\n"
+    assert b"Accepted publickey for dev" in site.as_root("journalctl --unit ssh").stdout
+    assert (snapshots(site), site.pending()) == (["base"], set())
+
+
 def test_a_warm_base_resumes_with_the_right_clock_and_fresh_random_numbers(site):
     """After the rebuild, which saved it."""
     boot, seen = site.dev(BOOT_ID), []
@@ -269,7 +285,7 @@ def test_a_warm_base_resumes_with_the_right_clock_and_fresh_random_numbers(site)
         same_boot, clock = site.dev(f"test ! -e .doomed && {BOOT_ID} && date +%s").split()
         assert (same_boot, before - 6 < int(clock) < time.time() + 6) == (boot, True)
         seen.append(site.as_root("dmesg | grep -c 'reseeded due to virtual machine fork'").stdout)
-    assert seen == [b"1\n"] * 2
+    assert seen == [b"2\n"] * 2  # The first was for the rebuild.
     assert (snapshots(site), failed(site.verify("--promise", "4"))) == (["base"], set())
 
 

@@ -68,9 +68,9 @@ def test_the_project_is_left_as_init_made_it(site, cli, tmp_path):
     host.open_network()
     holder = host.network.get().pid
     try:
-        (ssh := site.deployment.ssh(machine, DEV))._write_config()
+        (ssh := site.deployment.ssh(machine, DEV)._config).write([])
         with socket.socket(socket.AF_UNIX) as stale:
-            stale.bind(str(ssh._control_socket()))
+            stale.bind(str(ssh.socket()))
         pulled_into(site, tmp_path / "app")
         sh(tmp_path, f"git clone -q --mirror app {site.files.project.private('repos', 'app-0.git')}")
         before = tree(site.root).keys()
@@ -84,7 +84,7 @@ def test_the_project_is_left_as_init_made_it(site, cli, tmp_path):
     finally:
         if site.files.used:
             host.close_network()
-    assert (tree(site.root), ssh._control_socket().exists()) == (site.typed, False)
+    assert (tree(site.root), ssh.socket().exists()) == (site.typed, False)
     assert [path.name for path in site.images.iterdir()] == ["theirs"]
     assert "There was nothing to remove" in cli("down", "--all").out
     assert tree(site.root) == site.typed

@@ -16,6 +16,7 @@ from agentvm.guest.code import unfetched
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.hosts.local import agent, qemu
+from agentvm.hosts.local.disk import _info
 from agentvm.hosts.proxmox import ProxmoxHost, snapshots
 from agentvm.hosts.proxmox.hardware import properties
 from agentvm.hosts.proxmox.privileges import token_commands
@@ -139,7 +140,7 @@ def test_local_disk_goes_back_and_keeps_todays_size(cli, local):
     for name, pattern in (("base", 0), ("seven", 7)):
         succeeds(cli("rollback", name, "--force"))
         assert disk(f"read -P {pattern} 4096 512") == 0
-        assert local.vm._disk_info()["virtual-size"] == local.machine.disk << 20
+        assert _info(local.vm.directory / qemu.DISK)["virtual-size"] == local.machine.disk << 20
 
 
 @pytest.mark.parametrize("host", ["proxmox", "local"])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agentvm import data, process, progress
 from agentvm.errors import InputError
-from agentvm.hosts.local import qemu
+from agentvm.hosts.local import disk, qemu
 from agentvm.hosts.local.netns import unshare
 from agentvm.project import web
 from agentvm.spec import Recipe
@@ -58,8 +58,7 @@ def make(recipe: Recipe, image: Path, work: Path, log: Path) -> None:
             _build(recipe, work, log)
             for name in (qemu.KERNEL, qemu.INITRD):
                 shutil.copyfile(work / name, image / name)
-        disk_format = _format_of(work / "disk")
-        process.run(["qemu-img", "convert", "-f", disk_format, "-O", "qcow2", work / "disk", image / qemu.DISK])
+        disk.convert(work / "disk", _format_of(work / "disk"), image / qemu.DISK)
     finally:
         _clear(work, recipe)
 
@@ -86,8 +85,8 @@ def _as_root() -> list[str]:
     return unshare("--map-auto") if os.getuid() else []
 
 
-def _format_of(disk: Path) -> str:
-    info = json.loads(process.run(["qemu-img", "info", "--output=json", disk]).stdout)
+def _format_of(image: Path) -> str:
+    info = json.loads(process.run(["qemu-img", "info", "--output=json", image]).stdout)
     # Converting such an image would copy the workstation's file that it names into the guest.
     outside = "backing-filename" in info or "data-file" in info.get("format-specific", {}).get("data", {})
     if outside or info["format"] not in ("qcow2", "raw"):

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock
 from pydantic import BaseModel
 
-from agentvm import files, process
+from agentvm import files, formats, process
 from agentvm.hosts.local.netns import unshare
 from agentvm.hosts.local.network import Network
 from agentvm.policy import Ranges, Rule, Ruleset, fw, nftables
@@ -37,6 +37,9 @@ class Firewall:
         self._directory = directory
         self._network = network
         self._lock = FileLock(directory / "firewall.lock")
+        for path in directory.glob("*.json"):  # Rules of a newer agentvm stop a command before it changes anything.
+            with suppress(FileNotFoundError):
+                formats.read(path)
 
     def stored(self, machine: Machine) -> Stored:
         path = self._path(machine)

@@ -1,12 +1,12 @@
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from datetime import datetime
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Any
 
-from agentvm import files, formats, process
+from agentvm import files, process
 from agentvm.errors import InputError
 from agentvm.hosts.ground import Ground
 from agentvm.hosts.local import doctor, leaving, links, qemu, wiring
@@ -33,11 +33,8 @@ class LocalHost:
         if sys.platform != "linux":
             raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
         self._spec, self._project = spec, stack.project
-        self._vms = stack.private("vms")
+        self._vms, self._head_starts = stack.private("vms"), stack.private("head-starts")
         self.network = Network(stack.private("network"), uplink=spec.uplink, tenants=self._qemus)
-        for stored in stack.private("firewall").glob("*.json"):
-            with suppress(FileNotFoundError):
-                formats.read(stored)  # Rules that cannot be understood stop a command before it changes anything.
         self.firewall = Firewall(stack.private("firewall"), self.network)
         self.images = LocalImages(stack, self)
 
@@ -75,7 +72,7 @@ class LocalHost:
         return self._spec.uplink
 
     def vm(self, machine: Machine) -> Vm:
-        return Vm(self._vms / machine.name, machine)
+        return Vm(self._vms / machine.name, machine, self._head_starts / machine.name)
 
     def open_network(self) -> None:
         self.network.open(self.firewall.load)
@@ -149,6 +146,17 @@ class LocalHost:
         if netns := self.network.find():
             links.unplug(netns, machine)
 
+    def keep_head_start(self, machine: Machine) -> None:
+        # Under KVM it is not worth the disk. A gateway is rebuilt only for a new image, and virtiofs cannot be saved.
+        if qemu.acceleration(self._spec) == "emulation" and not machine.slots and not machine.mounts:
+            self.vm(machine).keep_head_start()
+
+    def had_head_start(self, machine: Machine) -> bool:
+        return self.vm(machine).head_start.was_taken
+
+    def drop_head_start(self, machine: Machine) -> None:
+        self.vm(machine).head_start.drop()
+
     def snapshots(self, machine: Machine) -> list[str]:
         return list(self.snapshot_times(machine))
 
@@ -175,6 +183,7 @@ class LocalHost:
         return  # Each start makes the command line anew, and grows the disk.
 
     def agent_run(self, machine: Machine, program: str, stdin: str) -> object:
+        self.vm(machine).head_start.forgo()
         return self.vm(machine).agent.run(program, stdin)
 
     def agent_outcome(self, machine: Machine, pid: int) -> object:

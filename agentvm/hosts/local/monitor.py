@@ -24,6 +24,11 @@ def ask(socket: Path, command: str, arguments: dict[str, Any] | None = None) -> 
         ) from None
 
 
+def save_memory(socket: Path, snapshot: str) -> str:
+    """Takes a snapshot of the disk with the memory in it. Returns why it could not, or nothing."""
+    return tail(ask(socket, "human-monitor-command", {"command-line": f"savevm {snapshot}"}))
+
+
 @contextmanager
 def short(socket: Path) -> Iterator[str]:
     """A socket's path can have about 100 bytes; by way of a descriptor it is short wherever it lies."""

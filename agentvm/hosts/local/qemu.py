@@ -18,6 +18,10 @@ MONITOR, AGENT, CONSOLE = "qmp.sock", "agent.sock", "console.log"
 DISK_NODE = "disk"
 SHARED_MEMORY = "memory-backend-memfd"
 
+# An emulated processor does not speculate.
+KERNEL_TUNING = {"kvm": ["quiet", "cryptomgr.notests"], "emulation": ["quiet", "cryptomgr.notests", "mitigations=off"]}
+# An emulated kernel now and then panics early in its boot; panic=-1 makes that a retry.
+_KERNEL_ARGUMENTS = ["root=/dev/vda", "rw", "console=ttyS0", "net.ifnames=0", "panic=-1"]
 # QEMU is root of the namespace. Without capabilities, a guest that takes it over cannot touch the rules.
 _WITHOUT_CAPABILITIES = ["setpriv", "--inh-caps=-all", "--bounding-set=-all", "--no-new-privs"]
 
@@ -64,6 +68,8 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -
         ("-drive", f"if=none,id=seed,file={SEED},format=raw,readonly=on"),
         ("-device", "virtio-blk-pci,drive=seed"),
         ("-device", "virtio-rng-pci"),
+        # It changes when saved memory is loaded, and the kernel then reseeds its random numbers.
+        ("-device", "vmgenid,guid=auto"),
         ("-device", "virtio-serial-pci"),
         ("-chardev", f"socket,id=agent,path={AGENT},server=on,wait=off"),
         ("-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0"),
@@ -73,8 +79,6 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -
         place = f"addr={0x10 + index // 8:x}.{index % 8},multifunction=on"
         options.append(("-netdev", f"tap,id=net{index},ifname={tap},script=no,downscript=no"))
         options.append(("-device", f"virtio-net-pci,netdev=net{index},mac={mac},romfile=,{place}"))
-    if machine.warm:  # It changes at each restore, and the kernel then reseeds its random numbers.
-        options.append(("-device", "vmgenid,guid=auto"))
     if machine.mounts:  # Their daemons read and write the guest's memory.
         options += [
             ("-object", f"{SHARED_MEMORY},id=ram,size={machine.memory}M,share=on"),
@@ -84,10 +88,7 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -
         options.append(("-chardev", f"socket,id=share-{mount.tag},path={share_socket(mount)}"))
         options.append(("-device", f"vhost-user-fs-pci,chardev=share-{mount.tag},tag={mount.tag}"))
     if own_kernel:
-        # An emulated kernel now and then panics early in its boot; panic=-1 makes that a retry.
-        arguments = "root=/dev/vda rw console=ttyS0 net.ifnames=0 panic=-1 quiet cryptomgr.notests"
-        # An emulated processor does not speculate.
-        arguments += " mitigations=off" if emulated else ""
+        arguments = " ".join([*_KERNEL_ARGUMENTS, *KERNEL_TUNING[acceleration]])
         options += [("-kernel", KERNEL), ("-initrd", INITRD), ("-append", arguments)]
     words = [word for option in options for word in option]
     return [*_WITHOUT_CAPABILITIES, PROGRAM, "-nodefaults", "-no-user-config", *words]

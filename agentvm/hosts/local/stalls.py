@@ -1,11 +1,11 @@
-"""A VM that runs and cannot work: frozen by a snapshot that was killed, paused by a full disk, or half booted."""
+"""A VM that runs and cannot work: left frozen by a command that was killed, paused by a full disk, or half booted."""
 
 import fcntl
 import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from agentvm import progress
@@ -25,34 +25,40 @@ _CONSOLE_TAIL = 1 << 16
 class Stalls:
     def __init__(self, directory: Path, name: str, agent: Agent) -> None:
         self._directory, self._name, self._agent = directory, name, agent
-        self._frozen = directory / "frozen"
+        self._monitor = directory / qemu.MONITOR
+        self._frozen, self._paused = directory / "frozen", directory / "paused"
 
     @contextmanager
     def freezing(self) -> Iterator[bool]:
-        """The mark is locked for as long as somebody lives who will thaw the guest."""
-        with self._frozen.open("w") as mark:
-            fcntl.flock(mark, fcntl.LOCK_EX)
+        with _marked(self._frozen), self._agent.freezing() as frozen:
+            yield frozen
+
+    @contextmanager
+    def pausing(self) -> Iterator[None]:
+        with _marked(self._paused):
             try:
-                with self._agent.freezing() as frozen:
-                    yield frozen
+                monitor.ask(self._monitor, "stop")
+                yield
             finally:
-                self.forget()
+                monitor.ask(self._monitor, "cont")
 
     def thaw(self) -> None:
-        with suppress(FileNotFoundError, BlockingIOError), self._frozen.open() as mark:
-            fcntl.flock(mark, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            with suppress(UnreachableError):
+        with _abandoned(self._paused) as found, suppress(UnreachableError):
+            if found:
+                monitor.ask(self._monitor, "cont")
+        with _abandoned(self._frozen) as found, suppress(UnreachableError):
+            if found:
                 self._agent.ask("guest-fsfreeze-thaw")
                 progress.say(f"Thawed {self._name}, which an interrupted snapshot may have left frozen.")
-            self.forget()
 
     def forget(self) -> None:
-        self._frozen.unlink(missing_ok=True)
+        for mark in (self._frozen, self._paused):
+            mark.unlink(missing_ok=True)
 
     def resume(self) -> bool:
         if not self._is_paused():
             return False
-        monitor.ask(self._directory / qemu.MONITOR, "cont")
+        monitor.ask(self._monitor, "cont")
         eventually(self._is_paused, timeout=1, interval=0.2)  # It tries the write again at once.
         self.refuse_paused()
         progress.say(f"Resumed {self._name}, which a full disk had paused.")
@@ -77,6 +83,32 @@ class Stalls:
 
     def _is_paused(self) -> bool:
         try:
-            return bool(monitor.ask(self._directory / qemu.MONITOR, "query-status")["status"] == PAUSED)
+            return bool(monitor.ask(self._monitor, "query-status")["status"] == PAUSED)
         except UnreachableError:
             return False
+
+
+@contextmanager
+def _marked(path: Path) -> Iterator[None]:
+    """A mark is locked for as long as somebody lives who will undo what it stands for."""
+    with path.open("w") as mark:
+        fcntl.flock(mark, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+
+
+@contextmanager
+def _abandoned(path: Path) -> Iterator[bool]:
+    """Whether there is such a mark with nobody behind it. It is then the caller's, and goes afterwards."""
+    with ExitStack() as held:
+        try:
+            fcntl.flock(held.enter_context(path.open()), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (FileNotFoundError, BlockingIOError):
+            found = False
+        else:
+            found = True
+        yield found
+        if found:
+            path.unlink(missing_ok=True)

@@ -1,16 +1,18 @@
 """One VM: a directory with its disk, and the QEMU that runs there."""
 
+import hashlib
 import json
 import os
 import shutil
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from agentvm import files, formats, process
+from agentvm import files, formats
 from agentvm.errors import FailedError, UnreachableError
-from agentvm.hosts.local import devices, monitor, qemu, seal, shares, stalls, warm
+from agentvm.hosts.local import devices, disk, head_start, monitor, qemu, seal, shares, stalls, warm
 from agentvm.hosts.local.agent import Agent
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import Netns
@@ -22,14 +24,16 @@ SHUTDOWN_TIMEOUT = 120
 
 _BACKING = "template.qcow2"
 _ORIGIN = "origin.json"
-_MIB = 1 << 20
+_OWN_SNAPSHOTS = (warm.SNAPSHOT, head_start.SNAPSHOT)
 
 
 class Vm:
-    def __init__(self, directory: Path, machine: Machine) -> None:
+    def __init__(self, directory: Path, machine: Machine, lasting: Path) -> None:
+        """`lasting` is a place for what outlives it."""
         self.directory = directory
         self.agent = Agent(directory / qemu.AGENT, machine.name)
         self.stalls = stalls.Stalls(directory, machine.name, self.agent)
+        self.head_start = head_start.HeadStart(directory, lasting)
         self._machine = machine
         self._qemu = Daemon(directory, "qemu")
         self._warm = warm.WarmBase(directory)
@@ -49,7 +53,7 @@ class Vm:
             (draft / qemu.DISK).rename(draft / _BACKING)
             (draft / qemu.SEED).write_bytes(seed)
             (draft / _ORIGIN).write_text(json.dumps({"version": 1, "recipe": recipe}))
-            process.run(["qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", _BACKING, draft / qemu.DISK])
+            disk.create(draft / qemu.DISK, _BACKING)
 
     def recipe(self) -> str | None:
         origin = self.directory / _ORIGIN
@@ -72,7 +76,7 @@ class Vm:
 
     def export(self, image: Path) -> None:
         """Write the disk as an image that stands alone, with its kernel if it has one."""
-        process.run(["qemu-img", "convert", "-f", "qcow2", "-O", "qcow2", self._disk, image / qemu.DISK])
+        disk.convert(self._disk, "qcow2", image / qemu.DISK)
         if self._has_own_kernel:
             for name in (qemu.KERNEL, qemu.INITRD):
                 shutil.copyfile(self.directory / name, image / name)
@@ -83,19 +87,19 @@ class Vm:
         shares.stop_all(self.directory)
         for mount, source in sources.items():
             shares.serve(self.directory, mount, source)
-        if self._disk_info()["virtual-size"] < self._machine.disk * _MIB:
-            process.run(["qemu-img", "resize", "-f", "qcow2", self._disk, f"{self._machine.disk}M"])
+        is_new = not self._booted_as.exists()
+        self.head_start.forgo()
         files.write(self._booted_as, self._hardware(acceleration))
-        command = self._command(acceleration)
-        if not self._machine.warm and warm.SNAPSHOT in self._taken():
-            self._warm.forget()
-            self.delete_snapshot(warm.SNAPSHOT)
-        if self._warm.claim(self._whole_hardware()):
-            if self._launch([*netns.enter, *command, "-loadvm", warm.SNAPSHOT]):
-                return
-            self._warm.forget()
-            self._edit_snapshots("-a", BASE_SNAPSHOT)
-        if not self._launch([*netns.enter, *command]):
+        command = [*netns.enter, *self._command(acceleration)]
+        if is_new and self._resume_head_start(command):
+            return
+        disk.grow(self._disk, self._machine.disk)
+        self._drop_unwanted_memory()
+        if self._resume_warm_base(command):
+            return
+        if is_new:
+            self.head_start.allow()
+        if not self._launch(command):
             shares.stop_all(self.directory)
             raise FailedError(
                 f"QEMU did not start {self._machine.name}: {self._qemu.last_words() or 'it does not run'}",
@@ -104,6 +108,18 @@ class Vm:
 
     def keep_warm(self, stamp: str) -> None:
         self._warm.keep(self._whole_hardware(), stamp)
+
+    def keep_head_start(self) -> None:
+        if not self.head_start.forgo():
+            return
+        # It is only a shortcut, so a disk that is too full for it stops nothing.
+        with self.stalls.pausing(), suppress(OSError):
+            self.head_start.drop()
+            if not monitor.save_memory(self.directory / qemu.MONITOR, head_start.SNAPSHOT):
+                try:
+                    self.head_start.keep(self._make_up())
+                finally:
+                    self.delete_snapshot(head_start.SNAPSHOT)
 
     def needs_restart(self, acceleration: qemu.Acceleration) -> bool:
         if not self._qemu.pid:
@@ -129,11 +145,11 @@ class Vm:
     def snapshots(self) -> dict[str, datetime]:
         if self.power() is Power.ABSENT:
             raise FailedError(f"{self._machine.name} has not been made", "run `agentvm up`")
-        return {name: time for name, time in self._taken().items() if name != warm.SNAPSHOT}
+        return {name: time for name, time in disk.snapshots(self._disk).items() if name not in _OWN_SNAPSHOTS}
 
     def snapshot(self, name: str) -> bool:
         if not self._qemu.pid:
-            self._edit_snapshots("-c", name)
+            disk.snapshot(self._disk, name)
             return True
         with self.stalls.freezing() as frozen:
             self._ask("blockdev-snapshot-internal-sync", {"device": qemu.DISK_NODE, "name": name})
@@ -143,16 +159,38 @@ class Vm:
         if self._qemu.pid:
             self._ask("blockdev-snapshot-delete-internal-sync", {"device": qemu.DISK_NODE, "name": name})
         else:
-            self._edit_snapshots("-d", name)
+            disk.delete_snapshot(self._disk, name)
 
     def revert(self, name: str) -> None:
         self._warm.note_revert(to_base=False)
-        self._edit_snapshots("-a", name)
+        disk.revert(self._disk, name)
         self._warm.note_revert(to_base=name == BASE_SNAPSHOT)
 
-    def _taken(self) -> dict[str, datetime]:
-        taken = self._disk_info().get("snapshots", [])
-        return {snapshot["name"]: datetime.fromtimestamp(snapshot["date-sec"], UTC) for snapshot in taken}
+    def _resume_head_start(self, command: list[str]) -> bool:
+        if not self.head_start.take(self._make_up()):
+            return False
+        if resumed := self._launch([*command, "-loadvm", head_start.SNAPSHOT]):
+            self.delete_snapshot(head_start.SNAPSHOT)
+        else:
+            self.head_start.drop()
+            disk.create(self._disk, _BACKING)
+        return resumed
+
+    def _resume_warm_base(self, command: list[str]) -> bool:
+        if not self._warm.claim(self._whole_hardware()):
+            return False
+        if not (resumed := self._launch([*command, "-loadvm", warm.SNAPSHOT])):
+            self._warm.forget()
+            disk.revert(self._disk, BASE_SNAPSHOT)
+        return resumed
+
+    def _drop_unwanted_memory(self) -> None:
+        taken = disk.snapshots(self._disk)
+        if head_start.SNAPSHOT in taken:  # From a command that was killed.
+            self.delete_snapshot(head_start.SNAPSHOT)
+        if warm.SNAPSHOT in taken and not self._machine.warm:
+            self._warm.forget()
+            self.delete_snapshot(warm.SNAPSHOT)
 
     def _launch(self, command: list[str]) -> bool:
         (self.directory / qemu.MONITOR).unlink(missing_ok=True)
@@ -169,9 +207,10 @@ class Vm:
         """As it was last started."""
         return [self._booted_as.read_text(), *self._command("emulation")]
 
-    def _edit_snapshots(self, option: str, name: str) -> None:
-        # Out of reach of a hang-up, which would cut it off in the middle of the disk's tables.
-        process.run(["qemu-img", "snapshot", option, name, self._disk], own_session=True)
+    def _make_up(self) -> list[str]:
+        """All that a first boot depends on. Two bakes of one recipe differ, so the image is known by its very file."""
+        image, seed = (self.directory / _BACKING).stat(), (self.directory / qemu.SEED).read_bytes()
+        return [f"{image.st_ino} {image.st_mtime_ns}", hashlib.sha256(seed).hexdigest(), *self._whole_hardware()]
 
     @property
     def _has_own_kernel(self) -> bool:
@@ -188,18 +227,6 @@ class Vm:
 
     def _ask(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
         return monitor.ask(self.directory / qemu.MONITOR, command, arguments)
-
-    def _disk_info(self) -> Any:
-        command: process.Command = [
-            "qemu-img",
-            "info",
-            "--force-share",
-            "--output=json",
-            "-f",
-            "qcow2",
-            self._disk,
-        ]
-        return json.loads(process.run(command).stdout)
 
 
 def share(image: Path, destination: Path) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 from agentvm import files, formats
 from agentvm.errors import FailedError
 from agentvm.hosts.local import monitor, qemu
-from agentvm.text import tail
 
 SNAPSHOT = "base.warm"  # No snapshot of the user's can have a dot.
 
@@ -25,8 +24,8 @@ class WarmBase:
         if (record := {"version": 1, "hardware": hardware, "stamp": stamp}) == self._kept():
             return
         self.forget()
-        if said := monitor.ask(self._monitor, "human-monitor-command", {"command-line": f"savevm {SNAPSHOT}"}):
-            raise FailedError(f"the guest's memory cannot be saved: {tail(said)}", "make room, or remove `warm`")
+        if why := monitor.save_memory(self._monitor, SNAPSHOT):
+            raise FailedError(f"the guest's memory cannot be saved: {why}", "make room, or remove `warm`")
         files.write(self._record, json.dumps(record))
 
     def forget(self) -> None:

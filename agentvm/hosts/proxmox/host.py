@@ -164,6 +164,21 @@ class ProxmoxHost:
         if vm := self.node.own(machine.id):
             vm.stop(graceful=graceful)
 
+    def thaw(self, machine: Machine) -> None:
+        return  # The node's own task takes a snapshot, and goes on without us.
+
+    def resume(self, machine: Machine) -> bool:
+        return False  # The node's storage is its admin's to see to.
+
+    def keep_head_start(self, machine: Machine) -> None:
+        return  # The node would resume it unfiltered.
+
+    def had_head_start(self, machine: Machine) -> bool:
+        return False
+
+    def drop_head_start(self, machine: Machine) -> None:
+        return
+
     def snapshots(self, machine: Machine) -> list[str]:
         return list(self._own(machine).snapshots())
 

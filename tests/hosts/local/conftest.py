@@ -13,9 +13,10 @@ from agentvm.spec import LocalNetwork, parse_stack
 
 
 class Lab(ExitStack):
-    def __init__(self, directory, guests, uplink=False, **network):
+    def __init__(self, directory, guests, uplink=False, acceleration="auto", **network):
         super().__init__()
-        settings = {"host": {"uplink": uplink}, "network": {"topology": "lan", **network}, "guests": guests}
+        host = {"uplink": uplink, "acceleration": acceleration}
+        settings = {"host": host, "network": {"topology": "lan", **network}, "guests": guests}
         self.deployment = Deployment(StackFiles(Project(directory), "lab"), parse_stack(settings))
         self.host = self.deployment.host
         self.host.open_network()

@@ -1,0 +1,48 @@
+"""A qcow2 disk, by way of qemu-img. Only `snapshots` is safe while a QEMU has it open."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from agentvm import process
+
+
+def create(disk: Path, backing: str) -> None:
+    """An empty overlay on a file beside it."""
+    process.run(["qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", backing, disk])
+
+
+def convert(source: Path, source_format: str, disk: Path) -> None:
+    """Into a disk that stands alone."""
+    process.run(["qemu-img", "convert", "-f", source_format, "-O", "qcow2", source, disk])
+
+
+def grow(disk: Path, mebibytes: int) -> None:
+    if _info(disk)["virtual-size"] < mebibytes << 20:
+        process.run(["qemu-img", "resize", "-f", "qcow2", disk, f"{mebibytes}M"])
+
+
+def snapshots(disk: Path) -> dict[str, datetime]:
+    return {each["name"]: datetime.fromtimestamp(each["date-sec"], UTC) for each in _info(disk).get("snapshots", [])}
+
+
+def snapshot(disk: Path, name: str) -> None:
+    _edit_snapshots(disk, "-c", name)
+
+
+def delete_snapshot(disk: Path, name: str) -> None:
+    _edit_snapshots(disk, "-d", name)
+
+
+def revert(disk: Path, name: str) -> None:
+    _edit_snapshots(disk, "-a", name)
+
+
+def _edit_snapshots(disk: Path, option: str, name: str) -> None:
+    # Out of reach of a hang-up, which would cut it off in the middle of the disk's tables.
+    process.run(["qemu-img", "snapshot", option, name, disk], own_session=True)
+
+
+def _info(disk: Path) -> Any:
+    return json.loads(process.run(["qemu-img", "info", "--force-share", "--output=json", "-f", "qcow2", disk]).stdout)
