@@ -1,6 +1,7 @@
 """Promise 8: what would go with a guest's disk, and what is left to settle once it has gone."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from agentvm import progress
@@ -21,16 +22,16 @@ def losses(deployment: Deployment, guests: Sequence[str], resources: Sequence[Re
     progress.say(f"Looking for unfetched work on {', '.join(guests)}.")
     # One that does not answer gets its line from `at_risk`.
     asked = [machine for machine in deployment.machines() if machine.name in set(guests) - elsewhere]
-    active, found = activity.of(deployment, asked).runs, {}
+    with ThreadPoolExecutor() as pool:
+        going = pool.submit(activity.of, deployment, asked)
+        work = {guest: pool.submit(unfetched.at_risk, deployment, guest) for guest in set(guests) - elsewhere}
+    active, found = going.result().runs, {}
     for guest in guests:
         runs = Records(deployment.files).open(guest)
         found[guest] = [f"run {run.id} has not been collected: see `agentvm runs`" for run in runs]
         others = [run for run in active.get(guest, []) if run not in {own.id for own in runs}]
         found[guest] += [f"run {run}, which another computer started, has not ended" for run in others]
-        if guest in elsewhere:
-            found[guest].append(unfetched.unasked("its address or id has changed"))
-        else:
-            found[guest] += unfetched.at_risk(deployment, guest)
+        found[guest] += work[guest].result() if guest in work else [unfetched.unasked("its address or id has changed")]
     return found
 
 

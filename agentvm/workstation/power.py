@@ -38,7 +38,10 @@ def bring_up(deployment: Deployment, machines: Sequence[Machine], running: list[
         boot.confirm_and_start(deployment.host, machine, deployment.firewall(machine), turn=turn)
 
     def reach(machine: Machine) -> None:
-        deployment.ssh(machine, ssh.ADMIN).wait()
+        with ThreadPoolExecutor(1) as beside:
+            if machine.warm:  # It may be there at once, and then the user's first login is most of what is left.
+                beside.submit(deployment.ssh(machine, ssh.DEV).open)
+            deployment.ssh(machine, ssh.ADMIN).wait()
         restoring.finish(deployment, machine)
         progress.say(f"{machine.name} is running.")
 

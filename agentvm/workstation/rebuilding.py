@@ -1,6 +1,7 @@
 """Replacing one machine, or the template, by an update that Pulumi confines to it."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 from agentvm import progress
@@ -25,8 +26,10 @@ def rebuild(deployment: Deployment, machine: Machine, confirm_loss: losing.Confi
             boot.confirm(deployment.host, machine.gateway, deployment.firewall(machine.gateway))
 
         progress.say(f"Planning a new {guest} on {deployment.host.describe()}.")
-        targets = _targets(engine, own, lambda urn: _is_part_of(guest, urn))
-        confirm_loss(losing.losses(deployment, [guest], resources))
+        with ThreadPoolExecutor(1) as beside:
+            losses = beside.submit(losing.losses, deployment, [guest], resources)
+            targets = _targets(engine, own, lambda urn: _is_part_of(guest, urn))
+        confirm_loss(losses.result())
         power.bring_up(deployment, [])  # The gateway, through which the new guest is configured.
         _update(engine, targets, *replacing)
         restoring.forget(deployment, machine)
