@@ -5,13 +5,15 @@ import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 from agentvm import data, policy, process
 from agentvm.guest.bake import recipe_for
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh import ADMIN, DEV, Ssh
-from agentvm.hosts.local import LocalHost
+from agentvm.hosts.local import LocalHost, qemu
+from agentvm.hosts.local.netns import unshare
 from agentvm.project.keys import Identity
 from agentvm.spec import builder_machine
 from benchmarks import engine
@@ -57,8 +59,13 @@ def _rows(site: Site, wanted: list[str], scratch: Path) -> Iterator[Row]:
     if "rebuild_vs_stock" in wanted:
         (untuned := scratch / "untuned").mkdir()
         script, masks = Path(__file__).with_name("untune.sh"), data.CLOUD_INIT / "template/masked-units"
-        process.run(["bash", script, host.images.base(recipe), masks], cwd=untuned)
-        yield Row("rebuild_vs_stock", rebuild, partial(_first_boot, deployment, host, untuned))
+        process.run([*unshare(), "bash", script, host.images.base(recipe), masks], cwd=untuned)
+        yield Row("rebuild_vs_stock", rebuild, partial(_stock_boot, deployment, host, untuned))
+
+
+def _stock_boot(deployment: Deployment, host: LocalHost, image: Path) -> float:
+    with mock.patch.dict(qemu.KERNEL_TUNING, kvm=[], emulation=[]):
+        return _first_boot(deployment, host, image)
 
 
 def _first_boot(deployment: Deployment, host: LocalHost, image: Path) -> float:

@@ -1,11 +1,11 @@
 #!/bin/bash
-# Writes a built base image to the working directory, with every unit unmasked and all of cloud-init's modules.
-# It keeps our small initramfs and kernel arguments, so a publisher's image would be slower still.
+# Writes a built base image to the working directory, as its packages would have it: with every unit unmasked,
+# all of cloud-init's modules, and Debian's own initramfs. Runs as root of a user namespace.
 #
 # Usage: untune.sh BASE_DIRECTORY MASKED_UNITS
 set -euo pipefail
 
-cp "$1"/{vmlinuz,initrd.img} .
+cp "$1/vmlinuz" .
 qemu-img convert -O raw "$1/disk.qcow2" root.raw
 echo 'datasource_list: [NoCloud]' >datasource # Or it would go looking for a metadata service.
 {
@@ -13,4 +13,10 @@ echo 'datasource_list: [NoCloud]' >datasource # Or it would go looking for a met
     printf '%s\n' 'cd /etc/cloud/cloud.cfg.d' 'rm 99-agentvm.cfg' 'write datasource 99-agentvm.cfg'
 } | debugfs -w root.raw -f -
 qemu-img convert -O qcow2 root.raw disk.qcow2
-rm root.raw datasource
+
+mkdir root
+debugfs -R 'rdump / root' root.raw 2>/dev/null # It cannot give the files their owners.
+rm root/etc/initramfs-tools/conf.d/agentvm
+chroot root mkinitramfs -o /stock.img "$(ls root/usr/lib/modules)"
+mv root/stock.img initrd.img
+rm -rf root root.raw datasource
