@@ -58,15 +58,15 @@ test-macos: .venv/.synced
 
 bench: setup
 	@sh scripts/apt-install.sh curl dnsmasq-base fdisk haproxy mtools syslinux syslinux-common
-	@# Where Python may not write its bytecode, every command would be timed compiling it.
-	@"$(BIN)/python" -m compileall -qq agentvm components .venv/lib || true
 	$(TOOLS) "$(BIN)/python" -m benchmarks $(if $(ONLY),--only "$(ONLY)") $(if $(JSON),--json "$(JSON)")
 
 setup: .venv/.synced
+	@# Where Python is told not to write its bytecode, every command that a test starts would compile it again.
+	@"$(BIN)/python" -m compileall -qq agentvm components tests
 	@"$(BIN)/agentvm" setup --stack local
 
 .venv/.synced: pyproject.toml uv.lock | $(UV)
-	"$(UV)" sync --locked --quiet
+	"$(UV)" sync --locked --quiet --compile-bytecode
 	@touch $@
 
 .tools/bin/uv:
