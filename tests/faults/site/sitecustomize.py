@@ -1,6 +1,7 @@
 """Loaded by every Python that a command starts: agentvm itself, the Pulumi program, and the steps' provider.
 
-It notes each point that they pass in $FAULTS_POINTS: a program is about to start, or a file to take its place or go.
+It notes each point that they pass in $FAULTS_POINTS: a program that changes something is about to start, or a
+file to take its place or go.
 From the point that $FAULTS_HOLD names on, by its number or by a pattern, whoever reaches one is held there.
 """
 
@@ -13,6 +14,13 @@ from importlib.machinery import PathFinder
 
 POINTS, HOLD = os.environ.get("FAULTS_POINTS"), os.environ.get("FAULTS_HOLD")
 
+# A kill before one of these leaves what a kill before the next point would.
+ONLY_READS = re.compile(
+    r"ip -json|nft list ruleset$|qemu-img (info|check)|^start ps |stack export|--net ip link set lo up"
+    r"| (rev-parse|rev-list|cat-file|ls-tree|diff-tree|merge-base|for-each-ref|symbolic-ref|status|grep|config user)\b"
+    r"| (true|report|date \+%s|cat /etc/agentvm/configured|readlink -f \S+)$"
+)
+
 
 def described(event, arguments):
     if event == "subprocess.Popen":
@@ -20,13 +28,18 @@ def described(event, arguments):
         return "start " + " ".join(word for word in words if len(word) < 200)
     if event == "os.rename" and "__pycache__" not in str(arguments[1]):
         return f"write {arguments[1]}"
-    if event == "os.remove" and (".agentvm/" in str(arguments[0]) or str(arguments[0]).endswith(".qcow2")):
-        return f"remove {arguments[0]}"
+    if event == "os.remove" and (path := str(arguments[0])).endswith(".qcow2"):
+        return f"remove {path}"
+    if event == "os.remove" and ".agentvm/" in path and os.path.lexists(path):
+        return f"remove {path}"
     return None
 
 
 def pass_point(event, arguments):
     if not (point := described(event, arguments)):
+        return
+    named = HOLD and not HOLD.isdigit() and re.search(HOLD, point)
+    if ONLY_READS.search(point) and not named:
         return
     with open(POINTS, "a+") as points:  # noqa: PTH123
         fcntl.flock(points, fcntl.LOCK_EX)
@@ -34,7 +47,7 @@ def pass_point(event, arguments):
         number = len(points.readlines()) + 1
         print(point, file=points)
     held = f"{POINTS}.held"
-    if HOLD and (number == int(HOLD) if HOLD.isdigit() else re.search(HOLD, point)):
+    if named or str(number) == HOLD:
         try:
             os.close(os.open(f"{POINTS}.reached", os.O_CREAT | os.O_EXCL))
             os.close(os.open(held, os.O_CREAT))
