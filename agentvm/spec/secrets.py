@@ -8,7 +8,7 @@ API_KEY = "agentvm:anthropic_api_key"
 
 
 def read_api_key(value: str | None, guest: str) -> str:
-    fix = f"run `pulumi config set --secret {API_KEY}`, and paste an API key"
+    fix = f'run `eval "$(agentvm env)"` and `pulumi config set --secret {API_KEY}`, and paste an API key'
     if not (key := (value or "").strip()):
         raise InputError(f"guests.{guest}.api_key: the stack has no key to grant", fix)
     if key.startswith("sk-ant-o"):
