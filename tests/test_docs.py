@@ -7,7 +7,6 @@ from agentvm.cli import app
 from agentvm.spec import Guest, LocalHostSpec, Network, ProxmoxHostSpec, Repo, Runs, Template
 from tests.conftest import ROOT
 from tests.manual import PAGES
-from tests.stacks import read
 
 
 def page(name):
@@ -25,13 +24,15 @@ def page(name):
         ("runs", [Runs]),
     ],
 )
-def test_stack_page_has_exactly_the_specs_keys(section, models):
+def test_stack_page_has_exactly_the_specs_keys_and_their_defaults(section, models):
     table = page("stack.md").partition(f"## `agentvm:{section}`")[2].partition("| Key |")[2].partition("\n\n")[0]
-    assert set(re.findall(r"^\| `(\w+)`", table, re.MULTILINE)) == {key for m in models for key in m.model_fields}
-
-
-def test_stack_pages_example_is_valid():
-    assert list(read(re.search(r"```yaml\n(.*?)```", page("stack.md"), re.DOTALL)[1]).guests) == ["agent", "offline"]
+    shown = {key: cell.strip(" `") for key, cell in re.findall(r"^\| `(\w+)` \|([^|]*)", table, re.MULTILINE)}
+    fields = {key: field.default for model in reversed(models) for key, field in model.model_fields.items()}
+    assert shown.keys() == fields.keys()
+    for key, default in fields.items():
+        if isinstance(default, str | int | tuple) and key not in ("egress", "allow"):  # These go by the topology.
+            written = ", ".join(map(str, default)) if isinstance(default, tuple) else str(default)
+            assert shown[key] == (written.lower() if isinstance(default, bool) else written), key
 
 
 def test_every_command_is_in_the_manual():

@@ -1,4 +1,6 @@
+import io
 import json
+import sys
 
 import pytest
 
@@ -46,6 +48,14 @@ def test_guests_text_cannot_drive_the_terminal(pushed, cli, monkeypatch):  # noq
         assert words in out
     assert json.loads(cli("pull", "app", "--json").out)["refs"][0]["flagged_count"] == 1
     assert cli("push", "app").status == 1
+
+
+def test_guests_text_survives_a_locale_that_lacks_it(pushed, cli, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(code, "_connect", lambda *_: (pushed, pushed.ledger))
+    monkeypatch.setattr(sys, "stdout", screen := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    pushed.there(commit("café"))
+    assert cli("pull", "app").status == 0
+    assert rb"added    caf\xe9" in screen.buffer.getvalue()
 
 
 TREE = "git update-ref refs/heads/bad $(git commit-tree -m bad $tree)"
