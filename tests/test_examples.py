@@ -1,5 +1,6 @@
-"""The manual's examples. Those that need a guest are parsed here; tests/vm/test_lan.py runs the restore drill."""
+"""Each example in the manual is run by a test with the mark `manual.runs`, or has its reason here. All are parsed."""
 
+import importlib
 import os
 import re
 import shlex
@@ -15,12 +16,27 @@ from agentvm.spec import Guest
 from agentvm.spec.jobs import read_jobs
 from tests import stacks
 from tests.conftest import AGENTVM, ROOT
-from tests.manual import PAGES, examples
+from tests.manual import EXAMPLES, example, runs
 
-BLOCKS = [(page.name, language, text) for page in PAGES for language, text in examples(page)]
+NOT_RUN = {
+    ("README.md", "make up"): "It installs packages with sudo and boots a guest; the other line runs these tests.",
+    ("performance.md", "make bench"): "It boots guests for a quarter of an hour.",
+    ("undo.md", "snapshot drill"): "It needs a real disk: tests/vm/test_lan.py runs it from the page.",
+    ("undo.md", "--rescue"): "It needs a guest's agent and its `dev`: tests/guest/test_rescue.py stands in for both.",
+    ("guardrails.md", "tools.jsonl"): "It reads the log that a booted guest's collector keeps.",
+    (
+        "guardrails.md",
+        "agentvm doctor",
+    ): "`doctor` tries this computer's own Claude Code: see tests/cli/test_harden.py.",
+    ("guardrails.md", "sudo mkdir"): "It writes this computer's /etc/claude-code.",
+    ("jail.md", "sudo apt"): "It installs packages, and starts Claude Code: see tests/claude/test_jail.py.",
+}
+SETTING_UP = ("proxmox.md", "firewall.md", "computers.md", "upkeep.md")
+
+AGENTVM_COMMAND = typer.main.get_command(app)
 COMMANDS = [
     (page, found.strip())
-    for page, language, text in BLOCKS
+    for page, language, text in EXAMPLES
     if language in ("sh", "console")
     for found in re.findall(
         r"(?:^|^\$ |&& |\$\()agentvm ((?:\"[^\"]*\"|'[^']*'|[^\n|>&)])+)", text.replace("\\\n", ""), re.M
@@ -28,16 +44,30 @@ COMMANDS = [
 ]
 
 
+def given_to_tests():
+    paths = [path for path in (ROOT / "tests").rglob("test_*.py") if "@runs(" in path.read_text()]
+    modules = [importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)) for path in paths]
+    tests = [test for module in modules for name, test in vars(module).items() if name.startswith("test_")]
+    marks = [mark for test in tests for mark in getattr(test, "pytestmark", []) if mark.kwargs.get("ids") == ["manual"]]
+    return {value for mark in marks for value in mark.args[1][0].values}
+
+
+def test_every_example_is_run_or_has_a_reason():
+    run, excused = given_to_tests(), {example(*key) for key in NOT_RUN}
+    typed = [each for each in EXAMPLES if each.language not in ("", "json", "yaml") and each.page not in SETTING_UP]
+    assert [each for each in typed if (each in run) == (each in excused)] == []
+
+
 @pytest.mark.parametrize(("page", "typed"), COMMANDS)
 def test_command_is_one_that_agentvm_takes(page, typed):
-    command, words = typer.main.get_command(app), shlex.split(typed, comments=True)
+    command, words = AGENTVM_COMMAND, shlex.split(typed, comments=True)
     while words and not words[0].startswith("-") and hasattr(command, "list_commands"):
         command = command.get_command(None, words.pop(0))
     with command.make_context("agentvm", words) as context:
         assert context.args == []
 
 
-@pytest.mark.parametrize(("page", "text"), [(page, text) for page, language, text in BLOCKS if language == "yaml"])
+@pytest.mark.parametrize(("page", "text"), [(page, text) for page, language, text in EXAMPLES if language == "yaml"])
 def test_yaml_is_valid_where_it_would_stand(page, text):
     keys = yaml.safe_load(textwrap.dedent(text))
     if isinstance(keys, list):
@@ -57,11 +87,11 @@ def test_yaml_is_valid_where_it_would_stand(page, text):
         stacks.local({"network.topology": "isolated"} | changes)
 
 
-@pytest.mark.parametrize("words", ["agentvm guard", "agentvm firewall explain"])
-def test_offline_example_prints_what_the_manual_shows(words, tmp_path):
-    (text,) = [text for _, language, text in BLOCKS if language == "console" and words in text]
-    typed, _, shown = text.removeprefix("$ ").partition("\n")
+@runs(guard=example("guardrails.md", "agentvm guard"), explain=example("firewall.md", "agentvm firewall explain"))
+def test_offline_example_prints_what_the_manual_shows(guard, explain, tmp_path):
     project = stacks.project(tmp_path, local=(ROOT / "stacks/Pulumi.local.yaml").read_text())
     environment = {"PATH": f"{AGENTVM.parent}{os.pathsep}{os.defpath}", "HOME": str(tmp_path / "home")}
-    done = subprocess.run(typed, shell=True, cwd=project.root, env=environment, capture_output=True, text=True)
-    assert done.stdout + done.stderr == shown
+    for console in (guard, explain):
+        typed, _, shown = console.text.removeprefix("$ ").partition("\n")
+        done = subprocess.run(typed, shell=True, cwd=project.root, env=environment, capture_output=True, text=True)
+        assert done.stdout + done.stderr == shown

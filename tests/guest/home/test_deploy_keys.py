@@ -6,6 +6,7 @@ import subprocess
 import threading
 from contextlib import suppress
 from socket import SHUT_RDWR
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,7 +20,9 @@ from agentvm.hosts.local.host import LocalHost
 from agentvm.project import forges, web
 from agentvm.project.keys import KeyPair
 from tests.cli.in_process import cli  # noqa: F401
+from tests.examples.terminal import Terminal
 from tests.guest.home.conftest import Way
+from tests.manual import example, runs
 from tests.standins import forge as standin
 from tests.standins.internet import FORGE
 
@@ -119,6 +122,16 @@ def test_register_gives_gh_the_public_half_and_no_write_access(agentvm, guest, o
 
     own("bin/gh", "#!/bin/sh\necho 'HTTP 404' >&2; exit 1\n", 0o755)
     assert "gh did not register the key: HTTP 404" in agentvm("repo", "add", APP, "--register").err
+
+
+@runs(adding=example("guest.md", "agentvm repo add"))
+def test_the_manuals_example(agentvm, guest, forge, own, tmp_path, monkeypatch, adding):
+    gh = own("bin/gh", f'#!/bin/sh\ncp "$4" {tmp_path}/registered\n', 0o755)
+    monkeypatch.setenv("PATH", str(gh.parent), prepend=os.pathsep)
+    forge.deploy_keys = SimpleNamespace(get=lambda key: key in (tmp_path / "registered").read_text() and "me/app")
+    guest.set("guests.agent.allow", [])
+    Terminal(tmp_path / "terminal").type(adding, cwd=guest.files.project.root)
+    assert guest.sh("git -C work/app rev-parse HEAD") == forge.commit
 
 
 def test_the_host_key_is_published_known_or_said_to_be_first_use(agentvm, guest, forge, own, monkeypatch):
