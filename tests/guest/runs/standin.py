@@ -15,6 +15,7 @@ from agentvm.guest.runs.queue import RUNNER
 AT_ROOT = """\
 import os, pathlib, pwd, runpy, sys
 root, runner = pathlib.Path(sys.argv.pop(1)), runpy.run_path(sys.argv.pop(1))
+runner["main"].__globals__["POLL"] = 0.02
 user = pwd.getpwuid(os.getuid())
 runner["main"](runner["Queue"](root, pwd.struct_passwd((*user[:5], str(root / "home"), "/bin/bash"))))
 """

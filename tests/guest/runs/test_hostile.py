@@ -73,14 +73,12 @@ def test_an_ending_that_cannot_be_holds_up_no_collection(desk, times):
     assert record["started"] is None or record["started"] <= record["ended"]
 
 
-@pytest.mark.parametrize(
-    "lie", ["yes", 'echo \'{"now": 1, "jobs": {}}\'', "echo '{\"now\": NaN}'", f"echo '{ESCAPES}' >&2; exit 1"]
-)
-def test_a_false_report_leaves_the_run_to_be_collected(desk, lie):
+def test_a_false_report_leaves_the_run_to_be_collected(desk):
     desk.run("commit two", "--detach")
-    desk.agent.lies["report"] = lie
-    refused = desk.cli("runs")
-    assert (refused.status, CONTROL.search(refused.err)) == (3, None)
+    for lie in ("yes", """echo '{"now": 1, "jobs": {}}'""", """echo '{"now": NaN}'""", f"echo '{ESCAPES}' >&2; exit 1"):
+        desk.agent.lies["report"] = lie
+        refused = desk.cli("runs")
+        assert (refused.status, CONTROL.search(refused.err)) == (3, None), lie
     desk.agent.lies.clear()
     assert desk.reaches("done")
 
