@@ -105,16 +105,13 @@ def parse_duration(text: str) -> int:
 
 def _offer(deployment: "Deployment", guest: str, as_json: bool) -> list[str]:
     """The guest chose these names, so none is allowed without a yes of its own."""
-    from agentvm.guest.gateway import allow_command
+    from agentvm.guest.gateway import can_be_allowed
     from agentvm.spec.names import covering
 
-    stack, listed = deployment.files.name, deployment.stack.guests[guest].allow
-    refused, commands = Counter[str](), {}
-    for entry in deployment.ask_gateway().log(guest, denied=True, count=1000):
-        if (command := allow_command(stack, guest, entry.name, entry.verdict)) and not covering(listed, entry.name):
-            refused[entry.name] += 1
-            commands[entry.name] = command
-    counts = refused.most_common(_MOST_OFFERED)
+    entries = deployment.ask_gateway().log(guest, denied=True, count=1000)
+    refused = [entry.name for entry in entries if can_be_allowed(entry.name, entry.verdict)]
+    listed = deployment.stack.guests[guest].allow
+    counts = Counter(name for name in refused if not covering(listed, name)).most_common(_MOST_OFFERED)
     if as_json:
         print_json({"guest": guest, "denied": [{"name": name, "count": count} for name, count in counts]})
     elif not counts:
@@ -122,5 +119,6 @@ def _offer(deployment: "Deployment", guest: str, as_json: bool) -> list[str]:
     elif sys.stdin.isatty():
         return [name for name, count in counts if typer.confirm(f"Allow {name}? It was refused {count} time(s).")]
     else:
-        print("\n".join(f"{commands[name]}  # refused {count} time(s)" for name, count in counts))
+        for name, count in counts:
+            print(f"agentvm allow --guest {guest} {name} --stack {deployment.files.name}  # refused {count} time(s)")
     return []

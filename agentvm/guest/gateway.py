@@ -36,13 +36,12 @@ class Entry(BaseModel):
         return cls.model_validate(dict(zip(cls.model_fields, found.groups(), strict=True)))
 
 
-def allow_command(stack: str, guest: str, name: str, verdict: str) -> str | None:
-    """None unless a list is all that it lacks. The guest chose the name, so it may be an option or a preset's."""
+def can_be_allowed(name: str, verdict: str) -> bool:
+    """The guest chose the name, so it may be an option, or a preset's name, in a host name's place."""
     try:
-        is_host = verdict == NOT_LISTED and "." in name and names.read_entry(name) == name
+        return verdict == NOT_LISTED and "." in name and names.read_entry(name) == name
     except BadValueError:
-        return None
-    return f"agentvm allow --stack {stack} --guest {guest} {name}" if is_host else None
+        return False
 
 
 class Report(BaseModel):

@@ -45,7 +45,7 @@ def test_only_host_names_that_the_list_lacks_are_offered(cli, file, monkeypatch)
     log = [Entry.parse(f"1798200000 agent https {name} not-listed") for name in names]
     monkeypatch.setattr(Gateway, "log", lambda *_, **__: log)
     said = cli("allow", "-g", "agent").out
-    assert said == "agentvm allow --stack local --guest agent new.example  # refused 2 time(s)\n"
+    assert said == "agentvm allow --guest agent new.example --stack local  # refused 2 time(s)\n"
 
 
 @pytest.mark.parametrize(

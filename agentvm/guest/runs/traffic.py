@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from agentvm.guest.gateway import ALLOWED, Entry, allow_command
+from agentvm.guest.gateway import ALLOWED, Entry, can_be_allowed
 from agentvm.guest.runs.record import Contact, Hosts
 
 MOST_ENTRIES = 100_000
@@ -17,5 +17,6 @@ def hosts_in(entries: Iterable[Entry], stack: str, guest: str) -> Hosts:
     contacts = [Contact(name=name, verdict=verdict, count=count) for (name, verdict), count in counts]
     denied = [contact for contact in contacts if contact.verdict != ALLOWED][:_MOST_HOSTS]
     for contact in denied:
-        contact.allow = allow_command(stack, guest, contact.name, contact.verdict)
+        if can_be_allowed(contact.name, contact.verdict):
+            contact.allow = f"agentvm allow --stack {stack} --guest {guest} {contact.name}"
     return Hosts(reached=[contact for contact in contacts if contact.verdict == ALLOWED][:_MOST_HOSTS], denied=denied)
