@@ -3,9 +3,12 @@
 import asyncio
 import contextlib
 import dataclasses
+import ssl
 import tempfile
 import threading
 from pathlib import Path
+
+from aiohttp import web
 
 from tests.pve import certificates
 from tests.pve.cluster import FakeProxmox
@@ -50,6 +53,13 @@ def serve(**options):
             pve.loop.close()
             if pve.crashes:
                 raise ExceptionGroup("the fake Proxmox or one of its callbacks failed", pve.crashes)
+
+
+def also_listen(pve, listener):
+    """On a socket that is bound already, such as one at the node's own address in a sealed namespace."""
+    trust = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trust.load_cert_chain(*(pve.ca_file.with_name(f"pve-ssl.{kind}") for kind in ("pem", "key")))
+    _wait(pve, web.SockSite(pve.runner, listener, ssl_context=trust).start())
 
 
 def _wait(pve, coroutine):
