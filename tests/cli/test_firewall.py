@@ -2,8 +2,11 @@ import json
 
 import pytest
 
+from tests.cli.in_process import cli  # noqa: F401
 from tests.policy.compiler.test_vectors import VECTORS
 from tests.policy.proof.test_audit import SOUND
+
+# ruff: noqa: F811
 
 FILES = ("--cluster", "cluster.fw", "--guest", "guest.fw")
 VECTOR = VECTORS[0]
@@ -17,21 +20,21 @@ def _files(tmp_path):
     (tmp_path / "odd.json").write_text('[{"direction": "up"}]')
 
 
-def test_explain_gives_each_verdict_in_order(agentvm):
-    result = agentvm("firewall", "explain", *FILES, "--net0", VECTOR["net0"], "--packets", "packets.json", "--json")
-    answers = json.loads(result.stdout)
+def test_explain_gives_each_verdict_in_order(cli):
+    result = cli("firewall", "explain", *FILES, "--net0", VECTOR["net0"], "--packets", "packets.json", "--json")
+    answers = json.loads(result.out)
     assert [each["verdict"] for each in answers] == [each["verdict"] for each in VECTOR["packets"]]
     assert (answers[0]["file"], answers[0]["line"]) == ("guest", 8)
 
 
-def test_audit_passes_a_sound_file_and_fails_it_with_crlf(agentvm, tmp_path):
+def test_audit_passes_a_sound_file_and_fails_it_with_crlf(cli, tmp_path):
     (tmp_path / "guest.fw").write_text(SOUND)
-    result = agentvm("firewall", "audit", *FILES, "--json")
-    assert (result.returncode, json.loads(result.stdout)["findings"]) == (0, [])
+    result = cli("firewall", "audit", *FILES, "--json")
+    assert (result.status, json.loads(result.out)["findings"]) == (0, [])
     (tmp_path / "guest.fw").write_text(SOUND, newline="\r\n")
-    result = agentvm("firewall", "audit", *FILES)
-    assert result.returncode == 1
-    assert all(words in result.stdout for words in ("wholly unfiltered", "CRLF", "example: out", "fix: convert"))
+    result = cli("firewall", "audit", *FILES)
+    assert result.status == 1
+    assert all(words in result.out for words in ("wholly unfiltered", "CRLF", "example: out", "fix: convert"))
 
 
 @pytest.mark.parametrize(
@@ -44,8 +47,8 @@ def test_audit_passes_a_sound_file_and_fails_it_with_crlf(agentvm, tmp_path):
         (("explain", *FILES, "--packets", "odd.json"), "packet 1: `direction`"),
     ],
 )
-def test_bad_input_has_a_cause_and_a_fix(agentvm, arguments, cause):
-    result = agentvm("firewall", *arguments)
-    assert result.returncode == 2
-    assert cause in result.stderr
-    assert "fix: " in result.stderr
+def test_bad_input_has_a_cause_and_a_fix(cli, arguments, cause):
+    result = cli("firewall", *arguments)
+    assert result.status == 2
+    assert cause in result.err
+    assert "fix: " in result.err

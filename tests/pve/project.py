@@ -22,6 +22,9 @@ DIGEST = "0123456789abcdef" * 4
 GATEWAY, GUEST, TEMPLATE, BUILDER = 200, 210, 9000, 9001
 LINKS = f"vmbr{GATEWAY}"
 
+# A test saves its stack many times, and libyaml is several times quicker.
+_LOADER, _DUMPER = getattr(yaml, "CSafeLoader", yaml.SafeLoader), getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+
 # Fails the bake while the project has a file named `broken-bake`. The gateway reports what it was last sent.
 SSH = f"""#!/bin/sh
 case "$*" in
@@ -94,9 +97,9 @@ class ProxmoxProject:
 
     def save(self):
         """Keeps what Pulumi has written to the file."""
-        document = yaml.safe_load(self.files.file.read_text()) if self.files.file.exists() else {"config": {}}
+        document = yaml.load(self.files.file.read_text(), _LOADER) if self.files.file.exists() else {"config": {}}
         document["config"] |= self.settings
-        self.files.file.write_text(yaml.safe_dump(document))
+        self.files.file.write_text(yaml.dump(document, Dumper=_DUMPER))
 
     def set_forges(self, *ranges):
         (self.root / "firewall" / "forges" / "github.txt").write_text("".join(f"{entry}\n" for entry in ranges))
