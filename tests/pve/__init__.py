@@ -3,13 +3,12 @@
     with serve(nodes=("pve1", "pve2"), zfs=True, firewall_period=0.2) as pve:   # or the `pve` fixture
         pve.endpoint, pve.token, pve.ca_file, pve.node     # the token is "user@realm!name=secret"
         pve.client().nodes.get()                           # proxmoxer, verifying against the cluster CA
-        pve.environ()                                      # what the Pulumi plugin needs
 
 `serve` also takes `names` (the certificate's SANs) and `old_ca` (a CA without keyUsage). The token holds
 Administrator on `/` but is not root@pam.
 
 Arrange
-    pve.hosts[node]                    memory, arc, dns, interfaces (see `Host`)
+    pve.hosts[node]                    memory, arc, interfaces (see `Host`)
     pve.version, pve.storages[name]    "content", "total", "avail", "active", ...
     pve.firewall_config("cluster")["options"], pve.firewall_config("host", node)["options"]["nftables"]
     pve.register_url(url, checksum=..., disk_size=...)     the only URLs that the node can download
@@ -20,8 +19,6 @@ Arrange
     pve.time_scale = 0.2               tasks run in the background for that many seconds, not at once
 
 Act
-    pve.on_start.append(f), pve.on_stop.append(f)          f(vm); it may use `pve`'s helpers but not the API
-    pve.vm(vmid).agent["files"] = {path: text}             what the guest agent reads, once the VM runs
     pve.power_off(vmid), pve.reboot_node(), pve.firewall_cycle()
     pve.inject("5xx" | "lock" | "timeout" | "task", write=3, after=True), or method="POST", path="/clone$"
     pve.at_write(3, callback, drop=True)                   callback(request); writes count from this call

@@ -18,8 +18,6 @@ from tests.pve.traffic import Traffic
 from tests.pve.vm_privileges import VmPrivileges
 from tests.pve.vms import Vms
 
-RANDOM = re.compile(r"(?i)(?:[0-9a-f]{2}:){5}[0-9a-f]{2}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|ctime=\d+")
-
 
 def _written(firewall):
     # fakepve makes an empty entry whenever one is read.
@@ -46,13 +44,6 @@ class FakeProxmox(Traffic, Power, Firewall, Vms, VmPrivileges, Pveum, Access, Fi
             token_value=secret,
             verify_ssl=str(self.ca_file),
         )
-
-    def environ(self, token=None):
-        return {
-            "PROXMOX_VE_ENDPOINT": self.endpoint,
-            "PROXMOX_VE_API_TOKEN": token or self.token,
-            "SSL_CERT_FILE": str(self.ca_file),
-        }
 
     @between_requests
     def plant_vm(self, vmid, name="theirs", *, node=None, running=False, firewall=None, **config):
@@ -93,22 +84,15 @@ class FakeProxmox(Traffic, Power, Firewall, Vms, VmPrivileges, Pveum, Access, Fi
         self._keep_file(*re.split("[:/]", volid), Content(**content))
 
     @between_requests
-    def inventory(self, *, identities=True):
-        """All that is on the cluster, as plain data.
-
-        Without `identities`, MAC addresses, UUIDs and times are masked, so that a rebuilt VM compares equal.
-        """
-
-        def shown(config):
-            return {key: str(value) if identities else RANDOM.sub("*", str(value)) for key, value in config.items()}
-
+    def inventory(self):
+        """All that is on the cluster, as plain data."""
         firewalls = self._fw()
         vms = {
             vm.vmid: {
                 "node": vm.node,
                 "status": vm.status,
                 "template": vm.template,
-                "config": shown(vm.config),
+                "config": {key: str(value) for key, value in vm.config.items()},
             }
             | {"pending": vm.pending, "snapshots": list(vm.snapshots)}
             for vm in self.vms

@@ -21,7 +21,6 @@ class Host:
     cpus: int = 8
     kvm: bool = True
     stopped_services: set = dataclasses.field(default_factory=set)
-    dns: dict = dataclasses.field(default_factory=lambda: {"search": "home.arpa", "dns1": "192.168.1.1"})
 
     @property
     def address(self):
@@ -45,7 +44,6 @@ class Nodes(Core):
         return [
             ("GET", "/nodes/{node}/status", self._node_status),
             ("GET", "/nodes/{node}/rrddata", self._node_rrd),
-            ("GET", "/nodes/{node}/dns", self._node_dns),
             ("GET", "/nodes/{node}/version", self._node_version),
             ("GET", "/nodes/{node}/certificates/info", self._node_certificates),
             ("GET", "/nodes/{node}/services/{service}/state", self._service_state),
@@ -85,9 +83,6 @@ class Nodes(Core):
             {"state": "dead", "active-state": "inactive"} if stopped else {"state": "running", "active-state": "active"}
         )
         return state | {"service": v["service"], "name": v["service"], "desc": v["service"], "unit-state": "enabled"}
-
-    async def _node_dns(self, v, user):
-        return self.hosts[v["node"]].dns
 
     async def _node_version(self, v, user):
         return {

@@ -1,4 +1,4 @@
-"""Starting and stopping, the guest agent, and the callbacks that stand in for a guest."""
+"""Starting and stopping, and the guest agent."""
 
 import dataclasses
 import time
@@ -28,7 +28,7 @@ def has_agent(vm):
 class Power(Core):
     def __init__(self, settings):
         super().__init__(settings)
-        self.on_start, self.on_stop, self.power_events = [], [], []
+        self.power_events = []
         self._runs = {}
 
     @between_requests
@@ -118,8 +118,6 @@ class Power(Core):
         if vm.status != "running":
             raise die(f"VM {vm.vmid} is not running")
         command = match.template.rpartition("/")[2]
-        if command == "file-read" and vm.agent is not None and values["file"] not in vm.agent.get("files", {}):
-            raise die(f"Agent error: failed to open file '{values['file']}' (mode: 'r'): No such file or directory")
         answer = await super()._agent_call(match, values)
         if command == "shutdown":
             self._halt(vm)
@@ -131,19 +129,14 @@ class Power(Core):
             if vm in self._runs and (vm.status != "running" or vm not in self.vms):
                 del self._runs[vm]
                 vm.agent_frozen = False
-                self._announce(vm, "stop", self.on_stop)
+                self._announce(vm, "stop")
             if vm not in self._runs and vm.status == "running" and vm in self.vms:
                 self._runs[vm] = vm.started_at
                 if has_agent(vm) and vm.agent is None:
                     vm.agent = {}
-                self._announce(vm, "start", self.on_start)
+                self._announce(vm, "start")
 
-    def _announce(self, vm, event, callbacks):
+    def _announce(self, vm, event):
         history = self.firewall_history.get(vm.vmid)
         settled = bool(history) and self.in_force(vm.vmid) is history[-1]
         self.power_events.append(PowerEvent(time.monotonic(), vm.vmid, event, settled))
-        for callback in callbacks if vm not in self.planted else ():
-            try:
-                callback(vm)
-            except Exception as error:
-                self.crashes.append(error)

@@ -22,15 +22,6 @@ def test_destroy_leaves_nothing(pve, node, vm):
     assert pve.inventory() == before
 
 
-def test_a_rebuilt_vm_differs_only_in_its_identities(pve, node, vm):
-    vm.clone.post(newid=101)
-    exact, masked = pve.inventory(), pve.inventory(identities=False)
-    node.qemu(101).delete()
-    vm.clone.post(newid=101)
-    assert pve.inventory() != exact
-    assert pve.inventory(identities=False) == masked
-
-
 def test_a_disk_is_imported_grows_and_never_shrinks(node, vm):
     assert vm.config.get()["scsi0"] == "local-lvm:vm-100-disk-0,size=3G"
     assert outcome(node, vm.resize.put(disk="scsi0", size="+5G")) == "OK"
@@ -87,21 +78,18 @@ def test_cores_wait_for_the_next_start(vm):
     assert vm.config.get(current=1)["cores"] == 4
 
 
-def test_a_callback_can_play_the_guest(pve, vm):
-    stopped = []
-    pve.on_start.append(lambda guest: pve.power_off(guest.vmid))
-    pve.on_stop.append(lambda guest: stopped.append(guest.vmid))
+def test_a_guest_can_shut_itself_down(pve, vm):
     vm.status.start.post()
+    pve.power_off(100)
     assert vm.status.current.get()["status"] == "stopped"
-    assert stopped == [100]
     assert [event.event for event in pve.power_events] == ["start", "stop"]
 
 
 def test_a_broken_callback_fails_the_test():
     def run():
         with serve() as pve:
-            pve.on_start.append(lambda guest: 1 / 0)
-            pve.client().nodes("pve1").qemu.post(vmid=100, start=1)
+            pve.at_write(1, lambda request: 1 / 0)
+            pve.client().nodes("pve1").qemu.post(vmid=100)
 
     with pytest.raises(ExceptionGroup) as caught:
         run()
