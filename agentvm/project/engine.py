@@ -1,9 +1,7 @@
 """The Pulumi CLI, run for one stack with a backend and a passphrase that need no account."""
 
-import codecs
 import json
 import os
-import re
 import secrets
 import shutil
 import sys
@@ -16,6 +14,7 @@ import yaml
 from agentvm import files, process
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.project.layout import StackFiles
+from agentvm.project.salt import kept_as_typed
 from agentvm.text import tail
 
 TOKEN_VARIABLE = "PROXMOX_VE_API_TOKEN"
@@ -25,8 +24,6 @@ SHARE_STATE = (
     "run this on the computer that has it; or share it: there, `pulumi stack export` it and `pulumi stack import` it "
     "into a backend that both reach, then set PULUMI_BACKEND_URL and PULUMI_CONFIG_PASSPHRASE on both"
 )
-
-_SECRETS_KEYS = re.compile(rb"^(?:encryptionsalt|encryptedkey|secretsprovider): .*", re.MULTILINE)
 
 
 def own_pulumi_home() -> Path:
@@ -74,14 +71,8 @@ class Engine:
         if self.stack.joined and b"no stack named" in self._run("stack", "select").stderr:
             raise no_state(self.stack)
         self._link_virtualenv()
-        typed = self.stack.file.read_bytes()
-        self._ask("stack", "select", "--create")
-        # To add a new stack's salt, Pulumi writes the whole file again: sorted, and without its anchors.
-        if (rewritten := self.stack.file.read_bytes()) != typed and not _SECRETS_KEYS.search(typed):
-            newline = b"\r\n" if b"\r\n" in typed else b"\n"
-            if re.search(rb"^config:", typed.removeprefix(codecs.BOM_UTF8), re.MULTILINE):
-                content = newline.join([typed.rstrip(), *_SECRETS_KEYS.findall(rewritten), b""])
-                files.write(self.stack.file.resolve(), content, self.stack.file.stat().st_mode & 0o777)
+        with kept_as_typed(self.stack):
+            self._ask("stack", "select", "--create")
 
     def show(self, *arguments: str) -> None:
         """Run with Pulumi's own display."""

@@ -2,10 +2,12 @@
 
 import json
 import re
+import sys
 
 import pytest
 
-from agentvm.project import Project, edit, scaffold
+from agentvm.project import Project, edit, salt, scaffold
+from agentvm.project.engine import Engine
 
 
 @pytest.fixture
@@ -72,3 +74,20 @@ def test_first_use_adds_a_salt_to_the_stack_file_and_leaves_the_rest_as_typed(ag
     for _ in range(2):
         assert agentvm("env").returncode == 0
         assert re.fullmatch(re.escape(typed) + rb"encryptionsalt: \S+\r\n", file.read_bytes())
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_kill_as_the_salt_is_added_loses_neither_the_typing_nor_a_later_edit(agentvm, project, monkeypatch, edited):
+    stack = Project(project).stack()
+    typed = b"x-small: &small {cores: 1}\nconfig:\n  agentvm:host: {uplink: no}\n  agentvm:guests: {a: *small}\n"
+    stack.file.write_bytes(typed)
+    with monkeypatch.context() as killed:
+        killed.setattr(salt, "_restore", lambda *_: sys.exit())
+        with pytest.raises(SystemExit):
+            Engine(stack).select()
+    assert not stack.file.read_bytes().startswith(typed)
+    if edited:
+        stack.file.write_bytes(stack.file.read_bytes().replace(b"cores: 1", b"cores: 3"))
+    assert agentvm("env").returncode == 0
+    assert stack.file.read_bytes().startswith(typed) is not edited
+    assert stack.load().guests["a"].cores == (3 if edited else 1)
