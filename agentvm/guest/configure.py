@@ -106,12 +106,6 @@ def stamp_of(ssh: Ssh) -> str:
     return escaped(ssh.run(["cat", "/etc/agentvm/configured"], timeout=60).stdout)
 
 
-def keep_warm(stack: StackFiles, host: Host, machine: Machine) -> None:
-    """Only while the guest is as `base` and today's configuration have made it."""
-    if machine.warm:
-        host.keep_warm(machine, stamp_of(Ssh(stack, host, machine, ADMIN)))
-
-
 def _machine_payload(machine: Machine, dns: Sequence[IPv4Address], own: dict[str, str]) -> payload.Payload:
     # The size is there for the digest: a larger disk needs its file system grown.
     own = own | {"resolv.conf": resolv_conf(dns), "disk": str(machine.disk)}

@@ -49,13 +49,17 @@ def finish(deployment: Deployment, machine: Machine) -> None:
     if not is_unfinished(deployment, machine):
         return
     admin, content = deployment.ssh(machine, ADMIN), todays_payload(deployment, machine)
+    to_base = _mark(deployment, machine).read_text() == BASE_SNAPSHOT
     # Only `base` has never been in an agent's hands, so only its word is taken.
-    if _mark(deployment, machine).read_text() != BASE_SNAPSHOT or stamp_of(admin) != digest(content):
+    if not to_base or stamp_of(admin) != digest(content):
         progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
         if absent := _elsewhere(deployment, machine):
             progress.say(f"warning: this computer has no {absent[0]}, so `home` stays as the snapshot has it")
         configure(deployment.files, deployment.host, machine, content)
-    _set_clock(admin)
+    admin.open()
+    # A guest has no time service. If it has booted, it read the host's clock, which is closer than this can set it.
+    if (machine.warm and to_base) or not _is_on_time(admin):
+        _set_clock(admin)
     forget(deployment, machine)
 
 
@@ -74,13 +78,13 @@ def _elsewhere(deployment: Deployment, machine: Machine) -> list[str]:
     )
 
 
-def _set_clock(ssh: Ssh) -> None:
-    """A guest has no time service. It reads the host's clock as it boots, which is closer than this can set it."""
-    ssh.open()
+def _is_on_time(ssh: Ssh) -> bool:
     asked = time.time()
     said = ssh.run(["date", "+%s"], timeout=60).stdout.strip()
-    if said.isdigit() and asked - CLOCK_TOLERANCE <= int(said[:20]) <= time.time() + CLOCK_TOLERANCE:
-        return
+    return said.isdigit() and asked - CLOCK_TOLERANCE <= int(said[:20]) <= time.time() + CLOCK_TOLERANCE
+
+
+def _set_clock(ssh: Ssh) -> None:
     if (result := ssh.run(["sudo", "date", f"--set=@{time.time():.0f}"], timeout=60)).returncode:
         raise FailedError(
             f"{ssh.alias}'s clock is wrong, and cannot be set: {tail(result.stderr)}",

@@ -9,7 +9,7 @@ from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.guest import boot, flows, logins, ssh
 from agentvm.guest.bake import bake
-from agentvm.guest.configure import Settings, configure, guest_payload, keep_warm
+from agentvm.guest.configure import Settings, configure, guest_payload, stamp_of
 from agentvm.guest.payload import Payload
 from agentvm.guest.seed import make_seed
 from agentvm.hosts import BASE_SNAPSHOT, Power
@@ -180,5 +180,6 @@ class Base(VmStep):
     def apply(self, before: Outputs | None) -> Outputs:
         if not before and BASE_SNAPSHOT not in self.host.snapshots(self.machine):
             self.host.snapshot(self.machine, BASE_SNAPSHOT)
-            keep_warm(self.files, self.host, self.machine)
+            if self.machine.warm:
+                self.host.keep_warm(self.machine, stamp_of(ssh.Ssh(self.files, self.host, self.machine, ssh.ADMIN)))
         return {}

@@ -12,8 +12,7 @@ from pydantic import BaseModel
 
 from agentvm import progress
 from agentvm.errors import FailedError, InputError
-from agentvm.guest import boot, restoring, ssh
-from agentvm.guest.configure import keep_warm
+from agentvm.guest import boot, payload, restoring, ssh
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import BASE_SNAPSHOT, Power
 from agentvm.policy import fw
@@ -129,8 +128,8 @@ def roll_back(deployment: Deployment, machine: Machine, name: str, *, confirm_de
     host.revert(machine, name)
     restoring.reverted(deployment, machine, name)
     power.bring_up(deployment, [machine])
-    if name == BASE_SNAPSHOT:
-        keep_warm(deployment.files, host, machine)
+    if name == BASE_SNAPSHOT and machine.warm:
+        host.keep_warm(machine, payload.digest(restoring.todays_payload(deployment, machine)))
 
 
 def _take(deployment: Deployment, machine: Machine, name: str) -> bool:
