@@ -15,7 +15,7 @@ from benchmarks.measuring import Medians, measure
 
 # Each module has a generator `rows(wanted)`, which sets up, yields the `Row`s of those names, and clears away.
 # A row is measured while its generator waits, so rows can share a booted stack.
-MODULES = {
+MODULES: dict[str, dict[str, float]] = {
     "guests": {
         "rebuild_vs_stock": 0.5,
         "rebuild_vs_qemu": 1.3,

@@ -22,7 +22,7 @@ CALLS = {
 
 def milliseconds(tool: str, arguments: dict[str, str], state: str) -> float:
     event = json.dumps({"tool_name": tool, "tool_input": arguments}).encode()
-    command = [Path(sys.executable).with_name("agentvm"), "guard"]
+    command = [str(Path(sys.executable).with_name("agentvm")), "guard"]
     start = time.perf_counter()
     subprocess.run(command, input=event, capture_output=True, env=os.environ | {"XDG_STATE_HOME": state})
     return 1000 * (time.perf_counter() - start)

@@ -35,7 +35,7 @@ def ipset_seconds(entries: int) -> float:
 
 def stack_seconds(topology: str) -> float:
     """What `preview` and `up` pay: to render all of a stack, and to prove it."""
-    network = {"topology": topology, "subnet": "192.168.1.0/24", "router": "192.168.1.1"}
+    network: dict[str, object] = {"topology": topology, "subnet": "192.168.1.0/24", "router": "192.168.1.1"}
     network |= {"workstations": "192.168.1.50"}
     guests = {f"guest{n}": {"id": 300 + n, "address": f"192.168.1.{100 + n}"} for n in range(GUESTS)}
     if topology == "isolated":
