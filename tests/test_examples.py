@@ -14,7 +14,7 @@ import yaml
 from agentvm.cli import app
 from agentvm.spec import Guest
 from agentvm.spec.jobs import read_jobs
-from tests import stacks
+from tests import stacks, test_proxmox_examples
 from tests.conftest import AGENTVM, ROOT
 from tests.manual import EXAMPLES, example, runs
 
@@ -31,7 +31,6 @@ NOT_RUN = {
     ("guardrails.md", "sudo mkdir"): "It writes this computer's /etc/claude-code.",
     ("jail.md", "sudo apt"): "It installs packages, and starts Claude Code: see tests/claude/test_jail.py.",
 }
-SETTING_UP = ("proxmox.md", "firewall.md", "computers.md", "upkeep.md")
 
 AGENTVM_COMMAND = typer.main.get_command(app)
 COMMANDS = [
@@ -54,7 +53,8 @@ def given_to_tests():
 
 def test_every_example_is_run_or_has_a_reason():
     run, excused = given_to_tests(), {example(*key) for key in NOT_RUN}
-    typed = [each for each in EXAMPLES if each.language not in ("", "json", "yaml") and each.page not in SETTING_UP]
+    own = [each for each in EXAMPLES if each.page not in test_proxmox_examples.PAGES]  # It accounts for those itself.
+    typed = [each for each in own if each.language not in ("", "yaml")]
     assert [each for each in typed if (each in run) == (each in excused)] == []
 
 
@@ -87,11 +87,9 @@ def test_yaml_is_valid_where_it_would_stand(page, text):
         stacks.local({"network.topology": "isolated"} | changes)
 
 
-@runs(guard=example("guardrails.md", "agentvm guard"), explain=example("firewall.md", "agentvm firewall explain"))
-def test_offline_example_prints_what_the_manual_shows(guard, explain, tmp_path):
-    project = stacks.project(tmp_path, local=(ROOT / "stacks/Pulumi.local.yaml").read_text())
+@runs(guard=example("guardrails.md", "agentvm guard"))
+def test_the_guard_prints_what_the_manual_shows(guard, tmp_path):
+    typed, _, shown = guard.text.removeprefix("$ ").partition("\n")
     environment = {"PATH": f"{AGENTVM.parent}{os.pathsep}{os.defpath}", "HOME": str(tmp_path / "home")}
-    for console in (guard, explain):
-        typed, _, shown = console.text.removeprefix("$ ").partition("\n")
-        done = subprocess.run(typed, shell=True, cwd=project.root, env=environment, capture_output=True, text=True)
-        assert done.stdout + done.stderr == shown
+    done = subprocess.run(typed, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.stdout + done.stderr == shown
