@@ -1,6 +1,7 @@
 """Each example in the manual is run by a test with the mark `manual.runs`, or has its reason here. All are parsed."""
 
 import importlib
+import inspect
 import os
 import re
 import shlex
@@ -46,7 +47,7 @@ COMMANDS = [
 def given_to_tests():
     paths = [path for path in (ROOT / "tests").rglob("test_*.py") if "@runs(" in path.read_text()]
     modules = [importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)) for path in paths]
-    tests = [test for module in modules for name, test in vars(module).items() if name.startswith("test_")]
+    tests = [test for module in modules for _, test in inspect.getmembers(module, inspect.isfunction)]
     marks = [mark for test in tests for mark in getattr(test, "pytestmark", []) if mark.kwargs.get("ids") == ["manual"]]
     return {value for mark in marks for value in mark.args[1][0].values}
 
