@@ -4,8 +4,10 @@ A command imports what it needs when it runs, so that `--help` and its neighbour
 """
 
 import io
+import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
+from itertools import chain
 
 import typer
 
@@ -29,52 +31,44 @@ from agentvm.cli import (
     undo,
     upkeep,
 )
-from agentvm.cli.options import remember_stack
+from agentvm.cli.options import StackOption, remember_stack
+from agentvm.cli.overview import VersionOption, in_sections
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.text import printable
 
-_MODULES = (
-    init,
-    project,
-    converge,
-    egress,
-    power,
-    report,
-    access,
-    undo,
-    code,
-    repo,
-    run,
-    runs,
-    firewall,
-    forges,
-    computers,
-    upkeep,
-    guardrails,
-    jail,
-)
+_SECTIONS = {
+    "The stack": [init.app, project.app, converge.app, power.app, report.app],
+    "Daily work": [run.app, runs.app, access.app, code.app, repo.app, undo.app, egress.app],
+    "Now and then": [firewall.app, forges.app, computers.app, upkeep.app],
+    "With no VM and no project": [guardrails.app, jail.app],
+}
 
 
-def _app(parts: Iterable[typer.Typer]) -> typer.Typer:
+def _before_the_command(stack: StackOption = None, version: VersionOption = False) -> None:
+    remember_stack(stack)
+
+
+def _app(sections: Mapping[str, Sequence[typer.Typer]]) -> typer.Typer:
     whole = typer.Typer(
+        cls=in_sections(sections),
         help="Disposable, firewalled virtual machines for a coding agent.",
-        callback=remember_stack,
+        callback=_before_the_command,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for part in parts:
+    for part in chain(*sections.values()):
         whole.add_typer(part)
     return whole
 
 
-app = _app(module.app for module in _MODULES)
+app = _app(_SECTIONS)
 
 
 def _app_for(arguments: list[str]) -> typer.Typer:
     """Typer reads every command's signature before it runs one. Scripts call these often enough to notice."""
-    return _app([access.app]) if arguments[:1] in (["exec"], ["proxy"]) else app
+    return _app({"": [access.app]}) if arguments[:1] in (["exec"], ["proxy"]) else app
 
 
 def main() -> None:

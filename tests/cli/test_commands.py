@@ -3,11 +3,15 @@
 import json
 import re
 import sys
+import tomllib
 
 import pytest
+import typer
 
+from agentvm.cli import app
 from agentvm.project import Project, edit, salt, scaffold
 from agentvm.project.engine import Engine
+from tests.conftest import ROOT
 
 
 @pytest.fixture
@@ -21,6 +25,18 @@ def test_outside_a_project_the_error_says_how_to_make_one(agentvm):
     result = agentvm("status")
     fix = "fix: change to a project, set AGENTVM_PROJECT, or run `agentvm init`"
     assert (result.returncode, result.stderr.splitlines()[-1]) == (2, fix)
+
+
+def test_help_lists_each_command_once_with_a_whole_sentence(agentvm):
+    shown = agentvm("--help").stdout
+    commands = [name for name, command in typer.main.get_command(app).commands.items() if not command.hidden]
+    assert sorted(re.findall(r"^  ([a-z][\w-]*)  ", shown, re.MULTILINE)) == sorted(commands)
+    assert "..." not in shown.partition("Options:")[2]
+
+
+def test_version(agentvm):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert agentvm("--version").stdout == f"agentvm {version}\n"
 
 
 def test_status_says_how_guests_would_run(agentvm, project):
@@ -38,7 +54,7 @@ def test_doctor_gives_a_fix_with_whatever_is_not_ok(agentvm, project):
 @pytest.mark.parametrize(
     ("arguments", "status", "words"),
     [
-        (["exec", "--", "true"], 3, "is absent"),
+        (["exec", "--", "true"], 3, "has not been made"),
         (["exec", "agent"], 2, "there is no command"),
         (["exec", "agnet", "--", "true"], 2, "name one of: agent"),
         (["exec", "-L", "0.0.0.0:80:localhost:80", "--", "true"], 2, "is not a port"),
