@@ -91,8 +91,14 @@ class Gateway:
         pattern = rf"^\d+ {guest or '[a-z0-9-]+'} \S+ \S+ {f'(?!{ALLOWED})' if denied else ''}\S+$"
         command = ["sudo", "journalctl", "--identifier=agentvm-proxy", "--output=cat", "--quiet", f"--grep={pattern}"]
         command += [f"--since=-{ago[0]}s", f"--until=-{ago[1]}s"] if ago else []
-        lines = self.ssh.lines([*command, f"--lines={count}", "--follow" if follow else "--reverse"])
-        return filter(None, map(Entry.parse, lines if follow else reversed(list(lines))))
+        command += [f"--lines={count}", "--follow" if follow else "--reverse"]
+        return filter(None, map(Entry.parse, self.ssh.lines(command) if follow else self._past(command)))
+
+    def _past(self, journalctl: list[str]) -> list[str]:
+        result = self.ssh.run(journalctl)
+        if result.returncode > 1 or (result.returncode and result.stderr):  # A silent 1 is for no match.
+            raise UnreachableError(f"the gateway's log cannot be read: {tail(result.stderr)}", "run `agentvm up`")
+        return result.stdout.decode(errors="replace").splitlines()[::-1]
 
     def _control(self, *arguments: str) -> bytes:
         self.ssh.open()

@@ -5,7 +5,7 @@ import shlex
 from datetime import UTC, datetime, timedelta
 
 from agentvm import files
-from agentvm.errors import FailedError, InputError
+from agentvm.errors import FailedError, InputError, UnreachableError
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.pull import pull
 from agentvm.guest.code.repository import Repository
@@ -62,9 +62,12 @@ class Collector:
         if not self._deployment.gateway:
             return
         ago = math.ceil(began) + traffic.MARGIN, max(math.floor(ended) - traffic.MARGIN, 0)
-        entries = list(
-            self._deployment.ask_gateway().log(self._guest, denied=False, count=traffic.MOST_ENTRIES, ago=ago)
-        )
+        try:
+            gateway = self._deployment.ask_gateway()
+            entries = list(gateway.log(self._guest, denied=False, count=traffic.MOST_ENTRIES, ago=ago))
+        except UnreachableError as error:  # The work matters more.
+            record.notes.append(f"The hosts that it reached are not known: {one_line(error.cause, 300)}")
+            return
         record.hosts = traffic.hosts_in(entries, self._deployment.files.name, self._guest)
         if len(entries) >= traffic.MOST_ENTRIES:
             record.notes.append(f"The hosts are those of its last {traffic.MOST_ENTRIES} connections only.")

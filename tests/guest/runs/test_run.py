@@ -2,6 +2,8 @@
 
 import pytest
 
+from agentvm.errors import UnreachableError
+from agentvm.guest.deployment import Deployment
 from tests.guest.code.conftest import commit, sh
 from tests.pve.project import GUEST
 
@@ -24,6 +26,19 @@ def test_work_comes_back_with_a_record_and_the_repository_is_otherwise_untouched
         assert fact in shown
     # The run's checkout does not become the place that `push` sends to.
     assert desk.ask("push", desk.app)["name"] == "app"
+
+
+def test_work_comes_back_though_the_gateways_log_cannot_be_read(desk, monkeypatch):
+    def unreadable(_):
+        raise UnreachableError("the gateway's log cannot be read", "")
+
+    desk.run("commit two", "--detach")
+    with monkeypatch.context() as patch:
+        patch.setattr(Deployment, "gateway", desk.lab.machine())
+        patch.setattr(Deployment, "ask_gateway", unreadable)
+        (record,) = desk.ask("runs", "attach")["runs"]
+    assert (record["outcome"], record["hosts"], len(record["work"])) == ("done", None, 1)
+    assert "log cannot be read" in record["notes"][0]
 
 
 def test_what_the_set_up_and_the_user_changed_is_not_the_agents_work(desk, monkeypatch):
