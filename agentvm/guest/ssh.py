@@ -76,8 +76,9 @@ class Ssh:
             power = self._host.power(self._machine)
         if power is Power.RUNNING:
             raise failure.error(failure.obstacle())
-        fix = "run `agentvm start`" if power is Power.STOPPED else "run `agentvm up`"
-        raise UnreachableError(f"{self.alias} is {power}", fix)
+        if power is Power.STOPPED:
+            raise UnreachableError(f"{self.alias} is stopped", "run `agentvm start`")
+        raise UnreachableError(f"{self.alias} has not been made", "run `agentvm up`")
 
     def wait(self) -> None:
         """Connect to a machine that may be booting."""
@@ -118,7 +119,7 @@ class Ssh:
             return self._limited(self._command(command), stdin, sink, timeout, merged=True)
 
     def bounded(
-        self, command: Sequence[str], source: IO[bytes], sink: IO[bytes], *, limit: int, timeout: float
+        self, command: Sequence[str], source: IO[bytes] | bytes, sink: IO[bytes], *, limit: int, timeout: float
     ) -> process.Result:
         result = process.bounded(self._command(command), source, sink, limit=limit, timeout=timeout)
         if result.returncode == _SSH_FAILED:

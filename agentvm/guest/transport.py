@@ -1,10 +1,7 @@
 """Asking a guest something. Its answer is bounded here, and the caller checks it before it is believed."""
 
 import io
-import os
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from typing import IO, Protocol
 
 from agentvm import process
@@ -20,7 +17,7 @@ class Transport(Protocol):
     alias: str
 
     def bounded(
-        self, command: Sequence[str], source: IO[bytes], sink: IO[bytes], *, limit: int, timeout: float
+        self, command: Sequence[str], source: IO[bytes] | bytes, sink: IO[bytes], *, limit: int, timeout: float
     ) -> process.Result: ...
 
 
@@ -33,18 +30,11 @@ def ask(
     limit: int = _LONGEST_ANSWER,
 ) -> process.Result:
     try:
-        result = stream(guest, command, given, answer := io.BytesIO(), limit=limit, timeout=timeout)
+        result = guest.bounded(command, given, answer := io.BytesIO(), limit=limit, timeout=timeout)
     except process.TooMuchOutputError:
         raise nonsense(guest) from None
     result.stdout = answer.getvalue()
     return result
-
-
-def stream(
-    guest: Transport, command: Sequence[str], given: IO[bytes] | bytes, sink: IO[bytes], *, limit: int, timeout: float
-) -> process.Result:
-    with _readable(given) as source:
-        return guest.bounded(command, source, sink, limit=limit, timeout=timeout)
 
 
 def answer_of(guest: Transport, result: process.Result, what: str = "a command") -> bytes:
@@ -60,20 +50,3 @@ def said(result: process.Result) -> str:
 
 def nonsense(guest: Transport) -> FailedError:
     return FailedError(f"{guest.alias} gave an answer that makes no sense", "look at it with `agentvm ssh`")
-
-
-@contextmanager
-def _readable(given: IO[bytes] | bytes) -> Iterator[IO[bytes]]:
-    """Bytes may be credentials, so they reach SSH by way of no file."""
-    if not isinstance(given, bytes):
-        yield given
-        return
-    reading, writing = os.pipe()
-
-    def feed() -> None:
-        with suppress(BrokenPipeError), os.fdopen(writing, "wb") as pipe:
-            pipe.write(given)
-
-    threading.Thread(target=feed, daemon=True).start()
-    with os.fdopen(reading, "rb") as source:
-        yield source

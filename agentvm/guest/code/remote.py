@@ -69,7 +69,7 @@ def receive(guest: Transport, arguments: Sequence[str], pack: IO[bytes]) -> str:
 
 def send(guest: Transport, name: str, revisions: Iterable[str], pack: IO[bytes], limit: int) -> None:
     packing = ["git", "-C", f"work/{name}", "pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout"]
-    result = transport.stream(guest, packing, as_input(revisions), pack, limit=limit, timeout=TIMEOUT)
+    result = guest.bounded(packing, as_input(revisions), pack, limit=limit, timeout=TIMEOUT)
     transport.answer_of(guest, result, "git")
 
 

@@ -102,7 +102,7 @@ class Queue:
         """Gives `take` each line of the job's events, until it ends. False if there were too many."""
         command, lines = ["sudo", *_COMMAND, "follow", job], _Lines(take)
         try:
-            self._check(transport.stream(self._admin, command, b"", lines, limit=LONGEST_TRANSCRIPT, timeout=timeout))
+            self._check(self._admin.bounded(command, b"", lines, limit=LONGEST_TRANSCRIPT, timeout=timeout))
         except process.TooMuchOutputError:
             return False
         lines.write(b"\n")
