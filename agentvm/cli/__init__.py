@@ -4,7 +4,6 @@ A command imports what it needs when it runs, so that `--help` and its neighbour
 """
 
 import io
-import os
 import sys
 from collections.abc import Mapping, Sequence
 from itertools import chain
