@@ -25,7 +25,7 @@ def build_wheel(directory):
 def install(source, directory):
     """Returns the command. The dependencies are the tests' own, so that nothing is fetched."""
     uv("venv", "--python", sys.executable, directory)
-    uv("pip", "install", "--no-deps", "--python", directory / "bin/python", source)
+    uv("pip", "install", "--no-deps", "--compile-bytecode", "--python", directory / "bin/python", source)
     packages = next(directory.glob("lib/*/site-packages"))
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib") + "\n")
     return Path(directory, "bin/agentvm")

@@ -65,7 +65,9 @@ def test_rebuild(desk):
 
 
 @swept
-@pytest.mark.parametrize("point", ["remove .*template.qcow2", "start qemu-img create", "write .*agent/qemu.pid"])
+@pytest.mark.parametrize(
+    "point", ["nft --file -$", "remove .*template.qcow2", "start qemu-img create", "write .*agent/qemu.pid"]
+)
 def test_rebuild_with_the_guest_half_gone_or_half_made(desk, point):
     kill_at(desk, point, *REBUILD)
     desk.run(*REBUILD)

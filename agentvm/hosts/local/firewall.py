@@ -37,6 +37,7 @@ class Firewall:
         self._directory = directory
         self._network = network
         self._lock = FileLock(directory / "firewall.lock")
+        self._unloaded = directory / "unloaded"
         for path in directory.glob("*.json"):  # Rules of a newer agentvm stop a command before it changes anything.
             with suppress(FileNotFoundError):
                 formats.read(path)
@@ -50,6 +51,7 @@ class Firewall:
         with self._lock:
             stored = self.stored(machine)
             yield stored
+            self._unloaded.touch()
             if stored.ipsets or stored.rules:
                 files.write(self._path(machine), stored.model_dump_json(indent=2))
             else:
@@ -61,6 +63,13 @@ class Firewall:
         with self._lock:
             if netns := self._network.find():
                 netns.run("nft", "--file", "-", stdin=self._table())
+            self._unloaded.unlink(missing_ok=True)
+
+    def finish_edit(self) -> bool:
+        """One that was stored and then killed. Any other difference in the kernel is a fault, and stays to be seen."""
+        if unfinished := self._unloaded.exists():
+            self.load()
+        return unfinished
 
     def faults(self) -> list[str]:
         """How the kernel's ruleset differs from the stored rules."""

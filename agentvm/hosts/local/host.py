@@ -90,7 +90,8 @@ class LocalHost:
             stored.ipsets, stored.rules = {}, ()
 
     def clear_leftovers(self, stack: Stack, state: Sequence[Mapping[str, Any]]) -> list[str]:
-        return []  # Every local step takes up what it finds.
+        # Otherwise every local step takes up what it finds.
+        return ["rules that it had replaced"] if self.firewall.finish_edit() else []
 
     def machines_in_use(self) -> list[str]:
         return []

@@ -85,3 +85,16 @@ def test_set_that_no_rule_names_any_more_is_no_difference(lab):
     rules = lab.deployment.rules(machine)
     lab.store("agent", Ruleset(ipsets=rules.ipsets | {"old": rules.ipsets["public"]}, rules=rules.rules))
     assert lab.host.read_firewall(machine).text == lab.deployment.firewall(machine)
+
+
+def test_an_edit_that_was_killed_is_finished_and_one_by_hand_is_not_hidden(lab, monkeypatch):
+    def recover():
+        return lab.host.clear_leftovers(lab.deployment.stack, [])
+
+    with monkeypatch.context() as killed:
+        killed.setattr(lab.host.firewall, "load", lambda: None)
+        lab.store("agent")
+    assert lab.host.firewall.faults()
+    assert (len(recover()), lab.host.firewall.faults()) == (1, [])
+    lab.router.run("nft", "flush chain inet agentvm leaving")
+    assert (recover(), bool(lab.host.firewall.faults())) == ([], True)
