@@ -52,6 +52,15 @@ def remove(directory: Path) -> None:
         _clear(draft)
 
 
+def take_mark(path: Path) -> bool:
+    """Whether the file was there. It is gone afterwards, so only one caller is told so."""
+    try:
+        path.unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
 def room(directory: Path) -> int:
     """How many bytes a guest may cause to be written there. It takes a quarter of what is left at most."""
     return shutil.disk_usage(directory).free // 4

@@ -26,9 +26,7 @@ class HeadStart:
 
     def forgo(self) -> bool:
         """Before the VM is given anything, which no successor may inherit. Whether one could be kept until now."""
-        allowed = self._untouched.exists()
-        self._untouched.unlink(missing_ok=True)
-        return allowed
+        return files.take_mark(self._untouched)
 
     def keep(self, make_up: list[str]) -> None:
         """Of a paused VM, whose disk has `SNAPSHOT`."""

@@ -39,9 +39,7 @@ class WarmBase:
 
     def claim(self, hardware: list[str]) -> bool:
         """Whether this start is to be a warm one. Only the first after a revert can be, as loading reverts the disk."""
-        wanted = self._wanted.exists()
-        self._wanted.unlink(missing_ok=True)
-        return wanted and self._kept().get("hardware") == hardware
+        return files.take_mark(self._wanted) and self._kept().get("hardware") == hardware
 
     def _kept(self) -> dict[str, object]:
         return dict(json.loads(formats.read(self._record))) if self._record.exists() else {}

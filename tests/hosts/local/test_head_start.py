@@ -80,6 +80,13 @@ def test_each_successor_has_the_first_boot_and_nothing_after_it(used):
     assert used.make().holds(0)
 
 
+def test_a_disk_that_has_run_is_never_replaced_whatever_is_missing_beside_it(used):
+    used.host.stop(used.machine, graceful=False)
+    (used.vm.directory / "booted-as").unlink()
+    used.start()
+    assert used.holds(2)
+
+
 def restart(guest):
     guest.host.stop(guest.machine, graceful=False)
     guest.start()
