@@ -34,14 +34,16 @@ def kill_at(workstation, point, *words):
 
 @swept
 def test_the_first_up(new):
+    typed = new.files.file.read_text()
     for number in sample(len(new.run(*UP).points)):
         new.power_cut()
         for directory in (new.project / ".agentvm", new.cache / "agentvm"):
             shutil.rmtree(directory)
-        new.files.file.write_text(new.files.file.read_text().partition("encryptionsalt")[0])
+        new.files.file.write_text(typed)
         kill_at(new, number, *UP)
         new.run(*UP)
         new.assert_sound()
+        assert new.files.file.read_text().startswith(typed.rstrip())
 
 
 @swept
