@@ -207,8 +207,9 @@ class Office(ExitStack):
         """So that the next command has to log in."""
         for root in filter(Path.exists, (self.first, self.second)):
             stack = Project(root).stack("lab")
-            for machine in lasting_machines(stack.load()):
-                ssh.disconnect(stack, None, machine)
+            deployment = Deployment(stack, stack.load())
+            for machine in lasting_machines(deployment.stack):
+                ssh.disconnect(stack, deployment.host, machine)
 
 
 @pytest.fixture
