@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from agentvm.guest.runs.record import Records
 from agentvm.policy.relays import API_HOST
 from agentvm.waiting import eventually
 from tests.guest.code.conftest import sh
@@ -102,7 +103,10 @@ def test_a_run_outlives_its_command_and_a_queued_one_hits_its_time_limit(site):
     site.api.requests.clear()
     waiting = site.api.script("true", "until test -e ~/go; do sleep 1; done; rm ~/go; touch done", prompt="Wait")
     site.api.script("touch partial; setsid -f sleep 4321 &>/dev/null", "tail -f /dev/null", prompt="Overrun")
-    (jobs := site.root / "jobs.yaml").write_text("- Wait\n- {prompt: Overrun, timeout: 75s}\n")
+    # The limit has to outlast Claude Code's start, which depends on the machine: twice the whole of the last run.
+    (last,) = Records(site.files).all()
+    limit = 2 * (last.ended - last.started).seconds
+    (jobs := site.root / "jobs.yaml").write_text(f"- Wait\n- {{prompt: Overrun, timeout: {limit}s}}\n")
     with site.start("run", "--each", jobs, "--repo", "app", "--env", *TOKEN, env=TOKEN) as command:
         assert eventually(lambda: waiting.results[0] or command.poll() is not None, timeout=600, interval=1)
         command.kill()
