@@ -58,11 +58,6 @@ def refuse_beside_engine(engine: Engine) -> None:
 
 def _still_runs(holder: dict[str, str]) -> bool:
     """After a restart its id may be another process's, which then began after the lock was taken."""
-    try:
-        os.kill(int(holder["pid"]), 0)
-    except OSError as error:
-        if isinstance(error, ProcessLookupError):
-            return False
     with suppress(AgentvmError, LookupError, ValueError):
         said = process.run(["ps", "-o", "stat=", "-o", "etime=", "-p", str(holder["pid"])]).stdout.decode()
         state, elapsed = said.split()
@@ -70,4 +65,8 @@ def _still_runs(holder: dict[str, str]) -> bool:
         age = sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
         locked = datetime.fromisoformat(holder["timestamp"]).timestamp()
         return not state.startswith("Z") and time.time() - age <= locked + _CLOCK_SLACK
+    try:  # `ps` fails for one that has gone. Asked first, this would miss one that goes in between.
+        os.kill(int(holder["pid"]), 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
     return True

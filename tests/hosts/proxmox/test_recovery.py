@@ -5,8 +5,10 @@ import subprocess
 
 import pytest
 
+from agentvm import process
 from agentvm.errors import FailedError
 from agentvm.project.engine import Engine, find_pulumi
+from agentvm.project.locks import engine_holder
 from agentvm.project.recovery import recover
 
 pytestmark = pytest.mark.skipif(not find_pulumi(), reason="the Pulumi CLI is not installed")
@@ -51,3 +53,16 @@ def test_a_lock_that_may_be_live_stands(lab, dead_pid, here):
     with pytest.raises(FailedError, match="has locked this stack"):
         recover(Engine(lab.files))
     assert held.exists()
+
+
+def test_a_killed_holder_that_is_reaped_while_we_look_has_gone(lab, monkeypatch):
+    with subprocess.Popen(["true"]) as zombie:
+        stale, run = lock(lab, zombie.pid, socket.gethostname()), process.run
+
+        def reaping_first(command, **options):
+            if command[0] == "ps":
+                zombie.wait()
+            return run(command, **options)
+
+        monkeypatch.setattr(process, "run", reaping_first)
+        assert (engine_holder(Engine(lab.files)), stale.exists()) == (None, False)
