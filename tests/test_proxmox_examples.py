@@ -37,7 +37,7 @@ from tests.pve.server import also_listen
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has network namespaces")
 needs_pulumi = pytest.mark.skipif(not find_pulumi(), reason="the Pulumi CLI is not installed")
 
-PAGES = ("proxmox.md", "firewall.md", "computers.md", "upkeep.md")
+PAGES = ("proxmox.md", "token.md", "firewall.md", "computers.md", "upkeep.md")
 BLOCKS = [text for page in PAGES for _, text in examples(ROOT / "docs" / page)]
 NODE = "192.168.1.10"
 AUTHOR = {f"GIT_{who}_{key}": "me@example.org" for who in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}

@@ -5,8 +5,11 @@ The plugin's resource for it is not used. It writes every option whenever it wri
 """
 
 from agentvm.errors import InputError
+from agentvm.hosts.proxmox import masquerading
 from agentvm.hosts.proxmox.api import Api
 from agentvm.spec import ProxmoxHostSpec
+
+EBTABLES_OFF = "ebtables is off, so a guest can forge ARP replies and its MAC address"
 
 _OPTIONS = "/cluster/firewall/options"
 
@@ -31,14 +34,17 @@ class Datacenter:
     def faults(self) -> list[str]:
         """What keeps every guest's rules on the node from being applied."""
         node = self._spec.node
-        found = [] if self.is_on() else ["the datacenter firewall is off"]
+        options = self._api.get(_OPTIONS)
+        found = [] if str(options.get("enable")) == "1" else ["the datacenter firewall is off"]
+        if str(options.get("ebtables", 1)) != "1":
+            found.append(EBTABLES_OFF)
         daemon = "proxmox-firewall" if self.uses_nftables() else "pve-firewall"
         if self._api.get(f"/nodes/{node}/services/{daemon}/state").get("active-state") != "active":
             found.append(f"the service {daemon} is not running on {node}")
         return found
 
     def review(self) -> str | None:
-        """Refuse unless the firewall is on, or may safely be turned on. Returns what turning it on will wake."""
+        """Refuse unless the firewall is on, or may safely be turned on. Returns what turning it on will affect."""
         if self.is_on():
             return None
         if barriers := self._host_barriers():
@@ -46,26 +52,36 @@ class Datacenter:
                 f"the datacenter firewall is off, and turning it on could cut a host off: {', '.join(barriers)}",
                 "review those, and turn it on yourself under Datacenter > Firewall > Options",
             )
-        dormant = self._dormant_guests()
-        wakes = f"turning it on wakes the firewall of {', '.join(dormant)}" if dormant else None
+        risks = masquerading.risks(self._api, self._online_nodes())
+        if certain := [str(risk) for risk in risks if risk.is_certain]:
+            raise InputError(
+                f"the datacenter firewall is off, and turning it on would break masquerading: {'; '.join(certain)}",
+                f"add `{masquerading.CURE}` to that bridge in /etc/network/interfaces, and run `ifreload -a`",
+            )
+        effects = [f"wakes the firewall of {', '.join(dormant)}"] if (dormant := self._dormant_guests()) else []
+        effects += [f"breaks masquerading that lacks a conntrack zone ({risk})" for risk in risks]
+        note = f"turning it on {', and '.join(effects)}" if effects else None
         if not self._spec.enable_firewall:
             raise InputError(
-                "the datacenter firewall is off, so no guest would be filtered" + (f"; {wakes}" if wakes else ""),
+                "the datacenter firewall is off, so no guest would be filtered" + (f"; {note}" if note else ""),
                 "write `enable_firewall: true` under agentvm:host; the hosts' input policy will be ACCEPT",
             )
-        return wakes
+        return note
 
     def turn_on(self) -> None:
+        # Read first, so that Proxmox refuses the write if the options change during the review.
+        options = self._api.get(_OPTIONS)
         self.review()
-        if not self.is_on():
+        if str(options.get("enable")) != "1":
             # In one write: under the default, DROP, an admin on another subnet would be locked out.
-            self._api.put(_OPTIONS, enable=1, policy_in="ACCEPT")
+            policy = {} if "policy_in" in options else {"policy_in": "ACCEPT"}
+            self._api.put(_OPTIONS, enable=1, digest=options.get("digest"), **policy)
 
     def _host_barriers(self) -> list[str]:
         options = self._api.get(_OPTIONS)
         barriers = [
             f"{name} is {options[name]}"
-            for name in ("policy_out", "policy_forward")
+            for name in ("policy_in", "policy_out", "policy_forward")
             if options.get(name, "ACCEPT") != "ACCEPT"
         ]
         nodes = self._online_nodes()

@@ -19,6 +19,7 @@ from agentvm.hosts.proxmox.datacenter import Datacenter
 from agentvm.hosts.proxmox.ground import DeclaredGround
 from agentvm.hosts.proxmox.images import ProxmoxImages
 from agentvm.hosts.proxmox.node import Node
+from agentvm.hosts.proxmox.pool import usable as usable_pool
 from agentvm.hosts.proxmox.vm import Vm
 from agentvm.hosts.proxmox.way_in import WayIn
 from agentvm.hosts.remainder import Remainder
@@ -61,6 +62,10 @@ class ProxmoxHost:
     def way_in(self) -> WayIn:
         """From the stack file, and not a step's inputs: a refresh has to go today's way."""
         return WayIn(load_stack(self._stack.file).network)
+
+    def pool(self) -> str | None:
+        """Return the pool that a new VM must be made in, if there is one."""
+        return usable_pool(self.api)
 
     def find_token(self) -> str:
         if token := os.environ.get(TOKEN_VARIABLE) or self._token or self._stack.kept_token():

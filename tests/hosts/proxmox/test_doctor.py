@@ -189,7 +189,7 @@ AILMENTS = {
         "policy_out",
     ),
     "service stopped": (stop_firewall, "problem firewall", "pve-firewall is not running", "start it"),
-    "no ebtables": (lambda c: options(c, "cluster").update(enable=1, ebtables=0), "warning firewall", "ARP"),
+    "no ebtables": (lambda c: options(c, "cluster").update(enable=1, ebtables=0), "problem firewall", "ARP"),
     "options unreadable": (
         lambda c: c.pve.inject("5xx", method="GET", path="/cluster/firewall/options", times=99),
         "problem firewall",

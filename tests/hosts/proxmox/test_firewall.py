@@ -78,7 +78,7 @@ class TestDatacenter:
         assert pve.writes == []
 
     def test_it_is_turned_on_with_host_input_open(self, lab, pve):
-        pve.firewall_config("cluster")["options"].update(policy_in="DROP", ebtables=1)
+        pve.firewall_config("cluster")["options"].update(ebtables=1)
         lab.deployment().host.datacenter.turn_on()
         assert pve.firewall_config("cluster")["options"] == {"enable": 1, "policy_in": "ACCEPT", "ebtables": 1}
         assert len(pve.writes) == 1

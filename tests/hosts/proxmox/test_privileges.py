@@ -131,4 +131,4 @@ def test_a_bridge_of_the_stacks_own_takes_two_more_rights(lab):
 
 
 def test_the_manual_has_the_same_lines():
-    assert "\n".join(LINES) in (ROOT / "docs" / "proxmox.md").read_text()
+    assert "\n".join(LINES) in (ROOT / "docs" / "token.md").read_text()

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from agentvm.errors import InputError
 from agentvm.hosts.protocol import Finding
+from agentvm.hosts.proxmox import masquerading
 from agentvm.hosts.proxmox.api import ApiError
-from agentvm.hosts.proxmox.datacenter import Datacenter
+from agentvm.hosts.proxmox.datacenter import EBTABLES_OFF, Datacenter
 from agentvm.hosts.proxmox.doctor.case import Case
 
 
@@ -15,15 +16,15 @@ def datacenter(case: Case) -> Iterator[Finding]:
         yield Finding("firewall", "problem", detail, "upgrade the node: some 9.2 builds of pve-manager have this bug")
         return
     switch = Datacenter(case.cluster.api, case.host)
+    faults = switch.faults()
     if case.firewall_off:
         yield _turning_on(switch)
-    elif faults := switch.faults():
-        yield Finding("firewall", "problem", "; ".join(faults), f"start it under {case.host.node} > System")
-    else:
+    elif stopped := [fault for fault in faults if fault != EBTABLES_OFF]:
+        yield Finding("firewall", "problem", "; ".join(stopped), f"start it under {case.host.node} > System")
+    elif not faults:
         yield Finding("firewall", "ok", "the datacenter firewall is on, and its options stay as they are")
-    if not options.get("ebtables", 1):
-        detail = "ebtables is off, so a guest can forge ARP replies and its MAC address"
-        yield Finding("firewall", "warning", detail, "turn it on under Datacenter > Firewall > Options")
+    if EBTABLES_OFF in faults:
+        yield Finding("firewall", "problem", EBTABLES_OFF, "turn it on under Datacenter > Firewall > Options")
 
 
 def backend(case: Case) -> Iterator[Finding]:
@@ -74,5 +75,8 @@ def _turning_on(switch: Datacenter) -> Finding:
         return Finding("firewall", "problem", refusal.cause, refusal.fix)
     detail = "`up` will turn the datacenter firewall on, and leave the hosts' input at ACCEPT"
     if wakes:
-        return Finding("firewall", "warning", f"{detail}; {wakes}", "check that those guests' rules are still right")
+        fix = "check that those guests' rules are still right"
+        if "masquerading" in wakes:
+            fix += f"; where the node translates their addresses, their bridge needs `{masquerading.CURE}`"
+        return Finding("firewall", "warning", f"{detail}; {wakes}", fix)
     return Finding("firewall", "ok", detail)

@@ -1,0 +1,93 @@
+"""What turning the datacenter firewall on must not do to a node that is lived in."""
+
+import pytest
+
+from agentvm.errors import InputError
+from agentvm.hosts.proxmox.api import ApiError
+from agentvm.hosts.proxmox.datacenter import EBTABLES_OFF
+from agentvm.hosts.proxmox.masquerading import CURE
+
+MASQUERADE = "post-up iptables -t nat -A POSTROUTING -s '10.10.10.0/24' -o vmbr0 -j MASQUERADE"
+BEHIND = "virtio,bridge=vmbr1,firewall=1"
+
+
+@pytest.fixture
+def datacenter(lab):
+    return lab.deployment().host.datacenter
+
+
+@pytest.fixture
+def options(pve):
+    return pve.firewall_config("cluster")["options"]
+
+
+@pytest.mark.parametrize("policy", ["DROP", "REJECT"])
+def test_a_stored_input_policy_is_not_overwritten(datacenter, options, policy):
+    options["policy_in"] = policy
+
+    with pytest.raises(InputError, match=f"could cut a host off: policy_in is {policy}"):
+        datacenter.turn_on()
+
+    assert options == {"policy_in": policy}
+
+
+def test_a_policy_that_is_stored_at_the_last_moment_is_not_overwritten(datacenter, options, pve):
+    pve.at_write(1, lambda _: options.update(policy_in="DROP"))
+
+    with pytest.raises(ApiError):
+        datacenter.turn_on()
+
+    assert options == {"policy_in": "DROP"}
+
+
+def test_ebtables_off_is_a_fault(datacenter, options):
+    options.update(enable=1, ebtables=0)
+
+    assert datacenter.faults() == [EBTABLES_OFF]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        MASQUERADE,
+        "post-up iptables -t nat -A POSTROUTING -o vmbr0 -j SNAT --to-source 192.168.1.10",
+        "up nft add rule ip nat postrouting ip saddr 10.10.0.0/16 masquerade",
+    ],
+)
+def test_masquerading_that_would_break_is_refused_even_with_consent(datacenter, pve, rule):
+    pve.plant_bridge("vmbr1", cidr="10.10.10.1/24", options=[rule])
+    pve.plant_vm(100, "nas", net0=BEHIND)
+    pve.add_ct(101, "dns", config={"net0": "name=eth0,bridge=vmbr1,firewall=1"})
+
+    with pytest.raises(InputError, match=r"pve1 masquerades for 100 \(nas\), 101 \(dns\) on vmbr1") as refusal:
+        datacenter.turn_on()
+
+    assert CURE in refusal.value.fix
+    assert pve.writes == []
+
+
+@pytest.mark.parametrize(
+    ("lines", "nic"),
+    [
+        ([MASQUERADE, CURE], BEHIND),
+        ([MASQUERADE], "virtio,bridge=vmbr1"),
+        ([MASQUERADE], "virtio,bridge=vmbr0,firewall=1"),
+    ],
+)
+def test_masquerading_that_would_go_on_working_is_not_named(datacenter, pve, lines, nic):
+    pve.plant_bridge("vmbr1", cidr="10.10.10.1/24", options=lines)
+    pve.plant_vm(100, net0=nic)
+
+    assert datacenter.review() is None
+
+
+def test_a_private_bridge_whose_rules_cannot_be_seen_is_named(datacenter, lab, pve):
+    pve.plant_bridge("vmbr1", cidr="10.10.10.1/24")
+    pve.plant_vm(100, "nas", net0=BEHIND)
+    deployment = lab.deployment()
+
+    (finding,) = [finding for finding in deployment.host.diagnose(deployment.stack) if finding.name == "firewall"]
+
+    assert "pve1 may masquerade for 100 (nas) on vmbr1" in datacenter.review()
+    assert finding.result == "warning"
+    assert CURE in finding.fix
