@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from agentvm import files, process, progress
 from agentvm.errors import FailedError
 from agentvm.hosts import Finding, Host
 from agentvm.project.engine import find_pulumi, own_pulumi_home
+from agentvm.text import tail
 
 _PROGRAMS = {"ssh": "openssh-client"}
+_FOR_PULUMIS_INSTALLER = {"curl": "curl"}  # It downloads with nothing else, and Ubuntu's desktop has none.
 _CONDA_TOOLS = ("micromamba", "mamba", "conda")
 _OLDEST_GIT = (2, 33)  # For `rev-list --no-commit-header`.
 
@@ -43,7 +46,7 @@ def missing_packages(host: Host) -> list[str]:
     def present(need: str) -> bool:
         return Path(need).exists() if need.startswith("/") else bool(shutil.which(need, path=process.search_path()))
 
-    needs = _PROGRAMS | host.system_packages()
+    needs = _PROGRAMS | host.system_packages() | ({} if find_pulumi() else _FOR_PULUMIS_INSTALLER)
     return sorted({package for need, package in needs.items() if not present(need)})
 
 
@@ -65,16 +68,24 @@ def install_pulumi() -> None:
         PulumiCommand.install(root=str(home))
         return
     except Exception as error:  # The installer has no error type of its own.
-        progress.say(f"Pulumi's installer failed ({type(error).__name__}); trying conda-forge.")
+        failure = f"Pulumi's installer failed: {_last_words(error)}"
     if not (tool := next(filter(shutil.which, _CONDA_TOOLS), None)):
         raise FailedError(
-            "Pulumi's installer could not be run, and there is no conda to fall back on",
+            failure,
             f"put `pulumi` on PATH: {'`brew install pulumi`' if _is_macos() else 'https://www.pulumi.com/docs/install/'}",
         )
+    progress.say(f"{failure}\nTrying conda-forge.")
     files.remove(home)
     # Without its dependencies: the SDK and Python are agentvm's own.
     options = ["--yes", "--no-deps", "--override-channels", "--channel", "conda-forge", "--prefix", str(home)]
     process.run([tool, "create", *options, "pulumi-core", "pulumi-sdk-python"])
+
+
+def _last_words(error: Exception) -> str:
+    if not isinstance(error, subprocess.CalledProcessError):
+        return tail(str(error)) or type(error).__name__
+    # It writes in colour, and ends with six lines of advice that follow the cause.
+    return tail(re.sub(rb"\x1b\[[0-9;]*m", b"", error.output or b"").replace(b"\r", b"\n"), 10) or str(error)
 
 
 def _git_faults() -> list[Finding]:

@@ -1,6 +1,7 @@
 """Set-up, against programs that only note how they were called."""
 
 import os
+import subprocess
 from types import SimpleNamespace
 
 import pytest
@@ -55,7 +56,7 @@ def test_names_the_packages_where_there_is_no_apt(programs):
 
 
 def test_pulumi_comes_from_its_own_installer_first(programs, monkeypatch, tmp_path):
-    programs("ssh", "nft", "micromamba")
+    programs("ssh", "nft", "curl", "micromamba")
     roots = []
     monkeypatch.setattr(PulumiCommand, "install", lambda root: roots.append(root))
     setup.prepare(HOST)
@@ -64,14 +65,38 @@ def test_pulumi_comes_from_its_own_installer_first(programs, monkeypatch, tmp_pa
 
 
 def test_pulumi_comes_from_conda_forge_otherwise(programs, monkeypatch, tmp_path):
-    programs("ssh", "nft", "micromamba")
+    programs("ssh", "nft", "curl", "micromamba")
     monkeypatch.setattr(PulumiCommand, "install", offline)
     setup.prepare(HOST)
     assert "--override-channels --channel conda-forge" in (tmp_path / "calls").read_text()
 
 
 def test_says_where_pulumi_is_when_neither_works(programs, monkeypatch):
-    programs("ssh", "nft")
+    programs("ssh", "nft", "curl")
     monkeypatch.setattr(PulumiCommand, "install", offline)
     with pytest.raises(FailedError, match="put `pulumi` on PATH"):
         setup.prepare(HOST)
+
+
+def test_curl_is_installed_for_pulumis_installer(programs, monkeypatch, tmp_path):
+    programs("sudo", "apt-get", "ssh", "nft")
+    calls = []
+    monkeypatch.setattr(PulumiCommand, "install", lambda root: calls.append((tmp_path / "calls").read_text()))
+    setup.prepare(HOST)
+    assert calls[0].endswith("install --no-install-recommends curl\n")
+
+
+@pytest.mark.parametrize("conda", [[], ["micromamba"]])
+def test_the_installers_last_lines_are_shown(programs, monkeypatch, capfd, conda):
+    def fail(root):
+        output = b"curl: (6) Could not resolve host\n\x1b[31;1merror: failed to download\x1b[0m\n"
+        raise subprocess.CalledProcessError(1, ["install.sh"], output)
+
+    programs("ssh", "nft", "curl", *conda)
+    monkeypatch.setattr(PulumiCommand, "install", fail)
+    try:
+        setup.prepare(HOST)
+        said = capfd.readouterr().err
+    except FailedError as error:
+        said = error.cause
+    assert "curl: (6) Could not resolve host\nerror: failed to download" in said
