@@ -9,6 +9,8 @@ from agentvm.hosts.local import monitor, qemu
 
 # A change to these waits for a restart, and opens nothing meanwhile.
 _SIZE_AND_SPEED = ("-smp ", "-m ", "-accel ", "-cpu ", "-append ", "-loadvm ", f"-object {qemu.SHARED_MEMORY},")
+# A guest that an earlier release started lacks these until its next start, which is no reason to restart it.
+_ADDED_SINCE = (f"-device {qemu.SCREEN}",)
 
 
 def faults(pid: int, directory: Path, command: Sequence[str]) -> list[str]:
@@ -18,8 +20,8 @@ def faults(pid: int, directory: Path, command: Sequence[str]) -> list[str]:
         return []  # It has just ended.
     wanted, found = _options(command), _options(running)
     differences = [f"QEMU runs with an unexpected `{option}`" for option in found - wanted]
-    differences += [f"QEMU runs without `{option}`" for option in wanted - found]
-    return differences or _plugged_in(directory, wanted)
+    differences += [f"QEMU runs without `{option}`" for option in wanted - found if option not in _ADDED_SINCE]
+    return differences or _plugged_in(directory, found)
 
 
 def _plugged_in(directory: Path, options: Counter[str]) -> list[str]:

@@ -17,6 +17,11 @@ DISK, SEED, KERNEL, INITRD = "disk.qcow2", "seed.iso", "vmlinuz", "initrd.img"
 MONITOR, AGENT, CONSOLE = "qmp.sock", "agent.sock", "console.log"
 DISK_NODE = "disk"
 SHARED_MEMORY = "memory-backend-memfd"
+# The GRUB of Debian's cloud images draws on a screen, and resets for ever where there is none. It has a slot of its
+# own, so that the other devices are in the same places with it and without.
+SCREEN = "VGA,addr=f"
+# With these, root in a guest would reach the nested virtualisation code of the workstation's kernel.
+NO_NESTING = "vmx=off,svm=off"
 
 # An emulated processor does not speculate.
 KERNEL_TUNING = {"kvm": ["quiet", "cryptomgr.notests"], "emulation": ["quiet", "cryptomgr.notests", "mitigations=off"]}
@@ -56,7 +61,7 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -
         ("-machine", "q35,usb=off,sata=off,smbus=off"),
         ("-accel", "tcg,thread=multi" if emulated else "kvm"),
         # Claude Code dies on the default processor, and Nehalem emulates faster than `max`.
-        ("-cpu", "Nehalem" if emulated else "host"),
+        ("-cpu", "Nehalem" if emulated else f"host,{NO_NESTING}"),
         ("-smp", str(machine.cores)),
         ("-m", f"{machine.memory}M"),
         ("-display", "none"),
@@ -90,5 +95,7 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -
     if own_kernel:
         arguments = " ".join([*_KERNEL_ARGUMENTS, *KERNEL_TUNING[acceleration]])
         options += [("-kernel", KERNEL), ("-initrd", INITRD), ("-append", arguments)]
+    else:
+        options.append(("-device", SCREEN))
     words = [word for option in options for word in option]
     return [*_WITHOUT_CAPABILITIES, PROGRAM, "-nodefaults", "-no-user-config", *words]

@@ -207,7 +207,8 @@ class Vm:
 
     def _whole_hardware(self) -> list[str]:
         """As it was last started."""
-        return [self._booted_as.read_text(), *self._command("emulation")]
+        _, acceleration = json.loads(booted_as := self._booted_as.read_text())
+        return [booted_as, *self._command(acceleration)]
 
     def _make_up(self) -> list[str]:
         """All that a first boot depends on. Two bakes of one recipe differ, so the image is known by its very file."""
