@@ -102,7 +102,7 @@ install_node() {
 
 install_files() {
     cp --recursive --no-target-directory root /
-    grep -q 'DOCKERD:-' /usr/share/docker.io/contrib/dockerd-rootless.sh
+    /usr/bin/rootlesskit --version
     /usr/bin/python3 -I -c 'import yaml'
     systemctl enable --no-reload agentvm-seed.service systemd-networkd.service
 }
