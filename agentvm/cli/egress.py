@@ -87,13 +87,17 @@ def egress(
     stack: StackOption = None,
 ) -> None:
     """Allow a guest every public name for a time. All is still logged."""
+    from agentvm.guest import clock
+
     deployment = open_deployment(stack)
     gateway, guest = deployment.ask_gateway(), deployment.machine(guest).name
     if (declared := deployment.stack.guests[guest].egress) != "allowlist":
         raise InputError(f"{guest} has `egress: {declared}`, and so no list to loosen", "change it in the stack")
     if (mode is Egress.INTERNET) != bool(duration):
         raise InputError("`internet` needs --for, and `allowlist` takes none", "write `internet --for 30m`")
-    gateway.loosen(guest, parse_duration(duration) if duration else 0)
+    seconds = parse_duration(duration) if duration else 0
+    clock.correct(deployment)
+    gateway.loosen(guest, seconds)
     print(f"{guest} may reach every public name for {duration}." if duration else f"{guest} has only its list.")
 
 

@@ -83,6 +83,10 @@ class Gateway:
         """0 ends it."""
         self._control("open", guest, str(seconds))
 
+    def expire(self) -> None:
+        """Cut the connections of every loosening that has ended."""
+        self._control("expire")
+
     def log(
         self, guest: str | None, *, denied: bool, count: int, follow: bool = False, ago: tuple[int, int] | None = None
     ) -> Iterator[Entry]:

@@ -3,22 +3,17 @@
 It is marked before its disk is touched and until this is done, so whichever command comes next finishes the work.
 """
 
-import time
 from pathlib import Path
 
 from agentvm import files, progress
-from agentvm.errors import FailedError
-from agentvm.guest import relaying
+from agentvm.guest import clock, relaying
 from agentvm.guest.configure import Settings, configure, guest_payload, stamp_of
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.payload import Payload, digest
-from agentvm.guest.ssh import ADMIN, Ssh
+from agentvm.guest.ssh import ADMIN
 from agentvm.hosts import BASE_SNAPSHOT
 from agentvm.spec import Machine
 from agentvm.spec.paths import split_copy
-from agentvm.text import tail
-
-CLOCK_TOLERANCE = 5
 
 
 def begin(deployment: Deployment, machine: Machine) -> None:
@@ -58,8 +53,8 @@ def finish(deployment: Deployment, machine: Machine) -> None:
         configure(deployment.files, deployment.host, machine, content)
     admin.open()
     # A guest has no time service. If it has booted, it read the host's clock, which is closer than this can set it.
-    if (machine.warm and to_base) or not _is_on_time(admin):
-        _set_clock(admin)
+    if (machine.warm and to_base) or clock.error_of(admin) != 0:
+        clock.set_now(admin)
     forget(deployment, machine)
 
 
@@ -76,20 +71,6 @@ def _elsewhere(deployment: Deployment, machine: Machine) -> list[str]:
         if roster and roster.is_shared
         else []
     )
-
-
-def _is_on_time(ssh: Ssh) -> bool:
-    asked = time.time()
-    said = ssh.run(["date", "+%s"], timeout=60).stdout.strip()
-    return said.isdigit() and asked - CLOCK_TOLERANCE <= int(said[:20]) <= time.time() + CLOCK_TOLERANCE
-
-
-def _set_clock(ssh: Ssh) -> None:
-    if (result := ssh.run(["sudo", "date", f"--set=@{time.time():.0f}"], timeout=60)).returncode:
-        raise FailedError(
-            f"{ssh.alias}'s clock is wrong, and cannot be set: {tail(result.stderr)}",
-            "roll back to an older snapshot, or run `agentvm rebuild`",
-        )
 
 
 def _mark(deployment: Deployment, machine: Machine) -> Path:

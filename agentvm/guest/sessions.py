@@ -6,13 +6,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
-from agentvm import files, process
-from agentvm.errors import FailedError, InputError
+from agentvm import files, process, progress
+from agentvm.errors import AgentvmError, FailedError, InputError
+from agentvm.guest import clock
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.ssh import DEV
+from agentvm.guest.ssh import DEV, Ssh
 from agentvm.project import mounts
 from agentvm.spec import Machine
-from agentvm.text import tail
+from agentvm.text import printable, tail
 
 
 def execute(
@@ -28,7 +29,7 @@ def execute(
 
 
 def by_ssh(deployment: Deployment, machine: Machine, forwards: Sequence[str]) -> int:
-    return deployment.connect(machine, DEV).attach(_tmux(deployment, machine), forwards=forwards)
+    return _connect_on_time(deployment, machine).attach(_tmux(deployment, machine), forwards=forwards)
 
 
 def by_mosh(deployment: Deployment, machine: Machine) -> int:
@@ -36,7 +37,7 @@ def by_mosh(deployment: Deployment, machine: Machine) -> int:
         raise InputError("Mosh uses UDP, which network.jump cannot carry", "leave out --mosh, or use a VPN instead")
     if not shutil.which("mosh-client"):
         raise InputError("Mosh is not installed on this computer", "install `mosh`")
-    ssh = deployment.connect(machine, DEV)
+    ssh = _connect_on_time(deployment, machine)
     first, last = machine.mosh_ports
     server = ["mosh-server", "new", "-c", "256", "-p", f"{first}:{last}", "-l", "LANG=C.UTF-8"]
     result = ssh.run([*server, "--", *_tmux(deployment, machine)])
@@ -59,6 +60,15 @@ def write_include(deployment: Deployment) -> tuple[Path, list[str]]:
         stanzas[name] = ssh.stanza(name, proxy if ssh.proxy() else [])
     files.write(path := stack.private("ssh", "include"), "\n".join(stanzas.values()), 0o600)
     return path, list(stanzas)
+
+
+def _connect_on_time(deployment: Deployment, machine: Machine) -> Ssh:
+    ssh = deployment.connect(machine, DEV)
+    try:
+        clock.correct(deployment, [machine])
+    except AgentvmError as error:  # The user may be coming in to mend that very fault.
+        progress.say(printable(f"warning: {error.cause}"))
+    return ssh
 
 
 def _tmux(deployment: Deployment, machine: Machine) -> list[str]:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from agentvm import progress
 from agentvm.errors import AgentvmError, FailedError
-from agentvm.guest import keepsake
+from agentvm.guest import clock, keepsake
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs import claude, sources, workspace
@@ -41,6 +41,7 @@ def queue(deployment: Deployment, orders: Sequence[Order], manner: Manner) -> li
         boundaries = {machine.name: require_boundary(deployment, machine) for machine in machines}
         if manner.refresh:
             manner.refresh(machines)
+        clock.correct(deployment, machines)
         guests = [_Guest(deployment, machine, boundaries[machine.name], manner) for machine in machines]
         for guest in guests:
             guest.require_sign_in()

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +26,7 @@ class Guest:
     def __init__(self, root, alias):
         self.root, self.alias, self.home = root, alias, root / "home"
         self.answers, self.lies, self.worker = True, {}, None
+        self.lag = 0
         self._queued, self._running = root / "run/agentvm-jobs/queued", root / "run/agentvm-jobs/running"
         for directory in (self.home / "work", root / "etc/ssh/sshd_config.d", root / "usr/local/libexec", self._queued):
             directory.mkdir(parents=True)
@@ -53,6 +55,12 @@ class Guest:
             command = ["bash", "-c", self.lies[order[0]]] if order[0] in self.lies else [*self._runner, *order]
         at_home = ["sh", "-c", 'cd && exec "$@"', "sh", *command]
         return process.bounded(at_home, source, sink, env={"HOME": str(self.home), "GIT_CONFIG_GLOBAL": None}, **limits)
+
+    def run(self, command, **_):
+        """Only for its clock, which is `lag` seconds behind. The real one is this computer's, and is never set."""
+        if command != ["date", "+%s"]:
+            self.lag = time.time() - int(command[-1].removeprefix("--set=@"))
+        return subprocess.CompletedProcess(command, 0, b"%d\n" % (time.time() - self.lag), b"")
 
     def crash(self):
         for entry in self._queued.iterdir():

@@ -28,6 +28,12 @@ def test_work_comes_back_with_a_record_and_the_repository_is_otherwise_untouched
     assert desk.ask("push", desk.app)["name"] == "app"
 
 
+def test_a_run_begins_with_the_right_clock_after_the_workstation_has_slept(desk):
+    desk.agent.lag = 8 * 3600
+    desk.run("commit two")
+    assert abs(desk.agent.lag) <= 1
+
+
 def test_work_comes_back_though_the_gateways_log_cannot_be_read(desk, monkeypatch):
     def unreadable(_):
         raise UnreachableError("the gateway's log cannot be read", "")

@@ -1,0 +1,127 @@
+"""Clocks that stood still while the workstation slept. The machines are stand-ins that know only the time."""
+
+import json
+import subprocess
+import time
+
+import pytest
+
+from agentvm.errors import UnreachableError
+from agentvm.guest import clock, sessions
+from agentvm.guest.deployment import Deployment
+from agentvm.hosts.local import LocalHost
+from tests import stacks
+from tests.cli.in_process import cli  # noqa: F401
+
+# ruff: noqa: F811
+
+HOUR = 3600
+
+
+class Machine:
+    """`deadlines` are the ends of loosenings, by its own clock, as the gateway keeps them."""
+
+    def __init__(self, alias):
+        self.alias, self.lag, self.answers, self.obeys = alias, 0, True, True
+        self.deadlines, self.done = {}, []
+
+    @property
+    def now(self):
+        return time.time() - self.lag
+
+    def open(self):
+        if not self.answers:
+            raise UnreachableError(f"{self.alias} does not answer", "wait")
+
+    def attach(self, command, **_):
+        self.done.append(command[0])
+        return 0
+
+    def run(self, command, **_):
+        output = ""
+        match command:
+            case ["date", "+%s"]:
+                output = str(int(self.now))
+            case ["sudo", "date", setting]:
+                if not self.obeys:
+                    return subprocess.CompletedProcess(command, 1, b"", b"sudo is broken")
+                self.lag = time.time() - int(setting.removeprefix("--set=@"))
+                self.done.append("set")
+            case [*_, "report"]:
+                left = {guest: int(end - self.now) for guest, end in self.deadlines.items() if end > self.now}
+                output = json.dumps({"files": {}, "lists": {}, "filtering": True, "resolving": True, "loosened": left})
+            case [*_, "open", guest, seconds]:
+                self.deadlines[guest] = self.now + int(seconds)
+                self.done.append("open")
+            case _:
+                self.done.append(command[-1])
+        return subprocess.CompletedProcess(command, 0, output.encode(), b"")
+
+
+@pytest.fixture
+def machines(tmp_path, monkeypatch):
+    stacks.project(tmp_path, lab=stacks.text({"host": {"uplink": False}, "guests": {"agent": {}, "other": {}}}))
+    found = {name: Machine(name) for name in ("gateway", "agent", "other")}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Deployment, "ssh", lambda _, machine, user: found[machine.name])
+    monkeypatch.setattr(LocalHost, "is_known_off", lambda *_: False)
+    return found
+
+
+def sleep(machines, seconds):
+    for machine in machines.values():
+        machine.lag = seconds
+
+
+def log_in():
+    deployment = Deployment.open()
+    return sessions.by_ssh(deployment, deployment.machine("agent"), [])
+
+
+def wrong_clocks(machines):
+    return [name for name, machine in machines.items() if abs(machine.lag) > 1]
+
+
+def test_clocks_that_are_right_are_left_alone(machines):
+    log_in()
+    assert [machine.done for machine in machines.values()] == [[], ["tmux"], []]
+
+
+@pytest.mark.parametrize("lag", [8 * HOUR, -HOUR])
+def test_ssh_sets_the_gateways_clock_and_every_guests_with_it(machines, lag):
+    sleep(machines, lag)
+    log_in()
+    assert wrong_clocks(machines) == []
+    assert machines["agent"].done == ["set", "tmux"]
+
+
+def test_ssh_lets_the_user_in_though_clocks_cannot_be_set(machines, capfd):
+    sleep(machines, HOUR)
+    machines["agent"].obeys = machines["other"].answers = False
+    assert log_in() == 0
+    said = capfd.readouterr().err
+    assert "other's clock may be wrong: other does not answer" in said
+    assert "agent's clock is wrong, and cannot be set: sudo is broken" in said
+
+
+def test_egress_counts_from_the_right_time(machines, cli):
+    sleep(machines, 8 * HOUR)
+    assert cli("egress", "agent", "internet", "--for", "1h").status == 0
+    assert wrong_clocks(machines) == []
+    assert machines["gateway"].deadlines["agent"] == pytest.approx(time.time() + HOUR, abs=60)
+
+
+def test_a_loosening_that_ended_during_the_sleep_is_cut_and_another_gets_a_new_timer(machines):
+    gateway, now = machines["gateway"], time.time()
+    gateway.lag, gateway.deadlines = 8 * HOUR, {"agent": now - 7 * HOUR, "other": now + HOUR}
+    clock.correct(Deployment.open())
+    assert gateway.done == ["set", "expire", "open"]
+    assert gateway.deadlines == pytest.approx({"agent": now - 7 * HOUR, "other": now + HOUR}, abs=60)
+
+
+def test_a_clock_that_goes_back_neither_prolongs_a_loosening_nor_revives_one(machines):
+    gateway, now = machines["gateway"], time.time()
+    gateway.lag, gateway.deadlines = -8 * HOUR, {"agent": now + 9 * HOUR, "other": now + 7 * HOUR}
+    clock.correct(Deployment.open())
+    assert gateway.deadlines["agent"] == pytest.approx(now + HOUR, abs=60)
+    assert gateway.deadlines["other"] <= gateway.now
