@@ -1,8 +1,9 @@
 """The dialogue of `init --host proxmox`. Nothing is written until all of it has gone well."""
 
+import fcntl
 import os
-import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,14 +11,14 @@ import typer
 from cryptography.x509 import Certificate
 
 from agentvm import files
-from agentvm.cli import typed
+from agentvm.cli import dialogue, typed
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.hosts.proxmox import ca, discover, privileges, tls
 from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
 from agentvm.hosts.proxmox.datacenter import Datacenter
 from agentvm.project import Project, StackFiles, scaffold
 from agentvm.project.engine import TOKEN_VARIABLE, Engine, find_pulumi
-from agentvm.spec import ProxmoxHostSpec, Stack, parse_stack, read_settings, values
+from agentvm.spec import ProxmoxHostSpec, Stack, parse_stack, read_settings
 from agentvm.text import printable
 from agentvm.workstation import setup
 
@@ -25,28 +26,29 @@ _WHERE_TO_LOOK = "`pvenode cert info` on the node shows it, for pveproxy-ssl.pem
 
 
 @dataclass(frozen=True)
-class Answers:
+class Options:
     """What the command line has settled already."""
 
     endpoint: str | None
     fingerprint: str | None
     ca_file: Path | None
     node: str | None
-    workstations: list[str]
     enable_firewall: bool | None
+    answers: Mapping[str, str | None]  # To the questions about the node, by flag.
 
 
-def run(stack: StackFiles, answers: Answers) -> None:
-    workstations = [typed.value("--workstation", values.Range, entry) for entry in answers.workstations]
+def run(stack: StackFiles, options: Options) -> None:
+    answers = dialogue.Dialogue(options.answers)
+    siblings = _siblings(stack.project)
     given = os.environ.get(TOKEN_VARIABLE)
     if not given:
         _say("For a token with no more rights than agentvm needs, run these as root on the node:\n")
         _say("\n".join(privileges.token_commands()) + "\n")
-    endpoint = typed.value("the endpoint", values.Endpoint, answers.endpoint or _ask_endpoint())
+    endpoint = dialogue.endpoint(options.endpoint)
 
     # Whom to trust is settled before the token is even asked for.
-    pin = _given_ca(endpoint, answers.ca_file, stack)
-    accepted = _accepted_certificate(endpoint, answers.fingerprint, vouched=bool(pin))
+    pin = _given_ca(endpoint, options.ca_file, stack)
+    accepted = _accepted_certificate(endpoint, options.fingerprint, vouched=bool(pin))
     token = given or typed.token()
     if accepted:
         pin = ca.fetch(endpoint, token, accepted)
@@ -55,19 +57,24 @@ def run(stack: StackFiles, answers: Answers) -> None:
 
     with ExitStack() as resources:
         api = Api(endpoint, token, resources.enter_context(ca.as_file(pin)) if pin else None)
-        proposal = discover.propose(
-            api, node=answers.node, workstations=workstations, siblings=_siblings(stack.project)
-        )
-        consent = _firewall_consent(api, proposal.host, answers.enable_firewall)
+        proposal = discover.propose(api, answers, node=options.node, siblings=siblings)
+        _say("\n".join(["", *proposal.notes, ""]))
+        consent = _firewall_consent(api, proposal.host, options.enable_firewall)
         content = proposal.render(enable_firewall=consent)
         spec = parse_stack(read_settings(content.encode()))
         if gaps := privileges.gaps(api, proposal.host, spec, firewall_off=consent is not None):
             _say(f"The token lacks {'; '.join(map(str, gaps))}.")
             _say(f"Before `up`, {privileges.remedy(api, gaps, proposal.host.files)}")
 
-    if pin:
-        files.write(tls.pinned_ca(stack), ca.pem(pin))
-    scaffold.create(stack, content)
+        with _alone_in(stack.project.root):
+            # Another `init` may have finished while this one waited for an answer.
+            scaffold.new_stack(stack.project.root, stack.name)
+            if (latest := _siblings(stack.project)) != siblings:
+                proposal = discover.propose(api, answers, node=options.node, siblings=latest)
+                content = proposal.render(enable_firewall=consent)
+            if pin:
+                files.write(tls.pinned_ca(stack), ca.pem(pin))
+            scaffold.create(stack, content)
     if not given:
         _keep(stack, token)
 
@@ -106,7 +113,7 @@ def accept(endpoint: str, certificate: Certificate, fingerprint: str | None, how
     if not fingerprint:
         # Not its subject: an impostor could spell the genuine fingerprint there.
         _say(f"{endpoint} shows a certificate with the fingerprint\n  {ca.fingerprint(certificate)}\n{_WHERE_TO_LOOK}.")
-        if not (_has_terminal() and typer.confirm("Is that the same fingerprint?")):
+        if not (dialogue.has_terminal() and typer.confirm("Is that the same fingerprint?")):
             raise InputError(
                 "the certificate was not accepted, so the token was not sent",
                 f"compare the fingerprint and pass it {how}, or pass the cluster's CA with --ca-file",
@@ -128,16 +135,10 @@ def _firewall_consent(api: Api, host: ProxmoxHostSpec, answer: bool | None) -> b
     if wakes:
         _say(f"Note that {wakes}.")
     if answer is None:
-        answer = _has_terminal() and typer.confirm("May `up` turn it on?")
+        answer = dialogue.has_terminal() and typer.confirm("May `up` turn it on?")
     if not answer:
         _say("`up` will stop until it is on, or the stack says `enable_firewall: true`.")
     return answer
-
-
-def _ask_endpoint() -> str:
-    if not _has_terminal():
-        raise InputError("there is no terminal to ask for the endpoint", "pass --endpoint https://ADDRESS:8006")
-    return str(typer.prompt("Address of Proxmox's web interface"))
 
 
 def _keep(stack: StackFiles, token: str) -> None:
@@ -153,15 +154,29 @@ def _keep(stack: StackFiles, token: str) -> None:
 
 
 def _siblings(project: Project) -> list[Stack]:
+    """The project's other Proxmox stacks. One that cannot be read still has its ids and addresses."""
     stacks = []
-    for name in project.stack_names():
-        with suppress(InputError):
-            stacks.append(StackFiles(project, name).load())
+    for other in (StackFiles(project, name) for name in project.stack_names()):
+        try:
+            stacks.append(other.load())
+        except InputError as error:
+            if b"endpoint" in other.file.read_bytes():
+                cause = f"the ids and addresses that the stack {other.name} takes are not known. {error.cause}"
+                raise InputError(cause, error.fix) from None
     return [stack for stack in stacks if isinstance(stack.host, ProxmoxHostSpec)]
 
 
-def _has_terminal() -> bool:
-    return sys.stdin.isatty()
+@contextmanager
+def _alone_in(directory: Path) -> Iterator[None]:
+    """Keep any other `init` from writing to this project. The directory itself is locked, so no file is left."""
+    directory.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # NFS cannot lock a directory, and the stacks are read again all the same.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _say(text: str) -> None:

@@ -37,6 +37,21 @@ def init(
     workstation: Annotated[
         list[str] | None, typer.Option(metavar="ADDRESS", help="Who may reach guests. Default: this computer.")
     ] = None,
+    bridge: Annotated[str | None, typer.Option(metavar="NAME", help="The bridge or vnet for the gateway.")] = None,
+    vlan: Annotated[str | None, typer.Option(metavar="TAG", help="Its VLAN on that bridge, or `none`.")] = None,
+    subnet: Annotated[str | None, typer.Option(metavar="CIDR", help="The network there.")] = None,
+    router: Annotated[str | None, typer.Option(metavar="ADDRESS", help="That network's router.")] = None,
+    gateway_address: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Default: a free one, in a private subnet only.")
+    ] = None,
+    template_address: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="The builder's. Default: as for the gateway.")
+    ] = None,
+    jump: Annotated[
+        str | None, typer.Option(metavar="[USER@]HOST", help="An SSH host to reach that network through, or `none`.")
+    ] = None,
+    disks: Annotated[str | None, typer.Option(metavar="STORAGE", help="For the guests' disks.")] = None,
+    files: Annotated[str | None, typer.Option(metavar="STORAGE", help="For the cloud image and seed ISOs.")] = None,
     enable_firewall: Annotated[
         bool | None,
         typer.Option("--enable-firewall/--no-enable-firewall", help="Let `up` turn the datacenter firewall on."),
@@ -48,7 +63,8 @@ def init(
     """Make a project, or add a stack to one.
 
     Proxmox's API token is read from PROXMOX_VE_API_TOKEN. Otherwise it is asked for, or read from standard
-    input, and kept as a Pulumi secret.
+    input, and kept as a Pulumi secret. What the node does not show is asked for too, and each question has an
+    option that answers it.
     """
     from agentvm.project import scaffold
 
@@ -58,22 +74,33 @@ def init(
         print(*privileges.token_commands(), sep="\n")
         return
 
-    for_proxmox = any((endpoint, fingerprint, ca_file, node, workstation, enable_firewall is not None))
+    flags = {
+        "--workstation": ",".join(workstation) if workstation else None,
+        "--bridge": bridge,
+        "--vlan": vlan,
+        "--subnet": subnet,
+        "--router": router,
+        "--gateway-address": gateway_address,
+        "--template-address": template_address,
+        "--jump": jump,
+        "--disks": disks,
+        "--files": files,
+    }
+    for_proxmox = any((endpoint, fingerprint, ca_file, node, *flags.values(), enable_firewall is not None))
     if host is HostKind.LOCAL and for_proxmox:
         raise InputError("those options are for a Proxmox host", "leave them out, or pass --host proxmox")
     host = host or (HostKind.PROXMOX if for_proxmox else HostKind.LOCAL)
     if host is HostKind.LOCAL and sys.platform != "linux":
         raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
-    files = scaffold.new_stack(directory, stack or host.value)
+    new = scaffold.new_stack(directory, stack or host.value)
     if host is HostKind.LOCAL:
-        scaffold.create(files, scaffold.LOCAL_STACK)
-        print(f"Wrote {files.file}. Next, in {files.project.root}: agentvm up")
+        scaffold.create(new, scaffold.LOCAL_STACK)
+        print(f"Wrote {new.file}. Next, in {new.project.root}: agentvm up")
         return
 
     from agentvm.cli import first_contact
 
-    answers = first_contact.Answers(endpoint, fingerprint, ca_file, node, workstation or [], enable_firewall)
-    first_contact.run(files, answers)
-    which = f" --stack {files.name}" if len(files.project.stack_names()) > 1 else ""
-    print(f"Wrote {files.file}. Check its addresses against your router's DHCP range.")
-    print(f"Next, in {files.project.root}: agentvm doctor{which}, then agentvm up{which}")
+    first_contact.run(new, first_contact.Options(endpoint, fingerprint, ca_file, node, enable_firewall, flags))
+    which = f" --stack {new.name}" if len(new.project.stack_names()) > 1 else ""
+    print(f"Wrote {new.file}. Check its addresses against your router's DHCP range.")
+    print(f"Next, in {new.project.root}: agentvm doctor{which}, then agentvm up{which}")

@@ -35,7 +35,7 @@ def test_no_token_is_sent_until_the_certificate_is_accepted(cli, pve, pin):
 
 @pytest.mark.parametrize(("answer", "status"), [("y\n", 0), ("n\n", 2)])
 def test_a_terminal_is_asked(cli, pve, pin, monkeypatch, answer, status):
-    monkeypatch.setattr(first_contact, "_has_terminal", lambda: True)
+    monkeypatch.setattr(first_contact.dialogue, "has_terminal", lambda: True)
     assert cli("trust", stdin=answer).status == status
     assert (ca.read(pin) == ca.read(pve.ca_file)) == bool(pve.log) == (status == 0)
 

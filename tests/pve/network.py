@@ -4,11 +4,14 @@ import copy
 import difflib
 import ipaddress
 import json
+import re
 
 from aiohttp import web
 from fakepve.routing import param_error, split_list
 
 from tests.pve.core import Core
+
+_BRIDGES = ("bridge", "OVSBridge")
 
 
 def _render(interfaces):
@@ -68,11 +71,14 @@ class Network(Core):
 
     def _interface_view(self, node, name):
         view = {key: value for key, value in self._edited(node)[name].items() if value}
-        view |= {"iface": name, "families": ["inet"], "method": "manual", "method6": "manual"}
+        view = {"iface": name, "families": ["inet"], "method": "manual", "method6": "manual"} | view
         view["priority"] = 3 + list(self._edited(node)).index(name)
         if "cidr" in view:
             view["address"], _, view["netmask"] = view["cidr"].partition("/")
             view["method"] = "static"
+        if "cidr6" in view:
+            view["address6"], _, view["netmask6"] = view["cidr6"].partition("/")
+            view |= {"method6": "static", "families": ["inet", "inet6"]}
         if "comments" in view:
             view["comments"] = view["comments"].rstrip("\n") + "\n"
         if "mtu" in view:
@@ -82,17 +88,30 @@ class Network(Core):
             vids = view.pop("bridge_vids", "2-4094")
             if view.get("bridge_vlan_aware"):
                 view["bridge_vids"] = " ".join(split_list(vids))
-        if name in self.hosts[node].interfaces:
+        if view["type"] == "vlan" and (spelt := re.fullmatch(r"(?:(.+)\.|vlan)(\d+)", name)):
+            view = {"vlan-raw-device": spelt[1]} | view | {"vlan-id": spelt[2]}
+        if name in self.hosts[node].interfaces and self.hosts[node].interfaces[name].get("active", 1):
             view["active"] = 1
         return view
 
     async def _interface_list(self, v, user):
-        wanted = {"any_bridge": "bridge", "any_local_bridge": "bridge", "include_sdn": None}
-        kind = wanted.get(v.get("type"), v.get("type"))
+        node, wanted = v["node"], v.get("type")
+        kinds = _BRIDGES if wanted in ("any_bridge", "any_local_bridge") else (wanted,)
+        listed = [
+            self._interface_view(node, name)
+            for name, options in self._edited(node).items()
+            if wanted in (None, "include_sdn") or options["type"] in kinds
+            if options["type"] not in _BRIDGES or self._sees_bridge(user, name)
+        ]
+        return listed + (self._vnets(node, user) if wanted in ("any_bridge", "include_sdn", "vnet") else [])
+
+    def _vnets(self, node, user):
+        """After pve-network's `get_local_vnets`: no address, no zone, and rights that are the zone's."""
         return [
-            self._interface_view(v["node"], name)
-            for name, options in self._edited(v["node"]).items()
-            if kind in (None, options["type"]) and (options["type"] != "bridge" or self._sees_bridge(user, name))
+            {"iface": name, "type": "vnet", "active": "1", "ipam": 0}
+            | {"vlanaware": vnet.get("vlanaware", 0), "comments": vnet.get("alias")}
+            for name, vnet in self.hosts[node].vnets.items()
+            if {"SDN.Audit", "SDN.Use"} & self.privileges(user, f"/sdn/zones/{vnet['zone']}/{name}").keys()
         ]
 
     async def _interface_read(self, v, user):

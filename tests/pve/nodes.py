@@ -14,6 +14,8 @@ class Host:
     interfaces: dict
     # /etc/network/interfaces.new: None unless there are edits that await a reload.
     pending: dict | None = None
+    # The SDN's applied vnets, by name: {"zone": ..., "alias": ..., "vlanaware": ...}.
+    vnets: dict = dataclasses.field(default_factory=dict)
     memory: int = 32 * GIB
     # What the host itself takes. The ZFS cache and running VMs come on top.
     memory_used: int = 2 * GIB
@@ -24,7 +26,9 @@ class Host:
 
     @property
     def address(self):
-        return self.interfaces.get("vmbr0", {}).get("cidr", "").partition("/")[0]
+        """What the node's name resolves to, which the installer sets to the address that has the gateway."""
+        routed = [options for options in self.interfaces.values() if options.get("gateway")]
+        return (routed or [self.interfaces.get("vmbr0", {})])[0].get("cidr", "").partition("/")[0]
 
 
 def _installed(number, zfs):

@@ -1,41 +1,34 @@
-"""A first stack, from what the API knows. Nothing on the network is probed."""
+"""A first stack, from what the API knows and the user answers. Nothing on the network is probed."""
 
 import itertools
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network
+from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from agentvm import templates
-from agentvm.errors import FailedError, InputError
-from agentvm.hosts.proxmox import reach
+from agentvm.errors import InputError
+from agentvm.hosts.proxmox import choose_network, choose_storage, reach
 from agentvm.hosts.proxmox.api import Api
+from agentvm.hosts.proxmox.attachments import is_private
+from agentvm.hosts.proxmox.choose_network import Link
 from agentvm.hosts.proxmox.node import declared_addresses, declared_ids, online_node
-from agentvm.hosts.proxmox.storages import content_of, snapshots_by_qcow2, snapshots_natively
-from agentvm.hosts.proxmox.survey import Entry, Survey, address_on
+from agentvm.hosts.proxmox.questions import Answers, Question
+from agentvm.hosts.proxmox.survey import Survey, ipv4
 from agentvm.spec import ProxmoxHostSpec, Stack, Template
 
 FIRST_ID = 200  # Proxmox hands ids out from 100, so the admin's next VM will not want this one.
+NO_JUMP = ""
 
 _TEMPLATE = Path(__file__).with_name("stack.yaml.j2")
-_HIDDEN = "Proxmox hides what a token may not use: see `agentvm init --print-token-commands`"
-
-
-@dataclass(frozen=True)
-class Link:
-    """The network that the node itself is on."""
-
-    bridge: str
-    vlan: int | None
-    node: IPv4Interface
-    router: IPv4Address | None
 
 
 @dataclass(frozen=True)
 class Proposal:
     host: ProxmoxHostSpec
     link: Link
+    jump: str
     workstations: Sequence[str]
     template_id: int
     template_address: IPv4Address
@@ -43,6 +36,7 @@ class Proposal:
     gateway_address: IPv4Address
     guest_id: int
     cores: int
+    notes: Sequence[str]  # For the user: what was chosen, what else there is, and what is left to do.
 
     def render(self, *, enable_firewall: bool | None) -> str:
         """`enable_firewall` is None where the firewall is on, so that there was nothing to ask."""
@@ -50,71 +44,118 @@ class Proposal:
 
 
 def propose(
-    api: Api, *, node: str | None = None, workstations: Sequence[IPv4Network] = (), siblings: Sequence[Stack] = ()
+    api: Api, answers: Answers | None = None, *, node: str | None = None, siblings: Sequence[Stack] = ()
 ) -> Proposal:
     """`siblings` are the project's other stacks, whose ids and addresses are taken even before their `up`."""
+    answers = answers or Answers()
     cluster = Survey(api, online_node(api, node))
-    link = _link(cluster)
-    workstations = workstations or [_workstation(link)]
+    holders = _holders(cluster, siblings)
+    link = choose_network.choose(cluster, answers, holders)
+    jump = _jump(link, answers)
+    workstations = _workstations(cluster, link, jump, answers)
+    holders |= {entry[0]: "a workstation" for entry in workstations if entry.num_addresses == 1}
+    template_address, gateway_address = _addresses(link, holders | {link.router: "the router"}, workstations, answers)
+    template_id, gateway_id, guest_id = _ids(cluster, siblings)
+    disks, about_disks = choose_storage.disks(cluster, answers)
+    files, about_files = choose_storage.files(cluster, answers)
 
+    notes = [*about_disks, *about_files, *link.notes]
+    if link.is_behind_node and not jump:
+        notes.append(f"Before `up`: give this computer a route to {link.subnet} through the node, or set network.jump.")
+    return Proposal(
+        host=ProxmoxHostSpec(endpoint=api.endpoint, node=cluster.node, disks=disks, files=files),
+        link=link,
+        jump=jump,
+        workstations=[str(entry).removesuffix("/32") for entry in workstations],
+        template_id=template_id,
+        template_address=template_address,
+        gateway_id=gateway_id,
+        gateway_address=gateway_address,
+        guest_id=guest_id,
+        cores=min(cluster.status["cpuinfo"]["cpus"], 4),
+        notes=notes,
+    )
+
+
+def _holders(cluster: Survey, siblings: Sequence[Stack]) -> dict[IPv4Address, str]:
+    holders = dict.fromkeys(ipv4(urlsplit(cluster.api.endpoint).hostname), "the endpoint")
+    for stack in siblings:
+        network = stack.network
+        single = [entry[0] for entry in network.workstations if entry.num_addresses == 1]
+        named = [*declared_addresses(stack), network.router, *network.dns, *single]
+        holders |= dict.fromkeys(named, "another stack of this project")
+    return holders | cluster.holders()
+
+
+def _ids(cluster: Survey, siblings: Sequence[Stack]) -> tuple[int, int, int]:
+    """For the template, the gateway and the guest."""
     claimed = {vmid for stack in siblings for vmid in declared_ids(stack)}
+    names = {*cluster.interfaces, *cluster.bridges, *(stack.network.inner_bridge for stack in siblings)}
 
     def free(*ids: int) -> bool:
         return claimed.isdisjoint(ids) and all(map(cluster.is_free, ids))
 
     # The stack's own bridge is named after the gateway's id.
-    gateway_id = next(n for n in itertools.count(FIRST_ID) if f"vmbr{n}" not in cluster.interfaces and free(n))
-    guest_id = next(vmid for vmid in itertools.count(gateway_id + 1) if free(vmid))
+    gateway = next(vmid for vmid in itertools.count(FIRST_ID) if f"vmbr{vmid}" not in names and free(vmid))
+    guest = next(vmid for vmid in itertools.count(gateway + 1) if free(vmid))
     first = Template.model_fields["id"].default
-    template_id = next(vmid for vmid in itertools.count(first, 2) if free(vmid, vmid + 1))
+    return next(vmid for vmid in itertools.count(first, 2) if free(vmid, vmid + 1)), gateway, guest
 
-    taken = {*cluster.holders(), *(entry[0] for entry in workstations), link.router or link.node.network[1]}
-    for stack in siblings:
-        taken |= declared_addresses(stack).keys()
-    addresses = list(itertools.islice(_candidates(link.node.network, taken, workstations), 2))
-    if len(addresses) < 2:
-        raise FailedError(f"{link.node.network} has no two free addresses", "free some, or write the stack by hand")
 
-    return Proposal(
-        host=ProxmoxHostSpec(endpoint=api.endpoint, node=cluster.node, disks=_disks(cluster), files=_files(cluster)),
-        link=link,
-        workstations=[str(entry).removesuffix("/32") for entry in workstations],
-        template_id=template_id,
-        template_address=addresses[0],
-        gateway_id=gateway_id,
-        gateway_address=addresses[1],
-        guest_id=guest_id,
-        cores=min(cluster.status["cpuinfo"]["cpus"], 4),
+def _jump(link: Link, answers: Answers) -> str:
+    question = Question(
+        "--jump",
+        "SSH host to go through, such as me@NODE, or `none` if there is a route",
+        f"{link.subnet} is behind the node, so this computer needs a route to it, or an SSH login on the way",
+        default=NO_JUMP,
     )
+    return str(answers.settle(question, None if link.is_behind_node else NO_JUMP))
 
 
-def _link(cluster: Survey) -> Link:
-    bridges = [name for name, entry in cluster.interfaces.items() if entry["type"] in ("bridge", "OVSBridge")]
-    links = []
-    for name, entry in sorted(cluster.interfaces.items()):
-        bridge, vlan = (name, None) if name in bridges else _vlan_of(entry)
-        if bridge in bridges and (address := address_on(entry)):
-            router = IPv4Address(entry["gateway"]) if entry.get("gateway") else None
-            links.append(Link(bridge, vlan, address, router))
-    if not links:
-        raise FailedError(f"no bridge of {cluster.node} is seen to have an IPv4 address", _HIDDEN)
-    return max(links, key=lambda link: link.router is not None)
+def _workstations(cluster: Survey, link: Link, jump: str, answers: Answers) -> Sequence[IPv4Network]:
+    if jump:
+        reason = f"The guests see the address of the jump host {jump} on {link.subnet}, which is not known"
+        address = _jump_address(cluster, link, jump.rpartition("@")[2].partition(":")[0])
+    else:
+        reason = f"This computer has no route to {link.subnet}, so its address there is not known"
+        address = reach.own_address(link.router)
+    question = Question("--workstation", "Address to let in", reason, usage="--workstation ADDRESS")
+    workstations: Sequence[IPv4Network] = answers.settle(question, [IPv4Network(address)] if address else None)
+    return workstations
 
 
-def _vlan_of(entry: Entry) -> tuple[str, int | None]:
-    """A node's address may be on a VLAN of its bridge: `vmbr0.10`, `vlan10`, or a port of an OVS bridge."""
-    spelt = re.search(r"(?:\.|^vlan)(\d+)$", entry["iface"])
-    tag = entry.get("vlan-id") or entry.get("ovs_tag") or (spelt[1] if spelt else None)
-    bridge = entry.get("vlan-raw-device") or entry.get("ovs_bridge") or entry["iface"].partition(".")[0]
-    return bridge, int(tag) if tag else None
+def _jump_address(cluster: Survey, link: Link, host: str) -> IPv4Address | None:
+    if host == cluster.node or any(host == entry.get("address") for entry in cluster.interfaces.values()):
+        return link.node
+    return next((address for address in ipv4(host) if address in link.subnet), None)
 
 
-def _workstation(link: Link) -> IPv4Network:
-    if not (address := reach.own_address(link.node.ip)):
-        raise InputError(
-            f"this computer has no route to {link.node.network}", "name the address to let in, with --workstation"
+def _addresses(
+    link: Link, holders: Mapping[IPv4Address, str], workstations: Sequence[IPv4Network], answers: Answers
+) -> list[IPv4Address]:
+    """For the builder and the gateway. Outside the private ranges, only the user knows which are theirs."""
+    subnet, taken, chosen = link.subnet, dict(holders), []
+    purposes = {"--template-address": "the builder", "--gateway-address": "the gateway"}
+    if len(list(itertools.islice(_candidates(subnet, set(taken), ()), 2))) < 2:
+        raise InputError(f"{subnet} has no two free addresses", "free some, or choose another network with --bridge")
+
+    def check(address: IPv4Address) -> None:
+        choose_network.check_inside(address, subnet)
+        if address in taken:
+            raise InputError(f"{address} is in use by {taken[address]}", "give a free address")
+
+    for flag, purpose in purposes.items():
+        question = Question(
+            flag,
+            f"Address for {purpose}",
+            f"{subnet} is not a private network, so only you know which of its addresses {purpose} may take",
+            usage="--template-address ADDRESS and --gateway-address ADDRESS",
+            check=check,
         )
-    return IPv4Network(address)
+        free = _candidates(subnet, {*taken, *map(answers.given, purposes)}, workstations)
+        chosen.append(answers.settle(question, next(free, None) if is_private(subnet) else None))
+        taken[chosen[-1]] = purpose
+    return chosen
 
 
 def _candidates(subnet: IPv4Network, taken: set[IPv4Address], shunned: Sequence[IPv4Network]) -> Iterator[IPv4Address]:
@@ -128,25 +169,3 @@ def _candidates(subnet: IPv4Network, taken: set[IPv4Address], shunned: Sequence[
         for offset in itertools.chain(range(top - 4, 0, -1), range(top - 3, top + 1)):
             if (address := subnet[offset]) not in taken and any(address in entry for entry in shunned) == is_shunned:
                 yield address
-
-
-def _disks(cluster: Survey) -> str:
-    def merit(entry: Entry) -> tuple[bool, ...]:
-        return snapshots_natively(entry), snapshots_by_qcow2(entry), not entry.get("shared")
-
-    return str(max(_taking(cluster, "images"), key=lambda entry: (*merit(entry), entry.get("avail", 0)))["storage"])
-
-
-def _files(cluster: Survey) -> str:
-    def merit(entry: Entry) -> tuple[bool, ...]:
-        # The token is granted `local`, and a missing content type is one line to add.
-        return entry["storage"] == "local", "import" in content_of(entry), not entry.get("shared")
-
-    return str(max(_taking(cluster, "iso"), key=merit)["storage"])
-
-
-def _taking(cluster: Survey, content: str) -> Iterable[Entry]:
-    storages = [entry for _, entry in sorted(cluster.storages.items())]
-    if not (fit := [entry for entry in storages if entry.get("active") and content in content_of(entry)]):
-        raise FailedError(f"no active storage of {cluster.node} is seen to take `{content}` content", _HIDDEN)
-    return fit

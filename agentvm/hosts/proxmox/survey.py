@@ -43,6 +43,18 @@ class Survey:
         """With any edits that are not yet applied, and without the bridges that the token may not use."""
         return {entry["iface"]: entry for entry in self._network["data"]}
 
+    @cached_property
+    def bridges(self) -> dict[str, Entry]:
+        """Linux and OVS bridges, and the SDN's vnets, which the plain listing leaves out."""
+        return {entry["iface"]: entry for entry in self.api.get(f"/nodes/{self.node}/network", type="any_bridge")}
+
+    @cached_property
+    def sees_every_bridge(self) -> bool:
+        path = "/sdn/zones/localnetwork"
+        held = self.api.get("/access/permissions", path=path).get(path, {})
+        # Each privilege's value says whether it propagates, here to the bridges.
+        return bool(held.get("SDN.Use") or held.get("SDN.Audit"))
+
     @property
     def network_is_pending(self) -> bool:
         return has_edits(self._network)
@@ -82,7 +94,7 @@ class Survey:
         # Every agentvm stack makes its MAC addresses from its IP addresses: see `Machine.mac`.
         macs = re.findall(r"=02:A6:((?:[0-9A-F]{2}:){3}[0-9A-F]{2})", text.upper())
         spelled = {IPv4Address(bytes.fromhex(mac.replace(":", ""))) for mac in macs}
-        return spelled | {address for found in re.findall(r"\bip=([\d.]+)", text) for address in _ipv4(found)}
+        return spelled | {address for found in re.findall(r"\bip=([\d.]+)", text) for address in ipv4(found)}
 
     def holders(self) -> dict[IPv4Address, str]:
         """The addresses that the API knows to be taken, other than by this stack, and who has each."""
@@ -91,10 +103,10 @@ class Survey:
             if vmid not in self.ours and not guest.get("template"):
                 held |= dict.fromkeys(self.addresses_of(vmid), label(guest))
         for member in self.members:
-            held |= dict.fromkeys(_ipv4(member.get("ip")), f"the node {member['name']}")
+            held |= dict.fromkeys(ipv4(member.get("ip")), f"the node {member['name']}")
         for name, interface in self.interfaces.items():
-            held |= dict.fromkeys(_ipv4(interface.get("address")), f"the node {self.node}, on {name}")
-            held |= dict.fromkeys(_ipv4(interface.get("gateway")), "the node's router")
+            held |= dict.fromkeys(ipv4(interface.get("address")), f"the node {self.node}, on {name}")
+            held |= dict.fromkeys(ipv4(interface.get("gateway")), "the node's router")
         return held
 
 
@@ -110,6 +122,10 @@ def address_on(interface: Entry) -> IPv4Interface | None:
         return None
 
 
-def _ipv4(text: str | None) -> Iterator[IPv4Address]:
+def gateway_on(interface: Entry) -> IPv4Address | None:
+    return next(ipv4(interface.get("gateway")), None)
+
+
+def ipv4(text: str | None) -> Iterator[IPv4Address]:
     with suppress(ValueError):
         yield IPv4Address(text or "")

@@ -5,6 +5,7 @@ import pytest
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.proxmox import discover, doctor, privileges, reach
 from agentvm.hosts.proxmox.api import Api
+from agentvm.hosts.proxmox.questions import Answers
 from agentvm.spec import parse_stack, read_settings
 from tests.pve.fixtures import pve  # noqa: F401
 
@@ -16,8 +17,8 @@ def node(pve, monkeypatch):  # noqa: F811
     return pve
 
 
-def proposed(node, /, **options):
-    text = discover.propose(node.api, **options).render(enable_firewall=True)
+def proposed(node, /, workstations=None, **options):
+    text = discover.propose(node.api, Answers({"--workstation": workstations}), **options).render(enable_firewall=True)
     assert node.writes == []
     return parse_stack(read_settings(text.encode()))
 
@@ -99,14 +100,6 @@ def test_a_node_on_a_vlan_puts_the_gateway_there(node):
 
     assert (stack.network.topology, stack.network.bridge, stack.network.vlan) == ("isolated", "vmbr0", 20)
     assert claims(stack) == (9000, "10.20.0.3", 200, "10.20.0.4", 201)
-
-
-def test_a_router_that_is_guessed_says_so(node):
-    del node.hosts["pve1"].interfaces["vmbr0"]["gateway"]
-
-    assert "no gateway on this bridge.\n    router: 192.168.1.1\n" in discover.propose(node.api).render(
-        enable_firewall=None
-    )
 
 
 def test_a_hidden_bridge_points_to_the_token(node):
