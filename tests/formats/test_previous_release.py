@@ -1,65 +1,130 @@
-"""previous/ is what `agentvm up` left at commit 4a6fe6b, with .agentvm as private/.
-
-Its disks, seeds, logs and private keys are left out, and its passphrase was made for it.
-"""
+"""Today's code on what the last release left: an upgrade replaces, deletes and restarts no guest and no gateway."""
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
-from agentvm import files, process
-from agentvm.hosts.local import qemu
-from agentvm.project.keys import KeyPair
+from agentvm import steps
+from agentvm.project import Project, StackFiles
 from tests.faults.conftest import new, swept  # noqa: F401
 from tests.faults.workstation import UP
+from tests.formats import mock_preview, samples
+from tests.formats.mock_preview import may_go, provider_of, readable, short
+from tests.plugin.conftest import project  # noqa: F401
+from tests.pve.fixtures import lab, pve  # noqa: F401
+from tests.pve.project import GATEWAY, GUEST
 
-pytestmark = pytest.mark.faults
+# ruff: noqa: F811
 
-SAMPLE = Path(__file__).with_name("previous")
-
-
-@pytest.fixture
-def upgraded(new):  # noqa: F811
-    shutil.copytree(SAMPLE, new.project, dirs_exist_ok=True)
-    (new.project / "private").rename(new.project / ".agentvm")
-    files.write(new.files.private("identity", "login"), KeyPair.generate().private, 0o600)
-    for vm in (new.vm("agent"), new.vm("gateway")):
-        process.run(["qemu-img", "create", "-f", "qcow2", vm / "template.qcow2", "1M"])
-        process.run(["qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", "template.qcow2", vm / qemu.DISK])
-        process.run(["qemu-img", "snapshot", "-c", "base", vm / qemu.DISK])
-        (vm / qemu.SEED).write_bytes(bytes(512))
-    new.deployment.engine().select()
-    return new
+on_each_topology = pytest.mark.parametrize("topology", ["isolated", "lan"])
 
 
-def upheavals(workstation):
-    """The steps of a preview that would do more than update a part of a machine."""
-    report = workstation.start("preview", "--json", "--stack", "lab", program="pulumi").succeeds().out
-    steps = [(step["op"], *step["urn"].split("::")[-2:]) for step in json.loads(report)["steps"]]
+def stored_steps(stack_files, token=None):
+    resources = [readable(each, token) for each in samples.stored_resources(stack_files)]
+    return [each for each in resources if "__provider" in each.get("inputs", {})]
+
+
+def upheavals(preview):
+    """The steps of a real preview that would do more than add to the machines or update a part of one."""
+    harmless = ("same", "refresh", "update", "create")
     return {
-        (operation, kind.rpartition(":")[2], name)
-        for operation, kind, name in steps
-        if operation not in ("same", "refresh", "update") and "GuestTemplate" not in kind
+        (step["op"], *short(step["urn"])) for step in preview if step["op"] not in harmless and not may_go(step["urn"])
     }
 
 
-def test_a_preview_replaces_and_deletes_no_guest(upgraded):
-    assert upheavals(upgraded) == set()
+class TestUnderMocks:
+    @pytest.fixture
+    def local_files(self, tmp_path, monkeypatch):
+        monkeypatch.chdir(tmp_path)
+        for name in ("cache", "state", "data"):
+            monkeypatch.setenv(f"XDG_{name.upper()}_HOME", str(tmp_path / name))
+        return StackFiles(Project(tmp_path), "lab")
+
+    @pytest.mark.parametrize("sample", sorted(path.name for path in samples.SAMPLES.iterdir()))
+    def test_every_stored_step_loads(self, local_files, sample):
+        samples.restore_project(sample, local_files)
+        stored = stored_steps(local_files, "a token")
+        assert {"Claim", "Seed", "Start", "Configure", "Base"} <= {short(step["urn"])[0] for step in stored}
+        for step in stored:
+            kind = getattr(steps, provider_of(step["outputs"]).kind)
+            assert kind.model_validate(step["outputs"]).stack == "lab"
+
+    @on_each_topology
+    def test_the_local_program_replaces_and_deletes_nothing(self, local_files, topology):
+        samples.restore_project(f"local-{topology}", local_files)
+        assert mock_preview.upheavals(local_files) == set()
+
+    @on_each_topology
+    def test_the_proxmox_program_replaces_and_deletes_nothing(self, lab, pve, monkeypatch, topology):
+        samples.restore_proxmox(f"proxmox-{topology}", lab, monkeypatch)
+        assert mock_preview.upheavals(lab.files, pve.token) == set()
+
+    @on_each_topology
+    def test_a_refresh_finds_all_that_is_on_the_node(self, lab, pve, monkeypatch, topology):
+        samples.restore_proxmox(f"proxmox-{topology}", lab, monkeypatch)
+        for step in stored_steps(lab.files, pve.token):
+            assert provider_of(step["outputs"]).read(step["id"], step["outputs"]).id == step["id"], step["urn"]
+
+    def test_moving_a_guest_is_seen_to_replace_it(self, lab, pve, monkeypatch):
+        samples.restore_proxmox("proxmox-lan", lab, monkeypatch)
+        lab.guests["agent"]["id"] = GUEST + 1
+        lab.save()
+        assert {("replace", "Seed", "agent"), ("replace", "VmLegacy", "agent")} <= mock_preview.upheavals(lab.files)
+
+    def test_renaming_a_guest_is_seen_to_delete_it(self, local_files):
+        samples.restore_project("local-lan", local_files)
+        local_files.file.write_text(local_files.file.read_text().replace(" agent:", " other:"))
+        assert ("delete", "LocalVm", "agent") in mock_preview.upheavals(local_files)
 
 
-@swept
-def test_one_that_moves_a_guest_does(upgraded):
-    upgraded.files.file.write_text(upgraded.files.file.read_text().replace("cores: 1", "slot: 2"))
-    assert ("replace", "LocalVm", "agent") in upheavals(upgraded)
+@pytest.mark.faults
+class TestOnTheLocalHost:
+    def upgrade(self, workstation, topology):
+        samples.restore_project(f"local-{topology}", workstation.files)
+        samples.restore_disks(workstation.files)
+        workstation.deployment.engine().select()
+
+    def preview(self, workstation):
+        report = workstation.start("preview", "--json", "--stack", "lab", program="pulumi").succeeds().out
+        return json.loads(report)["steps"]
+
+    @pytest.mark.parametrize("topology", ["isolated", pytest.param("lan", marks=swept)])
+    def test_a_preview_replaces_and_deletes_nothing(self, new, topology):
+        self.upgrade(new, topology)
+        preview = self.preview(new)
+        assert upheavals(preview) == set()
+        # A machine that a refresh took for gone would be made anew, and not replaced.
+        assert "LocalVm" not in {short(step["urn"])[0] for step in preview if step["op"] == "create"}
+
+    @swept
+    def test_one_that_moves_a_guest_does(self, new):
+        self.upgrade(new, "isolated")
+        new.files.file.write_text(new.files.file.read_text().replace("cores: 1", "slot: 2"))
+        assert ("replace", "LocalVm", "agent") in upheavals(self.preview(new))
+
+    @swept
+    def test_up_keeps_the_guests_disk(self, new):
+        self.upgrade(new, "isolated")
+        (new.vm() / "ours").touch()
+        new.run(*UP)
+        new.assert_sound()
+        assert (new.vm() / "ours").exists()
 
 
-@swept
-def test_up_keeps_the_guests_disk(upgraded):
-    stack_file = upgraded.files.file
-    stack_file.write_text(stack_file.read_text().replace("config:\n", "config:\n  agentvm:version: 1\n"))
-    (upgraded.vm() / "ours").touch()
-    upgraded.run(*UP)
-    upgraded.assert_sound()
-    assert (upgraded.vm() / "ours").exists()
+@pytest.mark.plugin
+@on_each_topology
+def test_on_proxmox_an_upgrade_replaces_deletes_and_restarts_nothing(project, pve, monkeypatch, topology):
+    samples.restore_proxmox(f"proxmox-{topology}", project, monkeypatch)
+    project.engine.select()
+    machines = {"agent": GUEST} | ({"gateway": GATEWAY} if topology == "isolated" else {})
+    uuids = {vmid: pve.vm(vmid).config["smbios1"] for vmid in machines.values()}
+    earlier_events, interfaces = len(pve.power_events), pve.inventory()["interfaces"]
+
+    assert upheavals(project.engine.preview()) == set()
+
+    project.up()
+    assert {vmid: pve.vm(vmid).config["smbios1"] for vmid in uuids} == uuids
+    assert [event for event in pve.power_events[earlier_events:] if event.vmid in uuids] == []
+    assert list(pve.vm(GUEST).snapshots) == ["base"]
+    assert pve.inventory()["interfaces"] == interfaces
+    assert project.faults() == []
