@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from ipaddress import IPv6Address
+from ipaddress import IPv4Network, IPv6Address
 from typing import Any, TypeVar
 
 import typer
@@ -84,6 +84,9 @@ def _read(flag: str, text: str) -> Any:
         return _NONE[flag]
     if not text.strip(", \t"):
         raise InputError(f"{flag}: has no value", "give one")
+    if flag == "--subnet":
+        with suppress(ValueError):  # As Proxmox and `ip address` show it: an address with its prefix.
+            text = str(IPv4Network(text.strip(), strict=False))
     return typed.value(flag, _KINDS[flag], text)
 
 

@@ -30,7 +30,7 @@ BEHIND_254 = ("vmbr1", None, "10.10.10.0/24", "10.10.10.254")
 def init_on(init, node):
     def call(layout, flags="", **options):
         node.hosts["pve1"].interfaces = copy.deepcopy(LAYOUTS[layout])
-        return init(*shlex.split(flags), **options)
+        return init(*shlex.split(flags), trust=("--ca-file", node.ca_file), **options)
 
     return call
 
@@ -138,6 +138,7 @@ def test_without_a_terminal_a_question_names_its_flag_and_writes_nothing(init_on
         ("vmbr0.10", "--bridge vmbr0", ON_VLAN),
         ("vmbr0.10", "--router 10.50.0.1", ("vmbr0", 50, "10.50.0.0/24", "10.50.0.1")),
         ("vmbr0.10", "--vlan 99 --subnet 10.7.0.0/24 --router 10.7.0.1", ("vmbr0", 99, "10.7.0.0/24", "10.7.0.1")),
+        ("vmbr0.10", "--vlan none --subnet 10.7.0.0/24 --router 10.7.0.1", ("vmbr0", None, "10.7.0.0/24", "10.7.0.1")),
         ("only a storage VLAN", f"--bridge vmbr0 --vlan none {LAN}", ON_LAN),
     ],
 )
@@ -180,7 +181,7 @@ def test_one_named_address_is_not_chosen_for_the_other(init):
 
 
 def test_a_wrong_answer_on_a_terminal_is_asked_again(init_on, terminal):
-    typed = ["vmbr7", "vmbr0", "", "192.168.1.10/24", "192.168.1.0/24", "10.0.0.1", "", "n"]
+    typed = ["vmbr7", "vmbr0", "", "192.168.1", "192.168.1.10/24", "10.0.0.1", "", "n"]
 
     result = init_on("own NIC and a trunk", stdin="\n".join([*typed, ""]))
 

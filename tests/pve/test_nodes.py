@@ -4,6 +4,7 @@ from cryptography import x509
 
 from tests.pve import serve
 from tests.pve.core import GIB
+from tests.pve.layouts import LAYOUTS
 from tests.pve.testing import IMAGE, outcome, refused
 
 
@@ -84,3 +85,16 @@ def test_a_reload_applies_the_edits_of_others(pve, node):
     assert "vmbr9" not in pve.inventory()["interfaces"]["pve1"]
     node.network.put()
     assert "vmbr9" in pve.inventory()["interfaces"]["pve1"]
+
+
+def test_any_bridge_lists_ovs_bridges_and_vnets_and_the_plain_listing_no_vnet(pve):
+    pve.hosts["pve1"].interfaces = dict(LAYOUTS["OVS, tagged"])
+    pve.hosts["pve1"].vnets["lab"] = {"zone": "simple"}
+
+    def listed(**kind):
+        return {entry["iface"]: entry["type"] for entry in pve.client().nodes("pve1").network.get(**kind)}
+
+    assert listed(type="any_bridge") == {"vmbr0": "OVSBridge", "lab": "vnet"}
+    assert listed(type="any_local_bridge") == {"vmbr0": "OVSBridge"}
+    assert listed(type="include_sdn") == listed() | {"lab": "vnet"}
+    assert "lab" not in listed()

@@ -62,13 +62,13 @@ def _bridge(cluster: Survey, every: list[Attachment], answers: Answers, taken: C
     evident = _evident(cluster, every, taken)
     # The subnet that a flag names is on the evident bridge only if it is a VLAN there, or that bridge shows none.
     if _names_a_network(answers):
-        may_be_there = evident and (answers.given("--vlan") or not evident.subnet)
+        may_be_there = evident and (answers.given("--vlan") is not None or not evident.subnet)
         evident = _only(_named(every, answers)) or (evident if may_be_there else None)
     question = Question(
         "--bridge",
         "Bridge for the gateway",
-        f"{cluster.node} has no bridge that is clearly on a private network with a router and free addresses."
-        f"{_way_out(cluster)} Its bridges",
+        "The gateway needs a network with a router and two free addresses, and which bridge has one is not evident."
+        f"{_way_out(cluster)}\nThe bridges of {cluster.node}",
         choices={name: attachments.describe(bridge, every) for name, bridge in bridges.items()},
         usage="--bridge NAME, with --subnet CIDR and --router ADDRESS where the list does not show them",
         check=check,
@@ -175,7 +175,7 @@ def _way_out(cluster: Survey) -> str:
     """A sentence on the node's default route, where that is on no bridge and so in no list of choices."""
     for name, entry in sorted(cluster.interfaces.items()):
         if name not in cluster.bridges and (gateway := gateway_on(entry)) and (address := address_on(entry)):
-            return f" The node's own address is {address} on {name}, with the router {gateway}."
+            return f"\nThe node's own address is {address} on {name}, with the router {gateway}."
     return ""
 
 
