@@ -1,16 +1,21 @@
-# make up       converge the local stack and verify it; UPLINK=false seals it from the network
-# make test     lint, types, import rules, and every test that boots no VM
-# make test-vm  the tests that boot guests
+# make up           converge the local stack and verify it; UPLINK=false seals it from the network
+# make test         lint, types, import rules, and the quick tests
+# make test-system  the tests that need Pulumi, daemons, namespaces or a wheel
 # make test-plugin  the real Proxmox plugin against a fake node
 # make test-faults  kills, full disks and restarts on the local host; AGENTVM_SWEEP=all tries them all
 # make test-claude  the real Claude Code against a scripted API
-# make test-macos  the tests that need nothing of Linux
-# make bench    each benchmark beside its baseline; ONLY=ROW,... picks some, and JSON=FILE writes the ratios
+# make test-vm      the tests that boot guests
+# make test-node    the life cycle on a real Proxmox node; it skips, and says how to name one, when none is named
+# make test-macos   the tests that need nothing of Linux
+# make bench        each benchmark beside its baseline; ONLY=ROW,... picks some, and JSON=FILE writes the ratios
+#
+# JUNIT=FILE has a test target write a JUnit report.
 
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := $(CURDIR)/.venv/bin
 TOOLS := PATH="$(BIN):$(abspath $(dir $(UV))):$$PATH"
-PYTEST := $(TOOLS) "$(BIN)/pytest"
+PYTEST := $(TOOLS) "$(BIN)/pytest" $(if $(JUNIT),--junitxml "$(JUNIT)")
+IN_PARALLEL := --numprocesses auto --dist worksteal
 
 UPLINK_FLAG_true := --uplink
 UPLINK_FLAG_false := --no-uplink
@@ -18,15 +23,19 @@ ifneq ($(filter-out true false,$(UPLINK)),)
 $(error UPLINK is "$(UPLINK)"; write true or false)
 endif
 
-.PHONY: up test lint test-vm test-plugin test-faults test-claude test-macos bench setup
+.PHONY: up test lint test-system test-vm test-node test-plugin test-faults test-claude test-macos bench setup
 
 up: .venv/.synced
 	@"$(BIN)/agentvm" up --stack local $(UPLINK_FLAG_$(UPLINK))
 	@echo "For \`agentvm\` to be on your PATH: . .venv/bin/activate"
 
 test: lint setup
-	@sh scripts/apt-install.sh bubblewrap dnsmasq-base haproxy jq rsync
-	$(PYTEST) --numprocesses auto
+	@sh scripts/apt-install.sh bubblewrap jq rsync
+	$(PYTEST) -m "not (system or plugin or faults or claude or vm or node)" $(IN_PARALLEL)
+
+test-system: setup
+	@sh scripts/apt-install.sh bubblewrap dnsmasq-base git haproxy jq rsync
+	$(PYTEST) -m system $(IN_PARALLEL)
 
 lint: .venv/.synced
 	@sh scripts/apt-install.sh git shellcheck
@@ -40,21 +49,24 @@ test-vm: setup
 	@sh scripts/apt-install.sh curl fdisk mosh mtools syslinux syslinux-common
 	$(PYTEST) -m vm --numprocesses 2 --dist loadfile --verbose --durations 10
 
+test-node: setup
+	$(PYTEST) -m node --capture no tests/node
+
 test-plugin: setup
-	$(PYTEST) -m plugin --numprocesses 2
+	$(PYTEST) -m plugin --numprocesses 2 --dist worksteal
 
 test-faults: setup
-	$(PYTEST) -m faults
+	$(PYTEST) -m faults --numprocesses 2 --dist worksteal
 
 test-claude: setup
 	@sh scripts/apt-install.sh bubblewrap curl git python3 socat unzip
-	$(PYTEST) -m claude --numprocesses 2
+	$(PYTEST) -m claude --numprocesses 2 --dist worksteal
 
 PORTABLE := tests/macos tests/spec tests/policy tests/pve tests/hosts/proxmox tests/cli/test_trust.py \
 	tests/project/test_pins.py tests/workstation/test_updating.py
 
 test-macos: .venv/.synced
-	$(PYTEST) --numprocesses auto $(PORTABLE)
+	$(PYTEST) $(IN_PARALLEL) $(PORTABLE)
 
 bench: setup
 	@sh scripts/apt-install.sh curl dnsmasq-base fdisk haproxy mtools syslinux syslinux-common

@@ -1,3 +1,5 @@
+import functools
+import gc
 import os
 import signal
 import subprocess
@@ -5,9 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import typer.main
 from hypothesis import settings
 
 from agentvm.project.engine import find_pulumi
+from tests import targets
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -17,6 +21,25 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 ROOT = Path(__file__).parent.parent
 AGENTVM = Path(sys.executable).with_name("agentvm")
+
+# Typer builds every command anew for each call, which is most of what a command costs in process.
+typer.main.get_command = functools.lru_cache(typer.main.get_command)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Every worker of every target collects all the tests, and every test then runs beside all that was imported."""
+    gc.set_threshold(50_000)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "dont_write_bytecode", False)  # Or pytest rewrites each module's assertions every time.
+        collected = yield
+    gc.freeze()
+    return collected
+
+
+def pytest_itemcollected(item):
+    if targets.is_system_test(item):
+        item.add_marker(pytest.mark.system)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,7 +58,7 @@ def _apart_from_the_user(tmp_path_factory):
 
 @pytest.fixture
 def agentvm(tmp_path):
-    """Runs the installed command, in tmp_path unless told otherwise."""
+    """Runs the installed command, in tmp_path unless told otherwise. `cli` is quicker, where no process is needed."""
 
     def run(*arguments, cwd=tmp_path, **options):
         options.setdefault("input", "")

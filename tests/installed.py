@@ -13,7 +13,7 @@ from tests.conftest import ROOT
 
 def uv(*arguments):
     if not shutil.which("uv"):
-        pytest.skip("uv is not on PATH, as it is under `make test`")
+        pytest.skip("uv is not on PATH, as it is under `make test-system`")
     subprocess.run(["uv", "--quiet", "--offline", *arguments], check=True)
 
 

@@ -2,6 +2,9 @@ import json
 
 from agentvm.spec import parse_stack
 from tests import stacks
+from tests.cli.in_process import cli  # noqa: F401
+
+# ruff: noqa: F811
 
 
 def test_json_is_the_resolved_spec(agentvm, tmp_path):
@@ -12,24 +15,25 @@ def test_json_is_the_resolved_spec(agentvm, tmp_path):
     assert parse_stack(json.loads(result.stdout)) == stacks.lan({"guests.agent.memory": "8GiB"})
 
 
-def test_the_projects_stack_is_checked_and_nothing_is_touched(agentvm, tmp_path):
+def test_the_projects_stack_is_checked_and_nothing_is_touched(cli, tmp_path, monkeypatch):
     stacks.project(tmp_path, local=stacks.text(stacks.LOCAL))
     before = sorted(tmp_path.rglob("*"))
-    result = agentvm("check", cwd=tmp_path / "stacks")
-    assert (result.returncode, result.stdout) == (0, "Pulumi.local.yaml is valid: local host, guests: agent\n")
+    monkeypatch.chdir(tmp_path / "stacks")
+    result = cli("check")
+    assert (result.status, result.out) == (0, "Pulumi.local.yaml is valid: local host, guests: agent\n")
     assert sorted(tmp_path.rglob("*")) == before
 
 
-def test_a_mistake_is_two_lines_and_status_2(agentvm, tmp_path):
+def test_a_mistake_is_two_lines_and_status_2(cli, tmp_path):
     stacks.project(tmp_path, pve=stacks.text(stacks.LAN, {"guests.agent.memory": 8}))
-    result = agentvm("check", "--stack", "pve")
-    assert (result.returncode, result.stdout) == (2, "")
-    assert result.stderr == (
+    result = cli("check", "--stack", "pve")
+    assert (result.status, result.out) == (2, "")
+    assert result.err == (
         "error: Pulumi.pve.yaml: guests.agent.memory: 8 has no unit, so it is ambiguous\nfix: write 8GiB or 8MiB\n"
     )
 
 
-def test_an_endless_file_is_refused(agentvm):
-    result = agentvm("check", "/dev/zero")
-    assert result.returncode == 2
-    assert "larger than 256 KiB" in result.stderr
+def test_an_endless_file_is_refused(cli):
+    result = cli("check", "/dev/zero")
+    assert result.status == 2
+    assert "larger than 256 KiB" in result.err

@@ -11,7 +11,10 @@ import typer
 from agentvm.cli import app
 from agentvm.project import Project, edit, salt, scaffold
 from agentvm.project.engine import Engine
+from tests.cli.in_process import cli  # noqa: F401
 from tests.conftest import ROOT
+
+# ruff: noqa: F811
 
 
 @pytest.fixture
@@ -27,8 +30,8 @@ def test_outside_a_project_the_error_says_how_to_make_one(agentvm):
     assert (result.returncode, result.stderr.splitlines()[-1]) == (2, fix)
 
 
-def test_help_lists_each_command_once_with_a_whole_sentence(agentvm):
-    shown = agentvm("--help").stdout
+def test_help_lists_each_command_once_with_a_whole_sentence(cli):
+    shown = cli("--help").out
     commands = [name for name, command in typer.main.get_command(app).commands.items() if not command.hidden]
     assert sorted(re.findall(r"^  ([a-z][\w-]*)  ", shown, re.MULTILINE)) == sorted(commands)
     assert "..." not in shown.partition("Options:")[2]
@@ -39,14 +42,14 @@ def test_version(agentvm):
     assert agentvm("--version").stdout == f"agentvm {version}\n"
 
 
-def test_status_says_how_guests_would_run(agentvm, project):
-    status = json.loads(agentvm("status", "--json").stdout)
+def test_status_says_how_guests_would_run(cli, project):
+    status = json.loads(cli("status", "--json").out)
     assert status["host"].startswith(("local QEMU with KVM", "local QEMU with software emulation"))
     assert [(guest["name"], guest["state"]) for guest in status["guests"]] == [("agent", "absent")]
 
 
-def test_doctor_gives_a_fix_with_whatever_is_not_ok(agentvm, project):
-    findings = json.loads(agentvm("doctor", "--json").stdout)["findings"]
+def test_doctor_gives_a_fix_with_whatever_is_not_ok(cli, project):
+    findings = json.loads(cli("doctor", "--json").out)["findings"]
     assert {"pulumi", "programs", "namespaces", "taps", "acceleration"} <= {finding["name"] for finding in findings}
     assert all(finding["fix"] for finding in findings if finding["result"] != "ok")
 
@@ -67,33 +70,36 @@ def test_doctor_gives_a_fix_with_whatever_is_not_ok(agentvm, project):
         (["--stack", "other", "status"], 2, "use one of: local"),
     ],
 )
-def test_errors_are_a_cause_and_a_fix(agentvm, project, arguments, status, words):
-    result = agentvm(*arguments)
-    assert result.returncode == status
-    assert words in result.stderr
-    assert [line.partition(":")[0] for line in result.stderr.splitlines()[-2:]] == ["error", "fix"]
+def test_errors_are_a_cause_and_a_fix(cli, project, arguments, status, words):
+    result = cli(*arguments)
+    assert result.status == status
+    assert words in result.err
+    assert [line.partition(":")[0] for line in result.err.splitlines()[-2:]] == ["error", "fix"]
 
 
-def test_state_goes_to_the_backend_that_the_user_is_logged_in_to(agentvm, project, monkeypatch, tmp_path_factory):
+@pytest.mark.system
+def test_state_goes_to_the_backend_that_the_user_is_logged_in_to(cli, project, monkeypatch, tmp_path_factory):
     home, backend = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("backend")
     (home / "credentials.json").write_text(json.dumps({"current": f"file://{backend}"}))
     monkeypatch.setenv("PULUMI_HOME", str(home))
-    assert "PULUMI_BACKEND_URL" not in json.loads(agentvm("env", "--json").stdout)
+    assert "PULUMI_BACKEND_URL" not in json.loads(cli("env", "--json").out)
     assert list(backend.rglob("local.json")) != []
 
 
-def test_first_use_adds_a_salt_to_the_stack_file_and_leaves_the_rest_as_typed(agentvm, project):
+@pytest.mark.system
+def test_first_use_adds_a_salt_to_the_stack_file_and_leaves_the_rest_as_typed(cli, project):
     file = project / "stacks/Pulumi.local.yaml"
     typed = b"# mine\r\nx-small: &small {cores: 1}\r\nconfig:\r\n"
     typed += b"  agentvm:host: {uplink: no}\r\n  agentvm:guests: {a: *small}\r\n"
     file.write_bytes(typed)
     for _ in range(2):
-        assert agentvm("env").returncode == 0
+        assert cli("env").status == 0
         assert re.fullmatch(re.escape(typed) + rb"encryptionsalt: \S+\r\n", file.read_bytes())
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("edited", [False, True])
-def test_a_kill_as_the_salt_is_added_loses_neither_the_typing_nor_a_later_edit(agentvm, project, monkeypatch, edited):
+def test_a_kill_as_the_salt_is_added_loses_neither_the_typing_nor_a_later_edit(cli, project, monkeypatch, edited):
     stack = Project(project).stack()
     typed = b"x-small: &small {cores: 1}\nconfig:\n  agentvm:host: {uplink: no}\n  agentvm:guests: {a: *small}\n"
     stack.file.write_bytes(typed)
@@ -104,6 +110,6 @@ def test_a_kill_as_the_salt_is_added_loses_neither_the_typing_nor_a_later_edit(a
     assert not stack.file.read_bytes().startswith(typed)
     if edited:
         stack.file.write_bytes(stack.file.read_bytes().replace(b"cores: 1", b"cores: 3"))
-    assert agentvm("env").returncode == 0
+    assert cli("env").status == 0
     assert stack.file.read_bytes().startswith(typed) is not edited
     assert stack.load().guests["a"].cores == (3 if edited else 1)

@@ -49,6 +49,7 @@ def test_exec_loads_nothing_that_only_other_commands_need(tmp_path, monkeypatch)
     assert modules & slow == set()
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("own_passphrase", [False, True])
 def test_daily_commands_need_no_pulumi_though_it_encrypted_the_token(cli, lab, pve, monkeypatch, own_passphrase):
     if own_passphrase:

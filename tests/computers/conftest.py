@@ -215,7 +215,7 @@ class Office(ExitStack):
 @pytest.fixture
 def office(cli, lab, tmp_path_factory, monkeypatch):  # noqa: F811
     if not (SSHD and shutil.which("bwrap")):
-        pytest.skip("needs bubblewrap, and openssh-server, which `make test` leaves alone as it would start a server")
+        pytest.skip("needs bubblewrap, and openssh-server, which `make` leaves alone as it would start a server")
     with Office() as office:
         office.build(lab, cli, tmp_path_factory.mktemp("office"), monkeypatch)
         yield office

@@ -153,7 +153,7 @@ def exchange(connection, head):
 def running():
     for program in ("haproxy", "dnsmasq"):
         if not shutil.which(program, path=process.search_path()):
-            pytest.skip(f"{program} is not installed; `make test` installs it")
+            pytest.skip(f"{program} is not installed; `make test-system` installs it")
     with Bench() as bench:
         bench.build()
         yield bench
