@@ -212,7 +212,8 @@ def test_a_live_audit(desk, pve, tmp_path):
 def test_a_new_address(desk, pve, tmp_path, monkeypatch):
     stack = write_stack(tmp_path, pve, {"network.gateway_address": "192.168.1.210"}).stack()
     for vmid in (GATEWAY, stack.load().guests["agent"].id):
-        pve.plant_vm(vmid, running=True, tags=owner_tag(Identity(stack).owner))
+        tag = owner_tag(Identity(stack).owner)
+        pve.plant_vm(vmid, running=True, tags=tag, description=f"Made as VM {vmid} by {tag}")
     monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.token)
     desk.prints_what_is_shown(NEW_ADDRESS, status=3)
 

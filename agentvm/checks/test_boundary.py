@@ -14,7 +14,7 @@ _VIRTIO_9P, _VIRTIO_FS = "0x0009", "0x001a"
 def test_firewall_is_the_declared_one(deployment: Deployment, machine: Machine) -> None:
     if deployment.host.power(machine) is Power.ABSENT:
         pytest.skip(f"{machine.name} is absent")
-    if faults := deployment.faults(machine):
+    if faults := [*deployment.faults(machine), *deployment.host.read_firewall(machine).sizes]:
         pytest.fail("; ".join(faults))
 
 

@@ -35,6 +35,11 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
         notes = [(m.name, "exception", note) for m in machines for note in m.exceptions]
         notes += [(m.name, "outdated", _renewal(m.name, m is status.gateway)) for m in machines if m.outdated]
         print_table(("", "", ""), notes + [(m.name, "differs", note) for m in machines for note in m.drift[:20]])
+    for moved in [machine for machine in machines if machine.state in ("migrated", "untagged")]:
+        # This raises, with the fix: `up` is not it.
+        deployment.host.power(
+            deployment.require_gateway() if moved is status.gateway else deployment.machine(moved.name)
+        )
     if any(machine.drift for machine in machines):
         raise FailedError("a firewall is not the one that the stack declares", "run `agentvm up`")
 

@@ -3,14 +3,17 @@
 from collections.abc import Callable
 
 from agentvm.errors import FailedError
-from agentvm.hosts import Host, Power
+from agentvm.hosts import Host, Power, Readback
 from agentvm.policy import fw
 from agentvm.spec import Machine
 
 
 def firewall_faults(host: Host, machine: Machine, wanted: str) -> list[str]:
-    found = host.read_firewall(machine)
-    return [*found.faults, *fw.differences(wanted, found.text)]
+    return faults_of(host.read_firewall(machine), wanted)
+
+
+def faults_of(found: Readback, wanted: str) -> list[str]:
+    return [*found.faults, *found.outside, *fw.differences(wanted, found.text)]
 
 
 def confirm(host: Host, machine: Machine, wanted: str) -> None:

@@ -4,6 +4,7 @@ import netaddr
 
 from agentvm.guest import boot
 from agentvm.hosts import Host
+from agentvm.policy import fw
 from agentvm.policy.callers import callers, differ_in_callers_only
 from agentvm.project.layout import StackFiles, load_stack
 from agentvm.spec import Machine
@@ -13,10 +14,10 @@ _NEW_CALLERS = "`agentvm workstation` has changed who may call"
 
 def drift(stack: StackFiles, host: Host, machine: Machine, recorded: str) -> str | None:
     """How the host's firewall differs from the .fw text in Pulumi's state."""
-    if not (faults := boot.firewall_faults(host, machine, recorded)):
-        return None
     found = host.read_firewall(machine)
-    if not found.faults and differ_in_callers_only(recorded, found.text):
+    if not (faults := [*found.faults, *found.sizes, *fw.differences(recorded, found.text)]):
+        return None
+    if not (found.faults or found.sizes) and differ_in_callers_only(recorded, found.text):
         # A caller that the stack file does not declare was let in by hand.
         declared = netaddr.IPSet(map(str, load_stack(stack.file).network.workstations))
         if callers(found.text) <= declared:

@@ -3,7 +3,6 @@
 The user's own SSH set-up applies only to `network.jump`, which is the host's `ssh_proxy`.
 """
 
-import contextlib
 import io
 import shlex
 import sys
@@ -17,6 +16,7 @@ from agentvm.errors import AgentvmError, FailedError, UnreachableError
 from agentvm.guest.ssh_config import CARRIED, SshConfig
 from agentvm.guest.ssh_failures import FailedLogin
 from agentvm.hosts import Host, Power
+from agentvm.hosts.displaced import DisplacedError
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
 from agentvm.waiting import eventually
@@ -72,8 +72,12 @@ class Ssh:
         if not failure:
             return
         power = Power.RUNNING
-        with contextlib.suppress(AgentvmError):  # SSH needs no token, so there may be none to ask the host with.
+        try:
             power = self._host.power(self._machine)
+        except DisplacedError:
+            raise
+        except AgentvmError:
+            pass  # SSH needs no token, so there may be none to ask the host with.
         if power is Power.RUNNING:
             raise failure.error(failure.obstacle())
         if power is Power.STOPPED:

@@ -1,6 +1,7 @@
 """The machines as they are now."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from ipaddress import IPv4Address
 from typing import Literal
 
@@ -11,13 +12,14 @@ from agentvm.guest import bake, boot
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Report
 from agentvm.hosts import Power
+from agentvm.hosts.displaced import DisplacedError, Displacement
 from agentvm.spec import Machine
 
 
 class MachineStatus(BaseModel):
     name: str
     id: int | None
-    state: Power
+    state: Power | Displacement
     address: IPv4Address
     cores: int
     memory: str
@@ -37,7 +39,9 @@ class Status(BaseModel):
 
 
 def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
-    report = gateway_report(deployment)
+    report = None
+    with suppress(DisplacedError):  # The gateway's own row says so.
+        report = gateway_report(deployment)
     return Status(
         stack=deployment.files.name,
         host=deployment.host.describe(),
@@ -64,10 +68,21 @@ def is_outdated(deployment: Deployment, machine: Machine) -> bool | None:
     return deployment.host.image(machine) != recipe.digest
 
 
+def _found(deployment: Deployment, machine: Machine) -> tuple[Power | Displacement, list[str], list[str]]:
+    """Return its state, how its boundary differs from the declared one, and how its size does."""
+    try:
+        if (state := deployment.host.power(machine)) is Power.ABSENT:
+            return state, [], []
+    except DisplacedError as error:
+        return error.state, [error.cause], []
+    found = deployment.host.read_firewall(machine)
+    return state, boot.faults_of(found, deployment.firewall(machine)), list(found.sizes)
+
+
 def _machine(deployment: Deployment, machine: Machine, report: Report | None) -> MachineStatus:
-    state, guest = deployment.host.power(machine), deployment.stack.guests.get(machine.name)
-    exists = state is not Power.ABSENT
-    drift = boot.firewall_faults(deployment.host, machine, deployment.firewall(machine)) if exists else []
+    guest = deployment.stack.guests.get(machine.name)
+    state, drift, sizes = _found(deployment, machine)
+    exists = state in (Power.RUNNING, Power.STOPPED)
     if report and not guest:
         drift += report.faults(deployment.relays)
     return MachineStatus(
@@ -75,7 +90,7 @@ def _machine(deployment: Deployment, machine: Machine, report: Report | None) ->
         state=state,
         egress=guest.egress if guest else None,
         firewall=("differs" if drift else "ok") if exists else None,
-        drift=drift,
+        drift=drift + sizes,
         exceptions=exceptions(deployment, machine.name, report) if guest else [],
-        outdated=is_outdated(deployment, machine),
+        outdated=is_outdated(deployment, machine) if exists else None,
     )

@@ -29,6 +29,8 @@ class Readback:
 
     text: str
     faults: Sequence[str] = ()  # Whatever keeps that text from being applied, such as a switch that is off.
+    outside: Sequence[str] = ()  # The VM's other undeclared settings, which are put right with no restart.
+    sizes: Sequence[str] = ()  # A size that is not the stack's. It is shown, and stops nothing.
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ class Host(Protocol):
         """What only the user can remove. It works with a host that no longer answers."""
 
     def power(self, machine: Machine) -> Power:
-        """ABSENT also where the VM is somebody else's."""
+        """ABSENT also where the VM is somebody else's. Raises DisplacedError for ours if it has been moved."""
 
     def is_known_off(self, machine: Machine) -> bool:
         """Whether it is stopped, where the host can tell with no request. Otherwise False."""
@@ -156,6 +158,9 @@ class Host(Protocol):
 
     def stop(self, machine: Machine, *, graceful: bool) -> None:
         """Return once it is off. A guest that ignores a graceful stop is cut off."""
+
+    def require_removable(self, machine: Machine) -> None:
+        """Raises if deleting it would take something of the owner's along, or is bound to fail."""
 
     def thaw(self, machine: Machine) -> None:
         """If a command that was killed left it frozen or paused. Otherwise this costs next to nothing."""

@@ -9,6 +9,7 @@ from agentvm.spec.stack import Section, Stack
 
 BUILDER = "builder"
 GATEWAY = "gateway"
+MAC_PREFIX = "02:A6:"
 
 
 class Machine(Section):
@@ -52,7 +53,7 @@ class Machine(Section):
 
 def mac_of(address: IPv4Address) -> str:
     """Locally administered, and as unique on a link as the address that it is made from."""
-    return (b"\x02\xa6" + address.packed).hex(":").upper()
+    return MAC_PREFIX + address.packed.hex(":").upper()
 
 
 def guest_machine(stack: Stack, name: str) -> Machine:

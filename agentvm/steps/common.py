@@ -118,6 +118,10 @@ class VmStep(Step):
     vm: str
     machine: Machine
 
+    def remove(self, outputs: Outputs) -> None:
+        """Whichever of these Pulumi deletes first refuses, while the machine is still whole and running."""
+        self.host.require_removable(self.machine)
+
 
 class Start(VmStep):
     """Depends on the firewall, so it is the last to come and the first to go."""
@@ -147,6 +151,7 @@ class Start(VmStep):
         return Drift(reason) if reason else None
 
     def remove(self, outputs: Outputs) -> None:
+        super().remove(outputs)
         ssh.disconnect(self.files, self.host, self.machine)
         self.host.stop(self.machine, graceful=False)
 

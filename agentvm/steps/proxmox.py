@@ -10,6 +10,7 @@ from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
 
 if TYPE_CHECKING:
     from agentvm.hosts.proxmox import ProxmoxHost
+    from agentvm.hosts.proxmox.vm import Vm
 
 
 class ProxmoxStep(Step):
@@ -42,8 +43,8 @@ class DatacenterFirewall(ProxmoxStep):
 class Incarnation(ProxmoxStep):
     """Lives exactly as long as one VM, which the plugin's id does not: a new VM has the old one's number.
 
-    It also closes the VM's firewall, since the plugin takes an option that is absent for one that is right, and takes
-    away what the VM was given of the node's own, which the plugin does not see on a clone.
+    It also closes the VM's firewall, since the plugin takes an option that is absent for one that is right, and puts
+    right the rest of the VM's configuration, most of which the plugin does not see on a clone.
     """
 
     replace_on = ("vm",)
@@ -51,13 +52,18 @@ class Incarnation(ProxmoxStep):
     vm: str
     key: str  # Where the stack sets the id.
     disk: v.Disk
+    purges: bool = True  # Whether the state has the plugin delete the VM with a purge, as it once did.
 
     def apply(self, before: Outputs | None) -> Outputs:
+        from agentvm.hosts.proxmox import repair
+
         if not (vm := self.host.node.claim(int(self.vm), self.key)):
             raise InputError(f"{self.key}: VM {self.vm} has gone", "run `agentvm up` again")
         if not vm.firewall.is_closed():
             vm.firewall.close()
-        vm.drop_shares()
+        repair.repair(vm, self.host.node.tag)
+        for image in self._images():
+            image.keep_out_of_backups()
         if not before and vm.is_unused():
             vm.firewall.empty()
         # The plugin can grow a disk along with other changes only by restarting the guest itself, unconfirmed.
@@ -69,6 +75,8 @@ class Incarnation(ProxmoxStep):
         return {"uuid": vm.uuid()}
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
+        from agentvm.hosts.proxmox import repair
+
         # The refusal stops the whole run: the plugin would take any VM of this number for its own.
         way_out = "forget ours with `pulumi state delete --target-dependents URN` (its VmLegacy), and choose a free id"
         vm = self.host.node.claim(int(self.vm), self.key, way_out)
@@ -76,9 +84,24 @@ class Incarnation(ProxmoxStep):
             return Gone()
         if not vm.firewall.is_closed():
             return Drift("the firewall's options were changed")
-        if shared := vm.share_faults():
-            return Drift(shared[0])
+        if needs := repair.needs(vm):
+            return Drift("; ".join(needs))
         return Drift("the disk is too small") if vm.disk_size() < self.disk else None
+
+    def remove(self, outputs: Outputs) -> None:
+        """Pulumi deletes the VM next, so this is the last chance to refuse."""
+        from agentvm.hosts.proxmox import removal
+
+        if (vm := self.host.node.find(int(self.vm))) and vm.uuid() == outputs["uuid"]:
+            removal.require_removable(vm)
+            if self.purges:
+                removal.refuse_purge(vm)
+
+    def _images(self) -> list["Vm"]:
+        """The baked image is no resource, so the template's step looks after it."""
+        from agentvm.hosts.proxmox import tags
+
+        return [vm for vm in self.host.node.own_vms() if tags.IMAGE in vm.tags()] if self.key == "template.id" else []
 
 
 class BridgeGuard(ProxmoxStep):

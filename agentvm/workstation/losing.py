@@ -10,6 +10,7 @@ from agentvm.guest.code import unfetched
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs.record import Records
 from agentvm.project.recovery import Resource
+from agentvm.spec import Machine
 from agentvm.workstation import activity
 
 # Is given each guest that would be deleted, with the work that would go with it. It raises to refuse.
@@ -18,6 +19,10 @@ ConfirmLoss = Callable[[Mapping[str, Sequence[str]]], None]
 
 def losses(deployment: Deployment, guests: Sequence[str], resources: Sequence[Resource]) -> dict[str, list[str]]:
     """The unfetched work on each of these guests, which are among the `resources`."""
+    # No consent covers a disk that the owner added, so this refuses outright.
+    for seed in [each for each in resources if ":Seed::" in each["urn"]]:
+        if (made := Machine.model_validate(seed["inputs"]["machine"])).name in guests:
+            deployment.host.require_removable(made)
     elsewhere = moved(deployment, resources)
     progress.say(f"Looking for unfetched work on {', '.join(guests)}.")
     # One that does not answer gets its line from `at_risk`.

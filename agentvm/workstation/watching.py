@@ -12,6 +12,7 @@ from agentvm.guest.runs.collect import Collector
 from agentvm.guest.runs.events import Event
 from agentvm.guest.runs.record import Record, Records
 from agentvm.hosts import Power
+from agentvm.hosts.displaced import DisplacedError
 from agentvm.text import tail
 
 _NOTIFY_TIMEOUT = 120
@@ -31,10 +32,10 @@ def collect(deployment: Deployment, guests: Sequence[str] | None = None) -> News
         try:
             collected, going = Collector(deployment, guest).collect()
         except AgentvmError as error:
-            if _is_gone(deployment, guest):
-                records.write_off(guest)
+            if why := _unless_gone(deployment, guest, error):
+                news.silent[guest] = why
             else:
-                news.silent[guest] = error
+                records.write_off(guest)
         else:
             news.collected += collected
             news.states |= {run: job.state for run, job in going.items()}
@@ -124,8 +125,11 @@ def _call(deployment: Deployment, command: str, record: Record) -> bool:
     return False
 
 
-def _is_gone(deployment: Deployment, guest: str) -> bool:
+def _unless_gone(deployment: Deployment, guest: str, error: AgentvmError) -> AgentvmError | None:
+    """Return why a guest gave no answer, or None if it no longer exists."""
     try:
-        return deployment.host.power(deployment.machine(guest)) is Power.ABSENT
+        return None if deployment.host.power(deployment.machine(guest)) is Power.ABSENT else error
+    except DisplacedError as displaced:
+        return displaced
     except AgentvmError:
-        return False
+        return error

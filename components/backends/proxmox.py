@@ -34,9 +34,12 @@ class ProxmoxBackend:
         self._stack = deployment.stack
         self._step = step
         self._token = token
+        self._clones = proxmox_vm.CloneQueue()
 
     def foundation(self, opts: ResourceOptions) -> Sequence[Resource]:
         preflight.check(self._node, self._stack)
+        if not pulumi.runtime.is_dry_run():
+            preflight.await_backups(self._node, self._stack)
         if wakes := self._host.datacenter.review():
             pulumi.warn(f"the datacenter firewall is off; {wakes}")
         self._provider = proxmox.Provider(
@@ -81,7 +84,7 @@ class ProxmoxBackend:
             name="agentvm-template",
             template=True,
             tags=self._tags(tags.TEMPLATE, tags.recipe_tag(recipe.digest)),
-            **proxmox_vm.arguments(machine, seed=proxmox_vm.NO_SEED, datastore=self._spec.disks, **disk),
+            **proxmox_vm.arguments(self._node, machine, seed=proxmox_vm.NO_SEED, **disk),
             # A new `import_from` would do nothing, so the recipe's tag makes the new template.
             opts=self._options(opts, replace_on_changes=["tags"], ignore_changes=self._ignored(machine, "disks")),
         )
@@ -103,14 +106,15 @@ class ProxmoxBackend:
             name,
             node_name=self._spec.node,
             vm_id=_replaced_with(seed, machine.id),
-            name=machine.name,
+            name=self._clones.in_turn(machine.name),
             tags=self._tags(tags.GATEWAY if machine.slots else tags.GUEST, tags.recipe_tag(template.recipe)),
             clone=proxmox.VmLegacyCloneArgs(vm_id=int(template.reference), full=True, datastore_id=self._spec.disks),
             network_devices=proxmox_vm.network_devices(machine),
-            **proxmox_vm.arguments(machine, seed=iso.id, datastore=self._spec.disks),
+            **proxmox_vm.arguments(self._node, machine, seed=iso.id),
             # After its birth, power, tags and the disk's size are our steps' business.
             opts=self._options(opts, ignore_changes=self._ignored(machine, "clone", "disks", "started", "tags")),
         )
+        self._clones.add(resource)
         return self._incarnate(name, machine, resource, id_key(machine), opts)
 
     def ipset(self, name: str, vm: Vm, ipset: str, entries: Ranges, opts: ResourceOptions) -> Resource:
@@ -163,7 +167,8 @@ class ProxmoxBackend:
         self, name: str, machine: Machine, resource: proxmox.VmLegacy, key: str, opts: ResourceOptions
     ) -> Vm:
         disk = machine.model_dump()["disk"]
-        return Vm(machine, resource, self._step(steps.Incarnation, name, opts, vm=resource.id, key=key, disk=disk).id)
+        step = self._step(steps.Incarnation, name, opts, vm=resource.id, key=key, disk=disk, purges=False)
+        return Vm(machine, resource, step.id)
 
     def _firewall_options(self, name: str, vm: Vm, opts: ResourceOptions) -> Resource:
         return proxmox.firewall.OptionsLegacy(
@@ -186,7 +191,7 @@ class ProxmoxBackend:
 
     def _ignored(self, machine: Machine, *inputs: str) -> list[str]:
         """Nothing while there is no VM: a replacement that resumes would be born with the old VM's `started`."""
-        return list(inputs) if self._node.own(machine.id) else []
+        return [*inputs, *proxmox_vm.LEFT_ALONE] if self._node.own(machine.id) else []
 
     def _options(self, opts: ResourceOptions, **more: Any) -> ResourceOptions:
         # Ids and names are fixed, so an old resource and its replacement could not both exist.

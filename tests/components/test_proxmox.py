@@ -11,6 +11,7 @@ from pulumi.runtime.mocks import MockMonitor
 
 from agentvm.errors import InputError
 from components import AgentVm, EgressGateway, GuestTemplate, Site, VlanBridge
+from components.backends import proxmox_vm
 from tests.pve.fixtures import lab, pve  # noqa: F401
 from tests.pve.project import DIGEST, GATEWAY, GUEST, LINKS, TEMPLATE
 
@@ -74,10 +75,14 @@ def test_a_guest_is_a_stopped_full_clone_with_every_block_spelt_out(lab):
     vm = declare(lab)["VmLegacy agent"].inputs
     assert vm["clone"] == {"vmId": TEMPLATE, "full": True, "datastoreId": "local-lvm"}
     assert [vm[key] for key in ("started", "onBoot", "rebootAfterUpdate", "stopOnDestroy")] == [False] * 3 + [True]
-    assert (vm["cpu"], vm["memory"]) == ({"type": "host", "cores": 2}, {"dedicated": 4096, "floating": 0})
-    assert (vm["scsiHardware"], vm["bootOrders"], vm["name"]) == ("virtio-scsi-single", ["scsi0"], "agent")
+    assert (vm["cpu"], vm["memory"]) == (
+        {"type": "host", "cores": 2, "flags": ["-nested-virt"]},
+        {"dedicated": 4096, "floating": 0},
+    )
+    assert (vm["scsiHardware"], vm["bootOrders"], vm["name"]) == ("virtio-scsi-single", ["scsi0", "scsi1"], "agent")
     assert vm["disks"] == [
         {"interface": "scsi0", "datastoreId": "local-lvm", "size": 32, "iothread": True, "discard": "on", "ssd": True}
+        | {"backup": False}
     ]
     assert vm["cdrom"] == {"interface": "scsi1", "fileId": "FileLegacy-agent"}
     assert vm["serialDevices"] == [{"device": "socket"}]
@@ -151,7 +156,7 @@ def test_only_its_identity_can_replace_a_guest(lab):
     assert list(declare(lab)["VmLegacy agent"].request.ignoreChanges) == []
     lab.plant_guest()
     request = declare(lab)["VmLegacy agent"].request
-    assert set(request.ignoreChanges) == {"clone", "disks", "started", "tags"}
+    assert set(request.ignoreChanges) == {"clone", "disks", "started", "tags", *proxmox_vm.LEFT_ALONE}
     assert not request.replaceOnChanges
     follows = {key: [urn.split("$")[-1] for urn in value.urns] for key, value in request.propertyDependencies.items()}
     assert follows["vmId"] == ["pulumi-python:dynamic/agentvm:Seed::agent"]

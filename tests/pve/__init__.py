@@ -15,6 +15,8 @@ Arrange
     pve.plant_vm(vmid, firewall=...), plant_ipset(name, cidrs), plant_bridge(name), plant_file(volid)
     token = pve.pveum(lines)           applies `pveum ...` lines and returns the last token made
     pve.snapshot_lock(vmid, "backup"), pve.unlock(vmid)
+    pve.begin_backup(vmid), pve.end_backup(vmid), pve.backup_jobs, pve.replication_jobs, pve.vm(vmid).ha_state
+    pve.move_to(vmid, node), pve.stuck_volumes, pve.slow_disks = True (clones side by side time out)
     pve.behind_proxy = True            status lines have the standard words, and not Proxmox's message
     pve.time_scale = 0.2               tasks run in the background for that many seconds, not at once
 

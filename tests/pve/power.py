@@ -86,6 +86,8 @@ class Power(Core):
         return await self._checked(request, act)
 
     async def _do_start(self, vm, user, p):
+        if vm.ha_managed:
+            return await self._queue_for_ha(vm, user, "started")
         return await self._run_task(vm.node, "qmstart", vm.vmid, user, lambda: self._boot(vm), vm=vm)
 
     async def _do_stop(self, vm, user, p):
@@ -100,6 +102,9 @@ class Power(Core):
             return await self._stop_task(vm, "qmreboot", user, gently=True)
 
     async def _stop_task(self, vm, kind, user, gently):
+        if vm.ha_managed:
+            return await self._queue_for_ha(vm, user, "stopped")
+
         def work():
             # Stopping a stopped VM succeeds, and a lock shows in the task, not in the reply.
             if vm.status == "running":

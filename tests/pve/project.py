@@ -120,9 +120,11 @@ class ProxmoxProject:
         machine, node = self.machine(name), deployment.host.node
         if bridge := machine.entrance.inner_bridge:
             self.pve.plant_bridge(bridge, comments=node.tag, bridge_vlan_aware=1)
-        nics = {key: str(nic) for key, nic in hardware.nics(machine).items()}
+        disk = f"{node.spec.disks}:{machine.disk // 1024},discard=on,iothread=1,ssd=1,backup=0"
+        config = hardware.settings(machine) | {"scsi0": disk, "description": node.note(machine.id)}
+        config["cpu"] += "".join(f",flags={flag}" for flag in hardware.cpu_flags(self.pve.version))
         tags = ";".join([node.tag, "gateway" if machine.slots else "guest", *own_tags])
-        node.api.post(f"{node.path}/qemu", vmid=machine.id, name=name, tags=tags, scsi0=f"{node.spec.disks}:32", **nics)
+        node.api.post(f"{node.path}/qemu", vmid=machine.id, tags=tags, **config)
         vm = node.vm(machine.id)
         rules = deployment.rules(machine)
         # Put in place directly: an entry a request would make every test slow.

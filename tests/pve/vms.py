@@ -29,12 +29,18 @@ UNITS = {"": 1, "K": 1024, "M": 1024**2, "G": 1024**3, "T": 1024**4}
 
 
 class Vms(Core):
+    def __init__(self, settings):
+        super().__init__(settings)
+        self.stuck_volumes = set()  # Those that the storage fails to remove.
+        self.slow_disks = False
+        self._kept_volumes = set()
+
     def _routes_resize(self):
         return [("PUT", "/nodes/{node}/qemu/{vmid}/resize", self._resize)]
 
     def _qm_free(self, volid):
         # fakepve would delete the ISO in a destroyed VM's drive.
-        if (self._qm_volume(volid) or {}).get("content") == "images":
+        if (self._qm_volume(volid) or {}).get("content") == "images" and volid not in self._kept_volumes:
             super()._qm_free(volid)
 
     def _qm_new_drive(self, vmid, key, value, default):
@@ -87,6 +93,10 @@ class Vms(Core):
             elif storage and not storage.get("shared") and v.get("target", v["node"]) != v["node"]:
                 raise die(f"can't clone VM to node '{v['target']}' (VM uses local storage)")
 
+        if self.slow_disks and any(vm.lock == "clone" for vm in self.vms):
+            message = "clone failed: can't lock file '/var/lock/pve-manager/pve-storage-local-lvm' - got timeout"
+            return await self._fail_task(v["node"], "qmclone", source.vmid, user, message)
+
         def replace_firewall():
             files = self._fw()["guests"]
             files.pop(v["newid"], None)
@@ -99,11 +109,30 @@ class Vms(Core):
     async def _qm_destroy(self, v, user):
         vm = self.find(v["node"], v["vmid"])
 
+        self._check_destroy(vm, v.get("purge"))
+        named = {volume for _, volume, _ in drives_of(vm.config)} | {
+            value for key, value in vm.config.items() if key.startswith("unused")
+        }
+        stuck = sorted(named & self.stuck_volumes)
+
+        def spare():
+            if vm.template and (base := self._base_in_use(vm)):
+                raise TaskError(f"base volume '{base}' is still in use by linked cloned")
+            others = {name for name in named if (self._qm_volume(name) or {}).get("vmid") != vm.vmid}
+            self._kept_volumes = {*others, *stuck}
+
         def forget():
+            self._kept_volumes = set()
+            if v.get("purge"):
+                self._purge(vm.vmid)
             self.acls = {key: roles for key, roles in self.acls.items() if key[0] != f"/vms/{vm.vmid}"}
 
-        with self._around_task(after=forget):
-            return await super()._qm_destroy(v, user)
+        with self._around_task(spare, forget):
+            upid = await super()._qm_destroy(v, user)
+        if stuck and (task := self.tasks[upid]).get("exitstatus") == "OK":
+            task["exitstatus"] = f"WARNINGS: {len(stuck)}"
+            task["log"][-1:] = [f"WARN: Could not remove disk '{name}', check manually: it is busy" for name in stuck]
+        return upid
 
     async def _qm_snapshot_list(self, v, user):
         # Proxmox walks a Perl hash, so the order says nothing.
@@ -122,7 +151,11 @@ class Vms(Core):
                 if storage["type"] == "zfspool" or storage.get("snapshot-as-volume-chain"):
                     raise TaskError(f"can't rollback, '{name}' is not most recent snapshot on '{volume}'")
 
+        attached = [volume for _, volume, _ in drives_of(vm.config, skip_cdrom=True)]
+
         def finish():
+            for volume in set(attached) - {volume for _, volume, _ in drives_of(vm.config)}:
+                _keep_unused(vm, volume)
             vm.name = vm.config.get("name", vm.name)
             for _, volume, options in drives_of(vm.config, skip_cdrom=True):
                 if "size" in options and (found := self._qm_volume(volume)):
@@ -195,6 +228,9 @@ class Vms(Core):
         for key in sorted(updates.keys() & deletes):
             raise param_error(delete=f"you can't use '-{key}' and -delete {key}' at the same time")
         self._check_update(user, vm, updates, deletes)
+        # qemu-server has known the flag since 9.0.27, which pve-manager requires from 9.0.17.
+        if "nested-virt" in str(updates.get("cpu")) and tuple(map(int, self.version.split("."))) < (9, 0, 17):
+            raise param_error(cpu="VM-specific CPU flags must be a subset of: pcid, spec-ctrl, ibpb, ssbd")
 
         def work():
             if v.get("digest", vm.digest()) != vm.digest():
@@ -207,7 +243,7 @@ class Vms(Core):
                     raise PveError(500, f"invalid bootorder: device '{device}' does not exist'")
             for key in reverts:
                 vm.pending.pop(key, None)
-            for key, value in (dict.fromkeys(deletes) | updates).items():
+            for key, value in (dict.fromkeys(deletes) | _with_cd_in_boot_order(vm, updates)).items():
                 self._set(vm, key, self._written(vm, key, value))
             vm.name, vm.lock = vm.config.get("name", f"VM {vm.vmid}"), vm.config.get("lock")
             self._convert(vm)
@@ -231,7 +267,7 @@ class Vms(Core):
         drive = DRIVE_KEY.match(key)
         if drive and old and value:
             (was, before), (now, after) = split_drive(old), split_drive(value)
-            live = (is_cdrom(was, before) and is_cdrom(now, after)) or was != now
+            live = (is_cdrom(was, before) and is_cdrom(now, after)) or was != now or _hot_options_only(before, after)
         else:
             live = AT_ONCE.fullmatch(key) or (drive and key.startswith(("scsi", "virtio")))
         if vm.status == "running" and not live:
@@ -239,15 +275,31 @@ class Vms(Core):
             return
         if key.startswith("unused") and old:
             self._qm_free(old)
-        elif (
-            drive and old and not is_cdrom(*split_drive(old)) and split_drive(old)[0] != split_drive(value or "none")[0]
-        ):
-            slot = next(name for n in itertools.count() if (name := f"unused{n}") not in vm.config)
-            vm.config[slot] = split_drive(old)[0]
+        elif drive and old and not is_cdrom(*split_drive(old)):
+            volume = split_drive(old)[0]
+            if volume != split_drive(value or "none")[0] and (self._qm_volume(volume) or {}).get("vmid") == vm.vmid:
+                _keep_unused(vm, volume)
         if value is None:
             del vm.config[key]
         else:
             vm.config[key] = value
+
+
+def _keep_unused(vm, volume):
+    vm.config[next(name for n in itertools.count() if (name := f"unused{n}") not in vm.config)] = volume
+
+
+def _with_cd_in_boot_order(vm, updates):
+    """Proxmox appends a new CD to the order. If the call sets the order too, that is by chance; here it always is."""
+    order = split_list(str(updates.get("boot", vm.config.get("boot", ""))).partition("order=")[2])
+    cds = [key for key, value in updates.items() if DRIVE_KEY.match(key) and is_cdrom(*split_drive(value))]
+    new = [key for key in cds if key not in order]
+    return updates | {"boot": f"order={';'.join(order + new)}"} if order and new else updates
+
+
+def _hot_options_only(before, after):
+    changed = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
+    return not changed & {"aio", "discard", "iothread", "queues", "cache", "ssd", "ro"}
 
 
 def _bytes(size):

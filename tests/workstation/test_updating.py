@@ -30,7 +30,7 @@ def project_files(lab):
 def plant_image(lab, days):
     tags = f"{lab.deployment().host.node.tag};image;recipe-{digest()}"
     made = f"creation-qemu=10.0.2,ctime={time.time() - days * 86400 - 60:.0f}" if days is not None else ""
-    vm = lab.pve.plant_vm(BUILDER, tags=tags, meta=made)
+    vm = lab.pve.plant_vm(BUILDER, "agentvm-image", tags=tags, meta=made)
     lab.pve.client().nodes(lab.pve.node).qemu(vm.vmid).template.post()
 
 

@@ -212,6 +212,9 @@ class LocalHost:
     def console_hint(self, machine: Machine) -> str:
         return self.vm(machine).stalls.console_hint()
 
+    def require_removable(self, machine: Machine) -> None:
+        return  # Nobody else can add anything to it.
+
     def thaw(self, machine: Machine) -> None:
         self.vm(machine).stalls.thaw()
 

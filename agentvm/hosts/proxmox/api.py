@@ -11,22 +11,27 @@ from urllib.parse import quote, urlsplit
 import requests
 from proxmoxer import ProxmoxAPI
 
+from agentvm import progress
 from agentvm.errors import AgentvmError, FailedError, InputError, UnreachableError
 from agentvm.hosts.protocol import LONGEST_AGENT_REPLY
 from agentvm.hosts.proxmox import tls
 from agentvm.project.engine import TOKEN_VARIABLE
 from agentvm.text import tail
+from agentvm.waiting import eventually
 
 TOKEN_FIX = f'set {TOKEN_VARIABLE}, or run `eval "$(agentvm env)" && pulumi config set --secret agentvm:token`'
 
 TIMEOUTS = (10, 60)  # To connect, and for a reply. Long work is a task, which is polled.
 TASK_TIMEOUT = 1800
+BACKUP_TIMEOUT = 1800.0
+BACKUP_INTERVAL = 2.0
 MOST_IDLE = 2
 PAUSES: tuple[float, ...] = (0.5, 1, 2, 4)  # Between attempts.
 
 _TOKEN = re.compile(r"(?:PVEAPIToken=)?([^\s!=]+@[\w.-]+)!([\w.-]+)=([!-~]+)", re.ASCII)
 # Proxmox takes the lock before it changes anything, so the call can safely be made again.
 _LOCKED = re.compile(r"can't lock file|got lock request timeout|cfs-lock|is locked")
+_VM_PATH = re.compile(r"/nodes/[^/]+/qemu/\d+")
 # Proxmox answers 500 for these too, but they are answers.
 _MISSING = re.compile(r"does not exist|no such|not found", re.IGNORECASE)
 
@@ -109,6 +114,26 @@ class Api:
             time.sleep(pause := min(2 * pause, 1))
         if not re.fullmatch(r"OK|WARNINGS: \d+", outcome := str(state.get("exitstatus"))):
             raise self._refusal(f"the task `{task}` on {node}", 0, outcome)
+        # Some things go wrong with no more than this. A destroy that could not remove a disk is one.
+        if outcome != "OK":
+            for line in [line for line in self.log(upid) if line.startswith("WARN: ")] or [outcome]:
+                progress.say(f"warning: the task `{task}` on {node}: {tail(line.removeprefix('WARN: '))}")
+
+    def await_backup(self, vm_path: str) -> None:
+        """A token sees only its own tasks, so the VM's lock is all there is to see of a backup."""
+
+        def has_ended() -> bool:
+            return bool(self.get(f"{vm_path}/config").get("lock") != "backup")
+
+        if has_ended():
+            return
+        vmid = vm_path.rpartition("/")[2]
+        progress.say(f"VM {vmid} is locked by a backup; waiting for it to end.")
+        if not eventually(has_ended, timeout=BACKUP_TIMEOUT, interval=BACKUP_INTERVAL):
+            raise FailedError(
+                f"VM {vmid} is still locked by a backup, after {BACKUP_TIMEOUT / 60:.0f} minutes",
+                f"try again when the backup has ended; if the node's task log shows none, run `qm unlock {vmid}` there",
+            )
 
     def _write(self, method: str, path: str, params: dict[str, Any], timeout: float | None = None) -> Any:
         """Returns once the task, if it starts one, has succeeded."""
@@ -119,7 +144,16 @@ class Api:
                 self.wait(data, timeout)
             return data
 
-        return _retried(attempt, _met_a_lock)
+        def after_any_backup() -> Any:
+            try:
+                return attempt()
+            except ApiError as error:
+                if "is locked (backup)" not in error.reason or not (vm_path := _VM_PATH.match(path)):
+                    raise
+            self.await_backup(vm_path[0])
+            return attempt()
+
+        return _retried(after_any_backup, _met_a_lock)
 
     def _send(self, method: str, path: str, params: dict[str, Any], limit: int | None = None) -> dict[str, Any]:
         values = {key: int(value) if isinstance(value, bool) else value for key, value in params.items()}

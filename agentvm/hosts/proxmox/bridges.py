@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from agentvm.errors import InputError
+from agentvm.hosts.protocol import Power
 from agentvm.hosts.proxmox import hardware
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.node import Node
@@ -60,9 +61,16 @@ class Bridges:
             f"{label} {entry['vmid']} is on {name}, and is not this stack's"
             for kind, label in (("qemu", "VM"), ("lxc", "container"))
             for entry in self._node.api.get(f"{self._node.path}/{kind}")
-            if self._node.tag not in tags_of(entry) and not entry.get("template")
+            if not (entry.get("template") or self._is_ours_or_idle_copy(entry))
             if any(hardware.is_on(name, config) for config in self._configs(f"{kind}/{entry['vmid']}"))
         ]
+
+    def _is_ours_or_idle_copy(self, entry: Mapping[str, Any]) -> bool:
+        """The owner's copy of a guest is born on this bridge. It is a fault only while it runs, as that guest."""
+        if self._node.tag not in tags_of(entry):
+            return False
+        vm = self._node.vm(int(entry["vmid"]))
+        return entry["status"] != "running" or bool(self._node.own(vm.id)) or vm.power() is Power.STOPPED
 
     def refuse_neighbours(self, name: str) -> None:
         """Never undone for the admin: by now a port or an address may be the way to the node."""

@@ -1,5 +1,6 @@
 """A machine's devices on Proxmox: the one description that VMs are made from and checked against."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,10 +13,20 @@ DISK = "scsi0"
 SEED = "scsi1"  # Several cloud images miss an IDE drive at their first boot.
 CONTROLLER = "virtio-scsi-single"
 CPU = "host"
+NO_NESTING = "-nested-virt"  # Or root in a guest reaches the node's VMX or SVM code.
 OS = "l26"
 SERIAL = "socket"  # Debian's and Ubuntu's images panic without one after a resize.
 
-_COMPARED = ("virtio", "bridge", "tag", "trunks", "firewall")
+# Given a CD and a boot order that lacks it in one call, Proxmox appends the CD or not, by Perl's hash order.
+BOOT_ORDER = (DISK, SEED)
+BOOT = f"order={';'.join(BOOT_ORDER)}"
+
+DISK_OPTIONS = {"discard": "on", "iothread": "1", "ssd": "1"}
+NIC_OPTIONS = ("virtio", "bridge", "tag", "trunks", "firewall")
+
+# The first pve-manager that requires a qemu-server with the flag, which came in 9.0.27. An older one refuses it.
+_NESTING_FLAG_SINCE = (9, 0, 17)
+_MIB = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Nic:
         return {"virtio": self.mac, "bridge": self.bridge, "firewall": str(int(self.firewall))} | tag
 
     def __str__(self) -> str:
-        return ",".join(f"{key}={value}" for key, value in self.settings.items())
+        return spelt(self.settings)
 
 
 def nics(machine: Machine) -> dict[str, Nic]:
@@ -65,6 +76,26 @@ def settings(machine: Machine) -> dict[str, Any]:
     }
 
 
+def cpu_flags(version: str) -> list[str]:
+    """Return the flags for a node that has this version of Proxmox VE."""
+    return [NO_NESTING] if tuple(map(int, re.findall(r"\d+", version))) >= _NESTING_FLAG_SINCE else []
+
+
+def boot_order(config: Mapping[str, Any]) -> str:
+    return BOOT if SEED in config else f"order={DISK}"
+
+
+def disk_size(config: Mapping[str, Any]) -> int:
+    """In MiB, or 0 where there is no disk."""
+    size = properties(config.get(DISK)).get("size", "0")
+    number = size.rstrip("KMGT")
+    return int(float(number) * _MIB[size.removeprefix(number)])
+
+
+def is_backed_up(config: Mapping[str, Any]) -> bool:
+    return DISK in config and properties(config[DISK]).get("backup") != "0"
+
+
 def is_on(bridge: str, config: Mapping[str, Any]) -> bool:
     """Of a VM's or a container's configuration."""
     return any(properties(value).get("bridge") == bridge for key, value in config.items() if key.startswith("net"))
@@ -79,11 +110,17 @@ def nic_faults(machine: Machine, config: Mapping[str, Any]) -> list[str]:
             faults.append(f"{key} is missing")
         elif nic.firewall and found["firewall"] != "1":
             faults.append(f"{key} has its firewall switched off")
-        elif any(found.get(name) != nic.settings.get(name) for name in _COMPARED):
+        elif any(found.get(name) != nic.settings.get(name) for name in NIC_OPTIONS):
             faults.append(f"{key} is not `{nic}`")
     return faults
 
 
-def properties(value: object) -> dict[str, str]:
-    """The key=value parts of one of Proxmox's property strings."""
-    return dict(part.split("=", 1) for part in str(value).split(",") if "=" in part)
+def properties(value: object, *, first: str | None = None) -> dict[str, str]:
+    """The key=value parts of one of Proxmox's property strings. `first` names the part that may come without a key."""
+    parts = [part if "=" in part or not first else f"{first}={part}" for part in str(value).split(",") if part]
+    return dict(part.split("=", 1) for part in parts if "=" in part)
+
+
+def spelt(options: Mapping[str, str]) -> str:
+    """Return the property string. A drive's volume has no key in it, as Proxmox writes it."""
+    return ",".join(value if key == "file" else f"{key}={value}" for key, value in options.items())

@@ -11,7 +11,7 @@ from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.ground import Ground
 from agentvm.hosts.protocol import Finding, Obstacle, Power, Readback
-from agentvm.hosts.proxmox import doctor, firewall, hardware, keychain, leaving, leftovers, shares, snapshots, tags, tls
+from agentvm.hosts.proxmox import doctor, drift, firewall, keychain, leaving, leftovers, removal, snapshots, tags, tls
 from agentvm.hosts.proxmox.agent import Agent
 from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
 from agentvm.hosts.proxmox.bridges import Bridges
@@ -132,7 +132,7 @@ class ProxmoxHost:
         return leaving.remainders(self, self._stack, self._spec)
 
     def power(self, machine: Machine) -> Power:
-        return vm.power() if (vm := self.node.own(machine.id)) else Power.ABSENT
+        return vm.power() if (vm := self.node.find(machine.id)) else Power.ABSENT
 
     def is_known_off(self, machine: Machine) -> bool:
         return False
@@ -146,11 +146,12 @@ class ProxmoxHost:
     def read_firewall(self, machine: Machine) -> Readback:
         vm = self.vm(machine)
         faults = self.datacenter.faults()
-        for config in (vm.config(current=True), vm.config()):
-            faults += hardware.nic_faults(machine, config) + shares.faults(config)
+        settings = drift.of_both(machine, self.node.tag, vm.config(current=True), vm.config())
+        faults += settings.faults
         if bridge := machine.entrance.inner_bridge:
             faults += [*self.bridges.faults(bridge), *self.bridges.strangers(bridge)]
-        return Readback(vm.firewall.text(), list(dict.fromkeys(faults)))
+        outside = [*settings.outside, *vm.ha_faults()]
+        return Readback(vm.firewall.text(), list(dict.fromkeys(faults)), outside=outside, sizes=settings.sizes)
 
     def set_callers(self, machine: Machine, rules: Ruleset) -> None:
         self._own(machine).firewall.set_callers(rules)
@@ -166,8 +167,12 @@ class ProxmoxHost:
         self._own(machine).start()
 
     def stop(self, machine: Machine, *, graceful: bool) -> None:
-        if vm := self.node.own(machine.id):
+        if vm := self.node.find(machine.id):
             vm.stop(graceful=graceful)
+
+    def require_removable(self, machine: Machine) -> None:
+        if vm := self.node.find(machine.id):
+            removal.require_removable(vm)
 
     def thaw(self, machine: Machine) -> None:
         return  # The node's own task takes a snapshot, and goes on without us.
@@ -209,7 +214,7 @@ class ProxmoxHost:
         snapshots.revert(self._own(machine), name)
 
     def refit(self, machine: Machine) -> None:
-        snapshots.refit(self._own(machine), machine)
+        snapshots.refit(self._own(machine), machine, self.node.tag)
 
     def agent_run(self, machine: Machine, program: str, stdin: str) -> object:
         return Agent(self._own(machine)).run(program, stdin)
@@ -241,6 +246,6 @@ class ProxmoxHost:
             yield DeclaredGround(self._spec.endpoint, stack, machine, resources)
 
     def _own(self, machine: Machine) -> Vm:
-        if not (vm := self.node.own(machine.id)):
+        if not (vm := self.node.find(machine.id)):
             raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
         return vm

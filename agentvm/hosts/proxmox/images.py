@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from agentvm.errors import AgentvmError, InputError
-from agentvm.hosts.proxmox import hardware, tags
+from agentvm.hosts.proxmox import hardware, origin, tags
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.vm import Vm
 from agentvm.policy import Ruleset
@@ -104,14 +104,15 @@ class ProxmoxImages:
     def _create(self, vm: Vm, machine: Machine, stock: str | None, seed: str) -> None:
         disk = f"{self._node.spec.disks}:0,import-from={stock},format={self._node.disk_format()}"
         devices = {
-            hardware.DISK: f"{disk},discard=on,iothread=1,ssd=1",
+            hardware.DISK: f"{disk},{hardware.spelt(hardware.DISK_OPTIONS)},backup=0",
             hardware.SEED: f"{seed},media=cdrom",
             **{key: str(nic) for key, nic in hardware.nics(machine).items()},
         }
         self._node.api.post(
             f"{self._node.path}/qemu",
             vmid=vm.id,
-            name="agentvm-image",
+            name=origin.IMAGE_NAME,
+            description=self._node.note(vm.id),
             tags=f"{self._node.tag};{tags.BUILDER}",
             cpu=hardware.CPU,
             cores=machine.cores,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from agentvm.errors import FailedError, UnreachableError
-from agentvm.hosts.proxmox import tags
+from agentvm.hosts.proxmox import drives, hardware, tags
 from agentvm.hosts.proxmox.api import TASK_TIMEOUT
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.node import Node, declared_ids
@@ -35,7 +35,9 @@ def clear(node: Node, stack: Stack, resources: Sequence[Resource]) -> list[str]:
             removed.append(f"VM {vm.id}")
         else:
             _clear_firewall(vm, state)
-    for volume in set(node.own_files()) - state.ids("FileLegacy", "File"):
+    # The owner's copy of a guest has that guest's seed in its drive, and would not start without it.
+    loaded = {drives.volume(vm.config().get(hardware.SEED, "")) for vm in node.tagged_vms()}
+    for volume in set(node.own_files()) - state.ids("FileLegacy", "File") - loaded:
         node.delete_file(volume)
         removed.append(volume)
     bridges = Bridges(node)

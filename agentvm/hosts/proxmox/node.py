@@ -1,14 +1,19 @@
 """The node as one stack sees it: which VMs are its own, and which are not."""
 
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Any
 
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import storages
+from agentvm.hosts.displaced import DisplacedError
+from agentvm.hosts.proxmox import origin, storages
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.tags import owner_tag, tags_of
 from agentvm.hosts.proxmox.vm import Vm
 from agentvm.spec import Machine, ProxmoxHostSpec, Stack, gateway_machine, lasting_machines
+from agentvm.text import escaped
 
 
 def declared_ids(stack: Stack) -> dict[int, str]:
@@ -58,23 +63,62 @@ class Node:
     def vm(self, vmid: int) -> Vm:
         return Vm(self.api, self.spec.node, vmid)
 
+    def note(self, vmid: int) -> str:
+        """Return the description that a VM must be made with, if it is to count as this stack's."""
+        return origin.note(self.tag, vmid)
+
     def own(self, vmid: int | None) -> Vm | None:
-        return self.vm(vmid) if vmid and self.tag in self.vm(vmid).tags() else None
+        return self.vm(vmid) if vmid and self._is_own(vmid, self.vm(vmid).config(), declared=True) else None
 
     def own_vms(self) -> list[Vm]:
+        """Without the owner's copies of them, which have the same tags."""
+        return [vm for vm in self.tagged_vms() if self._is_own(vm.id, vm.config(), declared=False)]
+
+    def tagged_vms(self) -> list[Vm]:
         ids = sorted(int(entry["vmid"]) for entry in self.api.get(f"{self.path}/qemu") if self.tag in tags_of(entry))
         return [self.vm(vmid) for vmid in ids]
 
-    def claim(self, vmid: int, key: str, way_out: str = "choose a free id") -> Vm | None:
-        """This stack's VM of that id, or None where the id is free. Anybody else's is refused."""
-        if (vm := self.own(vmid)) or id_is_free(self.api, vmid):
+    def find(self, vmid: int | None) -> Vm | None:
+        """As `own`, but a VM of ours that was migrated or has lost its tag is an error, and never just missing."""
+        if (vm := self.own(vmid)) or not vmid:
             return vm
         listing = self.api.get("/cluster/resources", type="vm")
-        holder: dict[str, Any] = next((entry for entry in listing if entry["vmid"] == vmid), {})
-        if self.tag in tags_of(holder):
+        if not (holder := next((each for each in listing if each["id"] == f"qemu/{vmid}"), None)):
+            return None
+        config, is_here = holder, holder["node"] == self.spec.node
+        with suppress(ApiError):  # Its node may be down, and then the listing is all there is.
+            config = Vm(self.api, holder["node"], vmid).config()
+        label = f"this stack's VM {vmid} ({escaped(str(config.get('name', '')).encode())})"
+        is_tagged = self.tag in tags_of(config)
+        is_untagged = not is_tagged and origin.has_lost_its_tag(self.tag, vmid, config)
+        if not is_here and (
+            is_untagged or (is_tagged and config is holder) or self._is_own(vmid, config, declared=True)
+        ):
+            raise DisplacedError(
+                "migrated",
+                f"{label} has been migrated: it is on {holder['node']}, not on {self.spec.node}",
+                f"migrate it back to {self.spec.node}, or put host.node back: a stack stays on its node",
+            )
+        if is_untagged:
+            restored = ";".join(sorted({self.tag, *tags_of(config)}))
+            raise DisplacedError(
+                "untagged",
+                f"{label} has lost its tag, {self.tag}",
+                f"run `qm set {vmid} --tags {shlex.quote(restored)}` on the node",
+            )
+        return None
+
+    def claim(self, vmid: int, key: str, way_out: str = "choose a free id") -> Vm | None:
+        """This stack's VM of that id, or None where the id is free. Anybody else's is refused."""
+        try:
+            if (vm := self.own(vmid)) or id_is_free(self.api, vmid) or (vm := self.find(vmid)):
+                return vm
+        except DisplacedError as error:
+            raise InputError(f"{key}: {error.cause}", error.fix) from None
+        if self.tag in self.vm(vmid).tags():
             raise InputError(
-                f"{key}: this stack's VM {vmid} is on {holder['node']}, not on {self.spec.node}",
-                "migrate it back, or put host.node back: a stack stays on its node",
+                f"{key}: the id {vmid} is taken by a copy of one of this stack's VMs",
+                f"{way_out}; if the stack did make it, put the line `{self.note(vmid)}` first in its Notes",
             )
         raise InputError(
             f"{key}: the id {vmid} is taken by a VM or container that lacks this stack's tag, {self.tag}",
@@ -108,6 +152,9 @@ class Node:
                 if name == self.spec.node:
                     raise
         return sorted({IPv4Interface(address).ip for address in found if address and ":" not in address})
+
+    def _is_own(self, vmid: int, config: Mapping[str, Any], *, declared: bool) -> bool:
+        return self.tag in tags_of(config) and origin.is_original(vmid, config, declared=declared)
 
     @property
     def _content(self) -> str:

@@ -8,6 +8,12 @@ from agentvm.spec import Stack, lasting_machines
 from agentvm.spec.values import format_size
 
 
+def await_backups(node: Node, stack: Stack) -> None:
+    """The plugin fails on a VM that is locked. This is for an update, and a preview does not wait."""
+    for vm in filter(None, map(node.own, declared_ids(stack))):
+        node.api.await_backup(vm.path)
+
+
 def check(node: Node, stack: Stack) -> None:
     vms = {vmid: node.claim(vmid, key) for vmid, key in declared_ids(stack).items()}
     for vmid, vm in vms.items():

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from agentvm import progress
 from agentvm.errors import FailedError, InputError, UnreachableError
 from agentvm.hosts.protocol import Power
-from agentvm.hosts.proxmox import hardware, storages
+from agentvm.hosts.proxmox import drives, hardware, repair, storages
 from agentvm.hosts.proxmox.agent import Agent
 from agentvm.hosts.proxmox.api import ApiError, SlowTaskError
 from agentvm.hosts.proxmox.vm import Vm
@@ -21,8 +21,9 @@ _NOT_FROZEN = re.compile(r"unable to freeze|freezing guest fs failed|fsfreeze-fr
 
 def take(vm: Vm, name: str) -> bool:
     """Proxmox freezes the file system itself. Where it cannot, it goes on, and says so only in the task's log."""
-    agent, running = Agent(vm), vm.power() is Power.RUNNING
     with _unlocked(vm):
+        agent, running = Agent(vm), vm.power() is Power.RUNNING
+        _clear_unfinished(vm)
         answers = running and agent.is_frozen() is not None
         try:
             task = vm.api.post_within(TIMEOUT, f"{vm.path}/snapshot", snapname=name, vmstate=False)
@@ -47,13 +48,17 @@ def delete(vm: Vm, name: str) -> None:
 def in_the_way(vm: Vm, name: str) -> list[str]:
     with _unlocked(vm):
         taken = vm.snapshots()
+    repair.refuse_ha(vm)
     if taken[name].get("vmstate"):
         raise InputError(
             f"{name} includes RAM, so Proxmox would start the guest at once, before its firewall is confirmed",
             "choose a snapshot of the disk alone, as `agentvm snapshot` takes them",
         )
-    if taken[name].get("snapstate"):
-        raise InputError(f"{name} is incomplete", f"choose another, and run `agentvm snapshot --delete {name}`")
+    if added := drives.added(vm.api.get(f"{vm.path}/config", snapshot=name)):
+        raise InputError(
+            f"{name} includes {', '.join(added.values())}, which agentvm did not make and which would be reverted too",
+            "choose a snapshot from before that disk was added, or roll back in Proxmox itself",
+        )
     if not storages.reverts_only_to_newest(storages.settings(vm.api).get(vm.volume().partition(":")[0], {})):
         return []
     return [other for other, entry in taken.items() if name in entry["ancestors"]]
@@ -63,40 +68,39 @@ def revert(vm: Vm, name: str) -> None:
     """The old configuration comes back with the disk. Its tags must not: they say whose VM this is."""
     tags = vm.tags()
     with _unlocked(vm):
+        _clear_unfinished(vm)  # On ZFS, what is left of a newer one would be in the way.
+        attached = [volume for key, volume in drives.added(vm.config()).items() if drives.is_attached(key)]
         vm.api.post(f"{vm.path}/snapshot/{name}/rollback")
+    for volume in attached:
+        progress.say(f"Detached {volume} from VM {vm.id}, since {name} does not have it. Its data is kept.")
     if vm.tags() != tags:
         vm.retag(tags)
 
 
-def refit(vm: Vm, machine: Machine) -> None:
+def refit(vm: Vm, machine: Machine, owner_tag: str) -> None:
     with _unlocked(vm):
         wanted = hardware.settings(machine)
+        del wanted["cpu"], wanted["boot"]  # These depend on the node's version and on the drives. `repair` has them.
         if spare := [key for key in vm.config() if key.startswith("net") and key not in wanted]:
             wanted["delete"] = ",".join(spare)
-        vm.api.put(f"{vm.path}/config", **wanted)
-        vm.drop_shares()
+        vm.configure(**wanted)
+        repair.repair(vm, owner_tag)
         if vm.disk_size() < machine.disk:
             vm.grow_disk(machine.disk)
 
 
+def _clear_unfinished(vm: Vm) -> None:
+    """With the VM unlocked, no task is at work on them. `force` goes on where the disk never got its snapshot."""
+    for name in vm.unfinished_snapshots():
+        vm.api.delete(f"{vm.path}/snapshot/{name}", force=True)
+        progress.say(f"Removed what was left of the failed snapshot {name} of VM {vm.id}.")
+
+
 @contextmanager
 def _unlocked(vm: Vm) -> Iterator[None]:
-    """A task outlives a command that was killed. One that fails at the disk leaves a lock that only root can lift."""
-    if lock := vm.config().get("lock"):
-        progress.say(f"VM {vm.id} is locked ({lock}); waiting for its tasks.")
-        vm.await_tasks(TIMEOUT)
-        _refuse_lock(vm, "")
+    vm.await_unlock()
     try:
         yield
     except ApiError as error:
-        _refuse_lock(vm, f"{error.cause}; ")
+        vm.refuse_lock(f"{error.cause}; ")
         raise
-
-
-def _refuse_lock(vm: Vm, why: str) -> None:
-    if lock := vm.config().get("lock"):
-        again = "roll back again: its disk may be half reverted" if lock == "rollback" else "try again"
-        raise FailedError(
-            f"{why}VM {vm.id} is locked ({lock})",
-            f"see the node's task log; once no task runs, run `qm unlock {vm.id}` there, and {again}",
-        ) from None

@@ -109,6 +109,7 @@ def test_a_write_returns_when_its_task_has_ended(api, pve):
 def test_a_task_with_warnings_has_succeeded(api, monkeypatch):
     outcomes = ["ERROR", "WARNINGS: 2"]
     monkeypatch.setattr(api, "get", lambda path: {"status": "stopped", "exitstatus": outcomes.pop()})
+    monkeypatch.setattr(api, "log", lambda upid: [])
     upid = "UPID:pve1:1:2:3:qmstart:100:a@pve!b:"
     api.wait(upid)
     with pytest.raises(ApiError, match="`qmstart 100` on pve1 failed"):

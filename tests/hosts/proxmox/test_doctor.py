@@ -99,6 +99,8 @@ def test_a_live_stack_is_not_in_its_own_way(clinic, lan):
     node.plant_vm(210, "agent", running=True, firewall=True, tags=tags, memory="28672", net0="virtio,bridge=vmbr200")
     node.plant_vm(9000, tags=tags, template=1)
     node.plant_vm(9001, tags=tags, template=1)
+    for vm in node.planted:
+        vm.config["description"] = f"Made as VM {vm.vmid} by {tags}"
     node.firewall_config("cluster")["options"]["enable"] = 1
     node.storages["local-lvm"]["avail"] = node.storages["local"]["avail"] = GIB // 2
     lan.answers["192.168.1.210"] = "accepts"

@@ -5,7 +5,6 @@ import json
 import pytest
 
 from agentvm.checks.probe import Probe
-from agentvm.errors import FailedError
 from agentvm.hosts.ground import Place
 from agentvm.policy import plan
 from tests.cli.in_process import cli  # noqa: F401
@@ -71,14 +70,6 @@ def test_one_change_to_the_hardware_is_enough(lab, pve, cli, monkeypatch, fault)
     ALONE[fault](pve.vm(GUEST))
     result = cli("status")
     assert (result.status, fault in result.out) == (1, True)
-
-
-def test_what_only_root_can_remove_leaves_the_guest_off(lab, pve):
-    vm = lab.plant_guest(running=True)
-    pve.vm(GUEST).config["args"] = "-virtfs local,path=/"
-    with pytest.raises(FailedError, match=f"run `qm set {GUEST} --delete args` on the node"):
-        vm.drop_shares()
-    assert pve.vm(GUEST).status == "stopped"
 
 
 def test_rules_that_stand_in_for_an_observer_are_proved(lab, monkeypatch):

@@ -67,7 +67,8 @@ def test_anothers_vm_at_the_builders_id_is_refused(lab, pve):
 def test_prune_spares_the_image_of_the_template(lab, pve):
     bake(lab)
     host, stack = lab.deployment().host, lab.deployment().stack
-    pve.plant_vm(TEMPLATE, tags=f"{host.node.tag};template;recipe-{recipe(lab).digest}")
+    tags = f"{host.node.tag};template;recipe-{recipe(lab).digest}"
+    pve.plant_vm(TEMPLATE, tags=tags, description=host.node.note(TEMPLATE))
     assert host.images.prune(stack) == []
     host.node.vm(TEMPLATE).destroy()
     assert host.images.prune(stack) == ["VM 9001 on pve1"]

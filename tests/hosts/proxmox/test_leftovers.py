@@ -23,7 +23,7 @@ def test_what_is_ours_and_unused_goes_and_nothing_else(lab, pve):
     before = pve.inventory()
 
     lab.plant_guest("unused")
-    pve.plant_vm(BUILDER, running=True, tags=f"{tag};builder")
+    pve.plant_vm(BUILDER, "agentvm-image", running=True, tags=f"{tag};builder")
     pve.plant_file(f"local:iso/{tag}-agent.iso")
     pve.plant_bridge("vmbr77", comments=tag)
     assert len(clear(lab)) == 4
@@ -53,9 +53,10 @@ def test_rules_and_sets_that_the_state_lacks_go(lab, pve):
 
 
 def test_a_clone_that_is_still_being_made_is_waited_for(lab, pve):
-    pve.plant_vm(9000, template=1, tags=f"{lab.deployment().host.node.tag};template;unused")
+    node = lab.deployment().host.node
+    pve.plant_vm(9000, "agentvm-template", template=1, tags=f"{node.tag};template;unused")
     pve.time_scale = 0.2
-    pve.client().nodes("pve1").qemu(9000).clone.post(newid=GUEST, full=1)
+    pve.client().nodes("pve1").qemu(9000).clone.post(newid=GUEST, full=1, description=node.note(GUEST))
     assert clear(lab, VM | {"id": "9000"}) == ["VM 210"]
 
 

@@ -47,6 +47,7 @@ def test_the_printed_lines_suffice_for_a_whole_life(lab):
     api.post(f"{node}/network", iface="avm0", type="bridge", bridge_vlan_aware=True, comments=host.node.tag)
     api.put(f"{node}/network")
     api.post(f"{node}/qemu/{builder.id}/clone", newid=GUEST, full=True, storage="local-lvm")
+    vm.configure(description=host.node.note(GUEST))
     api.put(f"{vm.path}/config", net0="virtio,bridge=avm0,tag=7,firewall=1", agent=1, cores=1, memory=512)
     vm.grow_disk(machine.disk)
     vm.firewall.write(deployment.rules(machine))

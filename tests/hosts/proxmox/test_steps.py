@@ -45,7 +45,8 @@ def test_a_guest_is_stopped_to_grow_only_when_the_start_step_will_follow(lab, wa
 
 @pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2")}], indirect=True)
 def test_a_migrated_guest_stops_the_run_instead_of_being_replaced(lab, pve):
-    pve.plant_vm(GUEST, node="pve2", tags=lab.deployment().host.node.tag)
+    lab.plant_guest()
+    pve.move_to(GUEST, "pve2")
     with pytest.raises(InputError, match="is on pve2, not on pve1"):
         incarnation(lab).inspect({"uuid": "any"})
 

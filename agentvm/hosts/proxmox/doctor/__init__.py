@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from agentvm.errors import InputError
 from agentvm.hosts.protocol import Finding
 from agentvm.hosts.proxmox.api import Api, ApiError
-from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.doctor import access, capacity, firewall, network
 from agentvm.hosts.proxmox.doctor.case import Case
 from agentvm.hosts.proxmox.node import Node
@@ -38,7 +37,7 @@ _CHECKS: tuple[Check, ...] = (
 def diagnose(api: Api, stack: Stack, owner: str) -> list[Finding]:
     """Raises UnreachableError where the node does not answer, since then nothing is known."""
     assert isinstance(stack.host, ProxmoxHostSpec)
-    case = Case(stack, stack.host, Survey(api, stack.host.node, owner), Bridges(Node(api, stack.host, owner)))
+    case = Case(stack, stack.host, Survey(api, stack.host.node, owner), Node(api, stack.host, owner))
     findings: list[Finding] = []
     for gate in _GATES:
         findings += _run(gate, case)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from agentvm.hosts.displaced import DisplacedError
 from agentvm.hosts.protocol import Finding
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.doctor.case import Case
@@ -16,18 +17,28 @@ _STOCK_IMAGE = 1024 * _MIB  # Enough for a cloud image, as it is downloaded.
 
 def ids(case: Case) -> Iterator[Finding]:
     cluster, declared = case.cluster, declared_ids(case.stack)
-    taken = [vmid for vmid in declared if vmid not in cluster.ours and not cluster.is_free(vmid)]
+    taken = [vmid for vmid in declared if not cluster.is_free(vmid) and not case.node.own(vmid)]
     for vmid in taken:
         guest, claim = cluster.guests.get(vmid, {}), f"{vmid} ({declared[vmid]})"
         if guest.get("lock") in ("create", "clone") and not guest.get("tags"):
             # It gets its tags only at the end, and may be what an interrupted `up` asked for.
             yield Finding("ids", "warning", f"{claim} is being made right now", "let that task end")
+        elif displaced := _displacement(case, vmid):
+            yield Finding("ids", "problem", f"{declared[vmid]}: {displaced.cause}", displaced.fix)
         else:
             holder = label(guest) if guest else "a guest that the token cannot see"
             detail = f"{claim} is taken by {holder}, which this stack did not make"
             yield Finding("ids", "problem", detail, "choose a free id; agentvm never adopts a VM")
     if not taken:
         yield Finding("ids", "ok", f"free, or this stack's own: {', '.join(map(str, declared))}")
+
+
+def _displacement(case: Case, vmid: int) -> DisplacedError | None:
+    try:
+        case.node.find(vmid)
+    except DisplacedError as error:
+        return error
+    return None
 
 
 def storage(case: Case) -> Iterator[Finding]:

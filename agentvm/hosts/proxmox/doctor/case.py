@@ -6,6 +6,7 @@ from functools import cached_property
 from agentvm.hosts.proxmox import privileges
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.bridges import Bridges
+from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.survey import Entry, Survey
 from agentvm.spec import ProxmoxHostSpec, Stack
 
@@ -15,7 +16,11 @@ class Case:
     stack: Stack
     host: ProxmoxHostSpec
     cluster: Survey
-    bridges: Bridges
+    node: Node
+
+    @property
+    def bridges(self) -> Bridges:
+        return Bridges(self.node)
 
     @cached_property
     def firewall(self) -> Entry | ApiError:
