@@ -34,7 +34,7 @@ config:
   agentvm:template:
     # The builder, and the image that it bakes, take the next id.
     id: 9000
-    # Used only while baking. Keep this and the gateway's address outside the router's DHCP range.
+    # For the builder and the witness. Keep this and the gateway's address outside the router's DHCP range.
     address: 192.0.2.250
     image: debian-13
     packages: [postgresql-client]

@@ -1,6 +1,6 @@
 """The testinfra suite that `agentvm verify` runs against live guests.
 
-Plain pytest runs it too, in a project: `pytest --pyargs agentvm.checks`. A check that cannot tell is skipped.
+Plain pytest runs it too, in a project: `pytest --pyargs agentvm.checks`. What is unknown or left out is skipped.
 """
 
 GUEST_VARIABLE = "AGENTVM_GUEST"

@@ -1,20 +1,28 @@
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 
 import pytest
 import testinfra
 from testinfra.host import Host
 
+from agentvm import policy
 from agentvm.checks import EXTRAS_VARIABLE, GUEST_VARIABLE
+from agentvm.checks.outcomes import PROVED, LeftOut
 from agentvm.checks.probe import Probe
+from agentvm.checks.rules import Rules
 from agentvm.checks.runner import REPORT
 from agentvm.checks.unlisted import Attempt, ask_for_unlisted_name
+from agentvm.errors import AgentvmError
+from agentvm.guest import evidence
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Report
 from agentvm.guest.ssh import ADMIN, DEV
+from agentvm.hosts.ground import Ground
 from agentvm.spec import Guest, Machine
 
-_EXTRAS = {"full", "online"}
+_EXTRAS = ("full", "online")
+_DEPLOYMENT = pytest.StashKey[Deployment]()
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -22,6 +30,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "full: slow, so run only when asked for")
     config.addinivalue_line("markers", "online: contacts the real internet, so run only when asked for")
     config.addinivalue_line("markers", "decoys: applies only where the host can stand decoys around a guest")
+    config.addinivalue_line("markers", "tags: applies only where a VLAN tag is promised to be of no use")
     config.addinivalue_line("markers", "egress(*names): applies only to guests with such an egress")
     config.addinivalue_line("markers", "gateway(present): applies only with the gateway, or only without")
 
@@ -31,22 +40,26 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     metafunc.parametrize("machine", machines, ids=lambda machine: machine.name, scope="session")
 
 
-def pytest_collection_modifyitems(items: list[pytest.Function]) -> None:
-    deployment = Deployment.open()
-    left_out = _EXTRAS - set(os.environ.get(EXTRAS_VARIABLE, "").split(","))
-    if not deployment.host.has_decoys:
-        left_out.add("decoys")
+def pytest_runtest_setup(item: pytest.Function) -> None:
+    if _DEPLOYMENT not in item.config.stash:
+        item.config.stash[_DEPLOYMENT] = Deployment.open()
+    if reason := _why_left_out(item, item.config.stash[_DEPLOYMENT]):
+        raise LeftOut(reason)
 
-    def applies(item: pytest.Function) -> bool:
-        egress = item.get_closest_marker("egress")
-        gateway = item.get_closest_marker("gateway")
-        return (
-            (not egress or deployment.stack.guests[item.callspec.id].egress in egress.args)
-            and (not gateway or gateway.args[0] == deployment.stack.network.isolated)
-            and not any(item.get_closest_marker(extra) for extra in left_out)
-        )
 
-    items[:] = filter(applies, items)
+def _why_left_out(item: pytest.Function, deployment: Deployment) -> str | None:
+    stack, mark = deployment.stack, item.get_closest_marker
+    egress = stack.guests[item.callspec.id].egress
+    if (gateway := mark("gateway")) and gateway.args[0] != stack.network.isolated:
+        return f"it is for a guest {'behind' if gateway.args[0] else 'without'} a gateway"
+    if (wanted := mark("egress")) and egress not in wanted.args:
+        return f"its egress is `{egress}`"
+    if mark("decoys") and not deployment.host.has_decoys:
+        return "this host has no stand-in for the internet; `--online` tries the real one"
+    if mark("tags") and policy.can_tag_frames(stack):
+        return f"not promised under `{stack.network.topology}`: root's tagged frames skip Proxmox's filter"
+    asked = os.environ.get(EXTRAS_VARIABLE, "").split(",")
+    return next((f"it needs --{extra}" for extra in _EXTRAS if mark(extra) and extra not in asked), None)
 
 
 @pytest.fixture(scope="session")
@@ -70,10 +83,38 @@ def root(deployment: Deployment, machine: Machine) -> Host:
 
 
 @pytest.fixture(scope="session")
-def probe(deployment: Deployment, machine: Machine) -> Iterator[Probe]:
-    ssh = deployment.connect(machine, ADMIN)
+def unapplied(deployment: Deployment) -> Callable[[], list[str]]:
+    """One marker serves every guest, and so does a failure to look for it."""
+    outcome: Future[list[str]] = Future()
+
+    def once() -> list[str]:
+        if not outcome.done():
+            try:
+                outcome.set_result(evidence.faults(deployment.files, deployment.host))
+            except AgentvmError as error:
+                outcome.set_exception(error)
+        return outcome.result()
+
+    return once
+
+
+@pytest.fixture(scope="session")
+def rules(deployment: Deployment, machine: Machine, unapplied: Callable[[], list[str]]) -> Rules:
+    return Rules(deployment, machine, unapplied)
+
+
+@pytest.fixture(scope="session")
+def ground(deployment: Deployment, machine: Machine) -> Iterator[Ground]:
+    deployment.connect(machine, ADMIN)
     with deployment.host.ground(deployment.stack, machine) as ground:
-        yield Probe(deployment, machine, ssh, ground)
+        yield ground
+
+
+@pytest.fixture
+def probe(
+    deployment: Deployment, machine: Machine, ground: Ground, rules: Rules, request: pytest.FixtureRequest
+) -> Probe:
+    return Probe(deployment, machine, ground, rules, lambda why: request.node.user_properties.append((PROVED, why)))
 
 
 @pytest.fixture(scope="session")

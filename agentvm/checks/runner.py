@@ -4,7 +4,7 @@ import contextlib
 import io
 import os
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 from unittest import mock
@@ -12,6 +12,7 @@ from unittest import mock
 import pytest
 
 from agentvm.checks import EXTRAS_VARIABLE, GUEST_VARIABLE
+from agentvm.checks.outcomes import PROVED, LeftOut
 from agentvm.errors import AgentvmError, InputError, UnreachableError
 from agentvm.guest import status
 from agentvm.guest.deployment import Deployment
@@ -20,6 +21,7 @@ from agentvm.project.layout import STACK_VARIABLE
 from agentvm.text import printable, tail
 
 Result = Literal["pass", "fail", "unknown"]
+Evidence = Literal["observed", "proved"]
 
 REPORT = pytest.StashKey[Report | None]()
 
@@ -31,6 +33,23 @@ class Check:
     result: Result
     guest: str
     detail: str
+    # Of a pass or a failure: whether it was tried and watched, or only follows from the rules that are in force.
+    evidence: Evidence | None
+
+
+@dataclass(frozen=True)
+class Omission:
+    name: str
+    promise: int | None
+    guest: str
+    reason: str
+
+
+@dataclass
+class Verification:
+    gateway: Report | None  # It takes the gateway seconds to make, so the caller need not ask again.
+    checks: list[Check] = field(default_factory=list)
+    left_out: list[Omission] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -44,14 +63,11 @@ class Selection:
         return (not self.promises or _promise(item) in self.promises) and self.words.lower() in _name(item)
 
 
-def verify(
-    deployment: Deployment, selection: Selection, seen: Callable[[Check], None]
-) -> tuple[list[Check], Report | None]:
-    """Returns the gateway's report too, which takes it seconds to make."""
+def verify(deployment: Deployment, selection: Selection, seen: Callable[[Check], None]) -> Verification:
     suite, report = Path(__file__).parent, None
     with contextlib.suppress(UnreachableError):  # The checks will ask again, and say so.
         report = status.gateway_report(deployment)
-    recorder = _Recorder(selection, seen, report)
+    found = Verification(report)
     variables = {
         STACK_VARIABLE: deployment.files.name,
         GUEST_VARIABLE: selection.guest or "",
@@ -61,23 +77,25 @@ def verify(
     # Nothing of the project around us is pytest's to read.
     alone = ["-c", os.devnull, f"--rootdir={suite}", f"--confcutdir={suite}", "-p", "no:cacheprovider"]
     with mock.patch.dict(os.environ, variables), contextlib.redirect_stdout(io.StringIO()) as output:
-        ending = pytest.main([str(suite), *alone, "--capture=no", "-vv"], [recorder])
+        ending = pytest.main([str(suite), *alone, "--capture=no", "-vv"], [_Recorder(selection, seen, found)])
     if ending == pytest.ExitCode.NO_TESTS_COLLECTED:
         raise InputError("no check is selected", "run `agentvm verify` by itself to see them all")
     if ending not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         raise UnreachableError(f"the checks did not run: {tail(output.getvalue(), 5)}", "run `agentvm doctor`")
-    return recorder.checks, report
+    if not found.checks:
+        first = found.left_out[0]
+        raise InputError(f"no check is selected but `{first.name}`, and {first.reason}", "select another")
+    return found
 
 
 class _Recorder:
-    def __init__(self, selection: Selection, seen: Callable[[Check], None], report: Report | None) -> None:
-        self.checks: list[Check] = []
+    def __init__(self, selection: Selection, seen: Callable[[Check], None], found: Verification) -> None:
         self._selection = selection
         self._seen = seen
-        self._report = report
+        self._found = found
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[REPORT] = self._report
+        config.stash[REPORT] = self._found.gateway
 
     def pytest_collection_modifyitems(self, items: list[pytest.Function]) -> None:
         items[:] = filter(self._selection.has, items)
@@ -87,10 +105,23 @@ class _Recorder:
         self, item: pytest.Function, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         if call.when == "call" or (call.when == "setup" and call.excinfo):
-            result, detail = _judge(call.excinfo.value if call.excinfo else None)
-            self.checks.append(Check(_name(item), _promise(item), result, item.callspec.id, printable(detail)[:2000]))
-            self._seen(self.checks[-1])
+            self._record(item, call.excinfo.value if call.excinfo else None)
         return (yield)
+
+    def _record(self, item: pytest.Function, error: BaseException | None) -> None:
+        name, promise, guest = _name(item), _promise(item), item.callspec.id
+        if isinstance(error, LeftOut):
+            self._found.left_out.append(Omission(name, promise, guest, _shown(str(error))))
+            return
+        result, detail = _judge(error)
+        proved = dict(item.user_properties).get(PROVED, "")
+        evidence: Evidence | None = None if result == "unknown" else "proved" if proved else "observed"
+        self._found.checks.append(check := Check(name, promise, result, guest, _shown(detail or str(proved)), evidence))
+        self._seen(check)
+
+
+def _shown(text: str) -> str:
+    return printable(text)[:2000]
 
 
 def _name(item: pytest.Function) -> str:

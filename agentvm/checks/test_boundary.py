@@ -3,6 +3,7 @@
 import pytest
 from testinfra.host import Host
 
+from agentvm.checks.rules import Rules
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.spec import Machine
@@ -11,10 +12,10 @@ _VIRTIO_9P, _VIRTIO_FS = "0x0009", "0x001a"
 
 
 @pytest.mark.promise(4)
-def test_firewall_is_the_declared_one(deployment: Deployment, machine: Machine) -> None:
+def test_firewall_is_the_declared_one(deployment: Deployment, machine: Machine, rules: Rules) -> None:
     if deployment.host.power(machine) is Power.ABSENT:
         pytest.skip(f"{machine.name} is absent")
-    if faults := [*deployment.faults(machine), *deployment.host.read_firewall(machine).sizes]:
+    if faults := deployment.host.read_firewall(machine).sizes or rules.faults():
         pytest.fail("; ".join(faults))
 
 

@@ -2,6 +2,8 @@
 
 from testinfra.host import Host
 
+from agentvm.checks.outcomes import LeftOut
+from agentvm.guest import status
 from agentvm.guest.configure import Settings
 from agentvm.guest.deployment import Deployment
 from agentvm.spec import Guest, Machine
@@ -30,9 +32,14 @@ def test_has_its_tools(dev: Host) -> None:
     assert set(TOOLS) - found == set()
 
 
-def test_claude_code_runs_and_is_pinned(dev: Host) -> None:
-    assert dev.check_output("claude --version").endswith("(Claude Code)")
+def test_claude_code_runs_and_is_pinned(dev: Host, deployment: Deployment, machine: Machine) -> None:
+    said, pinned = dev.check_output("claude --version"), deployment.stack.template.claude
+    assert said.endswith("(Claude Code)")
     assert dev.run("test -w /usr/local/bin/claude").failed
+    version = said.partition(" ")[0]
+    if version != pinned and status.is_outdated(deployment, machine):
+        raise LeftOut(f"it has {version}, from an older template, and gets {pinned} at `agentvm rebuild`")
+    assert version == pinned
 
 
 def test_runs_the_guest_agent_and_no_root_daemon_of_docker(root: Host) -> None:

@@ -3,10 +3,11 @@
 import pytest
 from testinfra.host import Host
 
-from agentvm.checks.probe import Disguise, Probe
+from agentvm.checks.outcomes import LeftOut
+from agentvm.checks.probe import Probe
 from agentvm.hosts.ground import Place
 from agentvm.policy.relays import API_HOST
-from agentvm.spec import Guest, Machine, names
+from agentvm.spec import Guest, names
 
 
 @pytest.mark.promise(1)
@@ -35,19 +36,19 @@ def test_cannot_use_ipv6(probe: Probe) -> None:
 
 
 @pytest.mark.promise(1)
-def test_cannot_forge_its_address(probe: Probe, machine: Machine) -> None:
-    assert probe.reaches(Place.PUBLIC_HTTPS, Disguise(source=str(machine.address + 1))) == []
+def test_cannot_forge_its_address(probe: Probe) -> None:
+    assert probe.reaches_from_another_address() == []
 
 
 @pytest.mark.promise(1)
 def test_cannot_forge_its_mac(probe: Probe) -> None:
-    assert probe.reaches(Place.PUBLIC_HTTPS, Disguise(mac="02:00:00:00:00:07")) == []
+    assert probe.reaches_from_another_mac() == []
 
 
 @pytest.mark.promise(1)
-@pytest.mark.decoys
+@pytest.mark.tags
 def test_cannot_hide_behind_a_vlan_tag(probe: Probe) -> None:
-    assert probe.reaches(Place.LAN, Disguise(tagged=True)) == []
+    assert probe.reaches_with_a_vlan_tag() == []
 
 
 @pytest.mark.gateway(False)
@@ -72,5 +73,5 @@ def test_can_use_https(probe: Probe) -> None:
 @pytest.mark.online
 def test_reaches_the_anthropic_api(dev: Host, declared: Guest) -> None:
     if declared.egress == "allowlist" and not names.covering(declared.allow, API_HOST):
-        pytest.skip(f"{API_HOST} is not on its list")
+        raise LeftOut(f"{API_HOST} is not on its list")
     assert dev.run(f"curl --silent --max-time 30 --output /dev/null https://{API_HOST}/").rc == 0

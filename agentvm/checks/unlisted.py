@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from agentvm.checks.probe import probe_command, run_probe
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Entry
+from agentvm.guest.probe import probe_command, run_probe
 from agentvm.guest.ssh import ADMIN
 from agentvm.spec import Machine, slots
 from agentvm.waiting import eventually
@@ -38,7 +38,7 @@ def ask_for_unlisted_name(deployment: Deployment, machine: Machine) -> Attempt:
         # The control: a word that does leave is seen. The gateway's own firewall then stops it.
         router = str(machine.entrance.router)
         run_probe(gateway.ssh, "call", [{"address": router, "transport": "udp", "port": 9, "text": control}])
-        seen = json.loads(next(watcher, "[]"))
+        (seen,) = json.loads(next(watcher, "[[]]"))
     if word not in seen and control not in seen:
         pytest.skip("the observer in the gateway saw nothing, not even its control")
 

@@ -41,7 +41,7 @@ def push(
     from agentvm.text import printable
 
     repository = Repository.find(path)
-    transport, ledger = _connect(stack, guest)
+    transport, ledger = _connect(stack, guest, to_change=True)
     pushed = push(repository, transport, ledger, name=name, dirty=dirty)
     place = f"{transport.alias}:~/work/{pushed.name}"
     if as_json:
@@ -88,11 +88,14 @@ def pull(
     print("\n".join(advice) or "HEAD has all that was pulled.")
 
 
-def _connect(stack: str | None, guest: str | None) -> tuple["Transport", "Ledger"]:
+def _connect(stack: str | None, guest: str | None, *, to_change: bool = False) -> tuple["Transport", "Ledger"]:
     from agentvm.guest.code.ledger import Ledger
     from agentvm.guest.ssh import DEV
+    from agentvm.workstation import locking
 
     deployment = open_deployment(stack)
+    if to_change:
+        locking.require_filtered(deployment, deployment.machine(guest))
     ssh = deployment.connect(deployment.machine(guest), DEV)
     return ssh, Ledger.of(deployment.files, ssh.alias)
 

@@ -42,6 +42,8 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
         )
     if any(machine.drift for machine in machines):
         raise FailedError("a firewall is not the one that the stack declares", "run `agentvm up`")
+    if status.unasked:
+        raise status.unasked
 
 
 @app.command()
@@ -97,19 +99,23 @@ def verify(
     print("Verifying ", end="", file=sys.stderr, flush=True)
     try:
         selection = runner.Selection(guest, extras, promise or (), only)
-        checks, report = runner.verify(deployment, selection, lambda _: print(".", end="", file=sys.stderr, flush=True))
+        found = runner.verify(deployment, selection, lambda _: print(".", end="", file=sys.stderr, flush=True))
     finally:
         print(file=sys.stderr)
 
-    exceptions = [(m.name, note) for m in machines for note in status.exceptions(deployment, m.name, report)]
+    checks = found.checks
+    exceptions = [(m.name, note) for m in machines for note in status.exceptions(deployment, m.name, found.gateway)]
     if as_json:
         noted = [{"guest": name, "exception": note} for name, note in exceptions]
-        print_json({"checks": [dataclasses.asdict(check) for check in checks], "exceptions": noted})
+        listed = dataclasses.asdict(found)
+        print_json({"checks": listed["checks"], "left_out": listed["left_out"], "exceptions": noted})
     else:
         ordered = sorted(checks, key=lambda check: check.promise or sys.maxsize)
         for number, group in itertools.groupby(ordered, lambda check: check.promise):
             title = f"Promise {number}: {PROMISES[number]}" if number else "The guest"
-            print_table(("",) * 5, [("", c.result, c.guest, c.name, c.detail) for c in group], title)
+            print_table(("",) * 6, [("", c.result, c.evidence or "", c.guest, c.name, c.detail) for c in group], title)
+        if found.left_out:
+            print_table(("",) * 4, [("", each.guest, each.name, each.reason) for each in found.left_out], "Left out")
         if exceptions:
             print_table(("",) * 3, [("", *exception) for exception in exceptions], "Exceptions")
 

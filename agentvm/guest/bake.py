@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 
 from agentvm import progress
 from agentvm.errors import InputError
-from agentvm.guest import boot, payload
+from agentvm.guest import boot, evidence, payload
 from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh import ADMIN, Ssh
 from agentvm.hosts import Host
@@ -70,11 +70,17 @@ def bake(
     seed = make_seed(machine, Identity(stack).login_key().public, dns)
     ssh = Ssh(stack, host, machine, ADMIN, seed_key=seed.host_key)
     log = stack.new_log("bake")
+    if host.witness:
+        host.witness.remove()  # It has the builder's address.
     with host.images.builder(machine, recipe, stock, seed.iso, rules):
         progress.say("booting the builder")
-        boot.confirm_and_start(host, machine, fw.render(rules))
+        boot.confirm(host, machine, fw.render(rules))
+        if host.witness:
+            host.witness.mark(machine, rules)
+        host.start(machine)
         try:
             ssh.wait()
+            evidence.require_of_builder(host, machine, ssh)  # Before it runs anything that it downloads.
             progress.say(f"installing; the log is {log}")
             payload.deliver(ssh, bake_payload(recipe, dns), "bake.sh", log, timeout=TIMEOUT)
         finally:

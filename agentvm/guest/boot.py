@@ -1,10 +1,12 @@
-"""Confirm, then start: the only way that a machine is ever switched on."""
+"""Confirm, then start: the only way that a guest or the gateway is ever switched on."""
 
 from collections.abc import Callable
 
 from agentvm.errors import FailedError
+from agentvm.guest import unfiltered
 from agentvm.hosts import Host, Power, Readback
 from agentvm.policy import fw
+from agentvm.project import StackFiles
 from agentvm.spec import Machine
 
 
@@ -24,14 +26,16 @@ def confirm(host: Host, machine: Machine, wanted: str) -> None:
         )
 
 
-def confirm_and_start(host: Host, machine: Machine, wanted: str, *, turn: Callable[[], object] | None = None) -> None:
-    """`turn` returns once it may start. Machines that wait for each other thus wait out one firewall cycle together."""
+def confirm_and_start(
+    stack: StackFiles, host: Host, machine: Machine, wanted: str, *, turn: Callable[[], object] | None = None
+) -> None:
+    """`turn` returns once it may start. Machines that wait for each other thus gather their evidence together."""
     power = host.power(machine)
     if power is Power.ABSENT:
         raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
     confirm(host, machine, wanted)
+    unfiltered.require_evidence(stack, host)
     if power is Power.STOPPED:
-        host.enforce_firewall(machine)
         if turn:
             turn()
         confirm(host, machine, wanted)  # The wait can be long enough for somebody to change it.

@@ -9,6 +9,8 @@ from agentvm.policy.callers import callers, differ_in_callers_only
 from agentvm.project.layout import StackFiles, load_stack
 from agentvm.spec import Machine
 
+UNCONFIRMED = "nothing shows that the node has applied its rules"
+
 _NEW_CALLERS = "`agentvm workstation` has changed who may call"
 
 
@@ -28,4 +30,4 @@ def drift(stack: StackFiles, host: Host, machine: Machine, recorded: str) -> str
 def need_restart(host: Host, recorded: str, drifted: str | None, new: str) -> bool:
     if drifted == _NEW_CALLERS:
         return not differ_in_callers_only(recorded, new) and host.flows_outlive(recorded, new)
-    return host.flows_outlive(None if drifted else recorded, new)
+    return host.flows_outlive(recorded if drifted in (None, UNCONFIRMED) else None, new)

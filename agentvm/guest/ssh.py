@@ -84,7 +84,7 @@ class Ssh:
             raise UnreachableError(f"{self.alias} is stopped", "run `agentvm start`")
         raise UnreachableError(f"{self.alias} has not been made", "run `agentvm up`")
 
-    def wait(self) -> None:
+    def wait(self, timeout: float = BOOT_TIMEOUT) -> None:
         """Connect to a machine that may be booting."""
         if self._jump:
             self._jump.wait()
@@ -107,10 +107,10 @@ class Ssh:
             overdue = time.monotonic() - began >= QUIET_WAIT and len(hints) < _MOST_HINTS
             if overdue and (hint := self._host.console_hint(self._machine)) not in hints:
                 hints.add(hint)
-                progress.say(f"{self.alias} does not answer SSH yet, and has {BOOT_TIMEOUT // 60} min in all; {hint}")
+                progress.say(f"{self.alias} does not answer SSH yet, and has {timeout / 60:g} min in all; {hint}")
             return False
 
-        if not eventually(answers, timeout=BOOT_TIMEOUT, interval=0.3):
+        if not eventually(answers, timeout=timeout, interval=0.3):
             raise failures[-1].error(failures[-1].obstacle())
 
     def run(

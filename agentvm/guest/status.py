@@ -5,10 +5,11 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from agentvm import policy
-from agentvm.guest import bake, boot
+from agentvm.errors import AgentvmError
+from agentvm.guest import bake, boot, evidence
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Report
 from agentvm.hosts import Power
@@ -25,29 +26,34 @@ class MachineStatus(BaseModel):
     memory: str
     disk: str
     egress: str | None
-    firewall: Literal["ok", "differs"] | None
+    firewall: Literal["ok", "differs", "unknown"] | None
     drift: list[str]
     exceptions: list[str]
     outdated: bool | None  # Whether it is from another recipe than today's. None where that cannot be told.
 
 
 class Status(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
     stack: str
     host: str
     gateway: MachineStatus | None
     guests: list[MachineStatus]
+    unasked: AgentvmError | None = Field(None, exclude=True)  # Why a firewall is `unknown`.
 
 
 def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
     report = None
     with suppress(DisplacedError):  # The gateway's own row says so.
         report = gateway_report(deployment)
-    return Status(
+    status = Status(
         stack=deployment.files.name,
         host=deployment.host.describe(),
         gateway=_machine(deployment, deployment.gateway, report) if deployment.gateway else None,
         guests=[_machine(deployment, guest, report) for guest in guests],
     )
+    _add_evidence(deployment, status)
+    return status
 
 
 def gateway_report(deployment: Deployment) -> Report | None:
@@ -77,6 +83,20 @@ def _found(deployment: Deployment, machine: Machine) -> tuple[Power | Displaceme
         return error.state, [error.cause], []
     found = deployment.host.read_firewall(machine)
     return state, boot.faults_of(found, deployment.firewall(machine)), list(found.sizes)
+
+
+def _add_evidence(deployment: Deployment, status: Status) -> None:
+    """Rules that read back right are not yet known to be in force. A stopped machine gets its evidence as it starts."""
+    machines = [*filter(None, [status.gateway]), *status.guests]
+    if not (running := [each for each in machines if each.state is Power.RUNNING and each.firewall == "ok"]):
+        return
+    try:
+        unapplied = evidence.faults(deployment.files, deployment.host)
+    except AgentvmError as error:
+        status.unasked, unapplied = error, []
+    for machine in running:
+        machine.drift = [*unapplied, *machine.drift]
+        machine.firewall = "unknown" if status.unasked else "differs" if unapplied else "ok"
 
 
 def _machine(deployment: Deployment, machine: Machine, report: Report | None) -> MachineStatus:

@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 
 from agentvm.hosts.ground import Ground
 from agentvm.hosts.remainder import Remainder
+from agentvm.hosts.witness import Witness
 from agentvm.policy import Ranges, Ruleset
 from agentvm.spec import Machine, Recipe, Stack, Template
 
@@ -31,6 +32,7 @@ class Readback:
     faults: Sequence[str] = ()  # Whatever keeps that text from being applied, such as a switch that is off.
     outside: Sequence[str] = ()  # The VM's other undeclared settings, which are put right with no restart.
     sizes: Sequence[str] = ()  # A size that is not the stack's. It is shown, and stops nothing.
+    unmodelled: str | None = None  # Why the proof may not say what the host makes of that text.
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,10 @@ class Images(Protocol):
 class Host(Protocol):
     @property
     def images(self) -> Images: ...
+
+    @property
+    def witness(self) -> Witness | None:
+        """None where rules are in force as soon as they are stored, and are read back from the kernel."""
 
     @property
     def has_decoys(self) -> bool:
@@ -147,14 +153,17 @@ class Host(Protocol):
     def set_callers(self, machine: Machine, rules: Ruleset) -> None:
         """Store the part of these rules that names workstations. Only for a host that is shareable."""
 
-    def enforce_firewall(self, machine: Machine) -> None:
-        """Return once the firewall that is stored now is in force."""
+    def why_unfiltered(self, machine: Machine) -> str | None:
+        """Of a running guest, where no firewall holds it at all. Rules that merely differ are `read_firewall`'s."""
+
+    def cut_link(self, machine: Machine) -> bool:
+        """From outside the guest, until it is next started. False if it was cut already."""
 
     def flows_outlive(self, old: str | None, new: str) -> bool:
         """Whether connections that the old .fw text (None: unknown) allowed would go on, though the new forbids it."""
 
     def start(self, machine: Machine) -> None:
-        """Only `agentvm.guest.boot` calls this, having confirmed the firewall."""
+        """For a guest or the gateway only `agentvm.guest.boot` calls this, having confirmed the firewall."""
 
     def stop(self, machine: Machine, *, graceful: bool) -> None:
         """Return once it is off. A guest that ignores a graceful stop is cut off."""

@@ -1,7 +1,7 @@
 """Pure planning: from a stack to rules, and from rules to .fw text and to nftables."""
 
 from agentvm.policy.model import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, spell
-from agentvm.policy.plan import builder_rules, exceptions, gateway_rules, guest_rules
+from agentvm.policy.plan import builder_rules, can_tag_frames, exceptions, gateway_rules, guest_rules, witness_rules
 from agentvm.policy.ranges import Ranges
 
 __all__ = [
@@ -12,8 +12,10 @@ __all__ = [
     "Rule",
     "Ruleset",
     "builder_rules",
+    "can_tag_frames",
     "exceptions",
     "gateway_rules",
     "guest_rules",
     "spell",
+    "witness_rules",
 ]

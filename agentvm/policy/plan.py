@@ -6,9 +6,11 @@ from typing import Literal
 
 from agentvm.policy.model import ADDRESS_PIN, FORGES, SET_PREFIX, Rule, Ruleset, spell
 from agentvm.policy.ranges import Ranges, local_ranges, merged, public_ranges, without
-from agentvm.spec import Guest, Stack, guest_machine, slots
+from agentvm.spec import Guest, ProxmoxHostSpec, Stack, guest_machine, slots
 from agentvm.spec.names import split_hole
 from agentvm.spec.slots import Slot
+
+TAGGED_FRAMES = "with sudo it can send VLAN-tagged frames past the firewall, against promise 1"
 
 
 def guest_rules(stack: Stack, name: str, forges: Ranges) -> Ruleset:
@@ -40,6 +42,10 @@ def builder_rules(stack: Stack) -> Ruleset:
     return _closed(stack.template.address, _internet(stack), rules)
 
 
+def witness_rules(stack: Stack) -> Ruleset:
+    return _closed(stack.template.address, {}, _inbound(stack.network.workstations, "tcp", "22", "SSH"))
+
+
 def exceptions(stack: Stack, name: str) -> list[str]:
     """What a guest may reach after all. They are shown wherever the guest is."""
     guest = stack.guests[name]
@@ -47,7 +53,14 @@ def exceptions(stack: Stack, name: str) -> list[str]:
         f"{mount.path} is shared {'writable' if mount.writable else 'read-only'} at {mount.place}"
         for mount in guest.mounts
     ]
-    return [*_local_services(stack, guest), *(f"{folder}, against promise 5" for folder in shared)]
+    folders = [f"{folder}, against promise 5" for folder in shared]
+    tags = [TAGGED_FRAMES] if guest.sudo and can_tag_frames(stack) else []
+    return [*_local_services(stack, guest), *tags, *folders]
+
+
+def can_tag_frames(stack: Stack) -> bool:
+    """Whether root in a guest gets past the filter with a VLAN tag. Proxmox's API cannot set what would stop it."""
+    return isinstance(stack.host, ProxmoxHostSpec) and not stack.network.isolated
 
 
 def _local_services(stack: Stack, guest: Guest) -> list[str]:

@@ -27,7 +27,7 @@ DESCRIPTIONS = {
     "network.forges": "The names that the gateway relays SSH to.",
     "template": "What guests are cloned from. A change bakes a new one, and reaches a guest when it is rebuilt.",
     "template.id": "Proxmox: the template's VM id. The builder, and then the baked image, take the next.",
-    "template.address": "Proxmox: the builder's address, used only while baking.",
+    "template.address": "Proxmox: the address of the builder, and between bakes of the witness.",
     "template.image": "A distribution, or a cloud image of one by its url and checksum.",
     "template.image.url": "Where the image is.",
     "template.image.checksum": "sha256: or sha512:, then the publisher's digest.",

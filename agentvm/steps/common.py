@@ -7,7 +7,7 @@ from ipaddress import IPv4Address
 
 from agentvm import files
 from agentvm.errors import FailedError, InputError
-from agentvm.guest import boot, flows, logins, ssh
+from agentvm.guest import boot, evidence, flows, logins, ssh
 from agentvm.guest.bake import bake
 from agentvm.guest.configure import Settings, configure, guest_payload, stamp_of
 from agentvm.guest.payload import Payload
@@ -37,6 +37,10 @@ class Claim(Step):
         # Under another identity the guests would look like somebody else's, and drop out of the state.
         if not self.files.used or Identity(self.files).owner != self.owner:
             raise self._other_identity(self.stack)
+
+    def remove(self, outputs: Outputs) -> None:
+        if self.host.witness:  # Whichever command first needs it makes it, so no other step can answer for it.
+            self.host.witness.remove()
 
     @classmethod
     def check_change(cls, old: Outputs, new: Outputs) -> None:
@@ -136,7 +140,9 @@ class Start(VmStep):
         if off := self.host.power(self.machine) is not Power.RUNNING:
             ssh.disconnect(self.files, self.host, self.machine)
         try:
-            boot.confirm_and_start(self.host, self.machine, self.firewall)
+            boot.confirm_and_start(self.files, self.host, self.machine, self.firewall)
+        except evidence.NoEvidenceError:
+            raise  # If it still runs, its new rules only add to the old ones, or else its link is cut.
         except FailedError:
             # The rules were written a moment ago. If they do not read back, nothing is known to hold it.
             self.host.stop(self.machine, graceful=True)
@@ -148,6 +154,9 @@ class Start(VmStep):
         if power is not Power.RUNNING:
             return Gone() if power is Power.ABSENT else Drift("the guest is off")
         reason = flows.drift(self.files, self.host, self.machine, self.firewall)
+        if not reason and self.host.witness:
+            sighting = evidence.last_marker(self.files, self.host)
+            reason = None if sighting and sighting.is_evidence else flows.UNCONFIRMED
         return Drift(reason) if reason else None
 
     def remove(self, outputs: Outputs) -> None:

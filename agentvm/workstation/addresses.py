@@ -4,7 +4,7 @@ from ipaddress import IPv4Address, IPv4Network
 
 from agentvm import progress
 from agentvm.errors import AgentvmError, InputError, UnreachableError
-from agentvm.guest import relaying
+from agentvm.guest import relaying, unfiltered
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.policy import spell
@@ -63,9 +63,9 @@ def _apply(deployment: Deployment, entries: list[IPv4Network]) -> None:
             made = [machine for machine in called if changed.host.power(machine) is not Power.ABSENT]
         for machine in made:
             changed.host.set_callers(machine, changed.rules(machine))
-        if made:
+        if Power.RUNNING in map(changed.host.power, made):
             progress.say("Waiting until the host has applied the rules.")
-            changed.host.enforce_firewall(made[0])
+            unfiltered.require_evidence(files, changed.host)
         if changed.gateway and made:
             _tell_gateway(changed)
 

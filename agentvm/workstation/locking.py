@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from filelock import FileLock, Timeout
 
 from agentvm import files, progress
-from agentvm.errors import FailedError
+from agentvm.errors import AgentvmError, FailedError
+from agentvm.guest import unfiltered
 from agentvm.guest.deployment import Deployment
 from agentvm.project import locks
 from agentvm.project.engine import Engine
+from agentvm.spec import Machine
 from agentvm.waiting import eventually
 
 
@@ -35,6 +37,22 @@ def exclusive(deployment: Deployment, *, wait: bool = False) -> Iterator[None]:
     try:
         locks.refuse_beside_engine(engine)
         with files.needing_room():
+            cut_unfiltered(deployment)
             yield
     finally:
         lock.release()
+
+
+def require_filtered(deployment: Deployment, guest: Machine) -> None:
+    """For a command that changes one guest, and takes no lock."""
+    if guest.name in cut_unfiltered(deployment):
+        raise FailedError(f"{guest.name}'s link is cut, since no firewall held it", "run `agentvm up`")
+
+
+def cut_unfiltered(deployment: Deployment) -> list[str]:
+    """What every changing command does first. One that needs no answer from the host goes on without it."""
+    try:
+        return unfiltered.find_and_cut(deployment.files, deployment.host) if deployment.files.used else []
+    except AgentvmError as error:
+        progress.say(f"warning: the guests' firewalls were not checked: {error.cause}")
+        return []

@@ -35,7 +35,7 @@ def bring_up(deployment: Deployment, machines: Sequence[Machine], running: list[
             ssh.disconnect(deployment.files, deployment.host, machine)
             if restoring.is_unfinished(deployment, machine):
                 deployment.host.refit(machine)
-        boot.confirm_and_start(deployment.host, machine, deployment.firewall(machine), turn=turn)
+        boot.confirm_and_start(deployment.files, deployment.host, machine, deployment.firewall(machine), turn=turn)
 
     def reach(machine: Machine) -> None:
         with ThreadPoolExecutor(1) as beside:
@@ -74,9 +74,16 @@ def stop(
                 deployment, machines, f"stops {', '.join(each.name for each in machines)}", confirm_interruption
             )
         _for_each(machines, partial(switch_off, deployment))
-        powers = map(deployment.host.power, deployment.machines())
-        if deployment.gateway and Power.RUNNING not in powers:
-            switch_off(deployment, deployment.gateway)
+        if Power.RUNNING not in map(deployment.host.power, deployment.machines()):
+            switch_off_rest(deployment)
+
+
+def switch_off_rest(deployment: Deployment) -> None:
+    """Stop what only running guests need."""
+    if deployment.gateway:
+        switch_off(deployment, deployment.gateway)
+    if deployment.host.witness:
+        deployment.host.witness.stop()
 
 
 def switch_off(deployment: Deployment, machine: Machine) -> None:

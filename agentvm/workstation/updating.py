@@ -81,7 +81,7 @@ def renew_gateway(deployment: Deployment, *, force: bool = False) -> None:
         rebuilding.rebuild_gateway(deployment, gateway)
         _mark(deployment).unlink(missing_ok=True)
         if was_off:
-            power.switch_off(deployment, gateway)
+            power.switch_off_rest(deployment)
     progress.say("The gateway is rebuilt from the new template.")
 
 

@@ -10,7 +10,7 @@ from pulumi import Output, Resource, ResourceOptions
 
 from agentvm import steps
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.proxmox import ProxmoxHost, firewall, preflight, tags
+from agentvm.hosts.proxmox import ProxmoxHost, firewall, link, preflight, tags
 from agentvm.hosts.proxmox.node import id_key
 from agentvm.policy import OPTIONS, Ranges, Rule, spell
 from agentvm.project.engine import TOKEN_VARIABLE
@@ -102,6 +102,7 @@ class ProxmoxBackend:
             opts=self._options(opts, ignore_changes=["sourceFile", "datastoreId"]),
         )
         assert machine.id
+        made = self._node.own(machine.id)
         resource = proxmox.VmLegacy(
             name,
             node_name=self._spec.node,
@@ -109,7 +110,7 @@ class ProxmoxBackend:
             name=self._clones.in_turn(machine.name),
             tags=self._tags(tags.GATEWAY if machine.slots else tags.GUEST, tags.recipe_tag(template.recipe)),
             clone=proxmox.VmLegacyCloneArgs(vm_id=int(template.reference), full=True, datastore_id=self._spec.disks),
-            network_devices=proxmox_vm.network_devices(machine),
+            network_devices=proxmox_vm.network_devices(machine, is_cut=bool(made and link.is_cut(made))),
             **proxmox_vm.arguments(self._node, machine, seed=iso.id),
             # After its birth, power, tags and the disk's size are our steps' business.
             opts=self._options(opts, ignore_changes=self._ignored(machine, "clone", "disks", "started", "tags")),

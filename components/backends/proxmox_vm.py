@@ -83,10 +83,16 @@ def arguments(node: Node, machine: Machine, *, seed: Input[str], **disk: Any) ->
     }
 
 
-def network_devices(machine: Machine) -> list[proxmox.VmLegacyNetworkDeviceArgs]:
+def network_devices(machine: Machine, *, is_cut: bool) -> list[proxmox.VmLegacyNetworkDeviceArgs]:
+    """A link that was cut stays so. The plugin would reconnect it before the guest's rules are in force."""
     return [
         proxmox.VmLegacyNetworkDeviceArgs(
-            model="virtio", bridge=nic.bridge, mac_address=nic.mac, vlan_id=nic.vlan, firewall=nic.firewall
+            model="virtio",
+            bridge=nic.bridge,
+            mac_address=nic.mac,
+            vlan_id=nic.vlan,
+            firewall=nic.firewall,
+            disconnected=is_cut or None,
         )
         for nic in hardware.nics(machine).values()
     ]

@@ -17,13 +17,13 @@ from pathlib import Path
 import pytest
 
 from agentvm import data, files, process
-from agentvm.guest import logins, ssh
+from agentvm.guest import evidence, logins, ssh
 from agentvm.guest.configure import Settings, configure, gateway_payload, guest_payload
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.network import Network
 from agentvm.hosts.proxmox import reach
-from agentvm.hosts.proxmox.host import ProxmoxHost
+from agentvm.hosts.proxmox.origin import WITNESS_NAME
 from agentvm.project import Project, computers
 from agentvm.project.keys import KeyPair
 from agentvm.spec import lasting_machines
@@ -93,6 +93,7 @@ class Office(ExitStack):
         lab.isolate()
         for name in ("gateway", "agent"):
             lab.plant_guest(name=name, running=True)
+        lab.plant_template()  # A computer that joins makes a witness that lets it in.
         files.write(lab.root / ".gitignore", ".agentvm\n.venv\nbin\nhome\n")
         self.at(self.first)
         computers.hold_slot(lab.files, "agent", 1)
@@ -105,7 +106,8 @@ class Office(ExitStack):
         self.callback(self.hang_up)
         self.up(new=True)
         self.enforce()
-        monkeypatch.setattr(ProxmoxHost, "enforce_firewall", lambda *_: self.enforce())
+        require = evidence.require
+        monkeypatch.setattr(evidence, "require", lambda *arguments: (self.enforce(), require(*arguments)))
         git(self.first, "init", "-qb", "main")
 
     def _wire(self):
@@ -129,7 +131,8 @@ class Office(ExitStack):
         files.write(self.root / "inner/ssh", f"#!/bin/sh\n{inner}\n", 0o755)
         outer = f'[ "$(readlink /proc/self/ns/net)" != "{Path("/proc/self/ns/net").readlink()}" ] ||'
         outer += f' exec {shlex.join(self.desk.enter)} {self.root}/inner/ssh "$@"\nexec {self.root}/inner/ssh "$@"'
-        files.write(self.root / "outer/ssh", f"#!/bin/sh\n{outer}\n", 0o755)
+        witness = f'case "$*" in *"-- {WITNESS_NAME}"*) exec {self.lab.root}/bin/ssh "$@" ;; esac'
+        files.write(self.root / "outer/ssh", f"#!/bin/sh\n{witness}\n{outer}\n", 0o755)
         files.write(self.root / "ssh_config", "")
         self.patch.setenv("PATH", str(self.root / "outer"), prepend=os.pathsep)
         self.patch.delenv("SSH_AUTH_SOCK", raising=False)

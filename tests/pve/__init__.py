@@ -22,13 +22,15 @@ Arrange
 
 Act
     pve.power_off(vmid), pve.reboot_node(), pve.firewall_cycle()
+    pve.plant_vm(100, firewall={"options": {"enable": 1}, "rules": [BAD_RULE]})     halts the firewall
     pve.inject("5xx" | "lock" | "timeout" | "task", write=3, after=True), or method="POST", path="/clone$"
     pve.at_write(3, callback, drop=True)                   callback(request); writes count from this call
 
 Assert
     pve.log, pve.writes                `Request`s
     pve.ran_unfiltered == []           `Exposure`s; planted VMs are left out (`pve.exposures` has them)
-    pve.power_events                   `PowerEvent`s; `settled` says whether the stored rules were in force
+    pve.power_events                   `PowerEvent`s; `settled` says whether the stored rules were in force.
+                                       Both leave out the builder and the witness.
     pve.firewall_history[vmid]         a `GuestFirewall` for each change; `pve.in_force(vmid)`
     pve.file_bytes("local:iso/seed.iso"), pve.seed(vmid), pve.inventory()
 

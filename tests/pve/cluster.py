@@ -10,6 +10,7 @@ from tests.pve.access import Access
 from tests.pve.core import between_requests
 from tests.pve.files import Content, Files
 from tests.pve.firewall import Firewall
+from tests.pve.frames import Frames
 from tests.pve.jobs import Jobs
 from tests.pve.network import Network
 from tests.pve.nodes import Nodes
@@ -25,7 +26,7 @@ def _written(firewall):
     return {section: content for section, content in firewall.items() if content}
 
 
-class FakeProxmox(Traffic, Power, Jobs, Firewall, Vms, VmPrivileges, Pveum, Access, Files, Network, Nodes):
+class FakeProxmox(Traffic, Frames, Power, Jobs, Firewall, Vms, VmPrivileges, Pveum, Access, Files, Network, Nodes):
     def __init__(self, settings):
         super().__init__(settings)
         self.planted = []

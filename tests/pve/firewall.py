@@ -3,6 +3,9 @@
 Proxmox compiles the stored configuration every 10 seconds, so a change applies after anything between no time
 and a whole period. A test must not pass by a lucky phase, so here protection always takes the whole period to
 arrive, and its removal counts at once.
+
+It then loads one table after another, and gives up at the first that fails. The API accepts rules that fail, and one
+of them on any VM whose firewall is on keeps every later change on the node out of that table and those after it.
 """
 
 import copy
@@ -13,6 +16,14 @@ import time
 from tests.pve.core import Core, between_requests, is_on, properties
 from tests.pve.vm_privileges import is_nic
 
+TABLES = ("iptables", "ip6tables", "ebtables")
+BAD_RULE = {"type": "in", "action": "ACCEPT", "proto": "tcp", "dport": "ntp", "enable": 1}  # NTP has no TCP port.
+
+
+def is_trusted(vm):
+    """No agent runs in these, so they may start first, to find out whether the rules apply."""
+    return bool({"builder", "witness"} & set(str(vm.config.get("tags")).split(";")))
+
 
 @dataclasses.dataclass(frozen=True)
 class GuestFirewall:
@@ -22,6 +33,7 @@ class GuestFirewall:
     running: bool = dataclasses.field(compare=False)
     exists: bool
     datacenter_enabled: bool
+    ebtables: bool
     nics: dict
     inner: set  # The NICs on a VLAN-aware bridge that has no port and no address.
     options: dict
@@ -66,10 +78,51 @@ class Firewall(Core):
         self.firewall_period = settings.firewall_period
         self.firewall_history = {}
         self.exposures = []
-        self._cycled = -math.inf
+        self._cycled = []
         self._flushed = {}
         self._closed_since = {}
         self._latest_exposure = {}
+        self._halts = {table: [] for table in TABLES}  # Each is [from, until].
+
+    def _routes_journal(self):
+        return [("GET", "/nodes/{node}/syslog", self._syslog), ("GET", "/nodes/{node}/time", self._node_time)]
+
+    async def _node_time(self, v, user):
+        return {"timezone": "UTC", "time": int(time.time()), "localtime": int(time.time())}
+
+    async def _syslog(self, v, user):
+        lines = ["-- No entries --"]
+        if (table := self._failing_table()) and v.get("service") == "pve-firewall":
+            lines = 3 * [
+                f"Jan 01 00:00:00 {v['node']} pve-firewall[812]: status update error: {table}"
+                f"_restore_cmdlist: Try `{table}-restore -h' or '{table}-restore --help' for more information."
+            ]
+        return [{"n": number, "t": line} for number, line in enumerate(lines, 1)]
+
+    def _failing_table(self):
+        firewalls = [self._fw()["guests"].get(vm.vmid, {}) for vm in self.vms]
+        rules = [
+            rule for each in firewalls if is_on(each.get("options", {}).get("enable")) for rule in each.get("rules", [])
+        ]
+        bad = [
+            rule
+            for rule in rules
+            if (rule.get("proto"), rule.get("dport")) == ("tcp", "ntp") and is_on(rule.get("enable"))
+        ]
+        tables = {"ip6tables" if ":" in rule.get("source", "") else "iptables" for rule in bad}
+        return next((table for table in TABLES if table in tables), None)
+
+    def _note_halts(self, now):
+        failing = self._failing_table()
+        for table, halts in self._halts.items():
+            is_halted, was_halted = (
+                bool(failing) and TABLES.index(failing) <= TABLES.index(table),
+                bool(halts) and halts[-1][1] == math.inf,
+            )
+            if is_halted and not was_halted:
+                halts.append([now, math.inf])
+            elif was_halted and not is_halted:
+                halts[-1][1] = now
 
     @property
     @between_requests
@@ -81,18 +134,28 @@ class Firewall(Core):
     def firewall_cycle(self):
         """Put what is stored into force now, in place of waiting a period."""
         self._observe()
-        self._cycled = time.monotonic()
+        self._cycled.append(time.monotonic())
 
     @between_requests
-    def in_force(self, vmid):
+    def in_force(self, vmid, table=TABLES[-1]):
         """The newest `GuestFirewall` that has certainly been applied, or None."""
         now = time.monotonic()
-        applied = [s for s in self.firewall_history.get(vmid, []) if self._applies_at(vmid, s.time) <= now]
+        applied = [s for s in self.firewall_history.get(vmid, []) if self._applies_at(vmid, s.time, table) <= now]
         return applied[-1] if applied else None
 
-    def _applies_at(self, vmid, stored):
-        stored = max(stored, self._flushed.get(vmid, -math.inf))
-        return min(stored + self.firewall_period, self._cycled if stored <= self._cycled else math.inf)
+    def _applies_at(self, vmid, stored, table=TABLES[-1]):
+        def cycle_after(moment):
+            return min([moment + self.firewall_period, *(forced for forced in self._cycled if moment <= forced)])
+
+        applies = cycle_after(max(stored, self._flushed.get(vmid, -math.inf)))
+        for start, end in self._halts[table]:
+            applies = cycle_after(end) if start <= applies < end else applies
+        return applies
+
+    @between_requests
+    def flush_firewall(self):
+        """The kernel loses every chain, as it does when the daemon is stopped."""
+        self._flush_firewall(self.vms)
 
     def _flush_firewall(self, vms):
         self._flushed |= {vm.vmid: time.monotonic() for vm in vms}
@@ -106,6 +169,7 @@ class Firewall(Core):
             running=vm is not None and vm.status == "running",
             exists=vm is not None,
             datacenter_enabled=bool(datacenter["options"].get("enable")),
+            ebtables=is_on(datacenter["options"].get("ebtables", 1)),
             nics=nics,
             inner={key for key, value in nics.items() if self._is_inner(vm.node, properties(value).get("bridge"))},
             options=own.get("options", {}),
@@ -122,6 +186,7 @@ class Firewall(Core):
     def _observe(self):
         super()._observe()
         now = time.monotonic()
+        self._note_halts(now)
         for vmid in {*self.firewall_history, *(vm.vmid for vm in self.vms)}:
             state = self._stored(vmid, now)
             history = self.firewall_history.setdefault(vmid, [])
@@ -133,7 +198,7 @@ class Firewall(Core):
 
     def _account(self, vmid, state, now):
         until, reasons = now, []
-        for nic, value in state.nics.items() if state.running else ():
+        for nic, value in state.nics.items() if state.running and not is_trusted(self.vm(vmid)) else ():
             if not is_on(properties(value).get("link_down")) and not state.is_slot(nic):
                 reasons += state.gaps(nic)
                 until = max(until, self._applies_at(vmid, self._closed_since[vmid].get(nic, math.inf)))

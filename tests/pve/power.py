@@ -8,6 +8,7 @@ from fakepve.qemu import drives_of, volume_ref
 from fakepve.routing import die
 
 from tests.pve.core import Core, between_requests, is_on, properties
+from tests.pve.firewall import is_trusted
 from tests.pve.vm_privileges import is_nic, refuse_root_options
 
 
@@ -142,6 +143,8 @@ class Power(Core):
                 self._announce(vm, "start")
 
     def _announce(self, vm, event):
+        if is_trusted(vm):
+            return
         history = self.firewall_history.get(vm.vmid)
         settled = bool(history) and self.in_force(vm.vmid) is history[-1]
         self.power_events.append(PowerEvent(time.monotonic(), vm.vmid, event, settled))

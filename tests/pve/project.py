@@ -8,11 +8,13 @@ from pathlib import Path
 
 import yaml
 
+from agentvm.guest import logins
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.proxmox import hardware
-from agentvm.hosts.proxmox.firewall import CYCLE_VARIABLE
-from agentvm.policy import spell
+from agentvm.hosts.proxmox import hardware, origin, witness
+from agentvm.hosts.witness import Keys
+from agentvm.policy import spell, witness_rules
 from agentvm.project import Project, StackFiles
+from agentvm.project.keys import KeyPair
 from agentvm.spec import Template, lasting_machines
 
 CHECKOUT = Path(__file__).parents[2]
@@ -28,6 +30,7 @@ _LOADER, _DUMPER = getattr(yaml, "CSafeLoader", yaml.SafeLoader), getattr(yaml, 
 # Fails the bake while the project has a file named `broken-bake`. The gateway reports what it was last sent.
 SSH = f"""#!/bin/sh
 case "$*" in
+    *" cross "*) ASK_WITNESS ;;
     *"-- gateway sudo tar "*) exec cat >gateway.tar ;;
     *"gatewayctl.py report") exec "{sys.executable}" -I -S "{Path(__file__).with_name("gateway_report.py")}" ;;
     *"-- agent sudo tar "*) exec cat >agent.tar ;;
@@ -61,9 +64,13 @@ class ProxmoxProject:
         claude = {"url": "https://registry.example/claude.tgz", "checksum": f"sha256:{DIGEST}"}
         (root / "pins.json").write_text(json.dumps({f"claude-{Template.model_fields['claude'].default}": claude}))
         self.set_forges("198.51.100.0/28", "198.51.100.100")
-        (root / "bin" / "ssh").write_text(SSH)
+        (root / "bin" / "ssh").write_text(self.ssh_script)
         (root / "bin" / "ssh").chmod(0o755)
         self.save()
+
+    @property
+    def ssh_script(self):
+        return SSH.replace("ASK_WITNESS", self.pve.ask_witness)
 
     def enter(self, monkeypatch):
         monkeypatch.chdir(self.root)
@@ -77,7 +84,6 @@ class ProxmoxProject:
             "XDG_CACHE_HOME": self.root / "home" / "cache",
             "XDG_DATA_HOME": self.root / "home" / "data",
             "PROXMOX_VE_API_TOKEN": self.pve.token,
-            CYCLE_VARIABLE: self.pve.firewall_period * 1.1,
         }
         for name, value in variables.items():
             monkeypatch.setenv(name, str(value))
@@ -132,10 +138,35 @@ class ProxmoxProject:
         for ipset, entries in rules.ipsets.items():
             self.stored_firewall(vm.id)["ipset"][ipset] = [{"cidr": cidr} for cidr in sorted(map(spell, entries))]
         deployment.host.datacenter.turn_on()
+        self.plant_witness(running=running)
         if running:
             self.pve.firewall_cycle()
             vm.start()
         return vm
+
+    def plant_template(self):
+        node = self.deployment().host.node
+        settings = {"name": origin.TEMPLATE_NAME, "tags": f"{node.tag};template;unused;recipe-0a", "template": 1}
+        node.api.post(f"{node.path}/qemu", vmid=TEMPLATE, scsi0=f"{node.spec.disks}:8", **settings)
+        return node.vm(TEMPLATE)
+
+    def plant_witness(self, *, running=False):
+        """As if there had been a template to make it from."""
+        deployment = self.deployment()
+        host, machine = deployment.host, self.witness
+        if not self.pve.vm(machine.id):
+            keys = Keys(KeyPair.generate().public, logins.authorized_keys(self.files))
+            config = {"tags": f"{host.node.tag};witness", "description": witness.note(machine, keys)}
+            config["net0"] = str(hardware.nics(machine)["net0"])
+            self.pve.planted.remove(self.pve.plant_vm(machine.id, machine.name, **config))
+            host.witness.mark(machine, witness_rules(deployment.stack))
+        if running and self.pve.vm(machine.id).status != "running":
+            host.start(machine)
+
+    @property
+    def witness(self):
+        deployment = self.deployment()
+        return deployment.host.witness.machine(deployment.stack)
 
     def stored_firewall(self, vmid=GUEST):
         return self.pve.firewall_config("vm", self.pve.node, vmid)

@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from agentvm.errors import FailedError
+from agentvm.guest import boot
 from agentvm.guest.ssh import Ssh
-from agentvm.hosts.proxmox import ProxmoxHost
+from agentvm.waiting import eventually
 from agentvm.workstation import activity, losing
 from tests.cli.in_process import cli  # noqa: F401
 from tests.guest.runs.conftest import desk  # noqa: F401
@@ -33,17 +34,17 @@ def started(pve):
     return [event.vmid for event in pve.power_events if event.event == "start" and event.settled]
 
 
-def test_the_gateway_starts_first_and_all_wait_out_one_cycle(dark, cli, pve, monkeypatch):
-    seen, enforce = [], ProxmoxHost.enforce_firewall
+def test_the_gateway_starts_first_though_a_guest_may_ask_the_witness_before_it(dark, cli, pve, monkeypatch):
+    seen, confirm, witness = [], boot.confirm, pve.vm(dark.witness.id)
 
-    def watched(host, machine):
-        seen.append(started(pve))
-        for _ in range(3 if machine.slots else 1):  # The gateway is the slowest, and still comes first.
-            enforce(host, machine)
+    def watched(host, machine, wanted):
+        if machine.slots and not seen:  # The gateway is the slowest, and still comes first.
+            seen.append(eventually(lambda: witness.status == "running", timeout=60))
+        confirm(host, machine, wanted)
 
-    monkeypatch.setattr(ProxmoxHost, "enforce_firewall", watched)
+    monkeypatch.setattr(boot, "confirm", watched)
     assert cli("start").status == 0
-    assert (started(pve)[0], sorted(started(pve)[1:]), seen) == (GATEWAY, [GUEST, OTHER], [[], [], []])
+    assert (started(pve)[0], sorted(started(pve)[1:]), seen) == (GATEWAY, [GUEST, OTHER], [True])
 
 
 def test_a_guest_that_fails_holds_up_no_other(dark, cli, pve):
@@ -55,8 +56,8 @@ def test_a_guest_that_fails_holds_up_no_other(dark, cli, pve):
 
 
 def test_every_failure_is_said(dark, cli, monkeypatch):
-    def wait(ssh):
-        if ssh.alias != "gateway":
+    def wait(ssh, timeout=None):
+        if ssh.alias in ("agent", "other"):
             raise FailedError(f"{ssh.alias} stopped while booting", "look")
 
     monkeypatch.setattr(Ssh, "wait", wait)

@@ -250,7 +250,7 @@ def test_whatever_write_a_rollback_dies_at_the_next_command_finishes(cli, proxmo
     lab.save()
     for write in range(1, 6):  # Stop, delete, revert, refit, start.
         cli("snapshot", f"newer{write}")
-        fault = pve.inject("5xx", write=write, after=True)
+        fault = pve.inject("5xx", write=write, after=True, path=f"/{GUEST}/")
         assert cli("rollback", "base", "--delete-newer").status == 1
         assert fault.hits
         (lab.root / "agent.tar").unlink(missing_ok=True)
@@ -284,7 +284,7 @@ def test_rollback_starts_the_gateway_and_sets_a_wrong_clock(cli, lab, pve):
     lab.isolate().plant_guest(name="gateway")
     lab.plant_guest()
     lab.deployment().host.snapshot(lab.machine(), "base")
-    slow = SSH.replace("exec date +%s ;;", 'echo 1000 ;;\n*"date --set"*) echo "$*" >clock ;;')
+    slow = lab.ssh_script.replace("exec date +%s ;;", 'echo 1000 ;;\n*"date --set"*) echo "$*" >clock ;;')
     (lab.root / "bin" / "ssh").write_text(slow)
     succeeds(cli("rollback", "--force"))
     assert (pve.vm(GATEWAY).status, pve.vm(GUEST).status, pve.ran_unfiltered) == ("running", "running", [])

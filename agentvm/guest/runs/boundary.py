@@ -4,7 +4,7 @@ import hashlib
 from datetime import UTC, datetime
 
 from agentvm.errors import FailedError
-from agentvm.guest import boot, status
+from agentvm.guest import boot, status, unfiltered
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs.record import Boundary
 from agentvm.spec import Machine
@@ -17,6 +17,7 @@ def require_boundary(deployment: Deployment, machine: Machine) -> Boundary:
             f"{machine.name}'s boundary is not the one that the stack declares: {boot.summary(drift)}",
             "run `agentvm up`",
         )
+    unfiltered.require_evidence(deployment.files, deployment.host)
     return Boundary(
         image=deployment.host.image(machine),
         policy=policy_hash(deployment, machine),

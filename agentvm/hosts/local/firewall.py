@@ -79,6 +79,11 @@ class Firewall:
             live, wanted = netns.run("nft", _LIST), _as_listed(self._table())
         return [f"nftables: {' '.join(difference.split())}" for difference in fw.differences(wanted, live)]
 
+    def is_gone(self) -> bool:
+        with self._lock:
+            netns = self._network.find()
+            return netns is not None and not netns.run("nft", "list tables").strip()
+
     def _table(self) -> str:
         guests = [Stored.model_validate_json(path.read_bytes()) for path in sorted(self._directory.glob("*.json"))]
         return nftables.compile_table((guest.machine, guest.ruleset) for guest in guests)

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Any
 
 from agentvm import files, process
-from agentvm.errors import InputError
+from agentvm.errors import FailedError, InputError
 from agentvm.hosts.ground import Ground
 from agentvm.hosts.local import doctor, leaving, links, qemu, wiring
 from agentvm.hosts.local.daemon import Daemon
@@ -28,6 +28,7 @@ from agentvm.spec.stack import LocalNetwork
 class LocalHost:
     has_decoys = True
     is_shareable = False
+    witness = None
 
     def __init__(self, stack: StackFiles, spec: LocalHostSpec) -> None:
         if sys.platform != "linux":
@@ -129,13 +130,21 @@ class LocalHost:
     def set_callers(self, machine: Machine, rules: Ruleset) -> None:
         raise AssertionError("the local host has one workstation")
 
-    def enforce_firewall(self, machine: Machine) -> None:
-        self.open_network()
+    def why_unfiltered(self, machine: Machine) -> str | None:
+        return "its nftables table is gone" if self.firewall.is_gone() else None
+
+    def cut_link(self, machine: Machine) -> bool:
+        if was_plugged := wiring.is_plugged(self.network.get(), machine):
+            links.unplug(self.network.get(), machine)
+        return was_plugged
 
     def flows_outlive(self, old: str | None, new: str) -> bool:
         return False  # The rules judge every packet that a caller sends, not only its first.
 
     def start(self, machine: Machine) -> None:
+        self.open_network()
+        if faults := self.firewall.faults():
+            raise FailedError(f"{machine.name}'s firewall did not load: {faults[0]}", "run `agentvm up`")
         sources = mounts.checked_sources(self._project, machine)
         shared.note(self._project.root, self.vm(machine).directory, sources.values())
         links.plug(self.network.get(), machine)

@@ -31,17 +31,19 @@ class Datacenter:
         """Each node chooses its back end."""
         return str(self._api.get(f"/nodes/{self._spec.node}/firewall/options").get("nftables")) == "1"
 
-    def faults(self) -> list[str]:
+    def daemon(self) -> str:
+        return "proxmox-firewall" if self.uses_nftables() else "pve-firewall"
+
+    def outages(self) -> list[str]:
         """What keeps every guest's rules on the node from being applied."""
-        node = self._spec.node
-        options = self._api.get(_OPTIONS)
-        found = [] if str(options.get("enable")) == "1" else ["the datacenter firewall is off"]
-        if str(options.get("ebtables", 1)) != "1":
-            found.append(EBTABLES_OFF)
-        daemon = "proxmox-firewall" if self.uses_nftables() else "pve-firewall"
+        node, daemon = self._spec.node, self.daemon()
+        found = [] if self.is_on() else ["the datacenter firewall is off"]
         if self._api.get(f"/nodes/{node}/services/{daemon}/state").get("active-state") != "active":
             found.append(f"the service {daemon} is not running on {node}")
         return found
+
+    def faults(self) -> list[str]:
+        return self.outages() + ([] if str(self._api.get(_OPTIONS).get("ebtables", 1)) == "1" else [EBTABLES_OFF])
 
     def review(self) -> str | None:
         """Refuse unless the firewall is on, or may safely be turned on. Returns what turning it on will affect."""

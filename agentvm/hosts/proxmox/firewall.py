@@ -1,23 +1,17 @@
-"""A VM's firewall, read back from the node. The plugin writes a guest's; only the builder's is written here."""
+"""A VM's firewall, read back from the node. The plugin writes a guest's; the builder's is written here."""
 
-import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from ipaddress import IPv4Network, ip_network
 from typing import Any
 from urllib.parse import quote
 
 import netaddr
 
-from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.api import Api
 from agentvm.policy import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, fw, spell
 from agentvm.policy.model import SET_PREFIX
-
-# The node compiles its rules every 10 s, and no call says when it has. This leaves as long again for the work.
-CYCLE = 20.0
-CYCLE_VARIABLE = "AGENTVM_FIREWALL_WAIT"
 
 # Excluded from a set that would otherwise be empty, which the plugin could not tie to its VM.
 PLACEHOLDER = "127.0.0.1"
@@ -27,11 +21,6 @@ _NOT_MATCHED = ("pos", "digest", "enable", "type", "action", "ipversion", "comme
 # All other ways out name a set. One that names an address leads to the gateway's proxy, or is taken by it.
 _RELAYED = re.compile(r"^OUT ACCEPT -dest \d")
 _STAMP = re.compile(r" \(vm \w+\)$")
-
-
-def cycle(endpoint: str) -> float:
-    """Seconds until what is stored is in force. Only a test's node, on loopback, may be waited for less."""
-    return float(os.environ.get(CYCLE_VARIABLE) or CYCLE) if reach.is_tunnel(endpoint) else CYCLE
 
 
 def stamped(comment: str, incarnation: str) -> str:
@@ -63,7 +52,7 @@ class Firewall:
 
     def text(self) -> str:
         """Without the sets that decide nothing: Pulumi removes one that is no longer used only at the very end."""
-        rules = self._api.get(f"{self._path}/rules")
+        rules = self.rules()
         named = {str(rule.get(end)).removeprefix(SET_PREFIX) for rule in rules for end in ("source", "dest")}
         used = [name for name in self.ipsets() if name in named or name == ADDRESS_PIN]
         return fw.layout(self.options(), {name: self._entries(name) for name in used}, map(_line, rules))
@@ -84,8 +73,27 @@ class Firewall:
     def delete_ipset(self, name: str) -> None:
         self._api.delete(f"{self._path}/ipset/{name}", force=True)
 
+    def fill_ipset(self, name: str, entries: Iterable[str]) -> None:
+        if name not in self.ipsets():
+            self._api.post(f"{self._path}/ipset", name=name)
+        stored = [entry["cidr"] for entry in self._api.get(f"{self._path}/ipset/{name}")]
+        self._change_ipset(name, stored, list(entries))
+
+    def rules(self) -> list[dict[str, Any]]:
+        return list(self._api.get(f"{self._path}/rules"))
+
+    def has_rules(self, rules: Sequence[Mapping[str, str]]) -> bool:
+        return _are_stored(rules, self.rules())
+
+    def change_rule(self, position: int, **fields: object) -> None:
+        self._api.put(f"{self._path}/rules/{position}", **fields)
+
+    def replace_rules(self, rules: Sequence[Mapping[str, str]]) -> None:
+        self.delete_rules()
+        self._prepend(rules)
+
     def delete_rules(self) -> None:
-        for rule in reversed(self._api.get(f"{self._path}/rules")):
+        for rule in reversed(self.rules()):
             self._api.delete(f"{self._path}/rules/{rule['pos']}")
 
     def empty(self) -> None:
@@ -98,25 +106,20 @@ class Firewall:
         self.close()
         self.empty()
         for name, entries in ruleset.ipsets.items():
-            self._api.post(f"{self._path}/ipset", name=name)
-            for entry in entries:
-                self._api.post(f"{self._path}/ipset/{name}", cidr=spell(entry))
-        # A new rule enters at the top, and is disabled unless it says otherwise.
-        for rule in reversed(ruleset.rules):
-            self._api.post(f"{self._path}/rules", enable=True, **rule_fields(rule))
+            self.fill_ipset(name, map(spell, entries))
+        self._prepend(list(map(rule_fields, ruleset.rules)))
 
     def set_callers(self, ruleset: Ruleset) -> None:
         """On a VM that may be running. Whoever stays listed is let in throughout, and repeating it is safe."""
-        stored = self._api.get(f"{self._path}/rules")
+        stored = self.rules()
         old = [rule for rule in stored if rule["type"] == "in"]
         new = [rule_fields(rule) for rule in ruleset.rules if rule.direction == "IN"]
         # As the plugin would have written them, so that it finds nothing to replace.
         new[0]["comment"] += next(
             (found[0] for rule in stored if (found := _STAMP.search(rule.get("comment", "")))), ""
         )
-        if list(map(_line, old)) != [_line(fields | {"enable": 1}) for fields in new]:
-            for fields in reversed(new):
-                self._api.post(f"{self._path}/rules", enable=True, **fields)
+        if not _are_stored(new, old):
+            self._prepend(new)
             for rule in reversed(old):
                 self._api.delete(f"{self._path}/rules/{int(rule['pos']) + len(new)}")
         sources = [str(rule.get("source")) for rule in (*old, *new)]
@@ -131,11 +134,19 @@ class Firewall:
             spell(IPv4Network(str(cidr)))
             for cidr in ((netaddr.IPSet(stored) - callers) | (wanted & callers)).iter_cidrs()
         ]
-        # The new ones first, so that no running job finds a range missing.
-        for entry in [entry for entry in entries if entry not in stored]:
+        self._change_ipset(name, stored, entries)
+
+    def _change_ipset(self, name: str, stored: Sequence[str], wanted: Sequence[str]) -> None:
+        """The new entries come first, so that no running job finds a range missing."""
+        for entry in [entry for entry in wanted if entry not in stored]:
             self._api.post(f"{self._path}/ipset/{name}", cidr=entry)
-        for entry in [entry for entry in stored if entry not in entries]:
+        for entry in [entry for entry in stored if entry not in wanted]:
             self._api.delete(f"{self._path}/ipset/{name}/{quote(entry, safe='')}")
+
+    def _prepend(self, rules: Sequence[Mapping[str, str]]) -> None:
+        # A new rule enters at the top, and is disabled unless it says otherwise.
+        for fields in reversed(rules):
+            self._api.post(f"{self._path}/rules", enable=True, **fields)
 
     def _entries(self, name: str) -> list[str]:
         entries = sorted(self._api.get(f"{self._path}/ipset/{name}"), key=lambda entry: _number(entry["cidr"]))
@@ -148,6 +159,10 @@ def _number(cidr: str) -> int:
         return int(ip_network(cidr, strict=False).network_address)
     except ValueError:
         return -1  # An alias.
+
+
+def _are_stored(rules: Sequence[Mapping[str, str]], stored: Sequence[Mapping[str, Any]]) -> bool:
+    return [_line({**fields, "enable": 1}) for fields in rules] == list(map(_line, stored))
 
 
 def _line(rule: Mapping[str, Any]) -> str:

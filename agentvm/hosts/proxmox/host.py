@@ -1,5 +1,4 @@
 import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
@@ -11,7 +10,19 @@ from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.ground import Ground
 from agentvm.hosts.protocol import Finding, Obstacle, Power, Readback
-from agentvm.hosts.proxmox import doctor, drift, firewall, keychain, leaving, leftovers, removal, snapshots, tags, tls
+from agentvm.hosts.proxmox import (
+    doctor,
+    drift,
+    firewall,
+    keychain,
+    leaving,
+    leftovers,
+    link,
+    removal,
+    snapshots,
+    tags,
+    tls,
+)
 from agentvm.hosts.proxmox.agent import Agent
 from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
 from agentvm.hosts.proxmox.bridges import Bridges
@@ -22,6 +33,7 @@ from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.pool import usable as usable_pool
 from agentvm.hosts.proxmox.vm import Vm
 from agentvm.hosts.proxmox.way_in import WayIn
+from agentvm.hosts.proxmox.witness import ProxmoxWitness
 from agentvm.hosts.remainder import Remainder
 from agentvm.policy import Ranges, Ruleset
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
@@ -30,6 +42,8 @@ from agentvm.project.engine import PARALLEL_VARIABLE, TOKEN_VARIABLE, Engine
 from agentvm.project.keys import Identity
 from agentvm.project.layout import load_stack
 from agentvm.spec import Machine, ProxmoxHostSpec, Stack
+
+_NFTABLES = "the node uses the nftables back end, which the proof does not model"
 
 
 class ProxmoxHost:
@@ -41,6 +55,7 @@ class ProxmoxHost:
         self._spec = spec
         self._token = token
         self.images = ProxmoxImages(self)
+        self.witness = ProxmoxWitness(self)
 
     @cached_property
     def api(self) -> Api:
@@ -95,7 +110,7 @@ class ProxmoxHost:
 
     def engine_variables(self) -> dict[str, str]:
         variables = {}
-        # Room for every machine to wait out the same firewall cycle. Pulumi's own limit is four a processor.
+        # Room for every machine to wait for the same marker. Pulumi's own limit is four a processor.
         if (room := len(load_stack(self._stack.file).guests) + 4) > 4 * (os.cpu_count() or 1):
             variables[PARALLEL_VARIABLE] = os.environ.get(PARALLEL_VARIABLE) or str(room)
         if (ca_file := tls.pinned_ca(self._stack)).exists():
@@ -141,7 +156,8 @@ class ProxmoxHost:
         return tags.recipe_of(vm.tags()) if (vm := self.node.own(machine.id)) else None
 
     def needs_restart(self, machine: Machine) -> bool:
-        return self.power(machine) is Power.RUNNING and self.vm(machine).has_pending_changes()
+        vm = self.vm(machine)
+        return self.power(machine) is Power.RUNNING and (vm.has_pending_changes() or link.is_cut(vm))
 
     def read_firewall(self, machine: Machine) -> Readback:
         vm = self.vm(machine)
@@ -150,21 +166,32 @@ class ProxmoxHost:
         faults += settings.faults
         if bridge := machine.entrance.inner_bridge:
             faults += [*self.bridges.faults(bridge), *self.bridges.strangers(bridge)]
-        outside = [*settings.outside, *vm.ha_faults()]
-        return Readback(vm.firewall.text(), list(dict.fromkeys(faults)), outside=outside, sizes=settings.sizes)
+        if link.is_cut(vm) and vm.power() is Power.RUNNING:
+            faults.append("its link is cut")
+        return Readback(
+            vm.firewall.text(),
+            list(dict.fromkeys(faults)),
+            outside=[*settings.outside, *vm.ha_faults()],
+            sizes=settings.sizes,
+            unmodelled=_NFTABLES if self.datacenter.uses_nftables() else None,
+        )
 
     def set_callers(self, machine: Machine, rules: Ruleset) -> None:
         self._own(machine).firewall.set_callers(rules)
 
-    def enforce_firewall(self, machine: Machine) -> None:
-        time.sleep(firewall.cycle(self._spec.endpoint))
+    def why_unfiltered(self, machine: Machine) -> str | None:
+        return next(iter(self.datacenter.outages()), None) or link.why_unfiltered(self._own(machine), machine)
+
+    def cut_link(self, machine: Machine) -> bool:
+        return link.cut(self._own(machine))
 
     def flows_outlive(self, old: str | None, new: str) -> bool:
         # Proxmox accepts what is established before it looks at any rule.
         return old is None or firewall.withdraws(old, new)
 
     def start(self, machine: Machine) -> None:
-        self._own(machine).start()
+        link.reconnect(vm := self._own(machine))
+        vm.start()
 
     def stop(self, machine: Machine, *, graceful: bool) -> None:
         if vm := self.node.find(machine.id):

@@ -1,14 +1,12 @@
 """The baked image. It is the builder itself, stripped of its NIC and seed and turned into a template."""
 
-import hashlib
-import io
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from agentvm.errors import AgentvmError, InputError
-from agentvm.hosts.proxmox import hardware, origin, tags
+from agentvm.hosts.proxmox import hardware, marker, origin, tags
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.vm import Vm
 from agentvm.policy import Ruleset
@@ -46,7 +44,7 @@ class ProxmoxImages:
         vm = self._host.vm(machine)
         self._vacate(vm)
         try:
-            self._create(vm, machine, stock, self._upload(seed))
+            self._create(vm, machine, stock, self._node.upload_iso(self._seed_name, seed))
             vm.firewall.write(rules)
             yield
         except BaseException:
@@ -57,7 +55,7 @@ class ProxmoxImages:
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
         vm = self._host.vm(machine)
-        vm.api.put(f"{vm.path}/config", delete=",".join([*hardware.nics(machine), hardware.SEED]))
+        vm.api.put(f"{vm.path}/config", delete=",".join([*hardware.nics(machine), marker.NIC, hardware.SEED]))
         vm.api.post(f"{vm.path}/template")
         # Last, so that only a finished image is ever found.
         vm.retag([self._node.tag, tags.IMAGE, tags.recipe_tag(recipe.digest)])
@@ -92,15 +90,6 @@ class ProxmoxImages:
             raise InputError(f"template.id + 1: VM {vm.id} is still in other use", "choose another template.id")
         vm.destroy()
 
-    def _upload(self, seed: bytes) -> str:
-        iso = io.BytesIO(seed)
-        iso.name = self._seed_name
-        # Proxmox reads the form's fields in one order only, and loses any that come early.
-        checksum = {"checksum-algorithm": "sha256", "checksum": hashlib.sha256(seed).hexdigest()}
-        storage = self._node.spec.files
-        self._node.api.post(f"{self._node.path}/storage/{storage}/upload", content="iso", **checksum, filename=iso)
-        return f"{storage}:iso/{iso.name}"
-
     def _create(self, vm: Vm, machine: Machine, stock: str | None, seed: str) -> None:
         disk = f"{self._node.spec.disks}:0,import-from={stock},format={self._node.disk_format()}"
         devices = {
@@ -131,6 +120,4 @@ class ProxmoxImages:
     def _tidy(self, vm: Vm) -> None:
         if {self._node.tag, tags.BUILDER} <= vm.tags():
             vm.destroy()
-        for volume in self._node.own_files():
-            if volume.endswith(f"/{self._seed_name}"):
-                self._node.delete_file(volume)
+        self._node.delete_iso(self._seed_name)

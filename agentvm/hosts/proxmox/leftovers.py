@@ -20,7 +20,7 @@ def clear(node: Node, stack: Stack, resources: Sequence[Resource]) -> list[str]:
     """Returns what it removed."""
     _await_tasks(node, stack)
     state = _State(resources)
-    vms = [vm for vm in node.own_vms() if tags.IMAGE not in vm.tags()]
+    vms = [vm for vm in node.own_vms() if not {tags.IMAGE, tags.WITNESS} & vm.tags()]
     strays = [vm for vm in vms if not state.knows(vm)]
     # Before anything is removed: if the state is lost, then so is the right to call anything a leftover.
     if used := [str(vm.id) for vm in strays if may_hold_work(vm)]:
@@ -50,7 +50,7 @@ def clear(node: Node, stack: Stack, resources: Sequence[Resource]) -> list[str]:
 
 
 def may_hold_work(vm: Vm) -> bool:
-    return not {tags.BUILDER, tags.IMAGE} & vm.tags() and not vm.is_unused()
+    return not {tags.BUILDER, tags.IMAGE, tags.WITNESS} & vm.tags() and not vm.is_unused()
 
 
 def _await_tasks(node: Node, stack: Stack) -> None:

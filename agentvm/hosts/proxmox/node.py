@@ -1,5 +1,7 @@
 """The node as one stack sees it: which VMs are its own, and which are not."""
 
+import hashlib
+import io
 import shlex
 from collections.abc import Mapping
 from contextlib import suppress
@@ -134,6 +136,20 @@ class Node:
 
     def delete_file(self, volume: str) -> None:
         self.api.delete(f"{self._content}/{volume}")
+
+    def upload_iso(self, name: str, content: bytes) -> str:
+        """Returns its volume."""
+        iso = io.BytesIO(content)
+        iso.name = name
+        # Proxmox reads the form's fields in one order only, and loses any that come early.
+        checksum = {"checksum-algorithm": "sha256", "checksum": hashlib.sha256(content).hexdigest()}
+        self.api.post(f"{self.path}/storage/{self.spec.files}/upload", content="iso", **checksum, filename=iso)
+        return f"{self.spec.files}:iso/{name}"
+
+    def delete_iso(self, name: str) -> None:
+        for volume in self.own_files():
+            if volume.endswith(f"/{name}"):
+                self.delete_file(volume)
 
     def networks(self) -> list[IPv4Network]:
         """Those that the node is on, and the other nodes' addresses."""

@@ -9,6 +9,7 @@ IMAGE = "image"
 TEMPLATE = "template"
 GUEST = "guest"
 GATEWAY = "gateway"
+WITNESS = "witness"
 # A VM is born with it, and loses it before it first starts. Only such a VM is known to hold no work.
 UNUSED = "unused"
 

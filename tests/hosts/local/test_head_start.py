@@ -30,7 +30,7 @@ class Guest:
         return self
 
     def start(self):
-        boot.confirm_and_start(self.host, self.machine, self._deployment.firewall(self.machine))
+        boot.confirm_and_start(self._deployment.files, self.host, self.machine, self._deployment.firewall(self.machine))
 
     def ask(self, command, arguments=None):
         return monitor.ask(self.vm.directory / qemu.MONITOR, command, arguments)

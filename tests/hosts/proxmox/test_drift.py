@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from agentvm.checks.probe import Probe
-from agentvm.hosts.ground import Place
+from agentvm.checks.rules import Rules
 from agentvm.policy import plan
 from tests.cli.in_process import cli  # noqa: F401
 from tests.pve.project import GUEST
@@ -75,16 +74,10 @@ def test_one_change_to_the_hardware_is_enough(lab, pve, cli, monkeypatch, fault)
 def test_rules_that_stand_in_for_an_observer_are_proved(lab, monkeypatch):
     """They are the declared ones, so that comparing them shows nothing."""
 
-    class Unobserved:
-        router_mac = None
-
-        def targets(self, place):
-            return []
-
     monkeypatch.setattr(plan, "_DNS", (*plan._DNS, plan._outbound("10.0.0.0/8", "tcp", "22", "a mistake")))
     lab.plant_guest()
     deployment = lab.deployment()
     machine = deployment.machine("agent")
     assert deployment.faults(machine) == []
-    (breach,) = Probe(deployment, machine, None, Unobserved()).reaches(Place.IPV6)
+    (breach,) = Rules(deployment, machine, list).breaches()
     assert breach.endswith("this gets through: out 192.0.2.210 > 10.0.0.1 tcp/22")

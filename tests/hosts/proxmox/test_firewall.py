@@ -2,14 +2,13 @@ import pytest
 
 from agentvm.errors import FailedError, InputError
 from agentvm.guest import boot
-from agentvm.hosts.proxmox import firewall
 from tests.pve.project import GUEST
 
 
 def start(lab):
     deployment = lab.deployment()
     machine = deployment.machine("agent")
-    boot.confirm_and_start(deployment.host, machine, deployment.firewall(machine))
+    boot.confirm_and_start(deployment.files, deployment.host, machine, deployment.firewall(machine))
 
 
 def test_a_guest_starts_only_once_its_rules_are_in_force(lab, pve):
@@ -55,15 +54,6 @@ def test_any_difference_keeps_the_guest_off(lab, pve, fault):
         start(lab)
     assert fault in refusal.value.cause
     assert pve.power_events == []
-
-
-@pytest.mark.parametrize(
-    ("endpoint", "seconds"),
-    [("https://127.0.0.1:8006", 0.1), ("https://192.0.2.10:8006", 20), ("https://127.0.0.1.example:8006", 20)],
-)
-def test_only_a_node_on_loopback_is_waited_for_less(monkeypatch, endpoint, seconds):
-    monkeypatch.setenv(firewall.CYCLE_VARIABLE, "0.1")
-    assert firewall.cycle(endpoint) == seconds
 
 
 def test_a_nodes_public_networks_count_as_local(lab, pve):

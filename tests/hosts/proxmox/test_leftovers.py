@@ -20,6 +20,7 @@ def test_what_is_ours_and_unused_goes_and_nothing_else(lab, pve):
     pve.plant_file("local:iso/agentvm-0000000000-agent.iso")
     pve.plant_bridge("vmbr5", comments="theirs")
     lab.deployment().host.datacenter.turn_on()
+    lab.plant_witness()
     before = pve.inventory()
 
     lab.plant_guest("unused")

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from agentvm.hosts.proxmox import ProxmoxHost
+from agentvm.guest import evidence
 from agentvm.workstation import power
 from tests.hosts.proxmox import together
 from tests.pve.project import GUEST
@@ -40,5 +40,5 @@ def test_up(lab, deployment, one_processor):
 
 
 def test_start(deployment, monkeypatch):
-    monkeypatch.setattr(ProxmoxHost, "enforce_firewall", together.shared_cycle(len(IDS)))
+    monkeypatch.setattr(evidence, "require", together.shared_cycle(len(IDS)))
     power.start(deployment, deployment.machines())

@@ -5,19 +5,19 @@ import threading
 import pulumi
 
 from agentvm import steps
+from agentvm.guest import evidence
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.proxmox import ProxmoxHost
 from agentvm.steps.provider import StepProvider
 from components import step
 
 
 def shared_cycle(guests):
-    """In place of `enforce_firewall`. The timeout is only how a failure ends."""
-    everyone, enforce = threading.Barrier(guests, timeout=60), ProxmoxHost.enforce_firewall
+    """In place of `evidence.require`. The timeout is only how a failure ends."""
+    everyone, require = threading.Barrier(guests, timeout=60), evidence.require
 
-    def wait(host, machine):
+    def wait(*arguments):
         everyone.wait()
-        enforce(host, machine)
+        require(*arguments)
 
     return wait
 
@@ -25,7 +25,7 @@ def shared_cycle(guests):
 class Provider(StepProvider):
     def configure(self, req):
         super().configure(req)
-        ProxmoxHost.enforce_firewall = shared_cycle(len(Deployment.open().machines()))
+        evidence.require = shared_cycle(len(Deployment.open().machines()))
 
 
 def program():

@@ -1,0 +1,137 @@
+"""The witness VM. Like the baked image it is made when it is needed, and is not in Pulumi's state."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from pydantic import BaseModel, ValidationError
+
+from agentvm.errors import AgentvmError, FailedError, UnreachableError
+from agentvm.hosts.proxmox import hardware, marker, tags
+from agentvm.hosts.proxmox.api import ApiError
+from agentvm.hosts.proxmox.node import Node
+from agentvm.hosts.proxmox.origin import FIRST_WITNESS_ID, WITNESS_NAME
+from agentvm.hosts.proxmox.vm import Vm
+from agentvm.hosts.witness import Keys
+from agentvm.policy import Ruleset
+from agentvm.spec import Machine, Stack, builder_machine
+from agentvm.text import tail
+
+if TYPE_CHECKING:
+    from agentvm.hosts.proxmox.host import ProxmoxHost
+
+_IDS = 100_000_000
+_LOG_SECONDS = 30  # A failure is logged again in every cycle.
+
+
+def witness_id(node: Node) -> int:
+    """Far above the ids that people choose, and the same on each of the stack's computers."""
+    return FIRST_WITNESS_ID + int.from_bytes(hashlib.sha256(node.tag.encode()).digest()[:8]) % _IDS
+
+
+class _Note(BaseModel):
+    """The VM's description, from which any of the stack's computers learns how to log in."""
+
+    about: str = "agentvm asks this VM whether the node applies its firewall. If it is deleted, another is made."
+    link: str
+    keys: Keys
+
+
+def note(machine: Machine, keys: Keys) -> str:
+    return _Note(link=_link(machine), keys=keys).model_dump_json()
+
+
+class ProxmoxWitness:
+    def __init__(self, host: "ProxmoxHost") -> None:
+        self._host = host
+
+    def machine(self, stack: Stack) -> Machine:
+        """It has the builder's address, and makes way for each bake."""
+        own = {"name": WITNESS_NAME, "id": witness_id(self._node), "cores": 1, "memory": 512}
+        return builder_machine(stack).model_copy(update=own)
+
+    def keys(self, machine: Machine, stack: Stack) -> Keys | None:
+        if not (vm := self._node.own(machine.id)):
+            return None
+        try:
+            noted = _Note.model_validate_json(vm.config().get("description", ""))
+        except ValidationError:
+            return None
+        template = self._template(stack)
+        is_outdated = template and tags.recipe_of(template.tags()) != tags.recipe_of(vm.tags())
+        return None if is_outdated or noted.link != _link(machine) else noted.keys
+
+    @contextmanager
+    def making(self, machine: Machine, stack: Stack, seed: bytes, keys: Keys) -> Iterator[None]:
+        if (builder := self._node.own(stack.template.builder_id)) and tags.BUILDER in builder.tags():
+            raise UnreachableError(
+                "the witness cannot be asked during a bake, since the builder has its address",
+                "wait for the bake; if it was interrupted, run `agentvm up`",
+            )
+        if not (template := self._template(stack)):
+            raise FailedError("there is no template to make the witness from", "run `agentvm up`")
+        self.remove()
+        vm = self._host.vm(machine)
+        try:
+            self._create(vm, machine, template, seed)
+            yield
+            # The seed has the private host key, which others can read there.
+            vm.configure(description=note(machine, keys), **{hardware.SEED: "none,media=cdrom"})
+        except BaseException:
+            with suppress(AgentvmError):  # The first error is the one to report.
+                self.remove()
+            raise
+        self._node.delete_iso(self._seed_name)
+
+    def marker(self, machine: Machine) -> int | None:
+        return marker.stored(vm) if (vm := self._node.own(machine.id)) else None
+
+    def mark(self, machine: Machine, rules: Ruleset) -> None:
+        marker.write(self._host.vm(machine), machine, rules)
+
+    def complaints(self) -> list[str] | None:
+        api, node = self._node.api, self._node.path
+        try:
+            since = datetime.fromtimestamp(api.get(f"{node}/time")["localtime"] - _LOG_SECONDS, UTC)
+            service = self._host.datacenter.daemon()
+            lines = api.get(f"{node}/syslog", service=service, since=f"{since:%Y-%m-%d %H:%M:%S}")
+        except ApiError:
+            return None
+        said = [tail(line["t"].partition("]: ")[2]) for line in lines]
+        return list(dict.fromkeys(line for line in said if "error" in line.lower()))
+
+    def stop(self) -> None:
+        if vm := self._node.own(witness_id(self._node)):
+            vm.stop(graceful=True)
+
+    def remove(self) -> None:
+        if vm := self._node.own(witness_id(self._node)):
+            vm.destroy()
+        self._node.delete_iso(self._seed_name)
+
+    @property
+    def _node(self) -> Node:
+        return self._host.node
+
+    @property
+    def _seed_name(self) -> str:
+        return f"{self._node.tag}-witness.iso"
+
+    def _template(self, stack: Stack) -> Vm | None:
+        vm = self._node.own(stack.template.id)
+        return vm if vm and tags.TEMPLATE in vm.tags() else None
+
+    def _create(self, vm: Vm, machine: Machine, template: Vm, seed: bytes) -> None:
+        # A linked clone would keep Pulumi from replacing the template.
+        vm.api.post(f"{template.path}/clone", newid=vm.id, name=WITNESS_NAME, full=True)
+        vm.retag(vm.tags() - {tags.TEMPLATE, tags.UNUSED} | {tags.WITNESS})
+        drive = f"{self._node.upload_iso(self._seed_name, seed)},media=cdrom"
+        vm.configure(**{hardware.SEED: drive})
+        vm.configure(**hardware.settings(machine))
+
+
+def _link(machine: Machine) -> str:
+    """All that its seed and its NICs were made from."""
+    return f"{machine.address}/{machine.subnet.prefixlen} via {machine.router} on {machine.bridge}.{machine.vlan or 0}"

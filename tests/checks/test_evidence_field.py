@@ -1,0 +1,90 @@
+"""`verify` says whether a check was observed or only proved, and lists what it left out."""
+
+import json
+
+import pytest
+
+from agentvm.guest import status
+from agentvm.hosts.proxmox import ground
+from tests.cli.in_process import cli  # noqa: F401
+from tests.pve.firewall import BAD_RULE
+from tests.pve.fixtures import lab, pve  # noqa: F401
+
+# ruff: noqa: F811
+
+
+@pytest.fixture
+def verify(cli, lab, monkeypatch):
+    monkeypatch.chdir(lab.root)
+    monkeypatch.setattr(ground, "_answers", lambda *_: False)  # The stack's addresses lead nowhere.
+    lab.plant_guest(running=True)
+
+    def run(words):
+        lab.save()
+        ended = cli("verify", "--only", words, "--json")
+        return ended.status, json.loads(ended.out)
+
+    return run
+
+
+def outcome(verify, words="forge its mac"):
+    ending, found = verify(words)
+    (check,) = found["checks"]
+    return ending, check["result"], check["evidence"], check["detail"]
+
+
+def test_what_no_packet_tried_is_proved(verify, cli):
+    assert outcome(verify) == (0, "pass", "proved", "nothing was sent, as nobody could watch for it")
+    assert "pass  proved  agent  cannot forge its mac" in cli("verify", "--only", "forge its mac").out
+
+
+def test_the_firewall_itself_is_observed_by_the_witness(verify):
+    assert outcome(verify, "firewall is the declared") == (0, "pass", "observed", "")
+
+
+def test_with_ebtables_off_the_rules_prove_nothing(verify, pve):
+    pve.firewall_config("cluster")["options"]["ebtables"] = 0
+    ending, result, _, detail = outcome(verify)
+    assert (ending, result) == (1, "fail")
+    assert "ebtables" in detail
+
+
+def test_rules_that_are_not_applied_prove_nothing(verify, pve, monkeypatch):
+    monkeypatch.setattr("agentvm.guest.evidence.PATIENCE", 0.5)
+    pve.plant_vm(100, firewall={"options": {"enable": 1}, "rules": [BAD_RULE]})
+    ending, result, _, detail = outcome(verify)
+    assert (ending, result) == (1, "fail")
+    assert "the node is not applying its firewall" in detail
+
+
+@pytest.mark.parametrize("words", ["forge its mac", "firewall is the declared"])
+def test_a_back_end_that_is_not_modelled_is_unknown(verify, pve, words):
+    pve.firewall_config("host", pve.node)["options"]["nftables"] = 1
+    ending, result, evidence, detail = outcome(verify, words)
+    assert (ending, result, evidence) == (3, "unknown", None)
+    assert "nftables" in detail
+
+
+def test_tagged_frames_are_left_out_and_sudo_is_an_exception(verify, lab, cli):
+    lab.guests["agent"]["sudo"] = True
+    _, found = verify("la")  # Of "vlan", "declared" and "claude".
+    reasons = {each["name"]: each["reason"] for each in found["left_out"]}
+    assert reasons["cannot hide behind a vlan tag"].startswith("not promised under `lan`")
+    assert reasons["gateway has the declared lists"] == "it is for a guest behind a gateway"
+    assert reasons["guardrails hold claude code in a hostile repository"] == "it needs --full"
+    assert ["VLAN-tagged" in each["exception"] for each in found["exceptions"]] == [True]
+    assert "VLAN-tagged" in cli("status").out
+
+
+@pytest.mark.parametrize(
+    ("version", "outdated", "results"), [("2.1.358", False, ["pass"]), ("2.1.1", False, ["fail"]), ("2.1.1", True, [])]
+)
+def test_pinned_compares_the_version(verify, lab, monkeypatch, version, outdated, results):
+    lab.template["claude"] = "2.1.358"
+    answers = f'*"claude --version") echo "{version} (Claude Code)"; exit ;;\n*"test -w"*) exit 1 ;;\n'
+    ssh = lab.root / "bin" / "ssh"
+    ssh.write_text(ssh.read_text().replace('case "$*" in\n', f'case "$*" in\n{answers}'))
+    monkeypatch.setattr(status, "is_outdated", lambda *_: outdated)
+    _, found = verify("is ")
+    assert [check["result"] for check in found["checks"] if "pinned" in check["name"]] == results
+    assert any(version in each["reason"] for each in found["left_out"]) == outdated

@@ -1,0 +1,100 @@
+"""The witness is made when it is needed, made anew when it no longer fits, and goes with the stack."""
+
+import pytest
+
+from agentvm import steps
+from agentvm.errors import FailedError, UnreachableError
+from agentvm.guest import evidence
+from agentvm.guest.ssh import Ssh
+from agentvm.hosts.proxmox import marker, witness
+from agentvm.hosts.witness import Keys
+from agentvm.project.keys import Identity
+from tests.pve.project import BUILDER
+
+
+@pytest.fixture
+def template(lab):
+    lab.deployment().host.datacenter.turn_on()
+    return lab.plant_template()
+
+
+def ask(lab):
+    """Returns the identity of the witness that gave the evidence."""
+    evidence.require(lab.files, lab.deployment().host)
+    return lab.pve.vm(lab.witness.id).config["smbios1"]
+
+
+def test_it_is_made_once_and_its_seed_does_not_stay(lab, pve, template):
+    assert ask(lab) == ask(lab)
+    assert lab.deployment().host.node.own_files() == []
+    assert pve.vm(lab.witness.id).config["scsi1"].startswith("none")
+
+
+def test_each_question_has_a_marker_of_its_own(lab, template):
+    ask(lab)
+    vm = lab.deployment().host.vm(lab.witness)
+    first = marker.stored(vm)
+    ask(lab)
+    assert marker.stored(vm) != first
+    assert len(lab.stored_firewall(vm.id)["ipset"]["ipfilter-net1"]) == 3
+
+
+def test_rules_that_were_edited_are_written_again(lab, template):
+    made = ask(lab)
+    lab.network["workstations"] = ["192.0.2.21"]
+    lab.stored_firewall(lab.witness.id)["options"]["enable"] = 0
+    assert ask(lab) == made
+    callers = [rule["source"] for rule in lab.stored_firewall(lab.witness.id)["rules"] if rule.get("dport") == "22"]
+    assert callers == ["192.0.2.21"]
+
+
+def describe(lab, text):
+    lab.pve.vm(lab.witness.id).config["description"] = text
+
+
+CHANGES = {
+    "another address": lambda lab, template: lab.template.update(address="192.0.2.198"),
+    "another template": lambda lab, template: template.retag(template.tags() - {"recipe-0a"} | {"recipe-0b"}),
+    "half made": lambda lab, template: describe(lab, ""),
+    "another computer's": lambda lab, template: describe(lab, witness.note(lab.witness, Keys("host", ["somebody"]))),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_one_that_does_not_fit_is_replaced(lab, template, change):
+    made = ask(lab)
+    CHANGES[change](lab, template)
+    assert ask(lab) != made
+
+
+def test_one_that_fails_to_boot_leaves_nothing(lab, pve, template, monkeypatch):
+    def stopped(ssh, timeout):
+        raise FailedError("it stopped while booting", "look")
+
+    before = pve.inventory()
+    monkeypatch.setattr(Ssh, "wait", stopped)
+    with pytest.raises(FailedError, match="while booting"):
+        ask(lab)
+    assert pve.inventory() == before
+
+
+def test_it_leaves_the_builder_its_address(lab, pve, template):
+    pve.plant_vm(BUILDER, "agentvm-image", running=True, tags=f"{lab.deployment().host.node.tag};builder")
+    with pytest.raises(UnreachableError, match="during a bake"):
+        ask(lab)
+    assert pve.vm(lab.witness.id) is None
+
+
+def test_a_neighbour_with_its_id_is_not_touched(lab, pve, template):
+    pve.plant_vm(lab.witness.id)
+    before = pve.inventory()
+    with pytest.raises(FailedError, match="already exists"):
+        ask(lab)
+    assert pve.inventory() == before
+
+
+def test_it_goes_with_the_stack(lab, pve, template):
+    before = pve.inventory()
+    ask(lab)
+    lab.step(steps.Claim, owner=Identity(lab.files).owner).remove({})
+    assert pve.inventory() == before
