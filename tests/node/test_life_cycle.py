@@ -1,0 +1,50 @@
+"""The whole life cycle on a real node, which afterwards has to be as it was."""
+
+import pytest
+
+from tests.node import inventory
+
+pytestmark = pytest.mark.node
+
+SWITCH = "/cluster/firewall/options"
+
+
+def assert_verified(owner):
+    found = owner.ask("verify")
+    for check in found["checks"]:
+        print(f"    {check['result']:8}{check['evidence'] or '':9}{check['name']}  {check['detail']}")
+    assert [check for check in found["checks"] if check["result"] != "pass"] == []
+    assert {check["promise"] for check in found["checks"]} >= {1, 2, 4, 5}
+
+
+@pytest.mark.parametrize("topology", ["isolated", "lan"])
+def test_the_life_cycle_leaves_the_node_as_it_was(owner):
+    deployment = owner.deployment
+    api, stack = deployment.host.api, deployment.stack
+    before = inventory.take(api, stack.host.node)
+    guest = f"/nodes/{stack.host.node}/qemu/{stack.guests['agent'].id}/config"
+
+    owner.agentvm("setup")
+    owner.pulumi("up", "--yes")
+    assert_verified(owner)
+    first = api.get(guest)["smbios1"]
+    owner.pulumi("preview", "--expect-no-changes")
+
+    owner.agentvm("exec", "--", "touch", ".since-base")
+    owner.agentvm("rollback", "base", "--force")
+    owner.agentvm("exec", "--", "test", "!", "-e", ".since-base")
+
+    owner.pulumi("destroy", "--yes")
+    owner.pulumi("up", "--yes")
+    assert api.get(guest)["smbios1"] != first
+    owner.agentvm("status")
+
+    owner.agentvm("down", "--all", "--force")
+    after = inventory.take(api, stack.host.node)
+    # Two things outlive a stack, and `down --all` has said how to remove them.
+    if stack.host.enable_firewall and not before[SWITCH].get("enable"):
+        assert after.pop(SWITCH) == {"policy_in": "ACCEPT"} | before.pop(SWITCH) | {"enable": 1}
+    network = f"/nodes/{stack.host.node}/network"
+    if stack.network.isolated:
+        after[network] = [link for link in after[network] if link["iface"] != stack.network.inner_bridge]
+    assert after == before
