@@ -1,6 +1,6 @@
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from functools import cache
 
 import pytest
 import testinfra
@@ -83,24 +83,23 @@ def root(deployment: Deployment, machine: Machine) -> Host:
 
 
 @pytest.fixture(scope="session")
-def unapplied(deployment: Deployment) -> Callable[[], list[str]]:
-    """One marker serves every guest, and so does a failure to look for it."""
-    outcome: Future[list[str]] = Future()
+def no_evidence(deployment: Deployment) -> Callable[[], AgentvmError | None]:
+    """One marker serves every guest, and is written only if a check needs it."""
 
-    def once() -> list[str]:
-        if not outcome.done():
-            try:
-                outcome.set_result(evidence.faults(deployment.files, deployment.host))
-            except AgentvmError as error:
-                outcome.set_exception(error)
-        return outcome.result()
+    @cache
+    def ask() -> AgentvmError | None:
+        try:
+            evidence.require(deployment.files, deployment.host)
+        except AgentvmError as error:
+            return error
+        return None
 
-    return once
+    return ask
 
 
 @pytest.fixture(scope="session")
-def rules(deployment: Deployment, machine: Machine, unapplied: Callable[[], list[str]]) -> Rules:
-    return Rules(deployment, machine, unapplied)
+def rules(deployment: Deployment, machine: Machine, no_evidence: Callable[[], AgentvmError | None]) -> Rules:
+    return Rules(deployment, machine, no_evidence)
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,8 @@ from functools import cached_property
 
 import pytest
 
+from agentvm.errors import AgentvmError
+from agentvm.guest.evidence import NoEvidenceError
 from agentvm.guest.deployment import Deployment
 from agentvm.spec import Machine
 
@@ -12,8 +14,8 @@ from agentvm.spec import Machine
 class Rules:
     """They count only if they are the declared ones, are in force, keep the promises, and mean what we take them to."""
 
-    def __init__(self, deployment: Deployment, machine: Machine, unapplied: Callable[[], list[str]]) -> None:
-        self._deployment, self._machine, self._unapplied = deployment, machine, unapplied
+    def __init__(self, deployment: Deployment, machine: Machine, no_evidence: Callable[[], AgentvmError | None]) -> None:
+        self._deployment, self._machine, self._no_evidence = deployment, machine, no_evidence
 
     def faults(self) -> list[str]:
         if not self._faults and self._unmodelled:
@@ -25,7 +27,11 @@ class Rules:
 
     @cached_property
     def _faults(self) -> list[str]:
-        return self._deployment.faults(self._machine) or self._unapplied()
+        if (faults := self._deployment.faults(self._machine)) or not (error := self._no_evidence()):
+            return faults
+        if not isinstance(error, NoEvidenceError):
+            pytest.skip(error.cause)
+        return [error.cause]
 
     @cached_property
     def _breaches(self) -> list[str]:

@@ -40,10 +40,10 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
         deployment.host.power(
             deployment.require_gateway() if moved is status.gateway else deployment.machine(moved.name)
         )
+    if status.no_evidence:
+        raise status.no_evidence
     if any(machine.drift for machine in machines):
         raise FailedError("a firewall is not the one that the stack declares", "run `agentvm up`")
-    if status.unasked:
-        raise status.unasked
 
 
 @app.command()

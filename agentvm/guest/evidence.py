@@ -58,15 +58,6 @@ def require(stack: StackFiles, host: Host) -> None:
         _Visit(stack, host, host.witness).require()
 
 
-def faults(stack: StackFiles, host: Host) -> list[str]:
-    """`require`, for a command that reports."""
-    try:
-        require(stack, host)
-    except NoEvidenceError as error:
-        return [error.cause]
-    return []
-
-
 def require_of_builder(host: Host, builder: Machine, ssh: Ssh) -> None:
     """The builder is its own witness, as there is no template yet to make one from. It was marked at its start."""
     if host.witness:

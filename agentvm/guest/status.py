@@ -39,7 +39,7 @@ class Status(BaseModel):
     host: str
     gateway: MachineStatus | None
     guests: list[MachineStatus]
-    unasked: AgentvmError | None = Field(None, exclude=True)  # Why a firewall is `unknown`.
+    no_evidence: AgentvmError | None = Field(None, exclude=True)  # Why the rules are not known to be in force.
 
 
 def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
@@ -91,12 +91,14 @@ def _add_evidence(deployment: Deployment, status: Status) -> None:
     if not (running := [each for each in machines if each.state is Power.RUNNING and each.firewall == "ok"]):
         return
     try:
-        unapplied = evidence.faults(deployment.files, deployment.host)
+        evidence.require(deployment.files, deployment.host)
     except AgentvmError as error:
-        status.unasked, unapplied = error, []
-    for machine in running:
-        machine.drift = [*unapplied, *machine.drift]
-        machine.firewall = "unknown" if status.unasked else "differs" if unapplied else "ok"
+        status.no_evidence = error
+        for machine in running:
+            if isinstance(error, evidence.NoEvidenceError):
+                machine.firewall, machine.drift = "differs", [error.cause, *machine.drift]
+            else:
+                machine.firewall = "unknown"
 
 
 def _machine(deployment: Deployment, machine: Machine, report: Report | None) -> MachineStatus:

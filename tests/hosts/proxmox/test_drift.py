@@ -79,5 +79,5 @@ def test_rules_that_stand_in_for_an_observer_are_proved(lab, monkeypatch):
     deployment = lab.deployment()
     machine = deployment.machine("agent")
     assert deployment.faults(machine) == []
-    (breach,) = Rules(deployment, machine, list).breaches()
+    (breach,) = Rules(deployment, machine, lambda: None).breaches()
     assert breach.endswith("this gets through: out 192.0.2.210 > 10.0.0.1 tcp/22")
