@@ -6,15 +6,17 @@ from functools import cached_property
 import pytest
 
 from agentvm.errors import AgentvmError
-from agentvm.guest.evidence import NoEvidenceError
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.evidence import NoEvidenceError
 from agentvm.spec import Machine
 
 
 class Rules:
     """They count only if they are the declared ones, are in force, keep the promises, and mean what we take them to."""
 
-    def __init__(self, deployment: Deployment, machine: Machine, no_evidence: Callable[[], AgentvmError | None]) -> None:
+    def __init__(
+        self, deployment: Deployment, machine: Machine, no_evidence: Callable[[], AgentvmError | None]
+    ) -> None:
         self._deployment, self._machine, self._no_evidence = deployment, machine, no_evidence
 
     def faults(self) -> list[str]:

@@ -32,12 +32,14 @@ def add(
     from agentvm.guest.deploy_keys import forge, granting, keyring
     from agentvm.guest.ssh import DEV
     from agentvm.spec.work import RepoUrl
+    from agentvm.workstation import locking
 
     url = read_option("URL", RepoUrl.parse, typed)
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
     if register:
         forge.require_gh(url)
+    locking.require_filtered(deployment, machine)
     key = granting.grant(deployment, machine, url, name)
     if register:
         forge.register(key, f"agentvm {machine.name}.{deployment.files.name}.{deployment.files.project.root.name}")

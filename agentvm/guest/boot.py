@@ -10,6 +10,10 @@ from agentvm.project import StackFiles
 from agentvm.spec import Machine
 
 
+class WrongFirewallError(FailedError):
+    """What the host reads back is not what was declared."""
+
+
 def firewall_faults(host: Host, machine: Machine, wanted: str) -> list[str]:
     return faults_of(host.read_firewall(machine), wanted)
 
@@ -20,7 +24,7 @@ def faults_of(found: Readback, wanted: str) -> list[str]:
 
 def confirm(host: Host, machine: Machine, wanted: str) -> None:
     if faults := firewall_faults(host, machine, wanted):
-        raise FailedError(
+        raise WrongFirewallError(
             f"{machine.name}'s firewall is not the one that the stack declares: {summary(faults)}",
             "run `agentvm up`",
         )

@@ -141,9 +141,7 @@ class Start(VmStep):
             ssh.disconnect(self.files, self.host, self.machine)
         try:
             boot.confirm_and_start(self.files, self.host, self.machine, self.firewall)
-        except evidence.NoEvidenceError:
-            raise  # If it still runs, its new rules only add to the old ones, or else its link is cut.
-        except FailedError:
+        except boot.WrongFirewallError:
             # The rules were written a moment ago. If they do not read back, nothing is known to hold it.
             self.host.stop(self.machine, graceful=True)
             raise

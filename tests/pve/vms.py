@@ -83,6 +83,15 @@ class Vms(Core):
         with self._around_task(after=finish):
             return await super()._qm_create(v | {"start": 0}, Cleared(user))
 
+    def _routes_features(self):
+        return [("GET", "/nodes/{node}/qemu/{vmid}/feature", self._qm_feature)]
+
+    async def _qm_feature(self, v, user):
+        """Of linked clones only, which thick LVM cannot make."""
+        vm = self.find(v["node"], v["vmid"])
+        kind = self.storages[vm.config["scsi0"].partition(":")[0]]["type"]
+        return {"hasFeature": int(v["feature"] == "clone" and bool(vm.template) and kind != "lvm"), "nodes": [vm.node]}
+
     async def _qm_clone(self, v, user):
         source = self.find(v["node"], v["vmid"])
         self._check_bridges(user, source.config)

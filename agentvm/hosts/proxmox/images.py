@@ -67,6 +67,7 @@ class ProxmoxImages:
         images = [vm for vm in self._node.own_vms() if tags.IMAGE in vm.tags()]
         unused = [vm for vm in images if not vm.tags() - {tags.IMAGE} <= in_use]
         for vm in unused:
+            self._host.witness.remove()  # It may be a linked clone of this one.
             vm.destroy()
         return [f"VM {vm.id} on {self._node.spec.node}" for vm in unused]
 

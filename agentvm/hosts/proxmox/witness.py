@@ -59,8 +59,8 @@ class ProxmoxWitness:
             noted = _Note.model_validate_json(vm.config().get("description", ""))
         except ValidationError:
             return None
-        template = self._template(stack)
-        is_outdated = template and tags.recipe_of(template.tags()) != tags.recipe_of(vm.tags())
+        source = self._source(stack)
+        is_outdated = source and tags.recipe_of(source.tags()) != tags.recipe_of(vm.tags())
         return None if is_outdated or noted.link != _link(machine) else noted.keys
 
     @contextmanager
@@ -70,12 +70,12 @@ class ProxmoxWitness:
                 "the witness cannot be asked during a bake, since the builder has its address",
                 "wait for the bake; if it was interrupted, run `agentvm up`",
             )
-        if not (template := self._template(stack)):
+        if not (source := self._source(stack)):
             raise FailedError("there is no template to make the witness from", "run `agentvm up`")
         self.remove()
         vm = self._host.vm(machine)
         try:
-            self._create(vm, machine, template, seed)
+            self._create(vm, machine, source, seed)
             yield
             # The seed has the private host key, which others can read there.
             vm.configure(description=note(machine, keys), **{hardware.SEED: "none,media=cdrom"})
@@ -119,14 +119,18 @@ class ProxmoxWitness:
     def _seed_name(self) -> str:
         return f"{self._node.tag}-witness.iso"
 
-    def _template(self, stack: Stack) -> Vm | None:
-        vm = self._node.own(stack.template.id)
-        return vm if vm and tags.TEMPLATE in vm.tags() else None
+    def _source(self, stack: Stack) -> Vm | None:
+        """The baked image, or the template if a bake that failed has taken the image's place."""
+        for vmid, role in ((stack.template.builder_id, tags.IMAGE), (stack.template.id, tags.TEMPLATE)):
+            if (vm := self._node.own(vmid)) and role in vm.tags():
+                return vm
+        return None
 
-    def _create(self, vm: Vm, machine: Machine, template: Vm, seed: bytes) -> None:
-        # A linked clone would keep Pulumi from replacing the template.
-        vm.api.post(f"{template.path}/clone", newid=vm.id, name=WITNESS_NAME, full=True)
-        vm.retag(vm.tags() - {tags.TEMPLATE, tags.UNUSED} | {tags.WITNESS})
+    def _create(self, vm: Vm, machine: Machine, source: Vm, seed: bytes) -> None:
+        # A linked clone copies nothing. One of the template would keep Pulumi from replacing that.
+        links = tags.IMAGE in source.tags() and vm.api.get(f"{source.path}/feature", feature="clone")["hasFeature"]
+        vm.api.post(f"{source.path}/clone", newid=vm.id, name=WITNESS_NAME, full=not links)
+        vm.retag(vm.tags() - {tags.IMAGE, tags.TEMPLATE, tags.UNUSED} | {tags.WITNESS})
         drive = f"{self._node.upload_iso(self._seed_name, seed)},media=cdrom"
         vm.configure(**{hardware.SEED: drive})
         vm.configure(**hardware.settings(machine))

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from agentvm import steps
-from agentvm.errors import UnreachableError
+from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest import evidence, flows
 from agentvm.guest.ssh import Ssh
 from agentvm.hosts.proxmox.hardware import properties
@@ -198,6 +198,14 @@ def test_up_gathers_missing_evidence_and_restarts_nothing(lab, pve):
     start_step(lab).apply({"firewall": start_step(lab).firewall, DRIFT: flows.UNCONFIRMED})
     assert [event.event for event in pve.power_events] == ["start"]
     assert start_step(lab).inspect({}) is None
+
+
+def test_up_stops_no_guest_for_want_of_a_witness(lab, pve):
+    lab.plant_guest(running=True)
+    lab.deployment().host.witness.remove()
+    with pytest.raises(FailedError, match="no template"):
+        start_step(lab).apply({"firewall": start_step(lab).firewall, DRIFT: flows.UNCONFIRMED})
+    assert pve.vm(GUEST).status == "running"
 
 
 def test_the_witness_stops_with_the_last_guest(lab, pve, cli):

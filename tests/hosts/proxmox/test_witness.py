@@ -9,7 +9,7 @@ from agentvm.guest.ssh import Ssh
 from agentvm.hosts.proxmox import marker, witness
 from agentvm.hosts.witness import Keys
 from agentvm.project.keys import Identity
-from tests.pve.project import BUILDER
+from tests.pve.project import BUILDER, TEMPLATE
 
 
 @pytest.fixture
@@ -28,6 +28,20 @@ def test_it_is_made_once_and_its_seed_does_not_stay(lab, pve, template):
     assert ask(lab) == ask(lab)
     assert lab.deployment().host.node.own_files() == []
     assert pve.vm(lab.witness.id).config["scsi1"].startswith("none")
+
+
+@pytest.mark.parametrize(("kind", "full"), [("lvmthin", "0"), ("lvm", "1")])
+def test_it_shares_the_images_disk_where_it_can_and_goes_when_that_is_pruned(lab, pve, template, kind, full):
+    node = lab.deployment().host.node
+    image = {"name": "agentvm-image", "tags": f"{node.tag};image;recipe-0b", "template": 1}
+    node.api.post(f"{node.path}/qemu", vmid=BUILDER, scsi0=f"{node.spec.disks}:8", **image)
+    pve.storages[node.spec.disks]["type"] = kind
+    ask(lab)
+    (clone,) = [write for write in pve.writes if write.path.endswith("/clone")]
+    assert f"/{BUILDER}/" in clone.path
+    assert clone.params["full"] == full
+    lab.deployment().host.images.prune(lab.deployment().stack)
+    assert list(pve.inventory()["vms"]) == [TEMPLATE]
 
 
 def test_each_question_has_a_marker_of_its_own(lab, template):
