@@ -1,9 +1,13 @@
 """How the tests are divided among the make targets, and the list of skipped tests that ends `.ci/run`."""
 
+import os
 import re
 import subprocess
 import sys
 
+import pytest
+
+from agentvm import files
 from tests import skipped, targets
 from tests.conftest import ROOT
 
@@ -15,6 +19,11 @@ def test_runs(): pass
 @pytest.mark.parametrize("number", [1, 2])
 def test_needs_a_node(number): pytest.skip("no node is named")
 """
+MAKE = """#!/bin/sh
+echo "$1" >>made
+echo '<s><testcase classname="tests.a" name="test_b"><skipped message="a reason"/></testcase></s>' >"${2#JUNIT=}"
+[ "$1" != "$FAILING" ]
+"""
 WHOLE_MODULE = 'import pytest\npytest.skip("it needs a Mac", allow_module_level=True)\n'
 
 
@@ -25,14 +34,54 @@ def test_the_list_of_system_tests_names_only_what_exists():
         assert not test or f"def {test}(" in (ROOT / path).read_text(), entry
 
 
-def test_each_marker_that_make_test_leaves_out_has_a_target_that_ci_runs():
+@pytest.fixture
+def ci(tmp_path, monkeypatch):
+    """Runs .ci/run with a `make` that only notes its target, and fails for the one that is named."""
+    for name in (".ci/run", "tests/skipped.py"):
+        files.write(tmp_path / name, (ROOT / name).read_text(), 0o755)
+    files.write(tmp_path / "scripts/apt-install.sh", "")
+    files.write(tmp_path / "bin/make", MAKE, 0o755)
+    (tmp_path / ".venv").symlink_to(sys.prefix)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+
+    def run(failing=""):
+        monkeypatch.setenv("FAILING", failing)
+        ended = subprocess.run([tmp_path / ".ci/run"], capture_output=True, text=True)
+        return ended, set((tmp_path / "made").read_text().split())
+
+    return run
+
+
+def all_targets():
     makefile = (ROOT / "Makefile").read_text()
     left_out = re.search(r'-m "not \((.*)\)"', makefile)[1].split(" or ")
     assert set(left_out) == {"system", *targets.OTHER_TARGETS}
-    in_ci = re.search(r"for target in (.*); do", (ROOT / ".ci/run").read_text())[1].split()
     for marker in left_out:
         assert f"$(PYTEST) -m {marker} " in makefile
-        assert f"test-{marker}" in in_ci or (marker == "node" and not (ROOT / "tests/node").exists())
+    return {"test", *(f"test-{marker}" for marker in left_out)}
+
+
+def test_ci_runs_every_target_and_ends_with_what_each_skipped(ci):
+    ended, made = ci()
+    assert ended.returncode == 0, ended.stderr
+    assert made == all_targets()
+    for target in made:
+        assert f"make {target} skipped 1: a reason\n    tests.a.test_b\n" in ended.stdout
+    assert ended.stdout.endswith(f"Skipped in all: {len(made)}\n")
+
+
+@pytest.mark.parametrize("failing", ["test-vm", "test-system", "test-claude"])
+def test_a_failed_target_fails_ci_and_the_others_still_run(ci, failing):
+    ended, made = ci(failing)
+    assert ended.returncode == 1
+    assert made == all_targets()
+    assert re.findall(r"make (\S+) FAILED", ended.stdout) == [failing]
+
+
+def test_ci_ends_early_when_the_quick_tests_fail(ci):
+    ended, made = ci("test")
+    assert ended.returncode == 1
+    assert made == {"test"}
 
 
 def test_skipped_tests_are_listed_by_target_and_reason(tmp_path):
