@@ -1,6 +1,7 @@
 """The Proxmox resources under Pulumi's mocks: their arguments, options and order."""
 
 import asyncio
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -161,6 +162,33 @@ def test_only_its_identity_can_replace_a_guest(lab):
     follows = {key: [urn.split("$")[-1] for urn in value.urns] for key, value in request.propertyDependencies.items()}
     assert follows["vmId"] == ["pulumi-python:dynamic/agentvm:Seed::agent"]
     assert follows["clone"] == []
+
+
+def test_a_guest_is_cloned_after_the_one_before_it_and_is_not_tied_to_it(lab, monkeypatch):
+    lab.guests["second"] = {"id": GUEST + 1, "address": "192.0.2.211"}
+    register, second_has_begun, overlaps = Recorder.RegisterResource, threading.Event(), []
+
+    def slowly(self, request):
+        if _key(request.type, request.name) == "VmLegacy second":
+            second_has_begun.set()
+        if _key(request.type, request.name) == "VmLegacy agent":
+            overlaps.append(second_has_begun.wait(1))
+        return register(self, request)
+
+    monkeypatch.setattr(Recorder, "RegisterResource", slowly)
+    second = declare(lab)["VmLegacy second"]
+    assert overlaps == [False]
+    assert "VmLegacy agent" not in second.after
+    assert second.inputs["name"] == "second"
+
+
+def test_no_vm_is_purged_and_an_old_node_gets_no_flag_that_it_would_refuse(lab, pve):
+    pve.version = "9.0.16"
+    declared = declare(lab)
+    for name in ("template", "agent"):
+        assert declared[f"VmLegacy {name}"].inputs["purgeOnDestroy"] is False
+        assert declared[f"VmLegacy {name}"].inputs["cpu"]["flags"] == []
+        assert declared[f"Incarnation {name}"].inputs["purges"] is False
 
 
 def test_the_provider_is_explicit_verifies_and_leaves_the_variables_token_out_of_the_state(lab, pve):

@@ -1,0 +1,82 @@
+"""A guest that was migrated, or lost its tag, is named as such. It is never absent, and its runs are never lost."""
+
+import json
+
+import pytest
+
+from agentvm.errors import UnreachableError
+from agentvm.guest.runs.collect import Collector
+from agentvm.guest.runs.record import Records
+from agentvm.hosts import Power
+from agentvm.hosts.displaced import DisplacedError
+from agentvm.workstation import lifecycle, setup, watching
+from tests.pve.project import GUEST
+
+pytestmark = pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2")}], indirect=True)
+
+WORDS = {"migrated": "has been migrated: it is on pve2, not on pve1", "untagged": "has lost its tag"}
+FIXES = {"migrated": "migrate it back to pve1", "untagged": f"qm set {GUEST} --tags 'agentvm-"}
+
+
+@pytest.fixture(params=WORDS)
+def state(request, lab, pve):
+    lab.plant_guest(running=True)
+    if request.param == "migrated":
+        pve.move_to(GUEST, "pve2")
+    else:
+        pve.vm(GUEST).config["tags"] = "guest"
+    return request.param
+
+
+def test_every_command_names_it_and_changes_nothing(lab, pve, cli, monkeypatch, state):
+    monkeypatch.chdir(lab.root)
+    monkeypatch.setattr(setup, "prepare", lambda host: None)
+    (lab.root / "bin" / "ssh").write_text("#!/bin/sh\nexit 255\n")
+    seed = {"urn": "urn::lab::x:AgentVm$x:Seed::agent", "inputs": {"machine": lab.machine().model_dump(mode="json")}}
+    monkeypatch.setattr(lifecycle, "recovered", lambda _: (None, [seed, {"urn": "urn::lab::x:AgentVm$x:VmLegacy::agent"}]))
+    writes = len(pve.writes)
+    for command in (
+        *(["status"], ["start"], ["stop"], ["snapshots"], ["snapshot"], ["rollback", "--force"], ["exec", "true"]),
+        *(["run", "--in-guest", "--repo", "app", "Do nothing"], ["up"], ["down", "--force"], ["doctor"]),
+    ):
+        result = cli(*command)
+        said = " ".join((result.out + result.err).split())
+        assert result.status == 1, command
+        assert WORDS[state] in said, command
+        assert FIXES[state] in said, command
+    assert len(pve.writes) == writes
+
+
+def test_status_has_a_state_for_it_and_shows_the_other_guests(lab, cli, monkeypatch, state):
+    monkeypatch.chdir(lab.root)
+    lab.guests["other"] = {"id": GUEST + 1, "address": "192.0.2.211"}
+    lab.save()
+    guests = json.loads(cli("status", "--json").out)["guests"]
+    assert [(guest["name"], guest["state"]) for guest in guests] == [("agent", state), ("other", "absent")]
+
+
+def test_its_runs_are_not_written_off(lab, monkeypatch, state):
+    def unanswered(_):
+        raise UnreachableError("agent does not answer", "try again")
+
+    written_off = []
+    monkeypatch.setattr(Records, "open", lambda _: [type("Run", (), {"guest": "agent"})])
+    monkeypatch.setattr(Records, "write_off", lambda _, guest: written_off.append(guest))
+    monkeypatch.setattr(Collector, "collect", unanswered)
+    assert WORDS[state] in watching.collect(lab.deployment()).silent["agent"].cause
+    assert written_off == []
+
+
+def test_one_of_the_first_release_is_known_by_its_seed(lab, pve):
+    lab.plant_guest()
+    host, config = lab.deployment().host, pve.vm(GUEST).config
+    del config["description"], config["tags"]
+    config["scsi1"] = f"local:iso/{host.node.tag}-agent-0123456789ab.iso,media=cdrom"
+    with pytest.raises(DisplacedError, match="has lost its tag"):
+        host.power(lab.machine())
+
+
+@pytest.mark.parametrize("node", ["pve1", "pve2"])
+def test_somebody_elses_vm_of_that_id_is_not_taken_for_it(lab, pve, node):
+    pve.plant_vm(GUEST, "agent", node=node, tags="agentvm-0000000000", description=f"Made as VM {GUEST} by agentvm-0000000000")
+    assert lab.deployment().host.power(lab.machine()) is Power.ABSENT
