@@ -19,7 +19,7 @@ from fakepve.qemu import (
 )
 from fakepve.routing import die, param_error, split_list
 
-from tests.pve.access import Cleared
+from tests.pve.access import ROOT, Cleared
 from tests.pve.core import Core
 from tests.pve.vm_privileges import is_nic, refuse_root_options
 
@@ -237,6 +237,9 @@ class Vms(Core):
         for key in sorted(updates.keys() & deletes):
             raise param_error(delete=f"you can't use '-{key}' and -delete {key}' at the same time")
         self._check_update(user, vm, updates, deletes)
+        for key in [key for key in (*updates, *deletes) if key.startswith("serial") and user != ROOT]:
+            if vm.config.get(key, "socket") != "socket":
+                raise die(f"only root can {'delete' if key in deletes else 'modify'} '{key}' config for real devices")
         # qemu-server has known the flag since 9.0.27, which pve-manager requires from 9.0.17.
         if "nested-virt" in str(updates.get("cpu")) and tuple(map(int, self.version.split("."))) < (9, 0, 17):
             raise param_error(cpu="VM-specific CPU flags must be a subset of: pcid, spec-ctrl, ibpb, ssbd")

@@ -1,5 +1,7 @@
 """Backups, HA and failed snapshots, met on a VM of ours."""
 
+# ruff: noqa: F811
+
 import pytest
 
 from agentvm import progress, steps
@@ -7,10 +9,16 @@ from agentvm.errors import FailedError, UnreachableError
 from agentvm.hosts import Power
 from agentvm.hosts.proxmox import api, preflight, repair
 from agentvm.hosts.proxmox import vm as vm_module
-from tests.hosts.proxmox.test_images import bake
+from tests.cli.in_process import cli  # noqa: F401
+from tests.hosts.proxmox.test_images import STOCK, bake
 from tests.pve.project import BUILDER, GUEST, TEMPLATE
 
 WAITING = f"VM {GUEST} is locked by a backup; waiting for it to end."
+
+
+@pytest.fixture(autouse=True)
+def _stock(pve):
+    pve.plant_file(STOCK)
 
 
 @pytest.fixture

@@ -5,10 +5,15 @@ import pytest
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts import Power
 from agentvm.hosts.proxmox import preflight
-from tests.hosts.proxmox.test_images import bake, recipe
+from tests.hosts.proxmox.test_images import STOCK, bake, recipe
 from tests.pve.project import BUILDER, GUEST, LINKS, TEMPLATE
 
 COPY = 150
+
+
+@pytest.fixture(autouse=True)
+def _stock(pve):
+    pve.plant_file(STOCK)
 
 
 def clone(pve, source, newid=COPY, **options):

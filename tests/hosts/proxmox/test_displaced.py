@@ -1,5 +1,7 @@
 """A guest that was migrated, or lost its tag, is named as such. It is never absent, and its runs are never lost."""
 
+# ruff: noqa: F811
+
 import json
 
 import pytest
@@ -10,6 +12,7 @@ from agentvm.guest.runs.record import Records
 from agentvm.hosts import Power
 from agentvm.hosts.displaced import DisplacedError
 from agentvm.workstation import lifecycle, setup, watching
+from tests.cli.in_process import cli  # noqa: F401
 from tests.pve.project import GUEST
 
 pytestmark = pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2")}], indirect=True)
@@ -33,11 +36,18 @@ def test_every_command_names_it_and_changes_nothing(lab, pve, cli, monkeypatch, 
     monkeypatch.setattr(setup, "prepare", lambda host: None)
     (lab.root / "bin" / "ssh").write_text("#!/bin/sh\nexit 255\n")
     seed = {"urn": "urn::lab::x:AgentVm$x:Seed::agent", "inputs": {"machine": lab.machine().model_dump(mode="json")}}
-    monkeypatch.setattr(lifecycle, "recovered", lambda _: (None, [seed, {"urn": "urn::lab::x:AgentVm$x:VmLegacy::agent"}]))
+    monkeypatch.setattr(
+        lifecycle, "recovered", lambda _: (None, [seed, {"urn": "urn::lab::x:AgentVm$x:VmLegacy::agent"}])
+    )
     writes = len(pve.writes)
     for command in (
-        *(["status"], ["start"], ["stop"], ["snapshots"], ["snapshot"], ["rollback", "--force"], ["exec", "true"]),
-        *(["run", "--in-guest", "--repo", "app", "Do nothing"], ["up"], ["down", "--force"], ["doctor"]),
+        *(["status"], ["start"], ["stop"], ["snapshots"], ["snapshot"], ["rollback", "--force"], ["exec", "--", "true"]),
+        *(
+            ["run", "--in-guest", "--repo", "https://forge.example/app.git", "Do nothing"],
+            ["up"],
+            ["down", "--force"],
+            ["doctor"],
+        ),
     ):
         result = cli(*command)
         said = " ".join((result.out + result.err).split())
@@ -78,5 +88,7 @@ def test_one_of_the_first_release_is_known_by_its_seed(lab, pve):
 
 @pytest.mark.parametrize("node", ["pve1", "pve2"])
 def test_somebody_elses_vm_of_that_id_is_not_taken_for_it(lab, pve, node):
-    pve.plant_vm(GUEST, "agent", node=node, tags="agentvm-0000000000", description=f"Made as VM {GUEST} by agentvm-0000000000")
+    pve.plant_vm(
+        GUEST, "agent", node=node, tags="agentvm-0000000000", description=f"Made as VM {GUEST} by agentvm-0000000000"
+    )
     assert lab.deployment().host.power(lab.machine()) is Power.ABSENT

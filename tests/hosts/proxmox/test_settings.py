@@ -1,5 +1,7 @@
 """A VM's whole configuration: what is drift, what stops a start, and what `up` does about it."""
 
+# ruff: noqa: F811
+
 import json
 
 import pytest
@@ -8,6 +10,7 @@ from agentvm import steps
 from agentvm.errors import FailedError
 from agentvm.hosts.proxmox import hardware
 from agentvm.steps.step import Drift
+from tests.cli.in_process import cli  # noqa: F401
 from tests.pve.project import GUEST
 
 
@@ -98,7 +101,11 @@ def test_drift_shows_in_status_and_stops_start_and_run(lab, pve, cli, monkeypatc
     monkeypatch.chdir(lab.root)
     lab.plant_guest()
     edit(pve.vm(GUEST).config, key, value)
-    for command in (["status"], ["start"], ["run", "--in-guest", "--repo", "app", "Do nothing"]):
+    for command in (
+        ["status"],
+        ["start"],
+        ["run", "--in-guest", "--repo", "https://forge.example/app.git", "Do nothing"],
+    ):
         result = cli(*command)
         assert result.status == 1
         assert words in " ".join((result.out + result.err).split())
