@@ -37,6 +37,10 @@ def confirm_and_start(
     power = host.power(machine)
     if power is Power.ABSENT:
         raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
+    if power is Power.STOPPED:
+        # First, so that the evidence is fresh at the start. A backup in stop mode ends by starting the guest itself.
+        host.await_unlock(machine)
+        power = host.power(machine)
     confirm(host, machine, wanted)
     unfiltered.require_evidence(stack, host)
     if power is Power.STOPPED:

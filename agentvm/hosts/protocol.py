@@ -162,6 +162,9 @@ class Host(Protocol):
     def flows_outlive(self, old: str | None, new: str) -> bool:
         """Whether connections that the old .fw text (None: unknown) allowed would go on, though the new forbids it."""
 
+    def await_unlock(self, machine: Machine) -> None:
+        """Return once no task of the host's, such as a backup, would hold up its start."""
+
     def start(self, machine: Machine) -> None:
         """For a guest or the gateway only `agentvm.guest.boot` calls this, having confirmed the firewall."""
 

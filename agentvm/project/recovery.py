@@ -27,12 +27,23 @@ def recover(engine: Engine) -> list[Resource]:
     # Every step can be repeated, and a refresh finds out how far the others got.
     interrupted = deployment.pop("pending_operations", None)
     resources: list[Resource] = deployment.get("resources") or []
-    if _forget_half_replaced(resources) or interrupted:
+    if was_interrupted := _forget_half_replaced(resources) or interrupted:
         progress.say("the last run was interrupted; what it had begun will be done again")
+    if stop_purging(resources) or was_interrupted:
         engine.import_state(checkpoint)
     if any(resource["type"] == _PROVIDER for resource in resources):
         _follow_connection(engine)
     return resources
+
+
+def stop_purging(resources: list[Resource]) -> bool:
+    """A purge edits the admin's backup jobs. A VM is deleted as its state says, whatever the program says by then."""
+    flags = {"VmLegacy": "purgeOnDestroy", "Incarnation": "purges"}
+    changed = False
+    for resource in resources:
+        if (flag := flags.get(resource["type"].rpartition(":")[2])) and resource.get("outputs", {}).get(flag, True):
+            resource.setdefault("outputs", {})[flag], changed = False, True
+    return changed
 
 
 def _forget_half_replaced(resources: list[Resource]) -> bool:

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.pve.project import GUEST
+from tests.formats import samples
+from tests.pve.project import GUEST, TEMPLATE
 
 pytestmark = pytest.mark.plugin
 
@@ -32,6 +33,17 @@ def test_neither_destroy_nor_a_replacement_takes_the_owners_disk_or_edits_a_back
     pve.stuck_volumes.add(left := vm.volume())
     assert f"Could not remove disk '{left}'" in project.up()
     assert job["exclude"] == f"102,{GUEST}"
+
+
+def test_a_state_of_the_first_release_edits_no_backup_job_either(project, pve, monkeypatch):
+    samples.restore_proxmox("proxmox-lan", project, monkeypatch)
+    project.engine.select()
+    pve.backup_jobs.append(job := {"id": "nightly", "all": 1, "exclude": f"{GUEST},{TEMPLATE}"})
+    assert "out of the backup job nightly" in project.destroy(succeeds=False)
+    project.recover()
+    project.destroy()
+    assert not {GUEST, TEMPLATE} & pve.inventory()["vms"].keys()
+    assert job["exclude"] == f"{GUEST},{TEMPLATE}"
 
 
 def test_guests_are_cloned_one_at_a_time(project, pve):

@@ -141,6 +141,9 @@ class LocalHost:
     def flows_outlive(self, old: str | None, new: str) -> bool:
         return False  # The rules judge every packet that a caller sends, not only its first.
 
+    def await_unlock(self, machine: Machine) -> None:
+        return  # Only our own commands touch it, one at a time.
+
     def start(self, machine: Machine) -> None:
         self.open_network()
         if faults := self.firewall.faults():

@@ -189,6 +189,9 @@ class ProxmoxHost:
         # Proxmox accepts what is established before it looks at any rule.
         return old is None or firewall.withdraws(old, new)
 
+    def await_unlock(self, machine: Machine) -> None:
+        self._own(machine).await_unlock()
+
     def start(self, machine: Machine) -> None:
         link.reconnect(vm := self._own(machine))
         vm.start()

@@ -44,10 +44,9 @@ def refuse_purge(vm: "Vm") -> None:
     """For a VM that Pulumi's state says to purge, which would take its id out of every backup job."""
     for job in vm.api.get("/cluster/backup"):
         if str(vm.id) in re.findall(r"\d+", f"{job.get('vmid', '')} {job.get('exclude', '')}"):
-            raise _kept(
-                vm,
-                f"Pulumi's state still says to take its id out of the backup job {job['id']} as well",
-                "run `agentvm up` once with this machine as it was in the stack file, which changes that",
+            raise FailedError(
+                f"VM {vm.id} was not deleted: Pulumi's state says to take its id out of the backup job {job['id']} too",
+                "this once, run `agentvm up` or `agentvm down` in place of `pulumi`: they correct the state first",
             )
 
 

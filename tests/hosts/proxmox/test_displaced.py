@@ -41,7 +41,15 @@ def test_every_command_names_it_and_changes_nothing(lab, pve, cli, monkeypatch, 
     )
     writes = len(pve.writes)
     for command in (
-        *(["status"], ["start"], ["stop"], ["snapshots"], ["snapshot"], ["rollback", "--force"], ["exec", "--", "true"]),
+        *(
+            ["status"],
+            ["start"],
+            ["stop"],
+            ["snapshots"],
+            ["snapshot"],
+            ["rollback", "--force"],
+            ["exec", "--", "true"],
+        ),
         *(
             ["run", "--in-guest", "--repo", "https://forge.example/app.git", "Do nothing"],
             ["up"],

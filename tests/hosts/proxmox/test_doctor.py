@@ -143,6 +143,7 @@ AILMENTS = {
     "no such node": (lambda c: c.host.update(node="pve"), "problem node", "set host.node to pve1"),
     "another's id": (lambda c: c.pve.plant_vm(210, "nas"), "problem ids", "guests.agent.id", "VM 210 nas"),
     "the gateway's id": (lambda c: c.pve.plant_vm(200), "problem ids", "network.gateway_id"),
+    "too old to stop nesting": (lambda c: setattr(c.pve, "version", "9.0.16"), "warning processor", "9.0.17"),
     "another stack's id": (lambda c: c.pve.plant_vm(9001, tags="agentvm-other"), "problem ids", "template.id + 1"),
     "a container's id": (lambda c: c.pve.add_ct(9000, "dns"), "problem ids", "container 9000 dns"),
     "id being made": (lambda c: setattr(c.pve.plant_vm(210), "lock", "clone"), "warning ids"),

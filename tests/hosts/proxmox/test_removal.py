@@ -6,6 +6,7 @@ from agentvm import steps
 from agentvm.errors import FailedError, InputError
 from agentvm.guest.configure import Settings
 from agentvm.hosts.proxmox import drives
+from agentvm.project import recovery
 from agentvm.workstation import losing
 from tests.pve.project import GUEST
 
@@ -123,6 +124,17 @@ def test_a_state_that_would_still_purge_is_refused_only_where_a_job_has_the_id(l
     incarnation(lab, purges=False).remove(outputs)
     with pytest.raises(FailedError, match="out of the backup job nightly"):
         incarnation(lab).remove(outputs)
+
+
+def test_our_commands_correct_such_a_state_once():
+    state = [
+        {"type": "proxmoxve:index/vmLegacy:VmLegacy", "outputs": {"purgeOnDestroy": True}},
+        {"type": "pulumi-python:dynamic/agentvm:Incarnation", "outputs": {}},
+        {"type": "pulumi-python:dynamic/agentvm:Seed", "outputs": {}},
+    ]
+    assert recovery.stop_purging(state)
+    assert [resource["outputs"] for resource in state] == [{"purgeOnDestroy": False}, {"purges": False}, {}]
+    assert not recovery.stop_purging(state)
 
 
 def test_a_destroy_that_leaves_a_disk_says_so(lab, pve, capfd):

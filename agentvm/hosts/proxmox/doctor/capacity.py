@@ -6,6 +6,7 @@ from agentvm.hosts.displaced import DisplacedError
 from agentvm.hosts.protocol import Finding
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.doctor.case import Case
+from agentvm.hosts.proxmox.hardware import cpu_flags
 from agentvm.hosts.proxmox.node import declared_ids
 from agentvm.hosts.proxmox.storages import content_of, reverts_only_to_newest, snapshots_by_qcow2, snapshots_natively
 from agentvm.hosts.proxmox.survey import Entry, label
@@ -85,6 +86,9 @@ def processor(case: Case) -> Iterator[Finding]:
     elif large := next((machine for machine in unsized if machine.cores > cpu["cpus"]), None):
         detail = f"the {large.name} has {large.cores} cores, and the node only {cpu['cpus']}"
         yield Finding("processor", "problem", detail, "choose a larger node")
+    elif not cpu_flags(version := case.cluster.api.get(f"{case.node.path}/version")["version"]):
+        detail = f"Proxmox VE {version} cannot keep nested virtualisation from a guest"
+        yield Finding("processor", "warning", detail, "upgrade the node to 9.0.17 or later, and restart the guests")
     else:
         yield Finding("processor", "ok", f"{cpu['cpus']} cores")
 
