@@ -49,6 +49,7 @@ def test_a_copy_is_left_alone_and_in_nobodys_way(lab, pve, original):
     clone(pve, original.vmid, name=original.config["name"])
     clone(pve, original.vmid, COPY + 1)
     pve.client().nodes(pve.node).qemu(COPY + 1).template.post()
+    host.witness.remove()
     assert [vm.id for vm in host.node.own_vms()] == [original.vmid]
 
     host.node.vm(original.vmid).destroy()

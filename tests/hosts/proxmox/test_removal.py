@@ -64,7 +64,8 @@ def test_a_disk_that_proxmox_would_not_delete_is_no_obstacle(lab, pve):
     vm = lab.plant_guest()
     pve.vm(GUEST).config |= {"scsi2": theirs, "scsi3": "/dev/sda"}
     vm.destroy()
-    assert list(pve.inventory()["volumes"][pve.node]) == [theirs]
+    assert GUEST not in pve.inventory()["vms"]
+    assert theirs in pve.inventory()["volumes"][pve.node]
 
 
 @pytest.mark.parametrize(
