@@ -53,7 +53,7 @@ def own_variables(names: list[str]) -> dict[str, str]:
         # Not quoted: NAME=value is the likeliest mistake, and the value a secret.
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise InputError("--env: takes a name alone, since others can read arguments", "export it, and name it")
-        if name == "PROXMOX_VE_API_TOKEN":
+        if name in ("PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN"):
             raise InputError("--env: the Proxmox token never goes into a guest", "leave it out")
         if name not in os.environ:
             raise InputError("--env: a variable that you named is not set here", "export it first")

@@ -131,7 +131,10 @@ def _keyed(value: object) -> object:
     return value
 
 
-CREDENTIALS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "PROXMOX_VE_API_TOKEN")
+CREDENTIALS = (
+    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+    *("PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN"),
+)
 
 Source = Annotated[str, BeforeValidator(read_source)]
 Prompt = Annotated[str, BeforeValidator(read_prompt)]

@@ -4,6 +4,7 @@ from agentvm.steps.common import Bake, Base, Claim, Configure, Seed, Start
 from agentvm.steps.gateway import ConfigureGateway
 from agentvm.steps.local import LocalIpSet, LocalRules, LocalTemplate, LocalVm, Namespace
 from agentvm.steps.proxmox import BridgeGuard, DatacenterFirewall, Incarnation
+from agentvm.steps.proxmox_site import OwnBridge, PoolMembers
 
 __all__ = [
     "Bake",
@@ -19,6 +20,8 @@ __all__ = [
     "LocalTemplate",
     "LocalVm",
     "Namespace",
+    "OwnBridge",
+    "PoolMembers",
     "Seed",
     "Start",
 ]

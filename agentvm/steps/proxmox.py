@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from agentvm.errors import InputError
 from agentvm.spec import ProxmoxHostSpec
 from agentvm.spec import values as v
-from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
+from agentvm.steps.step import Drift, Gone, Outputs, Step
 
 if TYPE_CHECKING:
     from agentvm.hosts.proxmox import ProxmoxHost
@@ -59,6 +59,7 @@ class Incarnation(ProxmoxStep):
 
         if not (vm := self.host.node.claim(int(self.vm), self.key)):
             raise InputError(f"{self.key}: VM {self.vm} has gone", "run `agentvm up` again")
+        vm.settle_tags()
         if not vm.firewall.is_closed():
             vm.firewall.close()
         repair.repair(vm, self.host.node.tag)
@@ -105,22 +106,15 @@ class Incarnation(ProxmoxStep):
 
 
 class BridgeGuard(ProxmoxStep):
-    """Stands on both sides of a bridge, so that it runs before the plugin makes, changes or removes one."""
+    """Is only in the state of earlier releases, on both sides of a bridge that the plugin made and would remove."""
 
     bridge: str
     vlans: tuple[int, ...]
 
     def apply(self, before: Outputs | None) -> Outputs:
-        self.host.bridges.claim(self.bridge)
-        if not before or (before["bridge"], tuple(before["vlans"])) != (self.bridge, self.vlans) or DRIFT in before:
-            self.host.bridges.refuse_pending_edits()
-        return {}
-
-    def inspect(self, outputs: Outputs) -> Drift | None:
-        self.host.bridges.claim(self.bridge)
-        faults = self.host.bridges.faults(self.bridge)
-        return Drift("; ".join(faults)) if faults else None
+        raise AssertionError("no program declares it any more")
 
     def remove(self, outputs: Outputs) -> None:
-        if self.host.bridges.claim(self.bridge):
+        # `destroy` has removed the VMs by now, and goes on to the bridge. `up` keeps both.
+        if self.host.bridges.claim(self.bridge) and not self.host.bridges.is_in_use(self.bridge):
             self.host.bridges.refuse_pending_edits()

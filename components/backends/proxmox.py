@@ -1,7 +1,7 @@
 """pulumi-proxmoxve's resources, arranged so that only a new identity ever replaces a guest."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import pulumi
@@ -9,8 +9,9 @@ import pulumi_proxmoxve as proxmox
 from pulumi import Output, Resource, ResourceOptions
 
 from agentvm import steps
+from agentvm.errors import InputError
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.proxmox import ProxmoxHost, firewall, link, preflight, tags
+from agentvm.hosts.proxmox import ProxmoxHost, firewall, hardware, link, preflight, tags
 from agentvm.hosts.proxmox.node import id_key
 from agentvm.policy import OPTIONS, Ranges, Rule, spell
 from agentvm.project.engine import TOKEN_VARIABLE
@@ -42,6 +43,11 @@ class ProxmoxBackend:
             preflight.await_backups(self._node, self._stack)
         if wakes := self._host.datacenter.review():
             pulumi.warn(f"the datacenter firewall is off; {wakes}")
+        if not self._host.datacenter.is_on():
+            _require_setup(self._host.datacenter.authority)
+        if self._stack.network.isolated and not self._host.bridges.is_ready(self._stack.network.inner_bridge, []):
+            _require_setup(lambda: self._host.bridges.authority(self._stack.network.inner_bridge))
+        self._pool = self._host.pool()
         self._provider = proxmox.Provider(
             "proxmox",
             endpoint=self._spec.endpoint,
@@ -49,7 +55,8 @@ class ProxmoxBackend:
             # The plugin reads the variable itself, which keeps that token out of the state.
             api_token=None if os.environ.get(TOKEN_VARIABLE) else self._token,
         )
-        return [self._step(steps.DatacenterFirewall, "datacenter", opts)]
+        members = [self._step(steps.PoolMembers, "pool", opts)] if self._pool else []
+        return [self._step(steps.DatacenterFirewall, "datacenter", opts), *members]
 
     def stock_image(self, name: str, recipe: Recipe, opts: ResourceOptions) -> Output[str]:
         assert recipe.stock, "Proxmox builds no base image"
@@ -77,16 +84,22 @@ class ProxmoxBackend:
         """Imported from the image, not cloned: a clone would bring the builder's rules along. It has no NIC."""
         machine = builder_machine(self._stack).model_copy(update={"id": self._stack.template.id})
         disk: dict[str, Any] = {"import_from": image, "file_format": self._node.disk_format()}
+        assert machine.id
+        recipe_tag, made = tags.recipe_tag(recipe.digest), self._node.own(machine.id)
+        # Its step tags it. A new `import_from` would do nothing, so the recipe's tag in the note makes a new template.
+        arguments = proxmox_vm.arguments(self._node, machine, seed=proxmox_vm.NO_SEED, **disk)
+        arguments["description"] = self._node.birth_note(machine.id, self._tags(tags.TEMPLATE, recipe_tag))
+        is_current = made and recipe_tag in made.tags()
+        ignored = self._ignored(machine, "disks", "poolId", "tags") if is_current else []
         resource = proxmox.VmLegacy(
             name,
             node_name=self._spec.node,
             vm_id=machine.id,
+            pool_id=self._pool,
             name="agentvm-template",
             template=True,
-            tags=self._tags(tags.TEMPLATE, tags.recipe_tag(recipe.digest)),
-            **proxmox_vm.arguments(self._node, machine, seed=proxmox_vm.NO_SEED, **disk),
-            # A new `import_from` would do nothing, so the recipe's tag makes the new template.
-            opts=self._options(opts, replace_on_changes=["tags"], ignore_changes=self._ignored(machine, "disks")),
+            **arguments,
+            opts=self._options(opts, replace_on_changes=["description"], ignore_changes=ignored),
         )
         vm = self._incarnate(name, machine, resource, "template.id", opts)
         return Template(str(machine.id), [resource, self._firewall_options(name, vm, opts)], recipe.digest)
@@ -99,7 +112,9 @@ class ProxmoxBackend:
             content_type="iso",
             source_file=proxmox.FileLegacySourceFileArgs(path=seed.output("path"), checksum=seed.output("sha256")),
             # A snapshot remembers its ISO, and will not start without it.
-            opts=self._options(opts, ignore_changes=["sourceFile", "datastoreId"]),
+            opts=self._options(
+                opts, ignore_changes=["sourceFile", "datastoreId"], retain_on_delete=self._has_stranded_seed(machine)
+            ),
         )
         assert machine.id
         made = self._node.own(machine.id)
@@ -107,13 +122,16 @@ class ProxmoxBackend:
             name,
             node_name=self._spec.node,
             vm_id=_replaced_with(seed, machine.id),
+            pool_id=self._pool,
             name=self._clones.in_turn(machine.name),
             tags=self._tags(tags.GATEWAY if machine.slots else tags.GUEST, tags.recipe_tag(template.recipe)),
             clone=proxmox.VmLegacyCloneArgs(vm_id=int(template.reference), full=True, datastore_id=self._spec.disks),
             network_devices=proxmox_vm.network_devices(machine, is_cut=bool(made and link.is_cut(made))),
             **proxmox_vm.arguments(self._node, machine, seed=iso.id),
             # After its birth, power, tags and the disk's size are our steps' business.
-            opts=self._options(opts, ignore_changes=self._ignored(machine, "clone", "disks", "started", "tags")),
+            opts=self._options(
+                opts, ignore_changes=self._ignored(machine, "clone", "disks", "poolId", "started", "tags")
+            ),
         )
         self._clones.add(resource)
         return self._incarnate(name, machine, resource, id_key(machine), opts)
@@ -148,21 +166,21 @@ class ProxmoxBackend:
         return [options, resource]
 
     def vlan_bridge(self, name: str, bridge: str, vlans: Sequence[int], opts: ResourceOptions) -> Resource:
-        self._host.bridges.claim(bridge)  # So that the preview refuses it already.
-        inputs = {"bridge": bridge, "vlans": sorted(vlans)}
-        before = self._step(steps.BridgeGuard, f"{name}-before", opts, **inputs)
-        resource = proxmox.network.linux.Bridge(
-            name,
-            node_name=self._spec.node,
-            name=bridge,
-            comment=self._node.tag,
-            autostart=True,
-            vlan_aware=True,
-            vids=" ".join(map(str, sorted(vlans))),
-            opts=self._options(opts, depends_on=[before]),
-        )
-        after = opts.merge(ResourceOptions(depends_on=[resource]))
-        return self._step(steps.BridgeGuard, f"{name}-after", after, **inputs)
+        """The plugin's resource would need Sys.Modify for as long as it lives, and reload the network as it goes."""
+        exists = self._host.bridges.claim(bridge)  # So that the preview refuses somebody else's already.
+        step = self._step(steps.OwnBridge, name, opts, bridge=bridge, vlans=sorted(vlans))
+        if exists:
+            # An earlier release's state has that resource. Reading it under the same name makes Pulumi let go of it,
+            # where leaving it out would delete the bridge.
+            reading = opts.merge(ResourceOptions(provider=self._provider, depends_on=[step]))
+            proxmox.network.linux.Bridge.get(name, f"{self._spec.node}:{bridge}", reading)
+        return step
+
+    def _has_stranded_seed(self, machine: Machine) -> bool:
+        """Whether its seed is on an earlier host.files, from which a narrowed token cannot delete it."""
+        vm = self._node.own(machine.id) if self._pool else None
+        storage, is_volume, _ = str(vm.config().get(hardware.SEED) if vm else "").partition(":")
+        return bool(is_volume) and storage != self._spec.files
 
     def _incarnate(
         self, name: str, machine: Machine, resource: proxmox.VmLegacy, key: str, opts: ResourceOptions
@@ -197,6 +215,16 @@ class ProxmoxBackend:
     def _options(self, opts: ResourceOptions, **more: Any) -> ResourceOptions:
         # Ids and names are fixed, so an old resource and its replacement could not both exist.
         return opts.merge(ResourceOptions(provider=self._provider, delete_before_replace=True, **more))
+
+
+def _require_setup(authority: Callable[[], object]) -> None:
+    """Refuse before anything is made. A preview changes nothing, so it only says what `up` will need."""
+    try:
+        authority()
+    except InputError as error:
+        if not pulumi.runtime.is_dry_run():
+            raise
+        pulumi.warn(str(error))
 
 
 def _replaced_with(resource: Resource, value: T) -> Output[T]:

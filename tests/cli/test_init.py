@@ -19,7 +19,7 @@ from agentvm.project.layout import load_stack
 from agentvm.waiting import eventually
 from tests.cli.in_process import cli  # noqa: F401
 from tests.conftest import AGENTVM, ROOT
-from tests.pve import serve
+from tests.pve import serve, tokens
 from tests.pve.fixtures import pve  # noqa: F401
 
 STACK, PIN = Path("stacks/Pulumi.proxmox.yaml"), Path("stacks/proxmox.ca.pem")
@@ -35,7 +35,8 @@ def run(cli):  # noqa: F811
 @pytest.fixture
 def node(pve, monkeypatch):  # noqa: F811
     monkeypatch.setattr(reach, "own_address", lambda _: IPv4Address("192.168.1.50"))
-    pve.token = pve.pveum(privileges.token_commands())
+    pve.token = tokens.lasting(pve, "vmbr200")
+    tokens.grant_setup(pve, monkeypatch)
     pve.secret = pve.token.partition("=")[2]
     pve.fingerprint = ca.fingerprint(ca.presented(pve.endpoint))
     monkeypatch.setenv(api.TOKEN_VARIABLE, pve.token)
@@ -153,6 +154,7 @@ def test_no_consent_is_recorded_where_the_firewall_is_on(init, node):
 
 
 def test_a_storage_that_the_printed_lines_miss_gets_its_own(init, node):
+    del node.storages["agentvm"]
     node.storages["local-btrfs"] = node.storages.pop("local")
 
     assert "pveum acl modify /storage/local-btrfs --users agentvm@pve --roles AgentvmFiles" in init().out
@@ -160,7 +162,7 @@ def test_a_storage_that_the_printed_lines_miss_gets_its_own(init, node):
 
 def test_doctor_makes_no_keys_and_its_lines_can_be_pasted_from_a_narrow_terminal(run, init, node, monkeypatch):
     init("--enable-firewall")
-    node.pveum("pveum role modify AgentvmGuests --privs VM.Audit")
+    node.pveum("pveum role modify AgentvmPool --privs VM.Audit")
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("COLUMNS", "80")
 

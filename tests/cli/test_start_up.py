@@ -8,10 +8,10 @@ import sys
 import pytest
 
 from agentvm import files
-from agentvm.hosts.proxmox.privileges import token_commands
 from agentvm.project import engine
 from tests import stacks
 from tests.cli.in_process import cli  # noqa: F401
+from tests.pve import tokens
 from tests.pve.fixtures import lab, pve  # noqa: F401
 
 # ruff: noqa: F811
@@ -58,7 +58,7 @@ def test_daily_commands_need_no_pulumi_though_it_encrypted_the_token(cli, lab, p
     vm = lab.plant_guest()
     pulumi = lab.deployment().engine()
     pulumi.select()
-    pulumi.set_secret("agentvm:token", pve.pveum(token_commands()))
+    pulumi.set_secret("agentvm:token", tokens.confine(lab, monkeypatch).pve.token)
     monkeypatch.delenv("PROXMOX_VE_API_TOKEN")
 
     rest = [place for place in os.environ["PATH"].split(os.pathsep) if not os.access(f"{place}/pulumi", os.X_OK)]

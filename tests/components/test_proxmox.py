@@ -157,7 +157,7 @@ def test_only_its_identity_can_replace_a_guest(lab):
     assert list(declare(lab)["VmLegacy agent"].request.ignoreChanges) == []
     lab.plant_guest()
     request = declare(lab)["VmLegacy agent"].request
-    assert set(request.ignoreChanges) == {"clone", "disks", "started", "tags", *proxmox_vm.LEFT_ALONE}
+    assert set(request.ignoreChanges) == {"clone", "disks", "poolId", "started", "tags", *proxmox_vm.LEFT_ALONE}
     assert not request.replaceOnChanges
     follows = {key: [urn.split("$")[-1] for urn in value.urns] for key, value in request.propertyDependencies.items()}
     assert follows["vmId"] == ["pulumi-python:dynamic/agentvm:Seed::agent"]
@@ -226,13 +226,10 @@ def test_the_preview_refuses(lab, arrange, message):
         declare(lab)
 
 
-def test_a_vlan_bridge_has_no_port_and_no_address(lab):
+def test_a_vlan_bridge_is_a_step_that_the_plugin_cannot_delete(lab):
     declared = declare(lab, lambda site: VlanBridge("links", site, "vmbr77", [102, 101]))
-    bridge = declared["Bridge links"]
-    assert (bridge.inputs["vlanAware"], bridge.inputs["vids"]) == (True, "101 102")
-    assert not {"ports", "address", "address6", "gateway"} & bridge.inputs.keys()
-    assert "BridgeGuard links-before" in bridge.after
-    assert "Bridge links" in declared["BridgeGuard links-after"].after
+    assert declared["OwnBridge links"].inputs["vlans"] == [101, 102]
+    assert "Bridge links" not in declared
 
 
 def test_a_vlan_bridge_never_takes_over_one_that_exists(lab):
@@ -261,7 +258,7 @@ def test_the_gateway_has_a_filtered_way_out_and_a_tagged_link_for_each_slot(lab)
 def test_the_bridge_outlasts_the_vms_and_a_guest_is_configured_through_the_gateway(lab):
     declared = declare(lab.isolate())
     for name in ("gateway", "agent"):
-        assert {"Bridge gateway", "BridgeGuard gateway-after"} <= declared[f"VmLegacy {name}"].after
+        assert "OwnBridge gateway" in declared[f"VmLegacy {name}"].after
         assert f"RulesLegacy {name}" in declared[f"Start {name}"].after
     assert {"Start gateway", "ConfigureGateway gateway"} <= declared["Configure agent"].after
     assert "VmLegacy gateway" not in declared["Start agent"].after, "a new gateway must leave the guests running"

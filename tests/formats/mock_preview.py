@@ -43,8 +43,8 @@ def short(urn):
 
 
 def may_go(urn):
-    """A new release may bake a new template. It reaches no guest until `rebuild`."""
-    return "GuestTemplate" in urn
+    """A new release may bake a new template. It reaches no guest until `rebuild`. A guard has made nothing."""
+    return "GuestTemplate" in urn or short(urn)[0] == "BridgeGuard"
 
 
 def readable(value, token):
@@ -74,6 +74,7 @@ class StoredState(MockMonitor, pulumi.runtime.Mocks):
         super().__init__(self)
         self.stored = {each["urn"]: readable(each, token) for each in resources}
         self.declared = {}
+        self.released = set()
         self._urns = {}
 
     def make_urn(self, parent, type_, name):
@@ -86,6 +87,13 @@ class StoredState(MockMonitor, pulumi.runtime.Mocks):
         urn = self._urns[request.type, request.name] = self.make_urn(request.parent, request.type, request.name)
         self.declared[urn] = request
         return super().RegisterResource(request)
+
+    def ReadResource(self, request):  # noqa: N802
+        """Pulumi lets go of a resource that is read under its own URN and id."""
+        urn = self._urns[request.type, request.name] = self.make_urn(request.parent, request.type, request.name)
+        if self.stored.get(urn, {}).get("id") == request.id:
+            self.released.add(urn)
+        return super().ReadResource(request)
 
     def new_resource(self, args):
         stored = self.stored.get(self._urns[args.typ, args.name], {})
@@ -103,6 +111,8 @@ def upheavals(stack_files, token=None):
     found = set()
     for urn, stored in state.stored.items():
         if may_go(urn) or short(urn) == ("pulumi-python", "default"):  # The engine declares that provider itself.
+            continue
+        if urn in state.released:
             continue
         if urn not in state.declared:
             found.add(("delete", *short(urn)))

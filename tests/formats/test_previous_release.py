@@ -26,7 +26,7 @@ def stored_steps(stack_files, token=None):
 
 def upheavals(preview):
     """The steps of a real preview that would do more than add to the machines or update a part of one."""
-    harmless = ("same", "refresh", "update", "create")
+    harmless = ("same", "refresh", "update", "create", "read")
     return {
         (step["op"], *short(step["urn"])) for step in preview if step["op"] not in harmless and not may_go(step["urn"])
     }

@@ -20,10 +20,10 @@ from agentvm.guest import rescue
 from agentvm.hosts import Power
 from agentvm.hosts.local import LocalHost, agent, monitor, qemu
 from agentvm.hosts.protocol import LONGEST_AGENT_REPLY
-from agentvm.hosts.proxmox.privileges import token_commands
 from agentvm.spec import guest_machine
 from tests import stacks
 from tests.cli.in_process import cli  # noqa: F401
+from tests.pve import tokens
 from tests.pve.fixtures import lab, pve  # noqa: F401
 
 # ruff: noqa: F811
@@ -162,7 +162,7 @@ def test_the_usual_token_is_told_how_to_get_the_right_for_this_guest_alone(proxm
         deployment = lab.deployment()
         return next(each for each in deployment.host.diagnose(deployment.stack) if each.name == "privileges")
 
-    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.pveum(token_commands()))
+    tokens.confine(lab, monkeypatch)
     host, machine = lab.deployment().host, lab.machine()
     assert (privileges().result, "--rescue" in privileges().detail) == ("ok", True)
     with pytest.raises(UnreachableError, match=r"lacks VM\.GuestAgent\.Unrestricted on /vms/210") as refusal:

@@ -66,7 +66,7 @@ class Driver(ProxmoxProject):
     def planned(self):
         """What a preview would change, as {(operation, type, name)}."""
         self.save()
-        steps = [step for step in self.engine.preview() if step["op"] not in ("same", "refresh")]
+        steps = [step for step in self.engine.preview() if step["op"] not in ("same", "refresh", "read")]
         return {(step["op"], *_short(step["urn"])) for step in steps}
 
     def urn(self, kind, name):

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from agentvm.hosts.proxmox.privileges import token_commands
 from agentvm.project import Project
 from tests.cli.in_process import cli  # noqa: F401
 from tests.plugin.test_life_cycle import starts, uuid
+from tests.pve import tokens
 from tests.pve.project import GATEWAY, GUEST
 
 pytestmark = pytest.mark.plugin
@@ -38,7 +38,7 @@ def test_either_computer_converges_a_shared_state_and_neither_begins_another(cli
         return [(uuid(pve, vmid), len(starts(pve, vmid))) for vmid in (GATEWAY, GUEST)]
 
     monkeypatch.chdir(first)
-    token = pve.pveum(token_commands())
+    token = tokens.confine(project, monkeypatch).pve.token
     monkeypatch.delenv("PROXMOX_VE_API_TOKEN")
     project.engine.set_secret("agentvm:token", token)
     project.isolate().up()

@@ -3,7 +3,7 @@
 import pytest
 
 from agentvm.hosts.proxmox.hardware import properties
-from agentvm.hosts.proxmox.privileges import token_commands
+from tests.pve import tokens
 from tests.pve.project import BUILDER, GATEWAY, GUEST, LINKS, TEMPLATE
 
 pytestmark = pytest.mark.plugin
@@ -37,9 +37,10 @@ def assert_each_start_was_confirmed(pve, vmid=GUEST):
 
 
 def test_up_reboot_destroy_and_up_again(project, pve, monkeypatch):
-    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.pveum(token_commands()))
-    interfaces = pve.inventory()["interfaces"]
+    tokens.confine(project, monkeypatch)
     project.isolate().up()
+    interfaces = pve.inventory()["interfaces"]
+    tokens.expire_setup(pve)
     assert project.faults() == []
     assert list(pve.vm(GUEST).snapshots) == ["base"]
 
@@ -60,8 +61,6 @@ def test_up_reboot_destroy_and_up_again(project, pve, monkeypatch):
     project.destroy()
     for vmid in (GUEST, GATEWAY):
         assert not any(state.running and not state.rules for state in pve.firewall_history[vmid])
-    removed = [write.path.rstrip("/").rpartition("/")[2] for write in pve.writes if write.method == "DELETE"]
-    assert {str(GUEST), str(GATEWAY)} <= set(removed[: removed.index(LINKS)])
     left = pve.inventory()
     assert left["interfaces"] == interfaces
     assert list(left["vms"]) == [BUILDER]
@@ -70,6 +69,7 @@ def test_up_reboot_destroy_and_up_again(project, pve, monkeypatch):
     project.up()
     assert uuid(pve) != first
     assert len(starts(pve, BUILDER)) == 1
+    assert [write.method for write in pve.writes if "/network" in write.path] == ["POST", "PUT"]
     assert [request for request in pve.log if request.status == 403] == [], "the printed `pveum` lines suffice"
     for vmid in (GUEST, GATEWAY, BUILDER):
         assert_each_start_was_confirmed(pve, vmid)

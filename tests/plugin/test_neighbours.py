@@ -2,8 +2,8 @@
 
 import pytest
 
-from agentvm.hosts.proxmox.privileges import token_commands
 from tests.plugin.driver import Driver
+from tests.pve import tokens
 from tests.pve.project import GUEST
 
 pytestmark = pytest.mark.plugin
@@ -37,7 +37,7 @@ def test_stacks_on_the_same_and_other_nodes_and_a_neighbour_do_not_collide(proje
     project.isolate().up()
     assert project.recover() == []
     project.destroy()
-    project.deployment().host.images.prune(project.deployment().stack)
+    project.deployment().host.remove_rest(project.deployment().stack)
     assert pve.inventory() == with_other
     assert with_other["datacenter_firewall"] == theirs["datacenter_firewall"]
     assert with_other["vms"][100] == theirs["vms"][100]
@@ -66,7 +66,7 @@ def test_a_new_token_and_endpoint_replace_nothing(project, pve, monkeypatch):
     project.up()
     old, before = pve.token, pve.inventory()
 
-    pve.token = pve.pveum(token_commands())
+    pve.token = pve.pveum(tokens.WIDE)
     del pve.apitokens[old.partition("=")[0]]
     project.engine.set_secret("agentvm:token", pve.token)
     project.host["endpoint"] = pve.endpoint.replace("127.0.0.1", "localhost")
@@ -80,9 +80,8 @@ def test_a_new_token_and_endpoint_replace_nothing(project, pve, monkeypatch):
     assert not any(secret in content for secret in secrets for content in stored)
 
 
-def test_a_bridge_comes_and_goes_without_applying_the_admins_edits(project, pve):
+def test_a_bridge_comes_and_stays_without_applying_the_admins_edits(project, pve):
     (project.root / "__main__.py").write_text(BRIDGE_PROGRAM)
-    before = pve.inventory()["interfaces"]
     project.up()
     bridge = pve.hosts[pve.node].interfaces["vmbr77"]
     assert (int(bridge["bridge_vlan_aware"]), bridge["bridge_vids"]) == (1, "101 102")
@@ -90,7 +89,7 @@ def test_a_bridge_comes_and_goes_without_applying_the_admins_edits(project, pve)
     assert project.planned() == set()
 
     pve.plant_bridge("vmbr5", pending=True)
-    assert "pending network changes" in project.destroy(succeeds=False)
-    pve.client().nodes(pve.node).network.delete()
+    before = pve.inventory()
     project.destroy()
-    assert pve.inventory()["interfaces"] == before
+    project.up()
+    assert pve.inventory() == before

@@ -3,9 +3,9 @@
 import pytest
 
 from agentvm.hosts.proxmox.hardware import properties
-from agentvm.hosts.proxmox.privileges import token_commands
 from tests.cli.in_process import cli  # noqa: F401
 from tests.plugin.test_life_cycle import assert_each_start_was_confirmed, starts, uuid
+from tests.pve import tokens
 from tests.pve.project import GATEWAY, GUEST
 
 pytestmark = pytest.mark.plugin
@@ -23,7 +23,7 @@ def test_rollback_leaves_nothing_to_do_and_rebuild_touches_one_guest(cli, projec
         assert result.status == status, result.out + result.err
         return result.err
 
-    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.pveum(token_commands()))
+    tokens.confine(project, monkeypatch)
     project.isolate().network["slots"] = 3
     project.guests["other"] = {"id": OTHER}
     project.up()

@@ -10,11 +10,11 @@ import pytest
 from agentvm.guest.code import unfetched
 from agentvm.guest.runs.queue import Queue
 from agentvm.hosts.proxmox import reach
-from agentvm.hosts.proxmox.privileges import token_commands
 from tests.cli.in_process import cli  # noqa: F401
 from tests.macos import SITE
 from tests.plugin.test_life_cycle import assert_each_start_was_confirmed, starts, uuid
 from tests.project.releases import published  # noqa: F401
+from tests.pve import tokens
 from tests.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE
 
 # ruff: noqa: F811
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.plugin
 @pytest.fixture
 def run(cli, project, pve, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.pveum(token_commands()))
+    tokens.confine(project, monkeypatch)
     monkeypatch.setattr(reach, "own_address", lambda _: IPv4Address("192.0.2.20"))
 
     def call(*words, status=0):
@@ -94,7 +94,7 @@ def test_down_all_leaves_the_node_as_it_found_it(run, project, pve, monkeypatch)
     pve.plant_bridge("vmbr7")
     pve.plant_ipset("forges", ["203.0.113.9"])
     pve.plant_file("local:iso/agentvm-0000000000-builder.iso")
-    pve.firewall_config("cluster")["options"]["policy_in"] = "REJECT"
+    pve.firewall_config("cluster")["options"]["policy_in"] = "ACCEPT"
     before = pve.inventory()
 
     monkeypatch.setenv("PYTHONPATH", str(SITE), prepend=os.pathsep)  # Pulumi's program and steps, as on macOS.
@@ -113,7 +113,7 @@ def test_down_all_leaves_the_node_as_it_found_it(run, project, pve, monkeypatch)
     # The switch is all that is left on the node, and the line that is printed for it puts it back.
     (line,) = [shlex.split(line) for line in said.splitlines() if line.strip().startswith("pvesh set")]
     options = {name.removeprefix("--"): value for name, value in zip(line[3::2], line[4::2], strict=True)}
-    assert (line[2], options) == ("/cluster/firewall/options", {"enable": "0", "policy_in": "REJECT"})
+    assert (line[2], options) == ("/cluster/firewall/options", {"enable": "0", "policy_in": "ACCEPT"})
     before["datacenter_firewall"]["options"] |= {"enable": 1, "policy_in": "ACCEPT"}
     assert pve.inventory() == before
     left = {path.name for path in (project.root / ".agentvm").iterdir()}

@@ -1,6 +1,7 @@
 """Roles, users, tokens and ACLs, after pve-access-control's AccessControl.pm and RPCEnvironment.pm."""
 
 import re
+import time
 import uuid
 
 from fakepve import PveError
@@ -71,10 +72,27 @@ class Access(Core):
         self.roles = _built_in_roles()
         self.accounts = {ROOT, "admin@pve"}
         self.separated = set()
+        self.expiries = {}  # By user, in seconds since the epoch.
+        self.datacenter_options = {}
         # (path, user or token) -> {role: whether it propagates}
         self.acls = {("/", "admin@pve"): {"Administrator": 1}}
         made = self._add_token({"userid": "admin@pve", "tokenid": "test", "privsep": 0})
         self.token = f"{made['full-tokenid']}={made['value']}"
+
+    def _authenticate(self, request):
+        who = super()._authenticate(request)
+        if who and self.expiries.get(who.partition("!")[0], float("inf")) < time.time():
+            raise PveError(401, "authentication failure")
+        return who
+
+    def check_tags(self, user, old, new):
+        """After GuestHelpers.pm's assert_tag_permissions, for the modes `free` and `none`."""
+        if "Sys.Modify" in self.privileges(user, "/"):
+            return
+        is_free = self.datacenter_options.get("user-tag-access", {}).get("user-allow", "free") == "free"
+        for tag in sorted(set(split_list(old)) ^ set(split_list(new))):
+            if not is_free or tag in self.datacenter_options.get("registered-tags", ()):
+                raise PveError(403, f"Permission check failed (/, Sys.Modify for modifying tag '{tag}')")
 
     def _roles_on(self, who, path):
         roles = {}
@@ -152,7 +170,15 @@ class Access(Core):
                 {"roleid": role, "privs": ",".join(sorted(names))} for role, names in self.roles.items()
             ],
             ("GET", "/access/users"): lambda _: [{"userid": name, "enable": 1} for name in sorted(self.accounts)],
+            ("GET", "/cluster/sdn/vnets"): lambda _: [
+                {"vnet": name, "zone": vnet["zone"], "type": "vnet"}
+                for name, vnet in self.hosts[self.node].vnets.items()
+            ],
+            ("GET", "/cluster/options"): lambda _: dict(self.datacenter_options),
             ("POST", "/access/roles"): self._add_role,
+            ("DELETE", "/access/roles/{roleid}"): self._delete_role,
+            ("DELETE", "/access/users/{userid}"): self._delete_user,
+            ("DELETE", "/access/users/{userid}/token/{tokenid}"): self._delete_token,
             ("PUT", "/access/roles/{roleid}"): self._modify_role,
             ("POST", "/access/users"): self._add_user,
             ("POST", "/access/users/{userid}/token/{tokenid}"): self._add_token,
@@ -183,6 +209,24 @@ class Access(Core):
         if v["userid"] in self.accounts:
             raise die(f"create user failed: user '{v['userid']}' already exists")
         self.accounts.add(v["userid"])
+        if v.get("expire"):
+            self.expiries[v["userid"]] = v["expire"]
+
+    def _delete_user(self, v):
+        """One that does not exist is no error."""
+        user = v["userid"]
+        self.accounts.discard(user)
+        self.expiries.pop(user, None)
+        self.apitokens = {name: secret for name, secret in self.apitokens.items() if name.partition("!")[0] != user}
+        self.acls = {key: roles for key, roles in self.acls.items() if key[1].partition("!")[0] != user}
+
+    def _delete_token(self, v):
+        if not self.apitokens.pop(f"{v['userid']}!{v['tokenid']}", None):
+            raise die(f"no such token '{v['tokenid']}' for user '{v['userid']}'")
+
+    def _delete_role(self, v):
+        if self.roles.pop(v["roleid"], None) is None:
+            raise die(f"delete role failed: role '{v['roleid']}' does not exist")
 
     def _add_token(self, v):
         name = f"{v['userid']}!{v['tokenid']}"

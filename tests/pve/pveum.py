@@ -1,20 +1,45 @@
-"""Applies `pveum` command lines, checked against the schema of the API calls that they stand for."""
+"""Applies `pveum` and `pvesm` command lines, checked against the schema of the API calls that they stand for."""
 
+import re
 import shlex
+import time
 
 from fakepve import PveError, schema
 
+from tests.pve.access import ROOT
 from tests.pve.core import Core, between_requests
 
 # words -> method, path, positional parameters, fixed parameters
 COMMANDS = {
-    ("role", "add"): ("POST", "/access/roles", ["roleid"], {}),
-    ("role", "modify"): ("PUT", "/access/roles/{roleid}", ["roleid"], {}),
-    ("user", "add"): ("POST", "/access/users", ["userid"], {}),
-    ("user", "token", "add"): ("POST", "/access/users/{userid}/token/{tokenid}", ["userid", "tokenid"], {}),
-    ("acl", "modify"): ("PUT", "/access/acl", ["path"], {}),
-    ("acl", "delete"): ("PUT", "/access/acl", ["path"], {"delete": 1}),
+    "pveum role add": ("POST", "/access/roles", ["roleid"], {}),
+    "pveum role modify": ("PUT", "/access/roles/{roleid}", ["roleid"], {}),
+    "pveum role delete": ("DELETE", "/access/roles/{roleid}", ["roleid"], {}),
+    "pveum user add": ("POST", "/access/users", ["userid"], {}),
+    "pveum user delete": ("DELETE", "/access/users/{userid}", ["userid"], {}),
+    "pveum user token add": ("POST", "/access/users/{userid}/token/{tokenid}", ["userid", "tokenid"], {}),
+    "pveum user token remove": ("DELETE", "/access/users/{userid}/token/{tokenid}", ["userid", "tokenid"], {}),
+    "pveum acl modify": ("PUT", "/access/acl", ["path"], {}),
+    "pveum acl delete": ("PUT", "/access/acl", ["path"], {"delete": 1}),
+    "pveum pool add": ("POST", "/pools", ["poolid"], {}),
+    "pveum pool modify": ("PUT", "/pools", ["poolid"], {}),
+    "pveum pool delete": ("DELETE", "/pools", ["poolid"], {}),
+    "pvesm add": ("POST", "/storage", ["type", "storage"], {}),
+    "pvesm remove": ("DELETE", "/storage/{storage}", ["storage"], {}),
 }
+
+
+def _with_dates(line):
+    """The one substitution that the lines leave to the node's shell."""
+    return re.sub(r"\$\(date -d '(\d+) hour' \+%s\)", lambda found: str(int(time.time()) + 3600 * int(found[1])), line)
+
+
+def _finished(handler, values):
+    """fakepve's handlers of pools and storages are coroutines that never wait."""
+    try:
+        handler(values, ROOT).send(None)
+    except StopIteration:
+        return
+    raise AssertionError(f"{handler} waits")
 
 
 def _parse(words, positional, declared):
@@ -43,7 +68,7 @@ class Pveum(Core):
         token = None
         script = lines if isinstance(lines, str) else "\n".join(lines)
         for line in script.replace("\\\n", " ").splitlines():
-            if words := shlex.split(line, comments=True):
+            if words := shlex.split(_with_dates(line), comments=True):
                 try:
                     made = self._pveum(words)
                 except PveError as error:
@@ -53,11 +78,14 @@ class Pveum(Core):
 
     def _pveum(self, words):
         for command, (method, path, positional, fixed) in COMMANDS.items():
-            if tuple(words[: len(command) + 1]) == ("pveum", *command):
+            if words[: (length := len(command.split()))] == command.split():
                 parameters = schema.load().paths[path][method]["parameters"]
-                given = _parse(words[len(command) + 1 :], positional, parameters["properties"])
+                given = _parse(words[length:], positional, parameters["properties"])
                 values, errors = schema.validate(parameters, given | fixed)
                 if errors:
                     raise PveError(400, "Parameter verification failed.", errors)
-                return self._identity_calls()[method, path](values)
+                if call := self._identity_calls().get((method, path)):
+                    return call(values)
+                routes = [*self._routes_pools(), *self._routes_storage()]
+                return _finished(next(route[2] for route in routes if route[:2] == (method, path)), values)
         raise PveError(400, "not a pveum command that the fake knows")

@@ -94,6 +94,9 @@ class VmPrivileges(Core):
     def _check_update(self, user, vm, updates, deletes):
         self._check_keys(user, vm.vmid, updates | dict.fromkeys(deletes))
         self._check_drives(user, vm.vmid, updates)
+        if "tags" in updates:
+            self._need(user, vm.vmid, "VM.Config.Options")
+            self.check_tags(user, vm.config.get("tags"), updates["tags"])
         replaced = {key: vm.config[key] for key in [*updates, *deletes] if key in vm.config}
         for config in (updates, replaced):
             self._check_bridges(user, config)

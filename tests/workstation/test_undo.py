@@ -19,12 +19,12 @@ from agentvm.hosts.local import agent, qemu
 from agentvm.hosts.local.disk import _info
 from agentvm.hosts.proxmox import ProxmoxHost, snapshots
 from agentvm.hosts.proxmox.hardware import properties
-from agentvm.hosts.proxmox.privileges import token_commands
 from agentvm.project import edit
 from agentvm.workstation import power, undo
 from tests import stacks
 from tests.cli.in_process import cli  # noqa: F401
 from tests.hosts.local.conftest import Lab
+from tests.pve import tokens
 from tests.pve.fixtures import lab, pve  # noqa: F401
 from tests.pve.project import GATEWAY, GUEST, SSH
 
@@ -46,7 +46,7 @@ def proxmox(cli, lab, pve, monkeypatch):
     """A running guest with its `base`, and the token that the manual gives."""
     vm = lab.plant_guest(f"recipe-{RECIPE}")
     vm.api.put(f"{vm.path}/config", agent=1)
-    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.pveum(token_commands()))
+    tokens.confine(lab, monkeypatch)
     site = _site(lab.deployment(), vm=vm)
     yield site
     assert pve.ran_unfiltered == []

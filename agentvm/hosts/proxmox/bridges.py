@@ -1,13 +1,13 @@
-"""The node's bridges. A stack's own have its owner tag as their comment."""
+"""The node's bridges. A stack's own have its owner tag as their comment, and outlive its Pulumi state."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from agentvm.errors import InputError
 from agentvm.hosts.protocol import Power
-from agentvm.hosts.proxmox import hardware
-from agentvm.hosts.proxmox.api import ApiError
+from agentvm.hosts.proxmox import hardware, setup_token
+from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.tags import tags_of
 
@@ -20,6 +20,11 @@ def has_edits(listing: Mapping[str, Any]) -> bool:
     return any(line.strip() and not line.lstrip().startswith("#") for line in changed)
 
 
+def carries(bridge: Mapping[str, Any], vlan: int) -> bool:
+    spans = re.findall(r"(\d+)(?:-(\d+))?", str(bridge.get("bridge_vids", "1-4094")))
+    return vlan == 1 or any(int(low) <= vlan <= int(high or low) for low, high in spans)
+
+
 class Bridges:
     def __init__(self, node: Node) -> None:
         self._node = node
@@ -28,14 +33,45 @@ class Bridges:
     def own(self) -> list[str]:
         return [link["iface"] for link in self._links() if self._is_own(link)]
 
-    def unapplied(self) -> list[str]:
-        """Those of the stack's own that were written down and never brought up."""
-        return [link["iface"] for link in self._links() if self._is_own(link) and not link.get("active")]
+    def drafts(self) -> list[str]:
+        """Those of the stack's own that were written down, and that no reload has applied."""
+        changes = self._node.api.envelope(self._path).get("changes") or ""
+        added, removed = (re.findall(rf"^{sign}iface (\S+)", changes, re.MULTILINE) for sign in (r"\+", "-"))
+        return [name for name in self.own() if name in added and name not in removed]
+
+    def is_ready(self, name: str, vlans: Iterable[int]) -> bool:
+        """Whether the stack has this bridge, up and with these VLANs. Anybody else's is refused."""
+        if not (self.claim(name) and (link := self._link(name))):
+            return False
+        return bool(link.get("active") and link.get("bridge_vlan_aware")) and all(carries(link, vlan) for vlan in vlans)
+
+    def ensure(self, name: str, vlans: Iterable[int]) -> None:
+        """Add the bridge or bring it up to date. One that is ready is adopted, with no write and no reload."""
+        if self.is_ready(name, vlans := sorted(vlans)):
+            return
+        api = self.authority(name)
+        if name in self.drafts():
+            api.delete(f"{self._path}/{name}")
+        self.refuse_pending_edits()
+        settings = {"type": "bridge", "autostart": True, "bridge_vlan_aware": True}
+        settings |= {"bridge_vids": " ".join(map(str, vlans)), "comments": self._node.tag}
+        if self.claim(name):
+            self._refuse_faults(name)
+            api.put(f"{self._path}/{name}", **settings)
+        else:
+            api.post(self._path, iface=name, **settings)
+        api.put(self._path)
+
+    def authority(self, name: str) -> Api:
+        """Return a client that may change the node's network, or refuse with the lines that make one."""
+        return setup_token.require(self._node.api, self._node.path, f"changing the bridge {name}")
+
+    def may_change(self) -> bool:
+        return bool(setup_token.find(self._node.api, self._node.path))
 
     def claim(self, name: str) -> bool:
         """Whether the stack has this bridge. Anybody else's is refused."""
-        link = next((link for link in self._links() if link["iface"] == name), None)
-        if link and not self._is_own(link):
+        if (link := self._link(name)) and not self._is_own(link):
             raise InputError(
                 f"{self._node.spec.node} already has an interface {name}, which this stack did not make",
                 "choose another name, as network.gateway_bridge: removing that one later could cut the host off",
@@ -72,10 +108,13 @@ class Bridges:
         vm = self._node.vm(int(entry["vmid"]))
         return entry["status"] != "running" or bool(self._node.own(vm.id)) or vm.power() is Power.STOPPED
 
+    def is_in_use(self, name: str) -> bool:
+        return any(hardware.is_on(name, vm.config()) for vm in self._node.own_vms())
+
     def refuse_neighbours(self, name: str) -> None:
         """Never undone for the admin: by now a port or an address may be the way to the node."""
-        if self.claim(name) and (faults := self.faults(name)):
-            raise InputError("; ".join(faults), f"undo that under {self._node.spec.node} > System > Network")
+        if self.claim(name):
+            self._refuse_faults(name)
         if strangers := self.strangers(name):
             raise InputError("; ".join(strangers), "move it to another bridge: a guest's only neighbour is the gateway")
 
@@ -87,14 +126,26 @@ class Bridges:
                 "apply or revert them under System > Network",
             )
 
+    def obstacles(self, name: str) -> list[str]:
+        """Return why this bridge of the stack's own cannot be removed without touching what is somebody else's."""
+        edits = [] if name in self.drafts() or not self._is_edited() else ["the node has pending network changes"]
+        return [*self.faults(name), *self.strangers(name), *edits]
+
     def remove(self, name: str) -> None:
+        api = self.authority(name)
         # Taking back an edit of our own needs no reload.
-        only_drafted = name in self.unapplied() and self._is_edited()
-        if not only_drafted:
+        if not (only_drafted := name in self.drafts()):
             self.refuse_pending_edits()
-        self._node.api.delete(f"{self._path}/{name}")
+        api.delete(f"{self._path}/{name}")
         if not only_drafted:
-            self._node.api.put(self._path)
+            api.put(self._path)
+
+    def _refuse_faults(self, name: str) -> None:
+        if faults := self.faults(name):
+            raise InputError("; ".join(faults), f"undo that under {self._node.spec.node} > System > Network")
+
+    def _link(self, name: str) -> dict[str, Any] | None:
+        return next((link for link in self._links() if link["iface"] == name), None)
 
     def _is_edited(self) -> bool:
         return has_edits(self._node.api.envelope(self._path))

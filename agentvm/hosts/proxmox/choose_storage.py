@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.proxmox.choose_network import HIDDEN
+from agentvm.hosts.proxmox.privileges import STORAGE
 from agentvm.hosts.proxmox.questions import Answers, Question
 from agentvm.hosts.proxmox.storages import content_of, snapshots_by_qcow2, snapshots_natively
 from agentvm.hosts.proxmox.survey import Entry, Survey
@@ -49,8 +50,9 @@ def files(cluster: Survey, answers: Answers) -> tuple[str, list[str]]:
     """The storage for the cloud image and the seed ISOs, and the lines that explain the choice."""
 
     def merit(entry: Entry) -> tuple[int, ...]:
-        # The token is granted `local`, and a missing content type is one line to add.
-        return entry["storage"] == "local", "import" in content_of(entry), not entry.get("shared")
+        # The token is granted its own storage, or an older one `local`. A missing content type is one line to add.
+        name = entry["storage"]
+        return name == STORAGE, name == "local", "import" in content_of(entry), not entry.get("shared")
 
     choices = _ranked(cluster, "iso", merit)
     question = Question("--files", "", "", check=lambda name: _check(cluster, name, "iso", choices))

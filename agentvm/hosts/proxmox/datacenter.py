@@ -5,7 +5,7 @@ The plugin's resource for it is not used. It writes every option whenever it wri
 """
 
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import masquerading
+from agentvm.hosts.proxmox import masquerading, setup_token
 from agentvm.hosts.proxmox.api import Api
 from agentvm.spec import ProxmoxHostSpec
 
@@ -70,6 +70,10 @@ class Datacenter:
             )
         return note
 
+    def authority(self) -> Api:
+        """Return a client that may turn the firewall on, or refuse with the lines that make one."""
+        return setup_token.require(self._api, "/", "turning the datacenter firewall on")
+
     def turn_on(self) -> None:
         # Read first, so that Proxmox refuses the write if the options change during the review.
         options = self._api.get(_OPTIONS)
@@ -77,7 +81,7 @@ class Datacenter:
         if str(options.get("enable")) != "1":
             # In one write: under the default, DROP, an admin on another subnet would be locked out.
             policy = {} if "policy_in" in options else {"policy_in": "ACCEPT"}
-            self._api.put(_OPTIONS, enable=1, digest=options.get("digest"), **policy)
+            self.authority().put(_OPTIONS, enable=1, digest=options.get("digest"), **policy)
 
     def _host_barriers(self) -> list[str]:
         options = self._api.get(_OPTIONS)

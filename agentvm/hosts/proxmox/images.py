@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from agentvm.errors import AgentvmError, InputError
-from agentvm.hosts.proxmox import hardware, marker, origin, tags
+from agentvm.hosts.proxmox import hardware, marker, origin, pool, tags
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.vm import Vm
 from agentvm.policy import Ruleset
@@ -102,8 +102,7 @@ class ProxmoxImages:
             f"{self._node.path}/qemu",
             vmid=vm.id,
             name=origin.IMAGE_NAME,
-            description=self._node.note(vm.id),
-            tags=f"{self._node.tag};{tags.BUILDER}",
+            description=self._node.birth_note(vm.id, [self._node.tag, tags.BUILDER]),
             cpu=hardware.CPU,
             cores=machine.cores,
             memory=machine.memory,
@@ -113,7 +112,9 @@ class ProxmoxImages:
             serial0=hardware.SERIAL,
             boot=f"order={hardware.DISK}",
             **devices,
+            **pool.argument(self._node.api),
         )
+        vm.settle_tags()
         if (size := vm.disk_size()) > machine.disk:
             raise InputError(f"template.disk: is smaller than the image's own {size} MiB", "make it larger")
         vm.grow_disk(machine.disk)

@@ -8,6 +8,7 @@ from agentvm.hosts.proxmox import drives, hardware, tags
 from agentvm.hosts.proxmox.api import TASK_TIMEOUT
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.node import Node, declared_ids
+from agentvm.hosts.proxmox.storages import content_of
 from agentvm.hosts.proxmox.vm import Vm
 from agentvm.project.engine import SHARE_STATE
 from agentvm.spec import Stack
@@ -20,6 +21,9 @@ def clear(node: Node, stack: Stack, resources: Sequence[Resource]) -> list[str]:
     """Returns what it removed."""
     _await_tasks(node, stack)
     state = _State(resources)
+    for vmid in (stack.template.id, stack.template.builder_id):
+        if vm := node.own(vmid):
+            vm.settle_tags()  # Until then no listing shows it as the stack's.
     vms = [vm for vm in node.own_vms() if not {tags.IMAGE, tags.WITNESS} & vm.tags()]
     strays = [vm for vm in vms if not state.knows(vm)]
     # Before anything is removed: if the state is lost, then so is the right to call anything a leftover.
@@ -40,13 +44,26 @@ def clear(node: Node, stack: Stack, resources: Sequence[Resource]) -> list[str]:
     for volume in set(node.own_files()) - state.ids("FileLegacy", "File") - loaded:
         node.delete_file(volume)
         removed.append(volume)
+    # A bridge that is up stays, for the next `up` to adopt. A draft would wait among the admin's own edits.
     bridges = Bridges(node)
-    # The state may have one whose reload failed, and the plugin would not try that again.
-    whole = {made.get("name") for made in state.outputs("Bridge")} - set(bridges.unapplied())
-    for bridge in set(bridges.own()) - whole:
-        bridges.remove(bridge)
-        removed.append(f"bridge {bridge}")
+    for bridge in bridges.drafts():
+        if bridges.may_change():
+            bridges.remove(bridge)
+            removed.append(f"bridge {bridge}")
     return removed
+
+
+def files_elsewhere(node: Node) -> list[str]:
+    """Return the stack's files on other storages than host.files, which an earlier value of that key put there."""
+    listing = node.api.get(f"{node.path}/storage")
+    return [
+        entry["volid"]
+        for storage in listing
+        if storage.get("active") and storage["storage"] != node.spec.files
+        for content in sorted({"iso", "import"}.intersection(content_of(storage)))
+        for entry in node.api.get(f"{node.path}/storage/{storage['storage']}/content", content=content)
+        if entry["volid"].partition("/")[2].startswith(f"{node.tag}-")
+    ]
 
 
 def may_hold_work(vm: Vm) -> bool:

@@ -3,14 +3,14 @@
 import hashlib
 import io
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Any
 
 from agentvm.errors import InputError
 from agentvm.hosts.displaced import DisplacedError
-from agentvm.hosts.proxmox import origin, storages
+from agentvm.hosts.proxmox import newborn, origin, storages
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.tags import owner_tag, tags_of
 from agentvm.hosts.proxmox.vm import Vm
@@ -68,6 +68,10 @@ class Node:
     def note(self, vmid: int) -> str:
         """Return the description that a VM must be made with, if it is to count as this stack's."""
         return origin.note(self.tag, vmid)
+
+    def birth_note(self, vmid: int, tags: Iterable[str]) -> str:
+        """Return the description for a VM that is created, and so can get its tags only afterwards."""
+        return f"{self.note(vmid)}\n{newborn.promise(vmid, tags)}"
 
     def own(self, vmid: int | None) -> Vm | None:
         return self.vm(vmid) if vmid and self._is_own(vmid, self.vm(vmid).config(), declared=True) else None
@@ -170,7 +174,8 @@ class Node:
         return sorted({IPv4Interface(address).ip for address in found if address and ":" not in address})
 
     def _is_own(self, vmid: int, config: Mapping[str, Any], *, declared: bool) -> bool:
-        return self.tag in tags_of(config) and origin.is_original(vmid, config, declared=declared)
+        tags = tags_of(config) or newborn.promised_tags(vmid, config)
+        return self.tag in tags and origin.is_original(vmid, config, declared=declared)
 
     @property
     def _content(self) -> str:

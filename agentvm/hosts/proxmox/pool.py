@@ -1,17 +1,20 @@
 """The pool that confines the token: it may change the VMs in it, and only look at the others."""
 
-from collections.abc import Iterable
-
-from agentvm.hosts.proxmox.api import Api
+from agentvm.hosts.proxmox import roles
+from agentvm.hosts.proxmox.api import Api, ApiError
+from agentvm.hosts.proxmox.node import Node
 
 NAME = "agentvm"
 PATH = f"/pool/{NAME}"
 
 
+def is_listed(api: Api) -> bool:
+    return any(entry["poolid"] == NAME for entry in api.get("/pools"))
+
+
 def usable(api: Api) -> str | None:
     """Return the pool to make VMs in, or None where it does not exist or the token may not use it."""
-    is_listed = any(entry["poolid"] == NAME for entry in api.get("/pools"))
-    return NAME if is_listed and "VM.Allocate" in api.get("/access/permissions", path=PATH).get(PATH, {}) else None
+    return NAME if is_listed(api) and "VM.Allocate" in roles.held(api, PATH) else None
 
 
 def argument(api: Api) -> dict[str, str]:
@@ -24,6 +27,22 @@ def members(api: Api) -> set[int]:
     return {int(member["vmid"]) for member in entry["members"] if "vmid" in member}
 
 
-def add(api: Api, vmids: Iterable[int]) -> None:
-    """Proxmox refuses a VM that is in another pool, and one that the token could not delete."""
-    api.put("/pools", poolid=NAME, vms=",".join(map(str, vmids)))
+def outsiders(node: Node) -> list[int]:
+    """Return the stack's VMs that are not in the pool."""
+    return sorted({vm.id for vm in node.own_vms()} - members(node.api))
+
+
+def movable(node: Node) -> list[int]:
+    """Return those outsiders that the token has the right to move in. The lasting token has none."""
+    return outsiders(node) if usable(node.api) and "Pool.Allocate" in roles.held(node.api, PATH) else []
+
+
+def gather(node: Node) -> None:
+    """Membership is not part of a VM's configuration, so nothing restarts, and a rollback keeps it."""
+    for vmid in movable(node):
+        try:
+            node.api.put("/pools", poolid=NAME, vms=vmid)
+        except ApiError as error:
+            # The owner's own pool may carry their backup job or their rights. `doctor` leaves that choice to them.
+            if "belongs already to pool" not in error.reason:
+                raise

@@ -6,7 +6,7 @@ from typing import Any
 from agentvm import progress
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.hosts.protocol import Power
-from agentvm.hosts.proxmox import drift, hardware, removal
+from agentvm.hosts.proxmox import drift, hardware, newborn, removal
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.firewall import Firewall
 from agentvm.hosts.proxmox.tags import UNUSED, tags_of
@@ -40,7 +40,10 @@ class Vm:
         self.api.put(f"{self.path}/config", **settings)
 
     def tags(self) -> set[str]:
-        return tags_of(self.config())
+        return tags_of(config := self.config()) or newborn.promised_tags(self.id, config)
+
+    def settle_tags(self) -> None:
+        newborn.tag(self.api, self.path, self.id)
 
     def retag(self, tags: Iterable[str]) -> None:
         self.configure(tags=";".join(sorted(tags)))

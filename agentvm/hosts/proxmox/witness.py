@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel, ValidationError
 
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
-from agentvm.hosts.proxmox import hardware, marker, tags
+from agentvm.hosts.proxmox import hardware, marker, pool, tags
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.origin import FIRST_WITNESS_ID, WITNESS_NAME
@@ -129,7 +129,7 @@ class ProxmoxWitness:
     def _create(self, vm: Vm, machine: Machine, source: Vm, seed: bytes) -> None:
         # A linked clone copies nothing. One of the template would keep Pulumi from replacing that.
         links = tags.IMAGE in source.tags() and vm.api.get(f"{source.path}/feature", feature="clone")["hasFeature"]
-        vm.api.post(f"{source.path}/clone", newid=vm.id, name=WITNESS_NAME, full=not links)
+        vm.api.post(f"{source.path}/clone", newid=vm.id, name=WITNESS_NAME, full=not links, **pool.argument(vm.api))
         vm.retag(vm.tags() - {tags.IMAGE, tags.TEMPLATE, tags.UNUSED} | {tags.WITNESS})
         drive = f"{self._node.upload_iso(self._seed_name, seed)},media=cdrom"
         vm.configure(**{hardware.SEED: drive})

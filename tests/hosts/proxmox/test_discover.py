@@ -7,6 +7,7 @@ from agentvm.hosts.proxmox import discover, doctor, privileges, reach
 from agentvm.hosts.proxmox.api import Api
 from agentvm.hosts.proxmox.questions import Answers
 from agentvm.spec import parse_stack, read_settings
+from tests.pve import tokens
 from tests.pve.fixtures import pve  # noqa: F401
 
 
@@ -29,10 +30,12 @@ def claims(stack):
 
 
 @pytest.mark.parametrize("pve", [{}, {"zfs": True}], indirect=True)
-def test_a_fresh_install_gives_a_stack_that_doctor_passes(node):
+def test_a_fresh_install_gives_a_stack_that_doctor_passes(node, monkeypatch):
     stack = proposed(node)
+    missing = privileges.gaps(node.api, stack.host, stack, firewall_off=True)
+    tokens.follow(node, privileges.remedy(node.api, missing, stack.host.files), monkeypatch)
 
-    assert (stack.host.node, stack.host.disks, stack.host.files) == ("pve1", node.disk_storage, "local")
+    assert (stack.host.node, stack.host.disks, stack.host.files) == ("pve1", node.disk_storage, "agentvm")
     assert stack.network.model_dump(
         mode="json", include={"topology", "bridge", "subnet", "router", "workstations"}
     ) == {
@@ -81,6 +84,7 @@ def test_the_node_is_the_one_at_the_endpoint_unless_another_is_named(node):
 
 def test_storage_that_can_snapshot_beats_a_larger_one(node):
     node.storages["big"] = {"type": "lvm", "vgname": "big", "content": "images", "total": 2**42}
+    del node.storages["agentvm"]
     node.storages["local-btrfs"] = node.storages.pop("local") | {"type": "btrfs"}
 
     host = proposed(node).host
@@ -103,7 +107,8 @@ def test_a_node_on_a_vlan_puts_the_gateway_there(node):
 
 
 def test_a_hidden_bridge_points_to_the_token(node):
-    node.pveum("pveum acl delete /sdn/zones/localnetwork --users agentvm@pve --roles AgentvmBridges")
+    node.pveum("pveum acl delete /sdn/zones --users agentvm@pve --roles AgentvmAudit")
+    node.pveum("pveum acl delete /sdn/zones/localnetwork/vmbr0 --users agentvm@pve --roles AgentvmBridges")
 
     with pytest.raises(FailedError, match="--print-token-commands"):
         proposed(node)

@@ -4,9 +4,9 @@ from ipaddress import IPv4Address
 import pytest
 
 from agentvm.errors import UnreachableError
-from agentvm.hosts.proxmox import api, doctor, privileges, reach
+from agentvm.hosts.proxmox import api, doctor, reach
 from agentvm.spec import gateway_machine, parse_stack
-from tests.pve import serve
+from tests.pve import serve, tokens
 from tests.pve.core import GIB
 from tests.pve.fixtures import pve  # noqa: F401
 
@@ -17,8 +17,9 @@ class Clinic:
     """Edit the stack's sections, then ask."""
 
     def __init__(self, node):
-        self.pve, self.token, self.ca_file = node, node.pveum(privileges.token_commands()), node.ca_file
+        self.pve, self.token, self.ca_file = node, tokens.lasting(node, "vmbr200"), node.ca_file
         self.host = {"endpoint": node.endpoint, "node": node.node, "disks": node.disk_storage, "enable_firewall": True}
+        self.host["files"] = "agentvm"
         self.network = {"subnet": "192.168.1.0/24", "router": "192.168.1.1", "workstations": ["192.168.1.50"]}
         self.network |= {"gateway_id": 200, "gateway_address": "192.168.1.210"}
         self.template = {"address": "192.168.1.201"}
@@ -56,6 +57,7 @@ def clinic(pve, monkeypatch):  # noqa: F811
     monkeypatch.setattr(api, "PAUSES", ())
     monkeypatch.setattr(reach, "knock", lambda address: pytest.fail(f"{address} was probed"))
     monkeypatch.setattr(reach, "own_address", lambda address: pytest.fail(f"{address} was routed to"))
+    tokens.grant_setup(pve, monkeypatch)
     return Clinic(pve)
 
 
@@ -101,8 +103,9 @@ def test_a_live_stack_is_not_in_its_own_way(clinic, lan):
     node.plant_vm(9001, tags=tags, template=1)
     for vm in node.planted:
         vm.config["description"] = f"Made as VM {vm.vmid} by {tags}"
+    node.pveum("pveum pool modify agentvm --vms 200,210,9000,9001")
     node.firewall_config("cluster")["options"]["enable"] = 1
-    node.storages["local-lvm"]["avail"] = node.storages["local"]["avail"] = GIB // 2
+    node.storages["local-lvm"]["avail"] = node.storages["agentvm"]["avail"] = GIB // 2
     lan.answers["192.168.1.210"] = "accepts"
 
     assert clinic.concerns() == []
@@ -123,6 +126,11 @@ def tagged(clinic, **settings):
 
 def own_bridge(clinic, **settings):
     clinic.pve.plant_bridge("vmbr200", comments=f"agentvm-{OWNER}", bridge_vlan_aware=1, **settings)
+
+
+def move_to_a_missing_bridge(clinic):
+    clinic.network["bridge"] = "vmbr7"
+    clinic.pve.pveum("pveum acl modify /sdn/zones/localnetwork/vmbr7 --users agentvm@pve --roles AgentvmBridges")
 
 
 def one_core(clinic):
@@ -148,9 +156,9 @@ AILMENTS = {
     "a container's id": (lambda c: c.pve.add_ct(9000, "dns"), "problem ids", "container 9000 dns"),
     "id being made": (lambda c: setattr(c.pve.plant_vm(210), "lock", "clone"), "warning ids"),
     "no import": (
-        lambda c: c.pve.storages["local"].update(content="iso,backup"),
+        lambda c: c.pve.storages["agentvm"].update(content="iso,backup"),
         "problem storage",
-        "`pvesm set local --content iso,backup,import`",
+        "`pvesm set agentvm --content iso,backup,import`",
     ),
     "no images": (lambda c: c.host.update(disks="local"), "problem storage", "does not take images"),
     "no such storage": (lambda c: c.host.update(disks="local-zfs"), "problem storage", "set host.disks to local-lvm"),
@@ -163,7 +171,7 @@ AILMENTS = {
     "memory is absent": (lambda c: c.guest.update(memory="33GiB"), "problem memory", "only 32GiB"),
     "disk may fill": (lambda c: c.guest.update(disk="900GiB"), "warning disk", "924GiB more of local-lvm"),
     "disk is full": (lambda c: c.pve.storages["local-lvm"].update(avail=GIB), "problem disk", "1GiB are free"),
-    "no such bridge": (lambda c: c.network.update(bridge="vmbr7"), "problem bridge", "set network.bridge to vmbr0"),
+    "no such bridge": (move_to_a_missing_bridge, "problem bridge", "set network.bridge to vmbr0"),
     "not VLAN-aware": (tagged, "problem bridge", "not VLAN-aware"),
     "VLAN not carried": (lambda c: tagged(c, bridge_vlan_aware=1, bridge_vids="2-20 100"), "problem bridge", "VLAN 99"),
     "other subnet": (lambda c: bridge(c).update(cidr="10.0.0.2/24"), "warning bridge", "10.0.0.2/24"),
@@ -273,13 +281,14 @@ def test_pending_edits_stop_a_bridge_from_being_added(clinic):
 
 
 def test_a_hidden_bridge_is_a_missing_privilege_and_not_a_missing_bridge(clinic):
-    clinic.pve.pveum("pveum acl delete /sdn/zones/localnetwork --users agentvm@pve --roles AgentvmBridges")
+    clinic.pve.pveum("pveum acl delete /sdn/zones --users agentvm@pve --roles AgentvmAudit")
+    clinic.pve.pveum("pveum acl delete /sdn/zones/localnetwork/vmbr0 --users agentvm@pve --roles AgentvmBridges")
 
     assert clinic.sole("problem privileges", "SDN.Use on /sdn/zones/localnetwork/vmbr0", "pveum acl modify")
 
 
 def test_a_privilege_that_hides_nothing_lets_the_other_checks_run(clinic):
-    clinic.pve.pveum("pveum role modify AgentvmGuests --privs VM.Audit")
+    clinic.pve.pveum("pveum role modify AgentvmPool --privs VM.Audit")
     clinic.pve.plant_vm(210)
 
     assert [concern.partition(":")[0] for concern in clinic.concerns()] == ["problem privileges", "problem ids"]

@@ -26,8 +26,7 @@ def test_what_is_ours_and_unused_goes_and_nothing_else(lab, pve):
     lab.plant_guest("unused")
     pve.plant_vm(BUILDER, "agentvm-image", running=True, tags=f"{tag};builder")
     pve.plant_file(f"local:iso/{tag}-agent.iso")
-    pve.plant_bridge("vmbr77", comments=tag)
-    assert len(clear(lab)) == 4
+    assert len(clear(lab)) == 3
     assert pve.inventory() == before
 
 
@@ -61,9 +60,9 @@ def test_a_clone_that_is_still_being_made_is_waited_for(lab, pve):
     assert clear(lab, VM | {"id": "9000"}) == ["VM 210"]
 
 
-def test_a_gateway_that_never_ran_goes_before_its_bridge(lab, pve):
+def test_a_gateway_that_never_ran_goes_and_its_bridge_stays(lab, pve):
     lab.isolate().plant_guest("unused", name="gateway")
-    assert clear(lab) == ["VM 200", "bridge vmbr200"]
+    assert clear(lab) == ["VM 200"]
 
 
 @pytest.mark.parametrize("state", [[], [BRIDGE]])

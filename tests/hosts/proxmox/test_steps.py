@@ -81,13 +81,3 @@ def test_a_guest_restarts_after_its_firewall_was_tampered_with(lab, pve):
     lab.plant_guest(running=True)
     start(lab).apply({"firewall": start(lab).firewall, DRIFT: "unexpected `OUT ACCEPT`"})
     assert [event.event for event in pve.power_events] == ["start", "stop", "start"]
-
-
-def test_a_bridge_is_not_touched_while_the_admin_has_edits_pending(lab, pve):
-    pve.plant_bridge("vmbr77", comments=lab.deployment().host.node.tag)
-    pve.plant_bridge("vmbr5", pending=True)
-    guard = lab.step(steps.BridgeGuard, bridge="vmbr77", vlans=[101])
-    for change in (guard.apply, guard.remove):
-        with pytest.raises(InputError, match="pending network changes"):
-            change({"bridge": "vmbr77", "vlans": [102]})
-    assert guard.apply({"bridge": "vmbr77", "vlans": [101.0]}) == {}

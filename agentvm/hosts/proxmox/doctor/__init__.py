@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from agentvm.errors import InputError
 from agentvm.hosts.protocol import Finding
 from agentvm.hosts.proxmox.api import Api, ApiError
-from agentvm.hosts.proxmox.doctor import access, capacity, firewall, network
+from agentvm.hosts.proxmox.doctor import access, capacity, firewall, network, token
 from agentvm.hosts.proxmox.doctor.case import Case
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.survey import Survey
@@ -16,6 +16,8 @@ Check = Callable[[Case], Iterable[Finding]]
 # Past a problem with one of these, the other checks would only fail for the same reason.
 _GATES: tuple[Check, ...] = (access.connection, access.node, access.version)
 _CHECKS: tuple[Check, ...] = (
+    token.token,
+    token.tagging,
     access.plugin_trust,
     access.quorum,
     capacity.ids,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from agentvm.errors import InputError
 from agentvm.hosts.protocol import Finding
-from agentvm.hosts.proxmox import ca, keychain
+from agentvm.hosts.proxmox import ca, keychain, roles, setup_token
 from agentvm.hosts.proxmox.doctor.case import Case
 from agentvm.hosts.proxmox.privileges import may_rescue, remedy
 
@@ -53,7 +53,10 @@ def node(case: Case) -> Iterator[Finding]:
 def privileges(case: Case) -> Iterator[Finding]:
     if case.gaps:
         fix = remedy(case.cluster.api, case.gaps, case.host.files)
-        yield Finding("privileges", "problem", f"the token lacks {'; '.join(map(str, case.gaps))}", fix)
+        detail = f"the token lacks {'; '.join(map(str, case.gaps))}"
+        if any(gap.role == roles.SETUP for gap in case.gaps):
+            detail += f". Sys.Modify is needed only once, and {setup_token.absence()}"
+        yield Finding("privileges", "problem", detail, fix)
         return
     detail = "the token has all that the stack needs"
     if barred := [name for name, guest in case.stack.guests.items() if not may_rescue(case.cluster.api, guest.id)]:

@@ -8,6 +8,7 @@ from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.doctor.case import Case
 from agentvm.hosts.proxmox.hardware import cpu_flags
 from agentvm.hosts.proxmox.node import declared_ids
+from agentvm.hosts.proxmox.privileges import ADD_STORAGE, STORAGE
 from agentvm.hosts.proxmox.storages import content_of, reverts_only_to_newest, snapshots_by_qcow2, snapshots_natively
 from agentvm.hosts.proxmox.survey import Entry, label
 from agentvm.spec import builder_machine, gateway_machine, lasting_machines
@@ -48,7 +49,8 @@ def storage(case: Case) -> Iterator[Finding]:
         fit = [other for other, entry in storages.items() if entry.get("active") and kinds[0] in content_of(entry)]
         another = f"set host.{key} to {' or '.join(sorted(fit)) or f'a storage that takes {kinds[0]}'}"
         if not (entry := storages.get(name)):
-            yield Finding("storage", "problem", f"{case.host.node} has no storage {name}", another)
+            fix = f"run `{ADD_STORAGE}` on the node" if (key, name) == ("files", STORAGE) else another
+            yield Finding("storage", "problem", f"{case.host.node} has no storage {name}", fix)
         elif not entry.get("active"):
             yield Finding("storage", "problem", f"{name} is not active", f"enable or mount it, or {another}")
         elif lacking := [kind for kind in kinds if kind not in content_of(entry)]:

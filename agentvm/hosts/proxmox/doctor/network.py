@@ -1,6 +1,5 @@
 """Whether the guests will have a link and addresses, and the workstation a way in."""
 
-import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
@@ -8,10 +7,11 @@ from ipaddress import IPv4Address
 from agentvm.errors import UnreachableError
 from agentvm.hosts.protocol import Finding
 from agentvm.hosts.proxmox import reach
+from agentvm.hosts.proxmox.bridges import carries
 from agentvm.hosts.proxmox.doctor.case import Case
 from agentvm.hosts.proxmox.jump import Jump
 from agentvm.hosts.proxmox.node import declared_addresses
-from agentvm.hosts.proxmox.survey import Entry, address_on
+from agentvm.hosts.proxmox.survey import address_on
 from agentvm.hosts.proxmox.way_in import WayIn
 from agentvm.spec import lasting_machines
 
@@ -29,7 +29,7 @@ def bridge(case: Case) -> Iterator[Finding]:
     elif network.vlan and entry["type"] == "bridge" and not entry.get("bridge_vlan_aware"):
         fix = f"tick `VLAN aware` on {name} under {page}, and apply it"
         yield Finding("bridge", "problem", f"{name} is not VLAN-aware", fix)
-    elif network.vlan and not _carries(entry, network.vlan):
+    elif network.vlan and not carries(entry, network.vlan):
         fix = f"add it to the VLAN IDs of {name} under {page}, and apply it"
         yield Finding("bridge", "problem", f"{name} does not carry VLAN {network.vlan}", fix)
     elif not network.vlan and (address := address_on(entry)) and address.network != network.subnet:
@@ -50,7 +50,7 @@ def links(case: Case) -> Iterator[Finding]:
     case.bridges.refuse_neighbours(name)
     if not case.bridges.claim(name):
         case.bridges.refuse_pending_edits()
-        yield Finding("links", "ok", f"`up` will add the bridge {name}, with no port, and reload the node's network")
+        yield Finding("links", "ok", f"`up` will add the bridge {name}, with no port, and reload the network once")
     else:
         yield Finding("links", "ok", f"{name} joins only the gateway and its guests")
 
@@ -120,8 +120,3 @@ def _knock(case: Case, candidates: list[IPv4Address]) -> dict[IPv4Address, str]:
     with ThreadPoolExecutor(max(len(vacant), 1)) as pool:
         answers = zip(vacant, pool.map(reach.knock, vacant), strict=True)
     return {address: answer for address, answer in answers if answer}
-
-
-def _carries(entry: Entry, vlan: int) -> bool:
-    spans = re.findall(r"(\d+)(?:-(\d+))?", str(entry.get("bridge_vids", "1-4094")))
-    return vlan == 1 or any(int(low) <= vlan <= int(high or low) for low, high in spans)
