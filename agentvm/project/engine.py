@@ -189,13 +189,18 @@ class Engine:
 
 
 def _logged_in() -> bool:
-    return bool(os.environ.get("PULUMI_ACCESS_TOKEN") or _login())
+    # Pulumi can encrypt the file. It then does not say which backend it is for.
+    return bool(os.environ.get("PULUMI_ACCESS_TOKEN") or _login() or "$pulumiSecureStore" in _credentials())
 
 
 def _login() -> str:
     """The backend that the user is logged in to, if any."""
-    credentials = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi") / "credentials.json"
+    return str(_credentials().get("current") or "")
+
+
+def _credentials() -> dict[str, object]:
+    directory = os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi"
     try:
-        return str(json.loads(credentials.read_bytes()).get("current") or "")
+        return dict(json.loads(Path(directory, "credentials.json").read_bytes()))
     except (OSError, ValueError):
-        return ""
+        return {}
