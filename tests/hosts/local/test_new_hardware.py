@@ -7,7 +7,8 @@ import pytest
 from agentvm import process
 from agentvm.guest import boot
 from agentvm.hosts import BASE_SNAPSHOT
-from agentvm.hosts.local import agent, monitor, qemu, warm
+from agentvm.hosts.local import agent, monitor, qemu, vm, warm
+from agentvm.steps import Start
 from tests.hosts.local.conftest import Lab
 
 TODAY = qemu.command
@@ -22,10 +23,10 @@ def earlier(*arguments, **options):
 class Guest:
     def __init__(self, lab):
         self.deployment, self.host, self.machine = lab.deployment, lab.host, lab.deployment.machine("agent")
-        self.vm = self.host.vm(self.machine)
+        self.vm, self.firewall = self.host.vm(self.machine), lab.deployment.firewall(self.machine)
 
     def start(self):
-        boot.confirm_and_start(self.host, self.machine, self.deployment.firewall(self.machine))
+        boot.confirm_and_start(self.deployment.files, self.host, self.machine, self.firewall)
 
     def roll_back(self):
         self.host.stop(self.machine, graceful=False)
@@ -98,3 +99,14 @@ def test_memory_that_was_saved_with_nesting_does_not_fit_a_processor_without(gue
     today = guest.vm._whole_hardware()
     monkeypatch.setattr(qemu, "NO_NESTING", "")
     assert guest.vm._whole_hardware() != today
+
+
+def test_a_new_size_does_restart_it_and_keeps_its_disk(guest, monkeypatch):
+    monkeypatch.setattr(vm, "SHUTDOWN_TIMEOUT", 0.05)
+    larger = guest.machine.model_copy(update={"memory": 640})
+    assert guest.host.needs_restart(larger)
+    start = Start(stack="lab", on=guest.deployment.stack.host, vm="", machine=larger, firewall=guest.firewall)
+    monkeypatch.setattr(Start, "files", guest.deployment.files)
+    start.apply(None)
+    assert "640M" in guest.arguments
+    assert guest.holds(2)
