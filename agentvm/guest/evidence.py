@@ -27,7 +27,6 @@ INTERVAL = 0.2
 KINDS = ("IPv4", "IPv6", "ARP")
 
 _NOT_APPLIED = "the node is not applying its firewall"
-_BAD_RULE = "one bad rule on any VM or container halts it: `pve-firewall compile` on the node lists them all"
 
 
 @dataclass(frozen=True)
@@ -126,8 +125,8 @@ class _Visit:
             ssh.wait(BOOT_TIMEOUT if was_off else 2 * PATIENCE)
         except UnreachableError as error:
             # A halted firewall may be keeping this computer out, with the rules of an earlier day.
-            if complaints := self._witness.complaints():
-                raise NoEvidenceError(f"{_NOT_APPLIED}. {_quoted(complaints)}", _fix(complaints)) from None
+            if (found := self._witness.diagnose()).is_halted:
+                raise NoEvidenceError(f"{_NOT_APPLIED}, and {error.cause}. {found.log}", found.fix) from None
             raise UnreachableError(
                 f"the node's firewall cannot be confirmed, as {error.cause}",
                 f"{error.fix}. If VM {self._machine.id} hangs, stop and delete it: another will be made",
@@ -148,8 +147,8 @@ def _await_marker(witness: Witness, machine: Machine, ssh: Ssh, lock: FileLock |
 
     if eventually(shows, timeout=PATIENCE, interval=INTERVAL):
         return
-    complaints = witness.complaints()
-    error = NoEvidenceError(f"{_NOT_APPLIED}: {sightings[-1]}. {_quoted(complaints)}", _fix(complaints))
+    found = witness.diagnose()
+    error = NoEvidenceError(f"{_NOT_APPLIED}: {sightings[-1]}. {found.log}", found.fix)
     error.is_unfiltered = bool(sightings[-1].leaked)
     raise error
 
@@ -180,14 +179,3 @@ def _frame(machine: Machine, number: int, kind: str) -> Order:
 
 def _listed(kinds: frozenset[str]) -> str:
     return ", ".join(kind for kind in KINDS if kind in kinds)
-
-
-def _quoted(complaints: list[str] | None) -> str:
-    if complaints is None:
-        return "The token lacks Sys.Syslog, with which this would quote the node's log"
-    return f"Its log says: {' '.join(complaints[-3:])}" if complaints else "Its log has no error"
-
-
-def _fix(complaints: list[str] | None) -> str:
-    log = "" if complaints else "see `journalctl --unit pve-firewall` on the node; "
-    return f"{log}{_BAD_RULE}. Correct that rule, and try again"

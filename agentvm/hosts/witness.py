@@ -37,6 +37,13 @@ class Keys:
     logins: Sequence[str]
 
 
+@dataclass(frozen=True)
+class Diagnosis:
+    log: str  # A sentence on what the host has logged.
+    fix: str
+    is_halted: bool  # Whether there is a sign that the firewall has halted.
+
+
 class Witness(Protocol):
     def machine(self, stack: Stack) -> Machine: ...
 
@@ -52,8 +59,8 @@ class Witness(Protocol):
     def mark(self, machine: Machine, rules: Ruleset) -> None:
         """Store these rules, under a marker with a new number. The builder can be marked too, while it is stopped."""
 
-    def complaints(self) -> list[str] | None:
-        """What the host's firewall has logged of late about its failures. None where that cannot be read."""
+    def diagnose(self) -> Diagnosis:
+        """Look for the reason that a marker has no effect."""
 
     def stop(self) -> None: ...
 

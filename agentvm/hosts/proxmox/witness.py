@@ -3,27 +3,23 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ValidationError
 
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
-from agentvm.hosts.proxmox import hardware, marker, pool, tags
-from agentvm.hosts.proxmox.api import ApiError
+from agentvm.hosts.proxmox import halts, hardware, marker, pool, tags
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.origin import FIRST_WITNESS_ID, WITNESS_NAME
 from agentvm.hosts.proxmox.vm import Vm
-from agentvm.hosts.witness import Keys
+from agentvm.hosts.witness import Diagnosis, Keys
 from agentvm.policy import Ruleset
 from agentvm.spec import Machine, Stack, builder_machine
-from agentvm.text import tail
 
 if TYPE_CHECKING:
     from agentvm.hosts.proxmox.host import ProxmoxHost
 
 _IDS = 100_000_000
-_LOG_SECONDS = 30  # A failure is logged again in every cycle.
 
 
 def witness_id(node: Node) -> int:
@@ -91,16 +87,8 @@ class ProxmoxWitness:
     def mark(self, machine: Machine, rules: Ruleset) -> None:
         marker.write(self._host.vm(machine), machine, rules)
 
-    def complaints(self) -> list[str] | None:
-        api, node = self._node.api, self._node.path
-        try:
-            since = datetime.fromtimestamp(api.get(f"{node}/time")["localtime"] - _LOG_SECONDS, UTC)
-            service = self._host.datacenter.daemon()
-            lines = api.get(f"{node}/syslog", service=service, since=f"{since:%Y-%m-%d %H:%M:%S}")
-        except ApiError:
-            return None
-        said = [tail(line["t"].partition("]: ")[2]) for line in lines]
-        return list(dict.fromkeys(line for line in said if "error" in line.lower()))
+    def diagnose(self) -> Diagnosis:
+        return halts.diagnose(self._node.api, self._node.spec)
 
     def stop(self) -> None:
         if vm := self._node.own(witness_id(self._node)):

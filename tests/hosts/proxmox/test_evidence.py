@@ -57,7 +57,17 @@ def test_with_a_neighbours_bad_rule_nothing_starts(lab, pve, cli, halt, topology
     assert refused.status == 1
     assert f"it lets through {missing} that a rule forbids" in refused.err
     assert refused.err.count("status update error") == 1
+    assert "-p tcp -dport ntp` in the firewall of VM 100: write 123" in refused.err
     assert pve.power_events == []
+
+
+def test_doctor_leads_to_the_bad_rule_too(lab, halt):
+    lab.plant_guest()
+    halt()
+    deployment = lab.deployment()
+    (finding,) = [each for each in deployment.host.diagnose(deployment.stack) if each.name == "firewall"]
+    assert finding.result == "warning"
+    assert "VM 100" in finding.fix
 
 
 def test_a_guest_starts_once_the_bad_rule_is_gone(lab, pve, cli, halt, monkeypatch):
@@ -81,11 +91,12 @@ def test_yesterdays_marker_is_no_evidence(lab, pve, cli, halt):
     assert pve.vm(GUEST).status == "stopped"
 
 
-def test_a_token_that_cannot_read_the_log_is_told_where_it_is(lab, pve, cli, halt):
+def test_with_no_log_and_no_suspect_it_still_refuses_and_says_where_to_look(lab, pve, cli, halt):
     halt()
     lab.plant_guest()
-    pve.inject("5xx", method="GET", path="/syslog$", status=403)
+    pve.inject("5xx", method="GET", path=f"/syslog$|/{NEIGHBOUR}/firewall", status=403, times=2)
     refused = cli("start")
+    assert refused.status == 1
     assert "Sys.Syslog" in refused.err
     assert "journalctl --unit pve-firewall" in refused.err
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from agentvm.errors import InputError
 from agentvm.hosts.protocol import Finding
-from agentvm.hosts.proxmox import masquerading
+from agentvm.hosts.proxmox import halts, masquerading
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.datacenter import EBTABLES_OFF, Datacenter
 from agentvm.hosts.proxmox.doctor.case import Case
@@ -21,6 +21,10 @@ def datacenter(case: Case) -> Iterator[Finding]:
         yield _turning_on(switch)
     elif stopped := [fault for fault in faults if fault != EBTABLES_OFF]:
         yield Finding("firewall", "problem", "; ".join(stopped), f"start it under {case.host.node} > System")
+    elif halts.complaints(case.cluster.api, case.host):
+        # The error may have been mended since it was logged. The witness will tell.
+        found = halts.diagnose(case.cluster.api, case.host)
+        yield Finding("firewall", "warning", f"no guest starts while the node's firewall fails. {found.log}", found.fix)
     elif not faults:
         yield Finding("firewall", "ok", "the datacenter firewall is on, and its options stay as they are")
     if EBTABLES_OFF in faults:
@@ -35,9 +39,8 @@ def backend(case: Case) -> Iterator[Finding]:
         "backend",
         "warning",
         "nftables, which differs: ICMP errors leave a guest whatever its rules say, and a syntax error in any "
-        "firewall file stops the node's updates, so that a new guest gets no rules",
-        f"turn nftables off under {case.host.node} > Firewall > Options and restart the guests; "
-        "or run `agentvm verify` after every change",
+        "firewall file stops the node's updates. `verify` cannot tell whether the rules hold",
+        f"turn nftables off under {case.host.node} > Firewall > Options and restart the guests",
     )
 
 
