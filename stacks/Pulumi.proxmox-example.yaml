@@ -12,7 +12,7 @@ config:
     node: pve
     # The storages for guests' disks, and for the cloud image and the seed ISOs.
     disks: local-lvm
-    files: local
+    files: agentvm
     # Your consent to turn the datacenter firewall on, if it is off. No guest starts while it is.
     enable_firewall: false
   agentvm:network:

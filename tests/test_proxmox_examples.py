@@ -6,6 +6,7 @@ manual's 192.168.1.10, and this computer at its 192.168.1.50.
 
 import json
 import os
+import re
 import shlex
 import socket
 import subprocess
@@ -52,7 +53,8 @@ def example(words):
     return text
 
 
-TOKEN = example("pveum user add")
+TOKEN = example("pveum user add agentvm@pve")
+SETUP_TOKEN = example("pveum user add agentvm-setup@pve")
 FIRST_LOGIN = example("agentvm init lab")
 PREVIEW = example("pulumi preview")
 VLAN = example("topology: vlan")
@@ -153,10 +155,16 @@ def test_from_token_to_doctor_and_back(desk, pve, monkeypatch):
     answers = f"--endpoint {NODE} --fingerprint {ca.fingerprint(ca.presented(pve.endpoint))} --enable-firewall"
     monkeypatch.setenv("EDITOR", "cat")
 
-    said = desk.run(up_to(FIRST_LOGIN, "agentvm up").replace(" proxmox ", f" proxmox {answers} ", 1), stdin=secret)
+    first, rest = up_to(FIRST_LOGIN, "agentvm up").split("\n", 1)
+
+    said = desk.run(first.replace(" proxmox ", f" proxmox {answers} ", 1), stdin=secret)
+    assert SETUP_TOKEN in said
+    setup_secret = pve.pveum(re.findall(r"^pveum .*", said.partition("Before `up`")[2], re.MULTILINE)).partition("=")[2]
+    said = desk.run(rest, stdin=f"{setup_secret}\n")
 
     assert "workstations: [192.168.1.50]" in said
     assert "the guests will let 192.168.1.50 in" in said
+    monkeypatch.setenv("AGENTVM_SETUP_TOKEN", setup_secret)
     # The stored token outlasts the Pulumi stack that it was stored through.
     assert "as agentvm@pve!agentvm" in desk.run("cd lab; agentvm down --all >/dev/null; agentvm doctor")
     assert pve.writes == []
@@ -171,8 +179,9 @@ def test_plain_pulumi(project, pve):
 def test_a_vlan_needs_what_the_page_says_of_the_node(desk, pve, tmp_path, monkeypatch):
     moved = {"template.address": "192.168.99.201", "guests.agent.address": "192.168.99.210"}
     moved |= dict.fromkeys(["network.gateway_id", "network.gateway_address"], stacks.ABSENT)
-    write_stack(tmp_path, pve, network_keys(VLAN) | moved)
+    write_stack(tmp_path, pve, network_keys(VLAN) | moved | {"host.files": "agentvm"})
     monkeypatch.setenv("PROXMOX_VE_API_TOKEN", pve.pveum(TOKEN))
+    monkeypatch.setenv("AGENTVM_SETUP_TOKEN", pve.pveum(SETUP_TOKEN))
 
     assert results(desk.run("agentvm doctor --json", status=1))["bridge"] == "problem"
     pve.hosts[pve.node].interfaces["vmbr0"]["bridge_vlan_aware"] = 1

@@ -31,6 +31,8 @@ def recover(engine: Engine) -> list[Resource]:
         progress.say("the last run was interrupted; what it had begun will be done again")
     if stop_purging(resources) or was_interrupted:
         engine.import_state(checkpoint)
+    if _let_go_of_bridges(resources):
+        engine.import_state(checkpoint)
     if any(resource["type"] == _PROVIDER for resource in resources):
         _follow_connection(engine)
     return resources
@@ -48,7 +50,16 @@ def stop_purging(resources: list[Resource]) -> bool:
 
 def _forget_half_replaced(resources: list[Resource]) -> bool:
     """They have been deleted already. Resuming a chain of them can corrupt the state; making them anew cannot."""
-    gone = {resource["urn"] for resource in resources if resource.get("pendingReplacement")}
+    return _forget(resources, {resource["urn"] for resource in resources if resource.get("pendingReplacement")})
+
+
+def _let_go_of_bridges(resources: list[Resource]) -> bool:
+    """An earlier release's state would have `down` delete the bridge, and `rebuild` stop at the steps around it."""
+    held = [each for each in resources if "agentvm:index:VlanBridge$" in each["urn"] and not each.get("external")]
+    return _forget(resources, {each["urn"] for each in held if each["type"].endswith((":Bridge", ":BridgeGuard"))})
+
+
+def _forget(resources: list[Resource], gone: set[str]) -> bool:
     resources[:] = [resource for resource in resources if resource["urn"] not in gone]
     for resource in resources:
         for urns in (resource.get("dependencies"), *resource.get("propertyDependencies", {}).values()):

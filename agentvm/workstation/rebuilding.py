@@ -80,7 +80,7 @@ def _replacing(deployment: Deployment, machine: Machine, own: Sequence[Resource]
 
 def _targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[str], bool]) -> set[str]:
     """These resources, what the program would add to them, and the changes that wait in what they rest on."""
-    pending = [step for step in engine.preview() if step["op"] not in ("same", "refresh")]
+    pending = [step for step in engine.preview() if step["op"] not in ("same", "refresh", "read")]
     targets = {each["urn"] for each in (*own, *pending) if is_own(each["urn"]) or _is_shared(each["urn"])}
     # Pulumi would take whatever has left the program, and rests on a target, along with that target.
     gone = [step for step in pending if step["op"] == "delete" and step["urn"] not in targets]
@@ -112,8 +112,11 @@ def _is_gateways(urn: str) -> bool:
 
 
 def _is_shared(urn: str) -> bool:
-    """The template, or one of the steps that every machine rests on."""
-    return is_templates(urn) or _kinds(urn)[0].startswith("pulumi-python:dynamic/agentvm:")
+    """The template, the bridge, or one of the steps that every machine rests on."""
+    kinds = _kinds(urn)
+    return (
+        is_templates(urn) or kinds[-1].endswith(":OwnBridge") or kinds[0].startswith("pulumi-python:dynamic/agentvm:")
+    )
 
 
 def _kinds(urn: str) -> list[str]:

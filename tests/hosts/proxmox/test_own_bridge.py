@@ -6,9 +6,12 @@ from agentvm import steps
 from agentvm.errors import InputError
 from agentvm.hosts.proxmox import setup_token
 from agentvm.hosts.proxmox.api import ApiError
+from agentvm.project.engine import find_pulumi
+from agentvm.project.recovery import recover
 from agentvm.steps.step import Drift
+from tests.formats import samples
 from tests.pve import tokens
-from tests.pve.project import LINKS
+from tests.pve.project import LINKS, ProxmoxProject
 
 
 @pytest.fixture
@@ -158,3 +161,16 @@ def test_an_earlier_releases_guard_stops_a_destroy_and_not_an_upgrade(lab, pve, 
     gateway.destroy()
     with pytest.raises(InputError, match="pending network changes"):
         guard.remove({})
+
+
+@pytest.mark.skipif(not find_pulumi(), reason="the Pulumi CLI is not installed")
+def test_our_commands_take_the_bridge_out_of_an_earlier_releases_state(pve, tmp_path, monkeypatch):
+    old = ProxmoxProject(tmp_path / "old", pve).enter(monkeypatch)
+    samples.restore_proxmox("proxmox-isolated", old, monkeypatch)
+    before = {each["urn"] for each in samples.stored_resources(old.files)}
+
+    recover(engine := old.deployment().engine())
+
+    gone = before - {each["urn"] for each in engine.state()["deployment"]["resources"]}
+    assert sorted(urn.split("::")[-2].rpartition(":")[2] for urn in gone) == ["Bridge", "BridgeGuard", "BridgeGuard"]
+    assert pve.writes == []

@@ -1,0 +1,66 @@
+"""From the token and the state of release 9e26ed3 to the lasting token, with the real plugin."""
+
+import pytest
+
+from agentvm.hosts.proxmox import privileges
+from agentvm.hosts.proxmox.witness import witness_id
+from agentvm.workstation import rebuilding
+from tests.formats import samples
+from tests.pve import tokens
+from tests.pve.project import BUILDER, GATEWAY, GUEST, LINKS, TEMPLATE
+
+pytestmark = pytest.mark.plugin
+
+
+@pytest.fixture
+def old(project, monkeypatch):
+    samples.restore_proxmox("proxmox-isolated", project, monkeypatch)
+    project.engine.select()
+    return project
+
+
+def advice(project):
+    deployment = project.deployment()
+    return next(finding for finding in deployment.host.diagnose(deployment.stack) if finding.name == "token")
+
+
+def test_narrowing_disturbs_nothing_and_the_stack_lives_on(old, pve, monkeypatch):
+    machines = {vmid: pve.vm(vmid).config["smbios1"] for vmid in (GUEST, GATEWAY)}
+    seed = pve.vm(GUEST).config["scsi1"].partition(",")[0]
+    earlier_events, earlier_writes = len(pve.power_events), len(pve.writes)
+
+    tokens.follow(pve, advice(old).fix, monkeypatch)
+    old.host["files"] = privileges.STORAGE
+    old.save()
+    old.up()
+    tokens.follow(pve, advice(old).fix, monkeypatch)
+
+    assert advice(old).result == "ok"
+    assert {vmid: pve.vm(vmid).config["smbios1"] for vmid in machines} == machines
+    assert [event for event in pve.power_events[earlier_events:] if event.vmid in machines] == []
+    assert pve.vm(GUEST).snapshots["base"]["scsi1"].startswith(seed)
+
+    old.destroy()
+    old.up()
+
+    node = old.deployment().host.node
+    assert pve.pools["agentvm"] == {GUEST, GATEWAY, TEMPLATE, BUILDER, witness_id(node)}
+    assert [write for write in pve.writes[earlier_writes:] if "/network" in write.path] == []
+    assert [request for request in pve.log if request.status == 403] == []
+
+
+def test_a_destroy_straight_from_the_old_state_removes_the_bridge_as_it_always_did(old, pve):
+    old.destroy()
+
+    assert LINKS not in pve.hosts[pve.node].interfaces
+
+
+def test_a_guest_can_be_rebuilt_straight_from_the_old_state(old, pve):
+    guest, gateway = (pve.vm(vmid).config["smbios1"] for vmid in (GUEST, GATEWAY))
+    earlier_writes = len(pve.writes)
+
+    rebuilding.rebuild(old.deployment(), old.machine(), lambda losses: None)
+
+    assert pve.vm(GUEST).config["smbios1"] != guest
+    assert pve.vm(GATEWAY).config["smbios1"] == gateway
+    assert [write for write in pve.writes[earlier_writes:] if "/network" in write.path] == []
