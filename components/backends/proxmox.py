@@ -11,7 +11,7 @@ from pulumi import Output, Resource, ResourceOptions
 from agentvm import steps
 from agentvm.errors import InputError
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.proxmox import ProxmoxHost, firewall, hardware, link, preflight, tags
+from agentvm.hosts.proxmox import ProxmoxHost, firewall, hardware, link, preflight, privileges, tags
 from agentvm.hosts.proxmox.node import id_key
 from agentvm.policy import OPTIONS, Ranges, Rule, spell
 from agentvm.project.engine import TOKEN_VARIABLE
@@ -43,10 +43,7 @@ class ProxmoxBackend:
             preflight.await_backups(self._node, self._stack)
         if wakes := self._host.datacenter.review():
             pulumi.warn(f"the datacenter firewall is off; {wakes}")
-        if not self._host.datacenter.is_on():
-            _require_setup(self._host.datacenter.authority)
-        if self._stack.network.isolated and not self._host.bridges.is_ready(self._stack.network.inner_bridge, []):
-            _require_setup(lambda: self._host.bridges.authority(self._stack.network.inner_bridge))
+        self._require_rights()
         self._pool = self._host.pool()
         self._provider = proxmox.Provider(
             "proxmox",
@@ -176,6 +173,16 @@ class ProxmoxBackend:
             proxmox.network.linux.Bridge.get(name, f"{self._spec.node}:{bridge}", reading)
         return step
 
+    def _require_rights(self) -> None:
+        """Plain `pulumi` runs no `doctor`, and these are the rights that the token's first lines do not grant."""
+        if not self._host.datacenter.is_on():
+            _require_for_up(self._host.datacenter.authority)
+        if self._stack.network.isolated:
+            bridge = self._stack.network.inner_bridge
+            _require_for_up(lambda: privileges.require_bridge(self._host.api, bridge))
+            if not self._host.bridges.is_ready(bridge, []):
+                _require_for_up(lambda: self._host.bridges.authority(bridge))
+
     def _has_stranded_seed(self, machine: Machine) -> bool:
         """Whether its seed is on an earlier host.files, from which a narrowed token cannot delete it."""
         vm = self._node.own(machine.id) if self._pool else None
@@ -217,10 +224,10 @@ class ProxmoxBackend:
         return opts.merge(ResourceOptions(provider=self._provider, delete_before_replace=True, **more))
 
 
-def _require_setup(authority: Callable[[], object]) -> None:
+def _require_for_up(check: Callable[[], object]) -> None:
     """Refuse before anything is made. A preview changes nothing, so it only says what `up` will need."""
     try:
-        authority()
+        check()
     except InputError as error:
         if not pulumi.runtime.is_dry_run():
             raise

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from agentvm.errors import InputError
 from agentvm.hosts.proxmox import pool, roles, setup_token
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.node import declared_ids
@@ -132,6 +133,12 @@ def mending(api: Api, grants: Sequence[Grant]) -> list[str]:
     # A token that was made with separate privileges has only what both it and its user hold.
     entries = [f"{roles.granting(path, role, USER)} --tokens '{api.token_id}'" for path, role in grants]
     return [*roles.definitions((role for _, role in grants), roles.defined(api)), *entries]
+
+
+def require_bridge(api: Api, name: str) -> None:
+    """Refuse a bridge that the token may not put a VM on. Proxmox would, with that VM half made."""
+    if missing := _gap(api, f"{LOCAL_BRIDGES}/{name}", BRIDGES):
+        raise InputError(f"the token lacks {missing[0]}", remedy(api, missing, STORAGE))
 
 
 def is_own_user(api: Api) -> bool:
