@@ -174,6 +174,9 @@ class Host(Protocol):
     def require_removable(self, machine: Machine) -> None:
         """Raises if deleting it would take something of the owner's along, or is bound to fail."""
 
+    def report_deletions(self) -> None:
+        """Say, once, what the deletion of a machine in this run has left on the host."""
+
     def thaw(self, machine: Machine) -> None:
         """If a command that was killed left it frozen or paused. Otherwise this costs next to nothing."""
 

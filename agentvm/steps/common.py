@@ -110,6 +110,7 @@ class Seed(Step):
 
     def remove(self, outputs: Outputs) -> None:
         (self.files.project.root / outputs["path"]).unlink(missing_ok=True)
+        self.host.report_deletions()
         self.host.drop_head_start(self.machine)
         computers.hold_slot(self.files, self.machine.name, None)
 

@@ -39,6 +39,9 @@ class DatacenterFirewall(ProxmoxStep):
     def inspect(self, outputs: Outputs) -> Drift | None:
         return None if self.host.datacenter.is_on() else Drift("the datacenter firewall is off")
 
+    def remove(self, outputs: Outputs) -> None:
+        self.host.report_deletions()  # Every VM has gone by now, the template too.
+
 
 class Incarnation(ProxmoxStep):
     """Lives exactly as long as one VM, which the plugin's id does not: a new VM has the old one's number.
@@ -59,6 +62,7 @@ class Incarnation(ProxmoxStep):
 
         if not (vm := self.host.node.claim(int(self.vm), self.key)):
             raise InputError(f"{self.key}: VM {self.vm} has gone", "run `agentvm up` again")
+        self.host.report_deletions()
         vm.settle_tags()
         if not vm.firewall.is_closed():
             vm.firewall.close()
@@ -91,12 +95,13 @@ class Incarnation(ProxmoxStep):
 
     def remove(self, outputs: Outputs) -> None:
         """Pulumi deletes the VM next, so this is the last chance to refuse."""
-        from agentvm.hosts.proxmox import removal
+        from agentvm.hosts.proxmox import deletions, removal
 
         if (vm := self.host.node.find(int(self.vm))) and vm.uuid() == outputs["uuid"]:
             removal.require_removable(vm)
             if self.purges:
                 removal.refuse_purge(vm)
+            deletions.expect(self.files, vm)
 
     def _images(self) -> list["Vm"]:
         """The baked image is no resource, so the template's step looks after it."""

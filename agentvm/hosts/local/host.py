@@ -227,6 +227,9 @@ class LocalHost:
     def require_removable(self, machine: Machine) -> None:
         return  # Nobody else can add anything to it.
 
+    def report_deletions(self) -> None:
+        return  # A deletion that fails here raises.
+
     def thaw(self, machine: Machine) -> None:
         self.vm(machine).stalls.thaw()
 

@@ -114,10 +114,14 @@ class Api:
             time.sleep(pause := min(2 * pause, 1))
         if not re.fullmatch(r"OK|WARNINGS: \d+", outcome := str(state.get("exitstatus"))):
             raise self._refusal(f"the task `{task}` on {node}", 0, outcome)
-        # Some things go wrong with no more than this. A destroy that could not remove a disk is one.
-        if outcome != "OK":
+        self.say_warnings(upid, outcome)
+
+    def say_warnings(self, upid: str, outcome: str) -> None:
+        """Some things go wrong with no more than a warning. A destroy that could not remove a disk is one."""
+        _, node, _, _, _, kind, subject, *_ = upid.split(":")
+        if outcome.startswith("WARNINGS"):
             for line in [line for line in self.log(upid) if line.startswith("WARN: ")] or [outcome]:
-                progress.say(f"warning: the task `{task}` on {node}: {tail(line.removeprefix('WARN: '))}")
+                progress.say(f"warning: the task `{kind} {subject}` on {node}: {tail(line.removeprefix('WARN: '))}")
 
     def await_backup(self, vm_path: str) -> None:
         """A token sees only its own tasks, so the VM's lock is all there is to see of a backup."""

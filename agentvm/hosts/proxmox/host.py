@@ -11,6 +11,7 @@ from agentvm.errors import FailedError, InputError
 from agentvm.hosts.ground import Ground
 from agentvm.hosts.protocol import Finding, Obstacle, Power, Readback
 from agentvm.hosts.proxmox import (
+    deletions,
     doctor,
     drift,
     firewall,
@@ -203,6 +204,9 @@ class ProxmoxHost:
     def require_removable(self, machine: Machine) -> None:
         if vm := self.node.find(machine.id):
             removal.require_removable(vm)
+
+    def report_deletions(self) -> None:
+        deletions.report(self._stack, self.node)
 
     def thaw(self, machine: Machine) -> None:
         return  # The node's own task takes a snapshot, and goes on without us.

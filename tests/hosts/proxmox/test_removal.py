@@ -143,3 +143,14 @@ def test_a_destroy_that_leaves_a_disk_says_so(lab, pve, capfd):
     pve.stuck_volumes.add(volume := vm.volume())
     vm.destroy()
     assert f"warning: the task `qmdestroy {GUEST}` on pve1: Could not remove disk '{volume}'" in capfd.readouterr().err
+
+
+def test_so_does_the_next_step_when_the_plugin_has_deleted_it(lab, pve, capfd):
+    vm, host = lab.plant_guest(), lab.deployment().host
+    pve.stuck_volumes.add(volume := vm.volume())
+    incarnation(lab).remove({"uuid": vm.uuid()})
+    host.report_deletions()  # Another guest's step may come first.
+    pve.client().nodes(pve.node).qemu(GUEST).delete()
+    for _ in range(2):
+        lab.step(steps.DatacenterFirewall).remove({})
+    assert capfd.readouterr().err.count(f"Could not remove disk '{volume}'") == 1
