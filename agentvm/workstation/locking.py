@@ -10,6 +10,7 @@ from agentvm import files, progress
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest import unfiltered
 from agentvm.guest.deployment import Deployment
+from agentvm.hosts.displaced import DisplacedError
 from agentvm.project import locks
 from agentvm.project.engine import Engine
 from agentvm.spec import Machine
@@ -45,6 +46,13 @@ def exclusive(deployment: Deployment, *, wait: bool = False) -> Iterator[None]:
 
 def require_filtered(deployment: Deployment, guest: Machine) -> None:
     """For a command that changes one guest, and takes no lock."""
+    if deployment.files.used:
+        try:
+            deployment.host.power(guest)
+        except DisplacedError:
+            raise  # It may still answer SSH, but nothing is known of its firewall there.
+        except AgentvmError:
+            pass  # `cut_unfiltered` warns of that.
     if guest.name in cut_unfiltered(deployment):
         raise FailedError(f"{guest.name}'s link is cut, since no firewall held it", "run `agentvm up`")
 

@@ -11,7 +11,7 @@ from agentvm.guest.runs.collect import Collector
 from agentvm.guest.runs.record import Records
 from agentvm.hosts import Power
 from agentvm.hosts.displaced import DisplacedError
-from agentvm.workstation import lifecycle, setup, watching
+from agentvm.workstation import lifecycle, locking, setup, watching
 from tests.cli.in_process import cli  # noqa: F401
 from tests.pve.project import GUEST
 
@@ -63,6 +63,17 @@ def test_every_command_names_it_and_changes_nothing(lab, pve, cli, monkeypatch, 
         assert WORDS[state] in said, command
         assert FIXES[state] in said, command
     assert len(pve.writes) == writes
+
+
+def test_one_that_still_answers_ssh_is_given_nothing(lab, state):
+    with pytest.raises(DisplacedError, match=WORDS[state]):
+        locking.require_filtered(lab.deployment(), lab.machine())
+
+
+def test_verify_names_it(lab, agentvm, state):
+    result = agentvm("verify", "--promise", "4", "--only", "declared", "--json", cwd=lab.root)
+    assert result.returncode != 0
+    assert WORDS[state] in result.stdout + result.stderr
 
 
 def test_status_has_a_state_for_it_and_shows_the_other_guests(lab, cli, monkeypatch, state):
