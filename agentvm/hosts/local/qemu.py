@@ -17,7 +17,7 @@ DISK, SEED, KERNEL, INITRD = "disk.qcow2", "seed.iso", "vmlinuz", "initrd.img"
 MONITOR, AGENT, CONSOLE = "qmp.sock", "agent.sock", "console.log"
 DISK_NODE = "disk"
 SHARED_MEMORY = "memory-backend-memfd"
-# The GRUB of Debian's cloud images draws on a screen, and resets for ever where there is none. It has a slot of its
+# The GRUB of Debian's cloud images draws on a screen, and starts no kernel where there is none. It has a slot of its
 # own, so that the other devices are in the same places with it and without.
 SCREEN = "VGA,addr=f"
 # With these, root in a guest would reach the nested virtualisation code of the workstation's kernel.
