@@ -107,7 +107,8 @@ class StoredState(MockMonitor, pulumi.runtime.Mocks):
 def upheavals(stack_files, token=None):
     """Run the project's own program. Returns {(operation, type, name)}, leaving out the template."""
     state = StoredState(stored_resources(stack_files), token)
-    contextvars.copy_context().run(_run_program, stack_files, state, token)
+    # Pulumi keeps its settings and root resource in context variables, where an earlier test's would be found.
+    contextvars.Context().run(_run_program, stack_files, state, token)
     found = set()
     for urn, stored in state.stored.items():
         if may_go(urn) or short(urn) == ("pulumi-python", "default"):  # The engine declares that provider itself.
