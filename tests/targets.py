@@ -15,11 +15,16 @@ SYSTEM = (
     "tests/gateway/",
     "tests/guest/home/test_deploy_keys.py",
     "tests/guest/runs/",
+    "tests/workstation/test_power.py",
+    # Real git on both sides, and a Python that passes for macOS's
+    "tests/guest/code/",
+    "tests/macos/",
     # Namespaces, nftables, QEMU and bubblewrap
     "tests/guest/home/test_install.py",
     "tests/hosts/local/",
     "tests/test_proxmox_examples.py",
     "tests/workstation/jail/",
+    "tests/workstation/test_undo.py",
     # A wheel
     "tests/test_installed.py",
 )
