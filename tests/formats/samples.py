@@ -83,6 +83,7 @@ def _restore_node(pve, node):
     for vm in node["vms"]:
         if vm["status"] == "running":
             pve.client().nodes(pve.node).qemu(vm["vmid"]).status.start.post()
+    pve.log.clear()  # From here on it has only what the code under test asks.
 
 
 def _outputs_of(stack_files, step):
