@@ -16,6 +16,7 @@ from tests.conftest import AGENTVM
 
 # Read now, before a fixture hides the user's variables from the tests.
 _NAMED = {name: os.environ.get(f"AGENTVM_NODE_{name}", "") for name in ("ENDPOINT", "TOKEN", "IDS", "INIT", "STACK")}
+SETUP_TOKEN = {name: value for name, value in os.environ.items() if name == "AGENTVM_SETUP_TOKEN"}
 _PULUMI = {name: value for name, value in os.environ.items() if name.startswith("PULUMI_")}
 _PLUGINS = Path(_PULUMI.get("PULUMI_HOME") or Path.home() / ".pulumi") / "plugins"
 _ID_COUNT = 4  # The template, its builder, the gateway and a guest.
@@ -28,17 +29,19 @@ class Owner:
         self.root = root
         self.files = Project(root).stack("proxmox")
 
-    def agentvm(self, *arguments):
+    def agentvm(self, *arguments, **variables):
         print(f"\n$ agentvm {shlex.join(arguments)}", flush=True)
-        subprocess.run([AGENTVM, *arguments], cwd=self.root, stdin=subprocess.DEVNULL, check=True)
+        subprocess.run(
+            [AGENTVM, *arguments], cwd=self.root, env=os.environ | variables, stdin=subprocess.DEVNULL, check=True
+        )
 
     def ask(self, *arguments):
         """What the command prints with --json, whatever its exit status."""
         print(f"\n$ agentvm {shlex.join(arguments)} --json", flush=True)
         return json.loads(subprocess.run([AGENTVM, *arguments, "--json"], cwd=self.root, stdout=subprocess.PIPE).stdout)
 
-    def pulumi(self, *arguments):
-        variables = os.environ | self.ask("env")
+    def pulumi(self, *arguments, **more):
+        variables = os.environ | self.ask("env") | more
         print(f"\n$ pulumi {shlex.join(arguments)}", flush=True)
         subprocess.run(["pulumi", "--non-interactive", *arguments], cwd=self.root, env=variables, check=True)
 

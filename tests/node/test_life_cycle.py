@@ -3,6 +3,7 @@
 import pytest
 
 from tests.node import inventory
+from tests.node.conftest import SETUP_TOKEN
 
 pytestmark = pytest.mark.node
 
@@ -25,7 +26,8 @@ def test_the_life_cycle_leaves_the_node_as_it_was(owner):
     guest = f"/nodes/{stack.host.node}/qemu/{stack.guests['agent'].id}/config"
 
     owner.agentvm("setup")
-    owner.pulumi("up", "--yes")
+    owner.agentvm("doctor", **SETUP_TOKEN)
+    owner.pulumi("up", "--yes", **SETUP_TOKEN)  # From here to the last step, the lasting token has to do.
     assert_verified(owner)
     first = api.get(guest)["smbios1"]
     owner.pulumi("preview", "--expect-no-changes")
@@ -39,12 +41,12 @@ def test_the_life_cycle_leaves_the_node_as_it_was(owner):
     assert api.get(guest)["smbios1"] != first
     owner.agentvm("status")
 
-    owner.agentvm("down", "--all", "--force")
+    owner.agentvm("down", "--all", "--force", **SETUP_TOKEN)
     after = inventory.take(api, stack.host.node)
-    # Two things outlive a stack, and `down --all` has said how to remove them.
+    # What outlives a stack is what `down --all` has said how to remove.
     if stack.host.enable_firewall and not before[SWITCH].get("enable"):
         assert after.pop(SWITCH) == {"policy_in": "ACCEPT"} | before.pop(SWITCH) | {"enable": 1}
     network = f"/nodes/{stack.host.node}/network"
-    if stack.network.isolated:
+    if stack.network.isolated and not SETUP_TOKEN:
         after[network] = [link for link in after[network] if link["iface"] != stack.network.inner_bridge]
     assert after == before
