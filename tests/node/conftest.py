@@ -4,15 +4,17 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
+from platformdirs import user_cache_path
 
 from agentvm.guest.deployment import Deployment
 from agentvm.project import Project
-from tests.conftest import AGENTVM
+from tests.conftest import AGENTVM, ROOT
 
 # Read now, before a fixture hides the user's variables from the tests.
 _NAMED = {name: os.environ.get(f"AGENTVM_NODE_{name}", "") for name in ("ENDPOINT", "TOKEN", "IDS", "INIT", "STACK")}
@@ -64,10 +66,17 @@ def owner(topology, tmp_path, monkeypatch):
     if (no_fetching := "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION") not in _PULUMI:
         monkeypatch.delenv(no_fetching)
 
+    # `down --all` empties the cache, so it gets a copy of what has been downloaded.
+    downloads = user_cache_path("agentvm") / "downloads"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    if downloads.is_dir():
+        shutil.copytree(downloads, user_cache_path("agentvm") / "downloads", dirs_exist_ok=True)
+
     root = tmp_path / "project"
     print(f"\nThe project is {root}. If this fails, `agentvm down --all` there removes what it made.")
     command = [AGENTVM, "init", root, "--host", "proxmox", "--endpoint", _NAMED["ENDPOINT"]]
     subprocess.run([*command, *shlex.split(_NAMED["INIT"])], stdin=subprocess.DEVNULL, check=True)
+    shutil.copy(ROOT / "pins.json", root)
     owner = Owner(root)
     _edit_stack(owner.files, topology, first)
     return owner
