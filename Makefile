@@ -46,8 +46,8 @@ lint: .venv/.synced
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 
 test-vm: setup
-	@sh scripts/apt-install.sh curl fdisk mosh mtools syslinux syslinux-common
-	$(PYTEST) -m vm --numprocesses 2 --dist loadfile --verbose --durations 10
+	@sh scripts/apt-install.sh curl fdisk mosh
+	$(PYTEST) -m vm --numprocesses 2 --dist loadgroup --verbose --durations 10
 
 test-node: setup
 	$(PYTEST) -m node --capture no tests/node
@@ -69,7 +69,7 @@ test-macos: .venv/.synced
 	$(PYTEST) $(IN_PARALLEL) $(PORTABLE)
 
 bench: setup
-	@sh scripts/apt-install.sh curl dnsmasq-base fdisk haproxy mtools syslinux syslinux-common
+	@sh scripts/apt-install.sh curl dnsmasq-base haproxy
 	$(TOOLS) "$(BIN)/python" -m benchmarks $(if $(ONLY),--only "$(ONLY)") $(if $(JSON),--json "$(JSON)")
 
 setup: .venv/.synced

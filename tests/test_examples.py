@@ -23,7 +23,7 @@ NOT_RUN = {
     ("README.md", "make up"): "It installs packages with sudo and boots a guest; the other line runs these tests.",
     ("performance.md", "make bench"): "It boots guests for half an hour.",
     ("node.md", "qm disk move"): "It is for root on a real node.",
-    ("undo.md", "snapshot drill"): "It needs a real disk: tests/vm/test_lan.py runs it from the page.",
+    ("undo.md", "snapshot drill"): "It needs a real disk: tests/vm/lan/test_life.py runs it from the page.",
     ("undo.md", "--rescue"): "It needs a guest's agent and its `dev`: tests/guest/test_rescue.py stands in for both.",
     ("guardrails.md", "tools.jsonl"): "It reads the log that a booted guest's collector keeps.",
     (

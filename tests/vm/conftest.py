@@ -1,19 +1,12 @@
-"""A module boots its guests once, and its tests run in order on them."""
+"""Each package here is one stack. Its guests boot once, and its tests run in order on them, file after file."""
+
+from contextlib import contextmanager
 
 import pytest
 
 from tests import installed
+from tests.vm import cache
 from tests.vm.site import Site
-
-
-@pytest.fixture(scope="session")
-def image_cache(request, tmp_path_factory):
-    """Kept between runs, so that only the first one bakes."""
-    directory = request.config.cache.mkdir("images")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(directory))
-        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-        yield directory / "agentvm"
 
 
 @pytest.fixture(scope="session")
@@ -23,9 +16,22 @@ def command(tmp_path_factory):
     return installed.install(installed.build_wheel(directory), directory / "environment")
 
 
-@pytest.fixture(scope="module")
-def new_site(command, image_cache, tmp_path_factory):
-    site = Site(command, tmp_path_factory.mktemp("project") / "demo")
-    yield site
-    site.agentvm("down", "--force", status=None)
-    site.deployment.host.close_network()
+@pytest.fixture(scope="session")
+def new_site(command, tmp_path_factory):
+    """Opens a project whose images are in the lasting cache."""
+
+    @contextmanager
+    def opened():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("XDG_CACHE_HOME", str(cache.directory()))
+            patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
+            site = Site(command, tmp_path_factory.mktemp("project") / "demo")
+            # A bake holds the cache's lock. With the base built apart from it, the two stacks bake side by side.
+            site.base = site.base_image()
+            try:
+                yield site
+            finally:
+                site.agentvm("down", "--force", status=None)
+                site.deployment.host.close_network()
+
+    return opened

@@ -3,19 +3,45 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
+import time
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from agentvm.checks import GUEST_VARIABLE
+from agentvm.guest.bake import recipe_for
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import ADMIN, disconnect
 from agentvm.project import Project, edit
 from agentvm.spec import LocalNetwork, lasting_machines
+from agentvm.waiting import eventually
 from tests.conftest import ROOT
 from tests.standins.internet import FORGE, RESOLVER, internet_beside
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+
+
+PAUSE = 150
+
+
+def paused(_):
+    """A site of the stand-in internet that falls silent for minutes in the middle of its reply."""
+    yield b"before "
+    time.sleep(PAUSE)
+    yield b"after"
+
+
+@dataclass
+class Verdict:
+    results: dict  # Of the checks that ran, by name.
+    exceptions: list
+
+    @property
+    def failed(self):
+        return {name for name, result in self.results.items() if result == "fail"}
 
 
 class Site:
@@ -29,6 +55,19 @@ class Site:
 
     def set(self, key, value):
         edit.set_key(self.files, key.split("."), value)
+
+    @contextmanager
+    def trying(self, key, value):
+        before = self.files.file.read_bytes()
+        self.set(key, value)
+        try:
+            yield
+        finally:
+            self.files.file.write_bytes(before)
+
+    def base_image(self):
+        deployment = self.deployment
+        return deployment.host.images.base(recipe_for(self.files.project, deployment.stack.template, deployment.host))
 
     def agentvm(self, *arguments, status=0, stdin="", env=None, cwd=None):
         return self._run([self.command, *arguments], status, stdin, env, cwd)
@@ -52,7 +91,30 @@ class Site:
         return {(op, kind.rpartition(":")[2], name) for op, kind, name in found}
 
     def verify(self, *arguments, status=0):
-        return json.loads(self.agentvm("verify", "--json", *arguments, status=status).stdout)
+        """Of one guest. This is the only place that knows the form of its report."""
+        report = json.loads(self.agentvm("verify", "--json", *arguments, status=status).stdout)
+        results = {check["name"]: check["result"] for check in report["checks"]}
+        return Verdict(results, [each["exception"] for each in report["exceptions"]])
+
+    def plain_pytest(self, check):
+        """Whether one slow check passes for `agent` when it is run as the manual says, without `verify`."""
+        command = [self.command.with_name("python"), "-m", "pytest", "--pyargs", "agentvm.checks", "-k", check]
+        return "1 passed" in self._run(command, 0, "", {"AGENTVM_CHECKS": "full", GUEST_VARIABLE: "agent"}).stdout
+
+    def fetches(self, name, guest="agent"):
+        return not self.agentvm(
+            "exec", guest, "--", "curl", "-sf", "-m", "60", f"http://{name}/", status=None
+        ).returncode
+
+    def boot_ids(self, *machines):
+        return [self.as_root(BOOT_ID, name).stdout for name in machines]
+
+    def kill(self, machine):
+        """As a power cut would."""
+        deployment = self.deployment
+        target = deployment.gateway if machine == "gateway" else deployment.machine(machine)
+        os.kill(int(self.files.private("vms", machine, "qemu.pid").read_text().split()[0]), signal.SIGKILL)
+        assert eventually(lambda: deployment.host.power(target) == "stopped", timeout=30)
 
     def dev(self, script, guest="agent", status=0):
         return self.agentvm("exec", guest, "--", "bash", "-c", script, status=status).stdout.strip()

@@ -6,6 +6,7 @@ import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -18,32 +19,29 @@ from tests.guest.code.conftest import PULLED, sh
 from tests.manual import examples
 from tests.vm.site import BOOT_ID
 
-pytestmark = pytest.mark.vm
+pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("lan")]
 
 IDENTITY = "cat /etc/machine-id /etc/ssh/ssh_host_ed25519_key.pub"
-MARKS = f"{BOOT_ID} /etc/machine-id; sha256sum < /etc/agentvm/seal | head -c 64; echo"
-
-
-@pytest.fixture(scope="module")
-def site(new_site):
-    new_site.set("network.topology", "lan")
-    new_site.first_up = new_site.agentvm("up").stdout
-    new_site.dev("echo precious > work/file && sync")
-    return new_site
-
-
-def failed(report):
-    return {check["name"] for check in report["checks"] if check["result"] == "fail"}
+MARKS = "cat /etc/machine-id; sha256sum < /etc/agentvm/seal; cat /etc/ssh/ssh_host_ed25519_key.pub"
 
 
 def snapshots(site):
     return [snapshot["name"] for snapshot in json.loads(site.agentvm("snapshots", "--json").stdout)["snapshots"]]
 
 
+def drill(site, steps):
+    """Runs some lines of the manual's restore drill, and returns the lines that they print."""
+    (text,) = [text for _, text in examples(ROOT / "docs/undo.md") if "snapshot drill" in text]
+    environment = os.environ | {"PATH": f"{site.command.parent}{os.pathsep}{os.environ['PATH']}"}
+    command = ["bash", "-ec", "\n".join(text.splitlines()[steps])]
+    done = subprocess.run(command, cwd=site.root, env=environment, input="", capture_output=True, text=True)
+    assert done.returncode == 0, done
+    return done.stdout.splitlines()
+
+
 def test_up_verifies_and_says_how_to_get_in(site):
     assert "Promise 1" in site.first_up
     assert "agentvm ssh" in site.first_up.splitlines()[-1]
-    assert site.agentvm("exec", "--", "claude", "--version").stdout.startswith(site.deployment.stack.template.claude)
 
 
 def test_exec_keeps_arguments_input_and_status(site):
@@ -70,10 +68,7 @@ def test_rescue_needs_no_network(site):
 
 
 def test_plain_pytest_runs_the_suite_and_its_slow_checks(site):
-    slow = "compose_services or hostile_repository"
-    command = [site.command.with_name("python"), "-m", "pytest", "--pyargs", "agentvm.checks", "-k", slow]
-    environment = os.environ | {"AGENTVM_CHECKS": "full"}
-    assert "2 passed" in subprocess.run(command, cwd=site.root, env=environment, capture_output=True, text=True).stdout
+    assert site.plain_pytest("compose_services")
 
 
 def test_second_up_changes_nothing(site):
@@ -125,21 +120,66 @@ def test_verify_fails_without(site, control):
     handles = {words: re.search(rf"{words}.* handle (\d+)", pin)[1] for words in ("ip saddr !=", "ether saddr")}
     netns.run("nft", removal.format(table="inet agentvm", tap=tap, handles=handles))
     try:
-        assert failed(site.verify("--only", check, status=1)) == {check}
+        assert site.verify("--only", check, status=1).failed == {check}
     finally:
         deployment.host.firewall.load()
 
 
 def test_up_repairs_a_firewall_that_was_changed_by_hand(site):
     site.deployment.host.network.get().run("nft", "flush chain inet agentvm leaving")
-    assert failed(site.verify("--promise", "4", status=1)) == {"firewall is the declared one"}
+    assert site.verify("--promise", "4", status=1).failed == {"firewall is the declared one"}
     assert json.loads(site.agentvm("status", "--json", status=1).stdout)["guests"][0]["firewall"] == "differs"
     site.pulumi("up", "--yes", "--skip-preview")
     assert json.loads(site.agentvm("status", "--json").stdout)["guests"][0]["firewall"] == "ok"
 
 
+def test_rebuild_resumes_the_first_boot_with_the_same_host_key_and_nothing_of_what_followed(site):
+    old_id, old_seal, old_key = site.dev(MARKS).splitlines()
+    images = {path: path.stat().st_mtime_ns for path in site.cache.rglob("*.qcow2")}
+    site.as_root("touch /planted /run/planted /home/dev/work/file; sync")
+    assert "~/work/file: not in a repository" in site.agentvm("rebuild", status=1).stderr
+    site.set("guests.agent.warm", True)
+    assert "builder" not in site.agentvm("rebuild", "--force").stdout
+
+    before = time.time()
+    result = site.agentvm("exec", "--", "sh", "-c", f"{MARKS}; {BOOT_ID}; date +%s; ls work")
+    machine_id, seal, host_key, boot, clock = result.stdout.splitlines()
+    assert (boot, host_key, result.stderr) == (site.first_boot, old_key, "")
+    assert machine_id != old_id
+    assert seal != old_seal
+    assert before - 6 < int(clock) < time.time() + 6
+    site.dev("test ! -e /planted && test ! -e /run/planted")
+    assert site.as_root("dmesg | grep -c 'reseeded due to virtual machine fork'").stdout == b"1\n"
+    assert b"Accepted publickey for dev" in site.as_root("journalctl --unit ssh").stdout
+    assert (snapshots(site), site.pending()) == (["base"], set())
+    assert {path: path.stat().st_mtime_ns for path in site.cache.rglob("*.qcow2")} == images
+    deployment = site.deployment
+    recipe = recipe_for(site.files.project, deployment.stack.template, deployment.host)
+    assert deployment.host.image(deployment.machine("agent")) == recipe.digest
+
+
+def test_a_warm_base_resumes_with_the_right_clock_and_fresh_random_numbers(site):
+    """After the rebuild, which saved it."""
+    boot, seen = site.dev(BOOT_ID), []
+    for _ in range(2):
+        site.dev("touch .doomed")
+        site.agentvm("rollback", "base")
+        before = time.time()
+        same_boot, clock = site.dev(f"test ! -e .doomed && {BOOT_ID} && date +%s").split()
+        assert (same_boot, before - 6 < int(clock) < time.time() + 6) == (boot, True)
+        seen.append(site.as_root("dmesg | grep -c 'reseeded due to virtual machine fork'").stdout)
+    assert seen == [b"2\n"] * 2  # The first was for the rebuild.
+    assert (snapshots(site), site.verify("--promise", "4").failed) == (["base"], set())
+
+
+def test_a_running_guest_is_frozen_for_its_snapshot(site):
+    site.dev("echo precious > work/file")
+    drill(site, slice(0, 2))  # It takes the snapshot `drill`, for the rollback further on.
+    assert json.loads(site.agentvm("snapshot", "early", "--json").stdout)["frozen"]
+    assert snapshots(site) == ["base", "drill", "early"]
+
+
 def test_rules_and_keys_change_under_a_running_guest(site):
-    assert json.loads(site.agentvm("snapshot", "early", "--json").stdout)["frozen"]  # For the rollback, further on.
     boot, key = site.dev(BOOT_ID), KeyPair.generate().public
     site.set("guests.agent.egress", "none")
     site.set("guests.agent.keys", [key])
@@ -149,17 +189,31 @@ def test_rules_and_keys_change_under_a_running_guest(site):
     site.pulumi("up", "--yes", "--skip-preview")
     assert site.dev(BOOT_ID) == boot
     assert key in site.dev("sudo cat /etc/ssh/authorized_keys.dev")
-    assert len(site.verify("--only", "cannot use https")["checks"]) == 1
+    assert list(site.verify("--only", "cannot use https").results.values()) == ["pass"]
 
 
-def test_resized_guest_keeps_its_disk(site):
-    site.set("guests.agent.memory", "3G")
-    site.set("guests.agent.disk", "40G")
-    for name in ("data", "my code/inner"):  # For the next test, in the same restart.
+def test_up_brings_the_guest_back_after_the_workstation_restarts(site):
+    identity = site.dev(f"sync; {IDENTITY}")
+    for pid in site.recorded_pids():
+        os.kill(pid, signal.SIGKILL)
+    assert eventually(lambda: not site.deployment.host.network.find(), timeout=30)
+    assert "agent is stopped" in site.agentvm("exec", "--", "true", status=3).stderr
+    assert set(site.verify("--promise", "1", status=3).results.values()) == {"unknown"}
+    with site.trying("guests.agent.egress", "internet"):
+        assert "is not the one that the stack declares" in site.agentvm("start", status=1).stderr
+
+    # New hardware for the next tests, in the same boot.
+    for name in ("data", "my code/inner"):
         (site.root.parent / name).mkdir(parents=True)
-    site.set("guests.agent.mounts", ["../data", {"path": "../my code", "writable": True}])
+    mounts = ["../data", {"path": "../my code", "writable": True}]
+    for key, value in {"memory": "3G", "disk": "40G", "warm": False, "mounts": mounts}.items():
+        site.set(f"guests.agent.{key}", value)
     site.pulumi("up", "--yes", "--skip-preview")
-    assert site.dev("cat work/file") == "precious"
+    assert site.dev(f"{IDENTITY} work/file") == f"{identity}\nprecious"
+    assert site.verify("--promise", "4").failed == set()
+
+
+def test_resized_guest_has_its_memory_and_disk(site):
     assert 2500 < int(site.dev("free -m | awk '/Mem/ {print $2}'")) < 3072
     assert 38 <= int(site.dev("df -BG --output=size / | tail -1").rstrip("G")) <= 40
 
@@ -176,24 +230,18 @@ def test_shared_folders_are_the_users_on_both_sides_and_read_only_holds_against_
     assert ((inner / "made").read_text(), (inner / "made").stat().st_uid) == ("made\n", os.getuid())
     assert b"Read-only file system" in site.as_root("mount -o remount,rw /mnt/data && echo >> /mnt/data/given").stderr
 
-    report = site.verify("--promise", "5")
-    assert "../data is shared read-only at /mnt/data, against promise 5" in [
-        e["exception"] for e in report["exceptions"]
-    ]
+    assert "../data is shared read-only at /mnt/data, against promise 5" in site.verify("--promise", "5").exceptions
     assert "../my code is shared writable" in site.agentvm("status").stdout
 
 
 def test_disk_cannot_shrink(site):
-    site.set("guests.agent.disk", "32G")
-    try:
+    with site.trying("guests.agent.disk", "32G"):
         result = site.agentvm("up", status=1)
-    finally:
-        site.set("guests.agent.disk", "40G")
     assert "a disk cannot shrink" in result.stderr
     assert "Traceback" not in result.stderr
 
 
-def test_code_goes_in_and_work_comes_out(site, tmp_path):
+def test_code_goes_in_and_work_comes_out_and_down_deletes_none_unasked(site, tmp_path):
     commit = "git -c user.name=A -c user.email=a@example.org commit -qm"
     sh(tmp_path, f"git init -qb main app; cd app; echo one > file; git add .; {commit} one")
     site.agentvm("push", tmp_path / "app")
@@ -201,23 +249,21 @@ def test_code_goes_in_and_work_comes_out(site, tmp_path):
     assert "~/work/app: 1 commit on main" in site.agentvm("down", status=1).stderr
     site.agentvm("pull", tmp_path / "app")
     assert sh(tmp_path / "app", f"git show {PULLED}/uncommitted:file").split() == ["one", "two", "three"]
-    assert "~/work/app" not in site.agentvm("down", status=1).stderr
+    refusal = site.agentvm("down", status=1).stderr
+    assert "~/work/app" not in refusal
+    assert "agent: ~/work/file: not in a repository" in refusal
 
 
-def test_guest_is_not_replaced_or_deleted_unasked(site):
-    before = site.files.file.read_bytes()
-    site.set("guests.agent.address", "10.214.9.9")
-    try:
+def test_guest_is_not_replaced_unasked(site):
+    with site.trying("guests.agent.address", "10.214.9.9"):
         assert "its address or id has changed" in site.agentvm("up", status=1).stderr
-    finally:
-        site.files.file.write_bytes(before)
-    assert "agent: ~/work/file: not in a repository" in site.agentvm("down", status=1).stderr
     assert site.dev("cat work/file") == "precious"
 
 
-def test_rollback_brings_back_a_deleted_home_with_todays_settings(site):
-    assert site.as_root("rm -rf /home; sync; test ! -e /home/dev/work").returncode == 0
-    assert "back at early" in site.agentvm("rollback", "--force").stdout
+def test_the_manuals_drill_brings_back_a_deleted_home_with_todays_settings(site):
+    drill(site, slice(2, 3))
+    assert site.as_root("rm -rf /home; sync; test ! -e /home/dev").returncode == 0  # Now nobody can log in.
+    assert "kept" in drill(site, slice(3, None))
     # The snapshot is from before `sudo` and the larger disk.
     kept, size, clock = site.dev("sudo cat work/file; df -BG --output=size / | tail -1; date +%s").split()
     assert (kept, 38 <= int(size.rstrip("G")) <= 40) == ("precious", True)
@@ -225,83 +271,17 @@ def test_rollback_brings_back_a_deleted_home_with_todays_settings(site):
     assert site.pending() == set()
 
 
-def test_up_brings_the_guest_back_after_the_workstation_restarts(site):
-    identity = site.dev(IDENTITY)
-    for pid in site.recorded_pids():
-        os.kill(pid, signal.SIGKILL)
-    assert eventually(lambda: not site.deployment.host.network.find(), timeout=30)
-    assert "agent is stopped" in site.agentvm("exec", "--", "true", status=3).stderr
-    assert {check["result"] for check in site.verify("--promise", "1", status=3)["checks"]} == {"unknown"}
-
-    site.set("guests.agent.egress", "internet")
-    assert "is not the one that the stack declares" in site.agentvm("start", status=1).stderr
-    site.set("guests.agent.egress", "none")
-
-    site.pulumi("up", "--yes", "--skip-preview")
-    assert site.dev(f"{IDENTITY} work/file") == f"{identity}\nprecious"
-    assert failed(site.verify("--promise", "4")) == set()
+def test_prune_removes_only_what_nothing_uses(site):
+    removed = json.loads(site.agentvm("prune", "--json").stdout)["removed"]
+    assert [Path(path).parent.name for path in removed] == ["bases"]
 
 
-def test_rebuild_makes_a_new_guest_with_the_same_host_key_and_bakes_nothing(site, image_cache):
-    machine_id, host_key = site.dev(IDENTITY).splitlines()
-    images = {path: path.stat().st_mtime_ns for path in image_cache.rglob("*.qcow2")}
-    assert "~/work/file: not in a repository" in site.agentvm("rebuild", status=1).stderr
-    site.set("guests.agent.mounts", [])
-    site.set("guests.agent.warm", True)
-    assert "builder" not in site.agentvm("rebuild", "--force").stdout
-
-    result = site.agentvm("exec", "--", "sh", "-c", f"{IDENTITY}; ls work")
-    new_id, new_key = result.stdout.splitlines()
-    assert (new_id != machine_id, new_key, result.stderr) == (True, host_key, "")
-    assert (snapshots(site), site.pending()) == (["base"], set())
-    assert {path: path.stat().st_mtime_ns for path in image_cache.rglob("*.qcow2")} == images
-    deployment = site.deployment
-    recipe = recipe_for(site.files.project, deployment.stack.template, deployment.host)
-    assert deployment.host.image(deployment.machine("agent")) == recipe.digest
-
-
-def test_the_next_rebuild_resumes_the_first_boot_and_has_nothing_of_what_followed(site):
-    old_boot, old_id, old_seal = site.dev(MARKS).split()
-    site.as_root("touch /planted /run/planted; sync")
-    site.set("guests.agent.sudo", False)
-    site.agentvm("rebuild")
-    before = time.time()
-    boot, machine_id, seal, clock = site.dev(f"{MARKS}; date +%s").split()
-    assert (boot, machine_id == old_id, seal == old_seal) == (old_boot, False, False)
-    assert before - 6 < int(clock) < time.time() + 6
-    site.dev("test ! -e /planted && test ! -e /run/planted && ! sudo -n true")
-    assert site.as_root("dmesg | grep -c 'reseeded due to virtual machine fork'").stdout == b"1\n"
-    assert b"Accepted publickey for dev" in site.as_root("journalctl --unit ssh").stdout
-    assert (snapshots(site), site.pending()) == (["base"], set())
-
-
-def test_a_warm_base_resumes_with_the_right_clock_and_fresh_random_numbers(site):
-    """After the rebuild, which saved it."""
-    boot, seen = site.dev(BOOT_ID), []
-    for _ in range(2):
-        site.dev("touch .doomed")
-        site.agentvm("rollback", "base")
-        before = time.time()
-        same_boot, clock = site.dev(f"test ! -e .doomed && {BOOT_ID} && date +%s").split()
-        assert (same_boot, before - 6 < int(clock) < time.time() + 6) == (boot, True)
-        seen.append(site.as_root("dmesg | grep -c 'reseeded due to virtual machine fork'").stdout)
-    assert seen == [b"2\n"] * 2  # The first was for the rebuild.
-    assert (snapshots(site), failed(site.verify("--promise", "4"))) == (["base"], set())
-
-
-def test_the_manuals_restore_drill(site):
-    (drill,) = [text for language, text in examples(ROOT / "docs/undo.md") if "snapshot drill" in text]
-    environment = os.environ | {"PATH": f"{site.command.parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(
-        ["bash", "-ec", drill], cwd=site.root, env=environment, input="", capture_output=True, text=True
-    )
-    assert (done.returncode, "kept" in done.stdout.splitlines()) == (0, True), done
-
-
-def test_destroy_leaves_nothing_but_the_baked_image(site, image_cache):
-    images = set(image_cache.rglob("*.qcow2"))
+def test_destroy_leaves_nothing_but_the_baked_image_which_prune_then_removes(site):
+    images = set(site.cache.rglob("*.qcow2"))
     assert site.processes() != []
     site.pulumi("destroy", "--yes", "--skip-preview")
     assert eventually(lambda: not site.processes(), timeout=10), site.processes()
     assert [*site.root.rglob("*.qcow2"), *site.root.rglob("*.iso")] == []
-    assert set(image_cache.rglob("*.qcow2")) >= images != set()
+    assert set(site.cache.rglob("*.qcow2")) >= images != set()
+    site.agentvm("prune")
+    assert list(site.cache.rglob("*.qcow2")) == []

@@ -1,0 +1,80 @@
+"""The whole path: two guests, the gateway, and a stand-in internet that notes all that reaches it."""
+
+import secrets
+
+import pytest
+
+from agentvm.policy.relays import API_HOST
+from tests.guest.code.conftest import sh
+from tests.standins import forge, packages
+from tests.standins.anthropic import Api
+from tests.standins.internet import FORGE, LAN_SERVER, RESOLVER, Head, directory
+
+STACK = f"""\
+config:
+  agentvm:host: {{kind: local, uplink: false}}
+  agentvm:network: {{dns: {RESOLVER}, slots: 9}}
+  agentvm:guests:
+    agent:
+      allow:
+        - "*.wild.example"  # a comment of the user's
+        - anthropic
+        - debian
+        - github
+        - npm
+        - pypi
+      holes: "{LAN_SERVER}:80"
+      api_key: true
+      home: [notes.md -> ~/.claude/CLAUDE.md]
+      warm: true
+    other: {{allow: theirs.example, memory: 1G}}
+  agentvm:repos:
+    app: {{source: ../app, guest: agent, setup: 'echo "$STAGE" > stage.log', env: {{STAGE: test}}}}
+    endless: {{source: ../app, guest: agent, setup: 'setsid -f sleep 4321; touch /tmp/overran; tail -f /dev/null'}}
+  agentvm:runs:
+    author: Night Shift <night@example.org>
+    notify: echo "$AGENTVM_RUN_ID $AGENTVM_RUN_OUTCOME" >> notified
+"""
+
+
+def furnish_project(site):
+    site.files.file.write_text(STACK)
+    (site.root / "notes.md").write_text("the user's own notes\n")
+    site.api_key = f"sk-ant-api03-made-up-{secrets.token_hex(8)}"
+    site.pulumi("config", "set", "--secret", "agentvm:anthropic_api_key", stdin=site.api_key)
+    site.trust_forge()
+    site.app = site.root.parent / "app"
+    first = "echo '*.log' > .gitignore; git add .; git -c user.name=A -c user.email=a@example.org commit -qm first"
+    sh(site.root.parent, f"git init -qb main app; cd app; {first}")
+
+
+def furnish_internet(site, served):
+    site.commit, site.forge = forge.repository(served / "repo.git"), forge.serving(served / "repo.git")
+    site.api = Api(API_HOST)
+    packages.apt_repository(served, "stand-in-tool")
+    packages.python_index(served / "simple", "standin")
+    packages.npm_registry(served, "standin")
+
+    def anthropic(request):
+        status, headers, body = site.api.reply(request)
+        yield Head(status, headers.get("Content-Type", "text/plain"))
+        yield body
+
+    for name in ("deb.debian.org", "pypi.org", "registry.npmjs.org"):
+        site.standins.site(name, serve=directory(served))
+    site.standins.site("github.com", FORGE, directory(served))
+    site.standins.accept(FORGE, 22, site.forge)
+    for name in ("a.wild.example", "theirs.example", "new.example", "unlisted.example"):
+        site.standins.site(name)
+    site.standins.site(API_HOST, serve=anthropic)
+
+
+@pytest.fixture(scope="package")
+def site(new_site, tmp_path_factory):
+    with new_site() as site:
+        furnish_project(site)
+        with site.internet() as site.standins:
+            furnish_internet(site, tmp_path_factory.mktemp("served"))
+            site.agentvm("up", "--no-verify")
+            site.trust(site.standins.ca)
+            yield site

@@ -1,0 +1,116 @@
+"""A day's work behind the gateway, with the real Claude Code against a scripted API."""
+
+import json
+import mmap
+
+import pytest
+
+from agentvm.policy.relays import API_HOST
+from agentvm.waiting import eventually
+from tests.guest.code.conftest import sh
+from tests.standins.anthropic import Call
+
+pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("isolated")]
+
+TOKEN = {"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-made-up"}
+KEYED = "https://github.com/me/keyed"
+CREDENTIALS = "~/.claude/.credentials.json"
+SIGN_IN = {"claudeAiOauth": {"accessToken": "made-up-sign-in"}}
+
+
+def records(site, *arguments, **options):
+    return json.loads(site.agentvm(*arguments, "--json", **options).stdout)["runs"]
+
+
+def credentials_sent(site):
+    return {(request.headers.get("x-api-key"), request.headers.get("authorization")) for request in site.api.requests}
+
+
+def test_a_run_commits_and_is_denied_a_host_and_its_record_has_both(site):
+    site.api.requests.clear()
+    site.api.script(
+        "cat stage.log > stage.txt; id -un >> stage.txt; git add .; git commit -qm 'Note the stage'",
+        "env > /tmp/seen; curl -s http://a.wild.example/; curl -s https://unlisted.example/",
+        Call("Bash", command="sudo true"),
+        answer="Noted.",
+    )
+    ended = site.agentvm("run", "--repo", site.app, "Note the stage")
+    print(ended.stderr, ended.stdout, site.agentvm("runs", "show").stdout, sep="\n")
+    assert "> Bash: env > /tmp/seen; curl -s http://a.wild.example/" in ended.stderr
+    assert "agentvm allow --stack local --guest agent unlisted.example" in ended.stdout
+
+    record = json.loads(site.agentvm("runs", "show", "--json").stdout)
+    (work,) = record["work"]
+    shown = sh(site.app, f"git log -1 --format='%s, %an' {work['ref']}; git show {work['ref']}:stage.txt")
+    assert shown.splitlines() == ["Note the stage, Night Shift", "test", "dev"]
+    assert [host["name"] for host in record["hosts"]["denied"]] == ["unlisted.example"]
+    assert {host["name"] for host in record["hosts"]["reached"]} == {API_HOST, "a.wild.example"}
+    assert [call["result"] for call in record["tool_calls"]] == ["ok", "error", "denied"]
+    assert record["boundary"]["image"] in [path.name for path in site.files.private("templates").iterdir()]
+    assert (record["answer"], record["cost_usd"] > 0) == ("Noted.", True)
+    assert b"the user's own notes" in site.api.requests[-1].body
+    audit = "log=/var/log/agentvm/tools.jsonl; test ! -w $log && tail -3 $log | jq -r .decision"
+    assert site.dev(audit).split() == ["allow", "allow", "deny"]
+
+
+def test_that_run_had_a_key_that_the_guest_never_has(site):
+    assert credentials_sent(site) == {(site.api_key, None)}
+    assert "ANTHROPIC_AUTH_TOKEN=added-by-the-gateway" in site.dev("env")
+    assert "HOME=/home/dev" in site.dev("sync; cat /tmp/seen")
+
+    def has_key(path):
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+            return content.find(site.api_key.encode()) >= 0
+
+    # Every disk, seed, log and state file. Templates are links to one image, which never saw the stack.
+    paths = [
+        path for path in site.root.rglob("*") if path.is_file() and path.stat().st_size and path.stat().st_nlink == 1
+    ]
+    assert [path for path in paths if has_key(path)] == [site.files.private("vms", "gateway", "disk.qcow2")]
+
+
+def test_a_run_outlives_its_command_and_a_queued_one_hits_its_time_limit(site):
+    site.api.requests.clear()
+    waiting = site.api.script("true", "until test -e ~/go; do sleep 1; done; rm ~/go; touch done", prompt="Wait")
+    # The second overruns in its set-up, so that its limit need not outlast Claude Code's start.
+    (jobs := site.root / "jobs.yaml").write_text("- Wait\n- {prompt: Overrun, repo: endless, timeout: 15s}\n")
+    with site.start("run", "--each", jobs, "--repo", "app", "--env", *TOKEN, env=TOKEN) as command:
+        assert eventually(lambda: waiting.results[0] or command.poll() is not None, timeout=600, interval=1)
+        command.kill()
+    site.disconnect()
+    assert [run["state"] for run in records(site, "runs")] == ["done", "running", "queued"]
+    assert "has not been collected" in site.agentvm("rollback", "--guest", "agent", status=1).stderr
+
+    site.dev("touch go")
+    first, second = records(site, "runs", "attach", status=1)
+    assert (first["outcome"], first["work"][0]["files"][0]["path"]) == ("done", "done")
+    assert second["outcome"] == "time-limit"
+    assert site.dev("test -e /tmp/overran && pgrep -cf '^(sleep 4321|tail -f)'", status=1) == "0"
+    assert (site.root / "notified").read_text().split()[2:] == [first["id"], "done", second["id"], "time-limit"]
+    assert credentials_sent(site) == {(None, f"Bearer {TOKEN['CLAUDE_CODE_OAUTH_TOKEN']}")}
+
+
+def test_a_deploy_key_clones_once_the_forge_has_it(site):
+    elsewhere = {"HOME": str(site.root)}  # With no known_hosts, so that the forge's key is taken on first use.
+    site.forge.deploy_keys = {}
+    first = site.agentvm("repo", "add", KEYED, "--guest", "agent", "--json", status=1, env=elsewhere)
+    site.forge.deploy_keys = {json.loads(first.stdout)["public_key"]: "me/keyed"}
+    site.agentvm("repo", "add", KEYED, "--guest", "agent", env=elsewhere)
+    assert site.dev("git -C work/keyed rev-parse HEAD") == site.commit
+
+
+def test_a_fresh_run_keeps_only_the_sign_in_and_the_deploy_key_and_can_be_resumed_after_a_power_cut(site):
+    site.dev(f"echo '{json.dumps(SIGN_IN)}' > {CREDENTIALS}; touch .doomed")
+    waiting = site.api.script("ls -A ~ ~/work > seen; sync", "tail -f /dev/null", prompt="Linger")
+    (record,) = records(site, "run", "agent", "--fresh", "--in-guest", "--repo", KEYED, "--detach", "Linger")
+    assert eventually(lambda: waiting.results[0], timeout=600, interval=1)
+    site.kill("agent")
+    started = site.agentvm("start")
+    assert f"--resume {record['id']}" in started.stdout + started.stderr
+
+    record = json.loads(site.agentvm("runs", "show", "--json").stdout)
+    assert record["outcome"] == "interrupted"
+    seen = sh(record["checkout"]["repository"], f"git show {record['work'][0]['ref']}:seen").split()
+    assert ".doomed" not in seen
+    assert seen[seen.index("/home/dev/work:") + 1 :] == [record["checkout"]["name"]]
+    assert json.loads(site.dev(f"cat {CREDENTIALS}")) == SIGN_IN

@@ -1,0 +1,43 @@
+"""What the bake made of the publisher's image."""
+
+import pytest
+
+from agentvm import data
+from tests.standins.internet import LAN_SERVER
+
+pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("lan")]
+
+
+def test_bake_installs_from_the_package_server_and_reaches_nothing_local(site):
+    assert site.dev("stand-in-tool; claude --version; cat /etc/motto") == "stand-in-tool\n9.9.9 (Claude Code)\nset up"
+    assert site.dev("node; npm; npx").split() == ["v99.1.0"] * 3
+    assert {"/./stand-in-tool.deb", "/claude.tgz"} <= {request.path for request in site.standins.requests}
+    assert LAN_SERVER not in dict(site.standins.callers)
+
+
+def test_it_was_booted_by_a_grub_that_wants_a_screen(site):
+    assert "BOOT_IMAGE=/boot/vmlinuz" in site.dev("cat /proc/cmdline")
+    assert b"terminal_output gfxterm serial" in site.as_root("cat /boot/grub/grub.cfg").stdout
+
+
+def test_partition_grows_to_the_declared_disk(site):
+    assert site.dev("findmnt --noheadings --output SOURCE /") == "/dev/vda1"
+    assert 30 <= int(site.dev("df -BG --output=size / | tail -1").rstrip("G")) <= 32
+
+
+def test_a_late_seed_is_waited_for(site):
+    assert site.dev("systemctl show --value --property JobRunningTimeoutUSec /dev/disk/by-label/CIDATA") == "1h"
+
+
+def test_new_template_replaces_no_guest(site):
+    with site.trying("template.setup", "echo another"):
+        assert {name for operation, _, name in site.pending() if operation != "update"} == {"template"}
+
+
+def test_a_setup_that_fails_fails_the_bake_with_its_words(site):
+    """That step of the real script alone. tests/hosts/local/test_failed_bake.py has what follows from it."""
+    lines = (data.CLOUD_INIT / "template/bake.sh").read_text().splitlines(keepends=True)
+    script = "".join(line for line in lines if not line.startswith("step ") or "run_setup" in line) + "echo went on\n"
+    bake = "cd $(mktemp -d) && cat > bake.sh && echo 'echo the cause of it all >&2; false' > setup && bash bake.sh"
+    result = site.as_root(bake, stdin=script.encode())
+    assert (result.returncode, result.stdout, result.stderr) == (1, b"== run_setup\n", b"the cause of it all\n")
