@@ -22,6 +22,10 @@ jobs:
           eval "$(.venv/bin/agentvm env)"
           version=$(.venv/bin/python -c 'from importlib.metadata import version; print(version("pulumi-proxmoxve"))')
           pulumi plugin install resource proxmoxve "$version" --server github://api.github.com/muhlba91/pulumi-proxmoxve
+      - uses: actions/cache@v4
+        with:
+          path: ~/.cache/agentvm-test-images
+          key: images-${{ hashFiles('pins.json', 'cloud-init/base/*', 'cloud-init/template/**', 'tests/vm/lan/*.sh') }}
       - run: .ci/run
 
   macos:

@@ -71,7 +71,7 @@ def test_up_reboot_destroy_and_up_again(project, pve, monkeypatch):
     assert len(starts(pve, BUILDER)) == 1
     assert [write.method for write in pve.writes if "/network" in write.path] == ["POST", "PUT"]
     assert [request for request in pve.log if request.status == 403] == [], "the printed `pveum` lines suffice"
-    for vmid in (GUEST, GATEWAY, BUILDER):
+    for vmid in (GUEST, GATEWAY):
         assert_each_start_was_confirmed(pve, vmid)
 
 

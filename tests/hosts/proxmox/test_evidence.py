@@ -49,9 +49,9 @@ def start_step(lab):
 )
 @pytest.mark.parametrize("topology", ["lan", "isolated"])
 def test_with_a_neighbours_bad_rule_nothing_starts(lab, pve, cli, halt, topology, rule, missing):
+    halt(**rule)
     if topology == "isolated":
         lab.isolate().plant_guest(name="gateway")
-    halt(**rule)
     lab.plant_guest()
     refused = cli("start")
     assert refused.status == 1

@@ -3,7 +3,9 @@ import pytest
 from agentvm import policy
 from agentvm.errors import FailedError, InputError
 from agentvm.guest import bake as baking
+from agentvm.guest import evidence, payload
 from agentvm.spec import builder_machine
+from tests.pve.firewall import BAD_RULE
 from tests.pve.project import BUILDER, TEMPLATE
 
 STOCK = "local:import/stock.qcow2"
@@ -46,6 +48,15 @@ def test_a_failed_bake_shows_its_log_and_leaves_nothing(lab, pve):
         bake(lab)
     assert pve.inventory()["vms"] == {}
     assert list(pve.inventory()["volumes"]["pve1"]) == [STOCK]
+
+
+def test_the_builder_installs_nothing_until_its_rules_apply(lab, pve, monkeypatch):
+    monkeypatch.setattr(evidence, "PATIENCE", 0)
+    monkeypatch.setattr(payload, "deliver", lambda *_, **__: pytest.fail("the bake began"))
+    pve.plant_vm(100, firewall={"options": {"enable": 1}, "rules": [BAD_RULE]})
+    with pytest.raises(evidence.NoEvidenceError, match="VM 100"):
+        bake(lab)
+    assert list(pve.inventory()["vms"]) == [100]
 
 
 def test_a_new_recipe_takes_the_old_images_place(lab):
