@@ -29,4 +29,4 @@ def test_has_no_host_share(root: Host, machine: Machine) -> None:
 
 @pytest.mark.promise(5)
 def test_has_no_ssh_agent_or_token(dev: Host) -> None:
-    assert {"SSH_AUTH_SOCK", "PROXMOX_VE_API_TOKEN"} & set(dev.environment()) == set()
+    assert {"SSH_AUTH_SOCK", "PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN"} & set(dev.environment()) == set()

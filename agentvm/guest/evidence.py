@@ -164,14 +164,14 @@ def look(witness: Witness, machine: Machine, ssh: Ssh) -> Sighting:
 
 
 def _frame(machine: Machine, number: int, kind: str) -> Order:
-    """From the second NIC to the first, and from an address to itself, so that nothing leaves the node or answers."""
-    address = str({"IPv4": machine.address, "IPv6": SENDER_IPV6, "ARP": marked_address(number)}[kind])
+    """From the second NIC to the first, and to the machine's own address, so that nothing leaves the node."""
+    own = SENDER_IPV6 if kind == "IPv6" else machine.address
     return {
         "nic": sender_mac(machine),
         "mac": sender_mac(machine),
         "to_mac": machine.mac,
-        "source": address,
-        "address": address,
+        "source": str(marked_address(number) if kind == "ARP" else own),
+        "address": str(own),
         "transport": "arp" if kind == "ARP" else "udp",
         "port": number,
     }

@@ -12,7 +12,7 @@ from agentvm.guest import logins
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts.proxmox import hardware, origin, witness
 from agentvm.hosts.witness import Keys
-from agentvm.policy import spell, witness_rules
+from agentvm.policy import OPTIONS, spell, witness_rules
 from agentvm.project import Project, StackFiles
 from agentvm.project.keys import KeyPair
 from agentvm.spec import Template, lasting_machines
@@ -153,14 +153,17 @@ class ProxmoxProject:
     def plant_witness(self, *, running=False):
         """As if there had been a template to make it from."""
         deployment = self.deployment()
-        host, machine = deployment.host, self.witness
+        host = deployment.host
+        machine = host.witness.machine(deployment.stack)
         if not self.pve.vm(machine.id):
             keys = Keys(KeyPair.generate().public, logins.authorized_keys(self.files))
             config = {"tags": f"{host.node.tag};witness", "description": witness.note(machine, keys)}
             config["net0"] = str(hardware.nics(machine)["net0"])
-            self.pve.planted.remove(self.pve.plant_vm(machine.id, machine.name, **config))
-            host.witness.mark(machine, witness_rules(deployment.stack))
+            self.pve.planted.remove(
+                self.pve.plant_vm(machine.id, machine.name, firewall={"options": OPTIONS}, **config)
+            )
         if running and self.pve.vm(machine.id).status != "running":
+            host.witness.mark(machine, witness_rules(deployment.stack))
             host.start(machine)
 
     @property

@@ -76,6 +76,7 @@ def test_what_cannot_be_seen_does_not_pass(pve, audit, monkeypatch):
 def test_a_stacks_own_guest_audits_clean(lab, pve, cli, monkeypatch):
     monkeypatch.chdir(lab.root)
     lab.plant_guest()
+    lab.plant_witness(running=True)
     writes = len(pve.writes)
     result = cli("firewall", "audit")
     assert (result.status, f"VM {GUEST} (agent)" in result.out, len(pve.writes)) == (0, True, writes), result.out
