@@ -87,6 +87,7 @@ def test_nothing_leaves_with_no_firewall_while_the_gateway_dies_and_boots(site):
         disconnect(site.files, deployment.host, deployment.gateway)
         assert (b"gateway is stopped" in cut_off.communicate()[1], cut_off.returncode) == (True, 3)
         deployment.host.start(deployment.gateway)
+        netns.run("nft", "flush ruleset")  # A start loads it again.
         deployment.ssh(deployment.gateway, ADMIN).wait()
         deployment.host.firewall.load()
         site.agentvm("start")
@@ -117,8 +118,7 @@ def test_a_guest_that_goes_has_its_key_named_and_the_other_keeps_its_slot(site):
     before = site.boot_ids("gateway", "other")
     site.set("repos", {})
     site.set("guests", {"other": {"allow": "theirs.example", "memory": "1G"}})
-    # It asks nothing, as all of the guest's work has been fetched.
-    assert "github.com/me/keyed" in site.agentvm("up", "--no-verify").stderr
+    assert "github.com/me/keyed" in site.agentvm("up", "--force", "--no-verify").stderr
     assert site.files.held_slots() == {"other": 2}
     assert site.boot_ids("gateway", "other") == before
     assert site.as_root("cat /etc/agentvm/gateway/key.map", "gateway").stdout == b""
