@@ -19,7 +19,7 @@ from agentvm.hosts.ground import Caller, Ground, Place, Target, Transport
 from agentvm.spec import Machine
 
 _LINK_LOCAL = "fe80::2"
-_UNSENT = "nothing was sent, as nobody could watch for it"
+_UNSENT = "nothing was sent, for want of a target or an observer"
 
 
 class Probe:

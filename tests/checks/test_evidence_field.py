@@ -34,7 +34,7 @@ def outcome(verify, words="forge its mac"):
 
 
 def test_what_no_packet_tried_is_proved(verify, cli):
-    assert outcome(verify) == (0, "pass", "proved", "nothing was sent, as nobody could watch for it")
+    assert outcome(verify) == (0, "pass", "proved", "nothing was sent, for want of a target or an observer")
     assert "pass  proved  agent  cannot forge its mac" in cli("verify", "--only", "forge its mac").out
 
 

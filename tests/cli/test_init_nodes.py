@@ -242,13 +242,18 @@ def test_doctor_finds_an_ovs_bridge(init_on, run):
     assert "vmbr0 carries VLAN 10" in run("doctor", "--json").out
 
 
-def test_a_vnet_can_be_named_once_the_token_may_use_its_zone(init, node):
+def test_a_vnet_can_be_named_once_the_token_may_see_it_and_its_grant_is_printed(init, node):
     node.hosts["pve1"].vnets["lab"] = {"zone": "simple"}
     flags = shlex.split("--bridge lab --subnet 10.7.0.0/24 --router 10.7.0.1")
+    seeing = f"/sdn/zones --users {privileges.USER} --roles AgentvmAudit"
 
+    node.pveum(f"pveum acl delete {seeing}")
+    node.pveum(f"pveum acl modify /sdn/zones/localnetwork --users {privileges.USER} --roles AgentvmAudit")
     assert "SDN.Use on its zone" in refusal(init(*flags))[1]
-    node.pveum(f"pveum acl modify /sdn/zones/simple --users {privileges.USER} --roles {privileges.BRIDGES.name}")
-    assert init(*flags).status == 0
+    node.pveum(f"pveum acl modify {seeing}")
+    made = init(*flags)
+    assert made.status == 0
+    assert "pveum acl modify /sdn/zones/simple/lab " in made.out + made.err
     assert network() == ("lab", None, "10.7.0.0/24", "10.7.0.1")
 
 

@@ -87,6 +87,7 @@ def test_an_isolated_stack_audits_clean_while_its_bridge_leads_nowhere(lab, pve,
     lab.guests["agent"]["holes"] = ["192.168.1.30:11434"]
     lab.isolate().plant_guest()
     lab.plant_guest(name="gateway")
+    lab.plant_witness(running=True)
     result = cli("firewall", "audit")
     assert (result.status, f"VM {GATEWAY} (gateway)" in result.out) == (0, True), result.out
     pve.hosts[pve.node].interfaces[LINKS]["bridge_ports"] = "eno2"
