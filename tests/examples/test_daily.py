@@ -128,13 +128,17 @@ def test_the_gateways_lists_and_log(reader, listed, changes, log):
 
 @runs(checks=example("promises.md", "pytest --pyargs"))
 def test_plain_pytest_selects_the_checks(checks, tmp_path, monkeypatch):
-    """They are only collected: with no guest, none could tell."""
+    """They are only collected, or left out: with no guest, none could tell."""
     root = stacks.project(tmp_path / "project", local=stacks.text(stacks.LOCAL, {"guests.other": {}})).root
     monkeypatch.setenv("PYTEST_ADDOPTS", "--collect-only --quiet -p no:cacheprovider")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     shown = Terminal(tmp_path / "terminal").type(f'. "{sys.prefix}/bin/activate"\n', checks, cwd=root)
     assert "test_compose_services_find_each_other_by_name[agent]" in shown
-    assert ("[other]" in shown, "anthropic" in shown) == (False, False)
+    assert "[other]" not in shown
+
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k anthropic -rs -p no:cacheprovider")
+    shown = Terminal(tmp_path / "second").type(f'. "{sys.prefix}/bin/activate"\n', checks, cwd=root)
+    assert "it needs --online" in shown
 
 
 @pytest.mark.plugin

@@ -240,7 +240,7 @@ def test_what_would_fail_is_refused_before_anything_changes(cli, proxmox, lab, p
 
 
 def test_guest_stays_off_while_its_firewall_is_not_in_force(cli, proxmox, pve):
-    pve.at_write(1, lambda _: pve.client().cluster.firewall.options.put(enable=0), path="/rollback$")
+    pve.at_write(1, lambda _: pve.firewall_config("cluster")["options"].update(enable=0), path="/rollback$")
     assert (cli("rollback").status, proxmox.power()) == (1, Power.STOPPED)
 
 
