@@ -42,7 +42,7 @@ BAKE = [
 ]
 BUILD = [
     ("/qemu$", 2),
-    *((f"/{TEMPLATE}/{call}$", 1) for call in ("resize", "template", "firewall/options")),
+    *((f"/{TEMPLATE}/{call}$", 1) for call in ("resize", "template", "config", "firewall/options")),
     (f"/{TEMPLATE}/firewall/options$", 2),
     *(("/upload$", number) for number in (2, 3)),
     *((path, number) for path in ("/network$", "/clone$") for number in (1, 2)),
@@ -52,16 +52,29 @@ BUILD = [
     *_firewall(GATEWAY, sets=4, rules=7),
     *_firewall(GUEST, sets=1, rules=6),
 ]
+WITNESS = r"/9\d{8}"
+MARK = [
+    (f"/{BUILDER}/firewall/rules/\\d+$", 1),
+    (f"/{BUILDER}/clone$", 1),
+    *((f"{WITNESS}/config$", number) for number in (1, 2, 3, 4)),
+    *((f"{WITNESS}/{call}", 1) for call in ("firewall/ipset/.", "firewall/rules$", "firewall/rules/.", "status/start")),
+    ("witness.iso$", 1),
+]
 
 
 def cases():
     if SWEEP:
-        return [(fault, *write) for fault in (FAULTS if SWEEP == "all" else SWEEP.split(",")) for write in BUILD + BAKE]
+        return [
+            (fault, *write)
+            for fault in (FAULTS if SWEEP == "all" else SWEEP.split(","))
+            for write in BUILD + BAKE + MARK
+        ]
     seeded = random.Random(SAMPLE_SEED)
     writes = [seeded.choice(BAKE), *seeded.sample(BUILD, 2)]
     sample = [(fault, *write) for fault, write in zip(("5xx-after", "lock", "timeout"), writes, strict=True)]
     bridge = [(fault, "/network$", 2) for fault in ("kill", "task")]  # Written down, and not yet applied.
-    return [("kill-after", "/clone$", 1), ("kill", f"/{GATEWAY}/firewall/rules$", 3), *bridge, *sample]
+    witness = [("kill-after", f"/{BUILDER}/clone$", 1), ("kill-after", f"{WITNESS}/status/start", 1)]
+    return [("kill-after", "/clone$", 1), *witness, ("kill", f"/{GATEWAY}/firewall/rules$", 3), *bridge, *sample]
 
 
 def strike(project, fault, path, number):
@@ -76,12 +89,12 @@ def assert_converges(project, pve):
     project.up()
     found = pve.inventory()
     templates = {vmid: vm["template"] for vmid, vm in found["vms"].items()}
-    assert templates == {GATEWAY: False, GUEST: False, TEMPLATE: True, BUILDER: True}
+    assert templates == {GATEWAY: False, GUEST: False, TEMPLATE: True, BUILDER: True, project.witness.id: False}
     assert (pve.vm(GATEWAY).status, found["network_changes"][pve.node]) == ("running", "")
     assert (pve.vm(GUEST).status, list(pve.vm(GUEST).snapshots), project.faults()) == ("running", ["base"], [])
     assert "size=32G" in pve.vm(GUEST).config["scsi0"]
     assert "guest" in pve.vm(GUEST).config["tags"]
-    assert len(found["volumes"][pve.node]) == 7, "four disks, the stock image and two seeds"
+    assert len(found["volumes"][pve.node]) == 8, "five disks, the stock image and two seeds"
 
 
 @pytest.mark.parametrize(("fault", "path", "number"), cases())
@@ -95,7 +108,7 @@ def test_the_next_up_converges(project, pve, fault, path, number):
 
 def test_an_interrupted_replacement_resumes(project, pve):
     project.isolate().up()
-    unswept = [write for write in pve.writes if not any(re.search(path, write.path) for path, _ in BAKE + BUILD)]
+    unswept = [write for write in pve.writes if not any(re.search(path, write.path) for path, _ in BAKE + BUILD + MARK)]
     assert [write for write in unswept if not write.path.endswith("/fsfreeze-status")] == []  # A POST that only reads.
     first = pve.vm(GUEST).config["smbios1"]
     urn = project.urn("VmLegacy", "agent")

@@ -46,7 +46,8 @@ def test_narrowing_disturbs_nothing_and_the_stack_lives_on(old, pve, monkeypatch
     node = old.deployment().host.node
     assert pve.pools["agentvm"] == {GUEST, GATEWAY, TEMPLATE, BUILDER, witness_id(node)}
     assert [write for write in pve.writes[earlier_writes:] if "/network" in write.path] == []
-    assert [request for request in pve.log if request.status == 403] == []
+    refused = {request.path for request in pve.log if request.status == 403}
+    assert refused <= {f"/nodes/{pve.node}/syslog"}, "the wide token cannot read the log, which is optional"
 
 
 def test_a_destroy_straight_from_the_old_state_removes_the_bridge_as_it_always_did(old, pve):
