@@ -91,12 +91,14 @@ class Queue:
 
     def active(self) -> list[str]:
         """The jobs that are queued or running, oldest first, whichever computer sent them."""
-        unless_idle = ["sh", "-c", (data.CLOUD_INIT / "guest/jobs/unless-idle.sh").read_text(), "unless-idle"]
-        report = self._read(self._ask("report", through=unless_idle))
-        ids = [job for job, found in report.jobs.items() if not found.is_over]
-        if not all(map(_ID.fullmatch, ids)):
-            raise nonsense(self._admin)
-        return ids
+        return [job for job, found in self._listed("unless-idle").items() if not found.is_over]
+
+    def uncollected(self) -> list[str]:
+        """The jobs that no computer has collected, the active ones among them.
+
+        A rollback brings back those that its snapshot had, so one with an outcome in `Records` is safe all the same.
+        """
+        return list(self._listed("uncollected"))
 
     def follow(self, job: str, take: Callable[[bytes], None], *, timeout: float = 3 * LONGEST_RUN) -> bool:
         """Gives `take` each line of the job's events, until it ends. False if there were too many."""
@@ -117,6 +119,12 @@ class Queue:
     def forget(self, ids: Sequence[str]) -> None:
         self._ask("forget", *ids)
 
+    def _listed(self, script: str) -> dict[str, JobState]:
+        jobs = self._read(self._ask("report", through=_script(script))).jobs
+        if not all(map(_ID.fullmatch, jobs)):
+            raise nonsense(self._admin)
+        return jobs
+
     def _read(self, answer: bytes) -> Report:
         try:
             return Report.model_validate_json(answer)
@@ -131,6 +139,10 @@ class Queue:
         if result.returncode:
             raise FailedError(f"{self._admin.alias}'s queue failed: {tail(result.stderr)}", "run `agentvm up`")
         return result.stdout
+
+
+def _script(name: str) -> list[str]:
+    return ["sh", "-c", (data.CLOUD_INIT / f"guest/jobs/{name}.sh").read_text(), name]
 
 
 class _Lines(io.BytesIO):

@@ -65,9 +65,9 @@ class Queue:
         self._start(json.load(sys.stdin), "/", None).wait()
 
     def report(self, *ids: str) -> None:
-        """Given none, on those that are queued or running."""
+        """Given none, on all that have not been forgotten."""
         jobs = {}
-        for each in ids or self._active():
+        for each in ids or [*self._active(), *(entry.name for entry in self._results.glob("*"))]:
             state, result = self._state(each), self._results / each
             jobs[each] = {"state": state, **_read(result / "start"), **_read(result / "end")}
         print(json.dumps({"now": time.time(), "jobs": jobs}))

@@ -7,6 +7,7 @@ import pytest
 from agentvm import data, files, process
 from agentvm.errors import FailedError
 from agentvm.guest.runs.queue import Queue, Report
+from agentvm.waiting import eventually
 from tests.pve.project import GUEST
 
 
@@ -20,7 +21,10 @@ def test_a_detached_run_is_collected_and_notified_once(desk):
     assert desk.ask("runs", status=3)["runs"][0]["state"] == "unknown"
 
     desk.agent.answers = True
+    assert eventually(lambda: not Queue(desk.agent).active(), timeout=60)
+    assert Queue(desk.agent).uncollected() == [record["id"]]
     assert desk.reaches("done")
+    assert Queue(desk.agent).uncollected() == []
     assert "runs.notify failed" in desk.cli("runs").err
     told.touch()
     assert desk.states() == desk.states() == ["done"]
@@ -96,3 +100,12 @@ def test_only_a_guest_with_a_job_starts_python_to_list_them(tmp_path, entry):
         files.write(tmp_path / entry, "")
     said = process.run(["sh", "-c", script, "unless-idle", "echo", "started"]).stdout
     assert said == b"started\n" if entry else Report.model_validate_json(said).jobs == {}
+
+
+def test_a_runner_of_any_age_is_told_which_jobs_are_uncollected(tmp_path):
+    script = (data.CLOUD_INIT / "guest/jobs/uncollected.sh").read_text().replace("/var/lib/agentvm-jobs", str(tmp_path))
+    command = ["sh", "-c", script, "uncollected", "echo", "report"]
+    assert Report.model_validate_json(process.run(command).stdout).jobs == {}
+    for job in "ab":
+        (tmp_path / job).mkdir()
+    assert process.run(command).stdout == b"report a b\n"
