@@ -22,6 +22,9 @@ PathArgument = Annotated[Path, typer.Argument(metavar="[PATH]", help="A director
 NameOption = Annotated[
     str | None, typer.Option("--name", metavar="NAME", help="Its name in ~/work. Default: the last used, or its own.")
 ]
+SendOption = Annotated[
+    list[str] | None, typer.Option(metavar="PATH", help="With --dirty: send this file though it looks like a secret.")
+]
 
 _PLAIN_FILES_SHOWN = 20
 
@@ -32,6 +35,7 @@ def push(
     guest: GuestOption = None,
     name: NameOption = None,
     dirty: Annotated[bool, typer.Option("--dirty", help="Send uncommitted changes too.")] = False,
+    send: SendOption = None,
     stack: StackOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -42,7 +46,7 @@ def push(
 
     repository = Repository.find(path)
     transport, ledger = _connect(stack, guest, to_change=True)
-    pushed = push(repository, transport, ledger, name=name, dirty=dirty)
+    pushed = push(repository, transport, ledger, name=name, dirty=dirty, send=send or ())
     place = f"{transport.alias}:~/work/{pushed.name}"
     if as_json:
         print_json({"guest": transport.alias, **asdict(pushed)})

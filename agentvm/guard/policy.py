@@ -36,7 +36,7 @@ _SOURCE_CODE = (".js", ".ts", ".py", ".md")
 
 
 def is_env_file(name: str) -> bool:
-    if not re.match(r"\.env($|[.~_-])", name):
+    if not re.match(r"\.(env|dev\.vars)($|[.~_-])", name):
         return False
     return not (_NO_SECRETS & set(re.split("[._-]", name)) or name.endswith(_SOURCE_CODE))
 

@@ -2,10 +2,11 @@
 
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from agentvm.errors import FailedError
-from agentvm.guest.code import remote
+from agentvm.errors import FailedError, InputError
+from agentvm.guest.code import remote, withheld
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.repository import Repository, as_input
 from agentvm.guest.transport import Transport, nonsense
@@ -28,16 +29,27 @@ class Pushed:
     uncommitted: str | None
     obstacle: str | None  # Why the guest's branch and work tree were left alone. The commits arrive regardless.
     notes: list[str]
+    held_back: dict[str, str]  # What each seems to be, by its path.
 
 
 def push(
-    repository: Repository, guest: Transport, ledger: Ledger, *, name: str | None = None, dirty: bool = False
+    repository: Repository,
+    guest: Transport,
+    ledger: Ledger,
+    *,
+    name: str | None = None,
+    dirty: bool = False,
+    send: Sequence[str] = (),
 ) -> Pushed:
+    """`send` names uncommitted files that are to go though they look like credentials."""
+    if send and not dirty:
+        raise InputError("--send: uncommitted files go only with --dirty", "add --dirty")
     name = ledger.name_for(repository, name)
     there = remote.survey(guest, held := ledger.held(repository), name).get(name, remote.Entry())
     if there.is_repository:
         ledger.refuse_namesake(repository, name)
-    branch, head, changes = repository.branch(), repository.head(), repository.snapshot() if dirty else ""
+    branch, head = repository.branch(), repository.head()
+    changes, held_back = _uncommitted(repository, send) if dirty else ("", {})
     commits = [commit for commit in (head, changes) if commit]
     # A shallow repository can have a commit without its ancestors.
     common = set() if there.shallow else repository.commits_among(there.has & held)
@@ -57,7 +69,17 @@ def push(
     notes = _omissions(repository, commits[-1]) if commits else ["There are no commits yet."]
     if not dirty and not repository.is_bare and repository.read("status", "--porcelain", "--ignore-submodules"):
         notes.append("Uncommitted changes were not sent; --dirty sends them.")
-    return Pushed(name, branch or None, head or None, changes or None, _OBSTACLES[answer], notes)
+    if held_back:
+        listed = ", ".join(f"{withheld.shown(path)} ({kind})" for path, kind in held_back.items())
+        notes.append(f"Held back as credentials: {listed}. `--send PATH` sends one.")
+    return Pushed(name, branch or None, head or None, changes or None, _OBSTACLES[answer], notes, held_back)
+
+
+def _uncommitted(repository: Repository, send: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """The commit to send, and what was left out of it."""
+    with repository.staging() as staging:
+        held_back = withheld.withhold(staging, send)
+        return staging.commit_index(), held_back
 
 
 def _omissions(repository: Repository, commit: str) -> list[str]:

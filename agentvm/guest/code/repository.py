@@ -4,7 +4,8 @@ import io
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
@@ -61,14 +62,19 @@ class Repository:
         found = self.text("cat-file", "--batch-check=%(objecttype) %(objectname)", lines=ids).splitlines()
         return {line.removeprefix("commit ") for line in found if line.startswith("commit ")}
 
-    def snapshot(self) -> str:
-        """The uncommitted changes as a commit on no branch, or empty if there are none."""
+    @contextmanager
+    def staging(self) -> Iterator["Repository"]:
+        """The same repository with a scratch index, to which all of the work tree has been added."""
         with tempfile.TemporaryDirectory() as scratch:
             if (index := self.git_path("index")).exists():
                 shutil.copy2(index, Path(scratch, "index"))
             aside = self.using(GIT_INDEX_FILE=f"{scratch}/index")
             aside.read("add", "--all")
-            tree = aside.text("write-tree")
+            yield aside
+
+    def commit_index(self) -> str:
+        """The index as a commit on no branch, or empty if it has no changes."""
+        tree = self.text("write-tree")
         if head := self.head():
             committed, time = self.text("rev-list", "-1", "--no-commit-header", "--format=%T %ct", head).split()
         else:
