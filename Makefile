@@ -59,7 +59,7 @@ test-faults: setup
 	$(PYTEST) -m faults --numprocesses 2 --dist worksteal
 
 test-claude: setup
-	@sh scripts/apt-install.sh bubblewrap curl git python3 socat unzip
+	@sh scripts/apt-install.sh bubblewrap curl dnsmasq-base git haproxy python3 socat unzip
 	$(PYTEST) -m claude --numprocesses 2 --dist worksteal
 
 PORTABLE := tests/macos tests/spec tests/policy tests/pve tests/hosts/proxmox tests/cli/test_trust.py \

@@ -49,12 +49,14 @@ class Report(BaseModel):
     lists: dict[str, list[str]]
     filtering: bool
     resolving: bool
+    inspecting: bool = False  # A gateway that has not had `up` since 0.1.0 does not say.
     loosened: dict[str, int]  # Seconds left, by guest.
 
     def faults(self, relays: Relays) -> list[str]:
         """How what is in force differs from what is declared."""
         faults = [] if self.filtering else ["the gateway's packet filter is not the declared one"]
         faults += [] if self.resolving else ["the gateway's resolver is not running"]
+        faults += [] if self.inspecting else ["the gateway's check of API requests is not running"]
         faults += [] if self.lists else ["the gateway's proxy is not running"]
         for name, wanted in lists(relays).items() if self.lists else ():
             found = self.lists.get(name, [])

@@ -82,6 +82,7 @@ def gateway_files(relays: Relays) -> dict[str, str]:
         # Fits the gateway's memory, and leaves room for the others when one guest takes all that it may.
         "connections": 3000,
         "connections_per_guest": 1000,
+        "calls_per_guest": 64,
     }
     lines = lists(relays) | {
         "guests.map": [f"{slots.Slot(granted.slot).guest} {name}" for name, granted in sorted(relays.guests.items())],

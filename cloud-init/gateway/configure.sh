@@ -7,7 +7,18 @@ cd "$(dirname "$0")"
 trap 'rm -rf "$PWD"' EXIT
 
 live=/etc/agentvm/gateway
-resolver_is_stale=/run/agentvm-resolver.stale
+
+# A restart fails what is under way, so a daemon is left alone if it has the file that it reads.
+note_if_stale() { cmp --silent "policy/$2" "$live/$2" || touch "/run/$1.stale"; }
+
+bring_up() {
+    if [[ -e /run/$1.stale ]]; then
+        systemctl restart "$1.service"
+        rm "/run/$1.stale"
+    else
+        systemctl start "$1.service"
+    fi
+}
 
 check() {
     touch open.map
@@ -21,8 +32,8 @@ check() {
 check
 [[ ! -e machine.sh ]] || bash machine.sh
 
-# A restart fails the lookups that are under way, so the resolver is left alone if it has these settings.
-cmp --silent policy/dnsmasq.conf $live/dnsmasq.conf || touch $resolver_is_stale
+note_if_stale agentvm-resolver dnsmasq.conf
+note_if_stale agentvm-inspector inspector.py
 
 mkdir -p $live
 rsync --recursive --checksum --delete --delay-updates --exclude key.map policy/ $live/
@@ -34,14 +45,10 @@ if [[ $(rsync --recursive --checksum --itemize-changes units/ /etc/systemd/syste
     systemctl restart agentvm-filter.service
 fi
 
-systemctl enable --quiet --no-reload agentvm-{filter,resolver,proxy}.service
+systemctl enable --quiet --no-reload agentvm-{filter,resolver,inspector,proxy}.service
 systemctl reload-or-restart agentvm-filter.service
-if [[ -e $resolver_is_stale ]]; then
-    systemctl restart agentvm-resolver.service
-    rm $resolver_is_stale
-else
-    systemctl start agentvm-resolver.service
-fi
+bring_up agentvm-resolver
+bring_up agentvm-inspector
 if systemctl --quiet is-active agentvm-proxy.service; then
     python3 -I -S $live/gatewayctl.py reload
 else

@@ -15,7 +15,7 @@ from agentvm import process
 from agentvm.guest.gateway import Entry, Report
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.network import Network
-from agentvm.policy.relays import OUTER_GROUP, gateway_files, plan_relays
+from agentvm.policy.relays import API_HOST, OUTER_GROUP, gateway_files, plan_relays
 from agentvm.spec import parse_stack, slots
 from agentvm.waiting import eventually
 from tests.standins.internet import FORGE, LAN_SERVER, RESOLVER, internet_beside
@@ -65,6 +65,7 @@ class Bench(ExitStack):
         self._environment.append(f"PATH={self.directory}{os.pathsep}{process.search_path()}")
         self.write(GUESTS)
         self.proxy, self.resolver = Daemon(self.directory, "proxy"), Daemon(self.directory, "resolver")
+        self.inspector = Daemon(self.directory, "inspector")
         self.callback(self.stop)
         self.start()
 
@@ -73,10 +74,16 @@ class Bench(ExitStack):
         master = self.directory / "master.sock"
         self.proxy.start([*inside, "haproxy", "-W", "-C", self.files, "-f", "haproxy.cfg", "-S", master])
         self.resolver.start([*inside, "dnsmasq", "--no-daemon", f"--conf-file={self.files}/dnsmasq.conf"])
+        self.start_inspector()
         eventually(lambda: not self.proxy.pid or self.gateway.run("ss", "-Hlnt").count("\n") >= 6, timeout=30)
         assert self.proxy.pid, self.proxy.last_words()
 
+    def start_inspector(self):
+        self.inspector.start([*self.gateway.enter, sys.executable, "-I", "-S", self.files / "inspector.py"])
+        eventually(lambda: not self.inspector.pid or "inspector" in self.gateway.run("ss", "-Hlx"), timeout=30)
+
     def stop(self):
+        self.inspector.stop()
         self.proxy.stop()
         self.resolver.stop()
 
@@ -133,8 +140,8 @@ class Bench(ExitStack):
         except (ssl.SSLEOFError, ConnectionError):
             return None
 
-    def http(self, head, guest="agent", port=80):
-        return exchange(self.connect(slots.SERVICE, port, guest), head)
+    def http(self, head, guest="agent", port=80, body=b""):
+        return exchange(self.connect(slots.SERVICE, port, guest), head, body)
 
     def _guest(self, slot):
         netns, link = self.enter_context(self.gateway.sibling()), f"slot{slot.number}"
@@ -144,8 +151,8 @@ class Bench(ExitStack):
         return netns
 
 
-def exchange(connection, head):
-    connection.sendall(f"{head}\r\nConnection: close\r\n\r\n".encode())
+def exchange(connection, head, body=b""):
+    connection.sendall(f"{head}\r\nConnection: close\r\n\r\n".encode() + body)
     return b"".join(iter(lambda: connection.recv(65536), b"")).decode()
 
 
@@ -166,3 +173,9 @@ def bench(running):
     for seen in (running.internet.queries, running.internet.requests, running.internet.callers):
         seen.clear()
     return running
+
+
+@pytest.fixture
+def anthropic(bench):
+    bench.internet.sites.pop(API_HOST, None)
+    bench.internet.site(API_HOST)

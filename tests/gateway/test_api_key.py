@@ -10,16 +10,12 @@ from tests.standins.internet import Head
 
 PLACEHOLDER = "Authorization: Bearer added-by-the-gateway"
 
+pytestmark = pytest.mark.usefixtures("anthropic")
 
-def post(bench, path="/v1/messages?beta=true", headers=PLACEHOLDER, guest="agent", method="POST"):
+
+def post(bench, path="/v1/messages?beta=true", headers=PLACEHOLDER, guest="agent", method="POST", body=b"{}"):
     head = f"{method} {path} HTTP/1.1\r\nHost: elsewhere.example\r\nanthropic-version: 2023-06-01\r\n{headers}"
-    return bench.http(head, guest, slots.API_PORT)
-
-
-@pytest.fixture(autouse=True)
-def anthropic(bench):
-    bench.internet.sites.pop(API_HOST, None)
-    bench.internet.site(API_HOST)
+    return bench.http(f"{head}\r\nContent-Length: {len(body)}", guest, slots.API_PORT, body)
 
 
 @pytest.mark.parametrize("path", ["/v1/messages?beta=true", "/v1/messages/count_tokens"])
@@ -29,7 +25,7 @@ def test_key_replaces_whatever_the_guest_sent(bench, path):
     assert (request.host, request.path) == (API_HOST, path)
     assert (request.headers["x-api-key"], request.headers["anthropic-version"]) == (API_KEY, "2023-06-01")
     assert "authorization" not in request.headers
-    assert bench.internet.callers[0][1] == 443
+    assert request.address == bench.internet.names[API_HOST]
     assert bench.logs("agent", "api", API_HOST, "allowed")
     assert API_KEY not in (bench.directory / "proxy.log").read_text() + bench.control("report")
 
@@ -76,7 +72,9 @@ def test_reply_is_streamed(bench):
 
     bench.internet.site(API_HOST, serve=stream)
     connection = bench.connect(slots.SERVICE, slots.API_PORT)
-    connection.sendall(b"POST /v1/messages HTTP/1.1\r\nHost: gateway\r\nConnection: close\r\n\r\n")
+    connection.sendall(
+        b"POST /v1/messages HTTP/1.1\r\nHost: gateway\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}"
+    )
     reply = b""
     while part := connection.recv(4096):
         reply += part

@@ -13,6 +13,7 @@ report = {
     "lists": {name: content.decode().split() for name, content in files.items() if name.endswith(".acl")},
     "filtering": True,
     "resolving": True,
+    "inspecting": "inspector.py" in files,
     "loosened": {},
 }
 print(json.dumps(report))

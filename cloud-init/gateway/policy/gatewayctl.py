@@ -99,6 +99,7 @@ def report() -> dict[str, object]:
         "lists": lists,
         "filtering": bool(declared) and output_of("nft", "list", "ruleset") == declared,
         "resolving": bool(output_of("ss", "--no-header", "--udp", "--listening", "src", f"{resolver}:53")),
+        "inspecting": "@agentvm-inspector" in output_of("ss", "--no-header", "--unix", "--listening"),
         "loosened": loosened() if OPEN.exists() else {},
     }
 

@@ -104,6 +104,7 @@ def test_lists_and_key_outlast_a_restart_and_a_loosening_does_not(site):
     body = json.dumps({"messages": [{"role": "user", "content": "go"}]})
     assert "message_stop" in site.dev(f"curl -s -d '{body}' $ANTHROPIC_BASE_URL/v1/messages")
     assert site.standins.requests[-1].headers["x-api-key"] == site.api_key
+    assert "not-safe" in site.dev("""curl -s -d '{"mcp_servers": []}' $ANTHROPIC_BASE_URL/v1/messages""")
 
 
 def test_update_rebuilds_an_outdated_gateway_under_the_running_guest(site):

@@ -1,0 +1,156 @@
+"""Reads the whole of a request to the API key's relay, and hands it back to the proxy only if it is known to be safe.
+
+HAProxy cannot hold a body of this size. It still decides who may ask, and it alone has the key.
+"""
+
+import json
+import os
+import re
+import select
+import socket
+import socketserver
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path
+from typing import IO
+
+LARGEST_BODY = 32 << 20
+
+# Abstract sockets, padded as HAProxy pads them.
+_INSPECTOR, _PROXY = (f"\0agentvm-{name}".ljust(108, "\0") for name in ("inspector", "inspected"))
+_CHECK = [sys.executable, "-I", "-S", str(Path(__file__).with_name("safe_request.py"))]
+_PIECE = 1 << 16
+_TARGET = re.compile(r"/v1/messages(/count_tokens)?(\?beta=true)?")
+_HEADER = re.compile(
+    r"accept|accept-encoding|user-agent|anthropic-version|anthropic-dangerous-direct-browser-access|x-app"
+    r"|x-client-request-id|x-(stainless|claude-code)-[a-z-]+|x-agentvm-address"
+)
+# Of the features that `anthropic-beta` turns on, those that make the API contact nobody. Each name ends in a date.
+_BETA = re.compile(
+    r"(advanced-tool-use|advisor-tool|afk-mode|auto-mode-classifier|cache-diagnosis|claude-code(-side-query)?|compact"
+    r"|computer-use|context-1m|context-management|dangerous-tool-use(-classifier-tool-calls)?|effort"
+    r"|extended-cache-ttl|fallback-credit|fast-mode|fine-grained-tool-streaming|inline-tools|interleaved-thinking"
+    r"|mid-conversation-(output-config|system|system-clear-at|tool-changes)|model-context-window-exceeded"
+    r"|output-(128|300)k|pdfs|per-turn-control|prompt-caching(-scope)?|redact-thinking|server-side-fallback"
+    r"|structured-outputs|task-budgets|thinking-(binding-controls|display-titles|display-updates|token-count)"
+    r"|token-counting|token-efficient-tools|tool-search-tool)-\d{4}-?\d\d-?\d\d"
+)
+_ADVICE = (
+    "It relays no request that could have the API fetch or call an address, so WebSearch, MCP connectors and"
+    " images or documents by URL do not work here."
+)
+
+_one_at_a_time = threading.Lock()
+
+
+class RefusedError(Exception):
+    def __init__(self, verdict: str, reason: str) -> None:
+        self.verdict, self.reason = verdict, reason
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # So that a client that asks is told to send its body.
+    timeout = 120
+
+    def do_POST(self) -> None:
+        self.close_connection = True
+        # On the disk, so that requests which wait for their turn take no memory.
+        with suppress(ConnectionError, TimeoutError), tempfile.TemporaryFile(dir="/var/tmp") as body:
+            try:
+                head = self._head(length := self._length())
+                self._receive(body, length)
+                _check(body)
+            except RefusedError as refusal:
+                self._refuse(refusal)
+            else:
+                self._relay(head, body)
+
+    def log_message(self, *_: object) -> None:
+        """The proxy logs each request, with its verdict."""
+
+    def _length(self) -> int:
+        given = ",".join(self.headers.get_all("content-length", []))
+        if "content-encoding" in self.headers or "transfer-encoding" in self.headers:
+            raise RefusedError("unreadable", "the body is compressed or chunked")
+        if not re.fullmatch(r"[0-9]{1,19}", given):
+            raise RefusedError("unreadable", "the body has no Content-Length")
+        if int(given) > LARGEST_BODY:
+            raise RefusedError("too-large", f"the body is over {LARGEST_BODY >> 20} MiB")
+        return int(given)
+
+    def _head(self, length: int) -> bytes:
+        """Written anew, from the headers that are known. The API then reads the body as it was read here."""
+        if not _TARGET.fullmatch(self.path):
+            raise RefusedError("not-messages", "the only query that is relayed is ?beta=true")
+        kept = {name.lower(): value for name, value in self.headers.items() if _HEADER.fullmatch(name.lower())}
+        asked = ",".join(self.headers.get_all("anthropic-beta", [])).split(",")
+        kept["anthropic-beta"] = ",".join(filter(_BETA.fullmatch, map(str.strip, asked)))
+        kept |= {"host": "api", "content-type": "application/json", "content-length": str(length)}
+        lines = [f"{name}: {value}" for name, value in kept.items() if re.fullmatch(r"[ -~]+", value)]
+        return "\r\n".join([f"POST {self.path} HTTP/1.1", *lines, "connection: close", "", ""]).encode()
+
+    def _receive(self, body: IO[bytes], length: int) -> None:
+        while length:
+            if not (piece := self.rfile.read(min(length, _PIECE))):
+                raise ConnectionError
+            length -= body.write(piece)
+
+    def _refuse(self, refusal: RefusedError) -> None:
+        message = f"agentvm's gateway refused this ({refusal.verdict}): {refusal.reason}. {_ADVICE}"
+        reply = json.dumps({"type": "error", "error": {"type": "permission_error", "message": message}}).encode()
+        self.send_response(403)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(reply)))
+        self.send_header("Connection", "close")
+        self.send_header("X-Agentvm-Verdict", refusal.verdict)
+        self.end_headers()
+        self.wfile.write(reply)
+        while self.connection.recv(_PIECE):  # Closing on unread input would reset the connection, and lose the reply.
+            pass
+
+    def _relay(self, head: bytes, body: IO[bytes]) -> None:
+        with socket.socket(socket.AF_UNIX) as proxy:
+            proxy.connect(_PROXY)
+            body.seek(0)
+            with suppress(ConnectionError):  # The API may answer before it has read all.
+                proxy.sendall(head)
+                proxy.sendfile(body)
+            body.close()
+            self.connection.settimeout(None)
+            ends = select.poll()
+            for end in (proxy, self.connection):
+                ends.register(end, select.POLLIN)
+            # The caller has nothing more to say, so any event on its side means that it has gone, or was cut.
+            while self.connection.fileno() not in dict(ends.poll()) and (piece := proxy.recv(_PIECE)):
+                self.wfile.write(piece)
+
+
+def _check(body: IO[bytes]) -> None:
+    """In a process of its own, whose memory is limited and is given back."""
+    body.seek(0)
+    with _one_at_a_time:
+        said = subprocess.run(_CHECK, stdin=body, stdout=subprocess.PIPE, text=True).stdout.strip()
+    if said != "safe":
+        verdict, _, reason = (said or "unreadable the body could not be checked").partition(" ")
+        raise RefusedError(verdict, reason)
+
+
+class Server(socketserver.ThreadingUnixStreamServer):
+    daemon_threads = True
+    request_queue_size = 1024
+
+
+def _tell_systemd() -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+            systemd.sendto(b"READY=1", re.sub("^@", "\0", address))
+
+
+if __name__ == "__main__":
+    with Server(_INSPECTOR, Handler) as server:
+        _tell_systemd()
+        server.serve_forever()
