@@ -2,9 +2,10 @@
 
 import errno
 import os
+import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -50,6 +51,25 @@ def remove(directory: Path) -> None:
     if directory.exists():
         directory.rename(draft)
         _clear(draft)
+
+
+def link(path: Path, target: Path) -> None:
+    """Make a symbolic link, in the place of any that is there."""
+    (draft := path.with_name(f"{path.name}-{secrets.token_hex(4)}")).symlink_to(target)
+    draft.replace(path)
+
+
+def copy(source: Path, destination: Path, leave_out: Container[Path] = ()) -> None:
+    """Copy a file, a link or a tree to disk, so that the original can be deleted. Sockets are left out."""
+    if source.is_symlink():
+        destination.symlink_to(source.readlink())
+    elif source.is_file():
+        with Path(shutil.copy2(source, destination)).open("rb") as written:
+            os.fsync(written.fileno())
+    elif source.is_dir() and source not in leave_out:
+        destination.mkdir(mode=source.stat().st_mode & 0o777)
+        for path in source.iterdir():
+            copy(path, destination / path.name, leave_out)
 
 
 def take_mark(path: Path) -> bool:

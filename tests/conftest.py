@@ -4,12 +4,15 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import typer.main
 from hypothesis import settings
 
+from agentvm.errors import InputError
+from agentvm.project import registry
 from agentvm.project.engine import find_pulumi
 from tests import targets
 
@@ -44,16 +47,30 @@ def pytest_itemcollected(item):
 
 @pytest.fixture(scope="session", autouse=True)
 def _apart_from_the_user(tmp_path_factory):
-    """No test sees the user's Pulumi login or token, or their Claude Code settings."""
+    """No test sees the user's Pulumi login or token, their projects, or their Claude Code settings."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("PULUMI_", "PROXMOX_", "AGENTVM_"))]:
             patch.delenv(name)
         if pulumi := find_pulumi():  # It may be in the user's data directory, which some tests replace.
             patch.setenv("PATH", str(pulumi.parent), prepend=os.pathsep)
         patch.setenv("PULUMI_HOME", str(tmp_path_factory.mktemp("pulumi-home")))
+        patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path_factory.mktemp("claude-config")))
         patch.setenv("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
         yield
+
+
+@pytest.fixture(autouse=True)
+def _projects_end_with_their_test(request, _apart_from_the_user):
+    """A later test's project could be taken for a clone of one of these, and each look-up reads them all."""
+    own = request.getfixturevalue("tmp_path") if "tmp_path" in request.fixturenames else None
+    listed = registry.directory()
+    yield
+    for file in listed.glob("*.json") if own else ():
+        with suppress(InputError):
+            if not Path(registry.read(file).root).is_relative_to(own):
+                continue
+        file.unlink()
 
 
 @pytest.fixture

@@ -95,9 +95,10 @@ def proxy(project: Path, stack: str, guest: str) -> None:
     """The Include file's ProxyCommand. The way to a guest can change, and the file stays."""
     from agentvm import process
     from agentvm.guest.ssh import DEV
+    from agentvm.project import state_directory
     from agentvm.project.layout import PROJECT_VARIABLE
 
-    os.environ[PROJECT_VARIABLE] = str(project)
+    os.environ[PROJECT_VARIABLE] = str(state_directory.root_for_editor(project))
     deployment = open_deployment(stack)
     ssh = deployment.connect(deployment.machine(guest), DEV)
     raise typer.Exit(process.attach(ssh.proxy()))

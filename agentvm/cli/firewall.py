@@ -137,7 +137,7 @@ def diff(
 
     if markdown and as_json:
         raise InputError("--markdown and --json are both given", "choose one")
-    files = Project.find().stack(stack)
+    files = Project.locate().stack(stack)
     found = changes(history.at(files, revision), history.current(files))
     if as_json:
         print_json({"stack": files.name, "since": revision, "changes": list(map(dataclasses.asdict, found))})

@@ -25,7 +25,7 @@ LARGEST_PACKETS = 16 * MIB
 
 def read_machine(stack_name: str | None, name: str | None) -> tuple[Stack, Ranges, Machine]:
     """The machine that is named or the only guest, with its stack and the forge ranges. No host is asked."""
-    files = Project.find().stack(stack_name)
+    files = Project.locate().stack(stack_name)
     stack = files.load()
     machines = rendering.machines(stack)
     fix = f"name one of: {', '.join(machines)}"
@@ -63,7 +63,7 @@ def audit_live(
     if ca_file:
         raise InputError("--ca-file goes with --endpoint", fix)
     try:
-        project = Project.find()
+        project = Project.locate()
     except InputError:
         raise InputError("there is nothing to audit: no files, no endpoint and no project", fix) from None
     files = project.stack(stack_name)

@@ -26,7 +26,7 @@ def check(
         spec, ranges = load_stack(file), None
         root = next((above for above in file.absolute().parents if (above / "Pulumi.yaml").is_file()), file.parent)
     else:
-        files = Project.find().stack(stack)
+        files = Project.locate().stack(stack)
         file, spec, ranges = files.file, files.load(), forges.load(files.project)
         root = files.project.root
     mounts.check_stack(Project(root.absolute()), spec)

@@ -54,7 +54,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     from agentvm.workstation import forge_lists, guardrail_findings, setup, updating
 
     try:
-        Project.find()
+        Project.locate()
     except InputError as error:
         if stack:
             raise

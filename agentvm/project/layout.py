@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentvm import files, formats
+from agentvm import formats
 from agentvm.errors import InputError
-from agentvm.project import shared
+from agentvm.project import shared, state_directory
 from agentvm.project.roster import Roster, read_roster
 from agentvm.spec import Stack, parse_stack, read_settings
 from agentvm.spec.document import MAX_FILE_BYTES
@@ -23,13 +23,20 @@ class Project:
 
     @classmethod
     def find(cls) -> "Project":
+        """The project of a command that may run it or contact its host."""
+        project = cls.locate()
+        state_directory.check(project.root)
+        return project
+
+    @classmethod
+    def locate(cls) -> "Project":
         """The one that AGENTVM_PROJECT names, or that shares the working directory, or that it is in."""
         if named := os.environ.get(PROJECT_VARIABLE):
             if not (Path(named).expanduser() / "Pulumi.yaml").is_file():
                 raise InputError(f"{PROJECT_VARIABLE}: {named} has no Pulumi.yaml", "name a project's directory")
             return cls(Path(named).expanduser().resolve())
         if not (sharing := shared.projects_sharing(Path.cwd())):
-            return cls.around(Path.cwd())
+            return cls(_nearest(Path.cwd()))
         if len(alive := [root for root in sharing if (root / "Pulumi.yaml").is_file()]) != 1:
             roots = ", ".join(sorted(map(str, sharing)))
             raise InputError(f"this directory has been shared with guests of {roots}", f"set {PROJECT_VARIABLE}")
@@ -37,22 +44,18 @@ class Project:
 
     @classmethod
     def around(cls, start: Path) -> "Project":
-        """By Pulumi's own rule."""
-        for directory in (start, *start.parents):
-            if (directory / "Pulumi.yaml").is_file():
-                return cls(directory)
-        raise InputError(
-            "there is no Pulumi.yaml here or above",
-            f"change to a project, set {PROJECT_VARIABLE}, or run `agentvm init`",
-        )
+        """The project that Pulumi is running."""
+        state_directory.check(root := _nearest(start))
+        return cls(root)
 
     def private(self, *parts: str) -> Path:
-        """A path among the keys and state, which only the user can read and git ignores."""
-        directory = self.root / ".agentvm"
-        if not (directory / ".gitignore").exists():
-            directory.mkdir(mode=0o700, exist_ok=True)
-            files.write(directory / ".gitignore", "*\n")
-        return formats.directory(directory).joinpath(*parts)
+        """A path among the keys and state, which are in the user's state directory. `.agentvm` links there."""
+        return formats.directory(state_directory.prepare(self.root)).joinpath(*parts)
+
+    def existing(self, *parts: str) -> Path | None:
+        """Return such a path if something is there. Unlike `private`, this makes and moves nothing."""
+        directory = state_directory.find(self.root)
+        return path if directory and (path := directory.joinpath(*parts)).exists() else None
 
     def stack_names(self) -> list[str]:
         paths = (self.root / "stacks").glob("Pulumi.*.yaml")
@@ -139,12 +142,21 @@ class StackFiles:
         return listed.slots if listed and (listed.is_shared or self.joined) else self.own_slots()
 
     def own_slots(self) -> dict[str, int]:
-        records = self.private("slots").glob("[a-z]*") if self.used else []
-        return {record.name: int(record.read_text()) for record in records}
+        slots = self.project.existing("stacks", self.name, "slots") if self.used else None
+        return {record.name: int(record.read_text()) for record in slots.glob("[a-z]*")} if slots else {}
 
     def _has(self, name: str) -> bool:
-        """Makes no directory, as `private` would."""
-        return (self.project.root / ".agentvm" / "stacks" / self.name / name).exists()
+        return bool(self.project.existing("stacks", self.name, name))
+
+
+def _nearest(start: Path) -> Path:
+    """By Pulumi's own rule."""
+    for directory in (start, *start.parents):
+        if (directory / "Pulumi.yaml").is_file():
+            return directory
+    raise InputError(
+        "there is no Pulumi.yaml here or above", f"change to a project, set {PROJECT_VARIABLE}, or run `agentvm init`"
+    )
 
 
 def load_stack(path: Path, held_slots: Mapping[str, int] | None = None) -> Stack:

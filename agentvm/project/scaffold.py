@@ -23,7 +23,12 @@ config:
       disk: 32GiB
 """
 
-_IGNORED = ("# Keys, the passphrase, Pulumi's state and local guests' disks.", "/.agentvm/", "/.venv", "__pycache__/")
+_IGNORED = (
+    "# A link to the keys, the passphrase, Pulumi's state and the disks.",
+    "/.agentvm",
+    "/.venv",
+    "__pycache__/",
+)
 
 
 def new_stack(directory: Path, name: str) -> StackFiles:

@@ -16,13 +16,22 @@ from agentvm.errors import InputError
 
 def note(project: Path, holder: Path, directories: Iterable[Path]) -> None:
     """Replaces what was noted for this holder, which is a VM's directory."""
-    entry = _list() / f"{hashlib.sha256(bytes(holder)).hexdigest()[:16]}.json"
+    entry = _entry(holder)
     if entry.exists():
         formats.read(entry)
     if names := sorted(map(str, directories)):
         files.write(entry, json.dumps({"version": 1, "project": str(project), "directories": names}))
     else:
         entry.unlink(missing_ok=True)
+
+
+def follow(project: Path, holders: Iterable[tuple[Path, Path]]) -> None:
+    """Keep what was noted when a project or its VMs have moved. Each pair is a VM's old directory and its new one."""
+    for old, new in holders:
+        if _entry(old).exists():
+            note(project, new, _read(_entry(old))[1])
+            if old != new:
+                _entry(old).unlink()
 
 
 def projects_sharing(directory: Path) -> set[Path]:
@@ -37,6 +46,10 @@ def _read(path: Path) -> tuple[Path, list[Path]]:
     except (ValueError, LookupError, TypeError):
         # Not passed over, since it may be what says that this very directory is shared.
         raise InputError(f"{path} is damaged", "delete it, and restart the guests that have `mounts`") from None
+
+
+def _entry(holder: Path) -> Path:
+    return _list() / f"{hashlib.sha256(bytes(holder)).hexdigest()[:16]}.json"
 
 
 def _list() -> Path:

@@ -100,7 +100,7 @@ class Seed(Step):
         sha256 = hashlib.sha256(seed.iso).hexdigest()
         path = self.files.private("seeds", f"agentvm-{identity.owner}-{self.machine.name}-{sha256[:12]}.iso")
         files.write(path, seed.iso, 0o600)
-        relative = path.relative_to(self.files.project.root)
+        relative = ".agentvm" / path.relative_to(self.files.project.private())  # By the link, as on any computer.
         return {"path": str(relative), "sha256": sha256, "host_key": seed.host_key}
 
     def inspect(self, outputs: Outputs) -> None:

@@ -14,7 +14,7 @@ from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs.record import Records
 from agentvm.hosts import Power
 from agentvm.hosts.remainder import Remainder
-from agentvm.project import Project, StackFiles, pins
+from agentvm.project import Project, StackFiles, pins, state_directory
 from agentvm.project.engine import Engine
 from agentvm.workstation import lifecycle, locking, losing, remainders
 
@@ -162,5 +162,5 @@ def _remove_shared(project: Project) -> list[str]:
     with suppress(OSError):
         (private / "stacks").rmdir()
     if {path.name for path in private.iterdir()} <= {".gitignore", "version"}:
-        files.remove(private)
+        state_directory.remove(project.root)
     return removed

@@ -25,7 +25,7 @@ def of(deployment: Deployment, *, is_last: bool) -> list[Remainder]:
 
 def of_project(project: Project, *, is_last: bool) -> list[Remainder]:
     found = []
-    if is_last and (private := project.root / ".agentvm").exists():
+    if is_last and (private := project.existing()):
         what = "What is left in .agentvm, such as the passphrase of the secrets in a stack's file"
         found.append(Remainder(what, (shlex.join(["rm", "-r", str(private)]),)))
     with suppress(AgentvmError):

@@ -27,7 +27,7 @@ class Disk:
         self._root = workstation.root / "disk"
         self._root.mkdir()
         process.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", self._root])
-        for place in (workstation.cache, workstation.project / ".agentvm"):
+        for place in (workstation.cache, workstation.root / "state"):
             for directory in (place, self._root / place.name):
                 directory.mkdir(exist_ok=True)
             process.run(["mount", "--bind", self._root / place.name, place])

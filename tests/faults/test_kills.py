@@ -37,8 +37,8 @@ def test_the_first_up(new):
     typed = new.files.file.read_text()
     for number in sample(len(new.run(*UP).points)):
         new.power_cut()
-        for directory in (new.project / ".agentvm", new.cache / "agentvm"):
-            shutil.rmtree(directory)
+        new.forget()
+        shutil.rmtree(new.cache / "agentvm")
         new.files.file.write_text(typed)
         kill_at(new, number, *UP)
         new.run(*UP)

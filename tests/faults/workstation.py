@@ -166,7 +166,8 @@ class Workstation:
         return dict(found)
 
     def daemons(self):
-        return _processes(lambda pid: Path(f"/proc/{pid}/cwd").readlink().is_relative_to(self.project / ".agentvm"))
+        state = self.files.project.private()
+        return _processes(lambda pid: Path(f"/proc/{pid}/cwd").readlink().is_relative_to(state))
 
     def kill_machine(self, name):
         pid = self.qemus()[name]
@@ -179,6 +180,11 @@ class Workstation:
             command.process.wait()
         shutil.rmtree(self.root / "tmp")
         (self.root / "tmp").mkdir()
+
+    def forget(self):
+        """As if agentvm had never been used here."""
+        (self.project / ".agentvm").unlink()
+        shutil.rmtree(self.root / "state" / "agentvm")
 
     def sightings(self):
         return [path.read_text() for path in (self.root / "sightings").glob("*.txt")]
@@ -203,7 +209,8 @@ class Workstation:
     def _is_ours(self, pid):
         """What our commands start, daemons too, works in this test's directory and has its `bin` first on its PATH."""
         return f"{self.root / 'bin'}{os.pathsep}".encode() in Path(f"/proc/{pid}/environ").read_bytes() or (
-            pid != os.getpid() and Path(f"/proc/{pid}/cwd").readlink().is_relative_to(self.project)
+            pid != os.getpid()
+            and any(map(Path(f"/proc/{pid}/cwd").readlink().is_relative_to, (self.project, self.root / "state")))
         )
 
     def _install_stand_ins(self):

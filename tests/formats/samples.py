@@ -5,7 +5,6 @@ private key and no disk, so new keys and blank disks stand in for those.
 """
 
 import json
-import shutil
 import tarfile
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import yaml
 
 from agentvm import files, process
 from agentvm.hosts.local import qemu
+from agentvm.project import state_directory
 from agentvm.project.keys import Identity, KeyPair
 
 SAMPLES = Path(__file__).with_name("previous")
@@ -26,7 +26,9 @@ def stored_resources(stack_files):
 
 def restore_project(name, stack_files, endpoint=ENDPOINT):
     root, sample = stack_files.project.root, SAMPLES / name
-    shutil.rmtree(root / ".agentvm", ignore_errors=True)
+    state_directory.remove(root)
+    (root / ".agentvm").mkdir(mode=0o700)
+    files.write(root / ".agentvm" / ".gitignore", "*\n")
     for path in sample.rglob("*"):
         if path.is_file() and path.name != "node.json":
             relative = str(path.relative_to(sample)).replace("private/", ".agentvm/").replace(".py.txt", ".py")

@@ -76,4 +76,4 @@ def test_a_new_project_only_adds_to_a_gitignore(tmp_path):
     for name in ("one", "two"):
         scaffold.create(scaffold.new_stack(tmp_path, name), scaffold.LOCAL_STACK)
     written = (tmp_path / ".gitignore").read_bytes()
-    assert (written.startswith(own + b"\n"), written.count(b"/.agentvm/"), written.count(b"/.venv")) == (True, 1, 1)
+    assert (written.startswith(own + b"\n"), written.count(b"/.agentvm\n"), written.count(b"/.venv")) == (True, 1, 1)

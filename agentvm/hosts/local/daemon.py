@@ -6,7 +6,7 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from agentvm import files, process
+from agentvm import pidfile, process
 from agentvm.errors import FailedError
 from agentvm.text import tail
 from agentvm.waiting import eventually
@@ -22,11 +22,7 @@ class Daemon:
     @property
     def pid(self) -> int | None:
         """None unless the very process that we started still runs."""
-        try:
-            pid, _, birth = self._record.read_text().partition(" ")
-        except FileNotFoundError:
-            return None
-        return int(pid) if pid.isdecimal() and _birth(int(pid)) == birth else None
+        return pidfile.read(self._record)
 
     def start(self, command: process.Command, pass_fds: Sequence[int] = ()) -> None:
         """The command runs only once it is on record, or nothing could find it to stop it."""
@@ -34,7 +30,7 @@ class Daemon:
         theirs, ours = os.pipe()
         with os.fdopen(theirs, "rb"), os.fdopen(ours, "wb") as gate:
             pid = process.detach(["bash", _GATE, str(theirs), *command], log=self._log, pass_fds=[theirs, *pass_fds])
-            files.write(self._record, f"{pid} {_birth(pid)}")
+            pidfile.write(self._record, pid)
             gate.write(b"\n")
 
     def last_words(self) -> str:
@@ -50,15 +46,3 @@ class Daemon:
                 self._record.unlink(missing_ok=True)
                 return
         raise FailedError(f"process {pid} does not end", "look at what it waits for, and try again")
-
-
-def _birth(pid: int) -> str | None:
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except (FileNotFoundError, ProcessLookupError):
-        return None
-    state, threads, started = fields[0], int(fields[17]), fields[19]
-    # A leader is a zombie while its other threads wind up, and until then they hold its files.
-    if state in "ZX" and threads <= 1:
-        return None
-    return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {started}"

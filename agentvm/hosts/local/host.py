@@ -6,7 +6,7 @@ from datetime import datetime
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Any
 
-from agentvm import files, process
+from agentvm import process
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.ground import Ground
 from agentvm.hosts.local import doctor, leaving, links, qemu, wiring
@@ -20,7 +20,7 @@ from agentvm.hosts.protocol import Finding, Power, Readback
 from agentvm.hosts.remainder import Remainder
 from agentvm.policy import Ranges, Ruleset, fw
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
-from agentvm.project import StackFiles, mounts, shared
+from agentvm.project import StackFiles, mounts, open_disks, shared
 from agentvm.spec import LocalHostSpec, Machine, Stack
 from agentvm.spec.stack import LocalNetwork
 
@@ -84,8 +84,8 @@ class LocalHost:
         self.network.close()
 
     def destroy(self, machine: Machine) -> None:
-        self.stop(machine, graceful=False)
-        files.remove(self.vm(machine).directory)
+        self._switch_off(machine, graceful=False)
+        self.vm(machine).remove()
         shared.note(self._project.root, self.vm(machine).directory, ())
         with self.firewall.editing(machine) as stored:
             stored.ipsets, stored.rules = {}, ()
@@ -155,9 +155,8 @@ class LocalHost:
         self.vm(machine).start(self.network.get(), qemu.acceleration(self._spec), sources)
 
     def stop(self, machine: Machine, *, graceful: bool) -> None:
-        self.vm(machine).stop(graceful=graceful)
-        if netns := self.network.find():
-            links.unplug(netns, machine)
+        self._switch_off(machine, graceful=graceful)
+        open_disks.bring_in(self.vm(machine).directory)
 
     def keep_head_start(self, machine: Machine) -> None:
         # Under KVM it is not worth the disk. A gateway is rebuilt only for a new image, and virtiofs cannot be saved.
@@ -238,6 +237,11 @@ class LocalHost:
 
     def ground(self, stack: Stack, machine: Machine) -> AbstractContextManager[Ground]:
         return decoy_ground(self.network.get(), stack, machine, self._vms.parent / "decoys.lock")
+
+    def _switch_off(self, machine: Machine, *, graceful: bool) -> None:
+        self.vm(machine).stop(graceful=graceful)
+        if netns := self.network.find():
+            links.unplug(netns, machine)
 
     def _qemus(self) -> list[Daemon]:
         return [Daemon(directory, "qemu") for directory in self._vms.glob("*/")]

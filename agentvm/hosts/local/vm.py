@@ -17,6 +17,7 @@ from agentvm.hosts.local.agent import Agent
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import Netns
 from agentvm.hosts.protocol import BASE_SNAPSHOT, Power
+from agentvm.project import open_disks
 from agentvm.spec import Machine, Mount
 from agentvm.waiting import eventually
 
@@ -32,6 +33,7 @@ class Vm:
     def __init__(self, directory: Path, machine: Machine, lasting: Path) -> None:
         """`lasting` is a place for what outlives it."""
         self.directory = directory
+        open_disks.finish_arrival(directory)
         self.agent = Agent(directory / qemu.AGENT, machine.name)
         self.stalls = stalls.Stalls(directory, machine.name, self.agent)
         self.head_start = head_start.HeadStart(directory, lasting)
@@ -48,7 +50,7 @@ class Vm:
 
     def create(self, image: Path, seed: bytes, recipe: str | None = None) -> None:
         """The VM gets its own links to the image's files, so it outlives the image."""
-        files.remove(self.directory)
+        self.remove()
         with files.new_directory(self.directory) as draft:
             share(image, draft)
             (draft / qemu.DISK).rename(draft / _BACKING)
@@ -56,6 +58,10 @@ class Vm:
             (draft / _ORIGIN).write_text(json.dumps({"version": 1, "recipe": recipe}))
             (draft / _NEVER_RUN).touch()
             disk.create(draft / qemu.DISK, _BACKING)
+
+    def remove(self) -> None:
+        open_disks.discard(self.directory)
+        files.remove(self.directory)
 
     def recipe(self) -> str | None:
         origin = self.directory / _ORIGIN
@@ -87,6 +93,7 @@ class Vm:
         self.require_whole()
         self.stalls.forget()
         shares.stop_all(self.directory)
+        open_disks.bring_in(self.directory)  # It may have stopped by itself.
         for mount, source in sources.items():
             shares.serve(self.directory, mount, source)
         is_new = files.take_mark(self.directory / _NEVER_RUN)

@@ -36,7 +36,7 @@ def presented(endpoint: str) -> x509.Certificate:
 
 def system_trusts(endpoint: str) -> bool:
     # `agentvm env` adds a stack's CA to the roots, but only for that shell.
-    borrowed = ".agentvm" in Path(os.environ.get("SSL_CERT_FILE", "")).parts
+    borrowed = bool({".agentvm", "agentvm"} & set(Path(os.environ.get("SSL_CERT_FILE", "")).parts))
     try:
         _handshake(endpoint, tls.context(Path(requests.utils.DEFAULT_CA_BUNDLE_PATH) if borrowed else None))
     except ssl.SSLCertVerificationError:

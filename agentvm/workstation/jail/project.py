@@ -43,5 +43,6 @@ def protect(view: View, project: Path, found: Survey) -> None:
             view.protect(link)
     git.protect(view, project, list(dict.fromkeys([project / ".git", *found.git])))
     for private in found.private:
-        view.protect(private)
+        if not private.is_symlink():  # The jail may replace the link: agentvm goes by its own list of projects.
+            view.protect(private)
         view.hide(private)

@@ -30,7 +30,7 @@ def described(event, arguments):
         return f"write {arguments[1]}"
     if event == "os.remove" and (path := str(arguments[0])).endswith(".qcow2"):
         return f"remove {path}"
-    if event == "os.remove" and ".agentvm/" in path and os.path.lexists(path):
+    if event == "os.remove" and re.search(r"\.agentvm\b|/agentvm/projects/", path) and os.path.lexists(path):
         return f"remove {path}"
     return None
 
