@@ -55,7 +55,7 @@ def prove(jail: Jail, passed: Iterable[str]) -> list[Check]:
 def _isolation(jail: Jail, passed: Iterable[str], decoy: str) -> dict[str, Probes]:
     devices = [line.split()[2] for line in Path("/proc/self/mountinfo").read_text("latin-1").splitlines()]
     allowed = [jail.project, jail.claude_directory, *filter(None, [jail.git_directory])]
-    private = [Path.home(), claude_directory(), *real_places(Path.home()), state.root(), *jail.survey.private]
+    private = [Path.home(), claude_directory(), *real_places(Path.home()), state.root().parent, *jail.survey.private]
     namespaces = {kind: str(Path("/proc/self/ns", kind).readlink()) for kind in ("pid", "ipc", "user")}
     return {
         "the project and Claude Code's state are writable": {"unwritable": [jail.project, jail.claude_directory]},

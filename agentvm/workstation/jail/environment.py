@@ -12,7 +12,7 @@ _KEPT = re.compile(
         [
             "PATH|USER|LOGNAME|SHELL|LANG|LANGUAGE|LC_(ALL|CTYPE|COLLATE|MESSAGES|NUMERIC|TIME)|TZ",
             "TERM|COLORTERM|TERM_PROGRAM|TERM_PROGRAM_VERSION|NO_COLOR|FORCE_COLOR",
-            # Claude Code's way to its model. Its sign-in is in the jail, so a variable that replaces it may be too.
+            # Claude Code's way to its model. With one of these it needs no sign-in of its own.
             "ANTHROPIC_(API_KEY|AUTH_TOKEN|BASE_URL|CUSTOM_HEADERS|MODEL)|CLAUDE_CODE_OAUTH_TOKEN",
             "(HTTPS?|NO)_PROXY|(https?|no)_proxy",
             *_CERTIFICATES,

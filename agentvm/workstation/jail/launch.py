@@ -65,8 +65,6 @@ def _supervise(jail: Jail, child: subprocess.Popen[bytes], pid: int) -> None:
     with _signals_passed_on(child, pid):
         while child.poll() is None:
             watch.keep(_TICK_SECONDS)
-            with suppress(OSError):  # Tried again, and reported if it still fails when the jail ends.
-                jail.sign_in.reconcile()
 
 
 def _file_system(jail: Jail, descriptors: list[int]) -> list[str | Path]:

@@ -1,5 +1,6 @@
 """Decides what a jail has, and keeps what it relies on in place while it runs."""
 
+import os
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
@@ -27,12 +28,12 @@ class Jail:
     view: View
     environment: dict[str, str]
     lease: Lease
-    sign_in: sign_in.SignIn
 
     def new_paths(self) -> list[Path]:
         """What git or Claude Code would obey outside, and was not there at the start. From the project's top."""
         known = {*self.survey.obeyed(), *self.view.protected}
-        return [path.relative_to(self.project) for path in project.survey(self.project).obeyed() if path not in known]
+        new = [path for path in project.survey(self.project).obeyed() if path not in known]
+        return [Path(os.path.relpath(path, self.project)) for path in new]
 
 
 @contextmanager
@@ -69,19 +70,15 @@ def prepared(
     formats.directory(state.root())
     own.mkdir(mode=0o700, parents=True, exist_ok=True)
     state.clear_mount_points(view, own, point)
+    sign_in.forget_copy(own)
     state.write_preferences(own, directory)
-    tokens = sign_in.SignIn(claude_directory() / sign_in.FILE, own / sign_in.FILE, own.with_name("sign-in"))
-    tokens.reconcile()
     fixed = {"HOME": str(Path.home()), "CLAUDE_CONFIG_DIR": str(point), "DISABLE_AUTOUPDATER": "1"}
     variables = environment.inherited() | variables | fixed
 
     with Lease(state.root() / "placeholders").open() as lease, audit.listening(log_path(), directory) as socket:
         lease.hold(view.protected)
         view.mounts[SOCKET] = Mount("read", socket)
-        try:
-            yield Jail(bubblewrap, directory, git_directory, point, survey, view, variables, lease, tokens)
-        finally:
-            tokens.reconcile()
+        yield Jail(bubblewrap, directory, git_directory, point, survey, view, variables, lease)
 
 
 def _helper_programs() -> list[Path]:

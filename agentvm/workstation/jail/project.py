@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from agentvm.project.exposure import trace
 from agentvm.workstation.jail import git
 from agentvm.workstation.jail.view import View, links_in
 
@@ -28,7 +29,8 @@ def survey(project: Path) -> Survey:
         if "node_modules" not in here.relative_to(project).parts:  # Packages ship theirs, and npm has to remove them.
             found.claude += [here / name for name in CLAUDE_SETTINGS if name in names]
         found.git += [here / ".git"] if ".git" in names else []
-        found.private += [here / ".agentvm"] if ".agentvm" in names else []
+        # It is usually a link to the state directory. The link can be replaced, but agentvm does not go by it.
+        found.private += [trace(here / ".agentvm")[1]] if ".agentvm" in names else []
         if "HEAD" in names and ("commondir" in names or {"objects", "refs"} <= names):
             found.bare.append(here)
         folders[:] = [name for name in folders if name not in (".git", ".agentvm")]

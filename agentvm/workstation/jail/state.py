@@ -11,7 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from agentvm.guard.policy import claude_directory
-from agentvm.workstation.jail import hostile
+from agentvm.workstation.jail import hostile, sign_in
 from agentvm.workstation.jail.view import Mount, View, links_in
 
 # What the user has none of is there all the same, empty, so that one jail cannot make it for the next.
@@ -20,7 +20,6 @@ SETTINGS_DIRECTORIES = ("agents", "commands", "hooks", "output-styles", "plugins
 
 # Of .claude.json, these are the user's at every start. The rest is copied once, and is the jail's from then on.
 _USERS_KEYS = ("mcpServers", "enabledMcpjsonServers", "disabledMcpjsonServers", "allowedTools")
-_ACCOUNT_KEYS = ("oauthAccount", "primaryApiKey")
 
 
 def root() -> Path:
@@ -62,7 +61,7 @@ def clear_mount_points(view: View, own: Path, point: Path) -> None:
 
 
 def write_preferences(own: Path, project: Path) -> None:
-    """Give .claude.json the user's account, first-run answers and MCP servers, and nothing of other projects."""
+    """Give .claude.json the user's first-run answers and MCP servers, but not their account or other projects."""
     users_file = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json"
     users = hostile.parse_object(hostile.read(users_file.resolve()))
     jails = hostile.parse_object(hostile.read(own / ".claude.json"))
@@ -71,7 +70,7 @@ def write_preferences(own: Path, project: Path) -> None:
         return theirs | {key: value for key, value in ours.items() if key not in _USERS_KEYS}
 
     entries = [hostile.as_object(hostile.as_object(side.get("projects")).get(str(project))) for side in (users, jails)]
-    preferences = merged(users, jails) | {key: users[key] for key in _ACCOUNT_KEYS if key in users}
+    preferences = merged({key: value for key, value in users.items() if key not in sign_in.ACCOUNT_KEYS}, jails)
     preferences["projects"] = {str(project): merged(*entries)}
     preferences.pop("githubRepoPaths", None)
     hostile.write(own / ".claude.json", json.dumps(preferences, indent=2))

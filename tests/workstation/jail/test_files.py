@@ -108,3 +108,12 @@ def test_read_shows_a_directory_without_its_keys(box):
     box.write(f"{HOME}/infra/.agentvm/passphrase", "made up")
     ended = box.jail("cd ~/infra; cat notes .agentvm/passphrase; touch new && echo written", "--read", "../infra")
     assert ended.stdout == "notes\n"
+
+
+def test_a_projects_link_to_its_state_leads_nowhere_and_a_replacement_is_named(box):
+    box.write(f"{HOME}/.local/state/agentvm/projects/0/passphrase", "made up")
+    box.path(".agentvm").symlink_to(f"{HOME}/.local/state/agentvm/projects/0")
+    ended = box.jail("cat .agentvm/passphrase; echo started")
+    assert ended.stdout == "started\n"
+    assert "new paths" not in ended.stderr
+    assert "here: .agentvm" in box.jail("rm .agentvm; mkdir .agentvm").stderr

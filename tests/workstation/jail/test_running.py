@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 
-from agentvm.waiting import eventually
 from tests.claude.box import HOME, KEY, WORK
 
 WAITING = "echo ready; read _; "
@@ -81,17 +80,6 @@ def test_placeholders_last_until_the_last_jail_ends_even_if_it_is_killed(box):
     box.write(".claude/mine", "")
     assert box.jail("true").returncode == 0
     assert [path.name for path in box.files()] == [".claude", "mine"]
-
-
-def test_a_refresh_in_the_jail_reaches_the_user_at_once(box):
-    old, new = ({"accessToken": name, "refreshToken": name, "expiresAt": 1} for name in ("old", "new"))
-    file = box.write(f"{HOME}/.claude/.credentials.json", {"claudeAiOauth": old, "mcpOAuth": "theirs"})
-    refresh = f"cd ~/.claude; cat .credentials.json; echo '{json.dumps({'claudeAiOauth': new})}' > a"
-    child = start(box, f"{refresh}; mv a .credentials.json; read _")
-    print(file=child.stdin, flush=True)
-    assert eventually(lambda: "new" in file.read_text(), timeout=20, interval=0.05)
-    assert json.loads(file.read_text()) == {"claudeAiOauth": new, "mcpOAuth": "theirs"}
-    assert json.loads(child.communicate("\n")[0]) == {"claudeAiOauth": old}
 
 
 def test_the_audit_log_takes_one_bounded_object_a_call(box):
