@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from agentvm import progress
 from agentvm.cli.options import GuestsArgument, JsonOption, StackOption, open_deployment, print_json
 from agentvm.errors import FailedError, InputError, UnreachableError
 from agentvm.text import printable
@@ -21,8 +22,11 @@ app = typer.Typer()
 def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Show each guest, and whether its firewall is the declared one."""
     from agentvm.cli.tables import print_table
+    from agentvm.guard import outdated
     from agentvm.guest.status import status_of
 
+    if outdated.is_outdated():
+        progress.say(f"warning: {outdated.NOTICE}")
     deployment = open_deployment(stack)
     status = status_of(deployment, deployment.machines(guest))
     machines = [*filter(None, [status.gateway]), *status.guests]

@@ -2,6 +2,8 @@
 
 # Stands in for text that only running the command would give.
 UNKNOWN = "\ue000"
+# Stands in for the value of a variable that holds a secret.
+SECRET = "\ue004"
 
 
 class DeniedError(Exception):

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from agentvm.guard import audit, tools
+from agentvm.guard import audit, outdated, tools
 from agentvm.guard.denial import DeniedError, UncheckedError
 from agentvm.guard.options import Options
 
@@ -38,6 +38,8 @@ def main(arguments: list[str]) -> int:
     if denial:
         with suppress(OSError, ValueError):
             print(f"Denied by agentvm guard ({denial.rule}): {denial}", file=sys.stderr)
+    elif isinstance(session := event.get("session_id"), str):
+        outdated.tell_once(session)
     return DENY if denial else 0
 
 

@@ -17,7 +17,7 @@ def _any_of(*names: str) -> str:
 
 
 _A_HOME = f"(?:/home/[^/]+|/[Uu]sers/[^/]+|/root|.*{UNKNOWN})"
-_IN_A_HOME = _any_of(*policy.CREDENTIAL_DIRECTORIES, *policy.CREDENTIAL_FILES)
+_IN_A_HOME = _any_of(*(place.rstrip("/") for place in policy.home_places(workstation=not policy.IN_GUEST)))
 _CREDENTIAL = re.compile(f"(?:{_A_HOME}/{_IN_A_HOME}|.*/{_any_of(policy.PROJECT_KEYS)})(?:/|$)", re.DOTALL)
 _SETTING = re.compile(
     f"/(?:{_any_of(*policy.SETTING_DIRECTORIES, *policy.SETTING_FILES)}|\\.git/modules/.+/(?:hooks|config))(?:/|$)"

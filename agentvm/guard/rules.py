@@ -10,18 +10,22 @@ from agentvm.guard import policy
 # `.env.*` would take in `.env.example`, and a rule cannot have exceptions.
 _ENV_FILES = (".env", ".env.local", ".env.*.local", ".env.development", ".env.staging", ".env.production", ".env.prod")
 _GIT = ("push --force", "push -f", "reset --hard", "clean -f", "clean -fd", "clean -fdx", "branch -D", "stash clear")
+# A rule cannot list what is safe, as the guard does, so these are only the worst.
+_STACKS = ("agentvm down", "agentvm env", "pulumi destroy", "pulumi config get", "pulumi stack export")
 
 
-def denials(*, env_files: bool, sudo: bool) -> list[str]:
-    """`env_files` and `sudo` say whether those are among them."""
-    secrets = [f"~/{name}/**" for name in policy.CREDENTIAL_DIRECTORIES] + [f"~/{n}" for n in policy.CREDENTIAL_FILES]
+def denials(*, workstation: bool, sudo: bool) -> list[str]:
+    """`sudo` says whether that is among them."""
+    secrets = [f"~/{place}" + "**" * place.endswith("/") for place in policy.home_places(workstation=workstation)]
     # `//**/` is anywhere, but only the form that starts at the project reaches the sandbox.
-    anywhere = [f"{start}**/{name}" for name in _ENV_FILES * env_files for start in ("//", "")]
+    names = (*_ENV_FILES, f"{policy.PROJECT_KEYS}/**") * workstation
+    anywhere = [f"{start}**/{name}" for name in names for start in ("//", "")]
     settings = [*(f"{name}/**" for name in policy.SETTING_DIRECTORIES), *policy.SETTING_FILES]
     return [
         *(f"Read({path})" for path in (*secrets, *anywhere)),
         *(f"Edit({start}{path})" for path in settings for start in ("~/", "") if start == "" or ".claude" in path),
         *(f"Bash(git {command} *)" for command in _GIT),
+        *(f"Bash({command} *)" for command in _STACKS * workstation),
         *["Bash(sudo *)"] * sudo,
     ]
 

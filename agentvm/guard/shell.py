@@ -10,9 +10,9 @@ import re
 
 from tree_sitter import Node
 
-from agentvm.guard import programs, syntax, words
+from agentvm.guard import policy, programs, syntax, words
 from agentvm.guard.command import Command
-from agentvm.guard.denial import UNKNOWN, UncheckedError
+from agentvm.guard.denial import SECRET, UNKNOWN, UncheckedError
 from agentvm.guard.paths import Files
 
 _DEEPEST = 24
@@ -26,6 +26,7 @@ class Shell:
         self.files = Files()
         self.variables = {name: [value] for name, value in os.environ.items()}
         self.variables |= {"HOME": [os.path.expanduser("~")], "PWD": [cwd], "IFS": [" "]}
+        self.variables |= {name: [SECRET] for name in policy.SECRET_VARIABLES if not policy.IN_GUEST}
         self.functions: dict[str, Node] = {}
         self._depth = 0
 

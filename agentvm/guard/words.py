@@ -26,7 +26,8 @@ _BRACED = re.compile(r"(!?)(\w+|[@*])(?:\[(.*?)\])?(:?[-=+?]|##?|%%?|//?|,,|\^\^
 _ANSI_C = re.compile(r"\$'((?:\\.|[^'\\])*)'", re.DOTALL)
 _PLAIN = re.compile(r"""[^\\'"$`<>]+|.""", re.DOTALL)
 _BRACES = re.compile(r"\{([^{}]*,[^{}]*|[A-Za-z]\.\.[A-Za-z])\}")
-_GUARDED_NAMES = (".env", ".env.local", *policy.CREDENTIAL_DIRECTORIES, ".git", ".claude")
+_DIRECTORIES = [place[:-1] for place in policy.home_places(workstation=False) if place.endswith("/")]
+_GUARDED_NAMES = (".env", ".env.local", *_DIRECTORIES, ".git", ".claude")
 
 
 class Scope(Protocol):

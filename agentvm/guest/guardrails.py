@@ -69,7 +69,7 @@ def managed_settings(*, sudo: bool) -> dict[str, Any]:
     return {
         "env": template["env"] | _ROUTE | dict.fromkeys(_PRELOADS.split(), "") | {"CLAUDE_CODE_SHELL": "/bin/bash"},
         # The hook always runs here, and unlike a rule it lets a new .env be made.
-        "permissions": {"deny": rules.denials(env_files=False, sudo=not sudo)},
+        "permissions": {"deny": rules.denials(workstation=False, sudo=not sudo)},
         "hooks": rules.hooks(hook_command(sudo=sudo), _TIMEOUT),
         "allowManagedHooksOnly": True,
         "allowManagedMcpServersOnly": True,

@@ -6,12 +6,8 @@ from pathlib import Path, PurePath
 
 from agentvm.guard import policy
 
-# Beyond the guard's list: ordinary work needs these where they are, and still none may go to a guest or a jail.
+# Beyond the guard's lists: ordinary work needs these where they are, and still none may go to a guest or a jail.
 _IN_USE = {
-    "a key ring": "Library/Keychains",
-    "a registry's credentials": ".docker/config.json .config/containers/auth.json .cargo/credentials"
-    " .cargo/credentials.toml .cache/huggingface/token",
-    "a file of passwords": ".pgpass .my.cnf",
     "a shell's history": ".bash_history .zsh_history",
     "Claude Code's sign-in": ".credentials.json",
     "Claude Code's history": ".claude/history.jsonl .claude/projects .claude/shell-snapshots",
@@ -20,7 +16,7 @@ _IN_USE = {
 # Wherever they are: a dotfiles repository has the same names as a home directory.
 _PLACES = {
     place.rstrip("/"): kind
-    for table in (policy.CREDENTIALS, _IN_USE)
+    for table in (policy.CREDENTIALS, policy.WORKSTATION_CREDENTIALS, _IN_USE)
     for kind, places in table.items()
     for place in places.split()
 }

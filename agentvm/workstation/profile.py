@@ -20,7 +20,7 @@ def settings() -> dict[str, Any]:
         "permissions": {
             "defaultMode": "default",
             "disableBypassPermissionsMode": "disable",
-            "deny": rules.denials(env_files=True, sudo=True),
+            "deny": rules.denials(workstation=True, sudo=True),
         },
         "sandbox": {
             "enabled": True,
@@ -31,6 +31,7 @@ def settings() -> dict[str, Any]:
                 "allowedDomains": [name for preset in _PRESETS for name in presets()[preset]],
             },
             "filesystem": {"denyRead": _portable(policy.credentials()), "denyWrite": _portable(kept)},
+            "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in policy.SECRET_VARIABLES]},
         },
         "hooks": rules.hooks(f"{shlex.quote(str(_program()))} guard", hook.TIMEOUT),
     }

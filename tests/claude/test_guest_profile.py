@@ -164,3 +164,9 @@ def test_verify_passes_a_guest_with_the_profile_and_fails_one_without(box):
     # In a box, dev owns every file.
     with pytest.raises(AssertionError, match="/etc/claude-code"):
         checks.test_guardrails_are_installed_and_only_root_can_change_them(dev, declared)
+
+
+def test_what_is_the_users_on_a_workstation_is_ordinary_work_in_a_guest(guest):
+    guest.write("/usr/local/bin/pulumi", "#!/bin/sh\necho ran\n", 0o755)
+    (result,) = guest.claude("echo mine > ~/.pgpass && cat ~/.pgpass && pulumi up", through=CLAUDE)
+    assert result.text.split() == ["mine", "ran"]

@@ -63,6 +63,34 @@ def test_the_sandbox_holds_a_program_until_it_is_undone(hardened):
     assert [request for request in site.requests if request.path == "/from-a-command"]
 
 
+@pytest.mark.parametrize("moved", [True, False], ids=["state directory", "in the project"])
+def test_a_program_reads_neither_our_secrets_nor_the_usual_credentials(hardened, moved):
+    state = f"{HOME}/.local/state/agentvm/projects/0" if moved else f"{WORK}/.agentvm"
+    usual = [f"{HOME}/{name}" for name in (".pulumi/credentials.json", ".npmrc", ".docker/config.json", ".pgpass")]
+    for name in (f"{state}/passphrase", "control", *usual):
+        hardened.write(name, "secret")
+    if moved:
+        hardened.path(".agentvm").symlink_to(state)
+    names = [".agentvm/passphrase", f"{state}/passphrase", "control", *usual]
+    start = f"import sys; sys.argv[1:] = {[word for name in names for word in (name, 'r')]}"
+    hardened.write("try.py", f"{start}{PROGRAM}print(os.environ.get('PULUMI_CONFIG_PASSPHRASE', ''))")
+    (tried,) = hardened.claude("python3 try.py", flags=ALLOW, env={"PULUMI_CONFIG_PASSPHRASE": "secret"})
+    assert tried.text.split() == ["control"]
+
+
+def test_a_session_under_an_older_profile_is_told_so_once(hardened):
+    def notices():
+        hardened.api.script("true", "true")
+        ended = hardened.run("claude", "-p", *ALLOW, "--output-format", "stream-json", "--verbose", input="go")
+        return sum("older agentvm" in line for line in ended.stdout.splitlines())
+
+    assert notices() == 0
+    for name in ("settings.json", "agentvm-harden.json"):
+        file = hardened.path(f"{HOME}/.claude/{name}")
+        file.write_text(file.read_text().replace(".pgpass", ".other"))
+    assert notices() == 1
+
+
 def test_bypass_mode_is_off(hardened):
     ended = hardened.run("claude", "-p", BYPASS, "--output-format", "stream-json", "--verbose", input="go")
     start = next(event for event in map(json.loads, ended.stdout.splitlines()) if event.get("subtype") == "init")

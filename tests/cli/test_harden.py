@@ -11,6 +11,7 @@ import pytest
 from agentvm.workstation import bubblewrap, guardrail_findings, profile
 from tests.cli.in_process import cli  # noqa: F401
 from tests.conftest import AGENTVM
+from tests.stacks import local_text, project
 
 OWN = """{
 \t"model": "opus", "note": "é",
@@ -100,6 +101,18 @@ def test_undo_keeps_later_edits(run, settings):
     run("harden")
     run("harden", "--undo")
     assert read(settings) == expected
+
+
+def test_an_older_profile_is_pointed_out_until_it_is_renewed(run, settings, tmp_path):
+    project(tmp_path, local=local_text(""))
+    run("harden")
+    for file in (settings, settings.with_name("agentvm-harden.json")):
+        file.write_text(file.read_text().replace(".pgpass", ".retired"))
+    assert "Run `agentvm harden`" in run("status").err
+    assert findings(run)[1]["guardrails"]["fix"] == "run `agentvm harden`"
+    run("harden")
+    assert "harden" not in run("status").err
+    assert ".retired" not in settings.read_text()
 
 
 def test_when_agentvm_has_moved_its_hook_is_replaced(run, settings, monkeypatch):

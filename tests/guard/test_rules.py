@@ -111,3 +111,12 @@ def test_words_are_expanded_as_bash_does(words):
         patch.setitem(programs._RULES, "show", lambda command: seen.extend(command.arguments))
         Shell("/").run(script)
     assert seen == printed.stdout.decode().split("\0")[:-1]
+
+
+@pytest.mark.parametrize(
+    ("variable", "secret"),
+    [("XDG_STATE_HOME", "agentvm/projects/0/passphrase"), ("PULUMI_HOME", "credentials.json")],
+)
+def test_our_secrets_are_protected_where_they_are_moved(work, monkeypatch, variable, secret):
+    monkeypatch.setenv(variable, str(work / "moved"))
+    assert broken_rule(work, "Read", file_path=f"moved/{secret}") == "credentials"
