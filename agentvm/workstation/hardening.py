@@ -14,7 +14,7 @@ from pydantic import BaseModel, ValidationError
 from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.guard import policy
-from agentvm.workstation import merging, profile
+from agentvm.workstation import json_text, merging, profile
 from agentvm.workstation.merging import Change, Document
 
 _ASKING_MODES = ("default", "manual", "acceptEdits", "plan", "dontAsk")
@@ -74,7 +74,7 @@ def plan_hardening() -> Plan:
     except merging.MismatchError as error:
         _refuse(str(error))
     changes = [change for change in record.changes if change not in stale and change not in new] + new
-    after = text if document == _parse(text) and not new else _render(document, text)
+    after = text if document == _parse(text) and not new else json_text.rewritten(text or "", document)
     return Plan(settings_path(), text, after, Record(original=record.original, changes=changes))
 
 
@@ -85,7 +85,9 @@ def plan_undoing() -> Plan:
         return Plan(settings_path(), text, text, None)
     merging.revert(document, sorted(record.changes, key=lambda change: (change.kind != "made", len(change.keys))))
     untouched = document == _parse(record.original)
-    return Plan(settings_path(), text, record.original if untouched else _render(document, text), None)
+    return Plan(
+        settings_path(), text, record.original if untouched else json_text.rewritten(text or "", document), None
+    )
 
 
 def apply(plan: Plan) -> Path | None:
@@ -142,12 +144,6 @@ def _parse(text: str | None) -> Document:
     except json.JSONDecodeError as error:
         _refuse(f"it is not JSON at line {error.lineno}, column {error.colno} ({error.msg})")
     return document if isinstance(document, dict) else _refuse("it is not a JSON object")
-
-
-def _render(document: Document, like: str | None) -> str:
-    indents = (line[: -len(line.lstrip())] for line in (like or "").splitlines() if line.strip())
-    text = json.dumps(document, indent=next(filter(None, indents), "  "), ensure_ascii=False) + "\n"
-    return text.encode(errors="backslashreplace").decode()  # Half a surrogate pair goes back to its escape.
 
 
 def _refuse(cause: str) -> NoReturn:

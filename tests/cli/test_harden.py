@@ -71,6 +71,20 @@ def test_it_merges_shows_the_diff_and_keeps_a_backup(run, settings):
     assert [path.read_text() for path in settings.parent.glob("*backup*")] == [OWN]
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_only_its_own_lines_change(run, settings, newline):
+    own = ["\ufeff{", '    "limit" : 1.50e3, "note": "\\u00e9\\/",', "", '    "env": {"A": "1", "B": [ ]},']
+    original = newline.join([*own, '    "permissions": {', '      "deny": ["WebSearch"]', "    }", "}"])
+    settings.write_bytes(original.encode())
+    run("harden")
+    lines = settings.read_bytes().decode().split(newline)
+    assert lines[: len(own)] == own
+    assert not [line for line in lines if "\n" in line]
+    settings.write_bytes(settings.read_bytes().replace(b'"1"', b'"2"'))
+    run("harden", "--undo")
+    assert settings.read_bytes().decode() == original.replace('"1"', '"2"')
+
+
 def test_a_second_time_changes_nothing(run, settings):
     run("harden")
     before = {path: path.read_bytes() for path in settings.parent.iterdir()}
