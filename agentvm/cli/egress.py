@@ -50,8 +50,7 @@ def allow(
         raise InputError("--remove: there is nothing to remove", "name what to take off the list")
     if not (names := names or _offer(deployment, guest, as_json)):
         return
-    entries = allowing.changed_list(deployment, guest, names, remove=remove)
-    allowing.apply(deployment, guest, entries)
+    entries = allowing.change(deployment, guest, names, remove=remove)
     if as_json:
         print_json({"guest": guest, "allow": entries})
     else:

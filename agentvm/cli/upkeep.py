@@ -11,7 +11,7 @@ from agentvm.errors import InputError
 from agentvm.text import printable
 
 if TYPE_CHECKING:
-    from agentvm.project.releases import Edit
+    from agentvm.project.edit import Edit
     from agentvm.workstation.updating import Plan
 
 app = typer.Typer()

@@ -7,6 +7,7 @@ from agentvm.guest import payload
 from agentvm.guest.configure import TIMEOUT, relay_payload
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import ADMIN
+from agentvm.guest.status import gateway_report
 from agentvm.project import StackFiles
 
 
@@ -14,6 +15,7 @@ def deliver(deployment: Deployment) -> None:
     """The gateway keeps its API key, which only Pulumi can decrypt."""
     ssh = deployment.connect(deployment.require_gateway(), ADMIN)
     log = deployment.files.new_log("configure-gateway")
+    defer(deployment.files)  # In case this is interrupted.
     payload.deliver(ssh, relay_payload(deployment.relays), "configure.sh", log, timeout=TIMEOUT)
     settle(deployment.files)
 
@@ -27,6 +29,14 @@ def catch_up(deployment: Deployment) -> None:
     if _mark(deployment.files).exists():
         deployment.prove()
         deliver(deployment)
+
+
+def is_behind(deployment: Deployment) -> bool:
+    """Whether a delivery was left unfinished, or the running gateway differs from the stack file."""
+    if _mark(deployment.files).exists():
+        return True
+    report = gateway_report(deployment)
+    return bool(report and report.faults(deployment.relays))
 
 
 def settle(stack: StackFiles) -> None:

@@ -1,90 +1,115 @@
-"""Changes to a stack file that keep its comments and its order."""
+"""Changes to a user's files that touch only their own lines, and never undo what the user has written meanwhile."""
 
-import io
+import difflib
+import shutil
 import stat
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from ipaddress import IPv4Network
+from pathlib import Path
 
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
-from ruamel.yaml.error import YAMLError
-
-from agentvm import files
-from agentvm.errors import InputError
+from agentvm import files, process, progress
+from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.policy import spell
+from agentvm.project import yaml_text
 from agentvm.project.layout import StackFiles
 from agentvm.spec import parse_stack, read_settings
+from agentvm.spec.document import read_yaml
 
 
-def set_key(stack: StackFiles, path: Sequence[str], value: object) -> None:
+@dataclass(frozen=True)
+class Edit:
+    path: Path
+    before: bytes | None
+    after: bytes
+
+    def diff(self, root: Path) -> str:
+        name = self.path.relative_to(root).as_posix()
+        old, new = ((text or b"").decode(errors="replace").splitlines() for text in (self.before, self.after))
+        return "".join(f"{line}\n" for line in difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm=""))
+
+    def apply(self) -> None:
+        if self._now() != self.before:
+            raise FailedError(f"{self.path} changed meanwhile, and was left alone", "run the command again")
+        if self.after != self.before:
+            self._write(self.after)
+
+    def undo(self) -> None:
+        if (now := self._now()) in (self.before, None):
+            return
+        if now == self.after and self.before is None:
+            self.path.unlink()
+        elif (undone := self.before if now == self.after else self._merged()) is not None:
+            self._write(undone)
+        else:
+            progress.say(f"warning: {self.path} was edited meanwhile, so it keeps this command's change too")
+
+    def _merged(self) -> bytes | None:
+        """Return the file without this change and with those made since, unless they are to the same lines."""
+        with tempfile.TemporaryDirectory() as scratch, suppress(AgentvmError):
+            sides = {Path(scratch, "after"): self.after, Path(scratch, "before"): self.before or b""}
+            for side, content in sides.items():
+                side.write_bytes(content)
+            return process.run(
+                ["git", "merge-file", "--stdout", self.path.absolute(), *sides], cwd=Path(scratch)
+            ).stdout
+        return None
+
+    def _now(self) -> bytes | None:
+        return self.path.read_bytes() if self.path.exists() else None
+
+    def _write(self, content: bytes) -> None:
+        mode = stat.S_IMODE(self.path.stat().st_mode) if self.path.exists() else 0o644
+        files.write(self.path.resolve(), content, mode)
+
+
+def set_key(stack: StackFiles, path: Sequence[str], value: object) -> Edit:
     """Set one key, such as ("host", "uplink"). A change that would spoil the stack is not written."""
     stack.load()
-    yaml = YAML()
-    yaml.preserve_quotes = True
-    yaml.width = 4096
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    content = stack.file.read_bytes()
-    newline = b"\r\n" if b"\r\n" in content else b"\n"
-    try:
-        document = yaml.load(content.replace(b"\r\n", b"\n"))
-    except YAMLError:  # This reader, which keeps comments, is stricter than Pulumi's.
-        fix = f"replace any tabs with spaces, or set {'.'.join(path)} by hand"
-        raise InputError(f"{stack.file.name}: cannot be edited with its comments kept", fix) from None
-    section = document["config"]
-    *parents, last = [f"agentvm:{path[0]}", *path[1:]]
-    shared = False
-    for key in parents:
-        # What an alias or a merge also uses is copied, so that the change reaches this key alone.
-        shared = shared or not _is_own(section, key)
-        if shared:
-            section[key] = dict(section.get(key) or {})
-        section = section[key]
-    if section.get(last) == value:
-        return
-    if (
-        isinstance(value, list)
-        and isinstance(section.get(last), CommentedSeq)
-        and not shared
-        and _is_own(section, last)
-    ):
-        _edit_list(section[last], value)
-    else:
-        section[last] = value
-    edited = io.BytesIO()
-    yaml.dump(document, edited)
-    content = edited.getvalue().replace(b"\n", newline)
-    parse_stack(read_settings(content), stack.held_slots())
-    files.write(stack.file.resolve(), content, stat.S_IMODE(stack.file.stat().st_mode))
+    before = stack.file.read_bytes()
+    after = _with_value(stack, before, ("config", f"agentvm:{path[0]}", *path[1:]), value)
+    parse_stack(read_settings(after), stack.held_slots())
+    (edit := Edit(stack.file, before, after)).apply()
+    return edit
 
 
-def set_ranges(stack: StackFiles, path: tuple[str, str], ranges: Sequence[IPv4Network]) -> None:
+def set_ranges(stack: StackFiles, path: tuple[str, str], ranges: Sequence[IPv4Network]) -> Edit:
     """What stays keeps its spelling, and so its comment."""
     written = read_settings(stack.file.read_bytes())[path[0]].get(path[1])
     kept = written if isinstance(written, list) else []
-    set_key(stack, path, [str(entry) if str(entry) in kept else spell(entry) for entry in ranges])
+    return set_key(stack, path, [str(entry) if str(entry) in kept else spell(entry) for entry in ranges])
 
 
 @contextmanager
-def undone_on_failure(stack: StackFiles) -> Iterator[None]:
-    path = stack.file.resolve()
-    before, mode = path.read_bytes(), stat.S_IMODE(path.stat().st_mode)
+def key_set_in_copy(stack: StackFiles, key: str) -> Iterator[Path]:
+    """Yield a copy of the stack file for `pulumi config set`, which rewrites all of it. Only `key` is taken over."""
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copyfile(stack.file, copy := Path(scratch, stack.file.name))
+        yield copy
+        written = read_yaml(copy.read_bytes())
+    after = _with_value(stack, before := stack.file.read_bytes(), ("config", key), written["config"][key])
+    for name in ("encryptionsalt", "encryptedkey", "secretsprovider"):  # What decrypts it, if the file had none.
+        if name in written:
+            after = _with_value(stack, after, [name], written[name])
+    Edit(stack.file, before, after).apply()
+
+
+def _with_value(stack: StackFiles, content: bytes, path: Sequence[str], value: object) -> bytes:
+    """`path` starts at the top of the file."""
+    if (edited := yaml_text.with_value(content, path, value)) is None:
+        raise InputError(
+            f"{stack.file.name}: {'.'.join(path)} cannot be set without rewriting other lines",
+            "write it as a plain `key: value` on a line of its own, and try again",
+        )
+    return edited
+
+
+@contextmanager
+def undone_on_failure(edit: Edit) -> Iterator[None]:
     try:
         yield
     except BaseException:
-        files.write(path, before, mode)
+        edit.undo()
         raise
-
-
-def _is_own(section: CommentedMap, key: str) -> bool:
-    """Whether it holds a mapping or a list that is written here, and that nothing else refers to."""
-    inner = dict(section.non_merged_items()).get(key)
-    return isinstance(inner, CommentedMap | CommentedSeq) and not inner.anchor.value
-
-
-def _edit_list(old: CommentedSeq, new: list[object]) -> None:
-    """In place, which keeps the list's style and the comments on the entries that stay."""
-    for index in reversed(range(len(old))):
-        if old[index] not in new:
-            del old[index]
-    old.extend(entry for entry in new if entry not in old)

@@ -13,6 +13,7 @@ import yaml
 
 from agentvm import files, process
 from agentvm.errors import FailedError, UnreachableError
+from agentvm.project.edit import key_set_in_copy
 from agentvm.project.layout import StackFiles
 from agentvm.project.salt import kept_as_typed
 from agentvm.text import tail
@@ -130,7 +131,8 @@ class Engine:
 
     def set_secret(self, key: str, value: str) -> None:
         """By standard input: any user of this computer can read a program's arguments."""
-        self._ask("config", "set", "--secret", key, stdin=value.encode())
+        with key_set_in_copy(self.stack, key) as copy:
+            self._ask("config", "set", "--secret", key, f"--config-file={copy}", stdin=value.encode())
 
     def _ask(self, *arguments: str, stdin: bytes = b"") -> str:
         result = self._run(*arguments, stdin=stdin)

@@ -3,16 +3,17 @@
 import datetime
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Network, ip_network
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from agentvm import files
 from agentvm.errors import InputError, UnreachableError
 from agentvm.policy.ranges import ALWAYS_LOCAL, Ranges, merged, without
 from agentvm.project import web
+from agentvm.project.edit import Edit
 from agentvm.project.layout import Project
 from agentvm.spec.values import shown
 
@@ -91,9 +92,25 @@ def record(project: Project, forge: str, ranges: Ranges, source: str) -> Change:
     except InputError:
         before = ()  # Missing or damaged, and a refresh is the cure for both.
     # A line break in a file's name would add an entry.
-    lines = [f"# source: {' '.join(source.split())}", f"# fetched: {_today()}", *map(str, ranges)]
-    files.write(path, "\n".join(lines) + "\n")
+    heading = [f"# source: {' '.join(source.split())}", f"# fetched: {_today()}"]
+    old = path.read_bytes() if path.exists() else None
+    Edit(path, old, _renewed((old or b"").decode("utf-8-sig", "surrogateescape"), heading, ranges)).apply()
     return Change(path, ranges, added=without(ranges, before), removed=without(before, ranges))
+
+
+def _renewed(old: str, heading: list[str], ranges: Ranges) -> bytes:
+    """The user's comments stay, and so do the lines of the ranges that are still there."""
+    missing = dict.fromkeys(ranges)
+    lines = []
+    for line in old.splitlines():
+        if entry := line.partition("#")[0].strip():
+            with suppress(ValueError, KeyError):
+                del missing[IPv4Network(entry)]
+                lines.append(line)
+        elif not line.startswith(("# source: ", "# fetched: ")):
+            lines.append(line)
+    newline = "\r\n" if "\r\n" in old else "\n"
+    return newline.join([*heading, *lines, *map(str, missing), ""]).encode(errors="surrogateescape")
 
 
 def age(path: Path) -> int | None:

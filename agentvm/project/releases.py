@@ -1,19 +1,17 @@
 """What the publishers have that is newer than a template's pins, and the edits that would take it up."""
 
-import difflib
 import json
 import re
 import shutil
-import stat
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from agentvm import files
 from agentvm.errors import InputError, UnreachableError
 from agentvm.project import edit, node, patches, pins, web
+from agentvm.project.edit import Edit
 from agentvm.project.layout import Project, StackFiles
 from agentvm.spec import Download, Template
 
@@ -27,31 +25,6 @@ class Release:
     new: str
     pin: str
     download: Download
-
-
-@dataclass(frozen=True)
-class Edit:
-    path: Path
-    before: bytes | None
-    after: bytes
-
-    def diff(self, root: Path) -> str:
-        name = self.path.relative_to(root).as_posix()
-        old, new = ((text or b"").decode(errors="replace").splitlines() for text in (self.before, self.after))
-        return "".join(f"{line}\n" for line in difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm=""))
-
-    def apply(self) -> None:
-        self._write(self.after)
-
-    def undo(self) -> None:
-        if self.before is None:
-            self.path.unlink(missing_ok=True)
-        else:
-            self._write(self.before)
-
-    def _write(self, content: bytes) -> None:
-        mode = stat.S_IMODE(self.path.stat().st_mode) if self.path.exists() else 0o644
-        files.write(self.path.resolve(), content, mode)
 
 
 def newer(project: Project, template: Template, *, image: bool, claude: bool) -> list[Release]:

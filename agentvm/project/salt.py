@@ -1,6 +1,5 @@
 """To add a new stack's salt, Pulumi writes the whole file again: sorted, and without its anchors. This undoes that."""
 
-import codecs
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +7,11 @@ from pathlib import Path
 
 from agentvm import files
 from agentvm.errors import InputError
+from agentvm.project import yaml_text
 from agentvm.project.layout import StackFiles, load_stack
+from agentvm.spec.document import read_yaml
 
-_SECRETS_KEYS = re.compile(rb"^(?:encryptionsalt|encryptedkey|secretsprovider): .*", re.MULTILINE)
+_SECRETS_KEYS = re.compile(rb"^(encryptionsalt|encryptedkey|secretsprovider): (.*)", re.MULTILINE)
 
 
 @contextmanager
@@ -37,8 +38,8 @@ def _says_the_same(one: Path, other: Path) -> bool:
 
 def _restore(stack: StackFiles, typed: bytes) -> None:
     added = [] if _SECRETS_KEYS.search(typed) else _SECRETS_KEYS.findall(stack.file.read_bytes())
-    # Lines can be added only to a file in block style.
-    if added and re.search(rb"^config:", typed.removeprefix(codecs.BOM_UTF8), re.MULTILINE):
-        newline = b"\r\n" if b"\r\n" in typed else b"\n"
-        content = newline.join([typed.rstrip(), *(line.rstrip() for line in added), b""])
+    content: bytes | None = typed
+    for name, value in added:
+        content = content and yaml_text.with_value(content, [name.decode()], read_yaml(value))
+    if added and content:
         files.write(stack.file.resolve(), content, stack.file.stat().st_mode & 0o777)

@@ -8,8 +8,8 @@ from agentvm.guest import relaying, unfiltered
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.policy import spell
-from agentvm.project import edit
-from agentvm.spec import builder_machine
+from agentvm.project import StackFiles, edit
+from agentvm.spec import Machine, builder_machine
 from agentvm.workstation import locking
 
 
@@ -26,14 +26,20 @@ def add(deployment: Deployment, entry: IPv4Network | None) -> IPv4Network:
                 "name it: that of the jump host, or of this computer's VPN, on the node's network",
             )
         entry = IPv4Network(own)
-    listed = list(deployment.stack.network.workstations)
-    _apply(deployment, listed if any(map(entry.subnet_of, listed)) else [*listed, entry])
+    with locking.exclusive(deployment):
+        listed = list(deployment.files.load().network.workstations)
+        _apply(deployment.files, listed if any(map(entry.subnet_of, listed)) else [*listed, entry])
     return entry
 
 
 def remove(deployment: Deployment, entry: IPv4Network, *, force: bool) -> None:
+    with locking.exclusive(deployment):
+        _remove(Deployment(deployment.files, deployment.files.load()), entry, force)
+
+
+def _remove(deployment: Deployment, entry: IPv4Network, force: bool) -> None:
     listed = deployment.stack.network.workstations
-    if entry not in listed:
+    if entry not in listed and not _is_unfinished(deployment, entry):
         raise InputError(f"{spell(entry)} is not listed", f"name one of: {', '.join(map(spell, listed))}")
     if not (left := [other for other in listed if other != entry]):
         raise InputError(f"{spell(entry)} is the only entry, so nobody could get in", "add another first")
@@ -48,31 +54,39 @@ def remove(deployment: Deployment, entry: IPv4Network, *, force: bool) -> None:
                 f"this computer may be getting in as {spell(entry)}, by a jump host, a VPN or a router",
                 "if it is not, pass --force",
             )
-    _apply(deployment, left)
+    _apply(deployment.files, left)
 
 
-def _apply(deployment: Deployment, entries: list[IPv4Network]) -> None:
+def _is_unfinished(deployment: Deployment, entry: IPv4Network) -> bool:
+    """Whether the host or the gateway may still let in an entry that the file has lost."""
+    in_force = (deployment.host.read_firewall(machine).text for machine in _called(deployment))
+    return any({str(entry), spell(entry)} & {*text.split()} for text in in_force) or relaying.is_behind(deployment)
+
+
+def _called(deployment: Deployment) -> list[Machine]:
+    called = [deployment.gateway] if deployment.gateway else deployment.machines()
+    return [machine for machine in called if deployment.host.power(machine) is not Power.ABSENT]
+
+
+def _apply(files: StackFiles, entries: list[IPv4Network]) -> None:
     """The file stays changed once the host may have been, so running this again, or `up`, finishes the work."""
-    files = deployment.files
-    with locking.exclusive(deployment):
-        with edit.undone_on_failure(files):
-            edit.set_ranges(files, ("network", "workstations"), entries)
-            changed = Deployment(files, files.load())
-            changed.prove()
-            called = [changed.gateway] if changed.gateway else changed.machines()
-            made = [machine for machine in called if changed.host.power(machine) is not Power.ABSENT]
-        for machine in made:
-            changed.host.set_callers(machine, changed.rules(machine))
-        if Power.RUNNING in map(changed.host.power, made):
-            progress.say("Waiting until the host has applied the rules.")
-            unfiltered.require_evidence(files, changed.host)
-        if changed.gateway and made:
-            _tell_gateway(changed)
+    with edit.undone_on_failure(edit.set_ranges(files, ("network", "workstations"), entries)):
+        changed = Deployment(files, files.load())
+        changed.prove()
+        made = _called(changed)
+    if changed.gateway and made:
+        relaying.defer(files)
+    for machine in made:
+        changed.host.set_callers(machine, changed.rules(machine))
+    if Power.RUNNING in map(changed.host.power, made):
+        progress.say("Waiting until the host has applied the rules.")
+        unfiltered.require_evidence(files, changed.host)
+    if changed.gateway and made:
+        _tell_gateway(changed)
 
 
 def _tell_gateway(deployment: Deployment) -> None:
     """Its own filter forwards Mosh for the workstations, and its proxy counts them as local."""
-    relaying.defer(deployment.files)
     if deployment.host.power(deployment.require_gateway()) is not Power.RUNNING:
         return
     try:

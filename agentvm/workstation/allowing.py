@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from agentvm import progress
 from agentvm.errors import InputError
 from agentvm.guest import relaying
 from agentvm.guest.deployment import Deployment
@@ -12,10 +13,24 @@ from agentvm.spec.values import BadValueError
 from agentvm.workstation import locking
 
 
-def changed_list(deployment: Deployment, guest: str, typed: Sequence[str], *, remove: bool) -> list[str]:
+def change(deployment: Deployment, guest: str, typed: Sequence[str], *, remove: bool) -> list[str]:
+    """Return the new list. If the gateway does not take the change, it is taken out of the file again."""
+    files = deployment.files
+    with locking.exclusive(deployment):
+        # The file may have been edited while a question waited for its answer.
+        entries = _changed_list(Deployment(files, files.load()), guest, typed, remove=remove)
+        with edit.undone_on_failure(edit.set_key(files, ("guests", guest, "allow"), entries)):
+            changed = Deployment(files, files.load())
+            if changed.host.power(changed.require_gateway()) is not Power.ABSENT:
+                changed.prove()
+                relaying.deliver(changed)
+    return entries
+
+
+def _changed_list(deployment: Deployment, guest: str, typed: Sequence[str], *, remove: bool) -> list[str]:
     """The list to write. What stays keeps the user's own spelling."""
     deployment.require_gateway()
-    declared = deployment.stack.guests[guest]
+    declared = deployment.stack.guests[deployment.machine(guest).name]
     if declared.egress != "allowlist":
         raise InputError(f"{guest} has `egress: {declared.egress}`, and so no list", "write `egress: allowlist`")
     try:
@@ -27,24 +42,15 @@ def changed_list(deployment: Deployment, guest: str, typed: Sequence[str], *, re
         for entry in entries:
             if others := names.covering(wanted, entry):
                 raise InputError(f"{entry} is allowed by `{others[0]}`", "remove that, and allow the names to keep")
-            if entry not in declared.allow:
-                raise InputError(f"{entry} is not on {guest}'s list", f"its list is: {', '.join(declared.allow)}")
+        if missing := [entry for entry in entries if entry not in declared.allow]:
+            if not relaying.is_behind(deployment):
+                raise InputError(f"{missing[0]} is not on {guest}'s list", f"its list is: {', '.join(declared.allow)}")
+            progress.say(f"{missing[0]} is not in the stack file. The gateway is behind the file, and gets its lists.")
     else:
         new = [entry for entry in entries if entry not in declared.allow and not names.covering(declared.allow, entry)]
         wanted = [*declared.allow, *new]
     spelling = _spellings(deployment, guest)
     return [spelling.get(entry, entry) for entry in wanted]
-
-
-def apply(deployment: Deployment, guest: str, entries: list[str]) -> None:
-    """If the gateway does not take the change, the file is put back."""
-    files = deployment.files
-    with locking.exclusive(deployment), edit.undone_on_failure(files):
-        edit.set_key(files, ("guests", guest, "allow"), entries)
-        changed = Deployment(files, files.load())
-        if changed.host.power(changed.require_gateway()) is not Power.ABSENT:
-            changed.prove()
-            relaying.deliver(changed)
 
 
 def _spellings(deployment: Deployment, guest: str) -> dict[str, str]:

@@ -1,5 +1,8 @@
 """A computer joins a stack, or is taken off it."""
 
+import hashlib
+import os
+
 from agentvm import files, progress
 from agentvm.errors import AgentvmError, InputError
 from agentvm.guest import configure
@@ -30,7 +33,12 @@ def remove(deployment: Deployment, name: str) -> list[str]:
     untold = []
     with locking.exclusive(deployment):
         powers = {machine: deployment.host.power(machine) for machine in lasting_machines(deployment.stack)}
-        computers.remove(deployment.files, name)
+        # The roster forgets the name, so this is how the same command finishes what it left undone.
+        unfinished = deployment.files.private("removing", hashlib.sha256(os.fsencode(name)).hexdigest())
+        if is_listed := name in computers.require_roster(deployment.files).computers:
+            files.write(unfinished, b"")
+        if is_listed or not unfinished.exists():
+            computers.remove(deployment.files, name)
         for machine in [machine for machine, power in powers.items() if power is not Power.ABSENT]:
             guest = deployment.stack.guests.get(machine.name)
             try:
@@ -39,4 +47,6 @@ def remove(deployment: Deployment, name: str) -> list[str]:
             except AgentvmError as error:
                 progress.say(f"warning: {error.cause}")
                 untold.append(machine.name)
+        if not untold:
+            unfinished.unlink()
     return untold

@@ -12,7 +12,8 @@ from agentvm.guest.runs.record import Records
 from agentvm.guest.status import is_outdated
 from agentvm.hosts import Finding, Power
 from agentvm.project import releases
-from agentvm.project.releases import Edit, Release
+from agentvm.project.edit import Edit
+from agentvm.project.releases import Release
 from agentvm.spec import Recipe
 from agentvm.workstation import activity, lifecycle, locking, power, rebuilding, setup, watching
 

@@ -98,6 +98,19 @@ def test_first_use_adds_a_salt_to_the_stack_file_and_leaves_the_rest_as_typed(cl
 
 
 @pytest.mark.system
+def test_a_secret_is_set_and_replaced_with_the_rest_as_typed(project):
+    stack = Project(project).stack()
+    typed = "x-small: &small {cores: 1}\nconfig:\n  agentvm:host: {uplink: No}\n  agentvm:guests: {a: *small}\n"
+    stack.file.write_text(typed)
+    (engine := Engine(stack)).select()
+    for value in ("first", "second"):
+        engine.set_secret("agentvm:token", value)
+        added = r"  agentvm:token:\n    secure: v1:\S+\nencryptionsalt: \S+\n"
+        assert re.fullmatch(re.escape(typed) + added, stack.file.read_text())
+        assert engine.secret("agentvm:token") == value
+
+
+@pytest.mark.system
 @pytest.mark.parametrize("edited", [False, True])
 def test_a_kill_as_the_salt_is_added_loses_neither_the_typing_nor_a_later_edit(cli, project, monkeypatch, edited):
     stack = Project(project).stack()

@@ -1,9 +1,20 @@
 """allow, egress and --env, as far as they go with no gateway running."""
 
+import hashlib
+from types import SimpleNamespace
+
 import pytest
 
+from agentvm.cli import egress
 from agentvm.cli.egress import parse_duration
-from agentvm.guest.gateway import Entry, Gateway
+from agentvm.errors import FailedError
+from agentvm.guest import payload
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.gateway import Entry, Gateway, Report
+from agentvm.hosts import Power
+from agentvm.hosts.local.host import LocalHost
+from agentvm.policy.relays import gateway_files
+from agentvm.workstation import locking
 from tests.cli.in_process import cli  # noqa: F401
 from tests.stacks import project, refusal
 
@@ -33,6 +44,66 @@ def test_allow_and_remove_keep_the_users_comments_and_spelling(cli, file):
     assert cli("allow", "-g", "agent", "--remove", "OLD.example.").status == 0
     wanted = STACK.replace("        - old.example\n", "").replace('example"\n', 'example"\n        - new.example\n')
     assert file.read_text() == wanted
+
+
+@pytest.mark.parametrize("env", ["{DEBUG: True, TZOFF: +2}", "{D: 2024-02-30T10:00:00Z}"])
+def test_allow_respells_nothing_else(cli, file, env):
+    rest = f"  agentvm:repos:\n       app:   {{source: ., env: {env}}}\n"
+    file.write_text(f"---\n{STACK}{rest}")
+    assert cli("allow", "-g", "agent", "example.org").status == 0
+    assert file.read_text().replace("        - example.org\n", "") == f"---\n{STACK}{rest}"
+
+
+def test_an_entry_that_is_removed_while_allow_asks_stays_removed(cli, file, monkeypatch):
+    def answer(*_):
+        file.write_text(STACK.replace("        - old.example\n", ""))
+        return ["new.example"]
+
+    monkeypatch.setattr(egress, "_offer", answer)
+    assert cli("allow", "-g", "agent").out == "agent may reach: PyPI, *.wild.example, new.example\n"
+    assert "old.example" not in file.read_text()
+
+
+@pytest.fixture
+def gateway(file, monkeypatch):
+    """A running one that has the stack's lists. It calls `during` as it is given others."""
+    files = gateway_files(Deployment.open().relays)
+    gateway = SimpleNamespace(files=files, during=lambda: None)
+
+    def deliver(_ssh, content, *_, **__):
+        gateway.during()
+        files.update({name: content[f"policy/{name}"].decode() for name in files})
+
+    def report(_):
+        digests = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in files.items()}
+        lists = {name: text.split() for name, text in files.items()}
+        return Report(files=digests, lists=lists, filtering=True, resolving=True, inspecting=True, loosened={})
+
+    monkeypatch.setattr(LocalHost, "power", lambda *_: Power.RUNNING)
+    monkeypatch.setattr(Deployment, "connect", lambda *_: None)
+    monkeypatch.setattr(locking, "cut_unfiltered", lambda _: [])
+    monkeypatch.setattr(payload, "deliver", deliver)
+    monkeypatch.setattr(Gateway, "report", report)
+    return gateway
+
+
+def test_a_removal_that_was_killed_is_finished_by_repeating_it(cli, file, gateway):
+    removal = ("allow", "-g", "agent", "--remove", "old.example")
+    file.write_text(STACK.replace("        - old.example\n", ""))
+    assert "old.example@agent" in gateway.files["exact.acl"]
+    assert cli(*removal).status == 0
+    assert "old.example@agent" not in gateway.files["exact.acl"]
+    assert "is not on agent's list" in cli(*removal).err
+
+
+def test_a_failed_delivery_takes_back_only_its_own_edit(cli, file, gateway):
+    def edit_and_fail():
+        file.write_text(file.read_text().replace("config:", "config:  # mine"))
+        raise FailedError("the gateway refused", "mend it")
+
+    gateway.during = edit_and_fail
+    assert cli("allow", "-g", "agent", "new.example").status == 1
+    assert file.read_text() == STACK.replace("config:", "config:  # mine")
 
 
 def test_first_name_joins_the_default_list(cli, file):

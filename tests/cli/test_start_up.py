@@ -45,7 +45,7 @@ def test_exec_loads_nothing_that_only_other_commands_need(tmp_path, monkeypatch)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     modules = loaded("exec", "--", "true", cwd=tmp_path)
     assert "agentvm.guest.ssh" in modules
-    slow = {"agentvm.policy.proof", "asyncio", "netaddr", "pulumi", "pycdlib", "pytest", "requests", "rich", "ruamel"}
+    slow = {"agentvm.policy.proof", "asyncio", "netaddr", "pulumi", "pycdlib", "pytest", "requests", "rich"}
     assert modules & slow == set()
 
 

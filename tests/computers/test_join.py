@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
@@ -119,6 +120,19 @@ def test_names_are_checked_and_a_removed_computer_joins_again_with_new_keys(cli,
     computers.remove(lab.files, before["name"])
     clone.roster_file.write_bytes(lab.files.roster_file.read_bytes())
     assert json.loads(cli("join", "--json").out)["fingerprint"] != before["fingerprint"]
+
+
+def test_a_removal_that_was_interrupted_is_finished_by_repeating_it(cli, lab, clone, monkeypatch):
+    cli("join", "--name", "laptop")
+    lab.files.roster_file.write_bytes(clone.roster_file.read_bytes())
+    monkeypatch.chdir(lab.root)
+    told = Mock(side_effect=[KeyboardInterrupt, None])
+    monkeypatch.setattr("agentvm.guest.deployment.Deployment.connect", Mock())
+    monkeypatch.setattr("agentvm.guest.configure.deliver_logins", told)
+    assert cli("computer", "remove", "laptop").status
+    assert cli("computer", "remove", "laptop").status == 0
+    assert told.call_count == 2
+    assert "there is no computer" in cli("computer", "remove", "laptop").err
 
 
 def test_the_record_of_deploy_keys_goes_into_git_once_there_is_a_second_computer(cli, lab, clone):

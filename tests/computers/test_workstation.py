@@ -102,6 +102,17 @@ def test_it_refuses_a_lock_out_and_bad_input_and_changes_nothing(cli, lab, at):
     assert "is the only entry" in cli("workstation", "remove", "192.0.2.20", "--force").err
 
 
+def test_a_removal_that_was_killed_is_finished_by_repeating_it(cli, lab, at):
+    lab.plant_guest()
+    before = lab.files.file.read_bytes()
+    cli("workstation", "add", "10.8.0.0/24")
+    lab.files.file.write_bytes(before)
+    assert "10.8.0.0/24" in repr(lab.stored_firewall(GUEST))
+    assert cli("workstation", "remove", "10.8.0.0/24").status == 0
+    assert "10.8.0.0/24" not in repr(lab.stored_firewall(GUEST))
+    assert "is not listed" in cli("workstation", "remove", "10.8.0.0/24").err
+
+
 def test_a_failed_proof_puts_the_file_back(cli, lab, at, monkeypatch):
     lab.plant_guest()
     before = lab.files.file.read_bytes(), repr(lab.stored_firewall(GUEST))

@@ -168,3 +168,13 @@ def test_up_says_plainly_when_it_is_offline(project, first_up, monkeypatch):
     assert "could not be fetched" in warning
     assert "git over SSH to GitHub stays shut; `agentvm forges refresh` opens it" in warning
     assert forges.lists(project) == []
+
+
+def test_a_refresh_keeps_the_users_comments_and_link(tmp_path):
+    project, source, own = Project(tmp_path), tmp_path / "new.txt", tmp_path / "own.txt"
+    own.write_text("# Asked Ann.\n198.51.100.7  # the mirror\n203.0.113.0/24  # retired\n")
+    (path := forges.path_of(project, "work")).parent.mkdir(parents=True)
+    path.symlink_to(own)
+    source.write_text("198.51.100.7\n198.51.100.64/26\n")
+    forges.refresh_from(project, "work", source)
+    assert own.read_text().splitlines()[2:] == ["# Asked Ann.", "198.51.100.7  # the mirror", "198.51.100.64/26"]
