@@ -9,7 +9,7 @@ import pulumi
 
 from agentvm.errors import AgentvmError, UnreachableError
 from agentvm.guest.deployment import Deployment
-from agentvm.project import Project, StackFiles, computers, forges, mounts
+from agentvm.project import Project, StackFiles, binding, computers, forges, mounts
 from agentvm.project.keys import Identity, fingerprint
 from agentvm.spec import own_settings, parse_stack
 from agentvm.spec.document import NAMESPACE, SECRETS, decode_section
@@ -42,6 +42,7 @@ class Site:
         deployment = Deployment(
             files, parse_stack(_settings(), files.held_slots()), pulumi.runtime.get_config("agentvm:token")
         )
+        binding.require_under_pulumi(files)
         _fetch_missing_forges(deployment)
         return cls(deployment, config.get_secret("token"))
 

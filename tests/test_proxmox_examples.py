@@ -21,11 +21,12 @@ from agentvm.hosts.local.network import Network
 from agentvm.hosts.proxmox import ca
 from agentvm.hosts.proxmox.tags import owner_tag
 from agentvm.project import Project, forges, pins
-from agentvm.project.engine import Engine, find_pulumi
+from agentvm.project.engine import find_pulumi
 from agentvm.project.keys import Identity
 from tests import stacks
 from tests.cli.in_process import cli  # noqa: F401
 from tests.conftest import AGENTVM, ROOT
+from tests.formats import samples
 from tests.manual import examples
 from tests.plugin.conftest import project  # noqa: F401
 from tests.project.releases import published  # noqa: F401
@@ -65,7 +66,7 @@ PACKETS = example('"direction"')
 AUDIT = example("firewall audit")
 NEW_ADDRESS = example("$ agentvm ssh")
 JUMP = example("jump:")
-SHARED_BACKEND = example("pulumi stack export")
+SHARED_BACKEND = example("agentvm rebind --backend")
 UPDATE = example("agentvm update")
 example("$ agentvm start")  # It shows a run that a booted guest was doing.
 
@@ -240,16 +241,13 @@ def test_a_jump_host_is_called_as_it_is_written(desk, pve, tmp_path, monkeypatch
 
 @needs_pulumi
 def test_a_shared_backend(lab, tmp_path):
-    root = {"urn": "urn:pulumi:lab::agentvm::pulumi:pulumi:Stack::agentvm-lab", "type": "pulumi:pulumi:Stack"}
-    engine = Engine(lab.files)
-    engine.select()
-    engine.import_state({"version": 3, "deployment": {"resources": [root]}})
+    samples.restore_project("local-lan", lab.files)
     (nas := tmp_path / "nas").mkdir()
 
     shell(SHARED_BACKEND.replace("/mnt/nas/agentvm", str(nas)))
 
-    assert root["urn"] in (nas / ".pulumi/stacks/agentvm/lab.json").read_text()
-    assert not lab.files.project.private("state").exists()
+    assert ":Claim::stack" in (nas / ".pulumi/stacks/agentvm/lab.json").read_text()
+    assert not lab.files.project.private(samples.STATE).exists()
 
 
 @pytest.fixture

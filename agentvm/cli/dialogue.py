@@ -1,6 +1,5 @@
 """The questions of `init --host proxmox`, put on a terminal, and the flags that answer them."""
 
-import re
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -32,7 +31,6 @@ _KINDS: dict[str, Any] = {
     "--files": values.HostName,
 }
 _NONE = {"--vlan": UNTAGGED, "--jump": NO_JUMP}  # What the word `none` stands for.
-_PROXMOX_PATHS = re.compile(r"(?<!/)/(api2|pve-docs|pve2)(/.*)?$", re.IGNORECASE)
 
 
 class Dialogue(Answers):
@@ -63,15 +61,8 @@ def endpoint(given: str | None) -> str:
 def read_endpoint(pasted: str) -> str:
     """Take the address as a browser shows it, on any of Proxmox's pages."""
     text = pasted.strip().strip("\"'`<>").strip()
-    # Only Proxmox's own views are cut off. Any other `#` may be part of a password, which has to be refused whole.
-    text, *view = re.split(r"/#v\d+:", text, maxsplit=1)
-    if "@" not in text:
-        text = _PROXMOX_PATHS.sub("", text)
     with suppress(ValueError):
         text = f"[{IPv6Address(text)}]"
-    # A browser leaves the port out only where it is 443, as behind a reverse proxy.
-    if view and re.fullmatch(r"https://([^:/]+|\[.+\])", text, re.IGNORECASE):
-        text += ":443"
     return str(typed.value("the endpoint", values.Endpoint, text))
 
 

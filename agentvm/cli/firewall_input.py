@@ -47,7 +47,7 @@ def audit_live(
     stack_name: str | None, endpoint: str | None, node: str | None, ca_file: Path | None, local: list[Network]
 ) -> "NodeAudit":
     """The node at the endpoint, else the stack's."""
-    from agentvm.hosts.proxmox import ProxmoxHost
+    from agentvm.hosts.proxmox import ProxmoxHost, ca, destinations
     from agentvm.hosts.proxmox.api import Api
     from agentvm.hosts.proxmox.audit import audit_node
     from agentvm.project.engine import TOKEN_VARIABLE
@@ -57,7 +57,9 @@ def audit_live(
             raise InputError("there is no API token for Proxmox", f"set {TOKEN_VARIABLE}; PVEAuditor on / is enough")
         if ca_file and not ca_file.is_file():
             raise InputError(f"--ca-file: {ca_file} is not a file", "give a copy of /etc/pve/pve-root-ca.pem")
-        return audit_node(Api(typed.value("--endpoint", values.Endpoint, endpoint), token, ca_file), node, local)
+        endpoint = str(typed.value("--endpoint", values.Endpoint, endpoint))
+        destinations.require_cluster(token, endpoint, ca.read(ca_file) if ca_file else None)
+        return audit_node(Api(endpoint, token, ca_file), node, local)
 
     fix = "pass --endpoint https://ADDRESS:8006, or --cluster FILE and --guest FILE"
     if ca_file:

@@ -13,10 +13,10 @@ from cryptography.x509 import Certificate
 from agentvm import files
 from agentvm.cli import dialogue, typed
 from agentvm.errors import AgentvmError, FailedError, InputError
-from agentvm.hosts.proxmox import ca, discover, privileges, tls
+from agentvm.hosts.proxmox import ca, destinations, discover, privileges, tls
 from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
 from agentvm.hosts.proxmox.datacenter import Datacenter
-from agentvm.project import Project, StackFiles, scaffold
+from agentvm.project import Project, StackFiles, passphrase, scaffold
 from agentvm.project.engine import TOKEN_VARIABLE, Engine, find_pulumi
 from agentvm.spec import ProxmoxHostSpec, Stack, parse_stack, read_settings
 from agentvm.text import printable
@@ -42,6 +42,7 @@ def run(stack: StackFiles, options: Options) -> None:
     siblings = _siblings(stack.project)
     given = os.environ.get(TOKEN_VARIABLE)
     if not given:
+        passphrase.refuse_empty(stack)  # Now, before a token that Proxmox shows only once has been typed.
         _say("For a token with no more rights than agentvm needs, run these as root on the node:\n")
         _say("\n".join(privileges.token_commands()) + "\n")
     endpoint = dialogue.endpoint(options.endpoint)
@@ -50,6 +51,8 @@ def run(stack: StackFiles, options: Options) -> None:
     pin = _given_ca(endpoint, options.ca_file, stack)
     accepted = _accepted_certificate(endpoint, options.fingerprint, vouched=bool(pin))
     token = given or typed.token()
+    if given:
+        destinations.require_cluster(given, endpoint, accepted or pin)
     if accepted:
         pin = ca.fetch(endpoint, token, accepted)
     if pin:
@@ -75,6 +78,8 @@ def run(stack: StackFiles, options: Options) -> None:
             if pin:
                 files.write(tls.pinned_ca(stack), ca.pem(pin))
             scaffold.create(stack, content)
+    destinations.bind(stack, destination := destinations.Destination.of(endpoint, tls.pinned_ca(stack)))
+    destinations.allow_token(token, destination)
     if not given:
         _keep(stack, token)
 

@@ -1,6 +1,5 @@
-"""check, schema, env."""
+"""check, schema, env, rebind."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -49,10 +48,36 @@ def schema(as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True)
 
 @app.command()
 def env(stack: StackOption = None, as_json: JsonOption = False) -> None:
-    """Print what plain `pulumi` needs: eval "$(agentvm env)"."""
+    """Print a shell function for plain `pulumi` in this project: eval "$(agentvm env)"."""
+    from agentvm.cli import plain_pulumi
+    from agentvm.project import Project
+
+    if not as_json:
+        # Before anything is refused. With no function, the next `pulumi` would run with no checks at all.
+        print(plain_pulumi.function_for(Project.find().stack(stack)), flush=True)
     engine = open_deployment(stack).engine()
     engine.select()
     if as_json:
         print_json(engine.environment())
-    else:
-        print("\n".join(f"export {name}={shlex.quote(value)}" for name, value in engine.environment().items()))
+
+
+@app.command()
+def rebind(
+    backend: Annotated[
+        str | None, typer.Option(metavar="URL", help="Move the state to this backend; `own` is agentvm's directory.")
+    ] = None,
+    passphrase: Annotated[
+        bool, typer.Option("--passphrase", help="Accept the passphrase that the stack's file now has.")
+    ] = False,
+    back_to: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Give a renamed stack the name that it was made with.")
+    ] = None,
+    stack: StackOption = None,
+) -> None:
+    """Bring Pulumi's state back to its stack, or move it. No machine is touched."""
+    from agentvm.project import Project
+    from agentvm.text import printable
+    from agentvm.workstation import rebinding
+
+    done = rebinding.rebind(Project.find().stack(stack), backend=backend, take_passphrase=passphrase, back_to=back_to)
+    print(printable("\n".join(done)) or "The stack has its state, so nothing was changed.")

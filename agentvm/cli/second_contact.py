@@ -7,8 +7,8 @@ from cryptography.x509 import Certificate
 
 from agentvm import files
 from agentvm.cli import first_contact
-from agentvm.errors import InputError
-from agentvm.hosts.proxmox import ProxmoxHost, ca, keychain, tls
+from agentvm.errors import AgentvmError, InputError
+from agentvm.hosts.proxmox import ProxmoxHost, ca, destinations, keychain, tls
 from agentvm.project import StackFiles
 from agentvm.spec import ProxmoxHostSpec
 
@@ -24,7 +24,19 @@ def run(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> Non
         old = ca.read(pin)
     print(f"The pinned CA: {_described(old)}")
 
+    token = None
+    with suppress(AgentvmError):  # A CA from a file needs none.
+        token = ProxmoxHost(stack, host).find_token()
+    now = destinations.Destination.of(endpoint, pin)
+    known = [bound] if (bound := destinations.of_stack(stack)) else destinations.of_token(token) if token else []
+    is_vouched = not known or any(map(now.has_the_ca_of, known))  # Otherwise a pull may have brought the pin.
+    if known and now not in known:
+        print(f"So far, the token has gone to {known[-1]}.")
+
     shown, new = ca.presented(endpoint), None
+    if not (is_vouched or ca_file):
+        first_contact.accept(endpoint, shown, fingerprint, "as `agentvm trust FINGERPRINT`")
+        fingerprint = ca.fingerprint(shown)
     if ca_file:
         ca.verify(endpoint, new := ca.read(ca_file))
     elif old and (shown == old or ca.signed(old, shown)):
@@ -33,14 +45,19 @@ def run(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> Non
         first_contact.accept(endpoint, shown, fingerprint, "as `agentvm trust FINGERPRINT`")
         new = None if ca.system_trusts(endpoint) else ca.fetch(endpoint, ProxmoxHost(stack, host).find_token(), shown)
 
-    if new == old and bool(new) == pin.exists():
-        print(f"{endpoint} is trusted already, so nothing was changed.")
+    # A pin that is not vouched for is written anew, since the file may have more CAs than the one that was checked.
+    if new == old and bool(new) == pin.exists() and (is_vouched or not new):
+        is_news = (known and now not in known) or (token and not destinations.may_go(token, now))
+        print(f"The token now goes to {now}." if is_news else f"{endpoint} is trusted already, so nothing was changed.")
     elif new:
         files.write(pin, ca.pem(new))
         print(f"The new CA: {_described(new)}\nWrote {pin}. Commit it, for your other computers.")
     else:
         pin.unlink()
         print(f"The system's roots vouch for {endpoint} now. Removed {pin}.")
+    destinations.bind(stack, now := destinations.Destination.of(endpoint, pin))
+    if token:
+        destinations.allow_token(token, now)
     if old and new != old and (withdrawal := keychain.withdrawal(old)):
         print(f"This Mac's keychain still has the old CA. To remove it: {withdrawal}")
     keychain.admit(endpoint, pin)

@@ -69,4 +69,4 @@ def _module(command: Command) -> None:
     check(command._replace(program="agentvm"))
 
 
-RULES = {" ".join(PROGRAMS): check, "agentvm.cli agentvm.entry": _module}
+RULES = {" ".join(PROGRAMS): check, "agentvm.cli agentvm.cli.plain_pulumi agentvm.entry": _module}

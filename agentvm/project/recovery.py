@@ -5,8 +5,11 @@ import os
 from typing import Any
 
 from agentvm import progress
-from agentvm.project import locks
+from agentvm.errors import FailedError
+from agentvm.project import binding, locks
 from agentvm.project.engine import TOKEN_VARIABLE, Engine
+from agentvm.project.layout import StackFiles
+from agentvm.project.states import SHARE_STATE
 from agentvm.spec import ProxmoxHostSpec
 
 Resource = dict[str, Any]
@@ -19,6 +22,7 @@ def recover(engine: Engine) -> list[Resource]:
 
     On a computer that joined the stack, the engine refuses to begin a state of its own.
     """
+    binding.require(engine.stack)  # First, so that the locks which are looked at are the right backend's.
     locks.refuse_beside_engine(engine)
     _clear_torn_writes(engine)
     engine.select()
@@ -36,6 +40,17 @@ def recover(engine: Engine) -> list[Resource]:
     if any(resource["type"] == _PROVIDER for resource in resources):
         _follow_connection(engine)
     return resources
+
+
+def unknown_machines(stack: StackFiles, cause: str, by_hand: str) -> FailedError:
+    """For machines that have run, and that the state lacks. `by_hand` says how to be rid of them with no state."""
+    if stack.joined and not binding.recorded(stack):
+        return FailedError(cause, SHARE_STATE)
+    return FailedError(
+        f"{cause}: the state has gone, was renamed, or is in another backend",
+        f"run `{binding.command(stack)}`, which finds it or puts back agentvm's copy; or name its backend in "
+        f"PULUMI_BACKEND_URL. If it is lost for good, save the work with `agentvm salvage`, and {by_hand}",
+    )
 
 
 def stop_purging(resources: list[Resource]) -> bool:

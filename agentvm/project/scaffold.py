@@ -5,6 +5,7 @@ from pathlib import Path
 
 from agentvm import data, files
 from agentvm.errors import InputError
+from agentvm.project import program
 from agentvm.project.layout import Project, StackFiles
 from agentvm.spec.schema import schema_text
 
@@ -38,11 +39,19 @@ def new_stack(directory: Path, name: str) -> StackFiles:
         raise InputError(f"{stack.file} exists already", "edit it, or name another with --stack")
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is not a directory", "name another")
-    program = directory / "__main__.py"
-    theirs = not program.exists() or b"AgentVm" not in program.read_bytes()
-    if theirs and (program.exists() or (directory / "Pulumi.yaml").exists()):
+    if _holds_another_program(directory):
         raise InputError(f"{directory} holds another program", "name a directory of its own")
+    if (directory / "Pulumi.yaml").exists():
+        program.read(stack.project)
     return stack
+
+
+def _holds_another_program(directory: Path) -> bool:
+    """Our Pulumi.yaml would take the place of a project file that has one of Pulumi's other names."""
+    found = [name for name in program.PROJECT_FILES if (directory / name).exists()]
+    if not (main := directory / "__main__.py").exists():
+        return bool(found)
+    return b"AgentVm" not in main.read_bytes() or found[:1] not in ([], ["Pulumi.yaml"])
 
 
 def create(stack: StackFiles, content: str) -> None:
@@ -52,6 +61,7 @@ def create(stack: StackFiles, content: str) -> None:
         # Stacks of two projects of one name would be one stack to a shared backend.
         name = re.sub(r"[^\w.-]", "-", root.name, flags=re.ASCII)[:90] or "agentvm"
         project = (data.PROGRAM / "Pulumi.yaml").read_text()
+        project = project.replace("virtualenv: .venv", f"virtualenv: {program.OWN_ENVIRONMENT}")
         files.write(root / "Pulumi.yaml", re.sub(r"^name: .*", f'name: "{name}"', project))
     if not (root / "__main__.py").exists():
         files.write(root / "__main__.py", (data.PROGRAM / "__main__.py").read_text())
@@ -64,4 +74,5 @@ def _ignore_ours(path: Path) -> None:
     """What the file has stays, byte for byte."""
     before = path.read_bytes() if path.exists() else b""
     if missing := "".join(f"{line}\n" for line in _IGNORED if line.encode() not in before.splitlines()):
-        files.write(path, before + (b"" if before[-1:] in b"\n" else b"\n") + missing.encode())
+        with path.open("ab") as file:  # So that a link stays a link, and the mode stays.
+            file.write((b"" if before[-1:] in b"\n" else b"\n") + missing.encode())

@@ -111,6 +111,8 @@ def read_yaml(content: bytes) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         fixes = [fix for sign, fix in _PASTED.items() if sign in content]
+        if re.search(rb"endpoint: *[^\s\"']+/#v\d+:\S*:\s", content + b"\n"):  # YAML takes it for a key.
+            fixes.append("delete the endpoint's `#v1:...`, which ends in a colon; if no port is left, write :443")
         raise InputError(
             f"{line}not valid YAML: {error.problem}",
             "; ".join(fixes) or "check the indentation and the space after each colon; quote a leading symbol",

@@ -143,10 +143,16 @@ def _is_host(host: str) -> bool:
 
 
 def _endpoint(value: object) -> str:
-    text = one_text(value)
+    """Takes the address as a browser shows it, on any of Proxmox's pages."""
+    # Only Proxmox's own views are cut off. Any other `#` may be part of a password, which has to be refused whole.
+    text, *view = re.split(r"/#v\d+:", one_text(value), maxsplit=1)
     fix = "write the address of the web interface, such as https://192.168.1.10:8006"
     if "@" in text:
         raise BadValueError("the address has a user or a password in it", fix)
+    text = re.sub(r"(?<!/)/(api2|pve-docs|pve2)(/.*)?$", "", text, flags=re.IGNORECASE)
+    # A browser leaves the port out only where it is 443, as behind a reverse proxy.
+    if view and re.fullmatch(r"https://([^:/]+|\[.+\])", text, re.IGNORECASE):
+        text += ":443"
     try:
         url = urlsplit(text if "://" in text else f"https://{text}")
         host, port = url.hostname or "", 8006 if url.port is None else url.port
@@ -154,7 +160,7 @@ def _endpoint(value: object) -> str:
         host, port = "", 0
     if not port or re.search(r"\s", text) or not _is_host(host):
         raise BadValueError(f"{shown(value)} is not an endpoint", fix)
-    if url.scheme != "https" or url.path.lower().rstrip("/") not in ("", "/api2/json"):
+    if url.scheme != "https" or url.path.lower().rstrip("/"):
         raise BadValueError(f"{shown(value)} is not where Proxmox serves its API", fix)
     return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
 

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from ipaddress import IPv4Address
 
 from agentvm import files
-from agentvm.errors import FailedError, InputError
+from agentvm.errors import InputError
 from agentvm.guest import boot, evidence, flows, logins, ssh
 from agentvm.guest.bake import bake
 from agentvm.guest.configure import Settings, configure, guest_payload, stamp_of
@@ -14,8 +14,7 @@ from agentvm.guest.payload import Payload
 from agentvm.guest.seed import make_seed
 from agentvm.hosts import BASE_SNAPSHOT, Power
 from agentvm.policy import Ruleset
-from agentvm.project import computers, locks
-from agentvm.project.engine import SHARE_STATE
+from agentvm.project import binding, computers, locks, recovery, renames
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine, Recipe
 from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
@@ -29,14 +28,17 @@ class Claim(Step):
     def apply(self, before: Outputs | None) -> Outputs:
         # It comes first and goes last, so a state that lacks it has made none of them.
         if not before and (found := self.host.machines_in_use()):
-            raise FailedError(f"nothing was changed, as another Pulumi state holds {', '.join(found)}", SHARE_STATE)
+            cause = f"nothing was changed, as another Pulumi state holds {', '.join(found)}"
+            raise recovery.unknown_machines(self.files, cause, "run `agentvm up`, which says how to remove them")
         return {}
 
     def inspect(self, outputs: Outputs) -> None:
         locks.refuse_beside_command(self.files)  # Every run of Pulumi begins with a refresh.
+        renames.require_file(self.files)
         # Under another identity the guests would look like somebody else's, and drop out of the state.
         if not self.files.used or Identity(self.files).owner != self.owner:
             raise self._other_identity(self.stack)
+        binding.require_under_pulumi(self.files)
 
     def remove(self, outputs: Outputs) -> None:
         if self.host.witness:  # Whichever command first needs it makes it, so no other step can answer for it.

@@ -14,7 +14,7 @@ from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs.record import Records
 from agentvm.hosts import Power
 from agentvm.hosts.remainder import Remainder
-from agentvm.project import Project, StackFiles, pins, state_directory
+from agentvm.project import Project, StackFiles, pins, program, state_directory
 from agentvm.project.engine import Engine
 from agentvm.workstation import lifecycle, locking, losing, remainders
 
@@ -157,8 +157,7 @@ def _remove_shared(project: Project) -> list[str]:
         files.remove(private / "state")
         if not any(_SALT.search(path.read_bytes()) for path in project.root.glob("stacks/Pulumi.*.yaml")):
             (private / "passphrase").unlink(missing_ok=True)
-    if (link := project.root / ".venv").is_symlink():
-        link.unlink()
+    program.unlink_environment(project)
     with suppress(OSError):
         (private / "stacks").rmdir()
     if {path.name for path in private.iterdir()} <= {".gitignore", "version"}:

@@ -78,15 +78,6 @@ def test_errors_are_a_cause_and_a_fix(cli, project, arguments, status, words):
 
 
 @pytest.mark.system
-def test_state_goes_to_the_backend_that_the_user_is_logged_in_to(cli, project, monkeypatch, tmp_path_factory):
-    home, backend = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("backend")
-    (home / "credentials.json").write_text(json.dumps({"current": f"file://{backend}"}))
-    monkeypatch.setenv("PULUMI_HOME", str(home))
-    assert "PULUMI_BACKEND_URL" not in json.loads(cli("env", "--json").out)
-    assert list(backend.rglob("local.json")) != []
-
-
-@pytest.mark.system
 def test_first_use_adds_a_salt_to_the_stack_file_and_leaves_the_rest_as_typed(cli, project):
     file = project / "stacks/Pulumi.local.yaml"
     typed = b"# mine\r\nx-small: &small {cores: 1}\r\nconfig:\r\n"

@@ -173,11 +173,11 @@ def test_doctor_makes_no_keys_and_its_lines_can_be_pasted_from_a_narrow_terminal
     assert not Project.find().stack().used
 
 
-def test_doctor_exits_3_when_the_node_is_gone(run, init, node, monkeypatch):
-    init()
+def test_doctor_exits_3_when_the_node_is_gone(run, node, monkeypatch):
     monkeypatch.setattr(api, "PAUSES", ())
     with serve() as gone:
-        STACK.write_text(STACK.read_text().replace(node.endpoint, gone.endpoint))
+        monkeypatch.setenv(api.TOKEN_VARIABLE, gone.token)
+        assert run("init", "--endpoint", gone.endpoint, "--ca-file", gone.ca_file).status == 0
 
     assert run("doctor").status == 3
 

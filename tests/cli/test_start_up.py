@@ -73,4 +73,4 @@ def test_daily_commands_need_no_pulumi_though_it_encrypted_the_token(cli, lab, p
     assert [event.event for event in pve.power_events if event.vmid == vm.id][:1] == ["start"]
 
     monkeypatch.setenv("PULUMI_CONFIG_PASSPHRASE", "another")
-    assert "Pulumi CLI is not installed" in cli("snapshots").err
+    assert cli("snapshots").status == (2 if own_passphrase else 0)

@@ -5,6 +5,8 @@ private key and no disk, so new keys and blank disks stand in for those.
 """
 
 import json
+import os
+import shutil
 import tarfile
 from pathlib import Path
 
@@ -58,6 +60,8 @@ def restore_proxmox(name, project, monkeypatch):
         setattr(project, section, config[f"agentvm:{section}"])
     tarfile.open(project.root / "gateway.tar", "w").close()  # The stand-in for the gateway reports from it.
 
+    # Every sample has the same token, and every test another node.
+    shutil.rmtree(Path(os.environ["XDG_STATE_HOME"], "agentvm", "tokens"), ignore_errors=True)
     pve.pveum(node["pveum"])
     token_name, _, secret = node["token"].partition("=")
     pve.apitokens[token_name], pve.token = secret, node["token"]

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from agentvm import process
 from agentvm.project import Project
 from tests.cli.in_process import cli  # noqa: F401
 from tests.plugin.test_life_cycle import starts, uuid
@@ -45,12 +46,9 @@ def test_either_computer_converges_a_shared_state_and_neither_begins_another(cli
     born = lives()
 
     # As the manual has it.
-    project.pulumi("stack", "export", "--file", str(tmp_path / "state.json"))
     passphrase = (first / ".agentvm/passphrase").read_text()
     use_backend("shared")
-    run("env")
-    project.pulumi("stack", "import", "--file", str(tmp_path / "state.json"))
-    shutil.rmtree(first / ".agentvm/state")
+    run("rebind", "--backend", f"file://{tmp_path / 'shared'}")
 
     move_to(second)
     monkeypatch.delenv("PULUMI_BACKEND_URL")
@@ -66,7 +64,8 @@ def test_either_computer_converges_a_shared_state_and_neither_begins_another(cli
     assert "lacks the stack's passphrase" in run("up", status=1)
     monkeypatch.setenv("PULUMI_CONFIG_PASSPHRASE", passphrase)
     use_backend("empty")
-    project.pulumi("stack", "init")
+    process.run(["pulumi", "stack", "init", "lab"], env={"PULUMI_SKIP_UPDATE_CHECK": "true"})
+    run("env")
     assert "another Pulumi state holds VM 200, VM 210" in project.up(succeeds=False)
     assert "does not know its VM 200, 210" in run("up", status=1)
     assert len(pve.writes) == writes

@@ -9,7 +9,7 @@ from typing import Any
 from agentvm import process
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.ground import Ground
-from agentvm.hosts.local import doctor, leaving, links, qemu, wiring
+from agentvm.hosts.local import doctor, leaving, links, qemu, strays, wiring
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.decoys import decoy_ground
 from agentvm.hosts.local.firewall import Firewall
@@ -33,7 +33,7 @@ class LocalHost:
     def __init__(self, stack: StackFiles, spec: LocalHostSpec) -> None:
         if sys.platform != "linux":
             raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
-        self._spec, self._project = spec, stack.project
+        self._spec, self._stack, self._project = spec, stack, stack.project
         self._vms, self._head_starts = stack.private("vms"), stack.private("head-starts")
         self.network = Network(stack.private("network"), uplink=spec.uplink, tenants=self._qemus)
         self.firewall = Firewall(stack.private("firewall"), self.network)
@@ -91,11 +91,12 @@ class LocalHost:
             stored.ipsets, stored.rules = {}, ()
 
     def clear_leftovers(self, stack: Stack, state: Sequence[Mapping[str, Any]]) -> list[str]:
+        strays.refuse(self._stack, state)
         # Otherwise every local step takes up what it finds.
         return ["rules that it had replaced"] if self.firewall.finish_edit() else []
 
     def machines_in_use(self) -> list[str]:
-        return []
+        return strays.machines_that_have_run(self._stack)
 
     def remove_rest(self, stack: Stack) -> list[str]:
         return leaving.remove_rest(self, stack)

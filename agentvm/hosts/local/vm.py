@@ -25,7 +25,7 @@ SHUTDOWN_TIMEOUT = 120
 
 _BACKING = "template.qcow2"
 _ORIGIN = "origin.json"
-_NEVER_RUN = "never-run"
+NEVER_RUN = "never-run"
 _OWN_SNAPSHOTS = (warm.SNAPSHOT, head_start.SNAPSHOT)
 
 
@@ -56,7 +56,7 @@ class Vm:
             (draft / qemu.DISK).rename(draft / _BACKING)
             (draft / qemu.SEED).write_bytes(seed)
             (draft / _ORIGIN).write_text(json.dumps({"version": 1, "recipe": recipe}))
-            (draft / _NEVER_RUN).touch()
+            (draft / NEVER_RUN).touch()
             disk.create(draft / qemu.DISK, _BACKING)
 
     def remove(self) -> None:
@@ -96,7 +96,7 @@ class Vm:
         open_disks.bring_in(self.directory)  # It may have stopped by itself.
         for mount, source in sources.items():
             shares.serve(self.directory, mount, source)
-        is_new = files.take_mark(self.directory / _NEVER_RUN)
+        is_new = files.take_mark(self.directory / NEVER_RUN)
         self.head_start.forgo()
         files.write(self._booted_as, self._hardware(acceleration))
         command = [*netns.enter, *self._command(acceleration)]

@@ -61,6 +61,7 @@ class Api:
         self.endpoint = endpoint
         self.ca_file = ca_file
         self.token_id = f"{user}!{name}"
+        self.on_first_answer: Callable[[], None] | None = None  # Called once the endpoint has taken the token.
         client = ProxmoxAPI(
             urlsplit(endpoint).netloc, user=user, token_name=name, token_value=self._secret, timeout=TIMEOUTS
         )
@@ -186,6 +187,9 @@ class Api:
             raise self._refusal(f"{method} {path}", response.status_code, reason)
         if not isinstance(reply, dict) or "data" not in reply:
             raise InputError(f"{self.endpoint} does not answer as Proxmox does", "check host.endpoint")
+        if answered := self.on_first_answer:
+            self.on_first_answer = None
+            answered()
         return reply
 
     def _refusal(self, what: str, status: int, reason: str) -> ApiError:

@@ -12,6 +12,7 @@ from agentvm.hosts.ground import Ground
 from agentvm.hosts.protocol import Finding, Obstacle, Power, Readback
 from agentvm.hosts.proxmox import (
     deletions,
+    destinations,
     doctor,
     drift,
     firewall,
@@ -60,7 +61,7 @@ class ProxmoxHost:
 
     @cached_property
     def api(self) -> Api:
-        return Api(self._spec.endpoint, self.find_token(), tls.pinned_ca(self._stack))
+        return destinations.client(self._stack, self._spec.endpoint, self.find_token())
 
     @cached_property
     def node(self) -> Node:
@@ -93,7 +94,7 @@ class ProxmoxHost:
         return token
 
     def try_token(self, token: str) -> None:
-        Api(self._spec.endpoint, token, tls.pinned_ca(self._stack)).get(f"/nodes/{self._spec.node}/status")
+        destinations.client(self._stack, self._spec.endpoint, token).get(f"/nodes/{self._spec.node}/status")
 
     def describe(self) -> str:
         return f"Proxmox node {self._spec.node} at {self._spec.endpoint}"
@@ -110,16 +111,18 @@ class ProxmoxHost:
         return {}
 
     def engine_variables(self) -> dict[str, str]:
+        self._require_destination()
         variables = {}
         # Room for every machine to wait for the same marker. Pulumi's own limit is four a processor.
         if (room := len(load_stack(self._stack.file).guests) + 4) > 4 * (os.cpu_count() or 1):
             variables[PARALLEL_VARIABLE] = os.environ.get(PARALLEL_VARIABLE) or str(room)
         if (ca_file := tls.pinned_ca(self._stack)).exists():
-            files.write(bundle := self._stack.private("ca-bundle.pem"), tls.bundle(ca_file))
+            files.write(bundle := tls.bundle_file(self._stack), tls.bundle(ca_file))
             variables["SSL_CERT_FILE"] = str(bundle)
         return variables
 
     def prepare_engine(self) -> None:
+        self._require_destination()
         keychain.admit(self._spec.endpoint, tls.pinned_ca(self._stack))
 
     def site_ranges(self) -> Ranges:
@@ -132,7 +135,7 @@ class ProxmoxHost:
         return True
 
     def clear_leftovers(self, stack: Stack, state: Sequence[Mapping[str, Any]]) -> list[str]:
-        return leftovers.clear(self.node, stack, state)
+        return leftovers.clear(self.node, self._stack, stack, state)
 
     def machines_in_use(self) -> list[str]:
         return [f"VM {vm.id}" for vm in self.node.own_vms() if leftovers.may_hold_work(vm)]
@@ -278,6 +281,11 @@ class ProxmoxHost:
     def ground(self, stack: Stack, machine: Machine) -> Iterator[Ground]:
         with ExitStack() as resources:
             yield DeclaredGround(self._spec.endpoint, stack, machine, resources)
+
+    def _require_destination(self) -> None:
+        """For the plugin, which takes the token from the environment."""
+        token = os.environ.get(TOKEN_VARIABLE) or self._stack.kept_token()
+        destinations.require(self._stack, self._spec.endpoint, token)
 
     def _own(self, machine: Machine) -> Vm:
         if not (vm := self.node.find(machine.id)):

@@ -3,21 +3,21 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from agentvm.errors import FailedError, UnreachableError
+from agentvm.errors import UnreachableError
 from agentvm.hosts.proxmox import drives, hardware, tags
 from agentvm.hosts.proxmox.api import TASK_TIMEOUT
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.node import Node, declared_ids
 from agentvm.hosts.proxmox.storages import content_of
 from agentvm.hosts.proxmox.vm import Vm
-from agentvm.project.engine import SHARE_STATE
+from agentvm.project import StackFiles, recovery
 from agentvm.spec import Stack
 from agentvm.waiting import eventually
 
 Resource = Mapping[str, Any]
 
 
-def clear(node: Node, stack: Stack, resources: Sequence[Resource]) -> list[str]:
+def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence[Resource]) -> list[str]:
     """Returns what it removed."""
     _await_tasks(node, stack)
     state = _State(resources)
@@ -28,10 +28,8 @@ def clear(node: Node, stack: Stack, resources: Sequence[Resource]) -> list[str]:
     strays = [vm for vm in vms if not state.knows(vm)]
     # Before anything is removed: if the state is lost, then so is the right to call anything a leftover.
     if used := [str(vm.id) for vm in strays if may_hold_work(vm)]:
-        raise FailedError(
-            f"this stack's state does not know its VM {', '.join(used)}, which has run and may hold work",
-            f"use the state that made it: {SHARE_STATE}. If it is lost, save the work and remove the VM in Proxmox",
-        )
+        cause = f"this stack's state does not know its VM {', '.join(used)}, which has run and may hold work"
+        raise recovery.unknown_machines(stack_files, cause, "remove the VM in Proxmox")
     removed = []
     for vm in vms:
         if vm in strays or (state.failed_to_make(vm) and vm.is_unused()):

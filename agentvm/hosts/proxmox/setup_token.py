@@ -7,7 +7,7 @@ import os
 import re
 
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import roles
+from agentvm.hosts.proxmox import destinations, roles
 from agentvm.hosts.proxmox.api import Api, ApiError
 
 VARIABLE = "AGENTVM_SETUP_TOKEN"
@@ -36,7 +36,10 @@ def find(api: Api, path: str) -> Api | None:
     token = given if "!" in given else f"{USER}!{TOKEN_NAME}={given}"
     if not re.fullmatch(r"[^\s!=]+@[\w.-]+![\w.-]+=[!-~]+", token, re.ASCII):
         raise InputError(f"{VARIABLE} is not a token", "set it to the `value` that `pveum user token add` printed")
+    if not destinations.may_go(token, destination := destinations.Destination.of(api.endpoint, api.ca_file)):
+        return None
     second = Api(api.endpoint, token, api.ca_file)
+    second.on_first_answer = lambda: destinations.allow_token(token, destination)
     try:
         return second if "Sys.Modify" in roles.held(second, path) else None
     except ApiError as error:
@@ -54,5 +57,5 @@ def require(api: Api, path: str, purpose: str) -> Api:
 
 def absence() -> str:
     if os.environ.get(VARIABLE, "").strip():
-        return f"the setup token in {VARIABLE} has expired, is mistyped, or lacks that"
+        return f"the setup token in {VARIABLE} has expired, is mistyped, is another node's, or lacks that"
     return f"there is no setup token in {VARIABLE}"

@@ -16,6 +16,11 @@ def pinned_ca(stack: StackFiles) -> Path:
     return stack.file.with_name(f"{stack.name}.ca.pem")
 
 
+def bundle_file(stack: StackFiles) -> Path:
+    """Where the plugin gets the roots and the pin."""
+    return stack.private("ca-bundle.pem")
+
+
 def context(ca_file: Path | None) -> ssl.SSLContext:
     """Trusts the pinned CA alone where there is one, else the system's roots."""
     if not (ca_file and ca_file.exists()):
