@@ -17,10 +17,12 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_WAITS = "waits for `up`"
+
 
 @app.command()
 def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
-    """Show each guest, and whether its firewall is the declared one."""
+    """Show each guest as it is, whether its firewall is the declared one, and what waits for `up`."""
     from agentvm.cli.tables import print_table
     from agentvm.guard import outdated
     from agentvm.guest.status import status_of
@@ -38,7 +40,10 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
         print_table(columns, rows, f"Stack {status.stack}, on {status.host}")
         notes = [(m.name, "exception", note) for m in machines for note in m.exceptions]
         notes += [(m.name, "outdated", _renewal(m.name, m is status.gateway)) for m in machines if m.outdated]
-        print_table(("", "", ""), notes + [(m.name, "differs", note) for m in machines for note in m.drift[:20]])
+        notes += [(m.name, _WAITS, note) for m in machines for note in m.pending]
+        notes += [(name, _WAITS, "it has left the stack, so `up` deletes it") for name in status.removed]
+        notes += [(m.name, "differs", note) for m in machines for note in m.drift[:20] if note not in m.pending]
+        print_table(("", "", ""), notes)
     for moved in [machine for machine in machines if machine.state in ("migrated", "untagged")]:
         # This raises, with the fix: `up` is not it.
         deployment.host.power(
@@ -47,7 +52,8 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
     if status.no_evidence:
         raise status.no_evidence
     if any(machine.drift for machine in machines):
-        raise FailedError("a firewall is not the one that the stack declares", "run `agentvm up`")
+        what = "firewall" if any(machine.firewall == "differs" for machine in machines) else "size"
+        raise FailedError(f"a {what} is not the one that the stack declares", "run `agentvm up`")
 
 
 @app.command()

@@ -66,6 +66,9 @@ class Report(BaseModel):
         changed = sorted(name for name in digests | self.files if digests.get(name) != self.files.get(name))
         return faults + [f"the gateway's {name} is not the declared one" for name in changed]
 
+    def allows_every_name(self, guest: str) -> bool:
+        return f"@{guest}" in self.lists.get("endings.acl", [])
+
     def exceptions(self, guest: str) -> list[str]:
         left = self.loosened.get(guest)
         return [f"every public name, for another {-(-left // 60)} min"] if left else []

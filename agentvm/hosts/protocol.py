@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from ipaddress import IPv4Address
@@ -33,6 +33,7 @@ class Readback:
     outside: Sequence[str] = ()  # The VM's other undeclared settings, which are put right with no restart.
     sizes: Sequence[str] = ()  # A size that is not the stack's. It is shown, and stops nothing.
     unmodelled: str | None = None  # Why the proof may not say what the host makes of that text.
+    size: Mapping[str, int | str] = field(default_factory=dict)  # Its cores, memory and disk, as a stack spells them.
 
 
 @dataclass(frozen=True)

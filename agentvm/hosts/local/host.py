@@ -126,7 +126,7 @@ class LocalHost:
 
     def read_firewall(self, machine: Machine) -> Readback:
         faults = [*self.firewall.faults(), *self.vm(machine).device_faults(), *self.wiring_faults(machine)]
-        return Readback(fw.render(self.firewall.stored(machine).ruleset), faults)
+        return Readback(fw.render(self.firewall.stored(machine).ruleset), faults, size=self.vm(machine).size())
 
     def set_callers(self, machine: Machine, rules: Ruleset) -> None:
         raise AssertionError("the local host has one workstation")

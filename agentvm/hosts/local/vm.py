@@ -130,6 +130,13 @@ class Vm:
                 finally:
                     self.delete_snapshot(head_start.SNAPSHOT)
 
+    def size(self) -> dict[str, int | str]:
+        """As it runs. Empty for one that is off, which starts with the stack's."""
+        if not self._qemu.pid:
+            return {}
+        booted_as, _ = json.loads(self._booted_as.read_text())
+        return {key: booted_as[key] for key in ("cores", "memory", "disk")}
+
     def needs_restart(self, acceleration: qemu.Acceleration) -> bool:
         if not self._qemu.pid:
             return False

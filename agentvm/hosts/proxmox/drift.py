@@ -139,10 +139,18 @@ def _of_name(machine: Machine, config: Config) -> list[str]:
     return [] if is_right else [f"name is {_shown(config.get('name', ''))}, not `{machine.name}`"]
 
 
+def size_of(config: Config) -> dict[str, int | str]:
+    cores, memory = _cores_and_memory(config)
+    return {"cores": cores, "memory": format_size(memory), "disk": format_size(hardware.disk_size(config))}
+
+
+def _cores_and_memory(config: Config) -> tuple[int, int]:
+    return int(config.get("cores", 1)), int(hardware.properties(config.get("memory", 512), first="current")["current"])
+
+
 def _of_size(machine: Machine, config: Config) -> list[str]:
     """Return the differences in size. Nothing says whether the node's side or the stack file was edited."""
-    cores = int(config.get("cores", 1))
-    memory = int(hardware.properties(config.get("memory", 512), first="current")["current"])
+    cores, memory = _cores_and_memory(config)
     faults = [f"cores is {cores} on the node, and {machine.cores} in the stack"] if cores != machine.cores else []
     if memory != machine.memory:
         faults.append(f"memory is {format_size(memory)} on the node, and {format_size(machine.memory)} in the stack")

@@ -166,7 +166,7 @@ class ProxmoxHost:
     def read_firewall(self, machine: Machine) -> Readback:
         vm = self.vm(machine)
         faults = self.datacenter.faults()
-        settings = drift.of_both(machine, self.node.tag, vm.config(current=True), vm.config())
+        settings = drift.of_both(machine, self.node.tag, current := vm.config(current=True), vm.config())
         faults += settings.faults
         if bridge := machine.entrance.inner_bridge:
             faults += [*self.bridges.faults(bridge), *self.bridges.strangers(bridge)]
@@ -177,6 +177,7 @@ class ProxmoxHost:
             list(dict.fromkeys(faults)),
             outside=[*settings.outside, *vm.ha_faults()],
             sizes=settings.sizes,
+            size=drift.size_of(current),
             unmodelled=_NFTABLES if self.datacenter.uses_nftables() else None,
         )
 

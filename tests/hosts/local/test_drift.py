@@ -62,6 +62,18 @@ def test_a_guest_as_we_made_it_has_no_drift(lab, status):
     assert not lab.host.needs_restart(lab.machine)
 
 
+def test_an_edit_of_its_memory_is_shown_as_waiting(lab, status):
+    file = lab.deployment.files.file
+    before = file.read_text()
+    file.write_text(before.replace("512MiB", "2GiB"))
+    try:
+        row, *notes = [line for line in status().out.splitlines() if line.lstrip().startswith("agent")]
+    finally:
+        file.write_text(before)
+    assert "512MiB" in row
+    assert "waits for `up` memory is 512MiB, and 2GiB in the stack" in " ".join(" ".join(notes).split())
+
+
 WIRING = {
     f"missing route `dev {TAP} dst 198.19.1.2` in table 2001": [f"link set {TAP} down"],
     "unexpected routing rule `1001: iif slot2 lookup 1001`": ["rule add priority 1001 iif slot2 lookup 1001"],
