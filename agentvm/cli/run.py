@@ -10,6 +10,7 @@ import typer
 
 from agentvm import progress
 from agentvm.cli import consent, runs
+from agentvm.cli.code import SendOption
 from agentvm.cli.options import GuestOption, JsonOption, StackOption, open_deployment, own_variables, print_json
 from agentvm.errors import InputError
 
@@ -36,6 +37,7 @@ def run(
     max_cost: Annotated[str | None, typer.Option(metavar="USD", help="Default: the stack's.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Default: Claude Code's.")] = None,
     dirty: Annotated[bool, typer.Option("--dirty", help="Send a path's uncommitted changes too.")] = False,
+    send: SendOption = None,
     branch: Annotated[str | None, typer.Option(metavar="NAME", help="Of a URL. Default: its own.")] = None,
     in_guest: Annotated[bool, typer.Option("--in-guest", help="Let the guest clone a URL itself.")] = False,
     fresh: Annotated[bool, typer.Option("--fresh", help="Go back to `base` first.")] = False,
@@ -63,12 +65,15 @@ def run(
     orders = _orders(deployment, options, each, resume)
     if dirty and all(order.source.url for order in orders):
         raise InputError("--dirty: a URL has no uncommitted changes", "leave it out, or give a path")
+    if send and not dirty:
+        raise InputError("--send: uncommitted files go only with --dirty", "add --dirty")
     if in_guest and not any(order.source.url for order in orders):
         raise InputError("--in-guest: a guest cannot clone a path of yours", "leave it out, or give a URL")
     earlier = orders[0].resumes
     manner = queuing.Manner(
         variables=own_variables(env or []) if env or not earlier else _passed_again(earlier.passed),
         dirty=dirty,
+        send=send or (),
         in_guest=in_guest,
         refresh=partial(_refresh, deployment, force, delete_newer) if fresh else None,
     )

@@ -28,6 +28,7 @@ class Manner:
 
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     dirty: bool = False
+    send: Sequence[str] = ()  # Uncommitted files that go though they look like credentials.
     in_guest: bool = False
     refresh: Callable[[Sequence[Machine]], None] | None = None  # Takes the guests back to `base`.
 
@@ -125,9 +126,8 @@ class _Guest:
             return workspace.clone(self._dev, source, run, order.branch), []
         if order.branch:
             sources.select(source, order.branch)
-        return workspace.send(
-            self._dev, self._ledger, source, run, history, dirty=self._manner.dirty and not source.url
-        )
+        dirty, send = (False, ()) if source.url else (self._manner.dirty, self._manner.send)
+        return workspace.send(self._dev, self._ledger, source, run, history, dirty=dirty, also=send)
 
     def _job(self, order: Order, record: Record) -> Job:
         declared = order.source.declared

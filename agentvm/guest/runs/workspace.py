@@ -17,13 +17,20 @@ _SETTLED = (Outcome.DONE, Outcome.NO_CHANGES)
 
 
 def send(
-    guest: Transport, ledger: Ledger, source: Source, run: str, earlier: Sequence[Record], *, dirty: bool
+    guest: Transport,
+    ledger: Ledger,
+    source: Source,
+    run: str,
+    earlier: Sequence[Record],
+    *,
+    dirty: bool,
+    also: Sequence[str],
 ) -> tuple[Checkout, list[str]]:
     """Returns the notes on what stayed behind too. `earlier` are this guest's runs."""
     name = _name(source, run)
     if siblings := [record.checkout.name for record in earlier if record.checkout.repository == source.path]:
         remote.ask(guest, "workspace", ["borrow", name, siblings[-1]])
-    pushed = push(source.repository, guest, ledger, name=name, dirty=dirty)
+    pushed = push(source.repository, guest, ledger, name=name, dirty=dirty, send=also)
     if pushed.obstacle:
         raise nonsense(guest)
     commit = pushed.uncommitted or pushed.commit

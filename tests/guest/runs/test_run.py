@@ -60,6 +60,13 @@ def test_what_the_set_up_and_the_user_changed_is_not_the_agents_work(desk, monke
     assert [path for path in stored if path.is_file() and b"made-up" in path.read_bytes()] == []
 
 
+def test_an_uncommitted_credential_goes_only_by_name(desk):
+    sh(desk.app, "echo A=1 > .env; echo B=2 > .env.test")
+    record = desk.run("cat .env* > ~/seen", "--dirty", "--send", ".env.test", status=1)
+    assert (desk.agent.home / "seen").read_text() == "B=2\n"
+    assert "Held back as credentials: .env (" in record["notes"][0]
+
+
 def test_a_failed_set_up_says_why_and_starts_no_agent(desk):
     desk.declare(repos={"app": {"source": str(desk.app), "setup": "echo no such package; exit 7"}})
     record = desk.run("commit two", status=1)
