@@ -8,23 +8,33 @@ import tempfile
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from agentvm.errors import AgentvmError, FailedError
 
 
 def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
+    with drafting(path, mode) as draft:
+        draft.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def drafting(path: Path, mode: int) -> Iterator[IO[bytes]]:
+    """Yield a file to fill, which becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
-        with os.fdopen(descriptor, "wb") as draft:
-            draft.write(content.encode() if isinstance(content, str) else content)
+        with os.fdopen(descriptor, "w+b") as draft:
+            yield draft
             draft.flush()
             os.fchmod(descriptor, mode)
             os.fsync(descriptor)
         Path(name).replace(path)
-    except OSError as error:
+    except BaseException as error:
         Path(name).unlink(missing_ok=True)
-        raise OSError(error.errno, error.strerror, str(path)) from None  # A failed write names no file.
+        if isinstance(error, OSError):
+            raise OSError(error.errno, error.strerror, str(path)) from None  # A failed write names no file.
+        raise
 
 
 @contextmanager

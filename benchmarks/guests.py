@@ -40,7 +40,7 @@ def _rows(site: Site, wanted: list[str], scratch: Path) -> Iterator[Row]:
     recipe = recipe_for(site.files.project, deployment.stack.template, host)
 
     def until_ssh(guest: str, *command: str) -> float:
-        return seconds(site.agentvm, *command, guest, "--force") + seconds(site.agentvm, "exec", guest, "--", "true")
+        return seconds(site.agentvm, *command, guest) + seconds(site.agentvm, "exec", guest, "--", "true")
 
     plain: process.Command = ["ssh", "-F", deployment.connect(agent, DEV).config, "-S", "none", "agent", "true"]
     yield Row(

@@ -30,7 +30,8 @@ class Site:
         self.stack = deployment.stack
         self.step = Steps(deployment, token)
         self.backend = choose_backend(deployment, self.step, token)
-        claim = self.step(Claim, "stack", pulumi.ResourceOptions(), owner=Identity(deployment.files).owner)
+        owner, guests = Identity(deployment.files).owner, sorted(each.identity for each in deployment.machines())
+        claim = self.step(Claim, "stack", pulumi.ResourceOptions(), owner=owner, guests=guests)
         self.foundation = [claim, *self.backend.foundation(pulumi.ResourceOptions(depends_on=[claim]))]
 
     @classmethod

@@ -15,6 +15,7 @@ SYSTEM = (
     "tests/gateway/",
     "tests/guest/home/test_deploy_keys.py",
     "tests/guest/runs/",
+    "tests/workstation/test_losses.py",
     "tests/workstation/test_power.py",
     # Real git on both sides, and a Python that passes for macOS's
     "tests/guest/code/",

@@ -27,6 +27,7 @@ from agentvm.cli import (
     report,
     run,
     runs,
+    salvage,
     undo,
     upkeep,
 )
@@ -37,7 +38,7 @@ from agentvm.text import printable
 
 _SECTIONS = {
     "The stack": [init.app, project.app, converge.app, power.app, report.app],
-    "Daily work": [run.app, runs.app, access.app, code.app, repo.app, undo.app, egress.app],
+    "Daily work": [run.app, runs.app, access.app, code.app, salvage.app, repo.app, undo.app, egress.app],
     "Now and then": [firewall.app, forges.app, computers.app, upkeep.app],
     "With no VM and no project": [guardrails.app, jail.app],
 }

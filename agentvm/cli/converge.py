@@ -5,15 +5,11 @@ from typing import Annotated
 import typer
 
 from agentvm.cli import report
-from agentvm.cli.consent import confirm_interruption, confirm_leaving, confirm_loss
-from agentvm.cli.options import JsonOption, StackOption, open_deployment, print_json
+from agentvm.cli.consent import confirm_interruption, confirm_removal
+from agentvm.cli.options import ForceOption, JsonOption, StackOption, YesOption, open_deployment, print_json
 from agentvm.text import printable
 
 app = typer.Typer()
-
-ForceOption = Annotated[
-    bool, typer.Option("--force", "--yes", "-y", help="Go on even if that loses unfetched work or interrupts a run.")
-]
 
 
 @app.command()
@@ -24,6 +20,7 @@ def up(
     ] = None,
     verify: Annotated[bool, typer.Option(help="Verify the guests afterwards.")] = True,
     force: ForceOption = False,
+    yes: YesOption = False,
 ) -> None:
     """Install what is missing, converge the stack, and verify its guests."""
     from agentvm.project import Project, edit
@@ -32,7 +29,7 @@ def up(
     if uplink is not None:
         edit.set_key(Project.find().stack(stack), ("host", "uplink"), uplink)
     deployment = open_deployment(stack)
-    lifecycle.up(deployment, lambda losses: confirm_loss(losses, force), None if force else confirm_interruption)
+    lifecycle.up(deployment, force=force, confirm_interruption=None if force or yes else confirm_interruption)
     if updating.is_gateway_due(deployment):
         updating.renew_gateway(deployment)
     if verify and deployment.stack.guests:
@@ -45,6 +42,7 @@ def up(
 def down(
     stack: StackOption = None,
     force: ForceOption = False,
+    yes: YesOption = False,
     everything: Annotated[
         bool, typer.Option("--all", help="Remove all that agentvm made, keys and caches too, and list what it cannot.")
     ] = False,
@@ -54,9 +52,9 @@ def down(
 
     deployment = open_deployment(stack)
     if not everything:
-        lifecycle.down(deployment, lambda losses: confirm_loss(losses, force))
+        lifecycle.down(deployment, force=force)
         return
-    left = leaving.leave(deployment, lambda losses: confirm_leaving(losses, force, deployment.files.name))
+    left = leaving.leave(deployment, force=force, confirm=lambda what: confirm_removal(what, force or yes))
     lines = [f"Removed {what}" for what in left.removed] or ["There was nothing to remove."]
     lines += ["", "These are left for you to remove:"] if left.remainders else []
     for remainder in left.remainders:

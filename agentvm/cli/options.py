@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 StackOption = Annotated[str | None, typer.Option("--stack", "-s", metavar="NAME", help="The stack to use.")]
+ForceOption = Annotated[bool, typer.Option("--force", help="Discard unfetched work, as AGENTVM_DISCARD does.")]
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Answer yes to questions. It never discards work.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 GuestOption = Annotated[str | None, typer.Option("--guest", "-g", metavar="GUEST", help="Default: the only one.")]
 GuestArgument = Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Default: the only one.")]

@@ -144,13 +144,7 @@ def _orders(
 def _refresh(deployment: "Deployment", force: bool, delete_newer: bool, machines: "Sequence[Machine]") -> None:
     from agentvm.workstation import fresh
 
-    loss = f"discards all that has changed on {', '.join(machine.name for machine in machines)} since base"
-    fresh.refresh(
-        deployment,
-        machines,
-        lambda losses: consent.confirm_loss(losses, force, loss),
-        lambda newer: consent.confirm_deletion(newer, delete_newer),
-    )
+    fresh.refresh(deployment, machines, lambda newer: consent.confirm_deletion(newer, delete_newer), force=force)
 
 
 def _passed_again(names: list[str]) -> dict[str, str]:

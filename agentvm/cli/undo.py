@@ -7,6 +7,7 @@ import typer
 from agentvm import progress
 from agentvm.cli import consent
 from agentvm.cli.options import (
+    ForceOption,
     GuestArgument,
     GuestOption,
     GuestsArgument,
@@ -27,7 +28,6 @@ app = typer.Typer()
 WordsArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[NAME]", help="The snapshot. A guest's name may stand beside it.")
 ]
-ForceOption = Annotated[bool, typer.Option("--force", help="Go on even if the guest holds unfetched work.")]
 
 
 @app.command()
@@ -96,9 +96,9 @@ def rollback(
         target = undo.find(deployment, machine, name)
         if name is None:
             progress.say(f"{machine.name}'s newest snapshot is {target.name}, of {_when(target)}.")
-        undo.review(deployment, machine, target.name)  # So that nobody is asked about one that cannot be done.
-        loss = f"discards all that has changed on {machine.name} since {target.name}"
-        consent.confirm_loss(losing.losses(deployment, [machine.name], []), force, loss)
+        newer = undo.review(deployment, machine, target.name)
+        if not force:
+            losing.review_rollback(deployment, target.name, {machine: newer})
         undo.roll_back(
             deployment,
             machine,
@@ -117,8 +117,7 @@ def rebuild(guest: GuestArgument = None, force: ForceOption = False, stack: Stac
 
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
-    loss = f"deletes {machine.name} with all that is on it and its snapshots"
-    rebuilding.rebuild(deployment, machine, lambda losses: consent.confirm_loss(losses, force, loss))
+    rebuilding.rebuild(deployment, machine, force=force)
     print(f"{machine.name} has been rebuilt.")
 
 

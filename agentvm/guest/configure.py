@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 from pydantic import BaseModel
 
 from agentvm import data, templates
-from agentvm.guest import payload
+from agentvm.guest import made, payload
 from agentvm.guest.bake import resolv_conf
 from agentvm.guest.guardrails import guardrail_files, with_parser
 from agentvm.guest.home import home_files
@@ -92,6 +92,7 @@ def configure(
     ssh.close()  # One that an interrupted run left may be to the machine as it was before a restart.
     try:
         ssh.wait()
+        made.note_delivery(stack, machine.name)
         if seed_key:
             host.keep_head_start(machine)
         payload.deliver(ssh, with_parser(content, ssh), "configure.sh", log, timeout=TIMEOUT)

@@ -27,6 +27,11 @@ def drift(stack: StackFiles, host: Host, machine: Machine, recorded: str) -> str
     return boot.summary(faults)
 
 
+def with_todays_callers(stack: StackFiles, host: Host, machine: Machine, recorded: str) -> str:
+    """Return the .fw text in Pulumi's state, as `agentvm workstation` may have changed it since."""
+    return host.read_firewall(machine).text if drift(stack, host, machine, recorded) == _NEW_CALLERS else recorded
+
+
 def need_restart(host: Host, recorded: str, drifted: str | None, new: str) -> bool:
     if drifted == _NEW_CALLERS:
         return not differ_in_callers_only(recorded, new) and host.flows_outlive(recorded, new)

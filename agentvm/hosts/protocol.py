@@ -140,6 +140,9 @@ class Host(Protocol):
     def power(self, machine: Machine) -> Power:
         """ABSENT also where the VM is somebody else's. Raises DisplacedError for ours if it has been moved."""
 
+    def disk_stamp(self, machine: Machine) -> str | None:
+        """Of a stopped machine: a text that is another once anybody has started it. None where the host cannot tell."""
+
     def is_known_off(self, machine: Machine) -> bool:
         """Whether it is stopped, where the host can tell with no request. Otherwise False."""
 

@@ -65,11 +65,12 @@ class Engine:
         with suppress(AgentvmError, OSError):  # What Pulumi had to say of its own run matters more.
             states.keep_copy(self.stack, self._binding().location(self.stack).read())
 
-    def show(self, *arguments: str) -> None:
+    def show(self, *arguments: str, variables: dict[str, str] | None = None) -> None:
         """Run with Pulumi's own display."""
         if arguments[0] == "up" and (parallel := self._host_variables.get(PARALLEL_VARIABLE)):
             arguments = (*arguments, f"--parallel={parallel}")  # Older releases do not read the variable.
-        status = process.attach(self._command(arguments), env=self._variables(), cwd=self._project.root)
+        env = self._variables() | (variables or {})
+        status = process.attach(self._command(arguments), env=env, cwd=self._project.root)
         self.keep_copy()
         if status:
             raise FailedError(f"`pulumi {arguments[0]}` failed", "mend what it reports above, and run it again")

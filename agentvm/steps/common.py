@@ -7,7 +7,7 @@ from ipaddress import IPv4Address
 
 from agentvm import files
 from agentvm.errors import InputError
-from agentvm.guest import boot, evidence, flows, logins, ssh
+from agentvm.guest import boot, evidence, flows, logins, made, ssh
 from agentvm.guest.bake import bake
 from agentvm.guest.configure import Settings, configure, guest_payload, stamp_of
 from agentvm.guest.payload import Payload
@@ -17,6 +17,7 @@ from agentvm.policy import Ruleset
 from agentvm.project import binding, computers, locks, recovery, renames
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine, Recipe
+from agentvm.steps import deleting
 from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
 
 
@@ -24,12 +25,16 @@ class Claim(Step):
     """Binds the state to one identity and one kind of host. All else depends on it."""
 
     owner: str
+    guests: tuple[str, ...] | None = None  # Their identities.
 
     def apply(self, before: Outputs | None) -> Outputs:
         # It comes first and goes last, so a state that lacks it has made none of them.
         if not before and (found := self.host.machines_in_use()):
             cause = f"nothing was changed, as another Pulumi state holds {', '.join(found)}"
             raise recovery.unknown_machines(self.files, cause, "run `agentvm up`, which says how to remove them")
+        # Pulumi would delete them last, when the gateway has dropped them and others may have their addresses.
+        leaving = [each for each in made.machines(self.files) if each.identity not in (self.guests or ())]
+        deleting.release(self.files, self.host, [each for each in leaving if before and not each.slots])
         return {}
 
     def inspect(self, outputs: Outputs) -> None:
@@ -39,6 +44,8 @@ class Claim(Step):
         if not self.files.used or Identity(self.files).owner != self.owner:
             raise self._other_identity(self.stack)
         binding.require_under_pulumi(self.files)
+        if self.guests is not None:
+            made.keep_only(self.files, self.guests)
 
     def remove(self, outputs: Outputs) -> None:
         if self.host.witness:  # Whichever command first needs it makes it, so no other step can answer for it.
@@ -95,6 +102,7 @@ class Seed(Step):
 
     def apply(self, before: Outputs | None) -> Outputs:
         computers.hold_slot(self.files, self.machine.name, self.machine.slot)
+        made.note(self.files, self.machine, **({} if before else {"is_blank": True}))
         if before:
             return {name: before[name] for name in self.output_names}
         identity = Identity(self.files)
@@ -109,12 +117,14 @@ class Seed(Step):
         # The program runs next. With another computer's record, or an old checkout's, it would move the guest.
         if self.files.used:
             computers.hold_slot(self.files, self.machine.name, self.machine.slot)
+            made.note(self.files, self.machine)
 
     def remove(self, outputs: Outputs) -> None:
         (self.files.project.root / outputs["path"]).unlink(missing_ok=True)
         self.host.report_deletions()
         self.host.drop_head_start(self.machine)
         computers.hold_slot(self.files, self.machine.name, None)
+        made.forget(self.files, self.machine)
 
 
 class VmStep(Step):
@@ -127,7 +137,10 @@ class VmStep(Step):
 
     def remove(self, outputs: Outputs) -> None:
         """Whichever of these Pulumi deletes first refuses, while the machine is still whole and running."""
-        self.host.require_removable(self.machine)
+        record = made.find(self.files, self.machine.name)
+        # Where a VM had gone, the steps that followed it are removed only once its successor runs.
+        if not record or record.vm in (None, self.vm):
+            deleting.before_removing(self.files, self.host, self.machine)
 
 
 class Start(VmStep):
@@ -138,6 +151,7 @@ class Start(VmStep):
     firewall: str
 
     def apply(self, before: Outputs | None) -> Outputs:
+        made.note(self.files, self.machine, firewall=self.firewall, vm=self.vm)
         if self.host.needs_restart(self.machine) or (before and self._has_forbidden_flows(before)):
             self.host.stop(self.machine, graceful=True)
         if off := self.host.power(self.machine) is not Power.RUNNING:
@@ -152,6 +166,7 @@ class Start(VmStep):
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
         power = self.host.power(self.machine)
+        made.note(self.files, self.machine, firewall=self.firewall, vm=self.vm)
         if power is not Power.RUNNING:
             return Gone() if power is Power.ABSENT else Drift("the guest is off")
         reason = flows.drift(self.files, self.host, self.machine, self.firewall)
@@ -198,3 +213,6 @@ class Base(VmStep):
             if self.machine.warm:
                 self.host.keep_warm(self.machine, stamp_of(ssh.Ssh(self.files, self.host, self.machine, ssh.ADMIN)))
         return {}
+
+    def inspect(self, outputs: Outputs) -> None:
+        made.note_delivery(self.files, self.machine.name)  # It may have been another computer's.

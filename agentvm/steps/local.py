@@ -11,6 +11,7 @@ from agentvm.hosts import Power
 from agentvm.hosts.local import LocalHost, seal
 from agentvm.policy import Rule
 from agentvm.spec import LocalHostSpec, Machine
+from agentvm.steps import deleting
 from agentvm.steps.common import VmStep
 from agentvm.steps.step import Drift, Gone, Outputs, Step
 
@@ -89,6 +90,9 @@ class LocalVm(LocalStep):
         return Drift(faults[0]) if (faults := self.host.wiring_faults(self.machine)) else None
 
     def remove(self, outputs: Outputs) -> None:
+        deleting.before_removing(
+            self.files, self.host, self.machine
+        )  # A run that was killed may have left no other step.
         self.host.destroy(self.machine)
 
     def _is_spoilt_gateway(self) -> bool:

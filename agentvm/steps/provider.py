@@ -9,6 +9,7 @@ from pulumi import dynamic
 
 from agentvm import steps
 from agentvm.errors import AgentvmError, FailedError
+from agentvm.steps import deleting
 from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
 from agentvm.steps.threads import widen_own_pool
 
@@ -21,6 +22,10 @@ class StepProvider(dynamic.ResourceProvider):
 
     def configure(self, req: dynamic.ConfigureRequest) -> None:
         widen_own_pool()
+
+    def check(self, _olds: Outputs, news: Outputs) -> dynamic.CheckResult:
+        deleting.PROGRAM_RAN.set()
+        return dynamic.CheckResult(news, [])
 
     def create(self, props: Outputs) -> dynamic.CreateResult:
         with _plain_errors():

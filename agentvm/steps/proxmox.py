@@ -4,8 +4,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from agentvm.errors import InputError
+from agentvm.guest import made
 from agentvm.spec import ProxmoxHostSpec
 from agentvm.spec import values as v
+from agentvm.steps import deleting
 from agentvm.steps.step import Drift, Gone, Outputs, Step
 
 if TYPE_CHECKING:
@@ -101,6 +103,8 @@ class Incarnation(ProxmoxStep):
             removal.require_removable(vm)
             if self.purges:
                 removal.refuse_purge(vm)
+            for machine in (each for each in made.machines(self.files) if each.id == vm.id):
+                deleting.before_removing(self.files, self.host, machine)
             deletions.expect(self.files, vm)
 
     def _images(self) -> list["Vm"]:

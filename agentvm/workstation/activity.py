@@ -59,10 +59,11 @@ def restarts(deployment: Deployment, resources: Sequence[Resource]) -> list[Mach
     return list(filter(restarted, lasting_machines(deployment.stack)))
 
 
-def spare_runs(deployment: Deployment, guests: Sequence[Machine], what: str, confirm: ConfirmInterruption) -> None:
-    """A guest that does not answer is no reason to refuse: a restart may be just what it needs."""
+def spare_runs(deployment: Deployment, guests: Sequence[Machine], what: str, confirm: ConfirmInterruption) -> list[str]:
+    """Return the guests that did not answer, which is no reason to refuse: a restart may be just what they need."""
     found = of(deployment, guests)
     for guest in found.silent:
         progress.say(f"warning: {guest} could not be asked whether it has a run going")
     if found.runs:
         confirm(found.runs, what)
+    return list(found.silent)

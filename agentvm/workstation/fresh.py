@@ -12,14 +12,16 @@ from agentvm.workstation import losing, undo, watching
 def refresh(
     deployment: Deployment,
     machines: Sequence[Machine],
-    confirm_loss: losing.ConfirmLoss,
     confirm_deletion: undo.ConfirmDeletion,
+    *,
+    force: bool,
 ) -> None:
     """Every question comes before the first rollback."""
     guests = [machine.name for machine in machines]
     newer = [undo.review(deployment, machine, BASE_SNAPSHOT) for machine in machines]
     watching.collect(deployment, guests)
-    confirm_loss(losing.losses(deployment, guests, []))
+    if not force:
+        losing.review_rollback(deployment, BASE_SNAPSHOT, dict(zip(machines, newer, strict=True)))
     for snapshots in filter(None, newer):
         confirm_deletion(snapshots)
     for machine in machines:

@@ -1,6 +1,7 @@
 """`down --all`. The stack's keys go last, since they say what is its own: up to then it can always be run again."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from agentvm import files, process
 from agentvm.errors import AgentvmError, FailedError
+from agentvm.guest import loss
 from agentvm.guest.code.repository import Repository
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs.record import Records
@@ -27,7 +29,8 @@ class Left:
     remainders: list[Remainder]
 
 
-def leave(deployment: Deployment, confirm_loss: losing.ConfirmLoss) -> Left:
+def leave(deployment: Deployment, *, force: bool, confirm: Callable[[str], None]) -> Left:
+    """`confirm` is given what would be removed that is not work. It raises to refuse."""
     stack, project = deployment.files, deployment.files.project
     engine: Engine | None
     with locking.exclusive(deployment):
@@ -41,12 +44,20 @@ def leave(deployment: Deployment, confirm_loss: losing.ConfirmLoss) -> Left:
             guests = sorted({*losing.guests_among(resources), *made})
         else:
             engine, resources, guests = _empty_stack(stack), [], []
-        losses = losing.losses(deployment, guests, resources) if guests else {}
-        only_here = _records(stack) + (_pulled_work(project) if is_last else [])
-        confirm_loss(losses | ({".agentvm": only_here} if only_here else {}))
+        only_here = _salvaged(stack) + (_pulled_work(project) if is_last else [])
+        if only_here and not (force or loss.ALL in loss.discarded()):
+            raise FailedError(
+                "\n  ".join(
+                    [f"nothing was changed, as this removes all that agentvm keeps for {stack.name}:", *only_here]
+                ),
+                f"move what you want elsewhere; to discard it, set {loss.DISCARD}={loss.ALL}, as --force does",
+            )
+        variables = losing.review_deletion(deployment, guests, resources, force=force)
+        for records in _records(stack):
+            confirm(records)
 
         if engine and resources:
-            engine.show("destroy", "--yes", "--skip-preview")
+            engine.show("destroy", "--yes", "--skip-preview", variables=variables)
         removed = deployment.host.remove_rest(deployment.stack) if is_alive else []
         # While there is still a Pulumi stack to read the token from, and records to read the rest from.
         left = remainders.of(deployment, is_last=is_last)
@@ -87,6 +98,10 @@ def _empty_stack(stack: StackFiles) -> Engine | None:
 def _records(stack: StackFiles) -> list[str]:
     count = len(Records(stack).all())
     return [f"the records of {count} run{'s' if count > 1 else ''}, in {stack.private('runs')}"] if count else []
+
+
+def _salvaged(stack: StackFiles) -> list[str]:
+    return [f"work that was salvaged into {path}" for path in sorted(stack.private("salvage").glob("*.tar"))]
 
 
 def _pulled_work(project: Project) -> list[str]:

@@ -9,12 +9,10 @@ from agentvm.project.recovery import Resource, recover
 from agentvm.workstation import activity, setup
 from agentvm.workstation.activity import ConfirmInterruption
 from agentvm.workstation.locking import exclusive
-from agentvm.workstation.losing import ConfirmLoss, guests_among, losses, part_with
+from agentvm.workstation.losing import guests_among, part_with, review_deletion
 
 
-def up(
-    deployment: Deployment, confirm_loss: ConfirmLoss, confirm_interruption: ConfirmInterruption | None = None
-) -> None:
+def up(deployment: Deployment, *, force: bool = False, confirm_interruption: ConfirmInterruption | None = None) -> None:
     setup.prepare(deployment.host)
     with exclusive(deployment):
         if not (deployment.files.used or deployment.files.joined):
@@ -23,8 +21,8 @@ def up(
         progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
         engine, resources = recovered(deployment)
         steps = engine.preview() if guests_among(resources) else []
-        if doomed := guests_among([step for step in steps if step["op"] in ("delete", "replace")]):
-            confirm_loss(losses(deployment, doomed, resources))
+        doomed = guests_among([step for step in steps if step["op"] in ("delete", "replace")])
+        variables = review_deletion(deployment, doomed, resources, force=force)
         if confirm_interruption and (restarted := activity.restarts(deployment, resources)):
             # Every guest's connections go through the gateway.
             cut = [each for each in deployment.machines() if each in restarted or each.gateway in restarted]
@@ -32,18 +30,17 @@ def up(
             activity.spare_runs(
                 deployment, [each for each in cut if each.name not in doomed], what, confirm_interruption
             )
-        engine.show("up", "--yes", "--skip-preview")
+        engine.show("up", "--yes", "--skip-preview", variables=variables)
         part_with(deployment, doomed)
         for machine in deployment.machines():
             restoring.finish(deployment, machine)
 
 
-def down(deployment: Deployment, confirm_loss: ConfirmLoss) -> None:
+def down(deployment: Deployment, *, force: bool = False) -> None:
     with exclusive(deployment):
         engine, resources = recovered(deployment)
-        if guests := guests_among(resources):
-            confirm_loss(losses(deployment, guests, resources))
-        engine.show("destroy", "--yes", "--skip-preview")
+        variables = review_deletion(deployment, guests := guests_among(resources), resources, force=force)
+        engine.show("destroy", "--yes", "--skip-preview", variables=variables)
         part_with(deployment, guests)
 
 

@@ -1,43 +1,51 @@
-"""Promise 8: what would go with a guest's disk, and what is left to settle once it has gone."""
+"""The commands' side of promise 8: an early refusal, `--force`, and what to settle once a disk has gone."""
 
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from agentvm import progress
-from agentvm.guest import deploy_keys
-from agentvm.guest.code import unfetched
+from agentvm.guest import deploy_keys, loss, made
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs.record import Records
 from agentvm.project.recovery import Resource
 from agentvm.spec import Machine
-from agentvm.workstation import activity
-
-# Is given each guest that would be deleted, with the work that would go with it. It raises to refuse.
-ConfirmLoss = Callable[[Mapping[str, Sequence[str]]], None]
 
 
-def losses(deployment: Deployment, guests: Sequence[str], resources: Sequence[Resource]) -> dict[str, list[str]]:
-    """The unfetched work on each of these guests, which are among the `resources`."""
-    # No consent covers a disk that the owner added, so this refuses outright.
-    for seed in [each for each in resources if ":Seed::" in each["urn"]]:
-        if (made := Machine.model_validate(seed["inputs"]["machine"])).name in guests:
-            deployment.host.require_removable(made)
-    elsewhere = moved(deployment, resources)
-    progress.say(f"Looking for unfetched work on {', '.join(guests)}.")
-    # One that does not answer gets its line from `at_risk`.
-    asked = [machine for machine in deployment.machines() if machine.name in set(guests) - elsewhere]
-    with ThreadPoolExecutor() as pool:
-        going = pool.submit(activity.of, deployment, asked)
-        work = {guest: pool.submit(unfetched.at_risk, deployment, guest) for guest in set(guests) - elsewhere}
-    active, found = going.result().runs, {}
-    for guest in guests:
-        runs = Records(deployment.files).open(guest)
-        found[guest] = [f"run {run.id} has not been collected: see `agentvm runs`" for run in runs]
-        others = [run for run in active.get(guest, []) if run not in {own.id for own in runs}]
-        found[guest] += [f"run {run}, which another computer started, has not ended" for run in others]
-        found[guest] += work[guest].result() if guest in work else [unfetched.unasked("its address or id has changed")]
-    return found
+def review_deletion(
+    deployment: Deployment, names: Sequence[str], resources: Sequence[Resource], *, force: bool
+) -> dict[str, str]:
+    """Refuse if these guests cannot go. Return the variables for Pulumi, whose steps ask again."""
+    # A run that was interrupted may have made a guest, and not told the state.
+    machines = {each.name: each for each in (*deployment.machines(), *note_made(deployment, resources))}
+    going = [machines[name] for name in names if name in machines]
+    for guest in going:
+        deployment.host.require_removable(guest)  # No consent covers a disk that the owner added.
+    if force:
+        return {loss.DISCARD: ",".join(sorted({*loss.discarded(), *names}))}
+    loss.Guests(deployment.files, deployment.host).require_no_loss(going, loss.deletion_of(going))
+    return {}
+
+
+def review_rollback(deployment: Deployment, snapshot: str, newer: Mapping[Machine, Collection[str]]) -> None:
+    """Refuse if work would be lost. `newer` has the guests, each with the snapshots that would have to be deleted."""
+    going = {guest.name: snapshots for guest, snapshots in newer.items()}
+    guests(deployment).require_no_loss(list(newer), f"rolls {', '.join(going)} back to {snapshot}", going)
+
+
+def guests(deployment: Deployment) -> loss.Guests:
+    """For the guests as the stack file has them."""
+    return loss.Guests(deployment.files, deployment.host, deployment)
+
+
+def note_made(deployment: Deployment, resources: Sequence[Resource]) -> list[Machine]:
+    """Return the machines of Pulumi's state, and renew their records as a refresh would."""
+    machines = {}
+    for kind, facts in ((":Seed::", ()), (":Start::", ("firewall", "vm"))):
+        for inputs in (each["inputs"] for each in resources if kind in each["urn"]):
+            machine = Machine.model_validate(inputs["machine"])
+            machines[machine.name] = machine
+            made.note(deployment.files, machine, **{fact: inputs[fact] for fact in facts})
+    return list(machines.values())
 
 
 def part_with(deployment: Deployment, guests: Sequence[str]) -> None:
@@ -52,8 +60,8 @@ def part_with(deployment: Deployment, guests: Sequence[str]) -> None:
 def moved(deployment: Deployment, resources: Sequence[Resource]) -> set[str]:
     """The guests that the stack file no longer has where the state does."""
     declared = {machine.identity for machine in deployment.machines()}
-    made = [(each["urn"].split("::")[-1], each.get("inputs", {}).get("identity")) for each in resources]
-    return {name for name, identity in made if identity and identity not in declared} & set(deployment.stack.guests)
+    stated = [(each["urn"].split("::")[-1], each.get("inputs", {}).get("identity")) for each in resources]
+    return {name for name, identity in stated if identity and identity not in declared} & set(deployment.stack.guests)
 
 
 def guests_among(entries: list[dict[str, Any]]) -> list[str]:

@@ -8,10 +8,11 @@ from agentvm import progress
 from agentvm.errors import AgentvmError
 from agentvm.guest import boot, restoring, ssh
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.disks import Disks
 from agentvm.hosts import Power
 from agentvm.spec import Machine
 from agentvm.text import printable
-from agentvm.workstation import activity
+from agentvm.workstation import activity, losing
 from agentvm.workstation.activity import ConfirmInterruption
 from agentvm.workstation.locking import exclusive
 
@@ -69,11 +70,12 @@ def stop(
     deployment: Deployment, machines: Sequence[Machine], confirm_interruption: ConfirmInterruption | None = None
 ) -> None:
     with exclusive(deployment):
-        if confirm_interruption:
-            activity.spare_runs(
-                deployment, machines, f"stops {', '.join(each.name for each in machines)}", confirm_interruption
-            )
-        _for_each(machines, partial(switch_off, deployment))
+        if not confirm_interruption:
+            _for_each(machines, partial(switch_off, deployment))
+        else:
+            names = ", ".join(each.name for each in machines)
+            silent = activity.spare_runs(deployment, machines, f"stops {names}", confirm_interruption)
+            _for_each(machines, lambda each: (switch_off if each.name in silent else _ask_and_stop)(deployment, each))
         if Power.RUNNING not in map(deployment.host.power, deployment.machines()):
             switch_off_rest(deployment)
 
@@ -90,6 +92,14 @@ def switch_off(deployment: Deployment, machine: Machine) -> None:
     ssh.disconnect(deployment.files, deployment.host, machine)
     deployment.host.stop(machine, graceful=True)
     progress.say(f"{machine.name} is {deployment.host.power(machine)}.")
+
+
+def _ask_and_stop(deployment: Deployment, guest: Machine) -> None:
+    """Record what it holds, so that it need not be started just to be asked before it is deleted."""
+    keys = losing.guests(deployment).ask(guest).keys if deployment.host.power(guest) is Power.RUNNING else None
+    switch_off(deployment, guest)
+    if keys is not None:
+        Disks(deployment.files, deployment.host, guest).note_stopped(keys)
 
 
 def _raise_failures(outcomes: Mapping[str, Future[None]]) -> None:

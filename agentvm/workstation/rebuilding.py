@@ -15,7 +15,7 @@ from agentvm.spec import Machine
 from agentvm.workstation import lifecycle, locking, losing, power
 
 
-def rebuild(deployment: Deployment, machine: Machine, confirm_loss: losing.ConfirmLoss) -> None:
+def rebuild(deployment: Deployment, machine: Machine, *, force: bool = False) -> None:
     """The seed stays, and with it the slot. The host key goes with the guest's name."""
     guest = machine.name
     with locking.exclusive(deployment):
@@ -27,11 +27,11 @@ def rebuild(deployment: Deployment, machine: Machine, confirm_loss: losing.Confi
 
         progress.say(f"Planning a new {guest} on {deployment.host.describe()}.")
         with ThreadPoolExecutor(1) as beside:
-            losses = beside.submit(losing.losses, deployment, [guest], resources)
+            reviewed = beside.submit(losing.review_deletion, deployment, [guest], resources, force=force)
             targets = _targets(engine, own, lambda urn: _is_part_of(guest, urn))
-        confirm_loss(losses.result())
+        variables = reviewed.result()
         power.bring_up(deployment, [])  # The gateway, through which the new guest is configured.
-        _update(engine, targets, *replacing)
+        _update(engine, targets, *replacing, variables=variables)
         restoring.forget(deployment, machine)
         losing.part_with(deployment, [guest])
 
@@ -93,9 +93,9 @@ def _targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[str], bo
     return targets
 
 
-def _update(engine: Engine, targets: set[str], *options: str) -> None:
+def _update(engine: Engine, targets: set[str], *options: str, variables: dict[str, str] | None = None) -> None:
     confined = [f"--target={_pattern(urn)}" for urn in sorted(targets)]
-    engine.show("up", "--yes", "--skip-preview", *options, *confined)
+    engine.show("up", "--yes", "--skip-preview", *options, *confined, variables=variables)
 
 
 def _pattern(urn: str) -> str:
@@ -114,6 +114,8 @@ def _is_gateways(urn: str) -> bool:
 def _is_shared(urn: str) -> bool:
     """The template, the bridge, or one of the steps that every machine rests on."""
     kinds = _kinds(urn)
+    if kinds[0].endswith(":Claim"):
+        return False  # Its update switches off the guests that have left the stack, which is for `up` to do.
     return (
         is_templates(urn) or kinds[-1].endswith(":OwnBridge") or kinds[0].startswith("pulumi-python:dynamic/agentvm:")
     )

@@ -6,7 +6,6 @@ The caller holds `locking.exclusive` for whatever changes a guest.
 import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
-from typing import Literal
 
 from pydantic import BaseModel
 
@@ -14,32 +13,26 @@ from agentvm import progress
 from agentvm.errors import FailedError, InputError
 from agentvm.guest import boot, payload, restoring, ssh
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.disks import Disks, SnapshotKind, kind_of
 from agentvm.hosts import BASE_SNAPSHOT, Power
 from agentvm.policy import fw
 from agentvm.spec import Machine
-from agentvm.workstation import power
+from agentvm.workstation import losing, power
 
 AUTOMATIC_KEPT = 4
 
 # Is given the snapshots that would have to be deleted, if there are any. It raises to refuse.
 ConfirmDeletion = Callable[[Sequence[str]], None]
-Kind = Literal["base", "automatic", "named"]
 
 _NAME = re.compile(r"[A-Za-z][\w-]{1,39}", re.ASCII)  # Proxmox's rule.
 _RESERVED = re.compile(rf"{BASE_SNAPSHOT}|pre-.*|current|pending|vzdump", re.IGNORECASE)
-# Exact, so that a `pre-upgrade` that was taken in Proxmox itself is never pruned.
-_AUTOMATIC = re.compile(r"pre-\d{8}-\d{6}(-\d+)?")
 
 
 class Snapshot(BaseModel):
     guest: str
     name: str
-    kind: Kind
+    kind: SnapshotKind
     taken: datetime
-
-
-def kind_of(name: str) -> Kind:
-    return "base" if name == BASE_SNAPSHOT else "automatic" if _AUTOMATIC.fullmatch(name) else "named"
 
 
 def snapshots(deployment: Deployment, machine: Machine) -> list[Snapshot]:
@@ -68,7 +61,16 @@ def take(deployment: Deployment, machine: Machine, name: str | None) -> tuple[st
             f"{machine.name} already has a snapshot {name}",
             f"choose another name, or run `agentvm snapshot --delete {name} --guest {machine.name}`",
         )
-    return name, _take(deployment, machine, name)
+    disks = Disks(deployment.files, deployment.host, machine)
+    is_off = deployment.host.power(machine) is Power.STOPPED
+    keys = disks.keys_when_stopped() if is_off else None
+    at_rest = _take(deployment, machine, name)
+    if not is_off:
+        _note_contents(deployment, machine, name)
+    elif keys is not None:
+        disks.note_snapshot(name, keys)
+        disks.note_stopped(keys)  # Taking it has changed the disk's stamp.
+    return name, at_rest
 
 
 def take_automatic(deployment: Deployment, machine: Machine) -> str:
@@ -130,6 +132,14 @@ def roll_back(deployment: Deployment, machine: Machine, name: str, *, confirm_de
     power.bring_up(deployment, [machine])
     if name == BASE_SNAPSHOT and machine.warm:
         host.keep_warm(machine, payload.digest(restoring.todays_payload(deployment, machine)))
+    if kind_of(name) == "named":
+        _note_contents(deployment, machine, name)
+
+
+def _note_contents(deployment: Deployment, machine: Machine, snapshot: str) -> None:
+    """Of a running guest whose disk is as the snapshot has it. Once all of that is fetched, the snapshot may go."""
+    if (keys := losing.guests(deployment).ask(machine).keys) is not None:
+        Disks(deployment.files, deployment.host, machine).note_snapshot(snapshot, keys)
 
 
 def _take(deployment: Deployment, machine: Machine, name: str) -> bool:

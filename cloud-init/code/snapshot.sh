@@ -4,7 +4,7 @@ set -euo pipefail
 shopt -s inherit_errexit nullglob dotglob
 
 # In variables, since a function around git would cost a process at each call.
-export GIT_OPTIONAL_LOCKS=0 GIT_CONFIG_COUNT=3 \
+export GIT_OPTIONAL_LOCKS=0 GIT_NO_REPLACE_OBJECTS=1 GIT_CONFIG_COUNT=3 \
     GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=/dev/null \
     GIT_CONFIG_KEY_1=core.fsmonitor GIT_CONFIG_VALUE_1=false \
     GIT_CONFIG_KEY_2=core.splitIndex GIT_CONFIG_VALUE_2=false
@@ -32,7 +32,7 @@ as_commit() {
 
 # Sets `uncommitted` to a commit of the work tree, and `staged` to one of the index where that is a third version.
 # Each is empty if there is nothing to keep. The index itself is only read.
-# `skipped` has git's first words on what it could not take: an unreadable file, or a repository with no commit.
+# What git cannot take is left out: an unreadable file, or a repository with no commit.
 # shellcheck disable=SC2034
 snapshot() {
     local index committed indexed present said status=0
@@ -42,14 +42,8 @@ snapshot() {
     [[ ! -e $index ]] || cp -p "$index" "$scratch/index"
     local -x GIT_INDEX_FILE=$scratch/index
     indexed=$(git write-tree 2>/dev/null) || indexed=$committed # An index with conflicts has no tree.
-    said=$(LC_ALL=C git -c advice.addEmbeddedRepo=false add --all --ignore-errors 2>&1) || status=$?
+    said=$(git -c advice.addEmbeddedRepo=false add --all --ignore-errors 2>&1) || status=$?
     ((status <= 1)) || { echo "$said" >&2 && return "$status"; }
-    skipped=
-    if [[ $said =~ (error:\ |could\ not\ open\ directory)[^$'\n']* ]]; then
-        skipped=${BASH_REMATCH[0]#error: }
-    elif ((status)); then
-        skipped=${said:-it gave no reason}
-    fi
     present=$(git write-tree)
     uncommitted='' staged=''
     [[ $present == "$committed" ]] || uncommitted=$(as_commit "$present")

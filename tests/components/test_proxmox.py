@@ -268,7 +268,7 @@ def test_the_bridge_outlasts_the_vms_and_a_guest_is_configured_through_the_gatew
     ("change", "touched"),
     [
         ({"agent": {"id": GUEST, "allow": ["example.org"]}}, set()),
-        ({"second": {"id": GUEST + 1}}, set()),
+        ({"second": {"id": GUEST + 1}}, {"Claim stack"}),
         (
             {"agent": {"id": GUEST, "holes": ["192.0.2.30:11434"]}},
             {f"{kind} {name}" for kind in ("RulesLegacy", "Start") for name in ("gateway", "agent")},

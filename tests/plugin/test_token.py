@@ -60,7 +60,7 @@ def test_a_guest_can_be_rebuilt_straight_from_the_old_state(old, pve):
     guest, gateway = (pve.vm(vmid).config["smbios1"] for vmid in (GUEST, GATEWAY))
     earlier_writes = len(pve.writes)
 
-    rebuilding.rebuild(old.deployment(), old.machine(), lambda losses: None)
+    rebuilding.rebuild(old.deployment(), old.machine())
 
     assert pve.vm(GUEST).config["smbios1"] != guest
     assert pve.vm(GATEWAY).config["smbios1"] == gateway

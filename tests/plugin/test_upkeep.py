@@ -7,7 +7,6 @@ from ipaddress import IPv4Address
 
 import pytest
 
-from agentvm.guest.code import unfetched
 from agentvm.guest.runs.queue import Queue
 from agentvm.hosts.proxmox import reach
 from tests.cli.in_process import cli  # noqa: F401
@@ -15,7 +14,7 @@ from tests.macos import SITE
 from tests.plugin.test_life_cycle import assert_each_start_was_confirmed, starts, uuid
 from tests.project.releases import published  # noqa: F401
 from tests.pve import tokens
-from tests.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE
+from tests.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE, leave_work
 
 # ruff: noqa: F811
 
@@ -103,8 +102,7 @@ def test_down_all_leaves_the_node_as_it_found_it(run, project, pve, monkeypatch)
     run("up", "--no-verify")
     run("ssh-config")
     up = pve.inventory()
-    monkeypatch.setattr(unfetched, "unfetched", lambda *_: ["~/work/app: 1 commit on main"])
-    assert "1 commit on main" in run("down", "--all", status=1)
+    assert leave_work(project.root) in run("down", "--all", status=1)
     assert pve.inventory() == up
 
     pve.inject("task", method="DELETE", path=f"/qemu/{BUILDER}$")

@@ -34,11 +34,20 @@ case "$*" in
     *"-- gateway sudo tar "*) exec cat >gateway.tar ;;
     *"gatewayctl.py report") exec "{sys.executable}" -I -S "{Path(__file__).with_name("gateway_report.py")}" ;;
     *"-- agent sudo tar "*) exec cat >agent.tar ;;
+    *" inventory") cat >/dev/null; [ -e work.json ] && exec cat work.json; exec echo [] ;;
+    *"/agentvm-jobs report") exec echo '{{"now": 0, "jobs": {{}}}}' ;;
     *"date +%s") exec date +%s ;;
     *bake.sh*) [ ! -e broken-bake ] || {{ echo "E: Unable to locate package nonesuch"; exit 100; }} ;;
 esac
 cat >/dev/null
 """
+
+
+def leave_work(root):
+    """Has the stand-in for SSH report some work in every guest. Returns how that is named."""
+    found = {"place": "~", "kind": "files", "what": "the file notes", "key": "sum-" + "0" * 64}
+    (root / "work.json").write_text(json.dumps([found]))
+    return "~: the file notes"
 
 
 class ProxmoxProject:

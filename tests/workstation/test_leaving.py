@@ -77,8 +77,10 @@ def test_the_project_is_left_as_init_made_it(site, cli, tmp_path):
 
         refused = cli("down", "--all")
         assert (refused.status, before - tree(site.root).keys()) == (1, set())
-        assert "agent: may hold work" in refused.err
-        assert ".agentvm: work that was pulled into" in refused.err
+        assert "work that was pulled into" in refused.err
+        assert "work that was pulled into" in cli("down", "--all", "--yes").err
+        site.files.project.private("repos", "app-0.git").rename(tmp_path / "moved.git")
+        assert "agent: may hold work" in cli("down", "--all").err
         assert cli("down", "--all", "--force").status == 0
         assert not Path(f"/proc/{holder}/ns/net").exists()
     finally:

@@ -1,53 +1,176 @@
-from types import SimpleNamespace
+"""The check for loss on Proxmox, for a guest that is off, for snapshots and for runs. The guest is a stand-in."""
+
+import shutil
+import tarfile
 
 import pytest
 
-from agentvm.errors import UnreachableError
-from agentvm.guest.code import unfetched
-from agentvm.guest.deployment import Deployment
+from agentvm import steps
+from agentvm.errors import FailedError
+from agentvm.guest import loss, made
 from agentvm.guest.ssh import Ssh
-from agentvm.workstation import lifecycle
+from agentvm.steps import deleting
+from agentvm.waiting import eventually
 from tests.cli.in_process import cli  # noqa: F401
+from tests.guest.code.conftest import commit, sh
+from tests.guest.runs.conftest import desk  # noqa: F401
+from tests.guest.runs.standin import Guest
+from tests.pve.fixtures import lab, pve  # noqa: F401
+from tests.pve.project import GUEST
+
+# ruff: noqa: F811
 
 
 @pytest.fixture
-def down(cli, monkeypatch):  # noqa: F811
-    """Runs `down` on a state that has one guest, and returns what it said and whether it destroyed."""
-    cli("init", ".")
-
-    def run(*options, name="agent", identity=None, work=(), stopped=False):
-        def connect(_):
-            if stopped:
-                raise UnreachableError("agent is stopped", "start it")
-
-        inputs = {"identity": identity or Deployment.open().machine("agent").identity}
-        state, done = [{"urn": f"urn::project::x:AgentVm$x:LocalVm::{name}", "inputs": inputs}], []
-        engine = SimpleNamespace(show=lambda *words: done.append(words[0]))
-        monkeypatch.setattr(lifecycle, "recovered", lambda _: (engine, state))
-        monkeypatch.setattr(Ssh, "open", connect)
-        monkeypatch.setattr(unfetched, "unfetched", lambda *_: list(work))
-        return cli("down", *options).err, done == ["destroy"]
-
-    return run
+def site(desk, monkeypatch):
+    """With a step that Pulumi would delete first, and a way to see what that would do."""
+    monkeypatch.setattr(Guest, "wait", Guest.open, raising=False)
+    monkeypatch.setattr(loss.ssh, "Ssh", lambda *arguments, **options: Both(desk, *arguments, **options))
+    deployment, machine = desk.lab.deployment(), desk.lab.machine()
+    deployment.host.snapshot(machine, "base")
+    desk.lab.step(steps.Start, vm="1", machine=machine, firewall=deployment.firewall(machine)).inspect({})
+    desk.notes = desk.agent.home / "notes"
+    return desk
 
 
-def test_guest_with_nothing_unfetched_goes_unasked(down):
-    said, destroyed = down()
-    assert "no unfetched work" in said
-    assert destroyed
+class Both(Ssh):
+    """For a step, which has no `Deployment` to ask for the stand-in."""
+
+    def __init__(self, desk, stack, host, machine, user, **options):
+        super().__init__(stack, host, machine, user, **options)
+        if machine.name in desk.guests:
+            guest = desk.guests[machine.name]
+            self.open, self.wait, self.bounded = guest.open, guest.open, guest.bounded
 
 
-@pytest.mark.parametrize(
-    ("case", "words"),
-    [
-        ({"work": ["~/work/app: 1 commit on main"]}, "agent: ~/work/app: 1 commit on main"),
-        ({"stopped": True}, "cannot be asked: agent is stopped"),
-        ({"name": "old", "identity": "old 192.0.2.9"}, "no longer in the stack file"),
-        ({"identity": "agent 192.0.2.9"}, "address or id has changed"),
-    ],
-)
-def test_guest_that_may_hold_work_is_named_and_needs_force(down, case, words):
-    for options in ([], ["--force"]):
-        said, destroyed = down(*options, **case)
-        assert words in said
-        assert destroyed == bool(options)
+def refusal(site, kind=steps.Base, **inputs):
+    """What a new run of Pulumi would say as it deletes the step, or None."""
+    deleting._verdicts.cache_clear()
+    try:
+        site.lab.step(kind, **{"vm": "1", "machine": site.lab.machine()} | inputs).remove({})
+    except FailedError as error:
+        return str(error)
+    return None
+
+
+def starts(pve):
+    return sum(event.event == "start" and event.vmid == GUEST for event in pve.power_events)
+
+
+def test_an_empty_guest_is_cut_off_as_soon_as_it_has_been_asked(site, pve):
+    assert refusal(site) is None
+    assert pve.vm(GUEST).status == "stopped"
+    before = starts(pve)
+    assert refusal(site) is None, "a run that was killed is finished by the next"
+    assert starts(pve) == before
+
+
+def test_every_step_of_a_guest_refuses(site, pve):
+    site.notes.touch()
+    uuid = site.lab.deployment().host.vm(site.lab.machine()).uuid()
+    assert "the file notes" in refusal(site, steps.Start, firewall="")
+    incarnation = site.lab.step(steps.Incarnation, vm=str(GUEST), key="guests.agent.id", disk="32GiB", purges=False)
+    deleting._verdicts.cache_clear()
+    with pytest.raises(FailedError, match="the file notes"):
+        incarnation.remove({"uuid": uuid})
+    assert pve.vm(GUEST).status == "running"
+
+
+def test_the_step_of_a_vm_that_has_gone_leaves_its_successor_alone(site, pve):
+    assert refusal(site, vm="0") is None
+    assert pve.vm(GUEST).status == "running"
+
+
+@pytest.mark.parametrize(("value", "goes"), [("agent", True), ("all", True), ("a, agent", True), ("other", False)])
+def test_the_variable_discards_the_guests_that_it_names(site, monkeypatch, value, goes):
+    site.agent.answers = False
+    monkeypatch.setenv("AGENTVM_DISCARD", value)
+    said = refusal(site)
+    assert (said is None) == goes
+    assert goes or "cannot be asked: agent does not answer" in said
+    assert goes or "AGENTVM_DISCARD=agent,other" in said
+
+
+def test_a_guest_that_stop_found_empty_is_not_started(site, pve):
+    site.cli("stop")
+    before = starts(pve)
+    assert refusal(site) is None
+    assert starts(pve) == before
+
+
+def test_a_guest_that_somebody_else_has_started_since_is_asked_again(site, pve):
+    site.cli("stop")
+    vm = site.lab.deployment().host.vm(site.lab.machine())
+    vm.start()
+    site.notes.touch()
+    vm.stop(graceful=True)
+    assert "the file notes" in refusal(site)
+    assert pve.vm(GUEST).status == "stopped"
+
+
+def test_a_stopped_guest_is_asked_again_once_the_repository_here_has_gone(site):
+    site.cli("push", site.app)
+    site.cli("stop")
+    shutil.rmtree(site.app)
+    assert "1 commit on main" in refusal(site)
+
+
+def test_a_stopped_guest_is_not_started_behind_other_rules(site, pve):
+    site.cli("stop", "--force")
+    site.lab.stored_firewall()["rules"].clear()
+    before = starts(pve)
+    assert "cannot be asked: agent's firewall is not the one" in refusal(site)
+    assert starts(pve) == before
+
+
+def test_a_guest_that_was_never_configured_holds_nothing(site):
+    site.agent.answers = False
+    made.note(site.lab.files, site.lab.machine(), is_blank=True)
+    assert "cannot be asked" in refusal(site), "it has a snapshot, so the record is out of date"
+    site.lab.deployment().host.delete_snapshot(site.lab.machine(), "base")
+    assert refusal(site) is None
+
+
+def test_a_named_snapshot_counts_until_its_work_is_here(site):
+    site.cli("push", site.app)
+    sh(site.agent.home / "work/app", commit("own"))
+    assert site.cli("snapshot", "keep").status == 0
+    shutil.move(site.agent.home / "work/app", site.root / "kept")  # As a rollback to `base` leaves it.
+    assert "agent: the snapshot keep" in refusal(site)
+
+    shutil.move(site.root / "kept", site.agent.home / "work/app")
+    site.cli("pull", site.app)
+    assert refusal(site) is None
+
+
+def test_a_snapshot_that_was_taken_in_proxmox_counts_until_it_has_been_looked_into(site):
+    site.lab.deployment().host.snapshot(site.lab.machine(), "theirs")
+    assert "the snapshot theirs" in refusal(site)
+    salvage = site.cli("salvage")
+    assert (salvage.status, "Left in agent: the snapshot theirs" in salvage.out) == (1, True)
+    assert site.cli("rollback", "agent", "theirs").status == 0
+    assert refusal(site) is None
+
+
+def test_a_run_holds_up_the_deletion_until_it_is_collected(site):
+    run = site.run("wait_for_go", "-d")["id"]
+    assert f"run {run} has not been collected" in refusal(site)
+    assert f"run {run} has not ended" in site.cli("salvage").out
+    (site.agent.home / "go").touch()
+    assert eventually(lambda: site.ask("runs")["runs"][0]["outcome"], timeout=60)
+    (site.agent.home / "go").unlink()
+    site.cli("salvage")
+    assert refusal(site) is None
+
+
+def test_salvage_starts_a_stopped_guest_and_lets_it_go(site, pve, tmp_path):
+    site.notes.write_text("mine")
+    site.cli("stop")
+    assert "the file notes" in refusal(site)
+    (report,) = site.ask("salvage", "agent", "--output", tmp_path / "saved.tar")["guests"]
+    assert report == {"guest": "agent", "archive": f"{tmp_path}/saved.tar", "saved": ["~: the file notes"], "left": []}
+    with tarfile.open(report["archive"]) as archive:
+        assert archive.extractfile("notes").read() == b"mine"
+    assert pve.vm(GUEST).status == "stopped"
+    assert refusal(site) is None
+    assert "exists" in site.cli("salvage", "--output", report["archive"]).err

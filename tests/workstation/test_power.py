@@ -84,10 +84,10 @@ def test_start_names_the_runs_that_a_power_cut_interrupted(desk, pve, monkeypatc
 
 def test_another_computers_run_holds_up_stop_and_counts_as_a_loss(desk, pve):
     run = desk.run("wait_for_go", "-d")["id"]
-    assert sum(run in line for line in losing.losses(desk.lab.deployment(), ["agent"], [])["agent"]) == 1
+    guests, agent = losing.guests(desk.lab.deployment()), desk.lab.machine()
+    assert sum(run in line for line in guests.ask(agent).work) == 1
     shutil.rmtree(desk.lab.files.private("runs"))
-    losses = losing.losses(desk.lab.deployment(), ["agent"], [])
-    assert f"run {run}, which another computer started, has not ended" in losses["agent"]
+    assert f"run {run}, which another computer started, has not been collected" in guests.ask(agent).work
 
     refused = desk.cli("stop")
     assert (refused.status, pve.vm(GUEST).status) == (1, "running")

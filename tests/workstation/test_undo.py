@@ -5,6 +5,7 @@ import os
 import re
 import tarfile
 from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +13,6 @@ import pytest
 from agentvm import process
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest import restoring
-from agentvm.guest.code import unfetched
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.hosts.local import agent, qemu
@@ -26,19 +26,12 @@ from tests.cli.in_process import cli  # noqa: F401
 from tests.hosts.local.conftest import Lab
 from tests.pve import tokens
 from tests.pve.fixtures import lab, pve  # noqa: F401
-from tests.pve.project import GATEWAY, GUEST, SSH
+from tests.pve.project import GATEWAY, GUEST, SSH, leave_work
 
 # ruff: noqa: F811
 
 RECIPE = "0123456789abcdef"
 ZFS = pytest.mark.parametrize("pve", [{"zfs": True}], indirect=True)
-
-
-@pytest.fixture(autouse=True)
-def work(monkeypatch):
-    """What the guest holds that was never fetched."""
-    monkeypatch.setattr(unfetched, "unfetched", lambda *_: lines)
-    return (lines := [])
 
 
 @pytest.fixture
@@ -100,7 +93,7 @@ def succeeds(result):
 @pytest.mark.parametrize(
     ("host", "pve"), [("proxmox", {}), ("proxmox", {"zfs": True}), ("local", {})], indirect=["pve"], ids=str
 )
-def test_life_cycle(request, cli, pve, host, work):
+def test_life_cycle(request, cli, pve, host):
     site = request.getfixturevalue(host)
     succeeds(cli("snapshot", "mine"))
     # Several fall within one second.
@@ -112,9 +105,9 @@ def test_life_cycle(request, cli, pve, host, work):
     assert [(entry["name"], entry["kind"]) for entry in listed] == expected
     assert re.search(r"agent +mine +named +\d{4}-", cli("snapshots").out)
 
-    work.append("~/work/app: 1 commit on main")
+    work = leave_work(Path.cwd())
     refused = cli("rollback")
-    assert (refused.status, work[0] in refused.err, site.power()) == (1, True, Power.RUNNING)
+    assert (refused.status, work in refused.err, site.power()) == (1, True, Power.RUNNING)
 
     edit.set_key(site.deployment.files, ("guests", "agent", "keys"), [stacks.PUBLIC_KEY])
     assert f"agent is back at {automatic[-1]}" in succeeds(cli("rollback", "--force")).out

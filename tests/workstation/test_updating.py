@@ -128,7 +128,8 @@ def test_the_gateway_waits_for_runs_and_for_guests_that_cannot_be_asked(lab, pve
     lab.plant_guest(running=True)
     deployment = lab.deployment()
 
-    updating.renew_gateway(deployment)  # The stub's answer is no report.
+    (lab.root / "bin/ssh").write_text(lab.ssh_script.replace('"now": 0', "no report"))
+    updating.renew_gateway(deployment)
     assert "agent could not be asked" in capfd.readouterr().err
     monkeypatch.setattr(Queue, "active", lambda _: going)
     updating.renew_gateway(deployment)

@@ -1,10 +1,10 @@
-"""The workstation's record of which repository goes with each name in a guest, and of the commits that both have."""
+"""The workstation's record of which repository goes with each name in a guest, and of the work that both have."""
 
-import contextlib
 import re
+import secrets
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
@@ -16,12 +16,21 @@ from agentvm.project import StackFiles
 
 _NAME = re.compile(r"(?!.*(\.\.|\.lock$|\.$))\w[\w.-]{0,99}", re.ASCII)
 
+Model = TypeVar("Model", bound=BaseModel)
+
 
 class _Page(BaseModel):
     version: Literal[1] = 1
     store: Path
     commits: set[str]
     of_run: bool = False
+
+
+class _Receipt(BaseModel):
+    version: Literal[1] = 1
+    archive: Path
+    size: int
+    keys: set[str]
 
 
 class Ledger:
@@ -59,11 +68,23 @@ class Ledger:
         noted: dict[Path, set[str]] = {}
         for page in self._pages().values():
             noted.setdefault(page.store, set()).update(page.commits)
-        commits: set[str] = set()
-        for store in noted.keys() & {repository.store} if repository else noted:
-            with contextlib.suppress(FailedError):
-                commits |= Repository(store, {"GIT_DIR": "."}).commits_among(noted[store])
-        return commits
+        stores = noted.keys() & {repository.store} if repository else noted
+        return {commit for store in stores for commit in _commits_in(store, noted[store])}
+
+    def salvaged(self) -> set[str]:
+        """Return the keys of the findings that are in an archive, less those whose archive has since gone."""
+        receipts = (_read(_Receipt, path) for path in self._directory.glob("salvaged/[!.]*.json"))
+        there = (each for each in receipts if each.archive.is_file() and each.archive.stat().st_size == each.size)
+        return {key for receipt in there for key in receipt.keys}
+
+    def among(self, keys: set[str]) -> set[str]:
+        """Return those of these findings' keys that have been salvaged, or are commits in a repository here."""
+        stores = {page.store for page in self._pages().values()}
+        return keys & self.salvaged() | {commit for store in stores for commit in _commits_in(store, keys - {""})}
+
+    def note_salvage(self, archive: Path, keys: set[str]) -> None:
+        receipt = _Receipt(archive=archive, size=archive.stat().st_size, keys=keys - {""})
+        files.write(self._directory / "salvaged" / f"{secrets.token_hex(8)}.json", receipt.model_dump_json())
 
     def note(self, repository: Repository, name: str, commits: Iterable[str]) -> None:
         self._directory.mkdir(parents=True, exist_ok=True)
@@ -78,10 +99,19 @@ class Ledger:
 
     def _pages(self) -> dict[str, _Page]:
         """The latest last."""
-        pages = {}
-        for path in sorted(self._directory.glob("[!.]*.json"), key=lambda path: path.stat().st_mtime_ns):
-            try:
-                pages[path.stem] = _Page.model_validate_json(formats.read(path))
-            except ValidationError:
-                raise InputError(f"{path} is damaged", "delete it, and pull again") from None
-        return pages
+        paths = sorted(self._directory.glob("[!.]*.json"), key=lambda path: path.stat().st_mtime_ns)
+        return {path.stem: _read(_Page, path) for path in paths}
+
+
+def _commits_in(store: Path, ids: set[str]) -> set[str]:
+    try:
+        return Repository(store, {"GIT_DIR": "."}).commits_among(ids) if ids else set()
+    except FailedError:
+        return set()
+
+
+def _read(model: type[Model], path: Path) -> Model:
+    try:
+        return model.model_validate_json(formats.read(path))
+    except ValidationError:
+        raise InputError(f"{path} is damaged", "delete it, and pull or salvage again") from None

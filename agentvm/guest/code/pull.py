@@ -8,6 +8,7 @@ from pathlib import Path
 from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.guest.code import quarantine, remote
+from agentvm.guest.code.inventory import Inventory
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.repository import Repository
 from agentvm.guest.code.summary import Summary, summarize
@@ -51,21 +52,57 @@ def pull(
     prefix = f"refs/agentvm/{guest.alias}/{name}"
     labels = _told_apart(tip.label for tip in there.tips)
     refs = {f"{prefix}/{labels[tip.label]}": tip.commit for tip in there.tips}
-    if wanted := set(refs.values()) - held:
-        limit = min(limit, files.room(repository.store), files.room(Path(tempfile.gettempdir())))
-        with tempfile.TemporaryFile() as pack:
-            try:
-                remote.send(guest, name, [*wanted, *(f"^{commit}" for commit in there.has & held)], pack, limit)
-            except TooMuchOutputError:
-                fix = "delete or ignore large files there; or raise --max-size, and see that this disk has room"
-                raise FailedError(f"{guest.alias} sent over {limit >> 20} MiB, so nothing was kept", fix) from None
-            quarantine.admit(repository, pack, wanted, limit)
+    _receive(repository, guest, name, set(refs.values()) - held, there.has & held, limit)
     start = repository.head() if since is None else "".join(repository.commits_among(filter(None, [since])))
     summaries = [summarize(repository, ref, commit, start) for ref, commit in refs.items()]
     _clear_stale_locks(repository, prefix)
     kept = _move_refs(repository, prefix, refs)
     ledger.note(repository, name, refs.values())
-    return Pulled(name, summaries, kept, there.left)
+
+    try:
+        rest = Inventory(guest, ledger.held(), {name: there}, name).findings()
+    except FailedError as error:
+        return Pulled(name, summaries, kept, [f"whatever else it holds, as {error.cause}"])
+    unnamed = {each.key for each in rest if each.kind == "commit" and each.place == f"~/work/{name}"}
+    earlier = _keep_unnamed(repository, guest, name, unnamed, {*refs.values(), *there.has & held}, limit)
+    ledger.note(repository, name, earlier)
+    here = earlier | ledger.salvaged()
+    left = [str(each).removeprefix(f"~/work/{name}: ") for each in rest if each.key not in here]
+    return Pulled(name, summaries, sorted({*kept, *(f"{prefix}/earlier/{commit}" for commit in earlier)}), left)
+
+
+def _receive(
+    repository: Repository, guest: Transport, name: str, wanted: set[str], common: set[str], limit: int
+) -> None:
+    """Add the `wanted` commits to the repository. Both sides have the `common` ones."""
+    if not wanted:
+        return
+    limit = min(limit, files.room(repository.store), files.room(Path(tempfile.gettempdir())))
+    with tempfile.TemporaryFile() as pack:
+        try:
+            remote.send(guest, name, [*wanted, *(f"^{commit}" for commit in common)], pack, limit)
+        except TooMuchOutputError:
+            fix = "delete or ignore large files there; or raise --max-size, and see that this disk has room"
+            raise FailedError(f"{guest.alias} sent over {limit >> 20} MiB, so nothing was kept", fix) from None
+        quarantine.admit(repository, pack, wanted, limit)
+
+
+def _keep_unnamed(
+    repository: Repository, guest: Transport, name: str, commits: set[str], common: set[str], limit: int
+) -> set[str]:
+    """Fetch commits that only a reflog, a tag or the like holds, and return those that came.
+
+    They come by themselves, since one may have been dropped for the very reason that a pull would refuse it.
+    """
+    commits = set(sorted(commits)[:_MOST_TIPS])
+    try:
+        _receive(repository, guest, name, commits, common, limit)
+    except FailedError:
+        return set()
+    orders = [f"update refs/agentvm/{guest.alias}/{name}/earlier/{commit} {commit}" for commit in commits]
+    if orders:
+        repository.read("update-ref", "--no-deref", "--stdin", lines=orders)
+    return commits
 
 
 def _told_apart(labels: Iterable[str]) -> dict[str, str]:

@@ -25,6 +25,11 @@ class Tip:
     commit: str
     unheld: int
 
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether it is a commit that the survey made of a work tree or an index."""
+        return bool(re.fullmatch(r"(worktrees/[^/]+/)?(uncommitted|staged)", self.label))
+
 
 @dataclass
 class Entry:
@@ -34,11 +39,10 @@ class Entry:
     shallow: bool = False
     has: set[str] = field(default_factory=set)
     tips: list[Tip] = field(default_factory=list)
-    left: list[str] = field(default_factory=list)  # Work that no pull can carry.
 
 
 def survey(guest: Transport, held: Iterable[str], name: str | None = None) -> dict[str, Entry]:
-    """All of ~/work, or one name in it, measured against the commits that are `held` here."""
+    """The repositories in ~/work, or one of them, measured against the commits that are `held` here."""
     answer = ask(guest, "survey", [name] if name else [], as_input(held), _SURVEY_TIMEOUT)
     entries: dict[str, Entry] = {}
     position = 0
@@ -54,10 +58,6 @@ def survey(guest: Transport, held: Iterable[str], name: str | None = None) -> di
             entry.has.add(commit.decode())
         elif kind == b"tip" and commit and _LABEL.fullmatch(label):
             entry.tips.append(Tip(_fit_for_a_ref(label), commit.decode(), int(count)))
-        elif kind == b"left":
-            entry.left.append(escaped(label))
-        elif kind == b"stray":
-            entry.left.append("not in a repository")
         else:
             raise nonsense(guest)
     return entries

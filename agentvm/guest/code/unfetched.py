@@ -1,40 +1,43 @@
-"""The work that would go with a guest's disk."""
+"""The work in a guest's home directory that this computer does not hold."""
 
-import posixpath
-
-from agentvm.errors import AgentvmError
 from agentvm.guest.code import remote
+from agentvm.guest.code.inventory import Finding, Inventory
 from agentvm.guest.code.ledger import Ledger
-from agentvm.guest.deployment import Deployment
-from agentvm.guest.ssh import DEV
 from agentvm.guest.transport import Transport
 
 
+class Search:
+    """One look at the whole home directory, or at one name in ~/work."""
+
+    def __init__(self, guest: Transport, ledger: Ledger, name: str | None = None) -> None:
+        self.survey = remote.survey(guest, held := ledger.held(), name)
+        self.inventory = Inventory(guest, held, self.survey, name)
+        tips = [(place, tip) for place, entry in self.survey.items() for tip in entry.tips]
+        found = [*(_finding_of(place, tip) for place, tip in tips if tip.unheld), *self.inventory.findings()]
+        salvaged = ledger.salvaged()
+        self.unfetched = sorted((each for each in found if each.key not in salvaged), key=lambda each: each.place)
+        self._ledger, self._found, self._tips = ledger, found, {tip.commit for _, tip in tips}
+
+    def keys(self) -> set[str]:
+        """Return what this computer has to hold, from now on, for nothing of today's to be lost with the guest."""
+        return {finding.key for finding in self._found} | self._ledger.among(self._tips)
+
+
 def unfetched(guest: Transport, ledger: Ledger) -> list[str]:
-    """A line, safe to print, for each piece of work that this computer does not hold."""
-    return [
-        f"{posixpath.normpath(f'~/work/{name}')}: {work}"
-        for name, entry in remote.survey(guest, ledger.held()).items()
-        for work in (*(_described(tip) for tip in entry.tips if tip.unheld), *entry.left)
-    ]
+    """Return a line, safe to print, for each piece of work."""
+    return list(map(str, Search(guest, ledger).unfetched))
 
 
-def at_risk(deployment: Deployment, guest: str) -> list[str]:
-    """As `unfetched`, but a guest that cannot be asked has a line too. Empty only if nothing would be lost."""
-    if guest not in deployment.stack.guests:
-        return [unasked("it is no longer in the stack file")]
-    try:
-        return unfetched(deployment.connect(deployment.machine(guest), DEV), Ledger.of(deployment.files, guest))
-    except AgentvmError as error:
-        return [unasked(error.cause)]
+def in_checkout(guest: Transport, ledger: Ledger, name: str) -> list[str]:
+    """Return the same for ~/work/NAME alone."""
+    return list(map(str, Search(guest, ledger, name).unfetched))
 
 
-def unasked(reason: str) -> str:
-    return f"may hold work, and cannot be asked: {reason}"
-
-
-def _described(tip: remote.Tip) -> str:
-    commits = f"{tip.unheld} commit{'' if tip.unheld == 1 else 's'}"
-    if tip.label.endswith("detached") or tip.label.startswith(("heads/", "renamed/")):
-        return f"{commits} on {tip.label.removeprefix('heads/')}"
-    return tip.label if tip.label.startswith("stash/") else f"{tip.label} changes"
+def _finding_of(name: str, tip: remote.Tip) -> Finding:
+    if tip.is_snapshot:
+        what = f"{tip.label} changes"
+    elif tip.label.startswith("stash/"):
+        what = tip.label
+    else:
+        what = f"{tip.unheld} commit{'' if tip.unheld == 1 else 's'} on {tip.label.removeprefix('heads/')}"
+    return Finding(place=f"~/work/{name}", kind="tip", what=what, key=tip.commit)

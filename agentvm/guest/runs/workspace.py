@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from agentvm.guest.code import remote
+from agentvm.guest.code import remote, unfetched
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.push import push
 from agentvm.guest.runs import sources
@@ -57,11 +57,9 @@ def prune(guest: Transport, ledger: Ledger, earlier: Sequence[Record]) -> None:
     known = ledger.names()
     settled = [record for name, record in latest.items() if record.outcome in _SETTLED and name in known]
     older = sorted(settled, key=lambda record: record.submitted)[:-KEPT]
-    held = ledger.held() if older else set()
     for record in older:
         name = record.checkout.name
-        there = remote.survey(guest, held, name).get(name, remote.Entry())
-        if not there.left and not any(tip.unheld for tip in there.tips):
+        if not unfetched.in_checkout(guest, ledger, name):
             remote.ask(guest, "workspace", ["remove", name])
             ledger.forget(name)
 

@@ -107,6 +107,10 @@ class LocalHost:
     def power(self, machine: Machine) -> Power:
         return self.vm(machine).power()
 
+    def disk_stamp(self, machine: Machine) -> str:
+        state = (self.vm(machine).directory / qemu.DISK).stat()
+        return f"{state.st_ino} {state.st_size} {state.st_mtime_ns}"
+
     def is_known_off(self, machine: Machine) -> bool:
         return self.power(machine) is Power.STOPPED
 

@@ -153,6 +153,11 @@ class ProxmoxHost:
     def power(self, machine: Machine) -> Power:
         return vm.power() if (vm := self.node.find(machine.id)) else Power.ABSENT
 
+    def disk_stamp(self, machine: Machine) -> str | None:
+        """Whoever starts a VM, in whatever way, leaves a task with its id. Sys.Audit shows everybody's."""
+        tasks = self.api.get(f"{self.node.path}/tasks", source="all", vmid=machine.id)
+        return " ".join(sorted(task["upid"] for task in tasks)) or None
+
     def is_known_off(self, machine: Machine) -> bool:
         return False
 

@@ -18,7 +18,8 @@ case $command in
     *"gatewayctl.py report") exec "$python" -I -S "$tests/pve/gateway_report.py" ;;
     *configure.sh) [[ ! -e broken-$alias ]] ;;
     "date +%s") exec date +%s ;;
-    *"/agentvm-jobs "*) eval "exec $runner ${command#*/agentvm-jobs }" ;;
-    "bash -c "* | "git "*) cd home && exec env -i HOME="$PWD" PATH=/usr/bin:/bin bash -c "$command" ;;
+    *" uncollected python3 "*) eval "exec $runner report $(find var/lib/agentvm-jobs/* -prune -printf '%f ' 2>/dev/null)" ;;
+    *"/agentvm-jobs "*) eval "exec $runner ${command##*/agentvm-jobs }" ;;
+    "bash -c "* | "git "* | *" inventory") { cd "home-$alias" 2>/dev/null || cd home; } && exec env -i HOME="$PWD" PATH=/usr/bin:/bin bash -c "$command" ;;
     *) exec cat >/dev/null ;;
 esac

@@ -1,17 +1,23 @@
 """Real git on both sides. The guest is a scratch home, reached without SSH."""
 
+import secrets
 import subprocess
 
 import pytest
 
 from agentvm import process
+from agentvm.errors import AgentvmError
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.pull import pull
 from agentvm.guest.code.push import push
 from agentvm.guest.code.repository import Repository
+from agentvm.guest.code.salvage import salvage
 from agentvm.guest.code.unfetched import unfetched
 
 PULLED = "refs/agentvm/agent/app"
+AS_TEXT = r"tr -dc '[:print:]\n'"
+EVERYTHING = r"""find . -type f -exec cat {} + -o -name objects \
+    -exec git --git-dir {}/.. --work-tree . cat-file --batch --batch-all-objects \;"""
 
 
 def sh(directory, script):
@@ -48,7 +54,7 @@ class Pair:
         return sh(self.app, script)
 
     def there(self, script, name="app"):
-        return sh(self.home / "work" / name, script)
+        return sh(self.home / "work" / name, f"export HOME={self.home}; {script}")
 
     def push(self, path=".", **options):
         return push(Repository.find(self.app / path), self, self.ledger, **options)
@@ -56,8 +62,28 @@ class Pair:
     def pull(self, path=".", **options):
         return pull(Repository.find(self.app / path), self, self.ledger, **options)
 
+    def tries_to_pull(self):
+        try:
+            return self.pull()
+        except AgentvmError:
+            return None
+
     def unfetched(self):
         return unfetched(self, self.ledger)
+
+    def pulled_text(self):
+        """All that the refs of a pull reach."""
+        objects = "git rev-list --objects --no-object-names --glob=refs/agentvm"
+        return self.here(f"{objects} | git cat-file --batch | {AS_TEXT}")
+
+    def salvage(self):
+        return salvage(self, self.ledger, self.home.parent / f"{secrets.token_hex(4)}.tar", {})
+
+    def salvaged_text(self):
+        """All that is in a new archive, with the objects of its repositories."""
+        archive = self.salvage().archive
+        (unpacked := archive.with_suffix("")).mkdir()
+        return sh(unpacked, f"tar xf {archive}; {EVERYTHING} | {AS_TEXT}")
 
     def files(self, but=("objects",)):
         paths = [path for path in self.app.rglob("*") if path.is_file() and not set(but) & set(path.parts)]

@@ -36,9 +36,10 @@ def test_copied_files_are_no_work_until_they_change(guest, own, tmp_path):
     own("bin/a tool")
     guest.set("guests.agent.home", "~/bin")
     guest.configure()
-    for change, counts in (("true", 0), ("touch bin/new", 1), ("rm bin/new", 0), ("echo more >> bin/a*", 1)):
+    changes = {"true": [], "touch bin/new": ["~: the file bin/new"], "rm bin/new": []}
+    for change, named in (changes | {"echo more >> bin/a*": ["~: the file bin/a tool"]}).items():
         guest.sh(change)
-        assert unfetched(Way(guest), Ledger(tmp_path)) == ["~/bin: outside ~/work"] * counts
+        assert unfetched(Way(guest), Ledger(tmp_path)) == named
 
 
 def test_claudes_settings_are_merged_and_a_damaged_file_is_kept(guest):

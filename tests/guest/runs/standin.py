@@ -1,5 +1,6 @@
 """A guest without a VM: the real runner and real git in a scratch root, with a thread in systemd's place."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -43,6 +44,12 @@ class Guest:
         self._off = threading.Event()
         self._systemd = threading.Thread(target=self._serve)
         self._systemd.start()
+        self.count_as_delivered(".profile")
+
+    def count_as_delivered(self, name):
+        """As the stack's `home` would have it."""
+        (copied := self.home / ".local/state/agentvm/copied").parent.mkdir(parents=True)
+        copied.write_text(f"{hashlib.sha256((self.home / name).read_bytes()).hexdigest()}  ./{name}\n")
 
     def open(self):
         if not self.answers:

@@ -28,7 +28,7 @@ def removals(lab, vm):
         lambda: lab.step(steps.Configure, **follows, **delivery).remove({}),
         lambda: lab.step(steps.Start, **follows, firewall="").remove({}),
         lambda: incarnation(lab).remove({"uuid": vm.uuid()}),
-        lambda: losing.losses(deployment, ["agent"], [seed]),
+        lambda: losing.review_deletion(deployment, ["agent"], [seed], force=True),
         vm.destroy,
     ]
 

@@ -1,0 +1,170 @@
+"""Finds all in dev's home directory that is not known to exist elsewhere, and lists it or packs it.
+
+Whatever it cannot account for is found. A repository on which git fails is so many plain files.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from repositories import GitError, Repository, WorkTree, digest, git_directories, key_of, read
+
+HOME = os.path.realpath(os.environ["HOME"])
+WORK = f"{HOME}/work"
+COPIED = f"{HOME}/.local/state/agentvm/copied"
+
+# The bake writes the first just before it makes the home directory, and the second as it ends.
+BAKE = ("/usr/local/libexec/agentvm-seed.py", "/etc/cloud/cloud-init.disabled")
+CACHE_SIGNATURE = b"Signature: 8a477f597d28d172789f06886806bc55"  # https://bford.info/cachedir/
+MOST_GROUPS = 50  # Of files in one place. The rest make one more.
+
+
+class Inventory:
+    def __init__(self, order: dict[str, Any]) -> None:
+        self._order, self._not_work = order, re.compile("|".join(order["not_work"]), re.DOTALL)
+        self._baked = [os.stat(path).st_ctime_ns for path in BAKE if os.path.exists(path)]
+        copies = (line.partition(b"  ./") for line in read(COPIED).splitlines())
+        self._copied = {os.fsdecode(name): summed for summed, _, name in copies}
+        self._repositories: dict[str, Repository] = {}
+        self._trees: list[WorkTree] = []
+        self._loose: dict[str, list[str]] = {}  # The files that nothing accounts for, by the place that they are in.
+        self._unreadable: list[str] = []
+        waiting: list[tuple[str, WorkTree | None]] = [(f"{WORK}/{order['name']}" if order["name"] else HOME, None)]
+        while waiting:
+            waiting += self._visit(*waiting.pop())
+
+    def findings(self) -> Iterator[tuple[str, str, str, bytes]]:
+        """Yield the place of each, its kind, a description, and a key that is another once the thing has changed."""
+        for store, repository in self._repositories.items():
+            yield from ((store.removesuffix("/.git"), *found) for found in repository.found)
+        for place, paths in self._loose.items():
+            for group in grouped(place, paths):
+                common = os.path.commonpath(group)[len(place) + 1 :]
+                many = f"{len(group)} files in {common}/" if common else f"{len(group)} more files"
+                states = ((path, os.lstat(path)) for path in group)
+                key = key_of([(path, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for path, state in states])
+                yield place, "files", many if group[1:] else f"the file {common}", key
+        for path in self._unreadable:
+            yield os.path.dirname(path), "unreadable", f"{os.path.basename(path)}, which cannot be read", b""
+
+    def paths(self) -> Iterator[str]:
+        """Yield what to pack. A repository that holds work goes whole, with its work trees."""
+        asked = {f"{WORK}/{name}/.git" for name in self._order["whole"]}
+        whole = {store for store, repository in self._repositories.items() if repository.found or store in asked}
+        for store in sorted(whole):
+            for directory, _, names in os.walk(store):
+                yield from (directory, *(f"{directory}/{name}" for name in names))
+        yield from (path for tree in self._trees if tree.repository.store in whole for path in tree.files)
+        yield from (path for paths in self._loose.values() for path in paths)
+
+    def _visit(self, directory: str, tree: WorkTree | None) -> Iterator[tuple[str, WorkTree | None]]:
+        """Yield the directories in it that have to be visited too."""
+        try:
+            entries = sorted(os.scandir(directory), key=lambda entry: entry.name, reverse=True)
+        except OSError as error:
+            return self._note_failure(directory, error)
+        if any(entry.name == ".git" for entry in entries) and (tree := self._open(directory)):
+            entries = [entry for entry in entries if entry.name != ".git"]
+        for entry in entries:
+            try:
+                if not (tree and tree.tracks(entry.path)) and self._is_cache(entry):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    yield entry.path, tree
+                elif entry.is_symlink() or entry.is_file():  # A socket or a pipe holds nothing.
+                    self._judge(entry, tree)
+            except OSError as error:
+                self._note_failure(entry.path, error)
+
+    def _judge(self, file: os.DirEntry[str], tree: WorkTree | None) -> None:
+        if tree and tree.has_committed(file.path):
+            tree.files.append(file.path)
+        elif not self._is_delivered(file):
+            self._note(file.path, tree.root if tree else WORK if file.path.startswith(f"{WORK}/") else HOME)
+
+    def _note(self, path: str, place: str) -> None:
+        if os.path.islink(path) or os.access(path, os.R_OK):
+            self._loose.setdefault(place, []).append(path)
+        else:
+            self._unreadable.append(path)
+
+    def _note_failure(self, path: str, error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            self._unreadable.append(path)
+
+    def _open(self, root: str) -> WorkTree | None:
+        try:
+            own, shared = git_directories(root)
+            self._trees.append(WorkTree(root, own, self._repository(shared)))
+        except (GitError, OSError, ValueError):
+            return None
+        return self._trees[-1]
+
+    def _repository(self, store: str) -> Repository:
+        if store not in self._repositories:
+            name = store.removeprefix(f"{WORK}/").removesuffix("/.git")
+            tips, snapshots = (self._order[kind].get(name, []) for kind in ("tips", "snapshots"))
+            repository = Repository(store, [*self._order["held"], *tips], snapshots)
+            for submodule in repository.submodules:
+                self._repository(submodule)
+            for path in repository.files:
+                self._note(path, store.removesuffix("/.git"))
+            self._repositories[store] = repository
+        return self._repositories[store]
+
+    def _is_cache(self, entry: os.DirEntry[str]) -> bool:
+        if WORK in (entry.path, os.path.dirname(entry.path)):
+            return False
+        if self._not_work.fullmatch(entry.path[len(HOME) + 1 :]):
+            return True
+        if not entry.is_dir(follow_symlinks=False):
+            return False
+        is_venv = re.fullmatch(r"\.?v?env", entry.name) and os.path.isfile(f"{entry.path}/pyvenv.cfg")
+        return bool(is_venv) or read(f"{entry.path}/CACHEDIR.TAG").startswith(CACHE_SIGNATURE)
+
+    def _is_delivered(self, file: os.DirEntry[str]) -> bool:
+        """Return whether it is as the template, or the stack's `home`, left it."""
+        if self._baked[1:] and self._baked[0] <= file.stat(follow_symlinks=False).st_ctime_ns <= self._baked[1]:
+            return True
+        name = file.path[len(HOME) + 1 :]
+        sums = [self._copied[name]] if name in self._copied else []
+        sums += [digest(stock, "sha256")] if os.path.isfile(stock := f"/etc/skel/{name}") else []
+        return bool(sums) and not file.is_symlink() and digest(file.path, "sha256") in sums
+
+
+def grouped(place: str, paths: list[str]) -> list[list[str]]:
+    """Group the paths by the entry of `place` that they are in."""
+    groups: dict[str, list[str]] = {}
+    for path in sorted(paths):
+        entry = path[len(place) + 1 :].partition("/")[0]
+        groups.setdefault(entry if entry in groups or len(groups) < MOST_GROUPS else "", []).append(path)
+    return list(groups.values())
+
+
+def show(inventory: Inventory) -> None:
+    found = [
+        {"place": spelt(place), "kind": kind, "what": spelt(what), "key": key.decode()}
+        for place, kind, what, key in inventory.findings()
+    ]
+    print(json.dumps(found))
+
+
+def spelt(text: str) -> str:
+    return os.fsencode(re.sub(f"^{re.escape(HOME)}(?=/|$)", "~", text)).decode(errors="backslashreplace")
+
+
+def pack(inventory: Inventory) -> None:
+    """Nothing in the archive is named .git, so that no program takes it for a repository and obeys its config."""
+    names = dict.fromkeys(os.fsencode(path.removeprefix(f"{HOME}/")) + b"\0" for path in inventory.paths())
+    rename = r"--transform=s,\(^\|/\)\.git\(/\|$\),\1.git.salvaged\2,giS"
+    options = ["--no-recursion", "--null", "--files-from=-", "--mode=u+rwX,ug-s", rename]
+    done = subprocess.run(["tar", "--create", "--file=-", *options], input=b"".join(names), cwd=HOME)
+    sys.exit(done.returncode not in (0, 1))  # 1 is for a file that changed meanwhile, whose key has changed with it.
+
+
+def main(order: dict[str, Any]) -> None:
+    (pack if order["pack"] else show)(Inventory(order))

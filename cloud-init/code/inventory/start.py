@@ -1,0 +1,14 @@
+"""Starts the inventory. It runs as dev and is sent with every call, so it works in a guest of any age.
+
+Standard input is JSON: the source of this file's neighbours, and an order. See agentvm/guest/code/inventory.py.
+"""
+
+import json
+import sys
+import types
+
+given = json.load(sys.stdin)
+for name, source in given["modules"].items():
+    sys.modules[name] = types.ModuleType(name)
+    exec(compile(source, name, "exec"), vars(sys.modules[name]))
+sys.modules["home"].main(given["order"])

@@ -1,0 +1,82 @@
+"""No command of ours or of Pulumi's deletes a guest that holds work, and none asks about one that holds nothing."""
+
+import json
+
+import pytest
+
+from tests import stacks
+from tests.faults.workstation import SETTINGS, UP
+from tests.guest.code.conftest import commit, sh
+
+pytestmark = pytest.mark.faults
+
+SMALL = SETTINGS["guests"]["agent"]
+DESTROY = ("destroy", "--yes", "--skip-preview", "--stack", "lab", "--non-interactive")
+PULUMI_UP = ("up", *DESTROY[1:])
+REFUSAL = ("agent: ~/work/app: 1 commit on main", "AGENTVM_DISCARD=agent", "agentvm salvage")
+
+
+def declare(workstation, *guests):
+    """Keeps the salt that Pulumi has added."""
+    salt = [line for line in workstation.files.file.read_text().splitlines() if line.startswith("encryptionsalt")]
+    settings = SETTINGS | {"network": {"slots": 3}, "guests": dict.fromkeys(guests, SMALL)}
+    workstation.files.file.write_text("\n".join([stacks.text(json.loads(json.dumps(settings))), *salt, ""]))
+
+
+def resources(workstation):
+    return sorted(each["urn"] for each in workstation.deployment.engine().state()["deployment"].get("resources", []))
+
+
+def test_pulumi_deletes_nothing_while_one_guest_holds_work(new, monkeypatch):
+    (new.guest.root / "home-other").mkdir()
+    declare(new, "agent", "other")
+    new.run(*UP)
+    new.run("push", new.app, "--guest", "agent")
+    sh(new.guest.home / "work/app", commit("own"))
+    before = resources(new), new.qemus()
+
+    new.start(*DESTROY, program="pulumi").fails(*REFUSAL)
+    assert (resources(new), new.qemus()) == before, "the empty guest is still guarded, and still runs"
+
+    new.assert_filtered()
+    declare(new, "renamed", "other")
+    new.start(*PULUMI_UP, program="pulumi").fails(*REFUSAL)
+    assert set(resources(new)) >= set(before[0])
+    assert new.qemus() == before[1]
+    assert "1 commit on main" in new.run("salvage", "agent").out, "it is known as it was made"
+    new.start(*PULUMI_UP, program="pulumi").succeeds()
+    assert new.qemus().keys() == {"gateway", "other", "renamed"}
+    for sighting in (new.root / "sightings").iterdir():  # They are judged by the stack file, which has lost a guest.
+        sighting.unlink()
+
+    # `renamed` has the home directory that `agent` had, and nothing of it has been fetched under that name.
+    new.power_cut()
+    new.start(*DESTROY, program="pulumi").fails("renamed: ~/work/app: 2 commits on main", "AGENTVM_DISCARD=renamed")
+    assert new.qemus() == {}, "they were started to be asked, and stopped again"
+
+    monkeypatch.setenv("AGENTVM_DISCARD", "renamed")
+    destroy = new.start(*DESTROY, program="pulumi").succeeds()
+    assert resources(new) == []
+    assert [point for point in destroy.points if "qemu-system" in point] == [], (
+        "`other` was stopped with a record of its being empty"
+    )
+
+
+def test_yes_discards_nothing(desk):
+    (notes := desk.guest.home / "notes").write_text("mine")
+    try:
+        desk.start("down", "-y").fails("agent: ~: the file notes", "AGENTVM_DISCARD=agent", "--force")
+    finally:
+        notes.unlink()
+
+
+def test_a_guest_that_leaves_the_stack_file_during_a_preview_is_asked(desk):
+    (notes := desk.guest.home / "notes").write_text("mine")
+    typed = desk.files.file.read_text()
+    try:
+        command = desk.held("start .*pulumi up", *UP)
+        desk.files.file.write_text(typed.replace("agent:", "renamed:"))
+        command.release().fails("agent: ~: the file notes", "AGENTVM_DISCARD=agent")
+    finally:
+        desk.files.file.write_text(typed)
+        notes.unlink()
