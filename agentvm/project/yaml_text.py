@@ -139,12 +139,12 @@ class _Text:
         return self._add_lines(node.end, lines)
 
     def _replace(self, key: _Node, node: _Node, value: object, in_block: bool) -> str:
-        if node.start == node.end and in_block and isinstance(value, dict):
+        if node.start == node.end and in_block and isinstance(value, dict) and value:
             indent = key.event.start_mark.column + 2
             return self._add_lines(key.end, [line for each in value.items() for line in _block(*each, indent)])
         if node.start == node.end or node.is_block:
             start = _after_colon_and_anchor(self._text, key)
-            if node.is_block and isinstance(value, dict):
+            if node.is_block and isinstance(value, dict) and value:
                 lines = _block("", value, node.children[0].event.start_mark.column - 2)[1:]
                 return self._cut(self._line_start(node.children[0].start), node.end, self._newline.join(lines))
             return self._cut(start, start if node.start == node.end else node.end, f" {_flow(value)}")
@@ -250,6 +250,11 @@ def _scalar(text: str) -> str:
 
 
 def _as_read(value: object) -> object:
+    """As `read_yaml` gives it back, to which numbers and switches are text."""
+    if isinstance(value, dict):
+        return {key: _as_read(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_read, value))
     return json.dumps(value) if isinstance(value, int) else value
 
 

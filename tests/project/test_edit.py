@@ -46,6 +46,16 @@ def test_guests_that_share_an_anchor_change_one_at_a_time(tmp_path, name):
     assert found == dict.fromkeys("abc", (3, True)) | {name: (5, True)}
 
 
+@pytest.mark.parametrize(
+    "guests", [{}, {"a": {"cores": 1, "sudo": True, "mounts": [{"path": "/srv/a", "writable": True}]}}]
+)
+def test_a_whole_section_is_replaced(tmp_path, guests):
+    stack = stack_of(tmp_path, FILE)
+    set_key(stack, ["guests"], guests)
+    assert yaml.safe_load(stack.file.read_text())["config"]["agentvm:guests"] == guests
+    assert stack.file.read_text().startswith(FILE.removesuffix("\n    agent:\n"))
+
+
 def test_a_change_that_spoils_the_stack_is_not_written(tmp_path):
     stack = stack_of(tmp_path, FILE)
     assert "ambiguous" in refusal(set_key, stack, ("guests", "agent", "memory"), 8)
