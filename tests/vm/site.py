@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -32,6 +33,11 @@ def paused(_):
     yield b"before "
     time.sleep(PAUSE)
     yield b"after"
+
+
+def named(refusal, guest="agent"):
+    """The work that a refusal names."""
+    return list(dict.fromkeys(re.findall(rf"^ +{guest}: (.*)", refusal, re.MULTILINE)))
 
 
 @dataclass

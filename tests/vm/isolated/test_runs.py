@@ -9,6 +9,7 @@ from agentvm.policy.relays import API_HOST
 from agentvm.waiting import eventually
 from tests.guest.code.conftest import sh
 from tests.standins.anthropic import Call
+from tests.vm.site import named
 
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("isolated")]
 
@@ -101,6 +102,8 @@ def test_a_deploy_key_clones_once_the_forge_has_it(site):
 
 def test_a_fresh_run_keeps_only_the_sign_in_and_the_deploy_key_and_can_be_resumed_after_a_power_cut(site):
     site.dev(f"echo '{json.dumps(SIGN_IN)}' > {CREDENTIALS}; touch .doomed")
+    assert named(site.agentvm("rollback", "agent", "base", status=1).stderr) == ["~: the file .doomed"]
+    site.agentvm("salvage", "agent")
     waiting = site.api.script("ls -A ~ ~/work > seen; sync", "tail -f /dev/null", prompt="Linger")
     (record,) = records(site, "run", "agent", "--fresh", "--in-guest", "--repo", KEYED, "--detach", "Linger")
     assert eventually(lambda: waiting.results[0], timeout=600, interval=1)

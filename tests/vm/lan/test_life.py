@@ -17,7 +17,7 @@ from agentvm.waiting import eventually
 from tests.conftest import ROOT
 from tests.guest.code.conftest import PULLED, sh
 from tests.manual import examples
-from tests.vm.site import BOOT_ID
+from tests.vm.site import BOOT_ID, named
 
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("lan")]
 
@@ -137,7 +137,7 @@ def test_rebuild_resumes_the_first_boot_with_the_same_host_key_and_nothing_of_wh
     old_id, old_seal, old_key = site.dev(MARKS).splitlines()
     images = {path: path.stat().st_mtime_ns for path in site.cache.rglob("*.qcow2")}
     site.as_root("touch /planted /run/planted /home/dev/work/file; sync")
-    assert "~/work/file: not in a repository" in site.agentvm("rebuild", status=1).stderr
+    assert named(site.agentvm("rebuild", status=1).stderr) == ["~/work: the file file"], "and nothing that Docker left"
     site.set("guests.agent.warm", True)
     assert "builder" not in site.agentvm("rebuild", "--force").stdout
 
@@ -162,10 +162,10 @@ def test_a_warm_base_resumes_with_the_right_clock_and_fresh_random_numbers(site)
     """After the rebuild, which saved it."""
     boot, seen = site.dev(BOOT_ID), []
     for _ in range(2):
-        site.dev("touch .doomed")
+        site.dev("mkdir -p .cache; touch .cache/doomed")
         site.agentvm("rollback", "base")
         before = time.time()
-        same_boot, clock = site.dev(f"test ! -e .doomed && {BOOT_ID} && date +%s").split()
+        same_boot, clock = site.dev(f"test ! -e .cache/doomed && {BOOT_ID} && date +%s").split()
         assert (same_boot, before - 6 < int(clock) < time.time() + 6) == (boot, True)
         seen.append(site.as_root("dmesg | grep -c 'reseeded due to virtual machine fork'").stdout)
     assert seen == [b"2\n"] * 2  # The first was for the rebuild.
@@ -251,12 +251,12 @@ def test_code_goes_in_and_work_comes_out_and_down_deletes_none_unasked(site, tmp
     assert sh(tmp_path / "app", f"git show {PULLED}/uncommitted:file").split() == ["one", "two", "three"]
     refusal = site.agentvm("down", status=1).stderr
     assert "~/work/app" not in refusal
-    assert "agent: ~/work/file: not in a repository" in refusal
+    assert "~/work: the file file" in named(refusal)
 
 
 def test_guest_is_not_replaced_unasked(site):
     with site.trying("guests.agent.address", "10.214.9.9"):
-        assert "its address or id has changed" in site.agentvm("up", status=1).stderr
+        assert "agent: ~/work: the file file" in site.agentvm("up", status=1).stderr
     assert site.dev("cat work/file") == "precious"
 
 
@@ -276,10 +276,24 @@ def test_prune_removes_only_what_nothing_uses(site):
     assert [Path(path).parent.name for path in removed] == ["bases"]
 
 
+def test_plain_destroy_stops_at_work_until_it_is_salvaged_even_a_containers(site):
+    volume = ".local/share/docker/volumes/db/_data"
+    site.dev(f"mkdir -p {volume}; echo rows > {volume}/table; rootlesskit chown -R 999 {volume}")
+    site.dev(f"rootlesskit chmod 700 {volume}; test ! -r {volume}")
+    refusal = site.pulumi("destroy", "--yes", "--skip-preview", status=None)
+    assert refusal.returncode
+    assert f"~: the file {volume}/table" in named(refusal.stdout)
+    (report,) = json.loads(site.agentvm("salvage", "--json", status=1).stdout)["guests"]
+    assert sh(site.root, f"tar xOf '{report['archive']}' work/file {volume}/table").split() == ["rows", "precious"]
+    assert [line.partition(":")[0] for line in report["left"]] == ["the snapshot early"]
+    site.agentvm("snapshot", "--delete", "early")
+
+
 def test_destroy_leaves_nothing_but_the_baked_image_which_prune_then_removes(site):
     images = set(site.cache.rglob("*.qcow2"))
+    site.agentvm("stop", "--force")  # It asks nothing, and so `destroy` has to start the guest.
     assert site.processes() != []
-    site.pulumi("destroy", "--yes", "--skip-preview")
+    assert "Starting agent" in site.pulumi("destroy", "--yes", "--skip-preview").stdout
     assert eventually(lambda: not site.processes(), timeout=10), site.processes()
     assert [*site.root.rglob("*.qcow2"), *site.root.rglob("*.iso")] == []
     assert set(site.cache.rglob("*.qcow2")) >= images != set()
