@@ -15,6 +15,8 @@ UV := $(or $(shell command -v uv),.tools/bin/uv)
 BIN := $(CURDIR)/.venv/bin
 TOOLS := PATH="$(BIN):$(abspath $(dir $(UV))):$$PATH"
 PYTEST := $(TOOLS) "$(BIN)/pytest" $(if $(JUNIT),--junitxml "$(JUNIT)")
+# A project that is named needs no approval, and whoever runs this file runs its code already.
+AGENTVM := AGENTVM_PROJECT="$(CURDIR)" "$(BIN)/agentvm"
 IN_PARALLEL := --numprocesses auto --dist worksteal
 
 UPLINK_FLAG_true := --uplink
@@ -26,7 +28,7 @@ endif
 .PHONY: up test lint test-system test-vm test-node test-plugin test-faults test-claude test-macos bench setup
 
 up: .venv/.synced
-	@"$(BIN)/agentvm" up --stack local $(UPLINK_FLAG_$(UPLINK))
+	@$(AGENTVM) up --stack local $(UPLINK_FLAG_$(UPLINK))
 	@echo "For \`agentvm\` to be on your PATH: . .venv/bin/activate"
 
 test: lint setup
@@ -75,7 +77,7 @@ bench: setup
 setup: .venv/.synced
 	@# Where Python is told not to write its bytecode, every command that a test starts would compile it again.
 	@"$(BIN)/python" -m compileall -qq agentvm components tests
-	@"$(BIN)/agentvm" setup --stack local
+	@$(AGENTVM) setup --stack local
 
 .venv/.synced: pyproject.toml uv.lock | $(UV)
 	"$(UV)" sync --locked --quiet --compile-bytecode

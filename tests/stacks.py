@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from agentvm.errors import InputError
-from agentvm.project import Project
+from agentvm.project import Project, approval
 from agentvm.spec import parse_stack, read_settings
 
 ABSENT = object()
@@ -83,4 +83,5 @@ def project(root, **stacks):
     (root / "Pulumi.yaml").write_text("name: agentvm\nruntime: python\nstackConfigDir: stacks\n")
     for name, content in stacks.items():
         (root / "stacks" / f"Pulumi.{name}.yaml").write_bytes(content.encode())
+    approval.record_new(root)
     return Project(root)

@@ -23,6 +23,7 @@ from agentvm.cli import (
     jail,
     power,
     project,
+    projects,
     repo,
     report,
     run,
@@ -39,7 +40,7 @@ from agentvm.text import printable
 _SECTIONS = {
     "The stack": [init.app, project.app, converge.app, power.app, report.app],
     "Daily work": [run.app, runs.app, access.app, code.app, salvage.app, repo.app, undo.app, egress.app],
-    "Now and then": [firewall.app, forges.app, computers.app, upkeep.app],
+    "Now and then": [firewall.app, forges.app, computers.app, projects.app, upkeep.app],
     "With no VM and no project": [guardrails.app, jail.app],
 }
 

@@ -75,12 +75,14 @@ def join(
 ) -> None:
     """Enrol this computer, in a clone of the project, with an SSH key of its own."""
     from agentvm.cli import typed
-    from agentvm.project import computers
+    from agentvm.guest.deployment import Deployment
+    from agentvm.project import Project, computers
     from agentvm.project.engine import TOKEN_VARIABLE
     from agentvm.project.keys import fingerprint
     from agentvm.workstation import joining
 
-    deployment = _shareable(stack)
+    files = Project.around(Project.locate().root).stack(stack)  # Joining a project needs no approval, and gives it.
+    joining.require_shareable(deployment := Deployment(files, files.load()))
     computers.require_roster(deployment.files)
     token = os.environ.get(TOKEN_VARIABLE, "").strip() or typed.token(deployment.files.kept_token())
     name = joining.join(deployment, name, token)

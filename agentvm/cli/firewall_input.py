@@ -65,10 +65,10 @@ def audit_live(
     if ca_file:
         raise InputError("--ca-file goes with --endpoint", fix)
     try:
-        project = Project.locate()
+        Project.locate()
     except InputError:
         raise InputError("there is nothing to audit: no files, no endpoint and no project", fix) from None
-    files = project.stack(stack_name)
+    files = Project.find().stack(stack_name)
     stack = files.load()
     if not isinstance(stack.host, ProxmoxHostSpec):
         raise InputError(f"the stack {files.name!r} is not on Proxmox", fix)

@@ -61,10 +61,10 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Check the workstation and the host. Changes nothing."""
     from agentvm.hosts import Finding
     from agentvm.project import Project
-    from agentvm.workstation import forge_lists, guardrail_findings, setup, updating
+    from agentvm.workstation import forge_lists, guardrail_findings, projects, setup, updating
 
     try:
-        Project.locate()
+        Project.find()
     except InputError as error:
         if stack:
             raise
@@ -75,7 +75,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
         if not any(finding.result == "problem" for finding in findings):  # The host may be unable to say.
             findings += updating.diagnose(deployment)
         findings += forge_lists.diagnose(deployment.files.project)
-    findings += guardrail_findings.diagnose()
+    findings += [*projects.diagnose(), *guardrail_findings.diagnose()]
     if as_json:
         print_json({"findings": [dataclasses.asdict(finding) for finding in findings]})
     else:

@@ -52,11 +52,12 @@ def by_mosh(deployment: Deployment, machine: Machine) -> int:
 def write_include(deployment: Deployment) -> tuple[Path, list[str]]:
     """Returns the file, and the names that it gives the guests."""
     stack, root = deployment.files, deployment.files.project.root
+    state = stack.project.private()  # It names the project wherever that is moved to.
     stanzas = {}
     for machine in deployment.machines():
         ssh = deployment.ssh(machine, DEV)
         name = re.sub(r"[^a-z0-9.-]", "-", f"{machine.name}.{stack.name}.{root.name}".lower())
-        proxy = [sys.executable, "-I", "-m", "agentvm.cli", "proxy", str(root), stack.name, machine.name]
+        proxy = [sys.executable, "-I", "-m", "agentvm.cli", "proxy", str(state), stack.name, machine.name]
         stanzas[name] = ssh.stanza(name, proxy if ssh.proxy() else [])
     files.write(path := stack.private("ssh", "include"), "\n".join(stanzas.values()), 0o600)
     return path, list(stanzas)

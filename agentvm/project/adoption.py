@@ -6,7 +6,7 @@ from pathlib import Path
 
 from agentvm import files, progress
 from agentvm.errors import InputError
-from agentvm.project import copies, registry, state_directory
+from agentvm.project import copies, registry, salt, state_directory
 from agentvm.project.registry import LINK, DamagedEntryError, Entry
 
 
@@ -39,6 +39,9 @@ def separate(root: Path) -> Entry:
         entry = state_directory.settle(root, replace(entry, approved=entry.approved or is_users))
         if passphrase and passphrase.exists():  # The copy's stack files have secrets that only it decrypts.
             files.write(entry.state / passphrase.name, passphrase.read_bytes(), 0o600)
+        else:
+            for stack_file in root.glob("stacks/Pulumi.*.yaml"):
+                salt.drop_unneeded(stack_file)
         return entry
 
 
@@ -55,11 +58,7 @@ def _named_state(named: str) -> Path:
 
 
 def _likely_state(root: Path) -> Path:
-    if (target := registry.link_target(root)) and target == (registry.directory() / target.name).resolve():
-        return target
     own = registry.own_entry(root)
-    if own and own.has_state and registry.has_directory(root):
-        return root / LINK
     if not (own and own.has_state) and (found := copies.resemblance(root)):
         return found.state
     if registry.has_directory(root):
@@ -79,7 +78,7 @@ def _entry_for(root: Path, source: Path) -> Entry:
         raise InputError(f"{source} holds no state of agentvm's", "name a project that `agentvm projects` lists")
     if source == root / LINK:
         return registry.new_entry(root)
-    if source.is_relative_to(root):
+    if source.resolve().is_relative_to(root):
         raise InputError(f"{source} is within reach of `git clean`", f"rename it to {root / LINK}, and try again")
     place = next((each for each in registry.directory().iterdir() if each.is_dir() and each.samefile(source)), None)
     if not place:  # The user keeps it elsewhere, and there it stays.
@@ -105,8 +104,9 @@ def _give_up(own: Entry) -> None:
 
 def _set_aside(root: Path) -> None:
     """A directory may be someone's only backup. It keeps its name, by which the guardrails know it."""
+    if registry.link_target(root):
+        (root / LINK).unlink()
     if not registry.has_directory(root):
-        (root / LINK).unlink(missing_ok=True)
         return
     shelter = next(place for n in range(1, 1000) if not os.path.lexists(place := root / f"{LINK}-unused-{n}"))
     shelter.mkdir(mode=0o700)

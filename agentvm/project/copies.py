@@ -47,10 +47,14 @@ def was_used_here(root: Path) -> bool:
     """Whether agentvm itself made the project's `.agentvm` directory, and has keys or a passphrase in it."""
     if not (registry.has_directory(root) and _is_agentvms(old := root / LINK)):
         return False
-    mark = (old / ".gitignore").stat()
-    # An archive can carry modes, but it sets a file's time back.
-    is_unpacked = abs(mark.st_mtime_ns - (syscalls.birth_time(old / ".gitignore") or mark.st_ctime_ns)) > _WRITING_TIME
-    return not is_unpacked and ((old / "passphrase").exists() or any(old.glob("stacks/*/identity")))
+    # If the project came from another disk, its next use here wrote its SSH configuration anew.
+    latest = sorted(filter(Path.is_file, old.glob("stacks/*/ssh/*config")), key=os.path.getmtime)[-1:]
+    has_secrets = (old / "passphrase").exists() or any(old.glob("stacks/*/identity"))
+    return has_secrets and any(map(_was_written_here, [old / ".gitignore", *latest]))
+
+
+def can_join(root: Path) -> bool:
+    return any((root / "stacks").glob("*.computers.json"))
 
 
 def state_has_gone(state: Path) -> InputError:
@@ -89,10 +93,9 @@ def _copy_of_living(original: Path, state: Path, *, is_proved: bool) -> Resembla
 def _of_bare_project(root: Path) -> Resemblance | None:
     """It has no `.agentvm`, so it goes by its stack files' salts, and by its path."""
     salts = set(registry.salts_of(root))
-    # Such a clone may be about to `join`, which it is told to do while the original is there.
-    can_join = any((root / "stacks").glob("*.computers.json"))
     for entry in (each for each in registry.entries() if each.has_state):
-        is_clone = bool(salts & set(entry.salts)) and (entry.is_orphan or not can_join)
+        # While the original is there, a clone that can join is like one on a second computer.
+        is_clone = bool(salts & set(entry.salts)) and (entry.is_orphan or not can_join(root))
         if is_clone or (entry.root == str(root) and entry.stacks_with_machines()):
             return _copy_of(entry, is_proved=False)
     return None
@@ -138,6 +141,12 @@ def _is_agentvms(old: Path) -> bool:
         outer, mark = old.lstat(), (old / ".gitignore").lstat()
         return outer.st_uid == os.getuid() and outer.st_mode & 0o777 == 0o700 and mark.st_mode == stat.S_IFREG | 0o644
     return False
+
+
+def _was_written_here(file: Path) -> bool:
+    """An archive can carry modes, but what is unpacked from it has a time from before its own birth."""
+    found = file.stat()
+    return abs(found.st_mtime_ns - (syscalls.birth_time(file) or found.st_ctime_ns)) < _WRITING_TIME
 
 
 def _login_keys(state: Path) -> set[bytes]:

@@ -69,6 +69,9 @@ class Engine:
         """Run with Pulumi's own display."""
         if arguments[0] == "up" and (parallel := self._host_variables.get(PARALLEL_VARIABLE)):
             arguments = (*arguments, f"--parallel={parallel}")  # Older releases do not read the variable.
+        if arguments[0] == "destroy":
+            # This is everything. With no target, Pulumi ends by advising a `stack rm` that deletes the stack's file.
+            arguments = (*arguments, "--target=**")
         env = self._variables() | (variables or {})
         status = process.attach(self._command(arguments), env=env, cwd=self._project.root)
         self.keep_copy()

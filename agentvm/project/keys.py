@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from agentvm import files
 from agentvm.errors import InputError
+from agentvm.project import approval
 from agentvm.project.layout import StackFiles
 from agentvm.project.roster import Roster
 
@@ -70,6 +71,7 @@ class Identity:
         self._directory = stack.private("identity")
         self.login_key_file = self._directory / "login"
         if not self._directory.exists():
+            approval.record(stack.project.root)  # This computer is making the stack, or joining it.
             with self._lock():
                 self._create(joining)
 
@@ -84,6 +86,7 @@ class Identity:
             )
         if identity.owner != roster.owner or identity.login_key().public in roster.removed:
             identity._directory.rename(stack.private(f"identity.former-{secrets.token_hex(3)}"))
+        approval.record(stack.project.root)
         return cls(stack, roster.owner)
 
     def require_standing(self, roster: Roster) -> None:

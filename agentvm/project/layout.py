@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agentvm import formats
 from agentvm.errors import InputError
-from agentvm.project import shared, state_directory
+from agentvm.project import approval, registry, shared, state_directory
 from agentvm.project.roster import Roster, read_roster
 from agentvm.spec import Stack, parse_stack, read_settings
 from agentvm.spec.document import MAX_FILE_BYTES
@@ -25,6 +25,8 @@ class Project:
     def find(cls) -> "Project":
         """The project of a command that may run it or contact its host."""
         project = cls.locate()
+        if not os.environ.get(PROJECT_VARIABLE):
+            approval.require(project.root)
         state_directory.check(project.root)
         return project
 
@@ -44,7 +46,7 @@ class Project:
 
     @classmethod
     def around(cls, start: Path) -> "Project":
-        """The project that Pulumi is running."""
+        """The project that Pulumi is running, or that is being joined. Neither waits for approval."""
         state_directory.check(root := _nearest(start))
         return cls(root)
 
@@ -104,6 +106,12 @@ class StackFiles:
     @property
     def has_made_machines(self) -> bool:
         return self._has("seeds") and any(self.private("seeds").iterdir())
+
+    @property
+    def shares_cache(self) -> bool:
+        """Whether another stack is in use on this computer, in any project."""
+        identities = (path for entry in registry.entries() for path in entry.state.glob("stacks/[!.]*/identity"))
+        return any(path.parent != self.private() for path in identities)
 
     @property
     def roster_file(self) -> Path:

@@ -74,7 +74,11 @@ def tidy(state: Path) -> None:
     if not (way := state / _WAY_THERE).is_symlink():
         return
     with FileLock(state / f"{_WAY_THERE}.lock"), suppress(FileNotFoundError):
-        old = way.readlink()
+        if (old := way.readlink()).parts[-2:] != (SHELTER, LINK):  # Not a link of ours, so nothing of ours to delete.
+            return
+        for arrival in state.glob("stacks/*/arriving/*"):
+            if arrival.suffix != ".partial":
+                finish_arrival(arrival.parents[1] / "vms" / arrival.name)
         if waiting := [old / vm.relative_to(state) for vm in state.glob("stacks/*/vms/*") if _waits(vm)]:
             _delete_around(old, waiting)
         else:

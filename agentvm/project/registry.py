@@ -31,7 +31,7 @@ class Entry:
     born: int | None = None
     link_time: int | None = None  # In microseconds. `mv` and `cp -a` keep it, and git cannot.
     salts: list[str] = field(default_factory=list)  # Of its stack files, by which a clone is recognised.
-    repository: str | None = None  # The git work tree that was told to ignore the link.
+    repository: int | None = None  # When the git repository was made that has been told to ignore the link.
     approved: bool = False
     has_state: bool = False
     moving_inode: int | None = None  # Of a `.agentvm` directory that is still to be swapped for the link.
@@ -84,7 +84,7 @@ class Entry:
             born=syscalls.birth_time(root),
             link_time=_link_time(root),
             salts=salts_of(root),
-            repository=next((str(each) for each in (root, *root.parents) if os.path.lexists(each / ".git")), None),
+            repository=_repository_time(root),
         )
 
     def saved(self, **changes: Any) -> "Entry":
@@ -172,13 +172,23 @@ def link_target(root: Path) -> Path | None:
 
 
 def has_directory(root: Path) -> bool:
-    """Whether `.agentvm` is itself a directory, as it used to be, or as a backup or a repository may make it."""
-    return not (root / LINK).is_symlink() and (root / LINK).is_dir()
+    """Whether `.agentvm` is itself a directory, as it used to be, or as a backup or a repository may make it.
+
+    One with nothing but `venv` does not count. Pulumi makes that if it runs while the link is missing.
+    """
+    with suppress(OSError):
+        return not (root / LINK).is_symlink() and any(path.name != "venv" for path in (root / LINK).iterdir())
+    return False
 
 
 def salts_of(root: Path) -> list[str]:
     paths = filter(Path.is_file, (root / "stacks").glob("Pulumi.*.yaml"))
     return sorted(salt.decode(errors="replace") for path in paths for salt in SALT.findall(path.read_bytes()))
+
+
+def _repository_time(root: Path) -> int | None:
+    git = next(filter(Path.exists, (each / ".git" for each in (root, *root.parents))), None)
+    return (syscalls.birth_time(git) or git.stat().st_ino) if git else None
 
 
 def _link_time(root: Path) -> int | None:

@@ -9,6 +9,7 @@ from agentvm import files
 from agentvm.errors import InputError
 from agentvm.project import yaml_text
 from agentvm.project.layout import StackFiles, load_stack
+from agentvm.project.registry import SALT
 from agentvm.spec.document import read_yaml
 
 _SECRETS_KEYS = re.compile(rb"^(encryptionsalt|encryptedkey|secretsprovider): (.*)", re.MULTILINE)
@@ -27,6 +28,13 @@ def kept_as_typed(stack: StackFiles) -> Iterator[None]:
     finally:
         _restore(stack, typed)
         copy.unlink(missing_ok=True)
+
+
+def drop_unneeded(stack_file: Path) -> None:
+    """With no secrets and no salt, the file is as it was typed, and needs no passphrase."""
+    content = stack_file.read_bytes()
+    if not re.search(rb"\bsecure\b", content) and SALT.search(content):
+        files.write(stack_file.resolve(), SALT.sub(b"", content), stack_file.stat().st_mode & 0o777)
 
 
 def _says_the_same(one: Path, other: Path) -> bool:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from agentvm import data, files
 from agentvm.errors import InputError
-from agentvm.project import program
+from agentvm.project import approval, program
 from agentvm.project.layout import Project, StackFiles
 from agentvm.spec.schema import schema_text
 
@@ -58,6 +58,8 @@ def create(stack: StackFiles, content: str) -> None:
     """Add what is missing. No file of the user's is overwritten."""
     root = stack.project.root
     if not (root / "Pulumi.yaml").exists():
+        root.mkdir(parents=True, exist_ok=True)
+        approval.record_new(root)
         # Stacks of two projects of one name would be one stack to a shared backend.
         name = re.sub(r"[^\w.-]", "-", root.name, flags=re.ASCII)[:90] or "agentvm"
         project = (data.PROGRAM / "Pulumi.yaml").read_text()

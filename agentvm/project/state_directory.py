@@ -1,6 +1,7 @@
 """A project's disks, keys, state and passphrase. They are in the user's state directory, and `.agentvm` links there."""
 
 import os
+import shutil
 from pathlib import Path
 
 from agentvm import files, progress
@@ -48,9 +49,9 @@ def settle(root: Path, entry: Entry) -> Entry:
     if not entry.has_state and registry.has_directory(root):
         approved = entry.approved or copies.was_used_here(root)
         inode = (root / LINK).stat().st_ino
-        entry = _note_place(root, entry).saved(has_state=True, migrating=True, moving_inode=inode, approved=approved)
+        entry = note_place(root, entry).saved(has_state=True, migrating=True, moving_inode=inode, approved=approved)
     elif not entry.has_state:
-        entry = _note_place(root, entry).saved()
+        entry = note_place(root, entry).saved()
         entry.state.mkdir(mode=0o700, exist_ok=True)
         files.write(entry.state / ".gitignore", "*\n")  # Some keep their home directory in git.
         entry = entry.saved(has_state=True)
@@ -59,7 +60,7 @@ def settle(root: Path, entry: Entry) -> Entry:
         entry = entry.saved(moving_inode=None)
     if not entry.state.is_dir():
         raise copies.state_has_gone(entry.state)
-    entry = _note_place(root, entry)
+    entry = note_place(root, entry)
     _put_link_back(root, entry.state)
     if entry.migrating:
         migration.finish(root, entry.state)
@@ -93,7 +94,7 @@ def _is_settled(entry: Entry, root: Path) -> bool:
     return is_whole and registry.link_target(root) == entry.state and entry == entry.seen_at(root)
 
 
-def _note_place(root: Path, entry: Entry) -> Entry:
+def note_place(root: Path, entry: Entry) -> Entry:
     """Bring up to date whatever names the project's directory."""
     seen = entry.seen_at(root)
     if seen.root != entry.root:
@@ -108,7 +109,9 @@ def _put_link_back(root: Path, state: Path) -> None:
     link, target = root / LINK, registry.link_target(root)
     if target == state:
         return
-    if not target and link.exists():
+    if not target and link.is_dir() and not registry.has_directory(root):
+        shutil.rmtree(link)
+    elif not target and link.exists():
         raise InputError(
             f"{link} should be a link to {state}, where this project's keys and state are",
             f"move {link} away, and the link is put back; if it is a backup to go back to, run `agentvm adopt`",

@@ -16,11 +16,10 @@ from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs.record import Records
 from agentvm.hosts import Power
 from agentvm.hosts.remainder import Remainder
-from agentvm.project import Project, StackFiles, pins, program, state_directory
+from agentvm.project import Project, StackFiles, pins, program, salt, state_directory
 from agentvm.project.engine import Engine
+from agentvm.project.registry import SALT
 from agentvm.workstation import lifecycle, locking, losing, remainders
-
-_SALT = re.compile(rb"^encryptionsalt: .*\n?", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -64,11 +63,11 @@ def leave(deployment: Deployment, *, force: bool, confirm: Callable[[str], None]
         if engine:
             engine.show("stack", "rm", "--yes", "--preserve-config")
             removed.append(f"the Pulumi stack {stack.name}")
-            _drop_unneeded_salt(stack)
+            salt.drop_unneeded(stack.file)
         _close_connections(stack)
         removed += _remove_roster(stack) if is_alive else []
         if was_used:
-            removed += [*(_remove_cache() if is_last else []), str(stack.private())]
+            removed += [*([] if stack.shares_cache else _remove_cache()), str(stack.private())]
         _remove_whole(stack.private())
         removed += _remove_shared(project) if is_last else []
     return Left(removed, left + remainders.of_project(project, is_last=is_last))
@@ -114,13 +113,6 @@ def _pulled_work(project: Project) -> list[str]:
         except AgentvmError as error:
             found.append(f"{path} may hold work, and cannot be read: {error.cause}")
     return found
-
-
-def _drop_unneeded_salt(stack: StackFiles) -> None:
-    """Without it the file is as it was typed, and needs no passphrase."""
-    content = stack.file.read_bytes()
-    if not re.search(rb"\bsecure\b", content) and _SALT.search(content):
-        files.write(stack.file.resolve(), _SALT.sub(b"", content), stack.file.stat().st_mode & 0o777)
 
 
 def _close_connections(stack: StackFiles) -> None:
@@ -170,7 +162,7 @@ def _remove_shared(project: Project) -> list[str]:
         removed.append(str(repos))
     if not any(private.glob("state/.pulumi/stacks/**/*.json")):
         files.remove(private / "state")
-        if not any(_SALT.search(path.read_bytes()) for path in project.root.glob("stacks/Pulumi.*.yaml")):
+        if not any(SALT.search(path.read_bytes()) for path in project.root.glob("stacks/Pulumi.*.yaml")):
             (private / "passphrase").unlink(missing_ok=True)
     program.unlink_environment(project)
     with suppress(OSError):

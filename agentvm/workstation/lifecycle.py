@@ -40,7 +40,10 @@ def down(deployment: Deployment, *, force: bool = False) -> None:
     with exclusive(deployment):
         engine, resources = recovered(deployment)
         variables = review_deletion(deployment, guests := guests_among(resources), resources, force=force)
-        engine.show("destroy", "--yes", "--skip-preview", variables=variables)
+        if resources:
+            engine.show("destroy", "--yes", "--skip-preview", variables=variables)
+        else:
+            progress.say(f"{deployment.files.name} has nothing to delete.")
         part_with(deployment, guests)
 
 

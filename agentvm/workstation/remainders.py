@@ -7,14 +7,23 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
+
 from agentvm.errors import AgentvmError
 from agentvm.guest.code.repository import Repository
 from agentvm.guest.deploy_keys import forge, record
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts.remainder import Remainder
-from agentvm.project import Project, StackFiles
+from agentvm.project import Project, StackFiles, git_ignore, registry
 from agentvm.project.engine import own_pulumi_home
 from agentvm.workstation import hardening
+
+_FOR_ALL = {
+    "audit": "The guard's log",
+    "jail": "The jail's sign-in and history",
+    "shared": "The list of shared folders",
+    "tokens": "The list of where each token may go",
+}
 
 
 def of(deployment: Deployment, *, is_last: bool) -> list[Remainder]:
@@ -24,17 +33,38 @@ def of(deployment: Deployment, *, is_last: bool) -> list[Remainder]:
 
 
 def of_project(project: Project, *, is_last: bool) -> list[Remainder]:
-    found = []
-    if is_last and (private := project.existing()):
-        what = "What is left in .agentvm, such as the passphrase of the secrets in a stack's file"
-        found.append(Remainder(what, (shlex.join(["rm", "-r", str(private)]),)))
+    found = [*_of_last_stack(project)] if is_last else []
     with suppress(AgentvmError):
         if hardening.read_record():
             found.append(Remainder(f"The guardrails in {hardening.settings_path()}", ("agentvm harden --undo",)))
     if (home := own_pulumi_home()).exists():
         what = "The Pulumi CLI that agentvm installed, if no other project uses it"
-        found.append(Remainder(what, (shlex.join(["rm", "-r", str(home)]),)))
+        found.append(_deletion(what, home))
+    if (cache := platformdirs.user_cache_path("agentvm")).exists():
+        found.append(_deletion("The cache of images and downloads, if no other project uses it", cache))
     return found
+
+
+def _of_last_stack(project: Project) -> Iterator[Remainder]:
+    for unused in sorted(project.root.glob(f"{registry.LINK}-unused-*")):
+        yield _deletion("The keys and state that `adopt` or `separate` set aside", unused)
+    if exclude := git_ignore.file_with_ours(project.root):
+        command = shlex.join(["sed", "-i.bak", "-E", r"/^\.agentvm(-\*)?$/d", str(exclude)])
+        yield Remainder(f"Two lines in {exclude}, if that repository has no other project", (command,))
+    if not (entry := registry.own_entry(project.root.resolve())):
+        return
+    if entry.has_state:
+        what = "What is left in .agentvm, such as the passphrase of the secrets in a stack's file"
+        yield _deletion(what, project.root / registry.LINK, entry.state, entry.file)
+    else:
+        yield _deletion("The note that this project is approved", entry.file)
+    for path in sorted(set(registry.directory().parent.iterdir()) - {registry.directory()}):
+        if path.is_file() or any(path.iterdir()):
+            yield _deletion(f"{_FOR_ALL.get(path.name, 'Records')}, if you use agentvm nowhere else", path)
+
+
+def _deletion(what: str, *paths: Path) -> Remainder:
+    return Remainder(what, (shlex.join(["rm", "-r", *map(str, paths)]),))
 
 
 def _deploy_keys(stack: StackFiles) -> list[Remainder]:
@@ -50,14 +80,16 @@ def _deploy_keys(stack: StackFiles) -> list[Remainder]:
 
 def _include(stack: StackFiles) -> list[Remainder]:
     config = Path.home() / ".ssh" / "config"
-    # The user may have written the path's start with a `~`.
-    ending = str(stack.private("ssh", "include")).removeprefix(str(Path.home()))
-    with suppress(OSError):
-        if ending in config.read_text(errors="replace"):
-            pattern = re.sub(r"[][\\.*^$/]", r"\\\g<0>", ending)
-            command = shlex.join(["sed", "-i.bak", f"/{pattern}/d", str(config.resolve())])
-            return [Remainder(f"The Include line in {config}, which now includes nothing", (command,))]
-    return []
+    found = []
+    for state in (stack.project.private(), stack.project.root / registry.LINK):
+        # The user may have written the path's start with a `~`.
+        ending = str(state / "stacks" / stack.name / "ssh" / "include").removeprefix(str(Path.home()))
+        with suppress(OSError):
+            if ending in config.read_text(errors="replace"):
+                pattern = re.sub(r"[][\\.*^$/]", r"\\\g<0>", ending)
+                command = shlex.join(["sed", "-i.bak", f"/{pattern}/d", str(config.resolve())])
+                found.append(Remainder(f"The Include line in {config}, which now includes nothing", (command,)))
+    return found
 
 
 def _refs(stack: StackFiles, is_last: bool) -> list[Remainder]:

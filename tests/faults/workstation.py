@@ -13,7 +13,7 @@ from pathlib import Path
 from agentvm import data, process
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
-from agentvm.project import Project, StackFiles
+from agentvm.project import Project, StackFiles, approval
 from agentvm.spec import Template, lasting_machines
 from agentvm.waiting import eventually
 from tests import stacks
@@ -114,11 +114,12 @@ class Workstation:
         for name in ("cache", "state", "data"):
             monkeypatch.setenv(f"XDG_{name.upper()}_HOME", str(root / name))
         monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(root / "gitconfig"))
+        approval.record(self.project)
         self._install_stand_ins()
         process.run(["git", "init", "-qb", "main", self.app])
         self.git("commit", "--allow-empty", "-qm", "First")
 
-    def start(self, *words, hold="", program=AGENTVM):
+    def start(self, *words, hold="", program=AGENTVM, cwd=None):
         variables = {
             "PATH": f"{self.root / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(HERE / "site"),
@@ -126,7 +127,7 @@ class Workstation:
         }
         variables |= self.deployment.engine().environment() if program == "pulumi" else {}
         directory = self.root / "commands" / str(len(self._commands))
-        self._commands.append(Command([program, *words], directory, self.project, variables, hold))
+        self._commands.append(Command([program, *words], directory, cwd or self.project, variables, hold))
         return self._commands[-1]
 
     def run(self, *words):
@@ -166,8 +167,7 @@ class Workstation:
         return dict(found)
 
     def daemons(self):
-        state = self.files.project.private()
-        return _processes(lambda pid: Path(f"/proc/{pid}/cwd").readlink().is_relative_to(state))
+        return _processes(lambda pid: self._is_ours(pid) and "/stacks/lab/" in str(Path(f"/proc/{pid}/cwd").readlink()))
 
     def kill_machine(self, name):
         pid = self.qemus()[name]
@@ -185,6 +185,7 @@ class Workstation:
         """As if agentvm had never been used here."""
         (self.project / ".agentvm").unlink()
         shutil.rmtree(self.root / "state" / "agentvm")
+        approval.record(self.project)
 
     def sightings(self):
         return [path.read_text() for path in (self.root / "sightings").glob("*.txt")]
@@ -219,7 +220,6 @@ class Workstation:
             (self.root / "bin" / program).symlink_to(HERE / "bin" / f"{script}.sh")
         runner = [sys.executable, "-ISc", AT_ROOT, self.guest.root, data.CLOUD_INIT / "guest/jobs/runner.py"]
         settings = {
-            "project": self.project,
             "guest": self.guest.root,
             "sightings": self.root / "sightings",
             "tests": HERE.parent,

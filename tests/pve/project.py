@@ -13,7 +13,7 @@ from agentvm.guest.deployment import Deployment
 from agentvm.hosts.proxmox import hardware, origin, witness
 from agentvm.hosts.witness import Keys
 from agentvm.policy import OPTIONS, spell, witness_rules
-from agentvm.project import Project, StackFiles
+from agentvm.project import Project, StackFiles, approval
 from agentvm.project.keys import KeyPair
 from agentvm.spec import Template, lasting_machines
 
@@ -69,6 +69,7 @@ class ProxmoxProject:
             (root / directory).mkdir(parents=True)
         for name in ("Pulumi.yaml", "__main__.py"):
             shutil.copy(CHECKOUT / name, root)
+        approval.record_new(root)
         shutil.copy(pve.ca_file, root / "stacks" / "lab.ca.pem")
         claude = {"url": "https://registry.example/claude.tgz", "checksum": f"sha256:{DIGEST}"}
         (root / "pins.json").write_text(json.dumps({f"claude-{Template.model_fields['claude'].default}": claude}))

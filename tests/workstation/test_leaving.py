@@ -8,14 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentvm import process
+from agentvm import files, process
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.repository import Repository
 from agentvm.guest.deploy_keys import record
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import DEV
 from agentvm.hosts.local import qemu
-from agentvm.project import Project, StackFiles, edit
+from agentvm.project import Project, StackFiles, edit, pins
 from agentvm.project.engine import find_pulumi
 from agentvm.project.keys import Identity
 from agentvm.project.roster import Roster
@@ -126,3 +126,38 @@ def test_a_computer_that_joined_leaves_the_stack_to_the_one_with_the_state(cli, 
     assert "lacks Pulumi's state" in cli("down", "--all", "--force").err
     lab.files.roster_file.unlink()  # As a pull does, once that one has removed the stack.
     assert (cli("down", "--all").status, lab.files.used, pve.writes) == (0, False, [])
+
+
+def test_down_advises_no_stack_rm(site, cli):
+    engine, kind = site.deployment.engine(), "pulumi:pulumi:Stack"
+    resources = [{"urn": f"urn:pulumi:local::lab::{kind}::lab-local", "type": kind, "custom": False}]
+    engine.import_state({"version": 3, "deployment": {"resources": resources}})
+    for expected in ("1 deleted", "nothing to delete"):
+        ended = cli("down")
+        assert "stack rm" not in ended.out + ended.err
+        assert (ended.status, expected in ended.out + ended.err) == (0, True)
+
+
+def test_the_cache_stays_while_another_project_is_in_use(site, cli, tmp_path):
+    """That one is down, so it has no link to its image."""
+    cli("init", tmp_path / "other")
+    Identity(Project(tmp_path / "other").stack())
+    (download := pins.downloads() / "image").parent.mkdir()
+    download.touch()
+    ended = cli("down", "--all")
+    assert sorted(path.name for path in site.images.iterdir()) == ["ours", "theirs"]
+    assert download.exists()
+    assert f"rm -r {site.images.parent}" in ended.out
+
+
+def test_the_listed_commands_leave_nothing_of_agentvms_in_the_home_or_the_repository(site, cli):
+    sh(site.root, "git init -q")
+    (config := Path.home() / ".ssh" / "config").parent.mkdir()
+    config.write_text(f'Include "{site.root}/.agentvm/stacks/local/ssh/include"\nHost mine\n')
+    files.write(Path.home() / "state/agentvm/audit/tools.jsonl", "{}")
+    listed = [
+        line.strip() for line in cli("down", "--all").out.splitlines() if line.startswith(("    rm ", "    sed "))
+    ]
+    sh(site.root, "\n".join(line for line in listed if str(site.root.parent) in line))
+    assert [path for path in Path.home().glob("*/agentvm/**/[!.]*") if path.is_file()] == []
+    assert "agentvm" not in config.read_text() + (site.root / ".git/info/exclude").read_text()

@@ -9,7 +9,7 @@ from typing import Any
 from agentvm import process
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.ground import Ground
-from agentvm.hosts.local import doctor, leaving, links, qemu, strays, wiring
+from agentvm.hosts.local import doctor, leaving, links, qemu, strays, unrecorded, wiring
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.decoys import decoy_ground
 from agentvm.hosts.local.firewall import Firewall
@@ -35,6 +35,7 @@ class LocalHost:
             raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
         self._spec, self._stack, self._project = spec, stack, stack.project
         self._vms, self._head_starts = stack.private("vms"), stack.private("head-starts")
+        self._former_vms = stack.project.root / ".agentvm" / "stacks" / stack.name / "vms"
         self.network = Network(stack.private("network"), uplink=spec.uplink, tenants=self._qemus)
         self.firewall = Firewall(stack.private("firewall"), self.network)
         self.images = LocalImages(stack, self)
@@ -105,7 +106,8 @@ class LocalHost:
         return leaving.remainders()
 
     def power(self, machine: Machine) -> Power:
-        return self.vm(machine).power()
+        unrecorded.recover((vm := self.vm(machine)).directory, self._former_vms / machine.name)
+        return vm.power()
 
     def disk_stamp(self, machine: Machine) -> str:
         state = (self.vm(machine).directory / qemu.DISK).stat()
@@ -244,7 +246,8 @@ class LocalHost:
         return decoy_ground(self.network.get(), stack, machine, self._vms.parent / "decoys.lock")
 
     def _switch_off(self, machine: Machine, *, graceful: bool) -> None:
-        self.vm(machine).stop(graceful=graceful)
+        unrecorded.recover((vm := self.vm(machine)).directory, self._former_vms / machine.name)
+        vm.stop(graceful=graceful)
         if netns := self.network.find():
             links.unplug(netns, machine)
 

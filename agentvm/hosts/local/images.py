@@ -98,6 +98,8 @@ class LocalImages:
     def remove_unshared(self, stack: Stack) -> list[str]:
         """The stack's templates, and then all of the cache that nothing else has a link to."""
         files.remove(self._stack.private("templates"))
+        if self._stack.shares_cache:  # A stack that is down has no links, and counts on its image for the next `up`.
+            return []
         with self.exclusive():
             try:
                 files.remove(work := self._cache / "work")

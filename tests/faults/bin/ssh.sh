@@ -2,11 +2,11 @@
 # Stands in for ssh. A machine answers while its QEMU runs, and the guest's insides are tests/guest/runs/standin.py's.
 # shellcheck source=/dev/null
 . "$(dirname "$0")/settings"
-: "${project:?}" "${guest:?}" "${python:?}" "${tests:?}" "${runner:?}"
+: "${guest:?}" "${python:?}" "${tests:?}" "${runner:?}"
 [[ " $* " == *" -O "* ]] && exit 255
 alias=${*: -2:1} command=${*: -1}
 
-read -r pid _ 2>/dev/null <"$project/.agentvm/stacks/lab/vms/$alias/qemu.pid"
+[[ " $* " =~ \ -F\ (.*)/ssh/[^/]*config\  ]] && read -r pid _ 2>/dev/null <"${BASH_REMATCH[1]}/vms/$alias/qemu.pid"
 if [[ -e $guest/no-sshd-$alias ]] || ! grep -qas qemu-system "/proc/${pid:-0}/cmdline"; then
     echo "kex_exchange_identification: Connection closed by remote host" >&2
     exit 255

@@ -32,6 +32,10 @@ def described(event, arguments):
         return f"remove {path}"
     if event == "os.remove" and re.search(r"\.agentvm\b|/agentvm/projects/", path) and os.path.lexists(path):
         return f"remove {path}"
+    if event in ("os.symlink", "shutil.copyfile") and re.search(r"\.agentvm\b|/agentvm/projects/", str(arguments[1])):
+        return f"make {arguments[1]}"
+    if event == "ctypes.dlsym" and arguments[1] == "renameat2":
+        return "exchange two names"
     return None
 
 
