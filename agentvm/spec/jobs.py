@@ -1,15 +1,13 @@
 """One job as the user asks for it, and a file of them."""
 
-import re
 from collections.abc import Mapping
-
-import yaml
 
 from agentvm.errors import InputError
 from agentvm.spec import values as v
 from agentvm.spec import work
-from agentvm.spec.document import LOADER, read_yaml
+from agentvm.spec.document import read_yaml
 from agentvm.spec.parse import section
+from agentvm.spec.prompts import refuse_altered
 from agentvm.spec.stack import Section
 
 MOST_JOBS = 100
@@ -43,7 +41,7 @@ def read_jobs(content: bytes) -> list[Wish]:
         raise InputError("this is not a list of jobs", "start each with `- prompt: ...`, and put `repo: ...` under it")
     if len(entries) > MOST_JOBS:
         raise InputError(f"there are {len(entries)} jobs", f"queue at most {MOST_JOBS} at a time")
-    _refuse_cut_text(content)
+    refuse_altered(content)
     keyed = [entry if _has_keys(entry) else {"prompt": entry} for entry in entries]
     return [section(Wish, keys, f"job {number}") for number, keys in enumerate(keyed, 1)]
 
@@ -51,13 +49,3 @@ def read_jobs(content: bytes) -> list[Wish]:
 def _has_keys(entry: object) -> bool:
     """To YAML, `Fix this: it leaks` is a key and its value."""
     return isinstance(entry, dict) and not (len(entry) == 1 and " " in min(entry))
-
-
-def _refuse_cut_text(content: bytes) -> None:
-    """To YAML, `fix #12` is `fix` and a comment."""
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    for token in yaml.scan(text, LOADER):
-        if isinstance(token, yaml.ScalarToken) and token.plain and re.match(r" +#\S", text[token.end_mark.index :]):
-            raise InputError(
-                f"line {token.end_mark.line + 1}: YAML would drop all from the `#` on", "put the text in quotes"
-            )

@@ -21,6 +21,21 @@ def test_jobs_file(encoding):
 
 
 @pytest.mark.parametrize(
+    ("text", "prompts"),
+    [
+        ("# Tonight\n- a\n# - b\n#- c\n- d\n", ["a", "d"]),
+        ("- prompt: Port it to C#\n  # model: opus\n  timeout: 5m # enough\n", ["Port it to C#"]),
+        ('- "Count the # of users" # quoted\n', ["Count the # of users"]),
+        ("- |\n  Do these:\n  - close #12\n  # Usage\n", ["Do these:\n- close #12\n# Usage"]),
+        ("- Add the option\n  --dry-run & test it\n", ["Add the option --dry-run & test it"]),
+        ("- prompt: &same Fix it\n- prompt: *same\n", ["Fix it", "Fix it"]),
+    ],
+)
+def test_what_yaml_leaves_as_it_was_typed_is_accepted(text, prompts):
+    assert [job.prompt for job in read_jobs(text.encode())] == prompts
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("", "not a list of jobs"),
@@ -31,6 +46,20 @@ def test_jobs_file(encoding):
         ("- prompt:\n    Note: this\n", "has a colon"),
         ("- Fix this: it leaks\n", "has a colon"),
         ("- é\r\n- prompt:\tFix bug #12\n", "line 2: YAML would drop"),
+        ("- Count the # of users\n", "line 1: YAML would drop"),
+        ("- Count the  # of users\n", "line 1: YAML would drop"),
+        ("- a\n- prompt: Lines that start with # are comments\n", "line 2: YAML would drop"),
+        ("- Remove each trailing #\n", "line 1: YAML would drop"),
+        ('- "Fix the bug" #12\n', "line 1: YAML would drop"),
+        ("- #12 is back,\n  so fix it\n", "line 1: YAML would drop"),
+        ("- &mut self is wrong\n", "line 1: YAML would drop the `&mut`"),
+        ("- prompt: ! is the wrong operator\n", "line 1: YAML would drop the `!`"),
+        ("- Fix the leak of\n  #12 and its twin\n- b\n", "line 2: YAML would drop this line"),
+        ("- prompt: Fix the leak of\r\n  #12 and its twin\r\n", "line 2: YAML would drop this line"),
+        ("- Write a page with\n\n  # Usage\n", "line 3: YAML would drop this line"),
+        ("- |\n  Fix the leak of\n#12\n", "line 3: YAML would drop this line"),
+        ("- Fix a\n - Fix b\n - Fix c\n", "line 2: YAML would join"),
+        ("- 'tis broken\n- Thank the users'\n", "line 2: YAML would join"),
         ("- a\n" * 101, "101 jobs"),
     ],
 )
