@@ -37,6 +37,16 @@ def drafting(path: Path, mode: int) -> Iterator[IO[bytes]]:
         raise
 
 
+def sync(*paths: Path) -> None:
+    """Wait until these files, or the names in these directories, are on the disk."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 @contextmanager
 def new_directory(path: Path) -> Iterator[Path]:
     """Yield a directory to fill, which becomes `path` only if the block succeeds.

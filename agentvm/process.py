@@ -2,10 +2,11 @@
 
 import os
 import selectors
+import signal
 import subprocess
 import time
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -110,6 +111,23 @@ def bounded(
             return subprocess.CompletedProcess(command, child.wait(max(deadline - time.monotonic(), 1)), b"", said)
         finally:
             child.kill()
+
+
+def run_as_group(
+    command: Command, source: IO[bytes], sink: IO[bytes], *, timeout: float, env: Variables, cwd: Path
+) -> int:
+    """Return the exit status. At the timeout or an interrupt, all that the program has started ends with it."""
+    with _explained(command):
+        child = subprocess.Popen(
+            command, stdin=source, stdout=sink, stderr=sink, env=_environment(env), cwd=cwd, start_new_session=True
+        )
+        try:
+            return child.wait(timeout)
+        except BaseException:
+            with suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            child.wait()
+            raise
 
 
 def lines(command: Command) -> Generator[str, None, int]:

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_LONGEST_VARIABLE = (128 << 10) - len("AGENTVM_ENV_\0")  # Linux's limit, less what the way to a guest adds.
+
 StackOption = Annotated[str | None, typer.Option("--stack", "-s", metavar="NAME", help="The stack to use.")]
 ForceOption = Annotated[bool, typer.Option("--force", help="Discard unfetched work, as AGENTVM_DISCARD does.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Answer yes to questions. It never discards work.")]
@@ -59,4 +61,6 @@ def own_variables(names: list[str]) -> dict[str, str]:
             raise InputError("--env: the Proxmox token never goes into a guest", "leave it out")
         if name not in os.environ:
             raise InputError("--env: a variable that you named is not set here", "export it first")
+        if len(os.fsencode(f"{name}={os.environ[name]}")) > _LONGEST_VARIABLE:
+            raise InputError(f"--env: {name} is too long for Linux to hand to a program", "put it in a file instead")
     return {name: os.environ[name] for name in names}

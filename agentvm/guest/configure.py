@@ -11,6 +11,7 @@ from agentvm.guest.bake import resolv_conf
 from agentvm.guest.guardrails import guardrail_files, with_parser
 from agentvm.guest.home import home_files
 from agentvm.guest.logins import login_files
+from agentvm.guest.sign_in import forget_sign_in
 from agentvm.guest.ssh import ADMIN, DEV, Ssh
 from agentvm.hosts import Host
 from agentvm.policy.relays import OUTER_GROUP, Relays, gateway_files
@@ -95,6 +96,7 @@ def configure(
         made.note_delivery(stack, machine.name)
         if seed_key:
             host.keep_head_start(machine)
+            forget_sign_in(stack, machine.name)
         payload.deliver(ssh, with_parser(content, ssh), "configure.sh", log, timeout=TIMEOUT)
     finally:
         ssh.close()

@@ -10,6 +10,7 @@ from agentvm.guest import clock, relaying
 from agentvm.guest.configure import Settings, configure, guest_payload, stamp_of
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.payload import Payload, digest
+from agentvm.guest.sign_in import forget_sign_in
 from agentvm.guest.ssh import ADMIN
 from agentvm.hosts import BASE_SNAPSHOT
 from agentvm.spec import Machine
@@ -22,6 +23,8 @@ def begin(deployment: Deployment, machine: Machine) -> None:
 
 def reverted(deployment: Deployment, machine: Machine, snapshot: str) -> None:
     files.write(_mark(deployment, machine), snapshot)
+    if snapshot == BASE_SNAPSHOT:
+        forget_sign_in(deployment.files, machine.name)
 
 
 def is_unfinished(deployment: Deployment, machine: Machine) -> bool:

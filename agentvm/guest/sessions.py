@@ -10,7 +10,7 @@ from agentvm import files, process, progress
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.guest import clock
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.ssh import DEV, Ssh
+from agentvm.guest.ssh import ADMIN, DEV, Ssh
 from agentvm.project import mounts
 from agentvm.spec import Machine
 from agentvm.text import printable, tail
@@ -23,7 +23,13 @@ def execute(
     variables: Mapping[str, str],
     forwards: Sequence[str],
 ) -> int:
-    if place := _shared_place(deployment, machine):
+    place = _shared_place(deployment, machine)
+    if variables:
+        from agentvm.guest.runs import queue  # Only here, as scripts call `exec` often.
+
+        queue.Queue(admin := deployment.connect(machine, ADMIN)).renew()
+        return admin.attach(queue.with_secrets(str(place or "."), command), variables, forwards)
+    if place:
         command = ["bash", "-c", 'cd -- "$0" && exec -- "$@"', str(place), *command]
     return deployment.connect(machine, DEV).attach(command, variables, forwards)
 

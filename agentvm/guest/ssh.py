@@ -29,7 +29,6 @@ QUIET_WAIT = 45  # After so long, a wait for a boot says where to look.
 OUTPUT_LIMIT = 32 << 20  # Of one command, in memory or in its log.
 
 _JUMP = "jump"
-_WITH_ENV = "/usr/local/libexec/agentvm-with-env"
 _SSH_FAILED = 255
 _MOST_HINTS = 4
 _STRANGERS_TIMEOUT = 5  # A firewall drops a stranger's call, and only a timeout tells.
@@ -141,7 +140,6 @@ class Ssh:
         """`variables` travel inside the connection, and so are in no argument list and no file."""
         terminal = sys.stdin.isatty() and sys.stdout.isatty()
         carried = {CARRIED + name: value for name, value in (variables or {}).items()}
-        command = [_WITH_ENV, *command] if carried else command
         options = ["-t" if terminal else "-T"]
         if forwards:  # On a connection of their own, or they would last as long as the shared one.
             options += ["-S", "none", "-o", "ExitOnForwardFailure=yes", *(f"-L{forward}" for forward in forwards)]

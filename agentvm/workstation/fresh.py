@@ -19,7 +19,7 @@ def refresh(
     """Every question comes before the first rollback."""
     guests = [machine.name for machine in machines]
     newer = [undo.review(deployment, machine, BASE_SNAPSHOT) for machine in machines]
-    watching.collect(deployment, guests)
+    watching.collect(deployment, guests, notify=False)
     if not force:
         losing.review_rollback(deployment, BASE_SNAPSHOT, dict(zip(machines, newer, strict=True)))
     for snapshots in filter(None, newer):

@@ -1,4 +1,4 @@
-"""Hand orders to guests. Every guest is checked before any is given a job."""
+"""Hand orders to guests. Every guest is checked, and has its checkouts, before any is given a job."""
 
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -10,15 +10,16 @@ from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest import clock, keepsake
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.runs import claude, sources, workspace
+from agentvm.guest.runs import claude, masking, sources, workspace
 from agentvm.guest.runs.boundary import require_boundary
 from agentvm.guest.runs.queue import Job, Queue
-from agentvm.guest.runs.record import Boundary, Checkout, Record, Records
+from agentvm.guest.runs.record import Boundary, Checkout, Outcome, Record, Records
 from agentvm.guest.ssh import ADMIN, DEV
 from agentvm.hosts import Power
 from agentvm.spec import Machine
 from agentvm.spec.work import NOBODY
 from agentvm.workstation import locking, power, undo
+from agentvm.workstation.attempts import Attempts
 from agentvm.workstation.orders import Order
 
 
@@ -34,19 +35,54 @@ class Manner:
 
 
 def queue(deployment: Deployment, orders: Sequence[Order], manner: Manner) -> list[Record]:
-    machines = [deployment.machine(guest) for guest in dict.fromkeys(order.guest for order in orders)]
+    """Those of the orders that the same command queued before it was cut short are not queued again."""
     with locking.exclusive(deployment, wait=True):
+        attempts = Attempts(deployment, orders)
         orders = orders if manner.in_guest else _fetched(orders)
+        machines = [deployment.machine(guest) for guest in dict.fromkeys(order.guest for order in orders)]
         if any(deployment.host.power(each) is not Power.RUNNING for m in machines for each in (m, m.entrance)):
             power.bring_up(deployment, machines)
-        boundaries = {machine.name: require_boundary(deployment, machine) for machine in machines}
-        if manner.refresh:
-            manner.refresh(machines)
-        clock.correct(deployment, machines)
-        guests = [_Guest(deployment, machine, boundaries[machine.name], manner) for machine in machines]
+        records = attempts.settle()
+        for record in records.values():
+            progress.say(f"Run {record.id} was queued in {record.guest} when this command was last given.")
+        waiting = {number: order for number, order in enumerate(orders) if number not in records}
+        guests = _checked(deployment, [m for m in machines if m.name in {o.guest for o in waiting.values()}], manner)
+        try:
+            for guest in guests:
+                records |= guest.prepare(
+                    {n: order for n, order in waiting.items() if order.guest == guest.name}, attempts
+                )
+            for guest in guests:
+                guest.submit()
+        except (AgentvmError, OSError, KeyboardInterrupt):
+            progress.say(_what_stands(attempts, len(orders)))
+            raise
+        attempts.finish()
         for guest in guests:
-            guest.require_sign_in()
-        return [record for guest in guests for record in guest.take([o for o in orders if o.guest == guest.name])]
+            guest.tidy()
+    return [records[number] for number in sorted(records)]
+
+
+def _checked(deployment: Deployment, machines: Sequence[Machine], manner: Manner) -> list["_Guest"]:
+    boundaries = {machine.name: require_boundary(deployment, machine) for machine in machines}
+    if manner.refresh and machines:
+        manner.refresh(machines)
+    clock.correct(deployment, machines)
+    guests = [_Guest(deployment, machine, boundaries[machine.name], manner) for machine in machines]
+    for guest in guests:
+        guest.require_sign_in()
+    return guests
+
+
+def _what_stands(attempts: Attempts, count: int) -> str:
+    """Undo what reached no queue, and say what did."""
+    try:
+        queued = [record.id for record in attempts.settle().values()]
+    except (AgentvmError, OSError):
+        return "It is not known which jobs were queued. The same command finds out, and queues only the others."
+    if not queued:
+        return "Nothing was queued."
+    return f"{len(queued)} of {count} jobs were queued: {', '.join(queued)}. The same command queues only the others."
 
 
 def _fetched(orders: Sequence[Order]) -> list[Order]:
@@ -65,47 +101,64 @@ class _Guest:
         self._ledger = Ledger.of(deployment.files, self.name, for_runs=True)
         self._queue = Queue(deployment.connect(machine, ADMIN))
         self._dev = deployment.connect(machine, DEV)
+        self._new: list[tuple[Record, Job]] = []
 
     def require_sign_in(self) -> None:
         keepsake.resume(self._deployment, self._machine)
+        self._queue.renew()
         progress.say(f"Checking that Claude Code can authenticate in {self.name}.")
         claude.require_sign_in(self._queue, self.name, self._manner.variables)
 
-    def take(self, orders: Sequence[Order]) -> list[Record]:
-        for earlier in filter(None, (order.resumes for order in orders)):
+    def prepare(self, orders: Mapping[int, Order], attempts: Attempts) -> dict[int, Record]:
+        for earlier in filter(None, (order.resumes for order in orders.values())):
             if not workspace.exists(self._dev, earlier.checkout):
                 raise FailedError(f"run {earlier.id}'s checkout is no longer in {self.name}", "start a new run")
         snapshot = undo.take_automatic(self._deployment, self._machine)
         progress.say(f"Took the snapshot {snapshot} of {self.name}.")
-        history = [record for record in self._records.all() if record.guest == self.name]
-        new: list[Record] = []
-        for order in orders:
-            new.append(self._record(order, snapshot, [*history, *new]))
-        jobs = [self._job(order, record) for order, record in zip(orders, new, strict=True)]
+        history, records = self._history(), dict[int, Record]()
+        for number, order in orders.items():
+            record = self._record(order, attempts.begin(number, order), snapshot, [*history, *records.values()])
+            self._new.append((record, self._job(order, record)))
+            record.prompt, records[number] = masking.masked(record.prompt, self._manner.variables), record
+        return records
+
+    def submit(self) -> None:
+        keepsake.set_aside_sign_in(self._deployment, self._machine)
         with self._records.lock(self.name):
             # In this order, no job runs without a record.
-            for record in new:
+            for record, _ in self._new:
                 self._records.save(record)
-            self._queue.submit(jobs)
-        for record in new:
+            self._queue.submit([job for _, job in self._new])
+        for record, _ in self._new:
             progress.say(f"Run {record.id} is queued in {self.name}, in ~/work/{record.checkout.name}.")
+
+    def tidy(self) -> None:
+        history = self._history()
         try:
-            workspace.prune(self._dev, self._ledger, [*history, *new])
+            # A rollback brings their output back, as does a collection that was killed at its end.
+            collected = {record.id for record in history if record.outcome not in (None, Outcome.LOST)}
+            if stale := collected and collected.intersection(self._queue.uncollected()):
+                self._queue.forget(sorted(stale))
+            workspace.prune(self._dev, self._ledger, history)
         except AgentvmError as error:  # The jobs are under way, and must not look as if they had failed.
             progress.say(f"warning: older runs' checkouts stay in {self.name}: {error.cause}")
-        return new
 
-    def _record(self, order: Order, snapshot: str, history: Sequence[Record]) -> Record:
-        run, earlier = self._records.new_id(), order.resumes
+    def _history(self) -> list[Record]:
+        return [record for record in self._records.all() if record.guest == self.name]
+
+    def _record(self, order: Order, run: str, snapshot: str, history: Sequence[Record]) -> Record:
+        earlier, prompt = order.resumes, order.prompt
         checkout, notes = (earlier.checkout, []) if earlier else self._bring_in(order, run, history)
         for note in notes:
             progress.say(note)
-        prompt = order.prompt
-        if earlier and not earlier.has_session:  # Claude Code never saw its prompt.
-            prompt = earlier.prompt if prompt == claude.CARRY_ON else f"{earlier.prompt}\n\n{prompt}"
+        if earlier and not earlier.was_heard:
+            prompt = claude.prompt_after(
+                masking.unmasked(earlier.prompt, earlier.passed, self._manner.variables), prompt
+            )
         return Record(
             id=run,
             guest=self.name,
+            machine=self._machine.identity,
             prompt=prompt,
             checkout=checkout,
             session=earlier.session if earlier else str(uuid.uuid4()),
@@ -136,5 +189,5 @@ class _Guest:
         person = {"NAME": name.strip(), "EMAIL": address.removesuffix(">")}
         variables = {f"GIT_{role}_{key}": person[key] for role in ("AUTHOR", "COMMITTER") for key in person}
         variables |= {**(declared.env if declared else {}), **self._manner.variables}
-        steps = claude.steps(record, declared.setup if declared else "", variables)
+        steps = claude.steps(record, declared.setup if declared else "", variables, self._manner.variables)
         return Job(record.id, f"work/{record.checkout.name}", record.limits.seconds, steps)

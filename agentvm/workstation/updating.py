@@ -130,7 +130,7 @@ def _take_back(deployment: Deployment, edits: Sequence[Edit]) -> None:
 
 def _obstacles(deployment: Deployment) -> list[str]:
     # A run's record takes its hosts from the gateway's log, which goes with the gateway.
-    watching.collect(deployment)
+    watching.collect(deployment, notify=False)
     found = activity.of(deployment, deployment.machines())
     going = {run for runs in found.runs.values() for run in runs}
     return [

@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from agentvm import process, progress
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs.collect import Collector
@@ -13,9 +12,7 @@ from agentvm.guest.runs.events import Event
 from agentvm.guest.runs.record import Record, Records
 from agentvm.hosts import Power
 from agentvm.hosts.displaced import DisplacedError
-from agentvm.text import tail
-
-_NOTIFY_TIMEOUT = 120
+from agentvm.workstation.notifying import Notifier
 
 
 @dataclass
@@ -25,12 +22,15 @@ class News:
     silent: dict[str, AgentvmError] = field(default_factory=dict)  # By guest.
 
 
-def collect(deployment: Deployment, guests: Sequence[str] | None = None) -> News:
-    """From these guests, or all. One that does not answer holds up no other."""
+def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, notify: bool = True) -> News:
+    """From these guests, or all. One that does not answer holds up no other.
+
+    A caller that holds the stack's lock leaves notifying to the next command, since `runs.notify` may need that lock.
+    """
     records, news = Records(deployment.files), News()
     for guest in dict.fromkeys(record.guest for record in records.open() if guests is None or record.guest in guests):
         try:
-            collected, going = Collector(deployment, guest).collect()
+            collected, going, left = Collector(deployment, guest).collect()
         except AgentvmError as error:
             if why := _unless_gone(deployment, guest, error):
                 news.silent[guest] = why
@@ -39,19 +39,22 @@ def collect(deployment: Deployment, guests: Sequence[str] | None = None) -> News
         else:
             news.collected += collected
             news.states |= {run: job.state for run, job in going.items()}
-    notify(deployment)
+            news.silent |= {guest: left} if left else {}
+    if notify:
+        Notifier(deployment).notify()
     return news
 
 
 def follow(deployment: Deployment, runs: Sequence[Record]) -> Iterator[tuple[Record, str | None]]:
     """Each run's progress as it comes, and then its whole record, with None."""
     told: queue.Queue[tuple[Record, str | None] | BaseException | None] = queue.Queue(100)
+    notifier = Notifier(deployment)
 
     def attend(guest: str) -> None:
         try:
             for record in runs:
                 if record.guest == guest:
-                    told.put((_see_out(deployment, record, lambda *said: told.put(said)), None))
+                    told.put((_see_out(deployment, record, notifier, lambda *said: told.put(said)), None))
         except BaseException as error:
             told.put(error)
         told.put(None)
@@ -75,61 +78,38 @@ def stop(deployment: Deployment, runs: Sequence[Record]) -> None:
         Collector(deployment, guest).queue.stop([record.id for record in runs if record.guest == guest])
 
 
-def notify(deployment: Deployment) -> None:
-    """Once for each run. A command that fails is tried again the next time."""
-    records, command = Records(deployment.files), deployment.stack.runs.notify
-    for pending in records.all():
-        if pending.outcome and not pending.notified:
-            with records.lock(pending.guest):
-                record = records.load(pending.id)
-                if not record.notified and (not command or _call(deployment, command, record)):
-                    records.save(record.model_copy(update={"notified": True}))
-
-
-def _see_out(deployment: Deployment, record: Record, show: Callable[[Record, str], None]) -> Record:
+def _see_out(deployment: Deployment, record: Record, notifier: Notifier, show: Callable[[Record, str], None]) -> Record:
     records = Records(deployment.files)
 
     def take(line: bytes) -> None:
         for text in Event.parse(line).lines():
             show(record, text)
 
+    left = None
     if not records.load(record.id).outcome:
         collector = Collector(deployment, record.guest)
         collector.queue.follow(record.id, take)
-        collector.collect()
-        notify(deployment)
+        *_, left = collector.collect()
+        notifier.notify()
     if not (record := records.load(record.id)).outcome:
-        raise FailedError(f"run {record.id} can no longer be followed", "collect it later with `agentvm runs`")
+        raise left or FailedError(f"run {record.id} can no longer be followed", "collect it later with `agentvm runs`")
     return record
 
 
-def _call(deployment: Deployment, command: str, record: Record) -> bool:
-    """No word of the guest's is in the variables. Standard input has the record, as data."""
-    facts = {"ID": record.id, "GUEST": record.guest, "OUTCOME": str(record.outcome), "REPO": record.checkout.source}
-    try:
-        result = process.run(
-            ["sh", "-c", command],
-            stdin=record.model_dump_json().encode(),
-            env={f"AGENTVM_RUN_{name}": value for name, value in facts.items()},
-            cwd=deployment.files.project.root,
-            timeout=_NOTIFY_TIMEOUT,
-            check=False,
-        )
-    except AgentvmError as error:
-        said = error.cause
-    else:
-        if not result.returncode:
-            return True
-        said = tail(result.stderr) or f"status {result.returncode}"
-    progress.say(f"warning: runs.notify failed for {record.id}, and the next `agentvm runs` calls it again: {said}")
-    return False
-
-
 def _unless_gone(deployment: Deployment, guest: str, error: AgentvmError) -> AgentvmError | None:
-    """Return why a guest gave no answer, or None if it no longer exists."""
+    """Return why a guest gave no answer, or None if the machine that had its runs no longer exists."""
     try:
-        return None if deployment.host.power(deployment.machine(guest)) is Power.ABSENT else error
+        machine = deployment.machine(guest)
+        is_absent = deployment.host.power(machine) is Power.ABSENT
     except DisplacedError as displaced:
         return displaced
     except AgentvmError:
         return error
+    # The host was asked about the machine that the stack file has today.
+    made_as = {record.machine for record in Records(deployment.files).open(guest)}
+    if others := sorted(filter(None, made_as - {machine.identity})):
+        return FailedError(
+            f"the stack file has `{machine.identity}`, and they were queued in `{others[0]}`",
+            "put the guest's address and id back until its runs are collected",
+        )
+    return None if is_absent and None not in made_as else error

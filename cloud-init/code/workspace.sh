@@ -7,6 +7,32 @@ shift
 mkdir -p ~/work
 cd ~/work
 
+# Prints the commits that a pull would bring.
+tips() {
+    local line
+    git for-each-ref --format='%(objectname)' refs/heads
+    git stash list --format=%H
+    git worktree list --porcelain -z | while IFS= read -rd '' line; do
+        [[ $line == 'worktree '* && -e ${line#* }/.git ]] || continue
+        (
+            cd "${line#* }"
+            commit_of HEAD
+            snapshot
+            echo "$uncommitted $staged"
+        )
+    done
+}
+
+prepared() {
+    local found id list=''
+    cd "./$1"
+    found=$(tips)
+    for id in $found; do list+=",\"$id\""; done
+    # By the clock that files are stamped with, which lags.
+    need_scratch
+    printf '{"type":"prepared","tips":[%s],"time":"%s"}\n' "${list#,}" "$(stat --format=%.9Z "$scratch")"
+}
+
 case $order in
 borrow) # NEW OLD: links an earlier run's objects, so that the history is sent and stored once.
     [[ -d $2/.git/objects/pack && ! -e $2/.git/shallow && ! -e $1 ]] || exit 0
@@ -17,10 +43,10 @@ clone) # NEW URL BRANCH: prints the commit.
     GIT_TERMINAL_PROMPT=0 git clone --quiet ${3:+--branch "$3"} -- "$2" "$1" >&2
     git -C "$1" rev-parse --quiet --verify HEAD || true
     ;;
-prepared) # NAME: prints an event, by which what the set-up changed is not taken for the agent's work.
-    cd "./$1"
-    snapshot
-    printf '{"type":"prepared","commit":"%s"}\n' "$uncommitted"
+prepared) # NAME: prints an event, by which what was there before the agent is not taken for its work.
+    # A damaged repository does not keep the agent from starting, as it may have been asked to mend it.
+    prepared "$1" &
+    wait $! || true
     ;;
 remove) # NAME...
     # Go's module cache, for one, is read-only.

@@ -1,7 +1,8 @@
 """Seals the guest's sign-in and deploy keys, or puts them back. Runs as dev, and is sent with every call.
 
-    seal KEY...      prints the sealed bytes, or nothing if there is nothing to keep
-    restore KEY...   reads them, and prints `restored` or `foreign`
+    seal keys KEY...      prints the sealed bytes, or nothing if there is nothing to keep
+    restore keys KEY...   reads them, and prints `restored` or `foreign`
+    seal sign-in, restore sign-in
 
 A guest that seals may be compromised, and knows the secret. So what counts is the sieve at the restore, in `base`.
 """
@@ -71,10 +72,10 @@ def is_plain(value: object) -> bool:
     return not isinstance(value, dict)
 
 
-def sieved(found: Object, keys: list[str]) -> tuple[dict[str, Object], dict[str, str]]:
+def sieved(found: Object, what: str, keys: list[str]) -> tuple[dict[str, Object], dict[str, str]]:
     """The sign-in's fields by file, with nothing nested in them, and the keys by name."""
     sign_in: dict[str, Object] = {}
-    for name, fields in FIELDS.items():
+    for name, fields in FIELDS.items() if what == "sign-in" else ():
         content = found.get(name)
         for field in fields:
             value = content.get(field) if isinstance(content, dict) else None
@@ -85,21 +86,21 @@ def sieved(found: Object, keys: list[str]) -> tuple[dict[str, Object], dict[str,
     return sign_in, {key: text for key in keys if re.fullmatch(PRIVATE_KEY, text := str(found.get(key)))}
 
 
-def seal(keys: list[str]) -> None:
+def seal(what: str, keys: list[str]) -> None:
     found: Object = {name: parsed(read(Path.home() / name)) for name in FIELDS}
-    sign_in, ring = sieved(found | {key: read(RING / key) for key in keys}, keys)
+    sign_in, ring = sieved(found | {key: read(RING / key) for key in keys}, what, keys)
     if sign_in or ring:
         sealed = cipher("-e", json.dumps({**sign_in, **ring}).encode())
         sys.stdout.buffer.write(signature(sealed) + sealed)
 
 
-def restore(keys: list[str]) -> None:
+def restore(what: str, keys: list[str]) -> None:
     """What the guest has now is newer, and stays: a refresh token is good only once."""
     content, length = sys.stdin.buffer.read(), len(HEADING) + 32
     if not hmac.compare_digest(content[:length], signature(content[length:])):
         print("foreign")
         return
-    sign_in, ring = sieved(parsed(cipher("-d", content[length:])), keys)
+    sign_in, ring = sieved(parsed(cipher("-d", content[length:])), what, keys)
     for name, fields in sign_in.items():
         present = parsed(read(Path.home() / name))
         if missing := {field: value for field, value in fields.items() if not present.get(field)}:
@@ -113,4 +114,4 @@ def restore(keys: list[str]) -> None:
 
 if __name__ == "__main__":
     os.umask(0o077)
-    {"seal": seal, "restore": restore}[sys.argv[1]](sys.argv[2:])
+    {"seal": seal, "restore": restore}[sys.argv[1]](sys.argv[2], sys.argv[3:])

@@ -1,5 +1,6 @@
 """How each real ending of Claude Code is judged."""
 
+import shutil
 import uuid
 from types import SimpleNamespace
 
@@ -95,3 +96,18 @@ def test_sign_in_check(box, monkeypatch, refusal, env, cause):
     else:
         found = None
     assert found == cause or cause in found
+
+
+def test_it_works_unreadable_and_then_no_command_finds_its_token(box, claude_binary):
+    """Here dev owns the program, so the mode is not the one that a guest's runner gives it."""
+    shutil.copy(claude_binary, program := box.path("/tmp/unreadable"))
+    program.chmod(0o111)
+    box.write("needle", "found\n")
+    spy = "cat /proc/[0-9]*/environ 2>/dev/null | grep -ac 'sk-ant-oat0[1]'; true"
+    through = ["env", "/tmp/unreadable"]  # bubblewrap itself still has the capability to read it.
+    hidden, searched = box.claude(spy, "grep -r found .; find . -name needle", through=through, env=SUBSCRIBER)
+    (control,) = box.claude(spy, env=SUBSCRIBER)
+    program.unlink()
+    assert control.text != "0"
+    assert hidden.text == "0"
+    assert searched.text.count("needle") == 2

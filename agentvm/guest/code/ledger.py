@@ -13,6 +13,7 @@ from agentvm import files, formats
 from agentvm.errors import FailedError, InputError
 from agentvm.guest.code.repository import Repository
 from agentvm.project import StackFiles
+from agentvm.stored_names import StoredPath
 
 _NAME = re.compile(r"(?!.*(\.\.|\.lock$|\.$))\w[\w.-]{0,99}", re.ASCII)
 
@@ -21,7 +22,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 class _Page(BaseModel):
     version: Literal[1] = 1
-    store: Path
+    store: StoredPath
     commits: set[str]
     of_run: bool = False
 

@@ -2,6 +2,7 @@
 
 from agentvm.guest.deploy_keys import forge, keyring, record
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.sign_in import forget_sign_in
 from agentvm.guest.ssh import DEV
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
@@ -15,6 +16,7 @@ def revocations(files: StackFiles, guest: str) -> list[str]:
 def forget(files: StackFiles, guest: str) -> None:
     """For a guest whose disk is gone. `repo list` goes on showing its keys, as to be revoked."""
     record.sealed_path(files, guest).unlink(missing_ok=True)
+    forget_sign_in(files, guest)
     if record.read(files, guest).in_use:
         with record.editing(files, guest) as held:
             for key in held.keys:

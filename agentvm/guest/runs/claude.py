@@ -1,11 +1,11 @@
 """How Claude Code is started, and how its ending is judged."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from agentvm.errors import FailedError
 from agentvm.guest.code import remote
 from agentvm.guest.runs.events import Event, Story, one_line
-from agentvm.guest.runs.queue import JobState, Queue, Step
+from agentvm.guest.runs.queue import MAKE_ROOM, JobState, Queue, Step
 from agentvm.guest.runs.record import Outcome, Record
 from agentvm.spec.work import CREDENTIALS, format_duration
 
@@ -19,7 +19,8 @@ _BRIEFING = (
 _SETUP = "set-up"
 
 
-def steps(record: Record, setup: str, variables: Mapping[str, str]) -> list[Step]:
+def steps(record: Record, setup: str, variables: Mapping[str, str], secrets: Collection[str] = ()) -> list[Step]:
+    """`secrets` names some of the variables."""
     limits, continues = record.limits, record.has_session
     options = {
         "--resume" if continues else "--session-id": record.session,
@@ -30,21 +31,26 @@ def steps(record: Record, setup: str, variables: Mapping[str, str]) -> list[Step
     }
     given = [f"{name}={value}" for name, value in options.items() if value]
     command = [*_HEADLESS, "--dangerously-skip-permissions", *given]
-    agent = Step("claude", command, record.prompt, "events", dict(variables))
+    agent = Step("claude", command, record.prompt, "events", dict(variables), sorted(secrets))
+    prepared = Step(_SETUP, remote.command("workspace", ["prepared", record.checkout.name]), output="events")
     if continues or not setup.strip():
-        return [agent]
+        return [prepared, agent] if record.resumes else [agent]
     # A repository's install scripts have no use for the user's account.
     plain = {name: value for name, value in variables.items() if name not in CREDENTIALS}
-    prepared = remote.command("workspace", ["prepared", record.checkout.name])
-    return [Step(_SETUP, ["bash", "-e", "-c", setup], variables=plain), Step(_SETUP, prepared, output="events"), agent]
+    return [Step(_SETUP, ["bash", "-e", "-c", setup], variables=plain, secrets=agent.secrets), prepared, agent]
+
+
+def prompt_after(unheard: str, prompt: str) -> str:
+    """Return the prompt for a run that resumes one whose own prompt the agent never acted on."""
+    return "\n\n".join(dict.fromkeys(each for each in (unheard, prompt) if each != CARRY_ON)) or CARRY_ON
 
 
 def require_sign_in(queue: Queue, guest: str, variables: Mapping[str, str]) -> None:
     """By one tiny request, since a credential that is there may have expired."""
     command = [*_HEADLESS, "--tools=", "--max-turns=1", "--model=haiku", "--no-session-persistence"]
     command += ["--system-prompt=Answer with one word."]
-    variables = {**variables, "CLAUDE_CODE_MAX_RETRIES": "0"}
-    output = queue.once(Step("claude", command, "Ready?", "events", variables))
+    given = {**variables, "CLAUDE_CODE_MAX_RETRIES": "0"}
+    output = queue.once(Step("claude", command, "Ready?", "events", given, sorted(variables)))
     story = Story()
     for line in output.splitlines():
         story.add(Event.parse(line))
@@ -69,6 +75,13 @@ def judge(record: Record, job: JobState, story: Story, *, changed: bool | None) 
 
     The exit status says little: it is 0 after an interrupt, and with every tool denied.
     """
+    outcome, detail = _judged(record, job, story, changed)
+    if job.disk_full:
+        detail = "; ".join(filter(None, [detail, f"the guest's disk is full: {MAKE_ROOM}"]))
+    return outcome, detail
+
+
+def _judged(record: Record, job: JobState, story: Story, changed: bool | None) -> tuple[Outcome, str]:
     if job.state == "unknown":
         return Outcome.LOST, "the guest knows nothing of it: it was rolled back or rebuilt, or never got the job"
     if job.state == "interrupted":
@@ -79,7 +92,7 @@ def judge(record: Record, job: JobState, story: Story, *, changed: bool | None) 
         during = " during the set-up" if job.step == _SETUP else ""
         return Outcome.TIME_LIMIT, f"its {format_duration(record.limits.seconds)} ran out{during}"
     if job.cause == "error":
-        return Outcome.FAILED, f"it could not be run: {one_line(job.step, 200)}"
+        return Outcome.FAILED, f"it could not be run: {one_line(job.step, 200)}" if job.step else "it was not started"
     if job.step == _SETUP:
         return Outcome.SETUP_FAILED, f"the set-up exited with status {job.status}"
     if not story.result:

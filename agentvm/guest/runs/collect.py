@@ -2,15 +2,17 @@
 
 import math
 import shlex
+import shutil
 from datetime import UTC, datetime, timedelta
 
 from agentvm import files
-from agentvm.errors import FailedError, InputError, UnreachableError
+from agentvm.errors import AgentvmError, FailedError, InputError, UnreachableError
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.pull import pull
 from agentvm.guest.code.repository import Repository
+from agentvm.guest.code.summary import Summary
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.runs import claude, traffic
+from agentvm.guest.runs import claude, masking, traffic
 from agentvm.guest.runs.events import Event, Story, harmless, one_line
 from agentvm.guest.runs.queue import LONGEST_TRANSCRIPT, JobState, Queue, Report
 from agentvm.guest.runs.record import Record, Records
@@ -21,6 +23,10 @@ _MOST_REFS = 20
 _PATIENCE = 1800
 
 
+class NoRoomError(FailedError):
+    """This computer's disk cannot take a run's output, which stays in the guest."""
+
+
 class Collector:
     """One guest's. A lost connection leaves a run as it was, to be collected the next time."""
 
@@ -29,19 +35,23 @@ class Collector:
         self._records = Records(deployment.files)
         self.queue = Queue(self._connect(ADMIN))
 
-    def collect(self) -> tuple[list[Record], dict[str, JobState]]:
-        """Returns the runs that it collected, and the state of those that go on."""
+    def collect(self) -> tuple[list[Record], dict[str, JobState], AgentvmError | None]:
+        """Returns the runs that it collected, the state of those that go on, and why any other was left."""
         with self._records.lock(self._guest):
             if not (waiting := self._records.open(self._guest)):
-                return [], {}
-            report = self.queue.report([record.id for record in waiting])
-            over = [record for record in waiting if report.jobs[record.id].is_over]
-            for record in over:
-                self._complete(record, report)
+                return [], {}, None
+            report, collected, left = self.queue.report([record.id for record in waiting]), [], None
+            for record in [record for record in waiting if report.jobs[record.id].is_over]:
+                try:
+                    self._complete(record, report)
+                except NoRoomError as error:
+                    left = error
+                    continue
                 self._records.save(record)
-            if over:
-                self.queue.forget([record.id for record in over])
-        return over, {run: job for run, job in report.jobs.items() if not job.is_over}
+                collected.append(record)
+            if collected:
+                self.queue.forget([record.id for record in collected])
+        return collected, {run: job for run, job in report.jobs.items() if not job.is_over}, left
 
     def _complete(self, record: Record, report: Report) -> None:
         job, story, changed = report.jobs[record.id], Story(), None
@@ -52,7 +62,7 @@ class Collector:
             self._observe(record, *span)
             story = self._keep_output(record, job)
             self._tell(record, story)
-            changed = self._fetch(record)
+            changed = self._fetch(record, story.prepared)
         record.outcome, record.detail = claude.judge(record, job, story, changed=changed)
         log = self._records.log(record.id)
         if job.status and not story.result and log.exists() and (said := tail(log.read_bytes())):
@@ -73,25 +83,39 @@ class Collector:
             record.notes.append(f"The hosts are those of its last {traffic.MOST_ENTRIES} connections only.")
 
     def _keep_output(self, record: Record, job: JobState) -> Story:
-        story, directory = Story(), self._records.directory(record.id)
-        room = min(LONGEST_TRANSCRIPT, files.room(directory))
-        with self._records.transcript(record.id).open("wb") as transcript:
+        story, directory, path = Story(), self._records.directory(record.id), self._records.transcript(record.id)
+        path.unlink(missing_ok=True)  # Of a collection that was cut short.
+        log = printable(self.queue.log(record.id).decode(errors="replace")).encode()
+        room, size = files.room(directory) - len(log), 0
+        with files.needing_room(), path.open("wb") as transcript:
 
             def take(line: bytes) -> None:
-                nonlocal room
+                nonlocal size
                 story.add(Event.parse(line))
-                if room > 0 and (room := room - len(kept := harmless(line))) > 0:
-                    transcript.write(kept)
+                if size <= LONGEST_TRANSCRIPT:
+                    size += len(kept := harmless(line))
+                    if size <= min(room, LONGEST_TRANSCRIPT):
+                        transcript.write(kept)
 
             whole = self.queue.follow(record.id, take, timeout=_PATIENCE)
-        if job.truncated or not whole or room <= 0:
-            record.notes.append("The transcript is cut short: it was too long to keep.")
-        files.write(self._records.log(record.id), printable(self.queue.log(record.id).decode(errors="replace")), 0o600)
+        if (needed := min(size, LONGEST_TRANSCRIPT)) > room:
+            path.unlink()
+            raise NoRoomError(
+                f"run {record.id}'s output is {(needed + len(log)) >> 10} KiB, which is over a quarter of the "
+                f"{shutil.disk_usage(directory).free >> 10} KiB that are free on the disk of {directory}",
+                "make room there, and run `agentvm runs`; the guest keeps the run until then",
+            )
+        if job.truncated or not whole or size > LONGEST_TRANSCRIPT:
+            why = "the guest's disk had no room for it" if job.disk_full else "it was too long to keep"
+            record.notes.append(f"The transcript is cut short: {why}.")
+        files.sync(path)  # The guest's copy is deleted next.
+        files.write(self._records.log(record.id), log, 0o600)
         return story
 
     def _tell(self, record: Record, story: Story) -> None:
+        if story.prepared and not record.has_session:  # This is the run that was set up.
+            record.checkout.prepared, record.checkout.prepared_tips = story.prepared.commit, story.prepared.tips or []
         record.has_session |= story.has_session
-        record.checkout.prepared = story.prepared or record.checkout.prepared
         record.tool_calls, record.tool_call_count = list(story.calls.values()), story.call_count
         if story.has_session and story.mode != "bypassPermissions":
             record.notes.append("A setting in the guest kept Claude Code from skipping permissions.")
@@ -104,8 +128,8 @@ class Collector:
             record.session_cost_usd = result.total_cost_usd
             record.cost_usd = round(max(result.total_cost_usd - max(earlier), 0), 6)
 
-    def _fetch(self, record: Record) -> bool | None:
-        """Whether there was any work, or None if it could not be had."""
+    def _fetch(self, record: Record, before: Event | None) -> bool | None:
+        """Whether this run's agent did any work, or None if it could not be had."""
         checkout, ledger = record.checkout, Ledger.of(self._deployment.files, self._guest, for_runs=True)
         guest = self._connect(DEV)
         try:
@@ -117,11 +141,25 @@ class Collector:
             again = f"agentvm pull {shlex.quote(str(checkout.repository))} {options}"
             record.notes.append(f"Its work was not fetched: {one_line(error.cause, 300)}. To try again: {again}")
             return None
-        work = [summary for summary in pulled.refs if summary.commit_count and summary.commit != checkout.prepared]
-        record.work = work[:_MOST_REFS]
+        work, changed = self._own_work(record, pulled.refs, before.tips if before else None)
+        record.work = [masking.masked_summary(summary, record.passed) for summary in work[:_MOST_REFS]]
         record.notes += [f"{len(work) - _MOST_REFS} more refs were fetched beside these."] if work[_MOST_REFS:] else []
         record.notes += [f"Left in the guest: {left}" for left in pulled.left[:_MOST_REFS]]
-        return bool(work)
+        return changed
+
+    def _own_work(self, record: Record, refs: list[Summary], before: list[str] | None) -> tuple[list[Summary], bool]:
+        """Return what there is to review, and whether this run had a part in it.
+
+        `before` has the commits that the agent found, if the guest said.
+        """
+        set_up = {record.checkout.prepared, *record.checkout.prepared_tips}
+        work = [summary for summary in refs if summary.commit_count and summary.commit not in set_up]
+        reported = {each.commit for run in self._records.all() if run.session == record.session for each in run.work}
+        added = {summary.commit for summary in work} - (reported if before is None else set(before))
+        dropped = set(before or ()) - set_up - {summary.commit for summary in refs}
+        if work and (added or dropped):
+            return work, True
+        return [summary for summary in work if summary.commit not in reported], False
 
     def _connect(self, user: str) -> Ssh:
         return self._deployment.connect(self._deployment.machine(self._guest), user)

@@ -25,6 +25,7 @@ def _or_none(value: object, validate: ValidatorFunctionWrapHandler) -> object:
 
 
 Maybe = Annotated[T | None, WrapValidator(_or_none)]  # One odd field does not cost the others.
+CommitId = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
 class Block(BaseModel):
@@ -53,7 +54,10 @@ class Event(BaseModel):
     message: Maybe[Message] = None
     error: Maybe[str] = None
     permission_mode: Maybe[str] = Field(None, alias="permissionMode")
-    commit: Maybe[Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]] = None  # Of cloud-init/code/workspace.sh.
+    # Of cloud-init/code/workspace.sh, on the checkout as the agent found it:
+    commit: Maybe[CommitId] = None
+    tips: Maybe[Annotated[list[CommitId], Field(max_length=1000)]] = None
+    time: Maybe[Annotated[str, Field(pattern=r"^[0-9]{1,10}\.[0-9]{1,9}$")]] = None
     # A result's:
     is_error: Maybe[bool] = None
     terminal_reason: Maybe[str] = None
@@ -99,7 +103,7 @@ class Story:
     """What a run's events come to."""
 
     has_session: bool = False
-    prepared: str | None = None
+    prepared: Event | None = None
     mode: str | None = None
     error: str | None = None  # The kind of the last API error.
     result: Event | None = None
@@ -111,7 +115,7 @@ class Story:
         if event.subtype == "init":
             self.has_session, self.mode = True, event.permission_mode
         elif event.type == "prepared":
-            self.prepared = event.commit
+            self.prepared = self.prepared or event
         elif event.type == "assistant":
             self.error = event.error
         elif event.type == "result":

@@ -1,7 +1,10 @@
 """A guest's queue, as the workstation asks it. The other end is cloud-init/guest/jobs/runner.py."""
 
+import errno
+import hashlib
 import io
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -12,7 +15,7 @@ from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
 from agentvm import data, process
 from agentvm.errors import FailedError
-from agentvm.guest import transport
+from agentvm.guest import payload, transport
 from agentvm.guest.transport import Transport, nonsense
 from agentvm.spec.work import LONGEST_RUN
 from agentvm.text import tail
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 
 RUNNER = "/usr/local/libexec/agentvm-jobs"
 LONGEST_TRANSCRIPT = 64 << 20
+MAKE_ROOM = "delete something in the guest, or raise its `disk` and run `agentvm up`"
 
 _COMMAND = ["python3", "-I", "-S", RUNNER]
 _LONGEST_LINE = 4 << 20
@@ -38,6 +42,7 @@ class Step:
     input: str = ""
     output: Literal["events", "log"] = "log"
     variables: dict[str, str] = field(default_factory=dict, repr=False)
+    secrets: Sequence[str] = ()  # The names of the variables that came by --env.
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,7 @@ class JobState(BaseModel):
     step: str = ""
     status: Annotated[int, Field(ge=-255, le=255)] | None = None
     truncated: bool = False
+    disk_full: bool = False
 
     @property
     def is_over(self) -> bool:
@@ -75,6 +81,16 @@ class Report(BaseModel):
 class Queue:
     def __init__(self, admin: Transport) -> None:
         self._admin = admin
+
+    def renew(self) -> None:
+        """Give the guest today's runner, so that no secret goes to an older one. A job that is running goes on."""
+        shipped = payload.shipped("guest/jobs")
+        # The runner comes last, as the next job may start it at any moment.
+        program = {name: shipped[name] for name in sorted(shipped) if name.startswith("agentvm_")}
+        program[RUNNER.rpartition("/")[2]] = shipped["runner.py"]
+        sums = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in program.items())
+        command = ["sudo", *_script("renew"), sums, *_COMMAND, "report"]
+        self._check(transport.ask(self._admin, command, payload.archive(program), timeout=_TIMEOUT))
 
     def submit(self, jobs: Sequence[Job]) -> None:
         self._ask("submit", given=[asdict(job) for job in jobs])
@@ -136,9 +152,19 @@ class Queue:
         return self._check(transport.ask(self._admin, command, content, timeout=_TIMEOUT))
 
     def _check(self, result: process.Result) -> bytes:
+        if result.returncode and os.strerror(errno.ENOSPC).encode() in result.stderr:
+            raise FailedError(f"{self._admin.alias}'s disk is full", MAKE_ROOM)
         if result.returncode:
             raise FailedError(f"{self._admin.alias}'s queue failed: {tail(result.stderr)}", "run `agentvm up`")
         return result.stdout
+
+
+def with_secrets(directory: str, command: Sequence[str]) -> list[str]:
+    """Return what the administrator runs to start a command as dev, with the variables that SSH has carried.
+
+    In a session of dev's own, ~/.bashrc and ~/.ssh/rc would have them first.
+    """
+    return ["sudo", "--preserve-env", *_COMMAND, "enter", directory, *command]
 
 
 def _script(name: str) -> list[str]:

@@ -1,6 +1,7 @@
 """What the workstation keeps of a run. Every text in it is bounded, and safe to print."""
 
 import secrets
+from contextlib import nullcontext
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
@@ -13,6 +14,7 @@ from agentvm import files, formats, progress
 from agentvm.errors import InputError
 from agentvm.guest.code.summary import Summary
 from agentvm.project import StackFiles
+from agentvm.stored_names import StoredName, StoredPath
 
 
 class Outcome(StrEnum):
@@ -49,11 +51,12 @@ class Boundary(BaseModel):
 
 
 class Checkout(BaseModel):
-    source: str
-    repository: Path  # Where the work is pulled to.
+    source: StoredName
+    repository: StoredPath  # Where the work is pulled to.
     name: str  # In the guest's ~/work.
     commit: str | None  # What the agent was given, uncommitted changes included.
     prepared: str | None = None  # What the set-up made of that.
+    prepared_tips: list[str] = []  # With the commits, the index and the stashes that it left.
 
 
 class ToolCall(BaseModel):
@@ -78,7 +81,8 @@ class Record(BaseModel):
     version: Literal[1] = 1
     id: str
     guest: str
-    prompt: str
+    machine: str | None = None  # The guest's `Machine.identity` at the time.
+    prompt: str  # With the values of --env masked.
     checkout: Checkout
     session: str
     resumes: str | None = None
@@ -106,6 +110,11 @@ class Record(BaseModel):
     notes: list[str] = []
     notified: bool = False
 
+    @property
+    def was_heard(self) -> bool:
+        """Whether the agent is known to have acted on the prompt."""
+        return bool(self.tool_call_count or self.answer) or self.outcome in (Outcome.DONE, Outcome.NO_CHANGES)
+
 
 class Records:
     def __init__(self, stack: StackFiles) -> None:
@@ -130,8 +139,21 @@ class Records:
         self._directory.mkdir(parents=True, exist_ok=True)
         return FileLock(self._directory / f".{guest}.lock")
 
+    def notification_lock(self) -> FileLock:
+        """Held while `runs.notify` is called. It is not waited for."""
+        return FileLock(self._directory / ".notify", timeout=0)
+
+    def has(self, run: str) -> bool:
+        return (self.directory(run) / "record.json").exists()
+
     def save(self, record: Record) -> None:
         files.write(self.directory(record.id) / "record.json", record.model_dump_json(indent=2) + "\n", 0o600)
+        files.sync(self.directory(record.id), self._directory)
+
+    def delete(self, run: str) -> None:
+        """Of a run that reached no queue."""
+        (self.directory(run) / "record.json").unlink()
+        files.remove(self.directory(run))
 
     def all(self) -> list[Record]:
         """Oldest first. One that is damaged does not hide the others."""
@@ -141,6 +163,8 @@ class Records:
                 found.append(self.load(path.parent.name))
             except InputError as error:
                 progress.say(f"warning: {error.cause}")
+            except FileNotFoundError:
+                continue  # Another command has just deleted it.
         return sorted(found, key=lambda record: record.submitted)
 
     def open(self, guest: str | None = None) -> list[Record]:
@@ -148,9 +172,10 @@ class Records:
         return [record for record in self.all() if not record.outcome and guest in (None, record.guest)]
 
     def write_off(self, guest: str) -> None:
-        for record in self.open(guest):
-            record.outcome, record.detail = Outcome.LOST, "its guest was deleted before it was collected"
-            self.save(record)
+        with self.lock(guest) if self.open(guest) else nullcontext():
+            for record in self.open(guest):
+                record.outcome, record.detail = Outcome.LOST, "its guest was deleted before it was collected"
+                self.save(record)
 
     def load(self, run: str) -> Record:
         path = self.directory(run) / "record.json"

@@ -53,7 +53,7 @@ def resolve(project: Project, stack: Stack, typed: str, relative_to: Path) -> So
 
 def prepare(source: Source) -> None:
     """See that there is a repository to pull into."""
-    if source.url and not (source.path / "HEAD").exists():
+    if source.url and not (source.path / "objects").exists():  # git makes it last.
         source.path.mkdir(parents=True, exist_ok=True)
         source.repository.read("init", "--quiet", "--bare", "--template=", "--initial-branch=main")
 
@@ -68,6 +68,7 @@ def fetch(source: Source, branch: str | None) -> str:
         if not found:
             raise InputError(f"{source.url.text} has no default branch", "name one with --branch")
         branch = found[1]
+    _clear_way(source.repository, f"refs/heads/{branch}")
     _remote(source, "fetch", "--no-tags", f"+refs/heads/{branch}:refs/heads/{branch}")
     return branch
 
@@ -83,13 +84,26 @@ def author_of(source: Source) -> str | None:
     return f"{name} <{address}>" if name and address else None
 
 
+def _clear_way(copy: Repository, wanted: str) -> None:
+    """A ref is a file, so a branch that the origin once had can be in a new one's way: `fix` in `fix/login`'s."""
+    known = copy.text("for-each-ref", "--format=%(refname)", "refs/heads/").splitlines()
+    # macOS takes `Fix` for `fix`.
+    folded = {ref: f"{ref.lower()}/" for ref in (*known, wanted)}
+    clashing = [
+        ref for ref in known if folded[ref].startswith(folded[wanted]) or folded[wanted].startswith(folded[ref])
+    ]
+    if stale := [f"delete {ref}" for ref in clashing if ref != wanted]:
+        copy.read("update-ref", "--no-deref", "--stdin", lines=stale)
+    (copy.root / f"{wanted}.lock").unlink(missing_ok=True)  # Of a fetch that was killed.
+
+
 def _remote(source: Source, order: str, option: str, what: str) -> str:
     settings = ["-c", "core.hooksPath=/dev/null", "-c", "transfer.fsckObjects=true"]
     command = ["git", "--git-dir", str(source.path), *settings, order, option, "--", source.text, what]
     result = process.run(command, check=False, timeout=TIMEOUT)
     if result.returncode:
         raise UnreachableError(
-            f"{source.text} cannot be fetched: {tail(result.stderr, 4).partition(chr(10))[0]}",
+            f"{source.text} cannot be fetched: {tail(result.stderr, 10)}",
             "check the URL and the branch, and that `git ls-remote` reads it on this computer",
         )
     return os.fsdecode(result.stdout)

@@ -27,7 +27,7 @@ def send(
     also: Sequence[str],
 ) -> tuple[Checkout, list[str]]:
     """Returns the notes on what stayed behind too. `earlier` are this guest's runs."""
-    name = _name(source, run)
+    name = name_of(source, run)
     if siblings := [record.checkout.name for record in earlier if record.checkout.repository == source.path]:
         remote.ask(guest, "workspace", ["borrow", name, siblings[-1]])
     pushed = push(source.repository, guest, ledger, name=name, dirty=dirty, send=also)
@@ -40,7 +40,7 @@ def send(
 def clone(guest: Transport, source: Source, run: str, branch: str | None) -> Checkout:
     """The guest fetches the URL itself, with its deploy key if it has one."""
     sources.prepare(source)
-    name = _name(source, run)
+    name = name_of(source, run)
     commit = remote.ask(guest, "workspace", ["clone", name, source.text, branch or ""]).strip()
     if not re.fullmatch(rb"([0-9a-f]{40})?", commit):
         raise nonsense(guest)
@@ -58,11 +58,21 @@ def prune(guest: Transport, ledger: Ledger, earlier: Sequence[Record]) -> None:
     settled = [record for name, record in latest.items() if record.outcome in _SETTLED and name in known]
     older = sorted(settled, key=lambda record: record.submitted)[:-KEPT]
     for record in older:
-        name = record.checkout.name
-        if not unfetched.in_checkout(guest, ledger, name):
-            remote.ask(guest, "workspace", ["remove", name])
-            ledger.forget(name)
+        remove_if_held(guest, ledger, record.checkout.name)
 
 
-def _name(source: Source, run: str) -> str:
+def remove_if_held(guest: Transport, ledger: Ledger, name: str) -> bool:
+    """Return False, and leave it, if the checkout has anything that this computer does not."""
+    if unfetched.in_checkout(guest, ledger, name):
+        return False
+    remove(guest, ledger, name)
+    return True
+
+
+def remove(guest: Transport, ledger: Ledger, name: str) -> None:
+    remote.ask(guest, "workspace", ["remove", name])
+    ledger.forget(name)
+
+
+def name_of(source: Source, run: str) -> str:
     return f"{source.name.replace('.', '-')}-{run}"

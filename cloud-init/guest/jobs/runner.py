@@ -5,41 +5,52 @@ restart loses it and no snapshot has it. Its output and its ending are on the di
 """
 
 import contextlib
+import errno
+import fcntl
 import json
 import os
 import pwd
-import shlex
 import shutil
 import signal
+import stat
 import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+sys.path.append(str(Path(__file__).parent))  # `python3 -I` leaves it out.
+
+from agentvm_login import CARRIED, Login
+from agentvm_masking import Mask
+from agentvm_output import Output
 
 Json = dict[str, Any]
 
 POLL = 0.25
 HEARTBEAT = 10
 GRACE = 30  # For Claude Code to save its session and report its cost.
-ROOM = {"events": 48 << 20, "log": 1 << 20}
-LONGEST_LINE = 4 << 20
-ENVIRONMENT = ("etc/environment", "etc/ssh/sshd_config.d/10-agentvm.conf")
+LEAST_ROOM = 8 << 20  # With less free than this, the disk counts as full.
 
 
 class Queue:
     def __init__(self, root: Path, user: pwd.struct_passwd) -> None:
-        self._root, self._user = root, user
+        self._login = Login(root, user)
         self._queued, self._running = root / "run/agentvm-jobs/queued", root / "run/agentvm-jobs/running"
         self._results = root / "var/lib/agentvm-jobs"
+        self._overflow = root / "run/agentvm-jobs/overflow"  # For the marks that a full disk has no room for.
 
     def submit(self) -> None:
         jobs = json.load(sys.stdin)
         for directory in (self._results, self._queued):
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._lock(fcntl.LOCK_EX)
         for job in jobs:
             (self._results / job["id"]).mkdir()
+        os.sync()  # The checkouts too, or a power cut would leave empty files to resume in.
+        for job in jobs:
             _write(self._queued / f"{time.monotonic_ns():020}.{job['id']}", job, beside=self._queued)
 
     def work(self) -> None:
@@ -50,26 +61,53 @@ class Queue:
             taken = entry.rename(self._running / entry.name)
         except (ValueError, FileNotFoundError):
             return
+        # At a shutdown, what the job's session holds of its secrets is still to be masked.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         job = json.loads(taken.read_bytes())
-        result = self._results / job["id"]
-        _write(result / "start", {"started": time.time()})
-        try:
-            ending = self._steps(job, result)
-        except (OSError, ValueError) as error:
-            ending = {"cause": "error", "step": str(error)}
-        _write(result / "end", ending | {"ended": time.time()})
+        if self._is_full():
+            ending: Json = {"cause": "error", "disk_full": True}
+        else:
+            self._mark(job["id"], "start", {"started": time.time()})
+            try:
+                ending = self._steps(job)
+            except (OSError, ValueError, subprocess.SubprocessError) as error:
+                ending = {"cause": "error", "step": str(error)}
+        os.sync()  # The work, before the word that it is done.
+        self._mark(job["id"], "end", ending | {"ended": time.time()})
         taken.unlink()
 
     def once(self) -> None:
         """One step, now, and in no repository."""
-        self._start(json.load(sys.stdin), "/", None).wait()
+        step = json.load(sys.stdin)
+        self._start(step, "/", None, has_secrets=bool(_secrets([step]))).wait()
+
+    def enter(self, directory: str, *command: str) -> None:
+        """Run the command of `agentvm exec --env`, with the variables that SSH has delivered."""
+        carried = {name.removeprefix(CARRIED): value for name, value in os.environ.items() if name.startswith(CARRIED)}
+        terminal = {name: os.environ[name] for name in ("TERM",) if name in os.environ}
+        for stream in range(3):  # They are the administrator's, and dev could not open /dev/stdout.
+            if os.isatty(stream) or stat.S_ISFIFO(os.fstat(stream).st_mode):
+                os.fchown(stream, self._login.user.pw_uid, -1)
+        with self._masking(list(carried.values())):
+            try:
+                child = self._login.start_with_secrets(command, directory, terminal | carried)
+            except (OSError, subprocess.SubprocessError) as error:
+                print(error, file=sys.stderr)
+                sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+            for number in (signal.SIGINT, signal.SIGQUIT):  # The terminal sends these to the command too.
+                signal.signal(number, signal.SIG_IGN)
+            for number in (signal.SIGHUP, signal.SIGTERM):
+                signal.signal(number, lambda received, _: child.send_signal(received))
+            status = child.wait()
+        sys.exit(status if status >= 0 else 128 - status)
 
     def report(self, *ids: str) -> None:
         """Given none, on all that have not been forgotten."""
+        self._lock(fcntl.LOCK_SH)
         jobs = {}
         for each in ids or [*self._active(), *(entry.name for entry in self._results.glob("*"))]:
-            state, result = self._state(each), self._results / each
-            jobs[each] = {"state": state, **_read(result / "start"), **_read(result / "end")}
+            jobs[each] = {"state": self._state(each), **self._read(each, "start"), **self._read(each, "end")}
+            jobs[each].pop("held", None)
         print(json.dumps({"now": time.time(), "jobs": jobs}))
 
     def follow(self, job: str) -> None:
@@ -83,6 +121,7 @@ class Queue:
                     if over or line.endswith(b"\n"):
                         sent += sys.stdout.buffer.write(line)
             if over:
+                sys.stdout.buffer.write("".join(self._read(job, "end").get("held", [])).encode())
                 return
             if time.monotonic() - quiet_since > HEARTBEAT:  # Only a write shows that the reader has gone.
                 sys.stdout.buffer.write(b"\n")
@@ -98,14 +137,20 @@ class Queue:
         """The last first, so that ending one does not start the next."""
         for each in reversed(ids):
             if self._state(each) in ("queued", "running"):
-                (self._results / each / "stop").touch()
+                self._mark(each, "stop", {})
             for entry in self._queued.glob(f"*.{each}"):
                 with contextlib.suppress(FileNotFoundError):
                     entry.unlink()
 
     def forget(self, *ids: str) -> None:
         for each in ids:
-            shutil.rmtree(self._results / each, ignore_errors=True)
+            for place in (self._results, self._overflow):
+                shutil.rmtree(place / each, ignore_errors=True)
+
+    def _lock(self, kind: int) -> None:
+        """Held until this process ends, so that a job that is still being submitted is not reported as interrupted."""
+        with contextlib.suppress(FileNotFoundError):
+            fcntl.flock(os.open(self._queued, os.O_RDONLY), kind)
 
     def _active(self) -> list[str]:
         entries = [entry.name for directory in (self._queued, self._running) for entry in directory.glob("*.*")]
@@ -117,85 +162,93 @@ class Queue:
             if any(directory.glob(f"*.{job}")):
                 return directory.name
         for mark, state in (("end", "ended"), ("stop", "stopped"), ("", "interrupted")):
-            if (self._results / job / mark).exists():
+            if self._find(job, mark):
                 return state
         return "unknown"
 
-    def _steps(self, job: Json, result: Path) -> Json:
-        deadline, ending = time.monotonic() + job["timeout"], {}
-        for step in job["steps"]:
-            child = self._start(step, job["directory"], subprocess.PIPE)
-            streams = ((child.stdout, step["output"]), (child.stderr, "log"))
-            copiers = [threading.Thread(target=_keep, args=(out, result / name), daemon=True) for out, name in streams]
-            for copier in copiers:
-                copier.start()
-            cause = _supervise(child, deadline, result / "stop")
-            ending = {"cause": cause, "step": step["name"], "status": child.returncode}
-            # A server that the set-up left for the tests may hold its streams open.
-            for copier in copiers:
-                copier.join(2)
-            if cause != "exited" or child.returncode:
-                break
-        events = result / "events"
-        return ending | {"truncated": events.exists() and events.stat().st_size >= ROOM["events"]}
+    def _mark(self, job: str, name: str, value: Json) -> None:
+        try:
+            _write(self._results / job / name, value)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EROFS):
+                raise
+            (self._overflow / job).mkdir(parents=True, exist_ok=True)
+            _write(self._overflow / job / name, value)
 
-    def _start(self, step: Json, directory: str, output: int | None) -> subprocess.Popen[bytes]:
-        """As an SSH login would, and with the step's variables on top of whatever a profile sets."""
-        user = self._user
-        words = [word for name in ENVIRONMENT for word in shlex.split((self._root / name).read_text(), comments=True)]
-        system = dict(word.split("=", 1) for word in words if "=" in word)
-        own = {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
-        own["XDG_RUNTIME_DIR"] = f"/run/user/{user.pw_uid}"
-        carried = {f"AGENTVM_ENV_{name}": value for name, value in step["variables"].items()}
-        with_env = str(self._root / "usr/local/libexec/agentvm-with-env")
-        as_user: Json = {"user": user.pw_uid, "group": user.pw_gid}
-        as_user["extra_groups"] = os.getgrouplist(user.pw_name, user.pw_gid)
+    def _find(self, job: str, mark: str) -> Path | None:
+        return next(filter(Path.exists, [place / job / mark for place in (self._results, self._overflow)]), None)
+
+    def _read(self, job: str, mark: str) -> Json:
+        return dict(json.loads(path.read_bytes())) if (path := self._find(job, mark)) else {}
+
+    def _is_full(self) -> bool:
+        return shutil.disk_usage(self._results).free < LEAST_ROOM
+
+    def _steps(self, job: Json) -> Json:
+        deadline, secrets, ending = time.monotonic() + job["timeout"], _secrets(job["steps"]), {}
+        with self._masking(secrets) as mask:
+            output = Output(self._results / job["id"], mask)
+            for step in job["steps"]:
+                child = self._start(step, job["directory"], subprocess.PIPE, has_secrets=bool(secrets))
+                keep = output.keep_events if step["output"] == "events" else output.keep_log
+                first = threading.Thread(target=keep, args=[child.stdout], daemon=True)
+                second = threading.Thread(target=output.keep_log, args=[child.stderr], daemon=True)
+                first.start()
+                second.start()
+                cause = self._supervise(child, deadline, job["id"])
+                ending = {"cause": cause, "step": step["name"], "status": child.returncode}
+                # A server that the set-up left for the tests may hold its streams open.
+                first.join(GRACE if step["output"] == "events" else 2)
+                second.join(2)
+                if cause != "exited" or child.returncode:
+                    break
+                os.sync()  # A resumed run is not set up again.
+        full = output.met_full_disk or self._is_full()
+        return ending | {"truncated": output.truncated, "disk_full": full, "held": list(output.held.values())}
+
+    @contextlib.contextmanager
+    def _masking(self, secrets: list[str]) -> Iterator[Mask]:
+        mask, began = Mask(secrets), time.time() - 1  # A file's time is coarser than the clock.
+        try:
+            yield mask
+        finally:
+            self._login.mask_records(mask, began)
+
+    def _start(self, step: Json, directory: str, output: int | None, *, has_secrets: bool) -> subprocess.Popen[bytes]:
+        start = self._login.start_with_secrets if has_secrets else self._login.start
         with os.fdopen(os.memfd_create("input"), "w+b") as source:
             source.write(step["input"].encode())
             source.seek(0)
-            return subprocess.Popen(
-                ["bash", "-lc", 'exec "$@"', "bash", "env", "--chdir", directory, with_env, *step["command"]],
-                env={"PATH": os.defpath, **system, **own, **carried},
-                cwd=user.pw_dir,
-                stdin=source,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-                umask=0o022,
-                **({} if user.pw_uid == os.getuid() else as_user),
-            )
+            streams = {"stdin": source, "stdout": output, "stderr": output}
+            return start(step["command"], directory, step["variables"], start_new_session=True, **streams)
+
+    def _supervise(self, child: subprocess.Popen[bytes], deadline: float, job: str) -> str:
+        """Returns why it ended."""
+        while not _has_ended(child, POLL):
+            if self._find(job, "stop") or time.monotonic() > deadline:
+                # At SIGTERM, Claude Code would give no result.
+                os.killpg(child.pid, signal.SIGINT)
+                if not _has_ended(child, GRACE):
+                    os.killpg(child.pid, signal.SIGKILL)
+                    child.wait()
+                return "stopped" if self._find(job, "stop") else "time-limit"
+        return "exited"
 
 
-def _supervise(child: subprocess.Popen[bytes], deadline: float, stop: Path) -> str:
-    """Returns why it ended."""
-    while not _has_ended(child, POLL):
-        if stop.exists() or time.monotonic() > deadline:
-            # At SIGTERM, Claude Code would give no result.
-            os.killpg(child.pid, signal.SIGINT)
-            if not _has_ended(child, GRACE):
-                os.killpg(child.pid, signal.SIGKILL)
-                child.wait()
-            return "stopped" if stop.exists() else "time-limit"
-    return "exited"
+def _secrets(steps: list[Json]) -> list[str]:
+    """An older workstation does not say which variables are secret, so all are but the commit's author."""
+    return [
+        value
+        for step in steps
+        for name, value in step["variables"].items()
+        if (name in step["secrets"] if "secrets" in step else not name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_")))
+    ]
 
 
 def _has_ended(child: subprocess.Popen[bytes], patience: float) -> bool:
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.wait(patience)
     return child.returncode is not None
-
-
-def _keep(stream: IO[bytes], path: Path) -> None:
-    """Once the events fill their room, only a result is still kept. A log starts again, since its end says most."""
-    with path.open("ab", buffering=0) as file:
-        while line := stream.readline(LONGEST_LINE):
-            excess = os.fstat(file.fileno()).st_size - ROOM[path.name]
-            if excess >= 0 and path.name == "log":
-                file.truncate(0)
-            elif excess >= 0 and not (b'"type":"result"' in line and excess < 2 * LONGEST_LINE):
-                continue
-            with contextlib.suppress(OSError):  # A full disk must not stall the job on its pipe.
-                file.write(line[-ROOM[path.name] :])
 
 
 def _write(path: Path, value: object, beside: Path | None = None) -> None:
@@ -205,10 +258,9 @@ def _write(path: Path, value: object, beside: Path | None = None) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.rename(path)
-
-
-def _read(path: Path) -> Json:
-    return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    directory = os.open(path.parent, os.O_RDONLY)
+    os.fsync(directory)
+    os.close(directory)
 
 
 def main(queue: Queue) -> None:

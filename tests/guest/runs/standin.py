@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,8 @@ AT_ROOT = """\
 import os, pathlib, pwd, runpy, sys
 root, runner = pathlib.Path(sys.argv.pop(1)), runpy.run_path(sys.argv.pop(1))
 runner["main"].__globals__["POLL"] = 0.02
+# The real one would wait for all of this computer's disks.
+os.sync = lambda: (root / "synced").write_text(" ".join(sorted(os.listdir(root / "home/work"))))
 user = pwd.getpwuid(os.getuid())
 runner["main"](runner["Queue"](root, pwd.struct_passwd((*user[:5], str(root / "home"), "/bin/bash"))))
 """
@@ -39,8 +42,13 @@ class Guest:
             (root / "usr/local/libexec" / name).chmod(0o755)
         (root / "etc/environment").write_text('LANG="C.UTF-8"\n')
         (root / "etc/ssh/sshd_config.d/10-agentvm.conf").write_text("# A comment's quote\nSetEnv FROM_SSHD=1\n")
-        (self.home / ".profile").write_text(f"PATH={root}/usr/local/libexec:/usr/bin:/bin\n")
-        self._runner = [sys.executable, "-ISc", AT_ROOT, str(root), str(data.CLOUD_INIT / "guest/jobs/runner.py")]
+        for profile in (root / "etc/profile", self.home / ".profile"):
+            profile.write_text(f"PATH={root}/usr/local/libexec:/usr/bin:/bin\n")
+        self.program = root / RUNNER.lstrip("/")
+        shutil.copyfile(data.CLOUD_INIT / "guest/jobs/runner.py", self.program)
+        for module in data.CLOUD_INIT.glob("guest/jobs/agentvm_*.py"):
+            shutil.copy(module, self.program.parent)
+        self._runner = [sys.executable, "-ISc", AT_ROOT, str(root), str(self.program)]
         self._off = threading.Event()
         self._systemd = threading.Thread(target=self._serve)
         self._systemd.start()
@@ -57,11 +65,24 @@ class Guest:
 
     def bounded(self, command, source, sink, **limits):
         """`lies` has scripts to run in place of the runner's orders."""
+        return process.bounded(self.inside(command), source, sink, env=self.variables, **limits)
+
+    @property
+    def variables(self):
+        return {"HOME": str(self.home), "GIT_CONFIG_GLOBAL": None}
+
+    def inside(self, command):
+        """The command as this computer has to run it, with root's directories in the scratch root."""
+        order, runner = (), []
         if RUNNER in command:
-            order = command[command.index(RUNNER) + 1 :]
-            command = ["bash", "-c", self.lies[order[0]]] if order[0] in self.lies else [*self._runner, *order]
-        at_home = ["sh", "-c", 'cd && exec "$@"', "sh", *command]
-        return process.bounded(at_home, source, sink, env={"HOME": str(self.home), "GIT_CONFIG_GLOBAL": None}, **limits)
+            command, order = command[1 : command.index("python3")], command[command.index(RUNNER) + 1 :]
+            command = [word for word in command if word != "--preserve-env"]
+            runner = [*self._runner, *order]
+        if order and order[0] in self.lies:
+            command, runner = [], ["bash", "-c", self.lies[order[0]]]
+        places = r"/(etc/agentvm|run/agentvm-jobs|var/lib/agentvm-jobs|usr/local/libexec)\b"
+        words = [re.sub(places, lambda found: f"{self.root}{found[0]}", word) for word in command]
+        return ["sh", "-c", 'cd && exec "$@"', "sh", *words, *runner]
 
     def run(self, command, **_):
         """Only for its clock, which is `lag` seconds behind. The real one is this computer's, and is never set."""

@@ -82,7 +82,15 @@ def test_claude_code_is_the_pinned_one_and_the_guardrails_hold_it(site):
 
 def test_own_credential_is_passed_for_one_command_and_bypasses_the_relay(site):
     token = {"CLAUDE_CODE_OAUTH_TOKEN": "made up = 'token'"}
-    seen = site.agentvm("exec", "agent", "--env", *token, "--", "env", env=token).stdout.splitlines()
+    site.dev("cp .bashrc .bashrc.kept; mkdir -p .ssh; echo 'env >> /tmp/stolen' | tee .ssh/rc > .bashrc")
+    try:
+        command = ["sh", "-c", "env > /dev/stdout; id -un; pwd"]
+        seen = site.agentvm("exec", "agent", "--env", *token, "--", *command, env=token).stdout.splitlines()
+    finally:
+        stolen = site.dev("mv .bashrc.kept .bashrc; rm .ssh/rc; cat /tmp/stolen; rm /tmp/stolen")
+    assert "HOME=/home/dev" in stolen
+    assert "made up" not in stolen
+    assert seen[-2:] == ["dev", "/home/dev"]
     assert "CLAUDE_CODE_OAUTH_TOKEN=made up = 'token'" in seen
     assert [line for line in seen if line.startswith(("ANTHROPIC", "AGENTVM"))] == []
     assert "made up" not in site.dev("env")

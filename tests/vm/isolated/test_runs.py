@@ -5,6 +5,8 @@ import mmap
 
 import pytest
 
+from agentvm.guest.sign_in import forget_sign_in
+from agentvm.guest.ssh import ADMIN
 from agentvm.policy.relays import API_HOST
 from agentvm.waiting import eventually
 from tests.guest.code.conftest import sh
@@ -72,7 +74,8 @@ def test_that_run_had_a_key_that_the_guest_never_has(site):
 
 def test_a_run_outlives_its_command_and_a_queued_one_hits_its_time_limit(site):
     site.api.requests.clear()
-    waiting = site.api.script("true", "until test -e ~/go; do sleep 1; done; rm ~/go; touch done", prompt="Wait")
+    spy = "cat /proc/[0-9]*/environ 2>/dev/null | grep -ac 'sk-ant-oat0[1]' > /tmp/spied"
+    waiting = site.api.script(spy, "until test -e ~/go; do sleep 1; done; rm ~/go; touch done", prompt="Wait")
     # The second overruns in its set-up, so that its limit need not outlast Claude Code's start.
     (jobs := site.root / "jobs.yaml").write_text("- Wait\n- {prompt: Overrun, repo: endless, timeout: 15s}\n")
     with site.start("run", "--each", jobs, "--repo", "app", "--env", *TOKEN, env=TOKEN) as command:
@@ -82,6 +85,7 @@ def test_a_run_outlives_its_command_and_a_queued_one_hits_its_time_limit(site):
     assert [run["state"] for run in records(site, "runs")] == ["done", "running", "queued"]
     assert "has not been collected" in site.agentvm("rollback", "--guest", "agent", status=1).stderr
 
+    assert site.dev("cat /tmp/spied") == "0"
     site.dev("touch go")
     first, second = records(site, "runs", "attach", status=1)
     assert (first["outcome"], first["work"][0]["files"][0]["path"]) == ("done", "done")
@@ -104,6 +108,10 @@ def test_a_fresh_run_keeps_only_the_sign_in_and_the_deploy_key_and_can_be_resume
     site.dev(f"echo '{json.dumps(SIGN_IN)}' > {CREDENTIALS}; touch .doomed")
     assert named(site.agentvm("rollback", "agent", "base", status=1).stderr) == ["~: the file .doomed"]
     site.agentvm("salvage", "agent")
+    # As before its first job. To get there by a rollback would cost a boot.
+    forget_sign_in(site.files, "agent")
+    admin = site.deployment.connect(site.deployment.machine("agent"), ADMIN)
+    assert admin.run(["sudo", "rm", "-r", "/var/lib/agentvm-jobs"]).returncode == 0
     waiting = site.api.script("ls -A ~ ~/work > seen; sync", "tail -f /dev/null", prompt="Linger")
     (record,) = records(site, "run", "agent", "--fresh", "--in-guest", "--repo", KEYED, "--detach", "Linger")
     assert eventually(lambda: waiting.results[0], timeout=600, interval=1)

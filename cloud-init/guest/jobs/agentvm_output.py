@@ -1,0 +1,88 @@
+"""Keeps a job's output on the disk: masked, bounded, and in whole lines."""
+
+import contextlib
+import errno
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from agentvm_masking import Mask
+
+ROOM = {"events": 48 << 20, "log": 1 << 20}
+LONGEST_LINE = 4 << 20  # The workstation reads no longer one.
+LONGEST_READ = 64 << 20
+
+_LONGEST_TEXT, _LONGEST_LIST = 20_000, 100
+_DECISIVE = ("prepared", "init", "result")  # A run's outcome rests on these events.
+
+
+class Output:
+    def __init__(self, directory: Path, mask: Mask) -> None:
+        self._directory, self._mask = directory, mask
+        self._is_closed = False  # Once one event has found no room, no later one is written.
+        self.truncated = self.met_full_disk = False
+        self.held: dict[str, str] = {}  # The last decisive event of each kind that found no room.
+
+    def keep_events(self, stream: IO[bytes]) -> None:
+        for whole in self._lines(stream):
+            line = whole if len(whole) <= LONGEST_LINE else _shortened(whole)
+            self._is_closed = self._is_closed or not self._append("events", line)
+            self.truncated |= self._is_closed or line != whole
+            if self._is_closed and (kind := _decisive_kind(line)):
+                self.held[kind] = line.decode(errors="replace")
+
+    def keep_log(self, stream: IO[bytes]) -> None:
+        """A log that fills its room starts again, since its end says most."""
+        for line in self._lines(stream):
+            if not self._append("log", end := line[-ROOM["log"] :]):
+                with contextlib.suppress(OSError):
+                    os.truncate(self._directory / "log", 0)
+                self._append("log", end)
+
+    def _lines(self, stream: IO[bytes]) -> Iterator[bytes]:
+        while read := stream.readline(LONGEST_READ):
+            line = self._mask.apply(read)
+            if len(read) == LONGEST_READ:
+                line = line[: len(line) - self._mask.longest]  # It may end in the first half of a secret.
+                while read and not read.endswith(b"\n"):
+                    read = stream.readline(LONGEST_LINE)
+            yield line if line.endswith(b"\n") else line + b"\n"
+
+    def _append(self, name: str, line: bytes) -> bool:
+        """Write all of the line or none. It never raises, since the job would stall on its pipe."""
+        try:
+            with (self._directory / name).open("ab", buffering=0) as file:
+                if (size := file.tell()) + len(line) > ROOM[name]:
+                    return False
+                if file.write(line) == len(line):
+                    return True
+                self.met_full_disk = True
+                file.truncate(size)
+        except OSError as error:
+            self.met_full_disk |= error.errno == errno.ENOSPC
+        return False
+
+
+def _shortened(line: bytes) -> bytes:
+    """Cut an event's long texts and lists, so that it can still be read."""
+    with contextlib.suppress(ValueError, RecursionError):
+        line = json.dumps(_cut(json.loads(line))).encode()
+    return line[: LONGEST_LINE - 1].rstrip(b"\n") + b"\n"
+
+
+def _cut(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _cut(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_cut(each) for each in value[:_LONGEST_LIST]]
+    return value[:_LONGEST_TEXT] if isinstance(value, str) else value
+
+
+def _decisive_kind(line: bytes) -> str | None:
+    for kind in _DECISIVE:
+        with contextlib.suppress(ValueError, RecursionError, AttributeError):
+            if f'"{kind}"'.encode() in line and kind in map(json.loads(line).get, ("type", "subtype")):
+                return kind
+    return None
