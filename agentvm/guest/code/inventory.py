@@ -44,7 +44,7 @@ class Inventory:
         self._guest = guest
         self._through: list[str] = []
         patterns = (_PROGRAM / "not-work.txt").read_text().splitlines()
-        self._order = {
+        self._order: dict[str, object] = {
             "name": name,
             "held": sorted(held),
             "tips": {name: [tip.commit for tip in entry.tips] for name, entry in survey.items()},
@@ -61,6 +61,11 @@ class Inventory:
             with suppress(FailedError):
                 found, self._through = self._list(["rootlesskit"]), ["rootlesskit"]
         return found
+
+    def written_since(self, moment: float) -> list[Finding]:
+        """Return only the files that have changed after this moment on the guest's clock."""
+        self._order["since"] = moment
+        return [finding for finding in self.findings() if finding.kind == "files"]
 
     def pack(self, whole: Iterable[str], archive: IO[bytes], limit: int) -> None:
         """Write a tar archive of what `findings` has found, and of the repositories in ~/work that `whole` names."""

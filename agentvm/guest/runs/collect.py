@@ -7,6 +7,8 @@ from datetime import UTC, datetime, timedelta
 
 from agentvm import files
 from agentvm.errors import AgentvmError, FailedError, InputError, UnreachableError
+from agentvm.guest.code import remote
+from agentvm.guest.code.inventory import Inventory
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.pull import pull
 from agentvm.guest.code.repository import Repository
@@ -15,7 +17,7 @@ from agentvm.guest.deployment import Deployment
 from agentvm.guest.runs import claude, masking, traffic
 from agentvm.guest.runs.events import Event, Story, harmless, one_line
 from agentvm.guest.runs.queue import LONGEST_TRANSCRIPT, JobState, Queue, Report
-from agentvm.guest.runs.record import Record, Records
+from agentvm.guest.runs.record import Outcome, Record, Records
 from agentvm.guest.ssh import ADMIN, DEV, Ssh
 from agentvm.text import printable, tail
 
@@ -54,7 +56,7 @@ class Collector:
         return collected, {run: job for run, job in report.jobs.items() if not job.is_over}, left
 
     def _complete(self, record: Record, report: Report) -> None:
-        job, story, changed = report.jobs[record.id], Story(), None
+        job, story, changed, output = report.jobs[record.id], Story(), None, ""
         if job.started is not None:
             now, began = datetime.now(UTC), report.ago(job.started)
             span = began, min(report.ago(job.ended or report.now), began)
@@ -63,7 +65,15 @@ class Collector:
             story = self._keep_output(record, job)
             self._tell(record, story)
             changed = self._fetch(record, story.prepared)
+            if changed is False:
+                output = self._ignored_output(record, float((story.prepared and story.prepared.time) or job.started))
         record.outcome, record.detail = claude.judge(record, job, story, changed=changed)
+        if output and record.outcome in (Outcome.NO_CHANGES, Outcome.BLOCKED):
+            record.outcome, record.detail = Outcome.NOT_FETCHED, f"it finished, and no pull brings its work: {output}"
+        if output:
+            record.notes.append(
+                f"To bring it here: agentvm salvage --stack {self._deployment.files.name} {self._guest}"
+            )
         log = self._records.log(record.id)
         if job.status and not story.result and log.exists() and (said := tail(log.read_bytes())):
             record.detail += f": {one_line(said, 300)}"
@@ -160,6 +170,16 @@ class Collector:
         if work and (added or dropped):
             return work, True
         return [summary for summary in work if summary.commit not in reported], False
+
+    def _ignored_output(self, record: Record, since: float) -> str:
+        """Name the files that the agent wrote, that are no cache, and that git has not got."""
+        guest, name = self._connect(DEV), record.checkout.name
+        held = Ledger.of(self._deployment.files, self._guest).held()
+        try:
+            found = Inventory(guest, held, remote.survey(guest, held, name), name).written_since(since)
+        except FailedError as error:
+            return f"its checkout cannot be searched: {one_line(error.cause, 200)}"
+        return one_line(", ".join(finding.what for finding in found), 300)
 
     def _connect(self, user: str) -> Ssh:
         return self._deployment.connect(self._deployment.machine(self._guest), user)

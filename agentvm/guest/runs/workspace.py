@@ -13,7 +13,7 @@ from agentvm.guest.transport import Transport, nonsense
 
 KEPT = 4
 
-_SETTLED = (Outcome.DONE, Outcome.NO_CHANGES)
+_SETTLED = (Outcome.DONE, Outcome.NO_CHANGES, Outcome.NOT_FETCHED)
 
 
 def send(

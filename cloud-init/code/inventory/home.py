@@ -87,6 +87,8 @@ class Inventory:
             self._note(file.path, tree.root if tree else WORK if file.path.startswith(f"{WORK}/") else HOME)
 
     def _note(self, path: str, place: str) -> None:
+        if "since" in self._order and os.lstat(path).st_ctime <= self._order["since"]:
+            return
         if os.path.islink(path) or os.access(path, os.R_OK):
             self._loose.setdefault(place, []).append(path)
         else:

@@ -141,3 +141,17 @@ def test_a_directory_whose_name_is_not_utf_8_can_be_pushed_and_run_on(desk, monk
     (record,) = desk.ask("run", "--repo", ".", "commit two")["runs"]
     assert sh(desk.app, f"git show {record['work'][0]['ref']}:two") == "two"
     assert desk.ask("runs", "show")["outcome"] == "done"
+
+
+def test_ignored_output_is_work_that_was_not_fetched_and_its_checkout_stays(desk, monkeypatch):
+    monkeypatch.setattr("agentvm.guest.runs.workspace.KEPT", 1)
+    sh(desk.app, "printf 'out/\\n__pycache__/\\n' > .gitignore; git add .; git commit -qm Ignore")
+    desk.declare(repos={"app": {"source": str(desk.app), "setup": "mkdir out; touch out/built"}})
+    assert desk.run("mkdir __pycache__; touch __pycache__/a.pyc", status=1)["outcome"] == "no-changes"
+    record = resume(desk, "last", "echo findings > out/report.md", status=1)
+    assert record["outcome"] == "not-fetched"
+    assert "the file out/report.md" in record["detail"]
+    assert "agentvm salvage --stack lab agent" in record["notes"][-1]
+    desk.run("commit two")
+    desk.run("commit two", "-d")
+    assert (desk.agent.home / "work" / record["checkout"]["name"] / "out/report.md").exists()
