@@ -46,12 +46,11 @@ def queue(deployment: Deployment, orders: Sequence[Order], manner: Manner) -> li
         for record in records.values():
             progress.say(f"Run {record.id} was queued in {record.guest} when this command was last given.")
         waiting = {number: order for number, order in enumerate(orders) if number not in records}
-        guests = _checked(deployment, [m for m in machines if m.name in {o.guest for o in waiting.values()}], manner)
+        needed = [machine for machine in machines if machine.name in {order.guest for order in waiting.values()}]
+        guests = _checked(deployment, needed, manner, begun={record.guest for record in records.values()})
         try:
             for guest in guests:
-                records |= guest.prepare(
-                    {n: order for n, order in waiting.items() if order.guest == guest.name}, attempts
-                )
+                records |= guest.prepare(waiting, attempts)
             for guest in guests:
                 guest.submit()
         except (AgentvmError, OSError, KeyboardInterrupt):
@@ -63,10 +62,11 @@ def queue(deployment: Deployment, orders: Sequence[Order], manner: Manner) -> li
     return [records[number] for number in sorted(records)]
 
 
-def _checked(deployment: Deployment, machines: Sequence[Machine], manner: Manner) -> list["_Guest"]:
+def _checked(deployment: Deployment, machines: Sequence[Machine], manner: Manner, begun: set[str]) -> list["_Guest"]:
+    """A guest that has `begun` on this command's jobs is not taken back to `base` again."""
     boundaries = {machine.name: require_boundary(deployment, machine) for machine in machines}
-    if manner.refresh and machines:
-        manner.refresh(machines)
+    if manner.refresh and (stale := [machine for machine in machines if machine.name not in begun]):
+        manner.refresh(stale)
     clock.correct(deployment, machines)
     guests = [_Guest(deployment, machine, boundaries[machine.name], manner) for machine in machines]
     for guest in guests:
@@ -110,6 +110,8 @@ class _Guest:
         claude.require_sign_in(self._queue, self.name, self._manner.variables)
 
     def prepare(self, orders: Mapping[int, Order], attempts: Attempts) -> dict[int, Record]:
+        """Make the checkouts and the records for those of the numbered orders that are this guest's."""
+        orders = {number: order for number, order in orders.items() if order.guest == self.name}
         for earlier in filter(None, (order.resumes for order in orders.values())):
             if not workspace.exists(self._dev, earlier.checkout):
                 raise FailedError(f"run {earlier.id}'s checkout is no longer in {self.name}", "start a new run")
@@ -119,7 +121,8 @@ class _Guest:
         for number, order in orders.items():
             record = self._record(order, attempts.begin(number, order), snapshot, [*history, *records.values()])
             self._new.append((record, self._job(order, record)))
-            record.prompt, records[number] = masking.masked(record.prompt, self._manner.variables), record
+            record.prompt = masking.masked(record.prompt, self._manner.variables)
+            records[number] = record
         return records
 
     def submit(self) -> None:

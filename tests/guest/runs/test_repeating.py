@@ -5,6 +5,7 @@ import pytest
 from agentvm.errors import FailedError
 from agentvm.guest.runs import workspace
 from agentvm.guest.runs.queue import Queue
+from agentvm.workstation import fresh
 from tests.guest.code.conftest import commit, sh
 
 
@@ -54,11 +55,14 @@ def test_nothing_is_queued_or_left_unless_every_checkout_was_made(desk, each, mo
 
 
 def test_repeating_queues_only_the_jobs_that_reached_no_queue(desk, each, monkeypatch):
+    each, refreshed = [*each, "--fresh", "--force"], []
+    monkeypatch.setattr(fresh, "refresh", lambda _, machines, *__, **___: refreshed.extend(m.name for m in machines))
     with monkeypatch.context() as patch:
         fail_second_call(patch, Queue, "submit", FailedError("the queue failed", ""), done=False)
         ended = desk.cli(*each)
     assert len(desk.ask(*each)["runs"]) == 2
     assert_each_ran_once(desk)
+    assert refreshed.count("agent") == 1
     assert "1 of 2 jobs were queued" in ended.err
 
 
