@@ -63,7 +63,7 @@ def _owners_sign_in(deployment: Deployment, machine: Machine) -> bytes:
         return path.read_bytes()
     # Another computer may have sent a job, or an earlier release.
     admin = deployment.connect(machine, ADMIN)
-    if answer_of(admin, keyring.ask(admin, ["sh", "-c", f"[ -e {_JOBS} ] || echo unused"])).strip() != b"unused":
+    if answer_of(admin, keyring.ask(admin, ["sh", "-c", f'[ -e "{_JOBS}" ] || echo unused'])).strip() != b"unused":
         return b""
     return _ask(deployment, machine, "seal", "sign-in")
 
