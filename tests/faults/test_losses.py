@@ -27,6 +27,12 @@ def resources(workstation):
     return sorted(each["urn"] for each in workstation.deployment.engine().state()["deployment"].get("resources", []))
 
 
+def forget_sightings(workstation):
+    """They are judged by the guests' slots of today."""
+    for sighting in (workstation.root / "sightings").iterdir():
+        sighting.unlink()
+
+
 def test_pulumi_deletes_nothing_while_one_guest_holds_work(new, monkeypatch):
     (new.guest.root / "home-other").mkdir()
     declare(new, "agent", "other")
@@ -46,13 +52,14 @@ def test_pulumi_deletes_nothing_while_one_guest_holds_work(new, monkeypatch):
     assert "1 commit on main" in new.run("salvage", "agent").out, "it is known as it was made"
     new.start(*PULUMI_UP, program="pulumi").succeeds()
     assert new.qemus().keys() == {"gateway", "other", "renamed"}
-    for sighting in (new.root / "sightings").iterdir():  # They are judged by the stack file, which has lost a guest.
-        sighting.unlink()
+    forget_sightings(new)
 
     # `renamed` has the home directory that `agent` had, and nothing of it has been fetched under that name.
     new.power_cut()
     new.start(*DESTROY, program="pulumi").fails("renamed: ~/work/app: 2 commits on main", "AGENTVM_DISCARD=renamed")
     assert new.qemus() == {}, "they were started to be asked, and stopped again"
+    new.assert_filtered()
+    forget_sightings(new)
 
     monkeypatch.setenv("AGENTVM_DISCARD", "renamed")
     destroy = new.start(*DESTROY, program="pulumi").succeeds()
@@ -68,6 +75,16 @@ def test_yes_discards_nothing(desk):
         desk.start("down", "-y").fails("agent: ~: the file notes", "AGENTVM_DISCARD=agent", "--force")
     finally:
         notes.unlink()
+
+
+def test_the_only_copy_of_some_work_is_not_deleted_with_its_snapshot(desk):
+    (notes := desk.guest.home / "notes").write_text("mine")
+    desk.run("snapshot", "keep")
+    notes.unlink()  # As a rollback to `base` would.
+    try:
+        desk.start("down").fails("agent: the snapshot keep")
+    finally:
+        desk.start("snapshot", "--delete", "keep").wait()
 
 
 def test_a_guest_that_leaves_the_stack_file_during_a_preview_is_asked(desk):
