@@ -43,10 +43,12 @@ clone) # NEW URL BRANCH: prints the commit.
     GIT_TERMINAL_PROMPT=0 git clone --quiet ${3:+--branch "$3"} -- "$2" "$1" >&2
     git -C "$1" rev-parse --quiet --verify HEAD || true
     ;;
-prepared) # NAME: prints an event, by which what was there before the agent is not taken for its work.
+prepared) # NAME NEW: prints an event, by which what was there before the agent is not taken for its work.
     # A damaged repository does not keep the agent from starting, as it may have been asked to mend it.
     prepared "$1" &
     wait $! || true
+    # The set-up would make its ignored files again, so the inventory passes over those that are older than this.
+    [[ -z $2 ]] || : >"./$1/.git/agentvm-set-up" || true
     ;;
 remove) # NAME...
     # Go's module cache, for one, is read-only.

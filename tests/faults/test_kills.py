@@ -16,7 +16,7 @@ from tests.faults.workstation import UP
 
 pytestmark = pytest.mark.faults
 
-REBUILD = ("rebuild", "--force")
+REBUILD = ("rebuild",)  # With no --force: a guest that held nothing must not come to need it.
 ROLLBACK = ("rollback", "base", "--force")
 
 

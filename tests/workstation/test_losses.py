@@ -11,6 +11,7 @@ from agentvm.guest import loss, made
 from agentvm.guest.ssh import Ssh
 from agentvm.steps import deleting
 from agentvm.waiting import eventually
+from agentvm.workstation import losing
 from tests.cli.in_process import cli  # noqa: F401
 from tests.guest.code.conftest import commit, sh
 from tests.guest.runs.conftest import desk  # noqa: F401
@@ -161,6 +162,16 @@ def test_a_run_holds_up_the_deletion_until_it_is_collected(site):
     (site.agent.home / "go").unlink()
     site.cli("salvage")
     assert refusal(site) is None
+
+
+def test_what_a_set_up_would_make_again_is_no_work_until_it_changes(site):
+    sh(site.app, "echo '*.log' > .gitignore; git add .; git commit -qm ignore")
+    site.declare(repos={"app": {"source": str(site.app), "setup": "echo built > build.log"}})
+    name = site.run("commit one-more")["checkout"]["name"]
+    guests, agent = losing.guests(site.lab.deployment()), site.lab.machine()
+    assert guests.ask(agent).work == []
+    sh(site.agent.home / "work" / name, "echo mine >> build.log")
+    assert guests.ask(agent).work == [f"~/work/{name}: the file build.log"]
 
 
 def test_salvage_starts_a_stopped_guest_and_lets_it_go(site, pve, tmp_path):

@@ -32,7 +32,8 @@ def steps(record: Record, setup: str, variables: Mapping[str, str], secrets: Col
     given = [f"{name}={value}" for name, value in options.items() if value]
     command = [*_HEADLESS, "--dangerously-skip-permissions", *given]
     agent = Step("claude", command, record.prompt, "events", dict(variables), sorted(secrets))
-    prepared = Step(_SETUP, remote.command("workspace", ["prepared", record.checkout.name]), output="events")
+    order = ["prepared", record.checkout.name, "" if record.resumes else "new"]
+    prepared = Step(_SETUP, remote.command("workspace", order), output="events")
     if continues or not setup.strip():
         return [prepared, agent] if record.resumes else [agent]
     # A repository's install scripts have no use for the user's account.

@@ -83,7 +83,7 @@ class Inventory:
     def _judge(self, file: os.DirEntry[str], tree: WorkTree | None) -> None:
         if tree and tree.has_committed(file.path):
             tree.files.append(file.path)
-        elif not self._is_delivered(file):
+        elif not self._is_delivered(file, tree):
             self._note(file.path, tree.root if tree else WORK if file.path.startswith(f"{WORK}/") else HOME)
 
     def _note(self, path: str, place: str) -> None:
@@ -128,9 +128,10 @@ class Inventory:
         is_venv = re.fullmatch(r"\.?v?env", entry.name) and os.path.isfile(f"{entry.path}/pyvenv.cfg")
         return bool(is_venv) or read(f"{entry.path}/CACHEDIR.TAG").startswith(CACHE_SIGNATURE)
 
-    def _is_delivered(self, file: os.DirEntry[str]) -> bool:
-        """Return whether it is as the template, or the stack's `home`, left it."""
-        if self._baked[1:] and self._baked[0] <= file.stat(follow_symlinks=False).st_ctime_ns <= self._baked[1]:
+    def _is_delivered(self, file: os.DirEntry[str], tree: WorkTree | None) -> bool:
+        """Return whether it is as the template, the stack's `home` or a run's `setup` left it."""
+        changed = file.stat(follow_symlinks=False).st_ctime_ns
+        if (tree and changed < tree.set_up) or (self._baked[1:] and self._baked[0] <= changed <= self._baked[1]):
             return True
         name = file.path[len(HOME) + 1 :]
         sums = [self._copied[name]] if name in self._copied else []

@@ -12,7 +12,7 @@ if [[ $* == *--tools=* ]]; then
     fi
     exit
 fi
-printf '%s\n' "$@" >~/.arguments
+mkdir -p ~/.cache && printf '%s\n' "$@" >~/.cache/arguments
 trap 'result "\"is_error\":true"; exit 0' INT
 echo '{"type":"system","subtype":"init","permissionMode":"bypassPermissions"}'
 echo '{"type":"assistant","message":{"content":[{"type":"tool_use","id":"1","name":"Bash","input":{"command":"work"}}]}}'

@@ -19,7 +19,7 @@ def test_work_comes_back_with_a_record_and_the_repository_is_otherwise_untouched
     assert desk.git(f"show {draft['ref']}:draft") == "more"
     assert (desk.git("status --porcelain"), desk.git("log --format=%s")) == ("", "one")
     assert desk.lab.deployment().host.snapshots(desk.lab.machine())[-1] == record["snapshot"]
-    assert {"--max-turns=7", "--max-budget-usd=2.5"} < set((desk.agent.home / ".arguments").read_text().split())
+    assert {"--max-turns=7", "--max-budget-usd=2.5"} < set((desk.agent.home / ".cache/arguments").read_text().split())
 
     shown = desk.cli("runs", "show", record["id"][:3]).out
     for fact in (record["boundary"]["policy"], "> Bash: work", "Add two", "$0.25", "not observed", "To review: git -C"):
@@ -71,7 +71,7 @@ def test_a_failed_set_up_says_why_and_starts_no_agent(desk):
     desk.declare(repos={"app": {"source": str(desk.app), "setup": "echo no such package; exit 7"}})
     record = desk.run("commit two", status=1)
     assert (record["outcome"], record["detail"]) == ("setup-failed", "the set-up exited with status 7: no such package")
-    assert not (desk.agent.home / ".arguments").exists()
+    assert not (desk.agent.home / ".cache/arguments").exists()
 
     desk.declare(repos={"app": {"source": str(desk.app)}}, runs={"author": "Bot <bot@example.org>"})
     (again,) = desk.ask("run", "--resume", "last")["runs"]
@@ -82,7 +82,7 @@ def test_time_limit_keeps_the_work_and_a_resumed_run_goes_on_from_it(desk):
     first = desk.run("commit two; wait_for_go", "--timeout", "2s", status=1)
     assert (first["outcome"], first["work"][0]["commit_count"], first["cost_usd"]) == ("time-limit", 1, 0.25)
     (second,) = desk.ask("run", "--resume", first["id"], "cost=1; commit three", "--timeout", "1h")["runs"]
-    assert f"--resume={first['session']}" in (desk.agent.home / ".arguments").read_text()
+    assert f"--resume={first['session']}" in (desk.agent.home / ".cache/arguments").read_text()
     assert (second["resumes"], second["work"][0]["commit_count"], second["cost_usd"]) == (first["id"], 2, 0.75)
 
 
