@@ -74,7 +74,7 @@ def _own_entry(root: Path) -> Entry | None:
 
 
 def _entry_for(root: Path, source: Path) -> Entry:
-    if not any((source / name).exists() for name in ("version", "stacks", "passphrase")):
+    if not any(source.glob("stacks/*/identity")) and not (source / "version").is_file():
         raise InputError(f"{source} holds no state of agentvm's", "name a project that `agentvm projects` lists")
     if source == root / LINK:
         return registry.new_entry(root)
@@ -86,7 +86,7 @@ def _entry_for(root: Path, source: Path) -> Entry:
     try:
         return replace(registry.read(place.with_suffix(".json")), has_state=True)
     except (FileNotFoundError, DamagedEntryError):
-        return Entry(place.name, str(root), has_state=True)
+        return Entry(place.name, str(root), has_state=True, migrating=True)
 
 
 def _give_up(own: Entry) -> None:

@@ -9,13 +9,12 @@ from agentvm.project import copies, registry, state_directory
 
 
 def require(root: Path) -> None:
-    entry = registry.own_entry(root := root.resolve())
-    if entry and entry.approved:
+    if (entry := registry.own_entry(root := root.resolve())) and entry.approved:
         return
-    if not entry:
-        copies.refuse(root)
-    if not (entry and entry.has_state) and copies.was_used_here(root):
-        return
+    with registry.lock():  # Another command may be moving the project's state at this moment.
+        entry = state_directory.own_or_new(root)
+        if entry.approved or (not entry.has_state and copies.was_used_here(root)):
+            return
     join = "; on a second computer, run `agentvm join` instead" if copies.can_join(root) else ""
     raise InputError(
         f"the project in {root} is not one that this computer has made, joined or approved",

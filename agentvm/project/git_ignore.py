@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from agentvm import process
+from agentvm import process, progress
 from agentvm.errors import AgentvmError
 
 _PATTERNS = (b".agentvm", b".agentvm-*")
@@ -15,9 +15,12 @@ def ignore_ours(root: Path) -> None:
         return
     before = exclude.read_bytes() if exclude.exists() else b""
     if missing := [pattern for pattern in _PATTERNS if pattern not in before.splitlines()]:
-        exclude.parent.mkdir(exist_ok=True)
-        with exclude.open("ab") as file:
-            file.write((b"" if before[-1:] in b"\n" else b"\n") + b"\n".join([*missing, b""]))
+        try:
+            exclude.parent.mkdir(exist_ok=True)
+            with exclude.open("ab") as file:
+                file.write((b"" if before[-1:] in b"\n" else b"\n") + b"\n".join([*missing, b""]))
+        except OSError as error:
+            progress.say(f"warning: {exclude}: {error.strerror}; have git ignore `.agentvm`, with no `/` after it")
 
 
 def file_with_ours(root: Path) -> Path | None:

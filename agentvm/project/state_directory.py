@@ -12,8 +12,9 @@ from agentvm.project.registry import LINK, Entry
 
 def find(root: Path) -> Path | None:
     """Return where the project's private files are now, without making or moving anything."""
-    entry = registry.own_entry(root := root.resolve())
-    if registry.has_directory(root) and not (entry and entry.has_state and not entry.moving_inode):
+    is_directory = registry.has_directory(root := root.resolve())  # First, as it may be about to move.
+    entry = registry.own_entry(root)
+    if is_directory and not (entry and entry.has_state and not entry.moving_inode):
         return root / LINK
     return entry.state if entry else None
 
@@ -33,7 +34,8 @@ def check(root: Path) -> None:
     if (entry and entry.has_state) or os.path.lexists(root / LINK):
         prepare(root)
     elif not entry:
-        copies.refuse(root)
+        with registry.lock():
+            own_or_new(root)
 
 
 def own_or_new(root: Path) -> Entry:

@@ -58,7 +58,7 @@ def _of_last_stack(project: Project) -> Iterator[Remainder]:
         yield _deletion(what, project.root / registry.LINK, entry.state, entry.file)
     else:
         yield _deletion("The note that this project is approved", entry.file)
-    for path in sorted(set(registry.directory().parent.iterdir()) - {registry.directory()}):
+    for path in sorted(set(registry.directory().parent.iterdir()) - {registry.directory(), own_pulumi_home()}):
         if path.is_file() or any(path.iterdir()):
             yield _deletion(f"{_FOR_ALL.get(path.name, 'Records')}, if you use agentvm nowhere else", path)
 

@@ -16,7 +16,7 @@ from agentvm.errors import FailedError
 from agentvm.guest.code.ledger import Ledger
 from agentvm.guest.code.repository import Repository
 from agentvm.guest.deployment import Deployment
-from agentvm.project import Project, shared
+from agentvm.project import Project, registry, shared
 from tests.cli.in_process import cli  # noqa: F401
 from tests.project.places import other_device, places, sh  # noqa: F401
 from tests.stacks import refusal
@@ -125,6 +125,19 @@ def test_commands_that_start_at_once_agree(anywhere):
     with ThreadPoolExecutor(8) as pool:
         (state,) = set(pool.map(lambda _: Project.find().private(), range(8)))
     assert contents(state) == before
+
+
+def test_a_command_that_is_overtaken_by_another_ones_migration_goes_on(places, monkeypatch):
+    root, look_up = places.released(), registry.own_entry
+
+    def look_up_and_be_overtaken(root):
+        monkeypatch.setattr(registry, "own_entry", look_up)
+        found = look_up(root)
+        Project(root).private()
+        return found
+
+    monkeypatch.setattr(registry, "own_entry", look_up_and_be_overtaken)
+    assert places.power(root) == "running"
 
 
 def test_an_open_disk_follows_at_its_next_stop_even_after_a_move(apart):

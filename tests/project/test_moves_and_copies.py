@@ -157,7 +157,9 @@ def test_a_project_with_machines_neither_adopts_nor_separates(places, cli):
     assert "has machines of its own" in cli("adopt", first).err
     assert "has a state of its own" in cli("separate").err
     assert "resembles no other" in cli("adopt").err
-    assert "holds no state" in cli("adopt", "nothing").err
+    for neither in ("nothing", places.checkout("never used")):
+        places.enter(second)
+        assert "holds no state" in cli("adopt", neither).err
     assert (places.power(first), places.power(second)) == ("running", "running")
 
 
