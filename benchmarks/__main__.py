@@ -3,11 +3,14 @@
 import argparse
 import importlib
 import json
+import os
 import sys
+import tempfile
 import traceback
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 from agentvm import files
 from agentvm.cli.tables import print_table
@@ -53,7 +56,11 @@ def _measured(module: str, wanted: list[str]) -> Iterator[tuple[str, Medians]]:
     if not wanted:
         return
     try:
-        with closing(importlib.import_module(f"benchmarks.{module}").rows(wanted)) as rows:
+        with (
+            tempfile.TemporaryDirectory(dir="/var/tmp") as state,  # Scratch projects stay off the user's list.
+            mock.patch.dict(os.environ, XDG_STATE_HOME=state),
+            closing(importlib.import_module(f"benchmarks.{module}").rows(wanted)) as rows,
+        ):
             for row in (row for row in rows if row.name in wanted):
                 print(f"{row.name}: {row.runs} runs of each", file=sys.stderr)
                 try:

@@ -26,6 +26,7 @@ def put_state_in_project(workstation):
         state.rename(old)
     else:
         files.copy(state, old)
+        files.write(old / ".gitignore", "*\n")  # A copy of it would say that the project came from elsewhere.
         (old / "open-disks").unlink()
         for link in filter(os.path.islink, old.glob("stacks/lab/vms/*")):
             link.unlink()

@@ -20,6 +20,8 @@ ONLY_READS = re.compile(
     r"| (rev-parse|rev-list|cat-file|ls-tree|diff-tree|merge-base|for-each-ref|symbolic-ref|status|grep|config user)\b"
     r"| (true|report|date \+%s|cat /etc/agentvm/configured|readlink -f \S+)$"
 )
+# Of the many files that a migration copies and then deletes, the disks and the passphrase stand for the rest.
+OURS = re.compile(r"/agentvm/projects/|/\.agentvm$|/\.agentvm/passphrase$")
 
 
 def described(event, arguments):
@@ -30,10 +32,12 @@ def described(event, arguments):
         return f"write {arguments[1]}"
     if event == "os.remove" and (path := str(arguments[0])).endswith(".qcow2"):
         return f"remove {path}"
-    if event == "os.remove" and re.search(r"\.agentvm\b|/agentvm/projects/", path) and os.path.lexists(path):
+    if event == "os.remove" and OURS.search(path) and os.path.lexists(path):
         return f"remove {path}"
-    if event in ("os.symlink", "shutil.copyfile") and re.search(r"\.agentvm\b|/agentvm/projects/", str(arguments[1])):
-        return f"make {arguments[1]}"
+    if event == "os.symlink" and OURS.search(path := str(arguments[1])):
+        return f"link {path}"
+    if event == "shutil.copyfile" and (path := str(arguments[1])).endswith((".qcow2", "/passphrase")):
+        return f"copy {path}"
     if event == "ctypes.dlsym" and arguments[1] == "renameat2":
         return "exchange two names"
     return None
