@@ -5,7 +5,8 @@ A command imports what it needs when it runs, so that `--help` and its neighbour
 
 import io
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import chain
 
 import typer
@@ -75,8 +76,14 @@ def _app_for(arguments: list[str]) -> typer.Typer:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A guest's text may have what this locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    try:
+    with errors_as_text():
         _app_for(sys.argv[1:])()
+
+
+@contextmanager
+def errors_as_text() -> Iterator[None]:
+    try:
+        yield
     except (AgentvmError, OSError) as error:
         known = error if isinstance(error, AgentvmError) else FailedError(str(error), "mend it, and try again")
         print(f"error: {printable(str(known))}", file=sys.stderr)

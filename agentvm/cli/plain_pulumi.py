@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from agentvm import process
-from agentvm.errors import AgentvmError
-from agentvm.text import printable
+from agentvm.cli import errors_as_text
 
 if TYPE_CHECKING:
     from agentvm.project import StackFiles
@@ -43,13 +42,17 @@ def run(stack_files: list[Path], arguments: list[str]) -> int:
 
 
 def _run_for(stack: "StackFiles", words: list[str], arguments: list[str]) -> int:
-    from agentvm.guest.deployment import Deployment
-    from agentvm.project import binding, passphrase, program
+    from agentvm.project import binding, passphrase, program, recovery
     from agentvm.project.engine import Engine
     from agentvm.project.pulumi_cli import require_pulumi
 
-    # The stack's file need not be valid for `pulumi config`, which may be about to mend it.
-    engine = Engine(stack) if words[0] in _WITHOUT_A_HOST else Deployment(stack, stack.load()).engine()
+    if words[0] in _WITHOUT_A_HOST:  # The stack's file need not be valid: `pulumi config` may be about to mend it.
+        engine = Engine(stack)
+    else:
+        from agentvm.guest.deployment import Deployment
+
+        engine = (deployment := Deployment(stack, stack.load())).engine()
+        recovery.require_state(stack, deployment.host.machines_in_use)  # `destroy` would run no step, and succeed.
     if words[:2] == ["stack", "import"] and (elsewhere := binding.in_named_backend(stack)):
         # The stack follows its state there, once it has left the old backend.
         engine = Engine(stack, moving_to=elsewhere)
@@ -93,11 +96,8 @@ def _value(arguments: list[str], short: str, long: str) -> str | None:
 
 def main() -> None:
     listed, *arguments = sys.argv[1:]
-    try:
+    with errors_as_text():
         sys.exit(run([Path(unquote(entry, errors="surrogateescape")) for entry in listed.split()], arguments))
-    except AgentvmError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
-        sys.exit(error.exit_status)
 
 
 if __name__ == "__main__":

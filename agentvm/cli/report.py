@@ -61,7 +61,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Check the workstation and the host. Changes nothing."""
     from agentvm.hosts import Finding
     from agentvm.project import Project
-    from agentvm.workstation import forge_lists, guardrail_findings, projects, setup, updating
+    from agentvm.workstation import forge_lists, guardrail_findings, projects, rebinding, setup, updating
 
     try:
         Project.find()
@@ -73,7 +73,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
         deployment = open_deployment(stack)
         findings = [*setup.diagnose(deployment.host), *deployment.host.diagnose(deployment.stack)]
         if not any(finding.result == "problem" for finding in findings):  # The host may be unable to say.
-            findings += updating.diagnose(deployment)
+            findings += [*updating.diagnose(deployment), *rebinding.diagnose(deployment)]
         findings += forge_lists.diagnose(deployment.files.project)
     findings += [*projects.diagnose(), *guardrail_findings.diagnose()]
     if as_json:

@@ -28,10 +28,11 @@ def run(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> Non
     with suppress(AgentvmError):  # A CA from a file needs none.
         token = ProxmoxHost(stack, host).find_token()
     now = destinations.Destination.of(endpoint, pin)
-    known = [bound] if (bound := destinations.of_stack(stack)) else destinations.of_token(token) if token else []
-    is_vouched = not known or any(map(now.has_the_ca_of, known))  # Otherwise a pull may have brought the pin.
-    if known and now not in known:
-        print(f"So far, the token has gone to {known[-1]}.")
+    bound = destinations.of_stack(stack)
+    records = [known for known in ([bound] if bound else [], destinations.of_token(token) if token else []) if known]
+    is_vouched = all(any(map(now.has_the_ca_of, known)) for known in records)  # Or a pull may have brought the pin.
+    if elsewhere := [known[-1] for known in records if now not in known]:
+        print(f"So far, the token has gone to {elsewhere[-1]}.")
 
     shown, new = ca.presented(endpoint), None
     if not (is_vouched or ca_file):
@@ -47,17 +48,14 @@ def run(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> Non
 
     # A pin that is not vouched for is written anew, since the file may have more CAs than the one that was checked.
     if new == old and bool(new) == pin.exists() and (is_vouched or not new):
-        is_news = (known and now not in known) or (token and not destinations.may_go(token, now))
-        print(f"The token now goes to {now}." if is_news else f"{endpoint} is trusted already, so nothing was changed.")
+        print(f"The token may go to {now}." if elsewhere else f"{endpoint} is trusted already, so nothing was changed.")
     elif new:
         files.write(pin, ca.pem(new))
         print(f"The new CA: {_described(new)}\nWrote {pin}. Commit it, for your other computers.")
     else:
         pin.unlink()
         print(f"The system's roots vouch for {endpoint} now. Removed {pin}.")
-    destinations.bind(stack, now := destinations.Destination.of(endpoint, pin))
-    if token:
-        destinations.allow_token(token, now)
+    destinations.move(stack, endpoint, token)
     if old and new != old and (withdrawal := keychain.withdrawal(old)):
         print(f"This Mac's keychain still has the old CA. To remove it: {withdrawal}")
     keychain.admit(endpoint, pin)

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Callable
 from typing import Any
 
 from agentvm import progress
@@ -42,9 +43,20 @@ def recover(engine: Engine) -> list[Resource]:
     return resources
 
 
+def require_state(stack: StackFiles, machines_in_use: Callable[[], list[str]]) -> None:
+    """Refuse a state that has lost its machines. The host is asked only if the state is empty."""
+    if stack.used and not binding.require(stack).location(stack).holds(stack) and (found := machines_in_use()):
+        raise emptied(stack, found)
+
+
+def emptied(stack: StackFiles, machines: list[str]) -> FailedError:
+    cause = f"nothing was changed, as another Pulumi state holds {', '.join(machines)}"
+    return unknown_machines(stack, cause, "run `agentvm up`, which says how to remove them")
+
+
 def unknown_machines(stack: StackFiles, cause: str, by_hand: str) -> FailedError:
     """For machines that have run, and that the state lacks. `by_hand` says how to be rid of them with no state."""
-    if stack.joined and not binding.recorded(stack):
+    if stack.joined:
         return FailedError(cause, SHARE_STATE)
     return FailedError(
         f"{cause}: the state has gone, was renamed, or is in another backend",

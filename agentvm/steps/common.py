@@ -30,8 +30,7 @@ class Claim(Step):
     def apply(self, before: Outputs | None) -> Outputs:
         # It comes first and goes last, so a state that lacks it has made none of them.
         if not before and (found := self.host.machines_in_use()):
-            cause = f"nothing was changed, as another Pulumi state holds {', '.join(found)}"
-            raise recovery.unknown_machines(self.files, cause, "run `agentvm up`, which says how to remove them")
+            raise recovery.emptied(self.files, found)
         # Pulumi would delete them last, when the gateway has dropped them and others may have their addresses.
         leaving = [each for each in made.machines(self.files) if each.identity not in (self.guests or ())]
         deleting.release(self.files, self.host, [each for each in leaving if before and not each.slots])

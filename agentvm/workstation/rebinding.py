@@ -8,8 +8,10 @@ from dataclasses import replace
 
 from filelock import FileLock, Timeout
 
-from agentvm.errors import FailedError, InputError
-from agentvm.project import StackFiles, backends, binding, locks, passphrase, program, renames, states
+from agentvm.errors import AgentvmError, FailedError, InputError
+from agentvm.guest.deployment import Deployment
+from agentvm.hosts import Finding
+from agentvm.project import StackFiles, backends, binding, locks, passphrase, program, recovery, renames, states
 from agentvm.project.binding import Binding
 from agentvm.project.engine import Engine
 from agentvm.project.states import DamagedStateError, Location, State
@@ -29,6 +31,16 @@ def rebind(stack: StackFiles, *, backend: str | None, take_passphrase: bool, bac
             return done + _rebind(bound_stack, stack.name, backend, take_passphrase)
     except Timeout:
         raise FailedError(f"another agentvm command is changing {bound_stack.name}", "wait for it") from None
+
+
+def diagnose(deployment: Deployment) -> list[Finding]:
+    if deployment.files.joined and not binding.recorded(deployment.files):
+        return []  # It does its daily work without the state.
+    try:
+        recovery.require_state(deployment.files, deployment.host.machines_in_use)
+    except AgentvmError as error:
+        return [Finding("state", "problem", error.cause.removeprefix("nothing was changed, as "), error.fix)]
+    return []
 
 
 def _former(stack: StackFiles, name: str) -> StackFiles:
@@ -77,7 +89,9 @@ def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, other_name: 
     # Where the state is in its place, a copy under some other name is the user's own business.
     renamed = [] if there else [replace(new, backend=bound.backend, stack_name=other_name), *old.neighbours()]
     source, state = _first_with_state(stack, [each for each in (old, *renamed) if each != new])
-    if not (state or there) and stack.has_made_machines:
+    if not (state or there) and stack.joined and not _read(old):
+        raise binding.no_state(stack)  # Another computer may have moved it, and this one's copy would be a second.
+    if not (state or there or stack.joined) and stack.has_made_machines:
         state = _kept_copy(stack, old)
     if there and (not state or there.written >= state.written):
         state = there

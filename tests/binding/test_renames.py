@@ -51,6 +51,8 @@ def test_a_state_that_has_gone_is_put_back(old, loss):
     old.run("env")
     loss(old.own_backend)
 
+    assert "agentvm rebind" in old.shell('eval "$(agentvm env)"; pulumi destroy --yes').stderr.splitlines()[-1]
+    assert "agentvm rebind" in old.cli("doctor", "--json").out
     old.repair(old.refusal("down", "--force"))
 
     assert urns_in(old.own_backend) == urns

@@ -84,6 +84,17 @@ def test_a_node_whose_address_has_changed_takes_one_command(cli, lab, pve):
     assert cli("status").status == 0
 
 
+def test_trust_does_not_leave_the_machines_on_a_cluster_that_still_answers(cli, lab, pve, other, monkeypatch):
+    samples.restore_proxmox("proxmox-lan", lab, monkeypatch)
+    lab.files.private("ca-bundle.pem").write_bytes(tls.bundle(pve.ca_file))
+    pull(lab, other)
+    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", other.token)
+
+    assert "shows none of its VMs" in cli("trust", ca.fingerprint(ca.presented(other.endpoint))).err
+
+    assert f"bound to {pve.endpoint}" in cli("status").err
+
+
 def test_an_exported_token_stays_out_of_another_project(cli, lab, pve, other, tmp_path, monkeypatch):
     assert cli("status").status == 0
     monkeypatch.setenv("AGENTVM_PROJECT", str(ProxmoxProject(tmp_path / "second", other).root))

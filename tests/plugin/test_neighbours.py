@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentvm.cli import second_contact
 from tests.plugin.driver import Driver
 from tests.pve import tokens
 from tests.pve.project import GUEST
@@ -70,6 +71,8 @@ def test_a_new_token_and_endpoint_replace_nothing(project, pve, monkeypatch):
     del pve.apitokens[old.partition("=")[0]]
     project.engine.set_secret("agentvm:token", pve.token)
     project.host["endpoint"] = pve.endpoint.replace("127.0.0.1", "localhost")
+    project.save()
+    second_contact.run(project.files, None, None)  # `agentvm trust`
     project.recover()
     project.up()
 

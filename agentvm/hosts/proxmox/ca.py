@@ -35,7 +35,7 @@ def presented(endpoint: str) -> x509.Certificate:
 
 
 def system_trusts(endpoint: str) -> bool:
-    # `agentvm env` adds a stack's CA to the roots, but only for that shell.
+    # The variables of `agentvm env --json` add a stack's CA to the roots, but only where they are set.
     borrowed = bool({".agentvm", "agentvm"} & set(Path(os.environ.get("SSL_CERT_FILE", "")).parts))
     try:
         _handshake(endpoint, tls.context(Path(requests.utils.DEFAULT_CA_BUNDLE_PATH) if borrowed else None))

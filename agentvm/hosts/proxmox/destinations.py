@@ -17,11 +17,12 @@ from cryptography import x509
 from pydantic import BaseModel, ValidationError
 
 from agentvm import files, formats
-from agentvm.errors import AgentvmError, InputError
-from agentvm.hosts.proxmox import ca, tls
-from agentvm.hosts.proxmox.api import Api
+from agentvm.errors import AgentvmError, InputError, UnreachableError
+from agentvm.hosts.proxmox import ca, tags, tls
+from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.project import StackFiles, backends, binding, program
 from agentvm.project.engine import TOKEN_VARIABLE
+from agentvm.project.keys import Identity
 from agentvm.project.states import Location
 
 
@@ -63,7 +64,7 @@ def client(stack: StackFiles, endpoint: str, token: str) -> Api:
 
     def note() -> None:
         allow_token(token, destination)
-        if stack.used and not _read(stack_record(stack)):
+        if stack.used and not _read(_stack_record(stack)):
             bind(stack, destination)
 
     api.on_first_answer = note
@@ -119,7 +120,7 @@ def allow_token(token: str, destination: Destination) -> None:
 
 
 def of_stack(stack: StackFiles) -> Destination | None:
-    if recorded := _read(stack_record(stack)):
+    if recorded := _read(_stack_record(stack)):
         return recorded[0]
     if found := _as_last_used(stack):
         bind(stack, found)
@@ -127,10 +128,40 @@ def of_stack(stack: StackFiles) -> Destination | None:
 
 
 def bind(stack: StackFiles, destination: Destination) -> None:
-    _write(stack_record(stack), [destination])
+    _write(_stack_record(stack), [destination])
 
 
-def stack_record(stack: StackFiles) -> Path:
+def move(stack: StackFiles, endpoint: str, token: str | None) -> None:
+    """Bind the stack and its token to that endpoint and today's pin, which the user has accepted."""
+    bound, now = of_stack(stack), Destination.of(endpoint, tls.pinned_ca(stack))
+    is_far = bound and bound.endpoint != endpoint and not bound.has_the_ca_of(now)
+    if bound and is_far and stack.has_made_machines and not _has_machines(stack, endpoint, token) and _answers(bound):
+        # They would show as absent, and `down` would forget them while they run.
+        raise InputError(
+            f"{stack.name} stays bound to {bound.endpoint}, which still answers, as {endpoint} shows none of its VMs",
+            "restore host.endpoint and the pin from git, and run `agentvm down` before you change to another cluster",
+        )
+    bind(stack, now)
+    if token:
+        allow_token(token, now)
+
+
+def _has_machines(stack: StackFiles, endpoint: str, token: str | None) -> bool:
+    with suppress(ApiError):
+        listed = Api(endpoint, token, tls.pinned_ca(stack)).get("/cluster/resources", type="vm") if token else []
+        return any(tags.owner_tag(Identity(stack).owner) in tags.tags_of(vm) for vm in listed)
+    return False
+
+
+def _answers(destination: Destination) -> bool:
+    """Only a handshake is sent."""
+    with suppress(UnreachableError):
+        shown = ca.presented(destination.endpoint)
+        return not destination.ca or any(each == shown or ca.signed(each, shown) for each in destination.authorities())
+    return False
+
+
+def _stack_record(stack: StackFiles) -> Path:
     return stack.private("node.json")
 
 
