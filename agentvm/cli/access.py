@@ -87,7 +87,9 @@ def ssh_config(stack: StackOption = None, as_json: JsonOption = False) -> None:
     if as_json:
         print_json({"file": str(path), "hosts": names})
     else:
-        print(f'# Put this at the top of ~/.ssh/config, for {", ".join(names) or "no guest yet"}\nInclude "{path}"')
+        # OpenSSH takes it for a pattern, and only some versions expand % and $ in it. A ? stands for either.
+        pattern = re.sub(r'["%$*[\\]', "?", str(path))
+        print(f'# Put this at the top of ~/.ssh/config, for {", ".join(names) or "no guest yet"}\nInclude "{pattern}"')
 
 
 @app.command(hidden=True)

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from agentvm.guest.ssh import DEV
 from agentvm.project.engine import find_pulumi
 from tests.binding.conftest import advised
 from tests.faults.workstation import UP, Workstation
@@ -36,8 +35,9 @@ def desk(tmp_path_factory):
 def test_up_and_ssh_work_beside_a_venv_of_the_users_own(desk):
     desk.assert_sound()
     desk.run("exec", "--", "true")
-    config = next(desk.files.private("ssh").glob(f"agent.{DEV}*config"))
-    said = subprocess.run(["ssh", "-vF", config, "-o", "ProxyCommand=false", "agent"], capture_output=True, text=True)
+    (config := desk.root / "ssh-config").write_text(desk.run("ssh-config").out)
+    command = ["ssh", "-vF", config, "-o", "ProxyCommand=false", "agent.lab.project"]
+    said = subprocess.run(command, capture_output=True, text=True)
     assert "identity/login" in said.stderr
     assert "identity/login type -1" not in said.stderr, "ssh did not find the key"
     assert not (desk.project / ".venv").is_symlink()
