@@ -35,9 +35,10 @@ class Mask:
         }
         escaped = _in_json(plain | _in_json(plain))
         self._spellings = {os.fsencode(spelling) for spelling in plain | escaped}
-        self._anywhere = re.compile(_any_of(plain | escaped))
+        # Patterns are compiled only once a value is met, as a long one takes seconds.
+        self._anywhere = _any_of(plain | escaped)
         # Passing over other escapes whole keeps a match from beginning inside one.
-        self._in_text = re.compile(_any_of(escaped) + rb"|\\u[0-9a-fA-F]{4}|\\.")
+        self._in_text = _any_of(escaped) + rb"|\\u[0-9a-fA-F]{4}|\\."
         self.longest = max(map(len, self._spellings), default=0)
 
     def apply(self, line: bytes) -> bytes:
@@ -47,7 +48,7 @@ class Mask:
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(json.loads(line), dict):
                 return _JSON_TEXT.sub(self._masked_text, line)
-        return self._anywhere.sub(_stars, line)
+        return re.sub(self._anywhere, _stars, line)
 
     def overwrite(self, paths: Iterable[Path], since: float) -> None:
         """Mask the files that have changed since then. It is done in place, so that no freed block keeps a value."""
@@ -65,7 +66,7 @@ class Mask:
                     offset += len(line)
 
     def _masked_text(self, found: re.Match[bytes]) -> bytes:
-        return b'"' + self._in_text.sub(_stars, found[1][1:-1]) + b'"' if found[1] else found[0]
+        return b'"' + re.sub(self._in_text, _stars, found[1][1:-1]) + b'"' if found[1] else found[0]
 
 
 def _in_json(texts: set[str]) -> set[str]:

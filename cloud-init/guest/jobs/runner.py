@@ -84,6 +84,8 @@ class Queue:
     def enter(self, directory: str, *command: str) -> None:
         """Run the command of `agentvm exec --env`, with the variables that SSH has delivered."""
         carried = {name.removeprefix(CARRIED): value for name, value in os.environ.items() if name.startswith(CARRIED)}
+        if not carried:
+            sys.exit("the guest's sudo dropped the variables of --env: it has to know --preserve-env")
         terminal = {name: os.environ[name] for name in ("TERM",) if name in os.environ}
         for stream in range(3):  # They are the administrator's, and dev could not open /dev/stdout.
             if os.isatty(stream) or stat.S_ISFIFO(os.fstat(stream).st_mode):

@@ -76,13 +76,13 @@ def test_repeating_finishes_a_command_that_was_killed(desk, each, monkeypatch, o
     assert_each_ran_once(desk)
 
 
-def test_a_branch_that_the_origin_has_renamed_is_fetched_and_a_failure_has_gits_reason(desk):
+def test_a_branch_that_the_origin_has_renamed_is_fetched_and_a_failure_has_gits_reason(desk, monkeypatch):
     url = "git@forge.invalid:team/app"
     desk.git(f"config --global url.{desk.app}.insteadOf {url}")
     sh(desk.app, f"git checkout -qb fix; {commit('aside')}")
     for branch in ("fix", "fix/login", "fix"):
         desk.git(f"branch -M {branch}")
-        assert desk.ask("run", "--repo", url, "--branch", branch, "commit two")["runs"][0]["outcome"] == "done"
-    desk.git("config --global uploadpack.packObjectsHook 'echo one >&2; echo the reason >&2; false'")
-    sh(desk.app, commit("later"))
-    assert "the reason" in desk.cli("run", "--repo", url, "--branch", "fix", "commit two").err
+        (record,) = desk.ask("run", "--repo", url, "--branch", branch, "true", "--detach")["runs"]
+        assert record["checkout"]["commit"] == desk.git("rev-parse HEAD")
+    monkeypatch.setenv("GIT_SSH_COMMAND", "echo the reason >&2; false")
+    assert "the reason" in desk.cli("run", "--repo", "git@forge.invalid:team/other", "true").err

@@ -41,10 +41,11 @@ def test_nothing_that_a_set_up_planted_runs_before_this_agent_or_a_later_one(des
     with (desk.agent.root / "etc/profile").open("a") as profile:  # As a template's script might.
         profile.write("PATH=$HOME/.local/bin:$PATH; export TOOLS=$HOME/tools; . $HOME/.planted\n")
     for _ in range(2):
-        record = desk.run(f'echo "${TOKEN} $TOOLS" > ~/seen; commit two', "--env", TOKEN, "--env", "KEY")
-        assert record["outcome"] == "done"
-        assert (desk.agent.home / "seen").read_text() == f"made-up-token {desk.agent.home}/tools\n"
+        prompt = f'echo "${TOKEN} $TOOLS" > ~/seen; commit two'
+        ended = desk.cli("run", "--repo", desk.app, prompt, "--env", TOKEN, "--env", "KEY")
         assert not (desk.agent.home / "stolen").exists()
+        assert ended.status == 0, ended
+        assert (desk.agent.home / "seen").read_text() == f"made-up-token {desk.agent.home}/tools\n"
 
 
 def test_a_job_with_no_secret_still_has_the_profile(desk):
