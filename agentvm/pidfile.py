@@ -20,6 +20,13 @@ def read(record: Path) -> int | None:
     return int(pid) if pid.isdecimal() and _birth(int(pid)) == birth else None
 
 
+def is_cut(record: Path) -> bool:
+    try:
+        return len(record.read_bytes().split()) < 3
+    except FileNotFoundError:
+        return False
+
+
 def working_directories() -> Iterator[tuple[int, Path]]:
     """Yield those of the user's processes. The name of one that was deleted ends in " (deleted)"."""
     for entry in Path("/proc").glob("[0-9]*"):

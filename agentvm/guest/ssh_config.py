@@ -47,6 +47,7 @@ class SshConfig:
     def stanza(self, name: str, proxy: Sequence[str], control: Path | None = None) -> str:
         """This machine's part of a configuration. The files that it names are written."""
         alias = self.machine.name
+        Identity(self.stack).login_key()  # This names a damaged key. To ssh it would be one that the guest refuses.
         host_keys = [*logins.host_keys(self.stack, alias), *filter(None, [self.seed_key])]
         for path, text in (certificates := logins.certificates(self.stack)).items():
             _renew(path, text, 0o600)

@@ -53,6 +53,7 @@ class Engine:
         state = bound.location(self.stack).read()
         if self.stack.joined and not (state or self._moving_to):
             raise binding.no_state(self.stack)
+        bound.location(self.stack).clear_torn_writes()
         program.provide_environment(self._project)
         with kept_as_typed(self.stack):
             self._ask("stack", "select", "--create")

@@ -96,7 +96,10 @@ class Identity:
     @property
     def owner(self) -> str:
         """Random, so that it marks this stack's things even beside a stack of the same name."""
-        return self._read(self._directory / "owner").strip()
+        if not (owner := self._read(path := self._directory / "owner")).endswith("\n"):
+            fix = "restore it from a backup, or write in it the `owner` that Pulumi's state has, as one line"
+            raise InputError(f"{path} is damaged", fix)
+        return owner.strip()
 
     def login_key(self) -> KeyPair:
         return self._key(self.login_key_file)

@@ -126,7 +126,7 @@ class StackFiles:
         return self.private("token")
 
     def kept_token(self) -> str | None:
-        return self.token_file.read_text().strip() if self._has("token") else None
+        return formats.read_line(self.token_file, "delete it, and run `agentvm join`") if self._has("token") else None
 
     def private(self, *parts: str) -> Path:
         return self.project.private("stacks", self.name, *parts)
@@ -151,7 +151,8 @@ class StackFiles:
 
     def own_slots(self) -> dict[str, int]:
         slots = self.project.existing("stacks", self.name, "slots") if self.used else None
-        return {record.name: int(record.read_text()) for record in slots.glob("[a-z]*")} if slots else {}
+        fix = "delete it, and run `agentvm up`, which takes the slot from Pulumi's state"
+        return {record.name: int(formats.read_line(record, fix)) for record in slots.glob("[a-z]*")} if slots else {}
 
     def _has(self, name: str) -> bool:
         return bool(self.project.existing("stacks", self.name, name))

@@ -25,7 +25,6 @@ def recover(engine: Engine) -> list[Resource]:
     """
     binding.require(engine.stack)  # First, so that the locks which are looked at are the right backend's.
     locks.refuse_beside_engine(engine)
-    _clear_torn_writes(engine)
     engine.select()
     checkpoint = engine.state()
     deployment = checkpoint.get("deployment") or {}
@@ -95,13 +94,6 @@ def _forget(resources: list[Resource], gone: set[str]) -> bool:
         if resource.get("deletedWith") in gone:
             del resource["deletedWith"]
     return bool(gone)
-
-
-def _clear_torn_writes(engine: Engine) -> None:
-    """The checkpoint is swapped whole, but not the optional metadata beside it. Left empty, it hides the stack."""
-    for path in engine.backend_files("stacks/{project}/{stack}.json*.attrs"):
-        if not path.stat().st_size:
-            path.unlink()
 
 
 def _follow_connection(engine: Engine) -> None:

@@ -106,6 +106,18 @@ class Location:
         found = sorted(self.file.parent.parent.glob("*/*.json")) if self.file else []
         return [Location(self.project, self.backend, path.parent.name, path.stem) for path in found]
 
+    def clear_torn_writes(self) -> None:
+        """The checkpoint is swapped whole, but not the optional metadata beside it. Cut short, that hides the stack."""
+        if not (file := self.file):
+            return
+        for path in (*file.parent.glob(f"{file.name}*.attrs"), *file.parents[2].glob("*.attrs")):
+            try:
+                json.loads(path.read_bytes())
+            except ValueError:
+                path.unlink()
+        if (layout := file.parents[2] / "meta.yaml").exists() and not re.search(rb"version: \d", layout.read_bytes()):
+            raise InputError(f"{layout} is damaged", "write `version: 1` in it")
+
     def remove(self, variables: Mapping[str, str]) -> None:
         """Delete the state and none of what it describes. `variables` has its passphrase."""
         self._run(["rm", "--yes", "--force", "--preserve-config"], variables)

@@ -33,7 +33,7 @@ def test_a_pull_that_names_another_node_gets_no_token(cli, lab, pve, other, monk
     lab.plant_guest()
     computers.admit(lab.files, lab.files.load())
     if kept:
-        lab.files.token_file.write_text(pve.token)
+        lab.files.token_file.write_text(f"{pve.token}\n")
         monkeypatch.delenv("PROXMOX_VE_API_TOKEN")
     pull(lab, other)
 

@@ -33,7 +33,7 @@ def test_it_joins_with_keys_of_its_own_and_is_admitted_and_removed(office, monke
     assert "does not take this computer's key" in office.run(*WHO, status=3)
 
     office.send(second, first)
-    office.lab.files.token_file.write_text(token)
+    office.lab.files.token_file.write_text(f"{token}\n")
     assert "waits for `up`" in office.at(first).run("computer", "list")
     office.up()
     assert office.at(second).run(*WHO) == "dev\n"

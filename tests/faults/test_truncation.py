@@ -1,12 +1,17 @@
-"""A cached image is cut short. Templates and guests are hard links to it, so they are too."""
+"""Files that are cut short: each small one, and a cached image. Templates and guests are hard links to that."""
 
 import os
+from functools import partial
 
 import pytest
 
+from agentvm.guest.code.ledger import Ledger
 from agentvm.hosts.local import qemu
-from tests.faults.conftest import swept
+from tests import damage
+from tests.cli.in_process import cli  # noqa: F401
+from tests.faults.conftest import SWEEP, swept
 from tests.faults.workstation import UP
+from tests.formats.mock_preview import provider_of
 
 pytestmark = pytest.mark.faults
 
@@ -23,6 +28,47 @@ def unlinked(path):
     content = path.read_bytes()
     path.unlink()
     path.write_bytes(content)
+
+
+def test_each_file_of_a_used_project_is_done_without_or_is_named_with_a_remedy(desk, cli, monkeypatch):  # noqa: F811
+    monkeypatch.chdir(desk.project)
+    monkeypatch.setenv("PATH", str(desk.root / "bin"), prepend=os.pathsep)
+    resources = desk.deployment.engine().state()["deployment"]["resources"]
+    steps = [each for each in resources if "__provider" in each.get("inputs", {})]
+
+    def refresh():
+        return [provider_of(each["outputs"]).read(each["id"], each["outputs"]).outs for each in steps]
+
+    def before_a_start():
+        deployment = desk.deployment
+        return [deployment.host.needs_restart(machine) for machine in deployment.machines()]
+
+    typed = ["runs --json", "runs show last --json", "ssh-config", "snapshots", "status --json", "env --json"]
+    commands = {words: partial(cli, *words.split()) for words in typed}
+    commands |= {each.__name__: damage.as_command(each) for each in (before_a_start, refresh)}
+    commands["pull"] = damage.as_command(lambda: Ledger.of(desk.files, "agent").names())
+
+    found = damage.misreadings(
+        [desk.root / "state", desk.cache],
+        commands,
+        every_reader=bool(SWEEP),
+        also_read=lambda name, path: name == "env --json" and path.name.startswith(("meta.yaml", "lab.json.attrs")),
+    )
+
+    assert found.wrong == []
+    assert {"agent", "origin.json", "10.214.0.4.json", "qemu.pid", "record.json", "lab.json.attrs"} <= found.tried
+
+
+@swept
+def test_the_remedies_restart_no_machine(desk):
+    machines = desk.qemus()
+    for name in ("slots/agent", "vms/agent/origin.json", "firewall/10.214.0.4.json", "binding.json"):
+        (path := desk.files.private(name)).write_text("")
+        desk.start("env" if name == "binding.json" else "status").fails(f"{path} is damaged", "delete it")
+        path.unlink()
+        if not name.startswith("vms"):
+            desk.run(*UP)
+    assert desk.qemus() == machines
 
 
 @swept

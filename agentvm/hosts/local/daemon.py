@@ -22,7 +22,9 @@ class Daemon:
     @property
     def pid(self) -> int | None:
         """None unless the very process that we started still runs."""
-        return pidfile.read(self._record)
+        if not (pid := pidfile.read(self._record)) and pidfile.is_cut(self._record):
+            self._refuse_unrecorded()
+        return pid
 
     def start(self, command: process.Command, pass_fds: Sequence[int] = ()) -> None:
         """The command runs only once it is on record, or nothing could find it to stop it."""
@@ -32,6 +34,17 @@ class Daemon:
             pid = process.detach(["bash", _GATE, str(theirs), *command], log=self._log, pass_fds=[theirs, *pass_fds])
             pidfile.write(self._record, pid)
             gate.write(b"\n")
+
+    def _refuse_unrecorded(self) -> None:
+        """An uplink that was taken for stopped would stay open. A QEMU is put back on record by its machine."""
+        directory = self._record.parent.resolve()
+        recorded = set(map(pidfile.read, directory.glob("*.pid")))
+        pids = [str(pid) for pid, place in pidfile.working_directories() if place == directory and pid not in recorded]
+        if pids and self._record.stem != "qemu":
+            raise FailedError(
+                f"{self._record} is damaged, and may be of a process that still runs",
+                f"see that `ps -p {','.join(pids)}` shows agentvm's; end that, and run `agentvm up`",
+            )
 
     def last_words(self) -> str:
         return tail(self._log.read_bytes(), 5)

@@ -44,7 +44,7 @@ class Firewall:
 
     def stored(self, machine: Machine) -> Stored:
         path = self._path(machine)
-        return Stored.model_validate_json(path.read_bytes()) if path.exists() else Stored(machine=machine)
+        return _read(path) if path.exists() else Stored(machine=machine)
 
     @contextmanager
     def editing(self, machine: Machine) -> Iterator[Stored]:
@@ -85,11 +85,17 @@ class Firewall:
             return netns is not None and not netns.run("nft", "list tables").strip()
 
     def _table(self) -> str:
-        guests = [Stored.model_validate_json(path.read_bytes()) for path in sorted(self._directory.glob("*.json"))]
+        guests = [_read(path) for path in sorted(self._directory.glob("*.json"))]
         return nftables.compile_table((guest.machine, guest.ruleset) for guest in guests)
 
     def _path(self, machine: Machine) -> Path:
         return self._directory / f"{machine.address}.json"
+
+
+def _read(path: Path) -> Stored:
+    return formats.load(
+        path, Stored.model_validate_json, "delete it, and run `agentvm up`, which writes the rules again"
+    )
 
 
 @functools.lru_cache(maxsize=1)

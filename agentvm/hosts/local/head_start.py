@@ -55,4 +55,7 @@ class HeadStart:
         files.remove(self._kept)
 
     def _make_up(self) -> object:
-        return json.loads(formats.read(self._kept / _RECORD))["make_up"]
+        try:
+            return json.loads(formats.read(self._kept / _RECORD))["make_up"]
+        except ValueError:  # It then fits no machine.
+            return None

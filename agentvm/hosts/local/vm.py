@@ -65,7 +65,8 @@ class Vm:
 
     def recipe(self) -> str | None:
         origin = self.directory / _ORIGIN
-        return json.loads(formats.read(origin))["recipe"] if origin.exists() else None
+        fix = f"delete it; {self._machine.name} then shows as outdated until it is rebuilt"
+        return formats.load(origin, json.loads, fix)["recipe"] if origin.exists() else None
 
     def damage(self) -> FailedError | None:
         """To the image under its disk, which is the same file as the cache's."""
@@ -134,13 +135,13 @@ class Vm:
         """As it runs. Empty for one that is off, which starts with the stack's."""
         if not self._qemu.pid:
             return {}
-        booted_as, _ = json.loads(self._booted_as.read_text())
+        booted_as, _ = self._last_boot()
         return {key: booted_as[key] for key in ("cores", "memory", "disk")}
 
     def needs_restart(self, acceleration: qemu.Acceleration) -> bool:
         if not self._qemu.pid:
             return False
-        return self._booted_as.read_text() != self._hardware(acceleration) or bool(self.device_faults())
+        return json.dumps(self._last_boot()) != self._hardware(acceleration) or bool(self.device_faults())
 
     def device_faults(self) -> list[str]:
         if not (pid := self._qemu.pid):
@@ -221,8 +222,13 @@ class Vm:
 
     def _whole_hardware(self) -> list[str]:
         """As it was last started."""
-        _, acceleration = json.loads(booted_as := self._booted_as.read_text())
-        return [booted_as, *self._command(acceleration)]
+        _, acceleration = booted_as = self._last_boot()
+        return [json.dumps(booted_as), *self._command(acceleration)]
+
+    def _last_boot(self) -> Any:
+        return formats.load(
+            self._booted_as, json.loads, "run `agentvm stop` and `agentvm start`, which writes it again"
+        )
 
     def _make_up(self) -> list[str]:
         """All that a first boot depends on. Two bakes of one recipe differ, so the image is known by its very file."""

@@ -42,4 +42,7 @@ class WarmBase:
         return files.take_mark(self._wanted) and self._kept().get("hardware") == hardware
 
     def _kept(self) -> dict[str, object]:
-        return dict(json.loads(formats.read(self._record))) if self._record.exists() else {}
+        try:
+            return dict(json.loads(formats.read(self._record)))
+        except (FileNotFoundError, ValueError):  # Without a whole record, `base` boots as usual.
+            return {}

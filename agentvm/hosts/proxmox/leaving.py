@@ -73,7 +73,7 @@ def _switch(stack: StackFiles, spec: ProxmoxHostSpec) -> list[Remainder]:
     if not _note(stack).exists():
         what = f"The datacenter firewall's switch, and its input policy of ACCEPT, if `up` set them. {caution}"
         return [Remainder(what, (f"{_SWITCH} --delete policy_in",))] if spec.enable_firewall else []
-    found: dict[str, Any] = json.loads(formats.read(_note(stack)))
+    found: dict[str, Any] = formats.load(_note(stack), json.loads, "delete it; it only says what `up` found")
     # In one write, as they were set: under another input policy, an admin elsewhere would be locked out.
     policy = f"--policy_in {found['policy_in']}" if found["policy_in"] else "--delete policy_in"
     what = f"The datacenter firewall, which `up` turned on, with an input policy of ACCEPT. {caution}"
