@@ -90,6 +90,10 @@ def _copy_of_living(original: Path, state: Path, *, is_proved: bool) -> Resembla
     )
 
 
+def _copy_of_directory(state: Path) -> Resemblance:
+    return _copy_of_living(state.parent if state.name == LINK else state, state, is_proved=True)
+
+
 def _of_bare_project(root: Path) -> Resemblance | None:
     """It has no `.agentvm`, so it goes by its stack files' salts, and by its path."""
     salts = set(registry.salts_of(root))
@@ -128,10 +132,10 @@ def _of_directory(root: Path) -> Resemblance | None:
         return None
     if places:
         original = next((each for each in places[0].parents if each.name == LINK), places[0])
-        return _copy_of_living(original.parent, original, is_proved=True)
+        return _copy_of_directory(original)
     for original in _places_in_ssh_configs(old) - {old}:
         if keys & _login_keys(original) and not original.samefile(old):
-            return _copy_of_living(original.parent, original, is_proved=True)
+            return _copy_of_directory(original)
     return None
 
 

@@ -73,6 +73,7 @@ def test_the_migration_to_another_file_system_and_the_stop_after_it(desk, other_
         state = desk.files.project.private()
     (desk.project / ".agentvm").unlink()
     files.copy(state, desk.project / ".agentvm")
+    shutil.rmtree(state)
     desk.run("approve")
     desk.run("start")
 
