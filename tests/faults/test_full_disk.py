@@ -10,6 +10,7 @@ import pytest
 from agentvm import process
 from agentvm.hosts.local import monitor, qemu
 from agentvm.hosts.local.netns import unshare
+from agentvm.project import approval
 from tests.conftest import ROOT
 from tests.faults.conftest import swept
 from tests.faults.workstation import UP
@@ -31,6 +32,7 @@ class Disk:
             for directory in (place, self._root / place.name):
                 directory.mkdir(exist_ok=True)
             process.run(["mount", "--bind", self._root / place.name, place])
+        approval.record(workstation.project)  # The mount has hidden the list of projects.
 
     def fill(self):
         with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
