@@ -4,13 +4,12 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-import yaml
 from pydantic import BaseModel, Field, ValidationError
 
 from agentvm import process
 from agentvm.errors import InputError
 from agentvm.project.layout import Project
-from agentvm.spec.document import LOADER
+from agentvm.spec.document import read_yaml
 
 # A link to the environment that agentvm runs in. As `.venv` it would be in the way of the user's own, and a
 # `uv sync` in the project would follow it and uninstall agentvm.
@@ -30,7 +29,7 @@ class _Runtime(BaseModel):
     options: _Options | None = None
 
 
-class Program(BaseModel, coerce_numbers_to_str=True):
+class Program(BaseModel):
     name: str
     runtime: _Runtime | str
     backend: _Backend | None = None
@@ -48,8 +47,8 @@ class Program(BaseModel, coerce_numbers_to_str=True):
 def read(project: Project) -> Program:
     path = project.root / "Pulumi.yaml"
     try:
-        program = Program.model_validate(yaml.load(path.read_bytes(), LOADER))
-    except (yaml.YAMLError, ValidationError):
+        program = Program.model_validate(read_yaml(path.read_bytes()))
+    except (InputError, ValidationError):
         raise InputError(f"{path} is damaged, or lacks `name` or `runtime`", "restore it from git") from None
     if project.root / program.stack_directory != project.root / "stacks":
         # Pulumi would run the program with other settings than those that agentvm has checked.

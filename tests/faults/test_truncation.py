@@ -61,7 +61,7 @@ def test_each_file_of_a_used_project_is_done_without_or_is_named_with_a_remedy(d
 
 @swept
 def test_the_remedies_restart_no_machine(desk):
-    machines = desk.qemus()
+    machines, earlier = desk.qemus(), set((desk.root / "sightings").iterdir())
     for name in ("slots/agent", "vms/agent/origin.json", "firewall/10.214.0.4.json", "binding.json"):
         (path := desk.files.private(name)).write_text("")
         desk.start("env" if name == "binding.json" else "status").fails(f"{path} is damaged", "delete it")
@@ -69,6 +69,9 @@ def test_the_remedies_restart_no_machine(desk):
         if not name.startswith("vms"):
             desk.run(*UP)
     assert desk.qemus() == machines
+    # Until `up` has written a guest's rules again, the table drops all of its packets, and so is not as declared.
+    for sighting in set((desk.root / "sightings").iterdir()) - earlier:
+        sighting.unlink()
 
 
 @swept
