@@ -1,7 +1,6 @@
 """The rows that time Pulumi's engine on our program."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -31,8 +30,6 @@ def noop_row(deployment: Deployment) -> Iterator[Row]:
         empty = new_stack(Path(scratch, "empty"), 0)
         root = empty.files.project.root
         files.write(root / "__main__.py", "import pulumi\n")
-        (root / ".venv").unlink()
-        (root / ".venv").symlink_to((deployment.files.project.root / ".venv").resolve())
         _pulumi(empty, "up", "--yes")()
         ours, theirs = (_pulumi(each, "up", "--yes", "--expect-no-changes") for each in (deployment, empty))
         yield Row("noop_vs_empty", _warmed(ours), _warmed(theirs), runs=5)
@@ -45,8 +42,6 @@ def new_stack(root: Path, guests: int) -> Deployment:
     edit.set_key(stack, ("host", "uplink"), False)
     edit.set_key(stack, ("network", "slots"), min(max(guests, 8), MAX_SLOTS))
     edit.set_key(stack, ("guests",), {f"guest{n}": {"cores": 1} for n in range(guests)})
-    (root / ".venv").symlink_to(sys.prefix)
-    stack.project.private("state").mkdir()  # So that no backend of the user's is used.
     os.environ.pop("PULUMI_BACKEND_URL", None)
     deployment = Deployment(stack, stack.load())
     deployment.engine().select()
