@@ -1,6 +1,6 @@
 """`rebind`. It moves Pulumi's state and renames files, and does nothing to any machine.
 
-The state is put in its new place before it leaves the old one, so an interrupted command can be repeated.
+The state is put in its new place before it leaves the old one, so an interruption loses nothing.
 """
 
 from contextlib import suppress
