@@ -186,7 +186,7 @@ def snapshot_line(guest: Machine, name: str) -> str:
 
 
 def _unasked(error: AgentvmError) -> Holding:
-    return Holding([f"may hold work, and cannot be asked: {error.cause}"])
+    return Holding([f"may hold work, and cannot be asked: {error.cause} ({error.fix})"])
 
 
 def _shortened(lines: Sequence[str]) -> list[str]:
