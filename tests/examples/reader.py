@@ -51,7 +51,8 @@ class Reader:
         self.project.guests[name] = {"id": GUEST + len(self.guests), **keys}
         self.project.save()
         guest = self.guests[name] = Guest(self.home / "guests" / name, name)
-        (guest.home / ".instead").write_text('echo "$CLAUDE_CODE_OAUTH_TOKEN$DATABASE_URL" > ~/.given; commit note')
+        (cache := guest.home / ".cache").mkdir()  # Anywhere else, these would count as work.
+        (cache / "instead").write_text('echo "$CLAUDE_CODE_OAUTH_TOKEN$DATABASE_URL" > ~/.cache/given; commit note')
         for program in ("npm", "docker"):
             files.write(
                 guest.root / "usr/local/libexec" / program, f'#!/bin/sh\necho {program} "$@" >> ~/.ran\n', 0o755

@@ -35,7 +35,7 @@ def reader(request, tmp_path_factory, monkeypatch):
 def make_a_first_run(reader, first, then, **options):
     reader.terminal.after["ssh"] = lambda: sh(reader.agent.home / "work/app", commit("by-hand"))
     shown = reader.type(first, then, keys="made-up-token\n", **options)
-    assert (reader.agent.home / ".given").read_text() == "made-up-token\n"
+    assert (reader.agent.home / ".cache/given").read_text() == "made-up-token\n"
     assert sorted(sh(reader.app, "git log --glob=refs/agentvm --format=%s").split("\n")) == [
         "Add note",
         "by-hand",
@@ -74,7 +74,7 @@ def test_the_daily_loop(reader, loop, settings, monkeypatch):
     reader.type(loop)
     assert sh(reader.app, "git log -1 --format='%s, by %an'") == "Add note, by Night Shift"
     assert (reader.agent.home / ".ran").read_text() == "npm ci\ndocker compose up -d db\n"
-    assert (reader.agent.home / ".given").read_text() == "postgres://localhost/test\n"
+    assert (reader.agent.home / ".cache/given").read_text() == "postgres://localhost/test\n"
     assert (reader.home / "notices").read_text() == "Run 3fa9c1 is done\n"
 
 

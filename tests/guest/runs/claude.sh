@@ -1,5 +1,5 @@
 #!/bin/bash
-# Stands in for Claude Code: runs its prompt as a script, or ~/.instead. tests/claude/test_runs.py has the real one.
+# Stands in for Claude Code: runs its prompt as a script, or ~/.cache/instead. tests/claude/ has the real one.
 result() { echo "{\"type\":\"result\",\"total_cost_usd\":${cost:-0.25},\"num_turns\":2,$1}"; }
 wait_for_go() { until [[ -e ~/go ]]; do sleep 0.02; done; }
 commit() { echo "$1" >"$1" && git add "$1" && git commit -qm "Add $1"; }
@@ -16,6 +16,6 @@ mkdir -p ~/.cache && printf '%s\n' "$@" >~/.cache/arguments
 trap 'result "\"is_error\":true"; exit 0' INT
 echo '{"type":"system","subtype":"init","permissionMode":"bypassPermissions"}'
 echo '{"type":"assistant","message":{"content":[{"type":"tool_use","id":"1","name":"Bash","input":{"command":"work"}}]}}'
-if [[ -e ~/.instead ]]; then eval "$(<~/.instead)"; else eval "$(cat)"; fi
+if [[ -e ~/.cache/instead ]]; then eval "$(<~/.cache/instead)"; else eval "$(cat)"; fi
 echo '{"type":"user","message":{"content":[{"type":"tool_result","tool_use_id":"1"}]}}'
 result '"is_error":false,"result":"finished"'
