@@ -21,11 +21,11 @@ def new_site(command, tmp_path_factory):
     """Opens a project whose images are in the lasting cache."""
 
     @contextmanager
-    def opened():
+    def opened(name="demo", state="state"):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("XDG_CACHE_HOME", str(cache.directory()))
-            patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-            site = Site(command, tmp_path_factory.mktemp("project") / "demo")
+            patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state") / state))
+            site = Site(command, tmp_path_factory.mktemp("project") / name)
             # A bake holds the cache's lock. With the base built apart from it, the two stacks bake side by side.
             site.base = site.base_image()
             try:

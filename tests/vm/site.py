@@ -158,16 +158,20 @@ class Site:
         for machine in lasting_machines(deployment.stack):
             disconnect(self.files, deployment.host, machine)
 
+    def paths(self, pattern):
+        """In the project, and in its state directory."""
+        return [*self.root.rglob(pattern), *self.files.project.private().rglob(pattern)]
+
     def recorded_pids(self):
         return [int(path.read_text().split()[0]) for path in self.files.private().rglob("*.pid")]
 
     def processes(self):
-        """The command lines of whatever runs in the project or names it."""
-        found = []
+        """The command lines of whatever runs in the project or its state directory, or names either."""
+        found, places = [], [str(self.root), str(self.files.project.private())]
         for process in Path("/proc").glob("[0-9]*"):
             try:
                 words = (process / "cmdline").read_text().replace("\0", " ")
-                if words and str(self.root) in f"{(process / 'cwd').readlink()} {words}":
+                if words and any(place in f"{(process / 'cwd').readlink()} {words}" for place in places):
                     found.append(words)
             except OSError:
                 continue

@@ -71,7 +71,7 @@ def furnish_internet(site, served):
 
 @pytest.fixture(scope="package")
 def site(new_site, tmp_path_factory):
-    with new_site() as site:
+    with new_site(name="my demo #1 100%?", state="Application Support #2 %s?") as site:
         furnish_project(site)
         with site.internet() as site.standins:
             furnish_internet(site, tmp_path_factory.mktemp("served"))

@@ -66,9 +66,7 @@ def test_that_run_had_a_key_that_the_guest_never_has(site):
             return content.find(site.api_key.encode()) >= 0
 
     # Every disk, seed, log and state file. Templates are links to one image, which never saw the stack.
-    paths = [
-        path for path in site.root.rglob("*") if path.is_file() and path.stat().st_size and path.stat().st_nlink == 1
-    ]
+    paths = [path for path in site.paths("*") if path.is_file() and path.stat().st_size and path.stat().st_nlink == 1]
     assert [path for path in paths if has_key(path)] == [site.files.private("vms", "gateway", "disk.qcow2")]
 
 

@@ -295,7 +295,7 @@ def test_destroy_leaves_nothing_but_the_baked_image_which_prune_then_removes(sit
     assert site.processes() != []
     assert "Starting agent" in site.pulumi("destroy", "--yes", "--skip-preview").stdout
     assert eventually(lambda: not site.processes(), timeout=10), site.processes()
-    assert [*site.root.rglob("*.qcow2"), *site.root.rglob("*.iso")] == []
+    assert [*site.paths("*.qcow2"), *site.paths("*.iso")] == []
     assert set(site.cache.rglob("*.qcow2")) >= images != set()
     site.agentvm("prune")
     assert list(site.cache.rglob("*.qcow2")) == []
