@@ -85,7 +85,8 @@ def test_add_prints_the_key_and_clones_once_it_is_registered(agentvm, guest, for
         assert guest.sh("ssh-keygen -l -f .ssh/agentvm/*").split()[1] in agentvm("repo", "add", url).out
     assert guest.sh("git -C work/app rev-parse HEAD") == forge.commit
     private = guest.sh("sed -n 4p .ssh/agentvm/*").encode()
-    assert not [path for path in guest.files.project.root.rglob("*") if path.is_file() and private in path.read_bytes()]
+    here = [*guest.files.project.root.rglob("*"), *guest.files.project.private().rglob("*")]
+    assert not [path for path in here if path.is_file() and private in path.read_bytes()]
 
     assert unfetched(Way(guest), Ledger(tmp_path / "none")) == []
     guest.sh("git -C work/app commit -qm own --allow-empty")

@@ -37,7 +37,7 @@ def test_no_text_drives_the_terminal_or_names_a_path(desk):
         assert "[2J" in text
         assert not CONTROL.search(text)
         assert "\nRun 000000" not in text
-    assert list(desk.lab.root.rglob("x")) == []
+    assert [*desk.lab.root.rglob("x"), *desk.lab.files.project.private().rglob("x")] == []
 
 
 def test_endless_output_is_cut_short(desk, monkeypatch):

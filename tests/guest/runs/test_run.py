@@ -56,7 +56,8 @@ def test_what_the_set_up_and_the_user_changed_is_not_the_agents_work(desk, monke
     record = desk.run(prompt, "--dirty", "--env", TOKEN, status=1)
     assert (record["outcome"], record["work"], record["passed"]) == ("no-changes", [], [TOKEN])
     assert (desk.agent.home / "seen").read_text() == "drafttest 1  made-up\n"
-    stored = [*desk.lab.root.rglob("*"), *(desk.agent.root / "var").rglob("*"), *(desk.agent.root / "run").rglob("*")]
+    places = [desk.lab.root, desk.lab.files.project.private(), desk.agent.root / "var", desk.agent.root / "run"]
+    stored = [path for place in places for path in place.rglob("*")]
     assert [path for path in stored if path.is_file() and b"made-up" in path.read_bytes()] == []
 
 
