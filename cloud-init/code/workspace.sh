@@ -47,8 +47,10 @@ prepared) # NAME NEW: prints an event, by which what was there before the agent 
     # A damaged repository does not keep the agent from starting, as it may have been asked to mend it.
     prepared "$1" &
     wait $! || true
-    # The set-up would make its ignored files again, so the inventory passes over those that are older than this.
-    [[ -z $2 ]] || : >"./$1/.git/agentvm-set-up" || true
+    # The set-up would make its ignored files again, so the inventory passes over them while they are unchanged.
+    if [[ $2 ]] && cd "./$1"; then
+        find . \( -name .git -o -name node_modules \) -prune -o ! -type d -printf '%s %C@ %P\0' >.git/agentvm-set-up || true
+    fi
     ;;
 remove) # NAME...
     # Go's module cache, for one, is read-only.

@@ -16,9 +16,8 @@ from repositories import GitError, Repository, WorkTree, digest, git_directories
 HOME = os.path.realpath(os.environ["HOME"])
 WORK = f"{HOME}/work"
 COPIED = f"{HOME}/.local/state/agentvm/copied"
+TEMPLATES = "/etc/agentvm/template-home"
 
-# The bake writes the first just before it makes the home directory, and the second as it ends.
-BAKE = ("/usr/local/libexec/agentvm-seed.py", "/etc/cloud/cloud-init.disabled")
 CACHE_SIGNATURE = b"Signature: 8a477f597d28d172789f06886806bc55"  # https://bford.info/cachedir/
 MOST_GROUPS = 50  # Of files in one place. The rest make one more.
 
@@ -26,7 +25,7 @@ MOST_GROUPS = 50  # Of files in one place. The rest make one more.
 class Inventory:
     def __init__(self, order: dict[str, Any]) -> None:
         self._order, self._not_work = order, re.compile("|".join(order["not_work"]), re.DOTALL)
-        self._baked = [os.stat(path).st_ctime_ns for path in BAKE if os.path.exists(path)]
+        self._templates = set(read(TEMPLATES).split(b"\0"))
         copies = (line.partition(b"  ./") for line in read(COPIED).splitlines())
         self._copied = {os.fsdecode(name): summed for summed, _, name in copies}
         self._repositories: dict[str, Repository] = {}
@@ -130,13 +129,19 @@ class Inventory:
 
     def _is_delivered(self, file: os.DirEntry[str], tree: WorkTree | None) -> bool:
         """Return whether it is as the template, the stack's `home` or a run's `setup` left it."""
-        changed = file.stat(follow_symlinks=False).st_ctime_ns
-        if (tree and changed < tree.set_up) or (self._baked[1:] and self._baked[0] <= changed <= self._baked[1]):
+        if as_listed(file, HOME) in self._templates or (tree and as_listed(file, tree.root) in tree.set_up):
             return True
         name = file.path[len(HOME) + 1 :]
         sums = [self._copied[name]] if name in self._copied else []
         sums += [digest(stock, "sha256")] if os.path.isfile(stock := f"/etc/skel/{name}") else []
         return bool(sums) and not file.is_symlink() and digest(file.path, "sha256") in sums
+
+
+def as_listed(file: os.DirEntry[str], top: str) -> bytes:
+    """Return what `find TOP -printf '%s %C@ %P'` prints. Whatever is done to a file, that time changes."""
+    state = file.stat(follow_symlinks=False)
+    seconds, fraction = divmod(state.st_ctime_ns, 10**9)
+    return os.fsencode(f"{state.st_size} {seconds}.{fraction:09}0 {file.path[len(top) + 1 :]}")
 
 
 def grouped(place: str, paths: list[str]) -> list[list[str]]:

@@ -148,7 +148,7 @@ class WorkTree:
     def __init__(self, root: str, directory: str, repository: Repository) -> None:
         self.root, self.repository = root, repository
         self.files: list[str] = []  # Those that were found to be committed.
-        self.set_up = os.stat(mark).st_ctime_ns if os.path.exists(mark := f"{directory}/agentvm-set-up") else 0
+        self.set_up = set(read(f"{directory}/agentvm-set-up").split(b"\0"))  # The files that a run's set-up left.
         self._committed = repository.committed(directory)
         self._directories = {path[: slash.start()] for path in self._committed for slash in re.finditer("/", path)}
         # The index speaks for a file only if git is watching it, sees no change, and passes it through no filter.

@@ -19,7 +19,7 @@ from tests.vm.site import BOOT_ID
 
 CLAUDE = b"#!/bin/sh\necho '9.9.9 (Claude Code)'\n"
 NODE = b"#!/bin/sh\necho v99.1.0\n"
-SETUP = f"echo set up > /etc/motto\n! curl --silent --max-time 5 http://{LAN_SERVER}/\n"
+SETUP = f"echo set up | tee /etc/motto > /home/dev/motto\n! curl --silent --max-time 5 http://{LAN_SERVER}/\n"
 
 
 def cloud_image(base, work):
