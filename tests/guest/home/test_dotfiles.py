@@ -123,7 +123,8 @@ def test_check_refuses_offline(cli, own, tmp_path):  # noqa: F811
         assert cli(*arguments).status == 2
 
 
-def test_the_state_has_only_a_digest_and_needs_no_file(own, tmp_path):
+def test_the_state_has_only_a_digest_and_needs_no_file(own, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Where a step looks for its project.
     stack = stacks.local({"guests.agent.home": "~/.vimrc"})
     files, machine = stacks.project(tmp_path, local="").stack(), guest_machine(stack, "agent")
     settings, digests = Settings.of(stack, "agent"), set()
