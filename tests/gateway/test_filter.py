@@ -88,6 +88,7 @@ def test_nothing_leaves_with_the_daemons_dead(bench):
             assert not opens(bench.guests["agent"], address, port)
         assert bench.report().faults(bench.relays) == [
             "the gateway's resolver is not running",
+            "the gateway's check of API requests is not running",
             "the gateway's proxy is not running",
         ]
     finally:
