@@ -114,11 +114,8 @@ class Guests:
         there = Queue(self.connect(guest, ssh.ADMIN)).uncollected()
         own = [record.id for record in records if record.guest == guest.name and not record.outcome]
         lines = {run: f"run {run} has not been collected: see `agentvm runs`" for run in own}
-        lines |= {
-            run: f"run {run}, which another computer started, has not been collected"
-            for run in there
-            if run not in known
-        }
+        others = [run for run in there if run not in known]
+        lines |= {run: f"run {run}, which another computer started, has not been collected" for run in others}
         return {run: line for run, line in lines.items() if run_key(run) not in salvaged}
 
     def connect(self, guest: Machine, user: str) -> ssh.Ssh:

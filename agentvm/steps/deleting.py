@@ -19,7 +19,6 @@ from agentvm.spec import Machine
 # Set once the program has declared a resource. Pulumi tells a provider in no other way that a run is not a `destroy`.
 PROGRAM_RAN = threading.Event()
 
-
 _ONE_AT_A_TIME = threading.Lock()
 
 

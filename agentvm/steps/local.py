@@ -90,9 +90,8 @@ class LocalVm(LocalStep):
         return Drift(faults[0]) if (faults := self.host.wiring_faults(self.machine)) else None
 
     def remove(self, outputs: Outputs) -> None:
-        deleting.before_removing(
-            self.files, self.host, self.machine
-        )  # A run that was killed may have left no other step.
+        # A run that was killed may have left no other step to ask.
+        deleting.before_removing(self.files, self.host, self.machine)
         self.host.destroy(self.machine)
 
     def _is_spoilt_gateway(self) -> bool:

@@ -45,10 +45,9 @@ def leave(deployment: Deployment, *, force: bool, confirm: Callable[[str], None]
             engine, resources, guests = _empty_stack(stack), [], []
         only_here = _salvaged(stack) + (_pulled_work(project) if is_last else [])
         if only_here and not (force or loss.ALL in loss.discarded()):
+            heading = f"nothing was changed, as this removes all that agentvm keeps for {stack.name}:"
             raise FailedError(
-                "\n  ".join(
-                    [f"nothing was changed, as this removes all that agentvm keeps for {stack.name}:", *only_here]
-                ),
+                "\n  ".join([heading, *only_here]),
                 f"move what you want elsewhere; to discard it, set {loss.DISCARD}={loss.ALL}, as --force does",
             )
         variables = losing.review_deletion(deployment, guests, resources, force=force)

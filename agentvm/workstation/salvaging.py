@@ -21,9 +21,9 @@ def guests_to_salvage(deployment: Deployment, name: str | None) -> list[Machine]
     known = {each.name: each for each in (*deployment.machines(), *made.machines(deployment.files)) if not each.slots}
     if name and name not in known:
         raise InputError(f"there is no guest {name!r}", f"name one of: {', '.join(known)}")
-    return (
-        [known[name]] if name else [each for each in known.values() if deployment.host.power(each) is not Power.ABSENT]
-    )
+    if name:
+        return [known[name]]
+    return [each for each in known.values() if deployment.host.power(each) is not Power.ABSENT]
 
 
 def salvage_guest(deployment: Deployment, guest: Machine, archive: Path | None) -> Salvaged:
