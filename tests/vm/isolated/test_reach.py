@@ -98,8 +98,8 @@ def test_own_credential_is_passed_for_one_command_and_bypasses_the_relay(site):
 
 def test_plain_ssh_and_a_forwarded_port_reach_the_guest_through_the_gateway(site):
     include = json.loads(site.agentvm("ssh-config", "--json").stdout)
-    assert include["hosts"] == ["agent.local.demo", "other.local.demo"]
-    subprocess.run(["scp", "-F", include["file"], __file__, "agent.local.demo:/tmp/copied"], check=True)
+    assert include["hosts"] == ["agent.local.my-demo--1-100--", "other.local.my-demo--1-100--"]
+    subprocess.run(["scp", "-F", include["file"], __file__, f"{include['hosts'][0]}:/tmp/copied"], check=True)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     server = "busybox httpd -f -p 3000 -h /tmp & echo serving; cat; kill $!"
