@@ -7,7 +7,7 @@ from ipaddress import IPv4Address
 
 from agentvm import files
 from agentvm.errors import InputError
-from agentvm.guest import boot, evidence, flows, logins, made, ssh
+from agentvm.guest import boot, clock, evidence, flows, logins, made, ssh
 from agentvm.guest.bake import bake
 from agentvm.guest.configure import Settings, configure, guest_payload, stamp_of
 from agentvm.guest.payload import Payload
@@ -210,7 +210,9 @@ class Base(VmStep):
         if not before and BASE_SNAPSHOT not in self.host.snapshots(self.machine):
             self.host.snapshot(self.machine, BASE_SNAPSHOT)
             if self.machine.warm:
-                self.host.keep_warm(self.machine, stamp_of(ssh.Ssh(self.files, self.host, self.machine, ssh.ADMIN)))
+                admin = ssh.Ssh(self.files, self.host, self.machine, ssh.ADMIN)
+                self.host.keep_warm(self.machine, stamp_of(admin))
+                clock.set_now(admin)  # It stood still while the memory was saved.
         return {}
 
     def inspect(self, outputs: Outputs) -> None:

@@ -137,9 +137,8 @@ def test_rebuild_resumes_the_first_boot_with_the_same_host_key_and_nothing_of_wh
     old_id, old_seal, old_key = site.dev(MARKS).splitlines()
     images = {path: path.stat().st_mtime_ns for path in site.cache.rglob("*.qcow2")}
     site.as_root("touch /planted /run/planted /home/dev/work/file; sync")
-    assert named(site.agentvm("rebuild", status=1).stderr) == ["~/work: the file file"], (
-        "and nothing that the template or Docker left"
-    )
+    # And nothing that the template or Docker left.
+    assert named(site.agentvm("rebuild", status=1).stderr) == ["~/work: the file file"]
     site.set("guests.agent.warm", True)
     assert "builder" not in site.agentvm("rebuild", "--force").stdout
 
