@@ -22,7 +22,8 @@ COSTLY = {"input_tokens": 100_000, "output_tokens": 10_000}
 
 
 def new_record(**limits):
-    return Record.model_construct(prompt="go", session=str(uuid.uuid4()), limits=Limits(seconds=60, **limits))
+    facts = {"prompt": "go", "session": str(uuid.uuid4()), "checkout": SimpleNamespace(name="app")}
+    return Record.model_construct(**facts, limits=Limits(seconds=60, **limits))
 
 
 def play(box, record, env=None, changed=False):
