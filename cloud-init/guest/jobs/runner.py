@@ -155,13 +155,12 @@ class Queue:
             fcntl.flock(os.open(self._queued, os.O_RDONLY), kind)
 
     def _active(self) -> list[str]:
-        entries = [entry.name for directory in (self._queued, self._running) for entry in directory.glob("*.*")]
-        return [name.partition(".")[2] for name in sorted(entries)]
+        return [name.partition(".")[2] for name in sorted([*_entries(self._queued), *_entries(self._running)])]
 
     def _state(self, job: str) -> str:
         """Looks in the order in which a job moves, and so cannot miss one."""
         for directory in (self._queued, self._running):
-            if any(directory.glob(f"*.{job}")):
+            if any(name.endswith(f".{job}") for name in _entries(directory)):
                 return directory.name
         for mark, state in (("end", "ended"), ("stop", "stopped"), ("", "interrupted")):
             if self._find(job, mark):
@@ -235,6 +234,14 @@ class Queue:
                     child.wait()
                 return "stopped" if self._find(job, "stop") else "time-limit"
         return "exited"
+
+
+def _entries(directory: Path) -> list[str]:
+    """List a directory that may go at any moment: systemd removes `running` whenever a job ends."""
+    try:
+        return [entry.name for entry in directory.iterdir()]
+    except FileNotFoundError:
+        return []
 
 
 def _secrets(steps: list[Json]) -> list[str]:

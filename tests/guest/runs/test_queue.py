@@ -1,6 +1,10 @@
 """Runs that go on alone, and queues of them."""
 
 import json
+import os
+import pwd
+import runpy
+import sys
 
 import pytest
 
@@ -109,3 +113,24 @@ def test_a_runner_of_any_age_is_told_which_jobs_are_uncollected(tmp_path):
     for job in "ab":
         (tmp_path / job).mkdir()
     assert process.run(command).stdout == b"report a b\n"
+
+
+def test_a_report_survives_systemd_removing_the_running_directory(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    runner = runpy.run_path(str(data.CLOUD_INIT / "guest/jobs/runner.py"))
+    (running := tmp_path / "run/agentvm-jobs/running").mkdir(parents=True)
+
+    def removing_it_first(read):
+        def read_too_late(path):
+            if str(path) == str(running):
+                running.rmdir()
+            return read(path)
+
+        return read_too_late
+
+    with monkeypatch.context() as patch:
+        for name in ("scandir", "listdir"):
+            patch.setattr(os, name, removing_it_first(getattr(os, name)))
+        runner["Queue"](tmp_path, pwd.getpwuid(os.getuid())).report("abc123")
+    assert not running.exists()
+    assert json.loads(capsys.readouterr().out)["jobs"] == {"abc123": {"state": "unknown"}}
