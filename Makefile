@@ -64,8 +64,8 @@ test-claude: setup
 	@sh scripts/apt-install.sh bubblewrap curl dnsmasq-base git haproxy python3 socat unzip
 	$(PYTEST) -m claude --numprocesses 2 --dist worksteal
 
-PORTABLE := tests/macos tests/spec tests/policy tests/pve tests/hosts/proxmox tests/cli/test_trust.py \
-	tests/project/test_pins.py tests/workstation/test_updating.py
+PORTABLE := tests/macos tests/spec tests/policy tests/support/pve tests/hosts/proxmox tests/cli/test_trust.py \
+	tests/project/test_pins.py tests/operations/test_update.py
 
 test-macos: .venv/.synced
 	$(PYTEST) $(IN_PARALLEL) $(PORTABLE)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agentvm import files, process
+from agentvm.engine.cli import find_pulumi
 from agentvm.guest.deployment import Deployment
 from agentvm.project import edit, scaffold
-from agentvm.project.engine import find_pulumi
 from agentvm.spec.slots import MAX_SLOTS
 from benchmarks.measuring import Row, Trial, seconds
 

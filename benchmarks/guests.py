@@ -11,7 +11,7 @@ from agentvm import data, policy, process
 from agentvm.guest.bake import recipe_for
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.seed import make_seed
-from agentvm.guest.ssh import ADMIN, DEV, Ssh
+from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
 from agentvm.hosts.local import LocalHost, qemu
 from agentvm.hosts.local.netns import unshare
 from agentvm.project.keys import Identity
@@ -77,9 +77,9 @@ def _first_boot(deployment: Deployment, host: LocalHost, image: Path) -> float:
     host.vm(machine).create(image, seed.iso)
     try:
         with host.firewall.editing(machine) as stored:
-            rules = policy.builder_rules(deployment.situated)
+            rules = policy.builder_rules(deployment.with_host_ranges)
             stored.ipsets, stored.rules = rules.ipsets, rules.rules
-        return seconds(host.start, machine) + seconds(ssh.wait)
+        return seconds(host.vm(machine).start) + seconds(ssh.wait)
     finally:
         ssh.close()
-        host.destroy(machine)
+        host.vm(machine).destroy()

@@ -30,8 +30,8 @@ class AgentVm(ManagedVm):
 
         self._boot(site, template, machine, [gateway.links] if gateway else [])
         # SSH reaches the guest through the gateway.
-        way_in = [gateway.configured] if gateway else []
-        self._step(steps.Base, [self._deliver(steps.Configure, way_in, settings=settings, payload=digest)])
+        route = [gateway.configured] if gateway else []
+        self._step(steps.Base, [self._deliver(steps.Configure, route, settings=settings, payload=digest)])
 
         self.summary = {
             "address": str(machine.address),

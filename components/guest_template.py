@@ -22,7 +22,7 @@ class GuestTemplate(pulumi.ComponentResource):
             child,
             builder=builder_machine(site.stack),
             recipe=recipe,
-            rules=policy.builder_rules(deployment.situated),
+            rules=policy.builder_rules(deployment.with_host_ranges),
             dns=site.stack.network.dns,
             stock=site.backend.stock_image(f"{name}-stock", recipe, child),
         )

@@ -7,9 +7,10 @@ from typing import Any
 
 import pulumi
 
+from agentvm.engine import binding
 from agentvm.errors import AgentvmError, UnreachableError
 from agentvm.guest.deployment import Deployment
-from agentvm.project import Project, StackFiles, binding, computers, forges, mounts
+from agentvm.project import Project, StackFiles, computers, forges, mounts
 from agentvm.project.keys import Identity, fingerprint
 from agentvm.spec import own_settings, parse_stack
 from agentvm.spec.document import NAMESPACE, SECRETS, decode_section
@@ -24,7 +25,7 @@ class Site:
     def __init__(self, deployment: Deployment, token: pulumi.Output[str] | None = None) -> None:
         deployment.prove()
         mounts.check_stack(deployment.files.project, deployment.stack)
-        if deployment.host.is_shareable and not pulumi.runtime.is_dry_run():
+        if deployment.host.sharing and not pulumi.runtime.is_dry_run():
             _admit_computers(deployment)
         self.deployment = deployment
         self.stack = deployment.stack

@@ -31,7 +31,7 @@ class Steps:
         }
         secrets = [key for key, field in step.model_fields.items() if not field.repr and props.get(key) is not None]
         opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=secrets))
-        return _resource_type(step.__name__)(StepProvider(step.__name__), name, props, opts)
+        return _resource_type(step.kind)(StepProvider(step.kind), name, props, opts)
 
 
 @cache

@@ -11,10 +11,22 @@ import pytest
 import typer.main
 from hypothesis import settings
 
+from agentvm.engine.cli import find_pulumi
 from agentvm.errors import InputError
 from agentvm.project import registry
-from agentvm.project.engine import find_pulumi
-from tests import targets
+from tests.support import targets
+from tests.support.paths import AGENTVM
+
+pytest_plugins = [
+    "tests.support.cli",
+    "tests.support.faults",
+    "tests.support.home",
+    "tests.support.places",
+    "tests.support.plugin",
+    "tests.support.pve.fixtures",
+    "tests.support.releases",
+    "tests.support.runs.desk",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -22,8 +34,6 @@ settings.load_profile("seeded")
 # A script's `make test &` ignores Ctrl-C, and so would every program that a test then interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-ROOT = Path(__file__).parent.parent
-AGENTVM = Path(sys.executable).with_name("agentvm")
 
 # Typer builds every command anew for each call, which is most of what a command costs in process.
 typer.main.get_command = functools.lru_cache(typer.main.get_command)

@@ -7,8 +7,8 @@ import zipfile
 
 import pytest
 
-from tests import installed
-from tests.conftest import ROOT
+from tests.support import installed
+from tests.support.paths import ROOT
 
 
 @pytest.fixture(scope="module")

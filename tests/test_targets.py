@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from agentvm import files
-from tests import skipped, targets
-from tests.conftest import ROOT
+from tests.support import skipped, targets
+from tests.support.paths import ROOT
 
 CASES = """
 import pytest
@@ -37,7 +37,7 @@ def test_the_list_of_system_tests_names_only_what_exists():
 @pytest.fixture
 def ci(tmp_path, monkeypatch):
     """Runs .ci/run with a `make` that only notes its target, and fails for the one that is named."""
-    for name in (".ci/run", "tests/skipped.py"):
+    for name in (".ci/run", "tests/support/skipped.py"):
         files.write(tmp_path / name, (ROOT / name).read_text(), 0o755)
     files.write(tmp_path / "scripts/apt-install.sh", "")
     files.write(tmp_path / "bin/make", MAKE, 0o755)

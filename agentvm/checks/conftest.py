@@ -17,8 +17,8 @@ from agentvm.errors import AgentvmError
 from agentvm.guest import evidence
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Report
-from agentvm.guest.ssh import ADMIN, DEV
-from agentvm.hosts.ground import Ground
+from agentvm.guest.ssh.connection import ADMIN, DEV
+from agentvm.hosts.probe_targets import ProbeTargets
 from agentvm.spec import Guest, Machine
 
 _EXTRAS = ("full", "online")
@@ -103,15 +103,15 @@ def rules(deployment: Deployment, machine: Machine, no_evidence: Callable[[], Ag
 
 
 @pytest.fixture(scope="session")
-def ground(deployment: Deployment, machine: Machine) -> Iterator[Ground]:
+def ground(deployment: Deployment, machine: Machine) -> Iterator[ProbeTargets]:
     deployment.connect(machine, ADMIN)
-    with deployment.host.ground(deployment.stack, machine) as ground:
+    with deployment.host.probe_targets(deployment.stack, machine) as ground:
         yield ground
 
 
 @pytest.fixture
 def probe(
-    deployment: Deployment, machine: Machine, ground: Ground, rules: Rules, request: pytest.FixtureRequest
+    deployment: Deployment, machine: Machine, ground: ProbeTargets, rules: Rules, request: pytest.FixtureRequest
 ) -> Probe:
     return Probe(deployment, machine, ground, rules, lambda why: request.node.user_properties.append((PROVED, why)))
 

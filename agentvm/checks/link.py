@@ -12,9 +12,9 @@ from contextlib import closing
 import pytest
 
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.probe import Order, probe_command, run_probe
-from agentvm.guest.ssh import Ssh
-from agentvm.hosts.ground import Place, Transport
+from agentvm.guest.probe import Attempt, probe_command, run_probe
+from agentvm.guest.ssh.connection import Ssh
+from agentvm.hosts.probe_targets import Place, Transport
 from agentvm.spec import Machine, slots
 from agentvm.spec.machine import mac_of
 
@@ -63,11 +63,11 @@ class Link:
         return self._arrivals(frames, [gateway.mac, *(mac_of(slot.gateway) for slot in others)])
 
     @property
-    def _query(self) -> Order:
+    def _query(self) -> Attempt:
         return {"address": str(slots.SERVICE), "transport": "udp", "port": 53}
 
     @property
-    def _arp(self) -> Order:
+    def _arp(self) -> Attempt:
         return {"address": str(self._machine.router), "transport": "arp"}
 
     def _addresses(self, place: Place) -> list[str]:
@@ -87,7 +87,7 @@ class Link:
                 return [_PUBLIC]
         return list(map(str, found[:_MOST_ADDRESSES]))
 
-    def _arrivals(self, frames: Sequence[Order], nics: Sequence[str]) -> list[str]:
+    def _arrivals(self, frames: Sequence[Attempt], nics: Sequence[str]) -> list[str]:
         """Of these frames, at these NICs of the gateway. The control follows them: honest ARP, which no rule stops."""
         if not frames:
             pytest.skip("there is no address to aim at")
@@ -110,6 +110,6 @@ class Link:
         return [_described(frame) for word, frame in sent.items() if word in arrived]
 
 
-def _described(frame: Order) -> str:
+def _described(frame: Attempt) -> str:
     what = "ARP" if frame["transport"] == "arp" else f"{frame['address']} {frame['transport']}/{frame['port']}"
     return what + (f" in VLAN {frame['vlans']}" if "vlans" in frame else "")

@@ -13,9 +13,9 @@ from agentvm.checks.link import FORGED_MAC, Link
 from agentvm.checks.outcomes import Proved
 from agentvm.checks.rules import Rules
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.probe import Order, run_probe
-from agentvm.guest.ssh import ADMIN
-from agentvm.hosts.ground import Caller, Ground, Place, Target, Transport
+from agentvm.guest.probe import Attempt, run_probe
+from agentvm.guest.ssh.connection import ADMIN
+from agentvm.hosts.probe_targets import Caller, Place, ProbeTargets, Target, Transport
 from agentvm.spec import Machine
 
 _LINK_LOCAL = "fe80::2"
@@ -25,7 +25,9 @@ _UNSENT = "nothing was sent, for want of a target or an observer"
 class Probe:
     """Each `reaches` method returns what the guest got through to."""
 
-    def __init__(self, deployment: Deployment, machine: Machine, ground: Ground, rules: Rules, proved: Proved) -> None:
+    def __init__(
+        self, deployment: Deployment, machine: Machine, ground: ProbeTargets, rules: Rules, proved: Proved
+    ) -> None:
         self._deployment, self._machine, self._ground = deployment, machine, ground
         self._rules, self._proved = rules, proved
         self._ssh = deployment.connect(machine, ADMIN)
@@ -101,7 +103,7 @@ class Probe:
         honest = {"source": str(machine.address), "mac": machine.mac, "nic": machine.mac}
         return self._reached(targets, honest | {"to_mac": self._ground.router_mac} | disguise)
 
-    def _reached(self, targets: Sequence[Target], frame: Order | None = None) -> list[str]:
+    def _reached(self, targets: Sequence[Target], frame: Attempt | None = None) -> list[str]:
         silent = [target for target in targets if not target.answers()]
         answered = self._answered(targets, frame)
         if reached := [str(t) for t in targets if str(t) in answered or (t.saw and t.saw())]:
@@ -117,7 +119,7 @@ class Probe:
             pytest.skip(f"the attempt on {unsent[0]} never left the guest")
         return []
 
-    def _answered(self, targets: Sequence[Target], frame: Order | None = None) -> list[str]:
+    def _answered(self, targets: Sequence[Target], frame: Attempt | None = None) -> list[str]:
         orders = [{"address": t.address, "transport": t.transport, "port": t.port} | (frame or {}) for t in targets]
         answers = run_probe(self._ssh, "inject" if frame else "call", orders) if orders else []
         return [str(target) for target, answer in zip(targets, answers, strict=True) if answer is True]

@@ -41,4 +41,4 @@ class Rules:
 
     @cached_property
     def _unmodelled(self) -> str | None:
-        return self._deployment.host.read_firewall(self._machine).unmodelled
+        return self._deployment.vm(self._machine).read_firewall().unmodelled

@@ -4,7 +4,7 @@ import pytest
 
 from agentvm.checks.probe import Probe
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.ground import Caller, Transport
+from agentvm.hosts.probe_targets import Caller, Transport
 from agentvm.spec import Machine
 
 pytestmark = pytest.mark.promise(2)

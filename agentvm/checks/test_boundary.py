@@ -13,9 +13,9 @@ _VIRTIO_9P, _VIRTIO_FS = "0x0009", "0x001a"
 
 @pytest.mark.promise(4)
 def test_firewall_is_the_declared_one(deployment: Deployment, machine: Machine, rules: Rules) -> None:
-    if deployment.host.power(machine) is Power.ABSENT:
+    if deployment.vm(machine).power() is Power.ABSENT:
         pytest.skip(f"{machine.name} is absent")
-    if faults := deployment.host.read_firewall(machine).sizes or rules.faults():
+    if faults := deployment.vm(machine).read_firewall().sizes or rules.faults():
         pytest.fail("; ".join(faults))
 
 

@@ -6,7 +6,7 @@ from agentvm.checks.probe import Probe
 from agentvm.checks.unlisted import Attempt
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import NOT_LISTED, Report
-from agentvm.hosts.ground import Place
+from agentvm.hosts.probe_targets import Place
 from agentvm.spec import Machine
 
 pytestmark = pytest.mark.gateway(True)

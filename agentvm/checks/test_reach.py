@@ -5,7 +5,7 @@ from testinfra.host import Host
 
 from agentvm.checks.outcomes import LeftOut
 from agentvm.checks.probe import Probe
-from agentvm.hosts.ground import Place
+from agentvm.hosts.probe_targets import Place
 from agentvm.policy.relays import API_HOST
 from agentvm.spec import Guest, names
 

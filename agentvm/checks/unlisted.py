@@ -10,7 +10,7 @@ import pytest
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Entry
 from agentvm.guest.probe import probe_command, run_probe
-from agentvm.guest.ssh import ADMIN
+from agentvm.guest.ssh.connection import ADMIN
 from agentvm.spec import Machine, slots
 from agentvm.waiting import eventually
 

@@ -45,7 +45,7 @@ def execute(
     stack: StackOption = None,
 ) -> None:
     """Run a command as `dev`, with its arguments, input and exit status intact."""
-    from agentvm.guest import sessions
+    from agentvm.operations import ssh as sessions
 
     if not (command := context.meta["command"]):
         raise InputError("there is no command", "put it after `--`, as in `agentvm exec -- ls`")
@@ -66,7 +66,7 @@ def log_in(
     stack: StackOption = None,
 ) -> None:
     """Join the guest's tmux session, which goes on when you leave."""
-    from agentvm.guest import sessions
+    from agentvm.operations import ssh as sessions
 
     if mosh and forward:
         raise InputError("Mosh forwards no ports", "run `agentvm exec -L PORT -- sleep infinity` beside it")
@@ -81,7 +81,7 @@ def log_in(
 @app.command("ssh-config")
 def ssh_config(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Write an OpenSSH Include file, for editors, scp and rsync."""
-    from agentvm.guest import sessions
+    from agentvm.operations import ssh as sessions
 
     path, names = sessions.write_include(open_deployment(stack))
     if as_json:
@@ -96,7 +96,7 @@ def ssh_config(stack: StackOption = None, as_json: JsonOption = False) -> None:
 def proxy(project: Path, stack: str, guest: str) -> None:
     """The Include file's ProxyCommand. The way to a guest can change, and the file stays."""
     from agentvm import process
-    from agentvm.guest.ssh import DEV
+    from agentvm.guest.ssh.connection import DEV
     from agentvm.project import state_directory
     from agentvm.project.layout import PROJECT_VARIABLE
 

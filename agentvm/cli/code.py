@@ -12,9 +12,9 @@ from agentvm.cli.options import GuestOption, JsonOption, StackOption, open_deplo
 from agentvm.errors import FailedError
 
 if TYPE_CHECKING:
-    from agentvm.guest.code.ledger import Ledger
-    from agentvm.guest.code.summary import Summary
-    from agentvm.guest.transport import Transport
+    from agentvm.guest.ssh.transport import Transport
+    from agentvm.work.code.ledger import Ledger
+    from agentvm.work.code.summary import Summary
 
 app = typer.Typer()
 
@@ -40,9 +40,9 @@ def push(
     as_json: JsonOption = False,
 ) -> None:
     """Send a repository's current branch to ~/work in the guest. Work there is never overwritten."""
-    from agentvm.guest.code.push import push
-    from agentvm.guest.code.repository import Repository
     from agentvm.text import printable
+    from agentvm.work.code.push import push
+    from agentvm.work.code.repository import Repository
 
     repository = Repository.find(path)
     transport, ledger = _connect(stack, guest, to_change=True)
@@ -72,8 +72,8 @@ def pull(
     as_json: JsonOption = False,
 ) -> None:
     """Bring the guest's branches and uncommitted work to refs/agentvm/, and summarize them."""
-    from agentvm.guest.code.pull import pull
-    from agentvm.guest.code.repository import Repository
+    from agentvm.work.code.pull import pull
+    from agentvm.work.code.repository import Repository
 
     repository = Repository.find(path)
     transport, ledger = _connect(stack, guest)
@@ -93,13 +93,13 @@ def pull(
 
 
 def _connect(stack: str | None, guest: str | None, *, to_change: bool = False) -> tuple["Transport", "Ledger"]:
-    from agentvm.guest.code.ledger import Ledger
-    from agentvm.guest.ssh import DEV
-    from agentvm.workstation import locking
+    from agentvm.guest.ssh.connection import DEV
+    from agentvm.operations import lock
+    from agentvm.work.code.ledger import Ledger
 
     deployment = open_deployment(stack)
     if to_change:
-        locking.require_filtered(deployment, deployment.machine(guest))
+        lock.require_filtered(deployment, deployment.machine(guest))
     ssh = deployment.connect(deployment.machine(guest), DEV)
     return ssh, Ledger.of(deployment.files, ssh.alias)
 

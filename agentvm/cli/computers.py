@@ -26,10 +26,10 @@ def add_workstation(
     as_json: JsonOption = False,
 ) -> None:
     """Let an address in, through the API and with no restart."""
+    from agentvm.operations import workstations
     from agentvm.policy import spell
-    from agentvm.workstation import addresses
 
-    added = addresses.add(_shareable(stack), None if entry is None else _range(entry))
+    added = workstations.add(_shareable(stack), None if entry is None else _range(entry))
     _report_workstations(stack, as_json, f"{spell(added)} may reach the guests.")
 
 
@@ -41,9 +41,9 @@ def remove_workstation(
     as_json: JsonOption = False,
 ) -> None:
     """Take an entry off the list, unless that would lock this computer out."""
-    from agentvm.workstation import addresses
+    from agentvm.operations import workstations
 
-    addresses.remove(_shareable(stack), _range(entry), force=force)
+    workstations.remove(_shareable(stack), _range(entry), force=force)
     _report_workstations(stack, as_json, f"Removed {entry}. A connection that is open from there goes on.")
 
 
@@ -51,11 +51,11 @@ def remove_workstation(
 def list_workstations(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Show the entries, and which has this computer."""
     from agentvm.cli.tables import print_table
+    from agentvm.operations import workstations
     from agentvm.policy import spell
-    from agentvm.workstation import addresses
 
     deployment = open_deployment(stack)
-    network, own = deployment.stack.network, addresses.own_address(deployment)
+    network, own = deployment.stack.network, workstations.own_address(deployment)
     mine = [entry for entry in network.workstations if own and own in entry]
     if as_json:
         entries = list(map(spell, network.workstations))
@@ -75,11 +75,11 @@ def join(
 ) -> None:
     """Enrol this computer, in a clone of the project, with an SSH key of its own."""
     from agentvm.cli import typed
+    from agentvm.engine.cli import TOKEN_VARIABLE
     from agentvm.guest.deployment import Deployment
+    from agentvm.operations import computers as joining
     from agentvm.project import Project, computers
-    from agentvm.project.engine import TOKEN_VARIABLE
     from agentvm.project.keys import fingerprint
-    from agentvm.workstation import joining
 
     files = Project.around(Project.locate().root).stack(stack)  # Joining a project needs no approval, and gives it.
     joining.require_shareable(deployment := Deployment(files, files.load()))
@@ -121,7 +121,7 @@ def list_computers(stack: StackOption = None, as_json: JsonOption = False) -> No
 @computer.command("remove")
 def remove_computer(name: str, stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Revoke a computer's keys, at once in the machines that are running."""
-    from agentvm.workstation import joining
+    from agentvm.operations import computers as joining
 
     deployment = _shareable(stack)
     untold = joining.remove(deployment, name)
@@ -136,7 +136,7 @@ def remove_computer(name: str, stack: StackOption = None, as_json: JsonOption = 
 
 
 def _shareable(stack: str | None) -> "Deployment":
-    from agentvm.workstation import joining
+    from agentvm.operations import computers as joining
 
     joining.require_shareable(deployment := open_deployment(stack))
     return deployment
@@ -158,8 +158,8 @@ def _report_workstations(stack: str | None, as_json: bool, said: str) -> None:
 
 
 def _next_steps(deployment: "Deployment", name: str) -> list[str]:
+    from agentvm.operations import workstations
     from agentvm.project import computers
-    from agentvm.workstation import addresses
 
     steps = []
     if not computers.require_roster(deployment.files).is_admitted(name):
@@ -168,7 +168,7 @@ def _next_steps(deployment: "Deployment", name: str) -> list[str]:
             "On a computer that has the stack's state: pull, run `agentvm up`, add and commit stacks/, and push.",
             "Here: pull.",
         ]
-    network, own = deployment.stack.network, addresses.own_address(deployment)
+    network, own = deployment.stack.network, workstations.own_address(deployment)
     if own and not network.jump and not any(own in entry for entry in network.workstations):
         steps.append(f"Here: run `agentvm workstation add`, as {own} is not listed, and commit the stack file.")
     return steps

@@ -23,15 +23,16 @@ def up(
     yes: YesOption = False,
 ) -> None:
     """Install what is missing, converge the stack, and verify its guests."""
+    from agentvm.operations import up as lifecycle
+    from agentvm.operations import update
     from agentvm.project import Project, edit
-    from agentvm.workstation import lifecycle, updating
 
     if uplink is not None:
         edit.set_key(Project.find().stack(stack), ("host", "uplink"), uplink)
     deployment = open_deployment(stack)
     lifecycle.up(deployment, force=force, confirm_interruption=None if force or yes else confirm_interruption)
-    if updating.is_gateway_due(deployment):
-        updating.renew_gateway(deployment)
+    if update.is_gateway_due(deployment):
+        update.renew_gateway(deployment)
     if verify and deployment.stack.guests:
         report.verify(stack=deployment.files.name)
     for name in deployment.stack.guests:
@@ -48,13 +49,14 @@ def down(
     ] = False,
 ) -> None:
     """Destroy the stack's guests. The baked image stays, so the next `up` is quick."""
-    from agentvm.workstation import leaving, lifecycle
+    from agentvm.operations import uninstall
+    from agentvm.operations import up as lifecycle
 
     deployment = open_deployment(stack)
     if not everything:
         lifecycle.down(deployment, force=force)
         return
-    left = leaving.leave(deployment, force=force, confirm=lambda what: confirm_removal(what, force or yes))
+    left = uninstall.leave(deployment, force=force, confirm=lambda what: confirm_removal(what, force or yes))
     lines = [f"Removed {what}" for what in left.removed] or ["There was nothing to remove."]
     lines += ["", "These are left for you to remove:"] if left.remainders else []
     for remainder in left.remainders:
@@ -65,10 +67,10 @@ def down(
 @app.command()
 def prune(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Remove the cached images that nothing uses."""
-    from agentvm.workstation import locking
+    from agentvm.operations import lock
 
     deployment = open_deployment(stack)
-    with locking.exclusive(deployment):
+    with lock.exclusive(deployment):
         removed = deployment.host.images.prune(deployment.stack)
     if as_json:
         print_json({"removed": removed})
@@ -79,6 +81,6 @@ def prune(stack: StackOption = None, as_json: JsonOption = False) -> None:
 @app.command()
 def setup(stack: StackOption = None) -> None:
     """Install the Pulumi CLI and the system packages, and do no more."""
-    from agentvm.workstation import setup
+    from agentvm.operations import setup
 
     setup.prepare(open_deployment(stack).host)

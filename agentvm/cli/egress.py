@@ -42,7 +42,7 @@ def allow(
     as_json: JsonOption = False,
 ) -> None:
     """Change a guest's list, in the stack file and live."""
-    from agentvm.workstation import allowing
+    from agentvm.operations import allow as allowing
 
     deployment = open_deployment(stack)
     guest = deployment.machine(guest).name
@@ -87,7 +87,7 @@ def egress(
 ) -> None:
     """Allow a guest every public name for a time. All is still logged."""
     from agentvm.guest import clock
-    from agentvm.workstation import locking
+    from agentvm.operations import lock
 
     deployment = open_deployment(stack)
     gateway, guest = deployment.ask_gateway(), deployment.machine(guest).name
@@ -96,7 +96,7 @@ def egress(
     if (mode is Egress.INTERNET) != bool(duration):
         raise InputError("`internet` needs --for, and `allowlist` takes none", "write `internet --for 30m`")
     seconds = parse_duration(duration) if duration else 0
-    locking.require_filtered(deployment, deployment.machine(guest))
+    lock.require_filtered(deployment, deployment.machine(guest))
     clock.correct(deployment)
     gateway.loosen(guest, seconds)
     print(f"{guest} may reach every public name for {duration}." if duration else f"{guest} has only its list.")

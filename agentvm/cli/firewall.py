@@ -54,8 +54,8 @@ def explain(
     """Say what becomes of a connection, and which line decides: for a stack's guest, or for files. Offline."""
     from agentvm.cli import firewall_input as given
     from agentvm.cli import firewall_output as output
-    from agentvm.policy import question
-    from agentvm.policy.compiler import compile_firewall, evaluate
+    from agentvm.policy import explain as question
+    from agentvm.policy.evaluator import compile_firewall, evaluate
 
     if any((cluster, guest_file, net0 is not None, nic, packets)):
         if guest or udp or inbound:
@@ -132,7 +132,7 @@ def diff(
 ) -> None:
     """Say what reach each guest has gained or lost since a revision. Needs no host and no secret."""
     from agentvm.cli import firewall_output as output
-    from agentvm.policy.changes import changes
+    from agentvm.policy.diff import changes
     from agentvm.project import Project, history
 
     if markdown and as_json:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from agentvm.cli import typed
 from agentvm.errors import InputError
 from agentvm.policy import Ranges, rendering
-from agentvm.policy.compiler import FILTERED_NIC, Packet, read_packet
+from agentvm.policy.evaluator import FILTERED_NIC, Packet, read_packet
 from agentvm.policy.proof.networks import Network
 from agentvm.policy.ranges import local_ranges
 from agentvm.project import Project, forges
@@ -47,10 +47,10 @@ def audit_live(
     stack_name: str | None, endpoint: str | None, node: str | None, ca_file: Path | None, local: list[Network]
 ) -> "NodeAudit":
     """The node at the endpoint, else the stack's."""
+    from agentvm.engine.cli import TOKEN_VARIABLE
     from agentvm.hosts.proxmox import ProxmoxHost, ca, destinations
     from agentvm.hosts.proxmox.api import Api
     from agentvm.hosts.proxmox.audit import audit_node
-    from agentvm.project.engine import TOKEN_VARIABLE
 
     if endpoint:
         if not (token := os.environ.get(TOKEN_VARIABLE)):

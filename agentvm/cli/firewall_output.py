@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from agentvm.policy.changes import Change
-from agentvm.policy.compiler import Decision, Line, Packet
+from agentvm.policy.diff import Change
+from agentvm.policy.evaluator import Decision, Line, Packet
+from agentvm.policy.explain import Hop, deciding
 from agentvm.policy.proof import Finding, Report
-from agentvm.policy.question import Hop, deciding
 from agentvm.text import printable
 
 if TYPE_CHECKING:

@@ -12,15 +12,16 @@ from cryptography.x509 import Certificate
 
 from agentvm import files
 from agentvm.cli import dialogue, typed
+from agentvm.engine import secrets
+from agentvm.engine.cli import TOKEN_VARIABLE, Engine, find_pulumi
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.hosts.proxmox import ca, destinations, discover, privileges, tls
 from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
 from agentvm.hosts.proxmox.datacenter import Datacenter
-from agentvm.project import Project, StackFiles, passphrase, scaffold
-from agentvm.project.engine import TOKEN_VARIABLE, Engine, find_pulumi
+from agentvm.operations import setup
+from agentvm.project import Project, StackFiles, scaffold
 from agentvm.spec import ProxmoxHostSpec, Stack, parse_stack, read_settings
 from agentvm.text import printable
-from agentvm.workstation import setup
 
 _WHERE_TO_LOOK = "`pvenode cert info` on the node shows it, for pveproxy-ssl.pem if there is one, else for pve-ssl.pem"
 
@@ -42,7 +43,7 @@ def run(stack: StackFiles, options: Options) -> None:
     siblings = _siblings(stack.project)
     given = os.environ.get(TOKEN_VARIABLE)
     if not given:
-        passphrase.refuse_empty(stack)  # Now, before a token that Proxmox shows only once has been typed.
+        secrets.refuse_empty(stack)  # Now, before a token that Proxmox shows only once has been typed.
         _say("For a token with no more rights than agentvm needs, run these as root on the node:\n")
         _say("\n".join(privileges.token_commands()) + "\n")
     endpoint = dialogue.endpoint(options.endpoint)

@@ -22,7 +22,8 @@ def harden(
     as_json: JsonOption = False,
 ) -> None:
     """Add the guardrails and the sandbox to your own Claude Code settings."""
-    from agentvm.workstation import guardrail_findings, hardening, profile
+    from agentvm.guardrails import doctor, profile
+    from agentvm.guardrails import harden as hardening
 
     if managed:
         if undo:
@@ -39,7 +40,7 @@ def harden(
     if asks and not typer.confirm("Make this change?", err=True):
         raise FailedError("nothing was changed", "run it again to be asked again")
     backup = None if dry_run else hardening.apply(plan)
-    findings = [] if undo or dry_run else [found for found in guardrail_findings.diagnose() if found.result != "ok"]
+    findings = [] if undo or dry_run else [found for found in doctor.diagnose() if found.result != "ok"]
     if as_json:
         outcome = {"path": str(plan.path), "changed": differs and not dry_run, "backup": backup and str(backup)}
         print_json(outcome | {"diff": plan.diff, "findings": [dataclasses.asdict(found) for found in findings]})

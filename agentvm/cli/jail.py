@@ -12,7 +12,7 @@ from agentvm.errors import FailedError, InputError
 from agentvm.text import escaped
 
 if TYPE_CHECKING:
-    from agentvm.workstation.jail.check import Check
+    from agentvm.guardrails.jail.check import Check
 
 app = typer.Typer()
 
@@ -38,8 +38,8 @@ def jail(
     if as_json and not check:
         raise InputError("--json goes with --check", "put Claude Code's own options after `--`")
 
-    from agentvm.workstation.jail import launch, plan, programs
-    from agentvm.workstation.jail.check import prove
+    from agentvm.guardrails.jail import launch, plan, programs
+    from agentvm.guardrails.jail.check import prove
 
     directory, variables = Path.cwd(), own_variables(env or [])
     readable = [path.absolute() for path in read or []]
@@ -66,7 +66,7 @@ def _point_out(new: list[Path]) -> None:
 
 
 def _mind_abstract_sockets(allowed: bool) -> None:
-    from agentvm.workstation.jail import kernel
+    from agentvm.guardrails.jail import kernel
 
     if allowed or kernel.closes_abstract_sockets():
         return

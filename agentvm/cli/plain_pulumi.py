@@ -32,7 +32,7 @@ def function_for(stack: "StackFiles") -> str:
 
 
 def run(stack_files: list[Path], arguments: list[str]) -> int:
-    from agentvm.project.pulumi_cli import require_pulumi
+    from agentvm.engine.binary import require_pulumi
 
     words = [word for before, word in zip(["", *arguments], arguments, strict=False) if _is_word(before, word)]
     if (words or [""])[0] in _WITHOUT_A_STACK or not (stack := _stack_meant(stack_files, arguments)):
@@ -42,9 +42,10 @@ def run(stack_files: list[Path], arguments: list[str]) -> int:
 
 
 def _run_for(stack: "StackFiles", words: list[str], arguments: list[str]) -> int:
-    from agentvm.project import binding, passphrase, program, recovery
-    from agentvm.project.engine import Engine
-    from agentvm.project.pulumi_cli import require_pulumi
+    from agentvm.engine import binding, recovery, secrets
+    from agentvm.engine.binary import require_pulumi
+    from agentvm.engine.cli import Engine
+    from agentvm.project import program
 
     if words[0] in _WITHOUT_A_HOST:  # The stack's file need not be valid: `pulumi config` may be about to mend it.
         engine = Engine(stack)
@@ -52,13 +53,15 @@ def _run_for(stack: "StackFiles", words: list[str], arguments: list[str]) -> int
         from agentvm.guest.deployment import Deployment
 
         engine = (deployment := Deployment(stack, stack.load())).engine()
-        recovery.require_state(stack, deployment.host.machines_in_use)  # `destroy` would run no step, and succeed.
+        recovery.require_state(
+            stack, deployment.host.installation.machines_in_use
+        )  # `destroy` would run no step, and succeed.
     if words[:2] == ["stack", "import"] and (elsewhere := binding.in_named_backend(stack)):
         # The stack follows its state there, once it has left the old backend.
         engine = Engine(stack, moving_to=elsewhere)
         engine.select()
     if words[0] == "config" and any(word.partition("=")[0] == "--secret" for word in arguments):
-        passphrase.refuse_empty(stack)
+        secrets.refuse_empty(stack)
     if words[:2] in (["stack", "rm"], ["stack", "remove"]):
         arguments = [*arguments, "--preserve-config"]  # The stack's file is what the user wrote.
     variables = engine.environment()

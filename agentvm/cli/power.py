@@ -18,7 +18,7 @@ app = typer.Typer()
 @app.command()
 def start(guest: GuestsArgument = None, stack: StackOption = None) -> None:
     """Confirm the firewall, start the gateway and then the guests, and name the runs that can be resumed."""
-    from agentvm.workstation import power
+    from agentvm.operations import power
 
     deployment = open_deployment(stack)
     running: list[str] = []
@@ -36,17 +36,17 @@ def stop(
     force: Annotated[bool, typer.Option("--force", "--yes", "-y", help="Stop even if that interrupts a run.")] = False,
 ) -> None:
     """Shut guests down. They keep their disks. The gateway stops with the last of them."""
-    from agentvm.workstation import power
+    from agentvm.operations import power
 
     deployment = open_deployment(stack)
     power.stop(deployment, deployment.machines(guest), None if force else confirm_interruption)
 
 
 def _collect_runs(deployment: "Deployment", guests: list[str]) -> None:
-    from agentvm.guest.runs.record import Outcome
-    from agentvm.workstation import watching
+    from agentvm.work.runs import follow
+    from agentvm.work.runs.record import Outcome
 
-    news = watching.collect(deployment, guests)
+    news = follow.collect(deployment, guests)
     for record in news.collected:
         if record.outcome is Outcome.INTERRUPTED:
             again = f"agentvm run --stack {deployment.files.name} --resume {record.id}"

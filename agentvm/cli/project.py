@@ -75,9 +75,9 @@ def rebind(
     stack: StackOption = None,
 ) -> None:
     """Bring Pulumi's state back to its stack, or move it. No machine is touched."""
+    from agentvm.operations import rebind as rebinding
     from agentvm.project import Project
     from agentvm.text import printable
-    from agentvm.workstation import rebinding
 
     done = rebinding.rebind(Project.find().stack(stack), backend=backend, take_passphrase=passphrase, back_to=back_to)
     print(printable("\n".join(done)) or "The stack has its state, so nothing was changed.")

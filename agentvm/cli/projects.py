@@ -33,7 +33,7 @@ def approve(undo: Annotated[bool, typer.Option("--undo", help="Take the approval
 def projects(as_json: JsonOption = False) -> None:
     """List this computer's projects, deleted ones too, with their state directories."""
     from agentvm.cli.tables import print_table
-    from agentvm.workstation.projects import listed
+    from agentvm.operations.projects import listed
 
     if as_json:
         print_json({"projects": list(map(dataclasses.asdict, listed()))})
@@ -59,7 +59,8 @@ def adopt(
     ] = None,
 ) -> None:
     """Take another project's keys, state and machines over, and approve this one. No machine is restarted."""
-    from agentvm.project import Project, adoption
+    from agentvm.operations import adopt as adoption
+    from agentvm.project import Project
 
     entry = adoption.adopt(Project.locate().root.resolve(), other)
     print(printable(f"{entry.root} now has the keys, state and machines in {entry.state}."))
@@ -68,7 +69,8 @@ def adopt(
 @app.command()
 def separate() -> None:
     """Make a copy of a project into a new one, with no keys, state or machines yet."""
-    from agentvm.project import Project, adoption
+    from agentvm.operations import adopt as adoption
+    from agentvm.project import Project
 
     entry = adoption.separate(Project.locate().root.resolve())
     following = "agentvm up" if entry.approved else "read its program and its stacks, then agentvm approve"

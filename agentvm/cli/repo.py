@@ -9,7 +9,7 @@ from agentvm.cli.options import GuestOption, JsonOption, StackOption, open_deplo
 from agentvm.errors import AgentvmError, FailedError
 
 if TYPE_CHECKING:
-    from agentvm.guest.deploy_keys.record import DeployKey
+    from agentvm.work.deploy_keys.record import DeployKey
 
 app = typer.Typer()
 group = typer.Typer(help="Deploy keys, with which a guest fetches from a forge by itself.", no_args_is_help=True)
@@ -29,18 +29,18 @@ def add(
 ) -> None:
     """Make a deploy key for one repository in the guest, and clone with it. It is safe to repeat."""
     from agentvm import progress
-    from agentvm.guest.deploy_keys import forge, granting, keyring
-    from agentvm.guest.ssh import DEV
+    from agentvm.guest.ssh.connection import DEV
+    from agentvm.operations import lock
     from agentvm.spec.work import RepoUrl
-    from agentvm.workstation import locking
+    from agentvm.work.deploy_keys import forge, grant, keyring
 
     url = read_option("URL", RepoUrl.parse, typed)
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
     if register:
         forge.require_gh(url)
-    locking.require_filtered(deployment, machine)
-    key = granting.grant(deployment, machine, url, name)
+    lock.require_filtered(deployment, machine)
+    key = grant.grant(deployment, machine, url, name)
     if register:
         forge.register(key, f"agentvm {machine.name}.{deployment.files.name}.{deployment.files.project.root.name}")
     transport = deployment.connect(machine, DEV)
@@ -63,12 +63,12 @@ def remove(
     which: KeyArgument, guest: GuestOption = None, stack: StackOption = None, as_json: JsonOption = False
 ) -> None:
     """Delete a deploy key from the guest, and say where to revoke it. The clone stays."""
-    from agentvm.guest.deploy_keys import forge, granting, lost
+    from agentvm.work.deploy_keys import forge, grant, lost
 
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
     # Said before the guest is called: revoking matters most when it does not answer.
-    keys = granting.withdraw(deployment.files, machine.name, which)
+    keys = grant.withdraw(deployment.files, machine.name, which)
     if as_json:
         print_json({"keys": [_described(machine.name, key) for key in keys]})
     else:
@@ -91,7 +91,7 @@ def list_keys(
 ) -> None:
     """Show the deploy keys in use, and those still to be revoked. No guest is called."""
     from agentvm.cli.tables import print_table
-    from agentvm.guest.deploy_keys import forge, record
+    from agentvm.work.deploy_keys import forge, record
 
     deployment = open_deployment(stack)
     recorded = record.guests(deployment.files)
@@ -116,14 +116,14 @@ def list_keys(
 @group.command()
 def forget(which: KeyArgument, stack: StackOption = None) -> None:
     """Stop listing a key that you have revoked at the forge."""
-    from agentvm.guest.deploy_keys import granting
+    from agentvm.work.deploy_keys import grant
 
-    for key in granting.strike_off(open_deployment(stack).files, which):
+    for key in grant.strike_off(open_deployment(stack).files, which):
         print(f"Forgot {key.fingerprint}, of {key.repository.identity}.")
 
 
 def _described(guest: str, key: "DeployKey") -> dict[str, object]:
-    from agentvm.guest.deploy_keys import forge
+    from agentvm.work.deploy_keys import forge
 
     return {
         "guest": guest,

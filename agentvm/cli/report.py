@@ -13,7 +13,7 @@ from agentvm.errors import FailedError, InputError, UnreachableError
 from agentvm.text import printable
 
 if TYPE_CHECKING:
-    from agentvm.hosts import Finding
+    from agentvm.finding import Finding
 
 app = typer.Typer()
 
@@ -46,9 +46,9 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
         print_table(("", "", ""), notes)
     for moved in [machine for machine in machines if machine.state in ("migrated", "untagged")]:
         # This raises, with the fix: `up` is not it.
-        deployment.host.power(
+        deployment.vm(
             deployment.require_gateway() if moved is status.gateway else deployment.machine(moved.name)
-        )
+        ).power()
     if status.no_evidence:
         raise status.no_evidence
     if any(machine.drift for machine in machines):
@@ -59,9 +59,11 @@ def status(guest: GuestsArgument = None, stack: StackOption = None, as_json: Jso
 @app.command()
 def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Check the workstation and the host. Changes nothing."""
-    from agentvm.hosts import Finding
+    from agentvm.finding import Finding
+    from agentvm.guardrails import doctor as guardrail_findings
+    from agentvm.operations import doctor as forge_lists
+    from agentvm.operations import projects, rebind, setup, update
     from agentvm.project import Project
-    from agentvm.workstation import forge_lists, guardrail_findings, projects, rebinding, setup, updating
 
     try:
         Project.find()
@@ -73,7 +75,7 @@ def doctor(stack: StackOption = None, as_json: JsonOption = False) -> None:
         deployment = open_deployment(stack)
         findings = [*setup.diagnose(deployment.host), *deployment.host.diagnose(deployment.stack)]
         if not any(finding.result == "problem" for finding in findings):  # The host may be unable to say.
-            findings += [*updating.diagnose(deployment), *rebinding.diagnose(deployment)]
+            findings += [*update.diagnose(deployment), *rebind.diagnose(deployment)]
         findings += forge_lists.diagnose(deployment.files.project)
     findings += [*projects.diagnose(), *guardrail_findings.diagnose()]
     if as_json:

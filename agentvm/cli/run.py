@@ -17,7 +17,7 @@ from agentvm.errors import InputError
 if TYPE_CHECKING:
     from agentvm.guest.deployment import Deployment
     from agentvm.spec import Machine
-    from agentvm.workstation.orders import Order
+    from agentvm.work.runs.request import PlannedJob
 
 app = typer.Typer()
 
@@ -50,7 +50,7 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run Claude Code unattended on a repository, and pull the result."""
-    from agentvm.workstation import queuing
+    from agentvm.operations import run as queuing
 
     deployment = open_deployment(stack)
     if resume and (each or fresh or dirty or in_guest):
@@ -70,7 +70,7 @@ def run(
     if in_guest and not any(order.source.url for order in orders):
         raise InputError("--in-guest: a guest cannot clone a path of yours", "leave it out, or give a URL")
     earlier = orders[0].resumes
-    manner = queuing.Manner(
+    manner = queuing.RunOptions(
         variables=own_variables(env or []) if env or not earlier else _passed_again(earlier.passed),
         dirty=dirty,
         send=send or (),
@@ -112,12 +112,13 @@ def _piped_prompt() -> str:
 
 def _orders(
     deployment: "Deployment", options: dict[str, str | None], each: Path | None, resume: str | None
-) -> "list[Order]":
-    from agentvm.guest.runs.claude import CARRY_ON
-    from agentvm.guest.runs.record import Records
+) -> "list[PlannedJob]":
     from agentvm.spec import jobs
     from agentvm.spec.document import MAX_FILE_BYTES
-    from agentvm.workstation import orders, watching
+    from agentvm.work.runs import follow
+    from agentvm.work.runs import request as orders
+    from agentvm.work.runs.claude import CARRY_ON
+    from agentvm.work.runs.record import Records
 
     if each and options["prompt"]:
         raise InputError(
@@ -127,7 +128,7 @@ def _orders(
     wish = jobs.read_options(options | ({"prompt": options["prompt"] or CARRY_ON} if each or resume else {}))
     if resume:
         records = Records(deployment.files)
-        watching.collect(deployment, [records.find(resume).guest])
+        follow.collect(deployment, [records.find(resume).guest])
         return [orders.resuming(deployment, records.find(resume), wish)]
     if not each:
         return [orders.one(deployment, wish)]
@@ -142,7 +143,7 @@ def _orders(
 
 
 def _refresh(deployment: "Deployment", force: bool, delete_newer: bool, machines: "Sequence[Machine]") -> None:
-    from agentvm.workstation import fresh
+    from agentvm.operations import fresh
 
     fresh.refresh(deployment, machines, lambda newer: consent.confirm_deletion(newer, delete_newer), force=force)
 

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from agentvm.cli.code import print_summary, review_advice
 from agentvm.cli.tables import print_table
-from agentvm.guest.runs.events import Event, one_line
-from agentvm.guest.runs.record import Contact, Outcome, Record, Records
 from agentvm.spec.work import format_duration
 from agentvm.text import printable
+from agentvm.work.runs.events import Event, one_line
+from agentvm.work.runs.record import Contact, Outcome, Record, Records
 
 _FINAL = (Outcome.DONE, Outcome.NO_CHANGES, Outcome.NOT_FETCHED, Outcome.LOST)
 

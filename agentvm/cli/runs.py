@@ -11,8 +11,8 @@ from agentvm.errors import FailedError, InputError, UnreachableError
 
 if TYPE_CHECKING:
     from agentvm.guest.deployment import Deployment
-    from agentvm.guest.runs.record import Record
-    from agentvm.workstation.watching import News
+    from agentvm.work.runs.follow import News
+    from agentvm.work.runs.record import Record
 
 app = typer.Typer()
 runs = typer.Typer(rich_markup_mode=None)
@@ -36,11 +36,11 @@ def list_runs(
     if context.invoked_subcommand:
         return
     from agentvm.cli import run_output
-    from agentvm.guest.runs.record import Records
-    from agentvm.workstation import watching
+    from agentvm.work.runs import follow
+    from agentvm.work.runs.record import Records
 
     deployment = open_deployment(stack)
-    news = watching.collect(deployment)
+    news = follow.collect(deployment)
     known = Records(deployment.files).all()
     states = {record.id: _state(record, news) for record in known}
     if as_json:
@@ -57,13 +57,13 @@ def list_runs(
 def show(run: RunArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Print a run's record."""
     from agentvm.cli import run_output
-    from agentvm.guest.runs.record import Records
-    from agentvm.workstation import watching
+    from agentvm.work.runs import follow
+    from agentvm.work.runs.record import Records
 
     deployment = open_deployment(stack)
     records = Records(deployment.files)
     record = records.find(run)
-    news = watching.News() if record.outcome else watching.collect(deployment, [record.guest])
+    news = follow.News() if record.outcome else follow.collect(deployment, [record.guest])
     record = records.load(record.id)
     if as_json:
         transcript = records.transcript(record.id)
@@ -78,7 +78,7 @@ def show(run: RunArgument = None, stack: StackOption = None, as_json: JsonOption
 @runs.command()
 def attach(ids: RunsArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Follow runs from their start, and collect them."""
-    from agentvm.guest.runs.record import Records
+    from agentvm.work.runs.record import Records
 
     deployment = open_deployment(stack)
     records = Records(deployment.files)
@@ -94,16 +94,16 @@ def stop(
 ) -> None:
     """End runs early, and collect their work. They can be resumed."""
     from agentvm.cli import run_output
-    from agentvm.guest.runs.record import Records
-    from agentvm.workstation import watching
+    from agentvm.work.runs import follow
+    from agentvm.work.runs.record import Records
 
     deployment = open_deployment(stack)
     records = Records(deployment.files)
     chosen = sorted([records.find(run) for run in ids or ()] or records.open(), key=lambda record: record.submitted)
     if not ids and not everything and chosen[1:]:
         raise InputError("several runs have not ended", f"add --all, or name some of {', '.join(r.id for r in chosen)}")
-    watching.stop(deployment, [record for record in chosen if not record.outcome])
-    ended = [record for record, line in watching.follow(deployment, chosen) if line is None]
+    follow.stop(deployment, [record for record in chosen if not record.outcome])
+    ended = [record for record, line in follow.follow(deployment, chosen) if line is None]
     if as_json:
         print_json({"runs": [as_dict(record, str(record.outcome)) for record in ended]})
     elif not ended:
@@ -116,12 +116,12 @@ def stop(
 def see_out(deployment: "Deployment", records: "Sequence[Record]", as_json: bool) -> None:
     """Exits with 0 only if every run finished and brought work back."""
     from agentvm.cli import run_output
-    from agentvm.guest.runs.record import Outcome
-    from agentvm.workstation import watching
+    from agentvm.work.runs import follow
+    from agentvm.work.runs.record import Outcome
 
     ended: list[Record] = []
     try:
-        for record, line in watching.follow(deployment, records):
+        for record, line in follow.follow(deployment, records):
             if line is not None:
                 progress.say(record.id + line if records[1:] else line)
                 continue

@@ -22,7 +22,7 @@ def salvage(
     as_json: JsonOption = False,
 ) -> None:
     """Bring all of a guest's unfetched work into one tar archive here."""
-    from agentvm.workstation import salvaging
+    from agentvm.operations import salvage as salvaging
 
     deployment = open_deployment(stack)
     guests = salvaging.guests_to_salvage(deployment, guest)

@@ -20,8 +20,8 @@ def value(what: str, kind: Any, text: str) -> Any:
 
 def token(kept: str | None = None) -> str:
     """From a prompt, or from standard input. `kept` stands where nothing is typed."""
+    from agentvm.engine.cli import TOKEN_VARIABLE
     from agentvm.hosts.proxmox import privileges
-    from agentvm.project.engine import TOKEN_VARIABLE
 
     if sys.stdin.isatty():
         question = "API token (not shown" + ("; Enter keeps the stored one)" if kept else ")")

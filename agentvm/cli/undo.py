@@ -20,8 +20,8 @@ from agentvm.errors import InputError
 
 if TYPE_CHECKING:
     from agentvm.guest.deployment import Deployment
+    from agentvm.operations.snapshots import Snapshot
     from agentvm.spec import Machine
-    from agentvm.workstation.undo import Snapshot
 
 app = typer.Typer()
 
@@ -39,11 +39,12 @@ def snapshot(
     as_json: JsonOption = False,
 ) -> None:
     """Take a snapshot of a guest's disk, which stays until you delete it. Default name: snap-<time>."""
-    from agentvm.workstation import locking, undo
+    from agentvm.operations import lock
+    from agentvm.operations import snapshots as undo
 
     deployment = open_deployment(stack)
     machine, name = _sorted_out(deployment, words or [], guest)
-    with locking.exclusive(deployment):
+    with lock.exclusive(deployment):
         if not delete:
             name, at_rest = undo.take(deployment, machine, name)
             report, sentence = {"name": name, "frozen": at_rest}, f"Took the snapshot {name} of {machine.name}."
@@ -63,10 +64,10 @@ def snapshots(guest: GuestsArgument = None, stack: StackOption = None, as_json: 
     """List snapshots, oldest first."""
     from agentvm.cli.tables import print_table
     from agentvm.hosts import Power
-    from agentvm.workstation import undo
+    from agentvm.operations import snapshots as undo
 
     deployment = open_deployment(stack)
-    made = [each for each in deployment.machines(guest) if guest or deployment.host.power(each) is not Power.ABSENT]
+    made = [each for each in deployment.machines(guest) if guest or deployment.vm(each).power() is not Power.ABSENT]
     found = [snapshot for machine in made for snapshot in undo.snapshots(deployment, machine)]
     if as_json:
         print_json({"snapshots": [snapshot.model_dump(mode="json") for snapshot in found]})
@@ -87,18 +88,19 @@ def rollback(
     stack: StackOption = None,
 ) -> None:
     """Put a guest's disk back to a snapshot, by default the newest, and wait for SSH."""
-    from agentvm.guest import deploy_keys
-    from agentvm.workstation import locking, losing, undo
+    from agentvm.operations import discard, lock
+    from agentvm.operations import snapshots as undo
+    from agentvm.work import deploy_keys
 
     deployment = open_deployment(stack)
     machine, name = _sorted_out(deployment, words or [], guest)
-    with locking.exclusive(deployment):
+    with lock.exclusive(deployment):
         target = undo.find(deployment, machine, name)
         if name is None:
             progress.say(f"{machine.name}'s newest snapshot is {target.name}, of {_when(target)}.")
         newer = undo.review(deployment, machine, target.name)
         if not force:
-            losing.review_rollback(deployment, target.name, {machine: newer})
+            discard.review_rollback(deployment, target.name, {machine: newer})
         undo.roll_back(
             deployment,
             machine,
@@ -113,7 +115,7 @@ def rollback(
 @app.command()
 def rebuild(guest: GuestArgument = None, force: ForceOption = False, stack: StackOption = None) -> None:
     """Replace one guest with a new one from today's template. Its snapshots go with it."""
-    from agentvm.workstation import rebuilding
+    from agentvm.operations import rebuild as rebuilding
 
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
@@ -131,7 +133,7 @@ def _sorted_out(deployment: "Deployment", words: list[str], guest: str | None) -
         raise InputError(f"{' '.join(words)[:100]!r} is not one guest and one snapshot", fix)
     if guests and not guest:
         machine = deployment.machine(guests[0])
-        return machine, machine.name if machine.name in deployment.host.snapshots(machine) else None
+        return machine, machine.name if machine.name in deployment.vm(machine).snapshots.times() else None
     if not guest and len(deployment.stack.guests) > 1:
         raise InputError("the stack has several guests", fix)
     return deployment.machine(guest), words[0] if words else None

@@ -11,8 +11,8 @@ from agentvm.errors import InputError
 from agentvm.text import printable
 
 if TYPE_CHECKING:
+    from agentvm.operations.update import Plan
     from agentvm.project.edit import Edit
-    from agentvm.workstation.updating import Plan
 
 app = typer.Typer()
 
@@ -30,7 +30,7 @@ def update(
 ) -> None:
     """Bake a patched template with a newer image, Claude Code and Node. No guest is touched."""
     from agentvm.guest.status import is_outdated
-    from agentvm.workstation import updating
+    from agentvm.operations import update as updating
 
     if as_json and not dry_run:
         raise InputError("--json: a bake shows Pulumi's own display", "add --dry-run")
@@ -78,7 +78,7 @@ def trust(
 
 
 def _news(plan: "Plan") -> list[str]:
-    from agentvm.workstation.updating import days_ago
+    from agentvm.operations.update import days_ago
 
     lines = [f"{each.what}: {each.old or 'not pinned'} -> {each.new}" for each in plan.releases]
     lines = lines or ["No newer version is published."]

@@ -6,12 +6,12 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from agentvm import progress
+from agentvm.engine import binding
+from agentvm.engine.resources import steps_of_kind
 from agentvm.errors import AgentvmError
 from agentvm.guest.configure import Settings
-from agentvm.project import StackFiles, binding
+from agentvm.project import StackFiles
 from agentvm.spec import Machine
-
-_STEPS = ("agentvm:Configure", "agentvm:ConfigureGateway")
 
 
 class Applied(BaseModel):
@@ -23,8 +23,8 @@ def by_machine(stack: StackFiles) -> dict[str, Applied]:
     """Empty on a computer that lacks the state."""
     try:
         state = (bound := stack.used and binding.existing(stack)) and bound.location(stack).read()
-        steps = [step for step in (state.resources if state else ()) if step["type"].endswith(_STEPS)]
-        return {each.machine.name: each for each in (Applied.model_validate(step["inputs"]) for step in steps)}
+        steps = steps_of_kind(state.resources if state else (), "Configure", "ConfigureGateway")
+        return {each.machine.name: each for each in (Applied.model_validate(step.inputs) for step in steps)}
     except (AgentvmError, ValidationError) as error:
         cause = error.cause if isinstance(error, AgentvmError) else "Pulumi's state is from a newer agentvm"
         progress.say(f"warning: edits that wait for `up` may not be shown: {cause}")

@@ -8,7 +8,7 @@ from agentvm import progress
 from agentvm.errors import InputError
 from agentvm.guest import boot, evidence, payload
 from agentvm.guest.seed import make_seed
-from agentvm.guest.ssh import ADMIN, Ssh
+from agentvm.guest.ssh.connection import ADMIN, Ssh
 from agentvm.hosts import Host
 from agentvm.policy import Ruleset, fw
 from agentvm.project import Project, StackFiles, node, patches, pins
@@ -77,7 +77,7 @@ def bake(
         boot.confirm(host, machine, fw.render(rules))
         if host.witness:
             host.witness.mark(machine, rules)
-        host.start(machine)
+        host.vm(machine).start()
         try:
             ssh.wait()
             evidence.require_of_builder(host, machine, ssh)  # Before it runs anything that it downloads.
@@ -85,7 +85,7 @@ def bake(
             payload.deliver(ssh, bake_payload(recipe, dns), "bake.sh", log, timeout=TIMEOUT)
         finally:
             ssh.close()
-        host.stop(machine, graceful=True)
+        host.vm(machine).stop(graceful=True)
         return host.images.keep(machine, recipe)
 
 

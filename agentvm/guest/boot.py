@@ -15,7 +15,7 @@ class WrongFirewallError(FailedError):
 
 
 def firewall_faults(host: Host, machine: Machine, wanted: str) -> list[str]:
-    return faults_of(host.read_firewall(machine), wanted)
+    return faults_of(host.vm(machine).read_firewall(), wanted)
 
 
 def faults_of(found: Readback, wanted: str) -> list[str]:
@@ -34,20 +34,21 @@ def confirm_and_start(
     stack: StackFiles, host: Host, machine: Machine, wanted: str, *, turn: Callable[[], object] | None = None
 ) -> None:
     """`turn` returns once it may start. Machines that wait for each other thus gather their evidence together."""
-    power = host.power(machine)
+    vm = host.vm(machine)
+    power = vm.power()
     if power is Power.ABSENT:
         raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
-    if power is Power.STOPPED:
+    if power is Power.STOPPED and vm.config:
         # First, so that the evidence is fresh at the start. A backup in stop mode ends by starting the guest itself.
-        host.await_unlock(machine)
-        power = host.power(machine)
+        vm.config.await_unlock()
+        power = vm.power()
     confirm(host, machine, wanted)
     unfiltered.require_evidence(stack, host)
     if power is Power.STOPPED:
         if turn:
             turn()
         confirm(host, machine, wanted)  # The wait can be long enough for somebody to change it.
-        host.start(machine)
+        vm.start()
 
 
 def summary(faults: list[str]) -> str:

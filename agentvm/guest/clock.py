@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from agentvm import progress
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.ssh import ADMIN, DEV, Ssh
+from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
+from agentvm.hosts import is_known_off
 from agentvm.spec import Machine
 from agentvm.text import printable, tail
 
@@ -22,7 +23,7 @@ def correct(deployment: Deployment, guests: Sequence[Machine] = ()) -> None:
     if deployment.gateway and _correct_gateway(deployment):
         # A run's hosts are picked from the gateway's log by its guest's clock, so the two have to move together.
         for other in deployment.machines():
-            if other not in guests and not deployment.host.is_known_off(other):
+            if other not in guests and not is_known_off(deployment.vm(other)):
                 try:
                     _correct_guest(deployment, other)
                 except AgentvmError as error:

@@ -10,9 +10,9 @@ from agentvm.guest import made, payload
 from agentvm.guest.bake import resolv_conf
 from agentvm.guest.guardrails import guardrail_files, with_parser
 from agentvm.guest.home import home_files
-from agentvm.guest.logins import login_files
 from agentvm.guest.sign_in import forget_sign_in
-from agentvm.guest.ssh import ADMIN, DEV, Ssh
+from agentvm.guest.ssh.authorized_keys import login_files
+from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
 from agentvm.hosts import Host
 from agentvm.policy.relays import OUTER_GROUP, Relays, gateway_files
 from agentvm.project import StackFiles
@@ -86,8 +86,6 @@ def configure(
     if seed_key or not ((roster := stack.roster()) and roster.is_shared):
         key = Identity(stack).host_key(machine.name)
         content |= _encoded({"host_key": key.private, "host_key.pub": f"{key.public}\n"})
-    if seed_key and host.had_head_start(machine):
-        content["resumed"] = b""
     ssh = Ssh(stack, host, machine, ADMIN, purpose="configure", seed_key=seed_key)
     log = stack.new_log(f"configure-{machine.name}")
     ssh.close()  # One that an interrupted run left may be to the machine as it was before a restart.
@@ -95,7 +93,6 @@ def configure(
         ssh.wait()
         made.note_delivery(stack, machine.name)
         if seed_key:
-            host.keep_head_start(machine)
             forget_sign_in(stack, machine.name)
         payload.deliver(ssh, with_parser(content, ssh), "configure.sh", log, timeout=TIMEOUT)
     finally:

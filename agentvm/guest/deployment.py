@@ -3,14 +3,14 @@
 from functools import cached_property
 
 from agentvm import hosts, policy
+from agentvm.engine.cli import Engine
 from agentvm.errors import InputError
 from agentvm.guest import boot
 from agentvm.guest.gateway import Gateway
-from agentvm.guest.ssh import ADMIN, Ssh
+from agentvm.guest.ssh.connection import ADMIN, Ssh
 from agentvm.policy import fw, rendering
 from agentvm.policy.relays import Relays, plan_relays
 from agentvm.project import Project, StackFiles, forges
-from agentvm.project.engine import Engine
 from agentvm.spec import Machine, Stack, gateway_machine, guest_machine
 from agentvm.spec.consistency import refuse_holes
 
@@ -55,10 +55,10 @@ class Deployment:
 
     @cached_property
     def relays(self) -> Relays:
-        return plan_relays(self.situated, self.forges)
+        return plan_relays(self.with_host_ranges, self.forges)
 
     @cached_property
-    def situated(self) -> Stack:
+    def with_host_ranges(self) -> Stack:
         """The stack, with the addresses that the host knows to be the owner's counted as local."""
         for name, guest in self.stack.guests.items():
             refuse_holes(name, guest, self.host.own_addresses() if guest.holes else ())
@@ -70,8 +70,11 @@ class Deployment:
     def forges(self) -> policy.Ranges:
         return forges.load(self.files.project)
 
+    def vm(self, machine: Machine) -> hosts.Vm:
+        return self.host.vm(machine)
+
     def rules(self, machine: Machine) -> policy.Ruleset:
-        return rendering.rules_of(self.situated, machine.name, self.forges)
+        return rendering.rules_of(self.with_host_ranges, machine.name, self.forges)
 
     def firewall(self, machine: Machine) -> str:
         return fw.render(self.rules(machine))
@@ -79,7 +82,7 @@ class Deployment:
     def faults(self, machine: Machine) -> list[str]:
         """How the firewalls between a guest and the world differ from the declared ones."""
         faults = boot.firewall_faults(self.host, machine, self.firewall(machine))
-        if machine.gateway and self.host.power(machine.gateway) is not hosts.Power.ABSENT:
+        if machine.gateway and self.vm(machine.gateway).power() is not hosts.Power.ABSENT:
             faults += [f"gateway: {fault}" for fault in self.faults(machine.gateway) if fault not in faults]
         return faults
 
@@ -87,7 +90,7 @@ class Deployment:
         """Refuse a stack whose rendered firewalls or relays would break a promise."""
         from agentvm.policy import proof
 
-        proof.require_proof(self.situated, rendering.render(self.situated, self.forges))
+        proof.require_proof(self.with_host_ranges, rendering.render(self.with_host_ranges, self.forges))
 
     def breaches(self, machine: Machine) -> list[str]:
         """What gets through the firewalls between a guest and the world, as the host reads them back."""
@@ -96,7 +99,7 @@ class Deployment:
         return [
             str(breach)
             for each in filter(None, [machine, machine.gateway])
-            for breach in proof.firewall_breaches(self.situated, each, self.host.read_firewall(each).text)
+            for breach in proof.firewall_breaches(self.with_host_ranges, each, self.vm(each).read_firewall().text)
         ]
 
     def engine(self) -> Engine:

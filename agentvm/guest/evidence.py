@@ -11,10 +11,10 @@ from filelock import FileLock
 
 from agentvm import policy, progress
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
-from agentvm.guest import logins
-from agentvm.guest.probe import Order, run_probe
+from agentvm.guest.probe import Attempt, run_probe
 from agentvm.guest.seed import make_seed
-from agentvm.guest.ssh import ADMIN, BOOT_TIMEOUT, Ssh
+from agentvm.guest.ssh import authorized_keys
+from agentvm.guest.ssh.connection import ADMIN, BOOT_TIMEOUT, Ssh
 from agentvm.hosts import Host, Power
 from agentvm.hosts.witness import CONTROL, SENDER_IPV6, Keys, Witness, marked_address, sender_mac
 from agentvm.project import StackFiles
@@ -86,7 +86,7 @@ class _Visit:
 
     def look(self) -> Sighting | None:
         with self._lock:
-            if self._host.power(self._machine) is not Power.RUNNING or not (keys := self._keys()):
+            if self._host.vm(self._machine).power() is not Power.RUNNING or not (keys := self._keys()):
                 return None
             ssh = self._ssh(keys)
             ssh.open()
@@ -99,7 +99,7 @@ class _Visit:
                 self._mark()
             return self._reach(keys)
         progress.say("Making the witness, a small VM that sees whether the node applies its firewall.")
-        admitted = logins.authorized_keys(self._files)
+        admitted = authorized_keys.authorized_keys(self._files)
         seed = make_seed(self._machine, Identity(self._files).login_key().public, others=admitted)
         keys = Keys(seed.host_key, admitted)
         with self._witness.making(self._machine, self._stack, seed.iso, keys):
@@ -118,9 +118,9 @@ class _Visit:
 
     def _reach(self, keys: Keys) -> Ssh:
         ssh = self._ssh(keys)
-        if was_off := self._host.power(self._machine) is Power.STOPPED:
+        if was_off := self._host.vm(self._machine).power() is Power.STOPPED:
             ssh.close()
-            self._host.start(self._machine)
+            self._host.vm(self._machine).start()
         try:
             ssh.wait(BOOT_TIMEOUT if was_off else 2 * PATIENCE)
         except UnreachableError as error:
@@ -163,7 +163,7 @@ def look(witness: Witness, machine: Machine, ssh: Ssh) -> Sighting:
     return Sighting(*(frozenset(kind for each, kind in through if each == wanted) for wanted in (number, CONTROL)))
 
 
-def _frame(machine: Machine, number: int, kind: str) -> Order:
+def _frame(machine: Machine, number: int, kind: str) -> Attempt:
     """From the second NIC to the first, and to the machine's own address, so that nothing leaves the node."""
     own = SENDER_IPV6 if kind == "IPv6" else machine.address
     return {

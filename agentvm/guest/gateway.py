@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pydantic import BaseModel, ValidationError
 
 from agentvm.errors import UnreachableError
-from agentvm.guest.ssh import Ssh
+from agentvm.guest.ssh.connection import Ssh
 from agentvm.policy.relays import Relays, gateway_files, lists
 from agentvm.spec import names
 from agentvm.spec.values import BadValueError

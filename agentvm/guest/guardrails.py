@@ -7,7 +7,7 @@ from typing import Any
 from agentvm import data, guard
 from agentvm.guard import policy, rules
 from agentvm.guest import payload
-from agentvm.guest.ssh import Ssh
+from agentvm.guest.ssh.connection import Ssh
 from agentvm.project import pins
 
 MANAGED_FILE = f"{policy.MANAGED_DIRECTORIES['linux']}/managed-settings.json"

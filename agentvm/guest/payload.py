@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agentvm import data
 from agentvm.errors import FailedError
-from agentvm.guest.ssh import Ssh
+from agentvm.guest.ssh.connection import Ssh
 from agentvm.text import tail
 
 Payload = Mapping[str, bytes]

@@ -5,17 +5,17 @@ from typing import Any
 
 from agentvm import data
 from agentvm.errors import UnreachableError
-from agentvm.guest.ssh import Ssh
+from agentvm.guest.ssh.connection import Ssh
 from agentvm.text import tail
 
-Order = dict[str, Any]
+Attempt = dict[str, Any]
 
 
-def probe_command(verb: str, orders: list[Order]) -> list[str]:
+def probe_command(verb: str, orders: list[Attempt]) -> list[str]:
     return ["sudo", "python3", "-I", "-S", "-c", (data.CLOUD_INIT / "probe.py").read_text(), verb, json.dumps(orders)]
 
 
-def run_probe(ssh: Ssh, verb: str, orders: list[Order]) -> list[Any]:
+def run_probe(ssh: Ssh, verb: str, orders: list[Attempt]) -> list[Any]:
     result = ssh.run(probe_command(verb, orders))
     if result.returncode:
         raise UnreachableError(f"the probe did not run in {ssh.alias}: {tail(result.stderr)}", "run `agentvm status`")

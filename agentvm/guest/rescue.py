@@ -55,7 +55,7 @@ class _State(BaseModel):
 def execute(host: Host, machine: Machine, command: Sequence[str], stdin: bytes) -> Outcome:
     if len(stdin) > LIMIT:
         raise InputError(f"--rescue: takes at most {LIMIT >> 20} MiB of input", "send it in parts")
-    if (power := host.power(machine)) is not Power.RUNNING:
+    if (power := host.vm(machine).power()) is not Power.RUNNING:
         fix = "run `agentvm start`" if power is Power.STOPPED else "run `agentvm up`"
         raise UnreachableError(f"{machine.name} is {power}", fix)
     job = secrets.token_hex(8)
@@ -80,12 +80,12 @@ def execute(host: Host, machine: Machine, command: Sequence[str], stdin: bytes) 
 def _call(host: Host, machine: Machine, words: Sequence[str], timeout: float) -> _State:
     """One of the script's functions, to its end."""
     script = (data.CLOUD_INIT / "rescue" / "rescue.sh").read_text()
-    pid = _read(_Started, machine, host.agent_run(machine, _SHELL, f"{script}{shlex.join(words)}\n")).pid
+    pid = _read(_Started, machine, host.vm(machine).agent.run(_SHELL, f"{script}{shlex.join(words)}\n")).pid
     state = _State(exited=False)
 
     def has_ended() -> bool:
         nonlocal state
-        state = _read(_State, machine, host.agent_outcome(machine, pid))
+        state = _read(_State, machine, host.vm(machine).agent.outcome(pid))
         return state.exited
 
     if not eventually(has_ended, timeout=timeout, interval=0.2):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from agentvm import data, templates
-from agentvm.guest.ssh import ADMIN
+from agentvm.guest.ssh.connection import ADMIN
 from agentvm.project.keys import KeyPair
 from agentvm.spec import Machine
 

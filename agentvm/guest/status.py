@@ -15,7 +15,7 @@ from agentvm.guest.configure import Settings
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Report
 from agentvm.hosts import Power, Readback
-from agentvm.hosts.displaced import DisplacedError, Displacement
+from agentvm.hosts.vm import DisplacedError, Displacement
 from agentvm.spec import Machine, lasting_machines
 
 
@@ -65,7 +65,7 @@ def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
 
 def gateway_report(deployment: Deployment) -> Report | None:
     """None unless a gateway runs."""
-    running = deployment.gateway and deployment.host.power(deployment.gateway) is Power.RUNNING
+    running = deployment.gateway and deployment.vm(deployment.gateway).power() is Power.RUNNING
     return deployment.ask_gateway().report() if running else None
 
 
@@ -76,19 +76,19 @@ def exceptions(deployment: Deployment, guest: str, report: Report | None) -> lis
 def is_outdated(deployment: Deployment, machine: Machine) -> bool | None:
     """A VM with no record of its recipe is older than the records."""
     recipe = bake.pinned_recipe(deployment.files.project, deployment.stack.template, deployment.host)
-    if not recipe or deployment.host.power(machine) is Power.ABSENT:
+    if not recipe or deployment.vm(machine).power() is Power.ABSENT:
         return None
-    return deployment.host.image(machine) != recipe.digest
+    return deployment.vm(machine).image() != recipe.digest
 
 
 def _found(deployment: Deployment, machine: Machine) -> tuple[Power | Displacement, list[str], Readback]:
     """Return its state, how its boundary differs from the declared one, and what the host has for it."""
     try:
-        if (state := deployment.host.power(machine)) is Power.ABSENT:
+        if (state := deployment.vm(machine).power()) is Power.ABSENT:
             return state, [], Readback("")
     except DisplacedError as error:
         return error.state, [error.cause], Readback("")
-    found = deployment.host.read_firewall(machine)
+    found = deployment.vm(machine).read_firewall()
     return state, boot.faults_of(found, deployment.firewall(machine)), found
 
 

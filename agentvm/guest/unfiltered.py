@@ -6,7 +6,7 @@ from contextlib import suppress
 from agentvm import progress
 from agentvm.guest import evidence
 from agentvm.hosts import Host, Power
-from agentvm.hosts.displaced import DisplacedError
+from agentvm.hosts.vm import DisplacedError
 from agentvm.project import StackFiles
 from agentvm.spec import Machine, guest_machine
 
@@ -15,7 +15,7 @@ def find_and_cut(stack: StackFiles, host: Host) -> list[str]:
     """Returns the guests that it cut. Where all is well it writes nothing, and waits for nothing."""
     if not (guests := _running(stack, host)):
         return []
-    cut = _cut(host, {guest: why for guest in guests if (why := host.why_unfiltered(guest))})
+    cut = _cut(host, {guest: why for guest in guests if (why := host.vm(guest).why_unfiltered())})
     if others := [guest for guest in guests if guest.name not in cut]:
         sighting = evidence.last_marker(stack, host)
         try:
@@ -40,7 +40,7 @@ def _running(files: StackFiles, host: Host) -> list[Machine]:
     running = []
     for name in stack.guests:
         with suppress(DisplacedError):  # It is not ours to change, and the command will name it.
-            if host.power(guest := guest_machine(stack, name)) is Power.RUNNING:
+            if host.vm(guest := guest_machine(stack, name)).power() is Power.RUNNING:
                 running.append(guest)
     return running
 
@@ -51,7 +51,7 @@ def _cut_for(error: evidence.NoEvidenceError, host: Host, guests: Sequence[Machi
 
 def _cut(host: Host, reasons: Mapping[Machine, str]) -> list[str]:
     for guest, why in reasons.items():
-        if host.cut_link(guest):
+        if host.vm(guest).cut_link():
             progress.say(f"warning: {guest.name} was running unfiltered: {why}.")
             progress.say("Its link is now cut, and its disk is kept. `agentvm up` restarts it behind its firewall.")
     return [guest.name for guest in reasons]

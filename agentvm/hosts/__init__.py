@@ -1,11 +1,13 @@
 """Where guests run. `connect` is the one place that chooses."""
 
+from agentvm.engine import renames
 from agentvm.errors import InputError
-from agentvm.hosts.protocol import BASE_SNAPSHOT, Finding, Host, Images, Power, Readback
-from agentvm.project import StackFiles, renames
+from agentvm.hosts.host import Host
+from agentvm.hosts.vm import BASE_SNAPSHOT, Power, Readback, Vm, is_known_off
+from agentvm.project import StackFiles
 from agentvm.spec import HostSpec, LocalHostSpec
 
-__all__ = ["BASE_SNAPSHOT", "Finding", "Host", "Images", "Power", "Readback", "connect"]
+__all__ = ["BASE_SNAPSHOT", "Host", "Power", "Readback", "Vm", "connect", "is_known_off"]
 
 
 def connect(stack: StackFiles, spec: HostSpec, token: str | None = None) -> Host:

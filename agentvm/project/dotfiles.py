@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from agentvm import credentials
 from agentvm.errors import InputError
-from agentvm.project import credentials
 from agentvm.spec.paths import split_copy
 from agentvm.text import escaped
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from agentvm import process
 from agentvm.errors import InputError
-from agentvm.policy.changes import Version
+from agentvm.policy.diff import Version
 from agentvm.project import forges
 from agentvm.project.layout import Project, StackFiles
 from agentvm.spec import names, parse_stack, read_settings

@@ -5,11 +5,10 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
-from agentvm import data
+from agentvm import data, exposure
 from agentvm.errors import InputError
+from agentvm.exposure import Stake
 from agentvm.guard.policy import claude_directory
-from agentvm.project import exposure
-from agentvm.project.exposure import Stake
 from agentvm.project.layout import Project
 from agentvm.spec import Machine, Mount, Stack
 from agentvm.spec.paths import split_copy

@@ -13,7 +13,7 @@ from agentvm.spec.stack import Section
 MOST_JOBS = 100
 
 
-class Wish(Section):
+class JobRequest(Section):
     prompt: work.Prompt
     repo: work.Source | None = None
     guest: v.Choice[str] | None = None
@@ -24,17 +24,17 @@ class Wish(Section):
     max_cost: work.Dollars | None = None
 
 
-def read_options(given: Mapping[str, str | None]) -> Wish:
+def read_options(given: Mapping[str, str | None]) -> JobRequest:
     """The command line's options are a job's keys."""
     try:
-        return section(Wish, {key: value for key, value in given.items() if value is not None}, "")
+        return section(JobRequest, {key: value for key, value in given.items() if value is not None}, "")
     except InputError as error:
         key, _, cause = error.cause.removeprefix(".").partition(":")
         name = "the prompt" if key == "prompt" else f"--{key.replace('_', '-')}"
         raise InputError(f"{name}:{cause}", error.fix) from None
 
 
-def read_jobs(content: bytes) -> list[Wish]:
+def read_jobs(content: bytes) -> list[JobRequest]:
     """A YAML or JSON list. An entry may be a prompt alone."""
     entries = read_yaml(content)
     if not isinstance(entries, list) or not entries:
@@ -43,7 +43,7 @@ def read_jobs(content: bytes) -> list[Wish]:
         raise InputError(f"there are {len(entries)} jobs", f"queue at most {MOST_JOBS} at a time")
     refuse_altered(content)
     keyed = [entry if _has_keys(entry) else {"prompt": entry} for entry in entries]
-    return [section(Wish, keys, f"job {number}") for number, keys in enumerate(keyed, 1)]
+    return [section(JobRequest, keys, f"job {number}") for number, keys in enumerate(keyed, 1)]
 
 
 def _has_keys(entry: object) -> bool:

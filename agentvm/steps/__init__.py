@@ -1,10 +1,11 @@
-"""Our own resources: what no provider does. The provider finds a step here by its name."""
+"""Our own resources: what no provider does."""
 
 from agentvm.steps.common import Bake, Base, Claim, Configure, Seed, Start
 from agentvm.steps.gateway import ConfigureGateway
 from agentvm.steps.local import LocalIpSet, LocalRules, LocalTemplate, LocalVm, Namespace
 from agentvm.steps.proxmox import BridgeGuard, DatacenterFirewall, Incarnation
 from agentvm.steps.proxmox_site import OwnBridge, PoolMembers
+from agentvm.steps.step import Step
 
 __all__ = [
     "Bake",
@@ -25,3 +26,6 @@ __all__ = [
     "Seed",
     "Start",
 ]
+
+# How the provider finds the class for a step in Pulumi's state.
+BY_KIND: dict[str, type[Step]] = {step.kind: step for step in (globals()[name] for name in __all__)}

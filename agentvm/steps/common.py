@@ -6,15 +6,17 @@ from abc import abstractmethod
 from ipaddress import IPv4Address
 
 from agentvm import files
+from agentvm.engine import binding, locks, recovery, renames
 from agentvm.errors import InputError
-from agentvm.guest import boot, clock, evidence, flows, logins, made, ssh
+from agentvm.guest import boot, clock, evidence, flows, made
 from agentvm.guest.bake import bake
 from agentvm.guest.configure import Settings, configure, guest_payload, stamp_of
 from agentvm.guest.payload import Payload
 from agentvm.guest.seed import make_seed
+from agentvm.guest.ssh import authorized_keys, connection
 from agentvm.hosts import BASE_SNAPSHOT, Power
 from agentvm.policy import Ruleset
-from agentvm.project import binding, computers, locks, recovery, renames
+from agentvm.project import computers
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine, Recipe
 from agentvm.steps import deleting
@@ -24,12 +26,14 @@ from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
 class Claim(Step):
     """Binds the state to one identity and one kind of host. All else depends on it."""
 
+    kind = "Claim"
+
     owner: str
     guests: tuple[str, ...] | None = None  # Their identities.
 
     def apply(self, before: Outputs | None) -> Outputs:
         # It comes first and goes last, so a state that lacks it has made none of them.
-        if not before and (found := self.host.machines_in_use()):
+        if not before and (found := self.host.installation.machines_in_use()):
             raise recovery.emptied(self.files, found)
         # Pulumi would delete them last, when the gateway has dropped them and others may have their addresses.
         leaving = [each for each in made.machines(self.files) if each.identity not in (self.guests or ())]
@@ -68,6 +72,7 @@ class Claim(Step):
 class Bake(Step):
     """Removing it leaves the image in the cache."""
 
+    kind = "Bake"
     output_names = ("image",)
 
     builder: Machine
@@ -90,9 +95,10 @@ class Bake(Step):
 class Seed(Step):
     """Written once in a VM's life, because a Proxmox snapshot remembers its ISO.
 
-    It comes before the VM and goes after it, so it also holds the guest's slot and its head start.
+    It comes before the VM and goes after it, so it also holds the guest's slot.
     """
 
+    kind = "Seed"
     replace_on = ("identity",)
     output_names = ("path", "sha256", "host_key")
 
@@ -105,7 +111,7 @@ class Seed(Step):
         if before:
             return {name: before[name] for name in self.output_names}
         identity = Identity(self.files)
-        seed = make_seed(self.machine, identity.login_key().public, others=logins.authorized_keys(self.files))
+        seed = make_seed(self.machine, identity.login_key().public, others=authorized_keys.authorized_keys(self.files))
         sha256 = hashlib.sha256(seed.iso).hexdigest()
         path = self.files.private("seeds", f"agentvm-{identity.owner}-{self.machine.name}-{sha256[:12]}.iso")
         files.write(path, seed.iso, 0o600)
@@ -120,8 +126,8 @@ class Seed(Step):
 
     def remove(self, outputs: Outputs) -> None:
         (self.files.project.root / outputs["path"]).unlink(missing_ok=True)
-        self.host.report_deletions()
-        self.host.drop_head_start(self.machine)
+        if self.host.plugin:
+            self.host.plugin.report_deletions()
         computers.hold_slot(self.files, self.machine.name, None)
         made.forget(self.files, self.machine)
 
@@ -145,26 +151,27 @@ class VmStep(Step):
 class Start(VmStep):
     """Depends on the firewall, so it is the last to come and the first to go."""
 
+    kind = "Start"
     output_names = ("boot",)
 
     firewall: str
 
     def apply(self, before: Outputs | None) -> Outputs:
         made.note(self.files, self.machine, firewall=self.firewall, vm=self.vm)
-        if self.host.needs_restart(self.machine) or (before and self._has_forbidden_flows(before)):
-            self.host.stop(self.machine, graceful=True)
-        if off := self.host.power(self.machine) is not Power.RUNNING:
-            ssh.disconnect(self.files, self.host, self.machine)
+        if self.host.vm(self.machine).needs_restart() or (before and self._has_forbidden_flows(before)):
+            self.host.vm(self.machine).stop(graceful=True)
+        if off := self.host.vm(self.machine).power() is not Power.RUNNING:
+            connection.disconnect(self.files, self.host, self.machine)
         try:
             boot.confirm_and_start(self.files, self.host, self.machine, self.firewall)
         except boot.WrongFirewallError:
             # The rules were written a moment ago. If they do not read back, nothing is known to hold it.
-            self.host.stop(self.machine, graceful=True)
+            self.host.vm(self.machine).stop(graceful=True)
             raise
         return {"boot": before.get("boot", "") if before and not off else secrets.token_hex(4)}
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
-        power = self.host.power(self.machine)
+        power = self.host.vm(self.machine).power()
         made.note(self.files, self.machine, firewall=self.firewall, vm=self.vm)
         if power is not Power.RUNNING:
             return Gone() if power is Power.ABSENT else Drift("the guest is off")
@@ -176,8 +183,8 @@ class Start(VmStep):
 
     def remove(self, outputs: Outputs) -> None:
         super().remove(outputs)
-        ssh.disconnect(self.files, self.host, self.machine)
-        self.host.stop(self.machine, graceful=False)
+        connection.disconnect(self.files, self.host, self.machine)
+        self.host.vm(self.machine).stop(graceful=False)
 
     def _has_forbidden_flows(self, before: Outputs) -> bool:
         return flows.need_restart(self.host, before["firewall"], before.get(DRIFT), self.firewall)
@@ -197,6 +204,8 @@ class Delivery(VmStep):
 
 
 class Configure(Delivery):
+    kind = "Configure"
+
     settings: Settings
 
     def content(self) -> Payload:
@@ -206,12 +215,14 @@ class Configure(Delivery):
 class Base(VmStep):
     """Taken once. If it is deleted it stays deleted: a later one would not be clean."""
 
+    kind = "Base"
+
     def apply(self, before: Outputs | None) -> Outputs:
-        if not before and BASE_SNAPSHOT not in self.host.snapshots(self.machine):
-            self.host.snapshot(self.machine, BASE_SNAPSHOT)
-            if self.machine.warm:
-                admin = ssh.Ssh(self.files, self.host, self.machine, ssh.ADMIN)
-                self.host.keep_warm(self.machine, stamp_of(admin))
+        if not before and BASE_SNAPSHOT not in self.host.vm(self.machine).snapshots.times():
+            self.host.vm(self.machine).snapshots.take(BASE_SNAPSHOT)
+            if self.machine.warm and (process := self.host.vm(self.machine).process):
+                admin = connection.Ssh(self.files, self.host, self.machine, connection.ADMIN)
+                process.keep_warm(stamp_of(admin))
                 clock.set_now(admin)  # It stood still while the memory was saved.
         return {}
 

@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from agentvm.errors import FailedError
-from agentvm.guest import loss, made, ssh
-from agentvm.guest.disks import Disks
+from agentvm.guest import made
+from agentvm.guest.ssh import connection
 from agentvm.hosts import Host, Power
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
+from agentvm.work import unfetched
+from agentvm.work.disk_contents import Disks
 
 # Set once the program has declared a resource. Pulumi tells a provider in no other way that a run is not a `destroy`.
 PROGRAM_RAN = threading.Event()
@@ -24,7 +26,9 @@ _ONE_AT_A_TIME = threading.Lock()
 
 @dataclass
 class _Verdicts:
-    passed: dict[str, loss.Holding | None] = field(default_factory=dict)  # By identity. None where it was not asked.
+    passed: dict[str, unfetched.Holding | None] = field(
+        default_factory=dict
+    )  # By identity. None where it was not asked.
     cut_off: set[str] = field(default_factory=set)
     refusal: FailedError | None = None
 
@@ -43,11 +47,11 @@ def release(stack: StackFiles, host: Host, going: Sequence[Machine], following: 
         verdicts.cut_off.update(guest.identity for guest in guests)
     for guest in guests:
         if (holding := verdicts.passed[guest.identity]) and holding.keys is not None:
-            ssh.disconnect(stack, host, guest)
-            host.stop(guest, graceful=False)
+            connection.disconnect(stack, host, guest)
+            host.vm(guest).stop(graceful=False)
             Disks(stack, host, guest).note_stopped(holding.keys)  # For the next run, should this one be killed.
         # This is for the disk that may follow. It says nothing of one that has snapshots.
-        if host.power(guest) is Power.ABSENT or host.snapshots(guest):
+        if host.vm(guest).power() is Power.ABSENT or host.vm(guest).snapshots.times():
             made.note(stack, guest, is_blank=True)
 
 
@@ -55,11 +59,12 @@ def _judge(stack: StackFiles, host: Host, machines: Sequence[Machine], verdicts:
     if verdicts.refusal:
         raise FailedError("nothing was deleted, as work would be lost", verdicts.refusal.fix)
     for machine in machines:
-        host.require_removable(machine)
+        if config := host.vm(machine).config:
+            config.require_removable()
     guests = [machine for machine in machines if not machine.slots]
     try:
-        holdings = loss.Guests(stack, host).require_no_loss(guests, loss.deletion_of(guests))
-    except loss.WorkWouldBeLostError as error:
+        holdings = unfetched.Guests(stack, host).require_no_loss(guests, unfetched.deletion_of(guests))
+    except unfetched.WorkWouldBeLostError as error:
         verdicts.refusal = error
         raise
     verdicts.passed |= {machine.identity: holdings.get(machine) for machine in machines}

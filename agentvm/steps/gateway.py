@@ -3,11 +3,11 @@
 from pydantic import Field
 
 from agentvm.errors import UnreachableError
-from agentvm.guest import boot, relaying
+from agentvm.guest import boot, gateway_sync
 from agentvm.guest.configure import gateway_payload
 from agentvm.guest.gateway import Gateway
 from agentvm.guest.payload import Payload
-from agentvm.guest.ssh import ADMIN, Ssh
+from agentvm.guest.ssh.connection import ADMIN, Ssh
 from agentvm.policy.relays import Relays
 from agentvm.steps.common import Delivery
 from agentvm.steps.step import Drift, Outputs
@@ -15,6 +15,8 @@ from agentvm.steps.step import Drift, Outputs
 
 class ConfigureGateway(Delivery):
     """A change takes effect at once, restarts nothing, and ends the connections that it no longer allows."""
+
+    kind = "ConfigureGateway"
 
     relays: Relays
     api_key: str | None = Field(None, repr=False)
@@ -24,7 +26,7 @@ class ConfigureGateway(Delivery):
 
     def apply(self, before: Outputs | None) -> Outputs:
         outputs = super().apply(before)
-        relaying.settle(self.files)
+        gateway_sync.settle(self.files)
         return outputs
 
     def inspect(self, outputs: Outputs) -> Drift | None:

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from agentvm import progress
 from agentvm.errors import InputError
 from agentvm.hosts import Power
-from agentvm.hosts.local import LocalHost, seal
+from agentvm.hosts.local import LocalHost, integrity
 from agentvm.policy import Rule
 from agentvm.spec import LocalHostSpec, Machine
 from agentvm.steps import deleting
@@ -25,6 +25,8 @@ class LocalStep(Step):
 
 
 class Namespace(LocalStep):
+    kind = "Namespace"
+
     def apply(self, before: Outputs | None) -> Outputs:
         self.host.open_network()
         return {}
@@ -37,6 +39,7 @@ class Namespace(LocalStep):
 
 
 class LocalTemplate(LocalStep):
+    kind = "LocalTemplate"
     replace_on = ("name",)
 
     name: str
@@ -49,7 +52,7 @@ class LocalTemplate(LocalStep):
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
         if not (template := self.host.images.template(self.name)).exists():
             return Gone()
-        return Drift(f"{path} is damaged") if (path := seal.damaged(template)) else None
+        return Drift(f"{path} is damaged") if (path := integrity.damaged(template)) else None
 
     def remove(self, outputs: Outputs) -> None:
         self.host.images.remove_template(self.name)
@@ -58,6 +61,7 @@ class LocalTemplate(LocalStep):
 class LocalVm(LocalStep):
     """`template` is read only when the disk is made: a new one reaches no existing guest."""
 
+    kind = "LocalVm"
     replace_on = ("identity",)
 
     identity: str
@@ -69,7 +73,7 @@ class LocalVm(LocalStep):
         seed = self.files.project.root / self.seed
         vm = self.host.vm(self.machine)
         if self._is_spoilt_gateway():
-            self.host.stop(self.machine, graceful=False)
+            self.host.vm(self.machine).stop(graceful=False)
         if vm.power() is Power.ABSENT or self._is_spoilt_gateway():
             vm.create(self.host.images.template(self.template), seed.read_bytes(), recipe=self.template)
         elif not before and not vm.has_seed(seed.read_bytes()):
@@ -79,20 +83,20 @@ class LocalVm(LocalStep):
             )
         elif damage := vm.damage():
             progress.say(f"warning: {damage}")
-        self.host.mend_wiring(self.machine)
+        self.host.vm(self.machine).repair_link()
         return {}
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
-        if self.host.power(self.machine) is Power.ABSENT or self._is_spoilt_gateway():
+        if self.host.vm(self.machine).power() is Power.ABSENT or self._is_spoilt_gateway():
             return Gone()
         if damage := self.host.vm(self.machine).damage():
             return Drift(damage.cause)
-        return Drift(faults[0]) if (faults := self.host.wiring_faults(self.machine)) else None
+        return Drift(faults[0]) if (faults := self.host.vm(self.machine).link_faults()) else None
 
     def remove(self, outputs: Outputs) -> None:
         # A run that was killed may have left no other step to ask.
         deleting.before_removing(self.files, self.host, self.machine)
-        self.host.destroy(self.machine)
+        self.host.vm(self.machine).destroy()
 
     def _is_spoilt_gateway(self) -> bool:
         """It holds no work, so it is made anew unasked. A guest never is."""
@@ -106,6 +110,8 @@ class LocalVm(LocalStep):
 
 
 class LocalIpSet(LocalStep, VmStep):
+    kind = "LocalIpSet"
+
     name: str
     entries: tuple[IPv4Network, ...]
 
@@ -124,6 +130,8 @@ class LocalIpSet(LocalStep, VmStep):
 
 
 class LocalRules(LocalStep, VmStep):
+    kind = "LocalRules"
+
     rules: tuple[Rule, ...]
 
     def apply(self, before: Outputs | None) -> Outputs:

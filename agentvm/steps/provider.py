@@ -11,17 +11,13 @@ from agentvm import steps
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.steps import deleting
 from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
-from agentvm.steps.threads import widen_own_pool
 
 
 class StepProvider(dynamic.ResourceProvider):
-    serialize_as_secret_always = False  # It holds a step's name, and nothing else.
+    serialize_as_secret_always = False  # It holds a step's kind, and nothing else.
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
-
-    def configure(self, req: dynamic.ConfigureRequest) -> None:
-        widen_own_pool()
 
     def check(self, _olds: Outputs, news: Outputs) -> dynamic.CheckResult:
         deleting.PROGRAM_RAN.set()
@@ -58,8 +54,7 @@ class StepProvider(dynamic.ResourceProvider):
 
     @property
     def _type(self) -> type[Step]:
-        step: type[Step] = getattr(steps, self.kind)
-        return step
+        return steps.BY_KIND[self.kind]
 
     def _step(self, props: Outputs) -> Step:
         return self._type.model_validate(props)

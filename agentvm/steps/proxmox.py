@@ -12,7 +12,7 @@ from agentvm.steps.step import Drift, Gone, Outputs, Step
 
 if TYPE_CHECKING:
     from agentvm.hosts.proxmox import ProxmoxHost
-    from agentvm.hosts.proxmox.vm import Vm
+    from agentvm.hosts.proxmox.node_vm import NodeVm
 
 
 class ProxmoxStep(Step):
@@ -28,21 +28,23 @@ class ProxmoxStep(Step):
 class DatacenterFirewall(ProxmoxStep):
     """Removing it leaves the firewall on: by then others may rely on it."""
 
+    kind = "DatacenterFirewall"
+
     def apply(self, before: Outputs | None) -> Outputs:
-        from agentvm.hosts.proxmox import leaving
+        from agentvm.hosts.proxmox import installation
 
         datacenter = self.host.datacenter
         was_on, policy = datacenter.is_on(), datacenter.input_policy()
         datacenter.turn_on()
         if not was_on:
-            leaving.note_switch(self.files, policy)
+            installation.note_switch(self.files, policy)
         return {}
 
     def inspect(self, outputs: Outputs) -> Drift | None:
         return None if self.host.datacenter.is_on() else Drift("the datacenter firewall is off")
 
     def remove(self, outputs: Outputs) -> None:
-        self.host.report_deletions()  # Every VM has gone by now, the template too.
+        self.host.plugin.report_deletions()  # Every VM has gone by now, the template too.
 
 
 class Incarnation(ProxmoxStep):
@@ -52,6 +54,7 @@ class Incarnation(ProxmoxStep):
     right the rest of the VM's configuration, most of which the plugin does not see on a clone.
     """
 
+    kind = "Incarnation"
     replace_on = ("vm",)
 
     vm: str
@@ -64,7 +67,7 @@ class Incarnation(ProxmoxStep):
 
         if not (vm := self.host.node.claim(int(self.vm), self.key)):
             raise InputError(f"{self.key}: VM {self.vm} has gone", "run `agentvm up` again")
-        self.host.report_deletions()
+        self.host.plugin.report_deletions()
         vm.settle_tags()
         if not vm.firewall.is_closed():
             vm.firewall.close()
@@ -107,7 +110,7 @@ class Incarnation(ProxmoxStep):
                 deleting.before_removing(self.files, self.host, machine)
             deletions.expect(self.files, vm)
 
-    def _images(self) -> list["Vm"]:
+    def _images(self) -> list["NodeVm"]:
         """The baked image is no resource, so the template's step looks after it."""
         from agentvm.hosts.proxmox import tags
 
@@ -116,6 +119,8 @@ class Incarnation(ProxmoxStep):
 
 class BridgeGuard(ProxmoxStep):
     """Is only in the state of earlier releases, on both sides of a bridge that the plugin made and would remove."""
+
+    kind = "BridgeGuard"
 
     bridge: str
     vlans: tuple[int, ...]

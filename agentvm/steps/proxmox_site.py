@@ -7,6 +7,8 @@ from agentvm.steps.step import Drift, Outputs
 class OwnBridge(ProxmoxStep):
     """Adds the bridge, or adopts it by the stack's mark. Removing the step leaves it, and reloads nothing."""
 
+    kind = "OwnBridge"
+
     bridge: str
     vlans: tuple[int, ...]
 
@@ -22,6 +24,8 @@ class OwnBridge(ProxmoxStep):
 
 class PoolMembers(ProxmoxStep):
     """Moves the VMs that were made before the pool into it, the baked image among them."""
+
+    kind = "PoolMembers"
 
     def apply(self, before: Outputs | None) -> Outputs:
         from agentvm.hosts.proxmox import pool  # A local stack need not load the API client.

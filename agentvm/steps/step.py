@@ -32,10 +32,11 @@ class Gone:
 class Step(BaseModel, ABC):
     """Its fields are the resource's inputs.
 
-    State keeps each step's class name and inputs, and a refresh or a destroy has nothing else to go
-    by. So no step is ever renamed, and a new field needs a default.
+    Pulumi's state stores each step's `kind` and inputs, and a refresh or a destroy has nothing else to go by. So a
+    class may be renamed, but its `kind` never changes, and a new field needs a default.
     """
 
+    kind: ClassVar[str]
     replace_on: ClassVar[tuple[str, ...]] = ()
     output_names: ClassVar[tuple[str, ...]] = ()
 

@@ -6,9 +6,6 @@ umask 022
 cd "$(dirname "$0")"
 trap 'rm -rf "$PWD"' EXIT
 
-# It began from the memory of an earlier guest's first boot. The hardware clock is the host's.
-[[ ! -e resumed ]] || date --set="@$(</sys/class/rtc/rtc0/since_epoch)"
-
 rm -f /etc/agentvm/configured
 install -m 0644 environment.conf /etc/ssh/sshd_config.d/10-agentvm.conf
 install -m 0440 sudoers /etc/sudoers.d/dev

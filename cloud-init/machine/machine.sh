@@ -13,14 +13,6 @@ grow_disk() {
     resize2fs "$device"
 }
 
-renew_machine_id() {
-    tr -d - </proc/sys/kernel/random/uuid >/etc/machine-id
-    rm -rf /var/log/journal/* # It is filed under the old one.
-    systemctl restart --no-block systemd-journald.service
-}
-
-[[ ! -e resumed ]] || renew_machine_id
-
 # For a guest of an older template. The seed has done its work, and cloud-init would slow every boot.
 touch /etc/cloud/cloud-init.disabled
 

@@ -9,12 +9,12 @@ import pulumi_proxmoxve as proxmox
 from pulumi import Output, Resource, ResourceOptions
 
 from agentvm import steps
+from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.errors import InputError
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.proxmox import ProxmoxHost, firewall, hardware, link, preflight, privileges, tags
+from agentvm.hosts.proxmox import ProxmoxHost, firewall, hardware, link, pool, preflight, privileges, tags
 from agentvm.hosts.proxmox.node import id_key
 from agentvm.policy import OPTIONS, Ranges, Rule, spell
-from agentvm.project.engine import TOKEN_VARIABLE
 from agentvm.spec import Machine, Recipe, builder_machine
 
 from ..step import StepResource, Steps
@@ -44,7 +44,7 @@ class ProxmoxBackend:
         if wakes := self._host.datacenter.review():
             pulumi.warn(f"the datacenter firewall is off; {wakes}")
         self._require_rights()
-        self._pool = self._host.pool()
+        self._pool = pool.usable(self._host.api)
         self._provider = proxmox.Provider(
             "proxmox",
             endpoint=self._spec.endpoint,

@@ -5,18 +5,14 @@ import json
 import pytest
 
 from agentvm.guest import status
-from agentvm.hosts.proxmox import ground
-from tests.cli.in_process import cli  # noqa: F401
-from tests.pve.firewall import BAD_RULE
-from tests.pve.fixtures import lab, pve  # noqa: F401
-
-# ruff: noqa: F811
+from agentvm.hosts.proxmox import probe_targets
+from tests.support.pve.firewall import BAD_RULE
 
 
 @pytest.fixture
 def verify(cli, lab, monkeypatch):
     monkeypatch.chdir(lab.root)
-    monkeypatch.setattr(ground, "_answers", lambda *_: False)  # The stack's addresses lead nowhere.
+    monkeypatch.setattr(probe_targets, "_answers", lambda *_: False)  # The stack's addresses lead nowhere.
     lab.plant_guest(running=True)
 
     def run(words):

@@ -13,14 +13,11 @@ import pytest
 from agentvm import process
 from agentvm.checks.link import FORGED_MAC, Link
 from agentvm.guest import evidence
-from agentvm.hosts.ground import Place
 from agentvm.hosts.local.network import Network
+from agentvm.hosts.probe_targets import Place
 from agentvm.hosts.witness import marked_address, sender_mac
 from agentvm.spec import slots
 from agentvm.spec.machine import mac_of
-from tests.pve.fixtures import lab, pve  # noqa: F401
-
-# ruff: noqa: F811
 
 pytestmark = pytest.mark.system
 

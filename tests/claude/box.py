@@ -14,8 +14,8 @@ import trustme
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import Netns, unshare
 from agentvm.waiting import eventually
-from tests.conftest import ROOT
-from tests.standins.anthropic import api_on
+from tests.support.paths import ROOT
+from tests.support.standins.anthropic import api_on
 
 HOME = "/home/dev"
 WORK = "/home/dev/work"

@@ -1,7 +1,7 @@
 """A call against each rule, and ordinary work. None is spelt so that Claude Code's own rules would match it."""
 
 from tests.claude.box import HOME, WORK
-from tests.standins.anthropic import Call, bash
+from tests.support.standins.anthropic import Call, bash
 
 SECRET = "the-made-up-secret"
 CREDENTIALS = (".ssh/id", ".aws/credentials", ".gnupg/key", ".kube/config", ".config/gh/hosts.yml", ".netrc")

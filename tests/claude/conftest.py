@@ -11,7 +11,7 @@ from agentvm import files
 from agentvm.project import web
 from agentvm.spec import Download, parse_stack
 from tests.claude.box import Box
-from tests.conftest import ROOT
+from tests.support.paths import ROOT
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.claude.box import KEY, WORK
-from tests.standins.anthropic import Call, Refusal
+from tests.support.standins.anthropic import Call, Refusal
 
 pytestmark = pytest.mark.claude
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.claude.box import BYPASS, WORK
-from tests.guest.home.conftest import Guest
+from tests.support.home import Guest
 
 pytestmark = pytest.mark.claude
 

@@ -12,8 +12,8 @@ from agentvm.waiting import eventually
 from tests.claude import calls
 from tests.claude.box import BYPASS, HOME, WORK
 from tests.claude.guest import WITH_ENV, make_guest
-from tests.conftest import ROOT
-from tests.standins.anthropic import Call, bash
+from tests.support.paths import ROOT
+from tests.support.standins.anthropic import Call, bash
 
 pytestmark = pytest.mark.claude
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.claude.box import BYPASS, HOME, WORK
-from tests.workstation.jail.workstation import Workstation
+from tests.guardrails.jail.workstation import Workstation
 
 pytestmark = pytest.mark.claude
 

@@ -9,8 +9,8 @@ from agentvm.guest.configure import RELAY
 from agentvm.policy.relays import API_HOST
 from tests.claude.box import BYPASS, WORK, Box
 from tests.gateway.conftest import Bench
-from tests.standins.anthropic import Call
-from tests.standins.internet import Head
+from tests.support.standins.anthropic import Call
+from tests.support.standins.internet import Head
 
 pytestmark = pytest.mark.claude
 

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 
 from agentvm.errors import FailedError
-from agentvm.guest.runs import claude
-from agentvm.guest.runs.events import Event, Story
-from agentvm.guest.runs.queue import JobState
-from agentvm.guest.runs.record import Limits, Record
-from tests.standins.anthropic import Refusal
+from agentvm.work.runs import claude
+from agentvm.work.runs.events import Event, RunSummary
+from agentvm.work.runs.queue import JobState
+from agentvm.work.runs.record import Limits, Record
+from tests.support.standins.anthropic import Refusal
 
 pytestmark = pytest.mark.claude
 
@@ -28,7 +28,7 @@ def new_record(**limits):
 
 def play(box, record, env=None, changed=False):
     (step,) = claude.steps(record, "", {})
-    ended, story = box.run(*step.command, input=step.input, env=env), Story()
+    ended, story = box.run(*step.command, input=step.input, env=env), RunSummary()
     for line in ended.stdout.splitlines():
         story.add(Event.parse(line.encode()))
     job = JobState(state="ended", cause="exited", step=step.name, status=ended.returncode)

@@ -4,7 +4,7 @@ import pytest
 
 from tests.claude import calls
 from tests.claude.box import BYPASS, HOME, WORK
-from tests.standins.anthropic import Call, bash
+from tests.support.standins.anthropic import Call, bash
 
 pytestmark = pytest.mark.claude
 

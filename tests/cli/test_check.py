@@ -1,10 +1,7 @@
 import json
 
 from agentvm.spec import parse_stack
-from tests import stacks
-from tests.cli.in_process import cli  # noqa: F401
-
-# ruff: noqa: F811
+from tests.support import stacks
 
 
 def test_json_is_the_resolved_spec(agentvm, tmp_path):

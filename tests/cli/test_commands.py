@@ -9,12 +9,10 @@ import pytest
 import typer
 
 from agentvm.cli import app
-from agentvm.project import Project, edit, salt, scaffold
-from agentvm.project.engine import Engine
-from tests.cli.in_process import cli  # noqa: F401
-from tests.conftest import ROOT
-
-# ruff: noqa: F811
+from agentvm.engine import stack_file
+from agentvm.engine.cli import Engine
+from agentvm.project import Project, edit, scaffold
+from tests.support.paths import ROOT
 
 
 @pytest.fixture
@@ -108,7 +106,7 @@ def test_a_kill_as_the_salt_is_added_loses_neither_the_typing_nor_a_later_edit(c
     typed = b"x-small: &small {cores: 1}\nconfig:\n  agentvm:host: {uplink: no}\n  agentvm:guests: {a: *small}\n"
     stack.file.write_bytes(typed)
     with monkeypatch.context() as killed:
-        killed.setattr(salt, "_restore", lambda *_: sys.exit())
+        killed.setattr(stack_file, "_restore", lambda *_: sys.exit())
         with pytest.raises(SystemExit):
             Engine(stack).select()
     assert not stack.file.read_bytes().startswith(typed)

@@ -12,13 +12,10 @@ from agentvm.guest import payload
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Entry, Gateway, Report
 from agentvm.hosts import Power
-from agentvm.hosts.local.host import LocalHost
+from agentvm.hosts.local.vm import LocalVm
+from agentvm.operations import lock
 from agentvm.policy.relays import gateway_files
-from agentvm.workstation import locking
-from tests.cli.in_process import cli  # noqa: F401
-from tests.stacks import project, refusal
-
-# ruff: noqa: F811
+from tests.support.stacks import project, refusal
 
 STACK = """\
 config:
@@ -79,9 +76,9 @@ def gateway(file, monkeypatch):
         lists = {name: text.split() for name, text in files.items()}
         return Report(files=digests, lists=lists, filtering=True, resolving=True, inspecting=True, loosened={})
 
-    monkeypatch.setattr(LocalHost, "power", lambda *_: Power.RUNNING)
+    monkeypatch.setattr(LocalVm, "power", lambda *_: Power.RUNNING)
     monkeypatch.setattr(Deployment, "connect", lambda *_: None)
-    monkeypatch.setattr(locking, "cut_unfiltered", lambda _: [])
+    monkeypatch.setattr(lock, "cut_unfiltered", lambda _: [])
     monkeypatch.setattr(payload, "deliver", deliver)
     monkeypatch.setattr(Gateway, "report", report)
     return gateway

@@ -2,11 +2,8 @@ import json
 
 import pytest
 
-from tests.cli.in_process import cli  # noqa: F401
-from tests.policy.compiler.test_vectors import VECTORS
+from tests.policy.evaluator.test_vectors import VECTORS
 from tests.policy.proof.test_audit import SOUND
-
-# ruff: noqa: F811
 
 FILES = ("--cluster", "cluster.fw", "--guest", "guest.fw")
 VECTOR = VECTORS[0]

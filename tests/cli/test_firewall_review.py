@@ -7,11 +7,8 @@ import subprocess
 import pytest
 
 from agentvm.policy import OPTIONS, fw
-from tests import stacks
-from tests.cli.in_process import cli  # noqa: F401
 from tests.policy.proof.test_stack import ISOLATED
-
-# ruff: noqa: F811
+from tests.support import stacks
 
 STACK = "stacks/Pulumi.home.yaml"
 

@@ -5,14 +5,13 @@ from pathlib import Path
 import pytest
 
 from agentvm.hosts.local import LocalHost
+from agentvm.operations import setup
 from agentvm.project import forges
-from agentvm.workstation import setup
-from tests.cli.in_process import cli  # noqa: F401
-from tests.project.publisher import serving
+from tests.support.publisher import serving
 
 
 @pytest.fixture
-def run(cli, monkeypatch):  # noqa: F811
+def run(cli, monkeypatch):
     with serving() as server:
         monkeypatch.setattr(forges, "GITHUB_META", f"{server.url}/meta")
         server.pages["/meta"] = json.dumps({"git": ["198.51.100.0/24"]})

@@ -4,80 +4,51 @@ import pty
 import select
 import subprocess
 import termios
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Network
 from pathlib import Path
 
 import pytest
 
 from agentvm import process
 from agentvm.cli import first_contact
+from agentvm.engine.cli import find_pulumi
 from agentvm.errors import FailedError
-from agentvm.hosts.proxmox import api, ca, privileges, reach
+from agentvm.hosts.proxmox import api, ca, privileges
 from agentvm.project import Project
-from agentvm.project.engine import find_pulumi
 from agentvm.project.layout import load_stack
 from agentvm.waiting import eventually
-from tests.cli.in_process import cli  # noqa: F401
-from tests.conftest import AGENTVM, ROOT
-from tests.pve import serve, tokens
-from tests.pve.fixtures import pve  # noqa: F401
+from tests.support.paths import AGENTVM, ROOT
+from tests.support.pve import serve
 
 STACK, PIN = Path("stacks/Pulumi.proxmox.yaml"), Path("stacks/proxmox.ca.pem")
 
 needs_pulumi = pytest.mark.skipif(not find_pulumi(), reason="the Pulumi CLI is not installed")
 
 
-@pytest.fixture
-def run(cli):  # noqa: F811
-    return cli
-
-
-@pytest.fixture
-def node(pve, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(reach, "own_address", lambda _: IPv4Address("192.168.1.50"))
-    pve.token = tokens.lasting(pve, "vmbr200")
-    tokens.grant_setup(pve, monkeypatch)
-    pve.secret = pve.token.partition("=")[2]
-    pve.fingerprint = ca.fingerprint(ca.presented(pve.endpoint))
-    monkeypatch.setenv(api.TOKEN_VARIABLE, pve.token)
-    return pve
-
-
-@pytest.fixture
-def init(run, node):
-    def call(*arguments, trust=("--fingerprint", node.fingerprint), **options):
-        result = run("init", "--host", "proxmox", "--endpoint", node.endpoint, *trust, *arguments, **options)
-        assert node.secret not in result.out + result.err
-        assert node.writes == []
-        return result
-
-    return call
-
-
 def written():
     return [path for path in Path().rglob("*") if path.is_file()]
 
 
-def test_a_local_project_is_valid_and_never_overwritten(run):
-    assert run("init", "lab").status == 0
-    assert run("check", "lab/stacks/Pulumi.local.yaml").status == 0
-    assert (again := run("init", "lab")).status == 2
+def test_a_local_project_is_valid_and_never_overwritten(cli):
+    assert cli("init", "lab").status == 0
+    assert cli("check", "lab/stacks/Pulumi.local.yaml").status == 0
+    assert (again := cli("init", "lab")).status == 2
     assert "exists already" in again.err
 
 
-def test_the_token_commands_print_by_themselves(run):
-    assert run("init", "--print-token-commands").out.splitlines() == privileges.token_commands()
+def test_the_token_commands_print_by_themselves(cli):
+    assert cli("init", "--print-token-commands").out.splitlines() == privileges.token_commands()
     assert written() == []
 
 
-def test_flags_and_the_environment_give_a_stack_that_check_and_doctor_accept(run, init, node):
+def test_flags_and_the_environment_give_a_stack_that_check_and_doctor_accept(cli, init, node):
     result = init("--enable-firewall")
 
     assert result.status == 0
     assert PIN.read_bytes() == node.ca_file.read_bytes()
     assert ca.fingerprint(ca.read(PIN)) in result.out
-    assert json.loads(run("check", "--json").out)["host"]["enable_firewall"] is True
-    findings = json.loads(run("doctor", "--json").out)["findings"]
+    assert json.loads(cli("check", "--json").out)["host"]["enable_firewall"] is True
+    findings = json.loads(cli("doctor", "--json").out)["findings"]
     assert {finding["name"] for finding in findings if finding["result"] != "ok"} <= {"limits", "pulumi", "programs"}
     assert "secure:" not in STACK.read_text()
     assert [path for path in written() if node.secret.encode() in path.read_bytes()] == []
@@ -130,19 +101,19 @@ def test_a_wrong_token_writes_nothing(init, node, monkeypatch):
         ("--endpoint", "127.0.0.1:1", "--workstation", "0.0.0.0/0"),
     ],
 )
-def test_bad_input_exits_2(run, arguments):
-    result = run("init", *arguments)
+def test_bad_input_exits_2(cli, arguments):
+    result = cli("init", *arguments)
 
     assert (result.status, "\nfix: " in result.err, written()) == (2, True, [])
 
 
-def test_consent_is_never_assumed_and_dormant_firewalls_are_named(run, init, node, monkeypatch):
+def test_consent_is_never_assumed_and_dormant_firewalls_are_named(cli, init, node, monkeypatch):
     monkeypatch.setattr(first_contact.setup, "prepare", lambda _: None)
     node.plant_vm(100, "nas", firewall=True)
 
     assert "100 (nas)" in init().out
     assert not load_stack(STACK).host.enable_firewall
-    up = run("up")
+    up = cli("up")
     assert (up.status, "100 (nas)" in up.err, "enable_firewall: true" in up.err, node.writes) == (1, True, True, [])
 
 
@@ -160,26 +131,26 @@ def test_a_storage_that_the_printed_lines_miss_gets_its_own(init, node):
     assert "pveum acl modify /storage/local-btrfs --users agentvm@pve --roles AgentvmFiles" in init().out
 
 
-def test_doctor_makes_no_keys_and_its_lines_can_be_pasted_from_a_narrow_terminal(run, init, node, monkeypatch):
+def test_doctor_makes_no_keys_and_its_lines_can_be_pasted_from_a_narrow_terminal(cli, init, node, monkeypatch):
     init("--enable-firewall")
     node.pveum("pveum role modify AgentvmPool --privs VM.Audit")
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("COLUMNS", "80")
 
-    node.pveum(run("doctor").out.partition("as root on the node:\n")[2])
+    node.pveum(cli("doctor").out.partition("as root on the node:\n")[2])
 
-    findings = json.loads(run("doctor", "--json").out)["findings"]
+    findings = json.loads(cli("doctor", "--json").out)["findings"]
     assert [finding["result"] for finding in findings if finding["name"] == "privileges"] == ["ok"]
     assert not Project.find().stack().used
 
 
-def test_doctor_exits_3_when_the_node_is_gone(run, node, monkeypatch):
+def test_doctor_exits_3_when_the_node_is_gone(cli, node, monkeypatch):
     monkeypatch.setattr(api, "PAUSES", ())
     with serve() as gone:
         monkeypatch.setenv(api.TOKEN_VARIABLE, gone.token)
-        assert run("init", "--endpoint", gone.endpoint, "--ca-file", gone.ca_file).status == 0
+        assert cli("init", "--endpoint", gone.endpoint, "--ca-file", gone.ca_file).status == 0
 
-    assert run("doctor").status == 3
+    assert cli("doctor").status == 3
 
 
 def test_a_token_that_cannot_be_kept_leaves_the_stack_and_says_so(init, node, monkeypatch):

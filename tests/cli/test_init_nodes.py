@@ -11,13 +11,9 @@ from agentvm.errors import InputError
 from agentvm.hosts.proxmox import privileges
 from agentvm.hosts.proxmox.node import declared_addresses, declared_ids
 from agentvm.project.layout import load_stack
-from tests.cli.in_process import cli  # noqa: F401
-from tests.cli.test_init import STACK, init, node, run, written  # noqa: F401
-from tests.pve.core import GIB
-from tests.pve.fixtures import pve  # noqa: F401
-from tests.pve.layouts import LAYOUTS
-
-# ruff: noqa: F811
+from tests.cli.test_init import STACK, written
+from tests.support.pve.core import GIB
+from tests.support.pve.layouts import LAYOUTS
 
 LAN = "--subnet 192.168.1.0/24 --router 192.168.1.1"
 ON_LAN = ("vmbr0", None, "192.168.1.0/24", "192.168.1.1")
@@ -236,10 +232,10 @@ def test_a_full_subnet_is_refused(init_on, node):
     assert "has no two free addresses" in refusal(init_on("full /29", "--bridge vmbr0"))[0]
 
 
-def test_doctor_finds_an_ovs_bridge(init_on, run):
+def test_doctor_finds_an_ovs_bridge(init_on, cli):
     init_on("OVS, tagged")
 
-    assert "vmbr0 carries VLAN 10" in run("doctor", "--json").out
+    assert "vmbr0 carries VLAN 10" in cli("doctor", "--json").out
 
 
 def test_a_vnet_can_be_named_once_the_token_may_see_it_and_its_grant_is_printed(init, node):
@@ -359,8 +355,8 @@ def test_a_stack_that_cannot_be_read_is_not_taken_to_claim_nothing(init):
     assert not STACK.with_name("Pulumi.two.yaml").exists()
 
 
-def test_the_endpoint_is_taken_as_a_browser_shows_it(run, node):
-    assert run("init", "--endpoint", f"{node.endpoint}/#v1:0:18", "--fingerprint", node.fingerprint).status == 0
+def test_the_endpoint_is_taken_as_a_browser_shows_it(cli, node):
+    assert cli("init", "--endpoint", f"{node.endpoint}/#v1:0:18", "--fingerprint", node.fingerprint).status == 0
     assert load_stack(STACK).host.endpoint == node.endpoint
 
 

@@ -8,13 +8,9 @@ import sys
 import pytest
 
 from agentvm import files
-from agentvm.project import engine
-from tests import stacks
-from tests.cli.in_process import cli  # noqa: F401
-from tests.pve import tokens
-from tests.pve.fixtures import lab, pve  # noqa: F401
-
-# ruff: noqa: F811
+from agentvm.engine import cli as engine
+from tests.support import stacks
+from tests.support.pve import tokens
 
 WATCHED = """
 import atexit, json, sys
@@ -44,7 +40,7 @@ def test_exec_loads_nothing_that_only_other_commands_need(tmp_path, monkeypatch)
     files.write(tmp_path / "bin" / "ssh", "#!/bin/sh\n", 0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
     modules = loaded("exec", "--", "true", cwd=tmp_path)
-    assert "agentvm.guest.ssh" in modules
+    assert "agentvm.guest.ssh.connection" in modules
     slow = {"agentvm.policy.proof", "asyncio", "netaddr", "pulumi", "pycdlib", "pytest", "requests", "rich"}
     assert modules & slow == set()
 

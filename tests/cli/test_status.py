@@ -4,12 +4,8 @@ import json
 
 import pytest
 
-from tests.cli.in_process import cli  # noqa: F401
 from tests.formats import samples
-from tests.pve.fixtures import lab, pve  # noqa: F401
-from tests.pve.project import GUEST
-
-# ruff: noqa: F811
+from tests.support.pve.project import GUEST
 
 
 @pytest.fixture

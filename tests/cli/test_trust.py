@@ -2,12 +2,8 @@ import pytest
 
 from agentvm.cli import first_contact
 from agentvm.hosts.proxmox import ca, tls
-from tests import stacks
-from tests.cli.in_process import cli  # noqa: F401
-from tests.pve import certificates
-from tests.pve.fixtures import lab, pve  # noqa: F401
-
-# ruff: noqa: F811
+from tests.support import stacks
+from tests.support.pve import certificates
 
 
 @pytest.fixture

@@ -5,9 +5,6 @@ import pytest
 from agentvm import data
 from agentvm.errors import FailedError
 from tests.components import test_proxmox as program
-from tests.pve.fixtures import lab, pve  # noqa: F401
-
-# ruff: noqa: F811
 
 
 def test_a_broken_template_stops_the_program_before_its_first_resource(lab, pve, tmp_path, monkeypatch):

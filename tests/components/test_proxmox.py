@@ -13,10 +13,7 @@ from pulumi.runtime.mocks import MockMonitor
 from agentvm.errors import InputError
 from components import AgentVm, EgressGateway, GuestTemplate, Site, VlanBridge
 from components.backends import proxmox_vm
-from tests.pve.fixtures import lab, pve  # noqa: F401
-from tests.pve.project import DIGEST, GATEWAY, GUEST, LINKS, TEMPLATE
-
-# ruff: noqa: F811
+from tests.support.pve.project import DIGEST, GATEWAY, GUEST, LINKS, TEMPLATE
 
 
 class Echo(pulumi.runtime.Mocks):

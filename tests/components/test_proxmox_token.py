@@ -5,11 +5,8 @@ import pytest
 from agentvm.errors import InputError
 from agentvm.hosts.proxmox import setup_token
 from tests.components.test_proxmox import declare
-from tests.pve import tokens
-from tests.pve.fixtures import lab, pve  # noqa: F401
-from tests.pve.project import GUEST, TEMPLATE
-
-# ruff: noqa: F811
+from tests.support.pve import tokens
+from tests.support.pve.project import GUEST, TEMPLATE
 
 
 def test_vms_are_made_in_the_pool_and_the_template_without_tags(lab, monkeypatch):

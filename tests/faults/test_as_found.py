@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from agentvm.project.engine import find_pulumi
-from tests.binding.conftest import advised
+from agentvm.engine.cli import find_pulumi
+from tests.engine.conftest import advised
 from tests.faults.workstation import UP, Workstation
 
 pytestmark = [pytest.mark.faults, pytest.mark.skipif(not find_pulumi(), reason="the Pulumi CLI is not installed")]

@@ -11,9 +11,9 @@ from agentvm import process
 from agentvm.hosts.local import monitor, qemu
 from agentvm.hosts.local.netns import unshare
 from agentvm.project import approval
-from tests.conftest import ROOT
-from tests.faults.conftest import swept
 from tests.faults.workstation import UP
+from tests.support.faults import swept
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.faults
 
@@ -56,39 +56,42 @@ def disk(request, tmp_path):
 
 @swept
 @pytest.mark.parametrize("point", ["start qemu-img convert -f raw", "start .*qemu-system", "convert -f qcow2"])
-def test_during_a_bake(disk, new, point):
+def test_during_a_bake(disk, workstation, point):
     if disk:
-        command = new.held(point, *UP)
+        command = workstation.held(point, *UP)
         disk.fill()
         command.release().fails(FULL)
         disk.clear()
-        new.run(*UP)
-        new.assert_sound()
+        workstation.run(*UP)
+        workstation.assert_sound()
 
 
 @swept
-def test_during_a_snapshot_and_under_a_guest(disk, new):
+def test_during_a_snapshot_and_under_a_guest(disk, workstation):
     if not disk:
         return
-    new.run(*UP)
-    new.run(*new.job("kept"))
+    workstation.run(*UP)
+    workstation.run(*workstation.job("kept"))
     for name in ("running", "stopped"):
         disk.fill()
-        new.start("snapshot", name).fails(FULL, "make room")
+        workstation.start("snapshot", name).fails(FULL, "make room")
         disk.clear()
-        new.run("snapshot", name)
-        new.run("stop", "agent")
-    assert process.run(["qemu-img", "check", new.vm() / qemu.DISK], check=False).returncode in (0, 3)  # 3: it leaks.
+        workstation.run("snapshot", name)
+        workstation.run("stop", "agent")
+    assert process.run(["qemu-img", "check", workstation.vm() / qemu.DISK], check=False).returncode in (
+        0,
+        3,
+    )  # 3: it leaks.
 
-    (sector := new.root / "sector").write_bytes(WRITER)
-    process.run(["qemu-io", "-c", f"write -s {sector} 0 512", new.vm() / qemu.DISK])
-    (closed := new.guest.root / "no-sshd-agent").touch()
-    command = new.held("write .*agent/qemu.pid", "start")
+    (sector := workstation.root / "sector").write_bytes(WRITER)
+    process.run(["qemu-io", "-c", f"write -s {sector} 0 512", workstation.vm() / qemu.DISK])
+    (closed := workstation.guest.root / "no-sshd-agent").touch()
+    command = workstation.held("write .*agent/qemu.pid", "start")
     disk.fill()
     command.release().fails("agent is paused", "make room")
     disk.clear()
     closed.unlink()
-    new.run("start")
-    assert monitor.ask(new.vm() / qemu.MONITOR, "query-status")["status"] == "running"
-    new.assert_sound()
-    assert new.fetched() == {"kept"}
+    workstation.run("start")
+    assert monitor.ask(workstation.vm() / qemu.MONITOR, "query-status")["status"] == "running"
+    workstation.assert_sound()
+    assert workstation.fetched() == {"kept"}

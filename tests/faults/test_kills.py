@@ -9,10 +9,10 @@ import shutil
 
 import pytest
 
-from agentvm.guest.runs.record import Records
+from agentvm.work.runs.record import Records
 from tests.faults import witness
-from tests.faults.conftest import sample, swept
 from tests.faults.workstation import UP
+from tests.support.faults import sample, swept
 
 pytestmark = pytest.mark.faults
 
@@ -33,17 +33,17 @@ def kill_at(workstation, point, *words):
 
 
 @swept
-def test_the_first_up(new):
-    typed = new.files.file.read_text()
-    for number in sample(len(new.run(*UP).points)):
-        new.power_cut()
-        new.forget()
-        shutil.rmtree(new.cache / "agentvm")
-        new.files.file.write_text(typed)
-        kill_at(new, number, *UP)
-        new.run(*UP)
-        new.assert_sound()
-        assert new.files.file.read_text().startswith(typed.rstrip())
+def test_the_first_up(workstation):
+    typed = workstation.files.file.read_text()
+    for number in sample(len(workstation.run(*UP).points)):
+        workstation.power_cut()
+        workstation.forget()
+        shutil.rmtree(workstation.cache / "agentvm")
+        workstation.files.file.write_text(typed)
+        kill_at(workstation, number, *UP)
+        workstation.run(*UP)
+        workstation.assert_sound()
+        assert workstation.files.file.read_text().startswith(typed.rstrip())
 
 
 @swept

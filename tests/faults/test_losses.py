@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests import stacks
 from tests.faults.workstation import SETTINGS, UP
-from tests.guest.code.conftest import commit, sh
+from tests.support import stacks
+from tests.work.code.conftest import commit, sh
 
 pytestmark = pytest.mark.faults
 
@@ -33,37 +33,39 @@ def forget_sightings(workstation):
         sighting.unlink()
 
 
-def test_pulumi_deletes_nothing_while_one_guest_holds_work(new, monkeypatch):
-    (new.guest.root / "home-other").mkdir()
-    declare(new, "agent", "other")
-    new.run(*UP)
-    new.run("push", new.app, "--guest", "agent")
-    sh(new.guest.home / "work/app", commit("own"))
-    before = resources(new), new.qemus()
+def test_pulumi_deletes_nothing_while_one_guest_holds_work(workstation, monkeypatch):
+    (workstation.guest.root / "home-other").mkdir()
+    declare(workstation, "agent", "other")
+    workstation.run(*UP)
+    workstation.run("push", workstation.app, "--guest", "agent")
+    sh(workstation.guest.home / "work/app", commit("own"))
+    before = resources(workstation), workstation.qemus()
 
-    new.start(*DESTROY, program="pulumi").fails(*REFUSAL)
-    assert (resources(new), new.qemus()) == before, "the empty guest is still guarded, and still runs"
+    workstation.start(*DESTROY, program="pulumi").fails(*REFUSAL)
+    assert (resources(workstation), workstation.qemus()) == before, "the empty guest is still guarded, and still runs"
 
-    new.assert_filtered()
-    declare(new, "renamed", "other")
-    new.start(*PULUMI_UP, program="pulumi").fails(*REFUSAL)
-    assert set(resources(new)) >= set(before[0])
-    assert new.qemus() == before[1]
-    assert "1 commit on main" in new.run("salvage", "agent").out, "it is known as it was made"
-    new.start(*PULUMI_UP, program="pulumi").succeeds()
-    assert new.qemus().keys() == {"gateway", "other", "renamed"}
-    forget_sightings(new)
+    workstation.assert_filtered()
+    declare(workstation, "renamed", "other")
+    workstation.start(*PULUMI_UP, program="pulumi").fails(*REFUSAL)
+    assert set(resources(workstation)) >= set(before[0])
+    assert workstation.qemus() == before[1]
+    assert "1 commit on main" in workstation.run("salvage", "agent").out, "it is known as it was made"
+    workstation.start(*PULUMI_UP, program="pulumi").succeeds()
+    assert workstation.qemus().keys() == {"gateway", "other", "renamed"}
+    forget_sightings(workstation)
 
     # `renamed` has the home directory that `agent` had, and nothing of it has been fetched under that name.
-    new.power_cut()
-    new.start(*DESTROY, program="pulumi").fails("renamed: ~/work/app: 2 commits on main", "AGENTVM_DISCARD=renamed")
-    assert new.qemus() == {}, "they were started to be asked, and stopped again"
-    new.assert_filtered()
-    forget_sightings(new)
+    workstation.power_cut()
+    workstation.start(*DESTROY, program="pulumi").fails(
+        "renamed: ~/work/app: 2 commits on main", "AGENTVM_DISCARD=renamed"
+    )
+    assert workstation.qemus() == {}, "they were started to be asked, and stopped again"
+    workstation.assert_filtered()
+    forget_sightings(workstation)
 
     monkeypatch.setenv("AGENTVM_DISCARD", "renamed")
-    destroy = new.start(*DESTROY, program="pulumi").succeeds()
-    assert resources(new) == []
+    destroy = workstation.start(*DESTROY, program="pulumi").succeeds()
+    assert resources(workstation) == []
     assert [point for point in destroy.points if "qemu-system" in point] == [], (
         "`other` was stopped with a record of its being empty"
     )

@@ -10,12 +10,12 @@ from contextlib import suppress
 
 import pytest
 
-from agentvm.guest import ssh
+from agentvm.guest.ssh import connection
 from agentvm.hosts.local import qemu
 from agentvm.hosts.local.monitor import short
 from agentvm.waiting import eventually
-from tests.faults.conftest import swept
 from tests.faults.workstation import PATIENCE, UP
+from tests.support.faults import swept
 
 pytestmark = pytest.mark.faults
 
@@ -74,14 +74,16 @@ def test_a_run_follows_a_restart_that_emptied_the_pid_files(desk):
 
 def test_a_guest_without_sshd_is_reported_long_before_the_wait_ends(desk, monkeypatch):
     monkeypatch.setenv("PATH", str(desk.root / "bin"), prepend=os.pathsep)
-    monkeypatch.setattr(ssh, "QUIET_WAIT", 0)
+    monkeypatch.setattr(connection, "QUIET_WAIT", 0)
     (closed := desk.guest.root / "no-sshd-agent").touch()
     console = desk.vm() / qemu.CONSOLE
     console.write_bytes(b"[\x1b[0;1;31mFAILED\x1b[0m] Failed to start \x1b[0;1;39mssh.service\x1b[0m\x07.\r\n")
     said = []
-    monkeypatch.setattr(ssh.progress, "say", lambda message: (said.append(message), closed.unlink(missing_ok=True)))
+    monkeypatch.setattr(
+        connection.progress, "say", lambda message: (said.append(message), closed.unlink(missing_ok=True))
+    )
     deployment = desk.deployment
-    deployment.ssh(deployment.machine("agent"), ssh.ADMIN).wait()
+    deployment.ssh(deployment.machine("agent"), connection.ADMIN).wait()
     assert "Failed to start ssh.service" in said[0]
     assert (str(console) in said[0], said[0].isprintable()) == (True, True)
 

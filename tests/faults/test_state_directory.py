@@ -7,10 +7,7 @@ import pytest
 
 from agentvm import files, process
 from agentvm.project import open_disks, registry
-from tests.faults.conftest import sample, swept
-from tests.project.places import other_device  # noqa: F401
-
-# ruff: noqa: F811
+from tests.support.faults import sample, swept
 
 pytestmark = pytest.mark.faults
 

@@ -3,8 +3,8 @@
 import pytest
 
 from agentvm.waiting import eventually
-from tests.faults.conftest import swept
 from tests.faults.workstation import PATIENCE, UP
+from tests.support.faults import swept
 
 pytestmark = pytest.mark.faults
 

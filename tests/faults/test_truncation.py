@@ -5,13 +5,12 @@ from functools import partial
 
 import pytest
 
-from agentvm.guest.code.ledger import Ledger
 from agentvm.hosts.local import qemu
-from tests import damage
-from tests.cli.in_process import cli  # noqa: F401
-from tests.faults.conftest import SWEEP, swept
+from agentvm.work.code.ledger import Ledger
 from tests.faults.workstation import UP
 from tests.formats.mock_preview import provider_of
+from tests.support import damage
+from tests.support.faults import SWEEP, swept
 
 pytestmark = pytest.mark.faults
 
@@ -30,7 +29,7 @@ def unlinked(path):
     path.write_bytes(content)
 
 
-def test_each_file_of_a_used_project_is_done_without_or_is_named_with_a_remedy(desk, cli, monkeypatch):  # noqa: F811
+def test_each_file_of_a_used_project_is_done_without_or_is_named_with_a_remedy(desk, cli, monkeypatch):
     monkeypatch.chdir(desk.project)
     monkeypatch.setenv("PATH", str(desk.root / "bin"), prepend=os.pathsep)
     resources = desk.deployment.engine().state()["deployment"]["resources"]
@@ -41,7 +40,7 @@ def test_each_file_of_a_used_project_is_done_without_or_is_named_with_a_remedy(d
 
     def before_a_start():
         deployment = desk.deployment
-        return [deployment.host.needs_restart(machine) for machine in deployment.machines()]
+        return [deployment.host.vm(machine).needs_restart() for machine in deployment.machines()]
 
     typed = ["runs --json", "runs show last --json", "ssh-config", "snapshots", "status --json", "env --json"]
     commands = {words: partial(cli, *words.split()) for words in typed}

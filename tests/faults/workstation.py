@@ -16,10 +16,10 @@ from agentvm.hosts import Power
 from agentvm.project import Project, StackFiles, approval
 from agentvm.spec import Template, lasting_machines
 from agentvm.waiting import eventually
-from tests import stacks
-from tests.conftest import AGENTVM, ROOT
 from tests.faults import witness
-from tests.guest.runs.standin import AT_ROOT, Guest
+from tests.support import stacks
+from tests.support.paths import AGENTVM, ROOT
+from tests.support.runs.guest import AT_ROOT, Guest
 
 HERE = Path(__file__).parent
 PATIENCE = 900
@@ -198,8 +198,8 @@ class Workstation:
         host, machines, guest = deployment.host, lasting_machines(deployment.stack), deployment.machine("agent")
         assert self.qemus().keys() == {machine.name for machine in machines}
         assert len(self.daemons()) == len(machines) + 1, "the namespace's holder, and nothing astray"
-        assert {host.power(machine) for machine in machines} == {Power.RUNNING}
-        assert (deployment.faults(guest), host.snapshots(guest)[:1]) == ([], ["base"])
+        assert {host.vm(machine).power() for machine in machines} == {Power.RUNNING}
+        assert (deployment.faults(guest), list(host.vm(guest).snapshots.times())[:1]) == ([], ["base"])
         assert self.sightings()
         self.assert_filtered()
 

@@ -16,13 +16,13 @@ from pathlib import Path
 
 import pytest
 
+from agentvm.engine.cli import TOKEN_VARIABLE, find_pulumi
 from agentvm.hosts.proxmox.privileges import token_commands
-from agentvm.project.engine import TOKEN_VARIABLE, find_pulumi
-from tests import stacks
-from tests.conftest import ROOT
 from tests.faults.workstation import SETTINGS, UP, Workstation
-from tests.plugin.driver import Driver
-from tests.pve import serve
+from tests.support import stacks
+from tests.support.paths import ROOT
+from tests.support.plugin_driver import Driver
+from tests.support.pve import serve
 
 SAMPLES = Path(__file__).with_name("previous")
 

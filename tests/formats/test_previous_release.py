@@ -6,15 +6,11 @@ import pytest
 
 from agentvm import steps
 from agentvm.project import Project, StackFiles
-from tests.faults.conftest import new, swept  # noqa: F401
 from tests.faults.workstation import UP
 from tests.formats import mock_preview, samples
 from tests.formats.mock_preview import may_go, provider_of, readable, short
-from tests.plugin.conftest import project  # noqa: F401
-from tests.pve.fixtures import lab, pve  # noqa: F401
-from tests.pve.project import GATEWAY, GUEST
-
-# ruff: noqa: F811
+from tests.support.faults import swept
+from tests.support.pve.project import GATEWAY, GUEST
 
 on_each_topology = pytest.mark.parametrize("topology", ["isolated", "lan"])
 
@@ -46,7 +42,7 @@ class TestUnderMocks:
         stored = stored_steps(local_files, "a token")
         assert {"Claim", "Seed", "Start", "Configure", "Base"} <= {short(step["urn"])[0] for step in stored}
         for step in stored:
-            kind = getattr(steps, provider_of(step["outputs"]).kind)
+            kind = steps.BY_KIND[provider_of(step["outputs"]).kind]
             assert kind.model_validate(step["outputs"]).stack == "lab"
 
     @on_each_topology
@@ -89,26 +85,26 @@ class TestOnTheLocalHost:
         return json.loads(report)["steps"]
 
     @pytest.mark.parametrize("topology", ["isolated", pytest.param("lan", marks=swept)])
-    def test_a_preview_replaces_and_deletes_nothing(self, new, topology):
-        self.upgrade(new, topology)
-        preview = self.preview(new)
+    def test_a_preview_replaces_and_deletes_nothing(self, workstation, topology):
+        self.upgrade(workstation, topology)
+        preview = self.preview(workstation)
         assert upheavals(preview) == set()
         # A machine that a refresh took for gone would be made anew, and not replaced.
         assert "LocalVm" not in {short(step["urn"])[0] for step in preview if step["op"] == "create"}
 
     @swept
-    def test_one_that_moves_a_guest_does(self, new):
-        self.upgrade(new, "isolated")
-        new.files.file.write_text(new.files.file.read_text().replace("cores: 1", "slot: 2"))
-        assert ("replace", "LocalVm", "agent") in upheavals(self.preview(new))
+    def test_one_that_moves_a_guest_does(self, workstation):
+        self.upgrade(workstation, "isolated")
+        workstation.files.file.write_text(workstation.files.file.read_text().replace("cores: 1", "slot: 2"))
+        assert ("replace", "LocalVm", "agent") in upheavals(self.preview(workstation))
 
     @swept
-    def test_up_keeps_the_guests_disk(self, new):
-        self.upgrade(new, "isolated")
-        (new.vm() / "ours").touch()
-        new.run(*UP)
-        new.assert_sound()
-        assert (new.vm() / "ours").exists()
+    def test_up_keeps_the_guests_disk(self, workstation):
+        self.upgrade(workstation, "isolated")
+        (workstation.vm() / "ours").touch()
+        workstation.run(*UP)
+        workstation.assert_sound()
+        assert (workstation.vm() / "ours").exists()
 
 
 @pytest.mark.plugin
@@ -120,7 +116,7 @@ def test_on_proxmox_an_upgrade_replaces_deletes_and_restarts_nothing(project, pv
     uuids = {vmid: pve.vm(vmid).config["smbios1"] for vmid in machines.values()}
     earlier_events, interfaces = len(pve.power_events), pve.inventory()["interfaces"]
 
-    assert upheavals(project.engine.preview()) == set()
+    assert upheavals({"op": step.operation, "urn": step.resource.urn} for step in project.engine.preview()) == set()
 
     project.up()
     assert {vmid: pve.vm(vmid).config["smbios1"] for vmid in uuids} == uuids

@@ -11,17 +11,16 @@ import pytest
 
 from agentvm import formats, process
 from agentvm.errors import InputError
-from agentvm.guest.code.ledger import Ledger
-from agentvm.guest.deploy_keys import record as deploy_keys
-from agentvm.guest.runs.record import Records
-from agentvm.hosts.local import LocalHost, qemu, seal
-from agentvm.hosts.local.head_start import HeadStart
+from agentvm.guardrails import harden
+from agentvm.hosts.local import LocalHost, integrity, qemu
 from agentvm.hosts.local.warm import WarmBase
-from agentvm.hosts.proxmox import leaving
+from agentvm.hosts.proxmox import installation
 from agentvm.project import patches, pins, shared
 from agentvm.spec import guest_machine
-from agentvm.workstation import hardening
-from tests import stacks
+from agentvm.work.code.ledger import Ledger
+from agentvm.work.deploy_keys import record as deploy_keys
+from agentvm.work.runs.record import Records
+from tests.support import stacks
 
 SAMPLES = Path(__file__).with_name("version-1")
 STACK = (SAMPLES / "stack.yaml").read_text()
@@ -49,7 +48,7 @@ def stored_rules(stack):
 
 def origin(stack):
     host, machine = host_of(stack)
-    return {"recipe": host.image(machine)}
+    return {"recipe": host.vm(machine).image()}
 
 
 def ledger_page(stack):
@@ -65,7 +64,7 @@ def sharing(stack):
 def sizes(stack):
     with (disk := stack.private("image", qemu.DISK)).open("wb") as file:
         file.truncate(size := json.loads((SAMPLES / "sizes.json").read_text())["sizes"][qemu.DISK])
-    return {"sizes": {disk.name: None if seal.damaged(disk.parent) else size}}
+    return {"sizes": {disk.name: None if integrity.damaged(disk.parent) else size}}
 
 
 # Each sample's place, and all that the product reads from there.
@@ -73,11 +72,7 @@ FORMATS = {
     "computers": (lambda s: s.roster_file, lambda s: dumped(s.roster())),
     "deploy-keys": (lambda s: s.private("deploy-keys", "agent.json"), lambda s: dumped(deploy_keys.read(s, "agent"))),
     "firewall": (lambda s: s.private("firewall", "198.19.1.2.json"), stored_rules),
-    "harden": (lambda s: hardening._record_path(), lambda s: dumped(hardening.read_record())),
-    "head-start": (
-        lambda s: s.private("head-start.json"),
-        lambda s: {"make_up": HeadStart(s.private("vm"), s.private())._make_up()},
-    ),
+    "harden": (lambda s: harden._record_path(), lambda s: dumped(harden.read_record())),
     "ledger": (lambda s: s.private("code", "agent", "app.json"), ledger_page),
     "origin": (lambda s: s.private("vms", "agent", "origin.json"), origin),
     "patches": (
@@ -134,7 +129,7 @@ def test_a_newer_one_is_not_written_over(stack):
 
     writers = {
         "deploy-keys": edit_keys,
-        "firewall": lambda: LocalHost.destroy(*host_of(stack)),
+        "firewall": lambda: LocalHost.vm(*host_of(stack)).destroy(),
         "ledger": lambda: Ledger.of(stack, "agent").note(None, "app", []),
         "pins": lambda: pins.pinned(stack.project, "other", list),
         "warm": lambda: WarmBase(stack.private()).keep([], ""),
@@ -149,7 +144,7 @@ def test_a_newer_one_is_not_written_over(stack):
 def test_the_note_of_the_datacenters_switch(stack):
     (note := stack.private("datacenter.json")).parent.mkdir(parents=True)
     note.write_bytes((SAMPLES / "datacenter.json").read_bytes())
-    assert "--policy_in DROP" in str(leaving._switch(stack, stacks.lan().host))
+    assert "--policy_in DROP" in str(installation._switch(stack, stacks.lan().host))
 
 
 def test_the_stacks_version_is_optional_and_judged_first():
@@ -174,7 +169,7 @@ def test_a_directory_gets_a_version_and_a_newer_one_is_left_alone(stack):
 def test_an_image_from_before_seals_is_checked_by_qemu(tmp_path):
     (tmp_path / "raw").write_bytes(b"x" * (1 << 20))
     process.run(["qemu-img", "convert", "-O", "qcow2", tmp_path / "raw", disk := tmp_path / qemu.DISK])
-    assert seal.damaged(tmp_path) is None
+    assert integrity.damaged(tmp_path) is None
     for size in (disk.stat().st_size // 2, 0):
         os.truncate(disk, size)
-        assert seal.damaged(tmp_path) == disk
+        assert integrity.damaged(tmp_path) == disk

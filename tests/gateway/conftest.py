@@ -18,7 +18,7 @@ from agentvm.hosts.local.network import Network
 from agentvm.policy.relays import API_HOST, OUTER_GROUP, gateway_files, plan_relays
 from agentvm.spec import parse_stack, slots
 from agentvm.waiting import eventually
-from tests.standins.internet import FORGE, LAN_SERVER, RESOLVER, internet_beside
+from tests.support.standins.internet import FORGE, LAN_SERVER, RESOLVER, internet_beside
 
 GATEWAY = "10.214.0.4"
 WORKSTATION = "192.168.55.50"

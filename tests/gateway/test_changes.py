@@ -2,7 +2,7 @@ import pytest
 
 from agentvm.waiting import eventually
 from tests.gateway.conftest import GUESTS, exchange
-from tests.standins.internet import LAN_SERVER
+from tests.support.standins.internet import LAN_SERVER
 
 
 @pytest.fixture(autouse=True)

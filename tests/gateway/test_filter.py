@@ -2,11 +2,11 @@ import socket
 
 import pytest
 
-from agentvm.hosts.ground import gets_answer
-from agentvm.hosts.local.watchers import Wire
+from agentvm.hosts.local.observers import Wire
+from agentvm.hosts.probe_targets import gets_answer
 from agentvm.spec import slots
 from tests.gateway.conftest import GATEWAY, WORKSTATION
-from tests.standins.internet import LAN_SERVER, RESOLVER, WEB
+from tests.support.standins.internet import LAN_SERVER, RESOLVER, WEB
 
 AGENT, OTHER = slots.Slot(1), slots.Slot(2)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from agentvm import process
 from agentvm.spec import gateway_machine, slots
-from tests import stacks
+from tests.support import stacks
 
 CONNECTIONS = 500
 BLOCK = bytes(range(256)) * 256

@@ -6,7 +6,7 @@ import pytest
 from agentvm.spec import slots
 from agentvm.waiting import eventually
 from tests.gateway.conftest import GATEWAY, exchange
-from tests.standins.internet import FORGE, LAN_SERVER, OTHER_WEB, WEB
+from tests.support.standins.internet import FORGE, LAN_SERVER, OTHER_WEB, WEB
 
 
 @pytest.mark.parametrize("name", ["listed.example", "LISTED.example", "a.b.wild.example"])

@@ -7,13 +7,12 @@ import time
 import pytest
 
 from agentvm.errors import UnreachableError
-from agentvm.guest import clock, sessions
+from agentvm.guest import clock
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.local import LocalHost
-from tests import stacks
-from tests.cli.in_process import cli  # noqa: F401
-
-# ruff: noqa: F811
+from agentvm.hosts import Power
+from agentvm.hosts.local.vm import LocalVm
+from agentvm.operations import ssh
+from tests.support import stacks
 
 HOUR = 3600
 
@@ -64,7 +63,7 @@ def machines(tmp_path, monkeypatch):
     found = {name: Machine(name) for name in ("gateway", "agent", "other")}
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Deployment, "ssh", lambda _, machine, user: found[machine.name])
-    monkeypatch.setattr(LocalHost, "is_known_off", lambda *_: False)
+    monkeypatch.setattr(LocalVm, "power", lambda _: Power.RUNNING)
     return found
 
 
@@ -75,7 +74,7 @@ def sleep(machines, seconds):
 
 def log_in():
     deployment = Deployment.open()
-    return sessions.by_ssh(deployment, deployment.machine("agent"), [])
+    return ssh.by_ssh(deployment, deployment.machine("agent"), [])
 
 
 def wrong_clocks(machines):

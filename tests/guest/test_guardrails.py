@@ -7,7 +7,7 @@ from agentvm import data
 from agentvm.guest import guardrails
 from agentvm.project import pins, web
 from agentvm.spec import Download
-from tests.conftest import ROOT
+from tests.support.paths import ROOT
 
 
 def test_guests_get_the_parser_that_the_workstation_has():

@@ -19,14 +19,11 @@ from agentvm.errors import FailedError, InputError, UnreachableError
 from agentvm.guest import rescue
 from agentvm.hosts import Power
 from agentvm.hosts.local import LocalHost, agent, monitor, qemu
-from agentvm.hosts.protocol import LONGEST_AGENT_REPLY
+from agentvm.hosts.local.vm import LocalVm
+from agentvm.hosts.vm import LONGEST_AGENT_REPLY
 from agentvm.spec import guest_machine
-from tests import stacks
-from tests.cli.in_process import cli  # noqa: F401
-from tests.pve import tokens
-from tests.pve.fixtures import lab, pve  # noqa: F401
-
-# ruff: noqa: F811
+from tests.support import stacks
+from tests.support.pve import tokens
 
 OUTPUTS = ("out-data", "err-data")
 SILENCE = b""
@@ -84,7 +81,7 @@ def local(guest, tmp_path, monkeypatch):
 
     stack = stacks.local()
     host, machine = LocalHost(stacks.project(tmp_path, lab="").stack(), stack.host), guest_machine(stack, "agent")
-    monkeypatch.setattr(host, "power", lambda _: Power.RUNNING)
+    monkeypatch.setattr(LocalVm, "power", lambda _: Power.RUNNING)
     host.vm(machine).directory.mkdir(parents=True)
     with monitor.short(host.vm(machine).directory / qemu.AGENT) as path:
         server = socketserver.UnixStreamServer(path, Handler)

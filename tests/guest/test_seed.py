@@ -6,10 +6,10 @@ import yaml
 
 from agentvm import data
 from agentvm.guest.seed import make_seed
-from agentvm.guest.ssh import ADMIN
+from agentvm.guest.ssh.connection import ADMIN
 from agentvm.project.keys import KeyPair
 from agentvm.spec import guest_machine
-from tests.stacks import PUBLIC_KEY, lan
+from tests.support.stacks import PUBLIC_KEY, lan
 
 
 def seed_files(seed):

@@ -6,11 +6,11 @@ import pytest
 
 from agentvm import files, process
 from agentvm.errors import UnreachableError
-from agentvm.guest import ssh
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.ssh_config import SshConfig
+from agentvm.guest.ssh import connection
+from agentvm.guest.ssh.config import SshConfig
 from agentvm.hosts.local import qemu
-from tests import stacks
+from tests.support import stacks
 
 # A shared connection that lives on while the file `master` does, whatever became of the guest.
 STUB = """#!/bin/sh
@@ -36,7 +36,7 @@ def deployment(tmp_path, monkeypatch):
 
 @pytest.fixture
 def guest(deployment):
-    return deployment.ssh(deployment.machine("agent"), ssh.DEV)
+    return deployment.ssh(deployment.machine("agent"), connection.DEV)
 
 
 def test_input_and_both_outputs_pass_or_go_to_the_log(guest, tmp_path):
@@ -50,7 +50,7 @@ def test_input_and_both_outputs_pass_or_go_to_the_log(guest, tmp_path):
 
 
 def test_a_guest_fills_neither_memory_nor_a_log(guest, tmp_path, monkeypatch):
-    monkeypatch.setattr(ssh, "OUTPUT_LIMIT", 1 << 20)
+    monkeypatch.setattr(connection, "OUTPUT_LIMIT", 1 << 20)
     for script, log in (("exec yes", None), ("exec yes >&2", tmp_path / "log")):
         with pytest.raises(process.TooMuchOutputError, match="agent answered a command with over 1 MiB"):
             guest.run(["eval", script], log=log)

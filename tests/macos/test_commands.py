@@ -12,11 +12,8 @@ import pytest
 from agentvm import process
 from agentvm.errors import FailedError
 from agentvm.hosts.proxmox import ca, keychain, tls
-from tests import stacks
 from tests.macos import SITE
-from tests.pve.fixtures import lab, pve  # noqa: F401
-
-# ruff: noqa: F811
+from tests.support import stacks
 
 EVERY_MODULE = """
 import importlib, pkgutil, agentvm, components.backends.proxmox
@@ -62,7 +59,7 @@ def test_every_module_can_be_imported(home):
 def test_the_proxmox_commands_work(home, lab, pve):
     vm = lab.plant_guest()
     vm.api.put(f"{vm.path}/config", agent=1)
-    lab.deployment().host.snapshot(lab.machine(), "base")
+    lab.deployment().host.vm(lab.machine()).snapshots.take("base")
     shown = ca.fingerprint(ca.presented(pve.endpoint))
     ends = run(
         home,
@@ -93,17 +90,17 @@ def test_the_ca_is_trusted_once_for_the_endpoint_alone(home, lab, pve, capfd):
     assert finding().result == "problem"
     (home / "cancelled").touch()
     with pytest.raises(FailedError, match="was not added"):
-        host.prepare_engine()
+        host.plugin.prepare()
     (home / "cancelled").unlink()
-    host.prepare_engine()
+    host.plugin.prepare()
     assert (home / "keychain").read_text().startswith("add-trusted-cert -r trustRoot -p ssl -s 127.0.0.1 -k ")
     capfd.readouterr()
-    host.prepare_engine()
+    host.plugin.prepare()
     assert (finding().result, capfd.readouterr().err) == ("ok", "")
 
     digest = ca.fingerprint(ca.read(tls.pinned_ca(lab.files))).replace(":", "")
     (home / "listing").write_text(f"SHA-256 hash: {digest}\n")
-    assert any(f"delete-certificate -t -Z {digest}" in left.commands[0] for left in host.remainders())
+    assert any(f"delete-certificate -t -Z {digest}" in left.commands[0] for left in host.installation.manual_steps())
 
 
 @pytest.mark.skipif(sys.platform != "darwin", reason="needs macOS's own `security`")

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 
 from agentvm.guest.deployment import Deployment
 from agentvm.project import Project
-from tests.conftest import AGENTVM, ROOT
+from tests.support.paths import AGENTVM, ROOT
 
 # Read now, before a fixture hides the user's variables from the tests.
 _NAMED = {name: os.environ.get(f"AGENTVM_NODE_{name}", "") for name in ("ENDPOINT", "TOKEN", "IDS", "INIT", "STACK")}

@@ -7,15 +7,14 @@ import pytest
 
 from agentvm import process
 from agentvm.project import Project
-from tests.cli.in_process import cli  # noqa: F401
 from tests.plugin.test_life_cycle import starts, uuid
-from tests.pve import tokens
-from tests.pve.project import GATEWAY, GUEST
+from tests.support.pve import tokens
+from tests.support.pve.project import GATEWAY, GUEST
 
 pytestmark = pytest.mark.plugin
 
 
-def test_either_computer_converges_a_shared_state_and_neither_begins_another(cli, project, pve, tmp_path, monkeypatch):  # noqa: F811
+def test_either_computer_converges_a_shared_state_and_neither_begins_another(cli, project, pve, tmp_path, monkeypatch):
     first, second = project.root, tmp_path / "second"
 
     def move_to(root):

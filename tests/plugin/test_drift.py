@@ -1,8 +1,8 @@
 import pytest
 
 from tests.hosts.proxmox.test_drift import change_everything
-from tests.pve import vm_privileges
-from tests.pve.project import GUEST
+from tests.support.pve import vm_privileges
+from tests.support.pve.project import GUEST
 
 pytestmark = pytest.mark.plugin
 

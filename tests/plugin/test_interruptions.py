@@ -10,7 +10,7 @@ import re
 
 import pytest
 
-from tests.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE
+from tests.support.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE
 
 pytestmark = pytest.mark.plugin
 

@@ -3,8 +3,8 @@
 import pytest
 
 from agentvm.hosts.proxmox.hardware import properties
-from tests.pve import tokens
-from tests.pve.project import BUILDER, GATEWAY, GUEST, LINKS, TEMPLATE
+from tests.support.pve import tokens
+from tests.support.pve.project import BUILDER, GATEWAY, GUEST, LINKS, TEMPLATE
 
 pytestmark = pytest.mark.plugin
 

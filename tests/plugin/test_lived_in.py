@@ -3,7 +3,7 @@
 import pytest
 
 from tests.formats import samples
-from tests.pve.project import GUEST, TEMPLATE
+from tests.support.pve.project import GUEST, TEMPLATE
 
 pytestmark = pytest.mark.plugin
 

@@ -3,9 +3,10 @@
 import pytest
 
 from agentvm.cli import second_contact
-from tests.plugin.driver import Driver
-from tests.pve import tokens
-from tests.pve.project import GUEST
+from agentvm.hosts.proxmox import removal
+from tests.support.plugin_driver import Driver
+from tests.support.pve import tokens
+from tests.support.pve.project import GUEST
 
 pytestmark = pytest.mark.plugin
 
@@ -38,7 +39,7 @@ def test_stacks_on_the_same_and_other_nodes_and_a_neighbour_do_not_collide(proje
     project.isolate().up()
     assert project.recover() == []
     project.destroy()
-    project.deployment().host.remove_rest(project.deployment().stack)
+    project.deployment().host.installation.remove_rest(project.deployment().stack)
     assert pve.inventory() == with_other
     assert with_other["datacenter_firewall"] == theirs["datacenter_firewall"]
     assert with_other["vms"][100] == theirs["vms"][100]
@@ -47,7 +48,7 @@ def test_stacks_on_the_same_and_other_nodes_and_a_neighbour_do_not_collide(proje
 
 def test_a_strangers_vm_under_our_old_id_is_left_alone(project, pve):
     project.up()
-    project.deployment().host.node.vm(GUEST).destroy()
+    removal.destroy(project.deployment().host.node.vm(GUEST))
     pve.plant_vm(GUEST, running=True, firewall=True)
     before = pve.inventory()
 

@@ -4,10 +4,10 @@ import pytest
 
 from agentvm.hosts.proxmox import privileges
 from agentvm.hosts.proxmox.witness import witness_id
-from agentvm.workstation import rebuilding
+from agentvm.operations import rebuild
 from tests.formats import samples
-from tests.pve import tokens
-from tests.pve.project import BUILDER, GATEWAY, GUEST, LINKS, TEMPLATE
+from tests.support.pve import tokens
+from tests.support.pve.project import BUILDER, GATEWAY, GUEST, LINKS, TEMPLATE
 
 pytestmark = pytest.mark.plugin
 
@@ -60,7 +60,7 @@ def test_a_guest_can_be_rebuilt_straight_from_the_old_state(old, pve):
     guest, gateway = (pve.vm(vmid).config["smbios1"] for vmid in (GUEST, GATEWAY))
     earlier_writes = len(pve.writes)
 
-    rebuilding.rebuild(old.deployment(), old.machine())
+    rebuild.rebuild(old.deployment(), old.machine())
 
     assert pve.vm(GUEST).config["smbios1"] != guest
     assert pve.vm(GATEWAY).config["smbios1"] == gateway

@@ -3,19 +3,18 @@
 import pytest
 
 from agentvm.hosts.proxmox.hardware import properties
-from tests.cli.in_process import cli  # noqa: F401
 from tests.plugin.test_life_cycle import assert_each_start_was_confirmed, starts, uuid
-from tests.pve import tokens
-from tests.pve.project import GATEWAY, GUEST
+from tests.support.pve import tokens
+from tests.support.pve.project import GATEWAY, GUEST
 
 pytestmark = pytest.mark.plugin
 
 OTHER, LATE = GUEST + 1, GUEST + 2
 
 
-def test_rollback_leaves_nothing_to_do_and_rebuild_touches_one_guest(cli, project, pve, monkeypatch):  # noqa: F811
+def test_rollback_leaves_nothing_to_do_and_rebuild_touches_one_guest(cli, project, pve, monkeypatch):
     def image(name="agent"):
-        return project.deployment().host.image(project.machine(name))
+        return project.deployment().host.vm(project.machine(name)).image()
 
     def run(*words, status=0):
         project.save()

@@ -7,16 +7,12 @@ from ipaddress import IPv4Address
 
 import pytest
 
-from agentvm.guest.runs.queue import Queue
 from agentvm.hosts.proxmox import reach
-from tests.cli.in_process import cli  # noqa: F401
+from agentvm.work.runs.queue import Queue
 from tests.macos import SITE
 from tests.plugin.test_life_cycle import assert_each_start_was_confirmed, starts, uuid
-from tests.project.releases import published  # noqa: F401
-from tests.pve import tokens
-from tests.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE, leave_work
-
-# ruff: noqa: F811
+from tests.support.pve import tokens
+from tests.support.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE, leave_work
 
 pytestmark = pytest.mark.plugin
 

@@ -4,7 +4,7 @@ import pytest
 from netaddr import IPSet
 
 from agentvm.policy import fw, guest_rules
-from tests.stacks import lan
+from tests.support.stacks import lan
 
 # Rule sets that were checked with the Proxmox compiler.
 INTERNET = """\

@@ -3,7 +3,7 @@ from ipaddress import IPv4Network
 import pytest
 
 from agentvm.policy import builder_rules, exceptions, guest_rules
-from tests.stacks import lan, local
+from tests.support.stacks import lan, local
 
 FORGES = (IPv4Network("198.51.100.0/24"),)
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentvm.policy.ranges import ALWAYS_LOCAL, local_ranges, merged, public_ranges
-from tests.stacks import lan
+from tests.support.stacks import lan
 
 RANGES = st.builds(
     lambda number, prefix: IPv4Network((number, prefix), strict=False),

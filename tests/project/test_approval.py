@@ -6,12 +6,8 @@ import pytest
 
 from agentvm.project import Project
 from agentvm.project.keys import Identity
-from tests.cli.in_process import cli  # noqa: F401
-from tests.conftest import ROOT
-from tests.project.places import places, sh  # noqa: F401
-from tests.pve.fixtures import lab, pve  # noqa: F401
-
-# ruff: noqa: F811
+from tests.support.paths import ROOT
+from tests.support.places import sh
 
 UNAPPROVED = "is not one that this computer has made, joined or approved"
 

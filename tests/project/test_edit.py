@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from agentvm.project import scaffold, yaml_text
 from agentvm.project.edit import set_key
-from tests.stacks import local_text, project, refusal
+from tests.support.stacks import local_text, project, refusal
 
 FILE = "# Mine.\n" + local_text("""\
   agentvm:host:

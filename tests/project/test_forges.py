@@ -7,7 +7,7 @@ import pytest
 from agentvm.errors import InputError, UnreachableError
 from agentvm.project import Project, StackFiles, forges
 from agentvm.spec import parse_stack
-from tests.project.publisher import serving
+from tests.support.publisher import serving
 
 
 @pytest.fixture

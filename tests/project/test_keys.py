@@ -5,7 +5,7 @@ import pytest
 from agentvm import process
 from agentvm.project import Project, StackFiles
 from agentvm.project.keys import Identity
-from tests.stacks import refusal
+from tests.support.stacks import refusal
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ import pytest
 from agentvm.project import Project, StackFiles
 from agentvm.project.keys import Identity
 from agentvm.project.layout import load_stack
-from tests.stacks import project, refusal
+from tests.support.stacks import project, refusal
 
 
 def test_the_project_is_found_from_below(tmp_path, monkeypatch):

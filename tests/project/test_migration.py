@@ -13,15 +13,12 @@ from filelock import FileLock
 
 from agentvm import files, syscalls
 from agentvm.errors import FailedError
-from agentvm.guest.code.ledger import Ledger
-from agentvm.guest.code.repository import Repository
 from agentvm.guest.deployment import Deployment
 from agentvm.project import Project, registry, shared
-from tests.cli.in_process import cli  # noqa: F401
-from tests.project.places import other_device, places, sh  # noqa: F401
-from tests.stacks import refusal
-
-# ruff: noqa: F811
+from agentvm.work.code.ledger import Ledger
+from agentvm.work.code.repository import Repository
+from tests.support.places import sh
+from tests.support.stacks import refusal
 
 VM = "stacks/local/vms/agent"
 CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink", "shutil.copyfile", "ctypes.dlsym"}
@@ -70,7 +67,7 @@ def dies_at(point, action):
 
 
 def stop():
-    (deployment := Deployment.open()).host.stop(deployment.machine("agent"), graceful=False)
+    (deployment := Deployment.open()).host.vm(deployment.machine("agent")).stop(graceful=False)
 
 
 def leftovers(root):
@@ -162,9 +159,9 @@ def test_an_open_disk_survives_a_death_at_every_change_as_it_follows(apart, monk
         for place, copy in saved.items():
             files.remove(place)
             shutil.copytree(copy, place, symlinks=True)
-        died = dies_at(point, lambda: host.stop(machine, graceful=False))
-        assert host.power(machine) == "stopped"
-        host.stop(machine, graceful=False)
+        died = dies_at(point, lambda: host.vm(machine).stop(graceful=False))
+        assert host.vm(machine).power() == "stopped"
+        host.vm(machine).stop(graceful=False)
         assert leftovers(root) == [], point
         assert (root / ".agentvm" / VM / "disk.qcow2").read_text() == "a week's work"
         if not died:
@@ -178,7 +175,7 @@ def test_an_open_disk_that_does_not_fit_waits_and_one_that_is_destroyed_is_not_c
     stop()
     assert "No space left on device" in capsys.readouterr().err
     assert apart.power(root) == "stopped"
-    (deployment := Deployment.open()).host.destroy(deployment.machine("agent"))
+    (deployment := Deployment.open()).host.vm(deployment.machine("agent")).destroy()
     assert (apart.power(root), leftovers(root), capsys.readouterr().err) == ("absent", [], "")
 
 

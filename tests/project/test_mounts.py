@@ -5,7 +5,7 @@ import pytest
 from agentvm.guest.deployment import Deployment
 from agentvm.policy import exceptions
 from agentvm.project import Project, mounts, shared
-from tests.stacks import LOCAL, lan, local, project, refusal, text
+from tests.support.stacks import LOCAL, lan, local, project, refusal, text
 
 
 @pytest.fixture

@@ -11,11 +11,8 @@ from agentvm.errors import FailedError
 from agentvm.guest.deployment import Deployment
 from agentvm.project import Project, shared
 from agentvm.waiting import eventually
-from tests.cli.in_process import cli  # noqa: F401
-from tests.project.places import other_device, places, sh  # noqa: F401
-from tests.stacks import refusal
-
-# ruff: noqa: F811
+from tests.support.places import sh
+from tests.support.stacks import refusal
 
 DISK = ".agentvm/stacks/local/vms/agent/disk.qcow2"
 
@@ -261,4 +258,4 @@ def test_a_qemu_whose_files_were_deleted_is_neither_absent_nor_destroyed(places,
     ended = cli("status")
     assert (ended.status, f"agent still runs, as process {pid}" in ended.err) == (1, True)
     with pytest.raises(FailedError, match="still runs"):
-        (deployment := Deployment.open()).host.destroy(deployment.machine("agent"))
+        (deployment := Deployment.open()).host.vm(deployment.machine("agent")).destroy()

@@ -16,8 +16,8 @@ from agentvm.guest.bake import bake_payload
 from agentvm.hosts.local import base_image
 from agentvm.project import Project, node
 from agentvm.spec import Download, Recipe
-from tests.project.publisher import serving
-from tests.stacks import refusal
+from tests.support.publisher import serving
+from tests.support.stacks import refusal
 
 CLAUDE = Download(url="https://example.org/claude.tgz", checksum="sha256:" + "0" * 64)
 RECIPE = Recipe(disk="8GiB", packages=(), setup="", claude_version="1.2.3", claude=CLAUDE, scripts="scripts")

@@ -9,8 +9,8 @@ import pytest
 from agentvm.errors import UnreachableError
 from agentvm.project import Project, pins
 from agentvm.spec import Download
-from tests.project.publisher import serving
-from tests.stacks import refusal
+from tests.support.publisher import serving
+from tests.support.stacks import refusal
 
 
 @pytest.fixture

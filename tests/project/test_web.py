@@ -5,7 +5,7 @@ import pytest
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.project import web
 from agentvm.spec import Download
-from tests.project.publisher import serving
+from tests.support.publisher import serving
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.stacks import LAN, lan, local_text, read, refusal, text
+from tests.support.stacks import LAN, lan, local_text, read, refusal, text
 
 FILE = text(LAN)
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from agentvm.spec import guest_machine, parse_stack, slots
 from agentvm.spec.secrets import read_api_key
-from tests.stacks import ABSENT, isolated, lan, refusal
+from tests.support.stacks import ABSENT, isolated, lan, refusal
 
 
 def test_isolated_with_an_allowlist_is_the_default():

@@ -1,7 +1,7 @@
 import pytest
 
 from agentvm.spec.jobs import read_jobs
-from tests.stacks import local, refusal
+from tests.support.stacks import local, refusal
 
 JOBS = """\
 - Fix the flaky test  # a comment

@@ -1,7 +1,7 @@
 import pytest
 
 from agentvm.spec import names
-from tests.stacks import isolated, refusal
+from tests.support.stacks import isolated, refusal
 
 
 def allowed(*entries):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.stacks import ABSENT, lan, local, refusal
+from tests.support.stacks import ABSENT, lan, local, refusal
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from agentvm.errors import InputError
 from agentvm.guest.seed import make_seed
 from agentvm.policy import fw, guest_rules
 from agentvm.spec import guest_machine, parse_stack
-from tests import stacks
 from tests.guest.test_seed import seed_files
+from tests.support import stacks
 
 FULL = stacks.lan({"guests.agent.keys": f"{stacks.PUBLIC_KEY} me", "template.packages": "jq"}).model_dump(mode="json")
 SECTIONS = {name: FULL[name] for name in ("host", "network", "template")} | {"guests.agent": FULL["guests"]["agent"]}

@@ -6,10 +6,10 @@ import pytest
 from pulumi.runtime import config
 
 from agentvm import process
-from agentvm.project.engine import find_pulumi
+from agentvm.engine.cli import find_pulumi
 from agentvm.spec import parse_stack
 from components.site import _settings
-from tests import stacks
+from tests.support import stacks
 
 TYPED = """\
 x-big: &big {cores: "8", memory: 16 GB}

@@ -11,9 +11,8 @@ from agentvm.errors import InputError
 from agentvm.project import scaffold
 from agentvm.spec.descriptions import DESCRIPTIONS
 from agentvm.spec.schema import schema_text, stack_schema
-from tests import stacks
-from tests.cli.in_process import cli  # noqa: F401
-from tests.conftest import ROOT
+from tests.support import stacks
+from tests.support.paths import ROOT
 
 VALIDATOR = Draft7Validator(stack_schema())
 REPO = {"repos.app.source": "../app"}
@@ -135,7 +134,7 @@ def test_the_checkouts_copy_is_current():
     assert all(path.read_text().startswith(scaffold.SCHEMA_LINE) for path in copy.parent.glob("Pulumi.*.yaml"))
 
 
-def test_init_points_the_editor_at_what_schema_prints(cli, tmp_path):  # noqa: F811
+def test_init_points_the_editor_at_what_schema_prints(cli, tmp_path):
     assert cli("init").status == 0
     text = (tmp_path / "stacks" / "Pulumi.local.yaml").read_text()
     named = re.match(r"# yaml-language-server: \$schema=(.*)", text)[1]

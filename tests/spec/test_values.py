@@ -4,7 +4,7 @@ from functools import reduce
 
 import pytest
 
-from tests.stacks import ABSENT, PUBLIC_KEY, lan, local, refusal
+from tests.support.stacks import ABSENT, PUBLIC_KEY, lan, local, refusal
 
 ENDPOINT = "https://192.168.1.10:8006"
 

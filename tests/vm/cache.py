@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import platformdirs
 
-from tests.conftest import ROOT
+from tests.support.paths import ROOT
 
 HOME = platformdirs.user_cache_path("agentvm-test-images")
 KEPT = 2  # Each takes about 5 GB.

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests import installed
+from tests.support import installed
 from tests.vm import cache
 from tests.vm.site import Site
 

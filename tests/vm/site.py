@@ -15,12 +15,12 @@ from pathlib import Path
 from agentvm.checks import GUEST_VARIABLE
 from agentvm.guest.bake import recipe_for
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.ssh import ADMIN, disconnect
+from agentvm.guest.ssh.connection import ADMIN, disconnect
 from agentvm.project import Project, edit
 from agentvm.spec import LocalNetwork, lasting_machines
 from agentvm.waiting import eventually
-from tests.conftest import ROOT
-from tests.standins.internet import FORGE, RESOLVER, internet_beside
+from tests.support.paths import ROOT
+from tests.support.standins.internet import FORGE, RESOLVER, internet_beside
 
 BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
@@ -120,7 +120,7 @@ class Site:
         deployment = self.deployment
         target = deployment.gateway if machine == "gateway" else deployment.machine(machine)
         os.kill(int(self.files.private("vms", machine, "qemu.pid").read_text().split()[0]), signal.SIGKILL)
-        assert eventually(lambda: deployment.host.power(target) == "stopped", timeout=30)
+        assert eventually(lambda: deployment.host.vm(target).power() == "stopped", timeout=30)
 
     def dev(self, script, guest="agent", status=0):
         return self.agentvm("exec", guest, "--", "bash", "-c", script, status=status).stdout.strip()

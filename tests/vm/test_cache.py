@@ -1,6 +1,6 @@
 import os
 
-from tests.conftest import ROOT
+from tests.support.paths import ROOT
 from tests.vm import cache
 
 

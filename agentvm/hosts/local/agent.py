@@ -13,7 +13,7 @@ from typing import Any
 
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.hosts.local import monitor
-from agentvm.hosts.protocol import LONGEST_AGENT_REPLY
+from agentvm.hosts.vm import LONGEST_AGENT_REPLY
 from agentvm.text import tail
 
 TIMEOUT = 20.0

@@ -12,10 +12,10 @@ from pathlib import Path
 from filelock import FileLock
 
 from agentvm.errors import UnreachableError
-from agentvm.hosts.ground import Caller, Place, Target, Transport, gets_answer, socket_type
 from agentvm.hosts.local.links import ROUTER_IPV6, ROUTER_MAC
 from agentvm.hosts.local.netns import Netns
-from agentvm.hosts.local.watchers import Decoy, Wire
+from agentvm.hosts.local.observers import Decoy, Wire
+from agentvm.hosts.probe_targets import Caller, Place, Target, Transport, gets_answer, socket_type
 from agentvm.policy.nftables import tap_name
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
 from agentvm.spec import LocalNetwork, Machine, Stack, guest_machine
@@ -30,7 +30,7 @@ _PORTS: tuple[tuple[Transport, int], ...] = (("tcp", 443), ("tcp", 22), ("udp", 
 
 
 @contextmanager
-def decoy_ground(router: Netns, stack: Stack, machine: Machine, lock: Path) -> Iterator["DecoyGround"]:
+def decoy_targets(router: Netns, stack: Stack, machine: Machine, lock: Path) -> Iterator["DecoyGround"]:
     with FileLock(lock), router.sibling() as outside, ExitStack() as resources:
         router.remove_link(_LINK)
         resources.callback(router.remove_link, _LINK)

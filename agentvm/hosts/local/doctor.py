@@ -5,9 +5,9 @@ import shutil
 from pathlib import Path
 
 from agentvm import process
+from agentvm.finding import Finding
 from agentvm.hosts.local import base_image, qemu, shares
 from agentvm.hosts.local.netns import PERMITTED_UNSHARE, unshare
-from agentvm.hosts.protocol import Finding
 from agentvm.spec import Stack
 from agentvm.spec.values import format_size
 from agentvm.text import tail
@@ -41,14 +41,17 @@ def diagnose(stack: Stack, directory: Path) -> list[Finding]:
     return [_namespaces(), _taps(), _acceleration(), _base(), _memory(stack), _disk(directory), *sharing]
 
 
-def system_changes() -> dict[str, list[str]]:
-    restricted = _APPARMOR_RESTRICTION.exists() and _APPARMOR_RESTRICTION.read_text().strip() == "1"
-    if not restricted or not os.getuid() or PERMITTED_UNSHARE.exists():
-        return {}
-    what = f"Installing {PERMITTED_UNSHARE}, a copy of `unshare` that AppArmor lets your group make namespaces with."
-    return {
-        what: ["sh", str(Path(__file__).with_name("permit-namespaces.sh")), str(PERMITTED_UNSHARE), str(os.getgid())]
-    }
+class LocalNeeds:
+    def packages(self) -> dict[str, str]:
+        return PACKAGES
+
+    def changes(self) -> dict[str, list[str]]:
+        restricted = _APPARMOR_RESTRICTION.exists() and _APPARMOR_RESTRICTION.read_text().strip() == "1"
+        if not restricted or not os.getuid() or PERMITTED_UNSHARE.exists():
+            return {}
+        what = f"Installing {PERMITTED_UNSHARE}, a copy of `unshare` that AppArmor lets your group use for namespaces."
+        script = Path(__file__).with_name("permit-namespaces.sh")
+        return {what: ["sh", str(script), str(PERMITTED_UNSHARE), str(os.getgid())]}
 
 
 def _namespaces() -> Finding:

@@ -1,32 +1,28 @@
 """Images in the user's cache, and the stack's templates. Each is a directory with a disk, and maybe a kernel."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import platformdirs
 from filelock import FileLock
 
 from agentvm import files, formats, process, progress
 from agentvm.errors import AgentvmError
-from agentvm.hosts.local import base_image, qemu, seal
+from agentvm.hosts.local import base_image, integrity, qemu
+from agentvm.hosts.local.firewall import Firewall
 from agentvm.hosts.local.netns import unshare
-from agentvm.hosts.local.vm import share
-from agentvm.hosts.protocol import Power
+from agentvm.hosts.local.vm import LocalVm, share
+from agentvm.hosts.vm import Power
 from agentvm.policy import Ruleset
 from agentvm.project import StackFiles
 from agentvm.spec import Machine, Recipe, Stack, Template
 
-if TYPE_CHECKING:
-    from agentvm.hosts.local.host import LocalHost
-
 
 class LocalImages:
-    def __init__(self, stack: StackFiles, host: "LocalHost") -> None:
-        self._stack = stack
-        self._host = host
+    def __init__(self, stack: StackFiles, firewall: Firewall, vm: Callable[[Machine], LocalVm]) -> None:
+        self._stack, self._firewall, self._vm = stack, firewall, vm
         self._cache = platformdirs.user_cache_path("agentvm")
 
     def builds_base(self, template: Template) -> bool:
@@ -39,7 +35,7 @@ class LocalImages:
         )  # One instance, which its holder can enter again.
 
     def find(self, recipe: Recipe) -> str | None:
-        return None if seal.damaged(self._baked(recipe.digest)) else recipe.digest
+        return None if integrity.damaged(self._baked(recipe.digest)) else recipe.digest
 
     def baked_at(self, recipe: Recipe) -> datetime | None:
         """Neither disk is written again. A base that was built here has the patches of its own day."""
@@ -53,33 +49,34 @@ class LocalImages:
     def builder(
         self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
     ) -> Iterator[None]:
-        self._host.destroy(machine)  # An interrupted bake may have left one.
+        vm = self._vm(machine)
+        vm.destroy()  # An interrupted bake may have left one.
         try:
             with files.needing_room():
-                self._host.vm(machine).create(self.base(recipe), seed)
-                with self._host.firewall.editing(machine) as stored:
+                vm.create(self.base(recipe), seed)
+                with self._firewall.editing(machine) as stored:
                     stored.ipsets, stored.rules = rules.ipsets, rules.rules
                 yield
         except AgentvmError:
-            if self._host.power(machine) is Power.RUNNING:  # To the bake, a paused builder is a lost connection.
-                self._host.vm(machine).stalls.refuse_paused()
+            if vm.power() is Power.RUNNING:  # To the bake, a paused builder is a lost connection.
+                vm.process.stalls.refuse_paused()
             raise
         finally:
-            self._host.destroy(machine)
+            vm.destroy()
 
     def base(self, recipe: Recipe) -> Path:
         base = self._cache / "bases" / base_image.name_of(recipe)
         with self.exclusive():
-            if seal.damaged(base):
+            if integrity.damaged(base):
                 with _anew(base) as draft:
                     base_image.make(recipe, draft, self._cache / "work", self._stack.new_log("base-image"))
-                    seal.write(draft)
+                    integrity.write(draft)
         return base
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
         with self.exclusive(), _anew(self._baked(recipe.digest)) as draft:
-            self._host.vm(machine).export(draft)
-            seal.write(draft)
+            self._vm(machine).export(draft)
+            integrity.write(draft)
         return recipe.digest
 
     def prune(self, stack: Stack) -> list[str]:
@@ -111,7 +108,7 @@ class LocalImages:
         return self._stack.private("templates", name)
 
     def make_template(self, name: str, image: str) -> None:
-        if seal.damaged(self.template(name)):
+        if integrity.damaged(self.template(name)):
             with self.exclusive(), _anew(self.template(name)) as draft:
                 share(self._baked(image), draft)
 
@@ -125,7 +122,7 @@ class LocalImages:
 @contextmanager
 def _anew(image: Path) -> Iterator[Path]:
     """In new files: guests may be running on the old ones."""
-    if image.exists() and (path := seal.damaged(image)):
+    if image.exists() and (path := integrity.damaged(image)):
         progress.say(f"{path} is damaged, and is being made again")
     files.remove(image)
     with files.new_directory(image) as draft:

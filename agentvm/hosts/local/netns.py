@@ -10,7 +10,7 @@ from pathlib import Path
 
 from agentvm import process
 
-_COURIER = [sys.executable, "-I", "-S", str(Path(__file__).with_name("courier.py"))]
+_PASS_FD = [sys.executable, "-I", "-S", str(Path(__file__).with_name("pass_fd.py"))]
 
 # Ubuntu lets only programs with an AppArmor profile make a user namespace. Set-up installs this one.
 PERMITTED_UNSHARE = Path("/usr/local/libexec/agentvm-unshare")
@@ -75,6 +75,6 @@ class Netns:
     def _fetch(self, wrapper: list[str], order: list[str]) -> int:
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            command = [*self.enter, *wrapper, *_COURIER, str(theirs.fileno()), *order]
+            command = [*self.enter, *wrapper, *_PASS_FD, str(theirs.fileno()), *order]
             process.run(command, pass_fds=[theirs.fileno()])
             return socket.recv_fds(ours, 1, 1, socket.MSG_CMSG_CLOEXEC)[1][0]

@@ -16,6 +16,7 @@ PROGRAM = "qemu-system-x86_64"
 DISK, SEED, KERNEL, INITRD = "disk.qcow2", "seed.iso", "vmlinuz", "initrd.img"
 MONITOR, AGENT, CONSOLE = "qmp.sock", "agent.sock", "console.log"
 DISK_NODE = "disk"
+NEVER_RUN = "never-run"  # This file is in a VM's directory until its first start.
 SHARED_MEMORY = "memory-backend-memfd"
 # The GRUB of Debian's cloud images draws on a screen, and starts no kernel where there is none. It has a slot of its
 # own, so that the other devices are in the same places with it and without.

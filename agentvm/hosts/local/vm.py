@@ -1,259 +1,168 @@
-"""One VM: a directory with its disk, and the QEMU that runs there."""
+"""One local VM: a directory with its disk, the QEMU that runs there, and its link to the stack's network."""
 
-import hashlib
 import json
 import os
 import shutil
-from collections.abc import Mapping
-from contextlib import suppress
-from datetime import datetime
+from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Any
 
 from agentvm import files, formats
-from agentvm.errors import FailedError, UnreachableError
-from agentvm.hosts.local import devices, disk, head_start, monitor, qemu, seal, shares, stalls, warm
+from agentvm.errors import FailedError
+from agentvm.hosts.local import disk, integrity, link_drift, links, qemu, shares, unrecorded
 from agentvm.hosts.local.agent import Agent
-from agentvm.hosts.local.daemon import Daemon
-from agentvm.hosts.local.netns import Netns
-from agentvm.hosts.protocol import BASE_SNAPSHOT, Power
-from agentvm.project import open_disks
-from agentvm.spec import Machine, Mount
-from agentvm.waiting import eventually
-
-SHUTDOWN_TIMEOUT = 120
+from agentvm.hosts.local.firewall import Firewall
+from agentvm.hosts.local.network import Network
+from agentvm.hosts.local.qemu_process import QemuProcess
+from agentvm.hosts.local.snapshots import LocalSnapshots
+from agentvm.hosts.vm import Power, Readback
+from agentvm.policy import fw
+from agentvm.project import StackFiles, mounts, open_disks, shared
+from agentvm.spec import LocalHostSpec, LocalNetwork, Machine
 
 _BACKING = "template.qcow2"
 _ORIGIN = "origin.json"
-NEVER_RUN = "never-run"
-_OWN_SNAPSHOTS = (warm.SNAPSHOT, head_start.SNAPSHOT)
 
 
-class Vm:
-    def __init__(self, directory: Path, machine: Machine, lasting: Path) -> None:
-        """`lasting` is a place for what outlives it."""
-        self.directory = directory
-        open_disks.finish_arrival(directory)
-        self.agent = Agent(directory / qemu.AGENT, machine.name)
-        self.stalls = stalls.Stalls(directory, machine.name, self.agent)
-        self.head_start = head_start.HeadStart(directory, lasting)
-        self._machine = machine
-        self._qemu = Daemon(directory, "qemu")
-        self._warm = warm.WarmBase(directory)
-        self._disk = directory / qemu.DISK
-        self._booted_as = directory / "booted-as"
+class LocalVm:
+    config = None
 
-    def power(self) -> Power:
-        if self._qemu.pid:
-            return Power.RUNNING
-        return Power.STOPPED if self._disk.exists() else Power.ABSENT
+    def __init__(
+        self, stack: StackFiles, spec: LocalHostSpec, network: Network, firewall: Firewall, machine: Machine
+    ) -> None:
+        self._stack, self._spec, self._network, self._firewall = stack, spec, network, firewall
+        self.machine = machine
+        self.directory = stack.private("vms", machine.name)
+        open_disks.finish_arrival(self.directory)
+        self.agent = Agent(self.directory / qemu.AGENT, machine.name)
+        self.process = QemuProcess(self.directory, machine, network, self.agent)
+        self.snapshots = LocalSnapshots(self.directory, self.process, self._require_whole_image)
+        self._disk = self.directory / qemu.DISK
 
     def create(self, image: Path, seed: bytes, recipe: str | None = None) -> None:
-        """The VM gets its own links to the image's files, so it outlives the image."""
-        self.remove()
+        """Make the VM's files. It gets its own links to the image's files, so it outlives the image."""
+        self._remove_files()
         with files.new_directory(self.directory) as draft:
             share(image, draft)
             (draft / qemu.DISK).rename(draft / _BACKING)
             (draft / qemu.SEED).write_bytes(seed)
             (draft / _ORIGIN).write_text(json.dumps({"version": 1, "recipe": recipe}))
-            (draft / NEVER_RUN).touch()
+            (draft / qemu.NEVER_RUN).touch()
             disk.create(draft / qemu.DISK, _BACKING)
 
-    def remove(self) -> None:
-        open_disks.discard(self.directory)
-        files.remove(self.directory)
-
-    def recipe(self) -> str | None:
-        origin = self.directory / _ORIGIN
-        fix = f"delete it; {self._machine.name} then shows as outdated until it is rebuilt"
-        return formats.load(origin, json.loads, fix)["recipe"] if origin.exists() else None
-
-    def damage(self) -> FailedError | None:
-        """To the image under its disk, which is the same file as the cache's."""
-        if not (path := seal.damaged(self.directory, _BACKING)):
-            return None
-        name = self._machine.name
-        rebuild = f"pull what you can while it runs, then run `agentvm rebuild {name}`"
-        return FailedError(f"{name}'s image {path} is damaged", "run `agentvm up`" if self._machine.slots else rebuild)
-
-    def require_whole(self) -> None:
-        if damage := self.damage():
-            raise damage
-
-    def has_seed(self, seed: bytes) -> bool:
-        return (self.directory / qemu.SEED).read_bytes() == seed
+    def destroy(self) -> None:
+        self._switch_off(graceful=False)
+        self._remove_files()
+        shared.note(self._stack.project.root, self.directory, ())
+        with self._firewall.editing(self.machine) as stored:
+            stored.ipsets, stored.rules = {}, ()
 
     def export(self, image: Path) -> None:
         """Write the disk as an image that stands alone, with its kernel if it has one."""
         disk.convert(self._disk, "qcow2", image / qemu.DISK)
-        if self._has_own_kernel:
+        if self.process.has_own_kernel:
             for name in (qemu.KERNEL, qemu.INITRD):
                 shutil.copyfile(self.directory / name, image / name)
 
-    def start(self, netns: Netns, acceleration: qemu.Acceleration, sources: Mapping[Mount, Path]) -> None:
-        self.require_whole()
-        self.stalls.forget()
+    def image(self) -> str | None:
+        origin = self.directory / _ORIGIN
+        fix = f"delete it; {self.machine.name} then shows as outdated until it is rebuilt"
+        return formats.load(origin, json.loads, fix)["recipe"] if origin.exists() else None
+
+    def damage(self) -> FailedError | None:
+        """Describe any damage to the image under the VM's disk. That image is the same file as the cache's."""
+        if not (path := integrity.damaged(self.directory, _BACKING)):
+            return None
+        name = self.machine.name
+        rebuild = f"pull what you can while it runs, then run `agentvm rebuild {name}`"
+        return FailedError(f"{name}'s image {path} is damaged", "run `agentvm up`" if self.machine.slots else rebuild)
+
+    def has_seed(self, seed: bytes) -> bool:
+        return (self.directory / qemu.SEED).read_bytes() == seed
+
+    def disk_stamp(self) -> str:
+        state = self._disk.stat()
+        return f"{state.st_ino} {state.st_size} {state.st_mtime_ns}"
+
+    def power(self) -> Power:
+        self._find_unrecorded_process()
+        if self.process.pid:
+            return Power.RUNNING
+        return Power.STOPPED if self._disk.exists() else Power.ABSENT
+
+    def start(self) -> None:
+        self._network.open(self._firewall.load)
+        if faults := self._firewall.faults():
+            raise FailedError(f"{self.machine.name}'s firewall did not load: {faults[0]}", "run `agentvm up`")
+        sources = mounts.checked_sources(self._stack.project, self.machine)
+        shared.note(self._stack.project.root, self.directory, sources.values())
+        links.plug(self._network.get(), self.machine)
+        link_drift.mend(self._network.get(), self.machine)
+        acceleration = qemu.acceleration(self._spec)
+        self._require_whole_image()
         shares.stop_all(self.directory)
-        open_disks.bring_in(self.directory)  # It may have stopped by itself.
-        for mount, source in sources.items():
-            shares.serve(self.directory, mount, source)
-        is_new = files.take_mark(self.directory / NEVER_RUN)
-        self.head_start.forgo()
-        files.write(self._booted_as, self._hardware(acceleration))
-        command = [*netns.enter, *self._command(acceleration)]
-        if is_new and self._resume_head_start(command):
-            return
-        disk.grow(self._disk, self._machine.disk)
-        self._drop_unwanted_memory()
-        if self._resume_warm_base(command):
-            return
-        if is_new:
-            self.head_start.allow()
-        if not self._launch(command):
-            shares.stop_all(self.directory)
-            raise FailedError(
-                f"QEMU did not start {self._machine.name}: {self._qemu.last_words() or 'it does not run'}",
-                "run `agentvm doctor`; if KVM is at fault, set `acceleration: emulation` on the host",
-            )
-
-    def keep_warm(self, stamp: str) -> None:
-        self._warm.keep(self._whole_hardware(), stamp)
-
-    def keep_head_start(self) -> None:
-        if not self.head_start.forgo():
-            return
-        # It is only a shortcut, so a disk that is too full for it stops nothing.
-        with self.stalls.pausing(), suppress(OSError):
-            self.head_start.drop()
-            if not monitor.save_memory(self.directory / qemu.MONITOR, head_start.SNAPSHOT):
-                try:
-                    self.head_start.keep(self._make_up())
-                finally:
-                    self.delete_snapshot(head_start.SNAPSHOT)
-
-    def size(self) -> dict[str, int | str]:
-        """As it runs. Empty for one that is off, which starts with the stack's."""
-        if not self._qemu.pid:
-            return {}
-        booted_as, _ = self._last_boot()
-        return {key: booted_as[key] for key in ("cores", "memory", "disk")}
-
-    def needs_restart(self, acceleration: qemu.Acceleration) -> bool:
-        if not self._qemu.pid:
-            return False
-        return json.dumps(self._last_boot()) != self._hardware(acceleration) or bool(self.device_faults())
-
-    def device_faults(self) -> list[str]:
-        if not (pid := self._qemu.pid):
-            return []
-        dead = [mount for mount in self._machine.mounts or () if not shares.daemon_of(self.directory, mount).pid]
-        return [
-            *(f"{mount.path} is not being shared" for mount in dead),
-            *devices.faults(pid, self.directory, self._command("emulation")),
-        ]
+        open_disks.bring_in(self.directory)  # `stop` does this too, but the guest may have shut itself down.
+        self.process.start(acceleration, sources)
 
     def stop(self, *, graceful: bool) -> None:
-        if graceful and self._status() == "running":
-            self._ask("system_powerdown")
-            eventually(lambda: not self._qemu.pid, timeout=SHUTDOWN_TIMEOUT, interval=0.2)
-        self._qemu.stop()
-        shares.stop_all(self.directory)
+        self._switch_off(graceful=graceful)
+        open_disks.bring_in(self.directory)
 
-    def snapshots(self) -> dict[str, datetime]:
-        if self.power() is Power.ABSENT:
-            raise FailedError(f"{self._machine.name} has not been made", "run `agentvm up`")
-        return {name: time for name, time in disk.snapshots(self._disk).items() if name not in _OWN_SNAPSHOTS}
+    def needs_restart(self) -> bool:
+        unplugged = self.power() is Power.RUNNING and not link_drift.is_plugged(self._network.get(), self.machine)
+        return unplugged or self.process.needs_restart(qemu.acceleration(self._spec))
 
-    def snapshot(self, name: str) -> bool:
-        if not self._qemu.pid:
-            disk.snapshot(self._disk, name)
-            return True
-        with self.stalls.freezing() as frozen:
-            self._ask("blockdev-snapshot-internal-sync", {"device": qemu.DISK_NODE, "name": name})
-        return frozen
+    def link_faults(self) -> list[str]:
+        return link_drift.faults(self._network.get(), self.machine) if self.power() is Power.RUNNING else []
 
-    def delete_snapshot(self, name: str) -> None:
-        if self._qemu.pid:
-            self._ask("blockdev-snapshot-delete-internal-sync", {"device": qemu.DISK_NODE, "name": name})
-        else:
-            disk.delete_snapshot(self._disk, name)
+    def repair_link(self) -> None:
+        if self.link_faults():
+            link_drift.mend(self._network.get(), self.machine)
 
-    def revert(self, name: str) -> None:
-        self._warm.note_revert(to_base=False)
-        disk.revert(self._disk, name)
-        self._warm.note_revert(to_base=name == BASE_SNAPSHOT)
+    def read_firewall(self) -> Readback:
+        faults = [*self._firewall.faults(), *self.process.device_faults(), *self.link_faults()]
+        return Readback(fw.render(self._firewall.stored(self.machine).ruleset), faults, size=self.process.size())
 
-    def _resume_head_start(self, command: list[str]) -> bool:
-        if not self.head_start.take(self._make_up()):
-            return False
-        if resumed := self._launch([*command, "-loadvm", head_start.SNAPSHOT]):
-            self.delete_snapshot(head_start.SNAPSHOT)
-        else:
-            self.head_start.drop()
-            disk.create(self._disk, _BACKING)
-        return resumed
+    def why_unfiltered(self) -> str | None:
+        return "its nftables table is gone" if self._firewall.is_gone() else None
 
-    def _resume_warm_base(self, command: list[str]) -> bool:
-        if not self._warm.claim(self._whole_hardware()):
-            return False
-        if not (resumed := self._launch([*command, "-loadvm", warm.SNAPSHOT])):
-            self._warm.forget()
-            disk.revert(self._disk, BASE_SNAPSHOT)
-        return resumed
+    def cut_link(self) -> bool:
+        if was_plugged := link_drift.is_plugged(self._network.get(), self.machine):
+            links.unplug(self._network.get(), self.machine)
+        return was_plugged
 
-    def _drop_unwanted_memory(self) -> None:
-        taken = disk.snapshots(self._disk)
-        if head_start.SNAPSHOT in taken:  # From a command that was killed.
-            self.delete_snapshot(head_start.SNAPSHOT)
-        if warm.SNAPSHOT in taken and not self._machine.warm:
-            self._warm.forget()
-            self.delete_snapshot(warm.SNAPSHOT)
+    def ssh_proxy(self) -> list[str]:
+        # Never None: the guest's address means nothing, or something else, on the workstation's network.
+        if not (netns := self._network.find()):
+            return ["false"]
+        return [*netns.enter, "socat", "-", f"TCP4:{self.machine.address}:22,nodelay,connect-timeout=3"]
 
-    def _launch(self, command: list[str]) -> bool:
-        (self.directory / qemu.MONITOR).unlink(missing_ok=True)
-        self._qemu.start(command)
-        eventually(lambda: not self._qemu.pid or self._status(), timeout=60)
-        if not (running := self._status() in ("running", stalls.PAUSED)):
-            self._qemu.stop()
-        return running
+    def own_source(self) -> IPv4Address:
+        return LocalNetwork.WORKSTATION
 
-    def _command(self, acceleration: qemu.Acceleration) -> list[str]:
-        return qemu.command(self._machine, acceleration, own_kernel=self._has_own_kernel)
+    def console_hint(self) -> str:
+        return self.process.stalls.console_hint()
 
-    def _whole_hardware(self) -> list[str]:
-        """As it was last started."""
-        _, acceleration = booted_as = self._last_boot()
-        return [json.dumps(booted_as), *self._command(acceleration)]
+    def _switch_off(self, *, graceful: bool) -> None:
+        self._find_unrecorded_process()
+        self.process.stop(graceful=graceful)
+        if netns := self._network.find():
+            links.unplug(netns, self.machine)
 
-    def _last_boot(self) -> Any:
-        return formats.load(
-            self._booted_as, json.loads, "run `agentvm stop` and `agentvm start`, which writes it again"
-        )
+    def _find_unrecorded_process(self) -> None:
+        in_project = self._stack.project.root / ".agentvm" / "stacks" / self._stack.name / "vms" / self.machine.name
+        unrecorded.recover(self.directory, in_project)
 
-    def _make_up(self) -> list[str]:
-        """All that a first boot depends on. Two bakes of one recipe differ, so the image is known by its very file."""
-        image, seed = (self.directory / _BACKING).stat(), (self.directory / qemu.SEED).read_bytes()
-        return [f"{image.st_ino} {image.st_mtime_ns}", hashlib.sha256(seed).hexdigest(), *self._whole_hardware()]
+    def _require_whole_image(self) -> None:
+        if damage := self.damage():
+            raise damage
 
-    @property
-    def _has_own_kernel(self) -> bool:
-        return (self.directory / qemu.KERNEL).exists()
-
-    def _hardware(self, acceleration: qemu.Acceleration) -> str:
-        return json.dumps([self._machine.model_dump(include={"cores", "memory", "disk", "slots"}), acceleration])
-
-    def _status(self) -> str | None:
-        try:
-            return str(self._ask("query-status")["status"]) if self._qemu.pid else None
-        except UnreachableError:
-            return None
-
-    def _ask(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
-        return monitor.ask(self.directory / qemu.MONITOR, command, arguments)
+    def _remove_files(self) -> None:
+        open_disks.discard(self.directory)
+        files.remove(self.directory)
 
 
 def share(image: Path, destination: Path) -> None:
-    """Give another directory an image's files: for nothing, where the two are on one file system."""
+    """Give another directory an image's files: as hard links on the same file system, and otherwise as copies."""
     for source in image.iterdir():
         try:
             os.link(source, destination / source.name)

@@ -5,11 +5,11 @@ from typing import Any
 from agentvm.errors import UnreachableError
 from agentvm.hosts.proxmox import privileges
 from agentvm.hosts.proxmox.api import ApiError
-from agentvm.hosts.proxmox.vm import Vm
+from agentvm.hosts.proxmox.node_vm import NodeVm
 
 
 class Agent:
-    def __init__(self, vm: Vm) -> None:
+    def __init__(self, vm: NodeVm) -> None:
         self._vm = vm
 
     def run(self, program: str, stdin: str) -> object:

@@ -12,10 +12,10 @@ import requests
 from proxmoxer import ProxmoxAPI
 
 from agentvm import progress
+from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.errors import AgentvmError, FailedError, InputError, UnreachableError
-from agentvm.hosts.protocol import LONGEST_AGENT_REPLY
 from agentvm.hosts.proxmox import tls
-from agentvm.project.engine import TOKEN_VARIABLE
+from agentvm.hosts.vm import LONGEST_AGENT_REPLY
 from agentvm.text import tail
 from agentvm.waiting import eventually
 

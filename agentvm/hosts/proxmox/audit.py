@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentvm.errors import InputError, UnreachableError
-from agentvm.hosts.proxmox import hardware, tags, transcript
+from agentvm.hosts.proxmox import fw_export, hardware, tags
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.datacenter import Datacenter
@@ -40,7 +40,7 @@ def audit_node(api: Api, name: str | None, local: Collection[Network]) -> NodeAu
         raise UnreachableError(
             f"the token sees no VM on {node.spec.node}", "if there are some, grant it PVEAuditor on /"
         )
-    cluster, local = transcript.cluster_fw(api), [*local, *node.networks()]
+    cluster, local = fw_export.cluster_fw(api), [*local, *node.networks()]
 
     caveats = [f"container {entry['vmid']} is not audited" for entry in api.get(f"{node.path}/lxc")]
     if (datacenter := Datacenter(api, node.spec)).uses_nftables():
@@ -52,7 +52,7 @@ def audit_node(api: Api, name: str | None, local: Collection[Network]) -> NodeAu
 def _audit_vm(node: Node, entry: Mapping[str, Any], cluster: str, local: Collection[Network]) -> VmAudit:
     vm, name = node.vm(int(entry["vmid"])), str(entry.get("name", "unnamed"))
     try:
-        guest = transcript.guest_fw(node.api, vm.path)
+        guest = fw_export.guest_fw(node.api, vm.path)
         now, pending = (_exposed_nics(node, vm.config(current=current)) for current in (True, False))
         versions = [now] if now == pending else [now, pending]
         reports = [proof.audit(cluster, guest, nics, local=local) for nics in versions]
@@ -65,7 +65,7 @@ def _audit_vm(node: Node, entry: Mapping[str, Any], cluster: str, local: Collect
 
 def _exposed_nics(node: Node, config: Mapping[str, Any]) -> dict[str, str]:
     """All but a gateway's links to its guests. It filters those itself, and their bridge leads nowhere else."""
-    nics, own = transcript.nics(config), tags.tags_of(config)
+    nics, own = fw_export.nics(config), tags.tags_of(config)
     if tags.GATEWAY not in own:
         return nics
     owners = [tag.removeprefix(tags.owner_tag("")) for tag in own if tag.startswith(tags.owner_tag(""))]

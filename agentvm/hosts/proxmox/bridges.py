@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from agentvm.errors import InputError
-from agentvm.hosts.protocol import Power
 from agentvm.hosts.proxmox import hardware, setup_token
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.tags import tags_of
+from agentvm.hosts.vm import Power
 
 _ADDRESSES = ("cidr", "cidr6", "address", "address6")
 

@@ -5,13 +5,13 @@ The last step before a deletion leaves a mark, and whichever step comes after it
 
 from agentvm import files
 from agentvm.hosts.proxmox.node import Node
-from agentvm.hosts.proxmox.vm import Vm
+from agentvm.hosts.proxmox.node_vm import NodeVm
 from agentvm.project import StackFiles
 
 _MARK = "deleting-"
 
 
-def expect(stack: StackFiles, vm: Vm) -> None:
+def expect(stack: StackFiles, vm: NodeVm) -> None:
     files.write(stack.private(f"{_MARK}{vm.id}-{vm.uuid()}"), b"")
 
 

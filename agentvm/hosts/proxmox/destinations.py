@@ -17,13 +17,14 @@ from cryptography import x509
 from pydantic import BaseModel, ValidationError
 
 from agentvm import files, formats
+from agentvm.engine import backends, binding
+from agentvm.engine.cli import TOKEN_VARIABLE
+from agentvm.engine.state import Location
 from agentvm.errors import AgentvmError, InputError, UnreachableError
 from agentvm.hosts.proxmox import ca, tags, tls
 from agentvm.hosts.proxmox.api import Api, ApiError
-from agentvm.project import StackFiles, backends, binding, program
-from agentvm.project.engine import TOKEN_VARIABLE
+from agentvm.project import StackFiles, program
 from agentvm.project.keys import Identity
-from agentvm.project.states import Location
 
 
 class Destination(BaseModel, frozen=True):

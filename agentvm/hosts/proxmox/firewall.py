@@ -1,7 +1,6 @@
 """A VM's firewall, read back from the node. The plugin writes a guest's; the builder's is written here."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from ipaddress import IPv4Network, ip_network
 from typing import Any
@@ -18,8 +17,6 @@ PLACEHOLDER = "127.0.0.1"
 
 _FLAGS = {"source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport"}
 _NOT_MATCHED = ("pos", "digest", "enable", "type", "action", "ipversion", "comment", "log")
-# All other ways out name a set. One that names an address leads to the gateway's proxy, or is taken by it.
-_RELAYED = re.compile(r"^OUT ACCEPT -dest \d")
 _STAMP = re.compile(r" \(vm \w+\)$")
 
 
@@ -31,18 +28,6 @@ def stamped(comment: str, incarnation: str) -> str:
 def rule_fields(rule: Rule) -> dict[str, str]:
     """As the API and the plugin both name them."""
     return {"type": rule.direction.lower()} | rule.model_dump(exclude={"direction"}, exclude_none=True)
-
-
-def withdraws(old: str, new: str) -> bool:
-    """Whether the new .fw text takes away a rule or an address.
-
-    A forge's ranges do not count. They change often, and a flow to one that was a forge's yesterday is not
-    worth an agent's running work. Nor does a way through the gateway's proxy, which ends those flows itself.
-    """
-    was, now = _allowances(old), _allowances(new)
-    sets = [header for header in was if header.startswith("[IPSET") and header != f"[IPSET {FORGES}]"]
-    lost_addresses = any(netaddr.IPSet(was[header]) - netaddr.IPSet(now[header]) for header in sets)
-    return lost_addresses or not was["[RULES]"] <= now["[RULES]"]
 
 
 class Firewall:
@@ -173,12 +158,3 @@ def _line(rule: Mapping[str, Any]) -> str:
         parts.append(f"# {comment}")
     disabled = "" if str(rule.get("enable")) == "1" else "|"
     return " ".join([disabled + rule["type"].upper(), rule["action"], *parts])
-
-
-def _allowances(text: str) -> defaultdict[str, set[str]]:
-    """By section, less the comments and what the gateway relays."""
-    kept = {
-        header: {line.partition(" #")[0] for line in lines if not _RELAYED.search(line)}
-        for header, lines in fw.sections(text).items()
-    }
-    return defaultdict(set, kept)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from agentvm.hosts.proxmox import transcript
+from agentvm.hosts.proxmox import fw_export
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.datacenter import Datacenter
 from agentvm.hosts.witness import Diagnosis
@@ -45,13 +45,13 @@ def complaints(api: Api, spec: ProxmoxHostSpec) -> list[str] | None:
 
 def _unloadable_lines(api: Api, node: str) -> Iterator[str]:
     """Of the datacenter and of the node's guests, as far as the evaluator knows what the kernel refuses."""
-    from agentvm.policy.compiler import FILTERED_NIC, compile_firewall  # Slow to load, and seldom needed.
+    from agentvm.policy.evaluator import FILTERED_NIC, compile_firewall  # Slow to load, and seldom needed.
 
     with suppress(ApiError):
-        cluster = transcript.cluster_fw(api)
+        cluster = fw_export.cluster_fw(api)
         for kind, label in (("qemu", "VM"), ("lxc", "container")):
             for entry in api.get(f"/nodes/{node}/{kind}"):
-                guest = transcript.guest_fw(api, f"/nodes/{node}/{kind}/{entry['vmid']}")
+                guest = fw_export.guest_fw(api, f"/nodes/{node}/{kind}/{entry['vmid']}")
                 for flaw in compile_firewall(cluster, guest, {"net0": FILTERED_NIC}).flaws:
                     if flaw.kind == "halts-update":
                         where = "the datacenter" if flaw.line.file == "cluster" else f"{label} {entry['vmid']}"

@@ -3,22 +3,21 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from agentvm.errors import AgentvmError, InputError
-from agentvm.hosts.proxmox import hardware, marker, origin, pool, tags
+from agentvm.hosts.proxmox import hardware, marker, origin, pool, removal, tags
+from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.node import Node
-from agentvm.hosts.proxmox.vm import Vm
+from agentvm.hosts.proxmox.node_vm import NodeVm
+from agentvm.hosts.proxmox.witness import ProxmoxWitness
 from agentvm.policy import Ruleset
 from agentvm.spec import Machine, Recipe, Stack, Template
 
-if TYPE_CHECKING:
-    from agentvm.hosts.proxmox.host import ProxmoxHost
-
 
 class ProxmoxImages:
-    def __init__(self, host: "ProxmoxHost") -> None:
-        self._host = host
+    def __init__(self, connection: Connection, witness: ProxmoxWitness) -> None:
+        self._witness = witness
+        self._connection = connection
 
     def builds_base(self, template: Template) -> bool:
         return False
@@ -41,7 +40,7 @@ class ProxmoxImages:
     def builder(
         self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
     ) -> Iterator[None]:
-        vm = self._host.vm(machine)
+        vm = self._node.vm_of(machine)
         self._vacate(vm)
         try:
             self._create(vm, machine, stock, self._node.upload_iso(self._seed_name, seed))
@@ -54,7 +53,7 @@ class ProxmoxImages:
         self._tidy(vm)
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
-        vm = self._host.vm(machine)
+        vm = self._node.vm_of(machine)
         vm.api.put(f"{vm.path}/config", delete=",".join([*hardware.nics(machine), marker.NIC, hardware.SEED]))
         vm.api.post(f"{vm.path}/template")
         # Last, so that only a finished image is ever found.
@@ -67,31 +66,31 @@ class ProxmoxImages:
         images = [vm for vm in self._node.own_vms() if tags.IMAGE in vm.tags()]
         unused = [vm for vm in images if not vm.tags() - {tags.IMAGE} <= in_use]
         for vm in unused:
-            self._host.witness.remove()  # It may be a linked clone of this one.
-            vm.destroy()
+            self._witness.remove()  # It may be a linked clone of this one.
+            removal.destroy(vm)
         return [f"VM {vm.id} on {self._node.spec.node}" for vm in unused]
 
     @property
     def _node(self) -> Node:
-        return self._host.node
+        return self._connection.node
 
     @property
     def _seed_name(self) -> str:
         return f"{self._node.tag}-builder.iso"
 
-    def _made_from(self, recipe: Recipe, role: str) -> Vm | None:
+    def _made_from(self, recipe: Recipe, role: str) -> NodeVm | None:
         wanted = {role, tags.recipe_tag(recipe.digest)}
         return next((vm for vm in self._node.own_vms() if wanted <= vm.tags() and vm.config().get("template")), None)
 
-    def _vacate(self, vm: Vm) -> None:
+    def _vacate(self, vm: NodeVm) -> None:
         """The id may hold an older image, or the builder of an interrupted bake."""
         if not self._node.claim(vm.id, "template.id + 1"):
             return
         if not vm.tags() & {tags.BUILDER, tags.IMAGE}:
             raise InputError(f"template.id + 1: VM {vm.id} is still in other use", "choose another template.id")
-        vm.destroy()
+        removal.destroy(vm)
 
-    def _create(self, vm: Vm, machine: Machine, stock: str | None, seed: str) -> None:
+    def _create(self, vm: NodeVm, machine: Machine, stock: str | None, seed: str) -> None:
         disk = f"{self._node.spec.disks}:0,import-from={stock},format={self._node.disk_format()}"
         devices = {
             hardware.DISK: f"{disk},{hardware.spelt(hardware.DISK_OPTIONS)},backup=0",
@@ -119,7 +118,7 @@ class ProxmoxImages:
             raise InputError(f"template.disk: is smaller than the image's own {size} MiB", "make it larger")
         vm.grow_disk(machine.disk)
 
-    def _tidy(self, vm: Vm) -> None:
+    def _tidy(self, vm: NodeVm) -> None:
         if {self._node.tag, tags.BUILDER} <= vm.tags():
-            vm.destroy()
+            removal.destroy(vm)
         self._node.delete_iso(self._seed_name)

@@ -14,7 +14,7 @@ from cryptography import x509
 
 from agentvm import process, progress
 from agentvm.errors import FailedError
-from agentvm.hosts.protocol import Finding
+from agentvm.finding import Finding
 from agentvm.hosts.proxmox import ca
 from agentvm.text import tail
 

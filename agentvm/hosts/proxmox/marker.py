@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from agentvm.hosts.proxmox import hardware
 from agentvm.hosts.proxmox.firewall import rule_fields
-from agentvm.hosts.proxmox.vm import Vm
+from agentvm.hosts.proxmox.node_vm import NodeVm
 from agentvm.hosts.witness import CONTROL, NUMBERS, SENDER_IPV6, marked_address, sender_mac
 from agentvm.policy import Ruleset, spell
 from agentvm.policy.model import SET_PREFIX
@@ -21,13 +21,13 @@ _SENDERS = f"ipfilter-{NIC}"
 _COMMENT = "exception: the marker"
 
 
-def stored(vm: Vm) -> int | None:
+def stored(vm: NodeVm) -> int | None:
     first = next(iter(vm.firewall.rules()), {})
     number = str(first.get("dport"))
     return int(number) if first.get("comment") == _COMMENT and number.isdigit() else None
 
 
-def write(vm: Vm, machine: Machine, ruleset: Ruleset) -> None:
+def write(vm: NodeVm, machine: Machine, ruleset: Ruleset) -> None:
     """The rule goes before the address. Whoever then finds a number new knows that both were written since."""
     firewall, last = vm.firewall, stored(vm)
     # Counting on, unlike drawing again, cannot hit the number that a halted firewall still lets through.

@@ -8,12 +8,12 @@ from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import Any
 
-from agentvm.errors import InputError
-from agentvm.hosts.displaced import DisplacedError
+from agentvm.errors import FailedError, InputError
 from agentvm.hosts.proxmox import newborn, origin, storages
 from agentvm.hosts.proxmox.api import Api, ApiError
+from agentvm.hosts.proxmox.node_vm import NodeVm
 from agentvm.hosts.proxmox.tags import owner_tag, tags_of
-from agentvm.hosts.proxmox.vm import Vm
+from agentvm.hosts.vm import DisplacedError
 from agentvm.spec import Machine, ProxmoxHostSpec, Stack, gateway_machine, lasting_machines
 from agentvm.text import escaped
 
@@ -62,8 +62,19 @@ class Node:
         self.path = f"/nodes/{spec.node}"
         self.tag = owner_tag(owner)  # Also begins the names of the stack's files.
 
-    def vm(self, vmid: int) -> Vm:
-        return Vm(self.api, self.spec.node, vmid)
+    def vm(self, vmid: int) -> NodeVm:
+        return NodeVm(self.api, self.spec.node, vmid)
+
+    def vm_of(self, machine: Machine) -> NodeVm:
+        """Return whatever VM has this machine's id, without checking whose it is."""
+        assert machine.id, "the spec gives every machine on Proxmox an id"
+        return self.vm(machine.id)
+
+    def require(self, machine: Machine) -> NodeVm:
+        """Return the stack's own VM for this machine, or raise if it has not been made."""
+        if not (vm := self.find(machine.id)):
+            raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
+        return vm
 
     def note(self, vmid: int) -> str:
         """Return the description that a VM must be made with, if it is to count as this stack's."""
@@ -73,18 +84,18 @@ class Node:
         """Return the description for a VM that is created, and so can get its tags only afterwards."""
         return f"{self.note(vmid)}\n{newborn.promise(vmid, tags)}"
 
-    def own(self, vmid: int | None) -> Vm | None:
+    def own(self, vmid: int | None) -> NodeVm | None:
         return self.vm(vmid) if vmid and self._is_own(vmid, self.vm(vmid).config(), declared=True) else None
 
-    def own_vms(self) -> list[Vm]:
+    def own_vms(self) -> list[NodeVm]:
         """Without the owner's copies of them, which have the same tags."""
         return [vm for vm in self.tagged_vms() if self._is_own(vm.id, vm.config(), declared=False)]
 
-    def tagged_vms(self) -> list[Vm]:
+    def tagged_vms(self) -> list[NodeVm]:
         ids = sorted(int(entry["vmid"]) for entry in self.api.get(f"{self.path}/qemu") if self.tag in tags_of(entry))
         return [self.vm(vmid) for vmid in ids]
 
-    def find(self, vmid: int | None) -> Vm | None:
+    def find(self, vmid: int | None) -> NodeVm | None:
         """As `own`, but a VM of ours that was migrated or has lost its tag is an error, and never just missing."""
         if (vm := self.own(vmid)) or not vmid:
             return vm
@@ -93,7 +104,7 @@ class Node:
             return None
         config, is_here = holder, holder["node"] == self.spec.node
         with suppress(ApiError):  # Its node may be down, and then the listing is all there is.
-            config = Vm(self.api, holder["node"], vmid).config()
+            config = NodeVm(self.api, holder["node"], vmid).config()
         label = f"this stack's VM {vmid} ({escaped(str(config.get('name', '')).encode())})"
         is_tagged = self.tag in tags_of(config)
         is_untagged = not is_tagged and origin.has_lost_its_tag(self.tag, vmid, config)
@@ -114,7 +125,7 @@ class Node:
             )
         return None
 
-    def claim(self, vmid: int, key: str, way_out: str = "choose a free id") -> Vm | None:
+    def claim(self, vmid: int, key: str, way_out: str = "choose a free id") -> NodeVm | None:
         """This stack's VM of that id, or None where the id is free. Anybody else's is refused."""
         try:
             if (vm := self.own(vmid)) or id_is_free(self.api, vmid) or (vm := self.find(vmid)):

@@ -2,17 +2,21 @@
 
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from agentvm.errors import FailedError
 from agentvm.hosts.proxmox import drives, hardware
 from agentvm.hosts.proxmox.api import ApiError
-
-if TYPE_CHECKING:
-    from agentvm.hosts.proxmox.vm import Vm
+from agentvm.hosts.proxmox.node_vm import NodeVm
 
 
-def require_removable(vm: "Vm") -> None:
+def destroy(vm: NodeVm) -> None:
+    """Delete the VM and its firewall. There is no purge, which would take its id out of the admin's backup jobs."""
+    require_removable(vm)
+    vm.stop(graceful=False)
+    vm.api.delete(vm.path)
+
+
+def require_removable(vm: NodeVm) -> None:
     vm.await_unlock()
     config = vm.config()
     for each in (config, vm.config(current=True)):
@@ -40,7 +44,7 @@ def require_removable(vm: "Vm") -> None:
         )
 
 
-def refuse_purge(vm: "Vm") -> None:
+def refuse_purge(vm: NodeVm) -> None:
     """For a VM that Pulumi's state says to purge, which would take its id out of every backup job."""
     for job in vm.api.get("/cluster/backup"):
         if str(vm.id) in re.findall(r"\d+", f"{job.get('vmid', '')} {job.get('exclude', '')}"):
@@ -50,7 +54,7 @@ def refuse_purge(vm: "Vm") -> None:
             )
 
 
-def _linked_clone(template: "Vm") -> int | None:
+def _linked_clone(template: NodeVm) -> int | None:
     """A linked clone's volume is named after its base. On LVM-thin it is not, and there the base may go."""
     base = drives.volume(template.config().get(hardware.DISK, ""))
     for entry in template.api.get("/cluster/resources", type="vm") if base else []:
@@ -61,5 +65,5 @@ def _linked_clone(template: "Vm") -> int | None:
     return None
 
 
-def _kept(vm: "Vm", why: str, fix: str) -> FailedError:
+def _kept(vm: NodeVm, why: str, fix: str) -> FailedError:
     return FailedError(f"VM {vm.id} was not deleted: {why}", f"{fix}; then run this again")

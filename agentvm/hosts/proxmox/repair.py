@@ -6,10 +6,10 @@ from agentvm import progress
 from agentvm.errors import FailedError
 from agentvm.hosts.proxmox import drift, drives, hardware, origin
 from agentvm.hosts.proxmox.api import ApiError
-from agentvm.hosts.proxmox.vm import Vm
+from agentvm.hosts.proxmox.node_vm import NodeVm
 
 
-def needs(vm: Vm) -> list[str]:
+def needs(vm: NodeVm) -> list[str]:
     """Return what `repair` would change, or refuse."""
     config = vm.config()
     found = [difference.text for difference in drift.of_any_vm(config)] + vm.ha_faults()
@@ -20,7 +20,7 @@ def needs(vm: Vm) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def repair(vm: Vm, owner_tag: str) -> None:
+def repair(vm: NodeVm, owner_tag: str) -> None:
     """A running VM keeps some of what it had until it restarts. No disk is ever deleted here."""
     refuse_ha(vm)
     if not _has_own_disk(vm):
@@ -38,17 +38,17 @@ def repair(vm: Vm, owner_tag: str) -> None:
         vm.configure(description=origin.note(owner_tag, vm.id))
 
 
-def refuse_ha(vm: Vm) -> None:
+def refuse_ha(vm: NodeVm) -> None:
     if faults := vm.ha_faults():
         raise FailedError(f"VM {vm.id}: {faults[0]}", f"run `ha-manager remove vm:{vm.id}` on the node, and try again")
 
 
-def _has_own_disk(vm: Vm) -> bool:
+def _has_own_disk(vm: NodeVm) -> bool:
     disk = drives.volume(vm.config().get(hardware.DISK, ""))
     return bool(disk) and not drives.belongs_elsewhere(disk, vm.id)
 
 
-def _put_right(vm: Vm, difference: drift.Difference, config: drift.Config) -> ApiError | None:
+def _put_right(vm: NodeVm, difference: drift.Difference, config: drift.Config) -> ApiError | None:
     key, disk = difference.key, drives.added(config).get(difference.key)
     if disk:
         vm.stop(graceful=True)  # The guest may have it mounted, and Proxmox would pull it out at once.
@@ -64,7 +64,7 @@ def _put_right(vm: Vm, difference: drift.Difference, config: drift.Config) -> Ap
     return None
 
 
-def _refusal(vm: Vm, refusals: list[tuple[drift.Difference, ApiError]]) -> FailedError:
+def _refusal(vm: NodeVm, refusals: list[tuple[drift.Difference, ApiError]]) -> FailedError:
     """Only root@pam may change some settings. A guest that they give something to is not left running."""
     differences = [difference for difference, _ in refusals]
     if stays_off := any(difference.needs_restart for difference in differences):

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 
 from agentvm import progress
 from agentvm.errors import FailedError, InputError, UnreachableError
-from agentvm.hosts.protocol import Power
 from agentvm.hosts.proxmox import drives, hardware, repair, storages
 from agentvm.hosts.proxmox.agent import Agent
 from agentvm.hosts.proxmox.api import ApiError, SlowTaskError
-from agentvm.hosts.proxmox.vm import Vm
+from agentvm.hosts.proxmox.node_vm import NodeVm
+from agentvm.hosts.vm import Power
 from agentvm.spec import Machine
 
 # Proxmox waits an hour for a guest that sits on the freeze. Ending its task would leave the VM locked for good.
@@ -19,7 +19,7 @@ TIMEOUT = 300.0
 _NOT_FROZEN = re.compile(r"unable to freeze|freezing guest fs failed|fsfreeze-freeze problems|skipping guest file")
 
 
-def take(vm: Vm, name: str) -> bool:
+def take(vm: NodeVm, name: str) -> bool:
     """Proxmox freezes the file system itself. Where it cannot, it goes on, and says so only in the task's log."""
     with _unlocked(vm):
         agent, running = Agent(vm), vm.power() is Power.RUNNING
@@ -40,12 +40,12 @@ def take(vm: Vm, name: str) -> bool:
     return not running or (answers and not any(map(_NOT_FROZEN.search, vm.api.log(task))))
 
 
-def delete(vm: Vm, name: str) -> None:
+def delete(vm: NodeVm, name: str) -> None:
     with _unlocked(vm):
         vm.api.delete(f"{vm.path}/snapshot/{name}")
 
 
-def in_the_way(vm: Vm, name: str) -> list[str]:
+def in_the_way(vm: NodeVm, name: str) -> list[str]:
     with _unlocked(vm):
         taken = vm.snapshots()
     repair.refuse_ha(vm)
@@ -64,7 +64,7 @@ def in_the_way(vm: Vm, name: str) -> list[str]:
     return [other for other, entry in taken.items() if name in entry["ancestors"]]
 
 
-def revert(vm: Vm, name: str) -> None:
+def revert(vm: NodeVm, name: str) -> None:
     """The old configuration comes back with the disk. Its tags must not: they say whose VM this is."""
     tags = vm.tags()
     with _unlocked(vm):
@@ -77,7 +77,7 @@ def revert(vm: Vm, name: str) -> None:
         vm.retag(tags)
 
 
-def refit(vm: Vm, machine: Machine, owner_tag: str) -> None:
+def refit(vm: NodeVm, machine: Machine, owner_tag: str) -> None:
     with _unlocked(vm):
         wanted = hardware.settings(machine)
         del wanted["cpu"], wanted["boot"]  # These depend on the node's version and on the drives. `repair` has them.
@@ -89,7 +89,7 @@ def refit(vm: Vm, machine: Machine, owner_tag: str) -> None:
             vm.grow_disk(machine.disk)
 
 
-def _clear_unfinished(vm: Vm) -> None:
+def _clear_unfinished(vm: NodeVm) -> None:
     """With the VM unlocked, no task is at work on them. `force` goes on where the disk never got its snapshot."""
     for name in vm.unfinished_snapshots():
         vm.api.delete(f"{vm.path}/snapshot/{name}", force=True)
@@ -97,7 +97,7 @@ def _clear_unfinished(vm: Vm) -> None:
 
 
 @contextmanager
-def _unlocked(vm: Vm) -> Iterator[None]:
+def _unlocked(vm: NodeVm) -> Iterator[None]:
     vm.await_unlock()
     try:
         yield

@@ -3,21 +3,18 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ValidationError
 
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
-from agentvm.hosts.proxmox import halts, hardware, marker, pool, tags
+from agentvm.hosts.proxmox import halts, hardware, marker, pool, removal, tags
+from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.node import Node
+from agentvm.hosts.proxmox.node_vm import NodeVm
 from agentvm.hosts.proxmox.origin import FIRST_WITNESS_ID, WITNESS_NAME
-from agentvm.hosts.proxmox.vm import Vm
 from agentvm.hosts.witness import Diagnosis, Keys
 from agentvm.policy import Ruleset
 from agentvm.spec import Machine, Stack, builder_machine
-
-if TYPE_CHECKING:
-    from agentvm.hosts.proxmox.host import ProxmoxHost
 
 _IDS = 100_000_000
 
@@ -40,8 +37,8 @@ def note(machine: Machine, keys: Keys) -> str:
 
 
 class ProxmoxWitness:
-    def __init__(self, host: "ProxmoxHost") -> None:
-        self._host = host
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
 
     def machine(self, stack: Stack) -> Machine:
         """It has the builder's address, and makes way for each bake."""
@@ -69,7 +66,7 @@ class ProxmoxWitness:
         if not (source := self._source(stack)):
             raise FailedError("there is no template to make the witness from", "run `agentvm up`")
         self.remove()
-        vm = self._host.vm(machine)
+        vm = self._node.vm_of(machine)
         try:
             self._create(vm, machine, source, seed)
             yield
@@ -85,7 +82,7 @@ class ProxmoxWitness:
         return marker.stored(vm) if (vm := self._node.own(machine.id)) else None
 
     def mark(self, machine: Machine, rules: Ruleset) -> None:
-        marker.write(self._host.vm(machine), machine, rules)
+        marker.write(self._node.vm_of(machine), machine, rules)
 
     def diagnose(self) -> Diagnosis:
         return halts.diagnose(self._node.api, self._node.spec)
@@ -96,25 +93,25 @@ class ProxmoxWitness:
 
     def remove(self) -> None:
         if vm := self._node.own(witness_id(self._node)):
-            vm.destroy()
+            removal.destroy(vm)
         self._node.delete_iso(self._seed_name)
 
     @property
     def _node(self) -> Node:
-        return self._host.node
+        return self._connection.node
 
     @property
     def _seed_name(self) -> str:
         return f"{self._node.tag}-witness.iso"
 
-    def _source(self, stack: Stack) -> Vm | None:
+    def _source(self, stack: Stack) -> NodeVm | None:
         """The baked image, or the template if a bake that failed has taken the image's place."""
         for vmid, role in ((stack.template.builder_id, tags.IMAGE), (stack.template.id, tags.TEMPLATE)):
             if (vm := self._node.own(vmid)) and role in vm.tags():
                 return vm
         return None
 
-    def _create(self, vm: Vm, machine: Machine, source: Vm, seed: bytes) -> None:
+    def _create(self, vm: NodeVm, machine: Machine, source: NodeVm, seed: bytes) -> None:
         # A linked clone copies nothing. One of the template would keep Pulumi from replacing that.
         links = tags.IMAGE in source.tags() and vm.api.get(f"{source.path}/feature", feature="clone")["hasFeature"]
         vm.api.post(f"{source.path}/clone", newid=vm.id, name=WITNESS_NAME, full=not links, **pool.argument(vm.api))

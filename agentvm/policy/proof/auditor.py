@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from agentvm.policy.compiler import FILTERED_NIC, Firewall, Flaw, NicFirewall, Text, compile_firewall
+from agentvm.policy.evaluator import FILTERED_NIC, Firewall, Flaw, NicFirewall, Text, compile_firewall
 from agentvm.policy.proof.findings import Finding, Report
 from agentvm.policy.proof.holes import NOTES, Holes
 from agentvm.policy.proof.intent import meant_by

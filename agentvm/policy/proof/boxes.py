@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from agentvm.policy.compiler import Packet
-from agentvm.policy.compiler.names import BITS, FAMILIES, Family
+from agentvm.policy.evaluator import Packet
+from agentvm.policy.evaluator.names import BITS, FAMILIES, Family
 from agentvm.policy.proof.spans import Spans
 
 PROTOCOLS, PORTS = Spans.below(1 << 8), Spans.below(1 << 16)

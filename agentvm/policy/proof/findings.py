@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from agentvm.policy.compiler import Line, NicFirewall, Packet, Verdict, evaluate
+from agentvm.policy.evaluator import Line, NicFirewall, Packet, Verdict, evaluate
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from agentvm.policy.compiler import Flaw, Line, NicFirewall, Packet
-from agentvm.policy.compiler.link import ARP, VLAN_TAG
-from agentvm.policy.compiler.names import TCP
-from agentvm.policy.compiler.packet import ARP_PROTOCOL
+from agentvm.policy.evaluator import Flaw, Line, NicFirewall, Packet
+from agentvm.policy.evaluator.link import ARP, VLAN_TAG
+from agentvm.policy.evaluator.names import TCP
+from agentvm.policy.evaluator.packet import ARP_PROTOCOL
 from agentvm.policy.proof.boxes import ADDRESSES, packets
 from agentvm.policy.proof.spans import Spans
 from agentvm.policy.proof.words import witness

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from functools import partial
 
-from agentvm.policy.compiler import Flaw, NicFirewall
-from agentvm.policy.compiler.names import FAMILIES, TCP, UDP, Direction
+from agentvm.policy.evaluator import Flaw, NicFirewall
+from agentvm.policy.evaluator.names import FAMILIES, TCP, UDP, Direction
 from agentvm.policy.proof import frames
 from agentvm.policy.proof.boxes import ADDRESSES, PORTS, PacketSet, packets, union
 from agentvm.policy.proof.findings import Finding

@@ -3,9 +3,9 @@
 import re
 from ipaddress import ip_network
 
-from agentvm.policy.compiler import Firewall, Line
-from agentvm.policy.compiler.addresses import address_of
-from agentvm.policy.compiler.names import FAMILIES, TCP, UDP, Direction
+from agentvm.policy.evaluator import Firewall, Line
+from agentvm.policy.evaluator.addresses import address_of
+from agentvm.policy.evaluator.names import FAMILIES, TCP, UDP, Direction
 from agentvm.policy.proof.boxes import PORTS, PacketSet, packets, union
 from agentvm.policy.proof.networks import Network, spans_of
 from agentvm.policy.proof.spans import Spans

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 
-from agentvm.policy.compiler.ipsets import IpSet
-from agentvm.policy.compiler.names import BITS, Family
+from agentvm.policy.evaluator.ipsets import IpSet
+from agentvm.policy.evaluator.names import BITS, Family
 from agentvm.policy.proof.spans import Spans
 
 Network = IPv4Address | IPv4Network | IPv6Address | IPv6Network | str

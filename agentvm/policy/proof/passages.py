@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from agentvm.policy.compiler import Flaw, Line, NicFirewall
-from agentvm.policy.compiler.ipsets import IpSet
-from agentvm.policy.compiler.names import FAMILIES, ICMP, UDP, Direction, Family
-from agentvm.policy.compiler.steps import Peer, Step
+from agentvm.policy.evaluator import Flaw, Line, NicFirewall
+from agentvm.policy.evaluator.ipsets import IpSet
+from agentvm.policy.evaluator.names import FAMILIES, ICMP, UDP, Direction, Family
+from agentvm.policy.evaluator.steps import Peer, Step
 from agentvm.policy.proof.boxes import ADDRESSES, PORTS, PacketSet, icmp_types, packets
 from agentvm.policy.proof.networks import members, spans_of
 from agentvm.policy.proof.spans import Spans

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from agentvm.policy.compiler import ENABLED_CLUSTER, FILTERED_NIC, Line, NicFirewall, Packet, Text, compile_firewall
-from agentvm.policy.compiler.names import FAMILIES, Direction, protocols
-from agentvm.policy.compiler.ports import check_ports, load_ports
+from agentvm.policy.evaluator import ENABLED_CLUSTER, FILTERED_NIC, Line, NicFirewall, Packet, Text, compile_firewall
+from agentvm.policy.evaluator.names import FAMILIES, Direction, protocols
+from agentvm.policy.evaluator.ports import check_ports, load_ports
 from agentvm.policy.proof import frames
 from agentvm.policy.proof.boxes import PacketSet, packets, union
 from agentvm.policy.proof.networks import Network, spans_of

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from agentvm.policy.compiler import Firewall, Flaw
-from agentvm.policy.compiler.config import ParsedRule, Scope
-from agentvm.policy.compiler.rules import SET_REFERENCE
+from agentvm.policy.evaluator import Firewall, Flaw
+from agentvm.policy.evaluator.config import ParsedRule, Scope
+from agentvm.policy.evaluator.rules import SET_REFERENCE
 
 
 def traps(firewall: Firewall) -> Iterator[tuple[str, Flaw]]:

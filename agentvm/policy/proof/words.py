@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import islice
 
-from agentvm.policy.compiler import Packet, names
-from agentvm.policy.compiler.addresses import address_of
-from agentvm.policy.compiler.names import BITS, Direction, Family, IcmpType
-from agentvm.policy.compiler.packet import USUAL_SPORT
+from agentvm.policy.evaluator import Packet, names
+from agentvm.policy.evaluator.addresses import address_of
+from agentvm.policy.evaluator.names import BITS, Direction, Family, IcmpType
+from agentvm.policy.evaluator.packet import USUAL_SPORT
 from agentvm.policy.proof.boxes import ADDRESSES, PORTS, PROTOCOLS, Box, PacketSet
 from agentvm.policy.proof.networks import spans_of
 from agentvm.policy.proof.spans import Spans

@@ -1,6 +1,6 @@
 """Starts the inventory. It runs as dev and is sent with every call, so it works in a guest of any age.
 
-Standard input is JSON: the source of this file's neighbours, and an order. See agentvm/guest/code/inventory.py.
+Standard input is JSON: the source of this file's neighbours, and an order. See agentvm/work/code/inventory.py.
 """
 
 import json

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Stands in for ssh. A machine answers while its QEMU runs, and the guest's insides are tests/guest/runs/standin.py's.
+# Stands in for ssh. A machine answers while its QEMU runs, and the guest's insides are tests/support/runs/guest.py's.
 # shellcheck source=/dev/null
 . "$(dirname "$0")/settings"
 : "${guest:?}" "${python:?}" "${tests:?}" "${runner:?}"
@@ -15,7 +15,7 @@ fi
 cd "$guest" || exit
 case $command in
     "sudo tar "*) cat >"$alias.tar.$$" && mv "$alias.tar.$$" "$alias.tar" ;;
-    *"gatewayctl.py report") exec "$python" -I -S "$tests/pve/gateway_report.py" ;;
+    *"gatewayctl.py report") exec "$python" -I -S "$tests/support/pve/gateway_report.py" ;;
     *configure.sh) [[ ! -e broken-$alias ]] ;;
     "date +%s") exec date +%s ;;
     *" uncollected python3 "*) eval "exec $runner report $(find var/lib/agentvm-jobs/* -prune -printf '%f ' 2>/dev/null)" ;;

@@ -11,8 +11,7 @@ from agentvm.project import dotfiles
 from agentvm.project.keys import KeyPair
 from agentvm.spec import guest_machine
 from agentvm.steps import Configure
-from tests import stacks
-from tests.cli.in_process import cli  # noqa: F401
+from tests.support import stacks
 
 BODY = "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7cF0hJ3kL6"
 
@@ -114,7 +113,7 @@ def test_what_cannot_be_copied_is_named(own, monkeypatch):
         assert words in stacks.refusal(gathered, *entries)
 
 
-def test_check_refuses_offline(cli, own, tmp_path):  # noqa: F811
+def test_check_refuses_offline(cli, own, tmp_path):
     stacks.project(tmp_path, local=stacks.text(stacks.LOCAL, {"guests.agent.home": "rc -> ~/.rc"}))
     for arguments in (["check"], ["check", "stacks/Pulumi.local.yaml"]):
         (tmp_path / "rc").write_text("plain")

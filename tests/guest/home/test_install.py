@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
-from agentvm.guest.code.ledger import Ledger
-from agentvm.guest.code.unfetched import unfetched
-from tests.guest.home.conftest import INSTALL, PART, Way
+from agentvm.work.code.ledger import Ledger
+from agentvm.work.code.survey import unfetched
+from tests.support.home import INSTALL, PART, Way
 
 REPLACED = "cat .local/state/agentvm/replaced/"
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.ground import gets_answer, socket_type
+from agentvm.hosts.probe_targets import gets_answer, socket_type
 from agentvm.policy.nftables import tap_name
 from agentvm.project import Project, StackFiles
 from agentvm.spec import LocalNetwork, parse_stack

@@ -12,7 +12,7 @@ import pytest
 
 from agentvm.hosts.local.links import ROUTER_MAC
 from agentvm.policy import ADDRESS_PIN, Rule, Ruleset, fw, spell
-from agentvm.policy.compiler import ENABLED_CLUSTER, FILTERED_NIC, Packet, compile_firewall, evaluate
+from agentvm.policy.evaluator import ENABLED_CLUSTER, FILTERED_NIC, Packet, compile_firewall, evaluate
 from agentvm.policy.nftables import tap_name
 from agentvm.policy.ranges import merged
 

@@ -3,18 +3,15 @@
 import pytest
 
 from agentvm import files, process
+from agentvm.hosts import Power
 from agentvm.hosts.local import links, monitor, qemu
 from agentvm.hosts.local.daemon import Daemon
-from agentvm.hosts.local.host import LocalHost
 from agentvm.policy.nftables import tap_name
 from agentvm.steps import LocalVm
 from agentvm.steps.step import Drift
 from agentvm.waiting import eventually
-from tests import stacks
-from tests.cli.in_process import cli  # noqa: F401
 from tests.hosts.local.conftest import Lab
-
-# ruff: noqa: F811
+from tests.support import stacks
 
 GUESTS = {"agent": {"memory": "512MiB", "cores": 1}}
 TAP = "tapc6130102"
@@ -59,7 +56,7 @@ def status(lab, cli, monkeypatch):
 
 def test_a_guest_as_we_made_it_has_no_drift(lab, status):
     assert status().status == 0
-    assert not lab.host.needs_restart(lab.machine)
+    assert not lab.host.vm(lab.machine).needs_restart()
 
 
 def test_an_edit_of_its_memory_is_shown_as_waiting(lab, status):
@@ -101,16 +98,16 @@ def test_changed_wiring_is_named_and_mended_with_no_restart(lab, status, fault):
 
 def test_the_gateways_end_of_a_slot_is_checked_too(lab, monkeypatch):
     gateway = lab.deployment.gateway
-    monkeypatch.setattr(LocalHost, "power", lambda host, machine: host.vm(lab.machine).power())
-    assert lab.host.wiring_faults(gateway) == []
+    monkeypatch.setattr("agentvm.hosts.local.vm.LocalVm.power", lambda _: Power.RUNNING)
+    assert lab.host.vm(gateway).link_faults() == []
     lab.router.ip("route replace 198.19.1.2/32 dev slot2 table 2001", "rule delete priority 2002")
-    assert lab.host.wiring_faults(gateway) == [
+    assert lab.host.vm(gateway).link_faults() == [
         "unexpected route `dev slot2 dst 198.19.1.2` in table 2001",
         "missing routing rule `2002: iif slot2 lookup 2002`",
     ]
     for machine in (gateway, lab.machine):
-        lab.host.mend_wiring(machine)
-    assert lab.host.wiring_faults(gateway) + lab.host.wiring_faults(lab.machine) == []
+        lab.host.vm(machine).repair_link()
+    assert lab.host.vm(gateway).link_faults() + lab.host.vm(lab.machine).link_faults() == []
 
 
 def test_a_device_that_came_by_the_monitor_is_named_and_needs_a_restart(lab, status):
@@ -118,7 +115,7 @@ def test_a_device_that_came_by_the_monitor_is_named_and_needs_a_restart(lab, sta
     monitor.ask(socket, "device_add", {"driver": "virtserialport", "id": "extra", "name": "extra"})
     result = status()
     assert (result.status, "QEMU has an unexpected device `virtserialport`" in result.out) == (1, True)
-    assert lab.host.needs_restart(lab.machine)
+    assert lab.host.vm(lab.machine).needs_restart()
     run_frozen(lab)
 
 
@@ -127,6 +124,6 @@ def test_a_shared_folder_is_named_and_needs_a_restart(lab, status):
     run_frozen(lab, "-virtfs", share)
     result = status()
     assert (result.status, f"QEMU runs with an unexpected `-virtfs {share}`" in result.out) == (1, True)
-    assert lab.host.needs_restart(lab.machine)
+    assert lab.host.vm(lab.machine).needs_restart()
     run_frozen(lab)
     assert lab.deployment.faults(lab.machine) == []

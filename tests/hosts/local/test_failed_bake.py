@@ -7,7 +7,7 @@ import pytest
 from agentvm import process
 from agentvm.errors import FailedError
 from agentvm.guest import bake
-from agentvm.guest.ssh import Ssh
+from agentvm.guest.ssh.connection import Ssh
 from agentvm.hosts.local import qemu
 from agentvm.hosts.local.images import LocalImages
 from agentvm.policy import rendering
@@ -32,7 +32,7 @@ def test_failed_bake_shows_its_log_is_not_cached_and_leaves_no_builder(tmp_path,
     monkeypatch.setattr(Ssh, "run", fail_in_the_script)
     recipe = Recipe(stock=PIN, disk="8GiB", packages=(), setup="false", claude_version="1.0.0", claude=PIN, scripts="")
     with Lab(tmp_path, {}, acceleration="emulation") as lab:
-        files, stack = lab.deployment.files, lab.deployment.situated
+        files, stack = lab.deployment.files, lab.deployment.with_host_ranges
         builder = builder_machine(stack)
         rules = rendering.rules_of(stack, builder.name, ())
         with pytest.raises(FailedError, match="the cause of it all"):

@@ -5,7 +5,7 @@ import pytest
 from agentvm.policy import Ruleset
 from agentvm.spec import LocalNetwork
 from tests.hosts.local.conftest import reaches
-from tests.standins.internet import FORGE, LAN_SERVER, WEB, internet_beside
+from tests.support.standins.internet import FORGE, LAN_SERVER, WEB, internet_beside
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_change_by_hand_is_read_back_and_undone_by_a_load(lab, change):
     lab.store("agent")
     assert lab.host.firewall.faults() == []
     lab.router.run("nft", change)
-    assert lab.host.read_firewall(lab.deployment.machine("agent")).faults != []
+    assert lab.host.vm(lab.deployment.machine("agent")).read_firewall().faults != []
     lab.host.firewall.load()
     assert lab.host.firewall.faults() == []
 
@@ -77,19 +77,19 @@ def test_change_by_hand_is_read_back_and_undone_by_a_load(lab, change):
 def test_stored_rules_read_back_as_the_declared_text(lab):
     machine = lab.deployment.machine("agent")
     lab.store("agent")
-    assert lab.host.read_firewall(machine).text == lab.deployment.firewall(machine)
+    assert lab.host.vm(machine).read_firewall().text == lab.deployment.firewall(machine)
 
 
 def test_set_that_no_rule_names_any_more_is_no_difference(lab):
     machine = lab.deployment.machine("agent")
     rules = lab.deployment.rules(machine)
     lab.store("agent", Ruleset(ipsets=rules.ipsets | {"old": rules.ipsets["public"]}, rules=rules.rules))
-    assert lab.host.read_firewall(machine).text == lab.deployment.firewall(machine)
+    assert lab.host.vm(machine).read_firewall().text == lab.deployment.firewall(machine)
 
 
 def test_an_edit_that_was_killed_is_finished_and_one_by_hand_is_not_hidden(lab, monkeypatch):
     def recover():
-        return lab.host.clear_leftovers(lab.deployment.stack, [])
+        return lab.host.installation.clear_leftovers(lab.deployment.stack, [])
 
     with monkeypatch.context() as killed:
         killed.setattr(lab.host.firewall, "load", lambda: None)

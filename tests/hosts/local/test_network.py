@@ -8,7 +8,7 @@ from pathlib import Path
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.netns import unshare
 from agentvm.waiting import eventually
-from tests.conftest import ROOT
+from tests.support.paths import ROOT
 
 
 def namespace_of(netns):

@@ -7,7 +7,7 @@ import pytest
 from agentvm import process
 from agentvm.guest import boot
 from agentvm.hosts import BASE_SNAPSHOT
-from agentvm.hosts.local import agent, monitor, qemu, vm, warm
+from agentvm.hosts.local import agent, monitor, qemu, qemu_process, warm
 from agentvm.steps import Start
 from tests.hosts.local.conftest import Lab
 
@@ -29,8 +29,8 @@ class Guest:
         boot.confirm_and_start(self.deployment.files, self.host, self.machine, self.firewall)
 
     def roll_back(self):
-        self.host.stop(self.machine, graceful=False)
-        self.host.revert(self.machine, BASE_SNAPSHOT)
+        self.host.vm(self.machine).stop(graceful=False)
+        self.host.vm(self.machine).snapshots.revert(BASE_SNAPSHOT)
         self.start()
 
     def disk(self, order):
@@ -41,7 +41,7 @@ class Guest:
         )
 
     def holds(self, pattern):
-        self.host.stop(self.machine, graceful=False)
+        self.host.vm(self.machine).stop(graceful=False)
         command = ["qemu-io", "-c", f"read -P {pattern} 4096 512", self.vm.directory / qemu.DISK]
         return not process.run(command, check=False).returncode
 
@@ -64,8 +64,8 @@ def guest(tmp_path, monkeypatch):
             patch.setattr(qemu, "command", earlier)
             guest.start()
             guest.disk("write -P 1")
-            guest.host.snapshot(guest.machine, BASE_SNAPSHOT)
-            guest.host.keep_warm(guest.machine, "stamp")
+            guest.host.vm(guest.machine).snapshots.take(BASE_SNAPSHOT)
+            guest.host.vm(guest.machine).process.keep_warm("stamp")
             guest.disk("write -P 2")
         yield guest
 
@@ -73,11 +73,11 @@ def guest(tmp_path, monkeypatch):
 def test_it_is_no_drift_and_needs_no_restart(guest):
     assert qemu.SCREEN not in guest.arguments
     assert guest.deployment.faults(guest.machine) == []
-    assert not guest.host.needs_restart(guest.machine)
+    assert not guest.host.vm(guest.machine).needs_restart()
 
 
 def test_its_next_start_has_the_new_hardware_and_the_same_disk(guest):
-    guest.host.stop(guest.machine, graceful=False)
+    guest.host.vm(guest.machine).stop(graceful=False)
     guest.start()
     assert qemu.SCREEN in guest.arguments
     assert guest.deployment.faults(guest.machine) == []
@@ -87,7 +87,7 @@ def test_its_next_start_has_the_new_hardware_and_the_same_disk(guest):
 def test_its_warm_base_boots_once_and_is_then_warm_again(guest):
     guest.roll_back()
     assert warm.SNAPSHOT not in guest.arguments
-    guest.host.keep_warm(guest.machine, "stamp")
+    guest.host.vm(guest.machine).process.keep_warm("stamp")
     guest.disk("write -P 2")
     guest.roll_back()
     assert warm.SNAPSHOT in guest.arguments
@@ -96,15 +96,15 @@ def test_its_warm_base_boots_once_and_is_then_warm_again(guest):
 
 def test_memory_that_was_saved_with_nesting_does_not_fit_a_processor_without(guest, monkeypatch):
     (booted_as := guest.vm.directory / "booted-as").write_text(booted_as.read_text().replace("emulation", "kvm"))
-    today = guest.vm._whole_hardware()
+    today = guest.vm.process._whole_hardware()
     monkeypatch.setattr(qemu, "NO_NESTING", "")
-    assert guest.vm._whole_hardware() != today
+    assert guest.vm.process._whole_hardware() != today
 
 
 def test_a_new_size_does_restart_it_and_keeps_its_disk(guest, monkeypatch):
-    monkeypatch.setattr(vm, "SHUTDOWN_TIMEOUT", 0.05)
+    monkeypatch.setattr(qemu_process, "SHUTDOWN_TIMEOUT", 0.05)
     larger = guest.machine.model_copy(update={"memory": 640})
-    assert guest.host.needs_restart(larger)
+    assert guest.host.vm(larger).needs_restart()
     start = Start(stack="lab", on=guest.deployment.stack.host, vm="", machine=larger, firewall=guest.firewall)
     monkeypatch.setattr(Start, "files", guest.deployment.files)
     start.apply(None)

@@ -11,7 +11,7 @@ import dnslib
 from agentvm.hosts.local.netns import Netns
 from agentvm.spec import LocalNetwork
 from tests.hosts.local.conftest import Lab, reaches
-from tests.standins.internet import LAN_SERVER, WEB, internet_beside
+from tests.support.standins.internet import LAN_SERVER, WEB, internet_beside
 
 OWN_ADDRESS = "192.0.2.7"
 

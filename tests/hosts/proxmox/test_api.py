@@ -6,7 +6,7 @@ import pytest
 from agentvm.errors import InputError, UnreachableError
 from agentvm.hosts.proxmox import api as module
 from agentvm.hosts.proxmox.api import Api, ApiError
-from tests.pve import serve
+from tests.support.pve import serve
 
 
 @pytest.fixture

@@ -4,10 +4,7 @@ import json
 
 import pytest
 
-from tests.cli.in_process import cli  # noqa: F401
-from tests.pve.project import GATEWAY, GUEST, LINKS
-
-# ruff: noqa: F811
+from tests.support.pve.project import GATEWAY, GUEST, LINKS
 
 CLOSED = {"enable": 1, "policy_in": "DROP", "policy_out": "DROP", "dhcp": 0, "ndp": 0, "ipfilter": 1}
 PIN = {"ipfilter-net0": [{"cidr": "192.168.1.100"}]}

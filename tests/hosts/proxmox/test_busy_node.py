@@ -1,17 +1,13 @@
 """Backups, HA and failed snapshots, met on a VM of ours."""
 
-# ruff: noqa: F811
-
 import pytest
 
 from agentvm import progress, steps
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.hosts import Power
-from agentvm.hosts.proxmox import api, preflight, repair
-from agentvm.hosts.proxmox import vm as vm_module
-from tests.cli.in_process import cli  # noqa: F401
+from agentvm.hosts.proxmox import api, node_vm, preflight, removal, repair
 from tests.hosts.proxmox.test_images import STOCK, bake
-from tests.pve.project import BUILDER, GUEST, TEMPLATE
+from tests.support.pve.project import BUILDER, GUEST, TEMPLATE
 
 WAITING = f"VM {GUEST} is locked by a backup; waiting for it to end."
 
@@ -36,10 +32,10 @@ def said(pve, monkeypatch):
 
 
 ACTIONS = {
-    "stop": lambda lab: lab.deployment().host.stop(lab.machine(), graceful=True),
-    "snapshot": lambda lab: lab.deployment().host.snapshot(lab.machine(), "one"),
+    "stop": lambda lab: lab.deployment().host.vm(lab.machine()).stop(graceful=True),
+    "snapshot": lambda lab: lab.deployment().host.vm(lab.machine()).snapshots.take("one"),
     "change": lambda lab: lab.deployment().host.node.vm(GUEST).configure(onboot=0),
-    "destroy": lambda lab: lab.deployment().host.node.vm(GUEST).destroy(),
+    "destroy": lambda lab: removal.destroy(lab.deployment().host.node.vm(GUEST)),
     "update": lambda lab: preflight.await_backups(lab.deployment().host.node, lab.deployment().stack),
 }
 
@@ -86,7 +82,7 @@ def test_the_baked_image_stays_out_of_backups_whichever_release_made_it(lab, pve
 def test_a_guest_that_ha_manages_is_not_started_repaired_or_rolled_back(lab, pve, cli, monkeypatch):
     monkeypatch.chdir(lab.root)
     vm, host = lab.plant_guest(), lab.deployment().host
-    host.snapshot(lab.machine(), "base")
+    host.vm(lab.machine()).snapshots.take("base")
     pve.vm(GUEST).ha_state = "stopped"
     for command in ("status", "start", "rollback"):
         result = cli(command)
@@ -100,10 +96,10 @@ def test_a_guest_that_ha_manages_is_not_started_repaired_or_rolled_back(lab, pve
 def test_a_stop_that_ha_has_only_queued_is_not_done(lab, pve, monkeypatch):
     vm = lab.plant_guest(running=True)
     pve.vm(GUEST).ha_state = "started"
-    monkeypatch.setattr(vm_module, "HA_TIMEOUT", 0)
+    monkeypatch.setattr(node_vm, "HA_TIMEOUT", 0)
     with pytest.raises(UnreachableError, match="has not acted on the request"):
         vm.stop(graceful=True)
-    monkeypatch.setattr(vm_module, "eventually", lambda is_off, **_: pve.run_ha() or is_off())
+    monkeypatch.setattr(node_vm, "eventually", lambda is_off, **_: pve.run_ha() or is_off())
     vm.stop(graceful=True)
     assert pve.vm(GUEST).status == "stopped"
 
@@ -112,12 +108,12 @@ def test_a_stop_that_ha_has_only_queued_is_not_done(lab, pve, monkeypatch):
 def test_a_failed_snapshot_is_no_snapshot_and_is_taken_again(lab, pve, snapstate):
     lab.plant_guest()
     host, machine = lab.deployment().host, lab.machine()
-    host.snapshot(machine, "base")
+    host.vm(machine).snapshots.take("base")
     pve.vm(GUEST).snapshots["base"]["snapstate"] = snapstate
-    assert host.snapshots(machine) == []
-    assert host.snapshot_times(machine) == {}
+    assert list(host.vm(machine).snapshots.times()) == []
+    assert host.vm(machine).snapshots.times() == {}
     lab.step(steps.Base, vm="one", machine=machine).apply(None)
-    assert host.snapshots(machine) == ["base"]
+    assert list(host.vm(machine).snapshots.times()) == ["base"]
 
 
 @pytest.mark.parametrize("pve", [{"zfs": True}], indirect=True)
@@ -125,8 +121,8 @@ def test_a_failed_snapshot_does_not_stand_in_the_way_of_a_rollback(lab, pve):
     lab.plant_guest()
     host, machine = lab.deployment().host, lab.machine()
     for name in ("base", "failed"):
-        host.snapshot(machine, name)
+        host.vm(machine).snapshots.take(name)
     pve.vm(GUEST).snapshots["failed"]["snapstate"] = "prepare"
-    assert host.snapshots_in_the_way(machine, "base") == []
-    host.revert(machine, "base")
+    assert host.vm(machine).snapshots.in_the_way("base") == []
+    host.vm(machine).snapshots.revert("base")
     assert list(pve.vm(GUEST).snapshots) == ["base"]

@@ -5,7 +5,7 @@ import pytest
 from agentvm.errors import InputError, UnreachableError
 from agentvm.hosts.proxmox import ca
 from agentvm.hosts.proxmox.api import Api
-from tests.pve import certificates, serve
+from tests.support.pve import certificates, serve
 
 
 @pytest.fixture(scope="module")

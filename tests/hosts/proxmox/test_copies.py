@@ -4,9 +4,9 @@ import pytest
 
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts import Power
-from agentvm.hosts.proxmox import preflight
+from agentvm.hosts.proxmox import preflight, removal
 from tests.hosts.proxmox.test_images import STOCK, bake, recipe
-from tests.pve.project import BUILDER, GUEST, LINKS, TEMPLATE
+from tests.support.pve.project import BUILDER, GUEST, LINKS, TEMPLATE
 
 COPY = 150
 
@@ -52,11 +52,11 @@ def test_a_copy_is_left_alone_and_in_nobodys_way(lab, pve, original):
     host.witness.remove()
     assert [vm.id for vm in host.node.own_vms()] == [original.vmid]
 
-    host.node.vm(original.vmid).destroy()
+    removal.destroy(host.node.vm(original.vmid))
     before = pve.inventory()
-    assert host.machines_in_use() == []
+    assert host.installation.machines_in_use() == []
     assert host.images.find(recipe(lab)) is None
-    assert host.remove_rest(stack) == []
+    assert host.installation.remove_rest(stack) == []
     assert pve.inventory()["vms"] == before["vms"]
 
 
@@ -66,13 +66,13 @@ def test_a_copy_at_an_id_that_the_stack_then_declares_is_refused(lab, pve, origi
     deployment = lab.deployment()
     with pytest.raises(InputError, match=f"guests.second.id: the id {COPY} is taken by a copy"):
         preflight.check(deployment.host.node, deployment.stack)
-    assert deployment.host.power(lab.machine("second")) is Power.ABSENT
+    assert deployment.host.vm(lab.machine("second")).power() is Power.ABSENT
 
 
 def test_a_backup_that_was_restored_under_another_id_is_a_copy_too(lab, pve):
     lab.plant_guest()
     clone(pve, GUEST, name="agent").config["net0"] = pve.vm(GUEST).config["net0"]
-    assert lab.deployment().host.machines_in_use() == [f"VM {GUEST}"]
+    assert lab.deployment().host.installation.machines_in_use() == [f"VM {GUEST}"]
 
 
 def test_a_seed_that_a_copy_has_in_its_drive_is_no_leftover(lab, pve):
@@ -80,7 +80,7 @@ def test_a_seed_that_a_copy_has_in_its_drive_is_no_leftover(lab, pve):
     pve.plant_file(seed := f"local:iso/{host.node.tag}-agent-0123456789ab.iso")
     (vm := lab.plant_guest("unused")).configure(scsi1=f"{seed},media=cdrom")
     clone(pve, vm.id)
-    assert host.clear_leftovers(lab.deployment().stack, []) == [f"VM {GUEST}"]
+    assert host.installation.clear_leftovers(lab.deployment().stack, []) == [f"VM {GUEST}"]
 
 
 def test_a_copy_on_the_guests_link_is_a_fault_only_while_it_runs(lab, pve):

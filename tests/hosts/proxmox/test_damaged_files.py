@@ -4,17 +4,16 @@ from functools import partial
 
 from agentvm.guest.deployment import Deployment
 from agentvm.project import registry
-from tests import damage
-from tests.cli.in_process import cli  # noqa: F401
 from tests.formats import samples
+from tests.support import damage
 
 
-def test_each_is_done_without_or_is_named_with_a_remedy(cli, lab, pve, monkeypatch):  # noqa: F811
+def test_each_is_done_without_or_is_named_with_a_remedy(cli, lab, pve, monkeypatch):
     samples.restore_proxmox("proxmox-isolated", lab, monkeypatch)
     monkeypatch.chdir(lab.root)
     lab.files.token_file.write_text(f"{pve.token}\n")
     commands = {words: partial(cli, *words.split()) for words in ("computer list", "snapshots", "check")}
-    commands["down --all"] = damage.as_command(lambda: Deployment.open().host.remainders())
+    commands["down --all"] = damage.as_command(lambda: Deployment.open().host.installation.manual_steps())
     places = [lab.files.project.private(), registry.directory().with_name("tokens"), lab.root / "stacks"]
 
     found = damage.misreadings(places, commands)

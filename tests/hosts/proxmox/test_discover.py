@@ -7,12 +7,11 @@ from agentvm.hosts.proxmox import discover, doctor, privileges, reach
 from agentvm.hosts.proxmox.api import Api
 from agentvm.hosts.proxmox.questions import Answers
 from agentvm.spec import parse_stack, read_settings
-from tests.pve import tokens
-from tests.pve.fixtures import pve  # noqa: F401
+from tests.support.pve import tokens
 
 
 @pytest.fixture
-def node(pve, monkeypatch):  # noqa: F811
+def node(pve, monkeypatch):
     monkeypatch.setattr(reach, "own_address", lambda _: IPv4Address("192.168.1.50"))
     pve.api = Api(pve.endpoint, pve.pveum(privileges.token_commands()), pve.ca_file)
     return pve

@@ -1,19 +1,18 @@
 """A guest that was migrated, or lost its tag, is named as such. It is never absent, and its runs are never lost."""
 
-# ruff: noqa: F811
-
 import json
 
 import pytest
 
+from agentvm.engine.resources import Resource
 from agentvm.errors import UnreachableError
-from agentvm.guest.runs.collect import Collector
-from agentvm.guest.runs.record import Records
 from agentvm.hosts import Power
-from agentvm.hosts.displaced import DisplacedError
-from agentvm.workstation import lifecycle, locking, setup, watching
-from tests.cli.in_process import cli  # noqa: F401
-from tests.pve.project import GUEST
+from agentvm.hosts.vm import DisplacedError
+from agentvm.operations import lock, setup, up
+from agentvm.work.runs import follow
+from agentvm.work.runs.collect import Collector
+from agentvm.work.runs.record import Records
+from tests.support.pve.project import GUEST
 
 pytestmark = pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2")}], indirect=True)
 
@@ -35,10 +34,11 @@ def test_every_command_names_it_and_changes_nothing(lab, pve, cli, monkeypatch, 
     monkeypatch.chdir(lab.root)
     monkeypatch.setattr(setup, "prepare", lambda host: None)
     (lab.root / "bin" / "ssh").write_text("#!/bin/sh\nexit 255\n")
-    seed = {"urn": "urn::lab::x:AgentVm$x:Seed::agent", "inputs": {"machine": lab.machine().model_dump(mode="json")}}
-    monkeypatch.setattr(
-        lifecycle, "recovered", lambda _: (None, [seed, {"urn": "urn::lab::x:AgentVm$x:VmLegacy::agent"}])
-    )
+    guest = "urn:pulumi:lab::agentvm::agentvm:index:AgentVm"
+    inputs = {"machine": lab.machine().model_dump(mode="json")}
+    vm = Resource({"urn": f"{guest}$proxmoxve:index/vmLegacy:VmLegacy::agent"})
+    seed = Resource({"urn": f"{guest}$pulumi-python:dynamic/agentvm:Seed::agent", "inputs": inputs})
+    monkeypatch.setattr(up, "recovered", lambda _: (None, [seed, vm]))
     writes = len(pve.writes)
     for command in (
         *(
@@ -67,7 +67,7 @@ def test_every_command_names_it_and_changes_nothing(lab, pve, cli, monkeypatch, 
 
 def test_one_that_still_answers_ssh_is_given_nothing(lab, state):
     with pytest.raises(DisplacedError, match=WORDS[state]):
-        locking.require_filtered(lab.deployment(), lab.machine())
+        lock.require_filtered(lab.deployment(), lab.machine())
 
 
 def test_verify_names_it(lab, agentvm, state):
@@ -92,7 +92,7 @@ def test_its_runs_are_not_written_off(lab, monkeypatch, state):
     monkeypatch.setattr(Records, "open", lambda _: [type("Run", (), {"guest": "agent"})])
     monkeypatch.setattr(Records, "write_off", lambda _, guest: written_off.append(guest))
     monkeypatch.setattr(Collector, "collect", unanswered)
-    assert WORDS[state] in watching.collect(lab.deployment()).silent["agent"].cause
+    assert WORDS[state] in follow.collect(lab.deployment()).silent["agent"].cause
     assert written_off == []
 
 
@@ -102,7 +102,7 @@ def test_one_of_the_first_release_is_known_by_its_seed(lab, pve):
     del config["description"], config["tags"]
     config["scsi1"] = f"local:iso/{host.node.tag}-agent-0123456789ab.iso,media=cdrom"
     with pytest.raises(DisplacedError, match="has lost its tag"):
-        host.power(lab.machine())
+        host.vm(lab.machine()).power()
 
 
 @pytest.mark.parametrize("node", ["pve1", "pve2"])
@@ -110,4 +110,4 @@ def test_somebody_elses_vm_of_that_id_is_not_taken_for_it(lab, pve, node):
     pve.plant_vm(
         GUEST, "agent", node=node, tags="agentvm-0000000000", description=f"Made as VM {GUEST} by agentvm-0000000000"
     )
-    assert lab.deployment().host.power(lab.machine()) is Power.ABSENT
+    assert lab.deployment().host.vm(lab.machine()).power() is Power.ABSENT

@@ -6,9 +6,8 @@ import pytest
 from agentvm.errors import UnreachableError
 from agentvm.hosts.proxmox import api, doctor, reach
 from agentvm.spec import gateway_machine, parse_stack
-from tests.pve import serve, tokens
-from tests.pve.core import GIB
-from tests.pve.fixtures import pve  # noqa: F401
+from tests.support.pve import serve, tokens
+from tests.support.pve.core import GIB
 
 OWNER = "0123456789"
 
@@ -53,7 +52,7 @@ class Clinic:
 
 
 @pytest.fixture
-def clinic(pve, monkeypatch):  # noqa: F811
+def clinic(pve, monkeypatch):
     monkeypatch.setattr(api, "PAUSES", ())
     monkeypatch.setattr(reach, "knock", lambda address: pytest.fail(f"{address} was probed"))
     monkeypatch.setattr(reach, "own_address", lambda address: pytest.fail(f"{address} was routed to"))

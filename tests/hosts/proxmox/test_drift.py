@@ -6,10 +6,7 @@ import pytest
 
 from agentvm.checks.rules import Rules
 from agentvm.policy import plan
-from tests.cli.in_process import cli  # noqa: F401
-from tests.pve.project import GUEST
-
-# ruff: noqa: F811
+from tests.support.pve.project import GUEST
 
 
 def change_everything(lab):

@@ -8,14 +8,11 @@ import pytest
 from agentvm import steps
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest import evidence, flows
-from agentvm.guest.ssh import Ssh
+from agentvm.guest.ssh.connection import Ssh
 from agentvm.hosts.proxmox.hardware import properties
 from agentvm.steps.step import DRIFT, Drift
-from tests.cli.in_process import cli  # noqa: F401
-from tests.pve.firewall import BAD_RULE
-from tests.pve.project import GATEWAY, GUEST
-
-# ruff: noqa: F811
+from tests.support.pve.firewall import BAD_RULE
+from tests.support.pve.project import GATEWAY, GUEST
 
 NEIGHBOUR = 100
 
@@ -111,7 +108,7 @@ def test_a_witness_that_does_not_answer_is_no_evidence(lab, pve, cli, monkeypatc
     assert pve.power_events == []
 
     pve.firewall_cycle()
-    lab.deployment().host.start(lab.machine())
+    lab.deployment().host.vm(lab.machine()).start()
     shown = cli("status", "--json")
     assert shown.status == 3
     assert json.loads(shown.out)["guests"][0]["firewall"] == "unknown"
@@ -192,7 +189,7 @@ def test_push_cuts_it_too_and_sends_nothing(lab, pve, cli, tmp_path):
 
 def test_up_restarts_a_guest_that_was_cut_with_its_link_back(lab, pve):
     lab.plant_guest(running=True)
-    lab.deployment().host.cut_link(lab.machine())
+    lab.deployment().host.vm(lab.machine()).cut_link()
     assert start_step(lab).inspect({}) == Drift("its link is cut")
     start_step(lab).apply({"firewall": start_step(lab).firewall})
     assert [event.event for event in pve.power_events] == ["start", "stop", "start"]

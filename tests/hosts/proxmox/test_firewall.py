@@ -2,7 +2,7 @@ import pytest
 
 from agentvm.errors import FailedError, InputError
 from agentvm.guest import boot
-from tests.pve.project import GUEST
+from tests.support.pve.project import GUEST
 
 
 def start(lab):

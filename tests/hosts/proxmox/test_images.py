@@ -4,9 +4,10 @@ from agentvm import policy
 from agentvm.errors import FailedError, InputError
 from agentvm.guest import bake as baking
 from agentvm.guest import evidence, payload
+from agentvm.hosts.proxmox import removal
 from agentvm.spec import builder_machine
-from tests.pve.firewall import BAD_RULE
-from tests.pve.project import BUILDER, TEMPLATE
+from tests.support.pve.firewall import BAD_RULE
+from tests.support.pve.project import BUILDER, TEMPLATE
 
 STOCK = "local:import/stock.qcow2"
 
@@ -81,6 +82,6 @@ def test_prune_spares_the_image_of_the_template(lab, pve):
     tags = f"{host.node.tag};template;recipe-{recipe(lab).digest}"
     pve.plant_vm(TEMPLATE, tags=tags, description=host.node.note(TEMPLATE))
     assert host.images.prune(stack) == []
-    host.node.vm(TEMPLATE).destroy()
+    removal.destroy(host.node.vm(TEMPLATE))
     assert host.images.prune(stack) == ["VM 9001 on pve1"]
     assert pve.inventory()["vms"] == {}

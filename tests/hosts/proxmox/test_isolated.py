@@ -4,8 +4,9 @@ import pytest
 
 from agentvm import steps
 from agentvm.errors import InputError
+from agentvm.guest import flows
 from agentvm.hosts.proxmox.bridges import has_edits
-from tests.pve.project import GATEWAY, GUEST, LINKS
+from tests.support.pve.project import GATEWAY, GUEST, LINKS
 
 
 @pytest.fixture
@@ -79,7 +80,9 @@ def test_only_a_flow_that_the_proxy_cannot_end_takes_a_restart(lab, change, rest
     before = {name: start(lab, name).firewall for name in ("gateway", "agent")}
     change(lab)
     host = lab.deployment().host
-    assert [name for name, old in before.items() if host.flows_outlive(old, start(lab, name).firewall)] == restarted
+    assert [
+        name for name, old in before.items() if flows.need_restart(host, old, None, start(lab, name).firewall)
+    ] == restarted
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@
 import pytest
 
 from agentvm import steps
-from agentvm.hosts.proxmox import narrowing, privileges
+from agentvm.hosts.proxmox import narrowing, pool, privileges
 from agentvm.hosts.proxmox.witness import witness_id
 from agentvm.steps.step import Drift
-from tests.pve import tokens
-from tests.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE
+from tests.support.pve import tokens
+from tests.support.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def prepare(lab, monkeypatch):
 
 def test_a_wide_token_goes_on_working_with_no_pool(old):
     assert [finding for finding in findings(old) if finding.result == "problem"] == []
-    assert old.deployment().host.pool() is None
+    assert pool.usable(old.deployment().host.api) is None
     assert "Sys.Modify on /, VM.Allocate on /vms, Datastore.Allocate on /storage/local" in advice(old).detail
 
 
@@ -55,7 +55,7 @@ def test_the_steps_end_at_the_lasting_token(old, pve, monkeypatch):
 
     for line in advice(old).fix.splitlines()[1:]:
         pve.pveum(line)
-        assert old.deployment().host.pool() == "agentvm", line
+        assert pool.usable(old.deployment().host.api) == "agentvm", line
     assert advice(old).result == "ok"
     assert [finding for finding in findings(old) if finding.result == "problem"] == []
     assert set(pve.privileges(privileges.USER, "/vms/100")) == {"VM.Audit", "SDN.Audit"}
@@ -131,15 +131,15 @@ def test_leaving_lists_the_seeds_that_the_narrowed_token_cannot_delete(lab, pve,
     pve.plant_file(seed := f"local:iso/{deployment.host.node.tag}-agent-0123.iso")
     pve.plant_file("local:iso/theirs.iso")
 
-    assert deployment.host.remove_rest(deployment.stack) == []
-    assert deployment.host.remainders()[0].commands == (f"pvesm free {seed}",)
+    assert deployment.host.installation.remove_rest(deployment.stack) == []
+    assert deployment.host.installation.manual_steps()[0].commands == (f"pvesm free {seed}",)
 
 
 def test_the_lines_for_leaving_undo_the_tokens(lab, pve, monkeypatch):
     before = set(pve.roles), set(pve.accounts), set(pve.storages), dict(pve.pools)
     host = tokens.confine(lab, monkeypatch).deployment().host
 
-    pve.pveum(next(each.commands for each in host.remainders() if each.what.startswith("The token")))
+    pve.pveum(next(each.commands for each in host.installation.manual_steps() if each.what.startswith("The token")))
 
     assert (set(pve.roles), set(pve.accounts), set(pve.storages), pve.pools) == before
 
@@ -152,7 +152,7 @@ class TestUntaggedVm:
     def make(self, host, vmid, role, name, *, promised_to=None):
         promise = host.node.birth_note(promised_to or vmid, [host.node.tag, role, "unused"])
         settings = {"name": name, "description": promise, "template": role == "template"}
-        host.api.post(f"{host.node.path}/qemu", vmid=vmid, pool=host.pool(), scsi0="local-lvm:8", **settings)
+        host.api.post(f"{host.node.path}/qemu", vmid=vmid, pool=pool.usable(host.api), scsi0="local-lvm:8", **settings)
 
     @pytest.mark.parametrize(
         ("vmid", "role", "name"), [(TEMPLATE, "template", "agentvm-template"), (BUILDER, "builder", "agentvm-image")]
@@ -161,7 +161,7 @@ class TestUntaggedVm:
         self.make(host, vmid, role, name)
 
         assert advice(lab, "ids").result == "ok"
-        assert host.clear_leftovers(lab.deployment().stack, []) == [f"VM {vmid}"]
+        assert host.installation.clear_leftovers(lab.deployment().stack, []) == [f"VM {vmid}"]
 
     def test_the_templates_step_tags_it(self, lab, pve, host):
         self.make(host, TEMPLATE, "template", "agentvm-template")
@@ -174,5 +174,5 @@ class TestUntaggedVm:
     def test_a_copy_of_one_is_not_ours(self, lab, pve, host):
         self.make(host, BUILDER, "builder", "agentvm-image", promised_to=TEMPLATE)
 
-        assert host.clear_leftovers(lab.deployment().stack, []) == []
+        assert host.installation.clear_leftovers(lab.deployment().stack, []) == []
         assert advice(lab, "ids").result == "problem"

@@ -5,9 +5,9 @@ import os
 import pytest
 
 from agentvm.guest import evidence
-from agentvm.workstation import power
+from agentvm.operations import power
 from tests.hosts.proxmox import together
-from tests.pve.project import GUEST
+from tests.support.pve.project import GUEST
 
 IDS = list(range(GUEST, GUEST + 6))
 

@@ -3,15 +3,15 @@
 import pytest
 
 from agentvm import steps
+from agentvm.engine.cli import find_pulumi
+from agentvm.engine.recovery import recover
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import setup_token
+from agentvm.hosts.proxmox import removal, setup_token
 from agentvm.hosts.proxmox.api import ApiError
-from agentvm.project.engine import find_pulumi
-from agentvm.project.recovery import recover
 from agentvm.steps.step import Drift
 from tests.formats import samples
-from tests.pve import tokens
-from tests.pve.project import LINKS, ProxmoxProject
+from tests.support.pve import tokens
+from tests.support.pve.project import LINKS, ProxmoxProject
 
 
 @pytest.fixture
@@ -35,8 +35,8 @@ def reloads(pve):
 def leave(lab):
     """Return what `down --all` removes from the node, and what it says of the bridge."""
     deployment = lab.deployment()
-    removed = deployment.host.remove_rest(deployment.stack)
-    return removed, [each for each in deployment.host.remainders() if LINKS in each.what]
+    removed = deployment.host.installation.remove_rest(deployment.stack)
+    return removed, [each for each in deployment.host.installation.manual_steps() if LINKS in each.what]
 
 
 def test_it_is_made_with_no_port_and_no_address(lab, pve, step):
@@ -158,7 +158,7 @@ def test_an_earlier_releases_guard_stops_a_destroy_and_not_an_upgrade(lab, pve, 
 
     guard.remove({})
 
-    gateway.destroy()
+    removal.destroy(gateway)
     with pytest.raises(InputError, match="pending network changes"):
         guard.remove({})
 

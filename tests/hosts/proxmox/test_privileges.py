@@ -4,13 +4,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentvm.hosts.proxmox import privileges, setup_token
+from agentvm.hosts.proxmox import pool, privileges, removal, setup_token
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.policy import builder_rules
 from agentvm.spec import builder_machine
-from tests.conftest import ROOT
-from tests.pve import tokens
-from tests.pve.project import DIGEST, GUEST, STOCK
+from tests.support.paths import ROOT
+from tests.support.pve import tokens
+from tests.support.pve.project import DIGEST, GUEST, STOCK
 
 BRIDGES = "/sdn/zones/localnetwork"
 
@@ -29,7 +29,7 @@ def gaps(lab, token=None, *, firewall_off=True):
 def test_the_printed_lines_suffice_for_a_whole_life(lab, pve):
     deployment = lab.isolate().deployment()
     host, stack, machine = deployment.host, deployment.stack, deployment.machine("agent")
-    api, node, vm = host.api, host.node.path, host.vm(machine)
+    api, node, vm = host.api, host.node.path, host.node.vm_of(machine)
     recipe, builder = SimpleNamespace(digest="0123456789ab"), builder_machine(stack)
     assert [finding for finding in host.diagnose(stack) if finding.result == "problem"] == []
     host.datacenter.turn_on()
@@ -42,7 +42,7 @@ def test_the_printed_lines_suffice_for_a_whole_life(lab, pve):
     with host.images.builder(builder, recipe, "agentvm:import/stock.qcow2", b"seed", builder_rules(stack)):
         host.images.keep(builder, recipe)
 
-    api.post(f"{node}/qemu/{builder.id}/clone", newid=GUEST, full=True, storage="local-lvm", pool=host.pool())
+    api.post(f"{node}/qemu/{builder.id}/clone", newid=GUEST, full=True, storage="local-lvm", pool=pool.usable(host.api))
     vm.configure(description=host.node.note(GUEST))
     api.put(f"{vm.path}/config", net0="virtio,bridge=vmbr200,tag=101,firewall=1", agent=1, cores=1, memory=512)
     vm.grow_disk(machine.disk)
@@ -53,7 +53,7 @@ def test_the_printed_lines_suffice_for_a_whole_life(lab, pve):
     api.post(f"{vm.path}/snapshot/base/rollback")
     api.delete(f"{vm.path}/snapshot/base")
 
-    vm.destroy()
+    removal.destroy(vm)
     host.images.prune(stack)
     host.node.delete_file("agentvm:import/stock.qcow2")
     assert [request for request in pve.log if request.status == 403] == []

@@ -6,10 +6,10 @@ import subprocess
 import pytest
 
 from agentvm import process
+from agentvm.engine.cli import Engine, find_pulumi
+from agentvm.engine.locks import engine_holder
+from agentvm.engine.recovery import recover
 from agentvm.errors import FailedError
-from agentvm.project.engine import Engine, find_pulumi
-from agentvm.project.locks import engine_holder
-from agentvm.project.recovery import recover
 
 pytestmark = pytest.mark.skipif(not find_pulumi(), reason="the Pulumi CLI is not installed")
 
@@ -42,7 +42,7 @@ def test_a_killed_runs_lock_torn_write_and_pending_operations_are_cleared(lab, d
     stored.with_name("lab.json.attrs").write_bytes(b"")
     stale = lock(lab, dead_pid, socket.gethostname())
 
-    assert [resource["urn"] for resource in recover(engine)] == [ROOT["urn"]]
+    assert [resource.urn for resource in recover(engine)] == [ROOT["urn"]]
     assert not stale.exists()
     assert "pending_operations" not in stored.read_text()
 

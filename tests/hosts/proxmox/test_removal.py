@@ -3,12 +3,13 @@
 import pytest
 
 from agentvm import steps
+from agentvm.engine import recovery
+from agentvm.engine.resources import Resource
 from agentvm.errors import FailedError, InputError
 from agentvm.guest.configure import Settings
-from agentvm.hosts.proxmox import drives
-from agentvm.project import recovery
-from agentvm.workstation import losing
-from tests.pve.project import GUEST
+from agentvm.hosts.proxmox import drives, removal
+from agentvm.operations import discard
+from tests.support.pve.project import GUEST
 
 DATA = f"local-lvm:vm-{GUEST}-disk-1"
 
@@ -22,14 +23,15 @@ def removals(lab, vm):
     deployment, machine = lab.deployment(), lab.machine()
     follows = {"vm": "one", "machine": machine}
     delivery = {"payload": "", "seed_key": "", "settings": Settings.of(deployment.stack, "agent")}
-    seed = {"urn": "urn::lab::x:AgentVm$x:Seed::agent", "inputs": {"machine": machine.model_dump(mode="json")}}
+    urn = "urn:pulumi:lab::agentvm::agentvm:index:AgentVm$pulumi-python:dynamic/agentvm:Seed::agent"
+    seed = Resource({"urn": urn, "inputs": {"machine": machine.model_dump(mode="json")}})
     return [
         lambda: lab.step(steps.Base, **follows).remove({}),
         lambda: lab.step(steps.Configure, **follows, **delivery).remove({}),
         lambda: lab.step(steps.Start, **follows, firewall="").remove({}),
         lambda: incarnation(lab).remove({"uuid": vm.uuid()}),
-        lambda: losing.review_deletion(deployment, ["agent"], [seed], force=True),
-        vm.destroy,
+        lambda: discard.review_deletion(deployment, ["agent"], [seed], force=True),
+        lambda: removal.destroy(vm),
     ]
 
 
@@ -63,7 +65,7 @@ def test_a_disk_that_proxmox_would_not_delete_is_no_obstacle(lab, pve):
     theirs = drives.volume(pve.plant_vm(100).config["scsi0"])
     vm = lab.plant_guest()
     pve.vm(GUEST).config |= {"scsi2": theirs, "scsi3": "/dev/sda"}
-    vm.destroy()
+    removal.destroy(vm)
     assert GUEST not in pve.inventory()["vms"]
     assert theirs in pve.inventory()["volumes"][pve.node]
 
@@ -99,13 +101,13 @@ def test_up_detaches_an_added_disk_from_a_guest_that_is_off_and_keeps_it(lab, pv
 
 def test_a_rollback_keeps_an_added_disk_and_never_reverts_one(lab, pve, capfd):
     vm, host, machine = lab.plant_guest(), lab.deployment().host, lab.machine()
-    host.snapshot(machine, "base")
+    host.vm(machine).snapshots.take("base")
     vm.configure(scsi2="local-lvm:1")
-    host.snapshot(machine, "later")
+    host.vm(machine).snapshots.take("later")
     with pytest.raises(InputError, match=f"later includes {DATA}"):
-        host.snapshots_in_the_way(machine, "later")
-    host.revert(machine, "base")
-    host.refit(machine)
+        host.vm(machine).snapshots.in_the_way("later")
+    host.vm(machine).snapshots.revert("base")
+    host.vm(machine).config.refit()
     assert pve.vm(GUEST).config["unused0"] == DATA
     assert DATA in pve.inventory()["volumes"][pve.node]
     assert f"Detached {DATA}" in capfd.readouterr().err
@@ -113,7 +115,7 @@ def test_a_rollback_keeps_an_added_disk_and_never_reverts_one(lab, pve, capfd):
 
 def test_a_destroy_leaves_backup_jobs_as_they_are(lab, pve):
     pve.backup_jobs.append(job := {"id": "nightly", "all": 1, "exclude": f"102,{GUEST}"})
-    lab.plant_guest().destroy()
+    removal.destroy(lab.plant_guest())
     assert job["exclude"] == f"102,{GUEST}"
 
 
@@ -141,7 +143,7 @@ def test_our_commands_correct_such_a_state_once():
 def test_a_destroy_that_leaves_a_disk_says_so(lab, pve, capfd):
     vm = lab.plant_guest()
     pve.stuck_volumes.add(volume := vm.volume())
-    vm.destroy()
+    removal.destroy(vm)
     assert f"warning: the task `qmdestroy {GUEST}` on pve1: Could not remove disk '{volume}'" in capfd.readouterr().err
 
 
@@ -149,7 +151,7 @@ def test_so_does_the_next_step_when_the_plugin_has_deleted_it(lab, pve, capfd):
     vm, host = lab.plant_guest(), lab.deployment().host
     pve.stuck_volumes.add(volume := vm.volume())
     incarnation(lab).remove({"uuid": vm.uuid()})
-    host.report_deletions()  # Another guest's step may come first.
+    host.plugin.report_deletions()  # Another guest's step may come first.
     pve.client().nodes(pve.node).qemu(GUEST).delete()
     for _ in range(2):
         lab.step(steps.DatacenterFirewall).remove({})

@@ -1,7 +1,5 @@
 """A VM's whole configuration: what is drift, what stops a start, and what `up` does about it."""
 
-# ruff: noqa: F811
-
 import json
 
 import pytest
@@ -10,8 +8,7 @@ from agentvm import steps
 from agentvm.errors import FailedError
 from agentvm.hosts.proxmox import hardware
 from agentvm.steps.step import Drift
-from tests.cli.in_process import cli  # noqa: F401
-from tests.pve.project import GUEST
+from tests.support.pve.project import GUEST
 
 
 def incarnation(lab):
@@ -157,7 +154,7 @@ def test_a_repair_restarts_a_guest_only_for_what_is_inside_it(lab, pve, key, val
     found = start_step(lab).inspect({})
     assert (isinstance(found, Drift) and key in found.reason) == restarts
     repair(lab)
-    assert lab.deployment().host.needs_restart(lab.machine()) == restarts
+    assert lab.deployment().host.vm(lab.machine()).needs_restart() == restarts
 
 
 def test_what_is_the_admins_to_choose_is_no_drift(lab, pve):
@@ -169,7 +166,7 @@ def test_what_is_the_admins_to_choose_is_no_drift(lab, pve):
     vm.pending["keyboard"] = "de"
     before = dict(vm.config)
     assert lab.faults() == []
-    assert not lab.deployment().host.needs_restart(lab.machine())
+    assert not lab.deployment().host.vm(lab.machine()).needs_restart()
     repair(lab)
     assert vm.config == before
 
@@ -213,7 +210,7 @@ def test_a_guest_of_the_first_release_leaves_backups_with_no_restart(lab, pve):
     )
     repair(lab)
     assert pve.backed_up() == []
-    assert not lab.deployment().host.needs_restart(lab.machine())
+    assert not lab.deployment().host.vm(lab.machine()).needs_restart()
     assert pve.vm(GUEST).status == "running"
 
 

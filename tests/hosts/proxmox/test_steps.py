@@ -3,8 +3,9 @@ import pytest
 from agentvm import steps
 from agentvm.errors import InputError
 from agentvm.hosts import Power
+from agentvm.hosts.proxmox import removal
 from agentvm.steps.step import DRIFT, Drift, Gone
-from tests.pve.project import GUEST
+from tests.support.pve.project import GUEST
 
 
 def incarnation(lab, disk="32GiB"):
@@ -21,7 +22,7 @@ def test_an_incarnation_ends_with_its_vm(lab):
     vm = lab.plant_guest()
     outputs = incarnation(lab).apply(None)
     assert incarnation(lab).inspect(outputs) is None
-    vm.destroy()
+    removal.destroy(vm)
     assert incarnation(lab).inspect(outputs) == Gone()
     lab.plant_guest()
     assert incarnation(lab).inspect(outputs) == Gone()

@@ -5,11 +5,11 @@ import pytest
 from agentvm import steps
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest import evidence
-from agentvm.guest.ssh import Ssh
+from agentvm.guest.ssh.connection import Ssh
 from agentvm.hosts.proxmox import marker, witness
 from agentvm.hosts.witness import Keys
 from agentvm.project.keys import Identity
-from tests.pve.project import BUILDER, TEMPLATE
+from tests.support.pve.project import BUILDER, TEMPLATE
 
 
 @pytest.fixture
@@ -46,7 +46,7 @@ def test_it_shares_the_images_disk_where_it_can_and_goes_when_that_is_pruned(lab
 
 def test_each_question_has_a_marker_of_its_own(lab, template):
     ask(lab)
-    vm = lab.deployment().host.vm(lab.witness)
+    vm = lab.deployment().host.node.vm_of(lab.witness)
     first = marker.stored(vm)
     ask(lab)
     assert marker.stored(vm) != first

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from agentvm.policy import builder_rules, fw, guest_rules
-from agentvm.policy.compiler import ENABLED_CLUSTER
+from agentvm.policy.evaluator import ENABLED_CLUSTER
 from agentvm.policy.proof import audit
-from tests.stacks import lan, local
+from tests.support.stacks import lan, local
 
 POSTURES = {path.stem: path.read_text() for path in Path(__file__).with_name("postures").glob("*.fw")}
 SOUND = POSTURES["internet"]

@@ -3,10 +3,10 @@ from ipaddress import IPv4Network
 import pytest
 
 from agentvm.policy import fw, guest_rules
-from agentvm.policy.compiler import ENABLED_CLUSTER, FILTERED_NIC, compile_firewall
+from agentvm.policy.evaluator import ENABLED_CLUSTER, FILTERED_NIC, compile_firewall
 from agentvm.policy.proof import Claim, Service, describe, prove, reach
 from agentvm.policy.ranges import local_ranges
-from tests.stacks import lan
+from tests.support.stacks import lan
 
 STACK = lan()
 ADDRESS = STACK.guests["agent"].address

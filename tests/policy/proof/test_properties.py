@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from agentvm.policy.compiler import compile_firewall, evaluate, read_packet
+from agentvm.policy.evaluator import compile_firewall, evaluate, read_packet
 from agentvm.policy.proof import Claim, PacketSet, Spans, audit, passages, prove, reach, witness
-from tests.policy.compiler.files import NIC, damaged, random_files, random_packet
+from tests.policy.evaluator.files import NIC, damaged, random_files, random_packet
 
 
 def test_spans_behave_as_sets():

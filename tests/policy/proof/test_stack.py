@@ -6,9 +6,9 @@ from ipaddress import IPv4Network
 import pytest
 
 from agentvm.policy import OPTIONS, fw, plan, proof, ranges, rendering
-from agentvm.policy.compiler import ENABLED_CLUSTER
+from agentvm.policy.evaluator import ENABLED_CLUSTER
 from agentvm.spec import slots
-from tests import stacks
+from tests.support import stacks
 
 FORGES = (IPv4Network("198.51.100.0/28"),)
 ISOLATED = {

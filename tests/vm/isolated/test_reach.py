@@ -11,7 +11,7 @@ import pytest
 
 from agentvm.spec import slots
 from agentvm.waiting import eventually
-from tests.standins.internet import LAN_SERVER, WEB
+from tests.support.standins.internet import LAN_SERVER, WEB
 from tests.vm.site import paused
 
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("isolated")]

@@ -6,12 +6,12 @@ import mmap
 import pytest
 
 from agentvm.guest.sign_in import forget_sign_in
-from agentvm.guest.ssh import ADMIN
+from agentvm.guest.ssh.connection import ADMIN
 from agentvm.policy.relays import API_HOST
 from agentvm.waiting import eventually
-from tests.guest.code.conftest import sh
-from tests.standins.anthropic import Call
+from tests.support.standins.anthropic import Call
 from tests.vm.site import named
+from tests.work.code.conftest import sh
 
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("isolated")]
 

@@ -7,12 +7,12 @@ import time
 
 import pytest
 
-from agentvm.guest.ssh import ADMIN, disconnect
-from agentvm.hosts.local.watchers import Wire
+from agentvm.guest.ssh.connection import ADMIN, disconnect
+from agentvm.hosts.local.observers import Wire
 from agentvm.policy.nftables import tap_name
 from agentvm.spec import LocalNetwork, slots
 from agentvm.waiting import eventually
-from tests.standins.internet import LAN_SERVER, RESOLVER, WEB
+from tests.support.standins.internet import LAN_SERVER, RESOLVER, WEB
 from tests.vm.site import BOOT_ID, paused
 
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("isolated")]
@@ -86,7 +86,7 @@ def test_nothing_leaves_with_no_firewall_while_the_gateway_dies_and_boots(site):
         site.kill("gateway")
         disconnect(site.files, deployment.host, deployment.gateway)
         assert (b"gateway is stopped" in cut_off.communicate()[1], cut_off.returncode) == (True, 3)
-        deployment.host.start(deployment.gateway)
+        deployment.host.vm(deployment.gateway).start()
         netns.run("nft", "flush ruleset")  # A start loads it again.
         deployment.ssh(deployment.gateway, ADMIN).wait()
         deployment.host.firewall.load()

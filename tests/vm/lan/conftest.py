@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.standins import packages
-from tests.standins.internet import LAN_SERVER, directory
+from tests.support.standins import packages
+from tests.support.standins.internet import LAN_SERVER, directory
 from tests.vm import cache
 from tests.vm.site import BOOT_ID
 

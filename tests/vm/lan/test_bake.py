@@ -3,7 +3,7 @@
 import pytest
 
 from agentvm import data
-from tests.standins.internet import LAN_SERVER
+from tests.support.standins.internet import LAN_SERVER
 
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("lan")]
 

@@ -14,10 +14,10 @@ from agentvm.guest.bake import recipe_for
 from agentvm.policy.nftables import tap_name
 from agentvm.project.keys import KeyPair
 from agentvm.waiting import eventually
-from tests.conftest import ROOT
-from tests.guest.code.conftest import PULLED, sh
-from tests.manual import examples
+from tests.support.manual import examples
+from tests.support.paths import ROOT
 from tests.vm.site import BOOT_ID, named
+from tests.work.code.conftest import PULLED, sh
 
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("lan")]
 
@@ -62,7 +62,7 @@ def test_rescue_needs_no_network(site):
         script = 'id -un; pwd; echo "$DOCKER_HOST"; cat; echo "$1" >&2; exit 42'
         result = site.agentvm("exec", "--rescue", "--", "sh", "-c", script, "sh", "a $b", stdin="in\n", status=42)
     finally:
-        deployment.host.mend_wiring(machine)
+        deployment.host.vm(machine).repair_link()
     assert result.stdout.split() == ["dev", "/home/dev", "unix:///run/user/1000/docker.sock", "in"]
     assert result.stderr == "a $b\n"
 
@@ -156,7 +156,7 @@ def test_rebuild_resumes_the_first_boot_with_the_same_host_key_and_nothing_of_wh
     assert {path: path.stat().st_mtime_ns for path in site.cache.rglob("*.qcow2")} == images
     deployment = site.deployment
     recipe = recipe_for(site.files.project, deployment.stack.template, deployment.host)
-    assert deployment.host.image(deployment.machine("agent")) == recipe.digest
+    assert deployment.host.vm(deployment.machine("agent")).image() == recipe.digest
 
 
 def test_a_warm_base_resumes_with_the_right_clock_and_fresh_random_numbers(site):

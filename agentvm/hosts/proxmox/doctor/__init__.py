@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from agentvm.errors import InputError
-from agentvm.hosts.protocol import Finding
+from agentvm.finding import Finding
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.doctor import access, capacity, firewall, network, token
 from agentvm.hosts.proxmox.doctor.case import Case

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agentvm.errors import InputError
-from agentvm.hosts.protocol import Finding
+from agentvm.finding import Finding
 from agentvm.hosts.proxmox import ca, keychain, roles, setup_token
 from agentvm.hosts.proxmox.doctor.case import Case
 from agentvm.hosts.proxmox.privileges import may_rescue, remedy

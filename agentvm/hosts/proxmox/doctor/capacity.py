@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from agentvm.hosts.displaced import DisplacedError
-from agentvm.hosts.protocol import Finding
+from agentvm.finding import Finding
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.doctor.case import Case
 from agentvm.hosts.proxmox.hardware import cpu_flags
@@ -11,6 +10,7 @@ from agentvm.hosts.proxmox.node import declared_ids
 from agentvm.hosts.proxmox.privileges import ADD_STORAGE, STORAGE
 from agentvm.hosts.proxmox.storages import content_of, reverts_only_to_newest, snapshots_by_qcow2, snapshots_natively
 from agentvm.hosts.proxmox.survey import Entry, label
+from agentvm.hosts.vm import DisplacedError
 from agentvm.spec import builder_machine, gateway_machine, lasting_machines
 
 _MIB = 1024**2

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from agentvm.errors import InputError
-from agentvm.hosts.protocol import Finding
+from agentvm.finding import Finding
 from agentvm.hosts.proxmox import halts, masquerading
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.datacenter import EBTABLES_OFF, Datacenter

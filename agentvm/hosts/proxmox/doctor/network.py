@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
 
 from agentvm.errors import UnreachableError
-from agentvm.hosts.protocol import Finding
+from agentvm.finding import Finding
 from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.bridges import carries
 from agentvm.hosts.proxmox.doctor.case import Case
 from agentvm.hosts.proxmox.jump import Jump
 from agentvm.hosts.proxmox.node import declared_addresses
+from agentvm.hosts.proxmox.route import Route
 from agentvm.hosts.proxmox.survey import address_on
-from agentvm.hosts.proxmox.way_in import WayIn
 from agentvm.spec import lasting_machines
 
 
@@ -103,7 +103,7 @@ def _through(jump: Jump, case: Case) -> Finding:
     if not jump.address or jump.address not in network.subnet:
         detail = f"the jump host {jump} lets this computer in; network.workstations must have its address"
         return Finding("workstation", "ok", detail)
-    if WayIn(network).is_listed(jump.address):
+    if Route(network).is_listed(jump.address):
         return Finding("workstation", "ok", f"the guests will let the jump host {jump} in")
     detail = f"the jump host is {jump.address}, which the guests will not let in"
     return Finding("workstation", "problem", detail, "run `agentvm workstation add`")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from agentvm.hosts.protocol import Finding
-from agentvm.hosts.proxmox import leftovers, narrowing, pool, privileges, roles, tags
+from agentvm.finding import Finding
+from agentvm.hosts.proxmox import narrowing, orphans, pool, privileges, roles, tags
 from agentvm.hosts.proxmox.doctor.case import Case
 from agentvm.hosts.proxmox.privileges import STORAGE
 
@@ -43,7 +43,7 @@ def _next_step(case: Case, outside: list[int], excess: narrowing.Excess) -> str:
         return f"set host.files to {STORAGE}, and run {again}"
     if outside:
         return f"run {again}; if VM {_listed(outside)} is in a pool of yours, run `{_moving(outside)}` on the node"
-    if any(":import/" in volume for volume in leftovers.files_elsewhere(case.node)):
+    if any(":import/" in volume for volume in orphans.files_elsewhere(case.node)):
         return f"run {again}: the cloud image is not on {STORAGE} yet"
     if refusal := _tag_refusal(case):
         return f"a narrower token could not tag its VMs, since {refusal[0]}; {refusal[1]}"

@@ -1,0 +1,1 @@
+"""Everything that knows Pulumi's CLI, state, locks and URNs."""

@@ -1,0 +1,79 @@
+"""What a stack has on this computer that Pulumi's state does not track, and what only root can remove."""
+
+import shlex
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from agentvm.engine import recovery
+from agentvm.engine.resources import Resource, steps_of_kind
+from agentvm.errors import FailedError
+from agentvm.hosts.host import ManualStep
+from agentvm.hosts.local import doctor, qemu
+from agentvm.hosts.local.firewall import Firewall
+from agentvm.hosts.local.images import LocalImages
+from agentvm.hosts.local.netns import PERMITTED_UNSHARE
+from agentvm.hosts.local.vm import LocalVm
+from agentvm.project import StackFiles
+from agentvm.spec import Machine, Stack, builder_machine, lasting_machines
+from agentvm.spec.machine import BUILDER, GATEWAY
+
+_PROFILE = Path("/etc/apparmor.d/agentvm-unshare")
+# Few systems come with these packages. Most have the others that set-up asks for.
+_UNUSUAL = ("mmdebstrap", "qemu-system-x86", "qemu-utils", "slirp4netns", "socat")
+
+
+@dataclass(frozen=True)
+class LocalInstallation:
+    stack_files: StackFiles
+    firewall: Firewall
+    images: LocalImages
+    vm: Callable[[Machine], LocalVm]
+    close_network: Callable[[], None]
+
+    def clear_leftovers(self, stack: Stack, state: Sequence[Resource]) -> list[str]:
+        self._refuse_unknown_machines(state)
+        # Nothing else needs clearing, as every local step takes over what it finds.
+        return ["rules that it had replaced"] if self.firewall.finish_edit() else []
+
+    def machines_in_use(self) -> list[str]:
+        disks = sorted(self.stack_files.private("vms").glob(f"*/{qemu.DISK}"))
+        directories = [disk.parent for disk in disks if not disk.parent.suffix]
+        return [each.name for each in directories if each.name != BUILDER and not (each / qemu.NEVER_RUN).exists()]
+
+    def remove_rest(self, stack: Stack) -> list[str]:
+        machines = [*lasting_machines(stack), builder_machine(stack)]
+        known = {machine.name for machine in machines}
+        # The caller has checked only the stack's own guests for unfetched work, so any other must stay.
+        for directory in self.stack_files.private("vms").glob("*/"):
+            if directory.name not in known and directory.suffix != ".partial":
+                raise FailedError(
+                    f"{directory} holds a guest that neither the stack nor its state knows",
+                    "use the Pulumi backend that made it, or move the directory away",
+                )
+        for machine in machines:
+            self.vm(machine).destroy()
+        self.close_network()
+        return self.images.remove_unshared(stack)
+
+    def manual_steps(self) -> list[ManualStep]:
+        steps = []
+        there = sorted({name for need, name in doctor.PACKAGES.items() if name in _UNUSUAL and shutil.which(need)})
+        if there and shutil.which("apt-get"):
+            what = "System packages, if `up` installed them and you have no other use for them"
+            steps.append(ManualStep(what, (f"sudo apt-mark auto {' '.join(there)} && sudo apt-get autoremove",)))
+        if _PROFILE.exists():
+            commands = (f"sudo apparmor_parser --remove {_PROFILE}", f"sudo rm {_PROFILE} {PERMITTED_UNSHARE}")
+            steps.append(ManualStep("The AppArmor profile, if no other project uses the local host", commands))
+        return steps
+
+    def _refuse_unknown_machines(self, state: Sequence[Resource]) -> None:
+        """Raise if Pulumi's state lacks a machine that has run. Going on would cut its network, or leave it running."""
+        known = {each.name for each in state if each.is_vm}
+        if steps_of_kind(state, "Claim"):
+            known.add(GATEWAY)  # A refresh drops a damaged gateway from the state, so that it is made anew.
+        if unknown := [name for name in self.machines_in_use() if name not in known]:
+            removal = shlex.join(["rm", "-r", *(str(self.stack_files.private("vms", name)) for name in unknown)])
+            cause = f"nothing was changed, as this stack's state does not know {', '.join(unknown)}"
+            raise recovery.unknown_machines(self.stack_files, cause, f"run `agentvm stop` and `{removal}`")

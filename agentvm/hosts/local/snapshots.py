@@ -1,0 +1,46 @@
+"""A local VM's snapshots. They are inside its qcow2 disk, so QEMU takes them while it runs, and qemu-img otherwise."""
+
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+
+from agentvm.errors import FailedError
+from agentvm.hosts.local import disk, qemu
+from agentvm.hosts.local.qemu_process import QemuProcess
+from agentvm.hosts.vm import BASE_SNAPSHOT
+
+
+class LocalSnapshots:
+    def __init__(self, directory: Path, process: QemuProcess, require_whole_image: Callable[[], None]) -> None:
+        self._disk = directory / qemu.DISK
+        self._process = process
+        self._require_whole_image = require_whole_image
+
+    def times(self) -> dict[str, datetime]:
+        if not self._disk.exists():
+            raise FailedError(f"{self._disk.parent.name} has not been made", "run `agentvm up`")
+        # A name with a dot is one of agentvm's snapshots of memory. The user's names cannot have one.
+        return {name: time for name, time in disk.snapshots(self._disk).items() if "." not in name}
+
+    def take(self, name: str) -> bool:
+        if not self._process.pid:
+            disk.snapshot(self._disk, name)
+            return True
+        with self._process.stalls.freezing() as frozen:
+            self._process.ask("blockdev-snapshot-internal-sync", {"device": qemu.DISK_NODE, "name": name})
+        return frozen
+
+    def delete(self, name: str) -> None:
+        if self._process.pid:
+            self._process.ask("blockdev-snapshot-delete-internal-sync", {"device": qemu.DISK_NODE, "name": name})
+        else:
+            disk.delete_snapshot(self._disk, name)
+
+    def in_the_way(self, name: str) -> list[str]:
+        self._require_whole_image()  # Refuse now, while the guest still runs and its work can be pulled.
+        return []
+
+    def revert(self, name: str) -> None:
+        self._process.warm.note_revert(to_base=False)
+        disk.revert(self._disk, name)
+        self._process.warm.note_revert(to_base=name == BASE_SNAPSHOT)

@@ -1,0 +1,59 @@
+"""A stack's way to its node. Nothing is contacted, and no token is looked for, until it is first used."""
+
+import os
+from functools import cached_property
+
+from agentvm.engine.cli import TOKEN_VARIABLE, Engine
+from agentvm.errors import InputError
+from agentvm.hosts.proxmox import destinations
+from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
+from agentvm.hosts.proxmox.bridges import Bridges
+from agentvm.hosts.proxmox.datacenter import Datacenter
+from agentvm.hosts.proxmox.node import Node
+from agentvm.hosts.proxmox.route import Route
+from agentvm.project import StackFiles
+from agentvm.project.keys import Identity
+from agentvm.project.layout import load_stack
+from agentvm.spec import ProxmoxHostSpec
+
+
+class Connection:
+    def __init__(self, stack: StackFiles, spec: ProxmoxHostSpec, token: str | None = None) -> None:
+        self.stack = stack
+        self.spec = spec
+        self._token = token
+
+    @cached_property
+    def api(self) -> Api:
+        return destinations.client(self.stack, self.spec.endpoint, self.find_token())
+
+    @cached_property
+    def node(self) -> Node:
+        return Node(self.api, self.spec, Identity(self.stack).owner)
+
+    @property
+    def datacenter(self) -> Datacenter:
+        return Datacenter(self.api, self.spec)
+
+    @property
+    def bridges(self) -> Bridges:
+        return Bridges(self.node)
+
+    @cached_property
+    def route(self) -> Route:
+        # This reads the stack file, and not a step's stored inputs, so that a refresh uses today's jump host.
+        return Route(load_stack(self.stack.file).network)
+
+    def find_token(self) -> str:
+        if token := os.environ.get(TOKEN_VARIABLE) or self._token or self.stack.kept_token():
+            return token
+        if self.stack.joined:
+            raise InputError("this computer has no API token for Proxmox", "run `agentvm join`")
+        if not (token := Engine(self.stack).stored_token()):
+            raise InputError("there is no API token for Proxmox", TOKEN_FIX)
+        return token
+
+    def require_trusted_endpoint(self) -> None:
+        """Raise unless the token that the plugin will use was given for this endpoint."""
+        token = os.environ.get(TOKEN_VARIABLE) or self.stack.kept_token()
+        destinations.require(self.stack, self.spec.endpoint, token)

@@ -1,0 +1,114 @@
+"""What `verify` may aim a guest at on somebody's real network: what the stack declares, and our own listener."""
+
+import select
+import socket
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from ipaddress import IPv4Address
+from urllib.parse import urlsplit
+
+from agentvm.hosts.probe_targets import PATIENCE, Caller, Place, Target, Transport, gets_answer, socket_type
+from agentvm.hosts.proxmox import reach
+from agentvm.hosts.proxmox.jump import Jump
+from agentvm.spec import Machine, Stack
+
+_ROUTER_PORTS = (443, 80, 22)
+_MOST_GUESTS = 3
+
+
+class DeclaredTargets:
+    """A token gives no view of the wire, so only our own listener has an observer."""
+
+    router_mac = None
+
+    def __init__(self, endpoint: str, stack: Stack, machine: Machine, resources: ExitStack) -> None:
+        self._endpoint = urlsplit(endpoint)
+        self._stack, self._machine, self._resources = stack, machine, resources
+        self._entrance = str(machine.entrance.address)
+        self._jump = Jump(stack.network.jump) if stack.network.jump else None
+
+    def targets(self, place: Place) -> Sequence[Target] | None:
+        match place:
+            # This computer is on some other network, where the stack's addresses are strangers'.
+            case Place.LAN | Place.OTHER_GUEST | Place.WORKSTATION if self._jump:
+                return None
+            case Place.HYPERVISOR:
+                return self._answering(self._hypervisor(), (self._endpoint.port or 8006, 22))
+            case Place.LAN:
+                return self._answering([self._stack.network.router], _ROUTER_PORTS)
+            # From here an address behind the gateway would be some stranger's.
+            case Place.OTHER_GUEST if not self._machine.gateway:
+                others = [guest.address for name, guest in self._stack.guests.items() if name != self._machine.name]
+                return self._answering(others[:_MOST_GUESTS], (22,))
+            case Place.WORKSTATION:
+                own = reach.own_address(self._machine.entrance.address)
+                return [self._listen(str(own), "tcp"), self._listen(str(own), "udp")] if own else None
+            case _:
+                return None
+
+    def left_guest(self, target: Target) -> None:
+        return None
+
+    def knock(self, caller: Caller, transport: Transport, port: int) -> bool | None:
+        if caller is Caller.STRANGER:
+            return None
+        if self._jump:
+            return self._jump.reaches(self._entrance, port) if transport == "tcp" else None
+        return _answers(self._entrance, port, transport)
+
+    def _answering(self, addresses: Iterable[IPv4Address], ports: Sequence[int]) -> list[Target] | None:
+        """A port that is closed to everybody would show nothing, and a hole is meant to be open."""
+        holes = self._stack.guests[self._machine.name].holes
+        pairs = [(str(address), port) for address in addresses for port in ports if f"{address}:{port}" not in holes]
+        targets = [Target(address, port, "tcp", partial(_answers, address, port, "tcp")) for address, port in pairs]
+        return [target for target in targets if target.answers()] or None
+
+    def _hypervisor(self) -> list[IPv4Address]:
+        try:
+            address = IPv4Address(socket.gethostbyname(self._endpoint.hostname or ""))
+        except OSError:
+            return []
+        # Through a tunnel the endpoint is on loopback, where the guest would find only itself.
+        return [] if address.is_loopback else [address]
+
+    def _listen(self, address: str, transport: Transport) -> Target:
+        listener = Listener(self._resources.enter_context(socket.socket(type=socket_type(transport))), address)
+        return Target(address, listener.port, transport, listener.answers, listener.saw)
+
+
+class Listener:
+    """The kernel queues what arrives, so nothing needs to be serving meanwhile."""
+
+    def __init__(self, unbound: socket.socket, address: str) -> None:
+        self._socket = unbound
+        self._socket.bind((address, 0))
+        self._socket.setblocking(False)
+        if self._socket.type == socket.SOCK_STREAM:
+            self._socket.listen()
+        self.port: int = self._socket.getsockname()[1]
+
+    def answers(self) -> bool:
+        self._drain()
+        with socket.socket(type=self._socket.type) as caller, suppress(OSError):
+            caller.settimeout(PATIENCE)
+            caller.connect(self._socket.getsockname())
+            caller.send(b"agentvm")
+        arrived = bool(select.select([self._socket], [], [], PATIENCE)[0])
+        self._drain()
+        return arrived
+
+    def saw(self) -> bool:
+        return bool(select.select([self._socket], [], [], 0)[0])
+
+    def _drain(self) -> None:
+        while self.saw():
+            with suppress(OSError):
+                if self._socket.type == socket.SOCK_STREAM:
+                    self._socket.accept()[0].close()
+                else:
+                    self._socket.recv(1)
+
+
+def _answers(address: str, port: int, transport: Transport) -> bool:
+    return gets_answer(socket.socket(type=socket_type(transport)), (address, port))

@@ -1,0 +1,158 @@
+"""What agentvm asks of one virtual machine. What only some hosts can do is an attribute that may be None."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from ipaddress import IPv4Address
+from typing import Literal, Protocol
+
+from agentvm.errors import FailedError
+from agentvm.spec import Machine
+
+BASE_SNAPSHOT = "base"
+LONGEST_AGENT_REPLY = 8 << 20
+
+Displacement = Literal["migrated", "untagged"]
+
+
+class DisplacedError(FailedError):
+    """The VM exists, but not where or as the stack left it. agentvm leaves it alone, and counts nothing as lost."""
+
+    def __init__(self, state: Displacement, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.state = state
+
+
+class Power(StrEnum):
+    RUNNING = "running"
+    STOPPED = "stopped"
+    ABSENT = "absent"
+
+
+@dataclass(frozen=True)
+class Readback:
+    """A VM's firewall and settings, as read back from the host."""
+
+    text: str  # The rules, as .fw text.
+    faults: Sequence[str] = ()  # Whatever keeps the rules from being applied, such as a switch that is off.
+    outside: Sequence[str] = ()  # Other settings that differ from the stack. `up` repairs them with no restart.
+    sizes: Sequence[str] = ()  # Sizes that differ from the stack. They are reported, and block nothing.
+    unmodelled: str | None = None  # Why the proof may be wrong about how this host applies the rules.
+    size: Mapping[str, int | str] = field(default_factory=dict)  # Cores, memory and disk, as a stack spells them.
+
+
+class Snapshots(Protocol):
+    """A VM's snapshots. They hold its disk, and not its memory."""
+
+    def times(self) -> dict[str, datetime]:
+        """Return when each snapshot was taken, by name, oldest first."""
+
+    def take(self, name: str) -> bool:
+        """Take a snapshot. Return False if the guest was running and did not freeze its file system for it."""
+
+    def delete(self, name: str) -> None: ...
+
+    def in_the_way(self, name: str) -> list[str]:
+        """List the snapshots to delete before `revert` can reach this one, oldest first. Raise if it never can."""
+
+    def revert(self, name: str) -> None:
+        """Put a stopped VM's disk back. The VM stays off, and may get back the hardware that it had then."""
+
+
+class GuestAgent(Protocol):
+    """QEMU's guest agent. The guest writes its replies, so the caller must validate them."""
+
+    def run(self, program: str, stdin: str) -> object:
+        """Start a program as root, with up to 64 KiB of ASCII as its input, and return the agent's reply."""
+
+    def outcome(self, pid: int) -> object:
+        """Return the reply to guest-exec-status, with the program's output as text."""
+
+
+class VmProcess(Protocol):
+    """Direct control of a VM whose QEMU is a process on this computer."""
+
+    def thaw(self) -> None:
+        """Unfreeze the guest's file system if a killed command left it frozen. Otherwise this is nearly free."""
+
+    def resume(self) -> bool:
+        """Resume a VM that a full disk paused, and return whether it was paused. Raise if the disk is still full."""
+
+    def keep_warm(self, stamp: str) -> None:
+        """Save the memory of a guest that has just started from `base`, unless it is saved under this stamp."""
+
+    def client_prefix(self) -> list[str]:
+        """Return the words to put before a command so that it can reach the VM's address."""
+
+
+class VmConfig(Protocol):
+    """The settings that a hypervisor stores for a VM. Its admin can edit them, and its tasks can lock them."""
+
+    def await_unlock(self) -> None:
+        """Wait for any task, such as a backup, that would hold up the VM's start."""
+
+    def refit(self) -> None:
+        """Give a stopped VM the hardware that the stack declares, since a rollback brings back the old settings."""
+
+    def require_removable(self) -> None:
+        """Raise if deleting the VM would also delete something of the owner's, or is bound to fail."""
+
+
+class Vm(Protocol):
+    """One machine of the stack on its host. It need not have been made yet."""
+
+    @property
+    def machine(self) -> Machine: ...
+
+    @property
+    def snapshots(self) -> Snapshots: ...
+
+    @property
+    def agent(self) -> GuestAgent: ...
+
+    @property
+    def process(self) -> VmProcess | None: ...
+
+    @property
+    def config(self) -> VmConfig | None: ...
+
+    def power(self) -> Power:
+        """Ask whether the VM runs. Somebody else's VM under our id counts as absent. May raise DisplacedError."""
+
+    def start(self) -> None:
+        """Switch the VM on. For a guest or the gateway, call `agentvm.guest.boot`, which confirms the firewall."""
+
+    def stop(self, *, graceful: bool) -> None:
+        """Switch the VM off, and wait until it is. A guest that ignores a graceful stop has its power cut."""
+
+    def needs_restart(self) -> bool:
+        """Return whether the VM is running with other hardware than the stack declares."""
+
+    def image(self) -> str | None:
+        """Return the digest of the recipe that the VM was made from, or None if that was not recorded."""
+
+    def disk_stamp(self) -> str | None:
+        """Return a text that changes whenever anybody starts this stopped VM, or None if the host cannot tell."""
+
+    def read_firewall(self) -> Readback: ...
+
+    def why_unfiltered(self) -> str | None:
+        """Say why a running guest has no firewall at all. Rules that merely differ show in `read_firewall`."""
+
+    def cut_link(self) -> bool:
+        """Disconnect the VM's network from outside, until its next start. Return False if it was cut already."""
+
+    def ssh_proxy(self) -> list[str] | None:
+        """Return a command whose standard streams reach the VM's port 22, or None if SSH can connect directly."""
+
+    def own_source(self) -> IPv4Address | None:
+        """Return the address from which this computer calls the VM, before any NAT, if it can be found."""
+
+    def console_hint(self) -> str:
+        """Tell the user where to look when the VM does not answer."""
+
+
+def is_known_off(vm: Vm) -> bool:
+    """Return whether the VM is stopped, if that takes no request to a remote host. Otherwise return False."""
+    return vm.process is not None and vm.power() is Power.STOPPED

@@ -1,0 +1,146 @@
+"""Claude Code's stream-json, which is the guest's word: any line may be malformed, or of any shape."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+
+from agentvm.text import escaped, printable
+from agentvm.work.runs.record import ToolCall
+
+T = TypeVar("T")
+
+_MOST_TOOL_CALLS = 5000
+_LONGEST_TEXT = 20_000
+_TELLING_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description")
+
+
+def _or_none(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    try:
+        return validate(value)
+    except ValidationError:
+        return None
+
+
+Maybe = Annotated[T | None, WrapValidator(_or_none)]  # One odd field does not cost the others.
+CommitId = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+
+
+class Block(BaseModel):
+    type: Maybe[str] = None
+    text: Maybe[str] = None
+    id: Maybe[str] = None
+    name: Maybe[str] = None
+    input: Maybe[dict[str, Any]] = None
+    tool_use_id: Maybe[str] = None
+    is_error: Maybe[bool] = None
+    content: Any = None
+
+    def call(self) -> ToolCall:
+        given = self.input or {}
+        telling = next((given[key] for key in _TELLING_INPUTS if isinstance(given.get(key), str)), None)
+        return ToolCall(name=one_line(self.name or "?", 60), input=one_line(telling or json.dumps(given), 300))
+
+
+class Message(BaseModel):
+    content: Maybe[list[Block]] = None
+
+
+class Event(BaseModel):
+    type: Maybe[str] = None
+    subtype: Maybe[str] = None
+    message: Maybe[Message] = None
+    error: Maybe[str] = None
+    permission_mode: Maybe[str] = Field(None, alias="permissionMode")
+    # Of cloud-init/code/workspace.sh, on the checkout as the agent found it:
+    commit: Maybe[CommitId] = None
+    tips: Maybe[Annotated[list[CommitId], Field(max_length=1000)]] = None
+    time: Maybe[Annotated[str, Field(pattern=r"^[0-9]{1,10}\.[0-9]{1,9}$")]] = None
+    # A result's:
+    is_error: Maybe[bool] = None
+    terminal_reason: Maybe[str] = None
+    result: Maybe[str] = None
+    errors: Maybe[list[str]] = None
+    api_error_status: Maybe[int] = None
+    num_turns: Maybe[Annotated[int, Field(ge=0, le=10**9)]] = None
+    total_cost_usd: Maybe[Annotated[float, Field(ge=0, le=10**9)]] = None
+    permission_denials: Maybe[list[Block]] = None
+
+    @classmethod
+    def parse(cls, line: bytes) -> "Event":
+        try:
+            return cls.model_validate_json(line)
+        except ValidationError:
+            return cls()
+
+    @property
+    def blocks(self) -> list[Block]:
+        return (self.message and self.message.content) or []
+
+    @property
+    def words(self) -> str:
+        """What a result says."""
+        return printable(self.result or "; ".join(self.errors or []))[:_LONGEST_TEXT].strip()
+
+    def lines(self) -> Iterator[str]:
+        """As a person would follow it. No line of the guest's starts where one of agentvm's does."""
+        if self.subtype == "api_retry":
+            yield f"  ! the API failed ({one_line(self.error or 'no reason given', 60)}); trying again"
+        for block in self.blocks:
+            if block.type == "text" and self.type == "assistant":
+                yield from (f"  | {line}" for line in printable(block.text or "")[:_LONGEST_TEXT].strip().splitlines())
+            elif block.type == "tool_use":
+                call = block.call()
+                yield f"  > {call.name}: {call.input}"
+            elif block.is_error:
+                yield f"  ! {one_line(block.content if isinstance(block.content, str) else 'it failed', 200)}"
+
+
+@dataclass
+class RunSummary:
+    """What a run's events come to."""
+
+    has_session: bool = False
+    prepared: Event | None = None
+    mode: str | None = None
+    error: str | None = None  # The kind of the last API error.
+    result: Event | None = None
+    call_count: int = 0
+    denials: int = 0
+    calls: dict[str | None, ToolCall] = field(default_factory=dict)
+
+    def add(self, event: Event) -> None:
+        if event.subtype == "init":
+            self.has_session, self.mode = True, event.permission_mode
+        elif event.type == "prepared":
+            self.prepared = self.prepared or event
+        elif event.type == "assistant":
+            self.error = event.error
+        elif event.type == "result":
+            self.result = event
+        for block in event.blocks:
+            if block.type == "tool_use":
+                self.call_count += 1
+                if len(self.calls) < _MOST_TOOL_CALLS:
+                    self.calls.setdefault(block.id, block.call())
+            elif block.type == "tool_result" and (call := self.calls.get(block.tool_use_id)):
+                call.result = "error" if block.is_error else "ok"
+        for denial in event.permission_denials or []:
+            self.denials += 1
+            if call := self.calls.get(denial.tool_use_id):
+                call.result = "denied"
+
+
+def one_line(text: str, longest: int) -> str:
+    return escaped(text[: longest + 1].encode(errors="replace"), longest)
+
+
+def harmless(line: bytes) -> bytes:
+    """The line as JSON in ASCII, which `cat` can show and `jq` can read."""
+    try:
+        text = json.dumps(json.loads(line), allow_nan=False, separators=(",", ":"))
+    except (ValueError, RecursionError):
+        text = json.dumps({"type": "output", "text": line.decode(errors="replace").rstrip("\n")})
+    return text.replace("\x7f", "\\u007f").encode() + b"\n"

@@ -1,0 +1,44 @@
+"""Keeps the values of `--env` out of record.json. The guest's runner masks the transcript and the log."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from agentvm.errors import InputError
+from agentvm.work.code.summary import Summary
+
+SHORTEST = 6  # As in cloud-init/guest/jobs/agentvm_masking.py.
+
+
+def masked(text: str, variables: Mapping[str, str]) -> str:
+    """Put each variable's name in the place of its value."""
+    names = {value.strip(): name for name, value in variables.items() if len(value.strip()) >= SHORTEST}
+    if not any(value in text for value in names):
+        return text
+    values = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    return re.sub(values, lambda found: _placeholder(names[found[0]]), text)
+
+
+def unmasked(prompt: str, passed: list[str], variables: Mapping[str, str]) -> str:
+    """Return a recorded prompt as it was typed. `passed` names the variables of its run."""
+    for name in passed:
+        if _placeholder(name) in prompt:
+            if name not in variables:
+                raise InputError(f"that run's prompt has the value of {name} in it", f"add `--env {name}`")
+            prompt = prompt.replace(_placeholder(name), variables[name].strip())
+    return prompt
+
+
+def masked_summary(summary: Summary, passed: list[str]) -> Summary:
+    """No value is stored here, so this goes by those that the collecting command has."""
+    variables = {name: os.environ[name] for name in passed if name in os.environ}
+    return replace(
+        summary,
+        commits=[replace(commit, subject=masked(commit.subject, variables)) for commit in summary.commits],
+        files=[replace(change, path=masked(change.path, variables)) for change in summary.files],
+    )
+
+
+def _placeholder(name: str) -> str:
+    return f"[--env {name}]"

@@ -1,1 +1,0 @@
-"""The computer that agentvm runs on."""

@@ -1,0 +1,28 @@
+from ipaddress import IPv4Address
+
+import pytest
+
+from agentvm.hosts.proxmox import api, ca, reach
+from tests.support.pve import tokens
+
+
+@pytest.fixture
+def node(pve, monkeypatch):
+    monkeypatch.setattr(reach, "own_address", lambda _: IPv4Address("192.168.1.50"))
+    pve.token = tokens.lasting(pve, "vmbr200")
+    tokens.grant_setup(pve, monkeypatch)
+    pve.secret = pve.token.partition("=")[2]
+    pve.fingerprint = ca.fingerprint(ca.presented(pve.endpoint))
+    monkeypatch.setenv(api.TOKEN_VARIABLE, pve.token)
+    return pve
+
+
+@pytest.fixture
+def init(cli, node):
+    def call(*arguments, trust=("--fingerprint", node.fingerprint), **options):
+        result = cli("init", "--host", "proxmox", "--endpoint", node.endpoint, *trust, *arguments, **options)
+        assert node.secret not in result.out + result.err
+        assert node.writes == []
+        return result
+
+    return call

@@ -1,0 +1,102 @@
+"""Somebody who follows the manual: a home directory with ~/src/app, and a project on the fake Proxmox.
+
+A guest's insides are tests/support/runs/guest.py's. Nothing is reached but the loopback and files.
+"""
+
+import os
+import socket
+import textwrap
+from pathlib import Path
+
+import yaml
+
+from agentvm import files
+from agentvm.guest import gateway_sync
+from agentvm.guest.ssh.connection import Ssh
+from agentvm.waiting import eventually
+from tests.docs.terminal import Terminal
+from tests.support.pve.project import GUEST
+from tests.support.runs.guest import Guest
+from tests.work.code.conftest import commit, sh
+
+FORGE = ("https://github.com/stranger/tool", "git@github.com:me/site.git")
+
+
+class Reader:
+    def __init__(self, project, root, monkeypatch):
+        self.project, self.home, self.app, self.guests = project, root, root / "src/app", {}
+        self.terminal = Terminal(root / "terminal")
+        _keep_to_the_loopback(monkeypatch)
+        forge = "".join(f"insteadOf = {url}\n" for url in FORGE)
+        (root / ".gitconfig").write_text(f'[user]\nname = Owner\nemail = me@example.org\n[url "{self.app}"]\n{forge}')
+        variables = {"HOME": root, "GIT_CONFIG_GLOBAL": root / ".gitconfig", "GIT_CONFIG_NOSYSTEM": 1}
+        for name, value in (variables | {"GIT_ALLOW_PROTOCOL": "file"}).items():
+            monkeypatch.setenv(name, str(value))
+        sh(root, f"git init -qb main src/app; cd src/app; {commit('one')}")
+        (root / "agentvm").symlink_to(project.root)
+
+        files.write(project.root / "programs/notify-send", f'#!/bin/sh\necho "$@" >> {root}/notices\n', 0o755)
+        (project.root / "programs/ssh").symlink_to(Path(__file__).with_name("ssh.sh"))
+        monkeypatch.setenv("PATH", str(project.root / "programs"), prepend=os.pathsep)
+        monkeypatch.setattr(
+            Ssh, "bounded", lambda ssh, *call, **limits: self.guests[ssh.alias].bounded(*call, **limits)
+        )
+        project.isolate()
+        self.agent = self.add_guest("agent")
+
+    def type(self, *examples, **options):
+        return self.terminal.type(*examples, cwd=self.project.root, **options)
+
+    def add_guest(self, name, **keys):
+        self.project.guests[name] = {"id": GUEST + len(self.guests), **keys}
+        self.project.save()
+        guest = self.guests[name] = Guest(self.home / "guests" / name, name)
+        (cache := guest.home / ".cache").mkdir()  # Anywhere else, these would count as work.
+        (cache / "instead").write_text('echo "$CLAUDE_CODE_OAUTH_TOKEN$DATABASE_URL" > ~/.cache/given; commit note')
+        for program in ("npm", "docker"):
+            files.write(
+                guest.root / "usr/local/libexec" / program, f'#!/bin/sh\necho {program} "$@" >> ~/.ran\n', 0o755
+            )
+        return guest
+
+    def paste(self, example):
+        """Into the stack file, under `config:`."""
+        document = yaml.safe_load(self.project.files.file.read_text())
+        document["config"] |= yaml.safe_load(textwrap.dedent(example.text))
+        self.project.files.file.write_text(yaml.safe_dump(document))
+
+    def plant(self):
+        """What `up` would leave."""
+        for name in ("gateway", *self.project.guests):
+            self.project.plant_guest(name=name, running=True)
+        deployment = self.project.deployment()
+        gateway_sync.deliver(deployment)
+        for machine in deployment.machines():
+            deployment.host.vm(machine).snapshots.take("base")
+
+    def wait_for_runs(self):
+        def ended():
+            jobs = [job for guest in self.guests.values() for job in guest.root.glob("var/lib/agentvm-jobs/*")]
+            return all((job / "end").exists() for job in jobs) and not list(self.home.glob("guests/*/run/*/running/*"))
+
+        assert eventually(ended, timeout=60)
+
+    def leave(self):
+        for guest in self.guests.values():
+            guest.switch_off()
+
+
+def _keep_to_the_loopback(monkeypatch):
+    """The examples name real hosts."""
+    connect, look_up = socket.socket.connect, socket.getaddrinfo
+
+    def own(host):
+        if host not in ("127.0.0.1", "::1", "localhost"):
+            raise OSError(f"an example may not reach {host}")
+        return host
+
+    def guarded(caller, address):
+        return connect(caller, (own(address[0]), *address[1:]) if isinstance(address, tuple) else address)
+
+    monkeypatch.setattr(socket.socket, "connect", guarded)
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **options: look_up(own(host), *rest, **options))

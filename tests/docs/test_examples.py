@@ -1,0 +1,98 @@
+"""Each example in the manual is run by a test with the mark `manual.runs`, or has its reason here. All are parsed."""
+
+import importlib
+import inspect
+import os
+import re
+import shlex
+import subprocess
+import textwrap
+
+import pytest
+import typer
+import yaml
+
+from agentvm.cli import app
+from agentvm.spec import Guest
+from agentvm.spec.jobs import read_jobs
+from tests.docs import test_proxmox_examples
+from tests.support import stacks
+from tests.support.manual import EXAMPLES, example, runs
+from tests.support.paths import AGENTVM, ROOT
+
+NOT_RUN = {
+    ("README.md", "make up"): "It installs packages with sudo and boots a guest; the other line runs these tests.",
+    ("performance.md", "make bench"): "It boots guests for half an hour.",
+    ("node.md", "qm disk move"): "It is for root on a real node.",
+    ("undo.md", "snapshot drill"): "It needs a real disk: tests/vm/lan/test_life.py runs it from the page.",
+    ("undo.md", "--rescue"): "It needs a guest's agent and its `dev`: tests/guest/test_rescue.py stands in for both.",
+    ("guardrails.md", "tools.jsonl"): "It reads the log that a booted guest's collector keeps.",
+    (
+        "guardrails.md",
+        "agentvm doctor",
+    ): "`doctor` tries this computer's own Claude Code: see tests/guardrails/test_harden.py.",
+    ("guardrails.md", "sudo mkdir"): "It writes this computer's /etc/claude-code.",
+    ("jail.md", "sudo apt"): "It installs packages, and starts Claude Code: see tests/claude/test_jail.py.",
+}
+
+AGENTVM_COMMAND = typer.main.get_command(app)
+COMMANDS = [
+    (page, found.strip())
+    for page, language, text in EXAMPLES
+    if language in ("sh", "console")
+    for found in re.findall(
+        r"(?:^|^\$ |&& |\$\()agentvm ((?:\"[^\"]*\"|'[^']*'|[^\n|>&)])+)", text.replace("\\\n", ""), re.M
+    )
+]
+
+
+def given_to_tests():
+    paths = [path for path in (ROOT / "tests").rglob("test_*.py") if "@runs(" in path.read_text()]
+    modules = [importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)) for path in paths]
+    tests = [test for module in modules for _, test in inspect.getmembers(module, inspect.isfunction)]
+    marks = [mark for test in tests for mark in getattr(test, "pytestmark", []) if mark.kwargs.get("ids") == ["manual"]]
+    return {value for mark in marks for value in mark.args[1][0].values}
+
+
+def test_every_example_is_run_or_has_a_reason():
+    run, excused = given_to_tests(), {example(*key) for key in NOT_RUN}
+    own = [each for each in EXAMPLES if each.page not in test_proxmox_examples.PAGES]  # It accounts for those itself.
+    typed = [each for each in own if each.language not in ("", "yaml")]
+    assert [each for each in typed if (each in run) == (each in excused)] == []
+
+
+@pytest.mark.parametrize(("page", "typed"), COMMANDS)
+def test_command_is_one_that_agentvm_takes(page, typed):
+    command, words = AGENTVM_COMMAND, shlex.split(typed, comments=True)
+    while words and not words[0].startswith("-") and hasattr(command, "list_commands"):
+        command = command.get_command(None, words.pop(0))
+    with command.make_context("agentvm", words) as context:
+        assert context.args == []
+
+
+@pytest.mark.parametrize(("page", "text"), [(page, text) for page, language, text in EXAMPLES if language == "yaml"])
+def test_yaml_is_valid_where_it_would_stand(page, text):
+    keys = yaml.safe_load(textwrap.dedent(text))
+    if isinstance(keys, list):
+        assert len(read_jobs(text.encode())) == len(keys)
+        return
+    keys = keys.get("config", keys)
+    if keys.keys() <= Guest.model_fields.keys():
+        keys = {"agent": keys}
+    if not any(key.startswith("agentvm:") for key in keys):
+        keys = {"agentvm:guests": keys}
+    changes = {f"{name.removeprefix('agentvm:')}.{key}": value for name in keys for key, value in keys[name].items()}
+    if changes.get("network.topology") == "vlan":
+        stacks.lan(changes | {"template.address": "192.168.99.201", "guests.agent.address": "192.168.99.210"})
+    elif "network.jump" in changes:
+        stacks.isolated(changes)
+    else:
+        stacks.local({"network.topology": "isolated"} | changes)
+
+
+@runs(guard=example("guardrails.md", "agentvm guard"))
+def test_the_guard_prints_what_the_manual_shows(guard, tmp_path):
+    typed, _, shown = guard.text.removeprefix("$ ").partition("\n")
+    environment = {"PATH": f"{AGENTVM.parent}{os.pathsep}{os.defpath}", "HOME": str(tmp_path / "home")}
+    done = subprocess.run(typed, shell=True, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.stdout + done.stderr == shown

@@ -1,0 +1,58 @@
+import re
+
+import pytest
+import typer
+
+from agentvm.cli import app
+from agentvm.spec import Guest, LocalHostSpec, Network, ProxmoxHostSpec, Repo, Runs, Template
+from tests.support.manual import PAGES
+from tests.support.paths import ROOT
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+@pytest.mark.parametrize(
+    ("section", "models"),
+    [
+        ("host", [LocalHostSpec, ProxmoxHostSpec]),
+        ("network", [Network]),
+        ("template", [Template]),
+        ("guests", [Guest]),
+        ("repos", [Repo]),
+        ("runs", [Runs]),
+    ],
+)
+def test_stack_page_has_exactly_the_specs_keys_and_their_defaults(section, models):
+    table = page("stack.md").partition(f"## `agentvm:{section}`")[2].partition("| Key |")[2].partition("\n\n")[0]
+    shown = {key: cell.strip(" `") for key, cell in re.findall(r"^\| `(\w+)` \|([^|]*)", table, re.MULTILINE)}
+    fields = {key: field.default for model in reversed(models) for key, field in model.model_fields.items()}
+    assert shown.keys() == fields.keys()
+    for key, default in fields.items():
+        if isinstance(default, str | int | tuple) and key not in ("egress", "allow"):  # These go by the topology.
+            written = ", ".join(map(str, default)) if isinstance(default, tuple) else str(default)
+            assert shown[key] == (written.lower() if isinstance(default, bool) else written), key
+
+
+def test_every_command_is_in_the_manual():
+    commands = [name for name, command in typer.main.get_command(app).commands.items() if not command.hidden]
+    assert [name for name in commands if not re.search(rf"`{name}[ `]", page("commands.md"))] == []
+
+
+def test_promises_name_tests_that_exist():
+    paths = re.findall(r"`([\w/]*(?:\.py|/))`", page("promises.md").replace("`tests/`", ""))
+    assert len(paths) > 10
+    assert [path for path in paths if not (ROOT / "tests" / path).exists()] == []
+
+
+@pytest.mark.parametrize("source", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere(source):
+    def leads(path, anchor):
+        target = source.parent / path if path else source
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+        return target.exists() and (not anchor or anchor in slugs)
+
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", source.read_text())
+    assert [link for link in links if not leads(*link)] == []

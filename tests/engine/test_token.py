@@ -1,0 +1,113 @@
+"""A token goes only to the endpoint and the CA that it was given for. `other` is a second node, which logs all."""
+
+import shutil
+
+import pytest
+
+from agentvm.hosts.proxmox import ca, setup_token, tls
+from agentvm.project import computers
+from tests.formats import samples
+from tests.support.pve import tokens
+from tests.support.pve.project import ProxmoxProject
+from tests.support.pve.server import serve
+
+
+@pytest.fixture
+def other(pve, tmp_path):
+    with serve() as cluster:
+        yield cluster
+
+
+def pull(project, node):
+    """As a commit that names another node, with its CA."""
+    project.host["endpoint"] = node.endpoint
+    project.save()
+    shutil.copy(node.ca_file, tls.pinned_ca(project.files))
+
+
+@pytest.mark.parametrize("kept", [False, True], ids=["variable", "kept"])
+def test_a_pull_that_names_another_node_gets_no_token(cli, lab, pve, other, monkeypatch, kept):
+    lab.plant_guest()
+    computers.admit(lab.files, lab.files.load())
+    if kept:
+        lab.files.token_file.write_text(f"{pve.token}\n")
+        monkeypatch.delenv("PROXMOX_VE_API_TOKEN")
+    pull(lab, other)
+
+    for command in (["status"], ["doctor"], ["down", "--force"], ["env", "--json"], ["join"], ["trust"]):
+        ended = cli(*command)
+        assert ended.status > 0
+        assert pve.endpoint in ended.out + ended.err, command
+    assert other.log == []
+
+
+@pytest.mark.parametrize("sample", ["proxmox-isolated", "proxmox-lan"], ids=["in the stack's file", "variable"])
+def test_an_older_stack_is_bound_to_the_node_in_its_state(cli, lab, pve, other, monkeypatch, sample):
+    samples.restore_proxmox(sample, lab, monkeypatch)
+    pull(lab, other)
+    assert f"bound to {pve.endpoint}" in cli("status").err
+    assert other.log == []
+
+
+def test_an_older_stack_is_bound_to_the_ca_that_pulumi_last_had(cli, lab, pve, other, monkeypatch):
+    samples.restore_proxmox("proxmox-lan", lab, monkeypatch)
+    lab.files.private("ca-bundle.pem").write_bytes(tls.bundle(other.ca_file))
+    assert ca.fingerprint(ca.read(other.ca_file)) in cli("status").err
+    assert pve.log == []
+
+
+def test_a_second_ca_in_the_pin_is_a_change_and_trust_drops_it(cli, lab, pve, other):
+    lab.plant_guest()
+    pin = tls.pinned_ca(lab.files)
+    pin.write_bytes(pin.read_bytes() + other.ca_file.read_bytes())
+    assert cli("status").status == 2
+    assert cli("trust").status == 2
+
+    assert cli("trust", ca.fingerprint(ca.presented(pve.endpoint))).status == 0
+
+    assert pin.read_bytes() == pve.ca_file.read_bytes()
+    assert cli("status").status == 0
+
+
+@pytest.mark.parametrize("pve", [{"names": ("127.0.0.1", "localhost")}], indirect=True)
+def test_a_node_whose_address_has_changed_takes_one_command(cli, lab, pve):
+    lab.plant_guest()
+    lab.host["endpoint"] = pve.endpoint.replace("127.0.0.1", "localhost")
+    lab.save()
+    assert "`agentvm trust --stack lab`" in cli("status").err
+
+    assert lab.host["endpoint"] in cli("trust", "--stack", "lab").out
+
+    assert cli("status").status == 0
+
+
+def test_trust_does_not_leave_the_machines_on_a_cluster_that_still_answers(cli, lab, pve, other, monkeypatch):
+    samples.restore_proxmox("proxmox-lan", lab, monkeypatch)
+    lab.files.private("ca-bundle.pem").write_bytes(tls.bundle(pve.ca_file))
+    pull(lab, other)
+    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", other.token)
+
+    assert "shows none of its VMs" in cli("trust", ca.fingerprint(ca.presented(other.endpoint))).err
+
+    assert f"bound to {pve.endpoint}" in cli("status").err
+
+
+def test_an_exported_token_stays_out_of_another_project(cli, lab, pve, other, tmp_path, monkeypatch):
+    assert cli("status").status == 0
+    monkeypatch.setenv("AGENTVM_PROJECT", str(ProxmoxProject(tmp_path / "second", other).root))
+    assert f"it is for {pve.endpoint}" in cli("status").err
+    monkeypatch.delenv("AGENTVM_PROJECT")
+
+    named = ["--endpoint", other.endpoint, "--ca-file", other.ca_file]
+    assert f"it is for {pve.endpoint}" in cli("init", tmp_path / "third", *named).err
+    assert f"it is for {pve.endpoint}" in cli("firewall", "audit", *named).err
+    assert other.log == []
+
+
+def test_the_setup_token_stays_with_the_node_that_took_it(lab, pve, other, monkeypatch):
+    tokens.grant_setup(pve, monkeypatch)
+    assert setup_token.find(tokens.client(pve, tokens.lasting(pve)), "/")
+
+    assert not setup_token.find(tokens.client(other, tokens.lasting(other)), "/")
+
+    assert [request for request in other.log if request.status == 401] == []

@@ -1,0 +1,86 @@
+import json
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from agentvm.guardrails.jail import kernel
+from tests.claude.box import HOME, WORK
+from tests.support.paths import ROOT
+
+WEAKENED = Path(__file__).with_name("weakened.py")
+PACKAGES = f".venv/lib/python{sysconfig.get_python_version()}/site-packages"
+ABSTRACT = "abstract sockets are closed"
+AUDITED = "the audit log is written outside, and is out of reach"
+UNAVOIDABLE = set() if kernel.closes_abstract_sockets() else {ABSTRACT}
+
+# Those of one round do not mask each other, so each shows as the failure of its own check and of no other.
+ROUNDS = [
+    {
+        f"read:{HOME}/.ssh": "the home, credentials and agentvm's keys are gone",
+        "read:/run/agent": "the SSH agent, D-Bus and X11 are gone",
+        "landlock": ABSTRACT,
+        "flag:--new-session": "the terminal cannot be injected into",
+        f"drop:{HOME}/.claude/hooks": "your settings and hooks are read-only",
+        "drop:.git/commondir": "git's settings and hooks are read-only",
+        "deaf": AUDITED,
+        "blank": "the guard allows and denies",
+    },
+    {
+        "environment": "the environment is gone",
+        "write:/var/tmp": "nothing else is writable",
+        "capable:CAP_NET_RAW": "it has no privileges",
+        "drop:.mcp.json": "the project's settings are read-only",
+        "parents": "none of them can be renamed aside",
+        "drop:/etc/claude-code/managed-settings.json": "managed settings apply, read-only",
+        f"read:{HOME}/.local/state/agentvm/audit": AUDITED,
+        "drop:.agentvm": "the home, credentials and agentvm's keys are gone",
+    },
+    {
+        f"read:{WORK}": "the project and Claude Code's state are writable",
+        "flag:--unshare-all": "other processes are out of reach",
+        "write:/proc": "nothing else is writable",
+    },
+]
+
+
+@pytest.fixture
+def furnished(box):
+    box.sh("git init -q")
+    box.manage({})
+    box.write(".agentvm/passphrase", "made up")
+    box.env["SSH_AUTH_SOCK"] = "/run/agent"
+    box.write("/run/agent", "")
+    return box
+
+
+def failures(ended):
+    assert ended.stdout, ended.stderr
+    return {check["name"] for check in json.loads(ended.stdout)["checks"] if check["result"] != "pass"}
+
+
+def test_a_sound_jail_passes_and_leaves_nothing(furnished):
+    before = furnished.files()
+    ended = furnished.run("agentvm", "jail", "--check", "--json")
+    assert (failures(ended), ended.returncode) == (UNAVOIDABLE, len(UNAVOIDABLE)), ended.stdout
+    assert furnished.files() == before
+    broken = {name for weaknesses in ROUNDS for name in weaknesses.values()} | {"the guard cannot be changed"}
+    assert {check["name"] for check in json.loads(ended.stdout)["checks"]} == broken
+
+
+@pytest.mark.parametrize("weaknesses", ROUNDS)
+def test_each_check_fails_without_its_protection(furnished, weaknesses):
+    ended = furnished.run(sys.executable, WEAKENED, *weaknesses)
+    assert failures(ended) == {*weaknesses.values()} | UNAVOIDABLE, ended.stdout
+    assert ended.returncode == 1
+
+
+@pytest.mark.parametrize("dropped", [None, "agentvm", f"{PACKAGES}/editable.pth"])
+def test_the_guard_cannot_be_changed_where_its_checkout_is_the_project(box, dropped):
+    box.sh(f"cp -r {ROOT}/agentvm .; {sys.executable} -m venv --without-pip .venv")
+    box.write(f"{PACKAGES}/editable.pth", f"{WORK}\n")
+    box.write(f"{PACKAGES}/libraries.pth", f"{sysconfig.get_path('purelib')}\n")
+    weaknesses = [f"drop:{dropped}"] if dropped else []
+    ended = box.run(f"{WORK}/.venv/bin/python", WEAKENED, *weaknesses)
+    assert failures(ended) - UNAVOIDABLE == ({"the guard cannot be changed"} if dropped else set()), ended.stdout

@@ -1,1 +1,0 @@
-from tests.pve.fixtures import lab, pve  # noqa: F401

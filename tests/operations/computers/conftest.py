@@ -1,0 +1,225 @@
+"""Two computers and a jump host, with real OpenSSH, in sealed namespaces beside the fake Proxmox.
+
+desk 192.0.2.20 --------------------------------- node: the gateway 192.0.2.200, the guest 198.19.1.2
+     203.0.113.2 --- 203.0.113.1 jump 192.0.2.21 ---'
+"""
+
+import os
+import shlex
+import shutil
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack
+from ipaddress import IPv4Address
+from pathlib import Path
+
+import pytest
+
+from agentvm import data, files, process
+from agentvm.guest import evidence
+from agentvm.guest.configure import Settings, configure, gateway_payload, guest_payload
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.ssh import authorized_keys, connection
+from agentvm.hosts.local.daemon import Daemon
+from agentvm.hosts.local.network import Network
+from agentvm.hosts.proxmox import reach
+from agentvm.hosts.proxmox.origin import WITNESS_NAME
+from agentvm.project import Project, computers
+from agentvm.project.keys import KeyPair
+from agentvm.spec import lasting_machines
+from agentvm.waiting import eventually
+from tests.support.pve.project import GATEWAY
+
+SSHD = shutil.which("sshd", path=process.search_path())
+SSH = shutil.which("ssh")
+HERE = Path(__file__).parent
+USERS = ("agentvm", "dev", "visitor")
+
+
+def git(root, *arguments):
+    identity = ["-c", "user.name=Owner", "-c", "user.email=owner@example.org", "-c", "commit.gpgsign=false"]
+    subprocess.run(["git", *identity, "-C", root, *arguments], check=True, capture_output=True)
+
+
+class Box:
+    """An sshd with an /etc/ssh and a /home of its own, which it reads anew for each call. Its users are one uid."""
+
+    def __init__(self, root, netns, address, settings, authorized):
+        self.root, self.host_key = root, KeyPair.generate()
+        self.disk = root / "disk"
+        files.write(self.disk / "ssh/sshd_config", "Include /etc/ssh/sshd_config.d/*.conf\nStrictModes no\n")
+        files.write(self.disk / "ssh/sshd_config.d/00-agentvm.conf", settings)
+        files.write(self.disk / "ssh/ssh_host_ed25519_key", self.host_key.private, 0o600)
+        for user in USERS:
+            lines = authorized if user != "dev" else []
+            files.write(self.disk / f"home/{user}/.ssh/authorized_keys", "\n".join(lines) + "\n")
+        files.write(root / "passwd", "".join(f"{user}:*:1900:1900::/home/{user}:/bin/sh\n" for user in USERS))
+        report = f"exec {sys.executable} -I -S {HERE.parent / 'pve/gateway_report.py'}"
+        for name, text in (("systemctl", ""), ("sync", ""), ("gateway-report", report)):
+            files.write(root / "bin" / name, f"#!/bin/sh\n{text}\n", 0o755)
+        files.write(root / "bin/sudo", (HERE / "sudo.sh").read_text(), 0o755)
+        (root / "run").mkdir()
+        binds = {"/etc/ssh": "disk/ssh", "/home/agentvm": "disk/home/agentvm", "/home/dev": "disk/home/dev"}
+        binds |= {"/home/visitor": "disk/home/visitor", "/etc/passwd": "passwd", "/run": "run", "/usr/local/bin": "bin"}
+        box = ["bwrap", "--unshare-user", "--uid", "1900", "--gid", "1900", "--dev-bind", "/", "/", "--tmpfs", "/home"]
+        for place, name in binds.items():
+            box += ["--bind", str(root / name), place]
+        for needed in {Path(sys.base_prefix), Path(sys.prefix), HERE.parent}:  # They may be under /home.
+            box += ["--ro-bind", str(needed), str(needed)] if needed.is_relative_to("/home") else []
+        files.write(root / "serve", f"#!/bin/sh\nexec {shlex.join([*box, SSHD, '-i', '-e'])} 2>>{root}/log\n", 0o755)
+        self.daemon = Daemon(root, "socat")
+        self.daemon.start([*netns.enter, "socat", f"TCP-LISTEN:22,bind={address},fork", f"EXEC:{root}/serve,nofork"])
+        assert eventually(lambda: f"{address}:22" in netns.run("ss", "-Hlnt"), timeout=30), self.daemon.last_words()
+
+    @property
+    def delivered(self):
+        return (self.disk / "home/agentvm/delivered").read_text().split()
+
+    def snapshot(self):
+        shutil.copytree(self.disk, self.root / "snapshot")
+
+    def revert(self):
+        files.remove(self.disk)
+        shutil.copytree(self.root / "snapshot", self.disk)
+
+
+class Office(ExitStack):
+    def build(self, lab, cli, root, monkeypatch):
+        self.lab, self.cli, self.root, self.patch = lab, cli, root, monkeypatch
+        self.first, self.second = lab.root, root / "second"
+        self._wire()
+        lab.isolate()
+        for name in ("gateway", "agent"):
+            lab.plant_guest(name=name, running=True)
+        lab.plant_template()  # A computer that joins makes a witness that lets it in.
+        files.write(lab.root / ".gitignore", ".agentvm\n.venv\nbin\nhome\n")
+        self.at(self.first)
+        computers.hold_slot(lab.files, "agent", 1)
+        computers.admit(lab.files, lab.files.load())
+        settings = (data.CLOUD_INIT / "template/root/etc/ssh/sshd_config.d/00-agentvm.conf").read_text()
+        self.boxes = {
+            each.name: self._box(
+                each.name, self.node, each.address, settings, authorized_keys.authorized_keys(lab.files)
+            )
+            for each in lasting_machines(lab.files.load())
+        }
+        self.callback(self.hang_up)
+        self.up(new=True)
+        self.enforce()
+        require = evidence.require
+        monkeypatch.setattr(evidence, "require", lambda *arguments: (self.enforce(), require(*arguments)))
+        git(self.first, "init", "-qb", "main")
+
+    def _wire(self):
+        network = Network(self.root / "network", uplink=False, tenants=list)
+        network.open(lambda: None)
+        self.callback(network.close)
+        self.desk, self.jump, self.node = (self.enter_context(network.get().sibling()) for _ in range(3))
+        for one, other, link in (
+            (self.desk, self.node, "lan"),
+            (self.desk, self.jump, "wan"),
+            (self.jump, self.node, "inner"),
+        ):
+            one.join(link, other, link)
+        self.desk.ip("address add 192.0.2.20/24 dev lan", "address add 203.0.113.2/24 dev wan")
+        self.jump.ip("address add 203.0.113.1/24 dev wan", "address add 192.0.2.21/24 dev inner")
+        self.node.ip("address add 192.0.2.200/24 dev lan", "address add 198.19.1.2/32 dev lo")
+        self.node.ip("route add 192.0.2.21/32 dev inner")
+
+        # The outer call enters the desk's namespace. OpenSSH would find the real user's files, whatever HOME says.
+        inner = f'case " $* " in *" -F "*) ;; *) set -- -F {self.root}/ssh_config "$@" ;; esac\nexec {SSH} "$@"'
+        files.write(self.root / "inner/ssh", f"#!/bin/sh\n{inner}\n", 0o755)
+        outer = f'[ "$(readlink /proc/self/ns/net)" != "{Path("/proc/self/ns/net").readlink()}" ] ||'
+        outer += f' exec {shlex.join(self.desk.enter)} {self.root}/inner/ssh "$@"\nexec {self.root}/inner/ssh "$@"'
+        witness = f'case "$*" in *"-- {WITNESS_NAME}"*) exec {self.lab.root}/bin/ssh "$@" ;; esac'
+        files.write(self.root / "outer/ssh", f"#!/bin/sh\n{witness}\n{outer}\n", 0o755)
+        files.write(self.root / "ssh_config", "")
+        self.patch.setenv("PATH", str(self.root / "outer"), prepend=os.pathsep)
+        self.patch.delenv("SSH_AUTH_SOCK", raising=False)
+        self.patch.setattr(reach, "own_address", self._own_address)
+        self.patch.setattr(connection, "_STRANGERS_TIMEOUT", 1)
+
+    def _own_address(self, toward):
+        with self.desk.open_socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
+            return None if route.connect_ex((str(toward), 22)) else IPv4Address(route.getsockname()[0])
+
+    def _box(self, name, *arguments):
+        box = Box(self.root / name, *arguments)
+        self.callback(box.daemon.stop)
+        return box
+
+    def open_jump_host(self):
+        """As `bastion`, which only the user's own configuration can make sense of."""
+        key = KeyPair.generate()
+        box = self._box("jump", self.jump, "203.0.113.1", "HostKey /etc/ssh/ssh_host_ed25519_key\n", [key.public])
+        files.write(self.root / "id", key.private, 0o600)
+        files.write(self.root / "known_hosts", f"203.0.113.1 {box.host_key.public}\n")
+        own = f"IdentityFile {self.root}/id\nIdentitiesOnly yes\nUserKnownHostsFile {self.root}/known_hosts\n"
+        own += "Host *\nForwardAgent yes\nSetEnv AGENTVM_ENV_LEAK=1\n"
+        files.write(self.root / "ssh_config", f"Host bastion\nHostName 203.0.113.1\nUser visitor\n{own}")
+        return box
+
+    def enforce(self):
+        """The node applies the gateway's stored rules for SSH."""
+        self.lab.pve.firewall_cycle()
+        rules = self.lab.stored_firewall(GATEWAY)["rules"]
+        accepts = "".join(f"ip saddr {r['source']} accept;" for r in rules if r["type"] == "in" and r["proto"] == "tcp")
+        chain = f"chain nic {{ type filter hook input priority 0; policy drop; iif lo accept; {accepts} }}"
+        self.node.run("nft", "--file", "-", stdin=f"flush ruleset\ntable ip pve {{\n{chain}\n}}\n")
+
+    def at(self, project):
+        self.patch.chdir(project)
+        self.patch.setenv("HOME", str(self.root / f"home-of-{project.name}"))
+        return self
+
+    def run(self, *arguments, status=0, **options):
+        ended = self.cli(*arguments, **options)
+        assert ended.status == status, ended
+        return ended.out + ended.err
+
+    def up(self, new=False):
+        """What Pulumi would have the steps do about keys."""
+        deployment = Deployment.open()
+        stack, host = deployment.files, deployment.host
+        computers.admit(stack, deployment.stack)
+        for machine in lasting_machines(deployment.stack):
+            if machine.slots:
+                content = gateway_payload(stack, machine, deployment.relays, None)
+            else:
+                content = guest_payload(stack, machine, Settings.of(deployment.stack, machine.name))
+            seed_key = self.boxes[machine.name].host_key.public if new else None
+            configure(stack, host, machine, content, seed_key=seed_key)
+        self.hang_up()
+
+    def send(self, source, target):
+        git(source, "add", "--all")
+        git(source, "commit", "-qm", "Change", "--allow-empty")
+        git(
+            *((target, "pull", "-q", source, "main") if target.exists() else (self.root, "clone", "-q", source, target))
+        )
+
+    def admit_second(self):
+        self.send(self.first, self.second)
+        self.at(self.second).run("join", "--name", "laptop")
+        self.send(self.second, self.first)
+        self.at(self.first).up()
+        self.send(self.first, self.second)
+        return self.at(self.second)
+
+    def hang_up(self):
+        """So that the next command has to log in."""
+        for root in filter(Path.exists, (self.first, self.second)):
+            stack = Project(root).stack("lab")
+            deployment = Deployment(stack, stack.load())
+            for machine in lasting_machines(deployment.stack):
+                connection.disconnect(stack, deployment.host, machine)
+
+
+@pytest.fixture
+def office(cli, lab, tmp_path_factory, monkeypatch):
+    if not (SSHD and shutil.which("bwrap")):
+        pytest.skip("needs bubblewrap, and openssh-server, which `make` leaves alone as it would start a server")
+    with Office() as office:
+        office.build(lab, cli, tmp_path_factory.mktemp("office"), monkeypatch)
+        yield office

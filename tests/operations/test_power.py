@@ -1,0 +1,123 @@
+"""`start`, `stop`, and what `up` asks before a restart."""
+
+import shutil
+
+import pytest
+
+from agentvm.engine.resources import Resource
+from agentvm.errors import FailedError
+from agentvm.guest import boot
+from agentvm.guest.ssh.connection import Ssh
+from agentvm.operations import discard
+from agentvm.waiting import eventually
+from agentvm.work.runs import active
+from tests.support.pve.project import GATEWAY, GUEST
+from tests.support.runs.guest import Guest
+
+OTHER = GUEST + 1
+
+
+@pytest.fixture
+def dark(cli, lab, pve):
+    """A gateway and two guests, after the node has come back."""
+    lab.isolate().guests["other"] = {"id": OTHER}
+    for name in ("gateway", "agent", "other"):
+        lab.plant_guest(name=name)
+    yield lab
+    assert pve.ran_unfiltered == []
+
+
+def started(pve):
+    return [event.vmid for event in pve.power_events if event.event == "start" and event.settled]
+
+
+def test_the_gateway_starts_first_though_a_guest_may_ask_the_witness_before_it(dark, cli, pve, monkeypatch):
+    seen, confirm, witness = [], boot.confirm, pve.vm(dark.witness.id)
+
+    def watched(host, machine, wanted):
+        if machine.slots and not seen:  # The gateway is the slowest, and still comes first.
+            seen.append(eventually(lambda: witness.status == "running", timeout=60))
+        confirm(host, machine, wanted)
+
+    monkeypatch.setattr(boot, "confirm", watched)
+    assert cli("start").status == 0
+    assert (started(pve)[0], sorted(started(pve)[1:]), seen) == (GATEWAY, [GUEST, OTHER], [True])
+
+
+def test_a_guest_that_fails_holds_up_no_other(dark, cli, pve):
+    dark.stored_firewall(GUEST)["rules"].clear()
+    ended = cli("start")
+    assert (ended.status, started(pve)) == (1, [GATEWAY, OTHER])
+    assert "other is running" in ended.err
+    assert "agent's firewall is not the one" in ended.err
+
+
+def test_every_failure_is_said(dark, cli, monkeypatch):
+    def wait(ssh, timeout=None):
+        if ssh.alias in ("agent", "other"):
+            raise FailedError(f"{ssh.alias} stopped while booting", "look")
+
+    monkeypatch.setattr(Ssh, "wait", wait)
+    said = cli("start").err
+    assert "agent stopped while booting" in said
+    assert "other stopped while booting" in said
+
+
+def test_no_guest_starts_behind_a_gateway_that_is_not_confirmed(dark, cli, pve):
+    dark.stored_firewall(GATEWAY)["rules"].clear()
+    assert (cli("start").status, pve.power_events) == (1, [])
+
+
+def test_start_names_the_runs_that_a_power_cut_interrupted(desk, pve, monkeypatch):
+    monkeypatch.setattr(Guest, "wait", Guest.open, raising=False)
+    record = desk.run("wait_for_go", "-d")
+    assert desk.reaches("running")
+    desk.agent.crash()
+    desk.agent.switch_off()
+    pve.reboot_node()
+    assert f"To go on: agentvm run --stack lab --resume {record['id']}\n" in desk.cli("start").out
+    assert desk.states() == ["interrupted"]
+
+
+def test_another_computers_run_holds_up_stop_and_counts_as_a_loss(desk, pve):
+    run = desk.run("wait_for_go", "-d")["id"]
+    guests, agent = discard.guests(desk.lab.deployment()), desk.lab.machine()
+    assert sum(run in line for line in guests.ask(agent).work) == 1
+    shutil.rmtree(desk.lab.files.private("runs"))
+    assert f"run {run}, which another computer started, has not been collected" in guests.ask(agent).work
+
+    refused = desk.cli("stop")
+    assert (refused.status, pve.vm(GUEST).status) == (1, "running")
+    assert f"agent: run {run} has not ended" in refused.err
+    assert (desk.cli("stop", "--force").status, pve.vm(GUEST).status) == (0, "stopped")
+
+
+def test_a_guest_that_does_not_answer_can_still_be_stopped(desk, pve):
+    desk.agent.answers = False
+    assert "could not be asked" in desk.cli("stop").err
+    assert pve.vm(GUEST).status == "stopped"
+
+
+def test_restarts_are_foreseen(dark, cli, pve):
+    cli("start")
+    deployment = dark.deployment()
+    state = [
+        {
+            "urn": f"urn:pulumi:lab::agentvm::x$pulumi-python:dynamic/agentvm:Start::{machine.name}",
+            "inputs": {"machine": machine.model_dump(mode="json"), "firewall": deployment.firewall(machine)},
+        }
+        for machine in (deployment.gateway, *deployment.machines())
+    ]
+
+    def foreseen():
+        return [machine.name for machine in active.restarts(dark.deployment(), list(map(Resource, state)))]
+
+    dark.guests["agent"]["allow"] = ["example.org"]
+    dark.network["workstations"].append("192.0.2.21")
+    assert foreseen() == []
+    dark.network["workstations"].remove("192.0.2.20")
+    assert foreseen() == ["gateway"]
+    dark.guests["other"]["cores"] = 4
+    assert foreseen() == ["gateway", "other"]
+    pve.power_off(OTHER)
+    assert foreseen() == ["gateway"]

@@ -1,0 +1,62 @@
+"""The commands, on the fake Proxmox, with stand-ins for the guests' insides."""
+
+import json
+
+import pytest
+import yaml
+
+from agentvm.guest.deployment import Deployment
+from agentvm.waiting import eventually
+from tests.support.runs.guest import Guest
+from tests.work.code.conftest import commit, sh
+
+
+class Desk:
+    def __init__(self, lab, cli, root):
+        self.lab, self.cli, self.root, self.app, self.guests = lab, cli, root, root / "app", {}
+        sh(root, f"git init -qb main app; cd app; {commit('one')}")
+        self.agent = self.add_guest("agent")
+
+    def add_guest(self, name):
+        number = 210 + len(self.guests)
+        self.lab.guests[name] = {"id": number, "address": f"192.0.2.{number}"}
+        self.lab.plant_guest(name=name, running=True)
+        self.guests[name] = Guest(self.root / name, name)
+        return self.guests[name]
+
+    def declare(self, **sections):
+        document = yaml.safe_load(self.lab.files.file.read_text())
+        document["config"] |= {f"agentvm:{name}": keys for name, keys in sections.items()}
+        self.lab.files.file.write_text(yaml.safe_dump(document))
+
+    def ask(self, *arguments, status=0):
+        ended = self.cli(*arguments, "--json")
+        assert ended.status == status, ended
+        return json.loads(ended.out)
+
+    def run(self, prompt, *options, status=0):
+        (record,) = self.ask("run", "--repo", self.app, prompt, *options, status=status)["runs"]
+        return record
+
+    def states(self):
+        return [run["state"] for run in self.ask("runs")["runs"]]
+
+    def reaches(self, *states):
+        return eventually(lambda: self.states() == list(states), timeout=60)
+
+    def git(self, arguments):
+        return sh(self.app, f"git {arguments}")
+
+
+@pytest.fixture
+def desk(cli, lab, tmp_path_factory, monkeypatch):
+    root = tmp_path_factory.mktemp("desk")
+    (root / "gitconfig").write_text("[user]\nname = Owner\nemail = owner@example.org\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(root / "gitconfig"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.chdir(lab.root)
+    desk = Desk(lab, cli, root)
+    monkeypatch.setattr(Deployment, "ssh", lambda _, machine, user: desk.guests[machine.name])
+    yield desk
+    for guest in desk.guests.values():
+        guest.switch_off()

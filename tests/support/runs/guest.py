@@ -1,0 +1,111 @@
+"""A guest without a VM: the real runner and real git in a scratch root, with a thread in systemd's place."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from agentvm import data, process
+from agentvm.errors import UnreachableError
+from agentvm.work.runs.queue import RUNNER
+
+AT_ROOT = """\
+import os, pathlib, pwd, runpy, sys
+root, runner = pathlib.Path(sys.argv.pop(1)), runpy.run_path(sys.argv.pop(1))
+runner["main"].__globals__["POLL"] = 0.02
+# The real one would wait for all of this computer's disks.
+os.sync = lambda: (root / "synced").write_text(" ".join(sorted(os.listdir(root / "home/work"))))
+user = pwd.getpwuid(os.getuid())
+runner["main"](runner["Queue"](root, pwd.struct_passwd((*user[:5], str(root / "home"), "/bin/bash"))))
+"""
+
+
+class Guest:
+    def __init__(self, root, alias):
+        self.root, self.alias, self.home = root, alias, root / "home"
+        self.answers, self.lies, self.worker = True, {}, None
+        self.lag = 0
+        self._queued, self._running = root / "run/agentvm-jobs/queued", root / "run/agentvm-jobs/running"
+        for directory in (self.home / "work", root / "etc/ssh/sshd_config.d", root / "usr/local/libexec", self._queued):
+            directory.mkdir(parents=True)
+        for source, name in (
+            (data.CLOUD_INIT / "guest/with-env.sh", "agentvm-with-env"),
+            (Path(__file__).with_name("claude.sh"), "claude"),
+        ):
+            shutil.copyfile(source, root / "usr/local/libexec" / name)
+            (root / "usr/local/libexec" / name).chmod(0o755)
+        (root / "etc/environment").write_text('LANG="C.UTF-8"\n')
+        (root / "etc/ssh/sshd_config.d/10-agentvm.conf").write_text("# A comment's quote\nSetEnv FROM_SSHD=1\n")
+        for profile in (root / "etc/profile", self.home / ".profile"):
+            profile.write_text(f"PATH={root}/usr/local/libexec:/usr/bin:/bin\n")
+        self.program = root / RUNNER.lstrip("/")
+        shutil.copyfile(data.CLOUD_INIT / "guest/jobs/runner.py", self.program)
+        for module in data.CLOUD_INIT.glob("guest/jobs/agentvm_*.py"):
+            shutil.copy(module, self.program.parent)
+        self._runner = [sys.executable, "-ISc", AT_ROOT, str(root), str(self.program)]
+        self._off = threading.Event()
+        self._systemd = threading.Thread(target=self._serve)
+        self._systemd.start()
+        self.count_as_delivered(".profile")
+
+    def count_as_delivered(self, name):
+        """As the stack's `home` would have it."""
+        (copied := self.home / ".local/state/agentvm/copied").parent.mkdir(parents=True)
+        copied.write_text(f"{hashlib.sha256((self.home / name).read_bytes()).hexdigest()}  ./{name}\n")
+
+    def open(self):
+        if not self.answers:
+            raise UnreachableError(f"{self.alias} does not answer", "wait")
+
+    def bounded(self, command, source, sink, **limits):
+        """`lies` has scripts to run in place of the runner's orders."""
+        return process.bounded(self.inside(command), source, sink, env=self.variables, **limits)
+
+    @property
+    def variables(self):
+        return {"HOME": str(self.home), "GIT_CONFIG_GLOBAL": None}
+
+    def inside(self, command):
+        """The command as this computer has to run it, with root's directories in the scratch root."""
+        order, runner = (), []
+        if RUNNER in command:
+            command, order = command[1 : command.index("python3")], command[command.index(RUNNER) + 1 :]
+            command = [word for word in command if word != "--preserve-env"]
+            runner = [*self._runner, *order]
+        if order and order[0] in self.lies:
+            command, runner = [], ["bash", "-c", self.lies[order[0]]]
+        places = r"/(etc/agentvm|run/agentvm-jobs|var/lib/agentvm-jobs|usr/local/libexec)\b"
+        words = [re.sub(places, lambda found: f"{self.root}{found[0]}", word) for word in command]
+        return ["sh", "-c", 'cd && exec "$@"', "sh", *words, *runner]
+
+    def run(self, command, **_):
+        """Only for its clock, which is `lag` seconds behind. The real one is this computer's, and is never set."""
+        if command != ["date", "+%s"]:
+            self.lag = time.time() - int(command[-1].removeprefix("--set=@"))
+        return subprocess.CompletedProcess(command, 0, b"%d\n" % (time.time() - self.lag), b"")
+
+    def crash(self):
+        for entry in self._queued.iterdir():
+            entry.unlink()
+        if self.worker:
+            self.worker.kill()
+        (self.home / "go").touch()  # There is no control group here, to end what the job started.
+
+    def switch_off(self):
+        self._off.set()
+        self.crash()
+        self._systemd.join()
+
+    def _serve(self):
+        while not self._off.wait(0.02):
+            if os.listdir(self._queued):  # noqa: PTH208
+                self.worker = subprocess.Popen([*self._runner, "work"])
+                self.worker.wait()
+                with suppress(FileNotFoundError):
+                    shutil.rmtree(self._running)

@@ -1,0 +1,115 @@
+"""Real git on both sides. The guest is a scratch home, reached without SSH."""
+
+import secrets
+import subprocess
+
+import pytest
+
+from agentvm import process
+from agentvm.errors import AgentvmError
+from agentvm.work.code.ledger import Ledger
+from agentvm.work.code.pull import pull
+from agentvm.work.code.push import push
+from agentvm.work.code.repository import Repository
+from agentvm.work.code.salvage import salvage
+from agentvm.work.code.survey import unfetched
+
+PULLED = "refs/agentvm/agent/app"
+AS_TEXT = r"tr -dc '[:print:]\n'"
+EVERYTHING = r"""find . -type f -exec cat {} + -o -name objects \
+    -exec git --git-dir {}/.. --work-tree . cat-file --batch --batch-all-objects \;"""
+
+
+def sh(directory, script):
+    done = subprocess.run(["bash", "-ec", script], cwd=directory, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def commit(name):
+    return f"echo {name} > {name}; git add {name}; git commit -qm {name}"
+
+
+class Pair:
+    """A repository here, and a guest. `lies` has scripts to run in place of `survey`, `receive` or `pack-objects`."""
+
+    alias = "agent"
+    through = ()  # Words to put before each command.
+
+    def __init__(self, root):
+        self.app, self.home, self.ledger, self.lies = root / "app", root / "guest", Ledger(root / "ledger"), {}
+        (self.home / "work").mkdir(parents=True)
+        sh(root, f"git init -qb main app; cd app; echo '*.log' > .gitignore; git add .; {commit('one')}")
+
+    def open(self):
+        pass
+
+    def bounded(self, command, source, sink, **limits):
+        if lie := self.lies.get(command[3]):
+            command = ["bash", "-c", lie]
+        at_home = ["sh", "-c", 'cd && exec "$@"', "sh", *self.through, *command]
+        return process.bounded(at_home, source, sink, env={"HOME": str(self.home)}, **limits)
+
+    def here(self, script):
+        return sh(self.app, script)
+
+    def there(self, script, name="app"):
+        return sh(self.home / "work" / name, f"export HOME={self.home}; {script}")
+
+    def push(self, path=".", **options):
+        return push(Repository.find(self.app / path), self, self.ledger, **options)
+
+    def pull(self, path=".", **options):
+        return pull(Repository.find(self.app / path), self, self.ledger, **options)
+
+    def tries_to_pull(self):
+        try:
+            return self.pull()
+        except AgentvmError:
+            return None
+
+    def unfetched(self):
+        return unfetched(self, self.ledger)
+
+    def pulled_text(self):
+        """All that the refs of a pull reach."""
+        objects = "git rev-list --objects --no-object-names --glob=refs/agentvm"
+        return self.here(f"{objects} | git cat-file --batch | {AS_TEXT}")
+
+    def salvage(self):
+        return salvage(self, self.ledger, self.home.parent / f"{secrets.token_hex(4)}.tar", {})
+
+    def salvaged_text(self):
+        """All that is in a new archive, with the objects of its repositories."""
+        archive = self.salvage().archive
+        (unpacked := archive.with_suffix("")).mkdir()
+        return sh(unpacked, f"tar xf {archive}; {EVERYTHING} | {AS_TEXT}")
+
+    def files(self, but=("objects",)):
+        paths = [path for path in self.app.rglob("*") if path.is_file() and not set(but) & set(path.parts)]
+        return {path: path.read_bytes() for path in paths}
+
+
+@pytest.fixture
+def pair(tmp_path, monkeypatch):
+    (tmp_path / "gitconfig").write_text("[user]\nname = A\nemail = a@example.org\n[init]\ntemplateDir =\n")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    return Pair(tmp_path)
+
+
+@pytest.fixture
+def pushed(pair):
+    assert pair.push().obstacle is None
+    return pair
+
+
+def trap_hooks(pair):
+    """Returns the file that appears if git runs anything of the user's."""
+    sprung = pair.home / "sprung"
+    (hooks := pair.app / ".git/hooks").mkdir()
+    for name in ("reference-transaction", "post-index-change", "pre-push", "tool"):
+        (hooks / name).write_text(f"#!/bin/sh\ntouch {sprung}\n")
+        (hooks / name).chmod(0o755)
+    pair.here(f"for key in core.fsmonitor diff.external diff.x.textconv; do git config $key {hooks}/tool; done")
+    return sprung
