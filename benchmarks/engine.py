@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from agentvm import files, process
-from agentvm.engine.cli import find_pulumi
+from agentvm.engine.binary import find_pulumi
 from agentvm.guest.deployment import Deployment
 from agentvm.project import edit, scaffold
 from agentvm.spec.slots import MAX_SLOTS

@@ -11,7 +11,7 @@ import pytest
 import typer.main
 from hypothesis import settings
 
-from agentvm.engine.cli import find_pulumi
+from agentvm.engine.binary import find_pulumi
 from agentvm.errors import InputError
 from agentvm.project import registry
 from tests.support import targets

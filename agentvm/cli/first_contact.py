@@ -13,7 +13,8 @@ from cryptography.x509 import Certificate
 from agentvm import files
 from agentvm.cli import dialogue, typed
 from agentvm.engine import secrets
-from agentvm.engine.cli import TOKEN_VARIABLE, Engine, find_pulumi
+from agentvm.engine.binary import find_pulumi
+from agentvm.engine.cli import TOKEN_VARIABLE, Engine
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.hosts.proxmox import ca, destinations, discover, privileges, tls
 from agentvm.hosts.proxmox.api import TOKEN_FIX, Api

@@ -10,7 +10,7 @@ from typing import Any
 from agentvm import process
 from agentvm.engine import backends, binding, secrets
 from agentvm.engine import state as states
-from agentvm.engine.binary import find_pulumi, own_pulumi_home, require_pulumi
+from agentvm.engine.binary import own_pulumi_home, require_pulumi
 from agentvm.engine.binding import OWN_ENGINE, Binding
 from agentvm.engine.resources import Change, Resource
 from agentvm.engine.stack_file import kept_as_typed
@@ -20,10 +20,7 @@ from agentvm.project.edit import key_set_in_copy
 from agentvm.project.layout import StackFiles
 from agentvm.text import tail
 
-__all__ = ["OWN_ENGINE", "PARALLEL_VARIABLE", "TOKEN_VARIABLE", "Engine", "find_pulumi", "own_pulumi_home"]
-
 TOKEN_VARIABLE = "PROXMOX_VE_API_TOKEN"
-PARALLEL_VARIABLE = "PULUMI_PARALLEL"
 
 
 class Engine:
@@ -71,8 +68,6 @@ class Engine:
 
     def show(self, *arguments: str, variables: dict[str, str] | None = None) -> None:
         """Run with Pulumi's own display."""
-        if arguments[0] == "up" and (parallel := self._host_variables.get(PARALLEL_VARIABLE)):
-            arguments = (*arguments, f"--parallel={parallel}")  # Older releases do not read the variable.
         if arguments[0] == "destroy":
             # This is everything. With no target, Pulumi ends by advising a `stack rm` that deletes the stack's file.
             arguments = (*arguments, "--target=**")

@@ -14,7 +14,8 @@ from datetime import datetime
 from pathlib import Path
 
 from agentvm import process
-from agentvm.engine.cli import OWN_ENGINE, Engine
+from agentvm.engine.binding import OWN_ENGINE
+from agentvm.engine.cli import Engine
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.project.layout import StackFiles
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
-from agentvm.engine.cli import own_pulumi_home
+from agentvm.engine.binary import own_pulumi_home
 from agentvm.errors import AgentvmError
 from agentvm.guardrails import harden
 from agentvm.guest.deployment import Deployment

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from agentvm import files, process, progress
-from agentvm.engine.cli import find_pulumi, own_pulumi_home
+from agentvm.engine.binary import find_pulumi, own_pulumi_home
 from agentvm.errors import FailedError
 from agentvm.finding import Finding
 from agentvm.hosts import Host

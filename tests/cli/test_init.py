@@ -11,7 +11,7 @@ import pytest
 
 from agentvm import process
 from agentvm.cli import first_contact
-from agentvm.engine.cli import find_pulumi
+from agentvm.engine.binary import find_pulumi
 from agentvm.errors import FailedError
 from agentvm.hosts.proxmox import api, ca, privileges
 from agentvm.project import Project

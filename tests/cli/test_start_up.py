@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from agentvm import files
-from agentvm.engine import cli as engine
+from agentvm.engine import binary
 from tests.support import stacks
 from tests.support.pve import tokens
 
@@ -59,7 +59,7 @@ def test_daily_commands_need_no_pulumi_though_it_encrypted_the_token(cli, lab, p
 
     rest = [place for place in os.environ["PATH"].split(os.pathsep) if not os.access(f"{place}/pulumi", os.X_OK)]
     monkeypatch.setenv("PATH", os.pathsep.join(rest))
-    assert engine.find_pulumi() is None
+    assert binary.find_pulumi() is None
 
     daily = ["check", "schema", "start", "exec -- true", "ssh-config", "allow example.org", "status", "snapshot mine"]
     daily += ["snapshots", "rollback mine --force", "log", "runs", "firewall render", "stop --force"]

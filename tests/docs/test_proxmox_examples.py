@@ -17,7 +17,7 @@ import pytest
 import yaml
 
 from agentvm import files
-from agentvm.engine.cli import find_pulumi
+from agentvm.engine.binary import find_pulumi
 from agentvm.hosts.local.network import Network
 from agentvm.hosts.proxmox import ca
 from agentvm.hosts.proxmox.tags import owner_tag

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from agentvm.engine.cli import find_pulumi
+from agentvm.engine.binary import find_pulumi
 from tests.engine.conftest import advised
 from tests.faults.workstation import UP, Workstation
 

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from agentvm.engine.cli import TOKEN_VARIABLE, find_pulumi
+from agentvm.engine.binary import find_pulumi
+from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.hosts.proxmox.privileges import token_commands
 from tests.faults.workstation import SETTINGS, UP, Workstation
 from tests.support import stacks

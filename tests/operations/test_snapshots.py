@@ -283,4 +283,4 @@ def test_rollback_starts_the_gateway_and_sets_a_wrong_clock(cli, lab, pve):
 
 def test_a_guest_from_before_the_record_has_no_image(lab):
     lab.plant_guest()
-    assert ProxmoxHost(lab.files, lab.deployment().stack.host).image(lab.machine()) is None
+    assert ProxmoxHost(lab.files, lab.deployment().stack.host).vm(lab.machine()).image() is None

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from agentvm import files, process
-from agentvm.engine.cli import find_pulumi
+from agentvm.engine.binary import find_pulumi
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import DEV
 from agentvm.hosts.local import qemu

@@ -6,7 +6,7 @@ import pytest
 from pulumi.runtime import config
 
 from agentvm import process
-from agentvm.engine.cli import find_pulumi
+from agentvm.engine.binary import find_pulumi
 from agentvm.spec import parse_stack
 from components.site import _settings
 from tests.support import stacks

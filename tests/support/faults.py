@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from agentvm.engine.cli import find_pulumi
+from agentvm.engine.binary import find_pulumi
 from tests.faults.workstation import Workstation
 
 SWEEP = os.environ.get("AGENTVM_SWEEP")  # Read now: no test sees such variables.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from agentvm.engine.cli import find_pulumi
+from agentvm.engine.binary import find_pulumi
 from tests.support.plugin_driver import Driver
 
 PLUGIN = "pulumi-resource-proxmoxve"

@@ -1,13 +1,11 @@
 """The Proxmox host, and the things that only it can do."""
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 
 from agentvm import files
-from agentvm.engine.cli import PARALLEL_VARIABLE
 from agentvm.finding import Finding
 from agentvm.hosts.host import Obstacle
 from agentvm.hosts.probe_targets import ProbeTargets
@@ -22,7 +20,6 @@ from agentvm.policy import Ranges, Ruleset
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
 from agentvm.project import StackFiles
 from agentvm.project.keys import Identity
-from agentvm.project.layout import load_stack
 from agentvm.spec import Machine, ProxmoxHostSpec, Stack
 
 
@@ -52,14 +49,10 @@ class ProxmoxHost(Connection):
 
     def engine_variables(self) -> dict[str, str]:
         self.require_trusted_endpoint()
-        variables = {}
-        # Room for every machine to wait for the same marker. Pulumi's own limit is four a processor.
-        if (room := len(load_stack(self.stack.file).guests) + 4) > 4 * (os.cpu_count() or 1):
-            variables[PARALLEL_VARIABLE] = os.environ.get(PARALLEL_VARIABLE) or str(room)
-        if (ca_file := tls.pinned_ca(self.stack)).exists():
-            files.write(bundle := tls.bundle_file(self.stack), tls.bundle(ca_file))
-            variables["SSL_CERT_FILE"] = str(bundle)
-        return variables
+        if not (ca_file := tls.pinned_ca(self.stack)).exists():
+            return {}
+        files.write(bundle := tls.bundle_file(self.stack), tls.bundle(ca_file))
+        return {"SSL_CERT_FILE": str(bundle)}
 
     def site_ranges(self) -> Ranges:
         return without(tuple(self.node.networks()), ALWAYS_LOCAL)

@@ -23,11 +23,11 @@ def run_frozen(lab, *more):
     (daemon := Daemon(vm.directory, "qemu")).stop()
     (vm.directory / qemu.MONITOR).unlink(missing_ok=True)
     files.write(vm.directory / qemu.SEED, bytes(512))
-    files.write(vm.directory / "booted-as", vm._hardware(qemu.acceleration(lab.deployment.stack.host)))
+    files.write(vm.directory / "booted-as", vm.process._hardware(qemu.acceleration(lab.deployment.stack.host)))
     process.run(["qemu-img", "create", "-f", "qcow2", vm.directory / qemu.DISK, "1M"])
     links.plug(lab.router, machine)
     daemon.start([*lab.router.enter, *qemu.command(machine, "emulation", own_kernel=False), *more])
-    assert eventually(lambda: vm._status() == "prelaunch", timeout=30), daemon.last_words()
+    assert eventually(lambda: vm.process._status() == "prelaunch", timeout=30), daemon.last_words()
     return vm
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from agentvm import steps
-from agentvm.engine.cli import find_pulumi
+from agentvm.engine.binary import find_pulumi
 from agentvm.engine.recovery import recover
 from agentvm.errors import InputError
 from agentvm.hosts.proxmox import removal, setup_token

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 
 from agentvm import process
-from agentvm.engine.cli import Engine, find_pulumi
+from agentvm.engine.binary import find_pulumi
+from agentvm.engine.cli import Engine
 from agentvm.engine.locks import engine_holder
 from agentvm.engine.recovery import recover
 from agentvm.errors import FailedError
