@@ -1,4 +1,7 @@
-"""Each package here is one stack. Its guests boot once, and its tests run in order on them, file after file."""
+"""Each package here is one stack, whose guests boot once and are shared by its tests.
+
+Any test can be run alone, since whatever it needs is a fixture. Tests that delete or stop a guest come last.
+"""
 
 from contextlib import contextmanager
 

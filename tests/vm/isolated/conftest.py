@@ -1,5 +1,6 @@
 """The whole path: two guests, the gateway, and a stand-in internet that notes all that reaches it."""
 
+import json
 import secrets
 
 import pytest
@@ -78,3 +79,15 @@ def site(new_site, tmp_path_factory):
             site.agentvm("up", "--no-verify")
             site.trust(site.standins.ca)
             yield site
+
+
+@pytest.fixture(scope="package")
+def keyed_repository(site):
+    """Give `agent` a deploy key, register it with the forge, and return the repository's URL."""
+    url = "https://github.com/me/keyed"
+    elsewhere = {"HOME": str(site.root)}  # With no known_hosts, so that the forge's key is taken on first use.
+    site.forge.deploy_keys = {}
+    first = site.agentvm("repo", "add", url, "--guest", "agent", "--json", status=1, env=elsewhere)
+    site.forge.deploy_keys = {json.loads(first.stdout)["public_key"]: "me/keyed"}
+    site.agentvm("repo", "add", url, "--guest", "agent", env=elsewhere)
+    return url

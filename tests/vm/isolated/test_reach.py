@@ -134,11 +134,13 @@ def test_gateway_holds_500_connections_in_its_512_mib(site):
         relayed = f"ss -Htn state established dst {LAN_SERVER} | wc -l"
         assert eventually(lambda: int(site.as_root(relayed, "gateway").stdout) >= 500, timeout=60)
         available = int(site.as_root("awk '/MemAvailable/ {print $2}' /proc/meminfo", "gateway").stdout)
-    assert (site.deployment.gateway.memory, available > 100 << 10) == (512, True)
+    assert site.deployment.gateway.memory == 512
+    assert available > 100 << 10
 
 
 def test_guest_has_neither_anothers_list_nor_its_grant(site):
-    assert (site.fetches("theirs.example", "other"), site.fetches("a.wild.example", "other")) == (True, False)
+    assert site.fetches("theirs.example", "other")
+    assert not site.fetches("a.wild.example", "other")
     assert not site.fetches(LAN_SERVER, "other")
     relay = f"http://{slots.SERVICE}:{slots.API_PORT}/v1/messages"
     assert "not-granted" in site.dev(f"curl -s -d '' {relay}", "other")
@@ -152,29 +154,28 @@ def test_allow_edits_the_stack_and_the_gateway_and_restarts_nothing(site):
     site.agentvm("allow", "--guest", "agent", "https://New.Example./path")
     assert site.fetches("new.example")
     assert "a comment of the user's" in site.files.file.read_text()
-    assert (site.pending(), site.boot_ids("gateway", "agent", "other")) == (
-        {("update", "ConfigureGateway", "gateway")},
-        before,
-    )
+    assert site.pending() == {("update", "ConfigureGateway", "gateway")}
+    assert site.boot_ids("gateway", "agent", "other") == before
 
 
 def test_removing_a_name_cuts_its_connections_and_the_log_follows(site):
-    site.standins.site("new.example", serve=paused)
-    curl = [site.command, "exec", "agent", "--", "curl", "-s", "https://new.example/"]
+    site.standins.site("brief.example", serve=paused)
+    site.agentvm("allow", "--guest", "agent", "brief.example")
+    curl = [site.command, "exec", "agent", "--", "curl", "-s", "https://brief.example/"]
     pipes = {"cwd": site.root, "stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "text": True}
     with (
         subprocess.Popen([site.command, "log", "-f", "--json"], **pipes) as log,
         subprocess.Popen(curl, **pipes) as cut,
     ):
         entries = map(json.loads, log.stdout)
-        next(entry for entry in entries if (entry["kind"], entry["name"]) == ("https", "new.example"))
-        site.agentvm("allow", "--guest", "agent", "--remove", "new.example")
+        next(entry for entry in entries if (entry["kind"], entry["name"]) == ("https", "brief.example"))
+        site.agentvm("allow", "--guest", "agent", "--remove", "brief.example")
         assert cut.communicate()[0] == "before "
         site.fetches("later.example")
         assert next(entry for entry in entries if entry["name"] == "later.example")["verdict"] == "not-listed"
         log.terminate()
-    site.standins.sites.pop("new.example")
 
 
-def test_stream_survived_a_pause_of_minutes_and_those_changes(slow_download):
+def test_stream_survives_a_pause_of_minutes(slow_download):
+    """The first test starts the download, so that the pause passes while the others run and change the lists."""
     assert slow_download.communicate()[0] == b"before after"

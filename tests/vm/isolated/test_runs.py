@@ -16,7 +16,6 @@ from tests.work.code.conftest import sh
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("isolated")]
 
 TOKEN = {"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-made-up"}
-KEYED = "https://github.com/me/keyed"
 CREDENTIALS = "~/.claude/.credentials.json"
 SIGN_IN = {"claudeAiOauth": {"accessToken": "made-up-sign-in"}}
 
@@ -29,7 +28,9 @@ def credentials_sent(site):
     return {(request.headers.get("x-api-key"), request.headers.get("authorization")) for request in site.api.requests}
 
 
-def test_a_run_commits_and_is_denied_a_host_and_its_record_has_both(site):
+@pytest.fixture(scope="module")
+def ended(site):
+    """Do one run, which commits, and tries an unlisted host and a forbidden command."""
     site.api.requests.clear()
     site.api.script(
         "cat stage.log > stage.txt; id -un >> stage.txt; git add .; git commit -qm 'Note the stage'",
@@ -39,6 +40,10 @@ def test_a_run_commits_and_is_denied_a_host_and_its_record_has_both(site):
     )
     ended = site.agentvm("run", "--repo", site.app, "Note the stage")
     print(ended.stderr, ended.stdout, site.agentvm("runs", "show").stdout, sep="\n")
+    return ended
+
+
+def test_a_run_commits_and_is_denied_a_host_and_its_record_has_both(site, ended):
     assert "> Bash: env > /tmp/seen; curl -s http://a.wild.example/" in ended.stderr
     assert "agentvm allow --stack local --guest agent unlisted.example" in ended.stdout
 
@@ -50,13 +55,14 @@ def test_a_run_commits_and_is_denied_a_host_and_its_record_has_both(site):
     assert {host["name"] for host in record["hosts"]["reached"]} == {API_HOST, "a.wild.example"}
     assert [call["result"] for call in record["tool_calls"]] == ["ok", "error", "denied"]
     assert record["boundary"]["image"] in [path.name for path in site.files.private("templates").iterdir()]
-    assert (record["answer"], record["cost_usd"] > 0) == ("Noted.", True)
+    assert record["answer"] == "Noted."
+    assert record["cost_usd"] > 0
     assert b"the user's own notes" in site.api.requests[-1].body
     audit = "log=/var/log/agentvm/tools.jsonl; test ! -w $log && tail -3 $log | jq -r .decision"
     assert site.dev(audit).split() == ["allow", "allow", "deny"]
 
 
-def test_that_run_had_a_key_that_the_guest_never_has(site):
+def test_a_run_uses_a_key_that_the_guest_never_has(site, ended):
     assert credentials_sent(site) == {(site.api_key, None)}
     assert "ANTHROPIC_AUTH_TOKEN=added-by-the-gateway" in site.dev("env")
     assert "HOME=/home/dev" in site.dev("sync; cat /tmp/seen")
@@ -80,38 +86,36 @@ def test_a_run_outlives_its_command_and_a_queued_one_hits_its_time_limit(site):
         assert eventually(lambda: waiting.results[0] or command.poll() is not None, timeout=600, interval=1)
         command.kill()
     site.disconnect()
-    assert [run["state"] for run in records(site, "runs")] == ["done", "running", "queued"]
+    assert [run["state"] for run in records(site, "runs")][-2:] == ["running", "queued"]
     assert "has not been collected" in site.agentvm("rollback", "--guest", "agent", status=1).stderr
 
     assert site.dev("cat /tmp/spied") == "0"
     site.dev("touch go")
     first, second = records(site, "runs", "attach", status=1)
-    assert (first["outcome"], first["work"][0]["files"][0]["path"]) == ("done", "done")
+    assert first["outcome"] == "done"
+    assert first["work"][0]["files"][0]["path"] == "done"
     assert second["outcome"] == "time-limit"
     assert site.dev("test -e /tmp/overran && pgrep -cf '^(sleep 4321|tail -f)'", status=1) == "0"
-    assert (site.root / "notified").read_text().split()[2:] == [first["id"], "done", second["id"], "time-limit"]
+    assert (site.root / "notified").read_text().split()[-4:] == [first["id"], "done", second["id"], "time-limit"]
     assert credentials_sent(site) == {(None, f"Bearer {TOKEN['CLAUDE_CODE_OAUTH_TOKEN']}")}
 
 
-def test_a_deploy_key_clones_once_the_forge_has_it(site):
-    elsewhere = {"HOME": str(site.root)}  # With no known_hosts, so that the forge's key is taken on first use.
-    site.forge.deploy_keys = {}
-    first = site.agentvm("repo", "add", KEYED, "--guest", "agent", "--json", status=1, env=elsewhere)
-    site.forge.deploy_keys = {json.loads(first.stdout)["public_key"]: "me/keyed"}
-    site.agentvm("repo", "add", KEYED, "--guest", "agent", env=elsewhere)
+def test_a_deploy_key_clones_once_the_forge_has_it(site, keyed_repository):
     assert site.dev("git -C work/keyed rev-parse HEAD") == site.commit
 
 
-def test_a_fresh_run_keeps_only_the_sign_in_and_the_deploy_key_and_can_be_resumed_after_a_power_cut(site):
+def test_a_fresh_run_keeps_only_the_sign_in_and_the_deploy_key_and_can_be_resumed_after_a_power_cut(
+    site, keyed_repository
+):
     site.dev(f"echo '{json.dumps(SIGN_IN)}' > {CREDENTIALS}; touch .doomed")
     assert named(site.agentvm("rollback", "agent", "base", status=1).stderr) == ["~: the file .doomed"]
     site.agentvm("salvage", "agent")
-    # As before its first job. To get there by a rollback would cost a boot.
+    # Make the guest look as it did before its first job. A rollback would cost a boot.
     forget_sign_in(site.files, "agent")
     admin = site.deployment.connect(site.deployment.machine("agent"), ADMIN)
-    assert admin.run(["sudo", "rm", "-r", "/var/lib/agentvm-jobs"]).returncode == 0
+    assert admin.run(["sudo", "rm", "-rf", "/var/lib/agentvm-jobs"]).returncode == 0
     waiting = site.api.script("ls -A ~ ~/work > seen; sync", "tail -f /dev/null", prompt="Linger")
-    (record,) = records(site, "run", "agent", "--fresh", "--in-guest", "--repo", KEYED, "--detach", "Linger")
+    (record,) = records(site, "run", "agent", "--fresh", "--in-guest", "--repo", keyed_repository, "--detach", "Linger")
     assert eventually(lambda: waiting.results[0], timeout=600, interval=1)
     site.kill("agent")
     started = site.agentvm("start")

@@ -4,6 +4,7 @@ import json
 import secrets
 import subprocess
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,34 +28,31 @@ def test_after_a_sleep_egress_sets_the_clocks_and_ends_by_itself_with_what_it_le
     site.agentvm("egress", "agent", "internet", "--for", "25s")
     assert site.dev("curl -sk https://loose.example/ || true") == "before"
     assert [name for name in MACHINES if abs(int(site.as_root("date +%s", name).stdout) - time.time()) > 60] == []
-    assert not site.fetches("new.example")
+    assert not site.fetches("unlisted.example")
 
 
-@pytest.mark.parametrize(
-    ("breakage", "check"),
-    [
-        ("echo @agent >> endings.acl; python3 gatewayctl.py reload", "unlisted name is refused"),
-        (
-            f"sed -i '/^local=/d; /^address=/d' dnsmasq.conf; echo server={RESOLVER} >> dnsmasq.conf;"
-            "systemctl restart agentvm-resolver",
-            "unlisted name leaves in no query",
-        ),
-    ],
-    ids=["the list", "the resolver"],
-)
-def test_verify_fails_without(site, breakage, check):
-    site.as_root(f"cd /etc/agentvm/gateway; {breakage}", "gateway")
-    assert site.verify("agent", "--only", check, status=1).failed == {check}
+# Each check of `verify`, with a change to the gateway that it has to notice.
+BREAKAGES = {
+    "unlisted name is refused": "echo @agent >> endings.acl; python3 gatewayctl.py reload",
+    "unlisted name leaves in no query": (
+        f"sed -i '/^local=/d; /^address=/d' dnsmasq.conf; echo server={RESOLVER} >> dnsmasq.conf;"
+        "systemctl restart agentvm-resolver"
+    ),
+}
 
 
-def test_up_repairs_the_gateway(site):
+def test_verify_fails_on_a_gateway_that_was_changed_by_hand_and_up_repairs_it(site):
+    for check, breakage in BREAKAGES.items():
+        site.as_root(f"cd /etc/agentvm/gateway; {breakage}", "gateway")
+        assert site.verify("agent", "--only", check, status=1).failed == {check}
     assert "endings.acl has an unexpected `@agent`" in site.agentvm("status", status=1).stdout
     site.pulumi("up", "--yes", "--skip-preview")
     site.agentvm("status")
 
 
-def test_nothing_leaves_with_no_firewall_while_the_gateway_dies_and_boots(site):
-    """Root asks for a unique name in every way, all along, with the host's nftables gone: structure alone holds."""
+@pytest.fixture(scope="module")
+def outage(site):
+    """Kill and restart the gateway with the host's nftables gone, while root in a guest keeps trying to get out."""
     deployment, word = site.deployment, secrets.token_hex(8)
     site.agentvm("egress", "other", "internet", "--for", "1h")
     query = "\\0\\1\\1\\0\\0\\1\\0\\0\\0\\0\\0\\0\\20" + word + "\\0\\0\\1\\0\\1"
@@ -85,7 +83,7 @@ def test_nothing_leaves_with_no_firewall_while_the_gateway_dies_and_boots(site):
         cut_off.stdout.readline()
         site.kill("gateway")
         disconnect(site.files, deployment.host, deployment.gateway)
-        assert (b"gateway is stopped" in cut_off.communicate()[1], cut_off.returncode) == (True, 3)
+        exec_error = cut_off.communicate()[1]
         deployment.host.vm(deployment.gateway).start()
         netns.run("nft", "flush ruleset")  # A start loads it again.
         deployment.ssh(deployment.gateway, ADMIN).wait()
@@ -93,12 +91,27 @@ def test_nothing_leaves_with_no_firewall_while_the_gateway_dies_and_boots(site):
         site.agentvm("start")
         assert tried()
         site.as_root("systemctl stop loop")
-        assert [target for target in ((WEB, "udp", 443), (RESOLVER, "tcp", 53)) if outside.carried(*target)] == []
-    assert [name for name in site.standins.queries if word in name] == []
-    assert site.standins.callers == []
+        return SimpleNamespace(
+            packets=[target for target in ((WEB, "udp", 443), (RESOLVER, "tcp", 53)) if outside.carried(*target)],
+            queries=[name for name in site.standins.queries if word in name],
+            callers=list(site.standins.callers),
+            exec_error=exec_error,
+            exec_status=cut_off.returncode,
+        )
 
 
-def test_lists_and_key_outlast_a_restart_and_a_loosening_does_not(site):
+def test_nothing_leaves_with_no_firewall_while_the_gateway_dies_and_boots(outage):
+    assert outage.packets == []
+    assert outage.queries == []
+    assert outage.callers == []
+
+
+def test_a_command_that_loses_the_gateway_says_so(outage):
+    assert b"gateway is stopped" in outage.exec_error
+    assert outage.exec_status == 3
+
+
+def test_lists_and_key_outlast_a_restart_and_a_loosening_does_not(site, outage):
     assert eventually(lambda: site.fetches("a.wild.example"), timeout=60)
     assert not site.fetches("a.wild.example", "other")
     body = json.dumps({"messages": [{"role": "user", "content": "go"}]})
@@ -115,7 +128,7 @@ def test_update_rebuilds_an_outdated_gateway_under_the_running_guest(site):
     assert site.dev(f"curl -sf -o /dev/null http://a.wild.example/ && {BOOT_ID}") == boot
 
 
-def test_a_guest_that_goes_has_its_key_named_and_the_other_keeps_its_slot(site):
+def test_a_guest_that_goes_has_its_key_named_and_the_other_keeps_its_slot(site, keyed_repository):
     before = site.boot_ids("gateway", "other")
     site.set("repos", {})
     site.set("guests", {"other": {"allow": "theirs.example", "memory": "1G"}})
@@ -128,4 +141,5 @@ def test_a_guest_that_goes_has_its_key_named_and_the_other_keeps_its_slot(site):
 def test_gateway_stops_with_the_last_guest(site):
     site.agentvm("stop")
     status = json.loads(site.agentvm("status", "--json").stdout)
-    assert (status["gateway"]["state"], status["guests"][0]["state"]) == ("stopped", "stopped")
+    assert status["gateway"]["state"] == "stopped"
+    assert status["guests"][0]["state"] == "stopped"

@@ -15,7 +15,6 @@ import pytest
 from tests.support.standins import packages
 from tests.support.standins.internet import LAN_SERVER, directory
 from tests.vm import cache
-from tests.vm.site import BOOT_ID
 
 CLAUDE = b"#!/bin/sh\necho '9.9.9 (Claude Code)'\n"
 NODE = b"#!/bin/sh\necho v99.1.0\n"
@@ -71,6 +70,5 @@ def site(new_site, tmp_path_factory):
             template = {"image": stock, "packages": ["stand-in-tool"], "claude": "9.9.9", "node": 99, "setup": SETUP}
             site.set("template", template)
             site.first_up = site.agentvm("up").stdout
-        site.first_boot = site.dev(BOOT_ID)
         yield site
     shutil.rmtree(own_cache)

@@ -35,9 +35,11 @@ def test_new_template_replaces_no_guest(site):
 
 
 def test_a_setup_that_fails_fails_the_bake_with_its_words(site):
-    """That step of the real script alone. tests/hosts/local/test_failed_bake.py has what follows from it."""
+    """Run only that step of the real script. The local host's tests cover what happens after a failed bake."""
     lines = (data.CLOUD_INIT / "template/bake.sh").read_text().splitlines(keepends=True)
     script = "".join(line for line in lines if not line.startswith("step ") or "run_setup" in line) + "echo went on\n"
     bake = "cd $(mktemp -d) && cat > bake.sh && echo 'echo the cause of it all >&2; false' > setup && bash bake.sh"
     result = site.as_root(bake, stdin=script.encode())
-    assert (result.returncode, result.stdout, result.stderr) == (1, b"== run_setup\n", b"the cause of it all\n")
+    assert result.returncode == 1
+    assert result.stdout == b"== run_setup\n"
+    assert result.stderr == b"the cause of it all\n"
