@@ -1,9 +1,9 @@
 #!/bin/bash
-# Goes ahead of each of its neighbours. They run as dev, and are sent with every call.
+# Shared functions, put in front of each other script in this directory. They run as dev, and are sent with every call.
 set -euo pipefail
 shopt -s inherit_errexit nullglob dotglob
 
-# In variables, since a function around git would cost a process at each call.
+# git's settings are in variables, since a function around git would cost a process at each call.
 export GIT_OPTIONAL_LOCKS=0 GIT_NO_REPLACE_OBJECTS=1 GIT_CONFIG_COUNT=3 \
     GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=/dev/null \
     GIT_CONFIG_KEY_1=core.fsmonitor GIT_CONFIG_VALUE_1=false \
@@ -20,7 +20,7 @@ need_scratch() {
 # Prints nothing where there is no such commit.
 commit_of() { git rev-parse --quiet --verify "$1^{commit}" || true; }
 
-# A tree as a commit on HEAD. The workstation signs it alike, so the same work has the same id on both sides.
+# Commits a tree on top of HEAD. The workstation uses the same author and date, so the same work has the same id on both sides.
 as_commit() {
     local head time=0
     head=$(commit_of HEAD)

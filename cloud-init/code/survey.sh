@@ -1,5 +1,5 @@
 #!/bin/bash
-# Reports what a pull would bring from each repository in ~/work, or from the one named. All else is inventory/'s to find.
+# Reports what a pull would bring from each repository in ~/work, or from the one named. inventory/ finds the rest.
 # Reads the ids of commits that the workstation holds.
 # A record is five fields, each ended by NUL: kind, entry of ~/work, label, commit, number of commits not held.
 # shellcheck disable=SC2154 # snapshot.sh sets them.

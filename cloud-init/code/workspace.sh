@@ -28,7 +28,7 @@ prepared() {
     cd "./$1"
     found=$(tips)
     for id in $found; do list+=",\"$id\""; done
-    # By the clock that files are stamped with, which lags.
+    # The time comes from the clock that stamps files, which lags behind `date`.
     need_scratch
     printf '{"type":"prepared","tips":[%s],"time":"%s"}\n' "${list#,}" "$(stat --format=%.9Z "$scratch")"
 }
@@ -44,7 +44,7 @@ clone) # NEW URL BRANCH: prints the commit.
     git -C "$1" rev-parse --quiet --verify HEAD || true
     ;;
 prepared) # NAME NEW: prints an event, by which what was there before the agent is not taken for its work.
-    # A damaged repository does not keep the agent from starting, as it may have been asked to mend it.
+    # A damaged repository does not keep the agent from starting, as it may have been asked to repair it.
     prepared "$1" &
     wait $! || true
     # The set-up would make its ignored files again, so the inventory passes over them while they are unchanged.

@@ -15,12 +15,12 @@ install -D -m 0755 with-env.sh /usr/local/libexec/agentvm-with-env
 if [[ ! -e /var/lib/systemd/linger/dev ]]; then
     head -c 32 /dev/urandom | install -D -m 0640 -g dev /dev/stdin /etc/agentvm/seal
 fi
-# What the template put in dev's home is no work. It is listed before dev can first log in.
+# What the template put in dev's home does not count as work, so it is listed before dev can first log in.
 if [[ ! -e /var/lib/systemd/linger/dev && ! -e /etc/agentvm/template-home ]]; then
     find /home/dev ! -type d -printf '%s %C@ %P\0' | install -m 0644 /dev/stdin /etc/agentvm/template-home
 fi
 
-# Side by side: they share no file, and on a slow guest most of their time goes in starting programs.
+# The parts are installed in parallel: they share no file, and on a slow guest they mostly wait for programs to start.
 bash machine.sh &
 parts=($!)
 for part in */install.sh; do

@@ -1,10 +1,13 @@
-"""Seals the guest's sign-in and deploy keys, or puts them back. Runs as dev, and is sent with every call.
+"""Encrypts the guest's sign-in and deploy keys so that they survive a rollback, or restores them afterwards.
+
+Runs as dev, and is sent with every call.
 
     seal keys KEY...      prints the sealed bytes, or nothing if there is nothing to keep
     restore keys KEY...   reads them, and prints `restored` or `foreign`
     seal sign-in, restore sign-in
 
-A guest that seals may be compromised, and knows the secret. So what counts is the sieve at the restore, in `base`.
+The guest that seals may be compromised, and it knows the secret. So safety rests on the filter in `restore`, which
+runs in the clean `base` snapshot.
 """
 
 import hmac
@@ -16,7 +19,7 @@ import sys
 from pathlib import Path
 
 HEADING = b"agentvm keepsake, version 1\n"
-RING = Path.home() / ".ssh/agentvm"
+KEY_DIRECTORY = Path.home() / ".ssh/agentvm"
 FIELDS = {".claude/.credentials.json": ("claudeAiOauth",), ".claude.json": ("oauthAccount", "primaryApiKey")}
 PRIVATE_KEY = r"-----BEGIN OPENSSH PRIVATE KEY-----\n[A-Za-z0-9+/=\n]{1,1000}-----END OPENSSH PRIVATE KEY-----\n"
 
@@ -30,7 +33,7 @@ def read(path: Path) -> str:
         return ""
 
 
-def parsed(text: str | bytes) -> Object:
+def parse_object(text: str | bytes) -> Object:
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -46,7 +49,7 @@ def write(path: Path, text: str) -> None:
     draft.replace(path)
 
 
-def secret(purpose: bytes) -> bytes:
+def derive_key(purpose: bytes) -> bytes:
     """A guest that is older than /etc/agentvm/seal has only its machine id, in `base` as here."""
     sources = [path.read_bytes() for path in map(Path, ("/etc/machine-id", "/etc/agentvm/seal")) if path.exists()]
     if not any(sources):
@@ -56,58 +59,58 @@ def secret(purpose: bytes) -> bytes:
 
 def cipher(direction: str, content: bytes) -> bytes:
     command = ["openssl", "enc", direction, "-aes-256-ctr", "-pbkdf2", "-iter", "1", "-pass", "env:SECRET"]
-    variables = os.environ | {"SECRET": secret(b"cipher").hex()}
+    variables = os.environ | {"SECRET": derive_key(b"cipher").hex()}
     return subprocess.run(command, input=content, env=variables, stdout=subprocess.PIPE, check=True).stdout
 
 
 def signature(content: bytes) -> bytes:
-    return HEADING + hmac.digest(secret(b"signature"), content, "sha256")
+    return HEADING + hmac.digest(derive_key(b"signature"), content, "sha256")
 
 
-def is_plain(value: object) -> bool:
+def is_short_flat_value(value: object) -> bool:
     if isinstance(value, str):
         return len(value) <= 4096 and value.isprintable()
     if isinstance(value, list):
-        return len(value) <= 50 and all(isinstance(each, str) and is_plain(each) for each in value)
+        return len(value) <= 50 and all(isinstance(each, str) and is_short_flat_value(each) for each in value)
     return not isinstance(value, dict)
 
 
-def sieved(found: Object, what: str, keys: list[str]) -> tuple[dict[str, Object], dict[str, str]]:
-    """The sign-in's fields by file, with nothing nested in them, and the keys by name."""
+def filter_credentials(found: Object, what: str, keys: list[str]) -> tuple[dict[str, Object], dict[str, str]]:
+    """Keep only what is safe to restore. Return the sign-in's flat fields by file, and the private keys by name."""
     sign_in: dict[str, Object] = {}
     for name, fields in FIELDS.items() if what == "sign-in" else ():
         content = found.get(name)
         for field in fields:
             value = content.get(field) if isinstance(content, dict) else None
             if isinstance(value, dict):
-                value = {key: each for key, each in value.items() if is_plain(each)}
-            if value and (isinstance(value, dict) or is_plain(value)):
+                value = {key: each for key, each in value.items() if is_short_flat_value(each)}
+            if value and (isinstance(value, dict) or is_short_flat_value(value)):
                 sign_in.setdefault(name, {})[field] = value
     return sign_in, {key: text for key in keys if re.fullmatch(PRIVATE_KEY, text := str(found.get(key)))}
 
 
 def seal(what: str, keys: list[str]) -> None:
-    found: Object = {name: parsed(read(Path.home() / name)) for name in FIELDS}
-    sign_in, ring = sieved(found | {key: read(RING / key) for key in keys}, what, keys)
+    found: Object = {name: parse_object(read(Path.home() / name)) for name in FIELDS}
+    sign_in, ring = filter_credentials(found | {key: read(KEY_DIRECTORY / key) for key in keys}, what, keys)
     if sign_in or ring:
         sealed = cipher("-e", json.dumps({**sign_in, **ring}).encode())
         sys.stdout.buffer.write(signature(sealed) + sealed)
 
 
 def restore(what: str, keys: list[str]) -> None:
-    """What the guest has now is newer, and stays: a refresh token is good only once."""
+    """Restore whatever the guest lacks. What it has is newer and stays, since a refresh token works only once."""
     content, length = sys.stdin.buffer.read(), len(HEADING) + 32
     if not hmac.compare_digest(content[:length], signature(content[length:])):
         print("foreign")
         return
-    sign_in, ring = sieved(parsed(cipher("-d", content[length:])), what, keys)
+    sign_in, ring = filter_credentials(parse_object(cipher("-d", content[length:])), what, keys)
     for name, fields in sign_in.items():
-        present = parsed(read(Path.home() / name))
+        present = parse_object(read(Path.home() / name))
         if missing := {field: value for field, value in fields.items() if not present.get(field)}:
             write(Path.home() / name, json.dumps(present | missing, indent=2))
     for key, text in ring.items():
-        if not read(RING / key):
-            write(RING / key, text)
+        if not read(KEY_DIRECTORY / key):
+            write(KEY_DIRECTORY / key, text)
     os.sync()  # The workstation deletes its copy next.
     print("restored")
 

@@ -1,9 +1,9 @@
 #!/bin/bash
-# Who may log in, and the key by which they know this machine. Runs as root.
+# Installs the authorized keys and this machine's host key. Runs as root.
 set -euo pipefail
 cd "$(dirname "$0")"
 
-# Whole or not at all: with half of one of these files, nobody could get in to mend it.
+# Each file is replaced atomically: with half of one, nobody could log in to repair it.
 put() {
     local source=$1 target=$2
     shift 2

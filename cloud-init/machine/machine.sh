@@ -13,9 +13,6 @@ grow_disk() {
     resize2fs "$device"
 }
 
-# For a guest of an older template. The seed has done its work, and cloud-init would slow every boot.
-touch /etc/cloud/cloud-init.disabled
-
 install -m 0644 resolv.conf /etc/resolv.conf
 bash logins.sh
 

@@ -16,7 +16,7 @@ keep() {
 # run JOB SECONDS BYTES: gives the command's status, and the first BYTES of each of its outputs.
 run() {
     local job=$spool/$1 seconds=$2 bytes=$3 status
-    # Bash's own word on a command that was killed must not land among the base64.
+    # Bash's message about a killed command must not end up in the base64.
     exec 4>&2 2>/dev/null
     { start "$job" "$seconds" 2>&1 >&3 3>&- 4>&- | encode "$bytes" >&4 3>&-; } 3>&1 | encode "$bytes"
     status=$?
@@ -37,7 +37,7 @@ start() {
         bash -c "$(declare -f settle_in); settle_in; $(<"$1/command")" <"$1/input"
 }
 
-# What SSH would have done for `dev`, whose home may be gone.
+# Sets up the environment as an SSH login would for `dev`, whose home may be gone.
 settle_in() {
     set -a
     # shellcheck source=/dev/null

@@ -1,6 +1,6 @@
-"""Finds all in dev's home directory that is not known to exist elsewhere, and lists it or packs it.
+"""Finds everything in dev's home directory that is not known to exist elsewhere, and lists it or packs it with tar.
 
-Whatever it cannot account for is found. A repository on which git fails is so many plain files.
+Whatever it cannot account for counts as work. If git fails on a repository, its files count as plain files.
 """
 
 import json
@@ -15,18 +15,18 @@ from repositories import GitError, Repository, WorkTree, digest, git_directories
 
 HOME = os.path.realpath(os.environ["HOME"])
 WORK = f"{HOME}/work"
-COPIED = f"{HOME}/.local/state/agentvm/copied"
-TEMPLATES = "/etc/agentvm/template-home"
+COPIED_DOTFILES = f"{HOME}/.local/state/agentvm/copied"
+TEMPLATE_LISTING = "/etc/agentvm/template-home"
 
 CACHE_SIGNATURE = b"Signature: 8a477f597d28d172789f06886806bc55"  # https://bford.info/cachedir/
-MOST_GROUPS = 50  # Of files in one place. The rest make one more.
+MOST_GROUPS = 50  # The most groups of files to report for one place. Any further files make one more group.
 
 
 class Inventory:
     def __init__(self, order: dict[str, Any]) -> None:
         self._order, self._not_work = order, re.compile("|".join(order["not_work"]), re.DOTALL)
-        self._templates = set(read(TEMPLATES).split(b"\0"))
-        copies = (line.partition(b"  ./") for line in read(COPIED).splitlines())
+        self._templates = set(read(TEMPLATE_LISTING).split(b"\0"))
+        copies = (line.partition(b"  ./") for line in read(COPIED_DOTFILES).splitlines())
         self._copied = {os.fsdecode(name): summed for summed, _, name in copies}
         self._repositories: dict[str, Repository] = {}
         self._trees: list[WorkTree] = []
@@ -37,11 +37,11 @@ class Inventory:
             waiting += self._visit(*waiting.pop())
 
     def findings(self) -> Iterator[tuple[str, str, str, bytes]]:
-        """Yield the place of each, its kind, a description, and a key that is another once the thing has changed."""
+        """Yield each piece of work: its place, its kind, a description, and a key that changes when it does."""
         for store, repository in self._repositories.items():
             yield from ((store.removesuffix("/.git"), *found) for found in repository.found)
         for place, paths in self._loose.items():
-            for group in grouped(place, paths):
+            for group in group_by_entry(place, paths):
                 common = os.path.commonpath(group)[len(place) + 1 :]
                 many = f"{len(group)} files in {common}/" if common else f"{len(group)} more files"
                 states = ((path, os.lstat(path)) for path in group)
@@ -51,7 +51,7 @@ class Inventory:
             yield os.path.dirname(path), "unreadable", f"{os.path.basename(path)}, which cannot be read", b""
 
     def paths(self) -> Iterator[str]:
-        """Yield what to pack. A repository that holds work goes whole, with its work trees."""
+        """Yield the paths to pack. A repository that holds any work is packed whole, with its work trees."""
         asked = {f"{WORK}/{name}/.git" for name in self._order["whole"]}
         whole = {store for store, repository in self._repositories.items() if repository.found or store in asked}
         for store in sorted(whole):
@@ -61,12 +61,12 @@ class Inventory:
         yield from (path for paths in self._loose.values() for path in paths)
 
     def _visit(self, directory: str, tree: WorkTree | None) -> Iterator[tuple[str, WorkTree | None]]:
-        """Yield the directories in it that have to be visited too."""
+        """Check each file in the directory, and yield the subdirectories that must be visited too."""
         try:
             entries = sorted(os.scandir(directory), key=lambda entry: entry.name, reverse=True)
         except OSError as error:
-            return self._note_failure(directory, error)
-        if any(entry.name == ".git" for entry in entries) and (tree := self._open(directory)):
+            return self._add_unreadable(directory, error)
+        if any(entry.name == ".git" for entry in entries) and (tree := self._open_work_tree(directory)):
             entries = [entry for entry in entries if entry.name != ".git"]
         for entry in entries:
             try:
@@ -75,17 +75,17 @@ class Inventory:
                 if entry.is_dir(follow_symlinks=False):
                     yield entry.path, tree
                 elif entry.is_symlink() or entry.is_file():  # A socket or a pipe holds nothing.
-                    self._judge(entry, tree)
+                    self._check_file(entry, tree)
             except OSError as error:
-                self._note_failure(entry.path, error)
+                self._add_unreadable(entry.path, error)
 
-    def _judge(self, file: os.DirEntry[str], tree: WorkTree | None) -> None:
+    def _check_file(self, file: os.DirEntry[str], tree: WorkTree | None) -> None:
         if tree and tree.has_committed(file.path):
             tree.files.append(file.path)
         elif not self._is_delivered(file, tree):
-            self._note(file.path, tree.root if tree else WORK if file.path.startswith(f"{WORK}/") else HOME)
+            self._add_loose_file(file.path, tree.root if tree else WORK if file.path.startswith(f"{WORK}/") else HOME)
 
-    def _note(self, path: str, place: str) -> None:
+    def _add_loose_file(self, path: str, place: str) -> None:
         if "since" in self._order and os.lstat(path).st_ctime <= self._order["since"]:
             return
         if os.path.islink(path) or os.access(path, os.R_OK):
@@ -93,27 +93,27 @@ class Inventory:
         else:
             self._unreadable.append(path)
 
-    def _note_failure(self, path: str, error: OSError) -> None:
+    def _add_unreadable(self, path: str, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
             self._unreadable.append(path)
 
-    def _open(self, root: str) -> WorkTree | None:
+    def _open_work_tree(self, root: str) -> WorkTree | None:
         try:
             own, shared = git_directories(root)
-            self._trees.append(WorkTree(root, own, self._repository(shared)))
+            self._trees.append(WorkTree(root, own, self._load_repository(shared)))
         except (GitError, OSError, ValueError):
             return None
         return self._trees[-1]
 
-    def _repository(self, store: str) -> Repository:
+    def _load_repository(self, store: str) -> Repository:
         if store not in self._repositories:
             name = store.removeprefix(f"{WORK}/").removesuffix("/.git")
             tips, snapshots = (self._order[kind].get(name, []) for kind in ("tips", "snapshots"))
             repository = Repository(store, [*self._order["held"], *tips], snapshots)
             for submodule in repository.submodules:
-                self._repository(submodule)
+                self._load_repository(submodule)
             for path in repository.files:
-                self._note(path, store.removesuffix("/.git"))
+                self._add_loose_file(path, store.removesuffix("/.git"))
             self._repositories[store] = repository
         return self._repositories[store]
 
@@ -128,8 +128,8 @@ class Inventory:
         return bool(is_venv) or read(f"{entry.path}/CACHEDIR.TAG").startswith(CACHE_SIGNATURE)
 
     def _is_delivered(self, file: os.DirEntry[str], tree: WorkTree | None) -> bool:
-        """Return whether it is as the template, the stack's `home` or a run's `setup` left it."""
-        if as_listed(file, HOME) in self._templates or (tree and as_listed(file, tree.root) in tree.set_up):
+        """Return whether the file is still as the template, the stack's `home` or a run's `setup` left it."""
+        if find_listing(file, HOME) in self._templates or (tree and find_listing(file, tree.root) in tree.set_up):
             return True
         name = file.path[len(HOME) + 1 :]
         sums = [self._copied[name]] if name in self._copied else []
@@ -137,14 +137,14 @@ class Inventory:
         return bool(sums) and not file.is_symlink() and digest(file.path, "sha256") in sums
 
 
-def as_listed(file: os.DirEntry[str], top: str) -> bytes:
-    """Return what `find TOP -printf '%s %C@ %P'` prints. Whatever is done to a file, that time changes."""
+def find_listing(file: os.DirEntry[str], top: str) -> bytes:
+    """Return what `find TOP -printf '%s %C@ %P'` prints for the file. Any change to it changes its ctime."""
     state = file.stat(follow_symlinks=False)
     seconds, fraction = divmod(state.st_ctime_ns, 10**9)
     return os.fsencode(f"{state.st_size} {seconds}.{fraction:09}0 {file.path[len(top) + 1 :]}")
 
 
-def grouped(place: str, paths: list[str]) -> list[list[str]]:
+def group_by_entry(place: str, paths: list[str]) -> list[list[str]]:
     """Group the paths by the entry of `place` that they are in."""
     groups: dict[str, list[str]] = {}
     for path in sorted(paths):
@@ -153,26 +153,26 @@ def grouped(place: str, paths: list[str]) -> list[list[str]]:
     return list(groups.values())
 
 
-def show(inventory: Inventory) -> None:
+def print_findings(inventory: Inventory) -> None:
     found = [
-        {"place": spelt(place), "kind": kind, "what": spelt(what), "key": key.decode()}
+        {"place": printable_path(place), "kind": kind, "what": printable_path(what), "key": key.decode()}
         for place, kind, what, key in inventory.findings()
     ]
     print(json.dumps(found))
 
 
-def spelt(text: str) -> str:
+def printable_path(text: str) -> str:
     return os.fsencode(re.sub(f"^{re.escape(HOME)}(?=/|$)", "~", text)).decode(errors="backslashreplace")
 
 
 def pack(inventory: Inventory) -> None:
-    """Nothing in the archive is named .git, so that no program takes it for a repository and obeys its config."""
+    """Write a tar archive of the work. `.git` is renamed in it, so that no program obeys a guest's git config."""
     names = dict.fromkeys(os.fsencode(path.removeprefix(f"{HOME}/")) + b"\0" for path in inventory.paths())
     rename = r"--transform=s,\(^\|/\)\.git\(/\|$\),\1.git.salvaged\2,giS"
     options = ["--no-recursion", "--null", "--files-from=-", "--mode=u+rwX,ug-s", rename]
     done = subprocess.run(["tar", "--create", "--file=-", *options], input=b"".join(names), cwd=HOME)
-    sys.exit(done.returncode not in (0, 1))  # 1 is for a file that changed meanwhile, whose key has changed with it.
+    sys.exit(done.returncode not in (0, 1))  # 1 means that a file changed while it was read. Its key changed too.
 
 
 def main(order: dict[str, Any]) -> None:
-    (pack if order["pack"] else show)(Inventory(order))
+    (pack if order["pack"] else print_findings)(Inventory(order))

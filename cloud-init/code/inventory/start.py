@@ -1,6 +1,7 @@
-"""Starts the inventory. It runs as dev and is sent with every call, so it works in a guest of any age.
+"""Starts the search for unfetched work. It is sent with every call, so it works in a guest of any age. Runs as dev.
 
-Standard input is JSON: the source of this file's neighbours, and an order. See agentvm/work/code/inventory.py.
+Standard input is JSON: the source of the other files in this directory, and the request (`order`).
+See agentvm/work/code/inventory.py.
 """
 
 import json

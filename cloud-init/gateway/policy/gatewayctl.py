@@ -1,4 +1,4 @@
-"""Runs as root on the gateway.
+"""Controls the gateway's proxy, and reports on it. Runs as root on the gateway.
 
 gatewayctl.py reload               have the proxy read its files again, and end what they no longer allow
 gatewayctl.py open GUEST SECONDS   let the guest reach every public name for a time; 0 ends that
@@ -19,11 +19,11 @@ from pathlib import Path
 
 FILES = Path(__file__).parent
 RUNTIME = Path(os.environ.get("RUNTIME_DIRECTORY", "/run/agentvm-gateway"))
-OPEN = RUNTIME / "open.map"  # In memory, so that a restart ends every loosening.
+OPEN = RUNTIME / "open.map"  # The guests that `open` has let out. It is in memory, so a restart ends that.
 LISTS = ("exact.acl", "endings.acl", "grants.acl", "local.acl", "forges.acl")
 
 
-def ask(command: str) -> str:
+def ask_haproxy(command: str) -> str:
     with socket.socket(socket.AF_UNIX) as master:
         master.settimeout(30)
         master.connect(str(RUNTIME / "master.sock"))
@@ -33,51 +33,52 @@ def ask(command: str) -> str:
 
 
 def workers() -> list[str]:
-    """The current one first. The others are finishing what they began under an older list."""
-    return re.findall(r"^(\d+) +worker", ask("show proc"), re.MULTILINE)
+    """List HAProxy's worker ids, the current one first. Older workers still serve connections under old lists."""
+    return re.findall(r"^(\d+) +worker", ask_haproxy("show proc"), re.MULTILINE)
 
 
-def loosened() -> dict[str, int]:
+def open_seconds_left() -> dict[str, int]:
+    """Return the seconds left for each guest that may reach every public name."""
     deadlines = {guest: int(until) for guest, until in map(str.split, OPEN.read_text().splitlines())}
     return {guest: until - int(time.time()) for guest, until in deadlines.items() if until > time.time()}
 
 
-def cut() -> None:
+def close_forbidden_connections() -> None:
     exact, endings, grants = ((FILES / name).read_text().split() for name in LISTS[:3])
-    endings += [f"@{guest}" for guest in loosened()]
+    endings += [f"@{guest}" for guest in open_seconds_left()]
 
     def allowed(key: str) -> bool:
-        is_name = "." in key and ":" not in key  # Not a hole or a grant, which no wildcard covers.
+        is_name = "." in key and ":" not in key  # Wildcards cover names only, never a hole or a grant.
         return key in exact or key in grants or (is_name and key.endswith(tuple(endings)))
 
     for age, worker in enumerate(workers()):
-        sessions = re.findall(r"^(0x\w+): proto=tcpv4 src=(\S+)", ask(f"@!{worker} show sess"), re.MULTILINE)
-        flows = dict(re.findall(r"key=([^/]+)/(\S+) use=[1-9]", ask(f"@!{worker} show table flows")))
+        sessions = re.findall(r"^(0x\w+): proto=tcpv4 src=(\S+)", ask_haproxy(f"@!{worker} show sess"), re.MULTILINE)
+        flows = dict(re.findall(r"key=([^/]+)/(\S+) use=[1-9]", ask_haproxy(f"@!{worker} show table flows")))
         for session, caller in sessions:
-            # A caller that has named nothing yet would get an old worker's answer by the old list.
+            # End an old worker's session that has not named its target yet, or the old list would decide it.
             if not allowed(flows[caller]) if caller in flows else age > 0:
-                ask(f"@!{worker} shutdown session {session}")
+                ask_haproxy(f"@!{worker} shutdown session {session}")
 
 
 def reload() -> None:
     before = workers()[:1]
-    ask("reload")
+    ask_haproxy("reload")
     deadline = time.monotonic() + 60
     while time.monotonic() < deadline:
         try:
-            if (now := workers()[:1]) not in (before, []) and "Pid:" in ask(f"@!{now[0]} show info"):
-                return cut()
+            if (now := workers()[:1]) not in (before, []) and "Pid:" in ask_haproxy(f"@!{now[0]} show info"):
+                return close_forbidden_connections()
         except OSError:
-            pass  # The master is starting itself again.
+            pass  # HAProxy's master process is still restarting.
         time.sleep(0.1)
     raise SystemExit("the proxy did not take its new configuration")
 
 
-def loosen(guest: str, seconds: int) -> None:
-    left = loosened() | {guest: seconds}
+def open_internet(guest: str, seconds: int) -> None:
+    left = open_seconds_left() | {guest: seconds}
     OPEN.write_text("".join(f"{name} {int(time.time()) + more}\n" for name, more in left.items() if more))
     if seconds:
-        # The proxy itself refuses new connections once the time is up. This ends the open ones.
+        # The proxy refuses new connections once the time is up. This timer ends the open ones.
         timer = ["systemd-run", "--quiet", f"--on-active={seconds + 1}", "--timer-property=AccuracySec=1s"]
         subprocess.run([*timer, sys.executable, "-I", "-S", __file__, "expire"], check=True)
     reload()
@@ -88,7 +89,10 @@ def report() -> dict[str, object]:
         return subprocess.run(command, cwd=FILES, capture_output=True, text=True).stdout
 
     try:
-        lists = {name: sorted(re.findall(r"^0x\w+ (\S+)", ask(f"@1 show acl {name}"), re.MULTILINE)) for name in LISTS}
+        lists = {
+            name: sorted(re.findall(r"^0x\w+ (\S+)", ask_haproxy(f"@1 show acl {name}"), re.MULTILINE))
+            for name in LISTS
+        }
     except OSError:
         lists = {}
     declared = output_of("unshare", "--net", "sh", "-c", "nft --file filter.nft && nft list ruleset")
@@ -100,7 +104,7 @@ def report() -> dict[str, object]:
         "filtering": bool(declared) and output_of("nft", "list", "ruleset") == declared,
         "resolving": bool(output_of("ss", "--no-header", "--udp", "--listening", "src", f"{resolver}:53")),
         "inspecting": "@agentvm-inspector" in output_of("ss", "--no-header", "--unix", "--listening"),
-        "loosened": loosened() if OPEN.exists() else {},
+        "loosened": open_seconds_left() if OPEN.exists() else {},
     }
 
 
@@ -111,9 +115,9 @@ if __name__ == "__main__":
             case ["reload"]:
                 reload()
             case ["open", guest, seconds]:
-                loosen(guest, int(seconds))
+                open_internet(guest, int(seconds))
             case ["expire"]:
-                cut()
+                close_forbidden_connections()
             case ["report"]:
                 print(json.dumps(report()))
             case _:

@@ -1,6 +1,6 @@
 """Reads the whole of a request to the API key's relay, and hands it back to the proxy only if it is known to be safe.
 
-HAProxy cannot hold a body of this size. It still decides who may ask, and it alone has the key.
+HAProxy cannot buffer a body this large. It still decides which guests may call, and only HAProxy has the key.
 """
 
 import json
@@ -23,13 +23,13 @@ LARGEST_BODY = 32 << 20
 # Abstract sockets, padded as HAProxy pads them.
 _INSPECTOR, _PROXY = (f"\0agentvm-{name}".ljust(108, "\0") for name in ("inspector", "inspected"))
 _CHECK = [sys.executable, "-I", "-S", str(Path(__file__).with_name("safe_request.py"))]
-_PIECE = 1 << 16
+_CHUNK_BYTES = 1 << 16
 _TARGET = re.compile(r"/v1/messages(/count_tokens)?(\?beta=true)?")
 _HEADER = re.compile(
     r"accept|accept-encoding|user-agent|anthropic-version|anthropic-dangerous-direct-browser-access|x-app"
     r"|x-client-request-id|x-(stainless|claude-code)-[a-z-]+|x-agentvm-address"
 )
-# Of the features that `anthropic-beta` turns on, those that make the API contact nobody. Each name ends in a date.
+# The `anthropic-beta` features that never make the API contact a third party. Each name ends in a date.
 _BETA = re.compile(
     r"(advanced-tool-use|advisor-tool|afk-mode|auto-mode-classifier|cache-diagnosis|claude-code(-side-query)?|compact"
     r"|computer-use|context-1m|context-management|dangerous-tool-use(-classifier-tool-calls)?|effort"
@@ -53,15 +53,15 @@ class RefusedError(Exception):
 
 
 class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"  # So that a client that asks is told to send its body.
+    protocol_version = "HTTP/1.1"  # Needed to answer `Expect: 100-continue`.
     timeout = 120
 
     def do_POST(self) -> None:
         self.close_connection = True
-        # On the disk, so that requests which wait for their turn take no memory.
+        # The body goes to a file, so that requests which are waiting to be checked take no memory.
         with suppress(ConnectionError, TimeoutError), tempfile.TemporaryFile(dir="/var/tmp") as body:
             try:
-                head = self._head(length := self._length())
+                head = self._rebuild_head(length := self._content_length())
                 self._receive(body, length)
                 _check(body)
             except RefusedError as refusal:
@@ -70,9 +70,9 @@ class Handler(BaseHTTPRequestHandler):
                 self._relay(head, body)
 
     def log_message(self, *_: object) -> None:
-        """The proxy logs each request, with its verdict."""
+        """Log nothing, since the proxy already logs each request with its verdict."""
 
-    def _length(self) -> int:
+    def _content_length(self) -> int:
         given = ",".join(self.headers.get_all("content-length", []))
         if "content-encoding" in self.headers or "transfer-encoding" in self.headers:
             raise RefusedError("unreadable", "the body is compressed or chunked")
@@ -82,8 +82,8 @@ class Handler(BaseHTTPRequestHandler):
             raise RefusedError("too-large", f"the body is over {LARGEST_BODY >> 20} MiB")
         return int(given)
 
-    def _head(self, length: int) -> bytes:
-        """Written anew, from the headers that are known. The API then reads the body as it was read here."""
+    def _rebuild_head(self, length: int) -> bytes:
+        """Rebuild the request's head from known headers only, so that the API reads the body as we did."""
         if not _TARGET.fullmatch(self.path):
             raise RefusedError("not-messages", "the only query that is relayed is ?beta=true")
         kept = {name.lower(): value for name, value in self.headers.items() if _HEADER.fullmatch(name.lower())}
@@ -95,7 +95,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def _receive(self, body: IO[bytes], length: int) -> None:
         while length:
-            if not (piece := self.rfile.read(min(length, _PIECE))):
+            if not (piece := self.rfile.read(min(length, _CHUNK_BYTES))):
                 raise ConnectionError
             length -= body.write(piece)
 
@@ -109,14 +109,16 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("X-Agentvm-Verdict", refusal.verdict)
         self.end_headers()
         self.wfile.write(reply)
-        while self.connection.recv(_PIECE):  # Closing on unread input would reset the connection, and lose the reply.
+        while self.connection.recv(
+            _CHUNK_BYTES
+        ):  # Closing on unread input would reset the connection, and lose the reply.
             pass
 
     def _relay(self, head: bytes, body: IO[bytes]) -> None:
         with socket.socket(socket.AF_UNIX) as proxy:
             proxy.connect(_PROXY)
             body.seek(0)
-            with suppress(ConnectionError):  # The API may answer before it has read all.
+            with suppress(ConnectionError):  # The API may answer before it has read the whole body.
                 proxy.sendall(head)
                 proxy.sendfile(body)
             body.close()
@@ -124,13 +126,13 @@ class Handler(BaseHTTPRequestHandler):
             ends = select.poll()
             for end in (proxy, self.connection):
                 ends.register(end, select.POLLIN)
-            # The caller has nothing more to say, so any event on its side means that it has gone, or was cut.
-            while self.connection.fileno() not in dict(ends.poll()) and (piece := proxy.recv(_PIECE)):
+            # The client has sent everything, so any event on its socket means that it has disconnected.
+            while self.connection.fileno() not in dict(ends.poll()) and (piece := proxy.recv(_CHUNK_BYTES)):
                 self.wfile.write(piece)
 
 
 def _check(body: IO[bytes]) -> None:
-    """In a process of its own, whose memory is limited and is given back."""
+    """Raise unless the body is safe. A separate process checks it, so that its memory is limited and then freed."""
     body.seek(0)
     with _one_at_a_time:
         said = subprocess.run(_CHECK, stdin=body, stdout=subprocess.PIPE, text=True).stdout.strip()

@@ -1,8 +1,8 @@
-"""Decides whether a call of the Messages API can carry data to nobody but Anthropic.
+"""Checks that a request to the Messages API cannot carry data to anybody but Anthropic.
 
-The API fetches images and documents by URL, calls MCP servers, searches the web and runs code, and it gains more of
-the kind. So this lists what is known to do none of that, from the types of Anthropic's SDK and from what Claude Code
-sends, and refuses the rest.
+The API fetches images and documents by URL, calls MCP servers, searches the web and runs code, and it keeps gaining
+such features. So this lists the fields known to do none of that, from the types of Anthropic's SDK and from what
+Claude Code sends, and refuses the rest.
 
 It reads the body from standard input, which is a file. It prints SAFE, or a verdict and a reason.
 """
@@ -25,25 +25,26 @@ class NotSafeError(Exception):
 
 
 def plain(value: object) -> None:
+    """Accept any value but an object or a list."""
     if isinstance(value, dict | list):
         raise NotSafeError
 
 
 def data(value: object) -> None:
-    """Only a model reads it."""
+    """Accept any value. This is for fields that only a model reads."""
 
 
 def schema(value: object) -> None:
-    """A JSON Schema that refers to nothing outside itself."""
+    """Accept a JSON Schema that refers to nothing outside itself."""
     inner = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
     for key, item in inner:
         if isinstance(item, str) and key in _REFERENCES and not item.startswith(_REFERENCES[key]):
             raise NotSafeError(key)
-        _within(key, schema, item)
+        _check_at(key, schema, item)
 
 
 def fields(names: str = "", /, **rules: Rule) -> Rule:
-    """An object with no other keys. Those in `names` have plain values."""
+    """Make a rule for an object with only these keys. The keys in `names` must have plain values."""
     rules = dict.fromkeys(names.split(), plain) | rules
 
     def check(value: object) -> None:
@@ -53,13 +54,13 @@ def fields(names: str = "", /, **rules: Rule) -> Rule:
             if key not in rules:
                 raise NotSafeError(key)
             if item is not None:
-                _within(key, rules[key], item)
+                _check_at(key, rules[key], item)
 
     return check
 
 
 def typed(rules: dict[str, Rule], default: str = "") -> Rule:
-    """An object whose `type` chooses its rule."""
+    """Make a rule for an object whose `type` field chooses which of these rules applies."""
 
     def check(value: object) -> None:
         if not isinstance(value, dict):
@@ -73,13 +74,13 @@ def typed(rules: dict[str, Rule], default: str = "") -> Rule:
 
 
 def many(rule: Rule) -> Rule:
-    """A list, or a plain value in its place, as a message's content may be text."""
+    """Make a rule for a list of such items. A plain value passes too, since a message's content may be just text."""
 
     def check(value: object) -> None:
         if isinstance(value, dict):
             raise NotSafeError
         for index, item in enumerate(value) if isinstance(value, list) else ():
-            _within(index, rule, item)
+            _check_at(index, rule, item)
 
     return check
 
@@ -88,7 +89,7 @@ def plain_or(rule: Rule) -> Rule:
     return lambda value: rule(value) if isinstance(value, dict | list) else None
 
 
-def _within(place: str | int, rule: Rule, value: object) -> None:
+def _check_at(place: str | int, rule: Rule, value: object) -> None:
     try:
         rule(value)
     except NotSafeError as error:
@@ -100,7 +101,7 @@ def _block(names: str = "", /, **rules: Rule) -> Rule:
     return fields(f"type {names}", cache_control=_CACHE, **rules)
 
 
-def _each(kinds: str, rule: Rule) -> dict[str, Rule]:
+def _same_rule_for(kinds: str, rule: Rule) -> dict[str, Rule]:
     return dict.fromkeys(kinds.split(), rule)
 
 
@@ -114,13 +115,13 @@ _FORMAT = typed({"json_schema": fields("type", schema=schema)})
 _OUTPUT = fields("effort", format=_FORMAT, task_budget=fields("type total remaining"))
 _THINKING = fields("type budget_tokens display", block_binding=fields("prefix_mismatch_behavior"))
 
-# The guest runs these tools itself, but for the advisor, which is another model, and the search among its tools.
+# The guest runs these tools itself, except the advisor (another model) and tool search. Neither contacts anybody.
 _ANY_TOOL = "name defer_loading strict"
 _EXAMPLES: dict[str, Rule] = {"input_examples": data, "allowed_callers": many(plain)}
 _TOOL = typed(
     {
         "custom": _block(f"{_ANY_TOOL} description eager_input_streaming", input_schema=schema, **_EXAMPLES),
-        **_each(
+        **_same_rule_for(
             "bash_20241022 bash_20250124 memory_20250818 text_editor_20241022 text_editor_20250124"
             " text_editor_20250429 text_editor_20250728 computer_20241022 computer_20250124 computer_20251124"
             " wait_20261101 tool_search_tool_regex tool_search_tool_regex_20251119 tool_search_tool_bm25"
@@ -138,7 +139,7 @@ _TOOL = typed(
 _TOOL_CHANGE = _block(
     tool=typed({"tool_reference": fields("type name"), "tool_definition": fields("type", definition=_TOOL)})
 )
-_TOOL_CHANGES = _each("tool_addition tool_removal", _TOOL_CHANGE)
+_TOOL_CHANGES = _same_rule_for("tool_addition tool_removal", _TOOL_CHANGE)
 
 _CITATION = fields(
     "type cited_text document_index document_title start_char_index end_char_index start_page_number end_page_number"
@@ -146,7 +147,7 @@ _CITATION = fields(
 )
 _CITED = "char_location page_location content_block_location search_result_location"
 _INLINE = fields("type media_type data")
-_TEXT = {"text": _block("text", citations=many(typed(_each(_CITED, _CITATION))))}
+_TEXT = {"text": _block("text", citations=many(typed(_same_rule_for(_CITED, _CITATION))))}
 _IMAGE = {"image": _block(source=typed({"base64": _INLINE}), transformations=fields("oversized_image"))}
 _SOURCE = typed({"base64": _INLINE, "text": _INLINE, "content": fields("type", content=many(typed(_TEXT | _IMAGE)))})
 _REFERENCE = {"tool_reference": _block("tool_name")}
@@ -160,7 +161,7 @@ _CALLER = typed({"direct": fields("type")})
 
 
 def _server_tool(name: object) -> None:
-    # The API finishes a call of its own that a paused turn left open.
+    # The API runs any server-side tool call that a paused turn left unfinished, so only harmless tools may be named.
     if name not in ("advisor", "tool_search_tool_regex", "tool_search_tool_bm25"):
         raise NotSafeError
 
@@ -178,12 +179,12 @@ _CONTENT = {
         "tool_use_id", content=fields("type error_code error_message", tool_references=many(typed(_REFERENCE)))
     ),
     "compaction": _block("content encrypted_content signature", tool_changes=many(typed(_TOOL_CHANGES))),
-    "fallback": _block(trigger=data, **_each("from to", fields("model"))),
+    "fallback": _block(trigger=data, **_same_rule_for("from to", fields("model"))),
 }
 _EDIT = fields(
     "type instructions pause_after_compaction",
-    **_each("keep trigger clear_at_least", _AMOUNT),
-    **_each("clear_tool_inputs exclude_tools", many(plain)),
+    **_same_rule_for("keep trigger clear_at_least", _AMOUNT),
+    **_same_rule_for("clear_tool_inputs exclude_tools", many(plain)),
 )
 _REQUEST = fields(
     "model max_tokens stream temperature top_k top_p service_tier speed inference_geo",
@@ -198,7 +199,7 @@ _REQUEST = fields(
     output_config=_OUTPUT,
     output_format=_FORMAT,
     context_management=fields(
-        edits=many(typed(_each("clear_thinking_20251015 clear_tool_uses_20250919 compact_20260112", _EDIT)))
+        edits=many(typed(_same_rule_for("clear_thinking_20251015 clear_tool_uses_20250919 compact_20260112", _EDIT)))
     ),
     compaction=fields("type instructions"),
     diagnostics=fields("previous_message_id"),
@@ -209,9 +210,9 @@ _REQUEST = fields(
 )
 
 
-def _unique(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _refuse_duplicate_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
     if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("an object has a key twice")  # The API might read the one that was not checked.
+        raise ValueError("an object has a key twice")  # The API might use the value that was not checked.
     return found
 
 
@@ -219,18 +220,20 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
 
 
-def _read() -> object:
+def _read_request() -> object:
     body = sys.stdin.buffer
     for _ in codecs.iterdecode(iter(lambda: body.read(1 << 16), b""), "utf-8"):
         pass
     body.seek(0)
-    # One emoji would make Python keep four bytes for every character. All that the rules name is ASCII.
-    return json.loads(body.read().decode("latin-1"), object_pairs_hook=_unique, parse_constant=_refuse_constant)
+    # Latin-1 saves memory: one emoji would make Python store four bytes a character. The rules only compare ASCII.
+    return json.loads(
+        body.read().decode("latin-1"), object_pairs_hook=_refuse_duplicate_keys, parse_constant=_refuse_constant
+    )
 
 
-def judge() -> str:
+def check_request() -> str:
     try:
-        _REQUEST(_read())
+        _REQUEST(_read_request())
     except NotSafeError as error:
         place = ".".join(str(part)[:60] for part in error.place) or "the body"
         return f"not-safe {place!a} is not among what is known to make the API contact nobody else"
@@ -243,4 +246,4 @@ def judge() -> str:
 
 if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY, MEMORY))
-    print(judge())
+    print(check_request())

@@ -33,6 +33,6 @@ if ! cmp --silent digest "$program/digest"; then
     cp digest "$program/digest"
 fi
 install -D -m 0644 profile /etc/profile.d/agentvm-claude.sh
-# Last, as its hook denies every call until the rest is there; and whole, as an empty file is no policy.
+# The settings go last, as their hook denies every call until the rest is there, and atomically: an empty file allows all.
 install -m 0644 managed-settings.json /etc/claude-code/.new
 mv /etc/claude-code/.new /etc/claude-code/managed-settings.json

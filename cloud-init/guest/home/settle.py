@@ -1,4 +1,4 @@
-"""Settles dev's home directory. Runs as dev, and reads the files to copy in from standard input."""
+"""Sets up dev's home directory. Runs as dev, and reads the user's dotfiles as JSON from standard input."""
 
 import binascii
 import contextlib
@@ -11,12 +11,12 @@ from pathlib import Path
 HOME = Path.home()
 SKELETON = Path("/etc/skel")
 STATE = HOME / ".local/state/agentvm"
-COPIED = STATE / "copied"  # In sha256sum's format, for code/survey.sh.
+COPIED = STATE / "copied"  # The dotfiles copied so far, in sha256sum's format. The search for work reads it.
 HEADING = "# version 1\n"
 
 
 def read(path: Path) -> bytes | None:
-    """Nothing, unless it is a file that can be read: a pipe would never end."""
+    """Return the content of a readable regular file, or None. Reading a pipe would never end."""
     try:
         return path.read_bytes() if path.is_file() else None
     except OSError:
@@ -28,10 +28,10 @@ def checksum(content: bytes | None) -> str | None:
 
 
 def set_aside(path: Path) -> None:
-    """Nothing that the guest made is deleted."""
+    """Move a file out of the way, and say where it went. Nothing that was made in the guest is deleted."""
     if not os.path.lexists(path):
         return
-    # What is in the way of the state directory cannot move into it.
+    # A file that blocks the state directory cannot be moved into that directory, so it is renamed in place.
     aside = path if STATE.is_relative_to(path) else STATE / "replaced" / path.relative_to(HOME)
     aside = aside.with_name(f"{aside.name}.{os.urandom(4).hex()}")
     aside.parent.mkdir(parents=True, exist_ok=True)
@@ -55,7 +55,7 @@ def write(path: Path, content: bytes, mode: int) -> None:
     draft.replace(path)
 
 
-def copied_before() -> dict[str, str]:
+def copied_checksums() -> dict[str, str]:
     lines = (read(COPIED) or b"").decode(errors="replace").splitlines()
     return {name: digest for digest, found, name in (line.partition("  ./") for line in lines) if found}
 
@@ -64,7 +64,7 @@ def copy_in(name: str, content: bytes, mode: int, before: str | None) -> None:
     path = HOME / name
     present = checksum(read(path))
     if present not in (None, before) and before == checksum(content):
-        return  # Changed here, and not on the workstation.
+        return  # The file was changed in the guest and not on the workstation, so it stays.
     if present is None or present not in (before, checksum(content)):
         set_aside(path)
     elif present == checksum(content) and path.stat().st_mode & 0o777 == mode:
@@ -72,19 +72,19 @@ def copy_in(name: str, content: bytes, mode: int, before: str | None) -> None:
     write(path, content, mode)
 
 
-def take_out(name: str, before: str) -> None:
+def remove_if_unchanged(name: str, before: str) -> None:
     if checksum(read(HOME / name)) != before:
         return
     (HOME / name).unlink()
-    with contextlib.suppress(OSError):  # At the first that is not empty.
+    with contextlib.suppress(OSError):  # Stop at the first parent that is not empty.
         for parent in Path(name).parents[:-1]:
             (HOME / parent).rmdir()
 
 
-def settle_files() -> None:
-    copies, before, lines = json.load(sys.stdin), copied_before(), [HEADING]
+def copy_dotfiles() -> None:
+    copies, before, lines = json.load(sys.stdin), copied_checksums(), [HEADING]
     for name in before.keys() - copies.keys():
-        take_out(name, before[name])
+        remove_if_unchanged(name, before[name])
     for name, copy in copies.items():
         content = binascii.a2b_base64(copy["content"])
         copy_in(name, content, 0o755 if copy["executable"] else 0o644, before.get(name))
@@ -104,24 +104,24 @@ def read_object(path: Path) -> dict[str, object] | None:
     return value if isinstance(value, dict) else None
 
 
-def section(parent: dict[str, object], key: str) -> dict[str, object]:
+def ensure_object(parent: dict[str, object], key: str) -> dict[str, object]:
     found = parent.get(key)
     parent[key] = child = found if isinstance(found, dict) else {}
     return child
 
 
-def settle_claude() -> None:
+def skip_claude_onboarding() -> None:
     path = HOME / ".claude.json"
     config = read_object(path)
     if config is None and os.path.lexists(path):
         set_aside(path)
-        # Claude Code's own copies, named by their time, have the account that the damaged file had.
+        # Claude Code's newest readable backup still has the account that the damaged file had.
         backups = sorted(HOME.glob(".claude/backups/.claude.json.backup.*"), reverse=True)
         config = next(filter(None, map(read_object, backups)), None)
     config = config or {}
-    work = section(section(config, "projects"), str(HOME / "work"))
+    work = ensure_object(ensure_object(config, "projects"), str(HOME / "work"))
     config["hasCompletedOnboarding"] = work["hasTrustDialogAccepted"] = True
-    if config != read_object(path):  # Otherwise left alone, since Claude Code may be writing it.
+    if config != read_object(path):  # Write only on a change, since Claude Code may be writing the file too.
         write(path, json.dumps(config, indent=2).encode(), 0o600)
 
 
@@ -130,7 +130,7 @@ if __name__ == "__main__":
         HOME.chmod(HOME.stat().st_mode | 0o700)
         make_directory(STATE)
         make_directory(HOME / "work")
-        settle_claude()
-        settle_files()
+        skip_claude_onboarding()
+        copy_dotfiles()
     except OSError as error:
         sys.exit(f"dev cannot write in its home directory: {error}")

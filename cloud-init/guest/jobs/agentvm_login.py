@@ -1,7 +1,6 @@
-"""Starts programs as dev, for root.
+"""Lets the job runner, which is root, start programs as dev.
 
-With secrets, the program that was asked for is the first thing that runs as dev, and its environment comes from root's
-files alone.
+When a program is given secrets, nothing that dev can write runs before it: its environment comes from root's files.
 """
 
 import contextlib
@@ -31,59 +30,61 @@ class Login:
     def start(
         self, command: Sequence[str], directory: str, variables: Mapping[str, str], **options: Any
     ) -> subprocess.Popen[bytes]:
-        """Start it as an SSH login would, with the variables on top of whatever a profile sets."""
+        """Start the command in dev's login shell, as SSH would. `variables` override what a profile sets."""
         return subprocess.Popen(
             ["bash", "-lc", 'exec "$@"', "bash", "env", "--chdir", directory, self._with_env, *command],
-            env=self._basics(self.user.pw_dir) | {CARRIED + name: value for name, value in variables.items()},
+            env=self._base_environment(self.user.pw_dir) | {CARRIED + name: value for name, value in variables.items()},
             cwd=self.user.pw_dir,
-            **self._as_dev(),
+            **self._popen_options_for_dev(),
             **options,
         )
 
     def start_with_secrets(
         self, command: Sequence[str], directory: str, variables: Mapping[str, str], **options: Any
     ) -> subprocess.Popen[bytes]:
-        """Start it with no profile of dev's, and from root's directories if they have it."""
+        """Start the command without reading dev's profile, and prefer a program from root's directories to dev's."""
         home, environment = self.user.pw_dir, self._from_system_profile(variables)
         places = [place for place in environment["PATH"].split(":") if place.startswith("/")]
         system = [place for place in places if not Path(place).is_relative_to(home)]
         environment["PATH"] = ":".join(dict.fromkeys([*system, *places, f"{home}/.local/bin", f"{home}/bin"]))
-        # A first bash that takes itself for sshd's reads ~/.bashrc.
+        # Without SHLVL, bash may assume that sshd started it, and read dev's ~/.bashrc.
         environment["SHLVL"] = "1"
         place = Path(home, directory)
         if not place.is_dir():
             raise NotADirectoryError(f"{place} is not there")
-        self._shield_claude()
+        self._make_claude_unreadable()
         return subprocess.Popen(
             command,
             executable=None if "/" in command[0] else shutil.which(command[0], path=":".join(system)),
             env=environment | {"PWD": str(place), **variables},
-            preexec_fn=lambda: os.chdir(place),  # As dev. With `cwd`, root would follow dev's links.
-            **self._as_dev(),
+            preexec_fn=lambda: os.chdir(place),  # This runs as dev. With `cwd`, root would follow dev's links.
+            **self._popen_options_for_dev(),
             **options,
         )
 
     def mask_records(self, mask: Mask, since: float) -> None:
-        """Mask what Claude Code and the guard have written down of a session."""
+        """Mask secrets in the logs and transcripts that Claude Code and the guard have written since that time."""
         mask.overwrite((self._root / "var/log/agentvm").glob("tools.jsonl*"), since)
         home = Path(self.user.pw_dir)
         places = (home / ".claude", home / ".cache/claude-cli-nodejs", self._root / f"tmp/claude-{self.user.pw_uid}")
         with self._as_effective_user():
             found = (Path(parent, name) for place in places for parent, _, names in os.walk(place) for name in names)
-            # Settings and the sign-in are no record, and must go on working.
+            # Skip the settings and the sign-in, which masking would break.
             mask.overwrite((path for path in found if (path.parent, path.suffix) != (places[0], ".json")), since)
 
     def _from_system_profile(self, variables: Mapping[str, str]) -> dict[str, str]:
         """Return the environment that /etc/profile and agentvm-with-env make.
 
-        They run as nobody and with no home, so that dev has no say, and are told only which variables are set.
+        They run as `nobody` with no home, so dev cannot affect them. They learn which variables are set, but no value.
         """
         stand_ins = {CARRIED + name: "set" if value else "" for name, value in variables.items() if name != "PATH"}
         listing = [self._with_env, "/usr/bin/env", "-0"]
-        nobody: dict[str, Any] = {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if self._switches else {}
+        nobody: dict[str, Any] = (
+            {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if self._must_switch_user else {}
+        )
         listed = subprocess.run(
             ["/bin/bash", "--norc", "-c", _AFTER_PROFILE, self._root / "etc/profile", *listing],
-            env=self._basics(_NO_HOME) | stand_ins,
+            env=self._base_environment(_NO_HOME) | stand_ins,
             cwd="/",
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -95,17 +96,17 @@ class Login:
             raise OSError("/etc/profile ends the shell that reads it")
         return found
 
-    def _shield_claude(self) -> None:
-        """Linux lets no other process of the user's read the environment or memory of a program that they cannot read.
+    def _make_claude_unreadable(self) -> None:
+        """Make Claude Code's binary unreadable, so that dev's other processes cannot read its credential.
 
-        That keeps Claude's credential from whatever dev has left running, such as a systemd unit.
+        Linux hides the environment and memory of a process whose program the user may run but not read.
         """
         program = self._root / "usr/local/bin/claude"
         with contextlib.suppress(FileNotFoundError), program.open("rb") as file:
             if file.read(4) == b"\x7fELF":  # A script has to be read to be run.
                 os.fchmod(file.fileno(), 0o711)
 
-    def _basics(self, home: str) -> dict[str, str]:
+    def _base_environment(self, home: str) -> dict[str, str]:
         user = self.user
         words = [word for name in _ENVIRONMENT for word in shlex.split((self._root / name).read_text(), comments=True)]
         system = dict(word.split("=", 1) for word in words if "=" in word)
@@ -113,17 +114,17 @@ class Login:
         return {"PATH": os.defpath, **system, **own, "XDG_RUNTIME_DIR": f"/run/user/{user.pw_uid}"}
 
     @property
-    def _switches(self) -> bool:
+    def _must_switch_user(self) -> bool:
         return self.user.pw_uid != os.getuid()
 
-    def _as_dev(self) -> dict[str, Any]:
+    def _popen_options_for_dev(self) -> dict[str, Any]:
         user = self.user
         ids = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": os.getgrouplist(user.pw_name, user.pw_gid)}
-        return {"umask": 0o022, **(ids if self._switches else {})}
+        return {"umask": 0o022, **(ids if self._must_switch_user else {})}
 
     @contextlib.contextmanager
     def _as_effective_user(self) -> Iterator[None]:
-        """So that no link of dev's leads root to a file that dev could not write."""
+        """Act with dev's rights, so that a link that dev made cannot lead root to a file that dev may not write."""
         os.setegid(self.user.pw_gid)
         os.seteuid(self.user.pw_uid)
         try:

@@ -1,4 +1,4 @@
-"""Keeps the values of `--env` out of what is stored of a job. Each becomes as many asterisks as it had bytes."""
+"""Keeps the values of `--env` out of a job's stored output. Each byte of a value is replaced by an asterisk."""
 
 import contextlib
 import json
@@ -9,20 +9,20 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
-SHORTEST = 6  # A shorter value, such as `1` or `true`, is found all over any text.
+SHORTEST = 6  # Shorter values, such as `1` or `true`, are not masked: they occur all over any text.
 LARGEST_FILE = 512 << 20
 
-# A value may happen to be a word of Claude Code's own format, which has to stay readable.
+# The keys and type names of Claude Code's events are never masked, even if a secret happens to equal one.
 _FORMAT = rb'"(?:type|subtype|role|model|terminal_reason|permissionMode)": ?"[a-zA-Z][\w.-]{0,39}"|"[a-zA-Z_]{1,40}":'
 _JSON_TEXT = re.compile(_FORMAT + rb'|("[^"\\]*(?:\\.[^"\\]*)*")')
 
 
 class Mask:
     def __init__(self, values: Iterable[str]) -> None:
-        # Output comes a line at a time, so a value with several lines is looked for by each of them too.
+        # Output comes a line at a time, so each line of a multi-line value is masked by itself too.
         parts = {part.strip() for value in values for part in (value, *value.splitlines())}
         parts = {part for part in parts if len(part) >= SHORTEST}
-        # As it is, as `set -x` and `export -p` quote it, and as a URL has it.
+        # Mask each value as it is, as `set -x` and `export -p` quote it, and percent-encoded.
         plain = {
             spelling
             for part in parts
@@ -33,22 +33,22 @@ class Mask:
                 quote(os.fsencode(part), safe=""),
             )
         }
-        escaped = _in_json(plain | _in_json(plain))
+        escaped = _json_spellings(plain | _json_spellings(plain))
         self._spellings = {os.fsencode(spelling) for spelling in plain | escaped}
-        # Patterns are compiled only once a value is met, as a long one takes seconds.
+        # These patterns are compiled only when a secret turns up, since compiling a long one takes seconds.
         self._anywhere = _any_of(plain | escaped)
-        # Passing over other escapes whole keeps a match from beginning inside one.
+        # The pattern also consumes JSON escapes, so that no match begins in the middle of one.
         self._in_text = _any_of(escaped) + rb"|\\u[0-9a-fA-F]{4}|\\."
         self.longest = max(map(len, self._spellings), default=0)
 
     def apply(self, line: bytes) -> bytes:
-        """Return a line of the same length, which is still JSON if it was."""
+        """Return the line with its secrets masked. Its length is the same, and valid JSON stays valid."""
         if not any(spelling in line for spelling in self._spellings):
             return line
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(json.loads(line), dict):
                 return _JSON_TEXT.sub(self._masked_text, line)
-        return re.sub(self._anywhere, _stars, line)
+        return re.sub(self._anywhere, _asterisks, line)
 
     def overwrite(self, paths: Iterable[Path], since: float) -> None:
         """Mask the files that have changed since then. It is done in place, so that no freed block keeps a value."""
@@ -66,17 +66,17 @@ class Mask:
                     offset += len(line)
 
     def _masked_text(self, found: re.Match[bytes]) -> bytes:
-        return b'"' + re.sub(self._in_text, _stars, found[1][1:-1]) + b'"' if found[1] else found[0]
+        return b'"' + re.sub(self._in_text, _asterisks, found[1][1:-1]) + b'"' if found[1] else found[0]
 
 
-def _in_json(texts: set[str]) -> set[str]:
+def _json_spellings(texts: set[str]) -> set[str]:
     return {json.dumps(text, ensure_ascii=in_ascii)[1:-1] for text in texts for in_ascii in (True, False)}
 
 
 def _any_of(texts: set[str]) -> bytes:
-    """The longest comes first, since one value may be the start of another."""
+    """Return a pattern that matches any of the texts. The longest comes first, since one may begin with another."""
     return b"(" + b"|".join(re.escape(os.fsencode(text)) for text in sorted(texts, key=len, reverse=True)) + b")"
 
 
-def _stars(found: re.Match[bytes]) -> bytes:
+def _asterisks(found: re.Match[bytes]) -> bytes:
     return b"*" * len(found[1]) if found[1] else found[0]

@@ -10,33 +10,33 @@ from typing import IO
 
 from agentvm_masking import Mask
 
-ROOM = {"events": 48 << 20, "log": 1 << 20}
-LONGEST_LINE = 4 << 20  # The workstation reads no longer one.
+SIZE_LIMITS = {"events": 48 << 20, "log": 1 << 20}
+LONGEST_LINE = 4 << 20  # The workstation refuses longer lines.
 LONGEST_READ = 64 << 20
 
 _LONGEST_TEXT, _LONGEST_LIST = 20_000, 100
-_DECISIVE = ("prepared", "init", "result")  # A run's outcome rests on these events.
+_OUTCOME_KINDS = ("prepared", "init", "result")  # A run's outcome is decided from these kinds of event.
 
 
 class Output:
     def __init__(self, directory: Path, mask: Mask) -> None:
         self._directory, self._mask = directory, mask
-        self._is_closed = False  # Once one event has found no room, no later one is written.
+        self._is_closed = False  # After one event fails to fit, no later event is written.
         self.truncated = self.met_full_disk = False
-        self.held: dict[str, str] = {}  # The last decisive event of each kind that found no room.
+        self.held: dict[str, str] = {}  # The last event of each outcome kind that could not be written.
 
     def keep_events(self, stream: IO[bytes]) -> None:
         for whole in self._lines(stream):
             line = whole if len(whole) <= LONGEST_LINE else _shortened(whole)
             self._is_closed = self._is_closed or not self._append("events", line)
             self.truncated |= self._is_closed or line != whole
-            if self._is_closed and (kind := _decisive_kind(line)):
+            if self._is_closed and (kind := _outcome_kind(line)):
                 self.held[kind] = line.decode(errors="replace")
 
     def keep_log(self, stream: IO[bytes]) -> None:
-        """A log that fills its room starts again, since its end says most."""
+        """Append the stream to the job's log. A full log is emptied and starts again, since its end matters most."""
         for line in self._lines(stream):
-            if not self._append("log", end := line[-ROOM["log"] :]):
+            if not self._append("log", end := line[-SIZE_LIMITS["log"] :]):
                 with contextlib.suppress(OSError):
                     os.truncate(self._directory / "log", 0)
                 self._append("log", end)
@@ -45,7 +45,7 @@ class Output:
         while read := stream.readline(LONGEST_READ):
             line = self._mask.apply(read)
             if len(read) == LONGEST_READ:
-                line = line[: len(line) - self._mask.longest]  # It may end in the first half of a secret.
+                line = line[: len(line) - self._mask.longest]  # The cut line may end in the start of a secret.
                 while read and not read.endswith(b"\n"):
                     read = stream.readline(LONGEST_LINE)
             yield line if line.endswith(b"\n") else line + b"\n"
@@ -54,7 +54,7 @@ class Output:
         """Write all of the line or none. It never raises, since the job would stall on its pipe."""
         try:
             with (self._directory / name).open("ab", buffering=0) as file:
-                if (size := file.tell()) + len(line) > ROOM[name]:
+                if (size := file.tell()) + len(line) > SIZE_LIMITS[name]:
                     return False
                 if file.write(line) == len(line):
                     return True
@@ -68,20 +68,20 @@ class Output:
 def _shortened(line: bytes) -> bytes:
     """Cut an event's long texts and lists, so that it can still be read."""
     with contextlib.suppress(ValueError, RecursionError):
-        line = json.dumps(_cut(json.loads(line))).encode()
+        line = json.dumps(_truncate_values(json.loads(line))).encode()
     return line[: LONGEST_LINE - 1].rstrip(b"\n") + b"\n"
 
 
-def _cut(value: object) -> object:
+def _truncate_values(value: object) -> object:
     if isinstance(value, dict):
-        return {key: _cut(each) for key, each in value.items()}
+        return {key: _truncate_values(each) for key, each in value.items()}
     if isinstance(value, list):
-        return [_cut(each) for each in value[:_LONGEST_LIST]]
+        return [_truncate_values(each) for each in value[:_LONGEST_LIST]]
     return value[:_LONGEST_TEXT] if isinstance(value, str) else value
 
 
-def _decisive_kind(line: bytes) -> str | None:
-    for kind in _DECISIVE:
+def _outcome_kind(line: bytes) -> str | None:
+    for kind in _OUTCOME_KINDS:
         with contextlib.suppress(ValueError, RecursionError, AttributeError):
             if f'"{kind}"'.encode() in line and kind in map(json.loads(line).get, ("type", "subtype")):
                 return kind

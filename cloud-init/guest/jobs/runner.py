@@ -1,7 +1,9 @@
-"""A guest's queue of jobs, which goes on with no workstation. Runs as root, out of reach of the jobs themselves.
+"""A guest's job queue, which keeps working while the workstation is away. It runs as root, so jobs cannot touch it.
 
-A job is an id, a directory, a time limit and steps. It holds credentials, so it is only ever in memory, where a
-restart loses it and no snapshot has it. Its output and its ending are on the disk.
+A job is an id, a directory, a time limit and steps. It holds credentials, so it is kept only in memory: a restart
+loses it, and no snapshot has it. Its output and its result are written to the disk.
+
+The first argument names the public method of `Queue` to call.
 """
 
 import contextlib
@@ -31,8 +33,8 @@ Json = dict[str, Any]
 
 POLL = 0.25
 HEARTBEAT = 10
-GRACE = 30  # For Claude Code to save its session and report its cost.
-LEAST_ROOM = 8 << 20  # With less free than this, the disk counts as full.
+GRACE = 30  # Seconds that a stopped Claude Code gets to save its session and report its cost.
+MIN_FREE_BYTES = 8 << 20  # With fewer bytes free than this, the disk counts as full.
 
 
 class Queue:
@@ -40,7 +42,7 @@ class Queue:
         self._login = Login(root, user)
         self._queued, self._running = root / "run/agentvm-jobs/queued", root / "run/agentvm-jobs/running"
         self._results = root / "var/lib/agentvm-jobs"
-        self._overflow = root / "run/agentvm-jobs/overflow"  # For the marks that a full disk has no room for.
+        self._overflow = root / "run/agentvm-jobs/overflow"  # Status files go here when the disk is full.
 
     def submit(self) -> None:
         jobs = json.load(sys.stdin)
@@ -49,35 +51,35 @@ class Queue:
         self._lock(fcntl.LOCK_EX)
         for job in jobs:
             (self._results / job["id"]).mkdir()
-        os.sync()  # The checkouts too, or a power cut would leave empty files to resume in.
+        os.sync()  # This flushes the jobs' checkouts too, or a power cut would leave them with empty files.
         for job in jobs:
             _write(self._queued / f"{time.monotonic_ns():020}.{job['id']}", job, beside=self._queued)
 
     def work(self) -> None:
-        """The oldest job, if there is one."""
+        """Run the oldest queued job, if there is one."""
         self._running.mkdir(exist_ok=True)
         try:
             entry = min(self._queued.iterdir())
             taken = entry.rename(self._running / entry.name)
         except (ValueError, FileNotFoundError):
             return
-        # At a shutdown, what the job's session holds of its secrets is still to be masked.
+        # Exit cleanly at a shutdown, so that the secrets in the job's transcripts still get masked.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         job = json.loads(taken.read_bytes())
         if self._is_full():
             ending: Json = {"cause": "error", "disk_full": True}
         else:
-            self._mark(job["id"], "start", {"started": time.time()})
+            self._write_status(job["id"], "start", {"started": time.time()})
             try:
-                ending = self._steps(job)
+                ending = self._run_steps(job)
             except (OSError, ValueError, subprocess.SubprocessError) as error:
                 ending = {"cause": "error", "step": str(error)}
-        os.sync()  # The work, before the word that it is done.
-        self._mark(job["id"], "end", ending | {"ended": time.time()})
+        os.sync()  # The job's work must be on the disk before the job is marked as ended.
+        self._write_status(job["id"], "end", ending | {"ended": time.time()})
         taken.unlink()
 
     def once(self) -> None:
-        """One step, now, and in no repository."""
+        """Run one step from standard input at once, outside the queue and any repository."""
         step = json.load(sys.stdin)
         self._start(step, "/", None, has_secrets=bool(_secrets([step]))).wait()
 
@@ -87,7 +89,7 @@ class Queue:
         if not carried:
             sys.exit("the guest's sudo dropped the variables of --env: it has to know --preserve-env")
         terminal = {name: os.environ[name] for name in ("TERM",) if name in os.environ}
-        for stream in range(3):  # They are the administrator's, and dev could not open /dev/stdout.
+        for stream in range(3):  # The admin user owns these streams, so dev could not open /dev/stdout.
             if os.isatty(stream) or stat.S_ISFIFO(os.fstat(stream).st_mode):
                 os.fchown(stream, self._login.user.pw_uid, -1)
         with self._masking(list(carried.values())):
@@ -104,16 +106,20 @@ class Queue:
         sys.exit(status if status >= 0 else 128 - status)
 
     def report(self, *ids: str) -> None:
-        """Given none, on all that have not been forgotten."""
+        """Print the state of these jobs as JSON. With no ids, report on every job that has not been forgotten."""
         self._lock(fcntl.LOCK_SH)
         jobs = {}
-        for each in ids or [*self._active(), *(entry.name for entry in self._results.glob("*"))]:
-            jobs[each] = {"state": self._state(each), **self._read(each, "start"), **self._read(each, "end")}
+        for each in ids or [*self._active_ids(), *(entry.name for entry in self._results.glob("*"))]:
+            jobs[each] = {
+                "state": self._state(each),
+                **self._read_status(each, "start"),
+                **self._read_status(each, "end"),
+            }
             jobs[each].pop("held", None)
         print(json.dumps({"now": time.time(), "jobs": jobs}))
 
     def follow(self, job: str) -> None:
-        """Its events from the first, until it ends."""
+        """Print a job's events from the first one, and keep printing new ones until the job ends."""
         path, sent, quiet_since = self._results / job / "events", 0, time.monotonic()
         while True:
             over = self._state(job) not in ("queued", "running")
@@ -123,7 +129,7 @@ class Queue:
                     if over or line.endswith(b"\n"):
                         sent += sys.stdout.buffer.write(line)
             if over:
-                sys.stdout.buffer.write("".join(self._read(job, "end").get("held", [])).encode())
+                sys.stdout.buffer.write("".join(self._read_status(job, "end").get("held", [])).encode())
                 return
             if time.monotonic() - quiet_since > HEARTBEAT:  # Only a write shows that the reader has gone.
                 sys.stdout.buffer.write(b"\n")
@@ -136,10 +142,10 @@ class Queue:
             sys.stdout.buffer.write((self._results / job / "log").read_bytes())
 
     def stop(self, *ids: str) -> None:
-        """The last first, so that ending one does not start the next."""
+        """Stop these jobs in reverse order, so that ending one does not start the next."""
         for each in reversed(ids):
             if self._state(each) in ("queued", "running"):
-                self._mark(each, "stop", {})
+                self._write_status(each, "stop", {})
             for entry in self._queued.glob(f"*.{each}"):
                 with contextlib.suppress(FileNotFoundError):
                     entry.unlink()
@@ -150,24 +156,24 @@ class Queue:
                 shutil.rmtree(place / each, ignore_errors=True)
 
     def _lock(self, kind: int) -> None:
-        """Held until this process ends, so that a job that is still being submitted is not reported as interrupted."""
+        """Lock the queue until this process ends, so that a half-submitted job is not reported as interrupted."""
         with contextlib.suppress(FileNotFoundError):
             fcntl.flock(os.open(self._queued, os.O_RDONLY), kind)
 
-    def _active(self) -> list[str]:
+    def _active_ids(self) -> list[str]:
         return [name.partition(".")[2] for name in sorted([*_entries(self._queued), *_entries(self._running)])]
 
     def _state(self, job: str) -> str:
-        """Looks in the order in which a job moves, and so cannot miss one."""
+        """Return a job's state. The directories are read in the order that a job moves, so it cannot be missed."""
         for directory in (self._queued, self._running):
             if any(name.endswith(f".{job}") for name in _entries(directory)):
                 return directory.name
         for mark, state in (("end", "ended"), ("stop", "stopped"), ("", "interrupted")):
-            if self._find(job, mark):
+            if self._find_status(job, mark):
                 return state
         return "unknown"
 
-    def _mark(self, job: str, name: str, value: Json) -> None:
+    def _write_status(self, job: str, name: str, value: Json) -> None:
         try:
             _write(self._results / job / name, value)
         except OSError as error:
@@ -176,16 +182,16 @@ class Queue:
             (self._overflow / job).mkdir(parents=True, exist_ok=True)
             _write(self._overflow / job / name, value)
 
-    def _find(self, job: str, mark: str) -> Path | None:
+    def _find_status(self, job: str, mark: str) -> Path | None:
         return next(filter(Path.exists, [place / job / mark for place in (self._results, self._overflow)]), None)
 
-    def _read(self, job: str, mark: str) -> Json:
-        return dict(json.loads(path.read_bytes())) if (path := self._find(job, mark)) else {}
+    def _read_status(self, job: str, mark: str) -> Json:
+        return dict(json.loads(path.read_bytes())) if (path := self._find_status(job, mark)) else {}
 
     def _is_full(self) -> bool:
-        return shutil.disk_usage(self._results).free < LEAST_ROOM
+        return shutil.disk_usage(self._results).free < MIN_FREE_BYTES
 
-    def _steps(self, job: Json) -> Json:
+    def _run_steps(self, job: Json) -> Json:
         deadline, secrets, ending = time.monotonic() + job["timeout"], _secrets(job["steps"]), {}
         with self._masking(secrets) as mask:
             output = Output(self._results / job["id"], mask)
@@ -224,15 +230,15 @@ class Queue:
             return start(step["command"], directory, step["variables"], start_new_session=True, **streams)
 
     def _supervise(self, child: subprocess.Popen[bytes], deadline: float, job: str) -> str:
-        """Returns why it ended."""
+        """Wait for the child, stopping it on request or at the deadline, and return why it ended."""
         while not _has_ended(child, POLL):
-            if self._find(job, "stop") or time.monotonic() > deadline:
+            if self._find_status(job, "stop") or time.monotonic() > deadline:
                 # At SIGTERM, Claude Code would give no result.
                 os.killpg(child.pid, signal.SIGINT)
                 if not _has_ended(child, GRACE):
                     os.killpg(child.pid, signal.SIGKILL)
                     child.wait()
-                return "stopped" if self._find(job, "stop") else "time-limit"
+                return "stopped" if self._find_status(job, "stop") else "time-limit"
         return "exited"
 
 
@@ -245,7 +251,7 @@ def _entries(directory: Path) -> list[str]:
 
 
 def _secrets(steps: list[Json]) -> list[str]:
-    """An older workstation does not say which variables are secret, so all are but the commit's author."""
+    """List the steps' secret values. Where a step does not name its secrets, all but the git author's count."""
     return [
         value
         for step in steps

@@ -104,9 +104,7 @@ def test_a_deploy_key_clones_once_the_forge_has_it(site, keyed_repository):
     assert site.dev("git -C work/keyed rev-parse HEAD") == site.commit
 
 
-def test_a_fresh_run_keeps_only_the_sign_in_and_the_deploy_key_and_can_be_resumed_after_a_power_cut(
-    site, keyed_repository
-):
+def test_a_fresh_run_keeps_only_the_sign_in_and_deploy_key_and_resumes_after_a_power_cut(site, keyed_repository):
     site.dev(f"echo '{json.dumps(SIGN_IN)}' > {CREDENTIALS}; touch .doomed")
     assert named(site.agentvm("rollback", "agent", "base", status=1).stderr) == ["~: the file .doomed"]
     site.agentvm("salvage", "agent")
