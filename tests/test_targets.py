@@ -4,8 +4,10 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
+import yaml
 
 from agentvm import files
 from tests.support import skipped, targets
@@ -96,3 +98,19 @@ def test_skipped_tests_are_listed_by_target_and_reason(tmp_path):
         "    test_cases.test_needs_a_node (2 cases)",
         "Skipped in all: 3",
     ]
+
+
+def test_the_github_workflow_has_a_job_for_every_target_that_needs_no_node():
+    jobs = yaml.safe_load((ROOT / ".github/workflows/ci.yml").read_text())["jobs"]
+    assert set(jobs["linux"]["strategy"]["matrix"]["target"]) == all_targets() - {"test-node"}
+
+
+def test_the_github_workflow_pins_each_action_to_a_commit():
+    actions = re.findall(r"uses: (\S+)", (ROOT / ".github/workflows/ci.yml").read_text())
+    assert actions
+    assert [action for action in actions if not re.search(r"@[0-9a-f]{40}$", action)] == []
+
+
+def test_the_changelog_begins_with_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.MULTILINE)[1].rstrip(",:") == version
