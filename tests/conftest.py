@@ -41,7 +41,7 @@ typer.main.get_command = functools.lru_cache(typer.main.get_command)
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Every worker of every target collects all the tests, and every test then runs beside all that was imported."""
+    """Speed up collection, and keep the garbage collector from scanning the imported modules during every test."""
     gc.set_threshold(50_000)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "dont_write_bytecode", False)  # Or pytest rewrites each module's assertions every time.
@@ -56,7 +56,7 @@ def pytest_itemcollected(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _apart_from_the_user(tmp_path_factory):
+def _isolate_from_the_user(tmp_path_factory):
     """No test sees the user's Pulumi login or token, their projects, or their Claude Code settings."""
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("PULUMI_", "PROXMOX_", "AGENTVM_"))]:
@@ -71,8 +71,8 @@ def _apart_from_the_user(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _projects_end_with_their_test(request, _apart_from_the_user):
-    """A later test's project could be taken for a clone of one of these, and each look-up reads them all."""
+def _projects_end_with_their_test(request, _isolate_from_the_user):
+    """Unregister each test's projects afterwards, or a later test's project could be taken for a clone of one."""
     own = request.getfixturevalue("tmp_path") if "tmp_path" in request.fixturenames else None
     listed = registry.directory()
     yield

@@ -36,10 +36,10 @@ GUESTS = {
 
 
 class Bench(ExitStack):
-    """A gateway between guests and the stand-in internet, with no NIC firewall anywhere: its own rules alone."""
+    """A gateway between guests and the stand-in internet, with no NIC firewall, so only its own rules apply."""
 
     def build(self):
-        # Short, for the sake of the proxy's socket.
+        # The path is short, since the proxy's Unix socket is in it.
         self.directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="gateway-", dir="/tmp")))
         network = Network(self.directory / "network", uplink=False, tenants=list)
         network.open(lambda: None)
@@ -128,13 +128,13 @@ class Bench(ExitStack):
         return [str(record.rdata) for record in dnslib.DNSRecord.parse(caller.recv(4096)).rr]
 
     def tls(self, name, guest="agent"):
-        """Verified against the origin's own certificate."""
+        """Open a TLS connection, and verify it against the stand-in site's certificate."""
         context = ssl.create_default_context(cafile=self.directory / "ca.pem")
         context.check_hostname = bool(name)
         return self.enter_context(context.wrap_socket(self.connect(slots.SERVICE, 443, guest), server_hostname=name))
 
     def https(self, name, guest="agent"):
-        """The reply, or None if the connection is cut."""
+        """Return the reply to a request, or None if the connection is cut."""
         try:
             return exchange(self.tls(name, guest), f"GET / HTTP/1.1\r\nHost: {name}")
         except (ssl.SSLEOFError, ConnectionError):

@@ -22,8 +22,10 @@ def post(bench, path="/v1/messages?beta=true", headers=PLACEHOLDER, guest="agent
 def test_key_replaces_whatever_the_guest_sent(bench, path):
     assert post(bench, path, f"{PLACEHOLDER}\r\nx-api-key: theirs").startswith("HTTP/1.1 200")
     (request,) = bench.internet.requests
-    assert (request.host, request.path) == (API_HOST, path)
-    assert (request.headers["x-api-key"], request.headers["anthropic-version"]) == (API_KEY, "2023-06-01")
+    assert request.host == API_HOST
+    assert request.path == path
+    assert request.headers["x-api-key"] == API_KEY
+    assert request.headers["anthropic-version"] == "2023-06-01"
     assert "authorization" not in request.headers
     assert request.address == bench.internet.names[API_HOST]
     assert bench.logs("agent", "api", API_HOST, "allowed")

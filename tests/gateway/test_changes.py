@@ -60,7 +60,9 @@ def test_loosening_ends_by_itself_with_its_connections(bench):
     # Before the timer has fired, the proxy has already stopped admitting it.
     assert eventually(lambda: bench.https("unlisted.example") is None, timeout=30, interval=0.5)
     bench.control("expire")
-    assert (alive(loose), alive(listed), bench.report().loosened) == (False, True, {})
+    assert not alive(loose)
+    assert alive(listed)
+    assert bench.report().loosened == {}
 
 
 def test_loosening_is_reported_and_can_be_ended(bench):

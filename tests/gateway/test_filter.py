@@ -30,7 +30,7 @@ def test_no_guest_reaches_the_gateways_ssh(bench):
     sshd = listening(bench, bench.gateway, 22)
     assert opens(bench.internet.netns, GATEWAY, 22, WORKSTATION)
     assert sshd.accept()[1][0] == WORKSTATION
-    # With no NIC firewall here, so does a computer that `workstation add` has yet to tell the gateway of.
+    # With no NIC firewall here, even a computer that the gateway does not know as a workstation gets in.
     assert opens(bench.internet.netns, GATEWAY, 22, LAN_SERVER)
     assert sshd.accept()[1][0] == LAN_SERVER
     for address in (AGENT.gateway, OTHER.gateway, GATEWAY, slots.SERVICE):
@@ -76,7 +76,8 @@ def test_mosh_reaches_its_own_slot_from_workstations_alone(bench):
         client.settimeout(5)
         client.sendto(source.encode(), (GATEWAY, port))
     message, caller = server.recvfrom(64)
-    assert (message.decode(), caller[0]) == (WORKSTATION, str(OTHER.gateway))
+    assert message.decode() == WORKSTATION
+    assert caller[0] == str(OTHER.gateway)
     server.sendto(b"back", caller)
     assert client.recvfrom(64) == (b"back", (GATEWAY, port))
 
@@ -93,4 +94,5 @@ def test_nothing_leaves_with_the_daemons_dead(bench):
         ]
     finally:
         bench.start()
-    assert (bench.internet.queries, bench.internet.callers) == ([], [])
+    assert bench.internet.queries == []
+    assert bench.internet.callers == []

@@ -22,7 +22,7 @@ for _ in range(int(sys.argv[2])):
 
 
 def peak_mib(pid):
-    """The most that a process and its children have had resident."""
+    """Return the peak resident memory of a process and its children."""
     own = int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
     return own + sum(map(peak_mib, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
@@ -68,7 +68,7 @@ def test_500_connections_carry_data_at_once_in_a_quarter_of_the_gateways_memory(
 
 
 def guests_sockets(netns):
-    """From one program: `open_socket` starts one for each."""
+    """Open all the sockets through one program, since `open_socket` starts a program for each."""
     ours, theirs = socket.socketpair()
     with ours, theirs:
         command = [*netns.enter, sys.executable, "-I", "-S", "-c", MAKER, str(theirs.fileno()), str(CONNECTIONS // 100)]

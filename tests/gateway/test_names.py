@@ -31,7 +31,8 @@ def test_listed_name_is_served_with_its_own_certificate(bench, name):
 def test_unlisted_name_is_cut_and_never_resolved(bench, name):
     assert bench.https(name) is None
     assert bench.logs("agent", "https", name, "not-listed")
-    assert (bench.internet.queries, bench.internet.callers) == ([], [])
+    assert bench.internet.queries == []
+    assert bench.internet.callers == []
 
 
 def test_plain_http_is_refused_with_the_command_that_allows_it(bench):
@@ -54,7 +55,8 @@ def test_plain_http_is_refused_with_the_command_that_allows_it(bench):
 )
 def test_http_that_names_no_one_listed_host_gets_nowhere(bench, head):
     assert bench.http(head)[9:12] in ("400", "403")
-    assert (bench.internet.queries, bench.internet.callers) == ([], [])
+    assert bench.internet.queries == []
+    assert bench.internet.callers == []
 
 
 def test_each_request_on_a_connection_is_checked(bench):

@@ -36,7 +36,7 @@ def paused(_):
 
 
 def named(refusal, guest="agent"):
-    """The work that a refusal names."""
+    """List the unfetched work that a refusal names."""
     return list(dict.fromkeys(re.findall(rf"^ +{guest}: (.*)", refusal, re.MULTILINE)))
 
 
@@ -83,7 +83,7 @@ class Site:
         return subprocess.Popen(command, cwd=self.root, env=env, stdin=subprocess.DEVNULL, **streams)
 
     def pulumi(self, *arguments, status=0, stdin=""):
-        """Plain pulumi, in the environment that the manual gives for it."""
+        """Run plain pulumi, in the environment that the manual gives for it."""
         return self._run(["pulumi", "--non-interactive", *arguments], status, stdin, self._variables)
 
     @cached_property
@@ -91,19 +91,19 @@ class Site:
         return json.loads(self.agentvm("env", "--json").stdout)
 
     def pending(self):
-        """What `up` would do, as (operation, type, name)."""
+        """Return what `up` would do, as (operation, type, name)."""
         steps = json.loads(self.pulumi("preview", "--json").stdout)["steps"]
         found = [(step["op"], *step["urn"].split("::")[-2:]) for step in steps if step["op"] not in ("same", "refresh")]
         return {(op, kind.rpartition(":")[2], name) for op, kind, name in found}
 
     def verify(self, *arguments, status=0):
-        """Of one guest. This is the only place that knows the form of its report."""
+        """Run `agentvm verify` on one guest. This is the only place that knows the form of its report."""
         report = json.loads(self.agentvm("verify", "--json", *arguments, status=status).stdout)
         results = {check["name"]: check["result"] for check in report["checks"]}
         return Verdict(results, [each["exception"] for each in report["exceptions"]])
 
     def plain_pytest(self, check):
-        """Whether one slow check passes for `agent` when it is run as the manual says, without `verify`."""
+        """Run one slow check for `agent` with plain pytest, as the manual says, and return whether it passed."""
         command = [self.command.with_name("python"), "-m", "pytest", "--pyargs", "agentvm.checks", "-k", check]
         return "1 passed" in self._run(command, 0, "", {"AGENTVM_CHECKS": "full", GUEST_VARIABLE: "agent"}).stdout
 
@@ -116,7 +116,7 @@ class Site:
         return [self.as_root(BOOT_ID, name).stdout for name in machines]
 
     def kill(self, machine):
-        """As a power cut would."""
+        """Kill a machine's QEMU, as a power cut would."""
         deployment = self.deployment
         target = deployment.gateway if machine == "gateway" else deployment.machine(machine)
         os.kill(int(self.files.private("vms", machine, "qemu.pid").read_text().split()[0]), signal.SIGKILL)
@@ -143,7 +143,7 @@ class Site:
             yield internet
 
     def trust(self, authority):
-        """In place of the public ones. The gateway checks the API's certificate."""
+        """Make `agent` and the gateway trust the stand-in internet's certificate authority."""
         for machine in ("agent", "gateway"):
             self.as_root("cat >> /etc/ssl/certs/ca-certificates.crt", machine, authority.cert_pem.bytes())
         self.as_root("systemctl restart agentvm-proxy", "gateway")
@@ -153,20 +153,20 @@ class Site:
         (self.root / "firewall/forges/github.txt").write_text(f"{FORGE}\n")
 
     def disconnect(self):
-        """As a laptop's lid would."""
+        """Drop every SSH connection, as closing a laptop's lid would."""
         deployment = self.deployment
         for machine in lasting_machines(deployment.stack):
             disconnect(self.files, deployment.host, machine)
 
     def paths(self, pattern):
-        """In the project, and in its state directory."""
+        """List the paths that match, in the project and in its state directory."""
         return [*self.root.rglob(pattern), *self.files.project.private().rglob(pattern)]
 
     def recorded_pids(self):
         return [int(path.read_text().split()[0]) for path in self.files.private().rglob("*.pid")]
 
     def processes(self):
-        """The command lines of whatever runs in the project or its state directory, or names either."""
+        """List the command lines of whatever runs in the project or its state directory, or names either."""
         found, places = [], [str(self.root), str(self.files.project.private())]
         for process in Path("/proc").glob("[0-9]*"):
             try:
