@@ -1,4 +1,4 @@
-"""In a checkout the components stand at the top. A wheel has them here instead, so a program reads the same in both."""
+"""Makes `agentvm.components` importable in a checkout, where the package is at the top level. Wheels omit this."""
 
 from components import *  # noqa: F403
 from components import __all__ as __all__

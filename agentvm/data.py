@@ -1,4 +1,4 @@
-"""Where the program and its data are: inside the package in a wheel, beside it in a checkout."""
+"""Paths to the Pulumi program and its data files, which are inside the package in a wheel and beside it otherwise."""
 
 from pathlib import Path
 

@@ -1,20 +1,21 @@
-"""The `agentvm` program. The guard runs before each of an agent's tool calls, so it does not wait for the CLI."""
+"""The entry point of the `agentvm` command."""
 
 import gc
 import sys
 
 
 def main() -> None:
+    # The guard runs before each of an agent's tool calls, so it must start without the time it takes to import the CLI.
     if sys.argv[1:2] == ["guard"] and "--help" not in sys.argv:
         from agentvm.guard import hook
 
         sys.exit(hook.main(sys.argv[2:]))
 
-    # Most of a short command is imports, which leave no garbage. Python would look for some all along, and at exit.
+    # A short command spends most of its time on imports, which leave no garbage, so collecting less often saves time.
     gc.set_threshold(100_000)
     from agentvm import cli
 
     try:
         cli.main()
     finally:
-        gc.freeze()
+        gc.freeze()  # This skips the garbage collection that Python would run at exit.

@@ -1,4 +1,4 @@
-"""What can go wrong. Each error names its cause and its fix, and maps to one exit status."""
+"""The errors that users see. Each states a cause and a fix, and its class decides the command's exit status."""
 
 from typing import ClassVar
 
@@ -16,18 +16,18 @@ class AgentvmError(Exception):
 
 
 class FailedError(AgentvmError):
-    """A check or a step ran, and did not succeed."""
+    """A check or an operation ran and failed."""
 
     exit_status = 1
 
 
 class InputError(AgentvmError):
-    """The stack, an argument or a file is wrong."""
+    """The stack, an argument or a file is invalid."""
 
     exit_status = 2
 
 
 class UnreachableError(AgentvmError):
-    """Something could not be reached, so nothing is known about it."""
+    """A host, a guest or a required program could not be reached, so the outcome is unknown."""
 
     exit_status = 3

@@ -1,4 +1,4 @@
-"""Writes that are whole or absent, whenever the program dies."""
+"""Atomic file operations: a crash or a power cut never leaves a half-written file or directory."""
 
 import errno
 import os
@@ -14,13 +14,14 @@ from agentvm.errors import AgentvmError, FailedError
 
 
 def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
+    """Write a file atomically, creating its parent directories."""
     with drafting(path, mode) as draft:
         draft.write(content.encode() if isinstance(content, str) else content)
 
 
 @contextmanager
 def drafting(path: Path, mode: int) -> Iterator[IO[bytes]]:
-    """Yield a file to fill, which becomes `path` only if the block succeeds."""
+    """Yield a temporary file to write, and rename it to `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
@@ -33,12 +34,13 @@ def drafting(path: Path, mode: int) -> Iterator[IO[bytes]]:
     except BaseException as error:
         Path(name).unlink(missing_ok=True)
         if isinstance(error, OSError):
-            raise OSError(error.errno, error.strerror, str(path)) from None  # A failed write names no file.
+            # The error from a failed write lacks the file's name, so add the name.
+            raise OSError(error.errno, error.strerror, str(path)) from None
         raise
 
 
 def sync(*paths: Path) -> None:
-    """Wait until these files, or the names in these directories, are on the disk."""
+    """Flush these files or directories to disk."""
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -49,51 +51,50 @@ def sync(*paths: Path) -> None:
 
 @contextmanager
 def new_directory(path: Path) -> Iterator[Path]:
-    """Yield a directory to fill, which becomes `path` only if the block succeeds.
+    """Yield a temporary directory to fill, and rename it to `path` only if the block succeeds.
 
-    The caller sees to it that nobody else is making the same one.
+    The caller must ensure that no other process creates the same directory at the same time.
     """
-    _clear(draft := _draft_of(path))
+    _delete_tree(draft := _partial_path(path))
     draft.mkdir(parents=True)
     try:
         yield draft
-        for file in filter(Path.is_file, draft.iterdir()):
-            with file.open("rb") as written:
-                os.fsync(written.fileno())  # Or a power cut could keep the name and lose the content.
+        # Without this flush, a power cut could leave the renamed directory with empty files.
+        sync(*filter(Path.is_file, draft.iterdir()))
         draft.rename(path)
     finally:
-        _clear(draft)
+        _delete_tree(draft)
 
 
 def remove(directory: Path) -> None:
-    """It loses its name first, so that half of it is never taken for the whole."""
-    _clear(draft := _draft_of(directory))
+    """Delete a directory tree. It is renamed first, so that a half-deleted tree is never mistaken for a whole one."""
+    _delete_tree(draft := _partial_path(directory))
     if directory.exists():
         directory.rename(draft)
-        _clear(draft)
+        _delete_tree(draft)
 
 
 def link(path: Path, target: Path) -> None:
-    """Make a symbolic link, in the place of any that is there."""
+    """Create a symbolic link at `path`, atomically replacing any existing link."""
     (draft := path.with_name(f"{path.name}-{secrets.token_hex(4)}")).symlink_to(target)
     draft.replace(path)
 
 
-def copy(source: Path, destination: Path, leave_out: Container[Path] = ()) -> None:
-    """Copy a file, a link or a tree to disk, so that the original can be deleted. Sockets are left out."""
+def copy(source: Path, destination: Path, excluded: Container[Path] = ()) -> None:
+    """Copy a file, link or tree and flush it to disk, so that the source can safely be deleted. Sockets are skipped."""
     if source.is_symlink():
         destination.symlink_to(source.readlink())
     elif source.is_file():
-        with Path(shutil.copy2(source, destination)).open("rb") as written:
-            os.fsync(written.fileno())
-    elif source.is_dir() and source not in leave_out:
+        shutil.copy2(source, destination)
+        sync(destination)
+    elif source.is_dir() and source not in excluded:
         destination.mkdir(mode=source.stat().st_mode & 0o777)
         for path in source.iterdir():
-            copy(path, destination / path.name, leave_out)
+            copy(path, destination / path.name, excluded)
 
 
 def take_mark(path: Path) -> bool:
-    """Whether the file was there. It is gone afterwards, so only one caller is told so."""
+    """Delete the file and return whether it existed. Of several concurrent callers, only one gets True."""
     try:
         path.unlink()
     except FileNotFoundError:
@@ -102,13 +103,13 @@ def take_mark(path: Path) -> bool:
 
 
 def room(directory: Path) -> int:
-    """How many bytes a guest may cause to be written there. It takes a quarter of what is left at most."""
+    """Return the most bytes that we write to `directory` on a guest's behalf: a quarter of the free space."""
     return shutil.disk_usage(directory).free // 4
 
 
 @contextmanager
 def needing_room() -> Iterator[None]:
-    """Gives a full disk its own fix, whichever program met it."""
+    """Turn any "disk full" or "quota exceeded" error from the block into an error that says how to free space."""
     try:
         yield
     except (OSError, AgentvmError) as error:
@@ -119,10 +120,10 @@ def needing_room() -> Iterator[None]:
         raise FailedError(cause, fix) from None
 
 
-def _draft_of(directory: Path) -> Path:
+def _partial_path(directory: Path) -> Path:
     return directory.with_name(f"{directory.name}.partial")
 
 
-def _clear(directory: Path) -> None:
+def _delete_tree(directory: Path) -> None:
     if directory.exists():
         shutil.rmtree(directory)

@@ -1,4 +1,4 @@
-"""One line of what `agentvm doctor` reports."""
+"""The result of one check made by `agentvm doctor`."""
 
 from dataclasses import dataclass
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Every stored format has a version. What has none is version 1, and what a newer agentvm wrote is left alone."""
+"""Reading agentvm's stored files. Each has a format version (1 if absent), and a newer version is refused."""
 
 import json
 from collections.abc import Callable
@@ -15,7 +15,8 @@ VERSION = 1
 
 
 def require_known(what: object, version: object) -> None:
-    if isinstance(version, float) and version.is_integer():  # As Pulumi hands every number over.
+    """Raise unless `version` is the format version that this agentvm reads. `what` names the file in the error."""
+    if isinstance(version, float) and version.is_integer():  # Pulumi passes every number as a float.
         version = int(version)
     if version in (VERSION, str(VERSION)):
         return
@@ -28,37 +29,36 @@ def require_known(what: object, version: object) -> None:
 
 
 def read(path: Path) -> bytes:
-    """A JSON file's content. Whether it is damaged is for its reader to say."""
-    content, found = path.read_bytes(), None
+    """Return a JSON file's bytes, or raise if its format is newer. Invalid JSON is left for the caller to report."""
+    content = path.read_bytes()
     with suppress(ValueError):
-        found = json.loads(content)
-    if isinstance(found, dict):
-        require_known(path, found.get("version", VERSION))
+        if isinstance(document := json.loads(content), dict):
+            require_known(path, document.get("version", VERSION))
     return content
 
 
 def load(path: Path, parse: Callable[[bytes], T], fix: str) -> T:
-    """Return a JSON file's value. `fix` is what to do if it has been emptied or cut."""
+    """Read a JSON file with `parse`. If that fails, raise an error that calls the file damaged and suggests `fix`."""
     try:
         return parse(read(path))
-    except ValueError:
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise InputError(f"{path} is damaged", fix) from None
 
 
 def read_line(path: Path, fix: str) -> str:
-    """Return the value in a file of one line. Only the newline shows that none of it was cut off."""
+    """Return the value in a one-line file. A missing final newline means that the file was truncated."""
     if not (text := path.read_text(errors="replace")).endswith("\n") or not text.strip():
         raise InputError(f"{path} is damaged", fix)
     return text.strip()
 
 
 def directory(path: Path) -> Path:
-    """One that is about to be used, made if need be. Its version stands for the files in it that have none."""
-    mark = path / "version"
+    """Create the directory with a `version` file, or check its existing version, and return `path`."""
+    version_file = path / "version"
     try:
-        if not (version := mark.read_text(errors="replace").strip()):
-            raise InputError(f"{mark} is empty", "delete it, and it is written again")
+        if not (version := version_file.read_text(errors="replace").strip()):
+            raise InputError(f"{version_file} is empty", "delete it, and it is written again")
         require_known(path, version)
     except FileNotFoundError:
-        files.write(mark, f"{VERSION}\n")
+        files.write(version_file, f"{VERSION}\n")
     return path

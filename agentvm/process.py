@@ -1,4 +1,4 @@
-"""The one door to other programs. Commands are argument lists; no shell reads them."""
+"""Running other programs. Every command is a list of arguments, and is never passed to a shell."""
 
 import os
 import selectors
@@ -15,14 +15,14 @@ from agentvm.text import tail
 
 Command = Sequence[str | Path]
 Result = subprocess.CompletedProcess[bytes]
-Variables = Mapping[str, str | None]  # None takes a variable away.
+Variables = Mapping[str, str | None]  # A value of None unsets the variable.
 
 _LONGEST_LINE = 1 << 20
 _CHUNK = 1 << 16
 
 
 class TooMuchOutputError(FailedError):
-    """A program wrote more than it was allowed to."""
+    """A program's output exceeded the limit given to `bounded`."""
 
 
 def run(
@@ -37,8 +37,8 @@ def run(
     pass_fds: Sequence[int] = (),
     own_session: bool = False,
 ) -> Result:
-    """Run to the end. The output is returned, or appended to `log`."""
-    with _explained(command), Path(log or os.devnull).open("ab") as sink:
+    """Run a program and wait for it. Its output is returned in the result, or is appended to `log` if that is given."""
+    with _translate_errors(command), Path(log or os.devnull).open("ab") as sink:
         output = sink if log else subprocess.PIPE
         result = subprocess.run(
             command,
@@ -52,9 +52,9 @@ def run(
             start_new_session=own_session,
         )
     if check and result.returncode:
-        said = tail(log.read_bytes(), 15) if log else tail(result.stderr, 5)
+        error_output = tail(log.read_bytes(), 15) if log else tail(result.stderr, 5)
         raise FailedError(
-            f"{Path(command[0]).name} exited with status {result.returncode}: {said}",
+            f"{Path(command[0]).name} exited with status {result.returncode}: {error_output}",
             f"see {log}" if log else "run `agentvm doctor`",
         )
     return result
@@ -71,16 +71,17 @@ def bounded(
     merged: bool = False,
     own_session: bool = False,
 ) -> Result:
-    """Run a program whose output is not trusted to end: at most `limit` bytes of it go to `sink`.
+    """Run an untrusted program with limits on its time and output, and write that output to `sink`.
 
-    `source` is a real file, or bytes, which touch no disk. The result has the exit status, and the end of the
-    standard error, unless that is `merged` with the output.
+    `source` is its standard input: an open file, or bytes, which are piped and never written to disk. The result holds
+    the exit status and the last part of standard error. With `merged`, standard error goes to `sink` instead.
     """
-    deadline, room, said, pipe = time.monotonic() + timeout, limit, b"", subprocess.PIPE
+    deadline, pipe = time.monotonic() + timeout, subprocess.PIPE
+    bytes_left, error_output = limit, b""
     stdin, unsent = (pipe, memoryview(source)) if isinstance(source, bytes) else (source, memoryview(b""))
     stderr = subprocess.STDOUT if merged else pipe
     with (
-        _explained(command),
+        _translate_errors(command),
         subprocess.Popen(
             command, stdin=stdin, stdout=pipe, stderr=stderr, env=_environment(env), start_new_session=own_session
         ) as child,
@@ -97,18 +98,22 @@ def bounded(
                     raise subprocess.TimeoutExpired(command, timeout)
                 for ready, _ in streams.select(left):
                     if child.stdin and ready.fileobj is child.stdin:
-                        if not (unsent := _feed(ready.fd, unsent)):
+                        if not (unsent := _write_chunk(ready.fd, unsent)):
                             streams.unregister(child.stdin)
                             child.stdin.close()
                     elif not (chunk := os.read(ready.fd, _CHUNK)):
                         streams.unregister(ready.fileobj)
                     elif ready.fileobj is child.stderr:
-                        said = (said + chunk)[-_CHUNK:]
-                    elif (room := room - len(chunk)) < 0:
-                        raise TooMuchOutputError(f"{Path(command[0]).name} wrote over {limit} bytes", "ask for less")
+                        error_output = (error_output + chunk)[-_CHUNK:]
+                    elif (bytes_left := bytes_left - len(chunk)) < 0:
+                        raise TooMuchOutputError(
+                            f"{Path(command[0]).name} wrote over {limit} bytes", "run a command that prints less"
+                        )
                     else:
                         sink.write(chunk)
-            return subprocess.CompletedProcess(command, child.wait(max(deadline - time.monotonic(), 1)), b"", said)
+            return subprocess.CompletedProcess(
+                command, child.wait(max(deadline - time.monotonic(), 1)), b"", error_output
+            )
         finally:
             child.kill()
 
@@ -116,8 +121,8 @@ def bounded(
 def run_as_group(
     command: Command, source: IO[bytes], sink: IO[bytes], *, timeout: float, env: Variables, cwd: Path
 ) -> int:
-    """Return the exit status. At the timeout or an interrupt, all that the program has started ends with it."""
-    with _explained(command):
+    """Run a program and return its exit status. On a timeout or an interrupt, kill its whole process group."""
+    with _translate_errors(command):
         child = subprocess.Popen(
             command, stdin=source, stdout=sink, stderr=sink, env=_environment(env), cwd=cwd, start_new_session=True
         )
@@ -131,8 +136,8 @@ def run_as_group(
 
 
 def lines(command: Command) -> Generator[str, None, int]:
-    """Yield the output line by line, and return the exit status. Closing the generator ends the program."""
-    with _explained(command):
+    """Yield a program's output line by line, and return its exit status. Closing the generator ends the program."""
+    with _translate_errors(command):
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, env=_environment(None))
     with child:
         assert child.stdout
@@ -145,41 +150,41 @@ def lines(command: Command) -> Generator[str, None, int]:
 
 
 def attach(command: Command, *, env: Mapping[str, str] | None = None, cwd: Path | None = None) -> int:
-    """Run on the user's own terminal, and return the exit status."""
-    with _explained(command):
+    """Run a program on the user's terminal, and return its exit status as a shell would report it."""
+    with _translate_errors(command):
         child = subprocess.Popen(command, env=_environment(env), cwd=cwd)
     while True:
         try:
             status = child.wait()
         except KeyboardInterrupt:
-            continue  # The terminal interrupted the child too; it decides how to wind up.
+            continue  # Ctrl-C reached the child too, so let the child decide when to exit.
         return status if status >= 0 else 128 - status
 
 
 def detach(command: Command, *, log: Path, pass_fds: Sequence[int] = ()) -> int:
-    """Start a program that outlives this one, beside its log, and return its process id."""
-    with _explained(command), log.open("wb") as sink:
+    """Start a program that outlives this process, in the directory of its log file, and return its process id."""
+    with _translate_errors(command), log.open("wb") as sink:
         child = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=sink,
             stderr=sink,
             cwd=log.parent,
-            env={"PATH": _environment(None)["PATH"]},  # It has no use for the user's secrets.
+            env={"PATH": _environment(None)["PATH"]},  # Other variables may hold the user's secrets.
             pass_fds=pass_fds,
             start_new_session=True,
         )
-    child.returncode = 0  # Given up on purpose: keeps Popen from warning that it still runs.
+    child.returncode = 0  # This stops Popen from warning that the child is still running.
     return child.pid
 
 
 def search_path() -> str:
-    """PATH with the sbin directories, where Debian keeps nft and mke2fs out of a user's sight."""
+    """Return PATH plus the sbin directories. Debian puts nft and mke2fs there, and leaves them off a user's PATH."""
     return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 
 
-def _feed(pipe: int, unsent: memoryview) -> memoryview:
-    """Returns what is left to send: nothing, once the reader has gone."""
+def _write_chunk(pipe: int, unsent: memoryview) -> memoryview:
+    """Write as much as the pipe accepts, and return the unsent rest. The rest is empty if the reader has exited."""
     try:
         return unsent[os.write(pipe, unsent[:_CHUNK]) :]
     except BlockingIOError:
@@ -194,7 +199,8 @@ def _environment(extra: Variables | None) -> dict[str, str]:
 
 
 @contextmanager
-def _explained(command: Command) -> Iterator[None]:
+def _translate_errors(command: Command) -> Iterator[None]:
+    """Raise UnreachableError if the program is not installed or times out."""
     name = Path(command[0]).name
     try:
         yield

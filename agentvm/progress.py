@@ -1,4 +1,4 @@
-"""Word of long work. Standard error is what both a terminal and Pulumi's display show."""
+"""Progress messages for the user. They go to standard error, which both a terminal and Pulumi's display show."""
 
 import sys
 

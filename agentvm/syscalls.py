@@ -1,4 +1,4 @@
-"""Two things that Linux and macOS can both do, and that Python's `os` does not offer."""
+"""Two system calls that Python's `os` module lacks, on Linux and macOS: a file's creation time and atomic swap."""
 
 import ctypes
 import errno
@@ -9,15 +9,15 @@ from pathlib import Path
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
-# From Linux's <fcntl.h> and <linux/stat.h>.
+# These values come from Linux's <fcntl.h> and <linux/stat.h>.
 _AT_FDCWD = -100
 _STATX_BTIME = 0x800
-_STATX = struct.Struct("=I76xqI164x")  # stx_mask, and the seconds and nanoseconds of stx_btime.
-_SWAP = 2  # Both Linux's RENAME_EXCHANGE and macOS's RENAME_SWAP.
+_STATX = struct.Struct("=I76xqI164x")  # This unpacks stx_mask, and stx_btime's seconds and nanoseconds.
+_SWAP = 2  # Linux's RENAME_EXCHANGE and macOS's RENAME_SWAP have the same value.
 
 
 def birth_time(path: Path) -> int | None:
-    """Return when the file was made, in nanoseconds, or None if its file system does not say."""
+    """Return the file's creation time in nanoseconds, or None if its file system does not record one."""
     if seconds := getattr(path.stat(), "st_birthtime", None):
         return int(seconds * 1e9)
     answer = ctypes.create_string_buffer(_STATX.size)
@@ -28,7 +28,7 @@ def birth_time(path: Path) -> int | None:
 
 
 def exchange(one: Path, other: Path) -> bool:
-    """Swap two names in one step. Return False, with nothing changed, if their file system cannot."""
+    """Swap two paths atomically. Return False, with nothing changed, if their file system does not support that."""
     if sys.platform == "darwin" and hasattr(_LIBC, "renamex_np"):
         failed = _LIBC.renamex_np(bytes(one), bytes(other), _SWAP)
     elif hasattr(_LIBC, "renameat2"):

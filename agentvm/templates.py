@@ -1,4 +1,4 @@
-"""Jinja, set up once: a missing value is an error, and never an empty string."""
+"""Rendering Jinja templates. An undefined variable raises an error, instead of rendering as an empty string."""
 
 from functools import cache
 from pathlib import Path

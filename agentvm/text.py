@@ -1,4 +1,4 @@
-"""Text from outside, made safe to show."""
+"""Making untrusted text safe to print on a terminal."""
 
 import re
 
@@ -6,18 +6,18 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u20
 
 
 def printable(text: str) -> str:
-    """Drop what could drive a terminal."""
+    """Remove control characters and bidirectional overrides, which could manipulate a terminal."""
     return _UNPRINTABLE.sub("", text)
 
 
 def escaped(raw: bytes, longest: int = 300) -> str:
-    """A name or a title on one line, with whatever is invisible spelled out, so that it cannot pass for another."""
+    """Return an untrusted name on one line, with invisible characters escaped so that it cannot imitate another."""
     text = raw.decode(errors="backslashreplace")
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:longest])
     return shown + ("..." if text[longest:] else "")
 
 
 def tail(output: str | bytes, lines: int = 1) -> str:
-    """The last lines of a program's output, which is where it says what went wrong."""
+    """Return the last lines of a program's output, made safe to print, for quoting in an error message."""
     text = output.decode(errors="replace") if isinstance(output, bytes) else output
     return "\n".join(line[:300] for line in printable(text).strip().splitlines()[-lines:])

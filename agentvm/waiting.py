@@ -1,11 +1,11 @@
-"""Waiting by asking."""
+"""Polling for a condition, with a timeout."""
 
 import time
 from collections.abc import Callable
 
 
 def eventually(condition: Callable[[], object], *, timeout: float, interval: float = 0.05) -> bool:
-    """Whether the condition came true within the time."""
+    """Call `condition` until it is true, and return whether that happened within `timeout` seconds."""
     deadline = time.monotonic() + timeout
     while not condition():
         if time.monotonic() >= deadline:

@@ -9,7 +9,8 @@ def test_a_write_replaces_the_file_whole(tmp_path):
     with path.open() as reader:
         files.write(path, b"new", 0o600)
         assert reader.read() == "old"
-    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o600)
+    assert path.read_text() == "new"
+    assert path.stat().st_mode & 0o777 == 0o600
     assert list(path.parent.iterdir()) == [path]
 
 

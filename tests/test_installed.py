@@ -1,4 +1,4 @@
-"""What a user gets from a wheel or from a git URL."""
+"""Installing agentvm from a wheel or a git URL, and using it outside the checkout."""
 
 import json
 import shutil

@@ -1,1 +1,1 @@
-"""Everything that knows Pulumi's CLI, state, locks and URNs."""
+"""The interface to Pulumi: its CLI, state, locks and URNs. No other package knows their details."""

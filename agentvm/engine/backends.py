@@ -1,4 +1,4 @@
-"""Pulumi's backends: which one the shell and the project name, and one spelling for each."""
+"""Finding which Pulumi backend the user has selected, and normalizing backend URLs so that they can be compared."""
 
 import json
 import os
@@ -10,15 +10,15 @@ from agentvm.project import program
 from agentvm.project.layout import Project
 
 VARIABLE = "PULUMI_BACKEND_URL"
-OWN = "own"  # The project's own directory of state, wherever that is by now.
-LOGIN = "login"  # Whichever the user is logged in to, where Pulumi has encrypted the file that would say.
+OWN = "own"  # This stands for the project's own file backend, whose path can change.
+LOGIN = "login"  # This stands for the logged-in backend when Pulumi has encrypted the file with its URL.
 
 _FILE = "file://"
 _PULUMI_CLOUD = "https://api.pulumi.com"
 
 
 def spelled(project: Project, url: str) -> str:
-    """Return the one spelling under which a backend is recorded and compared."""
+    """Return the canonical form of a backend URL, which is the form that is recorded and compared."""
     if not url.startswith(_FILE):
         return url.rstrip("/")
     path = (project.root / Path(unquote(re.split("[?#]", url.removeprefix(_FILE))[0])).expanduser()).resolve()
@@ -26,7 +26,7 @@ def spelled(project: Project, url: str) -> str:
 
 
 def named(project: Project) -> tuple[str, str] | None:
-    """Return the backend that the user has named, and where they did. A `pulumi login` may be for other work."""
+    """Return the backend set in the environment or Pulumi.yaml, and the name of that setting. A login is ignored."""
     if url := os.environ.get(VARIABLE):
         return spelled(project, url), VARIABLE
     if url := program.read(project).backend_url:
@@ -35,6 +35,7 @@ def named(project: Project) -> tuple[str, str] | None:
 
 
 def logged_in(project: Project) -> str | None:
+    """Return the backend that `pulumi login` last selected, if any."""
     home = os.environ.get("PULUMI_CREDENTIALS_PATH") or os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi"
     try:
         credentials = dict(json.loads(Path(home, "credentials.json").read_bytes()))
@@ -48,19 +49,19 @@ def logged_in(project: Project) -> str | None:
 
 
 def directory(project: Project, backend: str) -> Path | None:
-    """Return where a file backend is."""
+    """Return the directory of a file backend, or None for any other kind of backend."""
     if backend == OWN:
         return project.private("state")
     return Path(unquote(backend.removeprefix(_FILE))) if backend.startswith(_FILE) else None
 
 
 def url(project: Project, backend: str) -> str:
-    """Return the value for Pulumi's variable. Pulumi takes an empty one for none."""
+    """Return the value for PULUMI_BACKEND_URL. It is empty for LOGIN, since Pulumi treats an empty value as unset."""
     return {OWN: project.private("state").as_uri(), LOGIN: ""}.get(backend, backend)
 
 
-def shown(project: Project, backend: str) -> str:
-    """For a message, and so without a database's password."""
+def display_name(project: Project, backend: str) -> str:
+    """Return the backend's name for use in messages, with any password removed."""
     if backend == LOGIN:
         return "the backend that you are logged in to"
     return str(project.private("state")) if backend == OWN else re.sub(r"://[^/]*@", "://...@", backend)

@@ -1,25 +1,23 @@
-"""Who is changing a stack: a command of ours, which holds command.lock, or Pulumi, which has a lock of its own.
+"""Keeping an agentvm command and a separate `pulumi` command from changing a stack at the same time.
 
-Each takes its own lock and then looks at the other's, so the two never both go ahead.
+agentvm holds command.lock, and Pulumi has its own lock. Each takes its lock and then checks the other's.
 """
 
 import fcntl
 import json
 import os
-import re
 import socket
-import time
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
-from agentvm import process
-from agentvm.engine.binding import OWN_ENGINE
+from agentvm.engine import backends, binding
 from agentvm.engine.cli import Engine
-from agentvm.errors import AgentvmError, FailedError
+from agentvm.errors import FailedError
+from agentvm.project import program
 from agentvm.project.layout import StackFiles
 
-_CLOCK_SLACK = 60  # A clock that is set forward makes every process look younger than its lock.
+_CLOCK_SLACK = 60  # These seconds of tolerance cover a clock change, which can make a process seem newer.
 
 
 def command_lock(stack: StackFiles) -> Path:
@@ -27,8 +25,8 @@ def command_lock(stack: StackFiles) -> Path:
 
 
 def refuse_beside_command(stack: StackFiles) -> None:
-    """For a step. Plain `pulumi up` would otherwise start a guest in the middle of its rollback."""
-    if os.environ.get(OWN_ENGINE):
+    """Raise if another agentvm command holds the stack, so that `pulumi up` cannot start a guest mid-rollback."""
+    if os.environ.get(binding.OWN_ENGINE):
         return
     try:
         with suppress(FileNotFoundError), command_lock(stack).open() as lock:
@@ -38,36 +36,47 @@ def refuse_beside_command(stack: StackFiles) -> None:
 
 
 def engine_holder(engine: Engine) -> str | None:
-    """The Pulumi that has locked the stack. The locks of those that have died here are cleared."""
-    for lock in engine.backend_files("locks/organization/{project}/{stack}/*.json"):
+    """Describe the Pulumi process that has locked the stack, if any. Delete the locks of dead local processes."""
+    for lock in _pulumi_lock_files(engine.stack):
         try:
-            holder = json.loads(content) if (content := lock.read_bytes()) else None  # A power cut empties it.
+            # A power cut can leave the lock file empty.
+            holder = json.loads(content) if (content := lock.read_bytes()) else None
         except FileNotFoundError:
             continue
         except ValueError:
             holder = {}
-        if holder is not None and (holder.get("hostname") != socket.gethostname() or _still_runs(holder)):
+        if holder is not None and (holder.get("hostname") != socket.gethostname() or _is_running(holder)):
             return f"process {holder.get('pid', '?')} on {holder.get('hostname', '?')} has locked this stack"
         lock.unlink(missing_ok=True)
     return None
 
 
 def refuse_beside_engine(engine: Engine) -> None:
+    """Raise if a Pulumi process has locked the stack."""
     if holder := engine_holder(engine):
         raise FailedError(holder, "let it finish; if it has gone, run `pulumi cancel`")
 
 
-def _still_runs(holder: dict[str, str]) -> bool:
-    """After a restart its id may be another process's, which then began after the lock was taken."""
-    with suppress(AgentvmError, LookupError, ValueError):
-        said = process.run(["ps", "-o", "stat=", "-o", "etime=", "-p", str(holder["pid"])]).stdout.decode()
-        state, elapsed = said.split()
-        parts = reversed(re.split("[-:]", elapsed))
-        age = sum(int(part) * unit for part, unit in zip(parts, (1, 60, 3600, 86400), strict=False))
-        locked = datetime.fromisoformat(holder["timestamp"]).timestamp()
-        return not state.startswith("Z") and time.time() - age <= locked + _CLOCK_SLACK
-    try:  # `ps` fails for one that has gone. Asked first, this would miss one that goes in between.
-        os.kill(int(holder["pid"]), 0)
-    except OSError as error:
-        return not isinstance(error, ProcessLookupError)
-    return True
+def _pulumi_lock_files(stack: StackFiles) -> list[Path]:
+    """Return Pulumi's lock files if the backend is a directory. Other backends are left to manage their own locks."""
+    bound = binding.recorded(stack)
+    backend = bound.backend if bound else (backends.named(stack.project) or (backends.OWN,))[0]
+    if not (directory := backends.directory(stack.project, backend)):
+        return []
+    project_name = bound.project if bound else program.read(stack.project).name
+    return sorted(directory.glob(f".pulumi/locks/organization/{project_name}/{stack.name}/*.json"))
+
+
+def _is_running(holder: dict[str, str]) -> bool:
+    """Return whether a lock's process still runs. A process that started after the lock has only reused the id."""
+    import psutil  # Importing it here keeps it out of the start-up time of commands that meet no lock.
+
+    try:
+        candidate = psutil.Process(int(holder["pid"]))
+        if candidate.status() == psutil.STATUS_ZOMBIE:
+            return False
+        return candidate.create_time() <= datetime.fromisoformat(holder["timestamp"]).timestamp() + _CLOCK_SLACK
+    except psutil.NoSuchProcess:
+        return False
+    except (psutil.AccessDenied, LookupError, ValueError):
+        return True

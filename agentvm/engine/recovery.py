@@ -1,4 +1,4 @@
-"""Making a stack's state usable again: after a run that was killed, or a new token or endpoint."""
+"""Repairing a stack's Pulumi state after a run was killed, or after the token or endpoint has changed."""
 
 import json
 import os
@@ -14,91 +14,95 @@ from agentvm.errors import FailedError
 from agentvm.project.layout import StackFiles
 from agentvm.spec import ProxmoxHostSpec
 
-Entry = dict[str, Any]  # A resource as the state's JSON has it, to be edited in place.
+Entry = dict[str, Any]  # This is one resource in the state's JSON, which the functions below edit in place.
 
 _PROVIDER = "pulumi:providers:proxmoxve"
 
 
 def recover(engine: Engine) -> list[Resource]:
-    """Selects the stack too. Returns the resources that its state takes to exist, for `Installation.clear_leftovers`.
-
-    On a computer that joined the stack, the engine refuses to begin a state of its own.
-    """
-    binding.require(engine.stack)  # First, so that the locks which are looked at are the right backend's.
+    """Select the stack, repair its state, and return the resources that the state lists."""
+    binding.require(engine.stack)  # This comes first, so that the lock check looks in the right backend.
     locks.refuse_beside_engine(engine)
     engine.select()
     checkpoint = engine.state()
     deployment = checkpoint.get("deployment") or {}
-    # Every step can be repeated, and a refresh finds out how far the others got.
+    # Pending operations are safe to drop: our steps can be repeated, and a refresh updates the other resources.
     interrupted = deployment.pop("pending_operations", None)
     resources: list[Entry] = deployment.get("resources") or []
     if was_interrupted := _forget_half_replaced(resources) or interrupted:
         progress.say("the last run was interrupted; what it had begun will be done again")
-    if stop_purging(resources) or was_interrupted:
-        engine.import_state(checkpoint)
-    if _let_go_of_bridges(resources):
+    if any([was_interrupted, stop_purging(resources), _forget_bridges(resources)]):
         engine.import_state(checkpoint)
     if any(resource["type"] == _PROVIDER for resource in resources):
-        _follow_connection(engine)
+        _update_connection(engine)
     return [Resource(entry) for entry in resources]
 
 
 def require_state(stack: StackFiles, machines_in_use: Callable[[], list[str]]) -> None:
-    """Refuse a state that has lost its machines. The host is asked only if the state is empty."""
+    """Raise if machines exist but the state lacks them. `machines_in_use` is called only if the state is empty."""
     if stack.used and not binding.require(stack).location(stack).holds(stack) and (found := machines_in_use()):
         raise emptied(stack, found)
 
 
 def emptied(stack: StackFiles, machines: list[str]) -> FailedError:
+    """Return the error for machines that belong to a Pulumi state other than the current one."""
     cause = f"nothing was changed, as another Pulumi state holds {', '.join(machines)}"
     return unknown_machines(stack, cause, "run `agentvm up`, which says how to remove them")
 
 
 def unknown_machines(stack: StackFiles, cause: str, by_hand: str) -> FailedError:
-    """For machines that have run, and that the state lacks. `by_hand` says how to be rid of them with no state."""
+    """Return the error for machines that the state does not list. `by_hand` says how to remove them manually."""
     if stack.joined:
         return FailedError(cause, SHARE_STATE)
     return FailedError(
         f"{cause}: the state has gone, was renamed, or is in another backend",
-        f"run `{binding.command(stack)}`, which finds it or puts back agentvm's copy; or name its backend in "
+        f"run `{binding.rebind_command(stack)}`, which finds it or puts back agentvm's copy; or name its backend in "
         f"PULUMI_BACKEND_URL. If it is lost for good, save the work with `agentvm salvage`, and {by_hand}",
     )
 
 
 def stop_purging(resources: list[Entry]) -> bool:
-    """A purge edits the admin's backup jobs. A VM is deleted as its state says, whatever the program says by then."""
+    """Turn off each VM's purge-on-destroy flag in the state, and return whether any was on.
+
+    Purging a VM edits the admin's backup jobs, and Pulumi deletes a VM with the flags in the state, not the program's.
+    """
     flags = {"VmLegacy": "purgeOnDestroy", "Incarnation": "purges"}
     changed = False
     for resource in resources:
         if (flag := flags.get(resource["type"].rpartition(":")[2])) and resource.get("outputs", {}).get(flag, True):
-            resource.setdefault("outputs", {})[flag], changed = False, True
+            resource.setdefault("outputs", {})[flag] = False
+            changed = True
     return changed
 
 
 def _forget_half_replaced(resources: list[Entry]) -> bool:
-    """They have been deleted already. Resuming a chain of them can corrupt the state; making them anew cannot."""
-    return _forget(resources, {resource["urn"] for resource in resources if resource.get("pendingReplacement")})
+    """Drop resources whose replacement was interrupted after deletion. Resuming it can corrupt the state."""
+    return _remove_from_state(
+        resources, {resource["urn"] for resource in resources if resource.get("pendingReplacement")}
+    )
 
 
-def _let_go_of_bridges(resources: list[Entry]) -> bool:
-    """An earlier release's state would have `down` delete the bridge, and `rebuild` stop at the steps around it."""
-    held = [each for each in resources if "agentvm:index:VlanBridge$" in each["urn"] and not each.get("external")]
-    return _forget(resources, {each["urn"] for each in held if each["type"].endswith((":Bridge", ":BridgeGuard"))})
+def _forget_bridges(resources: list[Entry]) -> bool:
+    """Drop the bridge that an earlier release managed. Otherwise `down` would delete it, and `rebuild` would fail."""
+    managed = [Resource(entry) for entry in resources if not entry.get("external")]
+    urns = {each.urn for each in managed if each.is_part_of_bridge and each.kind in ("Bridge", "BridgeGuard")}
+    return _remove_from_state(resources, urns)
 
 
-def _forget(resources: list[Entry], gone: set[str]) -> bool:
-    resources[:] = [resource for resource in resources if resource["urn"] not in gone]
+def _remove_from_state(resources: list[Entry], removed: set[str]) -> bool:
+    """Remove the resources with these URNs and all references to them, and return whether there were any."""
+    resources[:] = [resource for resource in resources if resource["urn"] not in removed]
     for resource in resources:
         for urns in (resource.get("dependencies"), *resource.get("propertyDependencies", {}).values()):
             if urns:
-                urns[:] = [urn for urn in urns if urn not in gone]
-        if resource.get("deletedWith") in gone:
+                urns[:] = [urn for urn in urns if urn not in removed]
+        if resource.get("deletedWith") in removed:
             del resource["deletedWith"]
-    return bool(gone)
+    return bool(removed)
 
 
-def _follow_connection(engine: Engine) -> None:
-    """A refresh comes before the program, and so would call the old endpoint with the old token for ever."""
+def _update_connection(engine: Engine) -> None:
+    """Write the current endpoint and token into the state. A refresh uses the stored ones, not the program's."""
     host = engine.stack.load().host
     if not isinstance(host, ProxmoxHostSpec):
         return
@@ -109,16 +113,16 @@ def _follow_connection(engine: Engine) -> None:
         for values in (resource.get("inputs", {}), resource.get("outputs", {})):
             if resource["type"] == _PROVIDER:
                 values["endpoint"] = host.endpoint
-                _renew(values, "apiToken", None if os.environ.get(TOKEN_VARIABLE) else token)
+                _replace_secret(values, "apiToken", None if os.environ.get(TOKEN_VARIABLE) else token)
             elif "endpoint" in values.get("on", {}):
                 values["on"]["endpoint"] = host.endpoint
-                _renew(values, "token", token)
+                _replace_secret(values, "token", token)
     if json.dumps(checkpoint) != before:
         engine.import_state(checkpoint)
 
 
-def _renew(values: dict[str, Any], key: str, secret: str | None) -> None:
-    """Pulumi encrypts `plaintext` again as it imports."""
+def _replace_secret(values: dict[str, Any], key: str, secret: str | None) -> None:
+    """Replace an existing secret value, or delete it if `secret` is None. Pulumi encrypts it again on import."""
     if not isinstance(values.get(key), dict):
         return
     if secret is None:

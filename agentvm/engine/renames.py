@@ -1,23 +1,24 @@
-"""Recognising a stack whose file has been renamed. Its keys and its machines go by the name that it was made with."""
+"""Detecting a renamed stack file. A stack's keys and machines keep the name that it was created with."""
 
-from agentvm.engine import binding, state
+from agentvm.engine import binding
+from agentvm.engine.state import owner_of
 from agentvm.errors import InputError
 from agentvm.project.layout import StackFiles
 
 
 def require_own_name(stack: StackFiles) -> None:
-    """Refuse to take a stack for a new one while another has machines, or keys that a node knows, and no file."""
-    if stack.used or not (former := next(iter(_former_names(stack)), None)):
+    """Raise if a seemingly new stack is probably an existing one whose file has been renamed."""
+    if stack.used or not (former := _find_former_name(stack)):
         return
     raise InputError(
         f"the stack {former.name} was made on this computer and has lost its file, and {stack.name} was not made here",
-        f"if it was renamed, run `{binding.command(stack, '--back-to', former.name)}`, as a stack keeps its name "
-        f"until `down --all`; if not, restore stacks/{former.file.name}",
+        f"if it was renamed, run `{binding.rebind_command(stack, '--back-to', former.name)}`, as a stack keeps its "
+        f"name until `down --all`; if not, restore stacks/{former.file.name}",
     )
 
 
 def require_file(stack: StackFiles) -> None:
-    """For a step, which knows the stack by the name that it was made with."""
+    """Raise if the stack file is missing, as it is for a step that still has a renamed stack's original name."""
     if not stack.file.exists():
         raise InputError(
             f"this stack was made as {stack.name}, and there is no stacks/{stack.file.name}",
@@ -25,11 +26,11 @@ def require_file(stack: StackFiles) -> None:
         )
 
 
-def _former_names(stack: StackFiles) -> list[StackFiles]:
-    """Return the stacks that this one may be, under another name."""
+def _find_former_name(stack: StackFiles) -> StackFiles | None:
+    """Return a stack that was used on this computer, has no stack file, and may have been renamed to `stack`."""
     directory = stack.project.existing("stacks")
-    made = sorted(path.parent.name for path in directory.glob("[!.]*/identity")) if directory else []
-    lost = [each for name in made if not (each := StackFiles(stack.project, name)).file.exists()]
+    names = sorted(path.parent.name for path in directory.glob("[!.]*/identity")) if directory else []
+    lost = [each for name in names if not (each := StackFiles(stack.project, name)).file.exists()]
     if roster := stack.roster():
-        return [each for each in lost if state.owner_of(each) == roster.owner]
-    return [each for each in lost if each.has_made_machines or each.roster_file.exists()]
+        return next((each for each in lost if owner_of(each) == roster.owner), None)
+    return next((each for each in lost if each.has_made_machines or each.roster_file.exists()), None)

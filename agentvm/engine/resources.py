@@ -13,8 +13,8 @@ _GUEST, _GATEWAY, _TEMPLATE = "agentvm:index:AgentVm", "agentvm:index:EgressGate
 _STEP = "pulumi-python:dynamic/agentvm:"
 _VMS = (f"{_STEP}LocalVm", "proxmoxve:index/vmLegacy:VmLegacy")
 
-# The parts of a guest that can be deleted with no loss of work. Whatever is not listed counts as holding some.
-_HOLD_NO_WORK = {
+# Deleting a guest's resource of one of these types loses no work. Any other type is assumed to hold work.
+_TYPES_WITHOUT_WORK = {
     _GUEST,
     "agentvm:index:ForgeIpSet",
     "agentvm:index:GuestFirewall",
@@ -28,7 +28,7 @@ _HOLD_NO_WORK = {
 
 @dataclass(frozen=True)
 class Resource:
-    stored: Mapping[str, Any]  # The resource's entry in the state's JSON.
+    stored: Mapping[str, Any]  # This is the resource's entry in the state's JSON.
 
     @property
     def urn(self) -> str:
@@ -48,7 +48,7 @@ class Resource:
 
     @property
     def kind(self) -> str:
-        """The last word of its type: a step's `kind`, or the name of one of the plugin's classes."""
+        """Return the last word of the resource's type, such as "Seed" for a step or "VmLegacy" for a Proxmox VM."""
         return self.types[-1].rpartition(":")[2]
 
     @property
@@ -72,13 +72,21 @@ class Resource:
         return _TEMPLATE in self.types
 
     @property
+    def is_part_of_bridge(self) -> bool:
+        return "agentvm:index:VlanBridge" in self.types
+
+    @property
+    def is_provider(self) -> bool:
+        return self.types[-1].startswith("pulumi:providers:")
+
+    @property
     def is_shared(self) -> bool:
-        """Whether every machine depends on it: the template, the bridge, or a step of the stack as a whole."""
+        """Return whether every machine depends on this resource: the template, the bridge or a stack-wide step."""
         return self.is_part_of_template or self.kind == "OwnBridge" or self.types[0].startswith(_STEP)
 
     @property
     def pattern(self) -> str:
-        """Its URN as a pattern for `--target`. Pulumi refuses a plain URN that the state lacks, as after a failure."""
+        """Return a wildcard form of the URN for `--target`. Pulumi rejects an exact URN that is not in the state."""
         return self.urn.replace(":pulumi:", ":*:", 1)
 
     def is_part_of_guest(self, name: str) -> bool:
@@ -87,9 +95,9 @@ class Resource:
 
 @dataclass(frozen=True)
 class Change:
-    """One step of a preview."""
+    """One change that a Pulumi preview plans to make to a resource."""
 
-    operation: str  # As Pulumi names it, such as "create", "update", "replace" or "delete".
+    operation: str  # This is Pulumi's name for the change, such as "create", "update", "replace" or "delete".
     resource: Resource
 
 
@@ -98,12 +106,12 @@ def steps_of_kind(resources: Iterable[Resource], *kinds: str) -> list[Resource]:
 
 
 def guests_with_vms(resources: Iterable[Resource]) -> list[str]:
-    """Name the guests whose VMs are among these resources."""
+    """Return the names of the guests whose VMs are among these resources."""
     return sorted({resource.name for resource in resources if resource.is_vm and _GUEST in resource.types})
 
 
-def guests_at_risk(going: Iterable[Resource], state: Sequence[Resource]) -> list[str]:
-    """Name the guests that may lose work if the resources in `going` are deleted from this state."""
+def guests_at_risk(deleted: Iterable[Resource], state: Sequence[Resource]) -> list[str]:
+    """Return the names of the guests that may lose work if the `deleted` resources are removed from `state`."""
     parents = {resource.urn: resource.stored.get("parent") for resource in state}
 
     def guest_of(resource: Resource) -> str:
@@ -111,4 +119,14 @@ def guests_at_risk(going: Iterable[Resource], state: Sequence[Resource]) -> list
             resource = Resource({"urn": parent})
         return resource.machine_name
 
-    return sorted({guest_of(each) for each in going if _GUEST in each.types and each.types[-1] not in _HOLD_NO_WORK})
+    return sorted(
+        {guest_of(each) for each in deleted if _GUEST in each.types and each.types[-1] not in _TYPES_WITHOUT_WORK}
+    )
+
+
+def rename_urns(state_json: str, resource: Resource, project: str, stack: str) -> str:
+    """Change the project and stack names in every URN of a state. `resource` is any resource from that state."""
+    old_stack, old_project = resource.urn.removeprefix("urn:pulumi:").split("::")[:2]
+    root = "::pulumi:pulumi:Stack::"
+    state_json = state_json.replace(f'"urn:pulumi:{old_stack}::{old_project}::', f'"urn:pulumi:{stack}::{project}::')
+    return state_json.replace(f'{root}{old_project}-{old_stack}"', f'{root}{project}-{stack}"')

@@ -1,97 +1,100 @@
-"""Pulumi's passphrases: where one comes from, and reading what it encrypted without starting Pulumi."""
+"""Finding a stack's passphrase, and having Pulumi check it or decrypt a secret with it."""
 
 import hashlib
+import json
 import os
-from base64 import b64decode
+import re
+import tempfile
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from pathlib import Path
 
-from agentvm.errors import InputError
+from agentvm import files
+from agentvm.engine import backends, stack_file
+from agentvm.engine.binary import run_in_empty_project
+from agentvm.errors import FailedError, InputError
 from agentvm.project.layout import Project, StackFiles
-from agentvm.spec.document import read_yaml
+from agentvm.text import tail
 
 VARIABLE = "PULUMI_CONFIG_PASSPHRASE"
 FILE_VARIABLE = "PULUMI_CONFIG_PASSPHRASE_FILE"
 
-_ROUNDS = 1_000_000
-
 
 @dataclass(frozen=True)
 class Passphrase:
-    source: str  # A variable's name, or a file's path.
     value: bytes = field(repr=False)
+    source: str = field(compare=False)  # Messages name this variable or path as the passphrase's origin.
+    file: Path | None = field(default=None, compare=False)
 
     @property
     def digest(self) -> str:
-        """To be stored only of a passphrase that agentvm made, which nobody could guess."""
+        """Return the SHA-256 hash. Store it only for a generated passphrase, since a user's own might be guessed."""
         return hashlib.sha256(self.value).hexdigest()
 
-    def opens(self, salt: str) -> bool:
-        """Pulumi's salt ends with a word that it encrypted for this purpose."""
-        return decrypt(salt.split(":", 2)[-1], salt, self.value) is not None
+    def matches(self, salt: str) -> bool:
+        """Return whether `salt` was made with this passphrase, by decrypting the test value at the salt's end."""
+        return decrypt(salt.split(":", 2)[-1], salt, self) is not None
 
 
-def given(project: Project) -> Passphrase | None:
-    """Return the shell's, by Pulumi's own rule."""
+def from_environment(project: Project) -> Passphrase | None:
+    """Return the passphrase that Pulumi would take from the environment variables."""
     if (value := os.environb.get(VARIABLE.encode())) is not None:
-        return Passphrase(VARIABLE, value)
+        return Passphrase(value, VARIABLE)
     if not (name := os.environ.get(FILE_VARIABLE)):
         return None
     try:
-        return Passphrase(FILE_VARIABLE, (project.root / name).read_bytes().strip())
+        return Passphrase((project.root / name).read_bytes().strip(), FILE_VARIABLE, project.root / name)
     except OSError as error:
         raise InputError(f"{FILE_VARIABLE}: {name}: {error.strerror}", "correct it, or unset it") from None
 
 
-def own(project: Project) -> Passphrase | None:
-    """Return the one that agentvm made for this project."""
+def generated(project: Project) -> Passphrase | None:
+    """Return the passphrase that agentvm generated for this project, if it has generated one."""
     path = project.private("passphrase")
-    return Passphrase(str(path), path.read_bytes().strip()) if path.exists() else None
+    return Passphrase(path.read_bytes().strip(), str(path), path) if path.exists() else None
 
 
 def salt_of(stack: StackFiles) -> str | None:
-    """A stack has none until it is made, nor where a cloud service holds its key."""
-    salt = document_of(stack).get("encryptionsalt")
+    """Return the stack file's `encryptionsalt`. A new stack has none, nor does one whose key is in a cloud service."""
+    salt = stack_file.read(stack).get("encryptionsalt")
     return str(salt) if salt else None
 
 
-def document_of(stack: StackFiles) -> dict[str, Any]:
-    try:
-        document = read_yaml(stack.file.read_bytes())
-    except InputError as error:
-        raise InputError(f"{stack.file.name}: {error.cause}", error.fix) from None
-    return document if isinstance(document, dict) else {}
-
-
 def refuse_empty(stack: StackFiles) -> None:
-    """For whatever is about to encrypt a secret, or to settle the key of all that are to come."""
-    if not (found := given(stack.project)) or found.value:
+    """Raise if the environment sets an empty passphrase. Call this before creating a stack or encrypting a secret."""
+    passphrase = from_environment(stack.project)
+    if not passphrase or passphrase.value:
         return
-    cause = f"the passphrase in {found.source} is empty, so anybody could read the secrets in {stack.file.name}"
-    if not (stack.file.exists() and (salt := salt_of(stack)) and found.opens(salt)):
-        raise InputError(cause, f"run `unset {found.source}`, and agentvm makes a passphrase; or set a real one")
+    cause = f"the passphrase in {passphrase.source} is empty, so anybody could read the secrets in {stack.file.name}"
+    if not (stack.file.exists() and (salt := salt_of(stack)) and passphrase.matches(salt)):
+        raise InputError(cause, f"run `unset {passphrase.source}`, and agentvm makes a passphrase; or set a real one")
     raise InputError(
         cause,
-        f"run `pulumi stack change-secrets-provider passphrase`, set {found.source} to the new one, and run "
+        f"run `pulumi stack change-secrets-provider passphrase`, set {passphrase.source} to the new one, and run "
         "`agentvm rebind --passphrase`; replace the secrets that have been in git",
     )
 
 
-def decrypt(secure: str, encryption_salt: str, passphrase: bytes) -> str | None:
-    """None unless it is version 1 of the format, and this is its passphrase: the cipher tells a wrong one."""
-    from cryptography.exceptions import InvalidTag
-    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
-    match secure.split(":"), encryption_salt.split(":"):
-        case ["v1", nonce, sealed], ["v1", salt, *_]:
-            try:
-                return AESGCM(_key(passphrase, salt)).decrypt(b64decode(nonce), b64decode(sealed), None).decode()
-            except (InvalidTag, ValueError):
-                return None
-    return None
-
-
 @cache
-def _key(passphrase: bytes, salt: str) -> bytes:
-    return hashlib.pbkdf2_hmac("sha256", passphrase, b64decode(salt), _ROUNDS)
+def decrypt(ciphertext: str, salt: str, passphrase: Passphrase) -> str | None:
+    """Have Pulumi decrypt a value from a stack file. Return None if the passphrase is wrong or the value is damaged.
+
+    `pulumi config get` needs a stack, so it is given an empty one in a temporary backend. That way the real backend
+    need not be reachable, or even exist. Each run takes almost half a second, hence the cache.
+    """
+    with tempfile.TemporaryDirectory() as name:
+        directory = Path(name)
+        config = {"encryptionsalt": salt, "config": {"scratch:value": {"secure": ciphertext}}}
+        files.write(directory / "Pulumi.scratch.yaml", json.dumps(config))
+        files.write(directory / ".pulumi/meta.yaml", "version: 1\n")
+        files.write(directory / ".pulumi/stacks/scratch/scratch.json", '{"version": 3, "checkpoint": {}}')
+        env = {
+            "PULUMI_HOME": str(directory / "home"),
+            backends.VARIABLE: directory.as_uri(),
+            VARIABLE: None if passphrase.file else os.fsdecode(passphrase.value),
+            FILE_VARIABLE: str(passphrase.file.absolute()) if passphrase.file else None,
+        }
+        result = run_in_empty_project(directory, "scratch", ["config", "get", "value", "--stack", "scratch"], env)
+    if result.returncode and not re.search(rb"passphrase|decrypt", result.stderr):
+        raise FailedError(f"Pulumi could not check the passphrase: {tail(result.stderr, 5)}", "run `agentvm doctor`")
+    return None if result.returncode else result.stdout.decode().strip()

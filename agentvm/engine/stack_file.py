@@ -1,53 +1,80 @@
-"""To add a new stack's salt, Pulumi writes the whole file again: sorted, and without its anchors. This undoes that."""
+"""Preserving a stack file's formatting. Pulumi rewrites the whole file, sorted and without anchors, to add one key."""
 
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from agentvm import files
 from agentvm.errors import InputError
-from agentvm.project import yaml_text
+from agentvm.project import edit
+from agentvm.project.edit import Edit
 from agentvm.project.layout import StackFiles, load_stack
 from agentvm.project.registry import SALT
 from agentvm.spec.document import read_yaml
 
-_SECRETS_KEYS = re.compile(rb"^(encryptionsalt|encryptedkey|secretsprovider): (.*)", re.MULTILINE)
+_ENCRYPTION_KEYS = ("encryptionsalt", "encryptedkey", "secretsprovider")
+
+
+def read(stack: StackFiles) -> dict[str, Any]:
+    """Return the stack file's top-level mapping, without validating its settings."""
+    try:
+        document = read_yaml(stack.file.read_bytes())
+    except InputError as error:
+        raise InputError(f"{stack.file.name}: {error.cause}", error.fix) from None
+    return document if isinstance(document, dict) else {}
 
 
 @contextmanager
-def kept_as_typed(stack: StackFiles) -> Iterator[None]:
-    """Afterwards the file has the salt and is otherwise as it was. After a kill, the next use sees to that."""
-    copy = stack.private("as-typed.yaml")
-    if copy.exists() and _says_the_same(copy, stack.file):
-        _restore(stack, copy.read_bytes())
-    if not _SECRETS_KEYS.search(typed := stack.file.read_bytes()):
-        files.write(copy, typed)
+def preserve_formatting(stack: StackFiles) -> Iterator[None]:
+    """Let Pulumi add a salt to a new stack's file, then restore the user's text with only the salt added."""
+    backup = stack.private("as-typed.yaml")
+    with suppress(InputError):
+        # A leftover backup means that a command was killed. Restore it unless the user has changed settings since.
+        if backup.exists() and load_stack(backup) == load_stack(stack.file):
+            _restore(stack, backup.read_bytes())
+    original = stack.file.read_bytes()
+    is_new = read(stack).keys().isdisjoint(_ENCRYPTION_KEYS)
+    if is_new:
+        files.write(backup, original)
     try:
         yield
     finally:
-        _restore(stack, typed)
-        copy.unlink(missing_ok=True)
+        with suppress(InputError):  # If the salt cannot be inserted into the user's text, Pulumi's version stays.
+            if is_new:
+                _restore(stack, original)
+        backup.unlink(missing_ok=True)
 
 
-def drop_unneeded(stack_file: Path) -> None:
-    """With no secrets and no salt, the file is as it was typed, and needs no passphrase."""
-    content = stack_file.read_bytes()
-    if not re.search(rb"\bsecure\b", content) and SALT.search(content):
-        files.write(stack_file.resolve(), SALT.sub(b"", content), stack_file.stat().st_mode & 0o777)
+@contextmanager
+def copy_for_setting(stack: StackFiles, key: str) -> Iterator[Path]:
+    """Yield a copy of the stack file for `pulumi config set` to rewrite, then copy only `key` into the real file."""
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.copyfile(stack.file, copy := Path(scratch, stack.file.name))
+        yield copy
+        rewritten = read_yaml(copy.read_bytes())
+    before = stack.file.read_bytes()
+    after = edit.with_value(stack, before, ("config", key), rewritten["config"][key])
+    Edit(stack.file, before, _with_encryption_keys(stack, after, rewritten)).apply()
 
 
-def _says_the_same(one: Path, other: Path) -> bool:
-    try:
-        return load_stack(one) == load_stack(other)
-    except InputError:
-        return False
+def drop_unneeded(path: Path) -> None:
+    """Delete the salt from a stack file that has no secrets, so that the file no longer needs a passphrase."""
+    if not re.search(rb"\bsecure\b", content := path.read_bytes()):
+        Edit(path, content, SALT.sub(b"", content)).apply()
 
 
-def _restore(stack: StackFiles, typed: bytes) -> None:
-    added = [] if _SECRETS_KEYS.search(typed) else _SECRETS_KEYS.findall(stack.file.read_bytes())
-    content: bytes | None = typed
-    for name, value in added:
-        content = content and yaml_text.with_value(content, [name.decode()], read_yaml(value))
-    if added and content:
-        files.write(stack.file.resolve(), content, stack.file.stat().st_mode & 0o777)
+def _restore(stack: StackFiles, original: bytes) -> None:
+    """If Pulumi has added encryption keys to the stack file, replace the file with `original` plus those keys."""
+    if (restored := _with_encryption_keys(stack, original, read(stack))) != original:
+        Edit(stack.file, stack.file.read_bytes(), restored).apply()
+
+
+def _with_encryption_keys(stack: StackFiles, content: bytes, source: dict[str, Any]) -> bytes:
+    for key in _ENCRYPTION_KEYS:
+        if key in source:
+            content = edit.with_value(stack, content, [key], source[key])
+    return content

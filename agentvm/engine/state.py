@@ -1,4 +1,4 @@
-"""A stack's Pulumi state, read where it lies, whatever Pulumi.yaml and the shell say by now."""
+"""Reading a stack's Pulumi state from a given backend, regardless of what Pulumi.yaml and the environment select."""
 
 import json
 import re
@@ -9,10 +9,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from agentvm import files, process
+from agentvm import files
 from agentvm.engine import backends
-from agentvm.engine.binary import require_pulumi
-from agentvm.engine.resources import Resource, steps_of_kind
+from agentvm.engine.binary import run_in_empty_project
+from agentvm.engine.resources import Resource, rename_urns, steps_of_kind
 from agentvm.errors import FailedError, InputError
 from agentvm.project.keys import Identity
 from agentvm.project.layout import Project, StackFiles
@@ -30,7 +30,7 @@ class DamagedStateError(InputError):
 
 @dataclass(frozen=True)
 class State:
-    exported: dict[str, Any]  # As `pulumi stack export` prints it. Its secrets are encrypted.
+    exported: dict[str, Any]  # This is the output of `pulumi stack export`, with secrets still encrypted.
 
     @property
     def resources(self) -> list[Resource]:
@@ -38,32 +38,29 @@ class State:
 
     @property
     def claim(self) -> Mapping[str, Any] | None:
-        """The inputs of the step that every stack of agentvm's makes first and deletes last."""
+        """Return the inputs of the Claim step, which every agentvm stack creates first and deletes last."""
         return next((each.inputs for each in steps_of_kind(self.resources, "Claim")), None)
 
     @property
     def is_another_programs(self) -> bool:
-        made = [each for each in self.resources if each.stored.get("custom") and "pulumi:providers:" not in each.urn]
+        """Return whether the state holds resources of a Pulumi program other than agentvm."""
+        made = [each for each in self.resources if each.stored.get("custom") and not each.is_provider]
         return bool(made) and not self.claim
 
     @property
     def written(self) -> datetime:
+        """Return the time at which Pulumi last wrote this state."""
         return datetime.fromisoformat(self._deployment["manifest"]["time"])
 
     def is_of(self, stack: StackFiles) -> bool:
-        """By the stack's random owner tag, which no rename changes."""
+        """Return whether this is `stack`'s state. It compares the random owner tag, which survives a rename."""
         return bool(self.claim and self.claim["owner"] == owner_of(stack))
 
     def renamed(self, project: str, stack: str) -> "State":
-        """As `pulumi stack rename` would leave it."""
+        """Return a copy with a new project and stack name in every URN, as `pulumi stack rename` would produce."""
         if not self.resources:
             return self
-        old_stack, old_project = self.resources[0].urn.removeprefix("urn:pulumi:").split("::")[:2]
-        text = json.dumps(self.exported).replace(
-            f'"urn:pulumi:{old_stack}::{old_project}::', f'"urn:pulumi:{stack}::{project}::'
-        )
-        root = "::pulumi:pulumi:Stack::"
-        return State(json.loads(text.replace(f'{root}{old_project}-{old_stack}"', f'{root}{project}-{stack}"')))
+        return State(json.loads(rename_urns(json.dumps(self.exported), self.resources[0], project, stack)))
 
     @property
     def _deployment(self) -> dict[str, Any]:
@@ -72,7 +69,7 @@ class State:
 
 @dataclass(frozen=True)
 class Location:
-    """The three names by which Pulumi finds a state."""
+    """The place of one Pulumi state: its backend, project name and stack name."""
 
     project: Project
     backend: str
@@ -80,35 +77,37 @@ class Location:
     stack_name: str
 
     def __str__(self) -> str:
-        return f"{self.project_name}/{self.stack_name} in {backends.shown(self.project, self.backend)}"
+        return f"{self.project_name}/{self.stack_name} in {backends.display_name(self.project, self.backend)}"
 
     @property
     def file(self) -> Path | None:
+        """Return the path of the checkpoint file, or None if the backend is not a directory."""
         directory = backends.directory(self.project, self.backend)
         return directory and directory / ".pulumi" / "stacks" / self.project_name / f"{self.stack_name}.json"
 
     def read(self) -> State | None:
-        """Return None if the backend has no such stack."""
+        """Return the state, or None if the backend has no such stack."""
         if file := self.file:
             if file.exists():
                 return self._read_file(file)
-            # Pulumi alone reads a checkpoint that is compressed, or is in the layout from before it had projects.
+            # Only Pulumi can read a checkpoint that is compressed or is in its old layout without project folders.
             others = [file.with_suffix(".json.gz"), file.with_suffix(".json.zst"), file.parent.parent / file.name]
             if not any(path.exists() for path in others):
                 return None
-        printed = self._run(["export"], {})
+        printed = self._run_stack_command(["export"], {})
         return None if printed is None else State(json.loads(printed))
 
     def holds(self, stack: StackFiles) -> bool:
+        """Return whether `stack`'s state is at this location."""
         return bool((state := self.read()) and state.is_of(stack))
 
     def neighbours(self) -> list["Location"]:
-        """Return all that a file backend holds, since a state may have been given any name."""
+        """Return the location of every state in the same file backend, to search for one that was renamed."""
         found = sorted(self.file.parent.parent.glob("*/*.json")) if self.file else []
         return [Location(self.project, self.backend, path.parent.name, path.stem) for path in found]
 
-    def clear_torn_writes(self) -> None:
-        """The checkpoint is swapped whole, but not the optional metadata beside it. Cut short, that hides the stack."""
+    def delete_truncated_metadata(self) -> None:
+        """Delete `.attrs` files that a crash truncated. They are optional, but a broken one hides the stack."""
         if not (file := self.file):
             return
         for path in (*file.parent.glob(f"{file.name}*.attrs"), *file.parents[2].glob("*.attrs")):
@@ -120,60 +119,55 @@ class Location:
             raise InputError(f"{layout} is damaged", "write `version: 1` in it")
 
     def remove(self, variables: Mapping[str, str]) -> None:
-        """Delete the state and none of what it describes. `variables` has its passphrase."""
-        self._run(["rm", "--yes", "--force", "--preserve-config"], variables)
+        """Delete the state without deleting the resources in it. `variables` must supply the passphrase."""
+        self._run_stack_command(["rm", "--yes", "--force", "--preserve-config"], variables)
 
     def _read_file(self, file: Path) -> State:
         try:
             stored = json.loads(file.read_bytes())
-            checkpoint = {
-                key.lower(): value for key, value in stored.pop("checkpoint").items()
-            }  # An import capitalises.
+            # `pulumi stack import` writes these keys with capital letters.
+            checkpoint = {key.lower(): value for key, value in stored.pop("checkpoint").items()}
             return State(stored | {"deployment": checkpoint.get("latest")})
         except (ValueError, LookupError, TypeError, AttributeError):
             fix = "run `agentvm rebind`, which puts back agentvm's copy of it; or restore it from a backup"
             raise DamagedStateError(f"{file}, which is Pulumi's state, is damaged", fix) from None
 
-    def _run(self, arguments: list[str], variables: Mapping[str, str]) -> bytes | None:
-        """In a project that has the name and nothing else."""
+    def _run_stack_command(self, arguments: list[str], variables: Mapping[str, str]) -> bytes | None:
+        """Run `pulumi stack ARGUMENTS` on this state, and return the output, or None if the stack does not exist."""
+        env = {**variables, backends.VARIABLE: backends.url(self.project, self.backend)}
+        command = ["stack", *arguments, "--stack", self.stack_name]
         with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch, "Pulumi.yaml").write_text(json.dumps({"name": self.project_name, "runtime": "python"}))
-            own = {backends.VARIABLE: backends.url(self.project, self.backend), "PULUMI_SKIP_UPDATE_CHECK": "true"}
-            command: process.Command = [
-                require_pulumi(),
-                "--non-interactive",
-                "stack",
-                *arguments,
-                "--stack",
-                self.stack_name,
-            ]
-            result = process.run(command, check=False, env={**variables, **own}, cwd=Path(scratch))
-        if result.returncode and not re.search(rb"no stack named", result.stderr):
-            raise FailedError(f"Pulumi cannot get at {self}: {tail(result.stderr, 5)}", "mend that, and try again")
+            result = run_in_empty_project(Path(scratch), self.project_name, command, env)
+        if result.returncode and b"no stack named" not in result.stderr:
+            fix = "check that the backend is reachable and that you are logged in to it, then try again"
+            raise FailedError(f"Pulumi cannot access the state {self}: {tail(result.stderr, 5)}", fix)
         return None if result.returncode else result.stdout
 
 
 def owner_of(stack: StackFiles) -> str | None:
-    """Return the stack's owner tag, without making one."""
+    """Return the stack's owner tag, or None if it has none yet. Unlike `Identity`, this never creates one."""
     if stack.used:
         return Identity(stack).owner
     return roster.owner if (roster := stack.roster()) else None
 
 
 def keep_copy(stack: StackFiles, state: State | None) -> None:
-    """For `rebind` to put back. An empty state never takes its place, as that may be what a loss left."""
+    """Back up the state for `rebind` to restore. An empty state is skipped, since it may be the result of a loss."""
     if state and state.is_of(stack):
-        files.write(_copy(stack), json.dumps(state.exported), 0o600)
+        files.write(_backup_file(stack), json.dumps(state.exported), 0o600)
 
 
 def kept_copy(stack: StackFiles) -> State | None:
+    """Return the backup of the stack's state, if there is one."""
     try:
-        return State(dict(json.loads(_copy(stack).read_bytes())))
+        return State(dict(json.loads(_backup_file(stack).read_bytes())))
     except FileNotFoundError:
         return None
     except (ValueError, TypeError):
-        raise InputError(f"{_copy(stack)} is damaged", "delete it, and restore the state from a backup") from None
+        raise InputError(
+            f"{_backup_file(stack)} is damaged", "delete it, and restore the state from a backup"
+        ) from None
 
 
-def _copy(stack: StackFiles) -> Path:
+def _backup_file(stack: StackFiles) -> Path:
     return stack.private("state-copy.json")

@@ -1,4 +1,4 @@
-"""A project's files: its stacks, what is pinned for review, and what stays private."""
+"""A project's files: its stack files, its pinned downloads, and its private keys and state."""
 
 from agentvm.project.layout import Project, StackFiles
 

@@ -1,4 +1,4 @@
-"""Which projects may be used when they are merely found. A project is code, and names where a token is sent."""
+"""Approval of projects. A project is code, and decides where the API token is sent, so the user must trust it first."""
 
 import os
 from pathlib import Path
@@ -9,10 +9,12 @@ from agentvm.project import copies, registry, state_directory
 
 
 def require(root: Path) -> None:
-    if (entry := registry.own_entry(root := root.resolve())) and entry.approved:
+    """Raise unless the project at `root` was created, joined or approved on this computer."""
+    root = root.resolve()
+    if (entry := registry.own_entry(root)) and entry.approved:
         return
     with registry.lock():  # Another command may be moving the project's state at this moment.
-        entry = state_directory.own_or_new(root)
+        entry = state_directory.find_or_create_entry(root)
         if entry.approved or (not entry.has_state and copies.was_used_here(root)):
             return
     join = "; on a second computer, run `agentvm join` instead" if copies.can_join(root) else ""
@@ -23,13 +25,14 @@ def require(root: Path) -> None:
 
 
 def record(root: Path, *, approved: bool = True) -> None:
+    """Record that the user has approved the project, or has withdrawn approval."""
     root = root.resolve()
     with registry.lock():
-        state_directory.note_place(root, state_directory.own_or_new(root)).saved(approved=approved)
+        state_directory.update_location(root, state_directory.find_or_create_entry(root)).saved(approved=approved)
 
 
 def record_new(root: Path) -> None:
-    """For a project that `init` has just made, which succeeds none that was at its path."""
+    """Approve a project that `init` has just created, without inheriting the state of an earlier one at its path."""
     if os.path.lexists(root / registry.LINK) or registry.own_entry(root):
         record(root)
         return
@@ -37,4 +40,4 @@ def record_new(root: Path) -> None:
         for earlier in registry.entries():
             if earlier.root == str(root) and earlier.stacks_with_machines():
                 progress.say("warning: an earlier project at this path still has machines; see `agentvm projects`")
-        state_directory.note_place(root, registry.new_entry(root)).saved(approved=True)
+        state_directory.update_location(root, registry.new_entry(root)).saved(approved=True)

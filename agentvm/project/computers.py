@@ -1,4 +1,4 @@
-"""Changes to a stack's roster: a computer joins, is admitted, or is removed."""
+"""Adding computers to a stack's roster, and removing them."""
 
 import os
 import re
@@ -27,25 +27,25 @@ def require_roster(stack: StackFiles) -> Roster:
 
 
 def join(stack: StackFiles, spec: Stack, name: str | None) -> str:
-    """Returns this computer's name. Joining again changes nothing, but for a new `name`."""
+    """Add this computer to the roster, and return its name there. Joining again only applies a new `name`."""
     if name is not None and not re.fullmatch(NAME_PATTERN, name):
         raise InputError(f"{name[:50]!r} cannot name a computer", "use up to 40 lower-case letters, digits and hyphens")
     identity = Identity.adopt(stack, require_roster(stack))
-    with _editing(stack) as roster:
-        return _enter(roster, identity, spec, name)
+    with _edit_roster(stack) as roster:
+        return _add_this_computer(roster, identity, spec, name)
 
 
 def admit(stack: StackFiles, spec: Stack) -> list[str]:
-    """What `up` does: enter this computer, and vouch for the others. Returns those that nobody had vouched for."""
+    """Add this computer to the roster, sign the other computers' keys, and return the names of the newly admitted."""
     identity = Identity(stack)
-    with _editing(stack) as roster:
+    with _edit_roster(stack) as roster:
         if roster.owner != identity.owner:
             raise InputError(
-                f"stacks/{stack.roster_file.name} is of a stack that was made with other keys than this computer's",
+                f"stacks/{stack.roster_file.name} belongs to a stack that was not made with this computer's keys",
                 "run `agentvm join`; or, if this computer made the guests, delete that file",
             )
         identity.require_standing(roster)
-        own, signer = _enter(roster, identity, spec, None), identity.signer().public
+        own, signer = _add_this_computer(roster, identity, spec, None), identity.signer().public
         new = [name for name in roster.computers if name != own and not roster.is_admitted(name)]
         for name, other in roster.computers.items():
             if name != own and signer not in other.certificates:
@@ -54,9 +54,9 @@ def admit(stack: StackFiles, spec: Stack) -> list[str]:
 
 
 def remove(stack: StackFiles, name: str) -> None:
-    """Its keys are revoked, since the certificates that it was given would go on working."""
+    """Remove a computer from the roster and revoke its keys, since its certificates would otherwise stay valid."""
     own = require_roster(stack).name_of(Identity(stack).login_key().public)
-    with _editing(stack) as roster:
+    with _edit_roster(stack) as roster:
         if name not in roster.computers:
             raise InputError(f"there is no computer {name[:50]!r}", f"name one of: {', '.join(roster.computers)}")
         if name == own:
@@ -68,7 +68,7 @@ def remove(stack: StackFiles, name: str) -> None:
 
 
 def require_way_in(stack: StackFiles, what: str, made: datetime) -> None:
-    """Refuses to go back to a snapshot or a seed that would not let this computer log in, to finish the work."""
+    """Raise if this computer could not log in after restoring `what`, a snapshot or seed created at time `made`."""
     if not (stack.joined and (roster := stack.roster())):
         return
     if roster.since and made < roster.since:
@@ -83,31 +83,33 @@ def require_way_in(stack: StackFiles, what: str, made: datetime) -> None:
 
 
 def hold_slot(stack: StackFiles, guest: str, slot: int | None) -> None:
-    """Record a guest's slot as Pulumi's state has it, or with None that it has none."""
+    """Record which slot a guest has in Pulumi's state. A `slot` of None deletes the guest's record."""
     with _lock(stack):
-        own, roster = stack.own_slots(), stack.roster()
-        # Another computer may have given the slot away since.
-        for name in [name for name, number in own.items() if (name == guest) != (number == slot)]:
-            stack.slot_record(name).unlink()
-        if slot and own.get(guest) != slot:
+        recorded, roster = stack.own_slots(), stack.roster()
+        # Delete stale records: this guest's old slot, and any other guest that is recorded in this slot.
+        for name, number in recorded.items():
+            if (name == guest) != (number == slot):
+                stack.slot_record(name).unlink()
+        if slot and recorded.get(guest) != slot:
             files.write(stack.slot_record(guest), f"{slot}\n")
         if roster and roster.slots.get(guest) != slot:
             others = {name: number for name, number in roster.slots.items() if name != guest and number != slot}
             roster.slots = dict(sorted((others | ({guest: slot} if slot else {})).items()))
-            _write(stack, roster)
+            _write_if_changed(stack, roster)
 
 
-def _enter(roster: Roster, identity: Identity, spec: Stack, wanted: str | None) -> str:
+def _add_this_computer(roster: Roster, identity: Identity, spec: Stack, wanted: str | None) -> str:
+    """Add or rename this computer's entry, publish its host keys, and return the entry's name."""
     login = identity.login_key().public
     present = roster.name_of(login)
-    name = wanted or present or _free_name(roster)
+    name = wanted or present or _unused_name(roster)
     if name != present and name in roster.computers:
         raise InputError(f"another computer is named {name}", "choose another name")
     if present:
         roster.computers = {name if key == present else key: entry for key, entry in roster.computers.items()}
     else:
         roster.computers[name] = Computer(login=login, signer=identity.signer().public)
-    # Ahead of need, so that the others know a guest which this computer rebuilds without waiting for git.
+    # Publish host keys in advance, so that other computers recognize a guest as soon as this one rebuilds it.
     for machine in lasting_machines(spec):
         pinned = roster.host_keys.setdefault(machine.name, [])
         if (key := identity.host_key(machine.name).public) not in pinned:
@@ -115,40 +117,42 @@ def _enter(roster: Roster, identity: Identity, spec: Stack, wanted: str | None) 
     return name
 
 
-def _free_name(roster: Roster) -> str:
+def _unused_name(roster: Roster) -> str:
+    """Return a name for this computer, based on its host name, that the roster does not have yet."""
     stem = re.sub(r"[^a-z0-9]+", "-", socket.gethostname().partition(".")[0].lower()).strip("-")[:30] or "computer"
     names = (stem, *(f"{stem}-{number}" for number in range(2, len(roster.computers) + 2)))
     return next(name for name in names if name not in roster.computers)
 
 
 @contextmanager
-def _editing(stack: StackFiles) -> Iterator[Roster]:
-    """Nothing is written if the block fails."""
+def _edit_roster(stack: StackFiles) -> Iterator[Roster]:
+    """Yield the roster under its lock, creating it if necessary, and save it if the block succeeds."""
     with _lock(stack):
         if not (roster := stack.roster()):
             since = datetime.now(UTC).replace(microsecond=0) if stack.has_made_machines else None
             roster = Roster(owner=Identity(stack).owner, since=since, slots=stack.own_slots())
         yield roster
-        _write(stack, roster)
+        _write_if_changed(stack, roster)
         if roster.is_shared:
             _share_deploy_keys(stack)
 
 
 def _share_deploy_keys(stack: StackFiles) -> None:
-    """Their record moves into git, since `repo` deletes from a guest each key that its record lacks."""
+    """Move the deploy key records into git, since `agentvm repo` deletes guest keys that its records lack."""
     own, shared = stack.private("deploy-keys"), stack.file.with_name(f"{stack.name}.deploy-keys")
     if not shared.exists():
         files.write(shared / ".gitignore", "*.lock\n")
     if own.is_symlink():
         return
     if own.exists():
-        for record in [record for record in own.glob("*.json") if not (shared / record.name).exists()]:
-            files.write(shared / record.name, record.read_bytes())
+        for record in own.glob("*.json"):
+            if not (shared / record.name).exists():
+                files.write(shared / record.name, record.read_bytes())
         own.rename(own.with_suffix(".former"))
     own.symlink_to(os.path.relpath(shared, own.parent))
 
 
-def _write(stack: StackFiles, roster: Roster) -> None:
+def _write_if_changed(stack: StackFiles, roster: Roster) -> None:
     if roster != stack.roster():
         files.write(stack.roster_file, roster.model_dump_json(indent=2) + "\n")
 

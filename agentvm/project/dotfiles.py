@@ -1,4 +1,4 @@
-"""The user's own files that `guests.<name>.home` names, read and checked."""
+"""Reading the user's files that `guests.<name>.home` copies into a guest, and refusing any credentials among them."""
 
 import stat
 from collections.abc import Iterable, Iterator
@@ -13,8 +13,8 @@ from agentvm.text import escaped
 MOST_PATHS = 5000
 MOST_BYTES = 16 << 20
 
-_LEFT_OUT = (".git", ".DS_Store", "__pycache__")
-_NAME_LESS = "name only the files that the agent needs"
+_SKIPPED_NAMES = (".git", ".DS_Store", "__pycache__")
+_LIST_FEWER = "name only the files that the agent needs"
 
 
 @dataclass(frozen=True)
@@ -24,93 +24,97 @@ class Dotfile:
 
 
 def gather(guest: str, entries: Iterable[str], project: Path) -> dict[PurePosixPath, Dotfile]:
-    """By their places in the guest's home directory. Links are followed."""
-    gathering = _Gathering()
+    """Read the listed files and directories, following links. The keys are paths within the guest's home."""
+    collector = _Collector()
     try:
         for entry in entries:
             source, place = split_copy(entry)
-            gathering.add(Path.home() / source[2:] if source.startswith("~/") else project / source, place)
+            collector.add(Path.home() / source[2:] if source.startswith("~/") else project / source, place)
     except InputError as error:
         raise InputError(f"guests.{guest}.home: {error.cause}", error.fix) from None
-    return gathering.files
+    return collector.files
 
 
-class _Gathering:
+class _Collector:
     def __init__(self) -> None:
         self.files: dict[PurePosixPath, Dotfile] = {}
         self._directories = {PurePosixPath()}
-        self._secret_places = credentials.real_places(Path.home())
-        self._paths = self._bytes = 0
+        self._credential_paths = credentials.real_places(Path.home())
+        self._path_count = self._byte_count = 0
 
-    def add(self, path: Path, place: PurePosixPath, above: tuple[Path, ...] = ()) -> None:
-        """`above` has the directories that led here."""
-        self._paths += 1
-        if self._paths > MOST_PATHS:
-            raise InputError(f"has over {MOST_PATHS} files and directories", _NAME_LESS)
-        _check_place(path, place)
+    def add(self, path: Path, place: PurePosixPath, ancestors: tuple[Path, ...] = ()) -> None:
+        """Add a file or directory tree at `place` in the guest's home. `ancestors` is used to detect link loops."""
+        self._path_count += 1
+        if self._path_count > MOST_PATHS:
+            raise InputError(f"has over {MOST_PATHS} files and directories", _LIST_FEWER)
+        _check_names(path, place)
         try:
-            real = self._resolved(path)
+            real = self._resolve(path)
             mode = real.stat().st_mode
-            if real in above:
-                raise InputError(f"{_shown(path)} is a link to a directory that it is in", "remove the link")
+            if real in ancestors:
+                raise InputError(f"{_display_path(path)} is a link to a directory that it is in", "remove the link")
             if stat.S_ISDIR(mode):
-                for name in sorted(child.name for child in real.iterdir() if child.name not in _LEFT_OUT):
-                    self.add(path / name, place / name, (*above, real))
+                for name in sorted(child.name for child in real.iterdir() if child.name not in _SKIPPED_NAMES):
+                    self.add(path / name, place / name, (*ancestors, real))
             elif stat.S_ISREG(mode):
-                self._put(place, Dotfile(self._read(path), bool(mode & stat.S_IXUSR)))
+                self._store(place, Dotfile(self._read(path), bool(mode & stat.S_IXUSR)))
             else:
-                raise InputError(f"{_shown(path)} is neither a file nor a directory", _NAME_LESS)
+                raise InputError(f"{_display_path(path)} is neither a file nor a directory", _LIST_FEWER)
         except OSError as error:
-            raise InputError(f"{_shown(path)}: {error.strerror}", "mend that, or take it off the list") from None
+            fix = "correct the path or its permissions, or take it off the list"
+            raise InputError(f"{_display_path(path)}: {error.strerror}", fix) from None
 
-    def _resolved(self, path: Path) -> Path:
-        path.stat()  # Refuses a loop of links, on which `resolve` differs between Python's versions.
+    def _resolve(self, path: Path) -> Path:
+        """Return the real path. Raise if it, or any link on the way to it, is a credential."""
+        path.stat()  # This raises on a loop of links, which `resolve` handles differently across Python versions.
         real = path.resolve()
-        known = (kind for place, kind in self._secret_places.items() if real.is_relative_to(place))
-        if kind := next(filter(None, [*map(credentials.by_name, _hops(path)), credentials.by_name(real), *known]), ""):
-            raise _refusal(f"{_shown(path)} leads to {kind}")
+        kinds = [credentials.by_name(each) for each in (*_link_targets(path), real)]
+        kinds += [kind for secret, kind in self._credential_paths.items() if real.is_relative_to(secret)]
+        if kind := next(filter(None, kinds), None):
+            raise _credential_error(f"{_display_path(path)} leads to {kind}")
         return real
 
     def _read(self, path: Path) -> bytes:
         with path.open("rb") as file:
-            content = file.read(MOST_BYTES - self._bytes + 1)
-        self._bytes += len(content)
-        if self._bytes > MOST_BYTES:
-            raise InputError(f"{_shown(path)} takes it over {MOST_BYTES >> 20} MiB", _NAME_LESS)
+            content = file.read(MOST_BYTES - self._byte_count + 1)
+        self._byte_count += len(content)
+        if self._byte_count > MOST_BYTES:
+            raise InputError(f"{_display_path(path)} takes it over {MOST_BYTES >> 20} MiB", _LIST_FEWER)
         if secret := credentials.by_content(content):
-            raise _refusal(f"{_shown(path)} has {secret}")
+            raise _credential_error(f"{_display_path(path)} has {secret}")
         return content
 
-    def _put(self, place: PurePosixPath, file: Dotfile) -> None:
+    def _store(self, place: PurePosixPath, file: Dotfile) -> None:
         is_taken = place in self._directories or any(parent in self.files for parent in place.parents)
         if is_taken or self.files.setdefault(place, file) != file:
             raise InputError(f"two things would be at ~/{place} in the guest", "give each a place of its own")
         self._directories.update(place.parents)
 
 
-def _check_place(path: Path, place: PurePosixPath) -> None:
+def _check_names(path: Path, place: PurePosixPath) -> None:
+    """Raise if the source path looks like a credential, or if `place` is not allowed in the guest's home."""
     if kind := credentials.by_name(path):
-        raise _refusal(f"{_shown(path)} is {kind}")
+        raise _credential_error(f"{_display_path(path)} is {kind}")
     if not str(place).isprintable() or "\\" in str(place):
-        raise InputError(f"{_shown(path)} has a backslash or an unprintable character in its name", "rename it")
+        raise InputError(f"{_display_path(path)} has a backslash or an unprintable character in its name", "rename it")
     if kind := credentials.by_name(place):
-        raise _refusal(f"~/{place} is the place of {kind}")
+        raise _credential_error(f"~/{place} is the place of {kind}")
     if place.parts[:1] == ("work",):
         raise InputError(f"~/{place}: ~/work is for repositories", "choose another place, or use `agentvm push`")
 
 
-def _hops(path: Path) -> Iterator[Path]:
-    """Where each of a chain of links points."""
+def _link_targets(path: Path) -> Iterator[Path]:
+    """Yield the target of each link in a chain of symbolic links."""
     while path.is_symlink():
         yield (path := path.parent / path.readlink())
 
 
-def _refusal(cause: str) -> InputError:
+def _credential_error(cause: str) -> InputError:
     return InputError(
         f"{cause}, and no credential is copied into a guest",
         "leave it out; `--env NAME` passes a variable to one command, and `agentvm repo add` makes a deploy key",
     )
 
 
-def _shown(path: Path) -> str:
+def _display_path(path: Path) -> str:
     return escaped(bytes("~" / path.relative_to(Path.home()) if path.is_relative_to(Path.home()) else path))

@@ -1,7 +1,6 @@
-"""Changes to a user's files that touch only their own lines, and never undo what the user has written meanwhile."""
+"""Editing the user's files. An edit changes only its own lines, and never overwrites the user's concurrent changes."""
 
 import difflib
-import shutil
 import stat
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -16,11 +15,12 @@ from agentvm.policy import spell
 from agentvm.project import yaml_text
 from agentvm.project.layout import StackFiles
 from agentvm.spec import parse_stack, read_settings
-from agentvm.spec.document import read_yaml
 
 
 @dataclass(frozen=True)
 class Edit:
+    """A change to one file. `before` is None if the file does not exist yet."""
+
     path: Path
     before: bytes | None
     after: bytes
@@ -31,33 +31,36 @@ class Edit:
         return "".join(f"{line}\n" for line in difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm=""))
 
     def apply(self) -> None:
-        if self._now() != self.before:
+        if self._read() != self.before:
             raise FailedError(f"{self.path} changed meanwhile, and was left alone", "run the command again")
         if self.after != self.before:
             self._write(self.after)
 
     def undo(self) -> None:
-        if (now := self._now()) in (self.before, None):
+        """Revert this change, keeping any edits that the user has made to the file since."""
+        current = self._read()
+        if current in (self.before, None):
             return
-        if now == self.after and self.before is None:
+        if current == self.after and self.before is None:
             self.path.unlink()
-        elif (undone := self.before if now == self.after else self._merged()) is not None:
-            self._write(undone)
-        else:
+            return
+        reverted = self.before if current == self.after else self._revert_by_merge()
+        if reverted is None:
             progress.say(f"warning: {self.path} was edited meanwhile, so it keeps this command's change too")
+        else:
+            self._write(reverted)
 
-    def _merged(self) -> bytes | None:
-        """Return the file without this change and with those made since, unless they are to the same lines."""
+    def _revert_by_merge(self) -> bytes | None:
+        """Return the current content with only this change reverted, or None if later edits conflict with it."""
         with tempfile.TemporaryDirectory() as scratch, suppress(AgentvmError):
             sides = {Path(scratch, "after"): self.after, Path(scratch, "before"): self.before or b""}
             for side, content in sides.items():
                 side.write_bytes(content)
-            return process.run(
-                ["git", "merge-file", "--stdout", self.path.absolute(), *sides], cwd=Path(scratch)
-            ).stdout
+            command: process.Command = ["git", "merge-file", "--stdout", self.path.absolute(), *sides]
+            return process.run(command, cwd=Path(scratch)).stdout
         return None
 
-    def _now(self) -> bytes | None:
+    def _read(self) -> bytes | None:
         return self.path.read_bytes() if self.path.exists() else None
 
     def _write(self, content: bytes) -> None:
@@ -66,38 +69,24 @@ class Edit:
 
 
 def set_key(stack: StackFiles, path: Sequence[str], value: object) -> Edit:
-    """Set one key, such as ("host", "uplink"). A change that would spoil the stack is not written."""
+    """Set one key in the stack file, such as ("host", "uplink"). Raise instead if the stack would become invalid."""
     stack.load()
     before = stack.file.read_bytes()
-    after = _with_value(stack, before, ("config", f"agentvm:{path[0]}", *path[1:]), value)
+    after = with_value(stack, before, ("config", f"agentvm:{path[0]}", *path[1:]), value)
     parse_stack(read_settings(after), stack.held_slots())
     (edit := Edit(stack.file, before, after)).apply()
     return edit
 
 
 def set_ranges(stack: StackFiles, path: tuple[str, str], ranges: Sequence[IPv4Network]) -> Edit:
-    """What stays keeps its spelling, and so its comment."""
+    """Set a list of address ranges. Entries that remain keep the user's spelling and comments."""
     written = read_settings(stack.file.read_bytes())[path[0]].get(path[1])
     kept = written if isinstance(written, list) else []
     return set_key(stack, path, [str(entry) if str(entry) in kept else spell(entry) for entry in ranges])
 
 
-@contextmanager
-def key_set_in_copy(stack: StackFiles, key: str) -> Iterator[Path]:
-    """Yield a copy of the stack file for `pulumi config set`, which rewrites all of it. Only `key` is taken over."""
-    with tempfile.TemporaryDirectory() as scratch:
-        shutil.copyfile(stack.file, copy := Path(scratch, stack.file.name))
-        yield copy
-        written = read_yaml(copy.read_bytes())
-    after = _with_value(stack, before := stack.file.read_bytes(), ("config", key), written["config"][key])
-    for name in ("encryptionsalt", "encryptedkey", "secretsprovider"):  # What decrypts it, if the file had none.
-        if name in written:
-            after = _with_value(stack, after, [name], written[name])
-    Edit(stack.file, before, after).apply()
-
-
-def _with_value(stack: StackFiles, content: bytes, path: Sequence[str], value: object) -> bytes:
-    """`path` starts at the top of the file."""
+def with_value(stack: StackFiles, content: bytes, path: Sequence[str], value: object) -> bytes:
+    """Return the stack file's `content` with one key set. `path` starts at the top level, above `config:`."""
     if (edited := yaml_text.with_value(content, path, value)) is None:
         raise InputError(
             f"{stack.file.name}: {'.'.join(path)} cannot be set without rewriting other lines",

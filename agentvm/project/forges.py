@@ -1,4 +1,4 @@
-"""firewall/forges/*.txt: the addresses that guests may reach by SSH."""
+"""The lists in firewall/forges/*.txt, which hold the addresses of the git forges that guests may reach by SSH."""
 
 import datetime
 import re
@@ -27,13 +27,15 @@ STALE_DAYS = 90
 
 @dataclass(frozen=True)
 class Change:
+    """The result of refreshing one forge's list."""
+
     path: Path
     ranges: Ranges
     added: Ranges
     removed: Ranges
 
 
-class _Meta(BaseModel):
+class _GitHubMeta(BaseModel):
     git: list[str]
 
 
@@ -46,11 +48,12 @@ def lists(project: Project) -> list[Path]:
 
 
 def load(project: Project) -> Ranges:
+    """Return the merged ranges of all the project's forge lists."""
     return merged(network for path in lists(project) for network in read_list(path))
 
 
 def read_list(path: Path) -> Ranges:
-    """An address or a range a line. `#` starts a comment."""
+    """Parse a file that has one address or range on each line. `#` starts a comment."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -58,15 +61,19 @@ def read_list(path: Path) -> Ranges:
         raise InputError(f"{path}: {error.strerror}", "name a file with one address or range a line") from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError(f"{path} is larger than {MAX_FILE_BYTES // 1024} KiB", "list only the forge's ranges")
+    if b"\0" in content:
+        raise InputError(f"{path} is not UTF-8 text", "save it as UTF-8")
     lines = content.decode("utf-8-sig", errors="replace").splitlines()
     entries = ((f"{path.name}:{number}", line.partition("#")[0].strip()) for number, line in enumerate(lines, 1))
-    return _checked((where, entry) for where, entry in entries if entry)
+    return _parse_ranges((where, entry) for where, entry in entries if entry)
 
 
 def refresh_github(project: Project) -> Change:
-    reply, fix = web.read(GITHUB_META), "try later; nothing was changed"
+    """Update GitHub's list from the ranges that GitHub's API publishes."""
+    reply = web.read(GITHUB_META)
+    fix = "try later; nothing was changed"
     try:
-        ranges = _checked((GITHUB_META, entry) for entry in _Meta.model_validate_json(reply).git)
+        ranges = _parse_ranges((GITHUB_META, entry) for entry in _GitHubMeta.model_validate_json(reply).git)
     except ValidationError:
         ranges = ()
     except InputError as error:
@@ -77,7 +84,7 @@ def refresh_github(project: Project) -> Change:
 
 
 def refresh_from(project: Project, forge: str, source: Path) -> Change:
-    """Take a user's own list."""
+    """Update a forge's list from a file of addresses that the user supplies."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,62}", forge):
         raise InputError(f"{shown(forge)} cannot name a forge", "use lower-case letters, digits, `.` and `-`")
     if not (ranges := read_list(source)):
@@ -86,20 +93,21 @@ def refresh_from(project: Project, forge: str, source: Path) -> Change:
 
 
 def record(project: Project, forge: str, ranges: Ranges, source: str) -> Change:
+    """Write `ranges` to a forge's list, with their source and today's date, and return what changed."""
     path = path_of(project, forge)
     try:
         before = read_list(path)
     except InputError:
-        before = ()  # Missing or damaged, and a refresh is the cure for both.
-    # A line break in a file's name would add an entry.
+        before = ()  # The list is missing or damaged, and this refresh replaces it in either case.
+    # Collapse whitespace, since a line break in the source's name would add an entry to the list.
     heading = [f"# source: {' '.join(source.split())}", f"# fetched: {_today()}"]
     old = path.read_bytes() if path.exists() else None
-    Edit(path, old, _renewed((old or b"").decode("utf-8-sig", "surrogateescape"), heading, ranges)).apply()
+    Edit(path, old, _updated_content((old or b"").decode("utf-8-sig", "surrogateescape"), heading, ranges)).apply()
     return Change(path, ranges, added=without(ranges, before), removed=without(before, ranges))
 
 
-def _renewed(old: str, heading: list[str], ranges: Ranges) -> bytes:
-    """The user's comments stay, and so do the lines of the ranges that are still there."""
+def _updated_content(old: str, heading: list[str], ranges: Ranges) -> bytes:
+    """Return the list's new content, keeping the user's comments and the lines of ranges that remain."""
     missing = dict.fromkeys(ranges)
     lines = []
     for line in old.splitlines():
@@ -114,8 +122,8 @@ def _renewed(old: str, heading: list[str], ranges: Ranges) -> bytes:
 
 
 def age(path: Path) -> int | None:
-    """In days. A list that is kept by hand has no date, and so no age."""
-    found = re.search(r"^# fetched: (\S+)", path.read_text(encoding="utf-8", errors="replace"), re.MULTILINE)
+    """Return the days since the list was fetched, or None for a hand-written list, which has no date."""
+    found = re.search(r"^# fetched: (\S+)", path.read_text(encoding="utf-8-sig", errors="replace"), re.MULTILINE)
     try:
         return (_today() - datetime.date.fromisoformat(found[1])).days if found else None
     except ValueError:
@@ -126,7 +134,8 @@ def _today() -> datetime.date:
     return datetime.datetime.now(datetime.UTC).date()
 
 
-def _checked(entries: Iterable[tuple[str, str]]) -> Ranges:
+def _parse_ranges(entries: Iterable[tuple[str, str]]) -> Ranges:
+    """Parse and merge (location, text) entries. Raise on a range that is invalid, local or too wide for a forge."""
     ranges: list[IPv4Network] = []
     for where, entry in entries:
         try:
@@ -142,8 +151,8 @@ def _checked(entries: Iterable[tuple[str, str]]) -> Ranges:
         ranges.append(network)
         if len(ranges) > MAX_RANGES:
             raise InputError(f"{where}: there are over {MAX_RANGES} ranges", "list only the forge's ranges")
-    whole = merged(ranges)
-    # The merged ranges are what is written, and they have to pass when they are read back.
-    if wide := [network for network in whole if network.prefixlen < WIDEST_PREFIX]:
+    combined = merged(ranges)
+    # The merged ranges are written to the file, so they too must pass the width check when it is read back.
+    if wide := [network for network in combined if network.prefixlen < WIDEST_PREFIX]:
         raise InputError(f"the ranges add up to {wide[0]}, too wide to be one forge's", "list the forge's own ranges")
-    return whole
+    return combined

@@ -1,6 +1,7 @@
-"""Keeping `.agentvm` out of git. A pattern that ends in `/` does not match a link, so the user's own may not do."""
+"""Making git ignore `.agentvm`. The user's own pattern may end in `/`, and such a pattern does not match a link."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from agentvm import process, progress
@@ -9,21 +10,27 @@ from agentvm.errors import AgentvmError
 _PATTERNS = (b".agentvm", b".agentvm-*")
 
 
-def ignore_ours(root: Path) -> None:
-    """Use the repository's `info/exclude`, so that no file changes that the user would have to commit."""
+def exclude_private_files(root: Path) -> None:
+    """Add our patterns to the repository's `info/exclude`, which, unlike .gitignore, the user need not commit."""
     if not (exclude := _exclude_file(root)):
         return
-    before = exclude.read_bytes() if exclude.exists() else b""
-    if missing := [pattern for pattern in _PATTERNS if pattern not in before.splitlines()]:
-        try:
-            exclude.parent.mkdir(exist_ok=True)
-            with exclude.open("ab") as file:
-                file.write((b"" if before[-1:] in b"\n" else b"\n") + b"\n".join([*missing, b""]))
-        except OSError as error:
-            progress.say(f"warning: {exclude}: {error.strerror}; have git ignore `.agentvm`, with no `/` after it")
+    try:
+        exclude.parent.mkdir(exist_ok=True)
+        append_missing_lines(exclude, _PATTERNS)
+    except OSError as error:
+        progress.say(f"warning: {exclude}: {error.strerror}; have git ignore `.agentvm`, with no `/` after it")
+
+
+def append_missing_lines(path: Path, lines: Iterable[bytes]) -> None:
+    """Append the lines that the file lacks. Appending keeps the file's bytes and mode, and leaves a link in place."""
+    before = path.read_bytes() if path.exists() else b""
+    if missing := b"".join(line + b"\n" for line in lines if line not in before.splitlines()):
+        with path.open("ab") as file:
+            file.write(missing if before[-1:] in b"\n" else b"\n" + missing)
 
 
 def file_with_ours(root: Path) -> Path | None:
+    """Return the repository's `info/exclude` file if agentvm has added its patterns there."""
     exclude = _exclude_file(root)
     return exclude if exclude and exclude.exists() and _PATTERNS[-1] in exclude.read_bytes().splitlines() else None
 

@@ -1,4 +1,4 @@
-"""A stack with its lists, as it is now or as a git revision has it. Nothing from the revision is run."""
+"""Loading a stack and its firewall lists from the working tree or a git revision, without running any of its code."""
 
 import re
 import tempfile
@@ -15,17 +15,18 @@ from agentvm.spec import names, parse_stack, read_settings
 from agentvm.spec.values import shown
 from agentvm.text import tail
 
-_PRESETS = "firewall/allow"
-_LIST = re.compile(rf"({_PRESETS}|firewall/forges)/[^/]+\.txt")
-_PLAIN_FILE = ("100644", "100755")
+_PRESETS_DIRECTORY = "firewall/allow"
+_LIST_PATH = re.compile(rf"({_PRESETS_DIRECTORY}|firewall/forges)/[^/]+\.txt")
+_REGULAR_FILE_MODES = ("100644", "100755")
 
 
 def current(files: StackFiles) -> Version:
-    own = (files.project.root / _PRESETS).glob("*.txt")
-    presets = names.presets() | {path.stem: _preset(path) for path in own}
+    """Return the stack, forge ranges and presets as they are in the working tree."""
+    own = (files.project.root / _PRESETS_DIRECTORY).glob("*.txt")
+    presets = names.presets() | {path.stem: _read_preset(path) for path in own}
     try:
         settings = read_settings(files.file.read_bytes())
-        _spell_out(settings, {name: presets[name] for name in presets.keys() - names.presets().keys()})
+        _expand_presets(settings, {name: presets[name] for name in presets.keys() - names.presets().keys()})
         stack = parse_stack(settings)
     except InputError as error:
         raise InputError(f"{files.file.name}: {error.cause}", error.fix) from None
@@ -33,29 +34,29 @@ def current(files: StackFiles) -> Version:
 
 
 def at(files: StackFiles, revision: str) -> Version | None:
-    """None where the revision has no such stack."""
+    """Return the stack, forge ranges and presets at a git revision, or None if the revision has no such stack."""
     root = files.project.root
     stack_file = files.file.relative_to(root).as_posix()
-    # Git gives and takes paths from the working directory, so the project can be anywhere in the repository.
-    listing = _git(root, "ls-tree", "-r", "-z", _commit(root, revision), "--", stack_file, "firewall")
+    # ls-tree's paths are relative to the working directory, so the project can be anywhere in the repository.
+    listing = _git(root, "ls-tree", "-r", "-z", _resolve_commit(root, revision), "--", stack_file, "firewall")
     with tempfile.TemporaryDirectory(prefix="agentvm-") as directory:
-        then = StackFiles(Project(Path(directory)), files.name)
-        for about, _, path in (entry.partition("\t") for entry in listing.decode(errors="replace").split("\0")):
-            if path != stack_file and not _LIST.fullmatch(path):
+        snapshot = StackFiles(Project(Path(directory)), files.name)
+        for metadata, _, path in (entry.partition("\t") for entry in listing.decode(errors="replace").split("\0")):
+            if path != stack_file and not _LIST_PATH.fullmatch(path):
                 continue
-            mode, _, blob = about.split()
-            if mode not in _PLAIN_FILE:
+            mode, _, blob = metadata.split()
+            if mode not in _REGULAR_FILE_MODES:
                 raise InputError(f"at {revision}: {path} is a link", "name a revision at which it is a file")
-            (copy := then.project.root / path).parent.mkdir(parents=True, exist_ok=True)
+            (copy := snapshot.project.root / path).parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(_git(root, "cat-file", "blob", blob))
         try:
-            return current(then) if then.file.exists() else None
+            return current(snapshot) if snapshot.file.exists() else None
         except InputError as error:
             cause = error.cause.replace(f"{directory}/", "")
             raise InputError(f"at {revision}: {cause}", "name a revision at which the stack is valid") from None
 
 
-def _commit(root: Path, revision: str) -> str:
+def _resolve_commit(root: Path, revision: str) -> str:
     inside = process.run(["git", "rev-parse", "--git-dir"], cwd=root, check=False)
     if inside.returncode:
         raise InputError(f"git cannot read {root}: {tail(inside.stderr)}", "keep the project in a git repository")
@@ -70,12 +71,12 @@ def _git(root: Path, *arguments: str) -> bytes:
     return process.run(["git", *arguments], cwd=root).stdout
 
 
-def _preset(path: Path) -> tuple[str, ...]:
-    return tuple(re.sub("#.*", "", path.read_text(errors="replace")).split())
+def _read_preset(path: Path) -> tuple[str, ...]:
+    return tuple(re.sub("#.*", "", path.read_text("utf-8-sig", errors="replace")).split())
 
 
-def _spell_out(settings: dict[str, Any], presets: Mapping[str, tuple[str, ...]]) -> None:
-    """Put its names in the place of each preset that this agentvm does not have, and so would refuse."""
+def _expand_presets(settings: dict[str, Any], presets: Mapping[str, tuple[str, ...]]) -> None:
+    """Replace each of `presets` in the guests' `allow` lists with its domains. The parser would reject its name."""
     guests = settings.get("guests")
     for guest in guests.values() if presets and isinstance(guests, dict) else ():
         if isinstance(guest, dict) and (allow := guest.get("allow")):

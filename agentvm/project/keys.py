@@ -1,4 +1,4 @@
-"""A stack's identity: its owner tag and its SSH keys. They are files, and never enter Pulumi's state."""
+"""A stack's identity: its owner tag and its SSH keys. They are stored in files, and never in Pulumi's state."""
 
 import base64
 import hashlib
@@ -17,7 +17,7 @@ from agentvm.project.layout import StackFiles
 from agentvm.project.roster import Roster
 
 _USERS = [b"agentvm", b"dev"]
-_FOR_EVER = 2**64 - 1
+_NEVER_EXPIRES = 2**64 - 1
 
 
 @dataclass(frozen=True)
@@ -40,29 +40,29 @@ class KeyPair:
         return cls(private, line.decode())
 
     def certify(self, public: str, name: str) -> str:
-        """A certificate that lets the holder of that key in, wherever this one is an authority."""
+        """Sign an SSH certificate for the key `public`. Any guest that trusts this key pair will accept it."""
         own = serialization.load_ssh_private_key(self.private.encode(), None)
         theirs = serialization.load_ssh_public_key(public.encode())
         assert isinstance(own, Ed25519PrivateKey)
         assert isinstance(theirs, Ed25519PublicKey)
-        draft = serialization.SSHCertificateBuilder().public_key(theirs).type(serialization.SSHCertificateType.USER)
-        draft = draft.key_id(name.encode()).valid_principals(_USERS).valid_after(0).valid_before(_FOR_EVER)
-        draft = draft.add_extension(b"permit-port-forwarding", b"").add_extension(b"permit-pty", b"")
-        return draft.sign(own).public_bytes().decode()
+        builder = serialization.SSHCertificateBuilder().public_key(theirs).type(serialization.SSHCertificateType.USER)
+        builder = builder.key_id(name.encode()).valid_principals(_USERS).valid_after(0).valid_before(_NEVER_EXPIRES)
+        builder = builder.add_extension(b"permit-port-forwarding", b"").add_extension(b"permit-pty", b"")
+        return builder.sign(own).public_bytes().decode()
 
 
 def fingerprint(public: str) -> str:
-    """As `ssh-keygen -l` gives it."""
+    """Return a public key's SHA-256 fingerprint, in the format of `ssh-keygen -l`."""
     digest = hashlib.sha256(base64.b64decode(public.split()[1])).digest()
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
 
 class Identity:
-    """Made on first use, unless another computer has made the stack."""
+    """This computer's owner tag and keys for one stack."""
 
-    def __init__(self, stack: StackFiles, joining: str | None = None) -> None:
-        """`joining` is the owner to take on."""
-        if not stack.used and not joining and stack.joined:
+    def __init__(self, stack: StackFiles, joined_owner: str | None = None) -> None:
+        """Open the identity, creating it on first use. When joining a stack, pass its owner tag as `joined_owner`."""
+        if not stack.used and not joined_owner and stack.joined:
             raise InputError(
                 f"the stack {stack.name!r} was made with keys that this computer does not have",
                 "run `agentvm join`, or restore .agentvm/; "
@@ -72,12 +72,11 @@ class Identity:
         self.login_key_file = self._directory / "login"
         if not self._directory.exists():
             approval.record(stack.project.root)  # This computer is making the stack, or joining it.
-            with self._lock():
-                self._create(joining)
+            self._create(joined_owner)
 
     @classmethod
     def adopt(cls, stack: StackFiles, roster: Roster) -> "Identity":
-        """This computer's own keys, for the roster's stack. Keys that are of no use there are set aside."""
+        """Return this computer's identity for joining the roster's stack, replacing a revoked or unrelated one."""
         identity = cls(stack, roster.owner)
         if identity.owner != roster.owner and stack.has_made_machines:
             raise InputError(
@@ -90,39 +89,42 @@ class Identity:
         return cls(stack, roster.owner)
 
     def require_standing(self, roster: Roster) -> None:
+        """Raise if this computer has been removed from the roster."""
         if self.login_key().public in roster.removed:
             raise InputError("this computer was removed from the stack", "run `agentvm join`, which makes it new keys")
 
     @property
     def owner(self) -> str:
-        """Random, so that it marks this stack's things even beside a stack of the same name."""
+        """Return the random tag that marks this stack's resources. It is unique even among stacks of one name."""
         if not (owner := self._read(path := self._directory / "owner")).endswith("\n"):
             fix = "restore it from a backup, or write in it the `owner` that Pulumi's state has, as one line"
             raise InputError(f"{path} is damaged", fix)
         return owner.strip()
 
     def login_key(self) -> KeyPair:
-        return self._key(self.login_key_file)
+        return self._load(self.login_key_file)
 
     def host_key(self, guest: str) -> KeyPair:
-        """A guest's lasting host key. It goes with the name, so a rebuilt guest draws no warning."""
-        return self._key_on_demand(self._directory / "hosts" / guest)
+        """Return a guest's SSH host key. It is stored by guest name, so SSH does not warn after a rebuild."""
+        return self._load_or_generate(self._directory / "hosts" / guest)
 
     def signer(self) -> KeyPair:
-        """Vouches for other computers."""
-        return self._key_on_demand(self._directory / "signer")
+        """Return the key with which this computer signs certificates for other computers."""
+        return self._load_or_generate(self._directory / "signer")
 
-    def _key_on_demand(self, path: Path) -> KeyPair:
+    def _load_or_generate(self, path: Path) -> KeyPair:
         with self._lock():
             if not path.exists():
                 files.write(path, KeyPair.generate().private, 0o600)
-        return self._key(path)
+        return self._load(path)
 
-    def _create(self, joining: str | None) -> None:
-        if not self._directory.exists():
+    def _create(self, joined_owner: str | None) -> None:
+        with self._lock():
+            if self._directory.exists():  # Another process created it while this one waited for the lock.
+                return
             with files.new_directory(self._directory) as draft:
-                files.write(draft / "owner", (joining or secrets.token_hex(5)) + "\n")
-                if joining:
+                files.write(draft / "owner", (joined_owner or secrets.token_hex(5)) + "\n")
+                if joined_owner:
                     files.write(draft / "joined", b"")
                 files.write(draft / self.login_key_file.name, KeyPair.generate().private, 0o600)
 
@@ -130,7 +132,7 @@ class Identity:
         self._directory.parent.mkdir(parents=True, exist_ok=True)
         return FileLock(self._directory.with_suffix(".lock"))
 
-    def _key(self, path: Path) -> KeyPair:
+    def _load(self, path: Path) -> KeyPair:
         try:
             return KeyPair.parse(self._read(path))
         except (ValueError, TypeError):
@@ -138,5 +140,7 @@ class Identity:
 
     def _read(self, path: Path) -> str:
         if not path.exists():
-            raise InputError(f"{path} is missing, and the guests trust no other", "restore it from a backup")
+            raise InputError(
+                f"{path} is missing, and a new one would not work with the guests", "restore it from a backup"
+            )
         return path.read_text()

@@ -1,4 +1,4 @@
-"""Where a project keeps things."""
+"""Finding a project and its stacks, and the paths of their files."""
 
 import os
 import re
@@ -23,7 +23,7 @@ class Project:
 
     @classmethod
     def find(cls) -> "Project":
-        """The project of a command that may run it or contact its host."""
+        """Return the current project, after checking that the user has approved it and that it is not a copy."""
         project = cls.locate()
         if not os.environ.get(PROJECT_VARIABLE):
             approval.require(project.root)
@@ -32,30 +32,34 @@ class Project:
 
     @classmethod
     def locate(cls) -> "Project":
-        """The one that AGENTVM_PROJECT names, or that shares the working directory, or that it is in."""
+        """Return the current project with no checks.
+
+        It is the one in AGENTVM_PROJECT, else the one whose guests share the working directory, else the nearest one.
+        """
         if named := os.environ.get(PROJECT_VARIABLE):
             if not (Path(named).expanduser() / "Pulumi.yaml").is_file():
                 raise InputError(f"{PROJECT_VARIABLE}: {named} has no Pulumi.yaml", "name a project's directory")
             return cls(Path(named).expanduser().resolve())
         if not (sharing := shared.projects_sharing(Path.cwd())):
-            return cls(_nearest(Path.cwd()))
-        if len(alive := [root for root in sharing if (root / "Pulumi.yaml").is_file()]) != 1:
+            return cls(_find_root(Path.cwd()))
+        existing = [root for root in sharing if (root / "Pulumi.yaml").is_file()]
+        if len(existing) != 1:
             roots = ", ".join(sorted(map(str, sharing)))
             raise InputError(f"this directory has been shared with guests of {roots}", f"set {PROJECT_VARIABLE}")
-        return cls(alive[0])
+        return cls(existing[0])
 
     @classmethod
     def around(cls, start: Path) -> "Project":
-        """The project that Pulumi is running, or that is being joined. Neither waits for approval."""
-        state_directory.check(root := _nearest(start))
+        """Return the project that contains `start`, without requiring the user's approval."""
+        state_directory.check(root := _find_root(start))
         return cls(root)
 
     def private(self, *parts: str) -> Path:
-        """A path among the keys and state, which are in the user's state directory. `.agentvm` links there."""
+        """Return a path in the project's state directory (`.agentvm`), creating the state directory if needed."""
         return formats.directory(state_directory.prepare(self.root)).joinpath(*parts)
 
     def existing(self, *parts: str) -> Path | None:
-        """Return such a path if something is there. Unlike `private`, this makes and moves nothing."""
+        """Return a path in the state directory if it exists. Unlike `private`, this creates and moves nothing."""
         directory = state_directory.find(self.root)
         return path if directory and (path := directory.joinpath(*parts)).exists() else None
 
@@ -64,7 +68,7 @@ class Project:
         return sorted(path.name.removeprefix("Pulumi.").removesuffix(".yaml") for path in paths)
 
     def stack(self, name: str | None = None) -> "StackFiles":
-        """The stack that is named; else the only one, the only one in use here or elsewhere, or `local`."""
+        """Return the named stack. By default, return the only one in use, else `local`, else the only one."""
         names = self.stack_names()
         if not names:
             raise InputError(f"{self.root / 'stacks'} has no stack file", "run `agentvm init`")
@@ -82,6 +86,8 @@ class Project:
 
 @dataclass(frozen=True)
 class StackFiles:
+    """The files of one stack: its stack file and roster in the project, and its private keys and records."""
+
     project: Project
     name: str
 
@@ -95,21 +101,21 @@ class StackFiles:
 
     @property
     def used(self) -> bool:
-        """Whether `up` or `join` has ever run for it here."""
-        return self._has("identity")
+        """Return whether `up` or `join` has ever run for this stack on this computer."""
+        return self._has_private("identity")
 
     @property
     def joined(self) -> bool:
-        """Whether another computer made it."""
-        return self._has("identity/joined") or (not self.used and self.roster_file.exists())
+        """Return whether another computer created this stack."""
+        return self._has_private("identity/joined") or (not self.used and self.roster_file.exists())
 
     @property
     def has_made_machines(self) -> bool:
-        return self._has("seeds") and any(self.private("seeds").iterdir())
+        return self._has_private("seeds") and any(self.private("seeds").iterdir())
 
     @property
     def shares_cache(self) -> bool:
-        """Whether another stack is in use on this computer, in any project."""
+        """Return whether any other stack, in any project on this computer, may be using the image cache."""
         identities = (path for entry in registry.entries() for path in entry.state.glob("stacks/[!.]*/identity"))
         return any(path.parent != self.private() for path in identities)
 
@@ -122,11 +128,15 @@ class StackFiles:
 
     @property
     def token_file(self) -> Path:
-        """Where `join` keeps the API token. The stack file's own takes Pulumi's state and passphrase to read."""
+        """Return the file where `join` saves the API token, since decrypting the stack file's needs the passphrase."""
         return self.private("token")
 
     def kept_token(self) -> str | None:
-        return formats.read_line(self.token_file, "delete it, and run `agentvm join`") if self._has("token") else None
+        return (
+            formats.read_line(self.token_file, "delete it, and run `agentvm join`")
+            if self._has_private("token")
+            else None
+        )
 
     def private(self, *parts: str) -> Path:
         return self.project.private("stacks", self.name, *parts)
@@ -141,25 +151,26 @@ class StackFiles:
         return load_stack(self.file, self.held_slots())
 
     def slot_record(self, guest: str) -> Path:
-        """Holds the guest's slot number for as long as its VM may exist."""
+        """Return the file that holds a guest's slot number for as long as its VM may exist."""
         return self.private("slots", guest)
 
     def held_slots(self) -> dict[str, int]:
-        """Once another computer may add and remove guests, this one's own records can be out of date."""
-        listed = self.roster()
-        return listed.slots if listed and (listed.is_shared or self.joined) else self.own_slots()
+        """Return each existing guest's slot. A shared stack uses the roster, as local records may be out of date."""
+        roster = self.roster()
+        return roster.slots if roster and (roster.is_shared or self.joined) else self.own_slots()
 
     def own_slots(self) -> dict[str, int]:
+        """Return each guest's slot according to this computer's own records."""
         slots = self.project.existing("stacks", self.name, "slots") if self.used else None
         fix = "delete it, and run `agentvm up`, which takes the slot from Pulumi's state"
         return {record.name: int(formats.read_line(record, fix)) for record in slots.glob("[a-z]*")} if slots else {}
 
-    def _has(self, name: str) -> bool:
+    def _has_private(self, name: str) -> bool:
         return bool(self.project.existing("stacks", self.name, name))
 
 
-def _nearest(start: Path) -> Path:
-    """By Pulumi's own rule."""
+def _find_root(start: Path) -> Path:
+    """Return the nearest directory at or above `start` that has a Pulumi.yaml, as Pulumi itself does."""
     for directory in (start, *start.parents):
         if (directory / "Pulumi.yaml").is_file():
             return directory

@@ -1,6 +1,7 @@
-"""Machines that ran while their project's state moved to another file system. An open disk cannot follow it there.
+"""VM directories that were left behind when their project's state moved to another file system.
 
-Each waits in a shelter in the project, with a link to it in the state directory, and is brought in once it has stopped.
+A running VM's open disk cannot be moved across file systems. So its directory stays in a holding directory in the
+project, the state directory links to it, and it is moved once the VM has stopped.
 """
 
 import os
@@ -14,36 +15,40 @@ from agentvm import files, pidfile, progress
 from agentvm.project.registry import LINK
 
 SHELTER = f"{LINK}-open-disks"
-_WAY_THERE = "open-disks"  # The one link that names the project, which may itself move.
+_HOLDING_LINK = "open-disks"  # Only this link names the project's path, so only it changes if the project moves.
 
 
-def make_shelter(root: Path) -> Path:
-    """Return the place for the old directory. `git clean -xdf` spares a repository, so the shelter looks like one."""
+def create_holding_directory(root: Path) -> Path:
+    """Create the holding directory, and return the path in it for the old `.agentvm`.
+
+    It is made to look like a git repository, because `git clean -xdf` does not delete those.
+    """
     for name in ("objects", "refs"):
         (root / SHELTER / ".git" / name).mkdir(parents=True, exist_ok=True)
     files.write(root / SHELTER / ".git" / "HEAD", "ref: refs/heads/main\n")
     return root / SHELTER / LINK
 
 
-def leave_behind(state: Path, root: Path, vms: Iterable[Path]) -> None:
-    """`vms` are relative to the state directory."""
-    (state / _WAY_THERE).symlink_to(root / SHELTER / LINK)
+def link_vms(state: Path, root: Path, vms: Iterable[Path]) -> None:
+    """Link each of `vms`, a path relative to `state`, to that VM's directory in the holding directory."""
+    (state / _HOLDING_LINK).symlink_to(root / SHELTER / LINK)
     for vm in vms:
-        (state / vm).symlink_to(Path("../../..", _WAY_THERE, vm))
+        (state / vm).symlink_to(Path("../../..", _HOLDING_LINK, vm))
 
 
-def follow(state: Path, root: Path) -> None:
-    if (way := state / _WAY_THERE).is_symlink() and not way.exists():
-        files.link(way, root / SHELTER / LINK)
+def update_link(state: Path, root: Path) -> None:
+    """Point the link to the holding directory at the project's new location."""
+    if (link := state / _HOLDING_LINK).is_symlink() and not link.exists():
+        files.link(link, root / SHELTER / LINK)
 
 
 def bring_in(vm: Path) -> None:
-    """Move the machine if it waits and has stopped. The caller sees to it that nobody starts it meanwhile."""
-    if _waits(vm) and vm.exists() and not pidfile.read(vm / "qemu.pid"):
+    """Move a left-behind VM into the state directory if it has stopped. The caller must keep it from starting."""
+    if _is_left_behind(vm) and vm.exists() and not pidfile.read(vm / "qemu.pid"):
         progress.say(f"Moving {vm.name}'s disk to {vm.parent}.")
         try:
-            files.remove(arrival := _arrival(vm))
-            with files.new_directory(arrival) as draft:
+            files.remove(staged := _staging_path(vm))
+            with files.new_directory(staged) as draft:
                 for path in vm.iterdir():
                     files.copy(path, draft / path.name)
         except OSError as error:
@@ -51,56 +56,57 @@ def bring_in(vm: Path) -> None:
             return
         vm.unlink()
         finish_arrival(vm)
-    tidy(vm.parents[3])
+    clean_up(vm.parents[3])
 
 
 def finish_arrival(vm: Path) -> None:
-    """No one step can put a directory in the place of a link, so whoever looks in between takes the second."""
+    """Complete a VM's move. A directory cannot replace a link atomically, so any reader may have to finish it."""
     if not os.path.lexists(vm):
         with suppress(FileNotFoundError):
-            _arrival(vm).rename(vm)
+            _staging_path(vm).rename(vm)
 
 
 def discard(vm: Path) -> None:
-    """Delete the machine if it waits."""
-    if _waits(vm):
-        files.remove(_arrival(vm))
+    """Delete a VM's directory if it was left behind."""
+    if _is_left_behind(vm):
+        files.remove(_staging_path(vm))
         vm.unlink()
-        tidy(vm.parents[3])
+        clean_up(vm.parents[3])
 
 
-def tidy(state: Path) -> None:
-    """Delete all that is in the shelter but the machines that still wait, and with the last of them the shelter."""
-    if not (way := state / _WAY_THERE).is_symlink():
+def clean_up(state: Path) -> None:
+    """Delete everything in the holding directory except left-behind VMs, and delete it too if there are none."""
+    if not (link := state / _HOLDING_LINK).is_symlink():
         return
-    with FileLock(state / f"{_WAY_THERE}.lock"), suppress(FileNotFoundError):
-        if (old := way.readlink()).parts[-2:] != (SHELTER, LINK):  # Not a link of ours, so nothing of ours to delete.
+    with FileLock(state / f"{_HOLDING_LINK}.lock"), suppress(FileNotFoundError):
+        # agentvm did not create this link, so nothing may be deleted through it.
+        if (old := link.readlink()).parts[-2:] != (SHELTER, LINK):
             return
-        for arrival in state.glob("stacks/*/arriving/*"):
-            if arrival.suffix != ".partial":
-                finish_arrival(arrival.parents[1] / "vms" / arrival.name)
-        if waiting := [old / vm.relative_to(state) for vm in state.glob("stacks/*/vms/*") if _waits(vm)]:
-            _delete_around(old, waiting)
+        for staged in state.glob("stacks/*/arriving/*"):
+            if staged.suffix != ".partial":
+                finish_arrival(staged.parents[1] / "vms" / staged.name)
+        if left_behind := [old / vm.relative_to(state) for vm in state.glob("stacks/*/vms/*") if _is_left_behind(vm)]:
+            _delete_except(old, left_behind)
         else:
             files.remove(old.parent)
-            way.unlink()
-    if not way.is_symlink():
-        (state / f"{_WAY_THERE}.lock").unlink(missing_ok=True)
+            link.unlink()
+    if not link.is_symlink():
+        (state / f"{_HOLDING_LINK}.lock").unlink(missing_ok=True)
 
 
-def _delete_around(directory: Path, kept: list[Path]) -> None:
+def _delete_except(directory: Path, kept: list[Path]) -> None:
     for path in set(directory.iterdir()) - set(kept):
         if path.is_symlink() or not path.is_dir():
             path.unlink()
         else:
-            _delete_around(path, kept)
-            with suppress(OSError):  # It is on the way to one that is kept.
+            _delete_except(path, kept)
+            with suppress(OSError):  # The directory is not empty if it contains a kept path.
                 path.rmdir()
 
 
-def _waits(vm: Path) -> bool:
-    return vm.is_symlink() and _WAY_THERE in vm.readlink().parts
+def _is_left_behind(vm: Path) -> bool:
+    return vm.is_symlink() and _HOLDING_LINK in vm.readlink().parts
 
 
-def _arrival(vm: Path) -> Path:
+def _staging_path(vm: Path) -> Path:
     return vm.parents[1] / "arriving" / vm.name

@@ -1,37 +1,35 @@
-"""patches.json: when `update` last asked for the distribution's patches.
+"""The file patches.json."""
 
-No pin stands for what apt serves, so a new time here is what makes a new recipe of the same versions.
-"""
-
-import codecs
+import json
 from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from pydantic import AwareDatetime, BaseModel, ValidationError
+from pydantic import AwareDatetime, BaseModel
 
 from agentvm import files, formats
-from agentvm.errors import InputError
 from agentvm.project.layout import Project
 
 
-class _Record(BaseModel):
+class _PatchRequest(BaseModel):
     version: Literal[1] = 1
     requested: AwareDatetime
 
 
-def path_of(project: Project) -> Path:
+def patches_file(project: Project) -> Path:
     return project.root / "patches.json"
 
 
 def requested(project: Project) -> str | None:
-    if not (path := path_of(project)).exists():
+    """Return when `agentvm update` last asked for the distribution's patches, or None if it never has.
+
+    Nothing pins the packages that apt serves, so changing this time is what makes the template be baked again.
+    """
+    if not (path := patches_file(project)).exists():
         return None
-    try:
-        return _Record.model_validate_json(formats.read(path).removeprefix(codecs.BOM_UTF8)).requested.isoformat()
-    except ValidationError:
-        raise InputError(f"{path} is damaged", "restore it from git, or delete it") from None
+    fix = "restore it from git, or delete it"
+    return formats.load(path, lambda content: _PatchRequest(**json.loads(content)), fix).requested.isoformat()
 
 
-def request(project: Project, now: datetime) -> None:
-    files.write(path_of(project), _Record(requested=now).model_dump_json(indent=2) + "\n")
+def request_patches(project: Project, now: datetime) -> None:
+    files.write(patches_file(project), _PatchRequest(requested=now).model_dump_json(indent=2) + "\n")

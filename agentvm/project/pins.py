@@ -1,4 +1,4 @@
-"""pins.json: the URL and checksum of each download, read from its publisher on first use."""
+"""Pinned downloads. pins.json holds the URL and checksum of each, read from its publisher on first use."""
 
 import base64
 import hashlib
@@ -25,19 +25,19 @@ _PINS = TypeAdapter(dict[str, Download])
 
 @dataclass(frozen=True)
 class Publisher:
-    """Keeps each build of an image in a dated directory, with a list of checksums."""
+    """A distribution's image server, which keeps each build in a dated directory with a list of checksums."""
 
     index: str
-    build: str  # A pattern for the directories' names.
+    build: str  # This regular expression matches the names of the build directories.
     file: str
     algorithm: str
 
     def newest(self) -> Download:
         builds = set(re.findall(rf'href="({self.build})/"', web.read(self.index)))
-        by_age = sorted(builds, key=lambda name: [int(number) for number in re.findall(r"\d+", name)], reverse=True)
+        newest_first = sorted(builds, key=version_key, reverse=True)
         digits = 2 * hashlib.new(self.algorithm).digest_size
-        # The newest directory may still be filling, so the one before it will do.
-        for build in by_age[:2]:
+        # The newest build may still be uploading, so fall back to the one before it.
+        for build in newest_first[:2]:
             name = self.file.format(build=build)
             try:
                 sums = web.read(f"{self.index}{build}/{self.algorithm.upper()}SUMS")
@@ -46,7 +46,8 @@ class Publisher:
             if found := re.search(rf"^([0-9a-f]{{{digits}}}) [ *]{re.escape(name)}\r?$", sums, re.MULTILINE):
                 return Download(url=f"{self.index}{build}/{name}", checksum=f"{self.algorithm}:{found[1]}")
         raise UnreachableError(
-            f"{self.index} lists no image as it used to", "give template.image a `url` and a `checksum`"
+            f"{self.index} does not list an image in the expected layout",
+            "give template.image a `url` and a `checksum`",
         )
 
 
@@ -75,10 +76,12 @@ def claude(project: Project, version: str) -> Download:
 
 
 def claude_name(version: str) -> str:
+    """Return the key in pins.json for a version of Claude Code."""
     return f"claude-{version}"
 
 
 def claude_release(version: str) -> Download:
+    """Look up the URL and checksum of a version of Claude Code in the npm registry."""
     url = f"{CLAUDE_RELEASES}/{version}"
     try:
         release = json.loads(web.read(url))["dist"]
@@ -91,11 +94,10 @@ def claude_release(version: str) -> Download:
 
 
 def read(path: Path) -> dict[str, Download]:
-    try:
-        entries = json.loads(formats.read(path))
-        return _PINS.validate_python({name: pin for name, pin in entries.items() if name != "version"})
-    except (ValueError, AttributeError):
-        raise InputError(f"{path} is damaged", "restore it from git, or delete it to pin afresh") from None
+    def parse(content: bytes) -> dict[str, Download]:
+        return _PINS.validate_python({name: pin for name, pin in json.loads(content).items() if name != "version"})
+
+    return formats.load(path, parse, "restore it from git, or delete it to pin afresh")
 
 
 def downloads() -> Path:
@@ -103,21 +105,22 @@ def downloads() -> Path:
 
 
 def cached(download: Download) -> Path:
-    """The file, fetched the first time that any project wants it, and again if it has been damaged since."""
+    """Return the path of a download in the user's cache, fetching it if it is missing or damaged."""
     directory = downloads()
     formats.directory(directory.parent)
     path = directory / download.checksum.replace(":", "-")
     if not web.is_saved(download, path):
         directory.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=directory) as drafts:  # Guests are configured side by side.
-            web.save(download, Path(drafts, path.name))
-            Path(drafts, path.name).replace(path)
+        with tempfile.TemporaryDirectory(dir=directory) as scratch:  # Parallel steps may fetch the same file.
+            web.save(download, Path(scratch, path.name))
+            Path(scratch, path.name).replace(path)
     return path
 
 
-def pinned(project: Project, name: str, published: Callable[[], Download]) -> Download:
+def pinned(project: Project, name: str, look_up: Callable[[], Download]) -> Download:
+    """Return the pin called `name`. If there is none, call `look_up` and store the result in pins.json."""
     if name not in (pins := of(project)):
-        pins[name] = published()
+        pins[name] = look_up()
         write(project, pins)
     return pins[name]
 
@@ -133,3 +136,8 @@ def of(project: Project) -> dict[str, Download]:
 def write(project: Project, pins: dict[str, Download]) -> None:
     entries = _PINS.dump_python(dict(sorted(pins.items())), mode="json")
     files.write(path_of(project), json.dumps({"version": formats.VERSION, **entries}, indent=2) + "\n")
+
+
+def version_key(version: str) -> list[int]:
+    """Return the numbers in a version or a build's name, by which to sort it."""
+    return [int(number) for number in re.findall(r"\d+", version)]

@@ -1,6 +1,6 @@
-"""The user's list of the projects on this computer. Each has an entry, and beside it a state directory.
+"""The registry of the user's projects on this computer. Each project has a JSON entry and a state directory in it.
 
-A project is known by its directory's inode and birth time. A rename keeps both, and no clone or copy has them.
+A project is identified by its directory's inode and creation time, which a rename keeps and a clone or copy does not.
 """
 
 import json
@@ -25,17 +25,17 @@ SALT = re.compile(rb"^encryptionsalt: *(\S+).*\n?", re.MULTILINE)
 @dataclass(frozen=True)
 class Entry:
     id: str
-    root: str  # Where the project was last seen.
+    root: str  # This is the path at which the project was last seen.
     device: int = 0
     inode: int = 0
     born: int | None = None
-    link_time: int | None = None  # In microseconds. `mv` and `cp -a` keep it, and git cannot.
-    salts: list[str] = field(default_factory=list)  # Of its stack files, by which a clone is recognised.
-    repository: int | None = None  # When the git repository was made that has been told to ignore the link.
+    link_time: int | None = None  # This is the link's mtime in microseconds. `mv` and `cp -a` keep it; git does not.
+    salts: list[str] = field(default_factory=list)  # The stack files' salts identify a clone of the project.
+    repository: int | None = None  # This identifies the git repository that has been set to ignore the link.
     approved: bool = False
     has_state: bool = False
-    moving_inode: int | None = None  # Of a `.agentvm` directory that is still to be swapped for the link.
-    migrating: bool = False  # From before that swap until all that follows it is done.
+    moving_inode: int | None = None  # This is the inode of a `.agentvm` directory that a link has yet to replace.
+    migrating: bool = False  # This stays True until every step of that migration has finished.
 
     @property
     def file(self) -> Path:
@@ -47,34 +47,36 @@ class Entry:
 
     @property
     def is_orphan(self) -> bool:
-        """Whether the project is no longer where it was last seen."""
+        """Return whether the project has been moved or deleted since it was last seen."""
         return not self._has_inode_of(Path(self.root))
 
     def stacks_with_machines(self) -> list[str]:
         return sorted({seed.parents[1].name for seed in self.state.glob("stacks/[!.]*/seeds/*.iso")})
 
     def is_of(self, root: Path) -> bool:
-        """Whether this is that directory's entry, wherever the directory has been renamed to."""
+        """Return whether this is the entry for the directory `root`, even if that directory has been renamed."""
         if not self._has_inode_of(root):
             return False
         if self.root == str(root):
             return True
-        if not self.is_orphan:  # A file system's snapshot has the same inodes, and so has a bind mount.
+        if not self.is_orphan:  # A file system snapshot or a bind mount has the same inode as the original.
             return root.samefile(self.root)
-        return self.born is not None or self.made_link_of(root)  # An inode alone is soon used again.
+        return self.born is not None or self.matches_link_in(root)  # Inodes get reused, so require more evidence.
 
-    def was_carried_to(self, root: Path) -> bool:
-        """Whether that directory was restored in the project's place, or is where `mv` put it on another device."""
+    def was_restored_or_moved_to(self, root: Path) -> bool:
+        """Return whether `root` is this project, restored from a backup or moved to another file system."""
         has_left = self.is_orphan and self.device != root.stat().st_dev
-        return self.made_link_of(root) and (self.root == str(root) or has_left)
+        return self.matches_link_in(root) and (self.root == str(root) or has_left)
 
-    def made_link_of(self, root: Path) -> bool:
-        """Whether that directory has the very link that agentvm made, or a faithful copy of it."""
+    def matches_link_in(self, root: Path) -> bool:
+        """Return whether `root` has the `.agentvm` link that agentvm created, or a copy with the same timestamp."""
         if self.link_time is None or link_target(root) != self.state:
             return False
-        return _link_time(root) in (self.link_time, self.link_time - self.link_time % 10**6)  # tar keeps seconds.
+        # tar keeps only whole seconds.
+        return _link_time(root) in (self.link_time, self.link_time - self.link_time % 10**6)
 
-    def seen_at(self, root: Path) -> "Entry":
+    def with_location(self, root: Path) -> "Entry":
+        """Return a copy of this entry, updated to describe the project directory `root` as it is now."""
         found = root.stat()
         return replace(
             self,
@@ -88,7 +90,7 @@ class Entry:
         )
 
     def saved(self, **changes: Any) -> "Entry":
-        """The caller holds the lock."""
+        """Write this entry with `changes` applied, and return the result. The caller must hold the registry's lock."""
         changed = replace(self, **changes)
         stored = {name: value for name, value in asdict(changed).items() if name != "id"}
         files.write(self.file, json.dumps({"version": formats.VERSION, **stored}), 0o600)
@@ -117,7 +119,7 @@ def lock() -> FileLock:
 
 
 def new_entry(root: Path) -> Entry:
-    """Return one that is not saved yet. Its id is random, so a repository cannot carry a link to it by guessing."""
+    """Return a new, unsaved entry. Its id is random, so that a repository cannot include a link to its state."""
     name = re.sub(r"[^A-Za-z0-9]+", "-", root.name).strip("-")[:24] or "project"
     return Entry(f"{name}-{secrets.token_hex(5)}", str(root))
 
@@ -140,28 +142,28 @@ def entries() -> list[Entry]:
 
 
 def linked_entry(root: Path) -> Entry | None:
-    """Return the entry that the project's link leads to, which need not be the project's own."""
+    """Return the entry that the project's `.agentvm` link points to. In a copy, that is another project's entry."""
     target = link_target(root)
-    if target and os.path.isfile(file := directory() / f"{target.name}.json"):  # noqa: PTH113 - Path's can raise.
+    if target and os.path.isfile(file := directory() / f"{target.name}.json"):  # noqa: PTH113 - Path.is_file can raise.
         return entry if (entry := read(file)).state == target else None
     return None
 
 
 def own_entry(root: Path) -> Entry | None:
-    """Return the project's entry, if it has one. This changes nothing."""
+    """Return the project's own entry, or None if it has none. This writes nothing."""
     if (linked := linked_entry(root)) and linked.is_of(root):
         return linked
-    unread = None
+    last_error = None
     for file in entry_files():
         try:
             if (entry := read(file)).is_of(root):
                 return entry
         except InputError as error:
-            unread = error
-    if linked and linked.was_carried_to(root):
+            last_error = error
+    if linked and linked.was_restored_or_moved_to(root):
         return linked
-    if unread:  # It may be this project's, whose guests would then seem to have gone.
-        raise unread
+    if last_error:  # The unreadable entry may be this project's, and ignoring it would hide the project's guests.
+        raise last_error
     return None
 
 
@@ -172,9 +174,9 @@ def link_target(root: Path) -> Path | None:
 
 
 def has_directory(root: Path) -> bool:
-    """Whether `.agentvm` is itself a directory, as it used to be, or as a backup or a repository may make it.
+    """Return whether `.agentvm` is a real directory, as left by an older release, a backup or a repository.
 
-    One with nothing but `venv` does not count. Pulumi makes that if it runs while the link is missing.
+    A directory that holds only `venv` does not count, since Pulumi creates that if it runs while the link is missing.
     """
     with suppress(OSError):
         return not (root / LINK).is_symlink() and any(path.name != "venv" for path in (root / LINK).iterdir())
@@ -182,11 +184,14 @@ def has_directory(root: Path) -> bool:
 
 
 def salts_of(root: Path) -> list[str]:
+    """Return the `encryptionsalt` of each of the project's stack files, even if the file is not valid YAML."""
     paths = filter(Path.is_file, (root / "stacks").glob("Pulumi.*.yaml"))
-    return sorted(salt.decode(errors="replace") for path in paths for salt in SALT.findall(path.read_bytes()))
+    texts = (content.decode(json.detect_encoding(content), "replace") for content in map(Path.read_bytes, paths))
+    return sorted(salt.decode() for text in texts for salt in SALT.findall(text.encode()))
 
 
 def _repository_time(root: Path) -> int | None:
+    """Return a number that identifies the enclosing git repository: its creation time, or else its inode."""
     git = next(filter(Path.exists, (each / ".git" for each in (root, *root.parents))), None)
     return (syscalls.birth_time(git) or git.stat().st_ino) if git else None
 

@@ -1,4 +1,4 @@
-"""What the publishers have that is newer than a template's pins, and the edits that would take it up."""
+"""Finding releases that are newer than a template's pins, and preparing the edits that update to them."""
 
 import json
 import re
@@ -13,6 +13,7 @@ from agentvm.errors import InputError, UnreachableError
 from agentvm.project import edit, node, patches, pins, web
 from agentvm.project.edit import Edit
 from agentvm.project.layout import Project, StackFiles
+from agentvm.project.pins import version_key
 from agentvm.spec import Download, Template
 
 CLAUDE = "Claude Code"
@@ -21,33 +22,33 @@ CLAUDE = "Claude Code"
 @dataclass(frozen=True)
 class Release:
     what: str
-    old: str | None  # None where nothing was pinned yet.
+    old: str | None  # This is None if nothing has been pinned yet.
     new: str
     pin: str
     download: Download
 
 
 def newer(project: Project, template: Template, *, image: bool, claude: bool) -> list[Release]:
-    """Never an older one. An image of the user's own, and an exact version of Node, are the user's to change."""
+    """Return the releases that are newer than the pins. A custom image and an exact Node.js version are skipped."""
     pinned, found = pins.of(project), []
     if image and isinstance(name := template.image, str):
         newest, old = pins.PUBLISHERS[name].newest(), pinned.get(name)
-        found.append(Release(name, _build(old) if old else None, _build(newest), name, newest))
-    if claude and _numbers(version := _latest_claude()) > _numbers(template.claude):
+        found.append(Release(name, _build_name(old) if old else None, _build_name(newest), name, newest))
+    if claude and version_key(version := _latest_claude()) > version_key(template.claude):
         found.append(Release(CLAUDE, template.claude, version, pins.claude_name(version), pins.claude_release(version)))
     if template.node and "." not in template.node:
-        newest, old = node.published(template.node), pinned.get(pin := node.pin_name(template.node))
+        newest, old = node.node_release(template.node), pinned.get(pin := node.pin_name(template.node))
         found.append(Release("Node", node.version_of(old) if old else None, node.version_of(newest), pin, newest))
-    return [each for each in found if each.old is None or _numbers(each.new) > _numbers(each.old)]
+    return [each for each in found if each.old is None or version_key(each.new) > version_key(each.old)]
 
 
 def edits(stack: StackFiles, releases: Sequence[Release], patched: datetime | None) -> list[Edit]:
-    """Made on a copy of the files, so that they can be shown before they are applied, and taken back after."""
+    """Return the file edits that update to `releases`, without applying them, so that the user can review them."""
     project = stack.project
     with tempfile.TemporaryDirectory() as scratch:
         draft = StackFiles(Project(Path(scratch)), stack.name)
         copies = {stack.file: draft.file} | {
-            path_of(project): path_of(draft.project) for path_of in (pins.path_of, patches.path_of)
+            path_of(project): path_of(draft.project) for path_of in (pins.path_of, patches.patches_file)
         }
         draft.file.parent.mkdir()
         for original in filter(Path.exists, copies):
@@ -56,17 +57,17 @@ def edits(stack: StackFiles, releases: Sequence[Release], patched: datetime | No
             pinned = pins.of(draft.project) | {release.pin: release.download}
             if release.what == CLAUDE:
                 edit.set_key(draft, ("template", "claude"), release.new)
-                if release.old and not _others_may_want(stack, release.old):
+                if release.old and not _other_stack_may_use(stack, release.old):
                     pinned.pop(pins.claude_name(release.old), None)
             pins.write(draft.project, pinned)
         if patched:
-            patches.request(draft.project, patched)
-        made = [
+            patches.request_patches(draft.project, patched)
+        changes = [
             Edit(original, original.read_bytes() if original.exists() else None, copy.read_bytes())
             for original, copy in copies.items()
             if copy.exists()
         ]
-    return [each for each in made if each.before != each.after]
+    return [each for each in changes if each.before != each.after]
 
 
 def _latest_claude() -> str:
@@ -80,7 +81,7 @@ def _latest_claude() -> str:
     raise UnreachableError(f"{url} does not name a release", "try later, or add --no-claude")
 
 
-def _others_may_want(stack: StackFiles, claude: str) -> bool:
+def _other_stack_may_use(stack: StackFiles, claude: str) -> bool:
     others = [StackFiles(stack.project, name) for name in stack.project.stack_names() if name != stack.name]
     try:
         return any(other.load().template.claude == claude for other in others)
@@ -88,10 +89,6 @@ def _others_may_want(stack: StackFiles, claude: str) -> bool:
         return True
 
 
-def _build(image: Download) -> str:
-    """The dated directory that it is in."""
+def _build_name(image: Download) -> str:
+    """Return the name of the dated directory that the image is published in."""
     return image.url.split("/")[-2]
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]

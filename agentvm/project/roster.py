@@ -1,16 +1,17 @@
-"""What the computers of one stack tell each other through git. All of it is public."""
+"""The roster: the public keys and guest slots that a stack's computers share through git. It holds no secrets."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, Field
 
 from agentvm.errors import InputError
 from agentvm.spec.slots import MAX_SLOTS
 
 NAME_PATTERN = r"^[a-z0-9][a-z0-9-]{0,39}$"
 
-# These become lines of OpenSSH's files, so nothing else may pass for one.
+# These values are written into OpenSSH's files, so strict patterns stop anything else from being injected there.
 Name = Annotated[str, Field(pattern=NAME_PATTERN)]
 Key = Annotated[str, Field(pattern=r"^ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI[A-Za-z0-9+/]{43}$")]
 Certificate = Annotated[str, Field(pattern=r"^ssh-ed25519-cert-v01@openssh\.com [A-Za-z0-9+/=]+$")]
@@ -19,18 +20,18 @@ Certificate = Annotated[str, Field(pattern=r"^ssh-ed25519-cert-v01@openssh\.com 
 class Computer(BaseModel):
     login: Key
     signer: Key
-    # Of `login`, by their signers' keys. A snapshot knows only the computers of its day, and takes their word.
+    # These certify `login`, keyed by signer. They let this computer into snapshots that were taken before it joined.
     certificates: dict[Key, Certificate] = {}
 
 
 class Roster(BaseModel):
     version: Literal[1] = 1
     owner: Annotated[str, Field(pattern=r"^[0-9a-f]{10}$")]
-    # Set where guests are older than this file. Their earlier snapshots take no computer's word for another.
+    # This is set if guests existed before the roster. Snapshots from before this time accept no certificates.
     since: AwareDatetime | None = None
     computers: dict[Name, Computer] = {}
     removed: list[Key] = []
-    host_keys: dict[Name, list[Key]] = {}  # A machine has the key of the computer that made it.
+    host_keys: dict[Name, list[Key]] = {}  # A machine has one possible host key for each computer that may build it.
     slots: dict[Name, Annotated[int, Field(ge=1, le=MAX_SLOTS)]] = {}
 
     @property
@@ -38,7 +39,7 @@ class Roster(BaseModel):
         return len(self.computers) > 1 or bool(self.removed)
 
     def is_admitted(self, name: str) -> bool:
-        """The first is the one that made the stack, or else the oldest that is left."""
+        """Return whether a computer may log in: it has a certificate, or it is the oldest in the roster."""
         return name == next(iter(self.computers)) or bool(self.computers[name].certificates)
 
     def name_of(self, login: str) -> str | None:
@@ -47,10 +48,10 @@ class Roster(BaseModel):
 
 def read_roster(path: Path) -> Roster | None:
     try:
-        return Roster.model_validate_json(path.read_bytes())
+        return Roster.model_validate(json.loads(path.read_bytes()))
     except FileNotFoundError:
         return None
-    except ValidationError:
+    except ValueError:
         raise InputError(
             f"stacks/{path.name} is damaged, or is a newer agentvm's",
             "finish the merge or restore it from git; or upgrade agentvm",

@@ -1,11 +1,11 @@
-"""A new project: the program, a stack with its schema, and a .gitignore."""
+"""Creating a new project's files: the Pulumi program, a stack file with its schema, and a .gitignore."""
 
 import re
 from pathlib import Path
 
 from agentvm import data, files
 from agentvm.errors import InputError
-from agentvm.project import approval, program
+from agentvm.project import approval, git_ignore, program
 from agentvm.project.layout import Project, StackFiles
 from agentvm.spec.schema import schema_text
 
@@ -24,30 +24,30 @@ config:
       disk: 32GiB
 """
 
-_IGNORED = (
-    "# A link to the keys, the passphrase, Pulumi's state and the disks.",
-    "/.agentvm",
-    "/.venv",
-    "__pycache__/",
+_GITIGNORE_LINES = (
+    b"# A link to the keys, the passphrase, Pulumi's state and the disks.",
+    b"/.agentvm",
+    b"/.venv",
+    b"__pycache__/",
 )
 
 
 def new_stack(directory: Path, name: str) -> StackFiles:
-    """Where a new stack's file would go. Writes nothing."""
+    """Check that a stack called `name` can be created in `directory`, and return it. This writes nothing."""
     stack = StackFiles(Project(directory.resolve()), name)
     if stack.file.exists():
         raise InputError(f"{stack.file} exists already", "edit it, or name another with --stack")
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is not a directory", "name another")
-    if _holds_another_program(directory):
+    if _has_another_program(directory):
         raise InputError(f"{directory} holds another program", "name a directory of its own")
     if (directory / "Pulumi.yaml").exists():
         program.read(stack.project)
     return stack
 
 
-def _holds_another_program(directory: Path) -> bool:
-    """Our Pulumi.yaml would take the place of a project file that has one of Pulumi's other names."""
+def _has_another_program(directory: Path) -> bool:
+    """Return whether the directory has a Pulumi project or a __main__.py that is not agentvm's."""
     found = [name for name in program.PROJECT_FILES if (directory / name).exists()]
     if not (main := directory / "__main__.py").exists():
         return bool(found)
@@ -55,26 +55,18 @@ def _holds_another_program(directory: Path) -> bool:
 
 
 def create(stack: StackFiles, content: str) -> None:
-    """Add what is missing. No file of the user's is overwritten."""
+    """Write the stack file and any project files that are missing. Existing project files are not overwritten."""
     root = stack.project.root
     if not (root / "Pulumi.yaml").exists():
         root.mkdir(parents=True, exist_ok=True)
         approval.record_new(root)
-        # Stacks of two projects of one name would be one stack to a shared backend.
+        # Name the project after its directory, since a shared backend would confuse two projects of the same name.
         name = re.sub(r"[^\w.-]", "-", root.name, flags=re.ASCII)[:90] or "agentvm"
         project = (data.PROGRAM / "Pulumi.yaml").read_text()
         project = project.replace("virtualenv: .venv", f"virtualenv: {program.OWN_ENVIRONMENT}")
         files.write(root / "Pulumi.yaml", re.sub(r"^name: .*", f'name: "{name}"', project))
     if not (root / "__main__.py").exists():
         files.write(root / "__main__.py", (data.PROGRAM / "__main__.py").read_text())
-    _ignore_ours(root / ".gitignore")
+    git_ignore.append_missing_lines(root / ".gitignore", _GITIGNORE_LINES)
     files.write(stack.file.with_name(SCHEMA_FILE), schema_text())
     files.write(stack.file, SCHEMA_LINE + content)
-
-
-def _ignore_ours(path: Path) -> None:
-    """What the file has stays, byte for byte."""
-    before = path.read_bytes() if path.exists() else b""
-    if missing := "".join(f"{line}\n" for line in _IGNORED if line.encode() not in before.splitlines()):
-        with path.open("ab") as file:  # So that a link stays a link, and the mode stays.
-            file.write((b"" if before[-1:] in b"\n" else b"\n") + missing.encode())

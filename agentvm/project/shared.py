@@ -1,6 +1,7 @@
-"""The user's list of directories that guests share, each with its project.
+"""Records of which workstation directories are mounted in guests, and of the project that each guest belongs to.
 
-A guest could put a project of its own making in one. So a command that is given there never looks for one there.
+A guest could plant a malicious project in a mounted directory. So a command run there uses the recorded project instead
+of searching for a Pulumi.yaml.
 """
 
 import hashlib
@@ -11,46 +12,47 @@ from pathlib import Path
 import platformdirs
 
 from agentvm import files, formats
-from agentvm.errors import InputError
 
 
-def note(project: Path, holder: Path, directories: Iterable[Path]) -> None:
-    """Replaces what was noted for this holder, which is a VM's directory."""
-    entry = _entry(holder)
+def note(project: Path, vm: Path, directories: Iterable[Path]) -> None:
+    """Record the directories that a VM mounts, replacing its earlier record. `vm` is the VM's directory."""
+    entry = _record_file(vm)
     if entry.exists():
-        formats.read(entry)
+        formats.read(entry)  # This raises, so that a newer agentvm's record is not overwritten.
     if names := sorted(map(str, directories)):
         files.write(entry, json.dumps({"version": 1, "project": str(project), "directories": names}))
     else:
         entry.unlink(missing_ok=True)
 
 
-def follow(project: Path, holders: Iterable[tuple[Path, Path]]) -> None:
-    """Keep what was noted when a project or its VMs have moved. Each pair is a VM's old directory and its new one."""
-    for old, new in holders:
-        if _entry(old).exists():
-            note(project, new, _read(_entry(old))[1])
+def update_paths(project: Path, moves: Iterable[tuple[Path, Path]]) -> None:
+    """Update the records after a project or its VMs have moved. `moves` has each VM's old and new directory."""
+    for old, new in moves:
+        if _record_file(old).exists():
+            note(project, new, _read(_record_file(old))[1])
             if old != new:
-                _entry(old).unlink()
+                _record_file(old).unlink()
 
 
 def projects_sharing(directory: Path) -> set[Path]:
-    entries = map(_read, _list().glob("[!.]*.json"))
+    """Return the projects that have a guest in which `directory` is mounted."""
+    entries = map(_read, _records_directory().glob("[!.]*.json"))
     return {project for project, directories in entries if any(map(directory.is_relative_to, directories))}
 
 
 def _read(path: Path) -> tuple[Path, list[Path]]:
-    try:
-        entry = json.loads(formats.read(path))
-        return Path(entry["project"]), [Path(name) for name in entry["directories"]]
-    except (ValueError, LookupError, TypeError):
-        # Not passed over, since it may be what says that this very directory is shared.
-        raise InputError(f"{path} is damaged", "delete it, and restart the guests that have `mounts`") from None
+    """Return a record's project and directories. A damaged record raises, since skipping it would be unsafe."""
+
+    def parse(content: bytes) -> tuple[Path, list[Path]]:
+        record = json.loads(content)
+        return Path(record["project"]), [Path(name) for name in record["directories"]]
+
+    return formats.load(path, parse, "delete it, and restart the guests that have `mounts`")
 
 
-def _entry(holder: Path) -> Path:
-    return _list() / f"{hashlib.sha256(bytes(holder)).hexdigest()[:16]}.json"
+def _record_file(vm: Path) -> Path:
+    return _records_directory() / f"{hashlib.sha256(bytes(vm)).hexdigest()[:16]}.json"
 
 
-def _list() -> Path:
+def _records_directory() -> Path:
     return platformdirs.user_state_path("agentvm") / "shared"

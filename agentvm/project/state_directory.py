@@ -1,4 +1,4 @@
-"""A project's disks, keys, state and passphrase. They are in the user's state directory, and `.agentvm` links there."""
+"""A project's state directory, which holds its disks, keys, Pulumi state and passphrase. `.agentvm` links to it."""
 
 import os
 import shutil
@@ -11,8 +11,9 @@ from agentvm.project.registry import LINK, Entry
 
 
 def find(root: Path) -> Path | None:
-    """Return where the project's private files are now, without making or moving anything."""
-    is_directory = registry.has_directory(root := root.resolve())  # First, as it may be about to move.
+    """Return the project's state directory if it has one, without creating or moving anything."""
+    root = root.resolve()
+    is_directory = registry.has_directory(root)  # Check this first, since another command may be migrating it.
     entry = registry.own_entry(root)
     if is_directory and not (entry and entry.has_state and not entry.moving_inode):
         return root / LINK
@@ -20,69 +21,74 @@ def find(root: Path) -> Path | None:
 
 
 def prepare(root: Path) -> Path:
-    """Return the project's state directory. It is made, or moved there, and its link put back, as need be."""
+    """Return the project's state directory, first creating it, migrating it or restoring its link if necessary."""
     entry = registry.own_entry(root := root.resolve())
-    if not (entry and _is_settled(entry, root)):
+    if not (entry and _is_up_to_date(entry, root)):
         with registry.lock():
-            entry = settle(root, own_or_new(root))
+            entry = settle(root, find_or_create_entry(root))
     return entry.state
 
 
 def check(root: Path) -> None:
-    """Do as `prepare` does, except that a project that has no state yet is given none."""
+    """Raise if the project is a copy. If it has a state directory, also `prepare` that, but never create one."""
     entry = registry.own_entry(root := root.resolve())
     if (entry and entry.has_state) or os.path.lexists(root / LINK):
         prepare(root)
     elif not entry:
         with registry.lock():
-            own_or_new(root)
+            find_or_create_entry(root)
 
 
-def own_or_new(root: Path) -> Entry:
-    """The caller holds the registry's lock. A project that seems to be another's copy gets no entry unasked."""
+def find_or_create_entry(root: Path) -> Entry:
+    """Return the project's entry or a new one, or raise if it is a copy. The caller must hold the registry's lock."""
     entry = registry.own_entry(root)
-    if not entry or (registry.has_directory(root) and not entry.has_state):
-        copies.refuse(root)
+    may_be_copy = not entry or (registry.has_directory(root) and not entry.has_state)
+    if may_be_copy and (origin := copies.resemblance(root)):
+        raise InputError(origin.cause, origin.fix)
     return entry or registry.new_entry(root)
 
 
 def settle(root: Path, entry: Entry) -> Entry:
-    """Make this entry's state the project's. The caller holds the registry's lock."""
+    """Attach `entry`'s state directory to the project, and save the entry. The caller must hold the registry's lock."""
     if not entry.has_state and registry.has_directory(root):
         approved = entry.approved or copies.was_used_here(root)
         inode = (root / LINK).stat().st_ino
-        entry = note_place(root, entry).saved(has_state=True, migrating=True, moving_inode=inode, approved=approved)
+        entry = update_location(root, entry).saved(
+            has_state=True, migrating=True, moving_inode=inode, approved=approved
+        )
     elif not entry.has_state:
-        entry = note_place(root, entry).saved()
+        entry = update_location(root, entry).saved()
         entry.state.mkdir(mode=0o700, exist_ok=True)
-        files.write(entry.state / ".gitignore", "*\n")  # Some keep their home directory in git.
+        files.write(entry.state / ".gitignore", "*\n")  # Some users keep their home directory in git.
         entry = entry.saved(has_state=True)
     if entry.moving_inode:
         migration.move(root, entry.state, entry.moving_inode)
         entry = entry.saved(moving_inode=None)
     if not entry.state.is_dir():
-        raise copies.state_has_gone(entry.state)
-    entry = note_place(root, entry)
-    _put_link_back(root, entry.state)
+        raise copies.missing_state_error(entry.state)
+    entry = update_location(root, entry)
+    _restore_link(root, entry.state)
     if entry.migrating:
         migration.finish(root, entry.state)
-    return entry.seen_at(root).saved(migrating=False)
+    return entry.with_location(root).saved(migrating=False)
 
 
 def remove(root: Path) -> None:
-    """The entry stays, since it says that the project is approved."""
+    """Delete the project's state directory. Its registry entry stays, since that records the user's approval."""
     with registry.lock():
         if entry := registry.own_entry(root := root.resolve()):
             entry.saved(has_state=False, salts=[])
             (root / LINK).unlink(missing_ok=True)
             files.remove(entry.state)
-            entry.file.with_suffix("").unlink(missing_ok=True)  # It is a link if the state was kept elsewhere.
+            # This path is a link if the user kept the state elsewhere.
+            entry.file.with_suffix("").unlink(missing_ok=True)
 
 
 def root_for_editor(named: Path) -> Path:
-    """Return the project that an SSH Include names, by its state directory or by its root.
+    """Return the project root for a path in an SSH Include file, which is a state directory or a project root.
 
-    The project may have moved since, and an editor lacks an XDG_STATE_HOME that only a shell sets.
+    An editor may lack the XDG_STATE_HOME of the user's shell. So this also restores that variable from the path, for
+    the whole process and its children.
     """
     state = registry.link_target(named) or named
     if state.parts[-3:-1] != ("agentvm", "projects") or not (file := state.with_suffix(".json")).is_file():
@@ -91,23 +97,23 @@ def root_for_editor(named: Path) -> Path:
     return Path(registry.read(file).root) if state == named else named
 
 
-def _is_settled(entry: Entry, root: Path) -> bool:
-    is_whole = entry.has_state and not entry.migrating and entry.state.is_dir()
-    return is_whole and registry.link_target(root) == entry.state and entry == entry.seen_at(root)
+def _is_up_to_date(entry: Entry, root: Path) -> bool:
+    is_complete = entry.has_state and not entry.migrating and entry.state.is_dir()
+    return is_complete and registry.link_target(root) == entry.state and entry == entry.with_location(root)
 
 
-def note_place(root: Path, entry: Entry) -> Entry:
-    """Bring up to date whatever names the project's directory."""
-    seen = entry.seen_at(root)
+def update_location(root: Path, entry: Entry) -> Entry:
+    """Return the entry updated for `root`, after updating the other records that name the project's directory."""
+    seen = entry.with_location(root)
     if seen.root != entry.root:
-        shared.follow(root, [(vm, vm) for vm in entry.state.glob("stacks/*/vms/*")])
-        open_disks.follow(entry.state, root)
+        shared.update_paths(root, [(vm, vm) for vm in entry.state.glob("stacks/*/vms/*")])
+        open_disks.update_link(entry.state, root)
     if (seen.repository, seen.inode, seen.link_time) != (entry.repository, entry.inode, entry.link_time):
-        git_ignore.ignore_ours(root)
+        git_ignore.exclude_private_files(root)
     return seen
 
 
-def _put_link_back(root: Path, state: Path) -> None:
+def _restore_link(root: Path, state: Path) -> None:
     link, target = root / LINK, registry.link_target(root)
     if target == state:
         return

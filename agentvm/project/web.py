@@ -1,4 +1,4 @@
-"""Fetching from publishers."""
+"""Downloading pages and files over HTTP."""
 
 import hashlib
 from collections.abc import Iterator
@@ -16,16 +16,16 @@ _TIMEOUT = (10, 60)
 
 
 class GoneError(UnreachableError):
-    """The publisher answered, and has no such file."""
+    """The server answered that the file does not exist (404 or 410)."""
 
 
 def read(url: str) -> str:
-    with _reply(url) as reply:
+    with _get(url) as reply:
         return reply.text
 
 
 def save(download: Download, path: Path) -> None:
-    """Write the file, and fail unless it has the checksum."""
+    """Download a file to `path`. If the download fails or has the wrong checksum, delete it and raise."""
     try:
         _save(download, path)
     except BaseException:
@@ -34,6 +34,7 @@ def save(download: Download, path: Path) -> None:
 
 
 def is_saved(download: Download, path: Path) -> bool:
+    """Return whether `path` exists and has the download's checksum."""
     if not path.exists():
         return False
     algorithm, _, expected = download.checksum.partition(":")
@@ -44,7 +45,7 @@ def is_saved(download: Download, path: Path) -> bool:
 def _save(download: Download, path: Path) -> None:
     algorithm, _, expected = download.checksum.partition(":")
     digest = hashlib.new(algorithm)
-    with _reply(download.url) as reply, path.open("wb") as file:
+    with _get(download.url) as reply, path.open("wb") as file:
         for chunk in reply.iter_content(1 << 20):
             digest.update(chunk)
             file.write(chunk)
@@ -56,8 +57,8 @@ def _save(download: Download, path: Path) -> None:
 
 
 @contextmanager
-def _reply(url: str) -> Iterator["requests.Response"]:
-    import requests  # Slow to load, and most commands fetch nothing.
+def _get(url: str) -> Iterator["requests.Response"]:
+    import requests  # requests is slow to import, and most commands download nothing.
 
     try:
         with requests.get(url, stream=True, timeout=_TIMEOUT) as reply:

@@ -1,4 +1,4 @@
-"""A local stack as release 9e26ed3 left it, with the real Pulumi and a guest that is off."""
+"""Fixtures for testing with the real Pulumi CLI, on local stacks whose guests never run."""
 
 import json
 import re
@@ -13,7 +13,9 @@ from agentvm.project import Project, StackFiles
 from tests.formats import samples
 
 
-class Desk:
+class Sandbox:
+    """A project directory, with shortcuts for running agentvm and shell scripts in it."""
+
     def __init__(self, root, cli):
         self.root, self.cli = root, cli
         self.files = StackFiles(Project(root), "lab")
@@ -24,22 +26,24 @@ class Desk:
         return ended.out
 
     def refusal(self, *words):
+        """Run a command that must fail, and return its error message."""
         ended = self.cli(*words)
         assert ended.status > 0, ended
         return ended.err
 
     def repair(self, refusal):
+        """Run the `agentvm rebind` command that an error message suggests."""
         return self.run(*advised(refusal))
 
     def shell(self, script, *, program="sh", cwd=None):
-        """With `agentvm` on its PATH."""
+        """Run a shell script with `agentvm` on its PATH."""
         script = f'PATH={shlex.quote(str(Path(sys.executable).parent))}:"$PATH"\n{script}'
         return subprocess.run([program, "-c", script], cwd=cwd or self.root, capture_output=True, text=True, input="")
 
-    def edit(self, name, old, new):
+    def edit(self, name, before, after):
         text = (self.root / name).read_text()
-        assert old in text
-        (self.root / name).write_text(text.replace(old, new))
+        assert before in text
+        (self.root / name).write_text(text.replace(before, after))
 
     def new_backend(self, name):
         (directory := self.root.parent / name).mkdir()
@@ -54,42 +58,36 @@ class Desk:
 
 
 def advised(refusal):
-    """The arguments of the `agentvm rebind` that a refusal gives as its fix."""
+    """Return the arguments of the `agentvm rebind` command that an error message suggests."""
     return shlex.split(re.search(r"`agentvm (rebind[^`]*)`", " ".join(refusal.split()))[1])
 
 
-def urns_in(backend, name="agentvm/lab"):
-    path = backend / f".pulumi/stacks/{name}.json"
-    checkpoint = json.loads(path.read_text())["checkpoint"] if path.exists() else {}
-    latest = checkpoint.get("latest") or checkpoint.get("Latest") or {}  # As `pulumi stack import` writes it.
-    return [resource["urn"] for resource in latest.get("resources", [])]
-
-
 @pytest.fixture
-def blank(cli, tmp_path, monkeypatch):
-    """A directory with no project in it."""
+def empty(cli, tmp_path, monkeypatch):
+    """Return an empty directory, with its own state directory and Pulumi home."""
     for name in ("cache", "state", "data"):
         monkeypatch.setenv(f"XDG_{name.upper()}_HOME", str(tmp_path / name))
     monkeypatch.setenv("PULUMI_HOME", str(tmp_path / "pulumi"))
     (tmp_path / "pulumi").mkdir()
     (root := tmp_path / "project").mkdir()
     monkeypatch.chdir(root)
-    return Desk(root, cli)
+    return Sandbox(root, cli)
 
 
 @pytest.fixture
-def new(blank):
-    """After `init`."""
-    blank.run("init", "--stack", "lab")
-    blank.edit("stacks/Pulumi.lab.yaml", "kind: local", "kind: local\n    uplink: false")
-    return blank
+def fresh(empty):
+    """Return a project on which only `agentvm init` has run."""
+    empty.run("init", "--stack", "lab")
+    empty.edit("stacks/Pulumi.lab.yaml", "kind: local", "kind: local\n    uplink: false")
+    return empty
 
 
 @pytest.fixture
-def old(blank):
-    samples.restore_project("local-lan", blank.files)
-    blank.files.private("vms", "agent", "disk.qcow2").touch()
-    return blank
+def released(empty):
+    """Return a project as release 9e26ed3 left it after `up`."""
+    samples.restore_project("local-lan", empty.files)
+    empty.files.private("vms", "agent", "disk.qcow2").touch()
+    return empty
 
 
 @pytest.fixture

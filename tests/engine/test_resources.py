@@ -1,4 +1,4 @@
-"""What the URNs in a state say, checked on the states that the last release stored."""
+"""Interpreting URNs, tested on the states that the last release stored."""
 
 import json
 

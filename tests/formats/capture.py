@@ -27,11 +27,11 @@ from tests.support.pve import serve
 
 SAMPLES = Path(__file__).with_name("previous")
 
-ENDPOINT = "https://pve.example:8006"  # Where the samples say that the node was. The tests put their fake's there.
+ENDPOINT = "https://pve.example:8006"  # The samples name this endpoint, and tests replace it with their fake node's.
 MADE_UP_API_KEY = "sk-ant-api03-made-up-for-this-sample"
 MADE_UP_SECRET = "00000000-0000-4000-8000-000000000000"
 
-# All else is left out: disks, seeds, logs, sockets, backups of the state, and every private key.
+# Everything else is left out: disks, seeds, logs, sockets, backups of the state, and every private key.
 KEPT = [
     "__main__.py",
     "Pulumi.yaml",
@@ -64,7 +64,7 @@ def capture_local(root, patch, topology, sample):
 
 
 def capture_proxmox(root, patch, topology, sample):
-    """`isolated` has its token and an API key as secrets of the stack. `lan` has its token in the environment."""
+    """Capture a Proxmox stack. `isolated` stores its token and an API key as secrets; `lan` uses the variable."""
     with serve(firewall_period=0.2) as pve:
         pveum = token_commands()
         token_name = pve.pveum(pveum).partition("=")[0]
@@ -105,10 +105,10 @@ def describe_volume(volume):
 
 
 def copy_project(project, sample, endpoint=ENDPOINT):
-    """The directory .agentvm, which git ignores, becomes private/. The program becomes a .txt, out of ruff's way."""
+    """Copy the kept files. .agentvm becomes private/ so that git tracks it, and the program .txt so ruff skips it."""
     shutil.rmtree(sample, ignore_errors=True)
     for path in (path for pattern in KEPT for path in project.glob(pattern)):
-        # The state has each resource's place in the source, by way of the checkout's own path.
+        # The state records each resource's source position, which includes the checkout's path.
         text = re.sub(rf"project:///[./]*{re.escape(str(ROOT)[1:])}/", "project:///", path.read_text())
         name = str(path.relative_to(project)).replace(".agentvm/", "private/").replace("__main__.py", "__main__.py.txt")
         (sample / name).parent.mkdir(parents=True, exist_ok=True)

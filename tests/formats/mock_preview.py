@@ -1,6 +1,6 @@
-"""What a preview would replace or delete, worked out under Pulumi's mocks, so with no engine and no plugin.
+"""Predicting what a preview would replace or delete, using Pulumi's mocks instead of its CLI and the plugin.
 
-It does not see what follows from a replacement, such as the removal of the resources that depend on it.
+This does not see the consequences of a replacement, such as the removal of the resources that depend on it.
 """
 
 import asyncio
@@ -37,42 +37,42 @@ IN_PLACE = {
 }  # fmt: skip
 
 
-def short(urn):
+def kind_and_name(urn):
     *_, kinds, name = urn.split("::")
     return kinds.rpartition(":")[2], name
 
 
-def may_go(urn):
-    """A new release may bake a new template. It reaches no guest until `rebuild`. A guard has made nothing."""
-    return "GuestTemplate" in urn or short(urn)[0] == "BridgeGuard"
+def may_be_replaced(urn):
+    """Return whether an upgrade may harmlessly replace the resource: the template, or the stateless BridgeGuard."""
+    return "GuestTemplate" in urn or kind_and_name(urn)[0] == "BridgeGuard"
 
 
-def readable(value, token):
-    """A stored value as the program gave it: without what the plugin filled in, and with its secrets in the clear."""
+def as_declared(value, token):
+    """Return a stored value as the program declared it: without the plugin's defaults, and with secrets decrypted."""
     if isinstance(value, list):
-        return [readable(each, token) for each in value]
+        return [as_declared(each, token) for each in value]
     if not isinstance(value, dict):
         return value
     filled_in = {"__defaults", *value.get("__defaults", ())}
     secrets = {"token": token, "apiToken": token, "api_key": MADE_UP_API_KEY}
     return {
-        key: secrets.get(key) if isinstance(each, dict) and "ciphertext" in each else readable(each, token)
+        key: secrets.get(key) if isinstance(each, dict) and "ciphertext" in each else as_declared(each, token)
         for key, each in value.items()
         if key not in filled_in
     }
 
 
 def provider_of(step):
-    """As Pulumi loads it from the state."""
+    """Unpickle a step's provider from the state, as Pulumi does."""
     return pickle.loads(base64.b64decode(step["__provider"]))
 
 
 class StoredState(MockMonitor, pulumi.runtime.Mocks):
-    """Answers for each resource with its stored id and outputs, and notes what the program declares."""
+    """A mock that answers for each resource with its stored id and outputs, and records what the program declares."""
 
     def __init__(self, resources, token):
         super().__init__(self)
-        self.stored = {each["urn"]: readable(each, token) for each in resources}
+        self.stored = {each["urn"]: as_declared(each, token) for each in resources}
         self.declared = {}
         self.released = set()
         self._urns = {}
@@ -89,7 +89,7 @@ class StoredState(MockMonitor, pulumi.runtime.Mocks):
         return super().RegisterResource(request)
 
     def ReadResource(self, request):  # noqa: N802
-        """Pulumi lets go of a resource that is read under its own URN and id."""
+        """Record a resource that is read under its own URN and id, since Pulumi then stops managing it."""
         urn = self._urns[request.type, request.name] = self.make_urn(request.parent, request.type, request.name)
         if self.stored.get(urn, {}).get("id") == request.id:
             self.released.add(urn)
@@ -104,21 +104,24 @@ class StoredState(MockMonitor, pulumi.runtime.Mocks):
         raise AssertionError(f"unplanned call of {args.token}")
 
 
-def upheavals(stack_files, token=None):
-    """Run the project's own program. Returns {(operation, type, name)}, leaving out the template."""
+def destructive_changes(stack_files, token=None):
+    """Run the project's program, and return (operation, kind, name) for each replacement or deletion."""
     state = StoredState(stored_resources(stack_files), token)
     # Pulumi keeps its settings and root resource in context variables, where an earlier test's would be found.
     contextvars.Context().run(_run_program, stack_files, state, token)
     found = set()
     for urn, stored in state.stored.items():
-        if may_go(urn) or short(urn) == ("pulumi-python", "default"):  # The engine declares that provider itself.
+        if may_be_replaced(urn) or kind_and_name(urn) == (
+            "pulumi-python",
+            "default",
+        ):  # The engine declares that provider itself.
             continue
         if urn in state.released:
             continue
         if urn not in state.declared:
-            found.add(("delete", *short(urn)))
+            found.add(("delete", *kind_and_name(urn)))
         elif stored.get("custom") and _is_replaced(stored, state.declared[urn]):
-            found.add(("replace", *short(urn)))
+            found.add(("replace", *kind_and_name(urn)))
     return found
 
 
@@ -137,7 +140,7 @@ def _run_program(stack_files, state, token):
 
 
 def _is_replaced(stored, request):
-    old, new = stored["inputs"], _in_the_clear(rpc.deserialize_properties(request.object, keep_unknowns=True))
+    old, new = stored["inputs"], _unwrap_secrets(rpc.deserialize_properties(request.object, keep_unknowns=True))
     ignored = set(request.ignoreChanges)
     changed = {key for key in old.keys() | new.keys() if old.get(key) != new.get(key)} - ignored
     if changed & set(request.replaceOnChanges):
@@ -146,8 +149,8 @@ def _is_replaced(stored, request):
         return bool(provider_of(old).diff(stored["id"], stored["outputs"], new).replaces)
     if stored["type"].startswith("pulumi:providers:"):
         return old["endpoint"] != new["endpoint"]
-    return bool(changed - IN_PLACE.get(short(stored["urn"])[0], set()))
+    return bool(changed - IN_PLACE.get(kind_and_name(stored["urn"])[0], set()))
 
 
-def _in_the_clear(inputs):
+def _unwrap_secrets(inputs):
     return {key: rpc.unwrap_rpc_secret(value) for key, value in inputs.items()}

@@ -41,7 +41,7 @@ def restore_project(name, stack_files, endpoint=ENDPOINT):
 
 
 def restore_disks(stack_files):
-    """Of the local host's machines."""
+    """Create blank disks for the local host's machines."""
     for vm in stack_files.private("vms").iterdir():
         process.run(["qemu-img", "create", "-f", "qcow2", vm / "template.qcow2", "1M"])
         with (vm / "template.qcow2").open("r+b") as template:
@@ -52,7 +52,7 @@ def restore_disks(stack_files):
 
 
 def restore_proxmox(name, project, monkeypatch):
-    """Into a `ProxmoxProject` and its fake, with the token that the release's `pveum` lines made."""
+    """Restore a sample into a `ProxmoxProject` and its fake node, with the token that the release created."""
     pve, node = project.pve, json.loads((SAMPLES / name / "node.json").read_text())
     restore_project(name, project.files, pve.endpoint)
     config = yaml.safe_load(project.files.file.read_text())["config"]
@@ -60,7 +60,7 @@ def restore_proxmox(name, project, monkeypatch):
         setattr(project, section, config[f"agentvm:{section}"])
     tarfile.open(project.root / "gateway.tar", "w").close()  # The stand-in for the gateway reports from it.
 
-    # Every sample has the same token, and every test another node.
+    # All samples share one token but each test has a new node, so forget which node the token was used with.
     shutil.rmtree(Path(os.environ["XDG_STATE_HOME"], "agentvm", "tokens"), ignore_errors=True)
     pve.pveum(node["pveum"])
     token_name, _, secret = node["token"].partition("=")
@@ -89,7 +89,7 @@ def _restore_node(pve, node):
     for vm in node["vms"]:
         if vm["status"] == "running":
             pve.client().nodes(pve.node).qemu(vm["vmid"]).status.start.post()
-    pve.log.clear()  # From here on it has only what the code under test asks.
+    pve.log.clear()  # The log should hold only the requests of the code under test.
 
 
 def _outputs_of(stack_files, step):
@@ -97,7 +97,7 @@ def _outputs_of(stack_files, step):
 
 
 def _make_keys(stack_files):
-    """The list of computers, where there is one, has the public halves, which have to match."""
+    """Generate new private keys, and put their public halves in the roster if the sample has one."""
     files.write(stack_files.private("identity", "login"), KeyPair.generate().private, 0o600)
     if stack_files.roster_file.exists():
         identity, roster = Identity(stack_files), json.loads(stack_files.roster_file.read_text())

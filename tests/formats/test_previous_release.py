@@ -1,4 +1,4 @@
-"""Today's code on what the last release left: an upgrade replaces, deletes and restarts no guest and no gateway."""
+"""Upgrading a stack from the last release must not replace, delete or restart any guest or the gateway."""
 
 import json
 
@@ -8,7 +8,7 @@ from agentvm import steps
 from agentvm.project import Project, StackFiles
 from tests.faults.workstation import UP
 from tests.formats import mock_preview, samples
-from tests.formats.mock_preview import may_go, provider_of, readable, short
+from tests.formats.mock_preview import as_declared, kind_and_name, may_be_replaced, provider_of
 from tests.support.faults import swept
 from tests.support.pve.project import GATEWAY, GUEST
 
@@ -16,15 +16,17 @@ on_each_topology = pytest.mark.parametrize("topology", ["isolated", "lan"])
 
 
 def stored_steps(stack_files, token=None):
-    resources = [readable(each, token) for each in samples.stored_resources(stack_files)]
+    resources = [as_declared(each, token) for each in samples.stored_resources(stack_files)]
     return [each for each in resources if "__provider" in each.get("inputs", {})]
 
 
-def upheavals(preview):
-    """The steps of a real preview that would do more than add to the machines or update a part of one."""
+def destructive_changes(preview):
+    """Return (operation, kind, name) for each step of a real preview that would replace or delete a resource."""
     harmless = ("same", "refresh", "update", "create", "read")
     return {
-        (step["op"], *short(step["urn"])) for step in preview if step["op"] not in harmless and not may_go(step["urn"])
+        (step["op"], *kind_and_name(step["urn"]))
+        for step in preview
+        if step["op"] not in harmless and not may_be_replaced(step["urn"])
     }
 
 
@@ -40,7 +42,7 @@ class TestUnderMocks:
     def test_every_stored_step_loads(self, local_files, sample):
         samples.restore_project(sample, local_files)
         stored = stored_steps(local_files, "a token")
-        assert {"Claim", "Seed", "Start", "Configure", "Base"} <= {short(step["urn"])[0] for step in stored}
+        assert {"Claim", "Seed", "Start", "Configure", "Base"} <= {kind_and_name(step["urn"])[0] for step in stored}
         for step in stored:
             kind = steps.BY_KIND[provider_of(step["outputs"]).kind]
             assert kind.model_validate(step["outputs"]).stack == "lab"
@@ -48,12 +50,12 @@ class TestUnderMocks:
     @on_each_topology
     def test_the_local_program_replaces_and_deletes_nothing(self, local_files, topology):
         samples.restore_project(f"local-{topology}", local_files)
-        assert mock_preview.upheavals(local_files) == set()
+        assert mock_preview.destructive_changes(local_files) == set()
 
     @on_each_topology
     def test_the_proxmox_program_replaces_and_deletes_nothing(self, lab, pve, monkeypatch, topology):
         samples.restore_proxmox(f"proxmox-{topology}", lab, monkeypatch)
-        assert mock_preview.upheavals(lab.files, pve.token) == set()
+        assert mock_preview.destructive_changes(lab.files, pve.token) == set()
 
     @on_each_topology
     def test_a_refresh_finds_all_that_is_on_the_node(self, lab, pve, monkeypatch, topology):
@@ -65,12 +67,14 @@ class TestUnderMocks:
         samples.restore_proxmox("proxmox-lan", lab, monkeypatch)
         lab.guests["agent"]["id"] = GUEST + 1
         lab.save()
-        assert {("replace", "Seed", "agent"), ("replace", "VmLegacy", "agent")} <= mock_preview.upheavals(lab.files)
+        assert {("replace", "Seed", "agent"), ("replace", "VmLegacy", "agent")} <= mock_preview.destructive_changes(
+            lab.files
+        )
 
     def test_renaming_a_guest_is_seen_to_delete_it(self, local_files):
         samples.restore_project("local-lan", local_files)
         local_files.file.write_text(local_files.file.read_text().replace(" agent:", " other:"))
-        assert ("delete", "LocalVm", "agent") in mock_preview.upheavals(local_files)
+        assert ("delete", "LocalVm", "agent") in mock_preview.destructive_changes(local_files)
 
 
 @pytest.mark.faults
@@ -88,15 +92,15 @@ class TestOnTheLocalHost:
     def test_a_preview_replaces_and_deletes_nothing(self, workstation, topology):
         self.upgrade(workstation, topology)
         preview = self.preview(workstation)
-        assert upheavals(preview) == set()
+        assert destructive_changes(preview) == set()
         # A machine that a refresh took for gone would be made anew, and not replaced.
-        assert "LocalVm" not in {short(step["urn"])[0] for step in preview if step["op"] == "create"}
+        assert "LocalVm" not in {kind_and_name(step["urn"])[0] for step in preview if step["op"] == "create"}
 
     @swept
-    def test_one_that_moves_a_guest_does(self, workstation):
+    def test_a_preview_after_moving_a_guest_replaces_it(self, workstation):
         self.upgrade(workstation, "isolated")
         workstation.files.file.write_text(workstation.files.file.read_text().replace("cores: 1", "slot: 2"))
-        assert ("replace", "LocalVm", "agent") in upheavals(self.preview(workstation))
+        assert ("replace", "LocalVm", "agent") in destructive_changes(self.preview(workstation))
 
     @swept
     def test_up_keeps_the_guests_disk(self, workstation):
@@ -116,7 +120,10 @@ def test_on_proxmox_an_upgrade_replaces_deletes_and_restarts_nothing(project, pv
     uuids = {vmid: pve.vm(vmid).config["smbios1"] for vmid in machines.values()}
     earlier_events, interfaces = len(pve.power_events), pve.inventory()["interfaces"]
 
-    assert upheavals({"op": step.operation, "urn": step.resource.urn} for step in project.engine.preview()) == set()
+    assert (
+        destructive_changes({"op": step.operation, "urn": step.resource.urn} for step in project.engine.preview())
+        == set()
+    )
 
     project.up()
     assert {vmid: pve.vm(vmid).config["smbios1"] for vmid in uuids} == uuids

@@ -67,7 +67,7 @@ def sizes(stack):
     return {"sizes": {disk.name: None if integrity.damaged(disk.parent) else size}}
 
 
-# Each sample's place, and all that the product reads from there.
+# For each format: a function that gives the file's path, and one that reads it back through the product.
 FORMATS = {
     "computers": (lambda s: s.roster_file, lambda s: dumped(s.roster())),
     "deploy-keys": (lambda s: s.private("deploy-keys", "agent.json"), lambda s: dumped(deploy_keys.read(s, "agent"))),
@@ -76,18 +76,18 @@ FORMATS = {
     "ledger": (lambda s: s.private("code", "agent", "app.json"), ledger_page),
     "origin": (lambda s: s.private("vms", "agent", "origin.json"), origin),
     "patches": (
-        lambda s: patches.path_of(s.project),
+        lambda s: patches.patches_file(s.project),
         lambda s: {"requested": patches.requested(s.project).replace("+00:00", "Z")},
     ),
     "pins": (lambda s: pins.path_of(s.project), lambda s: {n: dumped(pin) for n, pin in pins.of(s.project).items()}),
     "record": (lambda s: s.private("runs", "run", "record.json"), lambda s: dumped(Records(s).load("run"))),
-    "shared": (lambda s: shared._list() / "entry.json", sharing),
+    "shared": (lambda s: shared._records_directory() / "entry.json", sharing),
     "sizes": (lambda s: s.private("image", "sizes.json"), sizes),
     "warm": (lambda s: s.private("warm.json"), lambda s: WarmBase(s.private())._kept()),
 }
 
 
-def put(stack, name, version):
+def write_sample(stack, name, version):
     sample = json.loads((SAMPLES / f"{name}.json").read_text())
     assert sample.pop("version") == 1
     (path := FORMATS[name][0](stack)).parent.mkdir(parents=True, exist_ok=True)
@@ -95,12 +95,12 @@ def put(stack, name, version):
     return path, sample
 
 
-def holds(found, sample):
-    """A later release may add keys, with defaults."""
+def includes(found, sample):
+    """Return whether `found` has everything in `sample`. A later release may add keys with defaults."""
     if isinstance(sample, dict):
-        return all(key in found and holds(found[key], value) for key, value in sample.items())
+        return all(key in found and includes(found[key], value) for key, value in sample.items())
     if isinstance(sample, list):
-        return len(found) == len(sample) and all(map(holds, found, sample))
+        return len(found) == len(sample) and all(map(includes, found, sample))
     return found == sample
 
 
@@ -111,18 +111,25 @@ def test_every_sample_is_tried():
 @pytest.mark.parametrize("version", [1, None])
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_sample_opens_whole(stack, name, version):
-    _, sample = put(stack, name, version)
-    assert holds(FORMATS[name][1](stack), sample)
+    _, sample = write_sample(stack, name, version)
+    assert includes(FORMATS[name][1](stack), sample)
+
+
+@pytest.mark.parametrize("name", ["computers", "patches", "pins"])
+def test_a_file_that_users_commit_may_have_a_bom_and_crlf(stack, name):
+    path, sample = write_sample(stack, name, 1)
+    path.write_bytes(f"{path.read_text()}\r\n".encode("utf-8-sig"))
+    assert includes(FORMATS[name][1](stack), sample)
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_a_newer_one_is_refused(stack, name):
-    path, _ = put(stack, name, 2)
+def test_a_newer_format_is_refused(stack, name):
+    path, _ = write_sample(stack, name, 2)
     with pytest.raises(InputError, match=f"{path.name}.* newer agentvm"):
         FORMATS[name][1](stack)
 
 
-def test_a_newer_one_is_not_written_over(stack):
+def test_a_newer_format_is_not_overwritten(stack):
     def edit_keys():
         with deploy_keys.editing(stack, "agent"):
             pass
@@ -135,19 +142,19 @@ def test_a_newer_one_is_not_written_over(stack):
         "warm": lambda: WarmBase(stack.private()).keep([], ""),
     }
     for name, write in writers.items():
-        path, _ = put(stack, name, 2)
+        path, _ = write_sample(stack, name, 2)
         before = path.read_bytes()
         assert "newer agentvm" in stacks.refusal(write)
         assert path.read_bytes() == before
 
 
-def test_the_note_of_the_datacenters_switch(stack):
+def test_the_datacenter_firewall_record_is_read(stack):
     (note := stack.private("datacenter.json")).parent.mkdir(parents=True)
     note.write_bytes((SAMPLES / "datacenter.json").read_bytes())
     assert "--policy_in DROP" in str(installation._switch(stack, stacks.lan().host))
 
 
-def test_the_stacks_version_is_optional_and_judged_first():
+def test_the_stacks_version_is_optional_and_checked_first():
     assert stacks.read(STACK) == stacks.read(STACK.replace("  agentvm:version: 1\n", ""))
     newer = STACK.replace("version: 1", "version: 2\n  agentvm:novelty: {}") + "novelty: 1\n"
     assert "agentvm:version: the stack is from a newer agentvm" in stacks.refusal(stacks.read, newer)

@@ -1,4 +1,4 @@
-"""A project that is merely found is not used. The fake node shows whether the token went to it."""
+"""An unapproved project is never run. The fake Proxmox node's log shows whether the token was sent to it."""
 
 import shutil
 
@@ -13,8 +13,8 @@ UNAPPROVED = "is not one that this computer has made, joined or approved"
 
 
 @pytest.fixture
-def found(cli, lab, pve, places):
-    """Somebody's repository, with a stack that names their node. The user is in one of its directories."""
+def unapproved(cli, lab, pve, places):
+    """Return someone else's project, whose stack names their node, and change into one of its directories."""
     shutil.copytree(lab.root, root := places.root / "found", ignore=shutil.ignore_patterns(".agentvm"))
     places.enter(root / "firewall")
     pve.log.clear()
@@ -25,46 +25,46 @@ def found(cli, lab, pve, places):
     "command",
     ["status", "doctor", "up", "down", "env", "setup", "trust", "prune", "ssh", "update", "firewall audit", "runs"],
 )
-def test_no_command_sends_the_token_or_makes_state(found, cli, pve, command):
+def test_no_command_sends_the_token_or_makes_state(unapproved, cli, pve, command):
     ended = cli(*command.split(), *(["--json"] if command == "doctor" else []))
     assert list(pve.log) == []
     assert UNAPPROVED in ended.out + ended.err
-    assert not (found / ".agentvm").exists()
+    assert not (unapproved / ".agentvm").exists()
 
 
-def test_approval_shows_the_endpoint_follows_a_move_and_can_be_undone(found, cli, pve, places):
+def test_approval_shows_the_endpoint_follows_a_move_and_can_be_undone(unapproved, cli, pve, places):
     assert f"lab: {pve.endpoint}" in cli("approve").out
-    places.enter(found.rename(places.root / "moved"))
+    places.enter(unapproved.rename(places.root / "moved"))
     assert cli("status").status == 0
     assert list(pve.log)
     cli("approve", "--undo")
     assert UNAPPROVED in cli("status").err
 
 
-def test_approval_is_not_for_what_is_cloned_into_the_project_or_in_its_place(found, cli, places):
+def test_approval_does_not_cover_a_clone_inside_the_project_or_at_its_path(unapproved, cli, places):
     cli("approve")
     sh(places.root, "cp -r found twin; cp -r twin found/inner")
-    places.enter(found / "inner")
+    places.enter(unapproved / "inner")
     assert UNAPPROVED in cli("status").err
     sh(places.root, "rm -r found; cp -r twin found")
-    places.enter(found)
+    places.enter(unapproved)
     assert UNAPPROVED in cli("status").err
 
 
 @pytest.mark.parametrize("command", ["check", "schema", "firewall render", "projects"])
-def test_what_contacts_nothing_needs_none_and_gives_none(found, cli, command):
+def test_offline_commands_neither_need_nor_grant_approval(unapproved, cli, command):
     assert cli(*command.split()).status == 0
     assert UNAPPROVED in cli("status").err
 
 
-def test_a_project_that_is_named_needs_none_and_make_up_names_it(found, cli, monkeypatch):
-    monkeypatch.setenv("AGENTVM_PROJECT", str(found))
+def test_a_project_named_by_the_variable_needs_no_approval_and_make_up_names_it(unapproved, cli, monkeypatch):
+    monkeypatch.setenv("AGENTVM_PROJECT", str(unapproved))
     assert cli("status").status == 0
     assert f'AGENTVM_PROJECT="{ROOT}" "{ROOT}/.venv/bin/agentvm" up'.encode() in sh(ROOT, "make --dry-run up")
 
 
-def test_a_project_that_this_computer_made_or_has_had_up_needs_none(found, cli, places):
-    Identity(Project(found).stack())  # As plain `pulumi up` does.
+def test_a_project_created_or_brought_up_here_needs_no_approval(unapproved, cli, places):
+    Identity(Project(unapproved).stack())  # Plain `pulumi up` does the same.
     assert cli("status").status == 0
     places.enter(places.root)
     cli("init", "new")
@@ -72,13 +72,13 @@ def test_a_project_that_this_computer_made_or_has_had_up_needs_none(found, cli, 
     assert cli("status").status == 0
 
 
-def test_adding_a_stack_to_a_found_project_does_not_approve_it(found, cli):
-    assert cli("init", found).status == 0
+def test_adding_a_stack_to_a_found_project_does_not_approve_it(unapproved, cli):
+    assert cli("init", unapproved).status == 0
     assert UNAPPROVED in cli("status", "--stack", "lab").err
 
 
 @pytest.mark.parametrize("umask", ["022", "077", "000"])
-def test_a_repository_cannot_carry_the_signs_of_use(places, cli, umask):
+def test_a_git_repository_cannot_fake_earlier_use(places, cli, umask):
     sh(theirs := places.released("theirs"), "git add -f .agentvm; git commit -qm State")
     places.close()
     sh(places.root, f"umask {umask}; git clone -q theirs clone; rm -rf {theirs}")
@@ -92,7 +92,7 @@ def test_a_repository_cannot_carry_the_signs_of_use(places, cli, umask):
     assert not (clone / ".agentvm/passphrase").exists()
 
 
-def test_an_archive_cannot_either(places, cli):
+def test_an_archive_cannot_fake_earlier_use(places, cli):
     places.released("theirs")
     places.close()
     sh(places.root, "tar cf theirs.tar --mtime=yesterday theirs; rm -rf theirs; tar xpf theirs.tar")

@@ -30,6 +30,14 @@ def test_only_the_value_changes(tmp_path, newline):
     assert stack.file.read_bytes().decode() == FILE.replace("true", "false").replace("\n", newline)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_an_edit_keeps_the_bom_and_the_encoding(tmp_path, encoding):
+    stack = stack_of(tmp_path, "")
+    stack.file.write_bytes(f"\ufeff{FILE}".encode(encoding))
+    set_key(stack, UPLINK, False)
+    assert stack.file.read_bytes() == f"\ufeff{FILE}".replace("true", "false").encode(encoding)
+
+
 @pytest.mark.parametrize("host", ["", "  agentvm:host:\n", '  agentvm:host: ""\n', "  agentvm:host: {uplink: yes}\n"])
 def test_a_section_in_any_form_takes_a_key(tmp_path, host):
     stack = stack_of(tmp_path, "\ufeff" + local_text(host))
@@ -56,13 +64,13 @@ def test_a_whole_section_is_replaced(tmp_path, guests):
     assert stack.file.read_text().startswith(FILE.removesuffix("\n    agent:\n"))
 
 
-def test_a_change_that_spoils_the_stack_is_not_written(tmp_path):
+def test_a_change_that_makes_the_stack_invalid_is_not_written(tmp_path):
     stack = stack_of(tmp_path, FILE)
     assert "ambiguous" in refusal(set_key, stack, ("guests", "agent", "memory"), 8)
     assert stack.file.read_text() == FILE
 
 
-def test_a_linked_private_file_stays_so(tmp_path):
+def test_an_edit_keeps_a_link_and_the_files_mode(tmp_path):
     stack = stack_of(tmp_path, FILE)
     target = stack.file.rename(tmp_path / "kept.yaml")
     target.chmod(0o600)
@@ -177,4 +185,6 @@ def test_a_new_project_only_adds_to_a_gitignore(tmp_path):
     for name in ("one", "two"):
         scaffold.create(scaffold.new_stack(tmp_path, name), scaffold.LOCAL_STACK)
     written = (tmp_path / ".gitignore").read_bytes()
-    assert (written.startswith(own + b"\n"), written.count(b"/.agentvm\n"), written.count(b"/.venv")) == (True, 1, 1)
+    assert written.startswith(own + b"\n")
+    assert written.count(b"/.agentvm\n") == 1
+    assert written.count(b"/.venv") == 1

@@ -26,7 +26,7 @@ def meta(*git):
     return json.dumps({"verifiable_password_authentication": False, "web": ["192.0.2.0/24"], "git": git})
 
 
-def spelt(ranges):
+def as_text(ranges):
     return list(map(str, ranges))
 
 
@@ -54,7 +54,8 @@ def test_a_refresh_reports_the_addresses_that_came_and_went(project, github):
 
     change = forges.refresh_github(project)
 
-    assert (spelt(change.added), spelt(change.removed)) == (["203.0.113.9/32"], ["198.51.100.128/25"])
+    assert as_text(change.added) == ["203.0.113.9/32"]
+    assert as_text(change.removed) == ["198.51.100.128/25"]
 
 
 BROKEN = {
@@ -86,11 +87,11 @@ def test_a_broken_reply_leaves_the_old_list(project, github, reply):
     assert path.read_bytes() == before
 
 
-def test_a_refresh_mends_a_damaged_list(project, github):
+def test_a_refresh_replaces_a_damaged_list(project, github):
     github["/meta"] = meta("198.51.100.0/24")
     forges.refresh_github(project).path.write_text("<<<<<<< HEAD\n")
 
-    assert spelt(forges.refresh_github(project).ranges) == spelt(forges.load(project)) == ["198.51.100.0/24"]
+    assert as_text(forges.refresh_github(project).ranges) == as_text(forges.load(project)) == ["198.51.100.0/24"]
 
 
 def test_a_users_list_is_merged_with_the_others(project, github, tmp_path):
@@ -100,7 +101,7 @@ def test_a_users_list_is_merged_with_the_others(project, github, tmp_path):
 
     forges.refresh_from(project, "git.example.org", own)
 
-    assert spelt(forges.load(project)) == ["198.51.100.0/24"]
+    assert as_text(forges.load(project)) == ["198.51.100.0/24"]
 
 
 @pytest.mark.parametrize(
@@ -111,6 +112,7 @@ def test_a_users_list_is_merged_with_the_others(project, github, tmp_path):
         ("169.254.0.0/16", "local addresses"),
         ("203.0.113.7/24", "is not a range"),
         ("git.example.org", "is not a range"),
+        pytest.param("203.0.113.1".encode("utf-16-le").decode(), "is not UTF-8", id="utf-16"),
         ("# nothing\n", "no IPv4 address"),
         ("203.0.0.0/8", "too wide"),
         ("203.0.0.0/12\n203.16.0.0/12", "too wide"),
@@ -128,7 +130,7 @@ def test_a_bad_list_is_refused(project, tmp_path, content, complaint):
 
 @pytest.fixture
 def first_up(project, monkeypatch):
-    """The part of the program that sees to the list. Returns its warnings."""
+    """Return a function that runs the part of `up` that fetches GitHub's list, and returns its warnings."""
     from components import site
 
     def run(egress="internet", online=True):
@@ -148,7 +150,7 @@ def test_only_the_first_up_fetches_the_list(project, github, first_up):
     github["/meta"] = meta("203.0.113.0/24")
     assert first_up() == []
 
-    assert spelt(forges.load(project)) == ["198.51.100.0/24"]
+    assert as_text(forges.load(project)) == ["198.51.100.0/24"]
 
 
 @pytest.mark.parametrize("sealed", [{"egress": "none"}, {"online": False}])

@@ -13,19 +13,19 @@ def stack(tmp_path):
     return StackFiles(Project(tmp_path), "local")
 
 
-def everything(stack):
+def owner_and_keys(stack):
     identity = Identity(stack)
     return identity.owner, identity.login_key(), identity.host_key("agent")
 
 
 def test_steps_that_start_together_get_one_identity(stack):
     with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(everything, [stack] * 4)) == {everything(stack)}
+        assert set(pool.map(owner_and_keys, [stack] * 4)) == {owner_and_keys(stack)}
 
 
 def test_stacks_and_guests_share_no_key(stack):
     other = StackFiles(stack.project, "other")
-    assert len({*everything(stack), *everything(other), Identity(stack).host_key("second")}) == 7
+    assert len({*owner_and_keys(stack), *owner_and_keys(other), Identity(stack).host_key("second")}) == 7
 
 
 def test_openssh_takes_the_login_key(stack):

@@ -22,12 +22,13 @@ def test_the_stack_is_the_named_one_else_the_used_one_else_local(tmp_path, monke
     Identity(made.stack("lab"))
     assert "pass --stack lab or pve" in refusal(made.stack)
     monkeypatch.setenv("AGENTVM_STACK", "lab")
-    assert (made.stack().name, made.stack("local").name) == ("lab", "local")
+    assert made.stack().name == "lab"
+    assert made.stack("local").name == "local"
     assert "use one of: lab, local, pve" in refusal(made.stack, "pev")
 
 
 @pytest.mark.parametrize("name", [None, "local"])
-def test_a_project_without_stacks(tmp_path, name):
+def test_a_project_without_stacks_suggests_init(tmp_path, name):
     assert "has no stack file\nfix: run `agentvm init`" in refusal(project(tmp_path).stack, name)
 
 
@@ -42,6 +43,6 @@ def test_private_files_are_hidden_from_others_and_from_git(tmp_path):
     assert (directory / ".gitignore").read_text() == "*\n"
 
 
-def test_a_path_that_is_no_file(tmp_path):
+def test_an_unreadable_stack_file_is_reported(tmp_path):
     assert "No such file" in refusal(load_stack, tmp_path / "nothing.yaml")
     assert "Is a directory" in refusal(load_stack, tmp_path)

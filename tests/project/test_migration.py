@@ -1,4 +1,4 @@
-"""A project whose `.agentvm` is a directory, as release 9e26ed3 left it. tests/faults has the same with QEMU."""
+"""Migrating a project whose `.agentvm` is a directory, as in release 9e26ed3. tests/faults repeats this with QEMU."""
 
 import itertools
 import json
@@ -21,7 +21,7 @@ from tests.support.places import sh
 from tests.support.stacks import refusal
 
 VM = "stacks/local/vms/agent"
-CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink", "shutil.copyfile", "ctypes.dlsym"}
+DISK_EVENTS = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink", "shutil.copyfile", "ctypes.dlsym"}
 
 
 @pytest.fixture(params=["the same file system", "another file system"])
@@ -32,13 +32,13 @@ def anywhere(request, places, monkeypatch):
 
 
 @pytest.fixture
-def apart(places, other_device, monkeypatch):
+def across_devices(places, other_device, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(other_device))
     return places
 
 
 def contents(state):
-    """Of every file, through links too."""
+    """Return the content and mode of every file under `state`, following links."""
     found = {}
     for directory, folders, names in os.walk(state, followlinks=True):
         folders[:] = set(folders) - {"open-disks"}
@@ -47,15 +47,15 @@ def contents(state):
     return found
 
 
-def is_change(event, arguments):
-    return event in CHANGES and not (event == "os.mkdir" and os.path.lexists(arguments[0]))
+def is_disk_change(event, arguments):
+    return event in DISK_EVENTS and not (event == "os.mkdir" and os.path.lexists(arguments[0]))
 
 
 def dies_at(point, action):
-    """Whether a copy of this process died, with no clean-up, before that change to the disk. If not, it finished."""
+    """Run `action` in a fork that is killed just before its disk change number `point`. Return False if it finished."""
     if not (child := os.fork()):
         count = itertools.count(1)
-        sys.addaudithook(lambda *event: is_change(*event) and next(count) == point and os._exit(9))
+        sys.addaudithook(lambda *event: is_disk_change(*event) and next(count) == point and os._exit(9))
         try:
             action()
             os._exit(0)
@@ -66,7 +66,7 @@ def dies_at(point, action):
     return bool(status)
 
 
-def stop():
+def stop_guest():
     (deployment := Deployment.open()).host.vm(deployment.machine("agent")).stop(graceful=False)
 
 
@@ -74,7 +74,7 @@ def leftovers(root):
     return sorted(path.name for path in root.glob(".agentvm-*"))
 
 
-def test_it_moves_whole_while_its_guest_runs_and_needs_no_approval(anywhere):
+def test_the_state_moves_intact_while_a_guest_runs_and_needs_no_approval(anywhere):
     root = anywhere.released()
     before = contents(root / ".agentvm")
     with (root / ".agentvm" / VM / "disk.qcow2").open("a") as disk:
@@ -93,11 +93,11 @@ def test_it_moves_whole_while_its_guest_runs_and_needs_no_approval(anywhere):
     [("the same file system", True), ("the same file system", False), ("another file system", False)],
     indirect=["anywhere"],
 )
-def test_it_survives_a_death_at_every_change(anywhere, monkeypatch, can_exchange):
+def test_the_move_survives_a_kill_at_every_disk_change(anywhere, monkeypatch, can_exchange):
     if not can_exchange:
         monkeypatch.setattr(syscalls, "exchange", lambda *_: False)
-    monkeypatch.setattr(os, "fsync", lambda _: None)  # A process dies here, and not the computer.
-    monkeypatch.setattr("agentvm.project.git_ignore.ignore_ours", lambda _: None)
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # Only a process dies here, so flushing is not needed.
+    monkeypatch.setattr("agentvm.project.git_ignore.exclude_private_files", lambda _: None)
     root = anywhere.released()
     files.write(root / ".agentvm/stacks/local/vms/stopped/disk.qcow2", "older work")
     before = contents(root / ".agentvm")
@@ -137,23 +137,25 @@ def test_a_command_that_is_overtaken_by_another_ones_migration_goes_on(places, m
     assert places.power(root) == "running"
 
 
-def test_an_open_disk_follows_at_its_next_stop_even_after_a_move(apart):
-    apart.power(root := apart.released())
+def test_an_open_disk_follows_at_its_next_stop_even_after_a_move(across_devices):
+    across_devices.power(root := across_devices.released())
     assert leftovers(root) == [".agentvm-open-disks"]
     assert not list(root.glob(".agentvm-*/**/passphrase"))
-    assert apart.power(root := root.rename(apart.root / "moved")) == "running"
-    stop()
-    assert apart.power(root) == "stopped"
+    assert across_devices.power(root := root.rename(across_devices.root / "moved")) == "running"
+    stop_guest()
+    assert across_devices.power(root) == "stopped"
     assert leftovers(root) == []
     assert (root / ".agentvm" / VM / "disk.qcow2").read_text() == "a week's work"
 
 
-def test_an_open_disk_survives_a_death_at_every_change_as_it_follows(apart, monkeypatch):
+def test_moving_a_left_behind_disk_survives_a_kill_at_every_disk_change(across_devices, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    apart.power(root := apart.released())
-    apart.close()
+    across_devices.power(root := across_devices.released())
+    across_devices.close()
     state, shelter = Project(root).private(), root / ".agentvm-open-disks"
-    saved = {place: shutil.copytree(place, apart.root / place.name, symlinks=True) for place in (state, shelter)}
+    saved = {
+        place: shutil.copytree(place, across_devices.root / place.name, symlinks=True) for place in (state, shelter)
+    }
     host, machine = (deployment := Deployment.open()).host, deployment.machine("agent")
     for point in itertools.count(1):
         for place, copy in saved.items():
@@ -169,21 +171,25 @@ def test_an_open_disk_survives_a_death_at_every_change_as_it_follows(apart, monk
     assert point > 5
 
 
-def test_an_open_disk_that_does_not_fit_waits_and_one_that_is_destroyed_is_not_copied(apart, monkeypatch, capsys):
-    apart.power(root := apart.released())
+def test_an_open_disk_that_does_not_fit_waits_and_one_that_is_destroyed_is_not_copied(
+    across_devices, monkeypatch, capsys
+):
+    across_devices.power(root := across_devices.released())
     monkeypatch.setattr(shutil, "copy2", lambda *_: Path("/dev/full").write_text("x"))
-    stop()
+    stop_guest()
     assert "No space left on device" in capsys.readouterr().err
-    assert apart.power(root) == "stopped"
+    assert across_devices.power(root) == "stopped"
     (deployment := Deployment.open()).host.vm(deployment.machine("agent")).destroy()
-    assert (apart.power(root), leftovers(root), capsys.readouterr().err) == ("absent", [], "")
+    assert across_devices.power(root) == "absent"
+    assert leftovers(root) == []
+    assert capsys.readouterr().err == ""
 
 
-def test_nothing_is_copied_under_a_command_that_is_changing_it(apart):
-    root = apart.released()
+def test_nothing_is_copied_under_a_command_that_is_changing_it(across_devices):
+    root = across_devices.released()
     with FileLock(root / ".agentvm/stacks/local/command.lock"), pytest.raises(FailedError, match="is changing local"):
-        apart.power(root)
-    assert apart.power(root) == "running"
+        across_devices.power(root)
+    assert across_devices.power(root) == "running"
 
 
 def test_stored_paths_and_the_users_links_still_lead_where_they_did(anywhere):
@@ -210,7 +216,9 @@ def test_a_copy_is_recognised(places, cli, guest, original):
     sh(places.root, "cp -a lab copy")
     if guest != "runs":
         places.close()
-    power = places.power(root) if original == "has migrated" else "running" if guest == "runs" else "stopped"
+    power = "running" if guest == "runs" else "stopped"
+    if original == "has migrated":
+        assert places.power(root) == power
     places.enter(copy := places.root / "copy")
     assert f"is a copy of {root}" in cli("stop", "--force").err
     assert cli("adopt").status == 0
@@ -219,7 +227,7 @@ def test_a_copy_is_recognised(places, cli, guest, original):
     assert "is a copy of" in refusal(places.power, root)
 
 
-def test_one_that_was_moved_before_the_upgrade_is_no_copy(places):
+def test_a_project_moved_before_the_upgrade_is_not_taken_for_a_copy(places):
     assert places.power(places.released().rename(places.root / "moved")) == "running"
 
 

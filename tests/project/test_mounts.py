@@ -48,7 +48,7 @@ def check(home, *entries, **more):
         ("~/absent", "is not a directory"),
     ],
 )
-def test_what_cannot_be_shared(home, path, cause):
+def test_a_sensitive_or_missing_directory_cannot_be_mounted(home, path, cause):
     assert cause in refusal(check, home, path)
 
 
@@ -75,7 +75,7 @@ def test_nothing_is_read_from_where_a_guest_can_plant_a_link(home, more):
         (["a/app", "b/app"], "two would be /mnt/app"),
     ],
 )
-def test_bad_entry(entries, cause):
+def test_a_malformed_mount_is_refused(entries, cause):
     assert cause in refusal(local, {"guests.agent.mounts": entries})
 
 
@@ -106,7 +106,7 @@ def test_a_project_that_a_guest_planted_is_never_the_one_found(home, monkeypatch
 
 
 @pytest.mark.parametrize("content", ['{"cut', "[]", '{"project": "/a"}', '{"project": 1, "directories": []}'])
-def test_a_damaged_note_is_named(home, content):
+def test_a_damaged_mount_record_is_named(home, content):
     shared.note(home / "infra", home / "vm", [home / "src/app"])
     (note,) = home.rglob("shared/*.json")
     note.write_text(content)

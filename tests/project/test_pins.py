@@ -1,4 +1,4 @@
-"""Every digest here is made up."""
+"""Pinning images and Claude Code. Every digest here is made up."""
 
 import base64
 import json
@@ -57,7 +57,7 @@ def test_debians_newest_build_is_pinned_once(debian, project):
 
 
 @pytest.mark.parametrize("sums", [404, "", debian_sums("20250101-1000", "2").replace("2" * 128, "22")], ids="abc")
-def test_a_build_that_is_not_whole_is_passed_over(debian, project, sums):
+def test_an_incomplete_build_is_skipped(debian, project, sums):
     debian.pages["/20250101-1000/SHA512SUMS"] = sums
     assert pins.image(project, "debian-13").checksum == "sha512:" + "1" * 128
 
@@ -91,12 +91,12 @@ def test_claude_is_pinned_beside_the_image(debian, project):
     assert list(json.loads((project.root / "pins.json").read_text())) == ["version", "claude-1.2.3", "debian-13"]
 
 
-def test_a_version_that_was_never_published(site, project):
+def test_an_unpublished_version_is_refused(site, project):
     assert refusal(pins.claude, project, "9.9.9").startswith("template.claude: 9.9.9 is not a release")
 
 
 @pytest.mark.parametrize("page", ["<html>", "[]", '{"dist": {"integrity": null}}', '{"dist": {"integrity": "a-b"}}'])
-def test_a_reply_that_is_no_release(site, project, page):
+def test_a_reply_that_is_not_a_release_is_refused(site, project, page):
     site.pages["/1.2.3"] = page
     with pytest.raises(UnreachableError, match="does not describe a release"):
         pins.claude(project, "1.2.3")

@@ -1,4 +1,4 @@
-"""Empty each file, and cut it in half, under the commands that read it. A new file is found without being listed."""
+"""Testing how commands cope with damaged files, by emptying and then halving every file that they read."""
 
 import sys
 from contextlib import contextmanager
@@ -11,15 +11,16 @@ from agentvm.errors import AgentvmError
 
 
 def misreadings(directories, commands, *, every_reader=False, also_read=lambda command, path: False):
-    """Return what was neither answered as before, nor refused with the file's name and a remedy. A traceback is raised.
+    """Damage each file, and report commands that neither give their usual answer nor name the file with a remedy.
 
-    `commands` maps a name to a function that gives `status`, `out` and `err`. Only the first that reads a file is
-    tried on it, unless `every_reader`. `also_read` tells what a command reads by way of another program.
+    `commands` maps a name to a function that returns `status`, `out` and `err`. Only the first command that reads a
+    file is tried on it, unless `every_reader` is set. `also_read` says which files a command reads through another
+    program.
     """
     healthy, read = {}, {}
     for name, command in commands.items():
-        command()  # It may still have something to make or to collect.
-        with _watching_reads() as read[name]:
+        command()  # The first run may create or collect files, so it is not the baseline.
+        with _recording_reads() as read[name]:
             healthy[name] = command()
         assert healthy[name].status == 0, (name, healthy[name])
     paths = sorted({path.resolve() for each in directories for path in each.rglob("*") if path.is_file()})
@@ -29,7 +30,7 @@ def misreadings(directories, commands, *, every_reader=False, also_read=lambda c
         for name in readers if every_reader else readers[:1]:
             tried.add(path.name)
             for fraction in (0, 0.5):
-                with _cut(path, fraction):
+                with _truncated(path, fraction):
                     ended = commands[name]()
                 is_named = path.name in ended.err and ("fix: " in ended.err or "warning: " in ended.err)
                 if not is_named and (ended.status, ended.out) != (0, healthy[name].out):
@@ -38,7 +39,7 @@ def misreadings(directories, commands, *, every_reader=False, also_read=lambda c
 
 
 def as_command(function):
-    """For what only Pulumi or a long command would call."""
+    """Wrap a function so that it returns a command's result, for code that only Pulumi or a slow command calls."""
 
     def run():
         with pytest.MonkeyPatch.context() as patch:
@@ -52,7 +53,7 @@ def as_command(function):
 
 
 @contextmanager
-def _watching_reads():
+def _recording_reads():
     seen, open_ = set(), Path.open
 
     def watched(path, mode="r", *arguments, **options):
@@ -66,7 +67,7 @@ def _watching_reads():
 
 
 @contextmanager
-def _cut(path, fraction):
+def _truncated(path, fraction):
     content, mode = path.read_bytes(), path.stat().st_mode
     path.write_bytes(content[: int(len(content) * fraction)])
     try:

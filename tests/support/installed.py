@@ -1,4 +1,4 @@
-"""agentvm as a user has it: outside the checkout, in an environment of its own."""
+"""Installing agentvm as a user would: outside the checkout, in its own environment."""
 
 import shutil
 import subprocess
@@ -23,7 +23,7 @@ def build_wheel(directory):
 
 
 def install(source, directory):
-    """Returns the command. The dependencies are the tests' own, so that nothing is fetched."""
+    """Install agentvm and return its command's path. It borrows the tests' dependencies, so nothing is downloaded."""
     uv("venv", "--python", sys.executable, directory)
     uv("pip", "install", "--no-deps", "--compile-bytecode", "--python", directory / "bin/python", source)
     packages = next(directory.glob("lib/*/site-packages"))

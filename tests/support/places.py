@@ -1,4 +1,4 @@
-"""Local projects whose guest is a process that only sleeps, on this file system and on another."""
+"""Local projects for testing moves and copies. Each "guest" is only a sleeping process."""
 
 import os
 import shutil
@@ -32,7 +32,7 @@ class Places:
         self.root, self._patch, self._guests = root, monkeypatch, []
 
     def checkout(self, name):
-        """A project in git, under a .gitignore that knows `.agentvm` only as a directory. Nobody has approved it."""
+        """Create an unapproved project in git, whose .gitignore matches `.agentvm` only as a directory."""
         files.write((root := self.root / name) / "Pulumi.yaml", "name: lab\nruntime: python\nstackConfigDir: stacks\n")
         files.write(root / "stacks/Pulumi.local.yaml", f"{STACK}\nencryptionsalt: v1:{os.urandom(6).hex()}\n")
         files.write(root / ".gitignore", "/.agentvm/\n")
@@ -40,20 +40,20 @@ class Places:
         return self.enter(root)
 
     def running(self, name="lab"):
-        """One that has been up."""
+        """Create a project with a running guest."""
         stack = Project(root := self.checkout(name)).stack()
         Identity(stack)
-        self._fill(stack.project.private())
+        self._add_running_guest(stack.project.private())
         return root
 
     def released(self, name="lab"):
-        """One that release 9e26ed3 has had up, with its state in the project."""
+        """Create a project with a running guest as release 9e26ed3 did, with `.agentvm` as a real directory."""
         (old := (root := self.checkout(name)) / ".agentvm").mkdir(mode=0o700)
         for path, content in {".gitignore": "*\n", "version": "1\n", "stacks/local/identity/owner": "0123\n"}.items():
             files.write(old / path, content)
         files.write(key := old / "stacks/local/identity/login", KeyPair.generate().private, 0o600)
         files.write(old / "stacks/local/ssh/agent.dev.config", f'Host agent\n    IdentityFile "{key}"\n', 0o600)
-        self._fill(old)
+        self._add_running_guest(old)
         return root
 
     def enter(self, directory):
@@ -61,7 +61,7 @@ class Places:
         return directory
 
     def power(self, directory):
-        """As a command that is given there finds it."""
+        """Return the guest's power state, as a command run in `directory` would see it."""
         self.enter(directory)
         deployment = Deployment.open()
         return str(deployment.host.vm(deployment.machine("agent")).power())
@@ -78,7 +78,7 @@ class Places:
                     os.kill(pid, 9)
                     os.waitpid(pid, 0)
 
-    def _fill(self, state):
+    def _add_running_guest(self, state):
         files.write(state / "passphrase", "made up", 0o600)
         files.write(state / "state/.pulumi/meta.yaml", "version: 1\n")
         files.write(state / "stacks/local/seeds/agent.iso", "a seed", 0o600)

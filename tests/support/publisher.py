@@ -20,7 +20,7 @@ class Pages(BaseHTTPRequestHandler):
 
 @contextmanager
 def serving():
-    """Serves `pages`: a text or a status, by path. `withheld` bytes are announced and never sent."""
+    """Yield a server whose `pages` map paths to a text or a status. It announces `withheld` bytes that never come."""
     with HTTPServer(("127.0.0.1", 0), Pages) as server:
         server.pages, server.withheld, server.url = {}, 0, f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -13,7 +13,7 @@ from tests.support.publisher import serving
 
 
 class Published:
-    """Each method makes that release the newest."""
+    """Fake publishers. Each method publishes a release and makes it the newest."""
 
     def __init__(self, server):
         self.pages, self.url = server.pages, server.url
@@ -45,5 +45,5 @@ def published(monkeypatch):
         debian = replace(pins.PUBLISHERS["debian-13"], index=f"{server.url}/debian/")
         monkeypatch.setitem(pins.PUBLISHERS, "debian-13", debian)
         monkeypatch.setattr(pins, "CLAUDE_RELEASES", f"{server.url}/claude")
-        monkeypatch.setattr(node, "RELEASES", f"{server.url}/node")
+        monkeypatch.setattr(node, "NODE_RELEASES", f"{server.url}/node")
         yield Published(server)

@@ -50,7 +50,7 @@ def text(base, changes=None):
 
 
 def local_text(rest):
-    """A local stack whose other sections are typed out, indented under `config:`."""
+    """Return a local stack file, given the YAML text of its other sections, indented under `config:`."""
     return "config:\n  agentvm:network: {topology: lan}\n" + rest
 
 
@@ -71,7 +71,7 @@ def local(changes=None):
 
 
 def refusal(function, *arguments):
-    """The message that bad input gets: one line of cause and one of fix."""
+    """Call a function that must raise InputError, and return the message: one line of cause and one of fix."""
     with pytest.raises(InputError) as caught:
         function(*arguments)
     assert len(str(caught.value).splitlines()) == 2

@@ -1,4 +1,4 @@
-"""Projects as people have them."""
+"""Working with files that users already have: other Pulumi projects, virtual environments and pasted URLs."""
 
 import subprocess
 import sys
@@ -23,19 +23,19 @@ def contents(root):
     ],
     ids=["Pulumi.yaml", "Pulumi.yml", "Pulumi.json", "their stack files are elsewhere"],
 )
-def test_init_leaves_another_pulumi_project_as_it_is(blank, theirs):
+def test_init_leaves_another_pulumi_project_as_it_is(empty, theirs):
     for name, content in theirs.items():
-        (blank.root / name).write_text(content)
-    before = contents(blank.root)
-    assert "directory of its own" in blank.refusal("init")
-    assert contents(blank.root) == before
+        (empty.root / name).write_text(content)
+    before = contents(empty.root)
+    assert "directory of its own" in empty.refusal("init")
+    assert contents(empty.root) == before
 
 
-def test_init_adds_to_a_gitignore_that_is_a_link(blank, tmp_path):
+def test_init_adds_to_a_gitignore_that_is_a_link(empty, tmp_path):
     (tmp_path / "shared").write_text("*.log\n")
-    (blank.root / ".gitignore").symlink_to(tmp_path / "shared")
-    blank.run("init")
-    assert (blank.root / ".gitignore").is_symlink()
+    (empty.root / ".gitignore").symlink_to(tmp_path / "shared")
+    empty.run("init")
+    assert (empty.root / ".gitignore").is_symlink()
 
 
 def make_venv(path):
@@ -44,17 +44,17 @@ def make_venv(path):
 
 @pytest.mark.system
 @pytest.mark.parametrize("is_link", [False, True])
-def test_a_venv_of_their_own_is_neither_used_nor_replaced(old, tmp_path, is_link):
-    make_venv(theirs := tmp_path / "theirs" if is_link else old.root / ".venv")
+def test_a_venv_of_their_own_is_neither_used_nor_replaced(released, tmp_path, is_link):
+    make_venv(theirs := tmp_path / "theirs" if is_link else released.root / ".venv")
     if is_link:
-        (old.root / ".venv").symlink_to(theirs)
+        (released.root / ".venv").symlink_to(theirs)
 
-    assert "which has no agentvm\nfix: write `virtualenv: .agentvm/venv`" in old.refusal("env")
+    assert "which has no agentvm\nfix: write `virtualenv: .agentvm/venv`" in released.refusal("env")
 
-    old.edit("Pulumi.yaml", "virtualenv: .venv", "virtualenv: .agentvm/venv")
-    old.run("env")
-    assert (old.root / ".agentvm/venv").resolve() == Path(sys.prefix).resolve()
-    assert (old.root / ".venv").resolve() == theirs
+    released.edit("Pulumi.yaml", "virtualenv: .venv", "virtualenv: .agentvm/venv")
+    released.run("env")
+    assert (released.root / ".agentvm/venv").resolve() == Path(sys.prefix).resolve()
+    assert (released.root / ".venv").resolve() == theirs
 
 
 @pytest.mark.parametrize(
@@ -71,6 +71,6 @@ def test_the_stack_file_takes_an_endpoint_from_the_browser(pasted, endpoint):
     assert stacks.lan({"host.endpoint": pasted}).host.endpoint == endpoint
 
 
-def test_one_that_yaml_cannot_read_is_explained():
+def test_a_pasted_endpoint_that_breaks_the_yaml_is_explained():
     pasted = "config:\n  agentvm:host:\n    endpoint: https://192.0.2.10:8006/#v1:0:18:4:::::::\n    node: pve\n"
     assert "delete the endpoint's `#v1:...`" in stacks.refusal(stacks.read, pasted)

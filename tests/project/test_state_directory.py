@@ -1,4 +1,4 @@
-"""A stack cannot be mislaid, and no other directory gets at its machines unasked."""
+"""A project keeps its state when it is moved or cleaned, and no copy of it can reach its machines by accident."""
 
 import json
 import shutil
@@ -18,7 +18,7 @@ DISK = ".agentvm/stacks/local/vms/agent/disk.qcow2"
 
 
 def start_as_qemu(places, vm):
-    """A process with the command line of the guest's QEMU."""
+    """Start a process whose command line looks like that of the guest's QEMU, and return its id."""
     words = '-c "import time; time.sleep(600)" -name agent -qmp unix:qmp.sock'
     pid = places.start(vm, ["bash", "-c", f'exec -a qemu-system-x86_64 "$0" {words}', Path(sys.executable).resolve()])
     assert eventually(lambda: Path(f"/proc/{pid}/cmdline").read_text().startswith("qemu"), timeout=30)
@@ -121,13 +121,14 @@ def test_a_copy_that_separates_has_no_machines_and_leaves_the_originals(places, 
     sh(places.root, how)
     places.enter(copy := places.root / "copy")
     assert cli("separate").status == 0
-    if how.startswith(("git", "cp -r lab")):  # A repository could have carried all that these have.
+    if how.startswith(("git", "cp -r lab")):  # A git repository could have forged everything in these copies.
         assert "agentvm approve" in cli("status").err
         assert not (copy / ".agentvm/passphrase").exists()
         assert cli("approve").status == 0
     else:
         assert (copy / ".agentvm/passphrase").read_text() == "made up"
-    assert (places.power(copy), places.power(root)) == ("absent", "running")
+    assert places.power(copy) == "absent"
+    assert places.power(root) == "running"
     assert sh(copy, "git status --porcelain --untracked-files=all | grep agentvm || true") == b""
 
 
@@ -157,14 +158,17 @@ def test_a_project_with_machines_neither_adopts_nor_separates(places, cli):
     for neither in ("nothing", places.checkout("never used")):
         places.enter(second)
         assert "holds no state" in cli("adopt", neither).err
-    assert (places.power(first), places.power(second)) == ("running", "running")
+    assert places.power(first) == "running"
+    assert places.power(second) == "running"
 
 
 def test_a_deleted_project_is_listed_and_can_be_adopted(places, cli):
     shutil.rmtree(root := places.running())
     other = places.checkout("other")
     (listed,) = json.loads(cli("projects", "--json").out)["projects"]
-    assert (listed["directory"], listed["missing"], listed["running"]) == (str(root), True, ["local/agent"])
+    assert listed["directory"] == str(root)
+    assert listed["missing"] is True
+    assert listed["running"] == ["local/agent"]
     assert "(moved or deleted)" in cli("projects").out
     assert f"agentvm adopt {listed['id']}" in cli("doctor", "--json").out
     assert cli("adopt", listed["id"]).status == 0
@@ -192,10 +196,11 @@ def test_a_link_that_a_repository_supplies_is_replaced_or_refused(places, cli):
     assert (second / ".agentvm").resolve() == own
 
     for target in ("../first/.agentvm", (first / ".agentvm").resolve(), "/nowhere", "/"):
-        sh(stranger := places.checkout("stranger"), f"ln -s {target} .agentvm")
-        assert (cli("stop").status, cli("approve").status) == (2, 2)
-        assert "agentvm separate" in refusal(Project(stranger).private)
-        shutil.rmtree(stranger)
+        sh(untrusted := places.checkout("untrusted"), f"ln -s {target} .agentvm")
+        assert cli("stop").status == 2
+        assert cli("approve").status == 2
+        assert "agentvm separate" in refusal(Project(untrusted).private)
+        shutil.rmtree(untrusted)
     assert places.power(first) == "running"
 
 
@@ -206,7 +211,7 @@ def test_a_directory_in_the_links_place_is_not_used(places):
     assert places.power(root) == "running"
 
 
-def test_the_environment_that_pulumi_made_while_the_link_was_gone_gives_way(places):
+def test_a_venv_that_pulumi_made_while_the_link_was_gone_is_replaced(places):
     sh(root := places.running(), "git clean -xdfq; mkdir -p .agentvm/venv/bin")
     assert places.power(root) == "running"
     assert (root / DISK).exists()
@@ -228,7 +233,9 @@ def test_a_state_directory_that_has_gone_is_explained_with_what_still_runs(place
     pid = (root / DISK).with_name("qemu.pid").read_text().split()[0]
     sh(places.root, f"rm -rf state/agentvm/{gone}")
     assert f"`kill {pid}`" in cli("status").err
-    assert (cli("separate").status, cli("approve").status, cli("status").status) == (0, 0, 0)
+    assert cli("separate").status == 0
+    assert cli("approve").status == 0
+    assert cli("status").status == 0
 
 
 @pytest.mark.parametrize("then", ["true", "git clean -xdfq"])
@@ -256,6 +263,7 @@ def test_a_qemu_whose_files_were_deleted_is_neither_absent_nor_destroyed(places,
     sh(root, deletion)
     monkeypatch.setenv("AGENTVM_PROJECT", str(root))
     ended = cli("status")
-    assert (ended.status, f"agent still runs, as process {pid}" in ended.err) == (1, True)
+    assert ended.status == 1
+    assert f"agent still runs, as process {pid}" in ended.err
     with pytest.raises(FailedError, match="still runs"):
         (deployment := Deployment.open()).host.vm(deployment.machine("agent")).destroy()

@@ -1,4 +1,4 @@
-"""Which backend the user is logged in to. A stack that an earlier release made there is looked for in it."""
+"""Finding the backend that the user is logged in to, where an earlier release may have created a stack."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The releases are made up, and laid out as nodejs.org lays out its own."""
+"""Pinning and installing Node.js, with made-up releases that are laid out like those on nodejs.org."""
 
 import hashlib
 import io
@@ -33,7 +33,7 @@ def sums(version, digest):
 def site(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with serving() as server:
-        monkeypatch.setattr(node, "RELEASES", server.url)
+        monkeypatch.setattr(node, "NODE_RELEASES", server.url)
         yield server
 
 
@@ -47,7 +47,7 @@ def test_a_version_is_pinned_once_to_a_file_that_stays(site, tmp_path, wanted, d
     assert list(json.loads((tmp_path / "pins.json").read_text())) == ["version", f"node-{wanted}"]
 
 
-def test_a_version_that_was_never_published(site, tmp_path):
+def test_an_unpublished_version_is_refused(site, tmp_path):
     assert refusal(node.pinned, Project(tmp_path), "99").startswith("template.node: 99 is not a release")
 
 
@@ -65,11 +65,12 @@ def test_only_a_field_that_is_set_changes_the_image():
     first = RECIPE.model_dump_json(include={"disk", "packages", "setup", "claude_version", "claude", "scripts"})
     assert RECIPE.digest == hashlib.sha256(first.encode()).hexdigest()[:16]
     recipes = [RECIPE, *(RECIPE.model_copy(update=more) for more in ({"node": CLAUDE}, {"patched": "2026-01-01"}))]
-    assert len({recipe.digest for recipe in recipes}) == len(set(map(base_image.name_of, recipes))) == 3
+    assert len({recipe.digest for recipe in recipes}) == 3
+    assert len(set(map(base_image.name_of, recipes))) == 3
 
 
 def release(version):
-    """A `node` that says its version, and the links to npm."""
+    """Return an archive with a fake `node` that prints its version, and with the links to npm."""
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as tar:
         for name in ("bin/node", "lib/node_modules/npm/bin/npm-cli.js", "lib/node_modules/npm/bin/npx-cli.js"):
@@ -103,5 +104,5 @@ def test_the_bake_installs_the_pinned_build_and_no_other(tmp_path, served, liste
     assert (done.returncode == 0) == (served == "22.11.0")
     if not done.returncode:
         assert (local / "bin" / "npx").stat().st_uid == os.getuid()
-        archive.unlink()  # A sealed bake finds it there already.
+        archive.unlink()  # An offline bake must succeed if Node.js is already installed.
         assert subprocess.run(["bash", tmp_path / "bake.sh"], capture_output=True, check=False).returncode == 0
