@@ -1,90 +1,86 @@
-"""The `agentvm` command: parse, call, print.
+"""The `agentvm` command line. Each command parses its arguments, calls an operation and prints the result.
 
-A command imports what it needs when it runs, so that `--help` and its neighbours do not pay for it.
+A command is the function `command` in the module that is named after it, with optional `SETTINGS` for Typer. The module
+of a command group has a Typer app named `group` instead. A command imports the rest of agentvm only when it runs, which
+keeps `--help` quick.
 """
 
 import io
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable
+from importlib import import_module
 from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from agentvm.cli import (
-    access,
-    code,
-    computers,
-    converge,
-    egress,
-    firewall,
-    forges,
-    guardrails,
-    init,
-    jail,
-    power,
-    project,
-    projects,
-    repo,
-    report,
-    run,
-    runs,
-    salvage,
-    undo,
-    upkeep,
-)
-from agentvm.cli.options import StackOption, remember_stack
-from agentvm.cli.overview import VersionOption, in_sections
-from agentvm.errors import AgentvmError, FailedError
-from agentvm.text import printable
+from agentvm.cli.options import StackOption
+from agentvm.cli.output import errors_as_text
 
-_SECTIONS = {
-    "The stack": [init.app, project.app, converge.app, power.app, report.app],
-    "Daily work": [run.app, runs.app, access.app, code.app, salvage.app, repo.app, undo.app, egress.app],
-    "Now and then": [firewall.app, forges.app, computers.app, projects.app, upkeep.app],
-    "With no VM and no project": [guardrails.app, jail.app],
+_HELP_SECTIONS = {
+    "The stack": "init check schema env rebind up down prune setup start stop status doctor verify",
+    "Daily work": "run runs exec ssh ssh-config push pull salvage repo snapshot snapshots rollback rebuild"
+    " allow log egress",
+    "Now and then": "firewall forges join workstation computer approve projects adopt separate update trust",
+    "With no VM and no project": "harden guard jail",
 }
+_COMMANDS = (*chain.from_iterable(names.split() for names in _HELP_SECTIONS.values()), "proxy")
 
 
-def _before_the_command(stack: StackOption = None, version: VersionOption = False) -> None:
-    remember_stack(stack)
+class _GroupWithSections(TyperGroup):
+    """A command group whose `--help` lists the commands under headings, each with its whole first sentence."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for heading, names in _HELP_SECTIONS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name, self.commands[name].get_short_help_str(200)) for name in names.split()])
 
 
-def _app(sections: Mapping[str, Sequence[typer.Typer]]) -> typer.Typer:
-    whole = typer.Typer(
-        cls=in_sections(sections),
+def _print_version(requested: bool) -> None:
+    if requested:
+        from importlib.metadata import version
+
+        print(f"agentvm {version('agentvm')}")
+        raise typer.Exit
+
+
+def _global_options(
+    stack: StackOption = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Declare the options that may come before the command. Each option's own callback acts on it."""
+
+
+def build_app(commands: Iterable[str] = _COMMANDS) -> typer.Typer:
+    """Return a Typer app that has the named commands."""
+    app = typer.Typer(
+        cls=_GroupWithSections,
         help="Disposable, firewalled virtual machines for a coding agent.",
-        callback=_before_the_command,
+        callback=_global_options,
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    for part in chain(*sections.values()):
-        whole.add_typer(part)
-    return whole
+    for name in commands:
+        module = import_module(f"agentvm.cli.{name.replace('-', '_')}")
+        if hasattr(module, "group"):
+            app.add_typer(module.group, name=name)
+        else:
+            app.command(name, **getattr(module, "SETTINGS", {}))(module.command)
+    return app
 
 
-app = _app(_SECTIONS)
-
-
-def _app_for(arguments: list[str]) -> typer.Typer:
-    """Typer reads every command's signature before it runs one. Scripts call these often enough to notice."""
-    return _app({"": [access.app]}) if arguments[:1] in (["exec"], ["proxy"]) else app
+app = build_app()
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A guest's text may have what this locale lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Text from a guest may have characters that this locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Typer inspects every command that it is given, so start-up is quicker with only the one that is about to run.
+    requested = [name for name in sys.argv[1:2] if name in _COMMANDS]
     with errors_as_text():
-        _app_for(sys.argv[1:])()
-
-
-@contextmanager
-def errors_as_text() -> Iterator[None]:
-    try:
-        yield
-    except (AgentvmError, OSError) as error:
-        known = error if isinstance(error, AgentvmError) else FailedError(str(error), "mend it, and try again")
-        print(f"error: {printable(str(known))}", file=sys.stderr)
-        sys.exit(known.exit_status)
+        build_app(requested or _COMMANDS)()

@@ -1,16 +1,13 @@
-"""forges refresh."""
-
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from agentvm.cli.options import JsonOption, print_json
+from agentvm.cli.options import JsonOption
+from agentvm.cli.output import print_json
 from agentvm.errors import InputError
 
-app = typer.Typer()
 group = typer.Typer(help="The addresses that guests may reach by SSH.", no_args_is_help=True)
-app.add_typer(group, name="forges")
 
 
 @group.command()
@@ -32,7 +29,7 @@ def refresh(
     elif forge in (None, forges.GITHUB):
         change = forges.refresh_github(project)
     else:
-        raise InputError(f"agentvm knows no published list for {forge!r}", "give it yours, with --from FILE")
+        raise InputError(f"agentvm knows no published list for {forge!r}", "pass your own list with --from FILE")
 
     file = change.path.relative_to(project.root)
     if as_json:

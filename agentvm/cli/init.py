@@ -1,5 +1,3 @@
-"""init."""
-
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -7,10 +5,8 @@ from typing import Annotated
 
 import typer
 
-from agentvm.cli.options import StackOption
+from agentvm.cli.options import CaFileOption, StackOption
 from agentvm.errors import InputError
-
-app = typer.Typer()
 
 
 class HostKind(StrEnum):
@@ -18,8 +14,7 @@ class HostKind(StrEnum):
     PROXMOX = "proxmox"
 
 
-@app.command()
-def init(
+def command(
     directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
     host: Annotated[
         HostKind | None,
@@ -30,9 +25,7 @@ def init(
     fingerprint: Annotated[
         str | None, typer.Option(metavar="SHA256", help="Accept the node's certificate if it has this fingerprint.")
     ] = None,
-    ca_file: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Pin this CA: a copy of /etc/pve/pve-root-ca.pem.")
-    ] = None,
+    ca_file: CaFileOption = None,
     node: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the one at the endpoint.")] = None,
     workstation: Annotated[
         list[str] | None, typer.Option(metavar="ADDRESS", help="Who may reach guests. Default: this computer.")
@@ -74,7 +67,7 @@ def init(
         print(*privileges.token_commands(), sep="\n")
         return
 
-    flags = {
+    answers = {
         "--workstation": ",".join(workstation) if workstation else None,
         "--bridge": bridge,
         "--vlan": vlan,
@@ -86,21 +79,21 @@ def init(
         "--disks": disks,
         "--files": files,
     }
-    for_proxmox = any((endpoint, fingerprint, ca_file, node, *flags.values(), enable_firewall is not None))
+    for_proxmox = any((endpoint, fingerprint, ca_file, node, *answers.values(), enable_firewall is not None))
     if host is HostKind.LOCAL and for_proxmox:
         raise InputError("those options are for a Proxmox host", "leave them out, or pass --host proxmox")
     host = host or (HostKind.PROXMOX if for_proxmox else HostKind.LOCAL)
     if host is HostKind.LOCAL and sys.platform != "linux":
         raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
-    new = scaffold.new_stack(directory, stack or host.value)
+    new_stack = scaffold.new_stack(directory, stack or host.value)
     if host is HostKind.LOCAL:
-        scaffold.create(new, scaffold.LOCAL_STACK)
-        print(f"Wrote {new.file}. Next, in {new.project.root}: agentvm up")
+        scaffold.create(new_stack, scaffold.LOCAL_STACK)
+        print(f"Wrote {new_stack.file}. Next, in {new_stack.project.root}: agentvm up")
         return
 
-    from agentvm.cli import first_contact
+    from agentvm.operations import init
 
-    first_contact.run(new, first_contact.Options(endpoint, fingerprint, ca_file, node, enable_firewall, flags))
-    which = f" --stack {new.name}" if len(new.project.stack_names()) > 1 else ""
-    print(f"Wrote {new.file}. Check its addresses against your router's DHCP range.")
-    print(f"Next, in {new.project.root}: agentvm doctor{which}, then agentvm up{which}")
+    init.create_proxmox_stack(new_stack, init.Options(endpoint, fingerprint, ca_file, node, enable_firewall, answers))
+    stack_flag = f" --stack {new_stack.name}" if len(new_stack.project.stack_names()) > 1 else ""
+    print(f"Wrote {new_stack.file}. Check its addresses against your router's DHCP range.")
+    print(f"Next, in {new_stack.project.root}: agentvm doctor{stack_flag}, then agentvm up{stack_flag}")

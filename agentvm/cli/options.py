@@ -1,9 +1,9 @@
-"""What the commands share."""
+"""The options and arguments that several commands take, and the functions that read them."""
 
-import json
 import os
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
@@ -15,21 +15,32 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_LONGEST_VARIABLE = (128 << 10) - len("AGENTVM_ENV_\0")  # Linux's limit, less what the way to a guest adds.
+# Linux limits the size of one variable to 128 KiB, and the name gains this prefix on its way to a guest.
+_MAX_VARIABLE_BYTES = (128 << 10) - len("AGENTVM_ENV_\0")
 
-StackOption = Annotated[str | None, typer.Option("--stack", "-s", metavar="NAME", help="The stack to use.")]
+
+def _inherit_stack(context: typer.Context, stack: str | None) -> str | None:
+    """Return this --stack, or else one that came before the command's name. Nested commands share `context.meta`."""
+    if stack:
+        context.meta["stack"] = stack
+    return context.meta.get("stack")
+
+
+StackOption = Annotated[
+    str | None, typer.Option("--stack", "-s", metavar="NAME", callback=_inherit_stack, help="The stack to use.")
+]
 ForceOption = Annotated[bool, typer.Option("--force", help="Discard unfetched work, as AGENTVM_DISCARD does.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Answer yes to questions. It never discards work.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 GuestOption = Annotated[str | None, typer.Option("--guest", "-g", metavar="GUEST", help="Default: the only one.")]
 GuestArgument = Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Default: the only one.")]
 GuestsArgument = Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Default: every guest.")]
-
-
-def remember_stack(stack: StackOption = None) -> None:
-    """--stack may also come before the command."""
-    if stack:
-        os.environ["AGENTVM_STACK"] = stack
+SendOption = Annotated[
+    list[str] | None, typer.Option(metavar="PATH", help="With --dirty: send this file though it looks like a secret.")
+]
+CaFileOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Pin this CA: a copy of /etc/pve/pve-root-ca.pem.")
+]
 
 
 def open_deployment(stack: str | None) -> "Deployment":
@@ -38,29 +49,29 @@ def open_deployment(stack: str | None) -> "Deployment":
     return Deployment.open(stack)
 
 
-def read_option(name: str, read: Callable[[str], T], typed: str) -> T:
-    """With one of the spec's readers, so that an option takes what the stack's key does."""
+def parse_option(name: str, parse: Callable[[str], T], text: str) -> T:
+    """Parse an option with one of the spec's parsers, so that it accepts the same values as the stack file."""
     from agentvm.spec.values import BadValueError
 
     try:
-        return read(typed)
+        return parse(text)
     except BadValueError as error:
         raise InputError(f"{name}: {error.cause}", error.fix) from None
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
-
-
-def own_variables(names: list[str]) -> dict[str, str]:
+def read_variables(names: list[str]) -> dict[str, str]:
+    """Return the values of the environment variables that --env names."""
     for name in names:
-        # Not quoted: NAME=value is the likeliest mistake, and the value a secret.
+        # The messages do not repeat a bad name: the likeliest mistake is NAME=value, and the value may be a secret.
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise InputError("--env: takes a name alone, since others can read arguments", "export it, and name it")
+            raise InputError(
+                "--env: takes a name alone, since other users can read a command's arguments",
+                "run `export NAME=value`, then pass --env NAME",
+            )
         if name in ("PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN"):
-            raise InputError("--env: the Proxmox token never goes into a guest", "leave it out")
+            raise InputError("--env: the Proxmox token never goes into a guest", f"leave out --env {name}")
         if name not in os.environ:
             raise InputError("--env: a variable that you named is not set here", "export it first")
-        if len(os.fsencode(f"{name}={os.environ[name]}")) > _LONGEST_VARIABLE:
+        if len(os.fsencode(f"{name}={os.environ[name]}")) > _MAX_VARIABLE_BYTES:
             raise InputError(f"--env: {name} is too long for Linux to hand to a program", "put it in a file instead")
     return {name: os.environ[name] for name in names}

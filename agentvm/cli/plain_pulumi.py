@@ -1,69 +1,73 @@
-"""The shell function that `agentvm env` prints, and the program behind it.
+"""The `pulumi` shell function that `agentvm env` prints, and the program that the function runs.
 
-Exported variables would follow the shell into other projects, and take their state and secrets along. This gives them
-to `pulumi` alone, in the projects for which `env` was run, and checks at each call that they are still the stack's.
+Exported variables would follow the shell into other projects, and redirect those projects' state and secrets. This
+program sets the variables for `pulumi` alone, only in the projects for which `env` was run, and checks at each call
+that they are still right for the stack.
 """
 
 import os
 import shlex
 import signal
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from agentvm import process
-from agentvm.cli import errors_as_text
+from agentvm.cli.output import errors_as_text
 
 if TYPE_CHECKING:
     from agentvm.project import StackFiles
 
-_LIST = "_agentvm_stacks"  # A variable of the shell's, and not of the environment.
-_WITHOUT_A_STACK = {"", "completion", "gen-completion", "help", "login", "logout", "plugin", "version"}
-_WITHOUT_A_HOST = {"about", "cancel", "config", "stack", "state", "whoami"}
-_TAKE_A_VALUE = {"-C", "--cwd", "-s", "--stack", "-v", "--verbose", "--color"}
+_STACK_LIST = "_agentvm_stacks"  # This shell variable lists the stack files. It is not exported.
+_COMMANDS_WITHOUT_STACK = {"", "completion", "gen-completion", "help", "login", "logout", "plugin", "version"}
+_COMMANDS_WITHOUT_HOST = {"about", "cancel", "config", "stack", "state", "whoami"}
+_OPTIONS_WITH_VALUE = {"-C", "--cwd", "-s", "--stack", "-v", "--verbose", "--color"}
 
 
-def function_for(stack: "StackFiles") -> str:
-    """For sh, bash and zsh. A later one keeps the projects of those before it."""
+def shell_function(stack: "StackFiles") -> str:
+    """Return the function for sh, bash and zsh. Evaluating it adds this stack to any that were added before."""
     program = shlex.join([sys.executable, "-I", "-m", "agentvm.cli.plain_pulumi"])
     entry = shlex.quote(" " + stack.file.as_uri().removeprefix("file://"))
-    return f'{_LIST}="${{{_LIST}-}}"{entry};\npulumi() {{ {program} "${_LIST}" "$@"; }}'
+    return f'{_STACK_LIST}="${{{_STACK_LIST}-}}"{entry};\npulumi() {{ {program} "${_STACK_LIST}" "$@"; }}'
 
 
 def run(stack_files: list[Path], arguments: list[str]) -> int:
+    """Run `pulumi` with these arguments, adding agentvm's variables if it acts on one of the listed stacks."""
     from agentvm.engine.binary import require_pulumi
 
-    words = [word for before, word in zip(["", *arguments], arguments, strict=False) if _is_word(before, word)]
-    if (words or [""])[0] in _WITHOUT_A_STACK or not (stack := _stack_meant(stack_files, arguments)):
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and so would whatever takes its place.
+    words = _positional_arguments(arguments)
+    needs_stack = bool(words) and words[0] not in _COMMANDS_WITHOUT_STACK
+    if not (stack := _find_stack(stack_files, arguments) if needs_stack else None):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores SIGPIPE, and `pulumi` would inherit that.
         os.execv(require_pulumi(), ["pulumi", *arguments])
-    return _run_for(stack, words, arguments)
+    return _run_for_stack(stack, words, arguments)
 
 
-def _run_for(stack: "StackFiles", words: list[str], arguments: list[str]) -> int:
+def _run_for_stack(stack: "StackFiles", words: list[str], arguments: list[str]) -> int:
     from agentvm.engine import binding, recovery, secrets
     from agentvm.engine.binary import require_pulumi
     from agentvm.engine.cli import Engine
     from agentvm.project import program
 
-    if words[0] in _WITHOUT_A_HOST:  # The stack's file need not be valid: `pulumi config` may be about to mend it.
+    if words[0] in _COMMANDS_WITHOUT_HOST:  # The stack file is not loaded: `pulumi config` may be fixing it.
         engine = Engine(stack)
     else:
         from agentvm.guest.deployment import Deployment
 
-        engine = (deployment := Deployment(stack, stack.load())).engine()
-        recovery.require_state(
-            stack, deployment.host.installation.machines_in_use
-        )  # `destroy` would run no step, and succeed.
-    if words[:2] == ["stack", "import"] and (elsewhere := binding.in_named_backend(stack)):
-        # The stack follows its state there, once it has left the old backend.
-        engine = Engine(stack, moving_to=elsewhere)
+        deployment = Deployment(stack, stack.load())
+        engine = deployment.engine()
+        # If the state were missing, `pulumi destroy` would delete nothing and report success.
+        recovery.require_state(stack, deployment.host.installation.machines_in_use)
+    if words[:2] == ["stack", "import"] and (new_backend := binding.in_named_backend(stack)):
+        # The user is importing the state into another backend. The stack is bound there once the old one is empty.
+        engine = Engine(stack, moving_to=new_backend)
         engine.select()
     if words[0] == "config" and any(word.partition("=")[0] == "--secret" for word in arguments):
         secrets.refuse_empty(stack)
     if words[:2] in (["stack", "rm"], ["stack", "remove"]):
-        arguments = [*arguments, "--preserve-config"]  # The stack's file is what the user wrote.
+        arguments = [*arguments, "--preserve-config"]  # Pulumi would delete the stack file, which the user wrote.
     variables = engine.environment()
     program.provide_environment(stack.project)
     status = process.attach([require_pulumi(), *arguments], env=variables)
@@ -71,24 +75,30 @@ def _run_for(stack: "StackFiles", words: list[str], arguments: list[str]) -> int
     return status
 
 
-def _stack_meant(stack_files: list[Path], arguments: list[str]) -> "StackFiles | None":
+def _find_stack(stack_files: list[Path], arguments: list[str]) -> "StackFiles | None":
+    """Return the stack that these Pulumi arguments act on, or None if `agentvm env` was not run for its project."""
     from agentvm.project import Project, StackFiles
     from agentvm.project.program import PROJECT_FILES
 
-    start = Path(_value(arguments, "-C", "--cwd") or ".").resolve()
+    start = Path(_option_value(arguments, "-C", "--cwd") or ".").resolve()
     root = next((each for each in (start, *start.parents) if any((each / n).is_file() for n in PROJECT_FILES)), None)
-    if not (root and (files := [file for file in stack_files if file.parents[1] == root])):
+    files = [file for file in stack_files if file.parents[1] == root]
+    if not (root and files):
         return None
     project = Project(root)
-    names = [(_value(arguments, "-s", "--stack") or "").rpartition("/")[2], files[-1].stem.removeprefix("Pulumi.")]
-    return next((StackFiles(project, name) for name in names if name in project.stack_names()), None) or project.stack()
+    requested = (_option_value(arguments, "-s", "--stack") or "").rpartition("/")[2]
+    for name in (requested, files[-1].stem.removeprefix("Pulumi.")):
+        if name in project.stack_names():
+            return StackFiles(project, name)
+    return project.stack()
 
 
-def _is_word(before: str, argument: str) -> bool:
-    return not argument.startswith("-") and before not in _TAKE_A_VALUE
+def _positional_arguments(arguments: list[str]) -> list[str]:
+    pairs = pairwise(["", *arguments])
+    return [word for previous, word in pairs if not word.startswith("-") and previous not in _OPTIONS_WITH_VALUE]
 
 
-def _value(arguments: list[str], short: str, long: str) -> str | None:
+def _option_value(arguments: list[str], short: str, long: str) -> str | None:
     for argument, following in zip(arguments, [*arguments[1:], None], strict=True):
         if argument in (short, long):
             return following
@@ -98,9 +108,9 @@ def _value(arguments: list[str], short: str, long: str) -> str | None:
 
 
 def main() -> None:
-    listed, *arguments = sys.argv[1:]
+    stack_list, *arguments = sys.argv[1:]
     with errors_as_text():
-        sys.exit(run([Path(unquote(entry, errors="surrogateescape")) for entry in listed.split()], arguments))
+        sys.exit(run([Path(unquote(entry, errors="surrogateescape")) for entry in stack_list.split()], arguments))
 
 
 if __name__ == "__main__":

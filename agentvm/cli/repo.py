@@ -1,19 +1,15 @@
-"""repo add, remove, list, forget."""
-
-import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentvm.cli.options import GuestOption, JsonOption, StackOption, open_deployment, print_json, read_option
+from agentvm.cli.options import GuestOption, JsonOption, StackOption, open_deployment, parse_option
+from agentvm.cli.output import print_json, print_table
 from agentvm.errors import AgentvmError, FailedError
 
 if TYPE_CHECKING:
     from agentvm.work.deploy_keys.record import DeployKey
 
-app = typer.Typer()
 group = typer.Typer(help="Deploy keys, with which a guest fetches from a forge by itself.", no_args_is_help=True)
-app.add_typer(group, name="repo")
 
 KeyArgument = Annotated[str, typer.Argument(metavar="URL|NAME|FINGERPRINT")]
 
@@ -28,34 +24,19 @@ def add(
     as_json: JsonOption = False,
 ) -> None:
     """Make a deploy key for one repository in the guest, and clone with it. It is safe to repeat."""
-    from agentvm import progress
-    from agentvm.guest.ssh.connection import DEV
-    from agentvm.operations import lock
+    from agentvm.operations import repo
     from agentvm.spec.work import RepoUrl
-    from agentvm.work.deploy_keys import forge, grant, keyring
 
-    url = read_option("URL", RepoUrl.parse, typed)
+    url = parse_option("URL", RepoUrl.parse, typed)
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
-    if register:
-        forge.require_gh(url)
-    lock.require_filtered(deployment, machine)
-    key = grant.grant(deployment, machine, url, name)
-    if register:
-        forge.register(key, f"agentvm {machine.name}.{deployment.files.name}.{deployment.files.project.root.name}")
-    transport = deployment.connect(machine, DEV)
-    progress.say(f"Asking {url.host} for {url.path}.")
-    cloned = keyring.clone(transport, key)
-    if not cloned and not as_json:
-        print(f"Add this key, without write access, at {forge.keys_page(url)}\n\n{key.public}\n", flush=True)
-        while not cloned and _has_terminal() and typer.confirm("The forge does not accept it yet. Try again?", True):
-            cloned = keyring.clone(transport, key)
+    key, cloned = repo.add(deployment, machine, url, name, register=register, interactive=not as_json)
     if as_json:
-        print_json(_described(machine.name, key) | {"cloned": cloned})
+        print_json(_key_json(machine.name, key) | {"cloned": cloned})
     elif cloned:
         print(f"{url.identity} is at {machine.name}:~/work/{key.name}, with the key {key.fingerprint}.")
     if not cloned:
-        raise FailedError(f"{url.host} does not accept the key for {url.path} yet", "add it, and run this again")
+        raise FailedError(f"{url.host} does not accept the key for {url.path} yet", "add it there, then run this again")
 
 
 @group.command()
@@ -67,20 +48,20 @@ def remove(
 
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
-    # Said before the guest is called: revoking matters most when it does not answer.
+    # Where to revoke is printed before the guest is contacted, as revoking matters most when the guest is unreachable.
     keys = grant.withdraw(deployment.files, machine.name, which)
     if as_json:
-        print_json({"keys": [_described(machine.name, key) for key in keys]})
+        print_json({"keys": [_key_json(machine.name, key) for key in keys]})
     else:
         print(*map(forge.revocation, keys), sep="\n", flush=True)
     try:
-        others = lost(deployment, machine)
+        other_lost_keys = lost(deployment, machine)  # This deletes the withdrawn key from the guest.
     except AgentvmError as error:
         raise type(error)(
             f"the key is still in {machine.name}: {error.cause}", f"{error.fix}; then repeat this"
         ) from None
     if not as_json:
-        print(*others, f"Deleted the key from {machine.name}. Its clone stays.", sep="\n")
+        print(*other_lost_keys, f"Deleted the key from {machine.name}. Its clone stays.", sep="\n")
 
 
 @group.command("list")
@@ -90,17 +71,15 @@ def list_keys(
     as_json: JsonOption = False,
 ) -> None:
     """Show the deploy keys in use, and those still to be revoked. No guest is called."""
-    from agentvm.cli.tables import print_table
     from agentvm.work.deploy_keys import forge, record
 
     deployment = open_deployment(stack)
-    recorded = record.guests(deployment.files)
-    if guest and guest not in recorded:
-        deployment.machine(guest)  # Refuses a misspelt name.
-    keys = [
-        (name, key) for name in recorded if guest in (None, name) for key in record.read(deployment.files, name).keys
-    ]
-    rows = [_described(name, key) for name, key in keys]
+    recorded_guests = record.guests(deployment.files)
+    if guest and guest not in recorded_guests:
+        deployment.machine(guest)  # This raises if the guest's name is misspelt.
+    names = [name for name in recorded_guests if guest in (None, name)]
+    keys = [(name, key) for name in names for key in record.read(deployment.files, name).keys]
+    rows = [_key_json(name, key) for name, key in keys]
     if as_json:
         print_json({"keys": rows})
     elif rows:
@@ -122,7 +101,7 @@ def forget(which: KeyArgument, stack: StackOption = None) -> None:
         print(f"Forgot {key.fingerprint}, of {key.repository.identity}.")
 
 
-def _described(guest: str, key: "DeployKey") -> dict[str, object]:
+def _key_json(guest: str, key: "DeployKey") -> dict[str, object]:
     from agentvm.work.deploy_keys import forge
 
     return {
@@ -134,7 +113,3 @@ def _described(guest: str, key: "DeployKey") -> dict[str, object]:
         "state": "in use" if key.in_use else "to revoke",
         "page": forge.keys_page(key.repository),
     }
-
-
-def _has_terminal() -> bool:
-    return sys.stdin.isatty()

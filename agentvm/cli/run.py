@@ -1,29 +1,16 @@
-"""run."""
-
 import sys
-from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from agentvm import progress
-from agentvm.cli import consent, runs
-from agentvm.cli.code import SendOption
-from agentvm.cli.options import GuestOption, JsonOption, StackOption, open_deployment, own_variables, print_json
+from agentvm.cli.options import GuestOption, JsonOption, SendOption, StackOption, open_deployment, read_variables
+from agentvm.cli.output import print_json
 from agentvm.errors import InputError
 
-if TYPE_CHECKING:
-    from agentvm.guest.deployment import Deployment
-    from agentvm.spec import Machine
-    from agentvm.work.runs.request import PlannedJob
 
-app = typer.Typer()
-
-
-@app.command()
-def run(
+def command(
     words: Annotated[
         list[str] | None, typer.Argument(metavar='[GUEST] "PROMPT"', help="`-` reads the prompt from standard input.")
     ] = None,
@@ -50,108 +37,68 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run Claude Code unattended on a repository, and pull the result."""
-    from agentvm.operations import run as queuing
+    from agentvm.cli.runs import output
+    from agentvm.operations import run
+    from agentvm.operations.consent import Consent
 
     deployment = open_deployment(stack)
     if resume and (each or fresh or dirty or in_guest):
         raise InputError(
             "--resume: goes on in the run's own checkout", "leave out --each, --fresh, --dirty, --in-guest"
         )
-    named, prompt = _split(deployment, words or [])
-    if named and guest and named != guest:
-        raise InputError(f"there are two guests, {named} and {guest}", "name one")
-    options = {"guest": named or guest, "prompt": prompt, "repo": repo, "branch": branch, "model": model}
-    options |= {"timeout": timeout, "max_turns": max_turns, "max_cost": max_cost}
-    orders = _orders(deployment, options, each, resume)
-    if dirty and all(order.source.url for order in orders):
+    named_guest, prompt = _parse_guest_and_prompt(words or [], list(deployment.stack.guests))
+    if named_guest and guest and named_guest != guest:
+        raise InputError(f"there are two guests, {named_guest} and {guest}", "name only one of them")
+    job_keys = {"guest": named_guest or guest, "prompt": prompt, "repo": repo, "branch": branch, "model": model}
+    job_keys |= {"timeout": timeout, "max_turns": max_turns, "max_cost": max_cost}
+    jobs = run.plan_jobs(deployment, job_keys, each, resume)
+    if dirty and all(job.source.url for job in jobs):
         raise InputError("--dirty: a URL has no uncommitted changes", "leave it out, or give a path")
     if send and not dirty:
         raise InputError("--send: uncommitted files go only with --dirty", "add --dirty")
-    if in_guest and not any(order.source.url for order in orders):
+    if in_guest and not any(job.source.url for job in jobs):
         raise InputError("--in-guest: a guest cannot clone a path of yours", "leave it out, or give a URL")
-    earlier = orders[0].resumes
-    manner = queuing.RunOptions(
-        variables=own_variables(env or []) if env or not earlier else _passed_again(earlier.passed),
-        dirty=dirty,
-        send=send or (),
-        in_guest=in_guest,
-        refresh=partial(_refresh, deployment, force, delete_newer) if fresh else None,
-    )
-    records = queuing.queue(deployment, orders, manner)
+    earlier = jobs[0].resumes
+    variables = _read_earlier_variables(earlier.passed) if earlier and not env else read_variables(env or [])
+    options = run.RunOptions(variables, dirty=dirty, send=send or (), in_guest=in_guest, fresh=fresh)
+    records = run.queue(deployment, jobs, options, Consent(force=force, delete_newer=delete_newer))
     if not detach:
-        runs.see_out(deployment, records, as_json)
+        output.follow_to_end(deployment, records, as_json)
     elif as_json:
-        print_json({"runs": [runs.as_dict(record, "queued") for record in records]})
+        print_json({"runs": [output.run_json(record, "queued") for record in records]})
     else:
         print(*(record.id for record in records), sep="\n")
         progress.say("`agentvm runs attach` follows, and `agentvm runs` collects.")
 
 
-def _split(deployment: "Deployment", words: list[str]) -> tuple[str | None, str | None]:
-    """The guest and the prompt."""
-    guest, *rest = words if words and words[0] in deployment.stack.guests else [None, *words]
+def _parse_guest_and_prompt(words: list[str], guests: list[str]) -> tuple[str | None, str | None]:
+    guest, rest = (words[0], words[1:]) if words and words[0] in guests else (None, words)
     if len(rest) > 1:
-        either = "" if guest else f"{rest[0]!r:.40} is no guest, or "
+        other_cause = "" if guest else f"{rest[0]!r:.40} is no guest, or "
         raise InputError(
-            f"{either}the prompt is several arguments",
-            f"put the prompt in quotes; the guests are {', '.join(deployment.stack.guests)}",
+            f"{other_cause}the prompt is several arguments",
+            f"put the prompt in quotes; the guests are {', '.join(guests)}",
         )
     if rest == ["-"]:
-        return guest, _piped_prompt()
+        return guest, _read_prompt_from_stdin()
     return guest, rest[0] if rest else None
 
 
-def _piped_prompt() -> str:
+def _read_prompt_from_stdin() -> str:
     from agentvm.spec.work import LONGEST_PROMPT
 
     try:
-        return sys.stdin.read(2 * LONGEST_PROMPT)  # Enough to be refused as too long, should it have no end.
+        # The input may be endless. This much is enough for the prompt to be refused later as too long.
+        return sys.stdin.read(2 * LONGEST_PROMPT)
     except UnicodeDecodeError:
-        raise InputError("the prompt: is not text", "say what the agent is to do") from None
+        raise InputError("the prompt: is not text", "send UTF-8 text on standard input") from None
 
 
-def _orders(
-    deployment: "Deployment", options: dict[str, str | None], each: Path | None, resume: str | None
-) -> "list[PlannedJob]":
-    from agentvm.spec import jobs
-    from agentvm.spec.document import MAX_FILE_BYTES
-    from agentvm.work.runs import follow
-    from agentvm.work.runs import request as orders
-    from agentvm.work.runs.claude import CARRY_ON
-    from agentvm.work.runs.record import Records
-
-    if each and options["prompt"]:
-        raise InputError(
-            f"--each: takes its prompts from the file, and {options['prompt']!r:.40} is no guest", "leave it out"
-        )
-    # Either has prompts of its own.
-    wish = jobs.read_options(options | ({"prompt": options["prompt"] or CARRY_ON} if each or resume else {}))
-    if resume:
-        records = Records(deployment.files)
-        follow.collect(deployment, [records.find(resume).guest])
-        return [orders.resuming(deployment, records.find(resume), wish)]
-    if not each:
-        return [orders.one(deployment, wish)]
+def _read_earlier_variables(names: list[str]) -> dict[str, str]:
+    """Return the current values of the variables that the resumed run was given."""
     try:
-        with each.open("rb") as file:
-            wishes = jobs.read_jobs(file.read(MAX_FILE_BYTES + 1))
-    except OSError as error:
-        raise InputError(f"{each}: {error.strerror}", "name a file of jobs") from None
-    except InputError as error:
-        raise InputError(f"{each.name}: {error.cause}", error.fix) from None
-    return orders.many(deployment, wishes, wish, each.parent)
-
-
-def _refresh(deployment: "Deployment", force: bool, delete_newer: bool, machines: "Sequence[Machine]") -> None:
-    from agentvm.operations import fresh
-
-    fresh.refresh(deployment, machines, lambda newer: consent.confirm_deletion(newer, delete_newer), force=force)
-
-
-def _passed_again(names: list[str]) -> dict[str, str]:
-    try:
-        return own_variables(names)
+        return read_variables(names)
     except InputError:
         raise InputError(
-            f"that run was given {', '.join(names)}", "export the same here, or name others by --env"
+            f"that run was given {', '.join(names)}", "export the same variables here, or name others with --env"
         ) from None

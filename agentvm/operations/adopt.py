@@ -1,53 +1,56 @@
-"""The user's two answers when a project is not known by its own state: take that state over, or begin anew."""
+"""The two ways to give a copied or moved project a state: `adopt` takes one over, and `separate` starts a new one."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
 
 from agentvm import files, progress
-from agentvm.engine import stack_file as salt
+from agentvm.engine import stack_file
 from agentvm.errors import InputError
 from agentvm.project import copies, registry, state_directory
 from agentvm.project.registry import LINK, DamagedEntryError, Entry
 
 
 def adopt(root: Path, named: str | None) -> Entry:
-    """Give the project the state that is named, or that it resembles. No machine is touched."""
-    source = _named_state(named) if named else _likely_state(root)
+    """Give the project the named state, or else that of the project it is a copy of. No machine is touched."""
+    source = _find_named_state(named) if named else _guess_state(root)
     if source.name == LINK and source != root / LINK:
         source = state_directory.prepare(source.parent) if registry.has_directory(source.parent) else source.resolve()
     with registry.lock():
-        own = _own_entry(root)
-        entry = _entry_for(root, source)
+        own = _own_entry_if_readable(root)
+        entry = _entry_for_state(root, source)
         if own and own.id != entry.id:
-            _give_up(own)
+            _release_state(own)
         if source != root / LINK:
-            _set_aside(root)
+            _move_link_aside(root)
         return state_directory.settle(root, replace(entry, approved=True))
 
 
 def separate(root: Path) -> Entry:
-    """Give the project an empty state of its own. What it resembled is left as it is."""
+    """Give the project a new, empty state. The project that it is a copy of stays as it is."""
     with registry.lock():
         own = registry.own_entry(root)
         if own and own.has_state and own.state.is_dir():
-            raise InputError(f"this project has a state of its own, in {own.state}", "go on using it")
-        found = copies.resemblance(root)
-        is_users = bool(found and found.is_proved)
-        passphrase = found.state / "passphrase" if found and is_users else None
-        _set_aside(root)
+            raise InputError(
+                f"this project has a state of its own, in {own.state}",
+                "keep using it as it is",
+            )
+        original = copies.resemblance(root)
+        is_own_copy = bool(original and original.is_proved)
+        passphrase = original.state / "passphrase" if original and is_own_copy else None
+        _move_link_aside(root)
         entry = replace(own or registry.new_entry(root), has_state=False, migrating=False, moving_inode=None)
-        entry = state_directory.settle(root, replace(entry, approved=entry.approved or is_users))
-        if passphrase and passphrase.exists():  # The copy's stack files have secrets that only it decrypts.
+        entry = state_directory.settle(root, replace(entry, approved=entry.approved or is_own_copy))
+        if passphrase and passphrase.exists():  # The copied stack files hold secrets that need this passphrase.
             files.write(entry.state / passphrase.name, passphrase.read_bytes(), 0o600)
         else:
-            for stack_file in root.glob("stacks/Pulumi.*.yaml"):
-                salt.drop_unneeded(stack_file)
+            for path in root.glob("stacks/Pulumi.*.yaml"):
+                stack_file.drop_unneeded(path)
         return entry
 
 
-def _named_state(named: str) -> Path:
-    """By a project's id, or by the directory that it is in or was in, or by the state directory itself."""
+def _find_named_state(named: str) -> Path:
+    """Return the state directory for a project's id, a project's present or former path, or a state's own path."""
     if "/" not in named and named.strip(".") and (registry.directory() / named).is_dir():
         return (registry.directory() / named).resolve()
     path = Path(named).expanduser().resolve()
@@ -58,23 +61,25 @@ def _named_state(named: str) -> Path:
     return path / LINK if (path / LINK).is_dir() else path
 
 
-def _likely_state(root: Path) -> Path:
+def _guess_state(root: Path) -> Path:
+    """Return the state of the project that this one is a copy of, or else this project's own .agentvm directory."""
     own = registry.own_entry(root)
-    if not (own and own.has_state) and (found := copies.resemblance(root)):
-        return found.state
+    if not (own and own.has_state) and (original := copies.resemblance(root)):
+        return original.state
     if registry.has_directory(root):
         return root / LINK
     raise InputError("this project resembles no other", "name one that `agentvm projects` lists")
 
 
-def _own_entry(root: Path) -> Entry | None:
+def _own_entry_if_readable(root: Path) -> Entry | None:
     try:
         return registry.own_entry(root)
     except DamagedEntryError:
         return None
 
 
-def _entry_for(root: Path, source: Path) -> Entry:
+def _entry_for_state(root: Path, source: Path) -> Entry:
+    """Return the registry entry for the state in `source`, or a new entry if there is no readable one."""
     if not any(source.glob("stacks/*/identity")) and not (source / "version").is_file():
         raise InputError(f"{source} holds no state of agentvm's", "name a project that `agentvm projects` lists")
     if source == root / LINK:
@@ -82,7 +87,7 @@ def _entry_for(root: Path, source: Path) -> Entry:
     if source.resolve().is_relative_to(root):
         raise InputError(f"{source} is within reach of `git clean`", f"rename it to {root / LINK}, and try again")
     place = next((each for each in registry.directory().iterdir() if each.is_dir() and each.samefile(source)), None)
-    if not place:  # The user keeps it elsewhere, and there it stays.
+    if not place:  # The user keeps this state outside the registry, so it is linked and not moved.
         (place := registry.directory() / registry.new_entry(root).id).symlink_to(source.resolve())
     try:
         return replace(registry.read(place.with_suffix(".json")), has_state=True)
@@ -90,7 +95,8 @@ def _entry_for(root: Path, source: Path) -> Entry:
         return Entry(place.name, str(root), has_state=True, migrating=True)
 
 
-def _give_up(own: Entry) -> None:
+def _release_state(own: Entry) -> None:
+    """Detach the project from its present state, which stays on disk. Raise if that state has machines."""
     if names := own.stacks_with_machines():
         raise InputError(
             f"this project has machines of its own, in {', '.join(names)}",
@@ -103,13 +109,16 @@ def _give_up(own: Entry) -> None:
         own.file.unlink()
 
 
-def _set_aside(root: Path) -> None:
-    """A directory may be someone's only backup. It keeps its name, by which the guardrails know it."""
+def _move_link_aside(root: Path) -> None:
+    """Remove the project's .agentvm link. If .agentvm is a directory, which may be a backup, move it away.
+
+    The directory keeps its name inside the new parent, because the guardrails protect it by that name.
+    """
     if registry.link_target(root):
         (root / LINK).unlink()
     if not registry.has_directory(root):
         return
-    shelter = next(place for n in range(1, 1000) if not os.path.lexists(place := root / f"{LINK}-unused-{n}"))
-    shelter.mkdir(mode=0o700)
-    (root / LINK).rename(shelter / LINK)
-    progress.say(f"This project's {LINK} directory is now in {shelter}. Delete that once you have no use for it.")
+    backup = next(place for n in range(1, 1000) if not os.path.lexists(place := root / f"{LINK}-unused-{n}"))
+    backup.mkdir(mode=0o700)
+    (root / LINK).rename(backup / LINK)
+    progress.say(f"This project's {LINK} directory is now in {backup}. Delete that once you have no use for it.")

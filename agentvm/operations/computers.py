@@ -1,54 +1,91 @@
-"""A computer joins a stack, or is taken off it."""
+"""Adding a computer to a shared stack, listing the computers, and removing one."""
 
 import hashlib
 import os
+from dataclasses import dataclass
 
 from agentvm import files, progress
-from agentvm.errors import AgentvmError, InputError
+from agentvm.engine.cli import TOKEN_VARIABLE
+from agentvm.errors import AgentvmError
 from agentvm.guest import configure
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import ADMIN
 from agentvm.hosts import Power
-from agentvm.hosts.host import Sharing
-from agentvm.operations import lock
-from agentvm.project import computers
+from agentvm.operations import lock, prompts
+from agentvm.operations.workstations import own_address, require_shareable
+from agentvm.project import Project, computers
+from agentvm.project.keys import Identity, fingerprint
+from agentvm.project.roster import Roster
 from agentvm.spec import lasting_machines
 
+_STEPS_TO_ADMISSION = (
+    "Here: add and commit stacks/, and push.",
+    "On a computer that has the stack's state: pull, run `agentvm up`, add and commit stacks/, and push.",
+    "Here: pull.",
+)
 
-def require_shareable(deployment: Deployment) -> Sharing:
-    if not deployment.host.sharing:
-        raise InputError("the local host's guests are for this computer alone", "share a Proxmox stack instead")
-    return deployment.host.sharing
+
+@dataclass(frozen=True)
+class Member:
+    """A computer that has joined the stack."""
+
+    name: str
+    fingerprint: str
+    admitted: bool
 
 
-def join(deployment: Deployment, name: str | None, token: str) -> str:
-    """Nothing is written unless the host takes the token. Returns this computer's name."""
-    require_shareable(deployment).try_token(token)
+def join(stack_name: str | None, name: str | None) -> tuple[Member, list[str]]:
+    """Enrol this computer if the host accepts its token. Return its entry, and the steps that the user has left."""
+    stack = Project.around(Project.locate().root).stack(stack_name)  # A project needs no approval to be joined.
+    deployment = Deployment(stack, stack.load())
+    sharing = require_shareable(deployment)
+    computers.require_roster(stack)
+    token = os.environ.get(TOKEN_VARIABLE, "").strip() or prompts.ask_token(stack.kept_token())
+    sharing.try_token(token)
     with lock.exclusive(deployment):
-        name = computers.join(deployment.files, deployment.stack, name)
-        files.write(deployment.files.token_file, f"{token}\n", 0o600)
-    return name
+        name = computers.join(stack, deployment.stack, name)
+        files.write(stack.token_file, f"{token}\n", 0o600)
+
+    member = _member(computers.require_roster(stack), name)
+    steps = [] if member.admitted else list(_STEPS_TO_ADMISSION)
+    network, own = deployment.stack.network, own_address(deployment)
+    if own and not network.jump and not any(own in entry for entry in network.workstations):
+        steps.append(f"Here: run `agentvm workstation add`, as {own} is not listed, and commit the stack file.")
+    return member, steps
+
+
+def list_members(deployment: Deployment) -> tuple[list[Member], str | None]:
+    """Return the computers that have joined, and the name of this computer if it is one of them."""
+    require_shareable(deployment)
+    roster = computers.require_roster(deployment.files)
+    own_name = roster.name_of(Identity(deployment.files).login_key().public) if deployment.files.used else None
+    return [_member(roster, name) for name in roster.computers], own_name
+
+
+def _member(roster: Roster, name: str) -> Member:
+    return Member(name, fingerprint(roster.computers[name].login), roster.is_admitted(name))
 
 
 def remove(deployment: Deployment, name: str) -> list[str]:
-    """Returns the machines that could not be told."""
-    untold = []
+    """Revoke a computer's keys. Return the machines that could not be reached, and so still accept them."""
+    require_shareable(deployment)
+    not_updated = []
     with lock.exclusive(deployment):
-        powers = {machine: deployment.vm(machine).power() for machine in lasting_machines(deployment.stack)}
-        # The roster forgets the name, so this is how the same command finishes what it left undone.
+        machines = [m for m in lasting_machines(deployment.stack) if deployment.vm(m).power() is not Power.ABSENT]
+        # The roster loses the name first. This file lets a repeat of the command finish an interrupted removal.
         unfinished = deployment.files.private("removing", hashlib.sha256(os.fsencode(name)).hexdigest())
         if is_listed := name in computers.require_roster(deployment.files).computers:
             files.write(unfinished, b"")
         if is_listed or not unfinished.exists():
             computers.remove(deployment.files, name)
-        for machine in [machine for machine, power in powers.items() if power is not Power.ABSENT]:
+        for machine in machines:
             guest = deployment.stack.guests.get(machine.name)
             try:
                 ssh = deployment.connect(machine, ADMIN)
                 configure.deliver_logins(deployment.files, ssh, guest.keys if guest else None)
             except AgentvmError as error:
                 progress.say(f"warning: {error.cause}")
-                untold.append(machine.name)
-        if not untold:
+                not_updated.append(machine.name)
+        if not not_updated:
             unfinished.unlink()
-    return untold
+    return not_updated

@@ -1,4 +1,4 @@
-"""One command at a time changes a stack."""
+"""The lock that lets one command at a time change a stack, and the firewall check that precedes every change."""
 
 import math
 from collections.abc import Iterator
@@ -13,15 +13,25 @@ from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest import unfiltered
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts.vm import DisplacedError
+from agentvm.project import StackFiles
 from agentvm.spec import Machine
 from agentvm.waiting import eventually
 
 
 @contextmanager
 def exclusive(deployment: Deployment, *, wait: bool = False) -> Iterator[None]:
-    engine = Engine(deployment.files)
-    lock = FileLock(locks.command_lock(deployment.files), timeout=0)
-    # Before our lock is taken too, since the sight of that stops a plain `pulumi up`.
+    """Hold the stack's lock for a change to its machines, and first disconnect any guest that has no firewall."""
+    with command_lock(deployment.files, wait=wait), files.needing_room():
+        cut_unfiltered(deployment)
+        yield
+
+
+@contextmanager
+def command_lock(stack: StackFiles, *, wait: bool = False) -> Iterator[None]:
+    """Hold the stack's lock. If another command or Pulumi is changing the stack, raise, or with `wait`, wait."""
+    engine = Engine(stack)
+    lock = FileLock(locks.command_lock(stack), timeout=0)
+    # Look for a running Pulumi before taking our lock too, because a plain `pulumi up` aborts when it sees our lock.
     if not wait:
         locks.refuse_beside_engine(engine)
     elif holder := locks.engine_holder(engine):
@@ -30,35 +40,36 @@ def exclusive(deployment: Deployment, *, wait: bool = False) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        busy = f"another agentvm command is changing {deployment.files.name}"
+        busy = f"another agentvm command is changing {stack.name}"
         if not wait:
-            raise FailedError(busy, "wait for it") from None
+            raise FailedError(busy, "wait for it to finish, then try again") from None
         progress.say(f"Waiting, as {busy}.")
         lock.acquire(timeout=-1)
     try:
         locks.refuse_beside_engine(engine)
-        with files.needing_room():
-            cut_unfiltered(deployment)
-            yield
+        yield
     finally:
         lock.release()
 
 
 def require_filtered(deployment: Deployment, guest: Machine) -> None:
-    """For a command that changes one guest, and takes no lock."""
+    """Raise if the guest has no firewall in force. A command that changes a guest without the lock calls this."""
     if deployment.files.used:
         try:
             deployment.vm(guest).power()
         except DisplacedError:
-            raise  # It may still answer SSH, but nothing is known of its firewall there.
+            raise  # A VM that was migrated or untagged may still answer SSH, but its firewall is unknown.
         except AgentvmError:
-            pass  # `cut_unfiltered` warns of that.
+            pass  # `cut_unfiltered` prints a warning if the host cannot be reached.
     if guest.name in cut_unfiltered(deployment):
         raise FailedError(f"{guest.name}'s link is cut, since no firewall held it", "run `agentvm up`")
 
 
 def cut_unfiltered(deployment: Deployment) -> list[str]:
-    """What every changing command does first. One that needs no answer from the host goes on without it."""
+    """Disconnect the guests that run with no firewall, and return their names.
+
+    If the host cannot be reached this only warns, so that a command which does not need the host still works.
+    """
     try:
         return unfiltered.find_and_cut(deployment.files, deployment.host) if deployment.files.used else []
     except AgentvmError as error:

@@ -1,4 +1,4 @@
-"""What outlives `down --all`, because it is the user's, or may serve something else, or needs more than a token."""
+"""The cleanup that `down --all` leaves to the user: what is theirs, may be shared, or needs more than a token."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from agentvm.project import Project, StackFiles, git_ignore, registry
 from agentvm.work.code.repository import Repository
 from agentvm.work.deploy_keys import forge, record
 
-_FOR_ALL = {
+_SHARED_STATE_LABELS = {
     "audit": "The guard's log",
     "jail": "The jail's sign-in and history",
     "shared": "The list of shared folders",
@@ -26,33 +26,35 @@ _FOR_ALL = {
 }
 
 
-def of(deployment: Deployment, *, is_last: bool) -> list[ManualStep]:
-    """`is_last`: no other stack of the project is in use."""
+def stack_steps(deployment: Deployment, *, is_last: bool) -> list[ManualStep]:
+    """Return the cleanup that one stack leaves. `is_last` means that no other stack of the project is in use."""
     stack = deployment.files
     return [
-        *_deploy_keys(stack),
+        *_deploy_key_steps(stack),
         *deployment.host.installation.manual_steps(),
-        *_include(stack),
-        *_refs(stack, is_last),
+        *_ssh_include_steps(stack),
+        *_pulled_ref_steps(stack, is_last),
     ]
 
 
-def of_project(project: Project, *, is_last: bool) -> list[ManualStep]:
-    found = [*_of_last_stack(project)] if is_last else []
+def project_steps(project: Project, *, is_last: bool) -> list[ManualStep]:
+    """Return the cleanup that the project and this computer need, apart from any one stack."""
+    steps = [*_last_stack_steps(project)] if is_last else []
     with suppress(AgentvmError):
         if harden.read_record():
-            found.append(ManualStep(f"The guardrails in {harden.settings_path()}", ("agentvm harden --undo",)))
+            steps.append(ManualStep(f"The guardrails in {harden.settings_path()}", ("agentvm harden --undo",)))
     if (home := own_pulumi_home()).exists():
         what = "The Pulumi CLI that agentvm installed, if no other project uses it"
-        found.append(_deletion(what, home))
+        steps.append(_deletion_step(what, home))
     if (cache := platformdirs.user_cache_path("agentvm")).exists():
-        found.append(_deletion("The cache of images and downloads, if no other project uses it", cache))
-    return found
+        steps.append(_deletion_step("The cache of images and downloads, if no other project uses it", cache))
+    return steps
 
 
-def _of_last_stack(project: Project) -> Iterator[ManualStep]:
+def _last_stack_steps(project: Project) -> Iterator[ManualStep]:
+    """Yield the cleanup that is safe only once the project's last stack has been removed."""
     for unused in sorted(project.root.glob(f"{registry.LINK}-unused-*")):
-        yield _deletion("The keys and state that `adopt` or `separate` set aside", unused)
+        yield _deletion_step("The keys and state that `adopt` or `separate` set aside", unused)
     if exclude := git_ignore.file_with_ours(project.root):
         command = shlex.join(["sed", "-i.bak", "-E", r"/^\.agentvm(-\*)?$/d", str(exclude)])
         yield ManualStep(f"Two lines in {exclude}, if that repository has no other project", (command,))
@@ -60,19 +62,21 @@ def _of_last_stack(project: Project) -> Iterator[ManualStep]:
         return
     if entry.has_state:
         what = "What is left in .agentvm, such as the passphrase of the secrets in a stack's file"
-        yield _deletion(what, project.root / registry.LINK, entry.state, entry.file)
+        yield _deletion_step(what, project.root / registry.LINK, entry.state, entry.file)
     else:
-        yield _deletion("The note that this project is approved", entry.file)
+        yield _deletion_step("The note that this project is approved", entry.file)
     for path in sorted(set(registry.directory().parent.iterdir()) - {registry.directory(), own_pulumi_home()}):
         if path.is_file() or any(path.iterdir()):
-            yield _deletion(f"{_FOR_ALL.get(path.name, 'Records')}, if you use agentvm nowhere else", path)
+            yield _deletion_step(
+                f"{_SHARED_STATE_LABELS.get(path.name, 'Records')}, if you use agentvm nowhere else", path
+            )
 
 
-def _deletion(what: str, *paths: Path) -> ManualStep:
+def _deletion_step(what: str, *paths: Path) -> ManualStep:
     return ManualStep(what, (shlex.join(["rm", "-r", *map(str, paths)]),))
 
 
-def _deploy_keys(stack: StackFiles) -> list[ManualStep]:
+def _deploy_key_steps(stack: StackFiles) -> list[ManualStep]:
     keys = [key for guest in record.guests(stack) for key in record.read(stack, guest).keys]
     return [
         ManualStep(
@@ -83,35 +87,35 @@ def _deploy_keys(stack: StackFiles) -> list[ManualStep]:
     ]
 
 
-def _include(stack: StackFiles) -> list[ManualStep]:
+def _ssh_include_steps(stack: StackFiles) -> list[ManualStep]:
     config = Path.home() / ".ssh" / "config"
-    found = []
+    steps = []
     for state in (stack.project.private(), stack.project.root / registry.LINK):
-        # The user may have written the path's start with a `~`.
+        # Only the end of the path is matched, as the user may have written the home directory as `~`.
         ending = str(state / "stacks" / stack.name / "ssh" / "include").removeprefix(str(Path.home()))
         with suppress(OSError):
             if ending in config.read_text(errors="replace"):
                 pattern = re.sub(r"[][\\.*^$/]", r"\\\g<0>", ending)
                 command = shlex.join(["sed", "-i.bak", f"/{pattern}/d", str(config.resolve())])
-                found.append(ManualStep(f"The Include line in {config}, which now includes nothing", (command,)))
-    return found
+                steps.append(ManualStep(f"The Include line in {config}, which now includes nothing", (command,)))
+    return steps
 
 
-def _refs(stack: StackFiles, is_last: bool) -> list[ManualStep]:
-    found = []
-    for guest, store in sorted(set(_stores(stack))):
+def _pulled_ref_steps(stack: StackFiles, is_last: bool) -> list[ManualStep]:
+    steps = []
+    for guest, store in sorted(set(_pull_destinations(stack))):
         if is_last and store.is_relative_to(stack.project.private("repos").resolve()):
             continue
         git, prefix = shlex.join(["git", "--git-dir", str(store)]), f"refs/agentvm/{guest}/"
-        with suppress(AgentvmError):  # The repository has gone.
+        with suppress(AgentvmError):  # Git fails if the repository has been deleted, which leaves nothing to clean up.
             if Repository(store, {"GIT_DIR": "."}).text("for-each-ref", "--count=1", prefix):
                 command = f"{git} for-each-ref --format='delete %(refname)' {prefix} | {git} update-ref --stdin"
-                found.append(ManualStep(f"The work pulled from {guest} into {store}, once it is merged", (command,)))
-    return found
+                steps.append(ManualStep(f"The work pulled from {guest} into {store}, once it is merged", (command,)))
+    return steps
 
 
-def _stores(stack: StackFiles) -> Iterator[tuple[str, Path]]:
-    """Each guest's repositories, by its ledger. A page that is damaged hides no other."""
-    for page in stack.private("code").glob("*/[!.]*.json"):
+def _pull_destinations(stack: StackFiles) -> Iterator[tuple[str, Path]]:
+    """Yield (guest, git directory) for each repository in the guests' ledgers, skipping damaged ledger files."""
+    for path in stack.private("code").glob("*/[!.]*.json"):
         with suppress(ValueError, LookupError, TypeError):
-            yield page.parent.name, Path(json.loads(page.read_bytes())["store"])
+            yield path.parent.name, Path(json.loads(path.read_bytes())["store"])

@@ -1,8 +1,7 @@
-"""Switching machines on and off."""
+"""Starting and stopping machines."""
 
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 
 from agentvm import progress
 from agentvm.errors import AgentvmError
@@ -10,102 +9,139 @@ from agentvm.guest import after_rollback, boot
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import connection
 from agentvm.hosts import Power
-from agentvm.operations import discard
-from agentvm.operations.lock import exclusive
+from agentvm.operations import discard, lock
+from agentvm.operations.consent import Consent
 from agentvm.spec import Machine
 from agentvm.text import printable
 from agentvm.work.disk_contents import Disks
-from agentvm.work.runs import active
-from agentvm.work.runs.active import ConfirmInterruption
+from agentvm.work.runs import active, follow
+from agentvm.work.runs.record import Outcome
 
 
-def start(deployment: Deployment, machines: Sequence[Machine], running: list[str] | None = None) -> None:
-    with exclusive(deployment):
-        for name in [machine.name for machine in machines if after_rollback.is_unfinished(deployment, machine)]:
-            progress.say(f"warning: {name}'s last rollback did not finish; to be sure of its disk, roll back again")
-        bring_up(deployment, machines, running)
+def start(deployment: Deployment, machines: Sequence[Machine]) -> None:
+    """Start these guests. Then report the runs that have ended in those that came up, even if another failed."""
+    running: list[str] = []
+    try:
+        with lock.exclusive(deployment):
+            for name in [machine.name for machine in machines if after_rollback.is_unfinished(deployment, machine)]:
+                progress.say(f"warning: {name}'s last rollback did not finish; to be sure of its disk, roll back again")
+            bring_up(deployment, machines, running)
+    finally:
+        if running:
+            _report_ended_runs(deployment, running)
 
 
 def bring_up(deployment: Deployment, machines: Sequence[Machine], running: list[str] | None = None) -> None:
-    """`start`, for a caller that holds the lock. It is also the second half of a rollback.
+    """Start the gateway and then these guests, wait for SSH, and finish any rollback. The caller holds the lock.
 
-    A guest that fails holds up no other. Those that answer are added to `running`, even if this then raises.
+    A guest that fails does not delay the others. Each guest that comes up is added to `running`, even if this raises.
     """
 
-    def switch_on(machine: Machine, turn: Callable[[], object] | None = None) -> None:
+    def switch_on(machine: Machine, wait_before_start: Callable[[], object] | None = None) -> None:
         if deployment.vm(machine).power() is Power.STOPPED:
             progress.say(f"Starting {machine.name}.")
             connection.disconnect(deployment.files, deployment.host, machine)
             if after_rollback.is_unfinished(deployment, machine) and (config := deployment.vm(machine).config):
                 config.refit()
-        boot.confirm_and_start(deployment.files, deployment.host, machine, deployment.firewall(machine), turn=turn)
+        firewall = deployment.firewall(machine)
+        boot.confirm_and_start(deployment.files, deployment.host, machine, firewall, turn=wait_before_start)
 
-    def reach(machine: Machine) -> None:
-        with ThreadPoolExecutor(1) as beside:
-            if machine.warm:  # It may be there at once, and then the user's first login is most of what is left.
-                beside.submit(deployment.ssh(machine, connection.DEV).open)
+    def wait_until_ready(machine: Machine) -> None:
+        with ThreadPoolExecutor(1) as background:
+            if machine.warm:  # A warm guest is up at once, so the logins are most of the wait and run in parallel.
+                background.submit(deployment.ssh(machine, connection.DEV).open)
             deployment.ssh(machine, connection.ADMIN).wait()
         after_rollback.finish(deployment, machine)
         progress.say(f"{machine.name} is running.")
 
-    def bring_guest(machine: Machine) -> None:
-        switch_on(machine, gateway_on.result)
-        gateway_answers.result()
-        reach(machine)
+    def start_guest(machine: Machine) -> None:
+        switch_on(machine, gateway_started.result)
+        gateway_ready.result()
+        wait_until_ready(machine)
         if running is not None:
             running.append(machine.name)
 
-    def reach_gateway() -> None:
-        gateway_on.result()
-        _for_each(gateway, reach)
+    def wait_for_gateway() -> None:
+        gateway_started.result()
+        if gateway:
+            wait_until_ready(gateway)
 
-    gateway = [deployment.gateway] if deployment.gateway else []
+    gateway = deployment.gateway
     with ThreadPoolExecutor(len(machines) + 2) as pool:
-        gateway_on = pool.submit(_for_each, gateway, switch_on)
-        gateway_answers = pool.submit(reach_gateway)
-        guests = {machine.name: pool.submit(bring_guest, machine) for machine in machines}
-    gateway_answers.result()
-    _raise_failures(guests)
+        gateway_started = pool.submit(lambda: switch_on(gateway) if gateway else None)
+        gateway_ready = pool.submit(wait_for_gateway)
+        guests = {machine.name: pool.submit(start_guest, machine) for machine in machines}
+    gateway_ready.result()
+    _raise_first_failure(guests)
 
 
-def stop(
-    deployment: Deployment, machines: Sequence[Machine], confirm_interruption: ConfirmInterruption | None = None
-) -> None:
-    with exclusive(deployment):
-        if not confirm_interruption:
-            _for_each(machines, partial(switch_off, deployment))
+def stop(deployment: Deployment, machines: Sequence[Machine], consent: Consent) -> None:
+    """Shut these guests down, and the gateway too if no guest is left running. With --yes no guest is inspected."""
+
+    def stop_guest(guest: Machine) -> None:
+        if consent.assumes_yes or guest.name in unreachable:
+            _switch_off(deployment, guest)
         else:
-            names = ", ".join(each.name for each in machines)
-            silent = active.spare_runs(deployment, machines, f"stops {names}", confirm_interruption)
-            _for_each(machines, lambda each: (switch_off if each.name in silent else _ask_and_stop)(deployment, each))
+            _record_work_and_switch_off(deployment, guest)
+
+    with lock.exclusive(deployment):
+        action = f"stops {', '.join(each.name for each in machines)}"
+        unreachable = [] if consent.assumes_yes else confirm_interruption(deployment, machines, action, consent)
+        with ThreadPoolExecutor(max(len(machines), 1)) as pool:
+            list(pool.map(stop_guest, machines))
         if not any(deployment.vm(guest).power() is Power.RUNNING for guest in deployment.machines()):
-            switch_off_rest(deployment)
+            stop_gateway_and_witness(deployment)
 
 
-def switch_off_rest(deployment: Deployment) -> None:
-    """Stop what only running guests need."""
+def confirm_interruption(deployment: Deployment, guests: Sequence[Machine], action: str, consent: Consent) -> list[str]:
+    """Get the user's consent if these guests have active runs. Return the guests that could not be reached.
+
+    An unreachable guest is no reason to refuse, since a restart may be just what it needs.
+    """
+    runs = active.find_runs(deployment, guests)
+    for guest in runs.unreachable_guests:
+        progress.say(f"warning: {guest} could not be asked whether it has a run going")
+    if runs.by_guest:
+        consent.require_interruption(runs.by_guest, action)
+    return runs.unreachable_guests
+
+
+def stop_gateway_and_witness(deployment: Deployment) -> None:
     if deployment.gateway:
-        switch_off(deployment, deployment.gateway)
+        _switch_off(deployment, deployment.gateway)
     if deployment.host.witness:
         deployment.host.witness.stop()
 
 
-def switch_off(deployment: Deployment, machine: Machine) -> None:
+def _switch_off(deployment: Deployment, machine: Machine) -> None:
     connection.disconnect(deployment.files, deployment.host, machine)
     deployment.vm(machine).stop(graceful=True)
     progress.say(f"{machine.name} is {deployment.vm(machine).power()}.")
 
 
-def _ask_and_stop(deployment: Deployment, guest: Machine) -> None:
-    """Record what it holds, so that it need not be started just to be asked before it is deleted."""
-    keys = discard.guests(deployment).ask(guest).keys if deployment.vm(guest).power() is Power.RUNNING else None
-    switch_off(deployment, guest)
+def _record_work_and_switch_off(deployment: Deployment, guest: Machine) -> None:
+    """Record what work the guest holds and stop it, so that deleting it later need not start it to find out."""
+    is_running = deployment.vm(guest).power() is Power.RUNNING
+    keys = discard.work_inspector(deployment).ask(guest).keys if is_running else None
+    _switch_off(deployment, guest)
     if keys is not None:
         Disks(deployment.files, deployment.host, guest).note_stopped(keys)
 
 
-def _raise_failures(outcomes: Mapping[str, Future[None]]) -> None:
-    """The first is raised, and the others are said."""
+def _report_ended_runs(deployment: Deployment, guests: list[str]) -> None:
+    news = follow.collect(deployment, guests)
+    for record in news.collected:
+        if record.outcome is Outcome.INTERRUPTED:
+            resume = f"agentvm run --stack {deployment.files.name} --resume {record.id}"
+            print(f"Run {record.id} on {record.guest} was interrupted. To go on: {resume}")
+        else:
+            print(f"Run {record.id} on {record.guest} has ended: {record.outcome}.")
+    for guest, error in news.silent.items():
+        progress.say(printable(f"warning: {guest}'s runs are left for `agentvm runs` to collect: {error.cause}"))
+
+
+def _raise_first_failure(outcomes: Mapping[str, Future[None]]) -> None:
+    """Raise the first guest's error, after printing the errors of the other guests."""
     failures = [(name, error) for name, outcome in outcomes.items() if (error := outcome.exception())]
     for name, error in failures[1:]:
         if not isinstance(error, AgentvmError | OSError):
@@ -113,8 +149,3 @@ def _raise_failures(outcomes: Mapping[str, Future[None]]) -> None:
         progress.say(printable(f"error: {name}: {error}"))
     if failures:
         raise failures[0][1]
-
-
-def _for_each(machines: Sequence[Machine], action: Callable[[Machine], None]) -> None:
-    with ThreadPoolExecutor(max(len(machines), 1)) as pool:
-        list(pool.map(action, machines))

@@ -1,31 +1,32 @@
-"""This computer's projects, and what is left of those whose directories have gone."""
+"""Listing the projects that this computer knows, including those whose directories are gone."""
 
 from dataclasses import dataclass
 
 from agentvm import pidfile
 from agentvm.errors import InputError
 from agentvm.finding import Finding
-from agentvm.project import registry
+from agentvm.project import StackFiles, registry
 
 
 @dataclass(frozen=True)
-class Listed:
+class ProjectSummary:
     id: str
     directory: str
-    missing: bool  # Whether it was deleted, or has moved and not been used since.
+    missing: bool  # The directory was deleted, or was moved and has not been used since.
     approved: bool
     state: str | None
-    stacks: list[str]  # Those that have machines.
-    running: list[str]  # On the local host, as STACK/MACHINE.
+    stacks: list[str]  # Only stacks that have machines are listed.
+    running: list[str]  # The machines that run on the local host, each as STACK/MACHINE.
 
 
-def listed() -> list[Listed]:
-    return [_listed(entry) for entry in registry.entries() if entry.has_state or not entry.is_orphan]
+def list_projects() -> list[ProjectSummary]:
+    return [_summarize(entry) for entry in registry.entries() if entry.has_state or not entry.is_orphan]
 
 
 def diagnose() -> list[Finding]:
+    """Warn of each project whose directory is gone but which still has machines."""
     try:
-        orphans = [each for each in listed() if each.missing and each.stacks]
+        orphans = [each for each in list_projects() if each.missing and each.stacks]
     except InputError as error:
         return [Finding("projects", "warning", error.cause, error.fix)]
     return [
@@ -39,14 +40,22 @@ def diagnose() -> list[Finding]:
     ]
 
 
-def _listed(entry: registry.Entry) -> Listed:
-    records = sorted(filter(pidfile.read, entry.state.glob("stacks/*/vms/*/qemu.pid")))
-    return Listed(
+def describe_host(stack: StackFiles) -> str:
+    """Return where the stack's guests run, or the reason why its file cannot be loaded."""
+    try:
+        return str(getattr(stack.load().host, "endpoint", "this computer"))
+    except InputError as error:
+        return error.cause
+
+
+def _summarize(entry: registry.Entry) -> ProjectSummary:
+    pid_files = sorted(filter(pidfile.read, entry.state.glob("stacks/*/vms/*/qemu.pid")))
+    return ProjectSummary(
         id=entry.id,
         directory=entry.root,
         missing=entry.is_orphan,
         approved=entry.approved,
         state=str(entry.state) if entry.has_state else None,
         stacks=entry.stacks_with_machines(),
-        running=[f"{record.parents[2].name}/{record.parent.name}" for record in records],
+        running=[f"{pid_file.parents[2].name}/{pid_file.parent.name}" for pid_file in pid_files],
     )

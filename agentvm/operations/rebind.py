@@ -1,43 +1,38 @@
-"""`rebind`. It moves Pulumi's state and renames files, and does nothing to any machine.
+"""The `rebind` operation, which moves Pulumi's state and renames files, and touches no machine.
 
-The state is put in its new place before it leaves the old one, so an interruption loses nothing.
+The state is written to its new place before it is removed from the old one, so an interruption loses nothing.
 """
 
 from contextlib import suppress
 from dataclasses import replace
 
-from filelock import FileLock, Timeout
-
-from agentvm.engine import backends, binding, locks, recovery, renames, secrets
-from agentvm.engine import state as states
+from agentvm.engine import backends, binding, recovery, renames, secrets
 from agentvm.engine.binding import Binding
 from agentvm.engine.cli import Engine
-from agentvm.engine.state import DamagedStateError, Location, State
+from agentvm.engine.state import DamagedStateError, Location, State, kept_copy
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.finding import Finding
 from agentvm.guest.deployment import Deployment
+from agentvm.operations import lock
 from agentvm.project import StackFiles, program
 
-_BESIDE_THE_STACK_FILE = ("ca.pem", "computers.json", "deploy-keys")
+_COMPANION_SUFFIXES = ("ca.pem", "computers.json", "deploy-keys")  # stacks/NAME.SUFFIX belongs to the stack NAME.
 
 
-def rebind(stack: StackFiles, *, backend: str | None, take_passphrase: bool, back_to: str | None) -> list[str]:
-    """Return what was done, as sentences."""
+def rebind(stack: StackFiles, *, backend: str | None, accept_passphrase: bool, back_to: str | None) -> list[str]:
+    """Bind the stack to its state again, or move the state. Return a sentence for each thing that was done."""
     if not back_to:
         renames.require_own_name(stack)
-    bound_stack = _former(stack, back_to) if back_to else stack
-    try:
-        with FileLock(locks.command_lock(bound_stack), timeout=0):
-            locks.refuse_beside_engine(Engine(bound_stack))
-            done = _rename_files(stack, bound_stack) if back_to else []
-            return done + _rebind(bound_stack, stack.name, backend, take_passphrase)
-    except Timeout:
-        raise FailedError(f"another agentvm command is changing {bound_stack.name}", "wait for it") from None
+    bound_stack = _stack_under_old_name(stack, back_to) if back_to else stack
+    with lock.command_lock(bound_stack):
+        done = _rename_files(stack, bound_stack) if back_to else []
+        return done + _update_binding(bound_stack, stack.name, backend, accept_passphrase)
 
 
 def diagnose(deployment: Deployment) -> list[Finding]:
+    """Report a problem if the stack has machines but Pulumi's state is missing."""
     if deployment.files.joined and not binding.recorded(deployment.files):
-        return []  # It does its daily work without the state.
+        return []  # A computer that joined the stack does not need the state.
     try:
         recovery.require_state(deployment.files, deployment.host.installation.machines_in_use)
     except AgentvmError as error:
@@ -45,7 +40,7 @@ def diagnose(deployment: Deployment) -> list[Finding]:
     return []
 
 
-def _former(stack: StackFiles, name: str) -> StackFiles:
+def _stack_under_old_name(stack: StackFiles, name: str) -> StackFiles:
     former = StackFiles(stack.project, name)
     if stack.used or not former.used or former.file.exists():
         raise InputError(
@@ -56,78 +51,81 @@ def _former(stack: StackFiles, name: str) -> StackFiles:
 
 
 def _rename_files(stack: StackFiles, former: StackFiles) -> list[str]:
-    for ending in _BESIDE_THE_STACK_FILE:
-        now, before = (each.file.with_name(f"{each.name}.{ending}") for each in (stack, former))
+    for suffix in _COMPANION_SUFFIXES:
+        now, before = (each.file.with_name(f"{each.name}.{suffix}") for each in (stack, former))
         if now.exists() and not before.exists():
             now.rename(before)
     stack.file.rename(former.file)
     return [f"Renamed stacks/{stack.file.name} back to {former.file.name}."]
 
 
-def _rebind(stack: StackFiles, other_name: str, backend: str | None, take_passphrase: bool) -> list[str]:
+def _update_binding(stack: StackFiles, name_in_file: str, backend: str | None, accept_passphrase: bool) -> list[str]:
+    """Record the stack's wanted passphrase, backend and project name, and move its state to match."""
     project, done = stack.project, []
     bound = binding.existing(stack) or binding.require(stack)
-    if take_passphrase:
+    if accept_passphrase:
         secrets.refuse_empty(stack)
         binding.record(stack, bound := binding.at(stack, bound.location(stack)))
-        done.append(
-            f"{stack.name} now has {'the passphrase that agentvm made' if bound.own_passphrase else 'your passphrase'}."
-        )
+        passphrase = "the passphrase that agentvm made" if bound.own_passphrase else "your passphrase"
+        done.append(f"{stack.name} now has {passphrase}.")
     binding.require_passphrase(stack, bound)
     spelled = backend if backend in (None, backends.OWN) else backends.spelled(project, str(backend))
     wanted = bound.model_copy(update={"backend": spelled or bound.backend, "project": program.read(project).name})
-    done += _move_state(stack, bound, wanted, other_name)
+    done += _move_state(stack, bound, wanted, name_in_file)
     if (named := backends.named(project)) and named[0] != wanted.backend:
         done.append(f"Now change or remove {named[1]}, which names another backend.")
     return done
 
 
-def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, other_name: str) -> list[str]:
+def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, name_in_file: str) -> list[str]:
+    """Write the stack's newest state to the wanted location, and then remove it from where it was."""
     old, new = bound.location(stack), wanted.location(stack)
-    there = _read(new, set_aside=True)
-    if there and not there.is_of(stack) and (there.claim or there.is_another_programs):
+    at_target = _read_state(new, set_aside=True)
+    if at_target and not at_target.is_of(stack) and (at_target.claim or at_target.is_another_programs):
         raise InputError(f"{new} is another stack's state", "name another backend, or another project in Pulumi.yaml")
-    there = there if there and there.is_of(stack) else None
-    # Where the state is in its place, a copy under some other name is the user's own business.
-    renamed = [] if there else [replace(new, backend=bound.backend, stack_name=other_name), *old.neighbours()]
+    at_target = at_target if at_target and at_target.is_of(stack) else None
+    # If the target has the state already, a copy under another name is the user's, and is left alone.
+    renamed = [] if at_target else [replace(new, backend=bound.backend, stack_name=name_in_file), *old.neighbours()]
     source, state = _first_with_state(stack, [each for each in (old, *renamed) if each != new])
-    if not (state or there) and stack.joined and not _read(old):
-        raise binding.no_state(stack)  # Another computer may have moved it, and this one's copy would be a second.
-    if not (state or there or stack.joined) and stack.has_made_machines:
-        state = _kept_copy(stack, old)
-    if there and (not state or there.written >= state.written):
-        state = there
+    if not (state or at_target) and stack.joined and not _read_state(old):
+        raise binding.no_state(stack)  # Another computer may have moved the state. A restore would duplicate it.
+    if not (state or at_target or stack.joined) and stack.has_made_machines:
+        state = _require_backup(stack, old)
+    if at_target and (not state or at_target.written >= state.written):
+        state = at_target
 
     engine = Engine(stack, moving_to=wanted)
 
-    def put_in_place() -> None:
+    def write_to_target() -> None:
         engine.select()
         if state:
             engine.import_state(state.renamed(wanted.project, stack.name).exported)
 
-    if not there or state is not there:
-        put_in_place()
+    if not at_target or state is not at_target:
+        write_to_target()
     engine.keep_copy()
     binding.record(stack, wanted.model_copy(update={"salt": secrets.salt_of(stack) or wanted.salt}))
     if source:
-        source.remove(engine.environment())  # Or whatever still names it would work from a copy that grows stale.
-        if not new.holds(stack):  # The two were one backend, under two addresses.
-            put_in_place()
+        source.remove(engine.environment())  # Otherwise a tool that still points there would use a stale state.
+        if not new.holds(stack):  # Both URLs named the same backend, so the removal deleted the new copy.
+            write_to_target()
         return [f"Moved the state from {source} to {new}."]
-    if state and not there:
+    if state and not at_target:
         return [f"Put back the state as agentvm last saw it, as {new}."]
     return [f"The state is now {new}."] if new != old else []
 
 
 def _first_with_state(stack: StackFiles, locations: list[Location]) -> tuple[Location | None, State | None]:
+    """Return the first of these locations that holds this stack's state, and that state."""
     for location in dict.fromkeys(locations):
-        if (state := _read(location)) and state.is_of(stack):
+        if (state := _read_state(location)) and state.is_of(stack):
             return location, state
     return None, None
 
 
-def _kept_copy(stack: StackFiles, missing: Location) -> State:
-    if not (state := states.kept_copy(stack)):
+def _require_backup(stack: StackFiles, missing: Location) -> State:
+    """Return agentvm's own copy of the state, and raise if there is none."""
+    if not (state := kept_copy(stack)):
         raise FailedError(
             f"{stack.name} has machines, but {missing} does not know them, and agentvm has no copy of their state",
             "restore it from a backup, or name the backend that has it with --backend",
@@ -135,7 +133,8 @@ def _kept_copy(stack: StackFiles, missing: Location) -> State:
     return state
 
 
-def _read(location: Location, *, set_aside: bool = False) -> State | None:
+def _read_state(location: Location, *, set_aside: bool = False) -> State | None:
+    """Return the state at a location, or None if it is missing or damaged. `set_aside` renames a damaged file."""
     with suppress(DamagedStateError):
         return location.read()
     if set_aside and (file := location.file):

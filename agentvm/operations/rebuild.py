@@ -1,4 +1,4 @@
-"""Replacing one machine, or the template, by an update that Pulumi confines to it."""
+"""Replacing one machine or the template, with a `pulumi up` that targets only its resources."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,61 +10,65 @@ from agentvm.errors import FailedError
 from agentvm.guest import after_rollback, boot
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import connection
-from agentvm.operations import discard, lock, power, up
+from agentvm.operations import discard, lock, power, preflight
+from agentvm.operations.consent import Consent
 from agentvm.project import computers
 from agentvm.spec import Machine
 
 
-def rebuild(deployment: Deployment, machine: Machine, *, force: bool = False) -> None:
-    """The seed stays, and with it the slot. The host key goes with the guest's name."""
+def rebuild(deployment: Deployment, machine: Machine, consent: Consent) -> None:
+    """Replace a guest with a new one from the current template. It keeps its seed, its slot and its host key."""
     guest = machine.name
     with lock.exclusive(deployment):
-        engine, resources = up.recovered(deployment)
+        engine, resources = preflight.recover_state(deployment)
         own = [resource for resource in resources if resource.is_part_of_guest(guest)]
-        replacing = _replacing(deployment, machine, own)
+        replace_options = _replace_options(deployment, machine, own)
         if machine.gateway:
             boot.confirm(deployment.host, machine.gateway, deployment.firewall(machine.gateway))
 
         progress.say(f"Planning a new {guest} on {deployment.host.describe()}.")
-        with ThreadPoolExecutor(1) as beside:
-            reviewed = beside.submit(discard.review_deletion, deployment, [guest], resources, force=force)
-            targets = _targets(engine, own, lambda resource: resource.is_part_of_guest(guest))
+        with ThreadPoolExecutor(1) as background:
+            reviewed = background.submit(discard.review_deletion, deployment, [guest], resources, force=consent.force)
+            targets = _find_targets(engine, own, lambda resource: resource.is_part_of_guest(guest))
         variables = reviewed.result()
-        power.bring_up(deployment, [])  # The gateway, through which the new guest is configured.
-        _update(engine, targets, *replacing, variables=variables)
+        power.bring_up(deployment, [])  # This starts the gateway, through which the new guest is configured.
+        _run_targeted_up(engine, targets, *replace_options, variables=variables)
         after_rollback.forget(deployment, machine)
-        discard.part_with(deployment, [guest])
+        discard.close_records(deployment, [guest])
 
 
 def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
-    """For a caller that holds the lock. The guests run on, and meanwhile their links lead nowhere."""
-    engine, resources = up.recovered(deployment)
+    """Replace the gateway. The guests keep running, with no network until it is back. The caller holds the lock."""
+    engine, resources = preflight.recover_state(deployment)
     own = [resource for resource in resources if resource.is_part_of_gateway]
-    replacing = _replacing(deployment, gateway, own)
-    # The gateway would give today's lists to whichever guest is still on each slot.
-    if moved := sorted(discard.moved(deployment, resources)):
+    replace_options = _replace_options(deployment, gateway, own)
+    # A new gateway would apply a moved guest's allowlist to whichever guest is still on that slot.
+    if moved := sorted(_moved_guests(deployment, resources)):
         raise FailedError(f"the gateway was not rebuilt, as the stack moves {', '.join(moved)}", "run `agentvm up`")
     progress.say(f"Planning a new gateway on {deployment.host.describe()}.")
-    targets = _targets(engine, own, lambda resource: resource.is_part_of_gateway)
+    targets = _find_targets(engine, own, lambda resource: resource.is_part_of_gateway)
     for guest in deployment.machines():
-        connection.disconnect(deployment.files, deployment.host, guest)  # These connections run through it.
+        connection.disconnect(deployment.files, deployment.host, guest)  # These connections go through the gateway.
     try:
-        _update(engine, targets, *replacing)
+        _run_targeted_up(engine, targets, *replace_options)
     except FailedError:
         raise FailedError(
             "the gateway was not rebuilt, and guests may have no network until it is",
-            "mend what Pulumi reports above, and run `agentvm up`",
+            "correct the error that Pulumi reports above, then run `agentvm up`",
         ) from None
 
 
 def renew_template(engine: Engine) -> None:
-    """For a caller that holds the lock. Guests are whole copies, or hold their own links to the old image."""
-    if targets := _targets(engine, [], lambda resource: resource.is_part_of_template):
-        _update(engine, targets)
+    """Bake the template again. The caller holds the lock.
+
+    Guests are not affected: each is a full copy of the old image, or keeps its own link to it.
+    """
+    if targets := _find_targets(engine, [], lambda resource: resource.is_part_of_template):
+        _run_targeted_up(engine, targets)
 
 
-def _replacing(deployment: Deployment, machine: Machine, own: Sequence[Resource]) -> list[str]:
-    """Pulumi's option for it. None is needed where an interrupted rebuild has deleted the VM already."""
+def _replace_options(deployment: Deployment, machine: Machine, own: Sequence[Resource]) -> list[str]:
+    """Return the `--replace` options for the machine's VM. There are none if an interrupted rebuild deleted it."""
     if not own:
         raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
     if {resource.inputs.get("identity") for resource in own} - {None, machine.identity}:
@@ -75,16 +79,16 @@ def _replacing(deployment: Deployment, machine: Machine, own: Sequence[Resource]
     return [f"--replace={resource.pattern}" for resource in own if resource.is_vm]
 
 
-def _targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[Resource], bool]) -> list[Resource]:
-    """List these resources, what the program would add to them, and the pending changes to what they depend on."""
+def _find_targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[Resource], bool]) -> list[Resource]:
+    """Return the resources to target: these, those the program adds to them, and shared ones that have changes."""
     pending = [change for change in engine.preview() if change.operation not in ("same", "refresh", "read")]
     candidates = [*own, *(change.resource for change in pending)]
     targets = [resource for resource in candidates if is_own(resource) or _is_shared(resource)]
     # Along with a target, Pulumi would delete whatever depends on it and has left the program.
     deleted = [change.resource for change in pending if change.operation == "delete"]
-    gone = [resource for resource in deleted if not (is_own(resource) or _is_shared(resource))]
-    if gone and any(_is_shared(target) or target.is_part_of_gateway for target in targets):
-        names = ", ".join(sorted({resource.machine_name for resource in gone}))
+    unrelated = [resource for resource in deleted if not (is_own(resource) or _is_shared(resource))]
+    if unrelated and any(_is_shared(target) or target.is_part_of_gateway for target in targets):
+        names = ", ".join(sorted({resource.machine_name for resource in unrelated}))
         raise FailedError(
             f"nothing was changed, as the stack also deletes from {names}, which rests on what this would update",
             "run `agentvm up` first",
@@ -92,11 +96,18 @@ def _targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[Resource
     return targets
 
 
-def _update(
+def _run_targeted_up(
     engine: Engine, targets: Sequence[Resource], *options: str, variables: dict[str, str] | None = None
 ) -> None:
-    confined = sorted({f"--target={target.pattern}" for target in targets})
-    engine.show("up", "--yes", "--skip-preview", *options, *confined, variables=variables)
+    target_options = sorted({f"--target={target.pattern}" for target in targets})
+    engine.show("up", "--yes", "--skip-preview", *options, *target_options, variables=variables)
+
+
+def _moved_guests(deployment: Deployment, resources: Sequence[Resource]) -> set[str]:
+    """Return the guests whose id or address in the stack file differs from the one in Pulumi's state."""
+    declared = {machine.identity for machine in deployment.machines()}
+    in_state = [(each.name, each.inputs.get("identity")) for each in resources]
+    return {name for name, identity in in_state if identity and identity not in declared} & set(deployment.stack.guests)
 
 
 def _is_shared(resource: Resource) -> bool:

@@ -1,22 +1,26 @@
-"""Hand orders to guests. Every guest is checked, and has its checkouts, before any is given a job."""
+"""Planning, queuing and stopping runs. Every guest is checked and has its checkouts before any is given a job."""
 
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from agentvm import progress
-from agentvm.errors import AgentvmError, FailedError
+from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.guest import clock
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import ADMIN, DEV
 from agentvm.hosts import Power
 from agentvm.operations import lock, power, snapshots
+from agentvm.operations.consent import Consent
 from agentvm.spec import Machine
+from agentvm.spec.document import MAX_FILE_BYTES
+from agentvm.spec.jobs import read_jobs, read_options
 from agentvm.spec.work import NOBODY
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.deploy_keys import carry_over
-from agentvm.work.runs import claude, masking, sources, workspace
+from agentvm.work.runs import claude, follow, masking, request, sources, workspace
 from agentvm.work.runs.attempts import Attempts
 from agentvm.work.runs.boundary import require_boundary
 from agentvm.work.runs.queue import Job, Queue
@@ -26,59 +30,96 @@ from agentvm.work.runs.request import PlannedJob
 
 @dataclass(frozen=True)
 class RunOptions:
-    """What holds for all the orders of one command."""
+    """The options that apply to every job of one `run` command."""
 
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     dirty: bool = False
-    send: Sequence[str] = ()  # Uncommitted files that go though they look like credentials.
+    send: Sequence[str] = ()  # These uncommitted files are sent even though they look like credentials.
     in_guest: bool = False
-    refresh: Callable[[Sequence[Machine]], None] | None = None  # Takes the guests back to `base`.
+    fresh: bool = False  # Whether to roll the guests back to `base` first.
 
 
-def queue(deployment: Deployment, orders: Sequence[PlannedJob], manner: RunOptions) -> list[Record]:
-    """Those of the orders that the same command queued before it was cut short are not queued again."""
+def plan_jobs(
+    deployment: Deployment, keys: dict[str, str | None], jobs_file: Path | None, resume: str | None
+) -> list[PlannedJob]:
+    """Return the jobs to queue. `keys` holds the job keys from the command line, which are a jobs file's defaults."""
+    if jobs_file and keys["prompt"]:
+        raise InputError(
+            f"--each: takes its prompts from the file, and {keys['prompt']!r:.40} is no guest", "remove that argument"
+        )
+    if jobs_file or resume:  # Neither needs a prompt on the command line.
+        keys = keys | {"prompt": keys["prompt"] or claude.CARRY_ON}
+    requested = read_options(keys)
+    if resume:
+        records = Records(deployment.files)
+        follow.collect(deployment, [records.find(resume).guest])
+        return [request.resuming(deployment, records.find(resume), requested)]
+    if not jobs_file:
+        return [request.one(deployment, requested)]
+    try:
+        with jobs_file.open("rb") as file:
+            listed = read_jobs(file.read(MAX_FILE_BYTES + 1))
+    except OSError as error:
+        raise InputError(f"{jobs_file}: {error.strerror}", "name a file of jobs") from None
+    except InputError as error:
+        raise InputError(f"{jobs_file.name}: {error.cause}", error.fix) from None
+    return request.many(deployment, listed, requested, jobs_file.parent)
+
+
+def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOptions, consent: Consent) -> list[Record]:
+    """Queue the jobs, and return their records. Jobs that an interrupted identical command queued are skipped."""
     with lock.exclusive(deployment, wait=True):
-        attempts = Attempts(deployment, orders)
-        orders = orders if manner.in_guest else _fetched(orders)
-        machines = [deployment.machine(guest) for guest in dict.fromkeys(order.guest for order in orders)]
+        attempts = Attempts(deployment, jobs)
+        jobs = jobs if options.in_guest else _fetch_sources(jobs)
+        machines = [deployment.machine(guest) for guest in dict.fromkeys(job.guest for job in jobs)]
         if any(deployment.vm(each).power() is not Power.RUNNING for m in machines for each in (m, m.entrance)):
             power.bring_up(deployment, machines)
         records = attempts.settle()
         for record in records.values():
             progress.say(f"Run {record.id} was queued in {record.guest} when this command was last given.")
-        waiting = {number: order for number, order in enumerate(orders) if number not in records}
-        needed = [machine for machine in machines if machine.name in {order.guest for order in waiting.values()}]
-        guests = _checked(deployment, needed, manner, begun={record.guest for record in records.values()})
+        waiting = {number: job for number, job in enumerate(jobs) if number not in records}
+        needed = [machine for machine in machines if machine.name in {job.guest for job in waiting.values()}]
+        guests = _check_guests(deployment, needed, options, consent, {record.guest for record in records.values()})
         try:
             for guest in guests:
                 records |= guest.prepare(waiting, attempts)
             for guest in guests:
                 guest.submit()
         except (AgentvmError, OSError, KeyboardInterrupt):
-            progress.say(_what_stands(attempts, len(orders)))
+            progress.say(_describe_partial_queue(attempts, len(jobs)))
             raise
         attempts.finish()
         for guest in guests:
-            guest.tidy()
+            guest.clean_up()
     return [records[number] for number in sorted(records)]
 
 
-def _checked(
-    deployment: Deployment, machines: Sequence[Machine], manner: RunOptions, begun: set[str]
-) -> list["_Guest"]:
-    """A guest that has `begun` on this command's jobs is not taken back to `base` again."""
+def stop(deployment: Deployment, ids: Sequence[str], *, everything: bool) -> list[Record]:
+    """End the named runs, or else the only active one or `everything`. Return their collected records."""
+    records = Records(deployment.files)
+    chosen = sorted([records.find(run) for run in ids] or records.open(), key=lambda record: record.submitted)
+    if not ids and not everything and len(chosen) > 1:
+        raise InputError("several runs have not ended", f"add --all, or name some of {', '.join(r.id for r in chosen)}")
+    follow.stop(deployment, [record for record in chosen if not record.outcome])
+    return [record for record, line in follow.follow(deployment, chosen) if line is None]
+
+
+def _check_guests(
+    deployment: Deployment, machines: Sequence[Machine], options: RunOptions, consent: Consent, begun: set[str]
+) -> list["_GuestBatch"]:
+    """Check each guest's boundary, clock and sign-in. With --fresh, roll back those that have not `begun` a job."""
     boundaries = {machine.name: require_boundary(deployment, machine) for machine in machines}
-    if manner.refresh and (stale := [machine for machine in machines if machine.name not in begun]):
-        manner.refresh(stale)
+    if options.fresh and (stale := [machine for machine in machines if machine.name not in begun]):
+        snapshots.reset_to_base(deployment, stale, consent)
     clock.correct(deployment, machines)
-    guests = [_Guest(deployment, machine, boundaries[machine.name], manner) for machine in machines]
+    guests = [_GuestBatch(deployment, machine, boundaries[machine.name], options) for machine in machines]
     for guest in guests:
         guest.require_sign_in()
     return guests
 
 
-def _what_stands(attempts: Attempts, count: int) -> str:
-    """Undo what reached no queue, and say what did."""
+def _describe_partial_queue(attempts: Attempts, count: int) -> str:
+    """After a failure, clean up the jobs that were not queued, and return a message that names the others."""
     try:
         queued = [record.id for record in attempts.settle().values()]
     except (AgentvmError, OSError):
@@ -88,79 +129,82 @@ def _what_stands(attempts: Attempts, count: int) -> str:
     return f"{len(queued)} of {count} jobs were queued: {', '.join(queued)}. The same command queues only the others."
 
 
-def _fetched(orders: Sequence[PlannedJob]) -> list[PlannedJob]:
+def _fetch_sources(jobs: Sequence[PlannedJob]) -> list[PlannedJob]:
+    """Fetch each job's URL to this computer, once, and return the jobs with their branch names filled in."""
     branches: dict[tuple[str, str | None], str] = {}
-    for order in orders:
-        if order.source.url and not order.resumes and (key := (order.source.text, order.branch)) not in branches:
-            branches[key] = sources.fetch(order.source, order.branch)
-    return [replace(order, branch=branches.get((order.source.text, order.branch))) for order in orders]
+    for job in jobs:
+        if job.source.url and not job.resumes and (key := (job.source.text, job.branch)) not in branches:
+            branches[key] = sources.fetch(job.source, job.branch)
+    return [replace(job, branch=branches.get((job.source.text, job.branch))) for job in jobs]
 
 
-class _Guest:
-    def __init__(self, deployment: Deployment, machine: Machine, boundary: Boundary, manner: RunOptions) -> None:
+class _GuestBatch:
+    """The jobs that one `run` command gives to one guest."""
+
+    def __init__(self, deployment: Deployment, machine: Machine, boundary: Boundary, options: RunOptions) -> None:
         self.name = machine.name
-        self._deployment, self._machine, self._boundary, self._manner = deployment, machine, boundary, manner
+        self._deployment, self._machine, self._boundary, self._options = deployment, machine, boundary, options
         self._records = Records(deployment.files)
         self._ledger = Ledger.of(deployment.files, self.name, for_runs=True)
         self._queue = Queue(deployment.connect(machine, ADMIN))
         self._dev = deployment.connect(machine, DEV)
-        self._new: list[tuple[Record, Job]] = []
+        self._pending: list[tuple[Record, Job]] = []
 
     def require_sign_in(self) -> None:
         carry_over.resume(self._deployment, self._machine)
         self._queue.renew()
         progress.say(f"Checking that Claude Code can authenticate in {self.name}.")
-        claude.require_sign_in(self._queue, self.name, self._manner.variables)
+        claude.require_sign_in(self._queue, self.name, self._options.variables)
 
-    def prepare(self, orders: Mapping[int, PlannedJob], attempts: Attempts) -> dict[int, Record]:
-        """Make the checkouts and the records for those of the numbered orders that are this guest's."""
-        orders = {number: order for number, order in orders.items() if order.guest == self.name}
-        for earlier in filter(None, (order.resumes for order in orders.values())):
+    def prepare(self, jobs: Mapping[int, PlannedJob], attempts: Attempts) -> dict[int, Record]:
+        """Take a snapshot, and make a checkout and a record for each of the numbered jobs that is for this guest."""
+        jobs = {number: job for number, job in jobs.items() if job.guest == self.name}
+        for earlier in filter(None, (job.resumes for job in jobs.values())):
             if not workspace.exists(self._dev, earlier.checkout):
                 raise FailedError(f"run {earlier.id}'s checkout is no longer in {self.name}", "start a new run")
         snapshot = snapshots.take_automatic(self._deployment, self._machine)
         progress.say(f"Took the snapshot {snapshot} of {self.name}.")
         history, records = self._history(), dict[int, Record]()
-        for number, order in orders.items():
-            record = self._record(order, attempts.begin(number, order), snapshot, [*history, *records.values()])
-            self._new.append((record, self._job(order, record)))
-            record.prompt = masking.masked(record.prompt, self._manner.variables)
+        for number, job in jobs.items():
+            record = self._new_record(job, attempts.begin(number, job), snapshot, [*history, *records.values()])
+            self._pending.append((record, self._queue_entry(job, record)))
+            record.prompt = masking.masked(record.prompt, self._options.variables)
             records[number] = record
         return records
 
     def submit(self) -> None:
         carry_over.set_aside_sign_in(self._deployment, self._machine)
         with self._records.lock(self.name):
-            # In this order, no job runs without a record.
-            for record, _ in self._new:
+            # The records are saved first, so that no job can run without one.
+            for record, _ in self._pending:
                 self._records.save(record)
-            self._queue.submit([job for _, job in self._new])
-        for record, _ in self._new:
+            self._queue.submit([job for _, job in self._pending])
+        for record, _ in self._pending:
             progress.say(f"Run {record.id} is queued in {self.name}, in ~/work/{record.checkout.name}.")
 
-    def tidy(self) -> None:
+    def clean_up(self) -> None:
+        """Delete the output and the checkouts of earlier runs from the guest."""
         history = self._history()
         try:
-            # A rollback brings their output back, as does a collection that was killed at its end.
+            # A collected run's output is still in the guest after a rollback, or if its collection was interrupted.
             collected = {record.id for record in history if record.outcome not in (None, Outcome.LOST)}
             if stale := collected and collected.intersection(self._queue.uncollected()):
                 self._queue.forget(sorted(stale))
             workspace.prune(self._dev, self._ledger, history)
-        except AgentvmError as error:  # The jobs are under way, and must not look as if they had failed.
+        except AgentvmError as error:  # The jobs are queued already, so a failed cleanup must not fail the command.
             progress.say(f"warning: older runs' checkouts stay in {self.name}: {error.cause}")
 
     def _history(self) -> list[Record]:
         return [record for record in self._records.all() if record.guest == self.name]
 
-    def _record(self, order: PlannedJob, run: str, snapshot: str, history: Sequence[Record]) -> Record:
-        earlier, prompt = order.resumes, order.prompt
-        checkout, notes = (earlier.checkout, []) if earlier else self._bring_in(order, run, history)
+    def _new_record(self, job: PlannedJob, run: str, snapshot: str, history: Sequence[Record]) -> Record:
+        earlier, prompt = job.resumes, job.prompt
+        checkout, notes = (earlier.checkout, []) if earlier else self._make_checkout(job, run, history)
         for note in notes:
             progress.say(note)
         if earlier and not earlier.was_heard:
-            prompt = claude.prompt_after(
-                masking.unmasked(earlier.prompt, earlier.passed, self._manner.variables), prompt
-            )
+            earlier_prompt = masking.unmasked(earlier.prompt, earlier.passed, self._options.variables)
+            prompt = claude.prompt_after(earlier_prompt, prompt)
         return Record(
             id=run,
             guest=self.name,
@@ -170,30 +214,30 @@ class _Guest:
             session=earlier.session if earlier else str(uuid.uuid4()),
             has_session=bool(earlier and earlier.has_session),
             resumes=earlier.id if earlier else None,
-            model=order.model,
-            passed=sorted(self._manner.variables),
-            limits=order.limits,
+            model=job.model,
+            passed=sorted(self._options.variables),
+            limits=job.limits,
             boundary=self._boundary,
             snapshot=snapshot,
             submitted=datetime.now(UTC),
             notes=notes,
         )
 
-    def _bring_in(self, order: PlannedJob, run: str, history: Sequence[Record]) -> tuple[Checkout, list[str]]:
-        source = order.source
-        if source.url and self._manner.in_guest:
-            return workspace.clone(self._dev, source, run, order.branch), []
-        if order.branch:
-            sources.select(source, order.branch)
-        dirty, send = (False, ()) if source.url else (self._manner.dirty, self._manner.send)
+    def _make_checkout(self, job: PlannedJob, run: str, history: Sequence[Record]) -> tuple[Checkout, list[str]]:
+        source = job.source
+        if source.url and self._options.in_guest:
+            return workspace.clone(self._dev, source, run, job.branch), []
+        if job.branch:
+            sources.select(source, job.branch)
+        dirty, send = (False, ()) if source.url else (self._options.dirty, self._options.send)
         return workspace.send(self._dev, self._ledger, source, run, history, dirty=dirty, also=send)
 
-    def _job(self, order: PlannedJob, record: Record) -> Job:
-        declared = order.source.declared
-        author = self._deployment.stack.runs.author or sources.author_of(order.source) or NOBODY
+    def _queue_entry(self, job: PlannedJob, record: Record) -> Job:
+        declared = job.source.declared
+        author = self._deployment.stack.runs.author or sources.author_of(job.source) or NOBODY
         name, _, address = author.rpartition("<")
         person = {"NAME": name.strip(), "EMAIL": address.removesuffix(">")}
         variables = {f"GIT_{role}_{key}": person[key] for role in ("AUTHOR", "COMMITTER") for key in person}
-        variables |= {**(declared.env if declared else {}), **self._manner.variables}
-        steps = claude.steps(record, declared.setup if declared else "", variables, self._manner.variables)
+        variables |= {**(declared.env if declared else {}), **self._options.variables}
+        steps = claude.steps(record, declared.setup if declared else "", variables, self._options.variables)
         return Job(record.id, f"work/{record.checkout.name}", record.limits.seconds, steps)

@@ -1,4 +1,4 @@
-"""`salvage`: a way past a refusal that loses nothing."""
+"""The `salvage` operation, which saves a guest's unfetched work so that the guest can be deleted with no loss."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ from agentvm.work.runs.queue import Queue
 
 
 def guests_to_salvage(deployment: Deployment, name: str | None) -> list[Machine]:
-    """Return the one that is named, or all. They are as they were made, whatever the stack file says by now."""
+    """Return the named guest, or every guest that exists, as it was created, whatever the stack file says today."""
     known = {each.name: each for each in (*deployment.machines(), *made.machines(deployment.files)) if not each.slots}
     if name and name not in known:
         raise InputError(f"there is no guest {name!r}", f"name one of: {', '.join(known)}")
@@ -30,12 +30,12 @@ def guests_to_salvage(deployment: Deployment, name: str | None) -> list[Machine]
 
 
 def salvage_guest(deployment: Deployment, guest: Machine, archive: Path | None) -> Salvaged:
-    """A guest that is off is started for it, and stopped again."""
+    """Save the guest's unfetched work in a tar archive. A stopped guest is started for this, and stopped again."""
     stack, host = deployment.files, deployment.host
     archive = archive or stack.private("salvage", f"{guest.name}-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.tar")
     if archive.exists():
         raise InputError(f"{archive} exists", "name a new file with --output")
-    guests = unfetched.Guests(stack, host) if made.find(stack, guest.name) else discard.guests(deployment)
+    guests = unfetched.Guests(stack, host) if made.find(stack, guest.name) else discard.work_inspector(deployment)
     with lock.exclusive(deployment), guests.switched_on([guest]) as failures:
         if guest in failures:
             raise failures[guest]
@@ -43,19 +43,19 @@ def salvage_guest(deployment: Deployment, guest: Machine, archive: Path | None) 
             follow.collect(deployment, [guest.name])
         queue, runs = Queue(guests.connect(guest, connection.ADMIN)), guests.uncollected_runs(guest)
         ended = [run for run, job in queue.report(list(runs)).jobs.items() if job.is_over] if runs else []
-        transcripts = {unfetched.run_key(run): _transcript(queue, run) for run in ended}
-        done = salvage(
+        transcripts = {unfetched.run_key(run): _read_transcript(queue, run) for run in ended}
+        result = salvage(
             guests.connect(guest, connection.DEV), Ledger.of(stack, guest.name), archive.absolute(), transcripts
         )
         snapshots = Disks(stack, host, guest).snapshots_with_work()
-    going = [
+    unfinished = [
         f"run {run} has not ended: wait for it, or stop it with `agentvm runs stop`" for run in runs if run not in ended
     ]
-    left = [*going, *done.left, *(unfetched.snapshot_line(guest, name) for name in snapshots)]
-    return replace(done, saved=[*(f"the transcript of run {run}" for run in ended), *done.saved], left=left)
+    left = [*unfinished, *result.left, *(unfetched.snapshot_line(guest, name) for name in snapshots)]
+    return replace(result, saved=[*(f"the transcript of run {run}" for run in ended), *result.saved], left=left)
 
 
-def _transcript(queue: Queue, run: str) -> bytes:
+def _read_transcript(queue: Queue, run: str) -> bytes:
     lines: list[bytes] = []
     queue.follow(run, lambda line: lines.append(line + b"\n"))
     return b"".join(lines)

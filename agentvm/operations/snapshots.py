@@ -1,32 +1,30 @@
-"""Snapshots, and going back to them. None of it starts Pulumi.
-
-The caller holds `locking.exclusive` for whatever changes a guest.
-"""
+"""Taking, listing and deleting snapshots, and rolling back to them. None of this runs Pulumi."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from pydantic import BaseModel
 
 from agentvm import progress
 from agentvm.errors import FailedError, InputError
-from agentvm.guest import after_rollback, boot, payload
+from agentvm.guest import after_rollback, boot, clock, payload
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import connection
 from agentvm.hosts import BASE_SNAPSHOT, Power
-from agentvm.operations import discard, power
+from agentvm.operations import discard, lock, power
+from agentvm.operations.consent import Consent
 from agentvm.policy import fw
 from agentvm.spec import Machine
+from agentvm.work import deploy_keys
+from agentvm.work.deploy_keys import carry_over
 from agentvm.work.disk_contents import Disks, SnapshotKind, kind_of
+from agentvm.work.runs import follow
 
-AUTOMATIC_KEPT = 4
+_AUTOMATIC_SNAPSHOTS_KEPT = 4
 
-# Is given the snapshots that would have to be deleted, if there are any. It raises to refuse.
-ConfirmDeletion = Callable[[Sequence[str]], None]
-
-_NAME = re.compile(r"[A-Za-z][\w-]{1,39}", re.ASCII)  # Proxmox's rule.
-_RESERVED = re.compile(rf"{BASE_SNAPSHOT}|pre-.*|current|pending|vzdump", re.IGNORECASE)
+_VALID_NAME = re.compile(r"[A-Za-z][\w-]{1,39}", re.ASCII)  # Proxmox accepts only these names.
+_RESERVED_NAME = re.compile(rf"{BASE_SNAPSHOT}|pre-.*|current|pending|vzdump", re.IGNORECASE)
 
 
 class Snapshot(BaseModel):
@@ -35,66 +33,119 @@ class Snapshot(BaseModel):
     kind: SnapshotKind
     taken: datetime
 
+    @property
+    def local_time(self) -> str:
+        return f"{self.taken.astimezone():%Y-%m-%d %H:%M:%S %Z}"
 
-def snapshots(deployment: Deployment, machine: Machine) -> list[Snapshot]:
-    """Oldest first."""
+
+def resolve_names(deployment: Deployment, words: list[str], guest: str | None) -> tuple[Machine, str | None]:
+    """Return the guest and the snapshot's name from a command's arguments: NAME, GUEST, or both in either order."""
+    guests = [word for word in words if word in deployment.stack.guests]
+    fix = f"write NAME --guest GUEST, where GUEST is one of: {', '.join(deployment.stack.guests)}"
+    if len(words) == 2 and len(guests) == 1 and guest in (None, guests[0]):
+        return deployment.machine(guests[0]), next(word for word in words if word not in guests)
+    if len(words) > 1:
+        raise InputError(f"{' '.join(words)[:100]!r} is not one guest and one snapshot", fix)
+    if guests and not guest:
+        machine = deployment.machine(guests[0])
+        return machine, machine.name if machine.name in deployment.vm(machine).snapshots.times() else None
+    if not guest and len(deployment.stack.guests) > 1:
+        raise InputError("the stack has several guests", fix)
+    return deployment.machine(guest), words[0] if words else None
+
+
+def list_snapshots(deployment: Deployment, machine: Machine) -> list[Snapshot]:
+    """Return the guest's snapshots, oldest first."""
     times = deployment.vm(machine).snapshots.times()
     return [Snapshot(guest=machine.name, name=name, kind=kind_of(name), taken=time) for name, time in times.items()]
 
 
-def check_name(name: str) -> None:
-    if not _NAME.fullmatch(name):
+def _check_name(name: str) -> None:
+    if not _VALID_NAME.fullmatch(name):
         raise InputError(
             f"{name[:50]!r} cannot name a snapshot", "use 2 to 40 letters, digits, `-` and `_`, with a letter first"
         )
-    if _RESERVED.fullmatch(name):
+    if _RESERVED_NAME.fullmatch(name):
         raise InputError(
             f"{name!r} is reserved", "choose a name other than base, current, pending, vzdump and those that begin pre-"
         )
 
 
-def take(deployment: Deployment, machine: Machine, name: str | None) -> tuple[str, bool]:
-    """One that is never pruned. Returns its name, and whether the file system was at rest."""
-    taken = deployment.vm(machine).snapshots.times()
-    check_name(name := _timed("snap", taken) if name is None else name)
-    if name in taken:
-        raise InputError(
-            f"{machine.name} already has a snapshot {name}",
-            f"choose another name, or run `agentvm snapshot --delete {name} --guest {machine.name}`",
-        )
-    disks = Disks(deployment.files, deployment.host, machine)
-    is_off = deployment.vm(machine).power() is Power.STOPPED
-    keys = disks.keys_when_stopped() if is_off else None
-    at_rest = _take(deployment, machine, name)
-    if not is_off:
-        _note_contents(deployment, machine, name)
-    elif keys is not None:
-        disks.note_snapshot(name, keys)
-        disks.note_stopped(keys)  # Taking it has changed the disk's stamp.
-    return name, at_rest
+def take_named(deployment: Deployment, machine: Machine, name: str | None) -> tuple[str, bool]:
+    """Take a snapshot that is never pruned. Return its name, and whether the file system was frozen or off."""
+    with lock.exclusive(deployment):
+        existing = deployment.vm(machine).snapshots.times()
+        name = _timestamped_name("snap", existing) if name is None else name
+        _check_name(name)
+        if name in existing:
+            raise InputError(
+                f"{machine.name} already has a snapshot {name}",
+                f"choose another name, or run `agentvm snapshot --delete {name} --guest {machine.name}`",
+            )
+        disks = Disks(deployment.files, deployment.host, machine)
+        is_off = deployment.vm(machine).power() is Power.STOPPED
+        keys = disks.keys_when_stopped() if is_off else None
+        frozen = _take(deployment, machine, name)
+        if not is_off:
+            _record_contents(deployment, machine, name)
+        elif keys is not None:
+            disks.note_snapshot(name, keys)
+            disks.note_stopped(keys)  # Taking a snapshot changes the disk's stamp, which invalidates the old record.
+    return name, frozen
 
 
 def take_automatic(deployment: Deployment, machine: Machine) -> str:
-    """Takes `pre-<time>`, and only then prunes the oldest of those."""
-    host = deployment.host
-    if host.vm(machine).power() is Power.RUNNING:
-        after_rollback.finish(deployment, machine)  # No run may begin under the settings of another day.
-    _take(deployment, machine, name := _timed("pre", host.vm(machine).snapshots.times()))
-    earlier = [other for other in host.vm(machine).snapshots.times() if kind_of(other) == "automatic" and other != name]
-    for old in earlier[: 1 - AUTOMATIC_KEPT]:
-        host.vm(machine).snapshots.delete(old)
+    """Take the snapshot `pre-<time>`, prune older ones like it, and return its name. The caller holds the lock."""
+    vm = deployment.vm(machine)
+    if vm.power() is Power.RUNNING:
+        after_rollback.finish(deployment, machine)  # A run must not start with the settings of an old snapshot.
+    name = _timestamped_name("pre", vm.snapshots.times())
+    _take(deployment, machine, name)
+    earlier = [other for other in vm.snapshots.times() if kind_of(other) == "automatic" and other != name]
+    for old in earlier[: 1 - _AUTOMATIC_SNAPSHOTS_KEPT]:
+        vm.snapshots.delete(old)
     return name
 
 
 def delete(deployment: Deployment, machine: Machine, name: str) -> None:
-    if find(deployment, machine, name).kind == "base":
-        raise InputError(f"{name} is never deleted: no later one would be clean", "`agentvm rebuild` makes a new one")
-    deployment.vm(machine).snapshots.delete(name)
+    with lock.exclusive(deployment):
+        if _find_snapshot(deployment, machine, name).kind == "base":
+            raise InputError(
+                f"{name} is never deleted: no later snapshot would be clean", "`agentvm rebuild` makes a new one"
+            )
+        deployment.vm(machine).snapshots.delete(name)
 
 
-def find(deployment: Deployment, machine: Machine, name: str | None) -> Snapshot:
-    """The snapshot of that name, or else the newest."""
-    if not (taken := snapshots(deployment, machine)):
+def rollback(deployment: Deployment, machine: Machine, name: str | None, consent: Consent) -> Snapshot:
+    """Roll the guest back to the named snapshot, or else the newest, and return that snapshot."""
+    with lock.exclusive(deployment):
+        target = _find_snapshot(deployment, machine, name)
+        if name is None:
+            progress.say(f"{machine.name}'s newest snapshot is {target.name}, of {target.local_time}.")
+        newer = _check_rollback(deployment, machine, target.name)
+        _require_consent(deployment, target.name, {machine: newer}, consent)
+        roll_back(deployment, machine, target.name, newer=newer)
+        for line in deploy_keys.lost(deployment, machine):
+            progress.say(line)
+    return target
+
+
+def reset_to_base(deployment: Deployment, machines: Sequence[Machine], consent: Consent) -> None:
+    """Roll guests back to `base`, keeping their sign-ins and deploy keys. The caller holds the lock.
+
+    Every check and question comes before the first rollback.
+    """
+    newer = {machine: _check_rollback(deployment, machine, BASE_SNAPSHOT) for machine in machines}
+    follow.collect(deployment, [machine.name for machine in machines], notify=False)
+    _require_consent(deployment, BASE_SNAPSHOT, newer, consent)
+    for machine in machines:
+        with carry_over.kept(deployment, machine):
+            roll_back(deployment, machine, BASE_SNAPSHOT, newer=newer[machine])
+
+
+def _find_snapshot(deployment: Deployment, machine: Machine, name: str | None) -> Snapshot:
+    """Return the snapshot with this name, or the newest if no name is given."""
+    if not (taken := list_snapshots(deployment, machine)):
         raise InputError(f"{machine.name} has no snapshot", f"`agentvm rebuild {machine.name}` starts it afresh")
     if not (found := [snapshot for snapshot in taken if name in (None, snapshot.name)]):
         names = ", ".join(snapshot.name for snapshot in taken)
@@ -102,11 +153,11 @@ def find(deployment: Deployment, machine: Machine, name: str | None) -> Snapshot
     return found[-1]
 
 
-def review(deployment: Deployment, machine: Machine, name: str) -> list[str]:
-    """Refuses a rollback that is bound to fail. Returns the snapshots that it would have to delete."""
-    find(deployment, machine, name)
-    after_rollback.todays_payload(deployment, machine)  # A file that the stack names may be missing.
-    # Only `up` writes rules, so with other ones the guest would be reverted and then stay off.
+def _check_rollback(deployment: Deployment, machine: Machine, name: str) -> list[str]:
+    """Raise if the rollback is bound to fail. Return the newer snapshots that it would have to delete."""
+    _find_snapshot(deployment, machine, name)
+    after_rollback.todays_payload(deployment, machine)  # This raises if a file that the stack names is missing.
+    # Only `up` writes firewall rules. If they differ, the guest would be reverted and then be refused a start.
     for each in filter(None, [machine, machine.gateway]):
         if differences := fw.differences(deployment.firewall(each), deployment.vm(each).read_firewall().text):
             raise FailedError(
@@ -116,41 +167,52 @@ def review(deployment: Deployment, machine: Machine, name: str) -> list[str]:
     return deployment.vm(machine).snapshots.in_the_way(name)
 
 
-def roll_back(deployment: Deployment, machine: Machine, name: str, *, confirm_deletion: ConfirmDeletion) -> None:
-    """Returns when SSH answers. Whether work is lost is the caller's question."""
-    host = deployment.host
-    if newer := review(deployment, machine, name):
-        confirm_deletion(newer)
+def _require_consent(deployment: Deployment, name: str, newer: Mapping[Machine, list[str]], consent: Consent) -> None:
+    """Raise if the rollback would lose work or delete snapshots without consent. `newer` lists those for each guest."""
+    if not consent.force:
+        by_name = {guest.name: snapshots for guest, snapshots in newer.items()}
+        action = f"rolls {', '.join(by_name)} back to {name}"
+        discard.work_inspector(deployment).require_no_loss(list(newer), action, by_name)
+    for snapshots in filter(None, newer.values()):
+        consent.require_snapshot_deletion(snapshots)
+
+
+def roll_back(deployment: Deployment, machine: Machine, name: str, *, newer: Sequence[str]) -> None:
+    """Stop the guest, delete the `newer` snapshots, revert its disk, start it and wait for SSH."""
+    vm = deployment.vm(machine)
     progress.say(f"Rolling {machine.name} back to {name}.")
     after_rollback.begin(deployment, machine)
-    connection.disconnect(deployment.files, host, machine)
-    host.vm(machine).stop(graceful=False)
+    connection.disconnect(deployment.files, deployment.host, machine)
+    vm.stop(graceful=False)
     for other in reversed(newer):
-        host.vm(machine).snapshots.delete(other)
+        vm.snapshots.delete(other)
         progress.say(f"Deleted the snapshot {other}.")
-    host.vm(machine).snapshots.revert(name)
+    vm.snapshots.revert(name)
     after_rollback.reverted(deployment, machine, name)
     power.bring_up(deployment, [machine])
-    if name == BASE_SNAPSHOT and machine.warm and (process := deployment.vm(machine).process):
-        process.keep_warm(payload.digest(after_rollback.todays_payload(deployment, machine)))
+    if name == BASE_SNAPSHOT and machine.warm and vm.process:
+        vm.process.keep_warm(payload.digest(after_rollback.todays_payload(deployment, machine)))
+        # The guest is paused while its memory is saved, so its clock falls behind.
+        clock.set_now(deployment.ssh(machine, connection.ADMIN))
     if kind_of(name) == "named":
-        _note_contents(deployment, machine, name)
+        _record_contents(deployment, machine, name)
 
 
-def _note_contents(deployment: Deployment, machine: Machine, snapshot: str) -> None:
-    """Of a running guest whose disk is as the snapshot has it. Once all of that is fetched, the snapshot may go."""
-    if (keys := discard.guests(deployment).ask(machine).keys) is not None:
+def _record_contents(deployment: Deployment, machine: Machine, snapshot: str) -> None:
+    """Record the running guest's work as the snapshot's contents, so the snapshot can go once that is fetched."""
+    if (keys := discard.work_inspector(deployment).ask(machine).keys) is not None:
         Disks(deployment.files, deployment.host, machine).note_snapshot(snapshot, keys)
 
 
 def _take(deployment: Deployment, machine: Machine, name: str) -> bool:
-    if not (at_rest := deployment.vm(machine).snapshots.take(name)):
+    """Take the snapshot, and return whether the file system was frozen or off. Warn if it was not."""
+    if not (frozen := deployment.vm(machine).snapshots.take(name)):
         progress.say(f"warning: {machine.name}'s guest agent did not freeze it, so {name} is as after a power cut")
-    return at_rest
+    return frozen
 
 
-def _timed(prefix: str, taken: Iterable[str]) -> str:
-    """Counts on within a second, so that the name of one that was just pruned is not given again."""
+def _timestamped_name(prefix: str, taken: Iterable[str]) -> str:
+    """Return PREFIX-<time>. Within one second a counter goes up, so the name of a pruned snapshot is not reused."""
     stem = f"{prefix}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
     counts = [int(found[1] or 1) for name in taken if (found := re.fullmatch(rf"{stem}(?:-(\d+))?", name))]
     return f"{stem}-{max(counts) + 1}" if counts else stem

@@ -1,4 +1,4 @@
-"""Ways in for a person: tmux over SSH or Mosh, and plain OpenSSH for editors."""
+"""Interactive access to guests: commands, tmux over SSH or Mosh, and the OpenSSH Include file for editors."""
 
 import re
 import shutil
@@ -11,7 +11,7 @@ from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.guest import clock
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
-from agentvm.project import mounts
+from agentvm.project import Project, mounts, state_directory
 from agentvm.spec import Machine
 from agentvm.text import printable, tail
 
@@ -23,71 +23,85 @@ def execute(
     variables: Mapping[str, str],
     forwards: Sequence[str],
 ) -> int:
-    place = _shared_place(deployment, machine)
+    """Run a command in the guest as `dev`, attached to this terminal, and return its exit status."""
+    directory = _mounted_working_directory(deployment, machine)
     if variables:
-        from agentvm.work.runs import queue  # Only here, as scripts call `exec` often.
+        from agentvm.work.runs import queue  # This import is slow, and most calls of `exec` do not need it.
 
-        queue.Queue(admin := deployment.connect(machine, ADMIN)).renew()
-        return admin.attach(queue.with_secrets(str(place or "."), command), variables, forwards)
-    if place:
-        command = ["bash", "-c", 'cd -- "$0" && exec -- "$@"', str(place), *command]
+        admin = deployment.connect(machine, ADMIN)
+        queue.Queue(admin).renew()
+        return admin.attach(queue.with_secrets(str(directory or "."), command), variables, forwards)
+    if directory:
+        command = ["bash", "-c", 'cd -- "$0" && exec -- "$@"', str(directory), *command]
     return deployment.connect(machine, DEV).attach(command, variables, forwards)
 
 
 def by_ssh(deployment: Deployment, machine: Machine, forwards: Sequence[str]) -> int:
-    return _connect_on_time(deployment, machine).attach(_tmux(deployment, machine), forwards=forwards)
+    return _connect_and_set_clock(deployment, machine).attach(_tmux_command(deployment, machine), forwards=forwards)
 
 
-def by_mosh(deployment: Deployment, machine: Machine) -> int:
+def log_in_by_mosh(deployment: Deployment, machine: Machine) -> int:
     if deployment.stack.network.jump:
         raise InputError("Mosh uses UDP, which network.jump cannot carry", "leave out --mosh, or use a VPN instead")
     if not shutil.which("mosh-client"):
         raise InputError("Mosh is not installed on this computer", "install `mosh`")
-    ssh = _connect_on_time(deployment, machine)
+    ssh = _connect_and_set_clock(deployment, machine)
     first, last = machine.mosh_ports
     server = ["mosh-server", "new", "-c", "256", "-p", f"{first}:{last}", "-l", "LANG=C.UTF-8"]
-    result = ssh.run([*server, "--", *_tmux(deployment, machine)])
-    # The guest names the port, but not the address.
-    found = re.search(rb"^MOSH CONNECT (\d{5}) ([A-Za-z0-9+/]{22})\s*$", result.stdout, re.MULTILINE)
-    if not found or not first <= int(found[1]) <= last:
+    result = ssh.run([*server, "--", *_tmux_command(deployment, machine)])
+    # The guest is untrusted, so it chooses only a port in its own range, and never the address.
+    match = re.search(rb"^MOSH CONNECT (\d{5}) ([A-Za-z0-9+/]{22})\s*$", result.stdout, re.MULTILINE)
+    if not match or not first <= int(match[1]) <= last:
         raise FailedError(f"mosh-server did not start: {tail(result.stderr)}", "use `agentvm ssh`")
-    client = ["mosh-client", str(machine.entrance.address), found[1].decode()]
+    client = ["mosh-client", str(machine.entrance.address), match[1].decode()]
     prefix = qemu.client_prefix() if (qemu := deployment.vm(machine).process) else []
-    return process.attach([*prefix, *client], env={"MOSH_KEY": found[2].decode()})
+    return process.attach([*prefix, *client], env={"MOSH_KEY": match[2].decode()})
 
 
 def write_include(deployment: Deployment) -> tuple[Path, list[str]]:
-    """Returns the file, and the names that it gives the guests."""
+    """Write the OpenSSH Include file. Return its path and the host names that it gives the guests."""
     stack, root = deployment.files, deployment.files.project.root
-    state = stack.project.private()  # It names the project wherever that is moved to.
+    state = stack.project.private()  # The state directory identifies the project even after the project is moved.
     stanzas = {}
     for machine in deployment.machines():
         ssh = deployment.ssh(machine, DEV)
         name = re.sub(r"[^a-z0-9.-]", "-", f"{machine.name}.{stack.name}.{root.name}".lower())
-        proxy = [sys.executable, "-I", "-m", "agentvm.cli", "proxy", str(state), stack.name, machine.name]
-        stanzas[name] = ssh.stanza(name, proxy if ssh.proxy() else [])
+        proxy_command = [sys.executable, "-I", "-m", "agentvm.cli", "proxy", str(state), stack.name, machine.name]
+        stanzas[name] = ssh.stanza(name, proxy_command if ssh.proxy() else [])
     files.write(path := stack.private("ssh", "include"), "\n".join(stanzas.values()), 0o600)
     return path, list(stanzas)
 
 
-def _connect_on_time(deployment: Deployment, machine: Machine) -> Ssh:
+def proxy(project: Path, stack_name: str, guest: str) -> int:
+    """Connect standard input and output to the guest's SSH port, as the Include file's ProxyCommand."""
+    root = state_directory.root_for_editor(project).expanduser().resolve()
+    if not (root / "Pulumi.yaml").is_file():
+        raise InputError(f"{root} has no Pulumi.yaml", "run `agentvm ssh-config` in the project's directory")
+    stack = Project.around(root).stack(stack_name)
+    deployment = Deployment(stack, stack.load())
+    return process.attach(deployment.connect(deployment.machine(guest), DEV).proxy())
+
+
+def _connect_and_set_clock(deployment: Deployment, machine: Machine) -> Ssh:
     ssh = deployment.connect(machine, DEV)
     try:
         clock.correct(deployment, [machine])
-    except AgentvmError as error:  # The user may be coming in to mend that very fault.
+    except AgentvmError as error:  # The user may be logging in to repair the clock, so this is only a warning.
         progress.say(printable(f"warning: {error.cause}"))
     return ssh
 
 
-def _tmux(deployment: Deployment, machine: Machine) -> list[str]:
-    """Asked for here and not in a profile, so that nothing else is ever caught by it."""
-    if place := _shared_place(deployment, machine):  # A session of its own, or it would join one that is elsewhere.
-        name, start = re.sub(r"[^\w/-]", "_", str(place.relative_to("/mnt"))), str(place)
+def _tmux_command(deployment: Deployment, machine: Machine) -> list[str]:
+    """Return the command that joins tmux. A shell profile does not do this, as it would affect every login."""
+    if directory := _mounted_working_directory(deployment, machine):
+        # Each directory has its own session. Otherwise tmux would join a session that is in another directory.
+        name, start = re.sub(r"[^\w/-]", "_", str(directory.relative_to("/mnt"))), str(directory)
     else:
         name, start = "main", f"/home/{DEV}/work"
-    # tmux would run a `#(...)` in the directory's name, and end its command at a last `;`.
+    # tmux would execute a `#(...)` in the path, and treat a final `;` as a separator. `##` and the `/` prevent that.
     return ["tmux", "-u", "new-session", "-A", "-s", name, "-c", start.replace("#", "##") + "/"]
 
 
-def _shared_place(deployment: Deployment, machine: Machine) -> PurePosixPath | None:
+def _mounted_working_directory(deployment: Deployment, machine: Machine) -> PurePosixPath | None:
+    """Return the guest's path for the working directory, if that is in a folder shared with the guest."""
     return mounts.place_of(deployment.files.project, machine, Path.cwd())

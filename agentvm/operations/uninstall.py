@@ -1,9 +1,10 @@
-"""`down --all`. The stack's keys go last, since they say what is its own: up to then it can always be run again."""
+"""The `down --all` operation, which removes everything that agentvm made for a stack.
+
+The stack's keys identify what belongs to it. They are deleted last, so an interrupted removal can be repeated.
+"""
 
 import re
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -16,8 +17,8 @@ from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.hosts.host import ManualStep
-from agentvm.operations import discard, lock, up
-from agentvm.operations import manual_cleanup as remainders
+from agentvm.operations import discard, lock, manual_cleanup, preflight
+from agentvm.operations.consent import Consent
 from agentvm.project import Project, StackFiles, pins, program, state_directory
 from agentvm.project.registry import SALT
 from agentvm.work import unfetched
@@ -25,63 +26,57 @@ from agentvm.work.code.repository import Repository
 from agentvm.work.runs.record import Records
 
 
-@dataclass(frozen=True)
-class Left:
-    removed: list[str]
-    remainders: list[ManualStep]
-
-
-def leave(deployment: Deployment, *, force: bool, confirm: Callable[[str], None]) -> Left:
-    """`confirm` is given what would be removed that is not work. It raises to refuse."""
+def uninstall(deployment: Deployment, consent: Consent) -> tuple[list[str], list[ManualStep]]:
+    """Remove the stack. Return descriptions of what was removed, and the cleanup that is left for the user."""
     stack, project = deployment.files, deployment.files.project
     engine: Engine | None
     with lock.exclusive(deployment):
-        was_used, is_last = stack.used, not _others_in_use(stack)
-        # A computer that joined, and has since pulled the stack's removal, has only its own files left.
-        is_alive = was_used and (stack.roster_file.exists() or not stack.joined)
-        if is_alive:
-            engine, resources = up.recovered(deployment)
-            # A run that was interrupted may have made a guest, and not told the state.
+        was_used, is_last = stack.used, not _other_stacks_in_use(stack)
+        # If this computer joined and the roster is gone, another one removed the stack, and only local files remain.
+        has_installation = was_used and (stack.roster_file.exists() or not stack.joined)
+        if has_installation:
+            engine, resources = preflight.recover_state(deployment)
+            # An interrupted Pulumi run may have created a guest without recording it in the state.
             made = [each.name for each in deployment.machines() if deployment.vm(each).power() is not Power.ABSENT]
             guests = sorted({*guests_at_risk(resources, resources), *made})
         else:
-            engine, resources, guests = _empty_stack(stack), [], []
-        only_here = _salvaged(stack) + (_pulled_work(project) if is_last else [])
-        if only_here and not (force or unfetched.ALL in unfetched.discarded()):
+            engine, resources, guests = _open_empty_pulumi_stack(stack), [], []
+        unsaved_work = _salvaged_work(stack) + (_pulled_work(project) if is_last else [])
+        if unsaved_work and not (consent.force or unfetched.ALL in unfetched.discarded()):
             heading = f"nothing was changed, as this removes all that agentvm keeps for {stack.name}:"
             raise FailedError(
-                "\n  ".join([heading, *only_here]),
+                "\n  ".join([heading, *unsaved_work]),
                 f"move what you want elsewhere; to discard it, add --force or set {unfetched.DISCARD}={unfetched.ALL}",
             )
-        variables = discard.review_deletion(deployment, guests, resources, force=force)
-        for records in _records(stack):
-            confirm(records)
+        variables = discard.review_deletion(deployment, guests, resources, force=consent.force)
+        if count := len(Records(stack).all()):
+            consent.require_removal(f"the records of {count} run{'s' if count > 1 else ''}, in {stack.private('runs')}")
 
         if engine and resources:
             engine.show("destroy", "--yes", "--skip-preview", variables=variables)
-        removed = deployment.host.installation.remove_rest(deployment.stack) if is_alive else []
-        # While there is still a Pulumi stack to read the token from, and records to read the rest from.
-        left = remainders.of(deployment, is_last=is_last)
+        removed = deployment.host.installation.remove_rest(deployment.stack) if has_installation else []
+        # The manual steps are listed now, while the Pulumi stack with the token and the stack's records still exist.
+        manual_steps = manual_cleanup.stack_steps(deployment, is_last=is_last)
         if engine:
             engine.show("stack", "rm", "--yes", "--preserve-config")
             removed.append(f"the Pulumi stack {stack.name}")
             stack_file.drop_unneeded(stack.file)
         _close_connections(stack)
-        removed += _remove_roster(stack) if is_alive else []
+        removed += _remove_roster(stack) if has_installation else []
         if was_used:
             removed += [*([] if stack.shares_cache else _remove_cache()), str(stack.private())]
-        _remove_whole(stack.private())
-        removed += _remove_shared(project) if is_last else []
-    return Left(removed, left + remainders.of_project(project, is_last=is_last))
+        _remove_atomically(stack.private())
+        removed += _remove_project_state(project) if is_last else []
+    return removed, manual_steps + manual_cleanup.project_steps(project, is_last=is_last)
 
 
-def _others_in_use(stack: StackFiles) -> bool:
-    """Even one whose file has gone."""
+def _other_stacks_in_use(stack: StackFiles) -> bool:
+    """Return whether another stack of the project has keys on this computer, even if its file was deleted."""
     return any(path.parent != stack.private() for path in stack.project.private("stacks").glob("[!.]*/identity"))
 
 
-def _empty_stack(stack: StackFiles) -> Engine | None:
-    """`init` makes one, to keep the token in."""
+def _open_empty_pulumi_stack(stack: StackFiles) -> Engine | None:
+    """Return the engine for the empty stack in which `init` stored the token, if any. Raise if it has resources."""
     engine: Engine | None
     try:
         engine = Engine(stack)
@@ -96,17 +91,12 @@ def _empty_stack(stack: StackFiles) -> Engine | None:
     return engine
 
 
-def _records(stack: StackFiles) -> list[str]:
-    count = len(Records(stack).all())
-    return [f"the records of {count} run{'s' if count > 1 else ''}, in {stack.private('runs')}"] if count else []
-
-
-def _salvaged(stack: StackFiles) -> list[str]:
+def _salvaged_work(stack: StackFiles) -> list[str]:
     return [f"work that was salvaged into {path}" for path in sorted(stack.private("salvage").glob("*.tar"))]
 
 
 def _pulled_work(project: Project) -> list[str]:
-    """From runs on a URL, for which the user has no repository of their own."""
+    """Describe the work pulled from runs on a URL. It is kept only in agentvm's own repositories."""
     found = []
     for path in sorted(project.private("repos").glob("*.git")):
         try:
@@ -118,7 +108,7 @@ def _pulled_work(project: Project) -> list[str]:
 
 
 def _close_connections(stack: StackFiles) -> None:
-    """By the configurations, which also name those of guests that have left the stack."""
+    """Close the shared SSH connections. They are found in the config files, which also cover removed guests."""
     for config in stack.private("ssh").glob("*config"):
         for socket in map(Path, re.findall(r'^\s*ControlPath "(/.+)"$', config.read_text(), re.MULTILINE)):
             if socket.is_socket():
@@ -127,18 +117,19 @@ def _close_connections(stack: StackFiles) -> None:
 
 
 def _remove_roster(stack: StackFiles) -> list[str]:
-    """Left there, it would have a later `up` take the stack for another computer's."""
-    there = [path for path in (stack.file.with_name(f"{stack.name}.deploy-keys"), stack.roster_file) if path.exists()]
-    for path in there:
+    """Delete the shared deploy keys and the roster, which would tell a later `up` that the stack exists elsewhere."""
+    deploy_keys = stack.file.with_name(f"{stack.name}.deploy-keys")
+    existing = [path for path in (deploy_keys, stack.roster_file) if path.exists()]
+    for path in existing:
         if path.is_dir():
             files.remove(path)
         else:
             path.unlink()
-    return list(map(str, there))
+    return list(map(str, existing))
 
 
 def _remove_cache() -> list[str]:
-    """Unless it has another project's images, or a bake that is going on. What else it holds is fetched anew."""
+    """Delete the cache, unless it holds another project's images or a bake is using it."""
     cache = pins.downloads().parent
     with suppress(Timeout):
         if cache.exists():
@@ -149,15 +140,15 @@ def _remove_cache() -> list[str]:
     return []
 
 
-def _remove_whole(directory: Path) -> None:
-    """Renamed first, so that an interruption leaves no stack with half of its keys."""
-    files.remove(doomed := directory.with_name(f".{directory.name}.removed"))
-    directory.rename(doomed)
-    files.remove(doomed)
+def _remove_atomically(directory: Path) -> None:
+    """Rename a directory and then delete it, so that an interruption leaves no stack with half of its keys."""
+    files.remove(renamed := directory.with_name(f".{directory.name}.removed"))
+    directory.rename(renamed)
+    files.remove(renamed)
 
 
-def _remove_shared(project: Project) -> list[str]:
-    """What the project's stacks share, now that none is in use."""
+def _remove_project_state(project: Project) -> list[str]:
+    """Delete the files that the project's stacks share. The caller has checked that no stack is in use."""
     private, removed = project.private(), []
     if (repos := private / "repos").exists():
         files.remove(repos)

@@ -1,65 +1,64 @@
-"""`up` and `down`, and what any command does before it runs Pulumi."""
+"""The `up`, `down` and `prune` operations."""
 
 from agentvm import progress
-from agentvm.engine.cli import Engine
-from agentvm.engine.recovery import recover
-from agentvm.engine.resources import Resource, guests_at_risk, guests_with_vms
-from agentvm.errors import FailedError
+from agentvm.engine.resources import guests_at_risk, guests_with_vms
 from agentvm.guest import after_rollback
 from agentvm.guest.deployment import Deployment
-from agentvm.operations import setup
-from agentvm.operations.discard import part_with, review_deletion
-from agentvm.operations.lock import exclusive
+from agentvm.operations import discard, lock, power, preflight, setup, update
+from agentvm.operations.consent import Consent
+from agentvm.project import StackFiles, edit
 from agentvm.work.runs import active
-from agentvm.work.runs.active import ConfirmInterruption
 
 
-def up(deployment: Deployment, *, force: bool = False, confirm_interruption: ConfirmInterruption | None = None) -> None:
+def up(stack: StackFiles, consent: Consent, *, uplink: bool | None = None) -> Deployment:
+    """Install what is missing, converge the stack, and rebuild the gateway if `update` had to postpone that."""
+    if uplink is not None:
+        edit.set_key(stack, ("host", "uplink"), uplink)
+    deployment = Deployment(stack, stack.load())
     setup.prepare(deployment.host)
-    with exclusive(deployment):
-        if not (deployment.files.used or deployment.files.joined):
-            deployment.engine().select()  # After `down --all` there is no Pulumi stack to read a stored token from.
-        require_health(deployment)
-        progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
-        engine, resources = recovered(deployment)
-        changes = engine.preview() if guests_at_risk(resources, resources) else []
-        going = [change.resource for change in changes if change.operation in ("delete", "replace")]
-        doomed = guests_with_vms(going)
-        variables = review_deletion(deployment, guests_at_risk(going, resources), resources, force=force)
-        if confirm_interruption and (restarted := active.restarts(deployment, resources)):
-            # Every guest's connections go through the gateway.
-            cut = [each for each in deployment.machines() if each in restarted or each.gateway in restarted]
-            what = f"restarts {', '.join(machine.name for machine in restarted)}"
-            active.spare_runs(deployment, [each for each in cut if each.name not in doomed], what, confirm_interruption)
-        engine.show("up", "--yes", "--skip-preview", variables=variables)
-        part_with(deployment, doomed)
-        for machine in deployment.machines():
-            after_rollback.finish(deployment, machine)
+    with lock.exclusive(deployment):
+        _converge(deployment, consent)
+    if update.is_gateway_due(deployment):
+        update.renew_gateway(deployment)
+    return deployment
 
 
-def down(deployment: Deployment, *, force: bool = False) -> None:
-    with exclusive(deployment):
-        engine, resources = recovered(deployment)
-        variables = review_deletion(deployment, guests_at_risk(resources, resources), resources, force=force)
+def _converge(deployment: Deployment, consent: Consent) -> None:
+    if not (deployment.files.used or deployment.files.joined):
+        deployment.engine().select()  # Reading a stored token needs the Pulumi stack, which `down --all` removes.
+    preflight.require_healthy_host(deployment)
+    progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
+    engine, resources = preflight.recover_state(deployment)
+    changes = engine.preview() if guests_at_risk(resources, resources) else []
+    deleted = [change.resource for change in changes if change.operation in ("delete", "replace")]
+    deleted_guests = guests_with_vms(deleted)
+    variables = discard.review_deletion(deployment, guests_at_risk(deleted, resources), resources, force=consent.force)
+    if not consent.assumes_yes and (restarted := active.machines_to_restart(deployment, resources)):
+        # Restarting the gateway interrupts every guest, since all of their connections go through it.
+        affected = [each for each in deployment.machines() if each in restarted or each.gateway in restarted]
+        surviving = [each for each in affected if each.name not in deleted_guests]
+        action = f"restarts {', '.join(machine.name for machine in restarted)}"
+        power.confirm_interruption(deployment, surviving, action, consent)
+    engine.show("up", "--yes", "--skip-preview", variables=variables)
+    discard.close_records(deployment, deleted_guests)
+    for machine in deployment.machines():
+        after_rollback.finish(deployment, machine)
+
+
+def down(deployment: Deployment, consent: Consent) -> None:
+    """Destroy the stack's resources, unless a guest holds unfetched work."""
+    with lock.exclusive(deployment):
+        engine, resources = preflight.recover_state(deployment)
+        guests = guests_at_risk(resources, resources)
+        variables = discard.review_deletion(deployment, guests, resources, force=consent.force)
         if resources:
             engine.show("destroy", "--yes", "--skip-preview", variables=variables)
         else:
             progress.say(f"{deployment.files.name} has nothing to delete.")
-        part_with(deployment, guests_with_vms(resources))
+        discard.close_records(deployment, guests_with_vms(resources))
 
 
-def require_health(deployment: Deployment) -> None:
-    findings = deployment.host.diagnose(deployment.stack)
-    if problems := [finding for finding in findings if finding.result == "problem"]:
-        more = f" (and {len(problems) - 1} more: see `agentvm doctor`)" if problems[1:] else ""
-        raise FailedError(f"{problems[0].name}: {problems[0].detail}{more}", str(problems[0].fix))
-
-
-def recovered(deployment: Deployment) -> tuple[Engine, list[Resource]]:
-    if deployment.host.plugin:
-        deployment.host.plugin.prepare()
-    engine = deployment.engine()
-    resources = recover(engine)
-    for leftover in deployment.host.installation.clear_leftovers(deployment.stack, resources):
-        progress.say(f"Removed what an interrupted run left: {leftover}.")
-    return engine, resources
+def prune(deployment: Deployment) -> list[str]:
+    """Delete the cached images that nothing uses, and return their names."""
+    with lock.exclusive(deployment):
+        return deployment.host.images.prune(deployment.stack)

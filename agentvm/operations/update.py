@@ -1,6 +1,6 @@
-"""A newer template, and a gateway made from it. No guest is touched."""
+"""The `update` operation, which bakes a newer template and rebuilds the gateway from it. No guest is touched."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,115 +11,148 @@ from agentvm.guest import bake
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.status import is_outdated
 from agentvm.hosts import Power
-from agentvm.operations import lock, power, rebuild, setup, up
-from agentvm.project import releases
+from agentvm.operations import lock, power, preflight, rebuild, setup
+from agentvm.project import StackFiles, releases
 from agentvm.project.edit import Edit
 from agentvm.project.releases import Release
 from agentvm.spec import Recipe
+from agentvm.text import printable
 from agentvm.work.runs import active, follow
 from agentvm.work.runs.record import Records
 
-PATCH_DAYS = 7  # From this age `update` bakes again, even if no version is newer.
-OLD_DAYS = 30
+_REBAKE_AFTER_DAYS = 7  # `update` bakes a template this old again for its patches, even if no version is newer.
+_WARN_AFTER_DAYS = 30
 
 
 @dataclass(frozen=True)
-class Plan:
+class UpdatePlan:
+    stack: StackFiles
     releases: list[Release]
-    patched: datetime | None  # None where the distribution's patches are not asked for.
-    age: int | None  # Of today's template, in days.
+    patch_time: datetime | None  # None means that the template is not baked again for the distribution's patches.
+    template_age_days: int | None
 
-    def edits(self, deployment: Deployment) -> list[Edit]:
-        return releases.edits(deployment.files, self.releases, self.patched)
+    def edits(self) -> list[Edit]:
+        return releases.edits(self.stack, self.releases, self.patch_time)
+
+    def diff(self) -> str:
+        return "".join(edit.diff(self.stack.project.root) for edit in self.edits())
+
+    def summary(self) -> str:
+        lines = [f"{each.what}: {each.old or 'not pinned'} -> {each.new}" for each in self.releases]
+        lines = lines or ["No newer version is published."]
+        age = self.template_age_days
+        baked = "" if age is None else f"The template was baked {_format_days_ago(age)}. "
+        if self.patch_time:
+            lines.append(f"{baked}A new bake brings the distribution's patches.")
+        elif baked and not self.releases:
+            lines.append(f"{baked}To bake it again with today's patches, add --patches.")
+        return "\n".join(lines)
 
 
-def plan(deployment: Deployment, *, patches: bool, claude: bool) -> Plan:
+def plan_update(deployment: Deployment, *, patches: bool, claude: bool) -> UpdatePlan:
+    """Look up the newer releases, and decide whether the template is due for patches."""
     template = deployment.stack.template
-    has_stock = not deployment.host.images.builds_base(template)
-    newer = releases.newer(deployment.files.project, template, image=has_stock, claude=claude)
+    uses_stock_image = not deployment.host.images.builds_base(template)
+    newer = releases.newer(deployment.files.project, template, image=uses_stock_image, claude=claude)
     recipe = _baked_recipe(deployment)
-    age = _age(deployment, recipe) if recipe else None
-    # A newer version makes a new recipe by itself, and every bake installs the patches of its day.
-    due = bool(recipe) and not newer and (age is None or age >= PATCH_DAYS)
-    return Plan(newer, datetime.now(UTC).replace(microsecond=0) if patches or due else None, age)
+    age = _age_in_days(deployment, recipe) if recipe else None
+    # A newer version causes a bake anyway, and every bake installs the latest patches.
+    due = bool(recipe) and not newer and (age is None or age >= _REBAKE_AFTER_DAYS)
+    patch_time = datetime.now(UTC).replace(microsecond=0) if patches or due else None
+    return UpdatePlan(deployment.files, newer, patch_time, age)
 
 
-def apply(deployment: Deployment, plan: Plan, show: Callable[[Sequence[Edit]], None]) -> bool:
-    """Returns whether the stack has a template now. One that is not up gets its files changed, and no more."""
-    if not (plan.releases or plan.patched) and _baked_recipe(deployment):
+def apply(deployment: Deployment, plan: UpdatePlan, *, despite_runs: bool) -> None:
+    """Record the plan's versions, bake the template, rebuild the gateway, and name the guests that are outdated."""
+    if not _edit_and_bake(deployment, plan):
+        print("The stack is not up here. `agentvm up` bakes its template.")
+        return
+    deployment = Deployment(deployment.files, deployment.files.load())  # The edits may have changed the stack file.
+    renew_gateway(deployment, despite_runs=despite_runs)
+    for name in [machine.name for machine in deployment.machines() if is_outdated(deployment, machine)]:
+        command = f"agentvm rebuild --stack {deployment.files.name} {name}"
+        print(f"{name} keeps its disk, and its older software, until: {command}")
+
+
+def _edit_and_bake(deployment: Deployment, plan: UpdatePlan) -> bool:
+    """Edit the project's files, and bake if the stack is up. Return whether the stack has a template afterwards."""
+    if not (plan.releases or plan.patch_time) and _baked_recipe(deployment):
         return True
     with lock.exclusive(deployment):
         is_up = False
         if deployment.files.used:
             setup.prepare(deployment.host)
-            engine, resources = up.recovered(deployment)
+            engine, resources = preflight.recover_state(deployment)
             if is_up := any(resource.is_part_of_template for resource in resources):
-                up.require_health(deployment)
-        show(edits := plan.edits(deployment))
+                preflight.require_healthy_host(deployment)
+        edits = plan.edits()
+        print(printable(plan.diff()), end="", flush=True)
         try:
             for edit in edits:
                 edit.apply()
             if is_up:
                 rebuild.renew_template(engine)
         except BaseException:
-            _take_back(deployment, edits)
+            _undo_unless_baked(deployment, edits)
             raise
     return is_up
 
 
-def renew_gateway(deployment: Deployment, *, force: bool = False) -> None:
-    """Now if no run would notice. Otherwise a mark is left, for `up`."""
+def renew_gateway(deployment: Deployment, *, despite_runs: bool = False) -> None:
+    """Rebuild an outdated gateway. If that would disturb a run, leave the rebuild for the next `up` or `update`."""
     if not (gateway := deployment.gateway) or not is_outdated(deployment, gateway):
-        _mark(deployment).unlink(missing_ok=True)
+        _gateway_due_file(deployment).unlink(missing_ok=True)
         return
-    files.write(_mark(deployment), b"")
-    # A run is queued under this lock, so none from this computer can start meanwhile.
+    files.write(_gateway_due_file(deployment), b"")
+    # `run` takes the same lock, so this computer cannot queue a run during the rebuild.
     with lock.exclusive(deployment):
-        obstacles = _obstacles(deployment)
-        if obstacles and not force:
-            progress.say(f"The gateway is left as it is for now: {'; '.join(obstacles)}.")
+        reasons = _reasons_to_postpone(deployment)
+        if reasons and not despite_runs:
+            progress.say(f"The gateway is left as it is for now: {'; '.join(reasons)}.")
             progress.say("The next `agentvm update` or `agentvm up` rebuilds it.")
             return
         was_off = deployment.vm(gateway).power() is Power.STOPPED
         rebuild.rebuild_gateway(deployment, gateway)
-        _mark(deployment).unlink(missing_ok=True)
+        _gateway_due_file(deployment).unlink(missing_ok=True)
         if was_off:
-            power.switch_off_rest(deployment)
+            power.stop_gateway_and_witness(deployment)
     progress.say("The gateway is rebuilt from the new template.")
 
 
 def is_gateway_due(deployment: Deployment) -> bool:
-    return _mark(deployment).exists()
+    """Return whether `update` postponed a rebuild of the gateway."""
+    return _gateway_due_file(deployment).exists()
 
 
 def diagnose(deployment: Deployment) -> list[Finding]:
-    """Nothing before the first bake."""
+    """Report the template's age. There is no finding before the first bake."""
     if not (recipe := _baked_recipe(deployment)):
         return []
-    if (age := _age(deployment, recipe)) is None:
+    if (age := _age_in_days(deployment, recipe)) is None:
         return [Finding("template", "warning", "there is no record of when it was baked", "run `agentvm update`")]
-    if age > OLD_DAYS:
+    if age > _WARN_AFTER_DAYS:
         detail = f"baked {age} days ago, so a new guest lacks the patches since"
         return [Finding("template", "warning", detail, "run `agentvm update`")]
-    return [Finding("template", "ok", f"baked {days_ago(age)}")]
+    return [Finding("template", "ok", f"baked {_format_days_ago(age)}")]
 
 
-def days_ago(days: int) -> str:
-    return f"{days} days ago" if days > 1 else "a day ago" if days else "less than a day ago"
+def _format_days_ago(days: int) -> str:
+    return {0: "less than a day ago", 1: "a day ago"}.get(days, f"{days} days ago")
 
 
 def _baked_recipe(deployment: Deployment) -> Recipe | None:
+    """Return the stack's recipe if its image has been baked, and otherwise None."""
     recipe = bake.pinned_recipe(deployment.files.project, deployment.stack.template, deployment.host)
     return recipe if recipe and deployment.files.used and deployment.host.images.find(recipe) else None
 
 
-def _age(deployment: Deployment, recipe: Recipe) -> int | None:
+def _age_in_days(deployment: Deployment, recipe: Recipe) -> int | None:
     baked = deployment.host.images.baked_at(recipe)
     return max((datetime.now(UTC) - baked).days, 0) if baked else None
 
 
-def _take_back(deployment: Deployment, edits: Sequence[Edit]) -> None:
-    """Unless the bake itself went well: the old template may be gone by then, and the new versions are the way on."""
+def _undo_unless_baked(deployment: Deployment, edits: Sequence[Edit]) -> None:
+    """Undo the edits after a failure, unless the bake succeeded, in which case the old template may be gone."""
     is_baked = False
     try:
         is_baked = bool(_baked_recipe(Deployment(deployment.files, deployment.files.load())))
@@ -130,17 +163,17 @@ def _take_back(deployment: Deployment, edits: Sequence[Edit]) -> None:
             progress.say("The project's files are back as they were, and so is the template.")
 
 
-def _obstacles(deployment: Deployment) -> list[str]:
-    # A run's record takes its hosts from the gateway's log, which goes with the gateway.
+def _reasons_to_postpone(deployment: Deployment) -> list[str]:
+    # Runs are collected first, because their records need the gateway's log, which a rebuild deletes.
     follow.collect(deployment, notify=False)
-    found = active.of(deployment, deployment.machines())
-    going = {run for runs in found.runs.values() for run in runs}
+    runs = active.find_runs(deployment, deployment.machines())
+    going = {run for ids in runs.by_guest.values() for run in ids}
     return [
-        *(f"{guest} has {len(runs)} run{'s' if runs[1:] else ''} going" for guest, runs in found.runs.items()),
-        *(f"{guest} could not be asked about its runs" for guest in found.silent),
+        *(f"{guest} has {len(ids)} run{'s' if len(ids) > 1 else ''} going" for guest, ids in runs.by_guest.items()),
+        *(f"{guest} could not be asked about its runs" for guest in runs.unreachable_guests),
         *(f"run {run.id} has not been collected" for run in Records(deployment.files).open() if run.id not in going),
     ]
 
 
-def _mark(deployment: Deployment) -> Path:
+def _gateway_due_file(deployment: Deployment) -> Path:
     return deployment.files.private("gateway-due")

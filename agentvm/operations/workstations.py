@@ -7,45 +7,60 @@ from agentvm.errors import AgentvmError, InputError, UnreachableError
 from agentvm.guest import gateway_sync, unfiltered
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
-from agentvm.operations import lock
-from agentvm.operations.computers import require_shareable
+from agentvm.hosts.host import Sharing
+from agentvm.operations import lock, prompts
 from agentvm.policy import spell
 from agentvm.project import StackFiles, edit
-from agentvm.spec import Machine, builder_machine
+from agentvm.spec import Machine, builder_machine, values
+
+
+def require_shareable(deployment: Deployment) -> Sharing:
+    """Return the host's support for several computers, and raise if it has none."""
+    if not deployment.host.sharing:
+        raise InputError("the local host's guests are for this computer alone", "share a Proxmox stack instead")
+    return deployment.host.sharing
 
 
 def own_address(deployment: Deployment) -> IPv4Address | None:
+    """Return the address from which the machines see this computer connect, or None if that cannot be determined."""
     return deployment.vm(builder_machine(deployment.stack)).own_source()
 
 
-def add(deployment: Deployment, entry: IPv4Network | None) -> IPv4Network:
-    """This computer's address, unless one is given. One that is listed already is still put in force."""
-    if not entry:
-        if not (own := own_address(deployment)):
-            raise InputError(
-                "the address that the guests see cannot be told from here",
-                "name it: that of the jump host, or of this computer's VPN, on the node's network",
-            )
+def add(deployment: Deployment, text: str | None) -> IPv4Network:
+    """Add an address or range, by default this computer's. If it is listed already, the rules are still applied."""
+    require_shareable(deployment)
+    if text is not None:
+        entry: IPv4Network = prompts.parse_value("the workstation", values.Range, text)
+    elif own := own_address(deployment):
         entry = IPv4Network(own)
+    else:
+        raise InputError(
+            "the address that the guests see cannot be told from here",
+            "name it: that of the jump host, or of this computer's VPN, on the node's network",
+        )
     with lock.exclusive(deployment):
         listed = list(deployment.files.load().network.workstations)
         _apply(deployment.files, listed if any(map(entry.subnet_of, listed)) else [*listed, entry])
     return entry
 
 
-def remove(deployment: Deployment, entry: IPv4Network, *, force: bool) -> None:
+def remove(deployment: Deployment, text: str, *, force: bool) -> None:
+    require_shareable(deployment)
+    entry = prompts.parse_value("the workstation", values.Range, text)
     with lock.exclusive(deployment):
-        _remove(Deployment(deployment.files, deployment.files.load()), entry, force)
+        current = Deployment(deployment.files, deployment.files.load())
+        _apply(current.files, _entries_without(current, entry, force))
 
 
-def _remove(deployment: Deployment, entry: IPv4Network, force: bool) -> None:
+def _entries_without(deployment: Deployment, entry: IPv4Network, force: bool) -> list[IPv4Network]:
+    """Return the list without this entry. Raise if removing the entry would, or might, lock this computer out."""
     listed = deployment.stack.network.workstations
-    if entry not in listed and not _is_unfinished(deployment, entry):
+    if entry not in listed and not _is_still_in_force(deployment, entry):
         raise InputError(f"{spell(entry)} is not listed", f"name one of: {', '.join(map(spell, listed))}")
-    if not (left := [other for other in listed if other != entry]):
+    if not (remaining := [other for other in listed if other != entry]):
         raise InputError(f"{spell(entry)} is the only entry, so nobody could get in", "add another first")
     own = own_address(deployment)
-    if not (own and any(own in other for other in left)):
+    if not (own and any(own in other for other in remaining)):
         if own and own in entry:
             raise InputError(
                 f"this computer is {own}, and would be locked out", f"first add {own}, or remove it from another one"
@@ -55,39 +70,43 @@ def _remove(deployment: Deployment, entry: IPv4Network, force: bool) -> None:
                 f"this computer may be getting in as {spell(entry)}, by a jump host, a VPN or a router",
                 "if it is not, pass --force",
             )
-    _apply(deployment.files, left)
+    return remaining
 
 
-def _is_unfinished(deployment: Deployment, entry: IPv4Network) -> bool:
-    """Whether the host or the gateway may still let in an entry that the file has lost."""
-    in_force = (deployment.vm(machine).read_firewall().text for machine in _called(deployment))
+def _is_still_in_force(deployment: Deployment, entry: IPv4Network) -> bool:
+    """Return whether the host or the gateway may still admit an entry that is no longer in the stack file."""
+    in_force = (deployment.vm(machine).read_firewall().text for machine in _entry_machines(deployment))
     return any({str(entry), spell(entry)} & {*text.split()} for text in in_force) or gateway_sync.is_behind(deployment)
 
 
-def _called(deployment: Deployment) -> list[Machine]:
-    called = [deployment.gateway] if deployment.gateway else deployment.machines()
-    return [machine for machine in called if deployment.vm(machine).power() is not Power.ABSENT]
+def _entry_machines(deployment: Deployment) -> list[Machine]:
+    """Return the existing machines that workstations connect to: the gateway, or the guests if there is none."""
+    machines = [deployment.gateway] if deployment.gateway else deployment.machines()
+    return [machine for machine in machines if deployment.vm(machine).power() is not Power.ABSENT]
 
 
 def _apply(files: StackFiles, entries: list[IPv4Network]) -> None:
-    """The file stays changed once the host may have been, so running this again, or `up`, finishes the work."""
+    """Write the list to the stack file, the host's firewall and the gateway.
+
+    Once the host may have changed, a failure leaves the edit in the file, so that a repeat or `up` finishes the work.
+    """
     with edit.undone_on_failure(edit.set_ranges(files, ("network", "workstations"), entries)):
         changed = Deployment(files, files.load())
         changed.prove()
-        made = _called(changed)
-    if changed.gateway and made:
+        machines = _entry_machines(changed)
+    if changed.gateway and machines:
         gateway_sync.defer(files)
-    for machine in made:
+    for machine in machines:
         require_shareable(changed).set_callers(machine, changed.rules(machine))
-    if any(changed.vm(machine).power() is Power.RUNNING for machine in made):
+    if any(changed.vm(machine).power() is Power.RUNNING for machine in machines):
         progress.say("Waiting until the host has applied the rules.")
         unfiltered.require_evidence(files, changed.host)
-    if changed.gateway and made:
-        _tell_gateway(changed)
+    if changed.gateway and machines:
+        _update_gateway(changed)
 
 
-def _tell_gateway(deployment: Deployment) -> None:
-    """Its own filter forwards Mosh for the workstations, and its proxy counts them as local."""
+def _update_gateway(deployment: Deployment) -> None:
+    """Send the list to the gateway, which forwards Mosh for workstations and treats their addresses as local."""
     if deployment.vm(deployment.require_gateway()).power() is not Power.RUNNING:
         return
     try:

@@ -8,7 +8,7 @@ import tomllib
 import pytest
 import typer
 
-from agentvm.cli import app
+from agentvm.cli import build_app
 from agentvm.engine import stack_file
 from agentvm.engine.cli import Engine
 from agentvm.project import Project, edit, scaffold
@@ -25,12 +25,13 @@ def project(tmp_path):
 def test_outside_a_project_the_error_says_how_to_make_one(agentvm):
     result = agentvm("status")
     fix = "fix: change to a project, set AGENTVM_PROJECT, or run `agentvm init`"
-    assert (result.returncode, result.stderr.splitlines()[-1]) == (2, fix)
+    assert result.returncode == 2
+    assert result.stderr.splitlines()[-1] == fix
 
 
 def test_help_lists_each_command_once_with_a_whole_sentence(cli):
     shown = cli("--help").out
-    commands = [name for name, command in typer.main.get_command(app).commands.items() if not command.hidden]
+    commands = [name for name, command in typer.main.get_command(build_app()).commands.items() if not command.hidden]
     assert sorted(re.findall(r"^  ([a-z][\w-]*)  ", shown, re.MULTILINE)) == sorted(commands)
     assert "..." not in shown.partition("Options:")[2]
 
@@ -66,6 +67,9 @@ def test_doctor_gives_a_fix_with_whatever_is_not_ok(cli, project):
         (["verify"], 3, "could not tell"),
         (["status", "--stack", "other"], 2, "use one of: local"),
         (["--stack", "other", "status"], 2, "use one of: local"),
+        (["--stack", "other", "firewall", "render"], 2, "use one of: local"),
+        (["runs", "--stack", "other", "show"], 2, "use one of: local"),
+        (["proxy", "absent", "local", "agent"], 2, "has no Pulumi.yaml"),
     ],
 )
 def test_errors_are_a_cause_and_a_fix(cli, project, arguments, status, words):
@@ -101,7 +105,7 @@ def test_a_secret_is_set_and_replaced_with_the_rest_as_typed(project):
 
 @pytest.mark.system
 @pytest.mark.parametrize("edited", [False, True])
-def test_a_kill_as_the_salt_is_added_loses_neither_the_typing_nor_a_later_edit(cli, project, monkeypatch, edited):
+def test_a_kill_while_the_salt_is_added_keeps_the_users_text_and_later_edits(cli, project, monkeypatch, edited):
     stack = Project(project).stack()
     typed = b"x-small: &small {cores: 1}\nconfig:\n  agentvm:host: {uplink: no}\n  agentvm:guests: {a: *small}\n"
     stack.file.write_bytes(typed)

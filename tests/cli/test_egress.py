@@ -1,11 +1,11 @@
-"""allow, egress and --env, as far as they go with no gateway running."""
+"""`allow`, `egress` and --env, with no real gateway."""
 
 import hashlib
 from types import SimpleNamespace
 
 import pytest
 
-from agentvm.cli import egress
+from agentvm.cli import allow
 from agentvm.cli.egress import parse_duration
 from agentvm.errors import FailedError
 from agentvm.guest import payload
@@ -56,14 +56,14 @@ def test_an_entry_that_is_removed_while_allow_asks_stays_removed(cli, file, monk
         file.write_text(STACK.replace("        - old.example\n", ""))
         return ["new.example"]
 
-    monkeypatch.setattr(egress, "_offer", answer)
+    monkeypatch.setattr(allow, "_offer_denied_names", answer)
     assert cli("allow", "-g", "agent").out == "agent may reach: PyPI, *.wild.example, new.example\n"
     assert "old.example" not in file.read_text()
 
 
 @pytest.fixture
 def gateway(file, monkeypatch):
-    """A running one that has the stack's lists. It calls `during` as it is given others."""
+    """Fake a running gateway that has the stack's lists. It calls `during` whenever it is sent new ones."""
     files = gateway_files(Deployment.open().relays)
     gateway = SimpleNamespace(files=files, during=lambda: None)
 
@@ -96,7 +96,7 @@ def test_a_removal_that_was_killed_is_finished_by_repeating_it(cli, file, gatewa
 def test_a_failed_delivery_takes_back_only_its_own_edit(cli, file, gateway):
     def edit_and_fail():
         file.write_text(file.read_text().replace("config:", "config:  # mine"))
-        raise FailedError("the gateway refused", "mend it")
+        raise FailedError("the gateway refused", "try again")
 
     gateway.during = edit_and_fail
     assert cli("allow", "-g", "agent", "new.example").status == 1
@@ -133,7 +133,8 @@ def test_only_host_names_that_the_list_lacks_are_offered(cli, file, monkeypatch)
 )
 def test_bad_input_changes_nothing(cli, file, arguments, words):
     result = cli(*arguments)
-    assert (result.status, file.read_text()) == (2, STACK)
+    assert result.status == 2
+    assert file.read_text() == STACK
     assert words in result.err
     assert "made-up" not in result.err
 

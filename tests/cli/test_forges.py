@@ -45,7 +45,9 @@ def test_bad_arguments_write_nothing(run, arguments):
 
     result = run("forges", "refresh", *arguments)
 
-    assert (result.status, "\nfix: " in result.err, Path("firewall").exists()) == (2, True, False)
+    assert result.status == 2
+    assert "\nfix: " in result.err
+    assert not Path("firewall").exists()
 
 
 def test_a_failed_fetch_exits_3(run):
@@ -74,5 +76,6 @@ def test_doctor_warns_of_a_stale_list(run, monkeypatch, name, days, entry, resul
     doctor = run("doctor", "--json")
 
     (finding,) = [finding for finding in json.loads(doctor.out)["findings"] if finding["name"] == "forges"]
-    assert (finding["result"], doctor.status) == (result, int(result == "problem"))
+    assert finding["result"] == result
+    assert doctor.status == int(result == "problem")
     assert fix in (finding["fix"] or "")

@@ -1,4 +1,4 @@
-"""What `init` makes of nodes that are not a fresh install."""
+"""How `init` handles nodes whose network or storage differs from a fresh install's."""
 
 import copy
 import shlex
@@ -6,20 +6,21 @@ from pathlib import Path
 
 import pytest
 
-from agentvm.cli import dialogue, first_contact
 from agentvm.errors import InputError
 from agentvm.hosts.proxmox import privileges
 from agentvm.hosts.proxmox.node import declared_addresses, declared_ids
+from agentvm.operations import consent, prompts
+from agentvm.operations import init as init_operation
 from agentvm.project.layout import load_stack
-from tests.cli.test_init import STACK, written
+from tests.cli.init_files import STACK, written_files
 from tests.support.pve.core import GIB
 from tests.support.pve.layouts import LAYOUTS
 
 LAN = "--subnet 192.168.1.0/24 --router 192.168.1.1"
 ON_LAN = ("vmbr0", None, "192.168.1.0/24", "192.168.1.1")
 ON_VLAN = ("vmbr0", 10, "192.168.1.0/24", "192.168.1.1")
-BEHIND = ("vmbr1", None, "10.10.10.0/24", "10.10.10.1")
-BEHIND_254 = ("vmbr1", None, "10.10.10.0/24", "10.10.10.254")
+BEHIND_NODE = ("vmbr1", None, "10.10.10.0/24", "10.10.10.1")
+BEHIND_NODE_254 = ("vmbr1", None, "10.10.10.0/24", "10.10.10.254")
 
 
 @pytest.fixture
@@ -33,8 +34,8 @@ def init_on(init, node):
 
 @pytest.fixture
 def terminal(monkeypatch):
-    """What a test gives as standard input is then taken for typing."""
-    monkeypatch.setattr(dialogue, "has_terminal", lambda: True)
+    """Make the command treat the test's standard input as a terminal."""
+    monkeypatch.setattr(consent, "has_terminal", lambda: True)
 
 
 def network():
@@ -47,21 +48,21 @@ def addresses(file=STACK):
 
 
 def refusal(result):
-    """The cause and the fix."""
+    """Assert that `init` refused and wrote nothing. Return the error's cause and fix."""
     assert result.status == 2
-    assert written() == []
+    assert written_files() == []
     return result.err.split("\nfix: ")
 
 
 @pytest.mark.parametrize(
     ("layout", "expected"),
     [
-        ("rented /32", BEHIND),
-        ("rented /31", BEHIND),
-        ("rented /26", BEHIND),
-        ("private /30", BEHIND),
-        ("NAT", BEHIND_254),
-        ("NAT and host-only", BEHIND_254),
+        ("rented /32", BEHIND_NODE),
+        ("rented /31", BEHIND_NODE),
+        ("rented /26", BEHIND_NODE),
+        ("private /30", BEHIND_NODE),
+        ("NAT", BEHIND_NODE_254),
+        ("NAT and host-only", BEHIND_NODE_254),
         ("NAT and LAN", ON_LAN),
         ("router in a VM", ("vmbr1", *ON_LAN[1:])),
         ("LAN and storage", ("vmbr1", *ON_LAN[1:])),
@@ -125,9 +126,9 @@ def test_without_a_terminal_a_question_names_its_flag_and_writes_nothing(init_on
     [
         ("own NIC", f"--bridge vmbr0 {LAN}", ON_LAN),
         ("own NIC and a trunk", f"--bridge vmbr0 --vlan 10 {LAN}", ON_VLAN),
-        ("own NIC and NAT", "--bridge vmbr1", BEHIND_254),
-        ("NAT and LAN", "--subnet 10.10.10.0/24", BEHIND_254),
-        ("NAT", "--router 10.10.10.2", (*BEHIND[:3], "10.10.10.2")),
+        ("own NIC and NAT", "--bridge vmbr1", BEHIND_NODE_254),
+        ("NAT and LAN", "--subnet 10.10.10.0/24", BEHIND_NODE_254),
+        ("NAT", "--router 10.10.10.2", (*BEHIND_NODE[:3], "10.10.10.2")),
         ("DHCP", LAN, ON_LAN),
         ("IPv6 only", f"--bridge vmbr0 {LAN}", ON_LAN),
         ("no router", "--router 192.168.1.254", (*ON_LAN[:3], "192.168.1.254")),
@@ -188,7 +189,7 @@ def test_a_wrong_answer_on_a_terminal_is_asked_again(init_on, terminal):
 
 def test_a_dialogue_that_is_broken_off_writes_nothing(init_on, terminal):
     assert init_on("own NIC", stdin="vmbr0\n").status == 1
-    assert written() == []
+    assert written_files() == []
 
 
 def test_a_network_behind_the_node_says_what_is_left_to_do(init_on):
@@ -218,7 +219,7 @@ def test_a_node_without_a_bridge_does_not_blame_the_token(init_on):
     assert "token" not in result.err
 
 
-def test_another_stacks_links_are_no_choice(init, node):
+def test_another_stacks_bridge_cannot_be_chosen(init, node):
     node.plant_bridge("vmbr200", bridge_vlan_aware=1, comments="agentvm-0123abcd")
 
     assert "no bridge vmbr200" in refusal(init("--bridge", "vmbr200"))[0]
@@ -292,7 +293,8 @@ def test_flags_name_the_storages(init, node):
 
     assert "gone is not active" in refusal(init("--disks", "gone"))[0]
     init("--disks", "ssd", "--files", "isos")
-    assert (load_stack(STACK).host.disks, load_stack(STACK).host.files) == ("ssd", "isos")
+    assert load_stack(STACK).host.disks == "ssd"
+    assert load_stack(STACK).host.files == "isos"
 
 
 def test_a_storage_that_is_not_mounted_does_not_blame_the_token(init, node):
@@ -301,7 +303,7 @@ def test_a_storage_that_is_not_mounted_does_not_blame_the_token(init, node):
     assert "fix: enable local-lvm" in init().err
 
 
-def assert_apart(*names):
+def assert_no_shared_id_or_address(*names):
     first, second = (load_stack(Path(f"stacks/Pulumi.{name}.yaml")) for name in names)
     assert declared_ids(first).keys().isdisjoint(declared_ids(second))
     assert declared_addresses(first).keys().isdisjoint(declared_addresses(second))
@@ -311,41 +313,41 @@ def test_two_stacks_of_a_project_differ_before_any_up(init):
     init("--stack", "one")
     init("--stack", "two")
 
-    assert_apart("one", "two")
+    assert_no_shared_id_or_address("one", "two")
 
 
 @pytest.fixture
-def meanwhile(init, monkeypatch):
+def concurrent_init(init, monkeypatch):
     """Have another `init` finish while the first is at its last question."""
 
     def arrange(*arguments):
-        consent = first_contact._firewall_consent
+        ask = init_operation._ask_to_enable_firewall
 
-        def slow(*known):
-            monkeypatch.setattr(first_contact, "_firewall_consent", consent)
+        def run_other_init_then_ask(*arguments_of_ask):
+            monkeypatch.setattr(init_operation, "_ask_to_enable_firewall", ask)
             assert init(*arguments).status == 0
-            return consent(*known)
+            return ask(*arguments_of_ask)
 
-        monkeypatch.setattr(first_contact, "_firewall_consent", slow)
+        monkeypatch.setattr(init_operation, "_ask_to_enable_firewall", run_other_init_then_ask)
 
     return arrange
 
 
-def test_two_stacks_that_are_made_at_once_differ(init, meanwhile):
-    meanwhile("--stack", "two")
+def test_two_stacks_that_are_made_at_once_differ(init, concurrent_init):
+    concurrent_init("--stack", "two")
     init("--stack", "one")
 
-    assert_apart("one", "two")
+    assert_no_shared_id_or_address("one", "two")
 
 
-def test_a_stack_that_was_written_meanwhile_is_not_overwritten(init, meanwhile):
-    meanwhile("--gateway-address", "192.168.1.77")
+def test_a_stack_that_was_written_meanwhile_is_not_overwritten(init, concurrent_init):
+    concurrent_init("--gateway-address", "192.168.1.77")
 
     assert "exists already" in init().err
     assert "192.168.1.77" in addresses()
 
 
-def test_a_stack_that_cannot_be_read_is_not_taken_to_claim_nothing(init):
+def test_init_refuses_while_another_proxmox_stack_is_invalid(init):
     init()
     STACK.write_text(STACK.read_text().replace("memory:", "memroy:"))
 
@@ -377,7 +379,7 @@ def test_the_endpoint_is_taken_as_a_browser_shows_it(cli, node):
     ],
 )
 def test_pasted_endpoints(pasted, endpoint):
-    assert dialogue.read_endpoint(pasted) == endpoint
+    assert prompts.parse_endpoint(pasted) == endpoint
 
 
 @pytest.mark.parametrize(
@@ -385,6 +387,6 @@ def test_pasted_endpoints(pasted, endpoint):
 )
 def test_an_endpoint_with_a_password_is_refused_and_not_repeated(password):
     with pytest.raises(InputError, match="a user or a password") as refused:
-        dialogue.read_endpoint(f"https://root:{password}@192.0.2.10:8006/#v1:0:18")
+        prompts.parse_endpoint(f"https://root:{password}@192.0.2.10:8006/#v1:0:18")
 
     assert "hunter2" not in str(refused.value)

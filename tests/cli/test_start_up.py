@@ -1,4 +1,4 @@
-"""What a command may load and start. That decides how soon it answers, and can be told without a clock."""
+"""Which modules and programs a command loads. That decides how fast it starts, and can be tested without a clock."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from agentvm.engine import binary
 from tests.support import stacks
 from tests.support.pve import tokens
 
-WATCHED = """
+PRINT_IMPORTS_AT_EXIT = """
 import atexit, json, sys
 before = set(sys.modules)
 atexit.register(lambda: print(json.dumps(sorted(set(sys.modules) - before))))
@@ -21,16 +21,17 @@ main()
 """
 
 
-def loaded(*arguments, cwd):
-    command = [sys.executable, "-c", WATCHED, *arguments]
+def loaded_modules(*arguments, cwd):
+    command = [sys.executable, "-c", PRINT_IMPORTS_AT_EXIT, *arguments]
     ended = subprocess.run(command, cwd=cwd, input="", capture_output=True, text=True, check=True)
     return set(json.loads(ended.stdout.splitlines()[-1]))
 
 
 def test_help_loads_the_parser_and_no_other_library(tmp_path):
-    modules = loaded("--help", cwd=tmp_path)
+    modules = loaded_modules("--help", cwd=tmp_path)
     libraries = {name.partition(".")[0] for name in modules} - sys.stdlib_module_names
-    assert {"agentvm", "typer"} <= libraries <= {"agentvm", "typer", "click", "annotated_doc", "shellingham"}
+    assert {"agentvm", "typer"} <= libraries
+    assert libraries <= {"agentvm", "typer", "click", "annotated_doc", "shellingham"}
     parts = {name.split(".")[1] for name in modules if name.startswith("agentvm.")}
     assert parts <= {"cli", "entry", "errors", "progress", "text"}
 
@@ -39,7 +40,7 @@ def test_exec_loads_nothing_that_only_other_commands_need(tmp_path, monkeypatch)
     stacks.project(tmp_path, lab=stacks.text(stacks.LOCAL, {"network.topology": "isolated"}))
     files.write(tmp_path / "bin" / "ssh", "#!/bin/sh\n", 0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
-    modules = loaded("exec", "--", "true", cwd=tmp_path)
+    modules = loaded_modules("exec", "--", "true", cwd=tmp_path)
     assert "agentvm.guest.ssh.connection" in modules
     slow = {"agentvm.policy.proof", "asyncio", "netaddr", "pulumi", "pycdlib", "pytest", "requests", "rich"}
     assert modules & slow == set()

@@ -1,4 +1,4 @@
-"""`status` shows what a guest has, whatever the stack file says by now."""
+"""`status` shows a guest as it exists, even after the stack file has been edited."""
 
 import json
 
@@ -9,8 +9,8 @@ from tests.support.pve.project import GUEST
 
 
 @pytest.fixture
-def edited(lab, cli, monkeypatch):
-    """Returns the status of a stack that was up, after an edit to its guests."""
+def status_after_edit(lab, cli, monkeypatch):
+    """Return a function that replaces the guests of a stack that is up, and returns the JSON of `status`."""
     samples.restore_proxmox("proxmox-lan", lab, monkeypatch)
     monkeypatch.chdir(lab.root)
 
@@ -24,15 +24,18 @@ def edited(lab, cli, monkeypatch):
     return status
 
 
-def test_with_no_edit_nothing_waits(lab, edited):
-    status = edited(lab.guests)
+def test_with_no_edit_nothing_waits(lab, status_after_edit):
+    status = status_after_edit(lab.guests)
     assert status["guests"][0]["pending"] == []
     assert status["removed"] == []
 
 
-def test_it_shows_what_the_guest_has_and_names_what_waits(lab, cli, edited):
-    (guest,) = edited({"agent": lab.guests["agent"] | {"memory": "8GiB", "egress": "none", "sudo": True}})["guests"]
-    assert (guest["memory"], guest["egress"]) == ("4GiB", "internet")
+def test_it_shows_what_the_guest_has_and_names_what_waits(lab, cli, status_after_edit):
+    (guest,) = status_after_edit({"agent": lab.guests["agent"] | {"memory": "8GiB", "egress": "none", "sudo": True}})[
+        "guests"
+    ]
+    assert guest["memory"] == "4GiB"
+    assert guest["egress"] == "internet"
     assert guest["pending"] == [
         "memory is 4GiB on the node, and 8GiB in the stack",
         "egress is internet, and none in the stack",
@@ -43,13 +46,13 @@ def test_it_shows_what_the_guest_has_and_names_what_waits(lab, cli, edited):
     assert shown.count("8GiB") == 1
 
 
-def test_a_guest_whose_id_was_edited_is_still_found(lab, edited):
-    (guest,) = edited({"agent": lab.guests["agent"] | {"id": GUEST + 1}})["guests"]
+def test_a_guest_whose_id_was_edited_is_still_found(lab, status_after_edit):
+    (guest,) = status_after_edit({"agent": lab.guests["agent"] | {"id": GUEST + 1}})["guests"]
     assert guest["state"] != "absent"
     assert guest["id"] == GUEST
     assert "`up` replaces it, and its disk is lost" in guest["pending"]
 
 
-def test_a_guest_that_has_left_the_file_is_named(lab, cli, edited):
-    assert edited({"other": lab.guests["agent"] | {"id": GUEST + 1}})["removed"] == ["agent"]
+def test_a_guest_that_has_left_the_file_is_named(lab, cli, status_after_edit):
+    assert status_after_edit({"other": lab.guests["agent"] | {"id": GUEST + 1}})["removed"] == ["agent"]
     assert "`up` deletes it" in cli("status").out

@@ -1,14 +1,14 @@
 import pytest
 
-from agentvm.cli import first_contact
 from agentvm.hosts.proxmox import ca, tls
+from agentvm.operations import consent
 from tests.support import stacks
 from tests.support.pve import certificates
 
 
 @pytest.fixture
 def pin(cli, lab, pve, tmp_path):
-    """That of a cluster which has since been installed again."""
+    """Pin a CA that the node no longer uses, as if the cluster had been reinstalled."""
     certificates.issue(tmp_path, pve.node, ["127.0.0.1"], old_ca=False)
     (pin := tls.pinned_ca(lab.files)).write_bytes((tmp_path / "pve-root-ca.pem").read_bytes())
     return pin
@@ -20,38 +20,48 @@ def test_no_token_is_sent_until_the_certificate_is_accepted(cli, pve, pin):
 
     asked = cli("trust")
     assert asked.status == 2
-    assert all(words in asked.out for words in (ca.fingerprint(old), shown, "pvenode cert info"))
+    assert ca.fingerprint(old) in asked.out
+    assert shown in asked.out
+    assert "pvenode cert info" in asked.out
     assert cli("trust", ca.fingerprint(ca.read(pve.ca_file))).status == 1
-    assert (pve.log, ca.read(pin)) == ([], old)
+    assert pve.log == []
+    assert ca.read(pin) == old
 
     assert ca.fingerprint(ca.read(pve.ca_file)) in cli("trust", shown).out
-    assert (ca.read(pin), pve.writes, cli("status").status) == (ca.read(pve.ca_file), [], 0)
+    assert ca.read(pin) == ca.read(pve.ca_file)
+    assert pve.writes == []
+    assert cli("status").status == 0
     assert "trusted already" in cli("trust").out
 
 
 @pytest.mark.parametrize(("answer", "status"), [("y\n", 0), ("n\n", 2)])
 def test_a_terminal_is_asked(cli, pve, pin, monkeypatch, answer, status):
-    monkeypatch.setattr(first_contact.dialogue, "has_terminal", lambda: True)
+    monkeypatch.setattr(consent, "has_terminal", lambda: True)
     assert cli("trust", stdin=answer).status == status
-    assert (ca.read(pin) == ca.read(pve.ca_file)) == bool(pve.log) == (status == 0)
+    accepted = status == 0
+    assert (ca.read(pin) == ca.read(pve.ca_file)) == accepted
+    assert bool(pve.log) == accepted
 
 
 def test_a_ca_file_needs_no_token_and_has_to_have_signed_the_certificate(cli, pve, pin, tmp_path):
     pin.write_text("damaged")
     assert cli("trust", "--ca-file", tmp_path / "pve-root-ca.pem").status == 2
     assert cli("trust", "--ca-file", pve.ca_file).status == 0
-    assert (ca.read(pin), pve.log) == (ca.read(pve.ca_file), [])
+    assert ca.read(pin) == ca.read(pve.ca_file)
+    assert pve.log == []
 
 
 def test_a_certificate_that_the_system_trusts_retires_the_pin(cli, pve, pin, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(pve.ca_file))
-    assert (cli("trust").status, pin.exists()) == (2, True)
-    assert (cli("trust", ca.fingerprint(ca.presented(pve.endpoint))).status, pin.exists()) == (0, False)
+    assert cli("trust").status == 2
+    assert pin.exists()
+    assert cli("trust", ca.fingerprint(ca.presented(pve.endpoint))).status == 0
+    assert not pin.exists()
     assert "trusted already" in cli("trust").out
 
 
 @pytest.mark.parametrize("pve", [{"names": ("elsewhere.example",)}], indirect=True)
-def test_a_wrong_name_is_not_mended_by_a_pin(cli, lab, pve):
+def test_a_wrong_name_is_not_fixed_by_a_pin(cli, lab, pve):
     assert "does not name 127.0.0.1" in cli("trust").err
 
 

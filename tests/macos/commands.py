@@ -1,4 +1,4 @@
-"""Runs the commands that standard input lists, in one interpreter, and writes how each ended to a file."""
+"""Run the commands that standard input lists, in one interpreter, and write each one's status and output to a file."""
 
 import contextlib
 import io

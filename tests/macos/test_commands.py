@@ -1,4 +1,4 @@
-"""The commands in a Python that passes for macOS's, or is. SSH and `security` are stubs."""
+"""The commands on macOS, or on Linux made to look like macOS. SSH and `security` are stubs."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from agentvm.hosts.proxmox import ca, keychain, tls
 from tests.macos import SITE
 from tests.support import stacks
 
-EVERY_MODULE = """
+IMPORT_EVERY_MODULE = """
 import importlib, pkgutil, agentvm, components.backends.proxmox
 for module in pkgutil.walk_packages(agentvm.__path__, "agentvm."):
     if not module.name.endswith(("__main__", ".courier")):
@@ -44,15 +44,15 @@ def run(home, *commands):
 
 
 @pytest.mark.parametrize(
-    "linuxism",
+    "linux_only_code",
     ["import os; os.memfd_create", "open('/proc/self/stat')", "from agentvm import process; process.run(['unshare'])"],
 )
-def test_the_pretence_fails_what_only_linux_has(home, linuxism):
-    assert subprocess.run([sys.executable, "-c", linuxism], capture_output=True, check=False).returncode
+def test_the_simulated_macos_lacks_linux_features(home, linux_only_code):
+    assert subprocess.run([sys.executable, "-c", linux_only_code], capture_output=True, check=False).returncode
 
 
 def test_every_module_can_be_imported(home):
-    done = subprocess.run([sys.executable, "-c", EVERY_MODULE], capture_output=True, text=True, check=False)
+    done = subprocess.run([sys.executable, "-c", IMPORT_EVERY_MODULE], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
 
 
@@ -69,7 +69,8 @@ def test_the_proxmox_commands_work(home, lab, pve):
         *("update --dry-run --no-claude --patches", "harden --dry-run"),
     )
     assert {words: said for words, (status, said) in ends.items() if status} == {}
-    assert (list(pve.vm(vm.id).snapshots), pve.vm(vm.id).status) == (["base", "mine"], "stopped")
+    assert list(pve.vm(vm.id).snapshots) == ["base", "mine"]
+    assert pve.vm(vm.id).status == "stopped"
 
 
 def test_the_local_host_refuses_in_one_line(home, tmp_path, monkeypatch):
@@ -96,7 +97,8 @@ def test_the_ca_is_trusted_once_for_the_endpoint_alone(home, lab, pve, capfd):
     assert (home / "keychain").read_text().startswith("add-trusted-cert -r trustRoot -p ssl -s 127.0.0.1 -k ")
     capfd.readouterr()
     host.plugin.prepare()
-    assert (finding().result, capfd.readouterr().err) == ("ok", "")
+    assert finding().result == "ok"
+    assert capfd.readouterr().err == ""
 
     digest = ca.fingerprint(ca.read(tls.pinned_ca(lab.files))).replace(":", "")
     (home / "listing").write_text(f"SHA-256 hash: {digest}\n")
@@ -104,7 +106,7 @@ def test_the_ca_is_trusted_once_for_the_endpoint_alone(home, lab, pve, capfd):
 
 
 @pytest.mark.skipif(sys.platform != "darwin", reason="needs macOS's own `security`")
-def test_the_real_keychain_understands_the_question(pve, monkeypatch):
+def test_the_real_keychain_accepts_our_commands(pve, monkeypatch):
     monkeypatch.setattr(keychain, "_is_macos", lambda: True)
     assert b"hash" in process.run(["security", "find-certificate", "-a", "-Z"]).stdout
     (finding,) = keychain.diagnose(pve.endpoint, pve.ca_file)

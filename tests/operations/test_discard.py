@@ -1,4 +1,4 @@
-"""The check for loss on Proxmox, for a guest that is off, for snapshots and for runs. The guest is a stand-in."""
+"""The check for unfetched work on Proxmox: in stopped guests, snapshots and runs. The guest is a fake."""
 
 import shutil
 import tarfile
@@ -20,9 +20,9 @@ from tests.work.code.conftest import commit, sh
 
 @pytest.fixture
 def site(desk, monkeypatch):
-    """With a step that Pulumi would delete first, and a way to see what that would do."""
+    """A fake guest that has its `base` snapshot and a recorded `Start` step, as after `up`."""
     monkeypatch.setattr(Guest, "wait", Guest.open, raising=False)
-    monkeypatch.setattr(unfetched.ssh, "Ssh", lambda *arguments, **options: Both(desk, *arguments, **options))
+    monkeypatch.setattr(unfetched.ssh, "Ssh", lambda *arguments, **options: SshToFakeGuest(desk, *arguments, **options))
     deployment, machine = desk.lab.deployment(), desk.lab.machine()
     deployment.host.vm(machine).snapshots.take("base")
     desk.lab.step(steps.Start, vm="1", machine=machine, firewall=deployment.firewall(machine)).inspect({})
@@ -30,8 +30,8 @@ def site(desk, monkeypatch):
     return desk
 
 
-class Both(Ssh):
-    """For a step, which has no `Deployment` to ask for the stand-in."""
+class SshToFakeGuest(Ssh):
+    """An `Ssh` that reaches the fake guest. Steps build their own `Ssh`, so patching `Deployment` misses them."""
 
     def __init__(self, desk, stack, host, machine, user, **options):
         super().__init__(stack, host, machine, user, **options)
@@ -41,7 +41,7 @@ class Both(Ssh):
 
 
 def refusal(site, kind=steps.Base, **inputs):
-    """What a new run of Pulumi would say as it deletes the step, or None."""
+    """Delete the step as a new Pulumi run would. Return the error's text, or None if the deletion is allowed."""
     deleting._verdicts.cache_clear()
     try:
         site.lab.step(kind, **{"vm": "1", "machine": site.lab.machine()} | inputs).remove({})
@@ -50,16 +50,16 @@ def refusal(site, kind=steps.Base, **inputs):
     return None
 
 
-def starts(pve):
+def count_starts(pve):
     return sum(event.event == "start" and event.vmid == GUEST for event in pve.power_events)
 
 
-def test_an_empty_guest_is_cut_off_as_soon_as_it_has_been_asked(site, pve):
+def test_an_empty_guest_is_stopped_right_after_it_is_inspected(site, pve):
     assert refusal(site) is None
     assert pve.vm(GUEST).status == "stopped"
-    before = starts(pve)
+    before = count_starts(pve)
     assert refusal(site) is None, "a run that was killed is finished by the next"
-    assert starts(pve) == before
+    assert count_starts(pve) == before
 
 
 def test_every_step_of_a_guest_refuses(site, pve):
@@ -78,21 +78,23 @@ def test_the_step_of_a_vm_that_has_gone_leaves_its_successor_alone(site, pve):
     assert pve.vm(GUEST).status == "running"
 
 
-@pytest.mark.parametrize(("value", "goes"), [("agent", True), ("all", True), ("a, agent", True), ("other", False)])
-def test_the_variable_discards_the_guests_that_it_names(site, monkeypatch, value, goes):
+@pytest.mark.parametrize(
+    ("value", "is_discarded"), [("agent", True), ("all", True), ("a, agent", True), ("other", False)]
+)
+def test_the_variable_discards_the_guests_that_it_names(site, monkeypatch, value, is_discarded):
     site.agent.answers = False
     monkeypatch.setenv("AGENTVM_DISCARD", value)
     said = refusal(site)
-    assert (said is None) == goes
-    assert goes or "cannot be asked: agent does not answer" in said
-    assert goes or "AGENTVM_DISCARD=agent,other" in said
+    assert (said is None) == is_discarded
+    assert is_discarded or "cannot be asked: agent does not answer" in said
+    assert is_discarded or "AGENTVM_DISCARD=agent,other" in said
 
 
 def test_a_guest_that_stop_found_empty_is_not_started(site, pve):
     site.cli("stop")
-    before = starts(pve)
+    before = count_starts(pve)
     assert refusal(site) is None
-    assert starts(pve) == before
+    assert count_starts(pve) == before
 
 
 def test_a_guest_that_somebody_else_has_started_since_is_asked_again(site, pve):
@@ -115,9 +117,9 @@ def test_a_stopped_guest_is_asked_again_once_the_repository_here_has_gone(site):
 def test_a_stopped_guest_is_not_started_behind_other_rules(site, pve):
     site.cli("stop", "--force")
     site.lab.stored_firewall()["rules"].clear()
-    before = starts(pve)
+    before = count_starts(pve)
     assert "cannot be asked: agent's firewall is not the one" in refusal(site)
-    assert starts(pve) == before
+    assert count_starts(pve) == before
 
 
 def test_a_guest_that_was_never_configured_holds_nothing(site):
@@ -132,7 +134,7 @@ def test_a_named_snapshot_counts_until_its_work_is_here(site):
     site.cli("push", site.app)
     sh(site.agent.home / "work/app", commit("own"))
     assert site.cli("snapshot", "keep").status == 0
-    shutil.move(site.agent.home / "work/app", site.root / "kept")  # As a rollback to `base` leaves it.
+    shutil.move(site.agent.home / "work/app", site.root / "kept")  # A rollback to `base` would remove it too.
     assert "agent: the snapshot keep" in refusal(site)
 
     shutil.move(site.root / "kept", site.agent.home / "work/app")
@@ -144,7 +146,8 @@ def test_a_snapshot_that_was_taken_in_proxmox_counts_until_it_has_been_looked_in
     site.lab.deployment().host.vm(site.lab.machine()).snapshots.take("theirs")
     assert "the snapshot theirs" in refusal(site)
     salvage = site.cli("salvage")
-    assert (salvage.status, "Left in agent: the snapshot theirs" in salvage.out) == (1, True)
+    assert salvage.status == 1
+    assert "Left in agent: the snapshot theirs" in salvage.out
     assert site.cli("rollback", "agent", "theirs").status == 0
     assert refusal(site) is None
 
@@ -164,7 +167,7 @@ def test_what_a_set_up_would_make_again_is_no_work_until_it_changes(site):
     sh(site.app, "echo '*.log' > .gitignore; git add .; git commit -qm ignore")
     site.declare(repos={"app": {"source": str(site.app), "setup": "echo built > build.log"}})
     name = site.run("commit one-more")["checkout"]["name"]
-    guests, agent = discard.guests(site.lab.deployment()), site.lab.machine()
+    guests, agent = discard.work_inspector(site.lab.deployment()), site.lab.machine()
     assert guests.ask(agent).work == []
     sh(site.agent.home / "work" / name, "echo mine >> build.log")
     assert guests.ask(agent).work == [f"~/work/{name}: the file build.log"]

@@ -18,8 +18,8 @@ OTHER = GUEST + 1
 
 
 @pytest.fixture
-def dark(cli, lab, pve):
-    """A gateway and two guests, after the node has come back."""
+def stopped_stack(cli, lab, pve):
+    """A gateway and two guests that are all off, as after a reboot of the node."""
     lab.isolate().guests["other"] = {"id": OTHER}
     for name in ("gateway", "agent", "other"):
         lab.plant_guest(name=name)
@@ -31,8 +31,8 @@ def started(pve):
     return [event.vmid for event in pve.power_events if event.event == "start" and event.settled]
 
 
-def test_the_gateway_starts_first_though_a_guest_may_ask_the_witness_before_it(dark, cli, pve, monkeypatch):
-    seen, confirm, witness = [], boot.confirm, pve.vm(dark.witness.id)
+def test_the_gateway_starts_first_though_a_guest_may_ask_the_witness_before_it(stopped_stack, cli, pve, monkeypatch):
+    seen, confirm, witness = [], boot.confirm, pve.vm(stopped_stack.witness.id)
 
     def watched(host, machine, wanted):
         if machine.slots and not seen:  # The gateway is the slowest, and still comes first.
@@ -41,18 +41,21 @@ def test_the_gateway_starts_first_though_a_guest_may_ask_the_witness_before_it(d
 
     monkeypatch.setattr(boot, "confirm", watched)
     assert cli("start").status == 0
-    assert (started(pve)[0], sorted(started(pve)[1:]), seen) == (GATEWAY, [GUEST, OTHER], [True])
+    assert started(pve)[0] == GATEWAY
+    assert sorted(started(pve)[1:]) == [GUEST, OTHER]
+    assert seen == [True]
 
 
-def test_a_guest_that_fails_holds_up_no_other(dark, cli, pve):
-    dark.stored_firewall(GUEST)["rules"].clear()
+def test_a_guest_that_fails_holds_up_no_other(stopped_stack, cli, pve):
+    stopped_stack.stored_firewall(GUEST)["rules"].clear()
     ended = cli("start")
-    assert (ended.status, started(pve)) == (1, [GATEWAY, OTHER])
+    assert ended.status == 1
+    assert started(pve) == [GATEWAY, OTHER]
     assert "other is running" in ended.err
     assert "agent's firewall is not the one" in ended.err
 
 
-def test_every_failure_is_said(dark, cli, monkeypatch):
+def test_every_guests_failure_is_printed(stopped_stack, cli, monkeypatch):
     def wait(ssh, timeout=None):
         if ssh.alias in ("agent", "other"):
             raise FailedError(f"{ssh.alias} stopped while booting", "look")
@@ -63,9 +66,10 @@ def test_every_failure_is_said(dark, cli, monkeypatch):
     assert "other stopped while booting" in said
 
 
-def test_no_guest_starts_behind_a_gateway_that_is_not_confirmed(dark, cli, pve):
-    dark.stored_firewall(GATEWAY)["rules"].clear()
-    assert (cli("start").status, pve.power_events) == (1, [])
+def test_no_guest_starts_behind_a_gateway_that_is_not_confirmed(stopped_stack, cli, pve):
+    stopped_stack.stored_firewall(GATEWAY)["rules"].clear()
+    assert cli("start").status == 1
+    assert pve.power_events == []
 
 
 def test_start_names_the_runs_that_a_power_cut_interrupted(desk, pve, monkeypatch):
@@ -81,15 +85,17 @@ def test_start_names_the_runs_that_a_power_cut_interrupted(desk, pve, monkeypatc
 
 def test_another_computers_run_holds_up_stop_and_counts_as_a_loss(desk, pve):
     run = desk.run("wait_for_go", "-d")["id"]
-    guests, agent = discard.guests(desk.lab.deployment()), desk.lab.machine()
+    guests, agent = discard.work_inspector(desk.lab.deployment()), desk.lab.machine()
     assert sum(run in line for line in guests.ask(agent).work) == 1
     shutil.rmtree(desk.lab.files.private("runs"))
     assert f"run {run}, which another computer started, has not been collected" in guests.ask(agent).work
 
     refused = desk.cli("stop")
-    assert (refused.status, pve.vm(GUEST).status) == (1, "running")
+    assert refused.status == 1
+    assert pve.vm(GUEST).status == "running"
     assert f"agent: run {run} has not ended" in refused.err
-    assert (desk.cli("stop", "--force").status, pve.vm(GUEST).status) == (0, "stopped")
+    assert desk.cli("stop", "--force").status == 0
+    assert pve.vm(GUEST).status == "stopped"
 
 
 def test_a_guest_that_does_not_answer_can_still_be_stopped(desk, pve):
@@ -98,9 +104,9 @@ def test_a_guest_that_does_not_answer_can_still_be_stopped(desk, pve):
     assert pve.vm(GUEST).status == "stopped"
 
 
-def test_restarts_are_foreseen(dark, cli, pve):
+def test_restarts_are_predicted(stopped_stack, cli, pve):
     cli("start")
-    deployment = dark.deployment()
+    deployment = stopped_stack.deployment()
     state = [
         {
             "urn": f"urn:pulumi:lab::agentvm::x$pulumi-python:dynamic/agentvm:Start::{machine.name}",
@@ -109,15 +115,18 @@ def test_restarts_are_foreseen(dark, cli, pve):
         for machine in (deployment.gateway, *deployment.machines())
     ]
 
-    def foreseen():
-        return [machine.name for machine in active.restarts(dark.deployment(), list(map(Resource, state)))]
+    def predicted():
+        return [
+            machine.name
+            for machine in active.machines_to_restart(stopped_stack.deployment(), list(map(Resource, state)))
+        ]
 
-    dark.guests["agent"]["allow"] = ["example.org"]
-    dark.network["workstations"].append("192.0.2.21")
-    assert foreseen() == []
-    dark.network["workstations"].remove("192.0.2.20")
-    assert foreseen() == ["gateway"]
-    dark.guests["other"]["cores"] = 4
-    assert foreseen() == ["gateway", "other"]
+    stopped_stack.guests["agent"]["allow"] = ["example.org"]
+    stopped_stack.network["workstations"].append("192.0.2.21")
+    assert predicted() == []
+    stopped_stack.network["workstations"].remove("192.0.2.20")
+    assert predicted() == ["gateway"]
+    stopped_stack.guests["other"]["cores"] = 4
+    assert predicted() == ["gateway", "other"]
     pve.power_off(OTHER)
-    assert foreseen() == ["gateway"]
+    assert predicted() == ["gateway"]

@@ -1,4 +1,4 @@
-"""Set-up, against programs that only note how they were called."""
+"""`setup`, with stub programs that only record how they were called."""
 
 import os
 import subprocess
@@ -30,7 +30,7 @@ def programs(tmp_path, monkeypatch):
     return add
 
 
-def offline(**_):
+def fail_to_download(**_):
     raise OSError
 
 
@@ -65,14 +65,14 @@ def test_pulumi_comes_from_its_own_installer_first(programs, monkeypatch, tmp_pa
 
 def test_pulumi_comes_from_conda_forge_otherwise(programs, monkeypatch, tmp_path):
     programs("ssh", "nft", "curl", "micromamba")
-    monkeypatch.setattr(PulumiCommand, "install", offline)
+    monkeypatch.setattr(PulumiCommand, "install", fail_to_download)
     setup.prepare(HOST)
     assert "--override-channels --channel conda-forge" in (tmp_path / "calls").read_text()
 
 
 def test_says_where_pulumi_is_when_neither_works(programs, monkeypatch):
     programs("ssh", "nft", "curl")
-    monkeypatch.setattr(PulumiCommand, "install", offline)
+    monkeypatch.setattr(PulumiCommand, "install", fail_to_download)
     with pytest.raises(FailedError, match="put `pulumi` on PATH"):
         setup.prepare(HOST)
 

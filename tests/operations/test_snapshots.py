@@ -1,4 +1,4 @@
-"""The snapshot commands on every host: the fake Proxmox, and a real QEMU whose disk has no system. SSH is a stub."""
+"""The snapshot commands on the fake Proxmox, and on a real QEMU whose disk has no system. SSH is a stub."""
 
 import json
 import os
@@ -12,7 +12,7 @@ import pytest
 
 from agentvm import process
 from agentvm.errors import FailedError, UnreachableError
-from agentvm.guest import after_rollback
+from agentvm.guest import after_rollback, clock
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.hosts.local import agent, qemu
@@ -20,7 +20,7 @@ from agentvm.hosts.local.disk import _info
 from agentvm.hosts.proxmox import ProxmoxHost, snapshots
 from agentvm.hosts.proxmox.hardware import properties
 from agentvm.operations import power
-from agentvm.operations import snapshots as undo
+from agentvm.operations.snapshots import take_automatic
 from agentvm.project import edit
 from tests.hosts.local.conftest import Lab
 from tests.support import stacks
@@ -37,7 +37,7 @@ def proxmox(cli, lab, pve, monkeypatch):
     vm = lab.plant_guest(f"recipe-{RECIPE}")
     vm.api.put(f"{vm.path}/config", agent=1)
     tokens.confine(lab, monkeypatch)
-    site = _site(lab.deployment(), vm=vm)
+    site = _start_with_base(lab.deployment(), vm=vm)
     yield site
     assert pve.ran_unfiltered == []
     assert [event for event in pve.power_events if event.event == "start" and not event.settled] == []
@@ -60,10 +60,10 @@ def local(cli, tmp_path, monkeypatch):
         network.store("agent")
         vm = network.host.vm(network.deployment.machine("agent"))
         vm.create(tmp_path / "image", bytes(512), RECIPE)
-        yield _site(Deployment.open(), vm=vm)
+        yield _start_with_base(Deployment.open(), vm=vm)
 
 
-def _site(deployment, **more):
+def _start_with_base(deployment, **more):
     machine, host = deployment.machine("agent"), deployment.host
     host.vm(machine).snapshots.take("base")
     power.start(deployment, [machine])
@@ -77,7 +77,7 @@ def _site(deployment, **more):
     )
 
 
-def delivered(name):
+def delivered_file(name):
     with tarfile.open("agent.tar") as archive:
         return archive.extractfile(f"run/agentvm/{name}").read().decode()
 
@@ -93,8 +93,8 @@ def succeeds(result):
 def test_life_cycle(request, cli, pve, host):
     site = request.getfixturevalue(host)
     succeeds(cli("snapshot", "mine"))
-    # Several fall within one second.
-    automatic = [undo.take_automatic(site.deployment, site.machine) for _ in range(6)]
+    # Several of these are taken within one second, and still need distinct names.
+    automatic = [take_automatic(site.deployment, site.machine) for _ in range(6)]
     assert len(set(automatic)) == 6
     assert all(re.fullmatch(r"pre-\d{8}-\d{6}(-\d)?", name) for name in automatic)
     listed = json.loads(succeeds(cli("snapshots", "--json")).out)["snapshots"]
@@ -104,19 +104,23 @@ def test_life_cycle(request, cli, pve, host):
 
     work = leave_work(Path.cwd())
     refused = cli("rollback")
-    assert (refused.status, work in refused.err, site.power()) == (1, True, Power.RUNNING)
+    assert refused.status == 1
+    assert work in refused.err
+    assert site.power() == Power.RUNNING
 
     edit.set_key(site.deployment.files, ("guests", "agent", "keys"), [stacks.PUBLIC_KEY])
     assert f"agent is back at {automatic[-1]}" in succeeds(cli("rollback", "--force")).out
-    assert stacks.PUBLIC_KEY in delivered("authorized_keys")
-    assert (site.power(), site.deployment.faults(site.machine)) == (Power.RUNNING, [])
+    assert stacks.PUBLIC_KEY in delivered_file("authorized_keys")
+    assert site.power() == Power.RUNNING
+    assert site.deployment.faults(site.machine) == []
     assert site.host.vm(site.machine).image() == RECIPE
 
     succeeds(cli("snapshot", "--delete", automatic[-1]))
     site.host.vm(site.machine).stop(graceful=False)
     succeeds(cli("rollback", "agent", "mine", "--force", "--delete-newer"))
     kept = [] if pve.disk_storage == "local-zfs" else automatic[2:-1]
-    assert (site.names(), site.power()) == (["base", "mine", *kept], Power.RUNNING)
+    assert site.names() == ["base", "mine", *kept]
+    assert site.power() == Power.RUNNING
 
 
 def test_local_disk_goes_back_and_keeps_todays_size(cli, local):
@@ -133,6 +137,15 @@ def test_local_disk_goes_back_and_keeps_todays_size(cli, local):
         assert _info(local.vm.directory / qemu.DISK)["virtual-size"] == local.machine.disk << 20
 
 
+def test_a_warm_guests_clock_is_set_after_a_rollback_has_saved_its_memory(cli, local, monkeypatch):
+    events = []
+    edit.set_key(local.deployment.files, ("guests", "agent", "warm"), True)
+    monkeypatch.setattr(type(local.vm.process), "keep_warm", lambda *_: events.append("save memory"))
+    monkeypatch.setattr(clock, "set_now", lambda _: events.append("set clock"))
+    succeeds(cli("rollback", "base", "--force"))
+    assert events[-2:] == ["save memory", "set clock"]
+
+
 @pytest.mark.parametrize("host", ["proxmox", "local"])
 def test_without_a_guest_agent_the_snapshot_is_taken_with_a_warning(request, cli, pve, host):
     site = request.getfixturevalue(host)
@@ -140,7 +153,8 @@ def test_without_a_guest_agent_the_snapshot_is_taken_with_a_warning(request, cli
         assert json.loads(cli("snapshot", "--json").out)["frozen"]
         pve.inject("5xx", path="/agent/", times=9)
     result = cli("snapshot", "--json")
-    assert (json.loads(result.out)["frozen"], "as after a power cut" in result.err) == (False, True)
+    assert json.loads(result.out)["frozen"] is False
+    assert "as after a power cut" in result.err
     assert site.names()[-1].startswith("snap-")
 
 
@@ -162,7 +176,8 @@ def test_bad_input_changes_nothing(cli, proxmox, pve):
         (["snapshots", "nobody"], "there is no guest"),
     ]:
         result = cli(*words)
-        assert (result.status, said in result.err) == (2, True), (words, result.err)
+        assert result.status == 2, (words, result.err)
+        assert said in result.err, (words, result.err)
     assert len(pve.writes) == writes
 
 
@@ -179,11 +194,12 @@ def test_guest_and_name_come_in_any_form_that_is_clear(cli, proxmox, lab):
     assert cli("snapshots").status == 0
 
 
-def test_a_namesake_of_the_automatic_ones_is_not_pruned(proxmox):
+def test_a_users_snapshot_with_the_automatic_prefix_is_not_pruned(proxmox):
     proxmox.host.vm(proxmox.machine).snapshots.take("pre-upgrade")
     for _ in range(5):
-        undo.take_automatic(proxmox.deployment, proxmox.machine)
-    assert (proxmox.names()[:2], len(proxmox.names())) == (["base", "pre-upgrade"], 6)
+        take_automatic(proxmox.deployment, proxmox.machine)
+    assert proxmox.names()[:2] == ["base", "pre-upgrade"]
+    assert len(proxmox.names()) == 6
 
 
 @pytest.mark.parametrize("storage", [{"type": "zfspool"}, {"snapshot-as-volume-chain": 1}])
@@ -193,7 +209,8 @@ def test_newer_snapshots_go_only_with_their_own_consent(cli, proxmox, pve, stora
         cli("snapshot", name)
     writes = len(pve.writes)
     result = cli("rollback", "alpha", "--force")
-    assert (result.status, len(pve.writes)) == (1, writes)
+    assert result.status == 1
+    assert len(pve.writes) == writes
     assert "deletes the newer snapshots zulu, mike\nfix: choose a newer snapshot, or add --delete-newer" in result.err
     succeeds(cli("rollback", "alpha", "--delete-newer"))
     assert proxmox.names() == ["base", "alpha"]
@@ -213,7 +230,9 @@ def test_todays_hardware_replaces_the_snapshots(cli, proxmox, lab, pve):
     succeeds(cli("rollback", "--force"))
     now = vm.config(current=True)
     assert [int(now[key]) for key in ("cores", "memory", "onboot")] == [4, 8192, 0]
-    assert (properties(now["scsi0"])["size"], vm.tags(), lab.faults()) == ("40G", {*tags, "new"}, [])
+    assert properties(now["scsi0"])["size"] == "40G"
+    assert vm.tags() == {*tags, "new"}
+    assert lab.faults() == []
 
 
 def test_what_would_fail_is_refused_before_anything_changes(cli, proxmox, lab, pve):
@@ -231,7 +250,8 @@ def test_what_would_fail_is_refused_before_anything_changes(cli, proxmox, lab, p
 
 def test_guest_stays_off_while_its_firewall_is_not_in_force(cli, proxmox, pve):
     pve.at_write(1, lambda _: pve.firewall_config("cluster")["options"].update(enable=0), path="/rollback$")
-    assert (cli("rollback").status, proxmox.power()) == (1, Power.STOPPED)
+    assert cli("rollback").status == 1
+    assert proxmox.power() == Power.STOPPED
 
 
 @ZFS
@@ -245,7 +265,8 @@ def test_whatever_write_a_rollback_dies_at_the_next_command_finishes(cli, proxmo
         assert fault.hits
         (lab.root / "agent.tar").unlink(missing_ok=True)
         assert "did not finish" in succeeds(cli("start")).err
-        assert (int(pve.vm(GUEST).config["cores"]), bool(delivered("host_key"))) == (4, True)
+        assert int(pve.vm(GUEST).config["cores"]) == 4
+        assert delivered_file("host_key")
         assert not after_rollback.is_unfinished(proxmox.deployment, proxmox.machine)
         cli("snapshot", "--delete", f"newer{write}")
     assert fault.hits[0].path.endswith("/status/start")
@@ -255,7 +276,8 @@ def test_the_lock_that_a_failed_rollback_leaves_is_explained(cli, proxmox, pve):
     pve.inject("task", path="/rollback$", callback=lambda _: pve.snapshot_lock(GUEST, "rollback"))
     for words in (["rollback"], ["rollback", "--force"], ["start"], ["snapshot"]):
         result = cli(*words)
-        assert (result.status, f"run `qm unlock {GUEST}` there, and roll back again" in result.err) == (1, True)
+        assert result.status == 1
+        assert f"run `qm unlock {GUEST}` there, and roll back again" in result.err
     pve.unlock(GUEST)
     succeeds(cli("rollback", "--force"))
 
@@ -277,7 +299,9 @@ def test_rollback_starts_the_gateway_and_sets_a_wrong_clock(cli, lab, pve):
     slow = lab.ssh_script.replace("exec date +%s ;;", 'echo 1000 ;;\n*"date --set"*) echo "$*" >clock ;;')
     (lab.root / "bin" / "ssh").write_text(slow)
     succeeds(cli("rollback", "--force"))
-    assert (pve.vm(GATEWAY).status, pve.vm(GUEST).status, pve.ran_unfiltered) == ("running", "running", [])
+    assert pve.vm(GATEWAY).status == "running"
+    assert pve.vm(GUEST).status == "running"
+    assert pve.ran_unfiltered == []
     assert re.search(r"sudo date --set=@\d{10}$", (lab.root / "clock").read_text())
 
 

@@ -1,4 +1,4 @@
-"""`down --all` on the local host, with the real engine. tests/plugin/test_upkeep.py has the node's side."""
+"""`down --all` on the local host, with the real engine. tests/plugin/test_upkeep.py covers Proxmox."""
 
 import os
 import socket
@@ -35,7 +35,7 @@ def site(cli, tmp_path, monkeypatch):
     cli("init", "lab")
     monkeypatch.chdir(root := tmp_path / "lab")
     edit.set_key(Project(root).stack(), ("host", "uplink"), False)
-    typed = tree(root)
+    initial_tree = tree(root)
     deployment, images = Deployment.open(), home / "cache" / "agentvm" / "images"
     deployment.engine().select()
     Identity(deployment.files)
@@ -44,7 +44,9 @@ def site(cli, tmp_path, monkeypatch):
         process.run(["qemu-img", "create", "-f", "qcow2", images / name / qemu.DISK, "1M"])
     deployment.host.images.make_template("ours", "ours")
     os.link(images / "theirs" / qemu.DISK, tmp_path / "their-template")
-    return SimpleNamespace(deployment=deployment, files=deployment.files, root=root, typed=typed, images=images)
+    return SimpleNamespace(
+        deployment=deployment, files=deployment.files, root=root, initial_tree=initial_tree, images=images
+    )
 
 
 def tree(root):
@@ -60,7 +62,7 @@ def pulled_into(site, path):
 
 def test_the_project_is_left_as_init_made_it(site, cli, tmp_path):
     host, machine = site.deployment.host, site.deployment.machine("agent")
-    host.vm(machine).create(site.images / "ours", bytes(512))  # As by an `up` that was killed.
+    host.vm(machine).create(site.images / "ours", bytes(512))  # An `up` that was killed would leave this VM.
     host.open_network()
     holder = host.network.get().pid
     try:
@@ -72,7 +74,8 @@ def test_the_project_is_left_as_init_made_it(site, cli, tmp_path):
         before = tree(site.root).keys()
 
         refused = cli("down", "--all")
-        assert (refused.status, before - tree(site.root).keys()) == (1, set())
+        assert refused.status == 1
+        assert before - tree(site.root).keys() == set()
         assert "work that was pulled into" in refused.err
         assert "work that was pulled into" in cli("down", "--all", "--yes").err
         site.files.project.private("repos", "app-0.git").rename(tmp_path / "moved.git")
@@ -82,10 +85,11 @@ def test_the_project_is_left_as_init_made_it(site, cli, tmp_path):
     finally:
         if site.files.used:
             host.close_network()
-    assert (tree(site.root), ssh.socket().exists()) == (site.typed, False)
+    assert tree(site.root) == site.initial_tree
+    assert not ssh.socket().exists()
     assert [path.name for path in site.images.iterdir()] == ["theirs"]
     assert "There was nothing to remove" in cli("down", "--all").out
-    assert tree(site.root) == site.typed
+    assert tree(site.root) == site.initial_tree
 
 
 def test_what_another_stack_uses_and_a_guest_that_nothing_knows_both_stay(site, cli):
@@ -96,10 +100,12 @@ def test_what_another_stack_uses_and_a_guest_that_nothing_knows_both_stay(site, 
     assert "neither the stack nor its state knows" in cli("down", "--all").err
     stray.rmdir()
     assert cli("down", "--all").status == 0
-    assert (site.files.used, Identity(other).owner, kept.exists()) == (False, owner, True)
+    assert site.files.used is False
+    assert Identity(other).owner == owner
+    assert kept.exists()
 
 
-def test_each_remainder_has_a_command_that_removes_it_and_no_more(site, tmp_path):
+def test_each_manual_step_has_a_command_that_removes_it_and_no_more(site, tmp_path):
     pulled_into(site, app := tmp_path / "my app")
     (config := Path.home() / ".ssh" / "config").parent.mkdir()
     config.write_text(f'Include "{site.files.private("ssh", "include")}"\nHost mine\n')
@@ -107,8 +113,9 @@ def test_each_remainder_has_a_command_that_removes_it_and_no_more(site, tmp_path
         key = {"alias": "a", "name": "a", "public": "", "fingerprint": "SHA256:abc", "host_keys": []}
         held.keys.append(record.DeployKey(url="git@github.com:me/app.git", **key))
 
-    key, *_, include, refs = manual_cleanup.of(site.deployment, is_last=True)
-    assert ("SHA256:abc" in key.what, key.commands) == (True, ("revoke it at https://github.com/me/app/settings/keys",))
+    key, *_, include, refs = manual_cleanup.stack_steps(site.deployment, is_last=True)
+    assert "SHA256:abc" in key.what
+    assert key.commands == ("revoke it at https://github.com/me/app/settings/keys",)
     for command in (*include.commands, *refs.commands):
         subprocess.run(["sh", "-c", command], check=True)
     assert config.read_text() == "Host mine\n"
@@ -120,8 +127,10 @@ def test_a_computer_that_joined_leaves_the_stack_to_the_one_with_the_state(cli, 
     assert "keys that are not on this computer" in cli("down", "--all", "--force").err
     Identity(lab.files, joining="0123456789")
     assert "lacks Pulumi's state" in cli("down", "--all", "--force").err
-    lab.files.roster_file.unlink()  # As a pull does, once that one has removed the stack.
-    assert (cli("down", "--all").status, lab.files.used, pve.writes) == (0, False, [])
+    lab.files.roster_file.unlink()  # A pull does this after the other computer has removed the stack.
+    assert cli("down", "--all").status == 0
+    assert lab.files.used is False
+    assert pve.writes == []
 
 
 def test_down_advises_no_stack_rm(site, cli):
@@ -131,11 +140,12 @@ def test_down_advises_no_stack_rm(site, cli):
     for expected in ("1 deleted", "nothing to delete"):
         ended = cli("down")
         assert "stack rm" not in ended.out + ended.err
-        assert (ended.status, expected in ended.out + ended.err) == (0, True)
+        assert ended.status == 0
+        assert expected in ended.out + ended.err
 
 
 def test_the_cache_stays_while_another_project_is_in_use(site, cli, tmp_path):
-    """That one is down, so it has no link to its image."""
+    """The other project is down, so it holds no hard link to its cached image."""
     cli("init", tmp_path / "other")
     Identity(Project(tmp_path / "other").stack())
     (download := pins.downloads() / "image").parent.mkdir()

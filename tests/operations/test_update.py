@@ -1,4 +1,4 @@
-"""`update` short of the engine, which tests/plugin/test_upkeep.py adds."""
+"""`update` without Pulumi. tests/plugin/test_upkeep.py tests it with Pulumi."""
 
 import json
 import time
@@ -74,7 +74,8 @@ def test_a_publisher_that_fails_changes_nothing(cli, pinned, published):
     before = project_files(pinned)
     published.image("20260201-1")
     published.pages["/claude/latest"] = "<h1>Sign in to this network</h1>"
-    assert (cli("update").status, project_files(pinned)) == (3, before)
+    assert cli("update").status == 3
+    assert project_files(pinned) == before
 
 
 def test_another_stack_keeps_its_pin(cli, pinned, published):
@@ -128,8 +129,10 @@ def test_the_gateway_waits_for_runs_and_for_guests_that_cannot_be_asked(lab, pve
     assert "agent could not be asked" in capfd.readouterr().err
     monkeypatch.setattr(Queue, "active", lambda _: going)
     update.renew_gateway(deployment)
-    assert (rebuilt, update.is_gateway_due(deployment)) == ([], True)
-    update.renew_gateway(deployment, force=True)
+    assert rebuilt == []
+    assert update.is_gateway_due(deployment) is True
+    update.renew_gateway(deployment, despite_runs=True)
     going.clear()
     update.renew_gateway(deployment)
-    assert (rebuilt, update.is_gateway_due(deployment)) == ([GATEWAY, GATEWAY], False)
+    assert rebuilt == [GATEWAY, GATEWAY]
+    assert update.is_gateway_due(deployment) is False

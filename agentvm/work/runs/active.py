@@ -1,9 +1,8 @@
-"""The runs that are going on, whichever computer started them, and the machines that `up` would restart under them."""
+"""The runs that are active, whichever computer started them, and the machines that `up` would restart under them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from agentvm import progress
 from agentvm.engine.resources import Resource, steps_of_kind
 from agentvm.errors import AgentvmError
 from agentvm.guest import flows
@@ -13,57 +12,45 @@ from agentvm.hosts import Power
 from agentvm.spec import Machine, lasting_machines
 from agentvm.work.runs.queue import Queue
 
-# Is given each guest's runs that would be cut short, and what would do that. It raises to refuse.
-ConfirmInterruption = Callable[[Mapping[str, Sequence[str]], str], None]
-
-# Delivered over SSH, or another machine's.
-_NO_RESTART = {"subnet", "router", "gateway"}
+# A change to these fields of a machine needs no restart: it is delivered over SSH, or it concerns another machine.
+_FIELDS_WITHOUT_RESTART = {"subnet", "router", "gateway"}
 
 
 @dataclass
-class Activity:
-    runs: dict[str, list[str]] = field(default_factory=dict)  # By guest, where it has any.
-    silent: dict[str, str] = field(default_factory=dict)  # Why a running guest could not be asked.
+class ActiveRuns:
+    by_guest: dict[str, list[str]] = field(default_factory=dict)  # A guest with no active run is left out.
+    unreachable_guests: list[str] = field(default_factory=list)
 
 
-def of(deployment: Deployment, guests: Sequence[Machine]) -> Activity:
-    activity = Activity()
+def find_runs(deployment: Deployment, guests: Sequence[Machine]) -> ActiveRuns:
+    """Query each running guest for its active runs."""
+    result = ActiveRuns()
     for guest in guests:
         try:
             if deployment.vm(guest).power() is not Power.RUNNING:
                 continue
             if runs := Queue(deployment.connect(guest, ADMIN)).active():
-                activity.runs[guest.name] = runs
-        except AgentvmError as error:
-            activity.silent[guest.name] = error.cause
-    return activity
+                result.by_guest[guest.name] = runs
+        except AgentvmError:
+            result.unreachable_guests.append(guest.name)
+    return result
 
 
-def restarts(deployment: Deployment, resources: Sequence[Resource]) -> list[Machine]:
-    """Those that `up` would restart. A preview shows the `Start` step's change, and not what it will make of it."""
+def machines_to_restart(deployment: Deployment, resources: Sequence[Resource]) -> list[Machine]:
+    """Return the machines that `up` would restart. A preview shows only that a `Start` step changes, not its effect."""
     host = deployment.host
-    started = {each.name: each.inputs for each in steps_of_kind(resources, "Start")}
+    start_inputs = {each.name: each.inputs for each in steps_of_kind(resources, "Start")}
 
-    def restarted(machine: Machine) -> bool:
-        if not (before := started.get(machine.name)):
+    def would_restart(machine: Machine) -> bool:
+        if not (before := start_inputs.get(machine.name)):
             return False
-        was = Machine.model_validate(before["machine"])
-        if host.vm(was).power() is not Power.RUNNING:
+        old = Machine.model_validate(before["machine"])
+        if host.vm(old).power() is not Power.RUNNING:
             return False
-        if was.model_dump(exclude=_NO_RESTART) != machine.model_dump(exclude=_NO_RESTART):
+        if old.model_dump(exclude=_FIELDS_WITHOUT_RESTART) != machine.model_dump(exclude=_FIELDS_WITHOUT_RESTART):
             return True
-        drifted = flows.drift(deployment.files, host, was, before["firewall"])
-        forbidden = flows.need_restart(host, before["firewall"], drifted, deployment.firewall(machine))
-        return forbidden or host.vm(machine).needs_restart()
+        drifted = flows.drift(deployment.files, host, old, before["firewall"])
+        must_cut_connections = flows.need_restart(host, before["firewall"], drifted, deployment.firewall(machine))
+        return must_cut_connections or host.vm(machine).needs_restart()
 
-    return list(filter(restarted, lasting_machines(deployment.stack)))
-
-
-def spare_runs(deployment: Deployment, guests: Sequence[Machine], what: str, confirm: ConfirmInterruption) -> list[str]:
-    """Return the guests that did not answer, which is no reason to refuse: a restart may be just what they need."""
-    found = of(deployment, guests)
-    for guest in found.silent:
-        progress.say(f"warning: {guest} could not be asked whether it has a run going")
-    if found.runs:
-        confirm(found.runs, what)
-    return list(found.silent)
+    return list(filter(would_restart, lasting_machines(deployment.stack)))

@@ -1,7 +1,7 @@
-"""With this directory on PYTHONPATH, Python on Linux is as much like macOS's as can be arranged.
+"""With this directory on PYTHONPATH, Python on Linux imitates Python on macOS.
 
-What only Linux has is taken away. Where agentvm's own code opens /proc or /sys, or runs a program that a Mac
-lacks, it fails.
+Linux-only functions and constants are removed. agentvm's own code fails if it opens /proc or /sys, or runs a program
+that a Mac lacks.
 """
 
 import os
@@ -14,7 +14,7 @@ import sys
 import sysconfig
 import types
 
-PROGRAMS = {"git", "pulumi", "sandbox-exec", "security", "sh", "ssh", "ssh-keygen"}
+MACOS_PROGRAMS = {"git", "pulumi", "sandbox-exec", "security", "sh", "ssh", "ssh-keygen"}
 
 LINUX_ONLY = {
     os: "O_DIRECT O_NOATIME O_PATH O_TMPFILE copy_file_range eventfd fdatasync getrandom getresuid getxattr listxattr"
@@ -26,11 +26,11 @@ LINUX_ONLY = {
 }
 
 
-def watch(event, arguments):
+def reject_linux_only_calls(event, arguments):
     if event == "open" and str(arguments[0]).startswith(("/proc/", "/sys/")):
         raise AssertionError(f"macOS has no {arguments[0]}")
     is_ours = event == "subprocess.Popen" and any(called_from("agentvm.process"))
-    if is_ours and os.path.basename(arguments[0]) not in PROGRAMS:  # noqa: PTH119
+    if is_ours and os.path.basename(arguments[0]) not in MACOS_PROGRAMS:  # noqa: PTH119
         raise AssertionError(f"macOS has no {arguments[0]}")
 
 
@@ -41,7 +41,7 @@ def called_from(module):
 
 
 if sys.platform == "linux":
-    sysconfig.get_config_vars()  # It finds them by the platform's name.
+    sysconfig.get_config_vars()  # This caches the variables, which are looked up by the real platform's name.
     sys.platform = "darwin"
     sys.modules["_scproxy"] = types.SimpleNamespace(
         _get_proxies=dict, _get_proxy_settings=lambda: {"exclude_simple": False, "exceptions": []}
@@ -50,4 +50,4 @@ if sys.platform == "linux":
         for name in set(names.split()) & set(vars(module)):
             delattr(module, name)
     selectors.DefaultSelector = selectors.SelectSelector
-    sys.addaudithook(watch)
+    sys.addaudithook(reject_linux_only_calls)

@@ -34,6 +34,7 @@ from tests.support.pve.project import GATEWAY
 SSHD = shutil.which("sshd", path=process.search_path())
 SSH = shutil.which("ssh")
 HERE = Path(__file__).parent
+TESTS = HERE.parents[1]
 USERS = ("agentvm", "dev", "visitor")
 
 
@@ -42,8 +43,8 @@ def git(root, *arguments):
     subprocess.run(["git", *identity, "-C", root, *arguments], check=True, capture_output=True)
 
 
-class Box:
-    """An sshd with an /etc/ssh and a /home of its own, which it reads anew for each call. Its users are one uid."""
+class SshServer:
+    """An sshd with a private /etc/ssh and /home, which it reads again for each login. All its users share a uid."""
 
     def __init__(self, root, netns, address, settings, authorized):
         self.root, self.host_key = root, KeyPair.generate()
@@ -55,7 +56,7 @@ class Box:
             lines = authorized if user != "dev" else []
             files.write(self.disk / f"home/{user}/.ssh/authorized_keys", "\n".join(lines) + "\n")
         files.write(root / "passwd", "".join(f"{user}:*:1900:1900::/home/{user}:/bin/sh\n" for user in USERS))
-        report = f"exec {sys.executable} -I -S {HERE.parent / 'pve/gateway_report.py'}"
+        report = f"exec {sys.executable} -I -S {TESTS / 'support/pve/gateway_report.py'}"
         for name, text in (("systemctl", ""), ("sync", ""), ("gateway-report", report)):
             files.write(root / "bin" / name, f"#!/bin/sh\n{text}\n", 0o755)
         files.write(root / "bin/sudo", (HERE / "sudo.sh").read_text(), 0o755)
@@ -65,7 +66,7 @@ class Box:
         box = ["bwrap", "--unshare-user", "--uid", "1900", "--gid", "1900", "--dev-bind", "/", "/", "--tmpfs", "/home"]
         for place, name in binds.items():
             box += ["--bind", str(root / name), place]
-        for needed in {Path(sys.base_prefix), Path(sys.prefix), HERE.parent}:  # They may be under /home.
+        for needed in {Path(sys.base_prefix), Path(sys.prefix), TESTS}:  # They may be under /home.
             box += ["--ro-bind", str(needed), str(needed)] if needed.is_relative_to("/home") else []
         files.write(root / "serve", f"#!/bin/sh\nexec {shlex.join([*box, SSHD, '-i', '-e'])} 2>>{root}/log\n", 0o755)
         self.daemon = Daemon(root, "socat")
@@ -85,10 +86,12 @@ class Box:
 
 
 class Office(ExitStack):
+    """Two clones of one project, each standing for a computer, and the network between them and the node."""
+
     def build(self, lab, cli, root, monkeypatch):
         self.lab, self.cli, self.root, self.patch = lab, cli, root, monkeypatch
         self.first, self.second = lab.root, root / "second"
-        self._wire()
+        self._build_network()
         lab.isolate()
         for name in ("gateway", "agent"):
             lab.plant_guest(name=name, running=True)
@@ -98,20 +101,20 @@ class Office(ExitStack):
         computers.hold_slot(lab.files, "agent", 1)
         computers.admit(lab.files, lab.files.load())
         settings = (data.CLOUD_INIT / "template/root/etc/ssh/sshd_config.d/00-agentvm.conf").read_text()
-        self.boxes = {
-            each.name: self._box(
+        self.servers = {
+            each.name: self._start_server(
                 each.name, self.node, each.address, settings, authorized_keys.authorized_keys(lab.files)
             )
             for each in lasting_machines(lab.files.load())
         }
-        self.callback(self.hang_up)
+        self.callback(self.disconnect)
         self.up(new=True)
-        self.enforce()
+        self.apply_ssh_rules()
         require = evidence.require
-        monkeypatch.setattr(evidence, "require", lambda *arguments: (self.enforce(), require(*arguments)))
+        monkeypatch.setattr(evidence, "require", lambda *arguments: (self.apply_ssh_rules(), require(*arguments)))
         git(self.first, "init", "-qb", "main")
 
-    def _wire(self):
+    def _build_network(self):
         network = Network(self.root / "network", uplink=False, tenants=list)
         network.open(lambda: None)
         self.callback(network.close)
@@ -144,15 +147,17 @@ class Office(ExitStack):
         with self.desk.open_socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
             return None if route.connect_ex((str(toward), 22)) else IPv4Address(route.getsockname()[0])
 
-    def _box(self, name, *arguments):
-        box = Box(self.root / name, *arguments)
+    def _start_server(self, name, *arguments):
+        box = SshServer(self.root / name, *arguments)
         self.callback(box.daemon.stop)
         return box
 
     def open_jump_host(self):
-        """As `bastion`, which only the user's own configuration can make sense of."""
+        """Start the jump host. Its name, `bastion`, is defined only in the user's own SSH configuration."""
         key = KeyPair.generate()
-        box = self._box("jump", self.jump, "203.0.113.1", "HostKey /etc/ssh/ssh_host_ed25519_key\n", [key.public])
+        box = self._start_server(
+            "jump", self.jump, "203.0.113.1", "HostKey /etc/ssh/ssh_host_ed25519_key\n", [key.public]
+        )
         files.write(self.root / "id", key.private, 0o600)
         files.write(self.root / "known_hosts", f"203.0.113.1 {box.host_key.public}\n")
         own = f"IdentityFile {self.root}/id\nIdentitiesOnly yes\nUserKnownHostsFile {self.root}/known_hosts\n"
@@ -160,8 +165,8 @@ class Office(ExitStack):
         files.write(self.root / "ssh_config", f"Host bastion\nHostName 203.0.113.1\nUser visitor\n{own}")
         return box
 
-    def enforce(self):
-        """The node applies the gateway's stored rules for SSH."""
+    def apply_ssh_rules(self):
+        """Enforce the gateway's stored SSH rules with nftables, as the node would."""
         self.lab.pve.firewall_cycle()
         rules = self.lab.stored_firewall(GATEWAY)["rules"]
         accepts = "".join(f"ip saddr {r['source']} accept;" for r in rules if r["type"] == "in" and r["proto"] == "tcp")
@@ -169,6 +174,7 @@ class Office(ExitStack):
         self.node.run("nft", "--file", "-", stdin=f"flush ruleset\ntable ip pve {{\n{chain}\n}}\n")
 
     def at(self, project):
+        """Act as the computer that has this clone, with its own working directory and home."""
         self.patch.chdir(project)
         self.patch.setenv("HOME", str(self.root / f"home-of-{project.name}"))
         return self
@@ -179,7 +185,7 @@ class Office(ExitStack):
         return ended.out + ended.err
 
     def up(self, new=False):
-        """What Pulumi would have the steps do about keys."""
+        """Admit the computers and deliver their keys, as the steps of a real `up` would."""
         deployment = Deployment.open()
         stack, host = deployment.files, deployment.host
         computers.admit(stack, deployment.stack)
@@ -188,11 +194,12 @@ class Office(ExitStack):
                 content = gateway_payload(stack, machine, deployment.relays, None)
             else:
                 content = guest_payload(stack, machine, Settings.of(deployment.stack, machine.name))
-            seed_key = self.boxes[machine.name].host_key.public if new else None
+            seed_key = self.servers[machine.name].host_key.public if new else None
             configure(stack, host, machine, content, seed_key=seed_key)
-        self.hang_up()
+        self.disconnect()
 
     def send(self, source, target):
+        """Commit in one clone, and pull or clone into the other."""
         git(source, "add", "--all")
         git(source, "commit", "-qm", "Change", "--allow-empty")
         git(
@@ -207,8 +214,8 @@ class Office(ExitStack):
         self.send(self.first, self.second)
         return self.at(self.second)
 
-    def hang_up(self):
-        """So that the next command has to log in."""
+    def disconnect(self):
+        """Close the shared SSH connections, so that the next command has to log in."""
         for root in filter(Path.exists, (self.first, self.second)):
             stack = Project(root).stack("lab")
             deployment = Deployment(stack, stack.load())

@@ -13,7 +13,7 @@ from agentvm.project.keys import Identity
 from agentvm.work.deploy_keys import record
 from tests.support import stacks
 
-WHO = ("exec", "--", "sh", "-c", "echo $USER")
+PRINT_USER = ("exec", "--", "sh", "-c", "echo $USER")
 
 
 def private_keys(root):
@@ -30,20 +30,20 @@ def test_it_joins_with_keys_of_its_own_and_is_admitted_and_removed(office, monke
     assert not (second / ".agentvm/stacks/lab/identity").exists()
     assert "run `agentvm up`" in office.run("join", "--name", "laptop", stdin=f"{token}\n")
     assert (second / ".agentvm/stacks/lab/token").stat().st_mode & 0o777 == 0o600
-    assert "does not take this computer's key" in office.run(*WHO, status=3)
+    assert "does not take this computer's key" in office.run(*PRINT_USER, status=3)
 
     office.send(second, first)
     office.lab.files.token_file.write_text(f"{token}\n")
     assert "waits for `up`" in office.at(first).run("computer", "list")
     office.up()
-    assert office.at(second).run(*WHO) == "dev\n"
+    assert office.at(second).run(*PRINT_USER) == "dev\n"
     assert private_keys(first).isdisjoint(private_keys(second))
     office.send(first, second)
     assert json.loads(office.run("join", "--json"))["next"] == []
 
     office.run("allow", "new.example")
-    assert "new.example@agent" in (office.boxes["gateway"].disk / "home/agentvm/gateway.tar").read_text()
-    assert {"./policy/key.map", "./admin_keys"}.isdisjoint(office.boxes["gateway"].delivered)
+    assert "new.example@agent" in (office.servers["gateway"].disk / "home/agentvm/gateway.tar").read_text()
+    assert {"./policy/key.map", "./admin_keys"}.isdisjoint(office.servers["gateway"].delivered)
     office.run("status")
     for command in (["down", "--force"], ["rebuild", "--force"], ["env"]):
         assert "lacks Pulumi's state" in office.run(*command, status=1)
@@ -51,14 +51,14 @@ def test_it_joins_with_keys_of_its_own_and_is_admitted_and_removed(office, monke
 
     assert "would be locked out" in office.run("computer", "remove", "laptop", status=2)
     office.at(first).run("computer", "remove", "laptop")
-    office.hang_up()
-    assert office.run(*WHO) == "dev\n"
+    office.disconnect()
+    assert office.run(*PRINT_USER) == "dev\n"
     # Its checkout still has the certificate, and the first computer is still an authority.
-    assert "does not take this computer's key" in office.at(second).run(*WHO, status=3)
+    assert "does not take this computer's key" in office.at(second).run(*PRINT_USER, status=3)
 
 
 def test_it_rolls_back_to_a_snapshot_from_before_it_joined_and_rebuilds(office, monkeypatch):
-    guest = office.boxes["agent"]
+    guest = office.servers["agent"]
     files.write(office.root / "home-of-lab/.vimrc", "set number\n")
     office.lab.guests["agent"]["home"] = ["~/.vimrc"]
     office.lab.deployment().host.vm(office.lab.machine()).snapshots.take("base")
@@ -71,19 +71,19 @@ def test_it_rolls_back_to_a_snapshot_from_before_it_joined_and_rebuilds(office, 
     assert "./home/install.sh" not in guest.delivered
     office.at(office.first).run("rollback", "--force")
     assert "./home/install.sh" in guest.delivered
-    assert office.at(office.second).run(*WHO) == "dev\n"
+    assert office.at(office.second).run(*PRINT_USER) == "dev\n"
 
     # A guest that it makes has its host key, which the first computer has known since it joined.
     files.write(office.root / "home-of-second/.vimrc", "set number\n")
     office.up(new=True)
     own = Identity(Project(office.second).stack()).host_key("agent")
     assert (guest.disk / "ssh/ssh_host_ed25519_key").read_text() == own.private
-    assert office.at(office.first).run(*WHO) == "dev\n"
+    assert office.at(office.first).run(*PRINT_USER) == "dev\n"
 
-    office.hang_up()
+    office.disconnect()
     files.write(guest.disk / "ssh/ssh_host_ed25519_key", guest.host_key.private, 0o600)
     (guest.disk / "ssh/ssh_host_ed25519_key.pub").unlink()
-    assert "Host key verification failed" in office.at(office.second).run(*WHO, status=3)
+    assert "Host key verification failed" in office.at(office.second).run(*PRINT_USER, status=3)
 
 
 @pytest.fixture
@@ -126,12 +126,12 @@ def test_a_removal_that_was_interrupted_is_finished_by_repeating_it(cli, lab, cl
     cli("join", "--name", "laptop")
     lab.files.roster_file.write_bytes(clone.roster_file.read_bytes())
     monkeypatch.chdir(lab.root)
-    told = Mock(side_effect=[KeyboardInterrupt, None])
+    deliver_logins = Mock(side_effect=[KeyboardInterrupt, None])
     monkeypatch.setattr("agentvm.guest.deployment.Deployment.connect", Mock())
-    monkeypatch.setattr("agentvm.guest.configure.deliver_logins", told)
+    monkeypatch.setattr("agentvm.guest.configure.deliver_logins", deliver_logins)
     assert cli("computer", "remove", "laptop").status
     assert cli("computer", "remove", "laptop").status == 0
-    assert told.call_count == 2
+    assert deliver_logins.call_count == 2
     assert "there is no computer" in cli("computer", "remove", "laptop").err
 
 
@@ -158,6 +158,7 @@ def test_the_local_host_refuses(cli, tmp_path):
     stacks.project(tmp_path, local=stacks.text(stacks.LOCAL))
     for command in (["join"], ["workstation", "add"], ["computer", "list"]):
         refused = cli(*command)
-        assert (refused.status, "for this computer alone" in refused.err) == (2, True)
+        assert refused.status == 2
+        assert "for this computer alone" in refused.err
     stacks.project(tmp_path / "other", local=stacks.text(stacks.LOCAL, {"network.jump": "bastion"}))
     assert "network.jump: the local host" in cli("check", tmp_path / "other/stacks/Pulumi.local.yaml").err

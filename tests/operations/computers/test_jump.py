@@ -1,4 +1,4 @@
-"""`network.jump`, from a desk that has no other way to the node's network."""
+"""`network.jump`, from a workstation that has no other route to the node's network."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ from agentvm.hosts.probe_targets import Caller, Place
 from agentvm.hosts.proxmox import jump
 from agentvm.operations import ssh
 
-SEEN = "echo $USER ${SSH_AUTH_SOCK:-no-agent} ${AGENTVM_ENV_LEAK:-no-settings}"
+PRINT_SESSION = "echo $USER ${SSH_AUTH_SOCK:-no-agent} ${AGENTVM_ENV_LEAK:-no-settings}"
 
 
 @pytest.fixture
@@ -28,32 +28,34 @@ def workstation_finding(lab):
     return next(each for each in deployment.host.diagnose(deployment.stack) if each.name == "workstation")
 
 
-def test_every_way_in_goes_through_it_and_takes_none_of_the_users_settings(away):
+def test_every_connection_uses_the_jump_host_and_takes_none_of_the_users_settings(away):
     assert "has no route to 192.0.2.200" in away.run("exec", "--", "true", status=3)
     away.lab.network |= {"jump": "bastion"}
     away.lab.save()
     assert "name it" in away.run("workstation", "add", status=2)
     away.run("workstation", "add", "192.0.2.21")
     away.up()
-    assert away.run("exec", "--", "sh", "-c", SEEN) == "dev no-agent no-settings\n"
+    assert away.run("exec", "--", "sh", "-c", PRINT_SESSION) == "dev no-agent no-settings\n"
     assert "Accepted publickey for visitor" in (away.bastion.root / "log").read_text()
 
     include = json.loads(away.run("ssh-config", "--json"))
-    away.hang_up()
-    plain = subprocess.run(["ssh", "-F", include["file"], *include["hosts"], SEEN], capture_output=True, text=True)
+    away.disconnect()
+    plain = subprocess.run(
+        ["ssh", "-F", include["file"], *include["hosts"], PRINT_SESSION], capture_output=True, text=True
+    )
     assert plain.stdout == "dev no-agent no-settings\n", plain.stderr
 
     away.lab.network["workstations"].append("192.0.2.21")
     deployment = away.lab.deployment()
     assert workstation_finding(away.lab).result == "ok"
-    with deployment.host.probe_targets(deployment.stack, deployment.machine("agent")) as ground:
-        assert [ground.targets(place) for place in (Place.WORKSTATION, Place.LAN)] == [None, None]
-        assert [ground.knock(Caller.WORKSTATION, *port) for port in (("tcp", 22), ("tcp", 8000))] == [True, False]
+    with deployment.host.probe_targets(deployment.stack, deployment.machine("agent")) as targets:
+        assert [targets.targets(place) for place in (Place.WORKSTATION, Place.LAN)] == [None, None]
+        assert [targets.knock(Caller.WORKSTATION, *port) for port in (("tcp", 22), ("tcp", 8000))] == [True, False]
     with pytest.raises(InputError, match="cannot carry"):
-        ssh.by_mosh(deployment, deployment.machine("agent"))
+        ssh.log_in_by_mosh(deployment, deployment.machine("agent"))
 
 
-def test_trouble_with_the_jump_host_is_told_as_such_and_not_waited_out(away):
+def test_trouble_with_the_jump_host_is_reported_at_once(away):
     away.lab.network |= {"jump": "visitor@bastion:22"}
     deployment = away.lab.deployment()
     files.write(away.bastion.disk / "ssh/sshd_config.d/10.conf", "AllowTcpForwarding no\n")

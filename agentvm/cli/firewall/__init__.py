@@ -1,0 +1,144 @@
+import dataclasses
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agentvm.cli.options import JsonOption, StackOption
+from agentvm.cli.output import print_json
+from agentvm.errors import FailedError, InputError, UnreachableError
+
+group = typer.Typer(help="Read, question and review a firewall.", no_args_is_help=True, rich_markup_mode=None)
+
+MachineArgument = Annotated[str | None, typer.Argument(metavar="[GUEST]", help="Or `gateway`, or `builder`.")]
+ClusterOption = Annotated[Path | None, typer.Option("--cluster", metavar="FILE", help="The datacenter's cluster.fw.")]
+GuestFileOption = Annotated[Path | None, typer.Option("--guest", metavar="FILE", help="The guest's VMID.fw.")]
+Net0Option = Annotated[
+    str | None, typer.Option(metavar="STRING", help="The NIC, as `qm config` prints it. Default: one with firewall=1.")
+]
+NicOption = Annotated[list[str] | None, typer.Option("--nic", metavar="netN=STRING", help="A further NIC.")]
+
+
+@group.command()
+def render(guest: MachineArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
+    """Print a machine's .fw file. Offline."""
+    from agentvm.cli.firewall.inputs import read_machine
+    from agentvm.policy import fw, rendering
+
+    spec, forges, machine = read_machine(stack, guest)
+    text = fw.render(rendering.rules_of(spec, machine.name, forges))
+    if as_json:
+        print_json({"name": machine.name, "text": text})
+    else:
+        print(text, end="")
+
+
+@group.command("explain")
+def explain_connection(
+    guest: MachineArgument = None,
+    target: Annotated[str | None, typer.Argument(metavar="[ADDRESS:PORT]", help="Or a NAME[:PORT].")] = None,
+    udp: Annotated[bool, typer.Option("--udp", help="Default: TCP.")] = False,
+    inbound: Annotated[bool, typer.Option("--inbound", help="ADDRESS calls the guest's PORT.")] = False,
+    stack: StackOption = None,
+    cluster: ClusterOption = None,
+    guest_file: GuestFileOption = None,
+    net0: Net0Option = None,
+    nic: NicOption = None,
+    packets: Annotated[Path | None, typer.Option(metavar="FILE", help="A JSON list of packets.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what becomes of a connection, and which line decides: for a stack's guest, or for files. Offline."""
+    from agentvm.cli.firewall import inputs, output
+    from agentvm.policy.evaluator import compile_firewall, evaluate
+    from agentvm.policy.explain import Question, explain
+
+    if any((cluster, guest_file, net0 is not None, nic, packets)):
+        if guest or udp or inbound:
+            raise InputError("a question about a guest is mixed with files", "put the packet in --packets FILE")
+        nics = compile_firewall(*inputs.read_fw_files(cluster, guest_file), inputs.read_nics(net0, nic)).nics
+        nic_packets = inputs.read_packets(packets, list(nics))
+        decisions = [(packet, evaluate(nics[name], packet)) for name, packet in nic_packets]
+        if as_json:
+            print_json([output.decision_json(*each) for each in decisions])
+        else:
+            for each in decisions:
+                output.print_decision(*each)
+        return
+
+    if not target:
+        guest, target = None, guest
+    if not target:
+        raise InputError("there is nothing to explain", "add an address and a port, such as 192.168.1.10:8006")
+    question = Question.parse(target, udp=udp, inbound=inbound)
+    spec, forges, machine = inputs.read_machine(stack, guest)
+    hops = explain(spec, forges, machine, question)
+    if as_json:
+        print_json(output.hops_json(hops))
+    else:
+        output.print_hops(question.about(machine.name), hops)
+
+
+@group.command()
+def audit(
+    cluster: ClusterOption = None,
+    guest_file: GuestFileOption = None,
+    net0: Net0Option = None,
+    nic: NicOption = None,
+    stack: StackOption = None,
+    endpoint: Annotated[str | None, typer.Option(metavar="URL", help="A node to audit, with no stack.")] = None,
+    node: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the stack's, or the endpoint's.")] = None,
+    ca_file: Annotated[Path | None, typer.Option(metavar="FILE", help="The endpoint's CA.")] = None,
+    local: Annotated[list[str] | None, typer.Option(metavar="CIDR", help="A public range that is yours.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find the holes, and the lines that Proxmox skips: in files, or for every VM on a node. Changes nothing."""
+    from agentvm.cli.firewall import inputs, output
+    from agentvm.policy import proof
+
+    ranges = inputs.read_ranges(local)
+    if any((cluster, guest_file, net0 is not None, nic)):
+        if endpoint or node or ca_file:
+            raise InputError("both files and a node are given", "pass either the files or the node")
+        report = proof.audit(*inputs.read_fw_files(cluster, guest_file), inputs.read_nics(net0, nic), local=ranges)
+        if as_json:
+            print_json(output.report_json(report))
+        else:
+            output.print_report(report)
+            output.print_count(len(report.findings))
+        raise typer.Exit(FailedError.exit_status if report.findings else 0)
+
+    from agentvm.operations.audit import audit_live
+
+    found = audit_live(stack, endpoint, node, ca_file, ranges)
+    if as_json:
+        print_json(output.node_json(found))
+    else:
+        output.print_node(found)
+    if found.faults or any(vm.report.findings for vm in found.vms):
+        raise typer.Exit(FailedError.exit_status)
+    if unread := [str(vm.id) for vm in found.vms if vm.unread]:
+        raise UnreachableError(f"VM {', '.join(unread)} could not be audited", "audit its files, with --guest FILE")
+
+
+@group.command()
+def diff(
+    revision: Annotated[str, typer.Argument(metavar="REV", help="A git revision, such as origin/main.")],
+    stack: StackOption = None,
+    markdown: Annotated[bool, typer.Option("--markdown", help="For a pull request.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Say what reach each guest has gained or lost since a revision. Needs no host and no secret."""
+    from agentvm.cli.firewall import output
+    from agentvm.policy.diff import changes
+    from agentvm.project import Project, history
+
+    if markdown and as_json:
+        raise InputError("--markdown and --json are both given", "choose one of the two")
+    files = Project.locate().stack(stack)
+    found = changes(history.at(files, revision), history.current(files))
+    if as_json:
+        print_json({"stack": files.name, "since": revision, "changes": list(map(dataclasses.asdict, found))})
+    elif markdown:
+        output.print_markdown(found, files.name, revision)
+    else:
+        output.print_changes(found, revision)

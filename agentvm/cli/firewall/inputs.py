@@ -1,0 +1,89 @@
+"""Reading the inputs of the firewall commands: .fw files, NICs, packets, or a machine of a stack."""
+
+import json
+from ipaddress import ip_network
+from pathlib import Path
+
+from agentvm.errors import InputError
+from agentvm.policy import Ranges, rendering
+from agentvm.policy.evaluator import FILTERED_NIC, Packet, read_packet
+from agentvm.policy.proof.networks import Network
+from agentvm.project import Project, forges
+from agentvm.spec import Machine, Stack, values
+
+_MIB = 1 << 20
+_MAX_FW_BYTES = _MIB  # Proxmox's cluster file system holds no larger file.
+_MAX_PACKETS_BYTES = 16 * _MIB
+
+
+def read_machine(stack_name: str | None, name: str | None) -> tuple[Stack, Ranges, Machine]:
+    """Return the stack, the forge ranges, and the named machine or else the only guest. No host is contacted."""
+    files = Project.locate().stack(stack_name)
+    stack = files.load()
+    machines = rendering.machines(stack)
+    fix = f"name one of: {', '.join(machines)}"
+    if not name and len(stack.guests) != 1:
+        raise InputError(f"the stack has {'several' if stack.guests else 'no'} guests", fix)
+    if (name := name or next(iter(stack.guests))) not in machines:
+        raise InputError(f"there is no guest {values.shown(name)}", fix)
+    return stack, forges.load(files.project), machines[name]
+
+
+def read_ranges(texts: list[str] | None) -> list[Network]:
+    try:
+        return [ip_network(text) for text in texts or ()]
+    except ValueError as error:
+        raise InputError(f"--local: {error}", "write a network such as 203.0.113.0/24") from None
+
+
+def read_fw_files(cluster: Path | None, guest: Path | None) -> tuple[bytes, bytes]:
+    return (
+        _read_file("--cluster", cluster, _MAX_FW_BYTES, "a copy of /etc/pve/firewall/cluster.fw"),
+        _read_file("--guest", guest, _MAX_FW_BYTES, "a copy of /etc/pve/firewall/VMID.fw"),
+    )
+
+
+def _read_file(option: str, path: Path | None, limit: int, what: str) -> bytes:
+    """Read the file that an option names. It stays bytes, since line endings or a BOM change what Proxmox does."""
+    fix = f"give {option} {what}"
+    if path is None:
+        raise InputError(f"{option} is missing", fix)
+    try:
+        with path.open("rb") as file:
+            content = file.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"{option}: cannot read {path}: {error.strerror}", fix) from None
+    if len(content) > limit:
+        raise InputError(f"{option}: {path} is larger than {limit // _MIB} MiB", fix)
+    return content
+
+
+def read_nics(net0: str | None, others: list[str] | None) -> dict[str, str]:
+    nics = {} if net0 is None else {"net0": net0}
+    for name, _, value in (other.partition("=") for other in others or ()):
+        if name in nics:
+            raise InputError(f"--nic: {name} is given twice", "give each NIC once")
+        nics[name] = value
+    return nics or {"net0": FILTERED_NIC}
+
+
+def read_packets(path: Path | None, nics: list[str]) -> list[tuple[str, Packet]]:
+    """Return each packet in the JSON file, with the name of the NIC that it passes through."""
+    what = "a file with a JSON list of packets"
+    try:
+        entries = json.loads(_read_file("--packets", path, _MAX_PACKETS_BYTES, what))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"--packets: {path} is not JSON: {error}", f"give --packets {what}") from None
+    if not isinstance(entries, list):
+        raise InputError(f"--packets: {path} is not a list", f"give --packets {what}")
+
+    packets = []
+    for number, value in enumerate(entries, 1):
+        try:
+            packet = read_packet(value)
+            if (nic := value.get("nic", nics[0])) not in nics:
+                raise InputError("`nic` is none of the NICs given", "add it with --nic netN=STRING")
+        except InputError as error:
+            raise InputError(f"{path}: packet {number}: {error.cause}", error.fix) from None
+        packets.append((nic, packet))
+    return packets

@@ -1,0 +1,112 @@
+"""How the firewall commands print. Rules, names and comments come from a node or a revision, and are untrusted."""
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from agentvm.policy.diff import Change
+from agentvm.policy.evaluator import Decision, Line, Packet
+from agentvm.policy.explain import Hop, deciding
+from agentvm.policy.proof import Finding, Report
+from agentvm.text import printable
+
+if TYPE_CHECKING:
+    from agentvm.hosts.proxmox.audit import NodeAudit
+
+_DIFF_SIGNS = {"gained": "+", "added": "+", "lost": "-", "removed": "-", "changed": "!"}
+
+
+def decision_json(packet: Packet, decision: Decision) -> dict[str, object]:
+    line = decision.line
+    place = {"file": line and line.file, "line": line and line.number, "text": line and line.text}
+    return {"verdict": decision.verdict, **place, "reason": decision.reason, "packet": packet.as_json()}
+
+
+def print_decision(packet: Packet, decision: Decision) -> None:
+    _print_indented(f"{decision.verdict} {packet}", *_explanation(decision))
+
+
+def hops_json(hops: list[Hop]) -> dict[str, object]:
+    def as_json(hop: Hop) -> dict[str, object]:
+        return decision_json(hop.packet, hop.decision) | {"machine": hop.machine}
+
+    return as_json(deciding(hops)) | {"hops": list(map(as_json, hops))}
+
+
+def print_hops(question: str, hops: list[Hop]) -> None:
+    decision = deciding(hops).decision
+    _print_indented(f"{decision.verdict} {question}", *_explanation(decision))
+
+
+def report_json(report: Report) -> dict[str, object]:
+    return {"findings": [f.as_json() for f in report.findings], "notes": [n.as_json() for n in report.notes]}
+
+
+def print_report(report: Report) -> None:
+    for finding in report.findings:
+        _print_finding(finding)
+    for note in report.notes:
+        _print_finding(note, "note: ")
+
+
+def print_count(count: int) -> None:
+    print(f"{count or 'No'} finding{'' if count == 1 else 's'}.")
+
+
+def node_json(audit: "NodeAudit") -> dict[str, object]:
+    return {
+        "node": audit.node,
+        "faults": audit.faults,
+        "caveats": audit.caveats,
+        "vms": [{"id": vm.id, "name": vm.name, "unread": vm.unread} for vm in audit.vms],
+        "findings": [{"vm": vm.id} | each.as_json() for vm in audit.vms for each in vm.report.findings],
+        "notes": [{"vm": vm.id} | each.as_json() for vm in audit.vms for each in vm.report.notes],
+    }
+
+
+def print_node(audit: "NodeAudit") -> None:
+    for vm in audit.vms:
+        _print_indented(f"== VM {vm.id} ({vm.name})" + (f": not audited: {vm.unread}" if vm.unread else ""))
+        print_report(vm.report)
+    for line in (*(f"{audit.node}: {fault}" for fault in audit.faults), *(f"note: {each}" for each in audit.caveats)):
+        _print_indented(line)
+    print_count(len(audit.faults) + sum(len(vm.report.findings) for vm in audit.vms))
+
+
+def print_changes(changes: Sequence[Change], revision: str) -> None:
+    for change in changes:
+        _print_indented(f"{_DIFF_SIGNS[change.kind]} {change.text}")
+    if not changes:
+        _print_indented(f"No guest's reach has changed since {revision}.")
+
+
+def print_markdown(changes: Sequence[Change], stack: str, revision: str) -> None:
+    """Print the changes in `diff` blocks, where additions are coloured and a name's `*`, `_` or `@` is not markup."""
+    _print_indented(f"### Firewall of `{stack}` since `{revision.replace('`', '')}`")
+    for guest, group in itertools.groupby(changes, lambda change: change.guest):
+        print(f"\n**{guest or 'The whole stack'}**\n\n```diff")
+        print_changes(list(group), revision)
+        print("```")
+    if not changes:
+        print("\nNo guest's reach has changed.")
+
+
+def _print_finding(finding: Finding, label: str = "") -> None:
+    example = f"example: {finding.packet} on {finding.nic}: {finding.verdict}"
+    _print_indented(
+        f"{label}{finding.message} [{finding.kind}]", _quote_rule(finding.line), example, f"fix: {finding.fix}"
+    )
+    print()
+
+
+def _explanation(decision: Decision) -> list[str]:
+    return [_quote_rule(decision.line), decision.reason] if decision.line else [decision.reason]
+
+
+def _quote_rule(line: Line) -> str:
+    return f"{line}: {line.text[:200]}".rstrip()
+
+
+def _print_indented(*lines: str) -> None:
+    """Print a heading and its indented details. Newlines are removed, so no text can pose as another finding."""
+    print("\n    ".join(printable(" ".join(line.splitlines())) for line in lines))

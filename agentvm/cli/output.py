@@ -1,0 +1,58 @@
+"""Printing that the commands share: JSON, tables and errors."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from agentvm.errors import AgentvmError, FailedError
+from agentvm.text import printable
+
+_CELL_STYLES = {
+    **dict.fromkeys(("ok", "pass", "running"), "green"),
+    **dict.fromkeys(("warning", "unknown", "stopped"), "yellow"),
+    **dict.fromkeys(("problem", "fail", "absent", "differs"), "bold red"),
+}
+_OS_ERROR_FIX = "check the path, its permissions and the free disk space, then run the command again"
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_result(as_json: bool, value: object, text: str) -> None:
+    """Print `value` as JSON if the user passed --json, and otherwise print `text`."""
+    print(json.dumps(value, indent=2) if as_json else text)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+    """Print a table. Cells may hold text from a guest, so markup and control characters in them have no effect."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, show_header=any(headings))
+    for heading in headings:
+        table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(str(cell)), _CELL_STYLES.get(str(cell), "")) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 400  # A program that reads from a pipe expects each row on one line.
+    if title:
+        console.print(Text(title, "bold"))
+    for line in console.render_lines(table, pad=False):
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text)
+
+
+@contextmanager
+def errors_as_text() -> Iterator[None]:
+    """Print an expected error as its cause and its fix, with no traceback, and exit with the error's status."""
+    try:
+        yield
+    except (AgentvmError, OSError) as error:
+        failure = error if isinstance(error, AgentvmError) else FailedError(str(error), _OS_ERROR_FIX)
+        print(f"error: {printable(str(failure))}", file=sys.stderr)
+        sys.exit(failure.exit_status)

@@ -1,0 +1,83 @@
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentvm.cli.options import GuestOption, JsonOption, StackOption, open_deployment
+from agentvm.cli.output import print_json
+from agentvm.cli.push import CheckoutOption, RepositoryArgument
+
+if TYPE_CHECKING:
+    from agentvm.guest.ssh.transport import Transport
+    from agentvm.work.code.ledger import Ledger
+    from agentvm.work.code.summary import Summary
+
+_MAX_UNFLAGGED_FILES_SHOWN = 20
+
+
+def command(
+    path: RepositoryArgument = Path(),
+    guest: GuestOption = None,
+    name: CheckoutOption = None,
+    max_size: Annotated[int, typer.Option(metavar="MIB", min=1, max=1 << 20, help="The most to accept.")] = 512,
+    stack: StackOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Bring the guest's branches and uncommitted work to refs/agentvm/, and summarize them."""
+    from agentvm.work.code.pull import pull
+    from agentvm.work.code.repository import Repository
+
+    repository = Repository.find(path)
+    transport, ledger = _connect(stack, guest)
+    pulled = pull(repository, transport, ledger, name=name, limit=max_size << 20)
+    if as_json:
+        print_json({"guest": transport.alias, **asdict(pulled)})
+        return
+    new_work = [summary for summary in pulled.refs if summary.commit_count]
+    for summary in new_work:
+        print_summary(summary)
+    for ref in pulled.kept:
+        print(f"Earlier work that {transport.alias} has rewritten or dropped is kept at {ref}")
+    for work in pulled.left:
+        print(f"Left in {transport.alias}: {work}")
+    advice = review_advice(new_work, path, "HEAD" if repository.head() else None)
+    print("\n".join(advice) or "HEAD has all that was pulled.")
+
+
+def _connect(stack: str | None, guest: str | None) -> tuple["Transport", "Ledger"]:
+    from agentvm.guest.ssh.connection import DEV
+    from agentvm.work.code.ledger import Ledger
+
+    deployment = open_deployment(stack)
+    ssh = deployment.connect(deployment.machine(guest), DEV)
+    return ssh, Ledger.of(deployment.files, ssh.alias)
+
+
+def print_summary(summary: "Summary") -> None:
+    """Print the commits and the changed files of one pulled ref."""
+    counts = f"commits: {summary.commit_count}, files: {summary.file_count}, flagged: {summary.flagged_count}"
+    print(f"{summary.ref} ({counts})")
+    for commit in summary.commits:
+        print(f"    {commit.id[:8]} {commit.subject}")
+    shown = summary.files[: summary.flagged_count + _MAX_UNFLAGGED_FILES_SHOWN]
+    for change in shown:
+        mark, reason = ("!", f" ({change.flag})") if change.flag else (" ", "")
+        print(f"  {mark} {change.status:8} {change.path}{reason}")
+    if more := summary.file_count - len(shown):
+        print(f"    and {more} more")
+    print()
+
+
+def review_advice(work: "Sequence[Summary]", repository: Path, since: str | None) -> Iterator[str]:
+    """Yield the lines that tell the user how to review pulled work."""
+    if any(summary.flagged_count for summary in work):
+        yield "Files marked ! can run by themselves. Read them before you check anything out."
+    if work:
+        # Uncommitted work arrives as one more commit on top of its branch, so the longest ref includes it.
+        ref = max(work, key=lambda summary: summary.commit_count).ref
+        git = ["git"] if repository == Path() else ["git", "-C", str(repository)]
+        arguments = ["diff", f"{since}...{ref}"] if since else ["log", "-p", ref]
+        yield f"To review: {shlex.join([*git, *arguments])}"

@@ -1,0 +1,51 @@
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from agentvm.cli.options import GuestOption, JsonOption, SendOption, StackOption, open_deployment
+from agentvm.cli.output import print_result
+from agentvm.errors import FailedError
+from agentvm.text import printable
+
+RepositoryArgument = Annotated[Path, typer.Argument(metavar="[PATH]", help="A directory in the repository.")]
+CheckoutOption = Annotated[
+    str | None, typer.Option("--name", metavar="NAME", help="Its name in ~/work. Default: the last used, or its own.")
+]
+
+
+def command(
+    path: RepositoryArgument = Path(),
+    guest: GuestOption = None,
+    name: CheckoutOption = None,
+    dirty: Annotated[bool, typer.Option("--dirty", help="Send uncommitted changes too.")] = False,
+    send: SendOption = None,
+    stack: StackOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send a repository's current branch to ~/work in the guest. Work there is never overwritten."""
+    from agentvm.guest.ssh.connection import DEV
+    from agentvm.operations import lock
+    from agentvm.work.code.ledger import Ledger
+    from agentvm.work.code.push import push
+    from agentvm.work.code.repository import Repository
+
+    repository = Repository.find(path)
+    deployment = open_deployment(stack)
+    machine = deployment.machine(guest)
+    lock.require_filtered(deployment, machine)
+    ssh = deployment.connect(machine, DEV)
+    pushed = push(repository, ssh, Ledger.of(deployment.files, ssh.alias), name=name, dirty=dirty, send=send or ())
+
+    destination = f"{ssh.alias}:~/work/{pushed.name}"
+    sent = (pushed.branch or "HEAD") + (f" ({pushed.commit[:12]})" if pushed.commit else "")
+    changes = " and uncommitted changes" if pushed.uncommitted else ""
+    lines = [printable(f"Sent {sent}{changes} to {destination}."), *pushed.notes]
+    print_result(as_json, {"guest": ssh.alias, **asdict(pushed)}, "\n".join(lines))
+    if pushed.obstacle:
+        ref = "workstation/uncommitted" if pushed.uncommitted else "workstation"
+        raise FailedError(
+            f"{destination} {pushed.obstacle}, so nothing was checked out",
+            f"run `git merge {ref}` there; or commit that work, `agentvm pull` and merge it, and push again",
+        )

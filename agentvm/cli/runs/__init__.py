@@ -1,0 +1,108 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from agentvm.cli.options import JsonOption, StackOption, open_deployment
+from agentvm.cli.output import print_json
+from agentvm.errors import UnreachableError
+
+if TYPE_CHECKING:
+    from agentvm.work.runs.follow import News
+    from agentvm.work.runs.record import Record
+
+group = typer.Typer(rich_markup_mode=None)
+
+RunArgument = Annotated[str | None, typer.Argument(metavar="[ID]", help="Or its start. Default: the last.")]
+RunsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Default: all that have not ended.")]
+
+
+@group.callback(invoke_without_command=True)
+def list_runs(
+    context: typer.Context,
+    everything: Annotated[bool, typer.Option("--all", help="Not only the last 20.")] = False,
+    stack: StackOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Collect the runs that have ended, and list them all."""
+    if context.invoked_subcommand:
+        return
+    from agentvm.cli.runs import output
+    from agentvm.work.runs import follow
+    from agentvm.work.runs.record import Records
+
+    deployment = open_deployment(stack)
+    news = follow.collect(deployment)
+    records = Records(deployment.files).all()
+    states = {record.id: _current_state(record, news) for record in records}
+    if as_json:
+        print_json({"runs": [output.run_json(record, states[record.id]) for record in records]})
+    elif records:
+        recent = {record.id for record in (*records[-20:], *news.collected)}
+        output.print_list([each for each in records if everything or each.id in recent or not each.outcome], states)
+    else:
+        print("There has been no run yet.")
+    _raise_for_unreachable_guest(news)
+
+
+@group.command()
+def show(run: RunArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
+    """Print a run's record."""
+    from agentvm.cli.runs import output
+    from agentvm.work.runs import follow
+    from agentvm.work.runs.record import Records
+
+    deployment = open_deployment(stack)
+    records = Records(deployment.files)
+    record = records.find(run)
+    news = follow.News() if record.outcome else follow.collect(deployment, [record.guest])
+    record = records.load(record.id)
+    state = _current_state(record, news)
+    if as_json:
+        transcript = records.transcript(record.id)
+        print_json(output.run_json(record, state) | {"transcript": str(transcript) if transcript.exists() else None})
+    else:
+        output.print_record(record, records, deployment.files.name, state)
+    _raise_for_unreachable_guest(news)
+
+
+@group.command()
+def attach(ids: RunsArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
+    """Follow runs from their start, and collect them."""
+    from agentvm.cli.runs import output
+    from agentvm.work.runs.record import Records
+
+    deployment = open_deployment(stack)
+    records = Records(deployment.files)
+    named = [records.find(run) for run in ids or ()]
+    output.follow_to_end(deployment, named or records.open() or [records.find(None)], as_json)
+
+
+@group.command()
+def stop(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Default: the only one going.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="All that are queued or running.")] = False,
+    stack: StackOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """End runs early, and collect their work. They can be resumed."""
+    from agentvm.cli.runs import output
+    from agentvm.operations import run
+
+    deployment = open_deployment(stack)
+    ended = run.stop(deployment, ids or [], everything=everything)
+    if as_json:
+        print_json({"runs": [output.run_json(record, str(record.outcome)) for record in ended]})
+    elif not ended:
+        print("No run is queued or running.")
+    else:
+        for record in ended:
+            output.print_outcome(record, deployment.files.name)
+
+
+def _current_state(record: "Record", news: "News") -> str:
+    return record.outcome or news.states.get(record.id, "unknown")
+
+
+def _raise_for_unreachable_guest(news: "News") -> None:
+    for guest, error in news.silent.items():
+        raise UnreachableError(f"{guest}'s runs could not be collected: {error.cause}", error.fix)

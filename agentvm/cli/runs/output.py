@@ -1,0 +1,145 @@
+"""How `run` and `runs` print runs."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+import typer
+
+from agentvm import progress
+from agentvm.cli.output import print_json, print_table
+from agentvm.cli.pull import print_summary, review_advice
+from agentvm.errors import FailedError, UnreachableError
+from agentvm.guest.deployment import Deployment
+from agentvm.spec.work import format_duration
+from agentvm.text import printable
+from agentvm.work.runs import follow
+from agentvm.work.runs.events import Event, one_line
+from agentvm.work.runs.record import Contact, Outcome, Record, Records
+
+_NOT_RESUMABLE = (Outcome.DONE, Outcome.NO_CHANGES, Outcome.NOT_FETCHED, Outcome.LOST)
+_CTRL_C_EXIT_STATUS = 130
+
+
+def follow_to_end(deployment: Deployment, records: Sequence[Record], as_json: bool) -> None:
+    """Print the runs' output until they end. Exit with a failure unless every run finished and brought work back."""
+    ended: list[Record] = []
+    try:
+        for record, line in follow.follow(deployment, records):
+            if line is not None:
+                progress.say(record.id + line if len(records) > 1 else line)
+                continue
+            ended.append(record)
+            if not as_json:
+                print_outcome(record, deployment.files.name)
+    except KeyboardInterrupt:
+        progress.say("\nDetached; the work goes on. See `agentvm runs`, `runs attach` and `runs stop`.")
+        raise typer.Exit(_CTRL_C_EXIT_STATUS) from None
+    except UnreachableError as error:
+        raise UnreachableError(error.cause, f"{error.fix}; then `agentvm runs attach`, as runs go on alone") from None
+    if as_json:
+        ended.sort(key=lambda record: record.submitted)
+        print_json({"runs": [run_json(record, str(record.outcome)) for record in ended]})
+    if any(record.outcome is not Outcome.DONE for record in ended):
+        raise typer.Exit(FailedError.exit_status)
+
+
+def run_json(record: Record, state: str) -> dict[str, object]:
+    return {"state": state, **record.model_dump(mode="json")}
+
+
+def print_list(records: Sequence[Record], states: Mapping[str, str]) -> None:
+    rows = [
+        (
+            record.id,
+            _format_time(record.submitted),
+            record.guest,
+            record.checkout.name.rpartition("-")[0],
+            states[record.id],
+            _format_elapsed(record),
+            _format_dollars(record.cost_usd),
+            one_line(record.prompt.partition("\n")[0], 50),
+        )
+        for record in records
+    ]
+    print_table(("id", "queued", "guest", "repo", "state", "took", "cost", "prompt"), rows)
+
+
+def print_outcome(record: Record, stack: str) -> None:
+    """Print how a run ended, the work that it brought back, and what to do next."""
+    parts = [_format_elapsed(record), _format_turns(record.turns), _format_dollars(record.cost_usd)]
+    figures = ", ".join(filter(None, parts))
+    detail = f": {record.detail}" if record.detail else ""
+    print(f"Run {record.id}: {record.outcome}{f' ({figures})' if figures else ''}{detail}\n")
+    for summary in record.work:
+        print_summary(summary)
+    for line in _follow_up_lines(record, stack):
+        print(printable(line))
+
+
+def print_record(record: Record, records: Records, stack: str, state: str) -> None:
+    """Print all that is recorded about a run, with its prompt and its transcript."""
+    boundary, checkout, limits = record.boundary, record.checkout, record.limits
+    bounds = [format_duration(limits.seconds), _format_turns(limits.turns), _format_dollars(limits.cost_usd)]
+    tools = ", ".join(f"{name} {count}" for name, count in Counter(c.name for c in record.tool_calls).most_common(20))
+    denied = sum(call.result == "denied" for call in record.tool_calls)
+    facts = {
+        "run": f"{record.id}, {state}" + (f", resuming {record.resumes}" if record.resumes else ""),
+        "guest": f"{record.guest}:~/work/{checkout.name}",
+        "repository": f"{checkout.source} at {(checkout.commit or 'no commit')[:12]}",
+        "queued": _format_time(record.submitted),
+        "limits": ", ".join(filter(None, bounds)),
+        "snapshot": record.snapshot,
+        "image": boundary.image or "not recorded",
+        "policy": boundary.policy,
+        "drift": f"{'; '.join(boundary.drift) or 'none'}, at {_format_time(boundary.checked)}",
+        "exceptions": "; ".join(boundary.exceptions) or "none",
+    }
+    if record.outcome:
+        facts["tool calls"] = f"{record.tool_call_count}" + (f" ({tools}); {denied} denied" if tools else "")
+        facts["reached"] = _format_contacts(record.hosts.reached) if record.hosts else "not observed"
+        facts["denied"] = _format_contacts(record.hosts.denied) if record.hosts else "not observed"
+    print_table(("", ""), [*facts.items(), ("record", records.directory(record.id))])
+    print("\nPrompt", *(f"  {line}" for line in printable(record.prompt).splitlines()), sep="\n")
+    if (transcript := records.transcript(record.id)).exists():
+        print("\nTranscript")
+        with transcript.open("rb") as events:
+            for line in events:
+                for text in Event.parse(line).lines():
+                    print(text)
+    print()
+    if record.outcome:
+        print_outcome(record, stack)
+
+
+def _follow_up_lines(record: Record, stack: str) -> Iterator[str]:
+    for contact in record.hosts.denied[:20] if record.hosts else ():
+        remedy = f" To allow it: {contact.allow}" if contact.allow else ""
+        yield f"Denied {contact.name} ({contact.verdict}).{remedy}"
+    yield from record.notes
+    checkout = record.checkout
+    yield from review_advice(record.work, checkout.repository, checkout.commit and checkout.commit[:12])
+    if record.outcome not in _NOT_RESUMABLE:
+        yield f"To go on: agentvm run --stack {stack} --resume {record.id}"
+
+
+def _format_contacts(contacts: Sequence[Contact]) -> str:
+    return ", ".join(f"{contact.name} ({contact.count})" for contact in contacts) or "none"
+
+
+def _format_turns(count: int | None) -> str:
+    return f"{count} turn{'' if count == 1 else 's'}" if count else ""
+
+
+def _format_dollars(amount: float | None) -> str:
+    return "" if amount is None else f"${amount:.2f}"
+
+
+def _format_elapsed(record: Record) -> str:
+    if not (record.started and record.ended):
+        return ""
+    return format_duration(round((record.ended - record.started).total_seconds()))
+
+
+def _format_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}"

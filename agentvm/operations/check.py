@@ -1,0 +1,24 @@
+"""The `check` operation, which validates a stack file without contacting its host."""
+
+from pathlib import Path
+
+from agentvm.policy import proof, rendering
+from agentvm.project import Project, dotfiles, forges, mounts
+from agentvm.project.layout import load_stack
+from agentvm.spec import Stack
+
+
+def check(file: Path | None, stack_name: str | None) -> tuple[Path, Stack]:
+    """Validate the given file, or else the project's stack, and prove its firewalls. Return the file and its stack."""
+    if file:
+        stack, forge_ranges = load_stack(file), None
+        root = next((above for above in file.absolute().parents if (above / "Pulumi.yaml").is_file()), file.parent)
+    else:
+        files = Project.locate().stack(stack_name)
+        file, root = files.file, files.project.root
+        stack, forge_ranges = files.load(), forges.load(files.project)
+    mounts.check_stack(Project(root.absolute()), stack)
+    for name, guest in stack.guests.items():
+        dotfiles.gather(name, guest.home, root)
+    proof.require_proof(stack, rendering.render(stack, forge_ranges or ()))
+    return file, stack

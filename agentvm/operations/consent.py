@@ -1,0 +1,53 @@
+"""What the user has agreed to, by a flag or by answering a question."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import typer
+
+from agentvm import progress
+from agentvm.errors import FailedError
+
+
+def has_terminal() -> bool:
+    return sys.stdin.isatty()
+
+
+def confirm(question: str, *, default: bool = False, on_stderr: bool = False) -> bool:
+    """Ask a yes-or-no question. Without a terminal, the answer is no."""
+    return has_terminal() and typer.confirm(question, default, err=on_stderr)
+
+
+@dataclass(frozen=True)
+class Consent:
+    """The flags that permit a loss. Without its flag, a `require_` method asks the user, and raises on a no."""
+
+    yes: bool = False
+    force: bool = False  # Only this flag lets an operation discard unfetched work. No question offers to.
+    delete_newer: bool = False
+
+    @property
+    def assumes_yes(self) -> bool:
+        return self.yes or self.force
+
+    def require_removal(self, what: str) -> None:
+        _require(f"removes {what}", "copy what you want from there, and add --yes", granted=self.assumes_yes)
+
+    def require_interruption(self, runs_by_guest: Mapping[str, Sequence[str]], action: str) -> None:
+        for guest, runs in runs_by_guest.items():
+            for run in runs:
+                progress.say(f"  {guest}: run {run} has not ended")
+        _require(f"{action}, and so interrupts those runs", "let them end, or add --yes", granted=self.assumes_yes)
+
+    def require_snapshot_deletion(self, snapshots: Sequence[str]) -> None:
+        progress.say("This storage can go back only to its newest snapshot.")
+        loss = f"deletes the newer snapshot{'s' if len(snapshots) > 1 else ''} {', '.join(snapshots)}"
+        _require(loss, "choose a newer snapshot, or add --delete-newer", granted=self.delete_newer)
+
+
+def _require(loss: str, fix: str, *, granted: bool) -> None:
+    if granted:
+        progress.say(f"This {loss}.")
+    elif not confirm(f"This {loss}. Go on?", on_stderr=True):
+        raise FailedError(f"nothing was changed, as this {loss}", fix)

@@ -1,0 +1,84 @@
+"""Changing what a guest may reach through the gateway: by its allowlist, or by opening the internet for a time."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from agentvm import progress
+from agentvm.errors import InputError
+from agentvm.guest import clock, gateway_sync
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.gateway import can_be_allowed
+from agentvm.hosts import Power
+from agentvm.operations import lock
+from agentvm.project import edit
+from agentvm.spec import Machine, names, read_settings
+from agentvm.spec.values import BadValueError
+
+_MAX_DENIED_NAMES = 20
+
+
+def change_allowlist(deployment: Deployment, guest: str, requested: Sequence[str], *, remove: bool) -> list[str]:
+    """Change the list in the stack file and in the gateway, and return it. If the gateway fails, undo the edit."""
+    files = deployment.files
+    with lock.exclusive(deployment):
+        # The file is loaded again, as the user may have edited it while `allow` waited for an answer.
+        entries = _new_allowlist(Deployment(files, files.load()), guest, requested, remove=remove)
+        with edit.undone_on_failure(edit.set_key(files, ("guests", guest, "allow"), entries)):
+            changed = Deployment(files, files.load())
+            if changed.vm(changed.require_gateway()).power() is not Power.ABSENT:
+                changed.prove()
+                gateway_sync.deliver(changed)
+    return entries
+
+
+def most_denied_names(deployment: Deployment, guest: str) -> list[tuple[str, int]]:
+    """Return the names that the gateway has lately denied this guest and that its list still lacks, with counts."""
+    entries = deployment.ask_gateway().log(guest, denied=True, count=1000)
+    denied = [entry.name for entry in entries if can_be_allowed(entry.name, entry.verdict)]
+    allowed = deployment.stack.guests[guest].allow
+    return Counter(name for name in denied if not names.covering(allowed, name)).most_common(_MAX_DENIED_NAMES)
+
+
+def allow_internet(deployment: Deployment, guest: Machine, seconds: int) -> None:
+    """Let the guest reach every public name for this long. Zero seconds ends an earlier allowance."""
+    gateway = deployment.ask_gateway()
+    if (declared := deployment.stack.guests[guest.name].egress) != "allowlist":
+        raise InputError(
+            f"{guest.name} has `egress: {declared}`, and so no list to loosen", "change `egress` in the stack file"
+        )
+    lock.require_filtered(deployment, guest)
+    clock.correct(deployment)
+    gateway.loosen(guest.name, seconds)
+
+
+def _new_allowlist(deployment: Deployment, guest: str, requested: Sequence[str], *, remove: bool) -> list[str]:
+    """Return the list with the entries added or removed. Entries that stay keep the user's spelling."""
+    deployment.require_gateway()
+    declared = deployment.stack.guests[deployment.machine(guest).name]
+    if declared.egress != "allowlist":
+        raise InputError(f"{guest} has `egress: {declared.egress}`, and so no list", "write `egress: allowlist`")
+    try:
+        entries = list(dict.fromkeys(map(names.read_entry, requested)))
+    except BadValueError as error:
+        raise InputError(error.cause, error.fix) from None
+    if remove:
+        wanted = [entry for entry in declared.allow if entry not in entries]
+        for entry in entries:
+            if others := names.covering(wanted, entry):
+                raise InputError(f"{entry} is allowed by `{others[0]}`", "remove that, and allow the names to keep")
+        if missing := [entry for entry in entries if entry not in declared.allow]:
+            if not gateway_sync.is_behind(deployment):
+                raise InputError(f"{missing[0]} is not on {guest}'s list", f"its list is: {', '.join(declared.allow)}")
+            progress.say(f"{missing[0]} is not in the stack file. The gateway is behind the file, and gets its lists.")
+    else:
+        new = [entry for entry in entries if entry not in declared.allow and not names.covering(declared.allow, entry)]
+        wanted = [*declared.allow, *new]
+    spelling = _user_spellings(deployment, guest)
+    return [spelling.get(entry, entry) for entry in wanted]
+
+
+def _user_spellings(deployment: Deployment, guest: str) -> dict[str, str]:
+    """Map each normalized entry of the guest's list to the text that the user wrote in the stack file."""
+    written = (read_settings(deployment.files.file.read_bytes())["guests"][guest] or {}).get("allow")
+    single = [entry for entry in written if entry and not {",", " "} & set(entry)] if isinstance(written, list) else []
+    return {names.read_entry(entry): entry for entry in single}

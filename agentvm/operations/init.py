@@ -1,0 +1,164 @@
+"""Creating a Proxmox stack from what the node shows and the user answers. Nothing is written until the last answer."""
+
+import fcntl
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.x509 import Certificate
+
+from agentvm import files
+from agentvm.engine import secrets
+from agentvm.engine.binary import find_pulumi
+from agentvm.engine.cli import TOKEN_VARIABLE, Engine
+from agentvm.errors import AgentvmError, FailedError, InputError
+from agentvm.hosts.proxmox import ca, destinations, discover, privileges, tls
+from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
+from agentvm.hosts.proxmox.datacenter import Datacenter
+from agentvm.operations import consent, prompts, setup, trust
+from agentvm.project import Project, StackFiles, scaffold
+from agentvm.spec import ProxmoxHostSpec, Stack, parse_stack, read_settings
+from agentvm.text import printable
+
+
+@dataclass(frozen=True)
+class Options:
+    """The answers that were given on the command line."""
+
+    endpoint: str | None
+    fingerprint: str | None
+    ca_file: Path | None
+    node: str | None
+    enable_firewall: bool | None
+    answers: Mapping[str, str | None]  # The keys are flags, such as `--bridge`.
+
+
+def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
+    answers = prompts.TerminalAnswers(options.answers)
+    siblings = _other_proxmox_stacks(stack.project)
+    env_token = os.environ.get(TOKEN_VARIABLE)
+    if not env_token:
+        secrets.refuse_empty(stack)  # Fail before the user types a token that Proxmox shows only once.
+        _print("For a token with no more rights than agentvm needs, run these as root on the node:\n")
+        _print("\n".join(privileges.token_commands()) + "\n")
+    endpoint = prompts.ask_endpoint(options.endpoint)
+
+    # The certificate is checked before the token is asked for, so the token cannot go to an impostor.
+    pin = _read_supplied_ca(endpoint, options.ca_file, stack)
+    accepted = _confirm_certificate(endpoint, options.fingerprint, has_ca=bool(pin))
+    token = env_token or prompts.ask_token()
+    if env_token:
+        destinations.require_cluster(env_token, endpoint, accepted or pin)
+    if accepted:
+        pin = ca.fetch(endpoint, token, accepted)
+    if pin:
+        _print(f"Pinning the CA {pin.subject.rfc4514_string()}\n  SHA-256 {ca.fingerprint(pin)}")
+
+    with ExitStack() as resources:
+        api = Api(endpoint, token, resources.enter_context(ca.as_file(pin)) if pin else None)
+        proposal = discover.propose(api, answers, node=options.node, siblings=siblings)
+        _print("\n".join(["", *proposal.notes, ""]))
+        enable_firewall = _ask_to_enable_firewall(api, proposal.host, options.enable_firewall)
+        content = proposal.render(enable_firewall=enable_firewall)
+        spec = parse_stack(read_settings(content.encode()))
+        if gaps := privileges.gaps(api, proposal.host, spec, firewall_off=enable_firewall is not None):
+            _print(f"The token lacks {'; '.join(map(str, gaps))}.")
+            _print(f"Before `up`, {privileges.remedy(api, gaps, proposal.host.files)}")
+
+        with _lock_directory(stack.project.root):
+            # Another `init` may have finished while this one waited for an answer.
+            scaffold.new_stack(stack.project.root, stack.name)
+            if (latest := _other_proxmox_stacks(stack.project)) != siblings:
+                proposal = discover.propose(api, answers, node=options.node, siblings=latest)
+                content = proposal.render(enable_firewall=enable_firewall)
+            if pin:
+                files.write(tls.pinned_ca(stack), ca.pem(pin))
+            scaffold.create(stack, content)
+    destinations.bind(stack, destination := destinations.Destination.of(endpoint, tls.pinned_ca(stack)))
+    destinations.allow_token(token, destination)
+    if not env_token:
+        _store_token(stack, token)
+
+
+def _read_supplied_ca(endpoint: str, file: Path | None, stack: StackFiles) -> Certificate | None:
+    """Return the CA from --ca-file, or the one that the user copied to the pin's path, after verifying it."""
+    pinned = tls.pinned_ca(stack)
+    if not (file or pinned.exists()):
+        return None
+    ca.verify(endpoint, authority := ca.read(file or pinned))
+    return authority
+
+
+def _confirm_certificate(endpoint: str, fingerprint: str | None, *, has_ca: bool) -> Certificate | None:
+    """Return the node's certificate once the user accepts it, or None if a trusted CA has signed it."""
+    certificate = ca.presented(endpoint)
+    trust.check_fingerprint(endpoint, certificate, fingerprint)
+    if has_ca or ca.system_trusts(endpoint):
+        return None
+    trust.require_acceptance(endpoint, certificate, fingerprint, "with --fingerprint")
+    return certificate
+
+
+def _ask_to_enable_firewall(api: Api, host: ProxmoxHostSpec, answer: bool | None) -> bool | None:
+    """Return whether `up` may turn the datacenter firewall on, or None if it is on already."""
+    datacenter = Datacenter(api, host.model_copy(update={"enable_firewall": True}))
+    if datacenter.is_on():
+        return None
+    try:
+        side_effects = datacenter.review()
+    except InputError as refusal:
+        _print(f"Before `up`: {refusal}")
+        return False
+    _print("The datacenter firewall is off, and no guest is filtered without it. `up` can turn it on, with the hosts'")
+    _print("input policy at ACCEPT, so that you and their services stay reachable.")
+    if side_effects:
+        _print(f"Note that {side_effects}.")
+    if answer is None:
+        answer = consent.confirm("May `up` turn it on?")
+    if not answer:
+        _print("`up` will stop until it is on, or the stack says `enable_firewall: true`.")
+    return answer
+
+
+def _store_token(stack: StackFiles, token: str) -> None:
+    try:
+        if not find_pulumi():
+            setup.install_pulumi()
+        engine = Engine(stack)
+        engine.select()
+        engine.set_secret("agentvm:token", token)
+    except AgentvmError as error:
+        raise FailedError(f"{stack.file.name} is written, but without the token: {error.cause}", TOKEN_FIX) from None
+    _print("The token is kept, encrypted, as the secret agentvm:token.")
+
+
+def _other_proxmox_stacks(project: Project) -> list[Stack]:
+    """Return the project's Proxmox stacks. Raise if one is invalid, since its ids and addresses are then unknown."""
+    stacks = []
+    for other in (StackFiles(project, name) for name in project.stack_names()):
+        try:
+            stacks.append(other.load())
+        except InputError as error:
+            if b"endpoint" in other.file.read_bytes():
+                cause = f"the ids and addresses that the stack {other.name} takes are not known. {error.cause}"
+                raise InputError(cause, error.fix) from None
+    return [stack for stack in stacks if isinstance(stack.host, ProxmoxHostSpec)]
+
+
+@contextmanager
+def _lock_directory(directory: Path) -> Iterator[None]:
+    """Keep any other `init` from writing to this project. Locking the directory itself leaves no lock file."""
+    directory.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # NFS cannot lock a directory. The caller still reads the stacks again.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _print(text: str) -> None:
+    print(printable(text))

@@ -1,0 +1,58 @@
+"""`firewall explain` and `firewall audit` on .fw files."""
+
+import json
+
+import pytest
+
+from tests.policy.evaluator.test_vectors import VECTORS
+from tests.policy.proof.test_audit import SOUND
+
+FILES = ("--cluster", "cluster.fw", "--guest", "guest.fw")
+VECTOR = VECTORS[0]
+
+
+@pytest.fixture(autouse=True)
+def _files(tmp_path):
+    (tmp_path / "cluster.fw").write_text(VECTOR["cluster_fw"])
+    (tmp_path / "guest.fw").write_text(VECTOR["guest_fw"])
+    (tmp_path / "packets.json").write_text(json.dumps(VECTOR["packets"]))
+    (tmp_path / "odd.json").write_text('[{"direction": "up"}]')
+
+
+def test_explain_gives_each_verdict_in_order(cli):
+    result = cli("firewall", "explain", *FILES, "--net0", VECTOR["net0"], "--packets", "packets.json", "--json")
+    answers = json.loads(result.out)
+    assert [each["verdict"] for each in answers] == [each["verdict"] for each in VECTOR["packets"]]
+    assert answers[0]["file"] == "guest"
+    assert answers[0]["line"] == 8
+
+
+def test_audit_passes_a_sound_file_and_fails_it_with_crlf(cli, tmp_path):
+    (tmp_path / "guest.fw").write_text(SOUND)
+    result = cli("firewall", "audit", *FILES, "--json")
+    assert result.status == 0
+    assert json.loads(result.out)["findings"] == []
+    (tmp_path / "guest.fw").write_text(SOUND, newline="\r\n")
+    result = cli("firewall", "audit", *FILES)
+    assert result.status == 1
+    assert "wholly unfiltered" in result.out
+    assert "CRLF" in result.out
+    assert "example: out" in result.out
+    assert "fix: convert" in result.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("audit", "--cluster", "cluster.fw", "--guest", "absent.fw"), "cannot read"),
+        (("audit", "--cluster", "/dev/zero", "--guest", "guest.fw"), "larger than 1 MiB"),
+        (("audit", *FILES, "--net0", "virtio=nonsense"), "not a MAC"),
+        (("explain", *FILES, "--packets", "guest.fw"), "not JSON"),
+        (("explain", *FILES, "--packets", "odd.json"), "packet 1: `direction`"),
+    ],
+)
+def test_bad_input_has_a_cause_and_a_fix(cli, arguments, cause):
+    result = cli("firewall", *arguments)
+    assert result.status == 2
+    assert cause in result.err
+    assert "fix: " in result.err
