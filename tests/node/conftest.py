@@ -16,16 +16,15 @@ from agentvm.guest.deployment import Deployment
 from agentvm.project import Project
 from tests.support.paths import AGENTVM, ROOT
 
-# Read now, before a fixture hides the user's variables from the tests.
-_NAMED = {name: os.environ.get(f"AGENTVM_NODE_{name}", "") for name in ("ENDPOINT", "TOKEN", "IDS", "INIT", "STACK")}
-SETUP_TOKEN = {name: value for name, value in os.environ.items() if name == "AGENTVM_SETUP_TOKEN"}
+# These are read on import, before a fixture hides the user's variables from the tests.
+_SETTINGS = {name: os.environ.get(f"AGENTVM_NODE_{name}", "") for name in ("ENDPOINT", "TOKEN", "IDS", "INIT", "STACK")}
 _PULUMI = {name: value for name, value in os.environ.items() if name.startswith("PULUMI_")}
 _PLUGINS = Path(_PULUMI.get("PULUMI_HOME") or Path.home() / ".pulumi") / "plugins"
 _ID_COUNT = 4  # The template, its builder, the gateway and a guest.
 
 
 class Owner:
-    """Types commands in the project, and sees their output as it comes."""
+    """Runs commands in the project as its owner would, with their output shown live."""
 
     def __init__(self, root):
         self.root = root
@@ -37,13 +36,13 @@ class Owner:
             [AGENTVM, *arguments], cwd=self.root, env=os.environ | variables, stdin=subprocess.DEVNULL, check=True
         )
 
-    def ask(self, *arguments):
-        """What the command prints with --json, whatever its exit status."""
+    def json_of(self, *arguments):
+        """Return what the command prints with --json, whatever its exit status."""
         print(f"\n$ agentvm {shlex.join(arguments)} --json", flush=True)
         return json.loads(subprocess.run([AGENTVM, *arguments, "--json"], cwd=self.root, stdout=subprocess.PIPE).stdout)
 
     def pulumi(self, *arguments, **more):
-        variables = os.environ | self.ask("env") | more
+        variables = os.environ | self.json_of("env") | more
         print(f"\n$ pulumi {shlex.join(arguments)}", flush=True)
         subprocess.run(["pulumi", "--non-interactive", *arguments], cwd=self.root, env=variables, check=True)
 
@@ -54,10 +53,10 @@ class Owner:
 
 @pytest.fixture
 def owner(topology, tmp_path, monkeypatch):
-    if missing := [f"AGENTVM_NODE_{name}" for name in ("ENDPOINT", "TOKEN", "IDS") if not _NAMED[name]]:
+    if missing := [f"AGENTVM_NODE_{name}" for name in ("ENDPOINT", "TOKEN", "IDS") if not _SETTINGS[name]]:
         pytest.skip(f"no real node is named: set {', '.join(missing)}")
-    first = _first_id(_NAMED["IDS"])
-    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", _NAMED["TOKEN"])
+    first = _first_id(_SETTINGS["IDS"])
+    monkeypatch.setenv("PROXMOX_VE_API_TOKEN", _SETTINGS["TOKEN"])
     # The state and the login are this test's own. The plugin is the user's, or Pulumi fetches it.
     monkeypatch.setenv("PULUMI_HOME", str(home := tmp_path / "pulumi"))
     home.mkdir()
@@ -74,8 +73,8 @@ def owner(topology, tmp_path, monkeypatch):
 
     root = tmp_path / "project"
     print(f"\nThe project is {root}. If this fails, `agentvm down --all` there removes what it made.")
-    command = [AGENTVM, "init", root, "--host", "proxmox", "--endpoint", _NAMED["ENDPOINT"]]
-    subprocess.run([*command, *shlex.split(_NAMED["INIT"])], stdin=subprocess.DEVNULL, check=True)
+    command = [AGENTVM, "init", root, "--host", "proxmox", "--endpoint", _SETTINGS["ENDPOINT"]]
+    subprocess.run([*command, *shlex.split(_SETTINGS["INIT"])], stdin=subprocess.DEVNULL, check=True)
     shutil.copy(ROOT / "pins.json", root)
     owner = Owner(root)
     _edit_stack(owner.files, topology, first)
@@ -101,6 +100,6 @@ def _edit_stack(files, topology, first):
         network["topology"] = "vlan" if network.get("vlan") else "lan"
         config["agentvm:guests"]["agent"]["address"] = address
         del network["gateway_id"], network["gateway_address"]
-    for section, keys in (yaml.safe_load(_NAMED["STACK"]) or {}).items():
+    for section, keys in (yaml.safe_load(_SETTINGS["STACK"]) or {}).items():
         config[f"agentvm:{section}"] |= keys
     files.file.write_text(yaml.safe_dump(document))

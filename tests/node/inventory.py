@@ -2,12 +2,12 @@
 
 from agentvm.hosts.proxmox.api import ApiError
 
-# These change by themselves, or with any edit of the file that they are in.
+# These keys change by themselves, or with any edit to the file that holds them.
 _VOLATILE = {"digest", "lock", "next-run", "priority", "active", "exists"}
 
 
 def take(api, node):
-    """By path. What the token may not read is there as the refusal, so that it too has to stay the same."""
+    """Return the cluster's data, by API path. A refused read is recorded too, so that it must stay refused."""
     guests = api.get("/cluster/resources", type="vm")
     paths = ["/cluster/backup", "/cluster/options", "/storage", f"/nodes/{node}/network"]
     paths += [f"/cluster/firewall/{part}" for part in ("options", "rules", "ipset", "groups", "aliases")]
@@ -27,15 +27,15 @@ def take(api, node):
 
 def _read(api, path):
     try:
-        found = _steady(api.get(path))
+        found = _without_volatile(api.get(path))
     except ApiError as error:
         return f"refused with {error.status}"
     # Only rules are listed in an order that means something, and each has its position.
     return sorted(found, key=repr) if isinstance(found, list) else found
 
 
-def _steady(value):
+def _without_volatile(value):
     if isinstance(value, dict):
         lists = {key: ",".join(sorted(value[key].split(","))) for key in ("content", "nodes") if key in value}
-        return {key: _steady(each) for key, each in sorted((value | lists).items()) if key not in _VOLATILE}
-    return list(map(_steady, value)) if isinstance(value, list) else value
+        return {key: _without_volatile(each) for key, each in sorted((value | lists).items()) if key not in _VOLATILE}
+    return list(map(_without_volatile, value)) if isinstance(value, list) else value

@@ -1,17 +1,20 @@
 """The whole life cycle on a real node, which afterwards has to be as it was."""
 
+import os
+
 import pytest
 
 from tests.node import inventory
-from tests.node.conftest import SETUP_TOKEN
 
 pytestmark = pytest.mark.node
 
-SWITCH = "/cluster/firewall/options"
+FIREWALL_OPTIONS = "/cluster/firewall/options"
+# This is read on import, before a fixture hides the user's variables from the tests.
+SETUP_TOKEN = {name: value for name, value in os.environ.items() if name == "AGENTVM_SETUP_TOKEN"}
 
 
 def assert_verified(owner):
-    found = owner.ask("verify")
+    found = owner.json_of("verify")
     for check in found["checks"]:
         print(f"    {check['result']:8}{check['evidence'] or '':9}{check['name']}  {check['detail']}")
     assert [check for check in found["checks"] if check["result"] != "pass"] == []
@@ -27,7 +30,7 @@ def test_the_life_cycle_leaves_the_node_as_it_was(owner):
 
     owner.agentvm("setup")
     owner.agentvm("doctor", **SETUP_TOKEN)
-    owner.pulumi("up", "--yes", **SETUP_TOKEN)  # From here to the last step, the lasting token has to do.
+    owner.pulumi("up", "--yes", **SETUP_TOKEN)  # Until the last step, the main token must be enough.
     assert_verified(owner)
     first = api.get(guest)["smbios1"]
     owner.pulumi("preview", "--expect-no-changes")
@@ -43,9 +46,9 @@ def test_the_life_cycle_leaves_the_node_as_it_was(owner):
 
     owner.agentvm("down", "--all", "--force", **SETUP_TOKEN)
     after = inventory.take(api, stack.host.node)
-    # What outlives a stack is what `down --all` has said how to remove.
-    if stack.host.enable_firewall and not before[SWITCH].get("enable"):
-        assert after.pop(SWITCH) == {"policy_in": "ACCEPT"} | before.pop(SWITCH) | {"enable": 1}
+    # Only what `down --all` lists as manual steps may be left.
+    if stack.host.enable_firewall and not before[FIREWALL_OPTIONS].get("enable"):
+        assert after.pop(FIREWALL_OPTIONS) == {"policy_in": "ACCEPT"} | before.pop(FIREWALL_OPTIONS) | {"enable": 1}
     network = f"/nodes/{stack.host.node}/network"
     if stack.network.isolated and not SETUP_TOKEN:
         after[network] = [link for link in after[network] if link["iface"] != stack.network.inner_bridge]

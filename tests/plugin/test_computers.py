@@ -1,4 +1,4 @@
-"""Two computers, as the real engine and plugin see them."""
+"""Two computers that share one stack, with the real engine and plugin."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ import pytest
 
 from agentvm import process
 from agentvm.project import Project
-from tests.plugin.test_life_cycle import starts, uuid
+from tests.plugin.helpers import starts, uuid
 from tests.support.pve import tokens
 from tests.support.pve.project import GATEWAY, GUEST
 
@@ -18,7 +18,7 @@ def test_either_computer_converges_a_shared_state_and_neither_begins_another(cli
     first, second = project.root, tmp_path / "second"
 
     def move_to(root):
-        """With what git would bring, and what the stand-in for ssh remembers."""
+        """Switch to another computer, which gets the files that git would bring and the fake `ssh`'s records."""
         ignored = shutil.ignore_patterns(".agentvm", ".venv", "home", "bin")
         shutil.copytree(project.root, root, ignore=ignored, dirs_exist_ok=True)
         project.root, project.files = root, Project(root).stack()
@@ -34,7 +34,7 @@ def test_either_computer_converges_a_shared_state_and_neither_begins_another(cli
         (tmp_path / name).mkdir(exist_ok=True)
         monkeypatch.setenv("PULUMI_BACKEND_URL", f"file://{tmp_path / name}")
 
-    def lives():
+    def identities_and_starts():
         return [(uuid(pve, vmid), len(starts(pve, vmid))) for vmid in (GATEWAY, GUEST)]
 
     monkeypatch.chdir(first)
@@ -42,9 +42,9 @@ def test_either_computer_converges_a_shared_state_and_neither_begins_another(cli
     monkeypatch.delenv("PROXMOX_VE_API_TOKEN")
     project.engine.set_secret("agentvm:token", token)
     project.isolate().up()
-    born = lives()
+    original = identities_and_starts()
 
-    # As the manual has it.
+    # Share the state in the way that the manual describes.
     passphrase = (first / ".agentvm/passphrase").read_text()
     use_backend("shared")
     run("rebind", "--backend", f"file://{tmp_path / 'shared'}")
@@ -72,19 +72,21 @@ def test_either_computer_converges_a_shared_state_and_neither_begins_another(cli
     use_backend("shared")
     move_to(first)
     assert "admitting the computer laptop" in project.up()
-    assert (lives(), project.faults()) == (born, [])
+    assert identities_and_starts() == original
+    assert project.faults() == []
 
     move_to(second)
     roster = json.loads(project.files.roster_file.read_text())
     project.files.roster_file.write_text(json.dumps(roster | {"slots": {"agent": 2}}))
     assert project.planned() == set()
     run("up", "--no-verify")
-    assert lives() == born
+    assert identities_and_starts() == original
     kept = project.files.roster_file.read_text()
     project.files.roster_file.write_text(json.dumps(json.loads(kept) | {"since": "2999-01-01T00:00:00Z"}))
     assert "seed lets in only" in run("rebuild", "--force", status=1)
     project.files.roster_file.write_text(kept)
     run("rebuild", "--force")
-    assert (lives()[0], uuid(pve) != born[1][0]) == (born[0], True)
+    assert identities_and_starts()[0] == original[0]
+    assert uuid(pve) != original[1][0]
     move_to(first)
     assert project.planned() == set()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.hosts.proxmox.test_drift import change_everything
+from tests.hosts.proxmox.helpers import change_everything
 from tests.support.pve import vm_privileges
 from tests.support.pve.project import GUEST
 
@@ -8,7 +8,7 @@ pytestmark = pytest.mark.plugin
 
 
 def test_up_repairs_every_part_of_the_boundary_and_replaces_no_guest(project, pve, monkeypatch):
-    # As for a token that may use the devices' mappings.
+    # Pretend that the token may use the devices' mappings.
     monkeypatch.setitem(vm_privileges.KEYS, "Mapping.Use", r"(virtiofs|hostpci|usb)\d+")
     project.network |= {"topology": "vlan", "vlan": 99}
     project.save()
@@ -18,9 +18,11 @@ def test_up_repairs_every_part_of_the_boundary_and_replaces_no_guest(project, pv
 
     def assert_repaired():
         project.up()
-        assert (project.faults(), pve.vm(GUEST).status, pve.vm(GUEST).config["smbios1"]) == ([], "running", uuid)
+        assert project.faults() == []
+        assert pve.vm(GUEST).status == "running"
+        assert pve.vm(GUEST).config["smbios1"] == uuid
 
-    pve.power_off(GUEST)  # Or the test's own changes would leave it running unfiltered.
+    pve.power_off(GUEST)  # Otherwise these changes would leave it running unfiltered.
     change_everything(project)
     vm.config["net0"] = vm.config["net0"].replace("tag=99", "tag=98,trunks=5").replace("firewall=1", "firewall=0")
     assert_repaired()

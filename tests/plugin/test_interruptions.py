@@ -1,4 +1,4 @@
-"""Whatever strikes `up` at whichever write, the next `agentvm up` converges.
+"""Whichever fault interrupts `up`, at whichever write, the next `agentvm up` converges.
 
 By default a seeded sample runs. AGENTVM_SWEEP=all tries every fault at every write, which takes hours;
 AGENTVM_SWEEP=kill (or any other faults, with commas) tries those at every write.
@@ -20,22 +20,22 @@ SAMPLE_SEED = 3
 FAULTS = ("kill", "kill-after", "5xx", "5xx-after", "lock", "timeout", "task")
 
 
-def _firewall(vmid, *, sets, rules):
+def _firewall_writes(vmid, *, sets, rules):
     vm = f"/{vmid}/firewall"
-    # Of a set's many entries, which are all alike, only the first and a later one.
+    # A set's entries are all alike, so only the first and one later entry are tried.
     entries = [(f"{vm}/ipset/.", number) for number in ((1, 20) if sets > 1 else (1,))]
     made = [(f"{vm}/{kind}$", n + 1) for kind, count in (("ipset", sets), ("rules", rules)) for n in range(count)]
     return entries + made
 
 
-# Each write of a first `up`, as a path and which write to that path.
+# Each write of a first `up`, as a path pattern and the number of the write to that path.
 BAKE = [
     ("^/cluster/firewall/options$", 1),
     ("/download-url$", 1),
     ("/upload$", 1),
     ("/qemu$", 1),
     *((f"/{BUILDER}/{call}$", 1) for call in ("resize", "firewall/options")),
-    *_firewall(BUILDER, sets=3, rules=5),
+    *_firewall_writes(BUILDER, sets=3, rules=5),
     *((f"/{BUILDER}/{call}$", 1) for call in ("status/start", "status/shutdown", "config", "template")),
     (f"/{BUILDER}/config$", 2),
     ("builder.iso$", 1),
@@ -49,8 +49,8 @@ BUILD = [
     *((f"/{vmid}/config$", number) for vmid in (GATEWAY, GUEST) for number in (1, 2, 3)),
     *((f"/{vmid}/{call}$", 1) for vmid in (GATEWAY, GUEST) for call in ("firewall/options", "status/start")),
     *((f"/{GUEST}/{call}$", 1) for call in ("resize", "snapshot")),
-    *_firewall(GATEWAY, sets=4, rules=7),
-    *_firewall(GUEST, sets=1, rules=6),
+    *_firewall_writes(GATEWAY, sets=4, rules=7),
+    *_firewall_writes(GUEST, sets=1, rules=6),
 ]
 WITNESS = r"/9\d{8}"
 MARK = [
@@ -72,12 +72,12 @@ def cases():
     seeded = random.Random(SAMPLE_SEED)
     writes = [seeded.choice(BAKE), *seeded.sample(BUILD, 2)]
     sample = [(fault, *write) for fault, write in zip(("5xx-after", "lock", "timeout"), writes, strict=True)]
-    bridge = [(fault, "/network$", 2) for fault in ("kill", "task")]  # Written down, and not yet applied.
+    bridge = [(fault, "/network$", 2) for fault in ("kill", "task")]  # The bridge is configured, but not yet applied.
     witness = [("kill-after", f"/{BUILDER}/clone$", 1), ("kill-after", f"{WITNESS}/status/start", 1)]
     return [("kill-after", "/clone$", 1), *witness, ("kill", f"/{GATEWAY}/firewall/rules$", 3), *bridge, *sample]
 
 
-def strike(project, fault, path, number):
+def inject_fault(project, fault, path, number):
     kind, _, after = fault.partition("-")
     if kind == "kill":
         return project.pve.at_write(number, project.kill, path=path, after=bool(after), drop=True)
@@ -90,8 +90,11 @@ def assert_converges(project, pve):
     found = pve.inventory()
     templates = {vmid: vm["template"] for vmid, vm in found["vms"].items()}
     assert templates == {GATEWAY: False, GUEST: False, TEMPLATE: True, BUILDER: True, project.witness.id: False}
-    assert (pve.vm(GATEWAY).status, found["network_changes"][pve.node]) == ("running", "")
-    assert (pve.vm(GUEST).status, list(pve.vm(GUEST).snapshots), project.faults()) == ("running", ["base"], [])
+    assert pve.vm(GATEWAY).status == "running"
+    assert found["network_changes"][pve.node] == ""
+    assert pve.vm(GUEST).status == "running"
+    assert list(pve.vm(GUEST).snapshots) == ["base"]
+    assert project.faults() == []
     assert "size=32G" in pve.vm(GUEST).config["scsi0"]
     assert "guest" in pve.vm(GUEST).config["tags"]
     assert len(found["volumes"][pve.node]) == 8, "five disks, the stock image and two seeds"
@@ -100,9 +103,9 @@ def assert_converges(project, pve):
 @pytest.mark.parametrize(("fault", "path", "number"), cases())
 def test_the_next_up_converges(project, pve, fault, path, number):
     project.isolate()
-    struck = strike(project, fault, path, number)
+    injected = inject_fault(project, fault, path, number)
     project.up(succeeds=None)  # A retry may get past it.
-    assert struck.hits
+    assert injected.hits
     assert_converges(project, pve)
 
 
@@ -113,12 +116,12 @@ def test_an_interrupted_replacement_resumes(project, pve):
     first = pve.vm(GUEST).config["smbios1"]
     urn = project.urn("VmLegacy", "agent")
 
-    strike(project, "kill", f"/{GUEST}/?$", 1)
+    inject_fault(project, "kill", f"/{GUEST}/?$", 1)
     project.up("--replace", urn, succeeds=False)
     assert_converges(project, pve)
     assert pve.vm(GUEST).config["smbios1"] == first
 
-    strike(project, "kill", "/clone$", 1)
+    inject_fault(project, "kill", "/clone$", 1)
     project.up("--replace", urn, succeeds=False)
     assert_converges(project, pve)
     assert pve.vm(GUEST).config["smbios1"] != first

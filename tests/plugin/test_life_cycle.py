@@ -2,38 +2,17 @@
 
 import pytest
 
+from agentvm.hosts.proxmox import removal
 from agentvm.hosts.proxmox.hardware import properties
+from tests.plugin.helpers import assert_each_start_was_confirmed, starts, uuid
 from tests.support.pve import tokens
 from tests.support.pve.project import BUILDER, GATEWAY, GUEST, LINKS, TEMPLATE
 
 pytestmark = pytest.mark.plugin
 
-OURS = "python"  # In the user agent of our own steps, and not in the plugin's.
-
-
-def uuid(pve, vmid=GUEST):
-    return pve.vm(vmid).config["smbios1"]
-
-
-def starts(pve, vmid=GUEST):
-    return [request for request in pve.writes if request.path.endswith(f"/{vmid}/status/start")]
-
 
 def replaced(plan):
     return {(kind, name) for operation, kind, name in plan if operation == "replace"}
-
-
-def assert_each_start_was_confirmed(pve, vmid=GUEST):
-    """Since the last change to its firewall: all was read back, and a cycle passed."""
-    assert starts(pve, vmid)
-    for start in starts(pve, vmid):
-        earlier = [request for request in pve.log if request.time < start.time]
-        changed = max(request.time for request in earlier if request.is_write and f"/{vmid}/firewall" in request.path)
-        read = {request.path for request in earlier if request.time > changed and OURS in request.user_agent}
-        vm = f"/nodes/{pve.node}/qemu/{vmid}"
-        assert {"/cluster/firewall/options", f"{vm}/config", f"{vm}/firewall/options", f"{vm}/firewall/rules"} <= read
-        assert start.time - changed > pve.firewall_period
-        assert OURS in start.user_agent
 
 
 def test_up_reboot_destroy_and_up_again(project, pve, monkeypatch):
@@ -56,7 +35,9 @@ def test_up_reboot_destroy_and_up_again(project, pve, monkeypatch):
     pve.reboot_node()
     assert pve.vm(GUEST).status == pve.vm(GATEWAY).status == "stopped"
     project.up()
-    assert (pve.vm(GUEST).status, pve.vm(GATEWAY).status, uuid(pve)) == ("running", "running", first)
+    assert pve.vm(GUEST).status == "running"
+    assert pve.vm(GATEWAY).status == "running"
+    assert uuid(pve) == first
 
     project.destroy()
     for vmid in (GUEST, GATEWAY):
@@ -92,7 +73,9 @@ def test_behind_the_gateway_only_more_slots_restart_anything(project, pve):
     project.guests = {"agent": {"id": GUEST, "egress": "none"}}
     project.save()
     project.up()
-    assert (pve.vm(GUEST + 1), len(starts(pve, GATEWAY)), project.faults()) == (None, 1, [])
+    assert pve.vm(GUEST + 1) is None
+    assert len(starts(pve, GATEWAY)) == 1
+    assert project.faults() == []
 
     project.network["slots"] = 3
     project.guests["late"] = {"id": GUEST + 2}
@@ -101,7 +84,9 @@ def test_behind_the_gateway_only_more_slots_restart_anything(project, pve):
     tags = {vmid: properties(pve.vm(vmid).config["net0"])["tag"] for vmid in (GUEST, GUEST + 2)}
     assert tags == {GUEST: "102", GUEST + 2: "101"}
     assert properties(pve.vm(GATEWAY).config["net3"])["tag"] == "103"
-    assert (len(starts(pve)), len(starts(pve, GATEWAY)), project.faults()) == (1, 2, [])
+    assert len(starts(pve)) == 1
+    assert len(starts(pve, GATEWAY)) == 2
+    assert project.faults() == []
     assert {vmid: uuid(pve, vmid) for vmid in made} == made
     assert_each_start_was_confirmed(pve, GATEWAY)
 
@@ -126,8 +111,12 @@ def test_ordinary_changes_replace_no_guest_and_never_widen(project, pve):
     project.up()
 
     config = pve.vm(GUEST).config
-    assert (int(config["cores"]), int(config["memory"]), properties(config["scsi0"])["size"]) == (4, 8192, "40G")
-    assert (uuid(pve), pve.vm(GUEST).status, project.faults()) == (first, "running", [])
+    assert int(config["cores"]) == 4
+    assert int(config["memory"]) == 8192
+    assert properties(config["scsi0"])["size"] == "40G"
+    assert uuid(pve) == first
+    assert pve.vm(GUEST).status == "running"
+    assert project.faults() == []
     assert uuid(pve, TEMPLATE) != template
     assert project.planned() == set()
     assert_each_start_was_confirmed(pve)
@@ -138,7 +127,8 @@ def test_ordinary_changes_replace_no_guest_and_never_widen(project, pve):
 
     project.guests["agent"]["egress"] = "none"
     project.up()
-    assert (len(starts(pve)), project.faults()) == (3, []), "open flows would outlive the rules"
+    assert len(starts(pve)) == 3, "open flows would outlive the rules"
+    assert project.faults() == [], "open flows would outlive the rules"
 
     project.guests["agent"]["disk"] = "32GiB"
     assert "a disk cannot shrink" in project.pulumi("preview", succeeds=False)
@@ -150,14 +140,16 @@ def allowances(state):
 
 
 def test_a_replaced_guest_has_its_firewall(project, pve):
-    project.set_forges()  # An empty set has no entry to follow the VM by.
+    project.set_forges()  # An empty set has no entry that could tie it to the VM.
     project.up()
     seen = {uuid(pve)}
 
     def assert_new_and_whole():
         assert uuid(pve) not in seen
         seen.add(uuid(pve))
-        assert (pve.vm(GUEST).status, project.faults(), list(pve.vm(GUEST).snapshots)) == ("running", [], ["base"])
+        assert pve.vm(GUEST).status == "running"
+        assert project.faults() == []
+        assert list(pve.vm(GUEST).snapshots) == ["base"]
 
     project.isolate()
     assert ("VmLegacy", "agent") in replaced(project.planned())
@@ -170,7 +162,7 @@ def test_a_replaced_guest_has_its_firewall(project, pve):
     assert_new_and_whole()
 
     for vmid in (GUEST, GATEWAY):
-        project.deployment().host.node.vm(vmid).destroy()
+        removal.destroy(project.deployment().host.node.vm(vmid))
     project.up()
     assert_new_and_whole()
     assert project.planned() == set()
@@ -197,7 +189,9 @@ def test_edits_by_hand_are_undone(project, pve):
     del pve.hosts[pve.node].interfaces[LINKS]["bridge_ports"]
 
     project.up()
-    assert (uuid(pve), pve.vm(GUEST).status, project.faults()) == (first, "running", [])
+    assert uuid(pve) == first
+    assert pve.vm(GUEST).status == "running"
+    assert project.faults() == []
     assert int(pve.vm(GUEST).config["onboot"]) == 0
 
 

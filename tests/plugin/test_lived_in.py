@@ -1,4 +1,4 @@
-"""Plain `pulumi` on a node where other things go on."""
+"""Plain `pulumi` on a node that has backup jobs, added disks and slow storage."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The stack changes only what it made, and keeps working when the way to the node changes."""
+"""The stack changes only what it made, and keeps working when the token or the endpoint changes."""
 
 import pytest
 
@@ -46,7 +46,7 @@ def test_stacks_on_the_same_and_other_nodes_and_a_neighbour_do_not_collide(proje
     assert not [write for write in pve.writes if write.path.startswith("/cluster")]
 
 
-def test_a_strangers_vm_under_our_old_id_is_left_alone(project, pve):
+def test_somebody_elses_vm_under_our_old_id_is_left_alone(project, pve):
     project.up()
     removal.destroy(project.deployment().host.node.vm(GUEST))
     pve.plant_vm(GUEST, running=True, firewall=True)
@@ -59,7 +59,8 @@ def test_a_strangers_vm_under_our_old_id_is_left_alone(project, pve):
     project.pulumi("state", "delete", "--yes", "--target-dependents", project.urn("VmLegacy", "agent"))
     project.guests["agent"]["id"] = GUEST + 1
     project.up()
-    assert (project.faults(), pve.inventory()["vms"][GUEST]) == ([], before["vms"][GUEST])
+    assert project.faults() == []
+    assert pve.inventory()["vms"][GUEST] == before["vms"][GUEST]
 
 
 def test_a_new_token_and_endpoint_replace_nothing(project, pve, monkeypatch):
@@ -88,7 +89,8 @@ def test_a_bridge_comes_and_stays_without_applying_the_admins_edits(project, pve
     (project.root / "__main__.py").write_text(BRIDGE_PROGRAM)
     project.up()
     bridge = pve.hosts[pve.node].interfaces["vmbr77"]
-    assert (int(bridge["bridge_vlan_aware"]), bridge["bridge_vids"]) == (1, "101 102")
+    assert int(bridge["bridge_vlan_aware"]) == 1
+    assert bridge["bridge_vids"] == "101 102"
     assert not {"bridge_ports", "cidr"} & {key for key, value in bridge.items() if value}
     assert project.planned() == set()
 

@@ -1,4 +1,4 @@
-"""From the token and the state of release 9e26ed3 to the lasting token, with the real plugin."""
+"""Upgrading the token and the state of release 9e26ed3 to a narrow token, with the real plugin."""
 
 import pytest
 

@@ -1,9 +1,9 @@
-"""`rollback` and `rebuild`, as the real engine and plugin see them."""
+"""`rollback` and `rebuild`, with the real engine and plugin."""
 
 import pytest
 
 from agentvm.hosts.proxmox.hardware import properties
-from tests.plugin.test_life_cycle import assert_each_start_was_confirmed, starts, uuid
+from tests.plugin.helpers import assert_each_start_was_confirmed, starts, uuid
 from tests.support.pve import tokens
 from tests.support.pve.project import GATEWAY, GUEST
 
@@ -26,21 +26,22 @@ def test_rollback_leaves_nothing_to_do_and_rebuild_touches_one_guest(cli, projec
     project.isolate().network["slots"] = 3
     project.guests["other"] = {"id": OTHER}
     project.up()
-    born, first = {vmid: uuid(pve, vmid) for vmid in (GUEST, OTHER, GATEWAY)}, image()
+    original, first = {vmid: uuid(pve, vmid) for vmid in (GUEST, OTHER, GATEWAY)}, image()
     assert first
 
     project.guests["agent"] |= {"cores": 4, "memory": "8GiB", "disk": "40GiB"}
     project.template["packages"] = ["jq"]
     project.up()
     run("rollback", "agent", "--force")
-    assert (project.planned(), image()) == (set(), first)
+    assert project.planned() == set()
+    assert image() == first
 
-    # The stack file now has changes waiting for the other guests, the gateway's lists and the template.
+    # From here the stack file has unapplied changes to the other guests, the gateway's lists and the template.
     other = project.guests.pop("other")
     project.guests["late"] = {"id": LATE}
     project.template["packages"] = ["jq", "tree"]
     assert "also deletes from other" in run("rebuild", "agent", "--force", status=1)
-    assert uuid(pve) == born[GUEST]
+    assert uuid(pve) == original[GUEST]
 
     def rebuild():
         old = uuid(pve)
@@ -48,10 +49,12 @@ def test_rollback_leaves_nothing_to_do_and_rebuild_touches_one_guest(cli, projec
         run("rebuild", "agent", "--force")
         vm = pve.vm(GUEST)
         assert uuid(pve) != old
-        assert (vm.status, list(vm.snapshots), properties(vm.config["net0"])["tag"]) == ("running", ["base"], "101")
+        assert vm.status == "running"
+        assert list(vm.snapshots) == ["base"]
+        assert properties(vm.config["net0"])["tag"] == "101"
         assert [(uuid(pve, vmid), len(starts(pve, vmid))) for vmid in (OTHER, GATEWAY)] == [
-            (born[OTHER], 1),
-            (born[GATEWAY], 1),
+            (original[OTHER], 1),
+            (original[GATEWAY], 1),
         ]
         assert pve.vm(LATE) is None
         return image()

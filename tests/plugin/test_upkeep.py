@@ -10,7 +10,7 @@ import pytest
 from agentvm.hosts.proxmox import reach
 from agentvm.work.runs.queue import Queue
 from tests.macos import SITE
-from tests.plugin.test_life_cycle import assert_each_start_was_confirmed, starts, uuid
+from tests.plugin.helpers import assert_each_start_was_confirmed, starts, uuid
 from tests.support.pve import tokens
 from tests.support.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE, leave_work
 
@@ -48,7 +48,7 @@ def test_update_touches_no_guest_and_a_failed_one_leaves_all_as_it_was(run, proj
     first = published.image("20260101-1", pve)
     assert "The stack is not up here" in run("update")
     run("up", "--no-verify")
-    born, files = {vmid: uuid(pve, vmid) for vmid in (GUEST, GATEWAY, TEMPLATE)}, recorded()
+    original, files = {vmid: uuid(pve, vmid) for vmid in (GUEST, GATEWAY, TEMPLATE)}, recorded()
     guest, sent = pve.inventory()["vms"][GUEST], (project.root / "gateway.tar").read_bytes()
     assert outdated() == []
 
@@ -58,27 +58,35 @@ def test_update_touches_no_guest_and_a_failed_one_leaves_all_as_it_was(run, proj
     (project.root / "broken-bake").touch()
     assert "back as they were" in run("update", status=1)
     run("up", "--no-verify")  # It would fail if it baked, or fetched the first image.
-    assert (recorded(), {vmid: uuid(pve, vmid) for vmid in born}, outdated()) == (files, born, [])
+    assert recorded() == files
+    assert {vmid: uuid(pve, vmid) for vmid in original} == original
+    assert outdated() == []
 
     (project.root / "broken-bake").unlink()
     going.append("abc123")
     assert "agent has 1 run going" in run("update")
-    assert (uuid(pve, GATEWAY), outdated()) == (born[GATEWAY], ["gateway", "agent"])
-    assert uuid(pve, TEMPLATE) != born[TEMPLATE]
+    assert uuid(pve, GATEWAY) == original[GATEWAY]
+    assert outdated() == ["gateway", "agent"]
+    assert uuid(pve, TEMPLATE) != original[TEMPLATE]
 
     going.clear()
     (project.root / "gateway.tar").unlink()
     run("update")
-    assert uuid(pve, GATEWAY) != born[GATEWAY]
-    assert ((project.root / "gateway.tar").read_bytes(), outdated()) == (sent, ["agent"])
-    assert (pve.inventory()["vms"][GUEST], len(starts(pve)), len(starts(pve, BUILDER))) == (guest, 1, 3)
+    assert uuid(pve, GATEWAY) != original[GATEWAY]
+    assert (project.root / "gateway.tar").read_bytes() == sent
+    assert outdated() == ["agent"]
+    assert pve.inventory()["vms"][GUEST] == guest
+    assert len(starts(pve)) == 1
+    assert len(starts(pve, BUILDER)) == 3
     assert len([name for name in pve.inventory()["volumes"][pve.node] if "-stock-" in name]) == 1
     assert_each_start_was_confirmed(pve, GATEWAY)
 
-    # What the guest's own steps have yet to catch up with restarts nothing either, and `up` asks before one that does.
+    # The guest's remaining steps restart nothing either. `up` asks before a change that does restart a machine.
     going.append("abc123")
     run("up", "--no-verify")
-    assert (pve.inventory()["vms"][GUEST], len(starts(pve)), len(starts(pve, GATEWAY))) == (guest, 1, 2)
+    assert pve.inventory()["vms"][GUEST] == guest
+    assert len(starts(pve)) == 1
+    assert len(starts(pve, GATEWAY)) == 2
     project.files.file.write_text(project.files.file.read_text().replace("slots: 2", "slots: 3"))
     assert "restarts gateway, and so interrupts" in run("up", "--no-verify", status=1)
 
@@ -92,7 +100,7 @@ def test_down_all_leaves_the_node_as_it_found_it(run, project, pve, monkeypatch)
     pve.firewall_config("cluster")["options"]["policy_in"] = "ACCEPT"
     before = pve.inventory()
 
-    monkeypatch.setenv("PYTHONPATH", str(SITE), prepend=os.pathsep)  # Pulumi's program and steps, as on macOS.
+    monkeypatch.setenv("PYTHONPATH", str(SITE), prepend=os.pathsep)  # Run Pulumi's program and steps as on macOS.
     project.isolate().engine.set_secret("agentvm:token", pve.token)
     monkeypatch.delenv("PROXMOX_VE_API_TOKEN")
     run("up", "--no-verify")
@@ -104,10 +112,11 @@ def test_down_all_leaves_the_node_as_it_found_it(run, project, pve, monkeypatch)
     pve.inject("task", method="DELETE", path=f"/qemu/{BUILDER}$")
     run("down", "--all", "--force", status=1)
     said = run("down", "--all")
-    # The switch is all that is left on the node, and the line that is printed for it puts it back.
+    # Only the datacenter firewall is left changed, and the printed command restores it.
     (line,) = [shlex.split(line) for line in said.splitlines() if line.strip().startswith("pvesh set")]
     options = {name.removeprefix("--"): value for name, value in zip(line[3::2], line[4::2], strict=True)}
-    assert (line[2], options) == ("/cluster/firewall/options", {"enable": "0", "policy_in": "ACCEPT"})
+    assert line[2] == "/cluster/firewall/options"
+    assert options == {"enable": "0", "policy_in": "ACCEPT"}
     before["datacenter_firewall"]["options"] |= {"enable": 1, "policy_in": "ACCEPT"}
     assert pve.inventory() == before
     left = {path.name for path in (project.root / ".agentvm").iterdir()}

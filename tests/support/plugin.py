@@ -1,3 +1,5 @@
+"""The `project` fixture, which runs the real Pulumi engine and Proxmox plugin against the fake node."""
+
 import os
 import shutil
 from importlib.metadata import version
@@ -11,7 +13,7 @@ from tests.support.plugin_driver import Driver
 PLUGIN = "pulumi-resource-proxmoxve"
 RELEASE = version("pulumi-proxmoxve")
 
-# Looked for now, before any test has moved PULUMI_HOME.
+# The plugin is looked up on import, before any test has changed PULUMI_HOME.
 _HOME = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
 _PLUGIN = shutil.which(PLUGIN) or shutil.which(PLUGIN, path=_HOME / "plugins" / f"resource-proxmoxve-v{RELEASE}")
 _PULUMI = find_pulumi()

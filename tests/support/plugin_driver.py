@@ -6,6 +6,8 @@ import os
 import signal
 import subprocess
 
+import psutil
+
 from agentvm.engine.cli import Engine
 from agentvm.engine.recovery import recover
 from tests.support.pve.project import ProxmoxProject
@@ -24,7 +26,7 @@ class Driver(ProxmoxProject):
         return Engine(self.files, self.deployment().host.engine_variables())
 
     def pulumi(self, *arguments, succeeds=True):
-        """Plain `pulumi`. Returns all that it printed; `succeeds=None` accepts either outcome."""
+        """Run plain `pulumi`, and return all that it printed. `succeeds=None` accepts either outcome."""
         self._process = subprocess.Popen(
             ["pulumi", "--non-interactive", "--stack", self.files.name, *arguments],
             cwd=self.root,
@@ -45,9 +47,8 @@ class Driver(ProxmoxProject):
         return output
 
     def kill(self, request=None):
-        """As a power cut would. Each plugin leads a process group of its own, in the engine's session."""
-        listing = subprocess.run(["ps", "-A", "-o", "pid="], capture_output=True, check=True).stdout
-        for pid in (self._process.pid, *map(int, listing.split())):
+        """Kill the engine's whole session at once, since each plugin has a separate process group in it."""
+        for pid in (self._process.pid, *psutil.pids()):
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 if os.getsid(pid) == self._process.pid:
                     os.kill(pid, signal.SIGKILL)
@@ -59,21 +60,21 @@ class Driver(ProxmoxProject):
         return self.pulumi("destroy", "--yes", "--skip-preview", succeeds=succeeds)
 
     def recover(self):
-        """What `agentvm up` does before `pulumi up`."""
+        """Do what `agentvm up` does before it runs `pulumi up`."""
         deployment = self.deployment()
         return deployment.host.installation.clear_leftovers(deployment.stack, recover(self.engine))
 
     def planned(self):
-        """What a preview would change, as {(operation, type, name)}."""
+        """Return what a preview would change, as {(operation, type, name)}."""
         self.save()
         steps = [step for step in self.engine.preview() if step.operation not in ("same", "refresh", "read")]
-        return {(step.operation, *_short(step.resource.urn)) for step in steps}
+        return {(step.operation, *_type_and_name(step.resource.urn)) for step in steps}
 
     def urn(self, kind, name):
         resources = json.loads(self.pulumi("stack", "export"))["deployment"]["resources"]
-        return next(resource["urn"] for resource in resources if _short(resource["urn"]) == (kind, name))
+        return next(resource["urn"] for resource in resources if _type_and_name(resource["urn"]) == (kind, name))
 
 
-def _short(urn):
+def _type_and_name(urn):
     *_, kinds, name = urn.split("::")
     return kinds.rpartition(":")[2], name

@@ -1,15 +1,14 @@
-"""The Proxmox API: verified, patient, and with errors that say what to do."""
+"""A client for the Proxmox API. It verifies TLS, retries where that is safe, and waits for the tasks it starts."""
 
 import json
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import requests
-from proxmoxer import ProxmoxAPI
 
 from agentvm import progress
 from agentvm.engine.cli import TOKEN_VARIABLE
@@ -19,75 +18,86 @@ from agentvm.hosts.vm import LONGEST_AGENT_REPLY
 from agentvm.text import tail
 from agentvm.waiting import eventually
 
-TOKEN_FIX = f'set {TOKEN_VARIABLE}, or run `eval "$(agentvm env)" && pulumi config set --secret agentvm:token`'
+Entry = Mapping[str, Any]  # A JSON object from the API, such as one item of a listing.
 
-TIMEOUTS = (10, 60)  # To connect, and for a reply. Long work is a task, which is polled.
+TOKEN_FIX = f'set {TOKEN_VARIABLE}, or run `eval "$(agentvm env)" && pulumi config set --secret agentvm:token`'
+SLOW_TASK_FIX = "find it in the node's task log, and try again when it has ended"
+
+TIMEOUTS = (10, 60)  # Seconds to connect, and to get a reply. Long work runs as a task, which is polled.
 TASK_TIMEOUT = 1800
 BACKUP_TIMEOUT = 1800.0
 BACKUP_INTERVAL = 2.0
-MOST_IDLE = 2
-PAUSES: tuple[float, ...] = (0.5, 1, 2, 4)  # Between attempts.
+MAX_IDLE_SECONDS = 2
+PAUSES: tuple[float, ...] = (0.5, 1, 2, 4)  # Seconds to sleep before each retry.
 
-_TOKEN = re.compile(r"(?:PVEAPIToken=)?([^\s!=]+@[\w.-]+)!([\w.-]+)=([!-~]+)", re.ASCII)
+TOKEN_PATTERN = re.compile(r"(?:PVEAPIToken=)?([^\s!=]+@[\w.-]+)!([\w.-]+)=([!-~]+)", re.ASCII)
 # Proxmox takes the lock before it changes anything, so the call can safely be made again.
-_LOCKED = re.compile(r"can't lock file|got lock request timeout|cfs-lock|is locked")
+_LOCK_ERROR = re.compile(r"can't lock file|got lock request timeout|cfs-lock|is locked")
 _VM_PATH = re.compile(r"/nodes/[^/]+/qemu/\d+")
-# Proxmox answers 500 for these too, but they are answers.
-_MISSING = re.compile(r"does not exist|no such|not found", re.IGNORECASE)
+# Proxmox reports a missing object with status 500, but a retry would not help.
+_NOT_FOUND_ERROR = re.compile(r"does not exist|no such|not found", re.IGNORECASE)
 
 
 class ApiError(FailedError):
-    """Proxmox answered, and the answer was no. `status` is 0 for a task that failed."""
+    """Proxmox refused a request, or a task failed. For a failed task, `status` is 0."""
 
     status = 0
     reason = ""
 
     @property
-    def missing(self) -> bool:
-        return bool(_MISSING.search(self.reason))
+    def is_not_found(self) -> bool:
+        return bool(_NOT_FOUND_ERROR.search(self.reason))
 
 
 class SlowTaskError(UnreachableError):
-    """A task is still running, and nobody waits for it any more."""
+    """The wait for a task timed out, and the task is still running on the node."""
 
 
 class Api:
-    """Paths are as the API viewer writes them: `api.get("/nodes/pve/qemu")`."""
+    """A session with one Proxmox endpoint. Paths are written as in its API viewer: `api.get("/nodes/pve/qemu")`."""
 
     def __init__(self, endpoint: str, token: str, ca_file: Path | None = None) -> None:
-        if not (parts := _TOKEN.fullmatch(token.strip())):
+        if not (parts := TOKEN_PATTERN.fullmatch(token.strip())):
             raise InputError("the API token is not of the form user@realm!name=secret", TOKEN_FIX)
         user, name, self._secret = parts.groups()
         self.endpoint = endpoint
         self.ca_file = ca_file
         self.token_id = f"{user}!{name}"
-        self.on_first_answer: Callable[[], None] | None = None  # Called once the endpoint has taken the token.
-        client = ProxmoxAPI(
-            urlsplit(endpoint).netloc, user=user, token_name=name, token_value=self._secret, timeout=TIMEOUTS
-        )
-        # Its resources return `data` alone, and Proxmox puts some answers beside that.
-        self._session, self._base = client._store["session"], client._store["base_url"]
+        self.on_first_success: Callable[[], None] | None = None  # Called when the endpoint first accepts the token.
+        self._base = f"https://{urlsplit(endpoint).netloc}/api2/json"
+        self._session = requests.Session()
+        self._session.headers["Authorization"] = f"PVEAPIToken={self.token_id}={self._secret}"
         self._session.mount("https://", tls.Adapter(tls.context(ca_file)))
-        # Left to itself, requests searches the environment and ~/.netrc again for every call.
-        self._session.proxies, self._session.trust_env = requests.utils.get_environ_proxies(self._base), False
+        # With trust_env on, requests would search the environment and ~/.netrc again for every call.
+        self._session.trust_env = False
+        self._session.proxies = requests.utils.get_environ_proxies(self._base)
         self._last_used = time.monotonic()
 
     def get(self, path: str, /, **params: Any) -> Any:
-        return self.envelope(path, **params)["data"]
+        return self.get_with_metadata(path, **params)["data"]
 
-    def envelope(self, path: str, /, **params: Any) -> dict[str, Any]:
-        """A whole reply: `data` and what is beside it, such as a network's pending `changes`."""
-        reply: dict[str, Any] = _retried(lambda: self._send("GET", path, params), _may_pass)
+    def get_with_metadata(self, path: str, /, **params: Any) -> dict[str, Any]:
+        """Return the whole reply: `data` and the keys beside it, such as a network's pending `changes`."""
+        reply: dict[str, Any] = _retry(lambda: self._send("GET", path, params), _is_transient)
         return reply
+
+    def guest_config(self, guest_path: str, /, **params: Any) -> dict[str, Any]:
+        """Return a VM's or a container's configuration, or an empty dict if there is no such guest."""
+        try:
+            return dict(self.get(f"{guest_path}/config", **params))
+        except ApiError as error:
+            if not error.is_not_found:
+                raise
+            return {}
 
     def post(self, path: str, /, **params: Any) -> Any:
         return self._write("POST", path, params)
 
-    def post_within(self, seconds: float, path: str, /, **params: Any) -> Any:
+    def post_with_timeout(self, seconds: float, path: str, /, **params: Any) -> Any:
         return self._write("POST", path, params, seconds)
 
-    def relay(self, method: str, path: str, /, **params: Any) -> object:
-        """To a guest agent. The guest writes the reply, so it is bounded, and taken for neither a task nor a lock."""
+    def call_guest_agent(self, method: str, path: str, /, **params: Any) -> object:
+        """Send one request to a guest agent. The untrusted reply is limited in size, and never read as a task id."""
         return self._send(method, path, params, LONGEST_AGENT_REPLY)["data"]
 
     def put(self, path: str, /, **params: Any) -> Any:
@@ -96,60 +106,60 @@ class Api:
     def delete(self, path: str, /, **params: Any) -> Any:
         return self._write("DELETE", path, params)
 
-    def log(self, upid: str) -> list[str]:
+    def task_log(self, upid: str) -> list[str]:
         return [line["t"] for line in self.get(f"/nodes/{upid.split(':')[1]}/tasks/{quote(upid, safe='')}/log")]
 
     def running_tasks(self, node: str, **filters: Any) -> list[dict[str, Any]]:
-        """This token's."""
+        """List the tasks that this token started and that are still running."""
         tasks = self.get(f"/nodes/{node}/tasks", source="active", **filters)
         return [task for task in tasks if f":{self.token_id}:" in task["upid"] and not task.get("endtime")]
 
-    def wait(self, upid: str, timeout: float | None = None) -> None:
-        """Most errors show only in the task."""
+    def await_task(self, upid: str, timeout: float | None = None) -> None:
+        """Wait for a task to end, and raise if it failed. Proxmox reports most errors only in the task."""
         _, node, _, _, _, kind, subject, *_ = upid.split(":")
         path, task = f"/nodes/{node}/tasks/{quote(upid, safe='')}/status", f"{kind} {subject}".strip()
         deadline, pause = time.monotonic() + (timeout or TASK_TIMEOUT), 0.02
         while (state := self.get(path))["status"] != "stopped":
             if time.monotonic() > deadline:
-                raise SlowTaskError(f"the task `{task}` on {node} has not ended", "see the node's task log")
+                raise SlowTaskError(f"the task `{task}` on {node} has not ended", SLOW_TASK_FIX)
             time.sleep(pause := min(2 * pause, 1))
         if not re.fullmatch(r"OK|WARNINGS: \d+", outcome := str(state.get("exitstatus"))):
-            raise self._refusal(f"the task `{task}` on {node}", 0, outcome)
-        self.say_warnings(upid, outcome)
+            raise self._api_error(f"the task `{task}` on {node}", 0, outcome)
+        self.print_task_warnings(upid, outcome)
 
-    def say_warnings(self, upid: str, outcome: str) -> None:
-        """Some things go wrong with no more than a warning. A destroy that could not remove a disk is one."""
+    def print_task_warnings(self, upid: str, outcome: str) -> None:
+        """Print a finished task's warnings. Some failures, such as a disk that was not deleted, show only there."""
         _, node, _, _, _, kind, subject, *_ = upid.split(":")
         if outcome.startswith("WARNINGS"):
-            for line in [line for line in self.log(upid) if line.startswith("WARN: ")] or [outcome]:
+            for line in [line for line in self.task_log(upid) if line.startswith("WARN: ")] or [outcome]:
                 progress.say(f"warning: the task `{kind} {subject}` on {node}: {tail(line.removeprefix('WARN: '))}")
 
     def await_backup(self, vm_path: str) -> None:
-        """A token sees only its own tasks, so the VM's lock is all there is to see of a backup."""
+        """Wait until no backup locks the VM. The lock is polled, since a token sees only the tasks it started."""
 
-        def has_ended() -> bool:
+        def backup_has_ended() -> bool:
             return bool(self.get(f"{vm_path}/config").get("lock") != "backup")
 
-        if has_ended():
+        if backup_has_ended():
             return
         vmid = vm_path.rpartition("/")[2]
         progress.say(f"VM {vmid} is locked by a backup; waiting for it to end.")
-        if not eventually(has_ended, timeout=BACKUP_TIMEOUT, interval=BACKUP_INTERVAL):
+        if not eventually(backup_has_ended, timeout=BACKUP_TIMEOUT, interval=BACKUP_INTERVAL):
             raise FailedError(
                 f"VM {vmid} is still locked by a backup, after {BACKUP_TIMEOUT / 60:.0f} minutes",
                 f"try again when the backup has ended; if the node's task log shows none, run `qm unlock {vmid}` there",
             )
 
     def _write(self, method: str, path: str, params: dict[str, Any], timeout: float | None = None) -> Any:
-        """Returns once the task, if it starts one, has succeeded."""
+        """Send a request that changes something, and wait for its task if it starts one. Retry if it meets a lock."""
 
         def attempt() -> Any:
             data = self._send(method, path, params)["data"]
             if isinstance(data, str) and data.startswith("UPID:"):
-                self.wait(data, timeout)
+                self.await_task(data, timeout)
             return data
 
-        def after_any_backup() -> Any:
+        def attempt_after_backup() -> Any:
             try:
                 return attempt()
             except ApiError as error:
@@ -158,51 +168,50 @@ class Api:
             self.await_backup(vm_path[0])
             return attempt()
 
-        return _retried(after_any_backup, _met_a_lock)
+        return _retry(attempt_after_backup, _is_lock_error)
 
     def _send(self, method: str, path: str, params: dict[str, Any], limit: int | None = None) -> dict[str, Any]:
+        """Send one request and return the decoded reply. A tuple is uploaded as a file, and None is left out."""
         values = {key: int(value) if isinstance(value, bool) else value for key, value in params.items()}
-        for value in values.values():
-            if hasattr(value, "seek"):
-                value.seek(0)  # An earlier attempt has read the upload.
-        where = "data" if method in ("POST", "PUT") else "params"
+        files = {key: values.pop(key) for key, value in params.items() if isinstance(value, tuple)}
+        options: dict[str, Any] = {"data": values, "files": files} if method in ("POST", "PUT") else {"params": values}
+        options |= {"timeout": TIMEOUTS, "allow_redirects": False, "stream": True}
         # Proxmox drops idle connections, and a write that meets a dropped one cannot be repeated.
-        if time.monotonic() - self._last_used > MOST_IDLE:
+        if time.monotonic() - self._last_used > MAX_IDLE_SECONDS:
             self._session.close()
         self._last_used = time.monotonic()
         try:
-            options = {"allow_redirects": False, "stream": True, where: values}
             with self._session.request(method, self._base + path, **options) as response:
-                body = _body(response, limit)
+                body = _read_body(response, limit)
         except requests.RequestException as error:
-            raise self._unreachable(error) from None
+            raise self._connection_error(error) from None
         try:
             reply = json.loads(body)
         except (ValueError, RecursionError):
             reply = None
         if response.status_code != 200:
-            said = reply if isinstance(reply, dict) else {}
-            # The status line has the message too, but a reverse proxy may put its own words there.
-            reason = f"{str(said.get('message') or response.reason).strip()} {said.get('errors') or ''}"
-            raise self._refusal(f"{method} {path}", response.status_code, reason)
+            details = reply if isinstance(reply, dict) else {}
+            # The status line has the message too, but a reverse proxy may replace it there.
+            reason = f"{str(details.get('message') or response.reason).strip()} {details.get('errors') or ''}"
+            raise self._api_error(f"{method} {path}", response.status_code, reason)
         if not isinstance(reply, dict) or "data" not in reply:
             raise InputError(f"{self.endpoint} does not answer as Proxmox does", "check host.endpoint")
-        if answered := self.on_first_answer:
-            self.on_first_answer = None
-            answered()
+        if callback := self.on_first_success:
+            self.on_first_success = None
+            callback()
         return reply
 
-    def _refusal(self, what: str, status: int, reason: str) -> ApiError:
+    def _api_error(self, what: str, status: int, reason: str) -> ApiError:
         reason = tail(reason.replace(self._secret, "...").replace("\n", " "))
         if status == 401:
             error = ApiError(
                 f"Proxmox does not accept the token {self.token_id}",
                 f"its secret is the `value` that `pveum user token add` printed; if it was replaced, {TOKEN_FIX}",
             )
-        elif lack := re.search(r"Permission check failed \((/[^,]*), ([^)]+)\)", reason):
+        elif missing := re.search(r"Permission check failed \((/[^,]*), ([^)]+)\)", reason):
             error = ApiError(
-                f"the token {self.token_id} lacks {lack[2]} on {lack[1]}",
-                "grant it; `agentvm doctor` prints the `pveum` lines",
+                f"the token {self.token_id} lacks {missing[2]} on {missing[1]}",
+                "run `agentvm doctor`, which prints the `pveum` commands that grant the privilege",
             )
         elif "is locked" in reason:
             error = ApiError(f"{what} failed: {reason}", "let that task end; if none runs, `qm unlock` it on the node")
@@ -211,15 +220,15 @@ class Api:
         error.status, error.reason = status, reason
         return error
 
-    def _unreachable(self, error: requests.RequestException) -> AgentvmError:
+    def _connection_error(self, error: requests.RequestException) -> AgentvmError:
         if isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
             why = re.search(r"certificate verify failed: (.+?)\.? \(_ssl", str(error))
-            pin = "if the node's /etc/pve/pve-root-ca.pem has changed, run `agentvm trust`; else check both clocks"
-            if not self.ca_file:  # There is no stack, and so no pin to renew.
-                pin = "pass a copy of the node's /etc/pve/pve-root-ca.pem with --ca-file"
+            fix = "if the node's /etc/pve/pve-root-ca.pem has changed, run `agentvm trust`; else check both clocks"
+            if not self.ca_file:  # Without a stack there is no pinned CA to renew.
+                fix = "pass a copy of the node's /etc/pve/pve-root-ca.pem with --ca-file"
             return InputError(
                 f"the certificate of {self.endpoint} is not trusted" + (f": {why[1]}" if why else ""),
-                "write a name or address that it lists as host.endpoint" if "mismatch" in str(error) else pin,
+                "write a name or address that it lists as host.endpoint" if "mismatch" in str(error) else fix,
             )
         if isinstance(error, requests.exceptions.ProxyError):
             return UnreachableError(
@@ -230,7 +239,7 @@ class Api:
         return UnreachableError(f"{self.endpoint} {how}", "check host.endpoint, and that the node is on")
 
 
-def _body(response: requests.Response, limit: int | None) -> bytearray:
+def _read_body(response: requests.Response, limit: int | None) -> bytearray:
     body = bytearray()
     for chunk in response.iter_content(1 << 16):
         body += chunk
@@ -241,22 +250,22 @@ def _body(response: requests.Response, limit: int | None) -> bytearray:
     return body
 
 
-def _retried(attempt: Callable[[], Any], worth_it: Callable[[AgentvmError], bool]) -> Any:
+def _retry(attempt: Callable[[], Any], should_retry: Callable[[AgentvmError], bool]) -> Any:
     for pause in PAUSES:
         try:
             return attempt()
         except AgentvmError as error:
-            if not worth_it(error):
+            if not should_retry(error):
                 raise
         time.sleep(pause)
     return attempt()
 
 
-def _may_pass(error: AgentvmError) -> bool:
+def _is_transient(error: AgentvmError) -> bool:
     if isinstance(error, ApiError):
-        return error.status >= 500 and error.status != 501 and not error.missing
+        return error.status >= 500 and error.status != 501 and not error.is_not_found
     return isinstance(error, UnreachableError)
 
 
-def _met_a_lock(error: AgentvmError) -> bool:
-    return isinstance(error, ApiError) and bool(_LOCKED.search(error.reason))
+def _is_lock_error(error: AgentvmError) -> bool:
+    return isinstance(error, ApiError) and bool(_LOCK_ERROR.search(error.reason))

@@ -1,4 +1,4 @@
-"""The networks that a VM on the node could be attached to, as far as the node's own configuration shows them."""
+"""The networks that a VM on the node could join, as far as the node's configuration shows them."""
 
 import re
 from collections.abc import Iterator
@@ -6,15 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 
-from agentvm.hosts.proxmox.survey import Entry, Survey, address_on, gateway_on
+from agentvm.hosts.proxmox.api import Entry
+from agentvm.hosts.proxmox.survey import Survey, address_on
 from agentvm.hosts.proxmox.tags import owner_tag
 
 UNTAGGED = 0
 
-# Any other address may be a provider's to give out. That includes 100.64.0.0/10, which is carrier-grade NAT's.
+# Any other address may belong to a provider. That includes 100.64.0.0/10, which carrier-grade NAT uses.
 _PRIVATE = tuple(map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")))
-_MASQUERADES = re.compile(r"\b(masquerade|snat)\b", re.IGNORECASE)
-_SOURCE = re.compile(r"(?:-s|--source|saddr)\s+['\"]?([\d./]+)")
+_NAT_RULE = re.compile(r"\b(masquerade|snat)\b", re.IGNORECASE)
+_RULE_SOURCE = re.compile(r"(?:-s|--source|saddr)\s+['\"]?([\d./]+)")
 
 
 def is_private(subnet: IPv4Network) -> bool:
@@ -26,8 +27,8 @@ class Bridge:
     name: str
     is_vnet: bool
     is_up: bool
-    takes_tags: bool
-    ports: tuple[str, ...]  # Its ways off the node. A vnet's are not listed.
+    is_vlan_aware: bool
+    ports: tuple[str, ...]  # The interfaces that lead off the node. Proxmox lists none for a vnet.
     comment: str
 
     @property
@@ -41,79 +42,81 @@ class Attachment:
 
     bridge: Bridge
     vlan: int = UNTAGGED
-    node: IPv4Interface | None = None
-    gateway: IPv4Address | None = None  # The node's own default router, where that is on this network.
+    node_address: IPv4Interface | None = None
+    gateway: IPv4Address | None = None  # The node's default router, if it is on this network.
     dhcp: bool = False
     masquerades: bool = False
 
     @property
     def subnet(self) -> IPv4Network | None:
-        """None also for a /30, /31 or /32, which joins the node to its router and has no room for a VM."""
-        return self.node.network if self.node and 8 <= self.node.network.prefixlen <= 29 else None
+        """Return the subnet, or None if there is none with room for a VM, as on a /30 from the node to its router."""
+        address = self.node_address
+        return address.network if address and 8 <= address.network.prefixlen <= 29 else None
 
     @property
-    def node_routes(self) -> bool:
-        """Whether the way out of this network is through the node itself."""
+    def is_behind_node(self) -> bool:
+        """Return whether the node itself is this network's router."""
         return bool(self.subnet) and not self.gateway and (self.masquerades or self.bridge.is_portless)
 
     @property
     def router(self) -> IPv4Address | None:
-        return self.node.ip if self.node and self.node_routes else self.gateway
+        return self.node_address.ip if self.node_address and self.is_behind_node else self.gateway
 
     @property
-    def is_providers(self) -> bool:
-        """Whether the addresses here are not known to be the owner's to use."""
-        return bool(self.node and not (self.subnet and is_private(self.subnet)))
+    def may_belong_to_provider(self) -> bool:
+        """Return whether the node has an address here that is not in a private subnet with room for VMs."""
+        return bool(self.node_address and not (self.subnet and is_private(self.subnet)))
 
     @property
     def fault(self) -> str | None:
-        """What has to change on the node before a VM can use it."""
+        """Return what must change on the node before a VM can use this network, if anything."""
         if not self.bridge.is_up:
             return f"{self.bridge.name} is not up"
-        if self.vlan and not self.bridge.takes_tags:
+        if self.vlan and not self.bridge.is_vlan_aware:
             return f"{self.bridge.name} is not VLAN-aware"
         return None
 
     def __str__(self) -> str:
         facts = [f"VLAN {self.vlan}"] if self.vlan else []
-        if not self.node:
+        if not self.node_address:
             facts.append("the node uses DHCP" if self.dhcp else "the node has no IPv4 address")
         elif not self.subnet:
-            facts.append(f"the node is {self.node}, which is no subnet for VMs")
+            facts.append(f"the node is {self.node_address}, which is no subnet for VMs")
         else:
-            facts.append(f"the node is {self.node}" + (" (not private)" if self.is_providers else ""))
-            facts.append("and the router" if self.node_routes else f"router {self.gateway or 'not known'}")
+            facts.append(f"the node is {self.node_address}" + (" (not private)" if self.may_belong_to_provider else ""))
+            facts.append("and the router" if self.is_behind_node else f"router {self.gateway or 'not known'}")
         return ", ".join(filter(None, [*facts, self.fault]))
 
 
-def read(cluster: Survey) -> list[Attachment]:
-    """At least one for each bridge that the token sees, apart from those that join a gateway to its guests."""
-    gateways = [gateway for entry in cluster.interfaces.values() if (gateway := gateway_on(entry))]
-    translated = list(_masqueraded(cluster))
+def list_all(cluster: Survey) -> list[Attachment]:
+    """Return at least one attachment for each bridge that the token sees, except the stacks' inner bridges."""
+
+    masqueraded = list(_masqueraded_subnets(cluster))
     attachments = []
     for name, entry in sorted(cluster.bridges.items()):
-        bridge = _bridge(entry, cluster)
+        bridge = _parse_bridge(entry, cluster)
         if bridge.is_portless and bridge.comment.startswith(owner_tag("")):
             continue
         found = []
         for vlan, interface in _interfaces_on(name, cluster):
             address, dhcp = address_on(interface), interface.get("method") == "dhcp"
             if address or dhcp:
-                gateway = next((one for one in gateways if address and one in address.network), None)
-                masquerades = bool(address and any(address.network.subnet_of(source) for source in translated))
+                gateway = next((each for each in cluster.gateways if address and each in address.network), None)
+                masquerades = bool(address and any(address.network.subnet_of(source) for source in masqueraded))
                 found.append(Attachment(bridge, vlan, address, gateway, dhcp, masquerades))
         attachments += found or [Attachment(bridge)]
     return attachments
 
 
 def describe(bridge: Bridge, attachments: list[Attachment]) -> str:
-    ports = "an SDN vnet" if bridge.is_vnet else f"on {' '.join(bridge.ports)}" if bridge.ports else "no port"
+    ports = f"on {' '.join(bridge.ports)}" if bridge.ports else "no port"
     networks = [str(attachment) for attachment in attachments if attachment.bridge == bridge]
-    return "; ".join([ports, *networks]) + (f" ({bridge.comment})" if bridge.comment else "")
+    comment = f" ({bridge.comment})" if bridge.comment else ""
+    return "; ".join(["an SDN vnet" if bridge.is_vnet else ports, *networks]) + comment
 
 
-def _bridge(entry: Entry, cluster: Survey) -> Bridge:
-    # An internal port of an OVS bridge is the node's own end of it, and leads nowhere else.
+def _parse_bridge(entry: Entry, cluster: Survey) -> Bridge:
+    # An OVS internal port only connects the node itself to the bridge, so it does not count as a port.
     internal = [name for name, other in cluster.interfaces.items() if other["type"] == "OVSIntPort"]
     members = [name for name, other in cluster.interfaces.items() if other.get("ovs_bridge") == entry["iface"]]
     listed = f"{entry.get('bridge_ports', '')} {entry.get('ovs_ports', '')}".split()
@@ -122,30 +125,30 @@ def _bridge(entry: Entry, cluster: Survey) -> Bridge:
         is_vnet=entry["type"] == "vnet",
         # Open vSwitch forwards whether or not the bridge's own interface is up.
         is_up=entry["type"] != "bridge" or bool(entry.get("active")),
-        takes_tags=entry["type"] == "OVSBridge" or bool(entry.get("bridge_vlan_aware") or entry.get("vlanaware")),
+        is_vlan_aware=entry["type"] == "OVSBridge" or bool(entry.get("bridge_vlan_aware") or entry.get("vlanaware")),
         ports=tuple(sorted({*listed, *members} - {"none", *internal})),
         comment=" ".join((entry.get("comments") or "").split())[:60],
     )
 
 
-def _masqueraded(cluster: Survey) -> Iterator[IPv4Network]:
-    """The sources that `post-up` lines translate. A rule that is set up anywhere else cannot be seen."""
+def _masqueraded_subnets(cluster: Survey) -> Iterator[IPv4Network]:
+    """Yield the subnets that `post-up` lines masquerade. The API does not show NAT rules from anywhere else."""
     for entry in cluster.interfaces.values():
         for line in entry.get("options", ()):
-            if _MASQUERADES.search(line) and (source := _SOURCE.search(line)):
+            if _NAT_RULE.search(line) and (source := _RULE_SOURCE.search(line)):
                 with suppress(ValueError):
                     yield IPv4Network(source[1], strict=False)
 
 
 def _interfaces_on(bridge: str, cluster: Survey) -> Iterator[tuple[int, Entry]]:
-    """The node's own interfaces on a bridge, each with its VLAN."""
+    """Yield the VLAN and the entry of each interface that the node has on this bridge."""
     for name, entry in sorted(cluster.interfaces.items()):
         # An alias such as `vmbr0:1` is a second address of the interface that it is named after.
         carrier = cluster.interfaces.get(name.partition(":")[0], entry)
         if carrier["iface"] == bridge:
             yield UNTAGGED, entry
         elif carrier["type"] == "OVSIntPort" and carrier.get("ovs_bridge") == bridge:
-            # Only the option tags an OVS port. Its name is free text, even where that is `vlan1`.
+            # Only `ovs_tag` gives an OVS port a VLAN. A name such as `vlan1` means nothing.
             yield int(carrier.get("ovs_tag") or UNTAGGED), entry
         elif carrier["type"] == "vlan" and carrier.get("vlan-raw-device") == bridge and carrier.get("vlan-id"):
             yield int(carrier["vlan-id"]), entry

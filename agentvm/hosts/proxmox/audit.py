@@ -1,12 +1,11 @@
-"""The audit of every VM on a node, whoever made it. It only ever reads."""
+"""`firewall audit` on a live node: check the firewall of every VM, whoever made it, and change nothing."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
 
 from agentvm.errors import InputError, UnreachableError
 from agentvm.hosts.proxmox import fw_export, hardware, tags
-from agentvm.hosts.proxmox.api import Api, ApiError
+from agentvm.hosts.proxmox.api import Api, ApiError, Entry
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.datacenter import Datacenter
 from agentvm.hosts.proxmox.node import Node, online_node
@@ -20,21 +19,21 @@ class VmAudit:
     id: int
     name: str
     report: proof.Report
-    unread: str | None = None  # Why nothing is known of it.
+    unread: str | None = None  # The error, if the VM's firewall could not be read.
 
 
 @dataclass(frozen=True)
 class NodeAudit:
     node: str
-    faults: list[str]  # What keeps every VM's rules from being applied.
+    faults: list[str]  # Problems that keep the node from applying any VM's rules.
     caveats: list[str]
     vms: list[VmAudit]
 
 
 def audit_node(api: Api, name: str | None, local: Collection[Network]) -> NodeAudit:
-    """Without a name, the node that answers at the endpoint. The node's own networks count as local."""
+    """Audit the named node, or else the one at the endpoint. The node's networks count as local too."""
     node = Node(api, ProxmoxHostSpec(endpoint=api.endpoint, node=online_node(api, name)), tags.NOBODY)
-    # A template cannot run.
+    # Templates are skipped, since they cannot run.
     listed = sorted((vm for vm in api.get(f"{node.path}/qemu") if not vm.get("template")), key=lambda vm: vm["vmid"])
     if not listed:
         raise UnreachableError(
@@ -43,13 +42,14 @@ def audit_node(api: Api, name: str | None, local: Collection[Network]) -> NodeAu
     cluster, local = fw_export.cluster_fw(api), [*local, *node.networks()]
 
     caveats = [f"container {entry['vmid']} is not audited" for entry in api.get(f"{node.path}/lxc")]
-    if (datacenter := Datacenter(api, node.spec)).uses_nftables():
-        caveats.append("the node uses the nftables back end, and these are the verdicts of the iptables one")
+    status = Datacenter(api, node.spec).status()
+    if status.uses_nftables:
+        caveats.append("the node uses the nftables back end, and these results are for the iptables one")
     vms = [_audit_vm(node, entry, cluster, local) for entry in listed]
-    return NodeAudit(node.spec.node, datacenter.faults(), caveats, vms)
+    return NodeAudit(node.spec.node, status.faults, caveats, vms)
 
 
-def _audit_vm(node: Node, entry: Mapping[str, Any], cluster: str, local: Collection[Network]) -> VmAudit:
+def _audit_vm(node: Node, entry: Entry, cluster: str, local: Collection[Network]) -> VmAudit:
     vm, name = node.vm(int(entry["vmid"])), str(entry.get("name", "unnamed"))
     try:
         guest = fw_export.guest_fw(node.api, vm.path)
@@ -63,12 +63,12 @@ def _audit_vm(node: Node, entry: Mapping[str, Any], cluster: str, local: Collect
     return VmAudit(vm.id, name, proof.Report(tuple(findings), tuple(notes)))
 
 
-def _exposed_nics(node: Node, config: Mapping[str, Any]) -> dict[str, str]:
-    """All but a gateway's links to its guests. It filters those itself, and their bridge leads nowhere else."""
-    nics, own = fw_export.nics(config), tags.tags_of(config)
-    if tags.GATEWAY not in own:
+def _exposed_nics(node: Node, config: Entry) -> dict[str, str]:
+    """Return the VM's NICs, except a gateway's links to its guests: the gateway itself filters that closed bridge."""
+    nics = {key: str(value) for key, value in config.items() if hardware.is_nic_key(key)}
+    if tags.GATEWAY not in (vm_tags := tags.tags_of(config)):
         return nics
-    owners = [tag.removeprefix(tags.owner_tag("")) for tag in own if tag.startswith(tags.owner_tag(""))]
+    owners = [tag.removeprefix(tags.owner_tag("")) for tag in vm_tags if tag.startswith(tags.owner_tag(""))]
     stacks = [Bridges(Node(node.api, node.spec, owner)) for owner in owners]
-    sealed = {name for bridges in stacks for name in bridges.own() if not bridges.faults(name)}
-    return {key: nic for key, nic in nics.items() if hardware.properties(nic).get("bridge") not in sealed}
+    closed = {name for bridges in stacks for name in bridges.own_names() if not bridges.faults(name)}
+    return {key: nic for key, nic in nics.items() if hardware.properties(nic).get("bridge") not in closed}

@@ -1,26 +1,25 @@
-"""The node's bridges. A stack's own have its owner tag as their comment, and outlive its Pulumi state."""
+"""The node's bridges. A stack marks its bridge with its owner tag as the comment, so it is found without any state."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from agentvm.errors import InputError
 from agentvm.hosts.proxmox import hardware, setup_token
-from agentvm.hosts.proxmox.api import Api, ApiError
+from agentvm.hosts.proxmox.api import Api, Entry
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.tags import tags_of
 from agentvm.hosts.vm import Power
 
-_ADDRESSES = ("cidr", "cidr6", "address", "address6")
+_ADDRESS_KEYS = ("cidr", "cidr6", "address", "address6")
 
 
-def has_edits(listing: Mapping[str, Any]) -> bool:
-    """Of the whole reply that lists a node's interfaces. An edit that was undone can leave Proxmox's own comments."""
+def has_pending_edits(listing: Entry) -> bool:
+    """Return whether a network listing has unapplied edits. Comment lines, which an undone edit leaves, are ignored."""
     changed = re.findall(r"^(?!\+\+\+ |--- )[+-](.*)", listing.get("changes") or "", re.MULTILINE)
     return any(line.strip() and not line.lstrip().startswith("#") for line in changed)
 
 
-def carries(bridge: Mapping[str, Any], vlan: int) -> bool:
+def carries_vlan(bridge: Entry, vlan: int) -> bool:
     spans = re.findall(r"(\d+)(?:-(\d+))?", str(bridge.get("bridge_vids", "1-4094")))
     return vlan == 1 or any(int(low) <= vlan <= int(high or low) for low, high in spans)
 
@@ -30,138 +29,138 @@ class Bridges:
         self._node = node
         self._path = f"{node.path}/network"
 
-    def own(self) -> list[str]:
-        return [link["iface"] for link in self._links() if self._is_own(link)]
+    def own_names(self) -> list[str]:
+        """List the bridges that this stack made."""
+        return [interface["iface"] for interface in self._interfaces() if self._is_own(interface)]
 
-    def drafts(self) -> list[str]:
-        """Those of the stack's own that were written down, and that no reload has applied."""
-        changes = self._node.api.envelope(self._path).get("changes") or ""
+    def unapplied_names(self) -> list[str]:
+        """List the stack's bridges that are in the node's pending configuration, but that no reload has created."""
+        changes = self._node.api.get_with_metadata(self._path).get("changes") or ""
         added, removed = (re.findall(rf"^{sign}iface (\S+)", changes, re.MULTILINE) for sign in (r"\+", "-"))
-        return [name for name in self.own() if name in added and name not in removed]
+        return [name for name in self.own_names() if name in added and name not in removed]
 
     def is_ready(self, name: str, vlans: Iterable[int]) -> bool:
-        """Whether the stack has this bridge, up and with these VLANs. Anybody else's is refused."""
-        if not (self.claim(name) and (link := self._link(name))):
+        """Return whether the stack's bridge is up and carries these VLANs. Raise if the name is somebody else's."""
+        if not (self.claim(name) and (interface := self._interface(name))):
             return False
-        return bool(link.get("active") and link.get("bridge_vlan_aware")) and all(carries(link, vlan) for vlan in vlans)
+        is_up = bool(interface.get("active") and interface.get("bridge_vlan_aware"))
+        return is_up and all(carries_vlan(interface, vlan) for vlan in vlans)
 
     def ensure(self, name: str, vlans: Iterable[int]) -> None:
         """Add the bridge or bring it up to date. One that is ready is adopted, with no write and no reload."""
         if self.is_ready(name, vlans := sorted(vlans)):
             return
         api = self.authority(name)
-        if name in self.drafts():
+        if name in self.unapplied_names():
             api.delete(f"{self._path}/{name}")
         self.refuse_pending_edits()
         settings = {"type": "bridge", "autostart": True, "bridge_vlan_aware": True}
         settings |= {"bridge_vids": " ".join(map(str, vlans)), "comments": self._node.tag}
         if self.claim(name):
-            self._refuse_faults(name)
+            self._require_no_faults(name)
             api.put(f"{self._path}/{name}", **settings)
         else:
             api.post(self._path, iface=name, **settings)
         api.put(self._path)
 
     def authority(self, name: str) -> Api:
-        """Return a client that may change the node's network, or refuse with the lines that make one."""
+        """Return a client that may change the node's network, or raise with the commands that make a setup token."""
         return setup_token.require(self._node.api, self._node.path, f"changing the bridge {name}")
 
     def may_change(self) -> bool:
+        """Return whether a token that may change the node's network is available."""
         return bool(setup_token.find(self._node.api, self._node.path))
 
     def claim(self, name: str) -> bool:
-        """Whether the stack has this bridge. Anybody else's is refused."""
-        if (link := self._link(name)) and not self._is_own(link):
+        """Return whether the stack has a bridge of this name. Raise if another interface has the name."""
+        if (interface := self._interface(name)) and not self._is_own(interface):
             raise InputError(
                 f"{self._node.spec.node} already has an interface {name}, which this stack did not make",
                 "choose another name, as network.gateway_bridge: removing that one later could cut the host off",
             )
-        return bool(link)
+        return bool(interface)
 
     def faults(self, name: str) -> list[str]:
-        """How the node has made this bridge more than a set of separate links."""
-        links = self._links()
-        bridge = next((link for link in links if link["iface"] == name), None)
+        """Describe each setting of the stack's bridge that could connect a guest to anything but its gateway."""
+        interfaces = self._interfaces()
+        bridge = next((interface for interface in interfaces if interface["iface"] == name), None)
         if not bridge or not self._is_own(bridge):
             return [f"the stack's bridge {name} is gone"]
         faults = [] if bridge.get("bridge_vlan_aware") else [f"{name} is not VLAN-aware"]
         faults += [f"{name} has the port {port}" for port in bridge.get("bridge_ports", "").split() if port != "none"]
-        if any(map(bridge.get, _ADDRESSES)) or {bridge.get("method"), bridge.get("method6")} & {"dhcp", "auto"}:
+        if any(map(bridge.get, _ADDRESS_KEYS)) or {bridge.get("method"), bridge.get("method6")} & {"dhcp", "auto"}:
             faults.append(f"the node has an address on {name}")
-        vlans = [link for link in links if name == link.get("vlan-raw-device") or link["iface"].startswith(f"{name}.")]
-        return faults + [f"the node has the interface {link['iface']} on {name}" for link in vlans]
+        vlans = [it for it in interfaces if it.get("vlan-raw-device") == name or it["iface"].startswith(f"{name}.")]
+        return faults + [f"the node has the interface {vlan['iface']} on {name}" for vlan in vlans]
 
-    def strangers(self, name: str) -> list[str]:
-        """Others' VMs and containers on this bridge. One that is off counts: nothing tells us when it starts."""
+    def foreign_guests(self, name: str) -> list[str]:
+        """Describe other people's VMs and containers on this bridge. Stopped ones count: they may start any time."""
         return [
             f"{label} {entry['vmid']} is on {name}, and is not this stack's"
             for kind, label in (("qemu", "VM"), ("lxc", "container"))
             for entry in self._node.api.get(f"{self._node.path}/{kind}")
-            if not (entry.get("template") or self._is_ours_or_idle_copy(entry))
-            if any(hardware.is_on(name, config) for config in self._configs(f"{kind}/{entry['vmid']}"))
+            if not (entry.get("template") or self._is_ours_or_stopped_copy(entry))
+            if self._is_attached(f"{self._node.path}/{kind}/{entry['vmid']}", name)
         ]
 
-    def _is_ours_or_idle_copy(self, entry: Mapping[str, Any]) -> bool:
-        """The owner's copy of a guest is born on this bridge. It is a fault only while it runs, as that guest."""
+    def _is_attached(self, guest_path: str, name: str) -> bool:
+        """Return whether the guest is on the bridge, or will be after its next start."""
+        configs = (self._node.api.guest_config(guest_path, current=current) for current in (True, False))
+        return any(hardware.has_nic_on(name, config) for config in configs)
+
+    def _is_ours_or_stopped_copy(self, entry: Entry) -> bool:
+        """Return whether this is the stack's VM, or a clone of one that the owner made and that is not running."""
         if self._node.tag not in tags_of(entry):
             return False
         vm = self._node.vm(int(entry["vmid"]))
         return entry["status"] != "running" or bool(self._node.own(vm.id)) or vm.power() is Power.STOPPED
 
     def is_in_use(self, name: str) -> bool:
-        return any(hardware.is_on(name, vm.config()) for vm in self._node.own_vms())
+        return any(hardware.has_nic_on(name, vm.config()) for vm in self._node.own_vms())
 
-    def refuse_neighbours(self, name: str) -> None:
-        """Never undone for the admin: by now a port or an address may be the way to the node."""
+    def require_isolated(self, name: str) -> None:
+        """Raise if anything else is on the bridge. Nothing is undone: the admin may reach the node that way."""
         if self.claim(name):
-            self._refuse_faults(name)
-        if strangers := self.strangers(name):
-            raise InputError("; ".join(strangers), "move it to another bridge: a guest's only neighbour is the gateway")
+            self._require_no_faults(name)
+        if foreign := self.foreign_guests(name):
+            raise InputError("; ".join(foreign), "move it to another bridge: a guest's only neighbour is the gateway")
 
     def refuse_pending_edits(self) -> None:
-        """A reload applies every pending edit, whoever made it."""
-        if self._is_edited():
+        """Raise if the node has unapplied network edits, since a reload applies them all, whoever made them."""
+        if self._has_pending_edits():
             raise InputError(
                 f"{self._node.spec.node} has pending network changes, which a change of our bridge would apply",
                 "apply or revert them under System > Network",
             )
 
-    def obstacles(self, name: str) -> list[str]:
-        """Return why this bridge of the stack's own cannot be removed without touching what is somebody else's."""
-        edits = [] if name in self.drafts() or not self._is_edited() else ["the node has pending network changes"]
-        return [*self.faults(name), *self.strangers(name), *edits]
+    def removal_obstacles(self, name: str) -> list[str]:
+        """List the reasons why removing the stack's bridge would affect something of somebody else's."""
+        obstacles = [*self.faults(name), *self.foreign_guests(name)]
+        if name not in self.unapplied_names() and self._has_pending_edits():
+            obstacles.append("the node has pending network changes")
+        return obstacles
 
     def remove(self, name: str) -> None:
         api = self.authority(name)
-        # Taking back an edit of our own needs no reload.
-        if not (only_drafted := name in self.drafts()):
+        # Deleting a bridge that was never applied needs no reload.
+        if not (was_unapplied := name in self.unapplied_names()):
             self.refuse_pending_edits()
         api.delete(f"{self._path}/{name}")
-        if not only_drafted:
+        if not was_unapplied:
             api.put(self._path)
 
-    def _refuse_faults(self, name: str) -> None:
+    def _require_no_faults(self, name: str) -> None:
         if faults := self.faults(name):
-            raise InputError("; ".join(faults), f"undo that under {self._node.spec.node} > System > Network")
+            raise InputError("; ".join(faults), f"undo that change under {self._node.spec.node} > System > Network")
 
-    def _link(self, name: str) -> dict[str, Any] | None:
-        return next((link for link in self._links() if link["iface"] == name), None)
+    def _interface(self, name: str) -> Entry | None:
+        return next((interface for interface in self._interfaces() if interface["iface"] == name), None)
 
-    def _is_edited(self) -> bool:
-        return has_edits(self._node.api.envelope(self._path))
+    def _has_pending_edits(self) -> bool:
+        return has_pending_edits(self._node.api.get_with_metadata(self._path))
 
-    def _configs(self, guest: str) -> Iterator[dict[str, Any]]:
-        """As it runs, and as it will next start."""
-        try:
-            for current in (True, False):
-                yield self._node.api.get(f"{self._node.path}/{guest}/config", current=current)
-        except ApiError as error:
-            if not error.missing:
-                raise
+    def _interfaces(self) -> list[Entry]:
+        return list(self._node.api.get(self._path))
 
-    def _links(self) -> list[dict[str, Any]]:
-        links: list[dict[str, Any]] = self._node.api.get(self._path)
-        return links
-
-    def _is_own(self, link: dict[str, Any]) -> bool:
-        return str(link.get("comments", "")).strip() == self._node.tag
+    def _is_own(self, interface: Entry) -> bool:
+        return str(interface.get("comments", "")).strip() == self._node.tag

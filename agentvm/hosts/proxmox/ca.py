@@ -1,8 +1,8 @@
-"""First contact with a node's certificate.
+"""Fetching and checking a node's certificate, and the cluster's CA that signed it.
 
 pveproxy sends its own certificate and not the cluster's CA, and the call that returns the CA needs the token. So
 trust starts from the node's certificate: once the user has accepted that, a connection which trusts nothing else
-carries the token and brings back the CA. The CA is what gets pinned, because the node's lasts only two years.
+carries the token and brings back the CA. The CA is pinned because the node's certificate lasts only two years.
 """
 
 import os
@@ -24,28 +24,28 @@ from agentvm.errors import InputError, UnreachableError
 from agentvm.hosts.proxmox import tls
 from agentvm.hosts.proxmox.api import TIMEOUTS, Api
 
-_NAME_MISMATCH = (62, 64)  # OpenSSL's codes, for a host name and for an address.
+_NAME_MISMATCH = (62, 64)  # OpenSSL's verification errors for a wrong host name and a wrong IP address.
 
 
 def presented(endpoint: str) -> x509.Certificate:
-    """The certificate that the endpoint shows. Nothing vouches for it, so nothing is sent beyond the handshake."""
-    anyone = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    anyone.check_hostname, anyone.verify_mode = False, ssl.CERT_NONE
-    return x509.load_der_x509_certificate(_handshake(endpoint, anyone))
+    """Return the certificate that the endpoint presents. It is not verified, so only the handshake is sent."""
+    unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
+    return x509.load_der_x509_certificate(_handshake(endpoint, unverified))
 
 
 def system_trusts(endpoint: str) -> bool:
-    # The variables of `agentvm env --json` add a stack's CA to the roots, but only where they are set.
-    borrowed = bool({".agentvm", "agentvm"} & set(Path(os.environ.get("SSL_CERT_FILE", "")).parts))
+    # `agentvm env --json` points SSL_CERT_FILE at a bundle with a stack's CA, which must not count as system trust.
+    is_stack_bundle = bool({".agentvm", "agentvm"} & set(Path(os.environ.get("SSL_CERT_FILE", "")).parts))
     try:
-        _handshake(endpoint, tls.context(Path(requests.utils.DEFAULT_CA_BUNDLE_PATH) if borrowed else None))
+        _handshake(endpoint, tls.context(Path(requests.utils.DEFAULT_CA_BUNDLE_PATH) if is_stack_bundle else None))
     except ssl.SSLCertVerificationError:
         return False
     return True
 
 
 def verify(endpoint: str, anchor: x509.Certificate) -> None:
-    """Fail unless the endpoint's certificate is the anchor or is signed by it, is in date, and names the endpoint."""
+    """Raise unless the endpoint's certificate is in date, names the endpoint, and is or is signed by `anchor`."""
     try:
         with as_file(anchor) as file:
             _handshake(endpoint, tls.context(file))
@@ -55,15 +55,16 @@ def verify(endpoint: str, anchor: x509.Certificate) -> None:
                 f"the certificate of {endpoint} is not trusted: {error.verify_message}",
                 "check both clocks, and that the CA is the one that signed it",
             ) from None
+        names = _list_names(presented(endpoint))
         raise InputError(
-            f"the certificate does not name {urlsplit(endpoint).hostname}, only {_names(presented(endpoint))}",
+            f"the certificate does not name {urlsplit(endpoint).hostname}, only {names}",
             "use one of those in the endpoint; or correct the node's /etc/hosts, and run "
             "`pvecm updatecerts --force && systemctl restart pveproxy` there",
         ) from None
 
 
 def fetch(endpoint: str, token: str, accepted: x509.Certificate) -> x509.Certificate:
-    """The CA that signed the accepted certificate. The token goes only to the holder of that certificate's key."""
+    """Return the CA that signed the accepted certificate. Only that certificate's holder is sent the token."""
     with as_file(accepted) as file:
         api = Api(endpoint, token, file)
         node = max(api.get("/nodes"), key=lambda entry: entry.get("status") == "online")["node"]
@@ -89,12 +90,12 @@ def pem(certificate: x509.Certificate) -> bytes:
 
 
 def fingerprint(certificate: x509.Certificate) -> str:
-    """As Proxmox shows it."""
+    """Return the SHA-256 fingerprint as Proxmox shows it: upper-case hex, with colons."""
     return certificate.fingerprint(hashes.SHA256()).hex(":").upper()
 
 
 def has_fingerprint(certificate: x509.Certificate, typed: str) -> bool:
-    """In either case, with or without colons, or as the whole line that openssl prints."""
+    """Compare a typed fingerprint. Case and colons are ignored, and openssl's whole output line is accepted."""
     digits = re.sub(r"[\s:]", "", typed.rpartition("=")[2])
     return digits.lower() == certificate.fingerprint(hashes.SHA256()).hex()
 
@@ -115,7 +116,7 @@ def as_file(certificate: x509.Certificate) -> Iterator[Path]:
         yield file
 
 
-def _names(certificate: x509.Certificate) -> str:
+def _list_names(certificate: x509.Certificate) -> str:
     try:
         names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     except x509.ExtensionNotFound:

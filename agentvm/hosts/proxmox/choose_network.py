@@ -1,4 +1,4 @@
-"""Which network a new stack's gateway joins. What the node does not make evident is asked, and never guessed."""
+"""Choosing the network for a new stack's gateway. If the node's configuration leaves a doubt, the user is asked."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,44 +13,47 @@ from agentvm.hosts.proxmox.survey import Survey, address_on, gateway_on
 from agentvm.spec import slots
 
 T = TypeVar("T")
+Addresses = Collection[IPv4Address]
 
-HIDDEN = "Proxmox hides what a token may not use: see `agentvm init --print-token-commands`"
+HIDDEN_FIX = "Proxmox hides what a token may not use: see `agentvm init --print-token-commands`"
 
 
 @dataclass(frozen=True)
-class Link:
+class Uplink:
     """The network that the gateway and the builder will be on."""
 
     bridge: str
     vlan: int | None
     subnet: IPv4Network
     router: IPv4Address
-    node: IPv4Address | None  # The node's own address there.
+    node_address: IPv4Address | None  # The node's address on this network.
     notes: tuple[str, ...]
 
     @property
     def is_behind_node(self) -> bool:
-        return self.router == self.node
+        return self.router == self.node_address
 
 
-def choose(cluster: Survey, answers: Answers, taken: Collection[IPv4Address]) -> Link:
-    """`taken` are the addresses that are known to be in use."""
-    if not (every := attachments.read(cluster)):
-        raise _no_bridge(cluster)
-    bridge = _bridge(cluster, every, answers, taken)
-    here = [one for one in every if one.bridge == bridge]
-    vlan = _vlan(bridge, here, answers)
-    here = [one for one in here if one.vlan == vlan]
+def choose(cluster: Survey, answers: Answers, taken: Addresses) -> Uplink:
+    """Choose the bridge, VLAN, subnet and router. `taken` holds the addresses that are known to be in use."""
+    if not (networks := attachments.list_all(cluster)):
+        raise _no_bridge_error(cluster)
+    bridge = _choose_bridge(cluster, networks, answers, taken)
+    options = [each for each in networks if each.bridge == bridge]
+    vlan = _choose_vlan(bridge, options, answers)
+    options = [each for each in options if each.vlan == vlan]
     where = bridge.name + (f", VLAN {vlan}" if vlan else "")
-    subnet = _subnet(cluster, where, here, answers)
-    chosen = next((one for one in here if one.subnet == subnet), Attachment(bridge, vlan))
-    router = _router(cluster, subnet, chosen, answers)
-    notes = (f"Network: {subnet} on {where}, with the router {router}.", *_notes(cluster, chosen, router, every))
-    return Link(bridge.name, vlan or None, subnet, router, chosen.node.ip if chosen.node else None, notes)
+    subnet = _choose_subnet(cluster, where, options, answers)
+    chosen = next((each for each in options if each.subnet == subnet), Attachment(bridge, vlan))
+    router = _choose_router(cluster, subnet, chosen, answers)
+    summary = f"Network: {subnet} on {where}, with the router {router}."
+    notes = (summary, *_advice(cluster, chosen, router, networks))
+    node_address = chosen.node_address.ip if chosen.node_address else None
+    return Uplink(bridge.name, vlan or None, subnet, router, node_address, notes)
 
 
-def _bridge(cluster: Survey, every: list[Attachment], answers: Answers, taken: Collection[IPv4Address]) -> Bridge:
-    bridges = {one.bridge.name: one.bridge for one in every}
+def _choose_bridge(cluster: Survey, networks: list[Attachment], answers: Answers, taken: Addresses) -> Bridge:
+    bridges = {each.bridge.name: each.bridge for each in networks}
 
     def check(name: str) -> None:
         if name not in bridges:
@@ -59,151 +62,161 @@ def _bridge(cluster: Survey, every: list[Attachment], answers: Answers, taken: C
                 f"name one of: {', '.join(bridges)}. An SDN vnet is seen only with SDN.Use on its zone",
             )
 
-    evident = _evident(cluster, every, taken)
-    # The subnet that a flag names is on the evident bridge only if it is a VLAN there, or that bridge shows none.
-    if _names_a_network(answers):
-        may_be_there = evident and (answers.given("--vlan") is not None or not evident.subnet)
-        evident = _only(_named(every, answers)) or (evident if may_be_there else None)
+    obvious = _obvious_attachment(cluster, networks, taken)
+    # A subnet from a flag can be on the obvious bridge only as a VLAN, or if no subnet is known on that bridge.
+    if _flags_name_a_network(answers):
+        may_be_there = obvious and (answers.flag_value("--vlan") is not None or not obvious.subnet)
+        obvious = _sole_value(_matching_flags(networks, answers)) or (obvious if may_be_there else None)
     question = Question(
         "--bridge",
         "Bridge for the gateway",
         "The gateway needs a network with a router and two free addresses, and which bridge has one is not evident."
-        f"{_way_out(cluster)}\nThe bridges of {cluster.node}",
-        choices={name: attachments.describe(bridge, every) for name, bridge in bridges.items()},
+        f"{_default_route_hint(cluster)}\nThe bridges of {cluster.node}",
+        choices={name: attachments.describe(bridge, networks) for name, bridge in bridges.items()},
         usage="--bridge NAME, with --subnet CIDR and --router ADDRESS where the list does not show them",
         check=check,
     )
-    return bridges[answers.settle(question, evident.bridge.name if evident else None)]
+    return bridges[answers.resolve(question, obvious.bridge.name if obvious else None)]
 
 
-def _evident(cluster: Survey, every: list[Attachment], taken: Collection[IPv4Address]) -> Attachment | None:
-    """The node's own network if that will do; failing that, the one private network behind the node."""
-    fit = [one for one in every if not (one.fault or one.is_providers or _is_full(one, taken))]
-    if own := [one for one in fit if one.gateway]:
-        return own[0] if _only((one.bridge, one.vlan) for one in own) else None
-    if not any(gateway_on(entry) for entry in cluster.interfaces.values()):
-        # No router is written down, so the node's own network is the one with its lease or its cluster address.
-        known_as = {member.get("ip") for member in cluster.members if member["name"] == cluster.node}
-        if own := [one for one in fit if one.dhcp or (one.node and str(one.node.ip) in known_as)]:
-            return _only(own)
+def _obvious_attachment(cluster: Survey, networks: list[Attachment], taken: Addresses) -> Attachment | None:
+    """Return the node's main network if it is usable, else the only private network behind the node, else None."""
+    usable = [each for each in networks if not (each.fault or each.may_belong_to_provider or _is_full(each, taken))]
+    if own := [each for each in usable if each.gateway]:
+        return own[0] if _sole_value((each.bridge, each.vlan) for each in own) else None
+    if not cluster.gateways:
+        # No router is configured, so the node's main network is the one with its DHCP lease or its cluster address.
+        known = {member.get("ip") for member in cluster.members if member["name"] == cluster.node}
+        if own := [each for each in usable if each.dhcp or (each.node_address and str(each.node_address.ip) in known)]:
+            return _sole_value(own)
         if not cluster.sees_every_bridge:
             return None
     # A bridge with a port may well be on the owner's LAN, which would suit better than a network behind the node.
-    if any(one.bridge.ports and not (one.is_providers or one.node_routes) for one in every):
+    if any(each.bridge.ports and not (each.may_belong_to_provider or each.is_behind_node) for each in networks):
         return None
-    behind = [one for one in fit if one.node_routes]
-    return _only([one for one in behind if one.masquerades] or behind)
+    behind = [each for each in usable if each.is_behind_node]
+    return _sole_value([each for each in behind if each.masquerades] or behind)
 
 
-def _vlan(bridge: Bridge, here: list[Attachment], answers: Answers) -> int:
-    if _names_a_network(answers):
-        known = _named(here, answers)
+def _choose_vlan(bridge: Bridge, options: list[Attachment], answers: Answers) -> int:
+    if is_named := _flags_name_a_network(answers):
+        known = _matching_flags(options, answers)
     else:
-        known = [one for one in here if one.gateway] or [one for one in here if one.dhcp or one.masquerades]
-        known = known or [one for one in here if one.node_routes]
-    evident = _only(one.vlan for one in known)
-    uses_vlans = any(one.vlan for one in here)
-    may_be_trunk = bridge.takes_tags and not any(one.node for one in here) and not _names_a_network(answers)
-    if evident is None and not uses_vlans and not may_be_trunk:
-        evident = UNTAGGED
+        known = (
+            [each for each in options if each.gateway]
+            or [each for each in options if each.dhcp or each.masquerades]
+            or [each for each in options if each.is_behind_node]
+        )
+    obvious = _sole_value(each.vlan for each in known)
+    uses_vlans = any(each.vlan for each in options)
+    may_be_trunk = bridge.is_vlan_aware and not is_named and not any(each.node_address for each in options)
+    if obvious is None and not uses_vlans and not may_be_trunk:
+        obvious = UNTAGGED
     question = Question(
         "--vlan",
         "VLAN tag, or `none`",
         f"{bridge.name} can carry several VLANs, and which of them to join is not known",
-        choices={str(one.vlan or "none"): str(one) for one in here if one.node or one.dhcp},
+        choices={str(each.vlan or "none"): str(each) for each in options if each.node_address or each.dhcp},
         default=None if uses_vlans else UNTAGGED,
         usage="--vlan TAG, or --vlan none",
     )
-    return int(answers.settle(question, evident))
+    return int(answers.resolve(question, obvious))
 
 
-def _subnet(cluster: Survey, where: str, here: list[Attachment], answers: Answers) -> IPv4Network:
+def _choose_subnet(cluster: Survey, where: str, options: list[Attachment], answers: Answers) -> IPv4Network:
     def check(subnet: IPv4Network) -> None:
         if subnet.overlaps(slots.SERVICES) or subnet.overlaps(slots.LINKS):
             raise InputError(f"{subnet} overlaps the addresses behind the gateway", "choose another network")
 
-    known = _named(here, answers) if _names_a_network(answers) else [one for one in here if one.gateway] or here
-    facts = "; ".join(map(str, here)) or "the node has no IPv4 address"
+    if _flags_name_a_network(answers):
+        known = _matching_flags(options, answers)
+    else:
+        known = [each for each in options if each.gateway] or options
+    facts = "; ".join(map(str, options)) or "the node has no IPv4 address"
+    reason = f"Proxmox does not show which subnet to use on {where}, where {facts}.{_default_route_hint(cluster)}"
     question = Question(
         "--subnet",
         "Subnet, such as 192.168.1.0/24",
-        f"Proxmox does not show which subnet to use on {where}, where {facts}.{_way_out(cluster)}".removesuffix("."),
+        reason.removesuffix("."),
         usage="--subnet CIDR and --router ADDRESS",
         check=check,
     )
-    subnet: IPv4Network = answers.settle(question, _only(one.subnet for one in known if one.subnet))
+    subnet: IPv4Network = answers.resolve(question, _sole_value(each.subnet for each in known if each.subnet))
     check(subnet)
     return subnet
 
 
-def _router(cluster: Survey, subnet: IPv4Network, chosen: Attachment, answers: Answers) -> IPv4Address:
+def _choose_router(cluster: Survey, subnet: IPv4Network, chosen: Attachment, answers: Answers) -> IPv4Address:
     def check(router: IPv4Address) -> None:
-        check_inside(router, subnet)
+        require_in_subnet(router, subnet)
 
-    gateways = [gateway for entry in cluster.interfaces.values() if (gateway := gateway_on(entry))]
     question = Question(
         "--router",
         "Router",
         f"Proxmox does not show the router of {subnet} on {chosen.bridge.name}",
-        default=_only(gateway for gateway in gateways if subnet[0] < gateway < subnet[-1]),
+        default=_sole_value(gateway for gateway in cluster.gateways if subnet[0] < gateway < subnet[-1]),
         usage="--router ADDRESS",
         check=check,
     )
-    router: IPv4Address = answers.settle(question, chosen.router)
+    router: IPv4Address = answers.resolve(question, chosen.router)
     return router
 
 
-def check_inside(address: IPv4Address, subnet: IPv4Network) -> None:
+def require_in_subnet(address: IPv4Address, subnet: IPv4Network) -> None:
     if not subnet[0] < address < subnet[-1]:
         raise InputError(f"{address} is not an address in {subnet}", f"give one from {subnet[1]} to {subnet[-2]}")
 
 
-def _notes(cluster: Survey, chosen: Attachment, router: IPv4Address, every: list[Attachment]) -> Iterator[str]:
+def _advice(cluster: Survey, chosen: Attachment, router: IPv4Address, networks: list[Attachment]) -> Iterator[str]:
+    """Yield the lines that list the other bridges, and say what the user must do before `up`."""
     page = f"{cluster.node} > System > Network"
-    if others := {one.bridge.name: one.bridge for one in every if one.bridge != chosen.bridge}:
+    if others := {each.bridge.name: each.bridge for each in networks if each.bridge != chosen.bridge}:
         yield "  --bridge takes another:"
-        yield from (f"    {name}: {attachments.describe(bridge, every)}" for name, bridge in others.items())
+        yield from (f"    {name}: {attachments.describe(bridge, networks)}" for name, bridge in others.items())
     if chosen.fault:
         yield f"Before `up`: {chosen.fault}. Change that under {'Datacenter > SDN' if chosen.bridge.is_vnet else page}."
-    if chosen.node and router == chosen.node.ip and not chosen.masquerades:
+    if chosen.node_address and router == chosen.node_address.ip and not chosen.masquerades:
         yield f"Before `up`: see that the node forwards and masquerades for {chosen.subnet}. No such rule was seen."
     if cluster.network_is_pending:
         yield f"Before `up`: apply or revert the edits under {page}. They were read as if they were applied."
 
 
-def _way_out(cluster: Survey) -> str:
-    """A sentence on the node's default route, where that is on no bridge and so in no list of choices."""
+def _default_route_hint(cluster: Survey) -> str:
+    """Describe the node's default route if it is on no bridge, since the list of bridges then omits it."""
     for name, entry in sorted(cluster.interfaces.items()):
         if name not in cluster.bridges and (gateway := gateway_on(entry)) and (address := address_on(entry)):
             return f"\nThe node's own address is {address} on {name}, with the router {gateway}."
     return ""
 
 
-def _no_bridge(cluster: Survey) -> AgentvmError:
+def _no_bridge_error(cluster: Survey) -> AgentvmError:
     if not cluster.sees_every_bridge:
-        return FailedError(f"the token sees no bridge on {cluster.node}", HIDDEN)
+        return FailedError(f"the token sees no bridge on {cluster.node}", HIDDEN_FIX)
     return FailedError(
         f"{cluster.node} has no bridge for a VM to join",
         f"create a Linux Bridge under {cluster.node} > System > Network, and apply it",
     )
 
 
-def _names_a_network(answers: Answers) -> bool:
-    return bool(answers.given("--subnet") or answers.given("--router"))
+def _flags_name_a_network(answers: Answers) -> bool:
+    return bool(answers.flag_value("--subnet") or answers.flag_value("--router"))
 
 
-def _named(candidates: list[Attachment], answers: Answers) -> list[Attachment]:
-    """Those on the network that --subnet or --router names."""
-    subnet, router = answers.given("--subnet"), answers.given("--router")
-    return [one for one in candidates if one.subnet and (one.subnet == subnet if subnet else router in one.subnet)]
+def _matching_flags(networks: list[Attachment], answers: Answers) -> list[Attachment]:
+    """Return the attachments on the network that --subnet or --router names."""
+    subnet, router = answers.flag_value("--subnet"), answers.flag_value("--router")
+    if subnet:
+        return [each for each in networks if each.subnet == subnet]
+    return [each for each in networks if each.subnet and router in each.subnet]
 
 
-def _is_full(attachment: Attachment, taken: Collection[IPv4Address]) -> bool:
-    """A stack takes two addresses, and a subnet's first and last are nobody's."""
+def _is_full(attachment: Attachment, taken: Addresses) -> bool:
+    """Return whether the subnet lacks the two free host addresses that a stack needs."""
     subnet = attachment.subnet
     return subnet is not None and subnet.num_addresses - 2 - sum(address in subnet for address in taken) < 2
 
 
-def _only(candidates: Iterable[T]) -> T | None:
-    distinct = set(candidates)
+def _sole_value(values: Iterable[T]) -> T | None:
+    """Return the one distinct value, or None if there are none or several."""
+    distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None

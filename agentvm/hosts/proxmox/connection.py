@@ -1,4 +1,4 @@
-"""A stack's way to its node. Nothing is contacted, and no token is looked for, until it is first used."""
+"""A stack's connection to its node. The token is looked up, and the node contacted, only on first use."""
 
 import os
 from functools import cached_property
@@ -41,7 +41,7 @@ class Connection:
 
     @cached_property
     def route(self) -> Route:
-        # This reads the stack file, and not a step's stored inputs, so that a refresh uses today's jump host.
+        # This reads the stack file, and not a step's stored inputs, so that a refresh uses the current jump host.
         return Route(load_stack(self.stack.file).network)
 
     def find_token(self) -> str:

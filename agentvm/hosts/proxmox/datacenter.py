@@ -1,17 +1,38 @@
-"""The datacenter firewall: the switch without which no guest's rules apply.
+"""The datacenter firewall: whether it is on and working, and turning it on. Without it no guest's rules apply.
 
-The plugin's resource for it is not used. It writes every option whenever it writes one, and an admin's
-`log_ratelimit` without a burst crashes its read.
+The plugin's resource for it is not used. That resource writes every option whenever it writes one, and crashes on
+reading a `log_ratelimit` that has no burst.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import masquerading, setup_token
-from agentvm.hosts.proxmox.api import Api
+from agentvm.hosts.proxmox import fw_export, masquerading, setup_token
+from agentvm.hosts.proxmox.api import Api, ApiError, Entry
+from agentvm.hosts.witness import Diagnosis
 from agentvm.spec import ProxmoxHostSpec
+from agentvm.text import escaped, tail
 
 EBTABLES_OFF = "ebtables is off, so a guest can forge ARP replies and its MAC address"
 
-_OPTIONS = "/cluster/firewall/options"
+_OPTIONS_PATH = "/cluster/firewall/options"
+
+_LOG_SECONDS = 30  # This is far enough back, since the service logs a failure again in every cycle.
+_MAX_QUOTED = 3
+
+
+@dataclass(frozen=True)
+class FirewallStatus:
+    outages: list[str]  # The reasons why the node applies no guest's rules at all.
+    has_ebtables: bool
+    uses_nftables: bool
+
+    @property
+    def faults(self) -> list[str]:
+        return self.outages if self.has_ebtables else [*self.outages, EBTABLES_OFF]
 
 
 class Datacenter:
@@ -20,47 +41,69 @@ class Datacenter:
         self._spec = spec
 
     def is_on(self) -> bool:
-        """Any value above 1 switches itself off after a minute."""
-        return str(self._api.get(_OPTIONS).get("enable")) == "1"
+        return is_enabled(self._api.get(_OPTIONS_PATH))
 
     def input_policy(self) -> str | None:
-        policy: str | None = self._api.get(_OPTIONS).get("policy_in")
+        policy: str | None = self._api.get(_OPTIONS_PATH).get("policy_in")
         return policy
 
     def uses_nftables(self) -> bool:
-        """Each node chooses its back end."""
+        """Return whether the stack's node uses the nftables back end, which is a setting of each node."""
         return str(self._api.get(f"/nodes/{self._spec.node}/firewall/options").get("nftables")) == "1"
 
-    def daemon(self) -> str:
-        return "proxmox-firewall" if self.uses_nftables() else "pve-firewall"
+    def status(self) -> FirewallStatus:
+        options, uses_nftables = self._api.get(_OPTIONS_PATH), self.uses_nftables()
+        node, service = self._spec.node, _service_name(uses_nftables)
+        outages = [] if is_enabled(options) else ["the datacenter firewall is off"]
+        if self._api.get(f"/nodes/{node}/services/{service}/state").get("active-state") != "active":
+            outages.append(f"the service {service} is not running on {node}")
+        return FirewallStatus(outages, str(options.get("ebtables", 1)) == "1", uses_nftables)
 
-    def outages(self) -> list[str]:
-        """What keeps every guest's rules on the node from being applied."""
-        node, daemon = self._spec.node, self.daemon()
-        found = [] if self.is_on() else ["the datacenter firewall is off"]
-        if self._api.get(f"/nodes/{node}/services/{daemon}/state").get("active-state") != "active":
-            found.append(f"the service {daemon} is not running on {node}")
-        return found
+    def logged_errors(self) -> list[str] | None:
+        """Return the errors that the firewall's service has just logged, or None if the token cannot read them."""
+        node_path = f"/nodes/{self._spec.node}"
+        try:
+            since = datetime.fromtimestamp(self._api.get(f"{node_path}/time")["localtime"] - _LOG_SECONDS, UTC)
+            service = _service_name(self.uses_nftables())
+            lines = self._api.get(f"{node_path}/syslog", service=service, since=f"{since:%Y-%m-%d %H:%M:%S}")
+        except ApiError:
+            return None
+        messages = [tail(line["t"].partition("]: ")[2]) for line in lines]
+        return list(dict.fromkeys(message for message in messages if "error" in message.lower()))
 
-    def faults(self) -> list[str]:
-        return self.outages() + ([] if str(self._api.get(_OPTIONS).get("ebtables", 1)) == "1" else [EBTABLES_OFF])
+    def diagnose(self) -> Diagnosis:
+        """Look for the reason why the node is not applying rules. Only the witness can show whether it is."""
+        errors = self.logged_errors()
+        if errors is None:
+            log = "The token lacks Sys.Syslog, with which this would quote the node's log"
+        else:
+            log = f"Its log says: {' '.join(errors[-_MAX_QUOTED:])}" if errors else "Its log has no error"
+        if bad_lines := list(dict.fromkeys(_unloadable_lines(self._api, self._spec.node))):
+            fix = f"one bad line halts the whole node's firewall. Correct {'; and '.join(bad_lines[:_MAX_QUOTED])}"
+        else:
+            fix = (
+                "one bad rule on any VM halts the firewall. On the node, see `journalctl --unit pve-firewall`; "
+                "`iptables-restore --noflush --test /var/lib/pve-firewall/ip4cmdlist` names the line"
+            )
+        return Diagnosis(log, fix, is_halted=bool(errors or bad_lines))
 
     def review(self) -> str | None:
-        """Refuse unless the firewall is on, or may safely be turned on. Returns what turning it on will affect."""
+        """Raise unless the firewall is on, or may safely be turned on. Return any side effects of turning it on."""
         if self.is_on():
             return None
-        if barriers := self._host_barriers():
+        if lockouts := self._lockout_risks():
             raise InputError(
-                f"the datacenter firewall is off, and turning it on could cut a host off: {', '.join(barriers)}",
-                "review those, and turn it on yourself under Datacenter > Firewall > Options",
+                f"the datacenter firewall is off, and turning it on could cut a host off: {', '.join(lockouts)}",
+                "review those settings, and turn the firewall on yourself under Datacenter > Firewall > Options",
             )
         risks = masquerading.risks(self._api, self._online_nodes())
         if certain := [str(risk) for risk in risks if risk.is_certain]:
             raise InputError(
                 f"the datacenter firewall is off, and turning it on would break masquerading: {'; '.join(certain)}",
-                f"add `{masquerading.CURE}` to that bridge in /etc/network/interfaces, and run `ifreload -a`",
+                f"add `{masquerading.ZONE_RULE}` to that bridge in /etc/network/interfaces, and run `ifreload -a`",
             )
-        effects = [f"wakes the firewall of {', '.join(dormant)}"] if (dormant := self._dormant_guests()) else []
+        affected = self._guests_with_firewall_enabled()
+        effects = [f"wakes the firewall of {', '.join(affected)}"] if affected else []
         effects += [f"breaks masquerading that lacks a conntrack zone ({risk})" for risk in risks]
         note = f"turning it on {', and '.join(effects)}" if effects else None
         if not self._spec.enable_firewall:
@@ -71,21 +114,22 @@ class Datacenter:
         return note
 
     def authority(self) -> Api:
-        """Return a client that may turn the firewall on, or refuse with the lines that make one."""
+        """Return a client that may turn the firewall on, or raise with the commands that make a setup token."""
         return setup_token.require(self._api, "/", "turning the datacenter firewall on")
 
     def turn_on(self) -> None:
-        # Read first, so that Proxmox refuses the write if the options change during the review.
-        options = self._api.get(_OPTIONS)
+        # The options are read before the review, so that their digest makes Proxmox refuse the write if they change.
+        options = self._api.get(_OPTIONS_PATH)
         self.review()
-        if str(options.get("enable")) != "1":
-            # In one write: under the default, DROP, an admin on another subnet would be locked out.
+        if not is_enabled(options):
+            # The policy is set in the same write, since the default, DROP, would lock out an admin on another subnet.
             policy = {} if "policy_in" in options else {"policy_in": "ACCEPT"}
-            self.authority().put(_OPTIONS, enable=1, digest=options.get("digest"), **policy)
+            self.authority().put(_OPTIONS_PATH, enable=1, digest=options.get("digest"), **policy)
 
-    def _host_barriers(self) -> list[str]:
-        options = self._api.get(_OPTIONS)
-        barriers = [
+    def _lockout_risks(self) -> list[str]:
+        """List the policies and rules that could cut a host off once the firewall is on."""
+        options = self._api.get(_OPTIONS_PATH)
+        risks = [
             f"{name} is {options[name]}"
             for name in ("policy_in", "policy_out", "policy_forward")
             if options.get(name, "ACCEPT") != "ACCEPT"
@@ -94,18 +138,42 @@ class Datacenter:
         for where, path in {"the datacenter": "/cluster", **{node: f"/nodes/{node}" for node in nodes}}.items():
             rules = self._api.get(f"{path}/firewall/rules")
             if any(str(rule.get("enable")) == "1" and rule["action"] != "ACCEPT" for rule in rules):
-                barriers.append(f"{where} has rules that may refuse traffic")
-        return barriers
+                risks.append(f"{where} has rules that may refuse traffic")
+        return risks
 
-    def _dormant_guests(self) -> list[str]:
+    def _guests_with_firewall_enabled(self) -> list[str]:
         online = self._online_nodes()
         return [
-            f"{guest['vmid']} ({guest.get('name', 'unnamed')})"
+            masquerading.guest_label(guest)
             for guest in self._api.get("/cluster/resources", type="vm")
             if guest["node"] in online
             and not guest.get("template")
-            and str(self._api.get(f"/nodes/{guest['node']}/{guest['id']}/firewall/options").get("enable")) == "1"
+            and is_enabled(self._api.get(f"/nodes/{guest['node']}/{guest['id']}/firewall/options"))
         ]
 
     def _online_nodes(self) -> list[str]:
         return [entry["node"] for entry in self._api.get("/nodes") if entry["status"] == "online"]
+
+
+def is_enabled(options: Entry) -> bool:
+    """Return whether the options turn the firewall on for good. An `enable` above 1 lasts only a minute."""
+    return str(options.get("enable")) == "1"
+
+
+def _service_name(uses_nftables: bool) -> str:
+    return "proxmox-firewall" if uses_nftables else "pve-firewall"
+
+
+def _unloadable_lines(api: Api, node: str) -> Iterator[str]:
+    """Describe each firewall line, in the datacenter or a guest, that the kernel is known to refuse."""
+    from agentvm.policy.evaluator import FILTERED_NIC, compile_firewall  # This is slow to import.
+
+    with suppress(ApiError):
+        cluster = fw_export.cluster_fw(api)
+        for kind, label in (("qemu", "VM"), ("lxc", "container")):
+            for entry in api.get(f"/nodes/{node}/{kind}"):
+                guest = fw_export.guest_fw(api, f"/nodes/{node}/{kind}/{entry['vmid']}")
+                for flaw in compile_firewall(cluster, guest, {"net0": FILTERED_NIC}).flaws:
+                    if flaw.kind == "halts-update":
+                        where = "the datacenter" if flaw.line.file == "cluster" else f"{label} {entry['vmid']}"
+                        yield f"`{escaped(flaw.line.text.encode(), 100)}` in the firewall of {where}: {flaw.fix}"

@@ -1,4 +1,4 @@
-"""A first stack, from what the API knows and the user answers. Nothing on the network is probed."""
+"""Proposing a first stack from the API's data and the user's answers. Nothing on the network is probed."""
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,22 +12,24 @@ from agentvm.errors import InputError
 from agentvm.hosts.proxmox import choose_network, choose_storage, reach
 from agentvm.hosts.proxmox.api import Api
 from agentvm.hosts.proxmox.attachments import is_private
-from agentvm.hosts.proxmox.choose_network import Link
+from agentvm.hosts.proxmox.choose_network import Uplink
 from agentvm.hosts.proxmox.node import declared_addresses, declared_ids, online_node
 from agentvm.hosts.proxmox.questions import Answers, Question
-from agentvm.hosts.proxmox.survey import Survey, ipv4
+from agentvm.hosts.proxmox.survey import Survey, parse_ipv4
 from agentvm.spec import ProxmoxHostSpec, Stack, Template
 
-FIRST_ID = 200  # Proxmox hands ids out from 100, so the admin's next VM will not want this one.
+FIRST_ID = 200  # Proxmox assigns ids from 100 up, so the admin's next VM is unlikely to want this one.
 NO_JUMP = ""
 
 _TEMPLATE = Path(__file__).with_name("stack.yaml.j2")
+
+Networks = Sequence[IPv4Network]
 
 
 @dataclass(frozen=True)
 class Proposal:
     host: ProxmoxHostSpec
-    link: Link
+    link: Uplink
     jump: str
     workstations: Sequence[str]
     template_id: int
@@ -36,28 +38,29 @@ class Proposal:
     gateway_address: IPv4Address
     guest_id: int
     cores: int
-    notes: Sequence[str]  # For the user: what was chosen, what else there is, and what is left to do.
+    notes: Sequence[str]  # Lines for the user: what was chosen, the alternatives, and what is left to do.
 
     def render(self, *, enable_firewall: bool | None) -> str:
-        """`enable_firewall` is None where the firewall is on, so that there was nothing to ask."""
+        """Return the stack file's text. `enable_firewall` is None if the firewall is on and needs no consent."""
         return templates.render(_TEMPLATE, **vars(self), enable_firewall=enable_firewall)
 
 
 def propose(
     api: Api, answers: Answers | None = None, *, node: str | None = None, siblings: Sequence[Stack] = ()
 ) -> Proposal:
-    """`siblings` are the project's other stacks, whose ids and addresses are taken even before their `up`."""
+    """Propose a stack. It avoids the ids and addresses of `siblings`, the project's other stacks, even if down."""
     answers = answers or Answers()
     cluster = Survey(api, online_node(api, node))
-    holders = _holders(cluster, siblings)
+    holders = _address_holders(cluster, siblings)
     link = choose_network.choose(cluster, answers, holders)
-    jump = _jump(link, answers)
-    workstations = _workstations(cluster, link, jump, answers)
+    jump = _choose_jump(link, answers)
+    workstations = _choose_workstations(cluster, link, jump, answers)
     holders |= {entry[0]: "a workstation" for entry in workstations if entry.num_addresses == 1}
-    template_address, gateway_address = _addresses(link, holders | {link.router: "the router"}, workstations, answers)
-    template_id, gateway_id, guest_id = _ids(cluster, siblings)
-    disks, about_disks = choose_storage.disks(cluster, answers)
-    files, about_files = choose_storage.files(cluster, answers)
+    holders[link.router] = "the router"
+    template_address, gateway_address = _choose_addresses(link, holders, workstations, answers)
+    template_id, gateway_id, guest_id = _choose_ids(cluster, siblings)
+    disks, about_disks = choose_storage.for_disks(cluster, answers)
+    files, about_files = choose_storage.for_files(cluster, answers)
 
     notes = [*about_disks, *about_files, *link.notes]
     if link.is_behind_node and not jump:
@@ -77,42 +80,43 @@ def propose(
     )
 
 
-def _holders(cluster: Survey, siblings: Sequence[Stack]) -> dict[IPv4Address, str]:
-    holders = dict.fromkeys(ipv4(urlsplit(cluster.api.endpoint).hostname), "the endpoint")
+def _address_holders(cluster: Survey, siblings: Sequence[Stack]) -> dict[IPv4Address, str]:
+    """Return who holds each address that is known to be taken."""
+    holders = dict.fromkeys(parse_ipv4(urlsplit(cluster.api.endpoint).hostname), "the endpoint")
     for stack in siblings:
         network = stack.network
         single = [entry[0] for entry in network.workstations if entry.num_addresses == 1]
         named = [*declared_addresses(stack), network.router, *network.dns, *single]
         holders |= dict.fromkeys(named, "another stack of this project")
-    return holders | cluster.holders()
+    return holders | cluster.address_holders()
 
 
-def _ids(cluster: Survey, siblings: Sequence[Stack]) -> tuple[int, int, int]:
-    """For the template, the gateway and the guest."""
+def _choose_ids(cluster: Survey, siblings: Sequence[Stack]) -> tuple[int, int, int]:
+    """Return free VM ids for the template, the gateway and the guest."""
     claimed = {vmid for stack in siblings for vmid in declared_ids(stack)}
     names = {*cluster.interfaces, *cluster.bridges, *(stack.network.inner_bridge for stack in siblings)}
 
-    def free(*ids: int) -> bool:
+    def are_free(*ids: int) -> bool:
         return claimed.isdisjoint(ids) and all(map(cluster.is_free, ids))
 
     # The stack's own bridge is named after the gateway's id.
-    gateway = next(vmid for vmid in itertools.count(FIRST_ID) if f"vmbr{vmid}" not in names and free(vmid))
-    guest = next(vmid for vmid in itertools.count(gateway + 1) if free(vmid))
+    gateway = next(vmid for vmid in itertools.count(FIRST_ID) if f"vmbr{vmid}" not in names and are_free(vmid))
+    guest = next(vmid for vmid in itertools.count(gateway + 1) if are_free(vmid))
     first = Template.model_fields["id"].default
-    return next(vmid for vmid in itertools.count(first, 2) if free(vmid, vmid + 1)), gateway, guest
+    return next(vmid for vmid in itertools.count(first, 2) if are_free(vmid, vmid + 1)), gateway, guest
 
 
-def _jump(link: Link, answers: Answers) -> str:
+def _choose_jump(link: Uplink, answers: Answers) -> str:
     question = Question(
         "--jump",
         "SSH host to go through, such as me@NODE, or `none` if there is a route",
         f"{link.subnet} is behind the node, so this computer needs a route to it, or an SSH login on the way",
         default=NO_JUMP,
     )
-    return str(answers.settle(question, None if link.is_behind_node else NO_JUMP))
+    return str(answers.resolve(question, None if link.is_behind_node else NO_JUMP))
 
 
-def _workstations(cluster: Survey, link: Link, jump: str, answers: Answers) -> Sequence[IPv4Network]:
+def _choose_workstations(cluster: Survey, link: Uplink, jump: str, answers: Answers) -> Networks:
     if jump:
         reason = f"The guests see the address of the jump host {jump} on {link.subnet}, which is not known"
         address = _jump_address(cluster, link, jump.rpartition("@")[2].partition(":")[0])
@@ -120,27 +124,28 @@ def _workstations(cluster: Survey, link: Link, jump: str, answers: Answers) -> S
         reason = f"This computer has no route to {link.subnet}, so its address there is not known"
         address = reach.own_address(link.router)
     question = Question("--workstation", "Address to let in", reason, usage="--workstation ADDRESS")
-    workstations: Sequence[IPv4Network] = answers.settle(question, [IPv4Network(address)] if address else None)
+    workstations: Networks = answers.resolve(question, [IPv4Network(address)] if address else None)
     return workstations
 
 
-def _jump_address(cluster: Survey, link: Link, host: str) -> IPv4Address | None:
+def _jump_address(cluster: Survey, link: Uplink, host: str) -> IPv4Address | None:
+    """Return the jump host's address on the chosen network, if its name or the node's configuration tells."""
     if host == cluster.node or any(host == entry.get("address") for entry in cluster.interfaces.values()):
-        return link.node
-    return next((address for address in ipv4(host) if address in link.subnet), None)
+        return link.node_address
+    return next((address for address in parse_ipv4(host) if address in link.subnet), None)
 
 
-def _addresses(
-    link: Link, holders: Mapping[IPv4Address, str], workstations: Sequence[IPv4Network], answers: Answers
+def _choose_addresses(
+    link: Uplink, holders: Mapping[IPv4Address, str], workstations: Networks, answers: Answers
 ) -> list[IPv4Address]:
-    """For the builder and the gateway. Outside the private ranges, only the user knows which are theirs."""
+    """Return addresses for the builder and the gateway. On a public subnet, the user must name them."""
     subnet, taken, chosen = link.subnet, dict(holders), []
     purposes = {"--template-address": "the builder", "--gateway-address": "the gateway"}
-    if len(list(itertools.islice(_candidates(subnet, set(taken), ()), 2))) < 2:
-        raise InputError(f"{subnet} has no two free addresses", "free some, or choose another network with --bridge")
+    if len(list(itertools.islice(_free_addresses(subnet, set(taken), ()), 2))) < 2:
+        raise InputError(f"{subnet} has no two free addresses", "free two, or use --bridge for another network")
 
     def check(address: IPv4Address) -> None:
-        choose_network.check_inside(address, subnet)
+        choose_network.require_in_subnet(address, subnet)
         if address in taken:
             raise InputError(f"{address} is in use by {taken[address]}", "give a free address")
 
@@ -152,20 +157,21 @@ def _addresses(
             usage="--template-address ADDRESS and --gateway-address ADDRESS",
             check=check,
         )
-        free = _candidates(subnet, {*taken, *map(answers.given, purposes)}, workstations)
-        chosen.append(answers.settle(question, next(free, None) if is_private(subnet) else None))
+        free = _free_addresses(subnet, {*taken, *map(answers.flag_value, purposes)}, workstations)
+        chosen.append(answers.resolve(question, next(free, None) if is_private(subnet) else None))
         taken[chosen[-1]] = purpose
     return chosen
 
 
-def _candidates(subnet: IPv4Network, taken: set[IPv4Address], shunned: Sequence[IPv4Network]) -> Iterator[IPv4Address]:
-    """From the top, which DHCP reaches last. The very last few are left to routers and switches where possible.
+def _free_addresses(subnet: IPv4Network, taken: set[IPv4Address], avoided: Networks) -> Iterator[IPv4Address]:
+    """Yield free addresses, highest first, since DHCP reaches those last.
 
-    A range of workstations is most likely DHCP's own, so its addresses come only after all the others.
+    The top four come late, since routers and switches often use them. Last come the `avoided` ranges, since a range of
+    workstations is probably DHCP's pool.
     """
     top = subnet.num_addresses - 2
-    shunned = [entry for entry in shunned if not subnet.subnet_of(entry)]
-    for is_shunned in (False, True):
+    avoided = [entry for entry in avoided if not subnet.subnet_of(entry)]
+    for is_avoided in (False, True):
         for offset in itertools.chain(range(top - 4, 0, -1), range(top - 3, top + 1)):
-            if (address := subnet[offset]) not in taken and any(address in entry for entry in shunned) == is_shunned:
+            if (address := subnet[offset]) not in taken and any(address in entry for entry in avoided) == is_avoided:
                 yield address

@@ -1,38 +1,30 @@
-"""A node's firewall files, written out again from what the API says of them. It only ever reads."""
+"""Rebuilding the text of a node's .fw firewall files from the API's data."""
 
-import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 from urllib.parse import quote
 
-from agentvm.hosts.proxmox.api import Api
-
-Entry = Mapping[str, Any]
+from agentvm.hosts.proxmox.api import Api, Entry
 
 _FLAGS = {"iface": "-i", "source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport", "sport": "-sport"}
 _FLAGS |= {"icmp-type": "-icmp-type"}
 
 
 def cluster_fw(api: Api) -> str:
-    """Without its [RULES], which are for hosts."""
+    """Return the text of cluster.fw, without its [RULES] section, which applies only to hosts."""
     path = "/cluster/firewall"
-    lines = list(_definitions(api, path))
+    lines = list(_common_sections(api, path))
     for group in api.get(f"{path}/groups"):
         rules = api.get(f"{path}/groups/{quote(group['group'], safe='')}")
-        lines += [f"[group {group['group']}]", *map(_rule, rules)]
-    return _text(lines)
+        lines += [f"[group {group['group']}]", *map(_format_rule, rules)]
+    return _join_lines(lines)
 
 
 def guest_fw(api: Api, vm_path: str) -> str:
     path = f"{vm_path}/firewall"
-    return _text([*_definitions(api, path), "[RULES]", *map(_rule, api.get(f"{path}/rules"))])
+    return _join_lines([*_common_sections(api, path), "[RULES]", *map(_format_rule, api.get(f"{path}/rules"))])
 
 
-def nics(config: Entry) -> dict[str, str]:
-    return {key: str(value) for key, value in config.items() if re.fullmatch(r"net\d+", key)}
-
-
-def _definitions(api: Api, path: str) -> Iterator[str]:
+def _common_sections(api: Api, path: str) -> Iterator[str]:
     yield "[OPTIONS]"
     yield from (f"{name}: {value}" for name, value in sorted(api.get(f"{path}/options").items()) if name != "digest")
     yield "[ALIASES]"
@@ -43,18 +35,18 @@ def _definitions(api: Api, path: str) -> Iterator[str]:
             yield ("!" if str(entry.get("nomatch")) == "1" else "") + entry["cidr"]
 
 
-def _rule(rule: Entry) -> str:
+def _format_rule(rule: Entry) -> str:
     action = f"{rule['macro']}({rule['action']})" if rule.get("macro") else rule["action"]
     words = [("" if str(rule.get("enable")) == "1" else "|") + rule["type"].upper(), action]
     words += [f"{flag} {rule[name]}" for name, flag in _FLAGS.items() if rule.get(name) not in (None, "")]
     if errors := rule.get("errors"):
-        # The cause may be the order of the real file, which this one does not have. It must be skipped here too.
+        # Proxmox skips this rule, perhaps because of the order in the real file. The unknown flag skips it here too.
         words.append(f"-refused # Proxmox says: {'; '.join(map(str, errors.values()))}")
     elif rule.get("comment"):
         words.append(f"# {rule['comment']}")
     return " ".join(words)
 
 
-def _text(lines: list[str]) -> str:
-    """A line break in a comment would start a rule that the node does not have."""
+def _join_lines(lines: list[str]) -> str:
+    """Join the lines, and flatten line breaks within them, which would turn part of a comment into a rule."""
     return "".join(f"{' '.join(line.split())}\n" for line in lines)

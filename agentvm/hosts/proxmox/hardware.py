@@ -1,37 +1,43 @@
-"""A machine's devices on Proxmox: the one description that VMs are made from and checked against."""
+"""A VM's devices in Proxmox's terms: the hardware that agentvm gives a machine, and how to read a configuration."""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
+from agentvm.hosts.proxmox.api import Entry
 from agentvm.spec import Machine
 from agentvm.spec.machine import mac_of
 from agentvm.spec.slots import first_slots
 
 DISK = "scsi0"
-SEED = "scsi1"  # Several cloud images miss an IDE drive at their first boot.
+SEED = "scsi1"  # The seed is a SCSI drive because several cloud images miss an IDE one at their first boot.
 CONTROLLER = "virtio-scsi-single"
 CPU = "host"
-NO_NESTING = "-nested-virt"  # Or root in a guest reaches the node's VMX or SVM code.
+NO_NESTING = "-nested-virt"  # Without this flag, root in a guest can reach the node's VMX or SVM code.
 OS = "l26"
-SERIAL = "socket"  # Debian's and Ubuntu's images panic without one after a resize.
+SERIAL = "socket"  # Without a serial port, Debian's and Ubuntu's images panic after a disk resize.
 
-# Given a CD and a boot order that lacks it in one call, Proxmox appends the CD or not, by Perl's hash order.
+# The seed is listed because Proxmox, given a CD and a boot order without it in one call, may append it or not.
 BOOT_ORDER = (DISK, SEED)
 BOOT = f"order={';'.join(BOOT_ORDER)}"
 
 DISK_OPTIONS = {"discard": "on", "iothread": "1", "ssd": "1"}
 NIC_OPTIONS = ("virtio", "bridge", "tag", "trunks", "firewall")
+LINK_DOWN = "link_down"  # The NIC option that disconnects it.
 
-# The first pve-manager that requires a qemu-server with the flag, which came in 9.0.27. An older one refuses it.
+# The flag came in qemu-server 9.0.27, which pve-manager requires from this version on. Older nodes refuse it.
 _NESTING_FLAG_SINCE = (9, 0, 17)
-_MIB = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
+_MIB_PER_UNIT = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
+
+_DRIVE_KEY = re.compile(r"(ide|sata|scsi|virtio|efidisk|tpmstate)\d+")
+_DETACHED_DISK_KEY = re.compile(r"unused\d+")
+# A directory storage keeps a VM's disks in a directory named after its id. Other storages put the id in the name.
+_VOLUME_OWNER = re.compile(r"[:/](\d+)/[^/]+$|[:/](?:vm|base)-(\d+)-[^/]+$")
 
 
 @dataclass(frozen=True)
 class Nic:
-    """Always virtio."""
+    """A virtio network card that agentvm gives a VM."""
 
     bridge: str
     mac: str
@@ -44,21 +50,21 @@ class Nic:
         return {"virtio": self.mac, "bridge": self.bridge, "firewall": str(int(self.firewall))} | tag
 
     def __str__(self) -> str:
-        return spelt(self.settings)
+        return format_properties(self.settings)
 
 
 def nics(machine: Machine) -> dict[str, Nic]:
-    """By their keys in a VM's configuration, in order."""
+    """Return the NICs that the machine should have, by configuration key (net0, net1 and so on)."""
     found = {"net0": Nic(machine.bridge, machine.mac, machine.vlan)}
     for slot in first_slots(machine.slots):
         assert machine.inner_bridge
-        # A VM has one set of rules for all its NICs. The gateway filters these itself, and the guest's end is filtered.
+        # One set of rules covers all of a VM's NICs, so the gateway filters its links to the guests by itself.
         found[f"net{slot.number}"] = Nic(machine.inner_bridge, mac_of(slot.gateway), slot.vlan, firewall=False)
     return found
 
 
-def settings(machine: Machine) -> dict[str, Any]:
-    """What the plugin gives a guest, less its drives, as the API spells it."""
+def settings(machine: Machine) -> dict[str, object]:
+    """Return the settings that the plugin gives a guest, except for its drives, as API parameters."""
     return {
         "name": machine.name,
         "cores": machine.cores,
@@ -81,46 +87,101 @@ def cpu_flags(version: str) -> list[str]:
     return [NO_NESTING] if tuple(map(int, re.findall(r"\d+", version))) >= _NESTING_FLAG_SINCE else []
 
 
-def boot_order(config: Mapping[str, Any]) -> str:
+def boot_order(config: Entry) -> str:
     return BOOT if SEED in config else f"order={DISK}"
 
 
-def disk_size(config: Mapping[str, Any]) -> int:
-    """In MiB, or 0 where there is no disk."""
+def disk_size(config: Entry) -> int:
+    """Return the size of the VM's disk in MiB, or 0 if it has none."""
     size = properties(config.get(DISK)).get("size", "0")
     number = size.rstrip("KMGT")
-    return int(float(number) * _MIB[size.removeprefix(number)])
+    return int(float(number) * _MIB_PER_UNIT[size.removeprefix(number)])
 
 
-def is_backed_up(config: Mapping[str, Any]) -> bool:
+def is_backed_up(config: Entry) -> bool:
     return DISK in config and properties(config[DISK]).get("backup") != "0"
 
 
-def is_on(bridge: str, config: Mapping[str, Any]) -> bool:
-    """Of a VM's or a container's configuration."""
-    return any(properties(value).get("bridge") == bridge for key, value in config.items() if key.startswith("net"))
+def configured_nics(config: Entry) -> dict[str, dict[str, str]]:
+    """Return the options of each NIC in a VM's or a container's configuration, by key."""
+    return {key: properties(value) for key, value in config.items() if is_nic_key(key)}
 
 
-def nic_faults(machine: Machine, config: Mapping[str, Any]) -> list[str]:
-    wanted = nics(machine)
-    faults = [f"{key} is not in the stack" for key in config if key.startswith("net") and key not in wanted]
-    for key, nic in wanted.items():
-        found = {"firewall": "0"} | properties(config.get(key, ""))
+def is_nic_key(key: str) -> bool:
+    return bool(re.fullmatch(r"net\d+", key))
+
+
+def has_nic_on(bridge: str, config: Entry) -> bool:
+    return any(nic.get("bridge") == bridge for nic in configured_nics(config).values())
+
+
+def has_link_down(config: Entry) -> bool:
+    return any(nic.get(LINK_DOWN) == "1" for nic in configured_nics(config).values())
+
+
+def unfiltered_nics(machine: Machine, config: Entry) -> dict[str, str]:
+    """Return, by key, why the machine's firewall rules do not cover a NIC at all."""
+    declared, reasons = nics(machine), {}
+    for key, nic in configured_nics(config).items():
+        if key not in declared:
+            reasons[key] = f"{key} is not in the stack"
+        elif declared[key].firewall and nic.get("firewall") != "1":
+            reasons[key] = f"{key} has its firewall switched off"
+    return reasons
+
+
+def nic_faults(machine: Machine, config: Entry) -> list[str]:
+    """Describe each NIC that differs from what the machine should have."""
+    faults = unfiltered_nics(machine, config)
+    for key, nic in nics(machine).items():
+        actual = {"firewall": "0"} | properties(config.get(key, ""))
         if key not in config:
-            faults.append(f"{key} is missing")
-        elif nic.firewall and found["firewall"] != "1":
-            faults.append(f"{key} has its firewall switched off")
-        elif any(found.get(name) != nic.settings.get(name) for name in NIC_OPTIONS):
-            faults.append(f"{key} is not `{nic}`")
-    return faults
+            faults[key] = f"{key} is missing"
+        elif any(actual.get(name) != nic.settings.get(name) for name in NIC_OPTIONS):
+            faults.setdefault(key, f"{key} is not `{nic}`")
+    return list(faults.values())
 
 
 def properties(value: object, *, first: str | None = None) -> dict[str, str]:
-    """The key=value parts of one of Proxmox's property strings. `first` names the part that may come without a key."""
+    """Parse a property string, `a=1,b=2`. `first` is the key of the value that may be written without one."""
     parts = [part if "=" in part or not first else f"{first}={part}" for part in str(value).split(",") if part]
     return dict(part.split("=", 1) for part in parts if "=" in part)
 
 
-def spelt(options: Mapping[str, str]) -> str:
-    """Return the property string. A drive's volume has no key in it, as Proxmox writes it."""
+def format_properties(options: Mapping[str, str]) -> str:
+    """Return the options as a property string. A drive's volume is written without its key, as Proxmox does."""
     return ",".join(value if key == "file" else f"{key}={value}" for key, value in options.items())
+
+
+def is_drive_key(key: str) -> bool:
+    return bool(_DRIVE_KEY.fullmatch(key))
+
+
+def volume_of(drive: object) -> str:
+    parts = properties(drive, first="file")
+    return parts.get("file") or parts.get("volume", "")
+
+
+def is_cd(drive: object) -> bool:
+    return properties(drive).get("media") == "cdrom"
+
+
+def is_seed(drive: object, owner_tag: str, name: str) -> bool:
+    """Return whether the drive holds the seed ISO of the machine with this name."""
+    pattern = rf"[^:/]+:iso/{re.escape(owner_tag)}-{re.escape(name)}(-[0-9a-f]{{12}})?\.iso"
+    return bool(re.fullmatch(pattern, volume_of(drive)))
+
+
+def belongs_elsewhere(name: str, vmid: int) -> bool:
+    """Return whether a volume is known to be the node's or another VM's. Deleting this VM would not delete it."""
+    owner = _VOLUME_OWNER.search(name)
+    return name.startswith("/") or bool(owner and int(owner[1] or owner[2]) != vmid)
+
+
+def added_disks(config: Entry) -> dict[str, str]:
+    """Return the volume of each disk that agentvm did not make, attached or not, by its key."""
+    return {
+        key: volume_of(drive)
+        for key, drive in sorted(config.items())
+        if (is_drive_key(key) or _DETACHED_DISK_KEY.fullmatch(key)) and key != DISK and not is_cd(drive)
+    }

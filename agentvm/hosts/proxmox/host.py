@@ -1,4 +1,4 @@
-"""The Proxmox host, and the things that only it can do."""
+"""The Proxmox implementation of `Host`, with its `Sharing` and `Plugin` capabilities."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -43,7 +43,7 @@ class ProxmoxHost(Connection):
         return f"Proxmox node {self.spec.node} at {self.spec.endpoint}"
 
     def diagnose(self, stack: Stack) -> list[Finding]:
-        # Asking for the owner would make the stack's keys, and it would count as in use from then on.
+        # Reading the owner id would create the stack's keys, and so mark a new stack as in use.
         is_new = not (self.stack.used or self.stack.joined)
         return doctor.diagnose(self.api, stack, tags.NOBODY if is_new else Identity(self.stack).owner)
 
@@ -96,4 +96,4 @@ class ProxmoxPlugin:
         keychain.admit(self.connection.spec.endpoint, tls.pinned_ca(self.connection.stack))
 
     def report_deletions(self) -> None:
-        deletions.report(self.connection.stack, self.connection.node)
+        deletions.report_deletions(self.connection.stack, self.connection.node)

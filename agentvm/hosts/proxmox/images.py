@@ -1,15 +1,15 @@
-"""The baked image. It is the builder itself, stripped of its NIC and seed and turned into a template."""
+"""The baked image on Proxmox: the builder VM, with its NIC and seed removed, converted into a Proxmox template."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 
 from agentvm.errors import AgentvmError, InputError
-from agentvm.hosts.proxmox import hardware, marker, origin, pool, removal, tags
+from agentvm.hosts.proxmox import hardware, origin, pool, removal, tags
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.node_vm import NodeVm
-from agentvm.hosts.proxmox.witness import ProxmoxWitness
+from agentvm.hosts.proxmox.witness import MARKER_NIC, ProxmoxWitness
 from agentvm.policy import Ruleset
 from agentvm.spec import Machine, Recipe, Stack, Template
 
@@ -23,16 +23,16 @@ class ProxmoxImages:
         return False
 
     def exclusive(self) -> AbstractContextManager[object]:
-        return nullcontext()  # The image is this stack's alone.
+        return nullcontext()  # No other stack shares this image, so there is nothing to lock.
 
     def find(self, recipe: Recipe) -> str | None:
-        """A bake that fails has taken the image's place. The template has the same disk, and spares baking it anew."""
-        vm = self._made_from(recipe, tags.IMAGE) or self._made_from(recipe, tags.TEMPLATE)
+        """Return the image's volume. If a failed bake removed the image, the template's identical disk is used."""
+        vm = self._find_by_recipe(recipe, tags.IMAGE) or self._find_by_recipe(recipe, tags.TEMPLATE)
         return vm.volume() if vm else None
 
     def baked_at(self, recipe: Recipe) -> datetime | None:
-        """Proxmox notes when it makes a VM. The template's time would be that of the last `up` from nothing."""
-        image = self._made_from(recipe, tags.IMAGE)
+        """Return the image VM's creation time. The template's is no substitute, since `up` may have remade it."""
+        image = self._find_by_recipe(recipe, tags.IMAGE)
         made = hardware.properties(image.config().get("meta")).get("ctime", "") if image else ""
         return datetime.fromtimestamp(int(made), UTC) if made.isdigit() else None
 
@@ -41,22 +41,22 @@ class ProxmoxImages:
         self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
     ) -> Iterator[None]:
         vm = self._node.vm_of(machine)
-        self._vacate(vm)
+        self._free_builder_id(vm)
         try:
-            self._create(vm, machine, stock, self._node.upload_iso(self._seed_name, seed))
+            self._create_builder(vm, machine, stock, self._node.upload_seed(tags.BUILDER, seed))
             vm.firewall.write(rules)
             yield
         except BaseException:
-            with suppress(AgentvmError):  # The first error is the one to report, and the next bake tidies up.
-                self._tidy(vm)
+            with suppress(AgentvmError):  # The original error is the one to report. The next bake cleans up.
+                self._clean_up(vm)
             raise
-        self._tidy(vm)
+        self._clean_up(vm)
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
         vm = self._node.vm_of(machine)
-        vm.api.put(f"{vm.path}/config", delete=",".join([*hardware.nics(machine), marker.NIC, hardware.SEED]))
+        vm.api.put(f"{vm.path}/config", delete=",".join([*hardware.nics(machine), MARKER_NIC, hardware.SEED]))
         vm.api.post(f"{vm.path}/template")
-        # Last, so that only a finished image is ever found.
+        # The tags are set last, so that only a finished image is ever found.
         vm.retag([self._node.tag, tags.IMAGE, tags.recipe_tag(recipe.digest)])
         return vm.volume()
 
@@ -66,7 +66,7 @@ class ProxmoxImages:
         images = [vm for vm in self._node.own_vms() if tags.IMAGE in vm.tags()]
         unused = [vm for vm in images if not vm.tags() - {tags.IMAGE} <= in_use]
         for vm in unused:
-            self._witness.remove()  # It may be a linked clone of this one.
+            self._witness.remove()  # The witness may be a linked clone of this image.
             removal.destroy(vm)
         return [f"VM {vm.id} on {self._node.spec.node}" for vm in unused]
 
@@ -74,51 +74,34 @@ class ProxmoxImages:
     def _node(self) -> Node:
         return self._connection.node
 
-    @property
-    def _seed_name(self) -> str:
-        return f"{self._node.tag}-builder.iso"
-
-    def _made_from(self, recipe: Recipe, role: str) -> NodeVm | None:
+    def _find_by_recipe(self, recipe: Recipe, role: str) -> NodeVm | None:
         wanted = {role, tags.recipe_tag(recipe.digest)}
         return next((vm for vm in self._node.own_vms() if wanted <= vm.tags() and vm.config().get("template")), None)
 
-    def _vacate(self, vm: NodeVm) -> None:
-        """The id may hold an older image, or the builder of an interrupted bake."""
+    def _free_builder_id(self, vm: NodeVm) -> None:
+        """Delete whatever has the builder's id: an older image, or the builder of an interrupted bake."""
         if not self._node.claim(vm.id, "template.id + 1"):
             return
         if not vm.tags() & {tags.BUILDER, tags.IMAGE}:
-            raise InputError(f"template.id + 1: VM {vm.id} is still in other use", "choose another template.id")
+            raise InputError(f"template.id + 1: VM {vm.id} is another VM of this stack", "choose another template.id")
         removal.destroy(vm)
 
-    def _create(self, vm: NodeVm, machine: Machine, stock: str | None, seed: str) -> None:
+    def _create_builder(self, vm: NodeVm, machine: Machine, stock: str | None, seed_drive: str) -> None:
         disk = f"{self._node.spec.disks}:0,import-from={stock},format={self._node.disk_format()}"
-        devices = {
-            hardware.DISK: f"{disk},{hardware.spelt(hardware.DISK_OPTIONS)},backup=0",
-            hardware.SEED: f"{seed},media=cdrom",
-            **{key: str(nic) for key, nic in hardware.nics(machine).items()},
+        settings = hardware.settings(machine) | {
+            "name": origin.IMAGE_NAME,
+            "description": self._node.birth_note(vm.id, [self._node.tag, tags.BUILDER]),
+            hardware.DISK: f"{disk},{hardware.format_properties(hardware.DISK_OPTIONS)},backup=0",
+            hardware.SEED: seed_drive,
         }
-        self._node.api.post(
-            f"{self._node.path}/qemu",
-            vmid=vm.id,
-            name=origin.IMAGE_NAME,
-            description=self._node.birth_note(vm.id, [self._node.tag, tags.BUILDER]),
-            cpu=hardware.CPU,
-            cores=machine.cores,
-            memory=machine.memory,
-            balloon=0,
-            ostype=hardware.OS,
-            scsihw=hardware.CONTROLLER,
-            serial0=hardware.SERIAL,
-            boot=f"order={hardware.DISK}",
-            **devices,
-            **pool.argument(self._node.api),
-        )
+        del settings["agent"]  # The builder runs no guest agent.
+        vm.api.post(f"{self._node.path}/qemu", vmid=vm.id, pool=pool.usable(vm.api), **settings)
         vm.settle_tags()
         if (size := vm.disk_size()) > machine.disk:
-            raise InputError(f"template.disk: is smaller than the image's own {size} MiB", "make it larger")
+            raise InputError(f"template.disk: is smaller than the image's own {size} MiB", f"write {size}MiB or more")
         vm.grow_disk(machine.disk)
 
-    def _tidy(self, vm: NodeVm) -> None:
+    def _clean_up(self, vm: NodeVm) -> None:
         if {self._node.tag, tags.BUILDER} <= vm.tags():
             removal.destroy(vm)
-        self._node.delete_iso(self._seed_name)
+        self._node.delete_seed(tags.BUILDER)

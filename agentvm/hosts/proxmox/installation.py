@@ -1,4 +1,4 @@
-"""What a stack has on a node beyond Pulumi's resources, and what only the node's admin can take away."""
+"""What a stack has on a node besides Pulumi's resources, and the commands for what only the admin can remove."""
 
 import json
 import shlex
@@ -12,13 +12,13 @@ from agentvm import files, formats
 from agentvm.engine.resources import Resource
 from agentvm.errors import AgentvmError
 from agentvm.hosts.host import ManualStep
-from agentvm.hosts.proxmox import ca, hardware, keychain, orphans, pool, privileges, roles, setup_token, tls
+from agentvm.hosts.proxmox import ca, keychain, orphans, pool, privileges, roles, setup_token, tls
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.images import ProxmoxImages
 from agentvm.project import StackFiles
 from agentvm.spec import ProxmoxHostSpec, Stack
 
-_SWITCH = "pvesh set /cluster/firewall/options --enable 0"
+_TURN_FIREWALL_OFF = "pvesh set /cluster/firewall/options --enable 0"
 
 
 @dataclass(frozen=True)
@@ -33,76 +33,72 @@ class ProxmoxInstallation:
         return [f"VM {vm.id}" for vm in self.connection.node.own_vms() if orphans.may_hold_work(vm)]
 
     def remove_rest(self, stack: Stack) -> list[str]:
-        # With no template left, no image is in use. A VM that has run is still refused.
+        # No template is left, so every image is unused. A VM that has run still makes this raise.
         removed = [*self.clear_leftovers(stack, []), *self.images.prune(stack)]
         node, bridges = self.connection.node, self.connection.bridges
-        for volume in _unloaded_files_elsewhere(self.connection):
+        for volume in _unused_files_elsewhere(self.connection):
             storage = volume.partition(":")[0]
-            if "Datastore.Allocate" in roles.held(node.api, f"/storage/{storage}"):
+            if "Datastore.Allocate" in roles.privileges_on(node.api, f"/storage/{storage}"):
                 node.api.delete(f"{node.path}/storage/{storage}/content/{volume}")
                 removed.append(volume)
-        for bridge in bridges.own():
-            if not bridges.obstacles(bridge) and bridges.may_change():
+        for bridge in bridges.own_names():
+            if not bridges.removal_obstacles(bridge) and bridges.may_change():
                 bridges.remove(bridge)
                 removed.append(f"bridge {bridge}")
         return removed
 
     def manual_steps(self) -> list[ManualStep]:
-        # The token may be gone already, so nothing here needs an answer from the node.
+        # The token may be gone already, so each step must cope without an answer from the node.
         stack, spec = self.connection.stack, self.connection.spec
         what = "Pulumi's Proxmox plugin, if no other project uses it"
         plugin = ManualStep(what, ("pulumi plugin rm resource proxmoxve",))
-        on_node = _bridges_and_files(self.connection, spec) if stack.used else []
-        return [*on_node, *_switch(stack, spec), _access(self.connection), *_keychain(stack), plugin]
+        on_node = _bridge_and_file_steps(self.connection) if stack.used else []
+        return [*on_node, *_switch(stack, spec), _token_step(self.connection), *_keychain_steps(stack), plugin]
 
 
 def note_switch(stack: StackFiles, policy_in: str | None) -> None:
-    """That `up` turned the datacenter firewall on, and the input policy that it found. The note outlives `destroy`."""
-    if not _note(stack).exists():
-        files.write(_note(stack), json.dumps({"version": 1, "policy_in": policy_in}))
+    """Record that `up` turned the datacenter firewall on, and the input policy before. It outlives `destroy`."""
+    if not _firewall_record(stack).exists():
+        files.write(_firewall_record(stack), json.dumps({"version": 1, "policy_in": policy_in}))
 
 
-def _bridges_and_files(connection: Connection, spec: ProxmoxHostSpec) -> list[ManualStep]:
-    found, network = [], f"/nodes/{spec.node}/network"
+def _bridge_and_file_steps(connection: Connection) -> list[ManualStep]:
+    found, network = [], f"/nodes/{connection.spec.node}/network"
     with suppress(AgentvmError):
-        for bridge in connection.bridges.own():
-            obstacles = connection.bridges.obstacles(bridge)
-            why = f"First see to this: {'; '.join(obstacles)}" if obstacles else "The token may not remove it"
+        for bridge in connection.bridges.own_names():
+            obstacles = connection.bridges.removal_obstacles(bridge)
+            why = f"First resolve this: {'; '.join(obstacles)}" if obstacles else "The token may not remove it"
             what = f"The bridge {bridge}. {why}. As root on the node, where the second line reloads the network"
             found.append(ManualStep(what, (f"pvesh delete {network}/{bridge}", f"pvesh set {network}")))
-        if volumes := _unloaded_files_elsewhere(connection):
+        if volumes := _unused_files_elsewhere(connection):
             what = "The stack's files on a storage where the token may not delete. As root on the node"
             found.append(ManualStep(what, tuple(shlex.join(["pvesm", "free", volume]) for volume in volumes)))
     return found
 
 
-def _unloaded_files_elsewhere(connection: Connection) -> list[str]:
-    """The owner's copy of a guest has that guest's seed in its drive, and would not start without it."""
-    loaded = " ".join(str(vm.config().get(hardware.SEED)) for vm in connection.node.tagged_vms())
-    return [volume for volume in orphans.files_elsewhere(connection.node) if volume not in loaded]
+def _unused_files_elsewhere(connection: Connection) -> list[str]:
+    return sorted(set(orphans.files_elsewhere(connection.node)) - connection.node.seeds_in_use())
 
 
 def _switch(stack: StackFiles, spec: ProxmoxHostSpec) -> list[ManualStep]:
     caution = "With it off no guest is filtered, another stack's included. As root on the node"
-    if not _note(stack).exists():
+    if not (record := _firewall_record(stack)).exists():
         what = f"The datacenter firewall's switch, and its input policy of ACCEPT, if `up` set them. {caution}"
-        return [ManualStep(what, (f"{_SWITCH} --delete policy_in",))] if spec.enable_firewall else []
-    found: dict[str, Any] = formats.load(_note(stack), json.loads, "delete it; it only says what `up` found")
-    # In one write, as they were set: under another input policy, an admin elsewhere would be locked out.
+        return [ManualStep(what, (f"{_TURN_FIREWALL_OFF} --delete policy_in",))] if spec.enable_firewall else []
+    found: dict[str, Any] = formats.load(record, json.loads, "delete it; it only records the earlier input policy")
+    # One command changes both, since with another input policy an admin on another subnet would be locked out.
     policy = f"--policy_in {found['policy_in']}" if found["policy_in"] else "--delete policy_in"
     what = f"The datacenter firewall, which `up` turned on, with an input policy of ACCEPT. {caution}"
-    return [ManualStep(what, (f"{_SWITCH} {policy}",))]
+    return [ManualStep(what, (f"{_TURN_FIREWALL_OFF} {policy}",))]
 
 
-def _access(connection: Connection) -> ManualStep:
+def _token_step(connection: Connection) -> ManualStep:
     token = f"{privileges.USER}!{privileges.TOKEN_NAME}"
     names, lacking = [role.name for role in roles.ALL], []
     with suppress(AgentvmError):
         token = connection.api.token_id
-        names, lacking = (
-            sorted(roles.defined(connection.api).intersection(names)),
-            privileges.foundations(connection.api),
-        )
+        names = sorted(roles.existing_names(connection.api).intersection(names))
+        lacking = privileges.pool_and_storage_commands(connection.api)
     user, _, name = token.partition("!")
     commands = [f"pveum user token remove {user} {name}"]
     commands += [f"pveum user delete {user}"] if user == privileges.USER else []
@@ -110,17 +106,16 @@ def _access(connection: Connection) -> ManualStep:
     commands += [f"pveum role delete {role}" for role in names]
     commands += [] if privileges.ADD_POOL in lacking else [f"pveum pool delete {pool.NAME}"]
     commands += [] if privileges.ADD_STORAGE in lacking else [f"pvesm remove {privileges.STORAGE}"]
-    return ManualStep(
-        "The token and what was made for it, if no other stack uses them. As root on the node", (*commands,)
-    )
+    what = "The token and what was made for it, if no other stack uses them. As root on the node"
+    return ManualStep(what, tuple(commands))
 
 
-def _keychain(stack: StackFiles) -> list[ManualStep]:
+def _keychain_steps(stack: StackFiles) -> list[ManualStep]:
     with suppress(AgentvmError):
         if command := keychain.withdrawal(ca.read(tls.pinned_ca(stack))):
             return [ManualStep("The cluster's CA in your login keychain, if no other stack uses it", (command,))]
     return []
 
 
-def _note(stack: StackFiles) -> Path:
+def _firewall_record(stack: StackFiles) -> Path:
     return stack.private("datacenter.json")

@@ -1,4 +1,4 @@
-"""`network.jump`. The user's own SSH set-up applies to that host, which only carries our connection, unopened."""
+"""The SSH jump host of `network.jump`. It uses the user's SSH configuration, and only forwards our connection."""
 
 import re
 from ipaddress import IPv4Address
@@ -7,35 +7,35 @@ from agentvm import process
 from agentvm.errors import UnreachableError
 from agentvm.text import tail
 
-_CONNECT = 7
-_PATIENCE = _CONNECT + 3
-_ONWARD = re.compile(rb"open failed|forwarding (request )?failed")
+_CONNECT_TIMEOUT = 7
+_PATIENCE = _CONNECT_TIMEOUT + 3
+_FORWARDING_FAILED = re.compile(rb"open failed|forwarding (request )?failed")
 
 
 class Jump:
-    def __init__(self, spelled: str) -> None:
-        self._spelled = spelled
-        self._destination, _, self._port = spelled.partition(":")
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._destination, _, self._port = text.partition(":")
 
     def __str__(self) -> str:
-        return self._spelled
+        return self._text
 
     @property
     def address(self) -> IPv4Address | None:
-        """Where it is named by one."""
+        """Return the jump host's IP address, or None if it is given by name."""
         try:
             return IPv4Address(self._destination.rpartition("@")[2])
         except ValueError:
             return None
 
     def command(self, address: IPv4Address | str, port: int = 22) -> list[str]:
-        # Nobody could answer a question: Pulumi and the shared connections have no terminal.
-        settings = ("ForwardAgent=no", "ForwardX11=no", "BatchMode=yes", f"ConnectTimeout={_CONNECT}")
+        # BatchMode is on because Pulumi and the shared connections have no terminal for a prompt.
+        settings = ("ForwardAgent=no", "ForwardX11=no", "BatchMode=yes", f"ConnectTimeout={_CONNECT_TIMEOUT}")
         options = [*(f"-o{setting}" for setting in settings), *(["-p", self._port] if self._port else [])]
         return ["ssh", *options, "-W", f"{address}:{port}", "--", self._destination]
 
     def reaches(self, address: IPv4Address | str, port: int = 22) -> bool | None:
-        """None where neither a yes nor a no came in time. Raises if the jump host itself is the trouble."""
+        """Return whether the jump host can connect to the address, or None on a timeout. Raise if it refuses us."""
         command = self.command(address, port)
         try:
             result = process.run([command[0], "-oLogLevel=INFO", *command[1:]], check=False, timeout=_PATIENCE)
@@ -48,7 +48,7 @@ class Jump:
                 f"the jump host {self} will not forward to {address}",
                 "allow that with AllowTcpForwarding and PermitOpen in its sshd_config",
             )
-        if _ONWARD.search(result.stderr):
+        if _FORWARDING_FAILED.search(result.stderr):
             return False
         login = " ".join(["ssh", *(["-p", self._port] if self._port else []), self._destination])
         raise UnreachableError(

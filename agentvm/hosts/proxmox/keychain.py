@@ -1,8 +1,8 @@
-"""Having the Proxmox plugin trust the pinned CA on macOS.
+"""Making the Proxmox plugin trust the pinned CA on macOS.
 
 The plugin has no CA setting, and before Go 1.27 a Go program there ignores SSL_CERT_FILE and asks the system. So the
 CA goes into the user's login keychain, trusted for TLS to the endpoint's host alone: a cluster's CA has no name
-constraints, and could otherwise vouch for any site. Our own connections go by the pin, as on Linux.
+constraints, and could otherwise vouch for any site. agentvm's own connections use the pinned file, as on Linux.
 """
 
 import shlex
@@ -18,76 +18,76 @@ from agentvm.finding import Finding
 from agentvm.hosts.proxmox import ca
 from agentvm.text import tail
 
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 def admit(endpoint: str, pin: Path) -> None:
-    """Does nothing where the plugin will trust the endpoint as it is."""
-    if not _objection(endpoint, pin):
+    """Add the pinned CA to the login keychain, unless the plugin already trusts the endpoint."""
+    if not _why_untrusted(endpoint, pin):
         return
-    ca.verify(endpoint, ca.read(pin))  # A pin that is out of date has no place in the keychain.
+    ca.verify(endpoint, ca.read(pin))  # An outdated CA must not go into the keychain.
     progress.say(
         f"Adding {pin.name} to your login keychain, trusted for {urlsplit(endpoint).hostname} alone, because the "
         "Proxmox plugin looks nowhere else. macOS will ask for your password."
     )
-    if process.attach(command := _addition(endpoint, pin)):
+    if process.attach(command := _add_command(endpoint, pin)):
         raise FailedError(
             f"{pin.name} was not added to the keychain", f"at this Mac's screen, run {shlex.join(command)}"
         )
-    if objection := _objection(endpoint, pin):
+    if reason := _why_untrusted(endpoint, pin):
         raise FailedError(
-            f"macOS does not trust {endpoint}, though it has the CA: {objection}",
+            f"macOS does not trust {endpoint}, though it has the CA: {reason}",
             "it wants a certificate of at most 825 days, for server use; to have the node make one, run "
             "`pvecm updatecerts --force && systemctl restart pveproxy` there",
         )
 
 
 def diagnose(endpoint: str, pin: Path | None) -> list[Finding]:
-    if not pin or not _decides(pin):
+    if not pin or not _needs_keychain(pin):
         return []
-    if objection := _objection(endpoint, pin):
-        fix = f"`agentvm up` adds the CA; or run {shlex.join(_addition(endpoint, pin))}"
-        return [Finding("keychain", "problem", f"the Proxmox plugin would not trust the node: {objection}", fix)]
+    if reason := _why_untrusted(endpoint, pin):
+        fix = f"`agentvm up` adds the CA; or run {shlex.join(_add_command(endpoint, pin))}"
+        return [Finding("keychain", "problem", f"the Proxmox plugin would not trust the node: {reason}", fix)]
     return [Finding("keychain", "ok", "macOS trusts the node, and so will the Proxmox plugin")]
 
 
 def withdrawal(authority: x509.Certificate) -> str | None:
-    """The command that takes it out of the keychain, if it is there."""
+    """Return the command that removes the CA from the keychain, or None if it is not there."""
     if not _is_macos():
         return None
     digest = ca.fingerprint(authority).replace(":", "")
-    listed = process.run(["security", "find-certificate", "-a", "-Z", _keychain()], check=False, timeout=_PATIENCE)
+    listed = process.run(["security", "find-certificate", "-a", "-Z", _keychain_path()], check=False, timeout=_TIMEOUT)
     there = digest.encode() in listed.stdout
-    return shlex.join(["security", "delete-certificate", "-t", "-Z", digest, _keychain()]) if there else None
+    return shlex.join(["security", "delete-certificate", "-t", "-Z", digest, _keychain_path()]) if there else None
 
 
 def _is_macos() -> bool:
     return sys.platform == "darwin"
 
 
-def _decides(pin: Path) -> bool:
+def _needs_keychain(pin: Path) -> bool:
     return _is_macos() and pin.exists()
 
 
-def _objection(endpoint: str, pin: Path) -> str | None:
-    """What the plugin would be told: it asks the same question, of the same service."""
-    if not _decides(pin):
+def _why_untrusted(endpoint: str, pin: Path) -> str | None:
+    """Return why macOS, which the plugin relies on, does not trust the endpoint, or None if it does."""
+    if not _needs_keychain(pin):
         return None
     with ca.as_file(ca.presented(endpoint)) as shown:
-        question = ["security", "verify-cert", "-c", str(shown), *_policy(endpoint), "-L"]
-        result = process.run(question, check=False, timeout=_PATIENCE)
+        question = ["security", "verify-cert", "-c", str(shown), *_policy_arguments(endpoint), "-L"]
+        result = process.run(question, check=False, timeout=_TIMEOUT)
     return (tail(result.stderr or result.stdout) or "not trusted") if result.returncode else None
 
 
-def _addition(endpoint: str, pin: Path) -> list[str]:
+def _add_command(endpoint: str, pin: Path) -> list[str]:
     authority = ca.read(pin)
     kind = "trustRoot" if ca.signed(authority, authority) else "trustAsRoot"
-    return ["security", "add-trusted-cert", "-r", kind, *_policy(endpoint), "-k", _keychain(), str(pin)]
+    return ["security", "add-trusted-cert", "-r", kind, *_policy_arguments(endpoint), "-k", _keychain_path(), str(pin)]
 
 
-def _policy(endpoint: str) -> list[str]:
+def _policy_arguments(endpoint: str) -> list[str]:
     return ["-p", "ssl", "-s", str(urlsplit(endpoint).hostname)]
 
 
-def _keychain() -> str:
+def _keychain_path() -> str:
     return str(Path.home() / "Library" / "Keychains" / "login.keychain-db")

@@ -1,33 +1,32 @@
-"""Address translation on a node, which turning the datacenter firewall on can break for other people's guests.
+"""Finding NAT on a node that would break, for other people's guests, if the datacenter firewall were turned on.
 
 With the firewall on, a packet from a NIC that has `firewall=1` passes the NAT table on that NIC's own bridge first,
 where no MASQUERADE rule matches, and NAT decides once for each connection. A conntrack zone for those bridges is the
-cure that Proxmox's manual gives, under "Masquerading (NAT) with iptables".
+fix that Proxmox's manual gives, under "Masquerading (NAT) with iptables".
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from ipaddress import IPv4Interface
-from typing import Any
 
 from agentvm.hosts.proxmox import hardware
-from agentvm.hosts.proxmox.api import Api, ApiError
+from agentvm.hosts.proxmox.api import Api, Entry
 
-CURE = "post-up iptables -t raw -I PREROUTING -i fwbr+ -j CT --zone 1"
+ZONE_RULE = "post-up iptables -t raw -I PREROUTING -i fwbr+ -j CT --zone 1"
 
-_TRANSLATES = re.compile(r"^(?:post-)?up\s.*\b(?:masquerade|snat)\b", re.IGNORECASE)
-_CURES = re.compile(r"^(?:post-|pre-)?up\s.*\s-[IA] PREROUTING\s.*-i ['\"]?fwbr\+.*--zone\s")
-
-Entry = Mapping[str, Any]
+_NAT_LINE = re.compile(r"^(?:post-)?up\s.*\b(?:masquerade|snat)\b", re.IGNORECASE)
+_ZONE_LINE = re.compile(r"^(?:post-|pre-)?up\s.*\s-[IA] PREROUTING\s.*-i ['\"]?fwbr\+.*--zone\s")
 
 
 @dataclass(frozen=True)
 class Risk:
+    """Guests whose masqueraded traffic through one of a node's bridges would, or might, stop."""
+
     node: str
     bridge: str
     guests: tuple[str, ...]
-    is_certain: bool  # The node's interfaces file has the rule. One from anywhere else cannot be seen.
+    is_certain: bool  # True if the NAT rule is in the node's interfaces file. The API shows no other rules.
 
     def __str__(self) -> str:
         verb = "masquerades" if self.is_certain else "may masquerade"
@@ -36,48 +35,44 @@ class Risk:
 
 def risks(api: Api, nodes: Iterable[str]) -> list[Risk]:
     guests = [guest for guest in api.get("/cluster/resources", type="vm") if not guest.get("template")]
-    return [risk for node in nodes for risk in _on(api, node, [guest for guest in guests if guest["node"] == node])]
+    return [risk for node in nodes for risk in _risks_on_node(api, node, guests)]
 
 
-def _on(api: Api, node: str, guests: list[Entry]) -> Iterator[Risk]:
-    links = api.get(f"/nodes/{node}/network")
-    lines = [line.strip() for link in links for line in link.get("options", ())]
-    if any(map(_CURES.search, lines)):
+def _risks_on_node(api: Api, node: str, guests: list[Entry]) -> Iterator[Risk]:
+    interfaces = api.get(f"/nodes/{node}/network")
+    lines = [line.strip() for interface in interfaces for line in interface.get("options", ())]
+    if any(map(_ZONE_LINE.search, lines)):
         return
-    rules = list(filter(_TRANSLATES.search, lines))
+    rules = list(filter(_NAT_LINE.search, lines))
     # Guests can have the node as their router only where it has an address, and no router of its own.
-    routed = [link for link in links if link.get("cidr") and not link.get("gateway")]
-    suspects = [link for link in routed if rules or _is_private_bridge(link)]
-    filtered = {_label(guest): _filtered_bridges(api, guest) for guest in guests} if suspects else {}
-    for link in suspects:
-        bridge = link.get("vlan-raw-device") or link["iface"].partition(".")[0]
+    routed = [interface for interface in interfaces if interface.get("cidr") and not interface.get("gateway")]
+    suspects = [interface for interface in routed if rules or _is_portless_bridge(interface)]
+    suspect_guests = [guest for guest in guests if guest["node"] == node] if suspects else []
+    filtered = {guest_label(guest): _filtered_bridges(api, guest) for guest in suspect_guests}
+    for interface in suspects:
+        bridge = interface.get("vlan-raw-device") or interface["iface"].partition(".")[0]
         if behind := tuple(label for label, bridges in filtered.items() if bridge in bridges):
-            yield Risk(node, link["iface"], behind, is_certain=any(_is_about(link, rule) for rule in rules))
+            yield Risk(node, interface["iface"], behind, any(_rule_covers(interface, rule) for rule in rules))
 
 
-def _is_private_bridge(link: Entry) -> bool:
-    return link["type"] == "bridge" and link.get("bridge_ports", "") in ("", "none")
+def _is_portless_bridge(interface: Entry) -> bool:
+    return interface["type"] == "bridge" and interface.get("bridge_ports", "") in ("", "none")
 
 
-def _is_about(link: Entry, rule: str) -> bool:
-    """A rule that names no source is about every network."""
+def _rule_covers(interface: Entry, rule: str) -> bool:
+    """Return whether a NAT rule applies to the interface's network. A rule with no source applies to all."""
     source = re.search(r"(?:\s-s|--source|saddr)\s+['\"]?([\d./]+)", rule)
     try:
-        return not source or IPv4Interface(source[1]).network.overlaps(IPv4Interface(link["cidr"]).network)
+        return not source or IPv4Interface(source[1]).network.overlaps(IPv4Interface(interface["cidr"]).network)
     except ValueError:
         return False
 
 
 def _filtered_bridges(api: Api, guest: Entry) -> set[str]:
-    try:
-        config = api.get(f"/nodes/{guest['node']}/{guest['id']}/config")
-    except ApiError as error:
-        if not error.missing:
-            raise
-        return set()
-    nics = [hardware.properties(value) for key, value in config.items() if re.fullmatch(r"net\d+", key)]
-    return {nic.get("bridge", "") for nic in nics if nic.get("firewall") == "1"}
+    """Return the bridges on which the guest has a NIC with `firewall=1`."""
+    nics = hardware.configured_nics(api.guest_config(f"/nodes/{guest['node']}/{guest['id']}"))
+    return {nic.get("bridge", "") for nic in nics.values() if nic.get("firewall") == "1"}
 
 
-def _label(guest: Entry) -> str:
+def guest_label(guest: Entry) -> str:
     return f"{guest['vmid']} ({guest.get('name', 'unnamed')})"

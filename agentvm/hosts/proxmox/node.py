@@ -1,16 +1,14 @@
-"""The node as one stack sees it: which VMs are its own, and which are not."""
+"""The node as one stack sees it: which VMs and files are the stack's, and which networks the node is on."""
 
 import hashlib
-import io
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Interface, IPv4Network
-from typing import Any
 
 from agentvm.errors import FailedError, InputError
-from agentvm.hosts.proxmox import newborn, origin, storages
-from agentvm.hosts.proxmox.api import Api, ApiError
+from agentvm.hosts.proxmox import hardware, origin, storages
+from agentvm.hosts.proxmox.api import Api, ApiError, Entry
 from agentvm.hosts.proxmox.node_vm import NodeVm
 from agentvm.hosts.proxmox.tags import owner_tag, tags_of
 from agentvm.hosts.vm import DisplacedError
@@ -19,13 +17,13 @@ from agentvm.text import escaped
 
 
 def declared_ids(stack: Stack) -> dict[int, str]:
-    """The VM ids that a stack uses, each with the key that sets it."""
+    """Return the VM ids that a stack uses, each with the stack key that sets it."""
     lasting = {machine.id: id_key(machine) for machine in lasting_machines(stack) if machine.id}
     return {stack.template.id: "template.id", stack.template.builder_id: "template.id + 1"} | lasting
 
 
 def declared_addresses(stack: Stack) -> dict[IPv4Address, str]:
-    """The addresses that a stack takes on the owner's network, each with the key that sets it."""
+    """Return the addresses that a stack uses on the owner's network, each with the stack key that sets it."""
     declared = {stack.template.address: "template.address"}
     if gateway := gateway_machine(stack):
         return declared | {gateway.address: "network.gateway_address"}
@@ -33,11 +31,12 @@ def declared_addresses(stack: Stack) -> dict[IPv4Address, str]:
 
 
 def id_key(machine: Machine) -> str:
+    """Return the stack key that sets this machine's VM id."""
     return "network.gateway_id" if machine.slots else f"guests.{machine.name}.id"
 
 
 def id_is_free(api: Api, vmid: int) -> bool:
-    """A listing would leave out the VMs that the token may not see."""
+    """Return whether no VM or container has this id. A listing would omit those that the token may not see."""
     try:
         api.get("/cluster/nextid", vmid=vmid)
     except ApiError as error:
@@ -48,7 +47,7 @@ def id_is_free(api: Api, vmid: int) -> bool:
 
 
 def online_node(api: Api, wanted: str | None) -> str:
-    """The one that --node asks for, else the one that answers at the endpoint."""
+    """Return the node that --node names, or else the one at the endpoint. Raise if it is not online."""
     online = {member["name"]: member for member in api.get("/cluster/status") if member.get("online")}
     if wanted and wanted not in online:
         raise InputError(f"--node: no node {wanted} is online", f"name one of: {', '.join(sorted(online))}")
@@ -60,7 +59,8 @@ class Node:
         self.api = api
         self.spec = spec
         self.path = f"/nodes/{spec.node}"
-        self.tag = owner_tag(owner)  # Also begins the names of the stack's files.
+        self.tag = owner_tag(owner)  # The names of the stack's files also begin with this.
+        self._content_path = f"{self.path}/storage/{spec.files}/content"
 
     def vm(self, vmid: int) -> NodeVm:
         return NodeVm(self.api, self.spec.node, vmid)
@@ -77,18 +77,19 @@ class Node:
         return vm
 
     def note(self, vmid: int) -> str:
-        """Return the description that a VM must be made with, if it is to count as this stack's."""
+        """Return the origin note, which a VM needs in its description to count as this stack's."""
         return origin.note(self.tag, vmid)
 
     def birth_note(self, vmid: int, tags: Iterable[str]) -> str:
-        """Return the description for a VM that is created, and so can get its tags only afterwards."""
-        return f"{self.note(vmid)}\n{newborn.promise(vmid, tags)}"
+        """Return the description for a VM that is created anew, and so can be tagged only afterwards."""
+        return f"{self.note(vmid)}\n{origin.pending_tags_line(vmid, tags)}"
 
     def own(self, vmid: int | None) -> NodeVm | None:
+        """Return the VM with this id if it is on this node and is the stack's. Otherwise return None."""
         return self.vm(vmid) if vmid and self._is_own(vmid, self.vm(vmid).config(), declared=True) else None
 
     def own_vms(self) -> list[NodeVm]:
-        """Without the owner's copies of them, which have the same tags."""
+        """List the stack's VMs, without the owner's clones of them, which have the same tags."""
         return [vm for vm in self.tagged_vms() if self._is_own(vm.id, vm.config(), declared=False)]
 
     def tagged_vms(self) -> list[NodeVm]:
@@ -96,21 +97,20 @@ class Node:
         return [self.vm(vmid) for vmid in ids]
 
     def find(self, vmid: int | None) -> NodeVm | None:
-        """As `own`, but a VM of ours that was migrated or has lost its tag is an error, and never just missing."""
+        """Return the stack's VM with this id, or None. Raise DisplacedError if it was migrated or has lost its tag."""
         if (vm := self.own(vmid)) or not vmid:
             return vm
         listing = self.api.get("/cluster/resources", type="vm")
         if not (holder := next((each for each in listing if each["id"] == f"qemu/{vmid}"), None)):
             return None
         config, is_here = holder, holder["node"] == self.spec.node
-        with suppress(ApiError):  # Its node may be down, and then the listing is all there is.
+        with suppress(ApiError):  # If the VM's node is down, only the listing is available.
             config = NodeVm(self.api, holder["node"], vmid).config()
         label = f"this stack's VM {vmid} ({escaped(str(config.get('name', '')).encode())})"
         is_tagged = self.tag in tags_of(config)
         is_untagged = not is_tagged and origin.has_lost_its_tag(self.tag, vmid, config)
-        if not is_here and (
-            is_untagged or (is_tagged and config is holder) or self._is_own(vmid, config, declared=True)
-        ):
+        is_ours = is_untagged or (is_tagged and config is holder) or self._is_own(vmid, config, declared=True)
+        if is_ours and not is_here:
             raise DisplacedError(
                 "migrated",
                 f"{label} has been migrated: it is on {holder['node']}, not on {self.spec.node}",
@@ -125,8 +125,8 @@ class Node:
             )
         return None
 
-    def claim(self, vmid: int, key: str, way_out: str = "choose a free id") -> NodeVm | None:
-        """This stack's VM of that id, or None where the id is free. Anybody else's is refused."""
+    def claim(self, vmid: int, key: str, fix: str = "choose a free id") -> NodeVm | None:
+        """Return the stack's VM with this id, or None if the id is free. Raise if anything else has the id."""
         try:
             if (vm := self.own(vmid)) or id_is_free(self.api, vmid) or (vm := self.find(vmid)):
                 return vm
@@ -135,45 +135,49 @@ class Node:
         if self.tag in self.vm(vmid).tags():
             raise InputError(
                 f"{key}: the id {vmid} is taken by a copy of one of this stack's VMs",
-                f"{way_out}; if the stack did make it, put the line `{self.note(vmid)}` first in its Notes",
+                f"{fix}; if the stack did make it, put the line `{self.note(vmid)}` first in its Notes",
             )
         raise InputError(
             f"{key}: the id {vmid} is taken by a VM or container that lacks this stack's tag, {self.tag}",
-            f"{way_out}; if it is this stack's own VM, give it that tag again",
+            f"{fix}; if it is this stack's own VM, give it that tag again",
         )
 
     def disk_format(self) -> str:
         return storages.disk_format(storages.settings(self.api).get(self.spec.disks, {}))
 
     def own_files(self) -> list[str]:
-        volumes = [entry["volid"] for entry in self.api.get(self._content)]
+        volumes = [entry["volid"] for entry in self.api.get(self._content_path)]
         return [volume for volume in volumes if volume.partition("/")[2].startswith(f"{self.tag}-")]
 
-    def delete_file(self, volume: str) -> None:
-        self.api.delete(f"{self._content}/{volume}")
+    def seeds_in_use(self) -> set[str]:
+        """Return the seeds in the drives of the stack's VMs and of the owner's clones, which need them to start."""
+        return {hardware.volume_of(vm.config().get(hardware.SEED, "")) for vm in self.tagged_vms()}
 
-    def upload_iso(self, name: str, content: bytes) -> str:
-        """Returns its volume."""
-        iso = io.BytesIO(content)
-        iso.name = name
+    def delete_file(self, volume: str) -> None:
+        self.api.delete(f"{self._content_path}/{volume}")
+
+    def upload_seed(self, role: str, content: bytes) -> str:
+        """Upload the seed ISO of the builder or the witness, and return the setting for a CD drive that holds it."""
+        name = f"{self.tag}-{role}.iso"
+        iso = (name, content, "application/octet-stream")
         # Proxmox reads the form's fields in one order only, and loses any that come early.
         checksum = {"checksum-algorithm": "sha256", "checksum": hashlib.sha256(content).hexdigest()}
         self.api.post(f"{self.path}/storage/{self.spec.files}/upload", content="iso", **checksum, filename=iso)
-        return f"{self.spec.files}:iso/{name}"
+        return f"{self.spec.files}:iso/{name},media=cdrom"
 
-    def delete_iso(self, name: str) -> None:
+    def delete_seed(self, role: str) -> None:
         for volume in self.own_files():
-            if volume.endswith(f"/{name}"):
+            if volume.endswith(f"/{self.tag}-{role}.iso"):
                 self.delete_file(volume)
 
     def networks(self) -> list[IPv4Network]:
-        """Those that the node is on, and the other nodes' addresses."""
+        """Return the IPv4 networks that the node is on, and the other nodes' addresses."""
         own = [link.get("cidr") for link in self.api.get(f"{self.path}/network")]
         peers = [member.get("ip") for member in self.api.get("/cluster/status")]
         return [IPv4Interface(address).network for address in (*own, *peers) if address and ":" not in address]
 
     def cluster_addresses(self) -> list[IPv4Address]:
-        """Every node's. Of one that is down, or hidden from the token, only its address in the cluster is known."""
+        """Return every node's IPv4 addresses. For a node that is down or hidden, only its cluster address is known."""
         members = [member for member in self.api.get("/cluster/status") if member["type"] == "node"]
         found = [member.get("ip") for member in members]
         for name in [member["name"] for member in members if member.get("online")]:
@@ -184,10 +188,6 @@ class Node:
                     raise
         return sorted({IPv4Interface(address).ip for address in found if address and ":" not in address})
 
-    def _is_own(self, vmid: int, config: Mapping[str, Any], *, declared: bool) -> bool:
-        tags = tags_of(config) or newborn.promised_tags(vmid, config)
+    def _is_own(self, vmid: int, config: Entry, *, declared: bool) -> bool:
+        tags = tags_of(config) or origin.pending_tags(vmid, config)
         return self.tag in tags and origin.is_original(vmid, config, declared=declared)
-
-    @property
-    def _content(self) -> str:
-        return f"{self.path}/storage/{self.spec.files}/content"

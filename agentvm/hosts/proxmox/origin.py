@@ -1,55 +1,86 @@
-"""Telling a VM that a stack made from the owner's copy of it, which has the same tags."""
+"""Recognising the VMs that a stack made, from two lines in their descriptions.
+
+The origin note tells a VM from the owner's clone of it, which has the same tags. It holds the VM's id, which a clone
+does not share.
+
+The pending-tags line covers the time between a VM's creation and its tagging. Proxmox checks a create call's tags
+before the VM joins its pool, so a token that is confined to the pool can tag the VM only afterwards.
+"""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable
 
-from agentvm.hosts.proxmox import drives, hardware, tags
+from agentvm.hosts.proxmox import hardware, tags
+from agentvm.hosts.proxmox.api import Entry
 from agentvm.spec.machine import MAC_PREFIX
 
 IMAGE_NAME = "agentvm-image"
 TEMPLATE_NAME = "agentvm-template"
-WITNESS_NAME = "agentvm.witness"  # No guest's name has a dot.
+WITNESS_NAME = "agentvm.witness"  # No guest can have this name, since it contains a dot.
 FIRST_WITNESS_ID = 900_000_000
 
-_NOTE = re.compile(r"Made as VM (\d+) by (agentvm-\w+)")
+_ORIGIN_NOTE = re.compile(r"Made as VM (\d+) by (agentvm-\w+)")
+
+_PENDING_TAGS_LINE = "agentvm is making VM {vmid} and will tag it {tags}"
 
 
 def note(owner_tag: str, vmid: int) -> str:
-    """Return what a VM is born with in its notes. A copy keeps the text, and gets another id."""
+    """Return the origin note for a VM's description."""
     return f"Made as VM {vmid} by {owner_tag}"
 
 
-def has_note(config: Mapping[str, Any]) -> bool:
-    return bool(_noted(config))
+def has_note(config: Entry) -> bool:
+    return bool(_find_note(config))
 
 
-def is_original(vmid: int, config: Mapping[str, Any], *, declared: bool) -> bool:
-    """Judge a VM that has the stack's tag. `declared` says that the stack asks for it by this id.
+def is_original(vmid: int, config: Entry, *, declared: bool) -> bool:
+    """Return whether a VM with the stack's tag is not a clone. `declared` means that the stack names this id.
 
-    Without a note, it goes by what cloning changes: the name, the MAC address, and being a template.
+    A VM without a note is judged by what cloning changes: the name, the MAC address, and being a template.
     """
     roles, name = tags.tags_of(config), config.get("name")
-    if name == WITNESS_NAME:  # It is cloned with the template's note, and then keeps its keys there.
+    if name == WITNESS_NAME:  # The witness's description holds the template's note at first, and then its keys.
         return vmid >= FIRST_WITNESS_ID
-    if noted := _noted(config):
-        return int(noted[1]) == vmid
+    if match := _find_note(config):
+        return int(match[1]) == vmid
     if tags.BUILDER in roles:
         return name == IMAGE_NAME
     if roles & {tags.IMAGE, tags.TEMPLATE}:
         return name in (IMAGE_NAME, TEMPLATE_NAME) and bool(config.get("template"))
     if hardware.properties(config.get("net0")).get("virtio", "").upper().startswith(MAC_PREFIX):
         return True
-    # Somebody may have edited the NIC of our own guest, which is drift.
-    return declared and any(drives.is_seed(config.get(hardware.SEED), tag, str(name)) for tag in roles)
+    # An unexpected MAC address may also be drift in the stack's guest, which its seed then identifies.
+    return declared and any(hardware.is_seed(config.get(hardware.SEED), tag, str(name)) for tag in roles)
 
 
-def has_lost_its_tag(owner_tag: str, vmid: int, config: Mapping[str, Any]) -> bool:
-    """Judge a VM that lacks the stack's tag. The answer is only ever used to name it."""
-    if noted := _noted(config):
-        return (int(noted[1]), noted[2]) == (vmid, owner_tag)
-    return drives.is_seed(config.get(hardware.SEED), owner_tag, str(config.get("name")))
+def has_lost_its_tag(owner_tag: str, vmid: int, config: Entry) -> bool:
+    """Return whether a VM without the stack's tag was made by the stack. Only error messages rely on this."""
+    if match := _find_note(config):
+        return (int(match[1]), match[2]) == (vmid, owner_tag)
+    return hardware.is_seed(config.get(hardware.SEED), owner_tag, str(config.get("name")))
 
 
-def _noted(config: Mapping[str, Any]) -> re.Match[str] | None:
-    return _NOTE.search(str(config.get("description", "")))
+def _find_note(config: Entry) -> re.Match[str] | None:
+    return _ORIGIN_NOTE.search(str(config.get("description", "")))
+
+
+def pending_tags_line(vmid: int, vm_tags: Iterable[str]) -> str:
+    return _PENDING_TAGS_LINE.format(vmid=vmid, tags=";".join(sorted(vm_tags)))
+
+
+def pending_tags(vmid: int, config: Entry) -> set[str]:
+    found = _find_pending_tags(vmid, config)
+    return set(found[1].split(";")) if found else set()
+
+
+def pending_tag_settings(vmid: int, config: Entry) -> dict[str, str]:
+    """Return the settings that give a VM its pending tags and remove the line, or nothing if none are pending."""
+    if not (line := _find_pending_tags(vmid, config)):
+        return {}
+    rest = config["description"].replace(line[0], "").strip()
+    return {"tags": line[1]} | ({"description": rest} if rest else {"delete": "description"})
+
+
+def _find_pending_tags(vmid: int, config: Entry) -> re.Match[str] | None:
+    pattern = _PENDING_TAGS_LINE.format(vmid=vmid, tags=r"(\S+)")
+    return None if config.get("tags") else re.search(f"^{pattern}$", str(config.get("description", "")), re.MULTILINE)

@@ -1,13 +1,12 @@
-"""What an interrupted run made and Pulumi's state never heard of. The plugin would trip over each."""
+"""Removing what an interrupted run made but never recorded in Pulumi's state, which would make the plugin fail."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from agentvm.engine import recovery
 from agentvm.engine.resources import Resource
 from agentvm.errors import UnreachableError
-from agentvm.hosts.proxmox import drives, hardware, removal, tags
-from agentvm.hosts.proxmox.api import TASK_TIMEOUT
+from agentvm.hosts.proxmox import removal, tags
+from agentvm.hosts.proxmox.api import SLOW_TASK_FIX, TASK_TIMEOUT, Entry
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.node import Node, declared_ids
 from agentvm.hosts.proxmox.node_vm import NodeVm
@@ -18,33 +17,31 @@ from agentvm.waiting import eventually
 
 
 def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence[Resource]) -> list[str]:
-    """Returns what it removed."""
+    """Remove the stack's unrecorded VMs, rules, files and unapplied bridges, and list what was removed."""
     _await_tasks(node, stack)
-    state = _State(resources)
+    state = _PluginState(resources)
     for vmid in (stack.template.id, stack.template.builder_id):
         if vm := node.own(vmid):
-            vm.settle_tags()  # Until then no listing shows it as the stack's.
+            vm.settle_tags()  # Until it is tagged, no listing shows the VM as the stack's.
     vms = [vm for vm in node.own_vms() if not {tags.IMAGE, tags.WITNESS} & vm.tags()]
-    strays = [vm for vm in vms if not state.knows(vm)]
-    # Before anything is removed: if the state is lost, then so is the right to call anything a leftover.
-    if used := [str(vm.id) for vm in strays if may_hold_work(vm)]:
+    unrecorded = [vm for vm in vms if not state.has_vm(vm)]
+    # This check comes before any removal: if the state is lost, the other objects may not be orphans either.
+    if used := [str(vm.id) for vm in unrecorded if may_hold_work(vm)]:
         cause = f"this stack's state does not know its VM {', '.join(used)}, which has run and may hold work"
         raise recovery.unknown_machines(stack_files, cause, "remove the VM in Proxmox")
     removed = []
     for vm in vms:
-        if vm in strays or (state.failed_to_make(vm) and vm.is_unused()):
+        if vm in unrecorded or (state.failed_to_make(vm) and vm.is_unused()):
             removal.destroy(vm)
             removed.append(f"VM {vm.id}")
         else:
-            _clear_firewall(vm, state)
-    # The owner's copy of a guest has that guest's seed in its drive, and would not start without it.
-    loaded = {drives.volume(vm.config().get(hardware.SEED, "")) for vm in node.tagged_vms()}
-    for volume in set(node.own_files()) - state.ids("FileLegacy", "File") - loaded:
+            _clear_unrecorded_firewall(vm, state)
+    for volume in set(node.own_files()) - state.ids("FileLegacy", "File") - node.seeds_in_use():
         node.delete_file(volume)
         removed.append(volume)
-    # A bridge that is up stays, for the next `up` to adopt. A draft would wait among the admin's own edits.
+    # An applied bridge stays, for the next `up` to adopt. An unapplied one would mix with the admin's pending edits.
     bridges = Bridges(node)
-    for bridge in bridges.drafts():
+    for bridge in bridges.unapplied_names():
         if bridges.may_change():
             bridges.remove(bridge)
             removed.append(f"bridge {bridge}")
@@ -69,41 +66,46 @@ def may_hold_work(vm: NodeVm) -> bool:
 
 
 def _await_tasks(node: Node, stack: Stack) -> None:
-    """A task outlives the run that started it, and a VM that is being made has no tags yet."""
+    """Wait for the tasks of an interrupted run. A VM that such a task is still making has no tags yet."""
     ids = set(map(str, declared_ids(stack)))
 
-    def idle() -> bool:
+    def is_idle() -> bool:
         subjects = [str(task.get("id")) for task in node.api.running_tasks(node.spec.node)]
         return not any(subject in ids or subject.startswith(node.tag) for subject in subjects)
 
-    if not eventually(idle, timeout=TASK_TIMEOUT, interval=1):
-        raise UnreachableError(f"an earlier run's task on {node.spec.node} has not ended", "see the node's task log")
+    if not eventually(is_idle, timeout=TASK_TIMEOUT, interval=1):
+        raise UnreachableError(f"an earlier run's task on {node.spec.node} has not ended", SLOW_TASK_FIX)
 
 
-def _clear_firewall(vm: NodeVm, state: "_State") -> None:
-    """The plugin refuses rules that exist, and adopts a set without filling it. Removing either only narrows."""
+def _clear_unrecorded_firewall(vm: NodeVm, state: "_PluginState") -> None:
+    """Delete the rules and IP sets that the state lacks, which only narrows what the VM can reach.
+
+    The plugin refuses to create rules if some exist, and adopts an existing set without filling it.
+    """
     if not state.outputs("RulesLegacy", vm):
         vm.firewall.delete_rules()
     for name in set(vm.firewall.ipsets()) - {made.get("name") for made in state.outputs("IpsetLegacy", vm)}:
         vm.firewall.delete_ipset(name)
 
 
-class _State:
+class _PluginState:
+    """The Proxmox plugin's resources in Pulumi's state."""
+
     def __init__(self, resources: Sequence[Resource]) -> None:
         self._resources = [resource for resource in resources if resource.types[-1].startswith("proxmoxve:")]
 
-    def knows(self, vm: NodeVm) -> bool:
+    def has_vm(self, vm: NodeVm) -> bool:
         return str(vm.id) in self.ids("VmLegacy")
 
     def failed_to_make(self, vm: NodeVm) -> bool:
-        return any(resource["id"] == str(vm.id) and resource.get("initErrors") for resource in self._of("VmLegacy"))
+        return any(each["id"] == str(vm.id) and each.get("initErrors") for each in self._of_kinds("VmLegacy"))
 
     def ids(self, *kinds: str) -> set[str]:
-        return {resource["id"] for resource in self._of(*kinds)}
+        return {resource["id"] for resource in self._of_kinds(*kinds)}
 
-    def outputs(self, kind: str, vm: NodeVm | None = None) -> list[Mapping[str, Any]]:
-        found = [resource.get("outputs", {}) for resource in self._of(kind)]
-        return [outputs for outputs in found if vm is None or outputs.get("vmId") == vm.id]
+    def outputs(self, kind: str, vm: NodeVm) -> list[Entry]:
+        found = [resource.get("outputs", {}) for resource in self._of_kinds(kind)]
+        return [outputs for outputs in found if outputs.get("vmId") == vm.id]
 
-    def _of(self, *kinds: str) -> list[Mapping[str, Any]]:
+    def _of_kinds(self, *kinds: str) -> list[Entry]:
         return [resource.stored for resource in self._resources if resource.kind in kinds]

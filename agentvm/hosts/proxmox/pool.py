@@ -1,4 +1,4 @@
-"""The pool that confines the token: it may change the VMs in it, and only look at the others."""
+"""The resource pool that confines the token: it may change the VMs in the pool, and only read the others."""
 
 from agentvm.hosts.proxmox import roles
 from agentvm.hosts.proxmox.api import Api, ApiError
@@ -8,18 +8,13 @@ NAME = "agentvm"
 PATH = f"/pool/{NAME}"
 
 
-def is_listed(api: Api) -> bool:
+def is_visible(api: Api) -> bool:
     return any(entry["poolid"] == NAME for entry in api.get("/pools"))
 
 
 def usable(api: Api) -> str | None:
-    """Return the pool to make VMs in, or None where it does not exist or the token may not use it."""
-    return NAME if is_listed(api) and "VM.Allocate" in roles.held(api, PATH) else None
-
-
-def argument(api: Api) -> dict[str, str]:
-    """Return what a call that creates or clones a VM must add to its parameters."""
-    return {"pool": name} if (name := usable(api)) else {}
+    """Return the name of the pool to make VMs in, or None if it does not exist or the token may not use it."""
+    return NAME if is_visible(api) and "VM.Allocate" in roles.privileges_on(api, PATH) else None
 
 
 def members(api: Api) -> set[int]:
@@ -27,22 +22,22 @@ def members(api: Api) -> set[int]:
     return {int(member["vmid"]) for member in entry["members"] if "vmid" in member}
 
 
-def outsiders(node: Node) -> list[int]:
-    """Return the stack's VMs that are not in the pool."""
+def vms_outside(node: Node) -> list[int]:
+    """Return the ids of the stack's VMs that are not in the pool."""
     return sorted({vm.id for vm in node.own_vms()} - members(node.api))
 
 
 def movable(node: Node) -> list[int]:
-    """Return those outsiders that the token has the right to move in. The lasting token has none."""
-    return outsiders(node) if usable(node.api) and "Pool.Allocate" in roles.held(node.api, PATH) else []
+    """Return the ids of the stack's VMs that are outside the pool, if the token has the right to move them in."""
+    return vms_outside(node) if usable(node.api) and "Pool.Allocate" in roles.privileges_on(node.api, PATH) else []
 
 
 def gather(node: Node) -> None:
-    """Membership is not part of a VM's configuration, so nothing restarts, and a rollback keeps it."""
+    """Move the stack's VMs into the pool. This changes no VM's configuration, so nothing restarts."""
     for vmid in movable(node):
         try:
             node.api.put("/pools", poolid=NAME, vms=vmid)
         except ApiError as error:
-            # The owner's own pool may carry their backup job or their rights. `doctor` leaves that choice to them.
+            # A pool of the owner's may decide their backups or rights, so `doctor` leaves moving the VM to them.
             if "belongs already to pool" not in error.reason:
                 raise

@@ -1,4 +1,4 @@
-"""What is refused in the preview, before anything is touched."""
+"""The checks that run during Pulumi's preview, before anything on the node is changed."""
 
 from agentvm.errors import InputError
 from agentvm.hosts.proxmox import tags
@@ -9,12 +9,13 @@ from agentvm.spec.values import format_size
 
 
 def await_backups(node: Node, stack: Stack) -> None:
-    """The plugin fails on a VM that is locked. This is for an update, and a preview does not wait."""
+    """Wait for backups of the stack's VMs to end, since the plugin fails on a locked VM. A preview need not."""
     for vm in filter(None, map(node.own, declared_ids(stack))):
         node.api.await_backup(vm.path)
 
 
 def check(node: Node, stack: Stack) -> None:
+    """Raise if an id or the inner bridge is in other use, or if a guest's disk would have to shrink."""
     vms = {vmid: node.claim(vmid, key) for vmid, key in declared_ids(stack).items()}
     for vmid, vm in vms.items():
         if vm and vmid != stack.template.builder_id and tags.IMAGE in vm.tags():
@@ -23,7 +24,7 @@ def check(node: Node, stack: Stack) -> None:
                 "choose another id, or run `agentvm down` and `agentvm prune` first",
             )
     if stack.network.isolated:
-        Bridges(node).refuse_neighbours(stack.network.inner_bridge)
+        Bridges(node).require_isolated(stack.network.inner_bridge)
     for machine in lasting_machines(stack):
         if not (machine.id and (vm := vms[machine.id])):
             continue
@@ -34,6 +35,6 @@ def check(node: Node, stack: Stack) -> None:
                 f"{id_key(machine)}: VM {vm.id} is this stack's {min(role)}, named {holder!r}",
                 f"give {name} a free id; or, if the VM was renamed in Proxmox, name it {name} again",
             )
-        # The gateway asks for the template's size, and may keep a larger disk.
+        # The gateway is exempt, since it only takes the template's size and may keep a larger disk.
         if name in stack.guests and (size := vm.disk_size()) > machine.disk:
             raise InputError(f"guests.{name}.disk: a disk cannot shrink", f"write {format_size(size)} or more")

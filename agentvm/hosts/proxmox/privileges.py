@@ -1,26 +1,13 @@
-"""What the token needs, what it lacks, and the `pveum` lines that grant it."""
+"""The privileges that the main API token needs, which of them it lacks, and the `pveum` commands that grant them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from agentvm.errors import InputError
 from agentvm.hosts.proxmox import pool, roles, setup_token
-from agentvm.hosts.proxmox.api import Api, ApiError
+from agentvm.hosts.proxmox.api import Api, ApiError, Entry
 from agentvm.hosts.proxmox.node import declared_ids
-from agentvm.hosts.proxmox.roles import (
-    AUDIT,
-    BRIDGES,
-    DATACENTER,
-    DISKS,
-    FILES,
-    GUESTS,
-    NODES,
-    POOL,
-    RESCUE,
-    SETUP,
-    Role,
-)
+from agentvm.hosts.proxmox.roles import Role
 from agentvm.spec import ProxmoxHostSpec, Stack
 
 USER = "agentvm@pve"
@@ -35,60 +22,63 @@ ADD_STORAGE = f"pvesm add dir {STORAGE} --path {STORAGE_PATH} --content iso,impo
 
 Grant = tuple[str, Role]
 
-_PATH_OF = {ADD_POOL: pool.PATH, ADD_STORAGE: f"/storage/{STORAGE}"}
-_OPTIONAL = {"Sys.Syslog"}  # Without it, a message cannot quote the firewall's log.
+_PATH_CREATED_BY = {ADD_POOL: pool.PATH, ADD_STORAGE: f"/storage/{STORAGE}"}
+_OPTIONAL = {"Sys.Syslog"}  # It is used only to quote the firewall's log in errors.
 
 
 @dataclass(frozen=True)
 class Gap:
+    """The privileges of a role that the token lacks on one path."""
+
     path: str
     role: Role
     lacking: tuple[str, ...]
     purpose: str = ""
 
     @property
-    def blinds(self) -> bool:
-        """Proxmox leaves out of its listings what a token may not see, as if it were not there."""
+    def hides_objects(self) -> bool:
+        """Return whether the gap makes Proxmox silently leave objects out of its listings."""
         return bool({"Sys.Audit", "VM.Audit", "Datastore.Audit", "SDN.Audit"}.intersection(self.lacking))
 
     def __str__(self) -> str:
         return f"{', '.join(self.lacking)} on {self.path}" + (f", {self.purpose}" if self.purpose else "")
 
 
-def lasting_grants(bridges: Iterable[str]) -> list[Grant]:
-    """Return all that the lasting token holds. `bridges` are the paths of those that its VMs may join."""
+def required_grants(bridges: Iterable[str]) -> list[Grant]:
+    """Return all the grants of the main token. `bridges` are the ACL paths of the bridges that its VMs may join."""
     return [
-        ("/", DATACENTER),
-        ("/nodes", NODES),
-        ("/vms", AUDIT),
-        (ZONES, AUDIT),
-        (pool.PATH, POOL),
-        ("/storage", DISKS),
-        (f"/storage/{STORAGE}", FILES),
-        *((path, BRIDGES) for path in bridges),
+        ("/", roles.DATACENTER),
+        ("/nodes", roles.NODES),
+        ("/vms", roles.AUDIT),
+        (ZONES, roles.AUDIT),
+        (pool.PATH, roles.POOL),
+        ("/storage", roles.DISKS),
+        (f"/storage/{STORAGE}", roles.FILES),
+        *((path, roles.BRIDGES) for path in bridges),
     ]
 
 
 def token_commands(api: Api | None = None) -> list[str]:
-    """Return the lines for root on the node; the last prints the token. `api` tells which of them to leave out."""
-    grants = lasting_grants([f"{LOCAL_BRIDGES}/vmbr0"])
+    """Return the commands by which root on the node creates the main token. With `api`, skip what exists already."""
+    grants = required_grants([f"{LOCAL_BRIDGES}/vmbr0"])
     return [
-        *(foundations(api) if api else (ADD_POOL, ADD_STORAGE)),
+        *(pool_and_storage_commands(api) if api else (ADD_POOL, ADD_STORAGE)),
         f"pveum user add {USER}",
-        *roles.definitions((role for _, role in grants), roles.defined(api) if api else ()),
-        *(roles.granting(path, role, USER) for path, role in grants),
-        # The user has no password and no other rights, so there is nothing to separate the token from.
+        *roles.define_commands((role for _, role in grants), roles.existing_names(api) if api else ()),
+        *(roles.grant_command(path, role, USER) for path, role in grants),
+        # Privilege separation is off, since the user has no password and no rights but the token's.
         f"pveum user token add {USER} {TOKEN_NAME} --privsep 0",
     ]
 
 
-def foundations(api: Api) -> list[str]:
-    """Return the lines that make the pool and the storage, less those that the token can see are made."""
+def pool_and_storage_commands(api: Api) -> list[str]:
+    """Return the commands that create the pool and the storage, unless the token can see that they exist."""
     has_storage = any(entry["storage"] == STORAGE for entry in api.get("/storage"))
-    return [*([] if pool.is_listed(api) else [ADD_POOL]), *([] if has_storage else [ADD_STORAGE])]
+    return [*([] if pool.is_visible(api) else [ADD_POOL]), *([] if has_storage else [ADD_STORAGE])]
 
 
 def bridge_paths(api: Api, stack: Stack) -> list[str]:
+    """Return the ACL paths of the bridges that the stack uses."""
     network = stack.network
     zone = next((vnet["zone"] for vnet in _vnets(api) if vnet["vnet"] == network.bridge), "localnetwork")
     outer = f"{ZONES}/{zone}/{network.bridge}" + (f"/{network.vlan}" if network.vlan else "")
@@ -96,96 +86,102 @@ def bridge_paths(api: Api, stack: Stack) -> list[str]:
 
 
 def gaps(api: Api, host: ProxmoxHostSpec, stack: Stack, *, firewall_off: bool) -> list[Gap]:
-    """Return what this stack needs and the token lacks, and what only a setup token should have."""
-    storages = {host.disks: DISKS, host.files: FILES}
-    sees_bridges = {"SDN.Audit", "SDN.Use"} & roles.held(api, LOCAL_BRIDGES)
-    bridges = [found for path in bridge_paths(api, stack) for found in _gap(api, path, BRIDGES)]
+    """Return the privileges that this stack needs and the main token lacks, and any need for a setup token."""
+    storages = {host.disks: roles.DISKS, host.files: roles.FILES}
+    sees_bridges = {"SDN.Audit", "SDN.Use"} & roles.privileges_on(api, LOCAL_BRIDGES)
+    bridges = [found for path in bridge_paths(api, stack) for found in _gaps_at(api, path, roles.BRIDGES)]
     return [
-        *_gap(api, "/", DATACENTER),
-        *_gap(api, f"/nodes/{host.node}", NODES),
+        *_gaps_at(api, "/", roles.DATACENTER),
+        *_gaps_at(api, f"/nodes/{host.node}", roles.NODES),
         *_vm_gaps(api, stack),
-        *(found for name, role in storages.items() for found in _gap(api, f"/storage/{name}", role)),
-        *([Gap(ZONES, AUDIT, ("SDN.Audit",))] if bridges and not sees_bridges else []),
+        *(found for name, role in storages.items() for found in _gaps_at(api, f"/storage/{name}", role)),
+        *([Gap(ZONES, roles.AUDIT, ("SDN.Audit",))] if bridges and not sees_bridges else []),
         *bridges,
         *_setup_gaps(api, host, stack, firewall_off=firewall_off),
     ]
 
 
 def remedy(api: Api, missing: Sequence[Gap], files: str) -> str:
-    lasting = [gap for gap in missing if gap.role != SETUP]
-    grants = [(gap.path, gap.role) for gap in lasting]
-    if lasting and not is_own_user(api):
-        # An entry for somebody's own account would replace the rights that they inherit on that path.
+    """Return the instructions that close these gaps. `files` is the stack's storage for files."""
+    main_gaps = [gap for gap in missing if gap.role != roles.SETUP]
+    grants = [(gap.path, gap.role) for gap in main_gaps]
+    if main_gaps and not is_own_user(api):
+        # A grant to a person's account would replace the rights that they inherit on that path.
         return "\n".join(["make a token for agentvm alone, as root on the node:", *token_commands(api)])
     heading = "run as root on the node:"
-    if files != STORAGE and (f"/storage/{files}", FILES) in grants:
-        heading = f"for a stack that is not up yet, set host.files to {STORAGE} and ask again; otherwise {heading}"
-    # What is hidden from the token most likely exists, once its role does. If not, the next look says so.
-    hidden = {gap.path for gap in lasting if {"Pool.Audit", "Datastore.Audit"} & set(gap.lacking)}
-    absent = {gap.path for gap in lasting} - (hidden if POOL.name in roles.defined(api) else set())
-    lines = [line for line in foundations(api) if _PATH_OF[line] in absent] + mending(api, grants)
-    if len(lasting) < len(missing):
-        lines += [*setup_token.commands(roles.defined(api)), setup_token.HANDOVER]
+    if files != STORAGE and (f"/storage/{files}", roles.FILES) in grants:
+        heading = f"if the stack is not up yet, set host.files to {STORAGE} and check again; otherwise {heading}"
+    # If the pool's role exists, a hidden pool or storage probably exists too. If not, the next check will show it.
+    hidden = {gap.path for gap in main_gaps if {"Pool.Audit", "Datastore.Audit"} & set(gap.lacking)}
+    absent = {gap.path for gap in main_gaps} - (hidden if roles.POOL.name in roles.existing_names(api) else set())
+    lines = [line for line in pool_and_storage_commands(api) if _PATH_CREATED_BY[line] in absent]
+    lines += grant_commands(api, grants)
+    if len(main_gaps) < len(missing):
+        lines += [*setup_token.commands(roles.existing_names(api)), setup_token.EXPORT_HINT]
     return "\n".join([heading, *lines])
 
 
-def mending(api: Api, grants: Sequence[Grant]) -> list[str]:
+def grant_commands(api: Api, grants: Sequence[Grant]) -> list[str]:
     # A token that was made with separate privileges has only what both it and its user hold.
-    entries = [f"{roles.granting(path, role, USER)} --tokens '{api.token_id}'" for path, role in grants]
-    return [*roles.definitions((role for _, role in grants), roles.defined(api)), *entries]
+    entries = [f"{roles.grant_command(path, role, USER)} --tokens '{api.token_id}'" for path, role in grants]
+    return [*roles.define_commands((role for _, role in grants), roles.existing_names(api)), *entries]
 
 
 def require_bridge(api: Api, name: str) -> None:
-    """Refuse a bridge that the token may not put a VM on. Proxmox would, with that VM half made."""
-    if missing := _gap(api, f"{LOCAL_BRIDGES}/{name}", BRIDGES):
+    """Raise if the token may not put a VM on this bridge. Proxmox would refuse only once the VM was half made."""
+    if missing := _gaps_at(api, f"{LOCAL_BRIDGES}/{name}", roles.BRIDGES):
         raise InputError(f"the token lacks {missing[0]}", remedy(api, missing, STORAGE))
 
 
 def is_own_user(api: Api) -> bool:
+    """Return whether the token belongs to the Proxmox user that was made for agentvm."""
     return api.token_id.partition("!")[0] == USER
 
 
 def may_rescue(api: Api, vmid: int | None) -> bool:
-    return RESCUE.privileges[-1] in roles.held(api, f"/vms/{vmid}")
+    return roles.RESCUE.privileges[-1] in roles.privileges_on(api, f"/vms/{vmid}")
 
 
 def rescue_remedy(api: Api, vmid: int) -> str:
+    """Return the instructions that let the token run `exec --rescue` on this VM."""
     if not is_own_user(api):
         return f"grant it on /vms/{vmid}, together with what the token inherits there"
-    return "\n".join(["run as root on the node:", *mending(api, [(f"/vms/{vmid}", RESCUE)])])
+    return "\n".join(["run as root on the node:", *grant_commands(api, [(f"/vms/{vmid}", roles.RESCUE)])])
 
 
-def _vnets(api: Api) -> list[dict[str, Any]]:
+def _vnets(api: Api) -> list[Entry]:
     try:
         return list(api.get("/cluster/sdn/vnets"))
     except ApiError as error:
-        if error.status != 501:  # The SDN's package is optional.
+        if error.status != 501:  # Status 501 means that the optional SDN package is not installed.
             raise
         return []
 
 
-def _gap(api: Api, path: str, role: Role) -> list[Gap]:
-    held = roles.held(api, path) | _OPTIONAL
+def _gaps_at(api: Api, path: str, role: Role) -> list[Gap]:
+    held = roles.privileges_on(api, path) | _OPTIONAL
     lacking = tuple(name for name in role.privileges if name not in held)
     return [Gap(path, role, lacking)] if lacking else []
 
 
 def _vm_gaps(api: Api, stack: Stack) -> list[Gap]:
-    if not _gap(api, "/vms", GUESTS):
-        # The token may change every VM. An entry on one id can still take rights away.
-        return [found for vmid in declared_ids(stack) for found in _gap(api, f"/vms/{vmid}", GUESTS)]
-    found = [] if "VM.Audit" in roles.held(api, "/vms") else [Gap("/vms", AUDIT, ("VM.Audit",))]
-    found += _gap(api, pool.PATH, POOL)
-    if not found and not pool.is_listed(api):
-        return [Gap(pool.PATH, POOL, ("VM.Allocate",), "since that pool does not exist")]
+    if not _gaps_at(api, "/vms", roles.GUESTS):
+        # The token may change every VM, but a grant on one id can still take rights away.
+        return [found for vmid in declared_ids(stack) for found in _gaps_at(api, f"/vms/{vmid}", roles.GUESTS)]
+    found = [] if "VM.Audit" in roles.privileges_on(api, "/vms") else [Gap("/vms", roles.AUDIT, ("VM.Audit",))]
+    found += _gaps_at(api, pool.PATH, roles.POOL)
+    if not found and not pool.is_visible(api):
+        return [Gap(pool.PATH, roles.POOL, ("VM.Allocate",), "since that pool does not exist")]
     return found
 
 
 def _setup_gaps(api: Api, host: ProxmoxHostSpec, stack: Stack, *, firewall_off: bool) -> list[Gap]:
+    """Return a gap for each pending change that needs Sys.Modify, unless a token that has it is available."""
     has_consent = isinstance(stack.host, ProxmoxHostSpec) and stack.host.enable_firewall
     needs = {"/": "to turn the datacenter firewall on"} if firewall_off and has_consent else {}
     if stack.network.isolated:
         name, node = stack.network.inner_bridge, f"/nodes/{host.node}"
         if not any(link["iface"] == name and link.get("active") for link in api.get(f"{node}/network")):
             needs[node] = f"to add the bridge {name}"
-    return [Gap(path, SETUP, SETUP.privileges, why) for path, why in needs.items() if not setup_token.find(api, path)]
+    unmet = [path for path in needs if not setup_token.find(api, path)]
+    return [Gap(path, roles.SETUP, roles.SETUP.privileges, needs[path]) for path in unmet]

@@ -1,4 +1,4 @@
-"""What `verify` may aim a guest at on somebody's real network: what the stack declares, and our own listener."""
+"""The addresses that `verify` may probe on a real network: those that the stack declares, and a listener here."""
 
 import select
 import socket
@@ -14,11 +14,11 @@ from agentvm.hosts.proxmox.jump import Jump
 from agentvm.spec import Machine, Stack
 
 _ROUTER_PORTS = (443, 80, 22)
-_MOST_GUESTS = 3
+_MAX_GUESTS_PROBED = 3
 
 
 class DeclaredTargets:
-    """A token gives no view of the wire, so only our own listener has an observer."""
+    """Probe targets on Proxmox. The API cannot watch traffic, so only the listener on this computer is observed."""
 
     router_mac = None
 
@@ -30,17 +30,17 @@ class DeclaredTargets:
 
     def targets(self, place: Place) -> Sequence[Target] | None:
         match place:
-            # This computer is on some other network, where the stack's addresses are strangers'.
+            # Behind a jump host this computer is on another network, where the stack's addresses may be other people's.
             case Place.LAN | Place.OTHER_GUEST | Place.WORKSTATION if self._jump:
                 return None
             case Place.HYPERVISOR:
-                return self._answering(self._hypervisor(), (self._endpoint.port or 8006, 22))
+                return self._open_targets(self._hypervisor_addresses(), (self._endpoint.port or 8006, 22))
             case Place.LAN:
-                return self._answering([self._stack.network.router], _ROUTER_PORTS)
-            # From here an address behind the gateway would be some stranger's.
+                return self._open_targets([self._stack.network.router], _ROUTER_PORTS)
+            # Addresses behind the gateway are not routed from here, so a probe could hit somebody else's machine.
             case Place.OTHER_GUEST if not self._machine.gateway:
                 others = [guest.address for name, guest in self._stack.guests.items() if name != self._machine.name]
-                return self._answering(others[:_MOST_GUESTS], (22,))
+                return self._open_targets(others[:_MAX_GUESTS_PROBED], (22,))
             case Place.WORKSTATION:
                 own = reach.own_address(self._machine.entrance.address)
                 return [self._listen(str(own), "tcp"), self._listen(str(own), "udp")] if own else None
@@ -57,14 +57,14 @@ class DeclaredTargets:
             return self._jump.reaches(self._entrance, port) if transport == "tcp" else None
         return _answers(self._entrance, port, transport)
 
-    def _answering(self, addresses: Iterable[IPv4Address], ports: Sequence[int]) -> list[Target] | None:
-        """A port that is closed to everybody would show nothing, and a hole is meant to be open."""
+    def _open_targets(self, addresses: Iterable[IPv4Address], ports: Sequence[int]) -> list[Target] | None:
+        """Return the ports that answer this computer. A closed port proves nothing, and a hole is meant to be open."""
         holes = self._stack.guests[self._machine.name].holes
         pairs = [(str(address), port) for address in addresses for port in ports if f"{address}:{port}" not in holes]
         targets = [Target(address, port, "tcp", partial(_answers, address, port, "tcp")) for address, port in pairs]
         return [target for target in targets if target.answers()] or None
 
-    def _hypervisor(self) -> list[IPv4Address]:
+    def _hypervisor_addresses(self) -> list[IPv4Address]:
         try:
             address = IPv4Address(socket.gethostbyname(self._endpoint.hostname or ""))
         except OSError:
@@ -78,7 +78,7 @@ class DeclaredTargets:
 
 
 class Listener:
-    """The kernel queues what arrives, so nothing needs to be serving meanwhile."""
+    """A socket that shows whether anything arrived. The kernel queues arrivals, so no thread has to serve it."""
 
     def __init__(self, unbound: socket.socket, address: str) -> None:
         self._socket = unbound

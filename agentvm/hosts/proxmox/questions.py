@@ -1,4 +1,4 @@
-"""What `init` cannot read from a node, and so asks. Each question has a flag that answers it."""
+"""The questions that `init` asks when the node does not show the answer. A flag can answer each of them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -11,10 +11,10 @@ from agentvm.errors import InputError
 class Question:
     flag: str
     prompt: str
-    reason: str  # Why the node's configuration does not settle it.
+    reason: str  # Why the node's configuration does not answer the question.
     choices: Mapping[str, str] = field(default_factory=dict)
-    default: Any = None  # Only an answer that is safe to take when there is nobody to ask.
-    usage: str = ""  # What to pass, where the flag's name alone does not say enough.
+    default: Any = None  # Set only if this answer is safe to assume when there is no terminal.
+    usage: str = ""  # How to pass the flag, if its name alone does not make that clear.
     check: Callable[[Any], None] = lambda _: None  # Raises InputError for an answer that cannot be right.
 
     def explanation(self) -> str:
@@ -29,19 +29,19 @@ class Answers:
     def __init__(self, flags: Mapping[str, Any] | None = None) -> None:
         self._known = dict(flags or {})
 
-    def given(self, flag: str) -> Any:
+    def flag_value(self, flag: str) -> Any:
         return self._known.get(flag)
 
-    def settle(self, question: Question, evident: Any = None) -> Any:
-        """Return the flag's value, else what is evident from the node, else the user's answer, which is kept."""
-        if (answer := self.given(question.flag)) is not None:
+    def resolve(self, question: Question, obvious: Any = None) -> Any:
+        """Return the flag's value, else the obvious answer, else ask the user and remember the reply."""
+        if (answer := self.flag_value(question.flag)) is not None:
             try:
                 question.check(answer)
             except InputError as error:
                 raise InputError(f"{question.flag}: {error.cause}", error.fix) from None
             return answer
-        if evident is not None:
-            return evident
+        if obvious is not None:
+            return obvious
         self._known[question.flag] = answer = self.ask(question)
         return answer
 

@@ -1,18 +1,18 @@
-"""Putting a VM's configuration right, as far as that loses nothing and the token is allowed to."""
+"""Repairing drift in a VM's configuration, as far as that loses no data and the token is allowed to."""
 
 import shlex
 
 from agentvm import progress
 from agentvm.errors import FailedError
-from agentvm.hosts.proxmox import drift, drives, hardware, origin
-from agentvm.hosts.proxmox.api import ApiError
+from agentvm.hosts.proxmox import drift, hardware, origin
+from agentvm.hosts.proxmox.api import ApiError, Entry
 from agentvm.hosts.proxmox.node_vm import NodeVm
 
 
 def needs(vm: NodeVm) -> list[str]:
-    """Return what `repair` would change, or refuse."""
+    """Describe each difference that `repair` would correct or raise an error for."""
     config = vm.config()
-    found = [difference.text for difference in drift.of_any_vm(config)] + vm.ha_faults()
+    found = [difference.text for difference in drift.common_differences(config)] + vm.ha_faults()
     if hardware.is_backed_up(config):
         found.append(f"{hardware.DISK} is included in backups")
     if not _has_own_disk(vm):
@@ -21,7 +21,7 @@ def needs(vm: NodeVm) -> list[str]:
 
 
 def repair(vm: NodeVm, owner_tag: str) -> None:
-    """A running VM keeps some of what it had until it restarts. No disk is ever deleted here."""
+    """Correct the VM's configuration. No disk is deleted, and some changes take effect only after a restart."""
     refuse_ha(vm)
     if not _has_own_disk(vm):
         vm.stop(graceful=True)
@@ -31,9 +31,10 @@ def repair(vm: NodeVm, owner_tag: str) -> None:
         )
     vm.keep_out_of_backups()
     config = vm.config()
-    refusals = [(each, error) for each in drift.of_any_vm(config) if (error := _put_right(vm, each, config))]
+    differences = drift.common_differences(config)
+    refusals = [(each, error) for each in differences if (error := _try_to_correct(vm, each, config))]
     if refusals:
-        raise _refusal(vm, refusals)
+        raise _needs_root_error(vm, refusals)
     if not config.get("description") and config.get("lock") != "suspended":
         vm.configure(description=origin.note(owner_tag, vm.id))
 
@@ -44,14 +45,15 @@ def refuse_ha(vm: NodeVm) -> None:
 
 
 def _has_own_disk(vm: NodeVm) -> bool:
-    disk = drives.volume(vm.config().get(hardware.DISK, ""))
-    return bool(disk) and not drives.belongs_elsewhere(disk, vm.id)
+    disk = hardware.volume_of(vm.config().get(hardware.DISK, ""))
+    return bool(disk) and not hardware.belongs_elsewhere(disk, vm.id)
 
 
-def _put_right(vm: NodeVm, difference: drift.Difference, config: drift.Config) -> ApiError | None:
-    key, disk = difference.key, drives.added(config).get(difference.key)
+def _try_to_correct(vm: NodeVm, difference: drift.Difference, config: Entry) -> ApiError | None:
+    """Correct one setting. Return the error if Proxmox refuses."""
+    key, disk = difference.key, hardware.added_disks(config).get(difference.key)
     if disk:
-        vm.stop(graceful=True)  # The guest may have it mounted, and Proxmox would pull it out at once.
+        vm.stop(graceful=True)  # The guest may have the disk mounted, and Proxmox would detach it at once.
     try:
         if difference.wanted is None:
             vm.configure(delete=key)
@@ -64,17 +66,17 @@ def _put_right(vm: NodeVm, difference: drift.Difference, config: drift.Config) -
     return None
 
 
-def _refusal(vm: NodeVm, refusals: list[tuple[drift.Difference, ApiError]]) -> FailedError:
-    """Only root@pam may change some settings. A guest that they give something to is not left running."""
+def _needs_root_error(vm: NodeVm, refusals: list[tuple[drift.Difference, ApiError]]) -> FailedError:
+    """Return the error for settings that only root@pam may change. First stop the guest if they affect it."""
     differences = [difference for difference, _ in refusals]
     if stays_off := any(difference.needs_restart for difference in differences):
         vm.stop(graceful=True)
     command = ["qm", "set", str(vm.id)]
-    if spare := [difference.key for difference in differences if difference.wanted is None]:
-        command += ["--delete", ",".join(spare)]
+    if extra := [difference.key for difference in differences if difference.wanted is None]:
+        command += ["--delete", ",".join(extra)]
     command += [word for each in differences if each.wanted for word in (f"--{each.key}", each.wanted)]
     return FailedError(
-        f"VM {vm.id} {'stays off' if stays_off else 'was not put right'}: "
+        f"VM {vm.id} {'stays off' if stays_off else 'was not repaired'}: "
         f"{'; '.join(difference.text for difference in differences)}. Proxmox says: {refusals[0][1].reason}",
         f"run `{shlex.join(command)}` on the node, then `agentvm up`",
     )

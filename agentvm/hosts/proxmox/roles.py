@@ -1,4 +1,4 @@
-"""The roles that agentvm's tokens hold, and the `pveum` lines that define and grant them."""
+"""The Proxmox roles that agentvm's tokens hold, and the `pveum` commands that define and grant them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from agentvm.hosts.proxmox.api import Api
 
 @dataclass(frozen=True)
 class Role:
-    """Whole in itself, because an entry on a deeper path replaces what would be inherited."""
+    """A Proxmox role. Each has all that its path needs, because a grant on a path replaces the inherited ones."""
 
     name: str
     privileges: tuple[str, ...]
@@ -23,37 +23,37 @@ GUESTS = Role(
     ),
 )
 POOL = Role("AgentvmPool", (*GUESTS.privileges, "Pool.Audit"))
-# Only for moving VMs that exist into the pool. A VM that is made there needs no such right.
+# This role is needed only to move existing VMs into the pool, and not to create VMs there.
 POOLING = Role("AgentvmPooling", ("Pool.Allocate",))
 AUDIT = Role("AgentvmAudit", ("VM.Audit", "SDN.Audit"))
 DISKS = Role("AgentvmDisks", ("Datastore.Audit", "Datastore.AllocateSpace"))
-# Deleting an ISO takes Datastore.Allocate, which opens every volume on the storage. So the files get their own.
+# Deleting an ISO needs Datastore.Allocate, which covers a whole storage, so agentvm's files have their own storage.
 FILES = Role("AgentvmFiles", (*DISKS.privileges, "Datastore.AllocateTemplate", "Datastore.Allocate"))
 BRIDGES = Role("AgentvmBridges", ("SDN.Use",))
 NODES = Role("AgentvmNodes", ("Sys.Audit", "Sys.AccessNetwork", "Sys.Syslog"))
 DATACENTER = Role("AgentvmDatacenter", ("Sys.Audit",))
-# It runs programs as root, so it is granted guest by guest, and only when it is needed.
+# This role can run programs as root in a guest, so it is granted for one guest at a time, when needed.
 RESCUE = Role("AgentvmRescue", (*GUESTS.privileges, "VM.GuestAgent.Unrestricted"))
-# It can also destroy a ZFS pool, so only the setup token has it.
+# Sys.Modify can also destroy a ZFS pool, so only the setup token has this role.
 SETUP = Role("AgentvmSetup", ("Sys.Modify",))
 ALL = (DATACENTER, NODES, AUDIT, POOL, POOLING, GUESTS, DISKS, FILES, BRIDGES, RESCUE, SETUP)
 
 
-def held(api: Api, path: str) -> set[str]:
+def privileges_on(api: Api, path: str) -> set[str]:
     """Return the token's privileges on a path. Proxmox is asked, so its own rules of inheritance decide."""
     return set(api.get("/access/permissions", path=path).get(path, {}))
 
 
-def defined(api: Api) -> set[str]:
+def existing_names(api: Api) -> set[str]:
     return {role["roleid"] for role in api.get("/access/roles")}
 
 
-def definitions(roles: Iterable[Role], existing: Iterable[str] = ()) -> list[str]:
+def define_commands(roles: Iterable[Role], existing: Iterable[str] = ()) -> list[str]:
     return [
         f"pveum role {'modify' if role.name in existing else 'add'} {role.name} --privs {','.join(role.privileges)}"
         for role in dict.fromkeys(roles)
     ]
 
 
-def granting(path: str, role: Role, user: str) -> str:
+def grant_command(path: str, role: Role, user: str) -> str:
     return f"pveum acl modify {path} --users {user} --roles {role.name}" + (" --propagate 0" if path == "/" else "")

@@ -1,4 +1,4 @@
-"""How this computer reaches the machines on the node's network, and why it may not."""
+"""How this computer reaches the machines on the node's network, and why it may fail to."""
 
 from ipaddress import IPv4Address
 
@@ -8,7 +8,7 @@ from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.jump import Jump
 from agentvm.spec import Network
 
-_TRANSLATED = "if a VPN or a router translates that address, add the one that the node's network sees instead"
+_NAT_HINT = "if a VPN or a router translates that address, add the one that the node's network sees instead"
 
 
 class Route:
@@ -17,37 +17,39 @@ class Route:
         self.jump = Jump(network.jump) if network.jump else None
 
     def source(self, toward: IPv4Address) -> IPv4Address | None:
-        """The address that calls come from, as far as this computer can tell. No packet is sent."""
+        """Return the address that a machine sees our calls come from, unless NAT changes it. No packet is sent."""
         return self.jump.address if self.jump else reach.own_address(toward)
 
-    def is_listed(self, address: IPv4Address) -> bool:
+    def is_workstation(self, address: IPv4Address) -> bool:
         return any(address in entry for entry in self._network.workstations)
 
     def is_stranger(self, toward: IPv4Address) -> bool:
-        return not self.jump and not ((own := self.source(toward)) and self.is_listed(own))
+        """Return whether this computer calls directly from an address that is not in network.workstations."""
+        return not self.jump and not ((own := self.source(toward)) and self.is_workstation(own))
 
     def obstacle(self, toward: IPv4Address) -> Obstacle | None:
+        """Return the likely reason why a machine does not answer, or None if none is found."""
         if self.jump:
-            return self._beyond(self.jump, toward)
+            return self._jump_obstacle(self.jump, toward)
         if not (own := self.source(toward)):
             return Obstacle(
                 f"this computer has no route to {toward}", "join that network or its VPN, or set network.jump"
             )
-        if self.is_listed(own):
+        if self.is_workstation(own):
             return None
         cause, fix = f"this computer is {own}, which is not in network.workstations", "run `agentvm workstation add`"
-        # Only from outside the subnet can a router be in between, and translate it to one that is listed.
+        # Inside the subnet no router can translate the address to a listed one, so the cause is certain.
         if own in self._network.subnet:
             return Obstacle(cause, fix, certain=True)
-        return Obstacle(cause, f"{fix}; {_TRANSLATED}")
+        return Obstacle(cause, f"{fix}; {_NAT_HINT}")
 
-    def _beyond(self, jump: Jump, toward: IPv4Address) -> Obstacle | None:
+    def _jump_obstacle(self, jump: Jump, toward: IPv4Address) -> Obstacle | None:
         try:
             if jump.reaches(toward):
                 return None
         except UnreachableError as error:
             return Obstacle(error.cause, error.fix, certain=True)
-        if jump.address and self.is_listed(jump.address):
+        if jump.address and self.is_workstation(jump.address):
             return None
         return Obstacle(
             f"the jump host {jump} gets no answer from {toward}",

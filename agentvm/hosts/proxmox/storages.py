@@ -1,39 +1,41 @@
-"""What a storage can hold, and how it takes snapshots."""
+"""What a Proxmox storage can hold, and how it takes snapshots."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
-from agentvm.hosts.proxmox.api import Api
+from agentvm.hosts.proxmox.api import Api, Entry
 
-Storage = Mapping[str, Any]
-
-_NATIVE = ("lvmthin", "zfspool", "zfs", "rbd", "btrfs")
-_OF_FILES = ("dir", "nfs", "cifs")
+_NATIVE_SNAPSHOT_TYPES = ("lvmthin", "zfspool", "zfs", "rbd", "btrfs")
+_FILE_BASED_TYPES = ("dir", "nfs", "cifs")
 _VOLUME_CHAIN = "snapshot-as-volume-chain"
 
 
 def settings(api: Api) -> dict[str, dict[str, Any]]:
-    """By name. A node's own listing has each one's state, and not these."""
+    """Return each storage's settings, by name. A node's listing of storages has only their state."""
     return {entry["storage"]: entry for entry in api.get("/storage")}
 
 
-def content_of(storage: Storage) -> list[str]:
+def content_of(storage: Entry) -> list[str]:
     return re.findall(r"[^,\s]+", storage.get("content", ""))
 
 
-def snapshots_natively(storage: Storage) -> bool:
-    return storage.get("type") in _NATIVE
+def needs_qcow2(storage: Entry) -> bool:
+    """Return whether the storage can snapshot a disk only if the disk is qcow2."""
+    return storage.get("type") in _FILE_BASED_TYPES or bool(storage.get(_VOLUME_CHAIN))
 
 
-def snapshots_by_qcow2(storage: Storage) -> bool:
-    """These take raw disks too, and cannot snapshot one."""
-    return storage.get("type") in _OF_FILES or bool(storage.get(_VOLUME_CHAIN))
+def can_snapshot(storage: Entry) -> bool:
+    return has_native_snapshots(storage) or needs_qcow2(storage)
 
 
-def disk_format(storage: Storage) -> str:
-    return "qcow2" if snapshots_by_qcow2(storage) else "raw"
+def has_native_snapshots(storage: Entry) -> bool:
+    return storage.get("type") in _NATIVE_SNAPSHOT_TYPES
 
 
-def reverts_only_to_newest(storage: Storage) -> bool:
+def disk_format(storage: Entry) -> str:
+    return "qcow2" if needs_qcow2(storage) else "raw"
+
+
+def reverts_only_to_newest(storage: Entry) -> bool:
+    """Return whether a rollback on this storage requires deleting all later snapshots first."""
     return storage.get("type") in ("zfspool", "zfs") or bool(storage.get(_VOLUME_CHAIN))

@@ -1,19 +1,16 @@
-"""What is on a cluster already. Each thing is read once, and nothing is written."""
+"""A cached, read-only view of what exists on a cluster, for `init` and `doctor`."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Interface
-from typing import Any
 
 from agentvm.hosts.proxmox import storages
-from agentvm.hosts.proxmox.api import Api, ApiError
-from agentvm.hosts.proxmox.bridges import has_edits
+from agentvm.hosts.proxmox.api import Api, ApiError, Entry
+from agentvm.hosts.proxmox.bridges import has_pending_edits
 from agentvm.hosts.proxmox.node import id_is_free
 from agentvm.hosts.proxmox.tags import NOBODY, owner_tag, tags_of
-
-Entry = dict[str, Any]
 
 
 class Survey:
@@ -24,7 +21,7 @@ class Survey:
 
     @cached_property
     def members(self) -> list[Entry]:
-        """The nodes, and the cluster itself if there is one."""
+        """Return an entry for each node, and one for the cluster itself if there is a cluster."""
         return list(self.api.get("/cluster/status"))
 
     @cached_property
@@ -33,49 +30,54 @@ class Survey:
 
     @cached_property
     def storages(self) -> dict[str, Entry]:
-        """Each one's settings, with its state on the node."""
+        """Return each storage's settings, merged with its state on the node."""
         settings = storages.settings(self.api)
         states = self.api.get(f"/nodes/{self.node}/storage")
         return {state["storage"]: settings.get(state["storage"], {}) | state for state in states}
 
     @cached_property
     def interfaces(self) -> dict[str, Entry]:
-        """With any edits that are not yet applied, and without the bridges that the token may not use."""
+        """Return the node's interfaces, with unapplied edits. Proxmox omits bridges that the token may not use."""
         return {entry["iface"]: entry for entry in self._network["data"]}
 
     @cached_property
     def bridges(self) -> dict[str, Entry]:
-        """Linux and OVS bridges, and the SDN's vnets, which the plain listing leaves out."""
+        """Return the Linux and OVS bridges, and the SDN vnets, which `interfaces` lacks."""
         return {entry["iface"]: entry for entry in self.api.get(f"/nodes/{self.node}/network", type="any_bridge")}
+
+    @property
+    def gateways(self) -> list[IPv4Address]:
+        """Return the default routers of the node's interfaces."""
+        return list(filter(None, map(gateway_on, self.interfaces.values())))
 
     @cached_property
     def sees_every_bridge(self) -> bool:
         path = "/sdn/zones/localnetwork"
         held = self.api.get("/access/permissions", path=path).get(path, {})
-        # Each privilege's value says whether it propagates, here to the bridges.
+        # A privilege's value says whether it propagates from the zone to its bridges.
         return bool(held.get("SDN.Use") or held.get("SDN.Audit"))
 
     @property
     def network_is_pending(self) -> bool:
-        return has_edits(self._network)
+        return has_pending_edits(self._network)
 
     @cached_property
     def _network(self) -> Entry:
-        return self.api.envelope(f"/nodes/{self.node}/network")
+        return self.api.get_with_metadata(f"/nodes/{self.node}/network")
 
     @cached_property
     def guests(self) -> dict[int, Entry]:
-        """The cluster's VMs and containers, as far as the token may see them."""
+        """Return the cluster's VMs and containers that the token may see, by id."""
         return {int(entry["vmid"]): entry for entry in self.api.get("/cluster/resources", type="vm")}
 
     @cached_property
-    def ours(self) -> dict[int, Entry]:
+    def own_guests(self) -> dict[int, Entry]:
         tag = owner_tag(self._owner)
         return {vmid: guest for vmid, guest in self.guests.items() if tag in tags_of(guest)}
 
     @cached_property
     def configs(self) -> dict[int, Entry]:
-        """Of the guests that can be asked: a node may be down, and a guest may have just gone."""
+        """Return each guest's configuration, by id, skipping guests whose node is down or that were just deleted."""
         online = {member["name"] for member in self.members if member.get("online")}
         configs = {}
         for vmid, guest in self.guests.items():
@@ -88,29 +90,29 @@ class Survey:
         return vmid not in self.guests and id_is_free(self.api, vmid)
 
     def addresses_of(self, vmid: int) -> set[IPv4Address]:
-        """What a guest's configuration gives away. One that uses DHCP gives away nothing."""
+        """Return the addresses that a guest's configuration shows. A guest that uses DHCP shows none."""
         config = self.configs.get(vmid, {})
         text = ",".join(str(value) for key, value in config.items() if re.fullmatch(r"(net|ipconfig)\d+", key))
         # Every agentvm stack makes its MAC addresses from its IP addresses: see `Machine.mac`.
         macs = re.findall(r"=02:A6:((?:[0-9A-F]{2}:){3}[0-9A-F]{2})", text.upper())
-        spelled = {IPv4Address(bytes.fromhex(mac.replace(":", ""))) for mac in macs}
-        return spelled | {address for found in re.findall(r"\bip=([\d.]+)", text) for address in ipv4(found)}
+        from_macs = {IPv4Address(bytes.fromhex(mac.replace(":", ""))) for mac in macs}
+        return from_macs | {address for found in re.findall(r"\bip=([\d.]+)", text) for address in parse_ipv4(found)}
 
-    def holders(self) -> dict[IPv4Address, str]:
-        """The addresses that the API knows to be taken, other than by this stack, and who has each."""
+    def address_holders(self) -> dict[IPv4Address, str]:
+        """Return who holds each address that the API shows to be taken, apart from this stack's."""
         held: dict[IPv4Address, str] = {}
         for vmid, guest in self.guests.items():
-            if vmid not in self.ours and not guest.get("template"):
-                held |= dict.fromkeys(self.addresses_of(vmid), label(guest))
+            if vmid not in self.own_guests and not guest.get("template"):
+                held |= dict.fromkeys(self.addresses_of(vmid), guest_label(guest))
         for member in self.members:
-            held |= dict.fromkeys(ipv4(member.get("ip")), f"the node {member['name']}")
+            held |= dict.fromkeys(parse_ipv4(member.get("ip")), f"the node {member['name']}")
         for name, interface in self.interfaces.items():
-            held |= dict.fromkeys(ipv4(interface.get("address")), f"the node {self.node}, on {name}")
-            held |= dict.fromkeys(ipv4(interface.get("gateway")), "the node's router")
+            held |= dict.fromkeys(parse_ipv4(interface.get("address")), f"the node {self.node}, on {name}")
+            held |= dict.fromkeys(parse_ipv4(interface.get("gateway")), "the node's router")
         return held
 
 
-def label(guest: Entry) -> str:
+def guest_label(guest: Entry) -> str:
     kind = "container" if guest["type"] == "lxc" else "VM"
     return f"{kind} {guest['vmid']} {guest.get('name', '')}".rstrip()
 
@@ -123,9 +125,10 @@ def address_on(interface: Entry) -> IPv4Interface | None:
 
 
 def gateway_on(interface: Entry) -> IPv4Address | None:
-    return next(ipv4(interface.get("gateway")), None)
+    return next(parse_ipv4(interface.get("gateway")), None)
 
 
-def ipv4(text: str | None) -> Iterator[IPv4Address]:
+def parse_ipv4(text: str | None) -> Iterator[IPv4Address]:
+    """Yield the address if the text is an IPv4 address, and otherwise nothing."""
     with suppress(ValueError):
         yield IPv4Address(text or "")

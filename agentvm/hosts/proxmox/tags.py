@@ -1,4 +1,4 @@
-"""The tags that say whose a VM is, and what it is for."""
+"""The Proxmox tags that say which stack owns a VM, and what the VM is for."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,10 +10,10 @@ TEMPLATE = "template"
 GUEST = "guest"
 GATEWAY = "gateway"
 WITNESS = "witness"
-# A VM is born with it, and loses it before it first starts. Only such a VM is known to hold no work.
+# A VM has this tag from its creation until just before its first start, so it is known to hold no work.
 UNUSED = "unused"
 
-NOBODY = ""  # An owner that has made nothing.
+NOBODY = ""  # An owner id that matches no VM.
 
 
 def owner_tag(owner: str) -> str:
@@ -25,9 +25,10 @@ def recipe_tag(digest: str) -> str:
 
 
 def recipe_of(tags: Iterable[str]) -> str | None:
+    """Return the recipe digest in a VM's tags, if there is one."""
     return min((tag.removeprefix("recipe-") for tag in tags if re.fullmatch(r"recipe-[0-9a-f]+", tag)), default=None)
 
 
 def tags_of(vm: Mapping[str, Any]) -> set[str]:
-    """Of a VM's configuration, or of its entry in a listing."""
+    """Return the tags in a VM's configuration, or in its entry in a listing."""
     return set(re.findall(r"[^;,\s]+", str(vm.get("tags", ""))))

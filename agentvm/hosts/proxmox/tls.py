@@ -1,4 +1,4 @@
-"""Whom a connection to Proxmox trusts. Verification is never off."""
+"""The TLS settings for connections to Proxmox. Certificate verification is never turned off."""
 
 import ssl
 from pathlib import Path
@@ -12,17 +12,17 @@ from agentvm.project import StackFiles
 
 
 def pinned_ca(stack: StackFiles) -> Path:
-    """Where a stack keeps its cluster's CA. The file need not exist."""
+    """Return the path of the stack's pinned CA certificate. The file need not exist."""
     return stack.file.with_name(f"{stack.name}.ca.pem")
 
 
 def bundle_file(stack: StackFiles) -> Path:
-    """Where the plugin gets the roots and the pin."""
+    """Return the path of the CA bundle that the plugin uses."""
     return stack.private("ca-bundle.pem")
 
 
 def context(ca_file: Path | None) -> ssl.SSLContext:
-    """Trusts the pinned CA alone where there is one, else the system's roots."""
+    """Return a context that trusts only the pinned CA, or the system's roots if there is no pinned CA."""
     if not (ca_file and ca_file.exists()):
         trust = ssl.create_default_context()
         trust.load_verify_locations(_system_roots())
@@ -39,17 +39,17 @@ def context(ca_file: Path | None) -> ssl.SSLContext:
 
 
 def bundle(ca_file: Path) -> bytes:
-    """For SSL_CERT_FILE, which replaces the roots that Pulumi needs for its own downloads."""
+    """Return the system's roots and the pinned CA, for SSL_CERT_FILE. Pulumi needs the roots for its downloads."""
     return _system_roots().read_bytes() + b"\n" + ca_file.read_bytes()
 
 
 def _system_roots() -> Path:
-    # Python on macOS may know of none.
+    # Python on macOS may have no default CA file.
     return Path(ssl.get_default_verify_paths().cafile or requests.certs.where())  # type: ignore[attr-defined]
 
 
 class Adapter(HTTPAdapter):
-    """Verifies by one context, whatever the caller or REQUESTS_CA_BUNDLE says."""
+    """A requests adapter that always verifies with one SSL context, whatever `verify` or REQUESTS_CA_BUNDLE says."""
 
     def __init__(self, trust: ssl.SSLContext) -> None:
         super().__init__()
@@ -60,4 +60,4 @@ class Adapter(HTTPAdapter):
         return host, {"ssl_context": self._trust, "cert_reqs": "CERT_REQUIRED"}
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
-        """The inherited one would add requests' own roots to the context."""
+        """Do nothing. The inherited method would add requests' bundled roots to the context."""

@@ -1,73 +1,26 @@
-"""One of the stack's machines on the node. Each call first checks that the VM with its id is really ours."""
+"""The Proxmox implementation of `Vm`. Before a call changes a VM, it checks that the VM is the stack's."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from ipaddress import IPv4Address
 
-from agentvm.hosts.proxmox import drift, link, removal, snapshots, tags
-from agentvm.hosts.proxmox.agent import Agent
+from agentvm.hosts.proxmox import drift, hardware, removal, repair, tags
 from agentvm.hosts.proxmox.connection import Connection
+from agentvm.hosts.proxmox.guest_agent import ProxmoxAgent
 from agentvm.hosts.proxmox.node_vm import NodeVm
+from agentvm.hosts.proxmox.snapshots import ProxmoxSnapshots
 from agentvm.hosts.vm import Power, Readback
-from agentvm.project import computers
 from agentvm.spec import Machine
 
-_NFTABLES = "the node uses the nftables back end, which the proof does not model"
+_NFTABLES_CAVEAT = "the node uses the nftables back end, which the proof does not model"
 
 
 @dataclass(frozen=True)
-class _Part:
+class ProxmoxVm:
+    """One of the stack's machines on its node. This object also serves as its `VmConfig`."""
+
     connection: Connection
     machine: Machine
 
-    def _find(self) -> NodeVm | None:
-        return self.connection.node.find(self.machine.id)
-
-    def _require(self) -> NodeVm:
-        return self.connection.node.require(self.machine)
-
-
-class ProxmoxSnapshots(_Part):
-    def times(self) -> dict[str, datetime]:
-        taken = self._require().snapshots()
-        return {name: datetime.fromtimestamp(entry.get("snaptime", 0), UTC) for name, entry in taken.items()}
-
-    def take(self, name: str) -> bool:
-        return snapshots.take(self._require(), name)
-
-    def delete(self, name: str) -> None:
-        snapshots.delete(self._require(), name)
-
-    def in_the_way(self, name: str) -> list[str]:
-        if self.connection.stack.joined and (taken := self.times().get(name)):
-            computers.require_way_in(self.connection.stack, f"{self.machine.name}'s snapshot {name}", taken)
-        return snapshots.in_the_way(self._require(), name)
-
-    def revert(self, name: str) -> None:
-        snapshots.revert(self._require(), name)
-
-
-class ProxmoxAgent(_Part):
-    def run(self, program: str, stdin: str) -> object:
-        return Agent(self._require()).run(program, stdin)
-
-    def outcome(self, pid: int) -> object:
-        return Agent(self.connection.node.vm_of(self.machine)).outcome(pid)
-
-
-class ProxmoxConfig(_Part):
-    def await_unlock(self) -> None:
-        self._require().await_unlock()
-
-    def refit(self) -> None:
-        snapshots.refit(self._require(), self.machine, self.connection.node.tag)
-
-    def require_removable(self) -> None:
-        if vm := self._find():
-            removal.require_removable(vm)
-
-
-class ProxmoxVm(_Part):
     process = None
 
     @property
@@ -79,14 +32,15 @@ class ProxmoxVm(_Part):
         return ProxmoxAgent(self.connection, self.machine)
 
     @property
-    def config(self) -> ProxmoxConfig:
-        return ProxmoxConfig(self.connection, self.machine)
+    def config(self) -> "ProxmoxVm":
+        return self
 
     def power(self) -> Power:
         return vm.power() if (vm := self._find()) else Power.ABSENT
 
     def start(self) -> None:
-        link.reconnect(vm := self._require())
+        vm = self._require()
+        vm.reconnect_link()
         vm.start()
 
     def stop(self, *, graceful: bool) -> None:
@@ -95,41 +49,50 @@ class ProxmoxVm(_Part):
 
     def needs_restart(self) -> bool:
         vm = self._find()
-        return vm is not None and vm.power() is Power.RUNNING and (vm.has_pending_changes() or link.is_cut(vm))
+        return vm is not None and vm.power() is Power.RUNNING and (vm.has_pending_changes() or vm.is_link_cut())
 
     def image(self) -> str | None:
         return tags.recipe_of(vm.tags()) if (vm := self.connection.node.own(self.machine.id)) else None
 
     def disk_stamp(self) -> str | None:
-        # Starting a VM, in whatever way, leaves a task with its id. Sys.Audit shows every user's tasks.
+        # Every way of starting a VM leaves a task with its id, and Sys.Audit shows every user's tasks.
         tasks = self.connection.api.get(f"{self.connection.node.path}/tasks", source="all", vmid=self.machine.id)
         return " ".join(sorted(task["upid"] for task in tasks)) or None
 
     def read_firewall(self) -> Readback:
-        node, datacenter, bridges = self.connection.node, self.connection.datacenter, self.connection.bridges
+        node, bridges = self.connection.node, self.connection.bridges
         vm = node.vm_of(self.machine)
-        faults = datacenter.faults()
-        settings = drift.of_both(self.machine, node.tag, current := vm.config(current=True), vm.config())
-        faults += settings.faults
+        status, current = self.connection.datacenter.status(), vm.config(current=True)
+        settings = drift.compare(self.machine, node.tag, current, vm.config())
+        faults = [*status.faults, *settings.faults]
         if bridge := self.machine.entrance.inner_bridge:
-            faults += [*bridges.faults(bridge), *bridges.strangers(bridge)]
-        if link.is_cut(vm) and vm.power() is Power.RUNNING:
+            faults += [*bridges.faults(bridge), *bridges.foreign_guests(bridge)]
+        if hardware.has_link_down(current) and vm.power() is Power.RUNNING:
             faults.append("its link is cut")
         return Readback(
             vm.firewall.text(),
             list(dict.fromkeys(faults)),
             outside=[*settings.outside, *vm.ha_faults()],
             sizes=settings.sizes,
-            size=drift.size_of(current),
-            unmodelled=_NFTABLES if datacenter.uses_nftables() else None,
+            size=drift.describe_size(current),
+            unmodelled=_NFTABLES_CAVEAT if status.uses_nftables else None,
         )
 
     def why_unfiltered(self) -> str | None:
-        outages = self.connection.datacenter.outages()
-        return outages[0] if outages else link.why_unfiltered(self._require(), self.machine)
+        if outages := self.connection.datacenter.status().outages:
+            return outages[0]
+        vm = self._require()
+        if tags.UNUSED in vm.tags():
+            return "it was started by hand, before the node was known to have applied its rules"
+        if reasons := hardware.unfiltered_nics(self.machine, vm.config(current=True)):
+            return next(iter(reasons.values()))
+        options = vm.firewall.options()
+        if str(options.get("enable")) != "1":
+            return "its firewall is switched off"
+        return None if options.get("policy_out") in ("DROP", "REJECT") else "its firewall's output policy is ACCEPT"
 
     def cut_link(self) -> bool:
-        return link.cut(self._require())
+        return self._require().cut_link()
 
     def ssh_proxy(self) -> list[str] | None:
         return jump.command(self.machine.address) if (jump := self.connection.route.jump) else None
@@ -139,3 +102,27 @@ class ProxmoxVm(_Part):
 
     def console_hint(self) -> str:
         return f"see the console of VM {self.machine.id} at {self.connection.spec.endpoint}"
+
+    def await_unlock(self) -> None:
+        self._require().await_unlock()
+
+    def refit(self) -> None:
+        with self._require().unlocked() as vm:
+            wanted = hardware.settings(self.machine)
+            del wanted["cpu"], wanted["boot"]  # `repair` sets these, which depend on the node's version and the drives.
+            if extra := [key for key in hardware.configured_nics(vm.config()) if key not in wanted]:
+                wanted["delete"] = ",".join(extra)
+            vm.configure(**wanted)
+            repair.repair(vm, self.connection.node.tag)
+            if vm.disk_size() < self.machine.disk:
+                vm.grow_disk(self.machine.disk)
+
+    def require_removable(self) -> None:
+        if vm := self._find():
+            removal.require_removable(vm)
+
+    def _find(self) -> NodeVm | None:
+        return self.connection.node.find(self.machine.id)
+
+    def _require(self) -> NodeVm:
+        return self.connection.node.require(self.machine)

@@ -1,39 +1,53 @@
-"""The witness VM. Like the baked image it is made when it is needed, and is not in Pulumi's state."""
+"""The witness VM and its marker. Like the baked image, the VM is made on demand, and is not in Pulumi's state.
+
+The marker is a rule and an IP set that let frames with one number out of a trusted VM's second NIC. Proxmox loads its
+sets, iptables, ip6tables and ebtables in turn, and stops at the first that fails. So the number is in all of them: as a
+port in the rule, and as an address in the set from which the ARP filter is made.
+"""
 
 import hashlib
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
 
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
-from agentvm.hosts.proxmox import halts, hardware, marker, pool, removal, tags
+from agentvm.hosts.proxmox import hardware, pool, removal, tags
 from agentvm.hosts.proxmox.connection import Connection
+from agentvm.hosts.proxmox.firewall import rule_fields
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.node_vm import NodeVm
 from agentvm.hosts.proxmox.origin import FIRST_WITNESS_ID, WITNESS_NAME
-from agentvm.hosts.witness import Diagnosis, Keys
-from agentvm.policy import Ruleset
+from agentvm.hosts.witness import CONTROL, NUMBERS, SENDER_IPV6, Diagnosis, Keys, marked_address, sender_mac
+from agentvm.policy import Ruleset, spell
+from agentvm.policy.model import SET_PREFIX
 from agentvm.spec import Machine, Stack, builder_machine
 
-_IDS = 100_000_000
+_ID_RANGE = 100_000_000
+
+MARKER_NIC = "net1"
+
+_MARKER_IPSET = f"ipfilter-{MARKER_NIC}"
+_MARKER_COMMENT = "exception: the marker"
 
 
 def witness_id(node: Node) -> int:
-    """Far above the ids that people choose, and the same on each of the stack's computers."""
-    return FIRST_WITNESS_ID + int.from_bytes(hashlib.sha256(node.tag.encode()).digest()[:8]) % _IDS
+    """Return the witness's VM id. It is far above the ids that people choose, and the same on every computer."""
+    return FIRST_WITNESS_ID + int.from_bytes(hashlib.sha256(node.tag.encode()).digest()[:8]) % _ID_RANGE
 
 
-class _Note(BaseModel):
-    """The VM's description, from which any of the stack's computers learns how to log in."""
+class _Description(BaseModel):
+    """The JSON in the witness's description, from which any of the stack's computers learns how to log in."""
 
     about: str = "agentvm asks this VM whether the node applies its firewall. If it is deleted, another is made."
     link: str
     keys: Keys
 
 
-def note(machine: Machine, keys: Keys) -> str:
-    return _Note(link=_link(machine), keys=keys).model_dump_json()
+def describe_witness(machine: Machine, keys: Keys) -> str:
+    return _Description(link=_describe_link(machine), keys=keys).model_dump_json()
 
 
 class ProxmoxWitness:
@@ -41,51 +55,51 @@ class ProxmoxWitness:
         self._connection = connection
 
     def machine(self, stack: Stack) -> Machine:
-        """It has the builder's address, and makes way for each bake."""
-        own = {"name": WITNESS_NAME, "id": witness_id(self._node), "cores": 1, "memory": 512}
-        return builder_machine(stack).model_copy(update=own)
+        """Describe the witness. It uses the builder's address, so it must not run during a bake."""
+        overrides = {"name": WITNESS_NAME, "id": witness_id(self._node), "cores": 1, "memory": 512}
+        return builder_machine(stack).model_copy(update=overrides)
 
     def keys(self, machine: Machine, stack: Stack) -> Keys | None:
         if not (vm := self._node.own(machine.id)):
             return None
         try:
-            noted = _Note.model_validate_json(vm.config().get("description", ""))
+            description = _Description.model_validate_json(vm.config().get("description", ""))
         except ValidationError:
             return None
-        source = self._source(stack)
+        source = self._clone_source(stack)
         is_outdated = source and tags.recipe_of(source.tags()) != tags.recipe_of(vm.tags())
-        return None if is_outdated or noted.link != _link(machine) else noted.keys
+        return None if is_outdated or description.link != _describe_link(machine) else description.keys
 
     @contextmanager
     def making(self, machine: Machine, stack: Stack, seed: bytes, keys: Keys) -> Iterator[None]:
         if (builder := self._node.own(stack.template.builder_id)) and tags.BUILDER in builder.tags():
             raise UnreachableError(
-                "the witness cannot be asked during a bake, since the builder has its address",
+                "the witness cannot run during a bake, since the builder has its address",
                 "wait for the bake; if it was interrupted, run `agentvm up`",
             )
-        if not (source := self._source(stack)):
+        if not (source := self._clone_source(stack)):
             raise FailedError("there is no template to make the witness from", "run `agentvm up`")
         self.remove()
         vm = self._node.vm_of(machine)
         try:
             self._create(vm, machine, source, seed)
             yield
-            # The seed has the private host key, which others can read there.
-            vm.configure(description=note(machine, keys), **{hardware.SEED: "none,media=cdrom"})
+            # The seed is ejected and deleted, since it holds the private host key, which others could read.
+            vm.configure(description=describe_witness(machine, keys), **{hardware.SEED: "none,media=cdrom"})
         except BaseException:
-            with suppress(AgentvmError):  # The first error is the one to report.
+            with suppress(AgentvmError):  # The original error is the one to report.
                 self.remove()
             raise
-        self._node.delete_iso(self._seed_name)
+        self._node.delete_seed(tags.WITNESS)
 
     def marker(self, machine: Machine) -> int | None:
-        return marker.stored(vm) if (vm := self._node.own(machine.id)) else None
+        return stored_marker(vm) if (vm := self._node.own(machine.id)) else None
 
     def mark(self, machine: Machine, rules: Ruleset) -> None:
-        marker.write(self._node.vm_of(machine), machine, rules)
+        _write_marker(self._node.vm_of(machine), machine, rules)
 
     def diagnose(self) -> Diagnosis:
-        return halts.diagnose(self._node.api, self._node.spec)
+        return self._connection.datacenter.diagnose()
 
     def stop(self) -> None:
         if vm := self._node.own(witness_id(self._node)):
@@ -94,33 +108,72 @@ class ProxmoxWitness:
     def remove(self) -> None:
         if vm := self._node.own(witness_id(self._node)):
             removal.destroy(vm)
-        self._node.delete_iso(self._seed_name)
+        self._node.delete_seed(tags.WITNESS)
 
     @property
     def _node(self) -> Node:
         return self._connection.node
 
-    @property
-    def _seed_name(self) -> str:
-        return f"{self._node.tag}-witness.iso"
-
-    def _source(self, stack: Stack) -> NodeVm | None:
-        """The baked image, or the template if a bake that failed has taken the image's place."""
+    def _clone_source(self, stack: Stack) -> NodeVm | None:
+        """Return the baked image, or the template if a failed bake has removed the image."""
         for vmid, role in ((stack.template.builder_id, tags.IMAGE), (stack.template.id, tags.TEMPLATE)):
             if (vm := self._node.own(vmid)) and role in vm.tags():
                 return vm
         return None
 
     def _create(self, vm: NodeVm, machine: Machine, source: NodeVm, seed: bytes) -> None:
-        # A linked clone copies nothing. One of the template would keep Pulumi from replacing that.
-        links = tags.IMAGE in source.tags() and vm.api.get(f"{source.path}/feature", feature="clone")["hasFeature"]
-        vm.api.post(f"{source.path}/clone", newid=vm.id, name=WITNESS_NAME, full=not links, **pool.argument(vm.api))
+        # A linked clone is faster, but a linked clone of the template would keep Pulumi from replacing the template.
+        is_linked = tags.IMAGE in source.tags() and vm.api.get(f"{source.path}/feature", feature="clone")["hasFeature"]
+        vm.api.post(
+            f"{source.path}/clone", newid=vm.id, name=WITNESS_NAME, full=not is_linked, pool=pool.usable(vm.api)
+        )
         vm.retag(vm.tags() - {tags.IMAGE, tags.TEMPLATE, tags.UNUSED} | {tags.WITNESS})
-        drive = f"{self._node.upload_iso(self._seed_name, seed)},media=cdrom"
-        vm.configure(**{hardware.SEED: drive})
+        vm.configure(**{hardware.SEED: self._node.upload_seed(tags.WITNESS, seed)})
         vm.configure(**hardware.settings(machine))
 
 
-def _link(machine: Machine) -> str:
-    """All that its seed and its NICs were made from."""
+def _describe_link(machine: Machine) -> str:
+    """Return the network settings that the witness's seed and NICs depend on, as text to compare."""
     return f"{machine.address}/{machine.subnet.prefixlen} via {machine.router} on {machine.bridge}.{machine.vlan or 0}"
+
+
+def stored_marker(vm: NodeVm) -> int | None:
+    """Return the number in the VM's marker rule, or None if it has no such rule."""
+    first = next(iter(vm.firewall.rules()), {})
+    number = str(first.get("dport"))
+    return int(number) if first.get("comment") == _MARKER_COMMENT and number.isdigit() else None
+
+
+def _write_marker(vm: NodeVm, machine: Machine, ruleset: Ruleset) -> None:
+    """Store the rules with a new marker number, which goes into the rule first and then into the set."""
+    firewall, last = vm.firewall, stored_marker(vm)
+    # Incrementing, unlike a random choice, cannot hit the number that a halted firewall still lets through.
+    number = last + 1 if last and last + 1 in NUMBERS else secrets.choice(NUMBERS)
+    if MARKER_NIC not in vm.config():
+        vm.configure(**{MARKER_NIC: str(replace(hardware.nics(machine)["net0"], mac=sender_mac(machine)))})
+    if not firewall.is_closed():
+        firewall.close()
+    senders = [str(machine.address), str(SENDER_IPV6)]
+    # The rule is written first, so whoever sees its number change knows that neither part predates that change.
+    if last and firewall.has_rules(_marker_rules(last, ruleset)):
+        firewall.change_rule(0, dport=number)
+    else:
+        for name, entries in ruleset.ipsets.items():
+            firewall.fill_ipset(name, map(spell, entries))
+        firewall.fill_ipset(_MARKER_IPSET, senders)
+        firewall.replace_rules(_marker_rules(number, ruleset))
+    firewall.fill_ipset(_MARKER_IPSET, [*senders, str(marked_address(number))])
+
+
+def _marker_rules(number: int, ruleset: Ruleset) -> list[dict[str, str]]:
+    """Return the marker's rules, then the VM's. The set has IPv4 and IPv6 addresses, so both tables get them."""
+    ipset, numbers = SET_PREFIX + _MARKER_IPSET, f"{CONTROL},{NUMBERS[0]}:{NUMBERS[-1]}"
+    marked = {"proto": "udp", "dest": ipset, "dport": str(number), "comment": _MARKER_COMMENT}
+    received = {"proto": "udp", "source": ipset, "dport": numbers, "comment": "what got past the marker"}
+    return [
+        {"type": "out", "action": "ACCEPT", "iface": MARKER_NIC, **marked},
+        # With REJECT, the node would answer the control frame.
+        {"type": "out", "action": "DROP", "iface": MARKER_NIC, "comment": "all but the marker"},
+        {"type": "in", "action": "ACCEPT", "iface": "net0", **received},
+        *map(rule_fields, ruleset.rules),
+    ]

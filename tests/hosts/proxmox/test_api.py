@@ -4,7 +4,7 @@ import ssl
 import pytest
 
 from agentvm.errors import InputError, UnreachableError
-from agentvm.hosts.proxmox import api as module
+from agentvm.hosts.proxmox import api as api_module
 from agentvm.hosts.proxmox.api import Api, ApiError
 from tests.support.pve import serve
 
@@ -37,7 +37,8 @@ def test_the_certificate_must_name_the_endpoint(api):
 def test_plain_pulumi_gets_the_pinned_ca_beside_the_system_roots(lab):
     bundle = lab.deployment().host.engine_variables()["SSL_CERT_FILE"]
     subjects = [str(ca["subject"]) for ca in ssl.create_default_context(cafile=bundle).get_ca_certs()]
-    assert sum("PVE Cluster Manager CA" in subject for subject in subjects) == 1 < len(subjects)
+    assert sum("PVE Cluster Manager CA" in subject for subject in subjects) == 1
+    assert len(subjects) > 1
 
 
 @pytest.mark.parametrize("token", ["hunter2", "root@pam=hunter2", "root@pam!a=hunter2\nX-Other: 1", "a@pve!b=hunter2"])
@@ -93,7 +94,7 @@ def test_a_write_is_retried_after_a_lock(api, pve):
 
 @pytest.mark.parametrize("kind", ["5xx", "task", "timeout"])
 def test_a_write_that_may_have_happened_is_not_repeated(lab, pve, kind, monkeypatch):
-    monkeypatch.setattr(module, "TIMEOUTS", (5, 0.5))
+    monkeypatch.setattr(api_module, "TIMEOUTS", (5, 0.5))
     pve.inject(kind, write=1, after=True)
     with pytest.raises(UnreachableError if kind == "timeout" else ApiError):
         lab.deployment().host.api.post("/nodes/pve1/qemu", vmid=100)
@@ -109,8 +110,8 @@ def test_a_write_returns_when_its_task_has_ended(api, pve):
 def test_a_task_with_warnings_has_succeeded(api, monkeypatch):
     outcomes = ["ERROR", "WARNINGS: 2"]
     monkeypatch.setattr(api, "get", lambda path: {"status": "stopped", "exitstatus": outcomes.pop()})
-    monkeypatch.setattr(api, "log", lambda upid: [])
+    monkeypatch.setattr(api, "task_log", lambda upid: [])
     upid = "UPID:pve1:1:2:3:qmstart:100:a@pve!b:"
-    api.wait(upid)
+    api.await_task(upid)
     with pytest.raises(ApiError, match="`qmstart 100` on pve1 failed"):
-        api.wait(upid)
+        api.await_task(upid)

@@ -1,4 +1,4 @@
-"""Each file of ours in a Proxmox project, emptied and cut. tests/faults/test_truncation.py has the local host's."""
+"""Each of agentvm's files in a Proxmox project is emptied or cut short. tests/faults does so for the local host."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from tests.formats import samples
 from tests.support import damage
 
 
-def test_each_is_done_without_or_is_named_with_a_remedy(cli, lab, pve, monkeypatch):
+def test_a_damaged_file_is_ignored_or_named_with_a_remedy(cli, lab, pve, monkeypatch):
     samples.restore_proxmox("proxmox-isolated", lab, monkeypatch)
     monkeypatch.chdir(lab.root)
     lab.files.token_file.write_text(f"{pve.token}\n")

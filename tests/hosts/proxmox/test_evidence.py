@@ -1,16 +1,16 @@
-"""A guest starts on evidence that the node has applied its rules, and one that runs with none has its link cut."""
+"""A guest starts only on evidence that the node applies its rules. A guest that runs unfiltered is disconnected."""
 
 import json
 import subprocess
 
 import pytest
 
-from agentvm import steps
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest import evidence, flows
 from agentvm.guest.ssh.connection import Ssh
 from agentvm.hosts.proxmox.hardware import properties
 from agentvm.steps.step import DRIFT, Drift
+from tests.hosts.proxmox.helpers import edit_nic, start_step
 from tests.support.pve.firewall import BAD_RULE
 from tests.support.pve.project import GATEWAY, GUEST
 
@@ -23,8 +23,8 @@ def in_project(cli, lab, monkeypatch):
 
 
 @pytest.fixture
-def halt(pve, monkeypatch):
-    """A neighbour gets a rule that the API takes and the kernel does not."""
+def halt_firewall(pve, monkeypatch):
+    """Return a function that gives another VM a rule which the API accepts and the kernel refuses."""
 
     def add_rule(**more):
         monkeypatch.setattr(evidence, "PATIENCE", 2 * pve.firewall_period)
@@ -37,16 +37,12 @@ def is_cut(pve):
     return properties(pve.vm(GUEST).config["net0"]).get("link_down") == "1"
 
 
-def start_step(lab):
-    return lab.step(steps.Start, vm="one", machine=lab.machine(), firewall=lab.deployment().firewall(lab.machine()))
-
-
 @pytest.mark.parametrize(
     ("rule", "missing"), [({}, "IPv4, IPv6, ARP"), ({"source": "fd00::1"}, "IPv6, ARP")], ids=["iptables", "ip6tables"]
 )
 @pytest.mark.parametrize("topology", ["lan", "isolated"])
-def test_with_a_neighbours_bad_rule_nothing_starts(lab, pve, cli, halt, topology, rule, missing):
-    halt(**rule)
+def test_with_a_neighbours_bad_rule_nothing_starts(lab, pve, cli, halt_firewall, topology, rule, missing):
+    halt_firewall(**rule)
     if topology == "isolated":
         lab.isolate().plant_guest(name="gateway")
     lab.plant_guest()
@@ -58,18 +54,18 @@ def test_with_a_neighbours_bad_rule_nothing_starts(lab, pve, cli, halt, topology
     assert pve.power_events == []
 
 
-def test_doctor_leads_to_the_bad_rule_too(lab, halt):
+def test_doctor_leads_to_the_bad_rule_too(lab, halt_firewall):
     lab.plant_guest()
-    halt()
+    halt_firewall()
     deployment = lab.deployment()
     (finding,) = [each for each in deployment.host.diagnose(deployment.stack) if each.name == "firewall"]
     assert finding.result == "warning"
     assert "VM 100" in finding.fix
 
 
-def test_a_guest_starts_once_the_bad_rule_is_gone(lab, pve, cli, halt, monkeypatch):
+def test_a_guest_starts_once_the_bad_rule_is_gone(lab, pve, cli, halt_firewall, monkeypatch):
     patience = evidence.PATIENCE
-    halt()
+    halt_firewall()
     lab.plant_guest()
     assert cli("start").status == 1
     monkeypatch.setattr(evidence, "PATIENCE", patience)
@@ -79,17 +75,17 @@ def test_a_guest_starts_once_the_bad_rule_is_gone(lab, pve, cli, halt, monkeypat
     assert pve.ran_unfiltered == []
 
 
-def test_yesterdays_marker_is_no_evidence(lab, pve, cli, halt):
+def test_an_old_marker_is_no_evidence(lab, pve, cli, halt_firewall):
     lab.plant_guest(running=True)
     pve.power_off(GUEST)
-    halt()
+    halt_firewall()
     refused = cli("start")
     assert "a new rule has no effect on IPv4, IPv6, ARP" in refused.err
     assert pve.vm(GUEST).status == "stopped"
 
 
-def test_with_no_log_and_no_suspect_it_still_refuses_and_says_where_to_look(lab, pve, cli, halt):
-    halt()
+def test_with_no_log_and_no_suspect_it_still_refuses_and_says_where_to_look(lab, pve, cli, halt_firewall):
+    halt_firewall()
     lab.plant_guest()
     pve.inject("5xx", method="GET", path=f"/syslog$|/{NEIGHBOUR}/firewall", status=403, times=2)
     refused = cli("start")
@@ -114,10 +110,10 @@ def test_a_witness_that_does_not_answer_is_no_evidence(lab, pve, cli, monkeypatc
     assert json.loads(shown.out)["guests"][0]["firewall"] == "unknown"
 
 
-def test_status_asks_for_the_same_evidence_and_cuts_nothing(lab, pve, cli, halt):
+def test_status_asks_for_the_same_evidence_and_cuts_nothing(lab, pve, cli, halt_firewall):
     lab.plant_guest(running=True)
     assert cli("status").status == 0
-    halt()
+    halt_firewall()
     pve.flush_firewall()
     shown = cli("status", "--json")
     assert shown.status == 1
@@ -132,29 +128,25 @@ def test_status_of_stopped_guests_starts_no_witness(lab, pve, cli):
     assert len(pve.writes) == writes
 
 
-def test_a_guest_that_its_older_rules_still_hold_keeps_its_link(lab, pve, cli, halt):
+def test_a_guest_that_older_rules_still_filter_keeps_its_link(lab, pve, cli, halt_firewall):
     lab.plant_guest(running=True)
-    halt()
+    halt_firewall()
     assert cli("start").status == 1
     assert not is_cut(pve)
 
 
-def test_a_guest_whose_rules_were_flushed_is_cut(lab, pve, cli, halt):
+def test_a_guest_whose_rules_were_flushed_is_cut(lab, pve, cli, halt_firewall):
     lab.plant_guest(running=True)
-    halt()
+    halt_firewall()
     pve.flush_firewall()
     assert "agent was running unfiltered: the node is not applying" in cli("snapshot").err
     assert is_cut(pve)
 
 
-def net0(pve, old, new):
-    pve.vm(GUEST).config["net0"] = pve.vm(GUEST).config["net0"].replace(old, new)
-
-
 UNFILTERED = {
     "the datacenter firewall is off": lambda lab: lab.pve.firewall_config("cluster")["options"].update(enable=0),
     "pve-firewall is not running": lambda lab: lab.pve.hosts["pve1"].stopped_services.add("pve-firewall"),
-    "net0 has its firewall switched off": lambda lab: net0(lab.pve, "firewall=1", "firewall=0"),
+    "net0 has its firewall switched off": lambda lab: edit_nic(lab, "firewall=1", "firewall=0"),
     "net1 is not in the stack": lambda lab: lab.pve.vm(GUEST).config.update(
         net1="virtio=02:00:00:00:00:01,bridge=vmbr0"
     ),
@@ -208,7 +200,7 @@ def test_up_gathers_missing_evidence_and_restarts_nothing(lab, pve):
     assert start_step(lab).inspect({}) is None
 
 
-def test_up_stops_no_guest_for_want_of_a_witness(lab, pve):
+def test_up_stops_no_guest_when_no_witness_can_be_made(lab, pve):
     lab.plant_guest(running=True)
     lab.deployment().host.witness.remove()
     with pytest.raises(FailedError, match="no template"):

@@ -1,29 +1,11 @@
 import pytest
 
-from agentvm import policy
 from agentvm.errors import FailedError, InputError
-from agentvm.guest import bake as baking
 from agentvm.guest import evidence, payload
 from agentvm.hosts.proxmox import removal
-from agentvm.spec import builder_machine
+from tests.hosts.proxmox.helpers import STOCK, bake_image, recipe
 from tests.support.pve.firewall import BAD_RULE
 from tests.support.pve.project import BUILDER, TEMPLATE
-
-STOCK = "local:import/stock.qcow2"
-
-
-def recipe(lab):
-    deployment = lab.deployment()
-    return baking.recipe_for(lab.files.project, deployment.stack.template, deployment.host)
-
-
-def bake(lab):
-    deployment = lab.deployment()
-    stack, rules = deployment.stack, policy.builder_rules(deployment.stack)
-    few = rules.model_copy(update={"ipsets": {name: entries[:2] for name, entries in rules.ipsets.items()}})
-    deployment.host.datacenter.turn_on()
-    machine = builder_machine(stack)
-    return baking.bake(lab.files, deployment.host, machine, recipe(lab), rules=few, dns=(), stock=STOCK)
 
 
 @pytest.fixture(autouse=True)
@@ -32,9 +14,9 @@ def _stock(pve):
 
 
 def test_an_image_is_baked_once_behind_a_firewall(lab, pve):
-    image = bake(lab)
+    image = bake_image(lab)
     writes = len(pve.writes)
-    assert bake(lab) == image
+    assert bake_image(lab) == image
     assert len(pve.writes) == writes
     assert pve.ran_unfiltered == []
     assert pve.vm(BUILDER).template
@@ -46,7 +28,7 @@ def test_an_image_is_baked_once_behind_a_firewall(lab, pve):
 def test_a_failed_bake_shows_its_log_and_leaves_nothing(lab, pve):
     (lab.root / "broken-bake").touch()
     with pytest.raises(FailedError, match="Unable to locate package nonesuch"):
-        bake(lab)
+        bake_image(lab)
     assert pve.inventory()["vms"] == {}
     assert list(pve.inventory()["volumes"]["pve1"]) == [STOCK]
 
@@ -56,28 +38,29 @@ def test_the_builder_installs_nothing_until_its_rules_apply(lab, pve, monkeypatc
     monkeypatch.setattr(payload, "deliver", lambda *_, **__: pytest.fail("the bake began"))
     pve.plant_vm(100, firewall={"options": {"enable": 1}, "rules": [BAD_RULE]})
     with pytest.raises(evidence.NoEvidenceError, match="VM 100"):
-        bake(lab)
+        bake_image(lab)
     assert list(pve.inventory()["vms"]) == [100]
 
 
 def test_a_new_recipe_takes_the_old_images_place(lab):
-    bake(lab)
+    bake_image(lab)
     old, lab.template["packages"] = recipe(lab), ["jq"]
-    image = bake(lab)
+    image = bake_image(lab)
     images = lab.deployment().host.images
-    assert (images.find(old), images.find(recipe(lab))) == (None, image)
+    assert images.find(old) is None
+    assert images.find(recipe(lab)) == image
 
 
 def test_anothers_vm_at_the_builders_id_is_refused(lab, pve):
     theirs = pve.plant_vm(BUILDER, tags=f"agentvm-0000000000;image;recipe-{recipe(lab).digest}")
     with pytest.raises(InputError, match=r"template\.id \+ 1: the id 9001 is taken"):
-        bake(lab)
+        bake_image(lab)
     assert lab.deployment().host.images.prune(lab.deployment().stack) == []
     assert pve.vm(BUILDER) is theirs
 
 
-def test_prune_spares_the_image_of_the_template(lab, pve):
-    bake(lab)
+def test_prune_keeps_the_image_of_the_template(lab, pve):
+    bake_image(lab)
     host, stack = lab.deployment().host, lab.deployment().stack
     tags = f"{host.node.tag};template;recipe-{recipe(lab).digest}"
     pve.plant_vm(TEMPLATE, tags=tags, description=host.node.note(TEMPLATE))

@@ -1,11 +1,11 @@
-"""The gateway and its links: what is read back, and what restarts."""
+"""The gateway and its links to the guests: which changes count as faults, and which need a restart."""
 
 import pytest
 
-from agentvm import steps
 from agentvm.errors import InputError
 from agentvm.guest import flows
-from agentvm.hosts.proxmox.bridges import has_edits
+from agentvm.hosts.proxmox.bridges import has_pending_edits
+from tests.hosts.proxmox.helpers import edit_nic, start_step
 from tests.support.pve.project import GATEWAY, GUEST, LINKS
 
 
@@ -17,11 +17,6 @@ def lab(lab):
     return lab
 
 
-def edit(lab, vmid, nic, old, new):
-    config = lab.pve.vm(vmid).config
-    config[nic] = config[nic].replace(old, new)
-
-
 def interfaces(lab):
     return lab.pve.hosts["pve1"].interfaces
 
@@ -31,13 +26,15 @@ def moved_off_at_next_start(lab):
 
 
 BREAKS = {
-    "gateway: net0 has its firewall switched off": lambda lab: edit(lab, GATEWAY, "net0", "firewall=1", "firewall=0"),
-    "gateway: net1 is not `": lambda lab: edit(lab, GATEWAY, "net1", ",tag=101", ""),
-    "gateway: net2 is not `virtio=02:A6:C6:13:02:01": lambda lab: edit(lab, GATEWAY, "net2", "tag=102", "tag=101"),
-    "bridge=vmbr200,firewall=0,tag=102`": lambda lab: edit(lab, GATEWAY, "net2", LINKS, "vmbr0"),
+    "gateway: net0 has its firewall switched off": lambda lab: edit_nic(
+        lab, "firewall=1", "firewall=0", GATEWAY, "net0"
+    ),
+    "gateway: net1 is not `": lambda lab: edit_nic(lab, ",tag=101", "", GATEWAY, "net1"),
+    "gateway: net2 is not `virtio=02:A6:C6:13:02:01": lambda lab: edit_nic(lab, "tag=102", "tag=101", GATEWAY, "net2"),
+    "bridge=vmbr200,firewall=0,tag=102`": lambda lab: edit_nic(lab, LINKS, "vmbr0", GATEWAY, "net2"),
     "gateway: net2 is missing": lambda lab: lab.pve.vm(GATEWAY).config.pop("net2"),
     "gateway: net3 is not in the stack": lambda lab: lab.pve.vm(GATEWAY).config.update(net3="virtio,bridge=vmbr0"),
-    "bridge=vmbr200,firewall=1,tag=101`": lambda lab: edit(lab, GUEST, "net0", ",tag=101", ""),
+    "bridge=vmbr200,firewall=1,tag=101`": lambda lab: edit_nic(lab, ",tag=101", "", GUEST, "net0"),
     "VM 100 is on vmbr200": moved_off_at_next_start,
     "container 101 is on vmbr200": lambda lab: lab.pve.add_ct(101, config={"net0": f"name=eth0,bridge={LINKS}"}),
     "vmbr200 has the port eno2": lambda lab: interfaces(lab)[LINKS].update(bridge_ports="eno2"),
@@ -61,11 +58,6 @@ def test_others_on_other_bridges_are_no_fault(lab, pve):
     assert lab.faults() == []
 
 
-def start(lab, name):
-    machine = lab.machine(name)
-    return lab.step(steps.Start, vm="one", machine=machine, firewall=lab.deployment().firewall(machine))
-
-
 @pytest.mark.parametrize(
     ("change", "restarted"),
     [
@@ -77,11 +69,11 @@ def start(lab, name):
     ],
 )
 def test_only_a_flow_that_the_proxy_cannot_end_takes_a_restart(lab, change, restarted):
-    before = {name: start(lab, name).firewall for name in ("gateway", "agent")}
+    before = {name: start_step(lab, name).firewall for name in ("gateway", "agent")}
     change(lab)
     host = lab.deployment().host
     assert [
-        name for name, old in before.items() if flows.need_restart(host, old, None, start(lab, name).firewall)
+        name for name, old in before.items() if flows.need_restart(host, old, None, start_step(lab, name).firewall)
     ] == restarted
 
 
@@ -95,11 +87,11 @@ def test_only_a_flow_that_the_proxy_cannot_end_takes_a_restart(lab, change, rest
         (GUEST, "net0", ",tag=101", "", "net0 is a trunk"),
     ],
 )
-def test_the_fake_excuses_only_a_gateways_tagged_link(lab, pve, vmid, nic, old, new, reason):
+def test_the_fake_allows_no_unfiltered_nic_but_a_gateways_tagged_link(lab, pve, vmid, nic, old, new, reason):
     pve.firewall_cycle()
     lab.deployment().host.node.vm(vmid).start()
     assert pve.ran_unfiltered == []
-    edit(lab, vmid, nic, old, new)
+    edit_nic(lab, old, new, vmid, nic)
     (exposure,) = pve.ran_unfiltered
     assert reason in exposure.reason
 
@@ -115,4 +107,4 @@ def test_a_hole_to_any_address_of_any_node_is_refused(lab, pve, node):
 @pytest.mark.parametrize(("line", "is_edit"), [("+# Please do NOT modify this file", False), ("-\tmtu 9000", True)])
 def test_comments_are_no_pending_edit(line, is_edit):
     diff = f"--- /etc/network/interfaces\n+++ /etc/network/interfaces.new\n@@ -1 +1 @@\n{line}\n+\n auto lo\n"
-    assert has_edits({"changes": diff}) is is_edit
+    assert has_pending_edits({"changes": diff}) is is_edit

@@ -1,4 +1,4 @@
-"""As many guests as Pulumi runs steps for at once, all waiting out one firewall cycle."""
+"""Several guests that start at once all wait for the same firewall cycle."""
 
 import pytest
 

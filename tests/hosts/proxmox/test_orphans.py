@@ -50,7 +50,8 @@ def test_a_half_made_vm_goes_even_though_the_state_has_it(lab):
 def test_rules_and_sets_that_the_state_lacks_go(lab, pve):
     vm = lab.plant_guest(running=True)
     clear(lab, VM, DNS)
-    assert (lab.stored_firewall()["rules"], vm.firewall.ipsets()) == ([], ["dns"])
+    assert lab.stored_firewall()["rules"] == []
+    assert vm.firewall.ipsets() == ["dns"]
     assert pve.ran_unfiltered == []
 
 
@@ -72,4 +73,5 @@ def test_a_bridge_that_was_never_applied_goes_without_a_reload(lab, pve, state):
     before = pve.inventory()
     pve.plant_bridge("vmbr200", pending=True, comments=lab.deployment().host.node.tag)
     assert clear(lab, *state) == ["bridge vmbr200"]
-    assert (pve.inventory(), [write.method for write in pve.writes]) == (before, ["DELETE"])
+    assert pve.inventory() == before
+    assert [write.method for write in pve.writes] == ["DELETE"]

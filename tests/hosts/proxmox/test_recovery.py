@@ -66,4 +66,5 @@ def test_a_killed_holder_that_is_reaped_while_we_look_has_gone(lab, monkeypatch)
             return run(command, **options)
 
         monkeypatch.setattr(process, "run", reaping_first)
-        assert (engine_holder(Engine(lab.files)), stale.exists()) == (None, False)
+        assert engine_holder(Engine(lab.files)) is None
+        assert not stale.exists()

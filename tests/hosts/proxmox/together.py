@@ -12,7 +12,7 @@ from components import step
 
 
 def shared_cycle(guests):
-    """In place of `evidence.require`. The timeout is only how a failure ends."""
+    """Return a replacement for `evidence.require` that blocks until this many guests have called it."""
     everyone, require = threading.Barrier(guests, timeout=60), evidence.require
 
     def wait(*arguments):

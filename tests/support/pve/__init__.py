@@ -35,7 +35,7 @@ Assert
     pve.file_bytes("local:iso/seed.iso"), pve.seed(vmid), pve.inventory()
 
 A write that is not modelled gets a 501; such a read gets sample data made from the schema.
-The firewall loop is always at its least lucky phase: see `tests.support.pve.firewall`.
+A firewall change always takes a whole cycle to apply: see `tests.support.pve.firewall`.
 """
 
 from tests.support.pve.cluster import FakeProxmox

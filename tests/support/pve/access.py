@@ -47,7 +47,7 @@ TOP_PATHS = ("/", "/access", "/access/groups", "/nodes", "/pool", "/sdn", "/stor
 
 
 class Cleared(str):
-    """A user whom our checks have passed, so that fakepve's rougher ones are skipped."""
+    """A user who has passed this fake's permission checks, so that fakepve's cruder ones are skipped."""
 
 
 def _built_in_roles():
@@ -61,7 +61,7 @@ def _built_in_roles():
     return roles | {"PVETemplateUser": {"VM.Clone", "VM.Audit"}}
 
 
-def _normal(path):
+def _normalise(path):
     return "/" + "/".join(part for part in path.split("/") if part)
 
 
@@ -86,7 +86,7 @@ class Access(Core):
         return who
 
     def check_tags(self, user, old, new):
-        """After GuestHelpers.pm's assert_tag_permissions, for the modes `free` and `none`."""
+        """Refuse a forbidden change of tags, as GuestHelpers.pm's assert_tag_permissions does for `free` and `none`."""
         if "Sys.Modify" in self.privileges(user, "/"):
             return
         is_free = self.datacenter_options.get("user-tag-access", {}).get("user-allow", "free") == "free"
@@ -97,7 +97,7 @@ class Access(Core):
     def _roles_on(self, who, path):
         roles = {}
         parts = path.split("/")
-        for step in (_normal("/".join(parts[:n])) for n in range(1, len(parts) + 1)):
+        for step in (_normalise("/".join(parts[:n])) for n in range(1, len(parts) + 1)):
             here = {role: down for role, down in self.acls.get((step, who), {}).items() if down or step == path}
             roles = here or roles  # A deeper entry replaces what was inherited; it does not add to it.
         return roles
@@ -107,8 +107,8 @@ class Access(Core):
         return [f"/vms/{vmid}" for vmid in self.pools[pool]] + [f"/storage/{name}" for name in storages]
 
     def privileges(self, who, path):
-        """What a user or token holds on a path: {privilege: whether it propagates}."""
-        path = _normal(path)
+        """Return what a user or token holds on a path, as {privilege: whether it propagates}."""
+        path = _normalise(path)
         if who == ROOT:
             return dict.fromkeys(PRIVILEGES, 1)
         owner, _, token = who.partition("!")
@@ -152,7 +152,7 @@ class Access(Core):
             return {v["path"]: self.privileges(who, v["path"])}
         paths = {*TOP_PATHS, *(member for pool in self.pools for member in self._pool_members(pool))}
         for path, _ in self.acls:
-            paths |= {_normal(path.rsplit("/", n)[0]) for n in range(path.count("/"))}
+            paths |= {_normalise(path.rsplit("/", n)[0]) for n in range(path.count("/"))}
         return {path: held for path in sorted(paths) if (held := self.privileges(who, path))}
 
     def _routes_identities(self):
@@ -213,7 +213,7 @@ class Access(Core):
             self.expiries[v["userid"]] = v["expire"]
 
     def _delete_user(self, v):
-        """One that does not exist is no error."""
+        """Delete a user. As in Proxmox, deleting one that does not exist is no error."""
         user = v["userid"]
         self.accounts.discard(user)
         self.expiries.pop(user, None)
@@ -240,7 +240,7 @@ class Access(Core):
         return {"full-tokenid": name, "value": self.apitokens[name], "info": {"privsep": v.get("privsep", 1)}}
 
     def _modify_acl(self, v):
-        path = _normal(v["path"])
+        path = _normalise(v["path"])
         users, tokens, roles = (split_list(v.get(key)) for key in ("users", "tokens", "roles"))
         if not users and not tokens:
             raise param_error(users="either 'users', 'groups' or 'tokens' is required.")

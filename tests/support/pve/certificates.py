@@ -28,7 +28,7 @@ def _alternative_name(name):
         return x509.DNSName(name)
 
 
-def _draft(subject, key, issuer, issuer_key, days):
+def _certificate_builder(subject, key, issuer, issuer_key, days):
     start = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=1)
     return (
         x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
@@ -44,13 +44,15 @@ def issue(directory, node, names, old_ca):
     # Proxmox uses RSA, whose keys take too long to make for every test.
     ca_key, key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
     ca_name = _subject("Proxmox Virtual Environment", directory.name, "PVE Cluster Manager CA")
-    ca = _draft(ca_name, ca_key, ca_name, ca_key, 3650).add_extension(x509.BasicConstraints(True, None), True)
+    ca = _certificate_builder(ca_name, ca_key, ca_name, ca_key, 3650).add_extension(
+        x509.BasicConstraints(True, None), True
+    )
     if not old_ca:
         signs_certificates_and_lists = x509.KeyUsage(*[False] * 5, True, True, False, False)
         ca = ca.add_extension(signs_certificates_and_lists, True)
     name = _subject(f"{node}.home.arpa", "PVE Cluster Node", "Proxmox Virtual Environment")
     leaf = (
-        _draft(name, key, ca_name, ca_key, 730)
+        _certificate_builder(name, key, ca_name, ca_key, 730)
         .add_extension(x509.BasicConstraints(False, None), False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
         .add_extension(x509.SubjectAlternativeName([_alternative_name(n) for n in names]), False)
@@ -63,7 +65,7 @@ def issue(directory, node, names, old_ca):
 
 
 def describe(path):
-    """An entry of /nodes/N/certificates/info."""
+    """Return the certificate's entry for /nodes/N/certificates/info."""
     certificate = x509.load_pem_x509_certificate(path.read_bytes())
     return {
         "filename": path.name,

@@ -1,4 +1,4 @@
-"""The whole fake, with the helpers that plant other people's things and take stock."""
+"""The fake cluster, with helpers that add other people's objects to it and list its contents."""
 
 import copy
 import re
@@ -21,7 +21,7 @@ from tests.support.pve.vm_privileges import VmPrivileges
 from tests.support.pve.vms import Vms
 
 
-def _written(firewall):
+def _without_empty_sections(firewall):
     # fakepve makes an empty entry whenever one is read.
     return {section: content for section, content in firewall.items() if content}
 
@@ -49,7 +49,7 @@ class FakeProxmox(Traffic, Frames, Power, Jobs, Firewall, Vms, VmPrivileges, Pve
 
     @between_requests
     def plant_vm(self, vmid, name="theirs", *, node=None, running=False, firewall=None, **config):
-        """Somebody else's VM. `firewall` is its .fw, as {"options": ..., "rules": ...}, or True."""
+        """Add somebody else's VM. `firewall` is its .fw file, as {"options": ..., "rules": ...}, or True."""
         node = node or self.node
         self._enter_node(node)
         disk, _ = self._qm_new_drive(vmid, "scsi0", f"{self.disk_storage}:8", None)
@@ -71,7 +71,7 @@ class FakeProxmox(Traffic, Frames, Power, Jobs, Firewall, Vms, VmPrivileges, Pve
 
     @between_requests
     def plant_bridge(self, name, *, node=None, pending=False, **options):
-        """Somebody else's bridge; `pending` leaves it as an edit that they have not applied."""
+        """Add somebody else's bridge. With `pending`, it is an edit that they have not applied."""
         host = self.hosts[node or self.node]
         if pending:
             self._draft(node or self.node)
@@ -81,13 +81,13 @@ class FakeProxmox(Traffic, Frames, Power, Jobs, Firewall, Vms, VmPrivileges, Pve
 
     @between_requests
     def plant_file(self, volid, *, node=None, **content):
-        """A file such as `local:import/debian.qcow2`. The keywords are the fields of `Content`."""
+        """Add a file such as `local:import/debian.qcow2`. The keywords are the fields of `Content`."""
         self._enter_node(node or self.node)
         self._keep_file(*re.split("[:/]", volid), Content(**content))
 
     @between_requests
     def inventory(self):
-        """All that is on the cluster, as plain data."""
+        """Return everything on the cluster, as plain data."""
         firewalls = self._fw()
         vms = {
             vm.vmid: {
@@ -113,9 +113,17 @@ class FakeProxmox(Traffic, Frames, Power, Jobs, Firewall, Vms, VmPrivileges, Pve
                 "volumes": volumes,
                 "interfaces": {node: host.interfaces for node, host in self.hosts.items()},
                 "network_changes": {node: self._network_changes(node) for node in self.hosts},
-                "datacenter_firewall": _written(firewalls["cluster"]),
-                "host_firewalls": {node: _written(f) for node, f in firewalls["nodes"].items() if _written(f)},
-                "guest_firewalls": {vmid: _written(f) for vmid, f in firewalls["guests"].items() if _written(f)},
+                "datacenter_firewall": _without_empty_sections(firewalls["cluster"]),
+                "host_firewalls": {
+                    node: _without_empty_sections(f)
+                    for node, f in firewalls["nodes"].items()
+                    if _without_empty_sections(f)
+                },
+                "guest_firewalls": {
+                    vmid: _without_empty_sections(f)
+                    for vmid, f in firewalls["guests"].items()
+                    if _without_empty_sections(f)
+                },
                 "pools": {name: sorted(members) for name, members in self.pools.items()},
             }
         )

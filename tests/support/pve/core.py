@@ -1,4 +1,4 @@
-"""What the other mixins share: the server's thread, hooks around tasks, and one place that notices change."""
+"""The base of the fake's mixins: the server's thread, hooks around tasks, and a hook for every change."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ def between_requests(method):
 
 
 def properties(text):
-    """The key=value parts of a Proxmox property string."""
+    """Return the key=value parts of a Proxmox property string."""
     return dict(part.split("=", 1) for part in str(text).split(",") if "=" in part)
 
 
@@ -52,10 +52,10 @@ class Core(FakePve):
         self._hooks = (None, None)
 
     def _observe(self):
-        """Called around everything that can change the cluster."""
+        """Record the cluster's state. This is called before and after anything that can change it."""
 
     def _enter_node(self, node):
-        """Called before work is done on a node."""
+        """Switch to a node's view of the cluster. This is called before any work on that node."""
 
     def _register_stateful(self, router, prefixes):
         def add_route(method, path, handler):

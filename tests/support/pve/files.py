@@ -24,7 +24,7 @@ EXTENSIONS = {
 @dataclasses.dataclass(frozen=True)
 class Content:
     data: bytes = b""
-    # Stands for the digest under any algorithm, so that a test need not have the real image.
+    # If set, this is the digest under every algorithm, so that a test need not have the real image.
     checksum: str | None = None
     size: int = 400 * 1024**2
     disk_size: int = 3 * GIB
@@ -35,7 +35,7 @@ class Content:
 
 
 async def read_upload(request):
-    """The form's fields, and the file's bytes."""
+    """Return the upload form's fields, and the file's bytes."""
     header = f"Content-Type: {request.headers.get('Content-Type')}\r\n\r\n".encode()
     fields, data = {}, None
     for part in email.message_from_bytes(header + await request.read()).walk():
@@ -75,7 +75,7 @@ class Files(Core):
         self.urls[url] = Content(**content)
 
     def volumes(self, storage, node=None):
-        """The volumes that a node sees on a storage, by name."""
+        """Return the volumes that a node sees on a storage, by name."""
         place = None if self.storages[storage].get("shared") else node or self.node
         return self._volumes_by_place.setdefault((place, storage), {})
 
@@ -86,7 +86,7 @@ class Files(Core):
 
     @between_requests
     def seed(self, vmid):
-        """The bytes of the one ISO in a VM's drives."""
+        """Return the bytes of the one ISO in a VM's drives."""
         vm = self.vm(vmid)
         (volid,) = (volume for _, volume, _ in drives_of(vm.config) if ":iso/" in volume)
         return self.file_bytes(volid, vm.node)

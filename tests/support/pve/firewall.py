@@ -1,4 +1,4 @@
-"""When a guest's stored firewall is in force, and when a guest ran without it.
+"""A model of when a guest's stored firewall is in force, which records any time that a guest runs without it.
 
 Proxmox compiles the stored configuration every 10 seconds, so a change applies after anything between no time
 and a whole period. A test must not pass by a lucky phase, so here protection always takes the whole period to
@@ -21,7 +21,7 @@ BAD_RULE = {"type": "in", "action": "ACCEPT", "proto": "tcp", "dport": "ntp", "e
 
 
 def is_trusted(vm):
-    """No agent runs in these, so they may start first, to find out whether the rules apply."""
+    """Return whether this is the builder or the witness, which run no agent and may start unconfirmed."""
     return bool({"builder", "witness"} & set(str(vm.config.get("tags")).split(";")))
 
 
@@ -43,14 +43,14 @@ class GuestFirewall:
     groups: dict
 
     def is_slot(self, nic):
-        """A gateway's end of one guest's link, which leads nowhere else and so needs no filter of Proxmox's."""
+        """Return whether the NIC is a gateway's end of one guest's link, which needs no filter on the node."""
         return nic in self.inner and "net0" in self.nics.keys() - self.inner and self._has_one_vlan(nic)
 
     def _has_one_vlan(self, nic):
         return {"tag", "trunks"} & properties(self.nics[nic]).keys() == {"tag"}
 
     def gaps(self, nic):
-        """Why this would not close the NIC."""
+        """List the reasons why the NIC would not be filtered."""
         closed = ("DROP", "REJECT")
         needs = {
             "the datacenter firewall is off": self.datacenter_enabled,
@@ -65,6 +65,8 @@ class GuestFirewall:
 
 @dataclasses.dataclass
 class Exposure:
+    """A period in which a VM ran unfiltered."""
+
     vmid: int
     start: float
     end: float  # Infinite while nothing stored would end it.
@@ -112,7 +114,7 @@ class Firewall(Core):
         tables = {"ip6tables" if ":" in rule.get("source", "") else "iptables" for rule in bad}
         return next((table for table in TABLES if table in tables), None)
 
-    def _note_halts(self, now):
+    def _record_halts(self, now):
         failing = self._failing_table()
         for table, halts in self._halts.items():
             is_halted, was_halted = (
@@ -138,7 +140,7 @@ class Firewall(Core):
 
     @between_requests
     def in_force(self, vmid, table=TABLES[-1]):
-        """The newest `GuestFirewall` that has certainly been applied, or None."""
+        """Return the newest `GuestFirewall` that has certainly been applied, or None."""
         now = time.monotonic()
         applied = [s for s in self.firewall_history.get(vmid, []) if self._applies_at(vmid, s.time, table) <= now]
         return applied[-1] if applied else None
@@ -154,7 +156,7 @@ class Firewall(Core):
 
     @between_requests
     def flush_firewall(self):
-        """The kernel loses every chain, as it does when the daemon is stopped."""
+        """Remove every chain from the kernel, as stopping the daemon does."""
         self._flush_firewall(self.vms)
 
     def _flush_firewall(self, vms):
@@ -186,7 +188,7 @@ class Firewall(Core):
     def _observe(self):
         super()._observe()
         now = time.monotonic()
-        self._note_halts(now)
+        self._record_halts(now)
         for vmid in {*self.firewall_history, *(vm.vmid for vm in self.vms)}:
             state = self._stored(vmid, now)
             history = self.firewall_history.setdefault(vmid, [])
@@ -194,9 +196,9 @@ class Firewall(Core):
                 history.append(copy.deepcopy(state))
             since = self._closed_since.get(vmid, {})
             self._closed_since[vmid] = {nic: since.get(nic, now) for nic in state.nics if not state.gaps(nic)}
-            self._account(vmid, state, now)
+            self._record_exposure(vmid, state, now)
 
-    def _account(self, vmid, state, now):
+    def _record_exposure(self, vmid, state, now):
         until, reasons = now, []
         for nic, value in state.nics.items() if state.running and not is_trusted(self.vm(vmid)) else ():
             if not is_on(properties(value).get("link_down")) and not state.is_slot(nic):

@@ -14,13 +14,13 @@ FIREWALL_PERIOD = 0.2
 
 @pytest.fixture
 def pve(request, monkeypatch):
-    monkeypatch.setattr(keychain, "_is_macos", lambda: False)  # No test's CA goes into a real keychain.
+    monkeypatch.setattr(keychain, "_is_macos", lambda: False)  # This keeps a test's CA out of a real keychain.
     with serve(**{"firewall_period": FIREWALL_PERIOD, **getattr(request, "param", {})}) as cluster:
         yield cluster
 
 
 @pytest.fixture
 def lab(pve, tmp_path, monkeypatch):
-    """A project on that cluster, as the working directory. Retries do not pause."""
+    """Return a project on the fake cluster, and make it the working directory. API retries do not pause."""
     monkeypatch.setattr(api, "PAUSES", (0, 0))
     return ProxmoxProject(tmp_path / "lab", pve).enter(monkeypatch)

@@ -1,4 +1,4 @@
-"""What becomes of the frames that a witness sends from its second NIC to its first. No guest boots on the fake."""
+"""A simulation of the frames that a witness sends from its second NIC to its first. No guest boots on the fake."""
 
 import asyncio
 import json
@@ -6,7 +6,7 @@ import shlex
 
 from tests.support.pve.core import Core, is_on, properties
 
-# For a stand-in `ssh`: hand the remote command to the fake, and print its answer.
+# Shell code for a fake `ssh`, which passes the remote command to the fake node and prints its answer.
 ASK = """exec bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port} && printf "%s\\\\0" "${{@: -1}}" >&3 && cat <&3' - "$@" """
 
 

@@ -1,4 +1,4 @@
-"""What else goes on around a VM: backup jobs, HA, replication and migration."""
+"""The fake's backup jobs, HA, replication and migration."""
 
 import re
 
@@ -34,13 +34,13 @@ class Jobs(Core):
 
     @between_requests
     def backed_up(self):
-        """The volumes that a job for all VMs would copy."""
+        """Return the volumes that a backup job for all VMs would copy."""
         disks = [disk for vm in self.vms for disk in drives_of(vm.config, skip_cdrom=True)]
         return sorted(volume for _, volume, options in disks if str(options.get("backup")) != "0")
 
     @between_requests
     def begin_backup(self, vmid):
-        """vzdump's task is root's, so a token sees only the lock. A VM that is off gets a QEMU that is paused."""
+        """Lock the VM as vzdump does. For a stopped VM, also start a paused QEMU. A token cannot see the task."""
         vm = self.vm(vmid)
         self._qm_lock(vm, "backup")
         if vm.status == "stopped":
@@ -54,12 +54,12 @@ class Jobs(Core):
 
     @between_requests
     def move_to(self, vmid, node):
-        """A migration that has ended, as on shared storage."""
+        """Move the VM to another node, as a finished migration on shared storage does."""
         self.vm(vmid).node = node
 
     @between_requests
     def run_ha(self):
-        """HA acts on the requests that have been queued."""
+        """Carry out the requests that have been queued for HA."""
         for vmid, state in self.ha_requests:
             (self._boot if state == "started" else self._halt)(self.vm(vmid))
         self.ha_requests.clear()

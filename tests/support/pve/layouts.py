@@ -21,7 +21,7 @@ def masquerade(source):
 
 
 def ovs(port, **options):
-    """An OVS bridge on eno1, and the node's own port on it."""
+    """Return an OVS bridge on eno1, with the node's internal port on it."""
     return {
         "eno1": {"type": "OVSPort", "ovs_type": "OVSPort", "ovs_bridge": "vmbr0"},
         "vmbr0": {"type": "OVSBridge", "ovs_type": "OVSBridge", "ovs_ports": f"eno1 {port}"},

@@ -106,7 +106,7 @@ class Network(Core):
         return listed + (self._vnets(node, user) if wanted in ("any_bridge", "include_sdn", "vnet") else [])
 
     def _vnets(self, node, user):
-        """After pve-network's `get_local_vnets`: no address, no zone, and rights that are the zone's."""
+        """List vnets as pve-network's `get_local_vnets` does: with no address or zone, and by the zone's rights."""
         return [
             {"iface": name, "type": "vnet", "active": "1", "ipam": 0}
             | {"vlanaware": vnet.get("vlanaware", 0), "comments": vnet.get("alias")}

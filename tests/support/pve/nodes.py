@@ -1,4 +1,4 @@
-"""What a node says about itself."""
+"""The API calls that describe a node: its status, version, services and certificates."""
 
 import dataclasses
 import time
@@ -26,12 +26,12 @@ class Host:
 
     @property
     def address(self):
-        """What the node's name resolves to, which the installer sets to the address that has the gateway."""
+        """Return the address of the node's name, which the installer sets to the one that has the gateway."""
         routed = [options for options in self.interfaces.values() if options.get("gateway")]
         return (routed or [self.interfaces.get("vmbr0", {})])[0].get("cidr", "").partition("/")[0]
 
 
-def _installed(number, zfs):
+def _fresh_host(number, zfs):
     bridge = {"type": "bridge", "autostart": 1, "bridge_ports": "eno1"}
     bridge |= {"cidr": f"192.168.1.{10 + number}/24", "gateway": "192.168.1.1"}
     return Host({"eno1": {"type": "eth"}, "vmbr0": bridge}, arc=3 * GIB if zfs else 0)
@@ -41,7 +41,7 @@ class Nodes(Core):
     def __init__(self, settings):
         super().__init__(settings)
         self.version = "9.2.11"
-        self.hosts = {name: _installed(n, settings.zfs) for n, name in enumerate(settings.nodes)}
+        self.hosts = {name: _fresh_host(n, settings.zfs) for n, name in enumerate(settings.nodes)}
         self.ca_file = settings.directory / "pve-root-ca.pem"
 
     def _routes_nodes(self):

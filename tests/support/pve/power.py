@@ -34,7 +34,7 @@ class Power(Core):
 
     @between_requests
     def power_off(self, vmid):
-        """The guest shuts itself down: no request, no task."""
+        """Stop the VM as if the guest had shut itself down, with no request and no task."""
         self._halt(self.vm(vmid))
 
     @between_requests
@@ -47,14 +47,14 @@ class Power(Core):
         self._flush_firewall(vms)
         self._enter_node(node)
         for vm in vms:
-            if is_on(vm.config.get("onboot")) and not vm.template and not vm.lock and not self._missing(vm):
+            if is_on(vm.config.get("onboot")) and not vm.template and not vm.lock and not self._missing_device(vm):
                 self._boot(vm)
 
     def _halt(self, vm):
         vm.status = vm.qmpstatus = "stopped"
         self._observe()
 
-    def _missing(self, vm):
+    def _missing_device(self, vm):
         config = {key: value for key, value in (vm.config | vm.pending).items() if value is not None}
         for _, volume, _ in drives_of(config):
             if volume_ref(volume)[0] and self._qm_volume(volume) is None:
@@ -70,7 +70,7 @@ class Power(Core):
         self._check_lock(vm)
         if vm.status == "running":
             raise TaskError(f"VM {vm.vmid} already running")
-        if problem := vm.start_error or self._missing(vm):
+        if problem := vm.start_error or self._missing_device(vm):
             raise TaskError(problem)
         vm.apply_pending()
         vm.status = vm.qmpstatus = "running"
@@ -135,14 +135,14 @@ class Power(Core):
             if vm in self._runs and (vm.status != "running" or vm not in self.vms):
                 del self._runs[vm]
                 vm.agent_frozen = False
-                self._announce(vm, "stop")
+                self._record_power_event(vm, "stop")
             if vm not in self._runs and vm.status == "running" and vm in self.vms:
                 self._runs[vm] = vm.started_at
                 if has_agent(vm) and vm.agent is None:
                     vm.agent = {}
-                self._announce(vm, "start")
+                self._record_power_event(vm, "start")
 
-    def _announce(self, vm, event):
+    def _record_power_event(self, vm, event):
         if is_trusted(vm):
             return
         history = self.firewall_history.get(vm.vmid)

@@ -27,7 +27,7 @@ LINKS = f"vmbr{GATEWAY}"
 # A test saves its stack many times, and libyaml is several times quicker.
 _LOADER, _DUMPER = getattr(yaml, "CSafeLoader", yaml.SafeLoader), getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 
-# Fails the bake while the project has a file named `broken-bake`. The gateway reports what it was last sent.
+# A fake `ssh`. A bake fails while the project has a file named `broken-bake`. The gateway reports its last payload.
 SSH = f"""#!/bin/sh
 case "$*" in
     *" cross "*) ASK_WITNESS ;;
@@ -44,14 +44,14 @@ cat >/dev/null
 
 
 def leave_work(root):
-    """Has the stand-in for SSH report some work in every guest. Returns how that is named."""
+    """Make the fake `ssh` report unfetched work in every guest, and return how messages name that work."""
     found = {"place": "~", "kind": "files", "what": "the file notes", "key": "sum-" + "0" * 64}
     (root / "work.json").write_text(json.dumps([found]))
     return "~: the file notes"
 
 
 class ProxmoxProject:
-    """Edit `host`, `network`, `template` and `guests`, then `save`."""
+    """A project on the fake node. Edit `host`, `network`, `template` and `guests`, then call `save`."""
 
     def __init__(self, root, pve):
         self.root, self.pve = root, pve
@@ -100,7 +100,7 @@ class ProxmoxProject:
         return self
 
     def isolate(self):
-        """From `lan` to `isolated`."""
+        """Change the stack's topology from `lan` to `isolated`."""
         self.network |= {"topology": "isolated", "gateway_id": GATEWAY, "gateway_address": "192.0.2.200", "slots": 2}
         for guest in self.guests.values():
             del guest["address"]
@@ -112,7 +112,7 @@ class ProxmoxProject:
         return {f"agentvm:{name}": getattr(self, name) for name in ("host", "network", "template", "guests")}
 
     def save(self):
-        """Keeps what Pulumi has written to the file."""
+        """Write the stack file, keeping what Pulumi has added to it."""
         document = yaml.load(self.files.file.read_text(), _LOADER) if self.files.file.exists() else {"config": {}}
         document["config"] |= self.settings
         self.files.file.write_text(yaml.dump(document, Dumper=_DUMPER))
@@ -131,7 +131,7 @@ class ProxmoxProject:
         return self.deployment().faults(self.machine(name))
 
     def plant_guest(self, *own_tags, name="agent", running=False):
-        """A guest or the gateway as `up` leaves it, but for its power. Returns its `Vm`."""
+        """Create a guest or the gateway as `up` would, stopped unless `running`, and return its `NodeVm`."""
         deployment = self.deployment()
         machine, node = self.machine(name), deployment.host.node
         if bridge := machine.entrance.inner_bridge:
@@ -143,7 +143,7 @@ class ProxmoxProject:
         node.api.post(f"{node.path}/qemu", vmid=machine.id, tags=tags, **config)
         vm = node.vm(machine.id)
         rules = deployment.rules(machine)
-        # Put in place directly: an entry a request would make every test slow.
+        # The sets' entries are stored directly, since one request for each would make every test slow.
         vm.firewall.write(rules.model_copy(update={"ipsets": dict.fromkeys(rules.ipsets, ())}))
         for ipset, entries in rules.ipsets.items():
             self.stored_firewall(vm.id)["ipset"][ipset] = [{"cidr": cidr} for cidr in sorted(map(spell, entries))]
@@ -161,13 +161,13 @@ class ProxmoxProject:
         return node.vm(TEMPLATE)
 
     def plant_witness(self, *, running=False):
-        """As if there had been a template to make it from."""
+        """Create the witness directly, without a template to clone it from."""
         deployment = self.deployment()
         host = deployment.host
         machine = host.witness.machine(deployment.stack)
         if not self.pve.vm(machine.id):
             keys = Keys(KeyPair.generate().public, authorized_keys.authorized_keys(self.files))
-            config = {"tags": f"{host.node.tag};witness", "description": witness.note(machine, keys)}
+            config = {"tags": f"{host.node.tag};witness", "description": witness.describe_witness(machine, keys)}
             config["net0"] = str(hardware.nics(machine)["net0"])
             self.pve.planted.remove(
                 self.pve.plant_vm(machine.id, machine.name, firewall={"options": OPTIONS}, **config)

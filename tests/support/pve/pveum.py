@@ -28,13 +28,13 @@ COMMANDS = {
 }
 
 
-def _with_dates(line):
-    """The one substitution that the lines leave to the node's shell."""
+def _expand_dates(line):
+    """Expand `$(date ...)`, the only substitution that the commands need the node's shell for."""
     return re.sub(r"\$\(date -d '(\d+) hour' \+%s\)", lambda found: str(int(time.time()) + 3600 * int(found[1])), line)
 
 
-def _finished(handler, values):
-    """fakepve's handlers of pools and storages are coroutines that never wait."""
+def _run_to_completion(handler, values):
+    """Run one of fakepve's handlers for pools and storages, which are coroutines that never wait."""
     try:
         handler(values, ROOT).send(None)
     except StopIteration:
@@ -64,11 +64,11 @@ def _parse(words, positional, declared):
 class Pveum(Core):
     @between_requests
     def pveum(self, lines):
-        """Run the lines as root would. Returns the last token made, as `user@realm!name=secret`."""
+        """Run the commands as root, and return the last token that they made, as `user@realm!name=secret`."""
         token = None
         script = lines if isinstance(lines, str) else "\n".join(lines)
         for line in script.replace("\\\n", " ").splitlines():
-            if words := shlex.split(_with_dates(line), comments=True):
+            if words := shlex.split(_expand_dates(line), comments=True):
                 try:
                     made = self._pveum(words)
                 except PveError as error:
@@ -87,5 +87,5 @@ class Pveum(Core):
                 if call := self._identity_calls().get((method, path)):
                     return call(values)
                 routes = [*self._routes_pools(), *self._routes_storage()]
-                return _finished(next(route[2] for route in routes if route[:2] == (method, path)), values)
+                return _run_to_completion(next(route[2] for route in routes if route[:2] == (method, path)), values)
         raise PveError(400, "not a pveum command that the fake knows")

@@ -26,7 +26,7 @@ class Settings:
 
 @contextlib.contextmanager
 def serve(**options):
-    """A running cluster. The options are the fields of `Settings`."""
+    """Run a fake cluster. The options are the fields of `Settings`."""
     with tempfile.TemporaryDirectory(prefix="pve-") as name:
         directory = Path(name)
         settings = Settings(directory, **options)
@@ -56,7 +56,7 @@ def serve(**options):
 
 
 def also_listen(pve, listener):
-    """On a socket that is bound already, such as one at the node's own address in a sealed namespace."""
+    """Also serve on a socket that is already bound, such as one at the node's address in a sealed namespace."""
     trust = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     trust.load_cert_chain(*(pve.ca_file.with_name(f"pve-ssl.{kind}") for kind in ("pem", "key")))
     _wait(pve, web.SockSite(pve.runner, listener, ssl_context=trust).start())

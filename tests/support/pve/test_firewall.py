@@ -16,7 +16,8 @@ def closed(pve, vm):
 def test_a_start_within_the_cycle_is_unfiltered(pve, closed):
     closed.status.start.post()
     (exposure,) = pve.ran_unfiltered
-    assert (exposure.vmid, exposure.reason) == (100, "no firewall cycle has passed")
+    assert exposure.vmid == 100
+    assert exposure.reason == "no firewall cycle has passed"
     closed.status.stop.post()
     assert exposure.end < time.monotonic()
 
@@ -78,7 +79,8 @@ def test_what_is_planted_shows_but_is_not_our_exposure(pve, node):
 
 def test_a_single_rule_gives_its_position_as_text(vm):
     vm.firewall.rules.post(type="out", action="DROP")
-    assert (vm.firewall.rules.get()[0]["pos"], vm.firewall.rules(0).get()["pos"]) == (0, "0")
+    assert vm.firewall.rules.get()[0]["pos"] == 0
+    assert vm.firewall.rules(0).get()["pos"] == "0"
 
 
 def test_a_set_reads_back_sorted_as_text(vm):

@@ -31,7 +31,8 @@ def test_a_fresh_install(pve, node):
     assert {s["storage"]: s["type"] for s in node.storage.get()} == {"local": "dir", "local-lvm": "lvmthin"}
     assert "import" in node.storage("local").status.get()["content"]
     (bridge,) = node.network.get(type="any_bridge")
-    assert (bridge["cidr"], bridge["gateway"]) == ("192.168.1.10/24", "192.168.1.1")
+    assert bridge["cidr"] == "192.168.1.10/24"
+    assert bridge["gateway"] == "192.168.1.1"
     assert "bridge_vlan_aware" not in bridge
     assert "enable" not in pve.client().cluster.firewall.options.get()
     assert [entry["type"] for entry in pve.client().cluster.status.get()] == ["node"]

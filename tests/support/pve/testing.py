@@ -1,4 +1,4 @@
-"""Shared by the tests of the fake itself."""
+"""Helpers for the tests of the fake itself."""
 
 import pytest
 from proxmoxer import ResourceException

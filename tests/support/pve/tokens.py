@@ -4,7 +4,7 @@ from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.hosts.proxmox import privileges, roles, setup_token
 from agentvm.hosts.proxmox.api import Api
 
-# As release 9e26ed3 printed them.
+# The commands for the token, as release 9e26ed3 printed them.
 WIDE = """
 pveum user add agentvm@pve
 pveum role add AgentvmDatacenter --privs Sys.Audit,Sys.Modify
@@ -27,9 +27,9 @@ pveum user token add agentvm@pve agentvm --privsep 0
 
 
 def lasting(pve, *bridges):
-    """Return the lasting token, which may also use these bridges."""
+    """Create and return the main token, which may also use these bridges."""
     paths = [f"{privileges.LOCAL_BRIDGES}/{bridge}" for bridge in bridges]
-    grants = [roles.granting(path, roles.BRIDGES, privileges.USER) for path in paths]
+    grants = [roles.grant_command(path, roles.BRIDGES, privileges.USER) for path in paths]
     return pve.pveum([*privileges.token_commands(), *grants])
 
 
@@ -43,7 +43,7 @@ def expire_setup(pve):
 
 
 def confine(project, monkeypatch):
-    """Give a project what a new owner has: the lasting token, its storage, and a setup token.
+    """Give a project what a new owner has: the main token, its storage, and a setup token.
 
     The VMs that it has already are put in the pool.
     """

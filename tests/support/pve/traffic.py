@@ -43,11 +43,11 @@ class Fault:
     status: int = 500
     seconds: float = 30
     callback: Callable | None = None
-    # The requests that it struck, so that a test can tell that it did.
+    # The requests that the fault was applied to, so that a test can check that there were some.
     hits: list = dataclasses.field(default_factory=list)
     _seen: int = 0
 
-    def strikes(self, request):
+    def applies_to(self, request):
         if len(self.hits) >= self.times or self.method not in (None, request.method):
             return False
         if not re.search(self.path, request.path) or (self.write and not request.is_write):
@@ -113,13 +113,13 @@ class Traffic(Core):
         try:
             upload = request.content_type == "multipart/form-data"
             entry.params = (await read_upload(request))[0] if upload else await params(request)
-            struck = [fault for fault in list(self.faults) if fault.strikes(entry)]
-            if failure := await self._strike([f for f in struck if not f.after], request, entry):
+            matching = [fault for fault in list(self.faults) if fault.applies_to(entry)]
+            if failure := await self._apply_faults([f for f in matching if not f.after], request, entry):
                 return failure[0]
             self._observe()  # A test may have changed the cluster by hand.
             response = await super()._answer(request, handler, generic, path_node)
             self._observe()
-            failure = await self._strike([f for f in struck if f.after], request, entry)
+            failure = await self._apply_faults([f for f in matching if f.after], request, entry)
             return failure[0] if failure else response
         except PveError as refusal:
             return error(refusal.status, refusal.message, refusal.errors)
@@ -129,7 +129,7 @@ class Traffic(Core):
             self.crashes.append(crash)
             raise
 
-    async def _strike(self, faults, request, entry):
+    async def _apply_faults(self, faults, request, entry):
         for fault in faults:
             if fault.callback:
                 await asyncio.to_thread(fault.callback, entry)

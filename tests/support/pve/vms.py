@@ -23,15 +23,17 @@ from tests.support.pve.access import ROOT, Cleared
 from tests.support.pve.core import Core
 from tests.support.pve.vm_privileges import is_nic, refuse_root_options
 
-# What a running VM takes at once under the default `hotplug`. The rest waits for its next start.
-AT_ONCE = re.compile(r"description|hookscript|name|onboot|protection|shares|startup|tags|tablet|(net|unused)\d+")
+# The keys that a running VM applies at once under the default `hotplug`. The others wait for its next start.
+HOT_PLUGGED_KEYS = re.compile(
+    r"description|hookscript|name|onboot|protection|shares|startup|tags|tablet|(net|unused)\d+"
+)
 UNITS = {"": 1, "K": 1024, "M": 1024**2, "G": 1024**3, "T": 1024**4}
 
 
 class Vms(Core):
     def __init__(self, settings):
         super().__init__(settings)
-        self.stuck_volumes = set()  # Those that the storage fails to remove.
+        self.stuck_volumes = set()  # The volumes that the storage fails to remove.
         self.slow_disks = False
         self._kept_volumes = set()
 
@@ -87,7 +89,7 @@ class Vms(Core):
         return [("GET", "/nodes/{node}/qemu/{vmid}/feature", self._qm_feature)]
 
     async def _qm_feature(self, v, user):
-        """Of linked clones only, which thick LVM cannot make."""
+        """Report whether a linked clone is possible. No other feature is modelled, and thick LVM cannot make one."""
         vm = self.find(v["node"], v["vmid"])
         kind = self.storages[vm.config["scsi0"].partition(":")[0]]["type"]
         return {"hasFeature": int(v["feature"] == "clone" and bool(vm.template) and kind != "lvm"), "nodes": [vm.node]}
@@ -124,7 +126,7 @@ class Vms(Core):
         }
         stuck = sorted(named & self.stuck_volumes)
 
-        def spare():
+        def protect_volumes():
             if vm.template and (base := self._base_in_use(vm)):
                 raise TaskError(f"base volume '{base}' is still in use by linked cloned")
             others = {name for name in named if (self._qm_volume(name) or {}).get("vmid") != vm.vmid}
@@ -136,7 +138,7 @@ class Vms(Core):
                 self._purge(vm.vmid)
             self.acls = {key: roles for key, roles in self.acls.items() if key[0] != f"/vms/{vm.vmid}"}
 
-        with self._around_task(spare, forget):
+        with self._around_task(protect_volumes, forget):
             upid = await super()._qm_destroy(v, user)
         if stuck and (task := self.tasks[upid]).get("exitstatus") == "OK":
             task["exitstatus"] = f"WARNINGS: {len(stuck)}"
@@ -256,13 +258,13 @@ class Vms(Core):
             for key in reverts:
                 vm.pending.pop(key, None)
             for key, value in (dict.fromkeys(deletes) | _with_cd_in_boot_order(vm, updates)).items():
-                self._set(vm, key, self._written(vm, key, value))
+                self._set(vm, key, self._value_to_store(vm, key, value))
             vm.name, vm.lock = vm.config.get("name", f"VM {vm.vmid}"), vm.config.get("lock")
             self._convert(vm)
 
         return vm, work
 
-    def _written(self, vm, key, value):
+    def _value_to_store(self, vm, key, value):
         if value is None:
             return None
         if DRIVE_KEY.match(key):
@@ -281,7 +283,7 @@ class Vms(Core):
             (was, before), (now, after) = split_drive(old), split_drive(value)
             live = (is_cdrom(was, before) and is_cdrom(now, after)) or was != now or _hot_options_only(before, after)
         else:
-            live = AT_ONCE.fullmatch(key) or (drive and key.startswith(("scsi", "virtio")))
+            live = HOT_PLUGGED_KEYS.fullmatch(key) or (drive and key.startswith(("scsi", "virtio")))
         if vm.status == "running" and not live:
             vm.pending[key] = value
             return
@@ -302,7 +304,7 @@ def _keep_unused(vm, volume):
 
 
 def _with_cd_in_boot_order(vm, updates):
-    """Proxmox appends a new CD to the order. If the call sets the order too, that is by chance; here it always is."""
+    """Append a new CD to the boot order. Proxmox does so only by chance if the same call sets the order."""
     order = split_list(str(updates.get("boot", vm.config.get("boot", ""))).partition("order=")[2])
     cds = [key for key, value in updates.items() if DRIVE_KEY.match(key) and is_cdrom(*split_drive(value))]
     new = [key for key in cds if key not in order]

@@ -1,4 +1,4 @@
-"""Whether a node can take a stack. It only reads, and what the stack itself made is never in its way."""
+"""`agentvm doctor` for Proxmox: check whether a node can run a stack. The checks only read."""
 
 from collections.abc import Callable, Iterable
 
@@ -6,53 +6,53 @@ from agentvm.errors import InputError
 from agentvm.finding import Finding
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.doctor import access, capacity, firewall, network, token
-from agentvm.hosts.proxmox.doctor.case import Case
+from agentvm.hosts.proxmox.doctor.context import Context
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.survey import Survey
 from agentvm.spec import ProxmoxHostSpec, Stack
 
-Check = Callable[[Case], Iterable[Finding]]
+Check = Callable[[Context], Iterable[Finding]]
 
-# Past a problem with one of these, the other checks would only fail for the same reason.
-_GATES: tuple[Check, ...] = (access.connection, access.node, access.version)
+# If one of these finds a problem, the remaining checks would only fail for the same reason.
+_PREREQUISITES: tuple[Check, ...] = (access.check_connection, access.check_node, access.check_version)
 _CHECKS: tuple[Check, ...] = (
-    token.token,
-    token.tagging,
-    access.plugin_trust,
-    access.quorum,
-    capacity.ids,
-    capacity.storage,
-    capacity.snapshots,
-    capacity.processor,
-    capacity.memory,
-    capacity.disk,
-    network.bridge,
-    network.links,
-    network.addresses,
-    network.workstation,
-    firewall.datacenter,
-    firewall.backend,
-    firewall.limits,
+    token.check_token,
+    token.check_tagging,
+    access.check_plugin_trust,
+    access.check_quorum,
+    capacity.check_ids,
+    capacity.check_storage,
+    capacity.check_snapshots,
+    capacity.check_processor,
+    capacity.check_memory,
+    capacity.check_disk,
+    network.check_bridge,
+    network.check_links,
+    network.check_addresses,
+    network.check_workstation,
+    firewall.check_datacenter,
+    firewall.check_backend,
+    firewall.check_limits,
 )
 
 
 def diagnose(api: Api, stack: Stack, owner: str) -> list[Finding]:
-    """Raises UnreachableError where the node does not answer, since then nothing is known."""
+    """Run the checks. Raise UnreachableError if the node does not answer, since then nothing is known."""
     assert isinstance(stack.host, ProxmoxHostSpec)
-    case = Case(stack, stack.host, Survey(api, stack.host.node, owner), Node(api, stack.host, owner))
+    context = Context(api, stack, stack.host, Survey(api, stack.host.node, owner), Node(api, stack.host, owner))
     findings: list[Finding] = []
-    for gate in _GATES:
-        findings += _run(gate, case)
+    for check in _PREREQUISITES:
+        findings += _run(check, context)
         if any(finding.result == "problem" for finding in findings):
             return findings
-    findings += _run(access.privileges, case)
-    if case.is_blind:
+    findings += _run(access.check_privileges, context)
+    if context.may_see_too_little:
         return findings
-    return findings + [finding for check in _CHECKS for finding in _run(check, case)]
+    return findings + [finding for check in _CHECKS for finding in _run(check, context)]
 
 
-def _run(check: Check, case: Case) -> list[Finding]:
+def _run(check: Check, context: Context) -> list[Finding]:
     try:
-        return list(check(case))
+        return list(check(context))
     except (ApiError, InputError) as error:
-        return [Finding(check.__name__, "problem", error.cause, error.fix)]
+        return [Finding(check.__name__.removeprefix("check_"), "problem", error.cause, error.fix)]

@@ -1,38 +1,39 @@
-"""Whether Proxmox will filter the guests, and what it will let past even so."""
+"""Checks that Proxmox will filter the guests, and warnings about what it lets past even so."""
 
 from collections.abc import Iterator
 
 from agentvm.errors import InputError
 from agentvm.finding import Finding
-from agentvm.hosts.proxmox import halts, masquerading
+from agentvm.hosts.proxmox import masquerading
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.datacenter import EBTABLES_OFF, Datacenter
-from agentvm.hosts.proxmox.doctor.case import Case
+from agentvm.hosts.proxmox.doctor.context import Context
 
 
-def datacenter(case: Case) -> Iterator[Finding]:
-    if isinstance(options := case.firewall, ApiError):
+def check_datacenter(context: Context) -> Iterator[Finding]:
+    if isinstance(options := context.firewall_options, ApiError):
         detail = f"the datacenter's options cannot be read, so no guest can be shown to be filtered: {options.reason}"
         yield Finding("firewall", "problem", detail, "upgrade the node: some 9.2 builds of pve-manager have this bug")
         return
-    switch = Datacenter(case.cluster.api, case.host)
-    faults = switch.faults()
-    if case.firewall_off:
-        yield _turning_on(switch)
-    elif stopped := [fault for fault in faults if fault != EBTABLES_OFF]:
-        yield Finding("firewall", "problem", "; ".join(stopped), f"start it under {case.host.node} > System")
-    elif halts.complaints(case.cluster.api, case.host):
-        # The error may have been mended since it was logged. The witness will tell.
-        found = halts.diagnose(case.cluster.api, case.host)
+    datacenter = Datacenter(context.api, context.host)
+    status = datacenter.status()
+    if context.firewall_off:
+        yield _review_turning_on(datacenter)
+    elif status.outages:
+        fix = f"start it under {context.host.node} > System"
+        yield Finding("firewall", "problem", "; ".join(status.outages), fix)
+    elif datacenter.logged_errors():
+        # This is only a warning, since the error may have been fixed since it was logged.
+        found = datacenter.diagnose()
         yield Finding("firewall", "warning", f"no guest starts while the node's firewall fails. {found.log}", found.fix)
-    elif not faults:
+    elif status.has_ebtables:
         yield Finding("firewall", "ok", "the datacenter firewall is on, and its options stay as they are")
-    if EBTABLES_OFF in faults:
+    if not status.has_ebtables:
         yield Finding("firewall", "problem", EBTABLES_OFF, "turn it on under Datacenter > Firewall > Options")
 
 
-def backend(case: Case) -> Iterator[Finding]:
-    if not Datacenter(case.cluster.api, case.host).uses_nftables():
+def check_backend(context: Context) -> Iterator[Finding]:
+    if not Datacenter(context.api, context.host).uses_nftables():
         yield Finding("backend", "ok", "iptables")
         return
     yield Finding(
@@ -40,13 +41,13 @@ def backend(case: Case) -> Iterator[Finding]:
         "warning",
         "nftables, which differs: ICMP errors leave a guest whatever its rules say, and a syntax error in any "
         "firewall file stops the node's updates. `verify` cannot tell whether the rules hold",
-        f"turn nftables off under {case.host.node} > Firewall > Options and restart the guests",
+        f"turn nftables off under {context.host.node} > Firewall > Options and restart the guests",
     )
 
 
-def limits(case: Case) -> Iterator[Finding]:
-    """What is not promised."""
-    network = case.stack.network
+def check_limits(context: Context) -> Iterator[Finding]:
+    """Warn of the threats that agentvm does not protect against."""
+    network = context.stack.network
     if not network.isolated:
         yield Finding(
             "limits",
@@ -54,8 +55,8 @@ def limits(case: Case) -> Iterator[Finding]:
             f"under `{network.topology}`, root in a guest can send VLAN-tagged frames past the iptables filter",
             "write `topology: isolated`, or leave `sudo` off; the API cannot set the option that stops them",
         )
-    options = case.firewall
-    if case.firewall_off or (not isinstance(options, ApiError) and options.get("policy_in") == "ACCEPT"):
+    options = context.firewall_options
+    if context.firewall_off or (not isinstance(options, ApiError) and options.get("policy_in") == "ACCEPT"):
         yield Finding(
             "limits",
             "warning",
@@ -71,15 +72,15 @@ def limits(case: Case) -> Iterator[Finding]:
     )
 
 
-def _turning_on(switch: Datacenter) -> Finding:
+def _review_turning_on(datacenter: Datacenter) -> Finding:
     try:
-        wakes = switch.review()
+        side_effects = datacenter.review()
     except InputError as refusal:
         return Finding("firewall", "problem", refusal.cause, refusal.fix)
     detail = "`up` will turn the datacenter firewall on, and leave the hosts' input at ACCEPT"
-    if wakes:
+    if side_effects:
         fix = "check that those guests' rules are still right"
-        if "masquerading" in wakes:
-            fix += f"; where the node translates their addresses, their bridge needs `{masquerading.CURE}`"
-        return Finding("firewall", "warning", f"{detail}; {wakes}", fix)
+        if "masquerading" in side_effects:
+            fix += f"; where the node translates their addresses, their bridge needs `{masquerading.ZONE_RULE}`"
+        return Finding("firewall", "warning", f"{detail}; {side_effects}", fix)
     return Finding("firewall", "ok", detail)

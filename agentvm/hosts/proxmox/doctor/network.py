@@ -1,4 +1,4 @@
-"""Whether the guests will have a link and addresses, and the workstation a way in."""
+"""Checks that the guests will have a bridge and free addresses, and that this computer can reach them."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -7,8 +7,8 @@ from ipaddress import IPv4Address
 from agentvm.errors import UnreachableError
 from agentvm.finding import Finding
 from agentvm.hosts.proxmox import reach
-from agentvm.hosts.proxmox.bridges import carries
-from agentvm.hosts.proxmox.doctor.case import Case
+from agentvm.hosts.proxmox.bridges import Bridges, carries_vlan
+from agentvm.hosts.proxmox.doctor.context import Context
 from agentvm.hosts.proxmox.jump import Jump
 from agentvm.hosts.proxmox.node import declared_addresses
 from agentvm.hosts.proxmox.route import Route
@@ -16,11 +16,10 @@ from agentvm.hosts.proxmox.survey import address_on
 from agentvm.spec import lasting_machines
 
 
-def bridge(case: Case) -> Iterator[Finding]:
-    network, node = case.stack.network, case.host.node
+def check_bridge(context: Context) -> Iterator[Finding]:
+    network, node = context.stack.network, context.host.node
     name, page = network.bridge, f"{node} > System > Network"
-    # Unlike the plain listing, this one has the SDN's vnets.
-    bridges = {entry["iface"]: entry for entry in case.cluster.api.get(f"/nodes/{node}/network", type="any_bridge")}
+    bridges = context.cluster.bridges
     if not (entry := bridges.get(name)):
         fix = f"set network.bridge to {' or '.join(sorted(bridges)) or 'one that exists'}"
         yield Finding("bridge", "problem", f"{node} has no bridge {name}", fix)
@@ -29,7 +28,7 @@ def bridge(case: Case) -> Iterator[Finding]:
     elif network.vlan and entry["type"] == "bridge" and not entry.get("bridge_vlan_aware"):
         fix = f"tick `VLAN aware` on {name} under {page}, and apply it"
         yield Finding("bridge", "problem", f"{name} is not VLAN-aware", fix)
-    elif network.vlan and not carries(entry, network.vlan):
+    elif network.vlan and not carries_vlan(entry, network.vlan):
         fix = f"add it to the VLAN IDs of {name} under {page}, and apply it"
         yield Finding("bridge", "problem", f"{name} does not carry VLAN {network.vlan}", fix)
     elif not network.vlan and (address := address_on(entry)) and address.network != network.subnet:
@@ -37,49 +36,49 @@ def bridge(case: Case) -> Iterator[Finding]:
         yield Finding("bridge", "warning", detail, "check network.subnet and network.router")
     else:
         yield Finding("bridge", "ok", name + (f" carries VLAN {network.vlan}" if network.vlan else " is up"))
-    if case.cluster.network_is_pending:
+    if context.cluster.network_is_pending:
         detail = f"{node} has network edits that are not applied, and they were read as if they were"
         yield Finding("bridge", "warning", detail, f"apply or revert them under {page}")
 
 
-def links(case: Case) -> Iterator[Finding]:
-    """The bridge between the gateway and the guests. A refusal is this check's problem."""
-    if not case.stack.network.isolated:
+def check_links(context: Context) -> Iterator[Finding]:
+    """Check the bridge between the gateway and its guests. An error raised here becomes the finding."""
+    if not context.stack.network.isolated:
         return
-    name = case.stack.network.inner_bridge
-    case.bridges.refuse_neighbours(name)
-    if not case.bridges.claim(name):
-        case.bridges.refuse_pending_edits()
+    name, bridges = context.stack.network.inner_bridge, Bridges(context.node)
+    bridges.require_isolated(name)
+    if not bridges.claim(name):
+        bridges.refuse_pending_edits()
         yield Finding("links", "ok", f"`up` will add the bridge {name}, with no port, and reload the network once")
     else:
         yield Finding("links", "ok", f"{name} joins only the gateway and its guests")
 
 
-def addresses(case: Case) -> Iterator[Finding]:
-    declared = declared_addresses(case.stack)
+def check_addresses(context: Context) -> Iterator[Finding]:
+    declared = declared_addresses(context.stack)
     fix = "choose a free address, outside the router's DHCP range"
 
-    holders = case.cluster.holders()
+    holders = context.cluster.address_holders()
     findings = [
         Finding("addresses", "problem", f"{address} ({key}) is in use by {holders[address]}", fix)
         for address, key in declared.items()
         if address in holders
     ]
-    for address, answer in _knock(case, [address for address in declared if address not in holders]).items():
+    for address, answer in _probe_addresses(context, [each for each in declared if each not in holders]).items():
         detail = f"something at {address} ({declared[address]}) {answer} SSH connections"
-        # A refusal may also be a router's, on the way there.
+        # A refusal is only a warning, since a router on the way may have sent it.
         findings.append(Finding("addresses", "problem" if answer == "accepts" else "warning", detail, fix))
     yield from findings or [Finding("addresses", "ok", f"nothing else is seen at {', '.join(map(str, declared))}")]
 
 
-def workstation(case: Case) -> Iterator[Finding]:
-    network = case.stack.network
+def check_workstation(context: Context) -> Iterator[Finding]:
+    network = context.stack.network
     if network.jump:
-        yield _through(Jump(network.jump), case)
+        yield _check_jump_host(Jump(network.jump), context)
         return
-    if reach.is_tunnel(case.host.endpoint):
+    if reach.is_tunnel(context.host.endpoint):
         return
-    if not (own := reach.own_address(case.stack.template.address)):
+    if not (own := reach.own_address(context.stack.template.address)):
         fix = "join that network, or its VPN: agentvm sets guests up over SSH"
         yield Finding("workstation", "warning", f"this computer has no route to {network.subnet}", fix)
     elif any(own in entry for entry in network.workstations):
@@ -94,29 +93,29 @@ def workstation(case: Case) -> Iterator[Finding]:
         )
 
 
-def _through(jump: Jump, case: Case) -> Finding:
-    network = case.stack.network
+def _check_jump_host(jump: Jump, context: Context) -> Finding:
+    stack, network = context.stack, context.stack.network
     try:
-        jump.reaches(lasting_machines(case.stack)[0].address if case.stack.guests else case.stack.template.address)
+        jump.reaches(lasting_machines(stack)[0].address if stack.guests else stack.template.address)
     except UnreachableError as error:
         return Finding("workstation", "problem", error.cause, error.fix)
     if not jump.address or jump.address not in network.subnet:
         detail = f"the jump host {jump} lets this computer in; network.workstations must have its address"
         return Finding("workstation", "ok", detail)
-    if Route(network).is_listed(jump.address):
+    if Route(network).is_workstation(jump.address):
         return Finding("workstation", "ok", f"the guests will let the jump host {jump} in")
     detail = f"the jump host is {jump.address}, which the guests will not let in"
     return Finding("workstation", "problem", detail, "run `agentvm workstation add`")
 
 
-def _knock(case: Case, candidates: list[IPv4Address]) -> dict[IPv4Address, str]:
-    """Who answers, where no VM of this stack would."""
-    cluster = case.cluster
-    if reach.is_tunnel(case.host.endpoint) or case.stack.network.jump:
+def _probe_addresses(context: Context, candidates: list[IPv4Address]) -> dict[IPv4Address, str]:
+    """Try SSH at each address that no VM of this stack has, and return how each one that answered did so."""
+    cluster = context.cluster
+    if reach.is_tunnel(context.host.endpoint) or context.stack.network.jump:
         return {}
     # A listing's `status` lags by seconds, so even a VM that it calls stopped may be the one that answers.
-    own = {address for vmid in cluster.ours for address in cluster.addresses_of(vmid)}
+    own = {address for vmid in cluster.own_guests for address in cluster.addresses_of(vmid)}
     vacant = [address for address in candidates if address not in own]
     with ThreadPoolExecutor(max(len(vacant), 1)) as pool:
-        answers = zip(vacant, pool.map(reach.knock, vacant), strict=True)
+        answers = zip(vacant, pool.map(reach.probe_port, vacant), strict=True)
     return {address: answer for address, answer in answers if answer}

@@ -1,65 +1,84 @@
-"""Whether the token could hurt the node's other guests, and the next step towards one that cannot."""
+"""Checks that the token cannot harm the node's other guests, with the next step towards a token that cannot."""
 
 import re
 from collections.abc import Iterator
 
 from agentvm.finding import Finding
-from agentvm.hosts.proxmox import narrowing, orphans, pool, privileges, roles, tags
-from agentvm.hosts.proxmox.doctor.case import Case
-from agentvm.hosts.proxmox.privileges import STORAGE
+from agentvm.hosts.proxmox import orphans, pool, privileges, roles, tags
+from agentvm.hosts.proxmox.api import Api
+from agentvm.hosts.proxmox.doctor.context import Context
+from agentvm.hosts.proxmox.privileges import LOCAL_BRIDGES, STORAGE, USER
+from agentvm.spec import Stack
 
-_NAMED_FIRST = ("Sys.Modify", "VM.Allocate", "Datastore.Allocate", "SDN.Use")
-_ROLE_TAGS = {tags.BUILDER, tags.IMAGE, tags.TEMPLATE, tags.GUEST, tags.GATEWAY, tags.UNUSED, "witness"}
+_MOST_DANGEROUS = ("Sys.Modify", "VM.Allocate", "Datastore.Allocate", "SDN.Use")
+_OWNER_TAG = re.compile(r"agentvm-\w+")
+_ROLE_TAGS = {tags.BUILDER, tags.IMAGE, tags.TEMPLATE, tags.GUEST, tags.GATEWAY, tags.UNUSED, tags.WITNESS}
+
+Excess = dict[str, set[str]]  # The privileges that the token does not need, by path.
+
+_HARMLESS = re.compile(r"\w+\.Audit|Sys\.Syslog|Sys\.AccessNetwork|Datastore\.AllocateSpace")
+# Roles that agentvm's earlier instructions granted on these paths, and that the main token does not need there.
+_WIDE_GRANTS = {
+    r"/vms(/\d+)?": roles.GUESTS,
+    r"/storage/.+": roles.FILES,
+    LOCAL_BRIDGES: roles.BRIDGES,
+    pool.PATH: roles.POOLING,
+}
 
 
-def token(case: Case) -> Iterator[Finding]:
-    api = case.cluster.api
-    if any(gap.role != roles.SETUP for gap in case.gaps):
-        return  # `privileges` has lines of its own, which come first.
-    outside = pool.outsiders(case.node) if pool.usable(api) else []
-    if barred := [vmid for vmid in outside if "VM.Allocate" not in roles.held(api, f"/vms/{vmid}")]:
-        detail = f"the token may not change this stack's VM {_listed(barred)}, which is not in the pool {pool.NAME}"
-        yield Finding("token", "problem", detail, f"run `{_moving(barred)}` on the node")
-    elif excess := narrowing.excess(api):
-        detail = f"the token holds more than agentvm needs, such as {_examples(excess)}"
-        yield Finding("token", "warning", detail, _next_step(case, outside, excess))
+def check_token(context: Context) -> Iterator[Finding]:
+    api = context.api
+    if any(gap.role != roles.SETUP for gap in context.gaps):
+        return  # `check_privileges` reports these gaps, and they must be closed first.
+    outside = pool.vms_outside(context.node) if pool.usable(api) else []
+    if barred := [vmid for vmid in outside if "VM.Allocate" not in roles.privileges_on(api, f"/vms/{vmid}")]:
+        detail = f"the token may not change this stack's VM {_id_list(barred)}, which is not in the pool {pool.NAME}"
+        yield Finding("token", "problem", detail, f"run `{_pool_command(barred)}` on the node")
+    elif excess := excess_privileges(api):
+        detail = f"the token holds more than agentvm needs, such as {_describe_excess(excess)}"
+        yield Finding("token", "warning", detail, _next_step(context, outside, excess))
     else:
         yield Finding("token", "ok", f"it can change only the VMs of the pool {pool.NAME}, and the files on {STORAGE}")
 
 
-def tagging(case: Case) -> Iterator[Finding]:
-    """The datacenter may reserve tags for those who have Sys.Modify, and the stack knows its VMs by theirs."""
-    if "Sys.Modify" not in roles.held(case.cluster.api, "/") and (refusal := _tag_refusal(case)):
+def check_tagging(context: Context) -> Iterator[Finding]:
+    """Check that the token may tag VMs. The datacenter can reserve tags for users who have Sys.Modify."""
+    if "Sys.Modify" not in roles.privileges_on(context.api, "/") and (refusal := _why_tagging_fails(context)):
         yield Finding("tags", "problem", f"the token may not tag its VMs: {refusal[0]}", refusal[1])
 
 
-def _next_step(case: Case, outside: list[int], excess: narrowing.Excess) -> str:
-    api, again = case.cluster.api, "`agentvm up`, which restarts nothing for this, and `agentvm doctor` again"
-    may_move = "Pool.Allocate" in roles.held(api, pool.PATH)
-    if not pool.usable(api) or STORAGE not in case.cluster.storages or (outside and not may_move):
+def _next_step(context: Context, outside: list[int], excess: Excess) -> str:
+    """Return the next thing that the user must do to narrow the token."""
+    api, again = context.api, "`agentvm up`, which restarts nothing for this, and `agentvm doctor` again"
+    may_move = "Pool.Allocate" in roles.privileges_on(api, pool.PATH)
+    if not pool.usable(api) or STORAGE not in context.cluster.storages or (outside and not may_move):
         heading = f"run these as root on the node; then set host.files to {STORAGE}, and run {again}:"
-        return "\n".join([heading, *narrowing.preparing(api)])
-    if case.host.files != STORAGE:
+        return "\n".join([heading, *_preparation_commands(api)])
+    if context.host.files != STORAGE:
         return f"set host.files to {STORAGE}, and run {again}"
     if outside:
-        return f"run {again}; if VM {_listed(outside)} is in a pool of yours, run `{_moving(outside)}` on the node"
-    if any(":import/" in volume for volume in orphans.files_elsewhere(case.node)):
+        command = _pool_command(outside)
+        return f"run {again}; if VM {_id_list(outside)} is in a pool of yours, run `{command}` on the node"
+    if any(":import/" in volume for volume in orphans.files_elsewhere(context.node)):
         return f"run {again}: the cloud image is not on {STORAGE} yet"
-    if refusal := _tag_refusal(case):
+    if refusal := _why_tagging_fails(context):
         return f"a narrower token could not tag its VMs, since {refusal[0]}; {refusal[1]}"
     if not privileges.is_own_user(api):
         heading = "make a token for agentvm alone, as root on the node, and use it in place of this one:"
         return "\n".join([heading, *privileges.token_commands(api)])
-    others = _other_stacks_outside(case)
-    caution = f"; first bring the stacks of VM {_listed(others)} this far, if they use the same token" if others else ""
+    others = _other_stacks_vms_outside_pool(context)
+    caution = (
+        f"; first bring the stacks of VM {_id_list(others)} this far, if they use the same token" if others else ""
+    )
     heading = f"run these as root on the node, and withdraw what you granted it by hand{caution}:"
-    return "\n".join([heading, *narrowing.commands(api, case.stack, excess)])
+    return "\n".join([heading, *_narrowing_commands(api, context.stack, excess)])
 
 
-def _tag_refusal(case: Case) -> tuple[str, str] | None:
-    options = case.cluster.api.get("/cluster/options")
+def _why_tagging_fails(context: Context) -> tuple[str, str] | None:
+    """Return the cause and the fix if a token without Sys.Modify could not set agentvm's tags."""
+    options = context.api.get("/cluster/options")
     page = "under Datacenter > Options"
-    # A recipe's tag is new with each recipe, so no list can have it.
+    # Each recipe has a new tag, so no list of allowed tags can be enough.
     if (mode := (options.get("user-tag-access") or {}).get("user-allow", "free")) != "free":
         return f"the datacenter's User Tag Access is `{mode}`", f"set it to `free` {page}"
     if reserved := _ROLE_TAGS.intersection(options.get("registered-tags") or ()):
@@ -67,25 +86,63 @@ def _tag_refusal(case: Case) -> tuple[str, str] | None:
     return None
 
 
-def _other_stacks_outside(case: Case) -> list[int]:
-    members, others = pool.members(case.cluster.api), []
-    for vmid, guest in sorted(case.cluster.guests.items()):
-        owners = [tag for tag in tags.tags_of(guest) - {case.node.tag} if re.fullmatch(r"agentvm-\w+", tag)]
-        others += [vmid] if owners and vmid not in members else []
-    return others
+def _other_stacks_vms_outside_pool(context: Context) -> list[int]:
+    members = pool.members(context.api)
+    return [
+        vmid
+        for vmid, guest in sorted(context.cluster.guests.items())
+        if vmid not in members and any(map(_OWNER_TAG.fullmatch, tags.tags_of(guest) - {context.node.tag}))
+    ]
 
 
-def _examples(excess: narrowing.Excess) -> str:
+def _describe_excess(excess: Excess) -> str:
     where: dict[str, str] = {}
-    for path in sorted(excess, key=lambda path: (path.count("/"), path)):  # The others inherit it from the first.
+    for path in sorted(excess, key=lambda path: (path.count("/"), path)):  # Deeper paths only inherit a privilege.
         where = dict.fromkeys(excess[path], path) | where
-    names = [name for name in _NAMED_FIRST if name in where] or sorted(where)[:4]
+    names = [name for name in _MOST_DANGEROUS if name in where] or sorted(where)[:4]
     return ", ".join(f"{name} on {where[name]}" for name in names)
 
 
-def _moving(vmids: list[int]) -> str:
+def _pool_command(vmids: list[int]) -> str:
+    """Return the command that moves these VMs into agentvm's pool."""
     return f"pveum pool modify {pool.NAME} --vms {','.join(map(str, vmids))} --allow-move 1"
 
 
-def _listed(vmids: list[int]) -> str:
+def _id_list(vmids: list[int]) -> str:
     return ", ".join(map(str, vmids))
+
+
+def excess_privileges(api: Api) -> Excess:
+    """Return, by path, each privilege of the token that could affect other people's VMs, storage or network."""
+    members = pool.members(api) if pool.usable(api) else set()
+    # A VM in the pool inherits the pool's roles, so any excess in those is reported once, for the pool.
+    own = {f"/vms/{vmid}": (*roles.RESCUE.privileges, *roles.POOLING.privileges) for vmid in members}
+    own |= {pool.PATH: roles.POOL.privileges, f"/storage/{STORAGE}": roles.FILES.privileges}
+    found = {}
+    for path, held in api.get("/access/permissions").items():
+        allowed = set(own.get(path, ()))
+        if re.fullmatch(r"/sdn/zones/[^/]+/.+", path):
+            allowed = {"SDN.Use"}
+        if more := {name for name in held if name not in allowed and not _HARMLESS.fullmatch(name)}:
+            found[path] = more
+    return found
+
+
+def _narrowing_commands(api: Api, stack: Stack, found: Excess) -> list[str]:
+    """Return the commands that narrow the token. Grants come first, so that it keeps working after each one."""
+    defined = roles.existing_names(api)
+    withdrawals = [
+        f"pveum acl delete {path} --users {USER} --roles {role.name} --tokens '{api.token_id}'"
+        for path in sorted(found)
+        for pattern, role in _WIDE_GRANTS.items()
+        if re.fullmatch(pattern, path) and role.name in defined
+    ]
+    grants = privileges.required_grants(privileges.bridge_paths(api, stack))
+    return [*privileges.grant_commands(api, grants), *withdrawals]
+
+
+def _preparation_commands(api: Api) -> list[str]:
+    """Return the commands that create the pool and the storage, and let the token move its VMs into the pool."""
+    grants = [(pool.PATH, roles.POOL), (pool.PATH, roles.POOLING), (f"/storage/{STORAGE}", roles.FILES)]
+    granting = privileges.grant_commands(api, grants) if privileges.is_own_user(api) else []
+    return [*privileges.pool_and_storage_commands(api), *granting]

@@ -1,40 +1,30 @@
-"""A VM's whole configuration: what is drift, what stops a start, and what `up` does about it."""
+"""Which VM settings count as drift, which stop a start, and how `up` repairs them."""
 
 import json
 
 import pytest
 
-from agentvm import steps
 from agentvm.errors import FailedError
 from agentvm.hosts.proxmox import hardware
 from agentvm.steps.step import Drift
+from tests.hosts.proxmox.helpers import incarnation_step, start_step
 from tests.support.pve.project import GUEST
 
 
-def incarnation(lab):
-    return lab.step(steps.Incarnation, vm=str(GUEST), key="guests.agent.id", disk="32GiB")
-
-
-def start_step(lab):
-    deployment = lab.deployment()
-    machine = deployment.machine("agent")
-    return lab.step(steps.Start, vm="one", machine=machine, firewall=deployment.firewall(machine))
-
-
 def repair(lab):
-    return incarnation(lab).apply({"disk": "32GiB"})
+    return incarnation_step(lab).apply({"disk": "32GiB"})
 
 
 def edit(config, key, value):
-    """A value that begins with a comma is added to the key's options, and None removes the key."""
+    """Set a key. A value that begins with a comma is appended to the key's options, and None deletes the key."""
     if value is None:
         del config[key]
     else:
         config[key] = f"{config[key]}{value}" if str(value).startswith(",") else value
 
 
-def as_the_first_release_made_it(pve):
-    """These are the values that Proxmox held for a guest of release 9e26ed3."""
+def configure_as_first_release(pve):
+    """Give the guest the configuration that release 9e26ed3 left on Proxmox, and return it."""
     config = pve.vm(GUEST).config
     del config["description"]
     config |= {"cpu": "host", "boot": "order=scsi0", "scsi1": "none,media=cdrom"}
@@ -43,7 +33,7 @@ def as_the_first_release_made_it(pve):
     return config
 
 
-REPAIRED = [
+REPAIRABLE = [
     ("onboot", 1, "onboot is `1`, and should be `0`"),
     ("scsi2", "local-lvm:vm-100-disk-0,size=8G", "scsi2 (the disk `local-lvm:vm-100-disk-0`) is not in the stack"),
     ("ide2", "local:iso/tools.iso,media=cdrom", "ide2 (a CD drive with `local:iso/tools.iso`) is not in the stack"),
@@ -63,18 +53,18 @@ REPAIRED = [
     ("scsi0", ",backup=1", "scsi0 is included in backups"),
     ("net0", ",host-tunnel=1", "net0 has `host-tunnel=1`"),
 ]
-FOR_ROOT = [
+ONLY_ROOT_CAN_REPAIR = [
     ("scsi2", "/dev/sda", "scsi2 (the disk `/dev/sda`) is not in the stack"),
     ("serial1", "/dev/ttyS0", "serial1 (a serial port) is not in the stack"),
     ("serial0", "/dev/ttyS0", "serial0 is `/dev/ttyS0`, and should be `socket`"),
     ("hookscript", "local:snippets/a.sh", "hookscript (a script that runs as root on the node) is not in the stack"),
     ("of-a-later-proxmox", "1", "of-a-later-proxmox is not in the stack"),
 ]
-FOR_THE_PLUGIN = [
+PLUGIN_REPAIRS = [
     ("name", "mine", "name is `mine`, not `agent`"),
     ("scsi1", "local:iso/other.iso,media=cdrom", "scsi1 holds `local:iso/other.iso`, which is not this VM's seed"),
 ]
-OF_THE_DISK = [
+WRONG_DISK = [
     ("scsi0", None, "scsi0, its disk, is missing"),
     ("scsi0", "local-lvm:vm-100-disk-0,size=32G", "scsi0 is `local-lvm:vm-100-disk-0`, which is not this VM's own"),
 ]
@@ -85,15 +75,15 @@ def test_each_setting_is_a_fault_in_force_or_pending(lab, pve):
     vm, deployment, machine = pve.vm(GUEST), lab.deployment(), lab.machine()
     declared = dict(vm.config)
     assert deployment.faults(machine) == []
-    for key, value, words in (*REPAIRED, *FOR_ROOT, *FOR_THE_PLUGIN, *OF_THE_DISK):
+    for key, value, words in (*REPAIRABLE, *ONLY_ROOT_CAN_REPAIR, *PLUGIN_REPAIRS, *WRONG_DISK):
         changed = dict(declared)
         edit(changed, key, value)
-        # In force until the next start, and then from the next start on.
+        # Try the change first in the running configuration only, and then as a pending change only.
         for vm.config, vm.pending in ((changed, {key: declared.get(key)}), (declared, {key: changed.get(key)})):
             assert words in "; ".join(deployment.faults(machine))
 
 
-@pytest.mark.parametrize(("key", "value", "words"), [REPAIRED[0], FOR_ROOT[0]])
+@pytest.mark.parametrize(("key", "value", "words"), [REPAIRABLE[0], ONLY_ROOT_CAN_REPAIR[0]])
 def test_drift_shows_in_status_and_stops_start_and_run(lab, pve, cli, monkeypatch, key, value, words):
     monkeypatch.chdir(lab.root)
     lab.plant_guest()
@@ -112,11 +102,11 @@ def test_drift_shows_in_status_and_stops_start_and_run(lab, pve, cli, monkeypatc
 def test_up_repairs_what_the_token_may_change(lab, pve):
     lab.plant_guest()
     outputs, config = repair(lab), pve.vm(GUEST).config
-    for key, value, words in REPAIRED:
+    for key, value, words in REPAIRABLE:
         edit(config, key, value)
-        assert words in incarnation(lab).inspect(outputs).reason
+        assert words in incarnation_step(lab).inspect(outputs).reason
         assert repair(lab) == outputs
-        assert incarnation(lab).inspect(outputs) is None
+        assert incarnation_step(lab).inspect(outputs) is None
     assert lab.faults() == []
 
 
@@ -137,14 +127,15 @@ def test_what_only_root_can_change_is_named_with_its_command(lab, pve, key, valu
     assert int(pve.vm(GUEST).config["onboot"]) == 0
 
 
-@pytest.mark.parametrize(("key", "value", "_"), OF_THE_DISK)
+@pytest.mark.parametrize(("key", "value", "_"), WRONG_DISK)
 def test_a_guest_without_its_own_disk_is_left_off_and_unchanged(lab, pve, key, value, _):
     lab.plant_guest(running=True)
     edit(config := pve.vm(GUEST).config, key, value)
     before = dict(config)
     with pytest.raises(FailedError, match="does not have its own disk"):
         repair(lab)
-    assert (pve.vm(GUEST).status, config) == ("stopped", before)
+    assert pve.vm(GUEST).status == "stopped"
+    assert config == before
 
 
 @pytest.mark.parametrize(("key", "value", "restarts"), [("onboot", 1, False), ("audio0", "device=AC97", True)])
@@ -203,9 +194,9 @@ def test_a_guest_that_was_given_more_memory_by_hand_is_restarted(lab, pve):
 
 def test_a_guest_of_the_first_release_leaves_backups_with_no_restart(lab, pve):
     lab.plant_guest(running=True)
-    as_the_first_release_made_it(pve)
+    configure_as_first_release(pve)
     assert lab.faults() == []
-    assert incarnation(lab).inspect({"uuid": lab.deployment().host.node.vm(GUEST).uuid()}) == Drift(
+    assert incarnation_step(lab).inspect({"uuid": lab.deployment().host.node.vm(GUEST).uuid()}) == Drift(
         "scsi0 is included in backups"
     )
     repair(lab)
@@ -215,14 +206,17 @@ def test_a_guest_of_the_first_release_leaves_backups_with_no_restart(lab, pve):
 
 
 @pytest.mark.parametrize(("version", "cpu"), [("9.0.17", "cputype=host,flags=-nested-virt"), ("9.0.16", "host")])
-def test_it_gets_todays_hardware_at_its_next_start(lab, pve, cli, monkeypatch, version, cpu):
+def test_an_old_guest_gets_current_hardware_at_its_next_start(lab, pve, cli, monkeypatch, version, cpu):
     monkeypatch.chdir(lab.root)
     pve.version = version
     lab.plant_guest()
-    config = as_the_first_release_made_it(pve)
+    config = configure_as_first_release(pve)
     assert cli("start").status == 0
-    assert (config["cpu"], config["boot"]) == (cpu, "order=scsi0;scsi1")
-    assert (pve.vm(GUEST).pending, pve.backed_up(), lab.faults()) == ({}, [], [])
+    assert config["cpu"] == cpu
+    assert config["boot"] == "order=scsi0;scsi1"
+    assert pve.vm(GUEST).pending == {}
+    assert pve.backed_up() == []
+    assert lab.faults() == []
 
 
 def test_the_boot_order_survives_a_call_that_also_loads_the_seed(lab, pve):

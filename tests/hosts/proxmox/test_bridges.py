@@ -32,7 +32,7 @@ def reloads(pve):
     return [write for write in pve.writes if (write.method, write.path) == ("PUT", f"/nodes/{pve.node}/network")]
 
 
-def leave(lab):
+def run_down_all(lab):
     """Return what `down --all` removes from the node, and what it says of the bridge."""
     deployment = lab.deployment()
     removed = deployment.host.installation.remove_rest(deployment.stack)
@@ -73,7 +73,7 @@ def test_without_a_setup_token_it_is_refused(pve, step, monkeypatch, value, caus
     assert pve.writes == []
 
 
-def test_the_refusal_has_the_lines_that_end_it(pve, step, monkeypatch):
+def test_the_refusals_commands_make_a_working_setup_token(pve, step, monkeypatch):
     tokens.expire_setup(pve)
     with pytest.raises(InputError) as refusal:
         step.apply(None)
@@ -100,7 +100,7 @@ def test_the_admins_pending_edits_are_not_applied(pve, step):
     assert pve.writes == []
 
 
-def test_a_reload_that_failed_is_made_up_for(pve, step):
+def test_a_failed_reload_is_repeated(pve, step):
     pve.inject("task", method="PUT", path="/network$")
     with pytest.raises(ApiError):
         step.apply(None)
@@ -123,10 +123,10 @@ def test_only_a_vlan_that_it_lacks_takes_another_reload(lab, pve, step):
     assert interfaces(pve)[LINKS]["bridge_vids"] == "101 103"
 
 
-def test_leaving_removes_it_with_the_setup_token(lab, pve, step):
+def test_down_all_removes_it_with_the_setup_token(lab, pve, step):
     step.apply(None)
 
-    assert leave(lab) == ([f"bridge {LINKS}"], [])
+    assert run_down_all(lab) == ([f"bridge {LINKS}"], [])
     assert LINKS not in interfaces(pve)
 
 
@@ -139,15 +139,15 @@ def test_leaving_removes_it_with_the_setup_token(lab, pve, step):
         (lambda pve: interfaces(pve)[LINKS].update(cidr="10.0.0.1/24"), f"an address on {LINKS}"),
     ],
 )
-def test_otherwise_leaving_says_why_it_stays_and_how_to_remove_it(lab, pve, step, arrange, why):
+def test_down_all_says_why_it_stays_and_how_to_remove_it(lab, pve, step, arrange, why):
     step.apply(None)
     arrange(pve)
 
-    removed, (remainder,) = leave(lab)
+    removed, (manual_step,) = run_down_all(lab)
 
     assert removed == []
-    assert why in remainder.what
-    assert remainder.commands == (f"pvesh delete /nodes/pve1/network/{LINKS}", "pvesh set /nodes/pve1/network")
+    assert why in manual_step.what
+    assert manual_step.commands == (f"pvesh delete /nodes/pve1/network/{LINKS}", "pvesh set /nodes/pve1/network")
 
 
 def test_an_earlier_releases_guard_stops_a_destroy_and_not_an_upgrade(lab, pve, monkeypatch):

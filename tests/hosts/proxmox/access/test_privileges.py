@@ -1,4 +1,4 @@
-"""The lasting token: it is enough for a stack's whole life, and for nothing of anybody else's."""
+"""The main token is enough for a stack's whole life cycle, and can change nothing of anybody else's."""
 
 from types import SimpleNamespace
 
@@ -121,7 +121,7 @@ def test_a_gap_is_named_and_its_remedy_closes_it(lab, pve, monkeypatch, damage, 
     assert lacking in gap
 
     tokens.follow(pve, remedy, monkeypatch)
-    if "pool delete" in damage:  # The token was blind to it, and learns only now that it is gone.
+    if "pool delete" in damage:  # The token could not see the pool, so only a second check shows that it is gone.
         tokens.follow(pve, gaps(lab)[1], monkeypatch)
     assert gaps(lab)[0] == []
     assert "VM.Allocate" not in pve.privileges(privileges.USER, "/vms")
@@ -133,7 +133,7 @@ def test_the_right_to_read_the_log_is_optional(lab, pve):
     assert gaps(lab)[0] == []
 
 
-def test_the_remedy_mends_a_token_with_separate_privileges(lab, pve, monkeypatch):
+def test_the_remedy_fixes_a_token_with_separate_privileges(lab, pve, monkeypatch):
     token = pve.pveum("pveum user token add agentvm@pve separate")
     missing, remedy = gaps(lab, token)
     assert missing

@@ -1,4 +1,4 @@
-"""A guest that was migrated, or lost its tag, is named as such. It is never absent, and its runs are never lost."""
+"""A guest that was migrated, or lost its tag, is reported as such. It never counts as absent, nor its runs as lost."""
 
 import json
 
@@ -16,11 +16,11 @@ from tests.support.pve.project import GUEST
 
 pytestmark = pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2")}], indirect=True)
 
-WORDS = {"migrated": "has been migrated: it is on pve2, not on pve1", "untagged": "has lost its tag"}
+CAUSES = {"migrated": "has been migrated: it is on pve2, not on pve1", "untagged": "has lost its tag"}
 FIXES = {"migrated": "migrate it back to pve1", "untagged": f"qm set {GUEST} --tags 'agentvm-"}
 
 
-@pytest.fixture(params=WORDS)
+@pytest.fixture(params=CAUSES)
 def state(request, lab, pve):
     lab.plant_guest(running=True)
     if request.param == "migrated":
@@ -41,39 +41,35 @@ def test_every_command_names_it_and_changes_nothing(lab, pve, cli, monkeypatch, 
     monkeypatch.setattr(up, "recovered", lambda _: (None, [seed, vm]))
     writes = len(pve.writes)
     for command in (
-        *(
-            ["status"],
-            ["start"],
-            ["stop"],
-            ["snapshots"],
-            ["snapshot"],
-            ["rollback", "--force"],
-            ["exec", "--", "true"],
-        ),
-        *(
-            ["run", "--in-guest", "--repo", "https://forge.example/app.git", "Do nothing"],
-            ["up"],
-            ["down", "--force"],
-            ["doctor"],
-        ),
+        ["status"],
+        ["start"],
+        ["stop"],
+        ["snapshots"],
+        ["snapshot"],
+        ["rollback", "--force"],
+        ["exec", "--", "true"],
+        ["run", "--in-guest", "--repo", "https://forge.example/app.git", "Do nothing"],
+        ["up"],
+        ["down", "--force"],
+        ["doctor"],
     ):
         result = cli(*command)
         said = " ".join((result.out + result.err).split())
         assert result.status == 1, command
-        assert WORDS[state] in said, command
+        assert CAUSES[state] in said, command
         assert FIXES[state] in said, command
     assert len(pve.writes) == writes
 
 
-def test_one_that_still_answers_ssh_is_given_nothing(lab, state):
-    with pytest.raises(DisplacedError, match=WORDS[state]):
+def test_a_displaced_guest_is_refused_even_if_ssh_answers(lab, state):
+    with pytest.raises(DisplacedError, match=CAUSES[state]):
         lock.require_filtered(lab.deployment(), lab.machine())
 
 
 def test_verify_names_it(lab, agentvm, state):
     result = agentvm("verify", "--promise", "4", "--only", "declared", "--json", cwd=lab.root)
     assert result.returncode != 0
-    assert WORDS[state] in result.stdout + result.stderr
+    assert CAUSES[state] in result.stdout + result.stderr
 
 
 def test_status_has_a_state_for_it_and_shows_the_other_guests(lab, cli, monkeypatch, state):
@@ -92,11 +88,11 @@ def test_its_runs_are_not_written_off(lab, monkeypatch, state):
     monkeypatch.setattr(Records, "open", lambda _: [type("Run", (), {"guest": "agent"})])
     monkeypatch.setattr(Records, "write_off", lambda _, guest: written_off.append(guest))
     monkeypatch.setattr(Collector, "collect", unanswered)
-    assert WORDS[state] in follow.collect(lab.deployment()).silent["agent"].cause
+    assert CAUSES[state] in follow.collect(lab.deployment()).silent["agent"].cause
     assert written_off == []
 
 
-def test_one_of_the_first_release_is_known_by_its_seed(lab, pve):
+def test_a_guest_of_the_first_release_is_recognised_by_its_seed(lab, pve):
     lab.plant_guest()
     host, config = lab.deployment().host, pve.vm(GUEST).config
     del config["description"], config["tags"]

@@ -1,9 +1,10 @@
-"""`doctor` leads the owner of a wide token to a narrow one, and a VM is known as ours before it has its tags."""
+"""`doctor` leads the owner from a wide token to a narrow one, which can tag a VM only after creating it."""
 
 import pytest
 
 from agentvm import steps
-from agentvm.hosts.proxmox import narrowing, pool, privileges
+from agentvm.hosts.proxmox import pool, privileges
+from agentvm.hosts.proxmox.doctor.token import excess_privileges
 from agentvm.hosts.proxmox.witness import witness_id
 from agentvm.steps.step import Drift
 from tests.support.pve import tokens
@@ -11,8 +12,8 @@ from tests.support.pve.project import BUILDER, GATEWAY, GUEST, TEMPLATE
 
 
 @pytest.fixture
-def old(lab, pve, monkeypatch):
-    """A stack that is up, with the token of release 9e26ed3 and a neighbour."""
+def old_stack(lab, pve, monkeypatch):
+    """Return a stack that is up with the token of release 9e26ed3, on a node that has another VM."""
     tokens.widen(lab.isolate(), monkeypatch)
     pve.plant_vm(100)
     lab.plant_guest(name="gateway")
@@ -25,93 +26,95 @@ def findings(lab):
     return deployment.host.diagnose(deployment.stack)
 
 
-def advice(lab, name="token"):
+def finding_named(lab, name="token"):
     return next(finding for finding in findings(lab) if finding.name == name)
 
 
-def prepare(lab, monkeypatch):
-    tokens.follow(lab.pve, advice(lab).fix, monkeypatch)
+def follow_first_advice(lab, monkeypatch):
+    tokens.follow(lab.pve, finding_named(lab).fix, monkeypatch)
     lab.host["files"] = privileges.STORAGE
 
 
-def test_a_wide_token_goes_on_working_with_no_pool(old):
-    assert [finding for finding in findings(old) if finding.result == "problem"] == []
-    assert pool.usable(old.deployment().host.api) is None
-    assert "Sys.Modify on /, VM.Allocate on /vms, Datastore.Allocate on /storage/local" in advice(old).detail
+def test_a_wide_token_goes_on_working_with_no_pool(old_stack):
+    assert [finding for finding in findings(old_stack) if finding.result == "problem"] == []
+    assert pool.usable(old_stack.deployment().host.api) is None
+    assert (
+        "Sys.Modify on /, VM.Allocate on /vms, Datastore.Allocate on /storage/local" in finding_named(old_stack).detail
+    )
 
 
-def test_the_steps_end_at_the_lasting_token(old, pve, monkeypatch):
+def test_the_steps_end_at_the_main_token(old_stack, pve, monkeypatch):
     earlier_events = len(pve.power_events)
-    tokens.follow(pve, advice(old).fix, monkeypatch)
-    assert advice(old).fix.startswith("set host.files to agentvm")
+    tokens.follow(pve, finding_named(old_stack).fix, monkeypatch)
+    assert finding_named(old_stack).fix.startswith("set host.files to agentvm")
 
-    old.host["files"] = privileges.STORAGE
-    assert advice(old).fix.startswith("run `agentvm up`")
-    step = old.step(steps.PoolMembers)
+    old_stack.host["files"] = privileges.STORAGE
+    assert finding_named(old_stack).fix.startswith("run `agentvm up`")
+    step = old_stack.step(steps.PoolMembers)
     assert isinstance(step.inspect({}), Drift)
     step.apply(None)
     assert step.inspect({}) is None
-    assert pve.pools["agentvm"] == {GATEWAY, GUEST, witness_id(old.deployment().host.node)}
+    assert pve.pools["agentvm"] == {GATEWAY, GUEST, witness_id(old_stack.deployment().host.node)}
 
-    for line in advice(old).fix.splitlines()[1:]:
+    for line in finding_named(old_stack).fix.splitlines()[1:]:
         pve.pveum(line)
-        assert pool.usable(old.deployment().host.api) == "agentvm", line
-    assert advice(old).result == "ok"
-    assert [finding for finding in findings(old) if finding.result == "problem"] == []
+        assert pool.usable(old_stack.deployment().host.api) == "agentvm", line
+    assert finding_named(old_stack).result == "ok"
+    assert [finding for finding in findings(old_stack) if finding.result == "problem"] == []
     assert set(pve.privileges(privileges.USER, "/vms/100")) == {"VM.Audit", "SDN.Audit"}
     assert len(pve.power_events) == earlier_events
 
 
-def test_the_token_is_not_narrowed_while_the_cloud_image_is_on_the_old_storage(old, pve, monkeypatch):
-    prepare(old, monkeypatch)
-    old.step(steps.PoolMembers).apply(None)
-    pve.plant_file(f"local:import/{old.deployment().host.node.tag}-stock-0123.qcow2")
+def test_the_token_is_not_narrowed_while_the_cloud_image_is_on_the_old_storage(old_stack, pve, monkeypatch):
+    follow_first_advice(old_stack, monkeypatch)
+    old_stack.step(steps.PoolMembers).apply(None)
+    pve.plant_file(f"local:import/{old_stack.deployment().host.node.tag}-stock-0123.qcow2")
 
-    assert "the cloud image is not on agentvm yet" in advice(old).fix
+    assert "the cloud image is not on agentvm yet" in finding_named(old_stack).fix
 
 
-def test_a_vm_in_the_owners_own_pool_is_left_there(old, pve, monkeypatch):
+def test_a_vm_in_the_owners_own_pool_is_left_there(old_stack, pve, monkeypatch):
     pve.pveum(["pveum pool add mine", f"pveum pool modify mine --vms {GUEST}"])
-    prepare(old, monkeypatch)
+    follow_first_advice(old_stack, monkeypatch)
 
-    old.step(steps.PoolMembers).apply(None)
+    old_stack.step(steps.PoolMembers).apply(None)
 
     assert pve.pools["mine"] == {GUEST}
     assert GATEWAY in pve.pools["agentvm"]
-    assert f"pveum pool modify agentvm --vms {GUEST} --allow-move 1" in advice(old).fix
+    assert f"pveum pool modify agentvm --vms {GUEST} --allow-move 1" in finding_named(old_stack).fix
 
 
-def test_another_stack_that_would_be_shut_out_is_named(old, pve, monkeypatch):
+def test_another_stack_that_would_be_shut_out_is_named(old_stack, pve, monkeypatch):
     pve.plant_vm(300, tags="agentvm-0000000000;guest")
-    prepare(old, monkeypatch)
-    old.step(steps.PoolMembers).apply(None)
+    follow_first_advice(old_stack, monkeypatch)
+    old_stack.step(steps.PoolMembers).apply(None)
 
-    assert "first bring the stacks of VM 300 this far" in advice(old).fix.splitlines()[0]
+    assert "first bring the stacks of VM 300 this far" in finding_named(old_stack).fix.splitlines()[0]
 
 
 @pytest.mark.parametrize("options", [{"user-tag-access": {"user-allow": "none"}}, {"registered-tags": ["guest"]}])
-def test_the_token_is_not_narrowed_where_it_could_then_not_tag(old, pve, monkeypatch, options):
+def test_the_token_is_not_narrowed_where_it_could_then_not_tag(old_stack, pve, monkeypatch, options):
     pve.datacenter_options |= options
-    prepare(old, monkeypatch)
-    old.step(steps.PoolMembers).apply(None)
+    follow_first_advice(old_stack, monkeypatch)
+    old_stack.step(steps.PoolMembers).apply(None)
 
-    assert advice(old).fix.startswith("a narrower token could not tag its VMs")
+    assert finding_named(old_stack).fix.startswith("a narrower token could not tag its VMs")
 
 
-def test_reserved_tags_are_a_problem_for_the_lasting_token(lab, pve, monkeypatch):
+def test_reserved_tags_are_a_problem_for_the_main_token(lab, pve, monkeypatch):
     tokens.confine(lab, monkeypatch)
     pve.datacenter_options["user-tag-access"] = {"user-allow": "list"}
 
-    assert advice(lab, "tags").result == "problem"
+    assert finding_named(lab, "tags").result == "problem"
 
 
 def test_a_right_that_was_granted_by_hand_is_named(lab, pve, monkeypatch):
     tokens.confine(lab, monkeypatch)
-    assert narrowing.excess(tokens.client(pve)) == {}
+    assert excess_privileges(tokens.client(pve)) == {}
 
     pve.pveum("pveum acl modify /vms/100 --users agentvm@pve --roles PVETemplateUser")
 
-    assert "VM.Clone on /vms/100" in advice(lab).detail
+    assert "VM.Clone on /vms/100" in finding_named(lab).detail
 
 
 def test_a_new_token_for_an_old_stack_is_told_which_vms_to_pool(lab, pve, monkeypatch):
@@ -120,13 +123,13 @@ def test_a_new_token_for_an_old_stack_is_told_which_vms_to_pool(lab, pve, monkey
     tokens.confine(lab, monkeypatch)
     pve.pveum(f"pveum pool modify agentvm --vms {GUEST} --delete 1")
 
-    finding = advice(lab)
+    finding = finding_named(lab)
 
     assert finding.result == "problem"
     assert f"--vms {GUEST} --allow-move 1`" in finding.fix
 
 
-def test_leaving_lists_the_seeds_that_the_narrowed_token_cannot_delete(lab, pve, monkeypatch):
+def test_down_all_lists_the_seeds_that_the_narrowed_token_cannot_delete(lab, pve, monkeypatch):
     deployment = tokens.confine(lab, monkeypatch).deployment()
     pve.plant_file(seed := f"local:iso/{deployment.host.node.tag}-agent-0123.iso")
     pve.plant_file("local:iso/theirs.iso")
@@ -135,13 +138,16 @@ def test_leaving_lists_the_seeds_that_the_narrowed_token_cannot_delete(lab, pve,
     assert deployment.host.installation.manual_steps()[0].commands == (f"pvesm free {seed}",)
 
 
-def test_the_lines_for_leaving_undo_the_tokens(lab, pve, monkeypatch):
-    before = set(pve.roles), set(pve.accounts), set(pve.storages), dict(pve.pools)
+def test_the_manual_steps_remove_the_tokens(lab, pve, monkeypatch):
+    roles, accounts, storages, pools = set(pve.roles), set(pve.accounts), set(pve.storages), dict(pve.pools)
     host = tokens.confine(lab, monkeypatch).deployment().host
 
     pve.pveum(next(each.commands for each in host.installation.manual_steps() if each.what.startswith("The token")))
 
-    assert (set(pve.roles), set(pve.accounts), set(pve.storages), pve.pools) == before
+    assert set(pve.roles) == roles
+    assert set(pve.accounts) == accounts
+    assert set(pve.storages) == storages
+    assert pve.pools == pools
 
 
 class TestUntaggedVm:
@@ -160,7 +166,7 @@ class TestUntaggedVm:
     def test_one_that_a_killed_run_left_is_cleared(self, lab, pve, host, vmid, role, name):
         self.make(host, vmid, role, name)
 
-        assert advice(lab, "ids").result == "ok"
+        assert finding_named(lab, "ids").result == "ok"
         assert host.installation.clear_leftovers(lab.deployment().stack, []) == [f"VM {vmid}"]
 
     def test_the_templates_step_tags_it(self, lab, pve, host):
@@ -175,4 +181,4 @@ class TestUntaggedVm:
         self.make(host, BUILDER, "builder", "agentvm-image", promised_to=TEMPLATE)
 
         assert host.installation.clear_leftovers(lab.deployment().stack, []) == []
-        assert advice(lab, "ids").result == "problem"
+        assert finding_named(lab, "ids").result == "problem"

@@ -17,24 +17,26 @@ def node(pve, monkeypatch):
     return pve
 
 
-def proposed(node, /, workstations=None, **options):
+def proposed_stack(node, /, workstations=None, **options):
     text = discover.propose(node.api, Answers({"--workstation": workstations}), **options).render(enable_firewall=True)
     assert node.writes == []
     return parse_stack(read_settings(text.encode()))
 
 
-def claims(stack):
+def ids_and_addresses(stack):
     gateway = stack.network.gateway_id, str(stack.network.gateway_address)
     return stack.template.id, str(stack.template.address), *gateway, stack.guests["agent"].id
 
 
 @pytest.mark.parametrize("pve", [{}, {"zfs": True}], indirect=True)
 def test_a_fresh_install_gives_a_stack_that_doctor_passes(node, monkeypatch):
-    stack = proposed(node)
+    stack = proposed_stack(node)
     missing = privileges.gaps(node.api, stack.host, stack, firewall_off=True)
     tokens.follow(node, privileges.remedy(node.api, missing, stack.host.files), monkeypatch)
 
-    assert (stack.host.node, stack.host.disks, stack.host.files) == ("pve1", node.disk_storage, "agentvm")
+    assert stack.host.node == "pve1"
+    assert stack.host.disks == node.disk_storage
+    assert stack.host.files == "agentvm"
     assert stack.network.model_dump(
         mode="json", include={"topology", "bridge", "subnet", "router", "workstations"}
     ) == {
@@ -44,7 +46,7 @@ def test_a_fresh_install_gives_a_stack_that_doctor_passes(node, monkeypatch):
         "router": "192.168.1.1",
         "workstations": ["192.168.1.50/32"],
     }
-    assert claims(stack) == (9000, "192.168.1.250", 200, "192.168.1.249", 201)
+    assert ids_and_addresses(stack) == (9000, "192.168.1.250", 200, "192.168.1.249", 201)
     assert {finding.name for finding in doctor.diagnose(node.api, stack, "owner") if finding.result != "ok"} == {
         "limits"
     }
@@ -57,28 +59,34 @@ def test_ids_and_addresses_in_use_are_passed_over(node):
     node.plant_bridge("vmbr202")
     node.pveum("pveum acl modify /vms/201 --users agentvm@pve --roles NoAccess")
 
-    stack = proposed(node, workstations=[IPv4Network("192.168.1.248/32")])
+    stack = proposed_stack(node, workstations=[IPv4Network("192.168.1.248/32")])
 
-    assert claims(stack) == (9002, "192.168.1.249", 203, "192.168.1.247", 204)
+    assert ids_and_addresses(stack) == (9002, "192.168.1.249", 203, "192.168.1.247", 204)
 
 
 @pytest.mark.parametrize(
     ("listed", "first"), [("192.168.1.128/25", "192.168.1.127"), ("192.168.1.0/24", "192.168.1.250")]
 )
 def test_a_range_of_workstations_is_left_to_dhcp_where_there_is_room(node, listed, first):
-    assert str(proposed(node, workstations=[IPv4Network(listed)]).template.address) == first
+    assert str(proposed_stack(node, workstations=[IPv4Network(listed)]).template.address) == first
 
 
 def test_a_second_stack_avoids_the_first_before_it_is_up(node):
-    assert claims(proposed(node, siblings=[proposed(node)])) == (9002, "192.168.1.248", 202, "192.168.1.247", 203)
+    assert ids_and_addresses(proposed_stack(node, siblings=[proposed_stack(node)])) == (
+        9002,
+        "192.168.1.248",
+        202,
+        "192.168.1.247",
+        203,
+    )
 
 
 @pytest.mark.parametrize("pve", [{"nodes": ("pve2", "pve1")}], indirect=True)
 def test_the_node_is_the_one_at_the_endpoint_unless_another_is_named(node):
-    assert proposed(node).host.node == "pve2"
-    assert proposed(node, node="pve1").host.node == "pve1"
+    assert proposed_stack(node).host.node == "pve2"
+    assert proposed_stack(node, node="pve1").host.node == "pve1"
     with pytest.raises(InputError, match="name one of: pve1, pve2"):
-        proposed(node, node="pve9")
+        proposed_stack(node, node="pve9")
 
 
 def test_storage_that_can_snapshot_beats_a_larger_one(node):
@@ -86,9 +94,10 @@ def test_storage_that_can_snapshot_beats_a_larger_one(node):
     del node.storages["agentvm"]
     node.storages["local-btrfs"] = node.storages.pop("local") | {"type": "btrfs"}
 
-    host = proposed(node).host
+    host = proposed_stack(node).host
 
-    assert (host.disks, host.files) == ("local-lvm", "local-btrfs")
+    assert host.disks == "local-lvm"
+    assert host.files == "local-btrfs"
 
 
 def test_a_node_on_a_vlan_puts_the_gateway_there(node):
@@ -99,10 +108,12 @@ def test_a_node_on_a_vlan_puts_the_gateway_there(node):
         "vmbr1": {"type": "bridge", "cidr": "10.99.0.1/24"},
     }
 
-    stack = proposed(node)
+    stack = proposed_stack(node)
 
-    assert (stack.network.topology, stack.network.bridge, stack.network.vlan) == ("isolated", "vmbr0", 20)
-    assert claims(stack) == (9000, "10.20.0.3", 200, "10.20.0.4", 201)
+    assert stack.network.topology == "isolated"
+    assert stack.network.bridge == "vmbr0"
+    assert stack.network.vlan == 20
+    assert ids_and_addresses(stack) == (9000, "10.20.0.3", 200, "10.20.0.4", 201)
 
 
 def test_a_hidden_bridge_points_to_the_token(node):
@@ -110,11 +121,11 @@ def test_a_hidden_bridge_points_to_the_token(node):
     node.pveum("pveum acl delete /sdn/zones/localnetwork/vmbr0 --users agentvm@pve --roles AgentvmBridges")
 
     with pytest.raises(FailedError, match="--print-token-commands"):
-        proposed(node)
+        proposed_stack(node)
 
 
 def test_a_workstation_with_no_route_is_asked_for(node, monkeypatch):
     monkeypatch.setattr(reach, "own_address", lambda _: None)
 
     with pytest.raises(InputError, match="--workstation"):
-        proposed(node)
+        proposed_stack(node)

@@ -1,4 +1,4 @@
-"""Backups, HA and failed snapshots, met on a VM of ours."""
+"""How a stack's VM is handled during backups, under HA, and after a failed snapshot."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from agentvm import progress, steps
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.hosts import Power
 from agentvm.hosts.proxmox import api, node_vm, preflight, removal, repair
-from tests.hosts.proxmox.test_images import STOCK, bake
+from tests.hosts.proxmox.helpers import STOCK, bake_image
 from tests.support.pve.project import BUILDER, GUEST, TEMPLATE
 
 WAITING = f"VM {GUEST} is locked by a backup; waiting for it to end."
@@ -18,8 +18,8 @@ def _stock(pve):
 
 
 @pytest.fixture
-def said(pve, monkeypatch):
-    """What the user is told. The backup ends only once they have been told that it is waited for."""
+def messages(pve, monkeypatch):
+    """Collect the progress messages. The backup ends only once the user has been told of the wait."""
     lines = []
 
     def say(line):
@@ -41,11 +41,11 @@ ACTIONS = {
 
 
 @pytest.mark.parametrize("action", ACTIONS)
-def test_a_backups_lock_is_waited_for_and_named(lab, pve, said, action):
+def test_a_backups_lock_is_waited_for_and_named(lab, pve, messages, action):
     lab.plant_guest(running=True)
     pve.begin_backup(GUEST)
     ACTIONS[action](lab)
-    assert said == [WAITING]
+    assert messages == [WAITING]
 
 
 def test_a_lock_that_outlasts_the_wait_is_an_error(lab, pve, monkeypatch):
@@ -56,19 +56,19 @@ def test_a_lock_that_outlasts_the_wait_is_an_error(lab, pve, monkeypatch):
         vm.stop(graceful=True)
 
 
-def test_the_qemu_that_vzdump_starts_is_not_a_running_guest(lab, pve, cli, said, monkeypatch):
+def test_the_qemu_that_vzdump_starts_is_not_a_running_guest(lab, pve, cli, messages, monkeypatch):
     monkeypatch.chdir(lab.root)
     vm = lab.plant_guest()
     pve.begin_backup(GUEST)
     assert vm.api.get(f"{vm.path}/status/current")["status"] == "running"
     assert vm.power() is Power.STOPPED
     assert cli("start").status == 0
-    assert WAITING in said
+    assert WAITING in messages
     assert pve.vm(GUEST).status == "running"
 
 
 def test_the_baked_image_stays_out_of_backups_whichever_release_made_it(lab, pve):
-    bake(lab)
+    bake_image(lab)
     assert pve.backed_up() == []
     node, image = lab.deployment().host.node, pve.vm(BUILDER).config
     image["scsi0"] = image["scsi0"].replace(",backup=0", "")

@@ -12,8 +12,8 @@ from tests.support.pve.core import GIB
 OWNER = "0123456789"
 
 
-class Clinic:
-    """Edit the stack's sections, then ask."""
+class DoctorRun:
+    """A stack and a fake node for `doctor`. Edit the stack's sections, then call `findings`."""
 
     def __init__(self, node):
         self.pve, self.token, self.ca_file = node, tokens.lasting(node, "vmbr200"), node.ca_file
@@ -41,28 +41,29 @@ class Clinic:
         assert self.token.partition("=")[2] not in repr(found)
         return found
 
-    def concerns(self):
-        """All that is not well, but for the limits that always apply."""
+    def problems_and_warnings(self):
+        """Return each finding that is not ok as text, except the limits that always apply."""
         found = [f for f in self.findings() if f.result != "ok" and f.name != "limits"]
         return [f"{f.result} {f.name}: {f.detail} / {f.fix}" for f in found]
 
-    def sole(self, beginning, *parts):
-        (concern,) = self.concerns()
+    def has_only(self, beginning, *parts):
+        """Return whether there is exactly one problem or warning, with this beginning and these parts."""
+        (concern,) = self.problems_and_warnings()
         return concern.startswith(beginning) and all(part in concern for part in parts)
 
 
 @pytest.fixture
-def clinic(pve, monkeypatch):
+def case(pve, monkeypatch):
     monkeypatch.setattr(api, "PAUSES", ())
-    monkeypatch.setattr(reach, "knock", lambda address: pytest.fail(f"{address} was probed"))
+    monkeypatch.setattr(reach, "probe_port", lambda address: pytest.fail(f"{address} was probed"))
     monkeypatch.setattr(reach, "own_address", lambda address: pytest.fail(f"{address} was routed to"))
     tokens.grant_setup(pve, monkeypatch)
-    return Clinic(pve)
+    return DoctorRun(pve)
 
 
 @pytest.fixture
-def lan(clinic, monkeypatch):
-    """Puts the workstation on the node's network. `answers` says who is there."""
+def lan(case, monkeypatch):
+    """Put the workstation on the node's network. `answers` maps an address to its response to a probe."""
 
     class Lan:
         own = IPv4Address("192.168.1.50")
@@ -71,16 +72,16 @@ def lan(clinic, monkeypatch):
     monkeypatch.setattr(reach, "is_tunnel", lambda _: False)
     monkeypatch.setattr(reach, "own_address", lambda _: Lan.own)
     monkeypatch.setattr(
-        reach, "knock", lambda address: Lan.probed.append(str(address)) or Lan.answers.get(str(address))
+        reach, "probe_port", lambda address: Lan.probed.append(str(address)) or Lan.answers.get(str(address))
     )
     return Lan
 
 
 @pytest.mark.parametrize("isolated", [True, False])
-def test_a_fresh_node_is_fit_and_the_limits_are_said(clinic, isolated):
+def test_a_fresh_node_is_fit_and_the_limits_are_said(case, isolated):
     if not isolated:
-        clinic.without_gateway()
-    findings = clinic.findings()
+        case.without_gateway()
+    findings = case.findings()
 
     assert {finding.name for finding in findings if finding.result != "ok"} == {"limits"}
     said = " ".join(finding.detail for finding in findings if finding.name == "limits")
@@ -90,10 +91,10 @@ def test_a_fresh_node_is_fit_and_the_limits_are_said(clinic, isolated):
 
 
 @pytest.mark.parametrize("pve", [{}, {"nodes": ("pve1", "pve2")}], indirect=True)
-def test_a_live_stack_is_not_in_its_own_way(clinic, lan):
-    clinic.pve.cluster_name = clinic.pve.node  # The cluster is listed among its nodes, and never as online.
-    node, mac = clinic.pve, gateway_machine(clinic.stack).mac
-    clinic.guest |= {"memory": "28GiB", "disk": "8GiB"}
+def test_a_running_stack_does_not_conflict_with_itself(case, lan):
+    case.pve.cluster_name = case.pve.node  # The listing of nodes includes the cluster, never as online.
+    node, mac = case.pve, gateway_machine(case.stack).mac
+    case.guest |= {"memory": "28GiB", "disk": "8GiB"}
     tags = f"agentvm-{OWNER}"
     node.plant_bridge("vmbr200", comments=tags, bridge_vlan_aware=1)
     node.plant_vm(200, "gateway", running=True, firewall=True, tags=tags, net0=f"virtio={mac},bridge=vmbr0")
@@ -107,42 +108,42 @@ def test_a_live_stack_is_not_in_its_own_way(clinic, lan):
     node.storages["local-lvm"]["avail"] = node.storages["agentvm"]["avail"] = GIB // 2
     lan.answers["192.168.1.210"] = "accepts"
 
-    assert clinic.concerns() == []
+    assert case.problems_and_warnings() == []
 
 
-def bridge(clinic):
-    return clinic.pve.hosts["pve1"].interfaces["vmbr0"]
+def bridge(case):
+    return case.pve.hosts["pve1"].interfaces["vmbr0"]
 
 
-def options(clinic, *scope):
-    return clinic.pve.firewall_config(*scope)["options"]
+def options(case, *scope):
+    return case.pve.firewall_config(*scope)["options"]
 
 
-def tagged(clinic, **settings):
-    clinic.network |= {"vlan": 99}
-    bridge(clinic).update(settings)
+def use_vlan(case, **settings):
+    case.network |= {"vlan": 99}
+    bridge(case).update(settings)
 
 
-def own_bridge(clinic, **settings):
-    clinic.pve.plant_bridge("vmbr200", comments=f"agentvm-{OWNER}", bridge_vlan_aware=1, **settings)
+def plant_own_bridge(case, **settings):
+    case.pve.plant_bridge("vmbr200", comments=f"agentvm-{OWNER}", bridge_vlan_aware=1, **settings)
 
 
-def move_to_a_missing_bridge(clinic):
-    clinic.network["bridge"] = "vmbr7"
-    clinic.pve.pveum("pveum acl modify /sdn/zones/localnetwork/vmbr7 --users agentvm@pve --roles AgentvmBridges")
+def move_to_a_missing_bridge(case):
+    case.network["bridge"] = "vmbr7"
+    case.pve.pveum("pveum acl modify /sdn/zones/localnetwork/vmbr7 --users agentvm@pve --roles AgentvmBridges")
 
 
-def one_core(clinic):
-    clinic.without_gateway()
-    clinic.guest["cores"] = clinic.pve.hosts["pve1"].cpus = 1
+def give_node_one_core(case):
+    case.without_gateway()
+    case.guest["cores"] = case.pve.hosts["pve1"].cpus = 1
 
 
-def stop_firewall(clinic):
-    options(clinic, "cluster")["enable"] = 1
-    clinic.pve.hosts["pve1"].stopped_services.add("pve-firewall")
+def stop_firewall(case):
+    options(case, "cluster")["enable"] = 1
+    case.pve.hosts["pve1"].stopped_services.add("pve-firewall")
 
 
-AILMENTS = {
+PROBLEMS = {
     "old version": (lambda c: setattr(c.pve, "version", "8.4.1"), "problem version", "8.4.1", "upgrade"),
     "new version": (lambda c: setattr(c.pve, "version", "10.0.1"), "warning version"),
     "wrong token": (lambda c: setattr(c, "token", c.token + "0"), "problem connection", "does not accept the token"),
@@ -165,18 +166,26 @@ AILMENTS = {
     "thick LVM": (lambda c: c.pve.storages["local-lvm"].update(type="lvm"), "problem snapshots", "cannot snapshot"),
     "no KVM": (lambda c: setattr(c.pve.hosts["pve1"], "kvm", False), "problem processor", "VT-x"),
     "too many cores": (lambda c: c.guest.update(cores=9), "problem processor", "8 cores"),
-    "one core": (one_core, "problem processor", "the builder has 2 cores"),
+    "one core": (give_node_one_core, "problem processor", "the builder has 2 cores"),
     "memory is short": (lambda c: c.guest.update(memory="31GiB"), "warning memory", "31.5GiB more, and 30GiB"),
     "memory is absent": (lambda c: c.guest.update(memory="33GiB"), "problem memory", "only 32GiB"),
     "disk may fill": (lambda c: c.guest.update(disk="900GiB"), "warning disk", "924GiB more of local-lvm"),
     "disk is full": (lambda c: c.pve.storages["local-lvm"].update(avail=GIB), "problem disk", "1GiB are free"),
     "no such bridge": (move_to_a_missing_bridge, "problem bridge", "set network.bridge to vmbr0"),
-    "not VLAN-aware": (tagged, "problem bridge", "not VLAN-aware"),
-    "VLAN not carried": (lambda c: tagged(c, bridge_vlan_aware=1, bridge_vids="2-20 100"), "problem bridge", "VLAN 99"),
+    "not VLAN-aware": (use_vlan, "problem bridge", "not VLAN-aware"),
+    "VLAN not carried": (
+        lambda c: use_vlan(c, bridge_vlan_aware=1, bridge_vids="2-20 100"),
+        "problem bridge",
+        "VLAN 99",
+    ),
     "other subnet": (lambda c: bridge(c).update(cidr="10.0.0.2/24"), "warning bridge", "10.0.0.2/24"),
-    "pending edits": (lambda c: (own_bridge(c), c.pve.plant_bridge("vmbr5", pending=True)), "warning bridge", "edits"),
+    "pending edits": (
+        lambda c: (plant_own_bridge(c), c.pve.plant_bridge("vmbr5", pending=True)),
+        "warning bridge",
+        "edits",
+    ),
     "another's inner bridge": (lambda c: c.pve.plant_bridge("vmbr200"), "problem links", "network.gateway_bridge"),
-    "a port on ours": (lambda c: own_bridge(c, bridge_ports="eno2"), "problem links", "the port eno2"),
+    "a port on ours": (lambda c: plant_own_bridge(c, bridge_ports="eno2"), "problem links", "the port eno2"),
     "a VM on ours": (lambda c: c.pve.plant_vm(100, net0="virtio,bridge=vmbr200"), "problem links", "VM 100"),
     "the node's address": (lambda c: c.network.update(gateway_address="192.168.1.10"), "problem addresses", "pve1"),
     "a VM's address": (lambda c: c.pve.plant_vm(100, ipconfig0="ip=192.168.1.210/24"), "problem addresses", "VM 100"),
@@ -210,32 +219,32 @@ AILMENTS = {
 }
 
 
-@pytest.mark.parametrize("ailment", AILMENTS)
-def test_each_ailment_is_one_finding_with_its_fix(clinic, ailment):
-    arrange, beginning, *parts = AILMENTS[ailment]
-    arrange(clinic)
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_each_problem_is_one_finding_with_its_fix(case, problem):
+    arrange, beginning, *parts = PROBLEMS[problem]
+    arrange(case)
 
-    (concern,) = clinic.concerns()
+    (concern,) = case.problems_and_warnings()
 
     assert concern.startswith(beginning)
     assert [part for part in parts if part not in concern] == []
 
 
-def test_a_firewall_that_is_on_needs_no_consent_and_wakes_nothing(clinic):
-    del clinic.host["enable_firewall"]
-    options(clinic, "cluster")["enable"] = 1
-    clinic.pve.plant_vm(100, firewall=True)
-    tagged(clinic, bridge_vlan_aware=1)
+def test_a_firewall_that_is_on_needs_no_consent_and_wakes_nothing(case):
+    del case.host["enable_firewall"]
+    options(case, "cluster")["enable"] = 1
+    case.pve.plant_vm(100, firewall=True)
+    use_vlan(case, bridge_vlan_aware=1)
 
-    assert clinic.concerns() == []
+    assert case.problems_and_warnings() == []
 
 
 @pytest.mark.parametrize("pve", [{"zfs": True}], indirect=True)
-def test_the_zfs_cache_counts_as_free(clinic):
-    clinic.pve.hosts["pve1"].arc = 16 * GIB
-    clinic.guest["memory"] = "24GiB"
+def test_the_zfs_cache_counts_as_free(case):
+    case.pve.hosts["pve1"].arc = 16 * GIB
+    case.guest["memory"] = "24GiB"
 
-    findings = {finding.name: finding for finding in clinic.findings()}
+    findings = {finding.name: finding for finding in case.findings()}
 
     assert findings["memory"].result == findings["snapshots"].result == "ok"
     assert "30GiB are free, counting 16GiB of ZFS cache" in findings["memory"].detail
@@ -243,79 +252,85 @@ def test_the_zfs_cache_counts_as_free(clinic):
 
 
 @pytest.mark.parametrize("pve", [{"names": ("pve1.home.arpa", "192.168.1.10")}], indirect=True)
-def test_an_endpoint_that_the_certificate_does_not_name(clinic):
-    assert clinic.sole("problem connection", "does not name 127.0.0.1, only pve1.home.arpa, 192.168.1.10")
-    assert clinic.pve.log == []
+def test_an_endpoint_that_the_certificate_does_not_name(case):
+    assert case.has_only("problem connection", "does not name 127.0.0.1, only pve1.home.arpa, 192.168.1.10")
+    assert case.pve.log == []
 
 
-def test_a_node_that_does_not_answer_is_no_finding(clinic):
+def test_a_node_that_does_not_answer_is_no_finding(case):
     with serve() as gone:
-        clinic.host["endpoint"] = gone.endpoint
+        case.host["endpoint"] = gone.endpoint
 
     with pytest.raises(UnreachableError):
-        clinic.findings()
+        case.findings()
 
 
 @pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2", "pve3")}], indirect=True)
-def test_a_node_that_is_down_does_not_stop_the_others(clinic):
-    clinic.pve.plant_vm(100, node="pve3")
-    clinic.pve.nodes["pve3"]["online"] = False
-    assert clinic.concerns() == []
+def test_a_node_that_is_down_does_not_stop_the_others(case):
+    case.pve.plant_vm(100, node="pve3")
+    case.pve.nodes["pve3"]["online"] = False
+    assert case.problems_and_warnings() == []
 
-    clinic.host["node"] = "pve3"
-    assert clinic.sole("problem node", "offline")
+    case.host["node"] = "pve3"
+    assert case.has_only("problem node", "offline")
 
 
 @pytest.mark.parametrize("pve", [{"nodes": ("pve1", "pve2", "pve3")}], indirect=True)
-def test_a_cluster_without_quorum(clinic):
-    clinic.pve.lose_quorum()
+def test_a_cluster_without_quorum(case):
+    case.pve.lose_quorum()
 
-    assert clinic.sole("problem quorum", "start its other nodes")
-
-
-def test_pending_edits_stop_a_bridge_from_being_added(clinic):
-    clinic.pve.plant_bridge("vmbr5", pending=True)
-
-    assert [concern.partition(":")[0] for concern in clinic.concerns()] == ["warning bridge", "problem links"]
+    assert case.has_only("problem quorum", "start its other nodes")
 
 
-def test_a_hidden_bridge_is_a_missing_privilege_and_not_a_missing_bridge(clinic):
-    clinic.pve.pveum("pveum acl delete /sdn/zones --users agentvm@pve --roles AgentvmAudit")
-    clinic.pve.pveum("pveum acl delete /sdn/zones/localnetwork/vmbr0 --users agentvm@pve --roles AgentvmBridges")
+def test_pending_edits_stop_a_bridge_from_being_added(case):
+    case.pve.plant_bridge("vmbr5", pending=True)
 
-    assert clinic.sole("problem privileges", "SDN.Use on /sdn/zones/localnetwork/vmbr0", "pveum acl modify")
+    assert [concern.partition(":")[0] for concern in case.problems_and_warnings()] == [
+        "warning bridge",
+        "problem links",
+    ]
 
 
-def test_a_privilege_that_hides_nothing_lets_the_other_checks_run(clinic):
-    clinic.pve.pveum("pveum role modify AgentvmPool --privs VM.Audit")
-    clinic.pve.plant_vm(210)
+def test_a_hidden_bridge_is_a_missing_privilege_and_not_a_missing_bridge(case):
+    case.pve.pveum("pveum acl delete /sdn/zones --users agentvm@pve --roles AgentvmAudit")
+    case.pve.pveum("pveum acl delete /sdn/zones/localnetwork/vmbr0 --users agentvm@pve --roles AgentvmBridges")
 
-    assert [concern.partition(":")[0] for concern in clinic.concerns()] == ["problem privileges", "problem ids"]
+    assert case.has_only("problem privileges", "SDN.Use on /sdn/zones/localnetwork/vmbr0", "pveum acl modify")
+
+
+def test_a_privilege_that_hides_nothing_lets_the_other_checks_run(case):
+    case.pve.pveum("pveum role modify AgentvmPool --privs VM.Audit")
+    case.pve.plant_vm(210)
+
+    assert [concern.partition(":")[0] for concern in case.problems_and_warnings()] == [
+        "problem privileges",
+        "problem ids",
+    ]
 
 
 @pytest.mark.parametrize("key", ["network.gateway_address", "guests.agent.address"])
 @pytest.mark.parametrize(("answer", "result"), [("accepts", "problem"), ("refuses", "warning")])
-def test_only_declared_addresses_are_probed(clinic, lan, answer, result, key):
+def test_only_declared_addresses_are_probed(case, lan, answer, result, key):
     if key.startswith("guests"):
-        clinic.without_gateway()
+        case.without_gateway()
     lan.answers["192.168.1.210"] = answer
 
-    assert clinic.sole(f"{result} addresses", f"192.168.1.210 ({key})")
+    assert case.has_only(f"{result} addresses", f"192.168.1.210 ({key})")
     assert sorted(lan.probed) == ["192.168.1.201", "192.168.1.210"]
 
 
 @pytest.mark.parametrize(("own", "result"), [("192.168.1.51", "problem"), ("10.8.0.2", "warning"), (None, "warning")])
-def test_a_workstation_that_the_guests_would_not_let_in(clinic, lan, own, result):
+def test_a_workstation_that_the_guests_would_not_let_in(case, lan, own, result):
     lan.own = own and IPv4Address(own)
 
-    assert clinic.sole(f"{result} workstation", own or "no route")
+    assert case.has_only(f"{result} workstation", own or "no route")
 
 
-def test_a_knock_tells_a_listener_from_a_closed_port():
+def test_a_probe_tells_a_listener_from_a_closed_port():
     loopback = IPv4Address("127.0.0.1")
-    with socket.socket() as door:
-        door.bind((str(loopback), 0))
-        assert reach.knock(loopback, door.getsockname()[1]) == "refuses"
-        door.listen()
-        assert reach.knock(loopback, door.getsockname()[1]) == "accepts"
+    with socket.socket() as listener:
+        listener.bind((str(loopback), 0))
+        assert reach.probe_port(loopback, listener.getsockname()[1]) == "refuses"
+        listener.listen()
+        assert reach.probe_port(loopback, listener.getsockname()[1]) == "accepts"
     assert reach.own_address(loopback) == loopback

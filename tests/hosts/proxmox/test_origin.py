@@ -1,11 +1,11 @@
-"""The owner's clone of one of our VMs has all our tags. It is never ours to change, and does not block us."""
+"""The owner's clone of a stack's VM has the same tags. agentvm never changes it, and is not blocked by it."""
 
 import pytest
 
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts import Power
 from agentvm.hosts.proxmox import preflight, removal
-from tests.hosts.proxmox.test_images import STOCK, bake, recipe
+from tests.hosts.proxmox.helpers import STOCK, bake_image, recipe
 from tests.support.pve.project import BUILDER, GUEST, LINKS, TEMPLATE
 
 COPY = 150
@@ -31,7 +31,7 @@ SOURCES = {
     "guest": (GUEST, lambda lab: lab.plant_guest()),
     "guest that never ran": (GUEST, lambda lab: lab.plant_guest("unused")),
     "template": (TEMPLATE, plant_template),
-    "image": (BUILDER, bake),
+    "image": (BUILDER, bake_image),
 }
 
 
@@ -94,7 +94,7 @@ def test_a_copy_on_the_guests_link_is_a_fault_only_while_it_runs(lab, pve):
 
 def test_a_linked_clone_that_needs_our_disk_is_named(lab, pve):
     pve.storages["local-lvm"] |= {"type": "dir"}
-    bake(lab)
+    bake_image(lab)
     clone(pve, BUILDER, full=0)
     with pytest.raises(FailedError, match=f"VM {BUILDER} was not deleted: VM {COPY} is a linked clone of it"):
         lab.deployment().host.images.prune(lab.deployment().stack)
