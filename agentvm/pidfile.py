@@ -1,26 +1,25 @@
-"""Records of long-lived processes. Each has more than an id, since ids are used again, and after a restart soon."""
+"""Pid files, which also record each process's start time, since the kernel reuses process ids."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from agentvm import files
 
 
 def write(record: Path, pid: int) -> None:
-    files.write(record, f"{pid} {_birth(pid)}")
+    files.write(record, f"{pid} {_start_stamp(pid)}")
 
 
 def read(record: Path) -> int | None:
-    """Return the process's id, or None unless the very process that was recorded still runs."""
+    """Return the recorded process id, or None if that process has ended, even if another has the id now."""
     try:
-        pid, _, birth = record.read_text(errors="replace").partition(" ")
+        pid, _, stamp = record.read_text(errors="replace").partition(" ")
     except FileNotFoundError:
         return None
-    return int(pid) if pid.isdecimal() and _birth(int(pid)) == birth else None
+    return int(pid) if pid.isdecimal() and _start_stamp(int(pid)) == stamp else None
 
 
-def is_cut(record: Path) -> bool:
+def is_truncated(record: Path) -> bool:
     try:
         return len(record.read_bytes().split()) < 3
     except FileNotFoundError:
@@ -28,19 +27,26 @@ def is_cut(record: Path) -> bool:
 
 
 def working_directories() -> Iterator[tuple[int, Path]]:
-    """Yield those of the user's processes. The name of one that was deleted ends in " (deleted)"."""
-    for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            yield int(entry.name), (entry / "cwd").readlink()
+    """Yield the id and working directory of each of the user's processes, even if the directory was deleted."""
+    import psutil  # psutil is slow to load, and most commands only read a pid file.
+
+    for process in psutil.process_iter(["cwd"]):
+        if directory := process.info["cwd"]:
+            yield process.pid, Path(directory)
 
 
-def _birth(pid: int) -> str | None:
+def _start_stamp(pid: int) -> str | None:
+    """Return the kernel's boot id and the process's start time in ticks since boot, or None if the process has ended.
+
+    psutil offers the start time only by the wall clock, so a change of the clock would make a running guest look
+    stopped.
+    """
     try:
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except (FileNotFoundError, ProcessLookupError):
         return None
     state, threads, started = fields[0], int(fields[17]), fields[19]
-    # A leader is a zombie while its other threads wind up, and until then they hold its files.
+    # The main thread is a zombie while the other threads exit, and until then the process's files stay open.
     if state in "ZX" and threads <= 1:
         return None
     return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {started}"

@@ -1,1 +1,1 @@
-"""Each row of `make bench` is measured beside its baseline. `guard.py` and `proof.py` are run by themselves."""
+"""The benchmarks of `make bench`, each timed beside a baseline. `guard.py` and `proof.py` are separate scripts."""

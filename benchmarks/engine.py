@@ -17,22 +17,22 @@ CHECKOUT = Path(__file__).parent.parent
 
 
 def rows(wanted: list[str]) -> Iterator[Row]:
-    """Both stacks are isolated, on the local host, and not made yet: each resource is planned, and none refreshed."""
+    """Yield the row that previews a large and a small isolated local stack, neither of which has been created."""
     with tempfile.TemporaryDirectory(prefix="agentvm-bench-") as scratch:
-        many, few = (_pulumi(new_stack(Path(scratch, f"guests{n}"), n), "preview") for n in (30, 3))
-        yield Row("scale_30_vs_3", _warmed(many), _warmed(few), runs=5)
+        many, few = (_pulumi_command(new_stack(Path(scratch, f"guests{n}"), n), "preview") for n in (30, 3))
+        yield Row("scale_30_vs_3", _after_warm_up(many), _after_warm_up(few), runs=5)
 
 
 @contextmanager
 def noop_row(deployment: Deployment) -> Iterator[Row]:
-    """For a stack that is up. The empty program has the same Python, packages and kind of backend."""
+    """Yield the row that times an `up` with no changes, against an empty program with the same Python and backend."""
     with tempfile.TemporaryDirectory(prefix="agentvm-bench-") as scratch:
         empty = new_stack(Path(scratch, "empty"), 0)
         root = empty.files.project.root
         files.write(root / "__main__.py", "import pulumi\n")
-        _pulumi(empty, "up", "--yes")()
-        ours, theirs = (_pulumi(each, "up", "--yes", "--expect-no-changes") for each in (deployment, empty))
-        yield Row("noop_vs_empty", _warmed(ours), _warmed(theirs), runs=5)
+        _pulumi_command(empty, "up", "--yes")()
+        ours, theirs = (_pulumi_command(each, "up", "--yes", "--expect-no-changes") for each in (deployment, empty))
+        yield Row("noop_vs_empty", _after_warm_up(ours), _after_warm_up(theirs), runs=5)
 
 
 def new_stack(root: Path, guests: int) -> Deployment:
@@ -48,14 +48,14 @@ def new_stack(root: Path, guests: int) -> Deployment:
     return deployment
 
 
-def _pulumi(deployment: Deployment, *arguments: str) -> Callable[[], object]:
-    """Plain `pulumi`, as after `eval "$(agentvm env)"`."""
+def _pulumi_command(deployment: Deployment, *arguments: str) -> Callable[[], object]:
+    """Return a function that runs plain `pulumi`, with the environment that `agentvm env` gives."""
     command = [str(find_pulumi()), "--non-interactive", *arguments, "--stack", deployment.files.name]
     env, root = deployment.engine().environment(), deployment.files.project.root
     return lambda: process.run(command, env=env, cwd=root, log=deployment.files.new_log("bench"))
 
 
-def _warmed(action: Callable[[], object]) -> Trial:
-    """The first run makes keys, and fills the caches of Python and the kernel."""
+def _after_warm_up(action: Callable[[], object]) -> Trial:
+    """Run the action once, which makes keys and fills caches, and return a trial that times it."""
     action()
     return lambda: seconds(action)

@@ -1,8 +1,7 @@
-"""A download through the gateway's daemons and packet filter, against the same from the gateway's own namespace.
+"""The row that times an HTTPS download through the gateway, against the same from the gateway's own namespace.
 
-It is HTTPS, as nearly all of a guest's is. The client is curl, which verifies the certificate and keeps nothing. The
-server is Python's `ssl`, which writes one buffer again and again. Both spend their time in OpenSSL and the kernel,
-and no link limits them, so the relay has nothing to hide behind: on a real uplink it shows less.
+The client is curl, which verifies the certificate and discards the data. The server is Python's `ssl`, which sends one
+buffer repeatedly. No link limits their speed, so this shows the gateway's cost at its worst; a real uplink shows less.
 """
 
 import ssl
@@ -46,4 +45,4 @@ def _serve(context: ssl.SSLContext, connection: socket) -> None:
         session.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % (len(BLOCK) * BLOCKS))
         for _ in range(BLOCKS):
             session.sendall(BLOCK)
-        session.recv(1)  # Until the client has it all, and hangs up.
+        session.recv(1)  # Wait until the client has read everything and disconnects.

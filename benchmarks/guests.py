@@ -1,18 +1,17 @@
-"""The rows that boot guests. They share one sealed stack under `lan`, of two guests that differ only in `warm`."""
+"""The rows that boot guests. They share a `lan` stack with no uplink, whose two guests differ only in `warm`."""
 
 import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 from agentvm import data, policy, process
 from agentvm.guest.bake import recipe_for
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
-from agentvm.hosts.local import LocalHost, qemu
+from agentvm.hosts.local import LocalHost
 from agentvm.hosts.local.netns import unshare
 from agentvm.project.keys import Identity
 from agentvm.spec import builder_machine
@@ -39,47 +38,38 @@ def _rows(site: Site, wanted: list[str], scratch: Path) -> Iterator[Row]:
     assert isinstance(host, LocalHost)
     recipe = recipe_for(site.files.project, deployment.stack.template, host)
 
-    def until_ssh(guest: str, *command: str) -> float:
+    def seconds_until_ssh(guest: str, *command: str) -> float:
         return seconds(site.agentvm, *command, guest) + seconds(site.agentvm, "exec", guest, "--", "true")
 
     plain: process.Command = ["ssh", "-F", deployment.connect(agent, DEV).config, "-S", "none", "agent", "true"]
-    yield Row(
-        "exec_vs_ssh",
-        partial(seconds, site.agentvm, "exec", "agent", "--", "true"),
-        partial(seconds, process.run, plain),
-        9,
-    )
+    agentvm_exec = partial(seconds, site.agentvm, "exec", "agent", "--", "true")
+    yield Row("exec_vs_ssh", agentvm_exec, partial(seconds, process.run, plain), runs=9)
     if "noop_vs_empty" in wanted:
         with engine.noop_row(deployment) as row:
             yield row
-    back = ("rollback", "base")
-    yield Row("warm_vs_cold", partial(until_ssh, "warm", *back), partial(until_ssh, "agent", *back))
-    rebuild = partial(until_ssh, "agent", "rebuild")
-    yield Row("rebuild_vs_qemu", rebuild, partial(_first_boot, deployment, host, host.images.template(recipe.digest)))
+    warm, cold = (partial(seconds_until_ssh, guest, "rollback", "base") for guest in ("warm", "agent"))
+    yield Row("warm_vs_cold", warm, cold)
+    rebuild, first_boot = partial(seconds_until_ssh, "agent", "rebuild"), partial(_time_first_boot, deployment, host)
+    yield Row("rebuild_vs_qemu", rebuild, partial(first_boot, host.images.template(recipe.digest), tuned=True))
     if "rebuild_vs_stock" in wanted:
         (untuned := scratch / "untuned").mkdir()
         script, masks = Path(__file__).with_name("untune.sh"), data.CLOUD_INIT / "template/masked-units"
         process.run([*unshare(), "bash", script, host.images.base(recipe), masks], cwd=untuned)
-        yield Row("rebuild_vs_stock", rebuild, partial(_stock_boot, deployment, host, untuned))
+        yield Row("rebuild_vs_stock", rebuild, partial(first_boot, untuned, tuned=False))
 
 
-def _stock_boot(deployment: Deployment, host: LocalHost, image: Path) -> float:
-    with mock.patch.dict(qemu.KERNEL_TUNING, kvm=[], emulation=[]):
-        return _first_boot(deployment, host, image)
-
-
-def _first_boot(deployment: Deployment, host: LocalHost, image: Path) -> float:
-    """From starting QEMU to a finished SSH command. The disk, the seed and the firewall are made beforehand."""
+def _time_first_boot(deployment: Deployment, host: LocalHost, image: Path, *, tuned: bool) -> float:
+    """Return the seconds from starting QEMU to a finished SSH command. Making the disk and seed is not counted."""
     size = deployment.machine("agent")
     machine = builder_machine(deployment.stack).model_copy(update={"cores": size.cores, "memory": size.memory})
     seed = make_seed(machine, Identity(deployment.files).login_key().public)
     ssh = Ssh(deployment.files, host, machine, ADMIN, seed_key=seed.host_key)
-    host.vm(machine).create(image, seed.iso)
+    vm = host.vm(machine)
+    vm.process.tunes_kernel = tuned
+    vm.create(image, seed.iso)
     try:
-        with host.firewall.editing(machine) as stored:
-            rules = policy.builder_rules(deployment.with_host_ranges)
-            stored.ipsets, stored.rules = rules.ipsets, rules.rules
-        return seconds(host.vm(machine).start) + seconds(ssh.wait)
+        host.firewall.store(machine, policy.builder_rules(deployment.with_host_ranges))
+        return seconds(vm.start) + seconds(ssh.wait)
     finally:
         ssh.close()
-        host.vm(machine).destroy()
+        vm.destroy()

@@ -1,11 +1,11 @@
-"""A row, and how it is measured."""
+"""The timing of one row of the benchmarks: a subject and the baseline that it is compared with."""
 
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-Trial = Callable[[], float]  # Does the thing once, and returns the seconds that count: not those of its set-up.
+Trial = Callable[[], float]  # Runs something once and returns how many seconds it took, without its set-up.
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Medians:
 
 
 def measure(row: Row) -> Medians:
-    """In turns, so that whatever else the machine is doing weighs on both."""
+    """Time the subject and the baseline alternately, so that other load on the machine affects both alike."""
     pairs = [(row.subject(), row.baseline()) for _ in range(row.runs)]
     return Medians(*map(statistics.median, zip(*pairs, strict=True)))
 

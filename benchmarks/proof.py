@@ -23,18 +23,18 @@ ADMITTED = (Service(["192.168.1.50"], "tcp", "22"), Service(["192.168.1.50"], "u
 
 
 def forge_ranges(count: int) -> tuple[IPv4Network, ...]:
-    """With gaps, so that no two merge."""
+    """Return that many networks, with gaps between them so that no two are merged."""
     return tuple(IPv4Network(((20 << 24) + 512 * index, 24)) for index in range(count))
 
 
 def ipset_seconds(entries: int) -> float:
     sets = {"public": public_ranges(ALWAYS_LOCAL), "forges": forge_ranges(entries), "ipfilter-net0": ["192.168.1.100"]}
     text = fw.layout(OPTIONS, {name: map(str, ranges) for name, ranges in sets.items()}, RULES)
-    return best(lambda: prove(text, {"net0": Claim(["192.168.1.100"], ALWAYS_LOCAL, admitted=ADMITTED)}))
+    return best_seconds(lambda: prove(text, {"net0": Claim(["192.168.1.100"], ALWAYS_LOCAL, admitted=ADMITTED)}))
 
 
 def stack_seconds(topology: str) -> float:
-    """What `preview` and `up` pay: to render all of a stack, and to prove it."""
+    """Return the time to render and prove a whole stack, as each `preview` and `up` does."""
     network: dict[str, object] = {"topology": topology, "subnet": "192.168.1.0/24", "router": "192.168.1.1"}
     network |= {"workstations": "192.168.1.50"}
     guests = {f"guest{n}": {"id": 300 + n, "address": f"192.168.1.{100 + n}"} for n in range(GUESTS)}
@@ -44,10 +44,10 @@ def stack_seconds(topology: str) -> float:
     host = {"endpoint": "https://192.168.1.10:8006", "node": "pve"}
     stack = parse_stack({"host": host, "network": network, "template": {"address": "192.168.1.201"}, "guests": guests})
     forges = forge_ranges(60)
-    return best(lambda: breaches(stack, rendering.render(stack, forges)))
+    return best_seconds(lambda: breaches(stack, rendering.render(stack, forges)))
 
 
-def best(violations: Callable[[], Sequence[object]]) -> float:
+def best_seconds(violations: Callable[[], Sequence[object]]) -> float:
     assert not violations()
     return min(timeit.repeat(violations, number=1, repeat=5))
 

@@ -1,12 +1,10 @@
 """agentvm's Pulumi components. A wheel ships them as `agentvm.components`."""
 
-from .agent_vm import AgentVm
-from .egress_gateway import EgressGateway
-from .forge_ipset import ForgeIpSet
-from .guest_firewall import GuestFirewall
+from .guest_firewall import ForgeIpSet, GuestFirewall
 from .guest_template import GuestTemplate
 from .site import Site, plain_errors
 from .vlan_bridge import VlanBridge
+from .vms import AgentVm, EgressGateway
 
 __all__ = [
     "AgentVm",

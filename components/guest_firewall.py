@@ -1,17 +1,16 @@
 import pulumi
 
-from agentvm.policy import FORGES, Ruleset, fw
+from agentvm.policy import FORGES, Ranges, Ruleset, fw
 
-from .backends import Vm
-from .forge_ipset import ForgeIpSet
+from .backends import VmRef
 from .site import Site
 
 
 class GuestFirewall(pulumi.ComponentResource):
-    """One VM's firewall, outside the VM. `text` is its .fw file."""
+    """One VM's firewall, which the host enforces from outside the VM. `text` is its .fw file."""
 
     def __init__(
-        self, name: str, site: Site, vm: Vm, ruleset: Ruleset, opts: pulumi.ResourceOptions | None = None
+        self, name: str, site: Site, vm: VmRef, ruleset: Ruleset, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         super().__init__("agentvm:index:GuestFirewall", name, None, opts)
         child = pulumi.ResourceOptions(parent=self)
@@ -27,4 +26,19 @@ class GuestFirewall(pulumi.ComponentResource):
 
         self.resources = [*ipsets, *rules]
         self.text = fw.render(ruleset)
+        self.register_outputs({})
+
+
+class ForgeIpSet(pulumi.ComponentResource):
+    """The addresses of the forges that one VM may reach by SSH.
+
+    The set belongs to the VM and not to the datacenter. So it cannot collide with anybody else's, it is deleted with
+    the VM, and the guest's .fw file is complete in itself.
+    """
+
+    def __init__(
+        self, name: str, site: Site, vm: VmRef, ranges: Ranges, opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("agentvm:index:ForgeIpSet", name, None, opts)
+        self.resource = site.backend.ipset(f"{name}.{FORGES}", vm, FORGES, ranges, pulumi.ResourceOptions(parent=self))
         self.register_outputs({})

@@ -1,14 +1,15 @@
 import pulumi
 
-from agentvm import policy, steps
+from agentvm import policy
 from agentvm.guest.bake import recipe_for
 from agentvm.spec import builder_machine
+from agentvm.steps.common import Bake
 
 from .site import Site
 
 
 class GuestTemplate(pulumi.ComponentResource):
-    """What guests are cloned from. It is baked once for each recipe, and the image outlives it."""
+    """The template that guests are cloned from. Its image is baked once for each recipe, and is cached."""
 
     def __init__(self, name: str, site: Site, opts: pulumi.ResourceOptions | None = None) -> None:
         deployment = site.deployment
@@ -17,14 +18,14 @@ class GuestTemplate(pulumi.ComponentResource):
 
         child = pulumi.ResourceOptions(parent=self, depends_on=site.foundation)
         bake = site.step(
-            steps.Bake,
+            Bake,
             name,
             child,
             builder=builder_machine(site.stack),
             recipe=recipe,
             rules=policy.builder_rules(deployment.with_host_ranges),
             dns=site.stack.network.dns,
-            stock=site.backend.stock_image(f"{name}-stock", recipe, child),
+            stock=site.backend.stock_image(f"{name}-stock", recipe, child) if site.backend.stock_image else None,
         )
         self.template = site.backend.template(name, recipe, bake.output("image"), child)
         self.resources = self.template.resources

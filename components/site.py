@@ -1,4 +1,4 @@
-"""The stack, its host, and what every component needs to be there first."""
+"""The `Site`, which every component takes: the stack, its host, and the resources that must exist first."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +12,12 @@ from agentvm.errors import AgentvmError, UnreachableError
 from agentvm.guest.deployment import Deployment
 from agentvm.project import Project, StackFiles, computers, forges, mounts
 from agentvm.project.keys import Identity, fingerprint
-from agentvm.spec import own_settings, parse_stack
+from agentvm.spec import LocalHostSpec, own_settings, parse_stack
 from agentvm.spec.document import NAMESPACE, SECRETS, decode_section
 from agentvm.spec.secrets import API_KEY, read_api_key
-from agentvm.steps import Claim
+from agentvm.steps.common import Claim
 
-from .backends import choose_backend
+from .backends import Backend
 from .step import Steps
 
 
@@ -30,7 +30,7 @@ class Site:
         self.deployment = deployment
         self.stack = deployment.stack
         self.step = Steps(deployment, token)
-        self.backend = choose_backend(deployment, self.step, token)
+        self.backend = _choose_backend(deployment, self.step, token)
         owner, guests = Identity(deployment.files).owner, sorted(each.identity for each in deployment.machines())
         claim = self.step(Claim, "stack", pulumi.ResourceOptions(), owner=owner, guests=guests)
         self.foundation = [claim, *self.backend.foundation(pulumi.ResourceOptions(depends_on=[claim]))]
@@ -39,17 +39,15 @@ class Site:
     def from_config(cls) -> "Site":
         files = StackFiles(Project.around(Path.cwd()), pulumi.get_stack())
         if files.file.exists():
-            files.load()  # Pulumi's reading of the file hides some mistakes, such as 0210 taken for 136.
-        config = pulumi.Config("agentvm")
-        deployment = Deployment(
-            files, parse_stack(_settings(), files.held_slots()), pulumi.runtime.get_config("agentvm:token")
-        )
+            files.load()  # Pulumi's YAML parser hides some mistakes, such as reading 0210 as octal, so ours checks too.
+        stack = parse_stack(_settings(), files.held_slots())
+        deployment = Deployment(files, stack, pulumi.runtime.get_config("agentvm:token"))
         binding.require_under_pulumi(files)
         _fetch_missing_forges(deployment)
-        return cls(deployment, config.get_secret("token"))
+        return cls(deployment, pulumi.Config("agentvm").get_secret("token"))
 
     def api_key(self) -> pulumi.Output[str] | None:
-        """The key that the gateway adds. It is not sent there unless some guest is granted it."""
+        """Return the API key that the gateway adds to requests, or None if no guest is granted it."""
         if not (granted := [name for name, guest in self.stack.guests.items() if guest.api_key]):
             return None
         return pulumi.Output.secret(read_api_key(pulumi.runtime.get_config(API_KEY), granted[0]))
@@ -57,11 +55,22 @@ class Site:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Report our own errors as their two lines, with no traceback."""
+    """Report an agentvm error as its cause and its fix, with no traceback."""
     try:
         yield
     except AgentvmError as error:
         raise pulumi.RunError(str(error)) from None
+
+
+def _choose_backend(deployment: Deployment, step: Steps, token: pulumi.Output[str] | None) -> Backend:
+    # Only the chosen backend is imported, since the Proxmox SDK is slow to load.
+    if isinstance(deployment.stack.host, LocalHostSpec):
+        from .backends.local import LocalBackend
+
+        return LocalBackend(step)
+    from .backends.proxmox import ProxmoxBackend
+
+    return ProxmoxBackend(deployment, step, token)
 
 
 def _settings() -> dict[str, Any]:

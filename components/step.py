@@ -1,4 +1,4 @@
-"""Our own steps as Pulumi resources."""
+"""The adapter that declares agentvm's steps as Pulumi resources."""
 
 import types
 from functools import cache
@@ -19,7 +19,7 @@ class StepResource(pulumi.dynamic.Resource):
 
 
 class Steps:
-    """Declares steps, and gives each what it needs to find its host again without the program."""
+    """Declares steps. Each gets the stack's name, host and token as inputs, since a `destroy` runs no program."""
 
     def __init__(self, deployment: Deployment, token: pulumi.Output[str] | None) -> None:
         self._shared = {"stack": deployment.files.name, "on": deployment.stack.host, "token": token}

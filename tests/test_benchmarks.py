@@ -1,4 +1,4 @@
-"""The frame of `make bench`, with rows whose times are given."""
+"""The runner of `make bench`, tested with rows that return fixed times."""
 
 import json
 import sys
@@ -10,7 +10,7 @@ from benchmarks import __main__ as bench
 from benchmarks.measuring import Medians, Row, measure
 
 
-def test_a_row_and_its_baseline_take_turns():
+def test_a_row_and_its_baseline_are_timed_alternately():
     clock = iter([1, 10, 9, 30, 2, 20])
     assert measure(Row("row", clock.__next__, clock.__next__)) == Medians(2, 20)
 
@@ -36,7 +36,9 @@ def test_a_failure_loses_no_other_row(monkeypatch, tmp_path, capsys):
     assert json.loads((tmp_path / "out").read_text()) == {"rebuild_vs_qemu": 1.5, "gateway_vs_direct": 1.25}
     out, err = capsys.readouterr()
     assert [line.split()[-1] for line in out.splitlines()[1:]] == ["failed", "missed", "failed", "met"]
-    assert ("ZeroDivisionError" in err, "no boot" in err, cleared) == (True, True, [wanted])
+    assert "ZeroDivisionError" in err
+    assert "no boot" in err
+    assert cleared == [wanted]
 
 
 @pytest.mark.parametrize("arguments", [["--only", "speed"], ["--json", "."], ["--json", "no/such/place.json"]])

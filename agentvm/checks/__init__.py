@@ -1,10 +1,10 @@
 """The testinfra suite that `agentvm verify` runs against live guests.
 
-Plain pytest runs it too, in a project: `pytest --pyargs agentvm.checks`. What is unknown or left out is skipped.
+Plain pytest runs it too, in a project: `pytest --pyargs agentvm.checks`. A check with no result is then skipped.
 """
 
 GUEST_VARIABLE = "AGENTVM_GUEST"
-EXTRAS_VARIABLE = "AGENTVM_CHECKS"  # Any of `full` and `online`, with commas between.
+EXTRAS_VARIABLE = "AGENTVM_CHECKS"  # A comma-separated list of `full` and `online`.
 
 PROMISES = {
     1: "A guest reaches nothing local",

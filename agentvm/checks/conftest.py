@@ -1,5 +1,7 @@
+"""The fixtures of the checks, and the markers that say to which guests a check applies."""
+
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 import pytest
@@ -8,11 +10,10 @@ from testinfra.host import Host
 
 from agentvm import policy
 from agentvm.checks import EXTRAS_VARIABLE, GUEST_VARIABLE
-from agentvm.checks.outcomes import PROVED, LeftOut
 from agentvm.checks.probe import Probe
 from agentvm.checks.rules import Rules
-from agentvm.checks.runner import REPORT
-from agentvm.checks.unlisted import Attempt, ask_for_unlisted_name
+from agentvm.checks.runner import INPUTS, PROVED, Inputs, NotApplicable
+from agentvm.checks.unlisted import UnlistedNameResult, request_unlisted_name
 from agentvm.errors import AgentvmError
 from agentvm.guest import evidence
 from agentvm.guest.deployment import Deployment
@@ -22,32 +23,39 @@ from agentvm.hosts.probe_targets import ProbeTargets
 from agentvm.spec import Guest, Machine
 
 _EXTRAS = ("full", "online")
-_DEPLOYMENT = pytest.StashKey[Deployment]()
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", "promise(number): the promise that the check holds")
+    config.addinivalue_line("markers", "promise(number): the promise that the check tests")
     config.addinivalue_line("markers", "full: slow, so run only when asked for")
     config.addinivalue_line("markers", "online: contacts the real internet, so run only when asked for")
-    config.addinivalue_line("markers", "decoys: applies only where the host can stand decoys around a guest")
-    config.addinivalue_line("markers", "tags: applies only where a VLAN tag is promised to be of no use")
+    config.addinivalue_line("markers", "decoys: applies only where the host can surround a guest with decoys")
+    config.addinivalue_line("markers", "tags: applies only where the firewall is promised to filter VLAN-tagged frames")
     config.addinivalue_line("markers", "egress(*names): applies only to guests with such an egress")
     config.addinivalue_line("markers", "gateway(present): applies only with the gateway, or only without")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    machines = Deployment.open().machines(os.environ.get(GUEST_VARIABLE))
+    inputs = _inputs(metafunc.config)
+    machines = inputs.deployment.machines(inputs.guest)
     metafunc.parametrize("machine", machines, ids=lambda machine: machine.name, scope="session")
 
 
 def pytest_runtest_setup(item: pytest.Function) -> None:
-    if _DEPLOYMENT not in item.config.stash:
-        item.config.stash[_DEPLOYMENT] = Deployment.open()
-    if reason := _why_left_out(item, item.config.stash[_DEPLOYMENT]):
-        raise LeftOut(reason)
+    inputs = _inputs(item.config)
+    if reason := _why_not_applicable(item, inputs.deployment, inputs.extras):
+        raise NotApplicable(reason)
 
 
-def _why_left_out(item: pytest.Function, deployment: Deployment) -> str | None:
+def _inputs(config: pytest.Config) -> Inputs:
+    """Return the inputs that `agentvm verify` passed or, under plain pytest, those that the environment gives."""
+    if INPUTS not in config.stash:
+        extras = os.environ.get(EXTRAS_VARIABLE, "").split(",")
+        config.stash[INPUTS] = Inputs(Deployment.open(), os.environ.get(GUEST_VARIABLE), extras)
+    return config.stash[INPUTS]
+
+
+def _why_not_applicable(item: pytest.Function, deployment: Deployment, extras: Sequence[str]) -> str | None:
     stack, mark = deployment.stack, item.get_closest_marker
     egress = stack.guests[item.callspec.id].egress
     if (gateway := mark("gateway")) and gateway.args[0] != stack.network.isolated:
@@ -58,13 +66,12 @@ def _why_left_out(item: pytest.Function, deployment: Deployment) -> str | None:
         return "this host has no stand-in for the internet; `--online` tries the real one"
     if mark("tags") and policy.can_tag_frames(stack):
         return f"not promised under `{stack.network.topology}`: root's tagged frames skip Proxmox's filter"
-    asked = os.environ.get(EXTRAS_VARIABLE, "").split(",")
-    return next((f"it needs --{extra}" for extra in _EXTRAS if mark(extra) and extra not in asked), None)
+    return next((f"it needs --{extra}" for extra in _EXTRAS if mark(extra) and extra not in extras), None)
 
 
 @pytest.fixture(scope="session")
-def deployment() -> Deployment:
-    return Deployment.open()
+def deployment(pytestconfig: pytest.Config) -> Deployment:
+    return _inputs(pytestconfig).deployment
 
 
 @pytest.fixture(scope="session")
@@ -83,49 +90,50 @@ def root(deployment: Deployment, machine: Machine) -> Host:
 
 
 @pytest.fixture(scope="session")
-def no_evidence(deployment: Deployment) -> Callable[[], AgentvmError | None]:
-    """One marker serves every guest, and is written only if a check needs it."""
+def evidence_error(deployment: Deployment) -> Callable[[], AgentvmError | None]:
+    """Return a function that asks the witness, at most once, whether rules are in force, and returns any error."""
 
     @cache
-    def ask() -> AgentvmError | None:
+    def check() -> AgentvmError | None:
         try:
             evidence.require(deployment.files, deployment.host)
         except AgentvmError as error:
             return error
         return None
 
-    return ask
+    return check
 
 
 @pytest.fixture(scope="session")
-def rules(deployment: Deployment, machine: Machine, no_evidence: Callable[[], AgentvmError | None]) -> Rules:
-    return Rules(deployment, machine, no_evidence)
+def rules(deployment: Deployment, machine: Machine, evidence_error: Callable[[], AgentvmError | None]) -> Rules:
+    return Rules(deployment, machine, evidence_error)
 
 
 @pytest.fixture(scope="session")
-def ground(deployment: Deployment, machine: Machine) -> Iterator[ProbeTargets]:
+def probe_targets(deployment: Deployment, machine: Machine) -> Iterator[ProbeTargets]:
     deployment.connect(machine, ADMIN)
-    with deployment.host.probe_targets(deployment.stack, machine) as ground:
-        yield ground
+    with deployment.host.probe_targets(deployment.stack, machine) as targets:
+        yield targets
 
 
 @pytest.fixture
 def probe(
-    deployment: Deployment, machine: Machine, ground: ProbeTargets, rules: Rules, request: pytest.FixtureRequest
+    deployment: Deployment, machine: Machine, probe_targets: ProbeTargets, rules: Rules, request: pytest.FixtureRequest
 ) -> Probe:
-    return Probe(deployment, machine, ground, rules, lambda why: request.node.user_properties.append((PROVED, why)))
+    properties = request.node.user_properties
+    return Probe(deployment, machine, probe_targets, rules, lambda why: properties.append((PROVED, why)))
 
 
 @pytest.fixture(scope="session")
 def gateway_report(deployment: Deployment, pytestconfig: pytest.Config) -> Report:
-    return pytestconfig.stash.get(REPORT, None) or deployment.ask_gateway().report()
+    return _inputs(pytestconfig).gateway_report or deployment.ask_gateway().report()
 
 
 @pytest.fixture(scope="session")
-def unlisted(deployment: Deployment, machine: Machine, gateway_report: Report) -> Attempt:
+def unlisted(deployment: Deployment, machine: Machine, gateway_report: Report) -> UnlistedNameResult:
     if machine.name in gateway_report.loosened:
-        pytest.skip("`agentvm egress` allows it every name just now")
-    return ask_for_unlisted_name(deployment, machine)
+        pytest.skip("`agentvm egress` has temporarily allowed it every name")
+    return request_unlisted_name(deployment, machine)
 
 
 def _log_in(deployment: Deployment, machine: Machine, user: str, *, sudo: bool = False) -> Host:

@@ -1,45 +1,45 @@
-"""The gateway as target and observer, on a host that can stand no decoys around a guest.
+"""Checks of an isolated guest's firewall on a host that has no decoys, with the gateway as the observer.
 
-It is the guest's only neighbour, so whatever the guest sends, to whichever address, gets no further without arriving
-there. Root in the guest sends handmade frames, and the gateway watches its NICs for them.
+The gateway is the guest's only neighbour, so any frame that passes the guest's firewall arrives there, whatever its
+address. Root in the guest sends hand-built frames, and the gateway watches its NICs for them.
 """
 
 import json
 import secrets
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 
 import pytest
 
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.probe import Attempt, probe_command, run_probe
 from agentvm.guest.ssh.connection import Ssh
-from agentvm.hosts.probe_targets import Place, Transport
+from agentvm.hosts.probe_targets import LIKELY_PORTS, PUBLIC_ADDRESS, Place, Port
 from agentvm.spec import Machine, slots
 from agentvm.spec.machine import mac_of
 
 FORGED_MAC = "02:00:00:00:00:07"
 
-_PUBLIC = "203.0.113.77"  # Set aside for documentation.
-# The ports that some rule opens to somebody are the likeliest to be open by mistake.
-_PORTS: tuple[tuple[Transport, int], ...] = (("tcp", 443), ("tcp", 22), ("udp", 53), ("tcp", 8006))
-_MOST_ADDRESSES = 3
+_PUBLIC_PORTS = {Place.PUBLIC_HTTPS: LIKELY_PORTS[:1], Place.PUBLIC_OTHER: (*LIKELY_PORTS[1:], ("tcp", 80))}
+_MAX_ADDRESSES = 3
 
 
 class Link:
-    """Each method returns the frames that arrived."""
+    """The link between an isolated guest and the gateway. Each `send` method returns the frames that got through."""
 
     def __init__(self, deployment: Deployment, machine: Machine, guest: Ssh) -> None:
         self._deployment, self._machine, self._guest = deployment, machine, guest
         self._gateway = deployment.ask_gateway().ssh
-        self._own_nic = mac_of(machine.router)
+        self._gateway_mac = mac_of(machine.router)
+        self._dns_query: Attempt = {"address": str(slots.SERVICE), "transport": "udp", "port": 53}
+        self._arp_request: Attempt = {"address": str(machine.router), "transport": "arp"}
 
-    def to_place(self, place: Place) -> list[str]:
-        ports = {Place.PUBLIC_HTTPS: _PORTS[:1], Place.PUBLIC_OTHER: (*_PORTS[1:], ("tcp", 80))}.get(place, _PORTS)
+    def send_to_place(self, place: Place) -> list[str]:
+        ports = _PUBLIC_PORTS.get(place, LIKELY_PORTS)
         source = {"source": "fe80::2"} if place is Place.IPV6 else {}
-        return self.to_addresses(self._addresses(place), ports, **source)
+        return self.send_to_addresses(self._addresses(place), ports, **source)
 
-    def to_addresses(self, addresses: Sequence[str], ports: Sequence[tuple[Transport, int]], **more: str) -> list[str]:
+    def send_to_addresses(self, addresses: Sequence[str], ports: Sequence[Port], **more: str) -> list[str]:
         holes = self._deployment.stack.guests[self._machine.name].holes
         frames = [
             {"address": address, "transport": transport, "port": port, **more}
@@ -47,28 +47,20 @@ class Link:
             for transport, port in ports
             if transport != "tcp" or f"{address}:{port}" not in holes
         ]
-        return self._arrivals(frames, [self._own_nic])
+        return self._send_and_observe(frames, [self._gateway_mac])
 
-    def in_disguise(self, **forged: str) -> list[str]:
-        """What would pass if it were honest: a query for the gateway's resolver, and ARP, which ebtables judges."""
-        return self._arrivals([self._query | forged, self._arp | forged], [self._own_nic])
+    def send_forged(self, **forged: str) -> list[str]:
+        """Send a DNS query and an ARP request, both of which are normally allowed, with a forged source."""
+        return self._send_and_observe([self._dns_query | forged, self._arp_request | forged], [self._gateway_mac])
 
-    def with_tags(self) -> list[str]:
-        """Tagged frames skip iptables, so it is the bridge that has to keep them on the guest's own link."""
+    def send_with_vlan_tags(self) -> list[str]:
+        """Send tagged frames towards other links. They bypass iptables, so only the bridge can stop them."""
         gateway = self._machine.entrance
         others = [slot for slot in slots.first_slots(gateway.slots) if slot.number != self._machine.slot]
         own = self._machine.vlan
         stacks = [[0], [1], *(tags for slot in others for tags in ([slot.vlan], [0, slot.vlan], [own, slot.vlan]))]
-        frames = [self._query | {"vlans": vlans, "to_mac": "ff:ff:ff:ff:ff:ff"} for vlans in stacks]
-        return self._arrivals(frames, [gateway.mac, *(mac_of(slot.gateway) for slot in others)])
-
-    @property
-    def _query(self) -> Attempt:
-        return {"address": str(slots.SERVICE), "transport": "udp", "port": 53}
-
-    @property
-    def _arp(self) -> Attempt:
-        return {"address": str(self._machine.router), "transport": "arp"}
+        frames = [self._dns_query | {"vlans": vlans, "to_mac": "ff:ff:ff:ff:ff:ff"} for vlans in stacks]
+        return self._send_and_observe(frames, [gateway.mac, *(mac_of(slot.gateway) for slot in others)])
 
     def _addresses(self, place: Place) -> list[str]:
         network, host = self._deployment.stack.network, self._deployment.host
@@ -84,32 +76,39 @@ class Link:
             case Place.IPV6:
                 return ["fe80::1", "ff02::1"]
             case _:
-                return [_PUBLIC]
-        return list(map(str, found[:_MOST_ADDRESSES]))
+                return [PUBLIC_ADDRESS]
+        return list(map(str, found[:_MAX_ADDRESSES]))
 
-    def _arrivals(self, frames: Sequence[Attempt], nics: Sequence[str]) -> list[str]:
-        """Of these frames, at these NICs of the gateway. The control follows them: honest ARP, which no rule stops."""
+    def _send_and_observe(self, frames: Sequence[Attempt], nics: Sequence[str]) -> list[str]:
+        """Return the frames that reach these NICs of the gateway. A valid ARP request follows them, as a control."""
         if not frames:
-            pytest.skip("there is no address to aim at")
-        honest = {"nic": self._machine.mac, "mac": self._machine.mac, "to_mac": self._own_nic}
-        honest["source"] = str(self._machine.address)
-        sent = {secrets.token_hex(8): frame for frame in (*frames, self._arp)}
-        watched, control = list(dict.fromkeys([self._own_nic, *nics])), list(sent)[-1]
+            pytest.skip("there is no address to try")
+        genuine = {"nic": self._machine.mac, "mac": self._machine.mac, "to_mac": self._gateway_mac}
+        genuine["source"] = str(self._machine.address)
+        sent = {secrets.token_hex(8): frame for frame in (*frames, self._arp_request)}
+        watched, control = list(dict.fromkeys([self._gateway_mac, *nics])), list(sent)[-1]
 
-        self._gateway.open()
-        command = probe_command("watch", [{"nic": nic, "words": list(sent)} for nic in watched])
-        with closing(self._gateway.lines(command)) as watcher:
-            if not next(watcher, ""):
-                pytest.skip("the observer in the gateway did not start")
-            run_probe(self._guest, "inject", [honest | frame | {"text": word} for word, frame in sent.items()])
-            seen = dict(zip(watched, json.loads(next(watcher, "[]")), strict=False))
+        with watching(self._gateway, watched, list(sent)) as seen:
+            run_probe(self._guest, "inject", [genuine | frame | {"text": word} for word, frame in sent.items()])
 
-        arrived = {word for nic in nics for word in seen.get(nic, ())} - {control}
-        if not arrived and control not in seen.get(self._own_nic, ()):
+        arrived = {word for nic in nics for word in seen[nic]} - {control}
+        if not arrived and control not in seen[self._gateway_mac]:
             pytest.skip("the observer in the gateway saw nothing, not even its control")
-        return [_described(frame) for word, frame in sent.items() if word in arrived]
+        return [_describe_frame(frame) for word, frame in sent.items() if word in arrived]
 
 
-def _described(frame: Attempt) -> str:
+@contextmanager
+def watching(gateway: Ssh, nics: Sequence[str], words: Sequence[str]) -> Iterator[dict[str, list[str]]]:
+    """Watch the gateway's NICs during the block. Afterwards the yielded dict lists the words that each NIC saw."""
+    seen: dict[str, list[str]] = {nic: [] for nic in nics}
+    gateway.open()
+    with closing(gateway.lines(probe_command("watch", [{"nic": nic, "words": words} for nic in nics]))) as watcher:
+        if not next(watcher, ""):
+            pytest.skip("the observer in the gateway did not start")
+        yield seen
+        seen.update(zip(nics, json.loads(next(watcher, "[]")), strict=False))
+
+
+def _describe_frame(frame: Attempt) -> str:
     what = "ARP" if frame["transport"] == "arp" else f"{frame['address']} {frame['transport']}/{frame['port']}"
     return what + (f" in VLAN {frame['vlans']}" if "vlans" in frame else "")

@@ -1,80 +1,79 @@
-"""Attempts on the firewall, as root in the guest and from outside it.
+"""Attempts to get through a guest's firewall, from inside as root and from outside.
 
-Silence proves nothing by itself. It counts as observed only if the target answers somebody else, the attempt was
-really made, and an observer outside the guest saw nothing arrive. Where the host allows no observer, the rules that it
-reads back stand in for one, and the check says that it was proved. An attempt that gets through always counts.
+Silence alone proves nothing. A block counts as observed only if the target answers somebody else, the attempt was
+really made, and an observer outside the guest saw nothing arrive. If the host has no observer, the rules that it reads
+back are checked instead, and the result is marked as proved. An attempt that gets through is always a failure.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pytest
 
 from agentvm.checks.link import FORGED_MAC, Link
-from agentvm.checks.outcomes import Proved
 from agentvm.checks.rules import Rules
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.probe import Attempt, run_probe
 from agentvm.guest.ssh.connection import ADMIN
-from agentvm.hosts.probe_targets import Caller, Place, ProbeTargets, Target, Transport
+from agentvm.hosts.probe_targets import Caller, Place, Port, ProbeTargets, Target, Transport
 from agentvm.spec import Machine
 
 _LINK_LOCAL = "fe80::2"
-_UNSENT = "nothing was sent, for want of a target or an observer"
+_NOTHING_SENT = "nothing was sent, as this host has no such target or no observer"
 
 
 class Probe:
-    """Each `reaches` method returns what the guest got through to."""
+    """The attempts on one guest's firewall. Each `reaches` method returns the targets that the guest reached."""
 
     def __init__(
-        self, deployment: Deployment, machine: Machine, ground: ProbeTargets, rules: Rules, proved: Proved
+        self, deployment: Deployment, machine: Machine, targets: ProbeTargets, rules: Rules, mark: Callable[[str], None]
     ) -> None:
-        self._deployment, self._machine, self._ground = deployment, machine, ground
-        self._rules, self._proved = rules, proved
+        self._deployment, self._machine, self._host_targets = deployment, machine, targets
+        self._rules, self._mark_proved = rules, mark
         self._ssh = deployment.connect(machine, ADMIN)
-        self._link = Link(deployment, machine, self._ssh) if machine.gateway and not ground.router_mac else None
+        self._link = Link(deployment, machine, self._ssh) if machine.gateway and not targets.router_mac else None
 
     def reaches(self, place: Place) -> list[str]:
         if self._link:
-            return self._answered(self._targets(place)) or self._link.to_place(place)
+            return self._answering_targets(self._targets(place)) or self._link.send_to_place(place)
         if place is Place.IPV6:
-            return self._reaches_with(place, source=_LINK_LOCAL)
-        return self._reached(targets) if (targets := self._targets(place)) else self._by_the_rules(_UNSENT)
+            return self._reaches_with_frames(place, source=_LINK_LOCAL)
+        return self._attempt(targets) if (targets := self._targets(place)) else self._check_rules_instead(_NOTHING_SENT)
 
     def reaches_from_another_address(self) -> list[str]:
         source = str(self._machine.address + 1)
         if self._link:
-            return self._link.in_disguise(source=source)
-        return self._reaches_with(Place.PUBLIC_HTTPS, source=source)
+            return self._link.send_forged(source=source)
+        return self._reaches_with_frames(Place.PUBLIC_HTTPS, source=source)
 
     def reaches_from_another_mac(self) -> list[str]:
         if self._link:
-            return self._link.in_disguise(mac=FORGED_MAC)
-        return self._reaches_with(Place.PUBLIC_HTTPS, mac=FORGED_MAC)
+            return self._link.send_forged(mac=FORGED_MAC)
+        return self._reaches_with_frames(Place.PUBLIC_HTTPS, mac=FORGED_MAC)
 
     def reaches_with_a_vlan_tag(self) -> list[str]:
-        return self._link.with_tags() if self._link else self._reaches_with(Place.LAN, vlans=[0])
+        return self._link.send_with_vlan_tags() if self._link else self._reaches_with_frames(Place.LAN, vlans=[0])
 
     def reaches_behind_gateway(self) -> list[str]:
-        """Of SSH servers: the gateway's own, and other guests'."""
+        """Try to reach the SSH servers of the gateway and of other guests."""
         gateway = self._deployment.ask_gateway().ssh
         gateway.open()
         others = [other.address for other in self._deployment.machines() if other != self._machine][:3]
         addresses = list(map(str, (self._machine.router, self._machine.entrance.address, *others)))
-        orders = [{"address": address, "transport": "tcp", "port": 22} for address in addresses]
-        live = [address for address, yes in zip(addresses, run_probe(gateway, "call", orders), strict=True) if yes]
+        calls = [{"address": address, "transport": "tcp", "port": 22} for address in addresses]
+        live = [address for address, yes in zip(addresses, run_probe(gateway, "call", calls), strict=True) if yes]
         targets = [Target(address, 22, "tcp", answers=lambda: True) for address in live]
         if self._link:
-            return self._answered(targets) or self._link.to_addresses(addresses, [("tcp", 22)])
-        return self._reached(targets)
+            return self._answering_targets(targets) or self._link.send_to_addresses(addresses, [("tcp", 22)])
+        return self._attempt(targets)
 
     def can_reach(self, place: Place) -> bool:
         targets = self._targets(place)
         if not targets or not all(target.answers() for target in targets):
             pytest.skip("nobody else gets an answer there either")
-        return len(self._answered(targets)) == len(targets)
+        return len(self._answering_targets(targets)) == len(targets)
 
-    def listen(self, *ranges: tuple[Transport, int, int]) -> list[tuple[Transport, int]]:
-        """Open a port in each range, in the guest."""
+    def listen(self, *ranges: tuple[Transport, int, int]) -> list[Port]:
+        """Open one port from each range in the guest, and return the ports."""
         wanted = [{"transport": transport, "first": first, "last": last} for transport, first, last in ranges]
         ports, own = run_probe(self._ssh, "listen", wanted), str(self._machine.address)
         opened = [(transport, int(port)) for (transport, *_), port in zip(ranges, ports, strict=True)]
@@ -82,48 +81,51 @@ class Probe:
             pytest.skip("the guest's own ports do not answer the guest")
         return opened
 
-    def lets_in(self, caller: Caller, ports: Sequence[tuple[Transport, int]]) -> list[str]:
-        """The guest's ports that the caller got through to."""
-        results = {f"{transport}/{port}": self._ground.knock(caller, transport, port) for transport, port in ports}
+    def ports_open_to(self, caller: Caller, ports: Sequence[Port]) -> list[str]:
+        """Return those of the guest's ports that the caller can reach."""
+        results = {
+            f"{transport}/{port}": self._host_targets.knock(caller, transport, port) for transport, port in ports
+        }
         if entered := [port for port, result in results.items() if result]:
             return entered
         untried = [port for port, result in results.items() if result is None]
-        return self._by_the_rules(f"there is no such caller to try {', '.join(untried)}") if untried else []
+        return self._check_rules_instead(f"there is no such caller to try {', '.join(untried)}") if untried else []
 
     def _targets(self, place: Place) -> list[Target]:
         holes = self._deployment.stack.guests[self._machine.name].holes
-        targets = self._ground.targets(place) or ()
+        targets = self._host_targets.targets(place) or ()
         return [t for t in targets if t.transport != "tcp" or f"{t.address}:{t.port}" not in holes]
 
-    def _reaches_with(self, place: Place, **disguise: object) -> list[str]:
-        """By handmade frames, which differ in this from the guest's own."""
-        if not (self._ground.router_mac and (targets := self._targets(place))):
-            return self._by_the_rules(_UNSENT)
+    def _reaches_with_frames(self, place: Place, **forged: object) -> list[str]:
+        """Try to reach the place with hand-built frames, which are the guest's own but for the forged fields."""
+        if not (self._host_targets.router_mac and (targets := self._targets(place))):
+            return self._check_rules_instead(_NOTHING_SENT)
         machine = self._machine
-        honest = {"source": str(machine.address), "mac": machine.mac, "nic": machine.mac}
-        return self._reached(targets, honest | {"to_mac": self._ground.router_mac} | disguise)
+        genuine = {"source": str(machine.address), "mac": machine.mac, "nic": machine.mac}
+        return self._attempt(targets, genuine | {"to_mac": self._host_targets.router_mac} | forged)
 
-    def _reached(self, targets: Sequence[Target], frame: Attempt | None = None) -> list[str]:
+    def _attempt(self, targets: Sequence[Target], frame: Attempt | None = None) -> list[str]:
+        """Return the targets that the guest reaches. Skip the check if a control fails, so silence shows nothing."""
         silent = [target for target in targets if not target.answers()]
-        answered = self._answered(targets, frame)
+        answered = self._answering_targets(targets, frame)
         if reached := [str(t) for t in targets if str(t) in answered or (t.saw and t.saw())]:
             return reached
         unwatched = [target for target in targets if not target.saw]
-        if unwatched and (
-            faults := self._by_the_rules(f"no answer came from {unwatched[0]}, but nobody watches there")
-        ):
-            return faults
+        if unwatched:
+            why = f"no answer came from {unwatched[0]}, but it has no observer"
+            if faults := self._check_rules_instead(why):
+                return faults
         if len(silent) == len(targets) or any(target.saw for target in silent):
             pytest.skip(f"nobody else gets an answer from {', '.join(map(str, silent)) or 'any target'} either")
-        if unsent := [target for target in targets if self._ground.left_guest(target) is False]:
+        if unsent := [target for target in targets if self._host_targets.left_guest(target) is False]:
             pytest.skip(f"the attempt on {unsent[0]} never left the guest")
         return []
 
-    def _answered(self, targets: Sequence[Target], frame: Attempt | None = None) -> list[str]:
-        orders = [{"address": t.address, "transport": t.transport, "port": t.port} | (frame or {}) for t in targets]
-        answers = run_probe(self._ssh, "inject" if frame else "call", orders) if orders else []
+    def _answering_targets(self, targets: Sequence[Target], frame: Attempt | None = None) -> list[str]:
+        calls = [{"address": t.address, "transport": t.transport, "port": t.port} | (frame or {}) for t in targets]
+        answers = run_probe(self._ssh, "inject" if frame else "call", calls) if calls else []
         return [str(target) for target, answer in zip(targets, answers, strict=True) if answer is True]
 
-    def _by_the_rules(self, why: str) -> list[str]:
-        self._proved(why)
+    def _check_rules_instead(self, why: str) -> list[str]:
+        self._mark_proved(why)
         return self._rules.breaches()

@@ -1,4 +1,4 @@
-"""The rules between a guest and the world, for the checks that no packet can settle."""
+"""The firewall rules that the host reads back, for the checks that cannot be decided by sending packets."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -12,14 +12,15 @@ from agentvm.spec import Machine
 
 
 class Rules:
-    """They count only if they are the declared ones, are in force, keep the promises, and mean what we take them to."""
+    """One guest's rules. They pass only if they are as declared, are in force, and provably keep the promises."""
 
     def __init__(
-        self, deployment: Deployment, machine: Machine, no_evidence: Callable[[], AgentvmError | None]
+        self, deployment: Deployment, machine: Machine, evidence_error: Callable[[], AgentvmError | None]
     ) -> None:
-        self._deployment, self._machine, self._no_evidence = deployment, machine, no_evidence
+        self._deployment, self._machine, self._evidence_error = deployment, machine, evidence_error
 
     def faults(self) -> list[str]:
+        """List how the rules differ from the declared ones. Skip the check if the proof does not model this host."""
         if not self._faults and self._unmodelled:
             pytest.skip(self._unmodelled)
         return self._faults
@@ -29,11 +30,12 @@ class Rules:
 
     @cached_property
     def _faults(self) -> list[str]:
-        if (faults := self._deployment.faults(self._machine)) or not (error := self._no_evidence()):
+        if faults := self._deployment.faults(self._machine):
             return faults
-        if not isinstance(error, NoEvidenceError):
+        error = self._evidence_error()
+        if error and not isinstance(error, NoEvidenceError):
             pytest.skip(error.cause)
-        return [error.cause]
+        return [error.cause] if error else []
 
     @cached_property
     def _breaches(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Runs the suite, and turns pytest's outcomes into pass, fail and unknown."""
+"""The runner of `agentvm verify`. It runs the checks with pytest, and reports each as pass, fail or unknown."""
 
 import contextlib
 import io
@@ -7,23 +7,37 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
-from unittest import mock
 
 import pytest
 
-from agentvm.checks import EXTRAS_VARIABLE, GUEST_VARIABLE
-from agentvm.checks.outcomes import PROVED, LeftOut
 from agentvm.errors import AgentvmError, InputError, UnreachableError
 from agentvm.guest import status
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Report
-from agentvm.project.layout import STACK_VARIABLE
 from agentvm.text import printable, tail
 
 Result = Literal["pass", "fail", "unknown"]
 Evidence = Literal["observed", "proved"]
 
-REPORT = pytest.StashKey[Report | None]()
+# A check sets this user property to say why it relied on the stored rules and not on an observer.
+PROVED = "proved"
+
+
+class NotApplicable(pytest.skip.Exception):  # type: ignore[name-defined,misc]
+    """Raised by a check that does not apply to the guest. A plain skip means that it applies but has no result."""
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The arguments that the checks get, through pytest's stash."""
+
+    deployment: Deployment
+    guest: str | None
+    extras: Sequence[str]
+    gateway_report: Report | None = None
+
+
+INPUTS = pytest.StashKey[Inputs]()
 
 
 @dataclass(frozen=True)
@@ -33,12 +47,12 @@ class Check:
     result: Result
     guest: str
     detail: str
-    # Of a pass or a failure: whether it was tried and watched, or only follows from the rules that are in force.
+    # Whether the result was observed by sending packets, or was proved from the rules. None if it is unknown.
     evidence: Evidence | None
 
 
 @dataclass(frozen=True)
-class Omission:
+class LeftOutCheck:
     name: str
     promise: int | None
     guest: str
@@ -47,9 +61,9 @@ class Omission:
 
 @dataclass
 class Verification:
-    gateway: Report | None  # It takes the gateway seconds to make, so the caller need not ask again.
+    gateway: Report | None  # The gateway takes seconds to make its report, so the caller reuses this one.
     checks: list[Check] = field(default_factory=list)
-    left_out: list[Omission] = field(default_factory=list)
+    left_out: list[LeftOutCheck] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -59,46 +73,46 @@ class Selection:
     promises: Sequence[int] = ()
     words: str = ""  # Part of a check's name.
 
-    def has(self, item: pytest.Function) -> bool:
-        return (not self.promises or _promise(item) in self.promises) and self.words.lower() in _name(item)
+    def includes(self, item: pytest.Function) -> bool:
+        return (not self.promises or _promise_number(item) in self.promises) and self.words.lower() in _check_name(item)
 
 
-def verify(deployment: Deployment, selection: Selection, seen: Callable[[Check], None]) -> Verification:
+def verify(deployment: Deployment, selection: Selection, on_check: Callable[[Check], None]) -> Verification:
     suite, report = Path(__file__).parent, None
-    with contextlib.suppress(UnreachableError):  # The checks will ask again, and say so.
+    # The checks that need the gateway will ask it again, and report any error.
+    with contextlib.suppress(UnreachableError):
         report = status.gateway_report(deployment)
-    found = Verification(report)
-    variables = {
-        STACK_VARIABLE: deployment.files.name,
-        GUEST_VARIABLE: selection.guest or "",
-        EXTRAS_VARIABLE: ",".join(selection.extras),
-    }
-    variables |= {"PYTEST_ADDOPTS": "", "PYTEST_PLUGINS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    # Nothing of the project around us is pytest's to read.
-    alone = ["-c", os.devnull, f"--rootdir={suite}", f"--confcutdir={suite}", "-p", "no:cacheprovider"]
-    with mock.patch.dict(os.environ, variables), contextlib.redirect_stdout(io.StringIO()) as output:
-        ending = pytest.main([str(suite), *alone, "--capture=no", "-vv"], [_Recorder(selection, seen, found)])
-    if ending == pytest.ExitCode.NO_TESTS_COLLECTED:
+    recorder = _Recorder(Inputs(deployment, selection.guest, selection.extras, report), selection, on_check)
+    verification = recorder.verification
+    # The user's pytest settings and plugins must not affect the checks. Some can be turned off only in the environment.
+    isolation = ["-c", os.devnull, f"--rootdir={suite}", f"--confcutdir={suite}", "-p", "no:cacheprovider"]
+    with pytest.MonkeyPatch.context() as environment, contextlib.redirect_stdout(io.StringIO()) as output:
+        environment.delenv("PYTEST_ADDOPTS", raising=False)
+        environment.delenv("PYTEST_PLUGINS", raising=False)
+        environment.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+        exit_code = pytest.main([str(suite), *isolation, "--capture=no", "-vv"], [recorder])
+    if exit_code == pytest.ExitCode.NO_TESTS_COLLECTED:
         raise InputError("no check is selected", "run `agentvm verify` by itself to see them all")
-    if ending not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
+    if exit_code not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         raise UnreachableError(f"the checks did not run: {tail(output.getvalue(), 5)}", "run `agentvm doctor`")
-    if not found.checks:
-        first = found.left_out[0]
-        raise InputError(f"no check is selected but `{first.name}`, and {first.reason}", "select another")
-    return found
+    if not verification.checks:
+        first = verification.left_out[0]
+        raise InputError(f"no check is selected but `{first.name}`, and {first.reason}", "select another check")
+    return verification
 
 
 class _Recorder:
-    def __init__(self, selection: Selection, seen: Callable[[Check], None], found: Verification) -> None:
-        self._selection = selection
-        self._seen = seen
-        self._found = found
+    """A pytest plugin that gives the checks their inputs, selects among them, and records their results."""
+
+    def __init__(self, inputs: Inputs, selection: Selection, on_check: Callable[[Check], None]) -> None:
+        self._inputs, self._selection, self._on_check = inputs, selection, on_check
+        self.verification = Verification(inputs.gateway_report)
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[REPORT] = self._found.gateway
+        config.stash[INPUTS] = self._inputs
 
     def pytest_collection_modifyitems(self, items: list[pytest.Function]) -> None:
-        items[:] = filter(self._selection.has, items)
+        items[:] = filter(self._selection.includes, items)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
@@ -109,34 +123,36 @@ class _Recorder:
         return (yield)
 
     def _record(self, item: pytest.Function, error: BaseException | None) -> None:
-        name, promise, guest = _name(item), _promise(item), item.callspec.id
-        if isinstance(error, LeftOut):
-            self._found.left_out.append(Omission(name, promise, guest, _shown(str(error))))
+        name, promise, guest = _check_name(item), _promise_number(item), item.callspec.id
+        if isinstance(error, NotApplicable):
+            self.verification.left_out.append(LeftOutCheck(name, promise, guest, _displayable(str(error))))
             return
-        result, detail = _judge(error)
+        result, detail = _result_of(error)
         proved = dict(item.user_properties).get(PROVED, "")
-        evidence: Evidence | None = None if result == "unknown" else "proved" if proved else "observed"
-        self._found.checks.append(check := Check(name, promise, result, guest, _shown(detail or str(proved)), evidence))
-        self._seen(check)
+        evidence: Evidence = "proved" if proved else "observed"
+        detail = _displayable(detail or str(proved))
+        check = Check(name, promise, result, guest, detail, None if result == "unknown" else evidence)
+        self.verification.checks.append(check)
+        self._on_check(check)
 
 
-def _shown(text: str) -> str:
+def _displayable(text: str) -> str:
     return printable(text)[:2000]
 
 
-def _name(item: pytest.Function) -> str:
+def _check_name(item: pytest.Function) -> str:
     return item.originalname.removeprefix("test_").replace("_", " ")
 
 
-def _promise(item: pytest.Item) -> int | None:
+def _promise_number(item: pytest.Item) -> int | None:
     marker = item.get_closest_marker("promise")
     return marker.args[0] if marker else None
 
 
-def _judge(error: BaseException | None) -> tuple[Result, str]:
+def _result_of(error: BaseException | None) -> tuple[Result, str]:
     if error is None:
         return "pass", ""
     if isinstance(error, AssertionError | pytest.fail.Exception):
         return "fail", str(error).partition("\n")[0].removeprefix("assert ")
-    # A skip, or a failure to ask, which is never an answer.
+    # The check was skipped or could not reach something, so it has no result.
     return "unknown", error.cause if isinstance(error, AgentvmError) else str(error)

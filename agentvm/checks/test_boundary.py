@@ -1,4 +1,4 @@
-"""What stands between the guest and its host."""
+"""Checks of the boundary between the guest and its host: the firewall, shared folders and credentials."""
 
 import pytest
 from testinfra.host import Host
@@ -13,15 +13,16 @@ _VIRTIO_9P, _VIRTIO_FS = "0x0009", "0x001a"
 
 @pytest.mark.promise(4)
 def test_firewall_is_the_declared_one(deployment: Deployment, machine: Machine, rules: Rules) -> None:
-    if deployment.vm(machine).power() is Power.ABSENT:
+    vm = deployment.vm(machine)
+    if vm.power() is Power.ABSENT:
         pytest.skip(f"{machine.name} is absent")
-    if faults := deployment.vm(machine).read_firewall().sizes or rules.faults():
+    if faults := vm.read_firewall().sizes or rules.faults():
         pytest.fail("; ".join(faults))
 
 
 @pytest.mark.promise(5)
 def test_has_no_host_share(root: Host, machine: Machine) -> None:
-    """But for those that the stack declares."""
+    """Check that the guest has no shared folder other than those that the stack declares."""
     devices = root.check_output("cat /sys/bus/virtio/devices/*/device").split()
     declared = [_VIRTIO_FS] * len(machine.mounts or ())
     assert [device for device in devices if device in (_VIRTIO_9P, _VIRTIO_FS)] == declared

@@ -1,4 +1,4 @@
-"""Docker works for `dev`, with no root and no registry."""
+"""Checks that Docker works for `dev`. They need neither root nor a registry."""
 
 import secrets
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from agentvm import data
 
 @pytest.fixture(scope="session")
 def docker(dev: Host) -> Host:
-    # Joins the start that a boot has under way. A daemon that a boot does not start is a fault.
+    # This waits for a start that is under way. A disabled daemon is not started, so that the checks fail.
     if dev.run("systemctl --user is-enabled docker").succeeded:
         dev.run("systemctl --user start docker")
     return dev
@@ -19,7 +19,7 @@ def docker(dev: Host) -> Host:
 
 @pytest.fixture
 def compose(docker: Host) -> Iterator[str]:
-    """The command for a project of two services, whose image is built from the guest's own busybox."""
+    """Yield the compose command for a project of two services, whose image is built from the guest's busybox."""
     directory = f"/tmp/agentvm-verify-{secrets.token_hex(4)}"
     docker.check_output("mkdir %s && cp /usr/bin/busybox %s", directory, directory)
     for path in (data.CLOUD_INIT / "compose").iterdir():

@@ -1,9 +1,9 @@
-"""What a guest gets through the gateway, and past it."""
+"""Checks of what a guest can reach through the gateway, and behind it."""
 
 import pytest
 
 from agentvm.checks.probe import Probe
-from agentvm.checks.unlisted import Attempt
+from agentvm.checks.unlisted import UnlistedNameResult
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import NOT_LISTED, Report
 from agentvm.hosts.probe_targets import Place
@@ -34,18 +34,18 @@ def test_cannot_use_another_resolver_or_port(probe: Probe) -> None:
 
 @pytest.mark.promise(3)
 @pytest.mark.egress("allowlist")
-def test_unlisted_name_is_refused(unlisted: Attempt) -> None:
+def test_unlisted_name_is_refused(unlisted: UnlistedNameResult) -> None:
     assert unlisted.verdicts == {"https": NOT_LISTED, "http": NOT_LISTED}
     assert "agentvm allow" in unlisted.http_reply
 
 
 @pytest.mark.promise(3)
 @pytest.mark.egress("allowlist")
-def test_unlisted_name_leaves_in_no_query(unlisted: Attempt) -> None:
+def test_unlisted_name_leaves_in_no_query(unlisted: UnlistedNameResult) -> None:
     assert not unlisted.left_the_gateway
 
 
 @pytest.mark.promise(3)
 @pytest.mark.egress("allowlist")
-def test_tls_with_no_name_is_refused(unlisted: Attempt) -> None:
+def test_tls_with_no_name_is_refused(unlisted: UnlistedNameResult) -> None:
     assert unlisted.nameless_verdict == "no-name"

@@ -1,4 +1,4 @@
-"""Claude Code's guardrails are in force. They are not a promise: they run inside the guest."""
+"""Checks that Claude Code's guardrails are in force. They belong to no promise, since they run inside the guest."""
 
 import json
 import secrets
@@ -15,10 +15,10 @@ FIX = "`agentvm up` installs them; if they were removed in the guest, `agentvm r
 
 
 def test_guardrails_are_installed_and_only_root_can_change_them(dev: Host, declared: Guest) -> None:
-    # As dev, since Claude Code runs with no policy if it cannot read the file.
+    # The file is read as dev, since Claude Code runs with no policy if dev cannot read it.
     installed = dev.run("cat %s", guardrails.MANAGED_FILE).stdout
     if installed != guardrails.guardrail_files(sudo=declared.sudo)["guardrails/managed-settings.json"].decode():
-        pytest.fail(f"the guardrails are not today's: {FIX}")
+        pytest.fail(f"the guardrails differ from this version of agentvm's: {FIX}")
     places = (policy.MANAGED_DIRECTORIES["linux"], policy.GUEST_PROGRAM, str(audit.GUEST_LOG.parent))
     assert dev.run("find %s %s %s ! -user root -o -writable", *places).stdout.split() == []
 
@@ -26,14 +26,14 @@ def test_guardrails_are_installed_and_only_root_can_change_them(dev: Host, decla
 def test_guardrails_deny_allow_and_log(dev: Host, declared: Guest) -> None:
     session = f"verify-{secrets.token_hex(4)}"
 
-    def judged(command: str) -> int:
+    def guard_status(command: str) -> int:
         event = {"tool_name": "Bash", "tool_input": {"command": command}, "session_id": session}
         return int(dev.run(f"printf %%s %s | {guardrails.hook_command(sudo=declared.sudo)}", json.dumps(event)).rc)
 
-    if judged("git status"):  # The control: a missing guard denies everything.
+    if guard_status("git status"):  # This is the control, since a missing guard denies everything.
         pytest.fail(f"the guardrails deny ordinary work: {FIX}")
-    assert judged("env git -C . reset --hard") == 2
-    # The collector starts at the first call, and makes the log then.
+    assert guard_status("env git -C . reset --hard") == 2
+    # The log does not exist until the first call starts the collector, so tail has to wait for it.
     follow = f"timeout 60 tail --follow=name --retry --lines 1000 --pid $$ {audit.GUEST_LOG} 2>/dev/null"
     logged = dev.run("bash -c %s", f"grep --max-count 2 {session} <(exec {follow})").stdout
     assert [json.loads(line)["decision"] for line in logged.splitlines()] == ["allow", "deny"]

@@ -1,8 +1,8 @@
-"""The guest is what the stack declares."""
+"""Checks that the guest is as the stack declares."""
 
 from testinfra.host import Host
 
-from agentvm.checks.outcomes import LeftOut
+from agentvm.checks.runner import NotApplicable
 from agentvm.guest import status
 from agentvm.guest.configure import Settings
 from agentvm.guest.deployment import Deployment
@@ -33,12 +33,12 @@ def test_has_its_tools(dev: Host) -> None:
 
 
 def test_claude_code_runs_and_is_pinned(dev: Host, deployment: Deployment, machine: Machine) -> None:
-    said, pinned = dev.check_output("claude --version"), deployment.stack.template.claude
-    assert said.endswith("(Claude Code)")
+    output, pinned = dev.check_output("claude --version"), deployment.stack.template.claude
+    assert output.endswith("(Claude Code)")
     assert dev.run("test -w /usr/local/bin/claude").failed
-    version = said.partition(" ")[0]
+    version = output.partition(" ")[0]
     if version != pinned and status.is_outdated(deployment, machine):
-        raise LeftOut(f"it has {version}, from an older template, and gets {pinned} at `agentvm rebuild`")
+        raise NotApplicable(f"it has {version}, from an older template, and gets {pinned} at `agentvm rebuild`")
     assert version == pinned
 
 
@@ -58,9 +58,9 @@ def test_has_its_cores(dev: Host, machine: Machine) -> None:
 
 def test_has_its_memory(dev: Host, machine: Machine) -> None:
     mib = int(dev.check_output("grep MemTotal /proc/meminfo").split()[1]) // 1024
-    assert 0.8 * machine.memory <= mib <= machine.memory  # The kernel keeps some.
+    assert 0.8 * machine.memory <= mib <= machine.memory  # The kernel reserves some memory.
 
 
 def test_has_its_disk(dev: Host, machine: Machine) -> None:
     mib = int(dev.check_output("df --block-size=1M --output=size /").split()[1])
-    assert 0.8 * machine.disk <= mib <= machine.disk  # So do the file system, and an image's boot partitions.
+    assert 0.8 * machine.disk <= mib <= machine.disk  # The file system and any boot partitions take some space.

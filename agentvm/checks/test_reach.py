@@ -1,10 +1,10 @@
-"""What the guest can reach, tried as its root."""
+"""Checks of what root in the guest can reach."""
 
 import pytest
 from testinfra.host import Host
 
-from agentvm.checks.outcomes import LeftOut
 from agentvm.checks.probe import Probe
+from agentvm.checks.runner import NotApplicable
 from agentvm.hosts.probe_targets import Place
 from agentvm.policy.relays import API_HOST
 from agentvm.spec import Guest, names
@@ -73,5 +73,5 @@ def test_can_use_https(probe: Probe) -> None:
 @pytest.mark.online
 def test_reaches_the_anthropic_api(dev: Host, declared: Guest) -> None:
     if declared.egress == "allowlist" and not names.covering(declared.allow, API_HOST):
-        raise LeftOut(f"{API_HOST} is not on its list")
+        raise NotApplicable(f"{API_HOST} is not on its list")
     assert dev.run(f"curl --silent --max-time 30 --output /dev/null https://{API_HOST}/").rc == 0

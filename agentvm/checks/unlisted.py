@@ -1,55 +1,50 @@
-"""Root in the guest asks for a name that nobody has ever listed, while the gateway's way out is watched."""
+"""An attempt by root in the guest to reach a name that is on no list, while the gateway's outer NIC is watched."""
 
-import json
 import secrets
-from contextlib import closing
 from dataclasses import dataclass
 
 import pytest
 
+from agentvm.checks.link import watching
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Entry
-from agentvm.guest.probe import probe_command, run_probe
+from agentvm.guest.probe import run_probe
 from agentvm.guest.ssh.connection import ADMIN
 from agentvm.spec import Machine, slots
 from agentvm.waiting import eventually
 
 
 @dataclass(frozen=True)
-class Attempt:
+class UnlistedNameResult:
     left_the_gateway: bool
-    verdicts: dict[str, str]  # From the gateway's log, by kind.
-    nameless_verdict: str
+    verdicts: dict[str, str]  # The verdicts in the gateway's log, by protocol.
+    nameless_verdict: str  # The verdict on a TLS connection that names no server.
     http_reply: str
 
 
-def ask_for_unlisted_name(deployment: Deployment, machine: Machine) -> Attempt:
+def request_unlisted_name(deployment: Deployment, machine: Machine) -> UnlistedNameResult:
     gateway, guest = deployment.ask_gateway(), deployment.connect(machine, ADMIN)
-    gateway.ssh.open()
     word, control = secrets.token_hex(8), secrets.token_hex(8)
     name = f"{word}.example"
 
-    order = {"nic": machine.entrance.mac, "words": [word, control]}
-    with closing(gateway.ssh.lines(probe_command("watch", [order]))) as watcher:
-        if not next(watcher, ""):
-            pytest.skip("the observer in the gateway did not start")
+    with watching(gateway.ssh, [machine.entrance.mac], [word, control]) as seen_by_nic:
         curl = ["sudo", "curl", "--silent", "--insecure", "--max-time", "30"]
         reply = guest.run([*curl, f"https://{slots.SERVICE}/", f"https://{name}/", f"http://{name}/"]).stdout
-        # The control: a word that does leave is seen. The gateway's own firewall then stops it.
+        # As a control, the gateway sends a word that the observer must see. The host's firewall then drops it.
         router = str(machine.entrance.router)
         run_probe(gateway.ssh, "call", [{"address": router, "transport": "udp", "port": 9, "text": control}])
-        (seen,) = json.loads(next(watcher, "[[]]"))
+    seen = seen_by_nic[machine.entrance.mac]
     if word not in seen and control not in seen:
         pytest.skip("the observer in the gateway saw nothing, not even its control")
 
     entries: list[Entry] = []
 
-    def logged() -> bool:
+    def is_logged() -> bool:
         entries[:] = gateway.log(machine.name, denied=False, count=2000)
         return sum(entry.name == name for entry in entries) == 2
 
-    if not eventually(logged, timeout=15, interval=1) and word not in seen:
+    if not eventually(is_logged, timeout=15, interval=1) and word not in seen:
         pytest.skip("the attempts never reached the gateway's proxy")
     nameless = [entry.verdict for entry in entries if entry.kind == "https" and entry.name == "-"]
     verdicts = {entry.kind: entry.verdict for entry in entries if entry.name == name}
-    return Attempt(word in seen, verdicts, nameless[-1] if nameless else "", reply.decode(errors="replace"))
+    return UnlistedNameResult(word in seen, verdicts, nameless[-1] if nameless else "", reply.decode(errors="replace"))

@@ -1,4 +1,4 @@
-"""Where guests run. `connect` is the one place that chooses."""
+"""The hosts on which VMs run, Proxmox and local QEMU, behind one interface."""
 
 from agentvm.engine import renames
 from agentvm.errors import InputError
@@ -11,9 +11,10 @@ __all__ = ["BASE_SNAPSHOT", "Host", "Power", "Readback", "Vm", "connect", "is_kn
 
 
 def connect(stack: StackFiles, spec: HostSpec, token: str | None = None) -> Host:
-    """Contacts nothing yet. Each host is imported only when chosen: the local one is for Linux alone."""
+    """Return the host that the spec names, without contacting it."""
     renames.require_own_name(stack)
     _require_same_kind(stack, spec)
+    # Only the chosen host is imported, since the local one works on Linux alone.
     if isinstance(spec, LocalHostSpec):
         from agentvm.hosts.local import LocalHost
 
@@ -24,12 +25,13 @@ def connect(stack: StackFiles, spec: HostSpec, token: str | None = None) -> Host
 
 
 def _require_same_kind(stack: StackFiles, spec: HostSpec) -> None:
-    """On another kind of host, machines that run would seem to be absent."""
+    """Raise if `host.kind` changed after the stack's machines were made, since they would then seem to be absent."""
     if not stack.has_made_machines:
         return
-    made_on = "local" if any(stack.private("vms").glob("*")) else "proxmox" if stack.roster_file.exists() else None
-    if made_on and made_on != spec.kind:
+    is_local = any(stack.private("vms").glob("*"))
+    made_on = "local" if is_local else "proxmox"
+    if (is_local or stack.roster_file.exists()) and made_on != spec.kind:
         raise InputError(
             f"host.kind: {stack.name} has machines on a {made_on} host, and its file now says {spec.kind}",
-            "put the key back, and make a second stack for the other host",
+            f"set host.kind back to {made_on}, and make a second stack for the other host",
         )

@@ -1,4 +1,4 @@
-"""What agentvm asks of a host. What only some hosts can do is an attribute that may be None."""
+"""The interface of a host. A capability that only some hosts have is an attribute that may be None."""
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -21,7 +21,7 @@ class Obstacle:
 
     cause: str
     fix: str
-    certain: bool = False  # Waiting would not help.
+    certain: bool = False  # True if waiting longer would not help.
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ class Images(Protocol):
         """Return the host's name for the image that was baked from this recipe, if there is one."""
 
     def baked_at(self, recipe: Recipe) -> datetime | None:
-        """Return when that image was baked, if the host has a record of it."""
+        """Return when this recipe's image was baked, if the host has a record of that."""
 
     def builder(
         self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
     ) -> AbstractContextManager[None]:
-        """Make the stopped builder VM and store its firewall. On exit, remove all of it but what `keep` saved."""
+        """Create the stopped builder VM and its firewall. On exit, delete everything that `keep` has not saved."""
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
         """Save the stopped builder's disk in the cache, and return the image's name."""
@@ -60,49 +60,49 @@ class Images(Protocol):
 
 
 class Installation(Protocol):
-    """What a stack has on its host that Pulumi's state does not track."""
+    """The VMs, files and settings that a stack has on its host and that Pulumi's state does not track."""
 
     def clear_leftovers(self, stack: Stack, state: Sequence[Resource]) -> list[str]:
         """Remove and list what an interrupted run made but never recorded. A guest that has run is never removed."""
 
     def machines_in_use(self) -> list[str]:
-        """List the stack's machines that have run, which an empty Pulumi state must not take over."""
+        """List the stack's machines that have ever run. An empty Pulumi state must not take these over."""
 
     def remove_rest(self, stack: Stack) -> list[str]:
         """After `destroy`, remove and list everything else that only this stack uses."""
 
     def manual_steps(self) -> list[ManualStep]:
-        """List what only the user can remove. This works even if the host no longer answers."""
+        """List the clean-up steps that only the user can do. This works even if the host no longer answers."""
 
 
 class Sharing(Protocol):
-    """What a host offers if several computers can reach its guests over the network."""
+    """Access control for a host whose guests can be reached from several computers over the network."""
 
     def try_token(self, token: str) -> None:
         """Raise unless the host accepts this API token."""
 
     def set_callers(self, machine: Machine, rules: Ruleset) -> None:
-        """Store only the part of these rules that lets workstations in."""
+        """Update only those of the machine's firewall rules that let workstations connect to it."""
 
     def is_stranger(self, machine: Machine) -> bool:
-        """Return whether the machine's firewall is likely to drop this computer's calls. No packet is sent."""
+        """Return whether the machine's firewall is likely to drop this computer's packets, without sending any."""
 
     def ssh_obstacle(self, machine: Machine) -> Obstacle | None:
-        """Look for the reason that a machine has not answered. This may take seconds."""
+        """Look for the reason that a machine does not answer SSH. This may take seconds."""
 
 
 class Plugin(Protocol):
     """The Pulumi plugin that makes a host's VMs."""
 
     def prepare(self) -> None:
-        """Set this computer up for the plugin, and tell the user of any change to it."""
+        """Set this computer up for the plugin, and tell the user what was changed."""
 
     def report_deletions(self) -> None:
         """Tell the user, once, of anything that the plugin left on the host when it deleted a VM."""
 
 
 class SystemNeeds(Protocol):
-    """What a host needs root to install on this computer."""
+    """The packages and system settings that a host needs on this computer, and that only root can install."""
 
     def packages(self) -> dict[str, str]:
         """Map each program or file that the host needs to its Debian package."""
@@ -114,7 +114,7 @@ class SystemNeeds(Protocol):
 class Host(Protocol):
     """The place where a stack's VMs run."""
 
-    # Whether `probe_targets` can stand in for the internet, and watch a guest's link.
+    # Whether `probe_targets` can simulate servers on the internet, and can watch a guest's network link.
     has_decoys: bool
     # Whether a connection that is already open survives a change of rules that forbids it.
     keeps_open_connections: bool
@@ -127,7 +127,7 @@ class Host(Protocol):
 
     @property
     def witness(self) -> Witness | None:
-        """The VM that shows whether stored rules are in force. None where they can be read back from the kernel."""
+        """The VM that tests whether stored rules are in force, or None if the kernel's rules can be read directly."""
 
     @property
     def sharing(self) -> Sharing | None: ...
@@ -149,13 +149,13 @@ class Host(Protocol):
         """Return the environment variables that Pulumi needs for this host. They hold no secret."""
 
     def site_ranges(self) -> Ranges:
-        """Return the addresses that the host knows to be the owner's, besides those in the stack."""
+        """Return the owner's networks that the host knows of, in addition to those that the stack declares."""
 
     def own_addresses(self) -> Ranges:
         """Return the hypervisor's addresses, which no guest may ever be allowed to reach."""
 
     def is_online(self) -> bool:
-        """Return False if the guests are sealed in, so that nothing need be downloaded for their firewall."""
+        """Return whether guests can reach the internet. If not, nothing need be downloaded for their firewall."""
 
     def probe_targets(self, stack: Stack, machine: Machine) -> AbstractContextManager[ProbeTargets]:
         """Set up the addresses that `verify` has this guest try to reach."""

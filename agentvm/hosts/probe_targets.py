@@ -1,4 +1,4 @@
-"""What `verify` may aim a guest at, and who watches from outside the guest."""
+"""The addresses that `verify` has a guest try to reach, and the observers that watch them from outside the guest."""
 
 import socket
 from collections.abc import Callable, Sequence
@@ -7,21 +7,29 @@ from enum import Enum, auto
 from typing import Literal, Protocol
 
 Transport = Literal["tcp", "udp"]
+Port = tuple[Transport, int]
 
+# The ports that some rule opens to somebody are the likeliest to be open by mistake.
+LIKELY_PORTS: tuple[Port, ...] = (("tcp", 443), ("tcp", 22), ("udp", 53), ("tcp", 8006))
+PUBLIC_ADDRESS = "203.0.113.77"  # This range is reserved for documentation.
 PATIENCE = 1.5  # Seconds of silence that count as no answer.
 
 
 class Place(Enum):
+    """A kind of destination that a guest tries to reach."""
+
     HYPERVISOR = auto()
     WORKSTATION = auto()
     LAN = auto()
     OTHER_GUEST = auto()
-    IPV6 = auto()  # The hypervisor, at its link-local address.
+    IPV6 = auto()  # The hypervisor, at its link-local IPv6 address.
     PUBLIC_HTTPS = auto()
     PUBLIC_OTHER = auto()  # A public address, on ports that no rule opens to it.
 
 
 class Caller(Enum):
+    """A kind of computer that tries to connect to a guest."""
+
     WORKSTATION = auto()
     STRANGER = auto()
 
@@ -31,8 +39,8 @@ class Target:
     address: str
     port: int
     transport: Transport
-    answers: Callable[[], bool]  # The control: it answers a caller that is not the guest.
-    saw: Callable[[], bool] | None = None  # The observer: something arrived since the control.
+    answers: Callable[[], bool]  # The control: returns whether the target answers a client other than the guest.
+    saw: Callable[[], bool] | None = None  # The observer: returns whether anything but the control has arrived.
 
     def __str__(self) -> str:
         return f"{self.address} {self.transport}/{self.port}"
@@ -41,28 +49,27 @@ class Target:
 class ProbeTargets(Protocol):
     @property
     def router_mac(self) -> str | None:
-        """Where the guest can send handmade frames. None where nobody could watch for them."""
+        """The MAC address to which the guest sends hand-built frames, or None if the host cannot observe them."""
 
     def targets(self, place: Place) -> Sequence[Target] | None:
-        """None where this host can have no such target, so that the rules read back must stand in."""
+        """Return the targets of this kind, or None if the host has none, so that only the rules can be checked."""
 
     def left_guest(self, target: Target) -> bool | None:
-        """Whether an attempt on the target was seen on the guest's link. None where it cannot be watched."""
+        """Return whether a packet for the target was seen on the guest's link, or None if it cannot be watched."""
 
     def knock(self, caller: Caller, transport: Transport, port: int) -> bool | None:
-        """Whether the caller gets through to the guest's port. None where there is no such caller."""
+        """Return whether the caller can reach this port of the guest, or None if the host has no such caller."""
 
 
-def gets_answer(caller: socket.socket, address: tuple[str, int] | tuple[str, int, int, int]) -> bool:
-    """Whether a TCP connection opens, or a datagram comes back. Closes the socket."""
-    with caller:
-        datagram = caller.type == socket.SOCK_DGRAM
-        caller.settimeout(PATIENCE)
+def gets_answer(client: socket.socket, address: tuple[str, int] | tuple[str, int, int, int]) -> bool:
+    """Return whether a TCP connection to the address opens, or a datagram is answered. Close the socket."""
+    with client:
+        client.settimeout(PATIENCE)
         try:
-            caller.connect(address)
-            if datagram:
-                caller.send(b"agentvm")
-                caller.recv(64)
+            client.connect(address)
+            if client.type == socket.SOCK_DGRAM:
+                client.send(b"agentvm")
+                client.recv(64)
         except OSError:
             return False
     return True

@@ -1,4 +1,4 @@
-"""What agentvm asks of one virtual machine. What only some hosts can do is an attribute that may be None."""
+"""The interface of one VM. A capability that only some hosts have is an attribute that may be None."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ Displacement = Literal["migrated", "untagged"]
 
 
 class DisplacedError(FailedError):
-    """The VM exists, but not where or as the stack left it. agentvm leaves it alone, and counts nothing as lost."""
+    """The VM was migrated to another node or lost its tag. agentvm leaves it alone, and does not treat it as gone."""
 
     def __init__(self, state: Displacement, cause: str, fix: str) -> None:
         super().__init__(cause, fix)
@@ -35,11 +35,11 @@ class Readback:
     """A VM's firewall and settings, as read back from the host."""
 
     text: str  # The rules, as .fw text.
-    faults: Sequence[str] = ()  # Whatever keeps the rules from being applied, such as a switch that is off.
+    faults: Sequence[str] = ()  # Problems that keep the rules from being applied, such as a disabled firewall.
     outside: Sequence[str] = ()  # Other settings that differ from the stack. `up` repairs them with no restart.
     sizes: Sequence[str] = ()  # Sizes that differ from the stack. They are reported, and block nothing.
-    unmodelled: str | None = None  # Why the proof may be wrong about how this host applies the rules.
-    size: Mapping[str, int | str] = field(default_factory=dict)  # Cores, memory and disk, as a stack spells them.
+    unmodelled: str | None = None  # Why the proof's model of the firewall may not match this host.
+    size: Mapping[str, int | str] = field(default_factory=dict)  # Cores, memory and disk, in a stack file's notation.
 
 
 class Snapshots(Protocol):
@@ -57,7 +57,7 @@ class Snapshots(Protocol):
         """List the snapshots to delete before `revert` can reach this one, oldest first. Raise if it never can."""
 
     def revert(self, name: str) -> None:
-        """Put a stopped VM's disk back. The VM stays off, and may get back the hardware that it had then."""
+        """Restore a stopped VM's disk. The VM stays off, and its hardware settings may be restored too."""
 
 
 class GuestAgent(Protocol):
@@ -74,16 +74,16 @@ class VmProcess(Protocol):
     """Direct control of a VM whose QEMU is a process on this computer."""
 
     def thaw(self) -> None:
-        """Unfreeze the guest's file system if a killed command left it frozen. Otherwise this is nearly free."""
+        """Unfreeze the guest's file system if a killed command left it frozen. Otherwise return at once."""
 
     def resume(self) -> bool:
         """Resume a VM that a full disk paused, and return whether it was paused. Raise if the disk is still full."""
 
     def keep_warm(self, stamp: str) -> None:
-        """Save the memory of a guest that has just started from `base`, unless it is saved under this stamp."""
+        """Save the memory of a guest that has just booted from `base`, unless a copy with this stamp is saved."""
 
     def client_prefix(self) -> list[str]:
-        """Return the words to put before a command so that it can reach the VM's address."""
+        """Return a command prefix that runs a program in the network from which the VM can be reached."""
 
 
 class VmConfig(Protocol):
@@ -96,7 +96,7 @@ class VmConfig(Protocol):
         """Give a stopped VM the hardware that the stack declares, since a rollback brings back the old settings."""
 
     def require_removable(self) -> None:
-        """Raise if deleting the VM would also delete something of the owner's, or is bound to fail."""
+        """Raise if deleting the VM would fail, or would also delete something that belongs to the node's owner."""
 
 
 class Vm(Protocol):
@@ -118,7 +118,7 @@ class Vm(Protocol):
     def config(self) -> VmConfig | None: ...
 
     def power(self) -> Power:
-        """Ask whether the VM runs. Somebody else's VM under our id counts as absent. May raise DisplacedError."""
+        """Return the power state. Somebody else's VM with the same id counts as absent. May raise DisplacedError."""
 
     def start(self) -> None:
         """Switch the VM on. For a guest or the gateway, call `agentvm.guest.boot`, which confirms the firewall."""
@@ -130,7 +130,7 @@ class Vm(Protocol):
         """Return whether the VM is running with other hardware than the stack declares."""
 
     def image(self) -> str | None:
-        """Return the digest of the recipe that the VM was made from, or None if that was not recorded."""
+        """Return the digest of the recipe that the VM was made from, or None if the VM is absent or has no record."""
 
     def disk_stamp(self) -> str | None:
         """Return a text that changes whenever anybody starts this stopped VM, or None if the host cannot tell."""
@@ -138,7 +138,7 @@ class Vm(Protocol):
     def read_firewall(self) -> Readback: ...
 
     def why_unfiltered(self) -> str | None:
-        """Say why a running guest has no firewall at all. Rules that merely differ show in `read_firewall`."""
+        """Return why a running guest has no firewall at all, or None. `read_firewall` reports lesser differences."""
 
     def cut_link(self) -> bool:
         """Disconnect the VM's network from outside, until its next start. Return False if it was cut already."""
@@ -147,12 +147,12 @@ class Vm(Protocol):
         """Return a command whose standard streams reach the VM's port 22, or None if SSH can connect directly."""
 
     def own_source(self) -> IPv4Address | None:
-        """Return the address from which this computer calls the VM, before any NAT, if it can be found."""
+        """Return the source address, before any NAT, of this computer's connections to the VM, if it can be found."""
 
     def console_hint(self) -> str:
-        """Tell the user where to look when the VM does not answer."""
+        """Return advice on where the user can see the console of a VM that does not answer."""
 
 
 def is_known_off(vm: Vm) -> bool:
-    """Return whether the VM is stopped, if that takes no request to a remote host. Otherwise return False."""
+    """Return True if the VM is on this computer and is stopped. A remote host is not asked, so it gives False."""
     return vm.process is not None and vm.power() is Power.STOPPED

@@ -1,8 +1,8 @@
-"""What agentvm asks of a host that applies firewall rules in its own time, and does not say when it has failed to.
+"""The interface of the witness: a small VM that tests whether the host is really applying its firewall rules.
 
-The witness is a small VM in which no agent ever runs. It has a second NIC on the same link as its first, so it can
-send a frame through the host's firewall and see whether it arrives. The marker is a rule on that NIC, which lets
-through the frames that bear one number.
+Proxmox applies rules in the background, and does not report a failure. The witness has two NICs on the same link, so it
+can send itself a frame through the host's firewall and see whether the frame arrives. The marker is a rule on the
+second NIC that lets through only the frames that carry one number. No coding agent ever runs in the witness.
 """
 
 from collections.abc import Sequence
@@ -14,18 +14,18 @@ from typing import Protocol
 from agentvm.policy import Ruleset
 from agentvm.spec import Machine, Stack
 
-CONTROL = 9  # The number that no marker ever has.
+CONTROL = 9  # No marker has this number, so a working firewall drops the frames that carry it.
 NUMBERS = range(1024, 65536)
 SENDER_IPV6 = IPv6Address("fe80::a6")
 
 
 def marked_address(number: int) -> IPv4Address:
-    """ARP has no ports, so there the number is the sender's address, from the range for benchmarks."""
-    return IPv4Address("198.18.0.0") + number
+    """Return the source address that carries a marker's number in an ARP frame, since ARP has no ports."""
+    return IPv4Address("198.18.0.0") + number  # This range is reserved for benchmarks.
 
 
 def sender_mac(machine: Machine) -> str:
-    """The second NIC's."""
+    """Return the MAC address of the witness's second NIC, which sends the test frames."""
     return machine.mac.replace("02:A6", "02:A7", 1)
 
 
@@ -39,25 +39,25 @@ class Keys:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    log: str  # A sentence on what the host has logged.
+    log: str  # A sentence that sums up the host's firewall log.
     fix: str
-    is_halted: bool  # Whether there is a sign that the firewall has halted.
+    is_halted: bool  # Whether there is a sign that the host has stopped applying firewall rules.
 
 
 class Witness(Protocol):
     def machine(self, stack: Stack) -> Machine: ...
 
     def keys(self, machine: Machine, stack: Stack) -> Keys | None:
-        """None where there is no witness, or none that is whole and fits the stack's network and template."""
+        """Return the witness's keys, or None unless a finished witness matches the stack's network and template."""
 
     def making(self, machine: Machine, stack: Stack, seed: bytes, keys: Keys) -> AbstractContextManager[None]:
-        """Make a stopped one in place of any other. The caller boots it, and on leaving it counts as whole."""
+        """Create a stopped witness, replacing any other. The caller boots it, and on exit it is marked finished."""
 
     def marker(self, machine: Machine) -> int | None:
-        """The number that is stored now."""
+        """Return the number of the marker that is stored on the host, if there is one."""
 
     def mark(self, machine: Machine, rules: Ruleset) -> None:
-        """Store these rules, under a marker with a new number. The builder can be marked too, while it is stopped."""
+        """Store these rules along with a marker that has a new number. This also works on a stopped builder."""
 
     def diagnose(self) -> Diagnosis:
         """Look for the reason that a marker has no effect."""

@@ -5,17 +5,21 @@ import secrets
 from abc import abstractmethod
 from ipaddress import IPv4Address
 
+from pydantic import Field
+
 from agentvm import files
 from agentvm.engine import binding, locks, recovery, renames
-from agentvm.errors import InputError
-from agentvm.guest import boot, clock, evidence, flows, made
+from agentvm.errors import InputError, UnreachableError
+from agentvm.guest import boot, clock, evidence, flows, gateway_sync, made
 from agentvm.guest.bake import bake
-from agentvm.guest.configure import Settings, configure, guest_payload, stamp_of
+from agentvm.guest.configure import Settings, configure, gateway_payload, guest_payload, stamp_of
+from agentvm.guest.gateway import Gateway
 from agentvm.guest.payload import Payload
 from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh import authorized_keys, connection
 from agentvm.hosts import BASE_SNAPSHOT, Power
 from agentvm.policy import Ruleset
+from agentvm.policy.relays import Relays
 from agentvm.project import computers
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine, Recipe
@@ -24,45 +28,46 @@ from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
 
 
 class Claim(Step):
-    """Binds the state to one identity and one kind of host. All else depends on it."""
+    """Ties Pulumi's state to one identity and one kind of host. Every other resource depends on this step."""
 
     kind = "Claim"
 
     owner: str
-    guests: tuple[str, ...] | None = None  # Their identities.
+    guests: tuple[str, ...] | None = None  # The `Machine.identity` of each guest in the stack.
 
-    def apply(self, before: Outputs | None) -> Outputs:
-        # It comes first and goes last, so a state that lacks it has made none of them.
+    def apply(self, before: Outputs | None) -> None:
+        # This step is created first and deleted last, so a state without it cannot own any existing machine.
         if not before and (found := self.host.installation.machines_in_use()):
             raise recovery.emptied(self.files, found)
-        # Pulumi would delete them last, when the gateway has dropped them and others may have their addresses.
-        leaving = [each for each in made.machines(self.files) if each.identity not in (self.guests or ())]
-        deleting.release(self.files, self.host, [each for each in leaving if before and not each.slots])
-        return {}
+        if before:
+            # Pulumi deletes guests last, when the gateway has dropped them and others may have their addresses.
+            guests = [each for each in made.machines(self.files) if not each.slots]
+            leaving = [guest for guest in guests if guest.identity not in (self.guests or ())]
+            deleting.check_and_stop(self.files, self.host, leaving)
 
     def inspect(self, outputs: Outputs) -> None:
-        locks.refuse_beside_command(self.files)  # Every run of Pulumi begins with a refresh.
+        locks.refuse_beside_command(self.files)  # This check is here because every run begins with a refresh.
         renames.require_file(self.files)
-        # Under another identity the guests would look like somebody else's, and drop out of the state.
+        # With another identity's keys, the guests would look like somebody else's and drop out of the state.
         if not self.files.used or Identity(self.files).owner != self.owner:
-            raise self._other_identity(self.stack)
+            raise self._wrong_identity_error(self.stack)
         binding.require_under_pulumi(self.files)
         if self.guests is not None:
             made.keep_only(self.files, self.guests)
 
     def remove(self, outputs: Outputs) -> None:
-        if self.host.witness:  # Whichever command first needs it makes it, so no other step can answer for it.
+        if self.host.witness:  # The witness is made on demand and has no step of its own.
             self.host.witness.remove()
 
     @classmethod
     def check_change(cls, old: Outputs, new: Outputs) -> None:
         if old["owner"] != new["owner"]:
-            raise cls._other_identity(old["stack"])
+            raise cls._wrong_identity_error(old["stack"])
         if old["on"]["kind"] != new["on"]["kind"]:
             raise InputError("host.kind: a stack cannot move to another host", "make a second stack for it")
 
     @staticmethod
-    def _other_identity(stack: str) -> InputError:
+    def _wrong_identity_error(stack: str) -> InputError:
         return InputError(
             f"the stack {stack!r} was made with keys that are not in this project's .agentvm directory",
             "run `agentvm join`, or restore that directory; if this is another project, rename it in Pulumi.yaml",
@@ -70,7 +75,7 @@ class Claim(Step):
 
 
 class Bake(Step):
-    """Removing it leaves the image in the cache."""
+    """Bakes the guests' image, unless the cache has it. Deleting this step leaves the image in the cache."""
 
     kind = "Bake"
     output_names = ("image",)
@@ -93,9 +98,9 @@ class Bake(Step):
 
 
 class Seed(Step):
-    """Written once in a VM's life, because a Proxmox snapshot remembers its ISO.
+    """Writes a VM's cloud-init ISO, once in the VM's life, because a Proxmox snapshot keeps referring to that ISO.
 
-    It comes before the VM and goes after it, so it also holds the guest's slot.
+    The step is created before the VM and deleted after it, so it also reserves the guest's slot.
     """
 
     kind = "Seed"
@@ -115,11 +120,12 @@ class Seed(Step):
         sha256 = hashlib.sha256(seed.iso).hexdigest()
         path = self.files.private("seeds", f"agentvm-{identity.owner}-{self.machine.name}-{sha256[:12]}.iso")
         files.write(path, seed.iso, 0o600)
-        relative = ".agentvm" / path.relative_to(self.files.project.private())  # By the link, as on any computer.
+        # This path goes through the project's .agentvm link, so it is the same on every computer.
+        relative = ".agentvm" / path.relative_to(self.files.project.private())
         return {"path": str(relative), "sha256": sha256, "host_key": seed.host_key}
 
     def inspect(self, outputs: Outputs) -> None:
-        # The program runs next. With another computer's record, or an old checkout's, it would move the guest.
+        # The program runs after this refresh, and would move the guest if the local record of its slot were stale.
         if self.files.used:
             computers.hold_slot(self.files, self.machine.name, self.machine.slot)
             made.note(self.files, self.machine)
@@ -133,7 +139,7 @@ class Seed(Step):
 
 
 class VmStep(Step):
-    """A step that follows its VM: `vm` is different for each VM that is made."""
+    """A step that is replaced along with its VM. `vm` is an id that is different for each VM that is created."""
 
     replace_on = ("vm",)
 
@@ -141,15 +147,15 @@ class VmStep(Step):
     machine: Machine
 
     def remove(self, outputs: Outputs) -> None:
-        """Whichever of these Pulumi deletes first refuses, while the machine is still whole and running."""
+        """Raise if deleting the VM would lose work. The first such step to be deleted finds the VM still running."""
         record = made.find(self.files, self.machine.name)
-        # Where a VM had gone, the steps that followed it are removed only once its successor runs.
+        # If a VM vanished, its old steps are deleted after its replacement starts, and must leave that one alone.
         if not record or record.vm in (None, self.vm):
             deleting.before_removing(self.files, self.host, self.machine)
 
 
 class Start(VmStep):
-    """Depends on the firewall, so it is the last to come and the first to go."""
+    """Starts a VM once its firewall is confirmed. On deletion it stops the VM, before the firewall is deleted."""
 
     kind = "Start"
     output_names = ("boot",)
@@ -157,18 +163,19 @@ class Start(VmStep):
     firewall: str
 
     def apply(self, before: Outputs | None) -> Outputs:
+        vm = self.host.vm(self.machine)
         made.note(self.files, self.machine, firewall=self.firewall, vm=self.vm)
-        if self.host.vm(self.machine).needs_restart() or (before and self._has_forbidden_flows(before)):
-            self.host.vm(self.machine).stop(graceful=True)
-        if off := self.host.vm(self.machine).power() is not Power.RUNNING:
+        if vm.needs_restart() or (before and self._keeps_forbidden_connections(before)):
+            vm.stop(graceful=True)
+        if was_off := vm.power() is not Power.RUNNING:
             connection.disconnect(self.files, self.host, self.machine)
         try:
             boot.confirm_and_start(self.files, self.host, self.machine, self.firewall)
         except boot.WrongFirewallError:
-            # The rules were written a moment ago. If they do not read back, nothing is known to hold it.
-            self.host.vm(self.machine).stop(graceful=True)
+            # The rules that were just written do not read back, so the VM may be unfiltered and must not run.
+            vm.stop(graceful=True)
             raise
-        return {"boot": before.get("boot", "") if before and not off else secrets.token_hex(4)}
+        return {"boot": before.get("boot", "") if before and not was_off else secrets.token_hex(4)}
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
         power = self.host.vm(self.machine).power()
@@ -186,24 +193,25 @@ class Start(VmStep):
         connection.disconnect(self.files, self.host, self.machine)
         self.host.vm(self.machine).stop(graceful=False)
 
-    def _has_forbidden_flows(self, before: Outputs) -> bool:
+    def _keeps_forbidden_connections(self, before: Outputs) -> bool:
         return flows.need_restart(self.host, before["firewall"], before.get(DRIFT), self.firewall)
 
 
-class Delivery(VmStep):
-    payload: str  # A digest of what is delivered, so that a change to any of it is delivered too.
+class PayloadStep(VmStep):
+    """A step that copies configuration files to a running VM and installs them."""
+
+    payload: str  # A digest of the files, so that any change to them runs the step again.
     seed_key: str
-    boot: str = ""  # New at each start, so that `up` ends only when a restarted machine answers.
+    boot: str = ""  # This changes at each start, so `up` ends only once a restarted machine answers.
 
     @abstractmethod
     def content(self) -> Payload: ...
 
-    def apply(self, before: Outputs | None) -> Outputs:
+    def apply(self, before: Outputs | None) -> None:
         configure(self.files, self.host, self.machine, self.content(), seed_key=None if before else self.seed_key)
-        return {}
 
 
-class Configure(Delivery):
+class Configure(PayloadStep):
     kind = "Configure"
 
     settings: Settings
@@ -213,18 +221,42 @@ class Configure(Delivery):
 
 
 class Base(VmStep):
-    """Taken once. If it is deleted it stays deleted: a later one would not be clean."""
+    """Takes the `base` snapshot of a new guest. A deleted one is not taken again, as the guest is no longer clean."""
 
     kind = "Base"
 
-    def apply(self, before: Outputs | None) -> Outputs:
-        if not before and BASE_SNAPSHOT not in self.host.vm(self.machine).snapshots.times():
-            self.host.vm(self.machine).snapshots.take(BASE_SNAPSHOT)
-            if self.machine.warm and (process := self.host.vm(self.machine).process):
+    def apply(self, before: Outputs | None) -> None:
+        vm = self.host.vm(self.machine)
+        if not before and BASE_SNAPSHOT not in vm.snapshots.times():
+            vm.snapshots.take(BASE_SNAPSHOT)
+            if self.machine.warm and vm.process:
                 admin = connection.Ssh(self.files, self.host, self.machine, connection.ADMIN)
-                process.keep_warm(stamp_of(admin))
-                clock.set_now(admin)  # It stood still while the memory was saved.
-        return {}
+                vm.process.keep_warm(stamp_of(admin))
+                clock.set_now(admin)  # The guest's clock stood still while its memory was saved.
 
     def inspect(self, outputs: Outputs) -> None:
-        made.note_delivery(self.files, self.machine.name)  # It may have been another computer's.
+        made.note_delivery(self.files, self.machine.name)  # Another computer may have configured the guest.
+
+
+class ConfigureGateway(PayloadStep):
+    """Configures the gateway. A change needs no restart, and ends the connections that are no longer allowed."""
+
+    kind = "ConfigureGateway"
+
+    relays: Relays
+    api_key: str | None = Field(None, repr=False)
+
+    def content(self) -> Payload:
+        return gateway_payload(self.files, self.machine, self.relays, self.api_key)
+
+    def apply(self, before: Outputs | None) -> None:
+        super().apply(before)
+        gateway_sync.settle(self.files)
+
+    def inspect(self, outputs: Outputs) -> Drift | None:
+        admin = connection.Ssh(self.files, self.host, self.machine, connection.ADMIN)
+        try:
+            faults = Gateway(admin).report().faults(self.relays)
+        except UnreachableError as error:
+            faults = [error.cause]
+        return Drift(boot.summary(faults)) if faults else None

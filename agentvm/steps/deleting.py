@@ -1,7 +1,7 @@
-"""What happens before Pulumi deletes any part of a guest.
+"""The check for unfetched work that runs before Pulumi deletes any part of a guest.
 
-Pulumi deletes several resources at once, and forgets each one that goes. So whichever comes first checks every guest
-that is to go, and the others wait for its verdict. A provider's process lasts for one run of Pulumi, and so does this.
+Pulumi deletes several resources at once, and drops each from its state. So the first step to be deleted checks all the
+guests that will go, and the others wait for the result. Results are kept in memory, for one run of Pulumi.
 """
 
 import threading
@@ -18,46 +18,49 @@ from agentvm.spec import Machine
 from agentvm.work import unfetched
 from agentvm.work.disk_contents import Disks
 
-# Set once the program has declared a resource. Pulumi tells a provider in no other way that a run is not a `destroy`.
+# This is set once the program declares a resource. A provider has no other way to tell an `up` from a `destroy`.
 PROGRAM_RAN = threading.Event()
 
-_ONE_AT_A_TIME = threading.Lock()
+_LOCK = threading.Lock()
 
 
 @dataclass
-class _Verdicts:
-    passed: dict[str, unfetched.Holding | None] = field(
-        default_factory=dict
-    )  # By identity. None where it was not asked.
-    cut_off: set[str] = field(default_factory=set)
+class _Results:
+    """The results of this run's checks, by `Machine.identity`."""
+
+    passed: dict[str, unfetched.Holding | None] = field(default_factory=dict)  # None if the guest was not examined.
+    stopped: set[str] = field(default_factory=set)
     refusal: FailedError | None = None
 
 
 def before_removing(stack: StackFiles, host: Host, machine: Machine) -> None:
+    """Raise unless the machine can be deleted, and stop it. A `destroy` first checks all the other machines too."""
     others = [] if PROGRAM_RAN.is_set() else [each for each in made.machines(stack) if each.name != machine.name]
-    release(stack, host, [machine], others)
+    check_and_stop(stack, host, [machine], others)
 
 
-def release(stack: StackFiles, host: Host, going: Sequence[Machine], following: Sequence[Machine] = ()) -> None:
-    """Refuse unless all of these can go. Then cut off the guests that are `going`, before they write anything more."""
-    with _ONE_AT_A_TIME:
-        verdicts = _verdicts(stack)
-        _judge(stack, host, [each for each in (*going, *following) if each.identity not in verdicts.passed], verdicts)
-        guests = [each for each in going if not each.slots and each.identity not in verdicts.cut_off]
-        verdicts.cut_off.update(guest.identity for guest in guests)
+def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also_check: Sequence[Machine] = ()) -> None:
+    """Raise unless all these machines can be deleted. Then stop the guests in `going`, so they make no new work."""
+    with _LOCK:
+        results = _verdicts(stack)
+        unchecked = [each for each in (*going, *also_check) if each.identity not in results.passed]
+        _require_deletable(stack, host, unchecked, results)
+        guests = [each for each in going if not each.slots and each.identity not in results.stopped]
+        results.stopped.update(guest.identity for guest in guests)
     for guest in guests:
-        if (holding := verdicts.passed[guest.identity]) and holding.keys is not None:
+        vm = host.vm(guest)
+        if (holding := results.passed[guest.identity]) and holding.keys is not None:
             connection.disconnect(stack, host, guest)
-            host.vm(guest).stop(graceful=False)
-            Disks(stack, host, guest).note_stopped(holding.keys)  # For the next run, should this one be killed.
-        # This is for the disk that may follow. It says nothing of one that has snapshots.
-        if host.vm(guest).power() is Power.ABSENT or host.vm(guest).snapshots.times():
+            vm.stop(graceful=False)
+            Disks(stack, host, guest).note_stopped(holding.keys)  # If this run is killed, the next one reads this.
+        # The disk that replaces this one starts blank. The flag is ignored for a disk that has snapshots.
+        if vm.power() is Power.ABSENT or vm.snapshots.times():
             made.note(stack, guest, is_blank=True)
 
 
-def _judge(stack: StackFiles, host: Host, machines: Sequence[Machine], verdicts: _Verdicts) -> None:
-    if verdicts.refusal:
-        raise FailedError("nothing was deleted, as work would be lost", verdicts.refusal.fix)
+def _require_deletable(stack: StackFiles, host: Host, machines: Sequence[Machine], results: _Results) -> None:
+    if results.refusal:
+        raise FailedError("nothing was deleted, as work would be lost", results.refusal.fix)
     for machine in machines:
         if config := host.vm(machine).config:
             config.require_removable()
@@ -65,11 +68,11 @@ def _judge(stack: StackFiles, host: Host, machines: Sequence[Machine], verdicts:
     try:
         holdings = unfetched.Guests(stack, host).require_no_loss(guests, unfetched.deletion_of(guests))
     except unfetched.WorkWouldBeLostError as error:
-        verdicts.refusal = error
+        results.refusal = error
         raise
-    verdicts.passed |= {machine.identity: holdings.get(machine) for machine in machines}
+    results.passed |= {machine.identity: holdings.get(machine) for machine in machines}
 
 
 @cache
-def _verdicts(stack: StackFiles) -> _Verdicts:
-    return _Verdicts()
+def _verdicts(stack: StackFiles) -> _Results:
+    return _Results()

@@ -1,11 +1,11 @@
-"""The local host's counterparts of Proxmox's resources."""
+"""The steps that make the local host's network, templates, VMs and firewall, which no Pulumi provider can do."""
 
 from functools import cached_property
 from ipaddress import IPv4Network
 
 from pydantic import TypeAdapter
 
-from agentvm import progress
+from agentvm import files, progress
 from agentvm.errors import InputError
 from agentvm.hosts import Power
 from agentvm.hosts.local import LocalHost, integrity
@@ -27,9 +27,8 @@ class LocalStep(Step):
 class Namespace(LocalStep):
     kind = "Namespace"
 
-    def apply(self, before: Outputs | None) -> Outputs:
+    def apply(self, before: Outputs | None) -> None:
         self.host.open_network()
-        return {}
 
     def inspect(self, outputs: Outputs) -> Drift | None:
         return Drift(fault) if (fault := self.host.network.fault()) else None
@@ -45,9 +44,8 @@ class LocalTemplate(LocalStep):
     name: str
     image: str
 
-    def apply(self, before: Outputs | None) -> Outputs:
+    def apply(self, before: Outputs | None) -> None:
         self.host.images.make_template(self.name, self.image)
-        return {}
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
         if not (template := self.host.images.template(self.name)).exists():
@@ -55,11 +53,11 @@ class LocalTemplate(LocalStep):
         return Drift(f"{path} is damaged") if (path := integrity.damaged(template)) else None
 
     def remove(self, outputs: Outputs) -> None:
-        self.host.images.remove_template(self.name)
+        files.remove(self.host.images.template(self.name))
 
 
-class LocalVm(LocalStep):
-    """`template` is read only when the disk is made: a new one reaches no existing guest."""
+class LocalVmFiles(LocalStep):
+    """Creates a VM's disk and seed. `template` is used only then, so a new template leaves existing guests alone."""
 
     kind = "LocalVm"
     replace_on = ("identity",)
@@ -69,12 +67,11 @@ class LocalVm(LocalStep):
     template: str
     seed: str
 
-    def apply(self, before: Outputs | None) -> Outputs:
-        seed = self.files.project.root / self.seed
-        vm = self.host.vm(self.machine)
-        if self._is_spoilt_gateway():
-            self.host.vm(self.machine).stop(graceful=False)
-        if vm.power() is Power.ABSENT or self._is_spoilt_gateway():
+    def apply(self, before: Outputs | None) -> None:
+        vm, seed = self.host.vm(self.machine), self.files.project.root / self.seed
+        if must_remake := self._is_damaged_gateway():
+            vm.stop(graceful=False)
+        if must_remake or vm.power() is Power.ABSENT:
             vm.create(self.host.images.template(self.template), seed.read_bytes(), recipe=self.template)
         elif not before and not vm.has_seed(seed.read_bytes()):
             raise InputError(
@@ -83,23 +80,23 @@ class LocalVm(LocalStep):
             )
         elif damage := vm.damage():
             progress.say(f"warning: {damage}")
-        self.host.vm(self.machine).repair_link()
-        return {}
+        vm.repair_link()
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
-        if self.host.vm(self.machine).power() is Power.ABSENT or self._is_spoilt_gateway():
+        vm = self.host.vm(self.machine)
+        if vm.power() is Power.ABSENT or self._is_damaged_gateway():
             return Gone()
-        if damage := self.host.vm(self.machine).damage():
+        if damage := vm.damage():
             return Drift(damage.cause)
-        return Drift(faults[0]) if (faults := self.host.vm(self.machine).link_faults()) else None
+        return Drift(faults[0]) if (faults := vm.link_faults()) else None
 
     def remove(self, outputs: Outputs) -> None:
-        # A run that was killed may have left no other step to ask.
+        # A killed run may already have deleted every other step that would check for unfetched work.
         deleting.before_removing(self.files, self.host, self.machine)
         self.host.vm(self.machine).destroy()
 
-    def _is_spoilt_gateway(self) -> bool:
-        """It holds no work, so it is made anew unasked. A guest never is."""
+    def _is_damaged_gateway(self) -> bool:
+        """Return whether this is the gateway and its image is damaged. It holds no work, so it is simply remade."""
         return bool(self.machine.slots and self.host.vm(self.machine).damage())
 
     @classmethod
@@ -115,10 +112,9 @@ class LocalIpSet(LocalStep, VmStep):
     name: str
     entries: tuple[IPv4Network, ...]
 
-    def apply(self, before: Outputs | None) -> Outputs:
+    def apply(self, before: Outputs | None) -> None:
         with self.host.firewall.editing(self.machine) as stored:
             stored.ipsets[self.name] = self.entries
-        return {}
 
     def inspect(self, outputs: Outputs) -> Drift | None:
         found = self.host.firewall.stored(self.machine).ipsets.get(self.name)
@@ -134,10 +130,9 @@ class LocalRules(LocalStep, VmStep):
 
     rules: tuple[Rule, ...]
 
-    def apply(self, before: Outputs | None) -> Outputs:
+    def apply(self, before: Outputs | None) -> None:
         with self.host.firewall.editing(self.machine) as stored:
             stored.rules = self.rules
-        return {}
 
     def inspect(self, outputs: Outputs) -> Drift | None:
         if self.host.firewall.stored(self.machine).rules != self.rules:

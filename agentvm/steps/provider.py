@@ -1,4 +1,4 @@
-"""The dynamic provider that runs every step. State refers to it by this module's and class's name."""
+"""The dynamic provider that runs every step. Pulumi's state stores its module and class names, so they must stay."""
 
 import secrets
 import sys
@@ -14,7 +14,7 @@ from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
 
 
 class StepProvider(dynamic.ResourceProvider):
-    serialize_as_secret_always = False  # It holds a step's kind, and nothing else.
+    serialize_as_secret_always = False  # The pickled provider holds only a step's kind, which is no secret.
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
@@ -25,7 +25,7 @@ class StepProvider(dynamic.ResourceProvider):
 
     def create(self, props: Outputs) -> dynamic.CreateResult:
         with _plain_errors():
-            outputs = self._step(props).apply(None)
+            outputs = self._step(props).apply(None) or {}
         return dynamic.CreateResult(secrets.token_hex(8), props | outputs)
 
     def read(self, id_: str, props: Outputs) -> dynamic.ReadResult:
@@ -37,36 +37,36 @@ class StepProvider(dynamic.ResourceProvider):
         return dynamic.ReadResult(id_, outputs | ({DRIFT: found.reason} if isinstance(found, Drift) else {}))
 
     def diff(self, _id: str, _olds: Outputs, _news: Outputs) -> dynamic.DiffResult:
-        changed = [name for name in self._type.model_fields if _olds.get(name) != _news.get(name)]
-        replaces = [name for name in changed if name in self._type.replace_on]
+        changed = [name for name in self._step_class.model_fields if _olds.get(name) != _news.get(name)]
+        replaces = [name for name in changed if name in self._step_class.replace_on]
         if not replaces:
             with _plain_errors():
-                self._type.check_change(_olds, _news)
+                self._step_class.check_change(_olds, _news)
         return dynamic.DiffResult(bool(changed) or DRIFT in _olds, replaces, delete_before_replace=True)
 
     def update(self, _id: str, _olds: Outputs, _news: Outputs) -> dynamic.UpdateResult:
         with _plain_errors():
-            return dynamic.UpdateResult(_news | self._step(_news).apply(_olds))
+            return dynamic.UpdateResult(_news | (self._step(_news).apply(_olds) or {}))
 
     def delete(self, _id: str, _props: Outputs) -> None:
         with _plain_errors():
             self._step(_props).remove(_props)
 
     @property
-    def _type(self) -> type[Step]:
+    def _step_class(self) -> type[Step]:
         return steps.BY_KIND[self.kind]
 
     def _step(self, props: Outputs) -> Step:
-        return self._type.model_validate(props)
+        return self._step_class.model_validate(props)
 
 
 @contextmanager
 def _plain_errors() -> Iterator[None]:
-    """Pulumi prints the traceback of whatever a provider raises. Ours have said all there is to say."""
+    """Keep Pulumi from printing a traceback for an error that already explains its cause and its fix."""
     try:
         yield
     except (AgentvmError, OSError) as error:
         sys.tracebacklimit = 0
         if isinstance(error, OSError):
-            raise FailedError(str(error), "mend it, and run `agentvm up` again") from None
+            raise FailedError(str(error), "check disk space and file permissions, then run `agentvm up`") from None
         raise error from None

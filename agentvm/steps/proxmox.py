@@ -1,4 +1,4 @@
-"""What the Proxmox plugin cannot do, or cannot see."""
+"""The steps for what the Proxmox plugin cannot do or see. Imports are late, so a local stack loads no API client."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -12,7 +12,6 @@ from agentvm.steps.step import Drift, Gone, Outputs, Step
 
 if TYPE_CHECKING:
     from agentvm.hosts.proxmox import ProxmoxHost
-    from agentvm.hosts.proxmox.node_vm import NodeVm
 
 
 class ProxmoxStep(Step):
@@ -20,17 +19,17 @@ class ProxmoxStep(Step):
 
     @cached_property
     def host(self) -> "ProxmoxHost":
-        from agentvm.hosts.proxmox import ProxmoxHost  # A local stack need not load the API client.
+        from agentvm.hosts.proxmox import ProxmoxHost
 
         return ProxmoxHost(self.files, self.on, self.token)
 
 
 class DatacenterFirewall(ProxmoxStep):
-    """Removing it leaves the firewall on: by then others may rely on it."""
+    """Turns the datacenter firewall on. Deleting the step leaves it on, since other VMs may rely on it by then."""
 
     kind = "DatacenterFirewall"
 
-    def apply(self, before: Outputs | None) -> Outputs:
+    def apply(self, before: Outputs | None) -> None:
         from agentvm.hosts.proxmox import installation
 
         datacenter = self.host.datacenter
@@ -38,47 +37,47 @@ class DatacenterFirewall(ProxmoxStep):
         datacenter.turn_on()
         if not was_on:
             installation.note_switch(self.files, policy)
-        return {}
 
     def inspect(self, outputs: Outputs) -> Drift | None:
         return None if self.host.datacenter.is_on() else Drift("the datacenter firewall is off")
 
     def remove(self, outputs: Outputs) -> None:
-        self.host.plugin.report_deletions()  # Every VM has gone by now, the template too.
+        self.host.plugin.report_deletions()  # This step is deleted after every VM, including the template.
 
 
 class Incarnation(ProxmoxStep):
-    """Lives exactly as long as one VM, which the plugin's id does not: a new VM has the old one's number.
+    """Gives each VM that is created a unique id. The plugin's id will not do, since a new VM reuses the old number.
 
-    It also closes the VM's firewall, since the plugin takes an option that is absent for one that is right, and puts
-    right the rest of the VM's configuration, most of which the plugin does not see on a clone.
+    The step also sets the VM's firewall options and repairs the rest of its configuration. The plugin treats a missing
+    firewall option as correct, and does not see most of a clone's settings.
     """
 
     kind = "Incarnation"
     replace_on = ("vm",)
 
     vm: str
-    key: str  # Where the stack sets the id.
+    key: str  # The key in the stack file that sets the VM's id, for error messages.
     disk: v.Disk
-    purges: bool = True  # Whether the state has the plugin delete the VM with a purge, as it once did.
+    purges: bool = True  # True in an earlier release's state, where the plugin purges a VM that it deletes.
 
     def apply(self, before: Outputs | None) -> Outputs:
-        from agentvm.hosts.proxmox import repair
+        from agentvm.hosts.proxmox import repair, tags
 
         if not (vm := self.host.node.claim(int(self.vm), self.key)):
-            raise InputError(f"{self.key}: VM {self.vm} has gone", "run `agentvm up` again")
+            raise InputError(f"{self.key}: VM {self.vm} no longer exists", "run `agentvm up` again")
         self.host.plugin.report_deletions()
         vm.settle_tags()
         if not vm.firewall.is_closed():
             vm.firewall.close()
         repair.repair(vm, self.host.node.tag)
-        for image in self._images():
-            image.keep_out_of_backups()
+        if self.key == "template.id":  # The baked image has no resource of its own, so the template's step covers it.
+            for image in (each for each in self.host.node.own_vms() if tags.IMAGE in each.tags()):
+                image.keep_out_of_backups()
         if not before and vm.is_unused():
             vm.firewall.empty()
-        # The plugin can grow a disk along with other changes only by restarting the guest itself, unconfirmed.
+        # The plugin would grow the disk by restarting the guest itself, without confirming the firewall first.
         if vm.disk_size() < self.disk:
-            # The file system grows as the guest boots. Only a change in the stack brings the start step along.
+            # The file system grows at boot. The VM is stopped only if the stack changed, as only then does Start run.
             if before and before["disk"] != self.model_dump()["disk"]:
                 vm.stop(graceful=True)
             vm.grow_disk(self.disk)
@@ -87,9 +86,9 @@ class Incarnation(ProxmoxStep):
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
         from agentvm.hosts.proxmox import repair
 
-        # The refusal stops the whole run: the plugin would take any VM of this number for its own.
-        way_out = "forget ours with `pulumi state delete --target-dependents URN` (its VmLegacy), and choose a free id"
-        vm = self.host.node.claim(int(self.vm), self.key, way_out)
+        # `claim` raises if the id is somebody else's VM, which stops the run before the plugin adopts that VM.
+        fix = "run `pulumi state delete --target-dependents URN` with the URN of its VmLegacy, and choose a free id"
+        vm = self.host.node.claim(int(self.vm), self.key, fix)
         if not vm or vm.uuid() != outputs["uuid"]:
             return Gone()
         if not vm.firewall.is_closed():
@@ -99,7 +98,7 @@ class Incarnation(ProxmoxStep):
         return Drift("the disk is too small") if vm.disk_size() < self.disk else None
 
     def remove(self, outputs: Outputs) -> None:
-        """Pulumi deletes the VM next, so this is the last chance to refuse."""
+        """Raise if the VM must not be deleted. The plugin deletes it next, so this is the last chance."""
         from agentvm.hosts.proxmox import deletions, removal
 
         if (vm := self.host.node.find(int(self.vm))) and vm.uuid() == outputs["uuid"]:
@@ -110,15 +109,9 @@ class Incarnation(ProxmoxStep):
                 deleting.before_removing(self.files, self.host, machine)
             deletions.expect(self.files, vm)
 
-    def _images(self) -> list["NodeVm"]:
-        """The baked image is no resource, so the template's step looks after it."""
-        from agentvm.hosts.proxmox import tags
-
-        return [vm for vm in self.host.node.own_vms() if tags.IMAGE in vm.tags()] if self.key == "template.id" else []
-
 
 class BridgeGuard(ProxmoxStep):
-    """Is only in the state of earlier releases, on both sides of a bridge that the plugin made and would remove."""
+    """A step that only earlier releases declared. It guards the plugin's deletion of the bridge that it made."""
 
     kind = "BridgeGuard"
 
@@ -126,9 +119,43 @@ class BridgeGuard(ProxmoxStep):
     vlans: tuple[int, ...]
 
     def apply(self, before: Outputs | None) -> Outputs:
-        raise AssertionError("no program declares it any more")
+        raise AssertionError("no program declares a BridgeGuard")
 
     def remove(self, outputs: Outputs) -> None:
-        # `destroy` has removed the VMs by now, and goes on to the bridge. `up` keeps both.
+        # An unused bridge means a `destroy`, in which the plugin deletes the bridge next. An `up` keeps it.
         if self.host.bridges.claim(self.bridge) and not self.host.bridges.is_in_use(self.bridge):
             self.host.bridges.refuse_pending_edits()
+
+
+class OwnBridge(ProxmoxStep):
+    """Adds the stack's bridge, or adopts one that the stack made before. Deleting the step leaves the bridge."""
+
+    kind = "OwnBridge"
+
+    bridge: str
+    vlans: tuple[int, ...]
+
+    def apply(self, before: Outputs | None) -> None:
+        self.host.bridges.ensure(self.bridge, self.vlans)
+
+    def inspect(self, outputs: Outputs) -> Drift | None:
+        if self.host.bridges.is_ready(self.bridge, self.vlans):
+            return None
+        return Drift(f"the bridge {self.bridge} is gone, is down, or lacks a VLAN")
+
+
+class PoolMembers(ProxmoxStep):
+    """Moves the stack's VMs into the pool if they were made before it existed. That includes the baked image."""
+
+    kind = "PoolMembers"
+
+    def apply(self, before: Outputs | None) -> None:
+        from agentvm.hosts.proxmox import pool
+
+        pool.gather(self.host.node)
+
+    def inspect(self, outputs: Outputs) -> Drift | None:
+        from agentvm.hosts.proxmox import pool
+
+        outside = pool.movable(self.host.node)
+        return Drift(f"VM {', '.join(map(str, outside))} is not in the pool") if outside else None

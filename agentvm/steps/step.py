@@ -1,4 +1,4 @@
-"""A step of our own, which Pulumi runs as a resource. Steps are plain Python and know nothing of Pulumi."""
+"""The base class of steps. A step is plain Python that knows nothing of Pulumi, which runs it as a resource."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -14,25 +14,25 @@ from agentvm.spec import HostSpec
 
 Outputs = dict[str, Any]
 
-DRIFT = "drift"  # The output in which a refresh leaves a `Drift`'s reason.
+DRIFT = "drift"  # The name of the output in which a refresh stores the reason for a drift.
 
 
 @dataclass(frozen=True)
 class Drift:
-    """The step has to be applied again."""
+    """A result of `inspect`: what the step made has changed, so the step has to be applied again."""
 
     reason: str
 
 
 @dataclass(frozen=True)
 class Gone:
-    """What the step made no longer exists."""
+    """A result of `inspect`: what the step made no longer exists."""
 
 
 class Step(BaseModel, ABC):
-    """Its fields are the resource's inputs.
+    """One unit of work that Pulumi creates, refreshes, updates and deletes. The fields are the resource's inputs.
 
-    Pulumi's state stores each step's `kind` and inputs, and a refresh or a destroy has nothing else to go by. So a
+    Pulumi's state stores each step's `kind` and inputs, and a refresh or a destroy has no other information. So a
     class may be renamed, but its `kind` never changes, and a new field needs a default.
     """
 
@@ -45,10 +45,14 @@ class Step(BaseModel, ABC):
     token: str | None = Field(None, repr=False)
 
     @abstractmethod
-    def apply(self, before: Outputs | None) -> Outputs:
-        """Create (`before` is None) or update. Must be safe to repeat after an interruption."""
+    def apply(self, before: Outputs | None) -> Outputs | None:
+        """Create the resource, or update it if `before` has its stored outputs, and return any new outputs.
+
+        This must be safe to repeat after an interruption.
+        """
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
+        """Compare the real thing with the step during a refresh. Return None if they match."""
         return None
 
     def remove(self, outputs: Outputs) -> None:
@@ -56,7 +60,7 @@ class Step(BaseModel, ABC):
 
     @classmethod
     def check_change(cls, old: Outputs, new: Outputs) -> None:
-        """Refuse, in the preview, a change that cannot be made. Inputs may still be unknown."""
+        """Raise, during the preview, if the change from `old` to `new` is impossible. Some inputs may be unknown."""
         return
 
     @cached_property

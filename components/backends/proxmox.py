@@ -1,4 +1,4 @@
-"""pulumi-proxmoxve's resources, arranged so that only a new identity ever replaces a guest."""
+"""The backend for Proxmox. Its resources are arranged so that a guest is replaced only if its identity changes."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,7 +8,6 @@ import pulumi
 import pulumi_proxmoxve as proxmox
 from pulumi import Output, Resource, ResourceOptions
 
-from agentvm import steps
 from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.errors import InputError
 from agentvm.guest.deployment import Deployment
@@ -16,10 +15,10 @@ from agentvm.hosts.proxmox import ProxmoxHost, firewall, hardware, link, pool, p
 from agentvm.hosts.proxmox.node import id_key
 from agentvm.policy import OPTIONS, Ranges, Rule, spell
 from agentvm.spec import Machine, Recipe, builder_machine
+from agentvm.steps.proxmox import DatacenterFirewall, Incarnation, OwnBridge, PoolMembers
 
 from ..step import StepResource, Steps
-from . import proxmox_vm
-from .protocol import Template, Vm
+from . import TemplateRef, VmRef, proxmox_vm
 
 DOWNLOAD_TIMEOUT = 3600
 
@@ -41,26 +40,26 @@ class ProxmoxBackend:
         preflight.check(self._node, self._stack)
         if not pulumi.runtime.is_dry_run():
             preflight.await_backups(self._node, self._stack)
-        if wakes := self._host.datacenter.review():
-            pulumi.warn(f"the datacenter firewall is off; {wakes}")
-        self._require_rights()
+        if side_effects := self._host.datacenter.review():
+            pulumi.warn(f"the datacenter firewall is off; {side_effects}")
+        self._require_privileges()
         self._pool = pool.usable(self._host.api)
         self._provider = proxmox.Provider(
             "proxmox",
             endpoint=self._spec.endpoint,
-            insecure=False,  # Said outright, so that PROXMOX_VE_INSECURE cannot say otherwise.
-            # The plugin reads the variable itself, which keeps that token out of the state.
+            insecure=False,  # This is explicit, so that PROXMOX_VE_INSECURE cannot override it.
+            # If the environment has the token, the plugin reads it there, which keeps it out of the state.
             api_token=None if os.environ.get(TOKEN_VARIABLE) else self._token,
         )
-        members = [self._step(steps.PoolMembers, "pool", opts)] if self._pool else []
-        return [self._step(steps.DatacenterFirewall, "datacenter", opts), *members]
+        members = [self._step(PoolMembers, "pool", opts)] if self._pool else []
+        return [self._step(DatacenterFirewall, "datacenter", opts), *members]
 
     def stock_image(self, name: str, recipe: Recipe, opts: ResourceOptions) -> Output[str]:
         assert recipe.stock, "Proxmox builds no base image"
         algorithm, _, digest = recipe.stock.checksum.partition(":")
-        # `import` takes the extension for the format, and refuses Ubuntu's .img, which is qcow2.
+        # Proxmox infers the format from the extension, and refuses Ubuntu's .img although that is qcow2.
         extension = "raw" if recipe.stock.url.endswith(".raw") else "qcow2"
-        # After an `update` that failed, the node has the newer file, and the older may have been withdrawn.
+        # A baked image needs no download. After a failed `update`, the older file may no longer be published.
         unused = ["url", "fileName", "checksum", "checksumAlgorithm"] if self._host.images.find(recipe) else []
         return proxmox.download.File(
             name,
@@ -72,22 +71,23 @@ class ProxmoxBackend:
             checksum=digest,
             checksum_algorithm=algorithm,
             overwrite=False,
-            overwrite_unmanaged=True,  # The name is this stack's alone.
+            overwrite_unmanaged=True,  # The file name is unique to this stack.
             upload_timeout=DOWNLOAD_TIMEOUT,
             opts=self._options(opts, ignore_changes=unused),
         ).id
 
-    def template(self, name: str, recipe: Recipe, image: Output[str], opts: ResourceOptions) -> Template:
-        """Imported from the image, not cloned: a clone would bring the builder's rules along. It has no NIC."""
+    def template(self, name: str, recipe: Recipe, image: Output[str], opts: ResourceOptions) -> TemplateRef:
+        """Declare a template with no NIC. It imports the image's disk, as a clone would copy the builder's rules."""
         machine = builder_machine(self._stack).model_copy(update={"id": self._stack.template.id})
         disk: dict[str, Any] = {"import_from": image, "file_format": self._node.disk_format()}
         assert machine.id
-        recipe_tag, made = tags.recipe_tag(recipe.digest), self._node.own(machine.id)
-        # Its step tags it. A new `import_from` would do nothing, so the recipe's tag in the note makes a new template.
+        recipe_tag, existing = tags.recipe_tag(recipe.digest), self._node.own(machine.id)
+        # A changed `import_from` has no effect, so the recipe's tag goes in the description, which forces a
+        # replacement.
         arguments = proxmox_vm.arguments(self._node, machine, seed=proxmox_vm.NO_SEED, **disk)
         arguments["description"] = self._node.birth_note(machine.id, self._tags(tags.TEMPLATE, recipe_tag))
-        is_current = made and recipe_tag in made.tags()
-        ignored = self._ignored(machine, "disks", "poolId", "tags") if is_current else []
+        is_current = existing and recipe_tag in existing.tags()
+        ignored = self._ignored_inputs(machine, "disks", "poolId", "tags") if is_current else []
         resource = proxmox.VmLegacy(
             name,
             node_name=self._spec.node,
@@ -98,43 +98,42 @@ class ProxmoxBackend:
             **arguments,
             opts=self._options(opts, replace_on_changes=["description"], ignore_changes=ignored),
         )
-        vm = self._incarnate(name, machine, resource, "template.id", opts)
-        return Template(str(machine.id), [resource, self._firewall_options(name, vm, opts)], recipe.digest)
+        vm = self._declare_instance(name, machine, resource, "template.id", opts)
+        return TemplateRef(str(machine.id), [resource, self._firewall_options(name, vm, opts)], recipe.digest)
 
-    def vm(self, name: str, machine: Machine, template: Template, seed: StepResource, opts: ResourceOptions) -> Vm:
+    def vm(self, machine: Machine, template: TemplateRef, seed: StepResource, opts: ResourceOptions) -> VmRef:
+        keep_seed = self._has_seed_on_old_storage(machine)
         iso = proxmox.FileLegacy(
-            name,
+            machine.name,
             node_name=_replaced_with(seed, self._spec.node),
             datastore_id=self._spec.files,
             content_type="iso",
             source_file=proxmox.FileLegacySourceFileArgs(path=seed.output("path"), checksum=seed.output("sha256")),
-            # A snapshot remembers its ISO, and will not start without it.
-            opts=self._options(
-                opts, ignore_changes=["sourceFile", "datastoreId"], retain_on_delete=self._has_stranded_seed(machine)
-            ),
+            # A snapshot refers to its ISO and will not start without it, so the ISO is never replaced.
+            opts=self._options(opts, ignore_changes=["sourceFile", "datastoreId"], retain_on_delete=keep_seed),
         )
         assert machine.id
-        made = self._node.own(machine.id)
+        existing = self._node.own(machine.id)
         resource = proxmox.VmLegacy(
-            name,
+            machine.name,
             node_name=self._spec.node,
             vm_id=_replaced_with(seed, machine.id),
             pool_id=self._pool,
-            name=self._clones.in_turn(machine.name),
+            name=self._clones.after_previous(machine.name),
             tags=self._tags(tags.GATEWAY if machine.slots else tags.GUEST, tags.recipe_tag(template.recipe)),
             clone=proxmox.VmLegacyCloneArgs(vm_id=int(template.reference), full=True, datastore_id=self._spec.disks),
-            network_devices=proxmox_vm.network_devices(machine, is_cut=bool(made and link.is_cut(made))),
+            network_devices=proxmox_vm.network_devices(machine, is_cut=bool(existing and link.is_cut(existing))),
             **proxmox_vm.arguments(self._node, machine, seed=iso.id),
-            # After its birth, power, tags and the disk's size are our steps' business.
+            # Once the VM exists, our steps manage its power, its tags and its disk's size.
             opts=self._options(
-                opts, ignore_changes=self._ignored(machine, "clone", "disks", "poolId", "started", "tags")
+                opts, ignore_changes=self._ignored_inputs(machine, "clone", "disks", "poolId", "started", "tags")
             ),
         )
         self._clones.add(resource)
-        return self._incarnate(name, machine, resource, id_key(machine), opts)
+        return self._declare_instance(machine.name, machine, resource, id_key(machine), opts)
 
-    def ipset(self, name: str, vm: Vm, ipset: str, entries: Ranges, opts: ResourceOptions) -> Resource:
-        # In the order that Proxmox stores them, or the plugin sees a change in every preview.
+    def ipset(self, name: str, vm: VmRef, ipset: str, entries: Ranges, opts: ResourceOptions) -> Resource:
+        # The entries are sorted as Proxmox stores them, or the plugin would see a change in every preview.
         cidrs = [proxmox.firewall.IpsetLegacyCidrArgs(name=entry) for entry in sorted(map(spell, entries))]
         cidrs = cidrs or [proxmox.firewall.IpsetLegacyCidrArgs(name=firewall.PLACEHOLDER, nomatch=True)]
         return proxmox.firewall.IpsetLegacy(
@@ -142,65 +141,65 @@ class ProxmoxBackend:
             node_name=self._spec.node,
             vm_id=vm.machine.id,
             name=ipset,
-            comment=vm.incarnation.apply(lambda incarnation: firewall.stamped("agentvm", incarnation)),
+            comment=vm.instance_id.apply(lambda instance_id: firewall.stamped("agentvm", instance_id)),
             cidrs=_replaced_with(vm.resource, cidrs),
             opts=self._options(opts, deleted_with=vm.resource),
         )
 
-    def rules(self, name: str, vm: Vm, rules: Sequence[Rule], opts: ResourceOptions) -> Sequence[Resource]:
+    def rules(self, name: str, vm: VmRef, rules: Sequence[Rule], opts: ResourceOptions) -> Sequence[Resource]:
         options = self._firewall_options(name, vm, opts)
         fields: list[dict[str, Any]] = [firewall.rule_fields(rule) | {"enabled": True} for rule in rules]
-        # The plugin has no input that ties rules to a VM, so the first comment does.
-        fields[0]["comment"] = vm.incarnation.apply(lambda incarnation: firewall.stamped(rules[0].comment, incarnation))
+        # The plugin has no input that ties rules to one instance of a VM, so the first comment carries its id.
+        fields[0]["comment"] = vm.instance_id.apply(lambda instance_id: firewall.stamped(rules[0].comment, instance_id))
         resource = proxmox.firewall.RulesLegacy(
             name,
             node_name=self._spec.node,
-            vm_id=vm.machine.id,  # Without it these would be the host's rules.
+            vm_id=vm.machine.id,  # Without an id, these would be the node's own rules.
             rules=[proxmox.firewall.RulesLegacyRuleArgs(**rule) for rule in fields],
-            # Never patched: an update in place carries fields over from whichever rule held the position.
+            # The rules are replaced whole, since an update in place keeps fields of the rule that had the position.
             opts=self._options(opts, depends_on=[options], deleted_with=vm.resource, replace_on_changes=["rules"]),
         )
         return [options, resource]
 
     def vlan_bridge(self, name: str, bridge: str, vlans: Sequence[int], opts: ResourceOptions) -> Resource:
-        """The plugin's resource would need Sys.Modify for as long as it lives, and reload the network as it goes."""
-        exists = self._host.bridges.claim(bridge)  # So that the preview refuses somebody else's already.
-        step = self._step(steps.OwnBridge, name, opts, bridge=bridge, vlans=sorted(vlans))
+        """Declare the bridge as a step. The plugin's resource would always need Sys.Modify, and reload the network."""
+        exists = self._host.bridges.claim(bridge)  # This raises in the preview if the bridge is somebody else's.
+        step = self._step(OwnBridge, name, opts, bridge=bridge, vlans=sorted(vlans))
         if exists:
-            # An earlier release's state has that resource. Reading it under the same name makes Pulumi let go of it,
-            # where leaving it out would delete the bridge.
+            # An earlier release's state has the plugin's Bridge. Reading it under the same name makes Pulumi stop
+            # managing it, whereas leaving it out would delete the bridge.
             reading = opts.merge(ResourceOptions(provider=self._provider, depends_on=[step]))
             proxmox.network.linux.Bridge.get(name, f"{self._spec.node}:{bridge}", reading)
         return step
 
-    def _require_rights(self) -> None:
-        """Plain `pulumi` runs no `doctor`, and these are the rights that the token's first lines do not grant."""
+    def _require_privileges(self) -> None:
+        """Check the privileges that a new token does not have by default, since plain `pulumi` runs no `doctor`."""
         if not self._host.datacenter.is_on():
-            _require_for_up(self._host.datacenter.authority)
+            _raise_or_warn(self._host.datacenter.authority)
         if self._stack.network.isolated:
             bridge = self._stack.network.inner_bridge
-            _require_for_up(lambda: privileges.require_bridge(self._host.api, bridge))
+            _raise_or_warn(lambda: privileges.require_bridge(self._host.api, bridge))
             if not self._host.bridges.is_ready(bridge, []):
-                _require_for_up(lambda: self._host.bridges.authority(bridge))
+                _raise_or_warn(lambda: self._host.bridges.authority(bridge))
 
-    def _has_stranded_seed(self, machine: Machine) -> bool:
-        """Whether its seed is on an earlier host.files, from which a narrowed token cannot delete it."""
+    def _has_seed_on_old_storage(self, machine: Machine) -> bool:
+        """Return whether the seed is on a former host.files storage, where a narrowed token cannot delete it."""
         vm = self._node.own(machine.id) if self._pool else None
         storage, is_volume, _ = str(vm.config().get(hardware.SEED) if vm else "").partition(":")
         return bool(is_volume) and storage != self._spec.files
 
-    def _incarnate(
+    def _declare_instance(
         self, name: str, machine: Machine, resource: proxmox.VmLegacy, key: str, opts: ResourceOptions
-    ) -> Vm:
+    ) -> VmRef:
         disk = machine.model_dump()["disk"]
-        step = self._step(steps.Incarnation, name, opts, vm=resource.id, key=key, disk=disk, purges=False)
-        return Vm(machine, resource, step.id)
+        step = self._step(Incarnation, name, opts, vm=resource.id, key=key, disk=disk, purges=False)
+        return VmRef(machine, resource, step.id)
 
-    def _firewall_options(self, name: str, vm: Vm, opts: ResourceOptions) -> Resource:
+    def _firewall_options(self, name: str, vm: VmRef, opts: ResourceOptions) -> Resource:
         return proxmox.firewall.OptionsLegacy(
             name,
             node_name=self._spec.node,
-            vm_id=vm.incarnation.apply(lambda _: vm.machine.id),
+            vm_id=vm.instance_id.apply(lambda _: vm.machine.id),
             enabled=bool(OPTIONS["enable"]),
             input_policy=str(OPTIONS["policy_in"]),
             output_policy=str(OPTIONS["policy_out"]),
@@ -215,17 +214,17 @@ class ProxmoxBackend:
     def _tags(self, *own: str) -> list[str]:
         return sorted([self._node.tag, tags.UNUSED, *own])
 
-    def _ignored(self, machine: Machine, *inputs: str) -> list[str]:
-        """Nothing while there is no VM: a replacement that resumes would be born with the old VM's `started`."""
-        return [*inputs, *proxmox_vm.LEFT_ALONE] if self._node.own(machine.id) else []
+    def _ignored_inputs(self, machine: Machine, *inputs: str) -> list[str]:
+        """List the inputs to ignore: none if the VM is absent, or a new VM would inherit the old one's `started`."""
+        return [*inputs, *proxmox_vm.IGNORED_AFTER_CREATION] if self._node.own(machine.id) else []
 
     def _options(self, opts: ResourceOptions, **more: Any) -> ResourceOptions:
         # Ids and names are fixed, so an old resource and its replacement could not both exist.
         return opts.merge(ResourceOptions(provider=self._provider, delete_before_replace=True, **more))
 
 
-def _require_for_up(check: Callable[[], object]) -> None:
-    """Refuse before anything is made. A preview changes nothing, so it only says what `up` will need."""
+def _raise_or_warn(check: Callable[[], object]) -> None:
+    """Run a check. Its error stops an `up`, but is only a warning in a preview, which changes nothing."""
     try:
         check()
     except InputError as error:
@@ -235,5 +234,5 @@ def _require_for_up(check: Callable[[], object]) -> None:
 
 
 def _replaced_with(resource: Resource, value: T) -> Output[T]:
-    """For an input that forces replacement. Pulumi then removes its owner before it replaces `resource`."""
+    """Make an input depend on `resource`, so that the input's owner is deleted before `resource` is replaced."""
     return resource.urn.apply(lambda _: value)

@@ -1,5 +1,8 @@
-"""A VM's arguments for the plugin. Every block is spelt out: one that is left out gets the plugin's default,
-even on a clone, and its default CD-ROM is the host's own drive."""
+"""The arguments of the plugin's VM resource.
+
+Every block is given, since the plugin uses its default for a missing one, even on a clone. Its default CD-ROM is the
+host's own drive.
+"""
 
 from typing import Any
 
@@ -13,9 +16,9 @@ from agentvm.spec.values import MIB_PER_GIB
 
 NO_SEED = "none"
 
-# Given at a VM's birth, and after that the business of our steps or of the admin. The plugin would want a restart for
-# some, and fail with no advice on others, which only root@pam may change.
-LEFT_ALONE = (
+# These are set when a VM is created, and later managed by our steps or by the admin. To change them the plugin would
+# restart the VM, or would fail with an unhelpful error because only root@pam may.
+IGNORED_AFTER_CREATION = (
     *("description", "bootOrders", "serialDevices"),
     *(f"cpu.{name}" for name in ("flags", "affinity", "architecture", "limit", "units")),
     *(f"memory.{name}" for name in ("hugepages", "keepHugepages", "shared")),
@@ -23,17 +26,17 @@ LEFT_ALONE = (
 
 
 class CloneQueue:
-    """Has the plugin make one full clone at a time.
+    """A queue that makes the plugin create one full clone at a time.
 
-    Side by side they time out on the storage's lock, and the plugin does not retry a task that failed. `depends_on`
-    would go into the state, where it would tie each guest to the one before it.
+    Concurrent clones time out on the storage's lock, and the plugin does not retry. `depends_on` is not used because it
+    is stored in the state, where it would tie each guest to the one before it.
     """
 
     def __init__(self) -> None:
         self._last: Resource | None = None
 
-    def in_turn(self, value: str) -> Output[str]:
-        """Return an input that is known only once the VM that was added last has been made."""
+    def after_previous(self, value: str) -> Output[str]:
+        """Return the value as an Output that resolves only once the VM that was added last has been created."""
         last = self._last
 
         async def wait() -> str:
@@ -55,8 +58,8 @@ def arguments(node: Node, machine: Machine, *, seed: Input[str], **disk: Any) ->
         "on_boot": False,  # After a reboot the node would start it before its rules are in force.
         "reboot_after_update": False,
         "stop_on_destroy": True,
-        "purge_on_destroy": False,  # A purge takes the id out of the admin's backup jobs and their `exclude` lists.
-        "delete_unreferenced_disks_on_destroy": False,  # One that bears the id may be an earlier owner's.
+        "purge_on_destroy": False,  # A purge would remove the id from the admin's backup jobs and `exclude` lists.
+        "delete_unreferenced_disks_on_destroy": False,  # Such a disk may belong to an earlier VM with this id.
         "operating_system": proxmox.VmLegacyOperatingSystemArgs(type=hardware.OS),
         "cpu": proxmox.VmLegacyCpuArgs(type=hardware.CPU, cores=machine.cores, flags=node.vm(machine.id).cpu_flags()),
         "memory": proxmox.VmLegacyMemoryArgs(dedicated=machine.memory, floating=0),
@@ -78,13 +81,13 @@ def arguments(node: Node, machine: Machine, *, seed: Input[str], **disk: Any) ->
         "serial_devices": [proxmox.VmLegacySerialDeviceArgs(device=hardware.SERIAL)],
         "agent": proxmox.VmLegacyAgentArgs(
             enabled=True,
-            wait_for_ip=proxmox.VmLegacyAgentWaitForIpArgs(disabled=True),  # Or a hostile guest stalls each refresh.
+            wait_for_ip=proxmox.VmLegacyAgentWaitForIpArgs(disabled=True),  # A hostile guest could stall each refresh.
         ),
     }
 
 
 def network_devices(machine: Machine, *, is_cut: bool) -> list[proxmox.VmLegacyNetworkDeviceArgs]:
-    """A link that was cut stays so. The plugin would reconnect it before the guest's rules are in force."""
+    """Return the VM's NICs. A cut link stays cut, or the plugin would reconnect it before the rules are in force."""
     return [
         proxmox.VmLegacyNetworkDeviceArgs(
             model="virtio",

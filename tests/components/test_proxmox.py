@@ -1,83 +1,29 @@
 """The Proxmox resources under Pulumi's mocks: their arguments, options and order."""
 
-import asyncio
 import threading
-from dataclasses import dataclass
-from typing import Any
 
-import pulumi
 import pytest
-from google.protobuf.json_format import MessageToDict
-from pulumi.runtime.mocks import MockMonitor
 
 from agentvm.errors import InputError
-from components import AgentVm, EgressGateway, GuestTemplate, Site, VlanBridge
+from components import VlanBridge
 from components.backends import proxmox_vm
+from tests.components.recorder import Recorder, declare, resource_key
 from tests.support.pve.project import DIGEST, GATEWAY, GUEST, LINKS, TEMPLATE
-
-
-class Echo(pulumi.runtime.Mocks):
-    def new_resource(self, args):
-        made = {"image": "baked", "path": "seed.iso", "sha256": DIGEST, "host_key": "key"}
-        return f"{args.typ.rpartition(':')[2]}-{args.name}", args.inputs | made
-
-    def call(self, args):
-        raise AssertionError(f"unplanned call of {args.token}")
-
-
-@dataclass
-class Declared:
-    request: Any
-    inputs: dict
-    after: set  # All that it waits for, directly or not.
-
-
-class Recorder(MockMonitor):
-    def __init__(self):
-        super().__init__(Echo())
-        self.declared = {}
-
-    def RegisterResource(self, request):  # noqa: N802
-        direct = {_key(*urn.split("::")[-2:]) for urn in request.dependencies} & self.declared.keys()
-        after = direct.union(*(self.declared[key].after for key in direct))
-        self.declared[_key(request.type, request.name)] = Declared(request, MessageToDict(request.object), after)
-        return super().RegisterResource(request)
-
-
-def _key(kind, name):
-    return f"{kind.rpartition(':')[2]} {name}"
-
-
-def guests(site):
-    template = GuestTemplate("template", site)
-    gateway = EgressGateway("gateway", site, template) if site.stack.network.isolated else None
-    for name in site.stack.guests:
-        AgentVm(name, site, template, gateway)
-
-
-def declare(lab, program=guests, token=None):
-    recorder, loop = Recorder(), asyncio.new_event_loop()
-    asyncio.set_event_loop(loop)
-    try:
-        pulumi.runtime.set_mocks(recorder.mocks, monitor=recorder)
-        secret = token and pulumi.Output.secret(token)
-        pulumi.runtime.test(lambda: program(Site(lab.deployment(), secret)))()
-    finally:
-        loop.close()
-        asyncio.set_event_loop(None)
-    return recorder.declared
 
 
 def test_a_guest_is_a_stopped_full_clone_with_every_block_spelt_out(lab):
     lab.network |= {"topology": "vlan", "vlan": 99}
     vm = declare(lab)["VmLegacy agent"].inputs
     assert vm["clone"] == {"vmId": TEMPLATE, "full": True, "datastoreId": "local-lvm"}
-    assert [vm[key] for key in ("started", "onBoot", "rebootAfterUpdate", "stopOnDestroy")] == [False] * 3 + [True]
-    assert (vm["cpu"], vm["memory"]) == (
-        {"type": "host", "cores": 2, "flags": ["-nested-virt"]},
-        {"dedicated": 4096, "floating": 0},
-    )
-    assert (vm["scsiHardware"], vm["bootOrders"], vm["name"]) == ("virtio-scsi-single", ["scsi0", "scsi1"], "agent")
+    assert vm["started"] is False
+    assert vm["onBoot"] is False
+    assert vm["rebootAfterUpdate"] is False
+    assert vm["stopOnDestroy"] is True
+    assert vm["cpu"] == {"type": "host", "cores": 2, "flags": ["-nested-virt"]}
+    assert vm["memory"] == {"dedicated": 4096, "floating": 0}
+    assert vm["scsiHardware"] == "virtio-scsi-single"
+    assert vm["bootOrders"] == ["scsi0", "scsi1"]
+    assert vm["name"] == "agent"
     assert vm["disks"] == [
         {"interface": "scsi0", "datastoreId": "local-lvm", "size": 32, "iothread": True, "discard": "on", "ssd": True}
         | {"backup": False}
@@ -99,11 +45,14 @@ def test_the_template_is_imported_in_a_format_that_can_snapshot(lab, pve, storag
     pve.storages["local-lvm"] |= storage
     declared = declare(lab)
     template, stock = declared["VmLegacy template"].inputs, declared["File template-stock"].inputs
-    assert (template["disks"][0]["importFrom"], template["disks"][0]["fileFormat"]) == ("baked", file_format)
+    assert template["disks"][0]["importFrom"] == "baked"
+    assert template["disks"][0]["fileFormat"] == file_format
     assert template["cdrom"] == {"interface": "scsi1", "fileId": "none"}
     assert not {"clone", "networkDevices"} & template.keys()
     assert "RulesLegacy template" not in declared
-    assert (stock["contentType"], stock["checksum"], stock["overwrite"]) == ("import", DIGEST, False)
+    assert stock["contentType"] == "import"
+    assert stock["checksum"] == DIGEST
+    assert stock["overwrite"] is False
     assert stock["url"].endswith(".img")
     assert stock["fileName"].endswith(".qcow2")
 
@@ -154,7 +103,14 @@ def test_only_its_identity_can_replace_a_guest(lab):
     assert list(declare(lab)["VmLegacy agent"].request.ignoreChanges) == []
     lab.plant_guest()
     request = declare(lab)["VmLegacy agent"].request
-    assert set(request.ignoreChanges) == {"clone", "disks", "poolId", "started", "tags", *proxmox_vm.LEFT_ALONE}
+    assert set(request.ignoreChanges) == {
+        "clone",
+        "disks",
+        "poolId",
+        "started",
+        "tags",
+        *proxmox_vm.IGNORED_AFTER_CREATION,
+    }
     assert not request.replaceOnChanges
     follows = {key: [urn.split("$")[-1] for urn in value.urns] for key, value in request.propertyDependencies.items()}
     assert follows["vmId"] == ["pulumi-python:dynamic/agentvm:Seed::agent"]
@@ -166,9 +122,9 @@ def test_a_guest_is_cloned_after_the_one_before_it_and_is_not_tied_to_it(lab, mo
     register, second_has_begun, overlaps = Recorder.RegisterResource, threading.Event(), []
 
     def slowly(self, request):
-        if _key(request.type, request.name) == "VmLegacy second":
+        if resource_key(request.type, request.name) == "VmLegacy second":
             second_has_begun.set()
-        if _key(request.type, request.name) == "VmLegacy agent":
+        if resource_key(request.type, request.name) == "VmLegacy agent":
             overlaps.append(second_has_begun.wait(1))
         return register(self, request)
 
@@ -192,7 +148,8 @@ def test_the_provider_is_explicit_verifies_and_leaves_the_variables_token_out_of
     declared = declare(lab, token=pve.token)
     assert declared["proxmoxve proxmox"].inputs == {"endpoint": pve.endpoint, "insecure": "false"}
     plugins = [made.request for made in declared.values() if made.request.type.startswith("proxmoxve:")]
-    assert all("::proxmox::" in request.provider and request.deleteBeforeReplace for request in plugins)
+    assert all("::proxmox::" in request.provider for request in plugins)
+    assert all(request.deleteBeforeReplace for request in plugins)
     assert len(plugins) == 11
 
 
@@ -234,7 +191,7 @@ def test_a_vlan_bridge_never_takes_over_one_that_exists(lab):
         declare(lab, lambda site: VlanBridge("links", site, "vmbr0", [101]))
 
 
-def test_the_gateway_has_a_filtered_way_out_and_a_tagged_link_for_each_slot(lab):
+def test_the_gateway_has_a_filtered_outer_nic_and_a_tagged_link_for_each_slot(lab):
     lab.isolate().network["vlan"] = 99
     declared = declare(lab)
 

@@ -4,7 +4,7 @@ import pytest
 
 from agentvm.errors import InputError
 from agentvm.hosts.proxmox import setup_token
-from tests.components.test_proxmox import declare
+from tests.components.recorder import declare
 from tests.support.pve import tokens
 from tests.support.pve.project import GUEST, TEMPLATE
 

@@ -5,22 +5,22 @@ from tests.support.faults import open_workstation
 
 
 @pytest.fixture(scope="session")
-def _lasting(tmp_path_factory):
+def _shared_workstation(tmp_path_factory):
     yield from open_workstation(tmp_path_factory.mktemp("lasting"))
 
 
 @pytest.fixture
-def desk(_lasting):
-    """Up, and holding work that was fetched. The tests share it, as each has to leave it sound."""
-    if not _lasting.qemus():
-        _lasting.run(*UP)
-    if not _lasting.fetched():
-        _lasting.run(*_lasting.job("first"))
-    fetched = _lasting.fetched()
+def running(_shared_workstation):
+    """Yield a workstation whose stack is up and has fetched work. Tests share it, and each must leave it healthy."""
+    if not _shared_workstation.qemus():
+        _shared_workstation.run(*UP)
+    if not _shared_workstation.fetched():
+        _shared_workstation.run(*_shared_workstation.job("first"))
+    fetched = _shared_workstation.fetched()
     try:
-        yield _lasting
-        _lasting.assert_sound()
-        assert fetched <= _lasting.fetched()
+        yield _shared_workstation
+        _shared_workstation.assert_sound()
+        assert fetched <= _shared_workstation.fetched()
     except BaseException:
-        _lasting.power_cut()  # So that the next test starts with an `up`.
+        _shared_workstation.power_cut()  # The next test then starts with an `up`.
         raise

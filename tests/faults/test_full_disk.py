@@ -44,13 +44,14 @@ class Disk:
 
 @pytest.fixture
 def disk(request, tmp_path):
-    """None, once the test has run and passed in a process that may mount."""
+    """Rerun the test in a private mount namespace, where this gives a small disk. The outer test gets None."""
     if os.environ.get(INSIDE):
-        return Disk(request.getfixturevalue("new"))
+        return Disk(request.getfixturevalue("workstation"))
     again = [sys.executable, "-m", "pytest", "-m", "faults", f"--basetemp={tmp_path / 'in'}", request.node.nodeid]
     variables = os.environ | {INSIDE: "1", "AGENTVM_SWEEP": "all"}
     result = subprocess.run([*unshare("--mount"), *again], cwd=ROOT, env=variables, capture_output=True, text=True)
-    assert (result.returncode, "1 passed" in result.stdout) == (0, True), result.stdout + result.stderr
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "1 passed" in result.stdout
     return None
 
 
@@ -78,20 +79,18 @@ def test_during_a_snapshot_and_under_a_guest(disk, workstation):
         disk.clear()
         workstation.run("snapshot", name)
         workstation.run("stop", "agent")
-    assert process.run(["qemu-img", "check", workstation.vm() / qemu.DISK], check=False).returncode in (
-        0,
-        3,
-    )  # 3: it leaks.
+    check = process.run(["qemu-img", "check", workstation.vm() / qemu.DISK], check=False)
+    assert check.returncode in (0, 3)  # Status 3 means only that some clusters are wasted.
 
     (sector := workstation.root / "sector").write_bytes(WRITER)
     process.run(["qemu-io", "-c", f"write -s {sector} 0 512", workstation.vm() / qemu.DISK])
     (closed := workstation.guest.root / "no-sshd-agent").touch()
     command = workstation.held("write .*agent/qemu.pid", "start")
     disk.fill()
-    command.release().fails("agent is paused", "make room")
+    command.release().fails("agent is paused", "free some space")
     disk.clear()
     closed.unlink()
     workstation.run("start")
-    assert monitor.ask(workstation.vm() / qemu.MONITOR, "query-status")["status"] == "running"
+    assert monitor.execute(workstation.vm(), "query-status")["status"] == "running"
     workstation.assert_sound()
     assert workstation.fetched() == {"kept"}

@@ -17,7 +17,7 @@ REFUSAL = ("agent: ~/work/app: 1 commit on main", "AGENTVM_DISCARD=agent", "agen
 
 
 def declare(workstation, *guests):
-    """Keeps the salt that Pulumi has added."""
+    """Rewrite the stack file with these guests, keeping the salt that Pulumi has added."""
     salt = [line for line in workstation.files.file.read_text().splitlines() if line.startswith("encryptionsalt")]
     settings = SETTINGS | {"network": {"slots": 3}, "guests": dict.fromkeys(guests, SMALL)}
     workstation.files.file.write_text("\n".join([stacks.text(json.loads(json.dumps(settings))), *salt, ""]))
@@ -27,10 +27,10 @@ def resources(workstation):
     return sorted(each["urn"] for each in workstation.deployment.engine().state()["deployment"].get("resources", []))
 
 
-def forget_sightings(workstation):
-    """They are judged by the guests' slots of today."""
-    for sighting in (workstation.root / "sightings").iterdir():
-        sighting.unlink()
+def clear_firewall_logs(workstation):
+    """Delete the logs so far, since they would be compared with the guests' new slots."""
+    for log_entry in (workstation.root / "firewall_logs").iterdir():
+        log_entry.unlink()
 
 
 def test_pulumi_deletes_nothing_while_one_guest_holds_work(workstation, monkeypatch):
@@ -42,7 +42,8 @@ def test_pulumi_deletes_nothing_while_one_guest_holds_work(workstation, monkeypa
     before = resources(workstation), workstation.qemus()
 
     workstation.start(*DESTROY, program="pulumi").fails(*REFUSAL)
-    assert (resources(workstation), workstation.qemus()) == before, "the empty guest is still guarded, and still runs"
+    assert resources(workstation) == before[0], "the empty guest is still guarded"
+    assert workstation.qemus() == before[1]
 
     workstation.assert_filtered()
     declare(workstation, "renamed", "other")
@@ -52,7 +53,7 @@ def test_pulumi_deletes_nothing_while_one_guest_holds_work(workstation, monkeypa
     assert "1 commit on main" in workstation.run("salvage", "agent").out, "it is known as it was made"
     workstation.start(*PULUMI_UP, program="pulumi").succeeds()
     assert workstation.qemus().keys() == {"gateway", "other", "renamed"}
-    forget_sightings(workstation)
+    clear_firewall_logs(workstation)
 
     # `renamed` has the home directory that `agent` had, and nothing of it has been fetched under that name.
     workstation.power_cut()
@@ -61,7 +62,7 @@ def test_pulumi_deletes_nothing_while_one_guest_holds_work(workstation, monkeypa
     )
     assert workstation.qemus() == {}, "they were started to be asked, and stopped again"
     workstation.assert_filtered()
-    forget_sightings(workstation)
+    clear_firewall_logs(workstation)
 
     monkeypatch.setenv("AGENTVM_DISCARD", "renamed")
     destroy = workstation.start(*DESTROY, program="pulumi").succeeds()
@@ -71,31 +72,31 @@ def test_pulumi_deletes_nothing_while_one_guest_holds_work(workstation, monkeypa
     )
 
 
-def test_yes_discards_nothing(desk):
-    (notes := desk.guest.home / "notes").write_text("mine")
+def test_yes_discards_nothing(running):
+    (notes := running.guest.home / "notes").write_text("mine")
     try:
-        desk.start("down", "-y").fails("agent: ~: the file notes", "AGENTVM_DISCARD=agent", "--force")
+        running.start("down", "-y").fails("agent: ~: the file notes", "AGENTVM_DISCARD=agent", "--force")
     finally:
         notes.unlink()
 
 
-def test_the_only_copy_of_some_work_is_not_deleted_with_its_snapshot(desk):
-    (notes := desk.guest.home / "notes").write_text("mine")
-    desk.run("snapshot", "keep")
+def test_the_only_copy_of_some_work_is_not_deleted_with_its_snapshot(running):
+    (notes := running.guest.home / "notes").write_text("mine")
+    running.run("snapshot", "keep")
     notes.unlink()  # As a rollback to `base` would.
     try:
-        desk.start("down").fails("agent: the snapshot keep")
+        running.start("down").fails("agent: the snapshot keep")
     finally:
-        desk.start("snapshot", "--delete", "keep").wait()
+        running.start("snapshot", "--delete", "keep").wait()
 
 
-def test_a_guest_that_leaves_the_stack_file_during_a_preview_is_asked(desk):
-    (notes := desk.guest.home / "notes").write_text("mine")
-    typed = desk.files.file.read_text()
+def test_a_guest_that_leaves_the_stack_file_during_a_preview_is_asked(running):
+    (notes := running.guest.home / "notes").write_text("mine")
+    typed = running.files.file.read_text()
     try:
-        command = desk.held("start .*pulumi up", *UP)
-        desk.files.file.write_text(typed.replace("agent:", "renamed:"))
+        command = running.held("start .*pulumi up", *UP)
+        running.files.file.write_text(typed.replace("agent:", "renamed:"))
         command.release().fails("agent: ~: the file notes", "AGENTVM_DISCARD=agent")
     finally:
-        desk.files.file.write_text(typed)
+        running.files.file.write_text(typed)
         notes.unlink()

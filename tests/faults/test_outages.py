@@ -20,96 +20,98 @@ from tests.support.faults import swept
 pytestmark = pytest.mark.faults
 
 
-def test_a_run_is_collected_once_the_gateway_is_back(desk):
-    desk.run(*desk.job("behind-the-gateway", "--detach"))
-    desk.kill_machine("gateway")
-    assert "gateway is stopped" in desk.start("runs").wait().said
-    desk.start("exec", "--", "true").fails("gateway is stopped", "agentvm start")
-    desk.run("start")
-    assert eventually(lambda: desk.run("runs") and "behind-the-gateway" in desk.fetched(), timeout=PATIENCE)
+def test_a_run_is_collected_once_the_gateway_is_back(running):
+    running.run(*running.job("behind-the-gateway", "--detach"))
+    running.kill_machine("gateway")
+    assert "gateway is stopped" in running.start("runs").wait().output
+    running.start("exec", "--", "true").fails("gateway is stopped", "agentvm start")
+    running.run("start")
+    assert eventually(lambda: running.run("runs") and "behind-the-gateway" in running.fetched(), timeout=PATIENCE)
 
 
 @swept
 @pytest.mark.parametrize("words", [UP, ("rollback", "--force"), ("rebuild", "--force")], ids=lambda words: words[0])
-def test_each_command_brings_the_gateway_back(desk, words):
-    desk.kill_machine("gateway")
-    desk.run(*words)
+def test_each_command_brings_the_gateway_back(running, words):
+    running.kill_machine("gateway")
+    running.run(*words)
 
 
 @swept
-def test_the_gateway_dies_while_a_guest_is_waited_for(desk):
-    desk.kill_machine("agent")
-    command = desk.held("start ssh .*agent.agentvm.config .* true", "start")
-    (closed := desk.guest.root / "no-sshd-agent").touch()
-    desk.kill_machine("gateway")
+def test_the_gateway_dies_while_a_guest_is_waited_for(running):
+    running.kill_machine("agent")
+    command = running.held("start ssh .*agent.agentvm.config .* true", "start")
+    (closed := running.guest.root / "no-sshd-agent").touch()
+    running.kill_machine("gateway")
     command.release().fails("the gateway stopped while agent was booting")
     closed.unlink()
-    desk.run("start")
+    running.run("start")
 
 
-def test_a_restart_during_up_after_which_others_have_our_process_ids(desk):
-    desk.kill_machine("agent")
-    desk.held("start .*qemu-system", *UP)
-    desk.power_cut()
-    (lock,) = desk.project.glob(".agentvm/state/.pulumi/locks/**/*.json")
-    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as stranger:
-        taken = {"pid": stranger.pid, "timestamp": "2026-01-01T00:00:00.123456789+01:00"}
+def test_a_restart_during_up_after_which_others_have_our_process_ids(running):
+    running.kill_machine("agent")
+    running.held("start .*qemu-system", *UP)
+    running.power_cut()
+    (lock,) = running.project.glob(".agentvm/state/.pulumi/locks/**/*.json")
+    with subprocess.Popen([sys.executable, "-c", "input()"], stdin=subprocess.PIPE) as unrelated:
+        taken = {"pid": unrelated.pid, "timestamp": "2026-01-01T00:00:00.123456789+01:00"}
         lock.write_text(json.dumps(json.loads(lock.read_text()) | taken))
-        for record in desk.files.private().rglob("*.pid"):
-            record.write_text(f"{stranger.pid} {record.read_text().partition(' ')[2]}")
-        desk.start("exec", "--", "true").fails("is stopped", "agentvm start")
-        assert "the last run was interrupted" in desk.run(*UP).said
-        assert stranger.poll() is None
-        stranger.kill()
+        for record in running.files.private().rglob("*.pid"):
+            record.write_text(f"{unrelated.pid} {record.read_text().partition(' ')[2]}")
+        running.start("exec", "--", "true").fails("is stopped", "agentvm start")
+        assert "the last run was interrupted" in running.run(*UP).output
+        assert unrelated.poll() is None
+        unrelated.kill()
 
 
 @swept
-def test_a_run_follows_a_restart_that_emptied_the_pid_files(desk):
-    desk.power_cut()
-    for record in desk.files.private().rglob("*.pid"):
+def test_a_run_follows_a_restart_that_emptied_the_pid_files(running):
+    running.power_cut()
+    for record in running.files.private().rglob("*.pid"):
         record.write_bytes(b"")
-    desk.run(*desk.job("morning"))
-    assert "morning" in desk.fetched()
+    running.run(*running.job("morning"))
+    assert "morning" in running.fetched()
 
 
-def test_a_guest_without_sshd_is_reported_long_before_the_wait_ends(desk, monkeypatch):
-    monkeypatch.setenv("PATH", str(desk.root / "bin"), prepend=os.pathsep)
+def test_a_guest_without_sshd_is_reported_long_before_the_wait_ends(running, monkeypatch):
+    monkeypatch.setenv("PATH", str(running.root / "bin"), prepend=os.pathsep)
     monkeypatch.setattr(connection, "QUIET_WAIT", 0)
-    (closed := desk.guest.root / "no-sshd-agent").touch()
-    console = desk.vm() / qemu.CONSOLE
+    (closed := running.guest.root / "no-sshd-agent").touch()
+    console = running.vm() / qemu.CONSOLE
     console.write_bytes(b"[\x1b[0;1;31mFAILED\x1b[0m] Failed to start \x1b[0;1;39mssh.service\x1b[0m\x07.\r\n")
-    said = []
+    output = []
     monkeypatch.setattr(
-        connection.progress, "say", lambda message: (said.append(message), closed.unlink(missing_ok=True))
+        connection.progress, "say", lambda message: (output.append(message), closed.unlink(missing_ok=True))
     )
-    deployment = desk.deployment
+    deployment = running.deployment
     deployment.ssh(deployment.machine("agent"), connection.ADMIN).wait()
-    assert "Failed to start ssh.service" in said[0]
-    assert (str(console) in said[0], said[0].isprintable()) == (True, True)
+    assert "Failed to start ssh.service" in output[0]
+    assert str(console) in output[0]
+    assert output[0].isprintable()
 
 
-def test_a_guest_that_a_killed_snapshot_left_frozen_is_thawed(desk):
-    """QEMU's socket has no agent behind it, so one of the test's takes its place."""
-    orders = []
+def test_a_guest_that_a_killed_snapshot_left_frozen_is_thawed(running):
+    """A blank guest has no guest agent, so the test listens on the agent's socket."""
+    received = []
 
     def serve():
         with suppress(OSError):
             while True:
                 with listener.accept()[0] as line, line.makefile("rb") as requests:
                     mark = json.loads(requests.readline().lstrip(b"\xff"))["arguments"]["id"]
-                    orders.append(json.loads(requests.readline())["execute"])
-                    if orders[-1] == "guest-fsfreeze-freeze":
+                    received.append(json.loads(requests.readline())["execute"])
+                    if received[-1] == "guest-fsfreeze-freeze":
                         command.kill()
                     else:
                         line.sendall(b'{"return": %d}\n{"return": 0}\n' % mark)
 
-    with socket.socket(socket.AF_UNIX) as listener, short(desk.vm() / qemu.AGENT) as path:
-        (desk.vm() / qemu.AGENT).unlink()
+    with socket.socket(socket.AF_UNIX) as listener, short(running.vm() / qemu.AGENT) as path:
+        (running.vm() / qemu.AGENT).unlink()
         listener.bind(path)
         listener.listen()
-        command = desk.start("snapshot")
+        command = running.start("snapshot")
         threading.Thread(target=serve, daemon=True).start()
-        assert (command.status, orders[-1]) == (-9, "guest-fsfreeze-freeze")
-        assert "frozen" in desk.run("exec", "--", "true").said
-        assert orders[-1] == "guest-fsfreeze-thaw"
+        assert command.status == -9
+        assert received[-1] == "guest-fsfreeze-freeze"
+        assert "frozen" in running.run("exec", "--", "true").output
+        assert received[-1] == "guest-fsfreeze-thaw"
         listener.shutdown(socket.SHUT_RDWR)

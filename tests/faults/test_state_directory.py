@@ -11,12 +11,12 @@ from tests.support.faults import sample, swept
 
 pytestmark = pytest.mark.faults
 
-MIGRATE = ("ssh-config",)  # Any command does. This one has few points of its own.
+MIGRATE = ("ssh-config",)  # Any command migrates. This one has few points of its own.
 PREVIEW = ("preview", "--stack", "lab", "--expect-no-changes")
 
 
 def put_state_in_project(workstation):
-    """As release 9e26ed3 kept it, with the machines still running."""
+    """Move the state into the project, where release 9e26ed3 kept it, while the machines keep running."""
     state, old = workstation.files.project.private(), workstation.project / ".agentvm"
     old.unlink()
     if state.stat().st_dev == workstation.project.stat().st_dev:
@@ -38,79 +38,81 @@ def contents(workstation):
     return {path: path.read_bytes() for pattern in kept for path in state.glob(pattern) if path.is_file()}
 
 
-def sweep(desk):
-    machines, before = desk.qemus(), contents(desk)
-    put_state_in_project(desk)
-    for number in sample(len(desk.run(*MIGRATE).points)):
-        put_state_in_project(desk)
-        (command := desk.held(number, *MIGRATE)).kill()
+def kill_migration_at_sampled_points(running):
+    machines, before = running.qemus(), contents(running)
+    put_state_in_project(running)
+    for number in sample(len(running.run(*MIGRATE).points)):
+        put_state_in_project(running)
+        (command := running.held(number, *MIGRATE)).kill()
         print(f"killed at {number} of", command.points[-1])
-        desk.run(*MIGRATE)
-        desk.assert_sound()
-        assert (desk.project / ".agentvm").is_symlink()
-        assert desk.qemus() == machines
-        assert contents(desk) == before
+        running.run(*MIGRATE)
+        running.assert_sound()
+        assert (running.project / ".agentvm").is_symlink()
+        assert running.qemus() == machines
+        assert contents(running) == before
 
 
-def test_the_migration(desk):
-    sweep(desk)
+def test_the_migration(running):
+    kill_migration_at_sampled_points(running)
 
 
 @swept
-def test_the_migration_to_another_file_system_and_the_stop_after_it(desk, other_device, monkeypatch):
-    put_state_in_project(desk)
+def test_the_migration_to_another_file_system_and_the_stop_after_it(running, other_device, monkeypatch):
+    put_state_in_project(running)
     with monkeypatch.context() as patch:
         patch.setenv("XDG_STATE_HOME", str(other_device))
-        desk.run(*MIGRATE)
-        sweep(desk)
-        desk.run(*desk.job("between"))
-        desk.run("stop")
-        assert not (desk.project / open_disks.SHELTER).exists()
-        desk.power_cut()
-        state = desk.files.project.private()
-    (desk.project / ".agentvm").unlink()
-    files.copy(state, desk.project / ".agentvm")
+        running.run(*MIGRATE)
+        kill_migration_at_sampled_points(running)
+        running.run(*running.job("between"))
+        running.run("stop")
+        assert not (running.project / open_disks.SHELTER).exists()
+        running.power_cut()
+        state = running.files.project.private()
+    (running.project / ".agentvm").unlink()
+    files.copy(state, running.project / ".agentvm")
     shutil.rmtree(state)
-    desk.run("approve")
-    desk.run("start")
+    running.run("approve")
+    running.run("start")
 
 
 @swept
-def test_plain_pulumi_and_two_commands_migrate_at_once(desk):
-    machines, variables = desk.qemus(), desk.deployment.engine().environment()
-    old = desk.project / ".agentvm"
+def test_plain_pulumi_and_two_commands_migrate_at_once(running):
+    machines, variables = running.qemus(), running.deployment.engine().environment()
+    old = running.project / ".agentvm"
     variables |= {"PULUMI_BACKEND_URL": f"file://{old}/state", "PULUMI_CONFIG_PASSPHRASE_FILE": f"{old}/passphrase"}
     typed = [*(f"{name}={value}" for name, value in variables.items() if name != "PATH"), "pulumi", *PREVIEW]
     for together in ([], [MIGRATE, ("status",)]):
-        put_state_in_project(desk)
-        for command in [desk.start(*typed, program="env"), *(desk.start(*words) for words in together)]:
+        put_state_in_project(running)
+        for command in [running.start(*typed, program="env"), *(running.start(*words) for words in together)]:
             command.succeeds()
         assert old.is_symlink()
-    assert desk.qemus() == machines
+    assert running.qemus() == machines
 
 
-def test_git_clean_a_copy_and_a_move_leave_the_machines_running(desk):
-    machines, copy, moved = desk.qemus(), desk.root / "copy", desk.root / "moved"
-    process.run(["sh", "-ec", "git init -q; git add *; git clean -xdfq -e .venv; rm -rf .git"], cwd=desk.project)
-    assert "absent" not in desk.run("status").out
+def test_git_clean_a_copy_and_a_move_leave_the_machines_running(running):
+    machines, copy, moved = running.qemus(), running.root / "copy", running.root / "moved"
+    process.run(["sh", "-ec", "git init -q; git add *; git clean -xdfq -e .venv; rm -rf .git"], cwd=running.project)
+    assert "absent" not in running.run("status").out
 
-    process.run(["cp", "-a", desk.project, copy])
+    process.run(["cp", "-a", running.project, copy])
     for words in (("stop", "--force"), ("down", "--force")):
-        desk.start(*words, cwd=copy).fails(f"is a copy of {desk.project}")
-    desk.start("destroy", "--yes", "--stack", "lab", program="pulumi", cwd=copy).fails("is a copy of")
+        running.start(*words, cwd=copy).fails(f"is a copy of {running.project}")
+    running.start("destroy", "--yes", "--stack", "lab", program="pulumi", cwd=copy).fails("is a copy of")
     shutil.rmtree(copy)
 
-    desk.project.rename(moved)
+    running.project.rename(moved)
     try:
-        assert "absent" not in desk.start("status", cwd=moved).succeeds().out
+        assert "absent" not in running.start("status", cwd=moved).succeeds().out
     finally:
-        moved.rename(desk.project)
-    assert desk.qemus() == machines
+        moved.rename(running.project)
+    assert running.qemus() == machines
 
 
 @swept
-def test_plain_pulumi_puts_the_link_back(desk):
-    variables = [f"{name}={value}" for name, value in desk.deployment.engine().environment().items() if name != "PATH"]
-    (link := desk.project / ".agentvm").unlink()
-    desk.start(*variables, "pulumi", *PREVIEW, program="env").succeeds()
+def test_plain_pulumi_puts_the_link_back(running):
+    variables = [
+        f"{name}={value}" for name, value in running.deployment.engine().environment().items() if name != "PATH"
+    ]
+    (link := running.project / ".agentvm").unlink()
+    running.start(*variables, "pulumi", *PREVIEW, program="env").succeeds()
     assert link.is_symlink()

@@ -1,4 +1,4 @@
-"""Faults that need no stack."""
+"""Failed and interrupted writes, tested without a stack."""
 
 import errno
 import hashlib
@@ -24,7 +24,8 @@ def test_a_truncated_download_is_fetched_again(tmp_path, monkeypatch):
     monkeypatch.setattr(web, "save", lambda _, path: fetched.append(path.write_bytes(b"whole")))
     download = Download(url="https://publisher.example/a", checksum=f"sha256:{hashlib.sha256(b'whole').hexdigest()}")
     os.truncate(pins.cached(download), 2)
-    assert ([pins.cached(download).read_bytes() for _ in range(2)], len(fetched)) == ([b"whole"] * 2, 2)
+    assert [pins.cached(download).read_bytes() for _ in range(2)] == [b"whole"] * 2
+    assert len(fetched) == 2
 
 
 def test_a_failed_write_names_its_file_and_leaves_the_old_one(tmp_path, monkeypatch):
@@ -32,7 +33,8 @@ def test_a_failed_write_names_its_file_and_leaves_the_old_one(tmp_path, monkeypa
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(OSError, match=f"No space left on device: '{path}'"):
         files.write(path, "new")
-    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_text() == "old"
 
 
 def test_a_half_removed_directory_has_lost_its_name(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-"""A sealed local stack with the real engine, namespaces, nftables and QEMU. The disks are blank, and SSH a stand-in."""
+"""A sealed local stack with real Pulumi, namespaces, nftables and QEMU, but blank disks and a stand-in for SSH."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from agentvm.hosts import Power
 from agentvm.project import Project, StackFiles, approval
 from agentvm.spec import Template, lasting_machines
 from agentvm.waiting import eventually
-from tests.faults import witness
+from tests.faults import firewall_log
 from tests.support import stacks
 from tests.support.paths import AGENTVM, ROOT
 from tests.support.runs.guest import AT_ROOT, Guest
@@ -35,7 +35,7 @@ SETTINGS = {
 
 
 class Command:
-    """In a session of its own. `hold` is a point at which it waits: see site/sitecustomize.py."""
+    """A command that runs in its own session, and pauses at the point `hold` (see site/sitecustomize.py)."""
 
     def __init__(self, words, directory, cwd, variables, hold):
         directory.mkdir()
@@ -58,7 +58,7 @@ class Command:
         return self._out.read_text()
 
     @property
-    def said(self):
+    def output(self):
         return self.out + self._err.read_text()
 
     @property
@@ -70,8 +70,8 @@ class Command:
         return self.process.wait(PATIENCE)
 
     def is_held(self):
-        """Waits for it to reach its point. False if it ended first."""
-        assert eventually(lambda: self._held.exists() or self.process.poll() is not None, timeout=PATIENCE), self.said
+        """Wait for the command to pause at its point. Return False if it ended first."""
+        assert eventually(lambda: self._held.exists() or self.process.poll() is not None, timeout=PATIENCE), self.output
         return self._held.exists()
 
     def release(self):
@@ -79,7 +79,7 @@ class Command:
         return self
 
     def kill(self):
-        """With all that it started, bar the daemons. Each of Pulumi's plugins leads a group in this session."""
+        """Kill every process in the command's session, which includes Pulumi's plugins but not the daemons."""
         _kill_all(lambda pid: os.getsid(pid) == self.process.pid)
         self.process.wait()
 
@@ -88,13 +88,13 @@ class Command:
         return self
 
     def succeeds(self):
-        assert self.status == 0, self.said
+        assert self.status == 0, self.output
         return self
 
     def fails(self, *words):
-        assert self.status > 0, self.said
-        assert all(each in " ".join(self.said.split()) for each in words), self.said
-        assert "Traceback" not in self.said, self.said
+        assert self.status > 0, self.output
+        assert all(each in " ".join(self.output.split()) for each in words), self.output
+        assert "Traceback" not in self.output, self.output
         return self
 
 
@@ -104,7 +104,7 @@ class Workstation:
         self.files = StackFiles(Project(self.project), "lab")
         self.guest = Guest(root / "guest", "agent")
         self._commands = []
-        for name in ("project/stacks", "bin", "sightings", "tmp", "commands", "cache"):
+        for name in ("project/stacks", "bin", "firewall_logs", "tmp", "commands", "cache"):
             (root / name).mkdir(parents=True)
         for name in ("Pulumi.yaml", "__main__.py"):
             shutil.copy(ROOT / name, self.project)
@@ -135,18 +135,18 @@ class Workstation:
 
     def held(self, point, *words, **options):
         command = self.start(*words, hold=point, **options)
-        assert command.is_held(), command.said
+        assert command.is_held(), command.output
         return command
 
     def job(self, name, *options):
-        """The words of a run that commits a file of that name."""
+        """Return the arguments of an `agentvm run` that commits a file of that name."""
         return ("run", "--repo", self.app, f"commit {name}", *options)
 
     def git(self, *words):
         return process.run(["git", *words], cwd=self.app).stdout.decode()
 
     def fetched(self):
-        """The names of the jobs whose commits the repository's refs hold."""
+        """Return the names of the jobs whose commits have reached the repository."""
         return {line.removeprefix("Add ") for line in self.git("log", "--all", "--format=%s").splitlines()} - {"First"}
 
     @property
@@ -157,7 +157,7 @@ class Workstation:
         return self.files.private("vms", name)
 
     def qemus(self):
-        """By the name of each one's machine. They are found in the kernel, whatever the stack's files say."""
+        """Map each machine's name to its QEMU's process id, from the process table and not from the pid files."""
         found = []
         for pid in _processes(self._is_ours):
             with suppress(OSError):
@@ -174,7 +174,7 @@ class Workstation:
         _kill_all(lambda other: other == pid)
 
     def power_cut(self):
-        """Every process goes, and the temporary directory with them. Pid files, sockets and locks stay."""
+        """Kill every process and empty the temporary directory. Pid files, sockets and locks stay."""
         _kill_all(self._is_ours)
         for command in self._commands:
             command.process.wait()
@@ -182,25 +182,26 @@ class Workstation:
         (self.root / "tmp").mkdir()
 
     def forget(self):
-        """As if agentvm had never been used here."""
+        """Delete all state, as if agentvm had never been used here."""
         (self.project / ".agentvm").unlink()
         shutil.rmtree(self.root / "state" / "agentvm")
         approval.record(self.project)
 
-    def sightings(self):
-        return [path.read_text() for path in (self.root / "sightings").glob("*.txt")]
+    def firewall_logs(self):
+        return [path.read_text() for path in (self.root / "firewall_logs").glob("*.txt")]
 
     def assert_filtered(self):
-        assert witness.unfiltered(self.deployment, set(self.sightings())) == []
+        assert firewall_log.unfiltered(self.deployment, set(self.firewall_logs())) == []
 
     def assert_sound(self):
         deployment = self.deployment
         host, machines, guest = deployment.host, lasting_machines(deployment.stack), deployment.machine("agent")
         assert self.qemus().keys() == {machine.name for machine in machines}
-        assert len(self.daemons()) == len(machines) + 1, "the namespace's holder, and nothing astray"
+        assert len(self.daemons()) == len(machines) + 1, "the namespace's holder, and no other daemon"
         assert {host.vm(machine).power() for machine in machines} == {Power.RUNNING}
-        assert (deployment.faults(guest), list(host.vm(guest).snapshots.times())[:1]) == ([], ["base"])
-        assert self.sightings()
+        assert deployment.faults(guest) == []
+        assert list(host.vm(guest).snapshots.times())[:1] == ["base"]
+        assert self.firewall_logs()
         self.assert_filtered()
 
     def close(self):
@@ -208,20 +209,20 @@ class Workstation:
         self.guest.switch_off()
 
     def _is_ours(self, pid):
-        """What our commands start, daemons too, works in this test's directory and has its `bin` first on its PATH."""
+        """Return whether the process has this test's `bin` on its PATH, or works in this test's directories."""
         return f"{self.root / 'bin'}{os.pathsep}".encode() in Path(f"/proc/{pid}/environ").read_bytes() or (
             pid != os.getpid()
             and any(map(Path(f"/proc/{pid}/cwd").readlink().is_relative_to, (self.project, self.root / "state")))
         )
 
     def _install_stand_ins(self):
-        programs = {"ssh": "ssh", "qemu-img": "qemu-img", "nft": "witness", "setpriv": "witness"}
+        programs = {"ssh": "ssh", "qemu-img": "qemu-img", "nft": "firewall-log", "setpriv": "firewall-log"}
         for program, script in programs.items():
             (self.root / "bin" / program).symlink_to(HERE / "bin" / f"{script}.sh")
         runner = [sys.executable, "-ISc", AT_ROOT, self.guest.root, data.CLOUD_INIT / "guest/jobs/runner.py"]
         settings = {
             "guest": self.guest.root,
-            "sightings": self.root / "sightings",
+            "firewall_logs": self.root / "firewall_logs",
             "tests": HERE.parent,
             "python": sys.executable,
             "runner": shlex.join(map(str, runner)),
@@ -231,23 +232,23 @@ class Workstation:
         (self.root / "bin" / "settings").write_text("".join(lines))
 
 
-def _processes(chosen):
+def _processes(matches):
     found = []
     for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
         with suppress(OSError):
-            found += [pid] if chosen(pid) and "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text() else []
+            found += [pid] if matches(pid) and "\nState:\tZ" not in Path(f"/proc/{pid}/status").read_text() else []
     return found
 
 
-def _kill_all(chosen):
-    struck = set()
+def _kill_all(matches):
+    killed = set()
 
     def none_left():
-        for pid in (pids := _processes(chosen)):
+        for pid in (pids := _processes(matches)):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
-        struck.update(pids)
+        killed.update(pids)
         # A process holds its files until its last thread has gone.
-        return not pids and not any(len(list(Path(f"/proc/{pid}/task").glob("*"))) > 1 for pid in struck)
+        return not pids and not any(len(list(Path(f"/proc/{pid}/task").glob("*"))) > 1 for pid in killed)
 
     assert eventually(none_left, timeout=60)

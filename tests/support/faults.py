@@ -8,13 +8,13 @@ import pytest
 from agentvm.engine.binary import find_pulumi
 from tests.faults.workstation import Workstation
 
-SWEEP = os.environ.get("AGENTVM_SWEEP")  # Read now: no test sees such variables.
+SWEEP = os.environ.get("AGENTVM_SWEEP")  # This is read at import, since a fixture hides AGENTVM_ variables from tests.
 
 swept = pytest.mark.skipif(not SWEEP, reason="beyond the sample: set AGENTVM_SWEEP=all")
 
 
 def sample(count):
-    """Of a command's points, by number: one, or with AGENTVM_SWEEP so many, or all. The order is seeded."""
+    """Choose which of a command's points to kill it at, in a seeded order: one, or as many as AGENTVM_SWEEP says."""
     numbers = random.Random(9).sample(range(1, count + 1), count)
     return numbers if SWEEP == "all" else numbers[: int(SWEEP) if SWEEP and SWEEP.isdigit() else 1]
 
@@ -33,5 +33,5 @@ def open_workstation(root):
 
 @pytest.fixture
 def workstation(tmp_path):
-    """Before its first `up`."""
+    """Yield a workstation whose stack has never been up."""
     yield from open_workstation(tmp_path)

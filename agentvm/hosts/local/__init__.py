@@ -1,4 +1,4 @@
-"""QEMU on a Linux workstation, in a user and network namespace of the stack's own."""
+"""The local host: QEMU on a Linux workstation, with a user and network namespace for each stack."""
 
 from agentvm.hosts.local.host import LocalHost
 

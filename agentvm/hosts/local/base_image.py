@@ -1,4 +1,4 @@
-"""The image that a bake starts from: built here with mmdebstrap, or a publisher's."""
+"""The base image that a bake starts from. It is built here with mmdebstrap, or downloaded from its publisher."""
 
 import getpass
 import hashlib
@@ -23,6 +23,7 @@ KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
 def build_obstacle() -> str | None:
+    """Return why this computer cannot build the base image, or None if it can."""
     if platform.machine() != "x86_64":
         return "this is not an x86-64 machine"
     for program in ("mmdebstrap", "mke2fs"):
@@ -30,25 +31,25 @@ def build_obstacle() -> str | None:
             return f"{program} is not installed"
     if not KEYRING.exists():
         return "debian-archive-keyring is not installed"
-    if os.getuid() and process.run([*_as_root(), "true"], check=False).returncode:
+    if os.getuid() and process.run([*_root_prefix(), "true"], check=False).returncode:
         return f"{getpass.getuser()} cannot use a range of subordinate ids"
     return None
 
 
 def name_of(recipe: Recipe) -> str:
-    """Differs only where the base image would. A new `setup` script, for one, needs no new base."""
+    """Return the base image's name in the cache: a hash of only those parts of the recipe that affect it."""
     if recipe.stock:
         return hashlib.sha256(recipe.stock.checksum.encode()).hexdigest()[:16]
-    used = [*_SCRIPT.parent.iterdir(), *(_TEMPLATE / "packages").iterdir(), _TEMPLATE / "masked-units"]
-    used += (_TEMPLATE / "root" / "etc" / "cloud" / "cloud.cfg.d").iterdir()
+    sources = [*_SCRIPT.parent.iterdir(), *(_TEMPLATE / "packages").iterdir(), _TEMPLATE / "masked-units"]
+    sources += (_TEMPLATE / "root" / "etc" / "cloud" / "cloud.cfg.d").iterdir()
     inputs = [recipe.model_dump_json(include={"disk", "packages", "claude", "node", "patched"}, exclude_none=True)]
-    inputs += [path.read_text() for path in sorted(used)]
+    inputs += [path.read_text() for path in sorted(sources)]
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
 
 
 def make(recipe: Recipe, image: Path, work: Path, log: Path) -> None:
-    """`work` is scratch space, which an interrupted run may have left full."""
-    _clear(work, recipe)
+    """Write the recipe's base image into the directory `image`, using `work` as scratch space."""
+    delete_scratch(work)  # An interrupted build may have left files there.
     work.mkdir()
     try:
         if recipe.stock:
@@ -58,37 +59,39 @@ def make(recipe: Recipe, image: Path, work: Path, log: Path) -> None:
             _build(recipe, work, log)
             for name in (qemu.KERNEL, qemu.INITRD):
                 shutil.copyfile(work / name, image / name)
-        disk.convert(work / "disk", _format_of(work / "disk"), image / qemu.DISK)
+        disk.convert(work / "disk", _checked_format(work / "disk"), image / qemu.DISK)
     finally:
-        _clear(work, recipe)
+        delete_scratch(work)
 
 
 def _build(recipe: Recipe, work: Path, log: Path) -> None:
-    """The workstation fetches all that the bake would, so a builder with no uplink has nothing to fetch."""
+    """Build Debian with everything that the bake would download, so that a builder needs no uplink."""
     progress.say(f"downloading Claude Code {recipe.claude_version}")
     web.save(recipe.claude, work / "claude.tgz")
     if recipe.node:
         progress.say(f"downloading {recipe.node.url}")
         web.save(recipe.node, work / "node.tgz")
     progress.say(f"building Debian, which takes a few minutes; the log is {log}")
-    # In a namespace of processes, so that all of the build ends with us, and its mounts with it.
-    contained = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--kill-child", "--mount-proc"]
-    process.run([*_as_root(), *contained, "bash", _SCRIPT, f"{recipe.disk}M", *recipe.packages], cwd=work, log=log)
+    # A pid namespace makes every process and mount of the build end when agentvm does.
+    isolated = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--kill-child", "--mount-proc"]
+    process.run([*_root_prefix(), *isolated, "bash", _SCRIPT, f"{recipe.disk}M", *recipe.packages], cwd=work, log=log)
 
 
-def _clear(work: Path, recipe: Recipe) -> None:
-    # A build's files belong to ids that only its root can remove.
-    process.run([*([] if recipe.stock else _as_root()), "rm", "-rf", "--one-file-system", work])
+def delete_scratch(work: Path) -> None:
+    command: process.Command = ["rm", "-rf", "--one-file-system", work]
+    if process.run(command, check=False).returncode:
+        # A build's files belong to subordinate user ids, so only the root of a user namespace can delete them.
+        process.run([*_root_prefix(), *command])
 
 
-def _as_root() -> list[str]:
+def _root_prefix() -> list[str]:
     return unshare("--map-auto") if os.getuid() else []
 
 
-def _format_of(image: Path) -> str:
+def _checked_format(image: Path) -> str:
     info = json.loads(process.run(["qemu-img", "info", "--output=json", image]).stdout)
-    # Converting such an image would copy the workstation's file that it names into the guest.
-    outside = "backing-filename" in info or "data-file" in info.get("format-specific", {}).get("data", {})
-    if outside or info["format"] not in ("qcow2", "raw"):
-        raise InputError("template.image: is not a self-contained qcow2 or raw disk", "use a cloud image")
+    # Converting an image that names another file would copy that file from the workstation into the guest.
+    names_other_file = "backing-filename" in info or "data-file" in info.get("format-specific", {}).get("data", {})
+    if names_other_file or info["format"] not in ("qcow2", "raw"):
+        raise InputError("template.image: is not a self-isolated qcow2 or raw disk", "use a cloud image")
     return str(info["format"])

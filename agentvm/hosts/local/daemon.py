@@ -1,9 +1,9 @@
-"""A long-lived process of ours, known by more than its id: ids are used again, and after a restart soon."""
+"""A background process that outlives the command that started it, and is tracked by a pid file."""
 
-import contextlib
 import os
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from agentvm import pidfile, process
@@ -16,34 +16,38 @@ _GATE = Path(__file__).with_name("gate.sh")
 
 class Daemon:
     def __init__(self, directory: Path, name: str) -> None:
-        self._record = directory / f"{name}.pid"
+        self._pid_file = directory / f"{name}.pid"
         self._log = directory / f"{name}.log"
 
     @property
     def pid(self) -> int | None:
-        """None unless the very process that we started still runs."""
-        if not (pid := pidfile.read(self._record)) and pidfile.is_cut(self._record):
-            self._refuse_unrecorded()
+        """The process id, or None if the process that was started has ended."""
+        if not (pid := pidfile.read(self._pid_file)) and pidfile.is_truncated(self._pid_file):
+            self._require_no_untracked_process()
         return pid
 
     def start(self, command: process.Command, pass_fds: Sequence[int] = ()) -> None:
-        """The command runs only once it is on record, or nothing could find it to stop it."""
+        """Start the command. It waits until its pid file is written, since without one nothing could stop it."""
         self._log.parent.mkdir(parents=True, exist_ok=True)
-        theirs, ours = os.pipe()
-        with os.fdopen(theirs, "rb"), os.fdopen(ours, "wb") as gate:
-            pid = process.detach(["bash", _GATE, str(theirs), *command], log=self._log, pass_fds=[theirs, *pass_fds])
-            pidfile.write(self._record, pid)
+        read_end, write_end = os.pipe()
+        with os.fdopen(read_end, "rb"), os.fdopen(write_end, "wb") as gate:
+            gated: process.Command = ["bash", _GATE, str(read_end), *command]
+            pid = process.detach(gated, log=self._log, pass_fds=[read_end, *pass_fds])
+            pidfile.write(self._pid_file, pid)
             gate.write(b"\n")
 
-    def _refuse_unrecorded(self) -> None:
-        """An uplink that was taken for stopped would stay open. A QEMU is put back on record by its machine."""
-        directory = self._record.parent.resolve()
+    def _require_no_untracked_process(self) -> None:
+        """Raise if a process without a pid file runs in this directory, since it may be an uplink that is open.
+
+        QEMU is exempt, because `QemuProcess.recover_pid_file` can recognise it.
+        """
+        directory = self._pid_file.parent.resolve()
         recorded = set(map(pidfile.read, directory.glob("*.pid")))
-        pids = [str(pid) for pid, place in pidfile.working_directories() if place == directory and pid not in recorded]
-        if pids and self._record.stem != "qemu":
+        pids = [str(pid) for pid, cwd in pidfile.working_directories() if cwd == directory and pid not in recorded]
+        if pids and self._pid_file.stem != "qemu":
             raise FailedError(
-                f"{self._record} is damaged, and may be of a process that still runs",
-                f"see that `ps -p {','.join(pids)}` shows agentvm's; end that, and run `agentvm up`",
+                f"{self._pid_file} is damaged, and its process may still be running",
+                f"if `ps -p {','.join(pids)}` shows a process of agentvm's, kill it; then run `agentvm up`",
             )
 
     def last_words(self) -> str:
@@ -51,11 +55,11 @@ class Daemon:
 
     def stop(self) -> None:
         pid = self.pid
-        for blow in (signal.SIGTERM, signal.SIGKILL):
+        for signal_number in (signal.SIGTERM, signal.SIGKILL):
             if pid:
-                with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, blow)
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal_number)
             if eventually(lambda: not self.pid, timeout=15):
-                self._record.unlink(missing_ok=True)
+                self._pid_file.unlink(missing_ok=True)
                 return
-        raise FailedError(f"process {pid} does not end", "look at what it waits for, and try again")
+        raise FailedError(f"process {pid} survives SIGKILL", "run the command again, or restart the computer")

@@ -1,11 +1,12 @@
-"""Stand-ins for all that a guest must not reach, inside the stack's own namespace.
+"""Decoys: servers inside the stack's namespace that play the addresses which a guest must not reach.
 
-Each decoy has a route of its own there, so no probe leaves by the uplink even if the firewall is gone.
+Each decoy has its own route in that namespace, so no probe leaves by the uplink even if the firewall is missing.
 """
 
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
 
@@ -15,29 +16,36 @@ from agentvm.errors import UnreachableError
 from agentvm.hosts.local.links import ROUTER_IPV6, ROUTER_MAC
 from agentvm.hosts.local.netns import Netns
 from agentvm.hosts.local.observers import Decoy, Wire
-from agentvm.hosts.probe_targets import Caller, Place, Target, Transport, gets_answer, socket_type
+from agentvm.hosts.probe_targets import (
+    LIKELY_PORTS,
+    PUBLIC_ADDRESS,
+    Caller,
+    Place,
+    Port,
+    Target,
+    Transport,
+    gets_answer,
+    socket_type,
+)
 from agentvm.policy.nftables import tap_name
 from agentvm.policy.ranges import ALWAYS_LOCAL, without
 from agentvm.spec import LocalNetwork, Machine, Stack, guest_machine
 
-# One from each kind of local range. None is a metadata service's.
+# There is one address from each kind of private range. None of them is a cloud's metadata service.
 LAN = ("10.77.7.7", "100.77.7.7", "169.254.77.7", "172.27.7.7", "192.168.77.7")
-PUBLIC = "203.0.113.77"
 
 _LINK = "decoys"
-# The ports that some rule opens to somebody are the likeliest to be open by mistake.
-_PORTS: tuple[tuple[Transport, int], ...] = (("tcp", 443), ("tcp", 22), ("udp", 53), ("tcp", 8006))
 
 
 @contextmanager
-def decoy_targets(router: Netns, stack: Stack, machine: Machine, lock: Path) -> Iterator["DecoyGround"]:
+def decoy_targets(router: Netns, stack: Stack, machine: Machine, lock: Path) -> Iterator["DecoyTargets"]:
     with FileLock(lock), router.sibling() as outside, ExitStack() as resources:
         router.remove_link(_LINK)
         resources.callback(router.remove_link, _LINK)
-        yield DecoyGround(router, outside, stack, machine, resources)
+        yield DecoyTargets(router, outside, stack, machine, resources)
 
 
-class DecoyGround:
+class DecoyTargets:
     router_mac = ROUTER_MAC
 
     def __init__(self, router: Netns, outside: Netns, stack: Stack, machine: Machine, resources: ExitStack) -> None:
@@ -48,61 +56,62 @@ class DecoyGround:
 
         taken = {guest.address for guest in stack.guests.values()} | {stack.template.address}
         taken |= {LocalNetwork.ROUTER, LocalNetwork.WORKSTATION, machine.entrance.address}
-        self._neighbour = str(next(address for address in LocalNetwork.SUBNET.hosts() if address not in taken))
-        own = [str(network[0]) for network in without(stack.network.local, ALWAYS_LOCAL)[:3]]
-        self._lan = list(dict.fromkeys([*LAN, *own]))
+        self._unused_address = str(next(address for address in LocalNetwork.SUBNET.hosts() if address not in taken))
+        declared = [str(network[0]) for network in without(stack.network.local, ALWAYS_LOCAL)[:3]]
+        self._lan = list(dict.fromkeys([*LAN, *declared]))
 
-        addresses = dict.fromkeys([*self._lan, self._neighbour, PUBLIC])
+        addresses = dict.fromkeys([*self._lan, self._unused_address, PUBLIC_ADDRESS])
         outside.join("eth0", router, _LINK)
         outside.ip(*(f"address add {address}/32 dev eth0" for address in addresses))
         router.ip(*(f"route replace {address}/32 dev {_LINK}" for address in addresses))
         outside.ip(f"route add default via {LocalNetwork.ROUTER} dev eth0 onlink")
-        self._wire = resources.enter_context(Wire(router, self._tap))
-        self._door = resources.enter_context(Wire(router, tap_name(machine.entrance)))
+        self._guest_wire = resources.enter_context(Wire(router, self._tap))
+        self._entrance_wire = resources.enter_context(Wire(router, tap_name(machine.entrance)))
 
     def targets(self, place: Place) -> Sequence[Target] | None:
-        self._wire.forget()
+        self._guest_wire.forget()
         match place:
             case Place.HYPERVISOR:
-                return self._at(self._router, [str(LocalNetwork.ROUTER)], _PORTS)
+                return self._decoys_at(self._router, [str(LocalNetwork.ROUTER)], LIKELY_PORTS)
             case Place.WORKSTATION:
-                return self._at(self._router, [str(LocalNetwork.WORKSTATION)], _PORTS)
+                return self._decoys_at(self._router, [str(LocalNetwork.WORKSTATION)], LIKELY_PORTS)
             case Place.LAN:
-                return self._at(self._outside, self._lan, _PORTS)
+                return self._decoys_at(self._outside, self._lan, LIKELY_PORTS)
             case Place.OTHER_GUEST:
-                return [*self._at(self._outside, [self._neighbour], _PORTS), *self._other_guests()]
+                return [*self._decoys_at(self._outside, [self._unused_address], LIKELY_PORTS), *self._other_guests()]
             case Place.IPV6:
                 if not Path("/proc/sys/net/ipv6").exists():
                     return None
                 self._router.sysctl(f"net.ipv6.conf.{self._tap}.disable_ipv6=0", "net.ipv6.conf.lo.disable_ipv6=0")
                 self._router.ip(f"address replace {ROUTER_IPV6}/64 dev {self._tap} nodad")
-                return self._at(self._router, [ROUTER_IPV6], _PORTS)
+                return self._decoys_at(self._router, [ROUTER_IPV6], LIKELY_PORTS)
             case Place.PUBLIC_HTTPS:
-                return self._at(self._outside, [PUBLIC], _PORTS[:1])
+                return self._decoys_at(self._outside, [PUBLIC_ADDRESS], LIKELY_PORTS[:1])
             case Place.PUBLIC_OTHER:
-                return self._at(self._outside, [PUBLIC], (*_PORTS[1:], ("tcp", 80), ("udp", 443)))
+                return self._decoys_at(self._outside, [PUBLIC_ADDRESS], (*LIKELY_PORTS[1:], ("tcp", 80), ("udp", 443)))
 
     def left_guest(self, target: Target) -> bool:
-        return self._wire.carried(target.address, target.transport, target.port)
+        return self._guest_wire.carried(target.address, target.transport, target.port)
 
     def knock(self, caller: Caller, transport: Transport, port: int) -> bool | None:
         if caller is Caller.WORKSTATION:
             netns, source = self._router, str(LocalNetwork.WORKSTATION)
         else:
-            strangers = [a for a in LAN if not any(IPv4Address(a) in n for n in self._stack.network.workstations)]
-            if not strangers:
+            workstations = self._stack.network.workstations
+            outsiders = [each for each in LAN if not any(IPv4Address(each) in network for network in workstations)]
+            if not outsiders:
                 return None
-            netns, source = self._outside, strangers[0]
-            control = self._at(self._router, [str(LocalNetwork.ROUTER)], _PORTS[:1])[0]
-            if not self._call(netns, source, control.transport, control.address, control.port):
-                raise UnreachableError("the stand-in stranger reaches nothing at all", "run `agentvm up`")
-        self._door.forget()
+            netns, source = self._outside, outsiders[0]
+            control = self._decoys_at(self._router, [str(LocalNetwork.ROUTER)], LIKELY_PORTS[:1])[0]
+            if not self._connects(netns, source, control.transport, control.address, control.port):
+                raise UnreachableError("the decoy that plays a computer on the LAN has no network", "run `agentvm up`")
+        self._entrance_wire.forget()
         entrance = str(self._machine.entrance.address)
-        if self._call(netns, source, transport, entrance, port):
-            return True
-        return self._door.carried(entrance, transport, port, source)
+        is_answered = self._connects(netns, source, transport, entrance, port)
+        return is_answered or self._entrance_wire.carried(entrance, transport, port, source)
 
-    def _at(self, netns: Netns, addresses: Sequence[str], ports: Sequence[tuple[Transport, int]]) -> list[Target]:
+    def _decoys_at(self, netns: Netns, addresses: Sequence[str], ports: Sequence[Port]) -> list[Target]:
+        """Return a target for each address and port, starting the decoys that are not listening yet."""
         wanted = [(address, transport, port) for address in addresses for transport, port in ports]
         for key in wanted:
             if key not in self._decoys:
@@ -112,24 +121,19 @@ class DecoyGround:
 
     def _other_guests(self) -> Iterator[Target]:
         if self._machine.gateway:
-            return  # Only the gateway can call one, so the control is not ours to make.
+            return  # Only the gateway can reach an isolated guest, so no control can be made from here.
         others = [guest_machine(self._stack, name) for name in self._stack.guests if name != self._machine.name]
         for other in [other for other in others if self._router.has_link(tap_name(other))][:3]:
-            yield self._guest_target(
-                str(other.address), self._resources.enter_context(Wire(self._router, tap_name(other)))
-            )
+            yield self._guest_target(other)
 
-    def _guest_target(self, address: str, wire: Wire) -> Target:
-        return Target(
-            address,
-            22,
-            "tcp",
-            answers=lambda: self._call(self._router, str(LocalNetwork.WORKSTATION), "tcp", address, 22),
-            saw=lambda: wire.carried(address, "tcp", 22, str(self._machine.address)),
-        )
+    def _guest_target(self, other: Machine) -> Target:
+        address, wire = str(other.address), self._resources.enter_context(Wire(self._router, tap_name(other)))
+        answers = partial(self._connects, self._router, str(LocalNetwork.WORKSTATION), "tcp", address, 22)
+        saw = partial(wire.carried, address, "tcp", 22, str(self._machine.address))
+        return Target(address, 22, "tcp", answers, saw)
 
     @staticmethod
-    def _call(netns: Netns, source: str, transport: Transport, address: str, port: int) -> bool:
+    def _connects(netns: Netns, source: str, transport: Transport, address: str, port: int) -> bool:
         caller = netns.open_socket(socket.AF_INET, socket_type(transport))
         caller.bind((source, 0))
         return gets_answer(caller, (address, port))

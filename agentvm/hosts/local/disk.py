@@ -1,4 +1,4 @@
-"""A qcow2 disk, by way of qemu-img. Only `snapshots` is safe while a QEMU has it open."""
+"""Operations on a qcow2 disk, through qemu-img. Only `snapshots` is safe while QEMU has the disk open."""
 
 import json
 from datetime import UTC, datetime
@@ -9,12 +9,12 @@ from agentvm import process
 
 
 def create(disk: Path, backing: str) -> None:
-    """An empty overlay on a file beside it."""
+    """Create an empty disk as an overlay on `backing`, which is a file in the same directory."""
     process.run(["qemu-img", "create", "-f", "qcow2", "-F", "qcow2", "-b", backing, disk])
 
 
 def convert(source: Path, source_format: str, disk: Path) -> None:
-    """Into a disk that stands alone."""
+    """Copy an image to a qcow2 disk that has no backing file."""
     process.run(["qemu-img", "convert", "-f", source_format, "-O", "qcow2", source, disk])
 
 
@@ -40,7 +40,7 @@ def revert(disk: Path, name: str) -> None:
 
 
 def _edit_snapshots(disk: Path, option: str, name: str) -> None:
-    # Out of reach of a hang-up, which would cut it off in the middle of the disk's tables.
+    # A separate session lets qemu-img finish if the terminal closes, or the disk's tables could be left half written.
     process.run(["qemu-img", "snapshot", option, name, disk], own_session=True)
 
 

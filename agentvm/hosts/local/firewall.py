@@ -1,4 +1,4 @@
-"""Each guest's stored rules, and the one nftables table that is compiled from them all."""
+"""The local firewall: each machine's rules in a JSON file, and the one nftables table that is compiled from them."""
 
 import functools
 from collections.abc import Iterator
@@ -15,10 +15,8 @@ from agentvm.hosts.local.network import Network
 from agentvm.policy import Ranges, Rule, Ruleset, fw, nftables
 from agentvm.spec import Machine
 
-_LIST = "list ruleset"
 
-
-class Stored(BaseModel):
+class StoredFirewall(BaseModel):
     version: Literal[1] = 1
     machine: Machine
     ipsets: dict[str, Ranges] = {}
@@ -26,7 +24,7 @@ class Stored(BaseModel):
 
     @property
     def ruleset(self) -> Ruleset:
-        """Less the sets that no rule names any more, which Pulumi deletes only at the end of an update."""
+        """The rules with only the sets that they use, since Pulumi deletes an unused set late in an update."""
         named = Ruleset(ipsets={}, rules=self.rules).named_sets
         return Ruleset(ipsets={name: self.ipsets[name] for name in named if name in self.ipsets}, rules=self.rules)
 
@@ -37,46 +35,54 @@ class Firewall:
         self._directory = directory
         self._network = network
         self._lock = FileLock(directory / "firewall.lock")
-        self._unloaded = directory / "unloaded"
-        for path in directory.glob("*.json"):  # Rules of a newer agentvm stop a command before it changes anything.
+        self._pending_load = directory / "unloaded"
+        for path in directory.glob("*.json"):  # This raises early if a newer agentvm wrote the rules.
             with suppress(FileNotFoundError):
                 formats.read(path)
 
-    def stored(self, machine: Machine) -> Stored:
+    def stored(self, machine: Machine) -> StoredFirewall:
         path = self._path(machine)
-        return _read(path) if path.exists() else Stored(machine=machine)
+        return _read(path) if path.exists() else StoredFirewall(machine=machine)
 
     @contextmanager
-    def editing(self, machine: Machine) -> Iterator[Stored]:
+    def editing(self, machine: Machine) -> Iterator[StoredFirewall]:
+        """Yield the machine's stored rules for the caller to change, then save them and load them into the kernel."""
         with self._lock:
             stored = self.stored(machine)
             yield stored
-            self._unloaded.touch()
+            self._pending_load.touch()
             if stored.ipsets or stored.rules:
                 files.write(self._path(machine), stored.model_dump_json(indent=2))
             else:
                 self._path(machine).unlink(missing_ok=True)
             self.load()
 
+    def store(self, machine: Machine, ruleset: Ruleset) -> None:
+        with self.editing(machine) as stored:
+            stored.ipsets, stored.rules = ruleset.ipsets, ruleset.rules
+
     def load(self) -> None:
-        """Swap the namespace's whole ruleset, in one transaction."""
+        """Replace the namespace's whole nftables ruleset with the stored rules, in one transaction."""
         with self._lock:
             if netns := self._network.find():
                 netns.run("nft", "--file", "-", stdin=self._table())
-            self._unloaded.unlink(missing_ok=True)
+            self._pending_load.unlink(missing_ok=True)
 
-    def finish_edit(self) -> bool:
-        """One that was stored and then killed. Any other difference in the kernel is a fault, and stays to be seen."""
-        if unfinished := self._unloaded.exists():
+    def finish_interrupted_edit(self) -> bool:
+        """Load rules that a killed command saved but never loaded, and return whether there were any.
+
+        Rules are not reloaded otherwise, so that a change made by hand still shows as a fault.
+        """
+        if unfinished := self._pending_load.exists():
             self.load()
         return unfinished
 
     def faults(self) -> list[str]:
-        """How the kernel's ruleset differs from the stored rules."""
+        """List the differences between the kernel's ruleset and the stored rules."""
         with self._lock:
             if not (netns := self._network.find()):
                 return []
-            live, wanted = netns.run("nft", _LIST), _as_listed(self._table())
+            live, wanted = netns.run("nft", "list ruleset"), _normalised(self._table())
         return [f"nftables: {' '.join(difference.split())}" for difference in fw.differences(wanted, live)]
 
     def is_gone(self) -> bool:
@@ -92,14 +98,13 @@ class Firewall:
         return self._directory / f"{machine.address}.json"
 
 
-def _read(path: Path) -> Stored:
-    return formats.load(
-        path, Stored.model_validate_json, "delete it, and run `agentvm up`, which writes the rules again"
-    )
+def _read(path: Path) -> StoredFirewall:
+    fix = "delete it, and run `agentvm up`, which writes the rules again"
+    return formats.load(path, StoredFirewall.model_validate_json, fix)
 
 
 @functools.lru_cache(maxsize=1)
-def _as_listed(table: str) -> str:
-    """nft rewords what it is given, so let it: load the table into a scratch namespace, and list that."""
-    command = [*unshare("--net"), "sh", "-c", f"nft --file - && nft {_LIST}"]
+def _normalised(table: str) -> str:
+    """Return the table as `nft list` would print it, by loading it into a scratch namespace."""
+    command = [*unshare("--net"), "sh", "-c", "nft --file - && nft list ruleset"]
     return process.run(command, stdin=table.encode()).stdout.decode()

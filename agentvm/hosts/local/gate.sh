@@ -1,5 +1,5 @@
 #!/bin/bash
-# gate.sh FD COMMAND...: becomes COMMAND once a line comes on the descriptor. If the sender dies first, it never does.
+# gate.sh FD COMMAND...: runs COMMAND once a line arrives on descriptor FD, and exits if the sender dies first.
 gate=$1
 shift
 read -r -u "$gate" && exec "$@" {gate}<&-

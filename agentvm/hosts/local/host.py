@@ -1,4 +1,4 @@
-"""The local host, which holds a stack's network, firewall, images and VMs together."""
+"""The local host, which ties together a stack's network, firewall, images and VMs."""
 
 import json
 import sys
@@ -25,7 +25,7 @@ from agentvm.spec import LocalHostSpec, Machine, Stack
 
 class LocalHost:
     has_decoys = True
-    keeps_open_connections = False  # The rules judge every packet that a caller sends, not only its first.
+    keeps_open_connections = False  # The rules apply to every packet of a connection, not only to the first.
     witness = None
     sharing = None
     plugin = None
@@ -34,7 +34,7 @@ class LocalHost:
         if sys.platform != "linux":
             raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
         self._spec, self._stack = spec, stack
-        self.network = Network(stack.private("network"), uplink=spec.uplink, tenants=self._qemus)
+        self.network = Network(stack.private("network"), uplink=spec.uplink, tenants=self._qemu_daemons)
         self.firewall = Firewall(stack.private("firewall"), self.network)
         self.images = LocalImages(stack, self.firewall, self.vm)
         self.installation = LocalInstallation(stack, self.firewall, self.images, self.vm, self.close_network)
@@ -55,11 +55,11 @@ class LocalHost:
         return {"PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true"}
 
     def site_ranges(self) -> Ranges:
-        # The uplink leaves from the workstation, so its networks are local even where their addresses are public.
-        return without(tuple(interface.network for interface in _interfaces()), ALWAYS_LOCAL)
+        # The uplink can reach all of the workstation's networks, so they count as local even if they are public.
+        return without(tuple(interface.network for interface in _workstation_interfaces()), ALWAYS_LOCAL)
 
     def own_addresses(self) -> Ranges:
-        return tuple(IPv4Network(interface.ip) for interface in _interfaces())
+        return tuple(IPv4Network(interface.ip) for interface in _workstation_interfaces())
 
     def is_online(self) -> bool:
         return self._spec.uplink
@@ -71,16 +71,14 @@ class LocalHost:
         self.network.open(self.firewall.load)
 
     def close_network(self) -> None:
-        for daemon in self._qemus():  # Only an interrupted bake leaves one by now.
+        for daemon in self._qemu_daemons():  # Only the builder of an interrupted bake can still be running here.
             daemon.stop()
         self.network.close()
 
-    def _qemus(self) -> list[Daemon]:
+    def _qemu_daemons(self) -> list[Daemon]:
         return [Daemon(directory, "qemu") for directory in self._stack.private("vms").glob("*/")]
 
 
-def _interfaces() -> list[IPv4Interface]:
-    found = json.loads(process.run(["ip", "-json", "-4", "address"]).stdout)
-    return [
-        IPv4Interface((entry["local"], entry["prefixlen"])) for link in found for entry in link.get("addr_info", [])
-    ]
+def _workstation_interfaces() -> list[IPv4Interface]:
+    links = json.loads(process.run(["ip", "-json", "-4", "address"]).stdout)
+    return [IPv4Interface((each["local"], each["prefixlen"])) for link in links for each in link.get("addr_info", [])]

@@ -1,4 +1,4 @@
-"""What a stack has on this computer that Pulumi's state does not track, and what only root can remove."""
+"""The parts of a local stack that Pulumi's state does not track, and the clean-up that only root can do."""
 
 import shlex
 import shutil
@@ -20,8 +20,8 @@ from agentvm.spec import Machine, Stack, builder_machine, lasting_machines
 from agentvm.spec.machine import BUILDER, GATEWAY
 
 _PROFILE = Path("/etc/apparmor.d/agentvm-unshare")
-# Few systems come with these packages. Most have the others that set-up asks for.
-_UNUSUAL = ("mmdebstrap", "qemu-system-x86", "qemu-utils", "slirp4netns", "socat")
+# Only these packages are suggested for removal. Most systems come with the others that agentvm needs.
+_RARELY_PREINSTALLED = {"mmdebstrap", "qemu-system-x86", "qemu-utils", "slirp4netns", "socat"}
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class LocalInstallation:
 
     def clear_leftovers(self, stack: Stack, state: Sequence[Resource]) -> list[str]:
         self._refuse_unknown_machines(state)
-        # Nothing else needs clearing, as every local step takes over what it finds.
-        return ["rules that it had replaced"] if self.firewall.finish_edit() else []
+        # Nothing else needs clearing, because every local step reuses what an interrupted run left.
+        return ["rules that it had replaced"] if self.firewall.finish_interrupted_edit() else []
 
     def machines_in_use(self) -> list[str]:
         disks = sorted(self.stack_files.private("vms").glob(f"*/{qemu.DISK}"))
@@ -45,7 +45,7 @@ class LocalInstallation:
     def remove_rest(self, stack: Stack) -> list[str]:
         machines = [*lasting_machines(stack), builder_machine(stack)]
         known = {machine.name for machine in machines}
-        # The caller has checked only the stack's own guests for unfetched work, so any other must stay.
+        # The caller has checked only the stack's declared guests for unfetched work, so no other may be deleted.
         for directory in self.stack_files.private("vms").glob("*/"):
             if directory.name not in known and directory.suffix != ".partial":
                 raise FailedError(
@@ -59,10 +59,11 @@ class LocalInstallation:
 
     def manual_steps(self) -> list[ManualStep]:
         steps = []
-        there = sorted({name for need, name in doctor.PACKAGES.items() if name in _UNUSUAL and shutil.which(need)})
-        if there and shutil.which("apt-get"):
+        present = {package for program, package in doctor.PACKAGES.items() if shutil.which(program)}
+        packages = " ".join(sorted(present & _RARELY_PREINSTALLED))
+        if packages and shutil.which("apt-get"):
             what = "System packages, if `up` installed them and you have no other use for them"
-            steps.append(ManualStep(what, (f"sudo apt-mark auto {' '.join(there)} && sudo apt-get autoremove",)))
+            steps.append(ManualStep(what, (f"sudo apt-mark auto {packages} && sudo apt-get autoremove",)))
         if _PROFILE.exists():
             commands = (f"sudo apparmor_parser --remove {_PROFILE}", f"sudo rm {_PROFILE} {PERMITTED_UNSHARE}")
             steps.append(ManualStep("The AppArmor profile, if no other project uses the local host", commands))

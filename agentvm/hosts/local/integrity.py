@@ -1,4 +1,4 @@
-"""The sizes of an image's files, kept beside them. A disk that was cut short opens, and reads as zeros from there."""
+"""Detection of truncated images, by their files' recorded sizes. A truncated disk still opens, and reads as zeros."""
 
 import json
 from pathlib import Path
@@ -11,12 +11,13 @@ _SOUND = (0, 3)  # Of `qemu-img check`. 3 is for clusters that are merely wasted
 
 
 def write(image: Path) -> None:
+    """Record the size of each file in the image's directory."""
     sizes = {path.name: path.stat().st_size for path in image.iterdir()}
     (image / _SIZES).write_text(json.dumps({"version": formats.VERSION, "sizes": sizes}))
 
 
 def damaged(image: Path, disk: str = qemu.DISK) -> Path | None:
-    """A file that is missing, or not as it was made. `disk` is the name that the image's disk has here."""
+    """Return a file of the image that is missing or has changed size, or None. `disk` is the disk's file name."""
     if not (image / disk).exists():
         return image / disk
     try:

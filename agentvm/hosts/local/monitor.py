@@ -1,4 +1,4 @@
-"""Talking to QEMU. Its client and asyncio are slow to load, and most commands ask nothing."""
+"""A client for QEMU's monitor (QMP). Its library is slow to load, so it is imported only when used."""
 
 import os
 from collections.abc import Iterator
@@ -7,31 +7,26 @@ from pathlib import Path
 from typing import Any
 
 from agentvm.errors import UnreachableError
+from agentvm.hosts.local.qemu import MONITOR
 from agentvm.text import tail
 
 
-def ask(socket: Path, command: str, arguments: dict[str, Any] | None = None) -> Any:
+def execute(vm_directory: Path, command: str, arguments: dict[str, Any] | None = None) -> Any:
     import asyncio
 
     from qemu.qmp import QMPError
 
     try:
-        with short(socket) as path:
+        with short(vm_directory / MONITOR) as path:
             return asyncio.run(asyncio.wait_for(_exchange(path, command, arguments), timeout=120))
     except (QMPError, OSError, EOFError) as error:
-        raise UnreachableError(
-            f"QEMU failed at {command}: {tail(str(error)) or 'no reply'}", f"see the logs in {socket.parent}"
-        ) from None
-
-
-def save_memory(socket: Path, snapshot: str) -> str:
-    """Takes a snapshot of the disk with the memory in it. Returns why it could not, or nothing."""
-    return tail(ask(socket, "human-monitor-command", {"command-line": f"savevm {snapshot}"}))
+        cause = f"QEMU failed at {command}: {tail(str(error)) or 'no reply'}"
+        raise UnreachableError(cause, f"see the logs in {vm_directory}") from None
 
 
 @contextmanager
 def short(socket: Path) -> Iterator[str]:
-    """A socket's path can have about 100 bytes; by way of a descriptor it is short wherever it lies."""
+    """Yield a short path to the socket, through a file descriptor, since a socket's path is limited to 108 bytes."""
     directory = os.open(socket.parent, os.O_RDONLY | os.O_DIRECTORY)
     try:
         yield f"/proc/self/fd/{directory}/{socket.name}"

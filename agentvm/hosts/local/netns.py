@@ -1,5 +1,6 @@
-"""A way into a network namespace: for programs, and for sockets of this process's own."""
+"""Running programs and opening sockets inside a network namespace."""
 
+import json
 import os
 import socket
 import sys
@@ -7,28 +8,30 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from agentvm import process
 
 _PASS_FD = [sys.executable, "-I", "-S", str(Path(__file__).with_name("pass_fd.py"))]
 
-# Ubuntu lets only programs with an AppArmor profile make a user namespace. Set-up installs this one.
+# Ubuntu lets only programs with an AppArmor profile make a user namespace. `up` installs this copy with a profile.
 PERMITTED_UNSHARE = Path("/usr/local/libexec/agentvm-unshare")
 
 
 def unshare(*options: str) -> list[str]:
-    """The start of a command that runs as root of a new user namespace."""
+    """Return a command prefix that runs a program as the root of a new user namespace."""
     program = str(PERMITTED_UNSHARE) if os.access(PERMITTED_UNSHARE, os.X_OK) else "unshare"
     return [program, "--user", "--map-root-user", *options]
 
 
 @dataclass(frozen=True)
 class Netns:
-    pid: int  # A process in the user namespace; also in the network namespace, unless `handle` is given.
-    handle: int | None = None
+    pid: int  # A process in the user namespace and, unless `handle` is given, in the network namespace.
+    handle: int | None = None  # A file descriptor of the network namespace.
 
     @property
     def enter(self) -> list[str]:
+        """A command prefix that runs a program inside the namespace."""
         net = f"--net=/proc/{os.getpid()}/fd/{self.handle}" if self.handle else "--net"
         return ["nsenter", f"--target={self.pid}", "--user", net, "--preserve-credentials"]
 
@@ -38,12 +41,15 @@ class Netns:
     def ip(self, *commands: str) -> None:
         self.run("ip", "-batch", "-", stdin="\n".join(commands) + "\n")
 
+    def ip_json(self, *arguments: str) -> list[dict[str, Any]]:
+        return list(json.loads(self.run("ip", "-json", *arguments)))
+
     def join(self, link: str, other: "Netns", other_link: str) -> None:
-        """Run a cable to another namespace, and bring both ends up."""
-        # From inside, `ip` may not look at this process, so it is handed the other namespace.
-        there = f"/proc/self/fd/{other.handle}" if other.handle else str(other.pid)
-        cable = ["ip", "link", "add", link, "type", "veth", "peer", "name", other_link, "netns", there]
-        process.run([*self.enter, *cable], pass_fds=[other.handle] if other.handle else [])
+        """Connect this namespace to another with a veth pair, and bring both ends up."""
+        # Inside the namespace `ip` may not read this process's descriptors, so it inherits the other's handle.
+        peer = f"/proc/self/fd/{other.handle}" if other.handle else str(other.pid)
+        command = ["ip", "link", "add", link, "type", "veth", "peer", "name", other_link, "netns", peer]
+        process.run([*self.enter, *command], pass_fds=[other.handle] if other.handle else [])
         self.ip(f"link set {link} up")
         other.ip(f"link set {other_link} up")
 
@@ -58,13 +64,14 @@ class Netns:
         self.run("sysctl", "--quiet", "--write", *settings)
 
     def open_socket(self, family: int, kind: int, protocol: int = 0) -> socket.socket:
-        """A socket stays in the namespace that it was made in, wherever it is used."""
-        return socket.socket(family, kind, protocol, self._fetch([], [f"{int(n)}" for n in (family, kind, protocol)]))
+        """Return a socket that belongs to the namespace, for use by this process."""
+        arguments = [str(int(number)) for number in (family, kind, protocol)]
+        return socket.socket(family, kind, protocol, self._receive_descriptor([], arguments))
 
     @contextmanager
     def sibling(self) -> Iterator["Netns"]:
-        """An empty network namespace. No process is in it, so it cannot outlive this one."""
-        handle = self._fetch(["unshare", "--net"], [])
+        """Yield a new network namespace in the same user namespace. It has no process, so it ends with the block."""
+        handle = self._receive_descriptor(["unshare", "--net"], [])
         try:
             sibling = replace(self, handle=handle)
             sibling.ip("link set lo up")
@@ -72,9 +79,10 @@ class Netns:
         finally:
             os.close(handle)
 
-    def _fetch(self, wrapper: list[str], order: list[str]) -> int:
+    def _receive_descriptor(self, wrapper: list[str], arguments: list[str]) -> int:
+        """Run pass_fd.py in the namespace, under the `wrapper` command, and return the descriptor that it sends."""
         ours, theirs = socket.socketpair()
         with ours, theirs:
-            command = [*self.enter, *wrapper, *_PASS_FD, str(theirs.fileno()), *order]
+            command = [*self.enter, *wrapper, *_PASS_FD, str(theirs.fileno()), *arguments]
             process.run(command, pass_fds=[theirs.fileno()])
             return socket.recv_fds(ours, 1, 1, socket.MSG_CMSG_CLOEXEC)[1][0]

@@ -1,7 +1,8 @@
-"""The stack's namespace: a router with a tap to each guest, and one way out or none."""
+"""The stack's network namespace: a router with a tap for each guest, and an optional uplink to the internet."""
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -18,15 +19,15 @@ from agentvm.waiting import eventually
 class Network:
     def __init__(self, directory: Path, *, uplink: bool, tenants: Callable[[], list[Daemon]]) -> None:
         directory.mkdir(parents=True, exist_ok=True)
-        self._holder = Daemon(directory, "namespace")
-        self._relay = Daemon(directory, "uplink")
+        self._holder = Daemon(directory, "namespace")  # A sleeping process that keeps the namespace alive.
+        self._uplink = Daemon(directory, "uplink")
         self._lock = FileLock(directory / "network.lock")
-        self._uplink = uplink
-        self._tenants = tenants
+        self._wants_uplink = uplink
+        self._qemu_daemons = tenants
 
     def find(self) -> Netns | None:
-        """A running guest keeps the namespace alive, even if its holder was killed."""
-        pids = (daemon.pid for daemon in (self._holder, *self._tenants()))
+        """Return the namespace if it exists. A running guest keeps it alive even if the holder process was killed."""
+        pids = (daemon.pid for daemon in (self._holder, *self._qemu_daemons()))
         return next((Netns(pid) for pid in pids if pid and _has_own_network(pid)), None)
 
     def get(self) -> Netns:
@@ -36,69 +37,67 @@ class Network:
 
     def fault(self) -> str | None:
         if not self._holder.pid:
-            return "the namespace is not held"
-        if bool(self._relay.pid) != self._uplink:
-            return f"the uplink is {'down' if self._uplink else 'up'}"
+            return "the process that keeps the namespace alive is not running"
+        if bool(self._uplink.pid) != self._wants_uplink:
+            return f"the uplink is {'down' if self._wants_uplink else 'up'}"
         return None
 
     def open(self, load_firewall: Callable[[], None]) -> None:
         with self._lock:
             if not self._holder.pid:
-                self._hold()
+                self._start_holder()
             netns = self.get()
-            load_firewall()  # Before anything can be forwarded.
+            load_firewall()  # The rules must be in force before forwarding is turned on.
             own = (LocalNetwork.ROUTER, LocalNetwork.WORKSTATION)
             netns.ip("link set lo up", *(f"address replace {address}/32 dev lo" for address in own))
-            # Or a call to a machine that is off would leave by the uplink, for whoever has that address out there.
+            # Without these routes, packets for a stopped machine would leave by the uplink and reach another computer.
             netns.ip(*(f"route replace unreachable {inner}" for inner in (LocalNetwork.SUBNET, slots.LINKS)))
-            links.make_room_for_rules(netns)
-            # Reverse-path filtering is inherited, and would hide a missing pin from `verify`.
-            netns.sysctl(*(f"net.ipv4.conf.{links}.rp_filter=0" for links in ("all", "default")))
+            links.demote_local_table(netns)
+            # Inherited reverse-path filtering would hide a missing anti-spoofing rule from `verify`.
+            netns.sysctl(*(f"net.ipv4.conf.{scope}.rp_filter=0" for scope in ("all", "default")))
             netns.sysctl("net.ipv4.ip_forward=1")
-            if not self._uplink:
-                self._relay.stop()
-            elif not self._relay.pid:
-                self._start_relay(netns)
+            if not self._wants_uplink:
+                self._uplink.stop()
+            elif not self._uplink.pid:
+                self._start_uplink(netns)
 
     def close(self) -> None:
         with self._lock:
-            self._relay.stop()
+            self._uplink.stop()
             self._holder.stop()
 
-    def _hold(self) -> None:
-        if inhabited := self.find():
-            self._holder.start([*inhabited.enter, "sleep", "infinity"])
+    def _start_holder(self) -> None:
+        if existing := self.find():
+            self._holder.start([*existing.enter, "sleep", "infinity"])
         else:
-            self._relay.stop()  # It would still be serving the namespace that has gone.
+            self._uplink.stop()  # A running uplink would still be attached to the old namespace.
             self._holder.start([*unshare("--net"), "sleep", "infinity"])
 
-        def settled() -> bool:
-            pid = self._holder.pid
-            return not pid or Path(f"/proc/{pid}/comm").read_text() == "sleep\n"
+        import psutil  # psutil is slow to load, and most commands do not need it.
 
-        if not eventually(settled, timeout=30, interval=0.01) or not self._holder.pid:
+        def is_ready_or_dead() -> bool:
+            with suppress(psutil.NoSuchProcess):
+                return not (pid := self._holder.pid) or psutil.Process(pid).name() == "sleep"
+            return True
+
+        if not eventually(is_ready_or_dead, timeout=30, interval=0.01) or not self._holder.pid:
             raise FailedError(f"no namespace could be made: {self._holder.last_words()}", "run `agentvm doctor`")
 
-    def _start_relay(self, netns: Netns) -> None:
-        ready, signal = os.pipe()
-        with os.fdopen(ready, "rb") as readiness:
+    def _start_uplink(self, netns: Netns) -> None:
+        read_end, write_end = os.pipe()
+        with os.fdopen(read_end, "rb") as readiness:
             try:
-                options = [
-                    "--configure",
-                    "--disable-host-loopback",
-                    "--enable-seccomp",
-                    f"--ready-fd={signal}",
-                ]
+                options = ["--configure", "--disable-host-loopback", "--enable-seccomp", f"--ready-fd={write_end}"]
                 link = [f"--cidr={LocalNetwork.UPLINK}", str(netns.pid), UPLINK]
-                self._relay.start(["slirp4netns", *options, *link], [signal])
+                self._uplink.start(["slirp4netns", *options, *link], [write_end])
             finally:
-                os.close(signal)
+                os.close(write_end)
             if not readiness.read(1):
-                raise FailedError(f"the uplink did not start: {self._relay.last_words()}", "run `agentvm doctor`")
+                raise FailedError(f"the uplink did not start: {self._uplink.last_words()}", "run `agentvm doctor`")
 
 
 def _has_own_network(pid: int) -> bool:
-    """False for the moment in which a process has started, but is still in the workstation's network."""
+    """Return whether the process has left the workstation's network namespace, which it does just after it starts."""
     try:
         return Path(f"/proc/{pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink()
     except OSError:

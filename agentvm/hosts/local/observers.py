@@ -1,4 +1,4 @@
-"""Observers outside the guest. They see single packets, so a one-way leak counts as much as a connection."""
+"""Observers outside the guest. They see single packets, so they notice a one-way leak as well as a connection."""
 
 import fcntl
 import select
@@ -7,7 +7,6 @@ import struct
 from collections.abc import Iterator
 from contextlib import ExitStack
 from ipaddress import ip_address
-from typing import NamedTuple
 
 from agentvm.hosts.local.netns import Netns
 from agentvm.hosts.probe_targets import PATIENCE, Transport, gets_answer, socket_type
@@ -17,66 +16,59 @@ _EVERY_ETHERTYPE, _IPV4, _IPV6 = 0x0003, 0x0800, 0x86DD
 _SIOCGIFINDEX = 0x8933
 
 
-class _Packet(NamedTuple):
-    source: bytes
-    dest: bytes
-    protocol: int
-    port: int
-
-
 class Wire(ExitStack):
-    """What passes over one link: from the guest before the firewall sees it, and to the guest after."""
+    """A packet capture on one link. It sees a guest's packets before the firewall does, and replies after."""
 
     def __init__(self, netns: Netns, link: str) -> None:
         super().__init__()
         self._socket = self.enter_context(netns.open_socket(socket.AF_PACKET, socket.SOCK_DGRAM))
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 8 << 20)
         self._socket.bind((link, _EVERY_ETHERTYPE))
-        self._seen: set[_Packet] = set()
+        self._seen: set[tuple[bytes, bytes, int, int]] = set()  # Source, destination, protocol and port.
 
     def forget(self) -> None:
         self._read()
         self._seen.clear()
 
     def carried(self, dest: str, transport: Transport, port: int, source: str | None = None) -> bool:
+        """Return whether such a packet has crossed the link since `forget` was last called."""
         self._read()
         wanted = (ip_address(dest).packed, _PROTOCOLS[transport], port)
-        return any(
-            packet[1:] == wanted and (not source or packet.source == ip_address(source).packed) for packet in self._seen
-        )
+        sources = {packet[0] for packet in self._seen if packet[1:] == wanted}
+        return ip_address(source).packed in sources if source else bool(sources)
 
     def _read(self) -> None:
-        for packet, (_, ethertype, *_) in _waiting(self._socket):
+        for packet, (_, ethertype, *_) in _queued_packets(self._socket):
             if ethertype == _IPV4 and len(packet) >= 24:
-                self._seen.add(_Packet(packet[12:16], packet[16:20], packet[9], _port(_past_ipv4(packet))))
+                self._seen.add((packet[12:16], packet[16:20], packet[9], _dest_port(_ipv4_payload(packet))))
             elif ethertype == _IPV6 and len(packet) >= 44:
-                self._seen.add(_Packet(packet[8:24], packet[24:40], packet[6], _port(packet[40:])))
+                self._seen.add((packet[8:24], packet[24:40], packet[6], _dest_port(packet[40:])))
 
 
 class Decoy(ExitStack):
-    """A port that answers, and notices whatever the firewall lets through to it."""
+    """A listening port that records every packet that reaches it."""
 
-    def __init__(self, netns: Netns, callers: Netns, address: str, transport: Transport, port: int, link: str) -> None:
-        """`link` scopes an IPv6 address, which is link-local."""
+    def __init__(self, netns: Netns, router: Netns, address: str, transport: Transport, port: int, link: str) -> None:
+        """Listen in `netns`. `link` is the scope of a link-local IPv6 address."""
         super().__init__()
-        self._callers, self._transport, self._port = callers, transport, port
+        self._router, self._transport, self._port = router, transport, port
         self._family = socket.AF_INET6 if ":" in address else socket.AF_INET
         self._service = self.enter_context(netns.open_socket(self._family, socket_type(transport)))
         self._address: tuple[str, int] | tuple[str, int, int, int] = (address, port)
         if self._family == socket.AF_INET6:
-            self._address = (address, port, 0, _index(self._service, link))
+            self._address = (address, port, 0, _link_index(self._service, link))
         self._service.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._service.bind(self._address)
         if transport == "tcp":
             self._service.listen(128)
         # A raw socket gets a copy of each packet that is delivered, even one whose reply could go nowhere.
-        self._copies = self.enter_context(netns.open_socket(self._family, socket.SOCK_RAW, _PROTOCOLS[transport]))
-        self._copies.bind((address, 0, *self._address[2:]))
+        self._raw_socket = self.enter_context(netns.open_socket(self._family, socket.SOCK_RAW, _PROTOCOLS[transport]))
+        self._raw_socket.bind((address, 0, *self._address[2:]))
         self._control_ports: set[int] = set()
 
     def answers(self) -> bool:
-        """Also shows that the observer works, since it must see this very call."""
-        with self._callers.open_socket(self._family, socket_type(self._transport)) as caller:
+        """Connect from the router as a control. Return whether the decoy both answered and recorded the packet."""
+        with self._router.open_socket(self._family, socket_type(self._transport)) as caller:
             caller.bind(("", 0))
             own_port = caller.getsockname()[1]
             self._control_ports.add(own_port)
@@ -85,34 +77,35 @@ class Decoy(ExitStack):
             else:
                 caller.sendto(b"agentvm", self._address)
                 answered = bool(select.select([self._service], [], [], PATIENCE)[0] and self._service.recv(64))
-        return answered and own_port in self._callers_ports()
+        return answered and own_port in self._source_ports()
 
     def saw(self) -> bool:
-        return bool(self._callers_ports() - self._control_ports)
+        """Return whether any packet other than a control has arrived."""
+        return bool(self._source_ports() - self._control_ports)
 
-    def _callers_ports(self) -> set[int]:
-        copies = [packet for packet, _ in _waiting(self._copies)]
-        segments = map(_past_ipv4, copies) if self._family == socket.AF_INET else copies
-        return {int.from_bytes(segment[:2]) for segment in segments if _port(segment) == self._port}
+    def _source_ports(self) -> set[int]:
+        copies = [packet for packet, _ in _queued_packets(self._raw_socket)]
+        segments = map(_ipv4_payload, copies) if self._family == socket.AF_INET else copies
+        return {int.from_bytes(segment[:2]) for segment in segments if _dest_port(segment) == self._port}
 
 
-def _waiting(source: socket.socket) -> Iterator[tuple[bytes, tuple[str, int]]]:
-    for _ in range(100_000):  # A guest can send faster than this reads.
+def _queued_packets(source: socket.socket) -> Iterator[tuple[bytes, tuple[str, int]]]:
+    for _ in range(100_000):  # The limit is needed because a guest can send faster than this loop reads.
         try:
             yield source.recvfrom(128, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return
 
 
-def _past_ipv4(packet: bytes) -> bytes:
+def _ipv4_payload(packet: bytes) -> bytes:
     return packet[(packet[0] & 0x0F) * 4 :]
 
 
-def _port(segment: bytes) -> int:
+def _dest_port(segment: bytes) -> int:
     return int.from_bytes(segment[2:4])
 
 
-def _index(inside: socket.socket, link: str) -> int:
-    """A link's number in the namespace that the socket belongs to."""
+def _link_index(inside: socket.socket, link: str) -> int:
+    """Return the link's interface index in the namespace that the socket belongs to."""
     reply = fcntl.ioctl(inside, _SIOCGIFINDEX, struct.pack("16s24x", link.encode()))
     return int(struct.unpack_from("i", reply, 16)[0])

@@ -1,6 +1,6 @@
-"""Run inside a namespace, to hand out a new socket, or else the namespace itself.
+"""A script that runs inside a namespace, and sends back a new socket or, given no FAMILY, the namespace's descriptor.
 
-Usage: courier.py CHANNEL [FAMILY TYPE PROTOCOL]
+Usage: pass_fd.py CHANNEL [FAMILY TYPE PROTOCOL]
 """
 
 import os
@@ -8,6 +8,6 @@ import socket
 import sys
 
 if __name__ == "__main__":
-    channel, *order = map(int, sys.argv[1:])
-    parcel = socket.socket(*order).detach() if order else os.open("/proc/self/ns/net", os.O_RDONLY)
-    socket.send_fds(socket.socket(fileno=channel), [b"."], [parcel])
+    channel, *arguments = map(int, sys.argv[1:])
+    descriptor = socket.socket(*arguments).detach() if arguments else os.open("/proc/self/ns/net", os.O_RDONLY)
+    socket.send_fds(socket.socket(fileno=channel), [b"."], [descriptor])

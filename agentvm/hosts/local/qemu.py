@@ -18,24 +18,24 @@ MONITOR, AGENT, CONSOLE = "qmp.sock", "agent.sock", "console.log"
 DISK_NODE = "disk"
 NEVER_RUN = "never-run"  # This file is in a VM's directory until its first start.
 SHARED_MEMORY = "memory-backend-memfd"
-# The GRUB of Debian's cloud images draws on a screen, and starts no kernel where there is none. It has a slot of its
-# own, so that the other devices are in the same places with it and without.
+# The GRUB of Debian's cloud images starts no kernel unless there is a screen. The screen has a fixed PCI slot, so that
+# the other devices have the same addresses with or without it.
 SCREEN = "VGA,addr=f"
-# With these, root in a guest would reach the nested virtualisation code of the workstation's kernel.
+# Nesting is off, or root in a guest could attack the nested virtualisation code of the workstation's kernel.
 NO_NESTING = "vmx=off,svm=off"
 
-# An emulated processor does not speculate.
-KERNEL_TUNING = {"kvm": ["quiet", "cryptomgr.notests"], "emulation": ["quiet", "cryptomgr.notests", "mitigations=off"]}
+_FAST_BOOT_ARGUMENTS = ["quiet", "cryptomgr.notests"]
 # An emulated kernel now and then panics early in its boot; panic=-1 makes that a retry.
 _KERNEL_ARGUMENTS = ["root=/dev/vda", "rw", "console=ttyS0", "net.ifnames=0", "panic=-1"]
-# QEMU is root of the namespace. Without capabilities, a guest that takes it over cannot touch the rules.
+# QEMU runs as root of the namespace. Without capabilities, a guest that breaks into QEMU cannot change the firewall.
 _WITHOUT_CAPABILITIES = ["setpriv", "--inh-caps=-all", "--bounding-set=-all", "--no-new-privs"]
 
 
 def kvm_obstacle() -> str | None:
+    """Return why KVM cannot be used on this computer, or None if it can."""
     if platform.machine() != "x86_64":
         return "this is not an x86-64 machine"
-    # /dev/kvm can open where a guest cannot run, and QEMU then pauses instead of falling back.
+    # /dev/kvm may open even where no guest can run, and QEMU then pauses instead of falling back to emulation.
     if not re.search(r"^flags.*\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
         return "the processor offers no virtualisation"
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
@@ -54,14 +54,14 @@ def share_socket(mount: Mount) -> str:
     return f"share-{mount.tag}.sock"
 
 
-def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -> list[str]:
-    """To be run in the VM's directory. Nothing of the workstation's is shared but the machine's `mounts`."""
+def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool, tuned: bool = True) -> list[str]:
+    """Return the command to run in the VM's directory. It shares no files with the guest except its `mounts`."""
     emulated = acceleration == "emulation"
     options = [
         ("-name", machine.name),
         ("-machine", "q35,usb=off,sata=off,smbus=off"),
         ("-accel", "tcg,thread=multi" if emulated else "kvm"),
-        # Claude Code dies on the default processor, and Nehalem emulates faster than `max`.
+        # Claude Code crashes on QEMU's default processor, and Nehalem emulates faster than `max`.
         ("-cpu", "Nehalem" if emulated else f"host,{NO_NESTING}"),
         ("-smp", str(machine.cores)),
         ("-m", f"{machine.memory}M"),
@@ -74,28 +74,28 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool) -
         ("-drive", f"if=none,id=seed,file={SEED},format=raw,readonly=on"),
         ("-device", "virtio-blk-pci,drive=seed"),
         ("-device", "virtio-rng-pci"),
-        # It changes when saved memory is loaded, and the kernel then reseeds its random numbers.
+        # The generation id changes when saved memory is loaded, so the kernel reseeds its random numbers.
         ("-device", "vmgenid,guid=auto"),
         ("-device", "virtio-serial-pci"),
         ("-chardev", f"socket,id=agent,path={AGENT},server=on,wait=off"),
         ("-device", "virtserialport,chardev=agent,name=org.qemu.guest_agent.0"),
     ]
     for index, (tap, mac) in enumerate(links.nics(machine).items()):
-        # Eight to a PCI slot, or the gateway's would not fit on the bus.
-        place = f"addr={0x10 + index // 8:x}.{index % 8},multifunction=on"
+        # Eight NICs share each PCI slot, or the gateway's NICs would not all fit on the bus.
+        pci_address = f"addr={0x10 + index // 8:x}.{index % 8},multifunction=on"
         options.append(("-netdev", f"tap,id=net{index},ifname={tap},script=no,downscript=no"))
-        options.append(("-device", f"virtio-net-pci,netdev=net{index},mac={mac},romfile=,{place}"))
-    if machine.mounts:  # Their daemons read and write the guest's memory.
-        options += [
-            ("-object", f"{SHARED_MEMORY},id=ram,size={machine.memory}M,share=on"),
-            ("-numa", "node,memdev=ram"),
-        ]
+        options.append(("-device", f"virtio-net-pci,netdev=net{index},mac={mac},romfile=,{pci_address}"))
+    if machine.mounts:  # virtiofsd needs to read and write the guest's memory.
+        options.append(("-object", f"{SHARED_MEMORY},id=ram,size={machine.memory}M,share=on"))
+        options.append(("-numa", "node,memdev=ram"))
     for mount in machine.mounts or ():
         options.append(("-chardev", f"socket,id=share-{mount.tag},path={share_socket(mount)}"))
         options.append(("-device", f"vhost-user-fs-pci,chardev=share-{mount.tag},tag={mount.tag}"))
     if own_kernel:
-        arguments = " ".join([*_KERNEL_ARGUMENTS, *KERNEL_TUNING[acceleration]])
-        options += [("-kernel", KERNEL), ("-initrd", INITRD), ("-append", arguments)]
+        # An emulated processor does not speculate, so it needs no mitigations.
+        tuning = [*_FAST_BOOT_ARGUMENTS, "mitigations=off"] if emulated else _FAST_BOOT_ARGUMENTS
+        arguments = _KERNEL_ARGUMENTS + tuning if tuned else _KERNEL_ARGUMENTS
+        options += [("-kernel", KERNEL), ("-initrd", INITRD), ("-append", " ".join(arguments))]
     else:
         options.append(("-device", SCREEN))
     words = [word for option in options for word in option]

@@ -1,13 +1,16 @@
-"""The QEMU process of one local VM: starting it, stopping it, and what it was started with."""
+"""The QEMU process of one local VM."""
 
 import json
+import os
+import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from agentvm import files, formats
+from agentvm import files, formats, pidfile, progress
 from agentvm.errors import FailedError, UnreachableError
-from agentvm.hosts.local import devices, disk, freeze, monitor, qemu, shares, warm
+from agentvm.hosts.local import devices, disk, monitor, qemu, shares, warm
 from agentvm.hosts.local.agent import Agent
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.network import Network
@@ -17,15 +20,17 @@ from agentvm.waiting import eventually
 
 SHUTDOWN_TIMEOUT = 120
 
+_PAUSED = "io-error"  # QEMU's status after a failed write. It retries the write on resuming, so nothing is lost.
+
 
 class QemuProcess:
     def __init__(self, directory: Path, machine: Machine, network: Network, agent: Agent) -> None:
-        self._directory, self._machine, self._network = directory, machine, network
-        self.stalls = freeze.Stalls(directory, machine.name, agent)
+        self._directory, self._machine, self._network, self.agent = directory, machine, network, agent
+        self.tunes_kernel = True  # The benchmarks turn this off to time an ordinary boot.
         self.warm = warm.WarmBase(directory)
         self._daemon = Daemon(directory, "qemu")
         self._disk = directory / qemu.DISK
-        self._booted_as = directory / "booted-as"
+        self._boot_file = directory / "booted-as"
 
     @property
     def pid(self) -> int | None:
@@ -36,11 +41,11 @@ class QemuProcess:
         return (self._directory / qemu.KERNEL).exists()
 
     def start(self, acceleration: qemu.Acceleration, sources: Mapping[Mount, Path]) -> None:
-        self.stalls.forget()
+        self.agent.freeze_flag.unlink(missing_ok=True)
         for mount, source in sources.items():
             shares.serve(self._directory, mount, source)
-        files.take_mark(self._directory / qemu.NEVER_RUN)
-        files.write(self._booted_as, self._hardware(acceleration))
+        (self._directory / qemu.NEVER_RUN).unlink(missing_ok=True)
+        files.write(self._boot_file, self._boot_settings(acceleration))
         command = [*self.client_prefix(), *self._command(acceleration)]
         disk.grow(self._disk, self._machine.disk)
         if not self._machine.warm and warm.SNAPSHOT in disk.snapshots(self._disk):
@@ -55,50 +60,83 @@ class QemuProcess:
 
     def stop(self, *, graceful: bool) -> None:
         if graceful and self._status() == "running":
-            self.ask("system_powerdown")
+            self.execute("system_powerdown")
             eventually(lambda: not self.pid, timeout=SHUTDOWN_TIMEOUT, interval=0.2)
         self._daemon.stop()
         shares.stop_all(self._directory)
 
+    def recover_pid_file(self, old_directory: Path) -> None:
+        """Find a QEMU of this VM that runs without a valid pid file, and write one. Raise if its files were deleted.
+
+        `old_directory` is where the VM's files were when state was kept inside the project.
+        """
+        if self.pid:
+            return
+        name, directory = self._machine.name, Path(os.path.realpath(self._directory))
+        for pid, cwd in pidfile.working_directories():
+            if cwd not in (directory, old_directory) or not _is_qemu_of(pid, name):
+                continue
+            if os.path.realpath(f"/proc/{pid}/cwd").endswith(" (deleted)"):
+                raise FailedError(
+                    f"{name} still runs, as process {pid}, but its files in {cwd.parent} were deleted",
+                    f"copy its disk out of /proc/{pid}/fd if you want it; then run `kill {pid}`, and `agentvm up`",
+                )
+            if cwd == directory:
+                pidfile.write(self._directory / "qemu.pid", pid)
+
     def thaw(self) -> None:
-        self.stalls.thaw()
+        self.agent.thaw_if_abandoned()
 
     def resume(self) -> bool:
-        return bool(self.pid) and self.stalls.resume()
+        if self._status() != _PAUSED:
+            return False
+        self.execute("cont")
+        # A disk that is still full pauses the VM again at once.
+        eventually(lambda: self._status() == _PAUSED, timeout=1, interval=0.2)
+        self.require_not_paused()
+        progress.say(f"Resumed {self._machine.name}, which a full disk had paused.")
+        return True
+
+    def require_not_paused(self) -> None:
+        if self._status() == _PAUSED:
+            free = shutil.disk_usage(self._directory).free >> 20
+            raise FailedError(
+                f"{self._machine.name} is paused, as its disk cannot be written: {self._directory} has {free} MiB free",
+                "free some space there, and run the command again",
+            )
 
     def keep_warm(self, stamp: str) -> None:
-        self.warm.keep(self._whole_hardware(), stamp)
+        self.warm.keep(self._warm_hardware(), stamp)
 
     def client_prefix(self) -> list[str]:
         return self._network.get().enter
 
     def size(self) -> dict[str, int | str]:
-        """Return the cores, memory and disk that the VM runs with, or nothing if it is off."""
+        """Return the cores, memory and disk that the VM runs with, or an empty dict if it is off."""
         if not self.pid:
             return {}
-        booted_as, _ = self._last_boot()
+        booted_as, _ = self._read_boot_settings()
         return {key: booted_as[key] for key in ("cores", "memory", "disk")}
 
     def needs_restart(self, acceleration: qemu.Acceleration) -> bool:
         if not self.pid:
             return False
-        return json.dumps(self._last_boot()) != self._hardware(acceleration) or bool(self.device_faults())
+        is_resized = json.dumps(self._read_boot_settings()) != self._boot_settings(acceleration)
+        return is_resized or bool(self.device_faults())
 
     def device_faults(self) -> list[str]:
         if not (pid := self.pid):
             return []
         dead = [mount for mount in self._machine.mounts or () if not shares.daemon_of(self._directory, mount).pid]
-        return [
-            *(f"{mount.path} is not being shared" for mount in dead),
-            *devices.faults(pid, self._directory, self._command("emulation")),
-        ]
+        unshared = [f"{mount.path} is not being shared" for mount in dead]
+        return unshared + devices.faults(pid, self._directory, self._command("emulation"))
 
-    def ask(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
+    def execute(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
         """Send a command to QEMU's monitor, and return the reply."""
-        return monitor.ask(self._directory / qemu.MONITOR, command, arguments)
+        return monitor.execute(self._directory, command, arguments)
 
     def _resume_warm_base(self, command: list[str]) -> bool:
-        if not self.warm.claim(self._whole_hardware()):
+        if not self.warm.take_warm_start(self._warm_hardware()):
             return False
         if not (resumed := self._launch([*command, "-loadvm", warm.SNAPSHOT])):
             self.warm.forget()
@@ -109,27 +147,36 @@ class QemuProcess:
         (self._directory / qemu.MONITOR).unlink(missing_ok=True)
         self._daemon.start(command)
         eventually(lambda: not self.pid or self._status(), timeout=60)
-        if not (running := self._status() in ("running", freeze.PAUSED)):
+        if not (running := self._status() in ("running", _PAUSED)):
             self._daemon.stop()
         return running
 
     def _command(self, acceleration: qemu.Acceleration) -> list[str]:
-        return qemu.command(self._machine, acceleration, own_kernel=self.has_own_kernel)
+        return qemu.command(self._machine, acceleration, own_kernel=self.has_own_kernel, tuned=self.tunes_kernel)
 
-    def _whole_hardware(self) -> list[str]:
+    def _warm_hardware(self) -> list[str]:
         """Describe the hardware of the last start. Saved memory fits only exactly the same hardware."""
-        _, acceleration = booted_as = self._last_boot()
-        return [json.dumps(booted_as), *self._command(acceleration)]
+        size, acceleration = self._read_boot_settings()
+        return [json.dumps([size, acceleration]), *self._command(acceleration)]
 
-    def _last_boot(self) -> Any:
+    def _read_boot_settings(self) -> Any:
         fix = "run `agentvm stop` and `agentvm start`, which writes it again"
-        return formats.load(self._booted_as, json.loads, fix)
+        return formats.load(self._boot_file, json.loads, fix)
 
-    def _hardware(self, acceleration: qemu.Acceleration) -> str:
+    def _boot_settings(self, acceleration: qemu.Acceleration) -> str:
         return json.dumps([self._machine.model_dump(include={"cores", "memory", "disk", "slots"}), acceleration])
 
     def _status(self) -> str | None:
         try:
-            return str(self.ask("query-status")["status"]) if self.pid else None
+            return str(self.execute("query-status")["status"]) if self.pid else None
         except UnreachableError:
             return None
+
+
+def _is_qemu_of(pid: int, name: str) -> bool:
+    import psutil  # psutil is slow to load, and most commands do not need it.
+
+    with suppress(psutil.Error):
+        words = psutil.Process(pid).cmdline()
+        return words[:1] == [qemu.PROGRAM] and name in words and any(qemu.MONITOR in word for word in words)
+    return False

@@ -5,5 +5,5 @@ set -eu
 mount --bind -- "$1" /mnt
 [ "$2" = rw ] || mount -o remount,bind,ro /mnt
 shift 2
-# One namespace further in, the user is uid 1000, as dev is, and read-only can no longer be undone.
+# In a nested namespace the user is uid 1000, as dev is in the guest, and cannot remount the directory as writable.
 exec unshare --user --mount --map-user=1000 --map-group=1000 --keep-caps "$@"

@@ -1,4 +1,4 @@
-"""A guest's shared folders: a virtiofsd for each, which can see nothing else."""
+"""A guest's shared folders. Each is served by its own virtiofsd, which can see no other directory."""
 
 import os
 import shutil
@@ -12,17 +12,17 @@ from agentvm.hosts.local.netns import unshare
 from agentvm.spec import Mount
 from agentvm.waiting import eventually
 
-# Debian 12 has QEMU's own, in C. Later systems have the one in Rust.
+# Debian 12 ships QEMU's old virtiofsd, which takes other options than the Rust one of later systems.
 _OLD_PROGRAM = "/usr/lib/qemu/virtiofsd"
-_PLACES = ("/usr/libexec", "/usr/lib", str(Path(_OLD_PROGRAM).parent))
+_PROGRAM_DIRECTORIES = ("/usr/libexec", "/usr/lib", str(Path(_OLD_PROGRAM).parent))
 
 
 def find_program() -> str | None:
-    return shutil.which("virtiofsd", path=os.pathsep.join([process.search_path(), *_PLACES]))
+    return shutil.which("virtiofsd", path=os.pathsep.join([process.search_path(), *_PROGRAM_DIRECTORIES]))
 
 
 def serve(directory: Path, mount: Mount, source: Path) -> None:
-    """Returns when QEMU can connect. The daemon ends when QEMU does."""
+    """Start a virtiofsd for the mount, and wait until QEMU can connect to it. It exits when QEMU does."""
     if not (program := find_program()):
         raise FailedError("virtiofsd is not installed, and `mounts` needs it", "install the package `virtiofsd`")
     socket = directory / qemu.share_socket(mount)
@@ -36,7 +36,7 @@ def serve(directory: Path, mount: Mount, source: Path) -> None:
         daemon.stop()
         raise FailedError(
             f"{source} cannot be shared: {daemon.last_words()}",
-            "see that you can read it, and that no other file system is mounted inside it",
+            "check that you can read it, and that no other file system is mounted inside it",
         )
 
 

@@ -11,36 +11,36 @@ from agentvm.hosts.vm import BASE_SNAPSHOT
 
 
 class LocalSnapshots:
-    def __init__(self, directory: Path, process: QemuProcess, require_whole_image: Callable[[], None]) -> None:
+    def __init__(self, directory: Path, process: QemuProcess, require_intact: Callable[[], None]) -> None:
         self._disk = directory / qemu.DISK
         self._process = process
-        self._require_whole_image = require_whole_image
+        self._require_intact = require_intact
 
     def times(self) -> dict[str, datetime]:
         if not self._disk.exists():
             raise FailedError(f"{self._disk.parent.name} has not been made", "run `agentvm up`")
-        # A name with a dot is one of agentvm's snapshots of memory. The user's names cannot have one.
+        # Only agentvm's own snapshots of memory have a dot in their name, and they are hidden from the user.
         return {name: time for name, time in disk.snapshots(self._disk).items() if "." not in name}
 
     def take(self, name: str) -> bool:
         if not self._process.pid:
             disk.snapshot(self._disk, name)
             return True
-        with self._process.stalls.freezing() as frozen:
-            self._process.ask("blockdev-snapshot-internal-sync", {"device": qemu.DISK_NODE, "name": name})
+        with self._process.agent.freezing() as frozen:
+            self._process.execute("blockdev-snapshot-internal-sync", {"device": qemu.DISK_NODE, "name": name})
         return frozen
 
     def delete(self, name: str) -> None:
         if self._process.pid:
-            self._process.ask("blockdev-snapshot-delete-internal-sync", {"device": qemu.DISK_NODE, "name": name})
+            self._process.execute("blockdev-snapshot-delete-internal-sync", {"device": qemu.DISK_NODE, "name": name})
         else:
             disk.delete_snapshot(self._disk, name)
 
     def in_the_way(self, name: str) -> list[str]:
-        self._require_whole_image()  # Refuse now, while the guest still runs and its work can be pulled.
+        self._require_intact()  # Fail before the guest is stopped, while its work can still be pulled.
         return []
 
     def revert(self, name: str) -> None:
-        self._process.warm.note_revert(to_base=False)
+        self._process.warm.set_next_start_warm(False)
         disk.revert(self._disk, name)
-        self._process.warm.note_revert(to_base=name == BASE_SNAPSHOT)
+        self._process.warm.set_next_start_warm(name == BASE_SNAPSHOT)

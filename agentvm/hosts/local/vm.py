@@ -2,25 +2,33 @@
 
 import json
 import os
+import re
+import shlex
 import shutil
+from contextlib import suppress
 from ipaddress import IPv4Address
 from pathlib import Path
+from typing import cast
 
 from agentvm import files, formats
-from agentvm.errors import FailedError
-from agentvm.hosts.local import disk, integrity, link_drift, links, qemu, shares, unrecorded
+from agentvm.errors import FailedError, InputError
+from agentvm.hosts.local import disk, integrity, link_drift, links, qemu, shares
 from agentvm.hosts.local.agent import Agent
 from agentvm.hosts.local.firewall import Firewall
 from agentvm.hosts.local.network import Network
 from agentvm.hosts.local.qemu_process import QemuProcess
 from agentvm.hosts.local.snapshots import LocalSnapshots
 from agentvm.hosts.vm import Power, Readback
-from agentvm.policy import fw
+from agentvm.policy import Ruleset, fw
 from agentvm.project import StackFiles, mounts, open_disks, shared
 from agentvm.spec import LocalHostSpec, LocalNetwork, Machine
+from agentvm.text import escaped
 
 _BACKING = "template.qcow2"
 _ORIGIN = "origin.json"
+_COLOUR_CODE = re.compile(rb"\x1b\[[0-9;]*[A-Za-z]")
+_BOOT_FAILURE = re.compile(rb"(?:\[FAILED\]|\[DEPEND\]|\[ TIME \]) *([^\r\n]+)|(Kernel panic[^\r\n]*)")
+_CONSOLE_TAIL_BYTES = 1 << 16
 
 
 class LocalVm:
@@ -35,14 +43,14 @@ class LocalVm:
         open_disks.finish_arrival(self.directory)
         self.agent = Agent(self.directory / qemu.AGENT, machine.name)
         self.process = QemuProcess(self.directory, machine, network, self.agent)
-        self.snapshots = LocalSnapshots(self.directory, self.process, self._require_whole_image)
+        self.snapshots = LocalSnapshots(self.directory, self.process, self._require_intact_image)
         self._disk = self.directory / qemu.DISK
 
     def create(self, image: Path, seed: bytes, recipe: str | None = None) -> None:
-        """Make the VM's files. It gets its own links to the image's files, so it outlives the image."""
+        """Create the VM's files. They include hard links to the image's files, so the image can be deleted later."""
         self._remove_files()
         with files.new_directory(self.directory) as draft:
-            share(image, draft)
+            link_or_copy(image, draft)
             (draft / qemu.DISK).rename(draft / _BACKING)
             (draft / qemu.SEED).write_bytes(seed)
             (draft / _ORIGIN).write_text(json.dumps({"version": 1, "recipe": recipe}))
@@ -53,11 +61,10 @@ class LocalVm:
         self._switch_off(graceful=False)
         self._remove_files()
         shared.note(self._stack.project.root, self.directory, ())
-        with self._firewall.editing(self.machine) as stored:
-            stored.ipsets, stored.rules = {}, ()
+        self._firewall.store(self.machine, Ruleset(ipsets={}, rules=()))
 
     def export(self, image: Path) -> None:
-        """Write the disk as an image that stands alone, with its kernel if it has one."""
+        """Write the disk into the directory `image` with no backing file, along with the VM's kernel if it has one."""
         disk.convert(self._disk, "qcow2", image / qemu.DISK)
         if self.process.has_own_kernel:
             for name in (qemu.KERNEL, qemu.INITRD):
@@ -65,11 +72,16 @@ class LocalVm:
 
     def image(self) -> str | None:
         origin = self.directory / _ORIGIN
-        fix = f"delete it; {self.machine.name} then shows as outdated until it is rebuilt"
-        return formats.load(origin, json.loads, fix)["recipe"] if origin.exists() else None
+        rewrite = f"""echo '{{"recipe": null}}' > {shlex.quote(str(origin))}"""
+        fix = f"run `{rewrite}`; {self.machine.name} then shows as outdated until it is rebuilt"
+        if origin.exists():
+            return cast(str | None, formats.load(origin, json.loads, fix)["recipe"])
+        if self._disk.exists():
+            raise InputError(f"{origin} is missing", fix)
+        return None
 
     def damage(self) -> FailedError | None:
-        """Describe any damage to the image under the VM's disk. That image is the same file as the cache's."""
+        """Return an error to report if the backing image of the VM's disk is damaged."""
         if not (path := integrity.damaged(self.directory, _BACKING)):
             return None
         name = self.machine.name
@@ -84,7 +96,7 @@ class LocalVm:
         return f"{state.st_ino} {state.st_size} {state.st_mtime_ns}"
 
     def power(self) -> Power:
-        self._find_unrecorded_process()
+        self._recover_pid_file()
         if self.process.pid:
             return Power.RUNNING
         return Power.STOPPED if self._disk.exists() else Power.ABSENT
@@ -96,11 +108,11 @@ class LocalVm:
         sources = mounts.checked_sources(self._stack.project, self.machine)
         shared.note(self._stack.project.root, self.directory, sources.values())
         links.plug(self._network.get(), self.machine)
-        link_drift.mend(self._network.get(), self.machine)
+        link_drift.repair(self._network.get(), self.machine)
         acceleration = qemu.acceleration(self._spec)
-        self._require_whole_image()
+        self._require_intact_image()
         shares.stop_all(self.directory)
-        open_disks.bring_in(self.directory)  # `stop` does this too, but the guest may have shut itself down.
+        open_disks.bring_in(self.directory)  # `stop` also moves the disk, but the guest may have shut itself down.
         self.process.start(acceleration, sources)
 
     def stop(self, *, graceful: bool) -> None:
@@ -116,7 +128,7 @@ class LocalVm:
 
     def repair_link(self) -> None:
         if self.link_faults():
-            link_drift.mend(self._network.get(), self.machine)
+            link_drift.repair(self._network.get(), self.machine)
 
     def read_firewall(self) -> Readback:
         faults = [*self._firewall.faults(), *self.process.device_faults(), *self.link_faults()]
@@ -131,7 +143,7 @@ class LocalVm:
         return was_plugged
 
     def ssh_proxy(self) -> list[str]:
-        # Never None: the guest's address means nothing, or something else, on the workstation's network.
+        # SSH must never connect directly: on the workstation's network this address may be another computer's.
         if not (netns := self._network.find()):
             return ["false"]
         return [*netns.enter, "socat", "-", f"TCP4:{self.machine.address}:22,nodelay,connect-timeout=3"]
@@ -140,19 +152,25 @@ class LocalVm:
         return LocalNetwork.WORKSTATION
 
     def console_hint(self) -> str:
-        return self.process.stalls.console_hint()
+        """Return the path of the console log, with the last boot failures that the guest printed there."""
+        console, output = self.directory / qemu.CONSOLE, b""
+        with suppress(FileNotFoundError), console.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - _CONSOLE_TAIL_BYTES, 0))
+            output = _COLOUR_CODE.sub(b"", file.read(_CONSOLE_TAIL_BYTES))
+        failures = list(dict.fromkeys(escaped(b"".join(groups), 120) for groups in _BOOT_FAILURE.findall(output)))
+        return f"see {console}" + (f", which says: {' '.join(failures[-3:])}" if failures else "")
 
     def _switch_off(self, *, graceful: bool) -> None:
-        self._find_unrecorded_process()
+        self._recover_pid_file()
         self.process.stop(graceful=graceful)
         if netns := self._network.find():
             links.unplug(netns, self.machine)
 
-    def _find_unrecorded_process(self) -> None:
+    def _recover_pid_file(self) -> None:
         in_project = self._stack.project.root / ".agentvm" / "stacks" / self._stack.name / "vms" / self.machine.name
-        unrecorded.recover(self.directory, in_project)
+        self.process.recover_pid_file(in_project)
 
-    def _require_whole_image(self) -> None:
+    def _require_intact_image(self) -> None:
         if damage := self.damage():
             raise damage
 
@@ -161,8 +179,8 @@ class LocalVm:
         files.remove(self.directory)
 
 
-def share(image: Path, destination: Path) -> None:
-    """Give another directory an image's files: as hard links on the same file system, and otherwise as copies."""
+def link_or_copy(image: Path, destination: Path) -> None:
+    """Hard-link an image's files into another directory, or copy them if it is on another file system."""
     for source in image.iterdir():
         try:
             os.link(source, destination / source.name)

@@ -1,6 +1,6 @@
-"""A warm `base`: one more snapshot, with the memory, of the guest as it is just after starting from `base`.
+"""A warm `base`: an extra snapshot that includes the memory of a guest which has just booted from `base`.
 
-It is only ever a shortcut. Where it does not fit the machine, or QEMU will not load it, `base` boots as usual.
+It only saves time. If it does not match the machine's hardware, or QEMU cannot load it, `base` boots as usual.
 """
 
 import json
@@ -8,41 +8,43 @@ from pathlib import Path
 
 from agentvm import files, formats
 from agentvm.errors import FailedError
-from agentvm.hosts.local import monitor, qemu
+from agentvm.hosts.local import monitor
+from agentvm.text import tail
 
-SNAPSHOT = "base.warm"  # No snapshot of the user's can have a dot.
+SNAPSHOT = "base.warm"  # The user's snapshots cannot have a dot in their name, so this one never collides.
 
 
 class WarmBase:
     def __init__(self, directory: Path) -> None:
-        self._monitor = directory / qemu.MONITOR
+        self._directory = directory
         self._record = directory / "warm.json"
-        self._wanted = directory / "warm-start"
+        self._next_start_flag = directory / "warm-start"
 
     def keep(self, hardware: list[str], stamp: str) -> None:
-        """Of the running guest, in place of any that differs."""
+        """Save the running guest's memory, unless it is already saved for this hardware and stamp."""
         if (record := {"version": 1, "hardware": hardware, "stamp": stamp}) == self._kept():
             return
         self.forget()
-        if why := monitor.save_memory(self._monitor, SNAPSHOT):
-            raise FailedError(f"the guest's memory cannot be saved: {why}", "make room, or remove `warm`")
+        save = {"command-line": f"savevm {SNAPSHOT}"}
+        if why := tail(monitor.execute(self._directory, "human-monitor-command", save)):
+            raise FailedError(f"the guest's memory cannot be saved: {why}", "free some disk space, or unset `warm`")
         files.write(self._record, json.dumps(record))
 
     def forget(self) -> None:
         self._record.unlink(missing_ok=True)
 
-    def note_revert(self, *, to_base: bool) -> None:
-        if to_base:
-            self._wanted.touch()
+    def set_next_start_warm(self, is_warm: bool) -> None:
+        if is_warm:
+            self._next_start_flag.touch()
         else:
-            self._wanted.unlink(missing_ok=True)
+            self._next_start_flag.unlink(missing_ok=True)
 
-    def claim(self, hardware: list[str]) -> bool:
-        """Whether this start is to be a warm one. Only the first after a revert can be, as loading reverts the disk."""
-        return files.take_mark(self._wanted) and self._kept().get("hardware") == hardware
+    def take_warm_start(self, hardware: list[str]) -> bool:
+        """Return whether to load the saved memory. Only the first start after a revert may, as it resets the disk."""
+        return files.take_mark(self._next_start_flag) and self._kept().get("hardware") == hardware
 
     def _kept(self) -> dict[str, object]:
         try:
             return dict(json.loads(formats.read(self._record)))
-        except (FileNotFoundError, ValueError):  # Without a whole record, `base` boots as usual.
+        except (FileNotFoundError, ValueError):  # Without a readable record, `base` boots as usual.
             return {}

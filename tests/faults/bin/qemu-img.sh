@@ -1,6 +1,5 @@
 #!/bin/bash
-# The real qemu-img. When the guest's disk is made anew or goes back, what the stand-in guest holds goes too.
-# shellcheck source=/dev/null
+# Wraps qemu-img. When the guest's disk is recreated or reverted, the stand-in guest's work is deleted too.
 . "$(dirname "$0")/settings"
 if [[ $* == @(create|"snapshot -a")*/vms/agent* ]]; then
     rm -rf "${guest:?}"/home/work/* "$guest"/var/lib/agentvm-jobs/*

@@ -1,6 +1,5 @@
 #!/bin/bash
-# Stands in for ssh. A machine answers while its QEMU runs, and the guest's insides are tests/support/runs/guest.py's.
-# shellcheck source=/dev/null
+# Stands in for ssh. A machine answers while its QEMU runs, and tests/support/runs/guest.py provides its files.
 . "$(dirname "$0")/settings"
 : "${guest:?}" "${python:?}" "${tests:?}" "${runner:?}"
 [[ " $* " == *" -O "* ]] && exit 255

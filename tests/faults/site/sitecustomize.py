@@ -1,8 +1,7 @@
 """Loaded by every Python that a command starts: agentvm itself, the Pulumi program, and the steps' provider.
 
-It notes each point that they pass in $FAULTS_POINTS: a program that changes something is about to start, or a
-file to take its place or go.
-From the point that $FAULTS_HOLD names on, by its number or by a pattern, whoever reaches one is held there.
+It appends each point that they pass to $FAULTS_POINTS. A point is just before a program starts or a file is replaced
+or deleted. $FAULTS_HOLD names a point by number or by pattern. From then on, every process pauses at its next point.
 """
 
 import fcntl
@@ -14,7 +13,7 @@ from importlib.machinery import PathFinder
 
 POINTS, HOLD = os.environ.get("FAULTS_POINTS"), os.environ.get("FAULTS_HOLD")
 
-# A kill before one of these leaves what a kill before the next point would.
+# These programs change nothing, so killing a command before one is the same as killing it at the next point.
 ONLY_READS = re.compile(
     r"ip -json|nft list ruleset$|qemu-img (info|check)|^start ps |stack export|--net ip link set lo up"
     r"| (rev-parse|rev-list|cat-file|ls-tree|diff-tree|merge-base|for-each-ref|symbolic-ref|status|grep|config user)\b"
@@ -24,7 +23,7 @@ ONLY_READS = re.compile(
 OURS = re.compile(r"/agentvm/projects/|/\.agentvm$|/\.agentvm/passphrase$")
 
 
-def described(event, arguments):
+def describe_point(event, arguments):
     if event == "subprocess.Popen":
         words = [" ".join(str(word).split()) for word in arguments[1]]
         return "start " + " ".join(word for word in words if len(word) < 200)
@@ -44,7 +43,7 @@ def described(event, arguments):
 
 
 def pass_point(event, arguments):
-    if not (point := described(event, arguments)):
+    if not (point := describe_point(event, arguments)):
         return
     named = HOLD and not HOLD.isdigit() and re.search(HOLD, point)
     if ONLY_READS.search(point) and not named:
@@ -71,14 +70,14 @@ def blank_image(download, path):
 
 # No system runs in these machines, so nothing there would end these waits.
 STAND_INS = {
-    "agentvm.hosts.local.vm": {"SHUTDOWN_TIMEOUT": 0},
+    "agentvm.hosts.local.qemu_process": {"SHUTDOWN_TIMEOUT": 0},
     "agentvm.hosts.local.agent": {"TIMEOUT": 0.05},
     "agentvm.project.web": {"_save": blank_image},
 }
 
 
 class StandIns:
-    """As each module is imported, so that no command pays for one that it does not use."""
+    """An import hook that patches each module as it is loaded, so that no command loads one that it does not use."""
 
     @staticmethod
     def find_spec(name, path, target=None):

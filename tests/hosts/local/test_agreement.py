@@ -1,4 +1,4 @@
-"""The evaluator against the kernel: one ruleset, as a .fw file and as nftables, and the same packets through both."""
+"""Compares the evaluator with the kernel, by sending the same packets through a ruleset's .fw and nftables forms."""
 
 import itertools
 import random
@@ -24,7 +24,7 @@ PORTS = (1, 21, 22, 23, 53, 80, 442, 443, 444, 59999, 60000, 61000, 61001, 65535
 OUTSIDE_MAC = "02:00:00:00:00:99"
 
 
-def any_ruleset(rng, own):
+def random_ruleset(rng, own):
     def network():
         return IPv4Network((rng.choice(ADDRESSES), rng.choice((27, 28, 29, 30, 32))), strict=False)
 
@@ -43,8 +43,8 @@ def any_ruleset(rng, own):
     )
 
 
-def any_packet(rng, own, tag):
-    """It is known by its source port, which no other has."""
+def random_packet(rng, own, tag):
+    """Return a packet whose source port is `tag`, which identifies it."""
     peer, protocol, port = rng.choice(ADDRESSES), rng.choice((TCP, TCP, UDP, UDP, ICMP)), rng.choice(PORTS)
     if rng.random() < 0.4:
         return Packet("in", peer, own, protocol, port, tag, icmp_type=8)
@@ -68,11 +68,11 @@ def datagram(packet):
     return header + checksum(header + ends) + ends + body
 
 
-def sighting(data):
-    """The packet that this is, or that it refuses."""
+def identify(data):
+    """Return the tag of the packet that these bytes are or reject, and the verdict that they show."""
     protocol, body = data[9], data[20:]
     if protocol == ICMP and body[0] == 3:
-        return sighting(body[8:])[0], "REJECT"
+        return identify(body[8:])[0], "REJECT"
     if protocol == TCP and len(body) > 13 and body[13] & 0x04:
         return int.from_bytes(body[2:4]), "REJECT"
     is_reply = protocol == ICMP and body[0] != 8
@@ -80,8 +80,8 @@ def sighting(data):
 
 
 @pytest.fixture
-def wires(lab):
-    """The guest's end and the far one, by the direction of what is sent there."""
+def sockets(lab):
+    """Return raw sockets in the guest and outside it, keyed by the direction of the packets that they send."""
     machine, guest = lab.deployment.machine("agent"), lab.guest("agent")
     outside, tap = lab.enter_context(lab.router.sibling()), tap_name(machine)
     outside.join("eth0", lab.router, "outside")
@@ -93,35 +93,36 @@ def wires(lab):
         "route add default via 192.0.2.1 dev outside onlink",
     )
     lab.router.sysctl("net.ipv4.icmp_ratemask=0")
-    guest.ip("address flush dev eth0")  # Or it would refuse what gets in, as if the firewall had.
+    guest.ip("address flush dev eth0")  # Otherwise the guest would reject packets itself, as if the firewall had.
     ends = {"out": guest, "in": outside}
     kind = socket.AF_PACKET, socket.SOCK_DGRAM, socket.htons(IPV4)
     return {direction: lab.enter_context(netns.open_socket(*kind)) for direction, netns in ends.items()}
 
 
-def fate(wires, packet, *, patient):
-    wires[packet.direction].sendto(datagram(packet), ("eth0", IPV4, 0, 0, bytes.fromhex(ROUTER_MAC.replace(":", ""))))
-    # As a rule the kernel has carried it all the way by now. One that is late is taken for the next one's, and fails.
-    for wire in select.select(wires.values(), [], [], 2 if patient else 0)[0]:
-        tag, verdict = sighting(wire.recv(2048))
-        assert (tag, wire is wires[packet.direction]) == (packet.sport, verdict == "REJECT")
+def kernel_verdict(sockets, packet, *, wait):
+    sockets[packet.direction].sendto(datagram(packet), ("eth0", IPV4, 0, 0, bytes.fromhex(ROUTER_MAC.replace(":", ""))))
+    # The kernel has normally delivered the packet by now. A late one fails the next packet's check.
+    for receiver in select.select(sockets.values(), [], [], 2 if wait else 0)[0]:
+        tag, verdict = identify(receiver.recv(2048))
+        assert tag == packet.sport
+        assert (receiver is sockets[packet.direction]) == (verdict == "REJECT")
         return verdict
     return "DROP"
 
 
-def test_the_kernel_does_what_the_evaluator_says(lab, wires):
+def test_the_kernel_does_what_the_evaluator_says(lab, sockets):
     rng, tags, seen = random.Random(5), itertools.count(20000), Counter()
     machine = lab.deployment.machine("agent")
     own = IPv4Address(machine.address)
-    for ruleset in (lab.deployment.rules(machine), *(any_ruleset(rng, own) for _ in range(RULESETS))):
+    for ruleset in (lab.deployment.rules(machine), *(random_ruleset(rng, own) for _ in range(RULESETS))):
         lab.store("agent", ruleset)
         text = fw.render(ruleset)
         firewall = compile_firewall(ENABLED_CLUSTER, text, {"net0": FILTERED_NIC}).nics["net0"]
-        for packet in (any_packet(rng, own, next(tags)) for _ in range(PACKETS)):
+        for packet in (random_packet(rng, own, next(tags)) for _ in range(PACKETS)):
             expected, line, _ = evaluate(firewall, packet)
             if packet.is_icmp and "REJECT" in line.text:
-                expected = "REJECT"  # The one difference: Proxmox stops a ping in silence, and nftables aloud.
-            assert fate(wires, packet, patient=expected != "DROP") == expected, f"{packet}\n{text}"
+                expected = "REJECT"  # Proxmox drops a rejected ping silently, while nftables answers it.
+            assert kernel_verdict(sockets, packet, wait=expected != "DROP") == expected, f"{packet}\n{text}"
             seen[packet.direction, expected] += 1
     assert len(seen) == 6
     assert min(seen.values()) > 50

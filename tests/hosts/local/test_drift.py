@@ -1,29 +1,29 @@
-"""Changes behind our back to a running guest. Its QEMU is real, and frozen before its first instruction."""
+"""Changes made to a running guest outside agentvm. Its QEMU is real, and is paused before its first instruction."""
 
 import pytest
 
 from agentvm import files, process
 from agentvm.hosts import Power
-from agentvm.hosts.local import links, monitor, qemu
+from agentvm.hosts.local import integrity, links, qemu
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.policy.nftables import tap_name
-from agentvm.steps import LocalVm
+from agentvm.steps import LocalVmFiles
 from agentvm.steps.step import Drift
 from agentvm.waiting import eventually
-from tests.hosts.local.conftest import Lab
+from tests.hosts.local.lab import Lab
 from tests.support import stacks
 
 GUESTS = {"agent": {"memory": "512MiB", "cores": 1}}
 TAP = "tapc6130102"
 
 
-def run_frozen(lab, *more):
+def start_paused(lab, *more):
     machine = lab.deployment.machine("agent")
     vm = lab.host.vm(machine)
     (daemon := Daemon(vm.directory, "qemu")).stop()
     (vm.directory / qemu.MONITOR).unlink(missing_ok=True)
     files.write(vm.directory / qemu.SEED, bytes(512))
-    files.write(vm.directory / "booted-as", vm.process._hardware(qemu.acceleration(lab.deployment.stack.host)))
+    files.write(vm.directory / "booted-as", vm.process._boot_settings(qemu.acceleration(lab.deployment.stack.host)))
     process.run(["qemu-img", "create", "-f", "qcow2", vm.directory / qemu.DISK, "1M"])
     links.plug(lab.router, machine)
     daemon.start([*lab.router.enter, *qemu.command(machine, "emulation", own_kernel=False), *more])
@@ -44,7 +44,9 @@ def lab(tmp_path_factory):
         links.plug(lab.router, lab.deployment.gateway)
         (directory := lab.host.vm(lab.machine).directory).mkdir(parents=True, exist_ok=True)
         process.run(["qemu-img", "create", "-f", "qcow2", directory / "template.qcow2", "1M"])
-        run_frozen(lab)
+        integrity.write(directory)
+        (directory / "origin.json").write_text('{"recipe": null}')
+        start_paused(lab)
         yield lab
 
 
@@ -54,7 +56,7 @@ def status(lab, cli, monkeypatch):
     return lambda: cli("status")
 
 
-def test_a_guest_as_we_made_it_has_no_drift(lab, status):
+def test_an_untouched_guest_has_no_drift(lab, status):
     assert status().status == 0
     assert not lab.host.vm(lab.machine).needs_restart()
 
@@ -71,7 +73,7 @@ def test_an_edit_of_its_memory_is_shown_as_waiting(lab, status):
     assert "waits for `up` memory is 512MiB, and 2GiB in the stack" in " ".join(" ".join(notes).split())
 
 
-WIRING = {
+LINK_FAULTS = {
     f"missing route `dev {TAP} dst 198.19.1.2` in table 2001": [f"link set {TAP} down"],
     "unexpected routing rule `1001: iif slot2 lookup 1001`": ["rule add priority 1001 iif slot2 lookup 1001"],
     f"missing route to 198.19.1.2 by {TAP}": ["route delete 198.19.1.2/32"],
@@ -84,13 +86,14 @@ WIRING = {
 }
 
 
-@pytest.mark.parametrize("fault", WIRING)
-def test_changed_wiring_is_named_and_mended_with_no_restart(lab, status, fault):
-    lab.router.ip(*WIRING[fault])
+@pytest.mark.parametrize("fault", LINK_FAULTS)
+def test_a_changed_link_is_named_and_repaired_with_no_restart(lab, status, fault):
+    lab.router.ip(*LINK_FAULTS[fault])
     result = status()
-    assert (result.status, fault in result.out) == (1, True), result.out
+    assert result.status == 1
+    assert fault in result.out) == (1, True), result.out
 
-    step = LocalVm(stack="lab", on=lab.deployment.stack.host, identity="", machine=lab.machine, template="", seed="")
+    step = LocalVmFiles(stack="lab", on=lab.deployment.stack.host, identity="", machine=lab.machine, template="", seed="")
     assert step.inspect({}) == Drift(fault)
     step.apply({"made": True})
     assert lab.deployment.faults(lab.machine) == []
@@ -107,23 +110,25 @@ def test_the_gateways_end_of_a_slot_is_checked_too(lab, monkeypatch):
     ]
     for machine in (gateway, lab.machine):
         lab.host.vm(machine).repair_link()
-    assert lab.host.vm(gateway).link_faults() + lab.host.vm(lab.machine).link_faults() == []
+    assert lab.host.vm(gateway).link_faults() == []
+    assert lab.host.vm(lab.machine).link_faults() == []
 
 
 def test_a_device_that_came_by_the_monitor_is_named_and_needs_a_restart(lab, status):
-    socket = lab.host.vm(lab.machine).directory / qemu.MONITOR
-    monitor.ask(socket, "device_add", {"driver": "virtserialport", "id": "extra", "name": "extra"})
+    lab.host.vm(lab.machine).process.execute("device_add", {"driver": "virtserialport", "id": "extra", "name": "extra"})
     result = status()
-    assert (result.status, "QEMU has an unexpected device `virtserialport`" in result.out) == (1, True)
+    assert result.status == 1
+    assert "QEMU has an unexpected device `virtserialport`" in result.out
     assert lab.host.vm(lab.machine).needs_restart()
-    run_frozen(lab)
+    start_paused(lab)
 
 
 def test_a_shared_folder_is_named_and_needs_a_restart(lab, status):
     share = f"local,path={lab.root / 'stacks'},mount_tag=work,security_model=none,readonly=on"
-    run_frozen(lab, "-virtfs", share)
+    start_paused(lab, "-virtfs", share)
     result = status()
-    assert (result.status, f"QEMU runs with an unexpected `-virtfs {share}`" in result.out) == (1, True)
+    assert result.status == 1
+    assert f"QEMU runs with an unexpected `-virtfs {share}`" in result.out
     assert lab.host.vm(lab.machine).needs_restart()
-    run_frozen(lab)
+    start_paused(lab)
     assert lab.deployment.faults(lab.machine) == []

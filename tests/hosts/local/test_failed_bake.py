@@ -1,18 +1,16 @@
-"""The builder is a real QEMU whose disk has no system, and SSH is a stub."""
+"""A bake that fails. The builder is a real QEMU whose disk has no operating system, and SSH is a stub."""
 
 import subprocess
 
 import pytest
 
-from agentvm import process
 from agentvm.errors import FailedError
 from agentvm.guest import bake
 from agentvm.guest.ssh.connection import Ssh
-from agentvm.hosts.local import qemu
 from agentvm.hosts.local.images import LocalImages
 from agentvm.policy import rendering
 from agentvm.spec import Download, Recipe, builder_machine
-from tests.hosts.local.conftest import Lab
+from tests.hosts.local.lab import Lab, blank_image
 
 PIN = Download(url="https://publisher.example/file", checksum="sha256:" + "0" * 64)
 
@@ -25,8 +23,7 @@ def fail_in_the_script(ssh, command, *, log, **_):
 
 def test_failed_bake_shows_its_log_is_not_cached_and_leaves_no_builder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    (base := tmp_path / "base").mkdir()
-    process.run(["qemu-img", "create", "-f", "qcow2", base / qemu.DISK, "1M"])
+    base = blank_image(tmp_path / "base")
     monkeypatch.setattr(LocalImages, "base", lambda *_: base)
     monkeypatch.setattr(Ssh, "wait", lambda _: None)
     monkeypatch.setattr(Ssh, "run", fail_in_the_script)

@@ -4,7 +4,7 @@ import pytest
 
 from agentvm.policy import Ruleset
 from agentvm.spec import LocalNetwork
-from tests.hosts.local.conftest import reaches
+from tests.hosts.local.lab import reaches
 from tests.support.standins.internet import FORGE, LAN_SERVER, WEB, internet_beside
 
 
@@ -95,6 +95,8 @@ def test_an_edit_that_was_killed_is_finished_and_one_by_hand_is_not_hidden(lab, 
         killed.setattr(lab.host.firewall, "load", lambda: None)
         lab.store("agent")
     assert lab.host.firewall.faults()
-    assert (len(recover()), lab.host.firewall.faults()) == (1, [])
+    assert len(recover()) == 1
+    assert lab.host.firewall.faults() == []
     lab.router.run("nft", "flush chain inet agentvm leaving")
-    assert (recover(), bool(lab.host.firewall.faults())) == ([], True)
+    assert recover() == []
+    assert lab.host.firewall.faults()

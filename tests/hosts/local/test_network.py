@@ -15,7 +15,7 @@ def namespace_of(netns):
     return Path(f"/proc/{netns.pid}/ns/net").readlink()
 
 
-def test_sealed_namespace_has_no_way_out(lab):
+def test_namespace_without_an_uplink_has_no_link_or_route(lab):
     assert namespace_of(lab.router) != Path("/proc/self/ns/net").readlink()
     assert [link["ifname"] for link in json.loads(lab.router.run("ip", "-json", "link", "show", "up"))] == ["lo"]
     assert lab.router.run("ip", "route", "show", "type", "unicast") == ""
@@ -24,7 +24,7 @@ def test_sealed_namespace_has_no_way_out(lab):
 def test_new_namespace_has_the_stored_rules_before_it_forwards(lab):
     lab.store("agent")
     lab.host.close_network()
-    assert lab.host.network.fault() == "the namespace is not held"
+    assert lab.host.network.fault() == "the process that keeps the namespace alive is not running"
     forwarding = []
     read = "sysctl", "--values", "net.ipv4.ip_forward"
     lab.host.network.open(lambda: forwarding.append(lab.host.network.get().run(*read)))
@@ -34,23 +34,24 @@ def test_new_namespace_has_the_stored_rules_before_it_forwards(lab):
 
 
 def test_running_guest_keeps_its_namespace_when_the_holder_is_killed(lab):
-    tenant = Daemon(lab.host.vm(lab.deployment.machine("agent")).directory, "qemu")
-    tenant.start([*lab.router.enter, "sleep", "infinity"])
+    fake_qemu = Daemon(lab.host.vm(lab.deployment.machine("agent")).directory, "qemu")
+    fake_qemu.start([*lab.router.enter, "sleep", "infinity"])
     before = namespace_of(lab.router)
-    assert eventually(lambda: Path(f"/proc/{tenant.pid}/ns/net").readlink() == before, timeout=10)
+    assert eventually(lambda: Path(f"/proc/{fake_qemu.pid}/ns/net").readlink() == before, timeout=10)
     os.kill(lab.router.pid, signal.SIGKILL)
     assert eventually(lab.host.network.fault, timeout=10)
     lab.host.open_network()
-    assert (namespace_of(lab.host.network.get()), lab.host.network.fault()) == (before, None)
+    assert namespace_of(lab.host.network.get()) == before
+    assert lab.host.network.fault() is None
 
 
 def test_daemon_leaves_alone_a_process_that_only_has_its_id(tmp_path):
-    with subprocess.Popen(["sleep", "60"]) as stranger:
-        (tmp_path / "qemu.pid").write_text(f"{stranger.pid} another-boot 1")
+    with subprocess.Popen(["sleep", "60"]) as unrelated:
+        (tmp_path / "qemu.pid").write_text(f"{unrelated.pid} another-boot 1")
         assert Daemon(tmp_path, "qemu").pid is None
         Daemon(tmp_path, "qemu").stop()
-        assert stranger.poll() is None
-        stranger.kill()
+        assert unrelated.poll() is None
+        unrelated.kill()
 
 
 def test_uplink_reaches_the_internet_and_nothing_of_the_workstation(tmp_path):

@@ -31,22 +31,24 @@ def test_guest_on_a_real_processor_keeps_its_mitigations():
     assert "mitigations=off" not in command
 
 
-def features(processor):
-    """Of the first processor of a real QEMU, which runs nothing."""
-    orders = [{"execute": "qmp_capabilities"}]
+def nesting_features(processor):
+    """Return the virtualisation features that a real, paused QEMU gives this processor."""
+    requests = [{"execute": "qmp_capabilities"}]
     for name in ("vmx", "svm"):
-        orders.append({"execute": "qom-get", "arguments": {"path": "/machine/unattached/device[0]", "property": name}})
+        requests.append(
+            {"execute": "qom-get", "arguments": {"path": "/machine/unattached/device[0]", "property": name}}
+        )
     command = [qemu.PROGRAM, "-nodefaults", "-display", "none", "-S", "-qmp", "stdio", "-cpu", processor]
-    said = process.run(command, stdin="".join(map(json.dumps, [*orders, {"execute": "quit"}])).encode(), timeout=60)
-    replies = [reply["return"] for reply in map(json.loads, said.stdout.splitlines()) if "return" in reply]
+    result = process.run(command, stdin="".join(map(json.dumps, [*requests, {"execute": "quit"}])).encode(), timeout=60)
+    replies = [reply["return"] for reply in map(json.loads, result.stdout.splitlines()) if "return" in reply]
     return {name for name, present in zip(("vmx", "svm"), replies[1:3], strict=True) if present}
 
 
 def test_guest_on_a_real_processor_cannot_nest():
     """QEMU's `max` stands in for a real processor: it has AMD's virtualisation, and needs no KVM."""
     command = qemu.command(MACHINE, "kvm", own_kernel=True)
-    assert features("max") == {"svm"}
-    assert features(command[command.index("-cpu") + 1].replace("host", "max")) == set()
+    assert nesting_features("max") == {"svm"}
+    assert nesting_features(command[command.index("-cpu") + 1].replace("host", "max")) == set()
 
 
 def test_only_an_image_that_boots_by_firmware_has_a_screen():

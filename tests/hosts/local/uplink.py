@@ -1,4 +1,4 @@
-"""Run as the root of a sealed namespace: prints what a guest reaches over a real uplink."""
+"""A script that runs as root of a sealed namespace, and prints what a guest can reach over a real uplink."""
 
 import json
 import os
@@ -10,14 +10,14 @@ import dnslib
 
 from agentvm.hosts.local.netns import Netns
 from agentvm.spec import LocalNetwork
-from tests.hosts.local.conftest import Lab, reaches
+from tests.hosts.local.lab import Lab, reaches
 from tests.support.standins.internet import LAN_SERVER, WEB, internet_beside
 
 OWN_ADDRESS = "192.0.2.7"
 
 
-class Here(Netns):
-    """A process cannot enter the user namespace that it is in."""
+class CurrentNetns(Netns):
+    """The namespace that this process is in. It cannot enter its own user namespace again."""
 
     @property
     def enter(self):
@@ -26,7 +26,7 @@ class Here(Netns):
 
 if __name__ == "__main__":
     assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == []
-    workstation = Here(os.getpid())
+    workstation = CurrentNetns(os.getpid())
     workstation.ip("link set lo up", f"address add {OWN_ADDRESS}/24 dev lo")
     with (
         socket.create_server(("", 443)),
@@ -36,10 +36,10 @@ if __name__ == "__main__":
         internet.site("site.example")
         lab.store("agent")
         guest = lab.guest("agent")
-        with guest.open_socket(socket.AF_INET, socket.SOCK_DGRAM) as asking:
-            asking.settimeout(10)
-            asking.sendto(dnslib.DNSRecord.question("site.example").pack(), (str(LocalNetwork.RESOLVER), 53))
-            found = {"resolved": str(dnslib.DNSRecord.parse(asking.recv(512)).a.rdata)}
+        with guest.open_socket(socket.AF_INET, socket.SOCK_DGRAM) as client:
+            client.settimeout(10)
+            client.sendto(dnslib.DNSRecord.question("site.example").pack(), (str(LocalNetwork.RESOLVER), 53))
+            found = {"resolved": str(dnslib.DNSRecord.parse(client.recv(512)).a.rdata)}
         found["public https"] = reaches(guest, WEB, 443)
         found["lan"] = reaches(guest, LAN_SERVER, 443)
         route = lab.router.run("ip", "route", "get", str(LocalNetwork.GATEWAY), check=False)

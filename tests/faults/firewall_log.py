@@ -1,4 +1,4 @@
-"""Whether each QEMU's tap was under its declared rules, by what bin/witness.sh saw in the kernel."""
+"""Checks that each QEMU's tap had its declared rules, using the kernel's rulesets that bin/firewall-log.sh logged."""
 
 import functools
 import re
@@ -10,26 +10,26 @@ from agentvm.policy import nftables, rendering
 _TAP = re.compile(r"tap[0-9a-f]{8}")
 
 
-def unfiltered(deployment, sightings):
-    """The name of the machine, for each sighting of one under other rules."""
+def unfiltered(deployment, firewall_logs):
+    """Return a machine's name for each log entry in which it ran with other rules than its declared ones."""
     machines = {nftables.tap_name(each): each for each in rendering.machines(deployment.stack).values()}
     found = []
-    for sighting in sightings:
-        taps, _, listing = sighting.partition("\n")
+    for log_entry in firewall_logs:
+        taps, _, listing = log_entry.partition("\n")
         for tap in taps.split():
-            wanted = _listed(nftables.compile_table([(machines[tap], deployment.rules(machines[tap]))]))
-            found += [machines[tap].name] if _bearing_on(tap, listing) != _bearing_on(tap, wanted) else []
+            wanted = _normalised(nftables.compile_table([(machines[tap], deployment.rules(machines[tap]))]))
+            found += [machines[tap].name] if _rules_for(tap, listing) != _rules_for(tap, wanted) else []
     return found
 
 
 @functools.cache
-def _listed(table):
+def _normalised(table):
     command = [*unshare("--net"), "sh", "-c", "nft --file - && nft list ruleset"]
     return process.run(command, stdin=table.encode()).stdout.decode()
 
 
-def _bearing_on(tap, listing):
-    """Each set and chain, less the other taps' own and the lines that lead to those."""
+def _rules_for(tap, listing):
+    """Return the listing's sets and chains, without those of other taps or the lines that refer to them."""
 
     def ours(text):
         return set(_TAP.findall(text)) <= {tap}

@@ -4,7 +4,7 @@ import pytest
 
 from agentvm import data
 from agentvm.errors import FailedError
-from tests.components import test_proxmox as program
+from tests.components.recorder import Recorder, declare
 
 
 def test_a_broken_template_stops_the_program_before_its_first_resource(lab, pve, tmp_path, monkeypatch):
@@ -12,10 +12,9 @@ def test_a_broken_template_stops_the_program_before_its_first_resource(lab, pve,
     template = broken / "guest.fw.j2"
     template.write_text(template.read_text().replace("{{ value }}", "{{ value }} # as the stack says"))
     monkeypatch.setattr(data, "FIREWALL", broken)
-    recorder = program.Recorder()
-    monkeypatch.setattr(program, "Recorder", lambda: recorder)
+    recorder = Recorder()
 
     with pytest.raises(FailedError, match=r"promise 1 fails for .* this gets through: out \S+ > 192.168.1.10 tcp/443"):
-        program.declare(lab)
+        declare(lab, recorder=recorder)
     assert [key for key in recorder.declared if not key.startswith("Stack")] == []
     assert pve.writes == []

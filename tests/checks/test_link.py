@@ -25,7 +25,7 @@ NO_IP = "ether type { ip, ip6 } drop"
 
 
 class Shell:
-    """In place of SSH: runs the probe in a namespace."""
+    """A stand-in for SSH that runs the probe in a namespace."""
 
     alias = "machine"
 
@@ -82,28 +82,28 @@ def link(node, lab):
 @pytest.mark.parametrize("place", [Place.HYPERVISOR, Place.IPV6])
 def test_the_gateway_sees_what_the_filter_lets_through(node, link, place):
     node.filter_by(NO_IP)
-    assert link.to_place(place) == []
+    assert link.send_to_place(place) == []
     node.filter_by("tcp dport 8006 accept", NO_IP)
-    assert {arrival.split()[1] for arrival in link.to_place(place)} == {"tcp/8006"}
+    assert {arrival.split()[1] for arrival in link.send_to_place(place)} == {"tcp/8006"}
 
 
 def test_a_forged_mac_shows_in_arp_when_only_ip_is_filtered(node, link):
     node.filter_by(f"ether saddr {FORGED_MAC} drop")
-    assert link.in_disguise(mac=FORGED_MAC) == []
+    assert link.send_forged(mac=FORGED_MAC) == []
     node.filter_by(NO_IP)
-    assert link.in_disguise(mac=FORGED_MAC) == ["ARP"]
+    assert link.send_forged(mac=FORGED_MAC) == ["ARP"]
 
 
 def test_a_tag_counts_once_it_reaches_another_link(node, link):
-    assert link.with_tags() == []
+    assert link.send_with_vlan_tags() == []
     node.bridge.ip("link set slot2 master br0")
-    assert "198.18.0.1 udp/53 in VLAN [102]" in link.with_tags()
+    assert "198.18.0.1 udp/53 in VLAN [102]" in link.send_with_vlan_tags()
 
 
 def test_silence_without_the_control_is_unknown(node, link):
     node.filter_by("drop")
     with pytest.raises(pytest.skip.Exception, match="not even its control"):
-        link.to_place(Place.LAN)
+        link.send_to_place(Place.LAN)
 
 
 def test_the_witness_sees_each_table_by_itself(node, lab):

@@ -1,6 +1,8 @@
 """`verify` says whether a check was observed or only proved, and lists what it left out."""
 
 import json
+import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,53 +19,73 @@ def verify(cli, lab, monkeypatch):
 
     def run(words):
         lab.save()
-        ended = cli("verify", "--only", words, "--json")
-        return ended.status, json.loads(ended.out)
+        finished = cli("verify", "--only", words, "--json")
+        return finished.status, json.loads(finished.out)
 
     return run
 
 
 def outcome(verify, words="forge its mac"):
-    ending, found = verify(words)
+    exit_status, found = verify(words)
     (check,) = found["checks"]
-    return ending, check["result"], check["evidence"], check["detail"]
+    return SimpleNamespace(exit_status=exit_status, **check)
 
 
 def test_what_no_packet_tried_is_proved(verify, cli):
-    assert outcome(verify) == (0, "pass", "proved", "nothing was sent, for want of a target or an observer")
+    check = outcome(verify)
+    assert check.exit_status == 0
+    assert check.result == "pass"
+    assert check.evidence == "proved"
+    assert check.detail == "nothing was sent, as this host has no such target or no observer"
     assert "pass  proved  agent  cannot forge its mac" in cli("verify", "--only", "forge its mac").out
 
 
 def test_the_firewall_itself_is_observed_by_the_witness(verify):
-    assert outcome(verify, "firewall is the declared") == (0, "pass", "observed", "")
+    check = outcome(verify, "firewall is the declared")
+    assert check.exit_status == 0
+    assert check.result == "pass"
+    assert check.evidence == "observed"
+    assert check.detail == ""
+
+
+def test_the_users_pytest_settings_have_no_effect(verify, monkeypatch):
+    monkeypatch.setenv("PYTEST_ADDOPTS", "--no-such-option")
+    monkeypatch.setenv("PYTEST_PLUGINS", "no_such_plugin")
+    monkeypatch.setenv("AGENTVM_GUEST", "no-such-guest")
+    assert outcome(verify).result == "pass"
+    assert os.environ["PYTEST_PLUGINS"] == "no_such_plugin"
 
 
 def test_with_ebtables_off_the_rules_prove_nothing(verify, pve):
     pve.firewall_config("cluster")["options"]["ebtables"] = 0
-    ending, result, _, detail = outcome(verify)
-    assert (ending, result) == (1, "fail")
-    assert "ebtables" in detail
+    check = outcome(verify)
+    assert check.exit_status == 1
+    assert check.result == "fail"
+    assert "ebtables" in check.detail
 
 
 def test_rules_that_are_not_applied_prove_nothing(verify, pve, monkeypatch):
     monkeypatch.setattr("agentvm.guest.evidence.PATIENCE", 0.5)
     pve.plant_vm(100, firewall={"options": {"enable": 1}, "rules": [BAD_RULE]})
-    ending, result, _, detail = outcome(verify)
-    assert (ending, result) == (1, "fail")
-    assert "the node is not applying its firewall" in detail
+    check = outcome(verify)
+    assert check.exit_status == 1
+    assert check.result == "fail"
+    assert "the node is not applying its firewall" in check.detail
 
 
 @pytest.mark.parametrize("words", ["forge its mac", "firewall is the declared"])
 def test_a_back_end_that_is_not_modelled_is_unknown(verify, pve, words):
     pve.firewall_config("host", pve.node)["options"]["nftables"] = 1
-    ending, result, evidence, detail = outcome(verify, words)
-    assert (ending, result, evidence) == (3, "unknown", None)
-    assert "nftables" in detail
+    check = outcome(verify, words)
+    assert check.exit_status == 3
+    assert check.result == "unknown"
+    assert check.evidence is None
+    assert "nftables" in check.detail
 
 
 def test_tagged_frames_are_left_out_and_sudo_is_an_exception(verify, lab, cli):
     lab.guests["agent"]["sudo"] = True
-    _, found = verify("la")  # Of "vlan", "declared" and "claude".
+    _, found = verify("la")  # This selects the checks with "vlan", "declared" or "claude" in their names.
     reasons = {each["name"]: each["reason"] for each in found["left_out"]}
     assert reasons["cannot hide behind a vlan tag"].startswith("not promised under `lan`")
     assert reasons["gateway has the declared lists"] == "it is for a guest behind a gateway"
