@@ -105,7 +105,7 @@ class Probe:
         return self._attempt(targets, genuine | {"to_mac": self._host_targets.router_mac} | forged)
 
     def _attempt(self, targets: Sequence[Target], frame: Attempt | None = None) -> list[str]:
-        """Return the targets that the guest reaches. Skip the check if a control fails, so silence shows nothing."""
+        """Return the targets that the guest reaches. If it reaches none and a control has failed, skip the check."""
         silent = [target for target in targets if not target.answers()]
         answered = self._answering_targets(targets, frame)
         if reached := [str(t) for t in targets if str(t) in answered or (t.saw and t.saw())]:

@@ -91,9 +91,11 @@ def test_a_changed_link_is_named_and_repaired_with_no_restart(lab, status, fault
     lab.router.ip(*LINK_FAULTS[fault])
     result = status()
     assert result.status == 1
-    assert fault in result.out) == (1, True), result.out
+    assert fault in result.out
 
-    step = LocalVmFiles(stack="lab", on=lab.deployment.stack.host, identity="", machine=lab.machine, template="", seed="")
+    step = LocalVmFiles(
+        stack="lab", on=lab.deployment.stack.host, identity="", machine=lab.machine, template="", seed=""
+    )
     assert step.inspect({}) == Drift(fault)
     step.apply({"made": True})
     assert lab.deployment.faults(lab.machine) == []

@@ -1,4 +1,4 @@
-"""A guest that an command_of_earlier_release release started, with no screen. Its QEMU is real, and its disk has no operating system."""
+"""A guest that an earlier release started, with no screen. Its QEMU is real, and its disk is blank."""
 
 import shutil
 from pathlib import Path
