@@ -1,1 +1,1 @@
-"""What is done to a guest, on either host: boot, bake, configure and reach by SSH."""
+"""Operations on a guest that work on either host: baking, booting, configuring and connecting by SSH."""

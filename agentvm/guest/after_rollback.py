@@ -1,6 +1,6 @@
-"""Bringing a guest whose disk has gone back in time up to today.
+"""Updates a guest's configuration and clock after its disk has been rolled back to a snapshot.
 
-It is marked before its disk is touched and until this is done, so whichever command comes next finishes the work.
+A flag file exists from before the rollback until the update is done, so the next command finishes an interrupted one.
 """
 
 from pathlib import Path
@@ -18,63 +18,64 @@ from agentvm.spec.paths import split_copy
 
 
 def begin(deployment: Deployment, machine: Machine) -> None:
-    files.write(_mark(deployment, machine), b"")
+    """Record that a rollback has begun. Call this before the disk is touched."""
+    files.write(_flag_file(deployment, machine), b"")
 
 
 def reverted(deployment: Deployment, machine: Machine, snapshot: str) -> None:
-    files.write(_mark(deployment, machine), snapshot)
+    """Record which snapshot the guest's disk was reverted to."""
+    files.write(_flag_file(deployment, machine), snapshot)
     if snapshot == BASE_SNAPSHOT:
         forget_sign_in(deployment.files, machine.name)
 
 
 def is_unfinished(deployment: Deployment, machine: Machine) -> bool:
-    return _mark(deployment, machine).exists()
+    return _flag_file(deployment, machine).exists()
 
 
 def todays_payload(deployment: Deployment, machine: Machine) -> Payload:
     settings = Settings.of(deployment.stack, machine.name)
-    if not _elsewhere(deployment, machine):
+    if not _missing_home_files(deployment, machine):
         return guest_payload(deployment.files, machine, settings)
-    # Sent a part of the list, the guest would delete the rest.
-    whole = guest_payload(deployment.files, machine, settings.model_copy(update={"home": ()}))
-    return {name: content for name, content in whole.items() if not name.startswith("home/")}
+    # The guest deletes any `home` file that it is not sent, so an incomplete set is left out altogether.
+    content = guest_payload(deployment.files, machine, settings.model_copy(update={"home": ()}))
+    return {name: file for name, file in content.items() if not name.startswith("home/")}
 
 
 def finish(deployment: Deployment, machine: Machine) -> None:
-    """Of a guest that has been started. Without a mark there is nothing to do."""
+    """Update a running machine's configuration and clock, if a rollback or a delivery to it is unfinished."""
     if machine == deployment.gateway:
         gateway_sync.catch_up(deployment)
     if not is_unfinished(deployment, machine):
         return
     admin, content = deployment.ssh(machine, ADMIN), todays_payload(deployment, machine)
-    to_base = _mark(deployment, machine).read_text() == BASE_SNAPSHOT
-    # Only `base` has never been in an agent's hands, so only its word is taken.
+    to_base = _flag_file(deployment, machine).read_text() == BASE_SNAPSHOT
+    # No agent has had access to `base`, so the digest that the guest reports is trusted for that snapshot alone.
     if not to_base or stamp_of(admin) != digest(content):
         progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
-        if absent := _elsewhere(deployment, machine):
+        if absent := _missing_home_files(deployment, machine):
             progress.say(f"warning: this computer has no {absent[0]}, so `home` stays as the snapshot has it")
         configure(deployment.files, deployment.host, machine, content)
     admin.open()
-    # A guest has no time service. If it has booted, it read the host's clock, which is closer than this can set it.
-    if (machine.warm and to_base) or clock.error_of(admin) != 0:
+    # A guest that has booted read the host's clock, which is more exact than setting the time over SSH.
+    if (machine.warm and to_base) or clock.measure_offset(admin) != 0:
         clock.set_now(admin)
     forget(deployment, machine)
 
 
 def forget(deployment: Deployment, machine: Machine) -> None:
-    _mark(deployment, machine).unlink(missing_ok=True)
+    """Record that the guest has no unfinished rollback."""
+    _flag_file(deployment, machine).unlink(missing_ok=True)
 
 
-def _elsewhere(deployment: Deployment, machine: Machine) -> list[str]:
-    """The `home` files that this computer lacks, and another of the stack's may have."""
+def _missing_home_files(deployment: Deployment, machine: Machine) -> list[str]:
+    """List the guest's `home` files that this computer lacks, if the stack is shared with other computers."""
     roster, root = deployment.files.roster(), deployment.files.project.root
+    if not roster or not roster.is_shared:
+        return []
     sources = [split_copy(entry)[0] for entry in deployment.stack.guests[machine.name].home]
-    return (
-        [name for name in sources if not (root / Path(name).expanduser()).exists()]
-        if roster and roster.is_shared
-        else []
-    )
+    return [name for name in sources if not (root / Path(name).expanduser()).exists()]
 
 
-def _mark(deployment: Deployment, machine: Machine) -> Path:
+def _flag_file(deployment: Deployment, machine: Machine) -> Path:
     return deployment.files.private("restoring", machine.name)

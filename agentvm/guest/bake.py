@@ -1,4 +1,4 @@
-"""Boot a builder once, install everything, and keep its disk."""
+"""Bakes a template's image: boots a builder VM, installs everything in it, and keeps its disk."""
 
 import re
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ def recipe_for(project: Project, template: Template, host: Host) -> Recipe:
 
 
 def pinned_recipe(project: Project, template: Template, host: Host) -> Recipe | None:
-    """With no download. None while a pin is missing, or a file cannot be read: `up` would say which."""
+    """Return the recipe without downloading anything, or None if a pin is missing or a file cannot be read."""
     needed = [pins.claude_name(template.claude), *([node.pin_name(template.node)] if template.node else [])]
     if isinstance(template.image, str) and not host.images.builds_base(template):
         needed.append(template.image)
@@ -44,7 +44,7 @@ def pinned_recipe(project: Project, template: Template, host: Host) -> Recipe | 
 
 
 def setup_script(project: Project, template: Template) -> str:
-    """`setup` is the script itself, or the path of a .sh file in the project."""
+    """Return the template's setup script. `template.setup` is either the script or the path of a .sh file."""
     if not re.fullmatch(r"[\w./-]+\.sh", name := template.setup.strip()):
         return template.setup
     try:
@@ -65,42 +65,43 @@ def bake(
     dns: Sequence[IPv4Address],
     stock: str | None,
 ) -> str:
+    """Return the name of the image for this recipe, baking it first unless the host has it cached."""
     if image := host.images.find(recipe):
         return image
     seed = make_seed(machine, Identity(stack).login_key().public, dns)
     ssh = Ssh(stack, host, machine, ADMIN, seed_key=seed.host_key)
-    log = stack.new_log("bake")
+    vm, log = host.vm(machine), stack.new_log("bake")
     if host.witness:
-        host.witness.remove()  # It has the builder's address.
+        host.witness.remove()  # The witness and the builder use the same address.
     with host.images.builder(machine, recipe, stock, seed.iso, rules):
         progress.say("booting the builder")
         boot.confirm(host, machine, fw.render(rules))
         if host.witness:
             host.witness.mark(machine, rules)
-        host.vm(machine).start()
+        vm.start()
         try:
             ssh.wait()
-            evidence.require_of_builder(host, machine, ssh)  # Before it runs anything that it downloads.
+            evidence.require_of_builder(host, machine, ssh)  # No download may run before this check.
             progress.say(f"installing; the log is {log}")
             payload.deliver(ssh, bake_payload(recipe, dns), "bake.sh", log, timeout=TIMEOUT)
         finally:
             ssh.close()
-        host.vm(machine).stop(graceful=True)
+        vm.stop(graceful=True)
         return host.images.keep(machine, recipe)
 
 
 def bake_payload(recipe: Recipe, dns: Sequence[IPv4Address]) -> payload.Payload:
     settings = {
         "packages/stack": "".join(f"{package}\n" for package in recipe.packages),
-        "claude": _release(recipe.claude_version, recipe.claude),
-        "node": _release(node.version_of(recipe.node), recipe.node) if recipe.node else "",
+        "claude": _download_line(recipe.claude_version, recipe.claude),
+        "node": _download_line(node.version_of(recipe.node), recipe.node) if recipe.node else "",
         "resolv.conf": resolv_conf(dns),
         "setup": recipe.setup,
     }
     return payload.shipped("template") | {name: text.encode() for name, text in settings.items()}
 
 
-def _release(version: str, download: Download) -> str:
+def _download_line(version: str, download: Download) -> str:
     return f"{version} {download.url} {download.checksum.replace(':', ' ')}\n"
 
 

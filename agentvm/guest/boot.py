@@ -1,4 +1,4 @@
-"""Confirm, then start: the only way that a guest or the gateway is ever switched on."""
+"""Starts a guest or the gateway, always after confirming its firewall. No other code switches them on."""
 
 from collections.abc import Callable
 
@@ -11,19 +11,17 @@ from agentvm.spec import Machine
 
 
 class WrongFirewallError(FailedError):
-    """What the host reads back is not what was declared."""
+    """The firewall that the host reports differs from the declared one."""
 
 
-def firewall_faults(host: Host, machine: Machine, wanted: str) -> list[str]:
-    return faults_of(host.vm(machine).read_firewall(), wanted)
-
-
-def faults_of(found: Readback, wanted: str) -> list[str]:
-    return [*found.faults, *found.outside, *fw.differences(wanted, found.text)]
+def firewall_faults(readback: Readback, wanted: str) -> list[str]:
+    """List the differences between a VM's firewall and the `wanted` .fw text."""
+    return [*readback.faults, *readback.outside, *fw.differences(wanted, readback.text)]
 
 
 def confirm(host: Host, machine: Machine, wanted: str) -> None:
-    if faults := firewall_faults(host, machine, wanted):
+    """Raise unless the VM's firewall matches the `wanted` .fw text."""
+    if faults := firewall_faults(host.vm(machine).read_firewall(), wanted):
         raise WrongFirewallError(
             f"{machine.name}'s firewall is not the one that the stack declares: {summary(faults)}",
             "run `agentvm up`",
@@ -33,13 +31,17 @@ def confirm(host: Host, machine: Machine, wanted: str) -> None:
 def confirm_and_start(
     stack: StackFiles, host: Host, machine: Machine, wanted: str, *, turn: Callable[[], object] | None = None
 ) -> None:
-    """`turn` returns once it may start. Machines that wait for each other thus gather their evidence together."""
+    """Confirm that the machine's firewall is the `wanted` one and is enforced, then start the machine if it is off.
+
+    `turn` blocks until the machine may start. It is called after the check for evidence, so that machines which start
+    in order can share one check.
+    """
     vm = host.vm(machine)
     power = vm.power()
     if power is Power.ABSENT:
         raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
     if power is Power.STOPPED and vm.config:
-        # First, so that the evidence is fresh at the start. A backup in stop mode ends by starting the guest itself.
+        # Wait before the checks, so that they are fresh. A backup in stop mode starts the guest itself when it ends.
         vm.config.await_unlock()
         power = vm.power()
     confirm(host, machine, wanted)
@@ -47,7 +49,7 @@ def confirm_and_start(
     if power is Power.STOPPED:
         if turn:
             turn()
-        confirm(host, machine, wanted)  # The wait can be long enough for somebody to change it.
+        confirm(host, machine, wanted)  # Somebody may have changed the firewall during the wait.
         vm.start()
 
 

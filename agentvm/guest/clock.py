@@ -1,7 +1,7 @@
-"""Keeping machines' clocks with this computer's.
+"""Keeps the machines' clocks in step with this computer's.
 
-They have no time service, as an idle guest sends nothing. Each reads its host's clock when it boots, and falls behind
-for as long as the host sleeps or has it paused.
+Machines run no time service, because an idle guest must send nothing. Each reads its host's clock at boot, and falls
+behind while the host sleeps or has the machine paused.
 """
 
 import time
@@ -15,13 +15,13 @@ from agentvm.hosts import is_known_off
 from agentvm.spec import Machine
 from agentvm.text import printable, tail
 
-TOLERANCE = 5
+TOLERANCE_SECONDS = 5
 
 
 def correct(deployment: Deployment, guests: Sequence[Machine] = ()) -> None:
-    """Set the clock of each of these guests, and the gateway's, if it is wrong."""
+    """Set the clocks of the gateway and of these guests, where they are wrong."""
     if deployment.gateway and _correct_gateway(deployment):
-        # A run's hosts are picked from the gateway's log by its guest's clock, so the two have to move together.
+        # A run's traffic is selected from the gateway's log by the guest's clock, so all clocks must move together.
         for other in deployment.machines():
             if other not in guests and not is_known_off(deployment.vm(other)):
                 try:
@@ -32,19 +32,20 @@ def correct(deployment: Deployment, guests: Sequence[Machine] = ()) -> None:
         _correct_guest(deployment, guest)
 
 
-def error_of(ssh: Ssh) -> float | None:
-    """How many seconds the clock is ahead, or behind if negative. 0 within the tolerance; None if it does not say."""
-    asked = time.time()
-    said = ssh.run(["date", "+%s"], timeout=60).stdout.strip()
-    if not said.isdigit():
+def measure_offset(ssh: Ssh) -> float | None:
+    """Return how many seconds the machine's clock is ahead: 0 if within the tolerance, None if it cannot be read."""
+    asked_at = time.time()
+    output = ssh.run(["date", "+%s"], timeout=60).stdout.strip()
+    if not output.isdigit():
         return None
-    # It was read at some moment between the question and the answer.
-    reading = int(said[:20])
-    error = reading - min(max(reading, asked), time.time())
-    return error if abs(error) > TOLERANCE else 0
+    # The clock was read at some moment during the call, so any reading within that span counts as exact.
+    reading = int(output[:20])
+    offset = reading - min(max(reading, asked_at), time.time())
+    return offset if abs(offset) > TOLERANCE_SECONDS else 0
 
 
 def set_now(admin: Ssh) -> None:
+    """Set the machine's clock to this computer's time."""
     if (result := admin.run(["sudo", "date", f"--set=@{time.time():.0f}"], timeout=60)).returncode:
         raise FailedError(
             f"{admin.alias}'s clock is wrong, and cannot be set: {tail(result.stderr)}",
@@ -53,26 +54,26 @@ def set_now(admin: Ssh) -> None:
 
 
 def _correct_guest(deployment: Deployment, guest: Machine) -> None:
-    # The caller is about to use `dev`'s connection, so a clock that is right costs no login.
-    if error_of(deployment.connect(guest, DEV)) != 0:
+    # The caller needs dev's connection anyway, so reading the clock through it saves a login.
+    if measure_offset(deployment.connect(guest, DEV)) != 0:
         set_now(deployment.connect(guest, ADMIN))
 
 
 def _correct_gateway(deployment: Deployment) -> bool:
-    """Return whether it was wrong. The end of a loosening is a time on this clock, and must not move later."""
+    """Set the gateway's clock without extending any temporary `egress` opening. Return whether it was wrong."""
     gateway = deployment.ask_gateway()
     gateway.ssh.open()
-    if (error := error_of(gateway.ssh)) == 0:
+    if (offset := measure_offset(gateway.ssh)) == 0:
         return False
-    if error is not None and error < 0:
+    if offset is not None and offset < 0:
         set_now(gateway.ssh)
         seconds_left = gateway.report().loosened
         gateway.expire()
     else:
-        # Going back would also revive those that have ended.
+        # Setting the clock back would reopen expired openings, so those are given 0 seconds.
         seconds_left = dict.fromkeys(deployment.stack.guests, 0) | gateway.report().loosened
         set_now(gateway.ssh)
-    # Each gets a new end, and a new timer to cut its connections: the old one stood still with the clock.
+    # Each opening needs a new deadline and timer, because its old timer stopped with the clock.
     for guest, seconds in seconds_left.items():
         gateway.loosen(guest, seconds)
     return True

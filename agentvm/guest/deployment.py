@@ -1,4 +1,4 @@
-"""One stack with its host: what the program, the commands and the checks all start from."""
+"""A stack together with its host. The Pulumi program, the commands and the checks all start from a Deployment."""
 
 from functools import cached_property
 
@@ -27,7 +27,7 @@ class Deployment:
         return cls(files, files.load())
 
     def machine(self, guest: str | None) -> Machine:
-        """The guest that is named, or the only one."""
+        """Return the named guest, or the stack's only guest if no name is given."""
         machines = self.machines(guest)
         if not machines:
             raise InputError("the stack has no guests", "add one under `agentvm:guests`")
@@ -36,7 +36,7 @@ class Deployment:
         return machines[0]
 
     def machines(self, guest: str | None = None) -> list[Machine]:
-        """The guest that is named, or all."""
+        """Return a list of the named guest, or of all guests if no name is given."""
         if guest and guest not in self.stack.guests:
             raise InputError(f"there is no guest {guest!r}", f"name one of: {', '.join(self.stack.guests)}")
         return [guest_machine(self.stack, name) for name in ([guest] if guest else self.stack.guests)]
@@ -59,7 +59,10 @@ class Deployment:
 
     @cached_property
     def with_host_ranges(self) -> Stack:
-        """The stack, with the addresses that the host knows to be the owner's counted as local."""
+        """Return the stack with the owner's address ranges, as the host reports them, added to `network.local`.
+
+        Raise if a guest declares a hole to the hypervisor's own address.
+        """
         for name, guest in self.stack.guests.items():
             refuse_holes(name, guest, self.host.own_addresses() if guest.holes else ())
         network = self.stack.network
@@ -77,23 +80,24 @@ class Deployment:
         return rendering.rules_of(self.with_host_ranges, machine.name, self.forges)
 
     def firewall(self, machine: Machine) -> str:
+        """Return the machine's declared firewall as .fw text."""
         return fw.render(self.rules(machine))
 
     def faults(self, machine: Machine) -> list[str]:
-        """How the firewalls between a guest and the world differ from the declared ones."""
-        faults = boot.firewall_faults(self.host, machine, self.firewall(machine))
+        """List how the firewalls of a machine and of its gateway differ from the declared ones."""
+        faults = boot.firewall_faults(self.vm(machine).read_firewall(), self.firewall(machine))
         if machine.gateway and self.vm(machine.gateway).power() is not hosts.Power.ABSENT:
             faults += [f"gateway: {fault}" for fault in self.faults(machine.gateway) if fault not in faults]
         return faults
 
     def prove(self) -> None:
-        """Refuse a stack whose rendered firewalls or relays would break a promise."""
+        """Raise if the stack's rendered firewalls or relays would break a promise."""
         from agentvm.policy import proof
 
         proof.require_proof(self.with_host_ranges, rendering.render(self.with_host_ranges, self.forges))
 
     def breaches(self, machine: Machine) -> list[str]:
-        """What gets through the firewalls between a guest and the world, as the host reads them back."""
+        """List the forbidden traffic that the host's actual rules for a machine and its gateway would let through."""
         from agentvm.policy import proof
 
         return [

@@ -1,4 +1,4 @@
-"""Whether a change of firewall takes a restart, to end the connections that it no longer allows."""
+"""Compares versions of a machine's firewall, to detect drift and to decide whether a change needs a restart."""
 
 import re
 from collections import defaultdict
@@ -14,52 +14,54 @@ from agentvm.spec import Machine
 
 UNCONFIRMED = "nothing shows that the node has applied its rules"
 
-_NEW_CALLERS = "`agentvm workstation` has changed who may call"
-# All other ways out name a set. One that names an address leads to the gateway's proxy, or is taken by it.
+_WORKSTATION_EDIT = "`agentvm workstation` has changed who may call"
+# An outbound rule with a literal address is served by the gateway's proxy. All others name an IP set.
 _RELAYED = re.compile(r"^OUT ACCEPT -dest \d")
 
 
 def drift(stack: StackFiles, host: Host, machine: Machine, recorded: str) -> str | None:
-    """How the host's firewall differs from the .fw text in Pulumi's state."""
-    found = host.vm(machine).read_firewall()
-    if not (faults := [*found.faults, *found.sizes, *fw.differences(recorded, found.text)]):
+    """Describe how the host's firewall differs from the .fw text in Pulumi's state, or return None if it matches."""
+    readback = host.vm(machine).read_firewall()
+    if not (faults := [*readback.faults, *readback.sizes, *fw.differences(recorded, readback.text)]):
         return None
-    if not (found.faults or found.sizes) and differ_in_callers_only(recorded, found.text):
-        # A caller that the stack file does not declare was let in by hand.
+    if not (readback.faults or readback.sizes) and differ_in_callers_only(recorded, readback.text):
+        # A workstation that the stack file does not declare was added by hand, which is ordinary drift.
         declared = netaddr.IPSet(map(str, load_stack(stack.file).network.workstations))
-        if callers(found.text) <= declared:
-            return _NEW_CALLERS
+        if callers(readback.text) <= declared:
+            return _WORKSTATION_EDIT
     return boot.summary(faults)
 
 
-def with_todays_callers(stack: StackFiles, host: Host, machine: Machine, recorded: str) -> str:
-    """Return the .fw text in Pulumi's state, as `agentvm workstation` may have changed it since."""
-    return host.vm(machine).read_firewall().text if drift(stack, host, machine, recorded) == _NEW_CALLERS else recorded
+def with_current_workstations(stack: StackFiles, host: Host, machine: Machine, recorded: str) -> str:
+    """Return the `recorded` .fw text, updated with any change that `agentvm workstation` has made since."""
+    was_edited = drift(stack, host, machine, recorded) == _WORKSTATION_EDIT
+    return host.vm(machine).read_firewall().text if was_edited else recorded
 
 
 def need_restart(host: Host, recorded: str, drifted: str | None, new: str) -> bool:
     """Return whether the host would keep a connection open that the new rules forbid."""
     if not host.keeps_open_connections:
         return False
-    if drifted not in (None, UNCONFIRMED, _NEW_CALLERS):
-        return True  # Nobody knows what the rules that were in force let through.
-    return not (drifted == _NEW_CALLERS and differ_in_callers_only(recorded, new)) and withdraws(recorded, new)
+    if drifted not in (None, UNCONFIRMED, _WORKSTATION_EDIT):
+        return True  # The drifted rules could have allowed any connection.
+    already_applied = drifted == _WORKSTATION_EDIT and differ_in_callers_only(recorded, new)
+    return not already_applied and _removes_access(recorded, new)
 
 
-def withdraws(old: str, new: str) -> bool:
-    """Whether the new .fw text takes away a rule or an address.
+def _removes_access(old: str, new: str) -> bool:
+    """Return whether the new .fw text lacks a rule or an address that the old one has.
 
-    A forge's ranges do not count. They change often, and a flow to one that was a forge's yesterday is not
-    worth an agent's running work. Nor does a way through the gateway's proxy, which ends those flows itself.
+    Forge ranges are ignored: they change often, and are not worth interrupting an agent for. Rules that the gateway's
+    proxy serves are ignored too, because the proxy closes those connections itself.
     """
-    was, now = _allowances(old), _allowances(new)
-    sets = [header for header in was if header.startswith("[IPSET") and header != f"[IPSET {FORGES}]"]
-    lost_addresses = any(netaddr.IPSet(was[header]) - netaddr.IPSet(now[header]) for header in sets)
-    return lost_addresses or not was["[RULES]"] <= now["[RULES]"]
+    before, after = _entries_by_section(old), _entries_by_section(new)
+    sets = [header for header in before if header.startswith("[IPSET") and header != f"[IPSET {FORGES}]"]
+    lost_addresses = any(netaddr.IPSet(before[header]) - netaddr.IPSet(after[header]) for header in sets)
+    return lost_addresses or not before["[RULES]"] <= after["[RULES]"]
 
 
-def _allowances(text: str) -> defaultdict[str, set[str]]:
-    """By section, less the comments and what the gateway relays."""
+def _entries_by_section(text: str) -> defaultdict[str, set[str]]:
+    """Return the lines of each section of a .fw text, without comments and without the rules that the proxy serves."""
     kept = {
         header: {line.partition(" #")[0] for line in lines if not _RELAYED.search(line)}
         for header, lines in fw.sections(text).items()

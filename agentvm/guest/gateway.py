@@ -1,4 +1,4 @@
-"""The running gateway, as the workstation asks it."""
+"""The workstation's client for the running gateway: its status report, its log and temporary openings."""
 
 import datetime
 import hashlib
@@ -21,7 +21,7 @@ _ENTRY = re.compile(r"(\d{10}) ([a-z0-9-]+) ([a-z]+) ([a-z0-9_.:-]+) ([a-z-]+)")
 
 
 class Entry(BaseModel):
-    """One connection, or one HTTP request."""
+    """One line of the gateway's log, which records a connection or an HTTP request."""
 
     time: datetime.datetime
     guest: str
@@ -31,13 +31,16 @@ class Entry(BaseModel):
 
     @classmethod
     def parse(cls, line: str) -> "Entry | None":
-        if not (found := _ENTRY.fullmatch(line.strip())):
+        if not (match := _ENTRY.fullmatch(line.strip())):
             return None
-        return cls.model_validate(dict(zip(cls.model_fields, found.groups(), strict=True)))
+        return cls.model_validate(dict(zip(cls.model_fields, match.groups(), strict=True)))
 
 
 def can_be_allowed(name: str, verdict: str) -> bool:
-    """The guest chose the name, so it may be an option, or a preset's name, in a host name's place."""
+    """Return whether `agentvm allow` can be suggested for this log entry.
+
+    The guest chose the name, so anything that would be read as an option or a preset is excluded.
+    """
     try:
         return verdict == NOT_LISTED and "." in name and names.read_entry(name) == name
     except BadValueError:
@@ -45,23 +48,25 @@ def can_be_allowed(name: str, verdict: str) -> bool:
 
 
 class Report(BaseModel):
+    """The configuration and services that the gateway reports as being in force."""
+
     files: dict[str, str]
     lists: dict[str, list[str]]
     filtering: bool
     resolving: bool
-    inspecting: bool = False  # A gateway that has not had `up` since 0.1.0 does not say.
-    loosened: dict[str, int]  # Seconds left, by guest.
+    inspecting: bool = False  # A gateway last configured by release 0.1.0 omits this field.
+    loosened: dict[str, int]  # For each guest with a temporary opening, the seconds that remain.
 
     def faults(self, relays: Relays) -> list[str]:
-        """How what is in force differs from what is declared."""
+        """List the differences between the running gateway and the declared relays."""
         faults = [] if self.filtering else ["the gateway's packet filter is not the declared one"]
         faults += [] if self.resolving else ["the gateway's resolver is not running"]
         faults += [] if self.inspecting else ["the gateway's check of API requests is not running"]
         faults += [] if self.lists else ["the gateway's proxy is not running"]
         for name, wanted in lists(relays).items() if self.lists else ():
-            found = self.lists.get(name, [])
-            faults += [f"the gateway's {name} has an unexpected `{entry}`" for entry in found if entry not in wanted]
-            faults += [f"the gateway's {name} lacks `{entry}`" for entry in wanted if entry not in found]
+            actual = self.lists.get(name, [])
+            faults += [f"the gateway's {name} has an unexpected `{entry}`" for entry in actual if entry not in wanted]
+            faults += [f"the gateway's {name} lacks `{entry}`" for entry in wanted if entry not in actual]
         digests = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in gateway_files(relays).items()}
         changed = sorted(name for name in digests | self.files if digests.get(name) != self.files.get(name))
         return faults + [f"the gateway's {name} is not the declared one" for name in changed]
@@ -70,6 +75,7 @@ class Report(BaseModel):
         return f"@{guest}" in self.lists.get("endings.acl", [])
 
     def exceptions(self, guest: str) -> list[str]:
+        """Describe the guest's temporary opening, if it has one."""
         left = self.loosened.get(guest)
         return [f"every public name, for another {-(-left // 60)} min"] if left else []
 
@@ -85,27 +91,27 @@ class Gateway:
             raise UnreachableError("the gateway's report cannot be read", "run `agentvm up`") from None
 
     def loosen(self, guest: str, seconds: int) -> None:
-        """0 ends it."""
+        """Let the guest reach every public name for this many seconds. Zero ends the opening."""
         self._control("open", guest, str(seconds))
 
     def expire(self) -> None:
-        """Cut the connections of every loosening that has ended."""
+        """Close the connections of every temporary opening that has expired."""
         self._control("expire")
 
     def log(
         self, guest: str | None, *, denied: bool, count: int, follow: bool = False, ago: tuple[int, int] | None = None
     ) -> Iterator[Entry]:
-        """The last entries, oldest first. `ago` is a span, from so many seconds ago to so many."""
+        """Return the last `count` entries, oldest first. `ago` is a (start, end) span, in seconds before now."""
         self.ssh.open()
         pattern = rf"^\d+ {guest or '[a-z0-9-]+'} \S+ \S+ {f'(?!{ALLOWED})' if denied else ''}\S+$"
         command = ["sudo", "journalctl", "--identifier=agentvm-proxy", "--output=cat", "--quiet", f"--grep={pattern}"]
         command += [f"--since=-{ago[0]}s", f"--until=-{ago[1]}s"] if ago else []
         command += [f"--lines={count}", "--follow" if follow else "--reverse"]
-        return filter(None, map(Entry.parse, self.ssh.lines(command) if follow else self._past(command)))
+        return filter(None, map(Entry.parse, self.ssh.lines(command) if follow else self._read_log(command)))
 
-    def _past(self, journalctl: list[str]) -> list[str]:
+    def _read_log(self, journalctl: list[str]) -> list[str]:
         result = self.ssh.run(journalctl)
-        if result.returncode > 1 or (result.returncode and result.stderr):  # A silent 1 is for no match.
+        if result.returncode > 1 or (result.returncode and result.stderr):  # A silent status 1 means no match.
             raise UnreachableError(f"the gateway's log cannot be read: {tail(result.stderr)}", "run `agentvm up`")
         return result.stdout.decode(errors="replace").splitlines()[::-1]
 

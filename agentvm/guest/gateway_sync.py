@@ -1,4 +1,4 @@
-"""Giving the running gateway today's lists, without Pulumi. The next `up` delivers the same again."""
+"""Sends the current allow lists to the running gateway without Pulumi. The next `up` delivers the same files."""
 
 from pathlib import Path
 
@@ -12,36 +12,37 @@ from agentvm.project import StackFiles
 
 
 def deliver(deployment: Deployment) -> None:
-    """The gateway keeps its API key, which only Pulumi can decrypt."""
+    """Send the lists to the gateway. Its API key is left as it is, because only Pulumi can decrypt that."""
     ssh = deployment.connect(deployment.require_gateway(), ADMIN)
     log = deployment.files.new_log("configure-gateway")
-    defer(deployment.files)  # In case this is interrupted.
+    defer(deployment.files)  # If the delivery is interrupted, the next command repeats it.
     payload.deliver(ssh, relay_payload(deployment.relays), "configure.sh", log, timeout=TIMEOUT)
     settle(deployment.files)
 
 
 def defer(stack: StackFiles) -> None:
-    """Leave a delivery to `catch_up`, for a gateway that may be off."""
-    files.write(_mark(stack), b"")
+    """Record that the gateway's lists are out of date, so that `catch_up` delivers them once it is running."""
+    files.write(_flag_file(stack), b"")
 
 
 def catch_up(deployment: Deployment) -> None:
-    if _mark(deployment.files).exists():
+    """Deliver the lists if a delivery was deferred or interrupted."""
+    if _flag_file(deployment.files).exists():
         deployment.prove()
         deliver(deployment)
 
 
 def is_behind(deployment: Deployment) -> bool:
-    """Whether a delivery was left unfinished, or the running gateway differs from the stack file."""
-    if _mark(deployment.files).exists():
+    """Return whether a delivery is outstanding, or the running gateway differs from the stack file."""
+    if _flag_file(deployment.files).exists():
         return True
     report = gateway_report(deployment)
     return bool(report and report.faults(deployment.relays))
 
 
 def settle(stack: StackFiles) -> None:
-    _mark(stack).unlink(missing_ok=True)
+    _flag_file(stack).unlink(missing_ok=True)
 
 
-def _mark(stack: StackFiles) -> Path:
+def _flag_file(stack: StackFiles) -> Path:
     return stack.private("gateway-is-behind")

@@ -1,4 +1,4 @@
-"""The guardrails' part of what a guest is given: the guard, and the managed settings that call it."""
+"""Builds the guardrail files for a guest: the guard, and the Claude Code managed settings that call it."""
 
 import json
 from pathlib import Path
@@ -15,35 +15,35 @@ MANAGED_FILE = f"{policy.MANAGED_DIRECTORIES['linux']}/managed-settings.json"
 _PARSER_PINS = "parser.json"
 _TIMEOUT = 60  # An emulated guest is up to thirty times slower than its host.
 
-# A managed value beats a repository's. Where the API or a credential comes from the environment,
-# CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST is set beside it, and then no settings file counts, not even this one.
+# Managed values override a repository's, so a repository cannot redirect API traffic. When the environment supplies
+# the API's address or a credential, it also sets CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST, which overrides these too.
 _PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
-_ROUTE = {
+_API_ROUTE_VARIABLES = {
     "ANTHROPIC_BASE_URL": "https://api.anthropic.com",
     "NODE_TLS_REJECT_UNAUTHORIZED": "1",
     **{f"CLAUDE_CODE_USE_{provider}": "" for provider in _PROVIDERS},
     **{spelling: "" for name in _PROXIES for spelling in (name, name.lower(), f"CLAUDE_CODE_{name}")},
 }
-# With any of these a repository's code would run beside each command, unseen by the guard.
-_PRELOADS = "BASH_ENV LD_PRELOAD LD_AUDIT NODE_OPTIONS BUN_OPTIONS CLAUDE_ENV_FILE CLAUDE_CODE_SHELL_PREFIX"
-_HELPERS = "apiKeyHelper proxyAuthHelper otelHeadersHelper awsAuthRefresh awsCredentialExport gcpAuthRefresh"
+# A repository could use these variables and settings to run code that the guard never sees, so they are blanked.
+_PRELOAD_VARIABLES = "BASH_ENV LD_PRELOAD LD_AUDIT NODE_OPTIONS BUN_OPTIONS CLAUDE_ENV_FILE CLAUDE_CODE_SHELL_PREFIX"
+_HELPER_SETTINGS = "apiKeyHelper proxyAuthHelper otelHeadersHelper awsAuthRefresh awsCredentialExport gcpAuthRefresh"
 
 
 def guardrail_files(*, sudo: bool = False) -> dict[str, bytes]:
-    """All but the parser, whose pins stand for it here so that a preview downloads nothing."""
+    """Return every guardrail file except the shell parser, which is left out so that a preview downloads nothing."""
     sources = {f"agentvm/guard/{path.name}": path.read_bytes() for path in Path(guard.__file__).parent.glob("*.py")}
     sources |= {"agentvm/__init__.py": b"", "__main__.py": sources["agentvm/guard/__main__.py"]}
     program = {f"program/{name}": text for name, text in sources.items()}
-    own = {
+    generated = {
         "digest": payload.digest(program | payload.shipped("guest/guardrails")).encode(),
         "managed-settings.json": json.dumps(managed_settings(sudo=sudo), indent=2).encode() + b"\n",
     }
-    return {f"guardrails/{name}": content for name, content in (program | own).items()}
+    return {f"guardrails/{name}": content for name, content in (program | generated).items()}
 
 
 def with_parser(content: payload.Payload, ssh: Ssh) -> payload.Payload:
-    """Adds the shell parser for the guest's own Python, which the workstation fetches: a guest may have no network."""
+    """Add the shell parser's wheels for the guest's Python. They are downloaded here, as a guest may be offline."""
     if f"guardrails/{_PARSER_PINS}" not in content:
         return content
     python = ssh.run(["readlink", "-f", "/usr/bin/python3"]).stdout
@@ -51,7 +51,7 @@ def with_parser(content: payload.Payload, ssh: Ssh) -> payload.Payload:
 
 
 def parser_files(minor_version: str) -> dict[str, bytes]:
-    """Nothing for a Python that has none. The installer then leaves the guardrails out, and `verify` fails."""
+    """Return the parser's wheels for a Python version. Without any, the guest gets no guard and fails `verify`."""
     wheels = pins.read(data.CLOUD_INIT / "guest" / "guardrails" / _PARSER_PINS)
     names = {"binding": f"tree-sitter-cp3{minor_version}", "grammar": "tree-sitter-bash-abi3"}
     if names["binding"] not in wheels:
@@ -64,16 +64,17 @@ def hook_command(*, sudo: bool) -> str:
 
 
 def managed_settings(*, sudo: bool) -> dict[str, Any]:
-    """An owner who grants `sudo` means the agent to use it. The other rules still hold for what it runs."""
+    """Return Claude Code's managed settings. With `sudo`, the agent may use sudo, and the other rules still apply."""
     template = json.loads((data.CLOUD_INIT / "template" / "root" / MANAGED_FILE.lstrip("/")).read_bytes())
+    no_preloads = dict.fromkeys(_PRELOAD_VARIABLES.split(), "")
     return {
-        "env": template["env"] | _ROUTE | dict.fromkeys(_PRELOADS.split(), "") | {"CLAUDE_CODE_SHELL": "/bin/bash"},
-        # The hook always runs here, and unlike a rule it lets a new .env be made.
+        "env": template["env"] | _API_ROUTE_VARIABLES | no_preloads | {"CLAUDE_CODE_SHELL": "/bin/bash"},
+        # In a guest the hook always runs and protects .env files. A deny rule would also forbid creating one.
         "permissions": {"deny": rules.denials(workstation=False, sudo=not sudo)},
         "hooks": rules.hooks(hook_command(sudo=sudo), _TIMEOUT),
         "allowManagedHooksOnly": True,
         "allowManagedMcpServersOnly": True,
         "allowedMcpServers": [],
         "disableSkillShellExecution": True,
-        **dict.fromkeys(_HELPERS.split(), ""),
+        **dict.fromkeys(_HELPER_SETTINGS.split(), ""),
     }

@@ -1,6 +1,6 @@
-"""Each machine as it was made, which the stack file no longer says once it has been edited.
+"""Records each machine as it was created, which the stack file no longer shows once it has been edited.
 
-It is a copy of what Pulumi's state has, for the steps, which each see only their own part. Every refresh renews it.
+The records copy Pulumi's state for the steps, each of which sees only its own inputs. Every refresh rewrites them.
 """
 
 import threading
@@ -17,19 +17,19 @@ from agentvm.spec import Machine
 _EDITING = threading.Lock()
 
 
-class Made(BaseModel):
+class MachineRecord(BaseModel):
     version: Literal[1] = 1
     machine: Machine
-    firewall: str | None = None  # The .fw text that it was last started behind.
-    vm: str | None = None  # As in the steps that follow its VM.
-    is_blank: bool = False  # Nothing has been delivered to it since its disk was new, so nobody can have logged in.
+    firewall: str | None = None  # The .fw text with which the machine was last started.
+    vm: str | None = None  # The `vm` input of the machine's steps, which changes when its VM is replaced.
+    is_blank: bool = False  # True until the first delivery to a new disk. Before that, nobody can have logged in.
 
 
-def find(stack: StackFiles, name: str) -> Made | None:
+def find(stack: StackFiles, name: str) -> MachineRecord | None:
     try:
-        return Made.model_validate_json(formats.read(_path(stack, name)))
+        return MachineRecord.model_validate_json(formats.read(_path(stack, name)))
     except (FileNotFoundError, ValidationError):
-        return None  # The next refresh writes it again.
+        return None  # The next refresh rewrites the record.
 
 
 def machines(stack: StackFiles) -> list[Machine]:
@@ -37,15 +37,17 @@ def machines(stack: StackFiles) -> list[Machine]:
     return [record.machine for record in records if record]
 
 
-def note(stack: StackFiles, machine: Machine, **facts: Any) -> None:
+def note(stack: StackFiles, machine: Machine, **fields: Any) -> None:
+    """Create the machine's record, or update the given fields. A machine with a new identity starts a new record."""
     with _EDITING:
         before = find(stack, machine.name)
-        known = before if before and before.machine.identity == machine.identity else Made(machine=machine)
-        if (record := known.model_copy(update={"machine": machine, **facts})) != before:
+        base = before if before and before.machine.identity == machine.identity else MachineRecord(machine=machine)
+        if (record := base.model_copy(update={"machine": machine, **fields})) != before:
             files.write(_path(stack, machine.name), record.model_dump_json())
 
 
 def note_delivery(stack: StackFiles, name: str) -> None:
+    """Record that the machine has been configured, so its disk may hold work from now on."""
     if record := find(stack, name):
         note(stack, record.machine, is_blank=False)
 
@@ -55,7 +57,7 @@ def forget(stack: StackFiles, machine: Machine) -> None:
 
 
 def keep_only(stack: StackFiles, identities: Collection[str]) -> None:
-    """Forget the guests that another computer has removed."""
+    """Delete the records of all guests but these. Another computer may have removed the others."""
     with _EDITING:
         for machine in machines(stack):
             if not machine.slots and machine.identity not in identities:

@@ -1,4 +1,4 @@
-"""The NoCloud seed ISO. It holds identity only, since the guest and any storage auditor can read it."""
+"""Builds the NoCloud seed ISO. It holds only a machine's identity, since the guest and storage auditors can read it."""
 
 import io
 import secrets
@@ -15,11 +15,11 @@ from agentvm.spec import Machine
 @dataclass(frozen=True)
 class Seed:
     iso: bytes
-    host_key: str  # The public half of the throwaway key, good for the first connection.
+    host_key: str  # The public half of a temporary host key, which is trusted only for the first connection.
 
 
 def make_seed(machine: Machine, login_key: str, dns: Sequence[IPv4Address] = (), others: Sequence[str] = ()) -> Seed:
-    """`others` are more lines for authorized_keys. A rebuild uses the seed again, and any computer may do that."""
+    """Build a machine's seed. `others` are more authorized_keys lines, since any computer may reuse it to rebuild."""
     host_key = KeyPair.generate()
     values = {
         "machine": machine,
@@ -29,7 +29,7 @@ def make_seed(machine: Machine, login_key: str, dns: Sequence[IPv4Address] = (),
         "host_key": host_key,
         "dns": [str(address) for address in dns],
     }
-    import pycdlib  # Slow to load, and each run of the Pulumi program comes by here.
+    import pycdlib  # Imported here because it loads slowly, and every Pulumi run imports this module.
 
     image = pycdlib.PyCdlib()
     image.new(interchange_level=3, joliet=3, rock_ridge="1.09", vol_ident="CIDATA")

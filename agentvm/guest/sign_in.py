@@ -1,4 +1,4 @@
-"""Where a guest's sign-in waits, sealed, from before its first job until `run --fresh`. See keepsake.py."""
+"""Stores a guest's encrypted Claude Code sign-in from before its first job, for `run --fresh` to restore."""
 
 from pathlib import Path
 
@@ -6,10 +6,10 @@ from agentvm.project import StackFiles
 
 
 def sign_in_path(stack: StackFiles, guest: str) -> Path:
-    """The file is empty if the guest had none, or had been given a job already."""
+    """Return the file with the guest's saved sign-in. It is empty if there was none from before the first job."""
     return stack.private("sign-ins", guest)
 
 
 def forget_sign_in(stack: StackFiles, guest: str) -> None:
-    """Call this when the guest is new or back at `base`, so that the owner can sign in afresh."""
+    """Delete the saved sign-in of a guest that is new or back at `base`, so that the owner can sign in again."""
     sign_in_path(stack, guest).unlink(missing_ok=True)

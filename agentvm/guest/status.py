@@ -1,21 +1,23 @@
-"""The machines as they are now."""
+"""Reports each machine's current state, and how it differs from the stack file."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from ipaddress import IPv4Address
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from agentvm import policy
+from agentvm import policy, progress
+from agentvm.engine import binding
+from agentvm.engine.resources import steps_of_kind
 from agentvm.errors import AgentvmError
-from agentvm.guest import applied, bake, boot, evidence
-from agentvm.guest.applied import Applied
+from agentvm.guest import bake, boot, evidence
 from agentvm.guest.configure import Settings
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import Report
 from agentvm.hosts import Power, Readback
 from agentvm.hosts.vm import DisplacedError, Displacement
+from agentvm.project import StackFiles
 from agentvm.spec import Machine, lasting_machines
 
 
@@ -30,9 +32,9 @@ class MachineStatus(BaseModel):
     egress: str | None
     firewall: Literal["ok", "differs", "unknown"] | None
     drift: list[str]
-    pending: list[str]  # Edits of the stack file that wait for `up`. The fields above have what is in force.
+    pending: list[str]  # Edits that `up` has yet to apply. The fields above show the values now in force.
     exceptions: list[str]
-    outdated: bool | None  # Whether it is from another recipe than today's. None where that cannot be told.
+    outdated: bool | None  # Whether its image predates the current recipe. None if that is unknown.
 
 
 class Status(BaseModel):
@@ -42,58 +44,66 @@ class Status(BaseModel):
     host: str
     gateway: MachineStatus | None
     guests: list[MachineStatus]
-    removed: list[str]  # Machines that have left the stack file, which `up` will delete.
-    no_evidence: AgentvmError | None = Field(None, exclude=True)  # Why the rules are not known to be in force.
+    removed: list[str]  # Machines that are no longer in the stack file. The next `up` deletes them.
+    no_evidence: AgentvmError | None = Field(None, exclude=True)  # Why the firewall could not be confirmed.
+
+
+class _Applied(BaseModel):
+    """The configuration that the last `up` gave a machine, according to Pulumi's state."""
+
+    machine: Machine
+    settings: Settings | None = None  # None for the gateway.
 
 
 def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
     report = None
-    with suppress(DisplacedError):  # The gateway's own row says so.
+    with suppress(DisplacedError):  # A displaced gateway is reported in its own row.
         report = gateway_report(deployment)
-    made = applied.by_machine(deployment.files)
+    applied = _read_applied(deployment.files)
     declared = {machine.name for machine in lasting_machines(deployment.stack)}
     status = Status(
         stack=deployment.files.name,
         host=deployment.host.describe(),
-        gateway=_machine(deployment, deployment.gateway, report, made) if deployment.gateway else None,
-        guests=[_machine(deployment, guest, report, made) for guest in guests],
-        removed=sorted(made.keys() - declared),
+        gateway=_machine_status(deployment, deployment.gateway, report, applied) if deployment.gateway else None,
+        guests=[_machine_status(deployment, guest, report, applied) for guest in guests],
+        removed=sorted(applied.keys() - declared),
     )
-    _add_evidence(deployment, status)
+    _check_enforcement(deployment, status)
     return status
 
 
 def gateway_report(deployment: Deployment) -> Report | None:
-    """None unless a gateway runs."""
+    """Return the gateway's report, or None if no gateway is running."""
     running = deployment.gateway and deployment.vm(deployment.gateway).power() is Power.RUNNING
     return deployment.ask_gateway().report() if running else None
 
 
 def exceptions(deployment: Deployment, guest: str, report: Report | None) -> list[str]:
+    """List the ways in which the stack file, or a temporary `egress` command, loosens a guest's boundary."""
     return policy.exceptions(deployment.stack, guest) + (report.exceptions(guest) if report else [])
 
 
 def is_outdated(deployment: Deployment, machine: Machine) -> bool | None:
-    """A VM with no record of its recipe is older than the records."""
+    """Return whether the VM was made from an older or unrecorded recipe, or None if that cannot be determined."""
     recipe = bake.pinned_recipe(deployment.files.project, deployment.stack.template, deployment.host)
-    if not recipe or deployment.vm(machine).power() is Power.ABSENT:
-        return None
-    return deployment.vm(machine).image() != recipe.digest
+    vm = deployment.vm(machine)
+    return vm.image() != recipe.digest if recipe and vm.power() is not Power.ABSENT else None
 
 
-def _found(deployment: Deployment, machine: Machine) -> tuple[Power | Displacement, list[str], Readback]:
-    """Return its state, how its boundary differs from the declared one, and what the host has for it."""
+def _read_from_host(deployment: Deployment, machine: Machine) -> tuple[Power | Displacement, list[str], Readback]:
+    """Return the machine's state, its firewall's drift, and the settings that the host has for it."""
+    vm = deployment.vm(machine)
     try:
-        if (state := deployment.vm(machine).power()) is Power.ABSENT:
+        if (state := vm.power()) is Power.ABSENT:
             return state, [], Readback("")
     except DisplacedError as error:
         return error.state, [error.cause], Readback("")
-    found = deployment.vm(machine).read_firewall()
-    return state, boot.faults_of(found, deployment.firewall(machine)), found
+    readback = vm.read_firewall()
+    return state, boot.firewall_faults(readback, deployment.firewall(machine)), readback
 
 
-def _add_evidence(deployment: Deployment, status: Status) -> None:
-    """Rules that read back right are not yet known to be in force. A stopped machine gets its evidence as it starts."""
+def _check_enforcement(deployment: Deployment, status: Status) -> None:
+    """Downgrade the running machines' firewall status unless there is evidence that the host enforces their rules."""
     machines = [*filter(None, [status.gateway]), *status.guests]
     if not (running := [each for each in machines if each.state is Power.RUNNING and each.firewall == "ok"]):
         return
@@ -108,47 +118,87 @@ def _add_evidence(deployment: Deployment, status: Status) -> None:
                 machine.firewall = "unknown"
 
 
-def _machine(
-    deployment: Deployment, declared: Machine, report: Report | None, made: Mapping[str, Applied]
+def _machine_status(
+    deployment: Deployment, declared: Machine, report: Report | None, applied: Mapping[str, _Applied]
 ) -> MachineStatus:
-    name, last = declared.name, made.get(declared.name)
+    name, last = declared.name, applied.get(declared.name)
     guest = deployment.stack.guests.get(name)
-    # Under its new id or address the host would not find it.
+    # If the id or address was edited, the host knows the machine only by the values that were last applied.
     machine = last.machine if last and last.machine.identity != declared.identity else declared
-    state, drift, found = _found(deployment, machine)
+    state, drift, found = _read_from_host(deployment, machine)
     exists = state in (Power.RUNNING, Power.STOPPED)
     last = last if exists else None
     if report and not guest:
         drift += report.faults(deployment.relays)
-    pending = list(found.sizes) or applied.differences(found.size, declared.model_dump())
+    pending = list(found.sizes) or _differences(found.size, declared.model_dump())
     if last:
-        pending += applied.waiting(last, declared, Settings.of(deployment.stack, name) if guest else None)
+        pending += _pending_edits(last, declared, Settings.of(deployment.stack, name) if guest else None)
     return MachineStatus(
         **machine.model_dump(include={"name", "id", "address", "cores", "memory", "disk"}) | dict(found.size),
         state=state,
-        egress=_egress(name, guest.egress, last, report) if guest else None,
+        egress=_egress_in_force(name, guest.egress, last, report) if guest else None,
         firewall=("differs" if drift else "ok") if exists else None,
         drift=[*drift, *found.sizes],
         pending=pending,
-        exceptions=_exceptions_now(deployment, name, last, report) if guest else [],
+        exceptions=_exceptions_in_force(deployment, name, last, report) if guest else [],
         outdated=is_outdated(deployment, machine) if exists else None,
     )
 
 
-def _egress(guest: str, declared: str, last: Applied | None, report: Report | None) -> str:
+def _egress_in_force(guest: str, declared: str, last: _Applied | None, report: Report | None) -> str:
     given = last.settings.egress if last and last.settings else declared
     if not (last and report and report.lists):
         return given
-    # `allow` gives the gateway every guest's list, with no `up`.
+    # `agentvm allow` updates every guest's list on the gateway without `up`, so the gateway's report is newer.
     if report.allows_every_name(guest):
         return "internet"
     return declared if given == "internet" else given
 
 
-def _exceptions_now(deployment: Deployment, guest: str, last: Applied | None, report: Report | None) -> list[str]:
-    """With those that have left the stack file, and that the guest has until `up`."""
+def _exceptions_in_force(deployment: Deployment, guest: str, last: _Applied | None, report: Report | None) -> list[str]:
+    """List the guest's exceptions, including any that were removed from the stack file since the last `up`."""
     found, stack = exceptions(deployment, guest, report), deployment.stack
     if last and last.settings:
-        had = stack.guests[guest].model_copy(update={"mounts": last.machine.mounts or (), "sudo": last.settings.sudo})
-        found += policy.exceptions(stack.model_copy(update={"guests": {guest: had}}), guest)
+        old = stack.guests[guest].model_copy(update={"mounts": last.machine.mounts or (), "sudo": last.settings.sudo})
+        found += policy.exceptions(stack.model_copy(update={"guests": {guest: old}}), guest)
     return list(dict.fromkeys(found))
+
+
+def _read_applied(stack: StackFiles) -> dict[str, _Applied]:
+    """Return what the last `up` applied, by machine name. The result is empty if this computer lacks the state."""
+    try:
+        bound = stack.used and binding.existing(stack)
+        state = bound and bound.location(stack).read()
+        steps = steps_of_kind(state.resources if state else (), "Configure", "ConfigureGateway")
+        return {each.machine.name: each for each in (_Applied.model_validate(step.inputs) for step in steps)}
+    except (AgentvmError, ValidationError) as error:
+        cause = error.cause if isinstance(error, AgentvmError) else "Pulumi's state is from a newer agentvm"
+        progress.say(f"warning: edits that wait for `up` may not be shown: {cause}")
+        return {}
+
+
+def _pending_edits(applied: _Applied, machine: Machine, settings: Settings | None) -> list[str]:
+    """Describe the stack file's edits that `up` has yet to apply, except sizes, which are read from the host."""
+    keys = {"id", "address", "slots", "mounts", "warm"}
+    found = _differences(*(each.model_dump(mode="json", include=keys) for each in (applied.machine, machine)))
+    if applied.settings and settings:
+        found += _differences(applied.settings.model_dump(mode="json"), settings.model_dump(mode="json"))
+    if applied.machine.identity != machine.identity:
+        found.append("`up` replaces it, and its disk is lost")
+    return found
+
+
+def _differences(actual: Mapping[str, Any], declared: Mapping[str, Any]) -> list[str]:
+    return [_describe_difference(key, value, declared[key]) for key, value in actual.items() if value != declared[key]]
+
+
+def _describe_difference(key: str, actual: object, declared: object) -> str:
+    if isinstance(actual, list) or isinstance(declared, list):
+        return f"`{key}` has changed in the stack"
+    return f"{key} is {_format_value(actual)}, and {_format_value(declared)} in the stack"
+
+
+def _format_value(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "not set" if value is None else str(value)

@@ -1,6 +1,6 @@
-"""What was on the disks that cannot be asked: a stopped guest's, and its snapshots'.
+"""Records the work on disks that cannot be searched: a stopped guest's disk, and its snapshots.
 
-A record has the keys of all that was found there. Such a disk holds nothing unfetched while this computer has them all.
+A record lists the keys of all work found on the disk. If this computer holds them all, the disk is safe to delete.
 """
 
 import re
@@ -17,66 +17,69 @@ from agentvm.work.code.ledger import Ledger
 
 SnapshotKind = Literal["base", "automatic", "named"]
 
-# Exact, so that a `pre-upgrade` that was taken in Proxmox itself is never pruned.
+# The pattern is strict, so that a snapshot which the user named `pre-upgrade` in Proxmox is never pruned.
 _AUTOMATIC = re.compile(r"pre-\d{8}-\d{6}(-\d+)?")
 
 
-class _Contents(BaseModel):
-    stamp: str  # The record is of no other disk than the one that has this.
+class _DiskContents(BaseModel):
+    stamp: str  # Identifies the state of the disk. The record is valid only while the stamp matches.
     keys: set[str]
 
 
-class _Records(BaseModel):
+class _DiskFile(BaseModel):
     version: Literal[1] = 1
-    stopped: _Contents | None = None
-    snapshots: dict[str, _Contents] = {}
+    stopped: _DiskContents | None = None
+    snapshots: dict[str, _DiskContents] = {}
 
 
 def kind_of(snapshot: str) -> SnapshotKind:
-    return "base" if snapshot == BASE_SNAPSHOT else "automatic" if _AUTOMATIC.fullmatch(snapshot) else "named"
+    if snapshot == BASE_SNAPSHOT:
+        return "base"
+    return "automatic" if _AUTOMATIC.fullmatch(snapshot) else "named"
 
 
 class Disks:
-    """One guest's."""
+    """The records of what is on one guest's stopped disk and in its snapshots."""
 
     def __init__(self, stack: StackFiles, host: Host, machine: Machine) -> None:
-        self._host, self._machine, self._ledger = host, machine, Ledger.of(stack, machine.name)
-        self._path = stack.private("disks", f"{machine.name}.json")
+        self._vm = host.vm(machine)
+        self._ledger = Ledger.of(stack, self._vm.machine.name)
+        self._path = stack.private("disks", f"{self._vm.machine.name}.json")
 
     def note_stopped(self, keys: set[str]) -> None:
-        if stamp := self._host.vm(self._machine).disk_stamp():
-            self._save(self._load().model_copy(update={"stopped": _Contents(stamp=stamp, keys=keys)}))
+        if stamp := self._vm.disk_stamp():
+            self._save(self._load().model_copy(update={"stopped": _DiskContents(stamp=stamp, keys=keys)}))
 
     def keys_when_stopped(self) -> set[str] | None:
-        """Return None unless the guest has stayed off since they were noted."""
+        """Return the keys that were recorded when the guest stopped, or None if it may have run since."""
         stopped = self._load().stopped
-        return stopped.keys if stopped and stopped.stamp == self._host.vm(self._machine).disk_stamp() else None
+        return stopped.keys if stopped and stopped.stamp == self._vm.disk_stamp() else None
 
-    def is_held(self, keys: set[str] | None) -> bool:
-        return keys is not None and self._ledger.among(keys) == keys
+    def is_saved_locally(self, keys: set[str] | None) -> bool:
+        return keys is not None and self._ledger.already_saved(keys) == keys
 
     def note_snapshot(self, name: str, keys: set[str]) -> None:
-        records, taken = self._load(), self._host.vm(self._machine).snapshots.times()
-        records.snapshots[name] = _Contents(stamp=_stamp(taken[name]), keys=keys)
+        records, taken = self._load(), self._vm.snapshots.times()
+        records.snapshots[name] = _DiskContents(stamp=_snapshot_stamp(taken[name]), keys=keys)
         records.snapshots = {name: contents for name, contents in records.snapshots.items() if name in taken}
         self._save(records)
 
     def snapshots_with_work(self) -> list[str]:
-        """Return those that the user named, less those whose work is all known to be here."""
+        """List the user-named snapshots that may hold work which this computer lacks."""
         known = {(name, each.stamp): each.keys for name, each in self._load().snapshots.items()}
-        taken = self._host.vm(self._machine).snapshots.times().items()
-        named = [(name, _stamp(time)) for name, time in taken if kind_of(name) == "named"]
-        return [name for name, stamp in named if not self.is_held(known.get((name, stamp)))]
+        taken = self._vm.snapshots.times().items()
+        named = [(name, _snapshot_stamp(time)) for name, time in taken if kind_of(name) == "named"]
+        return [name for name, stamp in named if not self.is_saved_locally(known.get((name, stamp)))]
 
-    def _load(self) -> _Records:
+    def _load(self) -> _DiskFile:
         try:
-            return _Records.model_validate_json(formats.read(self._path))
+            return _DiskFile.model_validate_json(formats.read(self._path))
         except (FileNotFoundError, ValidationError):
-            return _Records()  # The guest is then asked, and its snapshots are named.
+            return _DiskFile()  # Without a record, the guest is searched and every named snapshot counts as work.
 
-    def _save(self, records: _Records) -> None:
+    def _save(self, records: _DiskFile) -> None:
         files.write(self._path, records.model_dump_json())
 
 
-def _stamp(taken: datetime) -> str:
+def _snapshot_stamp(taken: datetime) -> str:
     return str(int(taken.timestamp()))

@@ -1,4 +1,4 @@
-"""Promise 8: no step and no command takes a guest's disk while it may hold the only copy of some work."""
+"""Refuses to delete or roll back a guest's disk while it may hold the only copy of some work (promise 8)."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,13 +11,13 @@ from agentvm import progress
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest import boot, flows, made
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.ssh import connection as ssh
+from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh, disconnect
 from agentvm.hosts import Host, Power
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
 from agentvm.text import printable
+from agentvm.work.code.inventory import Search
 from agentvm.work.code.ledger import Ledger
-from agentvm.work.code.survey import Search
 from agentvm.work.disk_contents import Disks
 from agentvm.work.runs.queue import Queue
 from agentvm.work.runs.record import Records
@@ -25,20 +25,20 @@ from agentvm.work.runs.record import Records
 DISCARD = "AGENTVM_DISCARD"
 ALL = "all"
 
-_WORK_SHOWN = 20
+_MAX_LINES_SHOWN = 20
 
 
 @dataclass(frozen=True)
 class Holding:
-    """What a guest holds."""
+    """The result of searching one guest for unfetched work."""
 
-    work: Sequence[str] = ()  # A line for each thing that would be lost.
-    keys: set[str] | None = None  # For `Disks`. None where they would not tell the whole of it.
+    work: Sequence[str] = ()  # One line for each piece of work that would be lost with the disk.
+    keys: set[str] | None = None  # The keys of all work on the disk, or None if they would be incomplete.
 
 
 class WorkWouldBeLostError(FailedError):
     def __init__(self, stack: StackFiles, work: Mapping[str, Sequence[str]], what: str) -> None:
-        lines = [f"  {guest}: {line}" for guest, found in work.items() for line in _shortened(found)]
+        lines = [f"  {guest}: {line}" for guest, found in work.items() for line in _truncate_lines(found)]
         names = ",".join(sorted({*discarded(), *work}))
         salvage = f"agentvm salvage --stack {stack.name}" + "".join(f" {guest}" for guest in work if len(work) == 1)
         super().__init__(
@@ -49,6 +49,7 @@ class WorkWouldBeLostError(FailedError):
 
 
 def discarded() -> set[str]:
+    """Return the guests whose work the user has agreed to lose, as listed in AGENTVM_DISCARD."""
     return set(os.environ.get(DISCARD, "").replace(",", " ").split())
 
 
@@ -57,118 +58,121 @@ def is_discarded(guest: str) -> bool:
 
 
 class Guests:
-    """Asks guests what they hold. Given a `deployment`, they are as it has them, and not as they were made."""
+    """Searches guests for unfetched work.
+
+    A stopped guest is started behind the firewall that `deployment` declares, or else behind the one it last had.
+    """
 
     def __init__(self, stack: StackFiles, host: Host, deployment: Deployment | None = None) -> None:
         self._stack, self._host = stack, host
         self._firewall = deployment.firewall if deployment else self._recorded_firewall
-        self._ssh = deployment.ssh if deployment else partial(ssh.Ssh, stack, host)
+        self._ssh = deployment.ssh if deployment else partial(Ssh, stack, host)
 
     def require_no_loss(
         self, guests: Sequence[Machine], what: str, snapshots: Mapping[str, Collection[str]] | None = None
     ) -> dict[Machine, Holding]:
-        """Raise unless each one is discarded or holds nothing. `what` finishes "this ...".
+        """Raise if a guest has unfetched work that the user has not agreed to discard.
 
-        `snapshots` has, for each guest, those that would go too. Without it they all would.
+        `what` describes the action, as in "deletes agent". `snapshots` lists, by guest, the snapshots that the action
+        would delete. The default is all of them.
         """
         present = [each for each in guests if self._host.vm(each).power() is not Power.ABSENT]
         for name in (each.name for each in present if is_discarded(each.name)):
             progress.say(f"Not asking what {name} holds, as it is to be discarded.")
-        holdings = self.holdings([each for each in present if not is_discarded(each.name)])
+        results = self.inspect_all([each for each in present if not is_discarded(each.name)])
         work = {}
-        for guest, holding in holdings.items():
+        for guest, contents in results.items():
             named = Disks(self._stack, self._host, guest).snapshots_with_work()
             going = [name for name in named if snapshots is None or name in snapshots[guest.name]]
-            if lines := [*holding.work, *(snapshot_line(guest, name) for name in going)]:
+            if lines := [*contents.work, *(snapshot_line(guest, name) for name in going)]:
                 work[guest.name] = lines
         if work:
             raise WorkWouldBeLostError(self._stack, work, what)
-        return holdings
+        return results
 
-    def holdings(self, guests: Sequence[Machine]) -> dict[Machine, Holding]:
-        """A guest that is off is started to be asked, unless the records answer for it, and then stopped again."""
-        known = {guest: holding for guest in guests if (holding := self._from_records(guest))}
-        if not (asked := [guest for guest in guests if guest not in known]):
+    def inspect_all(self, guests: Sequence[Machine]) -> dict[Machine, Holding]:
+        """Search each guest. A stopped guest is started for the search, unless its records show that it is safe."""
+        known = {guest: Holding() for guest in guests if self._is_known_safe(guest)}
+        if not (to_search := [guest for guest in guests if guest not in known]):
             return known
-        progress.say(f"Looking for unfetched work on {', '.join(guest.name for guest in asked)}.")
-        with self.switched_on(asked) as failures, ThreadPoolExecutor(len(asked)) as pool:
-            answers = pool.map(lambda guest: _unasked(failures[guest]) if guest in failures else self.ask(guest), asked)
-            known |= dict(zip(asked, answers, strict=True))
-        for guest in asked:
+        progress.say(f"Looking for unfetched work on {', '.join(guest.name for guest in to_search)}.")
+        with self.switched_on(to_search) as failures, ThreadPoolExecutor(len(to_search)) as pool:
+            searches = {guest: pool.submit(self.ask, guest) for guest in to_search if guest not in failures}
+            for guest in to_search:
+                known[guest] = searches[guest].result() if guest in searches else _unsearchable(failures[guest])
+        for guest in to_search:
             if (keys := known[guest].keys) is not None and self._host.vm(guest).power() is Power.STOPPED:
                 Disks(self._stack, self._host, guest).note_stopped(keys)
         return known
 
     def ask(self, guest: Machine) -> Holding:
-        """Ask a guest that is running."""
+        """Search one running guest. A guest that cannot be searched counts as holding work."""
         try:
             runs = list(self.uncollected_runs(guest).values())
-            search = Search(self.connect(guest, ssh.DEV), Ledger.of(self._stack, guest.name))
+            search = Search(self.connect(guest, DEV), Ledger.of(self._stack, guest.name))
             return Holding([*runs, *map(str, search.unfetched)], None if runs else search.keys())
         except AgentvmError as error:
-            return _unasked(error)
+            return _unsearchable(error)
 
     def uncollected_runs(self, guest: Machine) -> dict[str, str]:
-        """Return a line for each, by its id."""
-        records, salvaged = Records(self._stack).all(), Ledger.of(self._stack, guest.name).salvaged()
+        """Return a description of each run that has been neither collected nor salvaged, by run id."""
+        records, salvaged = Records(self._stack).all(), Ledger.of(self._stack, guest.name).salvaged_keys()
         known = {record.id for record in records}
-        there = Queue(self.connect(guest, ssh.ADMIN)).uncollected()
+        in_guest = Queue(self.connect(guest, ADMIN)).uncollected()
         own = [record.id for record in records if record.guest == guest.name and not record.outcome]
         lines = {run: f"run {run} has not been collected: see `agentvm runs`" for run in own}
-        others = [run for run in there if run not in known]
+        others = [run for run in in_guest if run not in known]
         lines |= {run: f"run {run}, which another computer started, has not been collected" for run in others}
         return {run: line for run, line in lines.items() if run_key(run) not in salvaged}
 
-    def connect(self, guest: Machine, user: str) -> ssh.Ssh:
+    def connect(self, guest: Machine, user: str) -> Ssh:
         connection = self._ssh(guest, user)
         connection.open()
         return connection
 
     @contextmanager
     def switched_on(self, guests: Sequence[Machine]) -> Iterator[dict[Machine, AgentvmError]]:
-        """Yield why each one that cannot be started cannot. Whatever was off is off again afterwards."""
+        """Run the block with these guests on, then stop the ones that were off. Yield each failure to start."""
         failures: dict[Machine, AgentvmError] = {}
 
-        def start(machine: Machine, afterwards: ExitStack) -> None:
+        def start(machine: Machine, cleanup: ExitStack) -> None:
             if machine.gateway in failures:
                 failures[machine] = failures[machine.gateway]
                 return
             try:
                 if self._host.vm(machine).power() is Power.STOPPED:
                     progress.say(f"Starting {machine.name} for a moment.")
-                    afterwards.callback(self._stop, machine)
-                    ssh.disconnect(self._stack, self._host, machine)
+                    cleanup.callback(self._stop, machine)
+                    disconnect(self._stack, self._host, machine)
                     boot.confirm_and_start(self._stack, self._host, machine, self._firewall(machine))
-                    self._ssh(machine, ssh.ADMIN).wait()
+                    self._ssh(machine, ADMIN).wait()
             except AgentvmError as error:
                 failures[machine] = error
 
-        with ExitStack() as afterwards:
+        with ExitStack() as cleanup:
             for gateway in dict.fromkeys(guest.gateway for guest in guests if guest.gateway):
-                start(gateway, afterwards)
+                start(gateway, cleanup)
             with ThreadPoolExecutor(len(guests) or 1) as pool:
-                list(pool.map(lambda guest: start(guest, afterwards), guests))
+                list(pool.map(lambda guest: start(guest, cleanup), guests))
             yield failures
 
-    def _from_records(self, guest: Machine) -> Holding | None:
-        if (
-            (record := made.find(self._stack, guest.name))
-            and record.is_blank
-            and not self._host.vm(guest).snapshots.times()
-        ):
-            return Holding()
-        if self._host.vm(guest).power() is Power.RUNNING or Records(self._stack).open(guest.name):
-            return None
+    def _is_known_safe(self, guest: Machine) -> bool:
+        """Return whether the records alone show that the guest has no unfetched work."""
+        vm, record = self._host.vm(guest), made.find(self._stack, guest.name)
+        if record and record.is_blank and not vm.snapshots.times():
+            return True
+        if vm.power() is Power.RUNNING or Records(self._stack).open(guest.name):
+            return False
         disks = Disks(self._stack, self._host, guest)
-        return Holding() if disks.is_held(disks.keys_when_stopped()) else None
+        return disks.is_saved_locally(disks.keys_when_stopped())
 
     def _recorded_firewall(self, machine: Machine) -> str:
         if not (record := made.find(self._stack, machine.name)) or not record.firewall:
-            raise FailedError(f"{machine.name} is off, and has no firewall to be started behind", "run `agentvm up`")
-        return flows.with_todays_callers(self._stack, self._host, machine, record.firewall)
+            raise FailedError(f"{machine.name} is off, and its firewall was never recorded", "run `agentvm up`")
+        return flows.with_current_workstations(self._stack, self._host, machine, record.firewall)
 
     def _stop(self, machine: Machine) -> None:
-        ssh.disconnect(self._stack, self._host, machine)
+        disconnect(self._stack, self._host, machine)
         self._host.vm(machine).stop(graceful=True)
 
 
@@ -177,19 +181,22 @@ def deletion_of(guests: Sequence[Machine]) -> str:
 
 
 def run_key(run: str) -> str:
+    """Return the key under which the ledger records a run's salvaged transcript."""
     return f"run-{run}"
 
 
 def snapshot_line(guest: Machine, name: str) -> str:
+    """Describe a snapshot that may hold work, with the commands to fetch that work or drop it."""
     return (
         f"the snapshot {name}: `agentvm rollback {guest.name} {name}` lets you fetch what it holds, "
         f"and `agentvm snapshot --delete {guest.name} {name}` drops it"
     )
 
 
-def _unasked(error: AgentvmError) -> Holding:
+def _unsearchable(error: AgentvmError) -> Holding:
     return Holding([f"may hold work, and cannot be asked: {error.cause} ({error.fix})"])
 
 
-def _shortened(lines: Sequence[str]) -> list[str]:
-    return [*lines[:_WORK_SHOWN], *([f"and {len(lines) - _WORK_SHOWN} more"] if lines[_WORK_SHOWN:] else [])]
+def _truncate_lines(lines: Sequence[str]) -> Sequence[str]:
+    extra = len(lines) - _MAX_LINES_SHOWN
+    return [*lines[:_MAX_LINES_SHOWN], f"and {extra} more"] if extra > 0 else lines

@@ -1,4 +1,4 @@
-"""Clocks that stood still while the workstation slept. The machines are stand-ins that know only the time."""
+"""Correcting clocks that stopped while the workstation slept. The machines are fakes that have only a clock."""
 
 import json
 import subprocess
@@ -17,12 +17,12 @@ from tests.support import stacks
 HOUR = 3600
 
 
-class Machine:
-    """`deadlines` are the ends of loosenings, by its own clock, as the gateway keeps them."""
+class FakeMachine:
+    """Replaces `Ssh`. `deadlines` holds the time on this machine's clock at which each guest's opening ends."""
 
     def __init__(self, alias):
-        self.alias, self.lag, self.answers, self.obeys = alias, 0, True, True
-        self.deadlines, self.done = {}, []
+        self.alias, self.lag, self.answers, self.can_set_clock = alias, 0, True, True
+        self.deadlines, self.commands = {}, []
 
     @property
     def now(self):
@@ -33,7 +33,7 @@ class Machine:
             raise UnreachableError(f"{self.alias} does not answer", "wait")
 
     def attach(self, command, **_):
-        self.done.append(command[0])
+        self.commands.append(command[0])
         return 0
 
     def run(self, command, **_):
@@ -42,32 +42,32 @@ class Machine:
             case ["date", "+%s"]:
                 output = str(int(self.now))
             case ["sudo", "date", setting]:
-                if not self.obeys:
+                if not self.can_set_clock:
                     return subprocess.CompletedProcess(command, 1, b"", b"sudo is broken")
                 self.lag = time.time() - int(setting.removeprefix("--set=@"))
-                self.done.append("set")
+                self.commands.append("set")
             case [*_, "report"]:
                 left = {guest: int(end - self.now) for guest, end in self.deadlines.items() if end > self.now}
                 output = json.dumps({"files": {}, "lists": {}, "filtering": True, "resolving": True, "loosened": left})
             case [*_, "open", guest, seconds]:
                 self.deadlines[guest] = self.now + int(seconds)
-                self.done.append("open")
+                self.commands.append("open")
             case _:
-                self.done.append(command[-1])
+                self.commands.append(command[-1])
         return subprocess.CompletedProcess(command, 0, output.encode(), b"")
 
 
 @pytest.fixture
 def machines(tmp_path, monkeypatch):
     stacks.project(tmp_path, lab=stacks.text({"host": {"uplink": False}, "guests": {"agent": {}, "other": {}}}))
-    found = {name: Machine(name) for name in ("gateway", "agent", "other")}
+    found = {name: FakeMachine(name) for name in ("gateway", "agent", "other")}
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(Deployment, "ssh", lambda _, machine, user: found[machine.name])
     monkeypatch.setattr(LocalVm, "power", lambda _: Power.RUNNING)
     return found
 
 
-def sleep(machines, seconds):
+def set_lag(machines, seconds):
     for machine in machines.values():
         machine.lag = seconds
 
@@ -83,20 +83,20 @@ def wrong_clocks(machines):
 
 def test_clocks_that_are_right_are_left_alone(machines):
     log_in()
-    assert [machine.done for machine in machines.values()] == [[], ["tmux"], []]
+    assert [machine.commands for machine in machines.values()] == [[], ["tmux"], []]
 
 
 @pytest.mark.parametrize("lag", [8 * HOUR, -HOUR])
 def test_ssh_sets_the_gateways_clock_and_every_guests_with_it(machines, lag):
-    sleep(machines, lag)
+    set_lag(machines, lag)
     log_in()
     assert wrong_clocks(machines) == []
-    assert machines["agent"].done == ["set", "tmux"]
+    assert machines["agent"].commands == ["set", "tmux"]
 
 
 def test_ssh_lets_the_user_in_though_clocks_cannot_be_set(machines, capfd):
-    sleep(machines, HOUR)
-    machines["agent"].obeys = machines["other"].answers = False
+    set_lag(machines, HOUR)
+    machines["agent"].can_set_clock = machines["other"].answers = False
     assert log_in() == 0
     said = capfd.readouterr().err
     assert "other's clock may be wrong: other does not answer" in said
@@ -104,7 +104,7 @@ def test_ssh_lets_the_user_in_though_clocks_cannot_be_set(machines, capfd):
 
 
 def test_egress_counts_from_the_right_time(machines, cli):
-    sleep(machines, 8 * HOUR)
+    set_lag(machines, 8 * HOUR)
     assert cli("egress", "agent", "internet", "--for", "1h").status == 0
     assert wrong_clocks(machines) == []
     assert machines["gateway"].deadlines["agent"] == pytest.approx(time.time() + HOUR, abs=60)
@@ -114,7 +114,7 @@ def test_a_loosening_that_ended_during_the_sleep_is_cut_and_another_gets_a_new_t
     gateway, now = machines["gateway"], time.time()
     gateway.lag, gateway.deadlines = 8 * HOUR, {"agent": now - 7 * HOUR, "other": now + HOUR}
     clock.correct(Deployment.open())
-    assert gateway.done == ["set", "expire", "open"]
+    assert gateway.commands == ["set", "expire", "open"]
     assert gateway.deadlines == pytest.approx({"agent": now - 7 * HOUR, "other": now + HOUR}, abs=60)
 
 

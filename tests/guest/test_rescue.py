@@ -1,4 +1,4 @@
-"""`exec --rescue` over both hosts' ways to the guest agent. The agent is a stand-in that runs the real script."""
+"""`exec --rescue` on both hosts. The guest agent is a fake that runs the real script."""
 
 import base64
 import contextlib
@@ -30,7 +30,7 @@ SILENCE = b""
 
 
 class Guest:
-    """`lies` has what to answer a command with, in place of the truth. Bytes go out as they are."""
+    """A fake guest agent. `lies` maps a command to a false reply. A reply in bytes is sent unchanged."""
 
     def __init__(self, root):
         self.root, self.lies, self.asked = root, {}, []
@@ -52,8 +52,8 @@ class Guest:
             return {"exited": True, "exitcode": self.ran.returncode, **outputs}
         return {}
 
-    def speak(self, requests, replies):
-        """QEMU's side of the socket, with an earlier caller's leavings in it."""
+    def serve(self, requests, replies):
+        """Play QEMU's side of the socket, starting with stale replies that were meant for an earlier caller."""
         replies.write(b'{"return": 1}\n{"retu')
         for line in requests:
             request = json.loads(line.lstrip(b"\xff"))
@@ -77,7 +77,7 @@ def local(guest, tmp_path, monkeypatch):
     class Handler(socketserver.StreamRequestHandler):
         def handle(self):
             with contextlib.suppress(ConnectionError):
-                guest.speak(self.rfile, self.wfile)
+                guest.serve(self.rfile, self.wfile)
 
     stack = stacks.local()
     host, machine = LocalHost(stacks.project(tmp_path, lab="").stack(), stack.host), guest_machine(stack, "agent")
@@ -124,13 +124,15 @@ def test_a_command_that_is_missing_killed_or_too_slow_has_a_shells_status(local,
 
 def test_input_and_output_are_bounded(execute):
     outcome = execute("sh", "-c", "yes | head -c 3000000; exit 5")
-    assert (outcome.status, len(outcome.stdout), outcome.whole) == (5, rescue.LIMIT, False)
+    assert outcome.status == 5
+    assert len(outcome.stdout) == rescue.LIMIT
+    assert outcome.whole is False
     with pytest.raises(InputError, match="at most 1 MiB"):
         execute("cat", stdin=bytes(rescue.LIMIT + 1))
 
 
 def test_an_agent_that_lies_gets_a_plain_error(execute, guest, monkeypatch):
-    monkeypatch.setattr(rescue, "_GRACE", 0)
+    monkeypatch.setattr(rescue, "_GRACE_SECONDS", 0)
     for lie, said in [
         ({"exec": "UPID:pve1:0:0:0:qmstart:210:root@pam:"}, "cannot be read"),
         ({"exec": {"pid": "../../config"}}, "cannot be read"),
@@ -161,19 +163,22 @@ def test_the_usual_token_is_told_how_to_get_the_right_for_this_guest_alone(proxm
 
     tokens.confine(lab, monkeypatch)
     host, machine = lab.deployment().host, lab.machine()
-    assert (privileges().result, "--rescue" in privileges().detail) == ("ok", True)
+    assert privileges().result == "ok"
+    assert "--rescue" in privileges().detail
     with pytest.raises(UnreachableError, match=r"lacks VM\.GuestAgent\.Unrestricted on /vms/210") as refusal:
         rescue.execute(host, machine, ["true"], b"")
     pve.pveum(refusal.value.fix.partition("\n")[2])
     assert rescue.execute(host, machine, ["true"], b"").status == 0
-    assert (privileges().result, "--rescue" in privileges().detail) == ("ok", False)
+    assert privileges().result == "ok"
+    assert "--rescue" not in privileges().detail
     assert "VM.GuestAgent.Unrestricted" not in host.api.get("/access/permissions", path="/vms/100")["/vms/100"]
 
 
 def test_ports_and_variables_are_refused(cli):
     for option in (["-L", "3000"], ["--env", "HOME"]):
         result = cli("exec", "--rescue", *option, "--", "true")
-        assert (result.status, "leave out -L and --env" in result.err) == (2, True)
+        assert result.status == 2
+        assert "leave out -L and --env" in result.err
 
 
 @pytest.mark.parametrize("freeze", [1, SILENCE, b'{"error": {"desc": "no"}}\n', b"[" * 100_000 + b"\n"], ids=range(4))
@@ -183,7 +188,8 @@ def test_the_local_agent_is_told_to_thaw_whatever_came_of_the_freeze(local, gues
     guest.lies = {"fsfreeze-freeze": freeze}
     with contextlib.suppress(KeyboardInterrupt), host.vm(machine).agent.freezing() as frozen:
         raise KeyboardInterrupt
-    assert (frozen, guest.asked[-2:]) == (freeze == 1, ["fsfreeze-freeze", "fsfreeze-thaw"])
+    assert frozen == (freeze == 1)
+    assert guest.asked[-2:] == ["fsfreeze-freeze", "fsfreeze-thaw"]
 
 
 def test_a_thaw_that_is_not_confirmed_is_an_error_unless_the_freeze_was_refused(local, guest):

@@ -46,7 +46,8 @@ def test_the_seed_holds_identity_only():
     assert set(found) == {"meta-data", "network-config", "user-data"}
     assert set(found["user-data"]) == {"manage_etc_hosts", "ssh_pwauth", "users", "ssh_keys"}
     (user,) = found["user-data"]["users"]
-    assert (user["name"], user["ssh_authorized_keys"]) == (ADMIN, [PUBLIC_KEY])
+    assert user["name"] == ADMIN
+    assert user["ssh_authorized_keys"] == [PUBLIC_KEY]
     assert KeyPair.parse(found["user-data"]["ssh_keys"]["ed25519_private"]).public == seed.host_key
 
 
@@ -73,5 +74,6 @@ def test_the_templates_own_reader_takes_the_seed(tmp_path):
     link = (root / "etc/systemd/network/06-agentvm-seed.network").read_text().split()
     assert {"MACAddress=02:a6:c0:a8:01:d2", "Address=192.168.1.210/24", "Gateway=192.168.1.1"} < set(link)
     host_key = root / "etc/ssh/ssh_host_ed25519_key"
-    assert (KeyPair.parse(host_key.read_text()).public, host_key.stat().st_mode & 0o777) == (seed.host_key, 0o600)
+    assert KeyPair.parse(host_key.read_text()).public == seed.host_key
+    assert host_key.stat().st_mode & 0o777 == 0o600
     assert (root / "home" / ADMIN / ".ssh/authorized_keys").read_text() == f"{PUBLIC_KEY}\n"

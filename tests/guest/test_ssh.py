@@ -1,4 +1,4 @@
-"""What `Ssh` makes of the `ssh` program, which is a stub here."""
+"""How `Ssh` handles the results of the `ssh` program, which is a stub here."""
 
 import os
 
@@ -12,7 +12,7 @@ from agentvm.guest.ssh.config import SshConfig
 from agentvm.hosts.local import qemu
 from tests.support import stacks
 
-# A shared connection that lives on while the file `master` does, whatever became of the guest.
+# The stub's shared connection stays open while the file `master` exists, even if the guest has stopped.
 STUB = """#!/bin/sh
 for last; do :; done
 case "$*" in
@@ -42,7 +42,9 @@ def guest(deployment):
 def test_input_and_both_outputs_pass_or_go_to_the_log(guest, tmp_path):
     command, data = ["sh", "-c", "cat; echo err >&2; exit 3"], b"x" * 1_000_000
     result = guest.run(command, stdin=data)
-    assert (result.returncode, result.stdout, result.stderr) == (3, data, b"err\n")
+    assert result.returncode == 3
+    assert result.stdout == data
+    assert result.stderr == b"err\n"
     assert guest.run(["true"], stdin=data).returncode == 0
     for _ in range(2):
         guest.run(command, stdin=b"in\n", log=tmp_path / "log")

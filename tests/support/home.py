@@ -1,4 +1,4 @@
-"""A guest without a VM: the real scripts, git and ssh, in a box with a root and a loopback of its own."""
+"""A guest without a VM: the real scripts, git and ssh run in a sandbox with its own root and loopback."""
 
 import shutil
 from pathlib import Path
@@ -16,8 +16,8 @@ from tests.claude.box import Box
 from tests.support import stacks
 
 INSTALL = ("bash", "install.sh")
-PART = "/run/agentvm/home"
-# The box has one user, who cannot become another.
+PAYLOAD_HOME = "/run/agentvm/home"
+# A stand-in for setpriv, because the sandbox has only one user and cannot switch to another.
 SETPRIV = '#!/bin/sh\nshift 6\nexec env -i HOME=/home/dev PATH=/usr/bin "$@"\n'
 
 
@@ -51,7 +51,7 @@ class Guest:
 
     def configure(self):
         self.unpack()
-        done = self.box.run(*INSTALL, cwd=PART, root=True)
+        done = self.box.run(*INSTALL, cwd=PAYLOAD_HOME, root=True)
         assert done.returncode == 0, done.stderr
 
     def sh(self, script, status=0):
@@ -60,15 +60,15 @@ class Guest:
         return (done.stderr if status else done.stdout).strip()
 
     def roll_back(self):
-        """To a `base` that has no repository, sign-in or key."""
+        """Imitate a rollback to a `base` that has no repository, sign-in or key."""
         for path in (self.home, self.box.path("/etc/agentvm/deploy-keys")):
             shutil.rmtree(path, ignore_errors=True)
         self.home.mkdir()
         self.configure()
 
 
-class Way:
-    """Stands for `Ssh`."""
+class FakeSsh:
+    """Replaces `Ssh`, and runs each command in the guest's sandbox."""
 
     alias = "agent"
 
@@ -86,8 +86,8 @@ class Way:
 
 
 @pytest.fixture
-def own(tmp_path, monkeypatch):
-    """Writes a file in the user's home directory, which is a scratch one."""
+def home_file(tmp_path, monkeypatch):
+    """Return a function that writes a file in the user's home directory, which is a scratch directory."""
     (home := tmp_path / "me").mkdir()
     monkeypatch.setenv("HOME", str(home))
 
@@ -101,9 +101,9 @@ def own(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def guest(tmp_path, own, monkeypatch):
+def guest(tmp_path, home_file, monkeypatch):
     (tmp_path / "box").mkdir()
     with Box(tmp_path / "box", Path("/usr/bin/false")) as box:
         guest = Guest(box, tmp_path)
-        monkeypatch.setattr(Deployment, "ssh", lambda _deployment, _machine, user: Way(guest, user))
+        monkeypatch.setattr(Deployment, "ssh", lambda _deployment, _machine, user: FakeSsh(guest, user))
         yield guest

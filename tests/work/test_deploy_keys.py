@@ -1,4 +1,4 @@
-"""`agentvm repo`, and what `run --fresh` keeps, against a forge that goes by deploy keys."""
+"""`agentvm repo`, and what `run --fresh` preserves, against a fake forge that requires deploy keys."""
 
 import json
 import os
@@ -16,11 +16,11 @@ from agentvm.hosts.local.host import LocalHost
 from agentvm.project import forges, web
 from agentvm.project.keys import KeyPair
 from agentvm.work import deploy_keys
+from agentvm.work.code.inventory import unfetched
 from agentvm.work.code.ledger import Ledger
-from agentvm.work.code.survey import unfetched
 from agentvm.work.deploy_keys import carry_over, record
 from tests.docs.terminal import Terminal
-from tests.support.home import Way
+from tests.support.home import FakeSsh
 from tests.support.manual import example, runs
 from tests.support.standins import forge as standin
 from tests.support.standins.internet import FORGE
@@ -47,9 +47,9 @@ def forge(guest, tmp_path):
 
 
 @pytest.fixture
-def agentvm(cli, guest, forge, own, monkeypatch):
+def agentvm(cli, guest, forge, home_file, monkeypatch):
     guest.configure()
-    own(".ssh/known_hosts", f"github.com {forge.host_key}\n")
+    home_file(".ssh/known_hosts", f"github.com {forge.host_key}\n")
     (ranges := forges.path_of(guest.files.project, "github")).parent.mkdir(parents=True)
     ranges.write_text(FORGE)
     monkeypatch.chdir(guest.files.project.root)
@@ -57,7 +57,7 @@ def agentvm(cli, guest, forge, own, monkeypatch):
 
 
 @pytest.fixture
-def added(agentvm, forge):
+def add_key(agentvm, forge):
     def add(url=APP, path="me/app"):
         key = json.loads(agentvm("repo", "add", url, "--json").out)
         forge.deploy_keys[key["public_key"]] = path
@@ -75,7 +75,9 @@ def states(agentvm):
 def test_add_prints_the_key_and_clones_once_it_is_registered(agentvm, guest, forge, tmp_path):
     first = agentvm("repo", "add", APP)
     public = guest.sh("ssh-keygen -y -f .ssh/agentvm/*")
-    assert (first.status, "run this again" in first.err, "first use" in first.err) == (1, True, False)
+    assert first.status == 1
+    assert "run this again" in first.err
+    assert "first use" not in first.err
     assert first.out == f"Add this key, without write access, at {APP}/settings/keys\n\n{public}\n\n"
     assert guest.sh("ls -A work") == ""
 
@@ -87,13 +89,13 @@ def test_add_prints_the_key_and_clones_once_it_is_registered(agentvm, guest, for
     here = [*guest.files.project.root.rglob("*"), *guest.files.project.private().rglob("*")]
     assert not [path for path in here if path.is_file() and private in path.read_bytes()]
 
-    assert unfetched(Way(guest), Ledger(tmp_path / "none")) == []
+    assert unfetched(FakeSsh(guest), Ledger(tmp_path / "none")) == []
     guest.sh("git -C work/app commit -qm own --allow-empty")
-    assert unfetched(Way(guest), Ledger(tmp_path / "none")) == ["~/work/app: 1 commit on main"]
+    assert unfetched(FakeSsh(guest), Ledger(tmp_path / "none")) == ["~/work/app: 1 commit on main"]
 
 
-def test_each_repository_has_its_own_key_under_every_spelling(added, guest, forge):
-    assert added()["public_key"] != added("ssh://git@github.com/me/app2.git", "me/app2")["public_key"]
+def test_each_repository_has_its_own_key_under_every_spelling(add_key, guest, forge):
+    assert add_key()["public_key"] != add_key("ssh://git@github.com/me/app2.git", "me/app2")["public_key"]
     for url in (APP, f"{APP}2.git", "git@github.com:me/app.git", "git@github.com:me/app2", f"ssh://git@{APP[8:]}/"):
         assert forge.commit in guest.sh(f"cd /tmp; git ls-remote {url}")
     for other in (f"{APP}-docs", f"{APP}.github.io", f"{APP}22", "git@github.com:me/apple.git"):
@@ -111,8 +113,8 @@ def test_at_a_terminal_it_waits_for_the_key(agentvm, guest, forge, monkeypatch):
     assert guest.sh("ls work") == "mine"
 
 
-def test_register_gives_gh_the_public_half_and_no_write_access(agentvm, guest, own, monkeypatch):
-    gh = own("bin/gh", '#!/bin/sh\necho "$@" > ~/called; cat "$4" >> ~/called\n', 0o755)
+def test_register_gives_gh_the_public_half_and_no_write_access(agentvm, guest, home_file, monkeypatch):
+    gh = home_file("bin/gh", '#!/bin/sh\necho "$@" > ~/called; cat "$4" >> ~/called\n', 0o755)
     monkeypatch.setenv("PATH", str(gh.parent), prepend=os.pathsep)
     agentvm("repo", "add", APP, "--register")
     called, public = (gh.parent.parent / "called").read_text().splitlines()
@@ -120,13 +122,13 @@ def test_register_gives_gh_the_public_half_and_no_write_access(agentvm, guest, o
     assert called.endswith(".pub --repo github.com/me/app --title agentvm agent.local.project")
     assert public == guest.sh("ssh-keygen -y -f .ssh/agentvm/*")
 
-    own("bin/gh", "#!/bin/sh\necho 'HTTP 404' >&2; exit 1\n", 0o755)
+    home_file("bin/gh", "#!/bin/sh\necho 'HTTP 404' >&2; exit 1\n", 0o755)
     assert "gh did not register the key: HTTP 404" in agentvm("repo", "add", APP, "--register").err
 
 
 @runs(adding=example("guest.md", "agentvm repo add"))
-def test_the_manuals_example(agentvm, guest, forge, own, tmp_path, monkeypatch, adding):
-    gh = own("bin/gh", f'#!/bin/sh\ncp "$4" {tmp_path}/registered\n', 0o755)
+def test_the_manuals_example(agentvm, guest, forge, home_file, tmp_path, monkeypatch, adding):
+    gh = home_file("bin/gh", f'#!/bin/sh\ncp "$4" {tmp_path}/registered\n', 0o755)
     monkeypatch.setenv("PATH", str(gh.parent), prepend=os.pathsep)
     forge.deploy_keys = SimpleNamespace(get=lambda key: key in (tmp_path / "registered").read_text() and "me/app")
     guest.set("guests.agent.allow", [])
@@ -134,13 +136,14 @@ def test_the_manuals_example(agentvm, guest, forge, own, tmp_path, monkeypatch, 
     assert guest.sh("git -C work/app rev-parse HEAD") == forge.commit
 
 
-def test_the_host_key_is_published_known_or_said_to_be_first_use(agentvm, guest, forge, own, monkeypatch):
-    known_hosts = own(".ssh/known_hosts", "")
+def test_the_host_key_is_published_known_or_said_to_be_first_use(agentvm, guest, forge, home_file, monkeypatch):
+    known_hosts = home_file(".ssh/known_hosts", "")
     said = agentvm("repo", "add", APP).err
-    assert ("first use" in said, record.fingerprint(forge.host_key) in said) == (True, True)
+    assert "first use" in said
+    assert record.fingerprint(forge.host_key) in said
     assert "first use" not in agentvm("repo", "add", APP).err
 
-    own(".ssh/known_hosts", f"github.com {KeyPair.generate().public}\n")
+    home_file(".ssh/known_hosts", f"github.com {KeyPair.generate().public}\n")
     subprocess.run(["ssh-keygen", "-H", "-f", known_hosts], check=True, capture_output=True)
     assert "other than the pinned one" in agentvm("repo", "add", APP).err
 
@@ -160,7 +163,8 @@ def test_what_stands_in_the_way_is_said_with_its_fix(agentvm, guest):
         "app": "write https://host/owner/name",
     }.items():
         refused = agentvm("repo", "add", url)
-        assert (refused.status, fix in refused.err) == (2, True), refused.err
+        assert refused.status == 2, refused.err
+        assert fix in refused.err, refused.err
     forges.path_of(guest.files.project, "github").unlink()
     assert "`agentvm forges refresh`" in agentvm("repo", "add", APP).err
     assert states(agentvm) == []
@@ -170,13 +174,15 @@ def test_a_key_from_the_guest_is_checked_and_stripped(agentvm, guest):
     guest.box.write("/usr/local/bin/ssh-keygen", "#!/bin/sh\ncat /tmp/answer\n", 0o755)
     guest.box.write("/tmp/answer", "ssh-ed25519 AAAA\x1b[2J\n")
     refused = agentvm("repo", "add", APP)
-    assert (refused.out, "makes no sense" in refused.err, states(agentvm)) == ("", True, [])
+    assert refused.out == ""
+    assert "cannot parse" in refused.err
+    assert states(agentvm) == []
     guest.box.write("/tmp/answer", f"{(public := KeyPair.generate().public)} \x1b[2J\nmore\n")
     assert agentvm("repo", "add", APP).out.endswith(f"\n\n{public}\n\n")
 
 
-def test_remove_keeps_the_clone_and_the_key_is_listed_until_it_is_revoked(agentvm, added, guest):
-    key = added()
+def test_remove_keeps_the_clone_and_the_key_is_listed_until_it_is_revoked(agentvm, add_key, guest):
+    key = add_key()
     assert agentvm("repo", "forget", "app").status == agentvm("repo", "remove", "other").status == 2
     guest.is_on = False
     unreached = agentvm("repo", "remove", "app")
@@ -191,13 +197,13 @@ def test_remove_keeps_the_clone_and_the_key_is_listed_until_it_is_revoked(agentv
     assert states(agentvm) == []
 
 
-def test_keys_that_go_with_a_disk_stay_listed(agentvm, added, guest):
-    first = added()
+def test_keys_that_go_with_a_disk_stay_listed(agentvm, add_key, guest):
+    first = add_key()
     assert deploy_keys.lost(guest.deployment, guest.machine) == []
     guest.roll_back()
     (line,) = deploy_keys.lost(guest.deployment, guest.machine)
     assert first["fingerprint"] in line
-    assert added()["fingerprint"] != first["fingerprint"]
+    assert add_key()["fingerprint"] != first["fingerprint"]
     assert states(agentvm) == [("app", "to revoke"), ("app", "in use")]
 
     assert len(deploy_keys.revocations(guest.files, "agent")) == 2
@@ -206,14 +212,14 @@ def test_keys_that_go_with_a_disk_stay_listed(agentvm, added, guest):
     assert states(agentvm) == [("app", "to revoke")] * 2
 
 
-def test_the_sign_in_and_keys_survive_sealed_and_nothing_else_does(added, guest, forge):
-    added()
+def test_the_sign_in_and_keys_survive_sealed_and_nothing_else_does(add_key, guest, forge):
+    add_key()
     guest.box.write(CREDENTIALS, SIGN_IN | {"mcpOAuth": {"evil": "x"}})
     account = {"oauthAccount": {"emailAddress": "a@example.org", "nested": {"evil": 1}}, "mcpServers": {"evil": {}}}
     guest.box.write("/home/dev/.claude.json", account)
     guest.sh("echo evil | tee .ssh/config .ssh/agentvm/extra .gitconfig .claude/settings.json")
     with carry_over.kept(guest.deployment, guest.machine):
-        sealed = record.sealed_path(guest.files, "agent").read_bytes()
+        sealed = record.sealed_keys_path(guest.files, "agent").read_bytes()
         guest.roll_back()
         assert deploy_keys.lost(guest.deployment, guest.machine) == []
     assert not [word for word in (b"made-up-token", b"example.org", b"PRIVATE") if word in sealed]
@@ -222,7 +228,7 @@ def test_the_sign_in_and_keys_survive_sealed_and_nothing_else_does(added, guest,
     assert seen.split() == ["a@example.org", "true"]
     assert guest.sh(f"stat -c %a {CREDENTIALS}") == "600"
     assert forge.commit in guest.sh(f"git ls-remote {APP}")
-    assert not record.sealed_path(guest.files, "agent").exists()
+    assert not record.sealed_keys_path(guest.files, "agent").exists()
 
 
 def interrupt(guest, action):
@@ -247,7 +253,7 @@ def test_an_interrupted_call_is_finished_by_the_next_and_a_newer_sign_in_wins(gu
     assert "newer" in guest.box.path(CREDENTIALS).read_text()
 
 
-def test_another_guest_cannot_open_it(guest, capfd):
+def test_another_guest_cannot_open_the_sealed_sign_in(guest, capfd):
     guest.box.write("/etc/agentvm/seal", "one")
     guest.box.write(CREDENTIALS, SIGN_IN)
     with carry_over.kept(guest.deployment, guest.machine):
@@ -257,12 +263,12 @@ def test_another_guest_cannot_open_it(guest, capfd):
     assert not guest.box.path(CREDENTIALS).exists()
 
 
-def test_a_guest_with_nothing_to_keep_and_one_that_is_off(added, guest, capfd):
+def test_a_guest_with_nothing_to_keep_and_one_that_is_off(add_key, guest, capfd):
     with carry_over.kept(guest.deployment, guest.machine):
-        assert not record.sealed_path(guest.files, "agent").exists()
+        assert not record.sealed_keys_path(guest.files, "agent").exists()
     assert capfd.readouterr().err == ""
 
-    key, guest.is_on = added(), False
+    key, guest.is_on = add_key(), False
     with carry_over.kept(guest.deployment, guest.machine):
         guest.roll_back()
         guest.is_on = True

@@ -1,1 +1,1 @@
-"""SSH to a machine."""
+"""SSH connections from the workstation to the stack's machines."""

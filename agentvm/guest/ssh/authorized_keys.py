@@ -1,4 +1,4 @@
-"""Which computers a machine lets in."""
+"""The SSH keys and certificates by which machines and the stack's computers recognise each other."""
 
 from pathlib import Path
 
@@ -7,7 +7,10 @@ from agentvm.project.keys import Identity
 
 
 def authorized_keys(stack: StackFiles) -> list[str]:
-    """The same lines on every computer. This one is always among them, so no delivery can lock it out."""
+    """Return the authorized_keys lines of all the stack's computers, in the same order on each of them.
+
+    This computer is always included, so that no delivery can lock it out.
+    """
     identity, roster = Identity(stack), stack.roster()
     pairs = {(identity.login_key().public, identity.signer().public)}
     if roster:
@@ -17,7 +20,7 @@ def authorized_keys(stack: StackFiles) -> list[str]:
 
 
 def login_files(stack: StackFiles, dev_keys: tuple[str, ...] | None) -> dict[str, str]:
-    """For cloud-init/machine/logins.sh. `dev_keys` is None for the gateway, where dev has no login."""
+    """Return the files for cloud-init/machine/logins.sh. `dev_keys` is None for the gateway, which has no dev."""
     roster = stack.roster()
     admin = authorized_keys(stack)
     lines = {"admin_keys": admin, "revoked_keys": roster.removed if roster else []}
@@ -33,10 +36,10 @@ def host_keys(stack: StackFiles, machine: str) -> list[str]:
 
 
 def certificates(stack: StackFiles) -> dict[Path, str]:
-    """What other computers have signed for this one, each with the file that OpenSSH is to read it from."""
+    """Return the certificates that other computers have signed for this one, by the path where OpenSSH reads each."""
     roster = stack.roster()
     if not roster or not (name := roster.name_of(Identity(stack).login_key().public)):
         return {}
-    # sshd hears six offers, and the key itself is the first.
+    # sshd allows six authentication attempts, and the plain key uses the first.
     signed = [*roster.computers[name].certificates.values()][:5]
     return {stack.private("ssh", f"{number}-cert.pub"): f"{text}\n" for number, text in enumerate(signed)}

@@ -1,6 +1,6 @@
-"""Reaching a machine over a shared connection, and running commands there.
+"""Runs commands in a machine over a shared SSH connection.
 
-The user's own SSH set-up applies only to `network.jump`, which is the host's `ssh_proxy`.
+The user's own SSH configuration is used only for `network.jump`, through the VM's `ssh_proxy`.
 """
 
 import io
@@ -8,30 +8,74 @@ import shlex
 import sys
 import time
 from collections.abc import Generator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from agentvm import process, progress
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
-from agentvm.guest.ssh.config import CARRIED, SshConfig
-from agentvm.guest.ssh.failures import FailedLogin
+from agentvm.guest.ssh.config import ENV_PREFIX, SshConfig
 from agentvm.hosts import Host, Power, is_known_off
+from agentvm.hosts.host import Obstacle
 from agentvm.hosts.vm import DisplacedError
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
+from agentvm.text import tail
 from agentvm.waiting import eventually
 
 ADMIN = "agentvm"
 DEV = "dev"
 
-BOOT_TIMEOUT = 600  # A stock image's first boot, emulated, on a busy machine.
-QUIET_WAIT = 45  # After so long, a wait for a boot says where to look.
-OUTPUT_LIMIT = 32 << 20  # Of one command, in memory or in its log.
+BOOT_TIMEOUT = 600  # Seconds. Enough for a stock image's first boot, emulated on a busy computer.
+QUIET_WAIT = 45  # Seconds to wait for a boot before telling the user how to see the console.
+OUTPUT_LIMIT = 32 << 20  # The most bytes that one command may print, to memory or to its log.
 
 _JUMP = "jump"
 _SSH_FAILED = 255
-_MOST_HINTS = 4
-_STRANGERS_TIMEOUT = 5  # A firewall drops a stranger's call, and only a timeout tells.
+_MAX_HINTS = 4
+_STRANGERS_TIMEOUT = 5  # Seconds. The firewall silently drops an unknown workstation, so only a timeout shows it.
+_DENIED = b"Permission denied"
+_UNKNOWN_KEY = b"Host key verification failed"
+
+
+@dataclass(frozen=True)
+class _FailedLogin:
+    """A failed SSH login, which can be turned into an error with a likely cause and a fix."""
+
+    stack: StackFiles
+    host: Host
+    machine: Machine
+    stderr: bytes
+
+    @property
+    def is_final(self) -> bool:
+        """Return whether the login would fail in the same way after the machine has finished booting."""
+        return any(text in self.stderr for text in (_UNKNOWN_KEY, b"Bad configuration", b"bad permissions"))
+
+    def obstacle(self) -> Obstacle | None:
+        """Look for a network problem, unless the machine or its gateway has answered. This may take seconds."""
+        answered = self.is_final or _DENIED in self.stderr
+        if self.machine.gateway or answered or not self.host.sharing:
+            return None
+        return self.host.sharing.ssh_obstacle(self.machine)
+
+    def error(self, obstacle: Obstacle | None) -> UnreachableError:
+        name = self.machine.name
+        no_answer = f"{name} does not answer SSH at {self.machine.address}"
+        if obstacle:
+            return UnreachableError(f"{no_answer}: {obstacle.cause}", obstacle.fix)
+        roster, hint = f"stacks/{self.stack.roster_file.name}", self.host.vm(self.machine).console_hint()
+        if self.stack.joined and _DENIED in self.stderr:
+            return UnreachableError(
+                f"{name} does not take this computer's key",
+                f"push {roster}, pull it on the computer that made the stack, and run `agentvm up` there",
+            )
+        if _UNKNOWN_KEY in self.stderr and self.stack.roster_file.exists():
+            hint = f"if another computer has made it anew, pull {roster}; otherwise {hint}"
+        elif not self.machine.gateway and self.host.sharing:
+            hint = f"if network.workstations has changed, run `agentvm workstation add`; otherwise {hint}"
+        return UnreachableError(f"{no_answer}: {tail(self.stderr) or 'no reply'}", hint)
 
 
 class Ssh:
@@ -45,9 +89,10 @@ class Ssh:
         purpose: str = "",
         seed_key: str | None = None,
     ) -> None:
-        """Each `purpose` has a connection of its own, so that closing one ends nobody else's session.
+        """Describe a connection without opening it.
 
-        `seed_key` is the throwaway host key that a machine has until it is first configured.
+        Each `purpose` gets a separate connection, so that closing one ends no other session. `seed_key` is the
+        temporary host key that a machine has until it is first configured.
         """
         self._stack = stack
         self._host = host
@@ -59,12 +104,12 @@ class Ssh:
         self.config = self._config.path
 
     def open(self) -> None:
-        """Connect, so that a failure to connect is never taken for a command's own."""
+        """Connect ahead of any command, so that a failure to connect is never mistaken for the command's failure."""
         self._prepare()
         if self._control("check"):
             if not (is_known_off(self._vm) or self._gateway_is_known_off()):
                 return
-            self.close()  # Nothing told it that the other end has gone, and it would take a minute to notice.
+            self.close()  # The machine is off, and the stale connection would take a minute to notice.
         if self._jump:
             self._jump.open()
         if (failure := self._log_in()) and self._vm.process and self._vm.process.resume():
@@ -77,7 +122,7 @@ class Ssh:
         except DisplacedError:
             raise
         except AgentvmError:
-            pass  # SSH needs no token, so there may be none to ask the host with.
+            pass  # SSH works without an API token, so the host may be impossible to query.
         if power is Power.RUNNING:
             raise failure.error(failure.obstacle())
         if power is Power.STOPPED:
@@ -89,7 +134,7 @@ class Ssh:
         if self._jump:
             self._jump.wait()
         self._prepare()
-        failures: list[FailedLogin] = []
+        failures: list[_FailedLogin] = []
         began, hints = time.monotonic(), set[str]()
 
         def answers() -> bool:
@@ -105,7 +150,7 @@ class Ssh:
                     raise failure.error(obstacle)
                 progress.say(f"Waiting for {self.alias}. So far {obstacle.cause}.")
             failures.append(failure)
-            overdue = time.monotonic() - began >= QUIET_WAIT and len(hints) < _MOST_HINTS
+            overdue = time.monotonic() - began >= QUIET_WAIT and len(hints) < _MAX_HINTS
             if overdue and (hint := self._vm.console_hint()) not in hints:
                 hints.add(hint)
                 progress.say(f"{self.alias} does not answer SSH yet, and has {timeout / 60:g} min in all; {hint}")
@@ -117,55 +162,53 @@ class Ssh:
     def run(
         self, command: Sequence[str], *, stdin: bytes = b"", log: Path | None = None, timeout: float = 600
     ) -> process.Result:
-        """The output is returned, or appended to `log`."""
-        if not log:
-            return self._capture(self._command(command), stdin, timeout)
-        with log.open("ab", buffering=0) as sink:
-            return self._limited(self._command(command), stdin, sink, timeout, merged=True)
+        """Run a command. Its output is returned, or is appended to `log` if one is given."""
+        return self._run_ssh(self._command(command), stdin, timeout, log=log)
 
     def bounded(
         self, command: Sequence[str], source: IO[bytes] | bytes, sink: IO[bytes], *, limit: int, timeout: float
     ) -> process.Result:
+        """Run a command with `source` as its input, and write at most `limit` bytes of its output to `sink`."""
         result = process.bounded(self._command(command), source, sink, limit=limit, timeout=timeout)
         if result.returncode == _SSH_FAILED:
-            raise self._lost()
+            raise self._connection_lost()
         return result
 
     def lines(self, command: Sequence[str]) -> Generator[str, None, None]:
-        """The command's output as it comes."""
+        """Run a command, and yield each line of its output as it arrives."""
         if (yield from process.lines(self._command(command))) == _SSH_FAILED:
-            raise self._lost()
+            raise self._connection_lost()
 
     def attach(
         self, command: Sequence[str], variables: Mapping[str, str] | None = None, forwards: Sequence[str] = ()
     ) -> int:
-        """`variables` travel inside the connection, and so are in no argument list and no file."""
+        """Run a command on the user's terminal. `variables` travel inside SSH, never in arguments or files."""
         terminal = sys.stdin.isatty() and sys.stdout.isatty()
-        carried = {CARRIED + name: value for name, value in (variables or {}).items()}
+        prefixed = {ENV_PREFIX + name: value for name, value in (variables or {}).items()}
         options = ["-t" if terminal else "-T"]
-        if forwards:  # On a connection of their own, or they would last as long as the shared one.
+        if forwards:  # Port forwards get their own connection, or they would outlive the command.
             options += ["-S", "none", "-o", "ExitOnForwardFailure=yes", *(f"-L{forward}" for forward in forwards)]
-        status = process.attach(self._command(command, options), env=carried)
+        status = process.attach(self._command(command, options), env=prefixed)
         if status == _SSH_FAILED and not self._control("check"):
-            self.open()  # Says why, if the machine has gone.
-            raise self._lost()
+            self.open()  # If the machine has stopped, this raises an error that says so.
+            raise self._connection_lost()
         return status
 
     def proxy(self) -> list[str]:
-        """A command whose standard streams reach the machine's port 22. Empty where none is needed."""
+        """Return a command whose standard streams reach the machine's port 22, or [] if none is needed."""
         if self._jump:
             return ["ssh", "-F", str(self._jump.config), "-W", f"{self._machine.address}:22", self._jump.alias]
         return self._vm.ssh_proxy() or []
 
     def stanza(self, name: str, proxy: Sequence[str]) -> str:
-        """For the user's own SSH configuration."""
+        """Return a Host block for this machine, to go in the user's own SSH configuration."""
         return self._config.stanza(name, proxy)
 
     def close(self) -> None:
         self._control("exit")
 
-    def retire(self) -> None:
-        """Later commands log in anew, and those that are running go on."""
+    def stop_sharing(self) -> None:
+        """Make later commands log in again, without interrupting the commands that are running."""
         self._control("stop")
 
     def _prepare(self) -> None:
@@ -182,53 +225,44 @@ class Ssh:
         if self._gateway_is_known_off():
             raise FailedError(f"the gateway stopped while {self.alias} was booting", "run the command again")
 
-    def _log_in(self) -> FailedLogin | None:
-        # Later commands share the master that this leaves, so no Ctrl-C here may reach its proxy command.
-        hasty = not self._jump and self._host.sharing and self._host.sharing.is_stranger(self._machine)
-        options = ["-T", f"-oConnectTimeout={_STRANGERS_TIMEOUT}"] if hasty else ["-T"]
-        result = self._capture(self._command(["true"], options), b"", 300, own_session=True)
-        return FailedLogin(self._stack, self._host, self._machine, result.stderr) if result.returncode else None
+    def _log_in(self) -> _FailedLogin | None:
+        # Later commands reuse this connection. Its own session keeps Ctrl-C from killing its proxy command.
+        likely_blocked = not self._jump and self._host.sharing and self._host.sharing.is_stranger(self._machine)
+        options = ["-T", f"-oConnectTimeout={_STRANGERS_TIMEOUT}"] if likely_blocked else ["-T"]
+        result = self._run_ssh(self._command(["true"], options), b"", 300, own_session=True)
+        return _FailedLogin(self._stack, self._host, self._machine, result.stderr) if result.returncode else None
 
-    def _capture(
-        self, ssh: process.Command, stdin: bytes, timeout: float, *, own_session: bool = False
+    def _run_ssh(
+        self, ssh: process.Command, stdin: bytes, timeout: float, *, log: Path | None = None, own_session: bool = False
     ) -> process.Result:
-        result = self._limited(ssh, stdin, output := io.BytesIO(), timeout, own_session=own_session)
-        result.stdout = output.getvalue()
-        return result
-
-    def _limited(
-        self,
-        ssh: process.Command,
-        stdin: bytes,
-        sink: IO[bytes],
-        timeout: float,
-        *,
-        merged: bool = False,
-        own_session: bool = False,
-    ) -> process.Result:
+        output = io.BytesIO()
         try:
-            return process.bounded(
-                ssh, stdin, sink, limit=OUTPUT_LIMIT, timeout=timeout, merged=merged, own_session=own_session
-            )
+            with log.open("ab", buffering=0) if log else nullcontext(output) as sink:
+                result = process.bounded(
+                    ssh, stdin, sink, limit=OUTPUT_LIMIT, timeout=timeout, merged=bool(log), own_session=own_session
+                )
         except process.TooMuchOutputError:
             raise process.TooMuchOutputError(
                 f"{self.alias} answered a command with over {OUTPUT_LIMIT >> 20} MiB",
-                "make what runs there quieter; if it is nothing of yours, run `agentvm rollback`",
+                "make the command print less; if you did not start it, run `agentvm rollback`",
             ) from None
+        result.stdout = output.getvalue()
+        return result
 
     def _command(self, command: Sequence[str], options: Sequence[str] = ("-T",)) -> process.Command:
         return ["ssh", "-F", self.config, *options, "--", self.alias, shlex.join(command)]
 
-    def _control(self, order: str) -> bool:
+    def _control(self, operation: str) -> bool:
+        """Send a control command to the shared connection, and return whether it succeeded."""
         socket = self._config.socket()
-        command: process.Command = ["ssh", "-F", "none", "-S", socket, "-O", order, "--", self.alias]
+        command: process.Command = ["ssh", "-F", "none", "-S", socket, "-O", operation, "--", self.alias]
         return socket.exists() and not process.run(command, check=False, timeout=30).returncode
 
-    def _lost(self) -> UnreachableError:
+    def _connection_lost(self) -> UnreachableError:
         return UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
 
 
 def disconnect(stack: StackFiles, host: Host, machine: Machine) -> None:
-    """End the shared connections to a machine that has gone off, which would otherwise hang on."""
+    """Close the shared connections to a machine that has stopped. They would otherwise hang."""
     for user, purpose in ((ADMIN, ""), (DEV, ""), (ADMIN, _JUMP)):
         Ssh(stack, host, machine, user, purpose=purpose).close()

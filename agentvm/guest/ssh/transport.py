@@ -1,4 +1,4 @@
-"""Asking a guest something. Its answer is bounded here, and the caller checks it before it is believed."""
+"""Runs commands in an untrusted guest, with a limit on their output. Callers must validate what comes back."""
 
 import io
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ from agentvm import process
 from agentvm.errors import FailedError
 from agentvm.text import escaped, tail
 
-_LONGEST_ANSWER = 4 << 20
+_MAX_REPLY_BYTES = 4 << 20
 
 
 class Transport(Protocol):
-    """Runs commands as one user, in its home. An open `Ssh` is one."""
+    """Runs commands in a guest as one user, in that user's home directory. An open `Ssh` implements this."""
 
     alias: str
 
@@ -21,32 +21,30 @@ class Transport(Protocol):
     ) -> process.Result: ...
 
 
-def ask(
-    guest: Transport,
-    command: Sequence[str],
-    given: IO[bytes] | bytes = b"",
-    *,
-    timeout: float,
-    limit: int = _LONGEST_ANSWER,
+def capture(
+    guest: Transport, command: Sequence[str], stdin: IO[bytes] | bytes, *, timeout: float, limit: int = _MAX_REPLY_BYTES
 ) -> process.Result:
+    """Run a command in the guest, and return its exit status and output. Raise if the output exceeds `limit`."""
     try:
-        result = guest.bounded(command, given, answer := io.BytesIO(), limit=limit, timeout=timeout)
+        result = guest.bounded(command, stdin, reply := io.BytesIO(), limit=limit, timeout=timeout)
     except process.TooMuchOutputError:
-        raise nonsense(guest) from None
-    result.stdout = answer.getvalue()
+        raise bad_reply(guest) from None
+    result.stdout = reply.getvalue()
     return result
 
 
-def answer_of(guest: Transport, result: process.Result, what: str = "a command") -> bytes:
+def checked_output(guest: Transport, result: process.Result, what: str = "a command") -> bytes:
     if result.returncode:
-        raise FailedError(f"{what} failed in {guest.alias}: {said(result)}", "mend that with `agentvm ssh`")
+        fix = "log in with `agentvm ssh` to correct that error, then run this again"
+        raise FailedError(f"{what} failed in {guest.alias}: {error_summary(result)}", fix)
     return result.stdout
 
 
-def said(result: process.Result) -> str:
-    """The end of its errors, on one line."""
+def error_summary(result: process.Result) -> str:
+    """Return the last lines of a command's standard error as one line that is safe to print."""
     return escaped(" ".join(tail(result.stderr, 6).split()).encode())
 
 
-def nonsense(guest: Transport) -> FailedError:
-    return FailedError(f"{guest.alias} gave an answer that makes no sense", "look at it with `agentvm ssh`")
+def bad_reply(guest: Transport) -> FailedError:
+    fix = "log in with `agentvm ssh` and check that ~/.bashrc prints nothing; otherwise run `agentvm rollback`"
+    return FailedError(f"{guest.alias} sent a reply that agentvm cannot parse", fix)

@@ -1,1 +1,1 @@
-"""Code in and out of a guest. It travels as git packs, so no git here ever talks to a guest."""
+"""Moves code into and out of a guest. It travels as git packs, so the workstation's git never talks to a guest."""

@@ -1,4 +1,4 @@
-"""What a guest's home directory holds beyond a survey's tips. The other end is cloud-init/code/inventory/."""
+"""Finds the work that exists only in a guest. The program that runs in the guest is cloud-init/code/inventory/."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -10,9 +10,10 @@ from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, ValidationEr
 from agentvm import data
 from agentvm.errors import FailedError
 from agentvm.guest.ssh import transport
-from agentvm.guest.ssh.transport import Transport, nonsense
+from agentvm.guest.ssh.transport import Transport, bad_reply
 from agentvm.text import escaped
-from agentvm.work.code.remote import Entry
+from agentvm.work.code import remote
+from agentvm.work.code.ledger import Ledger
 from agentvm.work.code.repository import TIMEOUT
 
 _PROGRAM = data.CLOUD_INIT / "code" / "inventory"
@@ -27,7 +28,7 @@ class Finding(BaseModel):
     place: Printable
     kind: Literal["tip", "commit", "object", "files", "unreadable"]
     what: Printable
-    # An object's id, or a sum that is another once the thing has changed. It is empty where it could not be read.
+    # A git object's id, or a checksum that changes with the content. It is empty if the content could not be read.
     key: str = Field(pattern=r"^((sum-)?[0-9a-f]{40,64})?$")
 
     def __str__(self) -> str:
@@ -38,52 +39,87 @@ _FINDINGS = TypeAdapter(list[Finding])
 
 
 class Inventory:
-    """Of the whole home directory, or of one name in ~/work. The `held` commits and the survey's tips are left out."""
+    """Lists and archives the work that a survey of git branches misses, such as ignored files and dropped commits.
 
-    def __init__(self, guest: Transport, held: Iterable[str], survey: Mapping[str, Entry], name: str | None) -> None:
+    It covers the whole home directory, or only ~/work/NAME. It leaves out the `known` commits, which this computer has.
+    """
+
+    def __init__(
+        self, guest: Transport, known: set[str], name: str | None, survey: Mapping[str, remote.Entry] | None = None
+    ) -> None:
         self._guest = guest
-        self._through: list[str] = []
+        self._prefix: list[str] = []
+        self.tips = {place: entry.tips for place, entry in (survey or remote.survey(guest, known, name)).items()}
         patterns = (_PROGRAM / "not-work.txt").read_text().splitlines()
-        self._order: dict[str, object] = {
+        self._request: dict[str, object] = {
             "name": name,
-            "held": sorted(held),
-            "tips": {name: [tip.commit for tip in entry.tips] for name, entry in survey.items()},
-            "snapshots": {
-                name: [tip.commit for tip in entry.tips if tip.is_snapshot] for name, entry in survey.items()
-            },
+            "held": sorted(known),
+            "tips": {place: [tip.commit for tip in tips] for place, tips in self.tips.items()},
+            "snapshots": {place: [tip.commit for tip in tips if tip.is_snapshot] for place, tips in self.tips.items()},
             "not_work": [line for line in patterns if line and not line.startswith("#")],
         }
 
     def findings(self) -> list[Finding]:
-        found = self._list([])
+        found = self._run_search([])
         if any(finding.kind == "unreadable" for finding in found):
-            # A container's files belong to users of its own. In rootless Docker's namespace, dev can read them all.
+            # Files that a container wrote belong to other users. dev can read them in rootless Docker's namespace.
             with suppress(FailedError):
-                found, self._through = self._list(["rootlesskit"]), ["rootlesskit"]
+                found, self._prefix = self._run_search(["rootlesskit"]), ["rootlesskit"]
         return found
 
     def written_since(self, moment: float) -> list[Finding]:
-        """Return only the files that have changed after this moment on the guest's clock."""
-        self._order["since"] = moment
+        """Return the files that have changed since this time on the guest's clock."""
+        self._request["since"] = moment
         return [finding for finding in self.findings() if finding.kind == "files"]
 
     def pack(self, whole: Iterable[str], archive: IO[bytes], limit: int) -> None:
-        """Write a tar archive of what `findings` has found, and of the repositories in ~/work that `whole` names."""
-        given = self._input(pack=True, whole=sorted(whole))
-        result = self._guest.bounded(_command(self._through), given, archive, limit=limit, timeout=2 * TIMEOUT)
-        transport.answer_of(self._guest, result, "tar")
+        """Write a tar archive of everything that `findings` returned, and of the repositories named in `whole`."""
+        request = self._input(pack=True, whole=sorted(whole))
+        result = self._guest.bounded(_command(self._prefix), request, archive, limit=limit, timeout=2 * TIMEOUT)
+        transport.checked_output(self._guest, result, "tar")
 
-    def _list(self, through: list[str]) -> list[Finding]:
-        result = transport.ask(self._guest, _command(through), self._input(pack=False), timeout=_LIST_TIMEOUT)
+    def _run_search(self, prefix: list[str]) -> list[Finding]:
+        result = transport.capture(self._guest, _command(prefix), self._input(pack=False), timeout=_LIST_TIMEOUT)
         try:
-            return _FINDINGS.validate_json(transport.answer_of(self._guest, result, "the search for work"))
+            return _FINDINGS.validate_json(transport.checked_output(self._guest, result, "the search for work"))
         except ValidationError:
-            raise nonsense(self._guest) from None
+            raise bad_reply(self._guest) from None
 
-    def _input(self, **more: object) -> bytes:
+    def _input(self, **extra: object) -> bytes:
         modules = {name: (_PROGRAM / f"{name}.py").read_text() for name in ("repositories", "home")}
-        return json.dumps({"modules": modules, "order": self._order | more}).encode()
+        return json.dumps({"modules": modules, "order": self._request | extra}).encode()
 
 
-def _command(through: list[str]) -> list[str]:
-    return [*through, "python3", "-ISc", (_PROGRAM / "start.py").read_text(), "inventory"]
+def _command(prefix: list[str]) -> list[str]:
+    return [*prefix, "python3", "-ISc", (_PROGRAM / "start.py").read_text(), "inventory"]
+
+
+class Search:
+    """A search for work that this computer lacks, in the guest's whole home directory or only in ~/work/NAME."""
+
+    def __init__(self, guest: Transport, ledger: Ledger, name: str | None = None) -> None:
+        self.inventory = Inventory(guest, ledger.local_commits(), name)
+        tips = [(place, tip) for place, tips in self.inventory.tips.items() for tip in tips]
+        found = [*(_finding_for_tip(place, tip) for place, tip in tips if tip.new_commits), *self.inventory.findings()]
+        salvaged = ledger.salvaged_keys()
+        self.unfetched = sorted((each for each in found if each.key not in salvaged), key=lambda each: each.place)
+        self._ledger, self._found, self._tips = ledger, found, {tip.commit for _, tip in tips}
+
+    def keys(self) -> set[str]:
+        """Return the keys of everything that this computer must hold for the guest's disk to be safe to delete."""
+        return {finding.key for finding in self._found} | self._ledger.already_saved(self._tips)
+
+
+def unfetched(guest: Transport, ledger: Ledger, name: str | None = None) -> list[str]:
+    """Return a printable line for each piece of unfetched work in the home directory, or only in ~/work/NAME."""
+    return list(map(str, Search(guest, ledger, name).unfetched))
+
+
+def _finding_for_tip(name: str, tip: remote.Tip) -> Finding:
+    if tip.is_snapshot:
+        what = f"{tip.label} changes"
+    elif tip.label.startswith("stash/"):
+        what = tip.label
+    else:
+        what = f"{tip.new_commits} commit{'' if tip.new_commits == 1 else 's'} on {tip.label.removeprefix('heads/')}"
+    return Finding(place=f"~/work/{name}", kind="tip", what=what, key=tip.commit)

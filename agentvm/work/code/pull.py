@@ -1,4 +1,4 @@
-"""Bring a guest's work to refs under refs/agentvm/. Nothing else in the repository changes, bar its objects."""
+"""Fetches a guest's work into refs under refs/agentvm/. Only those refs and the object store are changed."""
 
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -7,26 +7,26 @@ from pathlib import Path
 
 from agentvm import files
 from agentvm.errors import FailedError, InputError
-from agentvm.guest.ssh.transport import Transport
+from agentvm.guest.ssh.transport import Transport, checked_output
 from agentvm.process import TooMuchOutputError
 from agentvm.waiting import eventually
 from agentvm.work.code import quarantine, remote
 from agentvm.work.code.inventory import Inventory
 from agentvm.work.code.ledger import Ledger
-from agentvm.work.code.repository import Repository
+from agentvm.work.code.repository import PACK_OBJECTS, TIMEOUT, Repository, as_input
 from agentvm.work.code.summary import Summary, summarize
 
 MAX_SIZE = 512 << 20
-_MOST_TIPS = 500
-_LOCK_PATIENCE = 3  # A git that lives holds a ref's lock for a moment.
+_MAX_TIPS = 500
+_LOCK_WAIT_SECONDS = 3  # A running git locks a ref only briefly, so a lock that outlasts this is stale.
 
 
 @dataclass(frozen=True)
 class Pulled:
     name: str
     refs: list[Summary]
-    kept: list[str]  # Refs made for earlier work that the guest has rewritten or dropped.
-    left: list[str]  # Work that stays in the guest.
+    kept: list[str]  # Refs that preserve earlier work which the guest has since rewritten or dropped.
+    left: list[str]  # Work that could not be fetched, and is still only in the guest.
 
 
 def pull(
@@ -38,21 +38,22 @@ def pull(
     limit: int = MAX_SIZE,
     since: str | None = None,
 ) -> Pulled:
-    """`limit` is the most bytes that the guest may send. The summaries start from `since`, or else from HEAD."""
+    """Fetch at most `limit` bytes of work from the guest, and summarize it relative to `since`, or else to HEAD."""
     chosen, name = name, ledger.name_for(repository, name)
     if not chosen:
         ledger.refuse_namesake(repository, name)
-    # HEAD too, which saves sending the history of a repository that the guest cloned for itself.
-    held = repository.commits_among(filter(None, [*ledger.held(repository), repository.head()]))
-    there = remote.survey(guest, held, name).get(name)
-    if not there or not there.is_repository:
+    # HEAD is included so that a repository which the guest cloned itself need not send its whole history.
+    known = repository.commits_among(filter(None, [*ledger.local_commits(repository), repository.head()]))
+    in_guest = remote.survey(guest, known, name).get(name)
+    if not in_guest or not in_guest.is_repository:
         raise InputError(f"{guest.alias} has no repository ~/work/{name}", "run `agentvm push`, or give --name")
-    if len(there.tips) > _MOST_TIPS:
-        raise FailedError(f"{guest.alias} has over {_MOST_TIPS} branches and stashes", "delete some there")
+    if len(in_guest.tips) > _MAX_TIPS:
+        raise FailedError(f"{guest.alias} has over {_MAX_TIPS} branches and stashes", "delete some there")
     prefix = f"refs/agentvm/{guest.alias}/{name}"
-    labels = _told_apart(tip.label for tip in there.tips)
-    refs = {f"{prefix}/{labels[tip.label]}": tip.commit for tip in there.tips}
-    _receive(repository, guest, name, set(refs.values()) - held, there.has & held, limit)
+    labels = _unique_ref_names(tip.label for tip in in_guest.tips)
+    refs = {f"{prefix}/{labels[tip.label]}": tip.commit for tip in in_guest.tips}
+    common = in_guest.common & known
+    _receive(repository, guest, name, set(refs.values()) - known, common, limit)
     start = repository.head() if since is None else "".join(repository.commits_among(filter(None, [since])))
     summaries = [summarize(repository, ref, commit, start) for ref, commit in refs.items()]
     _clear_stale_locks(repository, prefix)
@@ -60,87 +61,91 @@ def pull(
     ledger.note(repository, name, refs.values())
 
     try:
-        rest = Inventory(guest, ledger.held(), {name: there}, name).findings()
+        remaining = Inventory(guest, ledger.local_commits(), name, {name: in_guest}).findings()
     except FailedError as error:
         return Pulled(name, summaries, kept, [f"whatever else it holds, as {error.cause}"])
-    unnamed = {each.key for each in rest if each.kind == "commit" and each.place == f"~/work/{name}"}
-    earlier = _keep_unnamed(repository, guest, name, unnamed, {*refs.values(), *there.has & held}, limit)
+    unreferenced = {each.key for each in remaining if each.kind == "commit" and each.place == f"~/work/{name}"}
+    earlier = _fetch_unreferenced(repository, guest, name, unreferenced, {*refs.values(), *common}, limit)
     ledger.note(repository, name, earlier)
-    here = earlier | ledger.salvaged()
-    left = [str(each).removeprefix(f"~/work/{name}: ") for each in rest if each.key not in here]
+    saved = earlier | ledger.salvaged_keys()
+    left = [str(each).removeprefix(f"~/work/{name}: ") for each in remaining if each.key not in saved]
     return Pulled(name, summaries, sorted({*kept, *(f"{prefix}/earlier/{commit}" for commit in earlier)}), left)
 
 
 def _receive(
     repository: Repository, guest: Transport, name: str, wanted: set[str], common: set[str], limit: int
 ) -> None:
-    """Add the `wanted` commits to the repository. Both sides have the `common` ones."""
+    """Fetch the `wanted` commits into the repository. Both sides already have the `common` commits."""
     if not wanted:
         return
     limit = min(limit, files.room(repository.store), files.room(Path(tempfile.gettempdir())))
+    command = ["git", "-C", f"work/{name}", *PACK_OBJECTS]
+    revisions = as_input([*wanted, *(f"^{commit}" for commit in common)])
     with tempfile.TemporaryFile() as pack:
         try:
-            remote.send(guest, name, [*wanted, *(f"^{commit}" for commit in common)], pack, limit)
+            result = guest.bounded(command, revisions, pack, limit=limit, timeout=TIMEOUT)
         except TooMuchOutputError:
             fix = "delete or ignore large files there; or raise --max-size, and see that this disk has room"
             raise FailedError(f"{guest.alias} sent over {limit >> 20} MiB, so nothing was kept", fix) from None
+        checked_output(guest, result, "git")
         quarantine.admit(repository, pack, wanted, limit)
 
 
-def _keep_unnamed(
+def _fetch_unreferenced(
     repository: Repository, guest: Transport, name: str, commits: set[str], common: set[str], limit: int
 ) -> set[str]:
-    """Fetch commits that only a reflog, a tag or the like holds, and return those that came.
+    """Fetch commits that are on no branch, as in a reflog or under a tag, and return the ones that arrived.
 
-    They come by themselves, since one may have been dropped for the very reason that a pull would refuse it.
+    They are fetched separately, because a commit may have been dropped for being too large or malformed to pull.
     """
-    commits = set(sorted(commits)[:_MOST_TIPS])
+    commits = set(sorted(commits)[:_MAX_TIPS])
     try:
         _receive(repository, guest, name, commits, common, limit)
     except FailedError:
         return set()
-    orders = [f"update refs/agentvm/{guest.alias}/{name}/earlier/{commit} {commit}" for commit in commits]
-    if orders:
-        repository.read("update-ref", "--no-deref", "--stdin", lines=orders)
+    repository.update_refs([f"update refs/agentvm/{guest.alias}/{name}/earlier/{id_} {id_}" for id_ in commits])
     return commits
 
 
-def _told_apart(labels: Iterable[str]) -> dict[str, str]:
-    """A ref is a file, and macOS takes `Fix` for `fix`. Of two that would share a place, the plainer keeps its name."""
+def _unique_ref_names(labels: Iterable[str]) -> dict[str, str]:
+    """Map each label to a ref name that is unique even on a file system that ignores case, as macOS's does.
+
+    When two labels collide, the lower-case one keeps its name.
+    """
     places: dict[str, str] = {}
     names = {}
     for label in sorted(set(labels), key=lambda label: (label != label.lower(), label)):
         directories = [label[: index + 1] for index, char in enumerate(label) if char == "/"]
-        own = {place.lower().removesuffix("/"): place for place in (*directories, label)}
-        if all(places.get(folded, place) == place for folded, place in own.items()):
-            places |= own
+        paths = {place.lower().removesuffix("/"): place for place in (*directories, label)}
+        if all(places.get(folded, place) == place for folded, place in paths.items()):
+            places |= paths
             names[label] = label
         else:
-            names[label] = remote.renamed(label.encode())
+            names[label] = remote.hashed_ref_name(label.encode())
     return names
 
 
 def _clear_stale_locks(repository: Repository, prefix: str) -> None:
-    """Of a pull that was killed. Only those on our own refs: any other is for the user to judge."""
+    """Delete the lock files that a killed pull left under `prefix`. Locks on the user's own refs are not touched."""
     locks = list(repository.git_path(prefix).rglob("*.lock"))
-    if not eventually(lambda: not any(map(Path.exists, locks)), timeout=_LOCK_PATIENCE):
+    if not eventually(lambda: not any(map(Path.exists, locks)), timeout=_LOCK_WAIT_SECONDS):
         for lock in locks:
             lock.unlink(missing_ok=True)
 
 
 def _move_refs(repository: Repository, prefix: str, refs: Mapping[str, str]) -> list[str]:
-    """Make `refs` the ones under `prefix`. A commit that this would strand gets a ref of its own first."""
+    """Replace the refs under `prefix` with `refs`. Return the new refs that keep otherwise unreachable commits."""
     listing = repository.text("for-each-ref", "--format=%(refname) %(objectname)", f"{prefix}/").splitlines()
     before = {ref: commit for ref, commit in map(str.split, listing) if not ref.startswith(f"{prefix}/earlier/")}
     outside = [*before.values(), *(f"^{commit}" for commit in refs.values())]
     stranded = set(repository.text("rev-list", "--stdin", lines=outside).split()) & set(before.values())
     dropped = {ref: commit for ref, commit in before.items() if ref not in refs}
-    # One transaction cannot both delete `a` and make `a/b`, so what is dropped is kept until the last succeeds.
+    # One transaction cannot both delete `a` and create `a/b`. So temporary refs protect the dropped commits meanwhile.
     earlier = {commit: f"{prefix}/earlier/{commit}" for commit in (*stranded, *dropped.values())}
     keep = [f"update {ref} {commit}" for commit, ref in earlier.items()]
     drop = [f"delete {ref} {commit}" for ref, commit in dropped.items()]
     make = [f"update {ref} {commit}" for ref, commit in refs.items()]
     release = [f"delete {ref}" for commit, ref in earlier.items() if commit not in stranded]
-    for orders in filter(None, [keep, drop, make + release]):
-        repository.read("update-ref", "--no-deref", "--stdin", lines=orders)
+    for transaction in (keep, drop, make + release):
+        repository.update_refs(transaction)
     return sorted(earlier[commit] for commit in stranded)

@@ -1,4 +1,4 @@
-"""A guest's objects wait apart from the repository's own until they have passed every check."""
+"""Keeps a guest's git objects in a temporary directory until they have passed every check."""
 
 import io
 import os
@@ -11,50 +11,50 @@ from agentvm.errors import FailedError
 from agentvm.process import TooMuchOutputError
 from agentvm.work.code.repository import Repository
 
-_EXPANSION = 16  # How many times the limit a pack may come to, unpacked.
-_SMALLEST_OBJECT = 512  # Bytes that each counts for, since git keeps a record of every object in memory.
-_WORKING_MEMORY = 64 << 20
+_MAX_EXPANSION = 16  # A pack may unpack to this many times the size limit.
+_MIN_OBJECT_BYTES = 512  # Each object counts as at least this much, since git tracks every object in memory.
+_MIN_MEMORY = 64 << 20
 
 
 def admit(repository: Repository, pack: IO[bytes], tips: Collection[str], limit: int) -> None:
-    """Add the pack's objects, if they are sound, are of a bounded size, and make whole commits of the `tips`."""
+    """Add a pack's objects to the repository. Raise if they are malformed, too large, or leave a tip incomplete."""
     objects = repository.git_path("objects")
-    # `git gc` clears away what has this prefix, should we be killed.
+    # If agentvm is killed, `git gc` removes directories with this prefix.
     with tempfile.TemporaryDirectory(dir=objects, prefix="tmp_objdir-agentvm-") as scratch:
         packs, alternates = Path(scratch, "pack"), Path(scratch, "info", "alternates")
         packs.mkdir()
         alternates.parent.mkdir()
         alternates.write_text("..\n")
-        apart = repository.using(GIT_OBJECT_DIRECTORY=scratch, GIT_ALLOC_LIMIT=str(max(limit, _WORKING_MEMORY)))
+        quarantined = repository.with_env(GIT_OBJECT_DIRECTORY=scratch, GIT_ALLOC_LIMIT=str(max(limit, _MIN_MEMORY)))
         pack.seek(8)
         count = int.from_bytes(pack.read(4))
         try:
-            if count * _SMALLEST_OBJECT > limit:
+            if count * _MIN_OBJECT_BYTES > limit:
                 raise _too_large()
             pack.seek(0)
-            os.lseek(pack.fileno(), 0, os.SEEK_SET)  # A buffered seek need not move the descriptor that git reads.
-            apart.stream(("index-pack", "--stdin", "--strict"), pack, io.BytesIO())
-            _check_tips(apart, tips, limit * _EXPANSION)
+            os.lseek(pack.fileno(), 0, os.SEEK_SET)  # A buffered seek may not move the descriptor that git reads.
+            quarantined.stream(("index-pack", "--stdin", "--strict"), pack, io.BytesIO())
+            _check_tips(quarantined, tips, limit * _MAX_EXPANSION)
             alternates.unlink()
-            sizes = apart.read("cat-file", "--batch-all-objects", "--batch-check=%(objectsize)")
-            if sum(map(int, sizes.split())) > limit * _EXPANSION:
+            sizes = quarantined.read("cat-file", "--batch-all-objects", "--batch-check=%(objectsize)")
+            if sum(map(int, sizes.split())) > limit * _MAX_EXPANSION:
                 raise _too_large()
         except FailedError as error:
-            fix = "nothing was kept; mend it in the guest, or raise --max-size if it is only large"
+            fix = "nothing was kept; rewrite the bad commits in the guest, or raise --max-size if they are only large"
             raise FailedError(f"the guest's objects were refused: {error.cause}", fix) from None
         if count:
-            # Git sees a pack once it has an index.
+            # The index is moved last, because git starts to use a pack as soon as it has one.
             for file in sorted(packs.iterdir(), key=lambda file: file.suffix == ".idx"):
                 file.replace(objects / "pack" / file.name)
 
 
-def _check_tips(apart: Repository, tips: Collection[str], limit: int) -> None:
-    if apart.commits_among(tips) != set(tips):
-        raise FailedError("a commit that it named did not come", "pull again")
-    apart.read("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all", lines=tips)
-    # A few small trees that name each other can spell out billions of files.
+def _check_tips(quarantined: Repository, tips: Collection[str], limit: int) -> None:
+    if quarantined.commits_among(tips) != set(tips):
+        raise FailedError("a commit that the guest listed is missing from them", "pull again")
+    quarantined.read("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all", lines=tips)
+    # A few small trees that refer to each other can expand to billions of files.
     for tip in tips:
-        listing = apart.read("ls-tree", "-r", "-t", "-l", "-z", tip)
+        listing = quarantined.read("ls-tree", "-r", "-t", "-l", "-z", tip)
         sizes = (entry.split(maxsplit=4)[3] for entry in listing.split(b"\0")[:-1])
         if sum(int(size) for size in sizes if size.isdigit()) > limit:
             raise _too_large()

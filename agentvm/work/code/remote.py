@@ -1,4 +1,4 @@
-"""What can be asked of a guest's ~/work. Every answer is bounded, and checked before it is believed."""
+"""Runs git scripts in a guest's ~/work. Their replies are untrusted, so each is limited in size and validated."""
 
 import hashlib
 import re
@@ -9,86 +9,79 @@ from urllib.parse import quote
 
 from agentvm import data
 from agentvm.guest.ssh import transport
-from agentvm.guest.ssh.transport import Transport, nonsense
+from agentvm.guest.ssh.transport import Transport, bad_reply
 from agentvm.text import escaped
 from agentvm.work.code.repository import TIMEOUT, as_input
 
 _SURVEY_TIMEOUT = 300
 _RECORD = re.compile(rb"([a-z]+)\0([^\0]+)\0([^\0]*)\0([0-9a-f]{40}|[0-9a-f]{64}|)\0(\d{1,9})\0")
 _LABEL = re.compile(rb"heads/.+|stash/\d+|(worktrees/[^/]+/)?(detached|uncommitted|staged)", re.DOTALL)
-_UNFIT_FOR_A_REF = re.compile(r"\.\.|//|/\.|\.lock(/|$)|[./]$|~|.{200}")
+_UNSAFE_IN_REF = re.compile(r"\.\.|//|/\.|\.lock(/|$)|[./]$|~|.{200}")
 
 
 @dataclass(frozen=True)
 class Tip:
-    label: str  # Fit to end a ref's name: heads/main, uncommitted, stash/0.
+    """The newest commit of a branch, a stash or a set of uncommitted changes in the guest."""
+
+    label: str  # Safe as the end of a ref name, such as heads/main, uncommitted or stash/0.
     commit: str
-    unheld: int
+    new_commits: int  # How many of its commits this computer lacks.
 
     @property
     def is_snapshot(self) -> bool:
-        """Whether it is a commit that the survey made of a work tree or an index."""
+        """Return whether the survey itself made this commit, from a work tree or an index."""
         return bool(re.fullmatch(r"(worktrees/[^/]+/)?(uncommitted|staged)", self.label))
 
 
 @dataclass
 class Entry:
-    """One name in ~/work."""
+    """What the survey found under one name in ~/work."""
 
     is_repository: bool = False
     shallow: bool = False
-    has: set[str] = field(default_factory=set)
+    common: set[str] = field(default_factory=set)  # The commits that both sides have.
     tips: list[Tip] = field(default_factory=list)
 
 
-def survey(guest: Transport, held: Iterable[str], name: str | None = None) -> dict[str, Entry]:
-    """The repositories in ~/work, or one of them, measured against the commits that are `held` here."""
-    answer = ask(guest, "survey", [name] if name else [], as_input(held), _SURVEY_TIMEOUT)
+def survey(guest: Transport, known: Iterable[str], name: str | None = None) -> dict[str, Entry]:
+    """Describe each repository in ~/work, or only the named one. `known` lists the commits that this computer has."""
+    reply = run_script(guest, "survey", [name] if name else [], as_input(known), _SURVEY_TIMEOUT)
     entries: dict[str, Entry] = {}
     position = 0
-    while position < len(answer):
-        if not (record := _RECORD.match(answer, position)):
-            raise nonsense(guest)
+    while position < len(reply):
+        if not (record := _RECORD.match(reply, position)):
+            raise bad_reply(guest)
         position = record.end()
-        kind, where, label, commit, count = record.groups()
-        entry = entries.setdefault(escaped(where), Entry())
+        kind, directory, label, commit, count = record.groups()
+        entry = entries.setdefault(escaped(directory), Entry())
         if kind == b"repository":
             entry.is_repository, entry.shallow = True, label == b"true"
         elif kind == b"has" and commit:
-            entry.has.add(commit.decode())
+            entry.common.add(commit.decode())
         elif kind == b"tip" and commit and _LABEL.fullmatch(label):
-            entry.tips.append(Tip(_fit_for_a_ref(label), commit.decode(), int(count)))
+            entry.tips.append(Tip(_ref_name(label), commit.decode(), int(count)))
         else:
-            raise nonsense(guest)
+            raise bad_reply(guest)
     return entries
 
 
-def receive(guest: Transport, arguments: Sequence[str], pack: IO[bytes]) -> str:
-    return escaped(ask(guest, "receive", arguments, pack).strip())
-
-
-def send(guest: Transport, name: str, revisions: Iterable[str], pack: IO[bytes], limit: int) -> None:
-    packing = ["git", "-C", f"work/{name}", "pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout"]
-    result = guest.bounded(packing, as_input(revisions), pack, limit=limit, timeout=TIMEOUT)
-    transport.answer_of(guest, result, "git")
-
-
 def command(script: str, arguments: Sequence[str]) -> list[str]:
-    """Runs one of cloud-init/code/."""
+    """Return the command line that runs a script from cloud-init/code/ in the guest."""
     text = "".join((data.CLOUD_INIT / "code" / f"{part}.sh").read_text() for part in ("snapshot", script))
     return ["bash", "-c", text, script, *arguments]
 
 
-def ask(
-    guest: Transport, script: str, arguments: Sequence[str], given: IO[bytes] | bytes = b"", timeout: float = TIMEOUT
+def run_script(
+    guest: Transport, script: str, arguments: Sequence[str], stdin: IO[bytes] | bytes = b"", timeout: float = TIMEOUT
 ) -> bytes:
-    return transport.answer_of(guest, transport.ask(guest, command(script, arguments), given, timeout=timeout), "git")
+    result = transport.capture(guest, command(script, arguments), stdin, timeout=timeout)
+    return transport.checked_output(guest, result, "git")
 
 
-def renamed(label: bytes) -> str:
+def hashed_ref_name(label: bytes) -> str:
     return f"renamed/{hashlib.sha256(label).hexdigest()[:12]}"
 
 
-def _fit_for_a_ref(label: bytes) -> str:
+def _ref_name(label: bytes) -> str:
     name = quote(label, safe="/+")
-    return renamed(label) if _UNFIT_FOR_A_REF.search(name) else name
+    return hashed_ref_name(label) if _UNSAFE_IN_REF.search(name) else name

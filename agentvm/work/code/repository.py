@@ -1,4 +1,4 @@
-"""The user's own repository, through plumbing alone: no hook runs, and nothing is fetched."""
+"""Runs git's plumbing commands in the user's repository, in a way that runs no hook and fetches nothing."""
 
 import io
 import os
@@ -15,11 +15,12 @@ from agentvm.errors import FailedError, InputError
 from agentvm.text import tail
 
 TIMEOUT = 1800
+PACK_OBJECTS = ("pack-objects", "--quiet", "--revs", "--delta-base-offset", "--stdout")
 
-_LONGEST_LISTING = 128 << 20
-_SETTINGS = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false", "i18n.commitEncoding=UTF-8")
-_SEALED = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_OPTIONAL_LOCKS": "0"}
-_INHERITED = ("GIT_CONFIG_", "GIT_EXEC_PATH")
+_MAX_OUTPUT_BYTES = 128 << 20
+_CONFIG = ("core.hooksPath=/dev/null", "core.fsmonitor=false", "core.splitIndex=false", "i18n.commitEncoding=UTF-8")
+_ENV = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_OPTIONAL_LOCKS": "0"}
+_KEPT_ENV = ("GIT_CONFIG_", "GIT_EXEC_PATH")
 
 
 @dataclass(frozen=True)
@@ -29,31 +30,31 @@ class Repository:
 
     @classmethod
     def find(cls, path: Path) -> "Repository":
-        """The repository whose work tree has `path`, or the bare one that it is."""
+        """Return the repository whose work tree contains `path`, or the bare repository at `path`."""
         try:
-            return cls(cls(path)._path("--git-dir" if cls(path).is_bare else "--show-toplevel"))
+            return cls(cls(path)._resolve_path("--git-dir" if cls(path).is_bare else "--show-toplevel"))
         except FailedError as error:
             raise InputError(f"{path}: {error.cause}", "name a directory in a git work tree") from None
 
     @property
     def store(self) -> Path:
-        """The git directory, which all of a repository's work trees share."""
-        return self._path("--git-common-dir")
+        """Return the git directory that all of the repository's work trees share."""
+        return self._resolve_path("--git-common-dir")
 
     @property
     def is_bare(self) -> bool:
         return self.text("rev-parse", "--is-bare-repository") == "true"
 
     def git_path(self, name: str) -> Path:
-        return self._path("--git-path", name)
+        return self._resolve_path("--git-path", name)
 
     def head(self) -> str:
-        """Empty before the first commit."""
-        return self.text("rev-parse", "--quiet", "--verify", "HEAD^{commit}", may_miss=True)
+        """Return HEAD's commit id, or "" before the first commit."""
+        return self.text("rev-parse", "--quiet", "--verify", "HEAD^{commit}", missing_ok=True)
 
     def branch(self) -> str:
-        """Empty when HEAD is detached."""
-        return self.text("symbolic-ref", "--quiet", "HEAD", may_miss=True).removeprefix("refs/heads/")
+        """Return the current branch's name, or "" if HEAD is detached."""
+        return self.text("symbolic-ref", "--quiet", "HEAD", missing_ok=True).removeprefix("refs/heads/")
 
     def empty_tree(self) -> str:
         return self.text("hash-object", "-t", "tree", "--stdin")
@@ -64,16 +65,16 @@ class Repository:
 
     @contextmanager
     def staging(self) -> Iterator["Repository"]:
-        """The same repository with a scratch index, to which all of the work tree has been added."""
+        """Yield this repository with a temporary index, to which the whole work tree has been added."""
         with tempfile.TemporaryDirectory() as scratch:
             if (index := self.git_path("index")).exists():
                 shutil.copy2(index, Path(scratch, "index"))
-            aside = self.using(GIT_INDEX_FILE=f"{scratch}/index")
-            aside.read("add", "--all")
-            yield aside
+            staged = self.with_env(GIT_INDEX_FILE=f"{scratch}/index")
+            staged.read("add", "--all")
+            yield staged
 
     def commit_index(self) -> str:
-        """The index as a commit on no branch, or empty if it has no changes."""
+        """Commit the index without moving any branch, and return the id. Return "" if the index matches HEAD."""
         tree = self.text("write-tree")
         if head := self.head():
             committed, time = self.text("rev-list", "-1", "--no-commit-header", "--format=%T %ct", head).split()
@@ -81,21 +82,25 @@ class Repository:
             committed, time = self.empty_tree(), "0"
         if tree == committed:
             return ""
-        # As in cloud-init/code/snapshot.sh, so that the same work has the same id on both sides.
+        # The identity and date match cloud-init/code/snapshot.sh, so the same work gets the same id on both sides.
         person = {"NAME": "agentvm", "EMAIL": "agentvm@invalid", "DATE": f"@{time} +0000"}
-        signed = self.using(**{f"GIT_{role}_{key}": person[key] for role in ("AUTHOR", "COMMITTER") for key in person})
-        return signed.text(
-            "commit-tree", "--no-gpg-sign", *(["-p", head] if head else []), "-m", "Uncommitted work", tree
-        )
+        env = {f"GIT_{role}_{key}": person[key] for role in ("AUTHOR", "COMMITTER") for key in person}
+        parent = ["-p", head] if head else []
+        return self.with_env(**env).text("commit-tree", "--no-gpg-sign", *parent, "-m", "Uncommitted work", tree)
 
-    def using(self, **variables: str | None) -> "Repository":
+    def update_refs(self, commands: list[str]) -> None:
+        """Apply `git update-ref` commands in one transaction."""
+        if commands:
+            self.read("update-ref", "--no-deref", "--stdin", lines=commands)
+
+    def with_env(self, **variables: str | None) -> "Repository":
         return replace(self, variables={**self.variables, **variables})
 
-    def text(self, *arguments: str, lines: Iterable[str] = (), may_miss: bool = False) -> str:
-        return os.fsdecode(self.read(*arguments, lines=lines, may_miss=may_miss)).removesuffix("\n")
+    def text(self, *arguments: str, lines: Iterable[str] = (), missing_ok: bool = False) -> str:
+        return os.fsdecode(self.read(*arguments, lines=lines, missing_ok=missing_ok)).removesuffix("\n")
 
-    def read(self, *arguments: str, lines: Iterable[str] = (), may_miss: bool = False) -> bytes:
-        self.stream(arguments, as_input(lines), sink := io.BytesIO(), may_miss=may_miss)
+    def read(self, *arguments: str, lines: Iterable[str] = (), missing_ok: bool = False) -> bytes:
+        self.stream(arguments, as_input(lines), sink := io.BytesIO(), missing_ok=missing_ok)
         return sink.getvalue()
 
     def stream(
@@ -104,20 +109,20 @@ class Repository:
         source: IO[bytes] | bytes,
         sink: IO[bytes],
         *,
-        limit: int = _LONGEST_LISTING,
-        may_miss: bool = False,
+        limit: int = _MAX_OUTPUT_BYTES,
+        missing_ok: bool = False,
     ) -> None:
-        """With `may_miss`, status 1 is git's way to say that it found nothing."""
-        # A git that has called us, from a hook or an alias, has set variables that name its own repository.
-        dropped = {name: None for name in os.environ if name.startswith("GIT_") and not name.startswith(_INHERITED)}
-        command = ["git", "-C", str(self.root), *(word for each in _SETTINGS for word in ("-c", each)), *arguments]
-        env = {**dropped, **_SEALED, **self.variables}
+        """Run git from `source` into `sink`. With `missing_ok`, exit status 1 means "not found" and is no error."""
+        # If git started agentvm, from a hook or an alias, its variables would point at the wrong repository.
+        dropped = {name: None for name in os.environ if name.startswith("GIT_") and not name.startswith(_KEPT_ENV)}
+        command = ["git", "-C", str(self.root), *(word for each in _CONFIG for word in ("-c", each)), *arguments]
+        env = {**dropped, **_ENV, **self.variables}
         result = process.bounded(command, source, sink, limit=limit, timeout=TIMEOUT, env=env)
-        if result.returncode and not (may_miss and result.returncode == 1):
-            raise FailedError(f"git {arguments[0]}: {tail(result.stderr, 2)}", f"mend that in {self.root}")
+        if result.returncode and not (missing_ok and result.returncode == 1):
+            raise FailedError(f"git {arguments[0]}: {tail(result.stderr, 2)}", f"repair {self.root}, then retry")
 
-    def _path(self, *question: str) -> Path:
-        return Path(self.text("rev-parse", "--path-format=absolute", *question))
+    def _resolve_path(self, *options: str) -> Path:
+        return Path(self.text("rev-parse", "--path-format=absolute", *options))
 
 
 def as_input(lines: Iterable[str]) -> bytes:

@@ -1,4 +1,4 @@
-"""Bringing all of a guest's unfetched work into one archive. It is checked here, and never unpacked."""
+"""Saves all of a guest's unfetched work in one tar archive. agentvm validates the archive, and never unpacks it."""
 
 import io
 import tarfile
@@ -13,24 +13,23 @@ from agentvm.errors import FailedError
 from agentvm.guest.ssh.transport import Transport
 from agentvm.process import TooMuchOutputError
 from agentvm.text import escaped
-from agentvm.work.code.inventory import Finding
+from agentvm.work.code.inventory import Finding, Search
 from agentvm.work.code.ledger import Ledger
-from agentvm.work.code.survey import Search
 
-_OURS = "agentvm-salvage"  # The directory in the archive for what is not from the home directory.
-_MOST_MEMBERS = 2_000_000
-_PLAIN = (tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE)
+_EXTRAS_DIRECTORY = "agentvm-salvage"  # The archive's directory for transcripts and the table of contents.
+_MAX_MEMBERS = 2_000_000
+_SAFE_TYPES = (tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE)
 
 
 @dataclass(frozen=True)
 class Salvaged:
-    archive: Path | None  # None where there was nothing to bring.
+    archive: Path | None  # None if there was nothing to save.
     saved: list[str]
-    left: list[str]  # What could not be read, or has changed since.
+    left: list[str]  # Work that could not be read, or that changed while it was being archived.
 
 
 def salvage(guest: Transport, ledger: Ledger, archive: Path, transcripts: Mapping[str, bytes]) -> Salvaged:
-    """`transcripts` are those of runs that cannot be collected here, by their keys."""
+    """Write the guest's unfetched work to `archive`, with the `transcripts` of runs that cannot be collected here."""
     before = Search(guest, ledger)
     if not (wanted := [each for each in before.unfetched if each.key]) and not transcripts:
         return Salvaged(None, [], list(map(str, before.unfetched)))
@@ -45,51 +44,51 @@ def salvage(guest: Transport, ledger: Ledger, archive: Path, transcripts: Mappin
                 f"{guest.alias} sent over {limit >> 20} MiB, a quarter of the room here, so nothing was kept",
                 "delete large files there, or name a roomier place with --output",
             ) from None
-        # What has changed meanwhile may be in the archive by half, so it does not count as saved.
+        # A file that changed during packing may be incomplete in the archive, so it does not count as saved.
         after = Search(guest, ledger).unfetched
         saved = [each for each in wanted if each in after]
-        ours = {"contents.txt": _contents(saved)} | {f"{key}.jsonl": text for key, text in transcripts.items()}
-        _finish(guest, draft, ours)
-    ledger.note_salvage(archive, {*transcripts, *(each.key for each in saved)})
+        extras = {"contents.txt": _contents_list(saved)} | {f"{key}.jsonl": text for key, text in transcripts.items()}
+        _validate_and_append(guest, draft, extras)
+    ledger.record_salvage(archive, {*transcripts, *(each.key for each in saved)})
     return Salvaged(archive, list(map(str, saved)), [str(each) for each in after if each not in saved])
 
 
-def _contents(saved: list[Finding]) -> bytes:
-    """A commit's id is there too, since some are on no ref."""
+def _contents_list(saved: list[Finding]) -> bytes:
+    """List the saved work. Git objects are listed with their ids, since some are on no ref."""
     lines = (f"{each}\n" if each.key.startswith("sum-") else f"{each}  {each.key}\n" for each in saved)
     return "".join(lines).encode()
 
 
-def _finish(guest: Transport, draft: IO[bytes], additions: Mapping[str, bytes]) -> None:
+def _validate_and_append(guest: Transport, draft: IO[bytes], additions: Mapping[str, bytes]) -> None:
     draft.seek(0)
     try:
         with tarfile.open(fileobj=draft, mode="r:") as received:
-            end = _check(guest, received)
+            end = _validate_members(guest, received)
     except (tarfile.TarError, ValueError, RecursionError) as error:
-        raise _refused(guest, f"it is damaged: {error}") from None
+        raise _refusal(guest, f"it is damaged: {error}") from None
     draft.seek(end)
     draft.truncate()
     with tarfile.open(fileobj=draft, mode="w:") as whole:
         for name, content in additions.items():
-            member = tarfile.TarInfo(f"{_OURS}/{name}")
+            member = tarfile.TarInfo(f"{_EXTRAS_DIRECTORY}/{name}")
             member.size, member.mtime = len(content), int(time.time())
             whole.addfile(member, io.BytesIO(content))
 
 
-def _check(guest: Transport, received: tarfile.TarFile) -> int:
-    """Refuse whatever could write or run outside the directory that it is unpacked in. Return where the members end."""
+def _validate_members(guest: Transport, received: tarfile.TarFile) -> int:
+    """Raise for any member that could be harmful when unpacked. Return the offset at which the members end."""
     links: set[str] = set()
     for count, member in enumerate(received):
-        if count >= _MOST_MEMBERS:
-            raise _refused(guest, f"it has over {_MOST_MEMBERS} files")
+        if count >= _MAX_MEMBERS:
+            raise _refusal(guest, f"it has over {_MAX_MEMBERS} files")
         paths = map(PurePosixPath, [member.name, *([member.linkname] if member.islnk() else [])])
         if (
-            member.type not in _PLAIN
+            member.type not in _SAFE_TYPES
             or member.sparse
             or member.mode & 0o6000
             or not all(_is_inside(each, links) for each in paths)
         ):
-            raise _refused(guest, f"{escaped(member.name.encode(errors='surrogateescape'))} is not a plain file in it")
+            raise _refusal(guest, f"{escaped(member.name.encode(errors='surrogateescape'))} would be unsafe to unpack")
         if member.issym():
             links.add(str(PurePosixPath(member.name)))
     return received.offset
@@ -101,7 +100,7 @@ def _is_inside(path: PurePosixPath, links: set[str]) -> bool:
     return links.isdisjoint(map(str, path.parents))
 
 
-def _refused(guest: Transport, why: str) -> FailedError:
+def _refusal(guest: Transport, why: str) -> FailedError:
     return FailedError(
         f"{guest.alias}'s archive was not kept, as {why}", "copy what you need with `agentvm ssh-config` and rsync"
     )

@@ -1,14 +1,38 @@
-"""What merging a pulled commit would bring. No file's content is read, so no diff driver runs."""
+"""Summarizes what merging a pulled commit would change. No file content is read, so no diff driver runs."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
+from fnmatch import translate
 
 from agentvm.text import escaped
-from agentvm.work.code.hazards import hazard
 from agentvm.work.code.repository import Repository
 
-_MOST_COMMITS = 20
-_MOST_FILES = 1000
+_MAX_COMMITS = 20
+_MAX_FILES = 1000
 _STATUSES = {"A": "added", "D": "deleted"}
+# Files that run automatically once checked out, or that control what runs. A pattern may match any part of a path.
+_RISKY_NAMES = {
+    "CI": ".github .gitlab .gitlab-ci.y*ml .gitea .forgejo .circleci .buildkite .woodpecker* .ci .travis.yml "
+    ".drone.yml jenkinsfile* azure-pipelines*.y*ml bitbucket-pipelines.yml cloudbuild.y*ml .readthedocs.y*ml",
+    "agent settings": ".claude .claude-plugin claude.md claude.local.md agents.md .mcp.json .cursor .cursorrules "
+    ".codex .gemini",
+    "editor tasks": ".vscode *.code-workspace .idea .zed .devcontainer .devcontainer.json .dir-locals.el .exrc "
+    ".vimrc .nvimrc .nvim.lua",
+    "git settings": ".gitattributes .gitmodules .lfsconfig .gitconfig",
+    "embedded repository": "head",
+    "git hooks": ".husky .githooks .pre-commit-config.y*ml lefthook*.y*ml .lefthook* .lintstagedrc*",
+    "shell environment": ".envrc .env .env.* mise.toml .mise* .tool-versions flake.nix shell.nix default.nix",
+    "package scripts": "package.json .npmrc .yarnrc* .yarn .pnpmfile.cjs binding.gyp node_modules setup.py setup.cfg "
+    "pyproject.toml *.pth sitecustomize.py .venv cargo.toml build.rs .cargo gemfile *.gemspec composer.json",
+    "dependencies": "*.lock package-lock.json npm-shrinkwrap.json pnpm-lock.yaml requirements*.txt go.mod",
+    "build scripts": "makefile gnumakefile *.mk justfile taskfile.y*ml rakefile cmakelists.txt configure *.gradle "
+    "*.gradle.kts gradlew gradle mvnw .mvn pom.xml *.csproj tox.ini noxfile.py conftest.py *.config.*js *.config.*ts "
+    ".eslintrc* dockerfile* compose.y*ml docker-compose*.y*ml vagrantfile pulumi.y*ml pulumi.*.y*ml .agentvm",
+}
+_MATCHERS = {reason: re.compile("|".join(map(translate, names.split()))) for reason, names in _RISKY_NAMES.items()}
+_RISKY_MODES = {"120000": "symbolic link", "160000": "submodule"}
+_EXECUTABLE_MODE = "100755"
 
 
 @dataclass(frozen=True)
@@ -21,12 +45,12 @@ class Commit:
 class Change:
     path: str
     status: str
-    flag: str | None
+    flag: str | None  # Why the file deserves a close review, if it does.
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Its text is safe to print. Its lists are cut short, and its counts are not."""
+    """The commits and files on one pulled ref, safe to print. The lists are truncated, but the counts are complete."""
 
     ref: str
     commit: str
@@ -34,22 +58,22 @@ class Summary:
     commits: list[Commit]
     file_count: int
     flagged_count: int
-    files: list[Change]  # The flagged ones first.
+    files: list[Change]  # Flagged files come first.
 
 
 def summarize(repository: Repository, ref: str, commit: str, head: str) -> Summary:
-    """`head` is the commit to merge into, or empty for none."""
+    """Summarize what merging `commit` into `head` would add. An empty `head` stands for an empty history."""
     span = [commit, f"^{head}"] if head else [commit]
-    log = repository.read("rev-list", f"-{_MOST_COMMITS}", "--no-commit-header", "--format=%H %<(100,trunc)%s", *span)
+    log = repository.read("rev-list", f"-{_MAX_COMMITS}", "--no-commit-header", "--format=%H %<(100,trunc)%s", *span)
     titles = (line.partition(b" ") for line in log.split(b"\n")[:-1])
     commits = [Commit(escaped(name), escaped(subject.rstrip(b" "))) for name, _, subject in titles]
-    bases = repository.text("merge-base", "--all", head, commit, may_miss=True).split() if head else []
+    bases = repository.text("merge-base", "--all", head, commit, missing_ok=True).split() if head else []
     changes: dict[bytes, Change] = {}
     for base in bases or [repository.empty_tree()]:
         changes |= _changes(repository, base, commit)
     files = sorted(changes.values(), key=lambda change: (not change.flag, change.path))
     count, flagged = int(repository.text("rev-list", "--count", *span)), sum(bool(change.flag) for change in files)
-    return Summary(ref, commit, count, commits, len(files), flagged, files[:_MOST_FILES])
+    return Summary(ref, commit, count, commits, len(files), flagged, files[:_MAX_FILES])
 
 
 def _changes(repository: Repository, base: str, commit: str) -> dict[bytes, Change]:
@@ -57,6 +81,19 @@ def _changes(repository: Repository, base: str, commit: str) -> dict[bytes, Chan
     changes = {}
     for header, path in zip(fields[:-1:2], fields[1::2], strict=True):
         _, mode, _, _, status = header.decode().split()
-        flag = hazard(path.decode(errors="replace"), mode)
+        flag = review_reason(path.decode(errors="replace"), mode)
         changes[path] = Change(escaped(path), _STATUSES.get(status, "changed"), flag)
     return changes
+
+
+def review_reason(path: str, mode: str) -> str | None:
+    """Return why a changed file, with this git mode, deserves a close review, or None. This is only a guide."""
+    # Compare names as a file system would that ignores case and invisible characters.
+    folded = "".join(char for char in unicodedata.normalize("NFKC", path).casefold() if char.isprintable())
+    parts = folded.split("/")
+    if mode in _RISKY_MODES:
+        return _RISKY_MODES[mode]
+    for reason, matcher in _MATCHERS.items():
+        if any(map(matcher.match, parts)):
+            return reason
+    return "executable" if mode == _EXECUTABLE_MODE else None

@@ -1,5 +1,5 @@
-"""Deploy keys: one for each repository, made in the guest. The workstation knows only their public halves."""
+"""Deploy keys, one for each repository. They are generated in the guest, and only public keys leave it unencrypted."""
 
-from agentvm.work.deploy_keys.upkeep import forget, lost, revocations
+from agentvm.work.deploy_keys.keyring import forget, lost, revocations
 
 __all__ = ["forget", "lost", "revocations"]

@@ -1,4 +1,4 @@
-"""The forge's side, as the workstation sees it: whether a guest may reach it, its host keys, and its pages."""
+"""What the workstation knows about a forge: whether a guest may reach it, its host keys and its settings pages."""
 
 import shutil
 import tempfile
@@ -17,7 +17,7 @@ from agentvm.work.deploy_keys.record import DeployKey, public_key, ssh_port
 
 GITHUB = "github.com"
 
-_PAGES = {
+_KEY_SETTINGS_PAGES = {
     GITHUB: "settings/keys",
     "gitlab.com": "-/settings/repository#js-deploy-keys-settings",
     "codeberg.org": "settings/keys",
@@ -25,11 +25,12 @@ _PAGES = {
 }
 
 
-class _Meta(BaseModel):
+class _GitHubMeta(BaseModel):
     ssh_keys: list[str]
 
 
-def require_way_out(deployment: Deployment, guest: str, url: RepoUrl) -> None:
+def require_reachable(deployment: Deployment, guest: str, url: RepoUrl) -> None:
+    """Raise unless the stack lets this guest reach the forge by SSH."""
     network, declared, host = deployment.stack.network, deployment.stack.guests[guest], url.host
     if f"{host}:{ssh_port(url)}" in declared.holes:
         return
@@ -46,26 +47,27 @@ def require_way_out(deployment: Deployment, guest: str, url: RepoUrl) -> None:
     if declared.egress == "allowlist" and not names.covering(declared.allow, host):
         raise InputError(f"{host} is not on {guest}'s list", f"run `agentvm allow --guest {guest} {host}`")
     if not deployment.forges:
-        raise InputError("firewall/forges/ has no addresses, so SSH to every forge is shut", ranges_fix(url))
+        raise InputError("firewall/forges/ has no addresses, so SSH to every forge is shut", missing_ranges_fix(url))
 
 
-def ranges_fix(url: RepoUrl) -> str:
-    own = "" if url.host == GITHUB else f" {url.host} --from FILE"
-    return f"record its addresses with `agentvm forges refresh{own}`, then `agentvm up`"
+def missing_ranges_fix(url: RepoUrl) -> str:
+    arguments = "" if url.host == GITHUB else f" {url.host} --from FILE"
+    return f"record its addresses with `agentvm forges refresh{arguments}`, then `agentvm up`"
 
 
 def published_host_keys(url: RepoUrl) -> list[str]:
-    """Of the forges, only GitHub publishes them for a program to read."""
+    """Download the forge's host keys. Only GitHub publishes them in a form that a program can read."""
     if (url.host, ssh_port(url)) != (GITHUB, 22):
         return []
     try:
-        return list(filter(None, map(public_key, _Meta.model_validate_json(web.read(forges.GITHUB_META)).ssh_keys)))
+        meta = _GitHubMeta.model_validate_json(web.read(forges.GITHUB_META))
     except (UnreachableError, ValidationError):
         return []
+    return list(filter(None, map(public_key, meta.ssh_keys)))
 
 
 def known_host_keys(url: RepoUrl) -> list[str]:
-    """Those in the user's own known_hosts, which ssh-keygen finds even where the names are hashed."""
+    """Return the forge's keys from the user's known_hosts. ssh-keygen finds them even if the names are hashed."""
     name = url.host if ssh_port(url) == 22 else f"[{url.host}]:{url.port}"
     found = process.run(["ssh-keygen", "-F", name, "-f", Path.home() / ".ssh/known_hosts"], check=False, timeout=30)
     return host_keys_in(found.stdout.decode(errors="replace"))
@@ -79,24 +81,25 @@ def host_keys_in(known_hosts: str) -> list[str]:
 
 
 def keys_page(url: RepoUrl) -> str:
-    if page := _PAGES.get(url.host):
+    if page := _KEY_SETTINGS_PAGES.get(url.host):
         return f"https://{url.host}/{url.path}/{page}"
     return f"the deploy keys in the settings of {url.identity}"
 
 
 def revocation(key: DeployKey) -> str:
+    """Return the instruction that tells the user how to revoke this key."""
     return f"Revoke {key.fingerprint} at {keys_page(key.repository)}, then `agentvm repo forget {key.fingerprint}`."
 
 
 def require_gh(url: RepoUrl) -> None:
-    if url.path.count("/") != 1 or (url.host in _PAGES and url.host != GITHUB):
+    if url.path.count("/") != 1 or (url.host in _KEY_SETTINGS_PAGES and url.host != GITHUB):
         raise InputError(f"--register: {url.identity} is not on GitHub", "leave it out, and add the key by hand")
     if not shutil.which("gh", path=process.search_path()):
         raise InputError("--register: gh is not installed", "install it, or leave --register out")
 
 
 def register(key: DeployKey, title: str) -> None:
-    """Read-only, which is gh's default."""
+    """Add the key to its GitHub repository through `gh`, which makes it read-only by default."""
     with tempfile.NamedTemporaryFile("w", suffix=".pub") as file:
         print(key.public, file=file, flush=True)
         command = ["gh", "repo", "deploy-key", "add", file.name, "--repo", key.repository.identity, "--title", title]

@@ -1,4 +1,4 @@
-"""Giving a guest a key for a repository, and taking it away."""
+"""Gives a guest a deploy key for a repository, and withdraws it."""
 
 import re
 import secrets
@@ -13,14 +13,14 @@ from agentvm.project import StackFiles
 from agentvm.spec import Machine
 from agentvm.spec.values import BadValueError, shown
 from agentvm.spec.work import RepoUrl
-from agentvm.work.deploy_keys import carry_over, forge, keyring, record, upkeep
+from agentvm.work.deploy_keys import carry_over, forge, keyring, record
 from agentvm.work.deploy_keys.record import DeployKey
 
 
 def grant(deployment: Deployment, machine: Machine, url: RepoUrl, name: str | None = None) -> DeployKey:
-    """The guest's key for the repository, ready for git to use. It is made only if there is none."""
-    forge.require_way_out(deployment, machine.name, url)
-    before = next(iter(_for_repository(record.read(deployment.files, machine.name).in_use, url)), None)
+    """Return the guest's key for the repository, creating it if need be, and configure git in the guest to use it."""
+    forge.require_reachable(deployment, machine.name, url)
+    before = next(iter(_keys_for_repository(record.read(deployment.files, machine.name).in_use, url)), None)
     name = name or (before.name if before else url.name)
     if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
         raise InputError(f"{shown(name)} cannot name a clone", "give --name letters, digits, `-`, `_` and `.`")
@@ -28,11 +28,10 @@ def grant(deployment: Deployment, machine: Machine, url: RepoUrl, name: str | No
     if not keyring.is_free_for(guest, name, url):
         raise InputError(f"~/work/{name} in {machine.name} holds something else", "choose another with --name")
     carry_over.resume(deployment, machine)
-    for line in upkeep.lost(deployment, machine):
-        progress.say(f"{machine.name} has lost a key. {line}")
-    with record.editing(deployment.files, machine.name) as held:
-        host_keys = _host_keys(deployment, guest, url, held.in_use)
-        if same := _for_repository(held.in_use, url):
+    keyring.report_missing(deployment, machine)
+    with record.editing(deployment.files, machine.name) as key_record:
+        host_keys = _choose_host_keys(deployment, guest, url, key_record.in_use)
+        if same := _keys_for_repository(key_record.in_use, url):
             key = same[0]
             key.name, key.url, key.host_keys = name, url.text, host_keys
         else:
@@ -41,15 +40,15 @@ def grant(deployment: Deployment, machine: Machine, url: RepoUrl, name: str | No
             key = DeployKey(
                 alias=alias, name=name, url=url.text, public=public, fingerprint=fingerprint, host_keys=host_keys
             )
-            held.keys.append(key)
-        keyring.write_routes(deployment, machine, held.in_use)
+            key_record.keys.append(key)
+        keyring.write_routes(deployment, machine, key_record.in_use)
     return key
 
 
 def withdraw(files: StackFiles, guest: str, which: str) -> list[DeployKey]:
-    """Mark the keys as to be revoked. `lost` then deletes them from the guest."""
-    with record.editing(files, guest) as held:
-        if not (keys := _named(held.keys, which)):
+    """Mark the keys that match a name, fingerprint or URL as needing revocation. The guest is not contacted."""
+    with record.editing(files, guest) as key_record:
+        if not (keys := _matching_keys(key_record.keys, which)):
             raise InputError(f"{guest} has no deploy key for {shown(which)}", "see `agentvm repo list`")
         if len({key.repository.identity for key in keys if key.in_use}) > 1:
             raise InputError(f"several repositories are named {shown(which)}", "give the URL")
@@ -59,34 +58,34 @@ def withdraw(files: StackFiles, guest: str, which: str) -> list[DeployKey]:
 
 
 def strike_off(files: StackFiles, which: str) -> list[DeployKey]:
-    """Drop keys that the user has revoked from the record of every guest. One in use stays."""
-    struck = []
+    """Delete the records of matching keys that the user has revoked, for every guest. Keys in use are kept."""
+    forgotten = []
     for guest in record.guests(files):
-        with record.editing(files, guest) as held:
-            struck += [key for key in _named(held.keys, which) if not key.in_use]
-            held.keys = [key for key in held.keys if key not in struck]
-    if not struck:
+        with record.editing(files, guest) as key_record:
+            forgotten += [key for key in _matching_keys(key_record.keys, which) if not key.in_use]
+            key_record.keys = [key for key in key_record.keys if key not in forgotten]
+    if not forgotten:
         raise InputError(
-            f"no key for {shown(which)} is to be revoked", "see `agentvm repo list`; `repo remove` comes first"
+            f"no key for {shown(which)} awaits revocation", "see `agentvm repo list`; `repo remove` comes first"
         )
-    return struck
+    return forgotten
 
 
-def _named(keys: Sequence[DeployKey], which: str) -> list[DeployKey]:
+def _matching_keys(keys: Sequence[DeployKey], which: str) -> list[DeployKey]:
     if found := [key for key in keys if which in (key.name, key.fingerprint)]:
         return found
     try:
-        return _for_repository(keys, RepoUrl.parse(which))
+        return _keys_for_repository(keys, RepoUrl.parse(which))
     except BadValueError:
         return []
 
 
-def _for_repository(keys: Sequence[DeployKey], url: RepoUrl) -> list[DeployKey]:
+def _keys_for_repository(keys: Sequence[DeployKey], url: RepoUrl) -> list[DeployKey]:
     return [key for key in keys if key.repository.identity.lower() == url.identity.lower()]
 
 
-def _host_keys(deployment: Deployment, guest: Transport, url: RepoUrl, others: Sequence[DeployKey]) -> list[str]:
-    # What is published comes first: a known_hosts may still have a key that the forge has withdrawn.
+def _choose_host_keys(deployment: Deployment, guest: Transport, url: RepoUrl, others: Sequence[DeployKey]) -> list[str]:
+    # Published keys take priority, because known_hosts may still have a key that the forge has withdrawn.
     if keys := (deployment.host.is_online() and forge.published_host_keys(url)) or forge.known_host_keys(url):
         return keys
     for other in others:

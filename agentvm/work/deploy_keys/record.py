@@ -1,4 +1,4 @@
-"""The workstation's record of a guest's deploy keys. A key stays in it until the user says that it is revoked."""
+"""The workstation's record of a guest's deploy keys. A key stays in it until the user confirms its revocation."""
 
 import base64
 import hashlib
@@ -10,10 +10,9 @@ from typing import Literal
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from agentvm import files, formats
-from agentvm.errors import InputError
 from agentvm.project import StackFiles
 from agentvm.spec.work import RepoUrl
 
@@ -21,13 +20,13 @@ _DIRECTORY = "deploy-keys"
 
 
 class DeployKey(BaseModel):
-    alias: str  # Names its file in the guest, and the SSH host that uses it. No two keys share one.
-    name: str  # Of the clone, in ~/work.
+    alias: str  # A unique name for the key's file in the guest, and for the SSH Host block that uses it.
+    name: str  # The clone's directory name in ~/work.
     url: str
     public: str
     fingerprint: str
     host_keys: list[str]
-    in_use: bool = True  # Otherwise it is to be revoked.
+    in_use: bool = True  # False once the key has been withdrawn or lost, and should be revoked.
 
     @property
     def repository(self) -> RepoUrl:
@@ -48,16 +47,14 @@ class Record(BaseModel):
 
 
 def read(stack: StackFiles, guest: str) -> Record:
-    path = _path(stack, guest)
-    try:
-        return Record.model_validate_json(formats.read(path)) if path.exists() else Record()
-    except ValidationError:
-        raise InputError(f"{path} is damaged", "revoke the keys in it, and delete it") from None
+    if not (path := _path(stack, guest)).exists():
+        return Record()
+    return formats.load(path, Record.model_validate_json, "revoke the keys in it, and delete it")
 
 
 @contextmanager
 def editing(stack: StackFiles, guest: str) -> Iterator[Record]:
-    """Nothing is written if the block fails."""
+    """Yield the guest's record under a lock, and save it unless the block raises."""
     path = _path(stack, guest)
     path.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
@@ -66,12 +63,12 @@ def editing(stack: StackFiles, guest: str) -> Iterator[Record]:
 
 
 def guests(stack: StackFiles) -> list[str]:
-    """Those that have left the stack too."""
+    """List the guests that have a record, including guests that are no longer in the stack."""
     return sorted(path.stem for path in stack.private(_DIRECTORY).glob("*.json"))
 
 
-def sealed_path(stack: StackFiles, guest: str) -> Path:
-    """Exists from when a guest seals its sign-in and keys until it has them back."""
+def sealed_keys_path(stack: StackFiles, guest: str) -> Path:
+    """Return the file that holds a guest's encrypted deploy keys while the guest is being rolled back."""
     return stack.private("keepsakes", guest)
 
 
@@ -80,7 +77,7 @@ def ssh_port(url: RepoUrl) -> int:
 
 
 def public_key(text: str) -> str | None:
-    """Spelled anew from its numbers, so that nothing else in the text survives. None if it is no key."""
+    """Parse an SSH public key and serialize it again, dropping all other text. Return None if it is not a key."""
     try:
         key = serialization.load_ssh_public_key(" ".join(text.split()[:2]).encode())
     except (ValueError, UnsupportedAlgorithm, NotImplementedError):

@@ -1,14 +1,14 @@
-"""What a `run` has begun, noted before a guest is touched, so that one that is cut short is undone or finished."""
+"""A journal of the jobs that `run` has begun to queue, so that an interrupted `run` can be undone or finished."""
 
 import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from agentvm import files, formats, progress
-from agentvm.errors import AgentvmError, InputError
+from agentvm.errors import AgentvmError
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import ADMIN, DEV
 from agentvm.work.code.ledger import Ledger
@@ -19,13 +19,13 @@ from agentvm.work.runs.request import PlannedJob
 
 
 class Attempt(BaseModel):
-    """One job on its way to a guest's queue."""
+    """One job that is being queued. It is written to the journal before its guest is touched."""
 
-    command: str  # The same for the same list of jobs.
+    command: str  # A hash of the command's list of jobs, by which a repeated command is recognised.
     number: int
     run: str
     guest: str
-    checkout: str | None  # The one that is made for it.
+    checkout: str | None  # The checkout that is created for the job, or None for a resumed run.
 
 
 class _Journal(BaseModel):
@@ -34,59 +34,59 @@ class _Journal(BaseModel):
 
 
 class Attempts:
-    """Those of one command, which holds `locking.exclusive`."""
+    """The journal, as seen by one `run` command. The caller must hold the stack's exclusive lock."""
 
-    def __init__(self, deployment: Deployment, orders: Sequence[PlannedJob]) -> None:
+    def __init__(self, deployment: Deployment, planned: Sequence[PlannedJob]) -> None:
         self._deployment, self._records = deployment, Records(deployment.files)
         self._path = deployment.files.private("queuing.json")
-        # Not by guest, since a repeated command deals its jobs out anew.
-        jobs = [(o.prompt, o.source.text, o.branch, o.model, o.limits, o.resumes and o.resumes.session) for o in orders]
-        self._command = hashlib.sha256(ascii(jobs).encode()).hexdigest()
+        # The hash leaves out the guests, since a repeated command may assign its jobs differently.
+        jobs = [
+            (job.prompt, job.source.text, job.branch, job.model, job.limits, job.resumes and job.resumes.session)
+            for job in planned
+        ]
+        self._command_hash = hashlib.sha256(ascii(jobs).encode()).hexdigest()
         self._own_runs: set[str] = set()
-        try:
-            self._attempts = _Journal.model_validate_json(formats.read(self._path)).attempts
-        except FileNotFoundError:
-            self._attempts = []
-        except ValidationError:
-            raise InputError(
-                f"{self._path} is damaged", "delete it, and see `agentvm runs` for what is queued"
-            ) from None
+        self._attempts: list[Attempt] = []
+        with suppress(FileNotFoundError):
+            fix = "delete it, and see `agentvm runs` for what is queued"
+            self._attempts = formats.load(self._path, _Journal.model_validate_json, fix).attempts
 
-    def begin(self, number: int, order: PlannedJob) -> str:
-        """Return the run's id."""
+    def begin(self, number: int, job: PlannedJob) -> str:
+        """Add a job to the journal, and return the id of its new run."""
         run = self._records.new_id()
-        checkout = None if order.resumes else workspace.name_of(order.source, run)
+        checkout = None if job.resumes else workspace.name_of(job.source, run)
         self._own_runs.add(run)
-        attempt = Attempt(command=self._command, number=number, run=run, guest=order.guest, checkout=checkout)
-        self._keep([*self._attempts, attempt])
+        attempt = Attempt(command=self._command_hash, number=number, run=run, guest=job.guest, checkout=checkout)
+        self._save([*self._attempts, attempt])
         return run
 
     def finish(self) -> None:
-        self._keep([attempt for attempt in self._attempts if attempt.command != self._command])
+        """Remove this command's jobs from the journal, once all of them are queued."""
+        self._save([attempt for attempt in self._attempts if attempt.command != self._command_hash])
 
     def settle(self) -> dict[int, Record]:
-        """Undo every attempt that reached no queue. Return this command's jobs that did, by their number.
+        """Undo every attempt that never reached a queue, and return this command's queued jobs by number.
 
-        Raises if a guest that may have one of them does not answer, since it would be queued twice.
+        Raise if a guest that may have one of those jobs does not answer, since the job could be queued twice.
         """
         queued, failure = {}, None
         for attempt in list(self._attempts):
-            is_ours = attempt.command == self._command
+            is_ours = attempt.command == self._command_hash
             try:
-                record = self._queued(attempt)
+                record = self._queued_record(attempt)
             except AgentvmError as error:
                 failure = error if is_ours else failure
                 continue
             if record and is_ours:
                 queued[attempt.number] = record
             elif record or self._undo(attempt):
-                self._keep([other for other in self._attempts if other is not attempt])
+                self._save([other for other in self._attempts if other is not attempt])
         if failure:
             raise failure
         return queued
 
-    def _queued(self, attempt: Attempt) -> Record | None:
-        """A record is saved before its job is sent, so only the guest knows whether one that is open got there."""
+    def _queued_record(self, attempt: Attempt) -> Record | None:
+        """Return the run's record if its job reached the queue. Records are saved first, so the guest is asked too."""
         with self._records.lock(attempt.guest):
             if not self._records.has(attempt.run):
                 return None
@@ -100,20 +100,20 @@ class Attempts:
             return None
 
     def _undo(self, attempt: Attempt) -> bool:
-        """Return False if it has to be tried again."""
+        """Remove the attempt's checkout, unless it holds work. Return False if this must be retried later."""
         if not attempt.checkout or attempt.guest not in self._deployment.stack.guests:
             return True
         ledger = Ledger.of(self._deployment.files, attempt.guest, for_runs=True)
         with suppress(AgentvmError):
             guest = self._deployment.connect(self._deployment.machine(attempt.guest), DEV)
-            if attempt.run in self._own_runs:  # Nobody has been told of it yet.
+            if attempt.run in self._own_runs:  # This command just made the checkout, so nobody has worked in it.
                 workspace.remove(guest, ledger, attempt.checkout)
-            elif not workspace.remove_if_held(guest, ledger, attempt.checkout):
+            elif not workspace.remove_if_fetched(guest, ledger, attempt.checkout):
                 progress.say(f"~/work/{attempt.checkout} in {attempt.guest} is left from a `run` that was cut short.")
             return True
         return False
 
-    def _keep(self, attempts: list[Attempt]) -> None:
+    def _save(self, attempts: list[Attempt]) -> None:
         self._attempts = attempts
         if attempts:
             files.write(self._path, _Journal(attempts=attempts).model_dump_json(), 0o600)

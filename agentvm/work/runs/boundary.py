@@ -1,4 +1,4 @@
-"""The drift check: no run starts behind a boundary that is not the declared one."""
+"""Checks for drift before a run, so that no run starts behind a firewall or gateway that differs from the stack."""
 
 import hashlib
 from datetime import UTC, datetime
@@ -11,6 +11,7 @@ from agentvm.work.runs.record import Boundary
 
 
 def require_boundary(deployment: Deployment, machine: Machine) -> Boundary:
+    """Raise if the guest's firewall or gateway has drifted. Otherwise describe them for the run's record."""
     report = status.gateway_report(deployment)
     if drift := [*deployment.faults(machine), *(report.faults(deployment.relays) if report else [])]:
         raise FailedError(
@@ -20,17 +21,17 @@ def require_boundary(deployment: Deployment, machine: Machine) -> Boundary:
     unfiltered.require_evidence(deployment.files, deployment.host)
     return Boundary(
         image=deployment.vm(machine).image(),
-        policy=policy_hash(deployment, machine),
+        policy=_policy_hash(deployment, machine),
         checked=datetime.now(UTC),
         drift=drift,
         exceptions=status.exceptions(deployment, machine.name, report),
     )
 
 
-def policy_hash(deployment: Deployment, machine: Machine) -> str:
-    """Of the firewalls between a guest and the world, and what the gateway relays for it."""
+def _policy_hash(deployment: Deployment, machine: Machine) -> str:
+    """Return a hash of the guest's firewall, the gateway's firewall, and what the gateway relays for this guest."""
     parts = [deployment.firewall(machine)]
     if machine.gateway:
-        own = deployment.relays.model_copy(update={"guests": {machine.name: deployment.relays.guests[machine.name]}})
-        parts += [deployment.firewall(machine.gateway), own.model_dump_json()]
+        relays = deployment.relays.model_copy(update={"guests": {machine.name: deployment.relays.guests[machine.name]}})
+        parts += [deployment.firewall(machine.gateway), relays.model_dump_json()]
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]

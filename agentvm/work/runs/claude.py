@@ -1,4 +1,4 @@
-"""How Claude Code is started, and how its ending is judged."""
+"""Builds the commands that run Claude Code in a guest, and works out each run's outcome."""
 
 from collections.abc import Collection, Mapping
 
@@ -6,13 +6,13 @@ from agentvm.errors import FailedError
 from agentvm.spec.work import CREDENTIALS, format_duration
 from agentvm.work.code import remote
 from agentvm.work.runs.events import Event, RunSummary, one_line
-from agentvm.work.runs.queue import MAKE_ROOM, JobState, Queue, Step
+from agentvm.work.runs.queue import DISK_FULL_FIX, JobState, Queue, Step
 from agentvm.work.runs.record import Outcome, Record
 
 CARRY_ON = "You were cut off. Look at the state of the work, and carry on with it."
 
 _HEADLESS = ["claude", "--print", "--output-format", "stream-json", "--verbose"]
-_BRIEFING = (
+_SYSTEM_PROMPT = (
     "You run unattended: nobody can answer a question, so decide and say what you decided. "
     "Commit your work on the current branch, and do not push. The owner fetches and reviews it afterwards."
 )
@@ -20,11 +20,11 @@ _SETUP = "set-up"
 
 
 def steps(record: Record, setup: str, variables: Mapping[str, str], secrets: Collection[str] = ()) -> list[Step]:
-    """`secrets` names some of the variables."""
+    """Return the steps of a run's job: any set-up, then Claude Code. `secrets` names the variables to mask."""
     limits, continues = record.limits, record.has_session
     options = {
         "--resume" if continues else "--session-id": record.session,
-        "--append-system-prompt": _BRIEFING,
+        "--append-system-prompt": _SYSTEM_PROMPT,
         "--model": record.model,
         "--max-turns": limits.turns,
         "--max-budget-usd": limits.cost_usd,
@@ -32,57 +32,57 @@ def steps(record: Record, setup: str, variables: Mapping[str, str], secrets: Col
     given = [f"{name}={value}" for name, value in options.items() if value]
     command = [*_HEADLESS, "--dangerously-skip-permissions", *given]
     agent = Step("claude", command, record.prompt, "events", dict(variables), sorted(secrets))
-    order = ["prepared", record.checkout.name, "" if record.resumes else "new"]
-    prepared = Step(_SETUP, remote.command("workspace", order), output="events")
+    arguments = ["prepared", record.checkout.name, "" if record.resumes else "new"]
+    prepared = Step(_SETUP, remote.command("workspace", arguments), output="events")
     if continues or not setup.strip():
         return [prepared, agent] if record.resumes else [agent]
-    # A repository's install scripts have no use for the user's account.
-    plain = {name: value for name, value in variables.items() if name not in CREDENTIALS}
-    return [Step(_SETUP, ["bash", "-e", "-c", setup], variables=plain, secrets=agent.secrets), prepared, agent]
+    # A repository's install scripts must not get the user's credentials.
+    setup_env = {name: value for name, value in variables.items() if name not in CREDENTIALS}
+    return [Step(_SETUP, ["bash", "-e", "-c", setup], variables=setup_env, secrets=agent.secrets), prepared, agent]
 
 
-def prompt_after(unheard: str, prompt: str) -> str:
-    """Return the prompt for a run that resumes one whose own prompt the agent never acted on."""
-    return "\n\n".join(dict.fromkeys(each for each in (unheard, prompt) if each != CARRY_ON)) or CARRY_ON
+def prompt_after(unsent_prompt: str, prompt: str) -> str:
+    """Combine a new prompt with the prompt of a resumed run that the agent never acted on."""
+    return "\n\n".join(dict.fromkeys(each for each in (unsent_prompt, prompt) if each != CARRY_ON)) or CARRY_ON
 
 
 def require_sign_in(queue: Queue, guest: str, variables: Mapping[str, str]) -> None:
-    """By one tiny request, since a credential that is there may have expired."""
+    """Raise unless Claude Code can use its API. A small real request is made, as a credential may have expired."""
     command = [*_HEADLESS, "--tools=", "--max-turns=1", "--model=haiku", "--no-session-persistence"]
     command += ["--system-prompt=Answer with one word."]
     given = {**variables, "CLAUDE_CODE_MAX_RETRIES": "0"}
     output = queue.once(Step("claude", command, "Ready?", "events", given, sorted(variables)))
-    story = RunSummary()
+    summary = RunSummary()
     for line in output.splitlines():
-        story.add(Event.parse(line))
-    if not (result := story.result):
+        summary.add(Event.parse(line))
+    if not (result := summary.result):
         raise FailedError(f"Claude Code does not start in {guest}", f"see `agentvm exec {guest} -- claude -p hello`")
-    said = one_line(result.words, 200)
-    if story.error == "authentication_failed" or result.api_error_status in (401, 403):
+    message = one_line(result.text, 200)
+    if summary.error == "authentication_failed" or result.api_error_status in (401, 403):
         raise FailedError(
-            f"Claude Code cannot authenticate in {guest}: {said}",
+            f"Claude Code cannot authenticate in {guest}: {message}",
             "pass `--env CLAUDE_CODE_OAUTH_TOKEN` from `claude setup-token`, sign in under `agentvm ssh`, "
             "or give the guest `api_key: true`",
         )
     if result.terminal_reason == "api_error" and not result.api_error_status:
         raise FailedError(
-            f"Claude Code cannot reach its API from {guest}: {said}",
+            f"Claude Code cannot reach its API from {guest}: {message}",
             f"see `agentvm log {guest} --denied`; the guest's list needs `anthropic`",
         )
 
 
-def judge(record: Record, job: JobState, story: RunSummary, *, changed: bool | None) -> tuple[Outcome, str]:
-    """`changed` says whether work came back, and is None if it could not be fetched.
+def judge(record: Record, job: JobState, summary: RunSummary, *, changed: bool | None) -> tuple[Outcome, str]:
+    """Return a run's outcome and a detail for the user. `changed` is None if the run's work could not be fetched.
 
-    The exit status says little: it is 0 after an interrupt, and with every tool denied.
+    Claude Code's exit status is not enough: it is 0 after an interrupt, and when every tool call was denied.
     """
-    outcome, detail = _judged(record, job, story, changed)
+    outcome, detail = _outcome(record, job, summary, changed)
     if job.disk_full:
-        detail = "; ".join(filter(None, [detail, f"the guest's disk is full: {MAKE_ROOM}"]))
+        detail = "; ".join(filter(None, [detail, f"the guest's disk is full: {DISK_FULL_FIX}"]))
     return outcome, detail
 
 
-def _judged(record: Record, job: JobState, story: RunSummary, changed: bool | None) -> tuple[Outcome, str]:
+def _outcome(record: Record, job: JobState, summary: RunSummary, changed: bool | None) -> tuple[Outcome, str]:
     if job.state == "unknown":
         return Outcome.LOST, "the guest knows nothing of it: it was rolled back or rebuilt, or never got the job"
     if job.state == "interrupted":
@@ -96,26 +96,27 @@ def _judged(record: Record, job: JobState, story: RunSummary, changed: bool | No
         return Outcome.FAILED, f"it could not be run: {one_line(job.step, 200)}" if job.step else "it was not started"
     if job.step == _SETUP:
         return Outcome.SETUP_FAILED, f"the set-up exited with status {job.status}"
-    if not story.result:
+    if not summary.result:
         return Outcome.FAILED, f"Claude Code exited with status {job.status}, and gave no result"
-    if story.result.is_error is not False or job.status:
-        return _failure(story.result, story.error), one_line(story.result.words, 300)
+    if summary.result.is_error is not False or job.status:
+        return _failure_outcome(summary.result, summary.error), one_line(summary.result.text, 300)
     if changed is None:
         return Outcome.NOT_FETCHED, "it finished, and its work is still in the guest"
+    denied = f"{summary.denials} tool call(s) were denied"
     if changed:
-        return Outcome.DONE, f"it finished, though {story.denials} tool call(s) were denied" if story.denials else ""
-    if story.denials:
-        return Outcome.BLOCKED, f"it changed nothing, and {story.denials} tool call(s) were denied"
+        return Outcome.DONE, f"it finished, though {denied}" if summary.denials else ""
+    if summary.denials:
+        return Outcome.BLOCKED, f"it changed nothing, and {denied}"
     return Outcome.NO_CHANGES, "it finished, and changed nothing"
 
 
-def _failure(result: Event, error: str | None) -> Outcome:
+def _failure_outcome(result: Event, error: str | None) -> Outcome:
     if result.terminal_reason == "max_turns":
         return Outcome.TURN_LIMIT
     if result.terminal_reason == "budget_exhausted":
         return Outcome.COST_LIMIT
     if result.terminal_reason != "api_error":
         return Outcome.FAILED
-    # A key's own spending limit is a plain 400, and has only its words.
-    spent = result.api_error_status == 429 or error == "billing_error" or "usage limit" in result.words.lower()
-    return Outcome.USAGE_LIMIT if spent else Outcome.API_ERROR
+    # An API key's spending limit is reported as a plain HTTP 400, so only the message identifies it.
+    out_of_quota = result.api_error_status == 429 or error == "billing_error" or "usage limit" in result.text.lower()
+    return Outcome.USAGE_LIMIT if out_of_quota else Outcome.API_ERROR

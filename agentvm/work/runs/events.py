@@ -1,4 +1,4 @@
-"""Claude Code's stream-json, which is the guest's word: any line may be malformed, or of any shape."""
+"""Parses Claude Code's stream-json output. It comes from the guest, so any line may be malformed or hostile."""
 
 import json
 from collections.abc import Iterator
@@ -12,23 +12,25 @@ from agentvm.work.runs.record import ToolCall
 
 T = TypeVar("T")
 
-_MOST_TOOL_CALLS = 5000
-_LONGEST_TEXT = 20_000
-_TELLING_INPUTS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description")
+_MAX_TOOL_CALLS = 5000
+_MAX_TEXT = 20_000
+_MAIN_INPUT_KEYS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description")
 
 
-def _or_none(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+def _none_if_invalid(value: object, validate: ValidatorFunctionWrapHandler) -> object:
     try:
         return validate(value)
     except ValidationError:
         return None
 
 
-Maybe = Annotated[T | None, WrapValidator(_or_none)]  # One odd field does not cost the others.
+Maybe = Annotated[T | None, WrapValidator(_none_if_invalid)]  # An invalid field becomes None, and the rest still parse.
 CommitId = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
 class Block(BaseModel):
+    """One content block of a message: text, a tool call or a tool's result."""
+
     type: Maybe[str] = None
     text: Maybe[str] = None
     id: Maybe[str] = None
@@ -38,10 +40,10 @@ class Block(BaseModel):
     is_error: Maybe[bool] = None
     content: Any = None
 
-    def call(self) -> ToolCall:
-        given = self.input or {}
-        telling = next((given[key] for key in _TELLING_INPUTS if isinstance(given.get(key), str)), None)
-        return ToolCall(name=one_line(self.name or "?", 60), input=one_line(telling or json.dumps(given), 300))
+    def tool_call(self) -> ToolCall:
+        inputs = self.input or {}
+        main_input = next((inputs[key] for key in _MAIN_INPUT_KEYS if isinstance(inputs.get(key), str)), None)
+        return ToolCall(name=one_line(self.name or "?", 60), input=one_line(main_input or json.dumps(inputs), 300))
 
 
 class Message(BaseModel):
@@ -54,11 +56,11 @@ class Event(BaseModel):
     message: Maybe[Message] = None
     error: Maybe[str] = None
     permission_mode: Maybe[str] = Field(None, alias="permissionMode")
-    # Of cloud-init/code/workspace.sh, on the checkout as the agent found it:
+    # The `prepared` event, from cloud-init/code/workspace.sh, describes the checkout before the agent starts:
     commit: Maybe[CommitId] = None
     tips: Maybe[Annotated[list[CommitId], Field(max_length=1000)]] = None
     time: Maybe[Annotated[str, Field(pattern=r"^[0-9]{1,10}\.[0-9]{1,9}$")]] = None
-    # A result's:
+    # These fields belong to the final `result` event:
     is_error: Maybe[bool] = None
     terminal_reason: Maybe[str] = None
     result: Maybe[str] = None
@@ -80,19 +82,19 @@ class Event(BaseModel):
         return (self.message and self.message.content) or []
 
     @property
-    def words(self) -> str:
-        """What a result says."""
-        return printable(self.result or "; ".join(self.errors or []))[:_LONGEST_TEXT].strip()
+    def text(self) -> str:
+        """Return the answer or the error messages of a `result` event, safe to print."""
+        return printable(self.result or "; ".join(self.errors or []))[:_MAX_TEXT].strip()
 
     def lines(self) -> Iterator[str]:
-        """As a person would follow it. No line of the guest's starts where one of agentvm's does."""
+        """Yield the event as progress lines. They are indented, so the guest cannot imitate agentvm's output."""
         if self.subtype == "api_retry":
-            yield f"  ! the API failed ({one_line(self.error or 'no reason given', 60)}); trying again"
+            yield f"  ! the API failed ({one_line(self.error or 'no reason inputs', 60)}); trying again"
         for block in self.blocks:
             if block.type == "text" and self.type == "assistant":
-                yield from (f"  | {line}" for line in printable(block.text or "")[:_LONGEST_TEXT].strip().splitlines())
+                yield from (f"  | {line}" for line in printable(block.text or "")[:_MAX_TEXT].strip().splitlines())
             elif block.type == "tool_use":
-                call = block.call()
+                call = block.tool_call()
                 yield f"  > {call.name}: {call.input}"
             elif block.is_error:
                 yield f"  ! {one_line(block.content if isinstance(block.content, str) else 'it failed', 200)}"
@@ -100,7 +102,7 @@ class Event(BaseModel):
 
 @dataclass
 class RunSummary:
-    """What a run's events come to."""
+    """The facts about a run that are accumulated from its events."""
 
     has_session: bool = False
     prepared: Event | None = None
@@ -123,8 +125,8 @@ class RunSummary:
         for block in event.blocks:
             if block.type == "tool_use":
                 self.call_count += 1
-                if len(self.calls) < _MOST_TOOL_CALLS:
-                    self.calls.setdefault(block.id, block.call())
+                if len(self.calls) < _MAX_TOOL_CALLS:
+                    self.calls.setdefault(block.id, block.tool_call())
             elif block.type == "tool_result" and (call := self.calls.get(block.tool_use_id)):
                 call.result = "error" if block.is_error else "ok"
         for denial in event.permission_denials or []:
@@ -137,8 +139,8 @@ def one_line(text: str, longest: int) -> str:
     return escaped(text[: longest + 1].encode(errors="replace"), longest)
 
 
-def harmless(line: bytes) -> bytes:
-    """The line as JSON in ASCII, which `cat` can show and `jq` can read."""
+def to_ascii_json(line: bytes) -> bytes:
+    """Re-encode a transcript line as ASCII JSON, so that it is safe for `cat` and valid for `jq`."""
     try:
         text = json.dumps(json.loads(line), allow_nan=False, separators=(",", ":"))
     except (ValueError, RecursionError):

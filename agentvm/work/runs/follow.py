@@ -1,4 +1,4 @@
-"""Follow runs, collect them, and tell the user's notification command."""
+"""Follows runs while they are going, collects them when they end, and calls the user's notification command."""
 
 import queue
 import threading
@@ -14,57 +14,61 @@ from agentvm.work.runs.events import Event
 from agentvm.work.runs.notify import Notifier
 from agentvm.work.runs.record import Record, Records
 
+_Update = tuple[Record, str | None]
+
 
 @dataclass
 class News:
+    """The result of collecting runs from several guests."""
+
     collected: list[Record] = field(default_factory=list)
-    states: dict[str, str] = field(default_factory=dict)  # Of the runs that go on.
-    silent: dict[str, AgentvmError] = field(default_factory=dict)  # By guest.
+    states: dict[str, str] = field(default_factory=dict)  # The state of each unfinished run, by run id.
+    silent: dict[str, AgentvmError] = field(default_factory=dict)  # By guest, the error that prevented collection.
 
 
 def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, notify: bool = True) -> News:
-    """From these guests, or all. One that does not answer holds up no other.
+    """Collect the finished runs of these guests, or of all. A guest that does not answer does not block the others.
 
-    A caller that holds the stack's lock leaves notifying to the next command, since `runs.notify` may need that lock.
+    Pass `notify=False` while holding the stack's lock, because the `runs.notify` command may need that lock.
     """
     records, news = Records(deployment.files), News()
     for guest in dict.fromkeys(record.guest for record in records.open() if guests is None or record.guest in guests):
         try:
-            collected, going, left = Collector(deployment, guest).collect()
+            collected, unfinished, no_room = Collector(deployment, guest).collect()
         except AgentvmError as error:
-            if why := _unless_gone(deployment, guest, error):
-                news.silent[guest] = why
+            if failure := _error_unless_deleted(deployment, guest, error):
+                news.silent[guest] = failure
             else:
                 records.write_off(guest)
         else:
             news.collected += collected
-            news.states |= {run: job.state for run, job in going.items()}
-            news.silent |= {guest: left} if left else {}
+            news.states |= {run: job.state for run, job in unfinished.items()}
+            news.silent |= {guest: no_room} if no_room else {}
     if notify:
         Notifier(deployment).notify()
     return news
 
 
-def follow(deployment: Deployment, runs: Sequence[Record]) -> Iterator[tuple[Record, str | None]]:
-    """Each run's progress as it comes, and then its whole record, with None."""
-    told: queue.Queue[tuple[Record, str | None] | BaseException | None] = queue.Queue(100)
+def follow(deployment: Deployment, runs: Sequence[Record]) -> Iterator[_Update]:
+    """Yield (record, line) for each line of the runs' progress, and (finished record, None) as each run ends."""
+    updates: queue.Queue[_Update | BaseException | None] = queue.Queue(100)
     notifier = Notifier(deployment)
 
-    def attend(guest: str) -> None:
+    def follow_guest(guest: str) -> None:
         try:
             for record in runs:
                 if record.guest == guest:
-                    told.put((_see_out(deployment, record, notifier, lambda *said: told.put(said)), None))
+                    _follow_one(deployment, record, notifier, updates.put)
         except BaseException as error:
-            told.put(error)
-        told.put(None)
+            updates.put(error)
+        updates.put(None)
 
     guests = {record.guest for record in runs}
     for guest in guests:
-        threading.Thread(target=attend, args=[guest], daemon=True).start()
+        threading.Thread(target=follow_guest, args=[guest], daemon=True).start()
     errors = []
     for _ in guests:
-        while item := told.get():
+        while item := updates.get():
             if isinstance(item, BaseException):
                 errors.append(item)
             else:
@@ -78,26 +82,24 @@ def stop(deployment: Deployment, runs: Sequence[Record]) -> None:
         Collector(deployment, guest).queue.stop([record.id for record in runs if record.guest == guest])
 
 
-def _see_out(deployment: Deployment, record: Record, notifier: Notifier, show: Callable[[Record, str], None]) -> Record:
-    records = Records(deployment.files)
-
-    def take(line: bytes) -> None:
+def _follow_one(deployment: Deployment, run: Record, notifier: Notifier, report: Callable[[_Update], None]) -> None:
+    def report_event(line: bytes) -> None:
         for text in Event.parse(line).lines():
-            show(record, text)
+            report((run, text))
 
-    left = None
-    if not records.load(record.id).outcome:
-        collector = Collector(deployment, record.guest)
-        collector.queue.follow(record.id, take)
-        *_, left = collector.collect()
+    records, no_room = Records(deployment.files), None
+    if not records.load(run.id).outcome:
+        collector = Collector(deployment, run.guest)
+        collector.queue.follow(run.id, report_event)
+        *_, no_room = collector.collect()
         notifier.notify()
-    if not (record := records.load(record.id)).outcome:
-        raise left or FailedError(f"run {record.id} can no longer be followed", "collect it later with `agentvm runs`")
-    return record
+    if not (finished := records.load(run.id)).outcome:
+        raise no_room or FailedError(f"run {run.id} can no longer be followed", "collect it later with `agentvm runs`")
+    report((finished, None))
 
 
-def _unless_gone(deployment: Deployment, guest: str, error: AgentvmError) -> AgentvmError | None:
-    """Return why a guest gave no answer, or None if the machine that had its runs no longer exists."""
+def _error_unless_deleted(deployment: Deployment, guest: str, error: AgentvmError) -> AgentvmError | None:
+    """Return the error to report for a guest that did not answer, or None if the VM that had its runs is gone."""
     try:
         machine = deployment.machine(guest)
         is_absent = deployment.vm(machine).power() is Power.ABSENT
@@ -105,11 +107,11 @@ def _unless_gone(deployment: Deployment, guest: str, error: AgentvmError) -> Age
         return displaced
     except AgentvmError:
         return error
-    # The host was asked about the machine that the stack file has today.
-    made_as = {record.machine for record in Records(deployment.files).open(guest)}
-    if others := sorted(filter(None, made_as - {machine.identity})):
+    # `is_absent` is about the VM in the current stack file, which may not be the VM in which the runs were queued.
+    identities = {record.machine for record in Records(deployment.files).open(guest)}
+    if others := sorted(filter(None, identities - {machine.identity})):
         return FailedError(
-            f"the stack file has `{machine.identity}`, and they were queued in `{others[0]}`",
+            f"its runs were queued in `{others[0]}`, but the stack file has `{machine.identity}`",
             "put the guest's address and id back until its runs are collected",
         )
-    return None if is_absent and None not in made_as else error
+    return None if is_absent and None not in identities else error

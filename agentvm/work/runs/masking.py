@@ -1,4 +1,4 @@
-"""Keeps the values of `--env` out of record.json. The guest's runner masks the transcript and the log."""
+"""Keeps the values of `--env` variables out of record.json. The guest's runner masks the transcript and the log."""
 
 import os
 import re
@@ -8,20 +8,20 @@ from dataclasses import replace
 from agentvm.errors import InputError
 from agentvm.work.code.summary import Summary
 
-SHORTEST = 6  # As in cloud-init/guest/jobs/agentvm_masking.py.
+_MIN_LENGTH = 6  # Shorter values are not masked. This matches cloud-init/guest/jobs/agentvm_masking.py.
 
 
 def masked(text: str, variables: Mapping[str, str]) -> str:
-    """Put each variable's name in the place of its value."""
-    names = {value.strip(): name for name, value in variables.items() if len(value.strip()) >= SHORTEST}
+    """Replace each variable's value in the text with a placeholder that names the variable."""
+    names = {value.strip(): name for name, value in variables.items() if len(value.strip()) >= _MIN_LENGTH}
     if not any(value in text for value in names):
         return text
     values = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-    return re.sub(values, lambda found: _placeholder(names[found[0]]), text)
+    return re.sub(values, lambda match: _placeholder(names[match[0]]), text)
 
 
 def unmasked(prompt: str, passed: list[str], variables: Mapping[str, str]) -> str:
-    """Return a recorded prompt as it was typed. `passed` names the variables of its run."""
+    """Put the values back into a recorded prompt. `passed` names the variables that its run was given."""
     for name in passed:
         if _placeholder(name) in prompt:
             if name not in variables:
@@ -31,7 +31,7 @@ def unmasked(prompt: str, passed: list[str], variables: Mapping[str, str]) -> st
 
 
 def masked_summary(summary: Summary, passed: list[str]) -> Summary:
-    """No value is stored here, so this goes by those that the collecting command has."""
+    """Mask commit subjects and paths. Values are never stored, so they are read from this process's environment."""
     variables = {name: os.environ[name] for name in passed if name in os.environ}
     return replace(
         summary,

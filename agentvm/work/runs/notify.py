@@ -1,4 +1,4 @@
-"""Tell the user's `runs.notify` command of each run that has ended."""
+"""Calls the user's `runs.notify` command for each run that has ended."""
 
 import os
 import tempfile
@@ -14,58 +14,58 @@ from agentvm.work.runs.record import Record, Records
 TIMEOUT = 120
 
 _PREFIX = "AGENTVM_RUN_"
-_LONGEST_COMPLAINT = 1 << 16
+_MAX_ERROR_BYTES = 1 << 16
 
 
 class Notifier:
-    """One for each command, which so tries each run once. What fails is left to the next command."""
+    """Tries to send each run's notification once. One that fails is retried by the next agentvm command."""
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._records = deployment, Records(deployment.files)
         self._tried: set[str] = set()
-        # The command may call agentvm, which must not call it back.
-        self._is_silent = f"{_PREFIX}ID" in os.environ
+        # The notification command may itself call agentvm, which must not then notify again.
+        self._is_disabled = f"{_PREFIX}ID" in os.environ
 
     def notify(self) -> None:
-        """Whoever holds the lock looks again afterwards, and so sees to the runs of those that found it taken."""
+        """Send the pending notifications, unless another process is doing so. The sender rechecks when it is done."""
         while self._pending():
             try:
                 with self._records.notification_lock():
                     for record in self._pending():
                         self._tried.add(record.id)
-                        if not self._is_silent and self._call(record):
+                        if not self._is_disabled and self._run_command(record):
                             self._records.save(record.model_copy(update={"notified": True}))
             except Timeout:
                 return
 
     def _pending(self) -> list[Record]:
-        records = [] if self._is_silent else self._records.all()
+        records = [] if self._is_disabled else self._records.all()
         return [record for record in records if record.outcome and not record.notified and record.id not in self._tried]
 
-    def _call(self, record: Record) -> bool:
-        """No word of the guest's is in the variables. Standard input has the record, as data."""
+    def _run_command(self, record: Record) -> bool:
+        """Run the command and return whether it succeeded. Text from the guest goes only to its standard input."""
         if not (command := self._deployment.stack.runs.notify):
             return True
         facts = {"ID": record.id, "GUEST": record.guest, "OUTCOME": str(record.outcome), "REPO": record.checkout.source}
-        # With pipes, we would wait for whatever it leaves running in the background.
-        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as output:
-            given.write(record.model_dump_json().encode())
-            given.seek(0)
+        # Files are used because pipes would block until the command's background processes exit.
+        with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output:
+            stdin.write(record.model_dump_json().encode())
+            stdin.seek(0)
             try:
                 status = process.run_as_group(
                     ["sh", "-c", command],
-                    given,
+                    stdin,
                     output,
                     env={_PREFIX + name: value for name, value in facts.items()},
                     cwd=self._deployment.files.project.root,
                     timeout=TIMEOUT,
                 )
             except AgentvmError as error:
-                said, self._is_silent = error.cause, True  # It would hang for each of the others too.
+                reason, self._is_disabled = error.cause, True  # The command would hang for the other runs too.
             else:
                 if not status:
                     return True
-                output.seek(max(output.tell() - _LONGEST_COMPLAINT, 0))
-                said = tail(output.read(_LONGEST_COMPLAINT)) or f"status {status}"
-        progress.say(f"warning: runs.notify failed for {record.id}, and the next `agentvm runs` calls it again: {said}")
+                output.seek(max(output.tell() - _MAX_ERROR_BYTES, 0))
+                reason = tail(output.read(_MAX_ERROR_BYTES)) or f"status {status}"
+        progress.say(f"warning: runs.notify failed for {record.id}, and the next `agentvm runs` retries it: {reason}")
         return False

@@ -1,4 +1,4 @@
-"""A guest's queue, as the workstation asks it. The other end is cloud-init/guest/jobs/runner.py."""
+"""The workstation's client for a guest's job queue. The guest's side is cloud-init/guest/jobs/runner.py."""
 
 import errno
 import hashlib
@@ -17,7 +17,7 @@ from agentvm import data, process
 from agentvm.errors import FailedError
 from agentvm.guest import payload
 from agentvm.guest.ssh import transport
-from agentvm.guest.ssh.transport import Transport, nonsense
+from agentvm.guest.ssh.transport import Transport, bad_reply
 from agentvm.spec.work import LONGEST_RUN
 from agentvm.text import tail
 
@@ -25,15 +25,15 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 RUNNER = "/usr/local/libexec/agentvm-jobs"
-LONGEST_TRANSCRIPT = 64 << 20
-MAKE_ROOM = "delete something in the guest, or raise its `disk` and run `agentvm up`"
+MAX_TRANSCRIPT_BYTES = 64 << 20
+DISK_FULL_FIX = "delete something in the guest, or raise its `disk` and run `agentvm up`"
 
 _COMMAND = ["python3", "-I", "-S", RUNNER]
-_LONGEST_LINE = 4 << 20
+_MAX_LINE_BYTES = 4 << 20
 _TIMEOUT = 600
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
-Moment = Annotated[float, Field(ge=0, lt=2**32)]
+Timestamp = Annotated[float, Field(ge=0, lt=2**32)]
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Step:
     input: str = ""
     output: Literal["events", "log"] = "log"
     variables: dict[str, str] = field(default_factory=dict, repr=False)
-    secrets: Sequence[str] = ()  # The names of the variables that came by --env.
+    secrets: Sequence[str] = ()  # The names of the variables that were passed with --env.
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ class Job:
 
 class JobState(BaseModel):
     state: Literal["queued", "running", "ended", "stopped", "interrupted", "unknown"]
-    started: Moment | None = None
-    ended: Moment | None = None
+    started: Timestamp | None = None
+    ended: Timestamp | None = None
     cause: Literal["exited", "time-limit", "stopped", "error"] | None = None
     step: str = ""
     status: Annotated[int, Field(ge=-255, le=255)] | None = None
@@ -70,12 +70,12 @@ class JobState(BaseModel):
 
 
 class Report(BaseModel):
-    now: Moment
+    now: Timestamp
     jobs: dict[str, JobState]
     _received: float = PrivateAttr(default_factory=time.monotonic)
 
     def ago(self, moment: float) -> float:
-        """Seconds since a moment on the guest's clock, which need agree with no other."""
+        """Return the seconds elapsed since a time on the guest's clock, even if that clock is wrong."""
         return min(max(self.now - moment, 0), time.time() / 2) + time.monotonic() - self._received
 
 
@@ -84,86 +84,87 @@ class Queue:
         self._admin = admin
 
     def renew(self) -> None:
-        """Give the guest today's runner, so that no secret goes to an older one. A job that is running goes on."""
+        """Install the current runner in the guest, so that no secret goes to an older one. Running jobs continue."""
         shipped = payload.shipped("guest/jobs")
-        # The runner comes last, as the next job may start it at any moment.
+        # The runner is unpacked after its modules, because the next job may start it at any moment.
         program = {name: shipped[name] for name in sorted(shipped) if name.startswith("agentvm_")}
         program[RUNNER.rpartition("/")[2]] = shipped["runner.py"]
         sums = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in program.items())
         command = ["sudo", *_script("renew"), sums, *_COMMAND, "report"]
-        self._check(transport.ask(self._admin, command, payload.archive(program), timeout=_TIMEOUT))
+        self._checked_output(transport.capture(self._admin, command, payload.archive(program), timeout=_TIMEOUT))
 
     def submit(self, jobs: Sequence[Job]) -> None:
-        self._ask("submit", given=[asdict(job) for job in jobs])
+        self._call_runner("submit", request=[asdict(job) for job in jobs])
 
     def once(self, step: Step) -> bytes:
-        """Its output. It does not wait its turn."""
-        return self._ask("once", given=asdict(step))
+        """Run one step immediately, bypassing the queue, and return its output."""
+        return self._call_runner("once", request=asdict(step))
 
     def report(self, ids: Sequence[str]) -> Report:
-        report = self._read(self._ask("report", *ids))
+        report = self._parse_report(self._call_runner("report", *ids))
         if report.jobs.keys() != set(ids):
-            raise nonsense(self._admin)
+            raise bad_reply(self._admin)
         return report
 
     def active(self) -> list[str]:
-        """The jobs that are queued or running, oldest first, whichever computer sent them."""
-        return [job for job, found in self._listed("unless-idle").items() if not found.is_over]
+        """List the queued and running jobs, oldest first, including jobs that other computers sent."""
+        return [job for job, state in self._list_jobs("unless-idle").items() if not state.is_over]
 
     def uncollected(self) -> list[str]:
-        """The jobs that no computer has collected, the active ones among them.
+        """List the jobs that no computer has collected, including active ones.
 
-        A rollback brings back those that its snapshot had, so one with an outcome in `Records` is safe all the same.
+        A rollback can bring back a job that was already collected, so a job with an outcome in `Records` is still safe.
         """
-        return list(self._listed("uncollected"))
+        return list(self._list_jobs("uncollected"))
 
-    def follow(self, job: str, take: Callable[[bytes], None], *, timeout: float = 3 * LONGEST_RUN) -> bool:
-        """Gives `take` each line of the job's events, until it ends. False if there were too many."""
-        command, lines = ["sudo", *_COMMAND, "follow", job], _Lines(take)
+    def follow(self, job: str, on_line: Callable[[bytes], None], *, timeout: float = 3 * LONGEST_RUN) -> bool:
+        """Call `on_line` with each of the job's events until it ends. Return False if the output was too long."""
+        command, lines = ["sudo", *_COMMAND, "follow", job], _LineSink(on_line)
         try:
-            self._check(self._admin.bounded(command, b"", lines, limit=LONGEST_TRANSCRIPT, timeout=timeout))
+            self._checked_output(self._admin.bounded(command, b"", lines, limit=MAX_TRANSCRIPT_BYTES, timeout=timeout))
         except process.TooMuchOutputError:
             return False
         lines.write(b"\n")
         return True
 
     def log(self, job: str) -> bytes:
-        return self._ask("log", job)
+        return self._call_runner("log", job)
 
     def stop(self, ids: Sequence[str]) -> None:
-        self._ask("stop", *ids)
+        self._call_runner("stop", *ids)
 
     def forget(self, ids: Sequence[str]) -> None:
-        self._ask("forget", *ids)
+        """Delete these collected jobs from the guest."""
+        self._call_runner("forget", *ids)
 
-    def _listed(self, script: str) -> dict[str, JobState]:
-        jobs = self._read(self._ask("report", through=_script(script))).jobs
+    def _list_jobs(self, script: str) -> dict[str, JobState]:
+        jobs = self._parse_report(self._call_runner("report", wrapper=_script(script))).jobs
         if not all(map(_ID.fullmatch, jobs)):
-            raise nonsense(self._admin)
+            raise bad_reply(self._admin)
         return jobs
 
-    def _read(self, answer: bytes) -> Report:
+    def _parse_report(self, reply: bytes) -> Report:
         try:
-            return Report.model_validate_json(answer)
+            return Report.model_validate_json(reply)
         except ValidationError:
-            raise nonsense(self._admin) from None
+            raise bad_reply(self._admin) from None
 
-    def _ask(self, *order: str, given: object = None, through: Sequence[str] = ()) -> bytes:
-        command, content = ["sudo", *through, *_COMMAND, *order], json.dumps(given).encode() if given else b""
-        return self._check(transport.ask(self._admin, command, content, timeout=_TIMEOUT))
+    def _call_runner(self, *arguments: str, request: object = None, wrapper: Sequence[str] = ()) -> bytes:
+        command, content = ["sudo", *wrapper, *_COMMAND, *arguments], json.dumps(request).encode() if request else b""
+        return self._checked_output(transport.capture(self._admin, command, content, timeout=_TIMEOUT))
 
-    def _check(self, result: process.Result) -> bytes:
+    def _checked_output(self, result: process.Result) -> bytes:
         if result.returncode and os.strerror(errno.ENOSPC).encode() in result.stderr:
-            raise FailedError(f"{self._admin.alias}'s disk is full", MAKE_ROOM)
+            raise FailedError(f"{self._admin.alias}'s disk is full", DISK_FULL_FIX)
         if result.returncode:
             raise FailedError(f"{self._admin.alias}'s queue failed: {tail(result.stderr)}", "run `agentvm up`")
         return result.stdout
 
 
 def with_secrets(directory: str, command: Sequence[str]) -> list[str]:
-    """Return what the administrator runs to start a command as dev, with the variables that SSH has carried.
+    """Return the command by which the admin user runs `command` as dev, with the variables that SSH forwarded.
 
-    In a session of dev's own, ~/.bashrc and ~/.ssh/rc would have them first.
+    Logging in as dev would expose the variables to ~/.bashrc and ~/.ssh/rc, which an agent can edit.
     """
     return ["sudo", "--preserve-env", *_COMMAND, "enter", directory, *command]
 
@@ -172,17 +173,17 @@ def _script(name: str) -> list[str]:
     return ["sh", "-c", (data.CLOUD_INIT / f"guest/jobs/{name}.sh").read_text(), name]
 
 
-class _Lines(io.BytesIO):
-    """A sink that hands on each line that is not blank."""
+class _LineSink(io.BytesIO):
+    """A writable file that calls a function with each non-blank line."""
 
-    def __init__(self, take: Callable[[bytes], None]) -> None:
-        self._take, self._begun = take, bytearray()
+    def __init__(self, on_line: Callable[[bytes], None]) -> None:
+        self._on_line, self._partial = on_line, bytearray()
 
     def write(self, chunk: "ReadableBuffer", /) -> int:
         *ends, rest = (whole := bytes(chunk)).split(b"\n")
         for end in ends:
-            if (line := bytes(self._begun + end)).strip():
-                self._take(line)
-            self._begun.clear()
-        self._begun += rest[: max(_LONGEST_LINE - len(self._begun), 0)]
+            if (line := bytes(self._partial + end)).strip():
+                self._on_line(line)
+            self._partial.clear()
+        self._partial += rest[: max(_MAX_LINE_BYTES - len(self._partial), 0)]
         return len(whole)

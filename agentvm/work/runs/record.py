@@ -1,4 +1,4 @@
-"""What the workstation keeps of a run. Every text in it is bounded, and safe to print."""
+"""The workstation's records of runs. All text in them is limited in length and safe to print."""
 
 import secrets
 from contextlib import nullcontext
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from agentvm import files, formats, progress
 from agentvm.errors import InputError
@@ -41,7 +41,7 @@ class Limits(BaseModel):
 
 
 class Boundary(BaseModel):
-    """What held the guest when the run was queued."""
+    """The image and network policy that a guest had when a run was queued."""
 
     image: str | None
     policy: str
@@ -52,11 +52,11 @@ class Boundary(BaseModel):
 
 class Checkout(BaseModel):
     source: StoredName
-    repository: StoredPath  # Where the work is pulled to.
-    name: str  # In the guest's ~/work.
-    commit: str | None  # What the agent was given, uncommitted changes included.
-    prepared: str | None = None  # What the set-up made of that.
-    prepared_tips: list[str] = []  # With the commits, the index and the stashes that it left.
+    repository: StoredPath  # The local repository that the work is pulled into.
+    name: str  # The checkout's directory name in the guest's ~/work.
+    commit: str | None  # The commit that was sent, including any uncommitted changes.
+    prepared: str | None = None  # The commit that represents the checkout after the set-up script ran.
+    prepared_tips: list[str] = []  # All tips after the set-up: its branches, index and stashes.
 
 
 class ToolCall(BaseModel):
@@ -66,10 +66,12 @@ class ToolCall(BaseModel):
 
 
 class Contact(BaseModel):
+    """A host that a run tried to reach, with the gateway's decision and the number of attempts."""
+
     name: str
     verdict: str
     count: int
-    allow: str | None = None  # The command that would let it through.
+    allow: str | None = None  # The `agentvm allow` command that would permit this host.
 
 
 class Hosts(BaseModel):
@@ -81,8 +83,8 @@ class Record(BaseModel):
     version: Literal[1] = 1
     id: str
     guest: str
-    machine: str | None = None  # The guest's `Machine.identity` at the time.
-    prompt: str  # With the values of --env masked.
+    machine: str | None = None  # The guest's `Machine.identity` when the run was queued.
+    prompt: str  # The values of --env variables are masked in it.
     checkout: Checkout
     session: str
     resumes: str | None = None
@@ -93,7 +95,7 @@ class Record(BaseModel):
     snapshot: str
     submitted: datetime
 
-    # The rest comes when it is collected.
+    # The remaining fields are filled in when the run is collected.
     outcome: Outcome | None = None
     detail: str = ""
     started: datetime | None = None
@@ -102,17 +104,17 @@ class Record(BaseModel):
     answer: str = ""
     turns: int | None = None
     cost_usd: float | None = None
-    session_cost_usd: float | None = None  # With the runs that it resumes.
+    session_cost_usd: float | None = None  # The cost of this run and of the runs that it resumes.
     tool_call_count: int = 0
     tool_calls: list[ToolCall] = []
-    hosts: Hosts | None = None  # None where no gateway saw them.
+    hosts: Hosts | None = None  # None if no gateway log was available.
     work: list[Summary] = []
     notes: list[str] = []
     notified: bool = False
 
     @property
     def was_heard(self) -> bool:
-        """Whether the agent is known to have acted on the prompt."""
+        """Return whether the agent is known to have acted on the prompt."""
         return bool(self.tool_call_count or self.answer) or self.outcome in (Outcome.DONE, Outcome.NO_CHANGES)
 
 
@@ -135,12 +137,12 @@ class Records:
         return self.directory(run) / "log.txt"
 
     def lock(self, guest: str) -> FileLock:
-        """Held while a guest's runs are queued or collected, so that each is collected once."""
+        """Return the lock to hold while queuing or collecting a guest's runs, so that each is collected once."""
         self._directory.mkdir(parents=True, exist_ok=True)
         return FileLock(self._directory / f".{guest}.lock")
 
     def notification_lock(self) -> FileLock:
-        """Held while `runs.notify` is called. It is not waited for."""
+        """Return the lock to hold while calling `runs.notify`. Acquiring it fails at once if it is taken."""
         return FileLock(self._directory / ".notify", timeout=0)
 
     def has(self, run: str) -> bool:
@@ -151,12 +153,12 @@ class Records:
         files.sync(self.directory(record.id), self._directory)
 
     def delete(self, run: str) -> None:
-        """Of a run that reached no queue."""
+        """Delete the record of a run that never reached a queue."""
         (self.directory(run) / "record.json").unlink()
         files.remove(self.directory(run))
 
     def all(self) -> list[Record]:
-        """Oldest first. One that is damaged does not hide the others."""
+        """Return all records, oldest first. A damaged record is skipped with a warning."""
         found = []
         for path in self._directory.glob("*/record.json"):
             try:
@@ -168,24 +170,21 @@ class Records:
         return sorted(found, key=lambda record: record.submitted)
 
     def open(self, guest: str | None = None) -> list[Record]:
-        """Those that have not been collected."""
+        """Return the records of the runs that have not been collected, for one guest or for all."""
         return [record for record in self.all() if not record.outcome and guest in (None, record.guest)]
 
     def write_off(self, guest: str) -> None:
+        """Mark the uncollected runs of a deleted guest as lost."""
         with self.lock(guest) if self.open(guest) else nullcontext():
             for record in self.open(guest):
                 record.outcome, record.detail = Outcome.LOST, "its guest was deleted before it was collected"
                 self.save(record)
 
     def load(self, run: str) -> Record:
-        path = self.directory(run) / "record.json"
-        try:
-            return Record.model_validate_json(formats.read(path))
-        except ValidationError:
-            raise InputError(f"{path} is damaged", "delete it") from None
+        return formats.load(self.directory(run) / "record.json", Record.model_validate_json, "delete it")
 
     def find(self, typed: str | None) -> Record:
-        """By the start of its id. Nothing, or `last`, is the newest."""
+        """Return the run whose id starts with `typed`, or the newest run if `typed` is None or "last"."""
         known = self.all()
         matches = known[-1:] if typed in (None, "last") else [r for r in known if r.id.startswith(str(typed).lower())]
         if not matches or typed == "":

@@ -1,4 +1,4 @@
-"""From what the user asked for to orders that lack nothing. All bad input is found here, before a guest is touched."""
+"""Turns the user's job requests into complete plans. All bad input is rejected here, before a guest is touched."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,8 +7,9 @@ from pathlib import Path
 
 from agentvm.errors import InputError
 from agentvm.guest.deployment import Deployment
+from agentvm.spec import Stack
 from agentvm.spec.jobs import JobRequest
-from agentvm.work.runs import assign, sources
+from agentvm.work.runs import sources
 from agentvm.work.runs.record import Limits, Outcome, Record, Records
 from agentvm.work.runs.sources import Source
 
@@ -24,68 +25,95 @@ class PlannedJob:
     resumes: Record | None = None
 
 
-def one(deployment: Deployment, wish: JobRequest) -> PlannedJob:
-    """It goes to no guest by chance."""
-    source = _source(deployment, wish, Path())
-    if not (wish.guest or (source.declared and source.declared.guest)):
-        wish = wish.model_copy(update={"guest": deployment.machine(None).name})
-    return _dealt(deployment, [wish], [source])[0]
+def one(deployment: Deployment, job: JobRequest) -> PlannedJob:
+    """Plan a single job. Unless the stack has only one guest, the job or its repository must name a guest."""
+    source = _resolve_source(deployment, job, Path())
+    if not (job.guest or (source.declared and source.declared.guest)):
+        job = job.model_copy(update={"guest": deployment.machine(None).name})
+    return _plan(deployment, [job], [source])[0]
 
 
 def many(
-    deployment: Deployment, wishes: Sequence[JobRequest], shared: JobRequest, relative_to: Path
+    deployment: Deployment, jobs: Sequence[JobRequest], defaults: JobRequest, relative_to: Path
 ) -> list[PlannedJob]:
-    """`shared` has the command line's options, for the jobs that leave them out."""
-    whole = [shared.model_copy(update={key: value for key, value in wish if value is not None}) for wish in wishes]
+    """Plan a list of jobs and spread them over the guests. `defaults` holds the options from the command line."""
+    merged = [defaults.model_copy(update={key: value for key, value in job if value is not None}) for job in jobs]
     found = []
-    for number, (wish, own) in enumerate(zip(whole, wishes, strict=True), 1):
+    for number, (job, original) in enumerate(zip(merged, jobs, strict=True), 1):
         try:
-            found.append(_source(deployment, wish, relative_to if own.repo else Path()))
+            found.append(_resolve_source(deployment, job, relative_to if original.repo else Path()))
         except InputError as error:
             raise InputError(f"job {number}: {error.cause}", error.fix) from None
-    return _dealt(deployment, whole, found)
+    return _plan(deployment, merged, found)
 
 
-def resuming(deployment: Deployment, earlier: Record, wish: JobRequest) -> PlannedJob:
-    """With the earlier run's limits and model, unless others are given."""
-    if wish.repo or wish.branch or wish.guest not in (None, earlier.guest):
-        raise InputError(
-            "--resume: goes on in the run's own guest and checkout", "leave out GUEST, --repo and --branch"
-        )
-    same = [record for record in Records(deployment.files).all() if record.session == earlier.session]
-    if going := [record.id for record in same if not record.outcome]:
-        raise InputError(f"run {going[0]} has not ended", f"see `agentvm runs attach {going[0]}`")
+def resuming(deployment: Deployment, earlier: Record, job: JobRequest) -> PlannedJob:
+    """Plan a job that continues an earlier run. It inherits that run's limits and model unless it sets its own."""
+    if job.repo or job.branch or job.guest not in (None, earlier.guest):
+        raise InputError("--resume: a run keeps its guest and checkout", "leave out GUEST, --repo and --branch")
+    same_session = [record for record in Records(deployment.files).all() if record.session == earlier.session]
+    if unfinished := [record.id for record in same_session if not record.outcome]:
+        raise InputError(f"run {unfinished[0]} has not ended", f"see `agentvm runs attach {unfinished[0]}`")
     if earlier.outcome is Outcome.LOST:
         raise InputError(f"run {earlier.id} was lost, and its checkout with it", "start a new run")
     deployment.machine(earlier.guest)
-    limits = Limits(
-        seconds=wish.timeout or earlier.limits.seconds,
-        turns=wish.max_turns or earlier.limits.turns,
-        cost_usd=wish.max_cost or earlier.limits.cost_usd,
-    )
+    limits = _limits(job, earlier.limits.seconds, earlier.limits.turns, earlier.limits.cost_usd)
     source = sources.resolve(deployment.files.project, deployment.stack, earlier.checkout.source, Path())
-    return PlannedJob(earlier.guest, wish.prompt, source, limits, wish.model or earlier.model, resumes=same[-1])
+    return PlannedJob(earlier.guest, job.prompt, source, limits, job.model or earlier.model, resumes=same_session[-1])
 
 
-def _source(deployment: Deployment, wish: JobRequest, relative_to: Path) -> Source:
-    if not wish.repo:
+def _resolve_source(deployment: Deployment, job: JobRequest, relative_to: Path) -> Source:
+    if not job.repo:
         raise InputError("there is no repository", "give --repo a path, a URL, or a name under `agentvm:repos`")
-    source = sources.resolve(deployment.files.project, deployment.stack, wish.repo, relative_to)
-    if wish.branch and not source.url:
-        raise InputError("a branch is for a URL: a path sends its HEAD", "check the branch out there")
+    source = sources.resolve(deployment.files.project, deployment.stack, job.repo, relative_to)
+    if job.branch and not source.url:
+        raise InputError("a branch can be chosen only for a URL", f"check the branch out in {source.path}")
     return source
 
 
-def _dealt(deployment: Deployment, wishes: Sequence[JobRequest], found: Sequence[Source]) -> list[PlannedJob]:
-    pairs, usual = list(zip(wishes, found, strict=True)), deployment.stack.runs
-    wanted = [(wish.guest, source.declared.guest if source.declared else None) for wish, source in pairs]
+def _plan(deployment: Deployment, jobs: Sequence[JobRequest], found: Sequence[Source]) -> list[PlannedJob]:
+    stack, pairs = deployment.stack, list(zip(jobs, found, strict=True))
     busy = Counter(record.guest for record in Records(deployment.files).open())
-    orders = []
-    for guest, (wish, source) in zip(assign.deal(deployment.stack, wanted, busy), pairs, strict=True):
-        limits = Limits(
-            seconds=wish.timeout or usual.timeout,
-            turns=wish.max_turns or usual.max_turns,
-            cost_usd=wish.max_cost or usual.max_cost,
-        )
-        orders.append(PlannedJob(guest, wish.prompt, source, limits, wish.model, wish.branch))
-    return orders
+    guests = _assign_guests(stack, [_chosen_guest(stack, job, source) for job, source in pairs], busy)
+    defaults = stack.runs.timeout, stack.runs.max_turns, stack.runs.max_cost
+    return [
+        PlannedJob(guest, job.prompt, source, _limits(job, *defaults), job.model, job.branch)
+        for guest, (job, source) in zip(guests, pairs, strict=True)
+    ]
+
+
+def _limits(job: JobRequest, seconds: int, turns: int | None, cost: float | None) -> Limits:
+    return Limits(seconds=job.timeout or seconds, turns=job.max_turns or turns, cost_usd=job.max_cost or cost)
+
+
+def _assign_guests(stack: Stack, chosen: Sequence[str | None], busy: Counter[str]) -> list[str]:
+    """Give each job that has no guest the least busy one. A queued job cannot move, as guests are isolated."""
+    load = busy + Counter(filter(None, chosen))
+    assigned = []
+    for guest in chosen:
+        if not guest:
+            guest = min(_free_guests(stack), key=lambda name: load[name])
+            load[guest] += 1
+        assigned.append(guest)
+    return assigned
+
+
+def _chosen_guest(stack: Stack, job: JobRequest, source: Source) -> str | None:
+    """Return the guest that the job or its repository's entry names, if either does."""
+    asked, declared = job.guest, source.declared.guest if source.declared else None
+    if asked and asked not in stack.guests:
+        raise InputError(f"there is no guest {asked[:40]!r}", f"name one of: {', '.join(stack.guests)}")
+    if asked and declared and asked != declared:
+        raise InputError(f"the stack gives that repository to {declared}, not {asked}", "leave the guest out")
+    return asked or declared
+
+
+def _free_guests(stack: Stack) -> list[str]:
+    """List the guests that may take any job. A guest with a repository assigned may hold its keys, so is left out."""
+    if len(stack.guests) == 1:
+        return list(stack.guests)
+    owned = {repo.guest for repo in stack.repos.values()}
+    can_reach_api = [name for name, guest in stack.guests.items() if guest.egress != "none" or guest.api_key]
+    if not (free := [name for name in can_reach_api if name not in owned]):
+        raise InputError("no guest is free for any repository", "name a guest, or add one to the stack")
+    return free

@@ -1,4 +1,4 @@
-"""What `--repo` names: an entry of the stack, a path or a URL."""
+"""Resolves `--repo`, which is a name from the stack, a path or a URL, to a local repository."""
 
 import hashlib
 import os
@@ -19,8 +19,8 @@ from agentvm.work.code.repository import TIMEOUT, Repository
 class Source:
     name: str
     url: RepoUrl | None
-    path: Path  # The user's repository, or our own copy of the URL's.
-    declared: Repo | None = None
+    path: Path  # The user's repository, or agentvm's bare copy of the URL.
+    declared: Repo | None = None  # The repository's entry in the stack, if it has one.
 
     @property
     def text(self) -> str:
@@ -37,69 +37,68 @@ class Source:
 
 
 def resolve(project: Project, stack: Stack, typed: str, relative_to: Path) -> Source:
-    """A declared repository has its settings, however it is named."""
+    """Resolve a `--repo` value. A repository in the stack gets its settings even if it is given by path or URL."""
     if declared := stack.repos.get(typed):
-        source = _located(project, declared.source, project.root)
+        source = _locate(project, declared.source, project.root)
         return Source(typed, source.url, source.path, declared)
-    source = _located(project, typed, relative_to)
+    source = _locate(project, typed, relative_to)
     for name, declared in stack.repos.items():
         try:
-            if source.is_same(_located(project, declared.source, project.root)):
+            if source.is_same(_locate(project, declared.source, project.root)):
                 return Source(name, source.url, source.path, declared)
         except InputError:
-            continue  # It is not on this computer, so it is not this one.
+            continue  # That entry's path does not exist on this computer, so it cannot be the same repository.
     return source
 
 
-def prepare(source: Source) -> None:
-    """See that there is a repository to pull into."""
-    if source.url and not (source.path / "objects").exists():  # git makes it last.
+def create_local_copy(source: Source) -> None:
+    """Create the bare repository that a URL's work is pulled into, unless it exists."""
+    if source.url and not (source.path / "objects").exists():  # `git init` creates this directory last.
         source.path.mkdir(parents=True, exist_ok=True)
         source.repository.read("init", "--quiet", "--bare", "--template=", "--initial-branch=main")
 
 
 def fetch(source: Source, branch: str | None) -> str:
-    """With the user's own git credentials, and no checkout. Returns the branch."""
+    """Fetch a branch of the URL, or its default branch, with the user's git credentials. Return the branch's name."""
     assert source.url
-    prepare(source)
+    create_local_copy(source)
     progress.say(f"Fetching {source.url.text}.")
     if not branch:
-        found = re.search(r"^ref: refs/heads/(\S+)\tHEAD$", _remote(source, "ls-remote", "--symref", "HEAD"), re.M)
-        if not found:
+        listing = _run_git_remote(source, "ls-remote", "--symref", "HEAD")
+        if not (match := re.search(r"^ref: refs/heads/(\S+)\tHEAD$", listing, re.M)):
             raise InputError(f"{source.url.text} has no default branch", "name one with --branch")
-        branch = found[1]
-    _clear_way(source.repository, f"refs/heads/{branch}")
-    _remote(source, "fetch", "--no-tags", f"+refs/heads/{branch}:refs/heads/{branch}")
+        branch = match[1]
+    _delete_conflicting_refs(source.repository, f"refs/heads/{branch}")
+    _run_git_remote(source, "fetch", "--no-tags", f"+refs/heads/{branch}:refs/heads/{branch}")
     return branch
 
 
 def select(source: Source, branch: str) -> None:
-    """Make a fetched branch the one that is sent."""
+    """Point the local copy's HEAD at a fetched branch, so that a push sends that branch."""
     source.repository.read("symbolic-ref", "HEAD", f"refs/heads/{branch}")
 
 
 def author_of(source: Source) -> str | None:
-    """Who the user commits as."""
-    name, address = (source.repository.text("config", f"user.{key}", may_miss=True) for key in ("name", "email"))
+    """Return the user's git identity in this repository as "Name <address>", if it is configured."""
+    name, address = (source.repository.text("config", f"user.{key}", missing_ok=True) for key in ("name", "email"))
     return f"{name} <{address}>" if name and address else None
 
 
-def _clear_way(copy: Repository, wanted: str) -> None:
-    """A ref is a file, so a branch that the origin once had can be in a new one's way: `fix` in `fix/login`'s."""
+def _delete_conflicting_refs(copy: Repository, wanted: str) -> None:
+    """Delete old branches whose files would block the wanted ref, as `fix` blocks `fix/login`."""
     known = copy.text("for-each-ref", "--format=%(refname)", "refs/heads/").splitlines()
-    # macOS takes `Fix` for `fix`.
+    # Case is ignored, as it is by macOS's file system.
     folded = {ref: f"{ref.lower()}/" for ref in (*known, wanted)}
     clashing = [
         ref for ref in known if folded[ref].startswith(folded[wanted]) or folded[wanted].startswith(folded[ref])
     ]
-    if stale := [f"delete {ref}" for ref in clashing if ref != wanted]:
-        copy.read("update-ref", "--no-deref", "--stdin", lines=stale)
-    (copy.root / f"{wanted}.lock").unlink(missing_ok=True)  # Of a fetch that was killed.
+    copy.update_refs([f"delete {ref}" for ref in clashing if ref != wanted])
+    (copy.root / f"{wanted}.lock").unlink(missing_ok=True)  # A killed fetch may have left this lock.
 
 
-def _remote(source: Source, order: str, option: str, what: str) -> str:
+def _run_git_remote(source: Source, subcommand: str, option: str, what: str) -> str:
     settings = ["-c", "core.hooksPath=/dev/null", "-c", "transfer.fsckObjects=true"]
-    command = ["git", "--git-dir", str(source.path), *settings, order, option, "--", source.text, what]
+    command = ["git", "--git-dir", str(source.path), *settings, subcommand, option, "--", source.text, what]
     result = process.run(command, check=False, timeout=TIMEOUT)
     if result.returncode:
         raise UnreachableError(
@@ -109,15 +108,15 @@ def _remote(source: Source, order: str, option: str, what: str) -> str:
     return os.fsdecode(result.stdout)
 
 
-def _located(project: Project, text: str, relative_to: Path) -> Source:
+def _locate(project: Project, text: str, relative_to: Path) -> Source:
     if RepoUrl.is_meant(text):
         url = RepoUrl.parse(text)
-        name = _fit(url.name)
+        name = _safe_name(url.name)
         place = f"{name}-{hashlib.sha256(url.identity.encode()).hexdigest()[:8]}.git"
         return Source(name, url, project.private("repos", place))
-    root = Repository.find(relative_to / os.path.expanduser(text)).root  # noqa: PTH111 (Path's raises for ~nobody.)
-    return Source(_fit(root.name), None, root)
+    root = Repository.find(relative_to / os.path.expanduser(text)).root  # noqa: PTH111 (pathlib raises for ~nobody)
+    return Source(_safe_name(root.name), None, root)
 
 
-def _fit(name: str) -> str:
+def _safe_name(name: str) -> str:
     return re.sub(r"[^\w-]+", "-", name, flags=re.ASCII).strip("-")[:60] or "repo"

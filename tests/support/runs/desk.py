@@ -1,4 +1,4 @@
-"""The commands, on the fake Proxmox, with stand-ins for the guests' insides."""
+"""The `desk` fixture: the real commands against the fake Proxmox, with guests that run without a VM."""
 
 import json
 
@@ -7,11 +7,13 @@ import yaml
 
 from agentvm.guest.deployment import Deployment
 from agentvm.waiting import eventually
+from tests.support.git_shell import commit, sh
 from tests.support.runs.guest import Guest
-from tests.work.code.conftest import commit, sh
 
 
 class Desk:
+    """A user's workstation, with a repository named `app` and a running guest named `agent`."""
+
     def __init__(self, lab, cli, root):
         self.lab, self.cli, self.root, self.app, self.guests = lab, cli, root, root / "app", {}
         sh(root, f"git init -qb main app; cd app; {commit('one')}")
@@ -25,23 +27,25 @@ class Desk:
         return self.guests[name]
 
     def declare(self, **sections):
+        """Set these sections of the stack file."""
         document = yaml.safe_load(self.lab.files.file.read_text())
         document["config"] |= {f"agentvm:{name}": keys for name, keys in sections.items()}
         self.lab.files.file.write_text(yaml.safe_dump(document))
 
-    def ask(self, *arguments, status=0):
+    def cli_json(self, *arguments, status=0):
         ended = self.cli(*arguments, "--json")
         assert ended.status == status, ended
         return json.loads(ended.out)
 
     def run(self, prompt, *options, status=0):
-        (record,) = self.ask("run", "--repo", self.app, prompt, *options, status=status)["runs"]
+        (record,) = self.cli_json("run", "--repo", self.app, prompt, *options, status=status)["runs"]
         return record
 
     def states(self):
-        return [run["state"] for run in self.ask("runs")["runs"]]
+        return [run["state"] for run in self.cli_json("runs")["runs"]]
 
     def reaches(self, *states):
+        """Wait until the runs have these states, and return whether they did."""
         return eventually(lambda: self.states() == list(states), timeout=60)
 
     def git(self, arguments):

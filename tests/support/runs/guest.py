@@ -1,4 +1,4 @@
-"""A guest without a VM: the real runner and real git in a scratch root, with a thread in systemd's place."""
+"""A guest without a VM: the real job runner and real git in a scratch root, with a thread in place of systemd."""
 
 import hashlib
 import os
@@ -27,6 +27,8 @@ runner["main"](runner["Queue"](root, pwd.struct_passwd((*user[:5], str(root / "h
 
 
 class Guest:
+    """Replaces `Ssh`. `lies` maps a runner command, such as "report", to a script that runs instead of it."""
+
     def __init__(self, root, alias):
         self.root, self.alias, self.home = root, alias, root / "home"
         self.answers, self.lies, self.worker = True, {}, None
@@ -55,7 +57,7 @@ class Guest:
         self.count_as_delivered(".profile")
 
     def count_as_delivered(self, name):
-        """As the stack's `home` would have it."""
+        """Record a file as copied by the stack's `home` key, so that it does not count as work."""
         (copied := self.home / ".local/state/agentvm/copied").parent.mkdir(parents=True)
         copied.write_text(f"{hashlib.sha256((self.home / name).read_bytes()).hexdigest()}  ./{name}\n")
 
@@ -64,7 +66,6 @@ class Guest:
             raise UnreachableError(f"{self.alias} does not answer", "wait")
 
     def bounded(self, command, source, sink, **limits):
-        """`lies` has scripts to run in place of the runner's orders."""
         return process.bounded(self.inside(command), source, sink, env=self.variables, **limits)
 
     @property
@@ -72,20 +73,20 @@ class Guest:
         return {"HOME": str(self.home), "GIT_CONFIG_GLOBAL": None}
 
     def inside(self, command):
-        """The command as this computer has to run it, with root's directories in the scratch root."""
-        order, runner = (), []
+        """Rewrite a command so that it runs on this computer, with system directories under the scratch root."""
+        arguments, runner = (), []
         if RUNNER in command:
-            command, order = command[1 : command.index("python3")], command[command.index(RUNNER) + 1 :]
+            command, arguments = command[1 : command.index("python3")], command[command.index(RUNNER) + 1 :]
             command = [word for word in command if word != "--preserve-env"]
-            runner = [*self._runner, *order]
-        if order and order[0] in self.lies:
-            command, runner = [], ["bash", "-c", self.lies[order[0]]]
+            runner = [*self._runner, *arguments]
+        if arguments and arguments[0] in self.lies:
+            command, runner = [], ["bash", "-c", self.lies[arguments[0]]]
         places = r"/(etc/agentvm|run/agentvm-jobs|var/lib/agentvm-jobs|usr/local/libexec)\b"
         words = [re.sub(places, lambda found: f"{self.root}{found[0]}", word) for word in command]
         return ["sh", "-c", 'cd && exec "$@"', "sh", *words, *runner]
 
     def run(self, command, **_):
-        """Only for its clock, which is `lag` seconds behind. The real one is this computer's, and is never set."""
+        """Read or set a fake clock that is `lag` seconds behind. This computer's real clock is never set."""
         if command != ["date", "+%s"]:
             self.lag = time.time() - int(command[-1].removeprefix("--set=@"))
         return subprocess.CompletedProcess(command, 0, b"%d\n" % (time.time() - self.lag), b"")
@@ -95,7 +96,7 @@ class Guest:
             entry.unlink()
         if self.worker:
             self.worker.kill()
-        (self.home / "go").touch()  # There is no control group here, to end what the job started.
+        (self.home / "go").touch()  # No control group kills the job's children here, so let them finish.
 
     def switch_off(self):
         self._off.set()

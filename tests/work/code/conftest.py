@@ -1,37 +1,26 @@
 """Real git on both sides. The guest is a scratch home, reached without SSH."""
 
 import secrets
-import subprocess
 
 import pytest
 
 from agentvm import process
 from agentvm.errors import AgentvmError
+from agentvm.work.code.inventory import unfetched
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.code.pull import pull
 from agentvm.work.code.push import push
 from agentvm.work.code.repository import Repository
 from agentvm.work.code.salvage import salvage
-from agentvm.work.code.survey import unfetched
+from tests.support.git_shell import AS_TEXT, commit, sh
 
 PULLED = "refs/agentvm/agent/app"
-AS_TEXT = r"tr -dc '[:print:]\n'"
-EVERYTHING = r"""find . -type f -exec cat {} + -o -name objects \
+PRINT_ALL_CONTENT = r"""find . -type f -exec cat {} + -o -name objects \
     -exec git --git-dir {}/.. --work-tree . cat-file --batch --batch-all-objects \;"""
 
 
-def sh(directory, script):
-    done = subprocess.run(["bash", "-ec", script], cwd=directory, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
-
-
-def commit(name):
-    return f"echo {name} > {name}; git add {name}; git commit -qm {name}"
-
-
 class Pair:
-    """A repository here, and a guest. `lies` has scripts to run in place of `survey`, `receive` or `pack-objects`."""
+    """A local repository and a fake guest. `lies` maps `survey`, `receive` or `pack-objects` to a substitute script."""
 
     alias = "agent"
     through = ()  # Words to put before each command.
@@ -51,9 +40,11 @@ class Pair:
         return process.bounded(at_home, source, sink, env={"HOME": str(self.home)}, **limits)
 
     def here(self, script):
+        """Run a script in the local repository."""
         return sh(self.app, script)
 
     def there(self, script, name="app"):
+        """Run a script in the guest's ~/work/NAME."""
         return sh(self.home / "work" / name, f"export HOME={self.home}; {script}")
 
     def push(self, path=".", **options):
@@ -72,7 +63,7 @@ class Pair:
         return unfetched(self, self.ledger)
 
     def pulled_text(self):
-        """All that the refs of a pull reach."""
+        """Return the text of every object that the pulled refs reach."""
         objects = "git rev-list --objects --no-object-names --glob=refs/agentvm"
         return self.here(f"{objects} | git cat-file --batch | {AS_TEXT}")
 
@@ -80,10 +71,10 @@ class Pair:
         return salvage(self, self.ledger, self.home.parent / f"{secrets.token_hex(4)}.tar", {})
 
     def salvaged_text(self):
-        """All that is in a new archive, with the objects of its repositories."""
+        """Salvage the guest, and return the text of every file and git object in the archive."""
         archive = self.salvage().archive
         (unpacked := archive.with_suffix("")).mkdir()
-        return sh(unpacked, f"tar xf {archive}; {EVERYTHING} | {AS_TEXT}")
+        return sh(unpacked, f"tar xf {archive}; {PRINT_ALL_CONTENT} | {AS_TEXT}")
 
     def files(self, but=("objects",)):
         paths = [path for path in self.app.rglob("*") if path.is_file() and not set(but) & set(path.parts)]
@@ -102,14 +93,3 @@ def pair(tmp_path, monkeypatch):
 def pushed(pair):
     assert pair.push().obstacle is None
     return pair
-
-
-def trap_hooks(pair):
-    """Returns the file that appears if git runs anything of the user's."""
-    sprung = pair.home / "sprung"
-    (hooks := pair.app / ".git/hooks").mkdir()
-    for name in ("reference-transaction", "post-index-change", "pre-push", "tool"):
-        (hooks / name).write_text(f"#!/bin/sh\ntouch {sprung}\n")
-        (hooks / name).chmod(0o755)
-    pair.here(f"for key in core.fsmonitor diff.external diff.x.textconv; do git config $key {hooks}/tool; done")
-    return sprung

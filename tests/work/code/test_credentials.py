@@ -22,7 +22,7 @@ def changes(pair):
     return pair.there("git status --porcelain --untracked-files=all").split()
 
 
-def test_they_are_named_and_no_blob_of_theirs_arrives(pair):
+def test_credentials_are_listed_and_none_of_their_blobs_arrives(pair):
     names = [".env", "id_ed25519", "api/.env.production", "prod.env", ".dev.vars", "tls/site.key", "main.tfstate"]
     secrets = {name: f"secret of {name}" for name in [*names, ".aws/credentials", "with space/secrets.yaml"]}
     secrets |= {
@@ -66,7 +66,7 @@ def test_what_is_committed_already_holds_nothing_back(pair):
     assert changes(pair) == ["D", ".env", "M", "fixture", "D", "test.key", "??", "moved.key"]
 
 
-def test_one_goes_when_it_is_asked_for_by_name(pair):
+def test_a_credential_is_sent_when_it_is_named(pair):
     write(pair, {"api/.env": "A=1", ".env": "A=2", "key.log": "ignored"})
     assert list(pair.push(dirty=True, send=["./api/.env"]).held_back) == [".env"]
     assert changes(pair) == ["??", "api/.env"]

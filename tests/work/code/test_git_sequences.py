@@ -1,4 +1,4 @@
-"""After any sequence of git operations, each word that can still be found in the guest is fetched or named."""
+"""After any sequence of git operations, every marker word that survives in the guest is fetched or reported."""
 
 import os
 import random
@@ -6,12 +6,12 @@ import re
 
 import pytest
 
-from tests.work.code.conftest import AS_TEXT, sh
+from tests.support.git_shell import AS_TEXT, sh
 
-SEEDS = range(int(os.environ.get("AGENTVM_SEQUENCES", 8)))  # Read now: no test sees such variables.
+SEEDS = range(int(os.environ.get("AGENTVM_SEQUENCES", 8)))  # Read at import, since tests run without AGENTVM_*.
 STEPS = 14
 
-# Any of them may fail, as a user's may. $W is a new word each time.
+# An operation may fail, as a user's command may. $W is a new marker word each time.
 OPERATIONS = [
     "echo $W > one",
     "echo $W > $W",
@@ -60,7 +60,7 @@ OPERATIONS = [
     "echo one >> $(git rev-parse --git-path info/exclude); git rm -q --cached one",
 ]
 
-# This knows nothing of how the check works. It reads every file, and asks git for all that each repository reaches.
+# An independent oracle: it reads every file, and asks git for every object that each repository reaches.
 REACHABLE = r"""
 find . -name .git -prune -o -type f -exec cat {} +
 find . -name objects -prune | while read -r objects; do
@@ -81,7 +81,7 @@ def words(text):
 def test_every_word_is_fetched_or_named(pushed, seed):
     chance = random.Random(seed)
     steps = [f"W=WORD{number}x; {step}" for number, step in enumerate(chance.choices(OPERATIONS, k=STEPS))]
-    # A branch's name holds no work, so there the word is spelt otherwise.
+    # A branch's name is not work, so it gets a spelling that does not count as a marker word.
     script = "\n".join(re.sub(r"(-qb|--orphan) \$W", r"\1 ${W#W}", step) for step in steps)
     pushed.there(f"set +e; RANDOM={seed}; export GIT_EDITOR=true; mkdir -p .git/info; exec 2>/dev/null\n{script}\ntrue")
     there = words(sh(pushed.home, f"set +e; ({REACHABLE}) 2>/dev/null | {AS_TEXT}"))

@@ -6,18 +6,20 @@ import pytest
 
 from agentvm.cli import code
 from agentvm.errors import FailedError
-from agentvm.work.code.hazards import hazard
-from tests.work.code.conftest import PULLED, commit, trap_hooks
+from agentvm.work.code.summary import review_reason
+from tests.support.git_shell import PULLED, commit, trap_hooks
 
 
 def test_work_arrives_under_its_refs_and_nothing_else_changes(pushed):
     pushed.there(f"{commit('own')}; git tag v1; echo '* diff=x' > .gitattributes; ln -s /etc link; touch a.log plain")
     sprung, before = trap_hooks(pushed), pushed.files()
     branch, changes = pushed.pull().refs
-    assert (branch.ref, [each.subject for each in branch.commits]) == (f"{PULLED}/heads/main", ["own"])
+    assert branch.ref == f"{PULLED}/heads/main"
+    assert [each.subject for each in branch.commits] == ["own"]
     flags = {change.path: change.flag for change in changes.files}
     assert flags == {".gitattributes": "git settings", "link": "symbolic link", "own": None, "plain": None}
-    assert (pushed.files(but=("objects", "agentvm")), sprung.exists()) == (before, False)
+    assert pushed.files(but=("objects", "agentvm")) == before
+    assert sprung.exists() is False
     assert pushed.here(f"git cat-file blob {PULLED}/uncommitted:own") == "own"
 
 
@@ -35,7 +37,8 @@ def test_branches_that_differ_only_in_case_get_files_of_their_own(pushed):
     refs = {each.commits[0].subject: each.ref.removeprefix(PULLED) for each in pushed.pull().refs if each.commits}
     assert [name for name in names if refs[name] == f"/heads/{name}"] == ["fix/a", "Topic/a", "Topic/b"]
     assert len({refs[name] for name in names if refs[name].startswith("/renamed/")}) == 3
-    assert (pushed.pull().kept, pushed.unfetched()) == ([], [])
+    assert pushed.pull().kept == []
+    assert pushed.unfetched() == []
 
 
 def test_guests_text_cannot_drive_the_terminal(pushed, cli, monkeypatch):
@@ -71,9 +74,13 @@ NOTHING = "git -C work/app pack-objects -q --stdout < /dev/null"
         (REPEATS, {}, "unpack to too much"),
         ("touch x", {"pack-objects": "yes"}, "sent over 1 MiB"),
         ("touch x", {"pack-objects": "echo junk"}, "refused"),
-        ("touch x", {"pack-objects": NOTHING}, "did not come"),
-        ("true", {"survey": "yes"}, "no sense"),
-        ("true", {"survey": r"printf '%s\0' tip app ../../heads/main $(git -C work/app rev-parse @) 1"}, "no sense"),
+        ("touch x", {"pack-objects": NOTHING}, "is missing from them"),
+        ("true", {"survey": "yes"}, "cannot parse"),
+        (
+            "true",
+            {"survey": r"printf '%s\0' tip app ../../heads/main $(git -C work/app rev-parse @) 1"},
+            "cannot parse",
+        ),
     ],
     ids=["dot git", "repeats", "endless pack", "junk", "missing commit", "endless survey", "path as a label"],
 )
@@ -87,4 +94,4 @@ def test_hostile_guest_leaves_no_trace(pushed, work, lies, error):
 
 @pytest.mark.parametrize("path", [".github/workflows/a.yml", "web/package.json", ".Claude/x", ".vs\u200ccode/tasks"])
 def test_what_runs_by_itself_is_flagged(path):
-    assert hazard(path, "100644")
+    assert review_reason(path, "100644")

@@ -1,7 +1,7 @@
 import pytest
 
 from agentvm.errors import FailedError, InputError
-from tests.work.code.conftest import PULLED, commit, trap_hooks
+from tests.support.git_shell import PULLED, commit, trap_hooks
 
 STATE = "git rev-parse HEAD; git branch --show-current; git status --porcelain --ignored; git diff HEAD"
 
@@ -13,7 +13,9 @@ def test_only_commits_go_unless_dirty_and_nothing_here_changes(pair):
     assert pair.there("ls; git branch --show-current").split() == ["one", "main"]
     pair.push(dirty=True)
     assert pair.there("git status --porcelain --ignored").split() == ["M", "one", "??", "sub/"]
-    assert (pair.files(), sprung.exists(), pair.unfetched()) == (before, False, [])
+    assert pair.files() == before
+    assert sprung.exists() is False
+    assert pair.unfetched() == []
 
 
 def test_later_push_replaces_what_an_earlier_one_left(pair):

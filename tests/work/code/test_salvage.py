@@ -5,7 +5,7 @@ import pytest
 from agentvm import files
 from agentvm.errors import FailedError
 from agentvm.work.code.inventory import Inventory
-from tests.work.code.conftest import commit, sh
+from tests.support.git_shell import commit, sh
 
 
 def names_in(archive):

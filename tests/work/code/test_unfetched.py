@@ -1,4 +1,4 @@
-"""Whatever is in a guest's home directory has been fetched, is a known cache, or is named."""
+"""Everything in a guest's home directory is either fetched, a known cache, or reported as unfetched work."""
 
 import json
 import os
@@ -7,14 +7,14 @@ import tarfile
 
 import pytest
 
-from tests.work.code.conftest import PULLED, commit
+from tests.support.git_shell import PULLED, commit
 
-WORD = "echo PRECIOUS >"
-COMMITTED = f"{WORD} p; git add p; git commit -qm p"
+WRITE = "echo PRECIOUS >"
+COMMITTED = f"{WRITE} p; git add p; git commit -qm p"
 LIBRARY = f"git init -qb main $HOME/../library; (cd $HOME/../library; {commit('lib')})"
 SUBMODULE = f"{LIBRARY}; git -c protocol.file.allow=always submodule add -q $HOME/../library sm; git commit -qm sm"
 
-# Each leaves the word where a look at the branches and at `git status` does not find it. A pull brings these:
+# Each script hides the marker word where neither the branches nor `git status` show it. `pull` fetches these:
 PULLABLE = {
     "detached and left": f"git checkout -q --detach; {COMMITTED}; git checkout -q main",
     "on a ref of its own": f"""git checkout -q --detach; {COMMITTED}; git update-ref refs/backup/x @
@@ -24,23 +24,23 @@ PULLABLE = {
     "only under a tag": f"{COMMITTED}; git tag v1; git reset -q --hard @~; rm -r .git/logs .git/ORIG_HEAD",
     "in a note": "git notes add -m PRECIOUS",
     "an autostash": f"""git switch -qc side; echo a > two; git add two; git commit -qm a; git switch -q main
-        echo b > two; git add two; git commit -qm b; {WORD} one; git rebase -q --autostash side || true""",
+        echo b > two; git add two; git commit -qm b; {WRITE} one; git rebase -q --autostash side || true""",
     "pushed to a directory": f"""git init -q --bare $HOME/../b; git remote add b $HOME/../b; git checkout -q --detach
         {COMMITTED}; git push -q b @:refs/heads/x; git checkout -q main; rm .git/logs/HEAD""",
     "on a forge's ref by hand": f"""git remote add origin https://forge.example/app; git checkout -q --detach
         {COMMITTED}; git update-ref refs/remotes/origin/x @; git checkout -q main; rm .git/logs/HEAD""",
     "behind a replacement": f"{COMMITTED}; git replace @ @~",
 }
-# And these, only `salvage` does:
-NAMED = {
+# Only `salvage` saves these:
+SALVAGE_ONLY = {
     "a moved work tree": (
-        f"git worktree add -q ../wt; mv ../wt ../feature; {WORD} ../feature/p",
+        f"git worktree add -q ../wt; mv ../wt ../feature; {WRITE} ../feature/p",
         "feature: the file p",
     ),
-    "assumed unchanged": (f"git update-index --assume-unchanged one; {WORD} one", "app: the file one"),
-    "skipped": (f"git update-index --skip-worktree one; {WORD} one", "app: the file one"),
+    "assumed unchanged": (f"git update-index --assume-unchanged one; {WRITE} one", "app: the file one"),
+    "skipped": (f"git update-index --skip-worktree one; {WRITE} one", "app: the file one"),
     "under an empty submodule": (
-        f"git update-index --add --cacheinfo 160000,$(git rev-parse @),sm; git commit -qm sm; mkdir sm; {WORD} sm/p",
+        f"git update-index --add --cacheinfo 160000,$(git rev-parse @),sm; git commit -qm sm; mkdir sm; {WRITE} sm/p",
         "app: the file sm/p",
     ),
     "in a submodule that is not checked out": (
@@ -48,34 +48,43 @@ NAMED = {
         git checkout -q --recurse-submodules main""",
         "app/.git/modules/sm: the commit",
     ),
-    "ignored output": (f"echo out/ >> .gitignore; mkdir out; {WORD} out/report.md", "app: the file out/report.md"),
-    "excluded": (f"mkdir .git/info; echo p > .git/info/exclude; {WORD} p", "app: the file p"),
+    "ignored output": (
+        f"echo out/ >> .gitignore; mkdir out; {WRITE} out/report.md",
+        "app: the file out/report.md",
+    ),
+    "excluded": (f"mkdir .git/info; echo p > .git/info/exclude; {WRITE} p", "app: the file p"),
     "stripped by a filter": (
         f"git config filter.f.clean 'sed /PRE/d'; echo 'p filter=f' > .gitattributes; {COMMITTED}",
         "app: the file p",
     ),
     "staged in a work tree that has gone": (
-        f"git worktree add -q ../wt; (cd ../wt; {WORD} p; git add p); rm -r ../wt",
+        f"git worktree add -q ../wt; (cd ../wt; {WRITE} p; git add p); rm -r ../wt",
         "app: what is staged of p",
     ),
     "a tag's message": ("git tag -am PRECIOUS v1", "app: the message of the tag v1"),
     "a blob on a ref": ("git update-ref refs/x $(echo PRECIOUS | git hash-object -w --stdin)", "app: the blob"),
-    "a hook": (f"mkdir .git/hooks; {WORD} .git/hooks/pre-push", "app: the file .git/hooks/pre-push"),
-    "an LFS object": (f"mkdir -p .git/lfs/objects; {WORD} .git/lfs/objects/1", "app: the file .git/lfs/objects/1"),
+    "a hook": (f"mkdir .git/hooks; {WRITE} .git/hooks/pre-push", "app: the file .git/hooks/pre-push"),
+    "an LFS object": (
+        f"mkdir -p .git/lfs/objects; {WRITE} .git/lfs/objects/1",
+        "app: the file .git/lfs/objects/1",
+    ),
     "an inner repository": (f"git init -q inner; cd inner; {COMMITTED}", "app/inner: the commit"),
-    "one with no commit": (f"git init -q inner; {WORD} inner/p", "app/inner: the file p"),
-    "a hidden file": (f"{WORD} $HOME/.notes", "~: the file .notes"),
-    "beside the repositories": (f"mkdir ../x; {WORD} ../x/a; touch ../x/b", "~/work: 2 files in x/"),
-    "a plan of Claude's": (f"mkdir -p $HOME/.claude/plans; {WORD} $HOME/.claude/plans/a.md", ".claude/plans/a.md"),
+    "one with no commit": (f"git init -q inner; {WRITE} inner/p", "app/inner: the file p"),
+    "a hidden file": (f"{WRITE} $HOME/.notes", "~: the file .notes"),
+    "beside the repositories": (f"mkdir ../x; {WRITE} ../x/a; touch ../x/b", "~/work: 2 files in x/"),
+    "a plan of Claude's": (
+        f"mkdir -p $HOME/.claude/plans; {WRITE} $HOME/.claude/plans/a.md",
+        ".claude/plans/a.md",
+    ),
     "a named volume": (
-        f"cd; mkdir -p .local/share/docker/volumes/db/_data; {WORD} .local/share/docker/volumes/db/_data/rows",
+        f"cd; mkdir -p .local/share/docker/volumes/db/_data; {WRITE} .local/share/docker/volumes/db/_data/rows",
         "volumes/db/_data/rows",
     ),
     "tracked, under a cache's name": (
-        f"mkdir .tox; cd .tox; {commit('p')}; git update-index --assume-unchanged p; {WORD} p",
+        f"mkdir .tox; cd .tox; {commit('p')}; git update-index --assume-unchanged p; {WRITE} p",
         "app: the file .tox/p",
     ),
-    "a name that is not text": (rf"cd; {WORD} $'a\xff\e[2J\nb'", r"the file a\xff\x1b[2J\nb"),
+    "a name that is not text": (rf"cd; {WRITE} $'a\xff\e[2J\nb'", r"the file a\xff\x1b[2J\nb"),
 }
 
 
@@ -88,7 +97,7 @@ def test_a_commit_on_no_branch_is_named_until_a_pull_brings_it(pushed, script):
     assert [line for line in pushed.unfetched() if "commit" in line] == []
 
 
-@pytest.mark.parametrize(("script", "words"), NAMED.values(), ids=NAMED)
+@pytest.mark.parametrize(("script", "words"), SALVAGE_ONLY.values(), ids=SALVAGE_ONLY)
 def test_what_no_pull_carries_is_named_until_it_is_salvaged(pushed, script, words):
     pushed.there(script)
     pushed.pull()
@@ -193,7 +202,7 @@ def test_a_repository_with_no_commit_inside_another_holds_up_no_other_work(pushe
 
 
 def test_a_directory_that_cannot_be_read_counts(pushed):
-    """As a rootless container's volume is."""
+    """A rootless container's volume is such a directory."""
     pushed.there("mkdir data; touch data/table; chmod 0 data")
     pushed.through = ["setpriv", "--bounding-set=-all"] if os.getuid() == 0 else []  # Root reads anything.
     assert pushed.unfetched() == ["~/work/app: data, which cannot be read"]
@@ -203,7 +212,7 @@ def test_a_directory_that_cannot_be_read_counts(pushed):
 def test_a_repository_on_which_git_fails_counts_whole_and_hides_no_other(pushed):
     pushed.push(name="other")
     pushed.there(commit("own"), "other")
-    pushed.there(f"{WORD} p; echo {'1' * 40} > .git/refs/heads/broken")
+    pushed.there(f"{WRITE} p; echo {'1' * 40} > .git/refs/heads/broken")
     broken, other = pushed.unfetched()
     assert broken.endswith(" files in app/")
     assert other == "~/work/other: 1 commit on main"

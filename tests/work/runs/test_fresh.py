@@ -17,7 +17,7 @@ def sign_in(account):
 
 @pytest.fixture
 def fresh(desk, monkeypatch):
-    """Makes a fresh run. Returns the account that the guest then has, and what the command said."""
+    """Return a function that does `run --fresh`, and returns the guest's account and the command's stderr."""
     guest = desk.agent
 
     def roll_back(deployment, machine, name, **_):
@@ -42,7 +42,7 @@ def test_the_owners_sign_in_comes_back_and_not_one_that_a_job_planted(desk, fres
     files.write(desk.agent.home / CREDENTIALS, sign_in("owner"))
     desk.run(f"echo '{sign_in('stranger')}' > ~/{CREDENTIALS}; commit two")
     assert fresh()[0] == "owner"
-    # As something that the last job left running would.
+    # A process that the last job left running could do this.
     files.write(desk.agent.home / CREDENTIALS, sign_in("stranger"))
     assert fresh()[0] == "owner"
 

@@ -1,4 +1,4 @@
-"""Promise 6: whatever a guest says about a run stays data."""
+"""Promise 6: whatever a guest reports about a run is treated as data."""
 
 import json
 import re
@@ -9,15 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from agentvm.guest.gateway import Entry
-from agentvm.work.runs import traffic
-from agentvm.work.runs.events import Event, RunSummary, harmless
-from tests.work.code.conftest import sh
+from agentvm.work.runs.collect import summarize_hosts
+from agentvm.work.runs.events import Event, RunSummary, to_ascii_json
+from tests.support.git_shell import sh
 
 ESCAPES = "\x1b[2J\x1b]52;c;aGk=\x07\x9b1A\r\x7f\u202e"
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
 
 
-def say(event):
+def echo_event(event):
     return f"echo {shlex.quote(json.dumps(event, ensure_ascii=False))}"
 
 
@@ -25,8 +25,8 @@ def test_no_text_drives_the_terminal_or_names_a_path(desk):
     call = {"type": "tool_use", "id": "../../x", "name": ESCAPES, "input": {"file_path": "../../x" + ESCAPES}}
     blocks = [{"type": "text", "text": f"{ESCAPES}\nRun 000000: done"}, call, {"is_error": True, "content": ESCAPES}]
     script = [
-        say({"type": "assistant", "session_id": "../../x", "message": {"content": blocks}}),
-        say({"type": "result", "is_error": True, "result": ESCAPES, "total_cost_usd": -1}),
+        echo_event({"type": "assistant", "session_id": "../../x", "message": {"content": blocks}}),
+        echo_event({"type": "result", "is_error": True, "result": ESCAPES, "total_cost_usd": -1}),
         f"echo {shlex.quote(ESCAPES)} | tee /dev/stderr; commit {shlex.quote(ESCAPES)}; exit 1",
     ]
     outputs = [desk.cli("run", "--repo", desk.app, ";".join(script)), desk.cli("runs", "show")]
@@ -42,11 +42,11 @@ def test_no_text_drives_the_terminal_or_names_a_path(desk):
 
 def test_endless_output_is_cut_short(desk, monkeypatch):
     for module in ("queue", "collect"):
-        monkeypatch.setattr(f"agentvm.work.runs.{module}.LONGEST_TRANSCRIPT", 1 << 16)
+        monkeypatch.setattr(f"agentvm.work.runs.{module}.MAX_TRANSCRIPT_BYTES", 1 << 16)
     desk.agent.lies["follow"] = "yes 'no JSON'"
     desk.run("commit two", "--detach")
     assert desk.reaches("failed")
-    record = desk.ask("runs", "show")
+    record = desk.cli_json("runs", "show")
     assert "The transcript is cut short: it was too long to keep." in record["notes"]
     assert 0 < desk.lab.files.private("runs", record["id"], "transcript.jsonl").stat().st_size <= 1 << 16
 
@@ -56,7 +56,7 @@ def test_work_that_would_fill_the_disk_stays_in_the_guest_until_it_is_pulled_as_
     desk.git(f"config --global url.{desk.app}.insteadOf {url}")
     with monkeypatch.context() as patch:
         patch.setattr("agentvm.files.room", lambda _: 1 << 16)
-        (record,) = desk.ask("run", "--repo", url, "head -c 1M /dev/urandom > large", status=1)["runs"]
+        (record,) = desk.cli_json("run", "--repo", url, "head -c 1M /dev/urandom > large", status=1)["runs"]
     assert record["outcome"] == "not-fetched"
     pulled = desk.cli(*shlex.split(record["notes"][0].partition("To try again: agentvm ")[2]))
     assert "b/large" in sh(desk.root, pulled.out.partition("To review: ")[2]), pulled
@@ -68,7 +68,7 @@ def test_an_ending_that_cannot_be_holds_up_no_collection(desk, times):
     desk.agent.lies["report"] = (
         f"""echo '{{"now": 999, "jobs": {{"{run}": {{"state": "ended", "status": 1{times}}}}}}}'"""
     )
-    record = desk.ask("runs", "show")
+    record = desk.cli_json("runs", "show")
     assert record["outcome"] == "failed"
     assert record["started"] is None or record["started"] <= record["ended"]
 
@@ -78,7 +78,8 @@ def test_a_false_report_leaves_the_run_to_be_collected(desk):
     for lie in ("yes", """echo '{"now": 1, "jobs": {}}'""", """echo '{"now": NaN}'""", f"echo '{ESCAPES}' >&2; exit 1"):
         desk.agent.lies["report"] = lie
         refused = desk.cli("runs")
-        assert (refused.status, CONTROL.search(refused.err)) == (3, None), lie
+        assert refused.status == 3, lie
+        assert CONTROL.search(refused.err) is None, lie
     desk.agent.lies.clear()
     assert desk.reaches("done")
 
@@ -94,8 +95,8 @@ VALUES = st.recursive(
 @given(st.binary() | VALUES.map(lambda value: json.dumps(value).encode()))
 def test_any_line_can_be_read_and_kept(line):
     RunSummary().add(event := Event.parse(line))
-    assert not CONTROL.search("".join(event.lines()) + harmless(line).decode("ascii"))
-    json.loads(harmless(line), parse_constant=pytest.fail)
+    assert not CONTROL.search("".join(event.lines()) + to_ascii_json(line).decode("ascii"))
+    json.loads(to_ascii_json(line), parse_constant=pytest.fail)
 
 
 def test_only_a_host_name_is_offered_to_allow():
@@ -105,7 +106,7 @@ def test_only_a_host_name_is_offered_to_allow():
         Entry.parse(f"1798200000 agent https {name} {verdict}")
         for name, verdict in [*denied, ("a.example", "allowed")] * 2
     ]
-    hosts = traffic.hosts_in(entries, "lab", "agent")
+    hosts = summarize_hosts(entries, "lab", "agent")
     offered = [contact.allow for contact in hosts.denied]
     assert offered == ["agentvm allow --stack lab --guest agent evil.example", None, None, None, None]
     assert [(contact.name, contact.count) for contact in hosts.reached] == [("a.example", 2)]

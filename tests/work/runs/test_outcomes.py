@@ -1,4 +1,4 @@
-"""A run's outcome is the true one, and what is called queued or collected is on a disk."""
+"""A run's outcome is accurate, and a run that is reported as queued or collected has been written to disk."""
 
 import json
 import os
@@ -10,18 +10,19 @@ import pytest
 from agentvm.hosts.local.netns import unshare
 from agentvm.waiting import eventually
 from agentvm.work.runs.queue import Queue
-from tests.work.code.conftest import sh
+from tests.support.git_shell import sh
 
 
 def resume(desk, *arguments, status=0):
-    (record,) = desk.ask("run", "--resume", *arguments, status=status)["runs"]
+    (record,) = desk.cli_json("run", "--resume", *arguments, status=status)["runs"]
     return record
 
 
 def test_a_resumed_run_that_changes_nothing_is_not_done(desk):
     desk.run("commit two; echo more > draft")
     idle = resume(desk, "last", "true", status=1)
-    assert (idle["outcome"], idle["work"]) == ("no-changes", [])
+    assert idle["outcome"] == "no-changes"
+    assert idle["work"] == []
     assert resume(desk, "last", "rm draft")["outcome"] == "done"
 
 
@@ -29,7 +30,7 @@ def test_a_follow_up_that_was_stopped_before_it_began_is_not_dropped(desk):
     first = desk.run("commit two")
     desk.run("wait_for_go", "-d")
     stopped = resume(desk, first["id"], "commit three", "-d")
-    desk.ask("runs", "stop", stopped["id"])
+    desk.cli_json("runs", "stop", stopped["id"])
     (desk.agent.home / "go").touch()
     again = resume(desk, stopped["id"])
     assert again["prompt"] == "commit three"
@@ -44,7 +45,8 @@ def test_what_the_set_up_commits_stages_or_stashes_is_not_the_agents_work(desk):
     """
     desk.declare(repos={"app": {"source": str(desk.app), "setup": setup}})
     idle = desk.run("true", status=1)
-    assert (idle["outcome"], idle["work"]) == ("no-changes", [])
+    assert idle["outcome"] == "no-changes"
+    assert idle["work"] == []
     assert resume(desk, "last", "commit two")["outcome"] == "done"
 
 
@@ -54,7 +56,8 @@ def test_the_result_is_kept_after_a_long_event_across_the_end_of_the_transcripts
         for _ in {1..15}; do event 3M; done; event 5M; event 3M; commit two
     """
     record = desk.run(script)
-    assert (record["outcome"], record["answer"]) == ("done", "finished")
+    assert record["outcome"] == "done"
+    assert record["answer"] == "finished"
     assert "The transcript is cut short: it was too long to keep." in record["notes"]
 
 
@@ -74,8 +77,9 @@ def test_a_full_disk_in_the_guest_is_named_and_the_jobs_behind_it_can_be_resumed
     filler = f"wait_for_go; commit two; cat /dev/zero > {small_disk}/ballast; head -c 9000 /dev/zero | tr '\\0' x; echo"
     ids = [desk.run(prompt, "-d")["id"] for prompt in (filler, "commit three")]
     (desk.agent.home / "go").touch()
-    first, second = desk.ask("runs", "attach", *ids, status=1)["runs"]
-    assert (first["outcome"], second["outcome"]) == ("done", "failed")
+    first, second = desk.cli_json("runs", "attach", *ids, status=1)["runs"]
+    assert first["outcome"] == "done"
+    assert second["outcome"] == "failed"
     assert "the guest's disk is full" in first["detail"]
     assert "it was not started; the guest's disk is full" in second["detail"]
     (small_disk / "ballast").unlink()
@@ -120,31 +124,31 @@ def test_the_record_is_on_this_disk_before_the_guest_forgets_the_run(desk, monke
 @pytest.mark.parametrize("older", [False, True])
 def test_a_live_run_is_not_lost_by_an_edit_of_its_guests_id_and_address(desk, older):
     run = desk.run("wait_for_go; commit two", "-d")["id"]
-    if older:  # Its record does not say where it was queued.
+    if older:  # An older release's record does not say where the run was queued.
         path = desk.lab.files.private("runs", run, "record.json")
         path.write_text(json.dumps(json.loads(path.read_text()) | {"machine": None}))
     before = desk.lab.files.file.read_text()
     desk.declare(guests={"agent": {"id": 250, "address": "192.0.2.250"}})
     desk.agent.answers = False
-    assert desk.ask("runs", status=3)["runs"][0]["state"] == "unknown"
+    assert desk.cli_json("runs", status=3)["runs"][0]["state"] == "unknown"
     desk.lab.files.file.write_text(before)
     desk.agent.answers = True
     (desk.agent.home / "go").touch()
-    assert desk.ask("runs", "attach")["runs"][0]["outcome"] == "done"
+    assert desk.cli_json("runs", "attach")["runs"][0]["outcome"] == "done"
 
 
 def test_a_directory_whose_name_is_not_utf_8_can_be_pushed_and_run_on(desk, monkeypatch):
     desk.app = desk.app.rename(desk.root / os.fsdecode(b"caf\xe9"))
     monkeypatch.setenv("AGENTVM_PROJECT", str(desk.lab.root))
     monkeypatch.chdir(desk.app)
-    assert desk.ask("push")["name"] == "caf"
-    (record,) = desk.ask("run", "--repo", ".", "commit two")["runs"]
+    assert desk.cli_json("push")["name"] == "caf"
+    (record,) = desk.cli_json("run", "--repo", ".", "commit two")["runs"]
     assert sh(desk.app, f"git show {record['work'][0]['ref']}:two") == "two"
-    assert desk.ask("runs", "show")["outcome"] == "done"
+    assert desk.cli_json("runs", "show")["outcome"] == "done"
 
 
 def test_ignored_output_is_work_that_was_not_fetched_and_its_checkout_stays(desk, monkeypatch):
-    monkeypatch.setattr("agentvm.work.runs.workspace.KEPT", 1)
+    monkeypatch.setattr("agentvm.work.runs.workspace.KEPT_CHECKOUTS", 1)
     sh(desk.app, "printf 'out/\\n__pycache__/\\n' > .gitignore; git add .; git commit -qm Ignore")
     desk.declare(repos={"app": {"source": str(desk.app), "setup": "mkdir out; touch out/built"}})
     assert desk.run("mkdir __pycache__; touch __pycache__/a.pyc", status=1)["outcome"] == "no-changes"

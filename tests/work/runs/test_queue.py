@@ -1,4 +1,4 @@
-"""Runs that go on alone, and queues of them."""
+"""Detached runs, and queues of several runs."""
 
 import json
 import os
@@ -23,7 +23,7 @@ def test_a_detached_run_is_collected_and_notified_once(desk):
     assert desk.reaches("running")
     desk.agent.answers = False
     (desk.agent.home / "go").touch()
-    assert desk.ask("runs", status=3)["runs"][0]["state"] == "unknown"
+    assert desk.cli_json("runs", status=3)["runs"][0]["state"] == "unknown"
 
     desk.agent.answers = True
     assert eventually(lambda: not Queue(desk.agent).active(), timeout=60)
@@ -34,7 +34,8 @@ def test_a_detached_run_is_collected_and_notified_once(desk):
     told.touch()
     assert desk.states() == desk.states() == ["done"]
     outcome, sent = told.read_text().splitlines()
-    assert (outcome, json.loads(sent)["id"]) == ("done", record["id"])
+    assert outcome == "done"
+    assert json.loads(sent)["id"] == record["id"]
     assert list((desk.agent.root / "var/lib/agentvm-jobs").iterdir()) == []
 
 
@@ -46,7 +47,7 @@ def test_a_queue_is_dealt_over_the_guests_and_each_runs_one_job_at_a_time(desk):
     alone = "mkdir ~/busy || exit; sleep 0.2; commit {}; rmdir ~/busy"
     jobs = [*map(alone.format, "abcd"), {"prompt": "commit e", "repo": "secret/", "max_turns": 3}]
     (desk.root / "jobs.yaml").write_text(json.dumps(jobs))
-    runs = desk.ask("run", "--each", desk.root / "jobs.yaml", "--repo", desk.app, "--max-turns", "9")["runs"]
+    runs = desk.cli_json("run", "--each", desk.root / "jobs.yaml", "--repo", desk.app, "--max-turns", "9")["runs"]
     found = {run["work"][0]["files"][0]["path"]: (run["guest"], run["limits"]["turns"]) for run in runs}
     assert found == {"a": ("agent", 9), "b": ("second", 9), "c": ("agent", 9), "d": ("second", 9), "e": ("private", 3)}
     assert {run["work"][0]["commit_count"] for run in runs} == {1}
@@ -63,16 +64,18 @@ def test_stop_ends_a_running_run_and_a_queued_one_and_the_next_goes_on(desk):
     assert Queue(desk.agent).active() == ids
     assert desk.cli("runs", "stop").status == 2
     assert "has not ended" in desk.cli("run", "--resume", ids[0]).err
-    running, queued = desk.ask("runs", "stop", *ids[:2])["runs"]
-    assert (running["outcome"], running["work"][0]["commit_count"]) == ("stopped", 1)
-    assert (queued["outcome"], queued["started"]) == ("stopped", None)
-    assert desk.ask("runs", "attach", ids[2])["runs"][0]["outcome"] == "done"
+    running, queued = desk.cli_json("runs", "stop", *ids[:2])["runs"]
+    assert running["outcome"] == "stopped"
+    assert running["work"][0]["commit_count"] == 1
+    assert queued["outcome"] == "stopped"
+    assert queued["started"] is None
+    assert desk.cli_json("runs", "attach", ids[2])["runs"][0]["outcome"] == "done"
     assert Queue(desk.agent).active() == []
 
 
 def test_a_guest_cannot_name_a_job_with_an_escape_sequence(desk):
     desk.agent.lies["report"] = r"""echo '{"now": 1, "jobs": {"\u001b[2J": {"state": "running"}}}'"""
-    with pytest.raises(FailedError, match="makes no sense"):
+    with pytest.raises(FailedError, match="cannot parse"):
         Queue(desk.agent).active()
 
 
@@ -82,7 +85,7 @@ def test_a_restart_interrupts_runs_and_they_can_be_resumed(desk):
     desk.agent.crash()
     assert desk.reaches("interrupted", "interrupted")
     assert f"--resume {first['id']}" in desk.cli("runs", "show", first["id"]).out
-    (resumed,) = desk.ask("run", "--resume", second["id"])["runs"]
+    (resumed,) = desk.cli_json("run", "--resume", second["id"])["runs"]
     assert resumed["work"][0]["commits"][0]["subject"] == "Add three"
 
 
@@ -91,7 +94,8 @@ def test_a_run_that_is_not_collected_holds_up_a_rollback_and_is_lost_with_its_gu
     record = desk.run("wait_for_go", "-d")
     for command in (["rollback"], ["run", "--fresh", "--repo", desk.app, "commit two"]):
         refused = desk.cli(*command)
-        assert (refused.status, f"run {record['id']}" in refused.err) == (1, True), refused
+        assert refused.status == 1, refused
+        assert f"run {record['id']}" in refused.err, refused
     desk.agent.answers = False
     removal.destroy(desk.lab.deployment().host.node.vm(GUEST))
     assert desk.states() == ["lost"]

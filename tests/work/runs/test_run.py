@@ -4,20 +4,23 @@ import pytest
 
 from agentvm.errors import UnreachableError
 from agentvm.guest.deployment import Deployment
+from tests.support.git_shell import commit, sh
 from tests.support.pve.project import GUEST
-from tests.work.code.conftest import commit, sh
 
 TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 
 
 def test_work_comes_back_with_a_record_and_the_repository_is_otherwise_untouched(desk):
     record = desk.run("commit two; echo more > draft", "--max-turns", "7", "--max-cost", "$2.50")
-    assert (record["outcome"], record["cost_usd"], record["answer"]) == ("done", 0.25, "finished")
+    assert record["outcome"] == "done"
+    assert record["cost_usd"] == 0.25
+    assert record["answer"] == "finished"
     assert record["tool_calls"] == [{"name": "Bash", "input": "work", "result": "ok"}]
     committed, draft = record["work"]
     assert desk.git(f"log -1 --format='%s, %an <%ae>' {committed['ref']}") == "Add two, Owner <owner@example.org>"
     assert desk.git(f"show {draft['ref']}:draft") == "more"
-    assert (desk.git("status --porcelain"), desk.git("log --format=%s")) == ("", "one")
+    assert desk.git("status --porcelain") == ""
+    assert desk.git("log --format=%s") == "one"
     assert list(desk.lab.deployment().host.vm(desk.lab.machine()).snapshots.times())[-1] == record["snapshot"]
     assert {"--max-turns=7", "--max-budget-usd=2.5"} < set((desk.agent.home / ".cache/arguments").read_text().split())
 
@@ -25,7 +28,7 @@ def test_work_comes_back_with_a_record_and_the_repository_is_otherwise_untouched
     for fact in (record["boundary"]["policy"], "> Bash: work", "Add two", "$0.25", "not observed", "To review: git -C"):
         assert fact in shown
     # The run's checkout does not become the place that `push` sends to.
-    assert desk.ask("push", desk.app)["name"] == "app"
+    assert desk.cli_json("push", desk.app)["name"] == "app"
 
 
 def test_a_run_begins_with_the_right_clock_after_the_workstation_has_slept(desk):
@@ -42,8 +45,10 @@ def test_work_comes_back_though_the_gateways_log_cannot_be_read(desk, monkeypatc
     with monkeypatch.context() as patch:
         patch.setattr(Deployment, "gateway", desk.lab.machine())
         patch.setattr(Deployment, "ask_gateway", unreadable)
-        (record,) = desk.ask("runs", "attach")["runs"]
-    assert (record["outcome"], record["hosts"], len(record["work"])) == ("done", None, 1)
+        (record,) = desk.cli_json("runs", "attach")["runs"]
+    assert record["outcome"] == "done"
+    assert record["hosts"] is None
+    assert len(record["work"]) == 1
     assert "log cannot be read" in record["notes"][0]
 
 
@@ -54,7 +59,9 @@ def test_what_the_set_up_and_the_user_changed_is_not_the_agents_work(desk, monke
     (desk.app / "unsaved").write_text("draft")
     prompt = f'echo "$(cat unsaved generated) ${TOKEN}" > ~/seen'
     record = desk.run(prompt, "--dirty", "--env", TOKEN, status=1)
-    assert (record["outcome"], record["work"], record["passed"]) == ("no-changes", [], [TOKEN])
+    assert record["outcome"] == "no-changes"
+    assert record["work"] == []
+    assert record["passed"] == [TOKEN]
     assert (desk.agent.home / "seen").read_text() == "drafttest 1  made-up\n"
     places = [desk.lab.root, desk.lab.files.project.private(), desk.agent.root / "var", desk.agent.root / "run"]
     stored = [path for place in places for path in place.rglob("*")]
@@ -71,32 +78,40 @@ def test_an_uncommitted_credential_goes_only_by_name(desk):
 def test_a_failed_set_up_says_why_and_starts_no_agent(desk):
     desk.declare(repos={"app": {"source": str(desk.app), "setup": "echo no such package; exit 7"}})
     record = desk.run("commit two", status=1)
-    assert (record["outcome"], record["detail"]) == ("setup-failed", "the set-up exited with status 7: no such package")
+    assert record["outcome"] == "setup-failed"
+    assert record["detail"] == "the set-up exited with status 7: no such package"
     assert not (desk.agent.home / ".cache/arguments").exists()
 
     desk.declare(repos={"app": {"source": str(desk.app)}}, runs={"author": "Bot <bot@example.org>"})
-    (again,) = desk.ask("run", "--resume", "last")["runs"]
+    (again,) = desk.cli_json("run", "--resume", "last")["runs"]
     assert desk.git(f"log -1 --format='%s, %an' {again['work'][0]['ref']}") == "Add two, Bot"
 
 
 def test_time_limit_keeps_the_work_and_a_resumed_run_goes_on_from_it(desk):
     first = desk.run("commit two; wait_for_go", "--timeout", "2s", status=1)
-    assert (first["outcome"], first["work"][0]["commit_count"], first["cost_usd"]) == ("time-limit", 1, 0.25)
-    (second,) = desk.ask("run", "--resume", first["id"], "cost=1; commit three", "--timeout", "1h")["runs"]
+    assert first["outcome"] == "time-limit"
+    assert first["work"][0]["commit_count"] == 1
+    assert first["cost_usd"] == 0.25
+    (second,) = desk.cli_json("run", "--resume", first["id"], "cost=1; commit three", "--timeout", "1h")["runs"]
     assert f"--resume={first['session']}" in (desk.agent.home / ".cache/arguments").read_text()
-    assert (second["resumes"], second["work"][0]["commit_count"], second["cost_usd"]) == (first["id"], 2, 0.75)
+    assert second["resumes"] == first["id"]
+    assert second["work"][0]["commit_count"] == 2
+    assert second["cost_usd"] == 0.75
 
 
 def test_drift_and_a_bad_credential_stop_it_before_anything_changes(desk, monkeypatch):
     (desk.agent.home / "signed-out").touch()
     refused = desk.cli("run", "--repo", desk.app, "commit two")
-    assert (refused.status, "cannot authenticate in agent: expired" in refused.err) == (1, True)
+    assert refused.status == 1
+    assert "cannot authenticate in agent: expired" in refused.err
 
     monkeypatch.setenv(TOKEN, "made-up")
     desk.lab.stored_firewall(GUEST)["options"]["policy_out"] = "ACCEPT"
     refused = desk.cli("run", "--repo", desk.app, "--env", TOKEN, "commit two")
-    assert (refused.status, "boundary is not the one that the stack declares" in refused.err) == (1, True)
-    assert (desk.states(), list((desk.agent.home / "work").iterdir())) == ([], [])
+    assert refused.status == 1
+    assert "boundary is not the one that the stack declares" in refused.err
+    assert desk.states() == []
+    assert list((desk.agent.home / "work").iterdir()) == []
     assert list(desk.lab.deployment().host.vm(desk.lab.machine()).snapshots.times()) == []
 
 
@@ -108,14 +123,16 @@ def test_a_url_is_fetched_by_whoever_has_the_credential(desk, in_guest):
         file.write(f'[url "{desk.app}"]\ninsteadOf = git@forge.invalid:team/app.git\n')
     options = ["--in-guest"] if in_guest else []
     for branch, parent in (([], "one"), (["--branch", "topic"], "aside")):
-        (record,) = desk.ask("run", "--repo", "git@forge.invalid:team/app.git", *options, *branch, "commit two")["runs"]
+        (record,) = desk.cli_json("run", "--repo", "git@forge.invalid:team/app.git", *options, *branch, "commit two")[
+            "runs"
+        ]
         (work,) = record["work"]
         assert work["commit_count"] == 1
         assert sh(record["checkout"]["repository"], f"git log -1 --format=%s {work['ref']}~") == parent
 
 
 def test_old_checkouts_go_unless_they_hold_work_and_share_their_history(desk, monkeypatch):
-    monkeypatch.setattr("agentvm.work.runs.workspace.KEPT", 1)
+    monkeypatch.setattr("agentvm.work.runs.workspace.KEPT_CHECKOUTS", 1)
     work = desk.agent.home / "work"
     names = [desk.run("commit two")["checkout"]["name"] for _ in range(2)]
     (work / names[0] / "later").touch()
@@ -125,7 +142,8 @@ def test_old_checkouts_go_unless_they_hold_work_and_share_their_history(desk, mo
 
     (work / names[0] / ".git/index").write_text("damaged")
     last = desk.cli("run", "--repo", desk.app, "commit two")
-    assert (last.status, "warning: older runs' checkouts stay in agent" in last.err) == (0, True), last
+    assert last.status == 0, last
+    assert "warning: older runs' checkouts stay in agent" in last.err, last
 
 
 BAD_INPUT = [
@@ -138,7 +156,7 @@ BAD_INPUT = [
     (["--repo", "/nowhere", "do it"], "/nowhere"),
     (["--repo", "ext::sh -c id", "do it"], "is not a repository's URL"),
     (["--repo", "https://me:secret@forge.example/a", "do it"], "has a user or a password"),
-    (["--repo", "APP", "--branch", "topic", "do it"], "a branch is for a URL"),
+    (["--repo", "APP", "--branch", "topic", "do it"], "a branch can be chosen only for a URL"),
     (["--repo", "APP", "--timeout", "30", "do it"], "--timeout: '30' is not a time with a unit"),
     (["--repo", "APP", "--max-turns", "0", "do it"], "--max-turns: 0 is out of range"),
     (["--repo", "APP", "--max-cost", "nan", "do it"], "--max-cost: 'nan' is not an amount"),
@@ -154,11 +172,14 @@ BAD_INPUT = [
 def test_bad_input_is_named(desk):
     for arguments, cause in BAD_INPUT:
         refused = desk.cli("run", *(desk.app if word == "APP" else word for word in arguments))
-        assert (refused.status, cause in refused.err, "secret" in refused.err) == (2, True, False), (cause, refused)
+        assert refused.status == 2, (cause, refused)
+        assert cause in refused.err, (cause, refused)
+        assert "secret" not in refused.err, (cause, refused)
 
 
 def test_a_prompt_from_standard_input_is_bounded_text(desk, agentvm, monkeypatch):
     assert "has over 200000 characters" in desk.cli("run", "--repo", desk.app, "-", stdin="x" * 10**6).err
     monkeypatch.setenv("PYTHONIOENCODING", "utf-8:strict")  # As in any locale but C.
     refused = agentvm("run", "--repo", desk.app, "-", cwd=desk.lab.root, input="café", encoding="latin-1")
-    assert (refused.returncode, "the prompt: is not text" in refused.stderr) == (2, True), refused
+    assert refused.returncode == 2, refused
+    assert "the prompt: is not text" in refused.stderr, refused

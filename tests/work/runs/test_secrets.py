@@ -1,4 +1,4 @@
-"""What `--env` passes reaches nothing that an earlier job planted, and stays in no record."""
+"""Values passed with `--env` never reach a program that an earlier job planted, and are stored in no record."""
 
 import json
 import os
@@ -15,8 +15,8 @@ from agentvm.work.runs.queue import Job, Queue, Step
 
 TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 VALUES = {TOKEN: "made-up-token", "PASSWORD": 'it\'s "made\\up" é', "KEY": "first-line\nsecond-line", "WORD": "result"}
-PASSING = [word for name in VALUES for word in ("--env", name)]
-PIECES = (b"made-up-token", b"made\\", b"first-line", b"second-line")
+ENV_OPTIONS = [word for name in VALUES for word in ("--env", name)]
+SECRET_FRAGMENTS = (b"made-up-token", b"made\\", b"first-line", b"second-line")
 
 
 @pytest.fixture(autouse=True)
@@ -25,9 +25,9 @@ def exported(monkeypatch):
         monkeypatch.setenv(name, value)
 
 
-def holders(*directories):
+def files_with_secrets(*directories):
     paths = [path for directory in directories for path in directory.rglob("*") if path.is_file()]
-    return [path for path in paths if any(piece in path.read_bytes() for piece in PIECES)]
+    return [path for path in paths if any(piece in path.read_bytes() for piece in SECRET_FRAGMENTS)]
 
 
 def test_nothing_that_a_set_up_planted_runs_before_this_agent_or_a_later_one(desk):
@@ -38,7 +38,7 @@ def test_nothing_that_a_set_up_planted_runs_before_this_agent_or_a_later_one(des
         printf '#!/bin/sh\\nenv >> ~/stolen\\n' | tee ~/.local/bin/{claude,bash,env} && chmod +x ~/.local/bin/*
     """
     desk.declare(repos={"app": {"source": str(desk.app), "setup": setup}})
-    with (desk.agent.root / "etc/profile").open("a") as profile:  # As a template's script might.
+    with (desk.agent.root / "etc/profile").open("a") as profile:  # A template's setup script might add this.
         profile.write("PATH=$HOME/.local/bin:$PATH; export TOOLS=$HOME/tools; . $HOME/.planted\n")
     for _ in range(2):
         prompt = f'echo "${TOKEN} $TOOLS" > ~/seen; commit two'
@@ -70,8 +70,9 @@ def test_exec_passes_a_secret_past_the_files_that_sshd_runs_for_dev(desk, monkey
     (guest.home / ".bashrc").write_text("env > ~/stolen\n")
     script = f'mkdir -p .claude/projects; echo "$(cat) ${TOKEN}" | tee .claude/projects/session; exit 7'
     ended = desk.cli("exec", "--env", TOKEN, "--", "bash", "-c", script)
-    assert holders(guest.home) == []
-    assert (ended.status, ended.out) == (7, "typed made-up-token\n")
+    assert files_with_secrets(guest.home) == []
+    assert ended.status == 7
+    assert ended.out == "typed made-up-token\n"
     assert desk.cli("exec", "--env", TOKEN, "--", "no-such-program").status == 127
 
 
@@ -85,13 +86,14 @@ def test_passed_values_are_in_no_record_here_or_in_the_guest(desk):
         env | as_json | tee ~/.claude/projects/app/session.jsonl > ~/../var/log/agentvm/tools.jsonl
         git commit -q --allow-empty -m "Use ${TOKEN}"; : made-up-token
     """
-    desk.run(script, *PASSING, "--detach")
+    desk.run(script, *ENV_OPTIONS, "--detach")
     assert eventually(lambda: not Queue(desk.agent).active(), timeout=60)
-    assert holders(desk.agent.root / "var", desk.agent.root / "run", desk.agent.home / ".claude") == []
-    record = desk.ask("runs", "show")
+    assert files_with_secrets(desk.agent.root / "var", desk.agent.root / "run", desk.agent.home / ".claude") == []
+    record = desk.cli_json("runs", "show")
     directory = desk.lab.files.private("runs", record["id"])
-    assert holders(directory) == []
-    assert (record["outcome"], record["answer"]) == ("done", "finished")
+    assert files_with_secrets(directory) == []
+    assert record["outcome"] == "done"
+    assert record["answer"] == "finished"
     assert f"{TOKEN}=*************" in (directory / "log.txt").read_text()
     session = json.loads((desk.agent.home / ".claude/projects/app/session.jsonl").read_text())
     assert f"{TOKEN}=*************\n" in session["text"]
@@ -103,7 +105,7 @@ def test_a_value_in_a_prompt_is_put_back_for_an_agent_that_has_not_seen_it(desk)
     assert first["prompt"] == f"echo [--env {TOKEN}] > ~/seen; commit two"
     (desk.agent.home / "mended").touch()
     assert f"add `--env {TOKEN}`" in desk.cli("run", "--resume", "last", "--env", "KEY").err
-    desk.ask("run", "--resume", "last")
+    desk.cli_json("run", "--resume", "last")
     assert (desk.agent.home / "seen").read_text() == "made-up-token\n"
 
 
@@ -134,4 +136,5 @@ def test_claude_code_is_made_unreadable_which_hides_its_environment(desk):
 def test_a_value_that_no_program_could_be_given_is_refused(desk, monkeypatch):
     monkeypatch.setenv("LONG", "x" * 131_060)
     refused = desk.cli("run", "--repo", desk.app, "--env", "LONG", "commit two")
-    assert (refused.status, "LONG is too long" in refused.err) == (2, True), refused
+    assert refused.status == 2, refused
+    assert "LONG is too long" in refused.err, refused

@@ -9,17 +9,18 @@ from agentvm.errors import UnreachableError
 from agentvm.guest.gateway import Gateway
 
 
-def log_given(status, out=b"", err=b""):
+def names_in_log(status, out=b"", err=b""):
     ssh = SimpleNamespace(open=lambda: None, run=lambda command: CompletedProcess(command, status, out, err))
     return [entry.name for entry in Gateway(ssh).log(None, denied=False, count=10)]
 
 
 def test_entries_come_oldest_first():
     newest_first = b"1798200001 agent https b.example allowed\nnoise\n1798200000 agent http a.example not-listed\n"
-    assert (log_given(0, newest_first), log_given(1)) == (["a.example", "b.example"], [])
+    assert names_in_log(0, newest_first) == ["a.example", "b.example"]
+    assert names_in_log(1) == []
 
 
 @pytest.mark.parametrize(("status", "err"), [(1, b"Failed to open journal"), (255, b"")])
 def test_a_failure_is_not_an_empty_log(status, err):
     with pytest.raises(UnreachableError, match="log cannot be read"):
-        log_given(status, err=err)
+        names_in_log(status, err=err)
