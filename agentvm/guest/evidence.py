@@ -144,12 +144,12 @@ class _WitnessVm:
 def _await_marker(witness: Witness, machine: Machine, ssh: Ssh, lock: AbstractContextManager[object]) -> None:
     results: list[ProbeResult] = []
 
-    def marker_works() -> bool:
+    def marker_has_effect() -> bool:
         with lock:  # Probes take turns, because sshd allows only ten sessions at once.
             results.append(look(witness, machine, ssh))
         return results[-1].is_evidence
 
-    if eventually(marker_works, timeout=PATIENCE, interval=INTERVAL):
+    if eventually(marker_has_effect, timeout=PATIENCE, interval=INTERVAL):
         return
     diagnosis = witness.diagnose()
     error = NoEvidenceError(f"{_NOT_APPLIED}: {results[-1]}. {diagnosis.log}", diagnosis.fix)

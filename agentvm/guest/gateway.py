@@ -16,7 +16,7 @@ from agentvm.text import tail
 
 ALLOWED, NOT_LISTED = "allowed", "not-listed"
 
-_CONTROL = ["sudo", "python3", "-I", "-S", "/etc/agentvm/gateway/gatewayctl.py"]
+_GATEWAYCTL = ["sudo", "python3", "-I", "-S", "/etc/agentvm/gateway/gatewayctl.py"]
 _ENTRY = re.compile(r"(\d{10}) ([a-z0-9-]+) ([a-z]+) ([a-z0-9_.:-]+) ([a-z-]+)")
 
 
@@ -86,17 +86,17 @@ class Gateway:
 
     def report(self) -> Report:
         try:
-            return Report.model_validate_json(self._control("report"))
+            return Report.model_validate_json(self._run_gatewayctl("report"))
         except ValidationError:
             raise UnreachableError("the gateway's report cannot be read", "run `agentvm up`") from None
 
     def loosen(self, guest: str, seconds: int) -> None:
         """Let the guest reach every public name for this many seconds. Zero ends the opening."""
-        self._control("open", guest, str(seconds))
+        self._run_gatewayctl("open", guest, str(seconds))
 
     def expire(self) -> None:
         """Close the connections of every temporary opening that has expired."""
-        self._control("expire")
+        self._run_gatewayctl("expire")
 
     def log(
         self, guest: str | None, *, denied: bool, count: int, follow: bool = False, ago: tuple[int, int] | None = None
@@ -115,9 +115,9 @@ class Gateway:
             raise UnreachableError(f"the gateway's log cannot be read: {tail(result.stderr)}", "run `agentvm up`")
         return result.stdout.decode(errors="replace").splitlines()[::-1]
 
-    def _control(self, *arguments: str) -> bytes:
+    def _run_gatewayctl(self, *arguments: str) -> bytes:
         self.ssh.open()
-        result = self.ssh.run([*_CONTROL, *arguments], timeout=180)
+        result = self.ssh.run([*_GATEWAYCTL, *arguments], timeout=180)
         if result.returncode:
             raise UnreachableError(f"the gateway failed at `{arguments[0]}`: {tail(result.stderr)}", "run `agentvm up`")
         return result.stdout

@@ -29,7 +29,7 @@ Reply = TypeVar("Reply", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CommandResult:
     status: int
     stdout: bytes
     stderr: bytes
@@ -52,7 +52,7 @@ class _ExecStatus(BaseModel):
         return 128 + self.signal if self.exitcode is None else self.exitcode
 
 
-def execute(host: Host, machine: Machine, command: Sequence[str], stdin: bytes) -> Outcome:
+def execute(host: Host, machine: Machine, command: Sequence[str], stdin: bytes) -> CommandResult:
     vm = host.vm(machine)
     if len(stdin) > LIMIT:
         raise InputError(f"--rescue: takes at most {LIMIT >> 20} MiB of input", "send it in parts")
@@ -75,7 +75,7 @@ def execute(host: Host, machine: Machine, command: Sequence[str], stdin: bytes) 
         stdout, stderr = (base64.b64decode(text, validate=True) for text in (state.stdout, state.stderr))
     except ValueError:
         raise _agent_error(vm, f"gave output that cannot be read: {tail(state.stderr)}") from None
-    return Outcome(state.status, stdout[:LIMIT], stderr[:LIMIT], whole=max(len(stdout), len(stderr)) <= LIMIT)
+    return CommandResult(state.status, stdout[:LIMIT], stderr[:LIMIT], whole=max(len(stdout), len(stderr)) <= LIMIT)
 
 
 def _call_script(vm: Vm, arguments: Sequence[str], timeout: float) -> _ExecStatus:

@@ -130,7 +130,7 @@ def _machine_status(
     last = last if exists else None
     if report and not guest:
         drift += report.faults(deployment.relays)
-    pending = list(found.sizes) or _differences(found.size, declared.model_dump())
+    pending = list(found.sizes) or _describe_differences(found.size, declared.model_dump())
     if last:
         pending += _pending_edits(last, declared, Settings.of(deployment.stack, name) if guest else None)
     return MachineStatus(
@@ -180,15 +180,15 @@ def _read_applied(stack: StackFiles) -> dict[str, _Applied]:
 def _pending_edits(applied: _Applied, machine: Machine, settings: Settings | None) -> list[str]:
     """Describe the stack file's edits that `up` has yet to apply, except sizes, which are read from the host."""
     keys = {"id", "address", "slots", "mounts", "warm"}
-    found = _differences(*(each.model_dump(mode="json", include=keys) for each in (applied.machine, machine)))
+    found = _describe_differences(*(each.model_dump(mode="json", include=keys) for each in (applied.machine, machine)))
     if applied.settings and settings:
-        found += _differences(applied.settings.model_dump(mode="json"), settings.model_dump(mode="json"))
+        found += _describe_differences(applied.settings.model_dump(mode="json"), settings.model_dump(mode="json"))
     if applied.machine.identity != machine.identity:
         found.append("`up` replaces it, and its disk is lost")
     return found
 
 
-def _differences(actual: Mapping[str, Any], declared: Mapping[str, Any]) -> list[str]:
+def _describe_differences(actual: Mapping[str, Any], declared: Mapping[str, Any]) -> list[str]:
     return [_describe_difference(key, value, declared[key]) for key, value in actual.items() if value != declared[key]]
 
 

@@ -26,7 +26,7 @@ class _DiskContents(BaseModel):
     keys: set[str]
 
 
-class _DiskFile(BaseModel):
+class _StoredRecords(BaseModel):
     version: Literal[1] = 1
     stopped: _DiskContents | None = None
     snapshots: dict[str, _DiskContents] = {}
@@ -71,13 +71,13 @@ class Disks:
         named = [(name, _snapshot_stamp(time)) for name, time in taken if kind_of(name) == "named"]
         return [name for name, stamp in named if not self.is_saved_locally(known.get((name, stamp)))]
 
-    def _load(self) -> _DiskFile:
+    def _load(self) -> _StoredRecords:
         try:
-            return _DiskFile.model_validate_json(formats.read(self._path))
+            return _StoredRecords.model_validate_json(formats.read(self._path))
         except (FileNotFoundError, ValidationError):
-            return _DiskFile()  # Without a record, the guest is searched and every named snapshot counts as work.
+            return _StoredRecords()  # Without a record, the guest is searched and every named snapshot counts as work.
 
-    def _save(self, records: _DiskFile) -> None:
+    def _save(self, records: _StoredRecords) -> None:
         files.write(self._path, records.model_dump_json())
 
 

@@ -99,7 +99,7 @@ class Guests:
         with self.switched_on(to_search) as failures, ThreadPoolExecutor(len(to_search)) as pool:
             searches = {guest: pool.submit(self.ask, guest) for guest in to_search if guest not in failures}
             for guest in to_search:
-                known[guest] = searches[guest].result() if guest in searches else _unsearchable(failures[guest])
+                known[guest] = searches[guest].result() if guest in searches else _assume_work(failures[guest])
         for guest in to_search:
             if (keys := known[guest].keys) is not None and self._host.vm(guest).power() is Power.STOPPED:
                 Disks(self._stack, self._host, guest).note_stopped(keys)
@@ -112,7 +112,7 @@ class Guests:
             search = Search(self.connect(guest, DEV), Ledger.of(self._stack, guest.name))
             return Holding([*runs, *map(str, search.unfetched)], None if runs else search.keys())
         except AgentvmError as error:
-            return _unsearchable(error)
+            return _assume_work(error)
 
     def uncollected_runs(self, guest: Machine) -> dict[str, str]:
         """Return a description of each run that has been neither collected nor salvaged, by run id."""
@@ -193,7 +193,7 @@ def snapshot_line(guest: Machine, name: str) -> str:
     )
 
 
-def _unsearchable(error: AgentvmError) -> Holding:
+def _assume_work(error: AgentvmError) -> Holding:
     return Holding([f"may hold work, and cannot be asked: {error.cause} ({error.fix})"])
 
 

@@ -112,7 +112,7 @@ def execute(request):
 def test_arguments_input_outputs_and_status_are_intact(execute, guest):
     words, data = ["a b", "$HOME", "", "'\";*", "é\n", "\udcff"], random.Random(1).randbytes(100_000)
     outcome = execute("sh", "-c", 'cat; printf "%s|" "$@" >/dev/stderr; exit 42', "sh", *words, stdin=data)
-    assert outcome == rescue.Outcome(42, data, os.fsencode("|".join([*words, ""])), whole=True)
+    assert outcome == rescue.CommandResult(42, data, os.fsencode("|".join([*words, ""])), whole=True)
     assert list((guest.root / "agentvm-rescue").iterdir()) == []
 
 

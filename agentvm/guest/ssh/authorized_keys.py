@@ -20,7 +20,7 @@ def authorized_keys(stack: StackFiles) -> list[str]:
 
 
 def login_files(stack: StackFiles, dev_keys: tuple[str, ...] | None) -> dict[str, str]:
-    """Return the files for cloud-init/machine/logins.sh. `dev_keys` is None for the gateway, which has no dev."""
+    """Return the files for cloud-init/machine/logins.sh. Without `dev_keys`, as on the gateway, dev has no login."""
     roster = stack.roster()
     admin = authorized_keys(stack)
     lines = {"admin_keys": admin, "revoked_keys": roster.removed if roster else []}

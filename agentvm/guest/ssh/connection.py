@@ -105,7 +105,7 @@ class Ssh:
 
     def open(self) -> None:
         """Connect ahead of any command, so that a failure to connect is never mistaken for the command's failure."""
-        self._prepare()
+        self._prepare_to_connect()
         if self._control("check"):
             if not (is_known_off(self._vm) or self._gateway_is_known_off()):
                 return
@@ -133,11 +133,11 @@ class Ssh:
         """Connect to a machine that may be booting."""
         if self._jump:
             self._jump.wait()
-        self._prepare()
+        self._prepare_to_connect()
         failures: list[_FailedLogin] = []
         began, hints = time.monotonic(), set[str]()
 
-        def answers() -> bool:
+        def try_login() -> bool:
             if self._vm.process:
                 self._vm.process.resume()
             if not (failure := self._log_in()):
@@ -156,27 +156,27 @@ class Ssh:
                 progress.say(f"{self.alias} does not answer SSH yet, and has {timeout / 60:g} min in all; {hint}")
             return False
 
-        if not eventually(answers, timeout=timeout, interval=0.3):
+        if not eventually(try_login, timeout=timeout, interval=0.3):
             raise failures[-1].error(failures[-1].obstacle())
 
     def run(
         self, command: Sequence[str], *, stdin: bytes = b"", log: Path | None = None, timeout: float = 600
     ) -> process.Result:
         """Run a command. Its output is returned, or is appended to `log` if one is given."""
-        return self._run_ssh(self._command(command), stdin, timeout, log=log)
+        return self._run_ssh(self._ssh_command(command), stdin, timeout, log=log)
 
     def bounded(
         self, command: Sequence[str], source: IO[bytes] | bytes, sink: IO[bytes], *, limit: int, timeout: float
     ) -> process.Result:
         """Run a command with `source` as its input, and write at most `limit` bytes of its output to `sink`."""
-        result = process.bounded(self._command(command), source, sink, limit=limit, timeout=timeout)
+        result = process.bounded(self._ssh_command(command), source, sink, limit=limit, timeout=timeout)
         if result.returncode == _SSH_FAILED:
             raise self._connection_lost()
         return result
 
     def lines(self, command: Sequence[str]) -> Generator[str, None, None]:
         """Run a command, and yield each line of its output as it arrives."""
-        if (yield from process.lines(self._command(command))) == _SSH_FAILED:
+        if (yield from process.lines(self._ssh_command(command))) == _SSH_FAILED:
             raise self._connection_lost()
 
     def attach(
@@ -188,7 +188,7 @@ class Ssh:
         options = ["-t" if terminal else "-T"]
         if forwards:  # Port forwards get their own connection, or they would outlive the command.
             options += ["-S", "none", "-o", "ExitOnForwardFailure=yes", *(f"-L{forward}" for forward in forwards)]
-        status = process.attach(self._command(command, options), env=prefixed)
+        status = process.attach(self._ssh_command(command, options), env=prefixed)
         if status == _SSH_FAILED and not self._control("check"):
             self.open()  # If the machine has stopped, this raises an error that says so.
             raise self._connection_lost()
@@ -211,7 +211,7 @@ class Ssh:
         """Make later commands log in again, without interrupting the commands that are running."""
         self._control("stop")
 
-    def _prepare(self) -> None:
+    def _prepare_to_connect(self) -> None:
         self._config.write(self.proxy())
         if self._vm.process:
             self._vm.process.thaw()
@@ -229,7 +229,7 @@ class Ssh:
         # Later commands reuse this connection. Its own session keeps Ctrl-C from killing its proxy command.
         likely_blocked = not self._jump and self._host.sharing and self._host.sharing.is_stranger(self._machine)
         options = ["-T", f"-oConnectTimeout={_STRANGERS_TIMEOUT}"] if likely_blocked else ["-T"]
-        result = self._run_ssh(self._command(["true"], options), b"", 300, own_session=True)
+        result = self._run_ssh(self._ssh_command(["true"], options), b"", 300, own_session=True)
         return _FailedLogin(self._stack, self._host, self._machine, result.stderr) if result.returncode else None
 
     def _run_ssh(
@@ -249,7 +249,7 @@ class Ssh:
         result.stdout = output.getvalue()
         return result
 
-    def _command(self, command: Sequence[str], options: Sequence[str] = ("-T",)) -> process.Command:
+    def _ssh_command(self, command: Sequence[str], options: Sequence[str] = ("-T",)) -> process.Command:
         return ["ssh", "-F", self.config, *options, "--", self.alias, shlex.join(command)]
 
     def _control(self, operation: str) -> bool:

@@ -74,23 +74,27 @@ class Inventory:
 
     def pack(self, whole: Iterable[str], archive: IO[bytes], limit: int) -> None:
         """Write a tar archive of everything that `findings` returned, and of the repositories named in `whole`."""
-        request = self._input(pack=True, whole=sorted(whole))
-        result = self._guest.bounded(_command(self._prefix), request, archive, limit=limit, timeout=2 * TIMEOUT)
+        request = self._encode_request(pack=True, whole=sorted(whole))
+        result = self._guest.bounded(
+            _inventory_command(self._prefix), request, archive, limit=limit, timeout=2 * TIMEOUT
+        )
         transport.checked_output(self._guest, result, "tar")
 
     def _run_search(self, prefix: list[str]) -> list[Finding]:
-        result = transport.capture(self._guest, _command(prefix), self._input(pack=False), timeout=_LIST_TIMEOUT)
+        result = transport.capture(
+            self._guest, _inventory_command(prefix), self._encode_request(pack=False), timeout=_LIST_TIMEOUT
+        )
         try:
             return _FINDINGS.validate_json(transport.checked_output(self._guest, result, "the search for work"))
         except ValidationError:
             raise bad_reply(self._guest) from None
 
-    def _input(self, **extra: object) -> bytes:
+    def _encode_request(self, **extra: object) -> bytes:
         modules = {name: (_PROGRAM / f"{name}.py").read_text() for name in ("repositories", "home")}
         return json.dumps({"modules": modules, "order": self._request | extra}).encode()
 
 
-def _command(prefix: list[str]) -> list[str]:
+def _inventory_command(prefix: list[str]) -> list[str]:
     return [*prefix, "python3", "-ISc", (_PROGRAM / "start.py").read_text(), "inventory"]
 
 

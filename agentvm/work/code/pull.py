@@ -13,7 +13,7 @@ from agentvm.waiting import eventually
 from agentvm.work.code import quarantine, remote
 from agentvm.work.code.inventory import Inventory
 from agentvm.work.code.ledger import Ledger
-from agentvm.work.code.repository import PACK_OBJECTS, TIMEOUT, Repository, as_input
+from agentvm.work.code.repository import PACK_OBJECTS, TIMEOUT, Repository, encode_lines
 from agentvm.work.code.summary import Summary, summarize
 
 MAX_SIZE = 512 << 20
@@ -80,7 +80,7 @@ def _receive(
         return
     limit = min(limit, files.room(repository.store), files.room(Path(tempfile.gettempdir())))
     command = ["git", "-C", f"work/{name}", *PACK_OBJECTS]
-    revisions = as_input([*wanted, *(f"^{commit}" for commit in common)])
+    revisions = encode_lines([*wanted, *(f"^{commit}" for commit in common)])
     with tempfile.TemporaryFile() as pack:
         try:
             result = guest.bounded(command, revisions, pack, limit=limit, timeout=TIMEOUT)

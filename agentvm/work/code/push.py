@@ -9,7 +9,7 @@ from agentvm.errors import FailedError, InputError
 from agentvm.guest.ssh.transport import Transport, bad_reply
 from agentvm.work.code import remote, withheld
 from agentvm.work.code.ledger import Ledger
-from agentvm.work.code.repository import PACK_OBJECTS, Repository, as_input
+from agentvm.work.code.repository import PACK_OBJECTS, Repository, encode_lines
 
 # The replies of cloud-init/code/receive.sh, each with the reason why the guest's work tree was not updated.
 _OBSTACLES = {
@@ -56,7 +56,7 @@ def push(
     common = set() if in_guest.shallow else repository.commits_among(in_guest.common & known)
     shallow = repository.git_path("shallow")
     shallow_commits = shallow.read_text() if shallow.exists() else ""
-    revisions = as_input([*commits, *(f"^{commit}" for commit in common)])
+    revisions = encode_lines([*commits, *(f"^{commit}" for commit in common)])
     with tempfile.TemporaryFile() as pack:
         repository.stream(PACK_OBJECTS, revisions, pack, limit=sys.maxsize)
         pack.seek(0)

@@ -49,6 +49,7 @@ def admit(repository: Repository, pack: IO[bytes], tips: Collection[str], limit:
 
 
 def _check_tips(quarantined: Repository, tips: Collection[str], limit: int) -> None:
+    """Raise unless every tip is a complete commit whose files total at most `limit` bytes."""
     if quarantined.commits_among(tips) != set(tips):
         raise FailedError("a commit that the guest listed is missing from them", "pull again")
     quarantined.read("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all", lines=tips)

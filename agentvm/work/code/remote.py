@@ -11,7 +11,7 @@ from agentvm import data
 from agentvm.guest.ssh import transport
 from agentvm.guest.ssh.transport import Transport, bad_reply
 from agentvm.text import escaped
-from agentvm.work.code.repository import TIMEOUT, as_input
+from agentvm.work.code.repository import TIMEOUT, encode_lines
 
 _SURVEY_TIMEOUT = 300
 _RECORD = re.compile(rb"([a-z]+)\0([^\0]+)\0([^\0]*)\0([0-9a-f]{40}|[0-9a-f]{64}|)\0(\d{1,9})\0")
@@ -45,7 +45,7 @@ class Entry:
 
 def survey(guest: Transport, known: Iterable[str], name: str | None = None) -> dict[str, Entry]:
     """Describe each repository in ~/work, or only the named one. `known` lists the commits that this computer has."""
-    reply = run_script(guest, "survey", [name] if name else [], as_input(known), _SURVEY_TIMEOUT)
+    reply = run_script(guest, "survey", [name] if name else [], encode_lines(known), _SURVEY_TIMEOUT)
     entries: dict[str, Entry] = {}
     position = 0
     while position < len(reply):

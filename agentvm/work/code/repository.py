@@ -97,10 +97,12 @@ class Repository:
         return replace(self, variables={**self.variables, **variables})
 
     def text(self, *arguments: str, lines: Iterable[str] = (), missing_ok: bool = False) -> str:
+        """Run git with `lines` as its input, and return its output as text."""
         return os.fsdecode(self.read(*arguments, lines=lines, missing_ok=missing_ok)).removesuffix("\n")
 
     def read(self, *arguments: str, lines: Iterable[str] = (), missing_ok: bool = False) -> bytes:
-        self.stream(arguments, as_input(lines), sink := io.BytesIO(), missing_ok=missing_ok)
+        """Run git with `lines` as its input, and return its output as bytes."""
+        self.stream(arguments, encode_lines(lines), sink := io.BytesIO(), missing_ok=missing_ok)
         return sink.getvalue()
 
     def stream(
@@ -125,5 +127,5 @@ class Repository:
         return Path(self.text("rev-parse", "--path-format=absolute", *options))
 
 
-def as_input(lines: Iterable[str]) -> bytes:
+def encode_lines(lines: Iterable[str]) -> bytes:
     return os.fsencode("".join(f"{line}\n" for line in lines))

@@ -23,6 +23,8 @@ _SAFE_TYPES = (tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE, tarfile.LNKTYP
 
 @dataclass(frozen=True)
 class Salvaged:
+    """The result of salvaging one guest."""
+
     archive: Path | None  # None if there was nothing to save.
     saved: list[str]
     left: list[str]  # Work that could not be read, or that changed while it was being archived.
@@ -86,7 +88,7 @@ def _validate_members(guest: Transport, received: tarfile.TarFile) -> int:
             member.type not in _SAFE_TYPES
             or member.sparse
             or member.mode & 0o6000
-            or not all(_is_inside(each, links) for each in paths)
+            or not all(_is_safe_path(each, links) for each in paths)
         ):
             raise _refusal(guest, f"{escaped(member.name.encode(errors='surrogateescape'))} would be unsafe to unpack")
         if member.issym():
@@ -94,7 +96,7 @@ def _validate_members(guest: Transport, received: tarfile.TarFile) -> int:
     return received.offset
 
 
-def _is_inside(path: PurePosixPath, links: set[str]) -> bool:
+def _is_safe_path(path: PurePosixPath, links: set[str]) -> bool:
     if path.is_absolute() or len(path.parts) > 1000 or {"..", ".git"} & {part.lower() for part in path.parts}:
         return False
     return links.isdisjoint(map(str, path.parents))

@@ -70,13 +70,13 @@ def summarize(repository: Repository, ref: str, commit: str, head: str) -> Summa
     bases = repository.text("merge-base", "--all", head, commit, missing_ok=True).split() if head else []
     changes: dict[bytes, Change] = {}
     for base in bases or [repository.empty_tree()]:
-        changes |= _changes(repository, base, commit)
+        changes |= _changed_files(repository, base, commit)
     files = sorted(changes.values(), key=lambda change: (not change.flag, change.path))
     count, flagged = int(repository.text("rev-list", "--count", *span)), sum(bool(change.flag) for change in files)
     return Summary(ref, commit, count, commits, len(files), flagged, files[:_MAX_FILES])
 
 
-def _changes(repository: Repository, base: str, commit: str) -> dict[bytes, Change]:
+def _changed_files(repository: Repository, base: str, commit: str) -> dict[bytes, Change]:
     fields = repository.read("diff-tree", "-r", "-z", "--raw", "--ignore-submodules=none", base, commit).split(b"\0")
     changes = {}
     for header, path in zip(fields[:-1:2], fields[1::2], strict=True):

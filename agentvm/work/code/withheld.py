@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from agentvm import credentials
 from agentvm.errors import InputError
 from agentvm.text import escaped
-from agentvm.work.code.repository import Repository, as_input
+from agentvm.work.code.repository import Repository, encode_lines
 
 # These names only suggest a secret. The `credentials` module has the certain ones, which are refused everywhere.
 _SECRET_NAMES = {
@@ -116,7 +116,7 @@ def _added_lines(staging: Repository, change: _Change, content: bytes) -> bytes:
 def _read_blobs(staging: Repository, blobs: list[str]) -> Iterator[bytes]:
     """Yield each text blob whole, and the start of each binary one. NULs are removed, so UTF-16 reads as ASCII."""
     with tempfile.TemporaryFile() as batch:
-        staging.stream(("cat-file", "--batch"), as_input(blobs), batch, limit=sys.maxsize)
+        staging.stream(("cat-file", "--batch"), encode_lines(blobs), batch, limit=sys.maxsize)
         batch.seek(0)
         for _ in blobs:
             size = int(batch.readline().split()[2])

@@ -75,7 +75,7 @@ def scan_host_keys(guest: Transport, url: RepoUrl) -> list[str]:
 def clone(guest: Transport, key: DeployKey) -> bool:
     """Clone the repository in the guest, unless it is there already. Return False if the forge rejects the key."""
     url = key.repository
-    result = run_in_guest(guest, _command("clone", key.name, _clone_url(url), key.alias), timeout=_CLONE_TIMEOUT)
+    result = run_in_guest(guest, _script_command("clone", key.name, _clone_url(url), key.alias), timeout=_CLONE_TIMEOUT)
     if result.returncode and b"Host key verification failed" in result.stderr:
         raise FailedError(
             f"{url.host} showed {guest.alias} a host key other than the pinned one",
@@ -96,12 +96,12 @@ def clone(guest: Transport, key: DeployKey) -> bool:
     return True
 
 
-def _command(*arguments: str) -> list[str]:
+def _script_command(*arguments: str) -> list[str]:
     return ["bash", "-c", (data.CLOUD_INIT / "keys/keyring.sh").read_text(), "keyring", *arguments]
 
 
 def _call_script(guest: Transport, *arguments: str) -> str:
-    return checked_output(guest, run_in_guest(guest, _command(*arguments))).decode(errors="replace")
+    return checked_output(guest, run_in_guest(guest, _script_command(*arguments))).decode(errors="replace")
 
 
 def _unreachable_error(guest: Transport, url: RepoUrl, detail: str) -> UnreachableError:

@@ -54,7 +54,7 @@ class Attempts:
     def begin(self, number: int, job: PlannedJob) -> str:
         """Add a job to the journal, and return the id of its new run."""
         run = self._records.new_id()
-        checkout = None if job.resumes else workspace.name_of(job.source, run)
+        checkout = None if job.resumes else workspace.checkout_name(job.source, run)
         self._own_runs.add(run)
         attempt = Attempt(command=self._command_hash, number=number, run=run, guest=job.guest, checkout=checkout)
         self._save([*self._attempts, attempt])

@@ -76,13 +76,13 @@ def judge(record: Record, job: JobState, summary: RunSummary, *, changed: bool |
 
     Claude Code's exit status is not enough: it is 0 after an interrupt, and when every tool call was denied.
     """
-    outcome, detail = _outcome(record, job, summary, changed)
+    outcome, detail = _classify_ending(record, job, summary, changed)
     if job.disk_full:
         detail = "; ".join(filter(None, [detail, f"the guest's disk is full: {DISK_FULL_FIX}"]))
     return outcome, detail
 
 
-def _outcome(record: Record, job: JobState, summary: RunSummary, changed: bool | None) -> tuple[Outcome, str]:
+def _classify_ending(record: Record, job: JobState, summary: RunSummary, changed: bool | None) -> tuple[Outcome, str]:
     if job.state == "unknown":
         return Outcome.LOST, "the guest knows nothing of it: it was rolled back or rebuilt, or never got the job"
     if job.state == "interrupted":

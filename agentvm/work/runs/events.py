@@ -136,6 +136,7 @@ class RunSummary:
 
 
 def one_line(text: str, longest: int) -> str:
+    """Return the text on one line, truncated and with control characters escaped."""
     return escaped(text[: longest + 1].encode(errors="replace"), longest)
 
 

@@ -28,17 +28,17 @@ class Notifier:
 
     def notify(self) -> None:
         """Send the pending notifications, unless another process is doing so. The sender rechecks when it is done."""
-        while self._pending():
+        while self._unnotified_runs():
             try:
                 with self._records.notification_lock():
-                    for record in self._pending():
+                    for record in self._unnotified_runs():
                         self._tried.add(record.id)
                         if not self._is_disabled and self._run_command(record):
                             self._records.save(record.model_copy(update={"notified": True}))
             except Timeout:
                 return
 
-    def _pending(self) -> list[Record]:
+    def _unnotified_runs(self) -> list[Record]:
         records = [] if self._is_disabled else self._records.all()
         return [record for record in records if record.outcome and not record.notified and record.id not in self._tried]
 

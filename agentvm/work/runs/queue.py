@@ -38,6 +38,8 @@ Timestamp = Annotated[float, Field(ge=0, lt=2**32)]
 
 @dataclass(frozen=True)
 class Step:
+    """One command of a job, which the guest's runner starts as dev."""
+
     name: str
     command: Sequence[str]
     input: str = ""
@@ -70,6 +72,8 @@ class JobState(BaseModel):
 
 
 class Report(BaseModel):
+    """The states of some jobs, with the time on the guest's clock when it reported them."""
+
     now: Timestamp
     jobs: dict[str, JobState]
     _received: float = PrivateAttr(default_factory=time.monotonic)
@@ -90,7 +94,7 @@ class Queue:
         program = {name: shipped[name] for name in sorted(shipped) if name.startswith("agentvm_")}
         program[RUNNER.rpartition("/")[2]] = shipped["runner.py"]
         sums = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in program.items())
-        command = ["sudo", *_script("renew"), sums, *_COMMAND, "report"]
+        command = ["sudo", *_script_command("renew"), sums, *_COMMAND, "report"]
         self._checked_output(transport.capture(self._admin, command, payload.archive(program), timeout=_TIMEOUT))
 
     def submit(self, jobs: Sequence[Job]) -> None:
@@ -138,7 +142,7 @@ class Queue:
         self._call_runner("forget", *ids)
 
     def _list_jobs(self, script: str) -> dict[str, JobState]:
-        jobs = self._parse_report(self._call_runner("report", wrapper=_script(script))).jobs
+        jobs = self._parse_report(self._call_runner("report", wrapper=_script_command(script))).jobs
         if not all(map(_ID.fullmatch, jobs)):
             raise bad_reply(self._admin)
         return jobs
@@ -169,7 +173,7 @@ def with_secrets(directory: str, command: Sequence[str]) -> list[str]:
     return ["sudo", "--preserve-env", *_COMMAND, "enter", directory, *command]
 
 
-def _script(name: str) -> list[str]:
+def _script_command(name: str) -> list[str]:
     return ["sh", "-c", (data.CLOUD_INIT / f"guest/jobs/{name}.sh").read_text(), name]
 
 

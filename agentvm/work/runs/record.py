@@ -75,6 +75,8 @@ class Contact(BaseModel):
 
 
 class Hosts(BaseModel):
+    """The hosts that the gateway let a run reach, and the hosts that it denied."""
+
     reached: list[Contact]
     denied: list[Contact]
 

@@ -30,7 +30,7 @@ def one(deployment: Deployment, job: JobRequest) -> PlannedJob:
     source = _resolve_source(deployment, job, Path())
     if not (job.guest or (source.declared and source.declared.guest)):
         job = job.model_copy(update={"guest": deployment.machine(None).name})
-    return _plan(deployment, [job], [source])[0]
+    return _plan_jobs(deployment, [job], [source])[0]
 
 
 def many(
@@ -44,7 +44,7 @@ def many(
             found.append(_resolve_source(deployment, job, relative_to if original.repo else Path()))
         except InputError as error:
             raise InputError(f"job {number}: {error.cause}", error.fix) from None
-    return _plan(deployment, merged, found)
+    return _plan_jobs(deployment, merged, found)
 
 
 def resuming(deployment: Deployment, earlier: Record, job: JobRequest) -> PlannedJob:
@@ -57,7 +57,7 @@ def resuming(deployment: Deployment, earlier: Record, job: JobRequest) -> Planne
     if earlier.outcome is Outcome.LOST:
         raise InputError(f"run {earlier.id} was lost, and its checkout with it", "start a new run")
     deployment.machine(earlier.guest)
-    limits = _limits(job, earlier.limits.seconds, earlier.limits.turns, earlier.limits.cost_usd)
+    limits = _job_limits(job, earlier.limits.seconds, earlier.limits.turns, earlier.limits.cost_usd)
     source = sources.resolve(deployment.files.project, deployment.stack, earlier.checkout.source, Path())
     return PlannedJob(earlier.guest, job.prompt, source, limits, job.model or earlier.model, resumes=same_session[-1])
 
@@ -71,18 +71,18 @@ def _resolve_source(deployment: Deployment, job: JobRequest, relative_to: Path) 
     return source
 
 
-def _plan(deployment: Deployment, jobs: Sequence[JobRequest], found: Sequence[Source]) -> list[PlannedJob]:
+def _plan_jobs(deployment: Deployment, jobs: Sequence[JobRequest], found: Sequence[Source]) -> list[PlannedJob]:
     stack, pairs = deployment.stack, list(zip(jobs, found, strict=True))
     busy = Counter(record.guest for record in Records(deployment.files).open())
     guests = _assign_guests(stack, [_chosen_guest(stack, job, source) for job, source in pairs], busy)
     defaults = stack.runs.timeout, stack.runs.max_turns, stack.runs.max_cost
     return [
-        PlannedJob(guest, job.prompt, source, _limits(job, *defaults), job.model, job.branch)
+        PlannedJob(guest, job.prompt, source, _job_limits(job, *defaults), job.model, job.branch)
         for guest, (job, source) in zip(guests, pairs, strict=True)
     ]
 
 
-def _limits(job: JobRequest, seconds: int, turns: int | None, cost: float | None) -> Limits:
+def _job_limits(job: JobRequest, seconds: int, turns: int | None, cost: float | None) -> Limits:
     return Limits(seconds=job.timeout or seconds, turns=job.max_turns or turns, cost_usd=job.max_cost or cost)
 
 

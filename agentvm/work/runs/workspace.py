@@ -30,7 +30,7 @@ def send(
 
     `earlier` lists this guest's runs. The latest checkout of the same repository shares its objects with the new one.
     """
-    name = name_of(source, run)
+    name = checkout_name(source, run)
     if siblings := [record.checkout.name for record in earlier if record.checkout.repository == source.path]:
         remote.run_script(guest, "workspace", ["borrow", name, siblings[-1]])
     pushed = push(source.repository, guest, ledger, name=name, dirty=dirty, send=also)
@@ -43,7 +43,7 @@ def send(
 def clone(guest: Transport, source: Source, run: str, branch: str | None) -> Checkout:
     """Have the guest clone the URL itself, with its deploy key if it has one."""
     sources.create_local_copy(source)
-    name = name_of(source, run)
+    name = checkout_name(source, run)
     commit = remote.run_script(guest, "workspace", ["clone", name, source.text, branch or ""]).strip()
     if not re.fullmatch(rb"([0-9a-f]{40})?", commit):
         raise bad_reply(guest)
@@ -77,5 +77,5 @@ def remove(guest: Transport, ledger: Ledger, name: str) -> None:
     ledger.forget(name)
 
 
-def name_of(source: Source, run: str) -> str:
+def checkout_name(source: Source, run: str) -> str:
     return f"{source.name.replace('.', '-')}-{run}"
