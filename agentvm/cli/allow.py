@@ -31,7 +31,7 @@ def command(
 
 
 def _offer_denied_names(deployment: "Deployment", guest: str, as_json: bool) -> list[str]:
-    """Show the names that were denied, and return those the user accepts. The guest chose them, so each is asked."""
+    """Offer the names that were denied, and return the accepted ones. Each needs its own yes: the guest chose them."""
     from agentvm.operations import consent, egress
 
     counts = egress.most_denied_names(deployment, guest)

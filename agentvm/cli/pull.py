@@ -6,22 +6,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from agentvm.cli.options import GuestOption, JsonOption, StackOption, open_deployment
+from agentvm.cli import push
+from agentvm.cli.options import GuestOption, JsonOption, StackOption
 from agentvm.cli.output import print_json
-from agentvm.cli.push import CheckoutOption, RepositoryArgument
 
 if TYPE_CHECKING:
-    from agentvm.guest.ssh.transport import Transport
-    from agentvm.work.code.ledger import Ledger
     from agentvm.work.code.summary import Summary
 
 _MAX_UNFLAGGED_FILES_SHOWN = 20
 
 
 def command(
-    path: RepositoryArgument = Path(),
+    path: push.RepositoryArgument = Path(),
     guest: GuestOption = None,
-    name: CheckoutOption = None,
+    name: push.CheckoutOption = None,
     max_size: Annotated[int, typer.Option(metavar="MIB", min=1, max=1 << 20, help="The most to accept.")] = 512,
     stack: StackOption = None,
     as_json: JsonOption = False,
@@ -31,7 +29,7 @@ def command(
     from agentvm.work.code.repository import Repository
 
     repository = Repository.find(path)
-    transport, ledger = _connect(stack, guest)
+    transport, ledger = push.connect(stack, guest)
     pulled = pull(repository, transport, ledger, name=name, limit=max_size << 20)
     if as_json:
         print_json({"guest": transport.alias, **asdict(pulled)})
@@ -45,15 +43,6 @@ def command(
         print(f"Left in {transport.alias}: {work}")
     advice = review_advice(new_work, path, "HEAD" if repository.head() else None)
     print("\n".join(advice) or "HEAD has all that was pulled.")
-
-
-def _connect(stack: str | None, guest: str | None) -> tuple["Transport", "Ledger"]:
-    from agentvm.guest.ssh.connection import DEV
-    from agentvm.work.code.ledger import Ledger
-
-    deployment = open_deployment(stack)
-    ssh = deployment.connect(deployment.machine(guest), DEV)
-    return ssh, Ledger.of(deployment.files, ssh.alias)
 
 
 def print_summary(summary: "Summary") -> None:

@@ -1,6 +1,6 @@
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,6 +8,10 @@ from agentvm.cli.options import GuestOption, JsonOption, SendOption, StackOption
 from agentvm.cli.output import print_result
 from agentvm.errors import FailedError
 from agentvm.text import printable
+
+if TYPE_CHECKING:
+    from agentvm.guest.ssh.transport import Transport
+    from agentvm.work.code.ledger import Ledger
 
 RepositoryArgument = Annotated[Path, typer.Argument(metavar="[PATH]", help="A directory in the repository.")]
 CheckoutOption = Annotated[
@@ -25,18 +29,12 @@ def command(
     as_json: JsonOption = False,
 ) -> None:
     """Send a repository's current branch to ~/work in the guest. Work there is never overwritten."""
-    from agentvm.guest.ssh.connection import DEV
-    from agentvm.operations import lock
-    from agentvm.work.code.ledger import Ledger
     from agentvm.work.code.push import push
     from agentvm.work.code.repository import Repository
 
     repository = Repository.find(path)
-    deployment = open_deployment(stack)
-    machine = deployment.machine(guest)
-    lock.require_filtered(deployment, machine)
-    ssh = deployment.connect(machine, DEV)
-    pushed = push(repository, ssh, Ledger.of(deployment.files, ssh.alias), name=name, dirty=dirty, send=send or ())
+    ssh, ledger = connect(stack, guest, check_firewall=True)
+    pushed = push(repository, ssh, ledger, name=name, dirty=dirty, send=send or ())
 
     destination = f"{ssh.alias}:~/work/{pushed.name}"
     sent = (pushed.branch or "HEAD") + (f" ({pushed.commit[:12]})" if pushed.commit else "")
@@ -49,3 +47,16 @@ def command(
             f"{destination} {pushed.obstacle}, so nothing was checked out",
             f"run `git merge {ref}` there; or commit that work, `agentvm pull` and merge it, and push again",
         )
+
+
+def connect(stack: str | None, guest: str | None, *, check_firewall: bool = False) -> tuple["Transport", "Ledger"]:
+    """Return a connection to the guest as `dev`, and the record of the code that has been exchanged with it."""
+    from agentvm.guest.ssh.connection import DEV
+    from agentvm.operations import lock
+    from agentvm.work.code.ledger import Ledger
+
+    deployment = open_deployment(stack)
+    if check_firewall:
+        lock.require_filtered(deployment, deployment.machine(guest))
+    ssh = deployment.connect(deployment.machine(guest), DEV)
+    return ssh, Ledger.of(deployment.files, ssh.alias)

@@ -46,7 +46,7 @@ def join(stack_name: str | None, name: str | None) -> tuple[Member, list[str]]:
         name = computers.join(stack, deployment.stack, name)
         files.write(stack.token_file, f"{token}\n", 0o600)
 
-    member = _member(computers.require_roster(stack), name)
+    member = _read_member(computers.require_roster(stack), name)
     steps = [] if member.admitted else list(_STEPS_TO_ADMISSION)
     network, own = deployment.stack.network, own_address(deployment)
     if own and not network.jump and not any(own in entry for entry in network.workstations):
@@ -59,10 +59,10 @@ def list_members(deployment: Deployment) -> tuple[list[Member], str | None]:
     require_shareable(deployment)
     roster = computers.require_roster(deployment.files)
     own_name = roster.name_of(Identity(deployment.files).login_key().public) if deployment.files.used else None
-    return [_member(roster, name) for name in roster.computers], own_name
+    return [_read_member(roster, name) for name in roster.computers], own_name
 
 
-def _member(roster: Roster, name: str) -> Member:
+def _read_member(roster: Roster, name: str) -> Member:
     return Member(name, fingerprint(roster.computers[name].login), roster.is_admitted(name))
 
 
@@ -72,7 +72,7 @@ def remove(deployment: Deployment, name: str) -> list[str]:
     not_updated = []
     with lock.exclusive(deployment):
         machines = [m for m in lasting_machines(deployment.stack) if deployment.vm(m).power() is not Power.ABSENT]
-        # The roster loses the name first. This file lets a repeat of the command finish an interrupted removal.
+        # The name is removed from the roster first, so this file is what lets a second try finish the removal.
         unfinished = deployment.files.private("removing", hashlib.sha256(os.fsencode(name)).hexdigest())
         if is_listed := name in computers.require_roster(deployment.files).computers:
             files.write(unfinished, b"")

@@ -21,10 +21,10 @@ def confirm(question: str, *, default: bool = False, on_stderr: bool = False) ->
 
 @dataclass(frozen=True)
 class Consent:
-    """The flags that permit a loss. Without its flag, a `require_` method asks the user, and raises on a no."""
+    """The user's --yes, --force and --delete-newer. If its flag is missing, a `require_` method asks or raises."""
 
     yes: bool = False
-    force: bool = False  # Only this flag lets an operation discard unfetched work. No question offers to.
+    force: bool = False  # Only --force discards unfetched work. Neither --yes nor an answer to a question does.
     delete_newer: bool = False
 
     @property
@@ -32,21 +32,23 @@ class Consent:
         return self.yes or self.force
 
     def require_removal(self, what: str) -> None:
-        _require(f"removes {what}", "copy what you want from there, and add --yes", granted=self.assumes_yes)
+        _confirm_or_raise(f"removes {what}", "copy what you want from there, and add --yes", granted=self.assumes_yes)
 
     def require_interruption(self, runs_by_guest: Mapping[str, Sequence[str]], action: str) -> None:
         for guest, runs in runs_by_guest.items():
             for run in runs:
                 progress.say(f"  {guest}: run {run} has not ended")
-        _require(f"{action}, and so interrupts those runs", "let them end, or add --yes", granted=self.assumes_yes)
+        _confirm_or_raise(
+            f"{action}, and so interrupts those runs", "let them end, or add --yes", granted=self.assumes_yes
+        )
 
     def require_snapshot_deletion(self, snapshots: Sequence[str]) -> None:
         progress.say("This storage can go back only to its newest snapshot.")
         loss = f"deletes the newer snapshot{'s' if len(snapshots) > 1 else ''} {', '.join(snapshots)}"
-        _require(loss, "choose a newer snapshot, or add --delete-newer", granted=self.delete_newer)
+        _confirm_or_raise(loss, "choose a newer snapshot, or add --delete-newer", granted=self.delete_newer)
 
 
-def _require(loss: str, fix: str, *, granted: bool) -> None:
+def _confirm_or_raise(loss: str, fix: str, *, granted: bool) -> None:
     if granted:
         progress.say(f"This {loss}.")
     elif not confirm(f"This {loss}. Go on?", on_stderr=True):

@@ -1,4 +1,4 @@
-"""The `doctor` operation, arguments gathers the findings about this computer, the project and its host."""
+"""The `doctor` operation, which gathers the findings about this computer, the project and its host."""
 
 from pathlib import Path
 
@@ -26,7 +26,7 @@ def diagnose(stack_name: str | None) -> list[Finding]:
 
 def _diagnose_stack(deployment: Deployment) -> list[Finding]:
     findings = [*setup.diagnose(deployment.host), *deployment.host.diagnose(deployment.stack)]
-    if not any(finding.result == "problem" for finding in findings):  # The next two need a host that works.
+    if not any(finding.result == "problem" for finding in findings):  # These checks need a host that works.
         findings += [*update.diagnose(deployment), *rebind.diagnose(deployment)]
     no_list = Finding("forges", "ok", "no list yet; `agentvm up` fetches GitHub's if a guest needs it")
     return findings + ([_diagnose_forge_list(path) for path in forges.lists(deployment.files.project)] or [no_list])

@@ -41,8 +41,8 @@ def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
     env_token = os.environ.get(TOKEN_VARIABLE)
     if not env_token:
         secrets.refuse_empty(stack)  # Fail before the user types a token that Proxmox shows only once.
-        _print("For a token with no more rights than agentvm needs, run these as root on the node:\n")
-        _print("\n".join(privileges.token_commands()) + "\n")
+        _print_safely("For a token with no more rights than agentvm needs, run these as root on the node:\n")
+        _print_safely("\n".join(privileges.token_commands()) + "\n")
     endpoint = prompts.ask_endpoint(options.endpoint)
 
     # The certificate is checked before the token is asked for, so the token cannot go to an impostor.
@@ -54,18 +54,18 @@ def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
     if accepted:
         pin = ca.fetch(endpoint, token, accepted)
     if pin:
-        _print(f"Pinning the CA {pin.subject.rfc4514_string()}\n  SHA-256 {ca.fingerprint(pin)}")
+        _print_safely(f"Pinning the CA {pin.subject.rfc4514_string()}\n  SHA-256 {ca.fingerprint(pin)}")
 
     with ExitStack() as resources:
         api = Api(endpoint, token, resources.enter_context(ca.as_file(pin)) if pin else None)
         proposal = discover.propose(api, answers, node=options.node, siblings=siblings)
-        _print("\n".join(["", *proposal.notes, ""]))
+        _print_safely("\n".join(["", *proposal.notes, ""]))
         enable_firewall = _ask_to_enable_firewall(api, proposal.host, options.enable_firewall)
         content = proposal.render(enable_firewall=enable_firewall)
         spec = parse_stack(read_settings(content.encode()))
         if gaps := privileges.gaps(api, proposal.host, spec, firewall_off=enable_firewall is not None):
-            _print(f"The token lacks {'; '.join(map(str, gaps))}.")
-            _print(f"Before `up`, {privileges.remedy(api, gaps, proposal.host.files)}")
+            _print_safely(f"The token lacks {'; '.join(map(str, gaps))}.")
+            _print_safely(f"Before `up`, {privileges.remedy(api, gaps, proposal.host.files)}")
 
         with _lock_directory(stack.project.root):
             # Another `init` may have finished while this one waited for an answer.
@@ -109,16 +109,16 @@ def _ask_to_enable_firewall(api: Api, host: ProxmoxHostSpec, answer: bool | None
     try:
         side_effects = datacenter.review()
     except InputError as refusal:
-        _print(f"Before `up`: {refusal}")
+        _print_safely(f"Before `up`: {refusal}")
         return False
-    _print("The datacenter firewall is off, and no guest is filtered without it. `up` can turn it on, with the hosts'")
-    _print("input policy at ACCEPT, so that you and their services stay reachable.")
+    print("The datacenter firewall is off, and no guest is filtered without it. `up` can turn it on, with the hosts'")
+    print("input policy at ACCEPT, so that you and their services stay reachable.")
     if side_effects:
-        _print(f"Note that {side_effects}.")
+        _print_safely(f"Note that {side_effects}.")
     if answer is None:
         answer = consent.confirm("May `up` turn it on?")
     if not answer:
-        _print("`up` will stop until it is on, or the stack says `enable_firewall: true`.")
+        _print_safely("`up` will stop until it is on, or the stack says `enable_firewall: true`.")
     return answer
 
 
@@ -131,7 +131,7 @@ def _store_token(stack: StackFiles, token: str) -> None:
         engine.set_secret("agentvm:token", token)
     except AgentvmError as error:
         raise FailedError(f"{stack.file.name} is written, but without the token: {error.cause}", TOKEN_FIX) from None
-    _print("The token is kept, encrypted, as the secret agentvm:token.")
+    _print_safely("The token is kept, encrypted, as the secret agentvm:token.")
 
 
 def _other_proxmox_stacks(project: Project) -> list[Stack]:
@@ -153,12 +153,12 @@ def _lock_directory(directory: Path) -> Iterator[None]:
     directory.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(directory, os.O_RDONLY)
     try:
-        with suppress(OSError):  # NFS cannot lock a directory. The caller still reads the stacks again.
+        with suppress(OSError):  # NFS cannot lock a directory, so there `init` goes on without the lock.
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
         os.close(descriptor)
 
 
-def _print(text: str) -> None:
+def _print_safely(text: str) -> None:
     print(printable(text))

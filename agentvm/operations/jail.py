@@ -21,7 +21,7 @@ def run_claude(arguments: list[str], variables: dict[str, str], readable: list[P
         _check_abstract_sockets(allow_sockets)
         try:
             return launch.run(prepared, [programs.find_claude(), *arguments])
-        finally:  # The warning matters most when the jail had to be ended.
+        finally:  # New paths are reported after an error too, as they are most suspect if the jail was killed.
             _warn_of_new_paths(prepared.new_paths())
 
 

@@ -31,7 +31,7 @@ def command_lock(stack: StackFiles, *, wait: bool = False) -> Iterator[None]:
     """Hold the stack's lock. If another command or Pulumi is changing the stack, raise, or with `wait`, wait."""
     engine = Engine(stack)
     lock = FileLock(locks.command_lock(stack), timeout=0)
-    # Look for a running Pulumi before taking our lock too, because a plain `pulumi up` aborts when it sees our lock.
+    # A running `pulumi up` aborts if it sees our lock, so check for one before taking the lock, as well as after.
     if not wait:
         locks.refuse_beside_engine(engine)
     elif holder := locks.engine_holder(engine):

@@ -48,7 +48,9 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
     progress.say(f"Planning a new gateway on {deployment.host.describe()}.")
     targets = _find_targets(engine, own, lambda resource: resource.is_part_of_gateway)
     for guest in deployment.machines():
-        connection.disconnect(deployment.files, deployment.host, guest)  # These connections go through the gateway.
+        connection.disconnect(
+            deployment.files, deployment.host, guest
+        )  # A guest's SSH connection goes through the gateway.
     try:
         _run_targeted_up(engine, targets, *replace_options)
     except FailedError:
@@ -80,11 +82,11 @@ def _replace_options(deployment: Deployment, machine: Machine, own: Sequence[Res
 
 
 def _find_targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[Resource], bool]) -> list[Resource]:
-    """Return the resources to target: these, those the program adds to them, and shared ones that have changes."""
+    """Return the resources to pass as --target: those that `is_own` accepts, and shared ones with pending changes."""
     pending = [change for change in engine.preview() if change.operation not in ("same", "refresh", "read")]
     candidates = [*own, *(change.resource for change in pending)]
     targets = [resource for resource in candidates if is_own(resource) or _is_shared(resource)]
-    # Along with a target, Pulumi would delete whatever depends on it and has left the program.
+    # If a resource depends on a target and is no longer declared, Pulumi deletes it even though it is not targeted.
     deleted = [change.resource for change in pending if change.operation == "delete"]
     unrelated = [resource for resource in deleted if not (is_own(resource) or _is_shared(resource))]
     if unrelated and any(_is_shared(target) or target.is_part_of_gateway for target in targets):
@@ -111,5 +113,5 @@ def _moved_guests(deployment: Deployment, resources: Sequence[Resource]) -> set[
 
 
 def _is_shared(resource: Resource) -> bool:
-    # Updating the claim switches off the guests that have left the stack, which only `up` may do.
+    # Updating the `Claim` step switches off the guests that have left the stack, which only `up` may do.
     return resource.is_shared and resource.kind != "Claim"

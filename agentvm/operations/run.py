@@ -47,7 +47,7 @@ def plan_jobs(
         raise InputError(
             f"--each: takes its prompts from the file, and {keys['prompt']!r:.40} is no guest", "remove that argument"
         )
-    if jobs_file or resume:  # Neither needs a prompt on the command line.
+    if jobs_file or resume:  # --each and --resume need no prompt on the command line.
         keys = keys | {"prompt": keys["prompt"] or claude.CARRY_ON}
     requested = read_options(keys)
     if resume:
@@ -67,7 +67,7 @@ def plan_jobs(
 
 
 def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOptions, consent: Consent) -> list[Record]:
-    """Queue the jobs, and return their records. Jobs that an interrupted identical command queued are skipped."""
+    """Queue the jobs, and return their records. If this repeats an interrupted command, skip what that one queued."""
     with lock.exclusive(deployment, wait=True):
         attempts = Attempts(deployment, jobs)
         jobs = jobs if options.in_guest else _fetch_sources(jobs)
@@ -95,7 +95,7 @@ def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOption
 
 
 def stop(deployment: Deployment, ids: Sequence[str], *, everything: bool) -> list[Record]:
-    """End the named runs, or else the only active one or `everything`. Return their collected records."""
+    """End the named runs, or with no name the only active run, or with `everything` all. Return their records."""
     records = Records(deployment.files)
     chosen = sorted([records.find(run) for run in ids] or records.open(), key=lambda record: record.submitted)
     if not ids and not everything and len(chosen) > 1:

@@ -58,7 +58,7 @@ def _install_packages(packages: list[str]) -> None:
         raise FailedError(f"these Debian packages are missing: {' '.join(packages)}", _INSTALL_BY_HAND)
     sudo = _announce_sudo(f"Installing {' '.join(packages)}.")
     apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
-    process.attach([*apt, "update"])  # Its status is ignored, as one broken third-party source makes it fail.
+    process.attach([*apt, "update"])  # A failure is ignored, as one broken third-party source is enough to cause it.
     _run_or_raise([*apt, "install", "--no-install-recommends", *packages])
 
 

@@ -85,12 +85,12 @@ def take_named(deployment: Deployment, machine: Machine, name: str | None) -> tu
         disks = Disks(deployment.files, deployment.host, machine)
         is_off = deployment.vm(machine).power() is Power.STOPPED
         keys = disks.keys_when_stopped() if is_off else None
-        frozen = _take(deployment, machine, name)
+        frozen = _take_snapshot(deployment, machine, name)
         if not is_off:
             _record_contents(deployment, machine, name)
         elif keys is not None:
             disks.note_snapshot(name, keys)
-            disks.note_stopped(keys)  # Taking a snapshot changes the disk's stamp, which invalidates the old record.
+            disks.note_stopped(keys)  # Taking a snapshot modifies the disk, which invalidates the earlier record.
     return name, frozen
 
 
@@ -100,7 +100,7 @@ def take_automatic(deployment: Deployment, machine: Machine) -> str:
     if vm.power() is Power.RUNNING:
         after_rollback.finish(deployment, machine)  # A run must not start with the settings of an old snapshot.
     name = _timestamped_name("pre", vm.snapshots.times())
-    _take(deployment, machine, name)
+    _take_snapshot(deployment, machine, name)
     earlier = [other for other in vm.snapshots.times() if kind_of(other) == "automatic" and other != name]
     for old in earlier[: 1 - _AUTOMATIC_SNAPSHOTS_KEPT]:
         vm.snapshots.delete(old)
@@ -199,12 +199,15 @@ def roll_back(deployment: Deployment, machine: Machine, name: str, *, newer: Seq
 
 
 def _record_contents(deployment: Deployment, machine: Machine, snapshot: str) -> None:
-    """Record the running guest's work as the snapshot's contents, so the snapshot can go once that is fetched."""
+    """Record which work a snapshot holds, by inspecting the running guest whose disk matches it.
+
+    Once all of that work has been fetched, the snapshot no longer blocks deleting the guest.
+    """
     if (keys := discard.work_inspector(deployment).ask(machine).keys) is not None:
         Disks(deployment.files, deployment.host, machine).note_snapshot(snapshot, keys)
 
 
-def _take(deployment: Deployment, machine: Machine, name: str) -> bool:
+def _take_snapshot(deployment: Deployment, machine: Machine, name: str) -> bool:
     """Take the snapshot, and return whether the file system was frozen or off. Warn if it was not."""
     if not (frozen := deployment.vm(machine).snapshots.take(name)):
         progress.say(f"warning: {machine.name}'s guest agent did not freeze it, so {name} is as after a power cut")

@@ -27,7 +27,7 @@ def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> N
     old_ca = new_ca = token = None
     with suppress(InputError):  # A pin that is missing or damaged is replaced like any other.
         old_ca = ca.read(pin)
-    print(f"The pinned CA: {_describe(old_ca)}")
+    print(f"The pinned CA: {_describe_ca(old_ca)}")
 
     with suppress(AgentvmError):  # The token is needed only to fetch the CA, which --ca-file makes unnecessary.
         token = ProxmoxHost(stack, host).find_token()
@@ -58,7 +58,7 @@ def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> N
         print(f"The token may go to {destination}." if earlier else unchanged)
     elif new_ca:
         files.write(pin, ca.pem(new_ca))
-        print(f"The new CA: {_describe(new_ca)}\nWrote {pin}. Commit it, for your other computers.")
+        print(f"The new CA: {_describe_ca(new_ca)}\nWrote {pin}. Commit it, for your other computers.")
     else:
         pin.unlink()
         print(f"The system's roots vouch for {endpoint} now. Removed {pin}.")
@@ -92,5 +92,5 @@ def check_fingerprint(endpoint: str, certificate: Certificate, fingerprint: str 
         )
 
 
-def _describe(authority: Certificate | None) -> str:
+def _describe_ca(authority: Certificate | None) -> str:
     return f"SHA-256 {ca.fingerprint(authority)}" if authority else "none"

@@ -1,4 +1,4 @@
-"""Changing `network.workstations`: in the stack file and at once on the host, with no Pulumi and no restart."""
+"""Changing `network.workstations` in the stack file and on the host, without running Pulumi or restarting a VM."""
 
 from ipaddress import IPv4Address, IPv4Network
 
@@ -40,7 +40,7 @@ def add(deployment: Deployment, text: str | None) -> IPv4Network:
         )
     with lock.exclusive(deployment):
         listed = list(deployment.files.load().network.workstations)
-        _apply(deployment.files, listed if any(map(entry.subnet_of, listed)) else [*listed, entry])
+        _apply_entries(deployment.files, listed if any(map(entry.subnet_of, listed)) else [*listed, entry])
     return entry
 
 
@@ -49,7 +49,7 @@ def remove(deployment: Deployment, text: str, *, force: bool) -> None:
     entry = prompts.parse_value("the workstation", values.Range, text)
     with lock.exclusive(deployment):
         current = Deployment(deployment.files, deployment.files.load())
-        _apply(current.files, _entries_without(current, entry, force))
+        _apply_entries(current.files, _entries_without(current, entry, force))
 
 
 def _entries_without(deployment: Deployment, entry: IPv4Network, force: bool) -> list[IPv4Network]:
@@ -85,7 +85,7 @@ def _entry_machines(deployment: Deployment) -> list[Machine]:
     return [machine for machine in machines if deployment.vm(machine).power() is not Power.ABSENT]
 
 
-def _apply(files: StackFiles, entries: list[IPv4Network]) -> None:
+def _apply_entries(files: StackFiles, entries: list[IPv4Network]) -> None:
     """Write the list to the stack file, the host's firewall and the gateway.
 
     Once the host may have changed, a failure leaves the edit in the file, so that a repeat or `up` finishes the work.

@@ -104,7 +104,7 @@ def audit(
             print_json(output.report_json(report))
         else:
             output.print_report(report)
-            output.print_count(len(report.findings))
+            output.print_finding_count(len(report.findings))
         raise typer.Exit(FailedError.exit_status if report.findings else 0)
 
     from agentvm.operations.audit import audit_live

@@ -23,7 +23,7 @@ def decision_json(packet: Packet, decision: Decision) -> dict[str, object]:
 
 
 def print_decision(packet: Packet, decision: Decision) -> None:
-    _print_indented(f"{decision.verdict} {packet}", *_explanation(decision))
+    _print_indented(f"{decision.verdict} {packet}", *_rule_and_reason(decision))
 
 
 def hops_json(hops: list[Hop]) -> dict[str, object]:
@@ -35,7 +35,7 @@ def hops_json(hops: list[Hop]) -> dict[str, object]:
 
 def print_hops(question: str, hops: list[Hop]) -> None:
     decision = deciding(hops).decision
-    _print_indented(f"{decision.verdict} {question}", *_explanation(decision))
+    _print_indented(f"{decision.verdict} {question}", *_rule_and_reason(decision))
 
 
 def report_json(report: Report) -> dict[str, object]:
@@ -49,7 +49,7 @@ def print_report(report: Report) -> None:
         _print_finding(note, "note: ")
 
 
-def print_count(count: int) -> None:
+def print_finding_count(count: int) -> None:
     print(f"{count or 'No'} finding{'' if count == 1 else 's'}.")
 
 
@@ -70,7 +70,7 @@ def print_node(audit: "NodeAudit") -> None:
         print_report(vm.report)
     for line in (*(f"{audit.node}: {fault}" for fault in audit.faults), *(f"note: {each}" for each in audit.caveats)):
         _print_indented(line)
-    print_count(len(audit.faults) + sum(len(vm.report.findings) for vm in audit.vms))
+    print_finding_count(len(audit.faults) + sum(len(vm.report.findings) for vm in audit.vms))
 
 
 def print_changes(changes: Sequence[Change], revision: str) -> None:
@@ -99,7 +99,7 @@ def _print_finding(finding: Finding, label: str = "") -> None:
     print()
 
 
-def _explanation(decision: Decision) -> list[str]:
+def _rule_and_reason(decision: Decision) -> list[str]:
     return [_quote_rule(decision.line), decision.reason] if decision.line else [decision.reason]
 
 
