@@ -1,1 +1,1 @@
-"""The manual's examples, typed into a shell as they stand in its pages."""
+"""Tests that run the manual's examples as written, and check its pages against the code."""

@@ -1,6 +1,6 @@
-"""Somebody who follows the manual: a home directory with ~/src/app, and a project on the fake Proxmox.
+"""A simulated reader of the manual, who has a home directory with ~/src/app and a project on the fake Proxmox.
 
-A guest's insides are tests/support/runs/guest.py's. Nothing is reached but the loopback and files.
+The guests are simulated too, and no connection leaves the loopback interface.
 """
 
 import os
@@ -19,15 +19,16 @@ from tests.support.pve.project import GUEST
 from tests.support.runs.guest import Guest
 from tests.work.code.conftest import commit, sh
 
-FORGE = ("https://github.com/stranger/tool", "git@github.com:me/site.git")
+# git redirects these URLs from the examples to the reader's own repository.
+REPOSITORY_URLS = ("https://github.com/stranger/tool", "git@github.com:me/site.git")
 
 
 class Reader:
     def __init__(self, project, root, monkeypatch):
         self.project, self.home, self.app, self.guests = project, root, root / "src/app", {}
         self.terminal = Terminal(root / "terminal")
-        _keep_to_the_loopback(monkeypatch)
-        forge = "".join(f"insteadOf = {url}\n" for url in FORGE)
+        _allow_only_loopback(monkeypatch)
+        forge = "".join(f"insteadOf = {url}\n" for url in REPOSITORY_URLS)
         (root / ".gitconfig").write_text(f'[user]\nname = Owner\nemail = me@example.org\n[url "{self.app}"]\n{forge}')
         variables = {"HOME": root, "GIT_CONFIG_GLOBAL": root / ".gitconfig", "GIT_CONFIG_NOSYSTEM": 1}
         for name, value in (variables | {"GIT_ALLOW_PROTOCOL": "file"}).items():
@@ -51,7 +52,7 @@ class Reader:
         self.project.guests[name] = {"id": GUEST + len(self.guests), **keys}
         self.project.save()
         guest = self.guests[name] = Guest(self.home / "guests" / name, name)
-        (cache := guest.home / ".cache").mkdir()  # Anywhere else, these would count as work.
+        (cache := guest.home / ".cache").mkdir()  # Outside a cache, these files would count as unfetched work.
         (cache / "instead").write_text('echo "$CLAUDE_CODE_OAUTH_TOKEN$DATABASE_URL" > ~/.cache/given; commit note')
         for program in ("npm", "docker"):
             files.write(
@@ -59,14 +60,14 @@ class Reader:
             )
         return guest
 
-    def paste(self, example):
-        """Into the stack file, under `config:`."""
+    def paste_into_stack(self, example):
+        """Add a YAML example to the stack file, under `config:`."""
         document = yaml.safe_load(self.project.files.file.read_text())
         document["config"] |= yaml.safe_load(textwrap.dedent(example.text))
         self.project.files.file.write_text(yaml.safe_dump(document))
 
-    def plant(self):
-        """What `up` would leave."""
+    def simulate_up(self):
+        """Create the running VMs and `base` snapshots that `agentvm up` would, without running Pulumi."""
         for name in ("gateway", *self.project.guests):
             self.project.plant_guest(name=name, running=True)
         deployment = self.project.deployment()
@@ -75,28 +76,30 @@ class Reader:
             deployment.host.vm(machine).snapshots.take("base")
 
     def wait_for_runs(self):
-        def ended():
+        def all_runs_ended():
             jobs = [job for guest in self.guests.values() for job in guest.root.glob("var/lib/agentvm-jobs/*")]
             return all((job / "end").exists() for job in jobs) and not list(self.home.glob("guests/*/run/*/running/*"))
 
-        assert eventually(ended, timeout=60)
+        assert eventually(all_runs_ended, timeout=60)
 
-    def leave(self):
+    def stop_guests(self):
         for guest in self.guests.values():
             guest.switch_off()
 
 
-def _keep_to_the_loopback(monkeypatch):
-    """The examples name real hosts."""
+def _allow_only_loopback(monkeypatch):
+    """Make every connection and lookup beyond loopback fail, because the examples name real hosts."""
     connect, look_up = socket.socket.connect, socket.getaddrinfo
 
-    def own(host):
+    def require_loopback(host):
         if host not in ("127.0.0.1", "::1", "localhost"):
             raise OSError(f"an example may not reach {host}")
         return host
 
-    def guarded(caller, address):
-        return connect(caller, (own(address[0]), *address[1:]) if isinstance(address, tuple) else address)
+    def connect_to_loopback(caller, address):
+        return connect(caller, (require_loopback(address[0]), *address[1:]) if isinstance(address, tuple) else address)
 
-    monkeypatch.setattr(socket.socket, "connect", guarded)
-    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **options: look_up(own(host), *rest, **options))
+    monkeypatch.setattr(socket.socket, "connect", connect_to_loopback)
+    monkeypatch.setattr(
+        socket, "getaddrinfo", lambda host, *rest, **options: look_up(require_loopback(host), *rest, **options)
+    )

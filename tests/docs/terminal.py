@@ -1,4 +1,4 @@
-"""A real bash, in which `agentvm` is the command in this process. See terminal.sh."""
+"""Runs examples in a real bash, whose `agentvm` command is executed inside the test's process (see terminal.sh)."""
 
 import contextlib
 import io
@@ -17,34 +17,37 @@ from agentvm.cli import main
 class Terminal:
     def __init__(self, directory):
         self._directory = directory
-        self.after = {}  # What happens while the user waits, by the word that names a command.
+        self.after = {}  # Maps a subcommand to a function to call after it, such as one that plays the agent's part.
         directory.mkdir()
 
     def type(self, *examples, cwd, keys="", without=None):
-        """Returns what was shown. Every line has to succeed; `without` is the start of one to leave out."""
+        """Run the examples, assert that every line succeeds, and return the output.
+
+        `keys` is the standard input. The one line that starts with `without` is skipped.
+        """
         lines = "".join(getattr(example, "text", example) for example in examples).splitlines(keepends=True)
         typed = [line for line in lines if not (without and line.startswith(without))]
         assert len(lines) - len(typed) == bool(without)
         script = Path(__file__).with_suffix(".sh").read_text() + "".join(typed)
         (screen := self._directory / "screen").write_text("")
-        ours, theirs = socket.socketpair()
-        variables = os.environ | {"TERMINAL": str(self._directory), "TERMINAL_LINE": str(theirs.fileno())}
+        test_socket, shell_socket = socket.socketpair()
+        variables = os.environ | {"TERMINAL": str(self._directory), "TERMINAL_SOCKET": str(shell_socket.fileno())}
         with screen.open("a", buffering=1) as shown:
-            options = {"stdin": subprocess.PIPE, "stdout": shown, "stderr": shown, "pass_fds": [theirs.fileno()]}
-            with subprocess.Popen(["bash", "-c", script], cwd=cwd, env=variables, **options) as shell, ours:
-                theirs.close()
+            options = {"stdin": subprocess.PIPE, "stdout": shown, "stderr": shown, "pass_fds": [shell_socket.fileno()]}
+            with subprocess.Popen(["bash", "-c", script], cwd=cwd, env=variables, **options) as shell, test_socket:
+                shell_socket.close()
                 with shell.stdin:
                     shell.stdin.write(keys.encode())
-                while ours.recv(1):
-                    ours.sendall(b"%d\n" % self._answer(shown))
+                while test_socket.recv(1):
+                    test_socket.sendall(b"%d\n" % self._run_agentvm(shown))
         assert shell.returncode == 0, screen.read_text()
         return screen.read_text()
 
-    def _answer(self, errors):
-        cwd, *arguments = self._fields("call")
-        variables = dict(entry.split("=", 1) for entry in self._fields("variables"))
+    def _run_agentvm(self, errors):
+        cwd, *arguments = self._read_fields("call")
+        variables = dict(entry.split("=", 1) for entry in self._read_fields("variables"))
         keyboard, output = io.StringIO(), io.StringIO()
-        # Only tmux gets a terminal, so a command that would stop to ask fails.
+        # Only `agentvm ssh` gets a terminal, so any other command that would prompt fails instead of hanging.
         keyboard.isatty = output.isatty = lambda: arguments[0] == "ssh"
         with (
             contextlib.chdir(cwd),
@@ -57,5 +60,5 @@ class Terminal:
         self.after.get(arguments[0], lambda: None)()
         return end.value.code
 
-    def _fields(self, name):
+    def _read_fields(self, name):
         return os.fsdecode((self._directory / name).read_bytes()).split("\0")[:-1]

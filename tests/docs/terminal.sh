@@ -1,17 +1,17 @@
 #!/bin/bash
-# Goes ahead of an example. `agentvm` hands its directory, arguments and variables to the test, which runs the command
-# in its own process: that saves starting Python for each line, and lets a stand-in take a guest's place.
+# This prelude runs before each example. Its `agentvm` sends the directory, arguments and variables to the test, which
+# runs the command in its own process. That avoids starting Python for each line, and lets the test fake the guests.
 set -eo pipefail
 
 agentvm() {
     local status
     printf '%s\0' "$PWD" "$@" >"${TERMINAL:?}/call"
     env -0 >"$TERMINAL/variables"
-    echo >&"${TERMINAL_LINE:?}"
-    read -r status <&"$TERMINAL_LINE"
+    echo >&"${TERMINAL_SOCKET:?}"
+    read -r status <&"$TERMINAL_SOCKET"
     cat "$TERMINAL/output"
     return "$status"
 }
 
-# Never this computer's own.
+# An example must never run the `claude` that is installed on this computer.
 claude() { [[ $* == setup-token ]] && echo made-up-token; }

@@ -1,4 +1,4 @@
-"""The README's first run, and the pages on daily work."""
+"""Runs the examples from the second half of the tutorial, and from the pages on daily work."""
 
 import json
 import sys
@@ -17,27 +17,34 @@ from tests.support.paths import ROOT
 from tests.support.pve.project import GUEST
 from tests.work.code.conftest import commit, sh
 
-FIRST_RUN = {"first": example("README.md", "setup-token"), "then": example("README.md", "agentvm runs show")}
+TUTORIAL = {
+    "run": example("tutorial.md", "setup-token"),
+    "review": example("tutorial.md", "agentvm runs show"),
+    "by_hand": example("tutorial.md", "agentvm push"),
+    "reset": example("tutorial.md", "agentvm rollback"),
+}
+TUTORIAL_RUN_ID = "536745"
 UNTRUSTED = {"guests": example("runs.md", "quarantine:"), "untrusted": example("runs.md", "agentvm run quarantine")}
 
 
 @pytest.fixture
 def reader(request, tmp_path_factory, monkeypatch):
-    on = request.getfixturevalue("project" if request.node.get_closest_marker("plugin") else "lab")
-    yield (reader := Reader(on, tmp_path_factory.mktemp("home"), monkeypatch))
-    reader.leave()
+    project = request.getfixturevalue("project" if request.node.get_closest_marker("plugin") else "lab")
+    yield (reader := Reader(project, tmp_path_factory.mktemp("home"), monkeypatch))
+    reader.stop_guests()
 
 
-def make_a_first_run(reader, first, then, **options):
+def follow_the_tutorial(reader, *blocks, **options):
+    """Type the tutorial's blocks from its first run onwards, and assert that they do what it says."""
     reader.terminal.after["ssh"] = lambda: sh(reader.agent.home / "work/app", commit("by-hand"))
-    shown = reader.type(first, then, keys="made-up-token\n", **options)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Records, "new_id", lambda _: TUTORIAL_RUN_ID)
+        shown = reader.type(*blocks, keys="made-up-token\n", **options)
     assert (reader.agent.home / ".cache/given").read_text() == "made-up-token\n"
-    assert sorted(sh(reader.app, "git log --glob=refs/agentvm --format=%s").split("\n")) == [
-        "Add note",
-        "by-hand",
-        "one",
-    ]
-    for words in ("Note the stage", ": done (", "Denied refused.example", "agent is back at base"):
+    assert sh(reader.app, "git log --format=%s").split("\n") == ["Add note", "one"]
+    pulled = sh(reader.app, "git log --glob=refs/agentvm --format=%s").split("\n")
+    assert sorted(pulled) == ["Add note", "by-hand", "one"]
+    for words in ("Note the stage", ": done (", "Denied refused.example", "+note", "agent is back at base"):
         assert words in shown
     assert "agent tmux -u new-session" in (reader.project.root / "ssh.log").read_text()
 
@@ -49,22 +56,29 @@ def add_quarantine(reader, guests):
 
 def assert_it_ran_in_quarantine(reader, shown):
     record = Records(reader.project.files).find(None)
-    assert (record.guest, record.outcome, record.limits.cost_usd) == ("quarantine", "done", 5)
+    assert record.guest == "quarantine"
+    assert record.outcome == "done"
+    assert record.limits.cost_usd == 5
     assert "Rolling quarantine back to base" in shown
     assert "https://github.com/stranger/tool at " in shown
 
 
-@runs(**FIRST_RUN)
-def test_a_first_run(reader, first, then):
-    reader.plant()
-    (reader.project.root / ".venv").symlink_to(sys.prefix)
-    make_a_first_run(reader, first, then, without="agentvm down")
+@runs(start=example("tutorial.md", "--host local"))
+def test_the_tutorials_local_project(start, tmp_path):
+    shown = Terminal(tmp_path / "terminal").type(start, "agentvm check", cwd=tmp_path)
+    assert "local host, guests: agent" in shown
+
+
+@runs(**TUTORIAL)
+def test_the_tutorials_first_run(reader, run, review, by_hand, reset):
+    reader.simulate_up()
+    follow_the_tutorial(reader, run, review, by_hand, reset, without="agentvm down")
 
 
 @runs(loop=example("runs.md", "export AGENTVM_PROJECT"), settings=example("runs.md", "agentvm:repos"))
 def test_the_daily_loop(reader, loop, settings, monkeypatch):
-    reader.paste(settings)
-    reader.plant()
+    reader.paste_into_stack(settings)
+    reader.simulate_up()
     monkeypatch.setattr(Records, "new_id", lambda _: "3fa9c1")
     reader.terminal.after["run"] = reader.wait_for_runs
     reader.type(loop)
@@ -77,7 +91,7 @@ def test_the_daily_loop(reader, loop, settings, monkeypatch):
 @runs(jobs=example("runs.md", "--each"))
 def test_a_queue(reader, jobs):
     reader.add_guest("web")
-    reader.plant()
+    reader.simulate_up()
     (reader.project.root / "jobs.yaml").write_text(jobs.text)
     reader.type(jobs.text.partition("\n")[0].removeprefix("# "), "\nagentvm runs attach")
     done = [(run.guest, run.prompt, run.limits.seconds) for run in Records(reader.project.files).all()]
@@ -87,22 +101,23 @@ def test_a_queue(reader, jobs):
 @runs(**UNTRUSTED)
 def test_an_untrusted_repository(reader, guests, untrusted):
     add_quarantine(reader, guests)
-    reader.plant()
-    assert_it_ran_in_quarantine(reader, reader.type(untrusted, without="agentvm up"))
+    reader.simulate_up()
+    assert_it_ran_in_quarantine(reader, reader.type(untrusted))
 
 
-@runs(signing_in=example("guest.md", "setup-token"))
-def test_signing_in_with_a_token(reader, signing_in):
-    reader.plant()
+@runs(run=TUTORIAL["run"])
+def test_the_tutorials_token_is_enough_to_sign_in(reader, run):
+    reader.simulate_up()
     (reader.agent.home / "signed-out").touch()
-    assert ": done (" in reader.type(signing_in, keys="made-up-token\n")
+    assert ": done (" in reader.type(run, keys="made-up-token\n")
 
 
 @runs(code=example("code.md", "agentvm push"))
 def test_code_in_and_out(reader, code):
     reader.terminal.after["push"] = lambda: sh(reader.agent.home / "work/app", commit("theirs"))
     shown = reader.type(code)
-    assert ("+theirs" in shown, f"To review: git -C {reader.app} diff HEAD..." in shown) == (True, True)
+    assert "+theirs" in shown
+    assert f"To review: git -C {reader.app} diff HEAD..." in shown
     assert (reader.app / "theirs").exists()
 
 
@@ -113,7 +128,7 @@ def test_code_in_and_out(reader, code):
 )
 def test_the_gateways_lists_and_log(reader, listed, changes, log):
     reader.project.guests["agent"] |= yaml.safe_load(listed.text)["agent"]
-    reader.plant()
+    reader.simulate_up()
     shown = reader.type(changes, log)
     for words in ("*.example.net, pypi\n", "--guest agent refused.example", "not-listed     refused.example"):
         assert words in shown
@@ -124,7 +139,7 @@ def test_the_gateways_lists_and_log(reader, listed, changes, log):
 
 @runs(checks=example("promises.md", "pytest --pyargs"))
 def test_plain_pytest_selects_the_checks(checks, tmp_path, monkeypatch):
-    """They are only collected, or left out: with no guest, none could tell."""
+    """The checks are only collected or skipped here, because there is no guest to run them against."""
     root = stacks.project(tmp_path / "project", local=stacks.text(stacks.LOCAL, {"guests.other": {}})).root
     monkeypatch.setenv("PYTEST_ADDOPTS", "--collect-only --quiet -p no:cacheprovider")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
@@ -138,23 +153,27 @@ def test_plain_pytest_selects_the_checks(checks, tmp_path, monkeypatch):
 
 
 @pytest.mark.plugin
-@runs(plain=example("commands.md", "agentvm env"), undo=example("undo.md", "before-upgrade"), **FIRST_RUN, **UNTRUSTED)
-def test_the_lines_that_need_pulumi(reader, plain, undo, first, then, guests, untrusted, pve, monkeypatch):
+@runs(plain=example("pulumi.md", "agentvm env"), undo=example("undo.md", "before-upgrade"))
+@runs(up=example("tutorial.md", "agentvm up"), **TUTORIAL, **UNTRUSTED)
+def test_the_examples_that_need_pulumi(
+    reader, plain, undo, up, run, review, by_hand, reset, guests, untrusted, pve, monkeypatch
+):
     monkeypatch.setenv("PULUMI_SKIP_CONFIRMATIONS", "true")
-    monkeypatch.setattr(report, "verify", lambda stack: None)  # It would probe a network that is not ours.
+    monkeypatch.setattr(report, "verify", lambda stack: None)  # Verifying would probe addresses outside the test.
     assert "[RULES]" in reader.type(plain)
     assert list(pve.vm(GUEST).snapshots) == ["base"]
 
     record = (ROOT / "tests/formats/version-1/deploy-keys.json").read_text()
     keys = reader.project.files.private("deploy-keys/agent.json")
-    reader.terminal.after["rollback"] = lambda: files.write(keys, record)  # For `rebuild` to name.
+    # The guest gets a deploy key, which `rebuild` must tell the user to revoke.
+    reader.terminal.after["rollback"] = lambda: files.write(keys, record)
     assert f"Revoke {json.loads(record)['keys'][0]['fingerprint']} at " in reader.type(undo)
     keys.unlink()
     reader.terminal.after.clear()
 
-    make_a_first_run(reader, first, then)
+    follow_the_tutorial(reader, run, review, by_hand, reset)
     assert pve.vm(GUEST) is None
 
     add_quarantine(reader, guests)
     reader.project.engine.set_secret("agentvm:anthropic_api_key", "sk-ant-api03-made-up-for-the-tests")
-    assert_it_ran_in_quarantine(reader, reader.type(untrusted))
+    assert_it_ran_in_quarantine(reader, reader.type(up, untrusted))

@@ -1,4 +1,4 @@
-"""Each example in the manual is run by a test with the mark `manual.runs`, or has its reason here. All are parsed."""
+"""Checks that every example in the manual parses, and that a test runs it unless NOT_RUN says why none can."""
 
 import importlib
 import inspect
@@ -15,24 +15,20 @@ import yaml
 from agentvm.cli import app
 from agentvm.spec import Guest
 from agentvm.spec.jobs import read_jobs
-from tests.docs import test_proxmox_examples
 from tests.support import stacks
 from tests.support.manual import EXAMPLES, example, runs
 from tests.support.paths import AGENTVM, ROOT
 
 NOT_RUN = {
-    ("README.md", "make up"): "It installs packages with sudo and boots a guest; the other line runs these tests.",
+    ("README.md", "make up"): "It installs packages with sudo, boots a guest, and runs these tests.",
     ("performance.md", "make bench"): "It boots guests for half an hour.",
-    ("node.md", "qm disk move"): "It is for root on a real node.",
-    ("undo.md", "snapshot drill"): "It needs a real disk: tests/vm/lan/test_life.py runs it from the page.",
-    ("undo.md", "--rescue"): "It needs a guest's agent and its `dev`: tests/guest/test_rescue.py stands in for both.",
-    ("guardrails.md", "tools.jsonl"): "It reads the log that a booted guest's collector keeps.",
-    (
-        "guardrails.md",
-        "agentvm doctor",
-    ): "`doctor` tries this computer's own Claude Code: see tests/guardrails/test_harden.py.",
-    ("guardrails.md", "sudo mkdir"): "It writes this computer's /etc/claude-code.",
-    ("jail.md", "sudo apt"): "It installs packages, and starts Claude Code: see tests/claude/test_jail.py.",
+    ("sharing-a-node.md", "qm disk move"): "It must run as root on a real node.",
+    ("undo.md", "snapshot drill"): "It needs a real disk, so the tests that boot guests run it.",
+    ("undo.md", "--rescue"): "It needs a booted guest. The tests of `exec --rescue` fake one.",
+    ("guardrails.md", "tools.jsonl"): "It reads the audit log of a booted guest.",
+    ("guardrails.md", "agentvm doctor"): "It would run this computer's Claude Code. `harden` has its own tests.",
+    ("guardrails.md", "sudo mkdir"): "It writes to this computer's /etc/claude-code.",
+    ("jail.md", "sudo apt"): "It installs packages and starts Claude Code. The jail has its own tests.",
 }
 
 AGENTVM_COMMAND = typer.main.get_command(app)
@@ -46,7 +42,8 @@ COMMANDS = [
 ]
 
 
-def given_to_tests():
+def examples_that_tests_run():
+    """Return every example that some test receives through the mark `manual.runs`."""
     paths = [path for path in (ROOT / "tests").rglob("test_*.py") if "@runs(" in path.read_text()]
     modules = [importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)) for path in paths]
     tests = [test for module in modules for _, test in inspect.getmembers(module, inspect.isfunction)]
@@ -55,14 +52,15 @@ def given_to_tests():
 
 
 def test_every_example_is_run_or_has_a_reason():
-    run, excused = given_to_tests(), {example(*key) for key in NOT_RUN}
-    own = [each for each in EXAMPLES if each.page not in test_proxmox_examples.PAGES]  # It accounts for those itself.
-    typed = [each for each in own if each.language not in ("", "yaml")]
-    assert [each for each in typed if (each in run) == (each in excused)] == []
+    run = examples_that_tests_run()
+    excused = {example(*key) for key in NOT_RUN}
+    runnable = {each for each in EXAMPLES if each.language not in ("", "yaml")}
+    assert runnable - run - excused == set()
+    assert run & excused == set()
 
 
 @pytest.mark.parametrize(("page", "typed"), COMMANDS)
-def test_command_is_one_that_agentvm_takes(page, typed):
+def test_agentvm_accepts_the_command(page, typed):
     command, words = AGENTVM_COMMAND, shlex.split(typed, comments=True)
     while words and not words[0].startswith("-") and hasattr(command, "list_commands"):
         command = command.get_command(None, words.pop(0))
@@ -71,7 +69,7 @@ def test_command_is_one_that_agentvm_takes(page, typed):
 
 
 @pytest.mark.parametrize(("page", "text"), [(page, text) for page, language, text in EXAMPLES if language == "yaml"])
-def test_yaml_is_valid_where_it_would_stand(page, text):
+def test_yaml_is_valid_in_a_stack_or_jobs_file(page, text):
     keys = yaml.safe_load(textwrap.dedent(text))
     if isinstance(keys, list):
         assert len(read_jobs(text.encode())) == len(keys)

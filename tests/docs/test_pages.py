@@ -1,3 +1,5 @@
+"""Checks the manual's reference tables and links against the code."""
+
 import re
 
 import pytest
@@ -30,7 +32,7 @@ def test_stack_page_has_exactly_the_specs_keys_and_their_defaults(section, model
     fields = {key: field.default for model in reversed(models) for key, field in model.model_fields.items()}
     assert shown.keys() == fields.keys()
     for key, default in fields.items():
-        if isinstance(default, str | int | tuple) and key not in ("egress", "allow"):  # These go by the topology.
+        if isinstance(default, str | int | tuple) and key not in ("egress", "allow"):  # The topology sets these two.
             written = ", ".join(map(str, default)) if isinstance(default, tuple) else str(default)
             assert shown[key] == (written.lower() if isinstance(default, bool) else written), key
 
@@ -46,13 +48,18 @@ def test_promises_name_tests_that_exist():
     assert [path for path in paths if not (ROOT / "tests" / path).exists()] == []
 
 
-@pytest.mark.parametrize("source", PAGES, ids=lambda path: path.name)
+def test_the_index_lists_every_page():
+    names = {path.name for path in (ROOT / "docs").glob("*.md")} - {"README.md"}
+    assert {name for name in names if f"]({name})" not in page("README.md")} == set()
+
+
+@pytest.mark.parametrize("source", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda path: str(path.relative_to(ROOT)))
 def test_links_lead_somewhere(source):
-    def leads(path, anchor):
+    def target_exists(path, anchor):
         target = source.parent / path if path else source
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
         slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
         return target.exists() and (not anchor or anchor in slugs)
 
     links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", source.read_text())
-    assert [link for link in links if not leads(*link)] == []
+    assert [link for link in links if not target_exists(*link)] == []

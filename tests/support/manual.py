@@ -1,4 +1,4 @@
-"""The manual's pages, and the examples in them."""
+"""Finds the code blocks in the manual's pages, so that tests can run them."""
 
 import re
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Example(NamedTuple):
 
 
 def examples(page):
-    """Each fenced block's language and text."""
+    """Return the language and the text of each fenced code block on the page."""
     return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
@@ -25,12 +25,12 @@ EXAMPLES = [Example(page.name, *block) for page in PAGES for block in examples(p
 
 
 def example(page, words):
-    """The page's one block that has these words."""
+    """Return the only example on the named page that contains these words."""
     found = [each for each in EXAMPLES if each.page == page and each.language and words in each.text]
     assert len(found) == 1, f"{page} has {len(found)} examples with {words!r}"
     return found[0]
 
 
 def runs(**arguments):
-    """Hands a test these examples. By this mark tests/docs/test_examples.py knows that they are run."""
+    """Return a mark that passes these examples to a test, and tells test_examples.py that the test runs them."""
     return pytest.mark.parametrize(list(arguments), [pytest.param(*arguments.values())], ids=["manual"])
