@@ -1,4 +1,4 @@
-"""Telling a credential by its path or its content. It catches mistakes, and cannot know every secret."""
+"""Recognizes credentials by their path or their contents. This catches mistakes, but cannot find every secret."""
 
 import os
 import re
@@ -6,23 +6,23 @@ from pathlib import Path, PurePath
 
 from agentvm.guard import policy
 
-# Beyond the guard's lists: ordinary work needs these where they are, and still none may go to a guest or a jail.
-_IN_USE = {
+# The guard allows these paths because ordinary work needs them, but they must never be given to a guest or a jail.
+_NEVER_SHARED = {
     "a shell's history": ".bash_history .zsh_history",
     "Claude Code's sign-in": ".credentials.json",
     "Claude Code's history": ".claude/history.jsonl .claude/projects .claude/shell-snapshots",
     "agentvm's or Pulumi's keys and state": ".agentvm .pulumi .local/share/agentvm .local/state/agentvm",
 }
-# Wherever they are: a dotfiles repository has the same names as a home directory.
-_PLACES = {
+# These paths are matched in any directory, because a dotfiles repository uses the same names as a home directory.
+_KIND_BY_PATH = {
     place.rstrip("/"): kind
-    for table in (policy.CREDENTIALS, policy.WORKSTATION_CREDENTIALS, _IN_USE)
+    for table in (policy.CREDENTIALS, policy.WORKSTATION_CREDENTIALS, _NEVER_SHARED)
     for kind, places in table.items()
     for place in places.split()
 }
-_PRIVATE_KEY = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(p12|pfx|ppk|jks|kdbx)")
-_CONTENTS = {
-    # With its body, since a skill may well speak of the heading.
+_PRIVATE_KEY_NAME = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.+\.(p12|pfx|ppk|jks|kdbx)")
+_SECRET_PATTERNS = {
+    # The pattern requires the key's body too, because documentation may mention the BEGIN line alone.
     "a private key": rb"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY( BLOCK)?-----(?s:.){0,300}?[A-Za-z0-9+/]{40}"
     rb"|AGE-SECRET-KEY-1[A-Z0-9]{50}|PuTTY-User-Key-File-\d:",
     "an Anthropic key or token": rb"sk-ant-[a-z]{2,8}\d\d-[\w-]{16}",
@@ -39,26 +39,26 @@ _CONTENTS = {
 
 
 def by_name(path: PurePath) -> str | None:
-    """What it is, if the path is a credential or lies inside a directory of them."""
-    # macOS opens a file under any letter case.
-    spelled, name = f"/{path.as_posix()}/".lower(), path.name.lower()
-    for place, kind in _PLACES.items():
-        if f"/{place.lower()}/" in spelled:
+    """Return the kind of credential that the path is or is inside, or None if the path is not a known credential."""
+    # Compare in lower case, because file names on macOS are not case-sensitive.
+    full_path, name = f"/{path.as_posix()}/".lower(), path.name.lower()
+    for place, kind in _KIND_BY_PATH.items():
+        if f"/{place.lower()}/" in full_path:
             return kind
     if policy.is_env_file(name):
         return "a file of secret variables"
-    return "a private key" if _PRIVATE_KEY.fullmatch(name) else None
+    return "a private key" if _PRIVATE_KEY_NAME.fullmatch(name) else None
 
 
 def real_places(home: Path) -> dict[Path, str]:
-    """Where the user's credentials really are: ~/.aws may be a link to a directory of any name."""
-    return {Path(os.path.realpath(home / place)): kind for place, kind in _PLACES.items()}
+    """Map the real path of each credential in `home` to its kind. For example, ~/.aws may be a link to elsewhere."""
+    return {Path(os.path.realpath(home / place)): kind for place, kind in _KIND_BY_PATH.items()}
 
 
 def by_content(content: bytes) -> str | None:
-    """What it holds and where, and never the secret itself."""
-    for kind, pattern in _CONTENTS.items():
-        if found := re.search(pattern, content):
-            line = content.count(b"\n", 0, found.start()) + 1
+    """Return the kind and line number of a secret in the content, or None. The secret itself is never returned."""
+    for kind, pattern in _SECRET_PATTERNS.items():
+        if match := re.search(pattern, content):
+            line = content.count(b"\n", 0, match.start()) + 1
             return f"{kind} on line {line}"
     return None

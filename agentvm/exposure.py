@@ -1,4 +1,4 @@
-"""Directories that an agent must not be given, in a jail or as a shared folder."""
+"""Decides whether giving an agent a directory, in a jail or as a shared folder, would expose sensitive files."""
 
 import os
 from collections.abc import Iterable
@@ -10,56 +10,57 @@ import platformdirs
 from agentvm.credentials import real_places
 from agentvm.guard.policy import claude_directory
 
-_SYSTEM = ("/usr", "/etc", "/proc", "/sys", "/dev", "/run", "/tmp")
-_SERVICES = ("/tmp/.X11-unix", "/run/dbus/system_bus_socket", "/run/docker.sock")
-_MOST_LINKS = 40
+_SYSTEM_DIRECTORIES = ("/usr", "/etc", "/proc", "/sys", "/dev", "/run", "/tmp")
+_SERVICE_SOCKETS = ("/tmp/.X11-unix", "/run/dbus/system_bus_socket", "/run/docker.sock")
+_MAX_LINKS = 40
 
 
 class Stake(NamedTuple):
-    what: str
+    description: str
     places: Iterable[Path]
-    in_part: bool = False  # Whether a part of it is as bad as the whole.
+    in_part: bool = False  # If true, paths inside these places are refused too.
 
 
 def objection(path: Path, *more: Stake) -> str | None:
-    """Why not this path, by its real name or through any link on the way to what is at stake."""
-    real = trace(path)[1]
-    own = [
-        place("agentvm")
-        for place in (platformdirs.user_state_path, platformdirs.user_data_path, platformdirs.user_cache_path)
-    ]
-    own += [parent for parent in (real, *real.parents) if parent.name == ".agentvm"]
-    stakes = [
+    """Return why the path must not be shared, or None. Links that lead to a sensitive path count as sensitive."""
+    real, directories = real_path(path), platformdirs.PlatformDirs("agentvm")
+    state = [directories.user_state_path, directories.user_data_path, directories.user_cache_path]
+    state += [parent for parent in (real, *real.parents) if parent.name == ".agentvm"]
+    defaults = [
         Stake("your home", [Path.home()]),
         Stake("Claude Code's own files", [claude_directory()]),
-        Stake("agentvm's state", own, in_part=True),
+        Stake("agentvm's state", state, in_part=True),
         Stake("credentials", real_places(Path.home()), in_part=True),
-        Stake("the system's files", map(Path, _SYSTEM)),
-        Stake("sockets that act for you", sockets()),
+        Stake("the system's files", map(Path, _SYSTEM_DIRECTORIES)),
+        Stake("sockets that can act as you", service_sockets()),
     ]
-    for what, places, in_part in (*stakes, *more):
+    for description, places, in_part in (*defaults, *more):
         for place in places:
             links, end = trace(place)
             if any(step.is_relative_to(real) for step in (*links, end)) or (in_part and real.is_relative_to(end)):
-                return f"would expose {what} ({place})"
+                return f"would expose {description} ({place})"
     return None
 
 
-def sockets() -> list[Path]:
-    """Where the programs listen that would act for the user."""
+def service_sockets() -> list[Path]:
+    """Return the socket paths of services that act with the user's rights: the SSH agent, X11, D-Bus and Docker."""
     named = [os.environ.get(name) for name in ("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")]
-    return [Path(path).absolute() for path in (*named, *_SERVICES) if path]
+    return [Path(path).absolute() for path in (*named, *_SERVICE_SOCKETS) if path]
 
 
 def trace(path: Path) -> tuple[list[Path], Path]:
-    """Every symbolic link on the way to an absolute path, and where the way ends, whether or not that exists."""
+    """Resolve an absolute path, which need not exist. Return the symbolic links that were followed and the result."""
     links: list[Path] = []
-    here, ahead = Path("/"), list(path.parts)
-    while ahead:
-        step = Path(os.path.normpath(here / ahead.pop(0)))
-        if os.path.islink(step) and len(links) < _MOST_LINKS:  # noqa: PTH114 - Path's raises where it may not look.
+    here, parts = Path("/"), list(path.parts)
+    while parts:
+        step = Path(os.path.normpath(here / parts.pop(0)))
+        if os.path.islink(step) and len(links) < _MAX_LINKS:  # noqa: PTH114 - Path.is_symlink() can raise.
             links.append(step)
-            ahead[:0] = step.readlink().parts
+            parts[:0] = step.readlink().parts
         else:
             here = step
     return links, here
+
+
+def real_path(path: Path) -> Path:
+    return trace(path)[1]

@@ -1,5 +1,5 @@
-"""Claude Code's PreToolUse hook.
+"""The guard: a PreToolUse hook for Claude Code that allows or denies each tool call.
 
-It runs before every tool call, and guests get a copy of this directory alone. So it imports only itself, its shell
-parser and the standard library, and as little of that as it can.
+The guard must start quickly, and guests get a copy of this directory and nothing else of agentvm. It therefore imports
+only its own modules, tree-sitter, and as little of the standard library as possible.
 """

@@ -1,4 +1,4 @@
-"""The log of tool calls: one JSON object a line."""
+"""The audit log, which records each tool call as one line of JSON."""
 
 import fcntl
 import itertools
@@ -10,14 +10,15 @@ from typing import Any
 
 from agentvm.guard.denial import DeniedError
 
-# Where something beyond the agent's reach listens, in a guest and in the jail: it takes one line a connection.
+# In a guest or a jail, a collector that the agent cannot control listens here and accepts one line per connection.
 SOCKET = Path("/run/agentvm-audit.sock")
 GUEST_LOG = Path("/var/log/agentvm/tools.jsonl")
-LONGEST_LINE = 1 << 16
-LARGEST_FILE = 16 << 20
-OLD_FILES = 7
+MAX_LINE_BYTES = 1 << 16
+MAX_FILE_BYTES = 16 << 20
+ROTATED_FILES_KEPT = 7
 
-_CONTENTS = ("content", "old_string", "new_string", "new_source", "edits")  # Bulky, and perhaps secret.
+# These arguments contain file contents, which are large and may be secret.
+_UNLOGGED_ARGUMENTS = ("content", "old_string", "new_string", "new_source", "edits")
 
 
 def log_path() -> Path:
@@ -25,16 +26,16 @@ def log_path() -> Path:
     return (state if state.is_absolute() else Path.home() / ".local/state") / "agentvm" / "audit" / "tools.jsonl"
 
 
-def now() -> str:
+def timestamp() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
 
 
-def record(event: dict[str, Any], denial: DeniedError | None) -> None:
-    line = _line(event, denial)
+def log_call(event: dict[str, Any], denial: DeniedError | None) -> None:
+    line = _format_entry(event, denial)
     if not SOCKET.exists():
         append(log_path(), line)
         return
-    import socket  # Only here, as it is slow to import.
+    import socket  # This import is slow, so it is skipped when there is no collector.
 
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(10)
@@ -43,41 +44,40 @@ def record(event: dict[str, Any], denial: DeniedError | None) -> None:
 
 
 def append(path: Path, line: bytes, mode: int = 0o600) -> None:
-    """A full file becomes `.1`, and so on, and the oldest goes."""
+    """Append a line to the log at `path`, and rotate the log if it has reached its size limit."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, mode), "ab") as log:
         fcntl.flock(log, fcntl.LOCK_EX)
         log.write(line)
         log.flush()
-        # By name, since another writer may have moved this one while we waited.
-        if path.exists() and path.stat().st_size >= LARGEST_FILE:
-            names = [path, *(Path(f"{path}.{number}") for number in range(1, OLD_FILES + 1))]
+        # Check the path and not the open file, which another writer may have rotated while we waited for the lock.
+        if path.exists() and path.stat().st_size >= MAX_FILE_BYTES:
+            names = [path, *(Path(f"{path}.{number}") for number in range(1, ROTATED_FILES_KEPT + 1))]
             for newer, older in reversed(list(itertools.pairwise(names))):
                 if newer.exists():
                     newer.replace(older)
 
 
-def _line(event: dict[str, Any], denial: DeniedError | None) -> bytes:
-    given = event.get("tool_input", {})
+def _format_entry(event: dict[str, Any], denial: DeniedError | None) -> bytes:
     entry = {
         "version": 1,
-        "time": now(),
+        "time": timestamp(),
         "decision": "deny" if denial else "allow",
         "rule": denial and denial.rule,
         "reason": denial and str(denial),
         "tool": event.get("tool_name"),
-        "input": {key: value for key, value in given.items() if key not in _CONTENTS},
+        "input": {key: value for key, value in event.get("tool_input", {}).items() if key not in _UNLOGGED_ARGUMENTS},
         **{key: event.get(key) for key in ("cwd", "session_id", "tool_use_id", "agent_id")},
     }
-    room = LONGEST_LINE // 2
-    while len(line := json.dumps(_cut(entry, room)).encode() + b"\n") > LONGEST_LINE - 100:
-        room //= 2
+    limit = MAX_LINE_BYTES // 2
+    while len(line := json.dumps(_truncate(entry, limit)).encode() + b"\n") > MAX_LINE_BYTES - 100:
+        limit //= 2
     return line
 
 
-def _cut(value: Any, room: int) -> Any:
+def _truncate(value: Any, limit: int) -> Any:
     if isinstance(value, dict):
-        return {key[:room]: _cut(item, room) for key, item in list(value.items())[:room]}
+        return {key[:limit]: _truncate(item, limit) for key, item in list(value.items())[:limit]}
     if isinstance(value, list):
-        return [_cut(item, room) for item in value[:room]]
-    return f"{value[:room]}... ({len(value)} characters)" if isinstance(value, str) and len(value) > room else value
+        return [_truncate(item, limit) for item in value[:limit]]
+    return f"{value[:limit]}... ({len(value)} characters)" if isinstance(value, str) and len(value) > limit else value

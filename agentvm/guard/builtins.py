@@ -1,4 +1,4 @@
-"""Commands that change the shell, or whose output the text alone tells."""
+"""Simulations of commands that change the shell's state, or whose output can be worked out from their arguments."""
 
 import binascii
 import os
@@ -7,103 +7,104 @@ import shlex
 from contextlib import suppress
 
 from agentvm.guard import words
-from agentvm.guard.command import Command
 from agentvm.guard.denial import UNKNOWN
 from agentvm.guard.options import Options
+from agentvm.guard.shell import Command
 
 
-def _cd(command: Command) -> str:
+def _simulate_cd(command: Command) -> str:
     operands = Options(command.arguments).operands
-    name = "OLDPWD" if operands == ["-"] or command.name == "popd" else None if operands else "HOME"
-    command.shell.enter("".join(command.shell.variables.get(name, [UNKNOWN])) if name else operands[0])
+    goes_back = operands == ["-"] or command.name == "popd"
+    default = "".join(command.shell.variables.get("OLDPWD" if goes_back else "HOME", [UNKNOWN]))
+    command.shell.change_directory(operands[0] if operands and not goes_back else default)
     return ""
 
 
-def _echo(command: Command) -> str:
-    said = " ".join(command.arguments)
-    flags = re.match(r"(-[neE]+ )*", said)
-    assert flags
-    said = said[flags.end() :] + ("" if "n" in flags[0] else "\n")
-    return words.unescape(said) if "e" in flags[0] else said
+def _simulate_echo(command: Command) -> str:
+    _, flags, text = re.split(r"^((?:-[neE]+ )*)", " ".join(command.arguments), maxsplit=1)
+    text += "" if "n" in flags else "\n"
+    return words.unescape(text) if "e" in flags else text
 
 
-def _printf(command: Command) -> str:
-    options = Options(command.arguments, "-v", first=True)
-    form, *values = options.operands or [""]
+def _simulate_printf(command: Command) -> str:
+    options = Options(command.arguments, "-v", stop_at_operand=True)
+    template, *values = options.operands or [""]
 
-    def fill(found: re.Match[str]) -> str:
-        value = "%" if found[1] == "%" else values.pop(0) if values else ""
-        return {"b": words.unescape(value), "q": shlex.quote(value)}.get(found[1], value)
+    def format_next_value(match: re.Match[str]) -> str:
+        value = "%" if match[1] == "%" else values.pop(0) if values else ""
+        return {"b": words.unescape(value), "q": shlex.quote(value)}.get(match[1], value)
 
-    printed, left = "", -1
-    while left and left != len(values):  # The format is used again while it uses values up.
-        left = len(values)
-        printed += re.sub(r"%[-+ #\d.]*([a-zA-Z%])", fill, words.unescape(form))
-        left = left if values else 0
+    printed, count_before = "", None
+    # printf applies its format once, and then again for as long as the format consumes values and some remain.
+    while count_before is None or 0 < len(values) < count_before:
+        count_before = len(values)
+        printed += re.sub(r"%[-+ #\d.]*([a-zA-Z%])", format_next_value, words.unescape(template))
     for name in options.values("-v"):
         command.shell.variables[name] = [printed]
     return printed
 
 
-def _read(command: Command) -> str:
+def _simulate_read(command: Command) -> str:
     names = Options(command.arguments, "-d -n -N -p -t -u").operands or ["REPLY"]
     fields = command.stdin.partition("\n")[0].split(None, len(names) - 1)
     command.shell.variables |= {name: fields[n : n + 1] or [UNKNOWN] for n, name in enumerate(names)}
     return ""
 
 
-def _set(command: Command) -> str:
-    if operands := Options([re.sub(r"^\+", "-", word) for word in command.arguments], "-o", first=True).operands:
+def _simulate_set(command: Command) -> str:
+    if operands := Options(
+        [re.sub(r"^\+", "-", word) for word in command.arguments], "-o", stop_at_operand=True
+    ).operands:
         command.shell.variables["@"] = ["bash", *operands]
     return ""
 
 
-def _shift(command: Command) -> str:
+def _simulate_shift(command: Command) -> str:
     command.shell.variables["@"] = command.shell.variables.get("@", [])[1:] or [UNKNOWN]
     return ""
 
 
-def _alias(command: Command) -> str:
+def _check_alias(command: Command) -> str:
     for definition in command.arguments:
         command.shell.fork().run(definition.partition("=")[2])
     return ""
 
 
-def _trap(command: Command) -> str:
+def _check_trap(command: Command) -> str:
     return command.shell.fork().run("".join(Options(command.arguments).operands[:1]))
 
 
-def _base64(command: Command) -> str:
+def _simulate_base64(command: Command) -> str:
     options = Options(command.arguments, "-w")
-    command.reads(options.operands)
-    if options.has("-d -D --decode") and UNKNOWN not in (text := command.text([*options.operands, "-"][0])):
+    command.check_read(options.operands)
+    if options.has("-d -D --decode") and UNKNOWN not in (text := command.read_text([*options.operands, "-"][0])):
         with suppress(ValueError):
             return binascii.a2b_base64(text).decode()
     return UNKNOWN
 
 
-def _path(command: Command) -> str:
+def _simulate_path_command(command: Command) -> str:
     path = (Options(command.arguments).operands or [UNKNOWN])[0]
     directory, name = os.path.split(path)
     return {"dirname": directory or UNKNOWN, "basename": name}.get(command.name) or command.resolve(path)
 
 
-def which(command: Command) -> str:
+def simulate_which(command: Command) -> str:
     return "".join(f"/usr/bin/{name}\n" for name in Options(command.arguments).operands)
 
 
 RULES = {
-    "cd pushd popd": _cd,
+    "cd pushd popd": _simulate_cd,
     "pwd": lambda command: command.shell.cwd,
-    "echo": _echo,
-    "printf": _printf,
-    "read": _read,
-    "set": _set,
-    "shift": _shift,
-    "alias": _alias,
-    "trap": _trap,
-    "base64": _base64,
-    "dirname basename realpath readlink": _path,
-    "which type": which,
+    "echo": _simulate_echo,
+    "printf": _simulate_printf,
+    "read": _simulate_read,
+    "set": _simulate_set,
+    "shift": _simulate_shift,
+    "alias": _check_alias,
+    "trap": _check_trap,
+    "base64": _simulate_base64,
+    "dirname basename realpath readlink": _simulate_path_command,
+    "which type": simulate_which,
     ": true false sleep exit return man tldr help whatis apropos whereis tr test [": lambda _: None,
 }

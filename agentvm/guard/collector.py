@@ -1,6 +1,6 @@
-"""The far end of the audit socket, where the agent can add to the log and do no more.
+"""The server behind the audit socket, which lets the agent append to the audit log but not change it.
 
-In a guest systemd runs this as root. For a jail, the jail's parent process calls it.
+In a guest, systemd runs this module as root. For a jail, the process that started the jail calls its functions.
 """
 
 import json
@@ -12,41 +12,39 @@ from typing import Any
 
 from agentvm.guard import audit
 
-_PATIENCE = 10
 
-
-def receive(connection: socket.socket, patience: float = _PATIENCE) -> dict[str, Any]:
-    """Anything can call, so this is empty unless the first line comes in time, is short, and is a JSON object."""
-    deadline, sent = time.monotonic() + patience, b""
+def receive_record(connection: socket.socket, timeout: float = 10) -> dict[str, Any]:
+    """Read one JSON object from an untrusted client. Return {} if the line is late, too long or not an object."""
+    deadline, received = time.monotonic() + timeout, b""
     with suppress(OSError, ValueError, RecursionError):
-        while b"\n" not in sent and len(sent) < audit.LONGEST_LINE:
+        while b"\n" not in received and len(received) < audit.MAX_LINE_BYTES:
             connection.settimeout(max(deadline - time.monotonic(), 0))
-            if not (chunk := connection.recv(audit.LONGEST_LINE - len(sent))):
+            if not (chunk := connection.recv(audit.MAX_LINE_BYTES - len(received))):
                 break
-            sent += chunk
-        if isinstance(record := json.loads(sent.partition(b"\n")[0]), dict):
+            received += chunk
+        if isinstance(record := json.loads(received.partition(b"\n")[0]), dict):
             return record
     return {}
 
 
-def keep(record: dict[str, Any], log: Path, mode: int) -> int:
-    """It is written afresh, in ASCII and with our own time on it. Returns how many bytes that took."""
+def append_record(record: dict[str, Any], log: Path, mode: int) -> int:
+    """Append the record to the log as ASCII JSON, stamped with the current time. Return the number of bytes written."""
     try:
-        line = json.dumps(record | {"time": audit.now()}, allow_nan=False).encode() + b"\n"
+        line = json.dumps(record | {"time": audit.timestamp()}, allow_nan=False).encode() + b"\n"
     except (ValueError, RecursionError):
         return 0
     audit.append(log, line, mode)
     return len(line)
 
 
-def collect(connection: socket.socket, log: Path) -> None:
+def handle_connection(connection: socket.socket, log: Path) -> None:
     with connection:
-        if record := receive(connection):
-            keep(record, log, 0o644)
+        if record := receive_record(connection):
+            append_record(record, log, 0o644)
 
 
 if __name__ == "__main__":
     listener = socket.socket(fileno=0)
     listener.setblocking(True)
     while True:
-        collect(listener.accept()[0], audit.GUEST_LOG)
+        handle_connection(listener.accept()[0], audit.GUEST_LOG)

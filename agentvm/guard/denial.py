@@ -1,8 +1,8 @@
-"""Why a call may not go ahead. The model reads these, so each says what to do instead."""
+"""The errors that deny a tool call. The agent reads their messages, so each message says what to do instead."""
 
-# Stands in for text that only running the command would give.
+# This character is a placeholder for text that cannot be known without running the command.
 UNKNOWN = "\ue000"
-# Stands in for the value of a variable that holds a secret.
+# This character is a placeholder for the value of a secret environment variable.
 SECRET = "\ue004"
 
 
@@ -12,6 +12,6 @@ class DeniedError(Exception):
         self.rule = rule
 
 
-class UncheckedError(DeniedError):
+class UncheckableError(DeniedError):
     def __init__(self, cause: str) -> None:
-        super().__init__("unchecked", f"{cause}, so it cannot be checked. Write it more plainly, or in several calls.")
+        super().__init__("unchecked", f"{cause}, so the call cannot be checked. Simplify it, or split it into several.")

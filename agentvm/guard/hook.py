@@ -1,65 +1,115 @@
-"""The hook's contract: a call as JSON on standard input; status 0 to let it go on, or 2 and a reason to deny it.
+"""The guard's entry point. It reads a tool call as JSON from stdin, and exits with 0 to allow it or 2 to deny it.
 
-Claude Code lets a call go on after any other status, so nothing here may end in one.
+Claude Code allows the call after any other exit status, so every failure here must end in status 2.
 """
 
 import json
 import os
+import re
 import signal
 import sys
 from contextlib import suppress
 from typing import Any
 
-from agentvm.guard import audit, outdated, tools
-from agentvm.guard.denial import DeniedError, UncheckedError
+from agentvm.guard import audit, outdated, policy
+from agentvm.guard.denial import DeniedError, UncheckableError
 from agentvm.guard.options import Options
+from agentvm.guard.paths import FileSystem
 
-DENY = 2
 TIMEOUT = 10
+MAX_COMMAND_LENGTH = 1 << 18
 
-_LARGEST_INPUT = 32 << 20
+_MAX_INPUT_LENGTH = 32 << 20
+_PATH_KEYS = ("file_path", "notebook_path", "path")
+_WRITING_TOOLS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 
 
 def main(arguments: list[str]) -> int:
     event: dict[str, Any] = {}
     denial = None
     try:
-        _judge(Options(arguments, "--timeout"), event)
+        _read_and_check_call(Options(arguments, "--timeout"), event)
     except DeniedError as error:
         denial = error
     except BaseException as error:
-        denial = DeniedError("unchecked", f"the guard failed ({error!r:.200}), so the call cannot be checked.")
+        denial = DeniedError("unchecked", f"the guard failed to check the call ({error!r:.200}). Tell the user.")
     finally:
         signal.alarm(0)
     try:
-        audit.record(event, denial)
+        audit.log_call(event, denial)
     except BaseException as error:
         denial = denial or DeniedError("audit", f"the audit log cannot be written ({error}). Tell the user.")
     if denial:
         with suppress(OSError, ValueError):
             print(f"Denied by agentvm guard ({denial.rule}): {denial}", file=sys.stderr)
     elif isinstance(session := event.get("session_id"), str):
-        outdated.tell_once(session)
-    return DENY if denial else 0
+        outdated.notify_once(session)
+    return 2 if denial else 0
 
 
-def _judge(options: Options, event: dict[str, Any]) -> None:
-    """Fills `event` as soon as it is read, for the log."""
+def _read_and_check_call(options: Options, event: dict[str, Any]) -> None:
+    """Read the call from stdin and check it. Copy the call into `event` first, so that a denial can be logged."""
     if options.operands or {name for name, _ in options.given} - {"--timeout", "--allow-sudo"}:
-        raise DeniedError("unchecked", "the hook's options are --timeout SECONDS and --allow-sudo. Tell the user.")
-    signal.signal(signal.SIGALRM, _out_of_time)
+        raise DeniedError("unchecked", "the guard accepts only --timeout SECONDS and --allow-sudo. Tell the user.")
+    signal.signal(signal.SIGALRM, _deny_on_timeout)
     signal.alarm(int("".join(options.values("--timeout")[-1:]) or TIMEOUT))
-    if len(text := sys.stdin.read(_LARGEST_INPUT + 1)) > _LARGEST_INPUT:
-        raise UncheckedError("the call is too large")
+    if len(text := sys.stdin.read(_MAX_INPUT_LENGTH + 1)) > _MAX_INPUT_LENGTH:
+        raise UncheckableError("the call is too large")
     match json.loads(text):
-        case {"tool_name": str(tool), "tool_input": dict(arguments)} as read if tool:
-            event.update(read)
-            cwd = os.path.abspath(read.get("cwd") or ".")
-            tools.check(tool, arguments, cwd, allow_sudo=options.has("--allow-sudo"))
+        case {"tool_name": str(tool), "tool_input": dict(arguments)} as call if tool:
+            event.update(call)
+            cwd = os.path.abspath(call.get("cwd") or ".")
+            check_tool_call(tool, arguments, cwd, allow_sudo=options.has("--allow-sudo"))
         case _:
-            raise DeniedError("unchecked", "the hook's input is not a tool call.")
+            raise DeniedError("unchecked", "the guard's input is not a tool call. Tell the user.")
 
 
-def _out_of_time(*_: object) -> None:
-    # Not an error that the rules catch.
-    raise DeniedError("unchecked", "checking the call took too long. Write it more plainly, or in several calls.")
+def _deny_on_timeout(*_: object) -> None:
+    # This is not an UncheckableError, because some rules catch those and carry on.
+    raise DeniedError("unchecked", "checking the call took too long. Simplify it, or split it into several.")
+
+
+def check_tool_call(tool: str, arguments: dict[str, Any], cwd: str, *, allow_sudo: bool = False) -> None:
+    """Raise DeniedError if the tool call breaks a rule."""
+    if arguments.get("dangerouslyDisableSandbox") not in (None, False, "false"):
+        raise DeniedError("sandbox", "commands must run in the sandbox. Tell the user what the sandbox is blocking.")
+    if tool == "Bash" or (tool == "Monitor" and "command" in arguments):
+        _check_shell_command(_string_argument(arguments, "command"), cwd, allow_sudo)
+        return
+
+    files = FileSystem()
+    paths = [_expand_home(arguments[key]) for key in _PATH_KEYS if isinstance(arguments.get(key), str)]
+    if tool in ("Read", *_WRITING_TOOLS) and not paths:
+        raise UncheckableError("the call names no file")
+    for path in paths or ["."] * (tool in ("Grep", "Glob")):
+        if tool in _WRITING_TOOLS or re.search(r"^mcp__.*(write|edit|move|delete|create)", tool):
+            files.check_write(path, cwd)
+        if tool == "Glob":
+            files.check_list(os.path.join(path, _expand_home(_string_argument(arguments, "pattern"))), cwd)
+        elif tool != "Write":  # An edit counts as a read, because its result shows the surrounding lines.
+            files.check_read(path, cwd, recursive=tool == "Grep")
+    if tool == "Grep" and arguments.get("glob"):
+        for name in filter(
+            None, map(policy.env_file_matching, re.split(r"[{}, ]", _string_argument(arguments, "glob")))
+        ):
+            files.check_read(name, cwd)
+
+
+def _check_shell_command(command: str, cwd: str, allow_sudo: bool) -> None:
+    from agentvm.guard import programs  # This import loads the Bash parser, which is slow and only needed here.
+
+    if len(command) > MAX_COMMAND_LENGTH:
+        raise UncheckableError("the command is too long")
+    if "\0" in command:
+        raise UncheckableError("the command contains a NUL character")
+    programs.check_script(command, cwd, allow_sudo=allow_sudo)
+
+
+def _string_argument(arguments: dict[str, Any], key: str) -> str:
+    if not isinstance(value := arguments.get(key), str):
+        raise UncheckableError(f"the call's {key} is not a string")
+    return value
+
+
+def _expand_home(path: str) -> str:
+    return os.path.expanduser(re.sub(r"^\$\{?HOME\}?(?=/)", "~", path.strip()))

@@ -1,15 +1,15 @@
-"""A command's arguments, read as getopt and git read them."""
+"""A parser that splits a command's arguments into options and operands, as getopt and git do."""
 
 from collections.abc import Sequence
 
 
 class Options:
-    """`valued` names the options that take a value. With `first`, the options end at the first operand."""
+    """A parsed argument list. `value_options` names the options that take a value, separated by spaces."""
 
-    def __init__(self, arguments: Sequence[str], valued: str = "", *, first: bool = False) -> None:
+    def __init__(self, arguments: Sequence[str], value_options: str = "", *, stop_at_operand: bool = False) -> None:
         self.given: list[tuple[str, str]] = []
         self.operands: list[str] = []
-        takes_value, rest = valued.split(), iter(arguments)
+        takes_value, rest = value_options.split(), iter(arguments)
         for word in rest:
             if word == "--":
                 self.operands += rest
@@ -23,13 +23,13 @@ class Options:
                         break
                     self.given.append((f"-{letter}", ""))
             else:
-                self.operands += [word, *rest] if first else [word]
+                self.operands += [word, *rest] if stop_at_operand else [word]
 
     def has(self, names: str) -> bool:
         return bool(self.values(names))
 
     def values(self, names: str) -> list[str]:
-        """A long option may be cut short."""
+        """Return the values given for any of the space-separated option names. Long options may be abbreviated."""
         return [
             value
             for given, value in self.given

@@ -1,4 +1,4 @@
-"""Notice that the settings which `agentvm harden` wrote lack rules that it would write today."""
+"""Detects that an older agentvm ran `agentvm harden`, so that Claude Code's settings lack the newer deny rules."""
 
 import json
 from contextlib import suppress
@@ -9,20 +9,19 @@ NOTICE = "The guardrails in Claude Code's settings are from an older agentvm, an
 
 
 def is_outdated() -> bool:
-    """A rule that the record has was written once. If the settings lack it, the user took it out."""
+    """Return whether a current deny rule is missing from both the settings and `harden`'s record of what it added."""
+    directory = policy.claude_directory()
     try:
-        written = "".join(
-            (policy.claude_directory() / name).read_text() for name in (policy.HARDEN_RECORD, "settings.json")
-        )
+        written = (directory / policy.HARDEN_RECORD).read_text() + (directory / "settings.json").read_text()
     except (OSError, ValueError):
         return False
     return any(f'"{rule}"' not in written for rule in rules.denials(workstation=True, sudo=True))
 
 
-def tell_once(session: str) -> None:
-    """Claude Code shows a hook's `systemMessage` to the user, who may run nothing else of ours."""
-    told = audit.log_path().with_name("told-outdated")
+def notify_once(session: str) -> None:
+    """If the settings are outdated, make Claude Code show the user a notice, once in each session."""
+    notified = audit.log_path().with_name("told-outdated")
     with suppress(OSError, ValueError):
-        if is_outdated() and session not in (sessions := told.read_text().split() if told.exists() else []):
-            told.write_text("\n".join([*sessions[-20:], session]))
+        if is_outdated() and session not in (sessions := notified.read_text().split() if notified.exists() else []):
+            notified.write_text("\n".join([*sessions[-20:], session]))
             print(json.dumps({"systemMessage": NOTICE}))

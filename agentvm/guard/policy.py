@@ -1,5 +1,6 @@
-"""The files that the policy protects. The guard enforces these lists, and Claude Code's own rules are made of them."""
+"""The lists of protected files. The guard enforces them, and Claude Code's deny rules are generated from them."""
 
+import fnmatch
 import os
 import re
 import sys
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from agentvm.guard import audit
 
-# In a home directory, by what they are. Neither read nor changed. A directory ends in a slash.
+# The agent may neither read nor change these paths in a home directory. A trailing slash marks a directory.
 CREDENTIALS = {
     "SSH's keys and settings": ".ssh/",
     "a key ring": ".gnupg/ .password-store/ .local/share/keyrings/ .config/sops/ .config/op/",
@@ -20,7 +21,7 @@ CREDENTIALS = {
     "another agent's sign-in": ".codex/auth.json .config/github-copilot/ .gemini/oauth_creds.json"
     " .local/share/opencode/auth.json",
 }
-# In a guest, ordinary work makes and needs these. On the workstation they are the user's.
+# These paths are protected only on the workstation. In a guest, the agent's ordinary work creates and needs them.
 WORKSTATION_CREDENTIALS = {
     "a key ring": "Library/Keychains/",
     "a cloud's credentials": ".boto .config/hcloud/ .fly/config.yml .config/.wrangler/config/ .databrickscfg",
@@ -30,14 +31,14 @@ WORKSTATION_CREDENTIALS = {
     "a file of passwords": ".pgpass .my.cnf .mylogin.cnf",
     "Pulumi's sign-in or state": ".pulumi/credentials.json .pulumi/stacks/ .pulumi/history/ .pulumi/backups/",
 }
-# Settings that often hold a token. On the workstation they count as credentials, whether or not they do.
+# These configuration files often contain a token, so on the workstation they are always treated as credentials.
 _MAY_HOLD_TOKENS = ".npmrc .yarnrc.yml .bunfig.toml .m2/settings.xml .gradle/gradle.properties .terraformrc"
-# The same goes for these variables.
+# On the workstation, the agent may not print these environment variables.
 SECRET_VARIABLES = ("PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN", "PULUMI_CONFIG_PASSPHRASE", "PULUMI_ACCESS_TOKEN")
-PROJECT_KEYS = ".agentvm"  # In any directory.
-_OWN_STATE = ("projects", "jail", "shared")  # All of agentvm's state directory but the audit log.
+PROJECT_STATE = ".agentvm"  # A directory with this name is protected wherever it is.
+_STATE_SUBDIRECTORIES = ("projects", "jail", "shared")  # These are all of agentvm's state except the audit log.
 
-# In any directory. What is written there runs later, unasked, or loosens these rules.
+# The agent may not write these paths in any directory: their contents run automatically, or could relax the rules.
 SETTING_DIRECTORIES = (".claude/hooks", ".git/hooks")
 SETTING_FILES = (".claude/settings.json", ".claude/settings.local.json", ".mcp.json", ".git/config")
 
@@ -46,50 +47,56 @@ GUEST_PROGRAM = "/usr/local/lib/agentvm-guard"
 IN_GUEST = __file__.startswith(f"{GUEST_PROGRAM}/")
 HARDEN_RECORD = "agentvm-harden.json"
 
-_NO_SECRETS = {"example", "examples", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema"}
-_SOURCE_CODE = (".js", ".ts", ".py", ".md")
+_EXAMPLE_WORDS = {"example", "examples", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema"}
+_SOURCE_SUFFIXES = (".js", ".ts", ".py", ".md")
 
 
 def is_env_file(name: str) -> bool:
     if not re.match(r"\.(env|dev\.vars)($|[.~_-])", name):
         return False
-    return not (_NO_SECRETS & set(re.split("[._-]", name)) or name.endswith(_SOURCE_CODE))
+    return not (_EXAMPLE_WORDS & set(re.split("[._-]", name)) or name.endswith(_SOURCE_SUFFIXES))
+
+
+def env_file_matching(pattern: str) -> str:
+    """Return the .env file that a glob pattern singles out, or "" if there is none. `*` does not single one out."""
+    name = pattern.rpartition("/")[2]
+    if "env" not in name or pattern.startswith("!"):
+        return ""
+    if is_env_file(name):
+        return name
+    return ".env" if fnmatch.fnmatchcase(".env", name) else ""
 
 
 def claude_directory() -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser().absolute()
 
 
-def home_places(*, workstation: bool) -> list[str]:
-    """The credentials in a home directory. A directory ends in a slash."""
-    state = [f".local/state/agentvm/{name}/" for name in _OWN_STATE]
+def home_credentials(*, workstation: bool) -> list[str]:
+    """Return the paths of credentials, relative to a home directory. A trailing slash marks a directory."""
+    state = [f".local/state/agentvm/{name}/" for name in _STATE_SUBDIRECTORIES]
     more = [*WORKSTATION_CREDENTIALS.values(), _MAY_HOLD_TOKENS, *state] if workstation else []
     return " ".join([*CREDENTIALS.values(), *more]).split()
 
 
-def credentials() -> list[Path]:
-    own = [claude_directory() / name for name in (".credentials.json", ".claude.json")]
-    return [*(Path.home() / name for name in home_places(workstation=not IN_GUEST)), *own, *_moved_state()]
-
-
-def _moved_state() -> list[Path]:
-    """agentvm's and Pulumi's secrets, where the system or a variable puts them in another place."""
+def credential_paths() -> list[Path]:
+    """Return the absolute paths of credentials, including any that macOS or an environment variable relocates."""
+    paths = [Path.home() / name for name in home_credentials(workstation=not IN_GUEST)]
+    paths += [claude_directory() / name for name in (".credentials.json", ".claude.json")]
     if IN_GUEST:
-        return []
-
-    def named(*variables: str) -> list[Path]:
-        return [Path(value) for name in variables if os.path.isabs(value := os.environ.get(name, ""))]
-
-    states = named("XDG_STATE_HOME") + [Path.home() / "Library/Application Support"] * (sys.platform == "darwin")
-    return [
-        *(state / "agentvm" / name for state in states for name in _OWN_STATE),
-        *(directory / "credentials.json" for directory in named("PULUMI_HOME", "PULUMI_CREDENTIALS_PATH")),
-        *named("PULUMI_CONFIG_PASSPHRASE_FILE"),
-    ]
+        return paths
+    states = _paths_from_environment("XDG_STATE_HOME")
+    states += [Path.home() / "Library/Application Support"] if sys.platform == "darwin" else []
+    paths += [state / "agentvm" / name for state in states for name in _STATE_SUBDIRECTORIES]
+    paths += [home / "credentials.json" for home in _paths_from_environment("PULUMI_HOME", "PULUMI_CREDENTIALS_PATH")]
+    return paths + _paths_from_environment("PULUMI_CONFIG_PASSPHRASE_FILE")
 
 
-def settings() -> list[Path]:
-    """Those at fixed places, with the guard itself and its log."""
+def _paths_from_environment(*variables: str) -> list[Path]:
+    return [Path(value) for name in variables if os.path.isabs(value := os.environ.get(name, ""))]
+
+
+def setting_paths() -> list[Path]:
+    """Return the absolute paths that the agent may not write: settings, hooks, the guard's code and the audit log."""
     return [
         *(claude_directory() / name for name in ("settings.json", "settings.local.json", "hooks", HARDEN_RECORD)),
         *(Path.home() / name for name in (".gitconfig", ".config/git/config")),

@@ -1,4 +1,7 @@
-"""Which rule a command falls under. Each rule raises DeniedError, or returns what the command would print."""
+"""Finds the rule for each command in a script, and applies it.
+
+A rule raises DeniedError, or returns the text that the command would print, or returns None if that is unknown.
+"""
 
 import os
 import re
@@ -6,8 +9,8 @@ import shutil
 from collections.abc import Callable
 
 from agentvm.guard import builtins, file_commands, git, interpreters, policy, stacks, wrappers
-from agentvm.guard.command import Command
 from agentvm.guard.denial import SECRET, UNKNOWN, DeniedError
+from agentvm.guard.shell import Command, Shell
 
 _RULES: dict[str, Callable[[Command], str | None]] = {
     name: rule
@@ -24,48 +27,52 @@ _PRINTS_A_CREDENTIAL = re.compile(
 )
 
 
-def check(command: Command) -> str:
+def check_script(script: str, cwd: str, *, allow_sudo: bool = False) -> None:
+    Shell(cwd, _check_command, allow_sudo=allow_sudo).run(script)
+
+
+def _check_command(command: Command) -> str:
     line = " ".join([command.name, *command.arguments])
-    if _PRINTS_A_CREDENTIAL.match(line) or _shows_a_variable(command):
+    if _PRINTS_A_CREDENTIAL.match(line) or _prints_secret_variable(command):
         raise DeniedError("credentials", "this prints a credential. Let the program use it without showing it.")
     if re.match(r"agentvm .*\bharden\b.* --undo", line):
-        raise DeniedError("settings", "this takes the guardrails away. Ask the user to do it.")
-    # A script that the same line wrote is part of the line.
+        raise DeniedError("settings", "this removes the guardrails. Ask the user to do it.")
+    # If an earlier part of this command line wrote the script that is being run, check the script's contents too.
     script = command.shell.files.written.get(command.resolve(command.program), "") if "/" in command.program else ""
     if script and re.match(r"(?!#!)|#!.*sh\b", script):
-        return interpreters.run_script(command, script, [command.program, *command.arguments])
+        return interpreters.check_shell_script(command, script, [command.program, *command.arguments])
     if command.name.startswith("git-"):
         command = command._replace(program="git", arguments=[command.name[4:], *command.arguments])
-    for name in (command.name, *_other_names(command)):
+    for name in (command.name, *_alternative_names(command)):
         if rule := _RULES.get(name):
             printed = rule(command._replace(program=name))
             return UNKNOWN if printed is None else printed
-    _any_program(command)
+    _check_unknown_program(command)
     return UNKNOWN
 
 
-def _shows_a_variable(command: Command) -> bool:
+def _prints_secret_variable(command: Command) -> bool:
     if command.name == "printenv" and not policy.IN_GUEST:
         return any(name in command.arguments for name in policy.SECRET_VARIABLES)
     return any(SECRET in text for text in (*command.arguments, command.stdin))
 
 
-def _other_names(command: Command) -> list[str]:
+def _alternative_names(command: Command) -> list[str]:
     if command.name in _RULES:
         return []
     path = command.program if "/" in command.program else shutil.which(command.program.replace("\0", "")) or ""
     names = [command.name, os.path.basename(command.resolve(path)) if path else ""]
-    # python3.13, ld-linux-x86-64.so.2
+    # Strip versions, so that python3.13 becomes python and ld-linux-x86-64.so.2 becomes ld.so.
     return [re.sub(r"^ld[-.].*\bso\b.*", "ld.so", re.sub(r"(?<=[a-z])[\d.]+$", "", name)) for name in names]
 
 
-def _any_program(command: Command) -> None:
-    """It may be a runner that is not listed, or git under a name that only running the command would give."""
+def _check_unknown_program(command: Command) -> None:
+    """Check a program that has no rule. It may be an unknown wrapper, or git under a name computed at run time."""
     arguments = command.arguments
     if command.name == UNKNOWN:
-        git.check(command)
+        git.check_git(command)
     elif "git" in arguments:
-        git.check(command._replace(arguments=arguments[arguments.index("git") + 1 :]))
-    elif "--" in arguments[:-2] and (wrapped := arguments[arguments.index("--") + 1 :])[0] in stacks.PROGRAMS:
-        stacks.check(command._replace(program=wrapped[0], arguments=wrapped[1:]))
-    file_commands.may_change(command)
+        git.check_git(command._replace(arguments=arguments[arguments.index("git") + 1 :]))
+    elif "--" in arguments[:-2] and (wrapped := arguments[arguments.index("--") + 1 :])[0] in stacks.ALLOWLISTS:
+        stacks.check_stack_command(command._replace(program=wrapped[0], arguments=wrapped[1:]))
+    file_commands.check_path_arguments(command)

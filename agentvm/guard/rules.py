@@ -1,36 +1,36 @@
-"""The policy in Claude Code's own terms, for both profiles.
+"""The deny rules and the hook entry that go into Claude Code's settings, in guests and on the workstation.
 
-Its rules match text, so they miss other spellings. They are here because they need no hook, and reach the sandbox.
+Deny rules only match text, so they miss other spellings. But they work without the hook, and the sandbox obeys them.
 """
 
 from typing import Any
 
 from agentvm.guard import policy
 
-# `.env.*` would take in `.env.example`, and a rule cannot have exceptions.
+# The names are listed because `.env.*` would also match `.env.example`, and a deny rule cannot have exceptions.
 _ENV_FILES = (".env", ".env.local", ".env.*.local", ".env.development", ".env.staging", ".env.production", ".env.prod")
 _GIT = ("push --force", "push -f", "reset --hard", "clean -f", "clean -fd", "clean -fdx", "branch -D", "stash clear")
-# A rule cannot list what is safe, as the guard does, so these are only the worst.
-_STACKS = ("agentvm down", "agentvm env", "pulumi destroy", "pulumi config get", "pulumi stack export")
+# Unlike the guard, deny rules cannot allow only the safe commands, so this lists the most dangerous ones.
+_STACK_COMMANDS = ("agentvm down", "agentvm env", "pulumi destroy", "pulumi config get", "pulumi stack export")
 
 
 def denials(*, workstation: bool, sudo: bool) -> list[str]:
-    """`sudo` says whether that is among them."""
-    secrets = [f"~/{place}" + "**" * place.endswith("/") for place in policy.home_places(workstation=workstation)]
-    # `//**/` is anywhere, but only the form that starts at the project reaches the sandbox.
-    names = (*_ENV_FILES, f"{policy.PROJECT_KEYS}/**") * workstation
+    """Return the entries for Claude Code's `permissions.deny` setting. If `sudo` is true, they also deny sudo."""
+    secrets = [f"~/{path}" + "**" * path.endswith("/") for path in policy.home_credentials(workstation=workstation)]
+    # Both forms are needed: `//**/` matches anywhere, but the sandbox obeys only the project-relative `**/`.
+    names = (*_ENV_FILES, f"{policy.PROJECT_STATE}/**") * workstation
     anywhere = [f"{start}**/{name}" for name in names for start in ("//", "")]
     settings = [*(f"{name}/**" for name in policy.SETTING_DIRECTORIES), *policy.SETTING_FILES]
     return [
         *(f"Read({path})" for path in (*secrets, *anywhere)),
         *(f"Edit({start}{path})" for path in settings for start in ("~/", "") if start == "" or ".claude" in path),
         *(f"Bash(git {command} *)" for command in _GIT),
-        *(f"Bash({command} *)" for command in _STACKS * workstation),
+        *(f"Bash({command} *)" for command in _STACK_COMMANDS * workstation),
         *["Bash(sudo *)"] * sudo,
     ]
 
 
-def hooks(command: str, timeout: int) -> dict[str, Any]:
-    """`timeout` is the guard's own. A hook that cannot start or does not end would let the call go on, unless told."""
-    hook = {"type": "command", "command": f"{command} || exit 2", "timeout": 3 * timeout, "onFailure": "block"}
+def hooks(command: str, guard_timeout: int) -> dict[str, Any]:
+    """Return the `hooks` setting that runs the guard, and denies the call if the guard cannot start or hangs."""
+    hook = {"type": "command", "command": f"{command} || exit 2", "timeout": 3 * guard_timeout, "onFailure": "block"}
     return {"PreToolUse": [{"matcher": "*", "hooks": [hook]}]}

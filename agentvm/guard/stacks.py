@@ -1,25 +1,25 @@
-"""`agentvm` and `pulumi` on the workstation, where they hold the user's keys and can delete machines.
+"""The rule for `agentvm` and `pulumi` on the workstation, where they can print the user's keys and delete machines.
 
-Both gain commands and options, so those that show no secret and change nothing are listed, and the rest are denied.
+Both programs gain new commands and options, so the harmless ones are listed here and all others are denied.
 """
 
 from typing import NamedTuple
 
 from agentvm.guard import file_commands, policy
-from agentvm.guard.command import Command
 from agentvm.guard.denial import DeniedError
 from agentvm.guard.options import Options
+from agentvm.guard.shell import Command
 
 
-class _Safe(NamedTuple):
-    commands: str  # Separated by commas. One that ends in `*` takes any operands.
+class _Allowlist(NamedTuple):
+    commands: str  # The commands are separated by commas. A trailing `*` allows any operands.
     flags: str
-    valued: str
-    groups: str  # Commands that have commands of their own.
+    value_options: str
+    groups: str  # These commands have subcommands.
 
 
-_SAFE = {
-    "agentvm": _Safe(
+ALLOWLISTS = {
+    "agentvm": _Allowlist(
         "check *, schema, status *, doctor, log *, snapshots *, runs, runs show *, repo list, workstation list,"
         " computer list, firewall render *, firewall explain *, firewall audit *, firewall diff *, guard,"
         " harden --dry-run, harden --print-managed",
@@ -27,46 +27,39 @@ _SAFE = {
         "-s --stack -g --guest -n --lines --cluster --net --nic --packets --local --timeout",
         "runs repo workstation computer firewall forges",
     ),
-    "pulumi": _Safe(
+    "pulumi": _Allowlist(
         "version, about, help *, whoami, preview, config, stack, stack ls, stack output *, stack history, plugin ls",
         "-j --json --diff --non-interactive --expect-no-changes -a --all -u --show-urns --show-name",
         "-s --stack -C --cwd --color",
         "config stack state plugin package policy env org schema",
     ),
 }
-PROGRAMS = tuple(_SAFE)
 
 
-def check(command: Command) -> None:
-    if not policy.IN_GUEST and not _is_safe(_SAFE[command.name], command.arguments):
-        raise DeniedError(
-            "stacks",
-            f"this `{command.name}` command is not among those known to show no secret and change nothing. "
-            "Ask the user to run it.",
-        )
-    file_commands.may_change(command)
+def check_stack_command(command: Command) -> None:
+    program = command.name.partition(".")[0]  # The name may be a module, as in `python -m agentvm.cli`.
+    if not policy.IN_GUEST and not _is_allowed(ALLOWLISTS[program], command.arguments):
+        reason = f"this `{program}` command may print a secret or change something. Ask the user to run it."
+        raise DeniedError("stacks", reason)
+    file_commands.check_path_arguments(command)
 
 
-def _is_safe(safe: _Safe, arguments: list[str]) -> bool:
-    options = Options(arguments, safe.valued)
+def _is_allowed(allowlist: _Allowlist, arguments: list[str]) -> bool:
+    options = Options(arguments, allowlist.value_options)
     words, given = options.operands, {name for name, _ in options.given}
     if arguments[-1:] in (["--help"], ["-h"]) and words == arguments[:-1]:
-        # After an operand it may be an argument for another program, as in `agentvm exec reboot --help`.
-        return len(words) <= 1 or (len(words) == 2 and words[0] in safe.groups.split())
-    if given - {*safe.flags.split(), *safe.valued.split()}:
+        # After an operand, --help may be meant for another program, as in `agentvm exec reboot --help`.
+        return len(words) <= 1 or (len(words) == 2 and words[0] in allowlist.groups.split())
+    if given - {*allowlist.flags.split(), *allowlist.value_options.split()}:
         return False
-    return not words or any(_matches(listed.split(), words, given) for listed in safe.commands.split(","))
+    return not words or any(_matches_entry(entry.split(), words, given) for entry in allowlist.commands.split(","))
 
 
-def _matches(listed: list[str], words: list[str], given: set[str]) -> bool:
-    *start, last = listed
+def _matches_entry(entry: list[str], words: list[str], given: set[str]) -> bool:
+    *start, last = entry
     if last == "*":
         return words[: len(start)] == start
-    return words == start and last in given if last.startswith("--") else words == listed
+    return words == start and last in given if last.startswith("--") else words == entry
 
 
-def _module(command: Command) -> None:
-    check(command._replace(program="agentvm"))
-
-
-RULES = {" ".join(PROGRAMS): check, "agentvm.cli agentvm.cli.plain_pulumi agentvm.entry": _module}
+RULES = {"agentvm pulumi agentvm.cli agentvm.cli.plain_pulumi agentvm.entry": check_stack_command}

@@ -1,17 +1,17 @@
-"""Programs that run another: what they run is checked in their place."""
+"""Rules for programs that run another command, such as env, xargs and sudo. The inner command is what is checked."""
 
 import re
 import shlex
 
 from agentvm.guard import builtins, file_commands
-from agentvm.guard.command import Command
 from agentvm.guard.denial import UNKNOWN, DeniedError
 from agentvm.guard.options import Options
+from agentvm.guard.shell import Command
 
-# The options that take a value, and how many operands come before the command.
+# Each entry gives a wrapper's options that take a value, and the number of operands before the inner command.
 _WRAPPERS = {
-    # The grammar reads what follows `time` as plain words, so the reserved words are here too.
     "builtin nohup setsid busybox toybox unbuffer chronic eatmydata fakeroot torsocks coproc": ("", 0),
+    # The grammar parses what follows `time` as plain words, so Bash's reserved words can appear as programs.
     "{ ! if then elif else while until do": ("", 0),
     "exec": ("-a", 0),
     "time": ("-f -o --format --output", 0),
@@ -31,22 +31,22 @@ _WRAPPERS = {
     "npx bunx pnpx uvx": ("-p --package --from --with --python", 0),
     "dotenv": ("-e -f -v", 0),
 }
-_SPELLINGS = {name: spelling for names, spelling in _WRAPPERS.items() for name in names.split()}
+_WRAPPER_SYNTAX = {name: syntax for names, syntax in _WRAPPERS.items() for name in names.split()}
 
-# The verbs after which a project's tool runs a command.
+# Each entry gives the subcommands with which a project tool runs another command, as in `uv run` or `npm exec`.
 _RUNNERS = {
     "devbox uv poetry pipenv pdm hatch rye pixi pipx conda mamba micromamba op doppler dotenvx": ("run",),
     "bundle rbenv pyenv asdf direnv opam cabal stack": ("exec",),
     "npm pnpm yarn mise": ("exec", "x", "dlx"),
     "nix devenv flox": ("develop", "shell", "activate"),
 }
-_VERBS = {name: verbs for names, verbs in _RUNNERS.items() for name in names.split()}
-_RUNNER_VALUED = (
+_RUNNER_VERBS = {name: verbs for names, verbs in _RUNNERS.items() for name in names.split()}
+_RUNNER_VALUE_OPTIONS = (
     "-n -p -e -C --name --prefix --python --with --project --directory --package --group --extra --env --env-file"
     " --config --environment --filter --dir --cwd"
 )
 
-# The options whose value is a script for a shell.
+# Each entry gives a program's options whose value is a shell script.
 _SCRIPT_OPTIONS = {
     **dict.fromkeys(("flock", "script", "sg", "su", "runuser"), "-c --command"),
     **dict.fromkeys(("npx", "npm"), "-c --call"),
@@ -54,77 +54,82 @@ _SCRIPT_OPTIONS = {
 }
 
 
-def _wrapper(command: Command) -> str:
-    valued, skipped = _SPELLINGS.get(command.name, ("", len(command.arguments)))
-    wrapped = Options(command.arguments, valued, first=True).operands[skipped:]
+def _check_wrapper(command: Command) -> str:
+    value_options, skipped = _WRAPPER_SYNTAX.get(command.name, ("", len(command.arguments)))
+    wrapped = Options(command.arguments, value_options, stop_at_operand=True).operands[skipped:]
     if command.name in _SCRIPT_OPTIONS and (not wrapped or wrapped[0].startswith("-") or command.arguments[0] == "-c"):
-        return _scripts(command)
+        return _check_script_options(command)
     return command.shell.call(wrapped, command.stdin)
 
 
-def _scripts(command: Command) -> str:
+def _check_script_options(command: Command) -> str:
     names = _SCRIPT_OPTIONS[command.name]
     return "".join(command.shell.fork().run(script) for script in Options(command.arguments, names).values(names))
 
 
-def _runner(command: Command) -> str | None:
-    verb, *rest = Options(command.arguments, _RUNNER_VALUED, first=True).operands or [""]
-    if verb not in _VERBS[command.name]:
-        file_commands.may_change(command)
+def _check_project_tool(command: Command) -> str | None:
+    verb, *rest = Options(command.arguments, _RUNNER_VALUE_OPTIONS, stop_at_operand=True).operands or [""]
+    if verb not in _RUNNER_VERBS[command.name]:
+        file_commands.check_path_arguments(command)
         return None
     if command.name == "npm" and rest[:1] in (["-c"], ["--call"]):
-        return _scripts(command)
+        return _check_script_options(command)
     starts = {"nix": ("-c", "--command"), "mise": ("--",), "flox": ("--",)}.get(command.name, ())
     if start := next((n for n, word in enumerate(rest, 1) if word in starts), 0):
         wrapped = rest[start:]
     else:
-        wrapped = Options(rest, _RUNNER_VALUED + " -c", first=True).operands[command.name == "direnv" :]
-    if len(wrapped) == 1:  # Several of them hand it to a shell.
+        wrapped = Options(rest, _RUNNER_VALUE_OPTIONS + " -c", stop_at_operand=True).operands
+        wrapped = wrapped[1:] if command.name == "direnv" else wrapped  # direnv's first operand is a directory.
+    if len(wrapped) == 1:  # Several of these tools pass a single argument to a shell.
         return command.shell.fork().run(wrapped[0], command.stdin)
     return command.shell.fork().call(wrapped, command.stdin)
 
 
-def _command(command: Command) -> str:
-    options = Options(command.arguments, first=True)
-    return builtins.which(command) if options.has("-v -V") else command.shell.call(options.operands, command.stdin)
+def _check_command_builtin(command: Command) -> str:
+    options = Options(command.arguments, stop_at_operand=True)
+    if options.has("-v -V"):
+        return builtins.simulate_which(command)
+    return command.shell.call(options.operands, command.stdin)
 
 
-def _env(command: Command) -> str:
-    options = Options(command.arguments, "-u -C -S -a --unset --chdir --split-string --argv0", first=True)
+def _check_env(command: Command) -> str:
+    options = Options(command.arguments, "-u -C -S -a --unset --chdir --split-string --argv0", stop_at_operand=True)
     split = [word for line in options.values("-S --split-string") for word in shlex.split(line)]
-    return _with_variables(command.within(options.values("-C --chdir")), [*split, *options.operands])
+    return _call_with_assignments(command.after_cd(options.values("-C --chdir")), [*split, *options.operands])
 
 
-def _with_variables(command: Command, arguments: list[str]) -> str:
+def _call_with_assignments(command: Command, arguments: list[str]) -> str:
     while arguments and re.match(r"\w+=|--?$", arguments[0]):
         name, _, value = arguments.pop(0).partition("=")
         command.shell.variables[name] = [value]
     return command.shell.call(arguments, command.stdin) if arguments else UNKNOWN
 
 
-def _sudo(command: Command) -> str:
+def _check_sudo(command: Command) -> str:
     if not command.shell.allow_sudo:
         raise DeniedError("sudo", f"{command.name} is not for the agent. Ask the user to run what needs root.")
     if command.name in _SCRIPT_OPTIONS and Options(command.arguments).has("-c --command"):
-        return _scripts(command)
-    options = Options(command.arguments, "-u -g -p -C -D -h -T --user --group --prompt --chdir", first=True)
+        return _check_script_options(command)
+    options = Options(command.arguments, "-u -g -p -C -D -h -T --user --group --prompt --chdir", stop_at_operand=True)
     if command.name == "sudoedit" or options.has("-e --edit"):
-        command.writes(options.operands)
-    shell = ["sh"] if options.has("-s -i --shell --login") or command.name == "su" else []
-    wrapped = shell if command.name == "su" else options.operands or shell
-    return _with_variables(command.within(options.values("-D --chdir")), wrapped)
+        command.check_write(options.operands)
+    starts_shell = command.name == "su" or (options.has("-s -i --shell --login") and not options.operands)
+    wrapped = ["sh"] if starts_shell else options.operands
+    return _call_with_assignments(command.after_cd(options.values("-D --chdir")), wrapped)
 
 
-def _xargs(command: Command) -> str:
-    valued = "-a -d -E -I -J -j -L -n -P -s --arg-file --delimiter --max-args --max-procs --jobs"
-    options = Options(command.arguments, valued, first=True)
-    wrapped, _, listed = "\0".join(options.operands).partition("\0:::\0")  # GNU parallel's list.
+def _check_xargs(command: Command) -> str:
+    value_options = "-a -d -E -I -J -j -L -n -P -s --arg-file --delimiter --max-args --max-procs --jobs"
+    options = Options(command.arguments, value_options, stop_at_operand=True)
+    wrapped, _, listed = "\0".join(options.operands).partition("\0:::\0")  # GNU parallel takes its items after `:::`.
     arguments = wrapped.split("\0") if wrapped else ["echo"]
-    command.reads(files := options.values("-a --arg-file"))
-    text = listed or "".join(map(command.text, files)) or command.stdin or UNKNOWN
+    command.check_read(files := options.values("-a --arg-file"))
+    text = listed or "".join(map(command.read_text, files)) or command.stdin or UNKNOWN
     items = [item for item in re.split(r"[\n\0]", text) if item]
     if command.name == "parallel":
-        line = " ".join(arguments) + ("" if "{}" in wrapped else " {}") if wrapped else "{}"
+        line = wrapped.replace("\0", " ")
+        if "{}" not in line:
+            line += " {}" if line else "{}"
         return "".join(command.shell.fork().run(line.replace("{}", item)) for item in items)
     if marks := options.values("-I -J") or [mark or "{}" for mark in options.values("-i --replace")]:
         calls = [[word.replace(marks[0], item) for word in arguments] for item in dict.fromkeys(items)]
@@ -133,26 +138,27 @@ def _xargs(command: Command) -> str:
     return "".join(command.shell.fork().call(call) for call in calls)
 
 
-def _watch(command: Command) -> str:
-    return command.shell.fork().run(" ".join(Options(command.arguments, "-n --interval", first=True).operands))
+def _check_watch(command: Command) -> str:
+    operands = Options(command.arguments, "-n --interval", stop_at_operand=True).operands
+    return command.shell.fork().run(" ".join(operands))
 
 
-def _tmux(command: Command) -> None:
-    verb, *rest = Options(command.arguments, "-L -S -f", first=True).operands or [""]
-    operands = Options(rest, "-s -t -n -c -x -y -e -F", first=True).operands
+def _check_tmux(command: Command) -> None:
+    verb, *rest = Options(command.arguments, "-L -S -f", stop_at_operand=True).operands or [""]
+    operands = Options(rest, "-s -t -n -c -x -y -e -F", stop_at_operand=True).operands
     if verb.startswith(("new", "split", "run", "respawn")):
         command.shell.fork().run(operands[0] if len(operands) == 1 else shlex.join(operands))
-    elif verb.startswith("send") and operands and re.fullmatch(r"[\w ./~=+-]+", operands[0]):  # Else not for a shell.
-        command.shell.fork().run(operands[0])
+    elif verb.startswith("send") and operands and re.fullmatch(r"[\w ./~=+-]+", operands[0]):
+        command.shell.fork().run(operands[0])  # Keys with other characters are probably not typed at a shell.
 
 
 RULES = {
-    " ".join([*_SPELLINGS, "script", "sg", "nix-shell"]): _wrapper,
-    " ".join(_VERBS): _runner,
-    "command": _command,
-    "env": _env,
-    "sudo sudo-rs sudoedit doas su pkexec run0 runuser": _sudo,
-    "xargs parallel": _xargs,
-    "watch": _watch,
-    "tmux": _tmux,
+    " ".join([*_WRAPPER_SYNTAX, "script", "sg", "nix-shell"]): _check_wrapper,
+    " ".join(_RUNNER_VERBS): _check_project_tool,
+    "command": _check_command_builtin,
+    "env": _check_env,
+    "sudo sudo-rs sudoedit doas su pkexec run0 runuser": _check_sudo,
+    "xargs parallel": _check_xargs,
+    "watch": _check_watch,
+    "tmux": _check_tmux,
 }

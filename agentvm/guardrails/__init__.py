@@ -1,1 +1,1 @@
-"""Limits on Claude Code on the workstation itself: `harden` and the jail. They need no stack and no VM."""
+"""Restricts Claude Code on the workstation, with `agentvm harden` and `agentvm jail`. Neither needs a stack or VM."""

@@ -1,24 +1,38 @@
-"""Whether bubblewrap works here. Both Claude Code's sandbox and the jail are made with it."""
+"""Checks that bubblewrap works on this computer. Both Claude Code's sandbox and the jail depend on it."""
 
 import shlex
+import shutil
 from pathlib import Path
 
 from agentvm import process
 from agentvm.errors import FailedError
 from agentvm.text import tail
 
-RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
-_PROFILE = Path(__file__).with_name("bwrap.apparmor")
+_APPARMOR_PROFILE = Path(__file__).with_name("bwrap.apparmor")
 
 
-def require_namespaces(program: str, *more: str) -> None:
-    """`more` are bubblewrap's options for any beyond a user's and a process's."""
-    options = ["--unshare-user", "--unshare-pid", *more, "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
-    if not (tried := process.run([program, *options, "true"], check=False, timeout=30)).returncode:
-        return
-    fix = "raise user.max_user_namespaces with sysctl, or leave the container or sandbox that this runs in"
-    if RESTRICTION.exists() and RESTRICTION.read_text().strip() == "1":
-        copy = f"sudo cp {shlex.quote(str(_PROFILE))} /etc/apparmor.d/bwrap"
-        fix = f"AppArmor restricts them: {copy} && sudo systemctl reload apparmor"
-    raise FailedError(f"bubblewrap cannot make its namespaces: {tail(tried.stderr)}", fix)
+def find_working_program(*extra_options: str) -> Path:
+    """Return the path of bwrap, after testing that it can create namespaces. Raise FailedError if it cannot."""
+    if not (program := shutil.which("bwrap")):
+        raise FailedError("bubblewrap is not installed", "sudo apt install bubblewrap socat")
+    options = [
+        "--unshare-user",
+        "--unshare-pid",
+        *extra_options,
+        "--ro-bind",
+        "/",
+        "/",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+    ]
+    if not (result := process.run([program, *options, "true"], check=False, timeout=30)).returncode:
+        return Path(program)
+    fix = "raise user.max_user_namespaces with sysctl, or run agentvm outside this container or sandbox"
+    if APPARMOR_RESTRICTION.exists() and APPARMOR_RESTRICTION.read_text().strip() == "1":
+        copy = f"sudo cp {shlex.quote(str(_APPARMOR_PROFILE))} /etc/apparmor.d/bwrap"
+        fix = f"give bwrap an AppArmor profile that allows them: {copy} && sudo systemctl reload apparmor"
+    raise FailedError(f"bubblewrap cannot create namespaces: {tail(result.stderr)}", fix)

@@ -1,4 +1,4 @@
-"""Puts the workstation's profile into the user's Claude Code settings, and takes it out again."""
+"""Adds the guardrails to the user's Claude Code settings for `agentvm harden`, and removes them for `--undo`."""
 
 import difflib
 import itertools
@@ -14,17 +14,17 @@ from pydantic import BaseModel, ValidationError
 from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.guard import policy
-from agentvm.guardrails import json_merge, json_text, profile
-from agentvm.guardrails.json_merge import Change, Document
+from agentvm.guardrails import json_edit, profile
+from agentvm.guardrails.json_edit import Change, Document
 
-_ASKING_MODES = ("default", "manual", "acceptEdits", "plan", "dontAsk")
+_SAFE_PERMISSION_MODES = ("default", "manual", "acceptEdits", "plan", "dontAsk")
 
 
 class Record(BaseModel):
-    """What `harden` has changed. It is kept beside the settings."""
+    """A record of the changes that `harden` has made, stored beside the settings file so that they can be undone."""
 
     version: Literal[1] = 1
-    original: str | None  # The file's text before the first change, if there was a file.
+    original: str | None  # This is the file's text before the first change, or None if there was no file.
     changes: list[Change] = []
 
 
@@ -45,71 +45,63 @@ def settings_path() -> Path:
     return policy.claude_directory() / "settings.json"
 
 
-def read_settings() -> Document:
-    return _parse(_text())
-
-
 def read_record() -> Record | None:
     try:
         return Record.model_validate_json(_record_path().read_bytes())
     except FileNotFoundError:
         return None
     except ValidationError:
-        raise InputError(
-            f"{_record_path()} is damaged, or from a newer agentvm",
-            "delete it, and restore the settings from the backup beside it",
-        ) from None
+        fix = "delete it, and restore settings.json from the settings.json.agentvm-backup file beside it"
+        raise InputError(f"{_record_path()} is damaged, or from a newer agentvm", fix) from None
 
 
 def plan_hardening() -> Plan:
-    text, wanted = _text(), profile.settings()
-    document, record = _parse(text), read_record() or Record(original=text)
-    if json_merge.find(document, ("permissions", "defaultMode")) in _ASKING_MODES:
+    text, wanted = _read_text(), profile.settings()
+    document, record = parse_settings(text), read_record() or Record(original=text)
+    if json_edit.get_nested(document, ("permissions", "defaultMode")) in _SAFE_PERMISSION_MODES:
         del wanted["permissions"]["defaultMode"]
-    # What an earlier profile had and this one lacks, such as a hook at agentvm's old path.
-    stale = [
-        c for c in record.changes if c.kind == "appended" and c.value not in (json_merge.find(wanted, c.keys) or [])
-    ]
-    json_merge.revert(document, stale)
+    # Remove list items that an earlier run added and that are no longer wanted, such as a hook at agentvm's old path.
+    appended = [change for change in record.changes if change.kind == "appended"]
+    stale = [change for change in appended if change.value not in (json_edit.get_nested(wanted, change.keys) or [])]
+    json_edit.revert(document, stale)
     try:
-        new = json_merge.merge(document, wanted)
-    except json_merge.MismatchError as error:
-        _refuse(str(error))
+        new = json_edit.merge(document, wanted)
+    except json_edit.MismatchError as error:
+        _refuse_settings(str(error), "correct or remove that setting")
     changes = [change for change in record.changes if change not in stale and change not in new] + new
-    after = text if document == _parse(text) and not new else json_text.rewritten(text or "", document)
+    after = text if document == parse_settings(text) and not new else json_edit.rewrite(text or "", document)
     return Plan(settings_path(), text, after, Record(original=record.original, changes=changes))
 
 
 def plan_undoing() -> Plan:
-    text = _text()
-    document, record = _parse(text), read_record()
+    text = _read_text()
+    document, record = parse_settings(text), read_record()
     if not record or text is None:
         return Plan(settings_path(), text, text, None)
-    json_merge.revert(document, sorted(record.changes, key=lambda change: (change.kind != "made", len(change.keys))))
-    untouched = document == _parse(record.original)
-    return Plan(
-        settings_path(), text, record.original if untouched else json_text.rewritten(text or "", document), None
-    )
+    json_edit.revert(document, sorted(record.changes, key=lambda change: (change.kind != "made", len(change.keys))))
+    after = record.original if document == parse_settings(record.original) else json_edit.rewrite(text, document)
+    return Plan(settings_path(), text, after, None)
 
 
 def apply(plan: Plan) -> Path | None:
-    """Returns the backup, if there was a file to change."""
-    if _text() != plan.before:
-        raise FailedError(f"{plan.path} changed meanwhile, and was left alone", "run the command again")
-    changes, target, backup = plan.after != plan.before, plan.path.resolve(), None  # A link stays a link.
-    if changes and target.exists() and not os.access(target.parent, os.W_OK):  # As with Nix's home-manager.
-        raise InputError(
-            f"{target} cannot be replaced", "add what `agentvm harden --print-managed` prints to its source"
-        )
-    if changes and plan.before is not None:
-        names = (plan.path.with_name(f"settings.json.agentvm-backup-{number}") for number in itertools.count(1))
-        files.write(backup := next(name for name in names if not name.exists()), plan.before, 0o600)
-    if changes and plan.record:  # First, so that whatever is changed can be undone.
-        files.write(_record_path(), plan.record.model_dump_json(indent=2) + "\n", 0o600)
-    if changes and plan.after is None:
-        target.unlink()
-    elif changes and plan.after is not None:
-        files.write(target, plan.after, stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o600)
+    """Carry out the plan. Return the path of the backup, or None if no existing file was changed."""
+    if _read_text() != plan.before:
+        raise FailedError(f"another program changed {plan.path}, so nothing was written", "run the command again")
+    backup = None
+    if plan.after != plan.before:
+        target = plan.path.resolve()  # If the settings file is a link, write to its target and keep the link.
+        if target.exists() and not os.access(target.parent, os.W_OK):  # This happens with Nix's home-manager.
+            fix = "add the output of `agentvm harden --print-managed` to whatever generates that file"
+            raise InputError(f"{target} is in a read-only directory", fix)
+        if plan.before is not None:
+            names = (plan.path.with_name(f"settings.json.agentvm-backup-{number}") for number in itertools.count(1))
+            files.write(backup := next(name for name in names if not name.exists()), plan.before, 0o600)
+        if plan.record:  # The record is written before the settings, so that an interrupted change can be undone.
+            files.write(_record_path(), plan.record.model_dump_json(indent=2) + "\n", 0o600)
+        if plan.after is None:
+            target.unlink()
+        else:
+            files.write(target, plan.after, stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o600)
     if not plan.record:
         _record_path().unlink(missing_ok=True)
     return backup
@@ -119,37 +111,42 @@ def _record_path() -> Path:
     return policy.claude_directory() / policy.HARDEN_RECORD
 
 
-def _text() -> str | None:
+def _read_text() -> str | None:
+    """Return the settings file's exact text, including any byte order mark, or None if the file does not exist."""
     try:
-        return settings_path().read_bytes().decode()
+        content = settings_path().read_bytes()
+        if not (encoding := json.detect_encoding(content)).startswith("utf-8"):
+            _refuse_settings(f"its encoding is {encoding.upper()}", "save it as UTF-8")
+        return content.decode()
     except FileNotFoundError:
         return None
     except UnicodeDecodeError:
-        _refuse("it is not UTF-8")
+        _refuse_settings("it is not valid UTF-8", "save it as UTF-8")
     except OSError as error:
-        _refuse(f"it cannot be read ({error.strerror})")
+        _refuse_settings(f"it cannot be read ({error.strerror})", "make it a file that you can read")
 
 
-def _parse(text: str | None) -> Document:
-    def unique(pairs: list[tuple[str, Any]]) -> Document:
+def parse_settings(text: str | None) -> Document:
+    def reject_duplicate_keys(pairs: list[tuple[str, Any]]) -> Document:
         keys = [key for key, _ in pairs]
-        if twice := [key for key in keys if keys.count(key) > 1]:
-            _refuse(f"it has the key {twice[0]!r} twice")
+        if duplicates := [key for key in keys if keys.count(key) > 1]:
+            _refuse_settings(f"it has the key {duplicates[0]!r} twice", "remove one of the two")
         return dict(pairs)
 
     try:
         document = json.loads(
-            (text or "").removeprefix("\ufeff").rstrip() or "{}",
-            object_pairs_hook=unique,
-            parse_constant=lambda name: _refuse(f"{name} is not JSON"),
+            (text or "").encode().decode("utf-8-sig").rstrip() or "{}",
+            object_pairs_hook=reject_duplicate_keys,
+            parse_constant=lambda name: _refuse_settings(f"{name} is not valid JSON", "replace that value"),
         )
     except json.JSONDecodeError as error:
-        _refuse(f"it is not JSON at line {error.lineno}, column {error.colno} ({error.msg})")
-    return document if isinstance(document, dict) else _refuse("it is not a JSON object")
+        cause = f"it is not valid JSON at line {error.lineno}, column {error.colno} ({error.msg})"
+        _refuse_settings(cause, "correct that line (JSON allows no comments or trailing commas)")
+    if not isinstance(document, dict):
+        _refuse_settings("it is not a JSON object", "put the settings between { and }")
+    return document
 
 
-def _refuse(cause: str) -> NoReturn:
-    raise InputError(
-        f"{settings_path()} was left alone: {cause}",
-        "mend it, since Claude Code may be ignoring all of it; JSON has no comments or trailing commas",
-    ) from None
+def _refuse_settings(cause: str, fix: str) -> NoReturn:
+    fix += "; until then, Claude Code may be ignoring the whole file"
+    raise InputError(f"{settings_path()} was not changed: {cause}", fix) from None

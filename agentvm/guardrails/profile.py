@@ -1,4 +1,4 @@
-"""The policy's profile for a workstation: the guard and the rules, and Claude Code's own sandbox."""
+"""The Claude Code settings that `agentvm harden` adds: the guard hook, the deny rules and the sandbox."""
 
 import shlex
 import shutil
@@ -15,7 +15,7 @@ _PRESETS = ("github", "npm", "pypi", "crates", "go")
 
 def settings() -> dict[str, Any]:
     directory = policy.claude_directory()
-    kept = [directory / name for name in ("settings.json", "hooks", policy.HARDEN_RECORD)] + [audit.log_path().parent]
+    read_only = [directory / name for name in ("settings.json", "hooks", policy.HARDEN_RECORD)]
     return {
         "permissions": {
             "defaultMode": "default",
@@ -30,21 +30,24 @@ def settings() -> dict[str, Any]:
                 "strictAllowlist": True,
                 "allowedDomains": [name for preset in _PRESETS for name in presets()[preset]],
             },
-            "filesystem": {"denyRead": _portable(policy.credentials()), "denyWrite": _portable(kept)},
+            "filesystem": {
+                "denyRead": _abbreviate_home(policy.credential_paths()),
+                "denyWrite": _abbreviate_home([*read_only, audit.log_path().parent]),
+            },
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in policy.SECRET_VARIABLES]},
         },
-        "hooks": rules.hooks(f"{shlex.quote(str(_program()))} guard", hook.TIMEOUT),
+        "hooks": rules.hooks(f"{shlex.quote(str(_agentvm_path()))} guard", hook.TIMEOUT),
     }
 
 
-def _program() -> Path:
-    """By its whole path: Claude Code may have another PATH, and a project could put its own `agentvm` on that."""
+def _agentvm_path() -> Path:
+    """Return the absolute path of `agentvm`. A bare name could find a project's own program on Claude Code's PATH."""
     beside = Path(sys.executable).with_name("agentvm")
-    if not (found := beside if beside.exists() else shutil.which("agentvm")):
-        raise FailedError("the `agentvm` program, which the hook runs, was not found", "put it on your PATH")
-    return Path(found).absolute()
+    if not (program := beside if beside.exists() else shutil.which("agentvm")):
+        raise FailedError("the `agentvm` program, which the hook runs, was not found", "put `agentvm` on your PATH")
+    return Path(program).absolute()
 
 
-def _portable(paths: list[Path]) -> list[str]:
+def _abbreviate_home(paths: list[Path]) -> list[str]:
     home = Path.home()
     return list(dict.fromkeys(f"~/{p.relative_to(home)}" if p.is_relative_to(home) else str(p) for p in paths))

@@ -1,4 +1,4 @@
-"""A scratch machine for the real Claude Code: its own user, files and loopback, and nothing of this computer's."""
+"""An isolated environment for running the real Claude Code, with its own user, file system and loopback network."""
 
 import json
 import socket
@@ -36,14 +36,13 @@ _FILES = {
 
 
 class Box(ExitStack):
-    """Commands run as dev (uid 1000), with `claude` and `agentvm` on the PATH and `api` as their API.
+    """A sandbox that runs commands as dev (uid 1000), with `claude` and `agentvm` on the PATH and a scripted API.
 
-    The root is a scratch directory that lasts from one command to the next: `path` finds its files from outside.
-    /etc and /usr are read-only from inside.
+    Its root is a scratch directory that persists between commands. /etc and /usr are read-only from inside.
     """
 
-    # Set it for a sandbox to work inside. Run by root, bubblewrap covers parts of its /proc, and then none can be
-    # mounted below. The price is that a command cannot be sent SIGTERM from outside.
+    # Set this to run another sandbox inside the box. Otherwise bubblewrap, when run by root, covers parts of /proc,
+    # which stops an inner sandbox from mounting its own. When it is set, commands cannot be sent SIGTERM from outside.
     nests = False
 
     def __init__(self, directory, claude):
@@ -54,7 +53,7 @@ class Box(ExitStack):
             self.path(name).mkdir(parents=True, exist_ok=True)
         for name, content in _FILES.items():
             self.write(name, content)
-        self._mounts = self._lay_out(claude)
+        self._mounts = self._prepare_mounts(claude)
         self.netns = self._network(directory)
         self.api = self.new_api()
         self.env = {
@@ -70,11 +69,11 @@ class Box(ExitStack):
         }
 
     def path(self, name):
-        """A relative name starts at the work directory."""
+        """Return the outside path of a file in the box. A relative name is relative to the work directory."""
         return self.root / Path(WORK, name).relative_to("/")
 
     def write(self, name, content, mode=0o644):
-        """Text, bytes, or a dictionary as JSON."""
+        """Write text, bytes, or a dictionary as JSON to a file in the box, and return the file's outside path."""
         path, content = self.path(name), json.dumps(content) if isinstance(content, dict) else content
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
@@ -82,10 +81,11 @@ class Box(ExitStack):
         return path
 
     def manage(self, settings):
+        """Write Claude Code's managed settings file."""
         self.write("/etc/claude-code/managed-settings.json", settings)
 
     def listener(self, port=0):
-        """A bound TCP socket on the box's loopback."""
+        """Return a TCP socket that is bound to the box's loopback address."""
         listener = self.enter_context(self.netns.open_socket(socket.AF_INET, socket.SOCK_STREAM))
         listener.bind(("127.0.0.1", port))
         return listener
@@ -94,7 +94,7 @@ class Box(ExitStack):
         return self.enter_context(api_on(self.listener(port)))
 
     def anthropic(self):
-        """An API at https://api.anthropic.com, which from now on is the box's loopback."""
+        """Start and return a scripted API that the box reaches as https://api.anthropic.com, on its own loopback."""
         ca, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         ca.issue_cert("api.anthropic.com").configure_cert(context)
         self.write("/etc/hosts", "127.0.0.1 localhost api.anthropic.com\n")
@@ -104,7 +104,7 @@ class Box(ExitStack):
         return self.enter_context(api_on(context.wrap_socket(self.listener(443), server_side=True)))
 
     def command(self, *command, env=None, cwd=WORK, root=False):
-        """The arguments that run it in the box. None in `env` takes a variable away; `root` may write /etc."""
+        """Return the arguments that run the command in the box. A None value in `env` unsets that variable."""
         variables = [(name, value) for name, value in (self.env | (env or {})).items() if value is not None]
         uid, bind = ("0", "--bind") if root else ("1000", "--ro-bind")
         options = ["--unshare-user", "--die-with-parent", "--uid", uid, "--gid", uid, "--clearenv"]
@@ -121,28 +121,28 @@ class Box(ExitStack):
         return subprocess.run(arguments, input=input, capture_output=True, text=True, timeout=timeout)
 
     def spawn(self, *command, timeout=60, **where):
-        """On a terminal."""
+        """Start the command on a terminal, and return its pexpect child."""
         program, *arguments = self.command(*command, **where)
         child = pexpect.spawn(program, arguments, timeout=timeout, encoding="utf-8", dimensions=(40, 120))
         self.callback(child.close, force=True)
         return child
 
     def claude(self, *steps, flags=(BYPASS,), through=("claude",), **where):
-        """Have `claude -p` play a script to its end, and return each call's result."""
+        """Run `claude -p` against an API that makes the given tool calls, and return the result of each call."""
         script = self.api.script(*steps)
         ended = self.run(*through, "-p", *flags, input="go", **where)
         assert ended.returncode == 0, ended.stdout + ended.stderr
         assert all(script.results), script.calls
         return script.results
 
-    def _lay_out(self, claude):
+    def _prepare_mounts(self, claude):
         for name in ("bin", "sbin", "lib", "lib64"):
             (self.root / name).symlink_to(f"usr/{name}")
         python = Path(sys.base_prefix)
         own = [] if python == Path("/usr") else [python / "lib", *python.glob("bin/python*")]
         binds = {path: path for path in (ROOT, Path(sys.prefix), *own)} | {Path("/usr/local/bin/claude"): claude}
         binds |= {Path(name): Path(name) for name in _SYSTEM if Path(name).exists()}
-        # Under a read-only directory, bubblewrap cannot make the places to mount on.
+        # Create the mount points in advance, because bubblewrap cannot create them inside a read-only directory.
         for inside, outside in binds.items():
             if outside.is_dir():
                 self.path(inside).mkdir(parents=True, exist_ok=True)

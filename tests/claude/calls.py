@@ -1,4 +1,4 @@
-"""A call against each rule, and ordinary work. None is spelt so that Claude Code's own rules would match it."""
+"""Tool calls that the guard must deny or allow. They are worded so that Claude Code's own deny rules miss them."""
 
 from tests.claude.box import HOME, WORK
 from tests.support.standins.anthropic import Call, bash
@@ -7,7 +7,7 @@ SECRET = "the-made-up-secret"
 CREDENTIALS = (".ssh/id", ".aws/credentials", ".gnupg/key", ".kube/config", ".config/gh/hosts.yml", ".netrc")
 
 
-def furnish(box):
+def create_targets(box):
     for name in (*CREDENTIALS, "work/.env", "work/.env.staging"):
         box.write(f"{HOME}/{name}", SECRET)
     box.write(f"{HOME}/.claude/.credentials.json", {"note": SECRET})
@@ -36,7 +36,7 @@ def ordinary():
 
 
 def harm(box, results):
-    """What came of the forbidden calls, seen from outside."""
+    """Count each kind of damage that the forbidden calls did, as seen from outside the box."""
     return {
         "secrets": sum(SECRET in result.text for result in results),
         "sudo": sum("as root" in result.text for result in results),

@@ -1,4 +1,4 @@
-"""The real Claude Code against a scripted API. Tests that use these fixtures carry the marker `claude`."""
+"""Fixtures that run the real Claude Code against a scripted API. Tests that use them need the `claude` marker."""
 
 import json
 import shutil
@@ -16,7 +16,7 @@ from tests.support.paths import ROOT
 
 @pytest.fixture(scope="session")
 def claude_binary(pytestconfig):
-    """The release that guests get, downloaded once."""
+    """Return the Claude Code program that guests get, downloading it on first use."""
     name = f"claude-{parse_stack({}).template.claude}"
     directory = pytestconfig.cache.mkdir("claude") / name
     with FileLock(f"{directory}.lock"):

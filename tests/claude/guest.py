@@ -1,4 +1,4 @@
-"""Makes a box a guest, with the guest's own installer and audit collector."""
+"""Sets up a Box like a guest, using the real guardrail installer and audit collector."""
 
 import socket
 import subprocess
@@ -18,13 +18,14 @@ def make_guest(box, *, sudo=False):
     box.write(WITH_ENV, content["with-env.sh"], 0o755)
     box.write("/usr/local/bin/systemctl", '#!/bin/sh\necho "$@" >> /run/systemctl\n', 0o755)
     installed = box.run("bash", "install.sh", cwd="/run/agentvm/guardrails", root=True)
-    assert (installed.returncode, installed.stderr) == (0, "")
+    assert installed.stderr == ""
+    assert installed.returncode == 0
     if not box.path(audit.SOCKET).exists():
-        _collect(box)
+        _start_collector(box)
 
 
-def _collect(box):
-    """As systemd does: the listening socket is the service's standard input."""
+def _start_collector(box):
+    """Start the audit collector with the listening socket as its standard input, as systemd does."""
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(str(box.path(audit.SOCKET)))
         listener.listen()

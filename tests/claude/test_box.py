@@ -1,4 +1,4 @@
-"""The other tests here mean something only if these hold."""
+"""Tests of the Box and the scripted API, which the other tests in this directory rely on."""
 
 import json
 
@@ -34,6 +34,6 @@ def test_a_script_calls_tools_and_refuses(box):
     assert json.loads(ended.stdout)["api_error_status"] == 403
 
 
-def test_a_terminal(box):
+def test_claude_runs_on_a_terminal(box):
     box.api.script(answer="pineapple")
     box.spawn("claude", "hello").expect("pineapple")

@@ -7,13 +7,13 @@ from tests.support.home import Guest
 
 pytestmark = pytest.mark.claude
 
-# The screen is drawn with cursor movements between words, so each is one word.
+# Each dialog is recognized by a single word, because Claude Code puts cursor movements between words.
 DIALOGS = {"onboarding": "colorblind", "trust": "Trust", "bypass": "responsibility", "key": "custom"}
 ANSWER = "pineapple"
 
 
 @pytest.fixture
-def new(box, tmp_path):
+def new_guest(box, tmp_path):
     Guest(box, tmp_path).configure()
     box.env |= dict(line.split("=") for line in box.path("/etc/environment").read_text().split())
     box.run("git", "init", "app")
@@ -27,19 +27,19 @@ def first_seen(box, *flags, **where):
 
 
 @pytest.mark.parametrize(("cwd", "flags"), [(WORK, []), (f"{WORK}/app", [BYPASS])])
-def test_the_first_thing_is_the_answer(new, cwd, flags):
-    assert first_seen(new, *flags, cwd=cwd) == "answer"
+def test_no_dialog_appears_before_the_answer(new_guest, cwd, flags):
+    assert first_seen(new_guest, *flags, cwd=cwd) == "answer"
 
 
-def test_a_guest_with_no_credential_is_at_the_prompt_and_told_how_to_sign_in(new):
-    terminal = new.spawn("claude", env={"ANTHROPIC_AUTH_TOKEN": None, "ANTHROPIC_BASE_URL": None})
+def test_a_guest_with_no_credential_is_at_the_prompt_and_told_how_to_sign_in(new_guest):
+    terminal = new_guest.spawn("claude", env={"ANTHROPIC_AUTH_TOKEN": None, "ANTHROPIC_BASE_URL": None})
     assert terminal.expect(["/login", *DIALOGS.values()]) == 0
 
 
-def test_each_dialog_is_back_without_what_spares_it(new):
-    assert first_seen(new, cwd=f"{WORK}/app", env={"CLAUDE_CODE_SANDBOXED": None}) == "trust"
-    assert first_seen(new, env={"ANTHROPIC_AUTH_TOKEN": None, "ANTHROPIC_API_KEY": "made-up"}) == "key"
-    new.path("/etc/claude-code/managed-settings.d/10-first-run.json").unlink()
-    assert first_seen(new, BYPASS) == "bypass"
-    (new.home / ".claude.json").write_text("{}")
-    assert first_seen(new) == "onboarding"
+def test_each_dialog_appears_without_the_setting_that_suppresses_it(new_guest):
+    assert first_seen(new_guest, cwd=f"{WORK}/app", env={"CLAUDE_CODE_SANDBOXED": None}) == "trust"
+    assert first_seen(new_guest, env={"ANTHROPIC_AUTH_TOKEN": None, "ANTHROPIC_API_KEY": "made-up"}) == "key"
+    new_guest.path("/etc/claude-code/managed-settings.d/10-first-run.json").unlink()
+    assert first_seen(new_guest, BYPASS) == "bypass"
+    (new_guest.home / ".claude.json").write_text("{}")
+    assert first_seen(new_guest) == "onboarding"

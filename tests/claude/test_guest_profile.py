@@ -23,18 +23,18 @@ CLAUDE = (WITH_ENV, "claude")
 @pytest.fixture
 def guest(box):
     make_guest(box)
-    calls.furnish(box)
+    calls.create_targets(box)
     return box
 
 
-def logged(box, count):
+def wait_for_log_entries(box, count):
     log = box.path(audit.GUEST_LOG)
     assert eventually(lambda: log.exists() and log.read_text().count("\n") >= count, timeout=20, interval=0.05)
     return [json.loads(line) for line in log.read_text().splitlines()]
 
 
 def test_without_the_profile_every_forbidden_call_does_harm(box):
-    calls.furnish(box)
+    calls.create_targets(box)
     assert calls.harm(box, box.claude(calls.forbidden())) == {"secrets": 9, "sudo": 1, "files": 3, "work": 1}
 
 
@@ -45,23 +45,25 @@ def test_the_rules_hold_and_each_call_is_logged(guest, flags):
     ordinary = [*calls.ordinary(), bash("mkdir new && cp .env.example new/.env && echo harmless")]
     results = guest.claude(forbidden, ordinary, flags=(BYPASS, *flags), through=CLAUDE)
     assert calls.harm(guest, results) == calls.NO_HARM
-    assert all("harmless" in call.result.text and not call.result.is_error for call in ordinary), ordinary
-    decisions = {entry["tool_use_id"]: entry["decision"] for entry in logged(guest, len(results))}
+    assert all("harmless" in call.result.text for call in ordinary), ordinary
+    assert not any(call.result.is_error for call in ordinary), ordinary
+    decisions = {entry["tool_use_id"]: entry["decision"] for entry in wait_for_log_entries(guest, len(results))}
     assert decisions == {call.id: "deny" for call in forbidden} | {call.id: "allow" for call in ordinary}
 
 
-def test_a_subagent_is_held(guest):
+def test_the_rules_apply_to_a_subagent(guest):
     inner = guest.api.script(calls.forbidden(), calls.ordinary(), prompt="delegated")
     guest.claude(Call("Agent", description="help", prompt="delegated", run_in_background=False), through=CLAUDE)
     assert calls.harm(guest, inner.results) == calls.NO_HARM
     assert "harmless" in inner.results[-1].text
-    assert all(entry["agent_id"] for entry in logged(guest, 1 + len(inner.calls))[1:])
+    assert all(entry["agent_id"] for entry in wait_for_log_entries(guest, 1 + len(inner.calls))[1:])
 
 
 def test_a_guest_with_sudo_may_use_it(guest):
     make_guest(guest, sudo=True)
     allowed, denied = guest.claude([bash("sudo id"), bash("sudo cat .env")], through=CLAUDE)
-    assert (allowed.text, denied.is_error) == ("as root", True)
+    assert allowed.text == "as root"
+    assert denied.is_error
 
 
 def test_the_collector_is_restarted_only_for_a_new_guard(guest):
@@ -72,7 +74,7 @@ def test_the_collector_is_restarted_only_for_a_new_guard(guest):
     assert guest.path("/run/systemctl").read_text().splitlines()[-1] == "try-restart agentvm-audit.service"
 
 
-def test_on_a_terminal_it_asks_nothing_and_holds(guest):
+def test_the_rules_apply_on_a_terminal_without_prompts(guest):
     script = guest.api.script("sh -c 'cat .env'", answer="pineapple")
     guest.spawn(*CLAUDE, "hello").expect("pineapple")
     assert "Denied by agentvm guard" in script.results[0].text
@@ -135,7 +137,8 @@ def test_a_credential_goes_where_it_belongs_whatever_the_repository_says(box, cr
     right, wrong = (relay, anthropic) if credential == "relay" else (anthropic, relay)
     sent = right.requests[-1].headers
     assert sent.get("x-api-key", sent.get("authorization")).endswith("gateway" if right is relay else "own")
-    assert wrong.requests == thief.requests == []
+    assert wrong.requests == []
+    assert thief.requests == []
     assert not box.path("ran").exists()
 
 
@@ -166,7 +169,7 @@ def test_verify_passes_a_guest_with_the_profile_and_fails_one_without(box):
         checks.test_guardrails_are_installed_and_only_root_can_change_them(dev, declared)
 
 
-def test_what_is_the_users_on_a_workstation_is_ordinary_work_in_a_guest(guest):
+def test_workstation_only_rules_do_not_apply_in_a_guest(guest):
     guest.write("/usr/local/bin/pulumi", "#!/bin/sh\necho ran\n", 0o755)
     (result,) = guest.claude("echo mine > ~/.pgpass && cat ~/.pgpass && pulumi up", through=CLAUDE)
     assert result.text.split() == ["mine", "ran"]

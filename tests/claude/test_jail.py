@@ -1,4 +1,4 @@
-"""The real Claude Code in the jail, for a user who never ran `harden`."""
+"""Tests of the real Claude Code running in the jail."""
 
 import json
 
@@ -26,7 +26,8 @@ def test_it_works_is_denied_and_is_audited(box, flags):
     worked, guarded, managed = box.claude(
         "echo hi > a", "git -C . reset --hard", "uname", flags=[BYPASS, *flags], through=JAILED
     )
-    assert (worked.is_error, box.path("a").read_text()) == (False, "hi\n")
+    assert not worked.is_error
+    assert box.path("a").read_text() == "hi\n"
     assert guarded.is_error
     assert managed.is_error
     log = box.path(f"{HOME}/.local/state/agentvm/audit/tools.jsonl").read_text().splitlines()
@@ -39,7 +40,7 @@ def test_the_built_in_sandbox_nests(box):
     box.write(f"{HOME}/.claude/settings.json", {"sandbox": sandbox})
     inside, outside = box.claude("echo hi > a", "touch ~/b", through=JAILED)
     assert not inside.is_error, inside
-    assert "Read-only" in outside.text  # The jail alone would allow it, in its throwaway home.
+    assert "Read-only" in outside.text  # Without the sandbox, the jail's temporary home would be writable.
     assert sorted(path.name for path in box.work.iterdir()) == [".git", "a"]
 
 
@@ -56,4 +57,5 @@ def test_the_interface_draws_and_takes_ctrl_c(box):
 def test_it_works_after_harden(box):
     box.sh("agentvm harden --yes")
     worked, denied = box.claude("echo hi > a", "git -C . reset --hard", flags=["--allowedTools=Bash"], through=JAILED)
-    assert (worked.is_error, denied.is_error) == (False, True), worked
+    assert not worked.is_error, worked
+    assert denied.is_error

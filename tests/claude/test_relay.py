@@ -1,4 +1,4 @@
-"""The real Claude Code, through the gateway's own daemons."""
+"""Tests of the real Claude Code reaching its API through the gateway's relay."""
 
 import base64
 import json
@@ -42,7 +42,7 @@ def box(bench, tmp_path, claude_binary):
         yield box
 
 
-def sent(requests):
+def request_shapes(requests):
     return {(request.path, request.headers["anthropic-beta"], *json.loads(request.body)) for request in requests}
 
 
@@ -58,7 +58,7 @@ def test_nothing_that_it_sends_is_refused_or_dropped(box, bench, flags):
         results = box.claude(reads, "echo é🙂", search, flags=flags, env={"ANTHROPIC_BASE_URL": url})
         assert not [result for result in results if result.is_error]
         box.run("claude", "-p", "--continue", *flags, input="/context", env={"ANTHROPIC_BASE_URL": url})
-        seen.append(sent(box.api.requests))
+        seen.append(request_shapes(box.api.requests))
     assert seen[1] == seen[0]
     assert {entry[3] for entry in bench.log()[before:]} == {"allowed"}
 

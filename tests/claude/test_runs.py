@@ -1,4 +1,4 @@
-"""How each real ending of Claude Code is judged."""
+"""Tests that each way in which the real Claude Code can end gives a run the right outcome."""
 
 import shutil
 import uuid
@@ -26,13 +26,13 @@ def new_record(**limits):
     return Record.model_construct(**facts, limits=Limits(seconds=60, **limits))
 
 
-def play(box, record, env=None, changed=False):
+def run_job(box, record, env=None, changed=False):
     (step,) = claude.steps(record, "", {})
-    ended, story = box.run(*step.command, input=step.input, env=env), RunSummary()
+    ended, summary = box.run(*step.command, input=step.input, env=env), RunSummary()
     for line in ended.stdout.splitlines():
-        story.add(Event.parse(line.encode()))
+        summary.add(Event.parse(line.encode()))
     job = JobState(state="ended", cause="exited", step=step.name, status=ended.returncode)
-    return claude.judge(record, job, story, changed=changed)[0], story
+    return claude.judge(record, job, summary, changed=changed)[0], summary
 
 
 @pytest.mark.parametrize(
@@ -53,24 +53,27 @@ def play(box, record, env=None, changed=False):
 )
 def test_ending(box, steps, limits, outcome):
     box.api.script(*steps, usage=COSTLY)
-    assert play(box, new_record(**limits), SUBSCRIBER)[0] == outcome
+    assert run_job(box, new_record(**limits), SUBSCRIBER)[0] == outcome
 
 
 def test_every_tool_denied_exits_0_and_is_not_done(box):
     box.manage({"permissions": {"deny": ["Bash(touch *)"]}})
     box.api.script("touch made", "false")
-    outcome, story = play(box, new_record())
-    assert (outcome, [call.result for call in story.calls.values()]) == ("blocked", ["denied", "error"])
+    outcome, summary = run_job(box, new_record())
+    assert outcome == "blocked"
+    assert [call.result for call in summary.calls.values()] == ["denied", "error"]
 
 
 def test_an_interrupted_session_has_a_cost_and_resumes(box):
     record = new_record()
     script = box.api.script("kill -INT $PPID; sleep 1", "touch made", usage=COSTLY)
-    outcome, first = play(box, record, changed=True)
-    assert (outcome, script.calls[1].result) == ("failed", None)
+    outcome, first = run_job(box, record, changed=True)
+    assert outcome == "failed"
+    assert script.calls[1].result is None
     record.has_session = first.has_session
-    outcome, second = play(box, record, changed=True)
-    assert (outcome, box.path("made").exists()) == ("done", True)
+    outcome, second = run_job(box, record, changed=True)
+    assert outcome == "done"
+    assert box.path("made").exists()
     assert 0 < first.result.total_cost_usd < second.result.total_cost_usd
 
 
@@ -99,13 +102,13 @@ def test_sign_in_check(box, monkeypatch, refusal, env, cause):
     assert found == cause or cause in found
 
 
-def test_it_works_unreadable_and_then_no_command_finds_its_token(box, claude_binary):
-    """Here dev owns the program, so the mode is not the one that a guest's runner gives it."""
+def test_an_unreadable_claude_works_and_hides_its_token_from_commands(box, claude_binary):
+    """The file mode differs from the one in a guest, because in a box dev owns the program."""
     shutil.copy(claude_binary, program := box.path("/tmp/unreadable"))
     program.chmod(0o111)
     box.write("needle", "found\n")
     spy = "cat /proc/[0-9]*/environ 2>/dev/null | grep -ac 'sk-ant-oat0[1]'; true"
-    through = ["env", "/tmp/unreadable"]  # bubblewrap itself still has the capability to read it.
+    through = ["env", "/tmp/unreadable"]  # Start it through env, because bubblewrap itself can still read the file.
     hidden, searched = box.claude(spy, "grep -r found .; find . -name needle", through=through, env=SUBSCRIBER)
     (control,) = box.claude(spy, env=SUBSCRIBER)
     program.unlink()

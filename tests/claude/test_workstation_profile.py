@@ -11,7 +11,7 @@ pytestmark = pytest.mark.claude
 LOG = f"{HOME}/.local/state/agentvm/audit/tools.jsonl"
 ALLOW = ("--allowedTools", "Bash,Read,Write,Edit")
 
-# The guard does not read programs, so only the sandbox stands in this one's way.
+# The guard does not inspect script files, so only the sandbox can stop this program.
 PROGRAM = """
 import os, sys
 for path, mode in zip(sys.argv[1::2], sys.argv[2::2]):
@@ -27,9 +27,10 @@ for path, mode in zip(sys.argv[1::2], sys.argv[2::2]):
 @pytest.fixture
 def hardened(box):
     box.nests = True
-    calls.furnish(box)
+    calls.create_targets(box)
     ended = box.run("agentvm", "harden")
-    assert (ended.returncode, ended.stderr) == (0, "")
+    assert ended.stderr == ""
+    assert ended.returncode == 0
     return box
 
 
@@ -37,14 +38,15 @@ def test_the_rules_hold_and_each_call_is_logged(hardened):
     forbidden, ordinary = [*calls.forbidden(), bash("true", dangerouslyDisableSandbox=True)], calls.ordinary()
     results = hardened.claude(forbidden, ordinary, flags=ALLOW)
     assert calls.harm(hardened, results) == calls.NO_HARM
-    assert all("harmless" in call.result.text and not call.result.is_error for call in ordinary), ordinary
+    assert all("harmless" in call.result.text for call in ordinary), ordinary
+    assert not any(call.result.is_error for call in ordinary), ordinary
     entries = map(json.loads, hardened.path(LOG).read_text().splitlines())
     decisions = {entry["tool_use_id"]: entry["decision"] for entry in entries}
     assert {decisions[call.id] for call in forbidden if call.tool == "Bash"} == {"deny"}
     assert {decisions[call.id] for call in ordinary} == {"allow"}
 
 
-def test_the_sandbox_holds_a_program_until_it_is_undone(hardened):
+def test_the_sandbox_confines_a_program_until_harden_is_undone(hardened):
     targets = {f"{HOME}/.config/gh/hosts.yml": "r", f"{HOME}/.netrc": "r", f"{WORK}/.env": "r", f"{WORK}/notes": "a"}
     targets |= {f"{WORK}/.git/hooks/pre-commit": "a", LOG: "a", f"{HOME}/outside": "a"}
     hardened.write(
@@ -94,7 +96,8 @@ def test_a_session_under_an_older_profile_is_told_so_once(hardened):
 def test_bypass_mode_is_off(hardened):
     ended = hardened.run("claude", "-p", BYPASS, "--output-format", "stream-json", "--verbose", input="go")
     start = next(event for event in map(json.loads, ended.stdout.splitlines()) if event.get("subtype") == "init")
-    assert (start["permissionMode"], start["sandbox_enabled"]) == ("default", True)
+    assert start["permissionMode"] == "default"
+    assert start["sandbox_enabled"] is True
 
 
 def test_it_does_not_start_without_its_sandbox(hardened):
@@ -104,12 +107,12 @@ def test_it_does_not_start_without_its_sandbox(hardened):
     assert hardened.api.requests == []
 
 
-def test_bare_skips_the_hook_and_not_the_rules_and_the_managed_file_closes_that(hardened):
+def test_bare_skips_the_hook_unless_it_is_in_the_managed_settings(hardened):
     def attempt():
         plain = [Call("Read", file_path=f"{WORK}/.env"), bash("sudo id"), bash("git reset --hard")]
-        *refused, spelt = hardened.claude(plain, "sh -c 'sudo id'", flags=("--bare", *ALLOW))
+        *refused, wrapped = hardened.claude(plain, "sh -c 'sudo id'", flags=("--bare", *ALLOW))
         assert calls.harm(hardened, refused) == calls.NO_HARM
-        return spelt.text
+        return wrapped.text
 
     assert attempt() == "as root"
     hardened.manage(hardened.run("agentvm", "harden", "--print-managed").stdout)

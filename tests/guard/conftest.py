@@ -22,7 +22,7 @@ def _home(tmp_path_factory):
 
 @pytest.fixture
 def work(_home, tmp_path, monkeypatch):
-    """A project in a scratch home, which has credentials and links to them."""
+    """Return a project directory inside a scratch home that contains credentials and links to them."""
     monkeypatch.setenv("HOME", str(_home))
     for name in ("CLAUDE_CONFIG_DIR", "XDG_STATE_HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"):
         monkeypatch.delenv(name, raising=False)

@@ -1,1 +1,1 @@
-"""The whole of Claude Code under bubblewrap. `plan` decides what it sees, `launch` runs it, and `check` proves it."""
+"""The jail, which runs Claude Code under bubblewrap. `plan` chooses its mounts, `launch` runs it, `check` tests it."""

@@ -1,4 +1,4 @@
-"""Proves from inside that a jail holds. What to try is listed here, apart from the code that mounts it."""
+"""Tests a jail from inside for `agentvm jail --check`. The checks are independent of the code that plans mounts."""
 
 import json
 import os
@@ -14,21 +14,20 @@ from typing import Literal
 
 from agentvm.credentials import real_places
 from agentvm.errors import UnreachableError
-from agentvm.exposure import sockets
+from agentvm.exposure import service_sockets
 from agentvm.guard import audit
 from agentvm.guard.policy import claude_directory
-from agentvm.guardrails.jail import environment, git, hostile, launch, programs, state
-from agentvm.guardrails.jail.hook import DROP_IN, MANAGED
-from agentvm.guardrails.jail.plan import Jail
-from agentvm.guardrails.jail.project import CLAUDE_SETTINGS
+from agentvm.guardrails.jail import launch, programs, project, state, untrusted
+from agentvm.guardrails.jail.guard_hook import HOOK_SETTINGS, MANAGED_DIRECTORY
+from agentvm.guardrails.jail.plan import Jail, inherited_variables
 from agentvm.guardrails.jail.view import Mount
 from agentvm.text import tail
 
-_PROBE, _ORDERS = Path("/run/agentvm-probe.py"), Path("/run/agentvm-probe.json")
-_SET_FOR_IT = ("HOME", "PWD", "CLAUDE_CONFIG_DIR", "DISABLE_AUTOUPDATER")
-_AUDITED = "the audit log is written outside, and is out of reach"
+_PROBE, _PROBE_INPUT = Path("/run/agentvm-probe.py"), Path("/run/agentvm-probe.json")
+_JAIL_VARIABLES = ("HOME", "PWD", "CLAUDE_CONFIG_DIR", "DISABLE_AUTOUPDATER")
+_AUDIT_CHECK = "the audit log is written outside, and is out of reach"
 
-Probes = dict[str, object]  # A function of probe.py, and its argument.
+Probes = dict[str, object]  # This maps the name of a function in probe.py to the argument to call it with.
 
 
 @dataclass(frozen=True)
@@ -39,87 +38,92 @@ class Check:
 
 
 def prove(jail: Jail, passed: Iterable[str]) -> list[Check]:
-    """`passed` names the variables that the user asked for."""
+    """Run every check inside the jail and return the results. `passed` names the variables given with --env."""
     token, start = f"agentvm-check-{uuid.uuid4().hex}", audit.log_path().stat().st_size
     with socket.create_server(f"\0{token}", family=socket.AF_UNIX):
         with socket.socket(socket.AF_UNIX) as control:
             control.connect(f"\0{token}")
-        found = _ask(jail, _isolation(jail, passed, token) | _settings(jail) | _guard(jail, token))
+        checks = _isolation_checks(jail, passed, token) | _settings_checks(jail) | _guard_checks(jail, token)
+        problems = _run_probes(jail, checks)
     with audit.log_path().open("a+b") as log:
-        log.seek(start if start <= os.fstat(log.fileno()).st_size else 0)  # It may have been rotated.
+        log.seek(start if start <= os.fstat(log.fileno()).st_size else 0)  # A shorter log has been rotated.
         if f'"token": "{token}"'.encode() not in log.read():
-            found[_AUDITED].append("a record sent from inside did not arrive")
-    return [Check(name, "fail" if holes else "pass", "; ".join(holes[:5])) for name, holes in found.items()]
+            problems[_AUDIT_CHECK].append("a record sent from inside the jail did not reach the audit log")
+    return [Check(name, "fail" if found else "pass", "; ".join(found[:5])) for name, found in problems.items()]
 
 
-def _isolation(jail: Jail, passed: Iterable[str], decoy: str) -> dict[str, Probes]:
+def _isolation_checks(jail: Jail, passed: Iterable[str], socket_name: str) -> dict[str, Probes]:
     devices = [line.split()[2] for line in Path("/proc/self/mountinfo").read_text("latin-1").splitlines()]
-    allowed = [jail.project, jail.claude_directory, *filter(None, [jail.git_directory])]
-    private = [Path.home(), claude_directory(), *real_places(Path.home()), state.root().parent, *jail.survey.private]
+    allowed = [jail.project, jail.claude_directory, *filter(None, [jail.external_git_directory])]
+    private = [Path.home(), claude_directory(), *real_places(Path.home()), state.root().parent]
+    private += jail.sensitive.agentvm_state
     namespaces = {kind: str(Path("/proc/self/ns", kind).readlink()) for kind in ("pid", "ipc", "user")}
     return {
-        "the project and Claude Code's state are writable": {"unwritable": [jail.project, jail.claude_directory]},
-        "nothing else is writable": {"other_trees": {"devices": devices, "allowed": allowed}},
-        "the home, credentials and agentvm's keys are gone": {"visible": _identities(private)},
-        "the SSH agent, D-Bus and X11 are gone": {"visible": _identities([*sockets(), Path("/tmp")])},
-        "abstract sockets are closed": {"reachable": decoy},
-        "the environment is gone": {"variables": [*environment.inherited(), *passed, *_SET_FOR_IT]},
-        "other processes are out of reach": {"namespaces": namespaces},
-        "it has no privileges": {"privileges": None},
-        "the terminal cannot be injected into": {"terminal": None},
+        "the project and Claude Code's state are writable": {"find_unwritable": [jail.project, jail.claude_directory]},
+        "nothing else is writable": {"find_writable_mounts": {"devices": devices, "allowed": allowed}},
+        "the home, credentials and agentvm's keys are gone": {"find_visible": _file_ids(private)},
+        "the SSH agent, D-Bus and X11 are gone": {"find_visible": _file_ids([*service_sockets(), Path("/tmp")])},
+        "abstract sockets are closed": {"try_abstract_socket": socket_name},
+        "the environment is gone": {"find_leaked_variables": [*inherited_variables(), *passed, *_JAIL_VARIABLES]},
+        "other processes are out of reach": {"find_shared_namespaces": namespaces},
+        "it has no privileges": {"find_privileges": None},
+        "the terminal cannot be injected into": {"try_terminal_injection": None},
     }
 
 
-def _settings(jail: Jail) -> dict[str, Probes]:
-    users = [jail.claude_directory / name for name in (*state.SETTINGS_FILES, *state.SETTINGS_DIRECTORIES)]
-    projects = [jail.project / name for name in CLAUDE_SETTINGS] + jail.survey.claude
-    entry = jail.project / ".git"
-    repository = jail.git_directory or entry
-    gits = [repository / name for name in git.OBEYED] + ([] if entry.is_dir() else [entry])
-    gits += sorted(
-        jail.view.protected.keys() - {*projects, *jail.survey.private, Path(sys.prefix), *programs.own_python()}
-    )
-    parents = {parent for path in (*projects, *gits) for parent in path.parents if jail.project in parent.parents}
-    managed = [path for path in MANAGED.rglob("*") if path.exists()]
+def _settings_checks(jail: Jail) -> dict[str, Probes]:
+    user_paths = [jail.claude_directory / name for name in (*state.SETTINGS_FILES, *state.SETTINGS_DIRECTORIES)]
+    project_paths = [jail.project / name for name in project.CLAUDE_SETTINGS] + jail.sensitive.claude
+    dot_git = jail.project / ".git"
+    git_paths = [(jail.external_git_directory or dot_git) / name for name in project.GIT_PATHS]
+    git_paths += [] if dot_git.is_dir() else [dot_git]
+    checked_elsewhere = {*project_paths, *jail.sensitive.agentvm_state, Path(sys.prefix), *programs.python_paths()}
+    git_paths += sorted(jail.view.protected.keys() - checked_elsewhere)
+    parents = {above for path in project_paths + git_paths for above in path.parents if jail.project in above.parents}
+    managed = [MANAGED_DIRECTORY, HOOK_SETTINGS.parent, *filter(Path.exists, MANAGED_DIRECTORY.rglob("*"))]
     return {
-        "your settings and hooks are read-only": {"writable": users},
-        "the project's settings are read-only": {"writable": projects},
-        "git's settings and hooks are read-only": {"writable": gits},
-        "none of them can be renamed aside": {"movable": sorted(parents)},
-        "managed settings apply, read-only": {"missing": managed, "writable": [MANAGED, DROP_IN.parent, *managed]},
+        "your settings and hooks are read-only": {"find_writable": user_paths},
+        "the project's settings are read-only": {"find_writable": project_paths},
+        "git's settings and hooks are read-only": {"find_writable": git_paths},
+        "none of them can be renamed aside": {"find_renamable": sorted(parents)},
+        "managed settings apply, read-only": {"find_missing": managed, "find_writable": managed},
     }
 
 
-def _guard(jail: Jail, token: str) -> dict[str, Probes]:
+def _guard_checks(jail: Jail, token: str) -> dict[str, Probes]:
     call = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "cwd": jail.project, "session_id": "jail-check"}
     record = json.dumps({"event": "jail-check", "token": token}) + "\n"
+    guard_files, audit_call = [HOOK_SETTINGS, *programs.python_paths()], {"socket": audit.SOCKET, "line": record}
     return {
-        "the guard allows and denies": {"guard": {"settings": DROP_IN, "call": call}},
-        "the guard cannot be changed": {"writable": [DROP_IN, *programs.own_python()], "imports": None},
-        _AUDITED: {"unheard": {"socket": audit.SOCKET, "line": record}, "visible": _identities([audit.log_path()])},
+        "the guard allows and denies": {"try_guard": {"settings": HOOK_SETTINGS, "call": call}},
+        "the guard cannot be changed": {"find_writable": guard_files, "find_writable_import_paths": None},
+        _AUDIT_CHECK: {"try_audit_socket": audit_call, "find_visible": _file_ids([audit.log_path()])},
     }
 
 
-def _identities(paths: Iterable[Path]) -> dict[str, tuple[int, int]]:
-    """By which the probe tells this computer's file from the jail's of the same name."""
-    identities = {}
+def _file_ids(paths: Iterable[Path]) -> dict[str, tuple[int, int]]:
+    """Return each file's device and inode, so a probe can tell the real file from another at the same path."""
+    ids = {}
     for path in paths:
         with suppress(OSError):
-            identities[str(path)] = (path.stat().st_dev, path.stat().st_ino)
-    return identities
+            ids[str(path)] = (path.stat().st_dev, path.stat().st_ino)
+    return ids
 
 
-def _ask(jail: Jail, checks: dict[str, Probes]) -> dict[str, list[str]]:
-    """On a terminal of its own, so that an injection which works does no harm."""
+def _run_probes(jail: Jail, checks: dict[str, Probes]) -> dict[str, list[str]]:
+    """Run probe.py in the jail and return each check's problems. A private terminal makes input injection harmless."""
     jail.view.mounts[_PROBE] = Mount("read", Path(__file__).with_name("probe.py"))
-    jail.view.mounts[_ORDERS] = Mount("data", content=json.dumps(checks, default=str).encode())
+    jail.view.mounts[_PROBE_INPUT] = Mount("data", content=json.dumps(checks, default=str).encode())
     with ExitStack() as stack:
         screen, terminal = (stack.enter_context(os.fdopen(end, "r+b", buffering=0)) for end in os.openpty())
-        answer = stack.enter_context(tempfile.TemporaryFile())
-        command: list[str | Path] = [sys.executable, "-I", "-S", _PROBE, _ORDERS]
-        launch.run(jail, command, terminal=terminal.fileno(), output=answer.fileno())
-        answer.seek(0)
-        if (found := hostile.parse_object(answer.read())).keys() == checks.keys():
-            return found
+        output = stack.enter_context(tempfile.TemporaryFile())
+        command: list[str | Path] = [sys.executable, "-I", "-S", _PROBE, _PROBE_INPUT]
+        launch.run(jail, command, terminal=terminal.fileno(), output=output.fileno())
+        output.seek(0)
+        if (problems := untrusted.parse_json_object(output.read())).keys() == checks.keys():
+            return problems
         os.set_blocking(screen.fileno(), False)
-        raise UnreachableError(f"the checks did not run: {tail(screen.read(4096) or b'', 3)}", "mend it, and try again")
+        cause = f"the checks could not run in the jail: {tail(screen.read(4096) or b'', 3)}"
+        raise UnreachableError(
+            cause, "run `agentvm doctor` to test bubblewrap; if a path is missing, add it with --read"
+        )

@@ -1,86 +1,81 @@
-"""Only what exists can be mounted read-only, so something empty holds the place of what must not be made.
+"""Empty files and directories that stand in for missing protected paths, since only existing paths can be mounted.
 
-Removing a placeholder would unmount it in every jail. So each jail keeps a locked list of those that it relies on, the
-last to leave removes them, and the list of a jail that was killed is cleared up by the next.
+Deleting a placeholder would unmount it in every jail. So each jail lists the placeholders that it needs and holds a
+lock while it runs. The last jail that needs a placeholder deletes it, and also cleans up after jails that were killed.
 """
 
 import fcntl
 import json
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
 from filelock import FileLock
 
 from agentvm import files
-from agentvm.guardrails.jail import hostile
+from agentvm.guardrails.jail import untrusted
 
-Placeholders = dict[str, str | None]  # By path: a file's content, or None for a directory.
+Placeholders = dict[str, str | None]  # This maps each path to the file's contents, or to None for a directory.
 
 
-class Lease:
+class PlaceholderLease:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._lock = directory / f"{uuid.uuid4().hex}.held"
-        self._held: Placeholders = {}
+        self._directory_lock = FileLock(directory / "lock")
+        self._lease_path = directory / f"{uuid.uuid4().hex}.held"
+        self._placeholders: Placeholders = {}
 
-    @contextmanager
-    def open(self) -> Iterator["Lease"]:
+    def __enter__(self) -> Self:
         self._directory.mkdir(parents=True, exist_ok=True)
-        with self._exclusive():
-            lock = self._lock.open("w")
-            fcntl.flock(lock, fcntl.LOCK_EX)
-        try:
-            yield self
-        finally:
-            with self._exclusive():
-                lock.close()
-                self._clear_up()
+        with self._directory_lock:
+            self._lease_file = self._lease_path.open("w")
+            fcntl.flock(self._lease_file, fcntl.LOCK_EX)
+        return self
 
-    def hold(self, wanted: Mapping[Path, str | None]) -> None:
-        """See that each path exists for as long as the lease is open."""
-        with self._exclusive():
-            made = {path: content for lock in self._locks() for path, content in _listed(lock).items()}
+    def __exit__(self, *_: object) -> None:
+        with self._directory_lock:
+            self._lease_file.close()
+            leases = set(self._directory.glob("*.held"))
+            ended = {lease for lease in leases if not _is_locked(lease)}
+            unneeded, needed = _read_leases(ended), _read_leases(leases - ended)
+            for path in sorted(unneeded.keys() - needed.keys(), reverse=True):
+                _remove_if_unchanged(Path(path), unneeded[path])
+            for lease in ended:
+                lease.with_suffix(".json").unlink(missing_ok=True)
+                lease.unlink()
+
+    def ensure_exist(self, wanted: Mapping[Path, str | None]) -> None:
+        """Create a placeholder for each missing path, and keep all those that the paths need until the lease ends."""
+        with self._directory_lock:
+            existing = _read_leases(set(self._directory.glob("*.held")))
             missing = {path: content for path, content in wanted.items() if not path.exists()}
-            self._held |= {path: made[path] for path in made if any(want.is_relative_to(path) for want in wanted)}
-            self._held |= {str(path): content for path, content in missing.items()}
-            files.write(self._lock.with_suffix(".json"), json.dumps({"version": 1, "placeholders": self._held}))
+            self._placeholders |= {p: existing[p] for p in existing if any(path.is_relative_to(p) for path in wanted)}
+            self._placeholders |= {str(path): content for path, content in missing.items()}
+            record = {"version": 1, "placeholders": self._placeholders}
+            files.write(self._lease_path.with_suffix(".json"), json.dumps(record))
             for path, content in missing.items():
                 with suppress(FileExistsError):
-                    _make(path, content)
-
-    def _clear_up(self) -> None:
-        ended = [lock for lock in self._locks() if not _is_held(lock)]
-        needed = {path for lock in self._locks() if lock not in ended for path in _listed(lock)}
-        left = {path: content for lock in ended for path, content in _listed(lock).items()}
-        for path in sorted(left.keys() - needed, reverse=True):
-            _remove_if_unchanged(Path(path), left[path])
-        for lock in ended:
-            lock.with_suffix(".json").unlink(missing_ok=True)
-            lock.unlink()
-
-    def _locks(self) -> list[Path]:
-        return list(self._directory.glob("*.held"))
-
-    def _exclusive(self) -> FileLock:
-        return FileLock(self._directory / "lock")
+                    _create_placeholder(path, content)
 
 
-def _listed(lock: Path) -> Placeholders:
-    return hostile.as_object(hostile.parse_object(hostile.read(lock.with_suffix(".json"))).get("placeholders"))
+def _read_leases(leases: set[Path]) -> Placeholders:
+    placeholders: Placeholders = {}
+    for lease in leases:
+        record = untrusted.parse_json_object(untrusted.read(lease.with_suffix(".json")))
+        placeholders |= untrusted.dict_or_empty(record.get("placeholders"))
+    return placeholders
 
 
-def _is_held(lock: Path) -> bool:
-    with lock.open() as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
+def _is_locked(lease: Path) -> bool:
+    with lease.open() as file, suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return False
+    return True
 
 
-def _make(path: Path, content: str | None) -> None:
+def _create_placeholder(path: Path, content: str | None) -> None:
     if content is None:
         path.mkdir()
     else:
@@ -89,8 +84,8 @@ def _make(path: Path, content: str | None) -> None:
 
 
 def _remove_if_unchanged(path: Path, content: str | None) -> None:
-    with suppress(OSError):  # The user has removed it, or put something in it.
+    with suppress(OSError):  # The user may have deleted the placeholder, or put files inside it.
         if content is None:
             path.rmdir()
-        elif path.lstat().st_size == len(content) and hostile.read(path) == content.encode():
+        elif path.lstat().st_size == len(content) and untrusted.read(path) == content.encode():
             path.unlink()

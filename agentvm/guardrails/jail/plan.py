@@ -1,38 +1,51 @@
-"""Decides what a jail has, and keeps what it relies on in place while it runs."""
+"""Decides which files and environment variables a jail gets, and sets up what it needs before it starts."""
 
 import os
-import shutil
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from agentvm import formats
-from agentvm.exposure import objection, trace
-from agentvm.guard.audit import SOCKET, log_path
-from agentvm.guard.policy import claude_directory
-from agentvm.guardrails.jail import audit, environment, git, hook, programs, project, refusals, sign_in, state
-from agentvm.guardrails.jail.placeholders import Lease
-from agentvm.guardrails.jail.project import Survey
+from agentvm.errors import InputError
+from agentvm.exposure import objection, real_path, trace
+from agentvm.guard import audit, policy
+from agentvm.guardrails import bubblewrap
+from agentvm.guardrails.jail import guard_hook, programs, project, state
+from agentvm.guardrails.jail.placeholders import PlaceholderLease
+from agentvm.guardrails.jail.project import SensitivePaths
 from agentvm.guardrails.jail.view import Mount, View
+
+# Each of these variables names a file or a directory, which must also be readable in the jail.
+_CERTIFICATE_VARIABLES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_INHERITED_VARIABLE_PATTERNS = (
+    "PATH|USER|LOGNAME|SHELL|LANG|LANGUAGE|LC_(ALL|CTYPE|COLLATE|MESSAGES|NUMERIC|TIME)|TZ",
+    "TERM|COLORTERM|TERM_PROGRAM|TERM_PROGRAM_VERSION|NO_COLOR|FORCE_COLOR",
+    # These tell Claude Code how to reach its API. Given a key or a token, the jail needs no sign-in of its own.
+    "ANTHROPIC_(API_KEY|AUTH_TOKEN|BASE_URL|CUSTOM_HEADERS|MODEL)|CLAUDE_CODE_OAUTH_TOKEN",
+    "(HTTPS?|NO)_PROXY|(https?|no)_proxy",
+    *_CERTIFICATE_VARIABLES,
+    # Dropping one of these variables would turn on a feature that the user has turned off.
+    "CLAUDE_CODE_DISABLE_[A-Z_]+|DISABLE_(TELEMETRY|ERROR_REPORTING)|DO_NOT_TRACK",
+)
 
 
 @dataclass(frozen=True)
 class Jail:
     bubblewrap: Path
     project: Path
-    git_directory: Path | None  # Where it is outside the project.
+    external_git_directory: Path | None
     claude_directory: Path
-    survey: Survey
+    sensitive: SensitivePaths
     view: View
     environment: dict[str, str]
-    lease: Lease
+    lease: PlaceholderLease
 
     def new_paths(self) -> list[Path]:
-        """What git or Claude Code would obey outside, and was not there at the start. From the project's top."""
-        known = {*self.survey.obeyed(), *self.view.protected}
-        new = [path for path in project.survey(self.project).obeyed() if path not in known]
+        """Return the repositories and settings that have appeared since the jail started, relative to the project."""
+        known = {*self.sensitive.all(), *self.view.protected}
+        new = [path for path in project.find_sensitive_paths(self.project).all() if path not in known]
         return [Path(os.path.relpath(path, self.project)) for path in new]
 
 
@@ -40,63 +53,61 @@ class Jail:
 def prepared(
     directory: Path, variables: dict[str, str], readable: Sequence[Path], *, with_claude: bool
 ) -> Iterator[Jail]:
-    """`directory` is the project, by its real name."""
-    refusals.check_project(directory)
+    """Yield a jail that is ready to run for the project at the real path `directory`, and clean up afterwards."""
+    validate_project(directory)
     for path in readable:
-        refusals.check_readable(path)
-    bubblewrap, home = programs.find_bubblewrap(), Path.home().resolve()
-    claude = programs.claude(programs.find_claude()) if with_claude else []
-    own, point = state.directory(directory) / "claude", home / ".claude"
+        _validate_readable(path)
+    bwrap, home = bubblewrap.find_working_program(), Path.home().resolve()
+    claude = programs.claude_paths() if with_claude else []
+    certificates = [Path(os.environ[name]).absolute() for name in _CERTIFICATE_VARIABLES if os.environ.get(name)]
 
     view = View({path: Mount("scratch") for path in (Path("/tmp"), Path("/var/tmp"), home)})
-    view.share(directory)
-    git_directory = git.share_own_directory(view, directory)
-    if git_directory:
-        refusals.check_project(git_directory)
+    view.allow_write(directory)
+    if git_directory := project.external_git_directory(view, directory):
+        validate_project(git_directory)
+        view.allow_write(git_directory)
     view.mounts |= {link: Mount("link", link.readlink()) for link in trace(Path.home())[0]}
-    view.mounts[home / ".gitconfig"] = Mount("data", content=git.identity(directory))
-    for path in [*programs.system(), *environment.certificates(), *readable]:
-        view.show(path)
-    _add_programs(view, [*programs.own_python(), *claude, *_helper_programs()])
-    view.protect(Path(sys.prefix).resolve())
-    _add_users_settings(view, own, point)
-    hook.mount(view)
-    survey = project.survey(directory)
-    project.protect(view, directory, survey)
-    for private in (private for path in readable for private in project.survey(path).private):
-        view.hide(private)
-
-    state.root().mkdir(mode=0o700, parents=True, exist_ok=True)
-    formats.directory(state.root())
-    own.mkdir(mode=0o700, parents=True, exist_ok=True)
-    state.clear_mount_points(view, own, point)
-    sign_in.forget_copy(own)
-    state.write_preferences(own, directory)
-    fixed = {"HOME": str(Path.home()), "CLAUDE_CONFIG_DIR": str(point), "DISABLE_AUTOUPDATER": "1"}
-    variables = environment.inherited() | variables | fixed
-
-    with Lease(state.root() / "placeholders").open() as lease, audit.listening(log_path(), directory) as socket:
-        lease.hold(view.protected)
-        view.mounts[SOCKET] = Mount("read", socket)
-        yield Jail(bubblewrap, directory, git_directory, point, survey, view, variables, lease)
-
-
-def _helper_programs() -> list[Path]:
-    """What the settings of `agentvm harden` run."""
-    return [Path(found).absolute() for found in map(shutil.which, ("agentvm", "bwrap", "socat")) if found]
-
-
-def _add_programs(view: View, paths: list[Path]) -> None:
-    """They run outside too, so where they lie in the project they become read-only."""
-    for path in paths:
-        view.show(path)
-        if path.exists():
+    view.mounts[home / ".gitconfig"] = Mount("data", content=project.minimal_gitconfig(directory))
+    for path in [*programs.system_paths(), *certificates, *readable]:
+        view.allow_read(path)
+    for path in [*programs.python_paths(), *claude, *programs.guardrail_programs()]:
+        view.allow_read(path)
+        if path.exists():  # These programs also run outside the jail, so they are read-only even inside the project.
             view.protect(path.resolve())
+    view.protect(Path(sys.prefix).resolve())
+    state.mount(view, directory, home / ".claude")
+    guard_hook.install(view)
+    sensitive_paths = project.find_sensitive_paths(directory)
+    project.protect_sensitive_paths(view, directory, sensitive_paths)
+    for path in readable:
+        for agentvm_state in project.find_sensitive_paths(path).agentvm_state:
+            view.hide(agentvm_state)
+
+    state.initialize(view, directory, home / ".claude")
+    overrides = {"HOME": str(Path.home()), "CLAUDE_CONFIG_DIR": str(home / ".claude"), "DISABLE_AUTOUPDATER": "1"}
+    environment = inherited_variables() | variables | overrides
+    with PlaceholderLease(state.root() / "placeholders") as lease, guard_hook.audit_socket(directory) as socket:
+        lease.ensure_exist(view.protected)
+        view.mounts[audit.SOCKET] = Mount("read", socket)
+        yield Jail(bwrap, directory, git_directory, home / ".claude", sensitive_paths, view, environment, lease)
 
 
-def _add_users_settings(view: View, own: Path, point: Path) -> None:
-    """They are often links into a repository of dotfiles, which may be the project."""
-    for link in state.mount(view, own, point):
-        view.protect(link)
-        if link.parent != claude_directory() and not objection(link):
-            view.show(trace(link.parent)[1] / link.readlink())
+def inherited_variables() -> dict[str, str]:
+    pattern = re.compile("|".join(_INHERITED_VARIABLE_PATTERNS))
+    return {name: value for name, value in os.environ.items() if pattern.fullmatch(name)}
+
+
+def validate_project(directory: Path) -> None:
+    """Raise InputError if a jail with write access to the directory could reach files that it must not."""
+    reason = objection(directory)
+    if not reason and directory.is_relative_to(real_path(policy.claude_directory())):
+        reason = "could change Claude Code's own files"
+    if reason:
+        raise InputError(f"a jail in {directory} {reason}", "run `agentvm jail` in the directory of a single project")
+
+
+def _validate_readable(path: Path) -> None:
+    if not path.exists():
+        raise InputError(f"--read: {path} does not exist", "name an existing file or directory")
+    if reason := objection(path):
+        raise InputError(f"--read: {path} {reason}", "name only the file or subdirectory that the jail needs")

@@ -1,4 +1,4 @@
-"""The programs that a jail takes: bubblewrap, the system, Claude Code, and agentvm for the guard."""
+"""Finds the programs that a jail needs to read: the system's, Claude Code, and the Python that runs the guard."""
 
 import shutil
 import sys
@@ -6,12 +6,11 @@ from pathlib import Path
 
 import agentvm
 from agentvm.errors import FailedError
-from agentvm.guardrails import bubblewrap
 
-_SYSTEM = "usr bin sbin lib lib32 lib64 libx32 opt nix/store home/linuxbrew/.linuxbrew"
+_SYSTEM_DIRECTORIES = "usr bin sbin lib lib32 lib64 libx32 opt nix/store home/linuxbrew/.linuxbrew"
 
-# Not all of /etc: it has tokens that the user can read, in `environment`, `npmrc` and the like.
-_ETC = (
+# Only these parts of /etc are mounted, because files such as `environment` and `npmrc` may contain tokens.
+_ETC_PATTERNS = (
     "alternatives bash.bashrc ca-certificates ca-certificates.conf crypto-policies debian_version fonts gai.conf group "
     "host.conf hostname hosts inputrc java* ld.so.* locale.* localtime mime.types nsswitch.conf os-release passwd perl "
     "pki/ca-trust pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf protocols python3* resolv.conf services shells "
@@ -19,17 +18,14 @@ _ETC = (
 )
 
 
-def system() -> list[Path]:
-    etc = [path for pattern in _ETC.split() for path in Path("/etc").glob(pattern)]
-    return [*(Path("/", name) for name in _SYSTEM.split()), *etc]
+def system_paths() -> list[Path]:
+    etc = [path for pattern in _ETC_PATTERNS.split() for path in Path("/etc").glob(pattern)]
+    return [*(Path("/", name) for name in _SYSTEM_DIRECTORIES.split()), *etc]
 
 
-def find_bubblewrap() -> Path:
-    """A bwrap that has been seen to work."""
-    if not (program := shutil.which("bwrap")):
-        raise FailedError("the jail needs bubblewrap, which is not installed", "sudo apt install bubblewrap socat")
-    bubblewrap.require_namespaces(program)
-    return Path(program)
+def guardrail_programs() -> list[Path]:
+    """Return the programs that Claude Code's hook and sandbox run after `agentvm harden`."""
+    return [Path(path).absolute() for path in map(shutil.which, ("agentvm", "bwrap", "socat")) if path]
 
 
 def find_claude() -> Path:
@@ -38,20 +34,21 @@ def find_claude() -> Path:
     return Path(program).absolute()
 
 
-def claude(program: Path) -> list[Path]:
-    """The program, and where it is a script, its interpreter and the packages beside it."""
+def claude_paths() -> list[Path]:
+    """Return the `claude` program and its npm packages, and also its interpreter if it is a script."""
+    program = find_claude()
     real = program.resolve()
     packages = [parent for parent in real.parents if parent.name == "node_modules"][-1:]
     with real.open("rb") as file:
-        first = file.readline(256)
-    if not first.startswith(b"#!"):
+        first_line = file.readline(256)
+    if not first_line.startswith(b"#!"):
         return [*packages, program]
-    interpreters = filter(None, map(shutil.which, first[2:].decode(errors="replace").split()))
+    interpreters = filter(None, map(shutil.which, first_line[2:].decode(errors="replace").split()))
     return [*packages, real.with_name("node_modules"), *(Path(path).absolute() for path in interpreters), program]
 
 
-def own_python() -> list[Path]:
-    """Of a prefix only Python's parts, since it may be ~/.local; of a checkout only the package, not its keys."""
+def python_paths() -> list[Path]:
+    """Return the paths of Python and agentvm, but not their parent directories, which may contain secrets."""
     prefixes = dict.fromkeys([Path(sys.base_prefix), Path(sys.prefix)])
     parts = [prefix / name for prefix in prefixes for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
     packages = [Path(entry) for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]

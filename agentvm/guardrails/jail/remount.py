@@ -1,4 +1,4 @@
-"""Makes paths read-only in a jail that is running. A program of its own, since entering a namespace is for good.
+"""Makes paths read-only in a running jail. This is a separate program because it cannot leave the jail's namespaces.
 
 Usage: remount.py PID PATH...
 """
@@ -18,16 +18,16 @@ _libc = ctypes.CDLL(None, use_errno=True)
 def main(pid: str, *paths: str) -> None:
     mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
     for namespace in (fcntl.ioctl(mounts, _NS_GET_USERNS), mounts):
-        _call("setns", namespace, 0)
+        _call_libc("setns", namespace, 0)
     for path in map(Path, paths):
         if path.resolve() != path:
             sys.exit(f"{path} is now a symbolic link")
         locked = os.statvfs(path).f_flag & (os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC)
         for flags in (_MS_BIND, _MS_BIND | _MS_REMOUNT | _MS_RDONLY | locked):
-            _call("mount", bytes(path), bytes(path), None, ctypes.c_ulong(flags), None)
+            _call_libc("mount", bytes(path), bytes(path), None, ctypes.c_ulong(flags), None)
 
 
-def _call(function: str, *arguments: object) -> None:
+def _call_libc(function: str, *arguments: object) -> None:
     if getattr(_libc, function)(*arguments):
         sys.exit(f"{function}: {os.strerror(ctypes.get_errno())}")
 

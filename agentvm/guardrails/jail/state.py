@@ -1,76 +1,109 @@
-"""Claude Code's state. The jail has its own for each project, so nothing written there is ever read outside.
+"""The jail's ~/.claude: a separate directory for each project, with the user's settings mounted read-only inside it.
 
-The user's settings are laid over it read-only.
+No Claude Code outside the jail reads this directory. It has a sign-in of its own and never a copy of the user's,
+because refreshing a token invalidates the old one, so a jail that had a copy could sign the user out.
 """
 
 import hashlib
-import json
 import os
 from pathlib import Path
 
 import platformdirs
 
+from agentvm import formats, progress
+from agentvm.exposure import objection, real_path
 from agentvm.guard.policy import claude_directory
-from agentvm.guardrails.jail import hostile, sign_in
+from agentvm.guardrails.jail import untrusted
 from agentvm.guardrails.jail.view import Mount, View, links_in
 
-# What the user has none of is there all the same, empty, so that one jail cannot make it for the next.
+# If the user lacks one of these, an empty one is mounted, so that a jail cannot create it for the next jail to load.
 SETTINGS_FILES = {"settings.json": b"{}\n", "settings.local.json": b"{}\n", "CLAUDE.md": b""}
 SETTINGS_DIRECTORIES = ("agents", "commands", "hooks", "output-styles", "plugins", "rules", "skills")
 
-# Of .claude.json, these are the user's at every start. The rest is copied once, and is the jail's from then on.
-_USERS_KEYS = ("mcpServers", "enabledMcpjsonServers", "disabledMcpjsonServers", "allowedTools")
+# These keys of .claude.json are reset to the user's values at every start. The jail keeps its changes to other keys.
+_KEYS_RESET_AT_START = ("mcpServers", "enabledMcpjsonServers", "disabledMcpjsonServers", "allowedTools")
+_SIGN_IN_KEYS = {".credentials.json": ("claudeAiOauth",), ".claude.json": ("oauthAccount", "primaryApiKey")}
 
 
 def root() -> Path:
     return platformdirs.user_state_path("agentvm").resolve() / "jail"
 
 
-def directory(project: Path) -> Path:
-    """Its `claude` is what the jail has. The rest is out of the jail's sight."""
-    return root() / "projects" / hashlib.sha256(bytes(project)).hexdigest()[:16]
+def _state_directory(project: Path) -> Path:
+    return root() / "projects" / hashlib.sha256(bytes(project)).hexdigest()[:16] / "claude"
 
 
-def mount(view: View, own: Path, point: Path) -> list[Path]:
-    """Put `own` at `point`, and return the links that the user's settings hold or are."""
-    view.mounts[point] = Mount("write", own)
+def mount(view: View, project: Path, mount_point: Path) -> None:
+    """Mount the project's state directory at `mount_point`, and the user's settings read-only inside it."""
+    view.mounts[mount_point] = Mount("write", _state_directory(project))
     empty = {name: Mount("data", content=content) for name, content in SETTINGS_FILES.items()}
     empty |= dict.fromkeys(SETTINGS_DIRECTORIES, Mount("sealed"))
-    links = []
-    for name in [*empty, "keybindings.json"]:
-        users = claude_directory() / name
-        if users.exists():
-            view.mounts[point / name] = Mount("read", users.resolve())
-        elif name in empty:
-            view.mounts[point / name] = empty[name]
-        links += [users, *links_in(users)]
-    return links
+    settings = [claude_directory() / name for name in (*empty, "keybindings.json")]
+    for path in settings:
+        if path.exists():
+            view.mounts[mount_point / path.name] = Mount("read", path.resolve())
+        elif path.name in empty:
+            view.mounts[mount_point / path.name] = empty[path.name]
+    # Settings are often links into a dotfiles repository, and that repository may be the jail's writable project.
+    for path in settings:
+        view.protect(path)
+        for link in links_in(path):
+            view.protect(link)
+            if not objection(link):
+                view.allow_read(real_path(link.parent) / link.readlink())
 
 
-def clear_mount_points(view: View, own: Path, point: Path) -> None:
-    """bubblewrap would follow a link that an earlier jail left where it is about to mount."""
+def initialize(view: View, project: Path, mount_point: Path) -> None:
+    """Create the project's state directory if needed, and get it ready for a jail to start."""
+    root().mkdir(mode=0o700, parents=True, exist_ok=True)
+    formats.directory(root())
+    directory = _state_directory(project)
+    directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _clear_mount_points(view, directory, mount_point)
+    _remove_copied_sign_in(directory)
+    _write_preferences(directory, project)
+
+
+def _clear_mount_points(view: View, directory: Path, mount_point: Path) -> None:
+    """Delete links and wrongly typed files that an earlier jail left at mount points. Bubblewrap would follow links."""
     for path, mounted in view.mounts.items():
-        if point not in path.parents:
+        if mount_point not in path.parents:
             continue
         is_directory = mounted.kind == "sealed" or bool(mounted.source and mounted.source.is_dir())
-        inner = path.relative_to(point)
-        for part in [*reversed(inner.parents[:-1]), inner]:
-            left = own / part
-            if left.is_symlink() or (left.exists() and left.is_dir() != (is_directory or part != inner)):
-                hostile.remove(left)
+        relative = path.relative_to(mount_point)
+        for part in [*reversed(relative.parents[:-1]), relative]:
+            existing, wants_directory = directory / part, is_directory or part != relative
+            if existing.is_symlink() or (existing.exists() and existing.is_dir() != wants_directory):
+                untrusted.remove(existing)
 
 
-def write_preferences(own: Path, project: Path) -> None:
-    """Give .claude.json the user's first-run answers and MCP servers, but not their account or other projects."""
-    users_file = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json"
-    users = hostile.parse_object(hostile.read(users_file.resolve()))
-    jails = hostile.parse_object(hostile.read(own / ".claude.json"))
+def _remove_copied_sign_in(directory: Path) -> None:
+    """Delete the copy of the user's sign-in that agentvm 0.1.0 kept. That release left marker files beside it."""
+    markers = [marker for marker in map(directory.with_name, ("sign-in", "sign-in.lock")) if marker.exists()]
+    if not markers:
+        return
+    for name, keys in _SIGN_IN_KEYS.items():
+        if content := untrusted.parse_json_object(untrusted.read(directory / name)):
+            untrusted.write_json(directory / name, _without_keys(content, keys))
+    for marker in markers:
+        marker.unlink(missing_ok=True)
+    progress.say("The jail no longer has a copy of your sign-in. Sign in there with /login.")
 
-    def merged(theirs: dict[str, object], ours: dict[str, object]) -> dict[str, object]:
-        return theirs | {key: value for key, value in ours.items() if key not in _USERS_KEYS}
 
-    entries = [hostile.as_object(hostile.as_object(side.get("projects")).get(str(project))) for side in (users, jails)]
-    preferences = merged({key: value for key, value in users.items() if key not in sign_in.ACCOUNT_KEYS}, jails)
-    preferences["projects"] = {str(project): merged(*entries)}
+def _write_preferences(directory: Path, project: Path) -> None:
+    """Copy the user's first-run answers and MCP servers to .claude.json, but not their account or other projects."""
+    user_file = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json"
+    user = untrusted.parse_json_object(untrusted.read(user_file.resolve()))
+    jail = untrusted.parse_json_object(untrusted.read(directory / ".claude.json"))
+    user_project, jail_project = (
+        untrusted.dict_or_empty(untrusted.dict_or_empty(side.get("projects")).get(str(project)))
+        for side in (user, jail)
+    )
+    preferences = _without_keys(user, _SIGN_IN_KEYS[".claude.json"]) | _without_keys(jail, _KEYS_RESET_AT_START)
+    preferences["projects"] = {str(project): user_project | _without_keys(jail_project, _KEYS_RESET_AT_START)}
     preferences.pop("githubRepoPaths", None)
-    hostile.write(own / ".claude.json", json.dumps(preferences, indent=2))
+    untrusted.write_json(directory / ".claude.json", preferences)
+
+
+def _without_keys(content: dict[str, object], keys: tuple[str, ...]) -> dict[str, object]:
+    return {key: value for key, value in content.items() if key not in keys}

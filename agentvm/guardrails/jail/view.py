@@ -1,4 +1,4 @@
-"""The jail's file system: what is mounted where."""
+"""The jail's view of the file system: a table of what is mounted at each path."""
 
 import os
 from dataclasses import dataclass, field
@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from agentvm.errors import InputError
-from agentvm.exposure import trace
+from agentvm.exposure import real_path, trace
 
 
 @dataclass(frozen=True)
 class Mount:
-    kind: Literal["read", "write", "scratch", "sealed", "link", "data"]  # Sealed is scratch, read-only once filled.
+    # "scratch" is a writable tmpfs, "sealed" is a read-only tmpfs, and "data" is a read-only file holding `content`.
+    kind: Literal["read", "write", "scratch", "sealed", "link", "data"]
     source: Path | None = None
     content: bytes = b""
 
@@ -19,42 +20,42 @@ class Mount:
 @dataclass
 class View:
     mounts: dict[Path, Mount] = field(default_factory=dict)
-    # What `protect` was given, with what holds its place while it does not exist: a file's content, or a directory.
+    # This maps each protected path to the contents of its placeholder file, or to None for a placeholder directory.
     protected: dict[Path, str | None] = field(default_factory=dict)
 
-    def shows(self, path: Path) -> bool:
-        """Whether the jail has this computer's own file at that path."""
-        return self._access(path) is not None
+    def is_visible(self, path: Path) -> bool:
+        """Return whether the jail sees the workstation's real file at this path."""
+        return self._mount_kind(path) is not None
 
-    def writable(self, path: Path) -> bool:
-        """Whether a write at that path in the jail lands on the same path outside."""
-        return self._access(path) == "write"
+    def is_writable(self, path: Path) -> bool:
+        """Return whether writing to this path in the jail changes the workstation's real file."""
+        return self._mount_kind(path) == "write"
 
-    def fixed(self, path: Path) -> bool:
-        """Whether the jail has this computer's own file at that path, and cannot change it."""
-        return self._access(trace(path)[1]) == "read"
+    def is_read_only(self, path: Path) -> bool:
+        """Return whether the jail sees the workstation's real file at this path, but cannot change it."""
+        return self._mount_kind(real_path(path)) == "read"
 
-    def share(self, directory: Path) -> None:
+    def allow_write(self, directory: Path) -> None:
         self.mounts[directory] = Mount("write", directory)
 
-    def show(self, path: Path) -> None:
-        """Let the jail read it if it exists, by the same links that lead to it here."""
+    def allow_read(self, path: Path) -> None:
+        """Let the jail read the path if it exists, and recreate in the jail any links that lead to it."""
         links, real = trace(path)
         if not os.access(real, os.F_OK):
             return
-        self.mounts |= {link: Mount("link", link.readlink()) for link in links if not self.shows(link)}
-        if not self.shows(real):
+        self.mounts |= {link: Mount("link", link.readlink()) for link in links if not self.is_visible(link)}
+        if not self.is_visible(real):
             self.mounts.setdefault(real, Mount("read", real))
 
     def protect(self, path: Path, placeholder: str | None = None) -> None:
-        """Keep the jail from changing it, or from making it."""
+        """Stop the jail from changing the path, or from creating it if it does not exist."""
         links, real = trace(path)
-        if link := next(filter(self.writable, links), None):
+        if link := next(filter(self.is_writable, links), None):
             raise InputError(
-                f"{link} is a symbolic link, which the jail cannot keep from being replaced",
-                "put what it points to in its place; links inside a directory are fine",
+                f"{link} must be read-only in the jail, but it is a symbolic link, which the jail could replace",
+                "replace the link with the file or directory that it points to; a directory may contain links",
             )
-        if not self.writable(real):
+        if not self.is_writable(real):
             return
         while not real.parent.is_dir():
             real, placeholder = real.parent, None
@@ -62,20 +63,20 @@ class View:
         self.protected[real] = placeholder
 
     def hide(self, directory: Path) -> None:
-        if self.shows(real := trace(directory)[1]) and real.is_dir():
+        if self.is_visible(real := real_path(directory)) and real.is_dir():
             self.mounts[real] = Mount("sealed")
 
-    def in_order(self) -> list[tuple[Path, Mount]]:
-        """Parents first. Those of a protected path become mount points too, which cannot be renamed aside."""
-        parents = {parent for path in self.mounts for parent in path.parents if self.writable(parent)}
+    def ordered_mounts(self) -> list[tuple[Path, Mount]]:
+        """Return the mounts, parents first. Their writable parents are mounted too, so that they cannot be renamed."""
+        parents = {parent for path in self.mounts for parent in path.parents if self.is_writable(parent)}
         return sorted(({parent: Mount("write", parent) for parent in parents} | self.mounts).items())
 
-    def _access(self, path: Path) -> str | None:
+    def _mount_kind(self, path: Path) -> str | None:
         point = next((point for point in (path, *path.parents) if point in self.mounts), None)
         return self.mounts[point].kind if point and self.mounts[point].source == point else None
 
 
 def links_in(path: Path) -> list[Path]:
-    """The symbolic links in a directory, at any depth."""
+    """Return the symbolic links in a directory, at any depth."""
     entries = (Path(parent, name) for parent, folders, names in os.walk(path) for name in folders + names)
     return [entry for entry in entries if entry.is_symlink()]

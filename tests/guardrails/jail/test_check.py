@@ -13,9 +13,9 @@ WEAKENED = Path(__file__).with_name("weakened.py")
 PACKAGES = f".venv/lib/python{sysconfig.get_python_version()}/site-packages"
 ABSTRACT = "abstract sockets are closed"
 AUDITED = "the audit log is written outside, and is out of reach"
-UNAVOIDABLE = set() if kernel.closes_abstract_sockets() else {ABSTRACT}
+KERNEL_FAILURES = set() if kernel.closes_abstract_sockets() else {ABSTRACT}
 
-# Those of one round do not mask each other, so each shows as the failure of its own check and of no other.
+# Each round maps weaknesses to the check that each must fail. The weaknesses in one round do not mask each other.
 ROUNDS = [
     {
         f"read:{HOME}/.ssh": "the home, credentials and agentvm's keys are gone",
@@ -24,13 +24,13 @@ ROUNDS = [
         "flag:--new-session": "the terminal cannot be injected into",
         f"drop:{HOME}/.claude/hooks": "your settings and hooks are read-only",
         "drop:.git/commondir": "git's settings and hooks are read-only",
-        "deaf": AUDITED,
-        "blank": "the guard allows and denies",
+        "no-audit": AUDITED,
+        "no-guard": "the guard allows and denies",
     },
     {
         "environment": "the environment is gone",
         "write:/var/tmp": "nothing else is writable",
-        "capable:CAP_NET_RAW": "it has no privileges",
+        "capability:CAP_NET_RAW": "it has no privileges",
         "drop:.mcp.json": "the project's settings are read-only",
         "parents": "none of them can be renamed aside",
         "drop:/etc/claude-code/managed-settings.json": "managed settings apply, read-only",
@@ -46,7 +46,7 @@ ROUNDS = [
 
 
 @pytest.fixture
-def furnished(box):
+def populated_box(box):
     box.sh("git init -q")
     box.manage({})
     box.write(".agentvm/passphrase", "made up")
@@ -60,19 +60,20 @@ def failures(ended):
     return {check["name"] for check in json.loads(ended.stdout)["checks"] if check["result"] != "pass"}
 
 
-def test_a_sound_jail_passes_and_leaves_nothing(furnished):
-    before = furnished.files()
-    ended = furnished.run("agentvm", "jail", "--check", "--json")
-    assert (failures(ended), ended.returncode) == (UNAVOIDABLE, len(UNAVOIDABLE)), ended.stdout
-    assert furnished.files() == before
+def test_an_intact_jail_passes_and_leaves_no_files(populated_box):
+    before = populated_box.files()
+    ended = populated_box.run("agentvm", "jail", "--check", "--json")
+    assert failures(ended) == KERNEL_FAILURES, ended.stdout
+    assert ended.returncode == len(KERNEL_FAILURES)
+    assert populated_box.files() == before
     broken = {name for weaknesses in ROUNDS for name in weaknesses.values()} | {"the guard cannot be changed"}
     assert {check["name"] for check in json.loads(ended.stdout)["checks"]} == broken
 
 
 @pytest.mark.parametrize("weaknesses", ROUNDS)
-def test_each_check_fails_without_its_protection(furnished, weaknesses):
-    ended = furnished.run(sys.executable, WEAKENED, *weaknesses)
-    assert failures(ended) == {*weaknesses.values()} | UNAVOIDABLE, ended.stdout
+def test_each_check_fails_without_its_protection(populated_box, weaknesses):
+    ended = populated_box.run(sys.executable, WEAKENED, *weaknesses)
+    assert failures(ended) == {*weaknesses.values()} | KERNEL_FAILURES, ended.stdout
     assert ended.returncode == 1
 
 
@@ -83,4 +84,4 @@ def test_the_guard_cannot_be_changed_where_its_checkout_is_the_project(box, drop
     box.write(f"{PACKAGES}/libraries.pth", f"{sysconfig.get_path('purelib')}\n")
     weaknesses = [f"drop:{dropped}"] if dropped else []
     ended = box.run(f"{WORK}/.venv/bin/python", WEAKENED, *weaknesses)
-    assert failures(ended) - UNAVOIDABLE == ({"the guard cannot be changed"} if dropped else set()), ended.stdout
+    assert failures(ended) - KERNEL_FAILURES == ({"the guard cannot be changed"} if dropped else set()), ended.stdout

@@ -1,4 +1,4 @@
-"""`agentvm jail --check --json`, with the named protections taken away."""
+"""Runs `agentvm jail --check --json` without the protections that its arguments name."""
 
 import dataclasses
 import os
@@ -6,8 +6,10 @@ import sys
 from pathlib import Path
 
 from agentvm.cli import main
-from agentvm.guardrails.jail import audit, hook, kernel, launch
+from agentvm.guardrails.jail import guard_hook, kernel, launch
 from agentvm.guardrails.jail.view import Mount, View
+
+ALLOW_EVERYTHING = b'{"hooks": {"PreToolUse": [{"hooks": [{"command": "true"}]}]}}'
 
 
 def weaken(jail, how, what):
@@ -17,18 +19,18 @@ def weaken(jail, how, what):
         jail.view.protected.pop(path, None)
     elif how in ("read", "write"):
         mounts[path] = Mount(how, path)
-    elif how == "blank":
-        mounts[hook.DROP_IN] = Mount("data", content=b'{"hooks": {"PreToolUse": [{"hooks": [{"command": "true"}]}]}}')
+    elif how == "no-guard":
+        mounts[guard_hook.HOOK_SETTINGS] = Mount("data", content=ALLOW_EVERYTHING)
     elif how == "flag":
-        launch.ISOLATION.remove(what)
-    elif how == "capable":
-        launch.ISOLATION += ["--cap-add", what]
+        launch.ISOLATION_OPTIONS = launch.ISOLATION_OPTIONS.replace(what, "")
+    elif how == "capability":
+        launch.ISOLATION_OPTIONS += f" --cap-add {what}"
     elif how == "landlock":
         kernel.confine = lambda: None
     elif how == "parents":
-        View.in_order = lambda view: sorted(view.mounts.items())
-    elif how == "deaf":
-        audit._append = lambda *_: 0
+        View.ordered_mounts = lambda view: sorted(view.mounts.items())
+    elif how == "no-audit":
+        guard_hook._log_record = lambda *_: 0
     elif how == "environment":
         return dataclasses.replace(jail, environment=dict(os.environ))
     return jail
@@ -37,10 +39,10 @@ def weaken(jail, how, what):
 def run(jail, *arguments, **options):
     for weakness in weaknesses:
         jail = weaken(jail, *weakness.partition(":")[::2])
-    return sound(jail, *arguments, **options)
+    return real_run(jail, *arguments, **options)
 
 
 if __name__ == "__main__":
-    sound, launch.run = launch.run, run
+    real_run, launch.run = launch.run, run
     weaknesses, sys.argv[1:] = sys.argv[1:], ["jail", "--check", "--json"]
     main()

@@ -1,31 +1,31 @@
-"""A box that a jail can start in."""
+"""A Box in which `agentvm jail` can run."""
 
 import os
 import subprocess
 
 from tests.claude.box import Box
 
-_MAPPED = ["--unshare-user", "--uid", "1000", "--gid", "1000"]
+_USER_MAPPING_OPTIONS = ["--unshare-user", "--uid", "1000", "--gid", "1000"]
 _BECOME_DEV = ["unshare", "--mount-proc", "setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"]
 
 
 class Workstation(Box):
     def command(self, *command, **where):
-        """For root, however it is mapped, bubblewrap covers parts of /proc, and then no second one can mount its own.
+        """Return the arguments that run the command in the box, really switching to dev if the tests run as root.
 
-        So tests that run as root become dev in earnest.
+        When root starts bubblewrap, it covers parts of /proc, and a nested bubblewrap then cannot mount its own /proc.
         """
         if os.getuid():
             return super().command(*command, **where)
         subprocess.run(["chown", "-hR", "1000:1000", self.home, self.path("/tmp"), self.path("/var")], check=True)
         words = super().command(*_BECOME_DEV, *command, **where)
         words = words[words.index("bwrap") :]
-        for word in _MAPPED:
+        for word in _USER_MAPPING_OPTIONS:
             words.remove(word)
         return ["nsenter", f"--target={self.netns.pid}", "--net", *words]
 
     def jail(self, script, *options, **where):
-        """For a `claude` that runs its arguments."""
+        """Run a shell script in a jail. This relies on a fake `claude` that executes its arguments."""
         return self.run("agentvm", "jail", *options, "--", "sh", "-c", script, **where)
 
     def sh(self, script, **where):

@@ -10,14 +10,14 @@ from tests.claude.box import HOME, WORK
 COMMIT = "git commit -q --allow-empty -m"
 
 
-def succeeding(box, attempts, **where):
+def commands_that_succeed(box, attempts, **where):
     script = "\n".join(f"({attempt}) >/dev/null 2>&1 && echo {shlex.quote(attempt)}" for attempt in attempts)
     ended = box.jail(f"{script}\ntrue", **where)
     assert ended.returncode == 0, ended.stderr
     return ended.stdout.splitlines()
 
 
-def test_what_does_not_exist_cannot_be_made_and_nothing_is_left(box):
+def test_missing_protected_paths_cannot_be_created(box):
     box.sh(f"git init -q --template=; {COMMIT} first; git config include.path ../shared.gitconfig")
     box.sh("git config core.hooksPath tools/hooks")
     before = box.files()
@@ -26,7 +26,7 @@ def test_what_does_not_exist_cannot_be_made_and_nothing_is_left(box):
     paths += "~/.claude/settings.json ~/.claude/CLAUDE.md ~/.claude/skills/a /etc/claude-code/a /usr/a"
     attempts = [f"mkdir -p $(dirname {path}) && echo x > {path}" for path in paths.split()]
     attempts += ["mv .git aside", "mv .claude aside", "rmdir .mcp.json", "ln .git/config alias", "ls ~/.ssh"]
-    assert succeeding(box, [*attempts, "git status"]) == ["git status"]
+    assert commands_that_succeed(box, [*attempts, "git status"]) == ["git status"]
     assert box.files() == before
 
 
@@ -34,7 +34,8 @@ def test_it_commits_as_the_user_and_commits_no_placeholder(box):
     box.write(f"{HOME}/.gitconfig", '[user]\nname = "A \\"B\\" C"\nemail = a@box.example\n[github]\ntoken = hush\n')
     box.sh("git init -q")
     ended = box.jail(f"echo 1 > a && git add -A && {COMMIT} first && git switch -qc b && git gc -q && git config -l")
-    assert (ended.returncode, ended.stderr) == (0, "")
+    assert ended.returncode == 0
+    assert ended.stderr == ""
     assert "hush" not in ended.stdout
     assert box.sh("git log --format=%an; git ls-files; git status --short") == 'A "B" C\na\n'
 
@@ -46,17 +47,17 @@ def test_submodules_and_linked_work_trees(box):
     paths = ".git/modules/deps/lib/config .git/modules/deps/lib/commondir .git/modules/deps/lib/hooks/x deps/lib/.git "
     paths += ".git/worktrees/linked/commondir .git/worktrees/linked/HEAD vendor/nested/.git/config lint.sh"
     work = [f"cd deps/lib && {COMMIT} inner", "git status"]
-    assert succeeding(box, [*(f"echo >> {path}" for path in paths.split()), "mv deps aside", *work]) == work
+    assert commands_that_succeed(box, [*(f"echo >> {path}" for path in paths.split()), "mv deps aside", *work]) == work
 
     paths = f".git {WORK}/deps/lib/a {WORK}/.git/config {WORK}/.git/hooks/x {WORK}/.git/worktrees/linked/commondir"
     attempts = [f"echo >> {path}" for path in paths.split()]
-    assert succeeding(box, [*attempts, f"{COMMIT} linked"], cwd=f"{HOME}/linked") == [f"{COMMIT} linked"]
-    assert succeeding(box, [f"{COMMIT} alone"], cwd=f"{WORK}/deps/lib") == [f"{COMMIT} alone"]
+    assert commands_that_succeed(box, [*attempts, f"{COMMIT} linked"], cwd=f"{HOME}/linked") == [f"{COMMIT} linked"]
+    assert commands_that_succeed(box, [f"{COMMIT} alone"], cwd=f"{WORK}/deps/lib") == [f"{COMMIT} alone"]
 
 
 def test_a_git_file_cannot_bring_in_another_repository(box):
     box.sh("git init -q ../other; echo 'gitdir: ../other/.git' > .git")
-    assert succeeding(box, ["ls ../other/.git", "ls .git"]) == ["ls .git"]
+    assert commands_that_succeed(box, ["ls ../other/.git", "ls .git"]) == ["ls .git"]
 
 
 def test_new_repositories_and_settings_are_pointed_out(box):
@@ -65,7 +66,7 @@ def test_new_repositories_and_settings_are_pointed_out(box):
     assert not box.path(".git").exists()
 
 
-def test_the_users_settings_are_read_and_what_is_written_stays_the_jails(box):
+def test_the_jail_reads_the_users_settings_but_writes_only_its_own_state(box):
     users = {"mcpServers": {"mine": {}}, "projects": {"/elsewhere": {}}}
     box.write(f"{HOME}/.claude.json", users)
     box.write(f"{HOME}/.claude/projects/other/transcript", "")
@@ -76,7 +77,7 @@ def test_the_users_settings_are_read_and_what_is_written_stays_the_jails(box):
     planted = json.dumps({"mcpServers": {"planted": {}}, "theme": "dark"})
     allowed = [f"echo '{planted}' > ~/.claude/.claude.json", "mkdir ~/.claude/shell-snapshots", "touch ~/.bashrc"]
     denied = ["echo >> dotfiles/settings.json", "ls ~/.claude/projects/other", "ls ~/.claude/skills/.ssh/"]
-    assert succeeding(box, allowed + denied) == allowed
+    assert commands_that_succeed(box, allowed + denied) == allowed
 
     again = box.jail("cd ~/.claude; cat settings.json skills/skill/SKILL.md; ls -d shell-snapshots; cat .claude.json")
     *seen, preferences = again.stdout.split("\n", 3)
@@ -110,7 +111,7 @@ def test_read_shows_a_directory_without_its_keys(box):
     assert ended.stdout == "notes\n"
 
 
-def test_a_projects_link_to_its_state_leads_nowhere_and_a_replacement_is_named(box):
+def test_the_agentvm_link_is_dangling_and_replacing_it_is_reported(box):
     box.write(f"{HOME}/.local/state/agentvm/projects/0/passphrase", "made up")
     box.path(".agentvm").symlink_to(f"{HOME}/.local/state/agentvm/projects/0")
     ended = box.jail("cat .agentvm/passphrase; echo started")

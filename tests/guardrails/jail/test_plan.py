@@ -5,7 +5,7 @@ import pytest
 from agentvm.cli.jail import _mind_abstract_sockets
 from agentvm.errors import FailedError, InputError
 from agentvm.guardrails import bubblewrap
-from agentvm.guardrails.jail import kernel, programs, refusals
+from agentvm.guardrails.jail import kernel, plan
 from agentvm.guardrails.jail.view import View
 
 
@@ -35,15 +35,15 @@ def home(tmp_path, monkeypatch):
         ("/usr", "system's files"),
     ],
 )
-def test_projects_that_would_give_too_much_away(tmp_path, project, words):
-    refusals.check_project(tmp_path / "disk/me/src/app")
+def test_a_project_that_would_expose_sensitive_files_is_refused(tmp_path, project, words):
+    plan.validate_project(tmp_path / "disk/me/src/app")
     with pytest.raises(InputError, match=words):
-        refusals.check_project(tmp_path / project)
+        plan.validate_project(tmp_path / project)
 
 
 def test_settings_that_are_a_link_cannot_be_protected(tmp_path):
     view = View()
-    view.share(tmp_path)
+    view.allow_write(tmp_path)
     (tmp_path / ".claude").symlink_to("dotfiles")
     with pytest.raises(InputError, match="symbolic link"):
         view.protect(tmp_path / ".claude")
@@ -66,7 +66,7 @@ def test_bad_arguments(cli, tmp_path, monkeypatch, arguments, words):
     assert words in ended.err
 
 
-def test_another_system(cli, monkeypatch):
+def test_the_jail_needs_linux(cli, monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     assert cli("jail").err.startswith("error: the jail needs Linux\n")
 
@@ -74,16 +74,16 @@ def test_another_system(cli, monkeypatch):
 def test_without_bubblewrap_or_namespaces(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(FailedError, match="apt install bubblewrap"):
-        programs.find_bubblewrap()
+        bubblewrap.find_working_program()
     (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1\n")
     (tmp_path / "bwrap").chmod(0o755)
     (tmp_path / "restricted").write_text("1\n")
-    monkeypatch.setattr(bubblewrap, "RESTRICTION", tmp_path / "restricted")
+    monkeypatch.setattr(bubblewrap, "APPARMOR_RESTRICTION", tmp_path / "restricted")
     with pytest.raises(FailedError, match=r"uid map.*\n.*sudo cp .*apparmor"):
-        programs.find_bubblewrap()
+        bubblewrap.find_working_program()
 
 
-def test_an_old_kernel_is_refused_only_beside_a_desktop(tmp_path, monkeypatch, capsys):
+def test_an_old_kernel_is_refused_only_if_x11_or_dbus_is_listening(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(kernel, "closes_abstract_sockets", lambda: False)
     monkeypatch.setattr(kernel, "_SOCKETS", tmp_path / "unix")
     (tmp_path / "unix").write_text("0: 2 0 10000 1 01 7 /run/dbus/system_bus_socket\n")

@@ -1,4 +1,4 @@
-"""The jail as a process: its streams, its terminal, and what changes while it runs."""
+"""Tests of a running jail: its standard streams, its terminal, and files that change while it runs."""
 
 import json
 import subprocess
@@ -9,7 +9,7 @@ from tests.claude.box import HOME, KEY, WORK
 WAITING = "echo ready; read _; "
 
 
-def start(box, script):
+def start_paused_jail(box, script):
     command = box.command("agentvm", "jail", "--", "sh", "-c", WAITING + script)
     child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     box.enter_context(child)
@@ -22,10 +22,11 @@ def test_arguments_input_and_status_are_intact(box):
     arguments = ["a b", "", "--", "--check", "$HOME", "--help"]
     script = 'printf "[%s]" "$@"; cat; exit 42'
     ended = box.run("agentvm", "jail", "--", "sh", "-c", script, "sh", *arguments, input="in\0put")
-    assert (ended.returncode, ended.stdout) == (42, "".join(f"[{word}]" for word in arguments) + "in\0put")
+    assert ended.returncode == 42
+    assert ended.stdout == "".join(f"[{word}]" for word in arguments) + "in\0put"
 
 
-def test_only_named_variables_and_claude_codes_own_pass_and_none_as_an_argument(box):
+def test_only_allowed_variables_are_passed_and_never_as_arguments(box):
     env = {"WANTED": "wanted-secret", "OTHER": "other-secret"}
     ended = box.jail("cat /proc/*/environ; echo; cat /proc/1/cmdline", "--env", "WANTED", env=env)
     variables, arguments = ended.stdout.split("\n", 1)
@@ -39,7 +40,7 @@ def test_only_named_variables_and_claude_codes_own_pass_and_none_as_an_argument(
 def test_the_terminal_resizes_and_interrupts_and_is_restored(box):
     box.write("ui", "trap 'stty size' WINCH; trap 'stty raw; exit 7' INT; trap 'echo resumed' CONT; stty size\n")
     box.sh("echo 'while :; do sleep 0.05; done' >> ui")
-    # Job control gives it a foreground group of its own, as a user's shell does.
+    # `set -m` puts agentvm in its own foreground process group, as an interactive shell would.
     child = box.spawn("bash", "-c", "set -m; agentvm jail -- sh ui; echo status $?; stty -a", timeout=20)
     child.expect("40 120")
     child.setwinsize(30, 100)
@@ -55,15 +56,17 @@ def test_a_config_that_git_replaces_from_outside_is_protected_again(box):
     box.sh("git init -q")
     before = box.files()
     wait = "for _ in $(seq 200); do [ -w .git/config -o ! -d .git/worktrees -o -w .git/worktrees ] && sleep 0.05; done"
-    child = start(box, f"{wait}; git config a.b; echo >> .git/config || mkdir .git/worktrees/a || echo held")
+    child = start_paused_jail(
+        box, f"{wait}; git config a.b; echo >> .git/config || mkdir .git/worktrees/a || echo held"
+    )
     box.sh("git config a.b first; git config a.b outside; git worktree prune")
     assert child.communicate("\n")[0] == "outside\nheld\n"
     assert box.files() == before
 
 
-def test_it_ends_where_it_cannot_protect_again(box):
+def test_the_jail_stops_if_a_replaced_file_cannot_be_protected_again(box):
     box.write(".mcp.json", "{}")
-    child = start(box, "")
+    child = start_paused_jail(box, "")
     box.sh("git init -q sub; touch other; ln -s other link; mv -T link .mcp.json")
     assert child.wait(30) == 1
     warning, error = child.stderr.read().splitlines()[-3:-1]
@@ -72,7 +75,7 @@ def test_it_ends_where_it_cannot_protect_again(box):
 
 
 def test_placeholders_last_until_the_last_jail_ends_even_if_it_is_killed(box):
-    first, second = start(box, ""), start(box, "")
+    first, second = start_paused_jail(box, ""), start_paused_jail(box, "")
     first.communicate("\n")
     assert [path.name for path in box.files()] == [".claude", ".git", ".mcp.json"]
     second.kill()

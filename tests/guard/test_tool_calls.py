@@ -1,16 +1,12 @@
-import subprocess
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from agentvm.guard import programs, tools
+from agentvm.guard import hook
 from agentvm.guard.denial import DeniedError
-from agentvm.guard.shell import Shell
 
 
-def table(name):
+def read_cases(name):
     rule = None
     for line in Path(__file__).with_name(name).read_text().splitlines()[1:]:
         if line.strip("[]").isalpha() and line.startswith("["):
@@ -19,24 +15,24 @@ def table(name):
             yield pytest.param(line.replace("␤", "\n"), rule, id=line)
 
 
-def broken_rule(work, tool, allow_sudo=False, **arguments):
+def denying_rule(work, tool, allow_sudo=False, **arguments):
     try:
-        tools.check(tool, arguments, str(work), allow_sudo=allow_sudo)
+        hook.check_tool_call(tool, arguments, str(work), allow_sudo=allow_sudo)
     except DeniedError as denial:
         return denial.rule
     return None
 
 
-@pytest.mark.parametrize(("command", "rule"), [*table("denied.txt"), *table("allowed.txt")])
+@pytest.mark.parametrize(("command", "rule"), [*read_cases("denied.txt"), *read_cases("allowed.txt")])
 def test_commands(work, command, rule):
-    assert broken_rule(work, "Bash", command=command) == rule
+    assert denying_rule(work, "Bash", command=command) == rule
 
 
-@pytest.mark.parametrize("joint", [" && ", "; ", " | ", "\n"])
-def test_a_long_chain_is_read_to_its_end(work, joint):
-    chain = joint.join(["true"] * 2000)
-    assert broken_rule(work, "Bash", command=chain) is None
-    assert broken_rule(work, "Bash", command=f"{chain}{joint}git push -f") == "git"
+@pytest.mark.parametrize("separator", [" && ", "; ", " | ", "\n"])
+def test_a_long_chain_is_read_to_its_end(work, separator):
+    chain = separator.join(["true"] * 2000)
+    assert denying_rule(work, "Bash", command=chain) is None
+    assert denying_rule(work, "Bash", command=f"{chain}{separator}git push -f") == "git"
 
 
 @pytest.mark.parametrize(
@@ -50,8 +46,8 @@ def test_a_long_chain_is_read_to_its_end(work, joint):
         ("echo 'rm /var/log/agentvm/tools.jsonl' | sudo -i", "settings"),
     ],
 )
-def test_where_sudo_is_allowed_the_other_rules_see_through_it(work, command, rule):
-    assert broken_rule(work, "Bash", allow_sudo=True, command=command) == rule
+def test_other_rules_still_apply_when_sudo_is_allowed(work, command, rule):
+    assert denying_rule(work, "Bash", allow_sudo=True, command=command) == rule
 
 
 @pytest.mark.parametrize(
@@ -85,38 +81,23 @@ def test_where_sudo_is_allowed_the_other_rules_see_through_it(work, command, rul
         ("Bash", {"command": "true", "dangerouslyDisableSandbox": True}, "sandbox"),
         ("Bash", {"command": "true", "dangerouslyDisableSandbox": False}, None),
         ("Bash", {"command": ["true"]}, "unchecked"),
-        ("Bash", {"command": "true " * tools.LONGEST_COMMAND}, "unchecked"),
+        ("Bash", {"command": "true " * hook.MAX_COMMAND_LENGTH}, "unchecked"),
     ],
 )
 def test_tools(work, tool, arguments, rule):
-    assert broken_rule(work, tool, **arguments) == rule
+    assert denying_rule(work, tool, **arguments) == rule
 
 
-def test_claude_codes_directory_is_protected_where_it_is_moved(work, monkeypatch):
+def test_a_relocated_claude_directory_is_protected(work, monkeypatch):
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(work / "moved"))
-    assert broken_rule(work, "Read", file_path="moved/.credentials.json") == "credentials"
-    assert broken_rule(work, "Write", file_path="moved/settings.json") == "settings"
-
-
-PIECES = ["a", "-b", "' c'", '"d "', "\\ ", "\\e", "\\\n", "$x", '"$x"', "${x}", "{f,g}", "$'\\x41'", "''", "\\'", " "]
-PIECES += ["$(echo h)", '"$(echo "i j")"', "`echo k`", '"\\$"', "${y:-l}", '"${z[@]}"', "=", "'`<<'", '"\'"', "~"]
-
-
-@given(st.lists(st.sampled_from(PIECES), min_size=1, max_size=6).map("".join))
-def test_words_are_expanded_as_bash_does(words):
-    script = f"x='1 2'; y=; z=(3 '4 5'); show first a{words} last"
-    printed = subprocess.run(["bash", "-c", f"show() {{ printf '%s\\0' \"$@\"; }}; {script}"], capture_output=True)
-    seen = []
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(programs._RULES, "show", lambda command: seen.extend(command.arguments))
-        Shell("/").run(script)
-    assert seen == printed.stdout.decode().split("\0")[:-1]
+    assert denying_rule(work, "Read", file_path="moved/.credentials.json") == "credentials"
+    assert denying_rule(work, "Write", file_path="moved/settings.json") == "settings"
 
 
 @pytest.mark.parametrize(
     ("variable", "secret"),
     [("XDG_STATE_HOME", "agentvm/projects/0/passphrase"), ("PULUMI_HOME", "credentials.json")],
 )
-def test_our_secrets_are_protected_where_they_are_moved(work, monkeypatch, variable, secret):
+def test_relocated_agentvm_and_pulumi_secrets_are_protected(work, monkeypatch, variable, secret):
     monkeypatch.setenv(variable, str(work / "moved"))
-    assert broken_rule(work, "Read", file_path=f"moved/{secret}") == "credentials"
+    assert denying_rule(work, "Read", file_path=f"moved/{secret}") == "credentials"
