@@ -2,11 +2,11 @@ import sys
 
 import pytest
 
-from agentvm.cli.jail import _mind_abstract_sockets
 from agentvm.errors import FailedError, InputError
 from agentvm.guardrails import bubblewrap
 from agentvm.guardrails.jail import kernel, plan
 from agentvm.guardrails.jail.view import View
+from agentvm.operations.jail import _check_abstract_sockets
 
 
 @pytest.fixture(autouse=True)
@@ -87,9 +87,9 @@ def test_an_old_kernel_is_refused_only_if_x11_or_dbus_is_listening(tmp_path, mon
     monkeypatch.setattr(kernel, "closes_abstract_sockets", lambda: False)
     monkeypatch.setattr(kernel, "_SOCKETS", tmp_path / "unix")
     (tmp_path / "unix").write_text("0: 2 0 10000 1 01 7 /run/dbus/system_bus_socket\n")
-    _mind_abstract_sockets(allowed=False)
+    _check_abstract_sockets(allowed=False)
     assert "cannot close abstract sockets" in capsys.readouterr().err
     (tmp_path / "unix").write_text("0: 2 0 10000 1 01 8 @/tmp/.X11-unix/X0\n")
     with pytest.raises(FailedError, match="X0 is a way out"):
-        _mind_abstract_sockets(allowed=False)
-    _mind_abstract_sockets(allowed=True)
+        _check_abstract_sockets(allowed=False)
+    _check_abstract_sockets(allowed=True)
