@@ -36,7 +36,7 @@ _MAY_HOLD_TOKENS = ".npmrc .yarnrc.yml .bunfig.toml .m2/settings.xml .gradle/gra
 # On the workstation, the agent may not print these environment variables.
 SECRET_VARIABLES = ("PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN", "PULUMI_CONFIG_PASSPHRASE", "PULUMI_ACCESS_TOKEN")
 PROJECT_STATE = ".agentvm"  # A directory with this name is protected wherever it is.
-_STATE_SUBDIRECTORIES = ("projects", "jail", "shared")  # These are all of agentvm's state except the audit log.
+_STATE_SUBDIRECTORIES = ("projects", "jail", "shared")  # These hold all of agentvm's state but the audit log.
 
 # The agent may not write these paths in any directory: their contents run automatically, or could relax the rules.
 SETTING_DIRECTORIES = (".claude/hooks", ".git/hooks")

@@ -17,19 +17,8 @@ def find_working_program(*extra_options: str) -> Path:
     """Return the path of bwrap, after testing that it can create namespaces. Raise FailedError if it cannot."""
     if not (program := shutil.which("bwrap")):
         raise FailedError("bubblewrap is not installed", "sudo apt install bubblewrap socat")
-    options = [
-        "--unshare-user",
-        "--unshare-pid",
-        *extra_options,
-        "--ro-bind",
-        "/",
-        "/",
-        "--proc",
-        "/proc",
-        "--dev",
-        "/dev",
-    ]
-    if not (result := process.run([program, *options, "true"], check=False, timeout=30)).returncode:
+    options = ["--unshare-user", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev"]
+    if not (result := process.run([program, *extra_options, *options, "true"], check=False, timeout=30)).returncode:
         return Path(program)
     fix = "raise user.max_user_namespaces with sysctl, or run agentvm outside this container or sandbox"
     if APPARMOR_RESTRICTION.exists() and APPARMOR_RESTRICTION.read_text().strip() == "1":

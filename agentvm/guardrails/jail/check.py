@@ -46,7 +46,7 @@ def prove(jail: Jail, passed: Iterable[str]) -> list[Check]:
         checks = _isolation_checks(jail, passed, token) | _settings_checks(jail) | _guard_checks(jail, token)
         problems = _run_probes(jail, checks)
     with audit.log_path().open("a+b") as log:
-        log.seek(start if start <= os.fstat(log.fileno()).st_size else 0)  # A shorter log has been rotated.
+        log.seek(start if start <= os.fstat(log.fileno()).st_size else 0)  # If the log has shrunk, it was rotated.
         if f'"token": "{token}"'.encode() not in log.read():
             problems[_AUDIT_CHECK].append("a record sent from inside the jail did not reach the audit log")
     return [Check(name, "fail" if found else "pass", "; ".join(found[:5])) for name, found in problems.items()]
