@@ -21,7 +21,7 @@ from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.project import program, registry
 from agentvm.project.layout import StackFiles
 
-OWN_ENGINE = "AGENTVM_OWN_ENGINE"  # agentvm sets this for the Pulumi that it starts, so steps skip their checks.
+OWN_ENGINE = "AGENTVM_OWN_ENGINE"  # agentvm sets this when it runs Pulumi, so that steps do not repeat its checks.
 
 _LOGIN_SOURCE = "`pulumi login`"
 
@@ -30,7 +30,7 @@ class Binding(BaseModel, frozen=True):
     version: Literal[1] = 1
     backend: str
     project: str
-    salt: str | None  # The salt identifies the passphrase without revealing it. None means a cloud key.
+    salt: str | None  # This identifies the passphrase safely. It is None if a cloud service holds the key.
     own_passphrase: str | None  # This is the generated passphrase's digest, or None if the user supplies one.
 
     def location(self, stack: StackFiles) -> Location:
@@ -90,7 +90,7 @@ def record_with_salt(stack: StackFiles, binding: Binding) -> None:
     """Store the binding, adding the salt that Pulumi wrote to the stack file when it created the stack."""
     salted = binding.model_copy(update={"salt": secrets.salt_of(stack) or binding.salt})
     before = recorded(stack)
-    # Machines with no record belong to a state in another backend, which a record would stop us from searching for.
+    # If unrecorded machines exist, their state is in another backend. Recording this one would end the search for it.
     if salted != before and (before or not stack.has_made_machines):
         record(stack, salted)
 
@@ -173,7 +173,7 @@ def _for_new_stack(stack: StackFiles, named: tuple[str, str] | None, *, prompted
     if source == _LOGIN_SOURCE:
         name = backends.display_name(stack.project, backend)
         raise InputError(
-            f"{stack.name} would keep its state in {name}, which only a login names",
+            f"{stack.name} would keep its state in {name}, which only your `pulumi login` selects",
             'run `eval "$(agentvm env)"` first, to keep it on this computer; or write `backend.url` in Pulumi.yaml',
         )
     _refuse_other_projects_path(stack, backends.directory(stack.project, backend), source)

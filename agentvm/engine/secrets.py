@@ -87,7 +87,8 @@ def decrypt(ciphertext: str, salt: str, passphrase: Passphrase) -> str | None:
         config = {"encryptionsalt": salt, "config": {"scratch:value": {"secure": ciphertext}}}
         files.write(directory / "Pulumi.scratch.yaml", json.dumps(config))
         files.write(directory / ".pulumi/meta.yaml", "version: 1\n")
-        files.write(directory / ".pulumi/stacks/scratch/scratch.json", '{"version": 3, "checkpoint": {}}')
+        empty_state = {"version": 3, "checkpoint": {"stack": "organization/scratch/scratch"}}
+        files.write(directory / ".pulumi/stacks/scratch/scratch.json", json.dumps(empty_state))
         env = {
             "PULUMI_HOME": str(directory / "home"),
             backends.VARIABLE: directory.as_uri(),

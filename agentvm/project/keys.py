@@ -60,9 +60,9 @@ def fingerprint(public: str) -> str:
 class Identity:
     """This computer's owner tag and keys for one stack."""
 
-    def __init__(self, stack: StackFiles, joined_owner: str | None = None) -> None:
-        """Open the identity, creating it on first use. When joining a stack, pass its owner tag as `joined_owner`."""
-        if not stack.used and not joined_owner and stack.joined:
+    def __init__(self, stack: StackFiles, joining: str | None = None) -> None:
+        """Open the identity, creating it on first use. When joining a stack, pass its owner tag as `joining`."""
+        if not stack.used and not joining and stack.joined:
             raise InputError(
                 f"the stack {stack.name!r} was made with keys that this computer does not have",
                 "run `agentvm join`, or restore .agentvm/; "
@@ -72,7 +72,7 @@ class Identity:
         self.login_key_file = self._directory / "login"
         if not self._directory.exists():
             approval.record(stack.project.root)  # This computer is making the stack, or joining it.
-            self._create(joined_owner)
+            self._create(joining)
 
     @classmethod
     def adopt(cls, stack: StackFiles, roster: Roster) -> "Identity":
@@ -118,13 +118,13 @@ class Identity:
                 files.write(path, KeyPair.generate().private, 0o600)
         return self._load(path)
 
-    def _create(self, joined_owner: str | None) -> None:
+    def _create(self, joining: str | None) -> None:
         with self._lock():
             if self._directory.exists():  # Another process created it while this one waited for the lock.
                 return
             with files.new_directory(self._directory) as draft:
-                files.write(draft / "owner", (joined_owner or secrets.token_hex(5)) + "\n")
-                if joined_owner:
+                files.write(draft / "owner", (joining or secrets.token_hex(5)) + "\n")
+                if joining:
                     files.write(draft / "joined", b"")
                 files.write(draft / self.login_key_file.name, KeyPair.generate().private, 0o600)
 

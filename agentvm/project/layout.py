@@ -128,7 +128,7 @@ class StackFiles:
 
     @property
     def token_file(self) -> Path:
-        """Return the file where `join` saves the API token, since decrypting the stack file's needs the passphrase."""
+        """Return the file where `join` saves the API token, since a joined computer may lack the stack's passphrase."""
         return self.private("token")
 
     def kept_token(self) -> str | None:

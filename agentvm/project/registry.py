@@ -35,7 +35,7 @@ class Entry:
     approved: bool = False
     has_state: bool = False
     moving_inode: int | None = None  # This is the inode of a `.agentvm` directory that a link has yet to replace.
-    migrating: bool = False  # This stays True until every step of that migration has finished.
+    migrating: bool = False  # This is True until the move from a `.agentvm` directory has fully finished.
 
     @property
     def file(self) -> Path:

@@ -41,6 +41,7 @@ def test_a_pull_that_names_another_node_gets_no_token(cli, lab, pve, other_node,
     assert other_node.log == []
 
 
+@pytest.mark.system
 @pytest.mark.parametrize("sample", ["proxmox-isolated", "proxmox-lan"], ids=["in the stack's file", "variable"])
 def test_an_older_stack_is_bound_to_the_node_in_its_state(cli, lab, pve, other_node, monkeypatch, sample):
     samples.restore_proxmox(sample, lab, monkeypatch)
