@@ -30,7 +30,7 @@ class Engine:
         self._moving_to = moving_to
 
     def environment(self) -> dict[str, str]:
-        """Return the environment variables that Pulumi needs. Raise if the user's settings conflict with the binding."""
+        """Return the environment variables that Pulumi needs. Raise if any setting conflicts with the binding."""
         bound = self._binding()
         variables = {"PULUMI_SKIP_UPDATE_CHECK": "true", **self._host_variables}
         if not shutil.which("pulumi"):
