@@ -1,4 +1,4 @@
-"""Pure planning: from a stack to rules, and from rules to .fw text and to nftables."""
+"""Planning of a stack's firewall rules, and their rendering as .fw text, nftables and the gateway's files."""
 
 from agentvm.policy.model import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, spell
 from agentvm.policy.plan import builder_rules, can_tag_frames, exceptions, gateway_rules, guest_rules, witness_rules

@@ -1,4 +1,4 @@
-"""The workstations' part in a .fw text of our own making."""
+"""Reading and comparing the workstation addresses in .fw text that agentvm rendered."""
 
 import re
 
@@ -7,28 +7,31 @@ import netaddr
 from agentvm.policy import fw
 from agentvm.policy.model import FORGES
 
-_SOURCE = re.compile(r"(?<=^IN ACCEPT -source )(\d[\d./]+)(?= )", re.MULTILINE)
-# A workstation counts as local, so one with a public address is cut out of these.
-_FOLLOWING = ("[IPSET public]", f"[IPSET {FORGES}]")
+_INBOUND_SOURCE = re.compile(r"(?<=^IN ACCEPT -source )(\d[\d./]+)(?= )", re.MULTILINE)
+# A workstation counts as local, so its address is removed from these sets even if it is public.
+_SETS_WITHOUT_WORKSTATIONS = ("[IPSET public]", f"[IPSET {FORGES}]")
 
 
 def callers(text: str) -> netaddr.IPSet:
-    return netaddr.IPSet(_SOURCE.findall(text))
+    """Return the source addresses of all inbound ACCEPT rules."""
+    return netaddr.IPSet(_INBOUND_SOURCE.findall(text))
 
 
 def differ_in_callers_only(one: str, other: str) -> bool:
-    """Whether a change of `network.workstations` would explain all that differs."""
-    first, second = _sections(one), _sections(other)
+    """Return whether a change of `network.workstations` would explain every difference between two texts."""
+    first, second = _sections_without_sources(one), _sections_without_sources(other)
     try:
-        moved = callers(one) ^ callers(other)
-        for header in _FOLLOWING:
-            if (netaddr.IPSet(first.pop(header, [])) ^ netaddr.IPSet(second.pop(header, []))) - moved:
+        changed_sources = callers(one) ^ callers(other)
+        for header in _SETS_WITHOUT_WORKSTATIONS:
+            if (netaddr.IPSet(first.pop(header, [])) ^ netaddr.IPSet(second.pop(header, []))) - changed_sources:
                 return False
     except (netaddr.AddrFormatError, ValueError):
-        return False  # An exclusion or an alias, which we never write.
+        return False  # A set has an exclusion or an alias, which agentvm never writes.
     return first == second
 
 
-def _sections(text: str) -> dict[str, list[str]]:
-    """With one rule for all the callers of a port."""
-    return {header: list(dict.fromkeys(lines)) for header, lines in fw.sections(_SOURCE.sub("CALLER", text)).items()}
+def _sections_without_sources(text: str) -> dict[str, list[str]]:
+    """Return the text's sections, with inbound rules that differ only in their source collapsed into one."""
+    return {
+        header: list(dict.fromkeys(lines)) for header, lines in fw.sections(_INBOUND_SOURCE.sub("CALLER", text)).items()
+    }

@@ -1,4 +1,4 @@
-"""What becomes of one connection, asked of a stack: each filter on its way has its say."""
+"""Explaining what happens to one connection in a stack, by evaluating each filter that it passes."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from agentvm.errors import InputError
 from agentvm.policy import fw, relays, rendering
 from agentvm.policy.evaluator import ENABLED_CLUSTER, Decision, Line, NicFirewall, Packet, compile_firewall, evaluate
 from agentvm.policy.evaluator.addresses import Address
-from agentvm.policy.evaluator.names import TCP, UDP
+from agentvm.policy.evaluator.tables import TCP, UDP
 from agentvm.policy.ranges import Ranges
 from agentvm.spec import Machine, Stack, names, slots
 from agentvm.spec.values import BadValueError, shown
@@ -17,27 +17,31 @@ from agentvm.spec.values import BadValueError, shown
 _TARGET = re.compile(
     r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<host>[^\s:/*]+))(?::(?P<port>[0-9]{1,5}))?(?:/(?P<proto>tcp|udp))?"
 )
-_FORMS = "write 192.168.1.10:8006, 9.9.9.9:53/udp, [fd00::10]:443 or, behind the gateway, example.org"
+_TARGET_FIX = "write 192.168.1.10:8006, 9.9.9.9:53/udp, [fd00::10]:443 or, behind the gateway, example.org"
 
 
 @dataclass(frozen=True)
 class Question:
-    peer: Address | str  # A text is a name.
-    port: int  # Of the side that is called.
+    """A connection that the user asks about, between one of the stack's machines and a peer."""
+
+    peer: Address | str  # A string is a host name.
+    port: int  # The destination port.
     protocol: int
     inbound: bool
 
     @classmethod
     def parse(cls, target: str, *, udp: bool = False, inbound: bool = False) -> "Question":
         found = _TARGET.fullmatch(target.lower())
-        peer = _peer(found["v6"] or found["host"]) if found else None
+        peer = _parse_peer(found["v6"] or found["host"]) if found else None
         port = int(found["port"] or (443 if isinstance(peer, str) else 0)) if found else 0
         if not (found and peer and 0 < port < 65536):
-            raise InputError(f"{shown(target)} is not an address and a port", _FORMS)
+            raise InputError(f"{shown(target)} is not an address and a port", _TARGET_FIX)
         if udp and found["proto"] == "tcp":
             raise InputError("--udp contradicts /tcp", "give one of the two")
         if inbound and isinstance(peer, str):
-            raise InputError("a caller is known by its address, and not by a name", "write one like 192.168.1.50:22")
+            raise InputError(
+                "an inbound connection needs a source address, not a name", "write one like 192.168.1.50:22"
+            )
         return cls(peer, port, UDP if udp or found["proto"] == "udp" else TCP, inbound)
 
     def about(self, machine: str) -> str:
@@ -47,17 +51,17 @@ class Question:
 
 @dataclass(frozen=True)
 class Hop:
-    """One filter's say."""
+    """The decision of one filter on the connection's path."""
 
     machine: str
     packet: Packet
     decision: Decision
 
 
-def explain(stack: Stack, forges: Ranges, machine: Machine, question: Question) -> list[Hop]:
-    """In the order in which they are met. The last is the first that does not accept, if any does not."""
+def explain(stack: Stack, forges: Ranges, machine: Machine, query: Question) -> list[Hop]:
+    """Return each filter's decision in path order, stopping at the first filter that does not accept."""
     hops = []
-    for hop in _Way(stack, forges, machine).hops(question):
+    for hop in _ConnectionTracer(stack, forges, machine).hops(query):
         hops.append(hop)
         if hop.decision.verdict != "ACCEPT":
             break
@@ -65,87 +69,89 @@ def explain(stack: Stack, forges: Ranges, machine: Machine, question: Question) 
 
 
 def deciding(hops: list[Hop]) -> Hop:
-    """The one that refuses. Where all accept, a list, else the first."""
+    """Return the hop to cite: the one that refused, or else the proxy list that accepted, or else the first."""
     if hops[-1].decision.verdict != "ACCEPT":
         return hops[-1]
     lists = [hop for hop in hops if hop.decision.line and hop.decision.line.file.endswith(".acl")]
     return lists[0] if lists else hops[0]
 
 
-class _Way:
+class _ConnectionTracer:
     def __init__(self, stack: Stack, forges: Ranges, machine: Machine) -> None:
         self._stack, self._forges, self._machine = stack, forges, machine
 
-    def hops(self, question: Question) -> Iterator[Hop]:
-        if isinstance(question.peer, str):
-            return self._to_name(question.peer, question)
-        return (self._from if question.inbound else self._to_address)(question.peer, question)
+    def hops(self, query: Question) -> Iterator[Hop]:
+        if isinstance(query.peer, str):
+            return self._trace_to_name(query.peer, query)
+        return self._trace_inbound(query.peer, query) if query.inbound else self._trace_to_address(query.peer, query)
 
-    def _from(self, caller: Address, question: Question) -> Iterator[Hop]:
+    def _trace_inbound(self, source: Address, query: Question) -> Iterator[Hop]:
         machine, (first, last) = self._machine, self._machine.mosh_ports
-        is_login = question.port == 22 if question.protocol == TCP else first <= question.port <= last
-        if machine.gateway and is_login and caller != machine.router:
-            yield self._nic(machine.gateway, caller, question)
-            caller = machine.router
-        yield self._nic(machine, caller, question)
+        is_login = query.port == 22 if query.protocol == TCP else first <= query.port <= last
+        if machine.gateway and is_login and source != machine.router:
+            yield self._firewall_hop(machine.gateway, source, query)
+            source = machine.router
+        yield self._firewall_hop(machine, source, query)
 
-    def _to_address(self, address: Address, question: Question) -> Iterator[Hop]:
-        yield (hop := self._nic(self._machine, address, question))
+    def _trace_to_address(self, address: Address, query: Question) -> Iterator[Hop]:
+        yield (hop := self._firewall_hop(self._machine, address, query))
         if self._machine.gateway and address not in slots.SERVICES:
-            hole = f"{address}:{question.port}"
-            yield self._listed(hop.packet, hole, "it is a declared hole")
-            yield self._nic(self._machine.gateway, address, question)
+            hole = f"{address}:{query.port}"
+            yield self._proxy_hop(hop.packet, hole, "it is a declared hole")
+            yield self._firewall_hop(self._machine.gateway, address, query)
 
-    def _to_name(self, name: str, question: Question) -> Iterator[Hop]:
+    def _trace_to_name(self, name: str, query: Question) -> Iterator[Hop]:
         if not self._machine.gateway:
             cause = f"{self._machine.name} is filtered by address, and no name is looked up offline"
             raise InputError(cause, "write an address and a port, such as 203.0.113.10:443")
         forges = self._stack.network.forges
         address = slots.FORGE_ADDRESSES[forges.index(name) + 1] if name in forges else slots.SERVICE
-        yield (hop := self._nic(self._machine, address, question))
+        yield (hop := self._firewall_hop(self._machine, address, query))
 
         guest = self._stack.guests[self._machine.name]
         entries = names.covering(guest.allow, name)
-        why = f"`{entries[0]}` is under `allow`" if entries else "`egress` is internet"
-        where = "one of the forge ranges" if question.port == 22 else "a public address"
-        if question.protocol != TCP or question.port not in (22, 80, 443):
-            yield self._refused(hop.packet, "that port is the gateway's own; names are relayed on tcp/443, 80 and 22")
-        yield self._listed(hop.packet, name, f"{why}; the name has to resolve to {where}")
-        if question.port == 22 and not self._relays.forges:
-            yield self._refused(hop.packet, "there are no forge ranges; `agentvm forges refresh` fetches them")
+        explanation = f"`{entries[0]}` is under `allow`" if entries else "`egress` is internet"
+        where = "one of the forge ranges" if query.port == 22 else "a public address"
+        if query.protocol != TCP or query.port not in (22, 80, 443):
+            yield self._proxy_reject(
+                hop.packet, "that port is the gateway's own; names are relayed on tcp/443, 80 and 22"
+            )
+        yield self._proxy_hop(hop.packet, name, f"{explanation}; the name has to resolve to {where}")
+        if query.port == 22 and not self._relays.forges:
+            yield self._proxy_reject(hop.packet, "there are no forge ranges; `agentvm forges refresh` fetches them")
 
     @property
     def _relays(self) -> relays.Relays:
         return relays.plan_relays(self._stack, self._forges)
 
-    def _listed(self, packet: Packet, what: str, reason: str) -> Hop:
-        """As the proxy looks it up."""
-        key, lists = f"{what}@{self._machine.name}", relays.lists(self._relays)
+    def _proxy_hop(self, packet: Packet, target: str, reason: str) -> Hop:
+        """Look the target up in the guest's lists, as the gateway's proxy does."""
+        key, lists = f"{target}@{self._machine.name}", relays.lists(self._relays)
         for file, matches in (("exact.acl", key.__eq__), ("endings.acl", key.endswith)):
             for number, entry in enumerate(lists[file], 1):
                 if matches(entry):
                     return Hop("gateway", packet, Decision("ACCEPT", Line(file, number, entry), reason))
-        return self._refused(packet, f"no entry of {self._machine.name}'s list covers {what}")
+        return self._proxy_reject(packet, f"no entry of {self._machine.name}'s list covers {target}")
 
-    def _refused(self, packet: Packet, reason: str) -> Hop:
+    def _proxy_reject(self, packet: Packet, reason: str) -> Hop:
         return Hop("gateway", packet, Decision("REJECT", None, reason))
 
-    def _nic(self, machine: Machine, peer: Address, question: Question) -> Hop:
-        firewall = self._firewall(machine)
+    def _firewall_hop(self, machine: Machine, peer: Address, query: Question) -> Hop:
+        firewall = self._compile_firewall(machine)
         own = machine.address if peer.version == 4 else IPv6Address(firewall.nic.link_local)
-        packet = Packet("out", own, peer, question.protocol, question.port)
-        if question.inbound:
+        packet = Packet("out", own, peer, query.protocol, query.port)
+        if query.inbound:
             packet = replace(packet, direction="in", src=peer, dst=own)
         decision = evaluate(firewall, packet)
         line = decision.line and replace(decision.line, file=f"{machine.name}.fw")
         return Hop(machine.name, packet, decision._replace(line=line))
 
-    def _firewall(self, machine: Machine) -> NicFirewall:
+    def _compile_firewall(self, machine: Machine) -> NicFirewall:
         text = fw.render(rendering.rules_of(self._stack, machine.name, self._forges))
         return compile_firewall(ENABLED_CLUSTER, text, {"net0": f"virtio={machine.mac},firewall=1"}).nics["net0"]
 
 
-def _peer(host: str) -> Address | str | None:
+def _parse_peer(host: str) -> Address | str | None:
     try:
         return ip_address(host)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Rules as Proxmox's .fw text: what is reviewed, and what a host's read-back is compared with."""
+"""Rendering rules as Proxmox's .fw text, which users review and which a host's live rules are compared with."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -11,16 +11,16 @@ _FLAGS = {"source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport"
 
 def render(ruleset: Ruleset) -> str:
     ipsets = {name: map(spell, entries) for name, entries in ruleset.ipsets.items()}
-    return layout(OPTIONS, ipsets, map(_line, ruleset.rules))
+    return layout(OPTIONS, ipsets, map(_format_rule, ruleset.rules))
 
 
 def layout(options: Mapping[str, object], ipsets: Mapping[str, Iterable[str]], rules: Iterable[str]) -> str:
-    """A file from its parts, which need not be ones that the rule model can hold."""
+    """Render a .fw file from plain text parts, which may include rules that `Rule` cannot express."""
     return templates.render(data.FIREWALL / "guest.fw.j2", options=options, ipsets=ipsets, rules=rules)
 
 
 def sections(text: str) -> dict[str, list[str]]:
-    """The lines under each header, of a text that `layout` made."""
+    """Split text that `layout` rendered into the lines under each header."""
     found: dict[str, list[str]] = {}
     lines: list[str] = []
     for line in filter(None, text.splitlines()):
@@ -32,6 +32,7 @@ def sections(text: str) -> dict[str, list[str]]:
 
 
 def differences(wanted: str, found: str) -> list[str]:
+    """Describe each line of `found` that is missing, unexpected or misplaced compared with `wanted`."""
     lines = difflib.unified_diff(wanted.splitlines(), found.splitlines(), n=0, lineterm="")
     changes = [(line[0], line[1:]) for line in list(lines)[2:] if line[0] in "-+" and line[1:]]
     moved = {text for sign, text in changes if sign == "-"} & {text for sign, text in changes if sign == "+"}
@@ -43,6 +44,6 @@ def differences(wanted: str, found: str) -> list[str]:
     ]
 
 
-def _line(rule: Rule) -> str:
+def _format_rule(rule: Rule) -> str:
     parts = [f"{flag} {value}" for field, flag in _FLAGS.items() if (value := getattr(rule, field))]
     return " ".join([rule.direction, rule.action, *parts])

@@ -1,4 +1,4 @@
-"""The rule model. Proxmox's .fw file and the local host's nftables table are both made from it."""
+"""The rule model, from which both Proxmox's .fw file and the local host's nftables table are rendered."""
 
 from ipaddress import IPv4Network
 from typing import Literal
@@ -6,10 +6,10 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 SET_PREFIX = "+guest/"
-ADDRESS_PIN = "ipfilter-net0"
+ADDRESS_PIN = "ipfilter-net0"  # Proxmox lets net0 send only from the addresses in the set of this name.
 FORGES = "forges"
 
-# Every option that the API can set and that decides a packet. Proxmox's defaults are the open ones.
+# Every option that the API can set and that affects packets. All are set, since Proxmox's defaults are permissive.
 OPTIONS: dict[str, int | str] = {
     "enable": 1,
     "policy_in": "DROP",
@@ -23,7 +23,7 @@ OPTIONS: dict[str, int | str] = {
 
 
 class Rule(BaseModel):
-    """One line of [RULES], in Proxmox's own words."""
+    """One line of a .fw file's [RULES] section, with Proxmox's names for the fields."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -37,10 +37,10 @@ class Rule(BaseModel):
 
 
 class Ruleset(BaseModel):
-    """One NIC's firewall, under OPTIONS.
+    """The sets and rules of one NIC, which are always applied together with OPTIONS.
 
-    It only ever allows, and its sets hold no exclusions. So whichever part is missing or late, and
-    Proxmox does skip what it cannot resolve, what is left allows less and never more.
+    Traffic is denied unless a rule accepts it, and sets have no exclusions. So if a part is missing, late or skipped by
+    Proxmox, the rest allows less and never more.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -50,11 +50,11 @@ class Ruleset(BaseModel):
 
     @property
     def named_sets(self) -> list[str]:
-        """The sets that decide anything."""
+        """The names of the sets in use: the source address filter, and every set that a rule refers to."""
         peers = [peer for rule in self.rules for peer in (rule.source, rule.dest) if peer]
         return [ADDRESS_PIN, *(peer.removeprefix(SET_PREFIX) for peer in peers if peer.startswith(SET_PREFIX))]
 
 
 def spell(network: IPv4Network) -> str:
-    """A range as Proxmox stores it: one address has no prefix."""
+    """Format a network as Proxmox stores it, with no /32 after a single address."""
     return str(network.network_address) if network.prefixlen == 32 else str(network)

@@ -1,6 +1,6 @@
-"""Rules as one nftables table, for guests that are each routed over a tap of their own.
+"""Rendering rules as one nftables table for the local host, where each guest is routed over its own tap device.
 
-A tap that no guest's rules name passes nothing.
+The table drops all traffic of a tap that has no rules.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,29 +18,23 @@ def tap_name(machine: Machine) -> str:
 
 
 def compile_table(guests: Iterable[tuple[Machine, Ruleset]]) -> str:
-    links = [_link(machine, ruleset) for machine, ruleset in guests]
+    links = [_tap_template_values(machine, ruleset) for machine, ruleset in guests]
     template = data.FIREWALL / "local.nft.j2"
     return templates.render(template, links=links, pin=ADDRESS_PIN, tap_prefix=TAP_PREFIX, uplink=UPLINK)
 
 
-def _link(machine: Machine, ruleset: Ruleset) -> dict[str, object]:
+def _tap_template_values(machine: Machine, ruleset: Ruleset) -> dict[str, object]:
     tap = tap_name(machine)
 
     def chain(direction: str) -> list[str]:
-        return [line for rule in ruleset.rules if rule.direction == direction for line in _lines(rule, tap)]
+        return [line for rule in ruleset.rules if rule.direction == direction for line in _format_rule(rule, tap)]
 
-    # As on Proxmox, a set that is not there matches nothing.
+    # As on Proxmox, a missing set matches nothing.
     ipsets = dict.fromkeys(ruleset.named_sets, ()) | ruleset.ipsets
-    return {
-        "tap": tap,
-        "mac": machine.mac,
-        "ipsets": ipsets,
-        "outbound": chain("OUT"),
-        "inbound": chain("IN"),
-    }
+    return {"tap": tap, "mac": machine.mac, "ipsets": ipsets, "outbound": chain("OUT"), "inbound": chain("IN")}
 
 
-def _lines(rule: Rule, tap: str) -> Iterator[str]:
+def _format_rule(rule: Rule, tap: str) -> Iterator[str]:
     matches = [
         f"ip {side} {peer.replace(SET_PREFIX, f'@{tap}-')}"
         for side, peer in (("saddr", rule.source), ("daddr", rule.dest))

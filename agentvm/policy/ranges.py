@@ -1,4 +1,4 @@
-"""Which addresses are local, and so which are public."""
+"""Classifying IPv4 addresses as local or public."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -17,7 +17,7 @@ ALWAYS_LOCAL = tuple(
         "10.0.0.0/8",
         "100.64.0.0/10",  # Carrier-grade NAT, and Tailscale.
         "127.0.0.0/8",
-        "169.254.0.0/16",  # Link-local, with the clouds' metadata services.
+        "169.254.0.0/16",  # Link-local, including cloud metadata services.
         "172.16.0.0/12",
         "192.0.0.0/24",
         "192.168.0.0/16",
@@ -30,7 +30,7 @@ Ranges = tuple[IPv4Network, ...]
 
 
 def local_ranges(stack: Stack) -> Ranges:
-    """The private ranges, and all that the stack shows to be the owner's even though it is public."""
+    """Return the private ranges, plus every public address that the stack shows to be the owner's."""
     network = stack.network
     own = [network.subnet, *network.workstations, *network.local]
     if isinstance(stack.host, ProxmoxHostSpec) and stack.host.address:
@@ -39,24 +39,24 @@ def local_ranges(stack: Stack) -> Ranges:
 
 
 def merged(ranges: Iterable[IPv4Network]) -> Ranges:
-    """The same addresses in the fewest ranges. Two entries for one network halt Proxmox's update."""
-    return _ranges(_set(ranges))
+    """Return the same addresses in the fewest ranges. A duplicate entry in a set halts Proxmox's firewall update."""
+    return _from_ipset(_to_ipset(ranges))
 
 
 @cache
 def without(ranges: Ranges, excluded: Ranges) -> Ranges:
-    return _ranges(_set(ranges) - _set(excluded))
+    return _from_ipset(_to_ipset(ranges) - _to_ipset(excluded))
 
 
 def public_ranges(local: Ranges) -> Ranges:
     return without((IPv4Network("0.0.0.0/0"),), local)
 
 
-def _set(ranges: Iterable[IPv4Network]) -> "netaddr.IPSet":
-    import netaddr  # Every command loads this module, and few reckon with ranges.
+def _to_ipset(ranges: Iterable[IPv4Network]) -> "netaddr.IPSet":
+    import netaddr  # Imported late because it is slow to load, and most commands do not need it.
 
     return netaddr.IPSet([str(network) for network in ranges])
 
 
-def _ranges(addresses: "netaddr.IPSet") -> Ranges:
+def _from_ipset(addresses: "netaddr.IPSet") -> Ranges:
     return tuple(IPv4Network(str(network)) for network in addresses.iter_cidrs())

@@ -1,4 +1,4 @@
-"""What the gateway relays for whom, and the files that make its daemons do so."""
+"""Planning what the gateway relays for each guest, and rendering the configuration files of its daemons."""
 
 from ipaddress import IPv4Address
 
@@ -10,13 +10,13 @@ from agentvm.spec import Guest, Stack, names, slots
 
 API_HOST = "api.anthropic.com"
 EVERY_NAME = "*"
-OUTER_GROUP = 100  # The link group of the gateway's outer NIC. A slot's NIC has the slot's number.
+OUTER_GROUP = 100  # The interface group of the gateway's outer NIC. Each slot's NIC uses its slot number.
 
-_DIRECTORY = data.CLOUD_INIT / "gateway" / "policy"
+_TEMPLATE_DIRECTORY = data.CLOUD_INIT / "gateway" / "policy"
 
 
 class Grants(BaseModel):
-    """One guest's."""
+    """What the gateway allows one guest to reach."""
 
     model_config = ConfigDict(frozen=True)
 
@@ -41,7 +41,7 @@ class Relays(BaseModel):
 def plan_relays(stack: Stack, forges: Ranges) -> Relays:
     network, local = stack.network, local_ranges(stack)
     return Relays(
-        guests={name: _grants(guest) for name, guest in stack.guests.items()},
+        guests={name: _plan_grants(guest) for name, guest in stack.guests.items()},
         slots=network.slots,
         workstations=merged(network.workstations),
         dns=network.dns,
@@ -52,7 +52,7 @@ def plan_relays(stack: Stack, forges: Ranges) -> Relays:
 
 
 def lists(relays: Relays) -> dict[str, list[str]]:
-    """The proxy's lists. An entry is NAME@GUEST, and no name can hold an @, so none is another guest's."""
+    """Return the proxy's list files by name. Entries are NAME@GUEST, which is unambiguous as no name contains @."""
     exact, endings, grants = [], [], []
     for guest, granted in relays.guests.items():
         exact += [f"{name}@{guest}" for name in (*granted.names, *granted.holes) if not name.startswith("*")]
@@ -63,7 +63,7 @@ def lists(relays: Relays) -> dict[str, list[str]]:
 
 
 def gateway_files(relays: Relays) -> dict[str, str]:
-    """All of /etc/agentvm/gateway but the API key."""
+    """Return the contents of every file in /etc/agentvm/gateway, except the one with the API key."""
     forges = {name: slots.FORGE_ADDRESSES[index] for index, name in enumerate(relays.forge_names, 1)}
     values = {
         "slots": slots.first_slots(relays.slots),
@@ -79,7 +79,7 @@ def gateway_files(relays: Relays) -> dict[str, str]:
         "api_port": slots.API_PORT,
         "forge_port": 2222,
         "hole_port": 2223,
-        # Fits the gateway's memory, and leaves room for the others when one guest takes all that it may.
+        # These limits fit the gateway's memory, and leave room for other guests when one guest reaches its limit.
         "connections": 3000,
         "connections_per_guest": 1000,
         "calls_per_guest": 64,
@@ -89,13 +89,13 @@ def gateway_files(relays: Relays) -> dict[str, str]:
         "forges.map": [f"{address} {name}" for name, address in forges.items()],
     }
     files = {name: "".join(f"{line}\n" for line in entries) for name, entries in lines.items()}
-    for path in sorted(filter(lambda path: path.is_file(), _DIRECTORY.iterdir())):
+    for path in sorted(filter(lambda path: path.is_file(), _TEMPLATE_DIRECTORY.iterdir())):
         rendered = path.suffix == ".j2"
         files[path.name.removesuffix(".j2")] = templates.render(path, **values) if rendered else path.read_text()
     return files
 
 
-def _grants(guest: Guest) -> Grants:
+def _plan_grants(guest: Guest) -> Grants:
     assert guest.slot
     allowed = {"allowlist": names.expand(guest.allow), "internet": (EVERY_NAME,), "none": ()}[guest.egress]
     return Grants(slot=guest.slot, names=allowed, holes=guest.holes, api_key=guest.api_key)

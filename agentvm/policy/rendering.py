@@ -1,4 +1,4 @@
-"""All that a stack's boundary is made from, as the text that is applied."""
+"""Rendering all of a stack's firewall files, as the exact text that is applied."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from agentvm.spec.machine import BUILDER, GATEWAY
 
 @dataclass(frozen=True)
 class Rendering:
-    firewalls: Mapping[str, str]  # Each machine's .fw file, by its name.
-    gateway_files: Mapping[str, str]  # Empty where there is no gateway.
+    firewalls: Mapping[str, str]  # Each machine's .fw text, by machine name.
+    gateway_files: Mapping[str, str]  # Empty if the stack has no gateway.
 
 
 def machines(stack: Stack) -> dict[str, Machine]:
-    """Every one that has a firewall."""
+    """Return every machine that has a firewall, by name."""
     return {machine.name: machine for machine in (*lasting_machines(stack), builder_machine(stack))}
 
 

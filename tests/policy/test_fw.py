@@ -73,13 +73,13 @@ OUT REJECT
 """
 
 
-def rendered(changes):
+def render_guest(changes):
     stack = lan({"network.dns": "203.0.113.53"} | changes)
     return fw.render(guest_rules(stack, "agent", (IPv4Network("198.51.100.0/24"),)))
 
 
-def meaning(text):
-    """Options and rules line by line, and each set as its addresses."""
+def normalized(text):
+    """Return the options and rules as lines without comments, and each IPSET as its addresses."""
     sections = {}
     for block in text.split("\n\n"):
         title, *lines = [line.partition(" #")[0] for line in block.splitlines()]
@@ -93,19 +93,20 @@ def meaning(text):
 
 @pytest.mark.parametrize(("egress", "checked"), [("internet", INTERNET), ("none", OFFLINE)], ids=["internet", "none"])
 def test_the_rules_allow_the_same_as_the_checked_ones(egress, checked):
-    text = rendered({"guests.agent.egress": egress})
-    # The API cannot set this one option.
-    assert meaning(text) == meaning(checked.replace("layer2_protocols: ARP\n", ""))
+    text = render_guest({"guests.agent.egress": egress})
+    # The API cannot set layer2_protocols.
+    assert normalized(text) == normalized(checked.replace("layer2_protocols: ARP\n", ""))
     assert "!" not in text
 
 
 def test_a_change_shows_as_its_lines():
-    assert fw.differences(rendered({}), rendered({})) == []
-    assert fw.differences(rendered({}), rendered({"network.dns": "203.0.113.54"})) == [
+    assert fw.differences(render_guest({}), render_guest({})) == []
+    assert fw.differences(render_guest({}), render_guest({"network.dns": "203.0.113.54"})) == [
         "missing `203.0.113.53`",
         "unexpected `203.0.113.54`",
     ]
 
 
 def test_the_order_of_rules_is_a_difference():
-    assert fw.differences("OUT REJECT\nOUT ACCEPT\n", "OUT ACCEPT\nOUT REJECT\n")
+    [difference] = fw.differences("OUT REJECT\nOUT ACCEPT\n", "OUT ACCEPT\nOUT REJECT\n")
+    assert difference.startswith("misplaced")

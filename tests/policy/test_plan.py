@@ -42,6 +42,8 @@ def test_a_forge_list_cannot_open_anything_local():
 @pytest.mark.parametrize("stack", [lan, local])
 def test_every_accept_names_ipv4_addresses(stack):
     ruleset = guest_rules(stack(), "agent", ())
+    assert accepted(ruleset, "IN")
+    assert accepted(ruleset, "OUT")
     assert all(source for source, _, _ in accepted(ruleset, "IN"))
     assert {dest.removeprefix("+guest/") for dest, _, _ in accepted(ruleset, "OUT")} <= set(ruleset.ipsets)
 

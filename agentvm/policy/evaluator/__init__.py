@@ -1,22 +1,29 @@
-"""What Proxmox makes of a .fw file, faults included: pve-firewall 6.0.4, with its iptables back end."""
+"""A model of how Proxmox evaluates .fw files: pve-firewall 6.0.4 with its iptables back end, including its bugs.
 
-from agentvm.policy.evaluator.firewall import ENABLED_CLUSTER, Firewall, NicFirewall, compile_firewall
+The model follows the same three stages as Proxmox. `parser` reads cluster.fw and a guest's .fw file, and skips the
+lines that Proxmox skips. `compiler` turns the parsed files into the rule chains of each NIC. `decision` takes one
+packet through those chains and returns ACCEPT, DROP or REJECT, with the line that decided.
+
+A bad line never raises an error, because Proxmox carries on without it. It is recorded as a `Problem` instead.
+"""
+
+from agentvm.policy.evaluator.compiler import ENABLED_CLUSTER, NicFirewall, VmFirewall, compile_firewall
+from agentvm.policy.evaluator.decision import Decision, Verdict, evaluate
+from agentvm.policy.evaluator.lines import FwText, Line, Problem
 from agentvm.policy.evaluator.nic import FILTERED_NIC
 from agentvm.policy.evaluator.packet import Packet, read_packet
-from agentvm.policy.evaluator.source import Flaw, Line, Text
-from agentvm.policy.evaluator.verdict import Decision, Verdict, evaluate
 
 __all__ = [
     "ENABLED_CLUSTER",
     "FILTERED_NIC",
     "Decision",
-    "Firewall",
-    "Flaw",
+    "FwText",
     "Line",
     "NicFirewall",
     "Packet",
-    "Text",
+    "Problem",
     "Verdict",
+    "VmFirewall",
     "compile_firewall",
     "evaluate",
     "read_packet",

@@ -1,33 +1,34 @@
-"""A .fw file as Proxmox holds it once it is read."""
+"""The contents of a .fw file after parsing."""
 
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from agentvm.policy.evaluator.addresses import Cidr
-from agentvm.policy.evaluator.names import Family
-from agentvm.policy.evaluator.source import Flaw, Line
+from agentvm.policy.evaluator.lines import Line, Problem
+from agentvm.policy.evaluator.tables import Family
 
 
-class Setting(NamedTuple):
+class OptionValue(NamedTuple):
     value: str
-    line: Line  # For a default: the line that failed to set it, or else where it would be set.
-    why: str
+    # For a default value, this is the skipped line that tried to set the option, or else the [OPTIONS] header.
+    line: Line
+    explanation: str
 
 
 @dataclass(frozen=True, slots=True)
 class ParsedRule:
     line: Line
     kind: str  # "in", "out", "forward" or "group".
-    action: str  # Or the group's name.
+    action: str  # ACCEPT, DROP or REJECT. On a GROUP line, this is the group's name.
     macro: str | None
     parameters: dict[str, str]
     family: Family | None
 
 
-class Entry(NamedTuple):
+class SetEntry(NamedTuple):
     line: Line
     text: str  # An address, a network or an alias.
-    cidr: Cidr | None  # None for an alias, and for what is neither.
+    cidr: Cidr | None  # None if the text is an alias or is malformed.
     nomatch: bool
     valid: bool
 
@@ -35,38 +36,38 @@ class Entry(NamedTuple):
 @dataclass(slots=True)
 class ParsedSet:
     line: Line
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[SetEntry] = field(default_factory=list)
 
 
 @dataclass
-class Config:
+class ParsedFile:
     file: Literal["cluster", "guest"]
     options_line: Line
-    options: dict[str, Setting] = field(default_factory=dict)
-    lost_options: dict[str, tuple[Line, Flaw]] = field(default_factory=dict)
+    options: dict[str, OptionValue] = field(default_factory=dict)
+    skipped_options: dict[str, tuple[Line, Problem]] = field(default_factory=dict)
     aliases: dict[str, Cidr] = field(default_factory=dict)
     ipsets: dict[str, ParsedSet] = field(default_factory=dict)
     groups: dict[str, list[ParsedRule]] = field(default_factory=dict)
     rules: list[ParsedRule] = field(default_factory=list)
-    flaws: list[Flaw] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
 
-    def option(self, name: str, default: str) -> Setting:
+    def option(self, name: str, default: str) -> OptionValue:
         if name in self.options:
             return self.options[name]
-        if name in self.lost_options:
-            line, flaw = self.lost_options[name]
-            return Setting(default, line, f"`{name}` is {default} by default, since {flaw.cause}")
-        return Setting(default, self.options_line, f"`{name}` is not set, and is {default} by default")
+        if name in self.skipped_options:
+            line, problem = self.skipped_options[name]
+            return OptionValue(default, line, f"`{name}` is {default} by default, since {problem.cause}")
+        return OptionValue(default, self.options_line, f"`{name}` is not set, and is {default} by default")
 
 
-class Scope(NamedTuple):
-    """The files in which a line can look a name up. A security group has no guest."""
+class LookupScope(NamedTuple):
+    """The files in which a line can look up an alias or a set. `guest` is None for lines of cluster.fw."""
 
-    cluster: Config
-    guest: Config | None
+    cluster: ParsedFile
+    guest: ParsedFile | None
 
-    def files(self, prefix: str | None = None) -> list[Config]:
-        """Where `guest/`, `dc/`, `sdn/` or a bare name looks, in order."""
+    def files(self, prefix: str | None = None) -> list[ParsedFile]:
+        """Return the files to search, in order, for a name with the prefix `guest`, `dc`, `sdn` or no prefix."""
         files = {"guest": self.guest, "dc": self.cluster}
         return [file for name, file in files.items() if file and prefix in (None, name)]
 
@@ -74,5 +75,5 @@ class Scope(NamedTuple):
         found = (file.aliases.get(name.lower()) for file in self.files(prefix))
         return next(filter(None, found), None)
 
-    def owner_of_set(self, prefix: str | None, name: str) -> Config | None:
+    def file_with_set(self, prefix: str | None, name: str) -> ParsedFile | None:
         return next((file for file in self.files(prefix) if name in file.ipsets), None)

@@ -1,54 +1,56 @@
-"""Port lists: what Proxmox checks, and then what iptables makes of them."""
+"""Port lists in rules, which Proxmox validates first and iptables then loads."""
 
 import re
 
-from agentvm.policy.evaluator import names
-from agentvm.policy.evaluator.addresses import Span
-from agentvm.policy.evaluator.source import RefusedError, UnloadableError, decimal, number, quoted
+from agentvm.policy.evaluator import tables
+from agentvm.policy.evaluator.addresses import Interval
+from agentvm.policy.evaluator.lines import SkippedLineError, UnloadableError, parse_decimal, parse_digits, quote
 
-_NUMBERS = re.compile(r"([0-9]+)(?::([0-9]+))?")
-_MOST = 15  # What iptables' multiport holds. A range takes two places.
-_TOO_MANY = (f"the list has more than {_MOST} ports, a range counting as two", "split it over two rules")
+_PORT_RANGE = re.compile(r"([0-9]+)(?::([0-9]+))?")
+_MAX_PORTS = 15  # The limit of iptables' multiport match, in which a range counts as two ports.
+_TOO_MANY_PORTS = (f"the list has more than {_MAX_PORTS} ports, a range counting as two", "split it over two rules")
 
 
-def check_ports(text: str, *, icmp: bool = False) -> None:
-    """With `icmp` the list may name types, since -dport once stood for -icmp-type."""
+def validate_ports(text: str, *, icmp: bool = False) -> None:
+    """Raise if Proxmox rejects the list. With `icmp` it may name ICMP types, an old use of -dport."""
     count, has_type = 0, False
     for item in text.split(","):
-        if numbers := _NUMBERS.fullmatch(item):
-            ends = [number(end) for end in numbers.groups() if end]
+        if numbers := _PORT_RANGE.fullmatch(item):
+            ends = [parse_digits(end) for end in numbers.groups() if end]
             count += len(ends)
             if max(ends) > 65535 or ends != sorted(ends):
-                raise RefusedError(f"{quoted(item)} is no port or range", "write LOW:HIGH, up to 65535")
-        elif icmp and any(item in names.icmp_types(family) for family in names.FAMILIES):
+                raise SkippedLineError(f"{quote(item)} is not a port or a range", "write LOW:HIGH, up to 65535")
+        elif icmp and any(item in tables.icmp_types(family) for family in tables.FAMILIES):
             has_type = True
-        elif item not in names.services():
-            raise RefusedError(f"{quoted(item)} is not a port", "write a number, LOW:HIGH or a name in /etc/services")
+        elif item not in tables.services():
+            raise SkippedLineError(
+                f"{quote(item)} is not a port", "write a number, LOW:HIGH or a name in /etc/services"
+            )
     if has_type and count:
-        raise RefusedError("the list mixes ICMP types and ports", "write one -icmp-type a rule")
-    if count > _MOST:
-        raise RefusedError(*_TOO_MANY)
+        raise SkippedLineError("the list mixes ICMP types and ports", "write one -icmp-type per rule")
+    if count > _MAX_PORTS:
+        raise SkippedLineError(*_TOO_MANY_PORTS)
 
 
-def load_ports(text: str, protocol: int) -> tuple[Span, ...]:
-    """The ports of a list that has passed `check_ports`."""
+def load_ports(text: str, protocol: int) -> tuple[Interval, ...]:
+    """Return the port ranges of a list that has passed `validate_ports`. Raise if iptables refuses the list."""
     items = text.split(",")
-    listed = len(items) > 1
-    if protocol == names.UDPLITE and not listed:
+    in_list = len(items) > 1
+    if protocol == tables.UDPLITE and not in_list:
         raise UnloadableError("iptables matches udplite ports only in a list", "write the port twice, as in 5,5")
-    if len(items) + text.count(":") > _MOST:  # Proxmox leaves the names out of its count.
-        raise UnloadableError(*_TOO_MANY)
-    return tuple(_span(item, names.WITH_PORTS[protocol], listed) for item in items)
+    if len(items) + text.count(":") > _MAX_PORTS:  # Proxmox's own count leaves out service names.
+        raise UnloadableError(*_TOO_MANY_PORTS)
+    return tuple(_load_port_range(item, tables.PORT_PROTOCOLS[protocol], in_list) for item in items)
 
 
-def _span(item: str, protocol: str, listed: bool) -> Span:
-    if numbers := _NUMBERS.fullmatch(item):
-        first, last = decimal(numbers[1]), decimal(numbers[2] or numbers[1])
-        if listed and numbers[2] and first == last:
-            raise UnloadableError(f"iptables refuses the range {quoted(item)} in a list", f"write {first}")
+def _load_port_range(item: str, protocol: str, in_list: bool) -> Interval:
+    if numbers := _PORT_RANGE.fullmatch(item):
+        first, last = parse_decimal(numbers[1]), parse_decimal(numbers[2] or numbers[1])
+        if in_list and numbers[2] and first == last:
+            raise UnloadableError(f"iptables refuses the range {quote(item)} in a list", f"write {first}")
         return first, last
-    service = names.services()[item]
-    # For one UDP port, and only there, iptables takes a name of any protocol.
-    if protocol not in service.protocols and (listed or protocol != "udp"):
-        raise UnloadableError(f"iptables knows no {protocol} service {quoted(item)}", f"write {service.port}")
+    service = tables.services()[item]
+    # For a single UDP port, iptables accepts a service name of any protocol.
+    if protocol not in service.protocols and (in_list or protocol != "udp"):
+        raise UnloadableError(f"iptables knows no {protocol} service {quote(item)}", f"write {service.port}")
     return service.port, service.port

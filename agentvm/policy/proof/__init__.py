@@ -1,35 +1,15 @@
-"""What a firewall lets through, decided for every packet by set arithmetic: the proof, and the audit."""
+"""Checks on what a firewall lets through, which cover every possible packet instead of a sample.
 
-from agentvm.policy.proof.auditor import audit
-from agentvm.policy.proof.boxes import PacketSet, packets, union
-from agentvm.policy.proof.findings import Finding, Report
-from agentvm.policy.proof.networks import spans_of
-from agentvm.policy.proof.passages import Passage, passages, reach
-from agentvm.policy.proof.promises import Breach, Claim, Service, Violation, prove
-from agentvm.policy.proof.spans import Spans
-from agentvm.policy.proof.stack import breaches, firewall_breaches, require_proof
-from agentvm.policy.proof.words import describe, witness
+A `PacketSet` represents packets as ranges of header values, and supports exact union, intersection and difference.
+`accepted` goes through a NIC's compiled rules and computes the set that each line accepts.
 
-__all__ = [
-    "Breach",
-    "Claim",
-    "Finding",
-    "PacketSet",
-    "Passage",
-    "Report",
-    "Service",
-    "Spans",
-    "Violation",
-    "audit",
-    "breaches",
-    "describe",
-    "firewall_breaches",
-    "packets",
-    "passages",
-    "prove",
-    "reach",
-    "require_proof",
-    "spans_of",
-    "union",
-    "witness",
-]
+The proof subtracts from those sets the traffic that the stack is meant to allow: any packet that remains is a
+counterexample. The audit is for firewalls written by hand, and reports whatever traffic looks unsafe.
+"""
+
+from agentvm.policy.proof.claims import breaches, firewall_breaches, require_proof
+from agentvm.policy.proof.file_audit import audit
+from agentvm.policy.proof.nic_audit import Finding, Report
+from agentvm.policy.proof.promises import Claim, Service, prove
+
+__all__ = ["Claim", "Finding", "Report", "Service", "audit", "breaches", "firewall_breaches", "prove", "require_proof"]

@@ -1,30 +1,92 @@
-"""Addresses as spans: from networks, and from an IPSET."""
+"""Sets of integers stored as sorted intervals, and their construction from IP networks and IPSETs."""
 
-from collections.abc import Iterable, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_network
 
-from agentvm.policy.evaluator.ipsets import IpSet
-from agentvm.policy.evaluator.names import BITS, Family
-from agentvm.policy.proof.spans import Spans
+from agentvm.policy.evaluator.kernel_rules import IpSet
+from agentvm.policy.evaluator.tables import BITS, Family
 
 Network = IPv4Address | IPv4Network | IPv6Address | IPv6Network | str
 
+_BELOW_ALL_VALUES, _ABOVE_ALL_VALUES = -1, 1 << 129
 
-def spans_of(networks: Iterable[Network], family: Family) -> Spans:
-    """Those of that family."""
+
+@dataclass(frozen=True, slots=True)
+class IntervalSet:
+    # Each interval's first value and the value after its last, in order. Equal sets have equal edges.
+    edges: tuple[int, ...] = ()
+
+    @classmethod
+    def from_pairs(cls, intervals: Iterable[tuple[int, int]]) -> "IntervalSet":
+        """Build a set from inclusive (first, last) pairs, which may overlap and be in any order."""
+        edges: list[int] = []
+        for first, last in sorted(intervals):
+            if edges and first <= edges[-1]:
+                edges[-1] = max(edges[-1], last + 1)
+            else:
+                edges += first, last + 1
+        return cls(tuple(edges))
+
+    @classmethod
+    def from_values(cls, *values: int) -> "IntervalSet":
+        return cls.from_pairs((value, value) for value in values)
+
+    @classmethod
+    def below(cls, limit: int) -> "IntervalSet":
+        return cls((0, limit))
+
+    def __bool__(self) -> bool:
+        return bool(self.edges)
+
+    def __contains__(self, value: int) -> bool:
+        return bisect_right(self.edges, value) % 2 == 1
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        return zip(self.edges[::2], (end - 1 for end in self.edges[1::2]), strict=True)
+
+    def __or__(self, other: "IntervalSet") -> "IntervalSet":
+        return IntervalSet.from_pairs([*self, *other])
+
+    def __and__(self, other: "IntervalSet") -> "IntervalSet":
+        # Slicing the larger set once per interval of the smaller keeps this fast for a huge IPSET.
+        few, many = (self.edges, other.edges) if len(self.edges) < len(other.edges) else (other.edges, self.edges)
+        edges: list[int] = []
+        for start, end in zip(few[::2], few[1::2], strict=True):
+            low, high = bisect_right(many, start), bisect_left(many, end)
+            if low % 2:
+                edges.append(start)
+            edges += many[low:high]
+            if high % 2:
+                edges.append(end)
+        return IntervalSet(tuple(edges))
+
+    def __sub__(self, other: "IntervalSet") -> "IntervalSet":
+        return self & IntervalSet((_BELOW_ALL_VALUES, *other.edges, _ABOVE_ALL_VALUES))
+
+    @property
+    def first(self) -> int:
+        return self.edges[0]
+
+    @property
+    def size(self) -> int:
+        return sum(self.edges[1::2]) - sum(self.edges[::2])
+
+
+def address_set(networks: Iterable[Network], family: Family) -> IntervalSet:
+    """Return the addresses of the networks that are in the given family."""
     parsed = (each if isinstance(each, IPv4Network | IPv6Network) else ip_network(each) for each in networks)
-    own = (network for network in parsed if network.version == family)
-    return Spans.of((int(network.network_address), int(network.broadcast_address)) for network in own)
+    in_family = (network for network in parsed if network.version == family)
+    return IntervalSet.from_pairs(
+        (int(network.network_address), int(network.broadcast_address)) for network in in_family
+    )
 
 
-def members(ipset: IpSet, family: Family) -> Spans:
-    return _flatten(ipset.networks[family], BITS[family])
-
-
-def _flatten(networks: Mapping[tuple[int, int], bool], bits: int) -> Spans:
-    """One sweep from low to high. Networks nest or are apart, so the innermost open one decides."""
-    spans: list[tuple[int, int]] = []
-    enclosing: list[tuple[int, bool]] = []  # Where each ends, and whether it is a match.
+def ipset_members(ipset: IpSet, family: Family) -> IntervalSet:
+    """Return an IPSET's members, by sweeping from low to high addresses. Of nested entries, the innermost decides."""
+    intervals: list[tuple[int, int]] = []
+    enclosing: list[tuple[int, bool]] = []  # The end of each open entry, and whether its addresses are members.
     position = 0
 
     def advance(to: int) -> None:
@@ -33,14 +95,15 @@ def _flatten(networks: Mapping[tuple[int, int], bool], bits: int) -> Spans:
             end, match = enclosing[-1]
             if position < end:
                 stop = min(end, to)
-                spans.extend([(position, stop - 1)] if match else [])
+                if match:
+                    intervals.append((position, stop - 1))
                 position = stop
             else:
                 enclosing.pop()
         position = to
 
-    for (first, length), match in sorted(networks.items()):
+    for (first, length), match in sorted(ipset.networks[family].items()):
         advance(first)
-        enclosing.append((first + (1 << (bits - length)), match))
-    advance(1 << bits)
-    return Spans.of(spans)
+        enclosing.append((first + (1 << (BITS[family] - length)), match))
+    advance(1 << BITS[family])
+    return IntervalSet.from_pairs(intervals)

@@ -1,17 +1,17 @@
-"""The parts of the format that the vectors leave out."""
+"""Rule syntax that the recorded verdicts in vectors/ do not cover."""
 
 import pytest
 
 from agentvm.policy.evaluator import ENABLED_CLUSTER, FILTERED_NIC, compile_firewall, evaluate, read_packet
 
-CLOSED = "[OPTIONS]\nenable: 1\npolicy_out: DROP\n[RULES]\n"
+DEFAULT_DENY = "[OPTIONS]\nenable: 1\npolicy_out: DROP\n[RULES]\n"
 PACKET = {"direction": "out", "src": "192.168.1.210", "dst": "10.1.0.0", "proto": "tcp", "dport": 22}
-SIX = {"src": "fd00::210", "dst": "fd00::1"}
+IPV6 = {"src": "fd00::210", "dst": "fd00::1"}
 
 
 def verdict(rules, cluster="", nic="net0", **fields):
     nics = dict.fromkeys(("net0", "net2", "net10"), FILTERED_NIC)
-    firewall = compile_firewall(ENABLED_CLUSTER + cluster, CLOSED + rules, nics)
+    firewall = compile_firewall(ENABLED_CLUSTER + cluster, DEFAULT_DENY + rules, nics)
     return evaluate(firewall.nics[nic], read_packet(PACKET | fields)).verdict
 
 
@@ -32,11 +32,11 @@ def verdict(rules, cluster="", nic="net0", **fields):
         ("OUT ACCEPT -p tcp -dport \u0662\u0662", {}, "DROP"),
         ("OUT ssh(ACCEPT)\r", {}, "ACCEPT"),
         ("OUT SSH(ACCEPT) -p tcp -dport 22:23", {}, "DROP"),
-        ("OUT Ping(ACCEPT)", SIX | {"proto": "icmpv6", "icmp_type": "echo-request"}, "ACCEPT"),
+        ("OUT Ping(ACCEPT)", IPV6 | {"proto": "icmpv6", "icmp_type": "echo-request"}, "ACCEPT"),
         ("OUT DHCPv6(ACCEPT)", {"proto": "udp", "sport": 546, "dport": 546}, "DROP"),
         ("OUT ACCEPT -p icmp -icmp-type any", {"proto": "icmp", "icmp_type": 13}, "ACCEPT"),
         ("OUT ACCEPT", {"proto": "icmp", "icmp_type": "echo-reply"}, "DROP"),
-        ("", SIX | {"dport": 43}, "REJECT"),
+        ("", IPV6 | {"dport": 43}, "REJECT"),
         ("OUT ACCEPT -i net10", {"nic": "net10"}, "ACCEPT"),
         ("OUT ACCEPT -i net10", {"nic": "net2"}, "DROP"),
         ("OUT ACCEPT\n[IPSET ipfilter-net2]\n10.0.2.1", {"nic": "net2"}, "DROP"),
@@ -56,4 +56,5 @@ def test_a_bad_group_unfilters_its_nic_and_those_that_sort_after_it():
 
 def test_a_bad_group_rule_unfilters_only_its_family():
     rules, cluster = "GROUP web\n[IPSET own]", "[IPSET own]\n[group web]\nIN DROP -source +guest/own -dest 10.0.0.1"
-    assert (verdict(rules, cluster), verdict(rules, cluster, **SIX)) == ("ACCEPT", "DROP")
+    assert verdict(rules, cluster) == "ACCEPT"
+    assert verdict(rules, cluster, **IPV6) == "DROP"

@@ -1,13 +1,9 @@
 """Verdicts that were observed in a kernel, under rules that Proxmox's own compiler made."""
 
-import json
-from pathlib import Path
-
 import pytest
 
 from agentvm.policy.evaluator import compile_firewall, evaluate, read_packet
-
-VECTORS = [json.loads(path.read_text()) for path in sorted(Path(__file__).with_name("vectors").glob("*.json"))]
+from tests.policy.samples import VECTORS
 
 
 def test_no_vector_is_missing():

@@ -1,16 +1,14 @@
 from ipaddress import IPv4Network
-from pathlib import Path
 
 import pytest
 
 from agentvm.policy import builder_rules, fw, guest_rules
 from agentvm.policy.evaluator import ENABLED_CLUSTER
 from agentvm.policy.proof import audit
+from tests.policy.samples import POSTURES, SOUND
 from tests.support.stacks import lan, local
 
-POSTURES = {path.stem: path.read_text() for path in Path(__file__).with_name("postures").glob("*.fw")}
-SOUND = POSTURES["internet"]
-RECIPE = """[OPTIONS]
+COMMON_MISTAKES = """[OPTIONS]
 enable: 1
 policy_in: DROP
 policy_out: DROP
@@ -32,7 +30,7 @@ def test_our_files_are_clean(stack, forges):
 
 
 @pytest.mark.parametrize("name", ["internet", "offline", "proxy"])
-def test_the_postures_are_clean(name):
+def test_the_reference_files_are_clean(name):
     assert audit(ENABLED_CLUSTER, POSTURES[name]).findings == ()
 
 
@@ -41,17 +39,19 @@ def test_a_local_proxy_is_a_finding_until_it_is_declared():
     assert audit(ENABLED_CLUSTER, POSTURES["allowlist"].replace("3128", "3128 # exception: proxy")).findings == ()
 
 
-def test_every_hole_of_the_usual_recipe():
-    findings = audit(ENABLED_CLUSTER, RECIPE).findings
+def test_every_leak_of_a_typical_hand_written_file_is_found():
+    findings = audit(ENABLED_CLUSTER, COMMON_MISTAKES).findings
     assert {f.kind for f in findings} == {"local-reach", "forged-source", "forged-arp", "dhcp", "ndp", "tagged-frames"}
     assert {f.verdict for f in findings} == {"ACCEPT"}
-    four, six = (f for f in findings if f.kind == "local-reach")
-    assert (four.line.number, six.line.number, six.packet.family) == (9, 9, 6)
-    assert all(each in four.message for each in ("192.168.0.0/24", "100.64.0.0/10", "169.254.0.0/16"))
+    ipv4, ipv6 = (f for f in findings if f.kind == "local-reach")
+    assert ipv4.line.number == 9
+    assert ipv6.line.number == 9
+    assert ipv6.packet.family == 6
+    assert all(each in ipv4.message for each in ("192.168.0.0/24", "100.64.0.0/10", "169.254.0.0/16"))
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "kind", "words"),
+    ("old", "new", "kind", "phrase"),
     [
         ("\n", "\r\n", "unfiltered", "CRLF"),
         ("[OPTIONS]", "\ufeff[OPTIONS]", "unfiltered", "BOM"),
@@ -74,10 +74,10 @@ def test_every_hole_of_the_usual_recipe():
         ("ARP", "ARP,IPv6", "tagged-frames", "`IPv6`"),
     ],
 )
-def test_each_way_to_fail_is_named(old, new, kind, words):
+def test_each_way_to_fail_is_named(old, new, kind, phrase):
     cluster = ENABLED_CLUSTER + "[ALIASES]\nme 192.168.1.210\n[IPSET dns]\n[group bad]\nOUT DROP -dest +guest/dns\n"
     findings = audit(cluster, SOUND.replace(old, new)).findings
-    assert any(each.kind == kind and words in each.message for each in findings), findings
+    assert any(each.kind == kind and phrase in each.message for each in findings), findings
 
 
 @pytest.mark.parametrize(
@@ -95,11 +95,12 @@ def test_each_way_to_fail_is_named(old, new, kind, words):
 def test_a_lost_reject_comes_with_a_packet_that_it_should_have_stopped(rule):
     text = f"[OPTIONS]\nenable: 1\n[RULES]\nOUT {rule}\n[IPSET late]\n10.1.0.0/16\n"
     [lost] = [each for each in audit(ENABLED_CLUSTER, text).findings if each.kind == "skipped-line"]
-    assert (lost.line.number, lost.verdict) == (4, "ACCEPT")
+    assert lost.line.number == 4
+    assert lost.verdict == "ACCEPT"
     assert lost.packet.dst in IPv4Network("10.1.0.0/16")
 
 
-def test_the_switches_outside_the_file():
+def test_a_firewall_disabled_outside_the_guests_file_is_found():
     assert [(f.kind, f.line.file) for f in audit("", SOUND).findings] == [("unfiltered", "cluster")]
     found = audit(ENABLED_CLUSTER, SOUND, {"net0": "virtio,bridge=vmbr0"}).findings
     assert [(f.kind, f.line.file) for f in found] == [("unfiltered", "net0")]

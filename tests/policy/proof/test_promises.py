@@ -4,7 +4,9 @@ import pytest
 
 from agentvm.policy import fw, guest_rules
 from agentvm.policy.evaluator import ENABLED_CLUSTER, FILTERED_NIC, compile_firewall
-from agentvm.policy.proof import Claim, Service, describe, prove, reach
+from agentvm.policy.proof import Claim, Service, prove
+from agentvm.policy.proof.accepted import accepted_packets
+from agentvm.policy.proof.descriptions import describe
 from agentvm.policy.ranges import local_ranges
 from tests.support.stacks import lan
 
@@ -12,7 +14,7 @@ STACK = lan()
 ADDRESS = STACK.guests["agent"].address
 TEXT = fw.render(guest_rules(STACK, "agent", (IPv4Network("198.51.100.0/24"),)))
 ADMITTED = [Service(["192.168.1.50"], "tcp", "22"), Service(["192.168.1.50"], "udp", "60000:61000")]
-CLAIM = Claim([ADDRESS], local_ranges(STACK), admitted=ADMITTED)
+EXPECTED = Claim([ADDRESS], local_ranges(STACK), admitted=ADMITTED)
 HOLE = "OUT ACCEPT -dest 192.168.1.30 -p tcp -dport 11434"
 
 
@@ -21,7 +23,7 @@ def with_rule(rule):
 
 
 def test_our_rules_hold():
-    assert prove(TEXT, {"net0": CLAIM}) == []
+    assert prove(TEXT, {"net0": EXPECTED}) == []
 
 
 @pytest.mark.parametrize(
@@ -37,36 +39,37 @@ def test_our_rules_hold():
     ],
 )
 def test_one_rule_too_many_is_named_with_a_packet(rule, kind, example):
-    first = prove(with_rule(rule), {"net0": CLAIM})[0]
-    assert (first.kind, first.line.text) == (kind, rule)
+    first = prove(with_rule(rule), {"net0": EXPECTED})[0]
+    assert first.kind == kind
+    assert first.line.text == rule
     assert example in str(first.packet)
 
 
 @pytest.mark.parametrize("option", ["enable: 1", "dhcp: 0", "ndp: 0", "policy_in: DROP", "macfilter: 1"])
 def test_each_option_is_needed(option):
     flipped = option.translate(str.maketrans("01", "10")).replace("DROP", "ACCEPT")
-    assert prove(TEXT.replace(option, flipped), {"net0": CLAIM})
+    assert prove(TEXT.replace(option, flipped), {"net0": EXPECTED})
 
 
 def test_an_exception_covers_its_port_and_no_other():
-    claim = Claim(CLAIM.own, CLAIM.local, [Service(["192.168.1.30"], "tcp", "11434")], ADMITTED)
-    assert prove(with_rule(HOLE), {"net0": claim}) == []
-    assert [each.packet.dport for each in prove(with_rule(HOLE + ":11435"), {"net0": claim})] == [11435]
+    expectation = Claim(EXPECTED.own, EXPECTED.local, [Service(["192.168.1.30"], "tcp", "11434")], ADMITTED)
+    assert prove(with_rule(HOLE), {"net0": expectation}) == []
+    assert [each.packet.dport for each in prove(with_rule(HOLE + ":11435"), {"net0": expectation})] == [11435]
 
 
-def test_another_address_in_the_pin_is_forgery():
-    found = prove(TEXT.replace("[IPSET ipfilter-net0]", "[IPSET ipfilter-net0]\n10.0.0.9"), {"net0": CLAIM})
+def test_a_second_address_in_the_ipfilter_is_forgery():
+    found = prove(TEXT.replace("[IPSET ipfilter-net0]", "[IPSET ipfilter-net0]\n10.0.0.9"), {"net0": EXPECTED})
     assert {(each.kind, str(each.packet.src)) for each in found} == {("forged-source", "10.0.0.9")}
 
 
-def test_each_nic_is_held_to_its_own_claim():
+def test_each_nic_is_checked_against_its_own_expectation():
     text = with_rule(HOLE + " -i net30") + "[IPSET ipfilter-net30]\n10.0.30.1\n"
-    claims = {"net0": CLAIM, "net30": Claim(["10.0.30.1"], CLAIM.local, admitted=ADMITTED)}
-    assert [(each.nic, each.kind) for each in prove(text, claims)] == [("net30", "local-reach")]
+    expectations = {"net0": EXPECTED, "net30": Claim(["10.0.30.1"], EXPECTED.local, admitted=ADMITTED)}
+    assert [(each.nic, each.kind) for each in prove(text, expectations)] == [("net30", "local-reach")]
 
 
-def test_what_was_gained_reads_as_words():
+def test_newly_accepted_packets_are_described_in_words():
     nics = (compile_firewall(ENABLED_CLUSTER, text, {"net0": FILTERED_NIC}).nics for text in (TEXT, with_rule(HOLE)))
-    before, after = (reach(each["net0"], "out") for each in nics)
+    before, after = (accepted_packets(each["net0"], "out") for each in nics)
     assert describe(after - before, "out") == ["192.168.1.30 tcp/11434"]
     assert not before - after

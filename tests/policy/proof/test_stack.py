@@ -1,4 +1,4 @@
-"""Break the plan, a template or a rendered file, and the proof refuses."""
+"""The proof of a whole stack must fail when the plan, a template or a rendered file is broken."""
 
 from dataclasses import replace
 from ipaddress import IPv4Network
@@ -8,20 +8,10 @@ import pytest
 from agentvm.policy import OPTIONS, fw, plan, proof, ranges, rendering
 from agentvm.policy.evaluator import ENABLED_CLUSTER
 from agentvm.spec import slots
+from tests.policy.samples import ISOLATED
 from tests.support import stacks
 
 FORGES = (IPv4Network("198.51.100.0/28"),)
-ISOLATED = {
-    "network.topology": "isolated",
-    "network.gateway_address": "192.168.1.202",
-    "network.gateway_id": 209,
-    "network.local": ["203.0.113.128/25"],
-    "guests": {
-        "agent": {"id": 210, "allow": ["npm", "*.example.org"], "holes": ["192.168.1.30:11434"], "api_key": True},
-        "open": {"id": 211, "egress": "internet"},
-        "shut": {"id": 212, "egress": "none"},
-    },
-}
 STACKS = {
     "isolated": lambda: stacks.lan(ISOLATED),
     "lan": stacks.lan,
@@ -48,7 +38,7 @@ def test_what_we_render_is_proved_and_audits_clean(name):
     } == {}
 
 
-def test_a_range_that_the_plan_forgets_is_still_claimed(monkeypatch):
+def test_a_local_range_missing_from_the_plan_is_caught(monkeypatch):
     monkeypatch.setattr(ranges, "ALWAYS_LOCAL", [each for each in ranges.ALWAYS_LOCAL if str(each) != "100.64.0.0/10"])
     found = breaches(stacks.lan(ISOLATED))
     assert [line.partition(":")[0] for line in found] == [
@@ -58,7 +48,7 @@ def test_a_range_that_the_plan_forgets_is_still_claimed(monkeypatch):
     assert "local.acl lacks 100.64.0.0/10" in found[2]
 
 
-def test_a_comment_after_the_policy_opens_every_machine(monkeypatch):
+def test_a_comment_after_an_option_opens_every_machine(monkeypatch):
     monkeypatch.setattr(fw, "OPTIONS", OPTIONS | {"enable": "1 # on"})
     stack = stacks.lan(ISOLATED)
     found = proof.breaches(stack, rendering.render(stack, FORGES))
@@ -67,9 +57,9 @@ def test_a_comment_after_the_policy_opens_every_machine(monkeypatch):
     }
 
 
-def test_a_hole_is_its_own_guests_alone(monkeypatch):
-    to_holes = plan._to_holes
-    monkeypatch.setattr(plan, "_to_holes", lambda holes: to_holes(["192.168.1.30:11434"]))
+def test_a_hole_opened_for_another_guest_is_caught(monkeypatch):
+    hole_rules = plan._hole_rules
+    monkeypatch.setattr(plan, "_hole_rules", lambda holes: hole_rules(["192.168.1.30:11434"]))
     assert [line.partition(":")[0] for line in breaches(stacks.lan(ISOLATED))] == [
         "promise 1 fails for open",
         "promise 1 fails for shut",
@@ -113,15 +103,15 @@ EDITS = [
 ]
 
 
-@pytest.mark.parametrize(("name", "old", "new", "words"), EDITS)
-def test_an_edit_to_what_is_rendered_is_caught(name, old, new, words):
+@pytest.mark.parametrize(("name", "old", "new", "phrase"), EDITS)
+def test_an_edit_to_what_is_rendered_is_caught(name, old, new, phrase):
     stack = stacks.lan(ISOLATED)
     whole = rendering.render(stack, FORGES)
     part = "firewalls" if name in whole.firewalls else "gateway_files"
     texts = getattr(whole, part)
     assert old in texts[name]
     edited = replace(whole, **{part: texts | {name: texts[name].replace(old, new, 1)}})
-    assert words in str(proof.breaches(stack, edited)[0])
+    assert phrase in str(proof.breaches(stack, edited)[0])
 
 
 def test_two_guests_in_one_slot_are_refused():

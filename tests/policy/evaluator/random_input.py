@@ -1,4 +1,4 @@
-"""Random .fw files and packets, from few enough words that they often meet."""
+"""Random .fw files and packets, built from few enough values that the packets often match the rules."""
 
 from ipaddress import ip_address
 
@@ -15,7 +15,7 @@ NETWORKS = [
     "fd00::/8",
     "fd00::210",
 ]
-NAMED = [
+OTHER_PEERS = [
     "+lan",
     "+guest/lan",
     "+dc/lan",
@@ -64,26 +64,26 @@ PORTS = [(40000, port) for port in (22, 43, 53, 439, 443, 445, 1900)] + [(68, 67
 
 
 def random_files(rng):
-    def some(lines, chance=0.5):
+    def random_subset(lines, chance=0.5):
         return [line for line in lines if rng.random() < chance]
 
     def ipset(name):
-        return [f"[IPSET {name}]", *(rng.choice(["", "", "!"]) + entry for entry in some(NETWORKS, 0.4))]
+        return [f"[IPSET {name}]", *(rng.choice(["", "", "!"]) + entry for entry in random_subset(NETWORKS, 0.4))]
 
     def rule():
-        peers = some((f"{side} {rng.choice(NETWORKS + NAMED)}" for side in ("-source", "-dest")), 0.4)
+        peers = random_subset((f"{side} {rng.choice(NETWORKS + OTHER_PEERS)}" for side in ("-source", "-dest")), 0.4)
         return " ".join([rng.choice(["IN", "OUT"]), rng.choice(ACTIONS), *peers, rng.choice(SERVICES)])
 
     def alias():
-        return ["[ALIASES]", *some([f"near {rng.choice(NETWORKS)}"], 0.7)]
+        return ["[ALIASES]", *random_subset([f"near {rng.choice(NETWORKS)}"], 0.7)]
 
-    cluster = ["[OPTIONS]", *some(["enable: 1"], 0.97), *alias(), *ipset("lan"), *ipset("far")]
+    cluster = ["[OPTIONS]", *random_subset(["enable: 1"], 0.97), *alias(), *ipset("lan"), *ipset("far")]
     cluster += ipset(rng.choice(["blacklist", "other", "other"]))
     cluster += ["[group web]", *(rule() for _ in range(3))]
-    switches = [f"{name}: {rng.randrange(2)}" for name in ("dhcp", "ndp", "radv")] + some(["ipfilter: 1"], 0.3)
+    switches = [f"{name}: {rng.randrange(2)}" for name in ("dhcp", "ndp", "radv")] + random_subset(["ipfilter: 1"], 0.3)
     policies = [f"policy_{way}: {rng.choice(['ACCEPT', 'DROP', 'REJECT'])}" for way in ("in", "out")]
-    guest = ["[OPTIONS]", *some(["enable: 1"], 0.97), *some(switches + policies, 0.7), *alias()]
-    guest += [line for name in some(["lan", "ipfilter-net0"]) for line in ipset(name)]
+    guest = ["[OPTIONS]", *random_subset(["enable: 1"], 0.97), *random_subset(switches + policies, 0.7), *alias()]
+    guest += [line for name in random_subset(["lan", "ipfilter-net0"]) for line in ipset(name)]
     guest += ["[RULES]", *("GROUP web" if rng.random() < 0.1 else rule() for _ in range(rng.randrange(14)))]
     return "\n".join(cluster) + "\n", "\n".join(guest) + "\n"
 
@@ -99,7 +99,7 @@ def random_packet(rng):
     return Packet(direction, src, dst, protocol, icmp_type=0 if protocol == 47 else kind)
 
 
-def damaged(rng, text):
+def corrupt(rng, text):
     junk = [*"\r\n\t #|!+-,:/[]()0", "\xa0", "\ufeff", "\0", "9" * 5000, "/33", "/0", "\u0663", "guest/", " -i net1"]
     for _ in range(rng.randrange(6)):
         at = rng.randrange(len(text))

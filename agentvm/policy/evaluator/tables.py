@@ -1,4 +1,4 @@
-"""The names that a .fw file may use: macros, services, protocols and ICMP types."""
+"""Lookup tables of the names that a .fw file may use: macros, services, protocols and ICMP types."""
 
 import tomllib
 from functools import cache
@@ -15,12 +15,12 @@ BITS = {4: 32, 6: 128}
 
 TCP, UDP, UDPLITE = 6, 17, 136
 ICMP = {4: 1, 6: 58}
-WITH_PORTS = {TCP: "tcp", UDP: "udp", 33: "dccp", 132: "sctp", UDPLITE: "udplite"}
+PORT_PROTOCOLS = {TCP: "tcp", UDP: "udp", 33: "dccp", 132: "sctp", UDPLITE: "udplite"}
 
 
 class IcmpType(NamedTuple):
     type: int
-    code: int | None = None  # None is every code.
+    code: int | None = None  # None matches every code.
 
 
 class ServiceName(NamedTuple):
@@ -30,31 +30,31 @@ class ServiceName(NamedTuple):
 
 @cache
 def protocols() -> dict[str, int]:
-    return dict(_table("protocols")["ip"])
+    return dict(_load_table("protocols")["ip"])
 
 
 @cache
 def ethertypes() -> dict[str, str]:
-    """By name and by code."""
-    named: dict[str, str] = _table("protocols")["ethernet"]
+    """Map each ethertype's name, and also its hexadecimal code, to that code."""
+    named: dict[str, str] = _load_table("protocols")["ethernet"]
     return named | {code: code for code in named.values()}
 
 
 @cache
 def icmp_types(family: Family) -> dict[str, IcmpType]:
-    table = _table("protocols")["icmp" if family == 4 else "icmpv6"]
+    table = _load_table("protocols")["icmp" if family == 4 else "icmpv6"]
     return {name: IcmpType(*numbers) for name, numbers in table.items()}
 
 
 @cache
 def services() -> dict[str, ServiceName]:
-    words = {name: entry.split() for name, entry in _table("services").items()}
+    words = {name: entry.split() for name, entry in _load_table("services").items()}
     return {name: ServiceName(int(port), frozenset(rest)) for name, (port, *rest) in words.items()}
 
 
-def macro(name: str, family: Family | None) -> list[dict[str, str]] | None:
-    """The rule parameters that a macro stands for, a set for each of its parts. None if there is no such macro."""
-    both, ipv6 = (_table("macros")[table].get(name.lower()) for table in ("both", "ipv6"))
+def macro_parts(name: str, family: Family | None) -> list[dict[str, str]] | None:
+    """Return the parameters of each rule that a macro expands to, or None if there is no such macro."""
+    both, ipv6 = (_load_table("macros")[table].get(name.lower()) for table in ("both", "ipv6"))
     if not both and not ipv6:
         return None
     parts = {4: both or [], 6: ipv6 or both, None: both or ipv6}[family]
@@ -66,10 +66,10 @@ def protocol_name(protocol: int) -> str:
     return next(names, str(protocol))
 
 
-def icmp_name(family: Family, wanted: IcmpType) -> str | None:
-    return next((name for name, value in icmp_types(family).items() if value == wanted and name != "any"), None)
+def icmp_name(family: Family, icmp_type: IcmpType) -> str | None:
+    return next((name for name, value in icmp_types(family).items() if value == icmp_type and name != "any"), None)
 
 
 @cache
-def _table(name: str) -> dict[str, Any]:
+def _load_table(name: str) -> dict[str, Any]:
     return tomllib.loads((data.FIREWALL / "proxmox" / f"{name}.toml").read_text())

@@ -1,0 +1,149 @@
+"""Computing all the packets that a NIC's firewall accepts, grouped by the line that accepts them.
+
+`evaluator.decision` implements the same order of filters for one packet. Tests compare the two, so they must not share
+that code.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from agentvm.policy.evaluator import Line, NicFirewall, Problem
+from agentvm.policy.evaluator.kernel_rules import AddressMatch, IpSet, KernelRule
+from agentvm.policy.evaluator.tables import FAMILIES, ICMP, UDP, Direction, Family
+from agentvm.policy.proof.networks import IntervalSet, address_set, ipset_members
+from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, ALL_PORTS, PacketSet, icmp_types, packets
+
+Stage = Literal["unfiltered", "dhcp", "ndp", "rule", "policy", "unknown"]
+
+# Overlapping rules can make the number of patterns explode. Past this limit the result is `unknown`.
+MAX_COMPARISONS = 2_000_000
+
+_ICMP_NEEDING_A_FLOW = {
+    4: ALL_PORTS - icmp_types(8, 13, 15, 17),
+    6: ALL_PORTS - icmp_types(128, *range(130, 137), 139, 143, 151, 152),
+}
+_NDP_TYPES = icmp_types(133, 134, 135, 136)
+_MULTICAST_AND_BROADCAST = address_set(["224.0.0.0/4", "255.255.255.255"], 4)
+
+
+@dataclass(frozen=True)
+class AcceptedTraffic:
+    """The packets that one line accepts. If `stage` is "unknown", the line may or may not accept them."""
+
+    stage: Stage
+    family: Family
+    line: Line
+    reason: str
+    packets: PacketSet
+
+
+@dataclass(frozen=True)
+class _Filter:
+    stage: Stage | None  # None means that the filter drops or rejects the packets.
+    packets: PacketSet
+    line: Line
+    reason: str = ""
+
+
+def accepted_traffic(firewall: NicFirewall, direction: Direction) -> list[AcceptedTraffic]:
+    """Return what each line accepts, as non-empty sets that do not overlap.
+
+    This covers untagged packets that start a connection and carry the NIC's own MAC address.
+    """
+    return [
+        each for family in FAMILIES for each in _first_matches(_ordered_filters(firewall, direction, family), family)
+    ]
+
+
+def accepted_packets(firewall: NicFirewall, direction: Direction) -> PacketSet:
+    """Return every packet that the NIC accepts or may accept."""
+    return all_packets(accepted_traffic(firewall, direction))
+
+
+def all_packets(found: Iterable[AcceptedTraffic]) -> PacketSet:
+    """Return the union of entries from one call of `accepted_traffic`, which are known not to overlap."""
+    return PacketSet(tuple(pattern for traffic in found for pattern in traffic.packets.patterns))
+
+
+def _matching_packets(
+    rule: KernelRule, family: Family, member_cache: dict[IpSet, IntervalSet], *, known_members_only: bool = True
+) -> PacketSet:
+    """Return the packets that a rule matches, ignoring earlier rules."""
+
+    def addresses(peer: AddressMatch | None) -> IntervalSet | None:
+        if not isinstance(peer, IpSet):
+            return None if peer is None else IntervalSet.from_pairs(peer)
+        if peer not in member_cache:
+            member_cache[peer] = ipset_members(peer, family)
+        return None if peer.incomplete and not known_members_only else member_cache[peer]
+
+    sport, dport = (
+        ALL_PORTS if ports is None else IntervalSet.from_pairs(ports) for ports in (rule.sports, rule.dports)
+    )
+    for kind, code in rule.icmp:
+        dport &= icmp_types(kind) if code is None else IntervalSet.from_values(kind << 8 | code)
+    src, dst = addresses(rule.source), addresses(rule.dest)
+    return packets(family, src=src, dst=dst, protocol=rule.protocol, sport=sport, dport=dport)
+
+
+def _first_matches(filters: Iterator[_Filter], family: Family) -> Iterator[AcceptedTraffic]:
+    earlier: list[PacketSet] = []
+    comparisons = 0
+    for each in filters:
+        if each.stage:
+            remaining = each.packets
+            for matched in earlier:
+                comparisons += len(remaining.patterns) * len(matched.patterns)
+                if comparisons > MAX_COMPARISONS:
+                    reason = "the rules overlap in too many ways to follow"
+                    yield AcceptedTraffic("unknown", family, each.line, reason, remaining)
+                    return
+                remaining -= matched
+            if remaining:
+                yield AcceptedTraffic(each.stage, family, each.line, each.reason, remaining)
+        if each.packets:
+            earlier.append(each.packets)
+
+
+def _ordered_filters(firewall: NicFirewall, direction: Direction, family: Family) -> Iterator[_Filter]:
+    everything, nic = packets(family), firewall.nic.line
+    if firewall.load_failure:
+        yield _Filter("unknown", everything, firewall.load_failure.line, firewall.load_failure.cause)
+        return
+    if firewall.datacenter_enabled:
+        yield _Filter(None, packets(family, protocol=ICMP[family], dport=_ICMP_NEEDING_A_FLOW[family]), nic)
+    if firewall.uses_firewall_bridge and direction == "in":
+        blocked = ipset_members(firewall.blacklist, family) if firewall.blacklist else IntervalSet()
+        yield _Filter(None, packets(family, src=blocked | _MULTICAST_AND_BROADCAST if family == 4 else blocked), nic)
+    chains = firewall.chains[family]
+    if isinstance(chains, Problem):
+        yield _Filter("unfiltered", everything, chains.line, chains.cause)
+        return
+
+    yield from _option_filters(firewall, direction, family)
+    member_cache: dict[IpSet, IntervalSet] = {}
+    for rule in chains[direction]:
+        stage: Stage | None = "rule" if rule.action == "ACCEPT" else None
+        yield _Filter(stage, _matching_packets(rule, family, member_cache), rule.line, "the rule accepts it")
+        if any(isinstance(peer, IpSet) and peer.incomplete for peer in (rule.source, rule.dest)):
+            possible = _matching_packets(rule, family, member_cache, known_members_only=False)
+            yield _Filter("unknown", possible, rule.line, "the rule names a set that the node fills in")
+    policy = firewall.options[f"policy_{direction}"]
+    if policy.value == "ACCEPT":
+        yield _Filter("policy", everything, policy.line, policy.explanation)
+
+
+def _option_filters(firewall: NicFirewall, direction: Direction, family: Family) -> Iterator[_Filter]:
+    dhcp, radv, ndp = (firewall.options[name] for name in ("dhcp", "radv", "ndp"))
+    if dhcp.value != "0":
+        client, server = map(IntervalSet.from_values, (68, 67) if family == 4 else (546, 547))
+        sport, dport = (client, server) if direction == "out" else (server, client)
+        yield _Filter("dhcp", packets(family, protocol=UDP, sport=sport, dport=dport), dhcp.line, dhcp.explanation)
+    if direction == "out" and family == 6 and radv.value == "0":
+        yield _Filter(None, packets(6, protocol=ICMP[6], dport=icmp_types(134)), radv.line)
+    if direction == "out" and firewall.ipfilter:
+        forged = ALL_ADDRESSES[family] - ipset_members(firewall.ipfilter, family)
+        yield _Filter(None, packets(family, src=forged), firewall.ipfilter.line)
+    if family == 6 and ndp.value != "0":
+        yield _Filter("ndp", packets(6, protocol=ICMP[6], dport=_NDP_TYPES), ndp.line, ndp.explanation)

@@ -1,0 +1,130 @@
+"""The audit of a VM's hand-written firewall: unsafe traffic, and lines that do not do what they appear to."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from ipaddress import ip_network
+
+from agentvm.policy.evaluator import FILTERED_NIC, FwText, Line, Problem, VmFirewall, compile_firewall
+from agentvm.policy.evaluator.addresses import make_address
+from agentvm.policy.evaluator.config import LookupScope, ParsedRule
+from agentvm.policy.evaluator.lines import ProblemKind
+from agentvm.policy.evaluator.rule_parser import SET_REFERENCE
+from agentvm.policy.evaluator.tables import FAMILIES, TCP, UDP, Direction
+from agentvm.policy.proof.accepted import all_packets
+from agentvm.policy.proof.descriptions import example_packet
+from agentvm.policy.proof.networks import IntervalSet, Network, address_set
+from agentvm.policy.proof.nic_audit import Finding, NicAudit, Report
+from agentvm.policy.proof.packet_sets import ALL_PORTS, PacketSet, packets, union
+
+_MAX_PROBLEMS = 200
+_MAX_GUESS_CHARACTERS = 2000
+
+
+def audit(
+    cluster: FwText, guest: FwText, nics: Mapping[str, str] | None = None, *, local: Collection[Network] = ()
+) -> Report:
+    """Audit one VM, given cluster.fw, the VM's .fw text (empty if it has none) and its NIC settings.
+
+    `nics` defaults to a net0 with `firewall=1`. `local` lists public addresses to treat as local.
+    """
+    firewall = compile_firewall(cluster, guest, {"net0": FILTERED_NIC} if nics is None else nics)
+    audits = {name: NicAudit(nic, local) for name, nic in firewall.nics.items()}
+    problems = [*firewall.flaws, *_misleading_rules(firewall)]
+    problems.sort(key=lambda problem: (problem.kind != "halts-update", problem.kind == "idle-accept"))
+
+    found: list[Finding] = []
+    for name in list(audits)[:1]:  # A problem belongs to the file, so one NIC is enough for its example.
+        found += [_finding_with_example(each, firewall, audits[name]) for each in problems[:_MAX_PROBLEMS]]
+    found += [finding for each in audits.values() for finding in each.findings()]
+
+    distinct: dict[object, Finding] = {}
+    for finding in found:
+        distinct.setdefault((finding.kind, finding.nic, finding.line, finding.message), finding)
+    ordered = sorted(distinct.values(), key=lambda f: (f.kind != "unfiltered", f.line.file, f.line.number))
+
+    notes = {"exception", "inbound-service", "idle-accept"}
+    # The API cannot block tagged frames, so they fail the audit only if the file needs editing anyway.
+    if all(finding.kind in (*notes, "tagged-frames") for finding in ordered):
+        notes.add("tagged-frames")
+    return Report(tuple(f for f in ordered if f.kind not in notes), tuple(f for f in ordered if f.kind in notes))
+
+
+def _finding_with_example(problem: Problem, firewall: VmFirewall, nic_audit: NicAudit) -> Finding:
+    """Report a problem with a packet that shows its effect, such as one that the line should have stopped."""
+    direction, intended = _guess_intended_packets(problem.line, firewall)
+    accepted = all_packets(nic_audit.accepted_traffic[direction])
+    leaking = intended & accepted
+    sendable = intended & nic_audit.sendable if direction == "out" else intended
+    if "ACCEPT" in problem.line.raw.upper() and problem.kind not in ("misread-line", "hidden-set"):
+        choices = [sendable - accepted, sendable, intended]
+    else:
+        choices = [leaking & nic_audit.local, leaking, sendable, intended]
+    packet = example_packet(next(filter(None, choices)), direction)
+    assert packet, "a guess is never empty"
+    return nic_audit.finding(problem.kind, problem.line, problem.cause, problem.fix, packet)
+
+
+def _misleading_rules(firewall: VmFirewall) -> Iterator[Problem]:
+    """Yield a problem for each rule that Proxmox loads but that may not do what it says."""
+    cluster, guest = firewall.cluster, firewall.guest
+    for rule in guest.rules:
+        yield from _misleading_set_references(rule, LookupScope(cluster, guest))
+    for name in dict.fromkeys(rule.action for rule in guest.rules if rule.kind == "group"):
+        for rule in cluster.groups.get(name, ()):
+            yield from _misleading_set_references(rule, LookupScope(cluster, None))
+
+
+def _misleading_set_references(rule: ParsedRule, scope: LookupScope) -> Iterator[Problem]:
+    for side in ("source", "dest"):
+        if not (reference := SET_REFERENCE.fullmatch(rule.parameters.get(side, ""))):
+            continue
+        prefix, name = reference.groups()
+        defining_files = [file for file in scope.files(prefix) if name in file.ipsets]
+        if len(defining_files) > 1:
+            cause = f"+{name} is the guest's own set, which hides the datacenter's"
+            yield Problem("hidden-set", rule.line, cause, f"write +guest/{name} or +dc/{name}")
+        if not defining_files or name == "management":
+            continue
+        if not any(entry.valid and not entry.nomatch for entry in defining_files[0].ipsets[name].entries):
+            # An ACCEPT that matches nothing is safe, but such a DROP or REJECT lets more through.
+            kind: ProblemKind = "idle-accept" if rule.action == "ACCEPT" else "empty-set"
+            cause = f"the set {name} has no member, so the rule matches nothing"
+            yield Problem(kind, rule.line, cause, "fill the set, or remove the rule")
+
+
+def _guess_intended_packets(line: Line, firewall: VmFirewall) -> tuple[Direction, PacketSet]:
+    """Guess which packets a faulty line was meant to match. The guess is used only to choose an example."""
+    words = line.raw[:_MAX_GUESS_CHARACTERS].partition("#")[0].lower().replace(",", " ").split()
+    direction: Direction = "in" if words[:1] in (["in"], ["policy_in:"]) else "out"
+    networks = [network for word in words for network in _networks_named_by(word, firewall)]
+    protocol = next((number for name, number in (("udp", UDP), ("tcp", TCP)) if name in words), None)
+    listed = words[words.index("-dport") + 1 :] if "-dport" in words else []
+    ports = [int(port[0]) for word in listed if (port := re.match(r"[0-9]{1,5}(?![0-9.])", word))]
+    dport = IntervalSet.from_values(*ports) & IntervalSet.from_pairs([(1, 65535)]) or ALL_PORTS
+    if dport != ALL_PORTS:
+        protocol = protocol or TCP
+
+    patterns = []
+    for family in FAMILIES:
+        peers = address_set(networks, family) if networks else None
+        src, dst = (peers, None) if direction == "in" else (None, peers)
+        patterns.append(packets(family, src=src, dst=dst, protocol=protocol, dport=dport))
+    return direction, union(patterns)
+
+
+def _networks_named_by(word: str, firewall: VmFirewall) -> list[Network]:
+    name = word.lstrip("+").rpartition("/")[2]
+    for config in (firewall.guest, firewall.cluster):
+        if name in config.aliases or name in config.ipsets:
+            entries = config.ipsets[name].entries[:20] if name in config.ipsets else []
+            cidrs = [config.aliases.get(name), *(entry.cidr for entry in entries if not entry.nomatch)]
+            texts = [f"{make_address(c.family, c.address)}/{c.prefix}".rstrip("/") for c in cidrs if c]
+            return [network for text in texts for network in _parse_network(text)]
+    return _parse_network(word.lstrip("!").partition("-")[0])
+
+
+def _parse_network(text: str) -> list[Network]:
+    try:
+        return [ip_network(text, strict=False)]
+    except ValueError:
+        return _parse_network(text.partition("/")[0]) if "/" in text else []
