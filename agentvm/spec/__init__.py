@@ -1,9 +1,9 @@
-"""A stack as typed, validated values. Every default lives here."""
+"""A stack file parsed into typed, validated values. All defaults are defined in this package."""
 
 from agentvm.spec.document import own_settings, read_settings
 from agentvm.spec.machine import Machine, builder_machine, gateway_machine, guest_machine, lasting_machines
-from agentvm.spec.mounts import Mount
 from agentvm.spec.parse import parse_stack
+from agentvm.spec.paths import Mount
 from agentvm.spec.recipe import Recipe
 from agentvm.spec.stack import (
     Download,

@@ -1,4 +1,4 @@
-"""What must hold between a stack's values."""
+"""Validation of the rules that involve more than one of a stack's keys."""
 
 import re
 from collections.abc import Hashable, Iterable
@@ -13,20 +13,23 @@ from agentvm.spec.values import format_size
 _LINK_LOCAL = IPv4Network("169.254.0.0/16")
 
 
-def check(stack: Stack) -> None:
+def validate_stack(stack: Stack) -> None:
     _check_network(stack.network)
     if stack.network.jump and isinstance(stack.host, LocalHostSpec):
-        raise InputError("network.jump: the local host's guests are on this computer", "remove it")
+        raise InputError("network.jump: a local stack's guests need no jump host", "remove it")
     if stack.network.isolated:
         _check_gateway(stack)
     _check_addresses(stack)
     _check_ids(stack)
     for name, guest in stack.guests.items():
-        (_check_behind_gateway if stack.network.isolated else _check_without_gateway)(stack, name, guest)
+        if stack.network.isolated:
+            _check_guest_behind_gateway(stack, name, guest)
+        else:
+            _check_guest_without_gateway(stack, name, guest)
         if guest.mounts and isinstance(stack.host, ProxmoxHostSpec):
             raise InputError(f"guests.{name}.mounts: only the local host shares folders", "use `push` and `pull`")
         if guest.warm and isinstance(stack.host, ProxmoxHostSpec):
-            raise InputError(f"guests.{name}.warm: only the local host keeps a guest's memory", "remove it")
+            raise InputError(f"guests.{name}.warm: only the local host saves a guest's memory", "remove it")
         if guest.warm and guest.mounts:
             raise InputError(
                 f"guests.{name}.warm: QEMU cannot save a guest that shares folders", "remove one of the two"
@@ -74,7 +77,7 @@ def _check_gateway(stack: Stack) -> None:
             raise InputError(f"network.{key}: overlaps the addresses behind the gateway", "write `topology: lan`")
 
 
-def _check_behind_gateway(stack: Stack, name: str, guest: Guest) -> None:
+def _check_guest_behind_gateway(stack: Stack, name: str, guest: Guest) -> None:
     if guest.slot and guest.address != slots.Slot(guest.slot).guest:
         raise InputError(
             f"guests.{name}.address: behind the gateway a guest has its slot's address",
@@ -101,7 +104,7 @@ def refuse_holes(name: str, guest: Guest, forbidden: Iterable[IPv4Network]) -> N
             )
 
 
-def _check_without_gateway(stack: Stack, name: str, guest: Guest) -> None:
+def _check_guest_without_gateway(stack: Stack, name: str, guest: Guest) -> None:
     used = {"egress": guest.egress == "allowlist"} | guest.model_dump(include={"allow", "holes", "api_key", "slot"})
     if keys := [key for key, value in used.items() if value]:
         raise InputError(
@@ -112,10 +115,7 @@ def _check_without_gateway(stack: Stack, name: str, guest: Guest) -> None:
 
 def _check_addresses(stack: Stack) -> None:
     network = stack.network
-    machines = [
-        ("network.router", network.router),
-        ("template.address", stack.template.address),
-    ]
+    machines = [("network.router", network.router), ("template.address", stack.template.address)]
     if network.isolated and network.gateway_address:
         machines.append(("network.gateway_address", network.gateway_address))
     else:
@@ -126,7 +126,7 @@ def _check_addresses(stack: Stack) -> None:
                 f"{key}: {address} is not an address in the subnet {network.subnet}",
                 f"write one from {network.subnet[1]} to {network.subnet[-2]}, or correct network.subnet",
             )
-    # These may coincide with each other: a router is often the resolver too.
+    # These addresses may equal each other, since a router is often the resolver too.
     taken: dict[IPv4Address, str] = dict.fromkeys(network.dns, "network.dns")
     taken |= {entry[0]: "network.workstations" for entry in network.workstations if entry.num_addresses == 1}
     if isinstance(stack.host, ProxmoxHostSpec) and stack.host.address:
@@ -147,8 +147,8 @@ def _check_ids(stack: Stack) -> None:
     _check_distinct(ids, "id")
 
 
-def _check_distinct(claims: Iterable[tuple[str, Hashable]], what: str) -> None:
-    holders: dict[Hashable, str] = {}
-    for key, value in claims:
-        if holders.setdefault(value, key) != key:
-            raise InputError(f"{key}: {value} is already used by {holders[value]}", f"give it an {what} of its own")
+def _check_distinct(values: Iterable[tuple[str, Hashable]], what: str) -> None:
+    first_key: dict[Hashable, str] = {}
+    for key, value in values:
+        if first_key.setdefault(value, key) != key:
+            raise InputError(f"{key}: {value} is already used by {first_key[value]}", f"give it an {what} of its own")

@@ -1,4 +1,4 @@
-"""From the bytes of a stack file to its `agentvm:` settings."""
+"""Reading a stack file's YAML, within size limits, and extracting its `agentvm:` settings."""
 
 import json
 import re
@@ -8,51 +8,53 @@ import yaml
 
 from agentvm import formats
 from agentvm.errors import InputError
-from agentvm.spec.messages import unknown_key
+from agentvm.spec.messages import unknown_key_error
 from agentvm.spec.values import looks_secret, shown
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_DEPTH = 12
 MAX_VALUES = 50_000
-# Pulumi hands the settings over in one environment variable, which Linux keeps to 128 KiB.
+# Pulumi passes the settings in one environment variable, which Linux limits to 128 KiB.
 MAX_SETTINGS_BYTES = 120 * 1024
 
 NAMESPACE = "agentvm:"
 SECTIONS = ("host", "network", "template", "guests", "repos", "runs")
 VERSION = NAMESPACE + "version"
 SECRETS = ("token", "anthropic_api_key")
-LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+LOADER = yaml.CSafeLoader
 
 _PULUMI_KEYS = ("config", "encryptionsalt", "encryptedkey", "secretsprovider", "environment")
 _PULUMI_NAMESPACES = ("pulumi:", "proxmoxve:")
-_ANCHORS = "x-"  # As in a compose file: a top-level key that only holds anchors.
+_ANCHOR_KEY_PREFIX = "x-"  # As in Docker Compose, top-level keys with this prefix only hold anchors.
 
-_PASTED = {
+_PASTE_FIXES = {
     b"```": "delete the ``` lines",
     "\N{NO-BREAK SPACE}".encode(): "replace the no-break spaces, which come with copied text, with plain ones",
     b"\t": "indent with spaces, not tabs",
 }
 
-_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "timestamp", "merge", "value")}
-# What Pulumi's reader turns into other text: 0210 into 136, 1e3 into 1000, a date into a time.
-_RESPELT = re.compile(
+_PLAIN_TAGS = {
+    f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "timestamp", "merge", "value")
+}
+# Pulumi's YAML reader changes these unquoted values: 0210 to 136, 1e3 to 1000, and a date to a timestamp.
+_CHANGED_BY_PULUMI = re.compile(
     r"[-+]?(0[0-9_]+|0[xob][0-9a-f_]+|[0-9]+_[0-9_]*|[0-9]{16,}|[0-9]+(\.[0-9]*)?e[-+]?[0-9]+)|\d{4}-\d\d?-\d\d?",
     re.IGNORECASE,
 )
 
 
 def read_settings(content: bytes) -> dict[str, Any]:
-    """The settings by section, secrets left out. Scalars stay text: the spec gives them their types."""
+    """Return a stack file's settings by section, without secrets. Scalars stay strings until they are validated."""
     document = read_yaml(content)
     if not isinstance(document, dict):
         raise InputError("this is not a stack file", "start it with `config:`, as `agentvm init` does")
     if isinstance(config := document.get("config"), dict):
-        _require_known_version(config)  # First, as a newer file may break any of the rules below.
+        _require_known_version(config)  # Check this first, since a newer format may break the rules below.
     for key in document:
         if key.startswith(NAMESPACE):
             raise InputError(f"{key}: is outside `config:`", "indent it under `config:`")
-        if key not in _PULUMI_KEYS and not key.startswith(_ANCHORS):
-            raise unknown_key(key, _PULUMI_KEYS)
+        if key not in _PULUMI_KEYS and not key.startswith(_ANCHOR_KEY_PREFIX):
+            raise unknown_key_error(key, _PULUMI_KEYS)
     if not isinstance(config, dict):
         raise InputError("config: has no settings", "indent `agentvm:host` and `agentvm:guests` under it")
     for name in SECRETS:
@@ -71,17 +73,17 @@ def read_settings(content: bytes) -> dict[str, Any]:
 
 
 def own_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """Our sections of a Pulumi configuration."""
+    """Return agentvm's sections of a Pulumi configuration, and raise on any unknown key."""
     _require_known_version(config)
     known = [*(NAMESPACE + name for name in (*SECTIONS, *SECRETS)), VERSION]
     for key in config:
         if key not in known and not key.startswith(_PULUMI_NAMESPACES):
-            raise unknown_key(key, known)
+            raise unknown_key_error(key, known)
     return {name: config[NAMESPACE + name] for name in SECTIONS if NAMESPACE + name in config}
 
 
 def decode_section(text: str) -> Any:
-    """A section as Pulumi hands it to the program: JSON if it has keys, else its bare text."""
+    """Decode a section as Pulumi passes it to the program: JSON if it is structured, and plain text otherwise."""
     try:
         return json.loads(text)
     except ValueError:
@@ -94,13 +96,13 @@ def _require_known_version(config: dict[str, Any]) -> None:
 
 
 def _size_in_environment(config: dict[str, Any]) -> int:
-    """JSON inside JSON, in which Go spells each of <, > and & with seven bytes."""
+    """Return the size of the settings as Pulumi encodes them: JSON inside JSON, with 7 bytes for each <, > and &."""
     text = json.dumps(json.dumps(config, separators=(",", ":")))
     return len(text) + 6 * sum(map(text.count, "<>&"))
 
 
 def read_yaml(content: bytes) -> Any:
-    """Mappings, lists, text and None."""
+    """Parse UTF-8 or UTF-16 YAML into dicts, lists, strings and None. Refuse a file that is too large or deep."""
     if len(content) > MAX_FILE_BYTES:
         raise InputError(
             f"the file is larger than {MAX_FILE_BYTES // 1024} KiB", "split the guests over several stacks"
@@ -110,8 +112,8 @@ def read_yaml(content: bytes) -> Any:
         root = yaml.compose(content, LOADER)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        fixes = [fix for sign, fix in _PASTED.items() if sign in content]
-        if re.search(rb"endpoint: *[^\s\"']+/#v\d+:\S*:\s", content + b"\n"):  # YAML takes it for a key.
+        fixes = [fix for sign, fix in _PASTE_FIXES.items() if sign in content]
+        if re.search(rb"endpoint: *[^\s\"']+/#v\d+:\S*:\s", content + b"\n"):  # YAML reads this as a key.
             fixes.append("delete the endpoint's `#v1:...`, which ends in a colon; if no port is left, write :443")
         raise InputError(
             f"{line}not valid YAML: {error.problem}",
@@ -119,11 +121,11 @@ def read_yaml(content: bytes) -> Any:
         ) from None
     except (yaml.YAMLError, UnicodeError):
         raise InputError("the file is not plain UTF-8 text", "save it as UTF-8") from None
-    return _Reader().plain(root, ()) if root else None
+    return _NodeConverter().convert(root, ()) if root else None
 
 
 def _check_depth(content: bytes) -> None:
-    """The composer recurses, so it must not be the first to meet a deep file."""
+    """Raise if values nest too deeply. This must run before `yaml.compose`, which would overflow the stack."""
     depth = 0
     for event in yaml.parse(content, LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -131,37 +133,37 @@ def _check_depth(content: bytes) -> None:
             raise InputError(f"values nest more than {MAX_DEPTH} deep", "check the brackets and indentation")
 
 
-def _dotted(path: tuple[str, ...]) -> str:
-    """A key as the other messages name it."""
+def _key_name(path: tuple[str, ...]) -> str:
+    """Format a YAML path as error messages name keys, such as `guests.agent.cores`."""
     name = ".".join(path).removeprefix("config.").removeprefix(NAMESPACE)
     return "a key" if looks_secret(name) else name[:120] or "the file"
 
 
-class _Reader:
-    """Counts as it goes, because a few aliases can stand for a vast or endless document."""
+class _NodeConverter:
+    """Converts YAML nodes to plain values, and counts them because a few aliases can expand without limit."""
 
     def __init__(self) -> None:
-        self._values = 0
+        self._value_count = 0
 
-    def plain(self, node: yaml.Node, path: tuple[str, ...]) -> Any:
-        self._values += 1 + len(node.value) // 64  # Long text counts for more.
-        if self._values > MAX_VALUES or len(path) > MAX_DEPTH:
+    def convert(self, node: yaml.Node, path: tuple[str, ...]) -> Any:
+        self._value_count += 1 + len(node.value) // 64  # A long string counts as several values.
+        if self._value_count > MAX_VALUES or len(path) > MAX_DEPTH:
             raise InputError(f"the file expands to over {MAX_VALUES} values", "use fewer YAML aliases")
         if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, path)
+            return self._convert_mapping(node, path)
         if isinstance(node, yaml.SequenceNode):
-            return [self.plain(entry, (*path, str(index))) for index, entry in enumerate(node.value)]
-        if node.tag not in _TAGS:
-            raise InputError(f"{_dotted(path)}: starts with a YAML tag", "remove the `!`, or quote the value")
-        if isinstance(node, yaml.ScalarNode) and not node.style and _RESPELT.fullmatch(node.value):
+            return [self.convert(entry, (*path, str(index))) for index, entry in enumerate(node.value)]
+        if node.tag not in _PLAIN_TAGS:
+            raise InputError(f"{_key_name(path)}: starts with a YAML tag", "remove the `!`, or quote the value")
+        if isinstance(node, yaml.ScalarNode) and not node.style and _CHANGED_BY_PULUMI.fullmatch(node.value):
             raise InputError(
-                f"{_dotted(path)}: Pulumi would not read {shown(node.value)} as it is written",
+                f"{_key_name(path)}: Pulumi would not read {shown(node.value)} as it is written",
                 "write a number in plain digits with no leading zero, and a name in quotes",
             )
         return None if node.tag.endswith(":null") else node.value
 
-    def _mapping(self, node: yaml.MappingNode, path: tuple[str, ...]) -> dict[str, Any]:
-        own: dict[str, Any] = {}
+    def _convert_mapping(self, node: yaml.MappingNode, path: tuple[str, ...]) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
         lines: dict[str, int] = {}
         for key_node, value in node.value:
             key, line = key_node.value, key_node.start_mark.line + 1
@@ -169,14 +171,13 @@ class _Reader:
                 raise InputError(f"line {line}: this cannot be a key", "write `key: value`")
             if key in lines:
                 raise InputError(
-                    f"{_dotted((*path, key))}: is set twice, on lines {lines[key]} and {line}",
-                    "remove or rename one",
+                    f"{_key_name((*path, key))}: is set twice, on lines {lines[key]} and {line}", "remove or rename one"
                 )
             lines[key] = line
-            own[key] = self.plain(value, (*path, key))
-        merged = own.pop("<<", [])
+            mapping[key] = self.convert(value, (*path, key))
+        merged = mapping.pop("<<", [])
         for defaults in merged if isinstance(merged, list) else [merged]:
             if not isinstance(defaults, dict):
                 raise InputError(f"line {lines['<<']}: `<<` merges keys only", "point it at a mapping")
-            own = defaults | own
-        return own
+            mapping = defaults | mapping
+        return mapping

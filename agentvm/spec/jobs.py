@@ -1,16 +1,19 @@
-"""One job as the user asks for it, and a file of them."""
+"""Parsing of the jobs that a user asks for, on the command line or in a jobs file."""
 
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Iterator, Mapping
+
+import yaml
 
 from agentvm.errors import InputError
 from agentvm.spec import values as v
 from agentvm.spec import work
-from agentvm.spec.document import read_yaml
-from agentvm.spec.parse import section
-from agentvm.spec.prompts import refuse_altered
+from agentvm.spec.document import LOADER, read_yaml
+from agentvm.spec.parse import parse_section
 from agentvm.spec.stack import Section
 
-MOST_JOBS = 100
+MAX_JOBS = 100
 
 
 class JobRequest(Section):
@@ -25,9 +28,9 @@ class JobRequest(Section):
 
 
 def read_options(given: Mapping[str, str | None]) -> JobRequest:
-    """The command line's options are a job's keys."""
+    """Build a job from command-line options, naming the option instead of the key in any error."""
     try:
-        return section(JobRequest, {key: value for key, value in given.items() if value is not None}, "")
+        return parse_section(JobRequest, {key: value for key, value in given.items() if value is not None}, "")
     except InputError as error:
         key, _, cause = error.cause.removeprefix(".").partition(":")
         name = "the prompt" if key == "prompt" else f"--{key.replace('_', '-')}"
@@ -35,17 +38,83 @@ def read_options(given: Mapping[str, str | None]) -> JobRequest:
 
 
 def read_jobs(content: bytes) -> list[JobRequest]:
-    """A YAML or JSON list. An entry may be a prompt alone."""
+    """Parse a YAML or JSON list of jobs, each of which is a mapping or just a prompt."""
     entries = read_yaml(content)
     if not isinstance(entries, list) or not entries:
         raise InputError("this is not a list of jobs", "start each with `- prompt: ...`, and put `repo: ...` under it")
-    if len(entries) > MOST_JOBS:
-        raise InputError(f"there are {len(entries)} jobs", f"queue at most {MOST_JOBS} at a time")
-    refuse_altered(content)
-    keyed = [entry if _has_keys(entry) else {"prompt": entry} for entry in entries]
-    return [section(JobRequest, keys, f"job {number}") for number, keys in enumerate(keyed, 1)]
+    if len(entries) > MAX_JOBS:
+        raise InputError(f"there are {len(entries)} jobs", f"queue at most {MAX_JOBS} at a time")
+    _refuse_altered_prompts(content)
+    keyed = [entry if _is_job_mapping(entry) else {"prompt": entry} for entry in entries]
+    return [parse_section(JobRequest, keys, f"job {number}") for number, keys in enumerate(keyed, 1)]
 
 
-def _has_keys(entry: object) -> bool:
-    """To YAML, `Fix this: it leaks` is a key and its value."""
+def _is_job_mapping(entry: object) -> bool:
+    """Tell a job's keys from a prompt such as `Fix this: it leaks`, which YAML also reads as a mapping."""
     return isinstance(entry, dict) and not (len(entry) == 1 and " " in min(entry))
+
+
+_QUOTE_FIX = "put the text in quotes"
+# A `#` after two spaces is taken to be a real comment, unless a number or "of" follows, as in "# of users".
+_REAL_COMMENT = re.compile(r"[ \t]{2,}#[ \t]+(?!of\b|\d)")
+
+
+def _refuse_altered_prompts(content: bytes) -> None:
+    """Raise if YAML would silently change a prompt's text. `content` must be a valid YAML list."""
+    text = content.decode(json.detect_encoding(content))
+    tokens = list(yaml.scan(text, LOADER))
+    for token in tokens:
+        if isinstance(token, yaml.ScalarToken) and re.match(r"[ \t]+#\S", text[token.end_mark.index :]):
+            _refuse_at(text, token.end_mark.index, "YAML would drop all from the `#` on", _QUOTE_FIX)
+    aliases = {f"&{token.value}" for token in tokens if isinstance(token, yaml.AliasToken)}
+    jobs = yaml.compose(text, LOADER)
+    assert jobs
+    for prompt, column in _prompt_nodes(jobs):
+        start, end = prompt.start_mark.index, prompt.end_mark.index
+        if (prefix := re.match(r"[&!]\S*", text[start:end])) and prefix[0] not in aliases:
+            _refuse_at(text, start, f"YAML would drop the `{prefix[0][:40]}`", _QUOTE_FIX)
+        if prompt.style not in ("|", ">"):
+            _refuse_joined_lines(text, start, end)
+        if not prompt.style:
+            _refuse_cut_off_text(text, start, end)
+        _refuse_dropped_lines(text, end, None if prompt.style else column)
+
+
+def _prompt_nodes(jobs: yaml.Node) -> Iterator[tuple[yaml.ScalarNode, int]]:
+    """Yield each prompt's node, with the column of its dash or its `prompt:` key."""
+    for job in jobs.value:
+        if isinstance(job, yaml.ScalarNode):
+            yield job, jobs.start_mark.column
+        elif isinstance(job, yaml.MappingNode):
+            for key, value in job.value:
+                if key.value == "prompt" and isinstance(value, yaml.ScalarNode):
+                    yield value, key.start_mark.column
+
+
+def _refuse_joined_lines(text: str, start: int, end: int) -> None:
+    if found := re.compile(r"[\r\n][ \t]*-(?!-)").search(text, start, end):
+        fix = "line up the dashes of all jobs; or, for a list inside a prompt, start the prompt with `|` and a new line"
+        _refuse_at(text, found.end(), "YAML would join this to the prompt above", fix)
+
+
+def _refuse_cut_off_text(text: str, start: int, end: int) -> None:
+    leading_comment = re.compile(r"^[ \t]*(?:-|(?:- +)?prompt:)[ \t]+(#)[^\r\n]*\s*\Z", re.MULTILINE)
+    if found := leading_comment.search(text, max(start - 2000, 0), start):
+        _refuse_at(text, found.start(1), "YAML would drop all from the `#` on", _QUOTE_FIX)
+    if re.compile(r"[ \t]+#").match(text, end) and not _REAL_COMMENT.match(text, end):
+        _refuse_at(text, end, "YAML would drop all from the `#` on", f"{_QUOTE_FIX}, or a comment on a line of its own")
+
+
+def _refuse_dropped_lines(text: str, end: int, column: int | None) -> None:
+    """Raise if a `#` line after a prompt looks like part of it: it starts `#12`, or is indented past `column`."""
+    gap = re.compile(r"(?:\s+|#[^\r\n]*)*").match(text, end)
+    assert gap
+    for line in re.compile(r"^([ \t]*)#(\d?)", re.MULTILINE).finditer(text, end, gap.end()):
+        if line[2] or (column is not None and len(line[1]) > column):
+            fix = f"{_QUOTE_FIX}; or, if it is a comment, start the line with `# `"
+            _refuse_at(text, line.start(), "YAML would drop this line, as it starts with `#`", fix)
+
+
+def _refuse_at(text: str, position: int, cause: str, fix: str) -> None:
+    line = len(re.findall(r"\r\n?|\n", text[:position])) + 1
+    raise InputError(f"line {line}: {cause}", fix)

@@ -1,9 +1,9 @@
-"""One virtual machine, with all that a host must know to make and run it."""
+"""The virtual machines of a stack: its guests, its gateway and its builder."""
 
 from ipaddress import IPv4Address, IPv4Network
 
 from agentvm.spec import values as v
-from agentvm.spec.mounts import Mount
+from agentvm.spec.paths import Mount
 from agentvm.spec.slots import Slot
 from agentvm.spec.stack import Section, Stack
 
@@ -13,6 +13,8 @@ MAC_PREFIX = "02:A6:"
 
 
 class Machine(Section):
+    """One virtual machine, with everything that a host needs to create and run it."""
+
     name: str
     id: int | None = None
     address: IPv4Address
@@ -25,10 +27,10 @@ class Machine(Section):
     disk: v.Disk
     mounts: tuple[Mount, ...] | None = None
     warm: bool | None = None
-    # A guest behind the gateway:
+    # These are set only for a guest behind the gateway.
     gateway: "Machine | None" = None
     slot: int | None = None
-    # The gateway, which has one more NIC for each slot:
+    # These are set only for the gateway, which has an extra NIC for each slot.
     slots: int = 0
     inner_bridge: str | None = None
 
@@ -38,7 +40,7 @@ class Machine(Section):
 
     @property
     def entrance(self) -> "Machine":
-        """The machine that a workstation calls to reach this one."""
+        """The machine that a workstation connects to first: the gateway if there is one, or else this machine."""
         return self.gateway or self
 
     @property
@@ -47,23 +49,31 @@ class Machine(Section):
 
     @property
     def identity(self) -> str:
-        """What cannot change while the VM lives. Stored in state: a new spelling replaces every guest."""
+        """The settings that cannot change during the VM's life.
+
+        This string is stored in Pulumi's state, so changing its format would replace every guest.
+        """
         return f"{self.name} {self.address}" + (f" {self.id}" if self.id else "")
 
 
 def mac_of(address: IPv4Address) -> str:
-    """Locally administered, and as unique on a link as the address that it is made from."""
+    """Derive a locally administered MAC address from an IP address, so that it is unique on the same link."""
     return MAC_PREFIX + address.packed.hex(":").upper()
 
 
 def guest_machine(stack: Stack, name: str) -> Machine:
     guest = stack.guests[name]
-    own = guest.model_dump(include={"id", "address", "cores", "memory", "disk", "slot"})
+    fields = guest.model_dump(include={"id", "address", "cores", "memory", "disk", "slot"})
     if guest.slot:
         slot = Slot(guest.slot)
-        own |= {"subnet": slot.subnet, "router": slot.gateway, "bridge": stack.network.inner_bridge, "vlan": slot.vlan}
-    own |= {"mounts": guest.mounts or None, "warm": guest.warm or None}  # None is left out of Pulumi's state.
-    return _on_network(stack, name=name, gateway=gateway_machine(stack), **own)
+        fields |= {
+            "subnet": slot.subnet,
+            "router": slot.gateway,
+            "bridge": stack.network.inner_bridge,
+            "vlan": slot.vlan,
+        }
+    fields |= {"mounts": guest.mounts or None, "warm": guest.warm or None}  # None is left out of Pulumi's state.
+    return _make_machine(stack, name=name, gateway=gateway_machine(stack), **fields)
 
 
 def gateway_machine(stack: Stack) -> Machine | None:
@@ -72,19 +82,19 @@ def gateway_machine(stack: Stack) -> Machine | None:
         return None
     size = {"cores": 2, "memory": "512MiB", "disk": v.format_size(stack.template.disk)}
     links = {"address": network.gateway_address, "slots": network.slots, "inner_bridge": network.inner_bridge}
-    return _on_network(stack, name=GATEWAY, id=network.gateway_id, **size, **links)
+    return _make_machine(stack, name=GATEWAY, id=network.gateway_id, **size, **links)
 
 
 def lasting_machines(stack: Stack) -> list[Machine]:
-    """The gateway, if there is one, and the guests."""
+    """Return the gateway, if there is one, and the guests. The builder is left out because it is temporary."""
     return [*filter(None, [gateway_machine(stack)]), *(guest_machine(stack, name) for name in stack.guests)]
 
 
 def builder_machine(stack: Stack) -> Machine:
-    own = stack.template.model_dump(include={"address", "disk"})
-    return _on_network(stack, name=BUILDER, id=stack.template.builder_id, cores=2, memory="2GiB", **own)
+    fields = stack.template.model_dump(include={"address", "disk"})
+    return _make_machine(stack, name=BUILDER, id=stack.template.builder_id, cores=2, memory="2GiB", **fields)
 
 
-def _on_network(stack: Stack, **own: object) -> Machine:
+def _make_machine(stack: Stack, **fields: object) -> Machine:
     link = stack.network.model_dump(include={"subnet", "router", "bridge", "vlan"})
-    return Machine.model_validate(link | own)
+    return Machine.model_validate(link | fields)

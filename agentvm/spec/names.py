@@ -1,4 +1,4 @@
-"""What a guest may be allowed: names, wildcards, presets and holes."""
+"""Parsing and matching of allowlist entries (host names, wildcards and presets) and of holes."""
 
 import difflib
 import re
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 WILDCARD = "*."
 DEFAULT_ALLOW = ("anthropic", "crates", "debian", "docker", "go", "npm", "pypi", "ubuntu")
 
-# The gateway holds what a guest asks for to this too. The last label is no number, so no address fits.
+# The gateway also checks requested names against this. The last label starts with a letter, so no IP address matches.
 NAME_PATTERN = "^([a-z0-9_-]{1,63}[.]){1,12}[a-z][a-z0-9-]{0,62}$"
 
 
@@ -30,7 +30,7 @@ def presets() -> dict[str, tuple[str, ...]]:
 
 
 def read_entry(value: object) -> str:
-    """A preset, a name or a wildcard, in its one spelling."""
+    """Validate a preset, a host name or a wildcard, and return its canonical form."""
     text = v.one_text(value)
     if text.lower() in presets():
         return text.lower()
@@ -38,15 +38,15 @@ def read_entry(value: object) -> str:
         close = difflib.get_close_matches(text.lower(), presets(), n=1)
         fix = f"did you mean `{close[0]}`?" if close else f"write a full name, or one of {', '.join(presets())}"
         raise v.BadValueError(f"{v.shown(text)} is neither a preset nor a name", fix)
-    host = _host_of(text)
+    host = _extract_host(text)
     if not host.startswith("*"):
-        return _name(host)
+        return _normalize_name(host)
     if host.rstrip(".") == "*":
         raise v.BadValueError("`*` would allow every name", "write `egress: internet` if you mean that")
     if not host.startswith(WILDCARD):
         raise v.BadValueError(f"{v.shown(host)} is not a wildcard", "write one like *.example.org")
     parent = host.removeprefix(WILDCARD)
-    if "." not in parent.rstrip(".") or not _suffixes().is_private(parent := _name(parent)):
+    if "." not in parent.rstrip(".") or not _public_suffixes().is_private(parent := _normalize_name(parent)):
         raise v.BadValueError(
             f"{v.shown(host)} covers a public suffix, under which anybody can have a name", "list the names themselves"
         )
@@ -54,13 +54,13 @@ def read_entry(value: object) -> str:
 
 
 def expand(entries: Iterable[str]) -> tuple[str, ...]:
-    """The names and wildcards that entries stand for, without any that another one covers."""
+    """Expand presets into their names and wildcards, and drop any that a wildcard already covers."""
     names = {name for entry in entries for name in presets().get(entry, (entry,))}
     return tuple(sorted(name for name in names if not covering(names - {name}, name)))
 
 
 def covering(entries: Iterable[str], name: str) -> list[str]:
-    """The entries that allow a name. *.example.org allows names at any depth below, and not example.org."""
+    """Return the entries that allow a name. *.example.org allows subdomains at any depth, but not example.org."""
 
     def covers(pattern: str) -> bool:
         return pattern == name or (pattern.startswith(WILDCARD) and name.endswith(pattern[1:]))
@@ -73,8 +73,8 @@ def split_hole(hole: str) -> tuple[IPv4Address, int]:
     return IPv4Address(address), int(port)
 
 
-def _host_of(text: str) -> str:
-    """Takes a pasted URL, or git's user@host:path."""
+def _extract_host(text: str) -> str:
+    """Return the host of a name, a URL, or git's user@host:path."""
     text = re.sub(r"^([\w.-]+@[^:/]+):(?!\d+(/|$))", r"ssh://\1/", text)
     try:
         url = urlsplit(text if "://" in text else f"//{text}")
@@ -84,11 +84,11 @@ def _host_of(text: str) -> str:
     if not host or re.search(r"[\s\\]", text):
         raise v.BadValueError(f"{v.shown(text)} is not a name", "write one like example.org")
     if port not in (None, 22, 80, 443) and re.search("[a-z]", host):
-        raise v.BadValueError(f"port {port} is not one that names are relayed on", "use 443 or 80, or declare a hole")
+        raise v.BadValueError(f"the gateway does not relay names on port {port}", "use 443 or 80, or declare a hole")
     return host
 
 
-def _name(host: str) -> str:
+def _normalize_name(host: str) -> str:
     name = (host if host.isascii() else _punycode(host)).removesuffix(".")
     if re.fullmatch(r"[0-9.]+|.*:.*", name):
         raise v.BadValueError(f"{v.shown(host)} is an address", "list a name, or declare the address under `holes`")
@@ -106,7 +106,7 @@ def _punycode(host: str) -> str:
         return ""
 
 
-def _hole(value: object) -> str:
+def _read_hole(value: object) -> str:
     text = v.one_text(value)
     found = re.fullmatch(r"(?:[a-z]+://)?([0-9.]+):([1-9][0-9]{0,4})(?:/\S*)?", text, re.IGNORECASE)
     if not found or int(found[2]) > 65535 or text.lower().startswith("udp") or text.lower().endswith("/udp"):
@@ -115,12 +115,12 @@ def _hole(value: object) -> str:
 
 
 @cache
-def _suffixes() -> "PublicSuffixList":
+def _public_suffixes() -> "PublicSuffixList":
     from publicsuffixlist import PublicSuffixList
 
     return PublicSuffixList()
 
 
-Entry = Annotated[str, BeforeValidator(read_entry)]
-Name = Annotated[str, BeforeValidator(lambda value: _name(_host_of(v.one_text(value))))]
-Hole = Annotated[str, BeforeValidator(_hole)]
+AllowEntry = Annotated[str, BeforeValidator(read_entry)]
+DnsName = Annotated[str, BeforeValidator(lambda value: _normalize_name(_extract_host(v.one_text(value))))]
+Hole = Annotated[str, BeforeValidator(_read_hole)]

@@ -1,4 +1,4 @@
-"""From settings to a whole, consistent `Stack`."""
+"""Parsing a stack file's settings into a complete, validated `Stack`."""
 
 import re
 from collections.abc import Mapping
@@ -31,64 +31,66 @@ from agentvm.spec.values import shown
 S = TypeVar("S", bound=Section)
 
 _HOSTS: dict[str, type[HostSpec]] = {"local": LocalHostSpec, "proxmox": ProxmoxHostSpec}
-_NOTHING = (None, "")  # Pulumi hands an empty section over as "".
+_EMPTY = (None, "")  # Pulumi passes an empty section as "".
 
 
 def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None = None) -> Stack:
-    """`held_slots` are those of the guests that exist."""
-    host = _host(_keys(settings.get("host"), "host"))
-    network_keys = _given(Network, settings.get("network"), "network")
-    template_keys = _given(Template, settings.get("template"), "template")
-    guests = _guests(_keys(settings.get("guests"), "guests"))
+    """Validate the settings and fill in defaults. `held_slots` gives the slot of each guest that already exists."""
+    host = _parse_host(_as_mapping(settings.get("host"), "host"))
+    network_keys = _non_empty_keys(Network, settings.get("network"), "network")
+    template_keys = _non_empty_keys(Template, settings.get("template"), "template")
+    guests = _guest_keys(_as_mapping(settings.get("guests"), "guests"))
     if local := isinstance(host, LocalHostSpec):
-        network = _local_network(network_keys)
+        network = _parse_local_network(network_keys)
         template_keys = {"address": LocalNetwork.BUILDER} | template_keys
     else:
-        network = _section(Network, network_keys, "network")
+        network = _validate(Network, network_keys, "network")
     if network.isolated:
-        guests = _in_slots(guests, held_slots or {}, network.slots)
+        guests = _apply_gateway_defaults(guests, held_slots or {}, network.slots)
     elif local:
         guests = {name: {"address": LocalNetwork.address_of(name)} | keys for name, keys in guests.items()}
     stack = Stack(
         host=host,
         network=network,
-        template=_section(Template, template_keys, "template"),
-        guests={name: _section(Guest, keys, f"guests.{name}") for name, keys in guests.items()},
-        repos=_repos(_keys(settings.get("repos"), "repos"), list(guests)),
-        runs=section(Runs, settings.get("runs"), "runs"),
+        template=_validate(Template, template_keys, "template"),
+        guests={name: _validate(Guest, keys, f"guests.{name}") for name, keys in guests.items()},
+        repos=_parse_repos(_as_mapping(settings.get("repos"), "repos"), list(guests)),
+        runs=parse_section(Runs, settings.get("runs"), "runs"),
     )
-    consistency.check(stack)
+    consistency.validate_stack(stack)
     return stack
 
 
-def _in_slots(guests: dict[str, dict[str, Any]], held: Mapping[str, int], count: int) -> dict[str, dict[str, Any]]:
-    """The guests' keys, with what `isolated` gives them."""
-    asked = {
-        name: _section(Guest, {"address": slots.SERVICE} | keys, f"guests.{name}") for name, keys in guests.items()
+def _apply_gateway_defaults(
+    guests: dict[str, dict[str, Any]], held: Mapping[str, int], count: int
+) -> dict[str, dict[str, Any]]:
+    """Add to each guest's keys its slot, its address and the default allowlist of the `isolated` topology."""
+    requested = {
+        name: _validate(Guest, {"address": slots.SERVICE} | keys, f"guests.{name}") for name, keys in guests.items()
     }
-    numbers = slots.assign({name: guest.slot for name, guest in asked.items()}, held, count)
+    numbers = slots.assign({name: guest.slot for name, guest in requested.items()}, held, count)
     placed = {}
     for name, keys in guests.items():
-        listed = "egress" not in keys or asked[name].egress == "allowlist"
-        defaults = {"egress": "allowlist", "allow": DEFAULT_ALLOW} if listed else {}
+        uses_allowlist = "egress" not in keys or requested[name].egress == "allowlist"
+        defaults = {"egress": "allowlist", "allow": DEFAULT_ALLOW} if uses_allowlist else {}
         placed[name] = defaults | {"slot": numbers[name], "address": slots.Slot(numbers[name]).guest} | keys
     return placed
 
 
-def _host(keys: dict[str, Any]) -> HostSpec:
+def _parse_host(keys: dict[str, Any]) -> HostSpec:
     kind = keys.get("kind") or ("proxmox" if keys.get("endpoint") or keys.get("node") else "local")
     model = _HOSTS.get(str(kind).strip().lower())
     if model is None:
-        raise messages.bad_choice("host.kind", kind, list(_HOSTS))
+        raise messages.bad_choice_error("host.kind", kind, list(_HOSTS))
     for other, fields in _HOSTS.items():
         for key in keys:
             if key in fields.model_fields and key not in model.model_fields:
                 raise InputError(f"host.{key}: is a key of a {other} host only", f"remove it, or write `kind: {other}`")
-    return section(model, keys, "host")
+    return parse_section(model, keys, "host")
 
 
-def _local_network(keys: dict[str, Any]) -> Network:
-    network = _section(Network, LocalNetwork.defaults() | keys, "network")
+def _parse_local_network(keys: dict[str, Any]) -> Network:
+    network = _validate(Network, LocalNetwork.defaults() | keys, "network")
     if network.topology == "vlan":
         raise InputError("network.topology: `vlan` needs a Proxmox host", "write `isolated` or `lan`")
     for key, fixed in (("subnet", LocalNetwork.SUBNET), ("router", LocalNetwork.ROUTER)):
@@ -99,7 +101,7 @@ def _local_network(keys: dict[str, Any]) -> Network:
     return network.model_copy(update={"workstations": workstations, "gateway_address": gateway})
 
 
-def _guests(guests: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _guest_keys(guests: dict[str, Any]) -> dict[str, dict[str, Any]]:
     if len(guests) > MAX_GUESTS:
         raise InputError(f"guests: there are {len(guests)}", f"keep a stack to {MAX_GUESTS} guests")
     for name in guests:
@@ -110,36 +112,36 @@ def _guests(guests: dict[str, Any]) -> dict[str, dict[str, Any]]:
             )
         if name in RESERVED_NAMES:
             raise InputError(f"guests.{name}: agentvm uses this name itself", "choose another")
-        # Empty, these may well mean nothing at all, and the default would let the guest out.
+        # Refuse these keys when empty: the user may mean "allow nothing", but the default would allow more.
         for key, nothing in (("egress", "`none` for no network"), ("allow", "`[]` for no name")):
-            if _keys(guests[name], f"guests.{name}").get(key, "left out") in _NOTHING:
+            if _as_mapping(guests[name], f"guests.{name}").get(key, "left out") in _EMPTY:
                 raise InputError(f"guests.{name}.{key}: has no value", f"write {nothing}, or remove the key")
-    return {name: _given(Guest, keys, f"guests.{name}") for name, keys in guests.items()}
+    return {name: _non_empty_keys(Guest, keys, f"guests.{name}") for name, keys in guests.items()}
 
 
-def _repos(given: dict[str, Any], guests: list[str]) -> dict[str, Repo]:
+def _parse_repos(given: dict[str, Any], guests: list[str]) -> dict[str, Repo]:
     repos = {}
     for name, keys in given.items():
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,59}", name, re.ASCII):
             raise InputError(f"repos: {shown(name)} cannot name a repository", "use letters, digits, `-`, `_` and `.`")
-        repos[name] = repo = section(Repo, keys, f"repos.{name}")
+        repos[name] = repo = parse_section(Repo, keys, f"repos.{name}")
         if repo.guest and repo.guest not in guests:
-            raise messages.bad_choice(f"repos.{name}.guest", repo.guest, guests)
+            raise messages.bad_choice_error(f"repos.{name}.guest", repo.guest, guests)
     return repos
 
 
-def section(model: type[S], value: object, where: str) -> S:
-    return _section(model, _given(model, value, where), where)
+def parse_section(model: type[S], value: object, where: str) -> S:
+    return _validate(model, _non_empty_keys(model, value, where), where)
 
 
-def _given(model: type[Section], value: object, where: str) -> dict[str, Any]:
-    """A known key with nothing after it counts as left out. Any other stays, to be refused."""
-    keys = _keys(value, where)
-    return {key: entry for key, entry in keys.items() if entry not in _NOTHING or key not in model.model_fields}
+def _non_empty_keys(model: type[Section], value: object, where: str) -> dict[str, Any]:
+    """Drop known keys that have no value, so that they get their defaults. Unknown keys stay, to be reported."""
+    keys = _as_mapping(value, where)
+    return {key: entry for key, entry in keys.items() if entry not in _EMPTY or key not in model.model_fields}
 
 
-def _keys(value: object, where: str) -> dict[str, Any]:
-    if value in _NOTHING:
+def _as_mapping(value: object, where: str) -> dict[str, Any]:
+    if value in _EMPTY:
         return {}
     if not isinstance(value, dict):
         raise InputError(f"{where}: is not a set of keys", "indent `key: value` lines under it, with no dashes")
@@ -148,8 +150,8 @@ def _keys(value: object, where: str) -> dict[str, Any]:
     return value
 
 
-def _section(model: type[S], keys: dict[str, Any], where: str) -> S:
+def _validate(model: type[S], keys: dict[str, Any], where: str) -> S:
     try:
         return model.model_validate(keys)
     except ValidationError as failure:
-        raise messages.explain(failure, model, where) from None
+        raise messages.to_input_error(failure, model, where) from None

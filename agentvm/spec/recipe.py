@@ -1,4 +1,4 @@
-"""All that goes into a baked image."""
+"""The inputs of a baked template image, and the digest that identifies them."""
 
 import hashlib
 
@@ -7,16 +7,16 @@ from agentvm.spec.stack import Download, Section
 
 
 class Recipe(Section):
-    stock: Download | None = None  # None where the host builds its base image itself.
+    stock: Download | None = None  # The stock cloud image. None if the host builds its base image itself.
     disk: v.Disk
     packages: tuple[str, ...]
     setup: str
     claude_version: str
     claude: Download
     scripts: str  # A digest of the files that the bake runs and installs.
-    # Later fields default to None, which is left out of the digest.
+    # A new field must default to None, which is left out of the digest, so that existing digests do not change.
     node: Download | None = None
-    patched: str | None = None  # When `update` last asked for the distribution's patches, which no pin stands for.
+    patched: str | None = None  # When `update` last requested the distribution's patches, which cannot be pinned.
 
     @property
     def digest(self) -> str:

@@ -17,7 +17,7 @@ from pydantic import BaseModel, BeforeValidator, TypeAdapter
 from agentvm.spec import document, names, work
 from agentvm.spec import values as v
 from agentvm.spec.descriptions import DESCRIPTIONS
-from agentvm.spec.mounts import Mount
+from agentvm.spec.paths import Mount
 from agentvm.spec.stack import GUEST_NAME, RESERVED_NAMES, HostSpec, Stack
 
 Schema = dict[str, Any]
@@ -121,7 +121,7 @@ def _read_forms(annotation: Any, key: str, *, words: bool) -> list[Schema]:
         return [number, _text(r"[0-9]+(\.0+)?") | {"type": "string"}]
     if "pattern" in made_with and not made_with["pattern"].startswith("(?i)"):  # JavaScript has no such flag.
         return [_text(made_with["pattern"], words=words)]
-    if annotation == names.Entry:
+    if annotation == names.AllowEntry:
         return [{"enum": list(names.presets())}, {"type": "string", "minLength": 1}]
     return _forms(base, key, words=words or get_args(v.Words)[-1] in extras)
 

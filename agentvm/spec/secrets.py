@@ -1,4 +1,4 @@
-"""The stack's secrets. No message quotes one."""
+"""Validation of the stack's Anthropic API key. Error messages never quote the key."""
 
 import re
 

@@ -1,5 +1,8 @@
-"""The addresses behind the gateway. They are from the range for benchmarks, which nobody's network uses,
-and which clients that refuse a private answer for a public name do not take for private."""
+"""The addresses behind the gateway, and the assignment of guests to slots.
+
+The addresses are in 198.18.0.0/15, which is reserved for benchmarks. Real networks do not use it, and clients that
+refuse a private address for a public name do not treat it as private.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,10 +10,10 @@ from ipaddress import IPv4Address, IPv4Network
 
 from agentvm.errors import InputError
 
-MAX_SLOTS = 30  # Proxmox gives a VM 32 NICs.
+MAX_SLOTS = 30  # Proxmox allows a VM 32 NICs.
 
-SERVICES = IPv4Network("198.18.0.0/16")  # All of it is the gateway.
-SERVICE = SERVICES[1]  # What every name resolves to, but a forge's.
+SERVICES = IPv4Network("198.18.0.0/16")  # Every address in this range belongs to the gateway.
+SERVICE = SERVICES[1]  # In a guest, every name except a forge's resolves to this address.
 FORGE_ADDRESSES = IPv4Network("198.18.1.0/24")
 LINKS = IPv4Network("198.19.0.0/16")
 API_PORT = 8080
@@ -36,7 +39,7 @@ class Slot:
 
     @property
     def vlan(self) -> int:
-        return 100 + self.number  # Never 1, which the bridge itself is in.
+        return 100 + self.number  # The offset avoids VLAN 1, which the bridge itself uses.
 
     @property
     def mosh(self) -> tuple[int, int]:
@@ -49,12 +52,12 @@ def first_slots(count: int) -> list[Slot]:
     return [Slot(number) for number in range(1, count + 1)]
 
 
-def assign(asked: Mapping[str, int | None], held: Mapping[str, int], count: int) -> dict[str, int]:
-    """Each guest keeps the slot that it asks for or holds, and a new one gets the first that is free.
+def assign(requested: Mapping[str, int | None], held: Mapping[str, int], count: int) -> dict[str, int]:
+    """Give each guest the slot that it requests or already has, or else the first free one.
 
-    A guest that has left the stack holds its slot until its VM is gone: two must never share a link.
+    A guest removed from the stack keeps its slot until its VM is deleted, because two guests must never share a link.
     """
-    slots = {name: number or held.get(name) for name, number in asked.items()}
+    slots = {name: number or held.get(name) for name, number in requested.items()}
     holders = {number: name for name, number in held.items()}
     for name, number in slots.items():
         if number and number > count:
@@ -65,7 +68,7 @@ def assign(asked: Mapping[str, int | None], held: Mapping[str, int], count: int)
     assigned = {name: number or next(free, 0) for name, number in slots.items()}
     if not all(assigned.values()):
         fix = f"raise it, to {MAX_SLOTS} at most, which restarts the gateway"
-        if leaving := sorted(held.keys() - asked.keys()):
+        if leaving := sorted(held.keys() - requested.keys()):
             fix += f"; or first run `agentvm up` without the new guest, to remove {', '.join(leaving)}"
         raise InputError(f"network.slots: all {count} are taken", fix)
     return assigned

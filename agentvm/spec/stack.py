@@ -1,4 +1,4 @@
-"""A stack's keys, their types and their defaults."""
+"""The keys of a stack file, with their types, their defaults and the descriptions that editors show."""
 
 import hashlib
 from ipaddress import IPv4Address, IPv4Network, ip_address
@@ -9,12 +9,13 @@ from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
 
 from agentvm.spec import names, paths, work
 from agentvm.spec import values as v
-from agentvm.spec.mounts import Mounts
 from agentvm.spec.slots import MAX_SLOTS
 
 MAX_GUESTS = 100
 GUEST_NAME = "[a-z]([a-z0-9-]{0,30}[a-z0-9])?"
 RESERVED_NAMES = ("builder", "gateway", "template")
+
+_SlotNumber = Annotated[int, v.between(1, MAX_SLOTS)]
 
 
 class Section(BaseModel):
@@ -23,21 +24,23 @@ class Section(BaseModel):
 
 class LocalHostSpec(Section):
     kind: v.Choice[Literal["local"]] = "local"
-    uplink: v.Switch = True
-    acceleration: v.Choice[Literal["auto", "kvm", "emulation"]] = "auto"
+    uplink: v.Switch = Field(True, description="Local: `false` seals the stack from this computer's network.")
+    acceleration: v.Choice[Literal["auto", "kvm", "emulation"]] = Field(
+        "auto", description="Local: `auto` is KVM where it works, else emulation."
+    )
 
 
 class ProxmoxHostSpec(Section):
     kind: v.Choice[Literal["proxmox"]] = "proxmox"
-    endpoint: v.Endpoint
-    node: v.HostName
-    disks: v.HostName = "local-lvm"
-    files: v.HostName = "local"
-    enable_firewall: v.Switch = False  # Consent to turn the datacenter firewall on, if it is off.
+    endpoint: v.Endpoint = Field(description="Proxmox: the web interface. `https://` and `:8006` may be left out.")
+    node: v.HostName = Field(description="Proxmox: the node's name.")
+    disks: v.HostName = Field("local-lvm", description="Proxmox: the storage for disks.")
+    files: v.HostName = Field("local", description="Proxmox: the storage for the image and the seed ISOs.")
+    enable_firewall: v.Switch = Field(False, description="Proxmox: consent to turn the datacenter firewall on.")
 
     @property
     def address(self) -> IPv4Address | None:
-        """The hypervisor's address, where the endpoint gives one and not a name."""
+        """The hypervisor's IPv4 address, or None if the endpoint is a host name or an IPv6 address."""
         try:
             address = ip_address(urlsplit(self.endpoint).hostname or "")
         except ValueError:
@@ -49,20 +52,31 @@ HostSpec = LocalHostSpec | ProxmoxHostSpec
 
 
 class Network(Section):
-    topology: v.Choice[Literal["isolated", "lan", "vlan"]] = "isolated"
-    bridge: v.BridgeName = "vmbr0"
-    vlan: v.VlanId | None = None
-    subnet: v.Subnet
-    router: v.Address
-    workstations: v.Words[v.Range]
-    jump: v.JumpHost | None = None
-    dns: v.Words[v.Address] = (IPv4Address("9.9.9.9"), IPv4Address("1.1.1.1"))
-    local: v.Words[v.Range] = ()
-    gateway_id: v.VmId | None = None
-    gateway_address: v.Address | None = None
-    gateway_bridge: v.BridgeName | None = None
-    slots: Annotated[int, v.between(1, MAX_SLOTS)] = 8
-    forges: v.Words[names.Name] = ("github.com", "gitlab.com")
+    topology: v.Choice[Literal["isolated", "lan", "vlan"]] = Field(
+        "isolated", description="A link of its own to the gateway, your ordinary bridge, or (Proxmox) a tag on it."
+    )
+    bridge: v.BridgeName = Field("vmbr0", description="Proxmox: the bridge to your network.")
+    vlan: v.VlanId | None = Field(None, description="Proxmox: the tag on that bridge.")
+    subnet: v.Subnet = Field(description="Proxmox: that network, such as 192.168.1.0/24.")
+    router: v.Address = Field(description="Proxmox: its router.")
+    workstations: v.Words[v.Range] = Field(description="The addresses or ranges that may use SSH and Mosh.")
+    jump: v.JumpHost | None = Field(None, description="Proxmox: an SSH host to go through, as [user@]host[:port].")
+    dns: v.Words[v.Address] = Field(
+        (IPv4Address("9.9.9.9"), IPv4Address("1.1.1.1")),
+        description="The resolvers. Default: public ones on Proxmox, and this computer's own on the local host.",
+    )
+    local: v.Words[v.Range] = Field(
+        (), description="Public addresses that are yours, such as your WAN address. Guests cannot reach them."
+    )
+    gateway_id: v.VmId | None = Field(None, description="Proxmox: the gateway's VM id.")
+    gateway_address: v.Address | None = Field(None, description="Proxmox: the gateway's address in the subnet.")
+    gateway_bridge: v.BridgeName | None = Field(
+        None, description="Proxmox: the bridge that agentvm makes for the guests. Default: vmbr<gateway_id>."
+    )
+    slots: _SlotNumber = Field(8, description="How many guests the gateway has links for. A change restarts it.")
+    forges: v.Words[names.DnsName] = Field(
+        ("github.com", "gitlab.com"), description="The names that the gateway relays SSH to."
+    )
 
     @property
     def isolated(self) -> bool:
@@ -70,15 +84,15 @@ class Network(Section):
 
     @property
     def inner_bridge(self) -> str:
-        """Named after the gateway's id, which is the cluster's only one, so that two stacks do not collide."""
+        """The bridge between gateway and guests. The default has the gateway's id in it, to be unique per stack."""
         return self.gateway_bridge or f"vmbr{self.gateway_id or ''}"
 
 
 class Download(Section):
-    """A file that is the same whoever fetches it."""
+    """A file to download, pinned by its checksum."""
 
-    url: v.Url
-    checksum: v.Checksum
+    url: v.Url = Field(description="Where the image is.")
+    checksum: v.Checksum = Field(description="sha256: or sha512:, then the publisher's digest.")
 
 
 KnownImage = v.Choice[Literal["debian-13", "ubuntu-24.04"]]
@@ -89,14 +103,20 @@ Image = Annotated[
 
 
 class Template(Section):
-    id: v.TemplateId = 9000
-    address: v.Address
-    image: Image = "debian-13"
-    disk: v.Disk = Field("8GiB")  # type: ignore[assignment]
-    packages: v.Words[v.Package] = ()
-    setup: v.Script = ""
-    claude: v.Version = "2.1.358"
-    node: v.NodeVersion | None = None
+    id: v.TemplateId = Field(
+        9000, description="Proxmox: the template's VM id. The builder, and then the baked image, take the next."
+    )
+    address: v.Address = Field(description="Proxmox: the address of the builder, and between bakes of the witness.")
+    image: Image = Field("debian-13", description="A distribution, or a cloud image of one by its url and checksum.")
+    disk: v.Disk = Field("8GiB", description="The template's disk, in whole GiB.")  # type: ignore[assignment]
+    packages: v.Words[v.Package] = Field((), description="More apt packages.")
+    setup: v.Script = Field(
+        "", description="A script that root runs at the end of the bake, or the path of a .sh file in the project."
+    )
+    claude: v.ClaudeVersion = Field("2.1.358", description="Claude Code's version.")
+    node: v.NodeVersion | None = Field(
+        None, description="Node's version, such as 22 or 22.11.0. Default: the distribution's."
+    )
 
     @property
     def builder_id(self) -> int:
@@ -104,49 +124,74 @@ class Template(Section):
 
 
 class Guest(Section):
-    id: v.VmId | None = None
-    address: v.Address
-    cores: v.Cores = 2
-    memory: v.Memory = Field("4GiB")  # type: ignore[assignment]
-    disk: v.Disk = Field("32GiB")  # type: ignore[assignment]
-    slot: Annotated[int, v.between(1, MAX_SLOTS)] | None = None
-    egress: v.Choice[Literal["allowlist", "internet", "none"]] = "internet"
-    allow: v.Words[names.Entry] = ()
-    holes: v.Words[names.Hole] = ()
-    api_key: v.Switch = False
-    sudo: v.Switch = False
-    keys: v.Many[v.PublicKey] = ()
-    home: v.Many[paths.Copy] = ()
-    mounts: Mounts = ()
-    warm: v.Switch = False
+    id: v.VmId | None = Field(None, description="Proxmox: the VM id. A change replaces the guest.")
+    address: v.Address = Field(
+        description="Proxmox, under `lan` and `vlan`: a free address of the subnet. A change replaces the guest."
+    )
+    cores: v.Cores = Field(2, description="How many processors it has. A change restarts it.")
+    memory: v.Memory = Field("4GiB", description="Such as 8GiB or 8G. A change restarts it.")  # type: ignore[assignment]
+    disk: v.Disk = Field("32GiB", description="In whole GiB. It can grow, and cannot shrink.")  # type: ignore[assignment]
+    slot: _SlotNumber | None = Field(
+        None, description="Its link to the gateway. Default: the first free. A change replaces the guest."
+    )
+    egress: v.Choice[Literal["allowlist", "internet", "none"]] = Field(
+        "internet", description="What it may reach. Default: `allowlist` under `isolated`, else `internet`."
+    )
+    allow: v.Words[names.AllowEntry] = Field(
+        (), description="Presets, names and wildcards such as *.example.org. Default: Anthropic and package registries."
+    )
+    holes: v.Words[names.Hole] = Field(
+        (), description="TCP services on your network that it may reach, as address:port."
+    )
+    api_key: v.Switch = Field(False, description="Whether the gateway adds your API key to its requests.")
+    sudo: v.Switch = Field(False, description="Whether `dev` has sudo.")
+    keys: v.Many[v.PublicKey] = Field((), description="More SSH public keys for `dev`.")
+    home: v.Many[paths.Copy] = Field((), description="Your own CLAUDE.md, skills and dotfiles, to copy in.")
+    mounts: paths.Mounts = Field((), description="Local: directories of this computer's to share with it.")
+    warm: v.Switch = Field(
+        False, description="Local: whether the `base` snapshot keeps the memory too, so that a rollback needs no boot."
+    )
 
 
 class Repo(Section):
-    source: work.Source
-    guest: v.Choice[str] | None = None
-    setup: v.Script = ""
-    env: work.Variables = Field(default_factory=dict)
+    source: work.Source = Field(description="Its URL, or its path from the project's directory.")
+    guest: v.Choice[str] | None = Field(None, description="The one guest that it may be sent to. Default: any.")
+    setup: v.Script = Field("", description="A script that `dev` runs in the checkout, before Claude Code starts.")
+    env: work.Variables = Field(
+        default_factory=dict,
+        description="Variables for that script and for Claude Code. They are in plain text, so no secrets.",
+    )
 
 
 class Runs(Section):
-    author: work.Author | None = None
-    notify: v.Script = ""
-    timeout: work.Duration = Field("4h")  # type: ignore[assignment]
-    max_turns: work.Turns | None = None
-    max_cost: work.Dollars | None = None
+    author: work.Author | None = Field(
+        None, description="Who commits in a guest, as Name <address>. Default: you, from git."
+    )
+    notify: v.Script = Field("", description="A shell command that this computer runs for each run that it collects.")
+    timeout: work.Duration = Field("4h", description="The longest that a run may take, such as 30m or 1h30m.")  # type: ignore[assignment]
+    max_turns: work.Turns | None = Field(None, description="The most replies from the model in a run.")
+    max_cost: work.Dollars | None = Field(
+        None, description="The most US dollars for a run, by Claude Code's own estimate."
+    )
 
 
 class Stack(Section):
     host: HostSpec
-    network: Network
-    template: Template
-    guests: dict[str, Guest]
-    repos: dict[str, Repo] = Field(default_factory=dict)
-    runs: Runs = Runs()
+    network: Network = Field(description="How guests are connected. The local host needs none of these keys.")
+    template: Template = Field(
+        description="What guests are cloned from. A change bakes a new one, and reaches a guest when it is rebuilt."
+    )
+    guests: dict[str, Guest] = Field(
+        description="The guests, by name: up to 32 lower-case letters, digits and hyphens."
+    )
+    repos: dict[str, Repo] = Field(
+        default_factory=dict, description="What `agentvm run` should know about each repository, by name."
+    )
+    runs: Runs = Field(default_factory=Runs, description="Defaults for `agentvm run`.")
 
 
 class LocalNetwork:
-    """The addresses inside a local stack's namespace. No other network ever sees them."""
+    """The addresses inside a local stack's network namespace, which no other network sees."""
 
     SUBNET = IPv4Network("10.214.0.0/16")
     ROUTER = SUBNET[1]
@@ -154,7 +199,7 @@ class LocalNetwork:
     BUILDER = SUBNET[3]
     GATEWAY = SUBNET[4]
     UPLINK = IPv4Network("10.213.0.0/24")
-    RESOLVER = UPLINK[3]  # Where slirp4netns relays to the workstation's own resolver.
+    RESOLVER = UPLINK[3]  # slirp4netns forwards DNS from this address to the workstation's resolver.
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
@@ -162,6 +207,6 @@ class LocalNetwork:
 
     @classmethod
     def address_of(cls, guest: str) -> IPv4Address:
-        """Follows from the name alone, so a guest keeps its address when others come and go."""
+        """Derive an address from the guest's name, so that it stays the same when other guests are added."""
         number = int.from_bytes(hashlib.sha256(guest.encode()).digest()[:4])
         return cls.SUBNET[256 + number % (cls.SUBNET.num_addresses - 512)]

@@ -1,7 +1,7 @@
-"""Single values as people type them.
+"""Pydantic types for single values, which accept the various ways in which people type them.
 
-Each is read into a type that cannot hold a line break or a shell word, which is what keeps a value
-from adding a line to a .fw file, to cloud-init or to a command.
+Apart from scripts, no parsed value can contain a line break or shell syntax. This is what stops a value from injecting
+a line into a .fw file, a cloud-init file or a command.
 """
 
 import re
@@ -11,14 +11,16 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network, ip_address
 from typing import Annotated, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, PlainSerializer
+from pydantic import AfterValidator, BeforeValidator, PlainSerializer, WithJsonSchema
+
+from agentvm.spec import schema_parts
 
 MAX_LIST_ENTRIES = 256
 MIB_PER_GIB = 1024
 
 T = TypeVar("T")
 
-# An API token or its secret half, a private key, or a URL with a password or a signature.
+# Matches an API token or its secret part, a private key, or a URL with a password or a signature.
 _SECRET = re.compile(r"@\S*!|[0-9a-f]{8}(-[0-9a-f]{4}){3}-|PRIVATE KEY|sk-ant-|://\S*[@?]")
 
 
@@ -34,7 +36,7 @@ def looks_secret(text: str) -> bool:
 
 
 def shown(value: object) -> str:
-    """A value as a message quotes it: on one line, short, and not at all if it looks like a secret."""
+    """Quote a value for an error message, on one short line. A value that looks like a secret is left out."""
     text = repr(value)
     if looks_secret(text):
         return "this value"
@@ -42,6 +44,7 @@ def shown(value: object) -> str:
 
 
 def one_text(value: object) -> str:
+    """Convert a scalar to stripped text, and raise if the value is a list, a mapping or encrypted."""
     if isinstance(value, dict) and "secure" in value:
         raise BadValueError("is encrypted, and only a secret can be", "set it again without --secret")
     if isinstance(value, dict | list | tuple):
@@ -57,7 +60,7 @@ def matching(pattern: str, what: str, fix: str) -> BeforeValidator:
             raise BadValueError(f"{shown(value)} is not {what}", fix)
         return text
 
-    return BeforeValidator(read)
+    return BeforeValidator(read, json_schema_input_type=Annotated[str, WithJsonSchema(schema_parts.text(pattern))])
 
 
 def between(low: int, high: int) -> BeforeValidator:
@@ -69,15 +72,15 @@ def between(low: int, high: int) -> BeforeValidator:
             raise BadValueError(f"{number} is out of range", f"write a number from {low} to {high}")
         return number
 
-    return BeforeValidator(read)
+    return BeforeValidator(read, json_schema_input_type=Annotated[int, schema_parts.integer(low, high)])
 
 
 def format_size(mib: int) -> str:
     return f"{mib}MiB" if mib % MIB_PER_GIB else f"{mib // MIB_PER_GIB}GiB"
 
 
-def _size(low: int, high: int, step: int) -> Callable[[object], int]:
-    """Sizes are kept in MiB. G, GB and GiB all mean 1024 MiB, as they do to Proxmox and QEMU."""
+def _size_reader(low: int, high: int, step: int) -> Callable[[object], int]:
+    """Return a function that parses a size into MiB. G, GB and GiB all mean 1024 MiB, as in Proxmox and QEMU."""
 
     def read(value: object) -> int:
         found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*(?:([mgt])(?:i?b|i)?)?", one_text(value).lower())
@@ -89,7 +92,7 @@ def _size(low: int, high: int, step: int) -> Callable[[object], int]:
         mib = Decimal(number) * 1024 ** "mgt".index(unit)
         if mib % step or not low <= mib <= high:
             raise BadValueError(
-                f"{shown(value)} is not a size that can be used",
+                f"{shown(value)} is not an allowed size",
                 f"write a multiple of {format_size(step)} from {format_size(low)} to {format_size(high)}",
             )
         return int(mib)
@@ -109,7 +112,7 @@ def read_address(value: object) -> IPv4Address:
     return address
 
 
-def _range(value: object) -> IPv4Network:
+def _read_range(value: object) -> IPv4Network:
     try:
         interface = IPv4Interface(one_text(value))
     except ValueError:
@@ -126,8 +129,8 @@ def _range(value: object) -> IPv4Network:
     return network
 
 
-def _subnet(value: object) -> IPv4Network:
-    network = _range(value)
+def _read_subnet(value: object) -> IPv4Network:
+    network = _read_range(value)
     if not 8 <= network.prefixlen <= 29:
         raise BadValueError(f"{network} is not a subnet", "write it with its prefix, such as 192.168.1.0/24")
     return network
@@ -137,14 +140,14 @@ def _is_host(host: str) -> bool:
     try:
         ip_address(host)
     except ValueError:
-        # Digits alone are a mistyped address. Taken for a name, it would not count as local.
+        # A host without letters is a mistyped address. If it were accepted as a name, it would not count as local.
         return bool(re.fullmatch(r"[a-z0-9._-]{1,253}", host) and re.search(r"[a-z]", host))
     return "%" not in host
 
 
-def _endpoint(value: object) -> str:
-    """Takes the address as a browser shows it, on any of Proxmox's pages."""
-    # Only Proxmox's own views are cut off. Any other `#` may be part of a password, which has to be refused whole.
+def _read_endpoint(value: object) -> str:
+    """Normalize a Proxmox endpoint, which may be any URL of the web interface copied from a browser."""
+    # Strip only Proxmox's own `#v1:` fragment. Any other `#` may be part of a password, which must be refused.
     text, *view = re.split(r"/#v\d+:", one_text(value), maxsplit=1)
     fix = "write the address of the web interface, such as https://192.168.1.10:8006"
     if "@" in text:
@@ -165,53 +168,55 @@ def _endpoint(value: object) -> str:
     return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
 
 
-def _entries(value: object) -> list[object]:
+def _read_list(value: object) -> list[object]:
     entries = value if isinstance(value, list | tuple) else [value]
     if len(entries) > MAX_LIST_ENTRIES:
         raise BadValueError(f"the list has {len(entries)} entries", f"keep it to {MAX_LIST_ENTRIES}")
     return [entry for entry in entries if entry not in (None, "")]
 
 
-def _words(value: object) -> list[object]:
-    """`a, b` and `a b` are lists too, where no entry can hold a comma or a space."""
+def _split_words(value: object) -> list[object]:
+    """Read a list, and also split its entries at commas and spaces."""
     words: list[object] = []
-    for entry in _entries(value):
+    for entry in _read_list(value):
         words += entry.replace(",", " ").split() if isinstance(entry, str) else [entry]
     return words
 
 
-def _script(value: object) -> str:
+def read_verbatim(value: object) -> str:
     return value if isinstance(value, str) else one_text(value)
 
 
-Many = Annotated[
-    tuple[T, ...], BeforeValidator(_entries), AfterValidator(lambda entries: tuple(dict.fromkeys(entries)))
+_UniqueList = Annotated[
+    tuple[T, ...], BeforeValidator(_read_list), AfterValidator(lambda entries: tuple(dict.fromkeys(entries)))
 ]
-Words = Annotated[Many[T], BeforeValidator(_words)]
+Many = Annotated[_UniqueList[T], schema_parts.ListOrEntry(MAX_LIST_ENTRIES)]
+Words = Annotated[_UniqueList[T], schema_parts.ListOrEntry(MAX_LIST_ENTRIES, words=True), BeforeValidator(_split_words)]
 Choice = Annotated[T, BeforeValidator(lambda value: one_text(value).lower())]
 Switch = Choice[bool]
-Script = Annotated[str, BeforeValidator(_script)]
+Script = Annotated[str, BeforeValidator(read_verbatim)]
 
-Address = Annotated[IPv4Address, BeforeValidator(read_address)]
-Range = Annotated[IPv4Network, BeforeValidator(_range)]
-Subnet = Annotated[IPv4Network, BeforeValidator(_subnet)]
-Endpoint = Annotated[str, BeforeValidator(_endpoint)]
+Address = Annotated[IPv4Address, BeforeValidator(read_address), schema_parts.ADDRESS]
+Range = Annotated[IPv4Network, BeforeValidator(_read_range), schema_parts.NETWORK]
+Subnet = Annotated[IPv4Network, BeforeValidator(_read_subnet), schema_parts.NETWORK]
+Endpoint = Annotated[str, BeforeValidator(_read_endpoint)]
 
 Cores = Annotated[int, between(1, 256)]
 VmId = Annotated[int, between(100, 999_999_999)]
-TemplateId = Annotated[int, between(100, 999_999_998)]  # Its builder takes the next one.
+TemplateId = Annotated[int, between(100, 999_999_998)]  # The builder uses the next id.
 VlanId = Annotated[int, between(1, 4094)]
-Memory = Annotated[int, BeforeValidator(_size(512, 4 * 1024**2, 1)), PlainSerializer(format_size)]
-Disk = Annotated[int, BeforeValidator(_size(8 * MIB_PER_GIB, 64 * 1024**2, MIB_PER_GIB)), PlainSerializer(format_size)]
+_Size = Annotated[int, PlainSerializer(format_size), schema_parts.SIZE]
+Memory = Annotated[_Size, BeforeValidator(_size_reader(512, 4 * 1024**2, 1))]
+Disk = Annotated[_Size, BeforeValidator(_size_reader(8 * MIB_PER_GIB, 64 * 1024**2, MIB_PER_GIB))]
 
 HostName = Annotated[
     str, matching(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", "a Proxmox name", "write it as the web interface does")
 ]
 BridgeName = Annotated[str, matching(r"[A-Za-z][\w.-]{0,14}", "a bridge's name", "write one such as vmbr0")]
 Package = Annotated[
-    str, matching(r"[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]", "a package's name", "list one apt package an entry")
+    str, matching(r"[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]", "a package's name", "list one apt package per entry")
 ]
-Version = Annotated[str, matching(r"\d{1,4}\.\d{1,4}\.\d{1,6}", "a version", "write three numbers: 2.1.358")]
+ClaudeVersion = Annotated[str, matching(r"\d{1,4}\.\d{1,4}\.\d{1,6}", "a version", "write three numbers: 2.1.358")]
 NodeVersion = Annotated[str, matching(r"[1-9]\d(\.\d{1,3}\.\d{1,3})?", "a version of Node", "write 22, or 22.11.0")]
 JumpHost = Annotated[
     str, matching(r"(\w[\w.-]{0,63}@)?\w[\w.-]{0,252}(:[1-9]\d{0,4})?", "an SSH host", "write [user@]host[:port]")
@@ -224,11 +229,12 @@ Checksum = Annotated[
         "a checksum",
         "write sha256: or sha512:, then the publisher's hexadecimal digest",
     ),
+    WithJsonSchema(schema_parts.SCALAR),  # Editors use JavaScript's regular expressions, which have no (?i).
 ]
 
 
-def _public_key(value: object) -> str:
-    # Never quoted: the likeliest mistake is to paste the private half.
+def _read_public_key(value: object) -> str:
+    # The error never quotes the value, because the likeliest mistake is to paste the private key.
     kinds = r"(sk-)?(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d{3})(@openssh\.com)?"
     key = "" if isinstance(value, dict | list) else one_text(value)
     if not key.isprintable() or not re.fullmatch(kinds + r" +[A-Za-z0-9+/]{40,4096}=*( .{0,200})?", key):
@@ -236,4 +242,4 @@ def _public_key(value: object) -> str:
     return key
 
 
-PublicKey = Annotated[str, BeforeValidator(_public_key)]
+PublicKey = Annotated[str, BeforeValidator(_read_public_key)]

@@ -1,4 +1,4 @@
-"""The values that describe work: where a repository is, who commits, and a run's limits."""
+"""The values that configure a run: the repository, the commit author, the prompt and the limits."""
 
 import re
 from dataclasses import dataclass
@@ -6,18 +6,19 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
-from agentvm.spec.values import BadValueError, between, matching, one_text, shown
+from agentvm.spec import schema_parts
+from agentvm.spec.values import BadValueError, between, matching, one_text, read_verbatim, shown
 
 NOBODY = "agentvm <agentvm@invalid>"
 LONGEST_RUN = 7 * 24 * 3600
 LONGEST_PROMPT = 200_000
-MOST_TURNS = 100_000
-MOST_DOLLARS = 100_000
+MAX_TURNS = 100_000
+MAX_DOLLARS = 100_000
 
-_SECONDS = {"h": 3600, "m": 60, "s": 1}
+_SECONDS_PER_UNIT = {"h": 3600, "m": 60, "s": 1}
 _HOST, _PATH = r"(?P<host>[a-z0-9][a-z0-9.-]{0,252})", r"(?P<path>[\w~][\w.~+%/-]{0,300})"
 _USER = r"(?P<user>\w[\w.-]{0,63})@"
-_URLS = (
+_URL_PATTERNS = (
     rf"(?P<scheme>https?)://{_HOST}(?::(?P<port>\d{{1,5}}))?/{_PATH}",
     rf"(?P<scheme>ssh)://(?:{_USER})?{_HOST}(?::(?P<port>\d{{1,5}}))?/{_PATH}",
     rf"{_USER}{_HOST}:/?{_PATH}",
@@ -26,25 +27,25 @@ _URLS = (
 
 @dataclass(frozen=True)
 class RepoUrl:
-    """A repository on a forge. No part of it can pass for an option or a shell word."""
+    """The URL of a repository on a forge, validated so that no part can be read as an option or as shell syntax."""
 
     text: str
     scheme: str
     user: str | None
     host: str
     port: int | None
-    path: str  # Without `.git`.
+    path: str  # The path has no `.git` suffix.
 
     @staticmethod
     def is_meant(text: str) -> bool:
-        """Whether git would take this for a URL and not a path."""
+        """Return whether git would treat the text as a URL rather than a path."""
         return bool(re.match(r"[^/]+:", text))
 
     @classmethod
     def parse(cls, text: str) -> "RepoUrl":
         if re.match(r"https?://[^/]*@|ssh://[^/]*:[^/]*@", text, re.IGNORECASE):
             raise BadValueError("the URL has a user or a password in it", "leave that to git's credential helper")
-        for pattern in _URLS:
+        for pattern in _URL_PATTERNS:
             if (found := re.fullmatch(pattern, text, re.ASCII | re.IGNORECASE)) and ".." not in found["path"]:
                 parts = found.groupdict()
                 scheme, port = parts.get("scheme", "ssh").lower(), int(parts.get("port") or 0) or None
@@ -60,37 +61,37 @@ class RepoUrl:
 
     @property
     def identity(self) -> str:
-        """The same for a repository's HTTPS and SSH URLs."""
+        """The host and path, which are the same for a repository's HTTPS and SSH URLs."""
         return f"{self.host}/{self.path}"
 
 
 def read_source(value: object) -> str:
-    """A repository's path or URL."""
+    """Validate a repository's path or URL."""
     if not (text := one_text(value)) or not text.isprintable():
         raise BadValueError(f"{shown(value)} is neither a path nor a URL", "name a git repository")
     return RepoUrl.parse(text).text if RepoUrl.is_meant(text) else text
 
 
-def read_duration(value: object, longest: int = LONGEST_RUN) -> int:
-    """In seconds."""
+def read_duration(value: object, maximum: int = LONGEST_RUN) -> int:
+    """Parse a duration such as 1h30m into seconds."""
     text = one_text(value).lower()
     part = r"(\d{1,6})\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
     if not re.fullmatch(f"(?:{part})+", text, re.ASCII):
         raise BadValueError(f"{shown(value)} is not a time with a unit", "write it like 90s, 30m or 1h30m")
-    seconds = sum(int(number) * _SECONDS[unit[0]] for number, unit in re.findall(part, text))
-    if not 0 < seconds <= longest:
-        raise BadValueError(f"{text} is out of range", f"write a time from 1s to {format_duration(longest)}")
+    seconds = sum(int(number) * _SECONDS_PER_UNIT[unit[0]] for number, unit in re.findall(part, text))
+    if not 0 < seconds <= maximum:
+        raise BadValueError(f"{text} is out of range", f"write a time from 1s to {format_duration(maximum)}")
     return seconds
 
 
 def format_duration(seconds: int) -> str:
     counts = (seconds // 3600, seconds // 60 % 60, seconds % 60)
-    return "".join(f"{count}{unit}" for count, unit in zip(counts, _SECONDS, strict=True) if count) or "0s"
+    return "".join(f"{count}{unit}" for count, unit in zip(counts, _SECONDS_PER_UNIT, strict=True) if count) or "0s"
 
 
 def read_dollars(value: object) -> float:
     found = re.fullmatch(r"\$?\s*(\d{1,6}(?:\.\d{1,4})?|\.\d{1,4})\s*(?:usd)?", one_text(value).lower(), re.ASCII)
-    if not found or not 0 < float(found[1]) <= MOST_DOLLARS:
+    if not found or not 0 < float(found[1]) <= MAX_DOLLARS:
         raise BadValueError(f"{shown(value)} is not an amount in US dollars", "write it like 5 or 2.50")
     return float(found[1])
 
@@ -106,11 +107,11 @@ def read_prompt(value: object) -> str:
 
 
 def _is_utf8(text: str) -> bool:
-    """Python lets stray bytes of an argument through, as lone surrogates."""
+    """Return False if the text has lone surrogates, which is how Python decodes invalid bytes in an argument."""
     return not re.search("[\ud800-\udfff]", text)
 
 
-def _plain_variables(variables: dict[str, str]) -> dict[str, str]:
+def _validate_variables(variables: dict[str, str]) -> dict[str, str]:
     for name, value in variables.items():
         if not re.fullmatch(r"[A-Za-z_]\w{0,99}", name, re.ASCII):
             raise BadValueError(f"{shown(name)} cannot name a variable", "write `NAME: value`")
@@ -119,13 +120,14 @@ def _plain_variables(variables: dict[str, str]) -> dict[str, str]:
     return variables
 
 
-def _variable(value: object) -> str:
-    if "\0" in (text := value if isinstance(value, str) else "" if value is None else one_text(value)):
+def _read_variable(value: object) -> str:
+    text = "" if value is None else read_verbatim(value)
+    if "\0" in text:
         raise BadValueError("has a NUL character", "remove it")
     return text
 
 
-def _keyed(value: object) -> object:
+def _require_mapping(value: object) -> object:
     if not isinstance(value, dict):
         raise BadValueError("is not a set of variables", "indent `NAME: value` lines under it, with no dashes")
     return value
@@ -140,12 +142,16 @@ Source = Annotated[str, BeforeValidator(read_source)]
 Prompt = Annotated[str, BeforeValidator(read_prompt)]
 Branch = Annotated[str, matching(r"(?!.*\.\.)\w[\w./+@-]{0,199}", "a branch's name", "write one such as main")]
 Model = Annotated[str, matching(r"\w[\w.:\[\]-]{0,99}", "a model's name", "write one such as sonnet")]
-Duration = Annotated[int, BeforeValidator(lambda value: read_duration(value)), PlainSerializer(format_duration)]
-Turns = Annotated[int, between(1, MOST_TURNS)]
+Duration = Annotated[
+    int, BeforeValidator(lambda value: read_duration(value)), PlainSerializer(format_duration), schema_parts.DURATION
+]
+Turns = Annotated[int, between(1, MAX_TURNS)]
 Dollars = Annotated[float, BeforeValidator(read_dollars)]
 Author = Annotated[
     str, matching(r"[^<>\x00-\x1f]{1,100} <[^<>\s]{1,200}>", "an author", "write it like `Name <me@example.org>`")
 ]
 Variables = Annotated[
-    dict[str, Annotated[str, BeforeValidator(_variable)]], BeforeValidator(_keyed), AfterValidator(_plain_variables)
+    dict[str, Annotated[str, BeforeValidator(_read_variable)]],
+    BeforeValidator(_require_mapping),
+    AfterValidator(_validate_variables),
 ]

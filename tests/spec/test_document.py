@@ -1,4 +1,4 @@
-"""Files as editors save them."""
+"""Reading stack files in the various forms in which editors save them."""
 
 import pytest
 
@@ -13,12 +13,13 @@ FILE = text(LAN)
         FILE.replace("\n", "\r\n"),
         "\ufeff" + FILE,
         FILE.encode("utf-16"),
+        ("\ufeff" + FILE).encode("utf-16-be"),
         f"---\n# é\n{FILE}...\n",
         FILE.replace("\n", "  \n\n").rstrip(),
         f"encryptionsalt: v1:x\n{FILE}  pulumi:tags: {{a: b}}\n  agentvm:token: {{secure: v1:x}}\n",
         f'{FILE}  agentvm:token: ""\n',
     ],
-    ids=["crlf", "bom", "utf-16", "markers", "spaces", "pulumi's own", "empty token"],
+    ids=["crlf", "bom", "utf-16", "utf-16-be", "markers", "spaces", "pulumi's own", "empty token"],
 )
 def test_the_same_stack_saved_another_way(content):
     assert read(content) == lan()
@@ -27,14 +28,16 @@ def test_the_same_stack_saved_another_way(content):
 def test_a_guests_own_keys_win_over_merged_ones():
     anchors = "x-a: &a {cores: 8, memory: 16G}\nx-b: &b {cores: 1, sudo: yes}\n"
     guest = read(anchors + local_text("  agentvm:guests:\n    one: {memory: 1G, <<: [*a, *b]}\n")).guests["one"]
-    assert (guest.cores, guest.memory, guest.sudo) == (8, 1024, True)
+    assert guest.cores == 8
+    assert guest.memory == 1024
+    assert guest.sudo
 
 
-def guest(keys):
+def file_with_guest(keys):
     return local_text(f"  agentvm:guests:\n    agent: {keys}\n")
 
 
-BOMB = "x-0: &a0 [x]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1},' * 30}]\n" for n in range(1, 8))
+ALIAS_BOMB = "x-0: &a0 [x]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1},' * 30}]\n" for n in range(1, 8))
 MISTAKES = [
     ("", "this is not a stack file", "`config:`"),
     ("config:\n", "config: has no settings", "indent"),
@@ -44,14 +47,19 @@ MISTAKES = [
     ("config:\n\tagentvm:host: {}\n", "line 2: not valid YAML", "not tabs"),
     (f"```yaml\n{FILE}```\n", "line 1: not valid YAML", "delete the ```"),
     (FILE.replace("kind: ", "kind:\xa0"), "line 4: not valid YAML", "no-break spaces"),
+    (FILE.encode("utf-16-le"), "the file is not plain UTF-8", "save it as UTF-8"),
     (f"# é\n{FILE}".encode("latin-1"), "the file is not plain UTF-8", "save it as UTF-8"),
-    (guest("{}\n    agent: {}"), "guests.agent: is set twice, on lines 4 and 5", "remove or rename"),
-    (guest("{cores: 1, cores: 2}"), "guests.agent.cores: is set twice", "remove or rename"),
-    (guest("{egress:none}"), "guests.agent.egress: has no space after its colon", "add one"),
-    (guest("{}\n    null: {}"), "line 5: this cannot be a key", "key: value"),
-    (guest("{<<: 3}"), "line 4: `<<` merges keys only", "mapping"),
-    (guest("{keys: [!ssh-ed25519 ]}"), "guests.agent.keys.0: starts with a YAML tag", "remove the `!`"),
-    (guest("{id: 0210}"), "guests.agent.id: Pulumi would not read '0210' as it is written", "no leading zero"),
+    (file_with_guest("{}\n    agent: {}"), "guests.agent: is set twice, on lines 4 and 5", "remove or rename"),
+    (file_with_guest("{cores: 1, cores: 2}"), "guests.agent.cores: is set twice", "remove or rename"),
+    (file_with_guest("{egress:none}"), "guests.agent.egress: has no space after its colon", "add one"),
+    (file_with_guest("{}\n    null: {}"), "line 5: this cannot be a key", "key: value"),
+    (file_with_guest("{<<: 3}"), "line 4: `<<` merges keys only", "mapping"),
+    (file_with_guest("{keys: [!ssh-ed25519 ]}"), "guests.agent.keys.0: starts with a YAML tag", "remove the `!`"),
+    (
+        file_with_guest("{id: 0210}"),
+        "guests.agent.id: Pulumi would not read '0210' as it is written",
+        "no leading zero",
+    ),
     *(
         (FILE.replace("pve", name), "host.node: Pulumi would not read", "in quotes")
         for name in ("01", "1e3", "0x1f", "1_0", "2024-01-01", "1" * 20)
@@ -59,7 +67,7 @@ MISTAKES = [
     (FILE + "#" * 256 * 1024, "the file is larger than 256 KiB", "split"),
     (text(LAN, {"template.setup": "a&&b;" * 10_000}), "config: comes to over 120 KiB", ".sh file"),
     ("- " * 100_000, "values nest more than 12 deep", "brackets"),
-    (BOMB, "the file expands to over 50000 values", "fewer YAML aliases"),
+    (ALIAS_BOMB, "the file expands to over 50000 values", "fewer YAML aliases"),
     ("config: &a [*a]", "the file expands to over", "fewer YAML aliases"),
     (f"x-a: &a {'a' * 99_000}\nconfig: [{'*a,' * 9000}]", "the file expands to over", "fewer YAML aliases"),
 ]
@@ -67,9 +75,9 @@ MISTAKES = [
 
 @pytest.mark.parametrize(("content", "cause", "fix"), MISTAKES, ids=[cause for _, cause, _ in MISTAKES])
 def test_a_file_that_cannot_be_read(content, cause, fix):
-    said, advised = refusal(read, content).splitlines()
-    assert said.startswith(cause)
-    assert fix in advised
+    actual_cause, actual_fix = refusal(read, content).splitlines()
+    assert actual_cause.startswith(cause)
+    assert fix in actual_fix
 
 
 def test_a_token_in_plain_text_is_refused_unquoted():

@@ -14,10 +14,19 @@ JOBS = """\
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_jobs_file(encoding):
+def test_a_jobs_file_is_read_in_any_encoding(encoding):
     plain, full = read_jobs(JOBS.replace("\n", "\r\n").encode(encoding))
-    assert (plain.prompt, plain.repo) == ("Fix the flaky test", None)
-    assert (full.prompt, full.timeout, full.max_cost) == ("Close #12: it leaks.", 5400, 2)
+    assert plain.prompt == "Fix the flaky test"
+    assert plain.repo is None
+    assert full.prompt == "Close #12: it leaks."
+    assert full.timeout == 5400
+    assert full.max_cost == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_an_altered_prompt_is_found_after_a_byte_order_mark(encoding):
+    content = "\ufeff- é\r\n- Fix bug #12\r\n".encode(encoding)
+    assert refusal(read_jobs, content).startswith("line 2: YAML would drop")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
-"""Keys, and what must hold between them."""
+"""Errors for unknown or missing keys, and for keys that contradict each other."""
 
 import pytest
 
-from tests.support.stacks import ABSENT, lan, local, refusal
+from tests.support.stacks import ABSENT, isolated, lan, local, refusal
 
 
 @pytest.mark.parametrize(
@@ -39,9 +39,9 @@ from tests.support.stacks import ABSENT, lan, local, refusal
     ],
 )
 def test_a_mistake_gets_one_message(changes, cause, fix):
-    said, advised = refusal(lan, changes).splitlines()
-    assert said.startswith(cause)
-    assert fix in advised
+    actual_cause, actual_fix = refusal(lan, changes).splitlines()
+    assert actual_cause.startswith(cause)
+    assert fix in actual_fix
 
 
 @pytest.mark.parametrize("key", ["guests.agent.address", "template.address", "network.router"])
@@ -54,7 +54,7 @@ def test_an_address_outside_the_subnet(key, address):
 
 
 @pytest.mark.parametrize(
-    ("number", "holder"),
+    ("number", "other_key"),
     [
         (1, "network.router"),
         (10, "host.endpoint"),
@@ -63,10 +63,10 @@ def test_an_address_outside_the_subnet(key, address):
         (201, "template.address"),
     ],
 )
-def test_an_address_that_another_machine_has(number, holder):
+def test_an_address_that_another_machine_has(number, other_key):
     address = f"192.168.1.{number}"
     assert refusal(lan, {"guests.agent.address": address, "network.dns": "192.168.1.53"}) == (
-        f"guests.agent.address: {address} is already used by {holder}\nfix: give it an address of its own"
+        f"guests.agent.address: {address} is already used by {other_key}\nfix: give it an address of its own"
     )
 
 
@@ -109,3 +109,31 @@ def test_the_length_of_a_list_is_limited(form):
     assert len(local({"template.packages": form(names[:256])}).template.packages) == 256
     message = refusal(local, {"template.packages": form(names)})
     assert message == "template.packages: the list has 257 entries\nfix: keep it to 256"
+
+
+@pytest.mark.parametrize(
+    ("changes", "start"),
+    [
+        ({"network.gateway_address": ABSENT}, "network.gateway_address: is missing"),
+        ({"network.gateway_id": ABSENT}, "network.gateway_id: is missing"),
+        ({"network.gateway_id": 210}, "guests.agent.id: 210 is already used by network.gateway_id"),
+        ({"network.gateway_address": "192.168.1.201"}, "network.gateway_address: 192.168.1.201 is already used"),
+        ({"network.gateway_address": "192.168.2.2"}, "network.gateway_address: 192.168.2.2 is not an address in"),
+        ({"network.gateway_bridge": "vmbr0"}, "network.gateway_bridge: vmbr0 cannot be"),
+        ({"network.slots": 31}, "network.slots: 31 is out of range"),
+        ({"network.slots": 1, "guests.b": {"id": 211}}, "network.slots: all 1 are taken"),
+        ({"guests.agent.address": "192.168.1.210"}, "guests.agent.address: behind the gateway"),
+        ({"guests.agent.allow": None}, "guests.agent.allow: has no value"),
+        ({"guests.agent.egress": "internet", "guests.agent.allow": "npm"}, "guests.agent.allow: limits nothing"),
+        ({"guests.agent.egress": "none", "guests.agent.api_key": True}, "guests.agent.api_key: is of no use"),
+    ],
+)
+def test_isolated_stack_is_refused(changes, start):
+    assert start in refusal(isolated, changes)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("egress", "allowlist"), ("allow", "npm"), ("holes", "192.168.1.30:80"), ("api_key", True)]
+)
+def test_what_needs_the_gateway_is_never_silently_dropped(key, value):
+    assert f"guests.agent.{key}: needs the gateway" in refusal(lan, {f"guests.agent.{key}": value})

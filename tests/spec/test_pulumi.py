@@ -1,4 +1,4 @@
-"""Pulumi reads a stack file with a YAML reader of its own. The program must see what `check` saw."""
+"""Pulumi has its own YAML reader, and must give the program the same settings that `agentvm check` reads."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The JSON Schema, held to the spec by a real validator."""
+"""The JSON Schema, checked against the stack parser with a real validator."""
 
 import json
 import re
@@ -18,7 +18,7 @@ VALIDATOR = Draft7Validator(stack_schema())
 REPO = {"repos.app.source": "../app"}
 IMAGE = {"url": "https://images.example/noble.img", "checksum": "SHA256:" + "A" * 64}
 
-TYPED = {
+VALID_VALUES = {
     "host.kind": ["Proxmox", None],
     "host.endpoint": ["192.168.1.10"],
     "host.node": ["pve-1", 7],
@@ -42,7 +42,7 @@ TYPED = {
     "runs.max_cost": [5, 2.5, "$2.50"],
     "runs.author": ["A Name <me@example.org>"],
 }
-MISTYPED = {
+INVALID_VALUES = {
     "host.kind": ["qemu"],
     "host.nod": ["pve"],
     "host.enable_firewall": ["maybe", 2],
@@ -65,8 +65,8 @@ MISTYPED = {
 }
 
 
-def faults(text):
-    """With YAML 1.2, which is what editors read."""
+def schema_errors(text):
+    """Validate the text after parsing it as YAML 1.2, as editors do."""
     return [error.message for error in VALIDATOR.iter_errors(YAML(typ="safe").load(text))]
 
 
@@ -74,19 +74,19 @@ def cases(table):
     return [pytest.param({key: value}, id=f"{key}-{n}") for key in table for n, value in enumerate(table[key])]
 
 
-@pytest.mark.parametrize("change", cases(TYPED))
+@pytest.mark.parametrize("change", cases(VALID_VALUES))
 def test_takes_what_people_may_type(change):
     text = stacks.text(stacks.ISOLATED, REPO | change)
     stacks.read(text)
-    assert faults(text) == []
+    assert schema_errors(text) == []
 
 
-@pytest.mark.parametrize("change", cases(MISTYPED))
-def test_refuses_with_the_spec(change):
+@pytest.mark.parametrize("change", cases(INVALID_VALUES))
+def test_refuses_what_the_parser_refuses(change):
     text = stacks.text(stacks.ISOLATED, REPO | change)
     with pytest.raises(InputError):
         stacks.read(text)
-    assert faults(text)
+    assert schema_errors(text)
 
 
 def test_takes_anchors_mounts_and_pulumis_own_keys():
@@ -101,8 +101,9 @@ config:
     one: {<<: *small, mounts: ~/src/app}
     two: {mounts: [~/notes, {path: ~/src/app, writable: yes}]}
 """
-    assert (len(stacks.read(text).guests), faults(text)) == (3, [])
-    assert faults(text.replace("{secure: v1:sealed}", "in-the-clear"))
+    assert len(stacks.read(text).guests) == 3
+    assert schema_errors(text) == []
+    assert schema_errors(text.replace("{secure: v1:sealed}", "in-the-clear"))
 
 
 def test_takes_every_example():
@@ -112,13 +113,13 @@ def test_takes_every_example():
     assert shown
     assert shipped
     for text in (*shown, *shipped):
-        assert faults(text) == [], text
+        assert schema_errors(text) == [], text
 
 
 @pytest.mark.parametrize("base", [stacks.LOCAL, stacks.LAN, stacks.ISOLATED])
 def test_takes_every_key_of_a_resolved_stack(base):
     resolved = stacks.read(stacks.text(base, REPO)).model_dump(mode="json")
-    assert faults(stacks.text(resolved)) == []
+    assert schema_errors(stacks.text(resolved)) == []
 
 
 def test_is_a_schema_with_a_description_for_each_key_and_no_more():
@@ -139,4 +140,4 @@ def test_init_points_the_editor_at_what_schema_prints(cli, tmp_path):
     text = (tmp_path / "stacks" / "Pulumi.local.yaml").read_text()
     named = re.match(r"# yaml-language-server: \$schema=(.*)", text)[1]
     assert (tmp_path / "stacks" / named).read_text() == cli("schema").out
-    assert faults(text) == []
+    assert schema_errors(text) == []

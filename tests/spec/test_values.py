@@ -1,4 +1,4 @@
-"""Values as people type them."""
+"""Parsing of single values in the various ways in which people type them."""
 
 from functools import reduce
 
@@ -51,8 +51,8 @@ def test_every_spelling_means_the_same(key, spellings, meant):
         ("guests.agent.memory", 8, "no unit, so it is ambiguous", "8GiB or 8MiB"),
         ("guests.agent.disk", "64", "no unit, so it is ambiguous", "64GiB"),
         ("guests.agent.memory", "1,5G", "not a size", "8GiB"),
-        ("guests.agent.memory", "8M", "not a size that can be used", "from 512MiB"),
-        ("guests.agent.disk", "8.5G", "not a size that can be used", "multiple of 1GiB"),
+        ("guests.agent.memory", "8M", "not an allowed size", "from 512MiB"),
+        ("guests.agent.disk", "8.5G", "not an allowed size", "multiple of 1GiB"),
         ("guests.agent.cores", 0, "out of range", "from 1 to 256"),
         ("guests.agent.cores", 2.5, "not a plain whole number", "from 1 to 256"),
         ("guests.agent.cores", True, "not a plain whole number", "from 1 to 256"),
@@ -87,10 +87,10 @@ def test_every_spelling_means_the_same(key, spellings, meant):
     ],
 )
 def test_a_bad_value_is_told_its_key_cause_and_fix(key, typed, cause, fix):
-    said, advised = refusal(lan, {key: typed}).splitlines()
-    assert said.startswith(key)
-    assert cause in said
-    assert fix in advised
+    actual_cause, actual_fix = refusal(lan, {key: typed}).splitlines()
+    assert actual_cause.startswith(key)
+    assert cause in actual_cause
+    assert fix in actual_fix
 
 
 TOKEN = "agentvm@pve!up=00000000-1111-2222-3333-444444444444"
@@ -117,6 +117,9 @@ def test_a_secret_in_the_wrong_place_is_not_echoed(changes):
 def test_a_local_stack_needs_no_addresses():
     stack = local()
     guest = stack.guests["agent"]
-    assert (guest.cores, guest.memory, guest.disk, guest.sudo) == (2, 4096, 32768, False)
+    assert guest.cores == 2
+    assert guest.memory == 4096
+    assert guest.disk == 32768
+    assert not guest.sudo
     assert guest.address in stack.network.subnet
     assert local({"guests": {"aaa": None, "agent": None}}).guests["agent"] == guest

@@ -1,0 +1,44 @@
+"""Annotations that tell pydantic's JSON Schema how a value may be typed, instead of what it is once parsed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import GetJsonSchemaHandler, WithJsonSchema
+
+Schema = dict[str, Any]
+
+SCALAR: Schema = {"type": ["string", "number", "boolean"]}  # agentvm reads all of these as text, but editors do not.
+EMPTY: Schema = {"enum": [None, ""]}
+
+
+def text(pattern: str) -> Schema:
+    return SCALAR | {"pattern": rf"^\s*({pattern})\s*$"}
+
+
+def string(pattern: str) -> Schema:
+    return text(pattern) | {"type": "string"}
+
+
+def integer(low: int, high: int) -> WithJsonSchema:
+    return WithJsonSchema({"anyOf": [{"type": "integer", "minimum": low, "maximum": high}, string(r"[0-9]+(\.0+)?")]})
+
+
+@dataclass(frozen=True)
+class ListOrEntry:
+    """A list that may also be written as a single entry. With `words`, one string may hold several entries."""
+
+    max_items: int
+    words: bool = False
+
+    def __get_pydantic_json_schema__(self, core_schema: Any, handler: GetJsonSchemaHandler) -> Schema:
+        entry = handler(core_schema)["items"]
+        if self.words and "pattern" in entry:
+            word = entry["pattern"].removeprefix(r"^\s*").removesuffix(r"\s*$")
+            entry = entry | {"pattern": rf"^[\s,]*({word}([\s,]+|$))*$"}
+        return {"anyOf": [{"type": "array", "maxItems": self.max_items, "items": {"anyOf": [entry, EMPTY]}}, entry]}
+
+
+SIZE = WithJsonSchema(string(r"[0-9]+(\.[0-9]+)?\s*[MmGgTt][Ii]?[Bb]?"))
+DURATION = WithJsonSchema(string(r"([0-9]+\s*[HhMmSs][A-Za-z]*\s*)+"))
+ADDRESS = WithJsonSchema(string(r"[0-9]{1,3}(\.[0-9]{1,3}){3}(/32)?"))
+NETWORK = WithJsonSchema(string(r"[0-9]{1,3}(\.[0-9]{1,3}){3}(/[0-9.]+)?"))
