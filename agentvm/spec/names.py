@@ -31,7 +31,7 @@ def presets() -> dict[str, tuple[str, ...]]:
 
 def read_entry(value: object) -> str:
     """Validate a preset, a host name or a wildcard, and return its canonical form."""
-    text = v.one_text(value)
+    text = v.scalar_text(value)
     if text.lower() in presets():
         return text.lower()
     if re.fullmatch(r"[A-Za-z]+", text):
@@ -107,7 +107,7 @@ def _punycode(host: str) -> str:
 
 
 def _read_hole(value: object) -> str:
-    text = v.one_text(value)
+    text = v.scalar_text(value)
     found = re.fullmatch(r"(?:[a-z]+://)?([0-9.]+):([1-9][0-9]{0,4})(?:/\S*)?", text, re.IGNORECASE)
     if not found or int(found[2]) > 65535 or text.lower().startswith("udp") or text.lower().endswith("/udp"):
         raise v.BadValueError(f"{v.shown(text)} is not one address and TCP port", 'write it like "192.168.1.30:11434"')
@@ -122,5 +122,5 @@ def _public_suffixes() -> "PublicSuffixList":
 
 
 AllowEntry = Annotated[str, BeforeValidator(read_entry)]
-DnsName = Annotated[str, BeforeValidator(lambda value: _normalize_name(_extract_host(v.one_text(value))))]
+DnsName = Annotated[str, BeforeValidator(lambda value: _normalize_name(_extract_host(v.scalar_text(value))))]
 Hole = Annotated[str, BeforeValidator(_read_hole)]

@@ -22,7 +22,7 @@ def split_copy(entry: str) -> tuple[str, PurePosixPath]:
 def _read_copy(value: object) -> str:
     if isinstance(value, dict) and "secure" not in value:
         raise v.BadValueError("is a set of keys, and not a path", _COPY_FIX)
-    sides = [side.strip() for side in v.one_text(value).split(_ARROW)]
+    sides = [side.strip() for side in v.scalar_text(value).split(_ARROW)]
     if sides[2:] or not all(side and side.isprintable() and len(side) <= 500 for side in sides):
         raise v.BadValueError(f"{v.shown(value)} is not a path", _COPY_FIX)
     source, destination = PurePosixPath(sides[0]), PurePosixPath(sides[-1])
@@ -39,11 +39,11 @@ Copy = Annotated[str, BeforeValidator(_read_copy)]
 MAX_MOUNTS = 8
 
 _MOUNT_FIX = "write a directory such as ~/src/app, or `{path: ~/src/app, writable: true}`"
-_MountName = Annotated[str, v.matching(r"\w[\w.-]{0,59}", "a directory's name", "add `name:`, of letters and digits")]
+_MountName = Annotated[str, v.must_match(r"\w[\w.-]{0,59}", "a directory's name", "add `name:`, of letters and digits")]
 
 
 def _read_mount_path(value: object) -> str:
-    text = v.one_text(value)
+    text = v.scalar_text(value)
     if not text or not text.isprintable() or len(text) > 500 or re.match("~[^/]", text) or value is None:
         raise v.BadValueError(f"{v.shown(value)} is not a path", _MOUNT_FIX)
     if re.search(r":(ro|rw)$|:[/~]| -> | (ro|rw)$", text):

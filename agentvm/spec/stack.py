@@ -15,7 +15,7 @@ MAX_GUESTS = 100
 GUEST_NAME = "[a-z]([a-z0-9-]{0,30}[a-z0-9])?"
 RESERVED_NAMES = ("builder", "gateway", "template")
 
-_SlotNumber = Annotated[int, v.between(1, MAX_SLOTS)]
+_SlotNumber = Annotated[int, v.integer_between(1, MAX_SLOTS)]
 
 
 class Section(BaseModel):

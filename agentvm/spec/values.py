@@ -43,7 +43,7 @@ def shown(value: object) -> str:
     return text if len(text) <= 60 else f"{text[:57]}..."
 
 
-def one_text(value: object) -> str:
+def scalar_text(value: object) -> str:
     """Convert a scalar to stripped text, and raise if the value is a list, a mapping or encrypted."""
     if isinstance(value, dict) and "secure" in value:
         raise BadValueError("is encrypted, and only a secret can be", "set it again without --secret")
@@ -54,19 +54,19 @@ def one_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value).strip()
 
 
-def matching(pattern: str, what: str, fix: str) -> BeforeValidator:
+def must_match(pattern: str, what: str, fix: str) -> BeforeValidator:
     def read(value: object) -> str:
-        if not re.fullmatch(pattern, text := one_text(value), re.ASCII):
+        if not re.fullmatch(pattern, text := scalar_text(value), re.ASCII):
             raise BadValueError(f"{shown(value)} is not {what}", fix)
         return text
 
     return BeforeValidator(read, json_schema_input_type=Annotated[str, WithJsonSchema(schema_parts.text(pattern))])
 
 
-def between(low: int, high: int) -> BeforeValidator:
+def integer_between(low: int, high: int) -> BeforeValidator:
     def read(value: object) -> int:
         # YAML readers disagree on a leading zero: Pulumi's takes 0210 for octal.
-        if not re.fullmatch(r"(0|[1-9][0-9]{0,11})(\.0+)?", text := one_text(value)):
+        if not re.fullmatch(r"(0|[1-9][0-9]{0,11})(\.0+)?", text := scalar_text(value)):
             raise BadValueError(f"{shown(value)} is not a plain whole number", f"write a number from {low} to {high}")
         if not low <= (number := int(Decimal(text))) <= high:
             raise BadValueError(f"{number} is out of range", f"write a number from {low} to {high}")
@@ -83,7 +83,7 @@ def _size_reader(low: int, high: int, step: int) -> Callable[[object], int]:
     """Return a function that parses a size into MiB. G, GB and GiB all mean 1024 MiB, as in Proxmox and QEMU."""
 
     def read(value: object) -> int:
-        found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*(?:([mgt])(?:i?b|i)?)?", one_text(value).lower())
+        found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*(?:([mgt])(?:i?b|i)?)?", scalar_text(value).lower())
         if not found:
             raise BadValueError(f"{shown(value)} is not a size", "write a number and a unit, such as 8GiB")
         number, unit = found.groups()
@@ -102,7 +102,7 @@ def _size_reader(low: int, high: int, step: int) -> Callable[[object], int]:
 
 def read_address(value: object) -> IPv4Address:
     try:
-        address = IPv4Address(one_text(value).removesuffix("/32"))
+        address = IPv4Address(scalar_text(value).removesuffix("/32"))
     except ValueError:
         raise BadValueError(
             f"{shown(value)} is not an IPv4 address", "write four numbers and no prefix, as in 192.168.1.20"
@@ -114,7 +114,7 @@ def read_address(value: object) -> IPv4Address:
 
 def _read_range(value: object) -> IPv4Network:
     try:
-        interface = IPv4Interface(one_text(value))
+        interface = IPv4Interface(scalar_text(value))
     except ValueError:
         raise BadValueError(
             f"{shown(value)} is not an IPv4 address or range", "write it like 192.168.1.20 or 192.168.1.0/24"
@@ -148,7 +148,7 @@ def _is_host(host: str) -> bool:
 def _read_endpoint(value: object) -> str:
     """Normalize a Proxmox endpoint, which may be any URL of the web interface copied from a browser."""
     # Strip only Proxmox's own `#v1:` fragment. Any other `#` may be part of a password, which must be refused.
-    text, *view = re.split(r"/#v\d+:", one_text(value), maxsplit=1)
+    text, *view = re.split(r"/#v\d+:", scalar_text(value), maxsplit=1)
     fix = "write the address of the web interface, such as https://192.168.1.10:8006"
     if "@" in text:
         raise BadValueError("the address has a user or a password in it", fix)
@@ -184,15 +184,16 @@ def _split_words(value: object) -> list[object]:
 
 
 def read_verbatim(value: object) -> str:
-    return value if isinstance(value, str) else one_text(value)
+    return value if isinstance(value, str) else scalar_text(value)
 
 
 _UniqueList = Annotated[
     tuple[T, ...], BeforeValidator(_read_list), AfterValidator(lambda entries: tuple(dict.fromkeys(entries)))
 ]
+# `Many` accepts a list or a single entry. `Words` also splits strings at commas and spaces.
 Many = Annotated[_UniqueList[T], schema_parts.ListOrEntry(MAX_LIST_ENTRIES)]
 Words = Annotated[_UniqueList[T], schema_parts.ListOrEntry(MAX_LIST_ENTRIES, words=True), BeforeValidator(_split_words)]
-Choice = Annotated[T, BeforeValidator(lambda value: one_text(value).lower())]
+Choice = Annotated[T, BeforeValidator(lambda value: scalar_text(value).lower())]  # Case is ignored.
 Switch = Choice[bool]
 Script = Annotated[str, BeforeValidator(read_verbatim)]
 
@@ -201,30 +202,32 @@ Range = Annotated[IPv4Network, BeforeValidator(_read_range), schema_parts.NETWOR
 Subnet = Annotated[IPv4Network, BeforeValidator(_read_subnet), schema_parts.NETWORK]
 Endpoint = Annotated[str, BeforeValidator(_read_endpoint)]
 
-Cores = Annotated[int, between(1, 256)]
-VmId = Annotated[int, between(100, 999_999_999)]
-TemplateId = Annotated[int, between(100, 999_999_998)]  # The builder uses the next id.
-VlanId = Annotated[int, between(1, 4094)]
+Cores = Annotated[int, integer_between(1, 256)]
+VmId = Annotated[int, integer_between(100, 999_999_999)]
+TemplateId = Annotated[int, integer_between(100, 999_999_998)]  # The builder uses the next id.
+VlanId = Annotated[int, integer_between(1, 4094)]
 _Size = Annotated[int, PlainSerializer(format_size), schema_parts.SIZE]
 Memory = Annotated[_Size, BeforeValidator(_size_reader(512, 4 * 1024**2, 1))]
 Disk = Annotated[_Size, BeforeValidator(_size_reader(8 * MIB_PER_GIB, 64 * 1024**2, MIB_PER_GIB))]
 
 HostName = Annotated[
-    str, matching(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", "a Proxmox name", "write it as the web interface does")
+    str, must_match(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", "a Proxmox name", "write it as the web interface does")
 ]
-BridgeName = Annotated[str, matching(r"[A-Za-z][\w.-]{0,14}", "a bridge's name", "write one such as vmbr0")]
+BridgeName = Annotated[str, must_match(r"[A-Za-z][\w.-]{0,14}", "a bridge's name", "write one such as vmbr0")]
 Package = Annotated[
-    str, matching(r"[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]", "a package's name", "list one apt package per entry")
+    str, must_match(r"[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]", "a package's name", "list one apt package per entry")
 ]
-ClaudeVersion = Annotated[str, matching(r"\d{1,4}\.\d{1,4}\.\d{1,6}", "a version", "write three numbers: 2.1.358")]
-NodeVersion = Annotated[str, matching(r"[1-9]\d(\.\d{1,3}\.\d{1,3})?", "a version of Node", "write 22, or 22.11.0")]
+ClaudeVersion = Annotated[str, must_match(r"\d{1,4}\.\d{1,4}\.\d{1,6}", "a version", "write three numbers: 2.1.358")]
+NodeVersion = Annotated[str, must_match(r"[1-9]\d(\.\d{1,3}\.\d{1,3})?", "a version of Node", "write 22, or 22.11.0")]
 JumpHost = Annotated[
-    str, matching(r"(\w[\w.-]{0,63}@)?\w[\w.-]{0,252}(:[1-9]\d{0,4})?", "an SSH host", "write [user@]host[:port]")
+    str, must_match(r"(\w[\w.-]{0,63}@)?\w[\w.-]{0,252}(:[1-9]\d{0,4})?", "an SSH host", "write [user@]host[:port]")
 ]
-Url = Annotated[str, matching(r"https?://[\w.:\[\]-]+/[\w./%+~=&?:@-]{1,900}", "a file's URL", "write an https:// URL")]
+Url = Annotated[
+    str, must_match(r"https?://[\w.:\[\]-]+/[\w./%+~=&?:@-]{1,900}", "a file's URL", "write an https:// URL")
+]
 Checksum = Annotated[
     Choice[str],
-    matching(
+    must_match(
         r"(?i)sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}",
         "a checksum",
         "write sha256: or sha512:, then the publisher's hexadecimal digest",
@@ -236,7 +239,7 @@ Checksum = Annotated[
 def _read_public_key(value: object) -> str:
     # The error never quotes the value, because the likeliest mistake is to paste the private key.
     kinds = r"(sk-)?(ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d{3})(@openssh\.com)?"
-    key = "" if isinstance(value, dict | list) else one_text(value)
+    key = "" if isinstance(value, dict | list) else scalar_text(value)
     if not key.isprintable() or not re.fullmatch(kinds + r" +[A-Za-z0-9+/]{40,4096}=*( .{0,200})?", key):
         raise BadValueError("this is not one SSH public key", "paste the single line of a .pub file")
     return key

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
 from agentvm.spec import schema_parts
-from agentvm.spec.values import BadValueError, between, matching, one_text, read_verbatim, shown
+from agentvm.spec.values import BadValueError, integer_between, must_match, read_verbatim, scalar_text, shown
 
 NOBODY = "agentvm <agentvm@invalid>"
 LONGEST_RUN = 7 * 24 * 3600
@@ -67,14 +67,14 @@ class RepoUrl:
 
 def read_source(value: object) -> str:
     """Validate a repository's path or URL."""
-    if not (text := one_text(value)) or not text.isprintable():
+    if not (text := scalar_text(value)) or not text.isprintable():
         raise BadValueError(f"{shown(value)} is neither a path nor a URL", "name a git repository")
     return RepoUrl.parse(text).text if RepoUrl.is_meant(text) else text
 
 
 def read_duration(value: object, maximum: int = LONGEST_RUN) -> int:
     """Parse a duration such as 1h30m into seconds."""
-    text = one_text(value).lower()
+    text = scalar_text(value).lower()
     part = r"(\d{1,6})\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
     if not re.fullmatch(f"(?:{part})+", text, re.ASCII):
         raise BadValueError(f"{shown(value)} is not a time with a unit", "write it like 90s, 30m or 1h30m")
@@ -90,7 +90,7 @@ def format_duration(seconds: int) -> str:
 
 
 def read_dollars(value: object) -> float:
-    found = re.fullmatch(r"\$?\s*(\d{1,6}(?:\.\d{1,4})?|\.\d{1,4})\s*(?:usd)?", one_text(value).lower(), re.ASCII)
+    found = re.fullmatch(r"\$?\s*(\d{1,6}(?:\.\d{1,4})?|\.\d{1,4})\s*(?:usd)?", scalar_text(value).lower(), re.ASCII)
     if not found or not 0 < float(found[1]) <= MAX_DOLLARS:
         raise BadValueError(f"{shown(value)} is not an amount in US dollars", "write it like 5 or 2.50")
     return float(found[1])
@@ -99,7 +99,7 @@ def read_dollars(value: object) -> float:
 def read_prompt(value: object) -> str:
     if isinstance(value, dict):
         raise BadValueError("has a colon, and so reads as a key", "put it in quotes")
-    if not (text := one_text(value)) or "\0" in text or not _is_utf8(text):
+    if not (text := scalar_text(value)) or "\0" in text or not _is_utf8(text):
         raise BadValueError("is empty, or is not text", "say what the agent is to do")
     if len(text) > LONGEST_PROMPT:
         raise BadValueError(f"has over {LONGEST_PROMPT} characters", "put the rest in a file of the repository")
@@ -140,15 +140,15 @@ CREDENTIALS = (
 
 Source = Annotated[str, BeforeValidator(read_source)]
 Prompt = Annotated[str, BeforeValidator(read_prompt)]
-Branch = Annotated[str, matching(r"(?!.*\.\.)\w[\w./+@-]{0,199}", "a branch's name", "write one such as main")]
-Model = Annotated[str, matching(r"\w[\w.:\[\]-]{0,99}", "a model's name", "write one such as sonnet")]
+Branch = Annotated[str, must_match(r"(?!.*\.\.)\w[\w./+@-]{0,199}", "a branch's name", "write one such as main")]
+Model = Annotated[str, must_match(r"\w[\w.:\[\]-]{0,99}", "a model's name", "write one such as sonnet")]
 Duration = Annotated[
     int, BeforeValidator(lambda value: read_duration(value)), PlainSerializer(format_duration), schema_parts.DURATION
 ]
-Turns = Annotated[int, between(1, MAX_TURNS)]
+Turns = Annotated[int, integer_between(1, MAX_TURNS)]
 Dollars = Annotated[float, BeforeValidator(read_dollars)]
 Author = Annotated[
-    str, matching(r"[^<>\x00-\x1f]{1,100} <[^<>\s]{1,200}>", "an author", "write it like `Name <me@example.org>`")
+    str, must_match(r"[^<>\x00-\x1f]{1,100} <[^<>\s]{1,200}>", "an author", "write it like `Name <me@example.org>`")
 ]
 Variables = Annotated[
     dict[str, Annotated[str, BeforeValidator(_read_variable)]],

@@ -51,7 +51,7 @@ MISTAKES = [
     (f"# é\n{FILE}".encode("latin-1"), "the file is not plain UTF-8", "save it as UTF-8"),
     (file_with_guest("{}\n    agent: {}"), "guests.agent: is set twice, on lines 4 and 5", "remove or rename"),
     (file_with_guest("{cores: 1, cores: 2}"), "guests.agent.cores: is set twice", "remove or rename"),
-    (file_with_guest("{egress:none}"), "guests.agent.egress: has no space after its colon", "add one"),
+    (file_with_guest("{egress:none}"), "guests.agent.egress: has no space after its colon", "add a space"),
     (file_with_guest("{}\n    null: {}"), "line 5: this cannot be a key", "key: value"),
     (file_with_guest("{<<: 3}"), "line 4: `<<` merges keys only", "mapping"),
     (file_with_guest("{keys: [!ssh-ed25519 ]}"), "guests.agent.keys.0: starts with a YAML tag", "remove the `!`"),
