@@ -7,7 +7,6 @@ import pytest
 import yaml
 
 from agentvm import files
-from agentvm.cli import report
 from agentvm.work.runs.record import Records
 from tests.docs.reader import Reader
 from tests.docs.terminal import Terminal
@@ -159,7 +158,8 @@ def test_the_examples_that_need_pulumi(
     reader, plain, undo, up, run, review, by_hand, reset, guests, untrusted, pve, monkeypatch
 ):
     monkeypatch.setenv("PULUMI_SKIP_CONFIRMATIONS", "true")
-    monkeypatch.setattr(report, "verify", lambda stack: None)  # Verifying would probe addresses outside the test.
+    # Verifying would probe addresses outside the test.
+    monkeypatch.setattr("agentvm.cli.verify.command", lambda stack: None)
     assert "[RULES]" in reader.type(plain)
     assert list(pve.vm(GUEST).snapshots) == ["base"]
 
