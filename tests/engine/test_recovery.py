@@ -1,4 +1,4 @@
-"""Recovering from a rename or a lost state. tests/faults/test_as_found.py covers the same with running machines."""
+"""Recovering from a rename or a lost state. tests/faults covers the same with running machines."""
 
 import shutil
 
