@@ -174,6 +174,8 @@ def test_the_examples_that_need_pulumi(
     follow_the_tutorial(reader, run, review, by_hand, reset)
     assert pve.vm(GUEST) is None
 
+    # Undo the tutorial's merge, because the fake agent makes the same commit again.
+    sh(reader.app, "git reset -q --hard HEAD~")
     add_quarantine(reader, guests)
     reader.project.engine.set_secret("agentvm:anthropic_api_key", "sk-ant-api03-made-up-for-the-tests")
     assert_it_ran_in_quarantine(reader, reader.type(up, untrusted))
