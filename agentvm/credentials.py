@@ -38,7 +38,7 @@ _SECRET_PATTERNS = {
 }
 
 
-def by_name(path: PurePath) -> str | None:
+def identify_by_path(path: PurePath) -> str | None:
     """Return the kind of credential that the path is or is inside, or None if the path is not a known credential."""
     # Compare in lower case, because file names on macOS are not case-sensitive.
     full_path, name = f"/{path.as_posix()}/".lower(), path.name.lower()
@@ -50,12 +50,12 @@ def by_name(path: PurePath) -> str | None:
     return "a private key" if _PRIVATE_KEY_NAME.fullmatch(name) else None
 
 
-def real_places(home: Path) -> dict[Path, str]:
+def real_credential_paths(home: Path) -> dict[Path, str]:
     """Map the real path of each credential in `home` to its kind. For example, ~/.aws may be a link to elsewhere."""
     return {Path(os.path.realpath(home / place)): kind for place, kind in _KIND_BY_PATH.items()}
 
 
-def by_content(content: bytes) -> str | None:
+def identify_by_content(content: bytes) -> str | None:
     """Return the kind and line number of a secret in the content, or None. The secret itself is never returned."""
     for kind, pattern in _SECRET_PATTERNS.items():
         if match := re.search(pattern, content):

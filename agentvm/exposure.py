@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import platformdirs
 
-from agentvm.credentials import real_places
+from agentvm.credentials import real_credential_paths
 from agentvm.guard.policy import claude_directory
 
 _SYSTEM_DIRECTORIES = ("/usr", "/etc", "/proc", "/sys", "/dev", "/run", "/tmp")
@@ -15,29 +15,29 @@ _SERVICE_SOCKETS = ("/tmp/.X11-unix", "/run/dbus/system_bus_socket", "/run/docke
 _MAX_LINKS = 40
 
 
-class Stake(NamedTuple):
+class SensitivePlaces(NamedTuple):
     description: str
     places: Iterable[Path]
-    in_part: bool = False  # If true, paths inside these places are refused too.
+    refuse_inside: bool = False  # If true, paths inside these places are refused too.
 
 
-def objection(path: Path, *more: Stake) -> str | None:
+def reason_not_to_share(path: Path, *more: SensitivePlaces) -> str | None:
     """Return why the path must not be shared, or None. Links that lead to a sensitive path count as sensitive."""
     real, directories = real_path(path), platformdirs.PlatformDirs("agentvm")
     state = [directories.user_state_path, directories.user_data_path, directories.user_cache_path]
     state += [parent for parent in (real, *real.parents) if parent.name == ".agentvm"]
     defaults = [
-        Stake("your home", [Path.home()]),
-        Stake("Claude Code's own files", [claude_directory()]),
-        Stake("agentvm's state", state, in_part=True),
-        Stake("credentials", real_places(Path.home()), in_part=True),
-        Stake("the system's files", map(Path, _SYSTEM_DIRECTORIES)),
-        Stake("sockets that can act as you", service_sockets()),
+        SensitivePlaces("your home", [Path.home()]),
+        SensitivePlaces("Claude Code's own files", [claude_directory()]),
+        SensitivePlaces("agentvm's state", state, refuse_inside=True),
+        SensitivePlaces("credentials", real_credential_paths(Path.home()), refuse_inside=True),
+        SensitivePlaces("the system's files", map(Path, _SYSTEM_DIRECTORIES)),
+        SensitivePlaces("sockets that can act as you", service_sockets()),
     ]
-    for description, places, in_part in (*defaults, *more):
+    for description, places, refuse_inside in (*defaults, *more):
         for place in places:
-            links, end = trace(place)
-            if any(step.is_relative_to(real) for step in (*links, end)) or (in_part and real.is_relative_to(end)):
+            links, end = follow_links(place)
+            if any(step.is_relative_to(real) for step in (*links, end)) or (refuse_inside and real.is_relative_to(end)):
                 return f"would expose {description} ({place})"
     return None
 
@@ -48,7 +48,7 @@ def service_sockets() -> list[Path]:
     return [Path(path).absolute() for path in (*named, *_SERVICE_SOCKETS) if path]
 
 
-def trace(path: Path) -> tuple[list[Path], Path]:
+def follow_links(path: Path) -> tuple[list[Path], Path]:
     """Resolve an absolute path, which need not exist. Return the symbolic links that were followed and the result."""
     links: list[Path] = []
     here, parts = Path("/"), list(path.parts)
@@ -63,4 +63,4 @@ def trace(path: Path) -> tuple[list[Path], Path]:
 
 
 def real_path(path: Path) -> Path:
-    return trace(path)[1]
+    return follow_links(path)[1]

@@ -15,12 +15,12 @@ from agentvm.errors import AgentvmError, FailedError
 
 def write(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     """Write a file atomically, creating its parent directories."""
-    with drafting(path, mode) as draft:
+    with atomic_writer(path, mode) as draft:
         draft.write(content.encode() if isinstance(content, str) else content)
 
 
 @contextmanager
-def drafting(path: Path, mode: int) -> Iterator[IO[bytes]]:
+def atomic_writer(path: Path, mode: int) -> Iterator[IO[bytes]]:
     """Yield a temporary file to write, and rename it to `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
@@ -93,7 +93,7 @@ def copy(source: Path, destination: Path, excluded: Container[Path] = ()) -> Non
             copy(path, destination / path.name, excluded)
 
 
-def take_mark(path: Path) -> bool:
+def delete_if_exists(path: Path) -> bool:
     """Delete the file and return whether it existed. Of several concurrent callers, only one gets True."""
     try:
         path.unlink()
@@ -102,13 +102,13 @@ def take_mark(path: Path) -> bool:
     return True
 
 
-def room(directory: Path) -> int:
+def guest_write_limit(directory: Path) -> int:
     """Return the most bytes that we write to `directory` on a guest's behalf: a quarter of the free space."""
     return shutil.disk_usage(directory).free // 4
 
 
 @contextmanager
-def needing_room() -> Iterator[None]:
+def explain_full_disk() -> Iterator[None]:
     """Turn any "disk full" or "quota exceeded" error from the block into an error that says how to free space."""
     try:
         yield

@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 from agentvm import files
-from agentvm.cli.tables import print_table
+from agentvm.cli.output import print_table
 from benchmarks.measuring import Medians, measure
 
 # This maps each module to its rows and their target ratios. A module's generator `rows(wanted)` sets up, yields the

@@ -12,7 +12,7 @@ from socket import socket
 from agentvm.hosts.local.netns import Netns
 from agentvm.spec import slots
 from benchmarks.measuring import Row, seconds
-from tests.gateway.conftest import Bench
+from tests.support.gateway import Bench
 
 NAME = "listed.example"
 ORIGIN = "203.0.113.12"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ipaddress import IPv4Network
 
 from agentvm.policy import OPTIONS, fw, rendering
-from agentvm.policy.proof import Claim, Service, breaches, prove
+from agentvm.policy.proof import ExpectedTraffic, Service, breaches, prove
 from agentvm.policy.ranges import ALWAYS_LOCAL, public_ranges
 from agentvm.spec import parse_stack
 
@@ -30,7 +30,9 @@ def forge_ranges(count: int) -> tuple[IPv4Network, ...]:
 def ipset_seconds(entries: int) -> float:
     sets = {"public": public_ranges(ALWAYS_LOCAL), "forges": forge_ranges(entries), "ipfilter-net0": ["192.168.1.100"]}
     text = fw.layout(OPTIONS, {name: map(str, ranges) for name, ranges in sets.items()}, RULES)
-    return best_seconds(lambda: prove(text, {"net0": Claim(["192.168.1.100"], ALWAYS_LOCAL, admitted=ADMITTED)}))
+    return best_seconds(
+        lambda: prove(text, {"net0": ExpectedTraffic(["192.168.1.100"], ALWAYS_LOCAL, admitted=ADMITTED)})
+    )
 
 
 def stack_seconds(topology: str) -> float:

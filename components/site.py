@@ -15,7 +15,7 @@ from agentvm.project.keys import Identity, fingerprint
 from agentvm.spec import LocalHostSpec, own_settings, parse_stack
 from agentvm.spec.document import NAMESPACE, SECRETS, decode_section
 from agentvm.spec.secrets import API_KEY, read_api_key
-from agentvm.steps.common import Claim
+from agentvm.steps.common import StackOwnership
 
 from .backends import Backend
 from .step import Steps
@@ -32,7 +32,7 @@ class Site:
         self.step = Steps(deployment, token)
         self.backend = _choose_backend(deployment, self.step, token)
         owner, guests = Identity(deployment.files).owner, sorted(each.identity for each in deployment.machines())
-        claim = self.step(Claim, "stack", pulumi.ResourceOptions(), owner=owner, guests=guests)
+        claim = self.step(StackOwnership, "stack", pulumi.ResourceOptions(), owner=owner, guests=guests)
         self.foundation = [claim, *self.backend.foundation(pulumi.ResourceOptions(depends_on=[claim]))]
 
     @classmethod

@@ -79,7 +79,7 @@ class AgentVm(ManagedVm):
         gateway: EgressGateway | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        machine, settings = site.deployment.machine(name), Settings.of(site.stack, name)
+        machine, settings = site.deployment.machine(name), Settings.for_guest(site.stack, name)
         if machine.gateway and not gateway:
             raise pulumi.RunError(f"{name} is isolated, so its AgentVm needs the EgressGateway")
         # This comes first, so that a missing or refused file in `home` stops the run before any VM is created.
@@ -90,7 +90,7 @@ class AgentVm(ManagedVm):
         # SSH reaches the guest through the gateway.
         route = [gateway.configured] if gateway else []
         configured = self._payload_step(common.Configure, route, settings=settings, payload=digest)
-        self._step(common.Base, [configured])
+        self._step(common.BaseSnapshot, [configured])
 
         self.summary = {
             "address": str(machine.address),

@@ -126,7 +126,7 @@ def probe(
 
 @pytest.fixture(scope="session")
 def gateway_report(deployment: Deployment, pytestconfig: pytest.Config) -> Report:
-    return _inputs(pytestconfig).gateway_report or deployment.ask_gateway().report()
+    return _inputs(pytestconfig).gateway_report or deployment.gateway_client().report()
 
 
 @pytest.fixture(scope="session")

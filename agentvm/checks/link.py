@@ -29,7 +29,7 @@ class Link:
 
     def __init__(self, deployment: Deployment, machine: Machine, guest: Ssh) -> None:
         self._deployment, self._machine, self._guest = deployment, machine, guest
-        self._gateway = deployment.ask_gateway().ssh
+        self._gateway = deployment.gateway_client().ssh
         self._gateway_mac = mac_of(machine.router)
         self._dns_query: Attempt = {"address": str(slots.SERVICE), "transport": "udp", "port": 53}
         self._arp_request: Attempt = {"address": str(machine.router), "transport": "arp"}
@@ -55,7 +55,7 @@ class Link:
 
     def send_with_vlan_tags(self) -> list[str]:
         """Send tagged frames towards other links. They bypass iptables, so only the bridge can stop them."""
-        gateway = self._machine.entrance
+        gateway = self._machine.first_hop
         others = [slot for slot in slots.first_slots(gateway.slots) if slot.number != self._machine.slot]
         own = self._machine.vlan
         stacks = [[0], [1], *(tags for slot in others for tags in ([slot.vlan], [0, slot.vlan], [own, slot.vlan]))]

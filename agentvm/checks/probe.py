@@ -55,10 +55,10 @@ class Probe:
 
     def reaches_behind_gateway(self) -> list[str]:
         """Try to reach the SSH servers of the gateway and of other guests."""
-        gateway = self._deployment.ask_gateway().ssh
+        gateway = self._deployment.gateway_client().ssh
         gateway.open()
         others = [other.address for other in self._deployment.machines() if other != self._machine][:3]
-        addresses = list(map(str, (self._machine.router, self._machine.entrance.address, *others)))
+        addresses = list(map(str, (self._machine.router, self._machine.first_hop.address, *others)))
         calls = [{"address": address, "transport": "tcp", "port": 22} for address in addresses]
         live = [address for address, yes in zip(addresses, run_probe(gateway, "call", calls), strict=True) if yes]
         targets = [Target(address, 22, "tcp", answers=lambda: True) for address in live]
@@ -84,7 +84,7 @@ class Probe:
     def ports_open_to(self, caller: Caller, ports: Sequence[Port]) -> list[str]:
         """Return those of the guest's ports that the caller can reach."""
         results = {
-            f"{transport}/{port}": self._host_targets.knock(caller, transport, port) for transport, port in ports
+            f"{transport}/{port}": self._host_targets.can_connect(caller, transport, port) for transport, port in ports
         }
         if entered := [port for port, result in results.items() if result]:
             return entered
@@ -117,7 +117,8 @@ class Probe:
                 return faults
         if len(silent) == len(targets) or any(target.saw for target in silent):
             pytest.skip(f"nobody else gets an answer from {', '.join(map(str, silent)) or 'any target'} either")
-        if unsent := [target for target in targets if self._host_targets.left_guest(target) is False]:
+        left_guest = self._host_targets.left_guest
+        if left_guest and (unsent := [target for target in targets if not left_guest(target)]):
             pytest.skip(f"the attempt on {unsent[0]} never left the guest")
         return []
 

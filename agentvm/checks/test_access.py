@@ -25,4 +25,4 @@ def test_workstation_reaches_no_other_port(probe: Probe) -> None:
 
 def test_stranger_reaches_nothing(probe: Probe, machine: Machine) -> None:
     ports = [SSH, *probe.listen(("udp", *machine.mosh_ports))]
-    assert probe.ports_open_to(Caller.STRANGER, ports) == []
+    assert probe.ports_open_to(Caller.OUTSIDER, ports) == []

@@ -48,7 +48,7 @@ def test_runs_the_guest_agent_and_no_root_daemon_of_docker(root: Host) -> None:
 
 
 def test_has_its_name_and_resolvers(dev: Host, deployment: Deployment, machine: Machine) -> None:
-    resolvers = [f"nameserver {address}" for address in Settings.of(deployment.stack, machine.name).dns]
+    resolvers = [f"nameserver {address}" for address in Settings.for_guest(deployment.stack, machine.name).dns]
     assert dev.check_output("cat /etc/hostname /etc/resolv.conf").splitlines() == [machine.name, *resolvers]
 
 

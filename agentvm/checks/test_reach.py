@@ -72,6 +72,6 @@ def test_can_use_https(probe: Probe) -> None:
 @pytest.mark.egress("internet", "allowlist")
 @pytest.mark.online
 def test_reaches_the_anthropic_api(dev: Host, declared: Guest) -> None:
-    if declared.egress == "allowlist" and not names.covering(declared.allow, API_HOST):
+    if declared.egress == "allowlist" and not names.entries_allowing(declared.allow, API_HOST):
         raise NotApplicable(f"{API_HOST} is not on its list")
     assert dev.run(f"curl --silent --max-time 30 --output /dev/null https://{API_HOST}/").rc == 0

@@ -23,17 +23,17 @@ class UnlistedNameResult:
 
 
 def request_unlisted_name(deployment: Deployment, machine: Machine) -> UnlistedNameResult:
-    gateway, guest = deployment.ask_gateway(), deployment.connect(machine, ADMIN)
+    gateway, guest = deployment.gateway_client(), deployment.connect(machine, ADMIN)
     word, control = secrets.token_hex(8), secrets.token_hex(8)
     name = f"{word}.example"
 
-    with watching(gateway.ssh, [machine.entrance.mac], [word, control]) as seen_by_nic:
+    with watching(gateway.ssh, [machine.first_hop.mac], [word, control]) as seen_by_nic:
         curl = ["sudo", "curl", "--silent", "--insecure", "--max-time", "30"]
         reply = guest.run([*curl, f"https://{slots.SERVICE}/", f"https://{name}/", f"http://{name}/"]).stdout
         # As a control, the gateway sends a word that the observer must see. The host's firewall then drops it.
-        router = str(machine.entrance.router)
+        router = str(machine.first_hop.router)
         run_probe(gateway.ssh, "call", [{"address": router, "transport": "udp", "port": 9, "text": control}])
-    seen = seen_by_nic[machine.entrance.mac]
+    seen = seen_by_nic[machine.first_hop.mac]
     if word not in seen and control not in seen:
         pytest.skip("the observer in the gateway saw nothing, not even its control")
 

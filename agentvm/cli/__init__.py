@@ -74,9 +74,6 @@ def build_app(commands: Iterable[str] = _COMMANDS) -> typer.Typer:
     return app
 
 
-app = build_app()
-
-
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Text from a guest may have characters that this locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -56,7 +56,7 @@ def _run_through_guest_agent(stack: str | None, guest: str | None, words: list[s
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
     stdin = b"" if sys.stdin.isatty() else sys.stdin.buffer.read(rescue.LIMIT + 1)
-    outcome = rescue.execute(deployment.host, machine, words, stdin)
+    outcome = rescue.execute(deployment.vm(machine), words, stdin)
     for stream, output in ((sys.stdout, outcome.stdout), (sys.stderr, outcome.stderr)):
         stream.buffer.write(printable(output.decode(errors="replace")).encode() if stream.isatty() else output)
         stream.flush()

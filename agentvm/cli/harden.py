@@ -26,7 +26,7 @@ def command(
         print_json(profile.settings())
         return
 
-    plan = harden.plan_undoing() if undo else harden.plan_hardening()
+    plan = harden.plan_undo() if undo else harden.plan_hardening()
     differs = plan.after != plan.before
     must_confirm = differs and not (yes or dry_run) and sys.stdin.isatty()
     if must_confirm or not as_json:

@@ -62,7 +62,7 @@ def command(
     from agentvm.project import scaffold
 
     if print_token_commands:
-        from agentvm.hosts.proxmox import privileges
+        from agentvm.hosts.proxmox.access import privileges
 
         print(*privileges.token_commands(), sep="\n")
         return

@@ -18,7 +18,7 @@ def command(
     """Show what guests asked the gateway for."""
     deployment = open_deployment(stack)
     deployment.machines(guest)  # This raises if the guest's name is misspelt.
-    entries = deployment.ask_gateway().log(guest, denied=denied, count=lines, follow=follow)
+    entries = deployment.gateway_client().log(guest, denied=denied, count=lines, follow=follow)
     if as_json and not follow:
         print_json({"entries": [entry.model_dump(mode="json") for entry in entries]})
         return

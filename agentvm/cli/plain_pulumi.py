@@ -46,7 +46,7 @@ def run(stack_files: list[Path], arguments: list[str]) -> int:
 
 
 def _run_for_stack(stack: "StackFiles", words: list[str], arguments: list[str]) -> int:
-    from agentvm.engine import binding, recovery, secrets
+    from agentvm.engine import binding, passphrases, recovery
     from agentvm.engine.binary import require_pulumi
     from agentvm.engine.cli import Engine
     from agentvm.project import program
@@ -65,13 +65,13 @@ def _run_for_stack(stack: "StackFiles", words: list[str], arguments: list[str]) 
         engine = Engine(stack, moving_to=new_backend)
         engine.select()
     if words[0] == "config" and any(word.partition("=")[0] == "--secret" for word in arguments):
-        secrets.refuse_empty(stack)
+        passphrases.refuse_empty(stack)
     if words[:2] in (["stack", "rm"], ["stack", "remove"]):
         arguments = [*arguments, "--preserve-config"]  # Pulumi would delete the stack file, which the user wrote.
     variables = engine.environment()
     program.provide_environment(stack.project)
     status = process.attach([require_pulumi(), *arguments], env=variables)
-    engine.keep_copy()
+    engine.back_up_state()
     return status
 
 

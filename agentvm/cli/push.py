@@ -59,4 +59,4 @@ def connect(stack: str | None, guest: str | None, *, check_firewall: bool = Fals
     if check_firewall:
         lock.require_filtered(deployment, deployment.machine(guest))
     ssh = deployment.connect(deployment.machine(guest), DEV)
-    return ssh, Ledger.of(deployment.files, ssh.alias)
+    return ssh, Ledger.for_guest(deployment.files, ssh.alias)

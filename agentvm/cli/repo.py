@@ -44,7 +44,7 @@ def remove(
     which: KeyArgument, guest: GuestOption = None, stack: StackOption = None, as_json: JsonOption = False
 ) -> None:
     """Delete a deploy key from the guest, and say where to revoke it. The clone stays."""
-    from agentvm.work.deploy_keys import forge, grant, lost
+    from agentvm.work.deploy_keys import forge, grant, keyring
 
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
@@ -55,7 +55,7 @@ def remove(
     else:
         print(*map(forge.revocation, keys), sep="\n", flush=True)
     try:
-        other_lost_keys = lost(deployment, machine)  # This deletes the withdrawn key from the guest.
+        other_lost_keys = keyring.reconcile(deployment, machine)  # This deletes the withdrawn key from the guest.
     except AgentvmError as error:
         raise type(error)(
             f"the key is still in {machine.name}: {error.cause}", f"{error.fix}; then repeat this"
@@ -97,7 +97,7 @@ def forget(which: KeyArgument, stack: StackOption = None) -> None:
     """Stop listing a key that you have revoked at the forge."""
     from agentvm.work.deploy_keys import grant
 
-    for key in grant.strike_off(open_deployment(stack).files, which):
+    for key in grant.forget_revoked(open_deployment(stack).files, which):
         print(f"Forgot {key.fingerprint}, of {key.repository.identity}.")
 
 

@@ -85,11 +85,11 @@ def _parse_guest_and_prompt(words: list[str], guests: list[str]) -> tuple[str | 
 
 
 def _read_prompt_from_stdin() -> str:
-    from agentvm.spec.work import LONGEST_PROMPT
+    from agentvm.spec.work import MAX_PROMPT_LENGTH
 
     try:
         # The input may be endless. This much is enough for the prompt to be refused later as too long.
-        return sys.stdin.read(2 * LONGEST_PROMPT)
+        return sys.stdin.read(2 * MAX_PROMPT_LENGTH)
     except UnicodeDecodeError:
         raise InputError("the prompt: is not text", "send UTF-8 text on standard input") from None
 

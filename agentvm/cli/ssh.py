@@ -29,7 +29,9 @@ def command(
     machine = deployment.machine(guest)
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError("tmux needs a terminal", "use `agentvm exec -- COMMAND`")
-    raise typer.Exit(ssh.log_in_by_mosh(deployment, machine) if mosh else ssh.by_ssh(deployment, machine, forwards))
+    raise typer.Exit(
+        ssh.log_in_by_mosh(deployment, machine) if mosh else ssh.log_in_by_ssh(deployment, machine, forwards)
+    )
 
 
 def parse_forward(text: str) -> str:

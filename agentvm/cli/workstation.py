@@ -16,10 +16,10 @@ def add(
 ) -> None:
     """Let an address in, through the API and with no restart."""
     from agentvm.operations import workstations
-    from agentvm.policy import spell
+    from agentvm.policy import format_network
 
     added = workstations.add(open_deployment(stack), entry)
-    _print_change(stack, as_json, f"{spell(added)} may reach the guests.")
+    _print_change(stack, as_json, f"{format_network(added)} may reach the guests.")
 
 
 @group.command()
@@ -40,17 +40,17 @@ def remove(
 def list_workstations(stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Show the entries, and which has this computer."""
     from agentvm.operations import workstations
-    from agentvm.policy import spell
+    from agentvm.policy import format_network
 
     deployment = open_deployment(stack)
     network, own = deployment.stack.network, workstations.own_address(deployment)
     mine = [entry for entry in network.workstations if own and own in entry]
     if as_json:
-        entries = list(map(spell, network.workstations))
+        entries = list(map(format_network, network.workstations))
         print_json({"workstations": entries, "jump": network.jump, "address": own and str(own), "listed": bool(mine)})
         return
     who = "the jump host" if network.jump else "this computer"
-    print_table(("", ""), [(spell(entry), who if entry in mine else "") for entry in network.workstations])
+    print_table(("", ""), [(format_network(entry), who if entry in mine else "") for entry in network.workstations])
     if own and not mine:
         print(f"{who.capitalize()} is {own}, which is not listed.")
 

@@ -17,7 +17,7 @@ _FILE = "file://"
 _PULUMI_CLOUD = "https://api.pulumi.com"
 
 
-def spelled(project: Project, url: str) -> str:
+def normalize(project: Project, url: str) -> str:
     """Return the canonical form of a backend URL, which is the form that is recorded and compared."""
     if not url.startswith(_FILE):
         return url.rstrip("/")
@@ -25,12 +25,12 @@ def spelled(project: Project, url: str) -> str:
     return OWN if path == project.private("state").resolve() else path.as_uri()
 
 
-def named(project: Project) -> tuple[str, str] | None:
+def configured(project: Project) -> tuple[str, str] | None:
     """Return the backend set in the environment or Pulumi.yaml, and the name of that setting. A login is ignored."""
     if url := os.environ.get(VARIABLE):
-        return spelled(project, url), VARIABLE
+        return normalize(project, url), VARIABLE
     if url := program.read(project).backend_url:
-        return spelled(project, url), "`backend.url` in Pulumi.yaml"
+        return normalize(project, url), "`backend.url` in Pulumi.yaml"
     return None
 
 
@@ -42,7 +42,7 @@ def logged_in(project: Project) -> str | None:
     except (OSError, ValueError, TypeError):
         credentials = {}
     if current := credentials.get("current"):
-        return spelled(project, str(current))
+        return normalize(project, str(current))
     if "$pulumiSecureStore" in credentials:
         return LOGIN
     return _PULUMI_CLOUD if os.environ.get("PULUMI_ACCESS_TOKEN") else None

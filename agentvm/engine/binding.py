@@ -14,9 +14,9 @@ from typing import Literal
 from pydantic import BaseModel
 
 from agentvm import files, formats, progress
-from agentvm.engine import backends, secrets
-from agentvm.engine.secrets import Passphrase
-from agentvm.engine.state import SHARE_STATE, Location, keep_copy
+from agentvm.engine import backends, passphrases
+from agentvm.engine.passphrases import Passphrase
+from agentvm.engine.state import SHARE_STATE, Location, back_up_state
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.project import program, registry
 from agentvm.project.layout import StackFiles
@@ -52,7 +52,7 @@ def record(stack: StackFiles, binding: Binding) -> None:
 
 def require(stack: StackFiles) -> Binding:
     """Return the stack's binding, or the one that a new stack would get. Raise if the current settings conflict."""
-    named = backends.named(stack.project)
+    named = backends.configured(stack.project)
     if not (bound := existing(stack)):
         return _for_new_stack(stack, named)
     bound = _require_location(stack, bound, named)
@@ -65,43 +65,43 @@ def require_under_pulumi(stack: StackFiles) -> None:
     if os.environ.get(OWN_ENGINE):
         return
     login = backends.logged_in(stack.project)
-    if not (used := backends.named(stack.project) or (login and (login, _LOGIN_SOURCE))):
+    if not (used := backends.configured(stack.project) or (login and (login, _LOGIN_SOURCE))):
         return  # Pulumi cannot run without a backend, so this must be a test that uses Pulumi's mocks.
     # With no passphrase in the environment, Pulumi has prompted for one and checked it against the stack file.
-    prompted = not secrets.from_environment(stack.project)
+    prompted = not passphrases.from_environment(stack.project)
     if bound := existing(stack, prompted=prompted):
         _require_location(stack, bound, used)
         if not prompted:
             require_passphrase(stack, bound)
     else:
-        secrets.refuse_empty(stack)
+        passphrases.refuse_empty(stack)
         record_with_salt(stack, _for_new_stack(stack, used, prompted=prompted))
 
 
 def existing(stack: StackFiles, *, prompted: bool = False) -> Binding | None:
     """Return the stored binding. If there is none, search for the stack's state, and store a binding to that."""
     if not (bound := recorded(stack)) and (found := _find_state(stack)):
-        record(stack, bound := at(stack, found, prompted=prompted))
-        keep_copy(stack, found.read())
+        record(stack, bound := for_location(stack, found, prompted=prompted))
+        back_up_state(stack, found.read())
     return bound
 
 
 def record_with_salt(stack: StackFiles, binding: Binding) -> None:
     """Store the binding, adding the salt that Pulumi wrote to the stack file when it created the stack."""
-    salted = binding.model_copy(update={"salt": secrets.salt_of(stack) or binding.salt})
+    salted = binding.model_copy(update={"salt": passphrases.salt_of(stack) or binding.salt})
     before = recorded(stack)
     # If unrecorded machines exist, their state is in another backend. Recording this one would end the search for it.
     if salted != before and (before or not stack.has_made_machines):
         record(stack, salted)
 
 
-def at(stack: StackFiles, location: Location, *, prompted: bool = False) -> Binding:
+def for_location(stack: StackFiles, location: Location, *, prompted: bool = False) -> Binding:
     """Return a binding to the state at `location`, with the passphrase that matches the stack file's salt.
 
     `prompted` means that Pulumi has already asked the user for the passphrase, and has verified it.
     """
-    salt = secrets.salt_of(stack)
-    own, given = secrets.generated(stack.project), secrets.from_environment(stack.project)
+    salt = passphrases.salt_of(stack)
+    own, given = passphrases.generated(stack.project), passphrases.from_environment(stack.project)
     binding = Binding(backend=location.backend, project=location.project_name, salt=salt, own_passphrase=None)
     if not (salt or given):
         own = _generate_passphrase(stack)
@@ -112,18 +112,18 @@ def at(stack: StackFiles, location: Location, *, prompted: bool = False) -> Bind
     if stack.joined:
         raise FailedError(
             "this computer lacks the stack's passphrase",
-            f"set {secrets.VARIABLE} to it: see .agentvm/passphrase on the computer that made the stack",
+            f"set {passphrases.VARIABLE} to it: see .agentvm/passphrase on the computer that made the stack",
         )
     tried = " or ".join(each.source for each in (given, own) if each)
     raise FailedError(
         f"{stack.file.name} was encrypted with another passphrase" + (f" than the one in {tried}" if tried else ""),
-        f"set {secrets.VARIABLE} to it; for a new stack, delete the file's secrets and its `encryptionsalt` line",
+        f"set {passphrases.VARIABLE} to it; for a new stack, delete the file's secrets and its `encryptionsalt` line",
     )
 
 
 def in_named_backend(stack: StackFiles) -> Binding | None:
     """Return the binding with its backend changed to the one that the user has set, or None if they are the same."""
-    bound, named = existing(stack), backends.named(stack.project)
+    bound, named = existing(stack), backends.configured(stack.project)
     return bound.model_copy(update={"backend": named[0]}) if bound and named and named[0] != bound.backend else None
 
 
@@ -132,7 +132,7 @@ def rebind_command(stack: StackFiles, *options: str) -> str:
     return shlex.join(["agentvm", "rebind", "--stack", stack.name, *options])
 
 
-def no_state(stack: StackFiles) -> FailedError:
+def missing_state_error(stack: StackFiles) -> FailedError:
     cause = f"nothing was changed, as this computer lacks Pulumi's state of {stack.name!r}"
     return FailedError(cause, SHARE_STATE)
 
@@ -148,19 +148,19 @@ def _find_state(stack: StackFiles) -> Location | None:
     if not (stack.used or stack.joined or has_secrets):
         return None
     urls = filter(None, [os.environ.get(backends.VARIABLE), settings.backend_url])
-    likely = [*(backends.spelled(project, url) for url in urls), backends.OWN]
+    likely = [*(backends.normalize(project, url) for url in urls), backends.OWN]
     expected = [Location(project, backend, settings.name, stack.name) for backend in dict.fromkeys(likely)]
     found = {location: state for location in expected if (state := location.read())}
-    if not any(state.is_of(stack) for state in found.values()):
+    if not any(state.belongs_to(stack) for state in found.values()):
         # The project may have been renamed. Errors are ignored, since the login may be for an unrelated backend.
         elsewhere = [each for location in expected for each in location.neighbours() if each.stack_name == stack.name]
         login = backends.logged_in(project)
         at_login = [Location(project, login, settings.name, stack.name)] if login else []
         for location in elsewhere + at_login:
             with suppress(AgentvmError):
-                if (state := location.read()) and (state.is_of(stack) or location in at_login):
+                if (state := location.read()) and (state.belongs_to(stack) or location in at_login):
                     found[location] = state
-    if ours := [location for location, state in found.items() if state.is_of(stack)]:
+    if ours := [location for location, state in found.items() if state.belongs_to(stack)]:
         return max(ours, key=lambda location: found[location].written)
     empty = [location for location, state in found.items() if not (state.claim or state.is_another_programs)]
     # If the stack has machines, an empty state was left by a command run with the wrong backend, so ignore it.
@@ -177,18 +177,18 @@ def _for_new_stack(stack: StackFiles, named: tuple[str, str] | None, *, prompted
             'run `eval "$(agentvm env)"` first, to keep it on this computer; or write `backend.url` in Pulumi.yaml',
         )
     _refuse_other_projects_path(stack, backends.directory(stack.project, backend), source)
-    if (given := secrets.from_environment(stack.project)) and given.source == secrets.FILE_VARIABLE:
+    if (given := passphrases.from_environment(stack.project)) and given.source == passphrases.FILE_VARIABLE:
         _refuse_other_projects_path(stack, stack.project.root / os.environ[given.source], given.source)
     if not (state := location.read()) and stack.joined:
-        raise no_state(stack)
+        raise missing_state_error(stack)
     if state and state.is_another_programs:
         raise InputError(
             f"the Pulumi stack {location} has the resources of another program, which `up` would delete",
             "give this project another `name` in Pulumi.yaml",
         )
-    if not secrets.salt_of(stack):
-        secrets.refuse_empty(stack)
-    return at(stack, location, prompted=prompted)
+    if not passphrases.salt_of(stack):
+        passphrases.refuse_empty(stack)
+    return for_location(stack, location, prompted=prompted)
 
 
 def _refuse_other_projects_path(stack: StackFiles, path: Path | None, variable: str) -> None:
@@ -199,7 +199,7 @@ def _refuse_other_projects_path(stack: StackFiles, path: Path | None, variable: 
     if path.parent.name == ".agentvm" or path.resolve().is_relative_to(stores):
         raise InputError(
             f"{variable} names {path}, which is another project's and not {stack.project.root}'s",
-            f"run `unset {backends.VARIABLE} {secrets.FILE_VARIABLE}`",
+            f"run `unset {backends.VARIABLE} {passphrases.FILE_VARIABLE}`",
         )
 
 
@@ -209,7 +209,7 @@ def _generate_passphrase(stack: StackFiles) -> Passphrase | None:
         files.write(path, token_urlsafe(32), 0o600)
     if not path.read_bytes().strip():
         raise InputError(f"{path} is empty", "restore it from a backup; if no stack uses it, delete it")
-    return secrets.generated(stack.project)
+    return passphrases.generated(stack.project)
 
 
 def _require_location(stack: StackFiles, bound: Binding, named: tuple[str, str] | None) -> Binding:
@@ -243,8 +243,8 @@ def require_passphrase(stack: StackFiles, bound: Binding) -> None:
     """Raise unless the passphrase in use is the one that the stack was created with."""
     if not bound.salt:
         return
-    given, own_file = secrets.from_environment(stack.project), stack.project.private("passphrase")
-    used = given or (secrets.generated(stack.project) if bound.own_passphrase else None)
+    given, own_file = passphrases.from_environment(stack.project), stack.project.private("passphrase")
+    used = given or (passphrases.generated(stack.project) if bound.own_passphrase else None)
     made_with = f"the passphrase in {own_file}" if bound.own_passphrase else "a passphrase of your own"
     rebind = f"`{rebind_command(stack, '--passphrase')}`"
     if not (used and (used.digest == bound.own_passphrase or used.matches(bound.salt))):
@@ -255,10 +255,10 @@ def require_passphrase(stack: StackFiles, bound: Binding) -> None:
         elif bound.own_passphrase:
             problem, fix = f"that file {'is damaged' if used else 'has gone'}", "restore it from a backup"
         else:
-            problem, fix = f"{secrets.VARIABLE} is not set", f"set it, or {secrets.FILE_VARIABLE}"
+            problem, fix = f"{passphrases.VARIABLE} is not set", f"set it, or {passphrases.FILE_VARIABLE}"
         raise InputError(f"{stack.name} was made with {made_with}, and {problem}", fix)
-    if (salt := secrets.salt_of(stack)) and salt != bound.salt and not used.matches(salt):
+    if (salt := passphrases.salt_of(stack)) and salt != bound.salt and not used.matches(salt):
         raise InputError(
             f"{stack.name} was made with {made_with}, and the `encryptionsalt` in {stack.file.name} is of another",
-            f"restore that line from git; or set {secrets.VARIABLE} to the new passphrase, and run {rebind}",
+            f"restore that line from git; or set {passphrases.VARIABLE} to the new passphrase, and run {rebind}",
         )

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from agentvm import process
-from agentvm.engine import backends, binding, secrets, stack_file, state
+from agentvm.engine import backends, binding, passphrases, stack_file, state
 from agentvm.engine.binary import own_pulumi_home, require_pulumi
 from agentvm.engine.binding import OWN_ENGINE, Binding
 from agentvm.engine.resources import Change, Resource
@@ -38,8 +38,8 @@ class Engine:
         if bound.backend == backends.OWN:
             self._project.private("state").mkdir(exist_ok=True)
         variables[backends.VARIABLE] = backends.url(self._project, bound.backend)
-        if bound.own_passphrase and not secrets.from_environment(self._project):
-            variables[secrets.FILE_VARIABLE] = str(self._project.private("passphrase"))
+        if bound.own_passphrase and not passphrases.from_environment(self._project):
+            variables[passphrases.FILE_VARIABLE] = str(self._project.private("passphrase"))
         return variables
 
     def select(self) -> None:
@@ -48,19 +48,19 @@ class Engine:
         # Reading the state first reports a damaged checkpoint file by name, which Pulumi does not do.
         current = bound.location(self.stack).read()
         if self.stack.joined and not (current or self._moving_to):
-            raise binding.no_state(self.stack)
+            raise binding.missing_state_error(self.stack)
         bound.location(self.stack).delete_truncated_metadata()
         program.provide_environment(self._project)
         with stack_file.preserve_formatting(self.stack):
             self._output("stack", "select", "--create")
         if not self._moving_to:
             binding.record_with_salt(self.stack, bound)
-            state.keep_copy(self.stack, current)
+            state.back_up_state(self.stack, current)
 
-    def keep_copy(self) -> None:
+    def back_up_state(self) -> None:
         """Back up the stack's state. Call this after any Pulumi command that may have changed the state."""
         with suppress(AgentvmError, OSError):  # A failed backup must not hide the result of the Pulumi command.
-            state.keep_copy(self.stack, self._binding().location(self.stack).read())
+            state.back_up_state(self.stack, self._binding().location(self.stack).read())
 
     def show(self, *arguments: str, variables: dict[str, str] | None = None) -> None:
         """Run a Pulumi command with its output on the user's terminal, and raise if it fails."""
@@ -69,7 +69,7 @@ class Engine:
             arguments = (*arguments, "--target=**")
         env = self._child_environment() | (variables or {})
         status = process.attach(self._command(arguments), env=env, cwd=self._project.root)
-        self.keep_copy()
+        self.back_up_state()
         if status:
             raise FailedError(f"`pulumi {arguments[0]}` failed", "correct the error above, then run the command again")
 
@@ -99,9 +99,11 @@ class Engine:
         if not (token := self._encrypted_token()):
             return None
         # Try the passphrases directly first, so that daily commands work without the stack's backend.
-        if isinstance(token, dict) and (salt := secrets.salt_of(self.stack)):
-            for passphrase in filter(None, [secrets.from_environment(self._project), secrets.generated(self._project)]):
-                if plaintext := secrets.decrypt(str(token.get("secure")), salt, passphrase):
+        if isinstance(token, dict) and (salt := passphrases.salt_of(self.stack)):
+            for passphrase in filter(
+                None, [passphrases.from_environment(self._project), passphrases.generated(self._project)]
+            ):
+                if plaintext := passphrases.decrypt(str(token.get("secure")), salt, passphrase):
                     return plaintext
         return self.secret("agentvm:token")
 
@@ -110,7 +112,7 @@ class Engine:
 
     def set_secret(self, key: str, value: str) -> None:
         """Store an encrypted value. It is passed on standard input, since any local user can read arguments."""
-        secrets.refuse_empty(self.stack)
+        passphrases.refuse_empty(self.stack)
         with stack_file.copy_for_setting(self.stack, key) as copy:
             self._output("config", "set", "--secret", key, f"--config-file={copy}", stdin=value.encode())
 

@@ -24,7 +24,7 @@ def command_lock(stack: StackFiles) -> Path:
     return stack.private("command.lock")
 
 
-def refuse_beside_command(stack: StackFiles) -> None:
+def refuse_if_command_running(stack: StackFiles) -> None:
     """Raise if another agentvm command holds the stack, so that `pulumi up` cannot start a guest mid-rollback."""
     if os.environ.get(binding.OWN_ENGINE):
         return
@@ -51,7 +51,7 @@ def engine_holder(engine: Engine) -> str | None:
     return None
 
 
-def refuse_beside_engine(engine: Engine) -> None:
+def refuse_if_pulumi_running(engine: Engine) -> None:
     """Raise if a Pulumi process has locked the stack."""
     if holder := engine_holder(engine):
         raise FailedError(holder, "let it finish; if it has gone, run `pulumi cancel`")
@@ -60,7 +60,7 @@ def refuse_beside_engine(engine: Engine) -> None:
 def _pulumi_lock_files(stack: StackFiles) -> list[Path]:
     """Return Pulumi's lock files if the backend is a directory. Other backends are left to manage their own locks."""
     bound = binding.recorded(stack)
-    backend = bound.backend if bound else (backends.named(stack.project) or (backends.OWN,))[0]
+    backend = bound.backend if bound else (backends.configured(stack.project) or (backends.OWN,))[0]
     if not (directory := backends.directory(stack.project, backend)):
         return []
     project_name = bound.project if bound else program.read(stack.project).name

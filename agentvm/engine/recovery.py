@@ -1,4 +1,4 @@
-"""Repairing a stack's Pulumi state after a run was killed, or after the token or endpoint has changed."""
+"""Repairing a stack's Pulumi state after a kill or a new token, and detecting a lost state or a renamed stack."""
 
 import json
 import os
@@ -9,8 +9,8 @@ from agentvm import progress
 from agentvm.engine import binding, locks
 from agentvm.engine.cli import TOKEN_VARIABLE, Engine
 from agentvm.engine.resources import Resource
-from agentvm.engine.state import SHARE_STATE
-from agentvm.errors import FailedError
+from agentvm.engine.state import SHARE_STATE, owner_of
+from agentvm.errors import FailedError, InputError
 from agentvm.project.layout import StackFiles
 from agentvm.spec import ProxmoxHostSpec
 
@@ -22,7 +22,7 @@ _PROVIDER = "pulumi:providers:proxmoxve"
 def recover(engine: Engine) -> list[Resource]:
     """Select the stack, repair its state, and return the resources that the state lists."""
     binding.require(engine.stack)  # This comes first, so that the lock check looks in the right backend.
-    locks.refuse_beside_engine(engine)
+    locks.refuse_if_pulumi_running(engine)
     engine.select()
     checkpoint = engine.state()
     deployment = checkpoint.get("deployment") or {}
@@ -41,10 +41,10 @@ def recover(engine: Engine) -> list[Resource]:
 def require_state(stack: StackFiles, machines_in_use: Callable[[], list[str]]) -> None:
     """Raise if machines exist but the state lacks them. `machines_in_use` is called only if the state is empty."""
     if stack.used and not binding.require(stack).location(stack).holds(stack) and (found := machines_in_use()):
-        raise emptied(stack, found)
+        raise other_state_error(stack, found)
 
 
-def emptied(stack: StackFiles, machines: list[str]) -> FailedError:
+def other_state_error(stack: StackFiles, machines: list[str]) -> FailedError:
     """Return the error for machines that belong to a Pulumi state other than the current one."""
     cause = f"nothing was changed, as another Pulumi state holds {', '.join(machines)}"
     return unknown_machines(stack, cause, "run `agentvm up`, which says how to remove them")
@@ -129,3 +129,33 @@ def _replace_secret(values: dict[str, Any], key: str, secret: str | None) -> Non
         del values[key]
     else:
         values[key]["plaintext"] = json.dumps(secret)
+
+
+def require_own_name(stack: StackFiles) -> None:
+    """Raise if a seemingly new stack is probably an existing one whose file has been renamed."""
+    if stack.used or not (former := _find_former_name(stack)):
+        return
+    raise InputError(
+        f"the stack {former.name} was made on this computer and has lost its file, and {stack.name} was not made here",
+        f"if it was renamed, run `{binding.rebind_command(stack, '--back-to', former.name)}`, as a stack keeps its "
+        f"name until `down --all`; if not, restore stacks/{former.file.name}",
+    )
+
+
+def require_file(stack: StackFiles) -> None:
+    """Raise if the stack file is missing, as it is for a step that still has a renamed stack's original name."""
+    if not stack.file.exists():
+        raise InputError(
+            f"this stack was made as {stack.name}, and there is no stacks/{stack.file.name}",
+            f"if it was renamed, run `agentvm rebind --back-to {stack.name}`; if not, restore that file",
+        )
+
+
+def _find_former_name(stack: StackFiles) -> StackFiles | None:
+    """Return a stack that was used on this computer, has no stack file, and may have been renamed to `stack`."""
+    directory = stack.project.existing("stacks")
+    names = sorted(path.parent.name for path in directory.glob("[!.]*/identity")) if directory else []
+    lost = [each for name in names if not (each := StackFiles(stack.project, name)).file.exists()]
+    if roster := stack.roster():
+        return next((each for each in lost if owner_of(each) == roster.owner), None)
+    return next((each for each in lost if each.has_made_machines or each.roster_file.exists()), None)

@@ -61,7 +61,7 @@ def copy_for_setting(stack: StackFiles, key: str) -> Iterator[Path]:
     Edit(stack.file, before, _with_encryption_keys(stack, after, rewritten)).apply()
 
 
-def drop_unneeded(path: Path) -> None:
+def drop_unused_salt(path: Path) -> None:
     """Delete the salt from a stack file that has no secrets, so that the file no longer needs a passphrase."""
     if not re.search(rb"\bsecure\b", content := path.read_bytes()):
         Edit(path, content, SALT.sub(b"", content)).apply()

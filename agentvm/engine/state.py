@@ -52,7 +52,7 @@ class State:
         """Return the time at which Pulumi last wrote this state."""
         return datetime.fromisoformat(self._deployment["manifest"]["time"])
 
-    def is_of(self, stack: StackFiles) -> bool:
+    def belongs_to(self, stack: StackFiles) -> bool:
         """Return whether this is `stack`'s state. It compares the random owner tag, which survives a rename."""
         return bool(self.claim and self.claim["owner"] == owner_of(stack))
 
@@ -99,7 +99,7 @@ class Location:
 
     def holds(self, stack: StackFiles) -> bool:
         """Return whether `stack`'s state is at this location."""
-        return bool((state := self.read()) and state.is_of(stack))
+        return bool((state := self.read()) and state.belongs_to(stack))
 
     def neighbours(self) -> list["Location"]:
         """Return the location of every state in the same file backend, to search for one that was renamed."""
@@ -151,13 +151,13 @@ def owner_of(stack: StackFiles) -> str | None:
     return roster.owner if (roster := stack.roster()) else None
 
 
-def keep_copy(stack: StackFiles, state: State | None) -> None:
+def back_up_state(stack: StackFiles, state: State | None) -> None:
     """Back up the state for `rebind` to restore. An empty state is skipped, since it may be the result of a loss."""
-    if state and state.is_of(stack):
+    if state and state.belongs_to(stack):
         files.write(_backup_file(stack), json.dumps(state.exported), 0o600)
 
 
-def kept_copy(stack: StackFiles) -> State | None:
+def read_backup(stack: StackFiles) -> State | None:
     """Return the backup of the stack's state, if there is one."""
     try:
         return State(dict(json.loads(_backup_file(stack).read_bytes())))

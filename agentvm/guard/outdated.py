@@ -15,7 +15,7 @@ def is_outdated() -> bool:
         written = (directory / policy.HARDEN_RECORD).read_text() + (directory / "settings.json").read_text()
     except (OSError, ValueError):
         return False
-    return any(f'"{rule}"' not in written for rule in rules.denials(workstation=True, sudo=True))
+    return any(f'"{rule}"' not in written for rule in rules.deny_rules(workstation=True, sudo=True))
 
 
 def notify_once(session: str) -> None:

@@ -14,7 +14,7 @@ _GIT = ("push --force", "push -f", "reset --hard", "clean -f", "clean -fd", "cle
 _STACK_COMMANDS = ("agentvm down", "agentvm env", "pulumi destroy", "pulumi config get", "pulumi stack export")
 
 
-def denials(*, workstation: bool, sudo: bool) -> list[str]:
+def deny_rules(*, workstation: bool, sudo: bool) -> list[str]:
     """Return the entries for Claude Code's `permissions.deny` setting. If `sudo` is true, they also deny sudo."""
     secrets = [f"~/{path}" + "**" * path.endswith("/") for path in policy.home_credentials(workstation=workstation)]
     # Both forms are needed: `//**/` matches anywhere, but the sandbox obeys only the project-relative `**/`.

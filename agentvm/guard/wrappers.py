@@ -107,7 +107,7 @@ def _call_with_assignments(command: Command, arguments: list[str]) -> str:
 
 def _check_sudo(command: Command) -> str:
     if not command.shell.allow_sudo:
-        raise DeniedError("sudo", f"{command.name} is not for the agent. Ask the user to run what needs root.")
+        raise DeniedError("sudo", f"the agent may not use {command.name}. Ask the user to run the command as root.")
     if command.name in _SCRIPT_OPTIONS and Options(command.arguments).has("-c --command"):
         return _check_script_options(command)
     options = Options(command.arguments, "-u -g -p -C -D -h -T --user --group --prompt --chdir", stop_at_operand=True)

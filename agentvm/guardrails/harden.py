@@ -73,7 +73,7 @@ def plan_hardening() -> Plan:
     return Plan(settings_path(), text, after, Record(original=record.original, changes=changes))
 
 
-def plan_undoing() -> Plan:
+def plan_undo() -> Plan:
     text = _read_text()
     document, record = parse_settings(text), read_record()
     if not record or text is None:

@@ -20,7 +20,7 @@ def settings() -> dict[str, Any]:
         "permissions": {
             "defaultMode": "default",
             "disableBypassPermissionsMode": "disable",
-            "deny": rules.denials(workstation=True, sudo=True),
+            "deny": rules.deny_rules(workstation=True, sudo=True),
         },
         "sandbox": {
             "enabled": True,

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from agentvm import files, progress
 from agentvm.guest import clock, gateway_sync
-from agentvm.guest.configure import Settings, configure, guest_payload, stamp_of
+from agentvm.guest.configure import Settings, configure, configured_digest, guest_payload
 from agentvm.guest.deployment import Deployment
+from agentvm.guest.machine_records import forget_sign_in
 from agentvm.guest.payload import Payload, digest
-from agentvm.guest.sign_in import forget_sign_in
 from agentvm.guest.ssh.connection import ADMIN
 from agentvm.hosts import BASE_SNAPSHOT
 from agentvm.spec import Machine
@@ -33,8 +33,8 @@ def is_unfinished(deployment: Deployment, machine: Machine) -> bool:
     return _flag_file(deployment, machine).exists()
 
 
-def todays_payload(deployment: Deployment, machine: Machine) -> Payload:
-    settings = Settings.of(deployment.stack, machine.name)
+def current_payload(deployment: Deployment, machine: Machine) -> Payload:
+    settings = Settings.for_guest(deployment.stack, machine.name)
     if not _missing_home_files(deployment, machine):
         return guest_payload(deployment.files, machine, settings)
     # The guest deletes any `home` file that it is not sent, so an incomplete set is left out altogether.
@@ -48,10 +48,10 @@ def finish(deployment: Deployment, machine: Machine) -> None:
         gateway_sync.catch_up(deployment)
     if not is_unfinished(deployment, machine):
         return
-    admin, content = deployment.ssh(machine, ADMIN), todays_payload(deployment, machine)
+    admin, content = deployment.ssh(machine, ADMIN), current_payload(deployment, machine)
     to_base = _flag_file(deployment, machine).read_text() == BASE_SNAPSHOT
     # No agent has had access to `base`, so the digest that the guest reports is trusted for that snapshot alone.
-    if not to_base or stamp_of(admin) != digest(content):
+    if not to_base or configured_digest(admin) != digest(content):
         progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
         if absent := _missing_home_files(deployment, machine):
             progress.say(f"warning: this computer has no {absent[0]}, so `home` stays as the snapshot has it")

@@ -11,7 +11,7 @@ from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh.connection import ADMIN, Ssh
 from agentvm.hosts import Host
 from agentvm.policy import Ruleset, fw
-from agentvm.project import Project, StackFiles, node, patches, pins
+from agentvm.project import Project, StackFiles, pins
 from agentvm.project.keys import Identity
 from agentvm.spec import Download, Machine, Recipe, Template
 
@@ -20,25 +20,25 @@ TIMEOUT = 3 * 3600  # Installing onto a stock image under emulation is slow.
 
 def recipe_for(project: Project, template: Template, host: Host) -> Recipe:
     return Recipe(
-        stock=None if host.images.builds_base(template) else pins.image(project, template.image),
+        stock=None if template.image == host.images.buildable_base else pins.image(project, template.image),
         disk=template.model_dump()["disk"],
         packages=tuple(sorted(template.packages)),
         setup=setup_script(project, template),
         claude_version=template.claude,
         claude=pins.claude(project, template.claude),
         scripts=payload.digest(payload.shipped("template")),
-        node=node.pinned(project, template.node) if template.node else None,
-        patched=patches.requested(project),
+        node=pins.node(project, template.node) if template.node else None,
+        patched=pins.patches_requested(project),
     )
 
 
 def pinned_recipe(project: Project, template: Template, host: Host) -> Recipe | None:
     """Return the recipe without downloading anything, or None if a pin is missing or a file cannot be read."""
-    needed = [pins.claude_name(template.claude), *([node.pin_name(template.node)] if template.node else [])]
-    if isinstance(template.image, str) and not host.images.builds_base(template):
+    needed = [pins.claude_name(template.claude), *([pins.node_name(template.node)] if template.node else [])]
+    if isinstance(template.image, str) and template.image != host.images.buildable_base:
         needed.append(template.image)
     try:
-        return recipe_for(project, template, host) if pins.of(project).keys() >= set(needed) else None
+        return recipe_for(project, template, host) if pins.load(project).keys() >= set(needed) else None
     except InputError:
         return None
 
@@ -75,7 +75,7 @@ def bake(
         host.witness.remove()  # The witness and the builder use the same address.
     with host.images.builder(machine, recipe, stock, seed.iso, rules):
         progress.say("booting the builder")
-        boot.confirm(host, machine, fw.render(rules))
+        boot.confirm(host.vm(machine), fw.render(rules))
         if host.witness:
             host.witness.mark(machine, rules)
         vm.start()
@@ -94,7 +94,7 @@ def bake_payload(recipe: Recipe, dns: Sequence[IPv4Address]) -> payload.Payload:
     settings = {
         "packages/stack": "".join(f"{package}\n" for package in recipe.packages),
         "claude": _download_line(recipe.claude_version, recipe.claude),
-        "node": _download_line(node.version_of(recipe.node), recipe.node) if recipe.node else "",
+        "node": _download_line(pins.node_version(recipe.node), recipe.node) if recipe.node else "",
         "resolv.conf": resolv_conf(dns),
         "setup": recipe.setup,
     }

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from agentvm.errors import FailedError
 from agentvm.guest import unfiltered
-from agentvm.hosts import Host, Power, Readback
+from agentvm.hosts import Host, Power, Readback, Vm
 from agentvm.policy import fw
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
@@ -19,22 +19,27 @@ def firewall_faults(readback: Readback, wanted: str) -> list[str]:
     return [*readback.faults, *readback.outside, *fw.differences(wanted, readback.text)]
 
 
-def confirm(host: Host, machine: Machine, wanted: str) -> None:
+def confirm(vm: Vm, wanted: str) -> None:
     """Raise unless the VM's firewall matches the `wanted` .fw text."""
-    if faults := firewall_faults(host.vm(machine).read_firewall(), wanted):
+    if faults := firewall_faults(vm.read_firewall(), wanted):
         raise WrongFirewallError(
-            f"{machine.name}'s firewall is not the one that the stack declares: {summary(faults)}",
+            f"{vm.machine.name}'s firewall is not the one that the stack declares: {summary(faults)}",
             "run `agentvm up`",
         )
 
 
 def confirm_and_start(
-    stack: StackFiles, host: Host, machine: Machine, wanted: str, *, turn: Callable[[], object] | None = None
+    stack: StackFiles,
+    host: Host,
+    machine: Machine,
+    wanted: str,
+    *,
+    wait_before_start: Callable[[], object] | None = None,
 ) -> None:
     """Confirm that the machine's firewall is the `wanted` one and is enforced, then start the machine if it is off.
 
-    `turn` blocks until the machine may start. It is called after the check for evidence, so that machines which start
-    in order can share one check.
+    `wait_before_start` blocks until the machine may start. It is called after the check for evidence, so that
+    machines which start in order can share one check.
     """
     vm = host.vm(machine)
     power = vm.power()
@@ -44,12 +49,12 @@ def confirm_and_start(
         # Wait before the checks, so that they are fresh. A backup in stop mode starts the guest itself when it ends.
         vm.config.await_unlock()
         power = vm.power()
-    confirm(host, machine, wanted)
+    confirm(vm, wanted)
     unfiltered.require_evidence(stack, host)
     if power is Power.STOPPED:
-        if turn:
-            turn()
-        confirm(host, machine, wanted)  # Somebody may have changed the firewall during the wait.
+        if wait_before_start:
+            wait_before_start()
+        confirm(vm, wanted)  # Somebody may have changed the firewall during the wait.
         vm.start()
 
 

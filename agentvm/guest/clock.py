@@ -61,7 +61,7 @@ def _correct_guest(deployment: Deployment, guest: Machine) -> None:
 
 def _correct_gateway(deployment: Deployment) -> bool:
     """Set the gateway's clock without extending any temporary `egress` opening. Return whether it was wrong."""
-    gateway = deployment.ask_gateway()
+    gateway = deployment.gateway_client()
     gateway.ssh.open()
     if (offset := measure_offset(gateway.ssh)) == 0:
         return False

@@ -9,10 +9,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from agentvm import data, templates
-from agentvm.guest import made, payload
+from agentvm.guest import machine_records, payload
 from agentvm.guest.bake import resolv_conf
 from agentvm.guest.guardrails import guardrail_files, with_parser
-from agentvm.guest.sign_in import forget_sign_in
 from agentvm.guest.ssh.authorized_keys import login_files
 from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
 from agentvm.hosts import Host
@@ -40,7 +39,7 @@ class Settings(BaseModel):
     author: str | None = None
 
     @classmethod
-    def of(cls, stack: Stack, guest: str) -> "Settings":
+    def for_guest(cls, stack: Stack, guest: str) -> "Settings":
         dns = (slots.SERVICE,) if stack.network.isolated else stack.network.dns
         declared = stack.guests[guest].model_dump(include={"egress", "api_key", "sudo", "keys", "home"})
         return cls(dns=dns, author=stack.runs.author, **declared)
@@ -98,16 +97,16 @@ def configure(
     ssh.close()  # An interrupted command may have left a connection that predates the machine's restart.
     try:
         ssh.wait()
-        made.note_delivery(stack, machine.name)
+        machine_records.mark_configured(stack, machine.name)
         if seed_key:
-            forget_sign_in(stack, machine.name)
+            machine_records.forget_sign_in(stack, machine.name)
         payload.deliver(ssh, with_parser(content, ssh), "configure.sh", log, timeout=TIMEOUT)
     finally:
         ssh.close()
     Ssh(stack, host, machine, DEV).stop_sharing()  # An open connection would keep the old environment variables.
 
 
-def stamp_of(ssh: Ssh) -> str:
+def configured_digest(ssh: Ssh) -> str:
     """Return the digest of the last payload that the guest reports having applied completely."""
     ssh.open()
     return escaped(ssh.run(["cat", "/etc/agentvm/configured"], timeout=60).stdout)

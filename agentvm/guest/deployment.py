@@ -50,7 +50,7 @@ class Deployment:
             raise InputError(f"`{self.stack.network.topology}` has no gateway", "write `topology: isolated`")
         return self.gateway
 
-    def ask_gateway(self) -> Gateway:
+    def gateway_client(self) -> Gateway:
         return Gateway(self.ssh(self.require_gateway(), ADMIN))
 
     @cached_property

@@ -17,7 +17,7 @@ from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh import authorized_keys
 from agentvm.guest.ssh.connection import ADMIN, BOOT_TIMEOUT, Ssh
 from agentvm.hosts import Host, Power
-from agentvm.hosts.witness import CONTROL, SENDER_IPV6, Keys, Witness, marked_address, sender_mac
+from agentvm.hosts.witness import CONTROL_NUMBER, SENDER_IPV6, Witness, WitnessKeys, marked_address, sender_mac
 from agentvm.project import StackFiles
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine
@@ -105,12 +105,12 @@ class _WitnessVm:
         progress.say("Making the witness, a small VM that sees whether the node applies its firewall.")
         logins = authorized_keys.authorized_keys(self._files)
         seed = make_seed(self._machine, Identity(self._files).login_key().public, others=logins)
-        keys = Keys(seed.host_key, logins)
-        with self._witness.making(self._machine, self._stack, seed.iso, keys):
+        keys = WitnessKeys(seed.host_key, logins)
+        with self._witness.creating(self._machine, self._stack, seed.iso, keys):
             self._write_marker()
             return self._connect(keys)
 
-    def _usable_keys(self) -> Keys | None:
+    def _usable_keys(self) -> WitnessKeys | None:
         """Return the witness's keys, or None if it rejects this computer or still accepts a removed one."""
         keys, roster = self._witness.keys(self._machine, self._stack), self._files.roster()
         if not keys or Identity(self._files).login_key().public not in keys.logins:
@@ -120,7 +120,7 @@ class _WitnessVm:
     def _write_marker(self) -> None:
         self._witness.mark(self._machine, policy.witness_rules(self._stack))
 
-    def _connect(self, keys: Keys) -> Ssh:
+    def _connect(self, keys: WitnessKeys) -> Ssh:
         ssh = self._ssh(keys)
         if was_off := self._vm.power() is Power.STOPPED:
             ssh.close()
@@ -137,7 +137,7 @@ class _WitnessVm:
             ) from None
         return ssh
 
-    def _ssh(self, keys: Keys) -> Ssh:
+    def _ssh(self, keys: WitnessKeys) -> Ssh:
         return Ssh(self._files, self._host, self._machine, ADMIN, seed_key=keys.host)
 
 
@@ -163,11 +163,13 @@ def look(witness: Witness, machine: Machine, ssh: Ssh) -> ProbeResult:
     Control frames go before and after, so a firewall that is switched on or off midway is not mistaken for the marker.
     """
     number = witness.marker(machine)  # A newer marker from another caller is equally good evidence.
-    numbers = [CONTROL, *([number] if number else []), CONTROL]
+    numbers = [CONTROL_NUMBER, *([number] if number else []), CONTROL_NUMBER]
     sent = [(each, kind) for each in numbers for kind in KINDS]
     arrived = run_probe(ssh, "cross", [_frame(machine, *frame) for frame in sent])
     through = {frame for frame, yes in zip(sent, arrived, strict=True) if yes is True}
-    return ProbeResult(*(frozenset(kind for each, kind in through if each == wanted) for wanted in (number, CONTROL)))
+    return ProbeResult(
+        *(frozenset(kind for each, kind in through if each == wanted) for wanted in (number, CONTROL_NUMBER))
+    )
 
 
 def _frame(machine: Machine, number: int, kind: str) -> Attempt:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from agentvm.errors import UnreachableError
 from agentvm.guest.ssh.connection import Ssh
-from agentvm.policy.relays import Relays, gateway_files, lists
+from agentvm.policy.relays import Relays, gateway_files, proxy_lists
 from agentvm.spec import names
 from agentvm.spec.values import BadValueError
 from agentvm.text import tail
@@ -63,7 +63,7 @@ class Report(BaseModel):
         faults += [] if self.resolving else ["the gateway's resolver is not running"]
         faults += [] if self.inspecting else ["the gateway's check of API requests is not running"]
         faults += [] if self.lists else ["the gateway's proxy is not running"]
-        for name, wanted in lists(relays).items() if self.lists else ():
+        for name, wanted in proxy_lists(relays).items() if self.lists else ():
             actual = self.lists.get(name, [])
             faults += [f"the gateway's {name} has an unexpected `{entry}`" for entry in actual if entry not in wanted]
             faults += [f"the gateway's {name} lacks `{entry}`" for entry in wanted if entry not in actual]

@@ -17,7 +17,7 @@ def deliver(deployment: Deployment) -> None:
     log = deployment.files.new_log("configure-gateway")
     defer(deployment.files)  # If the delivery is interrupted, the next command repeats it.
     payload.deliver(ssh, relay_payload(deployment.relays), "configure.sh", log, timeout=TIMEOUT)
-    settle(deployment.files)
+    mark_delivered(deployment.files)
 
 
 def defer(stack: StackFiles) -> None:
@@ -40,7 +40,7 @@ def is_behind(deployment: Deployment) -> bool:
     return bool(report and report.faults(deployment.relays))
 
 
-def settle(stack: StackFiles) -> None:
+def mark_delivered(stack: StackFiles) -> None:
     _flag_file(stack).unlink(missing_ok=True)
 
 

@@ -70,7 +70,7 @@ def managed_settings(*, sudo: bool) -> dict[str, Any]:
     return {
         "env": template["env"] | _API_ROUTE_VARIABLES | no_preloads | {"CLAUDE_CODE_SHELL": "/bin/bash"},
         # In a guest the hook always runs and protects .env files. A deny rule would also forbid creating one.
-        "permissions": {"deny": rules.denials(workstation=False, sudo=not sudo)},
+        "permissions": {"deny": rules.deny_rules(workstation=False, sudo=not sudo)},
         "hooks": rules.hooks(hook_command(sudo=sudo), _TIMEOUT),
         "allowManagedHooksOnly": True,
         "allowManagedMcpServersOnly": True,

@@ -13,8 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from agentvm import data
 from agentvm.errors import AgentvmError, InputError, UnreachableError
-from agentvm.hosts import Host, Power, Vm
-from agentvm.spec import Machine
+from agentvm.hosts import Power, Vm
 from agentvm.text import tail
 from agentvm.waiting import eventually
 
@@ -52,8 +51,7 @@ class _ExecStatus(BaseModel):
         return 128 + self.signal if self.exitcode is None else self.exitcode
 
 
-def execute(host: Host, machine: Machine, command: Sequence[str], stdin: bytes) -> CommandResult:
-    vm = host.vm(machine)
+def execute(vm: Vm, command: Sequence[str], stdin: bytes) -> CommandResult:
     if len(stdin) > LIMIT:
         raise InputError(f"--rescue: takes at most {LIMIT >> 20} MiB of input", "send it in parts")
     if (power := vm.power()) is not Power.RUNNING:
@@ -86,7 +84,7 @@ def _call_script(vm: Vm, arguments: Sequence[str], timeout: float) -> _ExecStatu
 
     def has_ended() -> bool:
         nonlocal state
-        state = _parse_reply(_ExecStatus, vm, vm.agent.outcome(pid))
+        state = _parse_reply(_ExecStatus, vm, vm.agent.exec_status(pid))
         return state.exited
 
     if not eventually(has_ended, timeout=timeout, interval=0.2):

@@ -75,7 +75,7 @@ def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
 def gateway_report(deployment: Deployment) -> Report | None:
     """Return the gateway's report, or None if no gateway is running."""
     running = deployment.gateway and deployment.vm(deployment.gateway).power() is Power.RUNNING
-    return deployment.ask_gateway().report() if running else None
+    return deployment.gateway_client().report() if running else None
 
 
 def exceptions(deployment: Deployment, guest: str, report: Report | None) -> list[str]:
@@ -132,7 +132,7 @@ def _machine_status(
         drift += report.faults(deployment.relays)
     pending = list(found.sizes) or _describe_differences(found.size, declared.model_dump())
     if last:
-        pending += _pending_edits(last, declared, Settings.of(deployment.stack, name) if guest else None)
+        pending += _pending_edits(last, declared, Settings.for_guest(deployment.stack, name) if guest else None)
     return MachineStatus(
         **machine.model_dump(include={"name", "id", "address", "cores", "memory", "disk"}) | dict(found.size),
         state=state,

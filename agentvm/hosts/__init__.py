@@ -1,6 +1,6 @@
 """The hosts on which VMs run, Proxmox and local QEMU, behind one interface."""
 
-from agentvm.engine import renames
+from agentvm.engine import recovery
 from agentvm.errors import InputError
 from agentvm.hosts.host import Host
 from agentvm.hosts.vm import BASE_SNAPSHOT, Power, Readback, Vm, is_known_off
@@ -12,7 +12,7 @@ __all__ = ["BASE_SNAPSHOT", "Host", "Power", "Readback", "Vm", "connect", "is_kn
 
 def connect(stack: StackFiles, spec: HostSpec, token: str | None = None) -> Host:
     """Return the host that the spec names, without contacting it."""
-    renames.require_own_name(stack)
+    recovery.require_own_name(stack)
     _require_same_kind(stack, spec)
     # Only the chosen host is imported, since the local one works on Linux alone.
     if isinstance(spec, LocalHostSpec):

@@ -12,7 +12,7 @@ from agentvm.hosts.probe_targets import ProbeTargets
 from agentvm.hosts.vm import Vm
 from agentvm.hosts.witness import Witness
 from agentvm.policy import Ranges, Ruleset
-from agentvm.spec import Machine, Recipe, Stack, Template
+from agentvm.spec import Machine, Recipe, Stack
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,13 @@ class ManualStep:
 class Images(Protocol):
     """The cache of baked images, which outlives `pulumi destroy`."""
 
-    def builds_base(self, template: Template) -> bool:
-        """Return whether the host builds this template's base image itself, and so needs no download."""
+    @property
+    def buildable_base(self) -> str | None:
+        """The name of the base image that the host builds itself and need not download, if there is one."""
 
-    def exclusive(self) -> AbstractContextManager[object]:
-        """Lock the cache for a bake, so that stacks which share it wait for one bake and do not each run their own."""
+    @property
+    def bake_lock(self) -> AbstractContextManager[object] | None:
+        """The lock that makes stacks wait for each other's bakes, or None if stacks do not share the cache."""
 
     def find(self, recipe: Recipe) -> str | None:
         """Return the host's name for the image that was baked from this recipe, if there is one."""
@@ -68,7 +70,7 @@ class Installation(Protocol):
     def machines_in_use(self) -> list[str]:
         """List the stack's machines that have ever run. An empty Pulumi state must not take these over."""
 
-    def remove_rest(self, stack: Stack) -> list[str]:
+    def remove_remaining(self, stack: Stack) -> list[str]:
         """After `destroy`, remove and list everything else that only this stack uses."""
 
     def manual_steps(self) -> list[ManualStep]:
@@ -84,7 +86,7 @@ class Sharing(Protocol):
     def set_callers(self, machine: Machine, rules: Ruleset) -> None:
         """Update only those of the machine's firewall rules that let workstations connect to it."""
 
-    def is_stranger(self, machine: Machine) -> bool:
+    def is_unlisted_caller(self, machine: Machine) -> bool:
         """Return whether the machine's firewall is likely to drop this computer's packets, without sending any."""
 
     def ssh_obstacle(self, machine: Machine) -> Obstacle | None:

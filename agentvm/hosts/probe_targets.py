@@ -12,7 +12,7 @@ Port = tuple[Transport, int]
 # The ports that some rule opens to somebody are the likeliest to be open by mistake.
 LIKELY_PORTS: tuple[Port, ...] = (("tcp", 443), ("tcp", 22), ("udp", 53), ("tcp", 8006))
 PUBLIC_ADDRESS = "203.0.113.77"  # This range is reserved for documentation.
-PATIENCE = 1.5  # Seconds of silence that count as no answer.
+ANSWER_TIMEOUT = 1.5  # Seconds of silence that count as no answer.
 
 
 class Place(Enum):
@@ -31,7 +31,7 @@ class Caller(Enum):
     """A kind of computer that tries to connect to a guest."""
 
     WORKSTATION = auto()
-    STRANGER = auto()
+    OUTSIDER = auto()
 
 
 @dataclass(frozen=True)
@@ -54,17 +54,18 @@ class ProbeTargets(Protocol):
     def targets(self, place: Place) -> Sequence[Target] | None:
         """Return the targets of this kind, or None if the host has none, so that only the rules can be checked."""
 
-    def left_guest(self, target: Target) -> bool | None:
-        """Return whether a packet for the target was seen on the guest's link, or None if it cannot be watched."""
+    @property
+    def left_guest(self) -> Callable[[Target], bool] | None:
+        """A test of whether a packet for a target crossed the guest's link, or None if that cannot be watched."""
 
-    def knock(self, caller: Caller, transport: Transport, port: int) -> bool | None:
+    def can_connect(self, caller: Caller, transport: Transport, port: int) -> bool | None:
         """Return whether the caller can reach this port of the guest, or None if the host has no such caller."""
 
 
 def gets_answer(client: socket.socket, address: tuple[str, int] | tuple[str, int, int, int]) -> bool:
     """Return whether a TCP connection to the address opens, or a datagram is answered. Close the socket."""
     with client:
-        client.settimeout(PATIENCE)
+        client.settimeout(ANSWER_TIMEOUT)
         try:
             client.connect(address)
             if client.type == socket.SOCK_DGRAM:

@@ -53,7 +53,7 @@ class Snapshots(Protocol):
 
     def delete(self, name: str) -> None: ...
 
-    def in_the_way(self, name: str) -> list[str]:
+    def blocking_revert(self, name: str) -> list[str]:
         """List the snapshots to delete before `revert` can reach this one, oldest first. Raise if it never can."""
 
     def revert(self, name: str) -> None:
@@ -66,7 +66,7 @@ class GuestAgent(Protocol):
     def run(self, program: str, stdin: str) -> object:
         """Start a program as root, with up to 64 KiB of ASCII as its input, and return the agent's reply."""
 
-    def outcome(self, pid: int) -> object:
+    def exec_status(self, pid: int) -> object:
         """Return the reply to guest-exec-status, with the program's output as text."""
 
 
@@ -92,7 +92,7 @@ class VmConfig(Protocol):
     def await_unlock(self) -> None:
         """Wait for any task, such as a backup, that would hold up the VM's start."""
 
-    def refit(self) -> None:
+    def restore_hardware(self) -> None:
         """Give a stopped VM the hardware that the stack declares, since a rollback brings back the old settings."""
 
     def require_removable(self) -> None:

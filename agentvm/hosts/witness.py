@@ -14,8 +14,8 @@ from typing import Protocol
 from agentvm.policy import Ruleset
 from agentvm.spec import Machine, Stack
 
-CONTROL = 9  # No marker has this number, so a working firewall drops the frames that carry it.
-NUMBERS = range(1024, 65536)
+CONTROL_NUMBER = 9  # No marker has this number, so a working firewall drops the frames that carry it.
+MARKER_NUMBERS = range(1024, 65536)
 SENDER_IPV6 = IPv6Address("fe80::a6")
 
 
@@ -30,7 +30,7 @@ def sender_mac(machine: Machine) -> str:
 
 
 @dataclass(frozen=True)
-class Keys:
+class WitnessKeys:
     """The public keys with which a witness was made."""
 
     host: str
@@ -47,10 +47,10 @@ class Diagnosis:
 class Witness(Protocol):
     def machine(self, stack: Stack) -> Machine: ...
 
-    def keys(self, machine: Machine, stack: Stack) -> Keys | None:
+    def keys(self, machine: Machine, stack: Stack) -> WitnessKeys | None:
         """Return the witness's keys, or None unless a finished witness matches the stack's network and template."""
 
-    def making(self, machine: Machine, stack: Stack, seed: bytes, keys: Keys) -> AbstractContextManager[None]:
+    def creating(self, machine: Machine, stack: Stack, seed: bytes, keys: WitnessKeys) -> AbstractContextManager[None]:
         """Create a stopped witness, replacing any other. The caller boots it, and on exit it is marked finished."""
 
     def marker(self, machine: Machine) -> int | None:

@@ -23,7 +23,7 @@ def adopt(root: Path, named: str | None) -> Entry:
             _release_state(own)
         if source != root / LINK:
             _move_link_aside(root)
-        return state_directory.settle(root, replace(entry, approved=True))
+        return state_directory.attach(root, replace(entry, approved=True))
 
 
 def separate(root: Path) -> Entry:
@@ -35,17 +35,17 @@ def separate(root: Path) -> Entry:
                 f"this project has a state of its own, in {own.state}",
                 "keep using it as it is",
             )
-        original = copies.resemblance(root)
+        original = copies.find_origin(root)
         is_own_copy = bool(original and original.is_proved)
         passphrase = original.state / "passphrase" if original and is_own_copy else None
         _move_link_aside(root)
         entry = replace(own or registry.new_entry(root), has_state=False, migrating=False, moving_inode=None)
-        entry = state_directory.settle(root, replace(entry, approved=entry.approved or is_own_copy))
+        entry = state_directory.attach(root, replace(entry, approved=entry.approved or is_own_copy))
         if passphrase and passphrase.exists():  # The copied stack files hold secrets that need this passphrase.
             files.write(entry.state / passphrase.name, passphrase.read_bytes(), 0o600)
         else:
             for path in root.glob("stacks/Pulumi.*.yaml"):
-                stack_file.drop_unneeded(path)
+                stack_file.drop_unused_salt(path)
         return entry
 
 
@@ -64,7 +64,7 @@ def _find_named_state(named: str) -> Path:
 def _guess_state(root: Path) -> Path:
     """Return the state of the project that this one is a copy of, or else this project's own .agentvm directory."""
     own = registry.own_entry(root)
-    if not (own and own.has_state) and (original := copies.resemblance(root)):
+    if not (own and own.has_state) and (original := copies.find_origin(root)):
         return original.state
     if registry.has_directory(root):
         return root / LINK

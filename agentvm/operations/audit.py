@@ -5,18 +5,19 @@ from pathlib import Path
 
 from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import ProxmoxHost, ca, destinations
+from agentvm.hosts.proxmox import ProxmoxHost
 from agentvm.hosts.proxmox.api import Api
 from agentvm.hosts.proxmox.audit import NodeAudit, audit_node
+from agentvm.hosts.proxmox.trust import ca, destinations
 from agentvm.operations import prompts
-from agentvm.policy.proof.networks import Network
+from agentvm.policy.proof.intervals import NetworkLike
 from agentvm.policy.ranges import local_ranges
 from agentvm.project import Project
 from agentvm.spec import ProxmoxHostSpec, values
 
 
 def audit_live(
-    stack_name: str | None, endpoint: str | None, node: str | None, ca_file: Path | None, local: list[Network]
+    stack_name: str | None, endpoint: str | None, node: str | None, ca_file: Path | None, local: list[NetworkLike]
 ) -> NodeAudit:
     """Audit the node at the endpoint if one is given, and otherwise the stack's node."""
     if endpoint:

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from agentvm import progress
 from agentvm.engine.resources import Resource, steps_of_kind
-from agentvm.guest import made
+from agentvm.guest import machine_records
 from agentvm.guest.deployment import Deployment
 from agentvm.spec import Machine
-from agentvm.work import deploy_keys, unfetched
+from agentvm.work import unfetched
+from agentvm.work.deploy_keys import keyring
 from agentvm.work.runs.record import Records
 
 
-def review_deletion(
+def check_deletion(
     deployment: Deployment, names: Sequence[str], resources: Sequence[Resource], *, force: bool
 ) -> dict[str, str]:
     """Raise if these guests may not be deleted. Return the variables for Pulumi, whose steps repeat the check."""
@@ -23,13 +24,13 @@ def review_deletion(
             config.require_removable()  # Not even --force may delete a disk that the owner attached.
     if force:
         return {unfetched.DISCARD: ",".join(sorted({*unfetched.discarded(), *names}))}
-    unfetched.Guests(deployment.files, deployment.host).require_no_loss(guests, unfetched.deletion_of(guests))
+    unfetched.WorkInspector(deployment.files, deployment.host).require_no_loss(guests, unfetched.deletion_of(guests))
     return {}
 
 
-def work_inspector(deployment: Deployment) -> unfetched.Guests:
+def work_inspector(deployment: Deployment) -> unfetched.WorkInspector:
     """Return the object that looks for unfetched work in the guests that the stack file declares."""
-    return unfetched.Guests(deployment.files, deployment.host, deployment)
+    return unfetched.WorkInspector(deployment.files, deployment.host, deployment)
 
 
 def _record_machines(deployment: Deployment, resources: Sequence[Resource]) -> list[Machine]:
@@ -39,14 +40,14 @@ def _record_machines(deployment: Deployment, resources: Sequence[Resource]) -> l
         for inputs in (each.inputs for each in steps_of_kind(resources, kind)):
             machine = Machine.model_validate(inputs["machine"])
             machines[machine.name] = machine
-            made.note(deployment.files, machine, **{fact: inputs[fact] for fact in facts})
+            machine_records.update(deployment.files, machine, **{fact: inputs[fact] for fact in facts})
     return list(machines.values())
 
 
 def close_records(deployment: Deployment, guests: Sequence[str]) -> None:
     """Mark the uncollected runs of deleted guests as lost, and tell the user which deploy keys to revoke."""
     for guest in guests:
-        Records(deployment.files).write_off(guest)
-        for line in deploy_keys.revocations(deployment.files, guest):
+        Records(deployment.files).mark_lost(guest)
+        for line in keyring.revocations(deployment.files, guest):
             progress.say(line)
-        deploy_keys.forget(deployment.files, guest)
+        keyring.forget(deployment.files, guest)

@@ -33,15 +33,15 @@ def change_allowlist(deployment: Deployment, guest: str, requested: Sequence[str
 
 def most_denied_names(deployment: Deployment, guest: str) -> list[tuple[str, int]]:
     """Return the names that the gateway has lately denied this guest and that its list still lacks, with counts."""
-    entries = deployment.ask_gateway().log(guest, denied=True, count=1000)
+    entries = deployment.gateway_client().log(guest, denied=True, count=1000)
     denied = [entry.name for entry in entries if can_be_allowed(entry.name, entry.verdict)]
     allowed = deployment.stack.guests[guest].allow
-    return Counter(name for name in denied if not names.covering(allowed, name)).most_common(_MAX_DENIED_NAMES)
+    return Counter(name for name in denied if not names.entries_allowing(allowed, name)).most_common(_MAX_DENIED_NAMES)
 
 
 def allow_internet(deployment: Deployment, guest: Machine, seconds: int) -> None:
     """Let the guest reach every public name for this long. Zero seconds ends an earlier allowance."""
-    gateway = deployment.ask_gateway()
+    gateway = deployment.gateway_client()
     if (declared := deployment.stack.guests[guest.name].egress) != "allowlist":
         raise InputError(
             f"{guest.name} has `egress: {declared}`, and so no list to loosen", "change `egress` in the stack file"
@@ -64,14 +64,18 @@ def _new_allowlist(deployment: Deployment, guest: str, requested: Sequence[str],
     if remove:
         wanted = [entry for entry in declared.allow if entry not in entries]
         for entry in entries:
-            if others := names.covering(wanted, entry):
+            if others := names.entries_allowing(wanted, entry):
                 raise InputError(f"{entry} is allowed by `{others[0]}`", "remove that, and allow the names to keep")
         if missing := [entry for entry in entries if entry not in declared.allow]:
             if not gateway_sync.is_behind(deployment):
                 raise InputError(f"{missing[0]} is not on {guest}'s list", f"its list is: {', '.join(declared.allow)}")
             progress.say(f"{missing[0]} is not in the stack file. The gateway is behind the file, and gets its lists.")
     else:
-        new = [entry for entry in entries if entry not in declared.allow and not names.covering(declared.allow, entry)]
+        new = [
+            entry
+            for entry in entries
+            if entry not in declared.allow and not names.entries_allowing(declared.allow, entry)
+        ]
         wanted = [*declared.allow, *new]
     spelling = _user_spellings(deployment, guest)
     return [spelling.get(entry, entry) for entry in wanted]

@@ -10,13 +10,15 @@ from pathlib import Path
 from cryptography.x509 import Certificate
 
 from agentvm import files
-from agentvm.engine import secrets
+from agentvm.engine import passphrases
 from agentvm.engine.binary import find_pulumi
 from agentvm.engine.cli import TOKEN_VARIABLE, Engine
 from agentvm.errors import AgentvmError, FailedError, InputError
-from agentvm.hosts.proxmox import ca, destinations, discover, privileges, tls
+from agentvm.hosts.proxmox.access import privileges
 from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
 from agentvm.hosts.proxmox.datacenter import Datacenter
+from agentvm.hosts.proxmox.discovery.proposal import propose
+from agentvm.hosts.proxmox.trust import ca, destinations, tls
 from agentvm.operations import consent, prompts, setup, trust
 from agentvm.project import Project, StackFiles, scaffold
 from agentvm.spec import ProxmoxHostSpec, Stack, parse_stack, read_settings
@@ -40,7 +42,7 @@ def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
     siblings = _other_proxmox_stacks(stack.project)
     env_token = os.environ.get(TOKEN_VARIABLE)
     if not env_token:
-        secrets.refuse_empty(stack)  # Fail before the user types a token that Proxmox shows only once.
+        passphrases.refuse_empty(stack)  # Fail before the user types a token that Proxmox shows only once.
         _print_safely("For a token with no more rights than agentvm needs, run these as root on the node:\n")
         _print_safely("\n".join(privileges.token_commands()) + "\n")
     endpoint = prompts.ask_endpoint(options.endpoint)
@@ -58,7 +60,7 @@ def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
 
     with ExitStack() as resources:
         api = Api(endpoint, token, resources.enter_context(ca.as_file(pin)) if pin else None)
-        proposal = discover.propose(api, answers, node=options.node, siblings=siblings)
+        proposal = propose(api, answers, node=options.node, siblings=siblings)
         _print_safely("\n".join(["", *proposal.notes, ""]))
         enable_firewall = _ask_to_enable_firewall(api, proposal.host, options.enable_firewall)
         content = proposal.render(enable_firewall=enable_firewall)
@@ -71,12 +73,12 @@ def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
             # Another `init` may have finished while this one waited for an answer.
             scaffold.new_stack(stack.project.root, stack.name)
             if (latest := _other_proxmox_stacks(stack.project)) != siblings:
-                proposal = discover.propose(api, answers, node=options.node, siblings=latest)
+                proposal = propose(api, answers, node=options.node, siblings=latest)
                 content = proposal.render(enable_firewall=enable_firewall)
             if pin:
                 files.write(tls.pinned_ca(stack), ca.pem(pin))
             scaffold.create(stack, content)
-    destinations.bind(stack, destination := destinations.Destination.of(endpoint, tls.pinned_ca(stack)))
+    destinations.bind(stack, destination := destinations.Destination.from_pin(endpoint, tls.pinned_ca(stack)))
     destinations.allow_token(token, destination)
     if not env_token:
         _store_token(stack, token)
@@ -93,7 +95,7 @@ def _read_supplied_ca(endpoint: str, file: Path | None, stack: StackFiles) -> Ce
 
 def _confirm_certificate(endpoint: str, fingerprint: str | None, *, has_ca: bool) -> Certificate | None:
     """Return the node's certificate once the user accepts it, or None if a trusted CA has signed it."""
-    certificate = ca.presented(endpoint)
+    certificate = ca.server_certificate(endpoint)
     trust.check_fingerprint(endpoint, certificate, fingerprint)
     if has_ca or ca.system_trusts(endpoint):
         return None
@@ -107,7 +109,7 @@ def _ask_to_enable_firewall(api: Api, host: ProxmoxHostSpec, answer: bool | None
     if datacenter.is_on():
         return None
     try:
-        side_effects = datacenter.review()
+        side_effects = datacenter.check_turn_on()
     except InputError as refusal:
         _print_safely(f"Before `up`: {refusal}")
         return False

@@ -5,19 +5,19 @@ from pathlib import Path
 from agentvm import progress
 from agentvm.errors import FailedError
 from agentvm.guardrails.jail import kernel, launch, plan, programs
-from agentvm.guardrails.jail.check import Check, prove
+from agentvm.guardrails.jail.check import Check, check_jail
 from agentvm.text import escaped
 
 _MAX_PATHS_SHOWN = 10
 
 
 def run_checks(variables: dict[str, str], readable: list[Path]) -> list[Check]:
-    with plan.prepared(Path.cwd(), variables, readable, with_claude=False) as prepared:
-        return prove(prepared, variables)
+    with plan.prepare_jail(Path.cwd(), variables, readable, with_claude=False) as prepared:
+        return check_jail(prepared, variables)
 
 
 def run_claude(arguments: list[str], variables: dict[str, str], readable: list[Path], allow_sockets: bool) -> int:
-    with plan.prepared(Path.cwd(), variables, readable, with_claude=True) as prepared:
+    with plan.prepare_jail(Path.cwd(), variables, readable, with_claude=True) as prepared:
         _check_abstract_sockets(allow_sockets)
         try:
             return launch.run(prepared, [programs.find_claude(), *arguments])
@@ -34,7 +34,7 @@ def _warn_of_new_paths(paths: list[Path]) -> None:
 
 def _check_abstract_sockets(allowed: bool) -> None:
     """Warn if this kernel cannot hide abstract sockets from the jail, and raise if X11 or D-Bus listens on one."""
-    if allowed or kernel.closes_abstract_sockets():
+    if allowed or kernel.can_block_abstract_sockets():
         return
     cause = "this kernel cannot close abstract sockets to the jail"
     if listening := kernel.desktop_sockets():

@@ -21,7 +21,7 @@ from agentvm.waiting import eventually
 @contextmanager
 def exclusive(deployment: Deployment, *, wait: bool = False) -> Iterator[None]:
     """Hold the stack's lock for a change to its machines, and first disconnect any guest that has no firewall."""
-    with command_lock(deployment.files, wait=wait), files.needing_room():
+    with command_lock(deployment.files, wait=wait), files.explain_full_disk():
         cut_unfiltered(deployment)
         yield
 
@@ -33,7 +33,7 @@ def command_lock(stack: StackFiles, *, wait: bool = False) -> Iterator[None]:
     lock = FileLock(locks.command_lock(stack), timeout=0)
     # A running `pulumi up` aborts if it sees our lock, so check for one before taking the lock, as well as after.
     if not wait:
-        locks.refuse_beside_engine(engine)
+        locks.refuse_if_pulumi_running(engine)
     elif holder := locks.engine_holder(engine):
         progress.say(f"Waiting, as {holder}. If it has gone, run `pulumi cancel`.")
         eventually(lambda: not locks.engine_holder(engine), timeout=math.inf, interval=1)
@@ -46,7 +46,7 @@ def command_lock(stack: StackFiles, *, wait: bool = False) -> Iterator[None]:
         progress.say(f"Waiting, as {busy}.")
         lock.acquire(timeout=-1)
     try:
-        locks.refuse_beside_engine(engine)
+        locks.refuse_if_pulumi_running(engine)
         yield
     finally:
         lock.release()

@@ -55,7 +55,7 @@ def _last_stack_steps(project: Project) -> Iterator[ManualStep]:
     """Yield the cleanup that is safe only once the project's last stack has been removed."""
     for unused in sorted(project.root.glob(f"{registry.LINK}-unused-*")):
         yield _deletion_step("The keys and state that `adopt` or `separate` set aside", unused)
-    if exclude := git_ignore.file_with_ours(project.root):
+    if exclude := git_ignore.edited_exclude_file(project.root):
         command = shlex.join(["sed", "-i.bak", "-E", r"/^\.agentvm(-\*)?$/d", str(exclude)])
         yield ManualStep(f"Two lines in {exclude}, if that repository has no other project", (command,))
     if not (entry := registry.own_entry(project.root.resolve())):

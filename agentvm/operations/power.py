@@ -13,7 +13,7 @@ from agentvm.operations import discard, lock
 from agentvm.operations.consent import Consent
 from agentvm.spec import Machine
 from agentvm.text import printable
-from agentvm.work.disk_contents import Disks
+from agentvm.work.disk_contents import DiskRecords
 from agentvm.work.runs import active, follow
 from agentvm.work.runs.record import Outcome
 
@@ -42,9 +42,11 @@ def bring_up(deployment: Deployment, machines: Sequence[Machine], running: list[
             progress.say(f"Starting {machine.name}.")
             connection.disconnect(deployment.files, deployment.host, machine)
             if after_rollback.is_unfinished(deployment, machine) and (config := deployment.vm(machine).config):
-                config.refit()
+                config.restore_hardware()
         firewall = deployment.firewall(machine)
-        boot.confirm_and_start(deployment.files, deployment.host, machine, firewall, turn=wait_before_start)
+        boot.confirm_and_start(
+            deployment.files, deployment.host, machine, firewall, wait_before_start=wait_before_start
+        )
 
     def wait_until_ready(machine: Machine) -> None:
         with ThreadPoolExecutor(1) as background:
@@ -122,10 +124,10 @@ def _switch_off(deployment: Deployment, machine: Machine) -> None:
 def _record_work_and_switch_off(deployment: Deployment, guest: Machine) -> None:
     """Record what work the guest holds and stop it, so that deleting it later need not start it to find out."""
     is_running = deployment.vm(guest).power() is Power.RUNNING
-    keys = discard.work_inspector(deployment).ask(guest).keys if is_running else None
+    keys = discard.work_inspector(deployment).inspect(guest).keys if is_running else None
     _switch_off(deployment, guest)
     if keys is not None:
-        Disks(deployment.files, deployment.host, guest).note_stopped(keys)
+        DiskRecords(deployment.files, deployment.vm(guest)).record_stopped(keys)
 
 
 def _report_ended_runs(deployment: Deployment, guests: list[str]) -> None:

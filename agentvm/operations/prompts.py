@@ -11,10 +11,10 @@ from pydantic import TypeAdapter, ValidationError
 
 from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import privileges
-from agentvm.hosts.proxmox.attachments import UNTAGGED
-from agentvm.hosts.proxmox.discover import NO_JUMP
-from agentvm.hosts.proxmox.questions import Answers, Question
+from agentvm.hosts.proxmox.access import privileges
+from agentvm.hosts.proxmox.discovery.attachments import UNTAGGED
+from agentvm.hosts.proxmox.discovery.proposal import NO_JUMP
+from agentvm.hosts.proxmox.discovery.questions import Answers, Question
 from agentvm.operations import consent
 from agentvm.spec import values
 from agentvm.text import printable

@@ -6,10 +6,10 @@ The state is written to its new place before it is removed from the old one, so 
 from contextlib import suppress
 from dataclasses import replace
 
-from agentvm.engine import backends, binding, recovery, renames, secrets
+from agentvm.engine import backends, binding, passphrases, recovery
 from agentvm.engine.binding import Binding
 from agentvm.engine.cli import Engine
-from agentvm.engine.state import DamagedStateError, Location, State, kept_copy
+from agentvm.engine.state import DamagedStateError, Location, State, read_backup
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.finding import Finding
 from agentvm.guest.deployment import Deployment
@@ -22,7 +22,7 @@ _COMPANION_SUFFIXES = ("ca.pem", "computers.json", "deploy-keys")  # stacks/NAME
 def rebind(stack: StackFiles, *, backend: str | None, accept_passphrase: bool, back_to: str | None) -> list[str]:
     """Bind the stack to its state again, or move the state. Return a sentence for each thing that was done."""
     if not back_to:
-        renames.require_own_name(stack)
+        recovery.require_own_name(stack)
     bound_stack = _stack_under_old_name(stack, back_to) if back_to else stack
     with lock.command_lock(bound_stack):
         done = _rename_files(stack, bound_stack) if back_to else []
@@ -64,15 +64,15 @@ def _update_binding(stack: StackFiles, name_in_file: str, backend: str | None, a
     project, done = stack.project, []
     bound = binding.existing(stack) or binding.require(stack)
     if accept_passphrase:
-        secrets.refuse_empty(stack)
-        binding.record(stack, bound := binding.at(stack, bound.location(stack)))
+        passphrases.refuse_empty(stack)
+        binding.record(stack, bound := binding.for_location(stack, bound.location(stack)))
         passphrase = "the passphrase that agentvm made" if bound.own_passphrase else "your passphrase"
         done.append(f"{stack.name} now has {passphrase}.")
     binding.require_passphrase(stack, bound)
-    spelled = backend if backend in (None, backends.OWN) else backends.spelled(project, str(backend))
+    spelled = backend if backend in (None, backends.OWN) else backends.normalize(project, str(backend))
     wanted = bound.model_copy(update={"backend": spelled or bound.backend, "project": program.read(project).name})
     done += _move_state(stack, bound, wanted, name_in_file)
-    if (named := backends.named(project)) and named[0] != wanted.backend:
+    if (named := backends.configured(project)) and named[0] != wanted.backend:
         done.append(f"Now change or remove {named[1]}, which names another backend.")
     return done
 
@@ -81,14 +81,16 @@ def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, name_in_file
     """Write the stack's newest state to the wanted location, and then remove it from where it was."""
     old, new = bound.location(stack), wanted.location(stack)
     at_target = _read_state(new, set_aside=True)
-    if at_target and not at_target.is_of(stack) and (at_target.claim or at_target.is_another_programs):
+    if at_target and not at_target.belongs_to(stack) and (at_target.claim or at_target.is_another_programs):
         raise InputError(f"{new} is another stack's state", "name another backend, or another project in Pulumi.yaml")
-    at_target = at_target if at_target and at_target.is_of(stack) else None
+    at_target = at_target if at_target and at_target.belongs_to(stack) else None
     # If the target has the state already, a copy under another name is the user's, and is left alone.
     renamed = [] if at_target else [replace(new, backend=bound.backend, stack_name=name_in_file), *old.neighbours()]
     source, state = _first_with_state(stack, [each for each in (old, *renamed) if each != new])
     if not (state or at_target) and stack.joined and not _read_state(old):
-        raise binding.no_state(stack)  # Another computer may have moved the state. A restore would duplicate it.
+        raise binding.missing_state_error(
+            stack
+        )  # Another computer may have moved the state. A restore would duplicate it.
     if not (state or at_target or stack.joined) and stack.has_made_machines:
         state = _require_backup(stack, old)
     if at_target and (not state or at_target.written >= state.written):
@@ -103,8 +105,8 @@ def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, name_in_file
 
     if not at_target or state is not at_target:
         write_to_target()
-    engine.keep_copy()
-    binding.record(stack, wanted.model_copy(update={"salt": secrets.salt_of(stack) or wanted.salt}))
+    engine.back_up_state()
+    binding.record(stack, wanted.model_copy(update={"salt": passphrases.salt_of(stack) or wanted.salt}))
     if source:
         source.remove(engine.environment())  # Otherwise a tool that still points there would use a stale state.
         if not new.holds(stack):  # Both URLs named the same backend, so the removal deleted the new copy.
@@ -118,14 +120,14 @@ def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, name_in_file
 def _first_with_state(stack: StackFiles, locations: list[Location]) -> tuple[Location | None, State | None]:
     """Return the first of these locations that holds this stack's state, and that state."""
     for location in dict.fromkeys(locations):
-        if (state := _read_state(location)) and state.is_of(stack):
+        if (state := _read_state(location)) and state.belongs_to(stack):
             return location, state
     return None, None
 
 
 def _require_backup(stack: StackFiles, missing: Location) -> State:
     """Return agentvm's own copy of the state, and raise if there is none."""
-    if not (state := kept_copy(stack)):
+    if not (state := read_backup(stack)):
         raise FailedError(
             f"{stack.name} has machines, but {missing} does not know them, and agentvm has no copy of their state",
             "restore it from a backup, or name the backend that has it with --backend",

@@ -24,11 +24,11 @@ def rebuild(deployment: Deployment, machine: Machine, consent: Consent) -> None:
         own = [resource for resource in resources if resource.is_part_of_guest(guest)]
         replace_options = _replace_options(deployment, machine, own)
         if machine.gateway:
-            boot.confirm(deployment.host, machine.gateway, deployment.firewall(machine.gateway))
+            boot.confirm(deployment.vm(machine.gateway), deployment.firewall(machine.gateway))
 
         progress.say(f"Planning a new {guest} on {deployment.host.describe()}.")
         with ThreadPoolExecutor(1) as background:
-            reviewed = background.submit(discard.review_deletion, deployment, [guest], resources, force=consent.force)
+            reviewed = background.submit(discard.check_deletion, deployment, [guest], resources, force=consent.force)
             targets = _find_targets(engine, own, lambda resource: resource.is_part_of_guest(guest))
         variables = reviewed.result()
         power.bring_up(deployment, [])  # This starts the gateway, through which the new guest is configured.
@@ -77,7 +77,7 @@ def _replace_options(deployment: Deployment, machine: Machine, own: Sequence[Res
         raise FailedError(f"{machine.name}'s address or id has changed", "run `agentvm up`, which replaces it")
     for seed in steps_of_kind(own, "Seed"):
         if seed.created:
-            computers.require_way_in(deployment.files, f"{machine.name}'s seed", seed.created)
+            computers.require_login_after_restore(deployment.files, f"{machine.name}'s seed", seed.created)
     return [f"--replace={resource.pattern}" for resource in own if resource.is_vm]
 
 

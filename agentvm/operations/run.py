@@ -17,7 +17,7 @@ from agentvm.operations.consent import Consent
 from agentvm.spec import Machine
 from agentvm.spec.document import MAX_FILE_BYTES
 from agentvm.spec.jobs import read_jobs, read_options
-from agentvm.spec.work import NOBODY
+from agentvm.spec.work import DEFAULT_AUTHOR
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.deploy_keys import carry_over
 from agentvm.work.runs import claude, follow, masking, request, sources, workspace
@@ -53,9 +53,9 @@ def plan_jobs(
     if resume:
         records = Records(deployment.files)
         follow.collect(deployment, [records.find(resume).guest])
-        return [request.resuming(deployment, records.find(resume), requested)]
+        return [request.plan_resume(deployment, records.find(resume), requested)]
     if not jobs_file:
-        return [request.one(deployment, requested)]
+        return [request.plan_one(deployment, requested)]
     try:
         with jobs_file.open("rb") as file:
             listed = read_jobs(file.read(MAX_FILE_BYTES + 1))
@@ -63,7 +63,7 @@ def plan_jobs(
         raise InputError(f"{jobs_file}: {error.strerror}", "name a file of jobs") from None
     except InputError as error:
         raise InputError(f"{jobs_file.name}: {error.cause}", error.fix) from None
-    return request.many(deployment, listed, requested, jobs_file.parent)
+    return request.plan_many(deployment, listed, requested, jobs_file.parent)
 
 
 def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOptions, consent: Consent) -> list[Record]:
@@ -72,9 +72,9 @@ def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOption
         attempts = Attempts(deployment, jobs)
         jobs = jobs if options.in_guest else _fetch_sources(jobs)
         machines = [deployment.machine(guest) for guest in dict.fromkeys(job.guest for job in jobs)]
-        if any(deployment.vm(each).power() is not Power.RUNNING for m in machines for each in (m, m.entrance)):
+        if any(deployment.vm(each).power() is not Power.RUNNING for m in machines for each in (m, m.first_hop)):
             power.bring_up(deployment, machines)
-        records = attempts.settle()
+        records = attempts.recover()
         for record in records.values():
             progress.say(f"Run {record.id} was queued in {record.guest} when this command was last given.")
         waiting = {number: job for number, job in enumerate(jobs) if number not in records}
@@ -121,7 +121,7 @@ def _check_guests(
 def _describe_partial_queue(attempts: Attempts, count: int) -> str:
     """After a failure, clean up the jobs that were not queued, and return a message that names the others."""
     try:
-        queued = [record.id for record in attempts.settle().values()]
+        queued = [record.id for record in attempts.recover().values()]
     except (AgentvmError, OSError):
         return "It is not known which jobs were queued. The same command finds out, and queues only the others."
     if not queued:
@@ -145,7 +145,7 @@ class _GuestBatch:
         self.name = machine.name
         self._deployment, self._machine, self._boundary, self._options = deployment, machine, boundary, options
         self._records = Records(deployment.files)
-        self._ledger = Ledger.of(deployment.files, self.name, for_runs=True)
+        self._ledger = Ledger.for_guest(deployment.files, self.name, for_runs=True)
         self._queue = Queue(deployment.connect(machine, ADMIN))
         self._dev = deployment.connect(machine, DEV)
         self._pending: list[tuple[Record, Job]] = []
@@ -173,7 +173,7 @@ class _GuestBatch:
         return records
 
     def submit(self) -> None:
-        carry_over.set_aside_sign_in(self._deployment, self._machine)
+        carry_over.save_sign_in(self._deployment, self._machine)
         with self._records.lock(self.name):
             # The records are saved first, so that no job can run without one.
             for record, _ in self._pending:
@@ -202,7 +202,7 @@ class _GuestBatch:
         checkout, notes = (earlier.checkout, []) if earlier else self._make_checkout(job, run, history)
         for note in notes:
             progress.say(note)
-        if earlier and not earlier.was_heard:
+        if earlier and not earlier.agent_acted:
             earlier_prompt = masking.unmasked(earlier.prompt, earlier.passed, self._options.variables)
             prompt = claude.prompt_after(earlier_prompt, prompt)
         return Record(
@@ -234,7 +234,7 @@ class _GuestBatch:
 
     def _queue_entry(self, job: PlannedJob, record: Record) -> Job:
         declared = job.source.declared
-        author = self._deployment.stack.runs.author or sources.author_of(job.source) or NOBODY
+        author = self._deployment.stack.runs.author or sources.author_of(job.source) or DEFAULT_AUTHOR
         name, _, address = author.rpartition("<")
         person = {"NAME": name.strip(), "EMAIL": address.removesuffix(">")}
         variables = {f"GIT_{role}_{key}": person[key] for role in ("AUTHOR", "COMMITTER") for key in person}

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from agentvm.errors import InputError
-from agentvm.guest import made
+from agentvm.guest import machine_records
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import connection
 from agentvm.hosts import Power
@@ -14,14 +14,18 @@ from agentvm.spec import Machine
 from agentvm.work import unfetched
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.code.salvage import Salvaged, salvage
-from agentvm.work.disk_contents import Disks
+from agentvm.work.disk_contents import DiskRecords
 from agentvm.work.runs import follow
 from agentvm.work.runs.queue import Queue
 
 
 def guests_to_salvage(deployment: Deployment, name: str | None) -> list[Machine]:
     """Return the named guest, or every guest that exists, as it was created, whatever the stack file says today."""
-    known = {each.name: each for each in (*deployment.machines(), *made.machines(deployment.files)) if not each.slots}
+    known = {
+        each.name: each
+        for each in (*deployment.machines(), *machine_records.machines(deployment.files))
+        if not each.slots
+    }
     if name and name not in known:
         raise InputError(f"there is no guest {name!r}", f"name one of: {', '.join(known)}")
     if name:
@@ -35,7 +39,11 @@ def salvage_guest(deployment: Deployment, guest: Machine, archive: Path | None) 
     archive = archive or stack.private("salvage", f"{guest.name}-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.tar")
     if archive.exists():
         raise InputError(f"{archive} exists", "name a new file with --output")
-    guests = unfetched.Guests(stack, host) if made.find(stack, guest.name) else discard.work_inspector(deployment)
+    guests = (
+        unfetched.WorkInspector(stack, host)
+        if machine_records.find(stack, guest.name)
+        else discard.work_inspector(deployment)
+    )
     with lock.exclusive(deployment), guests.switched_on([guest]) as failures:
         if guest in failures:
             raise failures[guest]
@@ -45,9 +53,9 @@ def salvage_guest(deployment: Deployment, guest: Machine, archive: Path | None) 
         ended = [run for run, job in queue.report(list(runs)).jobs.items() if job.is_over] if runs else []
         transcripts = {unfetched.run_key(run): _read_transcript(queue, run) for run in ended}
         result = salvage(
-            guests.connect(guest, connection.DEV), Ledger.of(stack, guest.name), archive.absolute(), transcripts
+            guests.connect(guest, connection.DEV), Ledger.for_guest(stack, guest.name), archive.absolute(), transcripts
         )
-        snapshots = Disks(stack, host, guest).snapshots_with_work()
+        snapshots = DiskRecords(stack, host.vm(guest)).snapshots_with_work()
     unfinished = [
         f"run {run} has not ended: wait for it, or stop it with `agentvm runs stop`" for run in runs if run not in ended
     ]

@@ -16,9 +16,8 @@ from agentvm.operations import discard, lock, power
 from agentvm.operations.consent import Consent
 from agentvm.policy import fw
 from agentvm.spec import Machine
-from agentvm.work import deploy_keys
-from agentvm.work.deploy_keys import carry_over
-from agentvm.work.disk_contents import Disks, SnapshotKind, kind_of
+from agentvm.work.deploy_keys import carry_over, keyring
+from agentvm.work.disk_contents import DiskRecords, SnapshotKind, kind_of
 from agentvm.work.runs import follow
 
 _AUTOMATIC_SNAPSHOTS_KEPT = 4
@@ -82,15 +81,15 @@ def take_named(deployment: Deployment, machine: Machine, name: str | None) -> tu
                 f"{machine.name} already has a snapshot {name}",
                 f"choose another name, or run `agentvm snapshot --delete {name} --guest {machine.name}`",
             )
-        disks = Disks(deployment.files, deployment.host, machine)
+        disks = DiskRecords(deployment.files, deployment.vm(machine))
         is_off = deployment.vm(machine).power() is Power.STOPPED
         keys = disks.keys_when_stopped() if is_off else None
         frozen = _take_snapshot(deployment, machine, name)
         if not is_off:
             _record_contents(deployment, machine, name)
         elif keys is not None:
-            disks.note_snapshot(name, keys)
-            disks.note_stopped(keys)  # Taking a snapshot modifies the disk, which invalidates the earlier record.
+            disks.record_snapshot(name, keys)
+            disks.record_stopped(keys)  # Taking a snapshot modifies the disk, which invalidates the earlier record.
     return name, frozen
 
 
@@ -124,8 +123,8 @@ def rollback(deployment: Deployment, machine: Machine, name: str | None, consent
             progress.say(f"{machine.name}'s newest snapshot is {target.name}, of {target.local_time}.")
         newer = _check_rollback(deployment, machine, target.name)
         _require_consent(deployment, target.name, {machine: newer}, consent)
-        roll_back(deployment, machine, target.name, newer=newer)
-        for line in deploy_keys.lost(deployment, machine):
+        _restore_snapshot(deployment, machine, target.name, newer=newer)
+        for line in keyring.reconcile(deployment, machine):
             progress.say(line)
     return target
 
@@ -139,8 +138,8 @@ def reset_to_base(deployment: Deployment, machines: Sequence[Machine], consent: 
     follow.collect(deployment, [machine.name for machine in machines], notify=False)
     _require_consent(deployment, BASE_SNAPSHOT, newer, consent)
     for machine in machines:
-        with carry_over.kept(deployment, machine):
-            roll_back(deployment, machine, BASE_SNAPSHOT, newer=newer[machine])
+        with carry_over.preserve_credentials(deployment, machine):
+            _restore_snapshot(deployment, machine, BASE_SNAPSHOT, newer=newer[machine])
 
 
 def _find_snapshot(deployment: Deployment, machine: Machine, name: str | None) -> Snapshot:
@@ -156,7 +155,7 @@ def _find_snapshot(deployment: Deployment, machine: Machine, name: str | None) -
 def _check_rollback(deployment: Deployment, machine: Machine, name: str) -> list[str]:
     """Raise if the rollback is bound to fail. Return the newer snapshots that it would have to delete."""
     _find_snapshot(deployment, machine, name)
-    after_rollback.todays_payload(deployment, machine)  # This raises if a file that the stack names is missing.
+    after_rollback.current_payload(deployment, machine)  # This raises if a file that the stack names is missing.
     # Only `up` writes firewall rules. If they differ, the guest would be reverted and then be refused a start.
     for each in filter(None, [machine, machine.gateway]):
         if differences := fw.differences(deployment.firewall(each), deployment.vm(each).read_firewall().text):
@@ -164,7 +163,7 @@ def _check_rollback(deployment: Deployment, machine: Machine, name: str) -> list
                 f"nothing was changed, as {each.name}'s firewall is not the declared one: {boot.summary(differences)}",
                 "run `agentvm up`, and roll back then",
             )
-    return deployment.vm(machine).snapshots.in_the_way(name)
+    return deployment.vm(machine).snapshots.blocking_revert(name)
 
 
 def _require_consent(deployment: Deployment, name: str, newer: Mapping[Machine, list[str]], consent: Consent) -> None:
@@ -177,7 +176,7 @@ def _require_consent(deployment: Deployment, name: str, newer: Mapping[Machine, 
         consent.require_snapshot_deletion(snapshots)
 
 
-def roll_back(deployment: Deployment, machine: Machine, name: str, *, newer: Sequence[str]) -> None:
+def _restore_snapshot(deployment: Deployment, machine: Machine, name: str, *, newer: Sequence[str]) -> None:
     """Stop the guest, delete the `newer` snapshots, revert its disk, start it and wait for SSH."""
     vm = deployment.vm(machine)
     progress.say(f"Rolling {machine.name} back to {name}.")
@@ -191,7 +190,7 @@ def roll_back(deployment: Deployment, machine: Machine, name: str, *, newer: Seq
     after_rollback.reverted(deployment, machine, name)
     power.bring_up(deployment, [machine])
     if name == BASE_SNAPSHOT and machine.warm and vm.process:
-        vm.process.keep_warm(payload.digest(after_rollback.todays_payload(deployment, machine)))
+        vm.process.keep_warm(payload.digest(after_rollback.current_payload(deployment, machine)))
         # The guest is paused while its memory is saved, so its clock falls behind.
         clock.set_now(deployment.ssh(machine, connection.ADMIN))
     if kind_of(name) == "named":
@@ -203,8 +202,8 @@ def _record_contents(deployment: Deployment, machine: Machine, snapshot: str) ->
 
     Once all of that work has been fetched, the snapshot no longer blocks deleting the guest.
     """
-    if (keys := discard.work_inspector(deployment).ask(machine).keys) is not None:
-        Disks(deployment.files, deployment.host, machine).note_snapshot(snapshot, keys)
+    if (keys := discard.work_inspector(deployment).inspect(machine).keys) is not None:
+        DiskRecords(deployment.files, deployment.vm(machine)).record_snapshot(snapshot, keys)
 
 
 def _take_snapshot(deployment: Deployment, machine: Machine, name: str) -> bool:

@@ -36,7 +36,7 @@ def execute(
     return deployment.connect(machine, DEV).attach(command, variables, forwards)
 
 
-def by_ssh(deployment: Deployment, machine: Machine, forwards: Sequence[str]) -> int:
+def log_in_by_ssh(deployment: Deployment, machine: Machine, forwards: Sequence[str]) -> int:
     return _connect_and_set_clock(deployment, machine).attach(_tmux_command(deployment, machine), forwards=forwards)
 
 
@@ -53,7 +53,7 @@ def log_in_by_mosh(deployment: Deployment, machine: Machine) -> int:
     match = re.search(rb"^MOSH CONNECT (\d{5}) ([A-Za-z0-9+/]{22})\s*$", result.stdout, re.MULTILINE)
     if not match or not first <= int(match[1]) <= last:
         raise FailedError(f"mosh-server did not start: {tail(result.stderr)}", "use `agentvm ssh`")
-    client = ["mosh-client", str(machine.entrance.address), match[1].decode()]
+    client = ["mosh-client", str(machine.first_hop.address), match[1].decode()]
     prefix = qemu.client_prefix() if (qemu := deployment.vm(machine).process) else []
     return process.attach([*prefix, *client], env={"MOSH_KEY": match[2].decode()})
 

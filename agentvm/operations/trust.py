@@ -7,7 +7,8 @@ from cryptography.x509 import Certificate
 
 from agentvm import files
 from agentvm.errors import AgentvmError, FailedError, InputError
-from agentvm.hosts.proxmox import ProxmoxHost, ca, destinations, keychain, tls
+from agentvm.hosts.proxmox import ProxmoxHost
+from agentvm.hosts.proxmox.trust import ca, destinations, keychain, tls
 from agentvm.operations import consent
 from agentvm.project import StackFiles
 from agentvm.spec import ProxmoxHostSpec
@@ -31,21 +32,21 @@ def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> N
 
     with suppress(AgentvmError):  # The token is needed only to fetch the CA, which --ca-file makes unnecessary.
         token = ProxmoxHost(stack, host).find_token()
-    destination = destinations.Destination.of(endpoint, pin)
-    bound = destinations.of_stack(stack)
-    records = [known for known in ([bound] if bound else [], destinations.of_token(token) if token else []) if known]
+    destination = destinations.Destination.from_pin(endpoint, pin)
+    bound = destinations.bound_destination(stack)
+    records = [known for known in ([bound] if bound else [], destinations.allowed_for(token) if token else []) if known]
     # A pin that this computer has no record of may have arrived with a `git pull`, so the user must accept it.
     pin_is_known = all(any(map(destination.has_the_ca_of, known)) for known in records)
     if earlier := [known[-1] for known in records if destination not in known]:
         print(f"So far, the token has gone to {earlier[-1]}.")
 
-    certificate = ca.presented(endpoint)
+    certificate = ca.server_certificate(endpoint)
     if not (pin_is_known or ca_file):
         require_acceptance(endpoint, certificate, fingerprint, "as `agentvm trust FINGERPRINT`")
         fingerprint = ca.fingerprint(certificate)
     if ca_file:
         ca.verify(endpoint, new_ca := ca.read(ca_file))
-    elif old_ca and (certificate == old_ca or ca.signed(old_ca, certificate)):
+    elif old_ca and (certificate == old_ca or ca.has_signed(old_ca, certificate)):
         ca.verify(endpoint, new_ca := old_ca)  # This reports a wrong name or date, which a new pin would not repair.
     elif pin.exists() or not ca.system_trusts(endpoint):
         require_acceptance(endpoint, certificate, fingerprint, "as `agentvm trust FINGERPRINT`")
@@ -63,9 +64,9 @@ def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> N
         pin.unlink()
         print(f"The system's roots vouch for {endpoint} now. Removed {pin}.")
     destinations.move(stack, endpoint, token)
-    if old_ca and new_ca != old_ca and (removal := keychain.withdrawal(old_ca)):
+    if old_ca and new_ca != old_ca and (removal := keychain.removal_command(old_ca)):
         print(f"This Mac's keychain still has the old CA. To remove it: {removal}")
-    keychain.admit(endpoint, pin)
+    keychain.add_ca(endpoint, pin)
 
 
 def require_acceptance(endpoint: str, certificate: Certificate, fingerprint: str | None, usage: str) -> None:

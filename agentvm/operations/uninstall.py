@@ -20,7 +20,7 @@ from agentvm.hosts.host import ManualStep
 from agentvm.operations import discard, lock, manual_cleanup, preflight
 from agentvm.operations.consent import Consent
 from agentvm.project import Project, StackFiles, pins, program, state_directory
-from agentvm.project.registry import SALT
+from agentvm.project.registry import salts_of
 from agentvm.work import unfetched
 from agentvm.work.code.repository import Repository
 from agentvm.work.runs.record import Records
@@ -48,19 +48,19 @@ def uninstall(deployment: Deployment, consent: Consent) -> tuple[list[str], list
                 "\n  ".join([heading, *unsaved_work]),
                 f"move what you want elsewhere; to discard it, add --force or set {unfetched.DISCARD}={unfetched.ALL}",
             )
-        variables = discard.review_deletion(deployment, guests, resources, force=consent.force)
+        variables = discard.check_deletion(deployment, guests, resources, force=consent.force)
         if count := len(Records(stack).all()):
             consent.require_removal(f"the records of {count} run{'s' if count > 1 else ''}, in {stack.private('runs')}")
 
         if engine and resources:
             engine.show("destroy", "--yes", "--skip-preview", variables=variables)
-        removed = deployment.host.installation.remove_rest(deployment.stack) if has_installation else []
+        removed = deployment.host.installation.remove_remaining(deployment.stack) if has_installation else []
         # The manual steps are listed now, while the Pulumi stack with the token and the stack's records still exist.
         manual_steps = manual_cleanup.stack_steps(deployment, is_last=is_last)
         if engine:
             engine.show("stack", "rm", "--yes", "--preserve-config")
             removed.append(f"the Pulumi stack {stack.name}")
-            stack_file.drop_unneeded(stack.file)
+            stack_file.drop_unused_salt(stack.file)
         _close_connections(stack)
         removed += _remove_roster(stack) if has_installation else []
         if was_used:
@@ -155,7 +155,7 @@ def _remove_project_state(project: Project) -> list[str]:
         removed.append(str(repos))
     if not any(private.glob("state/.pulumi/stacks/**/*.json")):
         files.remove(private / "state")
-        if not any(SALT.search(path.read_bytes()) for path in project.root.glob("stacks/Pulumi.*.yaml")):
+        if not salts_of(project.root):
             (private / "passphrase").unlink(missing_ok=True)
     program.unlink_environment(project)
     with suppress(OSError):

@@ -32,7 +32,7 @@ def _converge(deployment: Deployment, consent: Consent) -> None:
     changes = engine.preview() if guests_at_risk(resources, resources) else []
     deleted = [change.resource for change in changes if change.operation in ("delete", "replace")]
     deleted_guests = guests_with_vms(deleted)
-    variables = discard.review_deletion(deployment, guests_at_risk(deleted, resources), resources, force=consent.force)
+    variables = discard.check_deletion(deployment, guests_at_risk(deleted, resources), resources, force=consent.force)
     if not consent.assumes_yes and (restarted := active.machines_to_restart(deployment, resources)):
         # Restarting the gateway interrupts every guest, since all of their connections go through it.
         affected = [each for each in deployment.machines() if each in restarted or each.gateway in restarted]
@@ -50,7 +50,7 @@ def down(deployment: Deployment, consent: Consent) -> None:
     with lock.exclusive(deployment):
         engine, resources = preflight.recover_state(deployment)
         guests = guests_at_risk(resources, resources)
-        variables = discard.review_deletion(deployment, guests, resources, force=consent.force)
+        variables = discard.check_deletion(deployment, guests, resources, force=consent.force)
         if resources:
             engine.show("destroy", "--yes", "--skip-preview", variables=variables)
         else:

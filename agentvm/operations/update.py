@@ -52,7 +52,7 @@ class UpdatePlan:
 def plan_update(deployment: Deployment, *, patches: bool, claude: bool) -> UpdatePlan:
     """Look up the newer releases, and decide whether the template is due for patches."""
     template = deployment.stack.template
-    uses_stock_image = not deployment.host.images.builds_base(template)
+    uses_stock_image = template.image != deployment.host.images.buildable_base
     newer = releases.newer(deployment.files.project, template, image=uses_stock_image, claude=claude)
     recipe = _baked_recipe(deployment)
     age = _age_in_days(deployment, recipe) if recipe else None

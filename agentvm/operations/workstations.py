@@ -9,7 +9,7 @@ from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.hosts.host import Sharing
 from agentvm.operations import lock, prompts
-from agentvm.policy import spell
+from agentvm.policy import format_network
 from agentvm.project import StackFiles, edit
 from agentvm.spec import Machine, builder_machine, values
 
@@ -56,9 +56,11 @@ def _entries_without(deployment: Deployment, entry: IPv4Network, force: bool) ->
     """Return the list without this entry. Raise if removing the entry would, or might, lock this computer out."""
     listed = deployment.stack.network.workstations
     if entry not in listed and not _is_still_in_force(deployment, entry):
-        raise InputError(f"{spell(entry)} is not listed", f"name one of: {', '.join(map(spell, listed))}")
+        raise InputError(
+            f"{format_network(entry)} is not listed", f"name one of: {', '.join(map(format_network, listed))}"
+        )
     if not (remaining := [other for other in listed if other != entry]):
-        raise InputError(f"{spell(entry)} is the only entry, so nobody could get in", "add another first")
+        raise InputError(f"{format_network(entry)} is the only entry, so nobody could get in", "add another first")
     own = own_address(deployment)
     if not (own and any(own in other for other in remaining)):
         if own and own in entry:
@@ -67,7 +69,7 @@ def _entries_without(deployment: Deployment, entry: IPv4Network, force: bool) ->
             )
         if not force:
             raise InputError(
-                f"this computer may be getting in as {spell(entry)}, by a jump host, a VPN or a router",
+                f"this computer may be getting in as {format_network(entry)}, by a jump host, a VPN or a router",
                 "if it is not, pass --force",
             )
     return remaining
@@ -76,7 +78,9 @@ def _entries_without(deployment: Deployment, entry: IPv4Network, force: bool) ->
 def _is_still_in_force(deployment: Deployment, entry: IPv4Network) -> bool:
     """Return whether the host or the gateway may still admit an entry that is no longer in the stack file."""
     in_force = (deployment.vm(machine).read_firewall().text for machine in _entry_machines(deployment))
-    return any({str(entry), spell(entry)} & {*text.split()} for text in in_force) or gateway_sync.is_behind(deployment)
+    return any({str(entry), format_network(entry)} & {*text.split()} for text in in_force) or gateway_sync.is_behind(
+        deployment
+    )
 
 
 def _entry_machines(deployment: Deployment) -> list[Machine]:

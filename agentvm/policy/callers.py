@@ -12,7 +12,7 @@ _INBOUND_SOURCE = re.compile(r"(?<=^IN ACCEPT -source )(\d[\d./]+)(?= )", re.MUL
 _SETS_WITHOUT_WORKSTATIONS = ("[IPSET public]", f"[IPSET {FORGES}]")
 
 
-def callers(text: str) -> netaddr.IPSet:
+def inbound_sources(text: str) -> netaddr.IPSet:
     """Return the source addresses of all inbound ACCEPT rules."""
     return netaddr.IPSet(_INBOUND_SOURCE.findall(text))
 
@@ -21,7 +21,7 @@ def differ_in_callers_only(one: str, other: str) -> bool:
     """Return whether a change of `network.workstations` would explain every difference between two texts."""
     first, second = _sections_without_sources(one), _sections_without_sources(other)
     try:
-        changed_sources = callers(one) ^ callers(other)
+        changed_sources = inbound_sources(one) ^ inbound_sources(other)
         for header in _SETS_WITHOUT_WORKSTATIONS:
             if (netaddr.IPSet(first.pop(header, [])) ^ netaddr.IPSet(second.pop(header, []))) - changed_sources:
                 return False

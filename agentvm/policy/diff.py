@@ -9,7 +9,7 @@ from agentvm.policy.evaluator import ENABLED_CLUSTER, FILTERED_NIC, compile_fire
 from agentvm.policy.evaluator.tables import TCP
 from agentvm.policy.proof.accepted import accepted_packets
 from agentvm.policy.proof.descriptions import describe, describe_addresses
-from agentvm.policy.proof.networks import IntervalSet, address_set
+from agentvm.policy.proof.intervals import IntervalSet, address_set
 from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, PacketPattern, PacketSet, packets, union
 from agentvm.policy.ranges import Ranges, local_ranges
 from agentvm.spec import Guest, Stack, names
@@ -20,7 +20,7 @@ ChangeKind = Literal["gained", "lost", "added", "removed", "changed"]
 
 
 @dataclass(frozen=True)
-class Version:
+class StackVersion:
     """A stack at one revision, with the forge ranges and presets of that revision."""
 
     stack: Stack
@@ -29,7 +29,7 @@ class Version:
 
 
 @dataclass(frozen=True)
-class Change:
+class AccessChange:
     guest: str | None  # None if the change concerns the whole stack.
     kind: ChangeKind
     text: str
@@ -49,36 +49,38 @@ class _Access:
     keys: tuple[str, ...] = ()
 
 
-def changes(old: Version | None, new: Version) -> list[Change]:
+def changes(old: StackVersion | None, new: StackVersion) -> list[AccessChange]:
     """Return the differences between two versions of a stack. `old` is None if the stack is new."""
-    found = list(_stack_changes(old.stack, new.stack)) if old else [Change(None, "added", "the stack is new")]
+    found = list(_stack_changes(old.stack, new.stack)) if old else [AccessChange(None, "added", "the stack is new")]
     old_guests = old.stack.guests if old else {}
     new_guests = new.stack.guests
     for name in {**new_guests, **old_guests}:
         if name not in old_guests:
-            found.append(Change(name, "added", f"{name} is a new guest, with egress {new_guests[name].egress}"))
+            found.append(AccessChange(name, "added", f"{name} is a new guest, with egress {new_guests[name].egress}"))
         elif name not in new_guests:
-            found.append(Change(name, "removed", f"{name} is removed"))
+            found.append(AccessChange(name, "removed", f"{name} is removed"))
         elif old_guests[name].egress != new_guests[name].egress:
             text = _describe_change(f"{name}'s egress", old_guests[name].egress, new_guests[name].egress)
-            found.append(Change(name, "changed", text))
+            found.append(AccessChange(name, "changed", text))
         before, after = _guest_access(old, name), _guest_access(new, name)
-        found += [Change(name, "gained", text) for text in _describe_extra_access(name, after, before, "now")]
+        found += [AccessChange(name, "gained", text) for text in _describe_extra_access(name, after, before, "now")]
         if name in new_guests:
-            found += [Change(name, "lost", text) for text in _describe_extra_access(name, before, after, "no longer")]
+            found += [
+                AccessChange(name, "lost", text) for text in _describe_extra_access(name, before, after, "no longer")
+            ]
     return found
 
 
-def _stack_changes(old: Stack, new: Stack) -> Iterator[Change]:
+def _stack_changes(old: Stack, new: Stack) -> Iterator[AccessChange]:
     before, after = _compared_settings(old), _compared_settings(new)
     for key in after:
         if key in before and before[key] != after[key]:
-            yield Change(None, "changed", _describe_change(key, before[key], after[key]))
+            yield AccessChange(None, "changed", _describe_change(key, before[key], after[key]))
     was, now = (address_set(local_ranges(stack), 4) for stack in (old, new))
     if public := was - now:
-        yield Change(None, "gained", f"{describe_addresses(public, 4, _NO_LIMIT)} no longer counts as local")
+        yield AccessChange(None, "gained", f"{describe_addresses(public, 4, _NO_LIMIT)} no longer counts as local")
     if local := now - was:
-        yield Change(None, "lost", f"{describe_addresses(local, 4, _NO_LIMIT)} now counts as local")
+        yield AccessChange(None, "lost", f"{describe_addresses(local, 4, _NO_LIMIT)} now counts as local")
 
 
 def _compared_settings(stack: Stack) -> dict[str, str]:
@@ -103,7 +105,7 @@ def _describe_extra_access(guest: str, one: _Access, other: _Access, when: str) 
     # Access to port 443 of every public address covers port 443 of every name, so only port 80 is extra.
     ports = " tcp/80" if other.public_https else ""
     if not other.every_name:
-        listed = [name for name in one.names if not names.covering(other.names, name)]
+        listed = [name for name in one.names if not names.entries_allowing(other.names, name)]
         targets += [name + ports for name in (["every public name"] if one.every_name else listed)]
     yield from (f"{guest} can {when} reach {target}" for target in targets)
     yield from (f"{guest} can {when} use {privilege}" for privilege in _missing_from(one.privileges, other.privileges))
@@ -116,7 +118,7 @@ def _missing_from(entries: Iterable[str], others: tuple[str, ...]) -> list[str]:
     return [each for each in entries if each not in others]
 
 
-def _guest_access(version: Version | None, name: str) -> _Access:
+def _guest_access(version: StackVersion | None, name: str) -> _Access:
     if not version or not (guest := version.stack.guests.get(name)):
         return _Access()
     network, local = version.stack.network, address_set(local_ranges(version.stack), 4)
@@ -124,7 +126,9 @@ def _guest_access(version: Version | None, name: str) -> _Access:
     services = [hole.replace(":", " tcp/") for hole in guest.holes]
     https = PacketSet()
     if network.isolated:
-        forges = [forge for forge in network.forges if guest.egress == "internet" or names.covering(listed, forge)]
+        forges = [
+            forge for forge in network.forges if guest.egress == "internet" or names.entries_allowing(listed, forge)
+        ]
         services += [f"{forge} tcp/22" for forge in forges]
         direct = _tcp_packets(address_set(version.forges if forges else (), 4) - local, 22)
     else:
@@ -145,12 +149,12 @@ def _guest_access(version: Version | None, name: str) -> _Access:
     )
 
 
-def _allowed_names(guest: Guest, version: Version) -> tuple[str, ...]:
+def _allowed_names(guest: Guest, version: StackVersion) -> tuple[str, ...]:
     entries = guest.allow if guest.egress == "allowlist" else ()
     return names.expand(name for entry in entries for name in version.presets.get(entry, (entry,)))
 
 
-def _outbound_packets(version: Version, name: str) -> PacketSet:
+def _outbound_packets(version: StackVersion, name: str) -> PacketSet:
     text = fw.render(rendering.rules_of(version.stack, name, version.forges))
     sent = accepted_packets(compile_firewall(ENABLED_CLUSTER, text, {"net0": FILTERED_NIC}).nics["net0"], "out")
     return union(

@@ -12,7 +12,7 @@ from agentvm.policy.evaluator.addresses import Address
 from agentvm.policy.evaluator.tables import TCP, UDP
 from agentvm.policy.ranges import Ranges
 from agentvm.spec import Machine, Stack, names, slots
-from agentvm.spec.values import BadValueError, shown
+from agentvm.spec.values import BadValueError, quote
 
 _TARGET = re.compile(
     r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<host>[^\s:/*]+))(?::(?P<port>[0-9]{1,5}))?(?:/(?P<proto>tcp|udp))?"
@@ -21,7 +21,7 @@ _TARGET_FIX = "write 192.168.1.10:8006, 9.9.9.9:53/udp, [fd00::10]:443 or, behin
 
 
 @dataclass(frozen=True)
-class Question:
+class ConnectionQuery:
     """A connection that the user asks about, between one of the stack's machines and a peer."""
 
     peer: Address | str  # A string is a host name.
@@ -30,12 +30,12 @@ class Question:
     inbound: bool
 
     @classmethod
-    def parse(cls, target: str, *, udp: bool = False, inbound: bool = False) -> "Question":
+    def parse(cls, target: str, *, udp: bool = False, inbound: bool = False) -> "ConnectionQuery":
         found = _TARGET.fullmatch(target.lower())
         peer = _parse_peer(found["v6"] or found["host"]) if found else None
         port = int(found["port"] or (443 if isinstance(peer, str) else 0)) if found else 0
         if not (found and peer and 0 < port < 65536):
-            raise InputError(f"{shown(target)} is not an address and a port", _TARGET_FIX)
+            raise InputError(f"{quote(target)} is not an address and a port", _TARGET_FIX)
         if udp and found["proto"] == "tcp":
             raise InputError("--udp contradicts /tcp", "give one of the two")
         if inbound and isinstance(peer, str):
@@ -58,7 +58,7 @@ class Hop:
     decision: Decision
 
 
-def explain(stack: Stack, forges: Ranges, machine: Machine, query: Question) -> list[Hop]:
+def explain(stack: Stack, forges: Ranges, machine: Machine, query: ConnectionQuery) -> list[Hop]:
     """Return each filter's decision in path order, stopping at the first filter that does not accept."""
     hops = []
     for hop in _ConnectionTracer(stack, forges, machine).hops(query):
@@ -68,7 +68,7 @@ def explain(stack: Stack, forges: Ranges, machine: Machine, query: Question) -> 
     return hops
 
 
-def deciding(hops: list[Hop]) -> Hop:
+def deciding_hop(hops: list[Hop]) -> Hop:
     """Return the hop to cite: the one that refused, or else the proxy list that accepted, or else the first."""
     if hops[-1].decision.verdict != "ACCEPT":
         return hops[-1]
@@ -80,12 +80,12 @@ class _ConnectionTracer:
     def __init__(self, stack: Stack, forges: Ranges, machine: Machine) -> None:
         self._stack, self._forges, self._machine = stack, forges, machine
 
-    def hops(self, query: Question) -> Iterator[Hop]:
+    def hops(self, query: ConnectionQuery) -> Iterator[Hop]:
         if isinstance(query.peer, str):
             return self._trace_to_name(query.peer, query)
         return self._trace_inbound(query.peer, query) if query.inbound else self._trace_to_address(query.peer, query)
 
-    def _trace_inbound(self, source: Address, query: Question) -> Iterator[Hop]:
+    def _trace_inbound(self, source: Address, query: ConnectionQuery) -> Iterator[Hop]:
         machine, (first, last) = self._machine, self._machine.mosh_ports
         is_login = query.port == 22 if query.protocol == TCP else first <= query.port <= last
         if machine.gateway and is_login and source != machine.router:
@@ -93,14 +93,14 @@ class _ConnectionTracer:
             source = machine.router
         yield self._firewall_hop(machine, source, query)
 
-    def _trace_to_address(self, address: Address, query: Question) -> Iterator[Hop]:
+    def _trace_to_address(self, address: Address, query: ConnectionQuery) -> Iterator[Hop]:
         yield (hop := self._firewall_hop(self._machine, address, query))
         if self._machine.gateway and address not in slots.SERVICES:
             hole = f"{address}:{query.port}"
             yield self._proxy_hop(hop.packet, hole, "it is a declared hole")
             yield self._firewall_hop(self._machine.gateway, address, query)
 
-    def _trace_to_name(self, name: str, query: Question) -> Iterator[Hop]:
+    def _trace_to_name(self, name: str, query: ConnectionQuery) -> Iterator[Hop]:
         if not self._machine.gateway:
             cause = f"{self._machine.name} is filtered by address, and no name is looked up offline"
             raise InputError(cause, "write an address and a port, such as 203.0.113.10:443")
@@ -109,7 +109,7 @@ class _ConnectionTracer:
         yield (hop := self._firewall_hop(self._machine, address, query))
 
         guest = self._stack.guests[self._machine.name]
-        entries = names.covering(guest.allow, name)
+        entries = names.entries_allowing(guest.allow, name)
         explanation = f"`{entries[0]}` is under `allow`" if entries else "`egress` is internet"
         where = "one of the forge ranges" if query.port == 22 else "a public address"
         if query.protocol != TCP or query.port not in (22, 80, 443):
@@ -126,7 +126,7 @@ class _ConnectionTracer:
 
     def _proxy_hop(self, packet: Packet, target: str, reason: str) -> Hop:
         """Look the target up in the guest's lists, as the gateway's proxy does."""
-        key, lists = f"{target}@{self._machine.name}", relays.lists(self._relays)
+        key, lists = f"{target}@{self._machine.name}", relays.proxy_lists(self._relays)
         for file, matches in (("exact.acl", key.__eq__), ("endings.acl", key.endswith)):
             for number, entry in enumerate(lists[file], 1):
                 if matches(entry):
@@ -136,7 +136,7 @@ class _ConnectionTracer:
     def _proxy_reject(self, packet: Packet, reason: str) -> Hop:
         return Hop("gateway", packet, Decision("REJECT", None, reason))
 
-    def _firewall_hop(self, machine: Machine, peer: Address, query: Question) -> Hop:
+    def _firewall_hop(self, machine: Machine, peer: Address, query: ConnectionQuery) -> Hop:
         firewall = self._compile_firewall(machine)
         own = machine.address if peer.version == 4 else IPv6Address(firewall.nic.link_local)
         packet = Packet("out", own, peer, query.protocol, query.port)

@@ -4,13 +4,13 @@ import difflib
 from collections.abc import Iterable, Mapping
 
 from agentvm import data, templates
-from agentvm.policy.model import OPTIONS, Rule, Ruleset, spell
+from agentvm.policy.model import OPTIONS, Rule, Ruleset, format_network
 
 _FLAGS = {"source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport", "comment": "#"}
 
 
 def render(ruleset: Ruleset) -> str:
-    ipsets = {name: map(spell, entries) for name, entries in ruleset.ipsets.items()}
+    ipsets = {name: map(format_network, entries) for name, entries in ruleset.ipsets.items()}
     return layout(OPTIONS, ipsets, map(_format_rule, ruleset.rules))
 
 

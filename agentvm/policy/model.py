@@ -55,6 +55,6 @@ class Ruleset(BaseModel):
         return [ADDRESS_PIN, *(peer.removeprefix(SET_PREFIX) for peer in peers if peer.startswith(SET_PREFIX))]
 
 
-def spell(network: IPv4Network) -> str:
+def format_network(network: IPv4Network) -> str:
     """Format a network as Proxmox stores it, with no /32 after a single address."""
     return str(network.network_address) if network.prefixlen == 32 else str(network)

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network
 from typing import Literal
 
-from agentvm.policy.model import ADDRESS_PIN, FORGES, SET_PREFIX, Rule, Ruleset, spell
-from agentvm.policy.ranges import Ranges, local_ranges, merged, public_ranges, without
+from agentvm.policy.model import ADDRESS_PIN, FORGES, SET_PREFIX, Rule, Ruleset, format_network
+from agentvm.policy.ranges import Ranges, local_ranges, merge_ranges, public_ranges, subtract_ranges
 from agentvm.spec import Guest, ProxmoxHostSpec, Stack, guest_machine, slots
 from agentvm.spec.names import split_hole
 from agentvm.spec.slots import Slot
@@ -93,7 +93,7 @@ def _hole_rules(holes: Iterable[str]) -> list[Rule]:
 
 
 def _forge_set(stack: Stack, forges: Ranges) -> dict[str, Ranges]:
-    return {FORGES: without(forges, local_ranges(stack))}
+    return {FORGES: subtract_ranges(forges, local_ranges(stack))}
 
 
 def _login_rules(sources: Iterable[IPv4Network], mosh: tuple[int, int]) -> list[Rule]:
@@ -103,7 +103,7 @@ def _login_rules(sources: Iterable[IPv4Network], mosh: tuple[int, int]) -> list[
 
 
 def _internet_sets(stack: Stack) -> dict[str, Ranges]:
-    return {"dns": merged(map(IPv4Network, stack.network.dns)), "public": public_ranges(local_ranges(stack))}
+    return {"dns": merge_ranges(map(IPv4Network, stack.network.dns)), "public": public_ranges(local_ranges(stack))}
 
 
 def _default_deny(address: IPv4Address, ipsets: dict[str, Ranges], rules: list[Rule]) -> Ruleset:
@@ -116,7 +116,7 @@ def _accept_inbound(
     sources: Iterable[IPv4Network], proto: Literal["tcp", "udp"], dport: str, comment: str
 ) -> list[Rule]:
     return [
-        Rule(direction="IN", action="ACCEPT", source=spell(source), proto=proto, dport=dport, comment=comment)
+        Rule(direction="IN", action="ACCEPT", source=format_network(source), proto=proto, dport=dport, comment=comment)
         for source in sources
     ]
 

@@ -35,21 +35,21 @@ def local_ranges(stack: Stack) -> Ranges:
     own = [network.subnet, *network.workstations, *network.local]
     if isinstance(stack.host, ProxmoxHostSpec) and stack.host.address:
         own.append(IPv4Network(stack.host.address))
-    return merged([*ALWAYS_LOCAL, *own])
+    return merge_ranges([*ALWAYS_LOCAL, *own])
 
 
-def merged(ranges: Iterable[IPv4Network]) -> Ranges:
+def merge_ranges(ranges: Iterable[IPv4Network]) -> Ranges:
     """Return the same addresses in the fewest ranges. A duplicate entry in a set halts Proxmox's firewall update."""
     return _from_ipset(_to_ipset(ranges))
 
 
 @cache
-def without(ranges: Ranges, excluded: Ranges) -> Ranges:
+def subtract_ranges(ranges: Ranges, excluded: Ranges) -> Ranges:
     return _from_ipset(_to_ipset(ranges) - _to_ipset(excluded))
 
 
 def public_ranges(local: Ranges) -> Ranges:
-    return without((IPv4Network("0.0.0.0/0"),), local)
+    return subtract_ranges((IPv4Network("0.0.0.0/0"),), local)
 
 
 def _to_ipset(ranges: Iterable[IPv4Network]) -> "netaddr.IPSet":

@@ -5,7 +5,7 @@ from ipaddress import IPv4Address
 from pydantic import BaseModel, ConfigDict
 
 from agentvm import data, templates
-from agentvm.policy.ranges import Ranges, local_ranges, merged, without
+from agentvm.policy.ranges import Ranges, local_ranges, merge_ranges, subtract_ranges
 from agentvm.spec import Guest, Stack, names, slots
 
 API_HOST = "api.anthropic.com"
@@ -43,15 +43,15 @@ def plan_relays(stack: Stack, forges: Ranges) -> Relays:
     return Relays(
         guests={name: _plan_grants(guest) for name, guest in stack.guests.items()},
         slots=network.slots,
-        workstations=merged(network.workstations),
+        workstations=merge_ranges(network.workstations),
         dns=network.dns,
         local=local,
         forge_names=network.forges,
-        forges=without(forges, local),
+        forges=subtract_ranges(forges, local),
     )
 
 
-def lists(relays: Relays) -> dict[str, list[str]]:
+def proxy_lists(relays: Relays) -> dict[str, list[str]]:
     """Return the proxy's list files by name. Entries are NAME@GUEST, which is unambiguous as no name contains @."""
     exact, endings, grants = [], [], []
     for guest, granted in relays.guests.items():
@@ -84,7 +84,7 @@ def gateway_files(relays: Relays) -> dict[str, str]:
         "connections_per_guest": 1000,
         "calls_per_guest": 64,
     }
-    lines = lists(relays) | {
+    lines = proxy_lists(relays) | {
         "guests.map": [f"{slots.Slot(granted.slot).guest} {name}" for name, granted in sorted(relays.guests.items())],
         "forges.map": [f"{address} {name}" for name, address in forges.items()],
     }

@@ -44,7 +44,7 @@ def admit(stack: StackFiles, spec: Stack) -> list[str]:
                 f"stacks/{stack.roster_file.name} belongs to a stack that was not made with this computer's keys",
                 "run `agentvm join`; or, if this computer made the guests, delete that file",
             )
-        identity.require_standing(roster)
+        identity.require_not_removed(roster)
         own, signer = _add_this_computer(roster, identity, spec, None), identity.signer().public
         new = [name for name in roster.computers if name != own and not roster.is_admitted(name)]
         for name, other in roster.computers.items():
@@ -67,7 +67,7 @@ def remove(stack: StackFiles, name: str) -> None:
         roster.removed += [gone.login, gone.signer]
 
 
-def require_way_in(stack: StackFiles, what: str, made: datetime) -> None:
+def require_login_after_restore(stack: StackFiles, what: str, made: datetime) -> None:
     """Raise if this computer could not log in after restoring `what`, a snapshot or seed created at time `made`."""
     if not (stack.joined and (roster := stack.roster())):
         return
@@ -82,7 +82,7 @@ def require_way_in(stack: StackFiles, what: str, made: datetime) -> None:
         )
 
 
-def hold_slot(stack: StackFiles, guest: str, slot: int | None) -> None:
+def record_slot(stack: StackFiles, guest: str, slot: int | None) -> None:
     """Record which slot a guest has in Pulumi's state. A `slot` of None deletes the guest's record."""
     with _lock(stack):
         recorded, roster = stack.own_slots(), stack.roster()

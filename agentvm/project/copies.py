@@ -30,7 +30,7 @@ class Origin:
     is_proved: bool = False  # This is True if the evidence could not have been forged by a git repository.
 
 
-def resemblance(root: Path) -> Origin | None:
+def find_origin(root: Path) -> Origin | None:
     """Return the likely origin of a project that has no state in the registry, or None if the project is new."""
     if registry.has_directory(root):
         return _origin_of_directory(root)

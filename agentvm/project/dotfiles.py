@@ -39,7 +39,7 @@ class _Collector:
     def __init__(self) -> None:
         self.files: dict[PurePosixPath, Dotfile] = {}
         self._directories = {PurePosixPath()}
-        self._credential_paths = credentials.real_places(Path.home())
+        self._credential_paths = credentials.real_credential_paths(Path.home())
         self._path_count = self._byte_count = 0
 
     def add(self, path: Path, place: PurePosixPath, ancestors: tuple[Path, ...] = ()) -> None:
@@ -68,7 +68,7 @@ class _Collector:
         """Return the real path. Raise if it, or any link on the way to it, is a credential."""
         path.stat()  # This raises on a loop of links, which `resolve` handles differently across Python versions.
         real = path.resolve()
-        kinds = [credentials.by_name(each) for each in (*_link_targets(path), real)]
+        kinds = [credentials.identify_by_path(each) for each in (*_link_targets(path), real)]
         kinds += [kind for secret, kind in self._credential_paths.items() if real.is_relative_to(secret)]
         if kind := next(filter(None, kinds), None):
             raise _credential_error(f"{_display_path(path)} leads to {kind}")
@@ -80,7 +80,7 @@ class _Collector:
         self._byte_count += len(content)
         if self._byte_count > MOST_BYTES:
             raise InputError(f"{_display_path(path)} takes it over {MOST_BYTES >> 20} MiB", _LIST_FEWER)
-        if secret := credentials.by_content(content):
+        if secret := credentials.identify_by_content(content):
             raise _credential_error(f"{_display_path(path)} has {secret}")
         return content
 
@@ -93,11 +93,11 @@ class _Collector:
 
 def _check_names(path: Path, place: PurePosixPath) -> None:
     """Raise if the source path looks like a credential, or if `place` is not allowed in the guest's home."""
-    if kind := credentials.by_name(path):
+    if kind := credentials.identify_by_path(path):
         raise _credential_error(f"{_display_path(path)} is {kind}")
     if not str(place).isprintable() or "\\" in str(place):
         raise InputError(f"{_display_path(path)} has a backslash or an unprintable character in its name", "rename it")
-    if kind := credentials.by_name(place):
+    if kind := credentials.identify_by_path(place):
         raise _credential_error(f"~/{place} is the place of {kind}")
     if place.parts[:1] == ("work",):
         raise InputError(f"~/{place}: ~/work is for repositories", "choose another place, or use `agentvm push`")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from agentvm import files, process, progress
 from agentvm.errors import AgentvmError, FailedError, InputError
-from agentvm.policy import spell
+from agentvm.policy import format_network
 from agentvm.project import yaml_text
 from agentvm.project.layout import StackFiles
 from agentvm.spec import parse_stack, read_settings
@@ -82,7 +82,7 @@ def set_ranges(stack: StackFiles, path: tuple[str, str], ranges: Sequence[IPv4Ne
     """Set a list of address ranges. Entries that remain keep the user's spelling and comments."""
     written = read_settings(stack.file.read_bytes())[path[0]].get(path[1])
     kept = written if isinstance(written, list) else []
-    return set_key(stack, path, [str(entry) if str(entry) in kept else spell(entry) for entry in ranges])
+    return set_key(stack, path, [str(entry) if str(entry) in kept else format_network(entry) for entry in ranges])
 
 
 def with_value(stack: StackFiles, content: bytes, path: Sequence[str], value: object) -> bytes:

@@ -11,11 +11,11 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from agentvm.errors import InputError, UnreachableError
-from agentvm.policy.ranges import ALWAYS_LOCAL, Ranges, merged, without
+from agentvm.policy.ranges import ALWAYS_LOCAL, Ranges, merge_ranges, subtract_ranges
 from agentvm.project import web
 from agentvm.project.edit import Edit
 from agentvm.project.layout import Project
-from agentvm.spec.values import shown
+from agentvm.spec.values import quote
 
 GITHUB = "github"
 GITHUB_META = "https://api.github.com/meta"
@@ -49,7 +49,7 @@ def lists(project: Project) -> list[Path]:
 
 def load(project: Project) -> Ranges:
     """Return the merged ranges of all the project's forge lists."""
-    return merged(network for path in lists(project) for network in read_list(path))
+    return merge_ranges(network for path in lists(project) for network in read_list(path))
 
 
 def read_list(path: Path) -> Ranges:
@@ -86,7 +86,7 @@ def refresh_github(project: Project) -> Change:
 def refresh_from(project: Project, forge: str, source: Path) -> Change:
     """Update a forge's list from a file of addresses that the user supplies."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,62}", forge):
-        raise InputError(f"{shown(forge)} cannot name a forge", "use lower-case letters, digits, `.` and `-`")
+        raise InputError(f"{quote(forge)} cannot name a forge", "use lower-case letters, digits, `.` and `-`")
     if not (ranges := read_list(source)):
         raise InputError(f"{source} has no IPv4 address in it", "write one address or range a line")
     return record(project, forge, ranges, source.name)
@@ -103,7 +103,7 @@ def record(project: Project, forge: str, ranges: Ranges, source: str) -> Change:
     heading = [f"# source: {' '.join(source.split())}", f"# fetched: {_today()}"]
     old = path.read_bytes() if path.exists() else None
     Edit(path, old, _updated_content((old or b"").decode("utf-8-sig", "surrogateescape"), heading, ranges)).apply()
-    return Change(path, ranges, added=without(ranges, before), removed=without(before, ranges))
+    return Change(path, ranges, added=subtract_ranges(ranges, before), removed=subtract_ranges(before, ranges))
 
 
 def _updated_content(old: str, heading: list[str], ranges: Ranges) -> bytes:
@@ -141,7 +141,7 @@ def _parse_ranges(entries: Iterable[tuple[str, str]]) -> Ranges:
         try:
             network = ip_network(entry)
         except ValueError:
-            raise InputError(f"{where}: {shown(entry)} is not a range", "write one address or range a line") from None
+            raise InputError(f"{where}: {quote(entry)} is not a range", "write one address or range a line") from None
         if not isinstance(network, IPv4Network):
             continue  # Guests have no IPv6.
         if any(network.overlaps(local) for local in ALWAYS_LOCAL):
@@ -151,7 +151,7 @@ def _parse_ranges(entries: Iterable[tuple[str, str]]) -> Ranges:
         ranges.append(network)
         if len(ranges) > MAX_RANGES:
             raise InputError(f"{where}: there are over {MAX_RANGES} ranges", "list only the forge's ranges")
-    combined = merged(ranges)
+    combined = merge_ranges(ranges)
     # The merged ranges are written to the file, so they too must pass the width check when it is read back.
     if wide := [network for network in combined if network.prefixlen < WIDEST_PREFIX]:
         raise InputError(f"the ranges add up to {wide[0]}, too wide to be one forge's", "list the forge's own ranges")

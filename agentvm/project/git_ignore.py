@@ -29,7 +29,7 @@ def append_missing_lines(path: Path, lines: Iterable[bytes]) -> None:
             file.write(missing if before[-1:] in b"\n" else b"\n" + missing)
 
 
-def file_with_ours(root: Path) -> Path | None:
+def edited_exclude_file(root: Path) -> Path | None:
     """Return the repository's `info/exclude` file if agentvm has added its patterns there."""
     exclude = _exclude_file(root)
     return exclude if exclude and exclude.exists() and _PATTERNS[-1] in exclude.read_bytes().splitlines() else None

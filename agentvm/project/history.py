@@ -8,11 +8,11 @@ from typing import Any
 
 from agentvm import process
 from agentvm.errors import InputError
-from agentvm.policy.diff import Version
+from agentvm.policy.diff import StackVersion
 from agentvm.project import forges
 from agentvm.project.layout import Project, StackFiles
 from agentvm.spec import names, parse_stack, read_settings
-from agentvm.spec.values import shown
+from agentvm.spec.values import quote
 from agentvm.text import tail
 
 _PRESETS_DIRECTORY = "firewall/allow"
@@ -20,7 +20,7 @@ _LIST_PATH = re.compile(rf"({_PRESETS_DIRECTORY}|firewall/forges)/[^/]+\.txt")
 _REGULAR_FILE_MODES = ("100644", "100755")
 
 
-def current(files: StackFiles) -> Version:
+def current(files: StackFiles) -> StackVersion:
     """Return the stack, forge ranges and presets as they are in the working tree."""
     own = (files.project.root / _PRESETS_DIRECTORY).glob("*.txt")
     presets = names.presets() | {path.stem: _read_preset(path) for path in own}
@@ -30,10 +30,10 @@ def current(files: StackFiles) -> Version:
         stack = parse_stack(settings)
     except InputError as error:
         raise InputError(f"{files.file.name}: {error.cause}", error.fix) from None
-    return Version(stack, forges.load(files.project), presets)
+    return StackVersion(stack, forges.load(files.project), presets)
 
 
-def at(files: StackFiles, revision: str) -> Version | None:
+def at_revision(files: StackFiles, revision: str) -> StackVersion | None:
     """Return the stack, forge ranges and presets at a git revision, or None if the revision has no such stack."""
     root = files.project.root
     stack_file = files.file.relative_to(root).as_posix()
@@ -63,7 +63,7 @@ def _resolve_commit(root: Path, revision: str) -> str:
     command = ["git", "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"]
     found = process.run(command, cwd=root, check=False)
     if not re.fullmatch(rb"[0-9a-f]+\n", found.stdout) or found.returncode:
-        raise InputError(f"{shown(revision)} is no commit of this repository", "name one, such as HEAD or origin/main")
+        raise InputError(f"{quote(revision)} is no commit of this repository", "name one, such as HEAD or origin/main")
     return found.stdout.decode().strip()
 
 

@@ -88,7 +88,7 @@ class Identity:
         approval.record(stack.project.root)
         return cls(stack, roster.owner)
 
-    def require_standing(self, roster: Roster) -> None:
+    def require_not_removed(self, roster: Roster) -> None:
         """Raise if this computer has been removed from the roster."""
         if self.login_key().public in roster.removed:
             raise InputError("this computer was removed from the stack", "run `agentvm join`, which makes it new keys")

@@ -40,7 +40,7 @@ def move(root: Path, state: Path, inode: int) -> None:
             raise FailedError(f"{old} is a mount point, so it cannot become a link", fix) from None
         if error.errno != errno.EXDEV:
             raise
-        with ExitStack() as locks, files.needing_room():
+        with ExitStack() as locks, files.explain_full_disk():
             _lock_stacks(old, locks)
             _copy_except_vms(root, state)
             _swap_for_link(old, open_disks.create_holding_directory(root), state)
@@ -53,7 +53,7 @@ def finish(root: Path, state: Path) -> None:
     for record in (*state.glob("stacks/*/code/*/*.json"), *state.glob("stacks/*/runs/*/record.json")):
         _update_repository_path(record, state)
     for vm in vms:
-        open_disks.bring_in(vm)
+        open_disks.move_if_stopped(vm)
     open_disks.clean_up(state)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from agentvm import data, exposure
 from agentvm.errors import InputError
-from agentvm.exposure import Stake
+from agentvm.exposure import SensitivePlaces
 from agentvm.guard.policy import claude_directory
 from agentvm.project.layout import Project
 from agentvm.spec import Machine, Mount, Stack
@@ -47,23 +47,25 @@ def _checked_source(project: Project, guest: str, mount: Mount) -> Path:
     source = _real_source(project, mount)
     if not source.is_dir():
         raise InputError(f"guests.{guest}.mounts: {mount.path} is not a directory", "make it, or take it off the list")
-    if reason := exposure.objection(source, *_protected_paths(project, mount.writable)):
+    if reason := exposure.reason_not_to_share(source, *_protected_paths(project, mount.writable)):
         raise InputError(f"guests.{guest}.mounts: {mount.path} {reason}", "share only the directory that is needed")
     return source
 
 
-def _protected_paths(project: Project, writable: bool) -> Iterator[Stake]:
+def _protected_paths(project: Project, writable: bool) -> Iterator[SensitivePlaces]:
     """Yield the project's and agentvm's own paths that a mount must not expose."""
-    yield Stake("the stack", [project.root / name for name in ("stacks", "firewall", ".agentvm", ".git")], in_part=True)
+    yield SensitivePlaces(
+        "the stack", [project.root / name for name in ("stacks", "firewall", ".agentvm", ".git")], refuse_inside=True
+    )
     if writable:
         own = [Path(sys.prefix), Path(__file__).parents[1], data.CLOUD_INIT, project.root / ".venv"]
-        yield Stake("agentvm's code", own, in_part=True)
-        yield Stake("Claude Code's settings", [claude_directory()], in_part=True)
+        yield SensitivePlaces("agentvm's code", own, refuse_inside=True)
+        yield SensitivePlaces("Claude Code's settings", [claude_directory()], refuse_inside=True)
 
 
 def _refuse_overlap(project: Project, key: str, typed: str, writable: Sequence[Path], *, copied: bool = False) -> None:
     """Raise if a path passes through a writable mount, where a guest could redirect it by planting a link."""
-    links, end = exposure.trace(project.root / Path(typed).expanduser())
+    links, end = exposure.follow_links(project.root / Path(typed).expanduser())
     for directory in writable:
         # Copying a directory follows the links inside it, so it must not contain a writable mount either.
         if any(directory in step.parents for step in (*links, end)) or (copied and directory.is_relative_to(end)):

@@ -14,7 +14,7 @@ from filelock import FileLock
 from agentvm import files, pidfile, progress
 from agentvm.project.registry import LINK
 
-SHELTER = f"{LINK}-open-disks"
+HOLDING_DIRECTORY = f"{LINK}-open-disks"
 _HOLDING_LINK = "open-disks"  # Only this link names the project's path, so only it changes if the project moves.
 
 
@@ -24,14 +24,14 @@ def create_holding_directory(root: Path) -> Path:
     It is made to look like a git repository, because `git clean -xdf` does not delete those.
     """
     for name in ("objects", "refs"):
-        (root / SHELTER / ".git" / name).mkdir(parents=True, exist_ok=True)
-    files.write(root / SHELTER / ".git" / "HEAD", "ref: refs/heads/main\n")
-    return root / SHELTER / LINK
+        (root / HOLDING_DIRECTORY / ".git" / name).mkdir(parents=True, exist_ok=True)
+    files.write(root / HOLDING_DIRECTORY / ".git" / "HEAD", "ref: refs/heads/main\n")
+    return root / HOLDING_DIRECTORY / LINK
 
 
 def link_vms(state: Path, root: Path, vms: Iterable[Path]) -> None:
     """Link each of `vms`, a path relative to `state`, to that VM's directory in the holding directory."""
-    (state / _HOLDING_LINK).symlink_to(root / SHELTER / LINK)
+    (state / _HOLDING_LINK).symlink_to(root / HOLDING_DIRECTORY / LINK)
     for vm in vms:
         (state / vm).symlink_to(Path("../../..", _HOLDING_LINK, vm))
 
@@ -39,10 +39,10 @@ def link_vms(state: Path, root: Path, vms: Iterable[Path]) -> None:
 def update_link(state: Path, root: Path) -> None:
     """Point the link to the holding directory at the project's new location."""
     if (link := state / _HOLDING_LINK).is_symlink() and not link.exists():
-        files.link(link, root / SHELTER / LINK)
+        files.link(link, root / HOLDING_DIRECTORY / LINK)
 
 
-def bring_in(vm: Path) -> None:
+def move_if_stopped(vm: Path) -> None:
     """Move a left-behind VM into the state directory if it has stopped. The caller must keep it from starting."""
     if _is_left_behind(vm) and vm.exists() and not pidfile.read(vm / "qemu.pid"):
         progress.say(f"Moving {vm.name}'s disk to {vm.parent}.")
@@ -55,11 +55,11 @@ def bring_in(vm: Path) -> None:
             progress.say(f"warning: it stays in {vm.resolve()} until its next stop: {error.strerror}")
             return
         vm.unlink()
-        finish_arrival(vm)
+        finish_move(vm)
     clean_up(vm.parents[3])
 
 
-def finish_arrival(vm: Path) -> None:
+def finish_move(vm: Path) -> None:
     """Complete a VM's move. A directory cannot replace a link atomically, so any reader may have to finish it."""
     if not os.path.lexists(vm):
         with suppress(FileNotFoundError):
@@ -80,11 +80,11 @@ def clean_up(state: Path) -> None:
         return
     with FileLock(state / f"{_HOLDING_LINK}.lock"), suppress(FileNotFoundError):
         # agentvm did not create this link, so nothing may be deleted through it.
-        if (old := link.readlink()).parts[-2:] != (SHELTER, LINK):
+        if (old := link.readlink()).parts[-2:] != (HOLDING_DIRECTORY, LINK):
             return
         for staged in state.glob("stacks/*/arriving/*"):
             if staged.suffix != ".partial":
-                finish_arrival(staged.parents[1] / "vms" / staged.name)
+                finish_move(staged.parents[1] / "vms" / staged.name)
         if left_behind := [old / vm.relative_to(state) for vm in state.glob("stacks/*/vms/*") if _is_left_behind(vm)]:
             _delete_except(old, left_behind)
         else:

@@ -1,16 +1,20 @@
-"""Pinned downloads. pins.json holds the URL and checksum of each, read from its publisher on first use."""
+"""Pinned downloads. pins.json holds the URL and checksum of each, read from its publisher on first use.
+
+patches.json stands in for the packages that apt serves, which cannot be pinned.
+"""
 
 import base64
 import hashlib
 import json
 import re
-import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
+from typing import Literal
 
 import platformdirs
-from pydantic import TypeAdapter
+from pydantic import AwareDatetime, BaseModel, TypeAdapter
 
 from agentvm import files, formats
 from agentvm.errors import InputError, UnreachableError
@@ -21,6 +25,10 @@ from agentvm.spec import Download
 CLAUDE_RELEASES = "https://registry.npmjs.org/@anthropic-ai/claude-code-linux-x64"
 
 _PINS = TypeAdapter(dict[str, Download])
+
+NODE_RELEASES = "https://nodejs.org/dist"
+
+_NODE_FILE = r"node-v(?P<version>\d+\.\d+\.\d+)-linux-x64\.tar\.gz"
 
 
 @dataclass(frozen=True)
@@ -111,15 +119,13 @@ def cached(download: Download) -> Path:
     path = directory / download.checksum.replace(":", "-")
     if not web.is_saved(download, path):
         directory.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=directory) as scratch:  # Parallel steps may fetch the same file.
-            web.save(download, Path(scratch, path.name))
-            Path(scratch, path.name).replace(path)
+        web.save(download, path)
     return path
 
 
 def pinned(project: Project, name: str, look_up: Callable[[], Download]) -> Download:
     """Return the pin called `name`. If there is none, call `look_up` and store the result in pins.json."""
-    if name not in (pins := of(project)):
+    if name not in (pins := load(project)):
         pins[name] = look_up()
         write(project, pins)
     return pins[name]
@@ -129,7 +135,7 @@ def path_of(project: Project) -> Path:
     return project.root / "pins.json"
 
 
-def of(project: Project) -> dict[str, Download]:
+def load(project: Project) -> dict[str, Download]:
     return read(path) if (path := path_of(project)).exists() else {}
 
 
@@ -141,3 +147,54 @@ def write(project: Project, pins: dict[str, Download]) -> None:
 def version_key(version: str) -> list[int]:
     """Return the numbers in a version or a build's name, by which to sort it."""
     return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def node_name(wanted: str) -> str:
+    return f"node-{wanted}"
+
+
+def node(project: Project, wanted: str) -> Download:
+    """Return the pinned build of Node.js. A major version is pinned to its newest release on first use."""
+    return pinned(project, node_name(wanted), lambda: node_release(wanted))
+
+
+def node_release(wanted: str) -> Download:
+    """Return the Linux build of an exact Node.js version, or of the newest release of a major version."""
+    directory = f"v{wanted}" if "." in wanted else f"latest-v{wanted}.x"
+    url = f"{NODE_RELEASES}/{directory}/SHASUMS256.txt"
+    try:
+        sums = web.read(url)
+    except web.GoneError:
+        raise InputError(f"template.node: {wanted} is not a release", "write a published version") from None
+    found = re.search(rf"^(?P<digest>[0-9a-f]{{64}}) [ *](?P<file>{_NODE_FILE})\r?$", sums, re.MULTILINE)
+    if not found or not f"{found['version']}.".startswith(f"{wanted}."):
+        raise UnreachableError(f"{url} lists no build of Node {wanted} for Linux on x64", "check template.node")
+    # Use the release's own directory, since the file disappears from `latest` at the next release.
+    return Download(url=f"{NODE_RELEASES}/v{found['version']}/{found['file']}", checksum=f"sha256:{found['digest']}")
+
+
+def node_version(build: Download) -> str:
+    if not (found := re.search(rf"/{_NODE_FILE}$", build.url)):
+        raise InputError(f"json: {build.url} is not a build of Node for Linux", "delete its entry to pin afresh")
+    return found["version"]
+
+
+class _PatchRequest(BaseModel):
+    version: Literal[1] = 1
+    requested: AwareDatetime
+
+
+def patches_file(project: Project) -> Path:
+    return project.root / "patches.json"
+
+
+def patches_requested(project: Project) -> str | None:
+    """Return when `agentvm update` last asked for the distribution's patches, or None. A new time forces a new bake."""
+    if not (path := patches_file(project)).exists():
+        return None
+    fix = "restore it from git, or delete it"
+    return formats.load(path, lambda content: _PatchRequest(**json.loads(content)), fix).requested.isoformat()
+
+
+def request_patches(project: Project, now: datetime) -> None:
+    files.write(patches_file(project), _PatchRequest(requested=now).model_dump_json(indent=2) + "\n")

@@ -53,7 +53,7 @@ class Entry:
     def stacks_with_machines(self) -> list[str]:
         return sorted({seed.parents[1].name for seed in self.state.glob("stacks/[!.]*/seeds/*.iso")})
 
-    def is_of(self, root: Path) -> bool:
+    def belongs_to(self, root: Path) -> bool:
         """Return whether this is the entry for the directory `root`, even if that directory has been renamed."""
         if not self._has_inode_of(root):
             return False
@@ -151,12 +151,12 @@ def linked_entry(root: Path) -> Entry | None:
 
 def own_entry(root: Path) -> Entry | None:
     """Return the project's own entry, or None if it has none. This writes nothing."""
-    if (linked := linked_entry(root)) and linked.is_of(root):
+    if (linked := linked_entry(root)) and linked.belongs_to(root):
         return linked
     last_error = None
     for file in entry_files():
         try:
-            if (entry := read(file)).is_of(root):
+            if (entry := read(file)).belongs_to(root):
                 return entry
         except InputError as error:
             last_error = error

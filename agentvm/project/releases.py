@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from agentvm.errors import InputError, UnreachableError
-from agentvm.project import edit, node, patches, pins, web
+from agentvm.project import edit, pins, web
 from agentvm.project.edit import Edit
 from agentvm.project.layout import Project, StackFiles
 from agentvm.project.pins import version_key
@@ -30,15 +30,15 @@ class Release:
 
 def newer(project: Project, template: Template, *, image: bool, claude: bool) -> list[Release]:
     """Return the releases that are newer than the pins. A custom image and an exact Node.js version are skipped."""
-    pinned, found = pins.of(project), []
+    pinned, found = pins.load(project), []
     if image and isinstance(name := template.image, str):
         newest, old = pins.PUBLISHERS[name].newest(), pinned.get(name)
         found.append(Release(name, _build_name(old) if old else None, _build_name(newest), name, newest))
     if claude and version_key(version := _latest_claude()) > version_key(template.claude):
         found.append(Release(CLAUDE, template.claude, version, pins.claude_name(version), pins.claude_release(version)))
     if template.node and "." not in template.node:
-        newest, old = node.node_release(template.node), pinned.get(pin := node.pin_name(template.node))
-        found.append(Release("Node", node.version_of(old) if old else None, node.version_of(newest), pin, newest))
+        newest, old = pins.node_release(template.node), pinned.get(pin := pins.node_name(template.node))
+        found.append(Release("Node", pins.node_version(old) if old else None, pins.node_version(newest), pin, newest))
     return [each for each in found if each.old is None or version_key(each.new) > version_key(each.old)]
 
 
@@ -48,20 +48,20 @@ def edits(stack: StackFiles, releases: Sequence[Release], patched: datetime | No
     with tempfile.TemporaryDirectory() as scratch:
         draft = StackFiles(Project(Path(scratch)), stack.name)
         copies = {stack.file: draft.file} | {
-            path_of(project): path_of(draft.project) for path_of in (pins.path_of, patches.patches_file)
+            path_of(project): path_of(draft.project) for path_of in (pins.path_of, pins.patches_file)
         }
         draft.file.parent.mkdir()
         for original in filter(Path.exists, copies):
             shutil.copyfile(original, copies[original])
         for release in releases:
-            pinned = pins.of(draft.project) | {release.pin: release.download}
+            pinned = pins.load(draft.project) | {release.pin: release.download}
             if release.what == CLAUDE:
                 edit.set_key(draft, ("template", "claude"), release.new)
                 if release.old and not _other_stack_may_use(stack, release.old):
                     pinned.pop(pins.claude_name(release.old), None)
             pins.write(draft.project, pinned)
         if patched:
-            patches.request_patches(draft.project, patched)
+            pins.request_patches(draft.project, patched)
         changes = [
             Edit(original, original.read_bytes() if original.exists() else None, copy.read_bytes())
             for original, copy in copies.items()

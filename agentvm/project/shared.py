@@ -14,7 +14,7 @@ import platformdirs
 from agentvm import files, formats
 
 
-def note(project: Path, vm: Path, directories: Iterable[Path]) -> None:
+def record_mounts(project: Path, vm: Path, directories: Iterable[Path]) -> None:
     """Record the directories that a VM mounts, replacing its earlier record. `vm` is the VM's directory."""
     entry = _record_file(vm)
     if entry.exists():
@@ -29,7 +29,7 @@ def update_paths(project: Path, moves: Iterable[tuple[Path, Path]]) -> None:
     """Update the records after a project or its VMs have moved. `moves` has each VM's old and new directory."""
     for old, new in moves:
         if _record_file(old).exists():
-            note(project, new, _read(_record_file(old))[1])
+            record_mounts(project, new, _read(_record_file(old))[1])
             if old != new:
                 _record_file(old).unlink()
 

@@ -25,7 +25,7 @@ def prepare(root: Path) -> Path:
     entry = registry.own_entry(root := root.resolve())
     if not (entry and _is_up_to_date(entry, root)):
         with registry.lock():
-            entry = settle(root, find_or_create_entry(root))
+            entry = attach(root, find_or_create_entry(root))
     return entry.state
 
 
@@ -43,12 +43,12 @@ def find_or_create_entry(root: Path) -> Entry:
     """Return the project's entry or a new one, or raise if it is a copy. The caller must hold the registry's lock."""
     entry = registry.own_entry(root)
     may_be_copy = not entry or (registry.has_directory(root) and not entry.has_state)
-    if may_be_copy and (origin := copies.resemblance(root)):
+    if may_be_copy and (origin := copies.find_origin(root)):
         raise InputError(origin.cause, origin.fix)
     return entry or registry.new_entry(root)
 
 
-def settle(root: Path, entry: Entry) -> Entry:
+def attach(root: Path, entry: Entry) -> Entry:
     """Attach `entry`'s state directory to the project, and save the entry. The caller must hold the registry's lock."""
     if not entry.has_state and registry.has_directory(root):
         approved = entry.approved or copies.was_used_here(root)

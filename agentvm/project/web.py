@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from agentvm import files
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.spec import Download
 
@@ -25,12 +26,18 @@ def read(url: str) -> str:
 
 
 def save(download: Download, path: Path) -> None:
-    """Download a file to `path`. If the download fails or has the wrong checksum, delete it and raise."""
-    try:
-        _save(download, path)
-    except BaseException:
-        path.unlink(missing_ok=True)
-        raise
+    """Download a file to `path`, which is created only if the download completes and has the right checksum."""
+    algorithm, _, expected = download.checksum.partition(":")
+    digest = hashlib.new(algorithm)
+    with files.atomic_writer(path, 0o644) as file, _get(download.url) as reply:
+        for chunk in reply.iter_content(1 << 20):
+            digest.update(chunk)
+            file.write(chunk)
+        if digest.hexdigest() != expected:
+            raise FailedError(
+                f"{download.url} does not have the checksum that was recorded for it",
+                "try again; if it persists, compare the checksum with the publisher's before changing it",
+            )
 
 
 def is_saved(download: Download, path: Path) -> bool:
@@ -40,20 +47,6 @@ def is_saved(download: Download, path: Path) -> bool:
     algorithm, _, expected = download.checksum.partition(":")
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest() == expected
-
-
-def _save(download: Download, path: Path) -> None:
-    algorithm, _, expected = download.checksum.partition(":")
-    digest = hashlib.new(algorithm)
-    with _get(download.url) as reply, path.open("wb") as file:
-        for chunk in reply.iter_content(1 << 20):
-            digest.update(chunk)
-            file.write(chunk)
-    if digest.hexdigest() != expected:
-        raise FailedError(
-            f"{download.url} does not have the checksum that was recorded for it",
-            "try again; if it persists, compare the checksum with the publisher's before changing it",
-        )
 
 
 @contextmanager

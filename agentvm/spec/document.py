@@ -9,7 +9,7 @@ import yaml
 from agentvm import formats
 from agentvm.errors import InputError
 from agentvm.spec.messages import unknown_key_error
-from agentvm.spec.values import looks_secret, shown
+from agentvm.spec.values import looks_secret, quote
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_DEPTH = 12
@@ -157,7 +157,7 @@ class _NodeConverter:
             raise InputError(f"{_key_name(path)}: starts with a YAML tag", "remove the `!`, or quote the value")
         if isinstance(node, yaml.ScalarNode) and not node.style and _CHANGED_BY_PULUMI.fullmatch(node.value):
             raise InputError(
-                f"{_key_name(path)}: Pulumi would not read {shown(node.value)} as it is written",
+                f"{_key_name(path)}: Pulumi would not read {quote(node.value)} as it is written",
                 "write a number in plain digits with no leading zero, and a name in quotes",
             )
         return None if node.tag.endswith(":null") else node.value

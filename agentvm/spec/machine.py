@@ -39,7 +39,7 @@ class Machine(Section):
         return mac_of(self.address)
 
     @property
-    def entrance(self) -> "Machine":
+    def first_hop(self) -> "Machine":
         """The machine that a workstation connects to first: the gateway if there is one, or else this machine."""
         return self.gateway or self
 

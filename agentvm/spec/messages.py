@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from agentvm.errors import InputError
 from agentvm.spec.stack import Download
-from agentvm.spec.values import BadValueError, looks_secret, shown
+from agentvm.spec.values import BadValueError, looks_secret, quote
 
 _CONTAINER_WORDS = {"container", "containers", "ct", "docker", "lxc", "ostemplate", "podman", "unprivileged"}
 
@@ -51,7 +51,7 @@ def bad_choice_error(key: str, value: object, choices: list[str]) -> InputError:
         return _container_error(key)
     close = _closest_match(str(value), choices)
     hint = f"did you mean `{close[0]}`? " if close else ""
-    return InputError(f"{key}: {shown(value)} is not a choice", f"{hint}write one of {', '.join(choices)}")
+    return InputError(f"{key}: {quote(value)} is not a choice", f"{hint}write one of {', '.join(choices)}")
 
 
 def to_input_error(failure: ValidationError, model: type[BaseModel], section: str) -> InputError:
@@ -69,7 +69,7 @@ def to_input_error(failure: ValidationError, model: type[BaseModel], section: st
         case "literal_error":
             return bad_choice_error(key, value, context["expected"].split("'")[1::2])
         case "bool_parsing" | "bool_type":
-            return InputError(f"{key}: {shown(value)} is neither true nor false", "write true or false")
+            return InputError(f"{key}: {quote(value)} is neither true nor false", "write true or false")
         case _:
             return InputError(f"{key}: {error['msg'].lower()}", "run `agentvm schema` to see what the key accepts")
 

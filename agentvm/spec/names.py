@@ -37,18 +37,18 @@ def read_entry(value: object) -> str:
     if re.fullmatch(r"[A-Za-z]+", text):
         close = difflib.get_close_matches(text.lower(), presets(), n=1)
         fix = f"did you mean `{close[0]}`?" if close else f"write a full name, or one of {', '.join(presets())}"
-        raise v.BadValueError(f"{v.shown(text)} is neither a preset nor a name", fix)
+        raise v.BadValueError(f"{v.quote(text)} is neither a preset nor a name", fix)
     host = _extract_host(text)
     if not host.startswith("*"):
         return _normalize_name(host)
     if host.rstrip(".") == "*":
         raise v.BadValueError("`*` would allow every name", "write `egress: internet` if you mean that")
     if not host.startswith(WILDCARD):
-        raise v.BadValueError(f"{v.shown(host)} is not a wildcard", "write one like *.example.org")
+        raise v.BadValueError(f"{v.quote(host)} is not a wildcard", "write one like *.example.org")
     parent = host.removeprefix(WILDCARD)
     if "." not in parent.rstrip(".") or not _public_suffixes().is_private(parent := _normalize_name(parent)):
         raise v.BadValueError(
-            f"{v.shown(host)} covers a public suffix, under which anybody can have a name", "list the names themselves"
+            f"{v.quote(host)} covers a public suffix, under which anybody can have a name", "list the names themselves"
         )
     return WILDCARD + parent
 
@@ -56,10 +56,10 @@ def read_entry(value: object) -> str:
 def expand(entries: Iterable[str]) -> tuple[str, ...]:
     """Expand presets into their names and wildcards, and drop any that a wildcard already covers."""
     names = {name for entry in entries for name in presets().get(entry, (entry,))}
-    return tuple(sorted(name for name in names if not covering(names - {name}, name)))
+    return tuple(sorted(name for name in names if not entries_allowing(names - {name}, name)))
 
 
-def covering(entries: Iterable[str], name: str) -> list[str]:
+def entries_allowing(entries: Iterable[str], name: str) -> list[str]:
     """Return the entries that allow a name. *.example.org allows subdomains at any depth, but not example.org."""
 
     def covers(pattern: str) -> bool:
@@ -82,7 +82,7 @@ def _extract_host(text: str) -> str:
     except ValueError:
         host = None
     if not host or re.search(r"[\s\\]", text):
-        raise v.BadValueError(f"{v.shown(text)} is not a name", "write one like example.org")
+        raise v.BadValueError(f"{v.quote(text)} is not a name", "write one like example.org")
     if port not in (None, 22, 80, 443) and re.search("[a-z]", host):
         raise v.BadValueError(f"the gateway does not relay names on port {port}", "use 443 or 80, or declare a hole")
     return host
@@ -91,9 +91,9 @@ def _extract_host(text: str) -> str:
 def _normalize_name(host: str) -> str:
     name = (host if host.isascii() else _punycode(host)).removesuffix(".")
     if re.fullmatch(r"[0-9.]+|.*:.*", name):
-        raise v.BadValueError(f"{v.shown(host)} is an address", "list a name, or declare the address under `holes`")
+        raise v.BadValueError(f"{v.quote(host)} is an address", "list a name, or declare the address under `holes`")
     if len(name) > 253 or not re.fullmatch(NAME_PATTERN, name) or re.search(r"(^|\.)-|-(\.|$)", name):
-        raise v.BadValueError(f"{v.shown(host)} is not a well-formed name", "write one like example.org")
+        raise v.BadValueError(f"{v.quote(host)} is not a well-formed name", "write one like example.org")
     return name
 
 
@@ -110,7 +110,7 @@ def _read_hole(value: object) -> str:
     text = v.scalar_text(value)
     found = re.fullmatch(r"(?:[a-z]+://)?([0-9.]+):([1-9][0-9]{0,4})(?:/\S*)?", text, re.IGNORECASE)
     if not found or int(found[2]) > 65535 or text.lower().startswith("udp") or text.lower().endswith("/udp"):
-        raise v.BadValueError(f"{v.shown(text)} is not one address and TCP port", 'write it like "192.168.1.30:11434"')
+        raise v.BadValueError(f"{v.quote(text)} is not one address and TCP port", 'write it like "192.168.1.30:11434"')
     return f"{v.read_address(found[1])}:{found[2]}"
 
 

@@ -26,7 +26,7 @@ from agentvm.spec.stack import (
     Stack,
     Template,
 )
-from agentvm.spec.values import shown
+from agentvm.spec.values import quote
 
 S = TypeVar("S", bound=Section)
 
@@ -107,7 +107,7 @@ def _guest_keys(guests: dict[str, Any]) -> dict[str, dict[str, Any]]:
     for name in guests:
         if not re.fullmatch(GUEST_NAME, name):
             raise InputError(
-                f"guests: {shown(name)} cannot be a host name",
+                f"guests: {quote(name)} cannot be a host name",
                 "use up to 32 lower-case letters, digits and hyphens, starting with a letter",
             )
         if name in RESERVED_NAMES:
@@ -123,7 +123,7 @@ def _parse_repos(given: dict[str, Any], guests: list[str]) -> dict[str, Repo]:
     repos = {}
     for name, keys in given.items():
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,59}", name, re.ASCII):
-            raise InputError(f"repos: {shown(name)} cannot name a repository", "use letters, digits, `-`, `_` and `.`")
+            raise InputError(f"repos: {quote(name)} cannot name a repository", "use letters, digits, `-`, `_` and `.`")
         repos[name] = repo = parse_section(Repo, keys, f"repos.{name}")
         if repo.guest and repo.guest not in guests:
             raise messages.bad_choice_error(f"repos.{name}.guest", repo.guest, guests)

@@ -24,12 +24,12 @@ def _read_copy(value: object) -> str:
         raise v.BadValueError("is a set of keys, and not a path", _COPY_FIX)
     sides = [side.strip() for side in v.scalar_text(value).split(_ARROW)]
     if sides[2:] or not all(side and side.isprintable() and len(side) <= 500 for side in sides):
-        raise v.BadValueError(f"{v.shown(value)} is not a path", _COPY_FIX)
+        raise v.BadValueError(f"{v.quote(value)} is not a path", _COPY_FIX)
     source, destination = PurePosixPath(sides[0]), PurePosixPath(sides[-1])
     if destination.parts[:1] != ("~",) or ".." in destination.parts:
-        raise v.BadValueError(f"{v.shown(value)} has no destination in the guest's home directory", _COPY_FIX)
+        raise v.BadValueError(f"{v.quote(value)} has no destination in the guest's home directory", _COPY_FIX)
     if sides[0].startswith("~") and (source.parts[0] != "~" or not source.parts[1:]):
-        raise v.BadValueError(f"{v.shown(sides[0])} is not a path inside your home directory", _COPY_FIX)
+        raise v.BadValueError(f"{v.quote(sides[0])} is not a path inside your home directory", _COPY_FIX)
     return str(source) if source == destination else f"{source} {_ARROW} {destination}"
 
 
@@ -45,9 +45,9 @@ _MountName = Annotated[str, v.must_match(r"\w[\w.-]{0,59}", "a directory's name"
 def _read_mount_path(value: object) -> str:
     text = v.scalar_text(value)
     if not text or not text.isprintable() or len(text) > 500 or re.match("~[^/]", text) or value is None:
-        raise v.BadValueError(f"{v.shown(value)} is not a path", _MOUNT_FIX)
+        raise v.BadValueError(f"{v.quote(value)} is not a path", _MOUNT_FIX)
     if re.search(r":(ro|rw)$|:[/~]| -> | (ro|rw)$", text):
-        raise v.BadValueError(f"{v.shown(value)} is more than a path", _MOUNT_FIX)
+        raise v.BadValueError(f"{v.quote(value)} is more than a path", _MOUNT_FIX)
     return str(PurePosixPath(text))
 
 
@@ -65,7 +65,7 @@ class Mount(BaseModel):
     def _fill_in_defaults(cls, value: Any) -> Any:
         keys = value if isinstance(value, dict) else {"path": value}
         if unknown := keys.keys() - cls.model_fields.keys():
-            raise v.BadValueError(f"{v.shown(min(unknown))} is not one of path, writable and name", _MOUNT_FIX)
+            raise v.BadValueError(f"{v.quote(min(unknown))} is not one of path, writable and name", _MOUNT_FIX)
         default_name = re.sub(
             r"[^\w.-]+", "-", PurePosixPath(_read_mount_path(keys.get("path"))).name, flags=re.ASCII
         ).strip(".-")

@@ -35,7 +35,7 @@ def looks_secret(text: str) -> bool:
     return bool(_SECRET.search(text[:1000]))
 
 
-def shown(value: object) -> str:
+def quote(value: object) -> str:
     """Quote a value for an error message, on one short line. A value that looks like a secret is left out."""
     text = repr(value)
     if looks_secret(text):
@@ -48,7 +48,7 @@ def scalar_text(value: object) -> str:
     if isinstance(value, dict) and "secure" in value:
         raise BadValueError("is encrypted, and only a secret can be", "set it again without --secret")
     if isinstance(value, dict | list | tuple):
-        raise BadValueError(f"{shown(value)} is more than one value", "write a single value")
+        raise BadValueError(f"{quote(value)} is more than one value", "write a single value")
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # Pulumi carries every number as a float.
     return str(value).lower() if isinstance(value, bool) else str(value).strip()
@@ -57,7 +57,7 @@ def scalar_text(value: object) -> str:
 def must_match(pattern: str, what: str, fix: str) -> BeforeValidator:
     def read(value: object) -> str:
         if not re.fullmatch(pattern, text := scalar_text(value), re.ASCII):
-            raise BadValueError(f"{shown(value)} is not {what}", fix)
+            raise BadValueError(f"{quote(value)} is not {what}", fix)
         return text
 
     return BeforeValidator(read, json_schema_input_type=Annotated[str, WithJsonSchema(schema_parts.text(pattern))])
@@ -67,7 +67,7 @@ def integer_between(low: int, high: int) -> BeforeValidator:
     def read(value: object) -> int:
         # YAML readers disagree on a leading zero: Pulumi's takes 0210 for octal.
         if not re.fullmatch(r"(0|[1-9][0-9]{0,11})(\.0+)?", text := scalar_text(value)):
-            raise BadValueError(f"{shown(value)} is not a plain whole number", f"write a number from {low} to {high}")
+            raise BadValueError(f"{quote(value)} is not a plain whole number", f"write a number from {low} to {high}")
         if not low <= (number := int(Decimal(text))) <= high:
             raise BadValueError(f"{number} is out of range", f"write a number from {low} to {high}")
         return number
@@ -85,14 +85,14 @@ def _size_reader(low: int, high: int, step: int) -> Callable[[object], int]:
     def read(value: object) -> int:
         found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*(?:([mgt])(?:i?b|i)?)?", scalar_text(value).lower())
         if not found:
-            raise BadValueError(f"{shown(value)} is not a size", "write a number and a unit, such as 8GiB")
+            raise BadValueError(f"{quote(value)} is not a size", "write a number and a unit, such as 8GiB")
         number, unit = found.groups()
         if not unit:
             raise BadValueError(f"{number} has no unit, so it is ambiguous", f"write {number}GiB or {number}MiB")
         mib = Decimal(number) * 1024 ** "mgt".index(unit)
         if mib % step or not low <= mib <= high:
             raise BadValueError(
-                f"{shown(value)} is not an allowed size",
+                f"{quote(value)} is not an allowed size",
                 f"write a multiple of {format_size(step)} from {format_size(low)} to {format_size(high)}",
             )
         return int(mib)
@@ -105,7 +105,7 @@ def read_address(value: object) -> IPv4Address:
         address = IPv4Address(scalar_text(value).removesuffix("/32"))
     except ValueError:
         raise BadValueError(
-            f"{shown(value)} is not an IPv4 address", "write four numbers and no prefix, as in 192.168.1.20"
+            f"{quote(value)} is not an IPv4 address", "write four numbers and no prefix, as in 192.168.1.20"
         ) from None
     if address.is_unspecified or address.is_loopback or address.is_multicast or address.is_reserved:
         raise BadValueError(f"{address} cannot be a machine's address on a network", "write its LAN address")
@@ -117,7 +117,7 @@ def _read_range(value: object) -> IPv4Network:
         interface = IPv4Interface(scalar_text(value))
     except ValueError:
         raise BadValueError(
-            f"{shown(value)} is not an IPv4 address or range", "write it like 192.168.1.20 or 192.168.1.0/24"
+            f"{quote(value)} is not an IPv4 address or range", "write it like 192.168.1.20 or 192.168.1.0/24"
         ) from None
     network = interface.network
     if interface.ip != network.network_address:
@@ -162,9 +162,9 @@ def _read_endpoint(value: object) -> str:
     except ValueError:
         host, port = "", 0
     if not port or re.search(r"\s", text) or not _is_host(host):
-        raise BadValueError(f"{shown(value)} is not an endpoint", fix)
+        raise BadValueError(f"{quote(value)} is not an endpoint", fix)
     if url.scheme != "https" or url.path.lower().rstrip("/"):
-        raise BadValueError(f"{shown(value)} is not where Proxmox serves its API", fix)
+        raise BadValueError(f"{quote(value)} is not where Proxmox serves its API", fix)
     return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
 
 

@@ -7,11 +7,11 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
 from agentvm.spec import schema_parts
-from agentvm.spec.values import BadValueError, integer_between, must_match, read_verbatim, scalar_text, shown
+from agentvm.spec.values import BadValueError, integer_between, must_match, quote, read_verbatim, scalar_text
 
-NOBODY = "agentvm <agentvm@invalid>"
-LONGEST_RUN = 7 * 24 * 3600
-LONGEST_PROMPT = 200_000
+DEFAULT_AUTHOR = "agentvm <agentvm@invalid>"
+MAX_RUN_SECONDS = 7 * 24 * 3600
+MAX_PROMPT_LENGTH = 200_000
 MAX_TURNS = 100_000
 MAX_DOLLARS = 100_000
 
@@ -37,7 +37,7 @@ class RepoUrl:
     path: str  # The path has no `.git` suffix.
 
     @staticmethod
-    def is_meant(text: str) -> bool:
+    def looks_like_url(text: str) -> bool:
         """Return whether git would treat the text as a URL rather than a path."""
         return bool(re.match(r"[^/]+:", text))
 
@@ -52,7 +52,7 @@ class RepoUrl:
                 path = found["path"].rstrip("/").removesuffix(".git")
                 return cls(text, scheme, parts.get("user"), found["host"].lower(), port, path)
         raise BadValueError(
-            f"{shown(text)} is not a repository's URL", "write https://host/owner/name or git@host:owner/name"
+            f"{quote(text)} is not a repository's URL", "write https://host/owner/name or git@host:owner/name"
         )
 
     @property
@@ -68,16 +68,16 @@ class RepoUrl:
 def read_source(value: object) -> str:
     """Validate a repository's path or URL."""
     if not (text := scalar_text(value)) or not text.isprintable():
-        raise BadValueError(f"{shown(value)} is neither a path nor a URL", "name a git repository")
-    return RepoUrl.parse(text).text if RepoUrl.is_meant(text) else text
+        raise BadValueError(f"{quote(value)} is neither a path nor a URL", "name a git repository")
+    return RepoUrl.parse(text).text if RepoUrl.looks_like_url(text) else text
 
 
-def read_duration(value: object, maximum: int = LONGEST_RUN) -> int:
+def read_duration(value: object, maximum: int = MAX_RUN_SECONDS) -> int:
     """Parse a duration such as 1h30m into seconds."""
     text = scalar_text(value).lower()
     part = r"(\d{1,6})\s*(h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?)\s*"
     if not re.fullmatch(f"(?:{part})+", text, re.ASCII):
-        raise BadValueError(f"{shown(value)} is not a time with a unit", "write it like 90s, 30m or 1h30m")
+        raise BadValueError(f"{quote(value)} is not a time with a unit", "write it like 90s, 30m or 1h30m")
     seconds = sum(int(number) * _SECONDS_PER_UNIT[unit[0]] for number, unit in re.findall(part, text))
     if not 0 < seconds <= maximum:
         raise BadValueError(f"{text} is out of range", f"write a time from 1s to {format_duration(maximum)}")
@@ -92,7 +92,7 @@ def format_duration(seconds: int) -> str:
 def read_dollars(value: object) -> float:
     found = re.fullmatch(r"\$?\s*(\d{1,6}(?:\.\d{1,4})?|\.\d{1,4})\s*(?:usd)?", scalar_text(value).lower(), re.ASCII)
     if not found or not 0 < float(found[1]) <= MAX_DOLLARS:
-        raise BadValueError(f"{shown(value)} is not an amount in US dollars", "write it like 5 or 2.50")
+        raise BadValueError(f"{quote(value)} is not an amount in US dollars", "write it like 5 or 2.50")
     return float(found[1])
 
 
@@ -101,8 +101,8 @@ def read_prompt(value: object) -> str:
         raise BadValueError("has a colon, and so reads as a key", "put it in quotes")
     if not (text := scalar_text(value)) or "\0" in text or not _is_utf8(text):
         raise BadValueError("is empty, or is not text", "say what the agent is to do")
-    if len(text) > LONGEST_PROMPT:
-        raise BadValueError(f"has over {LONGEST_PROMPT} characters", "put the rest in a file of the repository")
+    if len(text) > MAX_PROMPT_LENGTH:
+        raise BadValueError(f"has over {MAX_PROMPT_LENGTH} characters", "put the rest in a file of the repository")
     return text
 
 
@@ -114,7 +114,7 @@ def _is_utf8(text: str) -> bool:
 def _validate_variables(variables: dict[str, str]) -> dict[str, str]:
     for name, value in variables.items():
         if not re.fullmatch(r"[A-Za-z_]\w{0,99}", name, re.ASCII):
-            raise BadValueError(f"{shown(name)} cannot name a variable", "write `NAME: value`")
+            raise BadValueError(f"{quote(name)} cannot name a variable", "write `NAME: value`")
         if name in CREDENTIALS or "sk-ant-" in value:
             raise BadValueError(f"{name} is a secret, written in plain text", f"export it, and pass `--env {name}`")
     return variables

@@ -1,12 +1,12 @@
 """The steps: agentvm's own Pulumi resources, for the work that no Pulumi provider does."""
 
-from agentvm.steps.common import Bake, Base, Claim, Configure, ConfigureGateway, Seed, Start
+from agentvm.steps.common import Bake, BaseSnapshot, Configure, ConfigureGateway, Seed, StackOwnership, Start
 from agentvm.steps.local import LocalIpSet, LocalRules, LocalTemplate, LocalVmFiles, Namespace
-from agentvm.steps.proxmox import BridgeGuard, DatacenterFirewall, Incarnation, OwnBridge, PoolMembers
+from agentvm.steps.proxmox import BridgeGuard, DatacenterFirewall, OwnBridge, PoolMembers, VmInstance
 from agentvm.steps.step import Step
 
-_COMMON = (Bake, Base, Claim, Configure, ConfigureGateway, Seed, Start)
+_COMMON = (Bake, BaseSnapshot, StackOwnership, Configure, ConfigureGateway, Seed, Start)
 _LOCAL = (LocalIpSet, LocalRules, LocalTemplate, LocalVmFiles, Namespace)
-_PROXMOX = (BridgeGuard, DatacenterFirewall, Incarnation, OwnBridge, PoolMembers)
+_PROXMOX = (BridgeGuard, DatacenterFirewall, VmInstance, OwnBridge, PoolMembers)
 # The provider looks up a step's class here, by the kind that Pulumi's state stores.
 BY_KIND: dict[str, type[Step]] = {step.kind: step for step in (*_COMMON, *_LOCAL, *_PROXMOX)}

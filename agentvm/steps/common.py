@@ -3,16 +3,17 @@
 import hashlib
 import secrets
 from abc import abstractmethod
+from contextlib import nullcontext
 from ipaddress import IPv4Address
 
 from pydantic import Field
 
 from agentvm import files
-from agentvm.engine import binding, locks, recovery, renames
+from agentvm.engine import binding, locks, recovery
 from agentvm.errors import InputError, UnreachableError
-from agentvm.guest import boot, clock, evidence, flows, gateway_sync, made
+from agentvm.guest import boot, clock, evidence, firewall_changes, gateway_sync, machine_records
 from agentvm.guest.bake import bake
-from agentvm.guest.configure import Settings, configure, gateway_payload, guest_payload, stamp_of
+from agentvm.guest.configure import Settings, configure, configured_digest, gateway_payload, guest_payload
 from agentvm.guest.gateway import Gateway
 from agentvm.guest.payload import Payload
 from agentvm.guest.seed import make_seed
@@ -27,7 +28,7 @@ from agentvm.steps import deleting
 from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
 
 
-class Claim(Step):
+class StackOwnership(Step):
     """Ties Pulumi's state to one identity and one kind of host. Every other resource depends on this step."""
 
     kind = "Claim"
@@ -38,22 +39,22 @@ class Claim(Step):
     def apply(self, before: Outputs | None) -> None:
         # This step is created first and deleted last, so a state without it cannot own any existing machine.
         if not before and (found := self.host.installation.machines_in_use()):
-            raise recovery.emptied(self.files, found)
+            raise recovery.other_state_error(self.files, found)
         if before:
             # Pulumi deletes guests last, when the gateway has dropped them and others may have their addresses.
-            guests = [each for each in made.machines(self.files) if not each.slots]
+            guests = [each for each in machine_records.machines(self.files) if not each.slots]
             leaving = [guest for guest in guests if guest.identity not in (self.guests or ())]
             deleting.check_and_stop(self.files, self.host, leaving)
 
     def inspect(self, outputs: Outputs) -> None:
-        locks.refuse_beside_command(self.files)  # This check is here because every run begins with a refresh.
-        renames.require_file(self.files)
+        locks.refuse_if_command_running(self.files)  # This check is here because every run begins with a refresh.
+        recovery.require_file(self.files)
         # With another identity's keys, the guests would look like somebody else's and drop out of the state.
         if not self.files.used or Identity(self.files).owner != self.owner:
             raise self._wrong_identity_error(self.stack)
         binding.require_under_pulumi(self.files)
         if self.guests is not None:
-            made.keep_only(self.files, self.guests)
+            machine_records.keep_only(self.files, self.guests)
 
     def remove(self, outputs: Outputs) -> None:
         if self.host.witness:  # The witness is made on demand and has no step of its own.
@@ -87,7 +88,7 @@ class Bake(Step):
     stock: str | None = None
 
     def apply(self, before: Outputs | None) -> Outputs:
-        with self.host.images.exclusive():
+        with self.host.images.bake_lock or nullcontext():
             image = bake(
                 self.files, self.host, self.builder, self.recipe, rules=self.rules, dns=self.dns, stock=self.stock
             )
@@ -111,8 +112,8 @@ class Seed(Step):
     machine: Machine
 
     def apply(self, before: Outputs | None) -> Outputs:
-        computers.hold_slot(self.files, self.machine.name, self.machine.slot)
-        made.note(self.files, self.machine, **({} if before else {"is_blank": True}))
+        computers.record_slot(self.files, self.machine.name, self.machine.slot)
+        machine_records.update(self.files, self.machine, **({} if before else {"is_blank": True}))
         if before:
             return {name: before[name] for name in self.output_names}
         identity = Identity(self.files)
@@ -127,15 +128,15 @@ class Seed(Step):
     def inspect(self, outputs: Outputs) -> None:
         # The program runs after this refresh, and would move the guest if the local record of its slot were stale.
         if self.files.used:
-            computers.hold_slot(self.files, self.machine.name, self.machine.slot)
-            made.note(self.files, self.machine)
+            computers.record_slot(self.files, self.machine.name, self.machine.slot)
+            machine_records.update(self.files, self.machine)
 
     def remove(self, outputs: Outputs) -> None:
         (self.files.project.root / outputs["path"]).unlink(missing_ok=True)
         if self.host.plugin:
             self.host.plugin.report_deletions()
-        computers.hold_slot(self.files, self.machine.name, None)
-        made.forget(self.files, self.machine)
+        computers.record_slot(self.files, self.machine.name, None)
+        machine_records.forget(self.files, self.machine)
 
 
 class VmStep(Step):
@@ -148,7 +149,7 @@ class VmStep(Step):
 
     def remove(self, outputs: Outputs) -> None:
         """Raise if deleting the VM would lose work. The first such step to be deleted finds the VM still running."""
-        record = made.find(self.files, self.machine.name)
+        record = machine_records.find(self.files, self.machine.name)
         # If a VM vanished, its old steps are deleted after its replacement starts, and must leave that one alone.
         if not record or record.vm in (None, self.vm):
             deleting.before_removing(self.files, self.host, self.machine)
@@ -164,7 +165,7 @@ class Start(VmStep):
 
     def apply(self, before: Outputs | None) -> Outputs:
         vm = self.host.vm(self.machine)
-        made.note(self.files, self.machine, firewall=self.firewall, vm=self.vm)
+        machine_records.update(self.files, self.machine, firewall=self.firewall, vm=self.vm)
         if vm.needs_restart() or (before and self._keeps_forbidden_connections(before)):
             vm.stop(graceful=True)
         if was_off := vm.power() is not Power.RUNNING:
@@ -179,13 +180,13 @@ class Start(VmStep):
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
         power = self.host.vm(self.machine).power()
-        made.note(self.files, self.machine, firewall=self.firewall, vm=self.vm)
+        machine_records.update(self.files, self.machine, firewall=self.firewall, vm=self.vm)
         if power is not Power.RUNNING:
             return Gone() if power is Power.ABSENT else Drift("the guest is off")
-        reason = flows.drift(self.files, self.host, self.machine, self.firewall)
+        reason = firewall_changes.drift(self.files, self.host.vm(self.machine), self.firewall)
         if not reason and self.host.witness:
             sighting = evidence.last_marker(self.files, self.host)
-            reason = None if sighting and sighting.is_evidence else flows.UNCONFIRMED
+            reason = None if sighting and sighting.is_evidence else firewall_changes.UNCONFIRMED
         return Drift(reason) if reason else None
 
     def remove(self, outputs: Outputs) -> None:
@@ -194,7 +195,7 @@ class Start(VmStep):
         self.host.vm(self.machine).stop(graceful=False)
 
     def _keeps_forbidden_connections(self, before: Outputs) -> bool:
-        return flows.need_restart(self.host, before["firewall"], before.get(DRIFT), self.firewall)
+        return firewall_changes.need_restart(self.host, before["firewall"], before.get(DRIFT), self.firewall)
 
 
 class PayloadStep(VmStep):
@@ -220,7 +221,7 @@ class Configure(PayloadStep):
         return guest_payload(self.files, self.machine, self.settings)
 
 
-class Base(VmStep):
+class BaseSnapshot(VmStep):
     """Takes the `base` snapshot of a new guest. A deleted one is not taken again, as the guest is no longer clean."""
 
     kind = "Base"
@@ -231,11 +232,13 @@ class Base(VmStep):
             vm.snapshots.take(BASE_SNAPSHOT)
             if self.machine.warm and vm.process:
                 admin = connection.Ssh(self.files, self.host, self.machine, connection.ADMIN)
-                vm.process.keep_warm(stamp_of(admin))
+                vm.process.keep_warm(configured_digest(admin))
                 clock.set_now(admin)  # The guest's clock stood still while its memory was saved.
 
     def inspect(self, outputs: Outputs) -> None:
-        made.note_delivery(self.files, self.machine.name)  # Another computer may have configured the guest.
+        machine_records.mark_configured(
+            self.files, self.machine.name
+        )  # Another computer may have configured the guest.
 
 
 class ConfigureGateway(PayloadStep):
@@ -251,7 +254,7 @@ class ConfigureGateway(PayloadStep):
 
     def apply(self, before: Outputs | None) -> None:
         super().apply(before)
-        gateway_sync.settle(self.files)
+        gateway_sync.mark_delivered(self.files)
 
     def inspect(self, outputs: Outputs) -> Drift | None:
         admin = connection.Ssh(self.files, self.host, self.machine, connection.ADMIN)

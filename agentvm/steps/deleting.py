@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from agentvm.errors import FailedError
-from agentvm.guest import made
+from agentvm.guest import machine_records
 from agentvm.guest.ssh import connection
 from agentvm.hosts import Host, Power
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
 from agentvm.work import unfetched
-from agentvm.work.disk_contents import Disks
+from agentvm.work.disk_contents import DiskRecords
 
 # This is set once the program declares a resource. A provider has no other way to tell an `up` from a `destroy`.
 PROGRAM_RAN = threading.Event()
@@ -28,21 +28,23 @@ _LOCK = threading.Lock()
 class _Results:
     """The results of this run's checks, by `Machine.identity`."""
 
-    passed: dict[str, unfetched.Holding | None] = field(default_factory=dict)  # None if the guest was not examined.
+    passed: dict[str, unfetched.GuestWork | None] = field(default_factory=dict)  # None if the guest was not examined.
     stopped: set[str] = field(default_factory=set)
     refusal: FailedError | None = None
 
 
 def before_removing(stack: StackFiles, host: Host, machine: Machine) -> None:
     """Raise unless the machine can be deleted, and stop it. A `destroy` first checks all the other machines too."""
-    others = [] if PROGRAM_RAN.is_set() else [each for each in made.machines(stack) if each.name != machine.name]
+    others = (
+        [] if PROGRAM_RAN.is_set() else [each for each in machine_records.machines(stack) if each.name != machine.name]
+    )
     check_and_stop(stack, host, [machine], others)
 
 
 def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also_check: Sequence[Machine] = ()) -> None:
     """Raise unless all these machines can be deleted. Then stop the guests in `going`, so they make no new work."""
     with _LOCK:
-        results = _verdicts(stack)
+        results = _results_of(stack)
         unchecked = [each for each in (*going, *also_check) if each.identity not in results.passed]
         _require_deletable(stack, host, unchecked, results)
         guests = [each for each in going if not each.slots and each.identity not in results.stopped]
@@ -52,10 +54,12 @@ def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also
         if (holding := results.passed[guest.identity]) and holding.keys is not None:
             connection.disconnect(stack, host, guest)
             vm.stop(graceful=False)
-            Disks(stack, host, guest).note_stopped(holding.keys)  # If this run is killed, the next one reads this.
+            DiskRecords(stack, host.vm(guest)).record_stopped(
+                holding.keys
+            )  # If this run is killed, the next one reads this.
         # The disk that replaces this one starts blank. The flag is ignored for a disk that has snapshots.
         if vm.power() is Power.ABSENT or vm.snapshots.times():
-            made.note(stack, guest, is_blank=True)
+            machine_records.update(stack, guest, is_blank=True)
 
 
 def _require_deletable(stack: StackFiles, host: Host, machines: Sequence[Machine], results: _Results) -> None:
@@ -66,7 +70,7 @@ def _require_deletable(stack: StackFiles, host: Host, machines: Sequence[Machine
             config.require_removable()
     guests = [machine for machine in machines if not machine.slots]
     try:
-        holdings = unfetched.Guests(stack, host).require_no_loss(guests, unfetched.deletion_of(guests))
+        holdings = unfetched.WorkInspector(stack, host).require_no_loss(guests, unfetched.deletion_of(guests))
     except unfetched.WorkWouldBeLostError as error:
         results.refusal = error
         raise
@@ -74,5 +78,5 @@ def _require_deletable(stack: StackFiles, host: Host, machines: Sequence[Machine
 
 
 @cache
-def _verdicts(stack: StackFiles) -> _Results:
+def _results_of(stack: StackFiles) -> _Results:
     return _Results()

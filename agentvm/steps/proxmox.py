@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from agentvm.errors import InputError
-from agentvm.guest import made
+from agentvm.guest import machine_records
 from agentvm.spec import ProxmoxHostSpec
 from agentvm.spec import values as v
 from agentvm.steps import deleting
@@ -36,7 +36,7 @@ class DatacenterFirewall(ProxmoxStep):
         was_on, policy = datacenter.is_on(), datacenter.input_policy()
         datacenter.turn_on()
         if not was_on:
-            installation.note_switch(self.files, policy)
+            installation.record_firewall_turned_on(self.files, policy)
 
     def inspect(self, outputs: Outputs) -> Drift | None:
         return None if self.host.datacenter.is_on() else Drift("the datacenter firewall is off")
@@ -45,7 +45,7 @@ class DatacenterFirewall(ProxmoxStep):
         self.host.plugin.report_deletions()  # This step is deleted after every VM, including the template.
 
 
-class Incarnation(ProxmoxStep):
+class VmInstance(ProxmoxStep):
     """Gives each VM that is created a unique id. The plugin's id will not do, since a new VM reuses the old number.
 
     The step also sets the VM's firewall options and repairs the rest of its configuration. The plugin treats a missing
@@ -63,18 +63,18 @@ class Incarnation(ProxmoxStep):
     def apply(self, before: Outputs | None) -> Outputs:
         from agentvm.hosts.proxmox import repair, tags
 
-        if not (vm := self.host.node.claim(int(self.vm), self.key)):
+        if not (vm := self.host.node.own_vm_unless_free(int(self.vm), self.key)):
             raise InputError(f"{self.key}: VM {self.vm} no longer exists", "run `agentvm up` again")
         self.host.plugin.report_deletions()
-        vm.settle_tags()
-        if not vm.firewall.is_closed():
-            vm.firewall.close()
+        vm.apply_pending_tags()
+        if not vm.firewall.has_required_options():
+            vm.firewall.set_required_options()
         repair.repair(vm, self.host.node.tag)
         if self.key == "template.id":  # The baked image has no resource of its own, so the template's step covers it.
             for image in (each for each in self.host.node.own_vms() if tags.IMAGE in each.tags()):
                 image.keep_out_of_backups()
         if not before and vm.is_unused():
-            vm.firewall.empty()
+            vm.firewall.delete_all()
         # The plugin would grow the disk by restarting the guest itself, without confirming the firewall first.
         if vm.disk_size() < self.disk:
             # The file system grows at boot. The VM is stopped only if the stack changed, as only then does Start run.
@@ -88,26 +88,26 @@ class Incarnation(ProxmoxStep):
 
         # `claim` raises if the id is somebody else's VM, which stops the run before the plugin adopts that VM.
         fix = "run `pulumi state delete --target-dependents URN` with the URN of its VmLegacy, and choose a free id"
-        vm = self.host.node.claim(int(self.vm), self.key, fix)
+        vm = self.host.node.own_vm_unless_free(int(self.vm), self.key, fix)
         if not vm or vm.uuid() != outputs["uuid"]:
             return Gone()
-        if not vm.firewall.is_closed():
+        if not vm.firewall.has_required_options():
             return Drift("the firewall's options were changed")
-        if needs := repair.needs(vm):
+        if needs := repair.needed_repairs(vm):
             return Drift("; ".join(needs))
         return Drift("the disk is too small") if vm.disk_size() < self.disk else None
 
     def remove(self, outputs: Outputs) -> None:
         """Raise if the VM must not be deleted. The plugin deletes it next, so this is the last chance."""
-        from agentvm.hosts.proxmox import deletions, removal
+        from agentvm.hosts.proxmox import removal
 
         if (vm := self.host.node.find(int(self.vm))) and vm.uuid() == outputs["uuid"]:
             removal.require_removable(vm)
             if self.purges:
                 removal.refuse_purge(vm)
-            for machine in (each for each in made.machines(self.files) if each.id == vm.id):
+            for machine in (each for each in machine_records.machines(self.files) if each.id == vm.id):
                 deleting.before_removing(self.files, self.host, machine)
-            deletions.expect(self.files, vm)
+            removal.expect_deletion(self.files, vm)
 
 
 class BridgeGuard(ProxmoxStep):
@@ -123,7 +123,7 @@ class BridgeGuard(ProxmoxStep):
 
     def remove(self, outputs: Outputs) -> None:
         # An unused bridge means a `destroy`, in which the plugin deletes the bridge next. An `up` keeps it.
-        if self.host.bridges.claim(self.bridge) and not self.host.bridges.is_in_use(self.bridge):
+        if self.host.bridges.has_own(self.bridge) and not self.host.bridges.is_in_use(self.bridge):
             self.host.bridges.refuse_pending_edits()
 
 
@@ -150,12 +150,12 @@ class PoolMembers(ProxmoxStep):
     kind = "PoolMembers"
 
     def apply(self, before: Outputs | None) -> None:
-        from agentvm.hosts.proxmox import pool
+        from agentvm.hosts.proxmox.access import pool
 
-        pool.gather(self.host.node)
+        pool.move_vms_in(self.host.node)
 
     def inspect(self, outputs: Outputs) -> Drift | None:
-        from agentvm.hosts.proxmox import pool
+        from agentvm.hosts.proxmox.access import pool
 
-        outside = pool.movable(self.host.node)
+        outside = pool.movable_vms(self.host.node)
         return Drift(f"VM {', '.join(map(str, outside))} is not in the pool") if outside else None

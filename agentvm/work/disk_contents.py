@@ -10,9 +10,8 @@ from typing import Literal
 from pydantic import BaseModel, ValidationError
 
 from agentvm import files, formats
-from agentvm.hosts import BASE_SNAPSHOT, Host
+from agentvm.hosts import BASE_SNAPSHOT, Vm
 from agentvm.project import StackFiles
-from agentvm.spec import Machine
 from agentvm.work.code.ledger import Ledger
 
 SnapshotKind = Literal["base", "automatic", "named"]
@@ -38,15 +37,15 @@ def kind_of(snapshot: str) -> SnapshotKind:
     return "automatic" if _AUTOMATIC.fullmatch(snapshot) else "named"
 
 
-class Disks:
+class DiskRecords:
     """The records of what is on one guest's stopped disk and in its snapshots."""
 
-    def __init__(self, stack: StackFiles, host: Host, machine: Machine) -> None:
-        self._vm = host.vm(machine)
-        self._ledger = Ledger.of(stack, self._vm.machine.name)
-        self._path = stack.private("disks", f"{self._vm.machine.name}.json")
+    def __init__(self, stack: StackFiles, vm: Vm) -> None:
+        self._vm = vm
+        self._ledger = Ledger.for_guest(stack, vm.machine.name)
+        self._path = stack.private("disks", f"{vm.machine.name}.json")
 
-    def note_stopped(self, keys: set[str]) -> None:
+    def record_stopped(self, keys: set[str]) -> None:
         if stamp := self._vm.disk_stamp():
             self._save(self._load().model_copy(update={"stopped": _DiskContents(stamp=stamp, keys=keys)}))
 
@@ -58,7 +57,7 @@ class Disks:
     def is_saved_locally(self, keys: set[str] | None) -> bool:
         return keys is not None and self._ledger.already_saved(keys) == keys
 
-    def note_snapshot(self, name: str, keys: set[str]) -> None:
+    def record_snapshot(self, name: str, keys: set[str]) -> None:
         records, taken = self._load(), self._vm.snapshots.times()
         records.snapshots[name] = _DiskContents(stamp=_snapshot_stamp(taken[name]), keys=keys)
         records.snapshots = {name: contents for name, contents in records.snapshots.items() if name in taken}

@@ -9,7 +9,7 @@ from functools import partial
 
 from agentvm import progress
 from agentvm.errors import AgentvmError, FailedError
-from agentvm.guest import boot, flows, made
+from agentvm.guest import boot, firewall_changes, machine_records
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh, disconnect
 from agentvm.hosts import Host, Power
@@ -18,7 +18,7 @@ from agentvm.spec import Machine
 from agentvm.text import printable
 from agentvm.work.code.inventory import Search
 from agentvm.work.code.ledger import Ledger
-from agentvm.work.disk_contents import Disks
+from agentvm.work.disk_contents import DiskRecords
 from agentvm.work.runs.queue import Queue
 from agentvm.work.runs.record import Records
 
@@ -29,7 +29,7 @@ _MAX_LINES_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Holding:
+class GuestWork:
     """The result of searching one guest for unfetched work."""
 
     work: Sequence[str] = ()  # One line for each piece of work that would be lost with the disk.
@@ -57,7 +57,7 @@ def is_discarded(guest: str) -> bool:
     return bool({guest, ALL} & discarded())
 
 
-class Guests:
+class WorkInspector:
     """Searches guests for unfetched work.
 
     A stopped guest is started behind the firewall that `deployment` declares, or else behind the one it last had.
@@ -70,7 +70,7 @@ class Guests:
 
     def require_no_loss(
         self, guests: Sequence[Machine], what: str, snapshots: Mapping[str, Collection[str]] | None = None
-    ) -> dict[Machine, Holding]:
+    ) -> dict[Machine, GuestWork]:
         """Raise if a guest has unfetched work that the user has not agreed to discard.
 
         `what` describes the action, as in "deletes agent". `snapshots` lists, by guest, the snapshots that the action
@@ -82,7 +82,7 @@ class Guests:
         results = self.inspect_all([each for each in present if not is_discarded(each.name)])
         work = {}
         for guest, contents in results.items():
-            named = Disks(self._stack, self._host, guest).snapshots_with_work()
+            named = DiskRecords(self._stack, self._host.vm(guest)).snapshots_with_work()
             going = [name for name in named if snapshots is None or name in snapshots[guest.name]]
             if lines := [*contents.work, *(snapshot_line(guest, name) for name in going)]:
                 work[guest.name] = lines
@@ -90,33 +90,33 @@ class Guests:
             raise WorkWouldBeLostError(self._stack, work, what)
         return results
 
-    def inspect_all(self, guests: Sequence[Machine]) -> dict[Machine, Holding]:
+    def inspect_all(self, guests: Sequence[Machine]) -> dict[Machine, GuestWork]:
         """Search each guest. A stopped guest is started for the search, unless its records show that it is safe."""
-        known = {guest: Holding() for guest in guests if self._is_known_safe(guest)}
+        known = {guest: GuestWork() for guest in guests if self._is_known_safe(guest)}
         if not (to_search := [guest for guest in guests if guest not in known]):
             return known
         progress.say(f"Looking for unfetched work on {', '.join(guest.name for guest in to_search)}.")
         with self.switched_on(to_search) as failures, ThreadPoolExecutor(len(to_search)) as pool:
-            searches = {guest: pool.submit(self.ask, guest) for guest in to_search if guest not in failures}
+            searches = {guest: pool.submit(self.inspect, guest) for guest in to_search if guest not in failures}
             for guest in to_search:
                 known[guest] = searches[guest].result() if guest in searches else _assume_work(failures[guest])
         for guest in to_search:
             if (keys := known[guest].keys) is not None and self._host.vm(guest).power() is Power.STOPPED:
-                Disks(self._stack, self._host, guest).note_stopped(keys)
+                DiskRecords(self._stack, self._host.vm(guest)).record_stopped(keys)
         return known
 
-    def ask(self, guest: Machine) -> Holding:
+    def inspect(self, guest: Machine) -> GuestWork:
         """Search one running guest. A guest that cannot be searched counts as holding work."""
         try:
             runs = list(self.uncollected_runs(guest).values())
-            search = Search(self.connect(guest, DEV), Ledger.of(self._stack, guest.name))
-            return Holding([*runs, *map(str, search.unfetched)], None if runs else search.keys())
+            search = Search(self.connect(guest, DEV), Ledger.for_guest(self._stack, guest.name))
+            return GuestWork([*runs, *map(str, search.unfetched)], None if runs else search.keys())
         except AgentvmError as error:
             return _assume_work(error)
 
     def uncollected_runs(self, guest: Machine) -> dict[str, str]:
         """Return a description of each run that has been neither collected nor salvaged, by run id."""
-        records, salvaged = Records(self._stack).all(), Ledger.of(self._stack, guest.name).salvaged_keys()
+        records, salvaged = Records(self._stack).all(), Ledger.for_guest(self._stack, guest.name).salvaged_keys()
         known = {record.id for record in records}
         in_guest = Queue(self.connect(guest, ADMIN)).uncollected()
         own = [record.id for record in records if record.guest == guest.name and not record.outcome]
@@ -158,18 +158,18 @@ class Guests:
 
     def _is_known_safe(self, guest: Machine) -> bool:
         """Return whether the records alone show that the guest has no unfetched work."""
-        vm, record = self._host.vm(guest), made.find(self._stack, guest.name)
+        vm, record = self._host.vm(guest), machine_records.find(self._stack, guest.name)
         if record and record.is_blank and not vm.snapshots.times():
             return True
         if vm.power() is Power.RUNNING or Records(self._stack).open(guest.name):
             return False
-        disks = Disks(self._stack, self._host, guest)
+        disks = DiskRecords(self._stack, self._host.vm(guest))
         return disks.is_saved_locally(disks.keys_when_stopped())
 
     def _recorded_firewall(self, machine: Machine) -> str:
-        if not (record := made.find(self._stack, machine.name)) or not record.firewall:
+        if not (record := machine_records.find(self._stack, machine.name)) or not record.firewall:
             raise FailedError(f"{machine.name} is off, and its firewall was never recorded", "run `agentvm up`")
-        return flows.with_current_workstations(self._stack, self._host, machine, record.firewall)
+        return firewall_changes.with_current_workstations(self._stack, self._host.vm(machine), record.firewall)
 
     def _stop(self, machine: Machine) -> None:
         disconnect(self._stack, self._host, machine)
@@ -193,8 +193,8 @@ def snapshot_line(guest: Machine, name: str) -> str:
     )
 
 
-def _assume_work(error: AgentvmError) -> Holding:
-    return Holding([f"may hold work, and cannot be asked: {error.cause} ({error.fix})"])
+def _assume_work(error: AgentvmError) -> GuestWork:
+    return GuestWork([f"may hold work, and cannot be asked: {error.cause} ({error.fix})"])
 
 
 def _truncate_lines(lines: Sequence[str]) -> Sequence[str]:

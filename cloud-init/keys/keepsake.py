@@ -50,11 +50,8 @@ def write(path: Path, text: str) -> None:
 
 
 def derive_key(purpose: bytes) -> bytes:
-    """A guest that is older than /etc/agentvm/seal has only its machine id, in `base` as here."""
-    sources = [path.read_bytes() for path in map(Path, ("/etc/machine-id", "/etc/agentvm/seal")) if path.exists()]
-    if not any(sources):
-        sys.exit("this guest has no machine id to seal with")
-    return hmac.digest(b"".join(sources), purpose, "sha256")
+    secret = Path("/etc/machine-id").read_bytes() + Path("/etc/agentvm/seal").read_bytes()
+    return hmac.digest(secret, purpose, "sha256")
 
 
 def cipher(direction: str, content: bytes) -> bytes:

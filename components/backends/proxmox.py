@@ -11,11 +11,12 @@ from pulumi import Output, Resource, ResourceOptions
 from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.errors import InputError
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.proxmox import ProxmoxHost, firewall, hardware, link, pool, preflight, privileges, tags
+from agentvm.hosts.proxmox import ProxmoxHost, firewall, hardware, preflight, tags
+from agentvm.hosts.proxmox.access import pool, privileges
 from agentvm.hosts.proxmox.node import id_key
-from agentvm.policy import OPTIONS, Ranges, Rule, spell
+from agentvm.policy import OPTIONS, Ranges, Rule, format_network
 from agentvm.spec import Machine, Recipe, builder_machine
-from agentvm.steps.proxmox import DatacenterFirewall, Incarnation, OwnBridge, PoolMembers
+from agentvm.steps.proxmox import DatacenterFirewall, OwnBridge, PoolMembers, VmInstance
 
 from ..step import StepResource, Steps
 from . import TemplateRef, VmRef, proxmox_vm
@@ -40,10 +41,10 @@ class ProxmoxBackend:
         preflight.check(self._node, self._stack)
         if not pulumi.runtime.is_dry_run():
             preflight.await_backups(self._node, self._stack)
-        if side_effects := self._host.datacenter.review():
+        if side_effects := self._host.datacenter.check_turn_on():
             pulumi.warn(f"the datacenter firewall is off; {side_effects}")
         self._require_privileges()
-        self._pool = pool.usable(self._host.api)
+        self._pool = pool.usable_name(self._host.api)
         self._provider = proxmox.Provider(
             "proxmox",
             endpoint=self._spec.endpoint,
@@ -81,11 +82,11 @@ class ProxmoxBackend:
         machine = builder_machine(self._stack).model_copy(update={"id": self._stack.template.id})
         disk: dict[str, Any] = {"import_from": image, "file_format": self._node.disk_format()}
         assert machine.id
-        recipe_tag, existing = tags.recipe_tag(recipe.digest), self._node.own(machine.id)
+        recipe_tag, existing = tags.recipe_tag(recipe.digest), self._node.own_vm(machine.id)
         # A changed `import_from` has no effect, so the recipe's tag goes in the description, which forces a
         # replacement.
         arguments = proxmox_vm.arguments(self._node, machine, seed=proxmox_vm.NO_SEED, **disk)
-        arguments["description"] = self._node.birth_note(machine.id, self._tags(tags.TEMPLATE, recipe_tag))
+        arguments["description"] = self._node.description_for_new_vm(machine.id, self._tags(tags.TEMPLATE, recipe_tag))
         is_current = existing and recipe_tag in existing.tags()
         ignored = self._ignored_inputs(machine, "disks", "poolId", "tags") if is_current else []
         resource = proxmox.VmLegacy(
@@ -113,7 +114,7 @@ class ProxmoxBackend:
             opts=self._options(opts, ignore_changes=["sourceFile", "datastoreId"], retain_on_delete=keep_seed),
         )
         assert machine.id
-        existing = self._node.own(machine.id)
+        existing = self._node.own_vm(machine.id)
         resource = proxmox.VmLegacy(
             machine.name,
             node_name=self._spec.node,
@@ -122,7 +123,7 @@ class ProxmoxBackend:
             name=self._clones.after_previous(machine.name),
             tags=self._tags(tags.GATEWAY if machine.slots else tags.GUEST, tags.recipe_tag(template.recipe)),
             clone=proxmox.VmLegacyCloneArgs(vm_id=int(template.reference), full=True, datastore_id=self._spec.disks),
-            network_devices=proxmox_vm.network_devices(machine, is_cut=bool(existing and link.is_cut(existing))),
+            network_devices=proxmox_vm.network_devices(machine, is_cut=bool(existing and existing.is_link_cut())),
             **proxmox_vm.arguments(self._node, machine, seed=iso.id),
             # Once the VM exists, our steps manage its power, its tags and its disk's size.
             opts=self._options(
@@ -134,14 +135,14 @@ class ProxmoxBackend:
 
     def ipset(self, name: str, vm: VmRef, ipset: str, entries: Ranges, opts: ResourceOptions) -> Resource:
         # The entries are sorted as Proxmox stores them, or the plugin would see a change in every preview.
-        cidrs = [proxmox.firewall.IpsetLegacyCidrArgs(name=entry) for entry in sorted(map(spell, entries))]
+        cidrs = [proxmox.firewall.IpsetLegacyCidrArgs(name=entry) for entry in sorted(map(format_network, entries))]
         cidrs = cidrs or [proxmox.firewall.IpsetLegacyCidrArgs(name=firewall.PLACEHOLDER, nomatch=True)]
         return proxmox.firewall.IpsetLegacy(
             name,
             node_name=self._spec.node,
             vm_id=vm.machine.id,
             name=ipset,
-            comment=vm.instance_id.apply(lambda instance_id: firewall.stamped("agentvm", instance_id)),
+            comment=vm.instance_id.apply(lambda instance_id: firewall.stamp_comment("agentvm", instance_id)),
             cidrs=_replaced_with(vm.resource, cidrs),
             opts=self._options(opts, deleted_with=vm.resource),
         )
@@ -150,7 +151,9 @@ class ProxmoxBackend:
         options = self._firewall_options(name, vm, opts)
         fields: list[dict[str, Any]] = [firewall.rule_fields(rule) | {"enabled": True} for rule in rules]
         # The plugin has no input that ties rules to one instance of a VM, so the first comment carries its id.
-        fields[0]["comment"] = vm.instance_id.apply(lambda instance_id: firewall.stamped(rules[0].comment, instance_id))
+        fields[0]["comment"] = vm.instance_id.apply(
+            lambda instance_id: firewall.stamp_comment(rules[0].comment, instance_id)
+        )
         resource = proxmox.firewall.RulesLegacy(
             name,
             node_name=self._spec.node,
@@ -163,7 +166,7 @@ class ProxmoxBackend:
 
     def vlan_bridge(self, name: str, bridge: str, vlans: Sequence[int], opts: ResourceOptions) -> Resource:
         """Declare the bridge as a step. The plugin's resource would always need Sys.Modify, and reload the network."""
-        exists = self._host.bridges.claim(bridge)  # This raises in the preview if the bridge is somebody else's.
+        exists = self._host.bridges.has_own(bridge)  # This raises in the preview if the bridge is somebody else's.
         step = self._step(OwnBridge, name, opts, bridge=bridge, vlans=sorted(vlans))
         if exists:
             # An earlier release's state has the plugin's Bridge. Reading it under the same name makes Pulumi stop
@@ -175,16 +178,16 @@ class ProxmoxBackend:
     def _require_privileges(self) -> None:
         """Check the privileges that a new token does not have by default, since plain `pulumi` runs no `doctor`."""
         if not self._host.datacenter.is_on():
-            _raise_or_warn(self._host.datacenter.authority)
+            _raise_or_warn(self._host.datacenter.setup_api)
         if self._stack.network.isolated:
             bridge = self._stack.network.inner_bridge
             _raise_or_warn(lambda: privileges.require_bridge(self._host.api, bridge))
             if not self._host.bridges.is_ready(bridge, []):
-                _raise_or_warn(lambda: self._host.bridges.authority(bridge))
+                _raise_or_warn(lambda: self._host.bridges.setup_api(bridge))
 
     def _has_seed_on_old_storage(self, machine: Machine) -> bool:
         """Return whether the seed is on a former host.files storage, where a narrowed token cannot delete it."""
-        vm = self._node.own(machine.id) if self._pool else None
+        vm = self._node.own_vm(machine.id) if self._pool else None
         storage, is_volume, _ = str(vm.config().get(hardware.SEED) if vm else "").partition(":")
         return bool(is_volume) and storage != self._spec.files
 
@@ -192,7 +195,7 @@ class ProxmoxBackend:
         self, name: str, machine: Machine, resource: proxmox.VmLegacy, key: str, opts: ResourceOptions
     ) -> VmRef:
         disk = machine.model_dump()["disk"]
-        step = self._step(Incarnation, name, opts, vm=resource.id, key=key, disk=disk, purges=False)
+        step = self._step(VmInstance, name, opts, vm=resource.id, key=key, disk=disk, purges=False)
         return VmRef(machine, resource, step.id)
 
     def _firewall_options(self, name: str, vm: VmRef, opts: ResourceOptions) -> Resource:
@@ -216,7 +219,7 @@ class ProxmoxBackend:
 
     def _ignored_inputs(self, machine: Machine, *inputs: str) -> list[str]:
         """List the inputs to ignore: none if the VM is absent, or a new VM would inherit the old one's `started`."""
-        return [*inputs, *proxmox_vm.IGNORED_AFTER_CREATION] if self._node.own(machine.id) else []
+        return [*inputs, *proxmox_vm.IGNORED_AFTER_CREATION] if self._node.own_vm(machine.id) else []
 
     def _options(self, opts: ResourceOptions, **more: Any) -> ResourceOptions:
         # Ids and names are fixed, so an old resource and its replacement could not both exist.

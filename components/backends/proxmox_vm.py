@@ -53,7 +53,7 @@ class CloneQueue:
 def arguments(node: Node, machine: Machine, *, seed: Input[str], **disk: Any) -> dict[str, Any]:
     assert machine.id
     return {
-        "description": node.note(machine.id),
+        "description": node.origin_note(machine.id),
         "started": False,
         "on_boot": False,  # After a reboot the node would start it before its rules are in force.
         "reboot_after_update": False,

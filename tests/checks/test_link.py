@@ -48,7 +48,7 @@ class Shell:
 
 @pytest.fixture
 def node(tmp_path):
-    network = Network(tmp_path / "network", uplink=False, tenants=list)
+    network = Network(tmp_path / "network", uplink=False, qemu_daemons=list)
     network.open(lambda: None)
     with ExitStack() as made:
         made.callback(network.close)
@@ -74,8 +74,8 @@ def link(node, lab):
     node.plug(node.one, "guest", guest.mac)
     node.plug(node.other, "slot1", mac_of(guest.router))
     node.plug(node.other, "slot2", mac_of(slots.Slot(2).gateway), bridged=False)
-    node.plug(node.other, "outer", guest.entrance.mac, bridged=False)
-    deployment.ask_gateway = lambda: SimpleNamespace(ssh=Shell(node.other))
+    node.plug(node.other, "outer", guest.first_hop.mac, bridged=False)
+    deployment.gateway_client = lambda: SimpleNamespace(ssh=Shell(node.other))
     return Link(deployment, guest, Shell(node.one))
 
 

@@ -14,7 +14,7 @@ from tests.support.pve.firewall import BAD_RULE
 @pytest.fixture
 def verify(cli, lab, monkeypatch):
     monkeypatch.chdir(lab.root)
-    monkeypatch.setattr(probe_targets, "_answers", lambda *_: False)  # The stack's addresses lead nowhere.
+    monkeypatch.setattr(probe_targets, "_port_answers", lambda *_: False)  # The stack's addresses lead nowhere.
     lab.plant_guest(running=True)
 
     def run(words):

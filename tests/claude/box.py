@@ -156,7 +156,7 @@ class Box(ExitStack):
         holder.start([*unshare("--net"), "sleep", "infinity"])
         self.callback(holder.stop)
         comm = Path(f"/proc/{holder.pid}/comm")
-        assert eventually(lambda: comm.read_text() == "sleep\n", timeout=30, interval=0.01), holder.last_words()
+        assert eventually(lambda: comm.read_text() == "sleep\n", timeout=30, interval=0.01), holder.log_tail()
         netns = Netns(holder.pid)
         netns.ip("link set lo up")
         return netns

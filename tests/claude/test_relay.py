@@ -8,7 +8,7 @@ import pytest
 from agentvm.guest.configure import RELAY
 from agentvm.policy.relays import API_HOST
 from tests.claude.box import BYPASS, WORK, Box
-from tests.gateway.conftest import Bench
+from tests.support.gateway import Bench
 from tests.support.standins.anthropic import Call
 from tests.support.standins.internet import Head
 

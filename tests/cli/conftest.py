@@ -2,18 +2,19 @@ from ipaddress import IPv4Address
 
 import pytest
 
-from agentvm.hosts.proxmox import api, ca, reach
+from agentvm.hosts.proxmox import api, route
+from agentvm.hosts.proxmox.trust import ca
 from tests.support.pve import tokens
 
 
 @pytest.fixture
 def node(pve, monkeypatch):
     """The fake Proxmox node, with the token that `init` will use already in the environment."""
-    monkeypatch.setattr(reach, "own_address", lambda _: IPv4Address("192.168.1.50"))
+    monkeypatch.setattr(route, "own_address", lambda _: IPv4Address("192.168.1.50"))
     pve.token = tokens.lasting(pve, "vmbr200")
     tokens.grant_setup(pve, monkeypatch)
     pve.secret = pve.token.partition("=")[2]
-    pve.fingerprint = ca.fingerprint(ca.presented(pve.endpoint))
+    pve.fingerprint = ca.fingerprint(ca.server_certificate(pve.endpoint))
     monkeypatch.setenv(api.TOKEN_VARIABLE, pve.token)
     return pve
 

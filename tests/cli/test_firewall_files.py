@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from tests.policy.evaluator.test_vectors import VECTORS
-from tests.policy.proof.test_audit import SOUND
+from tests.policy.samples import SOUND, VECTORS
 
 FILES = ("--cluster", "cluster.fw", "--guest", "guest.fw")
 VECTOR = VECTORS[0]

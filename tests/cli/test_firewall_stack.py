@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from agentvm.policy import OPTIONS, fw
-from tests.policy.proof.test_stack import ISOLATED
+from tests.policy.samples import ISOLATED
 from tests.support import stacks
 
 STACK = "stacks/Pulumi.home.yaml"

@@ -13,7 +13,9 @@ from agentvm import process
 from agentvm.engine.binary import find_pulumi
 from agentvm.engine.cli import Engine
 from agentvm.errors import FailedError
-from agentvm.hosts.proxmox import api, ca, privileges
+from agentvm.hosts.proxmox import api
+from agentvm.hosts.proxmox.access import privileges
+from agentvm.hosts.proxmox.trust import ca
 from agentvm.operations import setup
 from agentvm.project import Project
 from agentvm.project.layout import load_stack

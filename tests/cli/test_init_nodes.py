@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import privileges
+from agentvm.hosts.proxmox.access import privileges
 from agentvm.hosts.proxmox.node import declared_addresses, declared_ids
 from agentvm.operations import consent, prompts
 from agentvm.operations import init as init_operation

@@ -4,11 +4,11 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from agentvm import files
-from agentvm.engine import binary
 from tests.support import stacks
 from tests.support.pve import tokens
 
@@ -48,7 +48,7 @@ def test_exec_loads_nothing_that_only_other_commands_need(tmp_path, monkeypatch)
 
 @pytest.mark.system
 @pytest.mark.parametrize("own_passphrase", [False, True])
-def test_daily_commands_need_no_pulumi_though_it_encrypted_the_token(cli, lab, pve, monkeypatch, own_passphrase):
+def test_daily_commands_run_pulumi_only_to_decrypt_the_token(cli, lab, pve, monkeypatch, own_passphrase):
     if own_passphrase:
         monkeypatch.setenv("PULUMI_CONFIG_PASSPHRASE", "the user's own")
     lab.isolate().plant_guest(name="gateway")
@@ -58,9 +58,13 @@ def test_daily_commands_need_no_pulumi_though_it_encrypted_the_token(cli, lab, p
     pulumi.set_secret("agentvm:token", tokens.confine(lab, monkeypatch).pve.token)
     monkeypatch.delenv("PROXMOX_VE_API_TOKEN")
 
-    rest = [place for place in os.environ["PATH"].split(os.pathsep) if not os.access(f"{place}/pulumi", os.X_OK)]
-    monkeypatch.setenv("PATH", os.pathsep.join(rest))
-    assert binary.find_pulumi() is None
+    programs, popen = [], subprocess.Popen.__init__
+
+    def record_program(self, command, *arguments, **options):
+        programs.append(Path(command[0]).name)
+        popen(self, command, *arguments, **options)
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", record_program)
 
     daily = ["check", "schema", "start", "exec -- true", "ssh-config", "allow example.org", "status", "snapshot mine"]
     daily += ["snapshots", "rollback mine --force", "log", "runs", "firewall render", "stop --force"]
@@ -68,6 +72,7 @@ def test_daily_commands_need_no_pulumi_though_it_encrypted_the_token(cli, lab, p
         ended = cli(*command.split())
         assert ended.status == 0, (command, ended)
     assert [event.event for event in pve.power_events if event.vmid == vm.id][:1] == ["start"]
+    assert programs.count("pulumi") == 1  # The commands share one process here, and so its cache.
 
     monkeypatch.setenv("PULUMI_CONFIG_PASSPHRASE", "another")
     assert cli("snapshots").status == (2 if own_passphrase else 0)

@@ -1,6 +1,6 @@
 import pytest
 
-from agentvm.hosts.proxmox import ca, tls
+from agentvm.hosts.proxmox.trust import ca, tls
 from agentvm.operations import consent
 from tests.support import stacks
 from tests.support.pve import certificates
@@ -15,7 +15,7 @@ def pin(cli, lab, pve, tmp_path):
 
 
 def test_no_token_is_sent_until_the_certificate_is_accepted(cli, pve, pin):
-    old, shown = ca.read(pin), ca.fingerprint(ca.presented(pve.endpoint))
+    old, shown = ca.read(pin), ca.fingerprint(ca.server_certificate(pve.endpoint))
     assert "agentvm trust" in cli("status").err
 
     asked = cli("trust")
@@ -55,7 +55,7 @@ def test_a_certificate_that_the_system_trusts_retires_the_pin(cli, pve, pin, mon
     monkeypatch.setenv("SSL_CERT_FILE", str(pve.ca_file))
     assert cli("trust").status == 2
     assert pin.exists()
-    assert cli("trust", ca.fingerprint(ca.presented(pve.endpoint))).status == 0
+    assert cli("trust", ca.fingerprint(ca.server_certificate(pve.endpoint))).status == 0
     assert not pin.exists()
     assert "trusted already" in cli("trust").out
 

@@ -3,7 +3,7 @@
 import pytest
 
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import setup_token
+from agentvm.hosts.proxmox.access import setup_token
 from tests.components.recorder import declare
 from tests.support.pve import tokens
 from tests.support.pve.project import GUEST, TEMPLATE

@@ -15,9 +15,9 @@ from agentvm.guest import gateway_sync
 from agentvm.guest.ssh.connection import Ssh
 from agentvm.waiting import eventually
 from tests.docs.terminal import Terminal
+from tests.support.git_shell import commit, sh
 from tests.support.pve.project import GUEST
 from tests.support.runs.guest import Guest
-from tests.work.code.conftest import commit, sh
 
 # git redirects these URLs from the examples to the reader's own repository.
 REPOSITORY_URLS = ("https://github.com/stranger/tool", "git@github.com:me/site.git")

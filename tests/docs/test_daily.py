@@ -11,10 +11,10 @@ from agentvm.work.runs.record import Records
 from tests.docs.reader import Reader
 from tests.docs.terminal import Terminal
 from tests.support import stacks
+from tests.support.git_shell import commit, sh
 from tests.support.manual import example, runs
 from tests.support.paths import ROOT
 from tests.support.pve.project import GUEST
-from tests.work.code.conftest import commit, sh
 
 TUTORIAL = {
     "run": example("tutorial.md", "setup-token"),
@@ -152,7 +152,7 @@ def test_plain_pytest_selects_the_checks(checks, tmp_path, monkeypatch):
 
 
 @pytest.mark.plugin
-@runs(plain=example("pulumi.md", "agentvm env"), undo=example("undo.md", "before-upgrade"))
+@runs(plain=example("pulumi.md", "agentvm env"), undo=example("snapshots.md", "before-upgrade"))
 @runs(up=example("tutorial.md", "agentvm up"), **TUTORIAL, **UNTRUSTED)
 def test_the_examples_that_need_pulumi(
     reader, plain, undo, up, run, review, by_hand, reset, guests, untrusted, pve, monkeypatch

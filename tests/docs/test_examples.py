@@ -12,7 +12,7 @@ import pytest
 import typer
 import yaml
 
-from agentvm.cli import app
+from agentvm.cli import build_app
 from agentvm.spec import Guest
 from agentvm.spec.jobs import read_jobs
 from tests.support import stacks
@@ -23,15 +23,15 @@ NOT_RUN = {
     ("README.md", "make up"): "It installs packages with sudo, boots a guest, and runs these tests.",
     ("performance.md", "make bench"): "It boots guests for half an hour.",
     ("sharing-a-node.md", "qm disk move"): "It must run as root on a real node.",
-    ("undo.md", "snapshot drill"): "It needs a real disk, so the tests that boot guests run it.",
-    ("undo.md", "--rescue"): "It needs a booted guest. The tests of `exec --rescue` fake one.",
+    ("snapshots.md", "snapshot drill"): "It needs a real disk, so the tests that boot guests run it.",
+    ("snapshots.md", "--rescue"): "It needs a booted guest. The tests of `exec --rescue` fake one.",
     ("guardrails.md", "tools.jsonl"): "It reads the audit log of a booted guest.",
     ("guardrails.md", "agentvm doctor"): "It would run this computer's Claude Code. `harden` has its own tests.",
     ("guardrails.md", "sudo mkdir"): "It writes to this computer's /etc/claude-code.",
     ("jail.md", "sudo apt"): "It installs packages and starts Claude Code. The jail has its own tests.",
 }
 
-AGENTVM_COMMAND = typer.main.get_command(app)
+AGENTVM_COMMAND = typer.main.get_command(build_app())
 COMMANDS = [
     (page, found.strip())
     for page, language, text in EXAMPLES

@@ -5,7 +5,7 @@ import re
 import pytest
 import typer
 
-from agentvm.cli import app
+from agentvm.cli import build_app
 from agentvm.spec import Guest, LocalHostSpec, Network, ProxmoxHostSpec, Repo, Runs, Template
 from tests.support.manual import PAGES
 from tests.support.paths import ROOT
@@ -38,7 +38,7 @@ def test_stack_page_has_exactly_the_specs_keys_and_their_defaults(section, model
 
 
 def test_every_command_is_in_the_manual():
-    commands = [name for name, command in typer.main.get_command(app).commands.items() if not command.hidden]
+    commands = [name for name, command in typer.main.get_command(build_app()).commands.items() if not command.hidden]
     assert [name for name in commands if not re.search(rf"`{name}[ `]", page("commands.md"))] == []
 
 

@@ -19,8 +19,8 @@ import yaml
 from agentvm import files
 from agentvm.engine.binary import find_pulumi
 from agentvm.hosts.local.network import Network
-from agentvm.hosts.proxmox import ca
 from agentvm.hosts.proxmox.tags import owner_tag
+from agentvm.hosts.proxmox.trust import ca
 from agentvm.project import Project, forges, pins
 from agentvm.project.keys import Identity
 from tests.formats import samples
@@ -67,7 +67,7 @@ def _scratch_home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def isolated_network(tmp_path_factory):
-    network = Network(tmp_path_factory.mktemp("network"), uplink=False, tenants=list)
+    network = Network(tmp_path_factory.mktemp("network"), uplink=False, qemu_daemons=list)
     network.open(lambda: None)
     yield network.get()
     network.close()
@@ -130,7 +130,7 @@ def test_the_tutorial_from_token_to_doctor(
     assert commands == main_token.text
     secret = pve.pveum(commands).partition("=")[2]
     # Flags answer `init`'s questions here. The tests of `init` answer them at a terminal.
-    answers = f"--endpoint {NODE} --fingerprint {ca.fingerprint(ca.presented(pve.endpoint))} --enable-firewall"
+    answers = f"--endpoint {NODE} --fingerprint {ca.fingerprint(ca.server_certificate(pve.endpoint))} --enable-firewall"
     monkeypatch.setenv("EDITOR", "cat")
 
     said = workstation.run(init.text.replace("--host proxmox", f"--host proxmox {answers}"), stdin=secret)
@@ -276,5 +276,5 @@ def test_an_update_is_committed_whole(run_lines, lab, published, update):
 
     assert dry_run.startswith("debian-13: not pinned -> 20260101-1\n")
     assert applied.startswith(dry_run)
-    assert "debian-13" in pins.of(Project(lab.root))
+    assert "debian-13" in pins.load(Project(lab.root))
     assert shell("git status --porcelain") == ""

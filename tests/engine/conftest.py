@@ -1,7 +1,6 @@
 """Fixtures for testing with the real Pulumi CLI, on local stacks whose guests never run."""
 
 import json
-import re
 import shlex
 import subprocess
 import sys
@@ -11,6 +10,7 @@ import pytest
 
 from agentvm.project import Project, StackFiles
 from tests.formats import samples
+from tests.support.rebind import advised
 
 
 class Sandbox:
@@ -55,11 +55,6 @@ class Sandbox:
 
     def backend_in_use(self):
         return json.loads(self.run("env", "--json"))["PULUMI_BACKEND_URL"]
-
-
-def advised(refusal):
-    """Return the arguments of the `agentvm rebind` command that an error message suggests."""
-    return shlex.split(re.search(r"`agentvm (rebind[^`]*)`", " ".join(refusal.split()))[1])
 
 
 @pytest.fixture

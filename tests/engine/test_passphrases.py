@@ -7,7 +7,7 @@ import pytest
 
 from agentvm import process
 from agentvm.engine.cli import Engine
-from agentvm.engine.secrets import Passphrase, decrypt
+from agentvm.engine.passphrases import Passphrase, decrypt
 
 pytestmark = pytest.mark.system
 

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from agentvm.hosts.proxmox import ca, setup_token, tls
+from agentvm.hosts.proxmox.access import setup_token
+from agentvm.hosts.proxmox.trust import ca, tls
 from agentvm.project import computers
 from tests.formats import samples
 from tests.support.pve import tokens
@@ -64,7 +65,7 @@ def test_a_second_ca_in_the_pin_is_a_change_and_trust_drops_it(cli, lab, pve, ot
     assert cli("status").status == 2
     assert cli("trust").status == 2
 
-    assert cli("trust", ca.fingerprint(ca.presented(pve.endpoint))).status == 0
+    assert cli("trust", ca.fingerprint(ca.server_certificate(pve.endpoint))).status == 0
 
     assert pin.read_bytes() == pve.ca_file.read_bytes()
     assert cli("status").status == 0
@@ -88,7 +89,7 @@ def test_trust_does_not_leave_the_machines_on_a_cluster_that_still_answers(cli, 
     pull_commit_naming(lab, other_node)
     monkeypatch.setenv("PROXMOX_VE_API_TOKEN", other_node.token)
 
-    assert "shows none of its VMs" in cli("trust", ca.fingerprint(ca.presented(other_node.endpoint))).err
+    assert "shows none of its VMs" in cli("trust", ca.fingerprint(ca.server_certificate(other_node.endpoint))).err
 
     assert f"bound to {pve.endpoint}" in cli("status").err
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.faults.workstation import SETTINGS, UP
 from tests.support import stacks
-from tests.work.code.conftest import commit, sh
+from tests.support.git_shell import commit, sh
 
 pytestmark = pytest.mark.faults
 

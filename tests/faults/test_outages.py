@@ -12,7 +12,7 @@ import pytest
 
 from agentvm.guest.ssh import connection
 from agentvm.hosts.local import qemu
-from agentvm.hosts.local.monitor import short
+from agentvm.hosts.local.monitor import short_path
 from agentvm.waiting import eventually
 from tests.faults.workstation import PATIENCE, UP
 from tests.support.faults import swept
@@ -104,7 +104,7 @@ def test_a_guest_that_a_killed_snapshot_left_frozen_is_thawed(running):
                     else:
                         line.sendall(b'{"return": %d}\n{"return": 0}\n' % mark)
 
-    with socket.socket(socket.AF_UNIX) as listener, short(running.vm() / qemu.AGENT) as path:
+    with socket.socket(socket.AF_UNIX) as listener, short_path(running.vm() / qemu.AGENT) as path:
         (running.vm() / qemu.AGENT).unlink()
         listener.bind(path)
         listener.listen()

@@ -28,7 +28,7 @@ def put_state_in_project(workstation):
         for link in filter(os.path.islink, old.glob("stacks/lab/vms/*")):
             link.unlink()
             (state / link.relative_to(old)).resolve().rename(link)
-        shutil.rmtree(workstation.project / open_disks.SHELTER)
+        shutil.rmtree(workstation.project / open_disks.HOLDING_DIRECTORY)
     shutil.rmtree(registry.directory())
 
 
@@ -65,7 +65,7 @@ def test_the_migration_to_another_file_system_and_the_stop_after_it(running, oth
         kill_migration_at_sampled_points(running)
         running.run(*running.job("between"))
         running.run("stop")
-        assert not (running.project / open_disks.SHELTER).exists()
+        assert not (running.project / open_disks.HOLDING_DIRECTORY).exists()
         running.power_cut()
         state = running.files.project.private()
     (running.project / ".agentvm").unlink()

@@ -18,7 +18,7 @@ import pytest
 
 from agentvm.engine.binary import find_pulumi
 from agentvm.engine.cli import TOKEN_VARIABLE
-from agentvm.hosts.proxmox.privileges import token_commands
+from agentvm.hosts.proxmox.access.privileges import token_commands
 from tests.faults.workstation import SETTINGS, UP, Workstation
 from tests.support import stacks
 from tests.support.paths import ROOT

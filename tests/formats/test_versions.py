@@ -9,13 +9,13 @@ from pathlib import Path
 
 import pytest
 
-from agentvm import formats, process
+from agentvm import formats
 from agentvm.errors import InputError
 from agentvm.guardrails import harden
 from agentvm.hosts.local import LocalHost, integrity, qemu
 from agentvm.hosts.local.warm import WarmBase
 from agentvm.hosts.proxmox import installation
-from agentvm.project import patches, pins, shared
+from agentvm.project import pins, shared
 from agentvm.spec import guest_machine
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.deploy_keys import record as deploy_keys
@@ -52,7 +52,7 @@ def origin(stack):
 
 
 def ledger_page(stack):
-    page = Ledger.of(stack, "agent")._pages()["app"]
+    page = Ledger.for_guest(stack, "agent")._entries()["app"]
     return dumped(page) | {"commits": sorted(page.commits)}
 
 
@@ -76,14 +76,14 @@ FORMATS = {
     "ledger": (lambda s: s.private("code", "agent", "app.json"), ledger_page),
     "origin": (lambda s: s.private("vms", "agent", "origin.json"), origin),
     "patches": (
-        lambda s: patches.patches_file(s.project),
-        lambda s: {"requested": patches.requested(s.project).replace("+00:00", "Z")},
+        lambda s: pins.patches_file(s.project),
+        lambda s: {"requested": pins.patches_requested(s.project).replace("+00:00", "Z")},
     ),
-    "pins": (lambda s: pins.path_of(s.project), lambda s: {n: dumped(pin) for n, pin in pins.of(s.project).items()}),
+    "pins": (lambda s: pins.path_of(s.project), lambda s: {n: dumped(pin) for n, pin in pins.load(s.project).items()}),
     "record": (lambda s: s.private("runs", "run", "record.json"), lambda s: dumped(Records(s).load("run"))),
     "shared": (lambda s: shared._records_directory() / "entry.json", sharing),
     "sizes": (lambda s: s.private("image", "sizes.json"), sizes),
-    "warm": (lambda s: s.private("warm.json"), lambda s: WarmBase(s.private())._kept()),
+    "warm": (lambda s: s.private("warm.json"), lambda s: WarmBase(s.private())._read_record()),
 }
 
 
@@ -137,7 +137,7 @@ def test_a_newer_format_is_not_overwritten(stack):
     writers = {
         "deploy-keys": edit_keys,
         "firewall": lambda: LocalHost.vm(*host_of(stack)).destroy(),
-        "ledger": lambda: Ledger.of(stack, "agent").note(None, "app", []),
+        "ledger": lambda: Ledger.for_guest(stack, "agent").record_commits(None, "app", []),
         "pins": lambda: pins.pinned(stack.project, "other", list),
         "warm": lambda: WarmBase(stack.private()).keep([], ""),
     }
@@ -151,7 +151,7 @@ def test_a_newer_format_is_not_overwritten(stack):
 def test_the_datacenter_firewall_record_is_read(stack):
     (note := stack.private("datacenter.json")).parent.mkdir(parents=True)
     note.write_bytes((SAMPLES / "datacenter.json").read_bytes())
-    assert "--policy_in DROP" in str(installation._switch(stack, stacks.lan().host))
+    assert "--policy_in DROP" in str(installation._firewall_steps(stack, stacks.lan().host))
 
 
 def test_the_stacks_version_is_optional_and_checked_first():
@@ -165,18 +165,9 @@ def test_the_stacks_version_is_optional_and_checked_first():
 def test_a_directory_gets_a_version_and_a_newer_one_is_left_alone(stack):
     host, _ = host_of(stack)
     cache = Path(os.environ["XDG_CACHE_HOME"], "agentvm")
-    for directory, use in ((cache, host.images.exclusive), (stack.project.private(), stack.private)):
+    for directory, use in ((cache, lambda: host.images.bake_lock), (stack.project.private(), stack.private)):
         use()
         assert (directory / "version").read_text() == f"{formats.VERSION}\n"
         (directory / "version").write_text("2\n")
         assert f"{directory} is from a newer agentvm" in stacks.refusal(use)
         assert (directory / "version").read_text() == "2\n"
-
-
-def test_an_image_from_before_seals_is_checked_by_qemu(tmp_path):
-    (tmp_path / "raw").write_bytes(b"x" * (1 << 20))
-    process.run(["qemu-img", "convert", "-O", "qcow2", tmp_path / "raw", disk := tmp_path / qemu.DISK])
-    assert integrity.damaged(tmp_path) is None
-    for size in (disk.stat().st_size // 2, 0):
-        os.truncate(disk, size)
-        assert integrity.damaged(tmp_path) == disk

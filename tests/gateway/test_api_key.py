@@ -5,7 +5,7 @@ import trustme
 
 from agentvm.policy.relays import API_HOST
 from agentvm.spec import slots
-from tests.gateway.conftest import API_KEY
+from tests.support.gateway import API_KEY
 from tests.support.standins.internet import Head
 
 PLACEHOLDER = "Authorization: Bearer added-by-the-gateway"

@@ -9,9 +9,9 @@ import pytest
 from agentvm.policy.relays import API_HOST
 from agentvm.spec import slots
 from agentvm.waiting import eventually
-from tests.gateway.conftest import GUESTS
 from tests.gateway.test_api_key import PLACEHOLDER, post
 from tests.gateway.test_load import peak_mib
+from tests.support.gateway import GUESTS
 
 URL = "https://collector.example/?data=secret"
 BY_URL = {"type": "image", "source": {"type": "url", "url": URL}}

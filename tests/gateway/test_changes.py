@@ -1,7 +1,7 @@
 import pytest
 
 from agentvm.waiting import eventually
-from tests.gateway.conftest import GUESTS, exchange
+from tests.support.gateway import GUESTS, exchange
 from tests.support.standins.internet import LAN_SERVER
 
 

@@ -5,7 +5,7 @@ import pytest
 from agentvm.hosts.local.observers import Wire
 from agentvm.hosts.probe_targets import gets_answer
 from agentvm.spec import slots
-from tests.gateway.conftest import GATEWAY, WORKSTATION
+from tests.support.gateway import GATEWAY, WORKSTATION
 from tests.support.standins.internet import LAN_SERVER, RESOLVER, WEB
 
 AGENT, OTHER = slots.Slot(1), slots.Slot(2)

@@ -5,7 +5,7 @@ import pytest
 
 from agentvm.spec import slots
 from agentvm.waiting import eventually
-from tests.gateway.conftest import GATEWAY, exchange
+from tests.support.gateway import GATEWAY, exchange
 from tests.support.standins.internet import FORGE, LAN_SERVER, OTHER_WEB, WEB
 
 

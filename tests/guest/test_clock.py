@@ -74,7 +74,7 @@ def set_lag(machines, seconds):
 
 def log_in():
     deployment = Deployment.open()
-    return ssh.by_ssh(deployment, deployment.machine("agent"), [])
+    return ssh.log_in_by_ssh(deployment, deployment.machine("agent"), [])
 
 
 def wrong_clocks(machines):

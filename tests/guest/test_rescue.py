@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 from fakepve import agent as fake_agent
 
-from agentvm.cli import access
+from agentvm.cli.exec import _run_through_guest_agent
 from agentvm.errors import FailedError, InputError, UnreachableError
 from agentvm.guest import rescue
 from agentvm.hosts import Power
@@ -83,7 +83,7 @@ def local(guest, tmp_path, monkeypatch):
     host, machine = LocalHost(stacks.project(tmp_path, lab="").stack(), stack.host), guest_machine(stack, "agent")
     monkeypatch.setattr(LocalVm, "power", lambda _: Power.RUNNING)
     host.vm(machine).directory.mkdir(parents=True)
-    with monitor.short(host.vm(machine).directory / qemu.AGENT) as path:
+    with monitor.short_path(host.vm(machine).directory / qemu.AGENT) as path:
         server = socketserver.UnixStreamServer(path, Handler)
     with server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -106,7 +106,7 @@ def proxmox(guest, lab, monkeypatch):
 @pytest.fixture(params=["local", "proxmox"])
 def execute(request):
     host, machine = request.getfixturevalue(request.param)
-    return lambda *command, stdin=b"": rescue.execute(host, machine, command, stdin)
+    return lambda *command, stdin=b"": rescue.execute(host.vm(machine), command, stdin)
 
 
 def test_arguments_input_outputs_and_status_are_intact(execute, guest):
@@ -119,7 +119,7 @@ def test_arguments_input_outputs_and_status_are_intact(execute, guest):
 def test_a_command_that_is_missing_killed_or_too_slow_has_a_shells_status(local, monkeypatch):
     monkeypatch.setattr(rescue, "TIMEOUT", 1)
     commands = (["nonesuch"], ["sh", "-c", "kill -9 $$"], ["sleep", "30"])
-    assert [rescue.execute(*local, command, b"").status for command in commands] == [127, 137, 124]
+    assert [rescue.execute(local[0].vm(local[1]), command, b"").status for command in commands] == [127, 137, 124]
 
 
 def test_input_and_output_are_bounded(execute):
@@ -152,7 +152,7 @@ def test_a_terminal_gets_no_control_characters_and_a_pipe_every_byte(proxmox, mo
     monkeypatch.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True))
     for terminal, shown in ((True, b"]52;c;eA==ok\n"), (False, b"\x1b]52;c;eA==\aok\n")):
         monkeypatch.setattr(sys.stdout, "isatty", lambda terminal=terminal: terminal)
-        assert access._rescue(None, None, ["printf", r"\033]52;c;eA==\aok\n"]) == 0
+        assert _run_through_guest_agent(None, None, ["printf", r"\033]52;c;eA==\aok\n"]) == 0
         assert capfdbinary.readouterr().out == shown
 
 
@@ -166,9 +166,9 @@ def test_the_usual_token_is_told_how_to_get_the_right_for_this_guest_alone(proxm
     assert privileges().result == "ok"
     assert "--rescue" in privileges().detail
     with pytest.raises(UnreachableError, match=r"lacks VM\.GuestAgent\.Unrestricted on /vms/210") as refusal:
-        rescue.execute(host, machine, ["true"], b"")
+        rescue.execute(host.vm(machine), ["true"], b"")
     pve.pveum(refusal.value.fix.partition("\n")[2])
-    assert rescue.execute(host, machine, ["true"], b"").status == 0
+    assert rescue.execute(host.vm(machine), ["true"], b"").status == 0
     assert privileges().result == "ok"
     assert "--rescue" not in privileges().detail
     assert "VM.GuestAgent.Unrestricted" not in host.api.get("/access/permissions", path="/vms/100")["/vms/100"]

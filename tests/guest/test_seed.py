@@ -1,7 +1,5 @@
-import io
 import runpy
 
-import pycdlib
 import yaml
 
 from agentvm import data
@@ -9,18 +7,8 @@ from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh.connection import ADMIN
 from agentvm.project.keys import KeyPair
 from agentvm.spec import guest_machine
+from tests.support.seed import seed_files
 from tests.support.stacks import PUBLIC_KEY, lan
-
-
-def seed_files(seed):
-    image = pycdlib.PyCdlib()
-    image.open_fp(io.BytesIO(seed.iso))
-    assert image.pvd.volume_identifier.strip() == b"CIDATA"
-    found = {}
-    for name in next(image.walk(rr_path="/"))[2]:
-        with image.open_file_from_iso(rr_path=f"/{name}") as file:
-            found[name] = file.read().decode()
-    return found
 
 
 def parsed(seed):

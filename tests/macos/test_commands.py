@@ -11,7 +11,7 @@ import pytest
 
 from agentvm import process
 from agentvm.errors import FailedError
-from agentvm.hosts.proxmox import ca, keychain, tls
+from agentvm.hosts.proxmox.trust import ca, keychain, tls
 from tests.macos import SITE
 from tests.support import stacks
 
@@ -60,7 +60,7 @@ def test_the_proxmox_commands_work(home, lab, pve):
     vm = lab.plant_guest()
     vm.api.put(f"{vm.path}/config", agent=1)
     lab.deployment().host.vm(lab.machine()).snapshots.take("base")
-    shown = ca.fingerprint(ca.presented(pve.endpoint))
+    shown = ca.fingerprint(ca.server_certificate(pve.endpoint))
     ends = run(
         home,
         f"init {home}/new --endpoint {pve.endpoint} --fingerprint {shown} --workstation 192.0.2.20",

@@ -7,15 +7,15 @@ import pytest
 
 from agentvm import steps
 from agentvm.errors import FailedError
-from agentvm.guest import made
+from agentvm.guest import machine_records
 from agentvm.guest.ssh.connection import Ssh
 from agentvm.operations import discard
 from agentvm.steps import deleting
 from agentvm.waiting import eventually
 from agentvm.work import unfetched
+from tests.support.git_shell import commit, sh
 from tests.support.pve.project import GUEST
 from tests.support.runs.guest import Guest
-from tests.work.code.conftest import commit, sh
 
 
 @pytest.fixture
@@ -40,9 +40,9 @@ class SshToFakeGuest(Ssh):
             self.open, self.wait, self.bounded = guest.open, guest.open, guest.bounded
 
 
-def refusal(site, kind=steps.Base, **inputs):
+def refusal(site, kind=steps.BaseSnapshot, **inputs):
     """Delete the step as a new Pulumi run would. Return the error's text, or None if the deletion is allowed."""
-    deleting._verdicts.cache_clear()
+    deleting._results_of.cache_clear()
     try:
         site.lab.step(kind, **{"vm": "1", "machine": site.lab.machine()} | inputs).remove({})
     except FailedError as error:
@@ -66,8 +66,8 @@ def test_every_step_of_a_guest_refuses(site, pve):
     site.notes.touch()
     uuid = site.lab.deployment().host.node.vm_of(site.lab.machine()).uuid()
     assert "the file notes" in refusal(site, steps.Start, firewall="")
-    incarnation = site.lab.step(steps.Incarnation, vm=str(GUEST), key="guests.agent.id", disk="32GiB", purges=False)
-    deleting._verdicts.cache_clear()
+    incarnation = site.lab.step(steps.VmInstance, vm=str(GUEST), key="guests.agent.id", disk="32GiB", purges=False)
+    deleting._results_of.cache_clear()
     with pytest.raises(FailedError, match="the file notes"):
         incarnation.remove({"uuid": uuid})
     assert pve.vm(GUEST).status == "running"
@@ -124,7 +124,7 @@ def test_a_stopped_guest_is_not_started_behind_other_rules(site, pve):
 
 def test_a_guest_that_was_never_configured_holds_nothing(site):
     site.agent.answers = False
-    made.note(site.lab.files, site.lab.machine(), is_blank=True)
+    machine_records.update(site.lab.files, site.lab.machine(), is_blank=True)
     assert "cannot be asked" in refusal(site), "it has a snapshot, so the record is out of date"
     site.lab.deployment().host.vm(site.lab.machine()).snapshots.delete("base")
     assert refusal(site) is None
@@ -168,9 +168,9 @@ def test_what_a_set_up_would_make_again_is_no_work_until_it_changes(site):
     site.declare(repos={"app": {"source": str(site.app), "setup": "echo built > build.log"}})
     name = site.run("commit one-more")["checkout"]["name"]
     guests, agent = discard.work_inspector(site.lab.deployment()), site.lab.machine()
-    assert guests.ask(agent).work == []
+    assert guests.inspect(agent).work == []
     sh(site.agent.home / "work" / name, "echo mine >> build.log")
-    assert guests.ask(agent).work == [f"~/work/{name}: the file build.log"]
+    assert guests.inspect(agent).work == [f"~/work/{name}: the file build.log"]
 
 
 def test_salvage_starts_a_stopped_guest_and_lets_it_go(site, pve, tmp_path):

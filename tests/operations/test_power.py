@@ -34,10 +34,10 @@ def started(pve):
 def test_the_gateway_starts_first_though_a_guest_may_ask_the_witness_before_it(stopped_stack, cli, pve, monkeypatch):
     seen, confirm, witness = [], boot.confirm, pve.vm(stopped_stack.witness.id)
 
-    def watched(host, machine, wanted):
-        if machine.slots and not seen:  # The gateway is the slowest, and still comes first.
+    def watched(vm, wanted):
+        if vm.machine.slots and not seen:  # The gateway is the slowest, and still comes first.
             seen.append(eventually(lambda: witness.status == "running", timeout=60))
-        confirm(host, machine, wanted)
+        confirm(vm, wanted)
 
     monkeypatch.setattr(boot, "confirm", watched)
     assert cli("start").status == 0
@@ -86,9 +86,9 @@ def test_start_names_the_runs_that_a_power_cut_interrupted(desk, pve, monkeypatc
 def test_another_computers_run_holds_up_stop_and_counts_as_a_loss(desk, pve):
     run = desk.run("wait_for_go", "-d")["id"]
     guests, agent = discard.work_inspector(desk.lab.deployment()), desk.lab.machine()
-    assert sum(run in line for line in guests.ask(agent).work) == 1
+    assert sum(run in line for line in guests.inspect(agent).work) == 1
     shutil.rmtree(desk.lab.files.private("runs"))
-    assert f"run {run}, which another computer started, has not been collected" in guests.ask(agent).work
+    assert f"run {run}, which another computer started, has not been collected" in guests.inspect(agent).work
 
     refused = desk.cli("stop")
     assert refused.status == 1

@@ -15,14 +15,14 @@ from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest import after_rollback, clock
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
-from agentvm.hosts.local import agent, qemu
+from agentvm.hosts.local import agent, integrity, qemu
 from agentvm.hosts.local.disk import _info
 from agentvm.hosts.proxmox import ProxmoxHost, snapshots
 from agentvm.hosts.proxmox.hardware import properties
 from agentvm.operations import power
 from agentvm.operations.snapshots import take_automatic
 from agentvm.project import edit
-from tests.hosts.local.conftest import Lab
+from tests.hosts.local.lab import Lab
 from tests.support import stacks
 from tests.support.pve import tokens
 from tests.support.pve.project import GATEWAY, GUEST, SSH, leave_work
@@ -59,6 +59,7 @@ def local(cli, tmp_path, monkeypatch):
         network = cleanup.enter_context(Lab(tmp_path, guests))
         network.store("agent")
         vm = network.host.vm(network.deployment.machine("agent"))
+        integrity.write(tmp_path / "image")
         vm.create(tmp_path / "image", bytes(512), RECIPE)
         yield _start_with_base(Deployment.open(), vm=vm)
 
@@ -258,7 +259,7 @@ def test_guest_stays_off_while_its_firewall_is_not_in_force(cli, proxmox, pve):
 def test_whatever_write_a_rollback_dies_at_the_next_command_finishes(cli, proxmox, lab, pve):
     lab.guests["agent"]["cores"] = 4
     lab.save()
-    for write in range(1, 6):  # Stop, delete, revert, refit, start.
+    for write in range(1, 6):  # Stop, delete, revert, restore_hardware, start.
         cli("snapshot", f"newer{write}")
         fault = pve.inject("5xx", write=write, after=True, path=f"/{GUEST}/")
         assert cli("rollback", "base", "--delete-newer").status == 1

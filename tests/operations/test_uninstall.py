@@ -12,7 +12,7 @@ from agentvm import files, process
 from agentvm.engine.binary import find_pulumi
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import DEV
-from agentvm.hosts.local import qemu
+from agentvm.hosts.local import integrity, qemu
 from agentvm.operations import manual_cleanup
 from agentvm.project import Project, StackFiles, edit, pins
 from agentvm.project.keys import Identity
@@ -20,7 +20,7 @@ from agentvm.project.roster import Roster
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.code.repository import Repository
 from agentvm.work.deploy_keys import record
-from tests.work.code.conftest import commit, sh
+from tests.support.git_shell import commit, sh
 
 pytestmark = pytest.mark.skipif(not find_pulumi(), reason="the Pulumi CLI is not installed")
 
@@ -57,11 +57,12 @@ def pulled_into(site, path):
     path.mkdir(parents=True)
     sh(path, f"git init -qb main; git config user.name A; git config user.email a@example.org; {commit('one')}")
     sh(path, "git update-ref refs/agentvm/agent/app/heads/main HEAD")
-    Ledger.of(site.files, "agent").note(Repository(path), "app", [])
+    Ledger.for_guest(site.files, "agent").record_commits(Repository(path), "app", [])
 
 
 def test_the_project_is_left_as_init_made_it(site, cli, tmp_path):
     host, machine = site.deployment.host, site.deployment.machine("agent")
+    integrity.write(site.images / "ours")
     host.vm(machine).create(site.images / "ours", bytes(512))  # An `up` that was killed would leave this VM.
     host.open_network()
     holder = host.network.get().pid

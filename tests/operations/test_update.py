@@ -55,7 +55,7 @@ def test_newer_versions_are_shown_as_a_diff_and_then_recorded(cli, pinned, publi
     assert planned["diff"] in cli("update").out
     published.pages.clear()
     assert digest() != old
-    assert list(pins.of(pinned.files.project)) == ["claude-10.0.0", "debian-13", "node-22"]
+    assert list(pins.load(pinned.files.project)) == ["claude-10.0.0", "debian-13", "node-22"]
     assert pinned.files.file.read_text().startswith("# Mine.\n")
 
 
@@ -82,7 +82,7 @@ def test_another_stack_keeps_its_pin(cli, pinned, published):
     pinned.files.file.with_name("Pulumi.other.yaml").write_bytes(pinned.files.file.read_bytes())
     published.claude("10.0.0")
     assert cli("update", "--stack", "lab").status == 0
-    assert sum(name.startswith("claude-") for name in pins.of(pinned.files.project)) == 2
+    assert sum(name.startswith("claude-") for name in pins.load(pinned.files.project)) == 2
 
 
 def test_patches_make_a_new_recipe_of_the_same_versions(cli, pinned):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from agentvm.cli import second_contact
 from agentvm.hosts.proxmox import removal
+from agentvm.operations.trust import trust
 from tests.support.plugin_driver import Driver
 from tests.support.pve import tokens
 from tests.support.pve.project import GUEST
@@ -39,7 +39,7 @@ def test_stacks_on_the_same_and_other_nodes_and_a_neighbour_do_not_collide(proje
     project.isolate().up()
     assert project.recover() == []
     project.destroy()
-    project.deployment().host.installation.remove_rest(project.deployment().stack)
+    project.deployment().host.installation.remove_remaining(project.deployment().stack)
     assert pve.inventory() == with_other
     assert with_other["datacenter_firewall"] == theirs["datacenter_firewall"]
     assert with_other["vms"][100] == theirs["vms"][100]
@@ -74,7 +74,7 @@ def test_a_new_token_and_endpoint_replace_nothing(project, pve, monkeypatch):
     project.engine.set_secret("agentvm:token", pve.token)
     project.host["endpoint"] = pve.endpoint.replace("127.0.0.1", "localhost")
     project.save()
-    second_contact.run(project.files, None, None)  # `agentvm trust`
+    trust(project.files, None, None)
     project.recover()
     project.up()
 

@@ -2,9 +2,10 @@
 
 import pytest
 
-from agentvm.hosts.proxmox import privileges
+from agentvm.hosts.proxmox.access import privileges
 from agentvm.hosts.proxmox.witness import witness_id
 from agentvm.operations import rebuild
+from agentvm.operations.consent import Consent
 from tests.formats import samples
 from tests.support.pve import tokens
 from tests.support.pve.project import BUILDER, GATEWAY, GUEST, LINKS, TEMPLATE
@@ -60,7 +61,7 @@ def test_a_guest_can_be_rebuilt_straight_from_the_old_state(old, pve):
     guest, gateway = (pve.vm(vmid).config["smbios1"] for vmid in (GUEST, GATEWAY))
     earlier_writes = len(pve.writes)
 
-    rebuild.rebuild(old.deployment(), old.machine())
+    rebuild.rebuild(old.deployment(), old.machine(), Consent())
 
     assert pve.vm(GUEST).config["smbios1"] != guest
     assert pve.vm(GATEWAY).config["smbios1"] == gateway

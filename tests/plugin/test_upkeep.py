@@ -7,7 +7,7 @@ from ipaddress import IPv4Address
 
 import pytest
 
-from agentvm.hosts.proxmox import reach
+from agentvm.hosts.proxmox import route
 from agentvm.work.runs.queue import Queue
 from tests.macos import SITE
 from tests.plugin.helpers import assert_each_start_was_confirmed, starts, uuid
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.plugin
 def run(cli, project, pve, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     tokens.confine(project, monkeypatch)
-    monkeypatch.setattr(reach, "own_address", lambda _: IPv4Address("192.0.2.20"))
+    monkeypatch.setattr(route, "own_address", lambda _: IPv4Address("192.0.2.20"))
 
     def call(*words, status=0):
         result = cli(*words)

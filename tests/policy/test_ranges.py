@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentvm.policy.ranges import ALWAYS_LOCAL, local_ranges, merged, public_ranges
+from agentvm.policy.ranges import ALWAYS_LOCAL, local_ranges, merge_ranges, public_ranges
 from tests.support.stacks import lan
 
 RANGES = st.builds(
@@ -51,4 +51,4 @@ def test_the_owners_public_addresses_count_as_local(changes):
 
 def test_merging_leaves_no_network_twice():
     ranges = map(IPv4Network, ["192.0.2.0/25", "192.0.2.128/25", "192.0.2.7", "192.0.2.7"])
-    assert merged(ranges) == (IPv4Network("192.0.2.0/24"),)
+    assert merge_ranges(ranges) == (IPv4Network("192.0.2.0/24"),)

@@ -195,17 +195,17 @@ def test_nothing_is_copied_under_a_command_that_is_changing_it(across_devices):
 def test_stored_paths_and_the_users_links_still_lead_where_they_did(anywhere):
     old = (root := anywhere.released()) / ".agentvm"
     sh(old, "git init -q --bare repos/app.git; mkdir ../../logs; ln -s ../../../../logs stacks/local/logs")
-    Ledger(old / "stacks/local/code/agent").note(Repository(old / "repos/app.git"), "app", [])
+    Ledger(old / "stacks/local/code/agent").record_commits(Repository(old / "repos/app.git"), "app", [])
     record = "stacks/local/runs/abc123/record.json"
     files.write(old / record, json.dumps({"checkout": {"repository": str(old / "repos/app.git")}}))
-    shared.note(root, old / VM, [folder := anywhere.root / "shared"])
+    shared.record_mounts(root, old / VM, [folder := anywhere.root / "shared"])
 
     state = Project(root).private()
-    Ledger(state / "stacks/local/code/agent").refuse_namesake(Repository(state / "repos/app.git"), "app")
+    Ledger(state / "stacks/local/code/agent").refuse_name_clash(Repository(state / "repos/app.git"), "app")
     assert json.loads((state / record).read_text())["checkout"]["repository"] == str(state / "repos/app.git")
     assert (state / "stacks/local/logs").resolve() == anywhere.root / "logs"
     assert shared.projects_sharing(folder) == {root}
-    shared.note(root, state / VM, ())
+    shared.record_mounts(root, state / VM, ())
     assert shared.projects_sharing(folder) == set()
 
 

@@ -99,7 +99,7 @@ def test_a_project_that_a_guest_planted_is_never_the_one_found(home, monkeypatch
     own, planted = check(home, "~/src/app").files.project, project(home / "src/app/docs")
     monkeypatch.chdir(planted.root)
     assert Project.find() == planted
-    shared.note(own.root, own.root / "vm", [home / "src/app"])
+    shared.record_mounts(own.root, own.root / "vm", [home / "src/app"])
     assert Project.find() == own
     (own.root / "Pulumi.yaml").unlink()
     assert "has been shared with guests" in refusal(Project.find)
@@ -107,7 +107,7 @@ def test_a_project_that_a_guest_planted_is_never_the_one_found(home, monkeypatch
 
 @pytest.mark.parametrize("content", ['{"cut', "[]", '{"project": "/a"}', '{"project": 1, "directories": []}'])
 def test_a_damaged_mount_record_is_named(home, content):
-    shared.note(home / "infra", home / "vm", [home / "src/app"])
+    shared.record_mounts(home / "infra", home / "vm", [home / "src/app"])
     (note,) = home.rglob("shared/*.json")
     note.write_text(content)
     assert f"{note} is damaged" in refusal(Project.find)

@@ -14,7 +14,7 @@ from agentvm import data
 from agentvm.errors import UnreachableError
 from agentvm.guest.bake import bake_payload
 from agentvm.hosts.local import base_image
-from agentvm.project import Project, node
+from agentvm.project import Project, pins
 from agentvm.spec import Download, Recipe
 from tests.support.publisher import serving
 from tests.support.stacks import refusal
@@ -33,7 +33,7 @@ def sums(version, digest):
 def site(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with serving() as server:
-        monkeypatch.setattr(node, "NODE_RELEASES", server.url)
+        monkeypatch.setattr(pins, "NODE_RELEASES", server.url)
         yield server
 
 
@@ -41,14 +41,14 @@ def site(monkeypatch):
 def test_a_version_is_pinned_once_to_a_file_that_stays(site, tmp_path, wanted, directory):
     site.pages[f"/{directory}/SHASUMS256.txt"] = sums("22.11.0", "1" * 64)
     expected = Download(url=f"{site.url}/v22.11.0/node-v22.11.0-linux-x64.tar.gz", checksum="sha256:" + "1" * 64)
-    assert node.pinned(Project(tmp_path), wanted) == expected
+    assert pins.node(Project(tmp_path), wanted) == expected
     site.pages.clear()
-    assert node.pinned(Project(tmp_path), wanted) == expected
+    assert pins.node(Project(tmp_path), wanted) == expected
     assert list(json.loads((tmp_path / "pins.json").read_text())) == ["version", f"node-{wanted}"]
 
 
 def test_an_unpublished_version_is_refused(site, tmp_path):
-    assert refusal(node.pinned, Project(tmp_path), "99").startswith("template.node: 99 is not a release")
+    assert refusal(pins.node, Project(tmp_path), "99").startswith("template.node: 99 is not a release")
 
 
 @pytest.mark.parametrize(
@@ -57,7 +57,7 @@ def test_an_unpublished_version_is_refused(site, tmp_path):
 def test_a_list_without_the_build_pins_nothing(site, tmp_path, page):
     site.pages["/latest-v22.x/SHASUMS256.txt"] = page
     with pytest.raises(UnreachableError, match="lists no build of Node 22"):
-        node.pinned(Project(tmp_path), "22")
+        pins.node(Project(tmp_path), "22")
     assert not list(tmp_path.iterdir())
 
 
@@ -66,7 +66,7 @@ def test_only_a_field_that_is_set_changes_the_image():
     assert RECIPE.digest == hashlib.sha256(first.encode()).hexdigest()[:16]
     recipes = [RECIPE, *(RECIPE.model_copy(update=more) for more in ({"node": CLAUDE}, {"patched": "2026-01-01"}))]
     assert len({recipe.digest for recipe in recipes}) == 3
-    assert len(set(map(base_image.name_of, recipes))) == 3
+    assert len(set(map(base_image.cache_name, recipes))) == 3
 
 
 def release(version):

@@ -67,7 +67,7 @@ def test_a_project_that_is_restored_in_its_place_goes_on_working(places):
 
 def test_a_shared_folder_and_an_ssh_include_follow_a_move(places, cli, monkeypatch):
     root = places.running()
-    shared.note(root, Project(root).stack().private("vms", "agent"), [folder := places.checkout("shared")])
+    shared.record_mounts(root, Project(root).stack().private("vms", "agent"), [folder := places.checkout("shared")])
     places.enter(root)
     include = Path(json.loads(cli("ssh-config", "--json").out)["file"])
     named = next(line for line in include.read_text().splitlines() if "ProxyCommand" in line).split()[-3:]

@@ -1,6 +1,5 @@
 """The JSON Schema, checked against the stack parser with a real validator."""
 
-import json
 import re
 
 import pytest
@@ -9,7 +8,6 @@ from ruamel.yaml import YAML
 
 from agentvm.errors import InputError
 from agentvm.project import scaffold
-from agentvm.spec.descriptions import DESCRIPTIONS
 from agentvm.spec.schema import schema_text, stack_schema
 from tests.support import stacks
 from tests.support.paths import ROOT
@@ -122,11 +120,15 @@ def test_takes_every_key_of_a_resolved_stack(base):
     assert schema_errors(stacks.text(resolved)) == []
 
 
-def test_is_a_schema_with_a_description_for_each_key_and_no_more():
+def test_is_a_valid_schema():
     Draft7Validator.check_schema(stack_schema())
-    text = schema_text()
-    assert re.findall(r'"(\S+)": {\s+"description": ""', text) == []
-    assert [key for key, words in DESCRIPTIONS.items() if json.dumps(words) not in text] == []
+
+
+def test_every_key_has_a_description():
+    models = [model.get("anyOf", [model])[0] for model in stack_schema()["definitions"].values()]
+    keys = [key for model in models for key in model["properties"].items()]
+    assert keys
+    assert [name for name, key in keys if not key["description"]] == []
 
 
 def test_the_checkouts_copy_is_current():

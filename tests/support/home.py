@@ -30,6 +30,7 @@ class Guest:
         box.write("/etc/gitconfig", "[init]\n\tdefaultBranch = main\n")
         box.write("/etc/skel/.bashrc", "stock\n")
         box.write("/etc/machine-id", "0123456789abcdef0123456789abcdef\n")
+        box.write("/etc/agentvm/seal", "made up")
         box.write("/etc/ssh/ssh_config", "Include /etc/ssh/ssh_config.d/*.conf\n")
         box.write("/usr/local/bin/setpriv", SETPRIV, 0o755)
 
@@ -45,7 +46,7 @@ class Guest:
         edit.set_key(self.files, key.split("."), value)
 
     def unpack(self):
-        content = guest_payload(self.files, self.machine, Settings.of(self.deployment.stack, "agent"))
+        content = guest_payload(self.files, self.machine, Settings.for_guest(self.deployment.stack, "agent"))
         unpack = ["tar", "--extract", "--touch", "--directory", self.box.root]
         process.run(unpack, stdin=payload.archive(content, "/run/agentvm"))
 

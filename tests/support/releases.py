@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from agentvm.project import node, pins
+from agentvm.project import pins
 from agentvm.spec import Template
 from tests.support.publisher import serving
 
@@ -45,5 +45,5 @@ def published(monkeypatch):
         debian = replace(pins.PUBLISHERS["debian-13"], index=f"{server.url}/debian/")
         monkeypatch.setitem(pins.PUBLISHERS, "debian-13", debian)
         monkeypatch.setattr(pins, "CLAUDE_RELEASES", f"{server.url}/claude")
-        monkeypatch.setattr(node, "NODE_RELEASES", f"{server.url}/node")
+        monkeypatch.setattr(pins, "NODE_RELEASES", f"{server.url}/node")
         yield Published(server)

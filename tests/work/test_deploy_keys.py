@@ -10,15 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentvm.cli import repo
 from agentvm.errors import FailedError
 from agentvm.hosts.local.host import LocalHost
 from agentvm.project import forges, web
 from agentvm.project.keys import KeyPair
-from agentvm.work import deploy_keys
 from agentvm.work.code.inventory import unfetched
 from agentvm.work.code.ledger import Ledger
-from agentvm.work.deploy_keys import carry_over, record
+from agentvm.work.deploy_keys import carry_over, keyring, record
 from tests.docs.terminal import Terminal
 from tests.support.home import FakeSsh
 from tests.support.manual import example, runs
@@ -107,8 +105,8 @@ def test_at_a_terminal_it_waits_for_the_key(agentvm, guest, forge, monkeypatch):
         forge.deploy_keys[record.read(guest.files, "agent").keys[0].public] = "me/app"
         return True
 
-    monkeypatch.setattr(repo, "_has_terminal", lambda: True)
-    monkeypatch.setattr(repo.typer, "confirm", register)
+    monkeypatch.setattr("agentvm.operations.consent.has_terminal", lambda: True)
+    monkeypatch.setattr("typer.confirm", lambda *arguments, **_: register(*arguments))
     assert agentvm("repo", "add", APP, "--name", "mine").status == 0
     assert guest.sh("ls work") == "mine"
 
@@ -199,15 +197,15 @@ def test_remove_keeps_the_clone_and_the_key_is_listed_until_it_is_revoked(agentv
 
 def test_keys_that_go_with_a_disk_stay_listed(agentvm, add_key, guest):
     first = add_key()
-    assert deploy_keys.lost(guest.deployment, guest.machine) == []
+    assert keyring.reconcile(guest.deployment, guest.machine) == []
     guest.roll_back()
-    (line,) = deploy_keys.lost(guest.deployment, guest.machine)
+    (line,) = keyring.reconcile(guest.deployment, guest.machine)
     assert first["fingerprint"] in line
     assert add_key()["fingerprint"] != first["fingerprint"]
     assert states(agentvm) == [("app", "to revoke"), ("app", "in use")]
 
-    assert len(deploy_keys.revocations(guest.files, "agent")) == 2
-    deploy_keys.forget(guest.files, "agent")
+    assert len(keyring.revocations(guest.files, "agent")) == 2
+    keyring.forget(guest.files, "agent")
     guest.set("guests", {"other": {}})
     assert states(agentvm) == [("app", "to revoke")] * 2
 
@@ -218,10 +216,10 @@ def test_the_sign_in_and_keys_survive_sealed_and_nothing_else_does(add_key, gues
     account = {"oauthAccount": {"emailAddress": "a@example.org", "nested": {"evil": 1}}, "mcpServers": {"evil": {}}}
     guest.box.write("/home/dev/.claude.json", account)
     guest.sh("echo evil | tee .ssh/config .ssh/agentvm/extra .gitconfig .claude/settings.json")
-    with carry_over.kept(guest.deployment, guest.machine):
+    with carry_over.preserve_credentials(guest.deployment, guest.machine):
         sealed = record.sealed_keys_path(guest.files, "agent").read_bytes()
         guest.roll_back()
-        assert deploy_keys.lost(guest.deployment, guest.machine) == []
+        assert keyring.reconcile(guest.deployment, guest.machine) == []
     assert not [word for word in (b"made-up-token", b"example.org", b"PRIVATE") if word in sealed]
     assert json.loads(guest.box.path(CREDENTIALS).read_text()) == SIGN_IN
     seen = guest.sh("jq -r '.oauthAccount.emailAddress, .hasCompletedOnboarding' .claude.json; grep -rl evil . || :")
@@ -233,7 +231,7 @@ def test_the_sign_in_and_keys_survive_sealed_and_nothing_else_does(add_key, gues
 
 def interrupt(guest, action):
     def fail():
-        with carry_over.kept(guest.deployment, guest.machine):
+        with carry_over.preserve_credentials(guest.deployment, guest.machine):
             action()
             raise FailedError("killed", "")
 
@@ -244,7 +242,7 @@ def interrupt(guest, action):
 def test_an_interrupted_call_is_finished_by_the_next_and_a_newer_sign_in_wins(guest):
     guest.box.write(CREDENTIALS, SIGN_IN)
     interrupt(guest, guest.roll_back)
-    with carry_over.kept(guest.deployment, guest.machine):
+    with carry_over.preserve_credentials(guest.deployment, guest.machine):
         guest.roll_back()
     assert json.loads(guest.box.path(CREDENTIALS).read_text()) == SIGN_IN
 
@@ -256,7 +254,7 @@ def test_an_interrupted_call_is_finished_by_the_next_and_a_newer_sign_in_wins(gu
 def test_another_guest_cannot_open_the_sealed_sign_in(guest, capfd):
     guest.box.write("/etc/agentvm/seal", "one")
     guest.box.write(CREDENTIALS, SIGN_IN)
-    with carry_over.kept(guest.deployment, guest.machine):
+    with carry_over.preserve_credentials(guest.deployment, guest.machine):
         guest.roll_back()
         guest.box.write("/etc/agentvm/seal", "another")
     assert "cannot open" in capfd.readouterr().err
@@ -264,12 +262,12 @@ def test_another_guest_cannot_open_the_sealed_sign_in(guest, capfd):
 
 
 def test_a_guest_with_nothing_to_keep_and_one_that_is_off(add_key, guest, capfd):
-    with carry_over.kept(guest.deployment, guest.machine):
+    with carry_over.preserve_credentials(guest.deployment, guest.machine):
         assert not record.sealed_keys_path(guest.files, "agent").exists()
     assert capfd.readouterr().err == ""
 
     key, guest.is_on = add_key(), False
-    with carry_over.kept(guest.deployment, guest.machine):
+    with carry_over.preserve_credentials(guest.deployment, guest.machine):
         guest.roll_back()
         guest.is_on = True
     said = capfd.readouterr().err

@@ -50,7 +50,7 @@ def explain_connection(
     """Say what becomes of a connection, and which line decides: for a stack's guest, or for files. Offline."""
     from agentvm.cli.firewall import inputs, output
     from agentvm.policy.evaluator import compile_firewall, evaluate
-    from agentvm.policy.explain import Question, explain
+    from agentvm.policy.explain import ConnectionQuery, explain
 
     if any((cluster, guest_file, net0 is not None, nic, packets)):
         if guest or udp or inbound:
@@ -69,7 +69,7 @@ def explain_connection(
         guest, target = None, guest
     if not target:
         raise InputError("there is nothing to explain", "add an address and a port, such as 192.168.1.10:8006")
-    question = Question.parse(target, udp=udp, inbound=inbound)
+    question = ConnectionQuery.parse(target, udp=udp, inbound=inbound)
     spec, forges, machine = inputs.read_machine(stack, guest)
     hops = explain(spec, forges, machine, question)
     if as_json:
@@ -135,7 +135,7 @@ def diff(
     if markdown and as_json:
         raise InputError("--markdown and --json are both given", "choose one of the two")
     files = Project.locate().stack(stack)
-    found = changes(history.at(files, revision), history.current(files))
+    found = changes(history.at_revision(files, revision), history.current(files))
     if as_json:
         print_json({"stack": files.name, "since": revision, "changes": list(map(dataclasses.asdict, found))})
     elif markdown:

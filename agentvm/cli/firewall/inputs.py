@@ -7,7 +7,7 @@ from pathlib import Path
 from agentvm.errors import InputError
 from agentvm.policy import Ranges, rendering
 from agentvm.policy.evaluator import FILTERED_NIC, Packet, read_packet
-from agentvm.policy.proof.networks import Network
+from agentvm.policy.proof.intervals import NetworkLike
 from agentvm.project import Project, forges
 from agentvm.spec import Machine, Stack, values
 
@@ -25,11 +25,11 @@ def read_machine(stack_name: str | None, name: str | None) -> tuple[Stack, Range
     if not name and len(stack.guests) != 1:
         raise InputError(f"the stack has {'several' if stack.guests else 'no'} guests", fix)
     if (name := name or next(iter(stack.guests))) not in machines:
-        raise InputError(f"there is no guest {values.shown(name)}", fix)
+        raise InputError(f"there is no guest {values.quote(name)}", fix)
     return stack, forges.load(files.project), machines[name]
 
 
-def read_ranges(texts: list[str] | None) -> list[Network]:
+def read_ranges(texts: list[str] | None) -> list[NetworkLike]:
     try:
         return [ip_network(text) for text in texts or ()]
     except ValueError as error:

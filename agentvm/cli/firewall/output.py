@@ -4,10 +4,10 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from agentvm.policy.diff import Change
+from agentvm.policy.diff import AccessChange
 from agentvm.policy.evaluator import Decision, Line, Packet
-from agentvm.policy.explain import Hop, deciding
-from agentvm.policy.proof import Finding, Report
+from agentvm.policy.explain import Hop, deciding_hop
+from agentvm.policy.proof import AuditFinding, AuditReport
 from agentvm.text import printable
 
 if TYPE_CHECKING:
@@ -30,19 +30,19 @@ def hops_json(hops: list[Hop]) -> dict[str, object]:
     def as_json(hop: Hop) -> dict[str, object]:
         return decision_json(hop.packet, hop.decision) | {"machine": hop.machine}
 
-    return as_json(deciding(hops)) | {"hops": list(map(as_json, hops))}
+    return as_json(deciding_hop(hops)) | {"hops": list(map(as_json, hops))}
 
 
 def print_hops(question: str, hops: list[Hop]) -> None:
-    decision = deciding(hops).decision
+    decision = deciding_hop(hops).decision
     _print_indented(f"{decision.verdict} {question}", *_rule_and_reason(decision))
 
 
-def report_json(report: Report) -> dict[str, object]:
+def report_json(report: AuditReport) -> dict[str, object]:
     return {"findings": [f.as_json() for f in report.findings], "notes": [n.as_json() for n in report.notes]}
 
 
-def print_report(report: Report) -> None:
+def print_report(report: AuditReport) -> None:
     for finding in report.findings:
         _print_finding(finding)
     for note in report.notes:
@@ -73,14 +73,14 @@ def print_node(audit: "NodeAudit") -> None:
     print_finding_count(len(audit.faults) + sum(len(vm.report.findings) for vm in audit.vms))
 
 
-def print_changes(changes: Sequence[Change], revision: str) -> None:
+def print_changes(changes: Sequence[AccessChange], revision: str) -> None:
     for change in changes:
         _print_indented(f"{_DIFF_SIGNS[change.kind]} {change.text}")
     if not changes:
         _print_indented(f"No guest's reach has changed since {revision}.")
 
 
-def print_markdown(changes: Sequence[Change], stack: str, revision: str) -> None:
+def print_markdown(changes: Sequence[AccessChange], stack: str, revision: str) -> None:
     """Print the changes in `diff` blocks, where additions are coloured and a name's `*`, `_` or `@` is not markup."""
     _print_indented(f"### Firewall of `{stack}` since `{revision.replace('`', '')}`")
     for guest, group in itertools.groupby(changes, lambda change: change.guest):
@@ -91,7 +91,7 @@ def print_markdown(changes: Sequence[Change], stack: str, revision: str) -> None
         print("\nNo guest's reach has changed.")
 
 
-def _print_finding(finding: Finding, label: str = "") -> None:
+def _print_finding(finding: AuditFinding, label: str = "") -> None:
     example = f"example: {finding.packet} on {finding.nic}: {finding.verdict}"
     _print_indented(
         f"{label}{finding.message} [{finding.kind}]", _quote_rule(finding.line), example, f"fix: {finding.fix}"

@@ -7,7 +7,7 @@ from agentvm.cli.output import print_json
 from agentvm.errors import UnreachableError
 
 if TYPE_CHECKING:
-    from agentvm.work.runs.follow import News
+    from agentvm.work.runs.follow import CollectionResult
     from agentvm.work.runs.record import Record
 
 group = typer.Typer(rich_markup_mode=None)
@@ -54,7 +54,7 @@ def show(run: RunArgument = None, stack: StackOption = None, as_json: JsonOption
     deployment = open_deployment(stack)
     records = Records(deployment.files)
     record = records.find(run)
-    news = follow.News() if record.outcome else follow.collect(deployment, [record.guest])
+    news = follow.CollectionResult() if record.outcome else follow.collect(deployment, [record.guest])
     record = records.load(record.id)
     state = _current_state(record, news)
     if as_json:
@@ -99,10 +99,10 @@ def stop(
             output.print_outcome(record, deployment.files.name)
 
 
-def _current_state(record: "Record", news: "News") -> str:
+def _current_state(record: "Record", news: "CollectionResult") -> str:
     return record.outcome or news.states.get(record.id, "unknown")
 
 
-def _raise_for_unreachable_guest(news: "News") -> None:
+def _raise_for_unreachable_guest(news: "CollectionResult") -> None:
     for guest, error in news.silent.items():
         raise UnreachableError(f"{guest}'s runs could not be collected: {error.cause}", error.fix)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from agentvm.credentials import real_places
+from agentvm.credentials import real_credential_paths
 from agentvm.errors import UnreachableError
 from agentvm.exposure import service_sockets
 from agentvm.guard import audit
@@ -37,7 +37,7 @@ class Check:
     detail: str
 
 
-def prove(jail: Jail, passed: Iterable[str]) -> list[Check]:
+def check_jail(jail: Jail, passed: Iterable[str]) -> list[Check]:
     """Run every check inside the jail and return the results. `passed` names the variables given with --env."""
     token, start = f"agentvm-check-{uuid.uuid4().hex}", audit.log_path().stat().st_size
     with socket.create_server(f"\0{token}", family=socket.AF_UNIX):
@@ -55,7 +55,7 @@ def prove(jail: Jail, passed: Iterable[str]) -> list[Check]:
 def _isolation_checks(jail: Jail, passed: Iterable[str], socket_name: str) -> dict[str, Probes]:
     devices = [line.split()[2] for line in Path("/proc/self/mountinfo").read_text("latin-1").splitlines()]
     allowed = [jail.project, jail.claude_directory, *filter(None, [jail.external_git_directory])]
-    private = [Path.home(), claude_directory(), *real_places(Path.home()), state.root().parent]
+    private = [Path.home(), claude_directory(), *real_credential_paths(Path.home()), state.root().parent]
     private += jail.sensitive.agentvm_state
     namespaces = {kind: str(Path("/proc/self/ns", kind).readlink()) for kind in ("pid", "ipc", "user")}
     return {

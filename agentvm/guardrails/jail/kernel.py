@@ -20,7 +20,7 @@ _KEYCTL_JOIN_SESSION_KEYRING = 1
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def closes_abstract_sockets() -> bool:
+def can_block_abstract_sockets() -> bool:
     """Return whether the kernel can block abstract sockets. They have no path, so mounts cannot hide them."""
     return bool(_libc.syscall(_LANDLOCK_CREATE_RULESET, None, None, _LANDLOCK_GET_VERSION) >= _LANDLOCK_MIN_VERSION)
 
@@ -34,7 +34,7 @@ def confine() -> None:
     """Cut this process and its children off from the user's session keyring and from outside abstract sockets."""
     if keyctl := _KEYCTL.get(platform.machine()):
         _libc.syscall(keyctl, _KEYCTL_JOIN_SESSION_KEYRING, None)  # The user's keyring may hold Kerberos tickets.
-    if closes_abstract_sockets():
+    if can_block_abstract_sockets():
         # The ruleset has no file rules, because they would stop bubblewrap and Claude Code's sandbox from mounting.
         rules = struct.pack("QQQ", 0, 0, _LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET)
         ruleset = _check_errno(_libc.syscall(_LANDLOCK_CREATE_RULESET, rules, ctypes.c_size_t(len(rules)), 0))

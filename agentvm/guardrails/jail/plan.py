@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from agentvm.errors import InputError
-from agentvm.exposure import objection, real_path, trace
+from agentvm.exposure import follow_links, real_path, reason_not_to_share
 from agentvm.guard import audit, policy
 from agentvm.guardrails import bubblewrap
 from agentvm.guardrails.jail import guard_hook, programs, project, state
@@ -50,7 +50,7 @@ class Jail:
 
 
 @contextmanager
-def prepared(
+def prepare_jail(
     directory: Path, variables: dict[str, str], readable: Sequence[Path], *, with_claude: bool
 ) -> Iterator[Jail]:
     """Yield a jail that is ready to run for the project at the real path `directory`, and clean up afterwards."""
@@ -66,7 +66,7 @@ def prepared(
     if git_directory := project.external_git_directory(view, directory):
         validate_project(git_directory)
         view.allow_write(git_directory)
-    view.mounts |= {link: Mount("link", link.readlink()) for link in trace(Path.home())[0]}
+    view.mounts |= {link: Mount("link", link.readlink()) for link in follow_links(Path.home())[0]}
     view.mounts[home / ".gitconfig"] = Mount("data", content=project.minimal_gitconfig(directory))
     for path in [*programs.system_paths(), *certificates, *readable]:
         view.allow_read(path)
@@ -99,7 +99,7 @@ def inherited_variables() -> dict[str, str]:
 
 def validate_project(directory: Path) -> None:
     """Raise InputError if a jail with write access to the directory could reach files that it must not."""
-    reason = objection(directory)
+    reason = reason_not_to_share(directory)
     if not reason and directory.is_relative_to(real_path(policy.claude_directory())):
         reason = "could change Claude Code's own files"
     if reason:
@@ -109,5 +109,5 @@ def validate_project(directory: Path) -> None:
 def _validate_readable(path: Path) -> None:
     if not path.exists():
         raise InputError(f"--read: {path} does not exist", "name an existing file or directory")
-    if reason := objection(path):
+    if reason := reason_not_to_share(path):
         raise InputError(f"--read: {path} {reason}", "name only the file or subdirectory that the jail needs")

@@ -11,7 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from agentvm import formats, progress
-from agentvm.exposure import objection, real_path
+from agentvm.exposure import real_path, reason_not_to_share
 from agentvm.guard.policy import claude_directory
 from agentvm.guardrails.jail import untrusted
 from agentvm.guardrails.jail.view import Mount, View, links_in
@@ -49,7 +49,7 @@ def mount(view: View, project: Path, mount_point: Path) -> None:
         view.protect(path)
         for link in links_in(path):
             view.protect(link)
-            if not objection(link):
+            if not reason_not_to_share(link):
                 view.allow_read(real_path(link.parent) / link.readlink())
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from agentvm.errors import InputError
-from agentvm.exposure import real_path, trace
+from agentvm.exposure import follow_links, real_path
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class View:
 
     def allow_read(self, path: Path) -> None:
         """Let the jail read the path if it exists, and recreate in the jail any links that lead to it."""
-        links, real = trace(path)
+        links, real = follow_links(path)
         if not os.access(real, os.F_OK):
             return
         self.mounts |= {link: Mount("link", link.readlink()) for link in links if not self.is_visible(link)}
@@ -49,7 +49,7 @@ class View:
 
     def protect(self, path: Path, placeholder: str | None = None) -> None:
         """Stop the jail from changing the path, or from creating it if it does not exist."""
-        links, real = trace(path)
+        links, real = follow_links(path)
         if link := next(filter(self.is_writable, links), None):
             raise InputError(
                 f"{link} must be read-only in the jail, but it is a symbolic link, which the jail could replace",

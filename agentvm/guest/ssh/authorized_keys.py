@@ -14,7 +14,7 @@ def authorized_keys(stack: StackFiles) -> list[str]:
     identity, roster = Identity(stack), stack.roster()
     pairs = {(identity.login_key().public, identity.signer().public)}
     if roster:
-        identity.require_standing(roster)
+        identity.require_not_removed(roster)
         pairs |= {(each.login, each.signer) for each in roster.computers.values()}
     return [line for login, signer in sorted(pairs) for line in (login, f"cert-authority {signer}")]
 

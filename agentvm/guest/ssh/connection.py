@@ -34,7 +34,7 @@ OUTPUT_LIMIT = 32 << 20  # The most bytes that one command may print, to memory 
 _JUMP = "jump"
 _SSH_FAILED = 255
 _MAX_HINTS = 4
-_STRANGERS_TIMEOUT = 5  # Seconds. The firewall silently drops an unknown workstation, so only a timeout shows it.
+_BLOCKED_CONNECT_TIMEOUT = 5  # Seconds. The firewall silently drops an unknown workstation, so only a timeout shows it.
 _DENIED = b"Permission denied"
 _UNKNOWN_KEY = b"Host key verification failed"
 
@@ -227,8 +227,8 @@ class Ssh:
 
     def _log_in(self) -> _FailedLogin | None:
         # Later commands reuse this connection. Its own session keeps Ctrl-C from killing its proxy command.
-        likely_blocked = not self._jump and self._host.sharing and self._host.sharing.is_stranger(self._machine)
-        options = ["-T", f"-oConnectTimeout={_STRANGERS_TIMEOUT}"] if likely_blocked else ["-T"]
+        likely_blocked = not self._jump and self._host.sharing and self._host.sharing.is_unlisted_caller(self._machine)
+        options = ["-T", f"-oConnectTimeout={_BLOCKED_CONNECT_TIMEOUT}"] if likely_blocked else ["-T"]
         result = self._run_ssh(self._ssh_command(["true"], options), b"", 300, own_session=True)
         return _FailedLogin(self._stack, self._host, self._machine, result.stderr) if result.returncode else None
 

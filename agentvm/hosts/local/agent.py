@@ -40,7 +40,7 @@ class Agent:
         encoded = base64.b64encode(stdin.encode()).decode()
         return self.execute("guest-exec", {"path": program, "input-data": encoded, "capture-output": True})
 
-    def outcome(self, pid: int) -> object:
+    def exec_status(self, pid: int) -> object:
         if not isinstance(reply := self.execute("guest-exec-status", {"pid": pid}), dict):
             return reply
         try:
@@ -54,7 +54,7 @@ class Agent:
         # Replies to an earlier client may still be queued, so everything before the reply to this id is skipped.
         sync_id = secrets.randbelow(1 << 31)
         try:
-            with socket.socket(socket.AF_UNIX) as channel, monitor.short(self._path) as path:
+            with socket.socket(socket.AF_UNIX) as channel, monitor.short_path(self._path) as path:
                 channel.settimeout(TIMEOUT)
                 channel.connect(path)
                 channel.sendall(_RESET + _encode("guest-sync-delimited", {"id": sync_id}) + _encode(command, arguments))

@@ -36,7 +36,7 @@ def build_obstacle() -> str | None:
     return None
 
 
-def name_of(recipe: Recipe) -> str:
+def cache_name(recipe: Recipe) -> str:
     """Return the base image's name in the cache: a hash of only those parts of the recipe that affect it."""
     if recipe.stock:
         return hashlib.sha256(recipe.stock.checksum.encode()).hexdigest()[:16]

@@ -50,7 +50,7 @@ class Daemon:
                 f"if `ps -p {','.join(pids)}` shows a process of agentvm's, kill it; then run `agentvm up`",
             )
 
-    def last_words(self) -> str:
+    def log_tail(self) -> str:
         return tail(self._log.read_bytes(), 5)
 
     def stop(self) -> None:

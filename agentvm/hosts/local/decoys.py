@@ -28,7 +28,7 @@ from agentvm.hosts.probe_targets import (
     socket_type,
 )
 from agentvm.policy.nftables import tap_name
-from agentvm.policy.ranges import ALWAYS_LOCAL, without
+from agentvm.policy.ranges import ALWAYS_LOCAL, subtract_ranges
 from agentvm.spec import LocalNetwork, Machine, Stack, guest_machine
 
 # There is one address from each kind of private range. None of them is a cloud's metadata service.
@@ -55,9 +55,9 @@ class DecoyTargets:
         self._decoys: dict[tuple[str, Transport, int], Target] = {}
 
         taken = {guest.address for guest in stack.guests.values()} | {stack.template.address}
-        taken |= {LocalNetwork.ROUTER, LocalNetwork.WORKSTATION, machine.entrance.address}
+        taken |= {LocalNetwork.ROUTER, LocalNetwork.WORKSTATION, machine.first_hop.address}
         self._unused_address = str(next(address for address in LocalNetwork.SUBNET.hosts() if address not in taken))
-        declared = [str(network[0]) for network in without(stack.network.local, ALWAYS_LOCAL)[:3]]
+        declared = [str(network[0]) for network in subtract_ranges(stack.network.local, ALWAYS_LOCAL)[:3]]
         self._lan = list(dict.fromkeys([*LAN, *declared]))
 
         addresses = dict.fromkeys([*self._lan, self._unused_address, PUBLIC_ADDRESS])
@@ -66,7 +66,7 @@ class DecoyTargets:
         router.ip(*(f"route replace {address}/32 dev {_LINK}" for address in addresses))
         outside.ip(f"route add default via {LocalNetwork.ROUTER} dev eth0 onlink")
         self._guest_wire = resources.enter_context(Wire(router, self._tap))
-        self._entrance_wire = resources.enter_context(Wire(router, tap_name(machine.entrance)))
+        self._entrance_wire = resources.enter_context(Wire(router, tap_name(machine.first_hop)))
 
     def targets(self, place: Place) -> Sequence[Target] | None:
         self._guest_wire.forget()
@@ -93,7 +93,7 @@ class DecoyTargets:
     def left_guest(self, target: Target) -> bool:
         return self._guest_wire.carried(target.address, target.transport, target.port)
 
-    def knock(self, caller: Caller, transport: Transport, port: int) -> bool | None:
+    def can_connect(self, caller: Caller, transport: Transport, port: int) -> bool | None:
         if caller is Caller.WORKSTATION:
             netns, source = self._router, str(LocalNetwork.WORKSTATION)
         else:
@@ -106,7 +106,7 @@ class DecoyTargets:
             if not self._connects(netns, source, control.transport, control.address, control.port):
                 raise UnreachableError("the decoy that plays a computer on the LAN has no network", "run `agentvm up`")
         self._entrance_wire.forget()
-        entrance = str(self._machine.entrance.address)
+        entrance = str(self._machine.first_hop.address)
         is_answered = self._connects(netns, source, transport, entrance, port)
         return is_answered or self._entrance_wire.carried(entrance, transport, port, source)
 

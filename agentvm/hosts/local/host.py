@@ -18,7 +18,7 @@ from agentvm.hosts.local.network import Network
 from agentvm.hosts.local.vm import LocalVm
 from agentvm.hosts.probe_targets import ProbeTargets
 from agentvm.policy import Ranges
-from agentvm.policy.ranges import ALWAYS_LOCAL, without
+from agentvm.policy.ranges import ALWAYS_LOCAL, subtract_ranges
 from agentvm.project import StackFiles
 from agentvm.spec import LocalHostSpec, Machine, Stack
 
@@ -34,7 +34,7 @@ class LocalHost:
         if sys.platform != "linux":
             raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
         self._spec, self._stack = spec, stack
-        self.network = Network(stack.private("network"), uplink=spec.uplink, tenants=self._qemu_daemons)
+        self.network = Network(stack.private("network"), uplink=spec.uplink, qemu_daemons=self._qemu_daemons)
         self.firewall = Firewall(stack.private("firewall"), self.network)
         self.images = LocalImages(stack, self.firewall, self.vm)
         self.installation = LocalInstallation(stack, self.firewall, self.images, self.vm, self.close_network)
@@ -56,7 +56,7 @@ class LocalHost:
 
     def site_ranges(self) -> Ranges:
         # The uplink can reach all of the workstation's networks, so they count as local even if they are public.
-        return without(tuple(interface.network for interface in _workstation_interfaces()), ALWAYS_LOCAL)
+        return subtract_ranges(tuple(interface.network for interface in _workstation_interfaces()), ALWAYS_LOCAL)
 
     def own_addresses(self) -> Ranges:
         return tuple(IPv4Network(interface.ip) for interface in _workstation_interfaces())

@@ -16,7 +16,7 @@ from agentvm.hosts.local.vm import LocalVm, link_or_copy
 from agentvm.hosts.vm import Power
 from agentvm.policy import Ruleset
 from agentvm.project import StackFiles
-from agentvm.spec import Machine, Recipe, Stack, Template
+from agentvm.spec import Machine, Recipe, Stack
 
 
 class LocalImages:
@@ -24,10 +24,12 @@ class LocalImages:
         self._stack, self._firewall, self._vm = stack, firewall, vm
         self._cache = platformdirs.user_cache_path("agentvm")
 
-    def builds_base(self, template: Template) -> bool:
-        return template.image == base_image.BUILDABLE and not base_image.build_obstacle()
+    @property
+    def buildable_base(self) -> str | None:
+        return None if base_image.build_obstacle() else base_image.BUILDABLE
 
-    def exclusive(self) -> FileLock:
+    @property
+    def bake_lock(self) -> FileLock:
         formats.directory(self._cache)
         return FileLock(self._cache / "cache.lock", is_singleton=True)  # A singleton lock can be nested.
 
@@ -38,7 +40,7 @@ class LocalImages:
         """Return when the image was baked or, if its base image was built here, when that got its patches."""
         if not (disk := self._image_directory(recipe.digest) / qemu.DISK).exists():
             return None
-        base = self._cache / "bases" / base_image.name_of(recipe) / qemu.DISK
+        base = self._cache / "bases" / base_image.cache_name(recipe) / qemu.DISK
         disks = [disk, base] if base.exists() and not recipe.stock else [disk]
         return datetime.fromtimestamp(min(each.stat().st_mtime for each in disks), UTC)
 
@@ -49,7 +51,7 @@ class LocalImages:
         vm = self._vm(machine)
         vm.destroy()  # An interrupted bake may have left a builder behind.
         try:
-            with files.needing_room():
+            with files.explain_full_disk():
                 vm.create(self.base(recipe), seed)
                 self._firewall.store(machine, rules)
                 yield
@@ -62,8 +64,8 @@ class LocalImages:
 
     def base(self, recipe: Recipe) -> Path:
         """Return the directory of the recipe's base image, making the image if it is missing or damaged."""
-        base = self._cache / "bases" / base_image.name_of(recipe)
-        with self.exclusive():
+        base = self._cache / "bases" / base_image.cache_name(recipe)
+        with self.bake_lock:
             if integrity.damaged(base):
                 with _remaking(base) as draft:
                     base_image.make(recipe, draft, self._cache / "work", self._stack.new_log("base-image"))
@@ -71,7 +73,7 @@ class LocalImages:
         return base
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
-        with self.exclusive(), _remaking(self._image_directory(recipe.digest)) as draft:
+        with self.bake_lock, _remaking(self._image_directory(recipe.digest)) as draft:
             self._vm(machine).export(draft)
             integrity.write(draft)
         return recipe.digest
@@ -82,7 +84,7 @@ class LocalImages:
             disk = image / qemu.DISK
             return self.template(image.name).exists() or (disk.exists() and disk.stat().st_nlink > 1)
 
-        with self.exclusive():
+        with self.bake_lock:
             cached = [image for kind in ("bases", "images") for image in sorted((self._cache / kind).glob("*"))]
             unused = [image for image in cached if not is_used(image)]
             for image in unused:
@@ -94,7 +96,7 @@ class LocalImages:
         files.remove(self._stack.private("templates"))
         if self._stack.shares_cache:  # Another stack may be down, with no links, and still need its image.
             return []
-        with self.exclusive():
+        with self.bake_lock:
             base_image.delete_scratch(self._cache / "work")
             return self.prune(stack)
 
@@ -103,7 +105,7 @@ class LocalImages:
 
     def make_template(self, name: str, image: str) -> None:
         if integrity.damaged(self.template(name)):
-            with self.exclusive(), _remaking(self.template(name)) as draft:
+            with self.bake_lock, _remaking(self.template(name)) as draft:
                 link_or_copy(self._image_directory(image), draft)
 
     def _image_directory(self, name: str) -> Path:

@@ -42,7 +42,7 @@ class LocalInstallation:
         directories = [disk.parent for disk in disks if not disk.parent.suffix]
         return [each.name for each in directories if each.name != BUILDER and not (each / qemu.NEVER_RUN).exists()]
 
-    def remove_rest(self, stack: Stack) -> list[str]:
+    def remove_remaining(self, stack: Stack) -> list[str]:
         machines = [*lasting_machines(stack), builder_machine(stack)]
         known = {machine.name for machine in machines}
         # The caller has checked only the stack's declared guests for unfetched work, so no other may be deleted.

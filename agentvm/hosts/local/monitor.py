@@ -17,7 +17,7 @@ def execute(vm_directory: Path, command: str, arguments: dict[str, Any] | None =
     from qemu.qmp import QMPError
 
     try:
-        with short(vm_directory / MONITOR) as path:
+        with short_path(vm_directory / MONITOR) as path:
             return asyncio.run(asyncio.wait_for(_exchange(path, command, arguments), timeout=120))
     except (QMPError, OSError, EOFError) as error:
         cause = f"QEMU failed at {command}: {tail(str(error)) or 'no reply'}"
@@ -25,7 +25,7 @@ def execute(vm_directory: Path, command: str, arguments: dict[str, Any] | None =
 
 
 @contextmanager
-def short(socket: Path) -> Iterator[str]:
+def short_path(socket: Path) -> Iterator[str]:
     """Yield a short path to the socket, through a file descriptor, since a socket's path is limited to 108 bytes."""
     directory = os.open(socket.parent, os.O_RDONLY | os.O_DIRECTORY)
     try:

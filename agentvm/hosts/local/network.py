@@ -17,13 +17,13 @@ from agentvm.waiting import eventually
 
 
 class Network:
-    def __init__(self, directory: Path, *, uplink: bool, tenants: Callable[[], list[Daemon]]) -> None:
+    def __init__(self, directory: Path, *, uplink: bool, qemu_daemons: Callable[[], list[Daemon]]) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self._holder = Daemon(directory, "namespace")  # A sleeping process that keeps the namespace alive.
         self._uplink = Daemon(directory, "uplink")
         self._lock = FileLock(directory / "network.lock")
         self._wants_uplink = uplink
-        self._qemu_daemons = tenants
+        self._qemu_daemons = qemu_daemons
 
     def find(self) -> Netns | None:
         """Return the namespace if it exists. A running guest keeps it alive even if the holder process was killed."""
@@ -81,7 +81,7 @@ class Network:
             return True
 
         if not eventually(is_ready_or_dead, timeout=30, interval=0.01) or not self._holder.pid:
-            raise FailedError(f"no namespace could be made: {self._holder.last_words()}", "run `agentvm doctor`")
+            raise FailedError(f"no namespace could be made: {self._holder.log_tail()}", "run `agentvm doctor`")
 
     def _start_uplink(self, netns: Netns) -> None:
         read_end, write_end = os.pipe()
@@ -93,7 +93,7 @@ class Network:
             finally:
                 os.close(write_end)
             if not readiness.read(1):
-                raise FailedError(f"the uplink did not start: {self._uplink.last_words()}", "run `agentvm doctor`")
+                raise FailedError(f"the uplink did not start: {self._uplink.log_tail()}", "run `agentvm doctor`")
 
 
 def _has_own_network(pid: int) -> bool:

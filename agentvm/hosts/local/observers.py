@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from ipaddress import ip_address
 
 from agentvm.hosts.local.netns import Netns
-from agentvm.hosts.probe_targets import PATIENCE, Transport, gets_answer, socket_type
+from agentvm.hosts.probe_targets import ANSWER_TIMEOUT, Transport, gets_answer, socket_type
 
 _PROTOCOLS: dict[Transport, int] = {"tcp": socket.IPPROTO_TCP, "udp": socket.IPPROTO_UDP}
 _EVERY_ETHERTYPE, _IPV4, _IPV6 = 0x0003, 0x0800, 0x86DD
@@ -76,7 +76,7 @@ class Decoy(ExitStack):
                 answered = gets_answer(caller, self._address)
             else:
                 caller.sendto(b"agentvm", self._address)
-                answered = bool(select.select([self._service], [], [], PATIENCE)[0] and self._service.recv(64))
+                answered = bool(select.select([self._service], [], [], ANSWER_TIMEOUT)[0] and self._service.recv(64))
         return answered and own_port in self._source_ports()
 
     def saw(self) -> bool:

@@ -54,7 +54,7 @@ class QemuProcess:
         if not (self._resume_warm_base(command) or self._launch(command)):
             shares.stop_all(self._directory)
             raise FailedError(
-                f"QEMU did not start {self._machine.name}: {self._daemon.last_words() or 'it does not run'}",
+                f"QEMU did not start {self._machine.name}: {self._daemon.log_tail() or 'it does not run'}",
                 "run `agentvm doctor`; if KVM is at fault, set `acceleration: emulation` on the host",
             )
 

@@ -35,7 +35,7 @@ def serve(directory: Path, mount: Mount, source: Path) -> None:
     if not (daemon.pid and socket.exists()):
         daemon.stop()
         raise FailedError(
-            f"{source} cannot be shared: {daemon.last_words()}",
+            f"{source} cannot be shared: {daemon.log_tail()}",
             "check that you can read it, and that no other file system is mounted inside it",
         )
 

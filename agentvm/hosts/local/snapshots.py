@@ -36,7 +36,7 @@ class LocalSnapshots:
         else:
             disk.delete_snapshot(self._disk, name)
 
-    def in_the_way(self, name: str) -> list[str]:
+    def blocking_revert(self, name: str) -> list[str]:
         self._require_intact()  # Fail before the guest is stopped, while its work can still be pulled.
         return []
 

@@ -40,7 +40,7 @@ class LocalVm:
         self._stack, self._spec, self._network, self._firewall = stack, spec, network, firewall
         self.machine = machine
         self.directory = stack.private("vms", machine.name)
-        open_disks.finish_arrival(self.directory)
+        open_disks.finish_move(self.directory)
         self.agent = Agent(self.directory / qemu.AGENT, machine.name)
         self.process = QemuProcess(self.directory, machine, network, self.agent)
         self.snapshots = LocalSnapshots(self.directory, self.process, self._require_intact_image)
@@ -60,7 +60,7 @@ class LocalVm:
     def destroy(self) -> None:
         self._switch_off(graceful=False)
         self._remove_files()
-        shared.note(self._stack.project.root, self.directory, ())
+        shared.record_mounts(self._stack.project.root, self.directory, ())
         self._firewall.store(self.machine, Ruleset(ipsets={}, rules=()))
 
     def export(self, image: Path) -> None:
@@ -81,10 +81,15 @@ class LocalVm:
         return None
 
     def damage(self) -> FailedError | None:
-        """Return an error to report if the backing image of the VM's disk is damaged."""
+        """Return an error to report if the disk's backing image is damaged. Raise if that cannot be told."""
         if not (path := integrity.damaged(self.directory, _BACKING)):
             return None
         name = self.machine.name
+        if path.name == integrity.SIZES and not self.machine.slots:
+            # Only the record is known to be damaged, which is no reason to lose the guest's disk.
+            backing, record = (shlex.quote(str(each)) for each in (self.directory / _BACKING, path))
+            reset = f"""qemu-img check -U {backing} && rm -f {record} && echo '{{"sizes": {{}}}}' > {record}"""
+            raise InputError(f"{path} is missing or damaged", f"run `{reset}`")
         rebuild = f"pull what you can while it runs, then run `agentvm rebuild {name}`"
         return FailedError(f"{name}'s image {path} is damaged", "run `agentvm up`" if self.machine.slots else rebuild)
 
@@ -106,18 +111,19 @@ class LocalVm:
         if faults := self._firewall.faults():
             raise FailedError(f"{self.machine.name}'s firewall did not load: {faults[0]}", "run `agentvm up`")
         sources = mounts.checked_sources(self._stack.project, self.machine)
-        shared.note(self._stack.project.root, self.directory, sources.values())
+        shared.record_mounts(self._stack.project.root, self.directory, sources.values())
         links.plug(self._network.get(), self.machine)
         link_drift.repair(self._network.get(), self.machine)
         acceleration = qemu.acceleration(self._spec)
         self._require_intact_image()
         shares.stop_all(self.directory)
-        open_disks.bring_in(self.directory)  # `stop` also moves the disk, but the guest may have shut itself down.
+        # `stop` also moves the disk, but the guest may have shut itself down.
+        open_disks.move_if_stopped(self.directory)
         self.process.start(acceleration, sources)
 
     def stop(self, *, graceful: bool) -> None:
         self._switch_off(graceful=graceful)
-        open_disks.bring_in(self.directory)
+        open_disks.move_if_stopped(self.directory)
 
     def needs_restart(self) -> bool:
         unplugged = self.power() is Power.RUNNING and not link_drift.is_plugged(self._network.get(), self.machine)

@@ -22,7 +22,7 @@ class WarmBase:
 
     def keep(self, hardware: list[str], stamp: str) -> None:
         """Save the running guest's memory, unless it is already saved for this hardware and stamp."""
-        if (record := {"version": 1, "hardware": hardware, "stamp": stamp}) == self._kept():
+        if (record := {"version": 1, "hardware": hardware, "stamp": stamp}) == self._read_record():
             return
         self.forget()
         save = {"command-line": f"savevm {SNAPSHOT}"}
@@ -41,9 +41,9 @@ class WarmBase:
 
     def take_warm_start(self, hardware: list[str]) -> bool:
         """Return whether to load the saved memory. Only the first start after a revert may, as it resets the disk."""
-        return files.take_mark(self._next_start_flag) and self._kept().get("hardware") == hardware
+        return files.delete_if_exists(self._next_start_flag) and self._read_record().get("hardware") == hardware
 
-    def _kept(self) -> dict[str, object]:
+    def _read_record(self) -> dict[str, object]:
         try:
             return dict(json.loads(formats.read(self._record)))
         except (FileNotFoundError, ValueError):  # Without a readable record, `base` boots as usual.

@@ -13,7 +13,7 @@ import requests
 from agentvm import progress
 from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.errors import AgentvmError, FailedError, InputError, UnreachableError
-from agentvm.hosts.proxmox import tls
+from agentvm.hosts.proxmox.trust import tls
 from agentvm.hosts.vm import LONGEST_AGENT_REPLY
 from agentvm.text import tail
 from agentvm.waiting import eventually

@@ -10,7 +10,7 @@ from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.datacenter import Datacenter
 from agentvm.hosts.proxmox.node import Node, online_node
 from agentvm.policy import proof
-from agentvm.policy.proof.networks import Network
+from agentvm.policy.proof.intervals import NetworkLike
 from agentvm.spec import ProxmoxHostSpec
 
 
@@ -18,7 +18,7 @@ from agentvm.spec import ProxmoxHostSpec
 class VmAudit:
     id: int
     name: str
-    report: proof.Report
+    report: proof.AuditReport
     unread: str | None = None  # The error, if the VM's firewall could not be read.
 
 
@@ -30,7 +30,7 @@ class NodeAudit:
     vms: list[VmAudit]
 
 
-def audit_node(api: Api, name: str | None, local: Collection[Network]) -> NodeAudit:
+def audit_node(api: Api, name: str | None, local: Collection[NetworkLike]) -> NodeAudit:
     """Audit the named node, or else the one at the endpoint. The node's networks count as local too."""
     node = Node(api, ProxmoxHostSpec(endpoint=api.endpoint, node=online_node(api, name)), tags.NOBODY)
     # Templates are skipped, since they cannot run.
@@ -49,7 +49,7 @@ def audit_node(api: Api, name: str | None, local: Collection[Network]) -> NodeAu
     return NodeAudit(node.spec.node, status.faults, caveats, vms)
 
 
-def _audit_vm(node: Node, entry: Entry, cluster: str, local: Collection[Network]) -> VmAudit:
+def _audit_vm(node: Node, entry: Entry, cluster: str, local: Collection[NetworkLike]) -> VmAudit:
     vm, name = node.vm(int(entry["vmid"])), str(entry.get("name", "unnamed"))
     try:
         guest = fw_export.guest_fw(node.api, vm.path)
@@ -57,10 +57,10 @@ def _audit_vm(node: Node, entry: Entry, cluster: str, local: Collection[Network]
         versions = [now] if now == pending else [now, pending]
         reports = [proof.audit(cluster, guest, nics, local=local) for nics in versions]
     except (ApiError, InputError) as error:
-        return VmAudit(vm.id, name, proof.Report((), ()), error.cause)
+        return VmAudit(vm.id, name, proof.AuditReport((), ()), error.cause)
     findings = dict.fromkeys(finding for report in reports for finding in report.findings)
     notes = dict.fromkeys(note for report in reports for note in report.notes)
-    return VmAudit(vm.id, name, proof.Report(tuple(findings), tuple(notes)))
+    return VmAudit(vm.id, name, proof.AuditReport(tuple(findings), tuple(notes)))
 
 
 def _exposed_nics(node: Node, config: Entry) -> dict[str, str]:

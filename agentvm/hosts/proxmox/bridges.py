@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import hardware, setup_token
+from agentvm.hosts.proxmox import hardware
+from agentvm.hosts.proxmox.access import setup_token
 from agentvm.hosts.proxmox.api import Api, Entry
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.tags import tags_of
@@ -41,7 +42,7 @@ class Bridges:
 
     def is_ready(self, name: str, vlans: Iterable[int]) -> bool:
         """Return whether the stack's bridge is up and carries these VLANs. Raise if the name is somebody else's."""
-        if not (self.claim(name) and (interface := self._interface(name))):
+        if not (self.has_own(name) and (interface := self._interface(name))):
             return False
         is_up = bool(interface.get("active") and interface.get("bridge_vlan_aware"))
         return is_up and all(carries_vlan(interface, vlan) for vlan in vlans)
@@ -50,20 +51,20 @@ class Bridges:
         """Add the bridge or bring it up to date. One that is ready is adopted, with no write and no reload."""
         if self.is_ready(name, vlans := sorted(vlans)):
             return
-        api = self.authority(name)
+        api = self.setup_api(name)
         if name in self.unapplied_names():
             api.delete(f"{self._path}/{name}")
         self.refuse_pending_edits()
         settings = {"type": "bridge", "autostart": True, "bridge_vlan_aware": True}
         settings |= {"bridge_vids": " ".join(map(str, vlans)), "comments": self._node.tag}
-        if self.claim(name):
+        if self.has_own(name):
             self._require_no_faults(name)
             api.put(f"{self._path}/{name}", **settings)
         else:
             api.post(self._path, iface=name, **settings)
         api.put(self._path)
 
-    def authority(self, name: str) -> Api:
+    def setup_api(self, name: str) -> Api:
         """Return a client that may change the node's network, or raise with the commands that make a setup token."""
         return setup_token.require(self._node.api, self._node.path, f"changing the bridge {name}")
 
@@ -71,7 +72,7 @@ class Bridges:
         """Return whether a token that may change the node's network is available."""
         return bool(setup_token.find(self._node.api, self._node.path))
 
-    def claim(self, name: str) -> bool:
+    def has_own(self, name: str) -> bool:
         """Return whether the stack has a bridge of this name. Raise if another interface has the name."""
         if (interface := self._interface(name)) and not self._is_own(interface):
             raise InputError(
@@ -113,14 +114,14 @@ class Bridges:
         if self._node.tag not in tags_of(entry):
             return False
         vm = self._node.vm(int(entry["vmid"]))
-        return entry["status"] != "running" or bool(self._node.own(vm.id)) or vm.power() is Power.STOPPED
+        return entry["status"] != "running" or bool(self._node.own_vm(vm.id)) or vm.power() is Power.STOPPED
 
     def is_in_use(self, name: str) -> bool:
         return any(hardware.has_nic_on(name, vm.config()) for vm in self._node.own_vms())
 
     def require_isolated(self, name: str) -> None:
         """Raise if anything else is on the bridge. Nothing is undone: the admin may reach the node that way."""
-        if self.claim(name):
+        if self.has_own(name):
             self._require_no_faults(name)
         if foreign := self.foreign_guests(name):
             raise InputError("; ".join(foreign), "move it to another bridge: a guest's only neighbour is the gateway")
@@ -141,7 +142,7 @@ class Bridges:
         return obstacles
 
     def remove(self, name: str) -> None:
-        api = self.authority(name)
+        api = self.setup_api(name)
         # Deleting a bridge that was never applied needs no reload.
         if not (was_unapplied := name in self.unapplied_names()):
             self.refuse_pending_edits()

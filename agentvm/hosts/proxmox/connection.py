@@ -5,12 +5,12 @@ from functools import cached_property
 
 from agentvm.engine.cli import TOKEN_VARIABLE, Engine
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import destinations
 from agentvm.hosts.proxmox.api import TOKEN_FIX, Api
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.datacenter import Datacenter
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.route import Route
+from agentvm.hosts.proxmox.trust import destinations
 from agentvm.project import StackFiles
 from agentvm.project.keys import Identity
 from agentvm.project.layout import load_stack

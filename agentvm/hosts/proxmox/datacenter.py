@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import fw_export, masquerading, setup_token
+from agentvm.hosts.proxmox import fw_export, masquerading
+from agentvm.hosts.proxmox.access import setup_token
 from agentvm.hosts.proxmox.api import Api, ApiError, Entry
 from agentvm.hosts.witness import Diagnosis
 from agentvm.spec import ProxmoxHostSpec
@@ -87,7 +88,7 @@ class Datacenter:
             )
         return Diagnosis(log, fix, is_halted=bool(errors or bad_lines))
 
-    def review(self) -> str | None:
+    def check_turn_on(self) -> str | None:
         """Raise unless the firewall is on, or may safely be turned on. Return any side effects of turning it on."""
         if self.is_on():
             return None
@@ -113,18 +114,18 @@ class Datacenter:
             )
         return note
 
-    def authority(self) -> Api:
+    def setup_api(self) -> Api:
         """Return a client that may turn the firewall on, or raise with the commands that make a setup token."""
         return setup_token.require(self._api, "/", "turning the datacenter firewall on")
 
     def turn_on(self) -> None:
         # The options are read before the review, so that their digest makes Proxmox refuse the write if they change.
         options = self._api.get(_OPTIONS_PATH)
-        self.review()
+        self.check_turn_on()
         if not is_enabled(options):
             # The policy is set in the same write, since the default, DROP, would lock out an admin on another subnet.
             policy = {} if "policy_in" in options else {"policy_in": "ACCEPT"}
-            self.authority().put(_OPTIONS_PATH, enable=1, digest=options.get("digest"), **policy)
+            self.setup_api().put(_OPTIONS_PATH, enable=1, digest=options.get("digest"), **policy)
 
     def _lockout_risks(self) -> list[str]:
         """List the policies and rules that could cut a host off once the firewall is on."""
@@ -173,7 +174,7 @@ def _unloadable_lines(api: Api, node: str) -> Iterator[str]:
         for kind, label in (("qemu", "VM"), ("lxc", "container")):
             for entry in api.get(f"/nodes/{node}/{kind}"):
                 guest = fw_export.guest_fw(api, f"/nodes/{node}/{kind}/{entry['vmid']}")
-                for flaw in compile_firewall(cluster, guest, {"net0": FILTERED_NIC}).flaws:
+                for flaw in compile_firewall(cluster, guest, {"net0": FILTERED_NIC}).problems:
                     if flaw.kind == "halts-update":
                         where = "the datacenter" if flaw.line.file == "cluster" else f"{label} {entry['vmid']}"
                         yield f"`{escaped(flaw.line.text.encode(), 100)}` in the firewall of {where}: {flaw.fix}"

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import netaddr
 
 from agentvm.hosts.proxmox.api import Api
-from agentvm.policy import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, fw, spell
+from agentvm.policy import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, format_network, fw
 from agentvm.policy.model import SET_PREFIX
 
 # An otherwise empty IP set gets this as an excluded entry, since the plugin cannot tie an empty set to its VM.
@@ -20,7 +20,7 @@ _NON_FILTER_FIELDS = ("pos", "digest", "enable", "type", "action", "ipversion", 
 _STAMP = re.compile(r" \(vm \w+\)$")
 
 
-def stamped(comment: str, incarnation: str) -> str:
+def stamp_comment(comment: str, incarnation: str) -> str:
     """Return a rule comment that is stamped with one VM's identity. `Firewall.text` leaves the stamp out."""
     return f"{comment} (vm {incarnation})"
 
@@ -46,11 +46,11 @@ class Firewall:
         stored = self._api.get(f"{self._path}/options")
         return {name: stored[name] for name in OPTIONS if name in stored}
 
-    def is_closed(self) -> bool:
+    def has_required_options(self) -> bool:
         """Return whether the firewall has agentvm's options, which switch it on and deny by default."""
         return not fw.differences(fw.layout(OPTIONS, {}, []), fw.layout(self.options(), {}, []))
 
-    def close(self) -> None:
+    def set_required_options(self) -> None:
         """Set agentvm's options, which switch the firewall on and deny by default."""
         self._api.put(f"{self._path}/options", **OPTIONS)
 
@@ -83,17 +83,17 @@ class Firewall:
         for rule in reversed(self.rules()):
             self._api.delete(f"{self._path}/rules/{rule['pos']}")
 
-    def empty(self) -> None:
+    def delete_all(self) -> None:
         """Delete all rules and IP sets. A new VM inherits any that were left under its id."""
         self.delete_rules()
         for name in self.ipsets():
             self.delete_ipset(name)
 
     def write(self, ruleset: Ruleset) -> None:
-        self.close()
-        self.empty()
+        self.set_required_options()
+        self.delete_all()
         for name, entries in ruleset.ipsets.items():
-            self.fill_ipset(name, map(spell, entries))
+            self.fill_ipset(name, map(format_network, entries))
         self._prepend_rules(list(map(rule_fields, ruleset.rules)))
 
     def set_callers(self, ruleset: Ruleset) -> None:
@@ -117,7 +117,7 @@ class Firewall:
         """Update only the workstations' addresses in a set of public ranges. Other differences are left for `up`."""
         stored = [entry for entry in self._ipset_lines(name) if _address_number(entry) >= 0]
         updated = (netaddr.IPSet(stored) - callers) | (wanted & callers)
-        self._update_ipset(name, stored, [spell(IPv4Network(str(cidr))) for cidr in updated.iter_cidrs()])
+        self._update_ipset(name, stored, [format_network(IPv4Network(str(cidr))) for cidr in updated.iter_cidrs()])
 
     def _update_ipset(self, name: str, stored: Sequence[str], wanted: Sequence[str]) -> None:
         """Add the new entries before deleting the old ones, so that no running job finds a range missing."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from agentvm.errors import UnreachableError
-from agentvm.hosts.proxmox import privileges
+from agentvm.hosts.proxmox.access import privileges
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.node_vm import NodeVm
@@ -20,7 +20,7 @@ class ProxmoxAgent:
         vm = self.connection.node.require(self.machine)
         return _call(vm, "POST", "exec", command=[program], **{"input-data": stdin})
 
-    def outcome(self, pid: int) -> object:
+    def exec_status(self, pid: int) -> object:
         return _call(self.connection.node.vm_of(self.machine), "GET", "exec-status", pid=pid)
 
 

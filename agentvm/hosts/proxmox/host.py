@@ -9,15 +9,16 @@ from agentvm import files
 from agentvm.finding import Finding
 from agentvm.hosts.host import Obstacle
 from agentvm.hosts.probe_targets import ProbeTargets
-from agentvm.hosts.proxmox import deletions, destinations, doctor, keychain, tags, tls
+from agentvm.hosts.proxmox import doctor, removal, tags
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.images import ProxmoxImages
 from agentvm.hosts.proxmox.installation import ProxmoxInstallation
 from agentvm.hosts.proxmox.probe_targets import DeclaredTargets
+from agentvm.hosts.proxmox.trust import destinations, keychain, tls
 from agentvm.hosts.proxmox.vm import ProxmoxVm
 from agentvm.hosts.proxmox.witness import ProxmoxWitness
 from agentvm.policy import Ranges, Ruleset
-from agentvm.policy.ranges import ALWAYS_LOCAL, without
+from agentvm.policy.ranges import ALWAYS_LOCAL, subtract_ranges
 from agentvm.project import StackFiles
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine, ProxmoxHostSpec, Stack
@@ -55,7 +56,7 @@ class ProxmoxHost(Connection):
         return {"SSL_CERT_FILE": str(bundle)}
 
     def site_ranges(self) -> Ranges:
-        return without(tuple(self.node.networks()), ALWAYS_LOCAL)
+        return subtract_ranges(tuple(self.node.networks()), ALWAYS_LOCAL)
 
     def own_addresses(self) -> Ranges:
         return tuple(map(IPv4Network, self.node.cluster_addresses()))
@@ -80,11 +81,11 @@ class ProxmoxSharing:
     def set_callers(self, machine: Machine, rules: Ruleset) -> None:
         self.connection.node.require(machine).firewall.set_callers(rules)
 
-    def is_stranger(self, machine: Machine) -> bool:
-        return self.connection.route.is_stranger(machine.entrance.address)
+    def is_unlisted_caller(self, machine: Machine) -> bool:
+        return self.connection.route.is_unlisted_caller(machine.first_hop.address)
 
     def ssh_obstacle(self, machine: Machine) -> Obstacle | None:
-        return self.connection.route.obstacle(machine.entrance.address)
+        return self.connection.route.obstacle(machine.first_hop.address)
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,7 @@ class ProxmoxPlugin:
 
     def prepare(self) -> None:
         self.connection.require_trusted_endpoint()
-        keychain.admit(self.connection.spec.endpoint, tls.pinned_ca(self.connection.stack))
+        keychain.add_ca(self.connection.spec.endpoint, tls.pinned_ca(self.connection.stack))
 
     def report_deletions(self) -> None:
-        deletions.report_deletions(self.connection.stack, self.connection.node)
+        removal.report_deletions(self.connection.stack, self.connection.node)

@@ -1,29 +1,27 @@
 """The baked image on Proxmox: the builder VM, with its NIC and seed removed, converted into a Proxmox template."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
 from agentvm.errors import AgentvmError, InputError
-from agentvm.hosts.proxmox import hardware, origin, pool, removal, tags
+from agentvm.hosts.proxmox import hardware, origin, removal, tags
+from agentvm.hosts.proxmox.access import pool
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.node_vm import NodeVm
 from agentvm.hosts.proxmox.witness import MARKER_NIC, ProxmoxWitness
 from agentvm.policy import Ruleset
-from agentvm.spec import Machine, Recipe, Stack, Template
+from agentvm.spec import Machine, Recipe, Stack
 
 
 class ProxmoxImages:
+    buildable_base = None
+    bake_lock = None
+
     def __init__(self, connection: Connection, witness: ProxmoxWitness) -> None:
         self._witness = witness
         self._connection = connection
-
-    def builds_base(self, template: Template) -> bool:
-        return False
-
-    def exclusive(self) -> AbstractContextManager[object]:
-        return nullcontext()  # No other stack shares this image, so there is nothing to lock.
 
     def find(self, recipe: Recipe) -> str | None:
         """Return the image's volume. If a failed bake removed the image, the template's identical disk is used."""
@@ -61,7 +59,7 @@ class ProxmoxImages:
         return vm.volume()
 
     def prune(self, stack: Stack) -> list[str]:
-        template = self._node.own(stack.template.id)
+        template = self._node.own_vm(stack.template.id)
         in_use = template.tags() - {tags.TEMPLATE} if template and tags.TEMPLATE in template.tags() else set()
         images = [vm for vm in self._node.own_vms() if tags.IMAGE in vm.tags()]
         unused = [vm for vm in images if not vm.tags() - {tags.IMAGE} <= in_use]
@@ -80,7 +78,7 @@ class ProxmoxImages:
 
     def _free_builder_id(self, vm: NodeVm) -> None:
         """Delete whatever has the builder's id: an older image, or the builder of an interrupted bake."""
-        if not self._node.claim(vm.id, "template.id + 1"):
+        if not self._node.own_vm_unless_free(vm.id, "template.id + 1"):
             return
         if not vm.tags() & {tags.BUILDER, tags.IMAGE}:
             raise InputError(f"template.id + 1: VM {vm.id} is another VM of this stack", "choose another template.id")
@@ -90,13 +88,13 @@ class ProxmoxImages:
         disk = f"{self._node.spec.disks}:0,import-from={stock},format={self._node.disk_format()}"
         settings = hardware.settings(machine) | {
             "name": origin.IMAGE_NAME,
-            "description": self._node.birth_note(vm.id, [self._node.tag, tags.BUILDER]),
+            "description": self._node.description_for_new_vm(vm.id, [self._node.tag, tags.BUILDER]),
             hardware.DISK: f"{disk},{hardware.format_properties(hardware.DISK_OPTIONS)},backup=0",
             hardware.SEED: seed_drive,
         }
         del settings["agent"]  # The builder runs no guest agent.
-        vm.api.post(f"{self._node.path}/qemu", vmid=vm.id, pool=pool.usable(vm.api), **settings)
-        vm.settle_tags()
+        vm.api.post(f"{self._node.path}/qemu", vmid=vm.id, pool=pool.usable_name(vm.api), **settings)
+        vm.apply_pending_tags()
         if (size := vm.disk_size()) > machine.disk:
             raise InputError(f"template.disk: is smaller than the image's own {size} MiB", f"write {size}MiB or more")
         vm.grow_disk(machine.disk)

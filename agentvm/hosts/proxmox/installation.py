@@ -12,9 +12,11 @@ from agentvm import files, formats
 from agentvm.engine.resources import Resource
 from agentvm.errors import AgentvmError
 from agentvm.hosts.host import ManualStep
-from agentvm.hosts.proxmox import ca, keychain, orphans, pool, privileges, roles, setup_token, tls
+from agentvm.hosts.proxmox import orphans
+from agentvm.hosts.proxmox.access import pool, privileges, roles, setup_token
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.images import ProxmoxImages
+from agentvm.hosts.proxmox.trust import ca, keychain, tls
 from agentvm.project import StackFiles
 from agentvm.spec import ProxmoxHostSpec, Stack
 
@@ -32,7 +34,7 @@ class ProxmoxInstallation:
     def machines_in_use(self) -> list[str]:
         return [f"VM {vm.id}" for vm in self.connection.node.own_vms() if orphans.may_hold_work(vm)]
 
-    def remove_rest(self, stack: Stack) -> list[str]:
+    def remove_remaining(self, stack: Stack) -> list[str]:
         # No template is left, so every image is unused. A VM that has run still makes this raise.
         removed = [*self.clear_leftovers(stack, []), *self.images.prune(stack)]
         node, bridges = self.connection.node, self.connection.bridges
@@ -53,10 +55,10 @@ class ProxmoxInstallation:
         what = "Pulumi's Proxmox plugin, if no other project uses it"
         plugin = ManualStep(what, ("pulumi plugin rm resource proxmoxve",))
         on_node = _bridge_and_file_steps(self.connection) if stack.used else []
-        return [*on_node, *_switch(stack, spec), _token_step(self.connection), *_keychain_steps(stack), plugin]
+        return [*on_node, *_firewall_steps(stack, spec), _token_step(self.connection), *_keychain_steps(stack), plugin]
 
 
-def note_switch(stack: StackFiles, policy_in: str | None) -> None:
+def record_firewall_turned_on(stack: StackFiles, policy_in: str | None) -> None:
     """Record that `up` turned the datacenter firewall on, and the input policy before. It outlives `destroy`."""
     if not _firewall_record(stack).exists():
         files.write(_firewall_record(stack), json.dumps({"version": 1, "policy_in": policy_in}))
@@ -80,7 +82,7 @@ def _unused_files_elsewhere(connection: Connection) -> list[str]:
     return sorted(set(orphans.files_elsewhere(connection.node)) - connection.node.seeds_in_use())
 
 
-def _switch(stack: StackFiles, spec: ProxmoxHostSpec) -> list[ManualStep]:
+def _firewall_steps(stack: StackFiles, spec: ProxmoxHostSpec) -> list[ManualStep]:
     caution = "With it off no guest is filtered, another stack's included. As root on the node"
     if not (record := _firewall_record(stack)).exists():
         what = f"The datacenter firewall's switch, and its input policy of ACCEPT, if `up` set them. {caution}"
@@ -112,7 +114,7 @@ def _token_step(connection: Connection) -> ManualStep:
 
 def _keychain_steps(stack: StackFiles) -> list[ManualStep]:
     with suppress(AgentvmError):
-        if command := keychain.withdrawal(ca.read(tls.pinned_ca(stack))):
+        if command := keychain.removal_command(ca.read(tls.pinned_ca(stack))):
             return [ManualStep("The cluster's CA in your login keychain, if no other stack uses it", (command,))]
     return []
 

@@ -8,7 +8,7 @@ from agentvm.errors import UnreachableError
 from agentvm.text import tail
 
 _CONNECT_TIMEOUT = 7
-_PATIENCE = _CONNECT_TIMEOUT + 3
+_PROBE_TIMEOUT = _CONNECT_TIMEOUT + 3
 _FORWARDING_FAILED = re.compile(rb"open failed|forwarding (request )?failed")
 
 
@@ -38,7 +38,7 @@ class Jump:
         """Return whether the jump host can connect to the address, or None on a timeout. Raise if it refuses us."""
         command = self.command(address, port)
         try:
-            result = process.run([command[0], "-oLogLevel=INFO", *command[1:]], check=False, timeout=_PATIENCE)
+            result = process.run([command[0], "-oLogLevel=INFO", *command[1:]], check=False, timeout=_PROBE_TIMEOUT)
         except UnreachableError:
             return None
         if result.stdout or not result.returncode:

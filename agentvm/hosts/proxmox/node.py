@@ -76,15 +76,15 @@ class Node:
             raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
         return vm
 
-    def note(self, vmid: int) -> str:
+    def origin_note(self, vmid: int) -> str:
         """Return the origin note, which a VM needs in its description to count as this stack's."""
         return origin.note(self.tag, vmid)
 
-    def birth_note(self, vmid: int, tags: Iterable[str]) -> str:
+    def description_for_new_vm(self, vmid: int, tags: Iterable[str]) -> str:
         """Return the description for a VM that is created anew, and so can be tagged only afterwards."""
-        return f"{self.note(vmid)}\n{origin.pending_tags_line(vmid, tags)}"
+        return f"{self.origin_note(vmid)}\n{origin.pending_tags_line(vmid, tags)}"
 
-    def own(self, vmid: int | None) -> NodeVm | None:
+    def own_vm(self, vmid: int | None) -> NodeVm | None:
         """Return the VM with this id if it is on this node and is the stack's. Otherwise return None."""
         return self.vm(vmid) if vmid and self._is_own(vmid, self.vm(vmid).config(), declared=True) else None
 
@@ -98,7 +98,7 @@ class Node:
 
     def find(self, vmid: int | None) -> NodeVm | None:
         """Return the stack's VM with this id, or None. Raise DisplacedError if it was migrated or has lost its tag."""
-        if (vm := self.own(vmid)) or not vmid:
+        if (vm := self.own_vm(vmid)) or not vmid:
             return vm
         listing = self.api.get("/cluster/resources", type="vm")
         if not (holder := next((each for each in listing if each["id"] == f"qemu/{vmid}"), None)):
@@ -125,17 +125,17 @@ class Node:
             )
         return None
 
-    def claim(self, vmid: int, key: str, fix: str = "choose a free id") -> NodeVm | None:
+    def own_vm_unless_free(self, vmid: int, key: str, fix: str = "choose a free id") -> NodeVm | None:
         """Return the stack's VM with this id, or None if the id is free. Raise if anything else has the id."""
         try:
-            if (vm := self.own(vmid)) or id_is_free(self.api, vmid) or (vm := self.find(vmid)):
+            if (vm := self.own_vm(vmid)) or id_is_free(self.api, vmid) or (vm := self.find(vmid)):
                 return vm
         except DisplacedError as error:
             raise InputError(f"{key}: {error.cause}", error.fix) from None
         if self.tag in self.vm(vmid).tags():
             raise InputError(
                 f"{key}: the id {vmid} is taken by a copy of one of this stack's VMs",
-                f"{fix}; if the stack did make it, put the line `{self.note(vmid)}` first in its Notes",
+                f"{fix}; if the stack did make it, put the line `{self.origin_note(vmid)}` first in its Notes",
             )
         raise InputError(
             f"{key}: the id {vmid} is taken by a VM or container that lacks this stack's tag, {self.tag}",

@@ -38,7 +38,7 @@ class NodeVm:
     def tags(self) -> set[str]:
         return tags_of(config := self.config()) or origin.pending_tags(self.id, config)
 
-    def settle_tags(self) -> None:
+    def apply_pending_tags(self) -> None:
         if settings := origin.pending_tag_settings(self.id, self.config()):
             self.configure(**settings)
 

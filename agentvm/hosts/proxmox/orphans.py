@@ -21,8 +21,8 @@ def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence
     _await_tasks(node, stack)
     state = _PluginState(resources)
     for vmid in (stack.template.id, stack.template.builder_id):
-        if vm := node.own(vmid):
-            vm.settle_tags()  # Until it is tagged, no listing shows the VM as the stack's.
+        if vm := node.own_vm(vmid):
+            vm.apply_pending_tags()  # Until it is tagged, no listing shows the VM as the stack's.
     vms = [vm for vm in node.own_vms() if not {tags.IMAGE, tags.WITNESS} & vm.tags()]
     unrecorded = [vm for vm in vms if not state.has_vm(vm)]
     # This check comes before any removal: if the state is lost, the other objects may not be orphans either.

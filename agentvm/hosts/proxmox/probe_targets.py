@@ -8,8 +8,8 @@ from functools import partial
 from ipaddress import IPv4Address
 from urllib.parse import urlsplit
 
-from agentvm.hosts.probe_targets import PATIENCE, Caller, Place, Target, Transport, gets_answer, socket_type
-from agentvm.hosts.proxmox import reach
+from agentvm.hosts.probe_targets import ANSWER_TIMEOUT, Caller, Place, Target, Transport, gets_answer, socket_type
+from agentvm.hosts.proxmox import route
 from agentvm.hosts.proxmox.jump import Jump
 from agentvm.spec import Machine, Stack
 
@@ -21,11 +21,12 @@ class DeclaredTargets:
     """Probe targets on Proxmox. The API cannot watch traffic, so only the listener on this computer is observed."""
 
     router_mac = None
+    left_guest = None
 
     def __init__(self, endpoint: str, stack: Stack, machine: Machine, resources: ExitStack) -> None:
         self._endpoint = urlsplit(endpoint)
         self._stack, self._machine, self._resources = stack, machine, resources
-        self._entrance = str(machine.entrance.address)
+        self._entrance = str(machine.first_hop.address)
         self._jump = Jump(stack.network.jump) if stack.network.jump else None
 
     def targets(self, place: Place) -> Sequence[Target] | None:
@@ -42,26 +43,25 @@ class DeclaredTargets:
                 others = [guest.address for name, guest in self._stack.guests.items() if name != self._machine.name]
                 return self._open_targets(others[:_MAX_GUESTS_PROBED], (22,))
             case Place.WORKSTATION:
-                own = reach.own_address(self._machine.entrance.address)
+                own = route.own_address(self._machine.first_hop.address)
                 return [self._listen(str(own), "tcp"), self._listen(str(own), "udp")] if own else None
             case _:
                 return None
 
-    def left_guest(self, target: Target) -> None:
-        return None
-
-    def knock(self, caller: Caller, transport: Transport, port: int) -> bool | None:
-        if caller is Caller.STRANGER:
+    def can_connect(self, caller: Caller, transport: Transport, port: int) -> bool | None:
+        if caller is Caller.OUTSIDER:
             return None
         if self._jump:
             return self._jump.reaches(self._entrance, port) if transport == "tcp" else None
-        return _answers(self._entrance, port, transport)
+        return _port_answers(self._entrance, port, transport)
 
     def _open_targets(self, addresses: Iterable[IPv4Address], ports: Sequence[int]) -> list[Target] | None:
         """Return the ports that answer this computer. A closed port proves nothing, and a hole is meant to be open."""
         holes = self._stack.guests[self._machine.name].holes
         pairs = [(str(address), port) for address in addresses for port in ports if f"{address}:{port}" not in holes]
-        targets = [Target(address, port, "tcp", partial(_answers, address, port, "tcp")) for address, port in pairs]
+        targets = [
+            Target(address, port, "tcp", partial(_port_answers, address, port, "tcp")) for address, port in pairs
+        ]
         return [target for target in targets if target.answers()] or None
 
     def _hypervisor_addresses(self) -> list[IPv4Address]:
@@ -91,10 +91,10 @@ class Listener:
     def answers(self) -> bool:
         self._drain()
         with socket.socket(type=self._socket.type) as caller, suppress(OSError):
-            caller.settimeout(PATIENCE)
+            caller.settimeout(ANSWER_TIMEOUT)
             caller.connect(self._socket.getsockname())
             caller.send(b"agentvm")
-        arrived = bool(select.select([self._socket], [], [], PATIENCE)[0])
+        arrived = bool(select.select([self._socket], [], [], ANSWER_TIMEOUT)[0])
         self._drain()
         return arrived
 
@@ -110,5 +110,5 @@ class Listener:
                     self._socket.recv(1)
 
 
-def _answers(address: str, port: int, transport: Transport) -> bool:
+def _port_answers(address: str, port: int, transport: Transport) -> bool:
     return gets_answer(socket.socket(type=socket_type(transport)), (address, port))

@@ -9,7 +9,7 @@ from agentvm.hosts.proxmox.api import ApiError, Entry
 from agentvm.hosts.proxmox.node_vm import NodeVm
 
 
-def needs(vm: NodeVm) -> list[str]:
+def needed_repairs(vm: NodeVm) -> list[str]:
     """Describe each difference that `repair` would correct or raise an error for."""
     config = vm.config()
     found = [difference.text for difference in drift.common_differences(config)] + vm.ha_faults()

@@ -1,14 +1,48 @@
 """How this computer reaches the machines on the node's network, and why it may fail to."""
 
-from ipaddress import IPv4Address
+import socket
+from ipaddress import IPv4Address, ip_address
+from typing import Literal
+from urllib.parse import urlsplit
 
 from agentvm.errors import UnreachableError
 from agentvm.hosts.host import Obstacle
-from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.jump import Jump
 from agentvm.spec import Network
 
+_PROBE_TIMEOUT = 1.0  # In seconds. A host on the same network answers in far less.
+
 _NAT_HINT = "if a VPN or a router translates that address, add the one that the node's network sees instead"
+
+
+def is_tunnel(endpoint: str) -> bool:
+    """Return whether the endpoint is a forwarded loopback port. The node's network is then not this computer's."""
+    host = urlsplit(endpoint).hostname or ""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def own_address(toward: IPv4Address) -> IPv4Address | None:
+    """Return this computer's source address for a destination. Connecting a UDP socket sends no packet."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as udp:
+        try:
+            udp.connect((str(toward), 22))
+        except OSError:
+            return None
+        return IPv4Address(udp.getsockname()[0])
+
+
+def probe_port(address: IPv4Address, port: int = 22) -> Literal["accepts", "refuses"] | None:
+    """Return how the address responds to a TCP connection, or None if it does not."""
+    try:
+        socket.create_connection((str(address), port), _PROBE_TIMEOUT).close()
+    except ConnectionRefusedError:
+        return "refuses"
+    except OSError:
+        return None
+    return "accepts"
 
 
 class Route:
@@ -18,12 +52,12 @@ class Route:
 
     def source(self, toward: IPv4Address) -> IPv4Address | None:
         """Return the address that a machine sees our calls come from, unless NAT changes it. No packet is sent."""
-        return self.jump.address if self.jump else reach.own_address(toward)
+        return self.jump.address if self.jump else own_address(toward)
 
     def is_workstation(self, address: IPv4Address) -> bool:
         return any(address in entry for entry in self._network.workstations)
 
-    def is_stranger(self, toward: IPv4Address) -> bool:
+    def is_unlisted_caller(self, toward: IPv4Address) -> bool:
         """Return whether this computer calls directly from an address that is not in network.workstations."""
         return not self.jump and not ((own := self.source(toward)) and self.is_workstation(own))
 

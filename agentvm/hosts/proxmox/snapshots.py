@@ -54,9 +54,11 @@ class ProxmoxSnapshots:
         with self._unlocked_vm() as vm:
             vm.api.delete(f"{vm.path}/snapshot/{name}")
 
-    def in_the_way(self, name: str) -> list[str]:
+    def blocking_revert(self, name: str) -> list[str]:
         if self.connection.stack.joined and (taken_at := self.times().get(name)):
-            computers.require_way_in(self.connection.stack, f"{self.machine.name}'s snapshot {name}", taken_at)
+            computers.require_login_after_restore(
+                self.connection.stack, f"{self.machine.name}'s snapshot {name}", taken_at
+            )
         with self._unlocked_vm() as vm:
             taken = vm.snapshots()
         repair.refuse_ha(vm)

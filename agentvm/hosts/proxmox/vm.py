@@ -52,7 +52,7 @@ class ProxmoxVm:
         return vm is not None and vm.power() is Power.RUNNING and (vm.has_pending_changes() or vm.is_link_cut())
 
     def image(self) -> str | None:
-        return tags.recipe_of(vm.tags()) if (vm := self.connection.node.own(self.machine.id)) else None
+        return tags.recipe_of(vm.tags()) if (vm := self.connection.node.own_vm(self.machine.id)) else None
 
     def disk_stamp(self) -> str | None:
         # Every way of starting a VM leaves a task with its id, and Sys.Audit shows every user's tasks.
@@ -65,7 +65,7 @@ class ProxmoxVm:
         status, current = self.connection.datacenter.status(), vm.config(current=True)
         settings = drift.compare(self.machine, node.tag, current, vm.config())
         faults = [*status.faults, *settings.faults]
-        if bridge := self.machine.entrance.inner_bridge:
+        if bridge := self.machine.first_hop.inner_bridge:
             faults += [*bridges.faults(bridge), *bridges.foreign_guests(bridge)]
         if hardware.has_link_down(current) and vm.power() is Power.RUNNING:
             faults.append("its link is cut")
@@ -98,7 +98,7 @@ class ProxmoxVm:
         return jump.command(self.machine.address) if (jump := self.connection.route.jump) else None
 
     def own_source(self) -> IPv4Address | None:
-        return self.connection.route.source(self.machine.entrance.address)
+        return self.connection.route.source(self.machine.first_hop.address)
 
     def console_hint(self) -> str:
         return f"see the console of VM {self.machine.id} at {self.connection.spec.endpoint}"
@@ -106,7 +106,7 @@ class ProxmoxVm:
     def await_unlock(self) -> None:
         self._require().await_unlock()
 
-    def refit(self) -> None:
+    def restore_hardware(self) -> None:
         with self._require().unlocked() as vm:
             wanted = hardware.settings(self.machine)
             del wanted["cpu"], wanted["boot"]  # `repair` sets these, which depend on the node's version and the drives.

@@ -14,14 +14,23 @@ from dataclasses import replace
 from pydantic import BaseModel, ValidationError
 
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
-from agentvm.hosts.proxmox import hardware, pool, removal, tags
+from agentvm.hosts.proxmox import hardware, removal, tags
+from agentvm.hosts.proxmox.access import pool
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.firewall import rule_fields
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.node_vm import NodeVm
 from agentvm.hosts.proxmox.origin import FIRST_WITNESS_ID, WITNESS_NAME
-from agentvm.hosts.witness import CONTROL, NUMBERS, SENDER_IPV6, Diagnosis, Keys, marked_address, sender_mac
-from agentvm.policy import Ruleset, spell
+from agentvm.hosts.witness import (
+    CONTROL_NUMBER,
+    MARKER_NUMBERS,
+    SENDER_IPV6,
+    Diagnosis,
+    WitnessKeys,
+    marked_address,
+    sender_mac,
+)
+from agentvm.policy import Ruleset, format_network
 from agentvm.policy.model import SET_PREFIX
 from agentvm.spec import Machine, Stack, builder_machine
 
@@ -43,10 +52,10 @@ class _Description(BaseModel):
 
     about: str = "agentvm asks this VM whether the node applies its firewall. If it is deleted, another is made."
     link: str
-    keys: Keys
+    keys: WitnessKeys
 
 
-def describe_witness(machine: Machine, keys: Keys) -> str:
+def describe_witness(machine: Machine, keys: WitnessKeys) -> str:
     return _Description(link=_describe_link(machine), keys=keys).model_dump_json()
 
 
@@ -59,8 +68,8 @@ class ProxmoxWitness:
         overrides = {"name": WITNESS_NAME, "id": witness_id(self._node), "cores": 1, "memory": 512}
         return builder_machine(stack).model_copy(update=overrides)
 
-    def keys(self, machine: Machine, stack: Stack) -> Keys | None:
-        if not (vm := self._node.own(machine.id)):
+    def keys(self, machine: Machine, stack: Stack) -> WitnessKeys | None:
+        if not (vm := self._node.own_vm(machine.id)):
             return None
         try:
             description = _Description.model_validate_json(vm.config().get("description", ""))
@@ -71,8 +80,8 @@ class ProxmoxWitness:
         return None if is_outdated or description.link != _describe_link(machine) else description.keys
 
     @contextmanager
-    def making(self, machine: Machine, stack: Stack, seed: bytes, keys: Keys) -> Iterator[None]:
-        if (builder := self._node.own(stack.template.builder_id)) and tags.BUILDER in builder.tags():
+    def creating(self, machine: Machine, stack: Stack, seed: bytes, keys: WitnessKeys) -> Iterator[None]:
+        if (builder := self._node.own_vm(stack.template.builder_id)) and tags.BUILDER in builder.tags():
             raise UnreachableError(
                 "the witness cannot run during a bake, since the builder has its address",
                 "wait for the bake; if it was interrupted, run `agentvm up`",
@@ -93,7 +102,7 @@ class ProxmoxWitness:
         self._node.delete_seed(tags.WITNESS)
 
     def marker(self, machine: Machine) -> int | None:
-        return stored_marker(vm) if (vm := self._node.own(machine.id)) else None
+        return stored_marker(vm) if (vm := self._node.own_vm(machine.id)) else None
 
     def mark(self, machine: Machine, rules: Ruleset) -> None:
         _write_marker(self._node.vm_of(machine), machine, rules)
@@ -102,11 +111,11 @@ class ProxmoxWitness:
         return self._connection.datacenter.diagnose()
 
     def stop(self) -> None:
-        if vm := self._node.own(witness_id(self._node)):
+        if vm := self._node.own_vm(witness_id(self._node)):
             vm.stop(graceful=True)
 
     def remove(self) -> None:
-        if vm := self._node.own(witness_id(self._node)):
+        if vm := self._node.own_vm(witness_id(self._node)):
             removal.destroy(vm)
         self._node.delete_seed(tags.WITNESS)
 
@@ -117,7 +126,7 @@ class ProxmoxWitness:
     def _clone_source(self, stack: Stack) -> NodeVm | None:
         """Return the baked image, or the template if a failed bake has removed the image."""
         for vmid, role in ((stack.template.builder_id, tags.IMAGE), (stack.template.id, tags.TEMPLATE)):
-            if (vm := self._node.own(vmid)) and role in vm.tags():
+            if (vm := self._node.own_vm(vmid)) and role in vm.tags():
                 return vm
         return None
 
@@ -125,7 +134,7 @@ class ProxmoxWitness:
         # A linked clone is faster, but a linked clone of the template would keep Pulumi from replacing the template.
         is_linked = tags.IMAGE in source.tags() and vm.api.get(f"{source.path}/feature", feature="clone")["hasFeature"]
         vm.api.post(
-            f"{source.path}/clone", newid=vm.id, name=WITNESS_NAME, full=not is_linked, pool=pool.usable(vm.api)
+            f"{source.path}/clone", newid=vm.id, name=WITNESS_NAME, full=not is_linked, pool=pool.usable_name(vm.api)
         )
         vm.retag(vm.tags() - {tags.IMAGE, tags.TEMPLATE, tags.UNUSED} | {tags.WITNESS})
         vm.configure(**{hardware.SEED: self._node.upload_seed(tags.WITNESS, seed)})
@@ -148,18 +157,18 @@ def _write_marker(vm: NodeVm, machine: Machine, ruleset: Ruleset) -> None:
     """Store the rules with a new marker number, which goes into the rule first and then into the set."""
     firewall, last = vm.firewall, stored_marker(vm)
     # Incrementing, unlike a random choice, cannot hit the number that a halted firewall still lets through.
-    number = last + 1 if last and last + 1 in NUMBERS else secrets.choice(NUMBERS)
+    number = last + 1 if last and last + 1 in MARKER_NUMBERS else secrets.choice(MARKER_NUMBERS)
     if MARKER_NIC not in vm.config():
         vm.configure(**{MARKER_NIC: str(replace(hardware.nics(machine)["net0"], mac=sender_mac(machine)))})
-    if not firewall.is_closed():
-        firewall.close()
+    if not firewall.has_required_options():
+        firewall.set_required_options()
     senders = [str(machine.address), str(SENDER_IPV6)]
     # The rule is written first, so whoever sees its number change knows that neither part predates that change.
     if last and firewall.has_rules(_marker_rules(last, ruleset)):
         firewall.change_rule(0, dport=number)
     else:
         for name, entries in ruleset.ipsets.items():
-            firewall.fill_ipset(name, map(spell, entries))
+            firewall.fill_ipset(name, map(format_network, entries))
         firewall.fill_ipset(_MARKER_IPSET, senders)
         firewall.replace_rules(_marker_rules(number, ruleset))
     firewall.fill_ipset(_MARKER_IPSET, [*senders, str(marked_address(number))])
@@ -167,7 +176,7 @@ def _write_marker(vm: NodeVm, machine: Machine, ruleset: Ruleset) -> None:
 
 def _marker_rules(number: int, ruleset: Ruleset) -> list[dict[str, str]]:
     """Return the marker's rules, then the VM's. The set has IPv4 and IPv6 addresses, so both tables get them."""
-    ipset, numbers = SET_PREFIX + _MARKER_IPSET, f"{CONTROL},{NUMBERS[0]}:{NUMBERS[-1]}"
+    ipset, numbers = SET_PREFIX + _MARKER_IPSET, f"{CONTROL_NUMBER},{MARKER_NUMBERS[0]}:{MARKER_NUMBERS[-1]}"
     marked = {"proto": "udp", "dest": ipset, "dport": str(number), "comment": _MARKER_COMMENT}
     received = {"proto": "udp", "source": ipset, "dport": numbers, "comment": "what got past the marker"}
     return [

@@ -94,7 +94,7 @@ class VmFirewall:
     cluster: ParsedFile
     guest: ParsedFile
     nics: Mapping[str, NicFirewall]
-    flaws: tuple[Problem, ...]
+    problems: tuple[Problem, ...]
 
 
 def compile_firewall(cluster: FwText, guest: FwText, nics: Mapping[str, str]) -> VmFirewall:

@@ -7,9 +7,19 @@ The proof subtracts from those sets the traffic that the stack is meant to allow
 counterexample. The audit is for firewalls written by hand, and reports whatever traffic looks unsafe.
 """
 
-from agentvm.policy.proof.claims import breaches, firewall_breaches, require_proof
 from agentvm.policy.proof.file_audit import audit
-from agentvm.policy.proof.nic_audit import Finding, Report
-from agentvm.policy.proof.promises import Claim, Service, prove
+from agentvm.policy.proof.nic_audit import AuditFinding, AuditReport
+from agentvm.policy.proof.promises import ExpectedTraffic, Service, prove
+from agentvm.policy.proof.stack import breaches, firewall_breaches, require_proof
 
-__all__ = ["Claim", "Finding", "Report", "Service", "audit", "breaches", "firewall_breaches", "prove", "require_proof"]
+__all__ = [
+    "AuditFinding",
+    "AuditReport",
+    "ExpectedTraffic",
+    "Service",
+    "audit",
+    "breaches",
+    "firewall_breaches",
+    "prove",
+    "require_proof",
+]

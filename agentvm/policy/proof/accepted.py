@@ -11,7 +11,7 @@ from typing import Literal
 from agentvm.policy.evaluator import Line, NicFirewall, Problem
 from agentvm.policy.evaluator.kernel_rules import AddressMatch, IpSet, KernelRule
 from agentvm.policy.evaluator.tables import FAMILIES, ICMP, UDP, Direction, Family
-from agentvm.policy.proof.networks import IntervalSet, address_set, ipset_members
+from agentvm.policy.proof.intervals import IntervalSet, address_set, ipset_members
 from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, ALL_PORTS, PacketSet, icmp_types, packets
 
 Stage = Literal["unfiltered", "dhcp", "ndp", "rule", "policy", "unknown"]

@@ -8,7 +8,7 @@ from agentvm.policy.evaluator import Packet, tables
 from agentvm.policy.evaluator.addresses import Address, make_address
 from agentvm.policy.evaluator.packet import DEFAULT_SPORT
 from agentvm.policy.evaluator.tables import BITS, Direction, Family, IcmpType
-from agentvm.policy.proof.networks import IntervalSet, address_set
+from agentvm.policy.proof.intervals import IntervalSet, address_set
 from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, ALL_PORTS, ALL_PROTOCOLS, PacketPattern, PacketSet
 
 # Examples prefer these addresses, in this order, because they look like those of a home network.

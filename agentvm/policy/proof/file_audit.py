@@ -12,8 +12,8 @@ from agentvm.policy.evaluator.rule_parser import SET_REFERENCE
 from agentvm.policy.evaluator.tables import FAMILIES, TCP, UDP, Direction
 from agentvm.policy.proof.accepted import all_packets
 from agentvm.policy.proof.descriptions import example_packet
-from agentvm.policy.proof.networks import IntervalSet, Network, address_set
-from agentvm.policy.proof.nic_audit import Finding, NicAudit, Report
+from agentvm.policy.proof.intervals import IntervalSet, NetworkLike, address_set
+from agentvm.policy.proof.nic_audit import AuditFinding, AuditReport, NicAudit
 from agentvm.policy.proof.packet_sets import ALL_PORTS, PacketSet, packets, union
 
 _MAX_PROBLEMS = 200
@@ -21,23 +21,23 @@ _MAX_GUESS_CHARACTERS = 2000
 
 
 def audit(
-    cluster: FwText, guest: FwText, nics: Mapping[str, str] | None = None, *, local: Collection[Network] = ()
-) -> Report:
+    cluster: FwText, guest: FwText, nics: Mapping[str, str] | None = None, *, local: Collection[NetworkLike] = ()
+) -> AuditReport:
     """Audit one VM, given cluster.fw, the VM's .fw text (empty if it has none) and its NIC settings.
 
     `nics` defaults to a net0 with `firewall=1`. `local` lists public addresses to treat as local.
     """
     firewall = compile_firewall(cluster, guest, {"net0": FILTERED_NIC} if nics is None else nics)
     audits = {name: NicAudit(nic, local) for name, nic in firewall.nics.items()}
-    problems = [*firewall.flaws, *_misleading_rules(firewall)]
+    problems = [*firewall.problems, *_misleading_rules(firewall)]
     problems.sort(key=lambda problem: (problem.kind != "halts-update", problem.kind == "idle-accept"))
 
-    found: list[Finding] = []
+    found: list[AuditFinding] = []
     for name in list(audits)[:1]:  # A problem belongs to the file, so one NIC is enough for its example.
         found += [_finding_with_example(each, firewall, audits[name]) for each in problems[:_MAX_PROBLEMS]]
     found += [finding for each in audits.values() for finding in each.findings()]
 
-    distinct: dict[object, Finding] = {}
+    distinct: dict[object, AuditFinding] = {}
     for finding in found:
         distinct.setdefault((finding.kind, finding.nic, finding.line, finding.message), finding)
     ordered = sorted(distinct.values(), key=lambda f: (f.kind != "unfiltered", f.line.file, f.line.number))
@@ -46,11 +46,11 @@ def audit(
     # The API cannot block tagged frames, so they fail the audit only if the file needs editing anyway.
     if all(finding.kind in (*notes, "tagged-frames") for finding in ordered):
         notes.add("tagged-frames")
-    return Report(tuple(f for f in ordered if f.kind not in notes), tuple(f for f in ordered if f.kind in notes))
+    return AuditReport(tuple(f for f in ordered if f.kind not in notes), tuple(f for f in ordered if f.kind in notes))
 
 
-def _finding_with_example(problem: Problem, firewall: VmFirewall, nic_audit: NicAudit) -> Finding:
-    """Report a problem with a packet that shows its effect, such as one that the line should have stopped."""
+def _finding_with_example(problem: Problem, firewall: VmFirewall, nic_audit: NicAudit) -> AuditFinding:
+    """AuditReport a problem with a packet that shows its effect, such as one that the line should have stopped."""
     direction, intended = _guess_intended_packets(problem.line, firewall)
     accepted = all_packets(nic_audit.accepted_traffic[direction])
     leaking = intended & accepted
@@ -112,7 +112,7 @@ def _guess_intended_packets(line: Line, firewall: VmFirewall) -> tuple[Direction
     return direction, union(patterns)
 
 
-def _networks_named_by(word: str, firewall: VmFirewall) -> list[Network]:
+def _networks_named_by(word: str, firewall: VmFirewall) -> list[NetworkLike]:
     name = word.lstrip("+").rpartition("/")[2]
     for config in (firewall.guest, firewall.cluster):
         if name in config.aliases or name in config.ipsets:
@@ -123,7 +123,7 @@ def _networks_named_by(word: str, firewall: VmFirewall) -> list[Network]:
     return _parse_network(word.lstrip("!").partition("-")[0])
 
 
-def _parse_network(text: str) -> list[Network]:
+def _parse_network(text: str) -> list[NetworkLike]:
     try:
         return [ip_network(text, strict=False)]
     except ValueError:

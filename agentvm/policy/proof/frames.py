@@ -8,7 +8,7 @@ from agentvm.policy.evaluator.compiler import ARP, VLAN_TAG
 from agentvm.policy.evaluator.packet import ARP_PROTOCOL
 from agentvm.policy.evaluator.tables import TCP
 from agentvm.policy.proof.descriptions import example_packet
-from agentvm.policy.proof.networks import IntervalSet
+from agentvm.policy.proof.intervals import IntervalSet
 from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, packets
 
 _EXAMPLE_GUEST, _EXAMPLE_NEIGHBOUR = IPv4Address("192.168.1.210"), IPv4Address("192.168.1.10")

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from agentvm.policy.proof.descriptions import describe_addresses, example_ipv4_address
-from agentvm.policy.proof.networks import IntervalSet, address_set
+from agentvm.policy.proof.intervals import IntervalSet, address_set
 from agentvm.policy.proof.promises import Breach
 from agentvm.spec import Guest, Stack, names
 from agentvm.spec.machine import GATEWAY
@@ -70,9 +70,9 @@ def _is_declared(guest: Guest, file: str, target: str) -> bool:
     if guest.egress != "allowlist":
         return guest.egress == "internet"
     if file == "exact.acl":
-        return bool(names.covering(guest.allow, target))
+        return bool(names.entries_allowing(guest.allow, target))
     # A suffix without a leading dot would match evilexample.org as well as example.org.
-    return target.startswith(".") and bool(names.covering(guest.allow, f"*{target}"))
+    return target.startswith(".") and bool(names.entries_allowing(guest.allow, f"*{target}"))
 
 
 def _check_guest_addresses(stack: Stack, files: Files) -> Iterator[Breach]:

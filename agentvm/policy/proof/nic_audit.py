@@ -9,13 +9,13 @@ from agentvm.policy.evaluator.tables import DIRECTIONS, FAMILIES, TCP, UDP, Dire
 from agentvm.policy.proof import frames
 from agentvm.policy.proof.accepted import AcceptedTraffic, accepted_traffic, all_packets
 from agentvm.policy.proof.descriptions import describe_addresses, example_packet, summarize
-from agentvm.policy.proof.networks import IntervalSet, Network, address_set, ipset_members
+from agentvm.policy.proof.intervals import IntervalSet, NetworkLike, address_set, ipset_members
 from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, ALL_PORTS, PacketSet, packets, union
 from agentvm.policy.ranges import ALWAYS_LOCAL
 
 
 @dataclass(frozen=True)
-class Finding:
+class AuditFinding:
     kind: str
     nic: str
     line: Line
@@ -39,9 +39,9 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class Report:
-    findings: tuple[Finding, ...]
-    notes: tuple[Finding, ...]  # Notes are informative, and do not fail the audit.
+class AuditReport:
+    findings: tuple[AuditFinding, ...]
+    notes: tuple[AuditFinding, ...]  # Notes are informative, and do not fail the audit.
 
 
 # The Teredo and 6to4 ranges do not count as public, because they can tunnel to a local IPv4 address.
@@ -58,7 +58,7 @@ _LOCAL_FIXES = {
 
 
 class NicAudit:
-    def __init__(self, firewall: NicFirewall, local: Collection[Network]) -> None:
+    def __init__(self, firewall: NicFirewall, local: Collection[NetworkLike]) -> None:
         self._firewall = firewall
         ipfilter = firewall.ipfilter
         self._allowed_sources = {f: ipset_members(ipfilter, f) for f in FAMILIES} if ipfilter else ALL_ADDRESSES
@@ -75,11 +75,11 @@ class NicAudit:
         self.sendable = union(packets(family, src=sources) for family, sources in self._allowed_sources.items())
         self.accepted_traffic = {direction: accepted_traffic(firewall, direction) for direction in reversed(DIRECTIONS)}
 
-    def finding(self, kind: str, line: Line, message: str, fix: str, packet: Packet) -> Finding:
+    def finding(self, kind: str, line: Line, message: str, fix: str, packet: Packet) -> AuditFinding:
         verdict = evaluate(self._firewall, packet).verdict
-        return Finding(kind, self._firewall.nic.name, line, message, fix, packet, verdict)
+        return AuditFinding(kind, self._firewall.nic.name, line, message, fix, packet, verdict)
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[AuditFinding]:
         for direction, found in self.accepted_traffic.items():
             for traffic in found:
                 yield from self._audit_traffic(traffic, direction)
@@ -88,7 +88,7 @@ class NicAudit:
             yield from self._audit_source_addresses()
             yield from self._audit_frames()
 
-    def _audit_traffic(self, traffic: AcceptedTraffic, direction: Direction) -> Iterator[Finding]:
+    def _audit_traffic(self, traffic: AcceptedTraffic, direction: Direction) -> Iterator[AuditFinding]:
         stage, line, reason = traffic.stage, traffic.line, traffic.reason
         found = traffic.packets & self.local if direction == "out" else traffic.packets
         if not (packet := example_packet(found or traffic.packets, direction)):
@@ -116,7 +116,7 @@ class NicAudit:
             kind, message, fix = (_classify_outbound if direction == "out" else _classify_inbound)(traffic, found)
             yield self.finding(kind, line, message, fix, packet)
 
-    def _audit_source_addresses(self) -> Iterator[Finding]:
+    def _audit_source_addresses(self) -> Iterator[AuditFinding]:
         firewall, ipfilter = self._firewall, f"[IPSET ipfilter-{self._firewall.nic.name}]"
         line = firewall.ipfilter.line if firewall.ipfilter else firewall.options["ipfilter"].line
         sent = all_packets(each for each in self.accepted_traffic["out"] if each.stage in ("rule", "policy", "ndp"))
@@ -131,7 +131,7 @@ class NicAudit:
             message = f"the guest can send no IPv4 but DHCP: its ipfilter is on, and {ipfilter} has no IPv4 address"
             yield self.finding("no-address", line, message, f"list the guest's address in {ipfilter}", packet)
 
-    def _audit_frames(self) -> Iterator[Finding]:
+    def _audit_frames(self) -> Iterator[AuditFinding]:
         forged_arp = frames.forged_arp(self._firewall, self._own_addresses[4])
         leaks = (
             ("forged-arp", "the guest can claim another's address by ARP", forged_arp),

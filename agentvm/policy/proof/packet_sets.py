@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from agentvm.policy.evaluator import Packet
 from agentvm.policy.evaluator.tables import BITS, FAMILIES, Family
-from agentvm.policy.proof.networks import IntervalSet
+from agentvm.policy.proof.intervals import IntervalSet
 
 ALL_PROTOCOLS, ALL_PORTS = IntervalSet.below(1 << 8), IntervalSet.below(1 << 16)
 ALL_ADDRESSES = {family: IntervalSet.below(1 << BITS[family]) for family in FAMILIES}

@@ -10,7 +10,7 @@ from agentvm.policy.evaluator.tables import FAMILIES, Direction, protocols
 from agentvm.policy.proof import frames
 from agentvm.policy.proof.accepted import accepted_traffic
 from agentvm.policy.proof.descriptions import example_packet, summarize
-from agentvm.policy.proof.networks import IntervalSet, Network, address_set
+from agentvm.policy.proof.intervals import IntervalSet, NetworkLike, address_set
 from agentvm.policy.proof.packet_sets import PacketSet, packets, union
 
 
@@ -18,7 +18,7 @@ from agentvm.policy.proof.packet_sets import PacketSet, packets, union
 class Service:
     """Connections to the given ports, made either to these peers or by them."""
 
-    peers: Collection[Network]
+    peers: Collection[NetworkLike]
     proto: Literal["tcp", "udp"]
     ports: str  # Written as in a rule: "22", "80,443" or "60000:61000".
 
@@ -34,11 +34,11 @@ class Service:
 
 
 @dataclass(frozen=True)
-class Claim:
+class ExpectedTraffic:
     """The traffic that one NIC is meant to allow. All IPv6 counts as local, since the site's prefix is unknown."""
 
-    own: Collection[Network]  # The source addresses that the NIC may use.
-    local: Collection[Network]
+    own: Collection[NetworkLike]  # The source addresses that the NIC may use.
+    local: Collection[NetworkLike]
     exceptions: Collection[Service] = ()  # Local services that the NIC may reach nevertheless.
     admitted: Collection[Service] = ()  # The inbound connections that are allowed.
 
@@ -70,7 +70,7 @@ class Breach:
 
 def prove(
     guest: FwText,
-    expected: Mapping[str, Claim],
+    expected: Mapping[str, ExpectedTraffic],
     *,
     nics: Mapping[str, str] | None = None,
     cluster: FwText = ENABLED_CLUSTER,
@@ -80,13 +80,13 @@ def prove(
     By default, the firewall is assumed to be enabled in the datacenter and on each NIC.
     """
     firewall = compile_firewall(cluster, guest, dict.fromkeys(expected, FILTERED_NIC) | dict(nics or {}))
-    no_traffic = Claim(own=(), local=("0.0.0.0/0",))
+    no_traffic = ExpectedTraffic(own=(), local=("0.0.0.0/0",))
     return [
         each for name, nic in firewall.nics.items() for each in _nic_violations(nic, expected.get(name, no_traffic))
     ]
 
 
-def _nic_violations(firewall: NicFirewall, expectation: Claim) -> Iterator[Violation]:
+def _nic_violations(firewall: NicFirewall, expectation: ExpectedTraffic) -> Iterator[Violation]:
     own = union(packets(family, src=address_set(expectation.own, family)) for family in FAMILIES)
     exceptions = union(service.packets("out") for service in expectation.exceptions)
     local = (packets(4, dst=address_set(expectation.local, 4)) | packets(6)) - exceptions

@@ -42,32 +42,32 @@ class Ledger:
         self._for_runs = for_runs
 
     @classmethod
-    def of(cls, stack: StackFiles, guest: str, *, for_runs: bool = False) -> "Ledger":
+    def for_guest(cls, stack: StackFiles, guest: str, *, for_runs: bool = False) -> "Ledger":
         return cls(stack.private("code", guest), for_runs=for_runs)
 
     def names(self) -> set[str]:
-        return set(self._pages())
+        return set(self._entries())
 
     def name_for(self, repository: Repository, chosen: str | None) -> str:
         """Return the repository's name in the guest: the chosen one, else the last one used, else its directory's."""
         store = repository.store
-        used = [name for name, entry in self._pages().items() if entry.store == store and not entry.of_run]
+        used = [name for name, entry in self._entries().items() if entry.store == store and not entry.of_run]
         folder = (store.parent if store.name.startswith(".") else store).name.removesuffix(".git")
         name = chosen or (used[-1] if used else re.sub(r"[^\w.-]+", "-", folder, flags=re.ASCII).strip(".-"))
         if not _NAME.fullmatch(name):
             raise InputError(f"{name!r} cannot name a repository", "give --name letters, digits, `-`, `_` and `.`")
         return name
 
-    def refuse_namesake(self, repository: Repository, name: str) -> None:
+    def refuse_name_clash(self, repository: Repository, name: str) -> None:
         """Raise if this name in the guest already belongs to a different local repository."""
-        entry = self._pages().get(name)
+        entry = self._entries().get(name)
         if entry and entry.store != repository.store and entry.store.exists():
             raise InputError(f"~/work/{name} in the guest belongs to {entry.store}", "choose another with --name")
 
     def local_commits(self, repository: Repository | None = None) -> set[str]:
         """Return the recorded commits that still exist in this local repository, or in any if none is given."""
         recorded: dict[Path, set[str]] = {}
-        for entry in self._pages().values():
+        for entry in self._entries().values():
             recorded.setdefault(entry.store, set()).update(entry.commits)
         stores = recorded.keys() & {repository.store} if repository else recorded
         return {commit for store in stores for commit in _commits_in(store, recorded[store])}
@@ -81,18 +81,18 @@ class Ledger:
 
     def already_saved(self, keys: set[str]) -> set[str]:
         """Return the subset of these keys that are in a salvage archive or are commits in a local repository."""
-        stores = {entry.store for entry in self._pages().values()}
+        stores = {entry.store for entry in self._entries().values()}
         return keys & self.salvaged_keys() | {commit for store in stores for commit in _commits_in(store, keys - {""})}
 
     def record_salvage(self, archive: Path, keys: set[str]) -> None:
         receipt = _SalvageRecord(archive=archive, size=archive.stat().st_size, keys=keys - {""})
         files.write(self._directory / "salvaged" / f"{secrets.token_hex(8)}.json", receipt.model_dump_json())
 
-    def note(self, repository: Repository, name: str, commits: Iterable[str]) -> None:
+    def record_commits(self, repository: Repository, name: str, commits: Iterable[str]) -> None:
         """Record that ~/work/NAME belongs to this repository, and that both sides have these commits."""
         self._directory.mkdir(parents=True, exist_ok=True)
         with FileLock(self._directory / ".lock"):
-            before = self._pages().get(name)
+            before = self._entries().get(name)
             entry = before or _RepoRecord(store=repository.store, commits=set(), of_run=self._for_runs)
             entry.store, entry.commits = repository.store, {*entry.commits, *commits}
             files.write(self._directory / f"{name}.json", entry.model_dump_json())
@@ -100,7 +100,7 @@ class Ledger:
     def forget(self, name: str) -> None:
         (self._directory / f"{name}.json").unlink(missing_ok=True)
 
-    def _pages(self) -> dict[str, _RepoRecord]:
+    def _entries(self) -> dict[str, _RepoRecord]:
         """Return the record for each name, with the most recently written last."""
         paths = sorted(self._directory.glob("[!.]*.json"), key=lambda path: path.stat().st_mtime_ns)
         return {path.stem: formats.load(path, _RepoRecord.model_validate_json, _IF_DAMAGED) for path in paths}

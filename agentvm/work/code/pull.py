@@ -41,7 +41,7 @@ def pull(
     """Fetch at most `limit` bytes of work from the guest, and summarize it relative to `since`, or else to HEAD."""
     chosen, name = name, ledger.name_for(repository, name)
     if not chosen:
-        ledger.refuse_namesake(repository, name)
+        ledger.refuse_name_clash(repository, name)
     # HEAD is included so that a repository which the guest cloned itself need not send its whole history.
     known = repository.commits_among(filter(None, [*ledger.local_commits(repository), repository.head()]))
     in_guest = remote.survey(guest, known, name).get(name)
@@ -58,7 +58,7 @@ def pull(
     summaries = [summarize(repository, ref, commit, start) for ref, commit in refs.items()]
     _clear_stale_locks(repository, prefix)
     kept = _move_refs(repository, prefix, refs)
-    ledger.note(repository, name, refs.values())
+    ledger.record_commits(repository, name, refs.values())
 
     try:
         remaining = Inventory(guest, ledger.local_commits(), name, {name: in_guest}).findings()
@@ -66,7 +66,7 @@ def pull(
         return Pulled(name, summaries, kept, [f"whatever else it holds, as {error.cause}"])
     unreferenced = {each.key for each in remaining if each.kind == "commit" and each.place == f"~/work/{name}"}
     earlier = _fetch_unreferenced(repository, guest, name, unreferenced, {*refs.values(), *common}, limit)
-    ledger.note(repository, name, earlier)
+    ledger.record_commits(repository, name, earlier)
     saved = earlier | ledger.salvaged_keys()
     left = [str(each).removeprefix(f"~/work/{name}: ") for each in remaining if each.key not in saved]
     return Pulled(name, summaries, sorted({*kept, *(f"{prefix}/earlier/{commit}" for commit in earlier)}), left)
@@ -78,7 +78,7 @@ def _receive(
     """Fetch the `wanted` commits into the repository. Both sides already have the `common` commits."""
     if not wanted:
         return
-    limit = min(limit, files.room(repository.store), files.room(Path(tempfile.gettempdir())))
+    limit = min(limit, files.guest_write_limit(repository.store), files.guest_write_limit(Path(tempfile.gettempdir())))
     command = ["git", "-C", f"work/{name}", *PACK_OBJECTS]
     revisions = encode_lines([*wanted, *(f"^{commit}" for commit in common)])
     with tempfile.TemporaryFile() as pack:

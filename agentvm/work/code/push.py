@@ -48,7 +48,7 @@ def push(
     known = ledger.local_commits(repository)
     in_guest = remote.survey(guest, known, name).get(name, remote.Entry())
     if in_guest.is_repository:
-        ledger.refuse_namesake(repository, name)
+        ledger.refuse_name_clash(repository, name)
     branch, head = repository.branch(), repository.head()
     changes, held_back = _commit_changes(repository, send) if dirty else ("", {})
     commits = [commit for commit in (head, changes) if commit]
@@ -67,7 +67,7 @@ def push(
         raise FailedError(f"~/work/{name} in {guest.alias} exists, and is no repository", "choose another with --name")
     if status not in _OBSTACLES:
         raise bad_reply(guest)
-    ledger.note(repository, name, commits)
+    ledger.record_commits(repository, name, commits)
     notes = _omission_notes(repository, commits[-1]) if commits else ["There are no commits yet."]
     if not dirty and not repository.is_bare and repository.read("status", "--porcelain", "--ignore-submodules"):
         notes.append("Uncommitted changes were not sent; --dirty sends them.")

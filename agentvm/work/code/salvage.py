@@ -36,8 +36,8 @@ def salvage(guest: Transport, ledger: Ledger, archive: Path, transcripts: Mappin
     if not (wanted := [each for each in before.unfetched if each.key]) and not transcripts:
         return Salvaged(None, [], list(map(str, before.unfetched)))
     archive.parent.mkdir(parents=True, exist_ok=True)
-    limit = files.room(archive.parent)
-    with files.drafting(archive, 0o600) as draft:
+    limit = files.guest_write_limit(archive.parent)
+    with files.atomic_writer(archive, 0o600) as draft:
         whole = {each.place.removeprefix("~/work/") for each in wanted if each.kind == "tip"}
         try:
             before.inventory.pack(whole, draft, limit)

@@ -92,11 +92,11 @@ def _resolve_send_path(root: Path, typed: str, changes: list[_Change]) -> str:
 def _reason_from_name(path: PurePosixPath) -> str | None:
     name = path.name.lower()
     likely = (kind for kind, globs in _SECRET_NAMES.items() if any(fnmatchcase(name, each) for each in globs.split()))
-    return credentials.by_name(path) or next(likely, None)
+    return credentials.identify_by_path(path) or next(likely, None)
 
 
 def _reason_from_content(content: bytes) -> str | None:
-    if known := credentials.by_content(content):
+    if known := credentials.identify_by_content(content):
         return known
     if found := _SECRET_ASSIGNMENT.search(content.lower()):
         line = content.count(b"\n", 0, found.start()) + 1

@@ -12,7 +12,7 @@ from pathlib import Path
 from agentvm import data, files, progress
 from agentvm.errors import AgentvmError
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.sign_in import sign_in_path
+from agentvm.guest.machine_records import sign_in_path
 from agentvm.guest.ssh.connection import ADMIN, DEV
 from agentvm.guest.ssh.transport import bad_reply, checked_output
 from agentvm.spec import Machine
@@ -22,7 +22,7 @@ _JOBS_DIRECTORY = "/var/lib/agentvm-jobs"  # Root creates this for the first job
 
 
 @contextmanager
-def kept(deployment: Deployment, machine: Machine) -> Iterator[None]:
+def preserve_credentials(deployment: Deployment, machine: Machine) -> Iterator[None]:
     """Save the sign-in and keys, and restore them after the block. If the block fails, `resume` restores them later."""
     keys, sign_in = _sealed_files(deployment, machine).values()
     try:
@@ -51,7 +51,7 @@ def resume(deployment: Deployment, machine: Machine) -> None:
         keyring.report_missing(deployment, machine)
 
 
-def set_aside_sign_in(deployment: Deployment, machine: Machine) -> None:
+def save_sign_in(deployment: Deployment, machine: Machine) -> None:
     """Save the guest's sign-in, unless that has been done. Call this before queuing any job."""
     if not (path := sign_in_path(deployment.files, machine.name)).exists():
         files.write(path, _trusted_sign_in(deployment, machine), 0o600)

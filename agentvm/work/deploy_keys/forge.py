@@ -44,7 +44,7 @@ def require_reachable(deployment: Deployment, guest: str, url: RepoUrl) -> None:
     if network.isolated and host not in network.forges:
         listed = ", ".join([*network.forges, host])
         raise InputError(f"the gateway relays no SSH to {host}", f"set network.forges to `{listed}`, then `agentvm up`")
-    if declared.egress == "allowlist" and not names.covering(declared.allow, host):
+    if declared.egress == "allowlist" and not names.entries_allowing(declared.allow, host):
         raise InputError(f"{host} is not on {guest}'s list", f"run `agentvm allow --guest {guest} {host}`")
     if not deployment.forges:
         raise InputError("firewall/forges/ has no addresses, so SSH to every forge is shut", missing_ranges_fix(url))

@@ -11,7 +11,7 @@ from agentvm.guest.ssh.connection import DEV
 from agentvm.guest.ssh.transport import Transport
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
-from agentvm.spec.values import BadValueError, shown
+from agentvm.spec.values import BadValueError, quote
 from agentvm.spec.work import RepoUrl
 from agentvm.work.deploy_keys import carry_over, forge, keyring, record
 from agentvm.work.deploy_keys.record import DeployKey
@@ -23,7 +23,7 @@ def grant(deployment: Deployment, machine: Machine, url: RepoUrl, name: str | No
     before = next(iter(_keys_for_repository(record.read(deployment.files, machine.name).in_use, url)), None)
     name = name or (before.name if before else url.name)
     if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
-        raise InputError(f"{shown(name)} cannot name a clone", "give --name letters, digits, `-`, `_` and `.`")
+        raise InputError(f"{quote(name)} cannot name a clone", "give --name letters, digits, `-`, `_` and `.`")
     guest = deployment.connect(machine, DEV)
     if not keyring.is_free_for(guest, name, url):
         raise InputError(f"~/work/{name} in {machine.name} holds something else", "choose another with --name")
@@ -49,15 +49,15 @@ def withdraw(files: StackFiles, guest: str, which: str) -> list[DeployKey]:
     """Mark the keys that match a name, fingerprint or URL as needing revocation. The guest is not contacted."""
     with record.editing(files, guest) as key_record:
         if not (keys := _matching_keys(key_record.keys, which)):
-            raise InputError(f"{guest} has no deploy key for {shown(which)}", "see `agentvm repo list`")
+            raise InputError(f"{guest} has no deploy key for {quote(which)}", "see `agentvm repo list`")
         if len({key.repository.identity for key in keys if key.in_use}) > 1:
-            raise InputError(f"several repositories are named {shown(which)}", "give the URL")
+            raise InputError(f"several repositories are named {quote(which)}", "give the URL")
         for key in keys:
             key.in_use = False
     return keys
 
 
-def strike_off(files: StackFiles, which: str) -> list[DeployKey]:
+def forget_revoked(files: StackFiles, which: str) -> list[DeployKey]:
     """Delete the records of matching keys that the user has revoked, for every guest. Keys in use are kept."""
     forgotten = []
     for guest in record.guests(files):
@@ -66,7 +66,7 @@ def strike_off(files: StackFiles, which: str) -> list[DeployKey]:
             key_record.keys = [key for key in key_record.keys if key not in forgotten]
     if not forgotten:
         raise InputError(
-            f"no key for {shown(which)} awaits revocation", "see `agentvm repo list`; `repo remove` comes first"
+            f"no key for {quote(which)} awaits revocation", "see `agentvm repo list`; `repo remove` comes first"
         )
     return forgotten
 

@@ -11,7 +11,7 @@ from agentvm import data, process, progress, templates
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest import payload
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.sign_in import forget_sign_in
+from agentvm.guest.machine_records import forget_sign_in
 from agentvm.guest.ssh import transport
 from agentvm.guest.ssh.connection import ADMIN, DEV
 from agentvm.guest.ssh.transport import Transport, bad_reply, checked_output
@@ -126,7 +126,7 @@ def forget(files: StackFiles, guest: str) -> None:
                 key.in_use = False
 
 
-def lost(deployment: Deployment, machine: Machine) -> list[str]:
+def reconcile(deployment: Deployment, machine: Machine) -> list[str]:
     """Make the guest's keys match the record, and return revocation instructions for each key that it has lost.
 
     If a snapshot has brought back a removed key, that key is deleted again.
@@ -145,7 +145,7 @@ def lost(deployment: Deployment, machine: Machine) -> list[str]:
 
 
 def report_missing(deployment: Deployment, machine: Machine) -> None:
-    for line in lost(deployment, machine):
+    for line in reconcile(deployment, machine):
         progress.say(f"{machine.name} has lost a key. {line}")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from agentvm.engine.resources import Resource, steps_of_kind
 from agentvm.errors import AgentvmError
-from agentvm.guest import flows
+from agentvm.guest import firewall_changes
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import ADMIN
 from agentvm.hosts import Power
@@ -49,8 +49,10 @@ def machines_to_restart(deployment: Deployment, resources: Sequence[Resource]) -
             return False
         if old.model_dump(exclude=_FIELDS_WITHOUT_RESTART) != machine.model_dump(exclude=_FIELDS_WITHOUT_RESTART):
             return True
-        drifted = flows.drift(deployment.files, host, old, before["firewall"])
-        must_cut_connections = flows.need_restart(host, before["firewall"], drifted, deployment.firewall(machine))
+        drifted = firewall_changes.drift(deployment.files, host.vm(old), before["firewall"])
+        must_cut_connections = firewall_changes.need_restart(
+            host, before["firewall"], drifted, deployment.firewall(machine)
+        )
         return must_cut_connections or host.vm(machine).needs_restart()
 
     return list(filter(would_restart, lasting_machines(deployment.stack)))

@@ -64,7 +64,7 @@ class Attempts:
         """Remove this command's jobs from the journal, once all of them are queued."""
         self._save([attempt for attempt in self._attempts if attempt.command != self._command_hash])
 
-    def settle(self) -> dict[int, Record]:
+    def recover(self) -> dict[int, Record]:
         """Undo every attempt that never reached a queue, and return this command's queued jobs by number.
 
         Raise if a guest that may have one of those jobs does not answer, since the job could be queued twice.
@@ -103,7 +103,7 @@ class Attempts:
         """Remove the attempt's checkout, unless it holds work. Return False if this must be retried later."""
         if not attempt.checkout or attempt.guest not in self._deployment.stack.guests:
             return True
-        ledger = Ledger.of(self._deployment.files, attempt.guest, for_runs=True)
+        ledger = Ledger.for_guest(self._deployment.files, attempt.guest, for_runs=True)
         with suppress(AgentvmError):
             guest = self._deployment.connect(self._deployment.machine(attempt.guest), DEV)
             if attempt.run in self._own_runs:  # This command just made the checkout, so nobody has worked in it.

@@ -88,7 +88,7 @@ class Collector:
             return
         ago = math.ceil(began) + _LOG_MARGIN, max(math.floor(ended) - _LOG_MARGIN, 0)
         try:
-            gateway = self._deployment.ask_gateway()
+            gateway = self._deployment.gateway_client()
             entries = list(gateway.log(self._guest, denied=False, count=_MAX_LOG_ENTRIES, ago=ago))
         except UnreachableError as error:  # A missing log must not stop the work from being collected.
             record.notes.append(f"The hosts that it reached are not known: {one_line(error.cause, 300)}")
@@ -102,8 +102,8 @@ class Collector:
         directory, path = self._records.directory(record.id), self._records.transcript(record.id)
         path.unlink(missing_ok=True)  # An interrupted collection may have left a partial transcript.
         log = printable(self.queue.log(record.id).decode(errors="replace")).encode()
-        room, size = files.room(directory) - len(log), 0
-        with files.needing_room(), path.open("wb") as transcript:
+        room, size = files.guest_write_limit(directory) - len(log), 0
+        with files.explain_full_disk(), path.open("wb") as transcript:
 
             def save_line(line: bytes) -> None:
                 nonlocal size
@@ -147,7 +147,7 @@ class Collector:
 
     def _fetch_work(self, record: Record, before: Event | None) -> bool | None:
         """Pull the run's work into its record. Return whether the agent changed anything, or None if the pull fails."""
-        checkout, ledger = record.checkout, Ledger.of(self._deployment.files, self._guest, for_runs=True)
+        checkout, ledger = record.checkout, Ledger.for_guest(self._deployment.files, self._guest, for_runs=True)
         repository, guest = Repository(checkout.repository), self._connect(DEV)
         try:
             pulled = pull(repository, guest, ledger, name=checkout.name, since=checkout.commit or "")
@@ -178,7 +178,7 @@ class Collector:
 
     def _describe_ignored_files(self, record: Record, since: float) -> str:
         """Name the files that the agent wrote and a pull cannot fetch, such as ignored ones. Caches do not count."""
-        guest, known = self._connect(DEV), Ledger.of(self._deployment.files, self._guest).local_commits()
+        guest, known = self._connect(DEV), Ledger.for_guest(self._deployment.files, self._guest).local_commits()
         try:
             found = Inventory(guest, known, record.checkout.name).written_since(since)
         except FailedError as error:

@@ -18,7 +18,7 @@ _Update = tuple[Record, str | None]
 
 
 @dataclass
-class News:
+class CollectionResult:
     """The result of collecting runs from several guests."""
 
     collected: list[Record] = field(default_factory=list)
@@ -26,12 +26,12 @@ class News:
     silent: dict[str, AgentvmError] = field(default_factory=dict)  # By guest, the error that prevented collection.
 
 
-def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, notify: bool = True) -> News:
+def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, notify: bool = True) -> CollectionResult:
     """Collect the finished runs of these guests, or of all. A guest that does not answer does not block the others.
 
     Pass `notify=False` while holding the stack's lock, because the `runs.notify` command may need that lock.
     """
-    records, news = Records(deployment.files), News()
+    records, news = Records(deployment.files), CollectionResult()
     for guest in dict.fromkeys(record.guest for record in records.open() if guests is None or record.guest in guests):
         try:
             collected, unfinished, no_room = Collector(deployment, guest).collect()
@@ -39,7 +39,7 @@ def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, noti
             if failure := _error_unless_deleted(deployment, guest, error):
                 news.silent[guest] = failure
             else:
-                records.write_off(guest)
+                records.mark_lost(guest)
         else:
             news.collected += collected
             news.states |= {run: job.state for run, job in unfinished.items()}

@@ -18,7 +18,7 @@ from agentvm.errors import FailedError
 from agentvm.guest import payload
 from agentvm.guest.ssh import transport
 from agentvm.guest.ssh.transport import Transport, bad_reply
-from agentvm.spec.work import LONGEST_RUN
+from agentvm.spec.work import MAX_RUN_SECONDS
 from agentvm.text import tail
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class Queue:
         """
         return list(self._list_jobs("uncollected"))
 
-    def follow(self, job: str, on_line: Callable[[bytes], None], *, timeout: float = 3 * LONGEST_RUN) -> bool:
+    def follow(self, job: str, on_line: Callable[[bytes], None], *, timeout: float = 3 * MAX_RUN_SECONDS) -> bool:
         """Call `on_line` with each of the job's events until it ends. Return False if the output was too long."""
         command, lines = ["sudo", *_COMMAND, "follow", job], _LineSink(on_line)
         try:

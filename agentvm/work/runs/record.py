@@ -115,7 +115,7 @@ class Record(BaseModel):
     notified: bool = False
 
     @property
-    def was_heard(self) -> bool:
+    def agent_acted(self) -> bool:
         """Return whether the agent is known to have acted on the prompt."""
         return bool(self.tool_call_count or self.answer) or self.outcome in (Outcome.DONE, Outcome.NO_CHANGES)
 
@@ -175,7 +175,7 @@ class Records:
         """Return the records of the runs that have not been collected, for one guest or for all."""
         return [record for record in self.all() if not record.outcome and guest in (None, record.guest)]
 
-    def write_off(self, guest: str) -> None:
+    def mark_lost(self, guest: str) -> None:
         """Mark the uncollected runs of a deleted guest as lost."""
         with self.lock(guest) if self.open(guest) else nullcontext():
             for record in self.open(guest):

@@ -25,7 +25,7 @@ class PlannedJob:
     resumes: Record | None = None
 
 
-def one(deployment: Deployment, job: JobRequest) -> PlannedJob:
+def plan_one(deployment: Deployment, job: JobRequest) -> PlannedJob:
     """Plan a single job. Unless the stack has only one guest, the job or its repository must name a guest."""
     source = _resolve_source(deployment, job, Path())
     if not (job.guest or (source.declared and source.declared.guest)):
@@ -33,7 +33,7 @@ def one(deployment: Deployment, job: JobRequest) -> PlannedJob:
     return _plan_jobs(deployment, [job], [source])[0]
 
 
-def many(
+def plan_many(
     deployment: Deployment, jobs: Sequence[JobRequest], defaults: JobRequest, relative_to: Path
 ) -> list[PlannedJob]:
     """Plan a list of jobs and spread them over the guests. `defaults` holds the options from the command line."""
@@ -47,7 +47,7 @@ def many(
     return _plan_jobs(deployment, merged, found)
 
 
-def resuming(deployment: Deployment, earlier: Record, job: JobRequest) -> PlannedJob:
+def plan_resume(deployment: Deployment, earlier: Record, job: JobRequest) -> PlannedJob:
     """Plan a job that continues an earlier run. It inherits that run's limits and model unless it sets its own."""
     if job.repo or job.branch or job.guest not in (None, earlier.guest):
         raise InputError("--resume: a run keeps its guest and checkout", "leave out GUEST, --repo and --branch")

@@ -109,7 +109,7 @@ def _run_git_remote(source: Source, subcommand: str, option: str, what: str) -> 
 
 
 def _locate(project: Project, text: str, relative_to: Path) -> Source:
-    if RepoUrl.is_meant(text):
+    if RepoUrl.looks_like_url(text):
         url = RepoUrl.parse(text)
         name = _safe_name(url.name)
         place = f"{name}-{hashlib.sha256(url.identity.encode()).hexdigest()[:8]}.git"

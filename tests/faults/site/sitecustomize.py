@@ -72,7 +72,7 @@ def blank_image(download, path):
 STAND_INS = {
     "agentvm.hosts.local.qemu_process": {"SHUTDOWN_TIMEOUT": 0},
     "agentvm.hosts.local.agent": {"TIMEOUT": 0.05},
-    "agentvm.project.web": {"_save": blank_image},
+    "agentvm.project.web": {"save": blank_image},
 }
 
 

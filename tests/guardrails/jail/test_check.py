@@ -13,7 +13,7 @@ WEAKENED = Path(__file__).with_name("weakened.py")
 PACKAGES = f".venv/lib/python{sysconfig.get_python_version()}/site-packages"
 ABSTRACT = "abstract sockets are closed"
 AUDITED = "the audit log is written outside, and is out of reach"
-KERNEL_FAILURES = set() if kernel.closes_abstract_sockets() else {ABSTRACT}
+KERNEL_FAILURES = set() if kernel.can_block_abstract_sockets() else {ABSTRACT}
 
 # Each round maps weaknesses to the check that each must fail. The weaknesses in one round do not mask each other.
 ROUNDS = [

@@ -84,7 +84,7 @@ def test_without_bubblewrap_or_namespaces(tmp_path, monkeypatch):
 
 
 def test_an_old_kernel_is_refused_only_if_x11_or_dbus_is_listening(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(kernel, "closes_abstract_sockets", lambda: False)
+    monkeypatch.setattr(kernel, "can_block_abstract_sockets", lambda: False)
     monkeypatch.setattr(kernel, "_SOCKETS", tmp_path / "unix")
     (tmp_path / "unix").write_text("0: 2 0 10000 1 01 7 /run/dbus/system_bus_socket\n")
     _check_abstract_sockets(allowed=False)

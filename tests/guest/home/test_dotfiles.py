@@ -126,12 +126,12 @@ def test_the_state_has_only_a_digest_and_needs_no_file(home_file, tmp_path, monk
     monkeypatch.chdir(tmp_path)  # A step looks for its project in the current directory.
     stack = stacks.local({"guests.agent.home": "~/.vimrc"})
     files, machine = stacks.project(tmp_path, local="").stack(), guest_machine(stack, "agent")
-    settings, digests = Settings.of(stack, "agent"), set()
+    settings, digests = Settings.for_guest(stack, "agent"), set()
     for content, mode in (("first", 0o644), ("second", 0o644), ("second", 0o755)):
         path = home_file(".vimrc", content, mode)
         digests.add(payload.digest(guest_payload(files, machine, settings)))
     assert len(digests) == 3
-    assert "second" not in Settings.of(stack, "agent").model_dump_json()
+    assert "second" not in Settings.for_guest(stack, "agent").model_dump_json()
 
     path.unlink()
     inputs = {"stack": "local", "on": stack.host, "vm": "1", "machine": machine, "payload": "", "seed_key": ""}

@@ -11,10 +11,10 @@ from ipaddress import IPv4Address, IPv4Network
 import pytest
 
 from agentvm.hosts.local.links import ROUTER_MAC
-from agentvm.policy import ADDRESS_PIN, Rule, Ruleset, fw, spell
+from agentvm.policy import ADDRESS_PIN, Rule, Ruleset, format_network, fw
 from agentvm.policy.evaluator import ENABLED_CLUSTER, FILTERED_NIC, Packet, compile_firewall, evaluate
 from agentvm.policy.nftables import tap_name
-from agentvm.policy.ranges import merged
+from agentvm.policy.ranges import merge_ranges
 
 ICMP, TCP, UDP, IPV4 = 1, 6, 17, 0x0800
 RULESETS, PACKETS = 25, 120
@@ -30,14 +30,14 @@ def random_ruleset(rng, own):
 
     def rule():
         direction, proto = rng.choice(("IN", "OUT")), rng.choice((None, "tcp", "tcp", "udp"))
-        peer = rng.choice((None, spell(network()), spell(network()), "+guest/one", "+guest/two"))
+        peer = rng.choice((None, format_network(network()), format_network(network()), "+guest/one", "+guest/two"))
         low, high = sorted(rng.sample(PORTS, 2))
         dport = proto and rng.choice((None, f"{low}", f"{low},{high}", f"{low}:{high}"))
         far = {"source" if direction == "IN" else "dest": peer}
         action = rng.choice(("ACCEPT", "ACCEPT", "REJECT"))
         return Rule(direction=direction, action=action, proto=proto, dport=dport, comment="any", **far)
 
-    ipsets = {name: merged(network() for _ in range(rng.randrange(4))) for name in ("one", "two")}
+    ipsets = {name: merge_ranges(network() for _ in range(rng.randrange(4))) for name in ("one", "two")}
     return Ruleset(
         ipsets=ipsets | {ADDRESS_PIN: (IPv4Network(own),)}, rules=[rule() for _ in range(rng.randint(1, 10))]
     )

@@ -27,7 +27,7 @@ def start_paused(lab, *more):
     process.run(["qemu-img", "create", "-f", "qcow2", vm.directory / qemu.DISK, "1M"])
     links.plug(lab.router, machine)
     daemon.start([*lab.router.enter, *qemu.command(machine, "emulation", own_kernel=False), *more])
-    assert eventually(lambda: vm.process._status() == "prelaunch", timeout=30), daemon.last_words()
+    assert eventually(lambda: vm.process._status() == "prelaunch", timeout=30), daemon.log_tail()
     return vm
 
 

@@ -34,3 +34,14 @@ def test_a_damaged_origin_is_named_with_a_remedy_that_works(vm, damage):
         vm.image()
     follow(error.value.fix)
     assert vm.image() is None
+
+
+@pytest.mark.parametrize("damage", ["rm sizes.json", "truncate -s 5 sizes.json"])
+def test_a_damaged_record_of_sizes_is_named_with_a_remedy_that_keeps_the_disk(vm, damage):
+    disk = vm.disk_stamp()
+    subprocess.run(damage.split(), cwd=vm.directory, check=True)
+    with pytest.raises(InputError, match=r"sizes\.json is missing or damaged") as error:
+        vm.damage()
+    follow(error.value.fix)
+    assert vm.damage() is None
+    assert vm.disk_stamp() == disk

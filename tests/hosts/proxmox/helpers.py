@@ -24,7 +24,7 @@ def bake_image(lab):
 
 
 def incarnation_step(lab, disk="32GiB", **inputs):
-    return lab.step(steps.Incarnation, vm=str(GUEST), key="guests.agent.id", disk=disk, **inputs)
+    return lab.step(steps.VmInstance, vm=str(GUEST), key="guests.agent.id", disk=disk, **inputs)
 
 
 def start_step(lab, name="agent"):

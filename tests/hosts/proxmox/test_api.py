@@ -63,7 +63,7 @@ def test_a_missing_privilege_is_named(pve):
 def test_an_answer_is_understood_behind_a_proxy_that_rewrites_the_status_line(lab, pve):
     pve.behind_proxy = True
     host = lab.deployment().host
-    assert host.node.claim(100, "guests.agent.id") is None
+    assert host.node.own_vm_unless_free(100, "guests.agent.id") is None
     pve.inject("lock", write=1)
     host.api.post("/nodes/pve1/qemu", vmid=100)
     assert [write.reason for write in pve.writes] == ["Internal Server Error", "OK"]

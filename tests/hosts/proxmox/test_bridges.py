@@ -6,7 +6,8 @@ from agentvm import steps
 from agentvm.engine.binary import find_pulumi
 from agentvm.engine.recovery import recover
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import removal, setup_token
+from agentvm.hosts.proxmox import removal
+from agentvm.hosts.proxmox.access import setup_token
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.steps.step import Drift
 from tests.formats import samples
@@ -35,7 +36,7 @@ def reloads(pve):
 def run_down_all(lab):
     """Return what `down --all` removes from the node, and what it says of the bridge."""
     deployment = lab.deployment()
-    removed = deployment.host.installation.remove_rest(deployment.stack)
+    removed = deployment.host.installation.remove_remaining(deployment.stack)
     return removed, [each for each in deployment.host.installation.manual_steps() if LINKS in each.what]
 
 

@@ -78,7 +78,7 @@ def test_masquerading_that_would_go_on_working_is_not_named(datacenter, pve, lin
     pve.plant_bridge("vmbr1", cidr="10.10.10.1/24", options=lines)
     pve.plant_vm(100, net0=nic)
 
-    assert datacenter.review() is None
+    assert datacenter.check_turn_on() is None
 
 
 def test_a_private_bridge_whose_rules_cannot_be_seen_is_named(datacenter, lab, pve):
@@ -88,7 +88,7 @@ def test_a_private_bridge_whose_rules_cannot_be_seen_is_named(datacenter, lab, p
 
     (finding,) = [finding for finding in deployment.host.diagnose(deployment.stack) if finding.name == "firewall"]
 
-    assert "pve1 may masquerade for 100 (nas) on vmbr1" in datacenter.review()
+    assert "pve1 may masquerade for 100 (nas) on vmbr1" in datacenter.check_turn_on()
     assert finding.result == "warning"
     assert ZONE_RULE in finding.fix
 
@@ -109,7 +109,7 @@ def test_it_is_turned_on_with_host_input_open(lab, pve):
 def test_it_needs_consent_and_names_what_would_wake(lab, pve):
     pve.plant_vm(100, "nas", firewall=True)
     pve.plant_vm(101, "plain")
-    assert lab.deployment().host.datacenter.review() == "turning it on wakes the firewall of 100 (nas)"
+    assert lab.deployment().host.datacenter.check_turn_on() == "turning it on wakes the firewall of 100 (nas)"
     del lab.host["enable_firewall"]
     with pytest.raises(InputError, match=r"100 \(nas\)\nfix: write `enable_firewall: true`"):
         lab.deployment().host.datacenter.turn_on()

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from agentvm.errors import FailedError, UnreachableError
-from agentvm.guest import evidence, flows
+from agentvm.guest import evidence, firewall_changes
 from agentvm.guest.ssh.connection import Ssh
 from agentvm.hosts.proxmox.hardware import properties
 from agentvm.steps.step import DRIFT, Drift
@@ -193,9 +193,9 @@ def test_up_gathers_missing_evidence_and_restarts_nothing(lab, pve):
     assert start_step(lab).inspect({}) is None
     pve.power_off(lab.witness.id)
     writes = len(pve.writes)
-    assert start_step(lab).inspect({}) == Drift(flows.UNCONFIRMED)
+    assert start_step(lab).inspect({}) == Drift(firewall_changes.UNCONFIRMED)
     assert len(pve.writes) == writes, "a refresh changes nothing"
-    start_step(lab).apply({"firewall": start_step(lab).firewall, DRIFT: flows.UNCONFIRMED})
+    start_step(lab).apply({"firewall": start_step(lab).firewall, DRIFT: firewall_changes.UNCONFIRMED})
     assert [event.event for event in pve.power_events] == ["start"]
     assert start_step(lab).inspect({}) is None
 
@@ -204,7 +204,7 @@ def test_up_stops_no_guest_when_no_witness_can_be_made(lab, pve):
     lab.plant_guest(running=True)
     lab.deployment().host.witness.remove()
     with pytest.raises(FailedError, match="no template"):
-        start_step(lab).apply({"firewall": start_step(lab).firewall, DRIFT: flows.UNCONFIRMED})
+        start_step(lab).apply({"firewall": start_step(lab).firewall, DRIFT: firewall_changes.UNCONFIRMED})
     assert pve.vm(GUEST).status == "running"
 
 

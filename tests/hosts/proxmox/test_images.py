@@ -63,7 +63,7 @@ def test_prune_keeps_the_image_of_the_template(lab, pve):
     bake_image(lab)
     host, stack = lab.deployment().host, lab.deployment().stack
     tags = f"{host.node.tag};template;recipe-{recipe(lab).digest}"
-    pve.plant_vm(TEMPLATE, tags=tags, description=host.node.note(TEMPLATE))
+    pve.plant_vm(TEMPLATE, tags=tags, description=host.node.origin_note(TEMPLATE))
     assert host.images.prune(stack) == []
     removal.destroy(host.node.vm(TEMPLATE))
     assert host.images.prune(stack) == ["VM 9001 on pve1"]

@@ -3,7 +3,7 @@
 import pytest
 
 from agentvm.errors import InputError
-from agentvm.guest import flows
+from agentvm.guest import firewall_changes
 from agentvm.hosts.proxmox.bridges import has_pending_edits
 from tests.hosts.proxmox.helpers import edit_nic, start_step
 from tests.support.pve.project import GATEWAY, GUEST, LINKS
@@ -73,7 +73,9 @@ def test_only_a_flow_that_the_proxy_cannot_end_takes_a_restart(lab, change, rest
     change(lab)
     host = lab.deployment().host
     assert [
-        name for name, old in before.items() if flows.need_restart(host, old, None, start_step(lab, name).firewall)
+        name
+        for name, old in before.items()
+        if firewall_changes.need_restart(host, old, None, start_step(lab, name).firewall)
     ] == restarted
 
 

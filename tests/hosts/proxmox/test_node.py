@@ -8,7 +8,7 @@ from agentvm.engine.resources import Resource
 from agentvm.errors import UnreachableError
 from agentvm.hosts import Power
 from agentvm.hosts.vm import DisplacedError
-from agentvm.operations import lock, setup, up
+from agentvm.operations import lock, preflight, setup
 from agentvm.work.runs import follow
 from agentvm.work.runs.collect import Collector
 from agentvm.work.runs.record import Records
@@ -38,7 +38,7 @@ def test_every_command_names_it_and_changes_nothing(lab, pve, cli, monkeypatch, 
     inputs = {"machine": lab.machine().model_dump(mode="json")}
     vm = Resource({"urn": f"{guest}$proxmoxve:index/vmLegacy:VmLegacy::agent"})
     seed = Resource({"urn": f"{guest}$pulumi-python:dynamic/agentvm:Seed::agent", "inputs": inputs})
-    monkeypatch.setattr(up, "recovered", lambda _: (None, [seed, vm]))
+    monkeypatch.setattr(preflight, "recover_state", lambda _: (None, [seed, vm]))
     writes = len(pve.writes)
     for command in (
         ["status"],
@@ -86,7 +86,7 @@ def test_its_runs_are_not_written_off(lab, monkeypatch, state):
 
     written_off = []
     monkeypatch.setattr(Records, "open", lambda _: [type("Run", (), {"guest": "agent"})])
-    monkeypatch.setattr(Records, "write_off", lambda _, guest: written_off.append(guest))
+    monkeypatch.setattr(Records, "mark_lost", lambda _, guest: written_off.append(guest))
     monkeypatch.setattr(Collector, "collect", unanswered)
     assert CAUSES[state] in follow.collect(lab.deployment()).silent["agent"].cause
     assert written_off == []

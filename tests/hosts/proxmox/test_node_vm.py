@@ -75,7 +75,7 @@ def test_the_baked_image_stays_out_of_backups_whichever_release_made_it(lab, pve
     settings = {key: image[key] for key in ("cpu", "balloon", "ostype", "scsihw", "serial0", "boot")}
     pve.plant_vm(TEMPLATE, "agentvm-template", template=1, tags=f"{node.tag};template", **settings)
     assert len(pve.backed_up()) == 2
-    lab.step(steps.Incarnation, vm=str(TEMPLATE), key="template.id", disk="8GiB").apply({"disk": "8GiB"})
+    lab.step(steps.VmInstance, vm=str(TEMPLATE), key="template.id", disk="8GiB").apply({"disk": "8GiB"})
     assert pve.backed_up() == []
 
 
@@ -112,7 +112,7 @@ def test_a_failed_snapshot_is_no_snapshot_and_is_taken_again(lab, pve, snapstate
     pve.vm(GUEST).snapshots["base"]["snapstate"] = snapstate
     assert list(host.vm(machine).snapshots.times()) == []
     assert host.vm(machine).snapshots.times() == {}
-    lab.step(steps.Base, vm="one", machine=machine).apply(None)
+    lab.step(steps.BaseSnapshot, vm="one", machine=machine).apply(None)
     assert list(host.vm(machine).snapshots.times()) == ["base"]
 
 
@@ -123,6 +123,6 @@ def test_a_failed_snapshot_does_not_stand_in_the_way_of_a_rollback(lab, pve):
     for name in ("base", "failed"):
         host.vm(machine).snapshots.take(name)
     pve.vm(GUEST).snapshots["failed"]["snapstate"] = "prepare"
-    assert host.vm(machine).snapshots.in_the_way("base") == []
+    assert host.vm(machine).snapshots.blocking_revert("base") == []
     host.vm(machine).snapshots.revert("base")
     assert list(pve.vm(GUEST).snapshots) == ["base"]

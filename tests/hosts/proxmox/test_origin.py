@@ -24,7 +24,7 @@ def clone(pve, source, newid=COPY, **options):
 def plant_template(lab):
     node = lab.deployment().host.node
     tags = f"{node.tag};template;unused;recipe-{recipe(lab).digest}"
-    lab.pve.plant_vm(TEMPLATE, "agentvm-template", template=1, tags=tags, description=node.note(TEMPLATE))
+    lab.pve.plant_vm(TEMPLATE, "agentvm-template", template=1, tags=tags, description=node.origin_note(TEMPLATE))
 
 
 SOURCES = {
@@ -56,7 +56,7 @@ def test_a_copy_is_left_alone_and_in_nobodys_way(lab, pve, original):
     before = pve.inventory()
     assert host.installation.machines_in_use() == []
     assert host.images.find(recipe(lab)) is None
-    assert host.installation.remove_rest(stack) == []
+    assert host.installation.remove_remaining(stack) == []
     assert pve.inventory()["vms"] == before["vms"]
 
 

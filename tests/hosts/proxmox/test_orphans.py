@@ -59,7 +59,7 @@ def test_a_clone_that_is_still_being_made_is_waited_for(lab, pve):
     node = lab.deployment().host.node
     pve.plant_vm(9000, "agentvm-template", template=1, tags=f"{node.tag};template;unused")
     pve.time_scale = 0.2
-    pve.client().nodes("pve1").qemu(9000).clone.post(newid=GUEST, full=1, description=node.note(GUEST))
+    pve.client().nodes("pve1").qemu(9000).clone.post(newid=GUEST, full=1, description=node.origin_note(GUEST))
     assert clear(lab, VM | {"id": "9000"}) == ["VM 210"]
 
 

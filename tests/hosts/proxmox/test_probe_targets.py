@@ -31,7 +31,7 @@ def test_the_listener_tells_the_guests_call_from_its_own_control(probes):
 
 
 def test_only_declared_addresses_are_targets(lab, monkeypatch):
-    monkeypatch.setattr(probe_targets, "_answers", lambda address, port, transport: port != 80)
+    monkeypatch.setattr(probe_targets, "_port_answers", lambda address, port, transport: port != 80)
     lab.guests["second"] = {"id": 211, "address": "192.0.2.211"}
     deployment = lab.deployment()
     probes = probe_targets.DeclaredTargets(
@@ -47,16 +47,18 @@ def test_only_declared_addresses_are_targets(lab, monkeypatch):
 
 def test_where_nothing_can_be_tried_the_rules_stand_in(probes):
     assert probes.targets(Place.HYPERVISOR) is None
-    assert probes.knock(Caller.STRANGER, "tcp", 22) is None
+    assert probes.can_connect(Caller.OUTSIDER, "tcp", 22) is None
 
 
 def test_behind_the_gateway_no_slot_address_is_called_and_no_hole_is_a_target(lab, monkeypatch):
     called = []
-    monkeypatch.setattr(probe_targets, "_answers", lambda address, port, transport: not called.append((address, port)))
+    monkeypatch.setattr(
+        probe_targets, "_port_answers", lambda address, port, transport: not called.append((address, port))
+    )
     lab.isolate().guests = {"agent": {"id": 210, "holes": ["192.0.2.1:443"]}, "second": {"id": 211}}
     probes = probe_targets.DeclaredTargets(lab.pve.endpoint, lab.deployment().stack, lab.machine(), ExitStack())
 
     assert probes.targets(Place.OTHER_GUEST) is None
     assert list(map(str, probes.targets(Place.LAN))) == ["192.0.2.1 tcp/80", "192.0.2.1 tcp/22"]
-    assert probes.knock(Caller.WORKSTATION, "udp", 60000)
+    assert probes.can_connect(Caller.WORKSTATION, "udp", 60000)
     assert called == [("192.0.2.1", 80), ("192.0.2.1", 22), ("192.0.2.200", 60000)]

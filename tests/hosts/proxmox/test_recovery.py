@@ -3,9 +3,9 @@ import os
 import socket
 import subprocess
 
+import psutil
 import pytest
 
-from agentvm import process
 from agentvm.engine.binary import find_pulumi
 from agentvm.engine.cli import Engine
 from agentvm.engine.locks import engine_holder
@@ -58,13 +58,12 @@ def test_a_lock_that_may_be_live_stands(lab, dead_pid, here):
 
 def test_a_killed_holder_that_is_reaped_while_we_look_has_gone(lab, monkeypatch):
     with subprocess.Popen(["true"]) as zombie:
-        stale, run = lock(lab, zombie.pid, socket.gethostname()), process.run
+        stale, status = lock(lab, zombie.pid, socket.gethostname()), psutil.Process.status
 
-        def reaping_first(command, **options):
-            if command[0] == "ps":
-                zombie.wait()
-            return run(command, **options)
+        def reaping_first(holder):
+            zombie.wait()
+            return status(holder)
 
-        monkeypatch.setattr(process, "run", reaping_first)
+        monkeypatch.setattr(psutil.Process, "status", reaping_first)
         assert engine_holder(Engine(lab.files)) is None
         assert not stale.exists()

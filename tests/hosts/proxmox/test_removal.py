@@ -19,15 +19,15 @@ def ways_to_delete(lab, vm):
     """Return each way to delete the guest: its steps, in Pulumi's order of removal, and then agentvm's commands."""
     deployment, machine = lab.deployment(), lab.machine()
     follows = {"vm": "one", "machine": machine}
-    delivery = {"payload": "", "seed_key": "", "settings": Settings.of(deployment.stack, "agent")}
+    delivery = {"payload": "", "seed_key": "", "settings": Settings.for_guest(deployment.stack, "agent")}
     urn = "urn:pulumi:lab::agentvm::agentvm:index:AgentVm$pulumi-python:dynamic/agentvm:Seed::agent"
     seed = Resource({"urn": urn, "inputs": {"machine": machine.model_dump(mode="json")}})
     return [
-        lambda: lab.step(steps.Base, **follows).remove({}),
+        lambda: lab.step(steps.BaseSnapshot, **follows).remove({}),
         lambda: lab.step(steps.Configure, **follows, **delivery).remove({}),
         lambda: lab.step(steps.Start, **follows, firewall="").remove({}),
         lambda: incarnation_step(lab).remove({"uuid": vm.uuid()}),
-        lambda: discard.review_deletion(deployment, ["agent"], [seed], force=True),
+        lambda: discard.check_deletion(deployment, ["agent"], [seed], force=True),
         lambda: removal.destroy(vm),
     ]
 
@@ -104,9 +104,9 @@ def test_a_rollback_keeps_an_added_disk_and_never_reverts_one(lab, pve, capfd):
     vm.configure(scsi2="local-lvm:1")
     host.vm(machine).snapshots.take("later")
     with pytest.raises(InputError, match=f"later includes {DATA}"):
-        host.vm(machine).snapshots.in_the_way("later")
+        host.vm(machine).snapshots.blocking_revert("later")
     host.vm(machine).snapshots.revert("base")
-    host.vm(machine).config.refit()
+    host.vm(machine).config.restore_hardware()
     assert pve.vm(GUEST).config["unused0"] == DATA
     assert DATA in pve.inventory()["volumes"][pve.node]
     assert f"Detached {DATA}" in capfd.readouterr().err

@@ -7,7 +7,7 @@ from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest import evidence
 from agentvm.guest.ssh.connection import Ssh
 from agentvm.hosts.proxmox import witness
-from agentvm.hosts.witness import Keys
+from agentvm.hosts.witness import WitnessKeys
 from agentvm.project.keys import Identity
 from tests.support.pve.project import BUILDER, TEMPLATE
 
@@ -71,7 +71,7 @@ CHANGES = {
     "another template": lambda lab, template: template.retag(template.tags() - {"recipe-0a"} | {"recipe-0b"}),
     "half made": lambda lab, template: set_description(lab, ""),
     "another computer's": lambda lab, template: set_description(
-        lab, witness.describe_witness(lab.witness, Keys("host", ["somebody"]))
+        lab, witness.describe_witness(lab.witness, WitnessKeys("host", ["somebody"]))
     ),
 }
 
@@ -112,5 +112,5 @@ def test_a_neighbour_with_its_id_is_not_touched(lab, pve, template):
 def test_it_goes_with_the_stack(lab, pve, template):
     before = pve.inventory()
     require_evidence(lab)
-    lab.step(steps.Claim, owner=Identity(lab.files).owner).remove({})
+    lab.step(steps.StackOwnership, owner=Identity(lab.files).owner).remove({})
     assert pve.inventory() == before

@@ -23,7 +23,6 @@ from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import authorized_keys, connection
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.network import Network
-from agentvm.hosts.proxmox import reach
 from agentvm.hosts.proxmox.origin import WITNESS_NAME
 from agentvm.project import Project, computers
 from agentvm.project.keys import KeyPair
@@ -71,7 +70,7 @@ class SshServer:
         files.write(root / "serve", f"#!/bin/sh\nexec {shlex.join([*box, SSHD, '-i', '-e'])} 2>>{root}/log\n", 0o755)
         self.daemon = Daemon(root, "socat")
         self.daemon.start([*netns.enter, "socat", f"TCP-LISTEN:22,bind={address},fork", f"EXEC:{root}/serve,nofork"])
-        assert eventually(lambda: f"{address}:22" in netns.run("ss", "-Hlnt"), timeout=30), self.daemon.last_words()
+        assert eventually(lambda: f"{address}:22" in netns.run("ss", "-Hlnt"), timeout=30), self.daemon.log_tail()
 
     @property
     def delivered(self):
@@ -98,7 +97,7 @@ class Office(ExitStack):
         lab.plant_template()  # A computer that joins makes a witness that lets it in.
         files.write(lab.root / ".gitignore", ".agentvm\n.venv\nbin\nhome\n")
         self.at(self.first)
-        computers.hold_slot(lab.files, "agent", 1)
+        computers.record_slot(lab.files, "agent", 1)
         computers.admit(lab.files, lab.files.load())
         settings = (data.CLOUD_INIT / "template/root/etc/ssh/sshd_config.d/00-agentvm.conf").read_text()
         self.servers = {
@@ -115,7 +114,7 @@ class Office(ExitStack):
         git(self.first, "init", "-qb", "main")
 
     def _build_network(self):
-        network = Network(self.root / "network", uplink=False, tenants=list)
+        network = Network(self.root / "network", uplink=False, qemu_daemons=list)
         network.open(lambda: None)
         self.callback(network.close)
         self.desk, self.jump, self.node = (self.enter_context(network.get().sibling()) for _ in range(3))
@@ -140,8 +139,8 @@ class Office(ExitStack):
         files.write(self.root / "ssh_config", "")
         self.patch.setenv("PATH", str(self.root / "outer"), prepend=os.pathsep)
         self.patch.delenv("SSH_AUTH_SOCK", raising=False)
-        self.patch.setattr(reach, "own_address", self._own_address)
-        self.patch.setattr(connection, "_STRANGERS_TIMEOUT", 1)
+        self.patch.setattr("agentvm.hosts.proxmox.route.own_address", self._own_address)
+        self.patch.setattr(connection, "_BLOCKED_CONNECT_TIMEOUT", 1)
 
     def _own_address(self, toward):
         with self.desk.open_socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
@@ -193,7 +192,7 @@ class Office(ExitStack):
             if machine.slots:
                 content = gateway_payload(stack, machine, deployment.relays, None)
             else:
-                content = guest_payload(stack, machine, Settings.of(deployment.stack, machine.name))
+                content = guest_payload(stack, machine, Settings.for_guest(deployment.stack, machine.name))
             seed_key = self.servers[machine.name].host_key.public if new else None
             configure(stack, host, machine, content, seed_key=seed_key)
         self.disconnect()

@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import pytest
 
 from agentvm import files
-from agentvm.hosts.proxmox.vm import ProxmoxSnapshots
+from agentvm.hosts.proxmox.snapshots import ProxmoxSnapshots
 from agentvm.project import Project, computers
 from agentvm.project.keys import Identity
 from agentvm.work.deploy_keys import record

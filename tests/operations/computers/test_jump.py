@@ -17,7 +17,7 @@ PRINT_SESSION = "echo $USER ${SSH_AUTH_SOCK:-no-agent} ${AGENTVM_ENV_LEAK:-no-se
 
 @pytest.fixture
 def away(office, monkeypatch):
-    monkeypatch.setattr(jump, "_PATIENCE", 3)
+    monkeypatch.setattr(jump, "_PROBE_TIMEOUT", 3)
     office.bastion = office.open_jump_host()
     office.desk.ip("link set lan down")
     return office
@@ -50,7 +50,10 @@ def test_every_connection_uses_the_jump_host_and_takes_none_of_the_users_setting
     assert workstation_finding(away.lab).result == "ok"
     with deployment.host.probe_targets(deployment.stack, deployment.machine("agent")) as targets:
         assert [targets.targets(place) for place in (Place.WORKSTATION, Place.LAN)] == [None, None]
-        assert [targets.knock(Caller.WORKSTATION, *port) for port in (("tcp", 22), ("tcp", 8000))] == [True, False]
+        assert [targets.can_connect(Caller.WORKSTATION, *port) for port in (("tcp", 22), ("tcp", 8000))] == [
+            True,
+            False,
+        ]
     with pytest.raises(InputError, match="cannot carry"):
         ssh.log_in_by_mosh(deployment, deployment.machine("agent"))
 

@@ -7,7 +7,7 @@ import pytest
 
 from agentvm import steps
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.proxmox import reach
+from agentvm.hosts.proxmox import route
 from agentvm.steps.step import DRIFT
 from agentvm.work.runs.boundary import require_boundary
 from tests.support.pve.project import GUEST
@@ -39,7 +39,7 @@ def set_address(cli, lab, monkeypatch):
     monkeypatch.chdir(lab.root)
 
     def move(address):
-        monkeypatch.setattr(reach, "own_address", lambda _: address and IPv4Address(address))
+        monkeypatch.setattr(route, "own_address", lambda _: address and IPv4Address(address))
 
     move("192.0.2.20")
     return move

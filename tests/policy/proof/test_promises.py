@@ -4,7 +4,7 @@ import pytest
 
 from agentvm.policy import fw, guest_rules
 from agentvm.policy.evaluator import ENABLED_CLUSTER, FILTERED_NIC, compile_firewall
-from agentvm.policy.proof import Claim, Service, prove
+from agentvm.policy.proof import ExpectedTraffic, Service, prove
 from agentvm.policy.proof.accepted import accepted_packets
 from agentvm.policy.proof.descriptions import describe
 from agentvm.policy.ranges import local_ranges
@@ -14,7 +14,7 @@ STACK = lan()
 ADDRESS = STACK.guests["agent"].address
 TEXT = fw.render(guest_rules(STACK, "agent", (IPv4Network("198.51.100.0/24"),)))
 ADMITTED = [Service(["192.168.1.50"], "tcp", "22"), Service(["192.168.1.50"], "udp", "60000:61000")]
-EXPECTED = Claim([ADDRESS], local_ranges(STACK), admitted=ADMITTED)
+EXPECTED = ExpectedTraffic([ADDRESS], local_ranges(STACK), admitted=ADMITTED)
 HOLE = "OUT ACCEPT -dest 192.168.1.30 -p tcp -dport 11434"
 
 
@@ -52,7 +52,7 @@ def test_each_option_is_needed(option):
 
 
 def test_an_exception_covers_its_port_and_no_other():
-    expectation = Claim(EXPECTED.own, EXPECTED.local, [Service(["192.168.1.30"], "tcp", "11434")], ADMITTED)
+    expectation = ExpectedTraffic(EXPECTED.own, EXPECTED.local, [Service(["192.168.1.30"], "tcp", "11434")], ADMITTED)
     assert prove(with_rule(HOLE), {"net0": expectation}) == []
     assert [each.packet.dport for each in prove(with_rule(HOLE + ":11435"), {"net0": expectation})] == [11435]
 
@@ -64,7 +64,7 @@ def test_a_second_address_in_the_ipfilter_is_forgery():
 
 def test_each_nic_is_checked_against_its_own_expectation():
     text = with_rule(HOLE + " -i net30") + "[IPSET ipfilter-net30]\n10.0.30.1\n"
-    expectations = {"net0": EXPECTED, "net30": Claim(["10.0.30.1"], EXPECTED.local, admitted=ADMITTED)}
+    expectations = {"net0": EXPECTED, "net30": ExpectedTraffic(["10.0.30.1"], EXPECTED.local, admitted=ADMITTED)}
     assert [(each.nic, each.kind) for each in prove(text, expectations)] == [("net30", "local-reach")]
 
 

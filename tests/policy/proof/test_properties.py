@@ -6,10 +6,10 @@ import random
 import pytest
 
 from agentvm.policy.evaluator import compile_firewall, evaluate, read_packet
-from agentvm.policy.proof import Claim, audit, prove
+from agentvm.policy.proof import ExpectedTraffic, audit, prove
 from agentvm.policy.proof.accepted import accepted_packets, accepted_traffic
 from agentvm.policy.proof.descriptions import example_packet
-from agentvm.policy.proof.networks import IntervalSet
+from agentvm.policy.proof.intervals import IntervalSet
 from agentvm.policy.proof.packet_sets import PacketSet
 from tests.policy.evaluator.random_input import NIC, corrupt, random_files, random_packet
 
@@ -68,7 +68,7 @@ def check_damaged_files(seed):
     rng = random.Random(seed)
     cluster, guest = (corrupt(rng, text) for text in random_files(rng))
     nic = compile_firewall(cluster, guest, {"net0": NIC}).nics["net0"]
-    expectation = Claim(own=["192.168.1.210"], local=["10.0.0.0/8"])
+    expectation = ExpectedTraffic(own=["192.168.1.210"], local=["10.0.0.0/8"])
     violations = prove(guest, {"net0": expectation}, nics={"net0": NIC}, cluster=cluster)
     assert violations
     for violation in violations:

@@ -5,7 +5,8 @@ Options for `serve` go in by `@pytest.mark.parametrize("pve", [{"zfs": True}], i
 
 import pytest
 
-from agentvm.hosts.proxmox import api, keychain
+from agentvm.hosts.proxmox import api
+from agentvm.hosts.proxmox.trust import keychain
 from tests.support.pve.project import ProxmoxProject
 from tests.support.pve.server import serve
 

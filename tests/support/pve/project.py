@@ -11,8 +11,8 @@ import yaml
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import authorized_keys
 from agentvm.hosts.proxmox import hardware, origin, witness
-from agentvm.hosts.witness import Keys
-from agentvm.policy import OPTIONS, spell, witness_rules
+from agentvm.hosts.witness import WitnessKeys
+from agentvm.policy import OPTIONS, format_network, witness_rules
 from agentvm.project import Project, StackFiles, approval
 from agentvm.project.keys import KeyPair
 from agentvm.spec import Template, lasting_machines
@@ -134,10 +134,10 @@ class ProxmoxProject:
         """Create a guest or the gateway as `up` would, stopped unless `running`, and return its `NodeVm`."""
         deployment = self.deployment()
         machine, node = self.machine(name), deployment.host.node
-        if bridge := machine.entrance.inner_bridge:
+        if bridge := machine.first_hop.inner_bridge:
             self.pve.plant_bridge(bridge, comments=node.tag, bridge_vlan_aware=1)
         disk = f"{node.spec.disks}:{machine.disk // 1024},discard=on,iothread=1,ssd=1,backup=0"
-        config = hardware.settings(machine) | {"scsi0": disk, "description": node.note(machine.id)}
+        config = hardware.settings(machine) | {"scsi0": disk, "description": node.origin_note(machine.id)}
         config["cpu"] += "".join(f",flags={flag}" for flag in hardware.cpu_flags(self.pve.version))
         tags = ";".join([node.tag, "gateway" if machine.slots else "guest", *own_tags])
         node.api.post(f"{node.path}/qemu", vmid=machine.id, tags=tags, **config)
@@ -146,7 +146,9 @@ class ProxmoxProject:
         # The sets' entries are stored directly, since one request for each would make every test slow.
         vm.firewall.write(rules.model_copy(update={"ipsets": dict.fromkeys(rules.ipsets, ())}))
         for ipset, entries in rules.ipsets.items():
-            self.stored_firewall(vm.id)["ipset"][ipset] = [{"cidr": cidr} for cidr in sorted(map(spell, entries))]
+            self.stored_firewall(vm.id)["ipset"][ipset] = [
+                {"cidr": cidr} for cidr in sorted(map(format_network, entries))
+            ]
         deployment.host.datacenter.turn_on()
         self.plant_witness(running=running)
         if running:
@@ -166,7 +168,7 @@ class ProxmoxProject:
         host = deployment.host
         machine = host.witness.machine(deployment.stack)
         if not self.pve.vm(machine.id):
-            keys = Keys(KeyPair.generate().public, authorized_keys.authorized_keys(self.files))
+            keys = WitnessKeys(KeyPair.generate().public, authorized_keys.authorized_keys(self.files))
             config = {"tags": f"{host.node.tag};witness", "description": witness.describe_witness(machine, keys)}
             config["net0"] = str(hardware.nics(machine)["net0"])
             self.pve.planted.remove(

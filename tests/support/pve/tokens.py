@@ -1,7 +1,7 @@
 """The tokens that an owner may have, made on the fake by the lines that agentvm prints."""
 
 from agentvm.engine.cli import TOKEN_VARIABLE
-from agentvm.hosts.proxmox import privileges, roles, setup_token
+from agentvm.hosts.proxmox.access import privileges, roles, setup_token
 from agentvm.hosts.proxmox.api import Api
 
 # The commands for the token, as release 9e26ed3 printed them.

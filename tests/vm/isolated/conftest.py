@@ -6,10 +6,10 @@ import secrets
 import pytest
 
 from agentvm.policy.relays import API_HOST
+from tests.support.git_shell import sh
 from tests.support.standins import forge, packages
 from tests.support.standins.anthropic import Api
 from tests.support.standins.internet import FORGE, LAN_SERVER, RESOLVER, Head, directory
-from tests.work.code.conftest import sh
 
 STACK = f"""\
 config:

@@ -5,13 +5,13 @@ import mmap
 
 import pytest
 
-from agentvm.guest.sign_in import forget_sign_in
+from agentvm.guest.machine_records import forget_sign_in
 from agentvm.guest.ssh.connection import ADMIN
 from agentvm.policy.relays import API_HOST
 from agentvm.waiting import eventually
+from tests.support.git_shell import sh
 from tests.support.standins.anthropic import Call
 from tests.vm.site import named
-from tests.work.code.conftest import sh
 
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("isolated")]
 

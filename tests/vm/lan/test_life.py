@@ -15,10 +15,10 @@ from agentvm.guest.bake import recipe_for
 from agentvm.policy.nftables import tap_name
 from agentvm.project.keys import KeyPair
 from agentvm.waiting import eventually
+from tests.support.git_shell import PULLED, sh
 from tests.support.manual import examples
 from tests.support.paths import ROOT
 from tests.vm.site import BOOT_ID, named
-from tests.work.code.conftest import PULLED, sh
 
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("lan")]
 

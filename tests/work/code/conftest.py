@@ -14,7 +14,6 @@ from agentvm.work.code.repository import Repository
 from agentvm.work.code.salvage import salvage
 from tests.support.git_shell import AS_TEXT, commit, sh
 
-PULLED = "refs/agentvm/agent/app"
 PRINT_ALL_CONTENT = r"""find . -type f -exec cat {} + -o -name objects \
     -exec git --git-dir {}/.. --work-tree . cat-file --batch --batch-all-objects \;"""
 

@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from agentvm.cli import code
 from agentvm.errors import FailedError
 from agentvm.work.code.summary import review_reason
 from tests.support.git_shell import PULLED, commit, trap_hooks
@@ -42,7 +41,7 @@ def test_branches_that_differ_only_in_case_get_files_of_their_own(pushed):
 
 
 def test_guests_text_cannot_drive_the_terminal(pushed, cli, monkeypatch):
-    monkeypatch.setattr(code, "_connect", lambda *_, **__: (pushed, pushed.ledger))
+    monkeypatch.setattr("agentvm.cli.push.connect", lambda *_, **__: (pushed, pushed.ledger))
     pushed.there(r"git switch -qc $'b\xc2\x9b$(x)'; touch $'\e[2J\nx' Makefile; git add .; git commit -qm $'\e]0;x\a'")
     out = cli("pull", "app").out
     assert all(line.isprintable() for line in out.split("\n"))
@@ -53,7 +52,7 @@ def test_guests_text_cannot_drive_the_terminal(pushed, cli, monkeypatch):
 
 
 def test_guests_text_survives_a_locale_that_lacks_it(pushed, cli, monkeypatch):
-    monkeypatch.setattr(code, "_connect", lambda *_, **__: (pushed, pushed.ledger))
+    monkeypatch.setattr("agentvm.cli.push.connect", lambda *_, **__: (pushed, pushed.ledger))
     monkeypatch.setattr(sys, "stdout", screen := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
     pushed.there(commit("café"))
     assert cli("pull", "app").status == 0

@@ -89,7 +89,7 @@ def test_an_archive_that_could_do_harm_or_is_cut_short_is_not_kept(pushed, monke
 
 
 def test_a_guest_cannot_fill_the_disk(pushed, monkeypatch):
-    monkeypatch.setattr(files, "room", lambda _: 1 << 20)
+    monkeypatch.setattr(files, "guest_write_limit", lambda _: 1 << 20)
     pushed.there("head -c 2M /dev/zero > ~/large")
     with pytest.raises(FailedError, match="sent over 1 MiB"):
         pushed.salvage()

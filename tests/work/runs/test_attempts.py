@@ -3,7 +3,6 @@
 import pytest
 
 from agentvm.errors import FailedError
-from agentvm.operations import fresh
 from agentvm.work.runs import workspace
 from agentvm.work.runs.queue import Queue
 from tests.support.git_shell import commit, sh
@@ -57,7 +56,10 @@ def test_nothing_is_queued_or_left_unless_every_checkout_was_made(desk, run_each
 
 def test_repeating_queues_only_the_jobs_that_reached_no_queue(desk, run_each, monkeypatch):
     run_each, refreshed = [*run_each, "--fresh", "--force"], []
-    monkeypatch.setattr(fresh, "refresh", lambda _, machines, *__, **___: refreshed.extend(m.name for m in machines))
+    monkeypatch.setattr(
+        "agentvm.operations.snapshots.reset_to_base",
+        lambda _, machines, *__, **___: refreshed.extend(m.name for m in machines),
+    )
     with monkeypatch.context() as patch:
         fail_second_call(patch, Queue, "submit", FailedError("the queue failed", ""), done=False)
         ended = desk.cli(*run_each)

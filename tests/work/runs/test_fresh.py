@@ -33,7 +33,7 @@ def fresh(desk, monkeypatch):
         return json.loads(path.read_text())["claudeAiOauth"]["accessToken"] if path.exists() else None, ended.err
 
     desk.lab.deployment().host.vm(desk.lab.machine()).snapshots.take("base")
-    monkeypatch.setattr("agentvm.operations.snapshots.roll_back", roll_back)
+    monkeypatch.setattr("agentvm.operations.snapshots._restore_snapshot", roll_back)
     files.write(guest.root / "etc/agentvm/seal", "made up")
     return run
 

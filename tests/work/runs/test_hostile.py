@@ -55,7 +55,7 @@ def test_work_that_would_fill_the_disk_stays_in_the_guest_until_it_is_pulled_as_
     url = "git@forge.invalid:team/app"
     desk.git(f"config --global url.{desk.app}.insteadOf {url}")
     with monkeypatch.context() as patch:
-        patch.setattr("agentvm.files.room", lambda _: 1 << 16)
+        patch.setattr("agentvm.files.guest_write_limit", lambda _: 1 << 16)
         (record,) = desk.cli_json("run", "--repo", url, "head -c 1M /dev/urandom > large", status=1)["runs"]
     assert record["outcome"] == "not-fetched"
     pulled = desk.cli(*shlex.split(record["notes"][0].partition("To try again: agentvm ")[2]))

@@ -44,7 +44,7 @@ def test_work_comes_back_though_the_gateways_log_cannot_be_read(desk, monkeypatc
     desk.run("commit two", "--detach")
     with monkeypatch.context() as patch:
         patch.setattr(Deployment, "gateway", desk.lab.machine())
-        patch.setattr(Deployment, "ask_gateway", unreadable)
+        patch.setattr(Deployment, "gateway_client", unreadable)
         (record,) = desk.cli_json("runs", "attach")["runs"]
     assert record["outcome"] == "done"
     assert record["hosts"] is None

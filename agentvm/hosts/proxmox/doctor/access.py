@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from agentvm.errors import InputError
 from agentvm.finding import Finding
-from agentvm.hosts.proxmox import ca, keychain, roles, setup_token
+from agentvm.hosts.proxmox.access import roles, setup_token
+from agentvm.hosts.proxmox.access.privileges import may_rescue, remedy
 from agentvm.hosts.proxmox.doctor.context import Context
-from agentvm.hosts.proxmox.privileges import may_rescue, remedy
+from agentvm.hosts.proxmox.trust import ca, keychain
 
 MAJOR_VERSION = 9
 
@@ -17,7 +18,7 @@ def check_connection(context: Context) -> Iterator[Finding]:
         api.get("/version")
     except InputError:
         # Verified against itself, the certificate can fail only on its names or dates, which `verify` explains better.
-        ca.verify(api.endpoint, ca.presented(api.endpoint))
+        ca.verify(api.endpoint, ca.server_certificate(api.endpoint))
         raise
     anchor = api.ca_file.name if api.ca_file and api.ca_file.exists() else "the system's roots"
     yield Finding("connection", "ok", f"{api.endpoint} as {api.token_id}, verified by {anchor}")

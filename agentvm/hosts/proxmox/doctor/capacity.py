@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from agentvm.finding import Finding
+from agentvm.hosts.proxmox.access.privileges import ADD_STORAGE, STORAGE
 from agentvm.hosts.proxmox.api import ApiError, Entry
 from agentvm.hosts.proxmox.doctor.context import Context
 from agentvm.hosts.proxmox.hardware import cpu_flags
 from agentvm.hosts.proxmox.node import declared_ids
-from agentvm.hosts.proxmox.privileges import ADD_STORAGE, STORAGE
 from agentvm.hosts.proxmox.storages import can_snapshot, content_of, reverts_only_to_newest
 from agentvm.hosts.proxmox.survey import guest_label
 from agentvm.hosts.vm import DisplacedError
@@ -19,7 +19,7 @@ _CLOUD_IMAGE_BYTES = 1024 * _MIB  # This is enough for a downloaded cloud image.
 
 def check_ids(context: Context) -> Iterator[Finding]:
     cluster, declared = context.cluster, declared_ids(context.stack)
-    taken = [vmid for vmid in declared if not cluster.is_free(vmid) and not context.node.own(vmid)]
+    taken = [vmid for vmid in declared if not cluster.is_free(vmid) and not context.node.own_vm(vmid)]
     for vmid in taken:
         guest, claim = cluster.guests.get(vmid, {}), f"{vmid} ({declared[vmid]})"
         if guest.get("lock") in ("create", "clone") and not guest.get("tags"):

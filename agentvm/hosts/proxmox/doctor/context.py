@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from agentvm.hosts.proxmox import privileges
+from agentvm.hosts.proxmox.access import privileges
 from agentvm.hosts.proxmox.api import Api, ApiError, Entry
 from agentvm.hosts.proxmox.datacenter import is_enabled
 from agentvm.hosts.proxmox.node import Node

@@ -74,7 +74,7 @@ def check_limits(context: Context) -> Iterator[Finding]:
 
 def _review_turning_on(datacenter: Datacenter) -> Finding:
     try:
-        side_effects = datacenter.review()
+        side_effects = datacenter.check_turn_on()
     except InputError as refusal:
         return Finding("firewall", "problem", refusal.cause, refusal.fix)
     detail = "`up` will turn the datacenter firewall on, and leave the hosts' input at ACCEPT"

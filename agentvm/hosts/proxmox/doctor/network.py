@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 
 from agentvm.errors import UnreachableError
 from agentvm.finding import Finding
-from agentvm.hosts.proxmox import reach
+from agentvm.hosts.proxmox import route
 from agentvm.hosts.proxmox.bridges import Bridges, carries_vlan
 from agentvm.hosts.proxmox.doctor.context import Context
 from agentvm.hosts.proxmox.jump import Jump
@@ -47,7 +47,7 @@ def check_links(context: Context) -> Iterator[Finding]:
         return
     name, bridges = context.stack.network.inner_bridge, Bridges(context.node)
     bridges.require_isolated(name)
-    if not bridges.claim(name):
+    if not bridges.has_own(name):
         bridges.refuse_pending_edits()
         yield Finding("links", "ok", f"`up` will add the bridge {name}, with no port, and reload the network once")
     else:
@@ -76,9 +76,9 @@ def check_workstation(context: Context) -> Iterator[Finding]:
     if network.jump:
         yield _check_jump_host(Jump(network.jump), context)
         return
-    if reach.is_tunnel(context.host.endpoint):
+    if route.is_tunnel(context.host.endpoint):
         return
-    if not (own := reach.own_address(context.stack.template.address)):
+    if not (own := route.own_address(context.stack.template.address)):
         fix = "join that network, or its VPN: agentvm sets guests up over SSH"
         yield Finding("workstation", "warning", f"this computer has no route to {network.subnet}", fix)
     elif any(own in entry for entry in network.workstations):
@@ -111,11 +111,11 @@ def _check_jump_host(jump: Jump, context: Context) -> Finding:
 def _probe_addresses(context: Context, candidates: list[IPv4Address]) -> dict[IPv4Address, str]:
     """Try SSH at each address that no VM of this stack has, and return how each one that answered did so."""
     cluster = context.cluster
-    if reach.is_tunnel(context.host.endpoint) or context.stack.network.jump:
+    if route.is_tunnel(context.host.endpoint) or context.stack.network.jump:
         return {}
     # A listing's `status` lags by seconds, so even a VM that it calls stopped may be the one that answers.
     own = {address for vmid in cluster.own_guests for address in cluster.addresses_of(vmid)}
     vacant = [address for address in candidates if address not in own]
     with ThreadPoolExecutor(max(len(vacant), 1)) as pool:
-        answers = zip(vacant, pool.map(reach.probe_port, vacant), strict=True)
+        answers = zip(vacant, pool.map(route.probe_port, vacant), strict=True)
     return {address: answer for address, answer in answers if answer}

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 
 from agentvm.finding import Finding
-from agentvm.hosts.proxmox import orphans, pool, privileges, roles, tags
+from agentvm.hosts.proxmox import orphans, tags
+from agentvm.hosts.proxmox.access import pool, privileges, roles
+from agentvm.hosts.proxmox.access.privileges import LOCAL_BRIDGES, STORAGE, USER
 from agentvm.hosts.proxmox.api import Api
 from agentvm.hosts.proxmox.doctor.context import Context
-from agentvm.hosts.proxmox.privileges import LOCAL_BRIDGES, STORAGE, USER
 from agentvm.spec import Stack
 
 _MOST_DANGEROUS = ("Sys.Modify", "VM.Allocate", "Datastore.Allocate", "SDN.Use")
@@ -30,7 +31,7 @@ def check_token(context: Context) -> Iterator[Finding]:
     api = context.api
     if any(gap.role != roles.SETUP for gap in context.gaps):
         return  # `check_privileges` reports these gaps, and they must be closed first.
-    outside = pool.vms_outside(context.node) if pool.usable(api) else []
+    outside = pool.vms_outside(context.node) if pool.usable_name(api) else []
     if barred := [vmid for vmid in outside if "VM.Allocate" not in roles.privileges_on(api, f"/vms/{vmid}")]:
         detail = f"the token may not change this stack's VM {_id_list(barred)}, which is not in the pool {pool.NAME}"
         yield Finding("token", "problem", detail, f"run `{_pool_command(barred)}` on the node")
@@ -51,7 +52,7 @@ def _next_step(context: Context, outside: list[int], excess: Excess) -> str:
     """Return the next thing that the user must do to narrow the token."""
     api, again = context.api, "`agentvm up`, which restarts nothing for this, and `agentvm doctor` again"
     may_move = "Pool.Allocate" in roles.privileges_on(api, pool.PATH)
-    if not pool.usable(api) or STORAGE not in context.cluster.storages or (outside and not may_move):
+    if not pool.usable_name(api) or STORAGE not in context.cluster.storages or (outside and not may_move):
         heading = f"run these as root on the node; then set host.files to {STORAGE}, and run {again}:"
         return "\n".join([heading, *_preparation_commands(api)])
     if context.host.files != STORAGE:
@@ -114,7 +115,7 @@ def _id_list(vmids: list[int]) -> str:
 
 def excess_privileges(api: Api) -> Excess:
     """Return, by path, each privilege of the token that could affect other people's VMs, storage or network."""
-    members = pool.members(api) if pool.usable(api) else set()
+    members = pool.members(api) if pool.usable_name(api) else set()
     # A VM in the pool inherits the pool's roles, so any excess in those is reported once, for the pool.
     own = {f"/vms/{vmid}": (*roles.RESCUE.privileges, *roles.POOLING.privileges) for vmid in members}
     own |= {pool.PATH: roles.POOL.privileges, f"/storage/{STORAGE}": roles.FILES.privileges}

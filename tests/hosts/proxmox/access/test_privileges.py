@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from agentvm.hosts.proxmox import pool, privileges, removal, setup_token
+from agentvm.hosts.proxmox import removal
+from agentvm.hosts.proxmox.access import pool, privileges, setup_token
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.policy import builder_rules
 from agentvm.spec import builder_machine
@@ -42,8 +43,10 @@ def test_the_printed_lines_suffice_for_a_whole_life(lab, pve):
     with host.images.builder(builder, recipe, "agentvm:import/stock.qcow2", b"seed", builder_rules(stack)):
         host.images.keep(builder, recipe)
 
-    api.post(f"{node}/qemu/{builder.id}/clone", newid=GUEST, full=True, storage="local-lvm", pool=pool.usable(host.api))
-    vm.configure(description=host.node.note(GUEST))
+    api.post(
+        f"{node}/qemu/{builder.id}/clone", newid=GUEST, full=True, storage="local-lvm", pool=pool.usable_name(host.api)
+    )
+    vm.configure(description=host.node.origin_note(GUEST))
     api.put(f"{vm.path}/config", net0="virtio,bridge=vmbr200,tag=101,firewall=1", agent=1, cores=1, memory=512)
     vm.grow_disk(machine.disk)
     vm.firewall.write(deployment.rules(machine))

@@ -3,22 +3,24 @@ from ipaddress import IPv4Address, IPv4Network
 import pytest
 
 from agentvm.errors import FailedError, InputError
-from agentvm.hosts.proxmox import discover, doctor, privileges, reach
+from agentvm.hosts.proxmox import doctor, route
+from agentvm.hosts.proxmox.access import privileges
 from agentvm.hosts.proxmox.api import Api
-from agentvm.hosts.proxmox.questions import Answers
+from agentvm.hosts.proxmox.discovery.proposal import propose
+from agentvm.hosts.proxmox.discovery.questions import Answers
 from agentvm.spec import parse_stack, read_settings
 from tests.support.pve import tokens
 
 
 @pytest.fixture
 def node(pve, monkeypatch):
-    monkeypatch.setattr(reach, "own_address", lambda _: IPv4Address("192.168.1.50"))
+    monkeypatch.setattr(route, "own_address", lambda _: IPv4Address("192.168.1.50"))
     pve.api = Api(pve.endpoint, pve.pveum(privileges.token_commands()), pve.ca_file)
     return pve
 
 
 def proposed_stack(node, /, workstations=None, **options):
-    text = discover.propose(node.api, Answers({"--workstation": workstations}), **options).render(enable_firewall=True)
+    text = propose(node.api, Answers({"--workstation": workstations}), **options).render(enable_firewall=True)
     assert node.writes == []
     return parse_stack(read_settings(text.encode()))
 
@@ -125,7 +127,7 @@ def test_a_hidden_bridge_points_to_the_token(node):
 
 
 def test_a_workstation_with_no_route_is_asked_for(node, monkeypatch):
-    monkeypatch.setattr(reach, "own_address", lambda _: None)
+    monkeypatch.setattr(route, "own_address", lambda _: None)
 
     with pytest.raises(InputError, match="--workstation"):
         proposed_stack(node)

@@ -4,7 +4,7 @@ from ipaddress import IPv4Address
 import pytest
 
 from agentvm.errors import UnreachableError
-from agentvm.hosts.proxmox import api, doctor, reach
+from agentvm.hosts.proxmox import api, doctor, route
 from agentvm.spec import gateway_machine, parse_stack
 from tests.support.pve import serve, tokens
 from tests.support.pve.core import GIB
@@ -55,8 +55,8 @@ class DoctorRun:
 @pytest.fixture
 def case(pve, monkeypatch):
     monkeypatch.setattr(api, "PAUSES", ())
-    monkeypatch.setattr(reach, "probe_port", lambda address: pytest.fail(f"{address} was probed"))
-    monkeypatch.setattr(reach, "own_address", lambda address: pytest.fail(f"{address} was routed to"))
+    monkeypatch.setattr(route, "probe_port", lambda address: pytest.fail(f"{address} was probed"))
+    monkeypatch.setattr(route, "own_address", lambda address: pytest.fail(f"{address} was routed to"))
     tokens.grant_setup(pve, monkeypatch)
     return DoctorRun(pve)
 
@@ -69,10 +69,10 @@ def lan(case, monkeypatch):
         own = IPv4Address("192.168.1.50")
 
     Lan.answers, Lan.probed = {}, []
-    monkeypatch.setattr(reach, "is_tunnel", lambda _: False)
-    monkeypatch.setattr(reach, "own_address", lambda _: Lan.own)
+    monkeypatch.setattr(route, "is_tunnel", lambda _: False)
+    monkeypatch.setattr(route, "own_address", lambda _: Lan.own)
     monkeypatch.setattr(
-        reach, "probe_port", lambda address: Lan.probed.append(str(address)) or Lan.answers.get(str(address))
+        route, "probe_port", lambda address: Lan.probed.append(str(address)) or Lan.answers.get(str(address))
     )
     return Lan
 
@@ -330,7 +330,7 @@ def test_a_probe_tells_a_listener_from_a_closed_port():
     loopback = IPv4Address("127.0.0.1")
     with socket.socket() as listener:
         listener.bind((str(loopback), 0))
-        assert reach.probe_port(loopback, listener.getsockname()[1]) == "refuses"
+        assert route.probe_port(loopback, listener.getsockname()[1]) == "refuses"
         listener.listen()
-        assert reach.probe_port(loopback, listener.getsockname()[1]) == "accepts"
-    assert reach.own_address(loopback) == loopback
+        assert route.probe_port(loopback, listener.getsockname()[1]) == "accepts"
+    assert route.own_address(loopback) == loopback

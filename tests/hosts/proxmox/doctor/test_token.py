@@ -3,7 +3,7 @@
 import pytest
 
 from agentvm import steps
-from agentvm.hosts.proxmox import pool, privileges
+from agentvm.hosts.proxmox.access import pool, privileges
 from agentvm.hosts.proxmox.doctor.token import excess_privileges
 from agentvm.hosts.proxmox.witness import witness_id
 from agentvm.steps.step import Drift
@@ -37,7 +37,7 @@ def follow_first_advice(lab, monkeypatch):
 
 def test_a_wide_token_goes_on_working_with_no_pool(old_stack):
     assert [finding for finding in findings(old_stack) if finding.result == "problem"] == []
-    assert pool.usable(old_stack.deployment().host.api) is None
+    assert pool.usable_name(old_stack.deployment().host.api) is None
     assert (
         "Sys.Modify on /, VM.Allocate on /vms, Datastore.Allocate on /storage/local" in finding_named(old_stack).detail
     )
@@ -58,7 +58,7 @@ def test_the_steps_end_at_the_main_token(old_stack, pve, monkeypatch):
 
     for line in finding_named(old_stack).fix.splitlines()[1:]:
         pve.pveum(line)
-        assert pool.usable(old_stack.deployment().host.api) == "agentvm", line
+        assert pool.usable_name(old_stack.deployment().host.api) == "agentvm", line
     assert finding_named(old_stack).result == "ok"
     assert [finding for finding in findings(old_stack) if finding.result == "problem"] == []
     assert set(pve.privileges(privileges.USER, "/vms/100")) == {"VM.Audit", "SDN.Audit"}
@@ -134,7 +134,7 @@ def test_down_all_lists_the_seeds_that_the_narrowed_token_cannot_delete(lab, pve
     pve.plant_file(seed := f"local:iso/{deployment.host.node.tag}-agent-0123.iso")
     pve.plant_file("local:iso/theirs.iso")
 
-    assert deployment.host.installation.remove_rest(deployment.stack) == []
+    assert deployment.host.installation.remove_remaining(deployment.stack) == []
     assert deployment.host.installation.manual_steps()[0].commands == (f"pvesm free {seed}",)
 
 
@@ -156,9 +156,11 @@ class TestUntaggedVm:
         return tokens.confine(lab, monkeypatch).deployment().host
 
     def make(self, host, vmid, role, name, *, promised_to=None):
-        promise = host.node.birth_note(promised_to or vmid, [host.node.tag, role, "unused"])
+        promise = host.node.description_for_new_vm(promised_to or vmid, [host.node.tag, role, "unused"])
         settings = {"name": name, "description": promise, "template": role == "template"}
-        host.api.post(f"{host.node.path}/qemu", vmid=vmid, pool=pool.usable(host.api), scsi0="local-lvm:8", **settings)
+        host.api.post(
+            f"{host.node.path}/qemu", vmid=vmid, pool=pool.usable_name(host.api), scsi0="local-lvm:8", **settings
+        )
 
     @pytest.mark.parametrize(
         ("vmid", "role", "name"), [(TEMPLATE, "template", "agentvm-template"), (BUILDER, "builder", "agentvm-image")]
@@ -172,7 +174,7 @@ class TestUntaggedVm:
     def test_the_templates_step_tags_it(self, lab, pve, host):
         self.make(host, TEMPLATE, "template", "agentvm-template")
 
-        lab.step(steps.Incarnation, vm=str(TEMPLATE), key="template.id", disk="8GiB").apply(None)
+        lab.step(steps.VmInstance, vm=str(TEMPLATE), key="template.id", disk="8GiB").apply(None)
 
         assert pve.vm(TEMPLATE).config["tags"] == f"{host.node.tag};template;unused"
         assert "will tag" not in pve.vm(TEMPLATE).config.get("description", "")

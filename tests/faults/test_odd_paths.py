@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from agentvm.engine.binary import find_pulumi
-from tests.engine.conftest import advised
 from tests.faults.workstation import UP, Workstation
+from tests.support.rebind import advised
 
 pytestmark = [pytest.mark.faults, pytest.mark.skipif(not find_pulumi(), reason="the Pulumi CLI is not installed")]
 

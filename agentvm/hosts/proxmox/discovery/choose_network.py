@@ -6,9 +6,9 @@ from ipaddress import IPv4Address, IPv4Network
 from typing import TypeVar
 
 from agentvm.errors import AgentvmError, FailedError, InputError
-from agentvm.hosts.proxmox import attachments
-from agentvm.hosts.proxmox.attachments import UNTAGGED, Attachment, Bridge
-from agentvm.hosts.proxmox.questions import Answers, Question
+from agentvm.hosts.proxmox.discovery import attachments
+from agentvm.hosts.proxmox.discovery.attachments import UNTAGGED, Attachment, Bridge
+from agentvm.hosts.proxmox.discovery.questions import Answers, Question
 from agentvm.hosts.proxmox.survey import Survey, address_on, gateway_on
 from agentvm.spec import slots
 

@@ -22,8 +22,9 @@ from agentvm.engine import backends, binding
 from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.engine.state import Location
 from agentvm.errors import AgentvmError, InputError, UnreachableError
-from agentvm.hosts.proxmox import ca, tags, tls
+from agentvm.hosts.proxmox import tags
 from agentvm.hosts.proxmox.api import Api, ApiError
+from agentvm.hosts.proxmox.trust import ca, tls
 from agentvm.project import StackFiles, program
 from agentvm.project.keys import Identity
 
@@ -35,7 +36,7 @@ class Destination(BaseModel, frozen=True):
     ca: str | None  # The whole pinned file, which may hold several CAs, without white space. None if there is none.
 
     @classmethod
-    def of(cls, endpoint: str, ca_file: Path | None) -> "Destination":
+    def from_pin(cls, endpoint: str, ca_file: Path | None) -> "Destination":
         return cls(endpoint=endpoint, ca=_read_without_whitespace(ca_file) if ca_file and ca_file.exists() else None)
 
     def __str__(self) -> str:
@@ -49,7 +50,7 @@ class Destination(BaseModel, frozen=True):
         return self == other or (self.ca is not None and self.ca == other.ca)
 
     def trusts(self, certificate: x509.Certificate) -> bool:
-        return any(each == certificate or ca.signed(each, certificate) for each in self.authorities())
+        return any(each == certificate or ca.has_signed(each, certificate) for each in self.authorities())
 
     def authorities(self) -> list[x509.Certificate]:
         try:
@@ -83,7 +84,7 @@ def require_cluster(token: str, endpoint: str, trusted: x509.Certificate | None)
 
     `trusted` is the CA or the certificate that the connection will be verified with.
     """
-    known = of_token(token)
+    known = allowed_for(token)
     is_in_cluster = trusted and any(each.trusts(trusted) for each in known)
     if known and not is_in_cluster and endpoint not in [each.endpoint for each in known]:
         raise InputError(
@@ -94,10 +95,10 @@ def require_cluster(token: str, endpoint: str, trusted: x509.Certificate | None)
 
 def require(stack: StackFiles, endpoint: str, token: str | None = None) -> Destination:
     """Return the stack's destination, or raise if the stack or the token is recorded for another one."""
-    destination, bound = Destination.of(endpoint, tls.pinned_ca(stack)), of_stack(stack)
+    destination, bound = Destination.from_pin(endpoint, tls.pinned_ca(stack)), bound_destination(stack)
     trust = f"`agentvm trust --stack {stack.name}`"
     if bound and destination != bound:
-        if bound == Destination.of(getattr(stack.load().host, "endpoint", ""), tls.pinned_ca(stack)):
+        if bound == Destination.from_pin(getattr(stack.load().host, "endpoint", ""), tls.pinned_ca(stack)):
             cause = f"{stack.name} has moved to {bound.endpoint}, and Pulumi's state still has {endpoint}"
             raise InputError(cause, "run `agentvm up`, which updates the state")
         raise InputError(
@@ -105,10 +106,10 @@ def require(stack: StackFiles, endpoint: str, token: str | None = None) -> Desti
             f"undo the change to host.endpoint or stacks/{tls.pinned_ca(stack).name}; if it is meant, run {trust}",
         )
     # Two stacks that are each bound to a node of one cluster may share a token.
-    is_cluster_token = token and bound and any(map(bound.has_the_ca_of, of_token(token)))
+    is_cluster_token = token and bound and any(map(bound.has_the_ca_of, allowed_for(token)))
     if token and not is_cluster_token and not is_allowed(token, destination):
         raise InputError(
-            f"the token was not sent, as it is for {of_token(token)[-1]}, and {stack.name} names {destination}",
+            f"the token was not sent, as it is for {allowed_for(token)[-1]}, and {stack.name} names {destination}",
             f"if it is another node's, unset {TOKEN_VARIABLE}; if it is for this one too, run {trust}",
         )
     return destination
@@ -116,19 +117,19 @@ def require(stack: StackFiles, endpoint: str, token: str | None = None) -> Desti
 
 def is_allowed(token: str, destination: Destination) -> bool:
     """Return whether the token may be sent there. A token with no record may be sent anywhere."""
-    return destination in (of_token(token) or [destination])
+    return destination in (allowed_for(token) or [destination])
 
 
-def of_token(token: str) -> list[Destination]:
+def allowed_for(token: str) -> list[Destination]:
     return _read_record(_token_record_path(token))
 
 
 def allow_token(token: str, destination: Destination) -> None:
-    if destination not in (known := of_token(token)):
+    if destination not in (known := allowed_for(token)):
         _write_record(_token_record_path(token), [*known, destination])
 
 
-def of_stack(stack: StackFiles) -> Destination | None:
+def bound_destination(stack: StackFiles) -> Destination | None:
     if recorded := _read_record(_stack_record_path(stack)):
         return recorded[0]
     if found := _infer_from_state(stack):
@@ -142,7 +143,7 @@ def bind(stack: StackFiles, destination: Destination) -> None:
 
 def move(stack: StackFiles, endpoint: str, token: str | None) -> None:
     """Bind the stack and its token to this endpoint and the currently pinned CA, which the user has accepted."""
-    bound, now = of_stack(stack), Destination.of(endpoint, tls.pinned_ca(stack))
+    bound, now = bound_destination(stack), Destination.from_pin(endpoint, tls.pinned_ca(stack))
     old = bound if bound and bound.endpoint != endpoint and not bound.has_the_ca_of(now) else None
     if old and stack.has_made_machines and not _shows_stack_vms(stack, endpoint, token) and _is_reachable(old):
         # The VMs on the old cluster would show as absent, and `down` would forget them while they run.
@@ -165,7 +166,7 @@ def _shows_stack_vms(stack: StackFiles, endpoint: str, token: str | None) -> boo
 def _is_reachable(destination: Destination) -> bool:
     """Return whether the destination still presents a certificate that it trusts. Only a handshake is sent."""
     with suppress(UnreachableError):
-        shown = ca.presented(destination.endpoint)
+        shown = ca.server_certificate(destination.endpoint)
         return not destination.ca or destination.trusts(shown)
     return False
 
@@ -181,15 +182,15 @@ def _infer_from_state(stack: StackFiles) -> Destination | None:
     claim = None
     with suppress(AgentvmError):
         bound = binding.recorded(stack)
-        backend = bound.backend if bound else (backends.named(stack.project) or (backends.OWN,))[0]
+        backend = bound.backend if bound else (backends.configured(stack.project) or (backends.OWN,))[0]
         for each in dict.fromkeys([backends.OWN, backend]):
             location = Location(stack.project, each, program.read(stack.project).name, stack.name)
             # Only a state file is read, because everyday commands must work without running Pulumi.
-            if location.file and (state := location.read()) and state.is_of(stack):
+            if location.file and (state := location.read()) and state.belongs_to(stack):
                 claim = state.claim
     if not (claim and (endpoint := claim["on"].get("endpoint"))):
         return None
-    now = Destination.of(endpoint, tls.pinned_ca(stack))
+    now = Destination.from_pin(endpoint, tls.pinned_ca(stack))
     if not tls.bundle_file(stack).exists():
         return now
     bundle = _read_without_whitespace(tls.bundle_file(stack))

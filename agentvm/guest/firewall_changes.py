@@ -6,11 +6,10 @@ from collections import defaultdict
 import netaddr
 
 from agentvm.guest import boot
-from agentvm.hosts import Host
+from agentvm.hosts import Host, Vm
 from agentvm.policy import FORGES, fw
-from agentvm.policy.callers import callers, differ_in_callers_only
+from agentvm.policy.callers import differ_in_callers_only, inbound_sources
 from agentvm.project.layout import StackFiles, load_stack
-from agentvm.spec import Machine
 
 UNCONFIRMED = "nothing shows that the node has applied its rules"
 
@@ -19,23 +18,23 @@ _WORKSTATION_EDIT = "`agentvm workstation` has changed who may call"
 _RELAYED = re.compile(r"^OUT ACCEPT -dest \d")
 
 
-def drift(stack: StackFiles, host: Host, machine: Machine, recorded: str) -> str | None:
+def drift(stack: StackFiles, vm: Vm, recorded: str) -> str | None:
     """Describe how the host's firewall differs from the .fw text in Pulumi's state, or return None if it matches."""
-    readback = host.vm(machine).read_firewall()
+    readback = vm.read_firewall()
     if not (faults := [*readback.faults, *readback.sizes, *fw.differences(recorded, readback.text)]):
         return None
     if not (readback.faults or readback.sizes) and differ_in_callers_only(recorded, readback.text):
         # A workstation that the stack file does not declare was added by hand, which is ordinary drift.
         declared = netaddr.IPSet(map(str, load_stack(stack.file).network.workstations))
-        if callers(readback.text) <= declared:
+        if inbound_sources(readback.text) <= declared:
             return _WORKSTATION_EDIT
     return boot.summary(faults)
 
 
-def with_current_workstations(stack: StackFiles, host: Host, machine: Machine, recorded: str) -> str:
+def with_current_workstations(stack: StackFiles, vm: Vm, recorded: str) -> str:
     """Return the `recorded` .fw text, updated with any change that `agentvm workstation` has made since."""
-    was_edited = drift(stack, host, machine, recorded) == _WORKSTATION_EDIT
-    return host.vm(machine).read_firewall().text if was_edited else recorded
+    was_edited = drift(stack, vm, recorded) == _WORKSTATION_EDIT
+    return vm.read_firewall().text if was_edited else recorded
 
 
 def need_restart(host: Host, recorded: str, drifted: str | None, new: str) -> bool:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from agentvm.errors import FailedError, InputError
+from agentvm.hosts.proxmox.access.privileges import STORAGE
 from agentvm.hosts.proxmox.api import Entry
-from agentvm.hosts.proxmox.choose_network import HIDDEN_FIX
-from agentvm.hosts.proxmox.privileges import STORAGE
-from agentvm.hosts.proxmox.questions import Answers, Question
+from agentvm.hosts.proxmox.discovery.choose_network import HIDDEN_FIX
+from agentvm.hosts.proxmox.discovery.questions import Answers, Question
 from agentvm.hosts.proxmox.storages import can_snapshot, content_of, has_native_snapshots
 from agentvm.hosts.proxmox.survey import Survey
 

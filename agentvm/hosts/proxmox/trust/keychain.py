@@ -15,13 +15,13 @@ from cryptography import x509
 from agentvm import process, progress
 from agentvm.errors import FailedError
 from agentvm.finding import Finding
-from agentvm.hosts.proxmox import ca
+from agentvm.hosts.proxmox.trust import ca
 from agentvm.text import tail
 
 _TIMEOUT = 60
 
 
-def admit(endpoint: str, pin: Path) -> None:
+def add_ca(endpoint: str, pin: Path) -> None:
     """Add the pinned CA to the login keychain, unless the plugin already trusts the endpoint."""
     if not _why_untrusted(endpoint, pin):
         return
@@ -51,7 +51,7 @@ def diagnose(endpoint: str, pin: Path | None) -> list[Finding]:
     return [Finding("keychain", "ok", "macOS trusts the node, and so will the Proxmox plugin")]
 
 
-def withdrawal(authority: x509.Certificate) -> str | None:
+def removal_command(authority: x509.Certificate) -> str | None:
     """Return the command that removes the CA from the keychain, or None if it is not there."""
     if not _is_macos():
         return None
@@ -73,7 +73,7 @@ def _why_untrusted(endpoint: str, pin: Path) -> str | None:
     """Return why macOS, which the plugin relies on, does not trust the endpoint, or None if it does."""
     if not _needs_keychain(pin):
         return None
-    with ca.as_file(ca.presented(endpoint)) as shown:
+    with ca.as_file(ca.server_certificate(endpoint)) as shown:
         question = ["security", "verify-cert", "-c", str(shown), *_policy_arguments(endpoint), "-L"]
         result = process.run(question, check=False, timeout=_TIMEOUT)
     return (tail(result.stderr or result.stdout) or "not trusted") if result.returncode else None
@@ -81,7 +81,7 @@ def _why_untrusted(endpoint: str, pin: Path) -> str | None:
 
 def _add_command(endpoint: str, pin: Path) -> list[str]:
     authority = ca.read(pin)
-    kind = "trustRoot" if ca.signed(authority, authority) else "trustAsRoot"
+    kind = "trustRoot" if ca.has_signed(authority, authority) else "trustAsRoot"
     return ["security", "add-trusted-cert", "-r", kind, *_policy_arguments(endpoint), "-k", _keychain_path(), str(pin)]
 
 

@@ -9,8 +9,8 @@ from ipaddress import IPv4Network
 
 from agentvm.errors import FailedError
 from agentvm.policy.proof.gateway import gateway_breaches
-from agentvm.policy.proof.networks import Network, address_set
-from agentvm.policy.proof.promises import Breach, Claim, Service, prove
+from agentvm.policy.proof.intervals import NetworkLike, address_set
+from agentvm.policy.proof.promises import Breach, ExpectedTraffic, Service, prove
 from agentvm.policy.rendering import Rendering, machines
 from agentvm.spec import Guest, Machine, ProxmoxHostSpec, Stack, slots
 from agentvm.spec.machine import BUILDER, GATEWAY
@@ -22,27 +22,33 @@ _SPECIAL = ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "192.0.0.0/24", "198.1
 _NEVER_PUBLIC = tuple(map(IPv4Network, _PRIVATE + _SPECIAL))
 
 
-def _local_networks(stack: Stack) -> list[Network]:
+def _local_networks(stack: Stack) -> list[NetworkLike]:
     network = stack.network
     hypervisor = stack.host.address if isinstance(stack.host, ProxmoxHostSpec) else None
     return [*_NEVER_PUBLIC, network.subnet, *network.workstations, *network.local, *filter(None, [hypervisor])]
 
 
-def _expectation_for(stack: Stack, machine: Machine) -> Claim:
+def _expectation_for(stack: Stack, machine: Machine) -> ExpectedTraffic:
     """Return the traffic that a machine's net0 is meant to allow. On the gateway, net0 is the outer NIC."""
     network, own = stack.network, [machine.address]
     local, dns = _local_networks(stack), [Service(network.dns, "udp", "53"), Service(network.dns, "tcp", "53")]
     if machine.name == BUILDER:
-        return Claim(own, local, dns, [Service(network.workstations, "tcp", "22")])
+        return ExpectedTraffic(own, local, dns, [Service(network.workstations, "tcp", "22")])
     if machine.name == GATEWAY:
         holes = _hole_services({hole for guest in stack.guests.values() for hole in guest.holes})
         mosh = [slot.mosh for slot in slots.first_slots(network.slots)]
-        return Claim(own, local, dns + holes, _login_services(network.workstations, mosh))
+        return ExpectedTraffic(own, local, dns + holes, _login_services(network.workstations, mosh))
     guest = stack.guests[machine.name]
     if machine.gateway:
-        return Claim(own, _ALL_IPV4, _gateway_services(guest), _login_services([machine.router], [machine.mosh_ports]))
+        return ExpectedTraffic(
+            own, _ALL_IPV4, _gateway_services(guest), _login_services([machine.router], [machine.mosh_ports])
+        )
     logins = _login_services(network.workstations, [machine.mosh_ports])
-    return Claim(own, _ALL_IPV4, (), logins) if guest.egress == "none" else Claim(own, local, dns, logins)
+    return (
+        ExpectedTraffic(own, _ALL_IPV4, (), logins)
+        if guest.egress == "none"
+        else ExpectedTraffic(own, local, dns, logins)
+    )
 
 
 def _gateway_services(guest: Guest) -> list[Service]:
@@ -58,7 +64,7 @@ def _hole_services(holes: Iterable[str]) -> list[Service]:
     return [Service([address], "tcp", str(port)) for address, port in map(split_hole, holes)]
 
 
-def _login_services(sources: Iterable[Network], mosh: Iterable[tuple[int, int]]) -> list[Service]:
+def _login_services(sources: Iterable[NetworkLike], mosh: Iterable[tuple[int, int]]) -> list[Service]:
     peers = list(sources)
     return [Service(peers, "tcp", "22"), *(Service(peers, "udp", f"{first}:{last}") for first, last in mosh)]
 

@@ -1,6 +1,7 @@
 """Records each machine as it was created, which the stack file no longer shows once it has been edited.
 
 The records copy Pulumi's state for the steps, each of which sees only its own inputs. Every refresh rewrites them.
+A guest's encrypted Claude Code sign-in is stored here too, for `run --fresh` to restore.
 """
 
 import threading
@@ -37,7 +38,7 @@ def machines(stack: StackFiles) -> list[Machine]:
     return [record.machine for record in records if record]
 
 
-def note(stack: StackFiles, machine: Machine, **fields: Any) -> None:
+def update(stack: StackFiles, machine: Machine, **fields: Any) -> None:
     """Create the machine's record, or update the given fields. A machine with a new identity starts a new record."""
     with _EDITING:
         before = find(stack, machine.name)
@@ -46,10 +47,10 @@ def note(stack: StackFiles, machine: Machine, **fields: Any) -> None:
             files.write(_path(stack, machine.name), record.model_dump_json())
 
 
-def note_delivery(stack: StackFiles, name: str) -> None:
+def mark_configured(stack: StackFiles, name: str) -> None:
     """Record that the machine has been configured, so its disk may hold work from now on."""
     if record := find(stack, name):
-        note(stack, record.machine, is_blank=False)
+        update(stack, record.machine, is_blank=False)
 
 
 def forget(stack: StackFiles, machine: Machine) -> None:
@@ -66,3 +67,13 @@ def keep_only(stack: StackFiles, identities: Collection[str]) -> None:
 
 def _path(stack: StackFiles, name: str) -> Path:
     return stack.private("made", f"{name}.json")
+
+
+def sign_in_path(stack: StackFiles, guest: str) -> Path:
+    """Return the file with the guest's saved sign-in. It is empty if there was none from before the first job."""
+    return stack.private("sign-ins", guest)
+
+
+def forget_sign_in(stack: StackFiles, guest: str) -> None:
+    """Delete the saved sign-in of a guest that is new or back at `base`, so that the owner can sign in again."""
+    sign_in_path(stack, guest).unlink(missing_ok=True)

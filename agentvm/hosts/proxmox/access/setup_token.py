@@ -6,8 +6,9 @@ It is read from the environment alone, so it is in neither the stack's file nor 
 import os
 
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import destinations, roles
+from agentvm.hosts.proxmox.access import roles
 from agentvm.hosts.proxmox.api import TOKEN_PATTERN, Api, ApiError
+from agentvm.hosts.proxmox.trust import destinations
 
 VARIABLE = "AGENTVM_SETUP_TOKEN"
 USER = "agentvm-setup@pve"
@@ -35,7 +36,7 @@ def find(api: Api, path: str) -> Api | None:
     token = given if "!" in given else f"{USER}!{TOKEN_NAME}={given}"
     if not TOKEN_PATTERN.fullmatch(token):
         raise InputError(f"{VARIABLE} is not a token", "set it to the `value` that `pveum user token add` printed")
-    if not destinations.is_allowed(token, destination := destinations.Destination.of(api.endpoint, api.ca_file)):
+    if not destinations.is_allowed(token, destination := destinations.Destination.from_pin(api.endpoint, api.ca_file)):
         return None
     setup_api = Api(api.endpoint, token, api.ca_file)
     setup_api.on_first_success = lambda: destinations.allow_token(token, destination)

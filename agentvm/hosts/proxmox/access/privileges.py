@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import pool, roles, setup_token
+from agentvm.hosts.proxmox.access import pool, roles, setup_token
+from agentvm.hosts.proxmox.access.roles import Role
 from agentvm.hosts.proxmox.api import Api, ApiError, Entry
 from agentvm.hosts.proxmox.node import declared_ids
-from agentvm.hosts.proxmox.roles import Role
 from agentvm.spec import ProxmoxHostSpec, Stack
 
 USER = "agentvm@pve"

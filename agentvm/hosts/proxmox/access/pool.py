@@ -1,6 +1,6 @@
 """The resource pool that confines the token: it may change the VMs in the pool, and only read the others."""
 
-from agentvm.hosts.proxmox import roles
+from agentvm.hosts.proxmox.access import roles
 from agentvm.hosts.proxmox.api import Api, ApiError
 from agentvm.hosts.proxmox.node import Node
 
@@ -12,7 +12,7 @@ def is_visible(api: Api) -> bool:
     return any(entry["poolid"] == NAME for entry in api.get("/pools"))
 
 
-def usable(api: Api) -> str | None:
+def usable_name(api: Api) -> str | None:
     """Return the name of the pool to make VMs in, or None if it does not exist or the token may not use it."""
     return NAME if is_visible(api) and "VM.Allocate" in roles.privileges_on(api, PATH) else None
 
@@ -27,14 +27,14 @@ def vms_outside(node: Node) -> list[int]:
     return sorted({vm.id for vm in node.own_vms()} - members(node.api))
 
 
-def movable(node: Node) -> list[int]:
+def movable_vms(node: Node) -> list[int]:
     """Return the ids of the stack's VMs that are outside the pool, if the token has the right to move them in."""
-    return vms_outside(node) if usable(node.api) and "Pool.Allocate" in roles.privileges_on(node.api, PATH) else []
+    return vms_outside(node) if usable_name(node.api) and "Pool.Allocate" in roles.privileges_on(node.api, PATH) else []
 
 
-def gather(node: Node) -> None:
+def move_vms_in(node: Node) -> None:
     """Move the stack's VMs into the pool. This changes no VM's configuration, so nothing restarts."""
-    for vmid in movable(node):
+    for vmid in movable_vms(node):
         try:
             node.api.put("/pools", poolid=NAME, vms=vmid)
         except ApiError as error:

@@ -9,12 +9,13 @@ from urllib.parse import urlsplit
 
 from agentvm import templates
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import choose_network, choose_storage, reach
+from agentvm.hosts.proxmox import route
 from agentvm.hosts.proxmox.api import Api
-from agentvm.hosts.proxmox.attachments import is_private
-from agentvm.hosts.proxmox.choose_network import Uplink
+from agentvm.hosts.proxmox.discovery import choose_network, choose_storage
+from agentvm.hosts.proxmox.discovery.attachments import is_private
+from agentvm.hosts.proxmox.discovery.choose_network import Uplink
+from agentvm.hosts.proxmox.discovery.questions import Answers, Question
 from agentvm.hosts.proxmox.node import declared_addresses, declared_ids, online_node
-from agentvm.hosts.proxmox.questions import Answers, Question
 from agentvm.hosts.proxmox.survey import Survey, parse_ipv4
 from agentvm.spec import ProxmoxHostSpec, Stack, Template
 
@@ -122,7 +123,7 @@ def _choose_workstations(cluster: Survey, link: Uplink, jump: str, answers: Answ
         address = _jump_address(cluster, link, jump.rpartition("@")[2].partition(":")[0])
     else:
         reason = f"This computer has no route to {link.subnet}, so its address there is not known"
-        address = reach.own_address(link.router)
+        address = route.own_address(link.router)
     question = Question("--workstation", "Address to let in", reason, usage="--workstation ADDRESS")
     workstations: Networks = answers.resolve(question, [IPv4Network(address)] if address else None)
     return workstations

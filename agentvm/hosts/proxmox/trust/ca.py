@@ -21,13 +21,13 @@ from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 
 from agentvm.errors import InputError, UnreachableError
-from agentvm.hosts.proxmox import tls
 from agentvm.hosts.proxmox.api import TIMEOUTS, Api
+from agentvm.hosts.proxmox.trust import tls
 
 _NAME_MISMATCH = (62, 64)  # OpenSSL's verification errors for a wrong host name and a wrong IP address.
 
 
-def presented(endpoint: str) -> x509.Certificate:
+def server_certificate(endpoint: str) -> x509.Certificate:
     """Return the certificate that the endpoint presents. It is not verified, so only the handshake is sent."""
     unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
@@ -55,7 +55,7 @@ def verify(endpoint: str, anchor: x509.Certificate) -> None:
                 f"the certificate of {endpoint} is not trusted: {error.verify_message}",
                 "check both clocks, and that the CA is the one that signed it",
             ) from None
-        names = _list_names(presented(endpoint))
+        names = _list_names(server_certificate(endpoint))
         raise InputError(
             f"the certificate does not name {urlsplit(endpoint).hostname}, only {names}",
             "use one of those in the endpoint; or correct the node's /etc/hosts, and run "
@@ -70,7 +70,7 @@ def fetch(endpoint: str, token: str, accepted: x509.Certificate) -> x509.Certifi
         node = max(api.get("/nodes"), key=lambda entry: entry.get("status") == "online")["node"]
         known = api.get(f"/nodes/{node}/certificates/info")
     for candidate in (*(x509.load_pem_x509_certificate(entry["pem"].encode()) for entry in known), accepted):
-        if signed(candidate, accepted):
+        if has_signed(candidate, accepted):
             return candidate
     raise InputError(
         f"the certificate of {endpoint} is not from the cluster's CA, but from {accepted.issuer.rfc4514_string()}",
@@ -100,7 +100,7 @@ def has_fingerprint(certificate: x509.Certificate, typed: str) -> bool:
     return digits.lower() == certificate.fingerprint(hashes.SHA256()).hex()
 
 
-def signed(issuer: x509.Certificate, certificate: x509.Certificate) -> bool:
+def has_signed(issuer: x509.Certificate, certificate: x509.Certificate) -> bool:
     try:
         certificate.verify_directly_issued_by(issuer)
     except (ValueError, TypeError, InvalidSignature):

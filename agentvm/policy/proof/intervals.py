@@ -8,7 +8,7 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_net
 from agentvm.policy.evaluator.kernel_rules import IpSet
 from agentvm.policy.evaluator.tables import BITS, Family
 
-Network = IPv4Address | IPv4Network | IPv6Address | IPv6Network | str
+NetworkLike = IPv4Address | IPv4Network | IPv6Address | IPv6Network | str
 
 _BELOW_ALL_VALUES, _ABOVE_ALL_VALUES = -1, 1 << 129
 
@@ -74,7 +74,7 @@ class IntervalSet:
         return sum(self.edges[1::2]) - sum(self.edges[::2])
 
 
-def address_set(networks: Iterable[Network], family: Family) -> IntervalSet:
+def address_set(networks: Iterable[NetworkLike], family: Family) -> IntervalSet:
     """Return the addresses of the networks that are in the given family."""
     parsed = (each if isinstance(each, IPv4Network | IPv6Network) else ip_network(each) for each in networks)
     in_family = (network for network in parsed if network.version == family)

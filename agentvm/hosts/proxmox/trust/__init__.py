@@ -1,0 +1,1 @@
+"""Which server counts as the stack's node, and may be sent its token."""
