@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from agentvm.guard import policy
 
-# The guard allows these paths because ordinary work needs them, but they must never be given to a guest or a jail.
+# The guard hook lets an agent use these paths in ordinary work, but they must never be given to a guest or a jail.
 _NEVER_SHARED = {
     "a shell's history": ".bash_history .zsh_history",
     "Claude Code's sign-in": ".credentials.json",

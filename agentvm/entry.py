@@ -5,7 +5,7 @@ import sys
 
 
 def main() -> None:
-    # The guard runs before each of an agent's tool calls, so it must start without the time it takes to import the CLI.
+    # The guard hook runs before each of an agent's tool calls, so it skips the slow import of the CLI.
     if sys.argv[1:2] == ["guard"] and "--help" not in sys.argv:
         from agentvm.guard import hook
 

@@ -22,7 +22,7 @@ class SensitivePlaces(NamedTuple):
 
 
 def reason_not_to_share(path: Path, *more: SensitivePlaces) -> str | None:
-    """Return why the path must not be shared, or None. Links that lead to a sensitive path count as sensitive."""
+    """Return why the path must not be shared, or None. A link to a sensitive path is sensitive too."""
     real, directories = real_path(path), platformdirs.PlatformDirs("agentvm")
     state = [directories.user_state_path, directories.user_data_path, directories.user_cache_path]
     state += [parent for parent in (real, *real.parents) if parent.name == ".agentvm"]
@@ -44,22 +44,22 @@ def reason_not_to_share(path: Path, *more: SensitivePlaces) -> str | None:
 
 def service_sockets() -> list[Path]:
     """Return the socket paths of services that act with the user's rights: the SSH agent, X11, D-Bus and Docker."""
-    named = [os.environ.get(name) for name in ("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")]
-    return [Path(path).absolute() for path in (*named, *_SERVICE_SOCKETS) if path]
+    from_environment = [os.environ.get(name) for name in ("SSH_AUTH_SOCK", "XDG_RUNTIME_DIR")]
+    return [Path(path).absolute() for path in (*from_environment, *_SERVICE_SOCKETS) if path]
 
 
 def follow_links(path: Path) -> tuple[list[Path], Path]:
     """Resolve an absolute path, which need not exist. Return the symbolic links that were followed and the result."""
     links: list[Path] = []
-    here, parts = Path("/"), list(path.parts)
+    resolved, parts = Path("/"), list(path.parts)
     while parts:
-        step = Path(os.path.normpath(here / parts.pop(0)))
+        step = Path(os.path.normpath(resolved / parts.pop(0)))
         if os.path.islink(step) and len(links) < _MAX_LINKS:  # noqa: PTH114 - Path.is_symlink() can raise.
             links.append(step)
             parts[:0] = step.readlink().parts
         else:
-            here = step
-    return links, here
+            resolved = step
+    return links, resolved
 
 
 def real_path(path: Path) -> Path:

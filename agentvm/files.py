@@ -34,7 +34,7 @@ def atomic_writer(path: Path, mode: int) -> Iterator[IO[bytes]]:
     except BaseException as error:
         Path(name).unlink(missing_ok=True)
         if isinstance(error, OSError):
-            # The error from a failed write lacks the file's name, so add the name.
+            # The error from a failed write does not say which file was being written.
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
 

@@ -11,7 +11,7 @@ def write(record: Path, pid: int) -> None:
 
 
 def read(record: Path) -> int | None:
-    """Return the recorded process id, or None if that process has ended, even if another has the id now."""
+    """Return the recorded process id, or None if that process has ended, even if its id has been reused."""
     try:
         pid, _, stamp = record.read_text(errors="replace").partition(" ")
     except FileNotFoundError:

@@ -10,18 +10,18 @@ from agentvm.project import program
 from agentvm.project.layout import Project
 
 VARIABLE = "PULUMI_BACKEND_URL"
-OWN = "own"  # This stands for the project's own file backend, whose path can change.
-LOGIN = "login"  # This stands for the logged-in backend when Pulumi has encrypted the file with its URL.
+OWN = "own"  # This is recorded instead of the URL of `.agentvm/state`, since that directory can move.
+LOGIN = "login"  # This is recorded when the login's URL is unreadable, because Pulumi's credentials are encrypted.
 
-_FILE = "file://"
+_FILE_SCHEME = "file://"
 _PULUMI_CLOUD = "https://api.pulumi.com"
 
 
 def normalize(project: Project, url: str) -> str:
     """Return the canonical form of a backend URL, which is the form that is recorded and compared."""
-    if not url.startswith(_FILE):
+    if not url.startswith(_FILE_SCHEME):
         return url.rstrip("/")
-    path = (project.root / Path(unquote(re.split("[?#]", url.removeprefix(_FILE))[0])).expanduser()).resolve()
+    path = (project.root / Path(unquote(re.split("[?#]", url.removeprefix(_FILE_SCHEME))[0])).expanduser()).resolve()
     return OWN if path == project.private("state").resolve() else path.as_uri()
 
 
@@ -52,7 +52,7 @@ def directory(project: Project, backend: str) -> Path | None:
     """Return the directory of a file backend, or None for any other kind of backend."""
     if backend == OWN:
         return project.private("state")
-    return Path(unquote(backend.removeprefix(_FILE))) if backend.startswith(_FILE) else None
+    return Path(unquote(backend.removeprefix(_FILE_SCHEME))) if backend.startswith(_FILE_SCHEME) else None
 
 
 def url(project: Project, backend: str) -> str:

@@ -21,7 +21,7 @@ from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.project import program, registry
 from agentvm.project.layout import StackFiles
 
-OWN_ENGINE = "AGENTVM_OWN_ENGINE"  # agentvm sets this when it runs Pulumi, so that steps do not repeat its checks.
+OWN_ENGINE = "AGENTVM_OWN_ENGINE"  # agentvm sets this variable when it runs Pulumi, so that steps skip repeat checks.
 
 _LOGIN_SOURCE = "`pulumi login`"
 
@@ -30,7 +30,7 @@ class Binding(BaseModel, frozen=True):
     version: Literal[1] = 1
     backend: str
     project: str
-    salt: str | None  # This identifies the passphrase safely. It is None if a cloud service holds the key.
+    salt: str | None  # The stack file's `encryptionsalt` verifies a passphrase. It is None with a cloud key service.
     own_passphrase: str | None  # This is the generated passphrase's digest, or None if the user supplies one.
 
     def location(self, stack: StackFiles) -> Location:
@@ -52,10 +52,10 @@ def record(stack: StackFiles, binding: Binding) -> None:
 
 def require(stack: StackFiles) -> Binding:
     """Return the stack's binding, or the one that a new stack would get. Raise if the current settings conflict."""
-    named = backends.configured(stack.project)
+    configured = backends.configured(stack.project)
     if not (bound := existing(stack)):
-        return _for_new_stack(stack, named)
-    bound = _require_location(stack, bound, named)
+        return _for_new_stack(stack, configured)
+    bound = _require_location(stack, bound, configured)
     require_passphrase(stack, bound)
     return bound
 
@@ -79,7 +79,7 @@ def require_under_pulumi(stack: StackFiles) -> None:
 
 
 def existing(stack: StackFiles, *, prompted: bool = False) -> Binding | None:
-    """Return the stored binding. If there is none, search for the stack's state, and store a binding to that."""
+    """Return the stored binding. If there is none, search for the stack's state and record where it was found."""
     if not (bound := recorded(stack)) and (found := _find_state(stack)):
         record(stack, bound := for_location(stack, found, prompted=prompted))
         back_up_state(stack, found.read())
@@ -90,7 +90,7 @@ def record_with_salt(stack: StackFiles, binding: Binding) -> None:
     """Store the binding, adding the salt that Pulumi wrote to the stack file when it created the stack."""
     salted = binding.model_copy(update={"salt": passphrases.salt_of(stack) or binding.salt})
     before = recorded(stack)
-    # If unrecorded machines exist, their state is in another backend. Recording this one would end the search for it.
+    # Machines with no stored binding have their state in another backend, which is searched for until one is stored.
     if salted != before and (before or not stack.has_made_machines):
         record(stack, salted)
 
@@ -123,8 +123,10 @@ def for_location(stack: StackFiles, location: Location, *, prompted: bool = Fals
 
 def in_named_backend(stack: StackFiles) -> Binding | None:
     """Return the binding with its backend changed to the one that the user has set, or None if they are the same."""
-    bound, named = existing(stack), backends.configured(stack.project)
-    return bound.model_copy(update={"backend": named[0]}) if bound and named and named[0] != bound.backend else None
+    bound, configured = existing(stack), backends.configured(stack.project)
+    if bound and configured and configured[0] != bound.backend:
+        return bound.model_copy(update={"backend": configured[0]})
+    return None
 
 
 def rebind_command(stack: StackFiles, *options: str) -> str:
@@ -155,20 +157,20 @@ def _find_state(stack: StackFiles) -> Location | None:
         # The project may have been renamed. Errors are ignored, since the login may be for an unrelated backend.
         elsewhere = [each for location in expected for each in location.neighbours() if each.stack_name == stack.name]
         login = backends.logged_in(project)
-        at_login = [Location(project, login, settings.name, stack.name)] if login else []
-        for location in elsewhere + at_login:
+        in_login_backend = [Location(project, login, settings.name, stack.name)] if login else []
+        for location in elsewhere + in_login_backend:
             with suppress(AgentvmError):
-                if (state := location.read()) and (state.belongs_to(stack) or location in at_login):
+                if (state := location.read()) and (state.belongs_to(stack) or location in in_login_backend):
                     found[location] = state
-    if ours := [location for location, state in found.items() if state.belongs_to(stack)]:
-        return max(ours, key=lambda location: found[location].written)
+    if matching := [location for location, state in found.items() if state.belongs_to(stack)]:
+        return max(matching, key=lambda location: found[location].written)
     empty = [location for location, state in found.items() if not (state.claim or state.is_another_programs)]
     # If the stack has machines, an empty state was left by a command run with the wrong backend, so ignore it.
     return empty[0] if empty and not stack.has_made_machines else None
 
 
-def _for_new_stack(stack: StackFiles, named: tuple[str, str] | None, *, prompted: bool = False) -> Binding:
-    backend, source = named or (backends.OWN, "")
+def _for_new_stack(stack: StackFiles, configured: tuple[str, str] | None, *, prompted: bool = False) -> Binding:
+    backend, source = configured or (backends.OWN, "")
     location = Location(stack.project, backend, program.read(stack.project).name, stack.name)
     if source == _LOGIN_SOURCE:
         name = backends.display_name(stack.project, backend)
@@ -192,11 +194,11 @@ def _for_new_stack(stack: StackFiles, named: tuple[str, str] | None, *, prompted
 
 
 def _refuse_other_projects_path(stack: StackFiles, path: Path | None, variable: str) -> None:
-    """Raise if `variable` points into another project's private files, as it may in a shell last used there."""
+    """Raise if `variable` points into another project's private files, as after `agentvm env` in that project."""
     if not path or path.resolve().is_relative_to(stack.project.private().resolve()):
         return
-    stores = registry.directory().resolve()
-    if path.parent.name == ".agentvm" or path.resolve().is_relative_to(stores):
+    state_directories = registry.directory().resolve()
+    if path.parent.name == ".agentvm" or path.resolve().is_relative_to(state_directories):
         raise InputError(
             f"{variable} names {path}, which is another project's and not {stack.project.root}'s",
             f"run `unset {backends.VARIABLE} {passphrases.FILE_VARIABLE}`",
@@ -212,18 +214,16 @@ def _generate_passphrase(stack: StackFiles) -> Passphrase | None:
     return passphrases.generated(stack.project)
 
 
-def _require_location(stack: StackFiles, bound: Binding, named: tuple[str, str] | None) -> Binding:
-    """Return the binding, after checking that the project's name and the selected backend still match it."""
+def _require_location(stack: StackFiles, bound: Binding, configured: tuple[str, str] | None) -> Binding:
+    """Return the binding, updated if the state was moved. Raise if the project's name or the backend conflicts."""
     if (name := program.read(stack.project).name) != bound.project:
         raise InputError(
             f"{stack.name} was made in the project {bound.project!r}, and Pulumi.yaml now names it {name!r}",
             f"put the name back; or run `{rebind_command(stack)}`, which gives the state the new name",
         )
-    return _follow_moved_state(stack, bound, *named) if named and named[0] != bound.backend else bound
-
-
-def _follow_moved_state(stack: StackFiles, bound: Binding, backend: str, source: str) -> Binding:
-    """Rebind the stack to `backend` if its state has been moved there, and raise otherwise."""
+    if not configured or configured[0] == bound.backend:
+        return bound
+    backend, source = configured
     was, now = (backends.display_name(stack.project, each) for each in (bound.backend, backend))
     moved = bound.model_copy(update={"backend": backend})
     with suppress(AgentvmError):

@@ -23,7 +23,7 @@ class Engine:
     def __init__(
         self, stack: StackFiles, host_variables: dict[str, str] | None = None, moving_to: Binding | None = None
     ) -> None:
-        """Use the stack's own binding, or `moving_to` if given. `moving_to` is neither checked nor recorded."""
+        """`moving_to` overrides the stack's binding while its state is moved, and is neither checked nor recorded."""
         self.stack = stack
         self._project = stack.project
         self._host_variables = host_variables or {}
@@ -100,9 +100,8 @@ class Engine:
             return None
         # Try the passphrases directly first, so that daily commands work without the stack's backend.
         if isinstance(token, dict) and (salt := passphrases.salt_of(self.stack)):
-            for passphrase in filter(
-                None, [passphrases.from_environment(self._project), passphrases.generated(self._project)]
-            ):
+            candidates = [passphrases.from_environment(self._project), passphrases.generated(self._project)]
+            for passphrase in filter(None, candidates):
                 if plaintext := passphrases.decrypt(str(token.get("secure")), salt, passphrase):
                     return plaintext
         return self.secret("agentvm:token")
@@ -128,10 +127,10 @@ class Engine:
         return process.run(command, stdin=stdin, check=False, env=variables, cwd=self._project.root)
 
     def _child_environment(self) -> dict[str, str]:
-        """Return `environment()` plus any token that `join` saved. `environment()` omits it because it is printed."""
+        """Return `environment()` plus any token that `join` saved, which `agentvm env` must not print."""
         token = None if os.environ.get(TOKEN_VARIABLE) else self.stack.kept_token()
-        kept = {TOKEN_VARIABLE: token} if token and not self._encrypted_token() else {}
-        return self.environment() | kept | {OWN_ENGINE: "1"}
+        saved_token = {TOKEN_VARIABLE: token} if token and not self._encrypted_token() else {}
+        return self.environment() | saved_token | {OWN_ENGINE: "1"}
 
     def _binding(self) -> Binding:
         return self._moving_to or binding.require(self.stack)

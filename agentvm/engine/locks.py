@@ -17,7 +17,7 @@ from agentvm.errors import FailedError
 from agentvm.project import program
 from agentvm.project.layout import StackFiles
 
-_CLOCK_SLACK = 60  # These seconds of tolerance cover a clock change, which can make a process seem newer.
+_CLOCK_SLACK = 60  # Allow 60 seconds for a clock change, which can make a process seem newer than its lock.
 
 
 def command_lock(stack: StackFiles) -> Path:
@@ -25,7 +25,7 @@ def command_lock(stack: StackFiles) -> Path:
 
 
 def refuse_if_command_running(stack: StackFiles) -> None:
-    """Raise if another agentvm command holds the stack, so that `pulumi up` cannot start a guest mid-rollback."""
+    """Raise if an agentvm command has locked the stack, so that `pulumi up` cannot start a guest mid-rollback."""
     if os.environ.get(binding.OWN_ENGINE):
         return
     try:
@@ -52,7 +52,6 @@ def engine_holder(engine: Engine) -> str | None:
 
 
 def refuse_if_pulumi_running(engine: Engine) -> None:
-    """Raise if a Pulumi process has locked the stack."""
     if holder := engine_holder(engine):
         raise FailedError(holder, "let it finish; if it has gone, run `pulumi cancel`")
 

@@ -23,7 +23,7 @@ FILE_VARIABLE = "PULUMI_CONFIG_PASSPHRASE_FILE"
 @dataclass(frozen=True)
 class Passphrase:
     value: bytes = field(repr=False)
-    source: str = field(compare=False)  # Messages name this variable or path as the passphrase's origin.
+    source: str = field(compare=False)  # This is the variable or file that the passphrase came from, for messages.
     file: Path | None = field(default=None, compare=False)
 
     @property

@@ -29,9 +29,16 @@ def recover(engine: Engine) -> list[Resource]:
     # Pending operations are safe to drop: our steps can be repeated, and a refresh updates the other resources.
     interrupted = deployment.pop("pending_operations", None)
     resources: list[Entry] = deployment.get("resources") or []
-    if was_interrupted := _forget_half_replaced(resources) or interrupted:
+    # Resuming a replacement that was interrupted after its deletion can corrupt the state, so drop the resource.
+    half_replaced = {entry["urn"] for entry in resources if entry.get("pendingReplacement")}
+    _remove_from_state(resources, half_replaced)
+    if interrupted or half_replaced:
         progress.say("the last run was interrupted; what it had begun will be done again")
-    if any([was_interrupted, stop_purging(resources), _forget_bridges(resources)]):
+    # Drop the bridge that an earlier release managed. Otherwise `down` would delete it, and `rebuild` would fail.
+    managed = [Resource(entry) for entry in resources if not entry.get("external")]
+    bridges = {each.urn for each in managed if each.is_part_of_bridge and each.kind in ("Bridge", "BridgeGuard")}
+    _remove_from_state(resources, bridges)
+    if stop_purging(resources) or interrupted or half_replaced or bridges:
         engine.import_state(checkpoint)
     if any(resource["type"] == _PROVIDER for resource in resources):
         _update_connection(engine)
@@ -75,22 +82,8 @@ def stop_purging(resources: list[Entry]) -> bool:
     return changed
 
 
-def _forget_half_replaced(resources: list[Entry]) -> bool:
-    """Drop resources whose replacement was interrupted after deletion. Resuming it can corrupt the state."""
-    return _remove_from_state(
-        resources, {resource["urn"] for resource in resources if resource.get("pendingReplacement")}
-    )
-
-
-def _forget_bridges(resources: list[Entry]) -> bool:
-    """Drop the bridge that an earlier release managed. Otherwise `down` would delete it, and `rebuild` would fail."""
-    managed = [Resource(entry) for entry in resources if not entry.get("external")]
-    urns = {each.urn for each in managed if each.is_part_of_bridge and each.kind in ("Bridge", "BridgeGuard")}
-    return _remove_from_state(resources, urns)
-
-
-def _remove_from_state(resources: list[Entry], removed: set[str]) -> bool:
-    """Remove the resources with these URNs and all references to them, and return whether there were any."""
+def _remove_from_state(resources: list[Entry], removed: set[str]) -> None:
+    """Remove the resources with these URNs, and all references to them."""
     resources[:] = [resource for resource in resources if resource["urn"] not in removed]
     for resource in resources:
         for urns in (resource.get("dependencies"), *resource.get("propertyDependencies", {}).values()):
@@ -98,7 +91,6 @@ def _remove_from_state(resources: list[Entry], removed: set[str]) -> bool:
                 urns[:] = [urn for urn in urns if urn not in removed]
         if resource.get("deletedWith") in removed:
             del resource["deletedWith"]
-    return bool(removed)
 
 
 def _update_connection(engine: Engine) -> None:
@@ -143,7 +135,7 @@ def require_own_name(stack: StackFiles) -> None:
 
 
 def require_file(stack: StackFiles) -> None:
-    """Raise if the stack file is missing, as it is for a step that still has a renamed stack's original name."""
+    """Raise if the stack file is missing. That happens after a rename, since steps store the stack's old name."""
     if not stack.file.exists():
         raise InputError(
             f"this stack was made as {stack.name}, and there is no stacks/{stack.file.name}",

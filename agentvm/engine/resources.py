@@ -10,11 +10,11 @@ from datetime import datetime
 from typing import Any
 
 _GUEST, _GATEWAY, _TEMPLATE = "agentvm:index:AgentVm", "agentvm:index:EgressGateway", "agentvm:index:GuestTemplate"
-_STEP = "pulumi-python:dynamic/agentvm:"
-_VMS = (f"{_STEP}LocalVm", "proxmoxve:index/vmLegacy:VmLegacy")
+_STEP_TYPE = "pulumi-python:dynamic/agentvm:"
+_VM_TYPES = (f"{_STEP_TYPE}LocalVm", "proxmoxve:index/vmLegacy:VmLegacy")
 
-# Deleting a guest's resource of one of these types loses no work. Any other type is assumed to hold work.
-_TYPES_WITHOUT_WORK = {
+# These parts of a guest can be deleted without losing the user's work. Deleting any other type is assumed to lose it.
+_DISPOSABLE_TYPES = {
     _GUEST,
     "agentvm:index:ForgeIpSet",
     "agentvm:index:GuestFirewall",
@@ -22,7 +22,7 @@ _TYPES_WITHOUT_WORK = {
     "proxmoxve:firewall/optionsLegacy:OptionsLegacy",
     "proxmoxve:firewall/rulesLegacy:RulesLegacy",
     "proxmoxve:index/fileLegacy:FileLegacy",
-    *(_STEP + kind for kind in ("Base", "Configure", "Incarnation", "LocalIpSet", "LocalRules", "Seed", "Start")),
+    *(_STEP_TYPE + kind for kind in ("Base", "Configure", "Incarnation", "LocalIpSet", "LocalRules", "Seed", "Start")),
 }
 
 
@@ -61,7 +61,7 @@ class Resource:
 
     @property
     def is_vm(self) -> bool:
-        return self.types[-1] in _VMS
+        return self.types[-1] in _VM_TYPES
 
     @property
     def is_part_of_gateway(self) -> bool:
@@ -82,7 +82,7 @@ class Resource:
     @property
     def is_shared(self) -> bool:
         """Return whether every machine depends on this resource: the template, the bridge or a stack-wide step."""
-        return self.is_part_of_template or self.kind == "OwnBridge" or self.types[0].startswith(_STEP)
+        return self.is_part_of_template or self.kind == "OwnBridge" or self.types[0].startswith(_STEP_TYPE)
 
     @property
     def pattern(self) -> str:
@@ -102,11 +102,10 @@ class Change:
 
 
 def steps_of_kind(resources: Iterable[Resource], *kinds: str) -> list[Resource]:
-    return [resource for resource in resources if resource.types[-1] in [_STEP + kind for kind in kinds]]
+    return [resource for resource in resources if resource.types[-1] in [_STEP_TYPE + kind for kind in kinds]]
 
 
 def guests_with_vms(resources: Iterable[Resource]) -> list[str]:
-    """Return the names of the guests whose VMs are among these resources."""
     return sorted({resource.name for resource in resources if resource.is_vm and _GUEST in resource.types})
 
 
@@ -120,7 +119,7 @@ def guests_at_risk(deleted: Iterable[Resource], state: Sequence[Resource]) -> li
         return resource.machine_name
 
     return sorted(
-        {guest_of(each) for each in deleted if _GUEST in each.types and each.types[-1] not in _TYPES_WITHOUT_WORK}
+        {guest_of(each) for each in deleted if _GUEST in each.types and each.types[-1] not in _DISPOSABLE_TYPES}
     )
 
 

@@ -18,6 +18,7 @@ from agentvm.project.keys import Identity
 from agentvm.project.layout import Project, StackFiles
 from agentvm.text import tail
 
+_BACKUP_FILE = "state-copy.json"
 SHARE_STATE = (
     "run this on the computer that has it; or share it: there, run `agentvm rebind --backend URL` with a backend "
     "that both reach, and here set PULUMI_BACKEND_URL and PULUMI_CONFIG_PASSPHRASE"
@@ -44,8 +45,8 @@ class State:
     @property
     def is_another_programs(self) -> bool:
         """Return whether the state holds resources of a Pulumi program other than agentvm."""
-        made = [each for each in self.resources if each.stored.get("custom") and not each.is_provider]
-        return bool(made) and not self.claim
+        created = [each for each in self.resources if each.stored.get("custom") and not each.is_provider]
+        return bool(created) and not self.claim
 
     @property
     def written(self) -> datetime:
@@ -91,8 +92,8 @@ class Location:
             if file.exists():
                 return self._read_file(file)
             # Only Pulumi can read a checkpoint that is compressed or is in its old layout without project folders.
-            others = [file.with_suffix(".json.gz"), file.with_suffix(".json.zst"), file.parent.parent / file.name]
-            if not any(path.exists() for path in others):
+            variants = [file.with_suffix(".json.gz"), file.with_suffix(".json.zst"), file.parent.parent / file.name]
+            if not any(path.exists() for path in variants):
                 return None
         printed = self._run_stack_command(["export"], {})
         return None if printed is None else State(json.loads(printed))
@@ -115,8 +116,8 @@ class Location:
                 json.loads(path.read_bytes())
             except ValueError:
                 path.unlink()
-        if (layout := file.parents[2] / "meta.yaml").exists() and not re.search(rb"version: \d", layout.read_bytes()):
-            raise InputError(f"{layout} is damaged", "write `version: 1` in it")
+        if (meta := file.parents[2] / "meta.yaml").exists() and not re.search(rb"version: \d", meta.read_bytes()):
+            raise InputError(f"{meta} is damaged", "write `version: 1` in it")
 
     def remove(self, variables: Mapping[str, str]) -> None:
         """Delete the state without deleting the resources in it. `variables` must supply the passphrase."""
@@ -154,20 +155,14 @@ def owner_of(stack: StackFiles) -> str | None:
 def back_up_state(stack: StackFiles, state: State | None) -> None:
     """Back up the state for `rebind` to restore. An empty state is skipped, since it may be the result of a loss."""
     if state and state.belongs_to(stack):
-        files.write(_backup_file(stack), json.dumps(state.exported), 0o600)
+        files.write(stack.private(_BACKUP_FILE), json.dumps(state.exported), 0o600)
 
 
 def read_backup(stack: StackFiles) -> State | None:
-    """Return the backup of the stack's state, if there is one."""
+    path = stack.private(_BACKUP_FILE)
     try:
-        return State(dict(json.loads(_backup_file(stack).read_bytes())))
+        return State(dict(json.loads(path.read_bytes())))
     except FileNotFoundError:
         return None
     except (ValueError, TypeError):
-        raise InputError(
-            f"{_backup_file(stack)} is damaged", "delete it, and restore the state from a backup"
-        ) from None
-
-
-def _backup_file(stack: StackFiles) -> Path:
-    return stack.private("state-copy.json")
+        raise InputError(f"{path} is damaged", "delete it, and restore the state from a backup") from None

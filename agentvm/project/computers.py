@@ -63,12 +63,12 @@ def remove(stack: StackFiles, name: str) -> None:
             raise InputError(f"{name} is this computer, which would be locked out", "remove it from another one")
         if not own or not roster.is_admitted(own):
             raise InputError("this computer has not been admitted itself", "pull, or remove it from one that has")
-        gone = roster.computers.pop(name)
-        roster.removed += [gone.login, gone.signer]
+        computer = roster.computers.pop(name)
+        roster.removed += [computer.login, computer.signer]
 
 
 def require_login_after_restore(stack: StackFiles, what: str, made: datetime) -> None:
-    """Raise if this computer could not log in after restoring `what`, a snapshot or seed created at time `made`."""
+    """Raise if restoring a snapshot or seed would lock this computer out. `what` names it, and `made` is its date."""
     if not (stack.joined and (roster := stack.roster())):
         return
     if roster.since and made < roster.since:
@@ -98,15 +98,15 @@ def record_slot(stack: StackFiles, guest: str, slot: int | None) -> None:
             _write_if_changed(stack, roster)
 
 
-def _add_this_computer(roster: Roster, identity: Identity, spec: Stack, wanted: str | None) -> str:
+def _add_this_computer(roster: Roster, identity: Identity, spec: Stack, new_name: str | None) -> str:
     """Add or rename this computer's entry, publish its host keys, and return the entry's name."""
     login = identity.login_key().public
-    present = roster.name_of(login)
-    name = wanted or present or _unused_name(roster)
-    if name != present and name in roster.computers:
+    current_name = roster.name_of(login)
+    name = new_name or current_name or _unused_name(roster)
+    if name != current_name and name in roster.computers:
         raise InputError(f"another computer is named {name}", "choose another name")
-    if present:
-        roster.computers = {name if key == present else key: entry for key, entry in roster.computers.items()}
+    if current_name:
+        roster.computers = {name if key == current_name else key: entry for key, entry in roster.computers.items()}
     else:
         roster.computers[name] = Computer(login=login, signer=identity.signer().public)
     # Publish host keys in advance, so that other computers recognize a guest as soon as this one rebuilds it.
@@ -138,7 +138,7 @@ def _edit_roster(stack: StackFiles) -> Iterator[Roster]:
 
 
 def _share_deploy_keys(stack: StackFiles) -> None:
-    """Move the deploy key records into git, since `agentvm repo` deletes guest keys that its records lack."""
+    """Move the deploy key records into git. Otherwise another computer's `agentvm repo` would delete those keys."""
     own, shared = stack.private("deploy-keys"), stack.file.with_name(f"{stack.name}.deploy-keys")
     if not shared.exists():
         files.write(shared / ".gitignore", "*.lock\n")

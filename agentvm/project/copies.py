@@ -27,7 +27,7 @@ class Origin:
     cause: str
     fix: str
     state: Path  # `agentvm adopt` would take over this state directory.
-    is_proved: bool = False  # This is True if the evidence could not have been forged by a git repository.
+    is_proved: bool = False  # This is True if a malicious repository could not have faked the link to `state`.
 
 
 def find_origin(root: Path) -> Origin | None:
@@ -45,7 +45,7 @@ def was_used_here(root: Path) -> bool:
     """Return whether the project's `.agentvm` directory was created on this computer, and holds secrets."""
     if not (registry.has_directory(root) and _was_created_by_agentvm(directory := root / LINK)):
         return False
-    # A project moved from another disk has old files, but its next use here rewrote its SSH configuration.
+    # In a project moved from another disk, only the SSH configuration, which each use rewrites, was written here.
     latest = sorted(filter(Path.is_file, directory.glob("stacks/*/ssh/*config")), key=os.path.getmtime)[-1:]
     has_secrets = (directory / "passphrase").exists() or any(directory.glob("stacks/*/identity"))
     return has_secrets and any(map(_was_written_here, [directory / ".gitignore", *latest]))
@@ -135,10 +135,10 @@ def _origin_of_directory(root: Path) -> Origin | None:
 
 
 def _was_created_by_agentvm(directory: Path) -> bool:
-    """Check the directory's owner and modes. A git checkout cannot produce both modes, whatever the umask."""
+    """Check for agentvm's modes, 700 with a 644 .gitignore inside. No umask makes a git checkout produce both."""
     with suppress(OSError):
-        outer, mark = directory.lstat(), (directory / ".gitignore").lstat()
-        return outer.st_uid == os.getuid() and outer.st_mode & 0o777 == 0o700 and mark.st_mode == stat.S_IFREG | 0o644
+        outer, inner = directory.lstat(), (directory / ".gitignore").lstat()
+        return outer.st_uid == os.getuid() and outer.st_mode & 0o777 == 0o700 and inner.st_mode == stat.S_IFREG | 0o644
     return False
 
 

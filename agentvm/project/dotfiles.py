@@ -14,7 +14,7 @@ MOST_PATHS = 5000
 MOST_BYTES = 16 << 20
 
 _SKIPPED_NAMES = (".git", ".DS_Store", "__pycache__")
-_LIST_FEWER = "name only the files that the agent needs"
+_LIST_FEWER_FIX = "name only the files that the agent needs"
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class _Collector:
         """Add a file or directory tree at `place` in the guest's home. `ancestors` is used to detect link loops."""
         self._path_count += 1
         if self._path_count > MOST_PATHS:
-            raise InputError(f"has over {MOST_PATHS} files and directories", _LIST_FEWER)
+            raise InputError(f"has over {MOST_PATHS} files and directories", _LIST_FEWER_FIX)
         _check_names(path, place)
         try:
             real = self._resolve(path)
@@ -59,7 +59,7 @@ class _Collector:
             elif stat.S_ISREG(mode):
                 self._store(place, Dotfile(self._read(path), bool(mode & stat.S_IXUSR)))
             else:
-                raise InputError(f"{_display_path(path)} is neither a file nor a directory", _LIST_FEWER)
+                raise InputError(f"{_display_path(path)} is neither a file nor a directory", _LIST_FEWER_FIX)
         except OSError as error:
             fix = "correct the path or its permissions, or take it off the list"
             raise InputError(f"{_display_path(path)}: {error.strerror}", fix) from None
@@ -79,7 +79,7 @@ class _Collector:
             content = file.read(MOST_BYTES - self._byte_count + 1)
         self._byte_count += len(content)
         if self._byte_count > MOST_BYTES:
-            raise InputError(f"{_display_path(path)} takes it over {MOST_BYTES >> 20} MiB", _LIST_FEWER)
+            raise InputError(f"{_display_path(path)} takes it over {MOST_BYTES >> 20} MiB", _LIST_FEWER_FIX)
         if secret := credentials.identify_by_content(content):
             raise _credential_error(f"{_display_path(path)} has {secret}")
         return content

@@ -53,10 +53,10 @@ class Edit:
     def _revert_by_merge(self) -> bytes | None:
         """Return the current content with only this change reverted, or None if later edits conflict with it."""
         with tempfile.TemporaryDirectory() as scratch, suppress(AgentvmError):
-            sides = {Path(scratch, "after"): self.after, Path(scratch, "before"): self.before or b""}
-            for side, content in sides.items():
-                side.write_bytes(content)
-            command: process.Command = ["git", "merge-file", "--stdout", self.path.absolute(), *sides]
+            versions = {Path(scratch, "after"): self.after, Path(scratch, "before"): self.before or b""}
+            for version, content in versions.items():
+                version.write_bytes(content)
+            command: process.Command = ["git", "merge-file", "--stdout", self.path.absolute(), *versions]
             return process.run(command, cwd=Path(scratch)).stdout
         return None
 

@@ -1,4 +1,4 @@
-"""The lists in firewall/forges/*.txt, which hold the addresses of the git forges that guests may reach by SSH."""
+"""The lists in firewall/forges/*.txt: the addresses of the git hosts, such as GitHub, that guests may reach by SSH."""
 
 import datetime
 import re

@@ -22,8 +22,9 @@ _REGULAR_FILE_MODES = ("100644", "100755")
 
 def current(files: StackFiles) -> StackVersion:
     """Return the stack, forge ranges and presets as they are in the working tree."""
-    own = (files.project.root / _PRESETS_DIRECTORY).glob("*.txt")
-    presets = names.presets() | {path.stem: _read_preset(path) for path in own}
+    presets = dict(names.presets())
+    for path in (files.project.root / _PRESETS_DIRECTORY).glob("*.txt"):
+        presets[path.stem] = tuple(re.sub("#.*", "", path.read_text("utf-8-sig", errors="replace")).split())
     try:
         settings = read_settings(files.file.read_bytes())
         _expand_presets(settings, {name: presets[name] for name in presets.keys() - names.presets().keys()})
@@ -71,12 +72,8 @@ def _git(root: Path, *arguments: str) -> bytes:
     return process.run(["git", *arguments], cwd=root).stdout
 
 
-def _read_preset(path: Path) -> tuple[str, ...]:
-    return tuple(re.sub("#.*", "", path.read_text("utf-8-sig", errors="replace")).split())
-
-
 def _expand_presets(settings: dict[str, Any], presets: Mapping[str, tuple[str, ...]]) -> None:
-    """Replace each of `presets` in the guests' `allow` lists with its domains. The parser would reject its name."""
+    """Replace the project's own presets in each `allow` list with their domains. The parser knows only built-ins."""
     guests = settings.get("guests")
     for guest in guests.values() if presets and isinstance(guests, dict) else ():
         if isinstance(guest, dict) and (allow := guest.get("allow")):

@@ -41,14 +41,14 @@ class KeyPair:
 
     def certify(self, public: str, name: str) -> str:
         """Sign an SSH certificate for the key `public`. Any guest that trusts this key pair will accept it."""
-        own = serialization.load_ssh_private_key(self.private.encode(), None)
-        theirs = serialization.load_ssh_public_key(public.encode())
-        assert isinstance(own, Ed25519PrivateKey)
-        assert isinstance(theirs, Ed25519PublicKey)
-        builder = serialization.SSHCertificateBuilder().public_key(theirs).type(serialization.SSHCertificateType.USER)
+        signing_key = serialization.load_ssh_private_key(self.private.encode(), None)
+        subject = serialization.load_ssh_public_key(public.encode())
+        assert isinstance(signing_key, Ed25519PrivateKey)
+        assert isinstance(subject, Ed25519PublicKey)
+        builder = serialization.SSHCertificateBuilder().public_key(subject).type(serialization.SSHCertificateType.USER)
         builder = builder.key_id(name.encode()).valid_principals(_USERS).valid_after(0).valid_before(_NEVER_EXPIRES)
         builder = builder.add_extension(b"permit-port-forwarding", b"").add_extension(b"permit-pty", b"")
-        return builder.sign(own).public_bytes().decode()
+        return builder.sign(signing_key).public_bytes().decode()
 
 
 def fingerprint(public: str) -> str:
@@ -71,7 +71,7 @@ class Identity:
         self._directory = stack.private("identity")
         self.login_key_file = self._directory / "login"
         if not self._directory.exists():
-            approval.record(stack.project.root)  # This computer is making the stack, or joining it.
+            approval.record(stack.project.root)  # Creating or joining a stack implies that the user trusts it.
             self._create(joining)
 
     @classmethod
@@ -89,7 +89,6 @@ class Identity:
         return cls(stack, roster.owner)
 
     def require_not_removed(self, roster: Roster) -> None:
-        """Raise if this computer has been removed from the roster."""
         if self.login_key().public in roster.removed:
             raise InputError("this computer was removed from the stack", "run `agentvm join`, which makes it new keys")
 

@@ -1,5 +1,6 @@
 """Finding a project and its stacks, and the paths of their files."""
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from pathlib import Path
 from agentvm import formats
 from agentvm.errors import InputError
 from agentvm.project import approval, registry, shared, state_directory
-from agentvm.project.roster import Roster, read_roster
+from agentvm.project.roster import Roster
 from agentvm.spec import Stack, parse_stack, read_settings
 from agentvm.spec.document import MAX_FILE_BYTES
 
@@ -34,7 +35,7 @@ class Project:
     def locate(cls) -> "Project":
         """Return the current project with no checks.
 
-        It is the one in AGENTVM_PROJECT, else the one whose guests share the working directory, else the nearest one.
+        Try AGENTVM_PROJECT, then a project whose guest mounts the working directory, then the nearest Pulumi.yaml.
         """
         if named := os.environ.get(PROJECT_VARIABLE):
             if not (Path(named).expanduser() / "Pulumi.yaml").is_file():
@@ -68,7 +69,7 @@ class Project:
         return sorted(path.name.removeprefix("Pulumi.").removesuffix(".yaml") for path in paths)
 
     def stack(self, name: str | None = None) -> "StackFiles":
-        """Return the named stack. By default, return the only one in use, else `local`, else the only one."""
+        """Return the named stack. The default is the stack in use, or else `local`, or else the only stack."""
         names = self.stack_names()
         if not names:
             raise InputError(f"{self.root / 'stacks'} has no stack file", "run `agentvm init`")
@@ -124,7 +125,15 @@ class StackFiles:
         return self.file.with_name(f"{self.name}.computers.json")
 
     def roster(self) -> Roster | None:
-        return read_roster(self.roster_file)
+        try:
+            return Roster.model_validate(json.loads(self.roster_file.read_bytes()))
+        except FileNotFoundError:
+            return None
+        except ValueError:
+            raise InputError(
+                f"stacks/{self.roster_file.name} is damaged, or is a newer agentvm's",
+                "finish the merge or restore it from git; or upgrade agentvm",
+            ) from None
 
     @property
     def token_file(self) -> Path:
@@ -132,11 +141,9 @@ class StackFiles:
         return self.private("token")
 
     def kept_token(self) -> str | None:
-        return (
-            formats.read_line(self.token_file, "delete it, and run `agentvm join`")
-            if self._has_private("token")
-            else None
-        )
+        if not self._has_private("token"):
+            return None
+        return formats.read_line(self.token_file, "delete it, and run `agentvm join`")
 
     def private(self, *parts: str) -> Path:
         return self.project.private("stacks", self.name, *parts)

@@ -17,7 +17,7 @@ from agentvm.errors import FailedError
 from agentvm.project import open_disks, shared
 from agentvm.project.registry import LINK, has_directory
 
-_REPOS = f"/{LINK}/repos/"
+_OLD_REPOS_PATH = f"/{LINK}/repos/"
 
 
 def move(root: Path, state: Path, inode: int) -> None:
@@ -27,7 +27,10 @@ def move(root: Path, state: Path, inode: int) -> None:
         return
     progress.say(f"Moving {old} to {state}, out of reach of `git clean`. A link takes its place.")
     old.chmod(0o700)
-    _make_links_absolute(old)
+    # The user's relative links that point outside `old` would break in the move, so make them absolute.
+    for link in filter(Path.is_symlink, list(old.rglob("*"))):
+        if not link.readlink().is_absolute() and not (target := link.resolve()).is_relative_to(old):
+            files.link(link, target)
     if not state.is_symlink():
         files.remove(state)  # Anything here is a leftover copy from an interrupted command.
     try:
@@ -58,20 +61,13 @@ def finish(root: Path, state: Path) -> None:
 
 
 def _swap_for_link(old: Path, destination: Path, state: Path) -> None:
-    """Rename `old` to `destination` and link it to `state`, atomically if possible, since Pulumi may be writing."""
+    """Move `old` to `destination`, leaving a link to `state`. Do it atomically if possible: Pulumi may be writing."""
     destination.unlink(missing_ok=True)
     destination.symlink_to(state)
     if not syscalls.exchange(old, destination):
         destination.unlink()
         old.rename(destination)
         old.symlink_to(state)
-
-
-def _make_links_absolute(old: Path) -> None:
-    """Make the user's relative links that point outside `old` absolute, so that they survive the move."""
-    for link in filter(Path.is_symlink, list(old.rglob("*"))):
-        if not link.readlink().is_absolute() and not (target := link.resolve()).is_relative_to(old):
-            files.link(link, target)
 
 
 def _lock_stacks(old: Path, locks: ExitStack) -> None:
@@ -100,7 +96,7 @@ def _update_repository_path(record: Path, state: Path) -> None:
     with suppress(ValueError, LookupError, TypeError):  # A damaged record is reported later, by the code that uses it.
         stored = json.loads(record.read_bytes())
         section, key = (stored, "store") if "store" in stored else (stored["checkout"], "repository")
-        if (name := str(section[key]).partition(_REPOS)[2]) and (state / "repos" / name).exists():
+        if (name := str(section[key]).partition(_OLD_REPOS_PATH)[2]) and (state / "repos" / name).exists():
             section[key] = str(state / "repos" / name)
             before = record.stat()
             files.write(record, json.dumps(stored))

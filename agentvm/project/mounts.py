@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 from agentvm import data, exposure
@@ -31,8 +31,8 @@ def check_stack(project: Project, stack: Stack) -> None:
         _checked_source(project, name, mount)
         _refuse_overlap(project, f"guests.{name}.mounts", mount.path, writable)
     for name, guest in stack.guests.items():
-        for typed, _ in map(split_copy, guest.home):
-            _refuse_overlap(project, f"guests.{name}.home", typed, writable, copied=True)
+        for path, _ in map(split_copy, guest.home):
+            _refuse_overlap(project, f"guests.{name}.home", path, writable, copied=True)
 
 
 def place_of(project: Project, machine: Machine, directory: Path) -> PurePosixPath | None:
@@ -47,26 +47,21 @@ def _checked_source(project: Project, guest: str, mount: Mount) -> Path:
     source = _real_source(project, mount)
     if not source.is_dir():
         raise InputError(f"guests.{guest}.mounts: {mount.path} is not a directory", "make it, or take it off the list")
-    if reason := exposure.reason_not_to_share(source, *_protected_paths(project, mount.writable)):
+    stack_paths = [project.root / name for name in ("stacks", "firewall", ".agentvm", ".git")]
+    protected = [SensitivePlaces("the stack", stack_paths, refuse_inside=True)]
+    if mount.writable:
+        code = [Path(sys.prefix), Path(__file__).parents[1], data.CLOUD_INIT, project.root / ".venv"]
+        protected.append(SensitivePlaces("agentvm's code", code, refuse_inside=True))
+        protected.append(SensitivePlaces("Claude Code's settings", [claude_directory()], refuse_inside=True))
+    if reason := exposure.reason_not_to_share(source, *protected):
         raise InputError(f"guests.{guest}.mounts: {mount.path} {reason}", "share only the directory that is needed")
     return source
 
 
-def _protected_paths(project: Project, writable: bool) -> Iterator[SensitivePlaces]:
-    """Yield the project's and agentvm's own paths that a mount must not expose."""
-    yield SensitivePlaces(
-        "the stack", [project.root / name for name in ("stacks", "firewall", ".agentvm", ".git")], refuse_inside=True
-    )
-    if writable:
-        own = [Path(sys.prefix), Path(__file__).parents[1], data.CLOUD_INIT, project.root / ".venv"]
-        yield SensitivePlaces("agentvm's code", own, refuse_inside=True)
-        yield SensitivePlaces("Claude Code's settings", [claude_directory()], refuse_inside=True)
-
-
-def _refuse_overlap(project: Project, key: str, typed: str, writable: Sequence[Path], *, copied: bool = False) -> None:
+def _refuse_overlap(project: Project, key: str, path: str, writable: Sequence[Path], *, copied: bool = False) -> None:
     """Raise if a path passes through a writable mount, where a guest could redirect it by planting a link."""
-    links, end = exposure.follow_links(project.root / Path(typed).expanduser())
+    links, end = exposure.follow_links(project.root / Path(path).expanduser())
     for directory in writable:
         # Copying a directory follows the links inside it, so it must not contain a writable mount either.
         if any(directory in step.parents for step in (*links, end)) or (copied and directory.is_relative_to(end)):
-            raise InputError(f"{key}: {typed} overlaps {directory}, which a guest can write", "move it out of there")
+            raise InputError(f"{key}: {path} overlaps {directory}, which a guest can write", "move it out of there")

@@ -15,7 +15,7 @@ from agentvm import files, pidfile, progress
 from agentvm.project.registry import LINK
 
 HOLDING_DIRECTORY = f"{LINK}-open-disks"
-_HOLDING_LINK = "open-disks"  # Only this link names the project's path, so only it changes if the project moves.
+_HOLDING_LINK = "open-disks"  # VMs are linked through this one link, so moving the project changes no other.
 
 
 def create_holding_directory(root: Path) -> Path:
@@ -60,7 +60,7 @@ def move_if_stopped(vm: Path) -> None:
 
 
 def finish_move(vm: Path) -> None:
-    """Complete a VM's move. A directory cannot replace a link atomically, so any reader may have to finish it."""
+    """Complete a VM's move. Replacing its link takes two steps, so any command may find the move half done."""
     if not os.path.lexists(vm):
         with suppress(FileNotFoundError):
             _staging_path(vm).rename(vm)
@@ -79,7 +79,7 @@ def clean_up(state: Path) -> None:
     if not (link := state / _HOLDING_LINK).is_symlink():
         return
     with FileLock(state / f"{_HOLDING_LINK}.lock"), suppress(FileNotFoundError):
-        # agentvm did not create this link, so nothing may be deleted through it.
+        # If the link leads anywhere else, agentvm did not create it, and must delete nothing through it.
         if (old := link.readlink()).parts[-2:] != (HOLDING_DIRECTORY, LINK):
             return
         for staged in state.glob("stacks/*/arriving/*"):

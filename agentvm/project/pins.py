@@ -1,6 +1,6 @@
 """Pinned downloads. pins.json holds the URL and checksum of each, read from its publisher on first use.
 
-patches.json stands in for the packages that apt serves, which cannot be pinned.
+apt's packages cannot be pinned, so patches.json records only when the user last asked to update them.
 """
 
 import base64
@@ -23,11 +23,9 @@ from agentvm.project.layout import Project
 from agentvm.spec import Download
 
 CLAUDE_RELEASES = "https://registry.npmjs.org/@anthropic-ai/claude-code-linux-x64"
-
-_PINS = TypeAdapter(dict[str, Download])
-
 NODE_RELEASES = "https://nodejs.org/dist"
 
+_PINS = TypeAdapter(dict[str, Download])
 _NODE_FILE = r"node-v(?P<version>\d+\.\d+\.\d+)-linux-x64\.tar\.gz"
 
 
@@ -117,9 +115,13 @@ def cached(download: Download) -> Path:
     directory = downloads()
     formats.directory(directory.parent)
     path = directory / download.checksum.replace(":", "-")
-    if not web.is_saved(download, path):
-        directory.mkdir(parents=True, exist_ok=True)
-        web.save(download, path)
+    algorithm, _, expected = download.checksum.partition(":")
+    if path.exists():
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, algorithm).hexdigest() == expected:
+                return path
+    directory.mkdir(parents=True, exist_ok=True)
+    web.save(download, path)
     return path
 
 
@@ -149,33 +151,33 @@ def version_key(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)]
 
 
-def node_name(wanted: str) -> str:
-    return f"node-{wanted}"
+def node_name(version: str) -> str:
+    return f"node-{version}"
 
 
-def node(project: Project, wanted: str) -> Download:
+def node(project: Project, version: str) -> Download:
     """Return the pinned build of Node.js. A major version is pinned to its newest release on first use."""
-    return pinned(project, node_name(wanted), lambda: node_release(wanted))
+    return pinned(project, node_name(version), lambda: node_release(version))
 
 
-def node_release(wanted: str) -> Download:
+def node_release(version: str) -> Download:
     """Return the Linux build of an exact Node.js version, or of the newest release of a major version."""
-    directory = f"v{wanted}" if "." in wanted else f"latest-v{wanted}.x"
+    directory = f"v{version}" if "." in version else f"latest-v{version}.x"
     url = f"{NODE_RELEASES}/{directory}/SHASUMS256.txt"
     try:
         sums = web.read(url)
     except web.GoneError:
-        raise InputError(f"template.node: {wanted} is not a release", "write a published version") from None
+        raise InputError(f"template.node: {version} is not a release", "write a published version") from None
     found = re.search(rf"^(?P<digest>[0-9a-f]{{64}}) [ *](?P<file>{_NODE_FILE})\r?$", sums, re.MULTILINE)
-    if not found or not f"{found['version']}.".startswith(f"{wanted}."):
-        raise UnreachableError(f"{url} lists no build of Node {wanted} for Linux on x64", "check template.node")
+    if not found or not f"{found['version']}.".startswith(f"{version}."):
+        raise UnreachableError(f"{url} lists no build of Node {version} for Linux on x64", "check template.node")
     # Use the release's own directory, since the file disappears from `latest` at the next release.
     return Download(url=f"{NODE_RELEASES}/v{found['version']}/{found['file']}", checksum=f"sha256:{found['digest']}")
 
 
 def node_version(build: Download) -> str:
     if not (found := re.search(rf"/{_NODE_FILE}$", build.url)):
-        raise InputError(f"json: {build.url} is not a build of Node for Linux", "delete its entry to pin afresh")
+        raise InputError(f"pins.json: {build.url} is not a build of Node for Linux", "delete its entry to pin afresh")
     return found["version"]
 
 

@@ -11,7 +11,7 @@ from agentvm.errors import InputError
 from agentvm.project.layout import Project
 from agentvm.spec.document import read_yaml
 
-# This is a link to agentvm's own environment. It is not called `.venv`, because that could clash with the user's,
+# This path links to agentvm's virtual environment. It is not `.venv`, because the user may have one of that name,
 # and `uv sync` in the project would follow the link and uninstall agentvm.
 OWN_ENVIRONMENT = ".agentvm/venv"
 PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")  # Pulumi uses the first of these that exists.
@@ -43,13 +43,13 @@ def read(project: Project) -> Program:
 
 
 def provide_environment(project: Project) -> None:
-    """Link Pulumi.yaml's `virtualenv` to agentvm's environment. If the user has their own there, check it instead."""
-    if not (named := read(project).virtualenv):
+    """Link Pulumi.yaml's `virtualenv` to agentvm's. If it is the user's own, check its agentvm version instead."""
+    if not (configured := read(project).virtualenv):
         return
-    path = project.private("venv") if named == OWN_ENVIRONMENT else project.root / named
+    path = project.private("venv") if configured == OWN_ENVIRONMENT else project.root / configured
     if path.resolve() == Path(sys.prefix).resolve():
         return
-    if not path.exists() or (path.is_symlink() and (named == OWN_ENVIRONMENT or _is_agentvm_link(path))):
+    if not path.exists() or (path.is_symlink() and (configured == OWN_ENVIRONMENT or _is_agentvm_link(path))):
         path.unlink(missing_ok=True)
         path.symlink_to(sys.prefix)
         return

@@ -28,13 +28,13 @@ class Entry:
     root: str  # This is the path at which the project was last seen.
     device: int = 0
     inode: int = 0
-    born: int | None = None
+    born: int | None = None  # This is the project directory's creation time in nanoseconds.
     link_time: int | None = None  # This is the link's mtime in microseconds. `mv` and `cp -a` keep it; git does not.
     salts: list[str] = field(default_factory=list)  # The stack files' salts identify a clone of the project.
-    repository: int | None = None  # This identifies the git repository that has been set to ignore the link.
+    repository: int | None = None  # This identifies the git repository whose `info/exclude` lists `.agentvm`.
     approved: bool = False
     has_state: bool = False
-    moving_inode: int | None = None  # This is the inode of a `.agentvm` directory that a link has yet to replace.
+    moving_inode: int | None = None  # During a migration, this is the inode of the old `.agentvm` directory.
     migrating: bool = False  # This is True until the move from a `.agentvm` directory has fully finished.
 
     @property
@@ -86,7 +86,7 @@ class Entry:
             born=syscalls.birth_time(root),
             link_time=_link_time(root),
             salts=salts_of(root),
-            repository=_repository_time(root),
+            repository=_repository_id(root),
         )
 
     def saved(self, **changes: Any) -> "Entry":
@@ -104,9 +104,7 @@ class Entry:
 
 
 class DamagedEntryError(InputError):
-    def __init__(self, file: Path) -> None:
-        fix = f"run `agentvm adopt {file.stem}` in the project that it is for, or delete it if that has gone"
-        super().__init__(f"{file} is damaged", fix)
+    """A project's entry in the registry cannot be parsed."""
 
 
 def directory() -> Path:
@@ -130,7 +128,8 @@ def read(file: Path) -> Entry:
         del stored["version"]
         return Entry(file.stem, **stored)
     except (ValueError, LookupError, TypeError):
-        raise DamagedEntryError(file) from None
+        fix = f"run `agentvm adopt {file.stem}` in the project that it is for, or delete it if that has gone"
+        raise DamagedEntryError(f"{file} is damaged", fix) from None
 
 
 def entry_files() -> list[Path]:
@@ -190,7 +189,7 @@ def salts_of(root: Path) -> list[str]:
     return sorted(salt.decode() for text in texts for salt in SALT.findall(text.encode()))
 
 
-def _repository_time(root: Path) -> int | None:
+def _repository_id(root: Path) -> int | None:
     """Return a number that identifies the enclosing git repository: its creation time, or else its inode."""
     git = next(filter(Path.exists, (each / ".git" for each in (root, *root.parents))), None)
     return (syscalls.birth_time(git) or git.stat().st_ino) if git else None

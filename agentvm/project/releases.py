@@ -21,7 +21,7 @@ CLAUDE = "Claude Code"
 
 @dataclass(frozen=True)
 class Release:
-    what: str
+    what: str  # This is the name to show: Claude Code, Node or the image's name.
     old: str | None  # This is None if nothing has been pinned yet.
     new: str
     pin: str

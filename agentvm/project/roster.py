@@ -1,12 +1,9 @@
 """The roster: the public keys and guest slots that a stack's computers share through git. It holds no secrets."""
 
-import json
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import AwareDatetime, BaseModel, Field
 
-from agentvm.errors import InputError
 from agentvm.spec.slots import MAX_SLOTS
 
 NAME_PATTERN = r"^[a-z0-9][a-z0-9-]{0,39}$"
@@ -20,14 +17,14 @@ Certificate = Annotated[str, Field(pattern=r"^ssh-ed25519-cert-v01@openssh\.com 
 class Computer(BaseModel):
     login: Key
     signer: Key
-    # These certify `login`, keyed by signer. They let this computer into snapshots that were taken before it joined.
+    # Each signer's certificate for `login` lets this computer log in to snapshots that were taken before it joined.
     certificates: dict[Key, Certificate] = {}
 
 
 class Roster(BaseModel):
     version: Literal[1] = 1
     owner: Annotated[str, Field(pattern=r"^[0-9a-f]{10}$")]
-    # This is set if guests existed before the roster. Snapshots from before this time accept no certificates.
+    # This is the roster's creation time, set only if guests already existed. Older snapshots accept no certificates.
     since: AwareDatetime | None = None
     computers: dict[Name, Computer] = {}
     removed: list[Key] = []
@@ -44,15 +41,3 @@ class Roster(BaseModel):
 
     def name_of(self, login: str) -> str | None:
         return next((name for name, computer in self.computers.items() if computer.login == login), None)
-
-
-def read_roster(path: Path) -> Roster | None:
-    try:
-        return Roster.model_validate(json.loads(path.read_bytes()))
-    except FileNotFoundError:
-        return None
-    except ValueError:
-        raise InputError(
-            f"stacks/{path.name} is damaged, or is a newer agentvm's",
-            "finish the merge or restore it from git; or upgrade agentvm",
-        ) from None

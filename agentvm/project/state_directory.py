@@ -13,7 +13,7 @@ from agentvm.project.registry import LINK, Entry
 def find(root: Path) -> Path | None:
     """Return the project's state directory if it has one, without creating or moving anything."""
     root = root.resolve()
-    is_directory = registry.has_directory(root)  # Check this first, since another command may be migrating it.
+    is_directory = registry.has_directory(root)  # Check before reading the entry, in case a migration is under way.
     entry = registry.own_entry(root)
     if is_directory and not (entry and entry.has_state and not entry.moving_inode):
         return root / LINK
@@ -30,7 +30,7 @@ def prepare(root: Path) -> Path:
 
 
 def check(root: Path) -> None:
-    """Raise if the project is a copy. If it has a state directory, also `prepare` that, but never create one."""
+    """Raise if the project is a copy of another. Repair or migrate its state directory, but never create one."""
     entry = registry.own_entry(root := root.resolve())
     if (entry and entry.has_state) or os.path.lexists(root / LINK):
         prepare(root)
@@ -103,14 +103,14 @@ def _is_up_to_date(entry: Entry, root: Path) -> bool:
 
 
 def update_location(root: Path, entry: Entry) -> Entry:
-    """Return the entry updated for `root`, after updating the other records that name the project's directory."""
-    seen = entry.with_location(root)
-    if seen.root != entry.root:
+    """Return the entry updated for `root`. If the project has moved, also update the records that hold its path."""
+    updated = entry.with_location(root)
+    if updated.root != entry.root:
         shared.update_paths(root, [(vm, vm) for vm in entry.state.glob("stacks/*/vms/*")])
         open_disks.update_link(entry.state, root)
-    if (seen.repository, seen.inode, seen.link_time) != (entry.repository, entry.inode, entry.link_time):
+    if (updated.repository, updated.inode, updated.link_time) != (entry.repository, entry.inode, entry.link_time):
         git_ignore.exclude_private_files(root)
-    return seen
+    return updated
 
 
 def _restore_link(root: Path, state: Path) -> None:

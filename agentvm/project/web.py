@@ -40,15 +40,6 @@ def save(download: Download, path: Path) -> None:
             )
 
 
-def is_saved(download: Download, path: Path) -> bool:
-    """Return whether `path` exists and has the download's checksum."""
-    if not path.exists():
-        return False
-    algorithm, _, expected = download.checksum.partition(":")
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, algorithm).hexdigest() == expected
-
-
 @contextmanager
 def _get(url: str) -> Iterator["requests.Response"]:
     import requests  # requests is slow to import, and most commands download nothing.

@@ -52,7 +52,7 @@ def with_value(content: bytes, path: Sequence[str], value: object) -> bytes | No
     encoding = str(yaml.reader.Reader(content).encoding)
     text = content.decode(encoding).removeprefix("\N{BOM}")  # The parser's positions do not count a BOM.
     bom = content.removesuffix(text.encode(encoding))
-    # Try a new key at the end of its mapping, then at the start, in case it would alter a final block scalar.
+    # A key added at the end of a mapping can alter a `|` string before it. If so, add the key at the start instead.
     for new_keys_first in (False, True):
         with suppress(InputError, yaml.YAMLError):
             edited = bom + _Editor(text, document, new_keys_first).set(path, value).encode(encoding)
@@ -85,7 +85,7 @@ class _Editor:
                 return self._add_key(node, name, whole)
             in_block, (key, node) = node.is_block, pair
         if aliases := self._aliases_of(node):
-            # Move the anchor and the old value to the first alias, so that the other users of the value keep it.
+            # Move the anchor and the old value to the first alias, so that the aliases keep that value.
             kept = f"&{node.event.anchor} {_flow_text(_value_at(self._document, path))}"
             text = self._splice(aliases[0].start, aliases[0].end, kept)
             return self._editor_for(_without_anchor(text, key, node)).set(path, value)
@@ -157,7 +157,7 @@ class _Editor:
         return self._splice(node.start, node.end, _flow_text(value))
 
     def _override_in_new_mapping(self, key: _Node, node: _Node, name: str, value: object) -> str:
-        """Set a key without changing the mapping's aliases, by merging it into a new mapping with `<<`."""
+        """Set a key in an anchored mapping without affecting its aliases, by wrapping the mapping in a `<<` merge."""
         if not node.is_block:
             return self._splice(
                 node.start, node.end, f"{{<<: {self._text[node.start : node.end]}, {_flow_pair(name, value)}}}"
