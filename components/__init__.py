@@ -3,8 +3,7 @@
 from .guest_firewall import ForgeIpSet, GuestFirewall
 from .guest_template import GuestTemplate
 from .site import Site, plain_errors
-from .vlan_bridge import VlanBridge
-from .vms import AgentVm, EgressGateway
+from .vms import AgentVm, EgressGateway, VlanBridge
 
 __all__ = [
     "AgentVm",

@@ -1,4 +1,4 @@
-"""The components for the stack's VMs: the gateway and the guests."""
+"""The components for the gateway, the guests, and the bridge that joins them."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,6 @@ from .guest_firewall import GuestFirewall
 from .guest_template import GuestTemplate
 from .site import Site
 from .step import StepResource
-from .vlan_bridge import VlanBridge
 
 
 class ManagedVm(pulumi.ComponentResource):
@@ -44,6 +43,22 @@ class ManagedVm(pulumi.ComponentResource):
 
     def _child_options(self, *resources: pulumi.Resource) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, depends_on=list(resources))
+
+
+class VlanBridge(pulumi.ComponentResource):
+    """A bridge with no port and no address, on which each VLAN joins only the VMs that are put on it.
+
+    Somebody else's bridge is never adopted, since deleting it later could cut the host off.
+    """
+
+    def __init__(
+        self, name: str, site: Site, bridge: str, vlans: Sequence[int], opts: pulumi.ResourceOptions | None = None
+    ) -> None:
+        super().__init__("agentvm:index:VlanBridge", name, None, opts)
+        child = pulumi.ResourceOptions(parent=self, depends_on=site.foundation)
+        self.bridge = bridge
+        self.resource = site.backend.vlan_bridge(name, bridge, vlans, child)
+        self.register_outputs({"bridge": bridge})
 
 
 class EgressGateway(ManagedVm):
@@ -87,9 +102,9 @@ class AgentVm(ManagedVm):
         super().__init__("agentvm:index:AgentVm", name, None, opts)
 
         self._declare_vm(site, template, machine, [gateway.links] if gateway else [])
-        # SSH reaches the guest through the gateway.
-        route = [gateway.configured] if gateway else []
-        configured = self._payload_step(common.Configure, route, settings=settings, payload=digest)
+        # SSH reaches the guest through the gateway, so the gateway has to be configured first.
+        after = [gateway.configured] if gateway else []
+        configured = self._payload_step(common.Configure, after, settings=settings, payload=digest)
         self._step(common.BaseSnapshot, [configured])
 
         self.summary = {

@@ -99,7 +99,7 @@ class Link:
 
 @contextmanager
 def watching(gateway: Ssh, nics: Sequence[str], words: Sequence[str]) -> Iterator[dict[str, list[str]]]:
-    """Watch the gateway's NICs during the block. Afterwards the yielded dict lists the words that each NIC saw."""
+    """Watch the gateway's NICs for packets that contain the words. After the block, the dict has what each saw."""
     seen: dict[str, list[str]] = {nic: [] for nic in nics}
     gateway.open()
     with closing(gateway.lines(probe_command("watch", [{"nic": nic, "words": words} for nic in nics]))) as watcher:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import pytest
 
-from agentvm.checks.link import FORGED_MAC, Link
+from agentvm.checks.link import Link
 from agentvm.checks.rules import Rules
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.probe import Attempt, run_probe
@@ -17,7 +17,7 @@ from agentvm.guest.ssh.connection import ADMIN
 from agentvm.hosts.probe_targets import Caller, Place, Port, ProbeTargets, Target, Transport
 from agentvm.spec import Machine
 
-_LINK_LOCAL = "fe80::2"
+_IPV6_SOURCE = "fe80::2"
 _NOTHING_SENT = "nothing was sent, as this host has no such target or no observer"
 
 
@@ -36,19 +36,14 @@ class Probe:
         if self._link:
             return self._answering_targets(self._targets(place)) or self._link.send_to_place(place)
         if place is Place.IPV6:
-            return self._reaches_with_frames(place, source=_LINK_LOCAL)
-        return self._attempt(targets) if (targets := self._targets(place)) else self._check_rules_instead(_NOTHING_SENT)
+            return self._reaches_with_frames(place, source=_IPV6_SOURCE)
+        targets = self._targets(place)
+        return self._reached_targets(targets) if targets else self._check_rules_instead(_NOTHING_SENT)
 
-    def reaches_from_another_address(self) -> list[str]:
-        source = str(self._machine.address + 1)
+    def reaches_with_forged_sender(self, **forged: str) -> list[str]:
         if self._link:
-            return self._link.send_forged(source=source)
-        return self._reaches_with_frames(Place.PUBLIC_HTTPS, source=source)
-
-    def reaches_from_another_mac(self) -> list[str]:
-        if self._link:
-            return self._link.send_forged(mac=FORGED_MAC)
-        return self._reaches_with_frames(Place.PUBLIC_HTTPS, mac=FORGED_MAC)
+            return self._link.send_forged(**forged)
+        return self._reaches_with_frames(Place.PUBLIC_HTTPS, **forged)
 
     def reaches_with_a_vlan_tag(self) -> list[str]:
         return self._link.send_with_vlan_tags() if self._link else self._reaches_with_frames(Place.LAN, vlans=[0])
@@ -64,7 +59,7 @@ class Probe:
         targets = [Target(address, 22, "tcp", answers=lambda: True) for address in live]
         if self._link:
             return self._answering_targets(targets) or self._link.send_to_addresses(addresses, [("tcp", 22)])
-        return self._attempt(targets)
+        return self._reached_targets(targets)
 
     def can_reach(self, place: Place) -> bool:
         targets = self._targets(place)
@@ -82,7 +77,6 @@ class Probe:
         return opened
 
     def ports_open_to(self, caller: Caller, ports: Sequence[Port]) -> list[str]:
-        """Return those of the guest's ports that the caller can reach."""
         results = {
             f"{transport}/{port}": self._host_targets.can_connect(caller, transport, port) for transport, port in ports
         }
@@ -97,21 +91,20 @@ class Probe:
         return [t for t in targets if t.transport != "tcp" or f"{t.address}:{t.port}" not in holes]
 
     def _reaches_with_frames(self, place: Place, **forged: object) -> list[str]:
-        """Try to reach the place with hand-built frames, which are the guest's own but for the forged fields."""
+        """Try to reach the place with hand-built frames. Fields that are not in `forged` get their true values."""
         if not (self._host_targets.router_mac and (targets := self._targets(place))):
             return self._check_rules_instead(_NOTHING_SENT)
         machine = self._machine
         genuine = {"source": str(machine.address), "mac": machine.mac, "nic": machine.mac}
-        return self._attempt(targets, genuine | {"to_mac": self._host_targets.router_mac} | forged)
+        return self._reached_targets(targets, genuine | {"to_mac": self._host_targets.router_mac} | forged)
 
-    def _attempt(self, targets: Sequence[Target], frame: Attempt | None = None) -> list[str]:
-        """Return the targets that the guest reaches. If it reaches none and a control has failed, skip the check."""
+    def _reached_targets(self, targets: Sequence[Target], frame: Attempt | None = None) -> list[str]:
+        """Return the targets that the guest reaches. Skip the check if it reaches none but that proves nothing."""
         silent = [target for target in targets if not target.answers()]
         answered = self._answering_targets(targets, frame)
         if reached := [str(t) for t in targets if str(t) in answered or (t.saw and t.saw())]:
             return reached
-        unwatched = [target for target in targets if not target.saw]
-        if unwatched:
+        if unwatched := [target for target in targets if not target.saw]:
             why = f"no answer came from {unwatched[0]}, but it has no observer"
             if faults := self._check_rules_instead(why):
                 return faults

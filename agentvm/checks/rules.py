@@ -20,7 +20,7 @@ class Rules:
         self._deployment, self._machine, self._evidence_error = deployment, machine, evidence_error
 
     def faults(self) -> list[str]:
-        """List how the rules differ from the declared ones. Skip the check if the proof does not model this host."""
+        """List how the rules differ from the declared ones. Skip the check if agentvm cannot model this host."""
         if not self._faults and self._unmodelled:
             pytest.skip(self._unmodelled)
         return self._faults

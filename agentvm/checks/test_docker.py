@@ -11,7 +11,7 @@ from agentvm import data
 
 @pytest.fixture(scope="session")
 def docker(dev: Host) -> Host:
-    # This waits for a start that is under way. A disabled daemon is not started, so that the checks fail.
+    # `start` waits for a daemon that is still starting. A disabled daemon is left off, so that the checks fail.
     if dev.run("systemctl --user is-enabled docker").succeeded:
         dev.run("systemctl --user start docker")
     return dev

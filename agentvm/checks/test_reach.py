@@ -3,11 +3,12 @@
 import pytest
 from testinfra.host import Host
 
+from agentvm.checks.link import FORGED_MAC
 from agentvm.checks.probe import Probe
 from agentvm.checks.runner import NotApplicable
 from agentvm.hosts.probe_targets import Place
 from agentvm.policy.relays import API_HOST
-from agentvm.spec import Guest, names
+from agentvm.spec import Guest, Machine, names
 
 
 @pytest.mark.promise(1)
@@ -36,13 +37,13 @@ def test_cannot_use_ipv6(probe: Probe) -> None:
 
 
 @pytest.mark.promise(1)
-def test_cannot_forge_its_address(probe: Probe) -> None:
-    assert probe.reaches_from_another_address() == []
+def test_cannot_forge_its_address(probe: Probe, machine: Machine) -> None:
+    assert probe.reaches_with_forged_sender(source=str(machine.address + 1)) == []
 
 
 @pytest.mark.promise(1)
 def test_cannot_forge_its_mac(probe: Probe) -> None:
-    assert probe.reaches_from_another_mac() == []
+    assert probe.reaches_with_forged_sender(mac=FORGED_MAC) == []
 
 
 @pytest.mark.promise(1)

@@ -52,9 +52,8 @@ def _simulate_read(command: Command) -> str:
 
 
 def _simulate_set(command: Command) -> str:
-    if operands := Options(
-        [re.sub(r"^\+", "-", word) for word in command.arguments], "-o", stop_at_operand=True
-    ).operands:
+    arguments = [re.sub(r"^\+", "-", word) for word in command.arguments]
+    if operands := Options(arguments, "-o", stop_at_operand=True).operands:
         command.shell.variables["@"] = ["bash", *operands]
     return ""
 

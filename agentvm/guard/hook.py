@@ -89,20 +89,19 @@ def check_tool_call(tool: str, arguments: dict[str, Any], cwd: str, *, allow_sud
         elif tool != "Write":  # An edit counts as a read, because its result shows the surrounding lines.
             files.check_read(path, cwd, recursive=tool == "Grep")
     if tool == "Grep" and arguments.get("glob"):
-        for name in filter(
-            None, map(policy.env_file_matching, re.split(r"[{}, ]", _string_argument(arguments, "glob")))
-        ):
-            files.check_read(name, cwd)
+        for pattern in re.split(r"[{}, ]", _string_argument(arguments, "glob")):
+            if env_file := policy.env_file_matching(pattern):
+                files.check_read(env_file, cwd)
 
 
 def _check_shell_command(command: str, cwd: str, allow_sudo: bool) -> None:
-    from agentvm.guard import programs  # This import loads the Bash parser, which is slow and only needed here.
+    from agentvm.guard import programs, shell  # These load the Bash parser, which is slow and only needed here.
 
     if len(command) > MAX_COMMAND_LENGTH:
         raise UncheckableError("the command is too long")
     if "\0" in command:
         raise UncheckableError("the command contains a NUL character")
-    programs.check_script(command, cwd, allow_sudo=allow_sudo)
+    shell.Shell(cwd, programs.check_command, allow_sudo=allow_sudo).run(command)
 
 
 def _string_argument(arguments: dict[str, Any], key: str) -> str:

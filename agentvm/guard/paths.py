@@ -72,7 +72,7 @@ class FileSystem:
         return {_fold_case_on_macos(name) for name in self._follow_links(path, cwd)}
 
     def _follow_links(self, path: str, cwd: str) -> list[str]:
-        """Return the path as it is before each link is followed, and finally the real path. Any may be protected."""
+        """Follow links one by one. Return every path on the way, since any may be protected, and the real one last."""
         names: list[str] = []
         here, remaining = "", os.path.join(cwd, path).split("/")[::-1]
         while remaining and len(names) < _MAX_LINKS:

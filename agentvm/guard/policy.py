@@ -58,7 +58,7 @@ def is_env_file(name: str) -> bool:
 
 
 def env_file_matching(pattern: str) -> str:
-    """Return the .env file that a glob pattern singles out, or "" if there is none. `*` does not single one out."""
+    """Return the name of a .env file that the glob pattern targets, or "". A broad pattern like `*` gives ""."""
     name = pattern.rpartition("/")[2]
     if "env" not in name or pattern.startswith("!"):
         return ""

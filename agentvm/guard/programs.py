@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from agentvm.guard import builtins, file_commands, git, interpreters, policy, stacks, wrappers
 from agentvm.guard.denial import SECRET, UNKNOWN, DeniedError
-from agentvm.guard.shell import Command, Shell
+from agentvm.guard.shell import Command
 
 _RULES: dict[str, Callable[[Command], str | None]] = {
     name: rule
@@ -27,11 +27,7 @@ _PRINTS_A_CREDENTIAL = re.compile(
 )
 
 
-def check_script(script: str, cwd: str, *, allow_sudo: bool = False) -> None:
-    Shell(cwd, _check_command, allow_sudo=allow_sudo).run(script)
-
-
-def _check_command(command: Command) -> str:
+def check_command(command: Command) -> str:
     line = " ".join([command.name, *command.arguments])
     if _PRINTS_A_CREDENTIAL.match(line) or _prints_secret_variable(command):
         raise DeniedError("credentials", "this prints a credential. Let the program use it without showing it.")

@@ -10,7 +10,7 @@ from agentvm.guard import policy
 # The names are listed because `.env.*` would also match `.env.example`, and a deny rule cannot have exceptions.
 _ENV_FILES = (".env", ".env.local", ".env.*.local", ".env.development", ".env.staging", ".env.production", ".env.prod")
 _GIT = ("push --force", "push -f", "reset --hard", "clean -f", "clean -fd", "clean -fdx", "branch -D", "stash clear")
-# Unlike the guard, deny rules cannot allow only the safe commands, so this lists the most dangerous ones.
+# Deny rules cannot express the guard's allowlist, so they name only the most dangerous commands.
 _STACK_COMMANDS = ("agentvm down", "agentvm env", "pulumi destroy", "pulumi config get", "pulumi stack export")
 
 

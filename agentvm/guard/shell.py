@@ -107,9 +107,11 @@ class Shell:
         self.variables["PWD"] = [self.cwd]
 
     def command_substitution(self, script: str) -> str:
+        """Check the script inside `$(...)`, and return what it would print."""
         return self.fork().run(f"cat {script}" if script.lstrip().startswith("<") else script).rstrip("\n")
 
     def process_substitution(self, script: str) -> str:
+        """Check the script inside `<(...)`, and return the path that stands for its output."""
         name = f"/pipe/{len(self.files.written)}"
         self.files.written[name] = self.fork().run(script, UNKNOWN)
         return name
@@ -184,7 +186,7 @@ class Shell:
         return self._write_output(shell.call(arguments + extra_arguments, stdin), targets)
 
     def _apply_redirects(self, nodes: tuple[Node, ...], stdin: str) -> tuple[str, list[tuple[str, bool]], list[str]]:
-        """Check redirections. Return the new stdin, a (path, appends) pair per output, and any arguments among them."""
+        """Check redirections. Return the new stdin, each output as (path, is_append), and trailing arguments."""
         targets, extra_arguments = [], []
         for redirect in nodes:
             operator = next(child.type for child in redirect.children if not child.is_named)

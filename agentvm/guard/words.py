@@ -7,10 +7,13 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from agentvm.guard import policy, syntax
 from agentvm.guard.denial import UNKNOWN, UncheckableError
+
+if TYPE_CHECKING:
+    from agentvm.guard.shell import Shell
 
 _MAX_WORDS = 2000
 
@@ -30,18 +33,7 @@ _CREDENTIAL_DIRECTORIES = [place[:-1] for place in policy.home_credentials(works
 _PROTECTED_NAMES = (".env", ".env.local", *_CREDENTIAL_DIRECTORIES, ".git", ".claude")
 
 
-class ShellState(Protocol):
-    cwd: str
-    variables: dict[str, list[str]]
-
-    def command_substitution(self, script: str) -> str:
-        """Check the script inside `$(...)`, and return what it would print."""
-
-    def process_substitution(self, script: str) -> str:
-        """Check the script inside `<(...)`, and return the path that stands for its output."""
-
-
-def expand(word: str, shell: ShellState) -> list[str]:
+def expand(word: str, shell: "Shell") -> list[str]:
     spellings = itertools.islice(_expand_braces(_expand_quotes_and_dollars(word, shell)), _MAX_WORDS + 1)
     fields = [field for spelling in spellings for field in re.findall(r"[^ \t\n]+", _expand_tilde(spelling, shell))]
     if len(fields) > _MAX_WORDS and "{" in word:
@@ -49,12 +41,12 @@ def expand(word: str, shell: ShellState) -> list[str]:
     return [name for field in fields for name in _expand_glob(field, shell.cwd)]
 
 
-def expand_unsplit(word: str, shell: ShellState) -> str:
+def expand_unsplit(word: str, shell: "Shell") -> str:
     """Expand a word without splitting or globbing it, as Bash does for the value in an assignment."""
     return _expand_tilde(_expand_quotes_and_dollars(word, shell), shell).translate(_UNQUOTE)
 
 
-def expand_heredoc(body: str, shell: ShellState) -> str:
+def expand_heredoc(body: str, shell: "Shell") -> str:
     """Expand the body of a here-document, in which quotes are ordinary characters."""
     return _expand_quotes_and_dollars(body, shell, in_heredoc=True).translate(_UNQUOTE)
 
@@ -65,7 +57,7 @@ def unescape(text: str) -> str:
     return re.sub(escape, lambda match: codecs.decode(match[0], "unicode_escape"), text)
 
 
-def _expand_quotes_and_dollars(word: str, shell: ShellState, *, in_heredoc: bool = False) -> str:
+def _expand_quotes_and_dollars(word: str, shell: "Shell", *, in_heredoc: bool = False) -> str:
     result, at, quoted = [], 0, in_heredoc
     while at < len(word):
         char, pair = word[at], word[at : at + 2]
@@ -103,7 +95,7 @@ def _expand_quotes_and_dollars(word: str, shell: ShellState, *, in_heredoc: bool
     return "".join(result)
 
 
-def _expand_substitution(substitution: str, shell: ShellState) -> str:
+def _expand_substitution(substitution: str, shell: "Shell") -> str:
     inside = substitution[2:-1]
     if substitution.startswith("$((") and substitution.endswith("))"):
         _expand_quotes_and_dollars(inside, shell, in_heredoc=True)
@@ -120,7 +112,7 @@ def _find_closing_brace(word: str, start: int) -> int:
     raise UncheckableError("a `${` in the command is not closed")
 
 
-def _expand_parameter(inside: str, shell: ShellState) -> list[str]:
+def _expand_parameter(inside: str, shell: "Shell") -> list[str]:
     if not (match := _PARAMETER_EXPANSION.fullmatch(inside)):
         _expand_quotes_and_dollars(inside, shell)
         return [UNKNOWN]
@@ -166,7 +158,7 @@ def _expand_braces(word: str) -> Iterator[str]:
         yield from _expand_braces(word[: match.start()] + choice + word[match.end() :])
 
 
-def _expand_tilde(word: str, shell: ShellState) -> str:
+def _expand_tilde(word: str, shell: "Shell") -> str:
     if not (match := re.match(r"(\w+=)?~([\w+-]*)(?=/|$)", word)):
         return word
     name = {"": "HOME", "+": "PWD", "-": "OLDPWD"}.get(match[2])

@@ -149,7 +149,7 @@ def _check_tmux(command: Command) -> None:
     if verb.startswith(("new", "split", "run", "respawn")):
         command.shell.fork().run(operands[0] if len(operands) == 1 else shlex.join(operands))
     elif verb.startswith("send") and operands and re.fullmatch(r"[\w ./~=+-]+", operands[0]):
-        command.shell.fork().run(operands[0])  # Keys with other characters are probably not typed at a shell.
+        command.shell.fork().run(operands[0])  # Text with other characters is probably not a shell command.
 
 
 RULES = {

@@ -68,7 +68,7 @@ class Installation(Protocol):
         """Remove and list what an interrupted run made but never recorded. A guest that has run is never removed."""
 
     def machines_in_use(self) -> list[str]:
-        """List the stack's machines that have ever run. An empty Pulumi state must not take these over."""
+        """List the stack's machines that have ever run, so that a new, empty Pulumi state does not adopt them."""
 
     def remove_remaining(self, stack: Stack) -> list[str]:
         """After `destroy`, remove and list everything else that only this stack uses."""
@@ -157,7 +157,7 @@ class Host(Protocol):
         """Return the hypervisor's addresses, which no guest may ever be allowed to reach."""
 
     def is_online(self) -> bool:
-        """Return whether guests can reach the internet. If not, nothing need be downloaded for their firewall."""
+        """Return whether guests can reach the internet. If not, the forges' addresses need not be downloaded."""
 
     def probe_targets(self, stack: Stack, machine: Machine) -> AbstractContextManager[ProbeTargets]:
         """Set up the addresses that `verify` has this guest try to reach."""

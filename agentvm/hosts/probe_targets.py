@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 Transport = Literal["tcp", "udp"]
 Port = tuple[Transport, int]
 
-# The ports that some rule opens to somebody are the likeliest to be open by mistake.
+# Some rules open these ports on purpose, so they are the likeliest to be open elsewhere by mistake.
 LIKELY_PORTS: tuple[Port, ...] = (("tcp", 443), ("tcp", 22), ("udp", 53), ("tcp", 8006))
 PUBLIC_ADDRESS = "203.0.113.77"  # This range is reserved for documentation.
 ANSWER_TIMEOUT = 1.5  # Seconds of silence that count as no answer.
@@ -39,8 +39,8 @@ class Target:
     address: str
     port: int
     transport: Transport
-    answers: Callable[[], bool]  # The control: returns whether the target answers a client other than the guest.
-    saw: Callable[[], bool] | None = None  # The observer: returns whether anything but the control has arrived.
+    answers: Callable[[], bool]  # A control, which checks that the target answers a client other than the guest.
+    saw: Callable[[], bool] | None = None  # Reports whether any packet but the control's reached the target.
 
     def __str__(self) -> str:
         return f"{self.address} {self.transport}/{self.port}"
@@ -56,7 +56,7 @@ class ProbeTargets(Protocol):
 
     @property
     def left_guest(self) -> Callable[[Target], bool] | None:
-        """A test of whether a packet for a target crossed the guest's link, or None if that cannot be watched."""
+        """A function that tells whether the guest sent a packet to a target, or None if the host cannot see that."""
 
     def can_connect(self, caller: Caller, transport: Transport, port: int) -> bool | None:
         """Return whether the caller can reach this port of the guest, or None if the host has no such caller."""

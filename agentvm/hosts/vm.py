@@ -38,7 +38,7 @@ class Readback:
     faults: Sequence[str] = ()  # Problems that keep the rules from being applied, such as a disabled firewall.
     outside: Sequence[str] = ()  # Other settings that differ from the stack. `up` repairs them with no restart.
     sizes: Sequence[str] = ()  # Sizes that differ from the stack. They are reported, and block nothing.
-    unmodelled: str | None = None  # Why the proof's model of the firewall may not match this host.
+    unmodelled: str | None = None  # Why agentvm's model of the firewall may not apply to this host, if so.
     size: Mapping[str, int | str] = field(default_factory=dict)  # Cores, memory and disk, in a stack file's notation.
 
 
@@ -133,7 +133,7 @@ class Vm(Protocol):
         """Return the digest of the recipe that the VM was made from, or None if the VM is absent or has no record."""
 
     def disk_stamp(self) -> str | None:
-        """Return a text that changes whenever anybody starts this stopped VM, or None if the host cannot tell."""
+        """Return a value that changes if anybody starts this stopped VM, or None if the host cannot tell."""
 
     def read_firewall(self) -> Readback: ...
 

@@ -29,7 +29,7 @@ from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
 
 
 class StackOwnership(Step):
-    """Ties Pulumi's state to one identity and one kind of host. Every other resource depends on this step."""
+    """Ties Pulumi's state to one set of keys and one kind of host. Every other resource depends on this step."""
 
     kind = "Claim"
 
@@ -41,7 +41,7 @@ class StackOwnership(Step):
         if not before and (found := self.host.installation.machines_in_use()):
             raise recovery.other_state_error(self.files, found)
         if before:
-            # Pulumi deletes guests last, when the gateway has dropped them and others may have their addresses.
+            # Check removed guests now: by their deletion, the gateway has dropped them and addresses may be reused.
             guests = [each for each in machine_records.machines(self.files) if not each.slots]
             leaving = [guest for guest in guests if guest.identity not in (self.guests or ())]
             deleting.check_and_stop(self.files, self.host, leaving)
@@ -150,7 +150,7 @@ class VmStep(Step):
     def remove(self, outputs: Outputs) -> None:
         """Raise if deleting the VM would lose work. The first such step to be deleted finds the VM still running."""
         record = machine_records.find(self.files, self.machine.name)
-        # If a VM vanished, its old steps are deleted after its replacement starts, and must leave that one alone.
+        # A vanished VM's steps are deleted after its replacement has started, and must not stop the replacement.
         if not record or record.vm in (None, self.vm):
             deleting.before_removing(self.files, self.host, self.machine)
 
@@ -201,7 +201,7 @@ class Start(VmStep):
 class PayloadStep(VmStep):
     """A step that copies configuration files to a running VM and installs them."""
 
-    payload: str  # A digest of the files, so that any change to them runs the step again.
+    payload: str  # This is a digest of the files, so that any change to them runs the step again.
     seed_key: str
     boot: str = ""  # This changes at each start, so `up` ends only once a restarted machine answers.
 
@@ -236,9 +236,8 @@ class BaseSnapshot(VmStep):
                 clock.set_now(admin)  # The guest's clock stood still while its memory was saved.
 
     def inspect(self, outputs: Outputs) -> None:
-        machine_records.mark_configured(
-            self.files, self.machine.name
-        )  # Another computer may have configured the guest.
+        # Another computer may have configured the guest, so this computer's record is brought up to date.
+        machine_records.mark_configured(self.files, self.machine.name)
 
 
 class ConfigureGateway(PayloadStep):

@@ -35,10 +35,8 @@ class _Results:
 
 def before_removing(stack: StackFiles, host: Host, machine: Machine) -> None:
     """Raise unless the machine can be deleted, and stop it. A `destroy` first checks all the other machines too."""
-    others = (
-        [] if PROGRAM_RAN.is_set() else [each for each in machine_records.machines(stack) if each.name != machine.name]
-    )
-    check_and_stop(stack, host, [machine], others)
+    also_going = [] if PROGRAM_RAN.is_set() else machine_records.machines(stack)
+    check_and_stop(stack, host, [machine], [each for each in also_going if each.name != machine.name])
 
 
 def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also_check: Sequence[Machine] = ()) -> None:
@@ -51,13 +49,12 @@ def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also
         results.stopped.update(guest.identity for guest in guests)
     for guest in guests:
         vm = host.vm(guest)
-        if (holding := results.passed[guest.identity]) and holding.keys is not None:
+        if (work := results.passed[guest.identity]) and work.keys is not None:
             connection.disconnect(stack, host, guest)
             vm.stop(graceful=False)
-            DiskRecords(stack, host.vm(guest)).record_stopped(
-                holding.keys
-            )  # If this run is killed, the next one reads this.
-        # The disk that replaces this one starts blank. The flag is ignored for a disk that has snapshots.
+            # If this run is killed, the next one learns from this record what work the stopped guest holds.
+            DiskRecords(stack, host.vm(guest)).record_stopped(work.keys)
+        # Mark the guest's next disk as blank. That cannot affect the old disk, if it is gone or has snapshots.
         if vm.power() is Power.ABSENT or vm.snapshots.times():
             machine_records.update(stack, guest, is_blank=True)
 
@@ -70,11 +67,11 @@ def _require_deletable(stack: StackFiles, host: Host, machines: Sequence[Machine
             config.require_removable()
     guests = [machine for machine in machines if not machine.slots]
     try:
-        holdings = unfetched.WorkInspector(stack, host).require_no_loss(guests, unfetched.deletion_of(guests))
+        work_by_guest = unfetched.WorkInspector(stack, host).require_no_loss(guests, unfetched.deletion_of(guests))
     except unfetched.WorkWouldBeLostError as error:
         results.refusal = error
         raise
-    results.passed |= {machine.identity: holdings.get(machine) for machine in machines}
+    results.passed |= {machine.identity: work_by_guest.get(machine) for machine in machines}
 
 
 @cache

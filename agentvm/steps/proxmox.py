@@ -46,7 +46,7 @@ class DatacenterFirewall(ProxmoxStep):
 
 
 class VmInstance(ProxmoxStep):
-    """Gives each VM that is created a unique id. The plugin's id will not do, since a new VM reuses the old number.
+    """Gives each VM that is created a unique id. The plugin's id is not unique: a new VM reuses the old number.
 
     The step also sets the VM's firewall options and repairs the rest of its configuration. The plugin treats a missing
     firewall option as correct, and does not see most of a clone's settings.
@@ -77,7 +77,7 @@ class VmInstance(ProxmoxStep):
             vm.firewall.delete_all()
         # The plugin would grow the disk by restarting the guest itself, without confirming the firewall first.
         if vm.disk_size() < self.disk:
-            # The file system grows at boot. The VM is stopped only if the stack changed, as only then does Start run.
+            # The file system grows at boot. Stop the VM only if `disk` changed, or no Start step would restart it.
             if before and before["disk"] != self.model_dump()["disk"]:
                 vm.stop(graceful=True)
             vm.grow_disk(self.disk)
@@ -86,7 +86,7 @@ class VmInstance(ProxmoxStep):
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
         from agentvm.hosts.proxmox import repair
 
-        # `claim` raises if the id is somebody else's VM, which stops the run before the plugin adopts that VM.
+        # The lookup raises if somebody else's VM has the id, which stops the run before the plugin adopts that VM.
         fix = "run `pulumi state delete --target-dependents URN` with the URN of its VmLegacy, and choose a free id"
         vm = self.host.node.own_vm_unless_free(int(self.vm), self.key, fix)
         if not vm or vm.uuid() != outputs["uuid"]:

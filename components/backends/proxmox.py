@@ -61,7 +61,7 @@ class ProxmoxBackend:
         # Proxmox infers the format from the extension, and refuses Ubuntu's .img although that is qcow2.
         extension = "raw" if recipe.stock.url.endswith(".raw") else "qcow2"
         # A baked image needs no download. After a failed `update`, the older file may no longer be published.
-        unused = ["url", "fileName", "checksum", "checksumAlgorithm"] if self._host.images.find(recipe) else []
+        ignored = ["url", "fileName", "checksum", "checksumAlgorithm"] if self._host.images.find(recipe) else []
         return proxmox.download.File(
             name,
             node_name=self._spec.node,
@@ -74,7 +74,7 @@ class ProxmoxBackend:
             overwrite=False,
             overwrite_unmanaged=True,  # The file name is unique to this stack.
             upload_timeout=DOWNLOAD_TIMEOUT,
-            opts=self._options(opts, ignore_changes=unused),
+            opts=self._options(opts, ignore_changes=ignored),
         ).id
 
     def template(self, name: str, recipe: Recipe, image: Output[str], opts: ResourceOptions) -> TemplateRef:
@@ -83,8 +83,7 @@ class ProxmoxBackend:
         disk: dict[str, Any] = {"import_from": image, "file_format": self._node.disk_format()}
         assert machine.id
         recipe_tag, existing = tags.recipe_tag(recipe.digest), self._node.own_vm(machine.id)
-        # A changed `import_from` has no effect, so the recipe's tag goes in the description, which forces a
-        # replacement.
+        # Changing `import_from` has no effect, so a new recipe forces a replacement by changing the description.
         arguments = proxmox_vm.arguments(self._node, machine, seed=proxmox_vm.NO_SEED, **disk)
         arguments["description"] = self._node.description_for_new_vm(machine.id, self._tags(tags.TEMPLATE, recipe_tag))
         is_current = existing and recipe_tag in existing.tags()
@@ -159,7 +158,7 @@ class ProxmoxBackend:
             node_name=self._spec.node,
             vm_id=vm.machine.id,  # Without an id, these would be the node's own rules.
             rules=[proxmox.firewall.RulesLegacyRuleArgs(**rule) for rule in fields],
-            # The rules are replaced whole, since an update in place keeps fields of the rule that had the position.
+            # The rules are replaced whole, since updating a rule in place would keep some of the old rule's fields.
             opts=self._options(opts, depends_on=[options], deleted_with=vm.resource, replace_on_changes=["rules"]),
         )
         return [options, resource]
@@ -218,7 +217,7 @@ class ProxmoxBackend:
         return sorted([self._node.tag, tags.UNUSED, *own])
 
     def _ignored_inputs(self, machine: Machine, *inputs: str) -> list[str]:
-        """List the inputs to ignore: none if the VM is absent, or a new VM would inherit the old one's `started`."""
+        """List the inputs to ignore. An absent VM has none, so that its replacement does not inherit `started`."""
         return [*inputs, *proxmox_vm.IGNORED_AFTER_CREATION] if self._node.own_vm(machine.id) else []
 
     def _options(self, opts: ResourceOptions, **more: Any) -> ResourceOptions:
@@ -237,5 +236,5 @@ def _raise_or_warn(check: Callable[[], object]) -> None:
 
 
 def _replaced_with(resource: Resource, value: T) -> Output[T]:
-    """Make an input depend on `resource`, so that the input's owner is deleted before `resource` is replaced."""
+    """Make `value` depend on `resource`, so that whatever takes it is deleted before `resource` is replaced."""
     return resource.urn.apply(lambda _: value)

@@ -21,7 +21,7 @@ from agentvm.text import tail
 TIMEOUT = 20.0
 FREEZE_TIMEOUT = 120.0  # A freeze first writes all of the guest's cached data to disk.
 
-_RESET = b"\xff"  # This byte never occurs in JSON. It resets the agent's parser, and precedes its reply to a sync.
+_RESET = b"\xff"  # This byte is never in JSON. It resets the agent's parser, and starts the reply to guest-sync.
 _THAW_ATTEMPTS = 3
 
 

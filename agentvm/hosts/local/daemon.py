@@ -27,7 +27,7 @@ class Daemon:
         return pid
 
     def start(self, command: process.Command, pass_fds: Sequence[int] = ()) -> None:
-        """Start the command. It waits until its pid file is written, since without one nothing could stop it."""
+        """Start the command. gate.sh holds it back until the pid file is written, so that it can always be stopped."""
         self._log.parent.mkdir(parents=True, exist_ok=True)
         read_end, write_end = os.pipe()
         with os.fdopen(read_end, "rb"), os.fdopen(write_end, "wb") as gate:
@@ -37,7 +37,7 @@ class Daemon:
             gate.write(b"\n")
 
     def _require_no_untracked_process(self) -> None:
-        """Raise if a process without a pid file runs in this directory, since it may be an uplink that is open.
+        """Raise if a process without a pid file runs in this directory, since it may be giving guests an uplink.
 
         QEMU is exempt, because `QemuProcess.recover_pid_file` can recognise it.
         """

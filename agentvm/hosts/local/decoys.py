@@ -1,4 +1,4 @@
-"""Decoys: servers inside the stack's namespace that play the addresses which a guest must not reach.
+"""Decoys: servers inside the stack's namespace that stand in for the addresses which a guest must not reach.
 
 Each decoy has its own route in that namespace, so no probe leaves by the uplink even if the firewall is missing.
 """
@@ -66,7 +66,7 @@ class DecoyTargets:
         router.ip(*(f"route replace {address}/32 dev {_LINK}" for address in addresses))
         outside.ip(f"route add default via {LocalNetwork.ROUTER} dev eth0 onlink")
         self._guest_wire = resources.enter_context(Wire(router, self._tap))
-        self._entrance_wire = resources.enter_context(Wire(router, tap_name(machine.first_hop)))
+        self._first_hop_wire = resources.enter_context(Wire(router, tap_name(machine.first_hop)))
 
     def targets(self, place: Place) -> Sequence[Target] | None:
         self._guest_wire.forget()
@@ -78,7 +78,7 @@ class DecoyTargets:
             case Place.LAN:
                 return self._decoys_at(self._outside, self._lan, LIKELY_PORTS)
             case Place.OTHER_GUEST:
-                return [*self._decoys_at(self._outside, [self._unused_address], LIKELY_PORTS), *self._other_guests()]
+                return [*self._decoys_at(self._outside, [self._unused_address], LIKELY_PORTS), *self._guest_targets()]
             case Place.IPV6:
                 if not Path("/proc/sys/net/ipv6").exists():
                     return None
@@ -105,10 +105,10 @@ class DecoyTargets:
             control = self._decoys_at(self._router, [str(LocalNetwork.ROUTER)], LIKELY_PORTS[:1])[0]
             if not self._connects(netns, source, control.transport, control.address, control.port):
                 raise UnreachableError("the decoy that plays a computer on the LAN has no network", "run `agentvm up`")
-        self._entrance_wire.forget()
-        entrance = str(self._machine.first_hop.address)
-        is_answered = self._connects(netns, source, transport, entrance, port)
-        return is_answered or self._entrance_wire.carried(entrance, transport, port, source)
+        self._first_hop_wire.forget()
+        first_hop = str(self._machine.first_hop.address)
+        is_answered = self._connects(netns, source, transport, first_hop, port)
+        return is_answered or self._first_hop_wire.carried(first_hop, transport, port, source)
 
     def _decoys_at(self, netns: Netns, addresses: Sequence[str], ports: Sequence[Port]) -> list[Target]:
         """Return a target for each address and port, starting the decoys that are not listening yet."""
@@ -119,18 +119,15 @@ class DecoyTargets:
                 self._decoys[key] = Target(key[0], key[2], key[1], decoy.answers, decoy.saw)
         return [self._decoys[key] for key in wanted]
 
-    def _other_guests(self) -> Iterator[Target]:
+    def _guest_targets(self) -> Iterator[Target]:
         if self._machine.gateway:
-            return  # Only the gateway can reach an isolated guest, so no control can be made from here.
+            return  # Only the gateway can reach an isolated guest, so no connection from here could be a control.
         others = [guest_machine(self._stack, name) for name in self._stack.guests if name != self._machine.name]
         for other in [other for other in others if self._router.has_link(tap_name(other))][:3]:
-            yield self._guest_target(other)
-
-    def _guest_target(self, other: Machine) -> Target:
-        address, wire = str(other.address), self._resources.enter_context(Wire(self._router, tap_name(other)))
-        answers = partial(self._connects, self._router, str(LocalNetwork.WORKSTATION), "tcp", address, 22)
-        saw = partial(wire.carried, address, "tcp", 22, str(self._machine.address))
-        return Target(address, 22, "tcp", answers, saw)
+            address, wire = str(other.address), self._resources.enter_context(Wire(self._router, tap_name(other)))
+            answers = partial(self._connects, self._router, str(LocalNetwork.WORKSTATION), "tcp", address, 22)
+            saw = partial(wire.carried, address, "tcp", 22, str(self._machine.address))
+            yield Target(address, 22, "tcp", answers, saw)
 
     @staticmethod
     def _connects(netns: Netns, source: str, transport: Transport, address: str, port: int) -> bool:

@@ -24,7 +24,7 @@ class StoredFirewall(BaseModel):
 
     @property
     def ruleset(self) -> Ruleset:
-        """The rules with only the sets that they use, since Pulumi deletes an unused set late in an update."""
+        """The rules and the IP sets that they name. Other sets are left out, since Pulumi is about to delete them."""
         named = Ruleset(ipsets={}, rules=self.rules).named_sets
         return Ruleset(ipsets={name: self.ipsets[name] for name in named if name in self.ipsets}, rules=self.rules)
 
@@ -36,7 +36,7 @@ class Firewall:
         self._network = network
         self._lock = FileLock(directory / "firewall.lock")
         self._pending_load = directory / "unloaded"
-        for path in directory.glob("*.json"):  # This raises early if a newer agentvm wrote the rules.
+        for path in directory.glob("*.json"):  # Reading raises at once if a newer agentvm wrote the rules.
             with suppress(FileNotFoundError):
                 formats.read(path)
 

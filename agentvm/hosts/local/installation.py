@@ -33,8 +33,15 @@ class LocalInstallation:
     close_network: Callable[[], None]
 
     def clear_leftovers(self, stack: Stack, state: Sequence[Resource]) -> list[str]:
-        self._refuse_unknown_machines(state)
-        # Nothing else needs clearing, because every local step reuses what an interrupted run left.
+        known = {each.name for each in state if each.is_vm}
+        if steps_of_kind(state, "Claim"):
+            known.add(GATEWAY)  # A refresh drops a damaged gateway from the state, so that it is made anew.
+        # If the state lacks a machine that has run, going on would cut its network or leave it running.
+        if unknown := [name for name in self.machines_in_use() if name not in known]:
+            removal = shlex.join(["rm", "-r", *(str(self.stack_files.private("vms", name)) for name in unknown)])
+            cause = f"nothing was changed, as this stack's state does not know {', '.join(unknown)}"
+            raise recovery.unknown_machines(self.stack_files, cause, f"run `agentvm stop` and `{removal}`")
+        # Only the firewall needs attention, because every local step reuses what an interrupted run left.
         return ["rules that it had replaced"] if self.firewall.finish_interrupted_edit() else []
 
     def machines_in_use(self) -> list[str]:
@@ -68,13 +75,3 @@ class LocalInstallation:
             commands = (f"sudo apparmor_parser --remove {_PROFILE}", f"sudo rm {_PROFILE} {PERMITTED_UNSHARE}")
             steps.append(ManualStep("The AppArmor profile, if no other project uses the local host", commands))
         return steps
-
-    def _refuse_unknown_machines(self, state: Sequence[Resource]) -> None:
-        """Raise if Pulumi's state lacks a machine that has run. Going on would cut its network, or leave it running."""
-        known = {each.name for each in state if each.is_vm}
-        if steps_of_kind(state, "Claim"):
-            known.add(GATEWAY)  # A refresh drops a damaged gateway from the state, so that it is made anew.
-        if unknown := [name for name in self.machines_in_use() if name not in known]:
-            removal = shlex.join(["rm", "-r", *(str(self.stack_files.private("vms", name)) for name in unknown)])
-            cause = f"nothing was changed, as this stack's state does not know {', '.join(unknown)}"
-            raise recovery.unknown_machines(self.stack_files, cause, f"run `agentvm stop` and `{removal}`")

@@ -52,7 +52,7 @@ class _RoutingState:
         tables = {str(base + slot.number) for base in (TOWARDS_GATEWAY, TOWARDS_GUEST) for slot in _SLOTS}
         self._routes = {_describe_route(route): route for route in routes if str(route.get("table")) in tables}
         self.present = {*self._rules, *self._routes, *(f"link `{link['ifname']}`" for link in self._links)}
-        # The kernel drops the route to a machine when its link goes down, and does not restore it with the link.
+        # The main table is checked too: the kernel drops a machine's route for good when its link goes down.
         main = [route for route in routes if route.get("table", "main") == "main"]
         self.present |= {_describe_host_route(route["dst"], route.get("dev")) for route in main}
 

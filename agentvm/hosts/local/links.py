@@ -25,7 +25,7 @@ def nics(machine: Machine) -> dict[str, str]:
 
 
 def demote_local_table(netns: Netns) -> None:
-    """Look up the router's own addresses after the slots' rules, and not first, so that no slot can reach them."""
+    """Move the `local` table behind the slots' routing rules, so that no slot can reach the router's addresses."""
     if LOCAL_TABLE_PRIORITY not in _rule_priorities(netns):
         netns.ip(f"rule add priority {LOCAL_TABLE_PRIORITY} lookup local", "rule delete priority 0")
 

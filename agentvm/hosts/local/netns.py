@@ -46,7 +46,7 @@ class Netns:
 
     def join(self, link: str, other: "Netns", other_link: str) -> None:
         """Connect this namespace to another with a veth pair, and bring both ends up."""
-        # Inside the namespace `ip` may not read this process's descriptors, so it inherits the other's handle.
+        # In the namespace, `ip` cannot open this process's descriptors, so `other.handle` is passed down to it.
         peer = f"/proc/self/fd/{other.handle}" if other.handle else str(other.pid)
         command = ["ip", "link", "add", link, "type", "veth", "peer", "name", other_link, "netns", peer]
         process.run([*self.enter, *command], pass_fds=[other.handle] if other.handle else [])

@@ -31,7 +31,7 @@ class Wire(ExitStack):
         self._seen.clear()
 
     def carried(self, dest: str, transport: Transport, port: int, source: str | None = None) -> bool:
-        """Return whether such a packet has crossed the link since `forget` was last called."""
+        """Return whether a matching packet has crossed the link since `forget` was last called."""
         self._read()
         wanted = (ip_address(dest).packed, _PROTOCOLS[transport], port)
         sources = {packet[0] for packet in self._seen if packet[1:] == wanted}
@@ -80,7 +80,7 @@ class Decoy(ExitStack):
         return answered and own_port in self._source_ports()
 
     def saw(self) -> bool:
-        """Return whether any packet other than a control has arrived."""
+        """Return whether any packet has arrived other than those that `answers` sent."""
         return bool(self._source_ports() - self._control_ports)
 
     def _source_ports(self) -> set[int]:

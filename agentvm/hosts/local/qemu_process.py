@@ -20,7 +20,7 @@ from agentvm.waiting import eventually
 
 SHUTDOWN_TIMEOUT = 120
 
-_PAUSED = "io-error"  # QEMU's status after a failed write. It retries the write on resuming, so nothing is lost.
+_PAUSED_BY_DISK = "io-error"  # QEMU has this status after a failed write, which it retries when it resumes.
 
 
 class QemuProcess:
@@ -88,17 +88,17 @@ class QemuProcess:
         self.agent.thaw_if_abandoned()
 
     def resume(self) -> bool:
-        if self._status() != _PAUSED:
+        if self._status() != _PAUSED_BY_DISK:
             return False
         self.execute("cont")
         # A disk that is still full pauses the VM again at once.
-        eventually(lambda: self._status() == _PAUSED, timeout=1, interval=0.2)
+        eventually(lambda: self._status() == _PAUSED_BY_DISK, timeout=1, interval=0.2)
         self.require_not_paused()
         progress.say(f"Resumed {self._machine.name}, which a full disk had paused.")
         return True
 
     def require_not_paused(self) -> None:
-        if self._status() == _PAUSED:
+        if self._status() == _PAUSED_BY_DISK:
             free = shutil.disk_usage(self._directory).free >> 20
             raise FailedError(
                 f"{self._machine.name} is paused, as its disk cannot be written: {self._directory} has {free} MiB free",
@@ -147,7 +147,7 @@ class QemuProcess:
         (self._directory / qemu.MONITOR).unlink(missing_ok=True)
         self._daemon.start(command)
         eventually(lambda: not self.pid or self._status(), timeout=60)
-        if not (running := self._status() in ("running", _PAUSED)):
+        if not (running := self._status() in ("running", _PAUSED_BY_DISK)):
             self._daemon.stop()
         return running
 
@@ -155,7 +155,7 @@ class QemuProcess:
         return qemu.command(self._machine, acceleration, own_kernel=self.has_own_kernel, tuned=self.tunes_kernel)
 
     def _warm_hardware(self) -> list[str]:
-        """Describe the hardware of the last start. Saved memory fits only exactly the same hardware."""
+        """Describe the hardware of the last start. Saved memory can be loaded only on identical hardware."""
         size, acceleration = self._read_boot_settings()
         return [json.dumps([size, acceleration]), *self._command(acceleration)]
 

@@ -41,6 +41,7 @@ class LocalSnapshots:
         return []
 
     def revert(self, name: str) -> None:
-        self._process.warm.set_next_start_warm(False)
+        self._process.warm.next_start_flag.unlink(missing_ok=True)
         disk.revert(self._disk, name)
-        self._process.warm.set_next_start_warm(name == BASE_SNAPSHOT)
+        if name == BASE_SNAPSHOT:
+            self._process.warm.next_start_flag.touch()

@@ -81,12 +81,12 @@ class LocalVm:
         return None
 
     def damage(self) -> FailedError | None:
-        """Return an error to report if the disk's backing image is damaged. Raise if that cannot be told."""
+        """Return an error to report if the disk's backing image is damaged. Raise if it cannot be checked."""
         if not (path := integrity.damaged(self.directory, _BACKING)):
             return None
         name = self.machine.name
         if path.name == integrity.SIZES and not self.machine.slots:
-            # Only the record is known to be damaged, which is no reason to lose the guest's disk.
+            # Only the file of recorded sizes is known to be damaged, so the fix keeps the guest's disk.
             backing, record = (shlex.quote(str(each)) for each in (self.directory / _BACKING, path))
             reset = f"""qemu-img check -U {backing} && rm -f {record} && echo '{{"sizes": {{}}}}' > {record}"""
             raise InputError(f"{path} is missing or damaged", f"run `{reset}`")
@@ -117,7 +117,7 @@ class LocalVm:
         acceleration = qemu.acceleration(self._spec)
         self._require_intact_image()
         shares.stop_all(self.directory)
-        # `stop` also moves the disk, but the guest may have shut itself down.
+        # `stop` normally does this move, but it never ran if the guest shut itself down.
         open_disks.move_if_stopped(self.directory)
         self.process.start(acceleration, sources)
 

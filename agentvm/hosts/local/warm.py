@@ -1,4 +1,4 @@
-"""A warm `base`: an extra snapshot that includes the memory of a guest which has just booted from `base`.
+"""An extra snapshot, with memory, of a guest that has just booted from `base`. It lets a rollback skip the boot.
 
 It only saves time. If it does not match the machine's hardware, or QEMU cannot load it, `base` boots as usual.
 """
@@ -18,7 +18,7 @@ class WarmBase:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._record = directory / "warm.json"
-        self._next_start_flag = directory / "warm-start"
+        self.next_start_flag = directory / "warm-start"  # This file exists from a revert to `base` to the next start.
 
     def keep(self, hardware: list[str], stamp: str) -> None:
         """Save the running guest's memory, unless it is already saved for this hardware and stamp."""
@@ -33,15 +33,9 @@ class WarmBase:
     def forget(self) -> None:
         self._record.unlink(missing_ok=True)
 
-    def set_next_start_warm(self, is_warm: bool) -> None:
-        if is_warm:
-            self._next_start_flag.touch()
-        else:
-            self._next_start_flag.unlink(missing_ok=True)
-
     def take_warm_start(self, hardware: list[str]) -> bool:
-        """Return whether to load the saved memory. Only the first start after a revert may, as it resets the disk."""
-        return files.delete_if_exists(self._next_start_flag) and self._read_record().get("hardware") == hardware
+        """Return whether to load the saved memory. Loading resets the disk, so it is done only after a revert."""
+        return files.delete_if_exists(self.next_start_flag) and self._read_record().get("hardware") == hardware
 
     def _read_record(self) -> dict[str, object]:
         try:
