@@ -1,7 +1,7 @@
 """Planning of a stack's firewall rules, and their rendering as .fw text, nftables and the gateway's files."""
 
 from agentvm.policy.model import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, format_network
-from agentvm.policy.plan import builder_rules, can_tag_frames, exceptions, gateway_rules, guest_rules, witness_rules
+from agentvm.policy.plan import builder_rules, can_tag_frames, exceptions, guest_rules, witness_rules
 from agentvm.policy.ranges import Ranges
 
 __all__ = [
@@ -15,7 +15,6 @@ __all__ = [
     "can_tag_frames",
     "exceptions",
     "format_network",
-    "gateway_rules",
     "guest_rules",
     "witness_rules",
 ]

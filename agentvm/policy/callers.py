@@ -8,7 +8,7 @@ from agentvm.policy import fw
 from agentvm.policy.model import FORGES
 
 _INBOUND_SOURCE = re.compile(r"(?<=^IN ACCEPT -source )(\d[\d./]+)(?= )", re.MULTILINE)
-# A workstation counts as local, so its address is removed from these sets even if it is public.
+# These sets also change with the workstations, because they leave out even a workstation's public address.
 _SETS_WITHOUT_WORKSTATIONS = ("[IPSET public]", f"[IPSET {FORGES}]")
 
 
@@ -19,7 +19,7 @@ def inbound_sources(text: str) -> netaddr.IPSet:
 
 def differ_in_callers_only(one: str, other: str) -> bool:
     """Return whether a change of `network.workstations` would explain every difference between two texts."""
-    first, second = _sections_without_sources(one), _sections_without_sources(other)
+    first, second = _sections_ignoring_sources(one), _sections_ignoring_sources(other)
     try:
         changed_sources = inbound_sources(one) ^ inbound_sources(other)
         for header in _SETS_WITHOUT_WORKSTATIONS:
@@ -30,8 +30,7 @@ def differ_in_callers_only(one: str, other: str) -> bool:
     return first == second
 
 
-def _sections_without_sources(text: str) -> dict[str, list[str]]:
+def _sections_ignoring_sources(text: str) -> dict[str, list[str]]:
     """Return the text's sections, with inbound rules that differ only in their source collapsed into one."""
-    return {
-        header: list(dict.fromkeys(lines)) for header, lines in fw.sections(_INBOUND_SOURCE.sub("CALLER", text)).items()
-    }
+    sections = fw.sections(_INBOUND_SOURCE.sub("CALLER", text))
+    return {header: list(dict.fromkeys(lines)) for header, lines in sections.items()}

@@ -12,11 +12,9 @@ from agentvm.policy.proof.descriptions import describe, describe_addresses
 from agentvm.policy.proof.intervals import IntervalSet, address_set
 from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, PacketPattern, PacketSet, packets, union
 from agentvm.policy.ranges import Ranges, local_ranges
-from agentvm.spec import Guest, Stack, names
+from agentvm.spec import Stack, names
 
 _NO_LIMIT = 1 << 20  # Lists are never shortened, because a reviewer must see every entry.
-
-ChangeKind = Literal["gained", "lost", "added", "removed", "changed"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +29,7 @@ class StackVersion:
 @dataclass(frozen=True)
 class AccessChange:
     guest: str | None  # None if the change concerns the whole stack.
-    kind: ChangeKind
+    kind: Literal["gained", "lost", "added", "removed", "changed"]
     text: str
 
 
@@ -39,8 +37,8 @@ class AccessChange:
 class _Access:
     """What one guest can reach and use, and who can reach it. Its own address and slot are left out."""
 
-    direct: PacketSet = field(default_factory=PacketSet)
-    public_https: PacketSet = field(default_factory=PacketSet)  # The part of `direct` too large to list.
+    direct: PacketSet = field(default_factory=PacketSet)  # The packets that are allowed by address, not by name.
+    public_https: PacketSet = field(default_factory=PacketSet)  # The part of `direct` that is HTTPS to the internet.
     names: tuple[str, ...] = ()
     every_name: bool = False
     services: tuple[str, ...] = ()
@@ -65,9 +63,8 @@ def changes(old: StackVersion | None, new: StackVersion) -> list[AccessChange]:
         before, after = _guest_access(old, name), _guest_access(new, name)
         found += [AccessChange(name, "gained", text) for text in _describe_extra_access(name, after, before, "now")]
         if name in new_guests:
-            found += [
-                AccessChange(name, "lost", text) for text in _describe_extra_access(name, before, after, "no longer")
-            ]
+            lost = _describe_extra_access(name, before, after, "no longer")
+            found += [AccessChange(name, "lost", text) for text in lost]
     return found
 
 
@@ -96,7 +93,7 @@ def _describe_change(what: str, old: str, new: str) -> str:
 
 
 def _describe_extra_access(guest: str, one: _Access, other: _Access, when: str) -> Iterator[str]:
-    """Yield a sentence for each thing that `one` allows and `other` does not."""
+    """Yield a sentence for each thing that `one` allows and `other` does not. `when` is "now" or "no longer"."""
     direct, targets = one.direct - other.direct, _missing_from(one.services, other.services)
     if one.public_https and not other.public_https:
         targets.append("every public address tcp/443")
@@ -122,7 +119,8 @@ def _guest_access(version: StackVersion | None, name: str) -> _Access:
     if not version or not (guest := version.stack.guests.get(name)):
         return _Access()
     network, local = version.stack.network, address_set(local_ranges(version.stack), 4)
-    listed = _allowed_names(guest, version)
+    entries = guest.allow if guest.egress == "allowlist" else ()
+    listed = names.expand(each for entry in entries for each in version.presets.get(entry, (entry,)))
     services = [hole.replace(":", " tcp/") for hole in guest.holes]
     https = PacketSet()
     if network.isolated:
@@ -147,11 +145,6 @@ def _guest_access(version: StackVersion | None, name: str) -> _Access:
         workstations=address_set(network.workstations, 4),
         keys=tuple(f"{key.split()[0]} ...{key.split()[1][-16:]}" for key in guest.keys),
     )
-
-
-def _allowed_names(guest: Guest, version: StackVersion) -> tuple[str, ...]:
-    entries = guest.allow if guest.egress == "allowlist" else ()
-    return names.expand(name for entry in entries for name in version.presets.get(entry, (entry,)))
 
 
 def _outbound_packets(version: StackVersion, name: str) -> PacketSet:

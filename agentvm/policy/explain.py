@@ -7,7 +7,7 @@ from ipaddress import IPv6Address, ip_address
 
 from agentvm.errors import InputError
 from agentvm.policy import fw, relays, rendering
-from agentvm.policy.evaluator import ENABLED_CLUSTER, Decision, Line, NicFirewall, Packet, compile_firewall, evaluate
+from agentvm.policy.evaluator import ENABLED_CLUSTER, Decision, Line, Packet, compile_firewall, evaluate
 from agentvm.policy.evaluator.addresses import Address
 from agentvm.policy.evaluator.tables import TCP, UDP
 from agentvm.policy.ranges import Ranges
@@ -69,7 +69,7 @@ def explain(stack: Stack, forges: Ranges, machine: Machine, query: ConnectionQue
 
 
 def deciding_hop(hops: list[Hop]) -> Hop:
-    """Return the hop to cite: the one that refused, or else the proxy list that accepted, or else the first."""
+    """Return the hop that refused. If all accepted, return the proxy's hop if there is one, or else the first."""
     if hops[-1].decision.verdict != "ACCEPT":
         return hops[-1]
     lists = [hop for hop in hops if hop.decision.line and hop.decision.line.file.endswith(".acl")]
@@ -96,8 +96,7 @@ class _ConnectionTracer:
     def _trace_to_address(self, address: Address, query: ConnectionQuery) -> Iterator[Hop]:
         yield (hop := self._firewall_hop(self._machine, address, query))
         if self._machine.gateway and address not in slots.SERVICES:
-            hole = f"{address}:{query.port}"
-            yield self._proxy_hop(hop.packet, hole, "it is a declared hole")
+            yield self._proxy_hop(hop.packet, f"{address}:{query.port}", "it is a declared hole")
             yield self._firewall_hop(self._machine.gateway, address, query)
 
     def _trace_to_name(self, name: str, query: ConnectionQuery) -> Iterator[Hop]:
@@ -137,7 +136,8 @@ class _ConnectionTracer:
         return Hop("gateway", packet, Decision("REJECT", None, reason))
 
     def _firewall_hop(self, machine: Machine, peer: Address, query: ConnectionQuery) -> Hop:
-        firewall = self._compile_firewall(machine)
+        text = fw.render(rendering.rules_of(self._stack, machine.name, self._forges))
+        firewall = compile_firewall(ENABLED_CLUSTER, text, {"net0": f"virtio={machine.mac},firewall=1"}).nics["net0"]
         own = machine.address if peer.version == 4 else IPv6Address(firewall.nic.link_local)
         packet = Packet("out", own, peer, query.protocol, query.port)
         if query.inbound:
@@ -145,10 +145,6 @@ class _ConnectionTracer:
         decision = evaluate(firewall, packet)
         line = decision.line and replace(decision.line, file=f"{machine.name}.fw")
         return Hop(machine.name, packet, decision._replace(line=line))
-
-    def _compile_firewall(self, machine: Machine) -> NicFirewall:
-        text = fw.render(rendering.rules_of(self._stack, machine.name, self._forges))
-        return compile_firewall(ENABLED_CLUSTER, text, {"net0": f"virtio={machine.mac},firewall=1"}).nics["net0"]
 
 
 def _parse_peer(host: str) -> Address | str | None:

@@ -3,13 +3,13 @@
 from ipaddress import IPv4Network
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 SET_PREFIX = "+guest/"
 ADDRESS_PIN = "ipfilter-net0"  # Proxmox lets net0 send only from the addresses in the set of this name.
 FORGES = "forges"
 
-# Every option that the API can set and that affects packets. All are set, since Proxmox's defaults are permissive.
+# Proxmox's defaults are permissive, so this lists every option that affects packets and that the API can set.
 OPTIONS: dict[str, int | str] = {
     "enable": 1,
     "policy_in": "DROP",
@@ -22,10 +22,8 @@ OPTIONS: dict[str, int | str] = {
 }
 
 
-class Rule(BaseModel):
+class Rule(BaseModel, frozen=True):
     """One line of a .fw file's [RULES] section, with Proxmox's names for the fields."""
-
-    model_config = ConfigDict(frozen=True)
 
     direction: Literal["IN", "OUT"]
     action: Literal["ACCEPT", "REJECT"]
@@ -36,14 +34,12 @@ class Rule(BaseModel):
     comment: str
 
 
-class Ruleset(BaseModel):
+class Ruleset(BaseModel, frozen=True):
     """The sets and rules of one NIC, which are always applied together with OPTIONS.
 
     Traffic is denied unless a rule accepts it, and sets have no exclusions. So if a part is missing, late or skipped by
     Proxmox, the rest allows less and never more.
     """
-
-    model_config = ConfigDict(frozen=True)
 
     ipsets: dict[str, tuple[IPv4Network, ...]]
     rules: tuple[Rule, ...]

@@ -19,8 +19,7 @@ def guest_rules(stack: Stack, name: str, forges: Ranges) -> Ruleset:
     rules = _login_rules(sources, machine.mosh_ports)
     if machine.gateway:
         rules += _gateway_service_rules(guest) + _hole_rules(guest.holes)
-        return _default_deny(guest.address, {}, rules)
-    if guest.egress == "none":
+    if machine.gateway or guest.egress == "none":
         return _default_deny(guest.address, {}, rules)
     rules += [*_DNS_RULES, _accept_outbound(_PUBLIC_SET, "tcp", "443", "HTTPS"), _FORGE_SSH_RULE]
     return _default_deny(guest.address, _internet_sets(stack) | _forge_set(stack, forges), rules)
@@ -50,7 +49,7 @@ def witness_rules(stack: Stack) -> Ruleset:
 
 
 def exceptions(stack: Stack, name: str) -> list[str]:
-    """Describe each exception to a guest's isolation, for every report that shows the guest."""
+    """Describe each exception to a guest's isolation, such as a hole or a shared folder."""
     guest = stack.guests[name]
     folders = [
         f"{mount.path} is shared {'writable' if mount.writable else 'read-only'} at {mount.place}, against promise 5"
@@ -74,7 +73,7 @@ def _describe_local_services(stack: Stack, guest: Guest) -> list[str]:
 
 
 def _gateway_service_rules(guest: Guest) -> list[Rule]:
-    """Return rules that do not depend on the allowlist, so that editing the list changes only the gateway."""
+    """Allow the gateway's services. The rules ignore the allowlist, so editing that list changes only the gateway."""
     if guest.egress == "none":
         return []
     service = str(slots.SERVICE)
@@ -97,9 +96,8 @@ def _forge_set(stack: Stack, forges: Ranges) -> dict[str, Ranges]:
 
 
 def _login_rules(sources: Iterable[IPv4Network], mosh: tuple[int, int]) -> list[Rule]:
-    return _accept_inbound(sources, "tcp", "22", "SSH") + _accept_inbound(
-        sources, "udp", f"{mosh[0]}:{mosh[1]}", "Mosh"
-    )
+    mosh_ports = f"{mosh[0]}:{mosh[1]}"
+    return _accept_inbound(sources, "tcp", "22", "SSH") + _accept_inbound(sources, "udp", mosh_ports, "Mosh")
 
 
 def _internet_sets(stack: Stack) -> dict[str, Ranges]:

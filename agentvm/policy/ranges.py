@@ -2,13 +2,9 @@
 
 from collections.abc import Iterable
 from functools import cache
-from ipaddress import IPv4Network
-from typing import TYPE_CHECKING
+from ipaddress import IPv4Network, collapse_addresses
 
 from agentvm.spec import ProxmoxHostSpec, Stack
-
-if TYPE_CHECKING:
-    import netaddr
 
 ALWAYS_LOCAL = tuple(
     IPv4Network(network)
@@ -30,7 +26,7 @@ Ranges = tuple[IPv4Network, ...]
 
 
 def local_ranges(stack: Stack) -> Ranges:
-    """Return the private ranges, plus every public address that the stack shows to be the owner's."""
+    """Return the private ranges, plus the stack's own subnet, workstations, hypervisor and `network.local`."""
     network = stack.network
     own = [network.subnet, *network.workstations, *network.local]
     if isinstance(stack.host, ProxmoxHostSpec) and stack.host.address:
@@ -40,23 +36,16 @@ def local_ranges(stack: Stack) -> Ranges:
 
 def merge_ranges(ranges: Iterable[IPv4Network]) -> Ranges:
     """Return the same addresses in the fewest ranges. A duplicate entry in a set halts Proxmox's firewall update."""
-    return _from_ipset(_to_ipset(ranges))
+    return tuple(collapse_addresses(ranges))
 
 
 @cache
 def subtract_ranges(ranges: Ranges, excluded: Ranges) -> Ranges:
-    return _from_ipset(_to_ipset(ranges) - _to_ipset(excluded))
+    import netaddr  # Imported late because it is slow to load, and most commands do not need it.
+
+    remaining = netaddr.IPSet([str(each) for each in ranges]) - netaddr.IPSet([str(each) for each in excluded])
+    return tuple(IPv4Network(str(network)) for network in remaining.iter_cidrs())
 
 
 def public_ranges(local: Ranges) -> Ranges:
     return subtract_ranges((IPv4Network("0.0.0.0/0"),), local)
-
-
-def _to_ipset(ranges: Iterable[IPv4Network]) -> "netaddr.IPSet":
-    import netaddr  # Imported late because it is slow to load, and most commands do not need it.
-
-    return netaddr.IPSet([str(network) for network in ranges])
-
-
-def _from_ipset(addresses: "netaddr.IPSet") -> Ranges:
-    return tuple(IPv4Network(str(network)) for network in addresses.iter_cidrs())

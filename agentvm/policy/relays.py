@@ -2,7 +2,7 @@
 
 from ipaddress import IPv4Address
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from agentvm import data, templates
 from agentvm.policy.ranges import Ranges, local_ranges, merge_ranges, subtract_ranges
@@ -15,10 +15,8 @@ OUTER_GROUP = 100  # The interface group of the gateway's outer NIC. Each slot's
 _TEMPLATE_DIRECTORY = data.CLOUD_INIT / "gateway" / "policy"
 
 
-class Grants(BaseModel):
+class Grants(BaseModel, frozen=True):
     """What the gateway allows one guest to reach."""
-
-    model_config = ConfigDict(frozen=True)
 
     slot: int
     names: tuple[str, ...]
@@ -26,8 +24,8 @@ class Grants(BaseModel):
     api_key: bool
 
 
-class Relays(BaseModel):
-    model_config = ConfigDict(frozen=True)
+class Relays(BaseModel, frozen=True):
+    """The settings from which all of the gateway's configuration files are rendered."""
 
     guests: dict[str, Grants]
     slots: int
@@ -90,8 +88,8 @@ def gateway_files(relays: Relays) -> dict[str, str]:
     }
     files = {name: "".join(f"{line}\n" for line in entries) for name, entries in lines.items()}
     for path in sorted(filter(lambda path: path.is_file(), _TEMPLATE_DIRECTORY.iterdir())):
-        rendered = path.suffix == ".j2"
-        files[path.name.removesuffix(".j2")] = templates.render(path, **values) if rendered else path.read_text()
+        is_template = path.suffix == ".j2"
+        files[path.name.removesuffix(".j2")] = templates.render(path, **values) if is_template else path.read_text()
     return files
 
 

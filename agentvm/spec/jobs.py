@@ -50,7 +50,7 @@ def read_jobs(content: bytes) -> list[JobRequest]:
 
 
 def _is_job_mapping(entry: object) -> bool:
-    """Tell a job's keys from a prompt such as `Fix this: it leaks`, which YAML also reads as a mapping."""
+    """Return True for a job's keys, but False for a prompt like `Fix this: it leaks`, which also parses as a dict."""
     return isinstance(entry, dict) and not (len(entry) == 1 and " " in min(entry))
 
 

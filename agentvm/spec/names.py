@@ -5,16 +5,13 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from ipaddress import IPv4Address
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator
 
 from agentvm import data
 from agentvm.spec import values as v
-
-if TYPE_CHECKING:
-    from publicsuffixlist import PublicSuffixList
 
 WILDCARD = "*."
 DEFAULT_ALLOW = ("anthropic", "crates", "debian", "docker", "go", "npm", "pypi", "ubuntu")
@@ -115,7 +112,7 @@ def _read_hole(value: object) -> str:
 
 
 @cache
-def _public_suffixes() -> "PublicSuffixList":
+def _public_suffixes() -> Any:
     from publicsuffixlist import PublicSuffixList
 
     return PublicSuffixList()

@@ -39,7 +39,7 @@ def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None =
     host = _parse_host(_as_mapping(settings.get("host"), "host"))
     network_keys = _non_empty_keys(Network, settings.get("network"), "network")
     template_keys = _non_empty_keys(Template, settings.get("template"), "template")
-    guests = _guest_keys(_as_mapping(settings.get("guests"), "guests"))
+    guests = _check_and_clean_guests(_as_mapping(settings.get("guests"), "guests"))
     if local := isinstance(host, LocalHostSpec):
         network = _parse_local_network(network_keys)
         template_keys = {"address": LocalNetwork.BUILDER} | template_keys
@@ -64,7 +64,7 @@ def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None =
 def _apply_gateway_defaults(
     guests: dict[str, dict[str, Any]], held: Mapping[str, int], count: int
 ) -> dict[str, dict[str, Any]]:
-    """Add to each guest's keys its slot, its address and the default allowlist of the `isolated` topology."""
+    """Fill in each guest's slot, address and allowlist for the `isolated` topology, unless they are already set."""
     requested = {
         name: _validate(Guest, {"address": slots.SERVICE} | keys, f"guests.{name}") for name, keys in guests.items()
     }
@@ -82,26 +82,27 @@ def _parse_host(keys: dict[str, Any]) -> HostSpec:
     model = _HOSTS.get(str(kind).strip().lower())
     if model is None:
         raise messages.bad_choice_error("host.kind", kind, list(_HOSTS))
-    for other, fields in _HOSTS.items():
+    for other, other_model in _HOSTS.items():
         for key in keys:
-            if key in fields.model_fields and key not in model.model_fields:
+            if key in other_model.model_fields and key not in model.model_fields:
                 raise InputError(f"host.{key}: is a key of a {other} host only", f"remove it, or write `kind: {other}`")
     return parse_section(model, keys, "host")
 
 
 def _parse_local_network(keys: dict[str, Any]) -> Network:
-    network = _validate(Network, LocalNetwork.defaults() | keys, "network")
+    fixed = {"subnet": LocalNetwork.SUBNET, "router": LocalNetwork.ROUTER}
+    network = _validate(Network, fixed | {"workstations": [], "dns": [LocalNetwork.RESOLVER]} | keys, "network")
     if network.topology == "vlan":
         raise InputError("network.topology: `vlan` needs a Proxmox host", "write `isolated` or `lan`")
-    for key, fixed in (("subnet", LocalNetwork.SUBNET), ("router", LocalNetwork.ROUTER)):
-        if getattr(network, key) != fixed:
+    for key, value in fixed.items():
+        if getattr(network, key) != value:
             raise InputError(f"network.{key}: the local host makes a private network of its own", "remove it")
     workstations = tuple(dict.fromkeys([IPv4Network(LocalNetwork.WORKSTATION), *network.workstations]))
     gateway = network.gateway_address or (LocalNetwork.GATEWAY if network.isolated else None)
     return network.model_copy(update={"workstations": workstations, "gateway_address": gateway})
 
 
-def _guest_keys(guests: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def _check_and_clean_guests(guests: dict[str, Any]) -> dict[str, dict[str, Any]]:
     if len(guests) > MAX_GUESTS:
         raise InputError(f"guests: there are {len(guests)}", f"keep a stack to {MAX_GUESTS} guests")
     for name in guests:

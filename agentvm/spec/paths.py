@@ -5,7 +5,7 @@ import re
 from pathlib import PurePosixPath
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from agentvm.spec import values as v
 
@@ -51,10 +51,8 @@ def _read_mount_path(value: object) -> str:
     return str(PurePosixPath(text))
 
 
-class Mount(BaseModel):
-    """A directory on the workstation that a guest of the local host shares."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
+class Mount(BaseModel, frozen=True, extra="forbid"):
+    """A directory on the workstation that is shared with a guest. Only the local host supports this."""
 
     path: Annotated[str, BeforeValidator(_read_mount_path)] = Field(description="The directory.")
     writable: v.Switch = Field(False, description="Whether the guest may change it.")
@@ -66,12 +64,9 @@ class Mount(BaseModel):
         keys = value if isinstance(value, dict) else {"path": value}
         if unknown := keys.keys() - cls.model_fields.keys():
             raise v.BadValueError(f"{v.quote(min(unknown))} is not one of path, writable and name", _MOUNT_FIX)
-        default_name = re.sub(
-            r"[^\w.-]+", "-", PurePosixPath(_read_mount_path(keys.get("path"))).name, flags=re.ASCII
-        ).strip(".-")
-        return {"name": default_name[:60] or "shared"} | {
-            key: entry for key, entry in keys.items() if entry not in (None, "")
-        }
+        directory = PurePosixPath(_read_mount_path(keys.get("path"))).name
+        default_name = re.sub(r"[^\w.-]+", "-", directory, flags=re.ASCII).strip(".-")[:60] or "shared"
+        return {"name": default_name} | {key: entry for key, entry in keys.items() if entry not in (None, "")}
 
     @property
     def place(self) -> PurePosixPath:

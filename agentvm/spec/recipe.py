@@ -16,7 +16,7 @@ class Recipe(Section):
     scripts: str  # A digest of the files that the bake runs and installs.
     # A new field must default to None, which is left out of the digest, so that existing digests do not change.
     node: Download | None = None
-    patched: str | None = None  # When `update` last requested the distribution's patches, which cannot be pinned.
+    patched: str | None = None  # When `update` last asked for OS updates, which have no version to record.
 
     @property
     def digest(self) -> str:

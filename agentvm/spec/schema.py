@@ -24,7 +24,7 @@ _BOOLEAN_WORDS = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n",
 # `parse_stack` derives these keys from others, so the models' defaults for them would mislead.
 _DERIVED_KEYS = ("dns", "egress", "allow")
 _NEVER_EMPTY_KEYS = ("egress", "allow")
-# Any other key that a model requires may be filled in by `parse_stack`, or is needed by only one kind of host.
+# The models require more keys than these, but `parse_stack` can fill those in, or only one kind of host needs them.
 _REQUIRED_KEYS = ("config", "url", "checksum", "path", "source")
 
 _Secret = Annotated[object, WithJsonSchema({"type": "object", "required": ["secure"]})]

@@ -1,4 +1,4 @@
-"""Annotations that tell pydantic's JSON Schema how a value may be typed, instead of what it is once parsed."""
+"""Annotations that make the JSON Schema describe a value as users write it, rather than its parsed form."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,7 @@ from pydantic import GetJsonSchemaHandler, WithJsonSchema
 
 Schema = dict[str, Any]
 
-SCALAR: Schema = {"type": ["string", "number", "boolean"]}  # agentvm reads all of these as text, but editors do not.
+SCALAR: Schema = {"type": ["string", "number", "boolean"]}  # Editors see unquoted 22 or true as non-strings.
 EMPTY: Schema = {"enum": [None, ""]}
 
 

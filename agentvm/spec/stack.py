@@ -2,7 +2,7 @@
 
 import hashlib
 from ipaddress import IPv4Address, IPv4Network, ip_address
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag
@@ -84,7 +84,7 @@ class Network(Section):
 
     @property
     def inner_bridge(self) -> str:
-        """The bridge between gateway and guests. The default has the gateway's id in it, to be unique per stack."""
+        """The bridge between gateway and guests. The default name includes the gateway's id, so it is unique."""
         return self.gateway_bridge or f"vmbr{self.gateway_id or ''}"
 
 
@@ -95,9 +95,8 @@ class Download(Section):
     checksum: v.Checksum = Field(description="sha256: or sha512:, then the publisher's digest.")
 
 
-KnownImage = v.Choice[Literal["debian-13", "ubuntu-24.04"]]
 Image = Annotated[
-    Annotated[KnownImage, Tag("<name>")] | Annotated[Download, Tag("<download>")],
+    Annotated[v.Choice[Literal["debian-13", "ubuntu-24.04"]], Tag("<name>")] | Annotated[Download, Tag("<download>")],
     Discriminator(lambda value: "<download>" if isinstance(value, dict | Download) else "<name>"),
 ]
 
@@ -200,10 +199,6 @@ class LocalNetwork:
     GATEWAY = SUBNET[4]
     UPLINK = IPv4Network("10.213.0.0/24")
     RESOLVER = UPLINK[3]  # slirp4netns forwards DNS from this address to the workstation's resolver.
-
-    @classmethod
-    def defaults(cls) -> dict[str, Any]:
-        return {"subnet": cls.SUBNET, "router": cls.ROUTER, "workstations": [], "dns": [cls.RESOLVER]}
 
     @classmethod
     def address_of(cls, guest: str) -> IPv4Address:

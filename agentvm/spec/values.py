@@ -140,7 +140,7 @@ def _is_host(host: str) -> bool:
     try:
         ip_address(host)
     except ValueError:
-        # A host without letters is a mistyped address. If it were accepted as a name, it would not count as local.
+        # Refuse a name without letters: it is a mistyped address, which the firewall would not treat as local.
         return bool(re.fullmatch(r"[a-z0-9._-]{1,253}", host) and re.search(r"[a-z]", host))
     return "%" not in host
 
@@ -153,7 +153,7 @@ def _read_endpoint(value: object) -> str:
     if "@" in text:
         raise BadValueError("the address has a user or a password in it", fix)
     text = re.sub(r"(?<!/)/(api2|pve-docs|pve2)(/.*)?$", "", text, flags=re.IGNORECASE)
-    # A browser leaves the port out only where it is 443, as behind a reverse proxy.
+    # A URL with that fragment came from a browser, so a missing port means 443 and not Proxmox's 8006.
     if view and re.fullmatch(r"https://([^:/]+|\[.+\])", text, re.IGNORECASE):
         text += ":443"
     try:

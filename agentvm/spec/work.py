@@ -65,8 +65,7 @@ class RepoUrl:
         return f"{self.host}/{self.path}"
 
 
-def read_source(value: object) -> str:
-    """Validate a repository's path or URL."""
+def _read_path_or_url(value: object) -> str:
     if not (text := scalar_text(value)) or not text.isprintable():
         raise BadValueError(f"{quote(value)} is neither a path nor a URL", "name a git repository")
     return RepoUrl.parse(text).text if RepoUrl.looks_like_url(text) else text
@@ -99,16 +98,12 @@ def read_dollars(value: object) -> float:
 def read_prompt(value: object) -> str:
     if isinstance(value, dict):
         raise BadValueError("has a colon, and so reads as a key", "put it in quotes")
-    if not (text := scalar_text(value)) or "\0" in text or not _is_utf8(text):
+    # Python decodes invalid UTF-8 in a command-line argument as lone surrogates.
+    if not (text := scalar_text(value)) or re.search("[\0\ud800-\udfff]", text):
         raise BadValueError("is empty, or is not text", "say what the agent is to do")
     if len(text) > MAX_PROMPT_LENGTH:
         raise BadValueError(f"has over {MAX_PROMPT_LENGTH} characters", "put the rest in a file of the repository")
     return text
-
-
-def _is_utf8(text: str) -> bool:
-    """Return False if the text has lone surrogates, which is how Python decodes invalid bytes in an argument."""
-    return not re.search("[\ud800-\udfff]", text)
 
 
 def _validate_variables(variables: dict[str, str]) -> dict[str, str]:
@@ -138,7 +133,7 @@ CREDENTIALS = (
     *("PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN"),
 )
 
-Source = Annotated[str, BeforeValidator(read_source)]
+Source = Annotated[str, BeforeValidator(_read_path_or_url)]
 Prompt = Annotated[str, BeforeValidator(read_prompt)]
 Branch = Annotated[str, must_match(r"(?!.*\.\.)\w[\w./+@-]{0,199}", "a branch's name", "write one such as main")]
 Model = Annotated[str, must_match(r"\w[\w.:\[\]-]{0,99}", "a model's name", "write one such as sonnet")]

@@ -104,11 +104,11 @@ def _parse_list_item(text: str) -> AddressList:
 def _last_address(text: str, family: Family, first: int, length: int) -> int:
     if length > BITS[family]:
         raise SkippedLineError(f"the prefix of {quote(text)} is too long", f"write /{BITS[family]} or less")
-    hosts = (1 << (BITS[family] - length)) - 1
-    if first & hosts:
-        network = f"{make_address(family, first & ~hosts)}/{length}"
+    host_mask = (1 << (BITS[family] - length)) - 1
+    if first & host_mask:
+        network = f"{make_address(family, first & ~host_mask)}/{length}"
         raise SkippedLineError(f"{quote(text)} has host bits set", f"write {network}, or the address alone")
-    return first | hosts
+    return first | host_mask
 
 
 def _parse_rule_address(text: str) -> tuple[Family, int]:
@@ -136,9 +136,9 @@ def _validate_for_iptables(address: str) -> None:
 def _netmask_length(family: Family, mask: str) -> int:
     """Return the prefix length of a netmask such as 255.255.0.0, which Proxmox passes to iptables unchecked."""
     if family == 4 and _IPV4.fullmatch(mask):
-        hosts = _parse_short_ipv4(mask) ^ 0xFFFFFFFF
-        if not hosts & (hosts + 1):
-            return 32 - hosts.bit_length()
+        host_mask = _parse_short_ipv4(mask) ^ 0xFFFFFFFF
+        if not host_mask & (host_mask + 1):
+            return 32 - host_mask.bit_length()
     raise UnloadableError(f"{quote('/' + mask)} is neither a prefix length nor a plain netmask", _ADDRESS_FIX)
 
 

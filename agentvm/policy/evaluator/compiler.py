@@ -12,11 +12,11 @@ from agentvm.policy.evaluator.config import LookupScope, OptionValue, ParsedFile
 from agentvm.policy.evaluator.kernel_rules import IpSet, KernelRule, compile_rule, compile_sets
 from agentvm.policy.evaluator.lines import FwText, Line, Problem, SkippedLineError, UnloadableError, parse_digits, quote
 from agentvm.policy.evaluator.nic import NicConfig, parse_nic
-from agentvm.policy.evaluator.parser import MAX_GROUP_NAME_LENGTH, parse_cluster, parse_guest, split_ethertypes
+from agentvm.policy.evaluator.parser import MAX_GROUP_NAME_LENGTH, parse_files, split_ethertypes
 from agentvm.policy.evaluator.tables import DIRECTIONS, FAMILIES, Direction, Family
 
 ENABLED_CLUSTER = "[OPTIONS]\nenable: 1\n"
-ARP, VLAN_TAG = "0806", "8100"  # These are ethertypes.
+ARP, VLAN_TAG = "0806", "8100"  # These are the ethertype codes of the two kinds of frame.
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,7 @@ def _compile_link(cluster: ParsedFile, guest: ParsedFile, nic: str, problems: li
     return LinkFilter(tuple(senders), line, ethertypes, listed)
 
 
-# The values that Proxmox uses for absent options. Its API documents another default for `dhcp`.
+# Proxmox uses these values for absent options, although its API documents a different default for `dhcp`.
 _OPTION_DEFAULTS = {
     "dhcp": "1",
     "ndp": "1",
@@ -63,7 +63,7 @@ _OPTION_DEFAULTS = {
     "policy_in": "DROP",
     "policy_out": "ACCEPT",
 }
-_PAST_TIMESTAMP = 1_700_000_000  # An `enable` above 1 is a Unix time. One up to this value has certainly expired.
+_PAST_TIMESTAMP = 1_700_000_000  # Proxmox reads an `enable` above 1 as an expiry time. This Unix time is in the past.
 _RATE_LIMIT = re.compile(
     r"(enable=)?(0|1|on|off|yes|no|true|false)|rate=[1-9][0-9]{0,3}/(second|minute|hour|day)|burst=(0|[1-9][0-9]{0,3})"
 )
@@ -98,14 +98,12 @@ class VmFirewall:
 
 
 def compile_firewall(cluster: FwText, guest: FwText, nics: Mapping[str, str]) -> VmFirewall:
-    """Compile a VM's firewall. A malformed NIC raises InputError, but no file content does.
+    """Compile a VM's firewall. A malformed NIC raises InputError, but errors in the files become `problems`.
 
     `nics` must hold all of the VM's NICs, such as {"net0": "virtio=...,firewall=1"}, because a problem on one NIC can
     leave later ones unfiltered.
     """
-    datacenter = parse_cluster(cluster)
-    compiler = _Compiler(datacenter, parse_guest(guest, datacenter), [parse_nic(*nic) for nic in sorted(nics.items())])
-    return compiler.compile()
+    return _Compiler(*parse_files(cluster, guest), [parse_nic(*nic) for nic in sorted(nics.items())]).compile()
 
 
 class _AbortedError(Exception):

@@ -10,7 +10,7 @@ from agentvm.policy.evaluator.tables import Family
 
 class OptionValue(NamedTuple):
     value: str
-    # For a default value, this is the skipped line that tried to set the option, or else the [OPTIONS] header.
+    # The line that set the option. For a default, it is a skipped line that tried to, or else the [OPTIONS] header.
     line: Line
     explanation: str
 

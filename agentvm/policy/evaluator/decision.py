@@ -23,7 +23,7 @@ _UNSPECIFIED = ip_address("0.0.0.0")
 _DHCP_PORTS = {4: (68, 67), 6: (546, 547)}  # Each pair is the client's port and the server's port.
 _ROUTER_ADVERT = 134
 _NDP_TYPES = (133, 134, 135, 136)
-# Conntrack passes requests, which start a flow, and IPv6 discovery. Other ICMP types must belong to a flow.
+# Conntrack drops ICMP that belongs to no known flow, except for these types: requests and IPv6 discovery.
 _ICMP_VALID_WITHOUT_FLOW = {4: (8, 13, 15, 17), 6: (128, 139, 130, 131, 132, *_NDP_TYPES, 143, 151, 152)}
 
 
@@ -157,7 +157,7 @@ def _matches_address(peer: AddressMatch | None, address: Address) -> bool | None
     if not isinstance(peer, IpSet):
         return peer is None or _in_intervals(value, peer)
     networks = peer.networks[4 if bits == 32 else 6]
-    enclosing = ((value >> hosts << hosts, bits - hosts) for hosts in range(bits))
+    enclosing = ((value >> host_bits << host_bits, bits - host_bits) for host_bits in range(bits))
     member = next((networks[network] for network in enclosing if network in networks), False)
     return None if peer.incomplete and not member else member
 

@@ -47,7 +47,7 @@ _Entries = dict[Cidr, tuple[bool, Line]]  # For each network: whether it is a me
 
 
 def compile_sets(scope: LookupScope, nics: Iterable[NicConfig], problems: list[Problem]) -> SetsByName:
-    """Return every set by file and name. Proxmox loads them all, so even an unused set can halt its update."""
+    """Return every set, keyed by file and name. Proxmox loads them all, so even an unused set can fail the load."""
     cluster, guest = scope
     implied = {("guest", f"ipfilter-{nic.name}"): _link_local_entries(nic) for nic in nics if nic.firewall}
     node_network = cluster.aliases.get("local_network")
@@ -124,53 +124,50 @@ class KernelRule:
 def compile_rule(rule: ParsedRule, family: Family, scope: LookupScope, sets: SetsByName) -> list[KernelRule]:
     if rule.family not in (None, family):
         return []
-    parts = expand_macro(rule, family)
-    # Proxmox validates all parts of a rule before it loads any, so its errors come before those of iptables.
-    for part in parts:
-        _validate_part(part, rule.line, scope, sets)
-    return [_load_part(rule, part, family, scope, sets) for part in parts]
+    expansions = expand_macro(rule, family)
+    # Proxmox validates every rule that a macro expands to before it loads any, so iptables' errors come last.
+    for params in expansions:
+        _validate_expansion(params, rule.line, scope, sets)
+    return [_load_expansion(rule, params, family, scope, sets) for params in expansions]
 
 
-def _validate_part(part: dict[str, str], line: Line, scope: LookupScope, sets: SetsByName) -> None:
-    for text in (part.get("source", ""), part.get("dest", "")):
+def _validate_expansion(params: dict[str, str], line: Line, scope: LookupScope, sets: SetsByName) -> None:
+    for text in (params.get("source", ""), params.get("dest", "")):
         if text.startswith("+"):
             _resolve_set(text, line, scope, sets)
         elif (alias := ALIAS_REFERENCE.fullmatch(text)) and not scope.alias(alias[1], alias[2]):
             raise SkippedLineError(f"the alias {quote(text)} is not in that scope", "name the scope that defines it")
-    proto = part.get("proto", "0")
+    proto = params.get("proto", "0")
     if proto == "0":
         return
-    if (dport := part.get("dport")) and protocol_number(proto) not in tables.PORT_PROTOCOLS:
+    if (dport := params.get("dport")) and protocol_number(proto) not in tables.PORT_PROTOCOLS:
         if proto not in ("icmp", "icmpv6"):
             raise SkippedLineError(f"{proto} has no ports", "drop -dport; for an ICMP type use -icmp-type")
         is_number = re.fullmatch("[0-9]+", dport) and parse_digits(dport) < 256
         if not is_number and dport not in tables.icmp_types(ICMP_PROTOCOLS[proto]):
             raise SkippedLineError(f"{proto} has no type {quote(dport)}", "write one -icmp-type per rule")
-    if "icmp-type" in part and proto not in ICMP_PROTOCOLS:
+    if "icmp-type" in params and proto not in ICMP_PROTOCOLS:
         raise SkippedLineError(f"{proto} has no ICMP types", "drop -icmp-type")
 
 
-def _load_part(
-    rule: ParsedRule, part: dict[str, str], family: Family, scope: LookupScope, sets: SetsByName
+def _load_expansion(
+    rule: ParsedRule, params: dict[str, str], family: Family, scope: LookupScope, sets: SetsByName
 ) -> KernelRule:
-    source, dest = (_resolve_peer(part.get(side, "0"), rule.line, family, scope, sets) for side in ("source", "dest"))
-    proto = part.get("proto", "0")
+    source, dest = (_resolve_peer(params.get(side, "0"), rule.line, family, scope, sets) for side in ("source", "dest"))
+    proto = params.get("proto", "0")
     if not (protocol := protocol_number(proto)):
         return KernelRule(rule.line, rule.action, source, dest)
     if protocol > 255:
         raise UnloadableError(f"{proto} is not a protocol that a packet can have", "write -p tcp")
     if proto in ICMP_PROTOCOLS:
-        types = [_parse_icmp_type(part[name], family) for name in ("icmp-type", "dport") if name in part]
+        written = [params[name] for name in ("icmp-type", "dport") if name in params]
+        types = [tables.icmp_types(family).get(text) or IcmpType(parse_decimal(text)) for text in written]
         icmp = tuple(icmp_type for icmp_type in types if family == 6 or icmp_type.type != _ANY_ICMP)
         return KernelRule(rule.line, rule.action, source, dest, protocol, icmp=icmp)
     sports, dports = (
-        None if part.get(side, "0") == "0" else load_ports(part[side], protocol) for side in ("sport", "dport")
+        None if params.get(side, "0") == "0" else load_ports(params[side], protocol) for side in ("sport", "dport")
     )
     return KernelRule(rule.line, rule.action, source, dest, protocol, sports, dports)
-
-
-def _parse_icmp_type(text: str, family: Family) -> IcmpType:
-    return tables.icmp_types(family).get(text) or IcmpType(parse_decimal(text))
 
 
 def _resolve_peer(text: str, line: Line, family: Family, scope: LookupScope, sets: SetsByName) -> AddressMatch | None:

@@ -14,9 +14,9 @@ ProblemKind = Literal[
     "trailing-comment",
     "skipped-line",
     "misread-line",  # The line is in force, but does not do what it appears to.
-    "hidden-set",
+    "hidden-set",  # The guest's set hides a datacenter set of the same name.
     "empty-set",
-    "idle-accept",
+    "idle-accept",  # An ACCEPT rule names an empty set, so it matches nothing.
 ]
 
 # Proxmox reads bytes, so it does not recognise Unicode white space.

@@ -22,7 +22,7 @@ _COMMENT_FIX = "move the comment to a line of its own"
 _SWITCH = ("0|1", "0 or 1")
 _POLICY = ("ACCEPT|DROP|REJECT", "ACCEPT, DROP or REJECT")
 
-# Each option's value as a regular expression, and in words for the error message.
+# For each option: the regular expression that its value must match, and a description for the error message.
 _OPTION_VALUES = {
     "guest": {
         **dict.fromkeys(("enable", "dhcp", "ndp", "radv", "macfilter", "ipfilter", "ips"), _SWITCH),
@@ -60,22 +60,11 @@ def split_ethertypes(value: str) -> list[str]:
     return value.split(",") if value else []
 
 
-def intended_option_name(line: Line) -> str | None:
-    """Return the name of the option that a skipped line was meant to set, if any."""
-    name = line.raw.partition(":")[0].strip(WHITESPACE).lower()
-    return name if name in _OPTION_VALUES[line.file] else None
-
-
-def parse_cluster(text: FwText) -> ParsedFile:
-    config = ParsedFile("cluster", Line("cluster", 1, ""))
-    _FileParser(config, LookupScope(config, None)).read(text)
-    return config
-
-
-def parse_guest(text: FwText, cluster: ParsedFile) -> ParsedFile:
-    config = ParsedFile("guest", Line("guest", 1, ""))
-    _FileParser(config, LookupScope(cluster, config)).read(text)
-    return config
+def parse_files(cluster_text: FwText, guest_text: FwText) -> tuple[ParsedFile, ParsedFile]:
+    cluster, guest = ParsedFile("cluster", Line("cluster", 1, "")), ParsedFile("guest", Line("guest", 1, ""))
+    _FileParser(cluster, LookupScope(cluster, None)).read(cluster_text)
+    _FileParser(guest, LookupScope(cluster, guest)).read(guest_text)
+    return cluster, guest
 
 
 class _FileParser:
@@ -84,13 +73,13 @@ class _FileParser:
         self._scope = scope
         self._parse_line: Callable[[Line], None] = _skip_outside_section
         # When a header is skipped, the lines below it fail too. Only the header is reported.
-        self._missed_header: Problem | None = None
+        self._header_problem: Problem | None = None
 
     def read(self, text: FwText) -> None:
         for line in significant_lines(self._config.file, text):
             try:
                 if self._parse_header(line):
-                    self._missed_header = None
+                    self._header_problem = None
                 else:
                     self._parse_line(line)
             except SkippedLineError as error:
@@ -98,15 +87,16 @@ class _FileParser:
 
     def _record_skipped_line(self, line: Line, error: SkippedLineError) -> None:
         is_header = line.raw.startswith(("[", *_BYTE_ORDER_MARKS))
-        if self._missed_header and not is_header:
-            problem = self._missed_header
+        if self._header_problem and not is_header:
+            problem = self._header_problem
         else:
             problem = _diagnose(line, error)
             self._config.problems.append(problem)
         if is_header or self._parse_line is _skip_outside_section:
-            self._missed_header = problem
-        if name := intended_option_name(line):
-            self._config.skipped_options[name] = line, problem
+            self._header_problem = problem
+        intended_option = line.raw.partition(":")[0].strip(WHITESPACE).lower()
+        if intended_option in _OPTION_VALUES[line.file]:
+            self._config.skipped_options[intended_option] = line, problem
 
     def _parse_header(self, line: Line) -> bool:
         """Start a new section if the line is a header, and return whether it is one."""
@@ -205,7 +195,8 @@ def _diagnose(line: Line, error: SkippedLineError) -> Problem:
     if raw.startswith(_BYTE_ORDER_MARKS):
         cause = f"a byte order mark (BOM) makes Proxmox skip {where}, and any section that it starts"
         return Problem("bom", line, cause, "save the file as UTF-8 without a BOM")
-    if raw.endswith("\r") and (_PLAIN_HEADER.fullmatch(raw[:-1].rstrip()) or _is_alias_without_cr(raw[:-1], error)):
+    is_alias_without_cr = error.cause == "it is not an alias" and _ALIAS.fullmatch(raw[:-1])
+    if raw.endswith("\r") and (_PLAIN_HEADER.fullmatch(raw[:-1].rstrip()) or is_alias_without_cr):
         outcome = header_missed if raw.startswith("[") else f"so Proxmox skips {where}"
         return Problem("crlf", line, f"the file has CRLF line ends, {outcome}", "convert it to LF, as dos2unix does")
     code, comment, _ = raw.partition("#")
@@ -217,10 +208,6 @@ def _diagnose(line: Line, error: SkippedLineError) -> Problem:
         fix = "write [OPTIONS], [ALIASES], [RULES] or [IPSET name], with a valid name; groups go in cluster.fw"
         return Problem("skipped-line", line, f"{quote(raw)} is not a valid header in this file, {header_missed}", fix)
     return Problem("skipped-line", line, f"Proxmox skips {where}: {error.cause}", error.fix)
-
-
-def _is_alias_without_cr(raw: str, error: SkippedLineError) -> bool:
-    return error.cause == "it is not an alias" and bool(_ALIAS.fullmatch(raw))
 
 
 def _is_option(line: Line) -> bool:

@@ -12,8 +12,8 @@ _TOO_MANY_PORTS = (f"the list has more than {_MAX_PORTS} ports, a range counting
 
 
 def validate_ports(text: str, *, icmp: bool = False) -> None:
-    """Raise if Proxmox rejects the list. With `icmp` it may name ICMP types, an old use of -dport."""
-    count, has_type = 0, False
+    """Raise if Proxmox rejects the list. With `icmp`, ICMP type names are allowed, as in old -dport rules."""
+    count, has_icmp_type = 0, False
     for item in text.split(","):
         if numbers := _PORT_RANGE.fullmatch(item):
             ends = [parse_digits(end) for end in numbers.groups() if end]
@@ -21,12 +21,12 @@ def validate_ports(text: str, *, icmp: bool = False) -> None:
             if max(ends) > 65535 or ends != sorted(ends):
                 raise SkippedLineError(f"{quote(item)} is not a port or a range", "write LOW:HIGH, up to 65535")
         elif icmp and any(item in tables.icmp_types(family) for family in tables.FAMILIES):
-            has_type = True
+            has_icmp_type = True
         elif item not in tables.services():
             raise SkippedLineError(
                 f"{quote(item)} is not a port", "write a number, LOW:HIGH or a name in /etc/services"
             )
-    if has_type and count:
+    if has_icmp_type and count:
         raise SkippedLineError("the list mixes ICMP types and ports", "write one -icmp-type per rule")
     if count > _MAX_PORTS:
         raise SkippedLineError(*_TOO_MANY_PORTS)

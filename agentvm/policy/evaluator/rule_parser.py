@@ -34,7 +34,7 @@ def parse_rule(line: Line, scope: LookupScope) -> tuple[ParsedRule, list[str]]:
 
     # Proxmox is written in Perl, where "0" is false, so it never validates a parameter with that value.
     given = {name: value for name, value in parameters.items() if value != "0"}
-    _validate_head(kind, action, given.get("i"), in_group=scope.guest is None)
+    _validate_kind_action_and_nic(kind, action, given.get("i"), in_group=scope.guest is None)
     _validate_protocol_and_ports(given)
     families = {_peer_family(given[side], scope) for side in ("source", "dest") if side in given}
     families = (families | {ICMP_PROTOCOLS.get(given.get("proto", ""))}) - {None}
@@ -59,7 +59,7 @@ def expand_macro(rule: ParsedRule, family: Family | None) -> list[dict[str, str]
 
 
 def may_be_sdn_set(prefix: str | None, name: str) -> bool:
-    """Return whether Proxmox's software-defined networking could have made this set, which no file defines."""
+    """Return whether Proxmox's software-defined networking could create a set with this name at run time."""
     return prefix in (None, "sdn") and bool(_SDN_SET.fullmatch(name))
 
 
@@ -87,7 +87,7 @@ def _parse_parameters(text: str, position: int, kind: str) -> tuple[dict[str, st
     return parameters, repeated
 
 
-def _validate_head(kind: str, action: str, nic: str | None, *, in_group: bool) -> None:
+def _validate_kind_action_and_nic(kind: str, action: str, nic: str | None, *, in_group: bool) -> None:
     if kind not in ("in", "out", "forward" if in_group else "group"):
         raise SkippedLineError(f"a rule here cannot start with {quote(kind.upper())}", "start it with IN or OUT")
     if kind == "group" and not re.fullmatch(NAME, action):
@@ -107,10 +107,10 @@ def _validate_protocol_and_ports(given: dict[str, str]) -> None:
         raise SkippedLineError(f"there is no protocol {quote(proto)}", "use a lower-case name from /etc/protocols")
     for side in ("dport", "sport"):
         if side in given:
-            as_type = side == "dport" and icmp_family is not None
-            if protocol not in tables.PORT_PROTOCOLS and not as_type:
+            is_icmp_type = side == "dport" and icmp_family is not None
+            if protocol not in tables.PORT_PROTOCOLS and not is_icmp_type:
                 raise SkippedLineError(f"-{side} needs a protocol that has ports", "add -p tcp or -p udp")
-            validate_ports(given[side], icmp=as_type)
+            validate_ports(given[side], icmp=is_icmp_type)
     if icmp_type := given.get("icmp-type"):
         if not icmp_family or "dport" in given:
             raise SkippedLineError("-icmp-type needs an ICMP protocol, and no -dport", "write -p icmp or -p icmpv6")

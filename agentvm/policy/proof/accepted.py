@@ -4,8 +4,9 @@
 that code.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Literal
 
 from agentvm.policy.evaluator import Line, NicFirewall, Problem
@@ -19,7 +20,7 @@ Stage = Literal["unfiltered", "dhcp", "ndp", "rule", "policy", "unknown"]
 # Overlapping rules can make the number of patterns explode. Past this limit the result is `unknown`.
 MAX_COMPARISONS = 2_000_000
 
-_ICMP_NEEDING_A_FLOW = {
+_ICMP_INVALID_WITHOUT_FLOW = {
     4: ALL_PORTS - icmp_types(8, 13, 15, 17),
     6: ALL_PORTS - icmp_types(128, *range(130, 137), 139, 143, 151, 152),
 }
@@ -51,9 +52,7 @@ def accepted_traffic(firewall: NicFirewall, direction: Direction) -> list[Accept
 
     This covers untagged packets that start a connection and carry the NIC's own MAC address.
     """
-    return [
-        each for family in FAMILIES for each in _first_matches(_ordered_filters(firewall, direction, family), family)
-    ]
+    return [each for family in FAMILIES for each in _accepted_in_family(firewall, direction, family)]
 
 
 def accepted_packets(firewall: NicFirewall, direction: Direction) -> PacketSet:
@@ -62,21 +61,19 @@ def accepted_packets(firewall: NicFirewall, direction: Direction) -> PacketSet:
 
 
 def all_packets(found: Iterable[AcceptedTraffic]) -> PacketSet:
-    """Return the union of entries from one call of `accepted_traffic`, which are known not to overlap."""
+    """Combine results of `accepted_traffic` into one set. They must come from one call, so that none overlap."""
     return PacketSet(tuple(pattern for traffic in found for pattern in traffic.packets.patterns))
 
 
 def _matching_packets(
-    rule: KernelRule, family: Family, member_cache: dict[IpSet, IntervalSet], *, known_members_only: bool = True
+    rule: KernelRule, family: Family, members_of: Callable[[IpSet], IntervalSet], *, known_members_only: bool = True
 ) -> PacketSet:
     """Return the packets that a rule matches, ignoring earlier rules."""
 
     def addresses(peer: AddressMatch | None) -> IntervalSet | None:
         if not isinstance(peer, IpSet):
             return None if peer is None else IntervalSet.from_pairs(peer)
-        if peer not in member_cache:
-            member_cache[peer] = ipset_members(peer, family)
-        return None if peer.incomplete and not known_members_only else member_cache[peer]
+        return None if peer.incomplete and not known_members_only else members_of(peer)
 
     sport, dport = (
         ALL_PORTS if ports is None else IntervalSet.from_pairs(ports) for ports in (rule.sports, rule.dports)
@@ -87,10 +84,10 @@ def _matching_packets(
     return packets(family, src=src, dst=dst, protocol=rule.protocol, sport=sport, dport=dport)
 
 
-def _first_matches(filters: Iterator[_Filter], family: Family) -> Iterator[AcceptedTraffic]:
+def _accepted_in_family(firewall: NicFirewall, direction: Direction, family: Family) -> Iterator[AcceptedTraffic]:
     earlier: list[PacketSet] = []
     comparisons = 0
-    for each in filters:
+    for each in _ordered_filters(firewall, direction, family):
         if each.stage:
             remaining = each.packets
             for matched in earlier:
@@ -112,7 +109,7 @@ def _ordered_filters(firewall: NicFirewall, direction: Direction, family: Family
         yield _Filter("unknown", everything, firewall.load_failure.line, firewall.load_failure.cause)
         return
     if firewall.datacenter_enabled:
-        yield _Filter(None, packets(family, protocol=ICMP[family], dport=_ICMP_NEEDING_A_FLOW[family]), nic)
+        yield _Filter(None, packets(family, protocol=ICMP[family], dport=_ICMP_INVALID_WITHOUT_FLOW[family]), nic)
     if firewall.uses_firewall_bridge and direction == "in":
         blocked = ipset_members(firewall.blacklist, family) if firewall.blacklist else IntervalSet()
         yield _Filter(None, packets(family, src=blocked | _MULTICAST_AND_BROADCAST if family == 4 else blocked), nic)
@@ -122,12 +119,12 @@ def _ordered_filters(firewall: NicFirewall, direction: Direction, family: Family
         return
 
     yield from _option_filters(firewall, direction, family)
-    member_cache: dict[IpSet, IntervalSet] = {}
+    members_of = cache(partial(ipset_members, family=family))
     for rule in chains[direction]:
         stage: Stage | None = "rule" if rule.action == "ACCEPT" else None
-        yield _Filter(stage, _matching_packets(rule, family, member_cache), rule.line, "the rule accepts it")
+        yield _Filter(stage, _matching_packets(rule, family, members_of), rule.line, "the rule accepts it")
         if any(isinstance(peer, IpSet) and peer.incomplete for peer in (rule.source, rule.dest)):
-            possible = _matching_packets(rule, family, member_cache, known_members_only=False)
+            possible = _matching_packets(rule, family, members_of, known_members_only=False)
             yield _Filter("unknown", possible, rule.line, "the rule names a set that the node fills in")
     policy = firewall.options[f"policy_{direction}"]
     if policy.value == "ACCEPT":

@@ -17,7 +17,7 @@ from agentvm.policy.proof.nic_audit import AuditFinding, AuditReport, NicAudit
 from agentvm.policy.proof.packet_sets import ALL_PORTS, PacketSet, packets, union
 
 _MAX_PROBLEMS = 200
-_MAX_GUESS_CHARACTERS = 2000
+_MAX_SCANNED_LINE_LENGTH = 2000
 
 
 def audit(
@@ -33,7 +33,7 @@ def audit(
     problems.sort(key=lambda problem: (problem.kind != "halts-update", problem.kind == "idle-accept"))
 
     found: list[AuditFinding] = []
-    for name in list(audits)[:1]:  # A problem belongs to the file, so one NIC is enough for its example.
+    for name in list(audits)[:1]:  # The problems are in the files, so report them only for the first NIC.
         found += [_finding_with_example(each, firewall, audits[name]) for each in problems[:_MAX_PROBLEMS]]
     found += [finding for each in audits.values() for finding in each.findings()]
 
@@ -50,7 +50,7 @@ def audit(
 
 
 def _finding_with_example(problem: Problem, firewall: VmFirewall, nic_audit: NicAudit) -> AuditFinding:
-    """AuditReport a problem with a packet that shows its effect, such as one that the line should have stopped."""
+    """Turn a problem into a finding with an example packet, such as one that the line should have stopped."""
     direction, intended = _guess_intended_packets(problem.line, firewall)
     accepted = all_packets(nic_audit.accepted_traffic[direction])
     leaking = intended & accepted
@@ -94,7 +94,7 @@ def _misleading_set_references(rule: ParsedRule, scope: LookupScope) -> Iterator
 
 def _guess_intended_packets(line: Line, firewall: VmFirewall) -> tuple[Direction, PacketSet]:
     """Guess which packets a faulty line was meant to match. The guess is used only to choose an example."""
-    words = line.raw[:_MAX_GUESS_CHARACTERS].partition("#")[0].lower().replace(",", " ").split()
+    words = line.raw[:_MAX_SCANNED_LINE_LENGTH].partition("#")[0].lower().replace(",", " ").split()
     direction: Direction = "in" if words[:1] in (["in"], ["policy_in:"]) else "out"
     networks = [network for word in words for network in _networks_named_by(word, firewall)]
     protocol = next((number for name, number in (("udp", UDP), ("tcp", TCP)) if name in words), None)

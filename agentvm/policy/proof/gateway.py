@@ -24,7 +24,7 @@ _LOCAL_REFUSAL = re.compile(r"(reject|deny\b.*) if \{ var\(txn\.address\) -m ip 
 
 def gateway_breaches(stack: Stack, files: Files, local: IntervalSet) -> Iterator[Breach]:
     yield from _check_local_addresses(files, local)
-    for check in (_check_list_entries, _check_guest_addresses, _check_inbound):
+    for check in (_check_proxy_lists, _check_guest_addresses, _check_inbound):
         yield from check(stack, files)
 
 
@@ -45,7 +45,7 @@ def _local_relay_breach(cause: str, addresses: IntervalSet, port: int) -> Breach
     return Breach(GATEWAY, 1, cause, f"a listed name that resolves to {example_ipv4_address(addresses)}, on tcp/{port}")
 
 
-def _check_list_entries(stack: Stack, files: Files) -> Iterator[Breach]:
+def _check_proxy_lists(stack: Stack, files: Files) -> Iterator[Breach]:
     for file in ("exact.acl", "endings.acl", "grants.acl"):
         for entry in files[file].splitlines():
             target, at, owner = entry.rpartition("@")

@@ -15,7 +15,7 @@ _BELOW_ALL_VALUES, _ABOVE_ALL_VALUES = -1, 1 << 129
 
 @dataclass(frozen=True, slots=True)
 class IntervalSet:
-    # Each interval's first value and the value after its last, in order. Equal sets have equal edges.
+    # The sorted boundaries: 1-3 and 7-9 are stored as (1, 4, 7, 10). Equal sets always have equal edges.
     edges: tuple[int, ...] = ()
 
     @classmethod
@@ -32,10 +32,6 @@ class IntervalSet:
     @classmethod
     def from_values(cls, *values: int) -> "IntervalSet":
         return cls.from_pairs((value, value) for value in values)
-
-    @classmethod
-    def below(cls, limit: int) -> "IntervalSet":
-        return cls((0, limit))
 
     def __bool__(self) -> bool:
         return bool(self.edges)
@@ -84,7 +80,7 @@ def address_set(networks: Iterable[NetworkLike], family: Family) -> IntervalSet:
 
 
 def ipset_members(ipset: IpSet, family: Family) -> IntervalSet:
-    """Return an IPSET's members, by sweeping from low to high addresses. Of nested entries, the innermost decides."""
+    """Return the addresses in an IPSET. Where entries are nested, the innermost one decides membership."""
     intervals: list[tuple[int, int]] = []
     enclosing: list[tuple[int, bool]] = []  # The end of each open entry, and whether its addresses are members.
     position = 0
@@ -92,18 +88,18 @@ def ipset_members(ipset: IpSet, family: Family) -> IntervalSet:
     def advance(to: int) -> None:
         nonlocal position
         while enclosing and position < to:
-            end, match = enclosing[-1]
+            end, is_member = enclosing[-1]
             if position < end:
                 stop = min(end, to)
-                if match:
+                if is_member:
                     intervals.append((position, stop - 1))
                 position = stop
             else:
                 enclosing.pop()
         position = to
 
-    for (first, length), match in sorted(ipset.networks[family].items()):
+    for (first, length), is_member in sorted(ipset.networks[family].items()):
         advance(first)
-        enclosing.append((first + (1 << (BITS[family] - length)), match))
+        enclosing.append((first + (1 << (BITS[family] - length)), is_member))
     advance(1 << BITS[family])
     return IntervalSet.from_pairs(intervals)

@@ -1,4 +1,4 @@
-"""The audit of one NIC: the traffic it allows that is unsafe for a hostile guest, judged without a stack."""
+"""The audit of one NIC, which finds the unsafe traffic that a hostile guest could use. It needs no stack file."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -47,8 +47,8 @@ class AuditReport:
 # The Teredo and 6to4 ranges do not count as public, because they can tunnel to a local IPv4 address.
 _PUBLIC_IPV6 = address_set(["2000::/3"], 6) - address_set(["2001::/32", "2002::/16"], 6)
 _EXAMPLE_NEIGHBOURS = ("192.168.1.50", "fd00::50")
-_MAX_HAND_PICKED_ADDRESSES = 64  # A set up to this size is assumed to be one machine's, or chosen deliberately.
-# These counts exceed all private ranges together, so a rule that matches more addresses is open to everyone.
+_MAX_HAND_PICKED_ADDRESSES = 64  # Up to this many addresses are assumed to be listed on purpose.
+# No local network has this many addresses, so a rule that matches more is treated as open to everyone.
 _MAX_SITE_ADDRESSES = {4: 1 << 25, 6: 1 << 122}
 _EXCEPTION_COMMENT = re.compile(r"#\s*exception\b", re.IGNORECASE)
 _LOCAL_FIXES = {

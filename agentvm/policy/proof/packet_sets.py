@@ -2,21 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 from agentvm.policy.evaluator import Packet
 from agentvm.policy.evaluator.tables import BITS, FAMILIES, Family
 from agentvm.policy.proof.intervals import IntervalSet
 
-ALL_PROTOCOLS, ALL_PORTS = IntervalSet.below(1 << 8), IntervalSet.below(1 << 16)
-ALL_ADDRESSES = {family: IntervalSet.below(1 << BITS[family]) for family in FAMILIES}
+ALL_PROTOCOLS, ALL_PORTS = IntervalSet.from_pairs([(0, 255)]), IntervalSet.from_pairs([(0, 65535)])
+ALL_ADDRESSES = {family: IntervalSet.from_pairs([(0, 2 ** BITS[family] - 1)]) for family in FAMILIES}
 
 
 class HeaderFields(NamedTuple):
     """The values allowed in each header field, in the order in which subtraction splits a pattern.
 
-    The protocol comes first, so that no piece limits the ports of a protocol without ports. Every non-empty pattern
-    therefore matches a real packet.
+    Splitting by protocol first keeps port limits off protocols that have no ports, so every non-empty pattern matches
+    a real packet.
     """
 
     protocol: IntervalSet
@@ -118,10 +119,7 @@ def packets(
 
 
 def union(sets: Iterable[PacketSet]) -> PacketSet:
-    total = PacketSet()
-    for each in sets:
-        total |= each
-    return total
+    return reduce(PacketSet.__or__, sets, PacketSet())
 
 
 def icmp_types(*types: int) -> IntervalSet:

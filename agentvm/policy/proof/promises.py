@@ -1,4 +1,4 @@
-"""The proof for one VM that it reaches nothing local (promise 1) and admits only declared traffic (promise 2)."""
+"""The proof that one VM reaches nothing local (promise 1) and admits only declared traffic (promise 2)."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from agentvm.policy.proof.packet_sets import PacketSet, packets, union
 
 @dataclass(frozen=True)
 class Service:
-    """Connections to the given ports, made either to these peers or by them."""
+    """A set of connections: those between the NIC and any of `peers`, to the given destination ports."""
 
     peers: Collection[NetworkLike]
     proto: Literal["tcp", "udp"]

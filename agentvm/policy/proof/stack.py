@@ -4,8 +4,7 @@
 even the list of local ranges is repeated here.
 """
 
-from collections.abc import Iterable
-from ipaddress import IPv4Network
+from collections.abc import Collection, Iterable
 
 from agentvm.errors import FailedError
 from agentvm.policy.proof.gateway import gateway_breaches
@@ -16,16 +15,15 @@ from agentvm.spec import Guest, Machine, ProxmoxHostSpec, Stack, slots
 from agentvm.spec.machine import BUILDER, GATEWAY
 from agentvm.spec.names import split_hole
 
-_ALL_IPV4 = (IPv4Network("0.0.0.0/0"),)
+_ALL_IPV4 = ("0.0.0.0/0",)
 _PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")
 _SPECIAL = ("0.0.0.0/8", "127.0.0.0/8", "169.254.0.0/16", "192.0.0.0/24", "198.18.0.0/15", "224.0.0.0/4", "240.0.0.0/4")
-_NEVER_PUBLIC = tuple(map(IPv4Network, _PRIVATE + _SPECIAL))
 
 
 def _local_networks(stack: Stack) -> list[NetworkLike]:
     network = stack.network
     hypervisor = stack.host.address if isinstance(stack.host, ProxmoxHostSpec) else None
-    return [*_NEVER_PUBLIC, network.subnet, *network.workstations, *network.local, *filter(None, [hypervisor])]
+    return [*_PRIVATE, *_SPECIAL, network.subnet, *network.workstations, *network.local, *filter(None, [hypervisor])]
 
 
 def _expectation_for(stack: Stack, machine: Machine) -> ExpectedTraffic:
@@ -39,16 +37,12 @@ def _expectation_for(stack: Stack, machine: Machine) -> ExpectedTraffic:
         mosh = [slot.mosh for slot in slots.first_slots(network.slots)]
         return ExpectedTraffic(own, local, dns + holes, _login_services(network.workstations, mosh))
     guest = stack.guests[machine.name]
+    logins = _login_services([machine.router] if machine.gateway else network.workstations, [machine.mosh_ports])
     if machine.gateway:
-        return ExpectedTraffic(
-            own, _ALL_IPV4, _gateway_services(guest), _login_services([machine.router], [machine.mosh_ports])
-        )
-    logins = _login_services(network.workstations, [machine.mosh_ports])
-    return (
-        ExpectedTraffic(own, _ALL_IPV4, (), logins)
-        if guest.egress == "none"
-        else ExpectedTraffic(own, local, dns, logins)
-    )
+        return ExpectedTraffic(own, _ALL_IPV4, _gateway_services(guest), logins)
+    if guest.egress == "none":
+        return ExpectedTraffic(own, _ALL_IPV4, (), logins)
+    return ExpectedTraffic(own, local, dns, logins)
 
 
 def _gateway_services(guest: Guest) -> list[Service]:
@@ -64,8 +58,7 @@ def _hole_services(holes: Iterable[str]) -> list[Service]:
     return [Service([address], "tcp", str(port)) for address, port in map(split_hole, holes)]
 
 
-def _login_services(sources: Iterable[NetworkLike], mosh: Iterable[tuple[int, int]]) -> list[Service]:
-    peers = list(sources)
+def _login_services(peers: Collection[NetworkLike], mosh: Iterable[tuple[int, int]]) -> list[Service]:
     return [Service(peers, "tcp", "22"), *(Service(peers, "udp", f"{first}:{last}") for first, last in mosh)]
 
 
