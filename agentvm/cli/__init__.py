@@ -9,7 +9,6 @@ import io
 import sys
 from collections.abc import Iterable
 from importlib import import_module
-from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -25,7 +24,7 @@ _HELP_SECTIONS = {
     "Now and then": "firewall forges join workstation computer approve projects adopt separate update trust",
     "With no VM and no project": "harden guard jail",
 }
-_COMMANDS = (*chain.from_iterable(names.split() for names in _HELP_SECTIONS.values()), "proxy")
+_COMMANDS = (*" ".join(_HELP_SECTIONS.values()).split(), "proxy")
 
 
 class _GroupWithSections(TyperGroup):
@@ -55,7 +54,6 @@ def _global_options(
 
 
 def build_app(commands: Iterable[str] = _COMMANDS) -> typer.Typer:
-    """Return a Typer app that has the named commands."""
     app = typer.Typer(
         cls=_GroupWithSections,
         help="Disposable, firewalled virtual machines for a coding agent.",

@@ -31,7 +31,7 @@ def command(
 
 
 def _offer_denied_names(deployment: "Deployment", guest: str, as_json: bool) -> list[str]:
-    """Offer the names that were denied, and return the accepted ones. Each needs its own yes: the guest chose them."""
+    """Ask about each denied name, one at a time since an untrusted guest chose them. Return the accepted names."""
     from agentvm.operations import consent, egress
 
     counts = egress.most_denied_names(deployment, guest)

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from agentvm.cli.options import JsonOption
-from agentvm.cli.output import print_json
+from agentvm.cli.output import print_result
 from agentvm.errors import InputError
 
 group = typer.Typer(help="The addresses that guests may reach by SSH.", no_args_is_help=True)
@@ -32,10 +32,8 @@ def refresh(
         raise InputError(f"agentvm knows no published list for {forge!r}", "pass your own list with --from FILE")
 
     file = change.path.relative_to(project.root)
-    if as_json:
-        ranges = {key: list(map(str, getattr(change, key))) for key in ("ranges", "added", "removed")}
-        print_json({"forge": file.stem, "file": str(file), **ranges})
-        return
+    ranges = {key: list(map(str, getattr(change, key))) for key in ("ranges", "added", "removed")}
     lines = [*(f"- {network}" for network in change.removed), *(f"+ {network}" for network in change.added)]
     outcome = "Review the diff, then run `agentvm up`." if lines else "Only its date is new."
-    print(*lines, f"Wrote {file}. {outcome}", sep="\n")
+    text = "\n".join([*lines, f"Wrote {file}. {outcome}"])
+    print_result(as_json, {"forge": file.stem, "file": str(file), **ranges}, text)

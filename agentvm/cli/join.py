@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from agentvm.cli.options import JsonOption, StackOption
-from agentvm.cli.output import print_json
+from agentvm.cli.output import print_result
 
 
 def command(
@@ -15,10 +15,7 @@ def command(
     from agentvm.operations import computers
 
     computer, steps = computers.join(stack, name)
-    if as_json:
-        print_json({**vars(computer), "next": steps})
-        return
     ending = "Next:" if steps else "It has been admitted."
-    print(f"This computer is {computer.name}, with the key {computer.fingerprint}. {ending}")
-    for number, step in enumerate(steps, 1):
-        print(f"  {number}. {step}")
+    lines = [f"This computer is {computer.name}, with the key {computer.fingerprint}. {ending}"]
+    lines += [f"  {number}. {step}" for number, step in enumerate(steps, 1)]
+    print_result(as_json, {**vars(computer), "next": steps}, "\n".join(lines))

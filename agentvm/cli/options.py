@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Linux limits the size of one variable to 128 KiB, and the name gains this prefix on its way to a guest.
+# Linux limits an environment variable to 128 KiB, and AGENTVM_ENV_ is put before its name on the way to a guest.
 _MAX_VARIABLE_BYTES = (128 << 10) - len("AGENTVM_ENV_\0")
 
 
 def _inherit_stack(context: typer.Context, stack: str | None) -> str | None:
-    """Return this --stack, or else one that came before the command's name. Nested commands share `context.meta`."""
+    """Return the command's --stack, or else a --stack given before the command's name, kept in `context.meta`."""
     if stack:
         context.meta["stack"] = stack
     return context.meta.get("stack")

@@ -16,13 +16,12 @@ _CELL_STYLES = {
 _OS_ERROR_FIX = "check the path, its permissions and the free disk space, then run the command again"
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+def print_json(json_value: object) -> None:
+    print(json.dumps(json_value, indent=2))
 
 
-def print_result(as_json: bool, value: object, text: str) -> None:
-    """Print `value` as JSON if the user passed --json, and otherwise print `text`."""
-    print(json.dumps(value, indent=2) if as_json else text)
+def print_result(as_json: bool, json_value: object, text: str) -> None:
+    print(json.dumps(json_value, indent=2) if as_json else text)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:

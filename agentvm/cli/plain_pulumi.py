@@ -16,6 +16,7 @@ from urllib.parse import unquote
 
 from agentvm import process
 from agentvm.cli.output import errors_as_text
+from agentvm.engine.binary import require_pulumi
 
 if TYPE_CHECKING:
     from agentvm.project import StackFiles
@@ -27,16 +28,15 @@ _OPTIONS_WITH_VALUE = {"-C", "--cwd", "-s", "--stack", "-v", "--verbose", "--col
 
 
 def shell_function(stack: "StackFiles") -> str:
-    """Return the function for sh, bash and zsh. Evaluating it adds this stack to any that were added before."""
+    """Return code for sh, bash and zsh that defines `pulumi` and adds this stack to the shell's list of stacks."""
     program = shlex.join([sys.executable, "-I", "-m", "agentvm.cli.plain_pulumi"])
     entry = shlex.quote(" " + stack.file.as_uri().removeprefix("file://"))
     return f'{_STACK_LIST}="${{{_STACK_LIST}-}}"{entry};\npulumi() {{ {program} "${_STACK_LIST}" "$@"; }}'
 
 
-def run(stack_files: list[Path], arguments: list[str]) -> int:
+def main(stack_list: str, arguments: list[str]) -> int:
     """Run `pulumi` with these arguments, adding agentvm's variables if it acts on one of the listed stacks."""
-    from agentvm.engine.binary import require_pulumi
-
+    stack_files = [Path(unquote(entry, errors="surrogateescape")) for entry in stack_list.split()]
     words = _positional_arguments(arguments)
     needs_stack = bool(words) and words[0] not in _COMMANDS_WITHOUT_STACK
     if not (stack := _find_stack(stack_files, arguments) if needs_stack else None):
@@ -47,7 +47,6 @@ def run(stack_files: list[Path], arguments: list[str]) -> int:
 
 def _run_for_stack(stack: "StackFiles", words: list[str], arguments: list[str]) -> int:
     from agentvm.engine import binding, passphrases, recovery
-    from agentvm.engine.binary import require_pulumi
     from agentvm.engine.cli import Engine
     from agentvm.project import program
 
@@ -61,7 +60,7 @@ def _run_for_stack(stack: "StackFiles", words: list[str], arguments: list[str]) 
         # If the state were missing, `pulumi destroy` would delete nothing and report success.
         recovery.require_state(stack, deployment.host.installation.machines_in_use)
     if words[:2] == ["stack", "import"] and (new_backend := binding.in_named_backend(stack)):
-        # The user is importing the state into another backend. The stack is bound there once the old one is empty.
+        # The user is moving the state to another backend, which the stack will use once the old backend is empty.
         engine = Engine(stack, moving_to=new_backend)
         engine.select()
     if words[0] == "config" and any(word.partition("=")[0] == "--secret" for word in arguments):
@@ -107,11 +106,6 @@ def _option_value(arguments: list[str], short: str, long: str) -> str | None:
     return None
 
 
-def main() -> None:
-    stack_list, *arguments = sys.argv[1:]
-    with errors_as_text():
-        sys.exit(run([Path(unquote(entry, errors="surrogateescape")) for entry in stack_list.split()], arguments))
-
-
 if __name__ == "__main__":
-    main()
+    with errors_as_text():
+        sys.exit(main(sys.argv[1], sys.argv[2:]))

@@ -16,7 +16,7 @@ KeyArgument = Annotated[str, typer.Argument(metavar="URL|NAME|FINGERPRINT")]
 
 @group.command()
 def add(
-    typed: Annotated[str, typer.Argument(metavar="URL", help="The repository's HTTPS or SSH URL.")],
+    url_text: Annotated[str, typer.Argument(metavar="URL", help="The repository's HTTPS or SSH URL.")],
     guest: GuestOption = None,
     name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Its name in ~/work.")] = None,
     register: Annotated[bool, typer.Option("--register", help="Add the key, read-only, with your `gh`.")] = False,
@@ -27,7 +27,7 @@ def add(
     from agentvm.operations import repo
     from agentvm.spec.work import RepoUrl
 
-    url = parse_option("URL", RepoUrl.parse, typed)
+    url = parse_option("URL", RepoUrl.parse, url_text)
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
     key, cloned = repo.add(deployment, machine, url, name, register=register, interactive=not as_json)
@@ -41,7 +41,7 @@ def add(
 
 @group.command()
 def remove(
-    which: KeyArgument, guest: GuestOption = None, stack: StackOption = None, as_json: JsonOption = False
+    key_name: KeyArgument, guest: GuestOption = None, stack: StackOption = None, as_json: JsonOption = False
 ) -> None:
     """Delete a deploy key from the guest, and say where to revoke it. The clone stays."""
     from agentvm.work.deploy_keys import forge, grant, keyring
@@ -49,7 +49,7 @@ def remove(
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
     # The advice to revoke is printed before the guest is contacted, since it matters most if the guest is unreachable.
-    keys = grant.withdraw(deployment.files, machine.name, which)
+    keys = grant.withdraw(deployment.files, machine.name, key_name)
     if as_json:
         print_json({"keys": [_key_json(machine.name, key) for key in keys]})
     else:
@@ -93,11 +93,11 @@ def list_keys(
 
 
 @group.command()
-def forget(which: KeyArgument, stack: StackOption = None) -> None:
+def forget(key_name: KeyArgument, stack: StackOption = None) -> None:
     """Stop listing a key that you have revoked at the forge."""
     from agentvm.work.deploy_keys import grant
 
-    for key in grant.forget_revoked(open_deployment(stack).files, which):
+    for key in grant.forget_revoked(open_deployment(stack).files, key_name):
         print(f"Forgot {key.fingerprint}, of {key.repository.identity}.")
 
 

@@ -1,6 +1,7 @@
-"""The two ways to give a copied or moved project a state: `adopt` takes one over, and `separate` starts a new one."""
+"""Giving a copied or moved project a state directory: `adopt` reuses an existing one, and `separate` makes one."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,12 +13,14 @@ from agentvm.project.registry import LINK, DamagedEntryError, Entry
 
 
 def adopt(root: Path, named: str | None) -> Entry:
-    """Give the project the named state, or else that of the project it is a copy of. No machine is touched."""
+    """Link the project to the named state directory, by default that of the project it was copied from."""
     source = _find_named_state(named) if named else _guess_state(root)
     if source.name == LINK and source != root / LINK:
         source = state_directory.prepare(source.parent) if registry.has_directory(source.parent) else source.resolve()
     with registry.lock():
-        own = _own_entry_if_readable(root)
+        own = None
+        with suppress(DamagedEntryError):
+            own = registry.own_entry(root)
         entry = _entry_for_state(root, source)
         if own and own.id != entry.id:
             _release_state(own)
@@ -31,10 +34,7 @@ def separate(root: Path) -> Entry:
     with registry.lock():
         own = registry.own_entry(root)
         if own and own.has_state and own.state.is_dir():
-            raise InputError(
-                f"this project has a state of its own, in {own.state}",
-                "keep using it as it is",
-            )
+            raise InputError(f"this project has a state of its own, in {own.state}", "keep using it as it is")
         original = copies.find_origin(root)
         is_own_copy = bool(original and original.is_proved)
         passphrase = original.state / "passphrase" if original and is_own_copy else None
@@ -71,13 +71,6 @@ def _guess_state(root: Path) -> Path:
     raise InputError("this project resembles no other", "name one that `agentvm projects` lists")
 
 
-def _own_entry_if_readable(root: Path) -> Entry | None:
-    try:
-        return registry.own_entry(root)
-    except DamagedEntryError:
-        return None
-
-
 def _entry_for_state(root: Path, source: Path) -> Entry:
     """Return the registry entry for the state in `source`, or a new entry if there is no readable one."""
     if not any(source.glob("stacks/*/identity")) and not (source / "version").is_file():
@@ -95,18 +88,18 @@ def _entry_for_state(root: Path, source: Path) -> Entry:
         return Entry(place.name, str(root), has_state=True, migrating=True)
 
 
-def _release_state(own: Entry) -> None:
+def _release_state(entry: Entry) -> None:
     """Detach the project from its present state, which stays on disk. Raise if that state has machines."""
-    if names := own.stacks_with_machines():
+    if names := entry.stacks_with_machines():
         raise InputError(
             f"this project has machines of its own, in {', '.join(names)}",
             f"adopt in another clone, or run `agentvm down` here first, with any {LINK} directory moved away",
         )
-    if own.state.exists():
-        own.saved(inode=0, link_time=None, salts=[])
-        progress.say(f"What this project had before stays in {own.state}.")
+    if entry.state.exists():
+        entry.saved(inode=0, link_time=None, salts=[])
+        progress.say(f"What this project had before stays in {entry.state}.")
     else:
-        own.file.unlink()
+        entry.file.unlink()
 
 
 def _move_link_aside(root: Path) -> None:

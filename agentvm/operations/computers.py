@@ -35,7 +35,7 @@ class Member:
 
 
 def join(stack_name: str | None, name: str | None) -> tuple[Member, list[str]]:
-    """Enrol this computer if the host accepts its token. Return its entry, and the steps that the user has left."""
+    """Enrol this computer if the host accepts its token. Return its entry, and the user's remaining steps."""
     stack = Project.around(Project.locate().root).stack(stack_name)  # A project needs no approval to be joined.
     deployment = Deployment(stack, stack.load())
     sharing = require_shareable(deployment)
@@ -72,7 +72,7 @@ def remove(deployment: Deployment, name: str) -> list[str]:
     not_updated = []
     with lock.exclusive(deployment):
         machines = [m for m in lasting_machines(deployment.stack) if deployment.vm(m).power() is not Power.ABSENT]
-        # The name is removed from the roster first, so this file is what lets a second try finish the removal.
+        # The name leaves the roster first. If a machine is then unreachable, this file lets a retry accept the name.
         unfinished = deployment.files.private("removing", hashlib.sha256(os.fsencode(name)).hexdigest())
         if is_listed := name in computers.require_roster(deployment.files).computers:
             files.write(unfinished, b"")

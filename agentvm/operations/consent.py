@@ -21,7 +21,7 @@ def confirm(question: str, *, default: bool = False, on_stderr: bool = False) ->
 
 @dataclass(frozen=True)
 class Consent:
-    """The user's --yes, --force and --delete-newer. If its flag is missing, a `require_` method asks or raises."""
+    """The flags --yes, --force and --delete-newer. Without the flag it needs, a `require_` method asks or raises."""
 
     yes: bool = False
     force: bool = False  # Only --force discards unfetched work. Neither --yes nor an answer to a question does.

@@ -15,7 +15,7 @@ from agentvm.work.runs.record import Records
 def check_deletion(
     deployment: Deployment, names: Sequence[str], resources: Sequence[Resource], *, force: bool
 ) -> dict[str, str]:
-    """Raise if these guests may not be deleted. Return the variables for Pulumi, whose steps repeat the check."""
+    """Raise if these guests may not be deleted. Return the variables that pass --force to Pulumi's own check."""
     # Declared guests count too: an interrupted Pulumi run may have created one without recording it in the state.
     machines = {each.name: each for each in (*deployment.machines(), *_record_machines(deployment, resources))}
     guests = [machines[name] for name in names if name in machines]

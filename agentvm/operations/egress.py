@@ -32,7 +32,7 @@ def change_allowlist(deployment: Deployment, guest: str, requested: Sequence[str
 
 
 def most_denied_names(deployment: Deployment, guest: str) -> list[tuple[str, int]]:
-    """Return the names that the gateway has lately denied this guest and that its list still lacks, with counts."""
+    """Return (name, count) for the host names most often denied to this guest that are still not allowed."""
     entries = deployment.gateway_client().log(guest, denied=True, count=1000)
     denied = [entry.name for entry in entries if can_be_allowed(entry.name, entry.verdict)]
     allowed = deployment.stack.guests[guest].allow

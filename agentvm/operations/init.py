@@ -1,4 +1,4 @@
-"""Creating a Proxmox stack from what the node shows and the user answers. Nothing is written until the last answer."""
+"""Creating a Proxmox stack by querying the node and asking the user. Nothing is written until the last answer."""
 
 import fcntl
 import os
@@ -39,7 +39,7 @@ class Options:
 
 def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
     answers = prompts.TerminalAnswers(options.answers)
-    siblings = _other_proxmox_stacks(stack.project)
+    other_stacks = _other_proxmox_stacks(stack.project)
     env_token = os.environ.get(TOKEN_VARIABLE)
     if not env_token:
         passphrases.refuse_empty(stack)  # Fail before the user types a token that Proxmox shows only once.
@@ -60,7 +60,7 @@ def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
 
     with ExitStack() as resources:
         api = Api(endpoint, token, resources.enter_context(ca.as_file(pin)) if pin else None)
-        proposal = propose(api, answers, node=options.node, siblings=siblings)
+        proposal = propose(api, answers, node=options.node, siblings=other_stacks)
         _print_safely("\n".join(["", *proposal.notes, ""]))
         enable_firewall = _ask_to_enable_firewall(api, proposal.host, options.enable_firewall)
         content = proposal.render(enable_firewall=enable_firewall)
@@ -72,7 +72,7 @@ def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
         with _lock_directory(stack.project.root):
             # Another `init` may have finished while this one waited for an answer.
             scaffold.new_stack(stack.project.root, stack.name)
-            if (latest := _other_proxmox_stacks(stack.project)) != siblings:
+            if (latest := _other_proxmox_stacks(stack.project)) != other_stacks:
                 proposal = propose(api, answers, node=options.node, siblings=latest)
                 content = proposal.render(enable_firewall=enable_firewall)
             if pin:
@@ -85,7 +85,7 @@ def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
 
 
 def _read_supplied_ca(endpoint: str, file: Path | None, stack: StackFiles) -> Certificate | None:
-    """Return the CA from --ca-file, or the one that the user copied to the pin's path, after verifying it."""
+    """Return the CA from --ca-file, or else the stack's pinned CA file if it exists. Verify the node against it."""
     pinned = tls.pinned_ca(stack)
     if not (file or pinned.exists()):
         return None

@@ -1,4 +1,4 @@
-"""The cleanup that `down --all` leaves to the user: what is theirs, may be shared, or needs more than a token."""
+"""The cleanup that `down --all` leaves to the user: their own files, shared files, and what the token cannot do."""
 
 import json
 import re
@@ -38,7 +38,7 @@ def stack_steps(deployment: Deployment, *, is_last: bool) -> list[ManualStep]:
 
 
 def project_steps(project: Project, *, is_last: bool) -> list[ManualStep]:
-    """Return the cleanup that the project and this computer need, apart from any one stack."""
+    """Return the cleanup steps that concern the whole project or this computer, and not a single stack."""
     steps = [*_last_stack_steps(project)] if is_last else []
     with suppress(AgentvmError):
         if harden.read_record():
@@ -76,20 +76,15 @@ def _deletion_step(what: str, *paths: Path) -> ManualStep:
     return ManualStep(what, (shlex.join(["rm", "-r", *map(str, paths)]),))
 
 
-def _deploy_key_steps(stack: StackFiles) -> list[ManualStep]:
-    keys = [key for guest in record.guests(stack) for key in record.read(stack, guest).keys]
-    return [
-        ManualStep(
-            f"The deploy key {key.fingerprint}, whose private half has gone with its guest",
-            (f"revoke it at {forge.keys_page(key.repository)}",),
-        )
-        for key in keys
-    ]
+def _deploy_key_steps(stack: StackFiles) -> Iterator[ManualStep]:
+    for guest in record.guests(stack):
+        for key in record.read(stack, guest).keys:
+            what = f"The deploy key {key.fingerprint}, whose private half has gone with its guest"
+            yield ManualStep(what, (f"revoke it at {forge.keys_page(key.repository)}",))
 
 
-def _ssh_include_steps(stack: StackFiles) -> list[ManualStep]:
+def _ssh_include_steps(stack: StackFiles) -> Iterator[ManualStep]:
     config = Path.home() / ".ssh" / "config"
-    steps = []
     for state in (stack.project.private(), stack.project.root / registry.LINK):
         # Only the end of the path is matched, as the user may have written the home directory as `~`.
         ending = str(state / "stacks" / stack.name / "ssh" / "include").removeprefix(str(Path.home()))
@@ -97,12 +92,10 @@ def _ssh_include_steps(stack: StackFiles) -> list[ManualStep]:
             if ending in config.read_text(errors="replace"):
                 pattern = re.sub(r"[][\\.*^$/]", r"\\\g<0>", ending)
                 command = shlex.join(["sed", "-i.bak", f"/{pattern}/d", str(config.resolve())])
-                steps.append(ManualStep(f"The Include line in {config}, which now includes nothing", (command,)))
-    return steps
+                yield ManualStep(f"The Include line in {config}, which now includes nothing", (command,))
 
 
-def _pulled_ref_steps(stack: StackFiles, is_last: bool) -> list[ManualStep]:
-    steps = []
+def _pulled_ref_steps(stack: StackFiles, is_last: bool) -> Iterator[ManualStep]:
     for guest, store in sorted(set(_pull_destinations(stack))):
         if is_last and store.is_relative_to(stack.project.private("repos").resolve()):
             continue
@@ -110,12 +103,11 @@ def _pulled_ref_steps(stack: StackFiles, is_last: bool) -> list[ManualStep]:
         with suppress(AgentvmError):  # Git fails if the repository has been deleted, which leaves nothing to clean up.
             if Repository(store, {"GIT_DIR": "."}).text("for-each-ref", "--count=1", prefix):
                 command = f"{git} for-each-ref --format='delete %(refname)' {prefix} | {git} update-ref --stdin"
-                steps.append(ManualStep(f"The work pulled from {guest} into {store}, once it is merged", (command,)))
-    return steps
+                yield ManualStep(f"The work pulled from {guest} into {store}, once it is merged", (command,))
 
 
 def _pull_destinations(stack: StackFiles) -> Iterator[tuple[str, Path]]:
-    """Yield (guest, git directory) for each repository in the guests' ledgers, skipping damaged ledger files."""
+    """Yield (guest, git directory) for each repository that exchanged code with a guest. Skip damaged records."""
     for path in stack.private("code").glob("*/[!.]*.json"):
         with suppress(ValueError, LookupError, TypeError):
             yield path.parent.name, Path(json.loads(path.read_bytes())["store"])

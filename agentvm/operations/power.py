@@ -50,7 +50,7 @@ def bring_up(deployment: Deployment, machines: Sequence[Machine], running: list[
 
     def wait_until_ready(machine: Machine) -> None:
         with ThreadPoolExecutor(1) as background:
-            if machine.warm:  # A warm guest is up at once, so the logins are most of the wait and run in parallel.
+            if machine.warm:  # A warm guest resumes at once, so logging in is the slow part: do both logins together.
                 background.submit(deployment.ssh(machine, connection.DEV).open)
             deployment.ssh(machine, connection.ADMIN).wait()
         after_rollback.finish(deployment, machine)
@@ -78,13 +78,15 @@ def bring_up(deployment: Deployment, machines: Sequence[Machine], running: list[
 
 
 def stop(deployment: Deployment, machines: Sequence[Machine], consent: Consent) -> None:
-    """Shut these guests down, and the gateway too if no guest is left running. With --yes no guest is inspected."""
+    """Shut these guests down, and the gateway too if no guest is left running. --yes skips the check for runs."""
 
     def stop_guest(guest: Machine) -> None:
-        if consent.assumes_yes or guest.name in unreachable:
-            _switch_off(deployment, guest)
-        else:
-            _record_work_and_switch_off(deployment, guest)
+        may_inspect = not consent.assumes_yes and guest.name not in unreachable
+        is_inspected = may_inspect and deployment.vm(guest).power() is Power.RUNNING
+        work_keys = discard.work_inspector(deployment).inspect(guest).keys if is_inspected else None
+        _switch_off(deployment, guest)
+        if work_keys is not None:  # With its work on record, the guest can later be deleted without being started.
+            DiskRecords(deployment.files, deployment.vm(guest)).record_stopped(work_keys)
 
     with lock.exclusive(deployment):
         action = f"stops {', '.join(each.name for each in machines)}"
@@ -121,24 +123,15 @@ def _switch_off(deployment: Deployment, machine: Machine) -> None:
     progress.say(f"{machine.name} is {deployment.vm(machine).power()}.")
 
 
-def _record_work_and_switch_off(deployment: Deployment, guest: Machine) -> None:
-    """Record what work the guest holds and stop it, so that deleting it later need not start it to find out."""
-    is_running = deployment.vm(guest).power() is Power.RUNNING
-    keys = discard.work_inspector(deployment).inspect(guest).keys if is_running else None
-    _switch_off(deployment, guest)
-    if keys is not None:
-        DiskRecords(deployment.files, deployment.vm(guest)).record_stopped(keys)
-
-
 def _report_ended_runs(deployment: Deployment, guests: list[str]) -> None:
-    news = follow.collect(deployment, guests)
-    for record in news.collected:
+    collection = follow.collect(deployment, guests)
+    for record in collection.collected:
         if record.outcome is Outcome.INTERRUPTED:
             resume = f"agentvm run --stack {deployment.files.name} --resume {record.id}"
             print(f"Run {record.id} on {record.guest} was interrupted. To go on: {resume}")
         else:
             print(f"Run {record.id} on {record.guest} has ended: {record.outcome}.")
-    for guest, error in news.silent.items():
+    for guest, error in collection.silent.items():
         progress.say(printable(f"warning: {guest}'s runs are left for `agentvm runs` to collect: {error.cause}"))
 
 

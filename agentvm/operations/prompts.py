@@ -33,7 +33,7 @@ _FLAG_TYPES: dict[str, Any] = {
     "--disks": values.HostName,
     "--files": values.HostName,
 }
-_MEANING_OF_NONE = {"--vlan": UNTAGGED, "--jump": NO_JUMP}  # These flags accept the word `none`.
+_VALUE_FOR_NONE = {"--vlan": UNTAGGED, "--jump": NO_JUMP}  # These flags accept the word `none`.
 
 
 class TerminalAnswers(Answers):
@@ -94,8 +94,8 @@ def parse_value(label: str, spec_type: Any, text: str) -> Any:
 
 
 def _parse_answer(flag: str, text: str) -> Any:
-    if flag in _MEANING_OF_NONE and text.strip().lower() == "none":
-        return _MEANING_OF_NONE[flag]
+    if flag in _VALUE_FOR_NONE and text.strip().lower() == "none":
+        return _VALUE_FOR_NONE[flag]
     if not text.strip(", \t"):
         raise InputError(f"{flag}: has no value", f"write a value after {flag}")
     if flag == "--subnet":

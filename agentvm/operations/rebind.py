@@ -16,11 +16,11 @@ from agentvm.guest.deployment import Deployment
 from agentvm.operations import lock
 from agentvm.project import StackFiles, program
 
-_COMPANION_SUFFIXES = ("ca.pem", "computers.json", "deploy-keys")  # stacks/NAME.SUFFIX belongs to the stack NAME.
+_STACK_FILE_SUFFIXES = ("ca.pem", "computers.json", "deploy-keys")  # Each names a file stacks/STACK.SUFFIX.
 
 
 def rebind(stack: StackFiles, *, backend: str | None, accept_passphrase: bool, back_to: str | None) -> list[str]:
-    """Bind the stack to its state again, or move the state. Return a sentence for each thing that was done."""
+    """Reconnect the stack to its Pulumi state, or move that state. Return a sentence for each thing that was done."""
     if not back_to:
         recovery.require_own_name(stack)
     bound_stack = _stack_under_old_name(stack, back_to) if back_to else stack
@@ -51,7 +51,7 @@ def _stack_under_old_name(stack: StackFiles, name: str) -> StackFiles:
 
 
 def _rename_files(stack: StackFiles, former: StackFiles) -> list[str]:
-    for suffix in _COMPANION_SUFFIXES:
+    for suffix in _STACK_FILE_SUFFIXES:
         now, before = (each.file.with_name(f"{each.name}.{suffix}") for each in (stack, former))
         if now.exists() and not before.exists():
             now.rename(before)
@@ -60,7 +60,7 @@ def _rename_files(stack: StackFiles, former: StackFiles) -> list[str]:
 
 
 def _update_binding(stack: StackFiles, name_in_file: str, backend: str | None, accept_passphrase: bool) -> list[str]:
-    """Record the stack's wanted passphrase, backend and project name, and move its state to match."""
+    """Record which passphrase, backend and project name the stack uses from now on, and move its state to match."""
     project, done = stack.project, []
     bound = binding.existing(stack) or binding.require(stack)
     if accept_passphrase:
@@ -69,8 +69,8 @@ def _update_binding(stack: StackFiles, name_in_file: str, backend: str | None, a
         passphrase = "the passphrase that agentvm made" if bound.own_passphrase else "your passphrase"
         done.append(f"{stack.name} now has {passphrase}.")
     binding.require_passphrase(stack, bound)
-    spelled = backend if backend in (None, backends.OWN) else backends.normalize(project, str(backend))
-    wanted = bound.model_copy(update={"backend": spelled or bound.backend, "project": program.read(project).name})
+    new_backend = backend if backend in (None, backends.OWN) else backends.normalize(project, str(backend))
+    wanted = bound.model_copy(update={"backend": new_backend or bound.backend, "project": program.read(project).name})
     done += _move_state(stack, bound, wanted, name_in_file)
     if (named := backends.configured(project)) and named[0] != wanted.backend:
         done.append(f"Now change or remove {named[1]}, which names another backend.")
@@ -88,11 +88,15 @@ def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, name_in_file
     renamed = [] if at_target else [replace(new, backend=bound.backend, stack_name=name_in_file), *old.neighbours()]
     source, state = _first_with_state(stack, [each for each in (old, *renamed) if each != new])
     if not (state or at_target) and stack.joined and not _read_state(old):
-        raise binding.missing_state_error(
-            stack
-        )  # Another computer may have moved the state. A restore would duplicate it.
+        # Another computer may have moved the state, and restoring a backup here would duplicate it.
+        raise binding.missing_state_error(stack)
     if not (state or at_target or stack.joined) and stack.has_made_machines:
-        state = _require_backup(stack, old)
+        state = read_backup(stack)
+        if not state:
+            raise FailedError(
+                f"{stack.name} has machines, but {old} does not know them, and agentvm has no copy of their state",
+                "restore it from a backup, or name the backend that has it with --backend",
+            )
     if at_target and (not state or at_target.written >= state.written):
         state = at_target
 
@@ -123,16 +127,6 @@ def _first_with_state(stack: StackFiles, locations: list[Location]) -> tuple[Loc
         if (state := _read_state(location)) and state.belongs_to(stack):
             return location, state
     return None, None
-
-
-def _require_backup(stack: StackFiles, missing: Location) -> State:
-    """Return agentvm's own copy of the state, and raise if there is none."""
-    if not (state := read_backup(stack)):
-        raise FailedError(
-            f"{stack.name} has machines, but {missing} does not know them, and agentvm has no copy of their state",
-            "restore it from a backup, or name the backend that has it with --backend",
-        )
-    return state
 
 
 def _read_state(location: Location, *, set_aside: bool = False) -> State | None:

@@ -17,7 +17,7 @@ from agentvm.spec import Machine
 
 
 def rebuild(deployment: Deployment, machine: Machine, consent: Consent) -> None:
-    """Replace a guest with a new one from the current template. It keeps its seed, its slot and its host key."""
+    """Replace a guest with a new one from the current template. Its address, seed ISO and host key stay."""
     guest = machine.name
     with lock.exclusive(deployment):
         engine, resources = preflight.recover_state(deployment)
@@ -28,9 +28,9 @@ def rebuild(deployment: Deployment, machine: Machine, consent: Consent) -> None:
 
         progress.say(f"Planning a new {guest} on {deployment.host.describe()}.")
         with ThreadPoolExecutor(1) as background:
-            reviewed = background.submit(discard.check_deletion, deployment, [guest], resources, force=consent.force)
+            check = background.submit(discard.check_deletion, deployment, [guest], resources, force=consent.force)
             targets = _find_targets(engine, own, lambda resource: resource.is_part_of_guest(guest))
-        variables = reviewed.result()
+        variables = check.result()
         power.bring_up(deployment, [])  # This starts the gateway, through which the new guest is configured.
         _run_targeted_up(engine, targets, *replace_options, variables=variables)
         after_rollback.forget(deployment, machine)
@@ -42,15 +42,13 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
     engine, resources = preflight.recover_state(deployment)
     own = [resource for resource in resources if resource.is_part_of_gateway]
     replace_options = _replace_options(deployment, gateway, own)
-    # A new gateway would apply a moved guest's allowlist to whichever guest is still on that slot.
+    # If the stack file gives a guest another slot, a new gateway would apply its allowlist to that slot's old guest.
     if moved := sorted(_moved_guests(deployment, resources)):
         raise FailedError(f"the gateway was not rebuilt, as the stack moves {', '.join(moved)}", "run `agentvm up`")
     progress.say(f"Planning a new gateway on {deployment.host.describe()}.")
     targets = _find_targets(engine, own, lambda resource: resource.is_part_of_gateway)
-    for guest in deployment.machines():
-        connection.disconnect(
-            deployment.files, deployment.host, guest
-        )  # A guest's SSH connection goes through the gateway.
+    for guest in deployment.machines():  # Each guest's SSH connection goes through the gateway.
+        connection.disconnect(deployment.files, deployment.host, guest)
     try:
         _run_targeted_up(engine, targets, *replace_options)
     except FailedError:
@@ -82,7 +80,7 @@ def _replace_options(deployment: Deployment, machine: Machine, own: Sequence[Res
 
 
 def _find_targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[Resource], bool]) -> list[Resource]:
-    """Return the resources to pass as --target: those that `is_own` accepts, and shared ones with pending changes."""
+    """Return the resources for --target: the machine's or template's (`is_own`), and shared ones that changed."""
     pending = [change for change in engine.preview() if change.operation not in ("same", "refresh", "read")]
     candidates = [*own, *(change.resource for change in pending)]
     targets = [resource for resource in candidates if is_own(resource) or _is_shared(resource)]

@@ -1,4 +1,4 @@
-"""Planning, queuing and stopping runs. Every guest is checked and has its checkouts before any is given a job."""
+"""Planning, queuing and stopping runs. No job is queued until every guest is checked and has its checkouts."""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -42,7 +42,7 @@ class RunOptions:
 def plan_jobs(
     deployment: Deployment, keys: dict[str, str | None], jobs_file: Path | None, resume: str | None
 ) -> list[PlannedJob]:
-    """Return the jobs to queue. `keys` holds the job keys from the command line, which are a jobs file's defaults."""
+    """Return the jobs to queue. `keys` holds the command line's job settings, which are defaults for a jobs file."""
     if jobs_file and keys["prompt"]:
         raise InputError(
             f"--each: takes its prompts from the file, and {keys['prompt']!r:.40} is no guest", "remove that argument"
@@ -95,7 +95,7 @@ def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOption
 
 
 def stop(deployment: Deployment, ids: Sequence[str], *, everything: bool) -> list[Record]:
-    """End the named runs, or with no name the only active run, or with `everything` all. Return their records."""
+    """End the runs in `ids` and return their records. The default is the only active run, or all if `everything`."""
     records = Records(deployment.files)
     chosen = sorted([records.find(run) for run in ids] or records.open(), key=lambda record: record.submitted)
     if not ids and not everything and len(chosen) > 1:
@@ -107,7 +107,7 @@ def stop(deployment: Deployment, ids: Sequence[str], *, everything: bool) -> lis
 def _check_guests(
     deployment: Deployment, machines: Sequence[Machine], options: RunOptions, consent: Consent, begun: set[str]
 ) -> list["_GuestBatch"]:
-    """Check each guest's boundary, clock and sign-in. With --fresh, roll back those that have not `begun` a job."""
+    """Check each guest's firewall, clock and sign-in. With --fresh, roll back all but the guests named in `begun`."""
     boundaries = {machine.name: require_boundary(deployment, machine) for machine in machines}
     if options.fresh and (stale := [machine for machine in machines if machine.name not in begun]):
         snapshots.reset_to_base(deployment, stale, consent)

@@ -9,7 +9,7 @@ from agentvm.guest import machine_records
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import connection
 from agentvm.hosts import Power
-from agentvm.operations import discard, lock
+from agentvm.operations import lock
 from agentvm.spec import Machine
 from agentvm.work import unfetched
 from agentvm.work.code.ledger import Ledger
@@ -20,12 +20,9 @@ from agentvm.work.runs.queue import Queue
 
 
 def guests_to_salvage(deployment: Deployment, name: str | None) -> list[Machine]:
-    """Return the named guest, or every guest that exists, as it was created, whatever the stack file says today."""
-    known = {
-        each.name: each
-        for each in (*deployment.machines(), *machine_records.machines(deployment.files))
-        if not each.slots
-    }
+    """Return the named guest, or every existing guest. A guest's recorded settings override the stack file's."""
+    machines = (*deployment.machines(), *machine_records.machines(deployment.files))
+    known = {machine.name: machine for machine in machines if not machine.slots}  # Only the gateway has slots.
     if name and name not in known:
         raise InputError(f"there is no guest {name!r}", f"name one of: {', '.join(known)}")
     if name:
@@ -39,22 +36,17 @@ def salvage_guest(deployment: Deployment, guest: Machine, archive: Path | None) 
     archive = archive or stack.private("salvage", f"{guest.name}-{datetime.now(UTC):%Y%m%d-%H%M%S-%f}.tar")
     if archive.exists():
         raise InputError(f"{archive} exists", "name a new file with --output")
-    guests = (
-        unfetched.WorkInspector(stack, host)
-        if machine_records.find(stack, guest.name)
-        else discard.work_inspector(deployment)
-    )
-    with lock.exclusive(deployment), guests.switched_on([guest]) as failures:
+    inspector = unfetched.WorkInspector(stack, host, None if machine_records.find(stack, guest.name) else deployment)
+    with lock.exclusive(deployment), inspector.switched_on([guest]) as failures:
         if guest in failures:
             raise failures[guest]
         if guest in deployment.machines():
             follow.collect(deployment, [guest.name])
-        queue, runs = Queue(guests.connect(guest, connection.ADMIN)), guests.uncollected_runs(guest)
+        queue, runs = Queue(inspector.connect(guest, connection.ADMIN)), inspector.uncollected_runs(guest)
         ended = [run for run, job in queue.report(list(runs)).jobs.items() if job.is_over] if runs else []
         transcripts = {unfetched.run_key(run): _read_transcript(queue, run) for run in ended}
-        result = salvage(
-            guests.connect(guest, connection.DEV), Ledger.for_guest(stack, guest.name), archive.absolute(), transcripts
-        )
+        ssh = inspector.connect(guest, connection.DEV)
+        result = salvage(ssh, Ledger.for_guest(stack, guest.name), archive.absolute(), transcripts)
         snapshots = DiskRecords(stack, host.vm(guest)).snapshots_with_work()
     unfinished = [
         f"run {run} has not ended: wait for it, or stop it with `agentvm runs stop`" for run in runs if run not in ended

@@ -74,7 +74,7 @@ def install_pulumi() -> None:
     except Exception as error:  # The installer has no error type of its own.
         failure = f"Pulumi's installer failed: {_installer_error(error)}"
     if not (tool := next(filter(shutil.which, _CONDA_TOOLS), None)):
-        source = "`brew install pulumi`" if _is_macos() else "https://www.pulumi.com/docs/install/"
+        source = "`brew install pulumi`" if sys.platform == "darwin" else "https://www.pulumi.com/docs/install/"
         raise FailedError(failure, f"put `pulumi` on PATH: {source}")
     progress.say(f"{failure}\nTrying conda-forge.")
     files.remove(home)
@@ -97,12 +97,8 @@ def _diagnose_git() -> list[Finding]:
     if version and (int(version[1]), int(version[2])) >= _OLDEST_GIT:
         return []
     detail = f"`push`, `pull` and `run` need git {'.'.join(map(str, _OLDEST_GIT))} or later"
-    fix = "run `xcode-select --install`, or `brew install git`" if _is_macos() else _INSTALL_BY_HAND
+    fix = "run `xcode-select --install`, or `brew install git`" if sys.platform == "darwin" else _INSTALL_BY_HAND
     return [Finding("git", "warning", detail, fix)]
-
-
-def _is_macos() -> bool:
-    return sys.platform == "darwin"
 
 
 def _announce_sudo(what: str) -> list[str]:

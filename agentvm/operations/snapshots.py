@@ -71,7 +71,7 @@ def _check_name(name: str) -> None:
 
 
 def take_named(deployment: Deployment, machine: Machine, name: str | None) -> tuple[str, bool]:
-    """Take a snapshot that is never pruned. Return its name, and whether the file system was frozen or off."""
+    """Take a snapshot that is never pruned. Return its name, and whether the guest was frozen or stopped for it."""
     with lock.exclusive(deployment):
         existing = deployment.vm(machine).snapshots.times()
         name = _timestamped_name("snap", existing) if name is None else name
@@ -97,7 +97,7 @@ def take_automatic(deployment: Deployment, machine: Machine) -> str:
     """Take the snapshot `pre-<time>`, prune older ones like it, and return its name. The caller holds the lock."""
     vm = deployment.vm(machine)
     if vm.power() is Power.RUNNING:
-        after_rollback.finish(deployment, machine)  # A run must not start with the settings of an old snapshot.
+        after_rollback.finish(deployment, machine)  # An unfinished rollback would leave a run with old settings.
     name = _timestamped_name("pre", vm.snapshots.times())
     _take_snapshot(deployment, machine, name)
     earlier = [other for other in vm.snapshots.times() if kind_of(other) == "automatic" and other != name]
@@ -167,7 +167,7 @@ def _check_rollback(deployment: Deployment, machine: Machine, name: str) -> list
 
 
 def _require_consent(deployment: Deployment, name: str, newer: Mapping[Machine, list[str]], consent: Consent) -> None:
-    """Raise if the rollback would lose work or delete snapshots without consent. `newer` lists those for each guest."""
+    """Raise if the rollback would lose work, or delete a guest's `newer` snapshots, without the user's consent."""
     if not consent.force:
         by_name = {guest.name: snapshots for guest, snapshots in newer.items()}
         action = f"rolls {', '.join(by_name)} back to {name}"
@@ -207,14 +207,14 @@ def _record_contents(deployment: Deployment, machine: Machine, snapshot: str) ->
 
 
 def _take_snapshot(deployment: Deployment, machine: Machine, name: str) -> bool:
-    """Take the snapshot, and return whether the file system was frozen or off. Warn if it was not."""
+    """Take the snapshot. Return whether the guest was frozen or stopped for it, and warn if it was neither."""
     if not (frozen := deployment.vm(machine).snapshots.take(name)):
         progress.say(f"warning: {machine.name}'s guest agent did not freeze it, so {name} is as after a power cut")
     return frozen
 
 
 def _timestamped_name(prefix: str, taken: Iterable[str]) -> str:
-    """Return PREFIX-<time>. Within one second a counter goes up, so the name of a pruned snapshot is not reused."""
+    """Return PREFIX-<time>, with a rising number if that second is taken, so that no pruned name is reused."""
     stem = f"{prefix}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
     counts = [int(found[1] or 1) for name in taken if (found := re.fullmatch(rf"{stem}(?:-(\d+))?", name))]
     return f"{stem}-{max(counts) + 1}" if counts else stem

@@ -4,7 +4,7 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from agentvm import files, process, progress
 from agentvm.errors import AgentvmError, FailedError, InputError
@@ -24,15 +24,15 @@ def execute(
     forwards: Sequence[str],
 ) -> int:
     """Run a command in the guest as `dev`, attached to this terminal, and return its exit status."""
-    directory = _mounted_working_directory(deployment, machine)
+    mounted_cwd = mounts.place_of(deployment.files.project, machine, Path.cwd())
     if variables:
         from agentvm.work.runs import queue  # This import is slow, and most calls of `exec` do not need it.
 
         admin = deployment.connect(machine, ADMIN)
         queue.Queue(admin).renew()
-        return admin.attach(queue.with_secrets(str(directory or "."), command), variables, forwards)
-    if directory:
-        command = ["bash", "-c", 'cd -- "$0" && exec -- "$@"', str(directory), *command]
+        return admin.attach(queue.with_secrets(str(mounted_cwd or "."), command), variables, forwards)
+    if mounted_cwd:
+        command = ["bash", "-c", 'cd -- "$0" && exec -- "$@"', str(mounted_cwd), *command]
     return deployment.connect(machine, DEV).attach(command, variables, forwards)
 
 
@@ -92,16 +92,11 @@ def _connect_and_set_clock(deployment: Deployment, machine: Machine) -> Ssh:
 
 
 def _tmux_command(deployment: Deployment, machine: Machine) -> list[str]:
-    """Return the command that joins tmux. A shell profile does not do this, as it would affect every login."""
-    if directory := _mounted_working_directory(deployment, machine):
+    """Return the command that joins tmux. It is not in the guest's shell profile, which every login would run."""
+    if mounted_cwd := mounts.place_of(deployment.files.project, machine, Path.cwd()):
         # Each directory has its own session. Otherwise tmux would join a session that is in another directory.
-        name, start = re.sub(r"[^\w/-]", "_", str(directory.relative_to("/mnt"))), str(directory)
+        name, start = re.sub(r"[^\w/-]", "_", str(mounted_cwd.relative_to("/mnt"))), str(mounted_cwd)
     else:
         name, start = "main", f"/home/{DEV}/work"
     # tmux would execute a `#(...)` in the path, and treat a final `;` as a separator. `##` and the `/` prevent that.
     return ["tmux", "-u", "new-session", "-A", "-s", name, "-c", start.replace("#", "##") + "/"]
-
-
-def _mounted_working_directory(deployment: Deployment, machine: Machine) -> PurePosixPath | None:
-    """Return the guest's path for the working directory, if that is in a folder shared with the guest."""
-    return mounts.place_of(deployment.files.project, machine, Path.cwd())

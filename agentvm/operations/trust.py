@@ -35,7 +35,7 @@ def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> N
     destination = destinations.Destination.from_pin(endpoint, pin)
     bound = destinations.bound_destination(stack)
     records = [known for known in ([bound] if bound else [], destinations.allowed_for(token) if token else []) if known]
-    # A pin that this computer has no record of may have arrived with a `git pull`, so the user must accept it.
+    # A pinned CA that this computer has no record of may have arrived with a `git pull`, so the user must accept it.
     pin_is_known = all(any(map(destination.has_the_ca_of, known)) for known in records)
     if earlier := [known[-1] for known in records if destination not in known]:
         print(f"So far, the token has gone to {earlier[-1]}.")
@@ -53,7 +53,7 @@ def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> N
         if not ca.system_trusts(endpoint):
             new_ca = ca.fetch(endpoint, ProxmoxHost(stack, host).find_token(), certificate)
 
-    # An unknown pin is rewritten even if its CA is right, since the file may hold more CAs than the one checked.
+    # A pinned CA file that this computer has no record of is always rewritten: it may hold further, unchecked CAs.
     if new_ca == old_ca and bool(new_ca) == pin.exists() and (pin_is_known or not new_ca):
         unchanged = f"{endpoint} is trusted already, so nothing was changed."
         print(f"The token may go to {destination}." if earlier else unchanged)

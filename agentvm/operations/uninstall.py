@@ -1,9 +1,10 @@
 """The `down --all` operation, which removes everything that agentvm made for a stack.
 
-The stack's keys identify what belongs to it. They are deleted last, so an interrupted removal can be repeated.
+The stack's keys are needed to recognize its resources, so they go last, and an interrupted removal can be repeated.
 """
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def uninstall(deployment: Deployment, consent: Consent) -> tuple[list[str], list
     engine: Engine | None
     with lock.exclusive(deployment):
         was_used, is_last = stack.used, not _other_stacks_in_use(stack)
-        # If this computer joined and the roster is gone, another one removed the stack, and only local files remain.
+        # If a stack that this computer joined has lost its roster, another computer has removed it from the host.
         has_installation = was_used and (stack.roster_file.exists() or not stack.joined)
         if has_installation:
             engine, resources = preflight.recover_state(deployment)
@@ -41,7 +42,8 @@ def uninstall(deployment: Deployment, consent: Consent) -> tuple[list[str], list
             guests = sorted({*guests_at_risk(resources, resources), *made})
         else:
             engine, resources, guests = _open_empty_pulumi_stack(stack), [], []
-        unsaved_work = _salvaged_work(stack) + (_pulled_work(project) if is_last else [])
+        unsaved_work = [f"work that was salvaged into {tar}" for tar in sorted(stack.private("salvage").glob("*.tar"))]
+        unsaved_work += _pulled_work(project) if is_last else []
         if unsaved_work and not (consent.force or unfetched.ALL in unfetched.discarded()):
             heading = f"nothing was changed, as this removes all that agentvm keeps for {stack.name}:"
             raise FailedError(
@@ -91,24 +93,18 @@ def _open_empty_pulumi_stack(stack: StackFiles) -> Engine | None:
     return engine
 
 
-def _salvaged_work(stack: StackFiles) -> list[str]:
-    return [f"work that was salvaged into {path}" for path in sorted(stack.private("salvage").glob("*.tar"))]
-
-
-def _pulled_work(project: Project) -> list[str]:
-    """Describe the work pulled from runs on a URL. It is kept only in agentvm's own repositories."""
-    found = []
+def _pulled_work(project: Project) -> Iterator[str]:
+    """Yield a line for each of agentvm's own repositories that holds work pulled from `run --repo URL`."""
     for path in sorted(project.private("repos").glob("*.git")):
         try:
             if Repository(path, {"GIT_DIR": "."}).text("for-each-ref", "--count=1", "refs/agentvm/"):
-                found.append(f"work that was pulled into {path}")
+                yield f"work that was pulled into {path}"
         except AgentvmError as error:
-            found.append(f"{path} may hold work, and cannot be read: {error.cause}")
-    return found
+            yield f"{path} may hold work, and cannot be read: {error.cause}"
 
 
 def _close_connections(stack: StackFiles) -> None:
-    """Close the shared SSH connections. They are found in the config files, which also cover removed guests."""
+    """Close every SSH master connection that the stack's SSH config files name, even to a guest that was removed."""
     for config in stack.private("ssh").glob("*config"):
         for socket in map(Path, re.findall(r'^\s*ControlPath "(/.+)"$', config.read_text(), re.MULTILINE)):
             if socket.is_socket():

@@ -20,7 +20,7 @@ from agentvm.text import printable
 from agentvm.work.runs import active, follow
 from agentvm.work.runs.record import Records
 
-_REBAKE_AFTER_DAYS = 7  # `update` bakes a template this old again for its patches, even if no version is newer.
+_REBAKE_AFTER_DAYS = 7  # At this age `update` bakes again to get security patches, even with no newer release.
 _WARN_AFTER_DAYS = 30
 
 
@@ -28,7 +28,7 @@ _WARN_AFTER_DAYS = 30
 class UpdatePlan:
     stack: StackFiles
     releases: list[Release]
-    patch_time: datetime | None  # None means that the template is not baked again for the distribution's patches.
+    patch_time: datetime | None  # Set to the present time to force a bake that installs the distribution's patches.
     template_age_days: int | None
 
     def edits(self) -> list[Edit]:

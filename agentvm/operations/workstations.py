@@ -77,13 +77,12 @@ def _entries_without(deployment: Deployment, entry: IPv4Network, force: bool) ->
 
 def _is_still_in_force(deployment: Deployment, entry: IPv4Network) -> bool:
     """Return whether the host or the gateway may still admit an entry that is no longer in the stack file."""
-    in_force = (deployment.vm(machine).read_firewall().text for machine in _entry_machines(deployment))
-    return any({str(entry), format_network(entry)} & {*text.split()} for text in in_force) or gateway_sync.is_behind(
-        deployment
-    )
+    in_force = (deployment.vm(machine).read_firewall().text for machine in _machines_facing_workstations(deployment))
+    spellings = {str(entry), format_network(entry)}
+    return any(spellings & {*text.split()} for text in in_force) or gateway_sync.is_behind(deployment)
 
 
-def _entry_machines(deployment: Deployment) -> list[Machine]:
+def _machines_facing_workstations(deployment: Deployment) -> list[Machine]:
     """Return the existing machines that workstations connect to: the gateway, or the guests if there is none."""
     machines = [deployment.gateway] if deployment.gateway else deployment.machines()
     return [machine for machine in machines if deployment.vm(machine).power() is not Power.ABSENT]
@@ -97,7 +96,7 @@ def _apply_entries(files: StackFiles, entries: list[IPv4Network]) -> None:
     with edit.undone_on_failure(edit.set_ranges(files, ("network", "workstations"), entries)):
         changed = Deployment(files, files.load())
         changed.prove()
-        machines = _entry_machines(changed)
+        machines = _machines_facing_workstations(changed)
     if changed.gateway and machines:
         gateway_sync.defer(files)
     for machine in machines:

@@ -50,7 +50,7 @@ def explain_connection(
     """Say what becomes of a connection, and which line decides: for a stack's guest, or for files. Offline."""
     from agentvm.cli.firewall import inputs, output
     from agentvm.policy.evaluator import compile_firewall, evaluate
-    from agentvm.policy.explain import ConnectionQuery, explain
+    from agentvm.policy.explain import ConnectionQuery, deciding_hop, explain
 
     if any((cluster, guest_file, net0 is not None, nic, packets)):
         if guest or udp or inbound:
@@ -61,8 +61,8 @@ def explain_connection(
         if as_json:
             print_json([output.decision_json(*each) for each in decisions])
         else:
-            for each in decisions:
-                output.print_decision(*each)
+            for packet, decision in decisions:
+                output.print_decision(str(packet), decision)
         return
 
     if not target:
@@ -75,7 +75,7 @@ def explain_connection(
     if as_json:
         print_json(output.hops_json(hops))
     else:
-        output.print_hops(question.about(machine.name), hops)
+        output.print_decision(question.about(machine.name), deciding_hop(hops).decision)
 
 
 @group.command()
@@ -109,14 +109,14 @@ def audit(
 
     from agentvm.operations.audit import audit_live
 
-    found = audit_live(stack, endpoint, node, ca_file, ranges)
+    node_audit = audit_live(stack, endpoint, node, ca_file, ranges)
     if as_json:
-        print_json(output.node_json(found))
+        print_json(output.node_json(node_audit))
     else:
-        output.print_node(found)
-    if found.faults or any(vm.report.findings for vm in found.vms):
+        output.print_node(node_audit)
+    if node_audit.faults or any(vm.report.findings for vm in node_audit.vms):
         raise typer.Exit(FailedError.exit_status)
-    if unread := [str(vm.id) for vm in found.vms if vm.unread]:
+    if unread := [str(vm.id) for vm in node_audit.vms if vm.unread]:
         raise UnreachableError(f"VM {', '.join(unread)} could not be audited", "audit its files, with --guest FILE")
 
 
@@ -135,10 +135,10 @@ def diff(
     if markdown and as_json:
         raise InputError("--markdown and --json are both given", "choose one of the two")
     files = Project.locate().stack(stack)
-    found = changes(history.at_revision(files, revision), history.current(files))
+    changed = changes(history.at_revision(files, revision), history.current(files))
     if as_json:
-        print_json({"stack": files.name, "since": revision, "changes": list(map(dataclasses.asdict, found))})
+        print_json({"stack": files.name, "since": revision, "changes": list(map(dataclasses.asdict, changed))})
     elif markdown:
-        output.print_markdown(found, files.name, revision)
+        output.print_markdown(changed, files.name, revision)
     else:
-        output.print_changes(found, revision)
+        output.print_changes(changed, revision)

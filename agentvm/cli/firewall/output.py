@@ -1,4 +1,4 @@
-"""How the firewall commands print. Rules, names and comments come from a node or a revision, and are untrusted."""
+"""The firewall commands' output. Rules, names and comments from a node or a git revision are untrusted text."""
 
 import itertools
 from collections.abc import Sequence
@@ -22,8 +22,9 @@ def decision_json(packet: Packet, decision: Decision) -> dict[str, object]:
     return {"verdict": decision.verdict, **place, "reason": decision.reason, "packet": packet.as_json()}
 
 
-def print_decision(packet: Packet, decision: Decision) -> None:
-    _print_indented(f"{decision.verdict} {packet}", *_rule_and_reason(decision))
+def print_decision(connection: str, decision: Decision) -> None:
+    rule = [_quote_rule(decision.line)] if decision.line else []
+    _print_indented(f"{decision.verdict} {connection}", *rule, decision.reason)
 
 
 def hops_json(hops: list[Hop]) -> dict[str, object]:
@@ -31,11 +32,6 @@ def hops_json(hops: list[Hop]) -> dict[str, object]:
         return decision_json(hop.packet, hop.decision) | {"machine": hop.machine}
 
     return as_json(deciding_hop(hops)) | {"hops": list(map(as_json, hops))}
-
-
-def print_hops(question: str, hops: list[Hop]) -> None:
-    decision = deciding_hop(hops).decision
-    _print_indented(f"{decision.verdict} {question}", *_rule_and_reason(decision))
 
 
 def report_json(report: AuditReport) -> dict[str, object]:
@@ -97,10 +93,6 @@ def _print_finding(finding: AuditFinding, label: str = "") -> None:
         f"{label}{finding.message} [{finding.kind}]", _quote_rule(finding.line), example, f"fix: {finding.fix}"
     )
     print()
-
-
-def _rule_and_reason(decision: Decision) -> list[str]:
-    return [_quote_rule(decision.line), decision.reason] if decision.line else [decision.reason]
 
 
 def _quote_rule(line: Line) -> str:

@@ -31,17 +31,17 @@ def list_runs(
     from agentvm.work.runs.record import Records
 
     deployment = open_deployment(stack)
-    news = follow.collect(deployment)
+    collection = follow.collect(deployment)
     records = Records(deployment.files).all()
-    states = {record.id: _current_state(record, news) for record in records}
+    states = {record.id: _current_state(record, collection) for record in records}
     if as_json:
         print_json({"runs": [output.run_json(record, states[record.id]) for record in records]})
     elif records:
-        recent = {record.id for record in (*records[-20:], *news.collected)}
+        recent = {record.id for record in (*records[-20:], *collection.collected)}
         output.print_list([each for each in records if everything or each.id in recent or not each.outcome], states)
     else:
         print("There has been no run yet.")
-    _raise_for_unreachable_guest(news)
+    _raise_for_unreachable_guest(collection)
 
 
 @group.command()
@@ -54,15 +54,15 @@ def show(run: RunArgument = None, stack: StackOption = None, as_json: JsonOption
     deployment = open_deployment(stack)
     records = Records(deployment.files)
     record = records.find(run)
-    news = follow.CollectionResult() if record.outcome else follow.collect(deployment, [record.guest])
+    collection = follow.CollectionResult() if record.outcome else follow.collect(deployment, [record.guest])
     record = records.load(record.id)
-    state = _current_state(record, news)
+    state = _current_state(record, collection)
     if as_json:
         transcript = records.transcript(record.id)
         print_json(output.run_json(record, state) | {"transcript": str(transcript) if transcript.exists() else None})
     else:
         output.print_record(record, records, deployment.files.name, state)
-    _raise_for_unreachable_guest(news)
+    _raise_for_unreachable_guest(collection)
 
 
 @group.command()
@@ -99,10 +99,10 @@ def stop(
             output.print_outcome(record, deployment.files.name)
 
 
-def _current_state(record: "Record", news: "CollectionResult") -> str:
-    return record.outcome or news.states.get(record.id, "unknown")
+def _current_state(record: "Record", collection: "CollectionResult") -> str:
+    return record.outcome or collection.states.get(record.id, "unknown")
 
 
-def _raise_for_unreachable_guest(news: "CollectionResult") -> None:
-    for guest, error in news.silent.items():
+def _raise_for_unreachable_guest(collection: "CollectionResult") -> None:
+    for guest, error in collection.silent.items():
         raise UnreachableError(f"{guest}'s runs could not be collected: {error.cause}", error.fix)

@@ -80,7 +80,7 @@ def print_outcome(record: Record, stack: str) -> None:
 def print_record(record: Record, records: Records, stack: str, state: str) -> None:
     """Print all that is recorded about a run, with its prompt and its transcript."""
     boundary, checkout, limits = record.boundary, record.checkout, record.limits
-    bounds = [format_duration(limits.seconds), _format_turns(limits.turns), _format_dollars(limits.cost_usd)]
+    limit_texts = [format_duration(limits.seconds), _format_turns(limits.turns), _format_dollars(limits.cost_usd)]
     tools = ", ".join(f"{name} {count}" for name, count in Counter(c.name for c in record.tool_calls).most_common(20))
     denied = sum(call.result == "denied" for call in record.tool_calls)
     facts = {
@@ -88,7 +88,7 @@ def print_record(record: Record, records: Records, stack: str, state: str) -> No
         "guest": f"{record.guest}:~/work/{checkout.name}",
         "repository": f"{checkout.source} at {(checkout.commit or 'no commit')[:12]}",
         "queued": _format_time(record.submitted),
-        "limits": ", ".join(filter(None, bounds)),
+        "limits": ", ".join(filter(None, limit_texts)),
         "snapshot": record.snapshot,
         "image": boundary.image or "not recorded",
         "policy": boundary.policy,
