@@ -116,7 +116,7 @@ def test_explain_cites_the_line_that_render_prints(root, cli):
         ("explain agent 192.168.1.10", "not an address and a port"),
         ("explain agent 192.168.1.300:22", "not an address and a port"),
         ("explain agent 192.168.1.10:65536", "not an address and a port"),
-        ("explain agent example.org --inbound", "known by its address"),
+        ("explain agent example.org --inbound", "needs a source address"),
         ("diff nonesuch", "'nonesuch' is no commit"),
         ("diff -- --output=x", "is no commit"),
         ("diff HEAD --markdown --json", "choose one"),

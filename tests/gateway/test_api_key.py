@@ -5,17 +5,11 @@ import trustme
 
 from agentvm.policy.relays import API_HOST
 from agentvm.spec import slots
+from tests.gateway.helpers import PLACEHOLDER, post
 from tests.support.gateway import API_KEY
 from tests.support.standins.internet import Head
 
-PLACEHOLDER = "Authorization: Bearer added-by-the-gateway"
-
 pytestmark = pytest.mark.usefixtures("anthropic")
-
-
-def post(bench, path="/v1/messages?beta=true", headers=PLACEHOLDER, guest="agent", method="POST", body=b"{}"):
-    head = f"{method} {path} HTTP/1.1\r\nHost: elsewhere.example\r\nanthropic-version: 2023-06-01\r\n{headers}"
-    return bench.http(f"{head}\r\nContent-Length: {len(body)}", guest, slots.API_PORT, body)
 
 
 @pytest.mark.parametrize("path", ["/v1/messages?beta=true", "/v1/messages/count_tokens"])

@@ -9,8 +9,7 @@ import pytest
 from agentvm.policy.relays import API_HOST
 from agentvm.spec import slots
 from agentvm.waiting import eventually
-from tests.gateway.test_api_key import PLACEHOLDER, post
-from tests.gateway.test_load import peak_mib
+from tests.gateway.helpers import PLACEHOLDER, peak_mib, post
 from tests.support.gateway import GUESTS
 
 URL = "https://collector.example/?data=secret"

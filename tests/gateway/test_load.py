@@ -1,13 +1,12 @@
-import re
 import resource
 import socket
 import ssl
 import sys
 from contextlib import ExitStack, suppress
-from pathlib import Path
 
 from agentvm import process
 from agentvm.spec import gateway_machine, slots
+from tests.gateway.helpers import peak_mib
 from tests.support import stacks
 
 CONNECTIONS = 500
@@ -19,12 +18,6 @@ channel = socket.socket(fileno=int(sys.argv[1]))
 for _ in range(int(sys.argv[2])):
     socket.send_fds(channel, [b"."], [socket.socket().detach() for _ in range(100)])
 """
-
-
-def peak_mib(pid):
-    """Return the peak resident memory of a process and its children."""
-    own = int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
-    return own + sum(map(peak_mib, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 def test_500_connections_carry_data_at_once_in_a_quarter_of_the_gateways_memory(bench):

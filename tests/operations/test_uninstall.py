@@ -1,4 +1,4 @@
-"""`down --all` on the local host, with the real engine. tests/plugin/test_upkeep.py covers Proxmox."""
+"""`down --all` on the local host, with the real engine. tests/plugin/test_update.py covers Proxmox."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""`update` without Pulumi. tests/plugin/test_upkeep.py tests it with Pulumi."""
+"""`update` without Pulumi. tests/plugin/test_update.py tests it with Pulumi."""
 
 import json
 import time

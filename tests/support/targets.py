@@ -7,6 +7,7 @@ SYSTEM = (
     # The Pulumi CLI
     "tests/hosts/proxmox/test_one_cycle.py::test_up",
     "tests/hosts/proxmox/test_recovery.py",
+    "tests/cli/test_status.py",
     "tests/spec/test_pulumi.py",
     "tests/operations/test_uninstall.py",
     # The gateway's daemons, sshd, a git server, and the guest's job runner
