@@ -89,7 +89,7 @@ class Event(BaseModel):
     def lines(self) -> Iterator[str]:
         """Yield the event as progress lines. They are indented, so the guest cannot imitate agentvm's output."""
         if self.subtype == "api_retry":
-            yield f"  ! the API failed ({one_line(self.error or 'no reason inputs', 60)}); trying again"
+            yield f"  ! the API failed ({one_line(self.error or 'no reason given', 60)}); trying again"
         for block in self.blocks:
             if block.type == "text" and self.type == "assistant":
                 yield from (f"  | {line}" for line in printable(block.text or "")[:_MAX_TEXT].strip().splitlines())
