@@ -43,21 +43,21 @@ def current_payload(deployment: Deployment, machine: Machine) -> Payload:
 
 
 def finish(deployment: Deployment, machine: Machine) -> None:
-    """Update a running machine's configuration and clock, if a rollback or a delivery to it is unfinished."""
+    """Update a running guest's configuration and clock after a rollback, or send a gateway its overdue lists."""
     if machine == deployment.gateway:
         gateway_sync.catch_up(deployment)
     if not is_unfinished(deployment, machine):
         return
     admin, content = deployment.ssh(machine, ADMIN), current_payload(deployment, machine)
     to_base = _flag_file(deployment, machine).read_text() == BASE_SNAPSHOT
-    # No agent has had access to `base`, so the digest that the guest reports is trusted for that snapshot alone.
+    # An agent could forge the guest's digest, so it is trusted only in `base`, which no agent has touched.
     if not to_base or configured_digest(admin) != digest(content):
         progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
         if absent := _missing_home_files(deployment, machine):
             progress.say(f"warning: this computer has no {absent[0]}, so `home` stays as the snapshot has it")
         configure(deployment.files, deployment.host, machine, content)
     admin.open()
-    # A guest that has booted read the host's clock, which is more exact than setting the time over SSH.
+    # Booting sets the clock more exactly than SSH can, but a warm guest resumes from `base` without booting.
     if (machine.warm and to_base) or clock.measure_offset(admin) != 0:
         clock.set_now(admin)
     forget(deployment, machine)

@@ -38,15 +38,15 @@ def confirm_and_start(
 ) -> None:
     """Confirm that the machine's firewall is the `wanted` one and is enforced, then start the machine if it is off.
 
-    `wait_before_start` blocks until the machine may start. It is called after the check for evidence, so that
-    machines which start in order can share one check.
+    `wait_before_start` blocks until it is this machine's turn to start. It is called after the slow check that the
+    firewall is enforced, so that all the waiting machines can share one such check.
     """
     vm = host.vm(machine)
     power = vm.power()
     if power is Power.ABSENT:
         raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
     if power is Power.STOPPED and vm.config:
-        # Wait before the checks, so that they are fresh. A backup in stop mode starts the guest itself when it ends.
+        # A backup may have stopped and locked the VM, and restarts it when done. Wait first, so the checks are fresh.
         vm.config.await_unlock()
         power = vm.power()
     confirm(vm, wanted)

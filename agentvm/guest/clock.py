@@ -21,7 +21,7 @@ TOLERANCE_SECONDS = 5
 def correct(deployment: Deployment, guests: Sequence[Machine] = ()) -> None:
     """Set the clocks of the gateway and of these guests, where they are wrong."""
     if deployment.gateway and _correct_gateway(deployment):
-        # A run's traffic is selected from the gateway's log by the guest's clock, so all clocks must move together.
+        # A run's times, by its guest's clock, are matched against the gateway's log, so correct the other guests too.
         for other in deployment.machines():
             if other not in guests and not is_known_off(deployment.vm(other)):
                 try:
@@ -54,7 +54,7 @@ def set_now(admin: Ssh) -> None:
 
 
 def _correct_guest(deployment: Deployment, guest: Machine) -> None:
-    # The caller needs dev's connection anyway, so reading the clock through it saves a login.
+    # The clock is read as dev, because the caller logs in as dev anyway and shares that connection.
     if measure_offset(deployment.connect(guest, DEV)) != 0:
         set_now(deployment.connect(guest, ADMIN))
 
@@ -70,7 +70,7 @@ def _correct_gateway(deployment: Deployment) -> bool:
         seconds_left = gateway.report().loosened
         gateway.expire()
     else:
-        # Setting the clock back would reopen expired openings, so those are given 0 seconds.
+        # Setting the clock back would revive expired openings, so a guest without a current one gets 0 seconds.
         seconds_left = dict.fromkeys(deployment.stack.guests, 0) | gateway.report().loosened
         set_now(gateway.ssh)
     # Each opening needs a new deadline and timer, because its old timer stopped with the clock.

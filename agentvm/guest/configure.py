@@ -113,7 +113,7 @@ def configured_digest(ssh: Ssh) -> str:
 
 
 def _machine_payload(machine: Machine, dns: Sequence[IPv4Address], texts: dict[str, str]) -> payload.Payload:
-    # The disk's size is included to change the digest, because a larger disk needs its file system grown.
+    # Including the disk's size makes a resize trigger a new delivery, which grows the file system.
     texts = texts | {"resolv.conf": resolv_conf(dns), "disk": str(machine.disk)}
     links = [(machine.address, machine.subnet, machine.router, OUTER_GROUP if machine.slots else None)]
     inner = [(slot.gateway, slot.subnet, None, slot.number) for slot in slots.first_slots(machine.slots)]

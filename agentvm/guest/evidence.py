@@ -24,8 +24,8 @@ from agentvm.spec import Machine
 from agentvm.waiting import eventually
 
 PATIENCE = 45.0  # Seconds to wait for the marker to take effect. The node applies its rules every 10 seconds.
-INTERVAL = 0.2
-KINDS = ("IPv4", "IPv6", "ARP")
+INTERVAL = 0.2  # Seconds between probes.
+KINDS = ("IPv4", "IPv6", "ARP")  # The kinds of test frame that the witness sends.
 
 _NOT_APPLIED = "the node is not applying its firewall"
 
@@ -48,7 +48,7 @@ class ProbeResult:
 
 
 class NoEvidenceError(FailedError):
-    # True if the node filters nothing. If False, the rules under which our guests started are still in force.
+    # True if the node filters nothing at all. False if it ignores new rules, but still enforces the old ones.
     is_unfiltered = False
 
 
@@ -59,7 +59,7 @@ def require(stack: StackFiles, host: Host) -> None:
 
 
 def require_of_builder(host: Host, builder: Machine, ssh: Ssh) -> None:
-    """Wait for the builder's own marker to take effect. No template exists yet from which to make a witness."""
+    """Wait until the builder's rules are in force. It acts as its own witness, since no template exists yet."""
     if host.witness:
         _await_marker(host.witness, builder, ssh, nullcontext())
 
@@ -85,7 +85,7 @@ class _WitnessVm:
     def require(self) -> None:
         earlier = self._witness.marker(self._machine)
         with self._lock:
-            ssh = self._prepare(earlier)
+            ssh = self._mark_and_connect(earlier)
         _await_marker(self._witness, self._machine, ssh, self._lock)
 
     def probe_if_running(self) -> ProbeResult | None:
@@ -96,8 +96,8 @@ class _WitnessVm:
             ssh.open()
             return look(self._witness, self._machine, ssh)
 
-    def _prepare(self, earlier: int | None) -> Ssh:
-        """Connect to the witness, creating it if need be, and make sure that its marker is newer than `earlier`."""
+    def _mark_and_connect(self, earlier: int | None) -> Ssh:
+        """Connect to the witness, creating it if need be. Write a new marker, unless one has replaced `earlier`."""
         if keys := self._usable_keys():
             if self._witness.marker(self._machine) in (earlier, None):
                 self._write_marker()
@@ -162,17 +162,17 @@ def look(witness: Witness, machine: Machine, ssh: Ssh) -> ProbeResult:
 
     Control frames go before and after, so a firewall that is switched on or off midway is not mistaken for the marker.
     """
-    number = witness.marker(machine)  # A newer marker from another caller is equally good evidence.
+    number = witness.marker(machine)  # If another caller has stored a newer marker, that one serves as well.
     numbers = [CONTROL_NUMBER, *([number] if number else []), CONTROL_NUMBER]
     sent = [(each, kind) for each in numbers for kind in KINDS]
-    arrived = run_probe(ssh, "cross", [_frame(machine, *frame) for frame in sent])
+    arrived = run_probe(ssh, "cross", [_test_frame(machine, *frame) for frame in sent])
     through = {frame for frame, yes in zip(sent, arrived, strict=True) if yes is True}
     return ProbeResult(
         *(frozenset(kind for each, kind in through if each == wanted) for wanted in (number, CONTROL_NUMBER))
     )
 
 
-def _frame(machine: Machine, number: int, kind: str) -> Attempt:
+def _test_frame(machine: Machine, number: int, kind: str) -> Attempt:
     """Describe a test frame from the machine's second NIC to its own address on the first, so it stays on the node."""
     own = SENDER_IPV6 if kind == "IPv6" else machine.address
     return {

@@ -15,7 +15,7 @@ UNCONFIRMED = "nothing shows that the node has applied its rules"
 
 _WORKSTATION_EDIT = "`agentvm workstation` has changed who may call"
 # An outbound rule with a literal address is served by the gateway's proxy. All others name an IP set.
-_RELAYED = re.compile(r"^OUT ACCEPT -dest \d")
+_RELAYED_RULE = re.compile(r"^OUT ACCEPT -dest \d")
 
 
 def drift(stack: StackFiles, vm: Vm, recorded: str) -> str | None:
@@ -38,7 +38,7 @@ def with_current_workstations(stack: StackFiles, vm: Vm, recorded: str) -> str:
 
 
 def need_restart(host: Host, recorded: str, drifted: str | None, new: str) -> bool:
-    """Return whether the host would keep a connection open that the new rules forbid."""
+    """Return whether the machine must restart, because the host would keep connections that the new rules forbid."""
     if not host.keeps_open_connections:
         return False
     if drifted not in (None, UNCONFIRMED, _WORKSTATION_EDIT):
@@ -62,7 +62,7 @@ def _removes_access(old: str, new: str) -> bool:
 def _entries_by_section(text: str) -> defaultdict[str, set[str]]:
     """Return the lines of each section of a .fw text, without comments and without the rules that the proxy serves."""
     kept = {
-        header: {line.partition(" #")[0] for line in lines if not _RELAYED.search(line)}
+        header: {line.partition(" #")[0] for line in lines if not _RELAYED_RULE.search(line)}
         for header, lines in fw.sections(text).items()
     }
     return defaultdict(set, kept)

@@ -39,7 +39,7 @@ class Entry(BaseModel):
 def can_be_allowed(name: str, verdict: str) -> bool:
     """Return whether `agentvm allow` can be suggested for this log entry.
 
-    The guest chose the name, so anything that would be read as an option or a preset is excluded.
+    The guest chose the host name, so a name that `allow` would read as an option or a preset is never suggested.
     """
     try:
         return verdict == NOT_LISTED and "." in name and names.read_entry(name) == name
@@ -55,7 +55,7 @@ class Report(BaseModel):
     filtering: bool
     resolving: bool
     inspecting: bool = False  # A gateway last configured by release 0.1.0 omits this field.
-    loosened: dict[str, int]  # For each guest with a temporary opening, the seconds that remain.
+    loosened: dict[str, int]  # For each guest that may temporarily reach every public name, the seconds that remain.
 
     def faults(self, relays: Relays) -> list[str]:
         """List the differences between the running gateway and the declared relays."""
@@ -75,7 +75,7 @@ class Report(BaseModel):
         return f"@{guest}" in self.lists.get("endings.acl", [])
 
     def exceptions(self, guest: str) -> list[str]:
-        """Describe the guest's temporary opening, if it has one."""
+        """Describe the guest's temporary access to every public name, if it has any."""
         left = self.loosened.get(guest)
         return [f"every public name, for another {-(-left // 60)} min"] if left else []
 
@@ -111,7 +111,7 @@ class Gateway:
 
     def _read_log(self, journalctl: list[str]) -> list[str]:
         result = self.ssh.run(journalctl)
-        if result.returncode > 1 or (result.returncode and result.stderr):  # A silent status 1 means no match.
+        if result.returncode > 1 or (result.returncode and result.stderr):  # Status 1 with no stderr means no match.
             raise UnreachableError(f"the gateway's log cannot be read: {tail(result.stderr)}", "run `agentvm up`")
         return result.stdout.decode(errors="replace").splitlines()[::-1]
 

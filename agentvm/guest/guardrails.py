@@ -15,8 +15,8 @@ MANAGED_FILE = f"{policy.MANAGED_DIRECTORIES['linux']}/managed-settings.json"
 _PARSER_PINS = "parser.json"
 _TIMEOUT = 60  # An emulated guest is up to thirty times slower than its host.
 
-# Managed values override a repository's, so a repository cannot redirect API traffic. When the environment supplies
-# the API's address or a credential, it also sets CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST, which overrides these too.
+# Pinning these variables in the managed settings stops a repository's settings from redirecting API traffic. When
+# agentvm supplies the API's address or a credential, it sets CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST to override the pins.
 _PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _API_ROUTE_VARIABLES = {
@@ -69,7 +69,7 @@ def managed_settings(*, sudo: bool) -> dict[str, Any]:
     no_preloads = dict.fromkeys(_PRELOAD_VARIABLES.split(), "")
     return {
         "env": template["env"] | _API_ROUTE_VARIABLES | no_preloads | {"CLAUDE_CODE_SHELL": "/bin/bash"},
-        # In a guest the hook always runs and protects .env files. A deny rule would also forbid creating one.
+        # .env files get no deny rule, which would forbid creating one. In a guest the hook always protects them.
         "permissions": {"deny": rules.deny_rules(workstation=False, sudo=not sudo)},
         "hooks": rules.hooks(hook_command(sudo=sudo), _TIMEOUT),
         "allowManagedHooksOnly": True,

@@ -1,6 +1,6 @@
 """Records each machine as it was created, which the stack file no longer shows once it has been edited.
 
-The records copy Pulumi's state for the steps, each of which sees only its own inputs. Every refresh rewrites them.
+A Pulumi step sees only its own inputs, so it reads about other machines here. Every refresh rewrites the records.
 A guest's encrypted Claude Code sign-in is stored here too, for `run --fresh` to restore.
 """
 
@@ -15,7 +15,7 @@ from agentvm import files, formats
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
 
-_EDITING = threading.Lock()
+_EDIT_LOCK = threading.Lock()
 
 
 class MachineRecord(BaseModel):
@@ -40,7 +40,7 @@ def machines(stack: StackFiles) -> list[Machine]:
 
 def update(stack: StackFiles, machine: Machine, **fields: Any) -> None:
     """Create the machine's record, or update the given fields. A machine with a new identity starts a new record."""
-    with _EDITING:
+    with _EDIT_LOCK:
         before = find(stack, machine.name)
         base = before if before and before.machine.identity == machine.identity else MachineRecord(machine=machine)
         if (record := base.model_copy(update={"machine": machine, **fields})) != before:
@@ -58,8 +58,8 @@ def forget(stack: StackFiles, machine: Machine) -> None:
 
 
 def keep_only(stack: StackFiles, identities: Collection[str]) -> None:
-    """Delete the records of all guests but these. Another computer may have removed the others."""
-    with _EDITING:
+    """Delete the record of each guest that is not in `identities`, as another computer may have removed it."""
+    with _EDIT_LOCK:
         for machine in machines(stack):
             if not machine.slots and machine.identity not in identities:
                 forget(stack, machine)
@@ -70,7 +70,7 @@ def _path(stack: StackFiles, name: str) -> Path:
 
 
 def sign_in_path(stack: StackFiles, guest: str) -> Path:
-    """Return the file with the guest's saved sign-in. It is empty if there was none from before the first job."""
+    """Return the file that holds the sign-in from before the guest's first job. It is empty if there was none."""
     return stack.private("sign-ins", guest)
 
 

@@ -7,7 +7,6 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -22,9 +21,6 @@ TIMEOUT = 600
 
 _CHUNK_BYTES = 42_000  # Proxmox accepts 64 KiB of input per call, which must hold one chunk in base64 and the script.
 _GRACE_SECONDS = 60
-_SHELL = "/bin/bash"
-
-Reply = TypeVar("Reply", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -79,24 +75,20 @@ def execute(vm: Vm, command: Sequence[str], stdin: bytes) -> CommandResult:
 def _call_script(vm: Vm, arguments: Sequence[str], timeout: float) -> _ExecStatus:
     """Call one function of rescue.sh in the guest, and wait for it to exit."""
     script = (data.CLOUD_INIT / "rescue" / "rescue.sh").read_text()
-    pid = _parse_reply(_ExecReply, vm, vm.agent.run(_SHELL, f"{script}{shlex.join(arguments)}\n")).pid
     state = _ExecStatus(exited=False)
 
     def has_ended() -> bool:
         nonlocal state
-        state = _parse_reply(_ExecStatus, vm, vm.agent.exec_status(pid))
+        state = _ExecStatus.model_validate(vm.agent.exec_status(pid))
         return state.exited
 
-    if not eventually(has_ended, timeout=timeout, interval=0.2):
-        raise _agent_error(vm, f"has not finished in {timeout:.0f} s")
-    return state
-
-
-def _parse_reply(model: type[Reply], vm: Vm, reply: object) -> Reply:
     try:
-        return model.model_validate(reply)
+        pid = _ExecReply.model_validate(vm.agent.run("/bin/bash", f"{script}{shlex.join(arguments)}\n")).pid
+        if not eventually(has_ended, timeout=timeout, interval=0.2):
+            raise _agent_error(vm, f"has not finished in {timeout:.0f} s")
     except ValidationError:
         raise _agent_error(vm, "gave a reply that cannot be read") from None
+    return state
 
 
 def _agent_error(vm: Vm, what: str) -> UnreachableError:

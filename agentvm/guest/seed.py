@@ -19,7 +19,7 @@ class Seed:
 
 
 def make_seed(machine: Machine, login_key: str, dns: Sequence[IPv4Address] = (), others: Sequence[str] = ()) -> Seed:
-    """Build a machine's seed. `others` are more authorized_keys lines, since any computer may reuse it to rebuild."""
+    """Build a machine's seed. `others` are the login keys of other computers, which may rebuild from this seed."""
     host_key = KeyPair.generate()
     values = {
         "machine": machine,

@@ -32,7 +32,7 @@ class MachineStatus(BaseModel):
     egress: str | None
     firewall: Literal["ok", "differs", "unknown"] | None
     drift: list[str]
-    pending: list[str]  # Edits that `up` has yet to apply. The fields above show the values now in force.
+    pending: list[str]  # Edits to the stack file that `up` has yet to apply. Other fields show what is in force.
     exceptions: list[str]
     outdated: bool | None  # Whether its image predates the current recipe. None if that is unknown.
 
@@ -57,7 +57,7 @@ class _Applied(BaseModel):
 
 def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
     report = None
-    with suppress(DisplacedError):  # A displaced gateway is reported in its own row.
+    with suppress(DisplacedError):  # If the gateway's VM was migrated or lost its tag, its own row says so.
         report = gateway_report(deployment)
     applied = _read_applied(deployment.files)
     declared = {machine.name for machine in lasting_machines(deployment.stack)}
@@ -103,7 +103,7 @@ def _read_from_host(deployment: Deployment, machine: Machine) -> tuple[Power | D
 
 
 def _check_enforcement(deployment: Deployment, status: Status) -> None:
-    """Downgrade the running machines' firewall status unless there is evidence that the host enforces their rules."""
+    """Change running machines' firewall status from "ok" unless there is evidence that the host enforces it."""
     machines = [*filter(None, [status.gateway]), *status.guests]
     if not (running := [each for each in machines if each.state is Power.RUNNING and each.firewall == "ok"]):
         return
@@ -125,20 +125,20 @@ def _machine_status(
     guest = deployment.stack.guests.get(name)
     # If the id or address was edited, the host knows the machine only by the values that were last applied.
     machine = last.machine if last and last.machine.identity != declared.identity else declared
-    state, drift, found = _read_from_host(deployment, machine)
+    state, drift, readback = _read_from_host(deployment, machine)
     exists = state in (Power.RUNNING, Power.STOPPED)
     last = last if exists else None
     if report and not guest:
         drift += report.faults(deployment.relays)
-    pending = list(found.sizes) or _describe_differences(found.size, declared.model_dump())
+    pending = list(readback.sizes) or _describe_differences(readback.size, declared.model_dump())
     if last:
         pending += _pending_edits(last, declared, Settings.for_guest(deployment.stack, name) if guest else None)
     return MachineStatus(
-        **machine.model_dump(include={"name", "id", "address", "cores", "memory", "disk"}) | dict(found.size),
+        **machine.model_dump(include={"name", "id", "address", "cores", "memory", "disk"}) | dict(readback.size),
         state=state,
         egress=_egress_in_force(name, guest.egress, last, report) if guest else None,
         firewall=("differs" if drift else "ok") if exists else None,
-        drift=[*drift, *found.sizes],
+        drift=[*drift, *readback.sizes],
         pending=pending,
         exceptions=_exceptions_in_force(deployment, name, last, report) if guest else [],
         outdated=is_outdated(deployment, machine) if exists else None,

@@ -1,6 +1,6 @@
 """Disconnects any guest that is found running without a firewall. The guest stays on and keeps its disk."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 
 from agentvm import progress
@@ -13,16 +13,16 @@ from agentvm.spec import Machine, guest_machine
 
 def find_and_cut(stack: StackFiles, host: Host) -> list[str]:
     """Disconnect the unfiltered guests and return their names. If there are none, this neither writes nor waits."""
-    if not (guests := _running_guests(stack, host)):
-        return []
+    guests = _running_guests(stack, host)
     cut = _cut_links(host, {guest: why for guest in guests if (why := host.vm(guest).why_unfiltered())})
     if others := [guest for guest in guests if guest.name not in cut]:
         probe = evidence.last_marker(stack, host)
         try:
-            if probe and probe.leaked:  # The node may be about to apply the witness's rules, so check fully.
+            if probe and probe.leaked:  # The witness's rules may only be late, so wait for a new marker.
                 evidence.require(stack, host)
         except evidence.NoEvidenceError as error:
-            cut += _cut_if_node_is_unfiltered(error, host, others)
+            if error.is_unfiltered:
+                cut += _cut_links(host, dict.fromkeys(others, error.cause))
     return cut
 
 
@@ -31,7 +31,9 @@ def require_evidence(stack: StackFiles, host: Host) -> None:
     try:
         evidence.require(stack, host)
     except evidence.NoEvidenceError as error:
-        _cut_if_node_is_unfiltered(error, host, _running_guests(stack, host))
+        guests = _running_guests(stack, host)
+        if error.is_unfiltered:
+            _cut_links(host, dict.fromkeys(guests, error.cause))
         raise
 
 
@@ -39,14 +41,10 @@ def _running_guests(files: StackFiles, host: Host) -> list[Machine]:
     stack = files.load()
     running = []
     for name in stack.guests:
-        with suppress(DisplacedError):  # agentvm must not change a displaced VM. The command reports it later.
+        with suppress(DisplacedError):  # A migrated or untagged VM is left alone here, and reported later.
             if host.vm(guest := guest_machine(stack, name)).power() is Power.RUNNING:
                 running.append(guest)
     return running
-
-
-def _cut_if_node_is_unfiltered(error: evidence.NoEvidenceError, host: Host, guests: Sequence[Machine]) -> list[str]:
-    return _cut_links(host, dict.fromkeys(guests, error.cause)) if error.is_unfiltered else []
 
 
 def _cut_links(host: Host, reasons: Mapping[Machine, str]) -> list[str]:

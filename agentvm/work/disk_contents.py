@@ -1,6 +1,6 @@
 """Records the work on disks that cannot be searched: a stopped guest's disk, and its snapshots.
 
-A record lists the keys of all work found on the disk. If this computer holds them all, the disk is safe to delete.
+A record has a key (a commit id or a checksum) for each piece of work. Once all are saved here, the disk may be deleted.
 """
 
 import re
@@ -17,7 +17,7 @@ from agentvm.work.code.ledger import Ledger
 SnapshotKind = Literal["base", "automatic", "named"]
 
 # The pattern is strict, so that a snapshot which the user named `pre-upgrade` in Proxmox is never pruned.
-_AUTOMATIC = re.compile(r"pre-\d{8}-\d{6}(-\d+)?")
+_AUTOMATIC_NAME = re.compile(r"pre-\d{8}-\d{6}(-\d+)?")
 
 
 class _DiskContents(BaseModel):
@@ -34,7 +34,7 @@ class _StoredRecords(BaseModel):
 def kind_of(snapshot: str) -> SnapshotKind:
     if snapshot == BASE_SNAPSHOT:
         return "base"
-    return "automatic" if _AUTOMATIC.fullmatch(snapshot) else "named"
+    return "automatic" if _AUTOMATIC_NAME.fullmatch(snapshot) else "named"
 
 
 class DiskRecords:

@@ -30,10 +30,8 @@ _MAX_LINES_SHOWN = 20
 
 @dataclass(frozen=True)
 class GuestWork:
-    """The result of searching one guest for unfetched work."""
-
     work: Sequence[str] = ()  # One line for each piece of work that would be lost with the disk.
-    keys: set[str] | None = None  # The keys of all work on the disk, or None if they would be incomplete.
+    keys: set[str] | None = None  # The commit ids and checksums of all work on the disk, if all are known.
 
 
 class WorkWouldBeLostError(FailedError):
@@ -83,8 +81,8 @@ class WorkInspector:
         work = {}
         for guest, contents in results.items():
             named = DiskRecords(self._stack, self._host.vm(guest)).snapshots_with_work()
-            going = [name for name in named if snapshots is None or name in snapshots[guest.name]]
-            if lines := [*contents.work, *(snapshot_line(guest, name) for name in going)]:
+            at_risk = [name for name in named if snapshots is None or name in snapshots[guest.name]]
+            if lines := [*contents.work, *(snapshot_line(guest, name) for name in at_risk)]:
                 work[guest.name] = lines
         if work:
             raise WorkWouldBeLostError(self._stack, work, what)
@@ -132,10 +130,10 @@ class WorkInspector:
 
     @contextmanager
     def switched_on(self, guests: Sequence[Machine]) -> Iterator[dict[Machine, AgentvmError]]:
-        """Run the block with these guests on, then stop the ones that were off. Yield each failure to start."""
+        """Start any stopped guests for the duration of the block. Yield the error of each that failed to start."""
         failures: dict[Machine, AgentvmError] = {}
 
-        def start(machine: Machine, cleanup: ExitStack) -> None:
+        def start(machine: Machine) -> None:
             if machine.gateway in failures:
                 failures[machine] = failures[machine.gateway]
                 return
@@ -151,9 +149,9 @@ class WorkInspector:
 
         with ExitStack() as cleanup:
             for gateway in dict.fromkeys(guest.gateway for guest in guests if guest.gateway):
-                start(gateway, cleanup)
+                start(gateway)
             with ThreadPoolExecutor(len(guests) or 1) as pool:
-                list(pool.map(lambda guest: start(guest, cleanup), guests))
+                list(pool.map(start, guests))
             yield failures
 
     def _is_known_safe(self, guest: Machine) -> bool:
@@ -163,7 +161,7 @@ class WorkInspector:
             return True
         if vm.power() is Power.RUNNING or Records(self._stack).open(guest.name):
             return False
-        disks = DiskRecords(self._stack, self._host.vm(guest))
+        disks = DiskRecords(self._stack, vm)
         return disks.is_saved_locally(disks.keys_when_stopped())
 
     def _recorded_firewall(self, machine: Machine) -> str:

@@ -31,12 +31,12 @@ BOOT_TIMEOUT = 600  # Seconds. Enough for a stock image's first boot, emulated o
 QUIET_WAIT = 45  # Seconds to wait for a boot before telling the user how to see the console.
 OUTPUT_LIMIT = 32 << 20  # The most bytes that one command may print, to memory or to its log.
 
-_JUMP = "jump"
-_SSH_FAILED = 255
-_MAX_HINTS = 4
+_JUMP_PURPOSE = "jump"
+_SSH_FAILURE_STATUS = 255
+_MAX_CONSOLE_HINTS = 4
 _BLOCKED_CONNECT_TIMEOUT = 5  # Seconds. The firewall silently drops an unknown workstation, so only a timeout shows it.
-_DENIED = b"Permission denied"
-_UNKNOWN_KEY = b"Host key verification failed"
+_LOGIN_DENIED = b"Permission denied"
+_UNKNOWN_HOST_KEY = b"Host key verification failed"
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,13 @@ class _FailedLogin:
     stderr: bytes
 
     @property
-    def is_final(self) -> bool:
+    def is_permanent(self) -> bool:
         """Return whether the login would fail in the same way after the machine has finished booting."""
-        return any(text in self.stderr for text in (_UNKNOWN_KEY, b"Bad configuration", b"bad permissions"))
+        return any(text in self.stderr for text in (_UNKNOWN_HOST_KEY, b"Bad configuration", b"bad permissions"))
 
     def obstacle(self) -> Obstacle | None:
         """Look for a network problem, unless the machine or its gateway has answered. This may take seconds."""
-        answered = self.is_final or _DENIED in self.stderr
+        answered = self.is_permanent or _LOGIN_DENIED in self.stderr
         if self.machine.gateway or answered or not self.host.sharing:
             return None
         return self.host.sharing.ssh_obstacle(self.machine)
@@ -66,12 +66,12 @@ class _FailedLogin:
         if obstacle:
             return UnreachableError(f"{no_answer}: {obstacle.cause}", obstacle.fix)
         roster, hint = f"stacks/{self.stack.roster_file.name}", self.host.vm(self.machine).console_hint()
-        if self.stack.joined and _DENIED in self.stderr:
+        if self.stack.joined and _LOGIN_DENIED in self.stderr:
             return UnreachableError(
                 f"{name} does not take this computer's key",
                 f"push {roster}, pull it on the computer that made the stack, and run `agentvm up` there",
             )
-        if _UNKNOWN_KEY in self.stderr and self.stack.roster_file.exists():
+        if _UNKNOWN_HOST_KEY in self.stderr and self.stack.roster_file.exists():
             hint = f"if another computer has made it anew, pull {roster}; otherwise {hint}"
         elif not self.machine.gateway and self.host.sharing:
             hint = f"if network.workstations has changed, run `agentvm workstation add`; otherwise {hint}"
@@ -99,7 +99,7 @@ class Ssh:
         self._machine = machine
         self._vm = host.vm(machine)
         self._config = SshConfig(stack, machine, user, purpose, seed_key, crosses_network=bool(host.sharing))
-        self._jump = Ssh(stack, host, machine.gateway, ADMIN, purpose=_JUMP) if machine.gateway else None
+        self._jump = Ssh(stack, host, machine.gateway, ADMIN, purpose=_JUMP_PURPOSE) if machine.gateway else None
         self.alias = machine.name
         self.config = self._config.path
 
@@ -122,7 +122,7 @@ class Ssh:
         except DisplacedError:
             raise
         except AgentvmError:
-            pass  # SSH works without an API token, so the host may be impossible to query.
+            pass  # SSH needs no API token, so the user may have none with which to query the host.
         if power is Power.RUNNING:
             raise failure.error(failure.obstacle())
         if power is Power.STOPPED:
@@ -142,7 +142,7 @@ class Ssh:
                 self._vm.process.resume()
             if not (failure := self._log_in()):
                 return True
-            if failure.is_final:
+            if failure.is_permanent:
                 raise failure.error(None)
             self._require_running()
             if not failures and (obstacle := failure.obstacle()):
@@ -150,7 +150,7 @@ class Ssh:
                     raise failure.error(obstacle)
                 progress.say(f"Waiting for {self.alias}. So far {obstacle.cause}.")
             failures.append(failure)
-            overdue = time.monotonic() - began >= QUIET_WAIT and len(hints) < _MAX_HINTS
+            overdue = time.monotonic() - began >= QUIET_WAIT and len(hints) < _MAX_CONSOLE_HINTS
             if overdue and (hint := self._vm.console_hint()) not in hints:
                 hints.add(hint)
                 progress.say(f"{self.alias} does not answer SSH yet, and has {timeout / 60:g} min in all; {hint}")
@@ -170,13 +170,13 @@ class Ssh:
     ) -> process.Result:
         """Run a command with `source` as its input, and write at most `limit` bytes of its output to `sink`."""
         result = process.bounded(self._ssh_command(command), source, sink, limit=limit, timeout=timeout)
-        if result.returncode == _SSH_FAILED:
+        if result.returncode == _SSH_FAILURE_STATUS:
             raise self._connection_lost()
         return result
 
     def lines(self, command: Sequence[str]) -> Generator[str, None, None]:
         """Run a command, and yield each line of its output as it arrives."""
-        if (yield from process.lines(self._ssh_command(command))) == _SSH_FAILED:
+        if (yield from process.lines(self._ssh_command(command))) == _SSH_FAILURE_STATUS:
             raise self._connection_lost()
 
     def attach(
@@ -189,7 +189,7 @@ class Ssh:
         if forwards:  # Port forwards get their own connection, or they would outlive the command.
             options += ["-S", "none", "-o", "ExitOnForwardFailure=yes", *(f"-L{forward}" for forward in forwards)]
         status = process.attach(self._ssh_command(command, options), env=prefixed)
-        if status == _SSH_FAILED and not self._control("check"):
+        if status == _SSH_FAILURE_STATUS and not self._control("check"):
             self.open()  # If the machine has stopped, this raises an error that says so.
             raise self._connection_lost()
         return status
@@ -226,7 +226,7 @@ class Ssh:
             raise FailedError(f"the gateway stopped while {self.alias} was booting", "run the command again")
 
     def _log_in(self) -> _FailedLogin | None:
-        # Later commands reuse this connection. Its own session keeps Ctrl-C from killing its proxy command.
+        # Later commands reuse this connection, so ssh runs in a new session, where Ctrl-C cannot kill its proxy.
         likely_blocked = not self._jump and self._host.sharing and self._host.sharing.is_unlisted_caller(self._machine)
         options = ["-T", f"-oConnectTimeout={_BLOCKED_CONNECT_TIMEOUT}"] if likely_blocked else ["-T"]
         result = self._run_ssh(self._ssh_command(["true"], options), b"", 300, own_session=True)
@@ -264,5 +264,5 @@ class Ssh:
 
 def disconnect(stack: StackFiles, host: Host, machine: Machine) -> None:
     """Close the shared connections to a machine that has stopped. They would otherwise hang."""
-    for user, purpose in ((ADMIN, ""), (DEV, ""), (ADMIN, _JUMP)):
+    for user, purpose in ((ADMIN, ""), (DEV, ""), (ADMIN, _JUMP_PURPOSE)):
         Ssh(stack, host, machine, user, purpose=purpose).close()

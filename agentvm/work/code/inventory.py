@@ -35,9 +35,6 @@ class Finding(BaseModel):
         return f"{self.place}: {self.what}"
 
 
-_FINDINGS = TypeAdapter(list[Finding])
-
-
 class Inventory:
     """Lists and archives the work that a survey of git branches misses, such as ignored files and dropped commits.
 
@@ -48,7 +45,7 @@ class Inventory:
         self, guest: Transport, known: set[str], name: str | None, survey: Mapping[str, remote.Entry] | None = None
     ) -> None:
         self._guest = guest
-        self._prefix: list[str] = []
+        self._command = ["python3", "-ISc", (_PROGRAM / "start.py").read_text(), "inventory"]
         self.tips = {place: entry.tips for place, entry in (survey or remote.survey(guest, known, name)).items()}
         patterns = (_PROGRAM / "not-work.txt").read_text().splitlines()
         self._request: dict[str, object] = {
@@ -60,11 +57,12 @@ class Inventory:
         }
 
     def findings(self) -> list[Finding]:
-        found = self._run_search([])
+        found = self._run_search(self._command)
         if any(finding.kind == "unreadable" for finding in found):
             # Files that a container wrote belong to other users. dev can read them in rootless Docker's namespace.
             with suppress(FailedError):
-                found, self._prefix = self._run_search(["rootlesskit"]), ["rootlesskit"]
+                command = ["rootlesskit", *self._command]
+                found, self._command = self._run_search(command), command
         return found
 
     def written_since(self, moment: float) -> list[Finding]:
@@ -75,27 +73,20 @@ class Inventory:
     def pack(self, whole: Iterable[str], archive: IO[bytes], limit: int) -> None:
         """Write a tar archive of everything that `findings` returned, and of the repositories named in `whole`."""
         request = self._encode_request(pack=True, whole=sorted(whole))
-        result = self._guest.bounded(
-            _inventory_command(self._prefix), request, archive, limit=limit, timeout=2 * TIMEOUT
-        )
+        result = self._guest.bounded(self._command, request, archive, limit=limit, timeout=2 * TIMEOUT)
         transport.checked_output(self._guest, result, "tar")
 
-    def _run_search(self, prefix: list[str]) -> list[Finding]:
-        result = transport.capture(
-            self._guest, _inventory_command(prefix), self._encode_request(pack=False), timeout=_LIST_TIMEOUT
-        )
+    def _run_search(self, command: list[str]) -> list[Finding]:
+        result = transport.capture(self._guest, command, self._encode_request(pack=False), timeout=_LIST_TIMEOUT)
+        reply = transport.checked_output(self._guest, result, "the search for work")
         try:
-            return _FINDINGS.validate_json(transport.checked_output(self._guest, result, "the search for work"))
+            return TypeAdapter(list[Finding]).validate_json(reply)
         except ValidationError:
             raise bad_reply(self._guest) from None
 
     def _encode_request(self, **extra: object) -> bytes:
         modules = {name: (_PROGRAM / f"{name}.py").read_text() for name in ("repositories", "home")}
         return json.dumps({"modules": modules, "order": self._request | extra}).encode()
-
-
-def _inventory_command(prefix: list[str]) -> list[str]:
-    return [*prefix, "python3", "-ISc", (_PROGRAM / "start.py").read_text(), "inventory"]
 
 
 class Search:
@@ -110,7 +101,7 @@ class Search:
         self._ledger, self._found, self._tips = ledger, found, {tip.commit for _, tip in tips}
 
     def keys(self) -> set[str]:
-        """Return the keys of everything that this computer must hold for the guest's disk to be safe to delete."""
+        """Return the ids of all work that this computer must have before the guest's disk may be deleted."""
         return {finding.key for finding in self._found} | self._ledger.already_saved(self._tips)
 
 

@@ -15,15 +15,15 @@ from agentvm.project import StackFiles
 from agentvm.stored_names import StoredPath
 from agentvm.work.code.repository import Repository
 
-_NAME = re.compile(r"(?!.*(\.\.|\.lock$|\.$))\w[\w.-]{0,99}", re.ASCII)
-_IF_DAMAGED = "delete it, and pull or salvage again"
+_VALID_NAME = re.compile(r"(?!.*(\.\.|\.lock$|\.$))\w[\w.-]{0,99}", re.ASCII)
+_DAMAGED_FIX = "delete it, and pull or salvage again"
 
 
 class _RepoRecord(BaseModel):
     version: Literal[1] = 1
     store: StoredPath  # The local repository's git directory.
     commits: set[str]
-    of_run: bool = False  # Whether the name is a run's checkout.
+    of_run: bool = False  # True if the directory in ~/work was made for an unattended run.
 
 
 class _SalvageRecord(BaseModel):
@@ -34,7 +34,7 @@ class _SalvageRecord(BaseModel):
 
 
 class Ledger:
-    """One guest's record. It lists commits by id, so it stays valid when the guest is rolled back or rebuilt."""
+    """The record of the code exchanged with one guest. It lists commit ids, so a rollback leaves it valid."""
 
     def __init__(self, directory: Path, *, for_runs: bool = False) -> None:
         """Open a ledger. Names that are first recorded with `for_runs` never become the default for push or pull."""
@@ -54,7 +54,7 @@ class Ledger:
         used = [name for name, entry in self._entries().items() if entry.store == store and not entry.of_run]
         folder = (store.parent if store.name.startswith(".") else store).name.removesuffix(".git")
         name = chosen or (used[-1] if used else re.sub(r"[^\w.-]+", "-", folder, flags=re.ASCII).strip(".-"))
-        if not _NAME.fullmatch(name):
+        if not _VALID_NAME.fullmatch(name):
             raise InputError(f"{name!r} cannot name a repository", "give --name letters, digits, `-`, `_` and `.`")
         return name
 
@@ -75,7 +75,7 @@ class Ledger:
     def salvaged_keys(self) -> set[str]:
         """Return the keys of the findings that were saved in a salvage archive which still exists."""
         paths = self._directory.glob("salvaged/[!.]*.json")
-        receipts = (formats.load(path, _SalvageRecord.model_validate_json, _IF_DAMAGED) for path in paths)
+        receipts = (formats.load(path, _SalvageRecord.model_validate_json, _DAMAGED_FIX) for path in paths)
         intact = (each for each in receipts if each.archive.is_file() and each.archive.stat().st_size == each.size)
         return {key for receipt in intact for key in receipt.keys}
 
@@ -103,7 +103,7 @@ class Ledger:
     def _entries(self) -> dict[str, _RepoRecord]:
         """Return the record for each name, with the most recently written last."""
         paths = sorted(self._directory.glob("[!.]*.json"), key=lambda path: path.stat().st_mtime_ns)
-        return {path.stem: formats.load(path, _RepoRecord.model_validate_json, _IF_DAMAGED) for path in paths}
+        return {path.stem: formats.load(path, _RepoRecord.model_validate_json, _DAMAGED_FIX) for path in paths}
 
 
 def _commits_in(store: Path, ids: set[str]) -> set[str]:

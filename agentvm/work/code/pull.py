@@ -134,13 +134,13 @@ def _clear_stale_locks(repository: Repository, prefix: str) -> None:
 
 
 def _move_refs(repository: Repository, prefix: str, refs: Mapping[str, str]) -> list[str]:
-    """Replace the refs under `prefix` with `refs`. Return the new refs that keep otherwise unreachable commits."""
+    """Replace the refs under `prefix` with `refs`. Old commits that this would orphan get new refs; return those."""
     listing = repository.text("for-each-ref", "--format=%(refname) %(objectname)", f"{prefix}/").splitlines()
     before = {ref: commit for ref, commit in map(str.split, listing) if not ref.startswith(f"{prefix}/earlier/")}
     outside = [*before.values(), *(f"^{commit}" for commit in refs.values())]
     stranded = set(repository.text("rev-list", "--stdin", lines=outside).split()) & set(before.values())
     dropped = {ref: commit for ref, commit in before.items() if ref not in refs}
-    # One transaction cannot both delete `a` and create `a/b`. So temporary refs protect the dropped commits meanwhile.
+    # Git needs separate transactions to delete `a` and create `a/b`. In between, temporary refs keep the old commits.
     earlier = {commit: f"{prefix}/earlier/{commit}" for commit in (*stranded, *dropped.values())}
     keep = [f"update {ref} {commit}" for commit, ref in earlier.items()]
     drop = [f"delete {ref} {commit}" for ref, commit in dropped.items()]

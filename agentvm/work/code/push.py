@@ -50,9 +50,13 @@ def push(
     if in_guest.is_repository:
         ledger.refuse_name_clash(repository, name)
     branch, head = repository.branch(), repository.head()
-    changes, held_back = _commit_changes(repository, send) if dirty else ("", {})
+    changes, held_back = "", {}
+    if dirty:
+        with repository.staging() as staging:
+            held_back = withheld.withhold(staging, send)
+            changes = staging.commit_index()
     commits = [commit for commit in (head, changes) if commit]
-    # A shallow repository can have a commit without its ancestors.
+    # A shallow clone in the guest may lack the ancestors of its commits, so it is sent the whole history.
     common = set() if in_guest.shallow else repository.commits_among(in_guest.common & known)
     shallow = repository.git_path("shallow")
     shallow_commits = shallow.read_text() if shallow.exists() else ""
@@ -75,13 +79,6 @@ def push(
         listed = ", ".join(f"{withheld.printable_path(path)} ({kind})" for path, kind in held_back.items())
         notes.append(f"Held back as credentials: {listed}. `--send PATH` sends one.")
     return Pushed(name, branch or None, head or None, changes or None, _OBSTACLES[status], notes, held_back)
-
-
-def _commit_changes(repository: Repository, send: Sequence[str]) -> tuple[str, dict[str, str]]:
-    """Commit the uncommitted changes, except likely credentials. Return the commit and the withheld paths."""
-    with repository.staging() as staging:
-        held_back = withheld.withhold(staging, send)
-        return staging.commit_index(), held_back
 
 
 def _omission_notes(repository: Repository, commit: str) -> list[str]:

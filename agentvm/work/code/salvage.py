@@ -13,7 +13,7 @@ from agentvm.errors import FailedError
 from agentvm.guest.ssh.transport import Transport
 from agentvm.process import TooMuchOutputError
 from agentvm.text import escaped
-from agentvm.work.code.inventory import Finding, Search
+from agentvm.work.code.inventory import Search
 from agentvm.work.code.ledger import Ledger
 
 _EXTRAS_DIRECTORY = "agentvm-salvage"  # The archive's directory for transcripts and the table of contents.
@@ -23,8 +23,6 @@ _SAFE_TYPES = (tarfile.REGTYPE, tarfile.DIRTYPE, tarfile.SYMTYPE, tarfile.LNKTYP
 
 @dataclass(frozen=True)
 class Salvaged:
-    """The result of salvaging one guest."""
-
     archive: Path | None  # None if there was nothing to save.
     saved: list[str]
     left: list[str]  # Work that could not be read, or that changed while it was being archived.
@@ -49,16 +47,12 @@ def salvage(guest: Transport, ledger: Ledger, archive: Path, transcripts: Mappin
         # A file that changed during packing may be incomplete in the archive, so it does not count as saved.
         after = Search(guest, ledger).unfetched
         saved = [each for each in wanted if each in after]
-        extras = {"contents.txt": _contents_list(saved)} | {f"{key}.jsonl": text for key, text in transcripts.items()}
+        # Git objects are listed with their ids, since some are on no ref.
+        listing = "".join(f"{each}\n" if each.key.startswith("sum-") else f"{each}  {each.key}\n" for each in saved)
+        extras = {"contents.txt": listing.encode()} | {f"{key}.jsonl": text for key, text in transcripts.items()}
         _validate_and_append(guest, draft, extras)
     ledger.record_salvage(archive, {*transcripts, *(each.key for each in saved)})
     return Salvaged(archive, list(map(str, saved)), [str(each) for each in after if each not in saved])
-
-
-def _contents_list(saved: list[Finding]) -> bytes:
-    """List the saved work. Git objects are listed with their ids, since some are on no ref."""
-    lines = (f"{each}\n" if each.key.startswith("sum-") else f"{each}  {each.key}\n" for each in saved)
-    return "".join(lines).encode()
 
 
 def _validate_and_append(guest: Transport, draft: IO[bytes], additions: Mapping[str, bytes]) -> None:

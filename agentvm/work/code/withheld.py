@@ -15,7 +15,7 @@ from agentvm.errors import InputError
 from agentvm.text import escaped
 from agentvm.work.code.repository import Repository, encode_lines
 
-# These names only suggest a secret. The `credentials` module has the certain ones, which are refused everywhere.
+# File names that probably hold a secret. Names that certainly do are in the `credentials` module.
 _SECRET_NAMES = {
     "a file of secret variables": "*.env *.tfvars *.tfvars.json",
     "a key's file": "*.key *.pem *.p8 *.keystore *.keytab *.ovpn",
@@ -46,7 +46,7 @@ def withhold(staging: Repository, send: Sequence[str]) -> dict[str, str]:
     base = staging.head() or staging.empty_tree()
     changes = _staged_changes(staging, base)
     requested = {_resolve_send_path(staging.root, typed, changes) for typed in send}
-    # Content that is in HEAD, under any name, is sent anyway.
+    # Withholding content that is already in HEAD, under any name, would be pointless, since HEAD is sent.
     committed_blobs = {entry.split()[2] for entry in staging.text("ls-tree", "-r", "-z", base).split("\0") if entry}
     changes = [change for change in changes if change.blob not in committed_blobs and change.path not in requested]
     reasons = {change: _reason_from_name(PurePosixPath(change.path)) for change in changes}

@@ -20,12 +20,12 @@ from agentvm.work.deploy_keys.record import DeployKey
 def grant(deployment: Deployment, machine: Machine, url: RepoUrl, name: str | None = None) -> DeployKey:
     """Return the guest's key for the repository, creating it if need be, and configure git in the guest to use it."""
     forge.require_reachable(deployment, machine.name, url)
-    before = next(iter(_keys_for_repository(record.read(deployment.files, machine.name).in_use, url)), None)
-    name = name or (before.name if before else url.name)
+    existing = _keys_for_repository(record.read(deployment.files, machine.name).in_use, url)
+    name = name or (existing[0].name if existing else url.name)
     if not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
         raise InputError(f"{quote(name)} cannot name a clone", "give --name letters, digits, `-`, `_` and `.`")
     guest = deployment.connect(machine, DEV)
-    if not keyring.is_free_for(guest, name, url):
+    if not keyring.can_clone_into(guest, name, url):
         raise InputError(f"~/work/{name} in {machine.name} holds something else", "choose another with --name")
     carry_over.resume(deployment, machine)
     keyring.report_missing(deployment, machine)
@@ -41,7 +41,7 @@ def grant(deployment: Deployment, machine: Machine, url: RepoUrl, name: str | No
                 alias=alias, name=name, url=url.text, public=public, fingerprint=fingerprint, host_keys=host_keys
             )
             key_record.keys.append(key)
-        keyring.write_routes(deployment, machine, key_record.in_use)
+        keyring.install_key_settings(deployment, machine, key_record.in_use)
     return key
 
 

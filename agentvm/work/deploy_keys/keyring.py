@@ -50,13 +50,22 @@ def _keep_only(guest: Transport, keys: Sequence[DeployKey]) -> list[DeployKey]:
     return [key for key in keys if public_key(present.get(key.alias, "")) != key.public]
 
 
-def write_routes(deployment: Deployment, machine: Machine, keys: Sequence[DeployKey]) -> None:
+def install_key_settings(deployment: Deployment, machine: Machine, keys: Sequence[DeployKey]) -> None:
     """Install the root-owned SSH and git settings that make each repository use its own key."""
+    ssh_config = templates.render(data.CLOUD_INIT / "keys/ssh_config.j2", keys=keys, known_hosts=_KNOWN_HOSTS)
+    texts = {
+        _KNOWN_HOSTS: "".join(f"{key.alias} {host_key}\n" for key in keys for host_key in key.host_keys),
+        "etc/ssh/ssh_config.d/agentvm-deploy-keys.conf": ssh_config,
+        "etc/agentvm/deploy-keys/gitconfig": "".join(
+            f'[url "{target}"] insteadOf = "{typed}"\n' for typed, target in _url_rewrites(keys).items()
+        ),
+    }
+    archive = payload.archive({path: text.encode() for path, text in texts.items()})
     admin = deployment.connect(machine, ADMIN)
-    checked_output(admin, run_in_guest(admin, payload.UNPACK, payload.archive(_route_files(keys))))
+    checked_output(admin, run_in_guest(admin, payload.UNPACK, archive))
 
 
-def is_free_for(guest: Transport, name: str, url: RepoUrl) -> bool:
+def can_clone_into(guest: Transport, name: str, url: RepoUrl) -> bool:
     """Return whether ~/work/NAME is unused, or is already a clone of this repository."""
     state, _, origin = _call_script(guest, "look_at", name).strip().partition(" ")
     try:
@@ -75,7 +84,8 @@ def scan_host_keys(guest: Transport, url: RepoUrl) -> list[str]:
 def clone(guest: Transport, key: DeployKey) -> bool:
     """Clone the repository in the guest, unless it is there already. Return False if the forge rejects the key."""
     url = key.repository
-    result = run_in_guest(guest, _script_command("clone", key.name, _clone_url(url), key.alias), timeout=_CLONE_TIMEOUT)
+    ssh_url = url.text if url.scheme == "ssh" else f"git@{url.host}:{url.path}.git"
+    result = run_in_guest(guest, _script_command("clone", key.name, ssh_url, key.alias), timeout=_CLONE_TIMEOUT)
     if result.returncode and b"Host key verification failed" in result.stderr:
         raise FailedError(
             f"{url.host} showed {guest.alias} a host key other than the pinned one",
@@ -140,30 +150,13 @@ def reconcile(deployment: Deployment, machine: Machine) -> list[str]:
             missing = []  # The keys are saved, and are about to be restored.
         for key in missing:
             key.in_use = False
-        write_routes(deployment, machine, key_record.in_use)
+        install_key_settings(deployment, machine, key_record.in_use)
     return [forge.revocation(key) for key in missing]
 
 
 def report_missing(deployment: Deployment, machine: Machine) -> None:
     for line in reconcile(deployment, machine):
         progress.say(f"{machine.name} has lost a key. {line}")
-
-
-def _route_files(keys: Sequence[DeployKey]) -> dict[str, bytes]:
-    """Return the content of each settings file, by its path relative to the guest's root directory."""
-    ssh_config = templates.render(data.CLOUD_INIT / "keys/ssh_config.j2", keys=keys, known_hosts=_KNOWN_HOSTS)
-    texts = {
-        _KNOWN_HOSTS: "".join(f"{key.alias} {host_key}\n" for key in keys for host_key in key.host_keys),
-        "etc/ssh/ssh_config.d/agentvm-deploy-keys.conf": ssh_config,
-        "etc/agentvm/deploy-keys/gitconfig": "".join(
-            f'[url "{target}"] insteadOf = "{typed}"\n' for typed, target in _url_rewrites(keys).items()
-        ),
-    }
-    return {path: text.encode() for path, text in texts.items()}
-
-
-def _clone_url(url: RepoUrl) -> str:
-    return url.text if url.scheme == "ssh" else f"git@{url.host}:{url.path}.git"
 
 
 def _url_rewrites(keys: Sequence[DeployKey]) -> dict[str, str]:
@@ -173,7 +166,7 @@ def _url_rewrites(keys: Sequence[DeployKey]) -> dict[str, str]:
         for typed, target in _url_spellings(key.repository, key.alias).items()
         for ending in ("", ".git")
     }
-    # git rewrites by the longest matching prefix, so `app` would capture `app-docs`. Longer names map to themselves.
+    # git rewrites URLs by prefix, so `app`'s rule would also match `app-docs`. Longer rules that do nothing stop that.
     longer_names = [typed + following for typed in routed for following in _NAME_CHARACTERS]
     return dict(zip(longer_names, longer_names, strict=True)) | routed
 
@@ -184,6 +177,6 @@ def _url_spellings(url: RepoUrl, alias: str) -> dict[str, str]:
     usual = (f"https://{url.host}/", f"{user}@{url.host}:", f"ssh://{user}@{url.host}/")
     given = url.text.rstrip("/").removesuffix(".git")
     spellings = dict.fromkeys([*(start + url.path for start in usual), given], f"{user}@{alias}:{url.path}")
-    if url.scheme == "ssh":  # Keep the form: on a plain server an ssh:// path is absolute, and host:path is not.
+    if url.scheme == "ssh":  # Replace only the host, since an ssh:// path is absolute and host:path is relative.
         spellings[given] = re.sub(rf"(?i)(?<=[@/]){re.escape(url.host)}(?=[:/])", alias, given, count=1)
     return spellings

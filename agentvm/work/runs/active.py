@@ -1,4 +1,4 @@
-"""The runs that are active, whichever computer started them, and the machines that `up` would restart under them."""
+"""Finds the active runs, from any computer, and the machines that `up` would restart while they are going."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,6 @@ class ActiveRuns:
 
 
 def find_runs(deployment: Deployment, guests: Sequence[Machine]) -> ActiveRuns:
-    """Query each running guest for its active runs."""
     result = ActiveRuns()
     for guest in guests:
         try:
@@ -37,7 +36,7 @@ def find_runs(deployment: Deployment, guests: Sequence[Machine]) -> ActiveRuns:
 
 
 def machines_to_restart(deployment: Deployment, resources: Sequence[Resource]) -> list[Machine]:
-    """Return the machines that `up` would restart. A preview shows only that a `Start` step changes, not its effect."""
+    """Return the machines that `up` would restart, which Pulumi's preview does not reveal."""
     host = deployment.host
     start_inputs = {each.name: each.inputs for each in steps_of_kind(resources, "Start")}
 
@@ -49,10 +48,8 @@ def machines_to_restart(deployment: Deployment, resources: Sequence[Resource]) -
             return False
         if old.model_dump(exclude=_FIELDS_WITHOUT_RESTART) != machine.model_dump(exclude=_FIELDS_WITHOUT_RESTART):
             return True
-        drifted = firewall_changes.drift(deployment.files, host.vm(old), before["firewall"])
-        must_cut_connections = firewall_changes.need_restart(
-            host, before["firewall"], drifted, deployment.firewall(machine)
-        )
-        return must_cut_connections or host.vm(machine).needs_restart()
+        recorded, declared = before["firewall"], deployment.firewall(machine)
+        drifted = firewall_changes.drift(deployment.files, host.vm(old), recorded)
+        return firewall_changes.need_restart(host, recorded, drifted, declared) or host.vm(machine).needs_restart()
 
     return list(filter(would_restart, lasting_machines(deployment.stack)))

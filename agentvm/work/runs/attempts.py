@@ -34,7 +34,7 @@ class _Journal(BaseModel):
 
 
 class Attempts:
-    """The journal, as seen by one `run` command. The caller must hold the stack's exclusive lock."""
+    """Reads and updates the journal for one `run` command. The caller must hold the stack's exclusive lock."""
 
     def __init__(self, deployment: Deployment, planned: Sequence[PlannedJob]) -> None:
         self._deployment, self._records = deployment, Records(deployment.files)
@@ -86,7 +86,7 @@ class Attempts:
         return queued
 
     def _queued_record(self, attempt: Attempt) -> Record | None:
-        """Return the run's record if its job reached the queue. Records are saved first, so the guest is asked too."""
+        """Return the run's record if the guest got the job. A record is saved before queuing, so it is no proof."""
         with self._records.lock(attempt.guest):
             if not self._records.has(attempt.run):
                 return None

@@ -11,12 +11,12 @@ from agentvm.work.runs.record import Outcome, Record
 
 CARRY_ON = "You were cut off. Look at the state of the work, and carry on with it."
 
-_HEADLESS = ["claude", "--print", "--output-format", "stream-json", "--verbose"]
+_HEADLESS_COMMAND = ["claude", "--print", "--output-format", "stream-json", "--verbose"]
 _SYSTEM_PROMPT = (
     "You run unattended: nobody can answer a question, so decide and say what you decided. "
     "Commit your work on the current branch, and do not push. The owner fetches and reviews it afterwards."
 )
-_SETUP = "set-up"
+_SETUP_STEP = "set-up"
 
 
 def steps(record: Record, setup: str, variables: Mapping[str, str], secrets: Collection[str] = ()) -> list[Step]:
@@ -30,25 +30,25 @@ def steps(record: Record, setup: str, variables: Mapping[str, str], secrets: Col
         "--max-budget-usd": limits.cost_usd,
     }
     given = [f"{name}={value}" for name, value in options.items() if value]
-    command = [*_HEADLESS, "--dangerously-skip-permissions", *given]
+    command = [*_HEADLESS_COMMAND, "--dangerously-skip-permissions", *given]
     agent = Step("claude", command, record.prompt, "events", dict(variables), sorted(secrets))
     arguments = ["prepared", record.checkout.name, "" if record.resumes else "new"]
-    prepared = Step(_SETUP, remote.command("workspace", arguments), output="events")
+    prepared = Step(_SETUP_STEP, remote.command("workspace", arguments), output="events")
     if continues or not setup.strip():
         return [prepared, agent] if record.resumes else [agent]
     # A repository's install scripts must not get the user's credentials.
     setup_env = {name: value for name, value in variables.items() if name not in CREDENTIALS}
-    return [Step(_SETUP, ["bash", "-e", "-c", setup], variables=setup_env, secrets=agent.secrets), prepared, agent]
+    return [Step(_SETUP_STEP, ["bash", "-e", "-c", setup], variables=setup_env, secrets=agent.secrets), prepared, agent]
 
 
 def prompt_after(unsent_prompt: str, prompt: str) -> str:
-    """Combine a new prompt with the prompt of a resumed run that the agent never acted on."""
+    """Return the prompt for a resumed run: the earlier prompt, which the agent never acted on, then the new one."""
     return "\n\n".join(dict.fromkeys(each for each in (unsent_prompt, prompt) if each != CARRY_ON)) or CARRY_ON
 
 
 def require_sign_in(queue: Queue, guest: str, variables: Mapping[str, str]) -> None:
     """Raise unless Claude Code can use its API. A small real request is made, as a credential may have expired."""
-    command = [*_HEADLESS, "--tools=", "--max-turns=1", "--model=haiku", "--no-session-persistence"]
+    command = [*_HEADLESS_COMMAND, "--tools=", "--max-turns=1", "--model=haiku", "--no-session-persistence"]
     command += ["--system-prompt=Answer with one word."]
     given = {**variables, "CLAUDE_CODE_MAX_RETRIES": "0"}
     output = queue.once(Step("claude", command, "Ready?", "events", given, sorted(variables)))
@@ -90,11 +90,11 @@ def _classify_ending(record: Record, job: JobState, summary: RunSummary, changed
     if job.state == "stopped" or job.cause == "stopped":
         return Outcome.STOPPED, "it was told to stop"
     if job.cause == "time-limit":
-        during = " during the set-up" if job.step == _SETUP else ""
+        during = " during the set-up" if job.step == _SETUP_STEP else ""
         return Outcome.TIME_LIMIT, f"its {format_duration(record.limits.seconds)} ran out{during}"
     if job.cause == "error":
         return Outcome.FAILED, f"it could not be run: {one_line(job.step, 200)}" if job.step else "it was not started"
-    if job.step == _SETUP:
+    if job.step == _SETUP_STEP:
         return Outcome.SETUP_FAILED, f"the set-up exited with status {job.status}"
     if not summary.result:
         return Outcome.FAILED, f"Claude Code exited with status {job.status}, and gave no result"

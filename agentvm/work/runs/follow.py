@@ -19,8 +19,6 @@ _Update = tuple[Record, str | None]
 
 @dataclass
 class CollectionResult:
-    """The result of collecting runs from several guests."""
-
     collected: list[Record] = field(default_factory=list)
     states: dict[str, str] = field(default_factory=dict)  # The state of each unfinished run, by run id.
     silent: dict[str, AgentvmError] = field(default_factory=dict)  # By guest, the error that prevented collection.
@@ -31,22 +29,22 @@ def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, noti
 
     Pass `notify=False` while holding the stack's lock, because the `runs.notify` command may need that lock.
     """
-    records, news = Records(deployment.files), CollectionResult()
+    records, result = Records(deployment.files), CollectionResult()
     for guest in dict.fromkeys(record.guest for record in records.open() if guests is None or record.guest in guests):
         try:
             collected, unfinished, no_room = Collector(deployment, guest).collect()
         except AgentvmError as error:
             if failure := _error_unless_deleted(deployment, guest, error):
-                news.silent[guest] = failure
+                result.silent[guest] = failure
             else:
                 records.mark_lost(guest)
         else:
-            news.collected += collected
-            news.states |= {run: job.state for run, job in unfinished.items()}
-            news.silent |= {guest: no_room} if no_room else {}
+            result.collected += collected
+            result.states |= {run: job.state for run, job in unfinished.items()}
+            result.silent |= {guest: no_room} if no_room else {}
     if notify:
         Notifier(deployment).notify()
-    return news
+    return result
 
 
 def follow(deployment: Deployment, runs: Sequence[Record]) -> Iterator[_Update]:
@@ -107,7 +105,7 @@ def _error_unless_deleted(deployment: Deployment, guest: str, error: AgentvmErro
         return displaced
     except AgentvmError:
         return error
-    # `is_absent` is about the VM in the current stack file, which may not be the VM in which the runs were queued.
+    # If the guest's id or address was edited, `is_absent` describes a different VM from the one that has the runs.
     identities = {record.machine for record in Records(deployment.files).open(guest)}
     if others := sorted(filter(None, identities - {machine.identity})):
         return FailedError(

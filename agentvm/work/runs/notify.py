@@ -13,7 +13,7 @@ from agentvm.work.runs.record import Record, Records
 
 TIMEOUT = 120
 
-_PREFIX = "AGENTVM_RUN_"
+_ENV_PREFIX = "AGENTVM_RUN_"
 _MAX_ERROR_BYTES = 1 << 16
 
 
@@ -24,10 +24,10 @@ class Notifier:
         self._deployment, self._records = deployment, Records(deployment.files)
         self._tried: set[str] = set()
         # The notification command may itself call agentvm, which must not then notify again.
-        self._is_disabled = f"{_PREFIX}ID" in os.environ
+        self._is_disabled = f"{_ENV_PREFIX}ID" in os.environ
 
     def notify(self) -> None:
-        """Send the pending notifications, unless another process is doing so. The sender rechecks when it is done."""
+        """Send the pending notifications. If another process is already sending, leave them all to that process."""
         while self._unnotified_runs():
             try:
                 with self._records.notification_lock():
@@ -56,7 +56,7 @@ class Notifier:
                     ["sh", "-c", command],
                     stdin,
                     output,
-                    env={_PREFIX + name: value for name, value in facts.items()},
+                    env={_ENV_PREFIX + name: value for name, value in facts.items()},
                     cwd=self._deployment.files.project.root,
                     timeout=TIMEOUT,
                 )

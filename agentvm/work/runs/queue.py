@@ -88,7 +88,7 @@ class Queue:
         self._admin = admin
 
     def renew(self) -> None:
-        """Install the current runner in the guest, so that no secret goes to an older one. Running jobs continue."""
+        """Update the guest's job runner, so that no secret is sent to an outdated one. Running jobs continue."""
         shipped = payload.shipped("guest/jobs")
         # The runner is unpacked after its modules, because the next job may start it at any moment.
         program = {name: shipped[name] for name in sorted(shipped) if name.startswith("agentvm_")}
@@ -117,7 +117,7 @@ class Queue:
     def uncollected(self) -> list[str]:
         """List the jobs that no computer has collected, including active ones.
 
-        A rollback can bring back a job that was already collected, so a job with an outcome in `Records` is still safe.
+        After a rollback this may include jobs that were already collected, so callers check `Records` for an outcome.
         """
         return list(self._list_jobs("uncollected"))
 

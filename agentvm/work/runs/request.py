@@ -72,30 +72,23 @@ def _resolve_source(deployment: Deployment, job: JobRequest, relative_to: Path) 
 
 
 def _plan_jobs(deployment: Deployment, jobs: Sequence[JobRequest], found: Sequence[Source]) -> list[PlannedJob]:
-    stack, pairs = deployment.stack, list(zip(jobs, found, strict=True))
-    busy = Counter(record.guest for record in Records(deployment.files).open())
-    guests = _assign_guests(stack, [_chosen_guest(stack, job, source) for job, source in pairs], busy)
-    defaults = stack.runs.timeout, stack.runs.max_turns, stack.runs.max_cost
-    return [
-        PlannedJob(guest, job.prompt, source, _job_limits(job, *defaults), job.model, job.branch)
-        for guest, (job, source) in zip(guests, pairs, strict=True)
-    ]
+    """Plan the jobs. One without a guest gets the least busy guest now, since a queued job cannot be moved."""
+    stack = deployment.stack
+    load = Counter(record.guest for record in Records(deployment.files).open())
+    chosen = [_chosen_guest(stack, job, source) for job, source in zip(jobs, found, strict=True)]
+    load.update(filter(None, chosen))
+    planned = []
+    for job, source, guest in zip(jobs, found, chosen, strict=True):
+        if not guest:
+            guest = min(_unassigned_guests(stack), key=lambda name: load[name])
+            load[guest] += 1
+        limits = _job_limits(job, stack.runs.timeout, stack.runs.max_turns, stack.runs.max_cost)
+        planned.append(PlannedJob(guest, job.prompt, source, limits, job.model, job.branch))
+    return planned
 
 
 def _job_limits(job: JobRequest, seconds: int, turns: int | None, cost: float | None) -> Limits:
     return Limits(seconds=job.timeout or seconds, turns=job.max_turns or turns, cost_usd=job.max_cost or cost)
-
-
-def _assign_guests(stack: Stack, chosen: Sequence[str | None], busy: Counter[str]) -> list[str]:
-    """Give each job that has no guest the least busy one. A queued job cannot move, as guests are isolated."""
-    load = busy + Counter(filter(None, chosen))
-    assigned = []
-    for guest in chosen:
-        if not guest:
-            guest = min(_free_guests(stack), key=lambda name: load[name])
-            load[guest] += 1
-        assigned.append(guest)
-    return assigned
 
 
 def _chosen_guest(stack: Stack, job: JobRequest, source: Source) -> str | None:
@@ -108,8 +101,8 @@ def _chosen_guest(stack: Stack, job: JobRequest, source: Source) -> str | None:
     return asked or declared
 
 
-def _free_guests(stack: Stack) -> list[str]:
-    """List the guests that may take any job. A guest with a repository assigned may hold its keys, so is left out."""
+def _unassigned_guests(stack: Stack) -> list[str]:
+    """List the guests that may take any job. A guest that is assigned a repository may hold its keys, so it may not."""
     if len(stack.guests) == 1:
         return list(stack.guests)
     owned = {repo.guest for repo in stack.repos.values()}

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,11 +44,9 @@ def resolve(project: Project, stack: Stack, typed: str, relative_to: Path) -> So
         return Source(typed, source.url, source.path, declared)
     source = _locate(project, typed, relative_to)
     for name, declared in stack.repos.items():
-        try:
+        with suppress(InputError):  # An entry whose path is missing on this computer cannot be the same repository.
             if source.is_same(_locate(project, declared.source, project.root)):
                 return Source(name, source.url, source.path, declared)
-        except InputError:
-            continue  # That entry's path does not exist on this computer, so it cannot be the same repository.
     return source
 
 
@@ -88,10 +87,9 @@ def _delete_conflicting_refs(copy: Repository, wanted: str) -> None:
     """Delete old branches whose files would block the wanted ref, as `fix` blocks `fix/login`."""
     known = copy.text("for-each-ref", "--format=%(refname)", "refs/heads/").splitlines()
     # Case is ignored, as it is by macOS's file system.
-    folded = {ref: f"{ref.lower()}/" for ref in (*known, wanted)}
-    clashing = [
-        ref for ref in known if folded[ref].startswith(folded[wanted]) or folded[wanted].startswith(folded[ref])
-    ]
+    prefix = f"{wanted.lower()}/"
+    folded = {ref: f"{ref.lower()}/" for ref in known}
+    clashing = [ref for ref in known if folded[ref].startswith(prefix) or prefix.startswith(folded[ref])]
     copy.update_refs([f"delete {ref}" for ref in clashing if ref != wanted])
     (copy.root / f"{wanted}.lock").unlink(missing_ok=True)  # A killed fetch may have left this lock.
 

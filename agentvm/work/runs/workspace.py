@@ -28,7 +28,7 @@ def send(
 ) -> tuple[Checkout, list[str]]:
     """Push the source into a new checkout. Return it with notes on what was not sent.
 
-    `earlier` lists this guest's runs. The latest checkout of the same repository shares its objects with the new one.
+    `earlier` lists this guest's runs. The new checkout borrows git objects from the latest one of the same repository.
     """
     name = checkout_name(source, run)
     if siblings := [record.checkout.name for record in earlier if record.checkout.repository == source.path]:
@@ -59,8 +59,7 @@ def prune(guest: Transport, ledger: Ledger, earlier: Sequence[Record]) -> None:
     latest = {record.checkout.name: record for record in earlier}
     known = ledger.names()
     finished = [record for name, record in latest.items() if record.outcome in _FINISHED_OUTCOMES and name in known]
-    older = sorted(finished, key=lambda record: record.submitted)[:-KEPT_CHECKOUTS]
-    for record in older:
+    for record in sorted(finished, key=lambda record: record.submitted)[:-KEPT_CHECKOUTS]:
         remove_if_fetched(guest, ledger, record.checkout.name)
 
 
