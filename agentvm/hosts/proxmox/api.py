@@ -31,7 +31,7 @@ MAX_IDLE_SECONDS = 2
 PAUSES: tuple[float, ...] = (0.5, 1, 2, 4)  # Seconds to sleep before each retry.
 
 TOKEN_PATTERN = re.compile(r"(?:PVEAPIToken=)?([^\s!=]+@[\w.-]+)!([\w.-]+)=([!-~]+)", re.ASCII)
-# Proxmox takes the lock before it changes anything, so the call can safely be made again.
+# A call that failed to get a lock is safe to retry, since Proxmox locks before it changes anything.
 _LOCK_ERROR = re.compile(r"can't lock file|got lock request timeout|cfs-lock|is locked")
 _VM_PATH = re.compile(r"/nodes/[^/]+/qemu/\d+")
 # Proxmox reports a missing object with status 500, but a retry would not help.
@@ -135,7 +135,7 @@ class Api:
                 progress.say(f"warning: the task `{kind} {subject}` on {node}: {tail(line.removeprefix('WARN: '))}")
 
     def await_backup(self, vm_path: str) -> None:
-        """Wait until no backup locks the VM. The lock is polled, since a token sees only the tasks it started."""
+        """Wait until no backup locks the VM. This polls the lock, since the token cannot see the backup's task."""
 
         def backup_has_ended() -> bool:
             return bool(self.get(f"{vm_path}/config").get("lock") != "backup")
@@ -151,7 +151,7 @@ class Api:
             )
 
     def _write(self, method: str, path: str, params: dict[str, Any], timeout: float | None = None) -> Any:
-        """Send a request that changes something, and wait for its task if it starts one. Retry if it meets a lock."""
+        """Send a request that changes something, and wait for its task if it starts one. Retry on a lock error."""
 
         def attempt() -> Any:
             data = self._send(method, path, params)["data"]
@@ -171,12 +171,12 @@ class Api:
         return _retry(attempt_after_backup, _is_lock_error)
 
     def _send(self, method: str, path: str, params: dict[str, Any], limit: int | None = None) -> dict[str, Any]:
-        """Send one request and return the decoded reply. A tuple is uploaded as a file, and None is left out."""
+        """Send one request and return the decoded reply. Tuple parameters are file uploads; None ones are omitted."""
         values = {key: int(value) if isinstance(value, bool) else value for key, value in params.items()}
         files = {key: values.pop(key) for key, value in params.items() if isinstance(value, tuple)}
         options: dict[str, Any] = {"data": values, "files": files} if method in ("POST", "PUT") else {"params": values}
         options |= {"timeout": TIMEOUTS, "allow_redirects": False, "stream": True}
-        # Proxmox drops idle connections, and a write that meets a dropped one cannot be repeated.
+        # Reconnect after a pause: Proxmox drops idle connections, and a write that fails that way cannot be retried.
         if time.monotonic() - self._last_used > MAX_IDLE_SECONDS:
             self._session.close()
         self._last_used = time.monotonic()

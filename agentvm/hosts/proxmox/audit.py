@@ -31,7 +31,7 @@ class NodeAudit:
 
 
 def audit_node(api: Api, name: str | None, local: Collection[NetworkLike]) -> NodeAudit:
-    """Audit the named node, or else the one at the endpoint. The node's networks count as local too."""
+    """Audit the named node, or else the one at the endpoint. The node's own networks are added to `local`."""
     node = Node(api, ProxmoxHostSpec(endpoint=api.endpoint, node=online_node(api, name)), tags.NOBODY)
     # Templates are skipped, since they cannot run.
     listed = sorted((vm for vm in api.get(f"{node.path}/qemu") if not vm.get("template")), key=lambda vm: vm["vmid"])
@@ -53,7 +53,7 @@ def _audit_vm(node: Node, entry: Entry, cluster: str, local: Collection[NetworkL
     vm, name = node.vm(int(entry["vmid"])), str(entry.get("name", "unnamed"))
     try:
         guest = fw_export.guest_fw(node.api, vm.path)
-        now, pending = (_exposed_nics(node, vm.config(current=current)) for current in (True, False))
+        now, pending = (_nics_to_audit(node, vm.config(current=current)) for current in (True, False))
         versions = [now] if now == pending else [now, pending]
         reports = [proof.audit(cluster, guest, nics, local=local) for nics in versions]
     except (ApiError, InputError) as error:
@@ -63,12 +63,12 @@ def _audit_vm(node: Node, entry: Entry, cluster: str, local: Collection[NetworkL
     return VmAudit(vm.id, name, proof.AuditReport(tuple(findings), tuple(notes)))
 
 
-def _exposed_nics(node: Node, config: Entry) -> dict[str, str]:
-    """Return the VM's NICs, except a gateway's links to its guests: the gateway itself filters that closed bridge."""
+def _nics_to_audit(node: Node, config: Entry) -> dict[str, str]:
+    """Return the NICs to audit. A gateway's NICs on its isolated bridge are skipped, since it filters them itself."""
     nics = {key: str(value) for key, value in config.items() if hardware.is_nic_key(key)}
     if tags.GATEWAY not in (vm_tags := tags.tags_of(config)):
         return nics
     owners = [tag.removeprefix(tags.owner_tag("")) for tag in vm_tags if tag.startswith(tags.owner_tag(""))]
     stacks = [Bridges(Node(node.api, node.spec, owner)) for owner in owners]
-    closed = {name for bridges in stacks for name in bridges.own_names() if not bridges.faults(name)}
-    return {key: nic for key, nic in nics.items() if hardware.properties(nic).get("bridge") not in closed}
+    isolated = {name for bridges in stacks for name in bridges.own_names() if not bridges.faults(name)}
+    return {key: nic for key, nic in nics.items() if hardware.properties(nic).get("bridge") not in isolated}

@@ -1,4 +1,4 @@
-"""The node's bridges. A stack marks its bridge with its owner tag as the comment, so it is found without any state."""
+"""The node's bridges. A stack's bridge has the stack's owner tag as its comment, so it can be found without state."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _ADDRESS_KEYS = ("cidr", "cidr6", "address", "address6")
 
 
 def has_pending_edits(listing: Entry) -> bool:
-    """Return whether a network listing has unapplied edits. Comment lines, which an undone edit leaves, are ignored."""
+    """Return whether a network listing has unapplied edits. Ignore comment lines, which an undone edit leaves."""
     changed = re.findall(r"^(?!\+\+\+ |--- )[+-](.*)", listing.get("changes") or "", re.MULTILINE)
     return any(line.strip() and not line.lstrip().startswith("#") for line in changed)
 
@@ -48,7 +48,7 @@ class Bridges:
         return is_up and all(carries_vlan(interface, vlan) for vlan in vlans)
 
     def ensure(self, name: str, vlans: Iterable[int]) -> None:
-        """Add the bridge or bring it up to date. One that is ready is adopted, with no write and no reload."""
+        """Create or update the stack's bridge. If it is ready already, the node's network is not reloaded."""
         if self.is_ready(name, vlans := sorted(vlans)):
             return
         api = self.setup_api(name)
@@ -120,14 +120,14 @@ class Bridges:
         return any(hardware.has_nic_on(name, vm.config()) for vm in self._node.own_vms())
 
     def require_isolated(self, name: str) -> None:
-        """Raise if anything else is on the bridge. Nothing is undone: the admin may reach the node that way."""
+        """Raise if anything else is on the bridge. It is not removed, as the admin's access may depend on it."""
         if self.has_own(name):
             self._require_no_faults(name)
         if foreign := self.foreign_guests(name):
             raise InputError("; ".join(foreign), "move it to another bridge: a guest's only neighbour is the gateway")
 
     def refuse_pending_edits(self) -> None:
-        """Raise if the node has unapplied network edits, since a reload applies them all, whoever made them."""
+        """Raise if the node has unapplied network edits, since our reload would apply those too."""
         if self._has_pending_edits():
             raise InputError(
                 f"{self._node.spec.node} has pending network changes, which a change of our bridge would apply",
@@ -135,7 +135,7 @@ class Bridges:
             )
 
     def removal_obstacles(self, name: str) -> list[str]:
-        """List the reasons why removing the stack's bridge would affect something of somebody else's."""
+        """List the reasons why removing the stack's bridge would affect other people's guests or settings."""
         obstacles = [*self.faults(name), *self.foreign_guests(name)]
         if name not in self.unapplied_names() and self._has_pending_edits():
             obstacles.append("the node has pending network changes")

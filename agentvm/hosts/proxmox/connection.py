@@ -41,7 +41,7 @@ class Connection:
 
     @cached_property
     def route(self) -> Route:
-        # This reads the stack file, and not a step's stored inputs, so that a refresh uses the current jump host.
+        # The stack file is read, since the inputs that Pulumi stored for a refresh may name an outdated jump host.
         return Route(load_stack(self.stack.file).network)
 
     def find_token(self) -> str:

@@ -21,8 +21,8 @@ EBTABLES_OFF = "ebtables is off, so a guest can forge ARP replies and its MAC ad
 
 _OPTIONS_PATH = "/cluster/firewall/options"
 
-_LOG_SECONDS = 30  # This is far enough back, since the service logs a failure again in every cycle.
-_MAX_QUOTED = 3
+_RECENT_LOG_SECONDS = 30  # Older lines are not needed, since the firewall service logs a failure in every cycle.
+_LINES_TO_QUOTE = 3
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Datacenter:
         """Return the errors that the firewall's service has just logged, or None if the token cannot read them."""
         node_path = f"/nodes/{self._spec.node}"
         try:
-            since = datetime.fromtimestamp(self._api.get(f"{node_path}/time")["localtime"] - _LOG_SECONDS, UTC)
+            since = datetime.fromtimestamp(self._api.get(f"{node_path}/time")["localtime"] - _RECENT_LOG_SECONDS, UTC)
             service = _service_name(self.uses_nftables())
             lines = self._api.get(f"{node_path}/syslog", service=service, since=f"{since:%Y-%m-%d %H:%M:%S}")
         except ApiError:
@@ -73,14 +73,14 @@ class Datacenter:
         return list(dict.fromkeys(message for message in messages if "error" in message.lower()))
 
     def diagnose(self) -> Diagnosis:
-        """Look for the reason why the node is not applying rules. Only the witness can show whether it is."""
+        """Search the log and the rules for why the node may not be applying rules. Only the witness can prove that."""
         errors = self.logged_errors()
         if errors is None:
             log = "The token lacks Sys.Syslog, with which this would quote the node's log"
         else:
-            log = f"Its log says: {' '.join(errors[-_MAX_QUOTED:])}" if errors else "Its log has no error"
+            log = f"Its log says: {' '.join(errors[-_LINES_TO_QUOTE:])}" if errors else "Its log has no error"
         if bad_lines := list(dict.fromkeys(_unloadable_lines(self._api, self._spec.node))):
-            fix = f"one bad line halts the whole node's firewall. Correct {'; and '.join(bad_lines[:_MAX_QUOTED])}"
+            fix = f"one bad line halts the whole node's firewall. Correct {'; and '.join(bad_lines[:_LINES_TO_QUOTE])}"
         else:
             fix = (
                 "one bad rule on any VM halts the firewall. On the node, see `journalctl --unit pve-firewall`; "
@@ -119,7 +119,7 @@ class Datacenter:
         return setup_token.require(self._api, "/", "turning the datacenter firewall on")
 
     def turn_on(self) -> None:
-        # The options are read before the review, so that their digest makes Proxmox refuse the write if they change.
+        # The options are read before the check, so that Proxmox refuses the write by their digest if they change later.
         options = self._api.get(_OPTIONS_PATH)
         self.check_turn_on()
         if not is_enabled(options):
@@ -157,7 +157,7 @@ class Datacenter:
 
 
 def is_enabled(options: Entry) -> bool:
-    """Return whether the options turn the firewall on for good. An `enable` above 1 lasts only a minute."""
+    """Return whether the options turn the firewall on permanently. An `enable` above 1 lasts only a minute."""
     return str(options.get("enable")) == "1"
 
 

@@ -10,7 +10,7 @@ from agentvm.spec import Machine
 from agentvm.spec.values import format_size
 from agentvm.text import escaped
 
-# Keys that Proxmox keeps for itself, and settings that the admin may choose because they give a guest nothing.
+# These keys are never drift: they are Proxmox's own bookkeeping, or settings that give a guest no more access.
 HARMLESS = re.compile(
     r"digest|lock|meta|parent|vmgenid|vmstate|vmstatestorage|runningcpu|runningmachine|running-nets-host-mtu"
     r"|description|tags|protection|startup|keyboard|tablet|cpulimit|cpuunits|migrate_downtime|migrate_speed|unused\d+"
@@ -51,7 +51,7 @@ class Difference:
 class _PropertyRules:
     """The options that one key's property string must and may have, each with a regex for its value."""
 
-    first: str  # The option whose name can be left out.
+    first: str  # The option that can be written as a bare value, without `name=`.
     required: Mapping[str, str]
     allowed: Mapping[str, str]
 
@@ -79,7 +79,7 @@ _PROPERTY_RULES = {
         "file",
         hardware.DISK_OPTIONS,
         {"file": _ANY, "size": _ANY, "format": "raw|qcow2", "media": "disk", "aio": _ANY, "cache": "none"}
-        | {"backup": "[01]", "replicate": "[01]", r"(?:m?bps|iops)\w*": _ANY},  # The last matches speed limits.
+        | {"backup": "[01]", "replicate": "[01]", r"(?:m?bps|iops)\w*": _ANY},  # bps and iops are speed limits.
     ),
     hardware.SEED: _PropertyRules("file", {"media": "cdrom"}, {"file": _ANY, "size": _ANY}),
 }
@@ -89,7 +89,7 @@ _NIC_RULES = _PropertyRules("model", {}, dict.fromkeys([*hardware.NIC_OPTIONS, h
 
 @dataclass(frozen=True)
 class Summary:
-    """Descriptions of a VM's differences, grouped as in the fields of `Readback`."""
+    """A VM's drift, as messages. Repairing `faults` needs a restart, and repairing `outside` does not."""
 
     faults: list[str]
     outside: list[str]
@@ -113,8 +113,8 @@ def common_differences(config: Entry) -> list[Difference]:
     expected = {*_REQUIRED, "cpu", "boot", *([] if tags.BUILDER in tags.tags_of(config) else ["agent"])}
     keys = [key for key in {*config, *expected} if not (HARMLESS.fullmatch(key) or _MACHINE_SPECIFIC.fullmatch(key))]
     found = [difference for key in sorted(keys) for difference in _key_differences(key, config)]
-    # A VM without an origin note predates `backup=0`. That is not drift: `up` or its next start sets the option.
-    if origin.has_note(config) and hardware.is_backed_up(config):
+    # A VM with no origin note was made before agentvm set `backup=0`, so it has not drifted. `up` or a start sets it.
+    if origin.find_note(config) and hardware.is_backed_up(config):
         found.append(Difference(hardware.DISK, f"{hardware.DISK} is included in backups", None, needs_restart=False))
     return found
 

@@ -12,7 +12,7 @@ from agentvm.hosts.proxmox.api import Api
 from agentvm.policy import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, format_network, fw
 from agentvm.policy.model import SET_PREFIX
 
-# An otherwise empty IP set gets this as an excluded entry, since the plugin cannot tie an empty set to its VM.
+# The plugin cannot link an empty IP set to its VM, so such a set is given this address as a `nomatch` entry.
 PLACEHOLDER = "127.0.0.1"
 
 _FLAGS = {"source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport"}
@@ -21,7 +21,7 @@ _STAMP = re.compile(r" \(vm \w+\)$")
 
 
 def stamp_comment(comment: str, incarnation: str) -> str:
-    """Return a rule comment that is stamped with one VM's identity. `Firewall.text` leaves the stamp out."""
+    """Append a stamp that identifies the VM to a rule's comment. `Firewall.text` leaves the stamp out."""
     return f"{comment} (vm {incarnation})"
 
 
@@ -51,7 +51,6 @@ class Firewall:
         return not fw.differences(fw.layout(OPTIONS, {}, []), fw.layout(self.options(), {}, []))
 
     def set_required_options(self) -> None:
-        """Set agentvm's options, which switch the firewall on and deny by default."""
         self._api.put(f"{self._path}/options", **OPTIONS)
 
     def ipsets(self) -> list[str]:
@@ -75,16 +74,12 @@ class Firewall:
     def change_rule(self, position: int, **fields: object) -> None:
         self._api.put(f"{self._path}/rules/{position}", **fields)
 
-    def replace_rules(self, rules: Sequence[Mapping[str, str]]) -> None:
-        self.delete_rules()
-        self._prepend_rules(rules)
-
     def delete_rules(self) -> None:
         for rule in reversed(self.rules()):
             self._api.delete(f"{self._path}/rules/{rule['pos']}")
 
     def delete_all(self) -> None:
-        """Delete all rules and IP sets. A new VM inherits any that were left under its id."""
+        """Delete all rules and IP sets, including any that an earlier VM with the same id left behind."""
         self.delete_rules()
         for name in self.ipsets():
             self.delete_ipset(name)
@@ -94,18 +89,18 @@ class Firewall:
         self.delete_all()
         for name, entries in ruleset.ipsets.items():
             self.fill_ipset(name, map(format_network, entries))
-        self._prepend_rules(list(map(rule_fields, ruleset.rules)))
+        self.prepend_rules(list(map(rule_fields, ruleset.rules)))
 
     def set_callers(self, ruleset: Ruleset) -> None:
         """Replace the inbound rules, without ever shutting out a workstation that stays listed. Safe to repeat."""
         stored = self.rules()
         old = [rule for rule in stored if rule["type"] == "in"]
         new = [rule_fields(rule) for rule in ruleset.rules if rule.direction == "IN"]
-        # The stamp is kept, so that the plugin finds nothing to replace.
+        # The comment keeps its VM stamp. Otherwise the plugin would see a change, and replace the rules.
         stamp = next(filter(None, (_STAMP.search(rule.get("comment", "")) for rule in stored)), None)
         new[0]["comment"] += stamp[0] if stamp else ""
         if not _are_same_rules(new, old):
-            self._prepend_rules(new)
+            self.prepend_rules(new)
             for rule in reversed(old):
                 self._api.delete(f"{self._path}/rules/{int(rule['pos']) + len(new)}")
         sources = [str(rule.get("source")) for rule in (*old, *new)]
@@ -120,13 +115,13 @@ class Firewall:
         self._update_ipset(name, stored, [format_network(IPv4Network(str(cidr))) for cidr in updated.iter_cidrs()])
 
     def _update_ipset(self, name: str, stored: Sequence[str], wanted: Sequence[str]) -> None:
-        """Add the new entries before deleting the old ones, so that no running job finds a range missing."""
+        """Add the new entries before deleting the old ones, so that a running guest's traffic is not interrupted."""
         for entry in [entry for entry in wanted if entry not in stored]:
             self._api.post(f"{self._path}/ipset/{name}", cidr=entry)
         for entry in [entry for entry in stored if entry not in wanted]:
             self._api.delete(f"{self._path}/ipset/{name}/{quote(entry, safe='')}")
 
-    def _prepend_rules(self, rules: Sequence[Mapping[str, str]]) -> None:
+    def prepend_rules(self, rules: Sequence[Mapping[str, str]]) -> None:
         # Proxmox inserts a new rule at the top, and disables it unless `enable` is passed.
         for fields in reversed(rules):
             self._api.post(f"{self._path}/rules", enable=True, **fields)

@@ -40,7 +40,7 @@ def _format_rule(rule: Entry) -> str:
     words = [("" if str(rule.get("enable")) == "1" else "|") + rule["type"].upper(), action]
     words += [f"{flag} {rule[name]}" for name, flag in _FLAGS.items() if rule.get(name) not in (None, "")]
     if errors := rule.get("errors"):
-        # Proxmox skips this rule, perhaps because of the order in the real file. The unknown flag skips it here too.
+        # Proxmox skips this rule, for a reason that our text may not show. The made-up flag makes our parser skip it.
         words.append(f"-refused # Proxmox says: {'; '.join(map(str, errors.values()))}")
     elif rule.get("comment"):
         words.append(f"# {rule['comment']}")

@@ -17,7 +17,7 @@ NO_NESTING = "-nested-virt"  # Without this flag, root in a guest can reach the 
 OS = "l26"
 SERIAL = "socket"  # Without a serial port, Debian's and Ubuntu's images panic after a disk resize.
 
-# The seed is listed because Proxmox, given a CD and a boot order without it in one call, may append it or not.
+# The seed CD is listed because Proxmox may otherwise append it to the boot order by itself, which is unpredictable.
 BOOT_ORDER = (DISK, SEED)
 BOOT = f"order={';'.join(BOOT_ORDER)}"
 
@@ -25,11 +25,10 @@ DISK_OPTIONS = {"discard": "on", "iothread": "1", "ssd": "1"}
 NIC_OPTIONS = ("virtio", "bridge", "tag", "trunks", "firewall")
 LINK_DOWN = "link_down"  # The NIC option that disconnects it.
 
-# The flag came in qemu-server 9.0.27, which pve-manager requires from this version on. Older nodes refuse it.
+# This is the first Proxmox VE version that accepts NO_NESTING, since it requires qemu-server 9.0.27.
 _NESTING_FLAG_SINCE = (9, 0, 17)
 _MIB_PER_UNIT = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
 
-_DRIVE_KEY = re.compile(r"(ide|sata|scsi|virtio|efidisk|tpmstate)\d+")
 _DETACHED_DISK_KEY = re.compile(r"unused\d+")
 # A directory storage keeps a VM's disks in a directory named after its id. Other storages put the id in the name.
 _VOLUME_OWNER = re.compile(r"[:/](\d+)/[^/]+$|[:/](?:vm|base)-(\d+)-[^/]+$")
@@ -58,7 +57,7 @@ def nics(machine: Machine) -> dict[str, Nic]:
     found = {"net0": Nic(machine.bridge, machine.mac, machine.vlan)}
     for slot in first_slots(machine.slots):
         assert machine.inner_bridge
-        # One set of rules covers all of a VM's NICs, so the gateway filters its links to the guests by itself.
+        # Proxmox has one ruleset for all of a VM's NICs, so it skips these, and the gateway filters them itself.
         found[f"net{slot.number}"] = Nic(machine.inner_bridge, mac_of(slot.gateway), slot.vlan, firewall=False)
     return found
 
@@ -83,7 +82,7 @@ def settings(machine: Machine) -> dict[str, object]:
 
 
 def cpu_flags(version: str) -> list[str]:
-    """Return the flags for a node that has this version of Proxmox VE."""
+    """Return the CPU flags that a VM gets on this version of Proxmox VE."""
     return [NO_NESTING] if tuple(map(int, re.findall(r"\d+", version))) >= _NESTING_FLAG_SINCE else []
 
 
@@ -120,7 +119,7 @@ def has_link_down(config: Entry) -> bool:
 
 
 def unfiltered_nics(machine: Machine, config: Entry) -> dict[str, str]:
-    """Return, by key, why the machine's firewall rules do not cover a NIC at all."""
+    """Return the key of each NIC that the machine's firewall rules do not cover, with the reason."""
     declared, reasons = nics(machine), {}
     for key, nic in configured_nics(config).items():
         if key not in declared:
@@ -143,7 +142,7 @@ def nic_faults(machine: Machine, config: Entry) -> list[str]:
 
 
 def properties(value: object, *, first: str | None = None) -> dict[str, str]:
-    """Parse a property string, `a=1,b=2`. `first` is the key of the value that may be written without one."""
+    """Parse a property string, `a=1,b=2`. A bare value, with no `=`, is given the key `first`."""
     parts = [part if "=" in part or not first else f"{first}={part}" for part in str(value).split(",") if part]
     return dict(part.split("=", 1) for part in parts if "=" in part)
 
@@ -154,7 +153,7 @@ def format_properties(options: Mapping[str, str]) -> str:
 
 
 def is_drive_key(key: str) -> bool:
-    return bool(_DRIVE_KEY.fullmatch(key))
+    return bool(re.fullmatch(r"(ide|sata|scsi|virtio|efidisk|tpmstate)\d+", key))
 
 
 def volume_of(drive: object) -> str:

@@ -29,7 +29,7 @@ class ProxmoxImages:
         return vm.volume() if vm else None
 
     def baked_at(self, recipe: Recipe) -> datetime | None:
-        """Return the image VM's creation time. The template's is no substitute, since `up` may have remade it."""
+        """Return when the image VM was created. The template VM is not used, since `up` may have recreated it."""
         image = self._find_by_recipe(recipe, tags.IMAGE)
         made = hardware.properties(image.config().get("meta")).get("ctime", "") if image else ""
         return datetime.fromtimestamp(int(made), UTC) if made.isdigit() else None
@@ -52,7 +52,7 @@ class ProxmoxImages:
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
         vm = self._node.vm_of(machine)
-        vm.api.put(f"{vm.path}/config", delete=",".join([*hardware.nics(machine), MARKER_NIC, hardware.SEED]))
+        vm.configure(delete=",".join([*hardware.nics(machine), MARKER_NIC, hardware.SEED]))
         vm.api.post(f"{vm.path}/template")
         # The tags are set last, so that only a finished image is ever found.
         vm.retag([self._node.tag, tags.IMAGE, tags.recipe_tag(recipe.digest)])

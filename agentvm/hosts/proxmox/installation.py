@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from agentvm import files, formats
@@ -20,6 +19,7 @@ from agentvm.hosts.proxmox.trust import ca, keychain, tls
 from agentvm.project import StackFiles
 from agentvm.spec import ProxmoxHostSpec, Stack
 
+_FIREWALL_RECORD = "datacenter.json"
 _TURN_FIREWALL_OFF = "pvesh set /cluster/firewall/options --enable 0"
 
 
@@ -35,10 +35,10 @@ class ProxmoxInstallation:
         return [f"VM {vm.id}" for vm in self.connection.node.own_vms() if orphans.may_hold_work(vm)]
 
     def remove_remaining(self, stack: Stack) -> list[str]:
-        # No template is left, so every image is unused. A VM that has run still makes this raise.
+        # The template is gone by now, so every image is pruned. `clear_leftovers` raises if a VM may hold work.
         removed = [*self.clear_leftovers(stack, []), *self.images.prune(stack)]
         node, bridges = self.connection.node, self.connection.bridges
-        for volume in _unused_files_elsewhere(self.connection):
+        for volume in _unused_files_on_other_storages(self.connection):
             storage = volume.partition(":")[0]
             if "Datastore.Allocate" in roles.privileges_on(node.api, f"/storage/{storage}"):
                 node.api.delete(f"{node.path}/storage/{storage}/content/{volume}")
@@ -59,9 +59,9 @@ class ProxmoxInstallation:
 
 
 def record_firewall_turned_on(stack: StackFiles, policy_in: str | None) -> None:
-    """Record that `up` turned the datacenter firewall on, and the input policy before. It outlives `destroy`."""
-    if not _firewall_record(stack).exists():
-        files.write(_firewall_record(stack), json.dumps({"version": 1, "policy_in": policy_in}))
+    """Record that `up` turned the datacenter firewall on, and the previous input policy. `destroy` keeps this."""
+    if not (record := stack.private(_FIREWALL_RECORD)).exists():
+        files.write(record, json.dumps({"version": 1, "policy_in": policy_in}))
 
 
 def _bridge_and_file_steps(connection: Connection) -> list[ManualStep]:
@@ -72,23 +72,23 @@ def _bridge_and_file_steps(connection: Connection) -> list[ManualStep]:
             why = f"First resolve this: {'; '.join(obstacles)}" if obstacles else "The token may not remove it"
             what = f"The bridge {bridge}. {why}. As root on the node, where the second line reloads the network"
             found.append(ManualStep(what, (f"pvesh delete {network}/{bridge}", f"pvesh set {network}")))
-        if volumes := _unused_files_elsewhere(connection):
+        if volumes := _unused_files_on_other_storages(connection):
             what = "The stack's files on a storage where the token may not delete. As root on the node"
             found.append(ManualStep(what, tuple(shlex.join(["pvesm", "free", volume]) for volume in volumes)))
     return found
 
 
-def _unused_files_elsewhere(connection: Connection) -> list[str]:
+def _unused_files_on_other_storages(connection: Connection) -> list[str]:
     return sorted(set(orphans.files_elsewhere(connection.node)) - connection.node.seeds_in_use())
 
 
 def _firewall_steps(stack: StackFiles, spec: ProxmoxHostSpec) -> list[ManualStep]:
     caution = "With it off no guest is filtered, another stack's included. As root on the node"
-    if not (record := _firewall_record(stack)).exists():
+    if not (record := stack.private(_FIREWALL_RECORD)).exists():
         what = f"The datacenter firewall's switch, and its input policy of ACCEPT, if `up` set them. {caution}"
         return [ManualStep(what, (f"{_TURN_FIREWALL_OFF} --delete policy_in",))] if spec.enable_firewall else []
     found: dict[str, Any] = formats.load(record, json.loads, "delete it; it only records the earlier input policy")
-    # One command changes both, since with another input policy an admin on another subnet would be locked out.
+    # The same command turns the firewall off, since the old policy alone could lock out an admin on another subnet.
     policy = f"--policy_in {found['policy_in']}" if found["policy_in"] else "--delete policy_in"
     what = f"The datacenter firewall, which `up` turned on, with an input policy of ACCEPT. {caution}"
     return [ManualStep(what, (f"{_TURN_FIREWALL_OFF} {policy}",))]
@@ -117,7 +117,3 @@ def _keychain_steps(stack: StackFiles) -> list[ManualStep]:
         if command := keychain.removal_command(ca.read(tls.pinned_ca(stack))):
             return [ManualStep("The cluster's CA in your login keychain, if no other stack uses it", (command,))]
     return []
-
-
-def _firewall_record(stack: StackFiles) -> Path:
-    return stack.private("datacenter.json")

@@ -35,7 +35,7 @@ class Jump:
         return ["ssh", *options, "-W", f"{address}:{port}", "--", self._destination]
 
     def reaches(self, address: IPv4Address | str, port: int = 22) -> bool | None:
-        """Return whether the jump host can connect to the address, or None on a timeout. Raise if it refuses us."""
+        """Return whether the jump host reaches the address, or None on a timeout. Raise if it denies us access."""
         command = self.command(address, port)
         try:
             result = process.run([command[0], "-oLogLevel=INFO", *command[1:]], check=False, timeout=_PROBE_TIMEOUT)

@@ -1,8 +1,8 @@
 """Finding NAT on a node that would break, for other people's guests, if the datacenter firewall were turned on.
 
-With the firewall on, a packet from a NIC that has `firewall=1` passes the NAT table on that NIC's own bridge first,
-where no MASQUERADE rule matches, and NAT decides once for each connection. A conntrack zone for those bridges is the
-fix that Proxmox's manual gives, under "Masquerading (NAT) with iptables".
+Each NIC with `firewall=1` has its own bridge, and with the firewall on its packets first meet the NAT table there.
+No MASQUERADE rule matches there, and NAT decides only once per connection, so the packets are never translated.
+Proxmox's manual fixes this with a conntrack zone, under "Masquerading (NAT) with iptables".
 """
 
 import re
@@ -44,7 +44,7 @@ def _risks_on_node(api: Api, node: str, guests: list[Entry]) -> Iterator[Risk]:
     if any(map(_ZONE_LINE.search, lines)):
         return
     rules = list(filter(_NAT_LINE.search, lines))
-    # Guests can have the node as their router only where it has an address, and no router of its own.
+    # The node can be the guests' router only on an interface that has an address and no gateway.
     routed = [interface for interface in interfaces if interface.get("cidr") and not interface.get("gateway")]
     suspects = [interface for interface in routed if rules or _is_portless_bridge(interface)]
     suspect_guests = [guest for guest in guests if guest["node"] == node] if suspects else []

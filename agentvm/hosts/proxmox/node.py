@@ -77,11 +77,11 @@ class Node:
         return vm
 
     def origin_note(self, vmid: int) -> str:
-        """Return the origin note, which a VM needs in its description to count as this stack's."""
+        """Return the line that a VM needs in its description to count as this stack's."""
         return origin.note(self.tag, vmid)
 
     def description_for_new_vm(self, vmid: int, tags: Iterable[str]) -> str:
-        """Return the description for a VM that is created anew, and so can be tagged only afterwards."""
+        """Return the description for a VM that is created, not cloned. It lists the tags to be applied afterwards."""
         return f"{self.origin_note(vmid)}\n{origin.pending_tags_line(vmid, tags)}"
 
     def own_vm(self, vmid: int | None) -> NodeVm | None:
@@ -150,7 +150,7 @@ class Node:
         return [volume for volume in volumes if volume.partition("/")[2].startswith(f"{self.tag}-")]
 
     def seeds_in_use(self) -> set[str]:
-        """Return the seeds in the drives of the stack's VMs and of the owner's clones, which need them to start."""
+        """Return the seed ISOs that the stack's VMs, or clones of them, have mounted and so need in order to start."""
         return {hardware.volume_of(vm.config().get(hardware.SEED, "")) for vm in self.tagged_vms()}
 
     def delete_file(self, volume: str) -> None:
@@ -160,7 +160,7 @@ class Node:
         """Upload the seed ISO of the builder or the witness, and return the setting for a CD drive that holds it."""
         name = f"{self.tag}-{role}.iso"
         iso = (name, content, "application/octet-stream")
-        # Proxmox reads the form's fields in one order only, and loses any that come early.
+        # The order of these parameters matters: Proxmox ignores an upload's fields if they arrive out of order.
         checksum = {"checksum-algorithm": "sha256", "checksum": hashlib.sha256(content).hexdigest()}
         self.api.post(f"{self.path}/storage/{self.spec.files}/upload", content="iso", **checksum, filename=iso)
         return f"{self.spec.files}:iso/{name},media=cdrom"

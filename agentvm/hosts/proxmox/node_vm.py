@@ -1,4 +1,4 @@
-"""The API calls on one VM of the node, whoever made it. `Node` checks whose it is."""
+"""The API calls on one VM of the node. They do not check that the stack owns the VM; `Node` does that."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -57,9 +57,8 @@ class NodeVm:
 
     def has_pending_changes(self) -> bool:
         """Return whether a pending change needs a restart. Harmless settings, boot order and CPU flags can wait."""
-        waiting = [
-            each["key"] for each in self.api.get(f"{self.path}/pending") if "pending" in each or each.get("delete")
-        ]
+        entries = self.api.get(f"{self.path}/pending")
+        waiting = [entry["key"] for entry in entries if "pending" in entry or entry.get("delete")]
         if not waiting:
             return False
         wrong = {difference.key for difference in drift.common_differences(self.config(current=True))}
@@ -74,7 +73,7 @@ class NodeVm:
         return hardware.has_link_down(self.config(current=True))
 
     def cut_link(self) -> bool:
-        """Disconnect every NIC, in QEMU, where the guest cannot undo it. Return False if none was connected."""
+        """Unplug every NIC in QEMU, which the guest cannot undo. Return False if none was connected."""
         nics = hardware.configured_nics(self.config(current=True))
         connected = {key: nic for key, nic in nics.items() if nic.get(LINK_DOWN) != "1"}
         if connected:
@@ -149,7 +148,7 @@ class NodeVm:
         return sorted(name for name, entry in self._snapshot_entries().items() if entry.get("snapstate"))
 
     def await_unlock(self) -> None:
-        """Wait for any backup, and for this token's tasks, which outlive a killed command. Raise if a lock remains."""
+        """Wait for a backup, or for tasks that a killed command left running. Raise if the VM is still locked."""
         if (lock := self.config().get("lock")) in (None, "suspended"):  # A hibernated VM can be started and deleted.
             return
         if lock == "backup":

@@ -1,7 +1,7 @@
 """Recognising the VMs that a stack made, from two lines in their descriptions.
 
-The origin note tells a VM from the owner's clone of it, which has the same tags. It holds the VM's id, which a clone
-does not share.
+The origin note distinguishes a stack's VM from a clone that the owner made of it. A clone has the same tags and the
+same note, but its id differs from the id in the note.
 
 The pending-tags line covers the time between a VM's creation and its tagging. Proxmox checks a create call's tags
 before the VM joins its pool, so a token that is confined to the pool can tag the VM only afterwards.
@@ -29,19 +29,15 @@ def note(owner_tag: str, vmid: int) -> str:
     return f"Made as VM {vmid} by {owner_tag}"
 
 
-def has_note(config: Entry) -> bool:
-    return bool(_find_note(config))
-
-
 def is_original(vmid: int, config: Entry, *, declared: bool) -> bool:
     """Return whether a VM with the stack's tag is not a clone. `declared` means that the stack names this id.
 
     A VM without a note is judged by what cloning changes: the name, the MAC address, and being a template.
     """
     roles, name = tags.tags_of(config), config.get("name")
-    if name == WITNESS_NAME:  # The witness's description holds the template's note at first, and then its keys.
+    if name == WITNESS_NAME:  # The witness has no note of its own: its description is used for its keys.
         return vmid >= FIRST_WITNESS_ID
-    if match := _find_note(config):
+    if match := find_note(config):
         return int(match[1]) == vmid
     if tags.BUILDER in roles:
         return name == IMAGE_NAME
@@ -49,18 +45,18 @@ def is_original(vmid: int, config: Entry, *, declared: bool) -> bool:
         return name in (IMAGE_NAME, TEMPLATE_NAME) and bool(config.get("template"))
     if hardware.properties(config.get("net0")).get("virtio", "").upper().startswith(MAC_PREFIX):
         return True
-    # An unexpected MAC address may also be drift in the stack's guest, which its seed then identifies.
+    # The stack's own guest may have had its MAC address edited. In that case its seed ISO identifies it.
     return declared and any(hardware.is_seed(config.get(hardware.SEED), tag, str(name)) for tag in roles)
 
 
 def has_lost_its_tag(owner_tag: str, vmid: int, config: Entry) -> bool:
     """Return whether a VM without the stack's tag was made by the stack. Only error messages rely on this."""
-    if match := _find_note(config):
+    if match := find_note(config):
         return (int(match[1]), match[2]) == (vmid, owner_tag)
     return hardware.is_seed(config.get(hardware.SEED), owner_tag, str(config.get("name")))
 
 
-def _find_note(config: Entry) -> re.Match[str] | None:
+def find_note(config: Entry) -> re.Match[str] | None:
     return _ORIGIN_NOTE.search(str(config.get("description", "")))
 
 
@@ -74,7 +70,7 @@ def pending_tags(vmid: int, config: Entry) -> set[str]:
 
 
 def pending_tag_settings(vmid: int, config: Entry) -> dict[str, str]:
-    """Return the settings that give a VM its pending tags and remove the line, or nothing if none are pending."""
+    """Return the settings that apply a VM's pending tags and remove them from its description, if it has any."""
     if not (line := _find_pending_tags(vmid, config)):
         return {}
     rest = config["description"].replace(line[0], "").strip()

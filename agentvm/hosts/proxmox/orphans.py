@@ -24,7 +24,7 @@ def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence
         if vm := node.own_vm(vmid):
             vm.apply_pending_tags()  # Until it is tagged, no listing shows the VM as the stack's.
     vms = [vm for vm in node.own_vms() if not {tags.IMAGE, tags.WITNESS} & vm.tags()]
-    unrecorded = [vm for vm in vms if not state.has_vm(vm)]
+    unrecorded = [vm for vm in vms if str(vm.id) not in state.ids("VmLegacy")]
     # This check comes before any removal: if the state is lost, the other objects may not be orphans either.
     if used := [str(vm.id) for vm in unrecorded if may_hold_work(vm)]:
         cause = f"this stack's state does not know its VM {', '.join(used)}, which has run and may hold work"
@@ -49,11 +49,10 @@ def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence
 
 
 def files_elsewhere(node: Node) -> list[str]:
-    """Return the stack's files on other storages than host.files, which an earlier value of that key put there."""
-    listing = node.api.get(f"{node.path}/storage")
+    """Return the stack's files that are not on host.files. They were uploaded before that setting was changed."""
     return [
         entry["volid"]
-        for storage in listing
+        for storage in node.api.get(f"{node.path}/storage")
         if storage.get("active") and storage["storage"] != node.spec.files
         for content in sorted({"iso", "import"}.intersection(content_of(storage)))
         for entry in node.api.get(f"{node.path}/storage/{storage['storage']}/content", content=content)
@@ -78,7 +77,7 @@ def _await_tasks(node: Node, stack: Stack) -> None:
 
 
 def _clear_unrecorded_firewall(vm: NodeVm, state: "_PluginState") -> None:
-    """Delete the rules and IP sets that the state lacks, which only narrows what the VM can reach.
+    """Delete the VM's rules and IP sets that are not in Pulumi's state. This can only reduce the VM's access.
 
     The plugin refuses to create rules if some exist, and adopts an existing set without filling it.
     """
@@ -93,9 +92,6 @@ class _PluginState:
 
     def __init__(self, resources: Sequence[Resource]) -> None:
         self._resources = [resource for resource in resources if resource.types[-1].startswith("proxmoxve:")]
-
-    def has_vm(self, vm: NodeVm) -> bool:
-        return str(vm.id) in self.ids("VmLegacy")
 
     def failed_to_make(self, vm: NodeVm) -> bool:
         return any(each["id"] == str(vm.id) and each.get("initErrors") for each in self._of_kinds("VmLegacy"))

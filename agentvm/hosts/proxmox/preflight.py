@@ -9,13 +9,13 @@ from agentvm.spec.values import format_size
 
 
 def await_backups(node: Node, stack: Stack) -> None:
-    """Wait for backups of the stack's VMs to end, since the plugin fails on a locked VM. A preview need not."""
+    """Wait for backups of the stack's VMs to end, since the plugin fails on a locked VM. A preview can skip this."""
     for vm in filter(None, map(node.own_vm, declared_ids(stack))):
         node.api.await_backup(vm.path)
 
 
 def check(node: Node, stack: Stack) -> None:
-    """Raise if an id or the inner bridge is in other use, or if a guest's disk would have to shrink."""
+    """Raise if something else uses a VM id or the inner bridge, or if a guest's disk would have to shrink."""
     vms = {vmid: node.own_vm_unless_free(vmid, key) for vmid, key in declared_ids(stack).items()}
     for vmid, vm in vms.items():
         if vm and vmid != stack.template.builder_id and tags.IMAGE in vm.tags():

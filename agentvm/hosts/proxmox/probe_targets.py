@@ -1,4 +1,4 @@
-"""The addresses that `verify` may probe on a real network: those that the stack declares, and a listener here."""
+"""The addresses that `verify` may probe on a real network: those that the stack declares, and this computer."""
 
 import select
 import socket
@@ -26,7 +26,7 @@ class DeclaredTargets:
     def __init__(self, endpoint: str, stack: Stack, machine: Machine, resources: ExitStack) -> None:
         self._endpoint = urlsplit(endpoint)
         self._stack, self._machine, self._resources = stack, machine, resources
-        self._entrance = str(machine.first_hop.address)
+        self._first_hop = str(machine.first_hop.address)
         self._jump = Jump(stack.network.jump) if stack.network.jump else None
 
     def targets(self, place: Place) -> Sequence[Target] | None:
@@ -52,11 +52,11 @@ class DeclaredTargets:
         if caller is Caller.OUTSIDER:
             return None
         if self._jump:
-            return self._jump.reaches(self._entrance, port) if transport == "tcp" else None
-        return _port_answers(self._entrance, port, transport)
+            return self._jump.reaches(self._first_hop, port) if transport == "tcp" else None
+        return _port_answers(self._first_hop, port, transport)
 
     def _open_targets(self, addresses: Iterable[IPv4Address], ports: Sequence[int]) -> list[Target] | None:
-        """Return the ports that answer this computer. A closed port proves nothing, and a hole is meant to be open."""
+        """Return the ports that answer this computer, except the guest's holes. A closed port would prove nothing."""
         holes = self._stack.guests[self._machine.name].holes
         pairs = [(str(address), port) for address in addresses for port in ports if f"{address}:{port}" not in holes]
         targets = [

@@ -1,4 +1,4 @@
-"""Deleting a VM, and the checks that keep a deletion from failing or from taking something of the owner's."""
+"""Deleting a VM, and the checks that keep a deletion from failing or from destroying the owner's data."""
 
 import re
 from contextlib import suppress
@@ -15,7 +15,7 @@ _DELETION_MARK = "deleting-"  # The prefix of a file that records a VM which the
 
 
 def destroy(vm: NodeVm) -> None:
-    """Delete the VM and its firewall. It is not purged, since that would edit the admin's backup jobs."""
+    """Delete the VM and its firewall. Proxmox's `purge` is not used, since it edits the admin's backup jobs."""
     require_removable(vm)
     vm.stop(graceful=False)
     vm.api.delete(vm.path)
@@ -51,7 +51,7 @@ def require_removable(vm: NodeVm) -> None:
 
 
 def refuse_purge(vm: NodeVm) -> None:
-    """Raise if a backup job names this VM, since the purge that Pulumi's state asks for would edit that job."""
+    """Raise if a backup job names this VM, since deleting it with `purge`, as the state says, would edit the job."""
     for job in vm.api.get("/cluster/backup"):
         if str(vm.id) in re.findall(r"\d+", f"{job.get('vmid', '')} {job.get('exclude', '')}"):
             raise FailedError(

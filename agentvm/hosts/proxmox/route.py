@@ -51,7 +51,7 @@ class Route:
         self.jump = Jump(network.jump) if network.jump else None
 
     def source(self, toward: IPv4Address) -> IPv4Address | None:
-        """Return the address that a machine sees our calls come from, unless NAT changes it. No packet is sent."""
+        """Return the source address of our connections to a machine, before any NAT. No packet is sent."""
         return self.jump.address if self.jump else own_address(toward)
 
     def is_workstation(self, address: IPv4Address) -> bool:

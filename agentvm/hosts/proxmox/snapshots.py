@@ -15,7 +15,7 @@ from agentvm.hosts.vm import Power
 from agentvm.project import computers
 from agentvm.spec import Machine
 
-# Proxmox waits an hour for a guest that stalls the freeze. We stop waiting, but killing the task would lock the VM.
+# A guest can stall a snapshot for an hour. We give up sooner, but leave the task: killing it would keep the VM locked.
 TIMEOUT = 300.0
 
 _NOT_FROZEN = re.compile(r"unable to freeze|freezing guest fs failed|fsfreeze-freeze problems|skipping guest file")
@@ -31,7 +31,7 @@ class ProxmoxSnapshots:
         return {name: datetime.fromtimestamp(entry.get("snaptime", 0), UTC) for name, entry in taken.items()}
 
     def take(self, name: str) -> bool:
-        """Take a snapshot. If Proxmox cannot freeze the file system, it goes on and says so only in the task's log."""
+        """Take a snapshot. Return False if a running guest was not frozen, which only the task's log may show."""
         with self._unlocked_vm() as vm:
             is_running = vm.power() is Power.RUNNING
             _clear_unfinished(vm)
@@ -95,7 +95,7 @@ class ProxmoxSnapshots:
 
 
 def _clear_unfinished(vm: NodeVm) -> None:
-    """Delete an unlocked VM's unfinished snapshots, by force, since the disk may never have got them."""
+    """Delete an unlocked VM's unfinished snapshots. Force is needed, since they may not exist on the disk."""
     for name in vm.unfinished_snapshots():
         vm.api.delete(f"{vm.path}/snapshot/{name}", force=True)
         progress.say(f"Removed what was left of the failed snapshot {name} of VM {vm.id}.")

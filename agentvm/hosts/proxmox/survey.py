@@ -54,7 +54,7 @@ class Survey:
     def sees_every_bridge(self) -> bool:
         path = "/sdn/zones/localnetwork"
         held = self.api.get("/access/permissions", path=path).get(path, {})
-        # A privilege's value says whether it propagates from the zone to its bridges.
+        # A privilege's value is 1 only if it propagates from the zone to its bridges.
         return bool(held.get("SDN.Use") or held.get("SDN.Audit"))
 
     @property

@@ -1,6 +1,5 @@
 """The Proxmox implementation of `Vm`. Before a call changes a VM, it checks that the VM is the stack's."""
 
-from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from agentvm.hosts.proxmox import drift, hardware, removal, repair, tags
@@ -14,26 +13,17 @@ from agentvm.spec import Machine
 _NFTABLES_CAVEAT = "the node uses the nftables back end, which the proof does not model"
 
 
-@dataclass(frozen=True)
 class ProxmoxVm:
     """One of the stack's machines on its node. This object also serves as its `VmConfig`."""
 
-    connection: Connection
-    machine: Machine
-
     process = None
 
-    @property
-    def snapshots(self) -> ProxmoxSnapshots:
-        return ProxmoxSnapshots(self.connection, self.machine)
-
-    @property
-    def agent(self) -> ProxmoxAgent:
-        return ProxmoxAgent(self.connection, self.machine)
-
-    @property
-    def config(self) -> "ProxmoxVm":
-        return self
+    def __init__(self, connection: Connection, machine: Machine) -> None:
+        self.connection = connection
+        self.machine = machine
+        self.snapshots = ProxmoxSnapshots(connection, machine)
+        self.agent = ProxmoxAgent(connection, machine)
+        self.config = self
 
     def power(self) -> Power:
         return vm.power() if (vm := self._find()) else Power.ABSENT
@@ -55,7 +45,7 @@ class ProxmoxVm:
         return tags.recipe_of(vm.tags()) if (vm := self.connection.node.own_vm(self.machine.id)) else None
 
     def disk_stamp(self) -> str | None:
-        # Every way of starting a VM leaves a task with its id, and Sys.Audit shows every user's tasks.
+        # The VM's task list changes whenever anybody starts it, since Sys.Audit shows every user's tasks.
         tasks = self.connection.api.get(f"{self.connection.node.path}/tasks", source="all", vmid=self.machine.id)
         return " ".join(sorted(task["upid"] for task in tasks)) or None
 

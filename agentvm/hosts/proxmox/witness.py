@@ -1,8 +1,8 @@
 """The witness VM and its marker. Like the baked image, the VM is made on demand, and is not in Pulumi's state.
 
-The marker is a rule and an IP set that let frames with one number out of a trusted VM's second NIC. Proxmox loads its
-sets, iptables, ip6tables and ebtables in turn, and stops at the first that fails. So the number is in all of them: as a
-port in the rule, and as an address in the set from which the ARP filter is made.
+The marker is a rule and an IP set that let a trusted VM's second NIC send only frames that carry the current number.
+Proxmox loads IP sets, iptables, ip6tables and ebtables in that order, and stops at the first failure. To test all four,
+the number is both a port in the rule and an address in the set from which Proxmox builds its ARP filter.
 """
 
 import hashlib
@@ -105,7 +105,26 @@ class ProxmoxWitness:
         return stored_marker(vm) if (vm := self._node.own_vm(machine.id)) else None
 
     def mark(self, machine: Machine, rules: Ruleset) -> None:
-        _write_marker(self._node.vm_of(machine), machine, rules)
+        """Store the rules with a new marker number, which goes into the rule first and then into the set."""
+        vm = self._node.vm_of(machine)
+        firewall, last = vm.firewall, stored_marker(vm)
+        # The number is incremented, since a random one might equal the one that a halted firewall still allows.
+        number = last + 1 if last and last + 1 in MARKER_NUMBERS else secrets.choice(MARKER_NUMBERS)
+        if MARKER_NIC not in vm.config():
+            vm.configure(**{MARKER_NIC: str(replace(hardware.nics(machine)["net0"], mac=sender_mac(machine)))})
+        if not firewall.has_required_options():
+            firewall.set_required_options()
+        senders = [str(machine.address), str(SENDER_IPV6)]
+        # The rule gets the number first, so a reader who sees it change knows that the set's number is no older.
+        if last and firewall.has_rules(_marker_rules(last, rules)):
+            firewall.change_rule(0, dport=number)
+        else:
+            for name, entries in rules.ipsets.items():
+                firewall.fill_ipset(name, map(format_network, entries))
+            firewall.fill_ipset(_MARKER_IPSET, senders)
+            firewall.delete_rules()
+            firewall.prepend_rules(_marker_rules(number, rules))
+        firewall.fill_ipset(_MARKER_IPSET, [*senders, str(marked_address(number))])
 
     def diagnose(self) -> Diagnosis:
         return self._connection.datacenter.diagnose()
@@ -153,35 +172,14 @@ def stored_marker(vm: NodeVm) -> int | None:
     return int(number) if first.get("comment") == _MARKER_COMMENT and number.isdigit() else None
 
 
-def _write_marker(vm: NodeVm, machine: Machine, ruleset: Ruleset) -> None:
-    """Store the rules with a new marker number, which goes into the rule first and then into the set."""
-    firewall, last = vm.firewall, stored_marker(vm)
-    # Incrementing, unlike a random choice, cannot hit the number that a halted firewall still lets through.
-    number = last + 1 if last and last + 1 in MARKER_NUMBERS else secrets.choice(MARKER_NUMBERS)
-    if MARKER_NIC not in vm.config():
-        vm.configure(**{MARKER_NIC: str(replace(hardware.nics(machine)["net0"], mac=sender_mac(machine)))})
-    if not firewall.has_required_options():
-        firewall.set_required_options()
-    senders = [str(machine.address), str(SENDER_IPV6)]
-    # The rule is written first, so whoever sees its number change knows that neither part predates that change.
-    if last and firewall.has_rules(_marker_rules(last, ruleset)):
-        firewall.change_rule(0, dport=number)
-    else:
-        for name, entries in ruleset.ipsets.items():
-            firewall.fill_ipset(name, map(format_network, entries))
-        firewall.fill_ipset(_MARKER_IPSET, senders)
-        firewall.replace_rules(_marker_rules(number, ruleset))
-    firewall.fill_ipset(_MARKER_IPSET, [*senders, str(marked_address(number))])
-
-
 def _marker_rules(number: int, ruleset: Ruleset) -> list[dict[str, str]]:
-    """Return the marker's rules, then the VM's. The set has IPv4 and IPv6 addresses, so both tables get them."""
+    """Return the marker's rules, then the VM's own. The marker's IP set makes them apply to both IPv4 and IPv6."""
     ipset, numbers = SET_PREFIX + _MARKER_IPSET, f"{CONTROL_NUMBER},{MARKER_NUMBERS[0]}:{MARKER_NUMBERS[-1]}"
     marked = {"proto": "udp", "dest": ipset, "dport": str(number), "comment": _MARKER_COMMENT}
     received = {"proto": "udp", "source": ipset, "dport": numbers, "comment": "what got past the marker"}
     return [
         {"type": "out", "action": "ACCEPT", "iface": MARKER_NIC, **marked},
-        # With REJECT, the node would answer the control frame.
+        # This is DROP because with REJECT the node would reply to the control frame, which must be blocked.
         {"type": "out", "action": "DROP", "iface": MARKER_NIC, "comment": "all but the marker"},
         {"type": "in", "action": "ACCEPT", "iface": "net0", **received},
         *map(rule_fields, ruleset.rules),

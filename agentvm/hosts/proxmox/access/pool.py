@@ -38,6 +38,6 @@ def move_vms_in(node: Node) -> None:
         try:
             node.api.put("/pools", poolid=NAME, vms=vmid)
         except ApiError as error:
-            # A pool of the owner's may decide their backups or rights, so `doctor` leaves moving the VM to them.
+            # A VM in one of the owner's pools stays there, as their backups or rights may depend on that pool.
             if "belongs already to pool" not in error.reason:
                 raise

@@ -23,7 +23,7 @@ ADD_STORAGE = f"pvesm add dir {STORAGE} --path {STORAGE_PATH} --content iso,impo
 Grant = tuple[str, Role]
 
 _PATH_CREATED_BY = {ADD_POOL: pool.PATH, ADD_STORAGE: f"/storage/{STORAGE}"}
-_OPTIONAL = {"Sys.Syslog"}  # It is used only to quote the firewall's log in errors.
+_OPTIONAL_PRIVILEGES = {"Sys.Syslog"}  # This is used only to quote the firewall's log in errors.
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ def remedy(api: Api, missing: Sequence[Gap], files: str) -> str:
     heading = "run as root on the node:"
     if files != STORAGE and (f"/storage/{files}", roles.FILES) in grants:
         heading = f"if the stack is not up yet, set host.files to {STORAGE} and check again; otherwise {heading}"
-    # If the pool's role exists, a hidden pool or storage probably exists too. If not, the next check will show it.
+    # If the role AgentvmPool exists, assume that a hidden pool or storage does too. The next check will tell.
     hidden = {gap.path for gap in main_gaps if {"Pool.Audit", "Datastore.Audit"} & set(gap.lacking)}
     absent = {gap.path for gap in main_gaps} - (hidden if roles.POOL.name in roles.existing_names(api) else set())
     lines = [line for line in pool_and_storage_commands(api) if _PATH_CREATED_BY[line] in absent]
@@ -122,7 +122,7 @@ def remedy(api: Api, missing: Sequence[Gap], files: str) -> str:
 
 
 def grant_commands(api: Api, grants: Sequence[Grant]) -> list[str]:
-    # A token that was made with separate privileges has only what both it and its user hold.
+    # Both the user and the token are granted the role, since a token with privilege separation needs both.
     entries = [f"{roles.grant_command(path, role, USER)} --tokens '{api.token_id}'" for path, role in grants]
     return [*roles.define_commands((role for _, role in grants), roles.existing_names(api)), *entries]
 
@@ -159,14 +159,14 @@ def _vnets(api: Api) -> list[Entry]:
 
 
 def _gaps_at(api: Api, path: str, role: Role) -> list[Gap]:
-    held = roles.privileges_on(api, path) | _OPTIONAL
+    held = roles.privileges_on(api, path) | _OPTIONAL_PRIVILEGES
     lacking = tuple(name for name in role.privileges if name not in held)
     return [Gap(path, role, lacking)] if lacking else []
 
 
 def _vm_gaps(api: Api, stack: Stack) -> list[Gap]:
     if not _gaps_at(api, "/vms", roles.GUESTS):
-        # The token may change every VM, but a grant on one id can still take rights away.
+        # The token has the role on /vms, but a grant on a single VM would override it, so each id is checked.
         return [found for vmid in declared_ids(stack) for found in _gaps_at(api, f"/vms/{vmid}", roles.GUESTS)]
     found = [] if "VM.Audit" in roles.privileges_on(api, "/vms") else [Gap("/vms", roles.AUDIT, ("VM.Audit",))]
     found += _gaps_at(api, pool.PATH, roles.POOL)

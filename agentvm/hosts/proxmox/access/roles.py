@@ -8,7 +8,7 @@ from agentvm.hosts.proxmox.api import Api
 
 @dataclass(frozen=True)
 class Role:
-    """A Proxmox role. Each has all that its path needs, because a grant on a path replaces the inherited ones."""
+    """A Proxmox role. It must be complete, since a role granted on a path replaces the roles inherited there."""
 
     name: str
     privileges: tuple[str, ...]
@@ -40,7 +40,7 @@ ALL = (DATACENTER, NODES, AUDIT, POOL, POOLING, GUESTS, DISKS, FILES, BRIDGES, R
 
 
 def privileges_on(api: Api, path: str) -> set[str]:
-    """Return the token's privileges on a path. Proxmox is asked, so its own rules of inheritance decide."""
+    """Return the token's effective privileges on a path, including inherited ones, as Proxmox computes them."""
     return set(api.get("/access/permissions", path=path).get(path, {}))
 
 

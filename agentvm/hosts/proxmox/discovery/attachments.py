@@ -12,7 +12,7 @@ from agentvm.hosts.proxmox.tags import owner_tag
 
 UNTAGGED = 0
 
-# Any other address may belong to a provider. That includes 100.64.0.0/10, which carrier-grade NAT uses.
+# An address outside these ranges may belong to a hosting provider, even one in 100.64.0.0/10 (carrier-grade NAT).
 _PRIVATE = tuple(map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")))
 _NAT_RULE = re.compile(r"\b(masquerade|snat)\b", re.IGNORECASE)
 _RULE_SOURCE = re.compile(r"(?:-s|--source|saddr)\s+['\"]?([\d./]+)")
@@ -90,7 +90,6 @@ class Attachment:
 
 def list_all(cluster: Survey) -> list[Attachment]:
     """Return at least one attachment for each bridge that the token sees, except the stacks' inner bridges."""
-
     masqueraded = list(_masqueraded_subnets(cluster))
     attachments = []
     for name, entry in sorted(cluster.bridges.items()):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 from typing import TypeVar
 
-from agentvm.errors import AgentvmError, FailedError, InputError
+from agentvm.errors import FailedError, InputError
 from agentvm.hosts.proxmox.discovery import attachments
 from agentvm.hosts.proxmox.discovery.attachments import UNTAGGED, Attachment, Bridge
 from agentvm.hosts.proxmox.discovery.questions import Answers, Question
@@ -37,7 +37,12 @@ class Uplink:
 def choose(cluster: Survey, answers: Answers, taken: Addresses) -> Uplink:
     """Choose the bridge, VLAN, subnet and router. `taken` holds the addresses that are known to be in use."""
     if not (networks := attachments.list_all(cluster)):
-        raise _no_bridge_error(cluster)
+        if not cluster.sees_every_bridge:
+            raise FailedError(f"the token sees no bridge on {cluster.node}", HIDDEN_FIX)
+        raise FailedError(
+            f"{cluster.node} has no bridge for a VM to join",
+            f"create a Linux Bridge under {cluster.node} > System > Network, and apply it",
+        )
     bridge = _choose_bridge(cluster, networks, answers, taken)
     options = [each for each in networks if each.bridge == bridge]
     vlan = _choose_vlan(bridge, options, answers)
@@ -63,7 +68,7 @@ def _choose_bridge(cluster: Survey, networks: list[Attachment], answers: Answers
             )
 
     obvious = _obvious_attachment(cluster, networks, taken)
-    # A subnet from a flag can be on the obvious bridge only as a VLAN, or if no subnet is known on that bridge.
+    # If the flags' network matches no single bridge, it may still be a VLAN or an unknown subnet on the obvious one.
     if _flags_name_a_network(answers):
         may_be_there = obvious and (answers.flag_value("--vlan") is not None or not obvious.subnet)
         obvious = _sole_value(_matching_flags(networks, answers)) or (obvious if may_be_there else None)
@@ -80,7 +85,7 @@ def _choose_bridge(cluster: Survey, networks: list[Attachment], answers: Answers
 
 
 def _obvious_attachment(cluster: Survey, networks: list[Attachment], taken: Addresses) -> Attachment | None:
-    """Return the node's main network if it is usable, else the only private network behind the node, else None."""
+    """Return the node's main network if it is usable, or else the only private network that the node routes."""
     usable = [each for each in networks if not (each.fault or each.may_belong_to_provider or _is_full(each, taken))]
     if own := [each for each in usable if each.gateway]:
         return own[0] if _sole_value((each.bridge, each.vlan) for each in own) else None
@@ -147,16 +152,13 @@ def _choose_subnet(cluster: Survey, where: str, options: list[Attachment], answe
 
 
 def _choose_router(cluster: Survey, subnet: IPv4Network, chosen: Attachment, answers: Answers) -> IPv4Address:
-    def check(router: IPv4Address) -> None:
-        require_in_subnet(router, subnet)
-
     question = Question(
         "--router",
         "Router",
         f"Proxmox does not show the router of {subnet} on {chosen.bridge.name}",
         default=_sole_value(gateway for gateway in cluster.gateways if subnet[0] < gateway < subnet[-1]),
         usage="--router ADDRESS",
-        check=check,
+        check=lambda router: require_in_subnet(router, subnet),
     )
     router: IPv4Address = answers.resolve(question, chosen.router)
     return router
@@ -187,15 +189,6 @@ def _default_route_hint(cluster: Survey) -> str:
         if name not in cluster.bridges and (gateway := gateway_on(entry)) and (address := address_on(entry)):
             return f"\nThe node's own address is {address} on {name}, with the router {gateway}."
     return ""
-
-
-def _no_bridge_error(cluster: Survey) -> AgentvmError:
-    if not cluster.sees_every_bridge:
-        return FailedError(f"the token sees no bridge on {cluster.node}", HIDDEN_FIX)
-    return FailedError(
-        f"{cluster.node} has no bridge for a VM to join",
-        f"create a Linux Bridge under {cluster.node} > System > Network, and apply it",
-    )
 
 
 def _flags_name_a_network(answers: Answers) -> bool:

@@ -51,7 +51,7 @@ def for_files(cluster: Survey, answers: Answers) -> tuple[str, list[str]]:
     """Return the storage for the cloud image and the seed ISOs, and the lines that explain the choice."""
 
     def rank(entry: Entry) -> tuple[int, ...]:
-        # The token may write to agentvm's storage, or an older token to `local`. Content types are easy to add.
+        # The token can write to agentvm's storage (older tokens to `local`), and missing content types are easy to add.
         name = entry["storage"]
         return name == STORAGE, name == "local", "import" in content_of(entry), not entry.get("shared")
 

@@ -49,7 +49,7 @@ class Proposal:
 def propose(
     api: Api, answers: Answers | None = None, *, node: str | None = None, siblings: Sequence[Stack] = ()
 ) -> Proposal:
-    """Propose a stack. It avoids the ids and addresses of `siblings`, the project's other stacks, even if down."""
+    """Propose a stack. It avoids the ids and addresses that the project's other stacks, `siblings`, declare."""
     answers = answers or Answers()
     cluster = Survey(api, online_node(api, node))
     holders = _address_holders(cluster, siblings)
@@ -167,8 +167,8 @@ def _choose_addresses(
 def _free_addresses(subnet: IPv4Network, taken: set[IPv4Address], avoided: Networks) -> Iterator[IPv4Address]:
     """Yield free addresses, highest first, since DHCP reaches those last.
 
-    The top four come late, since routers and switches often use them. Last come the `avoided` ranges, since a range of
-    workstations is probably DHCP's pool.
+    The subnet's top four addresses are put off, since routers and switches often use them. Addresses in the `avoided`
+    ranges come last of all, since a range of workstations is probably the DHCP pool.
     """
     top = subnet.num_addresses - 2
     avoided = [entry for entry in avoided if not subnet.subnet_of(entry)]

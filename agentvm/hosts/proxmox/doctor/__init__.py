@@ -46,7 +46,7 @@ def diagnose(api: Api, stack: Stack, owner: str) -> list[Finding]:
         if any(finding.result == "problem" for finding in findings):
             return findings
     findings += _run(access.check_privileges, context)
-    if context.may_see_too_little:
+    if context.may_have_hidden_objects:
         return findings
     return findings + [finding for check in _CHECKS for finding in _run(check, context)]
 

@@ -17,7 +17,7 @@ def check_connection(context: Context) -> Iterator[Finding]:
     try:
         api.get("/version")
     except InputError:
-        # Verified against itself, the certificate can fail only on its names or dates, which `verify` explains better.
+        # If the certificate has the wrong names or dates, verifying it against itself raises a clearer error.
         ca.verify(api.endpoint, ca.server_certificate(api.endpoint))
         raise
     anchor = api.ca_file.name if api.ca_file and api.ca_file.exists() else "the system's roots"

@@ -25,7 +25,7 @@ def check_ids(context: Context) -> Iterator[Finding]:
         if guest.get("lock") in ("create", "clone") and not guest.get("tags"):
             # A VM is tagged only when it is complete, so this may be one that an interrupted `up` started.
             yield Finding("ids", "warning", f"{claim} is being made right now", "wait for that task to end")
-        elif displaced := _displacement(context, vmid):
+        elif displaced := _displaced_error(context, vmid):
             yield Finding("ids", "problem", f"{declared[vmid]}: {displaced.cause}", displaced.fix)
         else:
             holder = guest_label(guest) if guest else "a guest that the token cannot see"
@@ -35,7 +35,7 @@ def check_ids(context: Context) -> Iterator[Finding]:
         yield Finding("ids", "ok", f"free, or this stack's own: {', '.join(map(str, declared))}")
 
 
-def _displacement(context: Context, vmid: int) -> DisplacedError | None:
+def _displaced_error(context: Context, vmid: int) -> DisplacedError | None:
     try:
         context.node.find(vmid)
     except DisplacedError as error:

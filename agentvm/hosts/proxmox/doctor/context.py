@@ -21,7 +21,7 @@ class Context:
 
     @cached_property
     def firewall_options(self) -> Entry | ApiError:
-        """Return the datacenter firewall's options, or the error from reading them, so that one check reports it."""
+        """Return the datacenter firewall's options. An error is returned, not raised, so it is reported only once."""
         try:
             return dict(self.api.get("/cluster/firewall/options"))
         except ApiError as error:
@@ -32,7 +32,7 @@ class Context:
         return not isinstance(self.firewall_options, ApiError) and not is_enabled(self.firewall_options)
 
     @property
-    def may_see_too_little(self) -> bool:
+    def may_have_hidden_objects(self) -> bool:
         """Return whether Proxmox may be hiding objects from the token, which would make the other checks wrong."""
         try:
             return any(gap.hides_objects for gap in self.gaps)

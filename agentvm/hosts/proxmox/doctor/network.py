@@ -42,7 +42,7 @@ def check_bridge(context: Context) -> Iterator[Finding]:
 
 
 def check_links(context: Context) -> Iterator[Finding]:
-    """Check the bridge between the gateway and its guests. An error raised here becomes the finding."""
+    """Check the bridge between the gateway and its guests. `doctor` reports a raised error as a problem."""
     if not context.stack.network.isolated:
         return
     name, bridges = context.stack.network.inner_bridge, Bridges(context.node)
@@ -109,11 +109,11 @@ def _check_jump_host(jump: Jump, context: Context) -> Finding:
 
 
 def _probe_addresses(context: Context, candidates: list[IPv4Address]) -> dict[IPv4Address, str]:
-    """Try SSH at each address that no VM of this stack has, and return how each one that answered did so."""
+    """Probe the SSH port at each address that this stack's VMs do not have. Return the answers, by address."""
     cluster = context.cluster
     if route.is_tunnel(context.host.endpoint) or context.stack.network.jump:
         return {}
-    # A listing's `status` lags by seconds, so even a VM that it calls stopped may be the one that answers.
+    # The stack's stopped VMs are skipped too, since the listed status lags by seconds and they may be running.
     own = {address for vmid in cluster.own_guests for address in cluster.addresses_of(vmid)}
     vacant = [address for address in candidates if address not in own]
     with ThreadPoolExecutor(max(len(vacant), 1)) as pool:

@@ -1,4 +1,4 @@
-"""Checks that the token cannot harm the node's other guests, with the next step towards a token that cannot."""
+"""Checks that the token cannot harm the node's other guests. If it can, they say how to reduce its privileges."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _ROLE_TAGS = {tags.BUILDER, tags.IMAGE, tags.TEMPLATE, tags.GUEST, tags.GATEWAY,
 Excess = dict[str, set[str]]  # The privileges that the token does not need, by path.
 
 _HARMLESS = re.compile(r"\w+\.Audit|Sys\.Syslog|Sys\.AccessNetwork|Datastore\.AllocateSpace")
-# Roles that agentvm's earlier instructions granted on these paths, and that the main token does not need there.
+# Earlier releases told the admin to grant these roles on these paths. The main token no longer needs them there.
 _WIDE_GRANTS = {
     r"/vms(/\d+)?": roles.GUESTS,
     r"/storage/.+": roles.FILES,
@@ -34,10 +34,10 @@ def check_token(context: Context) -> Iterator[Finding]:
     outside = pool.vms_outside(context.node) if pool.usable_name(api) else []
     if barred := [vmid for vmid in outside if "VM.Allocate" not in roles.privileges_on(api, f"/vms/{vmid}")]:
         detail = f"the token may not change this stack's VM {_id_list(barred)}, which is not in the pool {pool.NAME}"
-        yield Finding("token", "problem", detail, f"run `{_pool_command(barred)}` on the node")
+        yield Finding("token", "problem", detail, f"run `{_move_to_pool_command(barred)}` on the node")
     elif excess := excess_privileges(api):
         detail = f"the token holds more than agentvm needs, such as {_describe_excess(excess)}"
-        yield Finding("token", "warning", detail, _next_step(context, outside, excess))
+        yield Finding("token", "warning", detail, _next_step_to_narrow_token(context, outside, excess))
     else:
         yield Finding("token", "ok", f"it can change only the VMs of the pool {pool.NAME}, and the files on {STORAGE}")
 
@@ -48,8 +48,7 @@ def check_tagging(context: Context) -> Iterator[Finding]:
         yield Finding("tags", "problem", f"the token may not tag its VMs: {refusal[0]}", refusal[1])
 
 
-def _next_step(context: Context, outside: list[int], excess: Excess) -> str:
-    """Return the next thing that the user must do to narrow the token."""
+def _next_step_to_narrow_token(context: Context, outside: list[int], excess: Excess) -> str:
     api, again = context.api, "`agentvm up`, which restarts nothing for this, and `agentvm doctor` again"
     may_move = "Pool.Allocate" in roles.privileges_on(api, pool.PATH)
     if not pool.usable_name(api) or STORAGE not in context.cluster.storages or (outside and not may_move):
@@ -58,7 +57,7 @@ def _next_step(context: Context, outside: list[int], excess: Excess) -> str:
     if context.host.files != STORAGE:
         return f"set host.files to {STORAGE}, and run {again}"
     if outside:
-        command = _pool_command(outside)
+        command = _move_to_pool_command(outside)
         return f"run {again}; if VM {_id_list(outside)} is in a pool of yours, run `{command}` on the node"
     if any(":import/" in volume for volume in orphans.files_elsewhere(context.node)):
         return f"run {again}: the cloud image is not on {STORAGE} yet"
@@ -104,8 +103,7 @@ def _describe_excess(excess: Excess) -> str:
     return ", ".join(f"{name} on {where[name]}" for name in names)
 
 
-def _pool_command(vmids: list[int]) -> str:
-    """Return the command that moves these VMs into agentvm's pool."""
+def _move_to_pool_command(vmids: list[int]) -> str:
     return f"pveum pool modify {pool.NAME} --vms {','.join(map(str, vmids))} --allow-move 1"
 
 

@@ -1,1 +1,1 @@
-"""Which server counts as the stack's node, and may be sent its token."""
+"""Verifying that a server is the stack's node before the API token is sent to it."""

@@ -28,12 +28,14 @@ from agentvm.hosts.proxmox.trust import ca, tls
 from agentvm.project import StackFiles, program
 from agentvm.project.keys import Identity
 
+_STACK_RECORD = "node.json"
+
 
 class Destination(BaseModel, frozen=True):
     """An endpoint, with the CA that is pinned for it."""
 
     endpoint: str
-    ca: str | None  # The whole pinned file, which may hold several CAs, without white space. None if there is none.
+    ca: str | None  # The text of the pinned CA file without white space, or None. It may hold several CAs.
 
     @classmethod
     def from_pin(cls, endpoint: str, ca_file: Path | None) -> "Destination":
@@ -46,7 +48,7 @@ class Destination(BaseModel, frozen=True):
         return f"{self.endpoint} with {f'the CA {fingerprints}' if fingerprints else 'a pin that is damaged'}"
 
     def has_the_ca_of(self, other: "Destination") -> bool:
-        """Return whether both are equal or pin the same CA. Two endpoints with no pin may be anybody's servers."""
+        """Return whether both are equal or pin the same CA. Different endpoints with no pin do not match."""
         return self == other or (self.ca is not None and self.ca == other.ca)
 
     def trusts(self, certificate: x509.Certificate) -> bool:
@@ -72,7 +74,7 @@ def client(stack: StackFiles, endpoint: str, token: str) -> Api:
 
     def record_destination() -> None:
         allow_token(token, destination)
-        if stack.used and not _read_record(_stack_record_path(stack)):
+        if stack.used and not _read_record(stack.private(_STACK_RECORD)):
             bind(stack, destination)
 
     api.on_first_success = record_destination
@@ -80,7 +82,7 @@ def client(stack: StackFiles, endpoint: str, token: str) -> Api:
 
 
 def require_cluster(token: str, endpoint: str, trusted: x509.Certificate | None) -> None:
-    """Raise if the token in the environment is known to be for another cluster than this newly typed endpoint.
+    """Raise if the token is recorded for a cluster to which this newly entered endpoint does not belong.
 
     `trusted` is the CA or the certificate that the connection will be verified with.
     """
@@ -130,7 +132,7 @@ def allow_token(token: str, destination: Destination) -> None:
 
 
 def bound_destination(stack: StackFiles) -> Destination | None:
-    if recorded := _read_record(_stack_record_path(stack)):
+    if recorded := _read_record(stack.private(_STACK_RECORD)):
         return recorded[0]
     if found := _infer_from_state(stack):
         bind(stack, found)
@@ -138,7 +140,7 @@ def bound_destination(stack: StackFiles) -> Destination | None:
 
 
 def bind(stack: StackFiles, destination: Destination) -> None:
-    _write_record(_stack_record_path(stack), [destination])
+    _write_record(stack.private(_STACK_RECORD), [destination])
 
 
 def move(stack: StackFiles, endpoint: str, token: str | None) -> None:
@@ -169,10 +171,6 @@ def _is_reachable(destination: Destination) -> bool:
         shown = ca.server_certificate(destination.endpoint)
         return not destination.ca or destination.trusts(shown)
     return False
-
-
-def _stack_record_path(stack: StackFiles) -> Path:
-    return stack.private("node.json")
 
 
 def _infer_from_state(stack: StackFiles) -> Destination | None:
