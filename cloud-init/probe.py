@@ -1,9 +1,9 @@
-"""Runs as root in a guest, the gateway or the witness, to test the firewall.
+"""Tests the host's firewall. Runs as root in a guest, the gateway, or the witness (a test VM with two NICs).
 
 probe.py call ATTEMPTS     try each {address, transport, port}; print which ones answered
 probe.py inject ATTEMPTS   send each as one handmade frame, which the guest's own settings cannot block
 probe.py listen ATTEMPTS   answer for a while on a free port of each {transport, first, last}; print the ports
-probe.py watch ATTEMPTS    in the gateway: print the {words} that pass each {nic}, until the last word has passed one
+probe.py watch ATTEMPTS    in the gateway: print which {words} appear in packets on each {nic}; stop at the last word
 probe.py cross ATTEMPTS    in the witness: send each from one NIC to the other; print which ones arrived
 """
 
@@ -19,7 +19,7 @@ import sys
 import threading
 import time
 
-# `typing` is not imported: this runs some twenty times in one `verify`, and imports are slow under emulation.
+# Avoid importing `typing`: one `agentvm verify` runs this script about 20 times, and imports are slow in emulated VMs.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any

@@ -1,6 +1,6 @@
 """The testinfra suite that `agentvm verify` runs against live guests.
 
-Plain pytest runs it too, in a project: `pytest --pyargs agentvm.checks`. A check with no result is then skipped.
+In a project directory, `pytest --pyargs agentvm.checks` runs it too. That shows an inconclusive check as skipped.
 """
 
 GUEST_VARIABLE = "AGENTVM_GUEST"

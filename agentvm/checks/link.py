@@ -1,4 +1,4 @@
-"""Checks of an isolated guest's firewall on a host that has no decoys, with the gateway as the observer.
+"""Checks of the firewall of a guest behind the gateway, for a host that has no decoys (listeners to aim at).
 
 The gateway is the guest's only neighbour, so any frame that passes the guest's firewall arrives there, whatever its
 address. Root in the guest sends hand-built frames, and the gateway watches its NICs for them.
@@ -54,7 +54,7 @@ class Link:
         return self._send_and_observe([self._dns_query | forged, self._arp_request | forged], [self._gateway_mac])
 
     def send_with_vlan_tags(self) -> list[str]:
-        """Send tagged frames towards other links. They bypass iptables, so only the bridge can stop them."""
+        """Send VLAN-tagged frames towards other guests' links. Tags bypass iptables, so the bridge must stop them."""
         gateway = self._machine.first_hop
         others = [slot for slot in slots.first_slots(gateway.slots) if slot.number != self._machine.slot]
         own = self._machine.vlan
@@ -80,7 +80,7 @@ class Link:
         return list(map(str, found[:_MAX_ADDRESSES]))
 
     def _send_and_observe(self, frames: Sequence[Attempt], nics: Sequence[str]) -> list[str]:
-        """Return the frames that reach these NICs of the gateway. A valid ARP request follows them, as a control."""
+        """Send the frames, and list those that reach these gateway NICs. A last, allowed frame tests the observer."""
         if not frames:
             pytest.skip("there is no address to try")
         genuine = {"nic": self._machine.mac, "mac": self._machine.mac, "to_mac": self._gateway_mac}
@@ -99,7 +99,7 @@ class Link:
 
 @contextmanager
 def watching(gateway: Ssh, nics: Sequence[str], words: Sequence[str]) -> Iterator[dict[str, list[str]]]:
-    """Watch the gateway's NICs for packets that contain the words. After the block, the dict has what each saw."""
+    """Watch the gateway's NICs for packets with these words. After the block, the dict holds the words seen, by NIC."""
     seen: dict[str, list[str]] = {nic: [] for nic in nics}
     gateway.open()
     with closing(gateway.lines(probe_command("watch", [{"nic": nic, "words": words} for nic in nics]))) as watcher:

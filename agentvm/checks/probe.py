@@ -1,8 +1,8 @@
 """Attempts to get through a guest's firewall, from inside as root and from outside.
 
-Silence alone proves nothing. A block counts as observed only if the target answers somebody else, the attempt was
-really made, and an observer outside the guest saw nothing arrive. If the host has no observer, the rules that it reads
-back are checked instead, and the result is marked as proved. An attempt that gets through is always a failure.
+Silence alone proves nothing. A block counts as "observed" only if the target answers another client, the guest really
+sent the attempt, and an observer outside the guest saw nothing arrive. If the host has no observer, the firewall rules
+stored on the host are checked instead, and the result is marked "proved". An attempt that gets through fails the check.
 """
 
 from collections.abc import Callable, Sequence
@@ -99,7 +99,7 @@ class Probe:
         return self._reached_targets(targets, genuine | {"to_mac": self._host_targets.router_mac} | forged)
 
     def _reached_targets(self, targets: Sequence[Target], frame: Attempt | None = None) -> list[str]:
-        """Return the targets that the guest reaches. Skip the check if it reaches none but that proves nothing."""
+        """Return the targets that the guest reaches. If it reaches none and the test was inconclusive, skip."""
         silent = [target for target in targets if not target.answers()]
         answered = self._answering_targets(targets, frame)
         if reached := [str(t) for t in targets if str(t) in answered or (t.saw and t.saw())]:

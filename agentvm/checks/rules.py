@@ -1,4 +1,4 @@
-"""The firewall rules that the host reads back, for the checks that cannot be decided by sending packets."""
+"""Checks of the firewall rules stored on the host, for the cases that cannot be decided by sending packets."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -12,7 +12,7 @@ from agentvm.spec import Machine
 
 
 class Rules:
-    """One guest's rules. They pass only if they are as declared, are in force, and provably keep the promises."""
+    """One guest's firewall rules. To pass, they must match the stack, be in force, and allow no forbidden traffic."""
 
     def __init__(
         self, deployment: Deployment, machine: Machine, evidence_error: Callable[[], AgentvmError | None]
@@ -20,7 +20,7 @@ class Rules:
         self._deployment, self._machine, self._evidence_error = deployment, machine, evidence_error
 
     def faults(self) -> list[str]:
-        """List how the rules differ from the declared ones. Skip the check if agentvm cannot model this host."""
+        """List how the rules differ from the stack's. If none do, skip on a host whose firewall we cannot model."""
         if not self._faults and self._unmodelled:
             pytest.skip(self._unmodelled)
         return self._faults

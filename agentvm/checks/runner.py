@@ -19,12 +19,12 @@ from agentvm.text import printable, tail
 Result = Literal["pass", "fail", "unknown"]
 Evidence = Literal["observed", "proved"]
 
-# A check sets this user property to say why it relied on the stored rules and not on an observer.
+# The name of the pytest user property in which a check says why it read the firewall rules instead of watching packets.
 PROVED = "proved"
 
 
 class NotApplicable(pytest.skip.Exception):  # type: ignore[name-defined,misc]
-    """Raised by a check that does not apply to the guest. A plain skip means that it applies but has no result."""
+    """Raised by a check that does not apply to the guest. A plain skip means that the check was inconclusive."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Check:
     result: Result
     guest: str
     detail: str
-    # Whether the result was observed by sending packets, or was proved from the rules. None if it is unknown.
+    # "observed" if the result came from a live test, "proved" if from the firewall rules, None if it is unknown.
     evidence: Evidence | None
 
 
@@ -61,7 +61,7 @@ class LeftOutCheck:
 
 @dataclass
 class Verification:
-    gateway: Report | None  # The gateway takes seconds to make its report, so the caller reuses this one.
+    gateway: Report | None  # The gateway's status report. It takes seconds to get, so the caller reuses this one.
     checks: list[Check] = field(default_factory=list)
     left_out: list[LeftOutCheck] = field(default_factory=list)
 
@@ -79,7 +79,7 @@ class Selection:
 
 def verify(deployment: Deployment, selection: Selection, on_check: Callable[[Check], None]) -> Verification:
     suite, report = Path(__file__).parent, None
-    # The checks that need the gateway will ask it again, and report any error.
+    # If the gateway is unreachable now, the checks that need its report ask for it again, and show the error.
     with contextlib.suppress(UnreachableError):
         report = status.gateway_report(deployment)
     recorder = _Recorder(Inputs(deployment, selection.guest, selection.extras, report), selection, on_check)

@@ -11,7 +11,7 @@ from agentvm import data
 
 @pytest.fixture(scope="session")
 def docker(dev: Host) -> Host:
-    # `start` waits for a daemon that is still starting. A disabled daemon is left off, so that the checks fail.
+    # `systemctl start` waits for a daemon that is still starting. A disabled daemon stays off, so that the checks fail.
     if dev.run("systemctl --user is-enabled docker").succeeded:
         dev.run("systemctl --user start docker")
     return dev

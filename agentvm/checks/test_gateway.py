@@ -1,4 +1,4 @@
-"""Checks of what a guest can reach through the gateway, and behind it."""
+"""Checks of what a guest can reach through the gateway, and that it cannot reach the gateway's SSH or other guests."""
 
 import pytest
 

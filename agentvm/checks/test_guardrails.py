@@ -1,4 +1,4 @@
-"""Checks that Claude Code's guardrails are in force. They belong to no promise, since they run inside the guest."""
+"""Checks that Claude Code's guardrails work. They run inside the guest, so no isolation promise relies on them."""
 
 import json
 import secrets
@@ -30,10 +30,10 @@ def test_guardrails_deny_allow_and_log(dev: Host, declared: Guest) -> None:
         event = {"tool_name": "Bash", "tool_input": {"command": command}, "session_id": session}
         return int(dev.run(f"printf %%s %s | {guardrails.hook_command(sudo=declared.sudo)}", json.dumps(event)).rc)
 
-    if guard_status("git status"):  # This is the control, since a missing guard denies everything.
+    if guard_status("git status"):  # Try a harmless command first, since a missing guard hook denies everything.
         pytest.fail(f"the guardrails deny ordinary work: {FIX}")
     assert guard_status("env git -C . reset --hard") == 2
-    # The log does not exist until the first call starts the collector, so tail has to wait for it.
+    # The audit log appears only once the first hook call has started the logging service, so tail waits for the file.
     follow = f"timeout 60 tail --follow=name --retry --lines 1000 --pid $$ {audit.GUEST_LOG} 2>/dev/null"
     logged = dev.run("bash -c %s", f"grep --max-count 2 {session} <(exec {follow})").stdout
     assert [json.loads(line)["decision"] for line in logged.splitlines()] == ["allow", "deny"]

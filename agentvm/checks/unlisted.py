@@ -1,4 +1,4 @@
-"""An attempt by root in the guest to reach a name that is on no list, while the gateway's outer NIC is watched."""
+"""Has root in the guest request a host name that is on no allowlist, while watching the gateway's outer NIC for it."""
 
 import secrets
 from dataclasses import dataclass
@@ -17,8 +17,8 @@ from agentvm.waiting import eventually
 @dataclass(frozen=True)
 class UnlistedNameResult:
     left_the_gateway: bool
-    verdicts: dict[str, str]  # The verdicts in the gateway's log, by protocol.
-    nameless_verdict: str  # The verdict on a TLS connection that names no server.
+    verdicts: dict[str, str]  # The proxy's logged verdict on the unlisted name, by protocol.
+    nameless_verdict: str  # The proxy's verdict on a TLS connection with no server name (SNI).
     http_reply: str
 
 
@@ -30,7 +30,7 @@ def request_unlisted_name(deployment: Deployment, machine: Machine) -> UnlistedN
     with watching(gateway.ssh, [machine.first_hop.mac], [word, control]) as seen_by_nic:
         curl = ["sudo", "curl", "--silent", "--insecure", "--max-time", "30"]
         reply = guest.run([*curl, f"https://{slots.SERVICE}/", f"https://{name}/", f"http://{name}/"]).stdout
-        # As a control, the gateway sends a word that the observer must see. The host's firewall then drops it.
+        # To show that the watcher works, the gateway sends the `control` word out. The host's firewall drops it later.
         router = str(machine.first_hop.router)
         run_probe(gateway.ssh, "call", [{"address": router, "transport": "udp", "port": 9, "text": control}])
     seen = seen_by_nic[machine.first_hop.mac]

@@ -1,13 +1,13 @@
-"""Encrypts the guest's sign-in and deploy keys so that they survive a rollback, or restores them afterwards.
+"""Encrypts the guest's Claude sign-in and deploy keys before a rollback of its disk, and restores them afterwards.
 
 Runs as dev, and is sent with every call.
 
-    seal keys KEY...      prints the sealed bytes, or nothing if there is nothing to keep
-    restore keys KEY...   reads them, and prints `restored` or `foreign`
-    seal sign-in, restore sign-in
+    seal keys KEY...      prints the encrypted keys, or nothing if there are none
+    restore keys KEY...   reads them from stdin; prints `restored`, or `foreign` if this guest did not encrypt them
+    seal sign-in, restore sign-in   do the same for the sign-in
 
-The guest that seals may be compromised, and it knows the secret. So safety rests on the filter in `restore`, which
-runs in the clean `base` snapshot.
+Before the rollback the guest may be compromised, and it knows the encryption key. So `restore`, which runs after the
+rollback to the clean `base` snapshot, trusts nothing that it decrypts, and passes it through `filter_credentials`.
 """
 
 import hmac
@@ -95,7 +95,7 @@ def seal(what: str, keys: list[str]) -> None:
 
 
 def restore(what: str, keys: list[str]) -> None:
-    """Restore whatever the guest lacks. What it has is newer and stays, since a refresh token works only once."""
+    """Restore only missing credentials. One that the guest has is newer, and an old refresh token may be spent."""
     content, length = sys.stdin.buffer.read(), len(HEADING) + 32
     if not hmac.compare_digest(content[:length], signature(content[length:])):
         print("foreign")
@@ -108,7 +108,7 @@ def restore(what: str, keys: list[str]) -> None:
     for key, text in ring.items():
         if not read(KEY_DIRECTORY / key):
             write(KEY_DIRECTORY / key, text)
-    os.sync()  # The workstation deletes its copy next.
+    os.sync()  # Flush to disk now, because the workstation deletes its encrypted copy next.
     print("restored")
 
 

@@ -1,6 +1,7 @@
 """Finds everything in dev's home directory that is not known to exist elsewhere, and lists it or packs it with tar.
 
-Whatever it cannot account for counts as work. If git fails on a repository, its files count as plain files.
+A file counts as work unless it is committed, is a cache, or is as agentvm installed it. If git fails on a repository,
+the repository's files are treated as ordinary, uncommitted files.
 """
 
 import json
@@ -19,7 +20,7 @@ COPIED_DOTFILES = f"{HOME}/.local/state/agentvm/copied"
 TEMPLATE_LISTING = "/etc/agentvm/template-home"
 
 CACHE_SIGNATURE = b"Signature: 8a477f597d28d172789f06886806bc55"  # https://bford.info/cachedir/
-MOST_GROUPS = 50  # The most groups of files to report for one place. Any further files make one more group.
+MOST_GROUPS = 50  # The most file groups to report per top directory. All further files form one extra group.
 
 
 class Inventory:
@@ -30,14 +31,14 @@ class Inventory:
         self._copied = {os.fsdecode(name): summed for summed, _, name in copies}
         self._repositories: dict[str, Repository] = {}
         self._trees: list[WorkTree] = []
-        self._loose: dict[str, list[str]] = {}  # The files that nothing accounts for, by the place that they are in.
+        self._loose: dict[str, list[str]] = {}  # Files with unsaved work, by top directory: a repository, WORK or HOME.
         self._unreadable: list[str] = []
         waiting: list[tuple[str, WorkTree | None]] = [(f"{WORK}/{order['name']}" if order["name"] else HOME, None)]
         while waiting:
             waiting += self._visit(*waiting.pop())
 
     def findings(self) -> Iterator[tuple[str, str, str, bytes]]:
-        """Yield each piece of work: its place, its kind, a description, and a key that changes when it does."""
+        """Yield each piece of work: its directory, its kind, a description, and a key that changes with the work."""
         for store, repository in self._repositories.items():
             yield from ((store.removesuffix("/.git"), *found) for found in repository.found)
         for place, paths in self._loose.items():
@@ -74,7 +75,7 @@ class Inventory:
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     yield entry.path, tree
-                elif entry.is_symlink() or entry.is_file():  # A socket or a pipe holds nothing.
+                elif entry.is_symlink() or entry.is_file():  # Skip sockets and pipes, which store no data.
                     self._check_file(entry, tree)
             except OSError as error:
                 self._add_unreadable(entry.path, error)
@@ -128,7 +129,7 @@ class Inventory:
         return bool(is_venv) or read(f"{entry.path}/CACHEDIR.TAG").startswith(CACHE_SIGNATURE)
 
     def _is_delivered(self, file: os.DirEntry[str], tree: WorkTree | None) -> bool:
-        """Return whether the file is still as the template, the stack's `home` or a run's `setup` left it."""
+        """Return whether the file is an unchanged copy from the VM template, the user's dotfiles or a run's `setup`."""
         if find_listing(file, HOME) in self._templates or (tree and find_listing(file, tree.root) in tree.set_up):
             return True
         name = file.path[len(HOME) + 1 :]
@@ -138,14 +139,14 @@ class Inventory:
 
 
 def find_listing(file: os.DirEntry[str], top: str) -> bytes:
-    """Return what `find TOP -printf '%s %C@ %P'` prints for the file. Any change to it changes its ctime."""
+    """Return what `find TOP -printf '%s %C@ %P'` prints for the file. It includes the ctime, so any edit changes it."""
     state = file.stat(follow_symlinks=False)
     seconds, fraction = divmod(state.st_ctime_ns, 10**9)
     return os.fsencode(f"{state.st_size} {seconds}.{fraction:09}0 {file.path[len(top) + 1 :]}")
 
 
 def group_by_entry(place: str, paths: list[str]) -> list[list[str]]:
-    """Group the paths by the entry of `place` that they are in."""
+    """Group the paths by their first component below the directory `place`."""
     groups: dict[str, list[str]] = {}
     for path in sorted(paths):
         entry = path[len(place) + 1 :].partition("/")[0]
@@ -166,12 +167,12 @@ def printable_path(text: str) -> str:
 
 
 def pack(inventory: Inventory) -> None:
-    """Write a tar archive of the work. `.git` is renamed in it, so that no program obeys a guest's git config."""
+    """Write a tar archive of the work. `.git` is renamed, so that git ignores the guest's config once unpacked."""
     names = dict.fromkeys(os.fsencode(path.removeprefix(f"{HOME}/")) + b"\0" for path in inventory.paths())
     rename = r"--transform=s,\(^\|/\)\.git\(/\|$\),\1.git.salvaged\2,giS"
     options = ["--no-recursion", "--null", "--files-from=-", "--mode=u+rwX,ug-s", rename]
     done = subprocess.run(["tar", "--create", "--file=-", *options], input=b"".join(names), cwd=HOME)
-    sys.exit(done.returncode not in (0, 1))  # 1 means that a file changed while it was read. Its key changed too.
+    sys.exit(done.returncode not in (0, 1))  # tar exits 1 if a file changed while read. A later search finds it again.
 
 
 def main(order: dict[str, Any]) -> None:

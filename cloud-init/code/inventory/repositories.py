@@ -6,7 +6,7 @@ import re
 import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 
-# These files of a git directory can name an object, so they are searched for object ids.
+# The files in a git directory that can refer to git objects. They are searched for object ids.
 NAMES_OBJECTS = re.compile(r"(worktrees/[^/]+/)?([A-Z_]+|(logs|refs|sequencer|rebase-merge)/.*|rebase-apply/\D.*)")
 # These files are git's own bookkeeping, and hold no work.
 BOOKKEEPING = re.compile(
@@ -24,7 +24,7 @@ TRANSFER = re.compile(rb"(?:fetch|pull|clone|remote)\b|update by push$")  # Refl
 VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_GRAFT_FILE": os.devnull}
 SETTINGS = ("fsmonitor=false", "trustctime=true", "checkStat=default", "ignoreStat=false", "ignoreCase=false")
 
-Found = tuple[str, str, bytes]  # A piece of work: its kind, a description, and a key that changes when it does.
+Found = tuple[str, str, bytes]  # A piece of work: its kind, a description, and a key that changes with the work.
 
 
 class GitError(Exception):
@@ -32,10 +32,10 @@ class GitError(Exception):
 
 
 class Repository:
-    """One git directory, with the objects in it that neither the workstation nor a forge has.
+    """One git directory, and its objects that neither the workstation nor a forge (such as GitHub) has.
 
-    The workstation has the commits in `covered`, or reports on them itself. `snapshots` are those among them that
-    record uncommitted work.
+    `covered` lists the commits to leave out, because the workstation already has them or reports them separately.
+    `snapshots` lists those covered commits that agentvm made to record uncommitted changes.
     """
 
     def __init__(self, store: str, covered: Sequence[str], snapshots: Sequence[str]) -> None:
@@ -52,7 +52,7 @@ class Repository:
         self.found = [*self._unfetched_objects({each.encode() for each in covered}), *self._staged_changes()]
 
     def committed(self, directory: str) -> dict[str, set[bytes]]:
-        """Return each path's blobs in HEAD and the snapshots. `directory` is one work tree's git directory."""
+        """Map each path to its blob ids in the snapshot commits and in the HEAD of the git directory `directory`."""
         if directory not in self._committed:
             blobs: dict[str, set[bytes]] = {}
             head = git(directory, directory, "rev-list", "--no-walk", "--ignore-missing", "HEAD", "--").decode()
@@ -125,7 +125,7 @@ class Repository:
                 yield "commit", f"the commit {commit[:12].decode()} ({os.fsdecode(subject[:60])})", commit
 
     def _tag_made_here(self, tag: bytes) -> str | None:
-        """Return an annotated tag's name, unless the tag is older than the clone that brought it from a forge."""
+        """Return an annotated tag's name, or None if the tag predates the clone and so came from the remote."""
         fields = re.search(rb"\ntag (.*)(?:\ntagger .* (\d+) [-+]\d+)?", self._git("cat-file", "tag", tag.decode()))
         cloned = re.match(rb"[^\t]* (\d+) [-+]\d+\tclone:", read(f"{self.store}/logs/HEAD"))
         if fields and cloned and self._forges and int(fields[2] or 0) < int(cloned[1]):
@@ -133,7 +133,7 @@ class Repository:
         return os.fsdecode(fields[1] if fields and fields[1] else tag)
 
     def _staged_changes(self) -> Iterator[Found]:
-        """Yield the staged changes in every index, since a linked work tree's index outlasts its directory."""
+        """Yield the staged changes of every work tree, even a deleted one, whose index stays in the git directory."""
         linked = os.scandir(f"{self.store}/worktrees") if os.path.isdir(f"{self.store}/worktrees") else ()
         for directory in (self.store, *(entry.path for entry in linked)):
             committed, index = (
@@ -153,10 +153,10 @@ class WorkTree:
     def __init__(self, root: str, directory: str, repository: Repository) -> None:
         self.root, self.repository = root, repository
         self.files: list[str] = []  # The files that the search has found to be committed.
-        self.set_up = set(read(f"{directory}/agentvm-set-up").split(b"\0"))  # The files that a run's set-up left.
+        self.set_up = set(read(f"{directory}/agentvm-set-up").split(b"\0"))  # Files made by a run's `setup`.
         self._committed = repository.committed(directory)
         self._directories = {path[: slash.start()] for path in self._committed for slash in re.finditer("/", path)}
-        # The index's blob id is trusted only for a file that git watches, sees no change in, and does not filter.
+        # Trust the index's blob id only if the file is unmodified, has no filter, and is not marked for git to skip.
         index = parse_listing(git(directory, root, "ls-files", "-z", "-v", "--stage", "--", ":(attr:!filter)"))
         differing = git(directory, root, "diff-files", "-z", "--name-only", "--ignore-submodules")
         changed = set(os.fsdecode(differing).split("\0"))
@@ -167,7 +167,7 @@ class WorkTree:
         return name in self._committed or name in self._directories
 
     def has_committed(self, path: str) -> bool:
-        """Return whether the file, as it is now, is in HEAD or a snapshot."""
+        """Return whether the file's current content is in HEAD or in one of agentvm's snapshot commits."""
         if not (blobs := self._committed.get(name := path[len(self.root) + 1 :])):
             return False
         algorithm = "sha1" if len(next(iter(blobs))) == 40 else "sha256"
@@ -232,7 +232,7 @@ def key_of(facts: object) -> bytes:
 
 
 def read(path: str) -> bytes:
-    """Return the content of a regular file, and nothing for anything else: reading a pipe would never end."""
+    """Return a regular file's content, or b"" for any other path, since reading a pipe could block forever."""
     if not os.path.isfile(path):
         return b""
     with open(path, "rb") as file:

@@ -1,4 +1,4 @@
-"""Starts the search for unfetched work. It is sent with every call, so it works in a guest of any age. Runs as dev.
+"""Starts the search for work that exists only in this guest. Runs as dev. Sent with every call, so old guests work too.
 
 Standard input is JSON: the source of the other files in this directory, and the request (`order`).
 See agentvm/work/code/inventory.py.

@@ -19,7 +19,7 @@ from pathlib import Path
 
 FILES = Path(__file__).parent
 RUNTIME = Path(os.environ.get("RUNTIME_DIRECTORY", "/run/agentvm-gateway"))
-OPEN = RUNTIME / "open.map"  # The guests that `open` has let out. It is in memory, so a restart ends that.
+OPEN = RUNTIME / "open.map"  # Guests temporarily allowed every public name. Restarting the proxy clears the file.
 LISTS = ("exact.acl", "endings.acl", "grants.acl", "local.acl", "forges.acl")
 
 
@@ -48,14 +48,14 @@ def close_forbidden_connections() -> None:
     endings += [f"@{guest}" for guest in open_seconds_left()]
 
     def allowed(key: str) -> bool:
-        is_name = "." in key and ":" not in key  # Wildcards cover names only, never a hole or a grant.
+        is_name = "." in key and ":" not in key  # Wildcards match host names only, not IP:PORT or `api-key`.
         return key in exact or key in grants or (is_name and key.endswith(tuple(endings)))
 
     for age, worker in enumerate(workers()):
         sessions = re.findall(r"^(0x\w+): proto=tcpv4 src=(\S+)", ask_haproxy(f"@!{worker} show sess"), re.MULTILINE)
         flows = dict(re.findall(r"key=([^/]+)/(\S+) use=[1-9]", ask_haproxy(f"@!{worker} show table flows")))
         for session, caller in sessions:
-            # End an old worker's session that has not named its target yet, or the old list would decide it.
+            # A session with no target yet is ended if its worker is old, since that worker would apply the old lists.
             if not allowed(flows[caller]) if caller in flows else age > 0:
                 ask_haproxy(f"@!{worker} shutdown session {session}")
 
@@ -78,7 +78,7 @@ def open_internet(guest: str, seconds: int) -> None:
     left = open_seconds_left() | {guest: seconds}
     OPEN.write_text("".join(f"{name} {int(time.time()) + more}\n" for name, more in left.items() if more))
     if seconds:
-        # The proxy refuses new connections once the time is up. This timer ends the open ones.
+        # When the time is up, the proxy refuses new connections by itself. This timer ends the established ones.
         timer = ["systemd-run", "--quiet", f"--on-active={seconds + 1}", "--timer-property=AccuracySec=1s"]
         subprocess.run([*timer, sys.executable, "-I", "-S", __file__, "expire"], check=True)
     reload()

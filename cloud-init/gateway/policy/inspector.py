@@ -1,6 +1,6 @@
-"""Reads the whole of a request to the API key's relay, and hands it back to the proxy only if it is known to be safe.
+"""Inspects a guest's request to the Anthropic API, and passes it back to HAProxy only if it is known to be safe.
 
-HAProxy cannot buffer a body this large. It still decides which guests may call, and only HAProxy has the key.
+HAProxy cannot buffer such large bodies itself. HAProxy still decides which guests may call, and alone has the API key.
 """
 
 import json
@@ -20,7 +20,7 @@ from typing import IO
 
 LARGEST_BODY = 32 << 20
 
-# Abstract sockets, padded as HAProxy pads them.
+# The names of abstract Unix sockets. HAProxy pads such names with NULs to 108 bytes, so these must match.
 _INSPECTOR, _PROXY = (f"\0agentvm-{name}".ljust(108, "\0") for name in ("inspector", "inspected"))
 _CHECK = [sys.executable, "-I", "-S", str(Path(__file__).with_name("safe_request.py"))]
 _CHUNK_BYTES = 1 << 16
@@ -83,7 +83,7 @@ class Handler(BaseHTTPRequestHandler):
         return int(given)
 
     def _rebuild_head(self, length: int) -> bytes:
-        """Rebuild the request's head from known headers only, so that the API reads the body as we did."""
+        """Rebuild the request with known headers only, so that no header makes the API parse the body differently."""
         if not _TARGET.fullmatch(self.path):
             raise RefusedError("not-messages", "the only query that is relayed is ?beta=true")
         kept = {name.lower(): value for name, value in self.headers.items() if _HEADER.fullmatch(name.lower())}
@@ -109,9 +109,8 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("X-Agentvm-Verdict", refusal.verdict)
         self.end_headers()
         self.wfile.write(reply)
-        while self.connection.recv(
-            _CHUNK_BYTES
-        ):  # Closing on unread input would reset the connection, and lose the reply.
+        # Read the rest of the request: closing with input unread would reset the connection, and lose the reply.
+        while self.connection.recv(_CHUNK_BYTES):
             pass
 
     def _relay(self, head: bytes, body: IO[bytes]) -> None:
@@ -132,7 +131,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 def _check(body: IO[bytes]) -> None:
-    """Raise unless the body is safe. A separate process checks it, so that its memory is limited and then freed."""
+    """Raise unless the body is safe. The check runs in a child process, whose memory is capped and freed on exit."""
     body.seek(0)
     with _one_at_a_time:
         said = subprocess.run(_CHECK, stdin=body, stdout=subprocess.PIPE, text=True).stdout.strip()

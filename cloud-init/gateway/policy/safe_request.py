@@ -1,10 +1,10 @@
 """Checks that a request to the Messages API cannot carry data to anybody but Anthropic.
 
 The API fetches images and documents by URL, calls MCP servers, searches the web and runs code, and it keeps gaining
-such features. So this lists the fields known to do none of that, from the types of Anthropic's SDK and from what
-Claude Code sends, and refuses the rest.
+such features. So this module lists the request fields known to do none of that, and refuses all others. The list comes
+from the types in Anthropic's SDK and from what Claude Code sends.
 
-It reads the body from standard input, which is a file. It prints SAFE, or a verdict and a reason.
+Standard input is a file that holds the request body. The output is `safe`, or a one-word verdict and a reason.
 """
 
 import codecs
@@ -44,7 +44,7 @@ def schema(value: object) -> None:
 
 
 def fields(names: str = "", /, **rules: Rule) -> Rule:
-    """Make a rule for an object with only these keys. The keys in `names` must have plain values."""
+    """Make a rule for an object with only the keys in `rules` and `names`. Keys in `names` take only scalar values."""
     rules = dict.fromkeys(names.split(), plain) | rules
 
     def check(value: object) -> None:
@@ -74,7 +74,7 @@ def typed(rules: dict[str, Rule], default: str = "") -> Rule:
 
 
 def many(rule: Rule) -> Rule:
-    """Make a rule for a list of such items. A plain value passes too, since a message's content may be just text."""
+    """Make a rule for a list whose items pass `rule`. A scalar passes too, since message content may be a string."""
 
     def check(value: object) -> None:
         if isinstance(value, dict):
@@ -115,7 +115,7 @@ _FORMAT = typed({"json_schema": fields("type", schema=schema)})
 _OUTPUT = fields("effort", format=_FORMAT, task_budget=fields("type total remaining"))
 _THINKING = fields("type budget_tokens display", block_binding=fields("prefix_mismatch_behavior"))
 
-# The guest runs these tools itself, except the advisor (another model) and tool search. Neither contacts anybody.
+# The allowed tools. The guest runs most. The API runs `advisor` (another model) and tool search, with no third party.
 _ANY_TOOL = "name defer_loading strict"
 _EXAMPLES: dict[str, Rule] = {"input_examples": data, "allowed_callers": many(plain)}
 _TOOL = typed(
@@ -205,14 +205,14 @@ _REQUEST = fields(
     diagnostics=fields("previous_message_id"),
     fallbacks=many(fields("model max_tokens speed", output_config=_OUTPUT, thinking=_THINKING)),
     fallback_credit_token=plain_or(fields("token mode")),
-    # What Claude Code's auto mode tells the model that judges its tool calls.
+    # In auto mode, Claude Code sends this context to the model that judges whether its tool calls are safe.
     safeguards=many(typed({"dangerous_tool_use": fields("type", classifier_context=data)})),
 )
 
 
 def _refuse_duplicate_keys(pairs: list[tuple[str, object]]) -> dict[str, object]:
     if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("an object has a key twice")  # The API might use the value that was not checked.
+        raise ValueError("an object has a key twice")  # We check the last value, but the API might use the first.
     return found
 
 
@@ -225,7 +225,7 @@ def _read_request() -> object:
     for _ in codecs.iterdecode(iter(lambda: body.read(1 << 16), b""), "utf-8"):
         pass
     body.seek(0)
-    # Latin-1 saves memory: one emoji would make Python store four bytes a character. The rules only compare ASCII.
+    # Decode as Latin-1, since in UTF-8 one emoji makes Python use 4 bytes for every character. The rules compare ASCII.
     return json.loads(
         body.read().decode("latin-1"), object_pairs_hook=_refuse_duplicate_keys, parse_constant=_refuse_constant
     )

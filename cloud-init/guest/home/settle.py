@@ -11,7 +11,7 @@ from pathlib import Path
 HOME = Path.home()
 SKELETON = Path("/etc/skel")
 STATE = HOME / ".local/state/agentvm"
-COPIED = STATE / "copied"  # The dotfiles copied so far, in sha256sum's format. The search for work reads it.
+COPIED = STATE / "copied"  # The dotfiles copied so far, in sha256sum's format. code/inventory/home.py reads it too.
 HEADING = "# version 1\n"
 
 
@@ -28,10 +28,10 @@ def checksum(content: bytes | None) -> str | None:
 
 
 def set_aside(path: Path) -> None:
-    """Move a file out of the way, and say where it went. Nothing that was made in the guest is deleted."""
+    """Move a file out of the way and print its new path, so that nothing made in the guest is ever deleted."""
     if not os.path.lexists(path):
         return
-    # A file that blocks the state directory cannot be moved into that directory, so it is renamed in place.
+    # A file at the path of STATE, or of one of its parents, cannot be moved into STATE, so it is renamed in place.
     aside = path if STATE.is_relative_to(path) else STATE / "replaced" / path.relative_to(HOME)
     aside = aside.with_name(f"{aside.name}.{os.urandom(4).hex()}")
     aside.parent.mkdir(parents=True, exist_ok=True)
@@ -64,7 +64,7 @@ def copy_in(name: str, content: bytes, mode: int, before: str | None) -> None:
     path = HOME / name
     present = checksum(read(path))
     if present not in (None, before) and before == checksum(content):
-        return  # The file was changed in the guest and not on the workstation, so it stays.
+        return  # Only the guest's copy has changed since the last copy-in, so keep it.
     if present is None or present not in (before, checksum(content)):
         set_aside(path)
     elif present == checksum(content) and path.stat().st_mode & 0o777 == mode:
@@ -115,7 +115,7 @@ def skip_claude_onboarding() -> None:
     config = read_object(path)
     if config is None and os.path.lexists(path):
         set_aside(path)
-        # Claude Code's newest readable backup still has the account that the damaged file had.
+        # The config is damaged. Recover the signed-in account from Claude Code's newest readable backup.
         backups = sorted(HOME.glob(".claude/backups/.claude.json.backup.*"), reverse=True)
         config = next(filter(None, map(read_object, backups)), None)
     config = config or {}

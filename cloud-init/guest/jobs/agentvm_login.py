@@ -1,6 +1,6 @@
 """Lets the job runner, which is root, start programs as dev.
 
-When a program is given secrets, nothing that dev can write runs before it: its environment comes from root's files.
+Before a program that gets secrets, no script that dev can edit is run: its environment comes only from root's files.
 """
 
 import contextlib
@@ -57,13 +57,13 @@ class Login:
             command,
             executable=None if "/" in command[0] else shutil.which(command[0], path=":".join(system)),
             env=environment | {"PWD": str(place), **variables},
-            preexec_fn=lambda: os.chdir(place),  # This runs as dev. With `cwd`, root would follow dev's links.
+            preexec_fn=lambda: os.chdir(place),  # Runs as dev. Popen's `cwd` would follow dev's symlinks as root.
             **self._popen_options_for_dev(),
             **options,
         )
 
     def mask_records(self, mask: Mask, since: float) -> None:
-        """Mask secrets in the logs and transcripts that Claude Code and the guard have written since that time."""
+        """Mask secrets in the logs and transcripts that Claude Code and its guard hook wrote after the time `since`."""
         mask.overwrite((self._root / "var/log/agentvm").glob("tools.jsonl*"), since)
         home = Path(self.user.pw_dir)
         places = (home / ".claude", home / ".cache/claude-cli-nodejs", self._root / f"tmp/claude-{self.user.pw_uid}")
@@ -73,9 +73,9 @@ class Login:
             mask.overwrite((path for path in found if (path.parent, path.suffix) != (places[0], ".json")), since)
 
     def _from_system_profile(self, variables: Mapping[str, str]) -> dict[str, str]:
-        """Return the environment that /etc/profile and agentvm-with-env make.
+        """Return the environment that results from running /etc/profile and agentvm-with-env.
 
-        They run as `nobody` with no home, so dev cannot affect them. They learn which variables are set, but no value.
+        Both scripts run as `nobody` with no home, so dev cannot affect them. They get placeholder values for variables.
         """
         stand_ins = {CARRIED + name: "set" if value else "" for name, value in variables.items() if name != "PATH"}
         listing = [self._with_env, "/usr/bin/env", "-0"]
@@ -103,7 +103,7 @@ class Login:
         """
         program = self._root / "usr/local/bin/claude"
         with contextlib.suppress(FileNotFoundError), program.open("rb") as file:
-            if file.read(4) == b"\x7fELF":  # A script has to be read to be run.
+            if file.read(4) == b"\x7fELF":  # Binaries only: an unreadable script could not be run.
                 os.fchmod(file.fileno(), 0o711)
 
     def _base_environment(self, home: str) -> dict[str, str]:
@@ -124,7 +124,7 @@ class Login:
 
     @contextlib.contextmanager
     def _as_effective_user(self) -> Iterator[None]:
-        """Act with dev's rights, so that a link that dev made cannot lead root to a file that dev may not write."""
+        """Act with dev's permissions, so that dev's symlinks cannot trick root into writing a file that dev may not."""
         os.setegid(self.user.pw_gid)
         os.seteuid(self.user.pw_uid)
         try:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 SHORTEST = 6  # Shorter values, such as `1` or `true`, are not masked: they occur all over any text.
 LARGEST_FILE = 512 << 20
 
-# The keys and type names of Claude Code's events are never masked, even if a secret happens to equal one.
+# Matches the JSON keys and type names in Claude Code's events. They stay unmasked, even if a secret equals one.
 _FORMAT = rb'"(?:type|subtype|role|model|terminal_reason|permissionMode)": ?"[a-zA-Z][\w.-]{0,39}"|"[a-zA-Z_]{1,40}":'
 _JSON_TEXT = re.compile(_FORMAT + rb'|("[^"\\]*(?:\\.[^"\\]*)*")')
 
@@ -22,7 +22,7 @@ class Mask:
         # Output comes a line at a time, so each line of a multi-line value is masked by itself too.
         parts = {part.strip() for value in values for part in (value, *value.splitlines())}
         parts = {part for part in parts if len(part) >= SHORTEST}
-        # Mask each value as it is, as `set -x` and `export -p` quote it, and percent-encoded.
+        # Mask four spellings of each value: literal, quoted as by `set -x`, quoted as by `export -p`, and URL-encoded.
         plain = {
             spelling
             for part in parts
@@ -51,7 +51,7 @@ class Mask:
         return re.sub(self._anywhere, _asterisks, line)
 
     def overwrite(self, paths: Iterable[Path], since: float) -> None:
-        """Mask the files that have changed since then. It is done in place, so that no freed block keeps a value."""
+        """Mask the files modified after `since`. Write in place, so that no secret stays in a freed disk block."""
         for path in paths if self._spellings else ():
             with (
                 contextlib.suppress(OSError),
@@ -74,7 +74,7 @@ def _json_spellings(texts: set[str]) -> set[str]:
 
 
 def _any_of(texts: set[str]) -> bytes:
-    """Return a pattern that matches any of the texts. The longest comes first, since one may begin with another."""
+    """Return a pattern that matches any of the texts, longest first, since one text may be a prefix of another."""
     return b"(" + b"|".join(re.escape(os.fsencode(text)) for text in sorted(texts, key=len, reverse=True)) + b")"
 
 

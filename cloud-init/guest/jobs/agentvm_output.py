@@ -1,4 +1,4 @@
-"""Keeps a job's output on the disk: masked, bounded, and in whole lines."""
+"""Writes a job's output to disk in whole lines, with secrets masked and the size limited."""
 
 import contextlib
 import errno
@@ -23,7 +23,7 @@ class Output:
         self._directory, self._mask = directory, mask
         self._is_closed = False  # After one event fails to fit, no later event is written.
         self.truncated = self.met_full_disk = False
-        self.held: dict[str, str] = {}  # The last event of each outcome kind that could not be written.
+        self.held: dict[str, str] = {}  # Events that could not be written: the last one of each of _OUTCOME_KINDS.
 
     def keep_events(self, stream: IO[bytes]) -> None:
         for whole in self._lines(stream):
@@ -34,7 +34,7 @@ class Output:
                 self.held[kind] = line.decode(errors="replace")
 
     def keep_log(self, stream: IO[bytes]) -> None:
-        """Append the stream to the job's log. A full log is emptied and starts again, since its end matters most."""
+        """Append the stream to the job's log. At the size limit, empty the log, since the latest lines matter most."""
         for line in self._lines(stream):
             if not self._append("log", end := line[-SIZE_LIMITS["log"] :]):
                 with contextlib.suppress(OSError):
@@ -45,13 +45,13 @@ class Output:
         while read := stream.readline(LONGEST_READ):
             line = self._mask.apply(read)
             if len(read) == LONGEST_READ:
-                line = line[: len(line) - self._mask.longest]  # The cut line may end in the start of a secret.
+                line = line[: len(line) - self._mask.longest]  # Drop the tail, which may be an unmasked half secret.
                 while read and not read.endswith(b"\n"):
                     read = stream.readline(LONGEST_LINE)
             yield line if line.endswith(b"\n") else line + b"\n"
 
     def _append(self, name: str, line: bytes) -> bool:
-        """Write all of the line or none. It never raises, since the job would stall on its pipe."""
+        """Write the whole line or nothing, and return True if written. Raising would leave the job's pipe unread."""
         try:
             with (self._directory / name).open("ab", buffering=0) as file:
                 if (size := file.tell()) + len(line) > SIZE_LIMITS[name]:
@@ -66,7 +66,7 @@ class Output:
 
 
 def _shortened(line: bytes) -> bytes:
-    """Cut an event's long texts and lists, so that it can still be read."""
+    """Shorten an event's long strings and lists, so that it fits in LONGEST_LINE and still parses as JSON."""
     with contextlib.suppress(ValueError, RecursionError):
         line = json.dumps(_truncate_values(json.loads(line))).encode()
     return line[: LONGEST_LINE - 1].rstrip(b"\n") + b"\n"

@@ -1,7 +1,7 @@
 """A guest's job queue, which keeps working while the workstation is away. It runs as root, so jobs cannot touch it.
 
-A job is an id, a directory, a time limit and steps. It holds credentials, so it is kept only in memory: a restart
-loses it, and no snapshot has it. Its output and its result are written to the disk.
+A job has an id, a directory, a time limit and steps. Jobs contain credentials, so they are kept only in memory (/run):
+a reboot loses them, and no disk snapshot contains them. Only a job's output and result are written to the disk.
 
 The first argument names the public method of `Queue` to call.
 """
@@ -23,7 +23,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-sys.path.append(str(Path(__file__).parent))  # `python3 -I` leaves it out.
+sys.path.append(str(Path(__file__).parent))  # `python3 -I` leaves the script's directory off sys.path.
 
 from agentvm_login import CARRIED, Login
 from agentvm_masking import Mask
@@ -79,7 +79,7 @@ class Queue:
         taken.unlink()
 
     def once(self) -> None:
-        """Run one step from standard input at once, outside the queue and any repository."""
+        """Read one job step from standard input and run it now, in `/`, without queueing it."""
         step = json.load(sys.stdin)
         self._start(step, "/", None, has_secrets=bool(_secrets([step]))).wait()
 
@@ -89,7 +89,7 @@ class Queue:
         if not carried:
             sys.exit("the guest's sudo dropped the variables of --env: it has to know --preserve-env")
         terminal = {name: os.environ[name] for name in ("TERM",) if name in os.environ}
-        for stream in range(3):  # The admin user owns these streams, so dev could not open /dev/stdout.
+        for stream in range(3):  # The admin user owns these streams. Give them to dev, so that /dev/stdout opens.
             if os.isatty(stream) or stat.S_ISFIFO(os.fstat(stream).st_mode):
                 os.fchown(stream, self._login.user.pw_uid, -1)
         with self._masking(list(carried.values())):
@@ -106,7 +106,7 @@ class Queue:
         sys.exit(status if status >= 0 else 128 - status)
 
     def report(self, *ids: str) -> None:
-        """Print the state of these jobs as JSON. With no ids, report on every job that has not been forgotten."""
+        """Print the state of these jobs as JSON. With no ids, report on every job that `forget` has not deleted."""
         self._lock(fcntl.LOCK_SH)
         jobs = {}
         for each in ids or [*self._active_ids(), *(entry.name for entry in self._results.glob("*"))]:
@@ -131,7 +131,7 @@ class Queue:
             if over:
                 sys.stdout.buffer.write("".join(self._read_status(job, "end").get("held", [])).encode())
                 return
-            if time.monotonic() - quiet_since > HEARTBEAT:  # Only a write shows that the reader has gone.
+            if time.monotonic() - quiet_since > HEARTBEAT:  # Send a blank line, which fails if the reader has gone.
                 sys.stdout.buffer.write(b"\n")
                 quiet_since = time.monotonic()
             sys.stdout.buffer.flush()
@@ -142,7 +142,7 @@ class Queue:
             sys.stdout.buffer.write((self._results / job / "log").read_bytes())
 
     def stop(self, *ids: str) -> None:
-        """Stop these jobs in reverse order, so that ending one does not start the next."""
+        """Stop these jobs, last first, so that ending the running job does not start a queued one."""
         for each in reversed(ids):
             if self._state(each) in ("queued", "running"):
                 self._write_status(each, "stop", {})
@@ -164,7 +164,7 @@ class Queue:
         return [name.partition(".")[2] for name in sorted([*_entries(self._queued), *_entries(self._running)])]
 
     def _state(self, job: str) -> str:
-        """Return a job's state. The directories are read in the order that a job moves, so it cannot be missed."""
+        """Return a job's state. Look in `queued` before `running`, so that a job that moves meanwhile is found."""
         for directory in (self._queued, self._running):
             if any(name.endswith(f".{job}") for name in _entries(directory)):
                 return directory.name
@@ -204,18 +204,18 @@ class Queue:
                 second.start()
                 cause = self._supervise(child, deadline, job["id"])
                 ending = {"cause": cause, "step": step["name"], "status": child.returncode}
-                # A server that the set-up left for the tests may hold its streams open.
+                # Wait only briefly: a background server that the step started may keep the output pipes open.
                 first.join(GRACE if step["output"] == "events" else 2)
                 second.join(2)
                 if cause != "exited" or child.returncode:
                     break
-                os.sync()  # A resumed run is not set up again.
+                os.sync()  # Flush this step's files to disk, since a run that resumes after a crash skips its set-up.
         full = output.met_full_disk or self._is_full()
         return ending | {"truncated": output.truncated, "disk_full": full, "held": list(output.held.values())}
 
     @contextlib.contextmanager
     def _masking(self, secrets: list[str]) -> Iterator[Mask]:
-        mask, began = Mask(secrets), time.time() - 1  # A file's time is coarser than the clock.
+        mask, began = Mask(secrets), time.time() - 1  # A second early, since file mtimes lag behind the clock.
         try:
             yield mask
         finally:
@@ -233,7 +233,7 @@ class Queue:
         """Wait for the child, stopping it on request or at the deadline, and return why it ended."""
         while not _has_ended(child, POLL):
             if self._find_status(job, "stop") or time.monotonic() > deadline:
-                # At SIGTERM, Claude Code would give no result.
+                # Use SIGINT, since on SIGTERM Claude Code exits without printing its result.
                 os.killpg(child.pid, signal.SIGINT)
                 if not _has_ended(child, GRACE):
                     os.killpg(child.pid, signal.SIGKILL)
@@ -243,7 +243,7 @@ class Queue:
 
 
 def _entries(directory: Path) -> list[str]:
-    """List a directory that may go at any moment: systemd removes `running` whenever a job ends."""
+    """List a directory, or return [] if it is missing: systemd removes `running` whenever a job ends."""
     try:
         return [entry.name for entry in directory.iterdir()]
     except FileNotFoundError:
@@ -251,7 +251,7 @@ def _entries(directory: Path) -> list[str]:
 
 
 def _secrets(steps: list[Json]) -> list[str]:
-    """List the steps' secret values. Where a step does not name its secrets, all but the git author's count."""
+    """List the steps' secret values. In a step with no `secrets` list, every variable but git's identity is secret."""
     return [
         value
         for step in steps
