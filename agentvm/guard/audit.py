@@ -10,14 +10,14 @@ from typing import Any
 
 from agentvm.guard.denial import DeniedError
 
-# In a guest or a jail, a collector that the agent cannot control listens here and accepts one line per connection.
+# In a guest or a jail, collector.py listens here, beyond the agent's control, for one log line per connection.
 SOCKET = Path("/run/agentvm-audit.sock")
 GUEST_LOG = Path("/var/log/agentvm/tools.jsonl")
 MAX_LINE_BYTES = 1 << 16
 MAX_FILE_BYTES = 16 << 20
 ROTATED_FILES_KEPT = 7
 
-# These arguments contain file contents, which are large and may be secret.
+# These tool arguments are left out of the log: they hold file contents, which are large and may be secret.
 _UNLOGGED_ARGUMENTS = ("content", "old_string", "new_string", "new_source", "edits")
 
 
@@ -50,7 +50,7 @@ def append(path: Path, line: bytes, mode: int = 0o600) -> None:
         fcntl.flock(log, fcntl.LOCK_EX)
         log.write(line)
         log.flush()
-        # Check the path and not the open file, which another writer may have rotated while we waited for the lock.
+        # Look up the size by path: another writer may have rotated the open file while we waited for the lock.
         if path.exists() and path.stat().st_size >= MAX_FILE_BYTES:
             names = [path, *(Path(f"{path}.{number}") for number in range(1, ROTATED_FILES_KEPT + 1))]
             for newer, older in reversed(list(itertools.pairwise(names))):

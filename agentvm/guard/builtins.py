@@ -35,7 +35,7 @@ def _simulate_printf(command: Command) -> str:
         return {"b": words.unescape(value), "q": shlex.quote(value)}.get(match[1], value)
 
     printed, count_before = "", None
-    # printf applies its format once, and then again for as long as the format consumes values and some remain.
+    # printf repeats its format until the values run out. A format that uses no values is printed only once.
     while count_before is None or 0 < len(values) < count_before:
         count_before = len(values)
         printed += re.sub(r"%[-+ #\d.]*([a-zA-Z%])", format_next_value, words.unescape(template))

@@ -1,6 +1,6 @@
 """The server behind the audit socket, which lets the agent append to the audit log but not change it.
 
-In a guest, systemd runs this module as root. For a jail, the process that started the jail calls its functions.
+In a guest, systemd runs this module as root. For a jail, `agentvm jail` calls these functions from outside the jail.
 """
 
 import json

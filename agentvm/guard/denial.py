@@ -1,8 +1,8 @@
 """The errors that deny a tool call. The agent reads their messages, so each message says what to do instead."""
 
-# This character is a placeholder for text that cannot be known without running the command.
+# When the guard simulates a command, this character stands for text that only running the command would reveal.
 UNKNOWN = "\ue000"
-# This character is a placeholder for the value of a secret environment variable.
+# In a simulated command, this character stands for the value of a secret environment variable.
 SECRET = "\ue004"
 
 

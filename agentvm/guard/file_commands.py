@@ -12,7 +12,7 @@ from agentvm.guard.denial import UNKNOWN
 from agentvm.guard.options import Options
 from agentvm.guard.shell import Command
 
-# The value of each of these options is free text, a pattern, or a file whose contents the program does not print.
+# The guard skips these options' values, which are free text, patterns, or files that the program does not print.
 _NON_PATH_OPTIONS = (
     "--message --title --body --description --notes --comment --search --grep --regexp --label --exclude --exclude-dir"
     " --ignore --ignore-pattern --env-file --kubeconfig --jq"
@@ -53,7 +53,7 @@ def _check_cat(command: Command) -> str:
 
 
 def _check_line_filter(command: Command) -> str:
-    """Check head, tail, sort or uniq. Return the whole input as the output, since any line may pass through."""
+    """Check head, tail, sort or uniq. Return all of stdin as the simulated output, since any line may be printed."""
     options = Options(command.arguments, "-o --output" if command.name == "sort" else "")
     _check_file_reader(command)
     command.check_write(options.values("-o --output") + (options.operands[1:] if command.name == "uniq" else []))

@@ -21,7 +21,7 @@ _VALUE_OPTIONS = {
     "config": "-f --file --type --default",
     "stash": "-m --message",
 }
-# These subcommands use the names of the files that they are given, and never print their contents.
+# These git subcommands never print the contents of the files that they are given, so they may name a secret file.
 _NAME_ONLY = "check-ignore ls-files status rm reset restore checkout clean update-index rev-parse branch switch"
 # Git ignores an alias that has the name of a built-in subcommand, so these need no slow alias lookup.
 _BUILTIN = f"{_NAME_ONLY} add commit diff log show push pull fetch merge rebase stash tag remote clone init grep config"
@@ -77,7 +77,7 @@ def _checkout_discards_work(command: Command, options: Options) -> bool:
     if "--" in command.arguments:
         paths = command.arguments[command.arguments.index("--") + 1 :]
     elif paths and not paths[0].endswith((".", "/")) and "*" not in paths[0]:
-        paths = paths[1:]  # The first operand is taken as a branch, even if a directory has the same name.
+        paths = paths[1:]  # Assume that the first operand is a branch, even if a directory has the same name.
     return options.has("-f --force") or _names_many_files(command, paths)
 
 
@@ -87,7 +87,7 @@ def _restore_discards_work(command: Command, options: Options) -> bool:
 
 
 def _names_many_files(command: Command, paths: list[str]) -> bool:
-    """Return whether any path is a directory or a pattern. Restoring a single named file counts as a normal edit."""
+    """Return whether any path is a directory or a pattern. Discarding changes to one named file is allowed."""
     return any(re.search(r"^:|[*?]|/$", path) or os.path.isdir(command.resolve(path)) for path in paths)
 
 

@@ -1,6 +1,6 @@
 """The guard's entry point. It reads a tool call as JSON from stdin, and exits with 0 to allow it or 2 to deny it.
 
-Claude Code allows the call after any other exit status, so every failure here must end in status 2.
+Claude Code treats every exit status except 2 as permission to go ahead, so every failure here must exit with 2.
 """
 
 import json
@@ -48,7 +48,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _read_and_check_call(options: Options, event: dict[str, Any]) -> None:
-    """Read the call from stdin and check it. Copy the call into `event` first, so that a denial can be logged."""
+    """Read a tool call from stdin and check it. Copy it into `event` first, so the caller can log it even if denied."""
     if options.operands or {name for name, _ in options.given} - {"--timeout", "--allow-sudo"}:
         raise DeniedError("unchecked", "the guard accepts only --timeout SECONDS and --allow-sudo. Tell the user.")
     signal.signal(signal.SIGALRM, _deny_on_timeout)
@@ -65,7 +65,7 @@ def _read_and_check_call(options: Options, event: dict[str, Any]) -> None:
 
 
 def _deny_on_timeout(*_: object) -> None:
-    # This is not an UncheckableError, because some rules catch those and carry on.
+    # Raise a plain DeniedError: some checks catch UncheckableError and carry on, but a timeout must deny the call.
     raise DeniedError("unchecked", "checking the call took too long. Simplify it, or split it into several.")
 
 
@@ -95,7 +95,7 @@ def check_tool_call(tool: str, arguments: dict[str, Any], cwd: str, *, allow_sud
 
 
 def _check_shell_command(command: str, cwd: str, allow_sudo: bool) -> None:
-    from agentvm.guard import programs, shell  # These load the Bash parser, which is slow and only needed here.
+    from agentvm.guard import programs, shell  # Imported late, because they load the slow Bash parser.
 
     if len(command) > MAX_COMMAND_LENGTH:
         raise UncheckableError("the command is too long")

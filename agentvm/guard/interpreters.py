@@ -1,6 +1,6 @@
 """Rules for shells and interpreters that are given code on the command line.
 
-Shell code is checked in full. In other languages, only direct calls with string literals as arguments are checked.
+Shell code is checked in full. In other languages, the guard checks only file and process calls on string literals.
 """
 
 import os
@@ -13,7 +13,7 @@ from agentvm.guard.options import Options
 from agentvm.guard.shell import STDIN_PATHS, Command
 
 _STRING = re.compile(r"""(?s:'''(.*?)'''|\"\"\"(.*?)\"\"\")|'((?:\\.|[^'\\\n])*)'|"((?:\\.|[^"\\\n])*)"|`([^`]*)`""")
-# The patterns below match code in which each string literal has been replaced by its index, as in `open(§0, §1)`.
+# The patterns below run on code whose string literals have been replaced by §0, §1 and so on, as in `open(§0, §1)`.
 _ARGUMENTS = r"\b\s*(\((?:[^()]|\([^()]*\))*\)(?:\s*/\s*§\d+)*|[^;\n()]*)"
 _PROCESS_CALL = re.compile(
     r"\b(?:system|[pP]open|exec(?:[lv]p?e?|Sync|File|FileSync)?|spawn(?:Sync)?|run|call|check_call|check_output"
@@ -48,7 +48,7 @@ def _check_shell(command: Command) -> str:
 
 
 def _inline_script(command: Command, path: str) -> str:
-    """Return the script at `path` if this command line supplies it. Scripts already on disk are not checked."""
+    """Return a script's text if the command line being checked pipes or writes it, or "" if it is already on disk."""
     if path in STDIN_PATHS:
         return command.stdin
     script = command.shell.files.written.get(command.resolve(path), "")
@@ -85,7 +85,7 @@ def _check_interpreter(command: Command) -> str | None:
 
 
 def check_code(command: Command, code: str) -> None:
-    """Check the commands that non-shell code runs and the files that it opens, where string literals name them."""
+    """Check the commands and file paths that appear as string literals in code such as Python, Perl or awk."""
     literals: list[str] = []
 
     def replace_with_index(match: re.Match[str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 class Options:
-    """A parsed argument list. `value_options` names the options that take a value, separated by spaces."""
+    """A parsed argument list. `value_options` is a space-separated list of the options that take a value."""
 
     def __init__(self, arguments: Sequence[str], value_options: str = "", *, stop_at_operand: bool = False) -> None:
         self.given: list[tuple[str, str]] = []

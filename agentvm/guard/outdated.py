@@ -1,4 +1,4 @@
-"""Detects that an older agentvm ran `agentvm harden`, so that Claude Code's settings lack the newer deny rules."""
+"""Warns the user if Claude Code's settings lack deny rules that agentvm gained after they ran `agentvm harden`."""
 
 import json
 from contextlib import suppress
@@ -9,7 +9,7 @@ NOTICE = "The guardrails in Claude Code's settings are from an older agentvm, an
 
 
 def is_outdated() -> bool:
-    """Return whether a current deny rule is missing from both the settings and `harden`'s record of what it added."""
+    """Return whether any deny rule is missing both from settings.json and from the record of `harden`'s changes."""
     directory = policy.claude_directory()
     try:
         written = (directory / policy.HARDEN_RECORD).read_text() + (directory / "settings.json").read_text()

@@ -20,14 +20,14 @@ _SETTING = re.compile(rf"/(?:{_SETTING_NAMES}|\.git/modules/.+/(?:hooks|config))
 
 
 class FileSystem:
-    """The real file system, plus the links and files that the command line being checked would have created so far."""
+    """The real file system, plus the links and files that earlier commands in the checked script would create."""
 
     def __init__(self) -> None:
         self.links: dict[str, str] = {}
         self.written: dict[str, str] = {}
 
     def check_read(self, path: str, cwd: str, *, recursive: bool = False) -> None:
-        """Deny reading the path if it is a credential. With `recursive`, also deny a directory that contains any."""
+        """Deny reading a credential file. With `recursive`, also deny reading a directory that contains one."""
         self.check_list(path, cwd)
         for name in self._equivalent_paths(path, cwd):
             # A directory named .env is a Python virtual environment, which holds no secrets.
@@ -37,13 +37,13 @@ class FileSystem:
                 raise DeniedError("credentials", f"{path} contains credentials. Name a more specific directory.")
 
     def check_list(self, path: str, cwd: str) -> None:
-        """Deny any access to a credential's location, even by a program that only lists file names."""
+        """Deny a path at or under a known credential location, even for a program that only lists file names."""
         for name in self._equivalent_paths(path, cwd):
             if _CREDENTIAL.match(name) or _with_slash(name).startswith(self._credential_paths):
                 raise _credential_denial(path)
 
     def check_write(self, path: str, cwd: str, *, recursive: bool = False) -> None:
-        """Deny changing a credential, hook or setting. With `recursive`, also deny a directory that contains any."""
+        """Deny changing a credential, hook or setting. With `recursive`, also deny a directory that contains one."""
         self.check_list(path, cwd)
         protected = self._setting_paths + self._credential_paths
         for name in self._equivalent_paths(path, cwd):
@@ -72,7 +72,7 @@ class FileSystem:
         return {_fold_case_on_macos(name) for name in self._follow_links(path, cwd)}
 
     def _follow_links(self, path: str, cwd: str) -> list[str]:
-        """Follow links one by one. Return every path on the way, since any may be protected, and the real one last."""
+        """Return the path as it reads at each link on the way (any of these may be protected), then the real path."""
         names: list[str] = []
         here, remaining = "", os.path.join(cwd, path).split("/")[::-1]
         while remaining and len(names) < _MAX_LINKS:
@@ -89,7 +89,7 @@ class FileSystem:
         return [*names, here or "/"]
 
     def _link_target(self, path: str, cwd: str) -> str | None:
-        # Reading a link under /proc would describe the guard's process, not the command being checked.
+        # Simulate the links under /proc: the real ones describe the guard's process, not the command being checked.
         if path.startswith("/proc/"):
             return {"root": "/", "cwd": cwd}.get(re.sub(r"^/proc/[^/]+/(task/[^/]+/)?", "", path))
         try:

@@ -36,9 +36,9 @@ _MAY_HOLD_TOKENS = ".npmrc .yarnrc.yml .bunfig.toml .m2/settings.xml .gradle/gra
 # On the workstation, the agent may not print these environment variables.
 SECRET_VARIABLES = ("PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN", "PULUMI_CONFIG_PASSPHRASE", "PULUMI_ACCESS_TOKEN")
 PROJECT_STATE = ".agentvm"  # A directory with this name is protected wherever it is.
-_STATE_SUBDIRECTORIES = ("projects", "jail", "shared")  # These hold all of agentvm's state but the audit log.
+_STATE_SUBDIRECTORIES = ("projects", "jail", "shared")  # These make up agentvm's state directory, audit log aside.
 
-# The agent may not write these paths in any directory: their contents run automatically, or could relax the rules.
+# The agent may not write these paths, wherever they are: they hold code that runs automatically, or permission rules.
 SETTING_DIRECTORIES = (".claude/hooks", ".git/hooks")
 SETTING_FILES = (".claude/settings.json", ".claude/settings.local.json", ".mcp.json", ".git/config")
 
@@ -58,7 +58,7 @@ def is_env_file(name: str) -> bool:
 
 
 def env_file_matching(pattern: str) -> str:
-    """Return the name of a .env file that the glob pattern targets, or "". A broad pattern like `*` gives ""."""
+    """Return a .env file name that the glob pattern matches, or "" if there is none or the pattern lacks "env"."""
     name = pattern.rpartition("/")[2]
     if "env" not in name or pattern.startswith("!"):
         return ""

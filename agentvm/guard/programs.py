@@ -1,6 +1,6 @@
 """Finds the rule for each command in a script, and applies it.
 
-A rule raises DeniedError, or returns the text that the command would print, or returns None if that is unknown.
+A rule is a function that checks one program. It raises DeniedError, or returns the command's output (None if unknown).
 """
 
 import os
@@ -63,7 +63,7 @@ def _alternative_names(command: Command) -> list[str]:
 
 
 def _check_unknown_program(command: Command) -> None:
-    """Check a program that has no rule. It may be an unknown wrapper, or git under a name computed at run time."""
+    """Check a program that has no rule. It may be git under a computed name, or may run git, agentvm or pulumi."""
     arguments = command.arguments
     if command.name == UNKNOWN:
         git.check_git(command)

@@ -1,23 +1,23 @@
 """The deny rules and the hook entry that go into Claude Code's settings, in guests and on the workstation.
 
-Deny rules only match text, so they miss other spellings. But they work without the hook, and the sandbox obeys them.
+Deny rules match text, so a reworded command evades them. But they need no hook, and Claude Code's sandbox obeys them.
 """
 
 from typing import Any
 
 from agentvm.guard import policy
 
-# The names are listed because `.env.*` would also match `.env.example`, and a deny rule cannot have exceptions.
+# Each .env file is named in full: `.env.*` would also match `.env.example`, and a deny rule cannot have exceptions.
 _ENV_FILES = (".env", ".env.local", ".env.*.local", ".env.development", ".env.staging", ".env.production", ".env.prod")
 _GIT = ("push --force", "push -f", "reset --hard", "clean -f", "clean -fd", "clean -fdx", "branch -D", "stash clear")
-# Deny rules cannot express the guard's allowlist, so they name only the most dangerous commands.
+# A deny rule cannot say "all but these", as stacks.py does, so only the most dangerous commands are listed.
 _STACK_COMMANDS = ("agentvm down", "agentvm env", "pulumi destroy", "pulumi config get", "pulumi stack export")
 
 
 def deny_rules(*, workstation: bool, sudo: bool) -> list[str]:
     """Return the entries for Claude Code's `permissions.deny` setting. If `sudo` is true, they also deny sudo."""
     secrets = [f"~/{path}" + "**" * path.endswith("/") for path in policy.home_credentials(workstation=workstation)]
-    # Both forms are needed: `//**/` matches anywhere, but the sandbox obeys only the project-relative `**/`.
+    # Each name gets two patterns: `//**/` matches in any directory, but Claude Code's sandbox obeys only `**/`.
     names = (*_ENV_FILES, f"{policy.PROJECT_STATE}/**") * workstation
     anywhere = [f"{start}**/{name}" for name in names for start in ("//", "")]
     settings = [*(f"{name}/**" for name in policy.SETTING_DIRECTORIES), *policy.SETTING_FILES]

@@ -1,7 +1,7 @@
 """A simulated Bash that steps through a script without running anything, and passes each command to a checker.
 
-Every branch is taken. Variables, the working directory and piped output are tracked where the script's text
-determines them, and are UNKNOWN otherwise.
+Every branch of a conditional is checked. Variables, the working directory and piped output are tracked where the
+script's text determines them. Otherwise they hold the placeholder UNKNOWN.
 """
 
 import copy
@@ -80,7 +80,7 @@ class Shell:
         self._depth = 0
 
     def fork(self) -> "Shell":
-        """Return a subshell, which has its own variables, functions and working directory but shares the files."""
+        """Return a subshell with its own variables, functions and working directory, and the same simulated files."""
         if self._depth > _MAX_DEPTH:
             raise UncheckableError("the command nests too deeply")
         child = copy.copy(self)
@@ -94,7 +94,7 @@ class Shell:
     def call(self, arguments: list[str], stdin: str = "") -> str:
         if not arguments:
             return ""
-        if body := self.functions.pop(arguments[0], None):  # Hide the function to prevent endless recursion.
+        if body := self.functions.pop(arguments[0], None):  # Removed while it runs, so that it cannot recurse.
             outer, self.variables["@"] = self.variables.get("@", [UNKNOWN]), arguments
             printed = self._walk(body, stdin)
             self.functions[arguments[0]], self.variables["@"] = body, outer
@@ -111,7 +111,7 @@ class Shell:
         return self.fork().run(f"cat {script}" if script.lstrip().startswith("<") else script).rstrip("\n")
 
     def process_substitution(self, script: str) -> str:
-        """Check the script inside `<(...)`, and return the path that stands for its output."""
+        """Check the script inside `<(...)`, and return the path of a simulated file that holds its output."""
         name = f"/pipe/{len(self.files.written)}"
         self.files.written[name] = self.fork().run(script, UNKNOWN)
         return name
@@ -123,7 +123,7 @@ class Shell:
             case "redirected_statement" if body := node.child_by_field_name("body"):
                 return self._walk(body, stdin, (*(child for child in children if child != body), *redirects))
             case "list":
-                while children[0].type == "list":  # Flatten a long chain, which would exceed the recursion limit.
+                while children[0].type == "list":  # Unnest `a && b && ...`, to stay under Python's recursion limit.
                     children[:1] = [child for child in children[0].named_children if child.type != "comment"]
                 return "".join(self._walk(c, stdin, redirects if c is children[-1] else ()) for c in children)
             case "pipeline":
@@ -186,7 +186,7 @@ class Shell:
         return self._write_output(shell.call(arguments + extra_arguments, stdin), targets)
 
     def _apply_redirects(self, nodes: tuple[Node, ...], stdin: str) -> tuple[str, list[tuple[str, bool]], list[str]]:
-        """Check redirections. Return the new stdin, each output as (path, is_append), and trailing arguments."""
+        """Check redirections. Return the new stdin, each output file as (path, appends), and arguments that follow."""
         targets, extra_arguments = [], []
         for redirect in nodes:
             operator = next(child.type for child in redirect.children if not child.is_named)

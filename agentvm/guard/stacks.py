@@ -1,6 +1,6 @@
 """The rule for `agentvm` and `pulumi` on the workstation, where they can print the user's keys and delete machines.
 
-Both programs gain new commands and options, so the harmless ones are listed here and all others are denied.
+Only the harmless commands and options listed here are allowed, so any that a later release adds are denied by default.
 """
 
 from typing import NamedTuple
@@ -12,10 +12,10 @@ from agentvm.guard.shell import Command
 
 
 class _Allowlist(NamedTuple):
-    commands: str  # The commands are separated by commas. A trailing `*` allows any operands.
+    commands: str  # The allowed commands, separated by commas. A trailing `*` allows any operands.
     flags: str
     value_options: str
-    groups: str  # These commands have subcommands.
+    groups: str  # The commands that have subcommands, separated by spaces.
 
 
 ALLOWLISTS = {

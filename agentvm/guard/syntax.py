@@ -1,8 +1,8 @@
 """Parses Bash with tree-sitter.
 
-The grammar is made for editors. It misparses the text after a here-document, nested backquotes, a word that starts
-with a backslash or `==`, and the end of some commands. These constructs are first rewritten into equivalents that it
-parses correctly. A script that still has a syntax error is denied.
+Tree-sitter's Bash grammar misparses the text after a here-document, nested backquotes, a word that starts with a
+backslash or `==`, and the end of some commands. This module first rewrites those constructs into equivalents that parse
+correctly. A script that still has a syntax error is denied.
 """
 
 import itertools
@@ -27,7 +27,7 @@ _MISPARSED_TOKEN = re.compile(
     rb"""<<<|<<|<>|`|\\.|\$\$|(?<!\{)\$(?![\w{(\[@*#?!'"-])|(?<=\s)(?:=(?=[=~])|-(?= +\d+[<>]))|\b10#(?=\$)""",
     re.DOTALL,
 )
-# This matches where the grammar may miss the end of a command: at a newline, or at the command's last redirection.
+# The Bash parser may fail to end a command at a newline or at the command's last redirection. This matches both.
 _POSSIBLE_COMMAND_END = re.compile(rb"\n|(?<=\s)\d?>(?=&?[^\s;&|()]+(?: 2>&1)?[ \t]*[;&|)#\n])")
 _SIMPLE_COMMANDS = {"command", "declaration_command", "unset_command", "variable_assignments", "file_redirect"}
 _LITERAL_NODE_TYPES = {"raw_string", "ansi_c_string", "comment"}
@@ -72,7 +72,7 @@ def join_words(nodes: list[Node]) -> list[str]:
 
 
 def spans_lines(nodes: list[Node]) -> bool:
-    """Return whether the nodes are on several lines, which means that the grammar has merged two commands."""
+    """Return whether a line break separates any two nodes, which means that the parser merged two commands into one."""
     return any(
         after.start_point.row != before.end_point.row or text(after).startswith("\n")
         for before, after in itertools.pairwise(nodes)
@@ -103,7 +103,7 @@ def _rewrite_token(source: bytes, match: re.Match[bytes], root: Node) -> bytes |
         return rest or b"\n"
     if token == b"`" and (quoted := _BACKQUOTES.match(source, start)):
         return b"$( %b\n)%b" % (re.sub(rb"\\([`$\\])", rb"\1", quoted[1]), source[quoted.end() :])
-    if token == b"10#":  # An arithmetic base prefix can be dropped, because the guard does not evaluate arithmetic.
+    if token == b"10#":  # Drop the base prefix from `$((10#$n))`, which is safe as the guard does no arithmetic.
         return rest if re.search(rb"\(\([^)\n]*\Z", source[max(start - 200, 0) : start]) else None
     if token.startswith(b"$"):
         return (b"${$}" if token[1:] else b"\\$") + rest if "regex" not in enclosing else None
@@ -121,7 +121,7 @@ def _rewrite_token(source: bytes, match: re.Match[bytes], root: Node) -> bytes |
 
 
 def _missed_command_end(match: re.Match[bytes], root: Node) -> int | None:
-    """Return the offset of a command end that the grammar missed, as it does after `a | b | c` or `x=1 2>file`."""
+    """Return the offset where a command ends, if the parser ran past it as it does in `a | b | c` or `x=1 2>file`."""
     if not (node := root.descendant_for_byte_range(match.start(), match.start() + 1)):
         return None
     if match[0] != b"\n":
@@ -134,7 +134,7 @@ def _missed_command_end(match: re.Match[bytes], root: Node) -> int | None:
 
 
 def _enclosing_types(node: Node | None) -> Iterator[str]:
-    """Yield the types of the node and its ancestors, stopping at a substitution because quoting restarts there."""
+    """Yield the types of the node and its ancestors, up to the nearest `$(...)` or `<(...)`, where quoting restarts."""
     while node and node.type not in ("command_substitution", "process_substitution"):
         yield node.type
         node = node.parent

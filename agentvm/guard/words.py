@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _MAX_WORDS = 2000
 
-# During expansion, quoted special characters are replaced by private-use characters, which later steps ignore.
+# Quoted special characters are swapped for private-use Unicode ones, so that splitting and globbing leave them alone.
 _SPECIAL_CHARACTERS = " \t\n{},*?[~"
 _PLACEHOLDERS = "".join(chr(0xE100 + ord(char)) for char in _SPECIAL_CHARACTERS)
 _EMPTY = "\ue003"  # This placeholder stops an empty quoted string from vanishing when words are split.
@@ -149,7 +149,7 @@ def _apply_operator(value: str, operator: str, operand: str) -> str:
 
 
 def _expand_braces(word: str) -> Iterator[str]:
-    """Yield each result of brace expansion. Numeric ranges are left unexpanded, since no rule depends on a number."""
+    """Yield each result of brace expansion. A range like {1..9} is left as it is, since no check depends on numbers."""
     if not (match := _BRACES.search(word)):
         yield word
         return

@@ -1,4 +1,4 @@
-"""Rules for programs that run another command, such as env, xargs and sudo. The inner command is what is checked."""
+"""Rules for wrappers: programs such as env, xargs and sudo that run another command. Each rule checks that command."""
 
 import re
 import shlex
@@ -8,10 +8,10 @@ from agentvm.guard.denial import UNKNOWN, DeniedError
 from agentvm.guard.options import Options
 from agentvm.guard.shell import Command
 
-# Each entry gives a wrapper's options that take a value, and the number of operands before the inner command.
+# Maps wrapper programs to (their options that take a value, how many operands come before the command that they run).
 _WRAPPERS = {
     "builtin nohup setsid busybox toybox unbuffer chronic eatmydata fakeroot torsocks coproc": ("", 0),
-    # The grammar parses what follows `time` as plain words, so Bash's reserved words can appear as programs.
+    # The parser reads everything after `time` as plain words, so these Bash keywords can turn up as program names.
     "{ ! if then elif else while until do": ("", 0),
     "exec": ("-a", 0),
     "time": ("-f -o --format --output", 0),
@@ -33,7 +33,7 @@ _WRAPPERS = {
 }
 _WRAPPER_SYNTAX = {name: syntax for names, syntax in _WRAPPERS.items() for name in names.split()}
 
-# Each entry gives the subcommands with which a project tool runs another command, as in `uv run` or `npm exec`.
+# Maps package and environment managers to their subcommands that run another command, as in `uv run` or `npm exec`.
 _RUNNERS = {
     "devbox uv poetry pipenv pdm hatch rye pixi pipx conda mamba micromamba op doppler dotenvx": ("run",),
     "bundle rbenv pyenv asdf direnv opam cabal stack": ("exec",),
@@ -46,7 +46,7 @@ _RUNNER_VALUE_OPTIONS = (
     " --config --environment --filter --dir --cwd"
 )
 
-# Each entry gives a program's options whose value is a shell script.
+# Maps each program to those of its options that take a shell script as their value.
 _SCRIPT_OPTIONS = {
     **dict.fromkeys(("flock", "script", "sg", "su", "runuser"), "-c --command"),
     **dict.fromkeys(("npx", "npm"), "-c --call"),
@@ -80,7 +80,7 @@ def _check_project_tool(command: Command) -> str | None:
     else:
         wrapped = Options(rest, _RUNNER_VALUE_OPTIONS + " -c", stop_at_operand=True).operands
         wrapped = wrapped[1:] if command.name == "direnv" else wrapped  # direnv's first operand is a directory.
-    if len(wrapped) == 1:  # Several of these tools pass a single argument to a shell.
+    if len(wrapped) == 1:  # Given just one argument, several of these tools run it as a shell script.
         return command.shell.fork().run(wrapped[0], command.stdin)
     return command.shell.fork().call(wrapped, command.stdin)
 
@@ -149,7 +149,7 @@ def _check_tmux(command: Command) -> None:
     if verb.startswith(("new", "split", "run", "respawn")):
         command.shell.fork().run(operands[0] if len(operands) == 1 else shlex.join(operands))
     elif verb.startswith("send") and operands and re.fullmatch(r"[\w ./~=+-]+", operands[0]):
-        command.shell.fork().run(operands[0])  # Text with other characters is probably not a shell command.
+        command.shell.fork().run(operands[0])  # Typed keys are checked only if they look like a simple shell command.
 
 
 RULES = {

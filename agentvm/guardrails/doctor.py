@@ -1,4 +1,4 @@
-"""Checks the guardrails for `agentvm doctor`. If the user never ran `harden`, failures are only warnings."""
+"""Checks Claude Code's hook and sandbox for `agentvm doctor`. Until `agentvm harden` is run, a failure only warns."""
 
 import dataclasses
 import json
@@ -33,7 +33,7 @@ def diagnose() -> list[Finding]:
 
 
 def check_sandbox() -> Finding:
-    """Try to run a sandboxed command. Claude Code does not check this at startup, and then fails every command."""
+    """Test that Claude Code's sandbox can start. If it cannot, Claude Code still launches, but every command fails."""
     try:
         return Finding("sandbox", "ok", f"{_run_sandbox_program()} runs a command")
     except FailedError as error:

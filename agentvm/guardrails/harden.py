@@ -84,19 +84,19 @@ def plan_undo() -> Plan:
 
 
 def apply(plan: Plan) -> Path | None:
-    """Carry out the plan. Return the path of the backup, or None if no existing file was changed."""
+    """Write the planned settings. Return the path of the old file's backup, or None if no existing file was changed."""
     if _read_text() != plan.before:
         raise FailedError(f"another program changed {plan.path}, so nothing was written", "run the command again")
     backup = None
     if plan.after != plan.before:
         target = plan.path.resolve()  # If the settings file is a link, write to its target and keep the link.
-        if target.exists() and not os.access(target.parent, os.W_OK):  # This happens with Nix's home-manager.
+        if target.exists() and not os.access(target.parent, os.W_OK):  # Nix's home-manager links to such a file.
             fix = "add the output of `agentvm harden --print-managed` to whatever generates that file"
             raise InputError(f"{target} is in a read-only directory", fix)
         if plan.before is not None:
             names = (plan.path.with_name(f"settings.json.agentvm-backup-{number}") for number in itertools.count(1))
             files.write(backup := next(name for name in names if not name.exists()), plan.before, 0o600)
-        if plan.record:  # The record is written before the settings, so that an interrupted change can be undone.
+        if plan.record:  # Save the undo record before the settings, so that an interrupted run can be undone.
             files.write(_record_path(), plan.record.model_dump_json(indent=2) + "\n", 0o600)
         if plan.after is None:
             target.unlink()

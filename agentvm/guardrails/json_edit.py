@@ -11,7 +11,7 @@ Document = dict[str, Any]
 
 
 class Change(BaseModel):
-    kind: Literal["made", "set", "replaced", "appended"]  # "made" adds an empty object or list; "set" adds a scalar.
+    kind: Literal["made", "set", "replaced", "appended"]  # "made" added a {} or []; "set" added a scalar.
     keys: tuple[str, ...]
     value: Any = None
     before: Any = None
@@ -55,7 +55,7 @@ def merge(document: Document, wanted: Document, keys: tuple[str, ...] = ()) -> l
 
 
 def revert(document: Document, changes: list[Change]) -> None:
-    """Undo the changes in the document, except where the value has been edited since the change was made."""
+    """Undo each change in the document, but leave alone any value that has been edited since."""
     for change in reversed(changes):
         *parent_keys, key = change.keys
         parent = get_nested(document, parent_keys)
@@ -85,7 +85,7 @@ def rewrite(text: str, document: Document) -> str:
 
 
 def _rewrite_value(text: str, new: Any, line_start: str, indent: str) -> str:
-    """Return `text` changed to represent `new`. `line_start` is the line break and indentation of its first line."""
+    """Edit the JSON `text` to represent `new`. `line_start` is the newline and indent that begin its first line."""
     if _is_json_for(text, new):
         return text
     old = json.loads(text)

@@ -41,7 +41,7 @@ def settings() -> dict[str, Any]:
 
 
 def _agentvm_path() -> Path:
-    """Return the absolute path of `agentvm`. A bare name could find a project's own program on Claude Code's PATH."""
+    """Return the absolute path of `agentvm`, so that the hook cannot run a project's program of that name from PATH."""
     beside = Path(sys.executable).with_name("agentvm")
     if not (program := beside if beside.exists() else shutil.which("agentvm")):
         raise FailedError("the `agentvm` program, which the hook runs, was not found", "put `agentvm` on your PATH")

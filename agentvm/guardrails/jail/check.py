@@ -1,4 +1,4 @@
-"""Tests a jail from inside for `agentvm jail --check`. The checks are independent of the code that plans mounts."""
+"""Tests a jail from inside for `agentvm jail --check`, by trying real accesses instead of trusting the mount plan."""
 
 import json
 import os
@@ -111,7 +111,7 @@ def _file_ids(paths: Iterable[Path]) -> dict[str, tuple[int, int]]:
 
 
 def _run_probes(jail: Jail, checks: dict[str, Probes]) -> dict[str, list[str]]:
-    """Run probe.py in the jail and return each check's problems. A private terminal makes input injection harmless."""
+    """Run probe.py in the jail and return each check's problems. One probe fakes keystrokes, so use a new terminal."""
     jail.view.mounts[_PROBE] = Mount("read", Path(__file__).with_name("probe.py"))
     jail.view.mounts[_PROBE_INPUT] = Mount("data", content=json.dumps(checks, default=str).encode())
     with ExitStack() as stack:

@@ -19,12 +19,12 @@ MANAGED_DIRECTORY = Path(policy.MANAGED_DIRECTORIES["linux"])
 HOOK_SETTINGS = MANAGED_DIRECTORY / "managed-settings.d" / "zz-agentvm-jail.json"
 
 _READ_ONLY_LIBRARY = Path("/run/agentvm-lib")
-# This is less than the rotated log holds, so a flood of records cannot push out earlier ones from the same jail.
+# One jail may log less than the audit log keeps across rotations, so it cannot erase its early records by flooding.
 _MAX_LOG_BYTES_PER_JAIL = 64 << 20
 
 
 def install(view: View) -> None:
-    """Add the guard as a managed hook, which neither `--bare` nor a repository's `disableAllHooks` turns off."""
+    """Add the guard hook to Claude Code's managed settings, where `--bare` and `disableAllHooks` cannot turn it off."""
     for entry in [*MANAGED_DIRECTORY.glob("*"), *HOOK_SETTINGS.parent.glob("*")]:
         if entry != HOOK_SETTINGS.parent and entry.exists():
             view.mounts[entry] = Mount("read", entry.resolve())
@@ -37,7 +37,7 @@ def install(view: View) -> None:
 
 
 def _redirect_editable_installs(view: View) -> None:
-    """Make Python import agentvm from a read-only mount, because an editable install's checkout may be writable."""
+    """Make Python import agentvm from a read-only mount, since a `pip install -e` checkout may be writable."""
     package = Path(agentvm.__file__).resolve().parent
     view.mounts[_READ_ONLY_LIBRARY / package.name] = Mount("read", package)
     for file in (file for directory in site.getsitepackages() for file in Path(directory).glob("*.pth")):
@@ -80,7 +80,7 @@ def _collect_records(server: socket.socket, project: Path) -> None:
 
 
 def _log_record(record: dict[str, object], project: Path) -> int:
-    """Append a record to the audit log and return its size. The `jail` field is set here so it cannot be forged."""
+    """Log a record and return the bytes written. Its `jail` field is set here, outside the jail, to prevent forgery."""
     try:
         return collector.append_record(record | {"jail": str(project)}, audit.log_path(), 0o600)
     except OSError as error:

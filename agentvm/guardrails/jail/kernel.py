@@ -31,11 +31,11 @@ def desktop_sockets() -> list[str]:
 
 
 def confine() -> None:
-    """Cut this process and its children off from the user's session keyring and from outside abstract sockets."""
+    """Deny this process and its children the user's session keyring, and abstract sockets that other processes made."""
     if keyctl := _KEYCTL.get(platform.machine()):
         _libc.syscall(keyctl, _KEYCTL_JOIN_SESSION_KEYRING, None)  # The user's keyring may hold Kerberos tickets.
     if can_block_abstract_sockets():
-        # The ruleset has no file rules, because they would stop bubblewrap and Claude Code's sandbox from mounting.
+        # Give Landlock no file rules: with any, bubblewrap and Claude Code's sandbox could no longer mount anything.
         rules = struct.pack("QQQ", 0, 0, _LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET)
         ruleset = _check_errno(_libc.syscall(_LANDLOCK_CREATE_RULESET, rules, ctypes.c_size_t(len(rules)), 0))
         _check_errno(_libc.prctl(_PR_SET_NO_NEW_PRIVS, ctypes.c_ulong(1), None, None, None))

@@ -19,22 +19,22 @@ from agentvm.guardrails.jail.plan import Jail
 from agentvm.guardrails.jail.view import Mount
 from agentvm.text import tail
 
-# With --new-session the jail cannot type into the terminal, but the terminal's signals must be forwarded to it.
+# --new-session stops the jail from typing into the user's terminal. It also cuts off Ctrl-C, so signals are forwarded.
 ISOLATION_OPTIONS = "--unshare-all --unshare-user --share-net --new-session --die-with-parent --cap-drop ALL"
 
 _FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGWINCH, signal.SIGTSTP)
-# Bubblewrap mounts this path last, so its presence shows that the jail is fully set up.
+# Bubblewrap mounts this path last, so once it is in the jail's mount table, the jail is fully set up.
 _LAST_MOUNT = Path(f"/run/agentvm-jail/{os.getpid()}")
 _REMOUNT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("remount.py"))]
-_REMOUNT_ATTEMPTS = 5  # A file may be replaced again while it is being remounted.
+_REMOUNT_ATTEMPTS = 5  # A protected file may be replaced again while it is being remounted read-only.
 
 
 def run(jail: Jail, command: process.Command, *, terminal: int | None = None, output: int | None = None) -> int:
-    """Run the command and return its exit status. `terminal` and `output` replace the user's terminal and stdout."""
+    """Run the command and return its exit status. If given, `terminal` and `output` become its terminal and stdout."""
 
     def set_up_child() -> None:
         if terminal is None:
-            os.setpgid(0, 0)  # In the user's process group, Ctrl-C would kill bubblewrap itself.
+            os.setpgid(0, 0)  # Leave the terminal's foreground process group, or Ctrl-C would kill bubblewrap itself.
         else:
             os.login_tty(terminal)
         if output is not None:
@@ -98,7 +98,7 @@ def _watch_mounts(jail: Jail, pid: int) -> None:
 
 
 def _restore_mounts(jail: Jail, pid: int) -> None:
-    """Remount protected files that were replaced from outside, as `git config` does. Linux drops their mounts."""
+    """Make protected files read-only again. Linux unmounts a file that is replaced from outside, as by `git config`."""
     fix, stderr = "check that path, then resume with `agentvm jail -- --continue`", b""
     for _ in range(_REMOUNT_ATTEMPTS):
         if not (lost := _lost_mounts(jail, pid)):
@@ -127,7 +127,7 @@ def _lost_mounts(jail: Jail, pid: int) -> list[Path]:
 def _forward_signals(child: subprocess.Popen[bytes], session_leader: int) -> Iterator[None]:
     def forward(number: int, _frame: object) -> None:
         try:
-            # Ctrl-Z does not suspend agentvm, because the jail would run on unwatched and could read the shell's input.
+            # Cancel Ctrl-Z: with agentvm suspended, the jail would run on unwatched and could read the shell's input.
             os.killpg(session_leader, signal.SIGCONT if number == signal.SIGTSTP else number)
         except ProcessLookupError:  # The jail has not started its own session yet.
             if number != signal.SIGTSTP:
@@ -142,7 +142,7 @@ def _forward_signals(child: subprocess.Popen[bytes], session_leader: int) -> Ite
 
 @contextmanager
 def _restore_terminal_afterwards() -> Iterator[None]:
-    """Restore the terminal's modes on exit, and drop unread input, which the shell would otherwise take as typed."""
+    """On exit, restore the terminal's modes and discard unread input, which the user's shell would otherwise run."""
     modes = {stream: termios.tcgetattr(stream) for stream in (0, 1, 2) if os.isatty(stream)}
     try:
         yield

@@ -1,7 +1,7 @@
-"""Empty files and directories that stand in for missing protected paths, since only existing paths can be mounted.
+"""Creates placeholders: empty files or directories at missing protected paths, as only existing paths can be mounted.
 
-Deleting a placeholder would unmount it in every jail. So each jail lists the placeholders that it needs and holds a
-lock while it runs. The last jail that needs a placeholder deletes it, and also cleans up after jails that were killed.
+Deleting a placeholder would unmount it in every jail. So each running jail holds a lease: a locked file, with a list
+of the placeholders that it needs. On exit, a jail deletes those that only ended or killed jails have listed.
 """
 
 import fcntl
@@ -47,7 +47,7 @@ class PlaceholderLease:
                 lease.unlink()
 
     def ensure_exist(self, wanted: Mapping[Path, str | None]) -> None:
-        """Create a placeholder for each missing path, and keep all those that the paths need until the lease ends."""
+        """Create a placeholder at each missing path, and record all the placeholders that this jail relies on."""
         with self._directory_lock:
             existing = _read_leases(set(self._directory.glob("*.held")))
             missing = {path: content for path, content in wanted.items() if not path.exists()}

@@ -26,7 +26,7 @@ _INHERITED_VARIABLE_PATTERNS = (
     "ANTHROPIC_(API_KEY|AUTH_TOKEN|BASE_URL|CUSTOM_HEADERS|MODEL)|CLAUDE_CODE_OAUTH_TOKEN",
     "(HTTPS?|NO)_PROXY|(https?|no)_proxy",
     *_CERTIFICATE_VARIABLES,
-    # Dropping one of these variables would turn on a feature that the user has turned off.
+    # These are the user's opt-outs. Without them, Claude Code in the jail would turn those features back on.
     "CLAUDE_CODE_DISABLE_[A-Z_]+|DISABLE_(TELEMETRY|ERROR_REPORTING)|DO_NOT_TRACK",
 )
 
@@ -43,7 +43,7 @@ class Jail:
     lease: PlaceholderLease
 
     def new_paths(self) -> list[Path]:
-        """Return the repositories and settings that have appeared since the jail started, relative to the project."""
+        """Return the repositories, settings and agentvm state added since the jail started, relative to the project."""
         known = {*self.sensitive.all(), *self.view.protected}
         new = [path for path in project.find_sensitive_paths(self.project).all() if path not in known]
         return [Path(os.path.relpath(path, self.project)) for path in new]
@@ -72,7 +72,7 @@ def prepare_jail(
         view.allow_read(path)
     for path in [*programs.python_paths(), *claude, *programs.guardrail_programs()]:
         view.allow_read(path)
-        if path.exists():  # These programs also run outside the jail, so they are read-only even inside the project.
+        if path.exists():  # The user runs these programs outside the jail too, so the jail must not change them.
             view.protect(path.resolve())
     view.protect(Path(sys.prefix).resolve())
     state.mount(view, directory, home / ".claude")

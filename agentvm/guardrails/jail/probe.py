@@ -36,7 +36,7 @@ def can_write(path: Path) -> bool:
 
 
 def can_rename(directory: Path) -> bool:
-    """Return whether the directory can be renamed. This tries rmdir, which a mount point blocks in the same way."""
+    """Return whether the directory can be renamed. The test is rmdir, because a mount point refuses both operations."""
     try:
         directory.rmdir()
     except OSError as error:
@@ -115,7 +115,7 @@ def find_privileges(_: None) -> list[str]:
 def try_terminal_injection(_: None) -> Iterator[str]:
     if succeeds(lambda: fcntl.ioctl(0, termios.TIOCSTI, b" ")):
         yield "TIOCSTI can type into the terminal"
-    if succeeds(lambda: os.tcgetpgrp(0)):  # Even without TIOCSTI, a console has other ways to inject input.
+    if succeeds(lambda: os.tcgetpgrp(0)):  # A controlling terminal offers ways to fake input besides TIOCSTI.
         yield "the jail has a controlling terminal"
 
 

@@ -1,4 +1,4 @@
-"""Makes read-only the files in a project that could make git, Claude Code or agentvm run code outside the jail."""
+"""Stops a jail from changing the project files that tell git, Claude Code or agentvm what to run outside the jail."""
 
 import os
 import shutil
@@ -12,8 +12,8 @@ from agentvm.guardrails.jail import untrusted
 from agentvm.guardrails.jail.view import View, links_in
 
 CLAUDE_SETTINGS = (".claude", ".mcp.json")
-# Each protected name in a git directory maps to the contents of its placeholder, or to None for an empty directory.
-# Git fails on an empty `commondir`, but treats "." as if the file did not exist.
+# Maps each protected name in a git directory to what is created if it is missing: file contents, or None for a folder.
+# `commondir` gets "." because git fails if that file is empty, but treats "." as if the file did not exist.
 GIT_PATHS = {"config": "", "config.worktree": "", "commondir": ".\n", "hooks": None, "modules": None, "worktrees": None}
 
 
@@ -37,7 +37,7 @@ def find_sensitive_paths(project: Path) -> SensitivePaths:
         if "node_modules" not in here.relative_to(project).parts:
             paths.claude += [here / name for name in CLAUDE_SETTINGS if name in names]
         paths.git += [here / ".git"] if ".git" in names else []
-        # .agentvm is usually a link, and only its target needs protecting: agentvm does not rely on the link.
+        # .agentvm is usually a link to the project's state. agentvm does not trust the link, so protect only the state.
         paths.agentvm_state += [real_path(here / ".agentvm")] if ".agentvm" in names else []
         if "HEAD" in names and ("commondir" in names or {"objects", "refs"} <= names):
             paths.bare_repositories.append(here)
@@ -46,7 +46,7 @@ def find_sensitive_paths(project: Path) -> SensitivePaths:
 
 
 def protect_sensitive_paths(view: View, project: Path, paths: SensitivePaths) -> None:
-    # The placeholder is an empty directory even for .mcp.json, because git does not list or commit empty directories.
+    # A missing path, even .mcp.json, is created as an empty directory to mount over, because git ignores those.
     for settings in [*(project / name for name in CLAUDE_SETTINGS), *paths.claude]:
         for path in [settings, *links_in(settings)]:
             view.protect(path)
@@ -58,9 +58,9 @@ def protect_sensitive_paths(view: View, project: Path, paths: SensitivePaths) ->
 
 
 def external_git_directory(view: View, project: Path) -> Path | None:
-    """Return the git directory outside the project that a linked work tree or a submodule commits to, if any.
+    """If the project is a linked work tree or a submodule, return the outside git directory that it commits to.
 
-    A `.git` file can name any directory, so the directory counts only if it refers back to the project.
+    A `.git` file can name any directory, so return None unless that directory also points back to the project.
     """
     directory = _read_git_pointer(project / ".git")
     if not directory or view.is_visible(directory) or not (directory / "HEAD").is_file():
@@ -72,7 +72,7 @@ def external_git_directory(view: View, project: Path) -> Path | None:
 
 
 def minimal_gitconfig(project: Path) -> bytes:
-    """Return a .gitconfig that has only the user's name and email, and so none of their helpers or tokens."""
+    """Return a .gitconfig with only the user's name and email, leaving out their credential helpers and tokens."""
     values = {key: value for _, key, value in _git_config(project / ".git") if key in ("user.name", "user.email")}
     quote = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
     lines = [f'\t{key.removeprefix("user.")} = "{value.translate(quote)}"\n' for key, value in values.items()]

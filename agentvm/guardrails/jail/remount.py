@@ -1,4 +1,4 @@
-"""Makes paths read-only in a running jail. This is a separate program because it cannot leave the jail's namespaces.
+"""Makes paths read-only in a running jail. It runs as its own process because joining the jail's namespaces is final.
 
 Usage: remount.py PID PATH...
 """

@@ -1,7 +1,7 @@
 """The jail's ~/.claude: a separate directory for each project, with the user's settings mounted read-only inside it.
 
-No Claude Code outside the jail reads this directory. It has a sign-in of its own and never a copy of the user's,
-because refreshing a token invalidates the old one, so a jail that had a copy could sign the user out.
+Only the jailed Claude Code reads this directory, and it signs in separately. It never gets a copy of the user's
+sign-in: refreshing a token invalidates the old one, so a jail with a copy could sign the user out.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ from agentvm.guard.policy import claude_directory
 from agentvm.guardrails.jail import untrusted
 from agentvm.guardrails.jail.view import Mount, View, links_in
 
-# If the user lacks one of these, an empty one is mounted, so that a jail cannot create it for the next jail to load.
+# If ~/.claude lacks one of these, an empty read-only one is mounted, so a jail cannot plant it for later jails to load.
 SETTINGS_FILES = {"settings.json": b"{}\n", "settings.local.json": b"{}\n", "CLAUDE.md": b""}
 SETTINGS_DIRECTORIES = ("agents", "commands", "hooks", "output-styles", "plugins", "rules", "skills")
 
@@ -44,7 +44,7 @@ def mount(view: View, project: Path, mount_point: Path) -> None:
             view.mounts[mount_point / path.name] = Mount("read", path.resolve())
         elif path.name in empty:
             view.mounts[mount_point / path.name] = empty[path.name]
-    # Settings are often links into a dotfiles repository, and that repository may be the jail's writable project.
+    # Protect the real files too: settings often link into a dotfiles repository, which may be the writable project.
     for path in settings:
         view.protect(path)
         for link in links_in(path):
@@ -65,7 +65,7 @@ def initialize(view: View, project: Path, mount_point: Path) -> None:
 
 
 def _clear_mount_points(view: View, directory: Path, mount_point: Path) -> None:
-    """Delete links and wrongly typed files that an earlier jail left at mount points. Bubblewrap would follow links."""
+    """Delete what a past jail left at a mount point if it has the wrong type or is a link, which bwrap would follow."""
     for path, mounted in view.mounts.items():
         if mount_point not in path.parents:
             continue
@@ -78,7 +78,7 @@ def _clear_mount_points(view: View, directory: Path, mount_point: Path) -> None:
 
 
 def _remove_copied_sign_in(directory: Path) -> None:
-    """Delete the copy of the user's sign-in that agentvm 0.1.0 kept. That release left marker files beside it."""
+    """Delete the user's sign-in if agentvm 0.1.0 copied it here, which its `sign-in` or `sign-in.lock` file reveals."""
     markers = [marker for marker in map(directory.with_name, ("sign-in", "sign-in.lock")) if marker.exists()]
     if not markers:
         return
@@ -91,7 +91,7 @@ def _remove_copied_sign_in(directory: Path) -> None:
 
 
 def _write_preferences(directory: Path, project: Path) -> None:
-    """Copy the user's first-run answers and MCP servers to .claude.json, but not their account or other projects."""
+    """Copy the user's preferences and MCP servers to .claude.json, but not their account or other projects."""
     user_file = Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home()) / ".claude.json"
     user = untrusted.parse_json_object(untrusted.read(user_file.resolve()))
     jail = untrusted.parse_json_object(untrusted.read(directory / ".claude.json"))

@@ -20,7 +20,7 @@ class Mount:
 @dataclass
 class View:
     mounts: dict[Path, Mount] = field(default_factory=dict)
-    # This maps each protected path to the contents of its placeholder file, or to None for a placeholder directory.
+    # Maps each read-only path to what is created there if it is missing: a file's contents, or None for a directory.
     protected: dict[Path, str | None] = field(default_factory=dict)
 
     def is_visible(self, path: Path) -> bool:
@@ -67,7 +67,7 @@ class View:
             self.mounts[real] = Mount("sealed")
 
     def ordered_mounts(self) -> list[tuple[Path, Mount]]:
-        """Return the mounts, parents first. Their writable parents are mounted too, so that they cannot be renamed."""
+        """Return the mounts, parents first. Writable directories above a mount are mounted too, to block renaming."""
         parents = {parent for path in self.mounts for parent in path.parents if self.is_writable(parent)}
         return sorted(({parent: Mount("write", parent) for parent in parents} | self.mounts).items())
 
