@@ -75,7 +75,7 @@ def build_app(commands: Iterable[str] = _COMMANDS) -> typer.Typer:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Text from a guest may have characters that this locale lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    # Typer inspects every command that it is given, so start-up is quicker with only the one that is about to run.
+    # Typer inspects every command that it is given, so giving it only the requested one makes start-up quicker.
     requested = [name for name in sys.argv[1:2] if name in _COMMANDS]
     with errors_as_text():
         build_app(requested or _COMMANDS)()

@@ -31,7 +31,7 @@ def command(
 
 
 def _offer_denied_names(deployment: "Deployment", guest: str, as_json: bool) -> list[str]:
-    """Ask about each denied name, one at a time since an untrusted guest chose them. Return the accepted names."""
+    """Offer to allow each denied host name, singly since an untrusted guest chose them. Return those accepted."""
     from agentvm.operations import consent, egress
 
     counts = egress.most_denied_names(deployment, guest)

@@ -19,7 +19,7 @@ def command(stack: StackOption = None, as_json: JsonOption = False) -> None:
         rows, scripts = [], []
         for finding in findings:
             fix = finding.fix
-            # A fix of several lines holds commands to paste. The table would wrap them, so they are printed after it.
+            # A multi-line fix holds commands to paste. The table would wrap them, so such a fix is printed below it.
             if fix and "\n" in fix:
                 scripts.append(f"\nFor `{finding.name}`, {fix}")
                 fix = "see below"

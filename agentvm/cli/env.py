@@ -8,7 +8,7 @@ def command(stack: StackOption = None, as_json: JsonOption = False) -> None:
     from agentvm.project import Project
 
     if not as_json:
-        # The function is printed before anything can fail. Without it, the user's next `pulumi` would run unchecked.
+        # Print the shell function before anything can fail, or the user's next `pulumi` would skip agentvm's checks.
         print(shell_function(Project.find().stack(stack)), flush=True)
     engine = open_deployment(stack).engine()
     engine.select()

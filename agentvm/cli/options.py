@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Linux limits an environment variable to 128 KiB, and AGENTVM_ENV_ is put before its name on the way to a guest.
+# Linux limits an environment variable to 128 KiB. That must include the prefix that agentvm adds to send it to a guest.
 _MAX_VARIABLE_BYTES = (128 << 10) - len("AGENTVM_ENV_\0")
 
 
 def _inherit_stack(context: typer.Context, stack: str | None) -> str | None:
-    """Return the command's --stack, or else a --stack given before the command's name, kept in `context.meta`."""
+    """Return the --stack given after the command's name, or else the one given before it (kept in `context.meta`)."""
     if stack:
         context.meta["stack"] = stack
     return context.meta.get("stack")
@@ -50,7 +50,7 @@ def open_deployment(stack: str | None) -> "Deployment":
 
 
 def parse_option(name: str, parse: Callable[[str], T], text: str) -> T:
-    """Parse an option with one of the spec's parsers, so that it accepts the same values as the stack file."""
+    """Parse an option's text with a stack file parser, so that the option and the file accept the same values."""
     from agentvm.spec.values import BadValueError
 
     try:

@@ -25,7 +25,7 @@ def print_result(as_json: bool, json_value: object, text: str) -> None:
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
-    """Print a table. Cells may hold text from a guest, so markup and control characters in them have no effect."""
+    """Print a table. Markup and control characters in cells are made harmless, as the text may come from a guest."""
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text

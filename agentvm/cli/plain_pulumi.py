@@ -21,7 +21,7 @@ from agentvm.engine.binary import require_pulumi
 if TYPE_CHECKING:
     from agentvm.project import StackFiles
 
-_STACK_LIST = "_agentvm_stacks"  # This shell variable lists the stack files. It is not exported.
+_STACK_LIST = "_agentvm_stacks"  # An unexported shell variable: the stack files for which `agentvm env` was run.
 _COMMANDS_WITHOUT_STACK = {"", "completion", "gen-completion", "help", "login", "logout", "plugin", "version"}
 _COMMANDS_WITHOUT_HOST = {"about", "cancel", "config", "stack", "state", "whoami"}
 _OPTIONS_WITH_VALUE = {"-C", "--cwd", "-s", "--stack", "-v", "--verbose", "--color"}
@@ -50,23 +50,23 @@ def _run_for_stack(stack: "StackFiles", words: list[str], arguments: list[str]) 
     from agentvm.engine.cli import Engine
     from agentvm.project import program
 
-    if words[0] in _COMMANDS_WITHOUT_HOST:  # The stack file is not loaded: `pulumi config` may be fixing it.
+    if words[0] in _COMMANDS_WITHOUT_HOST:  # Skip loading the stack file, which `pulumi config` may be repairing.
         engine = Engine(stack)
     else:
         from agentvm.guest.deployment import Deployment
 
         deployment = Deployment(stack, stack.load())
         engine = deployment.engine()
-        # If the state were missing, `pulumi destroy` would delete nothing and report success.
+        # Require Pulumi's state: without it, `pulumi destroy` would delete nothing and report success.
         recovery.require_state(stack, deployment.host.installation.machines_in_use)
     if words[:2] == ["stack", "import"] and (new_backend := binding.in_named_backend(stack)):
-        # The user is moving the state to another backend, which the stack will use once the old backend is empty.
+        # The user is moving Pulumi's state to a new backend. The stack switches to it once the old backend is empty.
         engine = Engine(stack, moving_to=new_backend)
         engine.select()
     if words[0] == "config" and any(word.partition("=")[0] == "--secret" for word in arguments):
         passphrases.refuse_empty(stack)
     if words[:2] in (["stack", "rm"], ["stack", "remove"]):
-        arguments = [*arguments, "--preserve-config"]  # Pulumi would delete the stack file, which the user wrote.
+        arguments = [*arguments, "--preserve-config"]  # Keep Pulumi from deleting the user's own stack file.
     variables = engine.environment()
     program.provide_environment(stack.project)
     status = process.attach([require_pulumi(), *arguments], env=variables)

@@ -46,7 +46,6 @@ def command(
 
 
 def print_summary(summary: "Summary") -> None:
-    """Print the commits and the changed files of one pulled ref."""
     counts = f"commits: {summary.commit_count}, files: {summary.file_count}, flagged: {summary.flagged_count}"
     print(f"{summary.ref} ({counts})")
     for commit in summary.commits:
@@ -61,11 +60,10 @@ def print_summary(summary: "Summary") -> None:
 
 
 def review_advice(work: "Sequence[Summary]", repository: Path, since: str | None) -> Iterator[str]:
-    """Yield the lines that tell the user how to review pulled work."""
     if any(summary.flagged_count for summary in work):
         yield "Files marked ! can run by themselves. Read them before you check anything out."
     if work:
-        # Uncommitted work arrives as one more commit on top of its branch, so the longest ref includes it.
+        # Pick the ref with the most commits: uncommitted work arrives as one extra commit on top of its branch.
         ref = max(work, key=lambda summary: summary.commit_count).ref
         git = ["git"] if repository == Path() else ["git", "-C", str(repository)]
         arguments = ["diff", f"{since}...{ref}"] if since else ["log", "-p", ref]

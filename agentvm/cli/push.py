@@ -50,7 +50,7 @@ def command(
 
 
 def connect(stack: str | None, guest: str | None, *, check_firewall: bool = False) -> tuple["Transport", "Ledger"]:
-    """Return a connection to the guest as `dev`, and the record of the code that has been exchanged with it."""
+    """Return an SSH connection to the guest as the user `dev`, and the record of code pushed to and pulled from it."""
     from agentvm.guest.ssh.connection import DEV
     from agentvm.operations import lock
     from agentvm.work.code.ledger import Ledger

@@ -48,7 +48,7 @@ def remove(
 
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
-    # The advice to revoke is printed before the guest is contacted, since it matters most if the guest is unreachable.
+    # Say where to revoke the key before contacting the guest: revoking matters most when the guest is unreachable.
     keys = grant.withdraw(deployment.files, machine.name, key_name)
     if as_json:
         print_json({"keys": [_key_json(machine.name, key) for key in keys]})

@@ -88,14 +88,14 @@ def _read_prompt_from_stdin() -> str:
     from agentvm.spec.work import MAX_PROMPT_LENGTH
 
     try:
-        # The input may be endless. This much is enough for the prompt to be refused later as too long.
+        # Standard input may be endless. Read just enough that a later check still rejects a prompt that is too long.
         return sys.stdin.read(2 * MAX_PROMPT_LENGTH)
     except UnicodeDecodeError:
         raise InputError("the prompt: is not text", "send UTF-8 text on standard input") from None
 
 
 def _read_earlier_variables(names: list[str]) -> dict[str, str]:
-    """Return the current values of the variables that the resumed run was given."""
+    """Return this shell's values for the environment variables that were passed to the run being resumed."""
     try:
         return read_variables(names)
     except InputError:

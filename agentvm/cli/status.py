@@ -30,7 +30,7 @@ def command(guest: GuestsArgument = None, stack: StackOption = None, as_json: Js
         print_table(("", "", ""), notes)
     for moved in [machine for machine in machines if machine.state in ("migrated", "untagged")]:
         declared = deployment.require_gateway() if moved is status.gateway else deployment.machine(moved.name)
-        deployment.vm(declared).power()  # For a migrated or untagged VM, this raises an error that has the fix.
+        deployment.vm(declared).power()  # Called only to raise the error that tells the user how to fix this VM.
     if status.no_evidence:
         raise status.no_evidence
     if any(machine.drift for machine in machines):

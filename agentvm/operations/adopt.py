@@ -13,7 +13,7 @@ from agentvm.project.registry import LINK, DamagedEntryError, Entry
 
 
 def adopt(root: Path, named: str | None) -> Entry:
-    """Link the project to the named state directory, by default that of the project it was copied from."""
+    """Link the project to the named state directory. The default is that of the project it was copied from."""
     source = _find_named_state(named) if named else _guess_state(root)
     if source.name == LINK and source != root / LINK:
         source = state_directory.prepare(source.parent) if registry.has_directory(source.parent) else source.resolve()
@@ -30,7 +30,7 @@ def adopt(root: Path, named: str | None) -> Entry:
 
 
 def separate(root: Path) -> Entry:
-    """Give the project a new, empty state. The project that it is a copy of stays as it is."""
+    """Give a copied project a new, empty state directory. The original project is not changed."""
     with registry.lock():
         own = registry.own_entry(root)
         if own and own.has_state and own.state.is_dir():
@@ -50,7 +50,7 @@ def separate(root: Path) -> Entry:
 
 
 def _find_named_state(named: str) -> Path:
-    """Return the state directory for a project's id, a project's present or former path, or a state's own path."""
+    """Return the state directory that `named` means: a project's id, its current or old path, or the directory."""
     if "/" not in named and named.strip(".") and (registry.directory() / named).is_dir():
         return (registry.directory() / named).resolve()
     path = Path(named).expanduser().resolve()
@@ -62,7 +62,7 @@ def _find_named_state(named: str) -> Path:
 
 
 def _guess_state(root: Path) -> Path:
-    """Return the state of the project that this one is a copy of, or else this project's own .agentvm directory."""
+    """Return the original project's state directory if this project is a copy, or else its own .agentvm directory."""
     own = registry.own_entry(root)
     if not (own and own.has_state) and (original := copies.find_origin(root)):
         return original.state
@@ -72,7 +72,7 @@ def _guess_state(root: Path) -> Path:
 
 
 def _entry_for_state(root: Path, source: Path) -> Entry:
-    """Return the registry entry for the state in `source`, or a new entry if there is no readable one."""
+    """Return the project registry's entry for the state directory `source`, or a new entry if none can be read."""
     if not any(source.glob("stacks/*/identity")) and not (source / "version").is_file():
         raise InputError(f"{source} holds no state of agentvm's", "name a project that `agentvm projects` lists")
     if source == root / LINK:
@@ -80,7 +80,7 @@ def _entry_for_state(root: Path, source: Path) -> Entry:
     if source.resolve().is_relative_to(root):
         raise InputError(f"{source} is within reach of `git clean`", f"rename it to {root / LINK}, and try again")
     place = next((each for each in registry.directory().iterdir() if each.is_dir() and each.samefile(source)), None)
-    if not place:  # The user keeps this state outside the registry, so it is linked and not moved.
+    if not place:  # The user keeps this state directory outside the registry, so link to it instead of moving it.
         (place := registry.directory() / registry.new_entry(root).id).symlink_to(source.resolve())
     try:
         return replace(registry.read(place.with_suffix(".json")), has_state=True)
@@ -89,7 +89,7 @@ def _entry_for_state(root: Path, source: Path) -> Entry:
 
 
 def _release_state(entry: Entry) -> None:
-    """Detach the project from its present state, which stays on disk. Raise if that state has machines."""
+    """Detach the project from its state directory, which stays on disk. Raise if any of its stacks has machines."""
     if names := entry.stacks_with_machines():
         raise InputError(
             f"this project has machines of its own, in {', '.join(names)}",
@@ -103,9 +103,9 @@ def _release_state(entry: Entry) -> None:
 
 
 def _move_link_aside(root: Path) -> None:
-    """Remove the project's .agentvm link. If .agentvm is a directory, which may be a backup, move it away.
+    """Remove the project's .agentvm symlink. A real .agentvm directory may be a backup, so move that aside instead.
 
-    The directory keeps its name inside the new parent, because the guardrails protect it by that name.
+    The moved directory is still named .agentvm, because the rules that keep Claude Code out of it match that name.
     """
     if registry.link_target(root):
         (root / LINK).unlink()

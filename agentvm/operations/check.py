@@ -9,7 +9,7 @@ from agentvm.spec import Stack
 
 
 def check(file: Path | None, stack_name: str | None) -> tuple[Path, Stack]:
-    """Validate the given file, or else the project's stack, and prove its firewalls. Return the file and its stack."""
+    """Validate a stack file (default: the project's) and prove that its firewall rules isolate the guests."""
     if file:
         stack, forge_ranges = load_stack(file), None
         root = next((above for above in file.absolute().parents if (above / "Pulumi.yaml").is_file()), file.parent)

@@ -27,16 +27,14 @@ _STEPS_TO_ADMISSION = (
 
 @dataclass(frozen=True)
 class Member:
-    """A computer that has joined the stack."""
-
     name: str
     fingerprint: str
     admitted: bool
 
 
 def join(stack_name: str | None, name: str | None) -> tuple[Member, list[str]]:
-    """Enrol this computer if the host accepts its token. Return its entry, and the user's remaining steps."""
-    stack = Project.around(Project.locate().root).stack(stack_name)  # A project needs no approval to be joined.
+    """Add this computer to the stack if the host accepts its API token. Return it, and what the user must do next."""
+    stack = Project.around(Project.locate().root).stack(stack_name)  # `join` works before `agentvm approve`.
     deployment = Deployment(stack, stack.load())
     sharing = require_shareable(deployment)
     computers.require_roster(stack)
@@ -67,12 +65,12 @@ def _read_member(roster: Roster, name: str) -> Member:
 
 
 def remove(deployment: Deployment, name: str) -> list[str]:
-    """Revoke a computer's keys. Return the machines that could not be reached, and so still accept them."""
+    """Revoke a computer's SSH keys. Return the VMs that could not be reached, and so still accept those keys."""
     require_shareable(deployment)
     not_updated = []
     with lock.exclusive(deployment):
         machines = [m for m in lasting_machines(deployment.stack) if deployment.vm(m).power() is not Power.ABSENT]
-        # The name leaves the roster first. If a machine is then unreachable, this file lets a retry accept the name.
+        # This file marks an unfinished removal, so a retry works though the roster (list of computers) lacks the name.
         unfinished = deployment.files.private("removing", hashlib.sha256(os.fsencode(name)).hexdigest())
         if is_listed := name in computers.require_roster(deployment.files).computers:
             files.write(unfinished, b"")

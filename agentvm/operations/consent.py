@@ -21,10 +21,10 @@ def confirm(question: str, *, default: bool = False, on_stderr: bool = False) ->
 
 @dataclass(frozen=True)
 class Consent:
-    """The flags --yes, --force and --delete-newer. Without the flag it needs, a `require_` method asks or raises."""
+    """The flags --yes, --force and --delete-newer. If its flag is absent, a `require_` method asks, or else raises."""
 
     yes: bool = False
-    force: bool = False  # Only --force discards unfetched work. Neither --yes nor an answer to a question does.
+    force: bool = False  # Only --force discards work that exists only in a guest. --yes or a typed answer never does.
     delete_newer: bool = False
 
     @property

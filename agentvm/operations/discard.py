@@ -1,4 +1,4 @@
-"""Refusing to delete a guest that holds unfetched work (promise 8), and closing the records of a deleted guest."""
+"""Refusing to delete a guest that holds the only copy of some work (promise 8), and tidying up after a deletion."""
 
 from collections.abc import Sequence
 
@@ -15,13 +15,13 @@ from agentvm.work.runs.record import Records
 def check_deletion(
     deployment: Deployment, names: Sequence[str], resources: Sequence[Resource], *, force: bool
 ) -> dict[str, str]:
-    """Raise if these guests may not be deleted. Return the variables that pass --force to Pulumi's own check."""
-    # Declared guests count too: an interrupted Pulumi run may have created one without recording it in the state.
+    """Raise if deleting these guests is unsafe. Return the environment variables that pass --force on to Pulumi."""
+    # Include the stack file's guests: an interrupted Pulumi run may have created one that Pulumi's state lacks.
     machines = {each.name: each for each in (*deployment.machines(), *_record_machines(deployment, resources))}
     guests = [machines[name] for name in names if name in machines]
     for guest in guests:
         if config := deployment.vm(guest).config:
-            config.require_removable()  # Not even --force may delete a disk that the owner attached.
+            config.require_removable()  # Even with --force, refuse if the VM is protected or has a user-added disk.
     if force:
         return {unfetched.DISCARD: ",".join(sorted({*unfetched.discarded(), *names}))}
     unfetched.WorkInspector(deployment.files, deployment.host).require_no_loss(guests, unfetched.deletion_of(guests))
@@ -29,12 +29,11 @@ def check_deletion(
 
 
 def work_inspector(deployment: Deployment) -> unfetched.WorkInspector:
-    """Return the object that looks for unfetched work in the guests that the stack file declares."""
     return unfetched.WorkInspector(deployment.files, deployment.host, deployment)
 
 
 def _record_machines(deployment: Deployment, resources: Sequence[Resource]) -> list[Machine]:
-    """Return the machines in Pulumi's state, and update agentvm's record of each, as a refresh would."""
+    """Return the machines in Pulumi's state, and copy their settings to agentvm's records as `pulumi refresh` does."""
     machines = {}
     for kind, facts in (("Seed", ()), ("Start", ("firewall", "vm"))):
         for inputs in (each.inputs for each in steps_of_kind(resources, kind)):
@@ -45,7 +44,7 @@ def _record_machines(deployment: Deployment, resources: Sequence[Resource]) -> l
 
 
 def close_records(deployment: Deployment, guests: Sequence[str]) -> None:
-    """Mark the uncollected runs of deleted guests as lost, and tell the user which deploy keys to revoke."""
+    """For deleted guests, mark the runs whose results were never fetched as lost, and list deploy keys to revoke."""
     for guest in guests:
         Records(deployment.files).mark_lost(guest)
         for line in keyring.revocations(deployment.files, guest):

@@ -18,7 +18,7 @@ _MAX_DENIED_NAMES = 20
 
 
 def change_allowlist(deployment: Deployment, guest: str, requested: Sequence[str], *, remove: bool) -> list[str]:
-    """Change the list in the stack file and in the gateway, and return it. If the gateway fails, undo the edit."""
+    """Change the guest's allowlist in the stack file and the gateway, and return it. A failure restores the file."""
     files = deployment.files
     with lock.exclusive(deployment):
         # The file is loaded again, as the user may have edited it while `allow` waited for an answer.
@@ -40,7 +40,7 @@ def most_denied_names(deployment: Deployment, guest: str) -> list[tuple[str, int
 
 
 def allow_internet(deployment: Deployment, guest: Machine, seconds: int) -> None:
-    """Let the guest reach every public name for this long. Zero seconds ends an earlier allowance."""
+    """Let the guest reach every public host name for `seconds`. Zero puts the guest back on its allowlist at once."""
     gateway = deployment.gateway_client()
     if (declared := deployment.stack.guests[guest.name].egress) != "allowlist":
         raise InputError(
@@ -52,7 +52,7 @@ def allow_internet(deployment: Deployment, guest: Machine, seconds: int) -> None
 
 
 def _new_allowlist(deployment: Deployment, guest: str, requested: Sequence[str], *, remove: bool) -> list[str]:
-    """Return the list with the entries added or removed. Entries that stay keep the user's spelling."""
+    """Return the guest's allowlist with `requested` added or removed. Kept entries stay as the user wrote them."""
     deployment.require_gateway()
     declared = deployment.stack.guests[deployment.machine(guest).name]
     if declared.egress != "allowlist":
@@ -82,7 +82,7 @@ def _new_allowlist(deployment: Deployment, guest: str, requested: Sequence[str],
 
 
 def _user_spellings(deployment: Deployment, guest: str) -> dict[str, str]:
-    """Map each normalized entry of the guest's list to the text that the user wrote in the stack file."""
+    """Map each normalized entry of the guest's allowlist to the text that the user wrote in the stack file."""
     written = (read_settings(deployment.files.file.read_bytes())["guests"][guest] or {}).get("allow")
     single = [entry for entry in written if entry and not {",", " "} & set(entry)] if isinstance(written, list) else []
     return {names.read_entry(entry): entry for entry in single}

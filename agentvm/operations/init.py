@@ -42,7 +42,7 @@ def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
     other_stacks = _other_proxmox_stacks(stack.project)
     env_token = os.environ.get(TOKEN_VARIABLE)
     if not env_token:
-        passphrases.refuse_empty(stack)  # Fail before the user types a token that Proxmox shows only once.
+        passphrases.refuse_empty(stack)  # Fail now, before the user enters a token that Proxmox shows only once.
         _print_safely("For a token with no more rights than agentvm needs, run these as root on the node:\n")
         _print_safely("\n".join(privileges.token_commands()) + "\n")
     endpoint = prompts.ask_endpoint(options.endpoint)
@@ -85,7 +85,7 @@ def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
 
 
 def _read_supplied_ca(endpoint: str, file: Path | None, stack: StackFiles) -> Certificate | None:
-    """Return the CA from --ca-file, or else the stack's pinned CA file if it exists. Verify the node against it."""
+    """Return the CA from --ca-file, or else the one saved for this stack, if any. Verify the node against that CA."""
     pinned = tls.pinned_ca(stack)
     if not (file or pinned.exists()):
         return None
@@ -94,7 +94,7 @@ def _read_supplied_ca(endpoint: str, file: Path | None, stack: StackFiles) -> Ce
 
 
 def _confirm_certificate(endpoint: str, fingerprint: str | None, *, has_ca: bool) -> Certificate | None:
-    """Return the node's certificate once the user accepts it, or None if a trusted CA has signed it."""
+    """Have the user accept the node's certificate, and return it. Return None if a trusted CA already signed it."""
     certificate = ca.server_certificate(endpoint)
     trust.check_fingerprint(endpoint, certificate, fingerprint)
     if has_ca or ca.system_trusts(endpoint):
@@ -137,7 +137,7 @@ def _store_token(stack: StackFiles, token: str) -> None:
 
 
 def _other_proxmox_stacks(project: Project) -> list[Stack]:
-    """Return the project's Proxmox stacks. Raise if one is invalid, since its ids and addresses are then unknown."""
+    """Return the project's Proxmox stacks. Raise if one is invalid, as the VMIDs and addresses it uses are unknown."""
     stacks = []
     for other in (StackFiles(project, name) for name in project.stack_names()):
         try:

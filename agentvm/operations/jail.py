@@ -1,4 +1,4 @@
-"""Running Claude Code, or the jail's own checks, in a jail around the working directory."""
+"""Running Claude Code in the jail (a bubblewrap sandbox around the working directory), and testing that jail."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ def run_claude(arguments: list[str], variables: dict[str, str], readable: list[P
         _check_abstract_sockets(allow_sockets)
         try:
             return launch.run(prepared, [programs.find_claude(), *arguments])
-        finally:  # New paths are reported after an error too, as they are most suspect if the jail was killed.
+        finally:  # Warn of new files after an error too: they are most suspicious when the jail was killed.
             _warn_of_new_paths(prepared.new_paths())
 
 
@@ -33,7 +33,7 @@ def _warn_of_new_paths(paths: list[Path]) -> None:
 
 
 def _check_abstract_sockets(allowed: bool) -> None:
-    """Warn if this kernel cannot hide abstract sockets from the jail, and raise if X11 or D-Bus listens on one."""
+    """If this kernel cannot hide abstract sockets from the jail, warn, or raise if X11 or D-Bus listens on one."""
     if allowed or kernel.can_block_abstract_sockets():
         return
     cause = "this kernel cannot close abstract sockets to the jail"

@@ -28,10 +28,10 @@ def exclusive(deployment: Deployment, *, wait: bool = False) -> Iterator[None]:
 
 @contextmanager
 def command_lock(stack: StackFiles, *, wait: bool = False) -> Iterator[None]:
-    """Hold the stack's lock. If another command or Pulumi is changing the stack, raise, or with `wait`, wait."""
+    """Hold the stack's lock. If another agentvm command or Pulumi is changing the stack, raise unless `wait` is set."""
     engine = Engine(stack)
     lock = FileLock(locks.command_lock(stack), timeout=0)
-    # A running `pulumi up` aborts if it sees our lock, so check for one before taking the lock, as well as after.
+    # Check for a running Pulumi before taking the lock as well as after, since `pulumi up` aborts if it sees the lock.
     if not wait:
         locks.refuse_if_pulumi_running(engine)
     elif holder := locks.engine_holder(engine):
@@ -53,12 +53,12 @@ def command_lock(stack: StackFiles, *, wait: bool = False) -> Iterator[None]:
 
 
 def require_filtered(deployment: Deployment, guest: Machine) -> None:
-    """Raise if the guest has no firewall in force. A command that changes a guest without the lock calls this."""
+    """Raise if the guest has no firewall in force. Commands that change a guest without the stack's lock call this."""
     if deployment.files.used:
         try:
             deployment.vm(guest).power()
         except DisplacedError:
-            raise  # A VM that was migrated or untagged may still answer SSH, but its firewall is unknown.
+            raise  # A VM that left its node or lost agentvm's tag may still answer SSH, with an unknown firewall.
         except AgentvmError:
             pass  # `cut_unfiltered` prints a warning if the host cannot be reached.
     if guest.name in cut_unfiltered(deployment):
@@ -68,7 +68,7 @@ def require_filtered(deployment: Deployment, guest: Machine) -> None:
 def cut_unfiltered(deployment: Deployment) -> list[str]:
     """Disconnect the guests that run with no firewall, and return their names.
 
-    If the host cannot be reached this only warns, so that a command which does not need the host still works.
+    If the VM host cannot be reached, only warn, so that commands which do not need the host still work.
     """
     try:
         return unfiltered.find_and_cut(deployment.files, deployment.host) if deployment.files.used else []

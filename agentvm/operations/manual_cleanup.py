@@ -1,4 +1,4 @@
-"""The cleanup that `down --all` leaves to the user: their own files, shared files, and what the token cannot do."""
+"""What `down --all` leaves the user to remove: their own files, shared files, and what the API token cannot delete."""
 
 import json
 import re
@@ -27,7 +27,7 @@ _SHARED_STATE_LABELS = {
 
 
 def stack_steps(deployment: Deployment, *, is_last: bool) -> list[ManualStep]:
-    """Return the cleanup that one stack leaves. `is_last` means that no other stack of the project is in use."""
+    """Return what the user must remove by hand for one stack. `is_last` means the project has no other stack in use."""
     stack = deployment.files
     return [
         *_deploy_key_steps(stack),
@@ -86,7 +86,7 @@ def _deploy_key_steps(stack: StackFiles) -> Iterator[ManualStep]:
 def _ssh_include_steps(stack: StackFiles) -> Iterator[ManualStep]:
     config = Path.home() / ".ssh" / "config"
     for state in (stack.project.private(), stack.project.root / registry.LINK):
-        # Only the end of the path is matched, as the user may have written the home directory as `~`.
+        # Match the path without its home directory prefix, which the user may have written as `~`.
         ending = str(state / "stacks" / stack.name / "ssh" / "include").removeprefix(str(Path.home()))
         with suppress(OSError):
             if ending in config.read_text(errors="replace"):

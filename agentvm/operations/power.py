@@ -19,7 +19,7 @@ from agentvm.work.runs.record import Outcome
 
 
 def start(deployment: Deployment, machines: Sequence[Machine]) -> None:
-    """Start these guests. Then report the runs that have ended in those that came up, even if another failed."""
+    """Start these guests. For each one that starts, report its ended runs, even if another guest fails to start."""
     running: list[str] = []
     try:
         with lock.exclusive(deployment):
@@ -50,7 +50,7 @@ def bring_up(deployment: Deployment, machines: Sequence[Machine], running: list[
 
     def wait_until_ready(machine: Machine) -> None:
         with ThreadPoolExecutor(1) as background:
-            if machine.warm:  # A warm guest resumes at once, so logging in is the slow part: do both logins together.
+            if machine.warm:  # The guest resumes from saved memory, so SSH is the slow part: open both logins at once.
                 background.submit(deployment.ssh(machine, connection.DEV).open)
             deployment.ssh(machine, connection.ADMIN).wait()
         after_rollback.finish(deployment, machine)
@@ -78,14 +78,14 @@ def bring_up(deployment: Deployment, machines: Sequence[Machine], running: list[
 
 
 def stop(deployment: Deployment, machines: Sequence[Machine], consent: Consent) -> None:
-    """Shut these guests down, and the gateway too if no guest is left running. --yes skips the check for runs."""
+    """Shut down these guests, and the gateway if no guest is left running. --yes skips the check for active runs."""
 
     def stop_guest(guest: Machine) -> None:
         may_inspect = not consent.assumes_yes and guest.name not in unreachable
         is_inspected = may_inspect and deployment.vm(guest).power() is Power.RUNNING
         work_keys = discard.work_inspector(deployment).inspect(guest).keys if is_inspected else None
         _switch_off(deployment, guest)
-        if work_keys is not None:  # With its work on record, the guest can later be deleted without being started.
+        if work_keys is not None:  # Record the disk's work, so a later deletion need not boot the guest to look.
             DiskRecords(deployment.files, deployment.vm(guest)).record_stopped(work_keys)
 
     with lock.exclusive(deployment):
@@ -100,7 +100,7 @@ def stop(deployment: Deployment, machines: Sequence[Machine], consent: Consent) 
 def confirm_interruption(deployment: Deployment, guests: Sequence[Machine], action: str, consent: Consent) -> list[str]:
     """Get the user's consent if these guests have active runs. Return the guests that could not be reached.
 
-    An unreachable guest is no reason to refuse, since a restart may be just what it needs.
+    An unreachable guest causes only a warning, since stopping or restarting it may be what repairs it.
     """
     runs = active.find_runs(deployment, guests)
     for guest in runs.unreachable_guests:

@@ -12,11 +12,11 @@ from agentvm.project import StackFiles, registry
 class ProjectSummary:
     id: str
     directory: str
-    missing: bool  # The directory was deleted, or was moved and has not been used since.
+    missing: bool  # True if the directory was deleted, or was moved and agentvm has not run in it since.
     approved: bool
     state: str | None
     stacks: list[str]  # Only stacks that have machines are listed.
-    running: list[str]  # The machines that run on the local host, each as STACK/MACHINE.
+    running: list[str]  # The VMs running on this computer, each as STACK/MACHINE.
 
 
 def list_projects() -> list[ProjectSummary]:
@@ -41,7 +41,7 @@ def diagnose() -> list[Finding]:
 
 
 def describe_host(stack: StackFiles) -> str:
-    """Return where the stack's guests run, or the reason why its file cannot be loaded."""
+    """Return the stack's Proxmox URL or "this computer". If the stack file cannot be loaded, return the reason."""
     try:
         return str(getattr(stack.load().host, "endpoint", "this computer"))
     except InputError as error:

@@ -64,7 +64,7 @@ def ask_endpoint(given: str | None) -> str:
 
 
 def parse_endpoint(pasted: str) -> str:
-    """Return the endpoint in an address that was pasted from a browser, on any page of Proxmox's web interface."""
+    """Return the Proxmox API endpoint, given the URL of any page of its web interface as pasted from a browser."""
     text = pasted.strip().strip("\"'`<>").strip()
     with suppress(ValueError):
         text = f"[{IPv6Address(text)}]"
@@ -80,12 +80,12 @@ def ask_token(stored: str | None = None) -> str:
         answer = sys.stdin.readline()
     if not (secret := answer.strip() or stored):
         raise InputError("there is no API token", f"set {TOKEN_VARIABLE}, or send it on standard input")
-    # `pveum` prints the secret apart from the token's name, so the user may paste the secret alone.
+    # Proxmox's `pveum` prints the token's name and secret separately. If only the secret was pasted, add the name.
     return secret if "!" in secret else f"{privileges.USER}!{privileges.TOKEN_NAME}={secret}"
 
 
 def parse_value(label: str, spec_type: Any, text: str) -> Any:
-    """Parse text as one of the spec's types, so that it accepts the same values as the stack file."""
+    """Parse text as a value type of the stack file, so that a flag or prompt accepts the same values as that file."""
     try:
         return TypeAdapter(spec_type).validate_python(text)
     except ValidationError as failure:
@@ -105,7 +105,7 @@ def _parse_answer(flag: str, text: str) -> Any:
 
 
 def _prompt_until_valid(prompt: str, parse: Callable[[str], T], default: str | None = None) -> T:
-    """Repeat the prompt until the answer parses, so that a typo does not cost the earlier answers or the token."""
+    """Repeat the prompt until the answer parses, so that a typo does not make the user enter everything again."""
     while True:
         try:
             return parse(typer.prompt(prompt, default=default))

@@ -32,7 +32,7 @@ def rebind(stack: StackFiles, *, backend: str | None, accept_passphrase: bool, b
 def diagnose(deployment: Deployment) -> list[Finding]:
     """Report a problem if the stack has machines but Pulumi's state is missing."""
     if deployment.files.joined and not binding.recorded(deployment.files):
-        return []  # A computer that joined the stack does not need the state.
+        return []  # A computer added with `agentvm join` works without Pulumi's state.
     try:
         recovery.require_state(deployment.files, deployment.host.installation.machines_in_use)
     except AgentvmError as error:
@@ -78,13 +78,13 @@ def _update_binding(stack: StackFiles, name_in_file: str, backend: str | None, a
 
 
 def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, name_in_file: str) -> list[str]:
-    """Write the stack's newest state to the wanted location, and then remove it from where it was."""
+    """Write the stack's newest Pulumi state to the `wanted` location, and then remove it from the old location."""
     old, new = bound.location(stack), wanted.location(stack)
     at_target = _read_state(new, set_aside=True)
     if at_target and not at_target.belongs_to(stack) and (at_target.claim or at_target.is_another_programs):
         raise InputError(f"{new} is another stack's state", "name another backend, or another project in Pulumi.yaml")
     at_target = at_target if at_target and at_target.belongs_to(stack) else None
-    # If the target has the state already, a copy under another name is the user's, and is left alone.
+    # Search for the state under other names only if the new location lacks it. Otherwise such a copy is the user's.
     renamed = [] if at_target else [replace(new, backend=bound.backend, stack_name=name_in_file), *old.neighbours()]
     source, state = _first_with_state(stack, [each for each in (old, *renamed) if each != new])
     if not (state or at_target) and stack.joined and not _read_state(old):
@@ -112,8 +112,8 @@ def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, name_in_file
     engine.back_up_state()
     binding.record(stack, wanted.model_copy(update={"salt": passphrases.salt_of(stack) or wanted.salt}))
     if source:
-        source.remove(engine.environment())  # Otherwise a tool that still points there would use a stale state.
-        if not new.holds(stack):  # Both URLs named the same backend, so the removal deleted the new copy.
+        source.remove(engine.environment())  # A tool still set to the old location must not find stale state.
+        if not new.holds(stack):  # The old and new URLs were one backend, so the new copy was just deleted.
             write_to_target()
         return [f"Moved the state from {source} to {new}."]
     if state and not at_target:
@@ -122,7 +122,6 @@ def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, name_in_file
 
 
 def _first_with_state(stack: StackFiles, locations: list[Location]) -> tuple[Location | None, State | None]:
-    """Return the first of these locations that holds this stack's state, and that state."""
     for location in dict.fromkeys(locations):
         if (state := _read_state(location)) and state.belongs_to(stack):
             return location, state

@@ -17,7 +17,7 @@ from agentvm.spec import Machine
 
 
 def rebuild(deployment: Deployment, machine: Machine, consent: Consent) -> None:
-    """Replace a guest with a new one from the current template. Its address, seed ISO and host key stay."""
+    """Replace a guest with a new VM from the current template, keeping its address, setup ISO and SSH host key."""
     guest = machine.name
     with lock.exclusive(deployment):
         engine, resources = preflight.recover_state(deployment)
@@ -38,11 +38,11 @@ def rebuild(deployment: Deployment, machine: Machine, consent: Consent) -> None:
 
 
 def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
-    """Replace the gateway. The guests keep running, with no network until it is back. The caller holds the lock."""
+    """Replace the gateway VM. Guests keep running, offline until it is back. The caller holds the stack's lock."""
     engine, resources = preflight.recover_state(deployment)
     own = [resource for resource in resources if resource.is_part_of_gateway]
     replace_options = _replace_options(deployment, gateway, own)
-    # If the stack file gives a guest another slot, a new gateway would apply its allowlist to that slot's old guest.
+    # Refuse if a guest's slot (its numbered link to the gateway) changed: the slot's old guest would get its allowlist.
     if moved := sorted(_moved_guests(deployment, resources)):
         raise FailedError(f"the gateway was not rebuilt, as the stack moves {', '.join(moved)}", "run `agentvm up`")
     progress.say(f"Planning a new gateway on {deployment.host.describe()}.")
@@ -59,7 +59,7 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
 
 
 def renew_template(engine: Engine) -> None:
-    """Bake the template again. The caller holds the lock.
+    """Build the template (the disk image that VMs are cloned from) again. The caller holds the stack's lock.
 
     Guests are not affected: each is a full copy of the old image, or keeps its own link to it.
     """
@@ -68,7 +68,7 @@ def renew_template(engine: Engine) -> None:
 
 
 def _replace_options(deployment: Deployment, machine: Machine, own: Sequence[Resource]) -> list[str]:
-    """Return the `--replace` options for the machine's VM. There are none if an interrupted rebuild deleted it."""
+    """Return Pulumi's `--replace` options for the machine's VM, or none if an interrupted rebuild deleted that VM."""
     if not own:
         raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
     if {resource.inputs.get("identity") for resource in own} - {None, machine.identity}:
@@ -80,11 +80,11 @@ def _replace_options(deployment: Deployment, machine: Machine, own: Sequence[Res
 
 
 def _find_targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[Resource], bool]) -> list[Resource]:
-    """Return the resources for --target: the machine's or template's (`is_own`), and shared ones that changed."""
+    """Return the resources for Pulumi's --target: those that `is_own` selects, and shared ones with pending changes."""
     pending = [change for change in engine.preview() if change.operation not in ("same", "refresh", "read")]
     candidates = [*own, *(change.resource for change in pending)]
     targets = [resource for resource in candidates if is_own(resource) or _is_shared(resource)]
-    # If a resource depends on a target and is no longer declared, Pulumi deletes it even though it is not targeted.
+    # Pulumi also deletes an untargeted resource if it has left the stack file and depends on a targeted one.
     deleted = [change.resource for change in pending if change.operation == "delete"]
     unrelated = [resource for resource in deleted if not (is_own(resource) or _is_shared(resource))]
     if unrelated and any(_is_shared(target) or target.is_part_of_gateway for target in targets):
@@ -104,12 +104,12 @@ def _run_targeted_up(
 
 
 def _moved_guests(deployment: Deployment, resources: Sequence[Resource]) -> set[str]:
-    """Return the guests whose id or address in the stack file differs from the one in Pulumi's state."""
+    """Return the guests whose VMID or address in the stack file differs from the one in Pulumi's state."""
     declared = {machine.identity for machine in deployment.machines()}
     in_state = [(each.name, each.inputs.get("identity")) for each in resources]
     return {name for name, identity in in_state if identity and identity not in declared} & set(deployment.stack.guests)
 
 
 def _is_shared(resource: Resource) -> bool:
-    # Updating the `Claim` step switches off the guests that have left the stack, which only `up` may do.
+    # Exclude the `Claim` resource: updating it powers off guests removed from the stack file, which only `up` may do.
     return resource.is_shared and resource.kind != "Claim"

@@ -13,7 +13,7 @@ from agentvm.work.deploy_keys.record import DeployKey
 def add(
     deployment: Deployment, machine: Machine, url: RepoUrl, name: str | None, *, register: bool, interactive: bool
 ) -> tuple[DeployKey, bool]:
-    """Create the key and try to clone. Return the key, and whether the forge accepted it."""
+    """Create a deploy key and try to clone with it. Return the key, and whether the git server accepted it."""
     if register:
         forge.require_gh(url)
     lock.require_filtered(deployment, machine)

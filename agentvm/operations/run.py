@@ -1,4 +1,4 @@
-"""Planning, queuing and stopping runs. No job is queued until every guest is checked and has its checkouts."""
+"""Planning, queuing and stopping runs. Jobs are queued only after every guest is checked and has the jobs' code."""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,7 @@ class RunOptions:
     dirty: bool = False
     send: Sequence[str] = ()  # These uncommitted files are sent even though they look like credentials.
     in_guest: bool = False
-    fresh: bool = False  # Whether to roll the guests back to `base` first.
+    fresh: bool = False  # Whether to first roll the guests back to their clean `base` snapshot.
 
 
 def plan_jobs(
@@ -67,7 +67,7 @@ def plan_jobs(
 
 
 def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOptions, consent: Consent) -> list[Record]:
-    """Queue the jobs, and return their records. If this repeats an interrupted command, skip what that one queued."""
+    """Queue the jobs and return their records. Skip any job that an interrupted, identical command already queued."""
     with lock.exclusive(deployment, wait=True):
         attempts = Attempts(deployment, jobs)
         jobs = jobs if options.in_guest else _fetch_sources(jobs)
@@ -95,7 +95,7 @@ def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOption
 
 
 def stop(deployment: Deployment, ids: Sequence[str], *, everything: bool) -> list[Record]:
-    """End the runs in `ids` and return their records. The default is the only active run, or all if `everything`."""
+    """End the runs in `ids` and return their records. With no ids, end the only active run, or all if `everything`."""
     records = Records(deployment.files)
     chosen = sorted([records.find(run) for run in ids] or records.open(), key=lambda record: record.submitted)
     if not ids and not everything and len(chosen) > 1:
@@ -107,7 +107,7 @@ def stop(deployment: Deployment, ids: Sequence[str], *, everything: bool) -> lis
 def _check_guests(
     deployment: Deployment, machines: Sequence[Machine], options: RunOptions, consent: Consent, begun: set[str]
 ) -> list["_GuestBatch"]:
-    """Check each guest's firewall, clock and sign-in. With --fresh, roll back all but the guests named in `begun`."""
+    """Check each guest's firewall, clock and Claude sign-in. --fresh rolls back those with no job queued (`begun`)."""
     boundaries = {machine.name: require_boundary(deployment, machine) for machine in machines}
     if options.fresh and (stale := [machine for machine in machines if machine.name not in begun]):
         snapshots.reset_to_base(deployment, stale, consent)
@@ -119,7 +119,7 @@ def _check_guests(
 
 
 def _describe_partial_queue(attempts: Attempts, count: int) -> str:
-    """After a failure, clean up the jobs that were not queued, and return a message that names the others."""
+    """After a failure, clean up the jobs that were not queued, and return a message that lists those that were."""
     try:
         queued = [record.id for record in attempts.recover().values()]
     except (AgentvmError, OSError):
@@ -130,7 +130,7 @@ def _describe_partial_queue(attempts: Attempts, count: int) -> str:
 
 
 def _fetch_sources(jobs: Sequence[PlannedJob]) -> list[PlannedJob]:
-    """Fetch each job's URL to this computer, once, and return the jobs with their branch names filled in."""
+    """Fetch each repository URL to this computer once, and return the jobs with their branch names filled in."""
     branches: dict[tuple[str, str | None], str] = {}
     for job in jobs:
         if job.source.url and not job.resumes and (key := (job.source.text, job.branch)) not in branches:
@@ -186,7 +186,7 @@ class _GuestBatch:
         """Delete the output and the checkouts of earlier runs from the guest."""
         history = self._history()
         try:
-            # A collected run's output is still in the guest after a rollback, or if its collection was interrupted.
+            # Output that was already fetched can remain in the guest after a rollback or an interrupted fetch.
             collected = {record.id for record in history if record.outcome not in (None, Outcome.LOST)}
             if stale := collected and collected.intersection(self._queue.uncollected()):
                 self._queue.forget(sorted(stale))

@@ -1,4 +1,4 @@
-"""The `salvage` operation, which saves a guest's unfetched work so that the guest can be deleted with no loss."""
+"""The `salvage` operation, which archives the work that exists only in a guest, so that deleting it loses nothing."""
 
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -20,9 +20,9 @@ from agentvm.work.runs.queue import Queue
 
 
 def guests_to_salvage(deployment: Deployment, name: str | None) -> list[Machine]:
-    """Return the named guest, or every existing guest. A guest's recorded settings override the stack file's."""
+    """Return the named guest, or every existing one. Settings recorded for a VM take priority over the stack file's."""
     machines = (*deployment.machines(), *machine_records.machines(deployment.files))
-    known = {machine.name: machine for machine in machines if not machine.slots}  # Only the gateway has slots.
+    known = {machine.name: machine for machine in machines if not machine.slots}  # Having `slots` marks the gateway.
     if name and name not in known:
         raise InputError(f"there is no guest {name!r}", f"name one of: {', '.join(known)}")
     if name:

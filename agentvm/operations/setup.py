@@ -15,7 +15,7 @@ from agentvm.hosts import Host
 from agentvm.text import tail
 
 _PACKAGE_BY_PROGRAM = {"ssh": "openssh-client"}
-_PULUMI_INSTALLER_NEEDS = {"curl": "curl"}  # The installer downloads only with curl, which Ubuntu's desktop lacks.
+_PULUMI_INSTALLER_NEEDS = {"curl": "curl"}  # Pulumi's installer needs curl, which Ubuntu Desktop lacks.
 _INSTALL_BY_HAND = "install what is missing with your system's package manager"
 _CONDA_TOOLS = ("micromamba", "mamba", "conda")
 _OLDEST_GIT = (2, 33)  # This version added `rev-list --no-commit-header`.
@@ -58,7 +58,7 @@ def _install_packages(packages: list[str]) -> None:
         raise FailedError(f"these Debian packages are missing: {' '.join(packages)}", _INSTALL_BY_HAND)
     sudo = _announce_sudo(f"Installing {' '.join(packages)}.")
     apt = [*sudo, "env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
-    process.attach([*apt, "update"])  # A failure is ignored, as one broken third-party source is enough to cause it.
+    process.attach([*apt, "update"])  # Ignore failure: one broken third-party apt source makes `update` fail.
     _run_or_raise([*apt, "install", "--no-install-recommends", *packages])
 
 
@@ -86,7 +86,7 @@ def install_pulumi() -> None:
 def _installer_error(error: Exception) -> str:
     if not isinstance(error, subprocess.CalledProcessError):
         return tail(str(error)) or type(error).__name__
-    # The installer writes in colour, and prints six lines of advice after the cause, so ten lines are kept.
+    # Strip the colour codes. Keep ten lines, as Pulumi's installer prints six lines of advice after the error itself.
     return tail(re.sub(rb"\x1b\[[0-9;]*m", b"", error.output or b"").replace(b"\r", b"\n"), 10) or str(error)
 
 

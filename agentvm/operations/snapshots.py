@@ -71,7 +71,7 @@ def _check_name(name: str) -> None:
 
 
 def take_named(deployment: Deployment, machine: Machine, name: str | None) -> tuple[str, bool]:
-    """Take a snapshot that is never pruned. Return its name, and whether the guest was frozen or stopped for it."""
+    """Take a snapshot that stays until deleted. Return its name, and whether the guest was frozen or off for it."""
     with lock.exclusive(deployment):
         existing = deployment.vm(machine).snapshots.times()
         name = _timestamped_name("snap", existing) if name is None else name
@@ -89,15 +89,15 @@ def take_named(deployment: Deployment, machine: Machine, name: str | None) -> tu
             _record_contents(deployment, machine, name)
         elif keys is not None:
             disks.record_snapshot(name, keys)
-            disks.record_stopped(keys)  # Taking a snapshot modifies the disk, which invalidates the earlier record.
+            disks.record_stopped(keys)  # Record the disk's work again: the snapshot made the old record stale.
     return name, frozen
 
 
 def take_automatic(deployment: Deployment, machine: Machine) -> str:
-    """Take the snapshot `pre-<time>`, prune older ones like it, and return its name. The caller holds the lock."""
+    """Take the snapshot `pre-<time>`, delete the oldest such snapshots, and return its name. Call under the lock."""
     vm = deployment.vm(machine)
     if vm.power() is Power.RUNNING:
-        after_rollback.finish(deployment, machine)  # An unfinished rollback would leave a run with old settings.
+        after_rollback.finish(deployment, machine)  # Finish any interrupted rollback, or the run gets old settings.
     name = _timestamped_name("pre", vm.snapshots.times())
     _take_snapshot(deployment, machine, name)
     earlier = [other for other in vm.snapshots.times() if kind_of(other) == "automatic" and other != name]
@@ -130,9 +130,9 @@ def rollback(deployment: Deployment, machine: Machine, name: str | None, consent
 
 
 def reset_to_base(deployment: Deployment, machines: Sequence[Machine], consent: Consent) -> None:
-    """Roll guests back to `base`, keeping their sign-ins and deploy keys. The caller holds the lock.
+    """Roll guests back to their clean `base` snapshot, keeping sign-ins and deploy keys. The caller holds the lock.
 
-    Every check and question comes before the first rollback.
+    All guests are checked, and the user is asked any questions, before the first guest is rolled back.
     """
     newer = {machine: _check_rollback(deployment, machine, BASE_SNAPSHOT) for machine in machines}
     follow.collect(deployment, [machine.name for machine in machines], notify=False)
@@ -143,7 +143,6 @@ def reset_to_base(deployment: Deployment, machines: Sequence[Machine], consent: 
 
 
 def _find_snapshot(deployment: Deployment, machine: Machine, name: str | None) -> Snapshot:
-    """Return the snapshot with this name, or the newest if no name is given."""
     if not (taken := list_snapshots(deployment, machine)):
         raise InputError(f"{machine.name} has no snapshot", f"`agentvm rebuild {machine.name}` starts it afresh")
     if not (found := [snapshot for snapshot in taken if name in (None, snapshot.name)]):
@@ -153,10 +152,10 @@ def _find_snapshot(deployment: Deployment, machine: Machine, name: str | None) -
 
 
 def _check_rollback(deployment: Deployment, machine: Machine, name: str) -> list[str]:
-    """Raise if the rollback is bound to fail. Return the newer snapshots that it would have to delete."""
+    """Raise if rolling back to `name` is certain to fail. Return the newer snapshots that the rollback must delete."""
     _find_snapshot(deployment, machine, name)
     after_rollback.current_payload(deployment, machine)  # This raises if a file that the stack names is missing.
-    # Only `up` writes firewall rules. If they differ, the guest would be reverted and then be refused a start.
+    # A guest whose firewall differs from the stack file's could not start after the rollback, and only `up` fixes that.
     for each in filter(None, [machine, machine.gateway]):
         if differences := fw.differences(deployment.firewall(each), deployment.vm(each).read_firewall().text):
             raise FailedError(
@@ -198,23 +197,23 @@ def _restore_snapshot(deployment: Deployment, machine: Machine, name: str, *, ne
 
 
 def _record_contents(deployment: Deployment, machine: Machine, snapshot: str) -> None:
-    """Record which work a snapshot holds, by inspecting the running guest whose disk matches it.
+    """Record which commits and files a snapshot holds, by inspecting the running guest while its disk still matches.
 
-    Once all of that work has been fetched, the snapshot no longer blocks deleting the guest.
+    Once all of those have been fetched to this computer, the snapshot no longer blocks deleting the guest.
     """
     if (keys := discard.work_inspector(deployment).inspect(machine).keys) is not None:
         DiskRecords(deployment.files, deployment.vm(machine)).record_snapshot(snapshot, keys)
 
 
 def _take_snapshot(deployment: Deployment, machine: Machine, name: str) -> bool:
-    """Take the snapshot. Return whether the guest was frozen or stopped for it, and warn if it was neither."""
+    """Take the snapshot. Return whether the guest's file systems were frozen or the guest was off, and warn if not."""
     if not (frozen := deployment.vm(machine).snapshots.take(name)):
         progress.say(f"warning: {machine.name}'s guest agent did not freeze it, so {name} is as after a power cut")
     return frozen
 
 
 def _timestamped_name(prefix: str, taken: Iterable[str]) -> str:
-    """Return PREFIX-<time>, with a rising number if that second is taken, so that no pruned name is reused."""
+    """Return PREFIX-<time>. If snapshots from this second exist, add a number above theirs, so no name is reused."""
     stem = f"{prefix}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
     counts = [int(found[1] or 1) for name in taken if (found := re.fullmatch(rf"{stem}(?:-(\d+))?", name))]
     return f"{stem}-{max(counts) + 1}" if counts else stem

@@ -49,7 +49,7 @@ def log_in_by_mosh(deployment: Deployment, machine: Machine) -> int:
     first, last = machine.mosh_ports
     server = ["mosh-server", "new", "-c", "256", "-p", f"{first}:{last}", "-l", "LANG=C.UTF-8"]
     result = ssh.run([*server, "--", *_tmux_command(deployment, machine)])
-    # The guest is untrusted, so it chooses only a port in its own range, and never the address.
+    # The guest is untrusted, so take only the port and key from its reply, and require a port in the guest's range.
     match = re.search(rb"^MOSH CONNECT (\d{5}) ([A-Za-z0-9+/]{22})\s*$", result.stdout, re.MULTILINE)
     if not match or not first <= int(match[1]) <= last:
         raise FailedError(f"mosh-server did not start: {tail(result.stderr)}", "use `agentvm ssh`")
@@ -73,7 +73,7 @@ def write_include(deployment: Deployment) -> tuple[Path, list[str]]:
 
 
 def proxy(project: Path, stack_name: str, guest: str) -> int:
-    """Connect standard input and output to the guest's SSH port, as the Include file's ProxyCommand."""
+    """Connect standard input and output to the guest's SSH port. OpenSSH runs this as the guest's ProxyCommand."""
     root = state_directory.root_for_editor(project).expanduser().resolve()
     if not (root / "Pulumi.yaml").is_file():
         raise InputError(f"{root} has no Pulumi.yaml", "run `agentvm ssh-config` in the project's directory")
@@ -92,11 +92,11 @@ def _connect_and_set_clock(deployment: Deployment, machine: Machine) -> Ssh:
 
 
 def _tmux_command(deployment: Deployment, machine: Machine) -> list[str]:
-    """Return the command that joins tmux. It is not in the guest's shell profile, which every login would run."""
+    """Return the command that joins tmux. Starting tmux from the guest's shell profile would affect every login."""
     if mounted_cwd := mounts.place_of(deployment.files.project, machine, Path.cwd()):
-        # Each directory has its own session. Otherwise tmux would join a session that is in another directory.
+        # Name the session after the directory, or tmux would join an existing session in a different directory.
         name, start = re.sub(r"[^\w/-]", "_", str(mounted_cwd.relative_to("/mnt"))), str(mounted_cwd)
     else:
         name, start = "main", f"/home/{DEV}/work"
-    # tmux would execute a `#(...)` in the path, and treat a final `;` as a separator. `##` and the `/` prevent that.
+    # Double each `#` so that tmux does not run `#(...)`, and append `/` so that a final `;` does not end the command.
     return ["tmux", "-u", "new-session", "-A", "-s", name, "-c", start.replace("#", "##") + "/"]

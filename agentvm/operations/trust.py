@@ -1,4 +1,4 @@
-"""Deciding which certificate of a Proxmox node to trust. The token is sent only to one that the user has accepted."""
+"""Deciding which Proxmox certificate to trust. The API token goes only to a node with an accepted certificate."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +18,7 @@ _WHERE_TO_LOOK = "`pvenode cert info` on the node shows it, for pveproxy-ssl.pem
 
 
 def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> None:
-    """Pin the cluster's current CA, and record that the token may be sent to the stack's endpoint."""
+    """Save the cluster's current CA as trusted, and record that the API token may go to the stack's endpoint."""
     host = stack.load().host
     if not isinstance(host, ProxmoxHostSpec):
         raise InputError(f"{stack.name} is on the local host, which has no certificate", "name a Proxmox stack")
@@ -26,7 +26,7 @@ def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> N
         raise InputError("a fingerprint and --ca-file each say whom to trust", "give one of them")
     endpoint, pin = host.endpoint, tls.pinned_ca(stack)
     old_ca = new_ca = token = None
-    with suppress(InputError):  # A pin that is missing or damaged is replaced like any other.
+    with suppress(InputError):  # If the saved CA file is missing or damaged, go on: it is replaced below.
         old_ca = ca.read(pin)
     print(f"The pinned CA: {_describe_ca(old_ca)}")
 
@@ -47,13 +47,13 @@ def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> N
     if ca_file:
         ca.verify(endpoint, new_ca := ca.read(ca_file))
     elif old_ca and (certificate == old_ca or ca.has_signed(old_ca, certificate)):
-        ca.verify(endpoint, new_ca := old_ca)  # This reports a wrong name or date, which a new pin would not repair.
+        ca.verify(endpoint, new_ca := old_ca)  # Raises on a wrong host name or date, which a new CA cannot fix.
     elif pin.exists() or not ca.system_trusts(endpoint):
         require_acceptance(endpoint, certificate, fingerprint, "as `agentvm trust FINGERPRINT`")
         if not ca.system_trusts(endpoint):
             new_ca = ca.fetch(endpoint, ProxmoxHost(stack, host).find_token(), certificate)
 
-    # A pinned CA file that this computer has no record of is always rewritten: it may hold further, unchecked CAs.
+    # Always rewrite a CA file that this computer never accepted, as it may hold extra CAs that were not checked.
     if new_ca == old_ca and bool(new_ca) == pin.exists() and (pin_is_known or not new_ca):
         unchanged = f"{endpoint} is trusted already, so nothing was changed."
         print(f"The token may go to {destination}." if earlier else unchanged)

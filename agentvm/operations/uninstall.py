@@ -1,6 +1,6 @@
 """The `down --all` operation, which removes everything that agentvm made for a stack.
 
-The stack's keys are needed to recognize its resources, so they go last, and an interrupted removal can be repeated.
+The stack's keys are deleted last, as they identify its resources. An interrupted removal can therefore be repeated.
 """
 
 import re
@@ -33,7 +33,7 @@ def uninstall(deployment: Deployment, consent: Consent) -> tuple[list[str], list
     engine: Engine | None
     with lock.exclusive(deployment):
         was_used, is_last = stack.used, not _other_stacks_in_use(stack)
-        # If a stack that this computer joined has lost its roster, another computer has removed it from the host.
+        # If this computer joined the stack and the roster (list of computers) is gone, another one removed the stack.
         has_installation = was_used and (stack.roster_file.exists() or not stack.joined)
         if has_installation:
             engine, resources = preflight.recover_state(deployment)
@@ -57,7 +57,7 @@ def uninstall(deployment: Deployment, consent: Consent) -> tuple[list[str], list
         if engine and resources:
             engine.show("destroy", "--yes", "--skip-preview", variables=variables)
         removed = deployment.host.installation.remove_remaining(deployment.stack) if has_installation else []
-        # The manual steps are listed now, while the Pulumi stack with the token and the stack's records still exist.
+        # List the user's manual steps now: that needs the stored API token and the stack's records, deleted below.
         manual_steps = manual_cleanup.stack_steps(deployment, is_last=is_last)
         if engine:
             engine.show("stack", "rm", "--yes", "--preserve-config")
@@ -78,7 +78,7 @@ def _other_stacks_in_use(stack: StackFiles) -> bool:
 
 
 def _open_empty_pulumi_stack(stack: StackFiles) -> Engine | None:
-    """Return the engine for the empty stack in which `init` stored the token, if any. Raise if it has resources."""
+    """Open the empty Pulumi stack in which `init` stored the API token, if there is one. Raise if it has resources."""
     engine: Engine | None
     try:
         engine = Engine(stack)
@@ -113,7 +113,7 @@ def _close_connections(stack: StackFiles) -> None:
 
 
 def _remove_roster(stack: StackFiles) -> list[str]:
-    """Delete the shared deploy keys and the roster, which would tell a later `up` that the stack exists elsewhere."""
+    """Delete the shared deploy keys and list of computers, or a later `up` would think the stack exists elsewhere."""
     deploy_keys = stack.file.with_name(f"{stack.name}.deploy-keys")
     existing = [path for path in (deploy_keys, stack.roster_file) if path.exists()]
     for path in existing:
@@ -125,7 +125,7 @@ def _remove_roster(stack: StackFiles) -> list[str]:
 
 
 def _remove_cache() -> list[str]:
-    """Delete the cache, unless it holds another project's images or a bake is using it."""
+    """Delete the image cache, unless it holds another project's images or a template build is using it."""
     cache = pins.downloads().parent
     with suppress(Timeout):
         if cache.exists():

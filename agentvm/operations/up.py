@@ -11,7 +11,7 @@ from agentvm.work.runs import active
 
 
 def up(stack: StackFiles, consent: Consent, *, uplink: bool | None = None) -> Deployment:
-    """Install what is missing, converge the stack, and rebuild the gateway if `update` had to postpone that."""
+    """Install missing tools, make the VMs match the stack file, and do any gateway rebuild that `update` postponed."""
     if uplink is not None:
         edit.set_key(stack, ("host", "uplink"), uplink)
     deployment = Deployment(stack, stack.load())
@@ -25,7 +25,7 @@ def up(stack: StackFiles, consent: Consent, *, uplink: bool | None = None) -> De
 
 def _converge(deployment: Deployment, consent: Consent) -> None:
     if not (deployment.files.used or deployment.files.joined):
-        deployment.engine().select()  # Reading a stored token needs the Pulumi stack, which `down --all` removes.
+        deployment.engine().select()  # A stored API token is read from the Pulumi stack, so make sure it exists.
     preflight.require_healthy_host(deployment)
     progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
     engine, resources = preflight.recover_state(deployment)

@@ -1,4 +1,4 @@
-"""The `update` operation, which bakes a newer template and rebuilds the gateway from it. No guest is touched."""
+"""The `update` operation, which bakes (builds) a newer template image and rebuilds the gateway. No guest is touched."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from agentvm.text import printable
 from agentvm.work.runs import active, follow
 from agentvm.work.runs.record import Records
 
-_REBAKE_AFTER_DAYS = 7  # At this age `update` bakes again to get security patches, even with no newer release.
+_REBAKE_AFTER_DAYS = 7  # `update` rebuilds a template this old to get security patches, even with no newer release.
 _WARN_AFTER_DAYS = 30
 
 
@@ -28,7 +28,7 @@ _WARN_AFTER_DAYS = 30
 class UpdatePlan:
     stack: StackFiles
     releases: list[Release]
-    patch_time: datetime | None  # Set to the present time to force a bake that installs the distribution's patches.
+    patch_time: datetime | None  # If set, forces a template build, to install the distribution's patches.
     template_age_days: int | None
 
     def edits(self) -> list[Edit]:
@@ -56,14 +56,14 @@ def plan_update(deployment: Deployment, *, patches: bool, claude: bool) -> Updat
     newer = releases.newer(deployment.files.project, template, image=uses_stock_image, claude=claude)
     recipe = _baked_recipe(deployment)
     age = _age_in_days(deployment, recipe) if recipe else None
-    # A newer version causes a bake anyway, and every bake installs the latest patches.
+    # A newer release already causes a template build, and every build installs the latest patches.
     due = bool(recipe) and not newer and (age is None or age >= _REBAKE_AFTER_DAYS)
     patch_time = datetime.now(UTC).replace(microsecond=0) if patches or due else None
     return UpdatePlan(deployment.files, newer, patch_time, age)
 
 
 def apply(deployment: Deployment, plan: UpdatePlan, *, despite_runs: bool) -> None:
-    """Record the plan's versions, bake the template, rebuild the gateway, and name the guests that are outdated."""
+    """Save the plan's versions, rebuild the template and the gateway, and list the guests still on an old template."""
     if not _edit_and_bake(deployment, plan):
         print("The stack is not up here. `agentvm up` bakes its template.")
         return
@@ -75,7 +75,7 @@ def apply(deployment: Deployment, plan: UpdatePlan, *, despite_runs: bool) -> No
 
 
 def _edit_and_bake(deployment: Deployment, plan: UpdatePlan) -> bool:
-    """Edit the project's files, and bake if the stack is up. Return whether the stack has a template afterwards."""
+    """Save the new versions, and build the template if the stack is up. Return whether a template now exists."""
     if not (plan.releases or plan.patch_time) and _baked_recipe(deployment):
         return True
     with lock.exclusive(deployment):
@@ -125,7 +125,7 @@ def is_gateway_due(deployment: Deployment) -> bool:
 
 
 def diagnose(deployment: Deployment) -> list[Finding]:
-    """Report the template's age. There is no finding before the first bake."""
+    """Report the template's age, or nothing if it has not been built yet."""
     if not (recipe := _baked_recipe(deployment)):
         return []
     if (age := _age_in_days(deployment, recipe)) is None:
@@ -141,7 +141,7 @@ def _format_days_ago(days: int) -> str:
 
 
 def _baked_recipe(deployment: Deployment) -> Recipe | None:
-    """Return the stack's recipe if its image has been baked, and otherwise None."""
+    """Return the stack's recipe (its template's build settings), or None if no image has been built from it."""
     recipe = bake.pinned_recipe(deployment.files.project, deployment.stack.template, deployment.host)
     return recipe if recipe and deployment.files.used and deployment.host.images.find(recipe) else None
 
@@ -152,7 +152,7 @@ def _age_in_days(deployment: Deployment, recipe: Recipe) -> int | None:
 
 
 def _undo_unless_baked(deployment: Deployment, edits: Sequence[Edit]) -> None:
-    """Undo the edits after a failure, unless the bake succeeded, in which case the old template may be gone."""
+    """Undo the edits after a failure. If the new template was built, keep them, as the old template may be gone."""
     is_baked = False
     try:
         is_baked = bool(_baked_recipe(Deployment(deployment.files, deployment.files.load())))
@@ -164,7 +164,7 @@ def _undo_unless_baked(deployment: Deployment, edits: Sequence[Edit]) -> None:
 
 
 def _reasons_to_postpone(deployment: Deployment) -> list[str]:
-    # Runs are collected first, because their records need the gateway's log, which a rebuild deletes.
+    # Fetch finished runs first, because their records need the gateway's log, which rebuilding the gateway deletes.
     follow.collect(deployment, notify=False)
     runs = active.find_runs(deployment, deployment.machines())
     going = {run for ids in runs.by_guest.values() for run in ids}

@@ -9,7 +9,7 @@ from agentvm.guest.deployment import Deployment
 
 
 def verify(deployment: Deployment, selection: runner.Selection) -> tuple[runner.Verification, list[tuple[str, str]]]:
-    """Run the selected checks. Return their results, and each guest's exceptions to the promises as (guest, text)."""
+    """Run the selected checks. Return the results, and (guest, text) for each setting that loosens isolation."""
     if not (machines := deployment.machines(selection.guest)):
         raise InputError("the stack has no guests", "add one under `agentvm:guests`")
     if set(selection.promises) - PROMISES.keys():

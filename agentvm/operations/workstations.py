@@ -15,7 +15,7 @@ from agentvm.spec import Machine, builder_machine, values
 
 
 def require_shareable(deployment: Deployment) -> Sharing:
-    """Return the host's support for several computers, and raise if it has none."""
+    """Return the host's interface for sharing a stack between computers. Raise for the local host, which has none."""
     if not deployment.host.sharing:
         raise InputError("the local host's guests are for this computer alone", "share a Proxmox stack instead")
     return deployment.host.sharing
@@ -27,7 +27,7 @@ def own_address(deployment: Deployment) -> IPv4Address | None:
 
 
 def add(deployment: Deployment, text: str | None) -> IPv4Network:
-    """Add an address or range, by default this computer's. If it is listed already, the rules are still applied."""
+    """Let an address or range (default: this computer's) reach the guests. If already listed, reapply the rules."""
     require_shareable(deployment)
     if text is not None:
         entry: IPv4Network = prompts.parse_value("the workstation", values.Range, text)
@@ -53,7 +53,7 @@ def remove(deployment: Deployment, text: str, *, force: bool) -> None:
 
 
 def _entries_without(deployment: Deployment, entry: IPv4Network, force: bool) -> list[IPv4Network]:
-    """Return the list without this entry. Raise if removing the entry would, or might, lock this computer out."""
+    """Return the allowed addresses without `entry`. Raise if none of the rest is known to cover this computer."""
     listed = deployment.stack.network.workstations
     if entry not in listed and not _is_still_in_force(deployment, entry):
         raise InputError(
@@ -89,9 +89,9 @@ def _machines_facing_workstations(deployment: Deployment) -> list[Machine]:
 
 
 def _apply_entries(files: StackFiles, entries: list[IPv4Network]) -> None:
-    """Write the list to the stack file, the host's firewall and the gateway.
+    """Write the allowed workstation addresses to the stack file, the host's firewall and the gateway.
 
-    Once the host may have changed, a failure leaves the edit in the file, so that a repeat or `up` finishes the work.
+    A failure after the stack file is validated keeps the edit, so that a retry or `up` can finish updating the host.
     """
     with edit.undone_on_failure(edit.set_ranges(files, ("network", "workstations"), entries)):
         changed = Deployment(files, files.load())
@@ -109,7 +109,7 @@ def _apply_entries(files: StackFiles, entries: list[IPv4Network]) -> None:
 
 
 def _update_gateway(deployment: Deployment) -> None:
-    """Send the list to the gateway, which forwards Mosh for workstations and treats their addresses as local."""
+    """Send the workstations' addresses to the gateway, which forwards Mosh for them and treats them as local."""
     if deployment.vm(deployment.require_gateway()).power() is not Power.RUNNING:
         return
     try:

@@ -17,7 +17,7 @@ _MAX_PACKETS_BYTES = 16 * _MIB
 
 
 def read_machine(stack_name: str | None, name: str | None) -> tuple[Stack, Ranges, Machine]:
-    """Return the stack, the forge ranges, and the named machine or else the only guest. No host is contacted."""
+    """Return the stack, the git forges' IP ranges, and the named machine (default: the only guest), all offline."""
     files = Project.locate().stack(stack_name)
     stack = files.load()
     machines = rendering.machines(stack)
@@ -44,7 +44,7 @@ def read_fw_files(cluster: Path | None, guest: Path | None) -> tuple[bytes, byte
 
 
 def _read_file(option: str, path: Path | None, limit: int, what: str) -> bytes:
-    """Read the file that an option names. It stays bytes, since line endings or a BOM change what Proxmox does."""
+    """Return the file that an option names, as bytes, since line endings or a BOM change how Proxmox reads it."""
     fix = f"give {option} {what}"
     if path is None:
         raise InputError(f"{option} is missing", fix)

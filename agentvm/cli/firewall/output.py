@@ -77,7 +77,7 @@ def print_changes(changes: Sequence[AccessChange], revision: str) -> None:
 
 
 def print_markdown(changes: Sequence[AccessChange], stack: str, revision: str) -> None:
-    """Print the changes in `diff` blocks, where additions are coloured and a name's `*`, `_` or `@` is not markup."""
+    """Print the changes in `diff` code blocks, which colour additions and show `*`, `_` and `@` as plain text."""
     _print_indented(f"### Firewall of `{stack}` since `{revision.replace('`', '')}`")
     for guest, group in itertools.groupby(changes, lambda change: change.guest):
         print(f"\n**{guest or 'The whole stack'}**\n\n```diff")
@@ -100,5 +100,5 @@ def _quote_rule(line: Line) -> str:
 
 
 def _print_indented(*lines: str) -> None:
-    """Print a heading and its indented details. Newlines are removed, so no text can pose as another finding."""
+    """Print the first line and indent the rest. Newlines in a line are removed, so it cannot forge a finding."""
     print("\n    ".join(printable(" ".join(line.splitlines())) for line in lines))

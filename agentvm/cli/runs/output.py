@@ -1,4 +1,4 @@
-"""How `run` and `runs` print runs."""
+"""The output of `agentvm run` and `agentvm runs`: live progress, the list of runs, and each run's result."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
