@@ -31,10 +31,10 @@ MAX_IDLE_SECONDS = 2
 PAUSES: tuple[float, ...] = (0.5, 1, 2, 4)  # Seconds to sleep before each retry.
 
 TOKEN_PATTERN = re.compile(r"(?:PVEAPIToken=)?([^\s!=]+@[\w.-]+)!([\w.-]+)=([!-~]+)", re.ASCII)
-# A call that failed to get a lock is safe to retry, since Proxmox locks before it changes anything.
+# A call that failed to get a lock is safe to retry: Proxmox takes the lock before it changes anything.
 _LOCK_ERROR = re.compile(r"can't lock file|got lock request timeout|cfs-lock|is locked")
 _VM_PATH = re.compile(r"/nodes/[^/]+/qemu/\d+")
-# Proxmox reports a missing object with status 500, but a retry would not help.
+# Proxmox reports a missing object with status 500. Unlike other 500 errors, these are not worth retrying.
 _NOT_FOUND_ERROR = re.compile(r"does not exist|no such|not found", re.IGNORECASE)
 
 
@@ -97,7 +97,7 @@ class Api:
         return self._write("POST", path, params, seconds)
 
     def call_guest_agent(self, method: str, path: str, /, **params: Any) -> object:
-        """Send one request to a guest agent. The untrusted reply is limited in size, and never read as a task id."""
+        """Call a VM's guest agent once. Its reply is untrusted, so it is capped in size and never awaited as a task."""
         return self._send(method, path, params, LONGEST_AGENT_REPLY)["data"]
 
     def put(self, path: str, /, **params: Any) -> Any:
@@ -176,7 +176,7 @@ class Api:
         files = {key: values.pop(key) for key, value in params.items() if isinstance(value, tuple)}
         options: dict[str, Any] = {"data": values, "files": files} if method in ("POST", "PUT") else {"params": values}
         options |= {"timeout": TIMEOUTS, "allow_redirects": False, "stream": True}
-        # Reconnect after a pause: Proxmox drops idle connections, and a write that fails that way cannot be retried.
+        # Proxmox drops idle connections, and a write sent on a dropped one is unsafe to retry. So reconnect if idle.
         if time.monotonic() - self._last_used > MAX_IDLE_SECONDS:
             self._session.close()
         self._last_used = time.monotonic()
@@ -191,7 +191,7 @@ class Api:
             reply = None
         if response.status_code != 200:
             details = reply if isinstance(reply, dict) else {}
-            # The status line has the message too, but a reverse proxy may replace it there.
+            # Prefer the message in the body, since a reverse proxy may replace the one in the HTTP status line.
             reason = f"{str(details.get('message') or response.reason).strip()} {details.get('errors') or ''}"
             raise self._api_error(f"{method} {path}", response.status_code, reason)
         if not isinstance(reply, dict) or "data" not in reply:
@@ -224,7 +224,7 @@ class Api:
         if isinstance(error, requests.exceptions.SSLError) and "CERTIFICATE_VERIFY_FAILED" in str(error):
             why = re.search(r"certificate verify failed: (.+?)\.? \(_ssl", str(error))
             fix = "if the node's /etc/pve/pve-root-ca.pem has changed, run `agentvm trust`; else check both clocks"
-            if not self.ca_file:  # Without a stack there is no pinned CA to renew.
+            if not self.ca_file:  # There is no stack, so no pinned CA that `agentvm trust` could renew.
                 fix = "pass a copy of the node's /etc/pve/pve-root-ca.pem with --ca-file"
             return InputError(
                 f"the certificate of {self.endpoint} is not trusted" + (f": {why[1]}" if why else ""),

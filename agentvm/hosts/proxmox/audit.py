@@ -31,7 +31,7 @@ class NodeAudit:
 
 
 def audit_node(api: Api, name: str | None, local: Collection[NetworkLike]) -> NodeAudit:
-    """Audit the named node, or else the one at the endpoint. The node's own networks are added to `local`."""
+    """Audit the named node, or else the endpoint's. The networks in `local`, and the node's own, count as local."""
     node = Node(api, ProxmoxHostSpec(endpoint=api.endpoint, node=online_node(api, name)), tags.NOBODY)
     # Templates are skipped, since they cannot run.
     listed = sorted((vm for vm in api.get(f"{node.path}/qemu") if not vm.get("template")), key=lambda vm: vm["vmid"])
@@ -64,7 +64,7 @@ def _audit_vm(node: Node, entry: Entry, cluster: str, local: Collection[NetworkL
 
 
 def _nics_to_audit(node: Node, config: Entry) -> dict[str, str]:
-    """Return the NICs to audit. A gateway's NICs on its isolated bridge are skipped, since it filters them itself."""
+    """Return the NICs to audit. Skip a gateway's NICs on its guests' bridge: the gateway filters those itself."""
     nics = {key: str(value) for key, value in config.items() if hardware.is_nic_key(key)}
     if tags.GATEWAY not in (vm_tags := tags.tags_of(config)):
         return nics

@@ -1,4 +1,4 @@
-"""The node's bridges. A stack's bridge has the stack's owner tag as its comment, so it can be found without state."""
+"""The node's bridges. A stack's bridge is recognised by its comment, the stack's owner tag, not by Pulumi's state."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _ADDRESS_KEYS = ("cidr", "cidr6", "address", "address6")
 
 
 def has_pending_edits(listing: Entry) -> bool:
-    """Return whether a network listing has unapplied edits. Ignore comment lines, which an undone edit leaves."""
+    """Return whether the node's network has unapplied edits. Ignore changed comments, which an undone edit leaves."""
     changed = re.findall(r"^(?!\+\+\+ |--- )[+-](.*)", listing.get("changes") or "", re.MULTILINE)
     return any(line.strip() and not line.lstrip().startswith("#") for line in changed)
 
@@ -31,17 +31,16 @@ class Bridges:
         self._path = f"{node.path}/network"
 
     def own_names(self) -> list[str]:
-        """List the bridges that this stack made."""
         return [interface["iface"] for interface in self._interfaces() if self._is_own(interface)]
 
     def unapplied_names(self) -> list[str]:
-        """List the stack's bridges that are in the node's pending configuration, but that no reload has created."""
+        """List the stack's bridges that are still pending: Proxmox creates them at the next network reload."""
         changes = self._node.api.get_with_metadata(self._path).get("changes") or ""
         added, removed = (re.findall(rf"^{sign}iface (\S+)", changes, re.MULTILINE) for sign in (r"\+", "-"))
         return [name for name in self.own_names() if name in added and name not in removed]
 
     def is_ready(self, name: str, vlans: Iterable[int]) -> bool:
-        """Return whether the stack's bridge is up and carries these VLANs. Raise if the name is somebody else's."""
+        """Return whether the stack's bridge is up and carries these VLANs. Raise if `name` is not the stack's."""
         if not (self.has_own(name) and (interface := self._interface(name))):
             return False
         is_up = bool(interface.get("active") and interface.get("bridge_vlan_aware"))
@@ -105,12 +104,12 @@ class Bridges:
         ]
 
     def _is_attached(self, guest_path: str, name: str) -> bool:
-        """Return whether the guest is on the bridge, or will be after its next start."""
+        """Return whether the VM or container has a NIC on the bridge `name`, now or after its next start."""
         configs = (self._node.api.guest_config(guest_path, current=current) for current in (True, False))
         return any(hardware.has_nic_on(name, config) for config in configs)
 
     def _is_ours_or_stopped_copy(self, entry: Entry) -> bool:
-        """Return whether this is the stack's VM, or a clone of one that the owner made and that is not running."""
+        """Return whether the listed VM is the stack's own, or a stopped clone that the admin made of such a VM."""
         if self._node.tag not in tags_of(entry):
             return False
         vm = self._node.vm(int(entry["vmid"]))
@@ -120,14 +119,14 @@ class Bridges:
         return any(hardware.has_nic_on(name, vm.config()) for vm in self._node.own_vms())
 
     def require_isolated(self, name: str) -> None:
-        """Raise if anything else is on the bridge. It is not removed, as the admin's access may depend on it."""
+        """Raise if the bridge links more than the stack's VMs. Detach nothing, as that could cut the admin off."""
         if self.has_own(name):
             self._require_no_faults(name)
         if foreign := self.foreign_guests(name):
             raise InputError("; ".join(foreign), "move it to another bridge: a guest's only neighbour is the gateway")
 
     def refuse_pending_edits(self) -> None:
-        """Raise if the node has unapplied network edits, since our reload would apply those too."""
+        """Raise if the node has unapplied network edits: reloading the network for our bridge would apply them too."""
         if self._has_pending_edits():
             raise InputError(
                 f"{self._node.spec.node} has pending network changes, which a change of our bridge would apply",

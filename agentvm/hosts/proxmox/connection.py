@@ -41,7 +41,7 @@ class Connection:
 
     @cached_property
     def route(self) -> Route:
-        # The stack file is read, since the inputs that Pulumi stored for a refresh may name an outdated jump host.
+        # Read the jump host from the stack file: in a refresh, the inputs that Pulumi stored may name an old one.
         return Route(load_stack(self.stack.file).network)
 
     def find_token(self) -> str:
@@ -54,6 +54,6 @@ class Connection:
         return token
 
     def require_trusted_endpoint(self) -> None:
-        """Raise unless the token that the plugin will use was given for this endpoint."""
+        """Raise unless Pulumi's Proxmox plugin may send the API token to the stack's endpoint."""
         token = os.environ.get(TOKEN_VARIABLE) or self.stack.kept_token()
         destinations.require(self.stack, self.spec.endpoint, token)

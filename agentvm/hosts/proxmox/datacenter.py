@@ -1,7 +1,7 @@
 """The datacenter firewall: whether it is on and working, and turning it on. Without it no guest's rules apply.
 
-The plugin's resource for it is not used. That resource writes every option whenever it writes one, and crashes on
-reading a `log_ratelimit` that has no burst.
+Pulumi's Proxmox plugin has a resource for this firewall, which agentvm avoids: it writes every option whenever it
+writes one, and crashes on reading a `log_ratelimit` that has no burst.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ EBTABLES_OFF = "ebtables is off, so a guest can forge ARP replies and its MAC ad
 
 _OPTIONS_PATH = "/cluster/firewall/options"
 
-_RECENT_LOG_SECONDS = 30  # Older lines are not needed, since the firewall service logs a failure in every cycle.
+_RECENT_LOG_SECONDS = 30  # This is long enough: a failing firewall service logs its error again in every cycle.
 _LINES_TO_QUOTE = 3
 
 
@@ -73,7 +73,7 @@ class Datacenter:
         return list(dict.fromkeys(message for message in messages if "error" in message.lower()))
 
     def diagnose(self) -> Diagnosis:
-        """Search the log and the rules for why the node may not be applying rules. Only the witness can prove that."""
+        """Look in the log and the rules for what may have halted the node's firewall. This is a hint, not a proof."""
         errors = self.logged_errors()
         if errors is None:
             log = "The token lacks Sys.Syslog, with which this would quote the node's log"
@@ -119,16 +119,16 @@ class Datacenter:
         return setup_token.require(self._api, "/", "turning the datacenter firewall on")
 
     def turn_on(self) -> None:
-        # The options are read before the check, so that Proxmox refuses the write by their digest if they change later.
+        # Read the options before the check: if anyone then edits them, their digest changes and our write is refused.
         options = self._api.get(_OPTIONS_PATH)
         self.check_turn_on()
         if not is_enabled(options):
-            # The policy is set in the same write, since the default, DROP, would lock out an admin on another subnet.
+            # Set the input policy in the same write: the default, DROP, would lock out an admin on another subnet.
             policy = {} if "policy_in" in options else {"policy_in": "ACCEPT"}
             self.setup_api().put(_OPTIONS_PATH, enable=1, digest=options.get("digest"), **policy)
 
     def _lockout_risks(self) -> list[str]:
-        """List the policies and rules that could cut a host off once the firewall is on."""
+        """List the policies and rules that could make a Proxmox node unreachable once the firewall is on."""
         options = self._api.get(_OPTIONS_PATH)
         risks = [
             f"{name} is {options[name]}"

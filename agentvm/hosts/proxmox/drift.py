@@ -15,11 +15,11 @@ HARMLESS = re.compile(
     r"digest|lock|meta|parent|vmgenid|vmstate|vmstatestorage|runningcpu|runningmachine|running-nets-host-mtu"
     r"|description|tags|protection|startup|keyboard|tablet|cpulimit|cpuunits|migrate_downtime|migrate_speed|unused\d+"
 )
-# The right values of these keys depend on the machine. `compare` checks them, and the plugin repairs them.
+# These keys' values differ from machine to machine. `compare` checks them, and Pulumi's Proxmox plugin repairs them.
 _MACHINE_SPECIFIC = re.compile(r"name|cores|memory|template")
 
 _REQUIRED = {"balloon": "0", "ostype": hardware.OS, "scsihw": hardware.CONTROLLER, "serial0": hardware.SERIAL}
-# Proxmox's defaults, some of which the plugin writes out.
+# Proxmox's default values. They can appear in a VM's configuration, since Pulumi's Proxmox plugin sets some explicitly.
 _DEFAULTS = {"acpi": "1", "bios": "seabios", "kvm": "1", "numa": "0", "onboot": "0", "reboot": "1", "sockets": "1"}
 _DEFAULT_HOTPLUG = {"network", "disk", "usb"}
 # Changing these keys does not affect a running guest.
@@ -49,7 +49,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class _PropertyRules:
-    """The options that one key's property string must and may have, each with a regex for its value."""
+    """The options that a setting such as `cpu` must have and may have, each with a regex for the option's value."""
 
     first: str  # The option that can be written as a bare value, without `name=`.
     required: Mapping[str, str]
@@ -83,13 +83,13 @@ _PROPERTY_RULES = {
     ),
     hardware.SEED: _PropertyRules("file", {"media": "cdrom"}, {"file": _ANY, "size": _ANY}),
 }
-# agentvm sets `link_down` itself, to cut off a guest that is not filtered.
+# `link_down` is allowed because agentvm sets it, to disconnect a guest whose firewall is not in force.
 _NIC_RULES = _PropertyRules("model", {}, dict.fromkeys([*hardware.NIC_OPTIONS, hardware.LINK_DOWN], _ANY))
 
 
 @dataclass(frozen=True)
 class Summary:
-    """A VM's drift, as messages. Repairing `faults` needs a restart, and repairing `outside` does not."""
+    """A VM's drift, as messages. `faults` take a restart to repair. `outside` ones, such as a wrong name, do not."""
 
     faults: list[str]
     outside: list[str]
@@ -97,7 +97,7 @@ class Summary:
 
 
 def compare(machine: Machine, owner_tag: str, current: Entry, pending: Entry) -> Summary:
-    """Compare both the VM's running configuration and its pending one with the machine."""
+    """Compare the VM's running configuration, and the one for its next start, with what the stack declares."""
     faults, outside, sizes = [], [], []
     for config in (current, pending):
         differences = common_differences(config)
@@ -108,12 +108,12 @@ def compare(machine: Machine, owner_tag: str, current: Entry, pending: Entry) ->
 
 
 def common_differences(config: Entry) -> list[Difference]:
-    """Return the differences that can be found, and repaired, without knowing which machine the VM is."""
+    """Return the VM's differences from the settings that all of agentvm's VMs share."""
     # The builder has no guest agent.
     expected = {*_REQUIRED, "cpu", "boot", *([] if tags.BUILDER in tags.tags_of(config) else ["agent"])}
     keys = [key for key in {*config, *expected} if not (HARMLESS.fullmatch(key) or _MACHINE_SPECIFIC.fullmatch(key))]
     found = [difference for key in sorted(keys) for difference in _key_differences(key, config)]
-    # A VM with no origin note was made before agentvm set `backup=0`, so it has not drifted. `up` or a start sets it.
+    # A VM without the "Made as VM" note predates agentvm's `backup=0`, so it has not drifted. `up` or a start sets it.
     if origin.find_note(config) and hardware.is_backed_up(config):
         found.append(Difference(hardware.DISK, f"{hardware.DISK} is included in backups", None, needs_restart=False))
     return found
@@ -150,7 +150,7 @@ def _cores_and_memory(config: Entry) -> tuple[int, int]:
 
 
 def _size_faults(machine: Machine, config: Entry) -> list[str]:
-    """Describe the differences in size. Either the VM or the stack file may have been edited, so both are given."""
+    """Describe each size that differs. Give both values, since either the VM or the stack may have been edited."""
     cores, memory = _cores_and_memory(config)
     faults = [f"cores is {cores} on the node, and {machine.cores} in the stack"] if cores != machine.cores else []
     if memory != machine.memory:

@@ -1,4 +1,4 @@
-"""Reading and writing one VM's firewall through the API. Guests' rules are mostly written by the plugin instead."""
+"""Reading and writing one VM's firewall through the API. Most guest rules are written by Pulumi's Proxmox plugin."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +12,7 @@ from agentvm.hosts.proxmox.api import Api
 from agentvm.policy import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, format_network, fw
 from agentvm.policy.model import SET_PREFIX
 
-# The plugin cannot link an empty IP set to its VM, so such a set is given this address as a `nomatch` entry.
+# Pulumi's Proxmox plugin cannot link an empty IP set to its VM, so an empty set gets this address as a `nomatch` entry.
 PLACEHOLDER = "127.0.0.1"
 
 _FLAGS = {"source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport"}
@@ -26,7 +26,7 @@ def stamp_comment(comment: str, incarnation: str) -> str:
 
 
 def rule_fields(rule: Rule) -> dict[str, str]:
-    """Return the rule's fields, under the names that both the API and the plugin use."""
+    """Return the rule's fields, under the names that the Proxmox API and Pulumi's Proxmox plugin both use."""
     return {"type": rule.direction.lower()} | rule.model_dump(exclude={"direction"}, exclude_none=True)
 
 
@@ -36,7 +36,7 @@ class Firewall:
         self._path = path
 
     def text(self) -> str:
-        """Return the firewall as .fw text. Unused IP sets are left out, since Pulumi deletes them only at the end."""
+        """Return the firewall as .fw text. Omit unused IP sets, since Pulumi deletes those only at the end of `up`."""
         rules = self.rules()
         named = {str(rule.get(end)).removeprefix(SET_PREFIX) for rule in rules for end in ("source", "dest")}
         used = [name for name in self.ipsets() if name in named or name == ADDRESS_PIN]
@@ -79,7 +79,7 @@ class Firewall:
             self._api.delete(f"{self._path}/rules/{rule['pos']}")
 
     def delete_all(self) -> None:
-        """Delete all rules and IP sets, including any that an earlier VM with the same id left behind."""
+        """Delete all rules and IP sets, including any that an earlier VM with the same VMID left behind."""
         self.delete_rules()
         for name in self.ipsets():
             self.delete_ipset(name)
@@ -92,11 +92,11 @@ class Firewall:
         self.prepend_rules(list(map(rule_fields, ruleset.rules)))
 
     def set_callers(self, ruleset: Ruleset) -> None:
-        """Replace the inbound rules, without ever shutting out a workstation that stays listed. Safe to repeat."""
+        """Replace the inbound rules. A workstation in both the old and new rules keeps its access. Safe to repeat."""
         stored = self.rules()
         old = [rule for rule in stored if rule["type"] == "in"]
         new = [rule_fields(rule) for rule in ruleset.rules if rule.direction == "IN"]
-        # The comment keeps its VM stamp. Otherwise the plugin would see a change, and replace the rules.
+        # Keep the comment's "(vm ...)" suffix, or Pulumi's Proxmox plugin would see a change and replace the rules.
         stamp = next(filter(None, (_STAMP.search(rule.get("comment", "")) for rule in stored)), None)
         new[0]["comment"] += stamp[0] if stamp else ""
         if not _are_same_rules(new, old):
@@ -109,7 +109,7 @@ class Firewall:
             self._update_caller_entries(name, netaddr.IPSet(map(str, ruleset.ipsets[name])), callers)
 
     def _update_caller_entries(self, name: str, wanted: netaddr.IPSet, callers: netaddr.IPSet) -> None:
-        """Update only the workstations' addresses in a set of public ranges. Other differences are left for `up`."""
+        """Make the IP set match `wanted` for the `callers` (workstation addresses) alone. `up` updates the rest."""
         stored = [entry for entry in self._ipset_lines(name) if _address_number(entry) >= 0]
         updated = (netaddr.IPSet(stored) - callers) | (wanted & callers)
         self._update_ipset(name, stored, [format_network(IPv4Network(str(cidr))) for cidr in updated.iter_cidrs()])

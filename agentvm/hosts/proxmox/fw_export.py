@@ -10,7 +10,7 @@ _FLAGS |= {"icmp-type": "-icmp-type"}
 
 
 def cluster_fw(api: Api) -> str:
-    """Return the text of cluster.fw, without its [RULES] section, which applies only to hosts."""
+    """Return the text of cluster.fw without its [RULES] section, which filters the nodes and not their VMs."""
     path = "/cluster/firewall"
     lines = list(_common_sections(api, path))
     for group in api.get(f"{path}/groups"):
@@ -40,7 +40,7 @@ def _format_rule(rule: Entry) -> str:
     words = [("" if str(rule.get("enable")) == "1" else "|") + rule["type"].upper(), action]
     words += [f"{flag} {rule[name]}" for name, flag in _FLAGS.items() if rule.get(name) not in (None, "")]
     if errors := rule.get("errors"):
-        # Proxmox skips this rule, for a reason that our text may not show. The made-up flag makes our parser skip it.
+        # Proxmox skips a rule with errors. The made-up flag `-refused` makes agentvm's parser skip it too.
         words.append(f"-refused # Proxmox says: {'; '.join(map(str, errors.values()))}")
     elif rule.get("comment"):
         words.append(f"# {rule['comment']}")
@@ -48,5 +48,5 @@ def _format_rule(rule: Entry) -> str:
 
 
 def _join_lines(lines: list[str]) -> str:
-    """Join the lines, and flatten line breaks within them, which would turn part of a comment into a rule."""
+    """Join the lines. A line break inside one becomes a space, or the rest of a comment would be read as a rule."""
     return "".join(f"{' '.join(line.split())}\n" for line in lines)

@@ -10,27 +10,27 @@ from agentvm.spec.machine import mac_of
 from agentvm.spec.slots import first_slots
 
 DISK = "scsi0"
-SEED = "scsi1"  # The seed is a SCSI drive because several cloud images miss an IDE one at their first boot.
+SEED = "scsi1"  # The seed ISO's drive. It is SCSI because several cloud images miss an IDE drive at first boot.
 CONTROLLER = "virtio-scsi-single"
 CPU = "host"
 NO_NESTING = "-nested-virt"  # Without this flag, root in a guest can reach the node's VMX or SVM code.
 OS = "l26"
 SERIAL = "socket"  # Without a serial port, Debian's and Ubuntu's images panic after a disk resize.
 
-# The seed CD is listed because Proxmox may otherwise append it to the boot order by itself, which is unpredictable.
+# The seed's CD drive is listed so that the order is predictable: Proxmox may otherwise append that drive by itself.
 BOOT_ORDER = (DISK, SEED)
 BOOT = f"order={';'.join(BOOT_ORDER)}"
 
 DISK_OPTIONS = {"discard": "on", "iothread": "1", "ssd": "1"}
 NIC_OPTIONS = ("virtio", "bridge", "tag", "trunks", "firewall")
-LINK_DOWN = "link_down"  # The NIC option that disconnects it.
+LINK_DOWN = "link_down"  # The option that disconnects a NIC.
 
-# This is the first Proxmox VE version that accepts NO_NESTING, since it requires qemu-server 9.0.27.
+# The first Proxmox VE version that accepts the NO_NESTING flag, which needs qemu-server 9.0.27.
 _NESTING_FLAG_SINCE = (9, 0, 17)
 _MIB_PER_UNIT = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
 
 _DETACHED_DISK_KEY = re.compile(r"unused\d+")
-# A directory storage keeps a VM's disks in a directory named after its id. Other storages put the id in the name.
+# Finds the VMID in a volume's name. A directory storage uses it as the directory; other storages as in `vm-100-disk-0`.
 _VOLUME_OWNER = re.compile(r"[:/](\d+)/[^/]+$|[:/](?:vm|base)-(\d+)-[^/]+$")
 
 
@@ -57,13 +57,13 @@ def nics(machine: Machine) -> dict[str, Nic]:
     found = {"net0": Nic(machine.bridge, machine.mac, machine.vlan)}
     for slot in first_slots(machine.slots):
         assert machine.inner_bridge
-        # Proxmox has one ruleset for all of a VM's NICs, so it skips these, and the gateway filters them itself.
+        # A VM has one Proxmox ruleset for all its NICs, so these guest links bypass it and the gateway filters them.
         found[f"net{slot.number}"] = Nic(machine.inner_bridge, mac_of(slot.gateway), slot.vlan, firewall=False)
     return found
 
 
 def settings(machine: Machine) -> dict[str, object]:
-    """Return the settings that the plugin gives a guest, except for its drives, as API parameters."""
+    """Return, as API parameters, the settings that Pulumi's Proxmox plugin gives a guest, apart from its drives."""
     return {
         "name": machine.name,
         "cores": machine.cores,
@@ -172,7 +172,7 @@ def is_seed(drive: object, owner_tag: str, name: str) -> bool:
 
 
 def belongs_elsewhere(name: str, vmid: int) -> bool:
-    """Return whether a volume is known to be the node's or another VM's. Deleting this VM would not delete it."""
+    """Return whether a volume is a path on the node or another VM's disk, and so survives the deletion of VM `vmid`."""
     owner = _VOLUME_OWNER.search(name)
     return name.startswith("/") or bool(owner and int(owner[1] or owner[2]) != vmid)
 

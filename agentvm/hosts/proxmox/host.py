@@ -44,7 +44,7 @@ class ProxmoxHost(Connection):
         return f"Proxmox node {self.spec.node} at {self.spec.endpoint}"
 
     def diagnose(self, stack: Stack) -> list[Finding]:
-        # Reading the owner id would create the stack's keys, and so mark a new stack as in use.
+        # A new stack uses NOBODY: reading its owner id would create its keys, and so mark the stack as in use.
         is_new = not (self.stack.used or self.stack.joined)
         return doctor.diagnose(self.api, stack, tags.NOBODY if is_new else Identity(self.stack).owner)
 

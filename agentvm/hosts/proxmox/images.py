@@ -24,12 +24,12 @@ class ProxmoxImages:
         self._connection = connection
 
     def find(self, recipe: Recipe) -> str | None:
-        """Return the image's volume. If a failed bake removed the image, the template's identical disk is used."""
+        """Return the baked image's volume, or the template VM's identical disk if a failed bake removed the image."""
         vm = self._find_by_recipe(recipe, tags.IMAGE) or self._find_by_recipe(recipe, tags.TEMPLATE)
         return vm.volume() if vm else None
 
     def baked_at(self, recipe: Recipe) -> datetime | None:
-        """Return when the image VM was created. The template VM is not used, since `up` may have recreated it."""
+        """Return when the image VM was created. The template VM's date could be later, since `up` may recreate it."""
         image = self._find_by_recipe(recipe, tags.IMAGE)
         made = hardware.properties(image.config().get("meta")).get("ctime", "") if image else ""
         return datetime.fromtimestamp(int(made), UTC) if made.isdigit() else None
@@ -77,7 +77,7 @@ class ProxmoxImages:
         return next((vm for vm in self._node.own_vms() if wanted <= vm.tags() and vm.config().get("template")), None)
 
     def _free_builder_id(self, vm: NodeVm) -> None:
-        """Delete whatever has the builder's id: an older image, or the builder of an interrupted bake."""
+        """Free the builder's VMID by deleting the stack's older image, or the builder of an interrupted bake."""
         if not self._node.own_vm_unless_free(vm.id, "template.id + 1"):
             return
         if not vm.tags() & {tags.BUILDER, tags.IMAGE}:

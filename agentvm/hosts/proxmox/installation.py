@@ -1,4 +1,4 @@
-"""What a stack has on a node besides Pulumi's resources, and the commands for what only the admin can remove."""
+"""Removing what a stack has on a node outside Pulumi's state, and listing the commands that the admin must run."""
 
 import json
 import shlex
@@ -35,7 +35,7 @@ class ProxmoxInstallation:
         return [f"VM {vm.id}" for vm in self.connection.node.own_vms() if orphans.may_hold_work(vm)]
 
     def remove_remaining(self, stack: Stack) -> list[str]:
-        # The template is gone by now, so every image is pruned. `clear_leftovers` raises if a VM may hold work.
+        # With the template VM gone, `prune` removes every image. `clear_leftovers` raises if a VM may hold work.
         removed = [*self.clear_leftovers(stack, []), *self.images.prune(stack)]
         node, bridges = self.connection.node, self.connection.bridges
         for volume in _unused_files_on_other_storages(self.connection):
@@ -50,7 +50,7 @@ class ProxmoxInstallation:
         return removed
 
     def manual_steps(self) -> list[ManualStep]:
-        # The token may be gone already, so each step must cope without an answer from the node.
+        # The API token may have been deleted already, so building this list must work even if API calls fail.
         stack, spec = self.connection.stack, self.connection.spec
         what = "Pulumi's Proxmox plugin, if no other project uses it"
         plugin = ManualStep(what, ("pulumi plugin rm resource proxmoxve",))
@@ -59,7 +59,7 @@ class ProxmoxInstallation:
 
 
 def record_firewall_turned_on(stack: StackFiles, policy_in: str | None) -> None:
-    """Record that `up` turned the datacenter firewall on, and the previous input policy. `destroy` keeps this."""
+    """Record that `up` turned the datacenter firewall on, and its earlier input policy. `destroy` keeps the record."""
     if not (record := stack.private(_FIREWALL_RECORD)).exists():
         files.write(record, json.dumps({"version": 1, "policy_in": policy_in}))
 
@@ -88,7 +88,7 @@ def _firewall_steps(stack: StackFiles, spec: ProxmoxHostSpec) -> list[ManualStep
         what = f"The datacenter firewall's switch, and its input policy of ACCEPT, if `up` set them. {caution}"
         return [ManualStep(what, (f"{_TURN_FIREWALL_OFF} --delete policy_in",))] if spec.enable_firewall else []
     found: dict[str, Any] = formats.load(record, json.loads, "delete it; it only records the earlier input policy")
-    # The same command turns the firewall off, since the old policy alone could lock out an admin on another subnet.
+    # One command restores the policy and turns the firewall off: with it on, the old policy could lock the admin out.
     policy = f"--policy_in {found['policy_in']}" if found["policy_in"] else "--delete policy_in"
     what = f"The datacenter firewall, which `up` turned on, with an input policy of ACCEPT. {caution}"
     return [ManualStep(what, (f"{_TURN_FIREWALL_OFF} {policy}",))]

@@ -21,12 +21,12 @@ _ZONE_LINE = re.compile(r"^(?:post-|pre-)?up\s.*\s-[IA] PREROUTING\s.*-i ['\"]?f
 
 @dataclass(frozen=True)
 class Risk:
-    """Guests whose masqueraded traffic through one of a node's bridges would, or might, stop."""
+    """Guests behind NAT on one bridge, whose traffic may stop if the datacenter firewall is turned on."""
 
     node: str
     bridge: str
     guests: tuple[str, ...]
-    is_certain: bool  # True if the NAT rule is in the node's interfaces file. The API shows no other rules.
+    is_certain: bool  # True if the node's interfaces file has the NAT rule. The API cannot see rules set elsewhere.
 
     def __str__(self) -> str:
         verb = "masquerades" if self.is_certain else "may masquerade"

@@ -17,13 +17,13 @@ from agentvm.text import escaped
 
 
 def declared_ids(stack: Stack) -> dict[int, str]:
-    """Return the VM ids that a stack uses, each with the stack key that sets it."""
+    """Return the VMIDs that a stack uses, each with the key in the stack file that sets it."""
     lasting = {machine.id: id_key(machine) for machine in lasting_machines(stack) if machine.id}
     return {stack.template.id: "template.id", stack.template.builder_id: "template.id + 1"} | lasting
 
 
 def declared_addresses(stack: Stack) -> dict[IPv4Address, str]:
-    """Return the addresses that a stack uses on the owner's network, each with the stack key that sets it."""
+    """Return the stack's addresses on the user's network, each with the key in the stack file that sets it."""
     declared = {stack.template.address: "template.address"}
     if gateway := gateway_machine(stack):
         return declared | {gateway.address: "network.gateway_address"}
@@ -31,12 +31,11 @@ def declared_addresses(stack: Stack) -> dict[IPv4Address, str]:
 
 
 def id_key(machine: Machine) -> str:
-    """Return the stack key that sets this machine's VM id."""
     return "network.gateway_id" if machine.slots else f"guests.{machine.name}.id"
 
 
 def id_is_free(api: Api, vmid: int) -> bool:
-    """Return whether no VM or container has this id. A listing would omit those that the token may not see."""
+    """Return whether the VMID is free. This asks `nextid`, since a listing omits guests that the token may not see."""
     try:
         api.get("/cluster/nextid", vmid=vmid)
     except ApiError as error:
@@ -66,7 +65,7 @@ class Node:
         return NodeVm(self.api, self.spec.node, vmid)
 
     def vm_of(self, machine: Machine) -> NodeVm:
-        """Return whatever VM has this machine's id, without checking whose it is."""
+        """Return the VM at this machine's VMID, without checking that the stack owns it."""
         assert machine.id, "the spec gives every machine on Proxmox an id"
         return self.vm(machine.id)
 
@@ -81,15 +80,15 @@ class Node:
         return origin.note(self.tag, vmid)
 
     def description_for_new_vm(self, vmid: int, tags: Iterable[str]) -> str:
-        """Return the description for a VM that is created, not cloned. It lists the tags to be applied afterwards."""
+        """Return the description for a VM made from scratch. It lists the VM's tags, which can be set only later."""
         return f"{self.origin_note(vmid)}\n{origin.pending_tags_line(vmid, tags)}"
 
     def own_vm(self, vmid: int | None) -> NodeVm | None:
-        """Return the VM with this id if it is on this node and is the stack's. Otherwise return None."""
+        """Return the VM with this VMID if it is on this node and is the stack's. Otherwise return None."""
         return self.vm(vmid) if vmid and self._is_own(vmid, self.vm(vmid).config(), declared=True) else None
 
     def own_vms(self) -> list[NodeVm]:
-        """List the stack's VMs, without the owner's clones of them, which have the same tags."""
+        """List the stack's VMs. Leave out clones that the admin made of them, though those have the same tags."""
         return [vm for vm in self.tagged_vms() if self._is_own(vm.id, vm.config(), declared=False)]
 
     def tagged_vms(self) -> list[NodeVm]:
@@ -97,7 +96,7 @@ class Node:
         return [self.vm(vmid) for vmid in ids]
 
     def find(self, vmid: int | None) -> NodeVm | None:
-        """Return the stack's VM with this id, or None. Raise DisplacedError if it was migrated or has lost its tag."""
+        """Return the stack's VM with this VMID, or None. Raise DisplacedError if the VM was migrated or untagged."""
         if (vm := self.own_vm(vmid)) or not vmid:
             return vm
         listing = self.api.get("/cluster/resources", type="vm")
@@ -126,7 +125,7 @@ class Node:
         return None
 
     def own_vm_unless_free(self, vmid: int, key: str, fix: str = "choose a free id") -> NodeVm | None:
-        """Return the stack's VM with this id, or None if the id is free. Raise if anything else has the id."""
+        """Return the stack's VM with this VMID, or None if the VMID is free. Raise if anything else has it."""
         try:
             if (vm := self.own_vm(vmid)) or id_is_free(self.api, vmid) or (vm := self.find(vmid)):
                 return vm
@@ -150,7 +149,7 @@ class Node:
         return [volume for volume in volumes if volume.partition("/")[2].startswith(f"{self.tag}-")]
 
     def seeds_in_use(self) -> set[str]:
-        """Return the seed ISOs that the stack's VMs, or clones of them, have mounted and so need in order to start."""
+        """Return the seed ISOs mounted in the stack's VMs or their clones. A VM cannot start if its ISO is deleted."""
         return {hardware.volume_of(vm.config().get(hardware.SEED, "")) for vm in self.tagged_vms()}
 
     def delete_file(self, volume: str) -> None:

@@ -29,7 +29,7 @@ class NodeVm:
         self.firewall = Firewall(api, f"{self.path}/firewall")
 
     def config(self, *, current: bool = False) -> dict[str, Any]:
-        """Return the next start's configuration, or with `current` the running one. It is empty if there is no VM."""
+        """Return the configuration for the next start, or the running one if `current`. A missing VM gives {}."""
         return self.api.guest_config(self.path, current=current)
 
     def configure(self, **settings: object) -> None:
@@ -50,7 +50,7 @@ class NodeVm:
         return hardware.properties(self.config().get("smbios1")).get("uuid")
 
     def power(self) -> Power:
-        """Return whether the guest runs. The paused QEMU that vzdump starts to back up a stopped VM does not count."""
+        """Return whether the VM runs. To back up a stopped VM, Proxmox starts a paused QEMU; that counts as stopped."""
         status = self._status()
         is_only_for_backup = status.get("lock") == "backup" and status.get("qmpstatus") == "prelaunch"
         return Power.STOPPED if status["status"] == "stopped" or is_only_for_backup else Power.RUNNING
@@ -100,7 +100,7 @@ class NodeVm:
         return UNUSED in self.tags() and self.power() is Power.STOPPED and not self._snapshot_entries()
 
     def start(self) -> None:
-        # Starting during a backup would resume vzdump's paused QEMU, which may have outdated hardware.
+        # Wait out any backup: a start would resume the backup's paused QEMU, which may have outdated hardware.
         self.await_unlock()
         if UNUSED in (tags := self.tags()):
             self.retag(tags - {UNUSED})
@@ -148,7 +148,7 @@ class NodeVm:
         return sorted(name for name, entry in self._snapshot_entries().items() if entry.get("snapstate"))
 
     def await_unlock(self) -> None:
-        """Wait for a backup, or for tasks that a killed command left running. Raise if the VM is still locked."""
+        """Wait for a backup, or a killed command's leftover tasks, to unlock the VM. Raise if it stays locked."""
         if (lock := self.config().get("lock")) in (None, "suspended"):  # A hibernated VM can be started and deleted.
             return
         if lock == "backup":
@@ -160,7 +160,7 @@ class NodeVm:
 
     @contextmanager
     def unlocked(self) -> Iterator["NodeVm"]:
-        """Wait until the VM is unlocked. If the block then fails and leaves a lock, say how to remove it."""
+        """Wait until the VM is unlocked. If the `with` block fails and leaves it locked, say how to unlock it."""
         self.await_unlock()
         try:
             yield self
@@ -169,7 +169,7 @@ class NodeVm:
             raise
 
     def _require_unlocked(self, prefix: str = "") -> None:
-        """Raise if the VM is locked. A task that fails on the disk leaves a lock that only root can remove."""
+        """Raise if the VM is locked. A failed disk operation leaves a lock that only root on the node can remove."""
         if lock := self.config().get("lock"):
             again = "roll back again: its disk may be half reverted" if lock == "rollback" else "try again"
             fix = f"see the node's task log; once no task runs, run `qm unlock {self.id}` there, and {again}"
@@ -179,7 +179,7 @@ class NodeVm:
             ) from None
 
     def _upgrade_hardware(self) -> None:
-        """Apply the current boot order and CPU flags to a VM that an earlier release made, or that was rolled back."""
+        """Update the boot order and CPU flags, which are outdated if an earlier release made the VM or its snapshot."""
         self.keep_out_of_backups()
         if (config := self.config()).get("lock") == "suspended":
             return

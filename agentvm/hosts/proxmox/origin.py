@@ -1,7 +1,7 @@
 """Recognising the VMs that a stack made, from two lines in their descriptions.
 
-The origin note distinguishes a stack's VM from a clone that the owner made of it. A clone has the same tags and the
-same note, but its id differs from the id in the note.
+The origin note ("Made as VM ...") tells a stack's VM from a clone that the admin made of it. A clone has the same tags
+and the same note, but its VMID differs from the one in the note.
 
 The pending-tags line covers the time between a VM's creation and its tagging. Proxmox checks a create call's tags
 before the VM joins its pool, so a token that is confined to the pool can tag the VM only afterwards.
@@ -25,17 +25,16 @@ _PENDING_TAGS_LINE = "agentvm is making VM {vmid} and will tag it {tags}"
 
 
 def note(owner_tag: str, vmid: int) -> str:
-    """Return the origin note for a VM's description."""
     return f"Made as VM {vmid} by {owner_tag}"
 
 
 def is_original(vmid: int, config: Entry, *, declared: bool) -> bool:
-    """Return whether a VM with the stack's tag is not a clone. `declared` means that the stack names this id.
+    """Return whether a VM with the stack's tag is not a clone. `declared` is whether the stack file names this VMID.
 
-    A VM without a note is judged by what cloning changes: the name, the MAC address, and being a template.
+    Without a "Made as VM" note, this goes by what cloning changes: the name, the MAC address and the template flag.
     """
     roles, name = tags.tags_of(config), config.get("name")
-    if name == WITNESS_NAME:  # The witness has no note of its own: its description is used for its keys.
+    if name == WITNESS_NAME:  # The witness VM has no origin note, since its description holds its SSH keys.
         return vmid >= FIRST_WITNESS_ID
     if match := find_note(config):
         return int(match[1]) == vmid
@@ -70,7 +69,7 @@ def pending_tags(vmid: int, config: Entry) -> set[str]:
 
 
 def pending_tag_settings(vmid: int, config: Entry) -> dict[str, str]:
-    """Return the settings that apply a VM's pending tags and remove them from its description, if it has any."""
+    """Return the settings that tag a new VM as its description says, and delete that line. Without the line, {}."""
     if not (line := _find_pending_tags(vmid, config)):
         return {}
     rest = config["description"].replace(line[0], "").strip()

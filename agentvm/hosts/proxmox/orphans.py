@@ -1,4 +1,4 @@
-"""Removing what an interrupted run made but never recorded in Pulumi's state, which would make the plugin fail."""
+"""Removing what an interrupted `up` made but left out of Pulumi's state. Such orphans make the Proxmox plugin fail."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ from agentvm.waiting import eventually
 
 
 def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence[Resource]) -> list[str]:
-    """Remove the stack's unrecorded VMs, rules, files and unapplied bridges, and list what was removed."""
+    """Remove the stack's VMs, rules and files that Pulumi's state lacks, and its pending bridges. List what went."""
     _await_tasks(node, stack)
     state = _PluginState(resources)
     for vmid in (stack.template.id, stack.template.builder_id):
@@ -25,7 +25,7 @@ def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence
             vm.apply_pending_tags()  # Until it is tagged, no listing shows the VM as the stack's.
     vms = [vm for vm in node.own_vms() if not {tags.IMAGE, tags.WITNESS} & vm.tags()]
     unrecorded = [vm for vm in vms if str(vm.id) not in state.ids("VmLegacy")]
-    # This check comes before any removal: if the state is lost, the other objects may not be orphans either.
+    # Check before removing anything: a used VM that the state lacks suggests a lost state, not an interrupted `up`.
     if used := [str(vm.id) for vm in unrecorded if may_hold_work(vm)]:
         cause = f"this stack's state does not know its VM {', '.join(used)}, which has run and may hold work"
         raise recovery.unknown_machines(stack_files, cause, "remove the VM in Proxmox")
@@ -39,7 +39,7 @@ def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence
     for volume in set(node.own_files()) - state.ids("FileLegacy", "File") - node.seeds_in_use():
         node.delete_file(volume)
         removed.append(volume)
-    # An applied bridge stays, for the next `up` to adopt. An unapplied one would mix with the admin's pending edits.
+    # Remove only pending bridges, which would mix with the admin's network edits. The next `up` adopts a live one.
     bridges = Bridges(node)
     for bridge in bridges.unapplied_names():
         if bridges.may_change():
@@ -49,7 +49,7 @@ def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence
 
 
 def files_elsewhere(node: Node) -> list[str]:
-    """Return the stack's files that are not on host.files. They were uploaded before that setting was changed."""
+    """Return the stack's files on storages other than host.files, uploaded before that setting was changed."""
     return [
         entry["volid"]
         for storage in node.api.get(f"{node.path}/storage")
@@ -65,7 +65,7 @@ def may_hold_work(vm: NodeVm) -> bool:
 
 
 def _await_tasks(node: Node, stack: Stack) -> None:
-    """Wait for the tasks of an interrupted run. A VM that such a task is still making has no tags yet."""
+    """Wait for the Proxmox tasks of an interrupted `up`, since a VM that is still being made has no tags yet."""
     ids = set(map(str, declared_ids(stack)))
 
     def is_idle() -> bool:
@@ -79,7 +79,7 @@ def _await_tasks(node: Node, stack: Stack) -> None:
 def _clear_unrecorded_firewall(vm: NodeVm, state: "_PluginState") -> None:
     """Delete the VM's rules and IP sets that are not in Pulumi's state. This can only reduce the VM's access.
 
-    The plugin refuses to create rules if some exist, and adopts an existing set without filling it.
+    Pulumi's Proxmox plugin refuses to create rules if the VM has some, and adopts an existing set without filling it.
     """
     if not state.outputs("RulesLegacy", vm):
         vm.firewall.delete_rules()
@@ -88,8 +88,6 @@ def _clear_unrecorded_firewall(vm: NodeVm, state: "_PluginState") -> None:
 
 
 class _PluginState:
-    """The Proxmox plugin's resources in Pulumi's state."""
-
     def __init__(self, resources: Sequence[Resource]) -> None:
         self._resources = [resource for resource in resources if resource.types[-1].startswith("proxmoxve:")]
 

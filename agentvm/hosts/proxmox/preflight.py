@@ -9,13 +9,13 @@ from agentvm.spec.values import format_size
 
 
 def await_backups(node: Node, stack: Stack) -> None:
-    """Wait for backups of the stack's VMs to end, since the plugin fails on a locked VM. A preview can skip this."""
+    """Wait for backups of the stack's VMs, since Pulumi's Proxmox plugin fails on a locked VM. Previews need not."""
     for vm in filter(None, map(node.own_vm, declared_ids(stack))):
         node.api.await_backup(vm.path)
 
 
 def check(node: Node, stack: Stack) -> None:
-    """Raise if something else uses a VM id or the inner bridge, or if a guest's disk would have to shrink."""
+    """Raise if something else uses one of the stack's VMIDs or its gateway's bridge, or if a disk would shrink."""
     vms = {vmid: node.own_vm_unless_free(vmid, key) for vmid, key in declared_ids(stack).items()}
     for vmid, vm in vms.items():
         if vm and vmid != stack.template.builder_id and tags.IMAGE in vm.tags():
@@ -28,13 +28,13 @@ def check(node: Node, stack: Stack) -> None:
     for machine in lasting_machines(stack):
         if not (machine.id and (vm := vms[machine.id])):
             continue
-        # Pulumi makes a renamed guest before it removes the old one, so the id would still be taken.
+        # On a rename, Pulumi makes the new VM before it removes the old one, which would still hold the VMID.
         name, holder = machine.name, vm.config().get("name")
         if (role := vm.tags() & {tags.GUEST, tags.GATEWAY}) and holder != name:
             raise InputError(
                 f"{id_key(machine)}: VM {vm.id} is this stack's {min(role)}, named {holder!r}",
                 f"give {name} a free id; or, if the VM was renamed in Proxmox, name it {name} again",
             )
-        # The gateway is exempt, since it only takes the template's size and may keep a larger disk.
+        # Only guests are checked: the gateway's size just follows the template's, so it may keep a larger disk.
         if name in stack.guests and (size := vm.disk_size()) > machine.disk:
             raise InputError(f"guests.{name}.disk: a disk cannot shrink", f"write {format_size(size)} or more")

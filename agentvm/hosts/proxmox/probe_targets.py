@@ -18,7 +18,7 @@ _MAX_GUESTS_PROBED = 3
 
 
 class DeclaredTargets:
-    """Probe targets on Proxmox. The API cannot watch traffic, so only the listener on this computer is observed."""
+    """What `verify` probes on Proxmox. The API cannot watch traffic, so arrivals are seen only at this computer."""
 
     router_mac = None
     left_guest = None
@@ -31,14 +31,14 @@ class DeclaredTargets:
 
     def targets(self, place: Place) -> Sequence[Target] | None:
         match place:
-            # Behind a jump host this computer is on another network, where the stack's addresses may be other people's.
+            # With a jump host, this computer is on another network, where these addresses may be other people's.
             case Place.LAN | Place.OTHER_GUEST | Place.WORKSTATION if self._jump:
                 return None
             case Place.HYPERVISOR:
                 return self._open_targets(self._hypervisor_addresses(), (self._endpoint.port or 8006, 22))
             case Place.LAN:
                 return self._open_targets([self._stack.network.router], _ROUTER_PORTS)
-            # Addresses behind the gateway are not routed from here, so a probe could hit somebody else's machine.
+            # Skip guests behind a gateway: from this computer, their addresses could lead to somebody else's machine.
             case Place.OTHER_GUEST if not self._machine.gateway:
                 others = [guest.address for name, guest in self._stack.guests.items() if name != self._machine.name]
                 return self._open_targets(others[:_MAX_GUESTS_PROBED], (22,))
@@ -56,7 +56,7 @@ class DeclaredTargets:
         return _port_answers(self._first_hop, port, transport)
 
     def _open_targets(self, addresses: Iterable[IPv4Address], ports: Sequence[int]) -> list[Target] | None:
-        """Return the ports that answer this computer, except the guest's holes. A closed port would prove nothing."""
+        """Return the open ports that the guest is forbidden to reach. A closed port would prove no filtering."""
         holes = self._stack.guests[self._machine.name].holes
         pairs = [(str(address), port) for address in addresses for port in ports if f"{address}:{port}" not in holes]
         targets = [
@@ -69,7 +69,7 @@ class DeclaredTargets:
             address = IPv4Address(socket.gethostbyname(self._endpoint.hostname or ""))
         except OSError:
             return []
-        # Through a tunnel the endpoint is on loopback, where the guest would find only itself.
+        # Skip a loopback endpoint (a tunnel): a guest that probed that address would only reach itself.
         return [] if address.is_loopback else [address]
 
     def _listen(self, address: str, transport: Transport) -> Target:

@@ -1,4 +1,4 @@
-"""Deleting a VM, and the checks that keep a deletion from failing or from destroying the owner's data."""
+"""Deleting a VM, after checking that the deletion can succeed and will destroy none of the user's own disks."""
 
 import re
 from contextlib import suppress
@@ -11,7 +11,7 @@ from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.node_vm import NodeVm
 from agentvm.project import StackFiles
 
-_DELETION_MARK = "deleting-"  # The prefix of a file that records a VM which the plugin is about to delete.
+_DELETION_MARK = "deleting-"  # Starts the name of a file that marks a VM as about to be deleted by Pulumi.
 
 
 def destroy(vm: NodeVm) -> None:
@@ -22,7 +22,7 @@ def destroy(vm: NodeVm) -> None:
 
 
 def require_removable(vm: NodeVm) -> None:
-    """Raise if deleting the VM would fail, or would delete a disk of the owner's. Call this before stopping it."""
+    """Raise if deleting the VM would fail, or would delete a disk that the user added. Call before stopping the VM."""
     vm.await_unlock()
     config = vm.config()
     for each in (config, vm.config(current=True)):
@@ -51,7 +51,7 @@ def require_removable(vm: NodeVm) -> None:
 
 
 def refuse_purge(vm: NodeVm) -> None:
-    """Raise if a backup job names this VM, since deleting it with `purge`, as the state says, would edit the job."""
+    """Raise if a backup job names this VM. Use it when Pulumi would delete the VM with `purge`, which edits the job."""
     for job in vm.api.get("/cluster/backup"):
         if str(vm.id) in re.findall(r"\d+", f"{job.get('vmid', '')} {job.get('exclude', '')}"):
             raise FailedError(
@@ -61,10 +61,10 @@ def refuse_purge(vm: NodeVm) -> None:
 
 
 def _find_linked_clone(template: NodeVm) -> int | None:
-    """Return the id of a linked clone that needs the template's disk. On LVM-thin, no clone does."""
+    """Return the VMID of a linked clone that depends on the template's disk, or None. LVM-thin clones never do."""
     base = hardware.volume_of(template.config().get(hardware.DISK, ""))
     for entry in template.api.get("/cluster/resources", type="vm") if base else []:
-        with suppress(ApiError):  # The VM's node may be down. Proxmox itself never deletes a base disk that is in use.
+        with suppress(ApiError):  # Its node may be down. Skipping it is safe: Proxmox keeps a base disk that is in use.
             config = template.api.get(f"/nodes/{entry['node']}/{entry['id']}/config")
             if any(hardware.volume_of(value).startswith(f"{base}/") for value in config.values()):
                 return int(entry["vmid"])
@@ -76,12 +76,12 @@ def _refusal(vm: NodeVm, why: str, fix: str) -> FailedError:
 
 
 def expect_deletion(stack: StackFiles, vm: NodeVm) -> None:
-    """Record that the plugin is about to delete this VM, so that a later step can report on the deletion."""
+    """Record that Pulumi is about to delete this VM, so that `report_deletions` can print the deletion's warnings."""
     files.write(stack.private(f"{_DELETION_MARK}{vm.id}-{vm.uuid()}"), b"")
 
 
 def report_deletions(stack: StackFiles, node: Node) -> None:
-    """Print the task warnings of each recorded deletion, once. The plugin sends them only to Pulumi's debug log."""
+    """Print Proxmox's warnings, once, for each VM that Pulumi deleted. Pulumi puts them only in its debug log."""
     for mark in sorted(stack.private().glob(f"{_DELETION_MARK}*")):
         vmid, _, uuid = mark.name.removeprefix(_DELETION_MARK).partition("-")
         config = node.vm(int(vmid)).config()

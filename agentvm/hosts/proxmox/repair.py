@@ -1,4 +1,4 @@
-"""Repairing drift in a VM's configuration, as far as that loses no data and the token is allowed to."""
+"""Repairing drift in a VM's configuration, where the repair loses no data and the API token may make it."""
 
 import shlex
 
@@ -67,7 +67,7 @@ def _try_to_correct(vm: NodeVm, difference: drift.Difference, config: Entry) -> 
 
 
 def _needs_root_error(vm: NodeVm, refusals: list[tuple[drift.Difference, ApiError]]) -> FailedError:
-    """Return the error for settings that only root@pam may change. First stop the guest if they affect it."""
+    """Return the error for settings that only root@pam may change. First stop the VM if any takes a restart to fix."""
     differences = [difference for difference, _ in refusals]
     if stays_off := any(difference.needs_restart for difference in differences):
         vm.stop(graceful=True)

@@ -16,7 +16,7 @@ _NAT_HINT = "if a VPN or a router translates that address, add the one that the 
 
 
 def is_tunnel(endpoint: str) -> bool:
-    """Return whether the endpoint is a forwarded loopback port. The node's network is then not this computer's."""
+    """Return whether the endpoint is on loopback, and so a tunnel to a node on some other network."""
     host = urlsplit(endpoint).hostname or ""
     try:
         return ip_address(host).is_loopback
@@ -72,7 +72,7 @@ class Route:
         if self.is_workstation(own):
             return None
         cause, fix = f"this computer is {own}, which is not in network.workstations", "run `agentvm workstation add`"
-        # Inside the subnet no router can translate the address to a listed one, so the cause is certain.
+        # This computer is on the machines' subnet, so no NAT can change its address and the cause is certain.
         if own in self._network.subnet:
             return Obstacle(cause, fix, certain=True)
         return Obstacle(cause, f"{fix}; {_NAT_HINT}")

@@ -15,7 +15,8 @@ from agentvm.hosts.vm import Power
 from agentvm.project import computers
 from agentvm.spec import Machine
 
-# A guest can stall a snapshot for an hour. We give up sooner, but leave the task: killing it would keep the VM locked.
+# Seconds to wait for a snapshot, which a guest can stall for an hour.
+# After that the Proxmox task is left running, since killing it would leave the VM locked.
 TIMEOUT = 300.0
 
 _NOT_FROZEN = re.compile(r"unable to freeze|freezing guest fs failed|fsfreeze-freeze problems|skipping guest file")
@@ -31,7 +32,7 @@ class ProxmoxSnapshots:
         return {name: datetime.fromtimestamp(entry.get("snaptime", 0), UTC) for name, entry in taken.items()}
 
     def take(self, name: str) -> bool:
-        """Take a snapshot. Return False if a running guest was not frozen, which only the task's log may show."""
+        """Take a snapshot. Return False if the guest was running and its file system was not frozen for it."""
         with self._unlocked_vm() as vm:
             is_running = vm.power() is Power.RUNNING
             _clear_unfinished(vm)
@@ -78,7 +79,7 @@ class ProxmoxSnapshots:
         return [other for other, entry in taken.items() if name in entry["ancestors"]]
 
     def revert(self, name: str) -> None:
-        """Roll the VM back, which also restores its old configuration. Keep its tags, which say whose VM it is."""
+        """Roll back the VM's disk and configuration, but keep its current tags, which say which stack owns it."""
         with self._unlocked_vm() as vm:
             tags = vm.tags()
             _clear_unfinished(vm)  # On ZFS, the remains of a newer snapshot would block the rollback.

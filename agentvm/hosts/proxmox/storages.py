@@ -11,7 +11,7 @@ _VOLUME_CHAIN = "snapshot-as-volume-chain"
 
 
 def settings(api: Api) -> dict[str, dict[str, Any]]:
-    """Return each storage's settings, by name. A node's listing of storages has only their state."""
+    """Return each storage's settings, by name. They come from /storage, since a node's own listing lacks them."""
     return {entry["storage"]: entry for entry in api.get("/storage")}
 
 

@@ -67,7 +67,7 @@ class Survey:
 
     @cached_property
     def guests(self) -> dict[int, Entry]:
-        """Return the cluster's VMs and containers that the token may see, by id."""
+        """Return the cluster's VMs and containers that the token may see, by VMID."""
         return {int(entry["vmid"]): entry for entry in self.api.get("/cluster/resources", type="vm")}
 
     @cached_property
@@ -77,7 +77,7 @@ class Survey:
 
     @cached_property
     def configs(self) -> dict[int, Entry]:
-        """Return each guest's configuration, by id, skipping guests whose node is down or that were just deleted."""
+        """Return each guest's configuration, by VMID. Skip a guest that was just deleted or whose node is down."""
         online = {member["name"] for member in self.members if member.get("online")}
         configs = {}
         for vmid, guest in self.guests.items():
@@ -99,7 +99,7 @@ class Survey:
         return from_macs | {address for found in re.findall(r"\bip=([\d.]+)", text) for address in parse_ipv4(found)}
 
     def address_holders(self) -> dict[IPv4Address, str]:
-        """Return who holds each address that the API shows to be taken, apart from this stack's."""
+        """Return who holds each address that the API shows to be in use. This stack's own VMs are left out."""
         held: dict[IPv4Address, str] = {}
         for vmid, guest in self.guests.items():
             if vmid not in self.own_guests and not guest.get("template"):

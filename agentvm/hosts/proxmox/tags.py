@@ -25,7 +25,6 @@ def recipe_tag(digest: str) -> str:
 
 
 def recipe_of(tags: Iterable[str]) -> str | None:
-    """Return the recipe digest in a VM's tags, if there is one."""
     return min((tag.removeprefix("recipe-") for tag in tags if re.fullmatch(r"recipe-[0-9a-f]+", tag)), default=None)
 
 

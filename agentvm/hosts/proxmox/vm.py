@@ -45,7 +45,7 @@ class ProxmoxVm:
         return tags.recipe_of(vm.tags()) if (vm := self.connection.node.own_vm(self.machine.id)) else None
 
     def disk_stamp(self) -> str | None:
-        # The VM's task list changes whenever anybody starts it, since Sys.Audit shows every user's tasks.
+        # Any start of the VM adds a task to this list, whoever starts it: Sys.Audit shows every user's tasks.
         tasks = self.connection.api.get(f"{self.connection.node.path}/tasks", source="all", vmid=self.machine.id)
         return " ".join(sorted(task["upid"] for task in tasks)) or None
 

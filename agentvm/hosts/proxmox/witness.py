@@ -1,4 +1,4 @@
-"""The witness VM and its marker. Like the baked image, the VM is made on demand, and is not in Pulumi's state.
+"""The witness VM, which tests that the node applies firewall rules. It is made on demand, outside Pulumi's state.
 
 The marker is a rule and an IP set that let a trusted VM's second NIC send only frames that carry the current number.
 Proxmox loads IP sets, iptables, ip6tables and ebtables in that order, and stops at the first failure. To test all four,
@@ -43,7 +43,7 @@ _MARKER_COMMENT = "exception: the marker"
 
 
 def witness_id(node: Node) -> int:
-    """Return the witness's VM id. It is far above the ids that people choose, and the same on every computer."""
+    """Return the witness's VMID. It is far above those that people choose, and the same on every workstation."""
     return FIRST_WITNESS_ID + int.from_bytes(hashlib.sha256(node.tag.encode()).digest()[:8]) % _ID_RANGE
 
 
@@ -64,7 +64,7 @@ class ProxmoxWitness:
         self._connection = connection
 
     def machine(self, stack: Stack) -> Machine:
-        """Describe the witness. It uses the builder's address, so it must not run during a bake."""
+        """Return the witness VM's `Machine`. It shares the builder VM's address, so it must not run during a bake."""
         overrides = {"name": WITNESS_NAME, "id": witness_id(self._node), "cores": 1, "memory": 512}
         return builder_machine(stack).model_copy(update=overrides)
 
@@ -93,7 +93,7 @@ class ProxmoxWitness:
         try:
             self._create(vm, machine, source, seed)
             yield
-            # The seed is ejected and deleted, since it holds the private host key, which others could read.
+            # Eject the seed ISO, to delete it below: it holds the private SSH host key, which others could read.
             vm.configure(description=describe_witness(machine, keys), **{hardware.SEED: "none,media=cdrom"})
         except BaseException:
             with suppress(AgentvmError):  # The original error is the one to report.
@@ -105,17 +105,17 @@ class ProxmoxWitness:
         return stored_marker(vm) if (vm := self._node.own_vm(machine.id)) else None
 
     def mark(self, machine: Machine, rules: Ruleset) -> None:
-        """Store the rules with a new marker number, which goes into the rule first and then into the set."""
+        """Write the VM's rules with a new marker, the numbered rule whose effect shows that they are in force."""
         vm = self._node.vm_of(machine)
         firewall, last = vm.firewall, stored_marker(vm)
-        # The number is incremented, since a random one might equal the one that a halted firewall still allows.
+        # Count up from the last number: a random one might equal the old one that a halted firewall still allows.
         number = last + 1 if last and last + 1 in MARKER_NUMBERS else secrets.choice(MARKER_NUMBERS)
         if MARKER_NIC not in vm.config():
             vm.configure(**{MARKER_NIC: str(replace(hardware.nics(machine)["net0"], mac=sender_mac(machine)))})
         if not firewall.has_required_options():
             firewall.set_required_options()
         senders = [str(machine.address), str(SENDER_IPV6)]
-        # The rule gets the number first, so a reader who sees it change knows that the set's number is no older.
+        # Write the number to the rule, then the IP set. So an unchanged rule means that the set has no newer number.
         if last and firewall.has_rules(_marker_rules(last, rules)):
             firewall.change_rule(0, dport=number)
         else:
@@ -173,13 +173,13 @@ def stored_marker(vm: NodeVm) -> int | None:
 
 
 def _marker_rules(number: int, ruleset: Ruleset) -> list[dict[str, str]]:
-    """Return the marker's rules, then the VM's own. The marker's IP set makes them apply to both IPv4 and IPv6."""
+    """Return the marker's (test) rules, then `ruleset`'s. Matching on an IP set makes one rule cover IPv4 and IPv6."""
     ipset, numbers = SET_PREFIX + _MARKER_IPSET, f"{CONTROL_NUMBER},{MARKER_NUMBERS[0]}:{MARKER_NUMBERS[-1]}"
     marked = {"proto": "udp", "dest": ipset, "dport": str(number), "comment": _MARKER_COMMENT}
     received = {"proto": "udp", "source": ipset, "dport": numbers, "comment": "what got past the marker"}
     return [
         {"type": "out", "action": "ACCEPT", "iface": MARKER_NIC, **marked},
-        # This is DROP because with REJECT the node would reply to the control frame, which must be blocked.
+        # DROP, not REJECT: the node would otherwise answer the control frame (a test packet that must be blocked).
         {"type": "out", "action": "DROP", "iface": MARKER_NIC, "comment": "all but the marker"},
         {"type": "in", "action": "ACCEPT", "iface": "net0", **received},
         *map(rule_fields, ruleset.rules),

@@ -23,12 +23,11 @@ def members(api: Api) -> set[int]:
 
 
 def vms_outside(node: Node) -> list[int]:
-    """Return the ids of the stack's VMs that are not in the pool."""
     return sorted({vm.id for vm in node.own_vms()} - members(node.api))
 
 
 def movable_vms(node: Node) -> list[int]:
-    """Return the ids of the stack's VMs that are outside the pool, if the token has the right to move them in."""
+    """Return the VMIDs of the stack's VMs outside the pool, or [] if the token may not move them into it."""
     return vms_outside(node) if usable_name(node.api) and "Pool.Allocate" in roles.privileges_on(node.api, PATH) else []
 
 
@@ -38,6 +37,6 @@ def move_vms_in(node: Node) -> None:
         try:
             node.api.put("/pools", poolid=NAME, vms=vmid)
         except ApiError as error:
-            # A VM in one of the owner's pools stays there, as their backups or rights may depend on that pool.
+            # A VM already in another pool stays there, since the admin's backups or rights may depend on that pool.
             if "belongs already to pool" not in error.reason:
                 raise

@@ -37,7 +37,7 @@ class Gap:
 
     @property
     def hides_objects(self) -> bool:
-        """Return whether the gap makes Proxmox silently leave objects out of its listings."""
+        """Return whether, without these privileges, Proxmox silently leaves objects out of its listings."""
         return bool({"Sys.Audit", "VM.Audit", "Datastore.Audit", "SDN.Audit"}.intersection(self.lacking))
 
     def __str__(self) -> str:
@@ -66,7 +66,7 @@ def token_commands(api: Api | None = None) -> list[str]:
         f"pveum user add {USER}",
         *roles.define_commands((role for _, role in grants), roles.existing_names(api) if api else ()),
         *(roles.grant_command(path, role, USER) for path, role in grants),
-        # Privilege separation is off, since the user has no password and no rights but the token's.
+        # With `--privsep 0` the token has all its user's rights. That user has no password and no other rights.
         f"pveum user token add {USER} {TOKEN_NAME} --privsep 0",
     ]
 
@@ -86,7 +86,7 @@ def bridge_paths(api: Api, stack: Stack) -> list[str]:
 
 
 def gaps(api: Api, host: ProxmoxHostSpec, stack: Stack, *, firewall_off: bool) -> list[Gap]:
-    """Return the privileges that this stack needs and the main token lacks, and any need for a setup token."""
+    """Return the privileges that the stack needs and the main token lacks, including those of a missing setup token."""
     storages = {host.disks: roles.DISKS, host.files: roles.FILES}
     sees_bridges = {"SDN.Audit", "SDN.Use"} & roles.privileges_on(api, LOCAL_BRIDGES)
     bridges = [found for path in bridge_paths(api, stack) for found in _gaps_at(api, path, roles.BRIDGES)]
@@ -102,16 +102,17 @@ def gaps(api: Api, host: ProxmoxHostSpec, stack: Stack, *, firewall_off: bool) -
 
 
 def remedy(api: Api, missing: Sequence[Gap], files: str) -> str:
-    """Return the instructions that close these gaps. `files` is the stack's storage for files."""
+    """Return instructions for granting the `missing` privileges. `files` names the stack's storage for files."""
     main_gaps = [gap for gap in missing if gap.role != roles.SETUP]
     grants = [(gap.path, gap.role) for gap in main_gaps]
     if main_gaps and not is_own_user(api):
-        # A grant to a person's account would replace the rights that they inherit on that path.
+        # The token is on a person's account, where a grant on a path would replace the rights inherited there.
         return "\n".join(["make a token for agentvm alone, as root on the node:", *token_commands(api)])
     heading = "run as root on the node:"
     if files != STORAGE and (f"/storage/{files}", roles.FILES) in grants:
         heading = f"if the stack is not up yet, set host.files to {STORAGE} and check again; otherwise {heading}"
-    # If the role AgentvmPool exists, assume that a hidden pool or storage does too. The next check will tell.
+    # If the role AgentvmPool exists, assume that a pool or storage hidden from the token exists too.
+    # If that is wrong, the next `doctor` finds out, once the token has the rights to look.
     hidden = {gap.path for gap in main_gaps if {"Pool.Audit", "Datastore.Audit"} & set(gap.lacking)}
     absent = {gap.path for gap in main_gaps} - (hidden if roles.POOL.name in roles.existing_names(api) else set())
     lines = [line for line in pool_and_storage_commands(api) if _PATH_CREATED_BY[line] in absent]
@@ -134,7 +135,6 @@ def require_bridge(api: Api, name: str) -> None:
 
 
 def is_own_user(api: Api) -> bool:
-    """Return whether the token belongs to the Proxmox user that was made for agentvm."""
     return api.token_id.partition("!")[0] == USER
 
 
@@ -166,7 +166,7 @@ def _gaps_at(api: Api, path: str, role: Role) -> list[Gap]:
 
 def _vm_gaps(api: Api, stack: Stack) -> list[Gap]:
     if not _gaps_at(api, "/vms", roles.GUESTS):
-        # The token has the role on /vms, but a grant on a single VM would override it, so each id is checked.
+        # The token has the role on /vms, but a grant on a single VM would override it, so each VMID is checked.
         return [found for vmid in declared_ids(stack) for found in _gaps_at(api, f"/vms/{vmid}", roles.GUESTS)]
     found = [] if "VM.Audit" in roles.privileges_on(api, "/vms") else [Gap("/vms", roles.AUDIT, ("VM.Audit",))]
     found += _gaps_at(api, pool.PATH, roles.POOL)
@@ -176,7 +176,7 @@ def _vm_gaps(api: Api, stack: Stack) -> list[Gap]:
 
 
 def _setup_gaps(api: Api, host: ProxmoxHostSpec, stack: Stack, *, firewall_off: bool) -> list[Gap]:
-    """Return a gap for each pending change that needs Sys.Modify, unless a token that has it is available."""
+    """Return the missing Sys.Modify for each change of `up` that needs it: turning the firewall on, adding a bridge."""
     has_consent = isinstance(stack.host, ProxmoxHostSpec) and stack.host.enable_firewall
     needs = {"/": "to turn the datacenter firewall on"} if firewall_off and has_consent else {}
     if stack.network.isolated:

@@ -8,7 +8,7 @@ from agentvm.hosts.proxmox.api import Api
 
 @dataclass(frozen=True)
 class Role:
-    """A Proxmox role. It must be complete, since a role granted on a path replaces the roles inherited there."""
+    """A Proxmox role. It lists all that is needed on its path, since granting it replaces the roles inherited there."""
 
     name: str
     privileges: tuple[str, ...]

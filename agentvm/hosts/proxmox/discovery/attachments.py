@@ -49,7 +49,7 @@ class Attachment:
 
     @property
     def subnet(self) -> IPv4Network | None:
-        """Return the subnet, or None if there is none with room for a VM, as on a /30 from the node to its router."""
+        """Return the node's subnet here, or None if it has none that is fit for VMs. A /30, say, is too small."""
         address = self.node_address
         return address.network if address and 8 <= address.network.prefixlen <= 29 else None
 
@@ -64,7 +64,7 @@ class Attachment:
 
     @property
     def may_belong_to_provider(self) -> bool:
-        """Return whether the node has an address here that is not in a private subnet with room for VMs."""
+        """Return whether this may be a hosting provider's network: the node's subnet is public or unfit for VMs."""
         return bool(self.node_address and not (self.subnet and is_private(self.subnet)))
 
     @property
@@ -89,7 +89,7 @@ class Attachment:
 
 
 def list_all(cluster: Survey) -> list[Attachment]:
-    """Return at least one attachment for each bridge that the token sees, except the stacks' inner bridges."""
+    """Return the networks on each bridge that the token sees, except on the bridges that agentvm made for gateways."""
     masqueraded = list(_masqueraded_subnets(cluster))
     attachments = []
     for name, entry in sorted(cluster.bridges.items()):

@@ -68,7 +68,8 @@ def _choose_bridge(cluster: Survey, networks: list[Attachment], answers: Answers
             )
 
     obvious = _obvious_attachment(cluster, networks, taken)
-    # If the flags' network matches no single bridge, it may still be a VLAN or an unknown subnet on the obvious one.
+    # Prefer the one network that matches --subnet or --router. Failing that, keep the obvious bridge
+    # if --vlan was given or its subnet is unknown, since the named network may then be on it.
     if _flags_name_a_network(answers):
         may_be_there = obvious and (answers.flag_value("--vlan") is not None or not obvious.subnet)
         obvious = _sole_value(_matching_flags(networks, answers)) or (obvious if may_be_there else None)
@@ -96,7 +97,7 @@ def _obvious_attachment(cluster: Survey, networks: list[Attachment], taken: Addr
             return _sole_value(own)
         if not cluster.sees_every_bridge:
             return None
-    # A bridge with a port may well be on the owner's LAN, which would suit better than a network behind the node.
+    # Choose nothing if a bridge has a port: it may be on the user's LAN, which beats a network that the node routes.
     if any(each.bridge.ports and not (each.may_belong_to_provider or each.is_behind_node) for each in networks):
         return None
     behind = [each for each in usable if each.is_behind_node]
@@ -196,7 +197,7 @@ def _flags_name_a_network(answers: Answers) -> bool:
 
 
 def _matching_flags(networks: list[Attachment], answers: Answers) -> list[Attachment]:
-    """Return the attachments on the network that --subnet or --router names."""
+    """Return the entries of `networks` that match --subnet, or else that contain the address in --router."""
     subnet, router = answers.flag_value("--subnet"), answers.flag_value("--router")
     if subnet:
         return [each for each in networks if each.subnet == subnet]

@@ -51,7 +51,8 @@ def for_files(cluster: Survey, answers: Answers) -> tuple[str, list[str]]:
     """Return the storage for the cloud image and the seed ISOs, and the lines that explain the choice."""
 
     def rank(entry: Entry) -> tuple[int, ...]:
-        # The token can write to agentvm's storage (older tokens to `local`), and missing content types are easy to add.
+        # Rank by name first: the token can write to agentvm's storage, and an older token to `local`.
+        # The `import` content type matters less, since it is easy to add.
         name = entry["storage"]
         return name == STORAGE, name == "local", "import" in content_of(entry), not entry.get("shared")
 

@@ -19,7 +19,7 @@ from agentvm.hosts.proxmox.node import declared_addresses, declared_ids, online_
 from agentvm.hosts.proxmox.survey import Survey, parse_ipv4
 from agentvm.spec import ProxmoxHostSpec, Stack, Template
 
-FIRST_ID = 200  # Proxmox assigns ids from 100 up, so the admin's next VM is unlikely to want this one.
+FIRST_ID = 200  # Proxmox assigns VMIDs from 100 up, so the admin's next VM is unlikely to want this one.
 NO_JUMP = ""
 
 _TEMPLATE = Path(__file__).with_name("stack.yaml.j2")
@@ -82,7 +82,6 @@ def propose(
 
 
 def _address_holders(cluster: Survey, siblings: Sequence[Stack]) -> dict[IPv4Address, str]:
-    """Return who holds each address that is known to be taken."""
     holders = dict.fromkeys(parse_ipv4(urlsplit(cluster.api.endpoint).hostname), "the endpoint")
     for stack in siblings:
         network = stack.network
@@ -100,7 +99,7 @@ def _choose_ids(cluster: Survey, siblings: Sequence[Stack]) -> tuple[int, int, i
     def are_free(*ids: int) -> bool:
         return claimed.isdisjoint(ids) and all(map(cluster.is_free, ids))
 
-    # The stack's own bridge is named after the gateway's id.
+    # The stack's bridge will be named vmbr<the gateway's VMID>, so that name must be free too.
     gateway = next(vmid for vmid in itertools.count(FIRST_ID) if f"vmbr{vmid}" not in names and are_free(vmid))
     guest = next(vmid for vmid in itertools.count(gateway + 1) if are_free(vmid))
     first = Template.model_fields["id"].default
@@ -130,7 +129,7 @@ def _choose_workstations(cluster: Survey, link: Uplink, jump: str, answers: Answ
 
 
 def _jump_address(cluster: Survey, link: Uplink, host: str) -> IPv4Address | None:
-    """Return the jump host's address on the chosen network, if its name or the node's configuration tells."""
+    """Return the jump host's address on the chosen network, if `host` is that address or is the node itself."""
     if host == cluster.node or any(host == entry.get("address") for entry in cluster.interfaces.values()):
         return link.node_address
     return next((address for address in parse_ipv4(host) if address in link.subnet), None)
@@ -167,8 +166,8 @@ def _choose_addresses(
 def _free_addresses(subnet: IPv4Network, taken: set[IPv4Address], avoided: Networks) -> Iterator[IPv4Address]:
     """Yield free addresses, highest first, since DHCP reaches those last.
 
-    The subnet's top four addresses are put off, since routers and switches often use them. Addresses in the `avoided`
-    ranges come last of all, since a range of workstations is probably the DHCP pool.
+    The subnet's top four addresses come after the rest, since routers and switches often use them. Addresses in the
+    `avoided` ranges come last of all, since a range of workstations is probably the DHCP pool.
     """
     top = subnet.num_addresses - 2
     avoided = [entry for entry in avoided if not subnet.subnet_of(entry)]

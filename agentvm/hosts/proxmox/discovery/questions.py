@@ -33,7 +33,7 @@ class Answers:
         return self._known.get(flag)
 
     def resolve(self, question: Question, obvious: Any = None) -> Any:
-        """Return the flag's value, else the obvious answer, else ask the user and remember the reply."""
+        """Return the flag's value if it was given, or else `obvious`. With neither, ask the user and keep the reply."""
         if (answer := self.flag_value(question.flag)) is not None:
             try:
                 question.check(answer)

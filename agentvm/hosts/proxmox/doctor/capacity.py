@@ -1,4 +1,4 @@
-"""Checks that the node has room for the stack: ids, storage, cores and memory."""
+"""Checks that the node has room for the stack: VMIDs, storage, cores and memory."""
 
 from collections.abc import Iterator
 
@@ -101,7 +101,7 @@ def check_memory(context: Context) -> Iterator[Finding]:
     lasting = sum(machine.memory for machine in lasting_machines(context.stack))
     declared = max(lasting, builder_machine(context.stack).memory) * _MIB
     wanted, cache = max(declared - running, 0), _zfs_cache_bytes(context)
-    # ZFS gives its cache back under pressure, but Linux counts it as used.
+    # Count ZFS's cache as free: Linux reports it as used, but ZFS releases it when memory runs short.
     free = node.get("available", node["total"] - node["used"]) + cache
     detail = f"the stack may take {_format_gib(wanted)} more, and {_format_gib(free)} are free"
     detail += f", counting {_format_gib(cache)} of ZFS cache" if cache else ""
@@ -143,7 +143,7 @@ def _active_storage(context: Context, name: str) -> Entry | None:
 
 
 def _zfs_cache_bytes(context: Context) -> int:
-    """Return the size of ZFS's cache from the node's graphs, whose newest samples may be empty or missing."""
+    """Return the size of ZFS's cache, from the newest sample in the node's usage graphs that has one, or else 0."""
     try:
         samples = context.api.get(f"/nodes/{context.host.node}/rrddata", timeframe="hour")
     except ApiError:

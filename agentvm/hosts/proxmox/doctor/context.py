@@ -21,7 +21,7 @@ class Context:
 
     @cached_property
     def firewall_options(self) -> Entry | ApiError:
-        """Return the datacenter firewall's options. An error is returned, not raised, so it is reported only once."""
+        """Return the datacenter firewall's options, or the error from reading them, which one check then reports."""
         try:
             return dict(self.api.get("/cluster/firewall/options"))
         except ApiError as error:

@@ -113,7 +113,7 @@ def _probe_addresses(context: Context, candidates: list[IPv4Address]) -> dict[IP
     cluster = context.cluster
     if route.is_tunnel(context.host.endpoint) or context.stack.network.jump:
         return {}
-    # The stack's stopped VMs are skipped too, since the listed status lags by seconds and they may be running.
+    # Skip the addresses of the stack's VMs, even those listed as stopped: the listing lags by seconds.
     own = {address for vmid in cluster.own_guests for address in cluster.addresses_of(vmid)}
     vacant = [address for address in candidates if address not in own]
     with ThreadPoolExecutor(max(len(vacant), 1)) as pool:

@@ -30,7 +30,7 @@ _WIDE_GRANTS = {
 def check_token(context: Context) -> Iterator[Finding]:
     api = context.api
     if any(gap.role != roles.SETUP for gap in context.gaps):
-        return  # `check_privileges` reports these gaps, and they must be closed first.
+        return  # The token lacks privileges. `check_privileges` reports that, and it must be fixed first.
     outside = pool.vms_outside(context.node) if pool.usable_name(api) else []
     if barred := [vmid for vmid in outside if "VM.Allocate" not in roles.privileges_on(api, f"/vms/{vmid}")]:
         detail = f"the token may not change this stack's VM {_id_list(barred)}, which is not in the pool {pool.NAME}"
@@ -78,7 +78,7 @@ def _why_tagging_fails(context: Context) -> tuple[str, str] | None:
     """Return the cause and the fix if a token without Sys.Modify could not set agentvm's tags."""
     options = context.api.get("/cluster/options")
     page = "under Datacenter > Options"
-    # Each recipe has a new tag, so no list of allowed tags can be enough.
+    # Only `free` works: each new template recipe gets a new tag, so no fixed list of allowed tags is enough.
     if (mode := (options.get("user-tag-access") or {}).get("user-allow", "free")) != "free":
         return f"the datacenter's User Tag Access is `{mode}`", f"set it to `free` {page}"
     if reserved := _ROLE_TAGS.intersection(options.get("registered-tags") or ()):
@@ -97,7 +97,7 @@ def _other_stacks_vms_outside_pool(context: Context) -> list[int]:
 
 def _describe_excess(excess: Excess) -> str:
     where: dict[str, str] = {}
-    for path in sorted(excess, key=lambda path: (path.count("/"), path)):  # Deeper paths only inherit a privilege.
+    for path in sorted(excess, key=lambda path: (path.count("/"), path)):  # Report the shallowest path.
         where = dict.fromkeys(excess[path], path) | where
     names = [name for name in _MOST_DANGEROUS if name in where] or sorted(where)[:4]
     return ", ".join(f"{name} on {where[name]}" for name in names)
@@ -128,7 +128,7 @@ def excess_privileges(api: Api) -> Excess:
 
 
 def _narrowing_commands(api: Api, stack: Stack, found: Excess) -> list[str]:
-    """Return the commands that narrow the token. Grants come first, so that it keeps working after each one."""
+    """Return the commands that remove the token's excess rights. New grants come first, so the token keeps working."""
     defined = roles.existing_names(api)
     withdrawals = [
         f"pveum acl delete {path} --users {USER} --roles {role.name} --tokens '{api.token_id}'"

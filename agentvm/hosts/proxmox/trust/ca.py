@@ -28,7 +28,7 @@ _NAME_MISMATCH = (62, 64)  # OpenSSL's verification errors for a wrong host name
 
 
 def server_certificate(endpoint: str) -> x509.Certificate:
-    """Return the certificate that the endpoint presents. It is not verified, so only the handshake is sent."""
+    """Return the certificate that the endpoint presents, unverified. Nothing is sent but the TLS handshake."""
     unverified = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     unverified.check_hostname, unverified.verify_mode = False, ssl.CERT_NONE
     return x509.load_der_x509_certificate(_handshake(endpoint, unverified))
@@ -64,7 +64,7 @@ def verify(endpoint: str, anchor: x509.Certificate) -> None:
 
 
 def fetch(endpoint: str, token: str, accepted: x509.Certificate) -> x509.Certificate:
-    """Return the CA that signed the accepted certificate. Only that certificate's holder is sent the token."""
+    """Return the CA that signed the `accepted` certificate. The token goes only to a server that presents it."""
     with as_file(accepted) as file:
         api = Api(endpoint, token, file)
         node = max(api.get("/nodes"), key=lambda entry: entry.get("status") == "online")["node"]

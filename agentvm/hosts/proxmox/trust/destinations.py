@@ -48,7 +48,7 @@ class Destination(BaseModel, frozen=True):
         return f"{self.endpoint} with {f'the CA {fingerprints}' if fingerprints else 'a pin that is damaged'}"
 
     def has_the_ca_of(self, other: "Destination") -> bool:
-        """Return whether both are equal or pin the same CA. Different endpoints with no pin do not match."""
+        """Return whether the destinations are equal or pin the same CA. Two missing CAs do not count as the same."""
         return self == other or (self.ca is not None and self.ca == other.ca)
 
     def trusts(self, certificate: x509.Certificate) -> bool:
@@ -82,7 +82,7 @@ def client(stack: StackFiles, endpoint: str, token: str) -> Api:
 
 
 def require_cluster(token: str, endpoint: str, trusted: x509.Certificate | None) -> None:
-    """Raise if the token is recorded for a cluster to which this newly entered endpoint does not belong.
+    """Raise if the token has been used with one cluster, and the endpoint that the user entered is outside it.
 
     `trusted` is the CA or the certificate that the connection will be verified with.
     """
@@ -96,7 +96,7 @@ def require_cluster(token: str, endpoint: str, trusted: x509.Certificate | None)
 
 
 def require(stack: StackFiles, endpoint: str, token: str | None = None) -> Destination:
-    """Return the stack's destination, or raise if the stack or the token is recorded for another one."""
+    """Return the stack's endpoint and CA. Raise if they differ from those recorded for the stack or for the token."""
     destination, bound = Destination.from_pin(endpoint, tls.pinned_ca(stack)), bound_destination(stack)
     trust = f"`agentvm trust --stack {stack.name}`"
     if bound and destination != bound:
@@ -107,7 +107,7 @@ def require(stack: StackFiles, endpoint: str, token: str | None = None) -> Desti
             f"no token was sent, as {stack.name} is bound to {bound}, and its files now name {destination}",
             f"undo the change to host.endpoint or stacks/{tls.pinned_ca(stack).name}; if it is meant, run {trust}",
         )
-    # Two stacks that are each bound to a node of one cluster may share a token.
+    # Stacks on different nodes of one cluster (the same CA) may share a token.
     is_cluster_token = token and bound and any(map(bound.has_the_ca_of, allowed_for(token)))
     if token and not is_cluster_token and not is_allowed(token, destination):
         raise InputError(
@@ -118,7 +118,7 @@ def require(stack: StackFiles, endpoint: str, token: str | None = None) -> Desti
 
 
 def is_allowed(token: str, destination: Destination) -> bool:
-    """Return whether the token may be sent there. A token with no record may be sent anywhere."""
+    """Return whether the token may be sent to `destination`. A token that no node has accepted yet may go anywhere."""
     return destination in (allowed_for(token) or [destination])
 
 
@@ -144,11 +144,11 @@ def bind(stack: StackFiles, destination: Destination) -> None:
 
 
 def move(stack: StackFiles, endpoint: str, token: str | None) -> None:
-    """Bind the stack and its token to this endpoint and the currently pinned CA, which the user has accepted."""
+    """Record this endpoint and the pinned CA, which the user has accepted, as where the stack and its token may go."""
     bound, now = bound_destination(stack), Destination.from_pin(endpoint, tls.pinned_ca(stack))
     old = bound if bound and bound.endpoint != endpoint and not bound.has_the_ca_of(now) else None
     if old and stack.has_made_machines and not _shows_stack_vms(stack, endpoint, token) and _is_reachable(old):
-        # The VMs on the old cluster would show as absent, and `down` would forget them while they run.
+        # Refuse the move: the VMs on the old cluster would look absent, and `down` would forget them while they run.
         raise InputError(
             f"{stack.name} stays bound to {old.endpoint}, which still answers, as {endpoint} shows none of its VMs",
             "restore host.endpoint and the pin from git, and run `agentvm down` before you change to another cluster",
@@ -166,7 +166,7 @@ def _shows_stack_vms(stack: StackFiles, endpoint: str, token: str | None) -> boo
 
 
 def _is_reachable(destination: Destination) -> bool:
-    """Return whether the destination still presents a certificate that it trusts. Only a handshake is sent."""
+    """Return whether the endpoint answers a TLS handshake, with a certificate that its pinned CA (if any) trusts."""
     with suppress(UnreachableError):
         shown = ca.server_certificate(destination.endpoint)
         return not destination.ca or destination.trusts(shown)
@@ -174,7 +174,7 @@ def _is_reachable(destination: Destination) -> bool:
 
 
 def _infer_from_state(stack: StackFiles) -> Destination | None:
-    """Infer the destination of a stack that has no record, from its state and the CA bundle that Pulumi last used."""
+    """Infer the endpoint and CA of a stack that has none recorded, from Pulumi's state and its last CA bundle."""
     if not stack.used:
         return None
     claim = None

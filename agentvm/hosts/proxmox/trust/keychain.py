@@ -70,7 +70,7 @@ def _needs_keychain(pin: Path) -> bool:
 
 
 def _why_untrusted(endpoint: str, pin: Path) -> str | None:
-    """Return why macOS, which the plugin relies on, does not trust the endpoint, or None if it does."""
+    """Return why macOS does not trust the endpoint, or None if it does. Pulumi's Proxmox plugin asks macOS."""
     if not _needs_keychain(pin):
         return None
     with ca.as_file(ca.server_certificate(endpoint)) as shown:

@@ -17,7 +17,7 @@ def pinned_ca(stack: StackFiles) -> Path:
 
 
 def bundle_file(stack: StackFiles) -> Path:
-    """Return the path of the CA bundle that the plugin uses."""
+    """Return the path of the CA bundle that Pulumi's Proxmox plugin uses."""
     return stack.private("ca-bundle.pem")
 
 
@@ -33,7 +33,7 @@ def context(ca_file: Path | None) -> ssl.SSLContext:
         raise InputError(f"{ca_file} is not a certificate", "copy the node's /etc/pve/pve-root-ca.pem to it") from None
     # Older clusters' CAs lack keyUsage, which Python 3.13's strict mode demands.
     trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
-    # The pin need not be a root: `init` starts from the node's own certificate.
+    # The trusted certificate need not be a root CA: `init` starts by trusting the node's own certificate.
     trust.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     return trust
 
