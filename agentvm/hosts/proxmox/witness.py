@@ -115,7 +115,7 @@ class ProxmoxWitness:
         if not firewall.has_required_options():
             firewall.set_required_options()
         senders = [str(machine.address), str(SENDER_IPV6)]
-        # Write the number to the rule, then the IP set. So an unchanged rule means that the set has no newer number.
+        # Write the rule before the IP set, so another process that sees the rule change knows both writes are recent.
         if last and firewall.has_rules(_marker_rules(last, rules)):
             firewall.change_rule(0, dport=number)
         else:
