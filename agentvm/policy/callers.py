@@ -1,4 +1,4 @@
-"""Reading and comparing the workstation addresses in .fw text that agentvm rendered."""
+"""Reading and comparing the workstation addresses in Proxmox firewall (.fw) files that agentvm rendered."""
 
 import re
 
@@ -8,7 +8,7 @@ from agentvm.policy import fw
 from agentvm.policy.model import FORGES
 
 _INBOUND_SOURCE = re.compile(r"(?<=^IN ACCEPT -source )(\d[\d./]+)(?= )", re.MULTILINE)
-# These sets also change with the workstations, because they leave out even a workstation's public address.
+# These IP sets exclude every workstation's address, even a public one, so they change with `network.workstations`.
 _SETS_WITHOUT_WORKSTATIONS = ("[IPSET public]", f"[IPSET {FORGES}]")
 
 
@@ -18,7 +18,7 @@ def inbound_sources(text: str) -> netaddr.IPSet:
 
 
 def differ_in_callers_only(one: str, other: str) -> bool:
-    """Return whether a change of `network.workstations` would explain every difference between two texts."""
+    """Return whether two .fw texts differ only in ways that a change of `network.workstations` would cause."""
     first, second = _sections_ignoring_sources(one), _sections_ignoring_sources(other)
     try:
         changed_sources = inbound_sources(one) ^ inbound_sources(other)
@@ -26,7 +26,7 @@ def differ_in_callers_only(one: str, other: str) -> bool:
             if (netaddr.IPSet(first.pop(header, [])) ^ netaddr.IPSet(second.pop(header, []))) - changed_sources:
                 return False
     except (netaddr.AddrFormatError, ValueError):
-        return False  # A set has an exclusion or an alias, which agentvm never writes.
+        return False  # Someone else edited an IP set: agentvm writes only plain addresses, never `!` or an alias.
     return first == second
 
 

@@ -14,12 +14,12 @@ from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, PacketPattern, Packe
 from agentvm.policy.ranges import Ranges, local_ranges
 from agentvm.spec import Stack, names
 
-_NO_LIMIT = 1 << 20  # Lists are never shortened, because a reviewer must see every entry.
+_NO_LIMIT = 1 << 20  # A list length so high that no list is cut short: a reviewer must see every entry.
 
 
 @dataclass(frozen=True)
 class StackVersion:
-    """A stack at one revision, with the forge ranges and presets of that revision."""
+    """A stack at one revision, with that revision's git hosts' address ranges (`forges`) and allowlist presets."""
 
     stack: Stack
     forges: Ranges
@@ -35,7 +35,7 @@ class AccessChange:
 
 @dataclass(frozen=True)
 class _Access:
-    """What one guest can reach and use, and who can reach it. Its own address and slot are left out."""
+    """What one guest can reach and use, and who can reach it. This does not depend on the guest's own address."""
 
     direct: PacketSet = field(default_factory=PacketSet)  # The packets that are allowed by address, not by name.
     public_https: PacketSet = field(default_factory=PacketSet)  # The part of `direct` that is HTTPS to the internet.
@@ -99,7 +99,7 @@ def _describe_extra_access(guest: str, one: _Access, other: _Access, when: str) 
         targets.append("every public address tcp/443")
         direct -= one.public_https
     targets += describe(direct, "out", _NO_LIMIT)
-    # Access to port 443 of every public address covers port 443 of every name, so only port 80 is extra.
+    # If `other` reaches every public address on port 443, then a name that only `one` allows adds just port 80.
     ports = " tcp/80" if other.public_https else ""
     if not other.every_name:
         listed = [name for name in one.names if not names.entries_allowing(other.names, name)]

@@ -69,7 +69,7 @@ def explain(stack: Stack, forges: Ranges, machine: Machine, query: ConnectionQue
 
 
 def deciding_hop(hops: list[Hop]) -> Hop:
-    """Return the hop that refused. If all accepted, return the proxy's hop if there is one, or else the first."""
+    """Return the filter decision to report: the refusal if any, else the gateway proxy's decision, else the first."""
     if hops[-1].decision.verdict != "ACCEPT":
         return hops[-1]
     lists = [hop for hop in hops if hop.decision.line and hop.decision.line.file.endswith(".acl")]
@@ -124,7 +124,7 @@ class _ConnectionTracer:
         return relays.plan_relays(self._stack, self._forges)
 
     def _proxy_hop(self, packet: Packet, target: str, reason: str) -> Hop:
-        """Look the target up in the guest's lists, as the gateway's proxy does."""
+        """Decide as the gateway's proxy does, by looking the target up in this guest's allowlist entries."""
         key, lists = f"{target}@{self._machine.name}", relays.proxy_lists(self._relays)
         for file, matches in (("exact.acl", key.__eq__), ("endings.acl", key.endswith)):
             for number, entry in enumerate(lists[file], 1):

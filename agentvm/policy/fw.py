@@ -1,4 +1,4 @@
-"""Rendering rules as Proxmox's .fw text, which users review and which a host's live rules are compared with."""
+"""Rendering rules as Proxmox's .fw text. Users review this text, and a host's live rules are compared with it."""
 
 import difflib
 from collections.abc import Iterable, Mapping
@@ -32,7 +32,7 @@ def sections(text: str) -> dict[str, list[str]]:
 
 
 def differences(wanted: str, found: str) -> list[str]:
-    """Describe each line of `found` that is missing, unexpected or misplaced compared with `wanted`."""
+    """Compare the text `found` with `wanted`, and describe each line that is missing, unexpected or misplaced."""
     lines = difflib.unified_diff(wanted.splitlines(), found.splitlines(), n=0, lineterm="")
     changes = [(line[0], line[1:]) for line in list(lines)[2:] if line[0] in "-+" and line[1:]]
     moved = {text for sign, text in changes if sign == "-"} & {text for sign, text in changes if sign == "+"}

@@ -9,7 +9,7 @@ SET_PREFIX = "+guest/"
 ADDRESS_PIN = "ipfilter-net0"  # Proxmox lets net0 send only from the addresses in the set of this name.
 FORGES = "forges"
 
-# Proxmox's defaults are permissive, so this lists every option that affects packets and that the API can set.
+# Every firewall option that affects packets and that the API can set. All are given, as the defaults are permissive.
 OPTIONS: dict[str, int | str] = {
     "enable": 1,
     "policy_in": "DROP",
@@ -35,10 +35,10 @@ class Rule(BaseModel, frozen=True):
 
 
 class Ruleset(BaseModel, frozen=True):
-    """The sets and rules of one NIC, which are always applied together with OPTIONS.
+    """The IP sets and rules of one NIC. They are always applied together with the firewall options in OPTIONS.
 
-    Traffic is denied unless a rule accepts it, and sets have no exclusions. So if a part is missing, late or skipped by
-    Proxmox, the rest allows less and never more.
+    Traffic is denied unless a rule accepts it, and sets have no exclusions. So if a rule or set entry is missing, not
+    yet applied, or skipped by Proxmox, the firewall allows less and never more.
     """
 
     ipsets: dict[str, tuple[IPv4Network, ...]]

@@ -1,6 +1,6 @@
 """Rendering rules as one nftables table for the local host, where each guest is routed over its own tap device.
 
-The table drops all traffic of a tap that has no rules.
+If a tap device has no rules in the table, all of its traffic is dropped.
 """
 
 from collections.abc import Iterable, Iterator
@@ -29,7 +29,7 @@ def _tap_template_values(machine: Machine, ruleset: Ruleset) -> dict[str, object
     def chain(direction: str) -> list[str]:
         return [line for rule in ruleset.rules if rule.direction == direction for line in _format_rule(rule, tap)]
 
-    # As on Proxmox, a missing set matches nothing.
+    # Declare each undefined set as empty, so that a rule that names it matches nothing, as on Proxmox.
     ipsets = dict.fromkeys(ruleset.named_sets, ()) | ruleset.ipsets
     return {"tap": tap, "mac": machine.mac, "ipsets": ipsets, "outbound": chain("OUT"), "inbound": chain("IN")}
 

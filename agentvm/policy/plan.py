@@ -28,7 +28,7 @@ def guest_rules(stack: Stack, name: str, forges: Ranges) -> Ruleset:
 def gateway_rules(stack: Stack, forges: Ranges) -> Ruleset:
     """Return the rules of the gateway's outer NIC. They keep even a compromised gateway off the local network.
 
-    The only local services that it can reach are the holes and the resolvers.
+    The only local services that the gateway can reach are the DNS resolvers and those listed in guests' `holes`.
     """
     network = stack.network
     assert network.gateway_address
@@ -49,7 +49,7 @@ def witness_rules(stack: Stack) -> Ruleset:
 
 
 def exceptions(stack: Stack, name: str) -> list[str]:
-    """Describe each exception to a guest's isolation, such as a hole or a shared folder."""
+    """Describe each exception to a guest's isolation, such as a local service that it may reach or a shared folder."""
     guest = stack.guests[name]
     folders = [
         f"{mount.path} is shared {'writable' if mount.writable else 'read-only'} at {mount.place}, against promise 5"
@@ -73,7 +73,7 @@ def _describe_local_services(stack: Stack, guest: Guest) -> list[str]:
 
 
 def _gateway_service_rules(guest: Guest) -> list[Rule]:
-    """Allow the gateway's services. The rules ignore the allowlist, so editing that list changes only the gateway."""
+    """Let a guest reach the gateway's services. The gateway enforces the allowlist, so these rules do not list it."""
     if guest.egress == "none":
         return []
     service = str(slots.SERVICE)
@@ -105,7 +105,7 @@ def _internet_sets(stack: Stack) -> dict[str, Ranges]:
 
 
 def _default_deny(address: IPv4Address, ipsets: dict[str, Ranges], rules: list[Rule]) -> Ruleset:
-    # The default policy would drop the rest anyway, but rejecting it saves the agent a timeout.
+    # The default policy would drop other outbound traffic silently. Rejecting it spares the agent a timeout.
     rest = Rule(direction="OUT", action="REJECT", comment="all else")
     return Ruleset(ipsets={ADDRESS_PIN: (IPv4Network(address),)} | ipsets, rules=(*rules, rest))
 

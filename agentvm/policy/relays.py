@@ -10,7 +10,7 @@ from agentvm.spec import Guest, Stack, names, slots
 
 API_HOST = "api.anthropic.com"
 EVERY_NAME = "*"
-OUTER_GROUP = 100  # The interface group of the gateway's outer NIC. Each slot's NIC uses its slot number.
+OUTER_GROUP = 100  # The Linux interface group of the gateway's outer NIC. A guest-facing NIC's is its slot number.
 
 _TEMPLATE_DIRECTORY = data.CLOUD_INIT / "gateway" / "policy"
 
@@ -50,7 +50,7 @@ def plan_relays(stack: Stack, forges: Ranges) -> Relays:
 
 
 def proxy_lists(relays: Relays) -> dict[str, list[str]]:
-    """Return the proxy's list files by name. Entries are NAME@GUEST, which is unambiguous as no name contains @."""
+    """Return the lines of each .acl file of the proxy. A guest's lines are NAME@GUEST, and no name can contain @."""
     exact, endings, grants = [], [], []
     for guest, granted in relays.guests.items():
         exact += [f"{name}@{guest}" for name in (*granted.names, *granted.holes) if not name.startswith("*")]

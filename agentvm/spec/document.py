@@ -25,7 +25,7 @@ LOADER = yaml.CSafeLoader
 
 _PULUMI_KEYS = ("config", "encryptionsalt", "encryptedkey", "secretsprovider", "environment")
 _PULUMI_NAMESPACES = ("pulumi:", "proxmoxve:")
-_ANCHOR_KEY_PREFIX = "x-"  # As in Docker Compose, top-level keys with this prefix only hold anchors.
+_ANCHOR_KEY_PREFIX = "x-"  # As in Docker Compose, top-level keys with this prefix only hold YAML anchors.
 
 _PASTE_FIXES = {
     b"```": "delete the ``` lines",
@@ -49,7 +49,7 @@ def read_settings(content: bytes) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError("this is not a stack file", "start it with `config:`, as `agentvm init` does")
     if isinstance(config := document.get("config"), dict):
-        _require_known_version(config)  # Check this first, since a newer format may break the rules below.
+        _require_known_version(config)  # Check the version first: a newer file format may fail the checks below.
     for key in document:
         if key.startswith(NAMESPACE):
             raise InputError(f"{key}: is outside `config:`", "indent it under `config:`")
@@ -96,7 +96,7 @@ def _require_known_version(config: dict[str, Any]) -> None:
 
 
 def _size_in_environment(config: dict[str, Any]) -> int:
-    """Return the size of the settings as Pulumi encodes them: JSON inside JSON, with 7 bytes for each <, > and &."""
+    """Return the settings' size as Pulumi passes them: JSON-encoded twice, with each <, > and & taking 7 bytes."""
     text = json.dumps(json.dumps(config, separators=(",", ":")))
     return len(text) + 6 * sum(map(text.count, "<>&"))
 
@@ -113,7 +113,7 @@ def read_yaml(content: bytes) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         fixes = [fix for sign, fix in _PASTE_FIXES.items() if sign in content]
-        if re.search(rb"endpoint: *[^\s\"']+/#v\d+:\S*:\s", content + b"\n"):  # YAML reads this as a key.
+        if re.search(rb"endpoint: *[^\s\"']+/#v\d+:\S*:\s", content + b"\n"):  # A pasted URL ending in a colon.
             fixes.append("delete the endpoint's `#v1:...`, which ends in a colon; if no port is left, write :443")
         raise InputError(
             f"{line}not valid YAML: {error.problem}",
@@ -125,7 +125,7 @@ def read_yaml(content: bytes) -> Any:
 
 
 def _check_depth(content: bytes) -> None:
-    """Raise if values nest too deeply. This must run before `yaml.compose`, which would overflow the stack."""
+    """Raise if values nest too deeply. Call this before `yaml.compose`: deep nesting overflows its call stack."""
     depth = 0
     for event in yaml.parse(content, LOADER):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -134,7 +134,7 @@ def _check_depth(content: bytes) -> None:
 
 
 def _key_name(path: tuple[str, ...]) -> str:
-    """Format a YAML path as error messages name keys, such as `guests.agent.cores`."""
+    """Return the key's name for an error message, such as `guests.agent.cores`."""
     name = ".".join(path).removeprefix("config.").removeprefix(NAMESPACE)
     return "a key" if looks_secret(name) else name[:120] or "the file"
 

@@ -28,7 +28,7 @@ class JobRequest(Section):
 
 
 def read_options(given: Mapping[str, str | None]) -> JobRequest:
-    """Build a job from command-line options, naming the option instead of the key in any error."""
+    """Build a job from command-line options. An error names the option (`--max-turns`), not the key (`max_turns`)."""
     try:
         return parse_section(JobRequest, {key: value for key, value in given.items() if value is not None}, "")
     except InputError as error:
@@ -50,12 +50,12 @@ def read_jobs(content: bytes) -> list[JobRequest]:
 
 
 def _is_job_mapping(entry: object) -> bool:
-    """Return True for a job's keys, but False for a prompt like `Fix this: it leaks`, which also parses as a dict."""
+    """Return whether the entry maps a job's keys. YAML also reads a bare prompt like `Fix this: it leaks` as a dict."""
     return isinstance(entry, dict) and not (len(entry) == 1 and " " in min(entry))
 
 
 _QUOTE_FIX = "put the text in quotes"
-# A `#` after two spaces is taken to be a real comment, unless a number or "of" follows, as in "# of users".
+# A `#` after two or more spaces starts an intended comment, unless a number or "of" follows, as in "# of users".
 _REAL_COMMENT = re.compile(r"[ \t]{2,}#[ \t]+(?!of\b|\d)")
 
 
@@ -81,7 +81,7 @@ def _refuse_altered_prompts(content: bytes) -> None:
 
 
 def _prompt_nodes(jobs: yaml.Node) -> Iterator[tuple[yaml.ScalarNode, int]]:
-    """Yield each prompt's node, with the column of its dash or its `prompt:` key."""
+    """Yield each prompt's YAML node, with the column of the `-` or `prompt:` that introduces it."""
     for job in jobs.value:
         if isinstance(job, yaml.ScalarNode):
             yield job, jobs.start_mark.column
@@ -106,7 +106,7 @@ def _refuse_cut_off_text(text: str, start: int, end: int) -> None:
 
 
 def _refuse_dropped_lines(text: str, end: int, column: int | None) -> None:
-    """Raise if a `#` line after a prompt looks like part of it: it starts `#12`, or is indented past `column`."""
+    """Raise if a comment line after a prompt looks like prompt text: it starts like `#12`, or right of `column`."""
     gap = re.compile(r"(?:\s+|#[^\r\n]*)*").match(text, end)
     assert gap
     for line in re.compile(r"^([ \t]*)#(\d?)", re.MULTILINE).finditer(text, end, gap.end()):

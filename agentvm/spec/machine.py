@@ -1,4 +1,4 @@
-"""The virtual machines of a stack: its guests, its gateway and its builder."""
+"""The virtual machines of a stack: its guests, its gateway, and the builder VM in which the template is made."""
 
 from ipaddress import IPv4Address, IPv4Network
 
@@ -27,10 +27,10 @@ class Machine(Section):
     disk: v.Disk
     mounts: tuple[Mount, ...] | None = None
     warm: bool | None = None
-    # These are set only for a guest behind the gateway.
+    # The next two fields are set only for a guest behind the gateway.
     gateway: "Machine | None" = None
     slot: int | None = None
-    # These are set only for the gateway, which has an extra NIC for each slot.
+    # The next two fields are set only for the gateway, which has an extra NIC for each slot (a link to one guest).
     slots: int = 0
     inner_bridge: str | None = None
 
@@ -57,7 +57,7 @@ class Machine(Section):
 
 
 def mac_of(address: IPv4Address) -> str:
-    """Derive a locally administered MAC address from an IP address, so that it is unique on the same link."""
+    """Return a locally administered MAC address that embeds the IP address, and so is as unique as that address."""
     return MAC_PREFIX + address.packed.hex(":").upper()
 
 

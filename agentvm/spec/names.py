@@ -1,4 +1,4 @@
-"""Parsing and matching of allowlist entries (host names, wildcards and presets) and of holes."""
+"""Parsing and matching of allowlist entries (names, wildcards, presets) and holes (allowed local address:port)."""
 
 import difflib
 import re
@@ -16,7 +16,7 @@ from agentvm.spec import values as v
 WILDCARD = "*."
 DEFAULT_ALLOW = ("anthropic", "crates", "debian", "docker", "go", "npm", "pypi", "ubuntu")
 
-# The gateway also checks requested names against this. The last label starts with a letter, so no IP address matches.
+# A valid host name, here and in the gateway's proxy. The last label starts with a letter, so no IP address matches.
 NAME_PATTERN = "^([a-z0-9_-]{1,63}[.]){1,12}[a-z][a-z0-9-]{0,62}$"
 
 
@@ -27,7 +27,7 @@ def presets() -> dict[str, tuple[str, ...]]:
 
 
 def read_entry(value: object) -> str:
-    """Validate a preset, a host name or a wildcard, and return its canonical form."""
+    """Validate an allowlist entry (a preset such as `npm`, a host name or a wildcard), and return it normalized."""
     text = v.scalar_text(value)
     if text.lower() in presets():
         return text.lower()
@@ -51,7 +51,7 @@ def read_entry(value: object) -> str:
 
 
 def expand(entries: Iterable[str]) -> tuple[str, ...]:
-    """Expand presets into their names and wildcards, and drop any that a wildcard already covers."""
+    """Replace each preset (a named list, such as `npm`) with its entries, and drop entries that a wildcard covers."""
     names = {name for entry in entries for name in presets().get(entry, (entry,))}
     return tuple(sorted(name for name in names if not entries_allowing(names - {name}, name)))
 
@@ -71,7 +71,7 @@ def split_hole(hole: str) -> tuple[IPv4Address, int]:
 
 
 def _extract_host(text: str) -> str:
-    """Return the host of a name, a URL, or git's user@host:path."""
+    """Return the host part of `text`, which is a bare host name, a URL, or git's user@host:path."""
     text = re.sub(r"^([\w.-]+@[^:/]+):(?!\d+(/|$))", r"ssh://\1/", text)
     try:
         url = urlsplit(text if "://" in text else f"//{text}")

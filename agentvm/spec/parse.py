@@ -35,7 +35,7 @@ _EMPTY = (None, "")  # Pulumi passes an empty section as "".
 
 
 def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None = None) -> Stack:
-    """Validate the settings and fill in defaults. `held_slots` gives the slot of each guest that already exists."""
+    """Validate the settings and fill in defaults. `held_slots` has each existing guest's slot (gateway link number)."""
     host = _parse_host(_as_mapping(settings.get("host"), "host"))
     network_keys = _non_empty_keys(Network, settings.get("network"), "network")
     template_keys = _non_empty_keys(Template, settings.get("template"), "template")
@@ -64,7 +64,7 @@ def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None =
 def _apply_gateway_defaults(
     guests: dict[str, dict[str, Any]], held: Mapping[str, int], count: int
 ) -> dict[str, dict[str, Any]]:
-    """Fill in each guest's slot, address and allowlist for the `isolated` topology, unless they are already set."""
+    """Give each guest a default slot (its numbered link to the gateway), address and allowlist, where it sets none."""
     requested = {
         name: _validate(Guest, {"address": slots.SERVICE} | keys, f"guests.{name}") for name, keys in guests.items()
     }
@@ -113,7 +113,7 @@ def _check_and_clean_guests(guests: dict[str, Any]) -> dict[str, dict[str, Any]]
             )
         if name in RESERVED_NAMES:
             raise InputError(f"guests.{name}: agentvm uses this name itself", "choose another")
-        # Refuse these keys when empty: the user may mean "allow nothing", but the default would allow more.
+        # Refuse an empty `egress` or `allow`: the user may mean "allow nothing", but would get the wider default.
         for key, nothing in (("egress", "`none` for no network"), ("allow", "`[]` for no name")):
             if _as_mapping(guests[name], f"guests.{name}").get(key, "left out") in _EMPTY:
                 raise InputError(f"guests.{name}.{key}: has no value", f"write {nothing}, or remove the key")

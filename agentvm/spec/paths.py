@@ -14,7 +14,7 @@ _COPY_FIX = "write it like `~/.vimrc`, or `dotfiles/vimrc -> ~/.vimrc`"
 
 
 def split_copy(entry: str) -> tuple[str, PurePosixPath]:
-    """Split a `home` entry into its source as written, and its destination relative to the guest's home."""
+    """Split a `home` entry, `SOURCE` or `SOURCE -> ~/DEST`, into the source and the path under the guest's home."""
     source, _, destination = (part.strip() for part in entry.partition(_ARROW))
     return source, PurePosixPath(*PurePosixPath(destination or source).parts[1:])
 
@@ -70,12 +70,12 @@ class Mount(BaseModel, frozen=True, extra="forbid"):
 
     @property
     def place(self) -> PurePosixPath:
-        """The mount point in the guest. It is outside the home directory, which agentvm assumes is not shared."""
+        """The mount point in the guest. It is under /mnt because agentvm assumes that nothing in the home is shared."""
         return PurePosixPath("/mnt", self.name)
 
     @property
     def tag(self) -> str:
-        """A hash of the mount's settings, so that QEMU's command line shows which mounts it was started with."""
+        """A hash of the mount's settings. It goes on QEMU's command line, to show which mounts a running VM has."""
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]
 
 

@@ -1,4 +1,4 @@
-"""The inputs of a baked template image, and the digest that identifies them."""
+"""The inputs from which the template disk image is built, and the digest that identifies them."""
 
 import hashlib
 
@@ -13,10 +13,10 @@ class Recipe(Section):
     setup: str
     claude_version: str
     claude: Download
-    scripts: str  # A digest of the files that the bake runs and installs.
+    scripts: str  # A digest of the files that are run or installed while the template is built.
     # A new field must default to None, which is left out of the digest, so that existing digests do not change.
     node: Download | None = None
-    patched: str | None = None  # When `update` last asked for OS updates, which have no version to record.
+    patched: str | None = None  # When `agentvm update` last asked for OS updates. The time stands in for a version.
 
     @property
     def digest(self) -> str:

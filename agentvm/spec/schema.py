@@ -21,10 +21,10 @@ from agentvm.spec.stack import GUEST_NAME, RESERVED_NAMES, LocalHostSpec, Proxmo
 
 _BOOLEAN_WORDS = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n", "1", "0")
 
-# `parse_stack` derives these keys from others, so the models' defaults for them would mislead.
+# The real defaults of these keys depend on other keys (see `parse_stack`), so the schema shows no default for them.
 _DERIVED_KEYS = ("dns", "egress", "allow")
 _NEVER_EMPTY_KEYS = ("egress", "allow")
-# The models require more keys than these, but `parse_stack` can fill those in, or only one kind of host needs them.
+# The only keys that the schema requires. Other required fields are filled in by `parse_stack`, or depend on the host.
 _REQUIRED_KEYS = ("config", "url", "checksum", "path", "source")
 
 _Secret = Annotated[object, WithJsonSchema({"type": "object", "required": ["secure"]})]
@@ -90,7 +90,7 @@ class _Generator(GenerateJsonSchema):
         return {"anyOf": [mapping, SCALAR]} if schema["cls"] is Mount else mapping
 
     def _key_schema(self, name: str, value: Schema) -> Schema:
-        """Allow the key to be left empty, and show its default only where that is informative."""
+        """Return one key's schema. Most keys may be left empty, and an empty or derived default is not shown."""
         key = {"description": value.pop("description")}
         if (default := value.pop("default", None)) not in (None, "", []) and name not in _DERIVED_KEYS:
             key["default"] = default

@@ -7,7 +7,7 @@ from pydantic import GetJsonSchemaHandler, WithJsonSchema
 
 Schema = dict[str, Any]
 
-SCALAR: Schema = {"type": ["string", "number", "boolean"]}  # Editors see unquoted 22 or true as non-strings.
+SCALAR: Schema = {"type": ["string", "number", "boolean"]}  # YAML editors read an unquoted 22 or true as non-text.
 EMPTY: Schema = {"enum": [None, ""]}
 
 

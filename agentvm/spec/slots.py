@@ -1,7 +1,7 @@
-"""The addresses behind the gateway, and the assignment of guests to slots.
+"""The addresses behind the gateway, and the assignment of guests to slots (numbered links to the gateway).
 
-The addresses are in 198.18.0.0/15, which is reserved for benchmarks. Real networks do not use it, and clients that
-refuse a private address for a public name do not treat it as private.
+The addresses are in 198.18.0.0/15, which is reserved for benchmarks, so real networks do not use it. Some clients
+refuse a public name that resolves to a private address, but they do not count this range as private.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from agentvm.errors import InputError
 MAX_SLOTS = 30  # Proxmox allows a VM 32 NICs.
 
 SERVICES = IPv4Network("198.18.0.0/16")  # Every address in this range belongs to the gateway.
-SERVICE = SERVICES[1]  # In a guest, every name except a forge's resolves to this address.
+SERVICE = SERVICES[1]  # In a guest, every name resolves to this address, except git hosts such as github.com.
 FORGE_ADDRESSES = IPv4Network("198.18.1.0/24")
 LINKS = IPv4Network("198.19.0.0/16")
 API_PORT = 8080
@@ -43,7 +43,7 @@ class Slot:
 
     @property
     def mosh(self) -> tuple[int, int]:
-        """The first and last of the UDP ports that the gateway forwards to this slot."""
+        """The first and last UDP port that the gateway forwards to this slot's guest, for Mosh."""
         first = 60000 + 30 * (self.number - 1)
         return first, first + 29
 
@@ -53,7 +53,7 @@ def first_slots(count: int) -> list[Slot]:
 
 
 def assign(requested: Mapping[str, int | None], held: Mapping[str, int], count: int) -> dict[str, int]:
-    """Give each guest the slot that it requests or already has, or else the first free one.
+    """Give each guest the slot (gateway link number) that it requests or already holds, or else the first free one.
 
     A guest removed from the stack keeps its slot until its VM is deleted, because two guests must never share a link.
     """

@@ -84,7 +84,7 @@ class Network(Section):
 
     @property
     def inner_bridge(self) -> str:
-        """The bridge between gateway and guests. The default name includes the gateway's id, so it is unique."""
+        """The bridge between gateway and guests. The default name includes the gateway's VMID, so it is unique."""
         return self.gateway_bridge or f"vmbr{self.gateway_id or ''}"
 
 

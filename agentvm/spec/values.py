@@ -1,7 +1,7 @@
 """Pydantic types for single values, which accept the various ways in which people type them.
 
-Apart from scripts, no parsed value can contain a line break or shell syntax. This is what stops a value from injecting
-a line into a .fw file, a cloud-init file or a command.
+Apart from scripts, no parsed value can contain a line break or shell syntax. So a value cannot inject
+a line into a Proxmox firewall (.fw) file, a cloud-init file or a command.
 """
 
 import re
@@ -65,7 +65,7 @@ def must_match(pattern: str, what: str, fix: str) -> BeforeValidator:
 
 def integer_between(low: int, high: int) -> BeforeValidator:
     def read(value: object) -> int:
-        # YAML readers disagree on a leading zero: Pulumi's takes 0210 for octal.
+        # Refuse a leading zero, because YAML readers disagree on it: Pulumi reads 0210 as octal.
         if not re.fullmatch(r"(0|[1-9][0-9]{0,11})(\.0+)?", text := scalar_text(value)):
             raise BadValueError(f"{quote(value)} is not a plain whole number", f"write a number from {low} to {high}")
         if not low <= (number := int(Decimal(text))) <= high:
@@ -140,20 +140,20 @@ def _is_host(host: str) -> bool:
     try:
         ip_address(host)
     except ValueError:
-        # Refuse a name without letters: it is a mistyped address, which the firewall would not treat as local.
+        # A host without letters is a mistyped IP address. Taken as a name, it would be left out of the local ranges.
         return bool(re.fullmatch(r"[a-z0-9._-]{1,253}", host) and re.search(r"[a-z]", host))
     return "%" not in host
 
 
 def _read_endpoint(value: object) -> str:
     """Normalize a Proxmox endpoint, which may be any URL of the web interface copied from a browser."""
-    # Strip only Proxmox's own `#v1:` fragment. Any other `#` may be part of a password, which must be refused.
+    # Strip only the web interface's `#v1:...` fragment. Any other `#` may be in a password, which is refused below.
     text, *view = re.split(r"/#v\d+:", scalar_text(value), maxsplit=1)
     fix = "write the address of the web interface, such as https://192.168.1.10:8006"
     if "@" in text:
         raise BadValueError("the address has a user or a password in it", fix)
     text = re.sub(r"(?<!/)/(api2|pve-docs|pve2)(/.*)?$", "", text, flags=re.IGNORECASE)
-    # A URL with that fragment came from a browser, so a missing port means 443 and not Proxmox's 8006.
+    # A URL with a `#v1:` fragment came from a browser, so a missing port means 443 and not Proxmox's 8006.
     if view and re.fullmatch(r"https://([^:/]+|\[.+\])", text, re.IGNORECASE):
         text += ":443"
     try:
@@ -204,7 +204,7 @@ Endpoint = Annotated[str, BeforeValidator(_read_endpoint)]
 
 Cores = Annotated[int, integer_between(1, 256)]
 VmId = Annotated[int, integer_between(100, 999_999_999)]
-TemplateId = Annotated[int, integer_between(100, 999_999_998)]  # The builder uses the next id.
+TemplateId = Annotated[int, integer_between(100, 999_999_998)]  # The builder VM takes this VMID + 1.
 VlanId = Annotated[int, integer_between(1, 4094)]
 _Size = Annotated[int, PlainSerializer(format_size), schema_parts.SIZE]
 Memory = Annotated[_Size, BeforeValidator(_size_reader(512, 4 * 1024**2, 1))]

@@ -34,7 +34,7 @@ class RepoUrl:
     user: str | None
     host: str
     port: int | None
-    path: str  # The path has no `.git` suffix.
+    path: str  # Stored without any `.git` suffix.
 
     @staticmethod
     def looks_like_url(text: str) -> bool:

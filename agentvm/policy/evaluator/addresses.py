@@ -23,7 +23,7 @@ _ADDRESS_FIX = "write an address, a network such as 10.0.0.0/8, or a range such 
 
 
 class Cidr(NamedTuple):
-    """The value of an alias or a set entry. Proxmox does not check its host bits or prefix when parsing."""
+    """The network in an alias or IP set entry. Proxmox's parser checks neither its host bits nor its prefix length."""
 
     family: Family
     address: int
@@ -48,7 +48,7 @@ class AddressList:
 
     family: Family
     intervals: tuple[Interval, ...]
-    load_error: UnloadableError | None = None  # The error to raise if the rule is loaded into the kernel.
+    load_error: UnloadableError | None = None  # Set if Proxmox accepts the addresses but iptables does not.
 
 
 def make_address(family: Family, value: int) -> Address:

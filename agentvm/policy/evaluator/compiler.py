@@ -16,7 +16,7 @@ from agentvm.policy.evaluator.parser import MAX_GROUP_NAME_LENGTH, parse_files, 
 from agentvm.policy.evaluator.tables import DIRECTIONS, FAMILIES, Direction, Family
 
 ENABLED_CLUSTER = "[OPTIONS]\nenable: 1\n"
-ARP, VLAN_TAG = "0806", "8100"  # These are the ethertype codes of the two kinds of frame.
+ARP, VLAN_TAG = "0806", "8100"  # Ethertypes, in hexadecimal.
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class LinkFilter:
 
 
 def _compile_link(cluster: ParsedFile, guest: ParsedFile, nic: str, problems: list[Problem]) -> LinkFilter | Problem:
-    """Return the NIC's ebtables chain, or the problem that leaves it without one."""
+    """Return the NIC's ebtables chain, or a Problem that says why Proxmox creates none."""
     ebtables = cluster.option("ebtables", "1")
     if ebtables.value == "0":
         return Problem("misread-line", ebtables.line, "`ebtables` is 0 in the datacenter", "set `ebtables: 1`")
@@ -41,7 +41,7 @@ def _compile_link(cluster: ParsedFile, guest: ParsedFile, nic: str, problems: li
             cause = f"an alias or a bad entry in ipfilter-{nic} makes Proxmox drop the guest's ebtables chain"
             return Problem("misread-line", entry.line, cause, "write the address itself")
         try:
-            # The ARP filter treats a `nomatch` entry like any other.
+            # Proxmox's ARP filter allows every entry of the set, even one that is negated with `!` (`nomatch`).
             senders += [entry.cidr.interval()] if entry.cidr.family == 4 else []
         except UnloadableError as error:
             problems.append(error.as_problem(entry.line))
@@ -63,7 +63,7 @@ _OPTION_DEFAULTS = {
     "policy_in": "DROP",
     "policy_out": "ACCEPT",
 }
-_PAST_TIMESTAMP = 1_700_000_000  # Proxmox reads an `enable` above 1 as an expiry time. This Unix time is in the past.
+_PAST_TIMESTAMP = 1_700_000_000  # Proxmox reads an `enable` above 1 as an expiry time. Up to this, it has expired.
 _RATE_LIMIT = re.compile(
     r"(enable=)?(0|1|on|off|yes|no|true|false)|rate=[1-9][0-9]{0,3}/(second|minute|hour|day)|burst=(0|[1-9][0-9]{0,3})"
 )
@@ -75,12 +75,12 @@ Chains = Mapping[Direction, tuple[KernelRule, ...]]
 @dataclass(frozen=True)
 class NicFirewall:
     nic: NicConfig
-    datacenter_enabled: bool  # If True, conntrack sees every bridged packet.
+    datacenter_enabled: bool  # If True, every bridged packet passes through the kernel's connection tracking.
     load_failure: Problem | None  # If set, Proxmox may have failed to load the rules, so no verdict is certain.
     options: Mapping[str, OptionValue]
     blacklist: IpSet | None
     ipfilter: IpSet | None
-    chains: Mapping[Family, Chains | Problem]  # A Problem says why the NIC has no chains in that family.
+    chains: Mapping[Family, Chains | Problem]  # Per IP version: the chains, or a Problem that says why there are none.
     link: LinkFilter | Problem
 
     @property

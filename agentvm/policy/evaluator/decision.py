@@ -1,7 +1,7 @@
 """Deciding what happens to one packet, by walking the chains as the kernel does.
 
-`proof.accepted` implements the same order of filters for sets of packets. Tests compare the two, so they must not share
-that code.
+`proof.accepted` applies the same filters to whole sets of packets. Tests check each module against the other, so the
+two must stay separate implementations.
 """
 
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ _ICMP_VALID_WITHOUT_FLOW = {4: (8, 13, 15, 17), 6: (128, 139, 130, 131, 132, *_N
 
 class Decision(NamedTuple):
     verdict: Verdict
-    line: Line | None  # None if a built-in filter decided, which no file can change.
+    line: Line | None  # None if the verdict comes from a fixed filter of Proxmox's, and not from a line of a file.
     reason: str
 
 
@@ -152,7 +152,7 @@ def _transport_matches(rule: KernelRule, packet: Packet) -> bool:
 
 
 def _matches_address(peer: AddressMatch | None, address: Address) -> bool | None:
-    """Return whether the address matches, or None if that depends on set members that the node adds."""
+    """Return whether the address matches, or None if that depends on IP set entries that Proxmox adds at run time."""
     value, bits = int(address), address.max_prefixlen
     if not isinstance(peer, IpSet):
         return peer is None or _in_intervals(value, peer)

@@ -33,12 +33,12 @@ _ANY_ICMP = 255  # iptables treats this ICMP type as a wildcard, but ip6tables d
 
 @dataclass(frozen=True, eq=False)
 class IpSet:
-    """A loaded IPSET. The entry with the longest prefix decides whether an address is a member."""
+    """An IP set as the kernel holds it. Of the entries that cover an address, the narrowest decides membership."""
 
     line: Line
-    # Maps each (first address, prefix length) to True, or to False for a `nomatch` entry.
+    # Maps each network, as (first address, prefix length), to True if it is included, or False if excluded with `!`.
     networks: Mapping[Family, Mapping[tuple[int, int], bool]]
-    incomplete: bool = False  # True if the node adds members that are in neither file.
+    incomplete: bool = False  # True if Proxmox adds members at run time, which the .fw files do not show.
 
 
 AddressMatch = IpSet | tuple[Interval, ...]
@@ -47,7 +47,7 @@ _Entries = dict[Cidr, tuple[bool, Line]]  # For each network: whether it is a me
 
 
 def compile_sets(scope: LookupScope, nics: Iterable[NicConfig], problems: list[Problem]) -> SetsByName:
-    """Return every set, keyed by file and name. Proxmox loads them all, so even an unused set can fail the load."""
+    """Return every IP set, keyed by file and name. Proxmox loads unused sets too, so an error in one fails the load."""
     cluster, guest = scope
     implied = {("guest", f"ipfilter-{nic.name}"): _link_local_entries(nic) for nic in nics if nic.firewall}
     node_network = cluster.aliases.get("local_network")
@@ -125,7 +125,7 @@ def compile_rule(rule: ParsedRule, family: Family, scope: LookupScope, sets: Set
     if rule.family not in (None, family):
         return []
     expansions = expand_macro(rule, family)
-    # Proxmox validates every rule that a macro expands to before it loads any, so iptables' errors come last.
+    # Validate all of the macro's rules before loading any, as Proxmox does, so its errors win over those of iptables.
     for params in expansions:
         _validate_expansion(params, rule.line, scope, sets)
     return [_load_expansion(rule, params, family, scope, sets) for params in expansions]

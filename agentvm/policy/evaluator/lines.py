@@ -19,7 +19,7 @@ ProblemKind = Literal[
     "idle-accept",  # An ACCEPT rule names an empty set, so it matches nothing.
 ]
 
-# Proxmox reads bytes, so it does not recognise Unicode white space.
+# Only ASCII white space: Proxmox reads the file as bytes, so it does not recognise Unicode spaces.
 WHITESPACE = " \t\r\f\v"
 _TRIMMED_CHARACTERS = " \t\xa0"
 
@@ -92,7 +92,7 @@ def parse_digits(digits: str) -> int:
 
 
 def parse_decimal(digits: str) -> int:
-    """Convert digits that will be passed to iptables or ipset. Raise if they have a leading zero."""
+    """Convert digits bound for iptables or ipset. Raise on a leading zero, which they read as octal or refuse."""
     if len(digits) > 1 and digits.startswith("0"):
         raise UnloadableError(
             f"iptables or ipset takes {quote(digits)} for octal, or refuses it", "drop the leading zero"

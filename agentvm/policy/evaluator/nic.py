@@ -23,7 +23,7 @@ class NicConfig(NamedTuple):
 
     @property
     def link_local(self) -> int:
-        """The IPv6 address that Proxmox derives from the MAC, and lets through every ipfilter."""
+        """The NIC's link-local IPv6 address. Proxmox derives it from the MAC, and always allows it as a source."""
         interface = bytes([self.mac[0] ^ 2]) + self.mac[1:3] + b"\xff\xfe" + self.mac[3:]
         return 0xFE80 << 112 | int.from_bytes(interface)
 

@@ -11,7 +11,7 @@ from agentvm.policy.evaluator.addresses import Address
 from agentvm.policy.evaluator.tables import Direction, Family, IcmpType
 
 DEFAULT_SPORT = 40000
-ARP_PROTOCOL = -1  # Stands for ARP, which has no IP protocol number. `src` is then the sender's claimed address.
+ARP_PROTOCOL = -1  # ARP has no IP protocol number. In an ARP `Packet`, `src` is the address that the sender claims.
 
 _EXAMPLE = '{"direction": "out", "src": "192.168.1.210", "dst": "192.168.1.10", "proto": "tcp", "dport": 8006}'
 

@@ -72,7 +72,7 @@ class _FileParser:
         self._config = config
         self._scope = scope
         self._parse_line: Callable[[Line], None] = _skip_outside_section
-        # When a header is skipped, the lines below it fail too. Only the header is reported.
+        # Why the current section's header was skipped, if it was. Lines that fail below it get no report of their own.
         self._header_problem: Problem | None = None
 
     def read(self, text: FwText) -> None:
@@ -101,7 +101,7 @@ class _FileParser:
     def _parse_header(self, line: Line) -> bool:
         """Start a new section if the line is a header, and return whether it is one."""
         if plain := _PLAIN_HEADER.fullmatch(line.raw):
-            # The [RULES] of cluster.fw apply to nodes, not to guests.
+            # Ignore the [RULES] section of cluster.fw, which applies to Proxmox servers and not to guests.
             rules = partial(self._add_rule, self._config.rules) if self._scope.guest else _ignore_host_rule
             name = plain[1].lower()
             self._parse_line = {"options": self._add_option, "aliases": self._add_alias}.get(name, rules)
@@ -173,7 +173,7 @@ class _FileParser:
                 raise SkippedLineError(f"the set already has {quote(text)}", "keep one of the two")
             valid = True
         finally:
-            # Proxmox builds the ARP filter from every entry, including those that it skips for the set.
+            # Record even an invalid entry: Proxmox leaves it out of the IP set, but still uses it for the ARP filter.
             entries.append(SetEntry(line, text, cidr, nomatch, valid))
             seen.add(text)
 

@@ -1,4 +1,4 @@
-"""Port lists in rules, which Proxmox validates first and iptables then loads."""
+"""Port lists in firewall rules. A list is checked twice: by Proxmox's parser, and by iptables when it is loaded."""
 
 import re
 
@@ -12,7 +12,7 @@ _TOO_MANY_PORTS = (f"the list has more than {_MAX_PORTS} ports, a range counting
 
 
 def validate_ports(text: str, *, icmp: bool = False) -> None:
-    """Raise if Proxmox rejects the list. With `icmp`, ICMP type names are allowed, as in old -dport rules."""
+    """Raise if Proxmox rejects the port list. `icmp` allows ICMP type names, which older rules put in -dport."""
     count, has_icmp_type = 0, False
     for item in text.split(","):
         if numbers := _PORT_RANGE.fullmatch(item):
@@ -38,7 +38,7 @@ def load_ports(text: str, protocol: int) -> tuple[Interval, ...]:
     in_list = len(items) > 1
     if protocol == tables.UDPLITE and not in_list:
         raise UnloadableError("iptables matches udplite ports only in a list", "write the port twice, as in 5,5")
-    if len(items) + text.count(":") > _MAX_PORTS:  # Proxmox's own count leaves out service names.
+    if len(items) + text.count(":") > _MAX_PORTS:  # Unlike Proxmox, iptables counts named ports too.
         raise UnloadableError(*_TOO_MANY_PORTS)
     return tuple(_load_port_range(item, tables.PORT_PROTOCOLS[protocol], in_list) for item in items)
 

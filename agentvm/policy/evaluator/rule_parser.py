@@ -32,7 +32,7 @@ def parse_rule(line: Line, scope: LookupScope) -> tuple[ParsedRule, list[str]]:
         macro, action = None if call[1] == "0" else call[1], call[2]
     parameters, repeated = _parse_parameters(text, head.end(), kind)
 
-    # Proxmox is written in Perl, where "0" is false, so it never validates a parameter with that value.
+    # Proxmox is written in Perl, where "0" is false, so it skips validation of any parameter whose value is "0".
     given = {name: value for name, value in parameters.items() if value != "0"}
     _validate_kind_action_and_nic(kind, action, given.get("i"), in_group=scope.guest is None)
     _validate_protocol_and_ports(given)
@@ -46,7 +46,7 @@ def parse_rule(line: Line, scope: LookupScope) -> tuple[ParsedRule, list[str]]:
 
 
 def expand_macro(rule: ParsedRule, family: Family | None) -> list[dict[str, str]]:
-    """Return the rule's parameters, once for each rule that its macro expands to."""
+    """Return the parameters of each rule that this rule's macro expands to, or just its own if it has no macro."""
     if not rule.macro:
         return [rule.parameters]
     if (parts := tables.macro_parts(rule.macro, family)) is None:
@@ -121,7 +121,7 @@ def _validate_protocol_and_ports(given: dict[str, str]) -> None:
 def _peer_family(text: str, scope: LookupScope) -> Family | None:
     """Validate a -source or -dest, and return its address family if it has one.
 
-    A name only has to be defined in some file. Proxmox checks its `guest/` or `dc/` prefix later, when compiling.
+    An alias or set may be in either .fw file. Proxmox checks that its `guest/` or `dc/` prefix fits only on compiling.
     """
     alias = ALIAS_REFERENCE.fullmatch(text)
     if not alias and not text.startswith("+"):

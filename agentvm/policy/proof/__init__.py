@@ -1,10 +1,10 @@
 """Checks on what a firewall lets through, which cover every possible packet instead of a sample.
 
 A `PacketSet` represents packets as ranges of header values, and supports exact union, intersection and difference.
-`accepted` goes through a NIC's compiled rules and computes the set that each line accepts.
+The `accepted` module goes through a NIC's compiled rules and computes the set that each line accepts.
 
-The proof subtracts from those sets the traffic that the stack is meant to allow: any packet that remains is a
-counterexample. The audit is for firewalls written by hand, and reports whatever traffic looks unsafe.
+`prove` subtracts from those sets the traffic that the stack is meant to allow: any packet that remains is a
+counterexample. `audit` is for firewalls written by hand, and reports whatever traffic looks unsafe.
 """
 
 from agentvm.policy.proof.file_audit import audit

@@ -1,7 +1,7 @@
 """Computing all the packets that a NIC's firewall accepts, grouped by the line that accepts them.
 
-`evaluator.decision` implements the same order of filters for one packet. Tests compare the two, so they must not share
-that code.
+`evaluator.decision` applies the same filters to a single packet. Tests check each module against the other, so the
+two must stay separate implementations.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +17,7 @@ from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, ALL_PORTS, PacketSet
 
 Stage = Literal["unfiltered", "dhcp", "ndp", "rule", "policy", "unknown"]
 
-# Overlapping rules can make the number of patterns explode. Past this limit the result is `unknown`.
+# Overlapping rules can split a packet set into very many pieces. After this many comparisons, the result is `unknown`.
 MAX_COMPARISONS = 2_000_000
 
 _ICMP_INVALID_WITHOUT_FLOW = {
@@ -30,7 +30,7 @@ _MULTICAST_AND_BROADCAST = address_set(["224.0.0.0/4", "255.255.255.255"], 4)
 
 @dataclass(frozen=True)
 class AcceptedTraffic:
-    """The packets that one line accepts. If `stage` is "unknown", the line may or may not accept them."""
+    """The packets that one line of a .fw file accepts. A `stage` of "unknown" means that acceptance is uncertain."""
 
     stage: Stage
     family: Family
@@ -48,20 +48,20 @@ class _Filter:
 
 
 def accepted_traffic(firewall: NicFirewall, direction: Direction) -> list[AcceptedTraffic]:
-    """Return what each line accepts, as non-empty sets that do not overlap.
+    """Return the packets that each line of the firewall accepts, as non-empty sets that do not overlap.
 
-    This covers untagged packets that start a connection and carry the NIC's own MAC address.
+    Only packets that start a connection, have no VLAN tag and carry the NIC's own MAC address are considered.
     """
     return [each for family in FAMILIES for each in _accepted_in_family(firewall, direction, family)]
 
 
 def accepted_packets(firewall: NicFirewall, direction: Direction) -> PacketSet:
-    """Return every packet that the NIC accepts or may accept."""
+    """Return every packet that the NIC's firewall accepts, including those whose verdict is unknown."""
     return all_packets(accepted_traffic(firewall, direction))
 
 
 def all_packets(found: Iterable[AcceptedTraffic]) -> PacketSet:
-    """Combine results of `accepted_traffic` into one set. They must come from one call, so that none overlap."""
+    """Merge items from a single call of `accepted_traffic` into one set. Items from different calls could overlap."""
     return PacketSet(tuple(pattern for traffic in found for pattern in traffic.packets.patterns))
 
 

@@ -18,9 +18,9 @@ _EXAMPLE_RANGES = ("192.168.0.0/16", "10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/
 
 
 def describe(packets: PacketSet, direction: Direction, limit: int = 4) -> list[str]:
-    """Return one phrase per pattern, naming the remote address and the service: "192.168.1.30 tcp/11434".
+    """Describe the packets in phrases that each name a remote address and a service: "192.168.1.30 tcp/11434".
 
-    The guest's own address is added only to tell two phrases apart. Lists in a phrase are cut after `limit` entries.
+    Phrases that would be identical also name the guest's address. Lists in a phrase are cut after `limit` entries.
     """
     patterns = packets.compact().patterns
     phrases = [_describe_pattern(pattern, direction, limit) for pattern in patterns]

@@ -33,7 +33,7 @@ def audit(
     problems.sort(key=lambda problem: (problem.kind != "halts-update", problem.kind == "idle-accept"))
 
     found: list[AuditFinding] = []
-    for name in list(audits)[:1]:  # The problems are in the files, so report them only for the first NIC.
+    for name in list(audits)[:1]:  # These problems belong to the files, not to a NIC, so report them only once.
         found += [_finding_with_example(each, firewall, audits[name]) for each in problems[:_MAX_PROBLEMS]]
     found += [finding for each in audits.values() for finding in each.findings()]
 
@@ -43,7 +43,7 @@ def audit(
     ordered = sorted(distinct.values(), key=lambda f: (f.kind != "unfiltered", f.line.file, f.line.number))
 
     notes = {"exception", "inbound-service", "idle-accept"}
-    # The API cannot block tagged frames, so they fail the audit only if the file needs editing anyway.
+    # Only a hand edit can block VLAN-tagged frames (Proxmox's API cannot), so if nothing else fails they are a note.
     if all(finding.kind in (*notes, "tagged-frames") for finding in ordered):
         notes.add("tagged-frames")
     return AuditReport(tuple(f for f in ordered if f.kind not in notes), tuple(f for f in ordered if f.kind in notes))
@@ -86,14 +86,14 @@ def _misleading_set_references(rule: ParsedRule, scope: LookupScope) -> Iterator
         if not defining_files or name == "management":
             continue
         if not any(entry.valid and not entry.nomatch for entry in defining_files[0].ipsets[name].entries):
-            # An ACCEPT that matches nothing is safe, but such a DROP or REJECT lets more through.
+            # An ACCEPT that matches nothing is safe. A DROP or REJECT that matches nothing lets more traffic through.
             kind: ProblemKind = "idle-accept" if rule.action == "ACCEPT" else "empty-set"
             cause = f"the set {name} has no member, so the rule matches nothing"
             yield Problem(kind, rule.line, cause, "fill the set, or remove the rule")
 
 
 def _guess_intended_packets(line: Line, firewall: VmFirewall) -> tuple[Direction, PacketSet]:
-    """Guess which packets a faulty line was meant to match. The guess is used only to choose an example."""
+    """Guess which packets a faulty line was meant to match. The guess only picks the example packet in the report."""
     words = line.raw[:_MAX_SCANNED_LINE_LENGTH].partition("#")[0].lower().replace(",", " ").split()
     direction: Direction = "in" if words[:1] in (["in"], ["policy_in:"]) else "out"
     networks = [network for word in words for network in _networks_named_by(word, firewall)]

@@ -1,7 +1,7 @@
 """Checks that the gateway's rendered files allow nothing that the stack does not declare.
 
-The proxy's lists are checked completely. In haproxy.cfg and filter.nft, only the lines that depend on the stack or use
-the local ranges are checked.
+The proxy's .acl files are checked completely. In haproxy.cfg and filter.nft, only the lines that depend on the stack
+or use the local address ranges are checked.
 """
 
 import re

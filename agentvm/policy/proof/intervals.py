@@ -15,7 +15,7 @@ _BELOW_ALL_VALUES, _ABOVE_ALL_VALUES = -1, 1 << 129
 
 @dataclass(frozen=True, slots=True)
 class IntervalSet:
-    # The sorted boundaries: 1-3 and 7-9 are stored as (1, 4, 7, 10). Equal sets always have equal edges.
+    # Each interval's start and exclusive end, sorted: 1-3 and 7-9 are (1, 4, 7, 10). Equal sets have equal edges.
     edges: tuple[int, ...] = ()
 
     @classmethod
@@ -71,7 +71,7 @@ class IntervalSet:
 
 
 def address_set(networks: Iterable[NetworkLike], family: Family) -> IntervalSet:
-    """Return the addresses of the networks that are in the given family."""
+    """Return all addresses in the networks of one IP version, `family`. Networks of the other version are ignored."""
     parsed = (each if isinstance(each, IPv4Network | IPv6Network) else ip_network(each) for each in networks)
     in_family = (network for network in parsed if network.version == family)
     return IntervalSet.from_pairs(
@@ -82,7 +82,7 @@ def address_set(networks: Iterable[NetworkLike], family: Family) -> IntervalSet:
 def ipset_members(ipset: IpSet, family: Family) -> IntervalSet:
     """Return the addresses in an IPSET. Where entries are nested, the innermost one decides membership."""
     intervals: list[tuple[int, int]] = []
-    enclosing: list[tuple[int, bool]] = []  # The end of each open entry, and whether its addresses are members.
+    enclosing: list[tuple[int, bool]] = []  # For each entry that covers `position`: its end, and whether it includes.
     position = 0
 
     def advance(to: int) -> None:

@@ -47,7 +47,7 @@ class AuditReport:
 # The Teredo and 6to4 ranges do not count as public, because they can tunnel to a local IPv4 address.
 _PUBLIC_IPV6 = address_set(["2000::/3"], 6) - address_set(["2001::/32", "2002::/16"], 6)
 _EXAMPLE_NEIGHBOURS = ("192.168.1.50", "fd00::50")
-_MAX_HAND_PICKED_ADDRESSES = 64  # Up to this many addresses are assumed to be listed on purpose.
+_MAX_HAND_PICKED_ADDRESSES = 64  # A rule or set with at most this many addresses is taken to list each on purpose.
 # No local network has this many addresses, so a rule that matches more is treated as open to everyone.
 _MAX_SITE_ADDRESSES = {4: 1 << 25, 6: 1 << 122}
 _EXCEPTION_COMMENT = re.compile(r"#\s*exception\b", re.IGNORECASE)
@@ -66,7 +66,7 @@ class NicAudit:
             family: sources if sources.size <= _MAX_HAND_PICKED_ADDRESSES else IntervalSet()
             for family, sources in self._allowed_sources.items()
         }
-        # The guest's neighbours share the /64 of its own IPv6 address.
+        # Treat the /64 around each of the guest's IPv6 addresses as its local network.
         lan = IntervalSet.from_pairs(
             (first >> 64 << 64, last | (1 << 64) - 1) for first, last in self._own_addresses[6]
         )
@@ -95,7 +95,7 @@ class NicAudit:
             return
         chains = self._firewall.chains[traffic.family]
         if stage == "unknown":
-            if not self._firewall.load_failure:  # A load failure is reported once, as a problem of the file.
+            if not self._firewall.load_failure:  # `file_audit.audit` already reports a failure to load the rules.
                 yield self.finding("unknown", line, reason, "write the addresses out, in few rules", packet)
         elif isinstance(chains, Problem):
             both = all(each == chains for each in self._firewall.chains.values())

@@ -14,10 +14,10 @@ ALL_ADDRESSES = {family: IntervalSet.from_pairs([(0, 2 ** BITS[family] - 1)]) fo
 
 
 class HeaderFields(NamedTuple):
-    """The values allowed in each header field, in the order in which subtraction splits a pattern.
+    """The values allowed in each packet header field. `PacketPattern.without` splits a pattern in this field order.
 
-    Splitting by protocol first keeps port limits off protocols that have no ports, so every non-empty pattern matches
-    a real packet.
+    `protocol` must come first: ports are then narrowed only for protocols that have ports, so every non-empty pattern
+    matches a real packet.
     """
 
     protocol: IntervalSet
@@ -107,7 +107,7 @@ def packets(
 ) -> PacketSet:
     """Return the packets with these header values, where an omitted field matches anything.
 
-    Pass `family` with any address, and `protocol` with any port.
+    A caller that gives an address must also give `family`, and one that gives a port must also give `protocol`.
     """
     protocols = ALL_PROTOCOLS if protocol is None else IntervalSet.from_values(protocol)
     patterns = []
@@ -123,7 +123,7 @@ def union(sets: Iterable[PacketSet]) -> PacketSet:
 
 
 def icmp_types(*types: int) -> IntervalSet:
-    """Return the `dport` values that stand for these ICMP types, with any code."""
+    """Return these ICMP types, with any code, as `dport` values. For ICMP, `dport` holds 256 * type + code."""
     return IntervalSet.from_pairs((each << 8, each << 8 | 0xFF) for each in types)
 
 

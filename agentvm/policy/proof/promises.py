@@ -35,11 +35,11 @@ class Service:
 
 @dataclass(frozen=True)
 class ExpectedTraffic:
-    """The traffic that one NIC is meant to allow. All IPv6 counts as local, since the site's prefix is unknown."""
+    """The traffic that one NIC is meant to allow. All IPv6 counts as local, as the LAN's IPv6 prefix is unknown."""
 
     own: Collection[NetworkLike]  # The source addresses that the NIC may use.
     local: Collection[NetworkLike]
-    exceptions: Collection[Service] = ()  # Local services that the NIC may reach nevertheless.
+    exceptions: Collection[Service] = ()  # The only services at `local` addresses that the NIC may reach.
     admitted: Collection[Service] = ()  # The inbound connections that are allowed.
 
 
@@ -51,13 +51,13 @@ class Violation:
     kind: Literal["local-reach", "forged-source", "inbound", "unknown"]
     nic: str
     line: Line
-    packet: Packet  # An example that gets through. If `kind` is "unknown", it may get through.
+    packet: Packet  # An example that gets through. If `kind` is "unknown", its verdict is uncertain.
     summary: str
 
 
 @dataclass(frozen=True)
 class Breach:
-    """A way in which one of a stack's machines breaks a promise."""
+    """A way in which one of a stack's machines breaks one of agentvm's numbered security promises."""
 
     machine: str
     promise: int
@@ -75,7 +75,7 @@ def prove(
     nics: Mapping[str, str] | None = None,
     cluster: FwText = ENABLED_CLUSTER,
 ) -> list[Violation]:
-    """Return the ways in which a VM's .fw text violates the expectations for its NICs. An empty list proves it safe.
+    """Return each way in which a VM's .fw text allows more than `expected` (by NIC). An empty list proves it safe.
 
     By default, the firewall is assumed to be enabled in the datacenter and on each NIC.
     """

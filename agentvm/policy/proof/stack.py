@@ -1,7 +1,7 @@
-"""The proof for a whole stack: each machine's .fw text and the gateway's files, against what the stack declares.
+"""The proof that each machine's .fw text and the gateway's files allow only what the stack declares.
 
-`policy.plan` derives the rules from the same stack. The proof can catch its mistakes only if the two share no code, so
-even the list of local ranges is repeated here.
+`policy.plan` derives the rules from the same stack. To catch mistakes in `policy.plan`, this module shares no code
+with it, and even has its own copy of the local address ranges.
 """
 
 from collections.abc import Collection, Iterable
@@ -75,7 +75,7 @@ def firewall_breaches(stack: Stack, machine: Machine, text: str) -> list[Breach]
 
 
 def breaches(stack: Stack, rendering: Rendering) -> list[Breach]:
-    """Return every way in which the rendered files break a promise. An empty list proves them safe."""
+    """Return every way in which the rendered firewall files break a security promise. An empty list means safe."""
     found = [
         breach
         for name, machine in machines(stack).items()
