@@ -1,6 +1,6 @@
 """Updates a guest's configuration and clock after its disk has been rolled back to a snapshot.
 
-A flag file exists from before the rollback until the update is done, so the next command finishes an interrupted one.
+A flag file exists from before the rollback until the update is done. If it is left, the next command does the update.
 """
 
 from pathlib import Path
@@ -37,27 +37,27 @@ def current_payload(deployment: Deployment, machine: Machine) -> Payload:
     settings = Settings.for_guest(deployment.stack, machine.name)
     if not _missing_home_files(deployment, machine):
         return guest_payload(deployment.files, machine, settings)
-    # The guest deletes any `home` file that it is not sent, so an incomplete set is left out altogether.
+    # The guest deletes each dotfile missing from a delivery of `home`, so if any is missing here, skip `home` entirely.
     content = guest_payload(deployment.files, machine, settings.model_copy(update={"home": ()}))
     return {name: file for name, file in content.items() if not name.startswith("home/")}
 
 
 def finish(deployment: Deployment, machine: Machine) -> None:
-    """Update a running guest's configuration and clock after a rollback, or send a gateway its overdue lists."""
+    """Update a running guest's configuration and clock after a rollback. For a gateway, send pending allow lists."""
     if machine == deployment.gateway:
         gateway_sync.catch_up(deployment)
     if not is_unfinished(deployment, machine):
         return
     admin, content = deployment.ssh(machine, ADMIN), current_payload(deployment, machine)
     to_base = _flag_file(deployment, machine).read_text() == BASE_SNAPSHOT
-    # An agent could forge the guest's digest, so it is trusted only in `base`, which no agent has touched.
+    # An agent can forge the guest's configuration digest, so trust it only in `base`, the snapshot no agent has used.
     if not to_base or configured_digest(admin) != digest(content):
         progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
         if absent := _missing_home_files(deployment, machine):
             progress.say(f"warning: this computer has no {absent[0]}, so `home` stays as the snapshot has it")
         configure(deployment.files, deployment.host, machine, content)
     admin.open()
-    # Booting sets the clock more exactly than SSH can, but a warm guest resumes from `base` without booting.
+    # Booting sets the clock more exactly than SSH can, but a `warm` guest resumes from saved memory, without booting.
     if (machine.warm and to_base) or clock.measure_offset(admin) != 0:
         clock.set_now(admin)
     forget(deployment, machine)
@@ -69,7 +69,7 @@ def forget(deployment: Deployment, machine: Machine) -> None:
 
 
 def _missing_home_files(deployment: Deployment, machine: Machine) -> list[str]:
-    """List the guest's `home` files that this computer lacks, if the stack is shared with other computers."""
+    """List the dotfiles in the guest's `home` setting that this computer lacks. Only a shared stack is checked."""
     roster, root = deployment.files.roster(), deployment.files.project.root
     if not roster or not roster.is_shared:
         return []

@@ -33,7 +33,7 @@ def recipe_for(project: Project, template: Template, host: Host) -> Recipe:
 
 
 def pinned_recipe(project: Project, template: Template, host: Host) -> Recipe | None:
-    """Return the recipe without downloading anything, or None if a pin is missing or a file cannot be read."""
+    """Return the template's recipe from pins.json, offline. Return None if a pin is missing or a file is unreadable."""
     needed = [pins.claude_name(template.claude), *([pins.node_name(template.node)] if template.node else [])]
     if isinstance(template.image, str) and template.image != host.images.buildable_base:
         needed.append(template.image)
@@ -72,7 +72,7 @@ def bake(
     ssh = Ssh(stack, host, machine, ADMIN, seed_key=seed.host_key)
     vm, log = host.vm(machine), stack.new_log("bake")
     if host.witness:
-        host.witness.remove()  # The witness and the builder use the same address.
+        host.witness.remove()  # The witness (the firewall-testing VM) has the address that the builder needs.
     with host.images.builder(machine, recipe, stock, seed.iso, rules):
         progress.say("booting the builder")
         boot.confirm(host.vm(machine), fw.render(rules))
@@ -81,7 +81,7 @@ def bake(
         vm.start()
         try:
             ssh.wait()
-            evidence.require_of_builder(host, machine, ssh)  # No download may run before this check.
+            evidence.require_of_builder(host, machine, ssh)  # Prove the firewall works before any download.
             progress.say(f"installing; the log is {log}")
             payload.deliver(ssh, bake_payload(recipe, dns), "bake.sh", log, timeout=TIMEOUT)
         finally:

@@ -21,7 +21,7 @@ TOLERANCE_SECONDS = 5
 def correct(deployment: Deployment, guests: Sequence[Machine] = ()) -> None:
     """Set the clocks of the gateway and of these guests, where they are wrong."""
     if deployment.gateway and _correct_gateway(deployment):
-        # A run's times, by its guest's clock, are matched against the gateway's log, so correct the other guests too.
+        # Run times come from guests' clocks and are looked up in the gateway's log, so correct all running guests.
         for other in deployment.machines():
             if other not in guests and not is_known_off(deployment.vm(other)):
                 try:
@@ -38,7 +38,7 @@ def measure_offset(ssh: Ssh) -> float | None:
     output = ssh.run(["date", "+%s"], timeout=60).stdout.strip()
     if not output.isdigit():
         return None
-    # The clock was read at some moment during the call, so any reading within that span counts as exact.
+    # The machine read its clock at some moment during the SSH call, so any time within the call counts as correct.
     reading = int(output[:20])
     offset = reading - min(max(reading, asked_at), time.time())
     return offset if abs(offset) > TOLERANCE_SECONDS else 0
@@ -60,7 +60,7 @@ def _correct_guest(deployment: Deployment, guest: Machine) -> None:
 
 
 def _correct_gateway(deployment: Deployment) -> bool:
-    """Set the gateway's clock without extending any temporary `egress` opening. Return whether it was wrong."""
+    """Correct the gateway's clock, keeping the time left on temporary `egress` access. Return whether it was wrong."""
     gateway = deployment.gateway_client()
     gateway.ssh.open()
     if (offset := measure_offset(gateway.ssh)) == 0:
@@ -70,10 +70,10 @@ def _correct_gateway(deployment: Deployment) -> bool:
         seconds_left = gateway.report().loosened
         gateway.expire()
     else:
-        # Setting the clock back would revive expired openings, so a guest without a current one gets 0 seconds.
+        # Setting the clock back would revive expired `egress` access, so give 0 seconds to guests that have none left.
         seconds_left = dict.fromkeys(deployment.stack.guests, 0) | gateway.report().loosened
         set_now(gateway.ssh)
-    # Each opening needs a new deadline and timer, because its old timer stopped with the clock.
+    # Give each guest's temporary access a new deadline and timer, because the old timer paused along with the clock.
     for guest, seconds in seconds_left.items():
         gateway.loosen(guest, seconds)
     return True

@@ -35,7 +35,7 @@ class Settings(BaseModel):
     api_key: bool
     sudo: bool
     keys: tuple[str, ...]
-    home: tuple[str, ...] = ()  # Only paths are kept, because these settings are stored in Pulumi's state.
+    home: tuple[str, ...] = ()  # Dotfile paths, without contents, since these settings go into Pulumi's state.
     author: str | None = None
 
     @classmethod
@@ -85,10 +85,10 @@ def configure(
     """Deliver the payload and the permanent host key to a machine, and apply them.
 
     The host key is added here so that `content` has the same digest on every computer. `seed_key` is the temporary host
-    key of a new machine. Others can read the seed, so that key is trusted only for this first delivery.
+    key of a new machine. Others can read it from the seed ISO, so it is trusted only for this first delivery.
     """
     content = {**content, "stamp": payload.digest(content).encode()}
-    # In a shared stack an existing machine keeps its host key, since other computers may not know ours yet.
+    # In a shared stack, keep an existing machine's host key: other computers may not yet trust the one made here.
     if seed_key or not ((roster := stack.roster()) and roster.is_shared):
         key = Identity(stack).host_key(machine.name)
         content |= _encode_values({"host_key": key.private, "host_key.pub": f"{key.public}\n"})

@@ -59,9 +59,9 @@ class Deployment:
 
     @cached_property
     def with_host_ranges(self) -> Stack:
-        """Return the stack with the owner's address ranges, as the host reports them, added to `network.local`.
+        """Return the stack with the address ranges of the host's own networks added to `network.local`.
 
-        Raise if a guest declares a hole to the hypervisor's own address.
+        Raise if a guest's `holes` (the private addresses that it may reach) include the hypervisor's own address.
         """
         for name, guest in self.stack.guests.items():
             refuse_holes(name, guest, self.host.own_addresses() if guest.holes else ())
@@ -91,7 +91,7 @@ class Deployment:
         return faults
 
     def prove(self) -> None:
-        """Raise if the stack's rendered firewalls or relays would break a promise."""
+        """Raise if the stack's firewall or gateway rules would allow traffic that agentvm promises to block."""
         from agentvm.policy import proof
 
         proof.require_proof(self.with_host_ranges, rendering.render(self.with_host_ranges, self.forges))

@@ -32,7 +32,7 @@ _NOT_APPLIED = "the node is not applying its firewall"
 
 @dataclass(frozen=True)
 class ProbeResult:
-    """The kinds of frame that got through the witness's firewall."""
+    """The kinds of test frame that got through the firewall of the witness, the VM that tests rule enforcement."""
 
     marked: frozenset[str]  # Frames that the marker rule allows.
     leaked: frozenset[str]  # Control frames, which no rule allows.
@@ -53,19 +53,19 @@ class NoEvidenceError(FailedError):
 
 
 def require(stack: StackFiles, host: Host) -> None:
-    """Wait until all stored rules are known to be in force, or raise. Concurrent callers share one marker."""
+    """Wait until the host is seen to enforce all its stored firewall rules, or raise. Concurrent calls share a test."""
     if host.witness:
         _WitnessVm(stack, host, host.witness).require()
 
 
 def require_of_builder(host: Host, builder: Machine, ssh: Ssh) -> None:
-    """Wait until the builder's rules are in force. It acts as its own witness, since no template exists yet."""
+    """Wait until the builder VM's firewall is in force. It tests itself, since a witness VM needs a template."""
     if host.witness:
         _await_marker(host.witness, builder, ssh, nullcontext())
 
 
 def last_marker(stack: StackFiles, host: Host) -> ProbeResult | None:
-    """Probe the stored marker without changing anything. Return None if no witness can be reached."""
+    """Test the stored marker firewall rule, changing nothing. Return None if the test VM cannot be reached."""
     try:
         return _WitnessVm(stack, host, host.witness).probe_if_running() if host.witness else None
     except AgentvmError:
@@ -97,7 +97,7 @@ class _WitnessVm:
             return look(self._witness, self._machine, ssh)
 
     def _mark_and_connect(self, earlier: int | None) -> Ssh:
-        """Connect to the witness, creating it if need be. Write a new marker, unless one has replaced `earlier`."""
+        """Connect to the witness VM, creating it if need be. Store a new marker rule unless one followed `earlier`."""
         if keys := self._usable_keys():
             if self._witness.marker(self._machine) in (earlier, None):
                 self._write_marker()
@@ -111,7 +111,7 @@ class _WitnessVm:
             return self._connect(keys)
 
     def _usable_keys(self) -> WitnessKeys | None:
-        """Return the witness's keys, or None if it rejects this computer or still accepts a removed one."""
+        """Return the witness VM's SSH keys, or None if they lack this computer's or include a removed computer's."""
         keys, roster = self._witness.keys(self._machine, self._stack), self._files.roster()
         if not keys or Identity(self._files).login_key().public not in keys.logins:
             return None
@@ -158,11 +158,11 @@ def _await_marker(witness: Witness, machine: Machine, ssh: Ssh, lock: AbstractCo
 
 
 def look(witness: Witness, machine: Machine, ssh: Ssh) -> ProbeResult:
-    """Send marker and control frames through the firewall, and return which arrived.
+    """Send test frames that the marker rule allows, and control frames that no rule allows. Return which arrived.
 
-    Control frames go before and after, so a firewall that is switched on or off midway is not mistaken for the marker.
+    Control frames are sent both first and last, so they also reveal a firewall that was off for only part of the test.
     """
-    number = witness.marker(machine)  # If another caller has stored a newer marker, that one serves as well.
+    number = witness.marker(machine)  # A newer marker rule, stored by another caller, proves just as much.
     numbers = [CONTROL_NUMBER, *([number] if number else []), CONTROL_NUMBER]
     sent = [(each, kind) for each in numbers for kind in KINDS]
     arrived = run_probe(ssh, "cross", [_test_frame(machine, *frame) for frame in sent])
@@ -173,7 +173,7 @@ def look(witness: Witness, machine: Machine, ssh: Ssh) -> ProbeResult:
 
 
 def _test_frame(machine: Machine, number: int, kind: str) -> Attempt:
-    """Describe a test frame from the machine's second NIC to its own address on the first, so it stays on the node."""
+    """Describe a test frame from the machine's second NIC to its first. Such a frame never leaves the Proxmox node."""
     own = SENDER_IPV6 if kind == "IPv6" else machine.address
     return {
         "nic": sender_mac(machine),

@@ -14,7 +14,7 @@ from agentvm.project.layout import StackFiles, load_stack
 UNCONFIRMED = "nothing shows that the node has applied its rules"
 
 _WORKSTATION_EDIT = "`agentvm workstation` has changed who may call"
-# An outbound rule with a literal address is served by the gateway's proxy. All others name an IP set.
+# Matches the outbound rules that the gateway's proxy handles. They have a literal address, where others name an IP set.
 _RELAYED_RULE = re.compile(r"^OUT ACCEPT -dest \d")
 
 
@@ -38,11 +38,11 @@ def with_current_workstations(stack: StackFiles, vm: Vm, recorded: str) -> str:
 
 
 def need_restart(host: Host, recorded: str, drifted: str | None, new: str) -> bool:
-    """Return whether the machine must restart, because the host would keep connections that the new rules forbid."""
+    """Return whether the machine must restart to end open connections that the `new` firewall rules forbid."""
     if not host.keeps_open_connections:
         return False
     if drifted not in (None, UNCONFIRMED, _WORKSTATION_EDIT):
-        return True  # The drifted rules could have allowed any connection.
+        return True  # The rules were changed outside agentvm, so any connection may be open.
     already_applied = drifted == _WORKSTATION_EDIT and differ_in_callers_only(recorded, new)
     return not already_applied and _removes_access(recorded, new)
 
@@ -50,8 +50,8 @@ def need_restart(host: Host, recorded: str, drifted: str | None, new: str) -> bo
 def _removes_access(old: str, new: str) -> bool:
     """Return whether the new .fw text lacks a rule or an address that the old one has.
 
-    Forge ranges are ignored: they change often, and are not worth interrupting an agent for. Rules that the gateway's
-    proxy serves are ignored too, because the proxy closes those connections itself.
+    Git hosts' address ranges are ignored: they change too often to interrupt an agent for. Rules that the gateway's
+    proxy handles are ignored too, because the proxy closes those connections itself.
     """
     before, after = _entries_by_section(old), _entries_by_section(new)
     sets = [header for header in before if header.startswith("[IPSET") and header != f"[IPSET {FORGES}]"]
@@ -60,7 +60,7 @@ def _removes_access(old: str, new: str) -> bool:
 
 
 def _entries_by_section(text: str) -> defaultdict[str, set[str]]:
-    """Return the lines of each section of a .fw text, without comments and without the rules that the proxy serves."""
+    """Return each section's lines from a .fw text, minus comments and the rules that the gateway's proxy handles."""
     kept = {
         header: {line.partition(" #")[0] for line in lines if not _RELAYED_RULE.search(line)}
         for header, lines in fw.sections(text).items()

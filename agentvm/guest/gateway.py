@@ -1,4 +1,4 @@
-"""The workstation's client for the running gateway: its status report, its log and temporary openings."""
+"""The workstation's client for the running gateway: reads its status and log, and grants temporary internet access."""
 
 import datetime
 import hashlib
@@ -58,7 +58,7 @@ class Report(BaseModel):
     loosened: dict[str, int]  # For each guest that may temporarily reach every public name, the seconds that remain.
 
     def faults(self, relays: Relays) -> list[str]:
-        """List the differences between the running gateway and the declared relays."""
+        """List the differences between the running gateway and `relays`, the configuration that the stack declares."""
         faults = [] if self.filtering else ["the gateway's packet filter is not the declared one"]
         faults += [] if self.resolving else ["the gateway's resolver is not running"]
         faults += [] if self.inspecting else ["the gateway's check of API requests is not running"]
@@ -91,11 +91,11 @@ class Gateway:
             raise UnreachableError("the gateway's report cannot be read", "run `agentvm up`") from None
 
     def loosen(self, guest: str, seconds: int) -> None:
-        """Let the guest reach every public name for this many seconds. Zero ends the opening."""
+        """Let the guest reach every public host name for this many seconds. Zero ends that access."""
         self._run_gatewayctl("open", guest, str(seconds))
 
     def expire(self) -> None:
-        """Close the connections of every temporary opening that has expired."""
+        """Close the connections of each guest whose temporary internet access has expired."""
         self._run_gatewayctl("expire")
 
     def log(

@@ -12,7 +12,7 @@ from agentvm.project import StackFiles
 
 
 def deliver(deployment: Deployment) -> None:
-    """Send the lists to the gateway. Its API key is left as it is, because only Pulumi can decrypt that."""
+    """Send the allow lists to the gateway. Its API key is left as it is, because only Pulumi can decrypt the key."""
     ssh = deployment.connect(deployment.require_gateway(), ADMIN)
     log = deployment.files.new_log("configure-gateway")
     defer(deployment.files)  # If the delivery is interrupted, the next command repeats it.
@@ -21,12 +21,12 @@ def deliver(deployment: Deployment) -> None:
 
 
 def defer(stack: StackFiles) -> None:
-    """Record that the gateway's lists are out of date, so that `catch_up` delivers them once it is running."""
+    """Record that the gateway's allow lists are out of date, so that `catch_up` sends them once the gateway runs."""
     files.write(_flag_file(stack), b"")
 
 
 def catch_up(deployment: Deployment) -> None:
-    """Deliver the lists if a delivery was deferred or interrupted."""
+    """Send the allow lists to the gateway if an earlier delivery was deferred or interrupted."""
     if _flag_file(deployment.files).exists():
         deployment.prove()
         deliver(deployment)

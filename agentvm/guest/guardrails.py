@@ -1,4 +1,4 @@
-"""Builds the guardrail files for a guest: the guard, and the Claude Code managed settings that call it."""
+"""Builds a guest's guardrails: the guard (a hook that vets tool calls) and the Claude Code settings that call it."""
 
 import json
 from pathlib import Path
@@ -25,13 +25,13 @@ _API_ROUTE_VARIABLES = {
     **{f"CLAUDE_CODE_USE_{provider}": "" for provider in _PROVIDERS},
     **{spelling: "" for name in _PROXIES for spelling in (name, name.lower(), f"CLAUDE_CODE_{name}")},
 }
-# A repository could use these variables and settings to run code that the guard never sees, so they are blanked.
+# A repository could use these variables and settings to run code that bypasses the guard hook, so they are set to "".
 _PRELOAD_VARIABLES = "BASH_ENV LD_PRELOAD LD_AUDIT NODE_OPTIONS BUN_OPTIONS CLAUDE_ENV_FILE CLAUDE_CODE_SHELL_PREFIX"
 _HELPER_SETTINGS = "apiKeyHelper proxyAuthHelper otelHeadersHelper awsAuthRefresh awsCredentialExport gcpAuthRefresh"
 
 
 def guardrail_files(*, sudo: bool = False) -> dict[str, bytes]:
-    """Return every guardrail file except the shell parser, which is left out so that a preview downloads nothing."""
+    """Return the guard hook's program and settings. Its shell parser is added later, so a preview downloads nothing."""
     sources = {f"agentvm/guard/{path.name}": path.read_bytes() for path in Path(guard.__file__).parent.glob("*.py")}
     sources |= {"agentvm/__init__.py": b"", "__main__.py": sources["agentvm/guard/__main__.py"]}
     program = {f"program/{name}": text for name, text in sources.items()}
@@ -43,7 +43,7 @@ def guardrail_files(*, sudo: bool = False) -> dict[str, bytes]:
 
 
 def with_parser(content: payload.Payload, ssh: Ssh) -> payload.Payload:
-    """Add the shell parser's wheels for the guest's Python. They are downloaded here, as a guest may be offline."""
+    """Add the guard's shell parser to the payload. This computer downloads its wheels, as the guest may be offline."""
     if f"guardrails/{_PARSER_PINS}" not in content:
         return content
     python = ssh.run(["readlink", "-f", "/usr/bin/python3"]).stdout
@@ -51,7 +51,7 @@ def with_parser(content: payload.Payload, ssh: Ssh) -> payload.Payload:
 
 
 def parser_files(minor_version: str) -> dict[str, bytes]:
-    """Return the parser's wheels for a Python version. Without any, the guest gets no guard and fails `verify`."""
+    """Return the shell parser's wheels for a Python version, or {}, which leaves the guest without a guard hook."""
     wheels = pins.read(data.CLOUD_INIT / "guest" / "guardrails" / _PARSER_PINS)
     names = {"binding": f"tree-sitter-cp3{minor_version}", "grammar": "tree-sitter-bash-abi3"}
     if names["binding"] not in wheels:
@@ -69,7 +69,7 @@ def managed_settings(*, sudo: bool) -> dict[str, Any]:
     no_preloads = dict.fromkeys(_PRELOAD_VARIABLES.split(), "")
     return {
         "env": template["env"] | _API_ROUTE_VARIABLES | no_preloads | {"CLAUDE_CODE_SHELL": "/bin/bash"},
-        # .env files get no deny rule, which would forbid creating one. In a guest the hook always protects them.
+        # A deny rule for .env files would also forbid creating one, so in a guest the guard hook protects them instead.
         "permissions": {"deny": rules.deny_rules(workstation=False, sudo=not sudo)},
         "hooks": rules.hooks(hook_command(sudo=sudo), _TIMEOUT),
         "allowManagedHooksOnly": True,

@@ -1,6 +1,6 @@
-"""Records each machine as it was created, which the stack file no longer shows once it has been edited.
+"""Records the settings that each machine was created with, because the stack file may have been edited since.
 
-A Pulumi step sees only its own inputs, so it reads about other machines here. Every refresh rewrites the records.
+A Pulumi resource sees only its own inputs, so it looks up other machines here. Each refresh rewrites the records.
 A guest's encrypted Claude Code sign-in is stored here too, for `run --fresh` to restore.
 """
 
@@ -22,8 +22,8 @@ class MachineRecord(BaseModel):
     version: Literal[1] = 1
     machine: Machine
     firewall: str | None = None  # The .fw text with which the machine was last started.
-    vm: str | None = None  # The `vm` input of the machine's steps, which changes when its VM is replaced.
-    is_blank: bool = False  # True until the first delivery to a new disk. Before that, nobody can have logged in.
+    vm: str | None = None  # The `vm` input of the machine's Pulumi resources. It changes when the VM is replaced.
+    is_blank: bool = False  # True until a new disk is first configured. Until then, nobody can have logged in.
 
 
 def find(stack: StackFiles, name: str) -> MachineRecord | None:
@@ -39,7 +39,7 @@ def machines(stack: StackFiles) -> list[Machine]:
 
 
 def update(stack: StackFiles, machine: Machine, **fields: Any) -> None:
-    """Create the machine's record, or update the given fields. A machine with a new identity starts a new record."""
+    """Create or update the machine's record. If `machine.identity` has changed, the old fields are dropped."""
     with _EDIT_LOCK:
         before = find(stack, machine.name)
         base = before if before and before.machine.identity == machine.identity else MachineRecord(machine=machine)
@@ -70,10 +70,10 @@ def _path(stack: StackFiles, name: str) -> Path:
 
 
 def sign_in_path(stack: StackFiles, guest: str) -> Path:
-    """Return the file that holds the sign-in from before the guest's first job. It is empty if there was none."""
+    """Return the file with the guest's Claude Code sign-in from before its first job. It is empty if it had none."""
     return stack.private("sign-ins", guest)
 
 
 def forget_sign_in(stack: StackFiles, guest: str) -> None:
-    """Delete the saved sign-in of a guest that is new or back at `base`, so that the owner can sign in again."""
+    """Delete the saved Claude Code sign-in of a new or freshly reset guest, so that the user can sign in anew."""
     sign_in_path(stack, guest).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Builds the NoCloud seed ISO. It holds only a machine's identity, since the guest and storage auditors can read it."""
+"""Builds cloud-init's seed ISO. The guest and anyone with storage access can read it, so it holds no lasting secret."""
 
 import io
 import secrets
@@ -19,7 +19,7 @@ class Seed:
 
 
 def make_seed(machine: Machine, login_key: str, dns: Sequence[IPv4Address] = (), others: Sequence[str] = ()) -> Seed:
-    """Build a machine's seed. `others` are the login keys of other computers, which may rebuild from this seed."""
+    """Build a machine's cloud-init ISO. `others` are the SSH keys of other computers that must be able to log in."""
     host_key = KeyPair.generate()
     values = {
         "machine": machine,

@@ -32,9 +32,9 @@ class MachineStatus(BaseModel):
     egress: str | None
     firewall: Literal["ok", "differs", "unknown"] | None
     drift: list[str]
-    pending: list[str]  # Edits to the stack file that `up` has yet to apply. Other fields show what is in force.
+    pending: list[str]  # Stack file edits that `up` has yet to apply. The other fields show the live values.
     exceptions: list[str]
-    outdated: bool | None  # Whether its image predates the current recipe. None if that is unknown.
+    outdated: bool | None  # Whether its disk image was built from older template settings. None if unknown.
 
 
 class Status(BaseModel):
@@ -57,7 +57,7 @@ class _Applied(BaseModel):
 
 def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
     report = None
-    with suppress(DisplacedError):  # If the gateway's VM was migrated or lost its tag, its own row says so.
+    with suppress(DisplacedError):  # The gateway's own status reports a VM that was migrated or untagged.
         report = gateway_report(deployment)
     applied = _read_applied(deployment.files)
     declared = {machine.name for machine in lasting_machines(deployment.stack)}
@@ -79,12 +79,12 @@ def gateway_report(deployment: Deployment) -> Report | None:
 
 
 def exceptions(deployment: Deployment, guest: str, report: Report | None) -> list[str]:
-    """List the ways in which the stack file, or a temporary `egress` command, loosens a guest's boundary."""
+    """List the ways in which the stack file, or a temporary `egress` command, weakens a guest's isolation."""
     return policy.exceptions(deployment.stack, guest) + (report.exceptions(guest) if report else [])
 
 
 def is_outdated(deployment: Deployment, machine: Machine) -> bool | None:
-    """Return whether the VM was made from an older or unrecorded recipe, or None if that cannot be determined."""
+    """Return whether the VM's image was built from older or unrecorded template settings, or None if unknown."""
     recipe = bake.pinned_recipe(deployment.files.project, deployment.stack.template, deployment.host)
     vm = deployment.vm(machine)
     return vm.image() != recipe.digest if recipe and vm.power() is not Power.ABSENT else None
@@ -103,7 +103,7 @@ def _read_from_host(deployment: Deployment, machine: Machine) -> tuple[Power | D
 
 
 def _check_enforcement(deployment: Deployment, status: Status) -> None:
-    """Change running machines' firewall status from "ok" unless there is evidence that the host enforces it."""
+    """Test that the host enforces its firewall. If the test fails, replace each running machine's "ok" status."""
     machines = [*filter(None, [status.gateway]), *status.guests]
     if not (running := [each for each in machines if each.state is Power.RUNNING and each.firewall == "ok"]):
         return
@@ -123,7 +123,7 @@ def _machine_status(
 ) -> MachineStatus:
     name, last = declared.name, applied.get(declared.name)
     guest = deployment.stack.guests.get(name)
-    # If the id or address was edited, the host knows the machine only by the values that were last applied.
+    # If the VMID or address was edited in the stack file, the existing VM still has the values from the last `up`.
     machine = last.machine if last and last.machine.identity != declared.identity else declared
     state, drift, readback = _read_from_host(deployment, machine)
     exists = state in (Power.RUNNING, Power.STOPPED)
@@ -149,14 +149,14 @@ def _egress_in_force(guest: str, declared: str, last: _Applied | None, report: R
     given = last.settings.egress if last and last.settings else declared
     if not (last and report and report.lists):
         return given
-    # `agentvm allow` updates every guest's list on the gateway without `up`, so the gateway's report is newer.
+    # `agentvm allow` updates all allow lists on the gateway without `up`, so trust the gateway over Pulumi's state.
     if report.allows_every_name(guest):
         return "internet"
     return declared if given == "internet" else given
 
 
 def _exceptions_in_force(deployment: Deployment, guest: str, last: _Applied | None, report: Report | None) -> list[str]:
-    """List the guest's exceptions, including any that were removed from the stack file since the last `up`."""
+    """List what weakens the guest's isolation, including settings removed from the stack file since the last `up`."""
     found, stack = exceptions(deployment, guest, report), deployment.stack
     if last and last.settings:
         old = stack.guests[guest].model_copy(update={"mounts": last.machine.mounts or (), "sudo": last.settings.sudo})
@@ -165,7 +165,7 @@ def _exceptions_in_force(deployment: Deployment, guest: str, last: _Applied | No
 
 
 def _read_applied(stack: StackFiles) -> dict[str, _Applied]:
-    """Return what the last `up` applied, by machine name. The result is empty if this computer lacks the state."""
+    """Return what the last `up` applied, by machine name, or {} if this computer lacks Pulumi's state."""
     try:
         bound = stack.used and binding.existing(stack)
         state = bound and bound.location(stack).read()

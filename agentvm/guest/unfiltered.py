@@ -12,13 +12,13 @@ from agentvm.spec import Machine, guest_machine
 
 
 def find_and_cut(stack: StackFiles, host: Host) -> list[str]:
-    """Disconnect the unfiltered guests and return their names. If there are none, this neither writes nor waits."""
+    """Disconnect the guests that run without a firewall, and return their names. If all is well, this only reads."""
     guests = _running_guests(stack, host)
     cut = _cut_links(host, {guest: why for guest in guests if (why := host.vm(guest).why_unfiltered())})
     if others := [guest for guest in guests if guest.name not in cut]:
         probe = evidence.last_marker(stack, host)
         try:
-            if probe and probe.leaked:  # The witness's rules may only be late, so wait for a new marker.
+            if probe and probe.leaked:  # The node may just be slow to apply the rules, so test again and wait.
                 evidence.require(stack, host)
         except evidence.NoEvidenceError as error:
             if error.is_unfiltered:

@@ -1,6 +1,7 @@
 """Records the work on disks that cannot be searched: a stopped guest's disk, and its snapshots.
 
-A record has a key (a commit id or a checksum) for each piece of work. Once all are saved here, the disk may be deleted.
+A record has a key (a commit id or a checksum) for each piece of work. Once this computer has all of that work, the
+disk may be deleted.
 """
 
 import re
@@ -16,12 +17,12 @@ from agentvm.work.code.ledger import Ledger
 
 SnapshotKind = Literal["base", "automatic", "named"]
 
-# The pattern is strict, so that a snapshot which the user named `pre-upgrade` in Proxmox is never pruned.
+# Matches only agentvm's timestamped snapshots, so that a user's own, such as `pre-upgrade`, is never pruned.
 _AUTOMATIC_NAME = re.compile(r"pre-\d{8}-\d{6}(-\d+)?")
 
 
 class _DiskContents(BaseModel):
-    stamp: str  # Identifies the state of the disk. The record is valid only while the stamp matches.
+    stamp: str  # Changes when the disk does. This record is valid only while the disk still has this stamp.
     keys: set[str]
 
 
@@ -50,7 +51,7 @@ class DiskRecords:
             self._save(self._load().model_copy(update={"stopped": _DiskContents(stamp=stamp, keys=keys)}))
 
     def keys_when_stopped(self) -> set[str] | None:
-        """Return the keys that were recorded when the guest stopped, or None if it may have run since."""
+        """Return the ids of the work on the guest's disk when it stopped, or None if the guest may have run since."""
         stopped = self._load().stopped
         return stopped.keys if stopped and stopped.stamp == self._vm.disk_stamp() else None
 

@@ -1,4 +1,4 @@
-"""Refuses to delete or roll back a guest's disk while it may hold the only copy of some work (promise 8)."""
+"""Refuses to delete or roll back a guest's disk while it may hold the only copy of some work."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -56,9 +56,9 @@ def is_discarded(guest: str) -> bool:
 
 
 class WorkInspector:
-    """Searches guests for unfetched work.
+    """Searches guests for unfetched work: commits or files that exist only there.
 
-    A stopped guest is started behind the firewall that `deployment` declares, or else behind the one it last had.
+    A stopped guest is started with the firewall that `deployment` declares or, if that is None, with its last one.
     """
 
     def __init__(self, stack: StackFiles, host: Host, deployment: Deployment | None = None) -> None:
@@ -89,7 +89,7 @@ class WorkInspector:
         return results
 
     def inspect_all(self, guests: Sequence[Machine]) -> dict[Machine, GuestWork]:
-        """Search each guest. A stopped guest is started for the search, unless its records show that it is safe."""
+        """Search each guest. A stopped one is started for this, unless records show that all its work is saved."""
         known = {guest: GuestWork() for guest in guests if self._is_known_safe(guest)}
         if not (to_search := [guest for guest in guests if guest not in known]):
             return known
@@ -113,7 +113,7 @@ class WorkInspector:
             return _assume_work(error)
 
     def uncollected_runs(self, guest: Machine) -> dict[str, str]:
-        """Return a description of each run that has been neither collected nor salvaged, by run id."""
+        """Describe, by run id, each run whose output is neither collected nor saved in an `agentvm salvage` archive."""
         records, salvaged = Records(self._stack).all(), Ledger.for_guest(self._stack, guest.name).salvaged_keys()
         known = {record.id for record in records}
         in_guest = Queue(self.connect(guest, ADMIN)).uncollected()
@@ -155,7 +155,7 @@ class WorkInspector:
             yield failures
 
     def _is_known_safe(self, guest: Machine) -> bool:
-        """Return whether the records alone show that the guest has no unfetched work."""
+        """Return whether this computer's records show, without a search, that no work exists only in the guest."""
         vm, record = self._host.vm(guest), machine_records.find(self._stack, guest.name)
         if record and record.is_blank and not vm.snapshots.times():
             return True
@@ -179,7 +179,7 @@ def deletion_of(guests: Sequence[Machine]) -> str:
 
 
 def run_key(run: str) -> str:
-    """Return the key under which the ledger records a run's salvaged transcript."""
+    """Return the key that marks a run's transcript as saved in an `agentvm salvage` archive."""
     return f"run-{run}"
 
 

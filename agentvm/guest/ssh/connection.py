@@ -1,6 +1,6 @@
 """Runs commands in a machine over a shared SSH connection.
 
-The user's own SSH configuration is used only for `network.jump`, through the VM's `ssh_proxy`.
+The user's own SSH configuration is read only to reach the jump host that `network.jump` names.
 """
 
 import io
@@ -34,7 +34,7 @@ OUTPUT_LIMIT = 32 << 20  # The most bytes that one command may print, to memory 
 _JUMP_PURPOSE = "jump"
 _SSH_FAILURE_STATUS = 255
 _MAX_CONSOLE_HINTS = 4
-_BLOCKED_CONNECT_TIMEOUT = 5  # Seconds. The firewall silently drops an unknown workstation, so only a timeout shows it.
+_BLOCKED_CONNECT_TIMEOUT = 5  # Seconds. Short, for when the firewall is likely to drop this computer's packets.
 _LOGIN_DENIED = b"Permission denied"
 _UNKNOWN_HOST_KEY = b"Host key verification failed"
 
@@ -54,7 +54,7 @@ class _FailedLogin:
         return any(text in self.stderr for text in (_UNKNOWN_HOST_KEY, b"Bad configuration", b"bad permissions"))
 
     def obstacle(self) -> Obstacle | None:
-        """Look for a network problem, unless the machine or its gateway has answered. This may take seconds."""
+        """Look for a network problem, unless the machine answered or is behind a gateway. This may take seconds."""
         answered = self.is_permanent or _LOGIN_DENIED in self.stderr
         if self.machine.gateway or answered or not self.host.sharing:
             return None
@@ -109,7 +109,7 @@ class Ssh:
         if self._control("check"):
             if not (is_known_off(self._vm) or self._gateway_is_known_off()):
                 return
-            self.close()  # The machine is off, and the stale connection would take a minute to notice.
+            self.close()  # The machine is off, and ssh would take a minute to notice that its connection is dead.
         if self._jump:
             self._jump.open()
         if (failure := self._log_in()) and self._vm.process and self._vm.process.resume():
@@ -122,7 +122,7 @@ class Ssh:
         except DisplacedError:
             raise
         except AgentvmError:
-            pass  # SSH needs no API token, so the user may have none with which to query the host.
+            pass  # The power state is unknown. A user who only needs SSH may have no API token for the host.
         if power is Power.RUNNING:
             raise failure.error(failure.obstacle())
         if power is Power.STOPPED:
@@ -186,7 +186,7 @@ class Ssh:
         terminal = sys.stdin.isatty() and sys.stdout.isatty()
         prefixed = {ENV_PREFIX + name: value for name, value in (variables or {}).items()}
         options = ["-t" if terminal else "-T"]
-        if forwards:  # Port forwards get their own connection, or they would outlive the command.
+        if forwards:  # Use a separate connection, since forwards on the shared one would outlive the command.
             options += ["-S", "none", "-o", "ExitOnForwardFailure=yes", *(f"-L{forward}" for forward in forwards)]
         status = process.attach(self._ssh_command(command, options), env=prefixed)
         if status == _SSH_FAILURE_STATUS and not self._control("check"):
@@ -226,7 +226,7 @@ class Ssh:
             raise FailedError(f"the gateway stopped while {self.alias} was booting", "run the command again")
 
     def _log_in(self) -> _FailedLogin | None:
-        # Later commands reuse this connection, so ssh runs in a new session, where Ctrl-C cannot kill its proxy.
+        # Later commands reuse this connection, so ssh gets its own process session, where Ctrl-C cannot kill its proxy.
         likely_blocked = not self._jump and self._host.sharing and self._host.sharing.is_unlisted_caller(self._machine)
         options = ["-T", f"-oConnectTimeout={_BLOCKED_CONNECT_TIMEOUT}"] if likely_blocked else ["-T"]
         result = self._run_ssh(self._ssh_command(["true"], options), b"", 300, own_session=True)

@@ -36,7 +36,7 @@ class Finding(BaseModel):
 
 
 class Inventory:
-    """Lists and archives the work that a survey of git branches misses, such as ignored files and dropped commits.
+    """Lists and archives a guest's work that is on no git branch, such as ignored files and dropped commits.
 
     It covers the whole home directory, or only ~/work/NAME. It leaves out the `known` commits, which this computer has.
     """
@@ -59,7 +59,7 @@ class Inventory:
     def findings(self) -> list[Finding]:
         found = self._run_search(self._command)
         if any(finding.kind == "unreadable" for finding in found):
-            # Files that a container wrote belong to other users. dev can read them in rootless Docker's namespace.
+            # Files that a container wrote belong to other uids, so retry in rootless Docker's user namespace.
             with suppress(FailedError):
                 command = ["rootlesskit", *self._command]
                 found, self._command = self._run_search(command), command
@@ -101,7 +101,7 @@ class Search:
         self._ledger, self._found, self._tips = ledger, found, {tip.commit for _, tip in tips}
 
     def keys(self) -> set[str]:
-        """Return the ids of all work that this computer must have before the guest's disk may be deleted."""
+        """Return the git ids and checksums of all the work that must be saved before the guest's disk is deleted."""
         return {finding.key for finding in self._found} | self._ledger.already_saved(self._tips)
 
 

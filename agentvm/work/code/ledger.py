@@ -1,4 +1,4 @@
-"""Records which local repository belongs to each name in a guest's ~/work, and which work both sides have."""
+"""Records which local repository matches each directory in a guest's ~/work, and which work this computer has too."""
 
 import re
 import secrets
@@ -34,10 +34,10 @@ class _SalvageRecord(BaseModel):
 
 
 class Ledger:
-    """The record of the code exchanged with one guest. It lists commit ids, so a rollback leaves it valid."""
+    """The record of the code exchanged with one guest. It lists commit ids, so it stays valid after a VM rollback."""
 
     def __init__(self, directory: Path, *, for_runs: bool = False) -> None:
-        """Open a ledger. Names that are first recorded with `for_runs` never become the default for push or pull."""
+        """With `for_runs`, new entries are marked as runs' checkouts, which push and pull never pick by default."""
         self._directory = directory
         self._for_runs = for_runs
 
@@ -49,7 +49,7 @@ class Ledger:
         return set(self._entries())
 
     def name_for(self, repository: Repository, chosen: str | None) -> str:
-        """Return the repository's name in the guest: the chosen one, else the last one used, else its directory's."""
+        """Return the repository's name in ~/work: `chosen`, else the last one used, else its local directory's name."""
         store = repository.store
         used = [name for name, entry in self._entries().items() if entry.store == store and not entry.of_run]
         folder = (store.parent if store.name.startswith(".") else store).name.removesuffix(".git")
@@ -59,7 +59,7 @@ class Ledger:
         return name
 
     def refuse_name_clash(self, repository: Repository, name: str) -> None:
-        """Raise if this name in the guest already belongs to a different local repository."""
+        """Raise if ~/work/NAME in the guest already belongs to a different local repository."""
         entry = self._entries().get(name)
         if entry and entry.store != repository.store and entry.store.exists():
             raise InputError(f"~/work/{name} in the guest belongs to {entry.store}", "choose another with --name")
@@ -73,14 +73,14 @@ class Ledger:
         return {commit for store in stores for commit in _commits_in(store, recorded[store])}
 
     def salvaged_keys(self) -> set[str]:
-        """Return the keys of the findings that were saved in a salvage archive which still exists."""
+        """Return the git ids and checksums of the work that `agentvm salvage` saved in archives that still exist."""
         paths = self._directory.glob("salvaged/[!.]*.json")
         receipts = (formats.load(path, _SalvageRecord.model_validate_json, _DAMAGED_FIX) for path in paths)
         intact = (each for each in receipts if each.archive.is_file() and each.archive.stat().st_size == each.size)
         return {key for receipt in intact for key in receipt.keys}
 
     def already_saved(self, keys: set[str]) -> set[str]:
-        """Return the subset of these keys that are in a salvage archive or are commits in a local repository."""
+        """Return those `keys` (git ids and checksums of work) that a salvage archive or a local repository holds."""
         stores = {entry.store for entry in self._entries().values()}
         return keys & self.salvaged_keys() | {commit for store in stores for commit in _commits_in(store, keys - {""})}
 
@@ -89,7 +89,7 @@ class Ledger:
         files.write(self._directory / "salvaged" / f"{secrets.token_hex(8)}.json", receipt.model_dump_json())
 
     def record_commits(self, repository: Repository, name: str, commits: Iterable[str]) -> None:
-        """Record that ~/work/NAME belongs to this repository, and that both sides have these commits."""
+        """Record that ~/work/NAME belongs to this repository, and that the guest and this computer have `commits`."""
         self._directory.mkdir(parents=True, exist_ok=True)
         with FileLock(self._directory / ".lock"):
             before = self._entries().get(name)

@@ -42,7 +42,7 @@ def pull(
     chosen, name = name, ledger.name_for(repository, name)
     if not chosen:
         ledger.refuse_name_clash(repository, name)
-    # HEAD is included so that a repository which the guest cloned itself need not send its whole history.
+    # HEAD counts as known, so that a guest that cloned the repository itself need not send the whole history.
     known = repository.commits_among(filter(None, [*ledger.local_commits(repository), repository.head()]))
     in_guest = remote.survey(guest, known, name).get(name)
     if not in_guest or not in_guest.is_repository:
@@ -75,7 +75,7 @@ def pull(
 def _receive(
     repository: Repository, guest: Transport, name: str, wanted: set[str], common: set[str], limit: int
 ) -> None:
-    """Fetch the `wanted` commits into the repository. Both sides already have the `common` commits."""
+    """Fetch the `wanted` commits into the repository. The guest and this computer both have the `common` commits."""
     if not wanted:
         return
     limit = min(limit, files.guest_write_limit(repository.store), files.guest_write_limit(Path(tempfile.gettempdir())))
@@ -96,7 +96,7 @@ def _fetch_unreferenced(
 ) -> set[str]:
     """Fetch commits that are on no branch, as in a reflog or under a tag, and return the ones that arrived.
 
-    They are fetched separately, because a commit may have been dropped for being too large or malformed to pull.
+    They get their own fetch, so that a dropped commit that is too large or malformed cannot fail the main pull.
     """
     commits = set(sorted(commits)[:_MAX_TIPS])
     try:
@@ -134,7 +134,7 @@ def _clear_stale_locks(repository: Repository, prefix: str) -> None:
 
 
 def _move_refs(repository: Repository, prefix: str, refs: Mapping[str, str]) -> list[str]:
-    """Replace the refs under `prefix` with `refs`. Old commits that this would orphan get new refs; return those."""
+    """Replace the refs under `prefix` with `refs`. Keep orphaned commits under `earlier/` refs, and return those."""
     listing = repository.text("for-each-ref", "--format=%(refname) %(objectname)", f"{prefix}/").splitlines()
     before = {ref: commit for ref, commit in map(str.split, listing) if not ref.startswith(f"{prefix}/earlier/")}
     outside = [*before.values(), *(f"^{commit}" for commit in refs.values())]

@@ -11,7 +11,7 @@ from agentvm.work.code import remote, withheld
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.code.repository import PACK_OBJECTS, Repository, encode_lines
 
-# The replies of cloud-init/code/receive.sh, each with the reason why the guest's work tree was not updated.
+# Maps each reply of cloud-init/code/receive.sh to why the guest's work tree was left unchanged, or None if updated.
 _OBSTACLES = {
     "applied": None,
     "ahead": "has commits of its own",

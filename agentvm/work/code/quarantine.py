@@ -17,9 +17,9 @@ _MIN_MEMORY = 64 << 20
 
 
 def admit(repository: Repository, pack: IO[bytes], tips: Collection[str], limit: int) -> None:
-    """Add a pack's objects to the repository. Raise if they are malformed, too large, or leave a tip incomplete."""
+    """Add a git pack to the repository. Raise if it is malformed, too large, or lacks objects that `tips` need."""
     objects = repository.git_path("objects")
-    # If agentvm is killed, `git gc` removes directories with this prefix.
+    # `git gc` removes directories with this prefix, so one that a killed agentvm leaves behind is cleaned up.
     with tempfile.TemporaryDirectory(dir=objects, prefix="tmp_objdir-agentvm-") as scratch:
         packs, alternates = Path(scratch, "pack"), Path(scratch, "info", "alternates")
         packs.mkdir()
@@ -43,17 +43,17 @@ def admit(repository: Repository, pack: IO[bytes], tips: Collection[str], limit:
             fix = "nothing was kept; rewrite the bad commits in the guest, or raise --max-size if they are only large"
             raise FailedError(f"the guest's objects were refused: {error.cause}", fix) from None
         if count:
-            # The index is moved last, because git starts to use a pack as soon as it has one.
+            # Move the .idx file last, because git starts to use a pack as soon as its .idx exists.
             for file in sorted(packs.iterdir(), key=lambda file: file.suffix == ".idx"):
                 file.replace(objects / "pack" / file.name)
 
 
 def _check_tips(quarantined: Repository, tips: Collection[str], limit: int) -> None:
-    """Raise unless every tip is a complete commit whose files total at most `limit` bytes."""
+    """Raise unless each of `tips` is a commit with all its objects, whose files total at most `limit` bytes."""
     if quarantined.commits_among(tips) != set(tips):
         raise FailedError("a commit that the guest listed is missing from them", "pull again")
     quarantined.read("rev-list", "--objects", "--quiet", "--stdin", "--not", "--all", lines=tips)
-    # A few small trees that refer to each other can expand to billions of files.
+    # Check the checked-out size too: a few small git trees, nested repeatedly, can expand to billions of files.
     for tip in tips:
         listing = quarantined.read("ls-tree", "-r", "-t", "-l", "-z", tip)
         sizes = (entry.split(maxsplit=4)[3] for entry in listing.split(b"\0")[:-1])

@@ -25,21 +25,21 @@ class Tip:
 
     label: str  # Safe as the end of a ref name, such as heads/main, uncommitted or stash/0.
     commit: str
-    new_commits: int  # How many of its commits this computer lacks.
+    new_commits: int  # How many commits in its history this computer lacks.
 
     @property
     def is_snapshot(self) -> bool:
-        """Return whether the survey itself made this commit, from a work tree or an index."""
+        """Return whether this is a commit that agentvm made to capture uncommitted or staged changes."""
         return bool(re.fullmatch(r"(worktrees/[^/]+/)?(uncommitted|staged)", self.label))
 
 
 @dataclass
 class Entry:
-    """What the survey found under one name in ~/work."""
+    """The git state of one directory in the guest's ~/work."""
 
     is_repository: bool = False
     shallow: bool = False
-    common: set[str] = field(default_factory=set)  # The commits that both sides have.
+    common: set[str] = field(default_factory=set)  # The commits that both the guest and this computer have.
     tips: list[Tip] = field(default_factory=list)
 
 

@@ -82,7 +82,7 @@ class Repository:
             committed, time = self.empty_tree(), "0"
         if tree == committed:
             return ""
-        # The identity and date match cloud-init/code/snapshot.sh, so the same work gets the same id on both sides.
+        # Use the author and date of cloud-init/code/snapshot.sh, so the same changes get the same id in the guest.
         person = {"NAME": "agentvm", "EMAIL": "agentvm@invalid", "DATE": f"@{time} +0000"}
         env = {f"GIT_{role}_{key}": person[key] for role in ("AUTHOR", "COMMITTER") for key in person}
         parent = ["-p", head] if head else []
@@ -115,7 +115,7 @@ class Repository:
         missing_ok: bool = False,
     ) -> None:
         """Run git from `source` into `sink`. With `missing_ok`, exit status 1 means "not found" and is no error."""
-        # If git started agentvm, from a hook or an alias, its variables would point at the wrong repository.
+        # If a git hook or alias started agentvm, the inherited GIT_* variables would point at the wrong repository.
         dropped = {name: None for name in os.environ if name.startswith("GIT_") and not name.startswith(_KEPT_ENV)}
         command = ["git", "-C", str(self.root), *(word for each in _CONFIG for word in ("-c", each)), *arguments]
         env = {**dropped, **_ENV, **self.variables}

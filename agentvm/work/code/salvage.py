@@ -29,7 +29,7 @@ class Salvaged:
 
 
 def salvage(guest: Transport, ledger: Ledger, archive: Path, transcripts: Mapping[str, bytes]) -> Salvaged:
-    """Write the guest's unfetched work to `archive`, with the `transcripts` of runs that cannot be collected here."""
+    """Write the work that exists only in the guest to `archive`, along with the `transcripts` of uncollected runs."""
     before = Search(guest, ledger)
     if not (wanted := [each for each in before.unfetched if each.key]) and not transcripts:
         return Salvaged(None, [], list(map(str, before.unfetched)))
@@ -47,7 +47,7 @@ def salvage(guest: Transport, ledger: Ledger, archive: Path, transcripts: Mappin
         # A file that changed during packing may be incomplete in the archive, so it does not count as saved.
         after = Search(guest, ledger).unfetched
         saved = [each for each in wanted if each in after]
-        # Git objects are listed with their ids, since some are on no ref.
+        # List each git object with its id, which is the only way to find one that no ref points to.
         listing = "".join(f"{each}\n" if each.key.startswith("sum-") else f"{each}  {each.key}\n" for each in saved)
         extras = {"contents.txt": listing.encode()} | {f"{key}.jsonl": text for key, text in transcripts.items()}
         _validate_and_append(guest, draft, extras)

@@ -11,7 +11,7 @@ from agentvm.work.code.repository import Repository
 _MAX_COMMITS = 20
 _MAX_FILES = 1000
 _STATUSES = {"A": "added", "D": "deleted"}
-# Files that run automatically once checked out, or that control what runs. A pattern may match any part of a path.
+# Files that run automatically once checked out, or control what runs. Each pattern is tried on every path component.
 _RISKY_NAMES = {
     "CI": ".github .gitlab .gitlab-ci.y*ml .gitea .forgejo .circleci .buildkite .woodpecker* .ci .travis.yml "
     ".drone.yml jenkinsfile* azure-pipelines*.y*ml bitbucket-pipelines.yml cloudbuild.y*ml .readthedocs.y*ml",
@@ -88,7 +88,7 @@ def _changed_files(repository: Repository, base: str, commit: str) -> dict[bytes
 
 def review_reason(path: str, mode: str) -> str | None:
     """Return why a changed file, with this git mode, deserves a close review, or None. This is only a guide."""
-    # Compare names as a file system would that ignores case and invisible characters.
+    # Normalize the path, because some file systems ignore case and invisible characters in names.
     folded = "".join(char for char in unicodedata.normalize("NFKC", path).casefold() if char.isprintable())
     parts = folded.split("/")
     if mode in _RISKY_MODES:

@@ -46,7 +46,7 @@ def withhold(staging: Repository, send: Sequence[str]) -> dict[str, str]:
     base = staging.head() or staging.empty_tree()
     changes = _staged_changes(staging, base)
     requested = {_resolve_send_path(staging.root, typed, changes) for typed in send}
-    # Withholding content that is already in HEAD, under any name, would be pointless, since HEAD is sent.
+    # HEAD is pushed anyway, so content that it already holds, under any name, is not withheld.
     committed_blobs = {entry.split()[2] for entry in staging.text("ls-tree", "-r", "-z", base).split("\0") if entry}
     changes = [change for change in changes if change.blob not in committed_blobs and change.path not in requested]
     reasons = {change: _reason_from_name(PurePosixPath(change.path)) for change in changes}
@@ -105,7 +105,7 @@ def _reason_from_content(content: bytes) -> str | None:
 
 
 def _added_lines(staging: Repository, change: _Change, content: bytes) -> bytes:
-    """Blank the lines that are already committed, so that a test's dummy key does not block every edit of its file."""
+    """Blank the lines that are already committed, so a committed dummy key does not get every later edit withheld."""
     if change.old_mode in _NO_BLOB:
         return content
     (old,) = _read_blobs(staging, [change.old_blob])

@@ -1,4 +1,4 @@
-"""Preserves a guest's Claude Code sign-in and deploy keys across a rollback to `base`.
+"""Preserves a guest's Claude Code sign-in and deploy keys across a rollback to `base`, its first snapshot.
 
 The guest seals (encrypts) them with a secret that is also in `base`, so the workstation stores bytes that it cannot
 read. A job could replace the sign-in, directly or through a program that it leaves behind. So only the sign-in from
@@ -18,7 +18,7 @@ from agentvm.guest.ssh.transport import bad_reply, checked_output
 from agentvm.spec import Machine
 from agentvm.work.deploy_keys import keyring, record
 
-_JOBS_DIRECTORY = "/var/lib/agentvm-jobs"  # Root creates this for the first job, and agentvm never removes it.
+_JOBS_DIRECTORY = "/var/lib/agentvm-jobs"  # Created, as root, for a guest's first job, and never removed by agentvm.
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def preserve_credentials(deployment: Deployment, machine: Machine) -> Iterator[N
 
 
 def resume(deployment: Deployment, machine: Machine) -> None:
-    """Restore the sign-in and keys that an interrupted rollback saved. Without any, the guest is not contacted."""
+    """Restore the sign-in and deploy keys that an interrupted rollback saved. Contact the guest only if any exist."""
     if any(map(Path.exists, _sealed_files(deployment, machine).values())):
         _restore(deployment, machine)
         keyring.report_missing(deployment, machine)
@@ -58,7 +58,7 @@ def save_sign_in(deployment: Deployment, machine: Machine) -> None:
 
 
 def _trusted_sign_in(deployment: Deployment, machine: Machine) -> bytes:
-    """Return the sealed sign-in if it is known to predate every job, and otherwise empty bytes."""
+    """Return the encrypted Claude Code sign-in if it is known to predate every job in the guest, or else b""."""
     if (path := sign_in_path(deployment.files, machine.name)).exists():
         return path.read_bytes()
     # Another computer, or an earlier release, may have queued a job without saving the sign-in here.

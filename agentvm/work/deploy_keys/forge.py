@@ -1,4 +1,4 @@
-"""What the workstation knows about a forge: whether a guest may reach it, its host keys and its settings pages."""
+"""Facts about a forge (a git host such as GitHub): whether a guest may reach it, its host keys and settings pages."""
 
 import shutil
 import tempfile
@@ -87,7 +87,6 @@ def keys_page(url: RepoUrl) -> str:
 
 
 def revocation(key: DeployKey) -> str:
-    """Return the instruction that tells the user how to revoke this key."""
     return f"Revoke {key.fingerprint} at {keys_page(key.repository)}, then `agentvm repo forget {key.fingerprint}`."
 
 

@@ -85,7 +85,7 @@ def _keys_for_repository(keys: Sequence[DeployKey], url: RepoUrl) -> list[Deploy
 
 
 def _choose_host_keys(deployment: Deployment, guest: Transport, url: RepoUrl, others: Sequence[DeployKey]) -> list[str]:
-    # Published keys take priority, because known_hosts may still have a key that the forge has withdrawn.
+    # Prefer the git host's published keys, because the user's known_hosts may still have one that was withdrawn.
     if keys := (deployment.host.is_online() and forge.published_host_keys(url)) or forge.known_host_keys(url):
         return keys
     for other in others:

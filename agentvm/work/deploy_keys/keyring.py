@@ -44,7 +44,7 @@ def make_key(guest: Transport, alias: str) -> str:
 
 
 def _keep_only(guest: Transport, keys: Sequence[DeployKey]) -> list[DeployKey]:
-    """Delete all other deploy keys from the guest, and return the subset of `keys` that it lacks."""
+    """Delete every deploy key in the guest except `keys`, and return those of `keys` that the guest lacks."""
     lines = _call_script(guest, "keep_only", *(key.alias for key in keys)).splitlines()
     present = {alias: public for alias, _, public in (line.partition(" ") for line in lines)}
     return [key for key in keys if public_key(present.get(key.alias, "")) != key.public]
@@ -137,7 +137,7 @@ def forget(files: StackFiles, guest: str) -> None:
 
 
 def reconcile(deployment: Deployment, machine: Machine) -> list[str]:
-    """Make the guest's keys match the record, and return revocation instructions for each key that it has lost.
+    """Make the guest's deploy keys match this computer's record. Return how to revoke each key that the guest lost.
 
     If a snapshot has brought back a removed key, that key is deleted again.
     """
@@ -147,7 +147,7 @@ def reconcile(deployment: Deployment, machine: Machine) -> list[str]:
     with record.editing(files, guest) as key_record:
         missing = _keep_only(deployment.connect(machine, DEV), key_record.in_use)
         if record.sealed_keys_path(files, guest).exists():
-            missing = []  # The keys are saved, and are about to be restored.
+            missing = []  # An encrypted copy of the keys was saved for a rollback, and will be restored.
         for key in missing:
             key.in_use = False
         install_key_settings(deployment, machine, key_record.in_use)
@@ -166,7 +166,8 @@ def _url_rewrites(keys: Sequence[DeployKey]) -> dict[str, str]:
         for typed, target in _url_spellings(key.repository, key.alias).items()
         for ending in ("", ".git")
     }
-    # git rewrites URLs by prefix, so `app`'s rule would also match `app-docs`. Longer rules that do nothing stop that.
+    # git rewrites URLs by prefix, so the rule for `app` would also match `app-docs`. The longest match wins,
+    # so add a rule that changes nothing for each character that could follow the name.
     longer_names = [typed + following for typed in routed for following in _NAME_CHARACTERS]
     return dict(zip(longer_names, longer_names, strict=True)) | routed
 

@@ -1,4 +1,4 @@
-"""Finds the active runs, from any computer, and the machines that `up` would restart while they are going."""
+"""Finds the queued and running runs, whichever computer started them, and the machines that `up` would restart."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from agentvm.hosts import Power
 from agentvm.spec import Machine, lasting_machines
 from agentvm.work.runs.queue import Queue
 
-# A change to these fields of a machine needs no restart: it is delivered over SSH, or it concerns another machine.
+# Changing these Machine fields needs no restart: the new value is delivered over SSH, or describes the gateway.
 _FIELDS_WITHOUT_RESTART = {"subnet", "router", "gateway"}
 
 

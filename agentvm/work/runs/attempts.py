@@ -21,7 +21,7 @@ from agentvm.work.runs.request import PlannedJob
 class Attempt(BaseModel):
     """One job that is being queued. It is written to the journal before its guest is touched."""
 
-    command: str  # A hash of the command's list of jobs, by which a repeated command is recognised.
+    command: str  # A hash of the `run` command's jobs, used to recognise the same command when it is retried.
     number: int
     run: str
     guest: str
@@ -39,7 +39,7 @@ class Attempts:
     def __init__(self, deployment: Deployment, planned: Sequence[PlannedJob]) -> None:
         self._deployment, self._records = deployment, Records(deployment.files)
         self._path = deployment.files.private("queuing.json")
-        # The hash leaves out the guests, since a repeated command may assign its jobs differently.
+        # The hash leaves out the guests, since a retried command may assign the same jobs to different guests.
         jobs = [
             (job.prompt, job.source.text, job.branch, job.model, job.limits, job.resumes and job.resumes.session)
             for job in planned
@@ -65,9 +65,9 @@ class Attempts:
         self._save([attempt for attempt in self._attempts if attempt.command != self._command_hash])
 
     def recover(self) -> dict[int, Record]:
-        """Undo every attempt that never reached a queue, and return this command's queued jobs by number.
+        """Undo each journaled job that never reached a guest's queue. Return this command's queued jobs by number.
 
-        Raise if a guest that may have one of those jobs does not answer, since the job could be queued twice.
+        Raise if a guest that may have one of this command's jobs is unreachable, since a retry could queue it twice.
         """
         queued, failure = {}, None
         for attempt in list(self._attempts):
@@ -86,7 +86,7 @@ class Attempts:
         return queued
 
     def _queued_record(self, attempt: Attempt) -> Record | None:
-        """Return the run's record if the guest got the job. A record is saved before queuing, so it is no proof."""
+        """Return the run's record if the guest got the job. Records are saved before queuing, so ask the guest."""
         with self._records.lock(attempt.guest):
             if not self._records.has(attempt.run):
                 return None

@@ -1,4 +1,4 @@
-"""Checks for drift before a run, so that no run starts behind a firewall or gateway that differs from the stack."""
+"""Checks, before a run starts, that the guest's firewall and gateway match the stack file."""
 
 import hashlib
 from datetime import UTC, datetime
@@ -11,7 +11,7 @@ from agentvm.work.runs.record import Boundary
 
 
 def require_boundary(deployment: Deployment, machine: Machine) -> Boundary:
-    """Raise if the guest's firewall or gateway has drifted. Otherwise describe them for the run's record."""
+    """Raise if the guest's firewall or gateway differs from the stack file. Else describe both for the run's record."""
     report = status.gateway_report(deployment)
     if drift := [*deployment.faults(machine), *(report.faults(deployment.relays) if report else [])]:
         raise FailedError(

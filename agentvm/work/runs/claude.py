@@ -42,7 +42,7 @@ def steps(record: Record, setup: str, variables: Mapping[str, str], secrets: Col
 
 
 def prompt_after(unsent_prompt: str, prompt: str) -> str:
-    """Return the prompt for a resumed run: the earlier prompt, which the agent never acted on, then the new one."""
+    """Return a resumed run's prompt: `unsent_prompt`, which the agent never acted on, followed by the new `prompt`."""
     return "\n\n".join(dict.fromkeys(each for each in (unsent_prompt, prompt) if each != CARRY_ON)) or CARRY_ON
 
 

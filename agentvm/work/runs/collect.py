@@ -27,7 +27,7 @@ _MAX_REFS = 20
 _MAX_HOSTS = 200
 _TRANSCRIPT_TIMEOUT = 1800
 _MAX_LOG_ENTRIES = 100_000
-_LOG_MARGIN = 3  # Seconds added to each end of a run's span, since reading two machines' clocks takes time.
+_LOG_MARGIN = 3  # Seconds of extra gateway log to read before and after a run, to allow for timing error.
 
 
 class NoRoomError(FailedError):
@@ -129,7 +129,7 @@ class Collector:
         return events
 
     def _record_summary(self, record: Record, events: RunSummary) -> None:
-        if events.prepared and not record.has_session:  # Only the first run of a session performs the set-up.
+        if events.prepared and not record.has_session:  # The set-up script runs only in a session's first run.
             record.checkout.prepared = events.prepared.commit
             record.checkout.prepared_tips = events.prepared.tips or []
         record.has_session |= events.has_session
@@ -165,7 +165,7 @@ class Collector:
     def _new_work(self, record: Record, refs: list[Summary], before: list[str] | None) -> tuple[list[Summary], bool]:
         """Return the refs that the user should review, and whether this run changed any of them.
 
-        `before` lists the commits that were there when the agent started, or is None if the guest did not report them.
+        `before` lists the checkout's ref tips from when the agent started, or is None if the guest did not report them.
         """
         set_up = {record.checkout.prepared, *record.checkout.prepared_tips}
         work = [summary for summary in refs if summary.commit_count and summary.commit not in set_up]
@@ -177,7 +177,7 @@ class Collector:
         return [summary for summary in work if summary.commit not in reported], False
 
     def _describe_ignored_files(self, record: Record, since: float) -> str:
-        """Name the files that the agent wrote and a pull cannot fetch, such as ignored ones. Caches do not count."""
+        """Name the files that the agent wrote but `pull` cannot fetch, such as git-ignored ones. Caches are skipped."""
         guest, known = self._connect(DEV), Ledger.for_guest(self._deployment.files, self._guest).local_commits()
         try:
             found = Inventory(guest, known, record.checkout.name).written_since(since)

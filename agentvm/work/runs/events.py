@@ -102,8 +102,6 @@ class Event(BaseModel):
 
 @dataclass
 class RunSummary:
-    """The facts about a run that are accumulated from its events."""
-
     has_session: bool = False
     prepared: Event | None = None
     mode: str | None = None

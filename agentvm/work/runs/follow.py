@@ -27,7 +27,7 @@ class CollectionResult:
 def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, notify: bool = True) -> CollectionResult:
     """Collect the finished runs of these guests, or of all. A guest that does not answer does not block the others.
 
-    Pass `notify=False` while holding the stack's lock, because the `runs.notify` command may need that lock.
+    Pass `notify=False` while holding the stack's lock, because the user's `runs.notify` command may need that lock.
     """
     records, result = Records(deployment.files), CollectionResult()
     for guest in dict.fromkeys(record.guest for record in records.open() if guests is None or record.guest in guests):
@@ -105,7 +105,7 @@ def _error_unless_deleted(deployment: Deployment, guest: str, error: AgentvmErro
         return displaced
     except AgentvmError:
         return error
-    # If the guest's id or address was edited, `is_absent` describes a different VM from the one that has the runs.
+    # If the guest's VMID or address was edited, `is_absent` describes a different VM from the one that has the runs.
     identities = {record.machine for record in Records(deployment.files).open(guest)}
     if others := sorted(filter(None, identities - {machine.identity})):
         return FailedError(

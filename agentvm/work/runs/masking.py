@@ -21,7 +21,7 @@ def masked(text: str, variables: Mapping[str, str]) -> str:
 
 
 def unmasked(prompt: str, passed: list[str], variables: Mapping[str, str]) -> str:
-    """Put the values back into a recorded prompt. `passed` names the variables that its run was given."""
+    """Replace the `--env` placeholders in a recorded prompt with their values. `passed` names that run's variables."""
     for name in passed:
         if _placeholder(name) in prompt:
             if name not in variables:
@@ -31,7 +31,7 @@ def unmasked(prompt: str, passed: list[str], variables: Mapping[str, str]) -> st
 
 
 def masked_summary(summary: Summary, passed: list[str]) -> Summary:
-    """Mask commit subjects and paths. Values are never stored, so they are read from this process's environment."""
+    """Hide `--env` values in commit subjects and paths. The values are never stored, so they come from os.environ."""
     variables = {name: os.environ[name] for name in passed if name in os.environ}
     return replace(
         summary,

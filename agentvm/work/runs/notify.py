@@ -18,7 +18,7 @@ _MAX_ERROR_BYTES = 1 << 16
 
 
 class Notifier:
-    """Tries to send each run's notification once. One that fails is retried by the next agentvm command."""
+    """Calls `runs.notify` once for each finished run. A failed call is retried by the next agentvm command."""
 
     def __init__(self, deployment: Deployment) -> None:
         self._deployment, self._records = deployment, Records(deployment.files)
@@ -47,7 +47,7 @@ class Notifier:
         if not (command := self._deployment.stack.runs.notify):
             return True
         facts = {"ID": record.id, "GUEST": record.guest, "OUTCOME": str(record.outcome), "REPO": record.checkout.source}
-        # Files are used because pipes would block until the command's background processes exit.
+        # Use files, because reading a pipe would block until the command's background processes exit.
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as output:
             stdin.write(record.model_dump_json().encode())
             stdin.seek(0)
@@ -61,7 +61,7 @@ class Notifier:
                     timeout=TIMEOUT,
                 )
             except AgentvmError as error:
-                reason, self._is_disabled = error.cause, True  # The command would hang for the other runs too.
+                reason, self._is_disabled = error.cause, True  # Skip the other runs, where it would hang too.
             else:
                 if not status:
                     return True

@@ -90,7 +90,7 @@ class Queue:
     def renew(self) -> None:
         """Update the guest's job runner, so that no secret is sent to an outdated one. Running jobs continue."""
         shipped = payload.shipped("guest/jobs")
-        # The runner is unpacked after its modules, because the next job may start it at any moment.
+        # The runner goes last in the archive, so its modules are in place if a job starts it during the update.
         program = {name: shipped[name] for name in sorted(shipped) if name.startswith("agentvm_")}
         program[RUNNER.rpartition("/")[2]] = shipped["runner.py"]
         sums = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in program.items())
@@ -117,7 +117,7 @@ class Queue:
     def uncollected(self) -> list[str]:
         """List the jobs that no computer has collected, including active ones.
 
-        After a rollback this may include jobs that were already collected, so callers check `Records` for an outcome.
+        A rollback can bring back jobs that were already collected, so callers check each run's local record too.
         """
         return list(self._list_jobs("uncollected"))
 

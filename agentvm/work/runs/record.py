@@ -55,8 +55,8 @@ class Checkout(BaseModel):
     repository: StoredPath  # The local repository that the work is pulled into.
     name: str  # The checkout's directory name in the guest's ~/work.
     commit: str | None  # The commit that was sent, including any uncommitted changes.
-    prepared: str | None = None  # The commit that represents the checkout after the set-up script ran.
-    prepared_tips: list[str] = []  # All tips after the set-up: its branches, index and stashes.
+    prepared: str | None = None  # A commit of the checkout's files as the set-up script left them.
+    prepared_tips: list[str] = []  # The commits of all branches, the index and stashes after the set-up script.
 
 
 class ToolCall(BaseModel):

@@ -72,7 +72,7 @@ def _resolve_source(deployment: Deployment, job: JobRequest, relative_to: Path) 
 
 
 def _plan_jobs(deployment: Deployment, jobs: Sequence[JobRequest], found: Sequence[Source]) -> list[PlannedJob]:
-    """Plan the jobs. One without a guest gets the least busy guest now, since a queued job cannot be moved."""
+    """Plan the jobs. A job that names no guest is given the least busy one now, since a queued job cannot be moved."""
     stack = deployment.stack
     load = Counter(record.guest for record in Records(deployment.files).open())
     chosen = [_chosen_guest(stack, job, source) for job, source in zip(jobs, found, strict=True)]
@@ -92,7 +92,7 @@ def _job_limits(job: JobRequest, seconds: int, turns: int | None, cost: float | 
 
 
 def _chosen_guest(stack: Stack, job: JobRequest, source: Source) -> str | None:
-    """Return the guest that the job or its repository's entry names, if either does."""
+    """Return the guest named by the job, or by its repository's entry in the stack file, or else None."""
     asked, declared = job.guest, source.declared.guest if source.declared else None
     if asked and asked not in stack.guests:
         raise InputError(f"there is no guest {asked[:40]!r}", f"name one of: {', '.join(stack.guests)}")
@@ -102,7 +102,7 @@ def _chosen_guest(stack: Stack, job: JobRequest, source: Source) -> str | None:
 
 
 def _unassigned_guests(stack: Stack) -> list[str]:
-    """List the guests that may take any job. A guest that is assigned a repository may hold its keys, so it may not."""
+    """List the guests that may take any job. A guest assigned to a repository is left out, as it may hold its keys."""
     if len(stack.guests) == 1:
         return list(stack.guests)
     owned = {repo.guest for repo in stack.repos.values()}

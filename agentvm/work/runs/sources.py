@@ -38,7 +38,7 @@ class Source:
 
 
 def resolve(project: Project, stack: Stack, typed: str, relative_to: Path) -> Source:
-    """Resolve a `--repo` value. A repository in the stack gets its settings even if it is given by path or URL."""
+    """Resolve a `--repo` value. A path or URL that matches an entry in the stack file gets that entry's settings."""
     if declared := stack.repos.get(typed):
         source = _locate(project, declared.source, project.root)
         return Source(typed, source.url, source.path, declared)
@@ -84,7 +84,7 @@ def author_of(source: Source) -> str | None:
 
 
 def _delete_conflicting_refs(copy: Repository, wanted: str) -> None:
-    """Delete old branches whose files would block the wanted ref, as `fix` blocks `fix/login`."""
+    """Delete old branches whose names clash with the wanted ref: git cannot hold both `fix` and `fix/login`."""
     known = copy.text("for-each-ref", "--format=%(refname)", "refs/heads/").splitlines()
     # Case is ignored, as it is by macOS's file system.
     prefix = f"{wanted.lower()}/"

@@ -28,7 +28,7 @@ def send(
 ) -> tuple[Checkout, list[str]]:
     """Push the source into a new checkout. Return it with notes on what was not sent.
 
-    `earlier` lists this guest's runs. The new checkout borrows git objects from the latest one of the same repository.
+    `earlier` lists this guest's runs. Git objects are reused from the latest run's checkout of the same repository.
     """
     name = checkout_name(source, run)
     if siblings := [record.checkout.name for record in earlier if record.checkout.repository == source.path]:
@@ -64,7 +64,7 @@ def prune(guest: Transport, ledger: Ledger, earlier: Sequence[Record]) -> None:
 
 
 def remove_if_fetched(guest: Transport, ledger: Ledger, name: str) -> bool:
-    """Remove a checkout and return True, unless it holds unfetched work."""
+    """Remove a checkout and return True, or return False if it holds work that exists only in the guest."""
     if inventory.unfetched(guest, ledger, name):
         return False
     remove(guest, ledger, name)
