@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from agentvm.guard import policy
 
-# The guard hook lets an agent use these paths in ordinary work, but they must never be given to a guest or a jail.
+# The guard hook lets an agent use these paths, but the user's own copies must never be given to a guest or a jail.
 _NEVER_SHARED = {
     "a shell's history": ".bash_history .zsh_history",
     "Claude Code's sign-in": ".credentials.json",
@@ -39,7 +39,7 @@ _SECRET_PATTERNS = {
 
 
 def identify_by_path(path: PurePath) -> str | None:
-    """Return the kind of credential that the path is or is inside, or None if the path is not a known credential."""
+    """Return the kind of credential if the path is a known credential file or is in such a directory, or else None."""
     # Compare in lower case, because file names on macOS are not case-sensitive.
     full_path, name = f"/{path.as_posix()}/".lower(), path.name.lower()
     for place, kind in _KIND_BY_PATH.items():
@@ -51,7 +51,7 @@ def identify_by_path(path: PurePath) -> str | None:
 
 
 def real_credential_paths(home: Path) -> dict[Path, str]:
-    """Map the real path of each credential in `home` to its kind. For example, ~/.aws may be a link to elsewhere."""
+    """Map each known credential path in `home` to its kind. Links are resolved, since ~/.aws, say, may be one."""
     return {Path(os.path.realpath(home / place)): kind for place, kind in _KIND_BY_PATH.items()}
 
 

@@ -1,4 +1,4 @@
-"""Paths to the Pulumi program and its data files, which are inside the package in a wheel and beside it otherwise."""
+"""Paths to the Pulumi program and its data: inside this package when installed, and beside it in a git checkout."""
 
 from pathlib import Path
 

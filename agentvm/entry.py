@@ -11,7 +11,7 @@ def main() -> None:
 
         sys.exit(hook.main(sys.argv[2:]))
 
-    # A short command spends most of its time on imports, which leave no garbage, so collecting less often saves time.
+    # Short commands spend most of their time on imports, which leave no garbage, so run the garbage collector less.
     gc.set_threshold(100_000)
     from agentvm import cli
 

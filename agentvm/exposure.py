@@ -1,4 +1,4 @@
-"""Decides whether giving an agent a directory, in a jail or as a shared folder, would expose sensitive files."""
+"""Decides whether sharing a directory with an agent, in a sandbox or a guest, would expose sensitive files."""
 
 import os
 from collections.abc import Iterable

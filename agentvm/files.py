@@ -40,7 +40,6 @@ def atomic_writer(path: Path, mode: int) -> Iterator[IO[bytes]]:
 
 
 def sync(*paths: Path) -> None:
-    """Flush these files or directories to disk."""
     for path in paths:
         descriptor = os.open(path, os.O_RDONLY)
         try:
@@ -103,7 +102,7 @@ def delete_if_exists(path: Path) -> bool:
 
 
 def guest_write_limit(directory: Path) -> int:
-    """Return the most bytes that we write to `directory` on a guest's behalf: a quarter of the free space."""
+    """Return how many bytes of a guest's data agentvm may write to `directory`: a quarter of the free space."""
     return shutil.disk_usage(directory).free // 4
 
 

@@ -11,7 +11,7 @@ def write(record: Path, pid: int) -> None:
 
 
 def read(record: Path) -> int | None:
-    """Return the recorded process id, or None if that process has ended, even if its id has been reused."""
+    """Return the recorded pid, or None if that process has ended, even if another process now has the same pid."""
     try:
         pid, _, stamp = record.read_text(errors="replace").partition(" ")
     except FileNotFoundError:
@@ -27,7 +27,7 @@ def is_truncated(record: Path) -> bool:
 
 
 def working_directories() -> Iterator[tuple[int, Path]]:
-    """Yield the id and working directory of each of the user's processes, even if the directory was deleted."""
+    """Yield the pid and working directory of each of the user's processes, even if the directory was deleted."""
     import psutil  # psutil is slow to load, and most commands only read a pid file.
 
     for process in psutil.process_iter(["cwd"]):
@@ -46,7 +46,7 @@ def _start_stamp(pid: int) -> str | None:
     except (FileNotFoundError, ProcessLookupError):
         return None
     state, threads, started = fields[0], int(fields[17]), fields[19]
-    # The main thread is a zombie while the other threads exit, and until then the process's files stay open.
+    # A zombie main thread counts as running until the other threads exit, since they keep the process's files open.
     if state in "ZX" and threads <= 1:
         return None
     return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()} {started}"

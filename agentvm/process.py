@@ -22,7 +22,7 @@ _CHUNK = 1 << 16
 
 
 class TooMuchOutputError(FailedError):
-    """A program's output exceeded the limit given to `bounded`."""
+    """A program wrote more output than the `limit` that was passed to `bounded()`."""
 
 
 def run(
@@ -162,7 +162,7 @@ def attach(command: Command, *, env: Mapping[str, str] | None = None, cwd: Path 
 
 
 def detach(command: Command, *, log: Path, pass_fds: Sequence[int] = ()) -> int:
-    """Start a program that outlives this process, in the directory of its log file, and return its process id."""
+    """Start a program that outlives this process, and return its pid. It runs in the directory that holds `log`."""
     with _translate_errors(command), log.open("wb") as sink:
         child = subprocess.Popen(
             command,
@@ -170,7 +170,7 @@ def detach(command: Command, *, log: Path, pass_fds: Sequence[int] = ()) -> int:
             stdout=sink,
             stderr=sink,
             cwd=log.parent,
-            env={"PATH": _environment(None)["PATH"]},  # Other variables may hold the user's secrets.
+            env={"PATH": _environment(None)["PATH"]},  # Pass only PATH, since other variables may hold secrets.
             pass_fds=pass_fds,
             start_new_session=True,
         )
@@ -184,7 +184,7 @@ def search_path() -> str:
 
 
 def _write_chunk(pipe: int, unsent: memoryview) -> memoryview:
-    """Write as much as the pipe accepts, and return the unsent rest. The rest is empty if the reader has exited."""
+    """Write as much as the pipe accepts, and return the bytes still to send, or no bytes if the reader has exited."""
     try:
         return unsent[os.write(pipe, unsent[:_CHUNK]) :]
     except BlockingIOError:

@@ -1,4 +1,4 @@
-"""Two system calls that Python's `os` module lacks, on Linux and macOS: a file's creation time and atomic swap."""
+"""Two Linux and macOS system calls that Python's `os` lacks: reading a file's creation time, and swapping paths."""
 
 import ctypes
 import errno

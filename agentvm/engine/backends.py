@@ -10,8 +10,8 @@ from agentvm.project import program
 from agentvm.project.layout import Project
 
 VARIABLE = "PULUMI_BACKEND_URL"
-OWN = "own"  # This is recorded instead of the URL of `.agentvm/state`, since that directory can move.
-LOGIN = "login"  # This is recorded when the login's URL is unreadable, because Pulumi's credentials are encrypted.
+OWN = "own"  # This stands for the backend in `.agentvm/state`, whose URL changes if that directory moves.
+LOGIN = "login"  # This stands for the backend of `pulumi login` when encrypted credentials hide its URL.
 
 _FILE_SCHEME = "file://"
 _PULUMI_CLOUD = "https://api.pulumi.com"
@@ -26,7 +26,7 @@ def normalize(project: Project, url: str) -> str:
 
 
 def configured(project: Project) -> tuple[str, str] | None:
-    """Return the backend set in the environment or Pulumi.yaml, and the name of that setting. A login is ignored."""
+    """Return the backend set in the environment or Pulumi.yaml, and that setting's name. `pulumi login` is ignored."""
     if url := os.environ.get(VARIABLE):
         return normalize(project, url), VARIABLE
     if url := program.read(project).backend_url:
@@ -56,7 +56,7 @@ def directory(project: Project, backend: str) -> Path | None:
 
 
 def url(project: Project, backend: str) -> str:
-    """Return the value for PULUMI_BACKEND_URL. It is empty for LOGIN, since Pulumi treats an empty value as unset."""
+    """Return the value for PULUMI_BACKEND_URL. For LOGIN it is empty, which makes Pulumi use the user's login."""
     return {OWN: project.private("state").as_uri(), LOGIN: ""}.get(backend, backend)
 
 

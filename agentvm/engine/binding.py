@@ -1,7 +1,7 @@
 """A stack's binding: a record of the backend, project name and passphrase that the stack was created with.
 
 Pulumi reads all three from the environment and Pulumi.yaml on every run. If one has changed, Pulumi finds an empty
-state, and then either reports nothing to delete or creates the machines again. The record lets us refuse instead.
+state, and then reports nothing to delete or creates the machines again. With the record, agentvm refuses to run.
 """
 
 import os
@@ -21,7 +21,7 @@ from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.project import program, registry
 from agentvm.project.layout import StackFiles
 
-OWN_ENGINE = "AGENTVM_OWN_ENGINE"  # agentvm sets this variable when it runs Pulumi, so that steps skip repeat checks.
+OWN_ENGINE = "AGENTVM_OWN_ENGINE"  # agentvm sets this when it runs Pulumi, so the program skips checks already made.
 
 _LOGIN_SOURCE = "`pulumi login`"
 
@@ -30,7 +30,7 @@ class Binding(BaseModel, frozen=True):
     version: Literal[1] = 1
     backend: str
     project: str
-    salt: str | None  # The stack file's `encryptionsalt` verifies a passphrase. It is None with a cloud key service.
+    salt: str | None  # The stack file's `encryptionsalt`, for testing a passphrase. None with a cloud key service.
     own_passphrase: str | None  # This is the generated passphrase's digest, or None if the user supplies one.
 
     def location(self, stack: StackFiles) -> Location:
@@ -38,7 +38,6 @@ class Binding(BaseModel, frozen=True):
 
 
 def recorded(stack: StackFiles) -> Binding | None:
-    """Return the stack's stored binding, or None if none has been stored."""
     fix = "delete it; it is made again from the stack's state"
     try:
         return formats.load(_record_file(stack), Binding.model_validate_json, fix)
@@ -51,7 +50,7 @@ def record(stack: StackFiles, binding: Binding) -> None:
 
 
 def require(stack: StackFiles) -> Binding:
-    """Return the stack's binding, or the one that a new stack would get. Raise if the current settings conflict."""
+    """Return the stack's binding, or a new stack's. Raise if the backend, project name or passphrase has changed."""
     configured = backends.configured(stack.project)
     if not (bound := existing(stack)):
         return _for_new_stack(stack, configured)
@@ -61,7 +60,7 @@ def require(stack: StackFiles) -> Binding:
 
 
 def require_under_pulumi(stack: StackFiles) -> None:
-    """Check or create the binding from inside a `pulumi` command that the user ran directly."""
+    """Check or record the stack's backend, project name and passphrase when the user runs `pulumi` directly."""
     if os.environ.get(OWN_ENGINE):
         return
     login = backends.logged_in(stack.project)
@@ -79,7 +78,7 @@ def require_under_pulumi(stack: StackFiles) -> None:
 
 
 def existing(stack: StackFiles, *, prompted: bool = False) -> Binding | None:
-    """Return the stored binding. If there is none, search for the stack's state and record where it was found."""
+    """Return the stored binding (backend, name and passphrase). If there is none, find the state and store one."""
     if not (bound := recorded(stack)) and (found := _find_state(stack)):
         record(stack, bound := for_location(stack, found, prompted=prompted))
         back_up_state(stack, found.read())
@@ -90,7 +89,7 @@ def record_with_salt(stack: StackFiles, binding: Binding) -> None:
     """Store the binding, adding the salt that Pulumi wrote to the stack file when it created the stack."""
     salted = binding.model_copy(update={"salt": passphrases.salt_of(stack) or binding.salt})
     before = recorded(stack)
-    # Machines with no stored binding have their state in another backend, which is searched for until one is stored.
+    # A stack with machines but no binding has its state in another backend. Storing one would end the search for it.
     if salted != before and (before or not stack.has_made_machines):
         record(stack, salted)
 
@@ -122,7 +121,7 @@ def for_location(stack: StackFiles, location: Location, *, prompted: bool = Fals
 
 
 def in_named_backend(stack: StackFiles) -> Binding | None:
-    """Return the binding with its backend changed to the one that the user has set, or None if they are the same."""
+    """Return a copy of the binding that names the backend the user has now set, or None if no other backend is set."""
     bound, configured = existing(stack), backends.configured(stack.project)
     if bound and configured and configured[0] != bound.backend:
         return bound.model_copy(update={"backend": configured[0]})
@@ -154,7 +153,7 @@ def _find_state(stack: StackFiles) -> Location | None:
     expected = [Location(project, backend, settings.name, stack.name) for backend in dict.fromkeys(likely)]
     found = {location: state for location in expected if (state := location.read())}
     if not any(state.belongs_to(stack) for state in found.values()):
-        # The project may have been renamed. Errors are ignored, since the login may be for an unrelated backend.
+        # Try other project names, then the backend of `pulumi login`. That backend may be unrelated, so ignore errors.
         elsewhere = [each for location in expected for each in location.neighbours() if each.stack_name == stack.name]
         login = backends.logged_in(project)
         in_login_backend = [Location(project, login, settings.name, stack.name)] if login else []
@@ -165,7 +164,7 @@ def _find_state(stack: StackFiles) -> Location | None:
     if matching := [location for location, state in found.items() if state.belongs_to(stack)]:
         return max(matching, key=lambda location: found[location].written)
     empty = [location for location, state in found.items() if not (state.claim or state.is_another_programs)]
-    # If the stack has machines, an empty state was left by a command run with the wrong backend, so ignore it.
+    # An empty state cannot be the right one if the stack has machines: a command run with the wrong backend left it.
     return empty[0] if empty and not stack.has_made_machines else None
 
 
@@ -215,7 +214,7 @@ def _generate_passphrase(stack: StackFiles) -> Passphrase | None:
 
 
 def _require_location(stack: StackFiles, bound: Binding, configured: tuple[str, str] | None) -> Binding:
-    """Return the binding, updated if the state was moved. Raise if the project's name or the backend conflicts."""
+    """Return the binding, updated if the state was moved. Raise if the project name or backend differs from it."""
     if (name := program.read(stack.project).name) != bound.project:
         raise InputError(
             f"{stack.name} was made in the project {bound.project!r}, and Pulumi.yaml now names it {name!r}",

@@ -23,14 +23,14 @@ class Engine:
     def __init__(
         self, stack: StackFiles, host_variables: dict[str, str] | None = None, moving_to: Binding | None = None
     ) -> None:
-        """`moving_to` overrides the stack's binding while its state is moved, and is neither checked nor recorded."""
+        """While the state is being moved, `moving_to` is the backend and passphrase to use, unchecked and unsaved."""
         self.stack = stack
         self._project = stack.project
         self._host_variables = host_variables or {}
         self._moving_to = moving_to
 
     def environment(self) -> dict[str, str]:
-        """Return the environment variables that Pulumi needs. Raise if any setting conflicts with the binding."""
+        """Return Pulumi's environment variables. Raise if the backend, project name or passphrase has changed."""
         bound = self._binding()
         variables = {"PULUMI_SKIP_UPDATE_CHECK": "true", **self._host_variables}
         if not shutil.which("pulumi"):
@@ -45,7 +45,7 @@ class Engine:
     def select(self) -> None:
         """Select the stack in Pulumi, creating it if it is new, so that plain `pulumi` commands work on it."""
         bound = self._binding()
-        # Reading the state first reports a damaged checkpoint file by name, which Pulumi does not do.
+        # Read the state before Pulumi does, because our error for a damaged state file names the file.
         current = bound.location(self.stack).read()
         if self.stack.joined and not (current or self._moving_to):
             raise binding.missing_state_error(self.stack)
@@ -65,7 +65,7 @@ class Engine:
     def show(self, *arguments: str, variables: dict[str, str] | None = None) -> None:
         """Run a Pulumi command with its output on the user's terminal, and raise if it fails."""
         if arguments[0] == "destroy":
-            # `**` matches everything. Without a target, Pulumi suggests a `stack rm`, which deletes the stack file.
+            # Target everything, or else Pulumi ends by suggesting `stack rm`, which would delete the stack file.
             arguments = (*arguments, "--target=**")
         env = self._child_environment() | (variables or {})
         status = process.attach(self._command(arguments), env=env, cwd=self._project.root)
@@ -98,7 +98,7 @@ class Engine:
         """Return the decrypted API token from the stack file, or None if the file has no token."""
         if not (token := self._encrypted_token()):
             return None
-        # Try the passphrases directly first, so that daily commands work without the stack's backend.
+        # Decrypt without the stack's backend if possible, so that everyday commands work while it is unreachable.
         if isinstance(token, dict) and (salt := passphrases.salt_of(self.stack)):
             candidates = [passphrases.from_environment(self._project), passphrases.generated(self._project)]
             for passphrase in filter(None, candidates):
@@ -122,12 +122,12 @@ class Engine:
         raise FailedError(f"pulumi {' '.join(arguments[:2])}: {tail(result.stderr, 5)}", "run `agentvm doctor`")
 
     def _run(self, *arguments: str, stdin: bytes = b"") -> process.Result:
-        variables = self._child_environment()  # This comes first, so a wrong binding is reported before a missing CLI.
+        variables = self._child_environment()  # First, so that wrong settings are reported before a missing CLI.
         command = self._command(("--non-interactive", *arguments))
         return process.run(command, stdin=stdin, check=False, env=variables, cwd=self._project.root)
 
     def _child_environment(self) -> dict[str, str]:
-        """Return `environment()` plus any token that `join` saved, which `agentvm env` must not print."""
+        """Return `environment()` plus any token that `join` saved, added only here so `agentvm env` cannot print it."""
         token = None if os.environ.get(TOKEN_VARIABLE) else self.stack.kept_token()
         saved_token = {TOKEN_VARIABLE: token} if token and not self._encrypted_token() else {}
         return self.environment() | saved_token | {OWN_ENGINE: "1"}

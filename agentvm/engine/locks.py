@@ -17,7 +17,7 @@ from agentvm.errors import FailedError
 from agentvm.project import program
 from agentvm.project.layout import StackFiles
 
-_CLOCK_SLACK = 60  # Allow 60 seconds for a clock change, which can make a process seem newer than its lock.
+_CLOCK_SLACK = 60  # These seconds allow for a clock change, which can make a process seem newer than its lock.
 
 
 def command_lock(stack: StackFiles) -> Path:
@@ -67,7 +67,7 @@ def _pulumi_lock_files(stack: StackFiles) -> list[Path]:
 
 
 def _is_running(holder: dict[str, str]) -> bool:
-    """Return whether a lock's process still runs. A process that started after the lock has only reused the id."""
+    """Return whether the lock's holder still runs. A process started after the lock was taken only reuses its pid."""
     import psutil  # Importing it here keeps it out of the start-up time of commands that meet no lock.
 
     try:

@@ -28,7 +28,7 @@ class Passphrase:
 
     @property
     def digest(self) -> str:
-        """Return the SHA-256 hash. Store it only for a generated passphrase, since a user's own might be guessed."""
+        """Return the SHA-256 hash. Store it only for a generated passphrase: a user's could be guessed from it."""
         return hashlib.sha256(self.value).hexdigest()
 
     def matches(self, salt: str) -> bool:
@@ -55,7 +55,7 @@ def generated(project: Project) -> Passphrase | None:
 
 
 def salt_of(stack: StackFiles) -> str | None:
-    """Return the stack file's `encryptionsalt`. A new stack has none, nor does one whose key is in a cloud service."""
+    """Return the stack file's `encryptionsalt`, or None if the stack is new or uses a cloud key service."""
     salt = stack_file.read(stack).get("encryptionsalt")
     return str(salt) if salt else None
 

@@ -1,4 +1,4 @@
-"""Repairing a stack's Pulumi state after a kill or a new token, and detecting a lost state or a renamed stack."""
+"""Repairing Pulumi's state after an interrupted run or a token change, and detecting a lost state or renamed stack."""
 
 import json
 import os
@@ -26,15 +26,15 @@ def recover(engine: Engine) -> list[Resource]:
     engine.select()
     checkpoint = engine.state()
     deployment = checkpoint.get("deployment") or {}
-    # Pending operations are safe to drop: our steps can be repeated, and a refresh updates the other resources.
+    # Pending operations are safe to drop: agentvm's own resources can be redone, and a refresh updates the others.
     interrupted = deployment.pop("pending_operations", None)
     resources: list[Entry] = deployment.get("resources") or []
-    # Resuming a replacement that was interrupted after its deletion can corrupt the state, so drop the resource.
+    # Forget any resource that Pulumi deleted but did not yet recreate, since resuming there can corrupt the state.
     half_replaced = {entry["urn"] for entry in resources if entry.get("pendingReplacement")}
     _remove_from_state(resources, half_replaced)
     if interrupted or half_replaced:
         progress.say("the last run was interrupted; what it had begun will be done again")
-    # Drop the bridge that an earlier release managed. Otherwise `down` would delete it, and `rebuild` would fail.
+    # Forget the network bridge that an older agentvm managed, or `down` would delete it and `rebuild` would fail.
     managed = [Resource(entry) for entry in resources if not entry.get("external")]
     bridges = {each.urn for each in managed if each.is_part_of_bridge and each.kind in ("Bridge", "BridgeGuard")}
     _remove_from_state(resources, bridges)
@@ -71,7 +71,7 @@ def unknown_machines(stack: StackFiles, cause: str, by_hand: str) -> FailedError
 def stop_purging(resources: list[Entry]) -> bool:
     """Turn off each VM's purge-on-destroy flag in the state, and return whether any was on.
 
-    Purging a VM edits the admin's backup jobs, and Pulumi deletes a VM with the flags in the state, not the program's.
+    A purge edits the Proxmox admin's backup jobs. The state must change because Pulumi reads the flag there on delete.
     """
     flags = {"VmLegacy": "purgeOnDestroy", "Incarnation": "purges"}
     changed = False
@@ -94,7 +94,7 @@ def _remove_from_state(resources: list[Entry], removed: set[str]) -> None:
 
 
 def _update_connection(engine: Engine) -> None:
-    """Write the current endpoint and token into the state. A refresh uses the stored ones, not the program's."""
+    """Write the current Proxmox endpoint and token into the state, since `pulumi refresh` reads them from there."""
     host = engine.stack.load().host
     if not isinstance(host, ProxmoxHostSpec):
         return
@@ -135,7 +135,7 @@ def require_own_name(stack: StackFiles) -> None:
 
 
 def require_file(stack: StackFiles) -> None:
-    """Raise if the stack file is missing. That happens after a rename, since steps store the stack's old name."""
+    """Raise if the stack file is missing, as it is after a rename: resources in the state keep the old stack name."""
     if not stack.file.exists():
         raise InputError(
             f"this stack was made as {stack.name}, and there is no stacks/{stack.file.name}",

@@ -48,7 +48,7 @@ class Resource:
 
     @property
     def kind(self) -> str:
-        """Return the last word of the resource's type, such as "Seed" for a step or "VmLegacy" for a Proxmox VM."""
+        """Return the last word of the resource's type, such as "Seed", or "VmLegacy" for a Proxmox VM."""
         return self.types[-1].rpartition(":")[2]
 
     @property
@@ -81,7 +81,7 @@ class Resource:
 
     @property
     def is_shared(self) -> bool:
-        """Return whether every machine depends on this resource: the template, the bridge or a stack-wide step."""
+        """Return whether every machine depends on this: the template, the bridge, or agentvm's top-level resources."""
         return self.is_part_of_template or self.kind == "OwnBridge" or self.types[0].startswith(_STEP_TYPE)
 
     @property

@@ -33,7 +33,7 @@ def preserve_formatting(stack: StackFiles) -> Iterator[None]:
     """Let Pulumi add a salt to a new stack's file, then restore the user's text with only the salt added."""
     backup = stack.private("as-typed.yaml")
     with suppress(InputError):
-        # A leftover backup means that a command was killed. Restore it unless the user has changed settings since.
+        # A killed command leaves its backup behind. Restore that backup unless the user has changed settings since.
         if backup.exists() and load_stack(backup) == load_stack(stack.file):
             _restore(stack, backup.read_bytes())
     original = stack.file.read_bytes()

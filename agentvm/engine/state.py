@@ -26,7 +26,7 @@ SHARE_STATE = (
 
 
 class DamagedStateError(InputError):
-    """A file backend's checkpoint cannot be read."""
+    """The file in which Pulumi stores a stack's state cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class State:
 
     @property
     def claim(self) -> Mapping[str, Any] | None:
-        """Return the inputs of the Claim step, which every agentvm stack creates first and deletes last."""
+        """Return the inputs of the Claim resource, which every agentvm stack creates first and deletes last."""
         return next((each.inputs for each in steps_of_kind(self.resources, "Claim")), None)
 
     @property
@@ -50,11 +50,10 @@ class State:
 
     @property
     def written(self) -> datetime:
-        """Return the time at which Pulumi last wrote this state."""
         return datetime.fromisoformat(self._deployment["manifest"]["time"])
 
     def belongs_to(self, stack: StackFiles) -> bool:
-        """Return whether this is `stack`'s state. It compares the random owner tag, which survives a rename."""
+        """Return whether this is `stack`'s state, judged by the stack's random owner tag, which a rename keeps."""
         return bool(self.claim and self.claim["owner"] == owner_of(stack))
 
     def renamed(self, project: str, stack: str) -> "State":
@@ -82,7 +81,7 @@ class Location:
 
     @property
     def file(self) -> Path | None:
-        """Return the path of the checkpoint file, or None if the backend is not a directory."""
+        """Return the path of Pulumi's state file, or None if the backend is not a directory."""
         directory = backends.directory(self.project, self.backend)
         return directory and directory / ".pulumi" / "stacks" / self.project_name / f"{self.stack_name}.json"
 
@@ -91,7 +90,7 @@ class Location:
         if file := self.file:
             if file.exists():
                 return self._read_file(file)
-            # Only Pulumi can read a checkpoint that is compressed or is in its old layout without project folders.
+            # Pulumi itself must read a state file that is compressed, or is in the old layout with no project folders.
             variants = [file.with_suffix(".json.gz"), file.with_suffix(".json.zst"), file.parent.parent / file.name]
             if not any(path.exists() for path in variants):
                 return None
@@ -108,7 +107,7 @@ class Location:
         return [Location(self.project, self.backend, path.parent.name, path.stem) for path in found]
 
     def delete_truncated_metadata(self) -> None:
-        """Delete `.attrs` files that a crash truncated. They are optional, but a broken one hides the stack."""
+        """Delete `.attrs` files that a crash truncated. Pulumi does not need them, but a broken one hides the stack."""
         if not (file := self.file):
             return
         for path in (*file.parent.glob(f"{file.name}*.attrs"), *file.parents[2].glob("*.attrs")):
@@ -146,14 +145,14 @@ class Location:
 
 
 def owner_of(stack: StackFiles) -> str | None:
-    """Return the stack's owner tag, or None if it has none yet. Unlike `Identity`, this never creates one."""
+    """Return the random tag that marks the stack's resources, or None. Unlike `Identity`, this never creates one."""
     if stack.used:
         return Identity(stack).owner
     return roster.owner if (roster := stack.roster()) else None
 
 
 def back_up_state(stack: StackFiles, state: State | None) -> None:
-    """Back up the state for `rebind` to restore. An empty state is skipped, since it may be the result of a loss."""
+    """Back up the state for `agentvm rebind`. An empty state is skipped, since the real one may have been lost."""
     if state and state.belongs_to(stack):
         files.write(stack.private(_BACKUP_FILE), json.dumps(state.exported), 0o600)
 

@@ -1,4 +1,4 @@
-"""Approval of projects. A project is code, and decides where the API token is sent, so the user must trust it first."""
+"""The user's approval of a project, required because a project runs code and decides where the API token is sent."""
 
 import os
 from pathlib import Path
@@ -25,14 +25,13 @@ def require(root: Path) -> None:
 
 
 def record(root: Path, *, approved: bool = True) -> None:
-    """Record that the user has approved the project, or has withdrawn approval."""
     root = root.resolve()
     with registry.lock():
         state_directory.update_location(root, state_directory.find_or_create_entry(root)).saved(approved=approved)
 
 
 def record_new(root: Path) -> None:
-    """Approve a project that `init` has just created, without inheriting the state of an earlier one at its path."""
+    """Approve a project that `init` has just created. It does not inherit the state of a former project at `root`."""
     if os.path.lexists(root / registry.LINK) or registry.own_entry(root):
         record(root)
         return

@@ -1,4 +1,4 @@
-"""Adding computers to a stack's roster, and removing them."""
+"""Adding and removing computers in a stack's roster, the committed list of the workstations that share the stack."""
 
 import os
 import re
@@ -27,7 +27,7 @@ def require_roster(stack: StackFiles) -> Roster:
 
 
 def join(stack: StackFiles, spec: Stack, name: str | None) -> str:
-    """Add this computer to the roster, and return its name there. Joining again only applies a new `name`."""
+    """Add this computer to the roster, and return its name there. If it is listed already, `name` renames it."""
     if name is not None and not re.fullmatch(NAME_PATTERN, name):
         raise InputError(f"{name[:50]!r} cannot name a computer", "use up to 40 lower-case letters, digits and hyphens")
     identity = Identity.adopt(stack, require_roster(stack))
@@ -36,7 +36,7 @@ def join(stack: StackFiles, spec: Stack, name: str | None) -> str:
 
 
 def admit(stack: StackFiles, spec: Stack) -> list[str]:
-    """Add this computer to the roster, sign the other computers' keys, and return the names of the newly admitted."""
+    """Add this computer to the roster and sign the others' login keys. Return the names of those that gain access."""
     identity = Identity(stack)
     with _edit_roster(stack) as roster:
         if roster.owner != identity.owner:
@@ -68,7 +68,7 @@ def remove(stack: StackFiles, name: str) -> None:
 
 
 def require_login_after_restore(stack: StackFiles, what: str, made: datetime) -> None:
-    """Raise if restoring a snapshot or seed would lock this computer out. `what` names it, and `made` is its date."""
+    """Raise if this computer could not log in to a guest restored from `what`, a snapshot or seed ISO dated `made`."""
     if not (stack.joined and (roster := stack.roster())):
         return
     if roster.since and made < roster.since:
@@ -83,7 +83,7 @@ def require_login_after_restore(stack: StackFiles, what: str, made: datetime) ->
 
 
 def record_slot(stack: StackFiles, guest: str, slot: int | None) -> None:
-    """Record which slot a guest has in Pulumi's state. A `slot` of None deletes the guest's record."""
+    """Record the slot (link number to the gateway) that Pulumi's state gives a guest. None deletes the record."""
     with _lock(stack):
         recorded, roster = stack.own_slots(), stack.roster()
         # Delete stale records: this guest's old slot, and any other guest that is recorded in this slot.
@@ -99,7 +99,7 @@ def record_slot(stack: StackFiles, guest: str, slot: int | None) -> None:
 
 
 def _add_this_computer(roster: Roster, identity: Identity, spec: Stack, new_name: str | None) -> str:
-    """Add or rename this computer's entry, publish its host keys, and return the entry's name."""
+    """Add or rename this computer in the roster, list the SSH host keys that it gives machines, and return its name."""
     login = identity.login_key().public
     current_name = roster.name_of(login)
     name = new_name or current_name or _unused_name(roster)
@@ -138,7 +138,7 @@ def _edit_roster(stack: StackFiles) -> Iterator[Roster]:
 
 
 def _share_deploy_keys(stack: StackFiles) -> None:
-    """Move the deploy key records into git. Otherwise another computer's `agentvm repo` would delete those keys."""
+    """Move the records of deploy keys into stacks/, as `agentvm repo` on another computer deletes unrecorded keys."""
     own, shared = stack.private("deploy-keys"), stack.file.with_name(f"{stack.name}.deploy-keys")
     if not shared.exists():
         files.write(shared / ".gitignore", "*.lock\n")

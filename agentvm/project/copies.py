@@ -17,21 +17,21 @@ from agentvm.project import registry
 from agentvm.project.registry import LINK, Entry
 
 _SEPARATE_COMMAND = "`agentvm separate`"
-_MAX_WRITE_NANOSECONDS = 5 * 10**9  # agentvm finishes writing a file within this time of creating it.
+_MAX_WRITE_NANOSECONDS = 5 * 10**9  # A file that agentvm wrote was last modified within this time of its creation.
 
 
 @dataclass(frozen=True)
 class Origin:
-    """The existing state that a project seems to come from, and the error message that explains the user's choices."""
+    """The existing state directory that a project seems to come from, and an error message with the user's choices."""
 
     cause: str
     fix: str
     state: Path  # `agentvm adopt` would take over this state directory.
-    is_proved: bool = False  # This is True if a malicious repository could not have faked the link to `state`.
+    is_proved: bool = False  # True if the project is tied to `state` by evidence that a git clone cannot forge.
 
 
 def find_origin(root: Path) -> Origin | None:
-    """Return the likely origin of a project that has no state in the registry, or None if the project is new."""
+    """Return what a project without registered state seems to be copied from, or None if it seems to be new."""
     if registry.has_directory(root):
         return _origin_of_directory(root)
     if linked := registry.linked_entry(root):
@@ -45,14 +45,14 @@ def was_used_here(root: Path) -> bool:
     """Return whether the project's `.agentvm` directory was created on this computer, and holds secrets."""
     if not (registry.has_directory(root) and _was_created_by_agentvm(directory := root / LINK)):
         return False
-    # In a project moved from another disk, only the SSH configuration, which each use rewrites, was written here.
+    # A move between disks copies every file, so also test the newest SSH configuration, which each use rewrites.
     latest = sorted(filter(Path.is_file, directory.glob("stacks/*/ssh/*config")), key=os.path.getmtime)[-1:]
     has_secrets = (directory / "passphrase").exists() or any(directory.glob("stacks/*/identity"))
     return has_secrets and any(map(_was_written_here, [directory / ".gitignore", *latest]))
 
 
 def can_join(root: Path) -> bool:
-    """Return whether the project has a roster, so that `agentvm join` would work in it."""
+    """Return whether any stack has a roster (a list of the computers that share it), which `agentvm join` needs."""
     return any((root / "stacks").glob("*.computers.json"))
 
 
@@ -88,10 +88,10 @@ def _copy_of_project(state: Path, original: Path | None = None, *, is_proved: bo
 
 
 def _origin_without_link(root: Path) -> Origin | None:
-    """Find the origin of a project that has no `.agentvm`, by its stack files' salts or by its path."""
+    """Find the registered project that has the same `encryptionsalt` as `root`, or that has machines at its path."""
     salts = set(registry.salts_of(root))
     for entry in (each for each in registry.entries() if each.has_state):
-        # While the original exists, a clone with a roster is treated as if it were on a second computer.
+        # A clone of a project that still exists is allowed if it can `agentvm join`, as a second computer would.
         is_clone = bool(salts & set(entry.salts)) and (entry.is_orphan or not can_join(root))
         if is_clone or (entry.root == str(root) and entry.stacks_with_machines()):
             return _origin_from_entry(entry, is_proved=False)
@@ -110,7 +110,7 @@ def _origin_of_unknown_link(root: Path, target: Path) -> Origin:
 
 
 def _origin_of_directory(root: Path) -> Origin | None:
-    """Find the origin of a project whose `.agentvm` is a real directory. Return None if it is the original."""
+    """Find where the project's `.agentvm`, a real directory, was copied from. Return None if it is not a copy."""
     directory = root / LINK
     if not _was_created_by_agentvm(directory):
         return Origin(
@@ -135,7 +135,7 @@ def _origin_of_directory(root: Path) -> Origin | None:
 
 
 def _was_created_by_agentvm(directory: Path) -> bool:
-    """Check for agentvm's modes, 700 with a 644 .gitignore inside. No umask makes a git checkout produce both."""
+    """Return whether the directory has mode 700 and its .gitignore has 644. A git checkout never produces both."""
     with suppress(OSError):
         outer, inner = directory.lstat(), (directory / ".gitignore").lstat()
         return outer.st_uid == os.getuid() and outer.st_mode & 0o777 == 0o700 and inner.st_mode == stat.S_IFREG | 0o644
@@ -143,7 +143,7 @@ def _was_created_by_agentvm(directory: Path) -> bool:
 
 
 def _was_written_here(file: Path) -> bool:
-    """Return False for a file unpacked from an archive, whose modification time is earlier than its creation."""
+    """Return whether the file was modified when it was created. An unpacked or copied file keeps an older mtime."""
     found = file.stat()
     return abs(found.st_mtime_ns - (syscalls.birth_time(file) or found.st_ctime_ns)) < _MAX_WRITE_NANOSECONDS
 

@@ -65,7 +65,7 @@ class _Collector:
             raise InputError(f"{_display_path(path)}: {error.strerror}", fix) from None
 
     def _resolve(self, path: Path) -> Path:
-        """Return the real path. Raise if it, or any link on the way to it, is a credential."""
+        """Return the real path. Raise if that path, or any link followed to reach it, is a known credential's path."""
         path.stat()  # This raises on a loop of links, which `resolve` handles differently across Python versions.
         real = path.resolve()
         kinds = [credentials.identify_by_path(each) for each in (*_link_targets(path), real)]
@@ -104,7 +104,6 @@ def _check_names(path: Path, place: PurePosixPath) -> None:
 
 
 def _link_targets(path: Path) -> Iterator[Path]:
-    """Yield the target of each link in a chain of symbolic links."""
     while path.is_symlink():
         yield (path := path.parent / path.readlink())
 

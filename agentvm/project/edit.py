@@ -79,14 +79,14 @@ def set_key(stack: StackFiles, path: Sequence[str], value: object) -> Edit:
 
 
 def set_ranges(stack: StackFiles, path: tuple[str, str], ranges: Sequence[IPv4Network]) -> Edit:
-    """Set a list of address ranges. Entries that remain keep the user's spelling and comments."""
+    """Set a list of address ranges in the stack file. Ranges already there keep the user's spelling and comments."""
     written = read_settings(stack.file.read_bytes())[path[0]].get(path[1])
     kept = written if isinstance(written, list) else []
     return set_key(stack, path, [str(entry) if str(entry) in kept else format_network(entry) for entry in ranges])
 
 
 def with_value(stack: StackFiles, content: bytes, path: Sequence[str], value: object) -> bytes:
-    """Return the stack file's `content` with one key set. `path` starts at the top level, above `config:`."""
+    """Return the stack file's `content` with one key set. `path` is the full path, such as ("config", key)."""
     if (edited := yaml_text.with_value(content, path, value)) is None:
         raise InputError(
             f"{stack.file.name}: {'.'.join(path)} cannot be set without rewriting other lines",

@@ -27,7 +27,7 @@ STALE_DAYS = 90
 
 @dataclass(frozen=True)
 class Change:
-    """The result of refreshing one forge's list."""
+    """The result of refreshing the address list of one forge (a git host, such as GitHub)."""
 
     path: Path
     ranges: Ranges
@@ -48,7 +48,6 @@ def lists(project: Project) -> list[Path]:
 
 
 def load(project: Project) -> Ranges:
-    """Return the merged ranges of all the project's forge lists."""
     return merge_ranges(network for path in lists(project) for network in read_list(path))
 
 
@@ -69,7 +68,7 @@ def read_list(path: Path) -> Ranges:
 
 
 def refresh_github(project: Project) -> Change:
-    """Update GitHub's list from the ranges that GitHub's API publishes."""
+    """Update firewall/forges/github.txt with the address ranges that GitHub's API publishes."""
     reply = web.read(GITHUB_META)
     fix = "try later; nothing was changed"
     try:
@@ -84,7 +83,7 @@ def refresh_github(project: Project) -> Change:
 
 
 def refresh_from(project: Project, forge: str, source: Path) -> Change:
-    """Update a forge's list from a file of addresses that the user supplies."""
+    """Update the address list of a forge (a git host) from a file that the user supplies."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,62}", forge):
         raise InputError(f"{quote(forge)} cannot name a forge", "use lower-case letters, digits, `.` and `-`")
     if not (ranges := read_list(source)):
@@ -93,7 +92,7 @@ def refresh_from(project: Project, forge: str, source: Path) -> Change:
 
 
 def record(project: Project, forge: str, ranges: Ranges, source: str) -> Change:
-    """Write `ranges` to a forge's list, with their source and today's date, and return what changed."""
+    """Write `ranges` to a git host's address list, with their source and today's date, and return what changed."""
     path = path_of(project, forge)
     try:
         before = read_list(path)
@@ -107,7 +106,7 @@ def record(project: Project, forge: str, ranges: Ranges, source: str) -> Change:
 
 
 def _updated_content(old: str, heading: list[str], ranges: Ranges) -> bytes:
-    """Return the list's new content, keeping the user's comments and the lines of ranges that remain."""
+    """Return the text of a file that lists `ranges`, keeping `old`'s comments and its lines for ranges still listed."""
     missing = dict.fromkeys(ranges)
     lines = []
     for line in old.splitlines():
@@ -135,7 +134,7 @@ def _today() -> datetime.date:
 
 
 def _parse_ranges(entries: Iterable[tuple[str, str]]) -> Ranges:
-    """Parse and merge (location, text) entries. Raise on a range that is invalid, local or too wide for a forge."""
+    """Parse and merge (location, text) entries. Raise on a range that is invalid, local or too wide for a git host."""
     ranges: list[IPv4Network] = []
     for where, entry in entries:
         try:
@@ -152,7 +151,7 @@ def _parse_ranges(entries: Iterable[tuple[str, str]]) -> Ranges:
         if len(ranges) > MAX_RANGES:
             raise InputError(f"{where}: there are over {MAX_RANGES} ranges", "list only the forge's ranges")
     combined = merge_ranges(ranges)
-    # The merged ranges are written to the file, so they too must pass the width check when it is read back.
+    # Check the width again after merging, or agentvm could write a list that it would later refuse to read.
     if wide := [network for network in combined if network.prefixlen < WIDEST_PREFIX]:
         raise InputError(f"the ranges add up to {wide[0]}, too wide to be one forge's", "list the forge's own ranges")
     return combined

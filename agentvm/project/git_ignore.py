@@ -1,4 +1,4 @@
-"""Making git ignore `.agentvm`. The user's own pattern may end in `/`, and such a pattern does not match a link."""
+"""Making git ignore the `.agentvm` link. A user's `.agentvm/` pattern is not enough: it matches only a directory."""
 
 import os
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _PATTERNS = (b".agentvm", b".agentvm-*")
 
 
 def exclude_private_files(root: Path) -> None:
-    """Add our patterns to the repository's `info/exclude`, which, unlike .gitignore, the user need not commit."""
+    """Add `.agentvm` patterns to the repository's `info/exclude`, which, unlike .gitignore, needs no commit."""
     if not (exclude := _exclude_file(root)):
         return
     try:
@@ -22,7 +22,7 @@ def exclude_private_files(root: Path) -> None:
 
 
 def append_missing_lines(path: Path, lines: Iterable[bytes]) -> None:
-    """Append the lines that the file lacks. Appending keeps the file's bytes and mode, and leaves a link in place."""
+    """Append the lines that the file lacks. Unlike a rewrite, this keeps the file's bytes, its mode and any symlink."""
     before = path.read_bytes() if path.exists() else b""
     if missing := b"".join(line + b"\n" for line in lines if line not in before.splitlines()):
         with path.open("ab") as file:

@@ -21,7 +21,7 @@ _REGULAR_FILE_MODES = ("100644", "100755")
 
 
 def current(files: StackFiles) -> StackVersion:
-    """Return the stack, forge ranges and presets as they are in the working tree."""
+    """Return the stack, its git hosts' addresses and its presets (named allowlists), read from the working tree."""
     presets = dict(names.presets())
     for path in (files.project.root / _PRESETS_DIRECTORY).glob("*.txt"):
         presets[path.stem] = tuple(re.sub("#.*", "", path.read_text("utf-8-sig", errors="replace")).split())
@@ -35,7 +35,7 @@ def current(files: StackFiles) -> StackVersion:
 
 
 def at_revision(files: StackFiles, revision: str) -> StackVersion | None:
-    """Return the stack, forge ranges and presets at a git revision, or None if the revision has no such stack."""
+    """Return the stack and its firewall lists at a git revision, or None if the revision has no such stack."""
     root = files.project.root
     stack_file = files.file.relative_to(root).as_posix()
     # ls-tree's paths are relative to the working directory, so the project can be anywhere in the repository.
@@ -73,7 +73,7 @@ def _git(root: Path, *arguments: str) -> bytes:
 
 
 def _expand_presets(settings: dict[str, Any], presets: Mapping[str, tuple[str, ...]]) -> None:
-    """Replace the project's own presets in each `allow` list with their domains. The parser knows only built-ins."""
+    """Replace the names of the project's own allowlists with their domains, as the parser knows only built-in ones."""
     guests = settings.get("guests")
     for guest in guests.values() if presets and isinstance(guests, dict) else ():
         if isinstance(guest, dict) and (allow := guest.get("allow")):

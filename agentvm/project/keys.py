@@ -1,4 +1,4 @@
-"""A stack's identity: its owner tag and its SSH keys. They are stored in files, and never in Pulumi's state."""
+"""A stack's identity: its SSH keys, and the owner tag that marks its resources. Both are kept in private files."""
 
 import base64
 import hashlib
@@ -40,7 +40,7 @@ class KeyPair:
         return cls(private, line.decode())
 
     def certify(self, public: str, name: str) -> str:
-        """Sign an SSH certificate for the key `public`. Any guest that trusts this key pair will accept it."""
+        """Return an SSH certificate that lets the key `public` log in to any guest that trusts this key pair."""
         signing_key = serialization.load_ssh_private_key(self.private.encode(), None)
         subject = serialization.load_ssh_public_key(public.encode())
         assert isinstance(signing_key, Ed25519PrivateKey)
@@ -58,10 +58,10 @@ def fingerprint(public: str) -> str:
 
 
 class Identity:
-    """This computer's owner tag and keys for one stack."""
+    """This computer's SSH keys for one stack, and the random owner tag that marks the stack's resources."""
 
     def __init__(self, stack: StackFiles, joining: str | None = None) -> None:
-        """Open the identity, creating it on first use. When joining a stack, pass its owner tag as `joining`."""
+        """Open the identity, creating it on first use. `joining` is the owner tag of another computer's stack."""
         if not stack.used and not joining and stack.joined:
             raise InputError(
                 f"the stack {stack.name!r} was made with keys that this computer does not have",
@@ -71,12 +71,12 @@ class Identity:
         self._directory = stack.private("identity")
         self.login_key_file = self._directory / "login"
         if not self._directory.exists():
-            approval.record(stack.project.root)  # Creating or joining a stack implies that the user trusts it.
+            approval.record(stack.project.root)  # To create or join a stack, the user must trust the project.
             self._create(joining)
 
     @classmethod
     def adopt(cls, stack: StackFiles, roster: Roster) -> "Identity":
-        """Return this computer's identity for joining the roster's stack, replacing a revoked or unrelated one."""
+        """Return this computer's keys for joining a stack. New ones replace any that are revoked or another stack's."""
         identity = cls(stack, roster.owner)
         if identity.owner != roster.owner and stack.has_made_machines:
             raise InputError(
@@ -94,7 +94,7 @@ class Identity:
 
     @property
     def owner(self) -> str:
-        """Return the random tag that marks this stack's resources. It is unique even among stacks of one name."""
+        """Return the random tag that marks this stack's resources. Even stacks with the same name differ in it."""
         if not (owner := self._read(path := self._directory / "owner")).endswith("\n"):
             fix = "restore it from a backup, or write in it the `owner` that Pulumi's state has, as one line"
             raise InputError(f"{path} is damaged", fix)

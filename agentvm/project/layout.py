@@ -33,9 +33,9 @@ class Project:
 
     @classmethod
     def locate(cls) -> "Project":
-        """Return the current project with no checks.
+        """Return the current project, without checking whether it is approved or is a copy.
 
-        Try AGENTVM_PROJECT, then a project whose guest mounts the working directory, then the nearest Pulumi.yaml.
+        Try AGENTVM_PROJECT, then the project whose guest mounts the working directory, then the nearest Pulumi.yaml.
         """
         if named := os.environ.get(PROJECT_VARIABLE):
             if not (Path(named).expanduser() / "Pulumi.yaml").is_file():
@@ -69,7 +69,11 @@ class Project:
         return sorted(path.name.removeprefix("Pulumi.").removesuffix(".yaml") for path in paths)
 
     def stack(self, name: str | None = None) -> "StackFiles":
-        """Return the named stack. The default is the stack in use, or else `local`, or else the only stack."""
+        """Return the named stack.
+
+        The default is AGENTVM_STACK, then the stack used on this computer, then one shared by another computer, then
+        `local`, then the only stack.
+        """
         names = self.stack_names()
         if not names:
             raise InputError(f"{self.root / 'stacks'} has no stack file", "run `agentvm init`")
@@ -87,7 +91,7 @@ class Project:
 
 @dataclass(frozen=True)
 class StackFiles:
-    """The files of one stack: its stack file and roster in the project, and its private keys and records."""
+    """One stack's files: the committed stack file and roster (list of computers), and private keys and records."""
 
     project: Project
     name: str
@@ -158,16 +162,19 @@ class StackFiles:
         return load_stack(self.file, self.held_slots())
 
     def slot_record(self, guest: str) -> Path:
-        """Return the file that holds a guest's slot number for as long as its VM may exist."""
+        """Return the file that reserves a guest's slot (its link number to the gateway) while its VM may exist."""
         return self.private("slots", guest)
 
     def held_slots(self) -> dict[str, int]:
-        """Return each existing guest's slot. A shared stack uses the roster, as local records may be out of date."""
+        """Return each existing guest's slot (its link number to the gateway).
+
+        A stack that several computers share uses its committed roster, as this computer's records may be out of date.
+        """
         roster = self.roster()
         return roster.slots if roster and (roster.is_shared or self.joined) else self.own_slots()
 
     def own_slots(self) -> dict[str, int]:
-        """Return each guest's slot according to this computer's own records."""
+        """Return each guest's slot (its link number to the gateway), as this computer's private records have it."""
         slots = self.project.existing("stacks", self.name, "slots") if self.used else None
         fix = "delete it, and run `agentvm up`, which takes the slot from Pulumi's state"
         return {record.name: int(formats.read_line(record, fix)) for record in slots.glob("[a-z]*")} if slots else {}

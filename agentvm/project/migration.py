@@ -1,7 +1,7 @@
 """Moving an old project's `.agentvm` directory into the user's state directory, even while its guests run.
 
-A rename does not disturb a guest's processes, which use open descriptors and their working directory. The move survives
-a crash: the old directory stays authoritative until a link replaces it, and every later step is repeatable.
+Renaming the directory does not disturb a guest's processes, which hold it open. The move also survives a crash: the
+old directory is the one in use until a link replaces it, and every later step can safely be repeated.
 """
 
 import errno
@@ -21,7 +21,7 @@ _OLD_REPOS_PATH = f"/{LINK}/repos/"
 
 
 def move(root: Path, state: Path, inode: int) -> None:
-    """Move `.agentvm` to `state` and leave a link in its place. Do nothing unless `.agentvm` still has this inode."""
+    """Move `.agentvm` to `state`, leaving a link in its place. Do nothing unless it is the directory with `inode`."""
     old = root / LINK
     if not has_directory(root) or old.stat().st_ino != inode:
         return
@@ -32,7 +32,7 @@ def move(root: Path, state: Path, inode: int) -> None:
         if not link.readlink().is_absolute() and not (target := link.resolve()).is_relative_to(old):
             files.link(link, target)
     if not state.is_symlink():
-        files.remove(state)  # Anything here is a leftover copy from an interrupted command.
+        files.remove(state)  # Anything at `state` is an interrupted command's leftover copy.
     try:
         _swap_for_link(old, state, state)
     except OSError as error:
@@ -50,7 +50,7 @@ def move(root: Path, state: Path, inode: int) -> None:
 
 
 def finish(root: Path, state: Path) -> None:
-    """Update the stored paths that name the old directory, and move the disks of any stopped VMs."""
+    """Update records that still name the old `.agentvm` directory, and move stopped VMs' disks into `state`."""
     vms = sorted(state.glob("stacks/*/vms/*"))
     shared.update_paths(root, [(root / LINK / vm.relative_to(state), vm) for vm in vms])
     for record in (*state.glob("stacks/*/code/*/*.json"), *state.glob("stacks/*/runs/*/record.json")):
@@ -61,7 +61,7 @@ def finish(root: Path, state: Path) -> None:
 
 
 def _swap_for_link(old: Path, destination: Path, state: Path) -> None:
-    """Move `old` to `destination`, leaving a link to `state`. Do it atomically if possible: Pulumi may be writing."""
+    """Move `old` to `destination` and make `old` a link to `state`, atomically if possible: Pulumi may be writing."""
     destination.unlink(missing_ok=True)
     destination.symlink_to(state)
     if not syscalls.exchange(old, destination):
@@ -71,7 +71,7 @@ def _swap_for_link(old: Path, destination: Path, state: Path) -> None:
 
 
 def _lock_stacks(old: Path, locks: ExitStack) -> None:
-    """Lock every stack, because anything that a command wrote during the copy would be lost."""
+    """Lock every stack, because anything that a command wrote to `old` while it is being copied would be lost."""
     for lock in old.glob("stacks/*/command.lock"):
         try:
             locks.enter_context(FileLock(lock, timeout=0))
@@ -80,7 +80,7 @@ def _lock_stacks(old: Path, locks: ExitStack) -> None:
 
 
 def _copy_except_vms(root: Path, state: Path) -> None:
-    """Copy `.agentvm` to `state` on another file system. The VM directories stay behind, and are linked to."""
+    """Copy `.agentvm` to `state` on another file system, except for the VM directories, which `state` links to."""
     old = root / LINK
     vms = [vm for vm in old.glob("stacks/*/vms/*") if vm.is_dir() and vm.resolve() == vm]
     with files.new_directory(state) as draft:
@@ -92,7 +92,7 @@ def _copy_except_vms(root: Path, state: Path) -> None:
 
 
 def _update_repository_path(record: Path, state: Path) -> None:
-    """Rewrite the path in a ledger or run record that names a repository under the old `.agentvm/repos`."""
+    """If a JSON record names a repository under the old `.agentvm/repos`, point it to `state`/repos instead."""
     with suppress(ValueError, LookupError, TypeError):  # A damaged record is reported later, by the code that uses it.
         stored = json.loads(record.read_bytes())
         section, key = (stored, "store") if "store" in stored else (stored["checkout"], "repository")
@@ -100,4 +100,4 @@ def _update_repository_path(record: Path, state: Path) -> None:
             section[key] = str(state / "repos" / name)
             before = record.stat()
             files.write(record, json.dumps(stored))
-            os.utime(record, ns=(before.st_atime_ns, before.st_mtime_ns))  # The ledger sorts its records by this time.
+            os.utime(record, ns=(before.st_atime_ns, before.st_mtime_ns))  # Keep the mtime: records are sorted by it.

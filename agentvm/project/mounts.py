@@ -59,9 +59,9 @@ def _checked_source(project: Project, guest: str, mount: Mount) -> Path:
 
 
 def _refuse_overlap(project: Project, key: str, path: str, writable: Sequence[Path], *, copied: bool = False) -> None:
-    """Raise if a path passes through a writable mount, where a guest could redirect it by planting a link."""
+    """Raise if a path passes through a directory that a guest can write, since the guest could plant a link there."""
     links, end = exposure.follow_links(project.root / Path(path).expanduser())
     for directory in writable:
-        # Copying a directory follows the links inside it, so it must not contain a writable mount either.
+        # A directory to be copied must not contain a writable mount either, since copying follows the links inside.
         if any(directory in step.parents for step in (*links, end)) or (copied and directory.is_relative_to(end)):
             raise InputError(f"{key}: {path} overlaps {directory}, which a guest can write", "move it out of there")

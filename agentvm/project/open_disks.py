@@ -15,13 +15,13 @@ from agentvm import files, pidfile, progress
 from agentvm.project.registry import LINK
 
 HOLDING_DIRECTORY = f"{LINK}-open-disks"
-_HOLDING_LINK = "open-disks"  # VMs are linked through this one link, so moving the project changes no other.
+_HOLDING_LINK = "open-disks"  # Every VM's link goes through this one, so only it changes when the project moves.
 
 
 def create_holding_directory(root: Path) -> Path:
-    """Create the holding directory, and return the path in it for the old `.agentvm`.
+    """Create the directory that holds VMs until they can be moved, and return the path in it for the old `.agentvm`.
 
-    It is made to look like a git repository, because `git clean -xdf` does not delete those.
+    The holding directory is made to look like a git repository, because `git clean -xdf` does not delete those.
     """
     for name in ("objects", "refs"):
         (root / HOLDING_DIRECTORY / ".git" / name).mkdir(parents=True, exist_ok=True)
@@ -30,20 +30,20 @@ def create_holding_directory(root: Path) -> Path:
 
 
 def link_vms(state: Path, root: Path, vms: Iterable[Path]) -> None:
-    """Link each of `vms`, a path relative to `state`, to that VM's directory in the holding directory."""
+    """For each relative path in `vms`, create a link in `state` to the VM's directory, which stays in the project."""
     (state / _HOLDING_LINK).symlink_to(root / HOLDING_DIRECTORY / LINK)
     for vm in vms:
         (state / vm).symlink_to(Path("../../..", _HOLDING_LINK, vm))
 
 
 def update_link(state: Path, root: Path) -> None:
-    """Point the link to the holding directory at the project's new location."""
+    """After a project moves to `root`, repair the link from `state` to the VM directories left in the project."""
     if (link := state / _HOLDING_LINK).is_symlink() and not link.exists():
         files.link(link, root / HOLDING_DIRECTORY / LINK)
 
 
 def move_if_stopped(vm: Path) -> None:
-    """Move a left-behind VM into the state directory if it has stopped. The caller must keep it from starting."""
+    """Move a stopped VM's directory from the project to the state directory. The caller must keep the VM stopped."""
     if _is_left_behind(vm) and vm.exists() and not pidfile.read(vm / "qemu.pid"):
         progress.say(f"Moving {vm.name}'s disk to {vm.parent}.")
         try:
@@ -60,14 +60,14 @@ def move_if_stopped(vm: Path) -> None:
 
 
 def finish_move(vm: Path) -> None:
-    """Complete a VM's move. Replacing its link takes two steps, so any command may find the move half done."""
+    """Finish a VM's move if it is half done: the link at `vm` is deleted, but the copy is not yet in its place."""
     if not os.path.lexists(vm):
         with suppress(FileNotFoundError):
             _staging_path(vm).rename(vm)
 
 
 def discard(vm: Path) -> None:
-    """Delete a VM's directory if it was left behind."""
+    """Delete a VM's directory if it is still in the project, waiting to be moved to the state directory."""
     if _is_left_behind(vm):
         files.remove(_staging_path(vm))
         vm.unlink()
@@ -75,11 +75,11 @@ def discard(vm: Path) -> None:
 
 
 def clean_up(state: Path) -> None:
-    """Delete everything in the holding directory except left-behind VMs, and delete it too if there are none."""
+    """Delete all of `.agentvm-open-disks` but the VMs still waiting to be moved. If none is, delete the directory."""
     if not (link := state / _HOLDING_LINK).is_symlink():
         return
     with FileLock(state / f"{_HOLDING_LINK}.lock"), suppress(FileNotFoundError):
-        # If the link leads anywhere else, agentvm did not create it, and must delete nothing through it.
+        # agentvm's own link ends in these two names. Any other link is someone else's, so delete nothing through it.
         if (old := link.readlink()).parts[-2:] != (HOLDING_DIRECTORY, LINK):
             return
         for staged in state.glob("stacks/*/arriving/*"):

@@ -1,4 +1,4 @@
-"""Pinned downloads. pins.json holds the URL and checksum of each, read from its publisher on first use.
+"""Pinned downloads. pins.json holds each download's URL and checksum, read from its publisher on first use.
 
 apt's packages cannot be pinned, so patches.json records only when the user last asked to update them.
 """
@@ -82,7 +82,6 @@ def claude(project: Project, version: str) -> Download:
 
 
 def claude_name(version: str) -> str:
-    """Return the key in pins.json for a version of Claude Code."""
     return f"claude-{version}"
 
 
@@ -147,7 +146,7 @@ def write(project: Project, pins: dict[str, Download]) -> None:
 
 
 def version_key(version: str) -> list[int]:
-    """Return the numbers in a version or a build's name, by which to sort it."""
+    """Return a sort key for a version or a build's name: the list of the numbers in it."""
     return [int(number) for number in re.findall(r"\d+", version)]
 
 
@@ -191,7 +190,7 @@ def patches_file(project: Project) -> Path:
 
 
 def patches_requested(project: Project) -> str | None:
-    """Return when `agentvm update` last asked for the distribution's patches, or None. A new time forces a new bake."""
+    """Return when `agentvm update` last asked for OS patches, or None. A change of this time rebuilds the template."""
     if not (path := patches_file(project)).exists():
         return None
     fix = "restore it from git, or delete it"

@@ -11,8 +11,8 @@ from agentvm.errors import InputError
 from agentvm.project.layout import Project
 from agentvm.spec.document import read_yaml
 
-# This path links to agentvm's virtual environment. It is not `.venv`, because the user may have one of that name,
-# and `uv sync` in the project would follow the link and uninstall agentvm.
+# This path links to agentvm's virtual environment. It is not named `.venv`, because the user may already have one,
+# and because `uv sync` in the project would follow a `.venv` link and uninstall agentvm.
 OWN_ENVIRONMENT = ".agentvm/venv"
 PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")  # Pulumi uses the first of these that exists.
 
@@ -34,7 +34,7 @@ def read(project: Project) -> Program:
     except (InputError, ValidationError):
         raise InputError(f"{path} is damaged, or lacks `name` or `runtime`", "restore it from git") from None
     if project.root / program.stack_directory != project.root / "stacks":
-        # Otherwise Pulumi would run the program with settings that agentvm has not checked.
+        # agentvm checks only the files in stacks/, so Pulumi must not read its settings from anywhere else.
         raise InputError(
             f"{path} has Pulumi look for stack files elsewhere than in stacks/",
             "write `stackConfigDir: stacks` in it; if it is another program's, give agentvm a directory of its own",
@@ -43,7 +43,7 @@ def read(project: Project) -> Program:
 
 
 def provide_environment(project: Project) -> None:
-    """Link Pulumi.yaml's `virtualenv` to agentvm's. If it is the user's own, check its agentvm version instead."""
+    """Link Pulumi.yaml's `virtualenv` path to agentvm's environment, or check agentvm's version in the user's own."""
     if not (configured := read(project).virtualenv):
         return
     path = project.private("venv") if configured == OWN_ENVIRONMENT else project.root / configured

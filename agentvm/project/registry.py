@@ -29,13 +29,13 @@ class Entry:
     device: int = 0
     inode: int = 0
     born: int | None = None  # This is the project directory's creation time in nanoseconds.
-    link_time: int | None = None  # This is the link's mtime in microseconds. `mv` and `cp -a` keep it; git does not.
-    salts: list[str] = field(default_factory=list)  # The stack files' salts identify a clone of the project.
+    link_time: int | None = None  # The `.agentvm` link's mtime in microseconds. `cp -a` keeps it; git does not.
+    salts: list[str] = field(default_factory=list)  # The stack files' `encryptionsalt`s, which reveal a clone.
     repository: int | None = None  # This identifies the git repository whose `info/exclude` lists `.agentvm`.
     approved: bool = False
     has_state: bool = False
-    moving_inode: int | None = None  # During a migration, this is the inode of the old `.agentvm` directory.
-    migrating: bool = False  # This is True until the move from a `.agentvm` directory has fully finished.
+    moving_inode: int | None = None  # This is the inode of an old `.agentvm` directory while it is being moved.
+    migrating: bool = False  # This is True while an old `.agentvm` directory's move to `state` is unfinished.
 
     @property
     def file(self) -> Path:
@@ -61,7 +61,7 @@ class Entry:
             return True
         if not self.is_orphan:  # A file system snapshot or a bind mount has the same inode as the original.
             return root.samefile(self.root)
-        return self.born is not None or self.matches_link_in(root)  # Inodes get reused, so require more evidence.
+        return self.born is not None or self.matches_link_in(root)  # An inode alone may have been reused.
 
     def was_restored_or_moved_to(self, root: Path) -> bool:
         """Return whether `root` is this project, restored from a backup or moved to another file system."""
@@ -117,7 +117,7 @@ def lock() -> FileLock:
 
 
 def new_entry(root: Path) -> Entry:
-    """Return a new, unsaved entry. Its id is random, so that a repository cannot include a link to its state."""
+    """Return a new, unsaved entry. Its id is random, so a malicious repository cannot guess its state's path."""
     name = re.sub(r"[^A-Za-z0-9]+", "-", root.name).strip("-")[:24] or "project"
     return Entry(f"{name}-{secrets.token_hex(5)}", str(root))
 
@@ -141,7 +141,7 @@ def entries() -> list[Entry]:
 
 
 def linked_entry(root: Path) -> Entry | None:
-    """Return the entry that the project's `.agentvm` link points to. In a copy, that is another project's entry."""
+    """Return the entry whose state directory `.agentvm` links to. In a copied project, that is the original's entry."""
     target = link_target(root)
     if target and os.path.isfile(file := directory() / f"{target.name}.json"):  # noqa: PTH113 - Path.is_file can raise.
         return entry if (entry := read(file)).state == target else None
@@ -175,7 +175,7 @@ def link_target(root: Path) -> Path | None:
 def has_directory(root: Path) -> bool:
     """Return whether `.agentvm` is a real directory, as left by an older release, a backup or a repository.
 
-    A directory that holds only `venv` does not count, since Pulumi creates that if it runs while the link is missing.
+    A directory that holds only `venv` does not count: Pulumi creates one if it runs while `.agentvm` is missing.
     """
     with suppress(OSError):
         return not (root / LINK).is_symlink() and any(path.name != "venv" for path in (root / LINK).iterdir())

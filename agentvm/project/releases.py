@@ -1,4 +1,4 @@
-"""Finding releases that are newer than a template's pins, and preparing the edits that update to them."""
+"""Finding releases newer than those pinned for the guests' template image, and preparing the edits to update them."""
 
 import json
 import re
@@ -29,7 +29,7 @@ class Release:
 
 
 def newer(project: Project, template: Template, *, image: bool, claude: bool) -> list[Release]:
-    """Return the releases that are newer than the pins. A custom image and an exact Node.js version are skipped."""
+    """Return the releases newer than the pinned ones. A custom image and an exact Node.js version are skipped."""
     pinned, found = pins.load(project), []
     if image and isinstance(name := template.image, str):
         newest, old = pins.PUBLISHERS[name].newest(), pinned.get(name)

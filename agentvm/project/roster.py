@@ -1,4 +1,4 @@
-"""The roster: the public keys and guest slots that a stack's computers share through git. It holds no secrets."""
+"""The roster: the public keys and guest link numbers that a stack's computers share through git. It has no secrets."""
 
 from typing import Annotated, Literal
 
@@ -17,18 +17,18 @@ Certificate = Annotated[str, Field(pattern=r"^ssh-ed25519-cert-v01@openssh\.com 
 class Computer(BaseModel):
     login: Key
     signer: Key
-    # Each signer's certificate for `login` lets this computer log in to snapshots that were taken before it joined.
+    # Certificates for `login`, by signing key. They let this computer log in even to snapshots from before it joined.
     certificates: dict[Key, Certificate] = {}
 
 
 class Roster(BaseModel):
     version: Literal[1] = 1
     owner: Annotated[str, Field(pattern=r"^[0-9a-f]{10}$")]
-    # This is the roster's creation time, set only if guests already existed. Older snapshots accept no certificates.
+    # The roster's creation time, if guests already existed then. Snapshots older than this accept no certificates.
     since: AwareDatetime | None = None
     computers: dict[Name, Computer] = {}
     removed: list[Key] = []
-    host_keys: dict[Name, list[Key]] = {}  # A machine has one possible host key for each computer that may build it.
+    host_keys: dict[Name, list[Key]] = {}  # By machine name: one SSH host key for each computer that may build it.
     slots: dict[Name, Annotated[int, Field(ge=1, le=MAX_SLOTS)]] = {}
 
     @property

@@ -1,7 +1,7 @@
 """Records of which workstation directories are mounted in guests, and of the project that each guest belongs to.
 
-A guest could plant a malicious project in a mounted directory. So a command run there uses the recorded project instead
-of searching for a Pulumi.yaml.
+A guest could plant a malicious project in a mounted directory. So an agentvm command run in such a directory uses the
+recorded project, and does not search for a Pulumi.yaml.
 """
 
 import hashlib
@@ -18,7 +18,7 @@ def record_mounts(project: Path, vm: Path, directories: Iterable[Path]) -> None:
     """Record the directories that a VM mounts, replacing its earlier record. `vm` is the VM's directory."""
     entry = _record_file(vm)
     if entry.exists():
-        formats.read(entry)  # This raises, so that a newer agentvm's record is not overwritten.
+        formats.read(entry)  # This raises if a newer agentvm wrote the record, so that it is not overwritten.
     if names := sorted(map(str, directories)):
         files.write(entry, json.dumps({"version": 1, "project": str(project), "directories": names}))
     else:
@@ -35,13 +35,13 @@ def update_paths(project: Path, moves: Iterable[tuple[Path, Path]]) -> None:
 
 
 def projects_sharing(directory: Path) -> set[Path]:
-    """Return the projects that have a guest in which `directory` is mounted."""
+    """Return the projects whose guests mount `directory` or one of its parents."""
     entries = map(_read, _records_directory().glob("[!.]*.json"))
     return {project for project, directories in entries if any(map(directory.is_relative_to, directories))}
 
 
 def _read(path: Path) -> tuple[Path, list[Path]]:
-    """Return a record's project and directories. A damaged record raises, since skipping it would be unsafe."""
+    """Return a record's project and directories. Raise if it is damaged: skipping it could hide a guest's mount."""
 
     def parse(content: bytes) -> tuple[Path, list[Path]]:
         record = json.loads(content)

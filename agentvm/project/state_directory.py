@@ -13,7 +13,7 @@ from agentvm.project.registry import LINK, Entry
 def find(root: Path) -> Path | None:
     """Return the project's state directory if it has one, without creating or moving anything."""
     root = root.resolve()
-    is_directory = registry.has_directory(root)  # Check before reading the entry, in case a migration is under way.
+    is_directory = registry.has_directory(root)  # Check this first: another command may be moving the directory.
     entry = registry.own_entry(root)
     if is_directory and not (entry and entry.has_state and not entry.moving_inode):
         return root / LINK
@@ -49,7 +49,7 @@ def find_or_create_entry(root: Path) -> Entry:
 
 
 def attach(root: Path, entry: Entry) -> Entry:
-    """Attach `entry`'s state directory to the project, and save the entry. The caller must hold the registry's lock."""
+    """Set up `entry`'s state directory, link `.agentvm` to it, and save `entry`. Hold the registry's lock to call."""
     if not entry.has_state and registry.has_directory(root):
         approved = entry.approved or copies.was_used_here(root)
         inode = (root / LINK).stat().st_ino
@@ -80,15 +80,15 @@ def remove(root: Path) -> None:
             entry.saved(has_state=False, salts=[])
             (root / LINK).unlink(missing_ok=True)
             files.remove(entry.state)
-            # This path is a link if the user kept the state elsewhere.
+            # If the user kept the state elsewhere, the registry has a link to it, so delete that link too.
             entry.file.with_suffix("").unlink(missing_ok=True)
 
 
 def root_for_editor(named: Path) -> Path:
-    """Return the project root for a path in an SSH Include file, which is a state directory or a project root.
+    """Return the project root for `named`: the state directory or project root that an editor's SSH config names.
 
-    An editor may lack the XDG_STATE_HOME of the user's shell. So this also restores that variable from the path, for
-    the whole process and its children.
+    An editor may lack the XDG_STATE_HOME of the user's shell. So this also sets that variable, from the state
+    directory's path, for the whole process and its children.
     """
     state = registry.link_target(named) or named
     if state.parts[-3:-1] != ("agentvm", "projects") or not (file := state.with_suffix(".json")).is_file():

@@ -24,7 +24,7 @@ class _Node:
     """A YAML value with its position in the text."""
 
     event: Any
-    start: int  # This includes the value's anchor, if it has one.
+    start: int  # If the value has an `&anchor`, this is where the anchor starts.
     end: int
     children: list["_Node"] = field(default_factory=list)
 
@@ -39,7 +39,7 @@ class _Node:
 
 
 def with_value(content: bytes, path: Sequence[str], value: object) -> bytes | None:
-    """Return `content` with the key at `path` set, or None if the file's layout does not allow a local edit.
+    """Return `content` with the key at `path` set, or None if that cannot be done without rewriting other lines.
 
     If the value is a list, the entries that remain keep their order and formatting.
     """
@@ -72,7 +72,7 @@ class _Editor:
     def set(self, path: Sequence[str], value: object) -> str:
         node, key, in_block = self._root, self._root, True
         for depth, name in enumerate(path):
-            # A `<<` merge is only one level deep, so everything below this key may have to be written out in full.
+            # This is the full new value of `name`. An override of a `<<` merge needs it all, since merges are shallow.
             whole = _with_replaced(_value_at(self._document, path[: depth + 1]), path[depth + 1 :], value)
             if isinstance(node.event, yaml.AliasEvent):
                 return self._splice(node.start, node.end, f"{{<<: *{node.event.anchor}, {_flow_pair(name, whole)}}}")
@@ -170,7 +170,6 @@ class _Editor:
         return _without_anchor(text, key, node)
 
     def _aliases_of(self, node: _Node) -> list[_Node]:
-        """Return the aliases that refer to this node's anchor."""
         if isinstance(node.event, yaml.AliasEvent) or not node.event.anchor:
             return []
         aliases = (each for each in self._root.walk() if isinstance(each.event, yaml.AliasEvent))
@@ -205,7 +204,7 @@ def _parse(text: str) -> _Node:
         start, end = event.start_mark.index, event.end_mark.index
         if isinstance(event, yaml.NodeEvent):
             node = _Node(event, start, end)
-            if getattr(event, "style", None) in ("|", ">"):  # The parser ends a block scalar on the following line.
+            if getattr(event, "style", None) in ("|", ">"):  # The parser's end position is on the next line.
                 node.end = start + len(re.sub(r"\r?\n *\Z", "", text[start:end]))
             open_nodes[-1].children.append(node)
             if isinstance(event, yaml.CollectionStartEvent):
@@ -270,7 +269,6 @@ def _value_at(document: Any, path: Sequence[str]) -> Any:
 
 
 def _with_replaced(document: Any, path: Sequence[str], value: object) -> Any:
-    """Return a copy of a parsed document with `value` at `path`."""
     if not path:
         return value
     inner = document if isinstance(document, dict) else {}
