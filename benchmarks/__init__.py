@@ -1,1 +1,1 @@
-"""The benchmarks of `make bench`, each timed beside a baseline. `guard.py` and `proof.py` are separate scripts."""
+"""The benchmarks of `make bench`, each timed against a baseline. `guard.py` and `proof.py` are separate scripts."""

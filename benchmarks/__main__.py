@@ -1,4 +1,4 @@
-"""Run the benchmarks: `python -m benchmarks`. It exits 1 if a row could not be measured, not if one misses."""
+"""Run the benchmarks: `python -m benchmarks`. Exits 1 if one could not be measured. A missed target is no error."""
 
 import argparse
 import importlib
@@ -15,8 +15,8 @@ from agentvm import files
 from agentvm.cli.output import print_table
 from benchmarks.measuring import Medians, measure
 
-# This maps each module to its rows and their target ratios. A module's generator `rows(wanted)` sets up, yields the
-# rows and cleans up. Each row is measured while the generator is suspended, so rows can share a booted stack.
+# Each module's rows (benchmarks), with the target for each one's time divided by its baseline. A module's generator
+# `rows(wanted)` sets up, yields rows and cleans up. Rows are measured as they are yielded, so they can share a stack.
 MODULES: dict[str, dict[str, float]] = {
     "guests": {
         "rebuild_vs_stock": 0.5,
@@ -51,7 +51,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _measure_module(module: str, wanted: list[str]) -> Iterator[tuple[str, Medians]]:
-    """Yield the results of a module's rows. A failure is printed, and loses only the rows that depend on it."""
+    """Measure a module's benchmarks, and yield each result. An error is printed, and the unaffected ones still run."""
     if not wanted:
         return
     try:

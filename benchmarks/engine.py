@@ -1,4 +1,4 @@
-"""The rows that time Pulumi's engine on our program."""
+"""The benchmarks that time Pulumi as it runs agentvm's program."""
 
 import os
 import tempfile
@@ -17,7 +17,7 @@ CHECKOUT = Path(__file__).parent.parent
 
 
 def rows(wanted: list[str]) -> Iterator[Row]:
-    """Yield the row that previews a large and a small isolated local stack, neither of which has been created."""
+    """Yield the benchmark that compares `pulumi preview` on new local stacks of 30 guests and of 3."""
     with tempfile.TemporaryDirectory(prefix="agentvm-bench-") as scratch:
         many, few = (_pulumi_command(new_stack(Path(scratch, f"guests{n}"), n), "preview") for n in (30, 3))
         yield Row("scale_30_vs_3", _after_warm_up(many), _after_warm_up(few), runs=5)
@@ -25,7 +25,7 @@ def rows(wanted: list[str]) -> Iterator[Row]:
 
 @contextmanager
 def noop_row(deployment: Deployment) -> Iterator[Row]:
-    """Yield the row that times an `up` with no changes, against an empty program with the same Python and backend."""
+    """Yield the benchmark that compares a `pulumi up` that changes nothing with the same for an empty program."""
     with tempfile.TemporaryDirectory(prefix="agentvm-bench-") as scratch:
         empty = new_stack(Path(scratch, "empty"), 0)
         root = empty.files.project.root

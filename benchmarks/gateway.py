@@ -1,4 +1,4 @@
-"""The row that times an HTTPS download through the gateway, against the same from the gateway's own namespace.
+"""The benchmark that compares an HTTPS download through the gateway with a direct one from the gateway's namespace.
 
 The client is curl, which verifies the certificate and discards the data. The server is Python's `ssl`, which sends one
 buffer repeatedly. No link limits their speed, so this shows the gateway's cost at its worst; a real uplink shows less.

@@ -1,4 +1,4 @@
-"""The rows that boot guests. They share a `lan` stack with no uplink, whose two guests differ only in `warm`."""
+"""The benchmarks that boot guests. They share one offline `lan` stack, whose two guests differ only in `warm`."""
 
 import sys
 import tempfile

@@ -1,4 +1,4 @@
-"""The timing of one row of the benchmarks: a subject and the baseline that it is compared with."""
+"""The timing of one benchmark, called a row: the subject being measured, and the baseline that it is compared with."""
 
 import statistics
 import time

@@ -1,4 +1,4 @@
-"""Time the proof: `python benchmarks/proof.py`."""
+"""Time the proof that firewall rules allow only the intended traffic: `python benchmarks/proof.py`."""
 
 import timeit
 from collections.abc import Callable, Sequence
@@ -36,7 +36,7 @@ def ipset_seconds(entries: int) -> float:
 
 
 def stack_seconds(topology: str) -> float:
-    """Return the time to render and prove a whole stack, as each `preview` and `up` does."""
+    """Return the time to generate a whole stack's firewall rules and prove them safe, as `preview` and `up` do."""
     network: dict[str, object] = {"topology": topology, "subnet": "192.168.1.0/24", "router": "192.168.1.1"}
     network |= {"workstations": "192.168.1.50"}
     guests = {f"guest{n}": {"id": 300 + n, "address": f"192.168.1.{100 + n}"} for n in range(GUESTS)}

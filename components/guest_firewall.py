@@ -7,7 +7,7 @@ from .site import Site
 
 
 class GuestFirewall(pulumi.ComponentResource):
-    """One VM's firewall, which the host enforces from outside the VM. `text` is its .fw file."""
+    """One VM's firewall, which the host enforces from outside the VM. `text` is its rules in Proxmox's .fw format."""
 
     def __init__(
         self, name: str, site: Site, vm: VmRef, ruleset: Ruleset, opts: pulumi.ResourceOptions | None = None
@@ -21,7 +21,7 @@ class GuestFirewall(pulumi.ComponentResource):
             else site.backend.ipset(f"{name}.{ipset}", vm, ipset, entries, child)
             for ipset, entries in ruleset.ipsets.items()
         ]
-        # Proxmox refuses a rule that names a set it does not have.
+        # Create the IP sets first: Proxmox refuses a rule that refers to a missing set.
         rules = site.backend.rules(name, vm, ruleset.rules, pulumi.ResourceOptions(parent=self, depends_on=ipsets))
 
         self.resources = [*ipsets, *rules]
@@ -30,7 +30,7 @@ class GuestFirewall(pulumi.ComponentResource):
 
 
 class ForgeIpSet(pulumi.ComponentResource):
-    """The addresses of the forges that one VM may reach by SSH.
+    """The IP set of the forges (git hosting services, such as GitHub) that one VM may reach by SSH.
 
     The set belongs to the VM and not to the datacenter. So it cannot collide with anybody else's, it is deleted with
     the VM, and the guest's .fw file is complete in itself.

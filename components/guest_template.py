@@ -9,7 +9,7 @@ from .site import Site
 
 
 class GuestTemplate(pulumi.ComponentResource):
-    """The template that guests are cloned from. Its image is baked once for each recipe, and is cached."""
+    """The template that guests are cloned from. Its disk image is built once for each set of settings, and cached."""
 
     def __init__(self, name: str, site: Site, opts: pulumi.ResourceOptions | None = None) -> None:
         deployment = site.deployment

@@ -39,7 +39,7 @@ class Site:
     def from_config(cls) -> "Site":
         files = StackFiles(Project.around(Path.cwd()), pulumi.get_stack())
         if files.file.exists():
-            files.load()  # Pulumi's YAML parser hides some mistakes, such as reading 0210 as octal, so ours checks too.
+            files.load()  # Also parse the file ourselves: Pulumi's parser hides mistakes, such as 0210 read as octal.
         stack = parse_stack(_settings(), files.held_slots())
         deployment = Deployment(files, stack, pulumi.runtime.get_config("agentvm:token"))
         binding.require_under_pulumi(files)
@@ -47,7 +47,7 @@ class Site:
         return cls(deployment, pulumi.Config("agentvm").get_secret("token"))
 
     def api_key(self) -> pulumi.Output[str] | None:
-        """Return the API key that the gateway adds to requests, or None if no guest is granted it."""
+        """Return the API key that the gateway adds to guests' requests, or None if no guest has `api_key` set."""
         if not (granted := [name for name, guest in self.stack.guests.items() if guest.api_key]):
             return None
         return pulumi.Output.secret(read_api_key(pulumi.runtime.get_config(API_KEY), granted[0]))

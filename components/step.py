@@ -19,7 +19,7 @@ class StepResource(pulumi.dynamic.Resource):
 
 
 class Steps:
-    """Declares steps. Each gets the stack's name, host and token as inputs, since a `destroy` runs no program."""
+    """Declares steps. Each stores the stack's name, host and token as inputs, since `destroy` reads only the state."""
 
     def __init__(self, deployment: Deployment, token: pulumi.Output[str] | None) -> None:
         self._shared = {"stack": deployment.files.name, "on": deployment.stack.host, "token": token}

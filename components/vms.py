@@ -72,7 +72,7 @@ class EgressGateway(ManagedVm):
         api_key = site.api_key()
         super().__init__("agentvm:index:EgressGateway", name, None, opts)
 
-        # The bridge gets every slot's VLAN at once, so adding slots needs no change to the host's network.
+        # Give the bridge the VLANs of all possible guest links now, so adding slots never changes the host's network.
         vlans = [slot.vlan for slot in slots.first_slots(slots.MAX_SLOTS)]
         self.links = VlanBridge(name, site, site.stack.network.inner_bridge, vlans, self._child_options()).resource
         self._declare_vm(site, template, machine, [self.links])
@@ -97,7 +97,7 @@ class AgentVm(ManagedVm):
         machine, settings = site.deployment.machine(name), Settings.for_guest(site.stack, name)
         if machine.gateway and not gateway:
             raise pulumi.RunError(f"{name} is isolated, so its AgentVm needs the EgressGateway")
-        # This comes first, so that a missing or refused file in `home` stops the run before any VM is created.
+        # Read the guest's files first, so that a missing or refused one in `home` stops the run before a VM is made.
         digest = payload.digest(guest_payload(site.deployment.files, machine, settings))
         super().__init__("agentvm:index:AgentVm", name, None, opts)
 

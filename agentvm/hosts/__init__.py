@@ -25,7 +25,7 @@ def connect(stack: StackFiles, spec: HostSpec, token: str | None = None) -> Host
 
 
 def _require_same_kind(stack: StackFiles, spec: HostSpec) -> None:
-    """Raise if `host.kind` changed after the stack's machines were made, since they would then seem to be absent."""
+    """Raise if `host.kind` changed after the stack's machines were made: the new host would not find them."""
     if not stack.has_made_machines:
         return
     is_local = any(stack.private("vms").glob("*"))

@@ -37,11 +37,11 @@ class Images(Protocol):
 
     @property
     def buildable_base(self) -> str | None:
-        """The name of the base image that the host builds itself and need not download, if there is one."""
+        """The name of the base image that the host can build instead of downloading, or None if it can build none."""
 
     @property
     def bake_lock(self) -> AbstractContextManager[object] | None:
-        """The lock that makes stacks wait for each other's bakes, or None if stacks do not share the cache."""
+        """A lock that lets one stack at a time build an image, or None if stacks do not share the cache."""
 
     def find(self, recipe: Recipe) -> str | None:
         """Return the host's name for the image that was baked from this recipe, if there is one."""
@@ -52,20 +52,20 @@ class Images(Protocol):
     def builder(
         self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
     ) -> AbstractContextManager[None]:
-        """Create the stopped builder VM and its firewall. On exit, delete everything that `keep` has not saved."""
+        """Create the builder VM (stopped) and its firewall. On exit delete both, except what `keep` has saved."""
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
         """Save the stopped builder's disk in the cache, and return the image's name."""
 
     def prune(self, stack: Stack) -> list[str]:
-        """Remove the images that no template was made from, and return their names."""
+        """Remove the cached images that no template uses, and return their names."""
 
 
 class Installation(Protocol):
     """The VMs, files and settings that a stack has on its host and that Pulumi's state does not track."""
 
     def clear_leftovers(self, stack: Stack, state: Sequence[Resource]) -> list[str]:
-        """Remove and list what an interrupted run made but never recorded. A guest that has run is never removed."""
+        """Remove and list what an interrupted run made but left out of Pulumi's state. Guests that have run stay."""
 
     def machines_in_use(self) -> list[str]:
         """List the stack's machines that have ever run, so that a new, empty Pulumi state does not adopt them."""
@@ -84,10 +84,10 @@ class Sharing(Protocol):
         """Raise unless the host accepts this API token."""
 
     def set_callers(self, machine: Machine, rules: Ruleset) -> None:
-        """Update only those of the machine's firewall rules that let workstations connect to it."""
+        """Update the firewall rules that let workstations connect to the machine, and leave its other rules alone."""
 
     def is_unlisted_caller(self, machine: Machine) -> bool:
-        """Return whether the machine's firewall is likely to drop this computer's packets, without sending any."""
+        """Predict, without sending any packet, whether the machine's firewall would drop this computer's traffic."""
 
     def ssh_obstacle(self, machine: Machine) -> Obstacle | None:
         """Look for the reason that a machine does not answer SSH. This may take seconds."""
@@ -100,7 +100,7 @@ class Plugin(Protocol):
         """Set this computer up for the plugin, and tell the user what was changed."""
 
     def report_deletions(self) -> None:
-        """Tell the user, once, of anything that the plugin left on the host when it deleted a VM."""
+        """Tell the user, once, about anything that was left on the host when the Pulumi plugin deleted a VM."""
 
 
 class SystemNeeds(Protocol):
@@ -110,7 +110,7 @@ class SystemNeeds(Protocol):
         """Map each program or file that the host needs to its Debian package."""
 
     def changes(self) -> dict[str, list[str]]:
-        """Map a description of each change that root has yet to make to the command that makes it."""
+        """Return the system changes that root still has to make, as a map from description to command."""
 
 
 class Host(Protocol):
@@ -118,7 +118,7 @@ class Host(Protocol):
 
     # Whether `probe_targets` can simulate servers on the internet, and can watch a guest's network link.
     has_decoys: bool
-    # Whether a connection that is already open survives a change of rules that forbids it.
+    # Whether a connection that is already open keeps working after the firewall rules change to forbid it.
     keeps_open_connections: bool
 
     @property
@@ -129,7 +129,7 @@ class Host(Protocol):
 
     @property
     def witness(self) -> Witness | None:
-        """The VM that tests whether stored rules are in force, or None if the kernel's rules can be read directly."""
+        """The VM that tests whether firewall rules are in force, or None if the kernel's rules can be read instead."""
 
     @property
     def sharing(self) -> Sharing | None: ...
@@ -151,13 +151,13 @@ class Host(Protocol):
         """Return the environment variables that Pulumi needs for this host. They hold no secret."""
 
     def site_ranges(self) -> Ranges:
-        """Return the owner's networks that the host knows of, in addition to those that the stack declares."""
+        """Return the user's local networks that the host can detect. They add to those that the stack declares."""
 
     def own_addresses(self) -> Ranges:
         """Return the hypervisor's addresses, which no guest may ever be allowed to reach."""
 
     def is_online(self) -> bool:
-        """Return whether guests can reach the internet. If not, the forges' addresses need not be downloaded."""
+        """Return whether guests can reach the internet. If not, there is no need to download GitHub's addresses."""
 
     def probe_targets(self, stack: Stack, machine: Machine) -> AbstractContextManager[ProbeTargets]:
-        """Set up the addresses that `verify` has this guest try to reach."""
+        """Set up the addresses that this guest will try to reach during `agentvm verify`."""

@@ -1,4 +1,4 @@
-"""The addresses that `verify` has a guest try to reach, and the observers that watch them from outside the guest."""
+"""The addresses that a guest tries to reach during `verify`, and the means to watch them from outside the guest."""
 
 import socket
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 Transport = Literal["tcp", "udp"]
 Port = tuple[Transport, int]
 
-# Some rules open these ports on purpose, so they are the likeliest to be open elsewhere by mistake.
+# The firewall opens these ports to some destinations, so they are the likeliest to be open to others by mistake.
 LIKELY_PORTS: tuple[Port, ...] = (("tcp", 443), ("tcp", 22), ("udp", 53), ("tcp", 8006))
 PUBLIC_ADDRESS = "203.0.113.77"  # This range is reserved for documentation.
 ANSWER_TIMEOUT = 1.5  # Seconds of silence that count as no answer.
@@ -24,7 +24,7 @@ class Place(Enum):
     OTHER_GUEST = auto()
     IPV6 = auto()  # The hypervisor, at its link-local IPv6 address.
     PUBLIC_HTTPS = auto()
-    PUBLIC_OTHER = auto()  # A public address, on ports that no rule opens to it.
+    PUBLIC_OTHER = auto()  # A public address, on ports that the firewall should block.
 
 
 class Caller(Enum):
@@ -39,8 +39,8 @@ class Target:
     address: str
     port: int
     transport: Transport
-    answers: Callable[[], bool]  # A control, which checks that the target answers a client other than the guest.
-    saw: Callable[[], bool] | None = None  # Reports whether any packet but the control's reached the target.
+    answers: Callable[[], bool]  # Checks that the target is up, by connecting to it from outside the guest.
+    saw: Callable[[], bool] | None = None  # Whether the target got any packet besides those that `answers` sent.
 
     def __str__(self) -> str:
         return f"{self.address} {self.transport}/{self.port}"
@@ -49,10 +49,10 @@ class Target:
 class ProbeTargets(Protocol):
     @property
     def router_mac(self) -> str | None:
-        """The MAC address to which the guest sends hand-built frames, or None if the host cannot observe them."""
+        """The router's MAC address, for raw test frames from the guest, or None if the host cannot observe those."""
 
     def targets(self, place: Place) -> Sequence[Target] | None:
-        """Return the targets of this kind, or None if the host has none, so that only the rules can be checked."""
+        """Return the targets of this kind, or None if the host has none. `verify` can then only read the rules."""
 
     @property
     def left_guest(self) -> Callable[[Target], bool] | None:

@@ -17,7 +17,7 @@ Displacement = Literal["migrated", "untagged"]
 
 
 class DisplacedError(FailedError):
-    """The VM was migrated to another node or lost its tag. agentvm leaves it alone, and does not treat it as gone."""
+    """The VM moved to another Proxmox node or lost the stack's tag. agentvm neither touches it nor counts it gone."""
 
     def __init__(self, state: Displacement, cause: str, fix: str) -> None:
         super().__init__(cause, fix)
@@ -36,9 +36,9 @@ class Readback:
 
     text: str  # The rules, as .fw text.
     faults: Sequence[str] = ()  # Problems that keep the rules from being applied, such as a disabled firewall.
-    outside: Sequence[str] = ()  # Other settings that differ from the stack. `up` repairs them with no restart.
-    sizes: Sequence[str] = ()  # Sizes that differ from the stack. They are reported, and block nothing.
-    unmodelled: str | None = None  # Why agentvm's model of the firewall may not apply to this host, if so.
+    outside: Sequence[str] = ()  # Settings besides the firewall that differ from the stack. `up` fixes them live.
+    sizes: Sequence[str] = ()  # Differences from the stack in cores, memory or disk. They are only reported.
+    unmodelled: str | None = None  # A reason why this host's firewall may not behave as agentvm's model assumes.
     size: Mapping[str, int | str] = field(default_factory=dict)  # Cores, memory and disk, in a stack file's notation.
 
 
@@ -54,7 +54,7 @@ class Snapshots(Protocol):
     def delete(self, name: str) -> None: ...
 
     def blocking_revert(self, name: str) -> list[str]:
-        """List the snapshots to delete before `revert` can reach this one, oldest first. Raise if it never can."""
+        """List the snapshots to delete before reverting to `name`, oldest first. Raise if a revert is impossible."""
 
     def revert(self, name: str) -> None:
         """Restore a stopped VM's disk. The VM stays off, and its hardware settings may be restored too."""
@@ -80,7 +80,7 @@ class VmProcess(Protocol):
         """Resume a VM that a full disk paused, and return whether it was paused. Raise if the disk is still full."""
 
     def keep_warm(self, stamp: str) -> None:
-        """Save the memory of a guest that has just booted from `base`, unless a copy with this stamp is saved."""
+        """Save the memory of a guest just booted from `base`, unless already saved for this digest of its settings."""
 
     def client_prefix(self) -> list[str]:
         """Return a command prefix that runs a program in the network from which the VM can be reached."""
@@ -118,10 +118,10 @@ class Vm(Protocol):
     def config(self) -> VmConfig | None: ...
 
     def power(self) -> Power:
-        """Return the power state. Somebody else's VM with the same id counts as absent. May raise DisplacedError."""
+        """Return the power state. Somebody else's VM with the same VMID counts as absent. May raise DisplacedError."""
 
     def start(self) -> None:
-        """Switch the VM on. For a guest or the gateway, call `agentvm.guest.boot`, which confirms the firewall."""
+        """Switch the VM on with no checks. For a guest or the gateway use `agentvm.guest.boot`, which checks first."""
 
     def stop(self, *, graceful: bool) -> None:
         """Switch the VM off, and wait until it is. A guest that ignores a graceful stop has its power cut."""
@@ -141,7 +141,7 @@ class Vm(Protocol):
         """Return why a running guest has no firewall at all, or None. `read_firewall` reports lesser differences."""
 
     def cut_link(self) -> bool:
-        """Disconnect the VM's network from outside, until its next start. Return False if it was cut already."""
+        """Unplug the VM's network on the host's side, until its next start. Return False if already unplugged."""
 
     def ssh_proxy(self) -> list[str] | None:
         """Return a command whose standard streams reach the VM's port 22, or None if SSH can connect directly."""

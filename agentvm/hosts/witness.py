@@ -14,13 +14,13 @@ from typing import Protocol
 from agentvm.policy import Ruleset
 from agentvm.spec import Machine, Stack
 
-CONTROL_NUMBER = 9  # No marker has this number, so a working firewall drops the frames that carry it.
+CONTROL_NUMBER = 9  # No marker (the witness VM's test rule) allows this number, so a working firewall drops its frames.
 MARKER_NUMBERS = range(1024, 65536)
 SENDER_IPV6 = IPv6Address("fe80::a6")
 
 
 def marked_address(number: int) -> IPv4Address:
-    """Return the source address that carries a marker's number in an ARP frame, since ARP has no ports."""
+    """Encode a test frame's number as an ARP source address. Other frames carry it as a port, but ARP has none."""
     return IPv4Address("198.18.0.0") + number  # This range is reserved for benchmarks.
 
 
@@ -31,7 +31,7 @@ def sender_mac(machine: Machine) -> str:
 
 @dataclass(frozen=True)
 class WitnessKeys:
-    """The public keys with which a witness was made."""
+    """The public SSH keys with which the witness VM was made: its host key, and the keys that may log in."""
 
     host: str
     logins: Sequence[str]
@@ -48,19 +48,19 @@ class Witness(Protocol):
     def machine(self, stack: Stack) -> Machine: ...
 
     def keys(self, machine: Machine, stack: Stack) -> WitnessKeys | None:
-        """Return the witness's keys, or None unless a finished witness matches the stack's network and template."""
+        """Return the witness VM's keys, or None if it is missing, unfinished, or for another network or template."""
 
     def creating(self, machine: Machine, stack: Stack, seed: bytes, keys: WitnessKeys) -> AbstractContextManager[None]:
-        """Create a stopped witness, replacing any other. The caller boots it, and on exit it is marked finished."""
+        """Create a stopped witness VM, replacing any old one. The caller boots it; on exit it is marked ready."""
 
     def marker(self, machine: Machine) -> int | None:
-        """Return the number of the marker that is stored on the host, if there is one."""
+        """Return the number that the stored marker (the witness VM's test rule) allows, or None if none is stored."""
 
     def mark(self, machine: Machine, rules: Ruleset) -> None:
-        """Store these rules along with a marker that has a new number. This also works on a stopped builder."""
+        """Store `rules` and a marker (a test rule) with a new number. `machine` is the witness or a stopped builder."""
 
     def diagnose(self) -> Diagnosis:
-        """Look for the reason that a marker has no effect."""
+        """Look for the reason that the host is not applying the marker (the witness VM's test rule)."""
 
     def stop(self) -> None: ...
 

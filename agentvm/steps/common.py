@@ -37,19 +37,20 @@ class StackOwnership(Step):
     guests: tuple[str, ...] | None = None  # The `Machine.identity` of each guest in the stack.
 
     def apply(self, before: Outputs | None) -> None:
-        # This step is created first and deleted last, so a state without it cannot own any existing machine.
+        # This step is created first and deleted last. If it is new, any existing machine belongs to another state.
         if not before and (found := self.host.installation.machines_in_use()):
             raise recovery.other_state_error(self.files, found)
         if before:
-            # Check removed guests now: by their deletion, the gateway has dropped them and addresses may be reused.
+            # Check removed guests for unfetched work now. By the time Pulumi deletes them they may be unreachable,
+            # since the gateway has dropped them and other guests may have their addresses.
             guests = [each for each in machine_records.machines(self.files) if not each.slots]
             leaving = [guest for guest in guests if guest.identity not in (self.guests or ())]
             deleting.check_and_stop(self.files, self.host, leaving)
 
     def inspect(self, outputs: Outputs) -> None:
-        locks.refuse_if_command_running(self.files)  # This check is here because every run begins with a refresh.
+        locks.refuse_if_command_running(self.files)  # Checked here, as every Pulumi run starts with a refresh.
         recovery.require_file(self.files)
-        # With another identity's keys, the guests would look like somebody else's and drop out of the state.
+        # Refuse the wrong keys: the guests would look like somebody else's, and the refresh would forget them.
         if not self.files.used or Identity(self.files).owner != self.owner:
             raise self._wrong_identity_error(self.stack)
         binding.require_under_pulumi(self.files)
@@ -57,7 +58,7 @@ class StackOwnership(Step):
             machine_records.keep_only(self.files, self.guests)
 
     def remove(self, outputs: Outputs) -> None:
-        if self.host.witness:  # The witness is made on demand and has no step of its own.
+        if self.host.witness:  # The witness VM, which tests the firewall, has no step of its own to delete it.
             self.host.witness.remove()
 
     @classmethod
@@ -99,9 +100,9 @@ class Bake(Step):
 
 
 class Seed(Step):
-    """Writes a VM's cloud-init ISO, once in the VM's life, because a Proxmox snapshot keeps referring to that ISO.
+    """Writes a VM's cloud-init ISO. It is written only once, because Proxmox snapshots keep referring to that file.
 
-    The step is created before the VM and deleted after it, so it also reserves the guest's slot.
+    The step is created before the VM and deleted after it, so it also reserves the guest's slot (its gateway link).
     """
 
     kind = "Seed"
@@ -126,7 +127,7 @@ class Seed(Step):
         return {"path": str(relative), "sha256": sha256, "host_key": seed.host_key}
 
     def inspect(self, outputs: Outputs) -> None:
-        # The program runs after this refresh, and would move the guest if the local record of its slot were stale.
+        # Record the guest's slot (its gateway link) now: the program runs next, and a stale record would change it.
         if self.files.used:
             computers.record_slot(self.files, self.machine.name, self.machine.slot)
             machine_records.update(self.files, self.machine)
@@ -140,7 +141,7 @@ class Seed(Step):
 
 
 class VmStep(Step):
-    """A step that is replaced along with its VM. `vm` is an id that is different for each VM that is created."""
+    """A step that Pulumi replaces whenever its VM is replaced. `vm` is an id that is unique to each VM created."""
 
     replace_on = ("vm",)
 
@@ -148,9 +149,9 @@ class VmStep(Step):
     machine: Machine
 
     def remove(self, outputs: Outputs) -> None:
-        """Raise if deleting the VM would lose work. The first such step to be deleted finds the VM still running."""
+        """Raise if deleting the VM would lose work. Each step checks, so the first one deleted finds the VM running."""
         record = machine_records.find(self.files, self.machine.name)
-        # A vanished VM's steps are deleted after its replacement has started, and must not stop the replacement.
+        # Skip this if the record names a newer VM: ours vanished, and the check would power off its replacement.
         if not record or record.vm in (None, self.vm):
             deleting.before_removing(self.files, self.host, self.machine)
 
@@ -173,7 +174,7 @@ class Start(VmStep):
         try:
             boot.confirm_and_start(self.files, self.host, self.machine, self.firewall)
         except boot.WrongFirewallError:
-            # The rules that were just written do not read back, so the VM may be unfiltered and must not run.
+            # The host's rules differ from those just written, so the VM may be unfiltered and must not keep running.
             vm.stop(graceful=True)
             raise
         return {"boot": before.get("boot", "") if before and not was_off else secrets.token_hex(4)}
@@ -203,7 +204,7 @@ class PayloadStep(VmStep):
 
     payload: str  # This is a digest of the files, so that any change to them runs the step again.
     seed_key: str
-    boot: str = ""  # This changes at each start, so `up` ends only once a restarted machine answers.
+    boot: str = ""  # Changes at each VM start. The step then runs again, so `up` waits until a restarted VM answers.
 
     @abstractmethod
     def content(self) -> Payload: ...
@@ -222,7 +223,7 @@ class Configure(PayloadStep):
 
 
 class BaseSnapshot(VmStep):
-    """Takes the `base` snapshot of a new guest. A deleted one is not taken again, as the guest is no longer clean."""
+    """Takes a new guest's `base` snapshot. If that is deleted it is not retaken, since the guest has been used."""
 
     kind = "Base"
 
@@ -236,12 +237,12 @@ class BaseSnapshot(VmStep):
                 clock.set_now(admin)  # The guest's clock stood still while its memory was saved.
 
     def inspect(self, outputs: Outputs) -> None:
-        # Another computer may have configured the guest, so this computer's record is brought up to date.
+        # The guest is configured by now, perhaps by another computer, so note that in this computer's record.
         machine_records.mark_configured(self.files, self.machine.name)
 
 
 class ConfigureGateway(PayloadStep):
-    """Configures the gateway. A change needs no restart, and ends the connections that are no longer allowed."""
+    """Configures the gateway. Changes apply without a restart, and close any connection that is no longer allowed."""
 
     kind = "ConfigureGateway"
 

@@ -1,7 +1,7 @@
-"""The check for unfetched work that runs before Pulumi deletes any part of a guest.
+"""The check for unfetched work (commits or files that exist only in a guest), run before Pulumi deletes a guest.
 
-Pulumi deletes several resources at once, and drops each from its state. So the first step to be deleted checks all the
-guests that will go, and the others wait for the result. Results are kept in memory, for one run of Pulumi.
+Pulumi deletes several resources at once, so a late refusal would leave guests half deleted. The first step to be
+deleted therefore checks every guest that will go, while the others wait. Results stay in memory for one Pulumi run.
 """
 
 import threading
@@ -18,7 +18,7 @@ from agentvm.spec import Machine
 from agentvm.work import unfetched
 from agentvm.work.disk_contents import DiskRecords
 
-# This is set once the program declares a resource. A provider has no other way to tell an `up` from a `destroy`.
+# Set when the Pulumi program declares a step. This is the only way to tell `up` from `destroy`, which declares none.
 PROGRAM_RAN = threading.Event()
 
 _LOCK = threading.Lock()
@@ -34,7 +34,7 @@ class _Results:
 
 
 def before_removing(stack: StackFiles, host: Host, machine: Machine) -> None:
-    """Raise unless the machine can be deleted, and stop it. A `destroy` first checks all the other machines too."""
+    """Raise unless the machine can be deleted, and stop it if it is a guest. A `destroy` checks all machines first."""
     also_going = [] if PROGRAM_RAN.is_set() else machine_records.machines(stack)
     check_and_stop(stack, host, [machine], [each for each in also_going if each.name != machine.name])
 
@@ -52,9 +52,9 @@ def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also
         if (work := results.passed[guest.identity]) and work.keys is not None:
             connection.disconnect(stack, host, guest)
             vm.stop(graceful=False)
-            # If this run is killed, the next one learns from this record what work the stopped guest holds.
+            # A stopped guest cannot be asked what work it holds, so record that now in case this run is killed.
             DiskRecords(stack, host.vm(guest)).record_stopped(work.keys)
-        # Mark the guest's next disk as blank. That cannot affect the old disk, if it is gone or has snapshots.
+        # Record that the guest's next disk holds no work. If the old disk remains, its snapshots override this flag.
         if vm.power() is Power.ABSENT or vm.snapshots.times():
             machine_records.update(stack, guest, is_blank=True)
 

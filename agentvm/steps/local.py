@@ -57,7 +57,7 @@ class LocalTemplate(LocalStep):
 
 
 class LocalVmFiles(LocalStep):
-    """Creates a VM's disk and seed. `template` is used only then, so a new template leaves existing guests alone."""
+    """Creates a VM's disk and cloud-init ISO. `template` is read only at creation, so existing guests keep theirs."""
 
     kind = "LocalVm"
     replace_on = ("identity",)
@@ -91,12 +91,12 @@ class LocalVmFiles(LocalStep):
         return Drift(faults[0]) if (faults := vm.link_faults()) else None
 
     def remove(self, outputs: Outputs) -> None:
-        # A killed run may already have deleted every other step that would check for unfetched work.
+        # Check for unfetched work here too: a killed run may have deleted the other steps that would check.
         deleting.before_removing(self.files, self.host, self.machine)
         self.host.vm(self.machine).destroy()
 
     def _is_damaged_gateway(self) -> bool:
-        """Return whether this is the gateway and its image is damaged. It holds no work, so it is simply remade."""
+        """Return whether this is the gateway and its image is damaged. A gateway holds no work, so it can be remade."""
         return bool(self.machine.slots and self.host.vm(self.machine).damage())
 
     @classmethod

@@ -1,4 +1,4 @@
-"""The dynamic provider that runs every step. Pulumi's state stores its module and class names, so they must stay."""
+"""The dynamic provider that runs every step. Do not rename this module or its class: Pulumi's state stores both."""
 
 import secrets
 import sys

@@ -1,4 +1,4 @@
-"""The steps for what the Proxmox plugin cannot do or see. Imports are late, so a local stack loads no API client."""
+"""Steps for what Pulumi's Proxmox plugin cannot do. Imports are deferred, so local stacks load no API client."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -42,23 +42,23 @@ class DatacenterFirewall(ProxmoxStep):
         return None if self.host.datacenter.is_on() else Drift("the datacenter firewall is off")
 
     def remove(self, outputs: Outputs) -> None:
-        self.host.plugin.report_deletions()  # This step is deleted after every VM, including the template.
+        self.host.plugin.report_deletions()  # Report now: Pulumi deletes this step after every VM and the template.
 
 
 class VmInstance(ProxmoxStep):
-    """Gives each VM that is created a unique id. The plugin's id is not unique: a new VM reuses the old number.
+    """Gives each new VM a unique id. Pulumi's Proxmox plugin uses the VMID as its id, and a replacement VM reuses that.
 
-    The step also sets the VM's firewall options and repairs the rest of its configuration. The plugin treats a missing
-    firewall option as correct, and does not see most of a clone's settings.
+    The step also sets the VM's firewall options and repairs its other settings. The plugin cannot, since it treats a
+    missing firewall option as correct, and does not see most of a clone's settings.
     """
 
     kind = "Incarnation"
     replace_on = ("vm",)
 
     vm: str
-    key: str  # The key in the stack file that sets the VM's id, for error messages.
+    key: str  # The stack file's key that sets this VM's Proxmox VMID, for error messages.
     disk: v.Disk
-    purges: bool = True  # True in an earlier release's state, where the plugin purges a VM that it deletes.
+    purges: bool = True  # Whether deletion also removes the VMID from backup jobs, as it does in an older state.
 
     def apply(self, before: Outputs | None) -> Outputs:
         from agentvm.hosts.proxmox import repair, tags
@@ -70,14 +70,14 @@ class VmInstance(ProxmoxStep):
         if not vm.firewall.has_required_options():
             vm.firewall.set_required_options()
         repair.repair(vm, self.host.node.tag)
-        if self.key == "template.id":  # The baked image has no resource of its own, so the template's step covers it.
+        if self.key == "template.id":  # The VM with the baked image has no step, so the template's step handles it.
             for image in (each for each in self.host.node.own_vms() if tags.IMAGE in each.tags()):
                 image.keep_out_of_backups()
         if not before and vm.is_unused():
             vm.firewall.delete_all()
-        # The plugin would grow the disk by restarting the guest itself, without confirming the firewall first.
+        # Grow the disk here. Pulumi's Proxmox plugin would restart the guest to do so, without checking its firewall.
         if vm.disk_size() < self.disk:
-            # The file system grows at boot. Stop the VM only if `disk` changed, or no Start step would restart it.
+            # The file system grows at boot. Stop the VM only if `disk` changed: only then does Start run to restart it.
             if before and before["disk"] != self.model_dump()["disk"]:
                 vm.stop(graceful=True)
             vm.grow_disk(self.disk)
@@ -86,7 +86,7 @@ class VmInstance(ProxmoxStep):
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
         from agentvm.hosts.proxmox import repair
 
-        # The lookup raises if somebody else's VM has the id, which stops the run before the plugin adopts that VM.
+        # If somebody else's VM has this VMID, the lookup raises, so Pulumi stops before it can adopt that VM.
         fix = "run `pulumi state delete --target-dependents URN` with the URN of its VmLegacy, and choose a free id"
         vm = self.host.node.own_vm_unless_free(int(self.vm), self.key, fix)
         if not vm or vm.uuid() != outputs["uuid"]:
@@ -98,7 +98,7 @@ class VmInstance(ProxmoxStep):
         return Drift("the disk is too small") if vm.disk_size() < self.disk else None
 
     def remove(self, outputs: Outputs) -> None:
-        """Raise if the VM must not be deleted. The plugin deletes it next, so this is the last chance."""
+        """Raise if the VM must not be deleted. This is the last check before Pulumi's Proxmox plugin deletes it."""
         from agentvm.hosts.proxmox import removal
 
         if (vm := self.host.node.find(int(self.vm))) and vm.uuid() == outputs["uuid"]:
@@ -111,7 +111,7 @@ class VmInstance(ProxmoxStep):
 
 
 class BridgeGuard(ProxmoxStep):
-    """A step that only earlier releases declared. It guards the plugin's deletion of the bridge that it made."""
+    """A step from older releases. It blocks the bridge's deletion while the node has unapplied network edits."""
 
     kind = "BridgeGuard"
 
@@ -122,7 +122,7 @@ class BridgeGuard(ProxmoxStep):
         raise AssertionError("no program declares a BridgeGuard")
 
     def remove(self, outputs: Outputs) -> None:
-        # An unused bridge means a `destroy`, in which the plugin deletes the bridge next. An `up` keeps it.
+        # If no VM uses the bridge, this is a `destroy`, and Pulumi deletes the bridge next. An `up` keeps the bridge.
         if self.host.bridges.has_own(self.bridge) and not self.host.bridges.is_in_use(self.bridge):
             self.host.bridges.refuse_pending_edits()
 
@@ -145,7 +145,7 @@ class OwnBridge(ProxmoxStep):
 
 
 class PoolMembers(ProxmoxStep):
-    """Moves the stack's VMs into the pool if they were made before it existed. That includes the baked image."""
+    """Moves into the stack's Proxmox pool any of its VMs that are older than the pool, including the baked image."""
 
     kind = "PoolMembers"
 

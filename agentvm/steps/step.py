@@ -14,7 +14,7 @@ from agentvm.spec import HostSpec
 
 Outputs = dict[str, Any]
 
-DRIFT = "drift"  # The name of the output in which a refresh stores the reason for a drift.
+DRIFT = "drift"  # The output in which a refresh records how the real resource differs from the step's inputs.
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Step(BaseModel, ABC):
         """
 
     def inspect(self, outputs: Outputs) -> Drift | Gone | None:
-        """Compare the real thing with the step during a refresh. Return None if they match."""
+        """During a refresh, compare what the step made with the step's inputs. Return None if they match."""
         return None
 
     def remove(self, outputs: Outputs) -> None:

@@ -1,4 +1,4 @@
-"""The interface of a backend. The components decide what is made and in which order, and a backend declares it."""
+"""The interface of a backend, which declares one kind of host's resources. The components decide what to make."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from ..step import StepResource
 
 @dataclass(frozen=True)
 class TemplateRef:
-    # This is not an Output, since an unknown value would make Pulumi replace the guests along with the template.
+    # A plain string: an Output is unknown while the template is replaced, so Pulumi would replace the guests too.
     reference: str
     resources: Sequence[Resource]
     recipe: str  # The recipe's digest, which each VM records when it is created.
@@ -24,7 +24,7 @@ class TemplateRef:
 class VmRef:
     machine: Machine
     resource: Resource
-    instance_id: Output[str]  # Unique to each VM that is created. A resource with this input is replaced with the VM.
+    instance_id: Output[str]  # Unique to each VM created. Resources take it as an input to be replaced with their VM.
 
 
 class Backend(Protocol):
@@ -33,12 +33,12 @@ class Backend(Protocol):
 
     @property
     def stock_image(self) -> Callable[[str, Recipe, ResourceOptions], Output[str]] | None:
-        """A function that has the host download the publisher's image, or None if the bake downloads it."""
+        """A function that makes the host download the distribution's cloud image, or None if the Bake step does."""
 
     def template(self, name: str, recipe: Recipe, image: Output[str], opts: ResourceOptions) -> TemplateRef: ...
 
     def vm(self, machine: Machine, template: TemplateRef, seed: StepResource, opts: ResourceOptions) -> VmRef:
-        """Declare a VM that is created switched off, and is not started."""
+        """Declare a VM that stays switched off after it is created."""
 
     def ipset(self, name: str, vm: VmRef, ipset: str, entries: Ranges, opts: ResourceOptions) -> Resource: ...
 

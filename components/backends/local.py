@@ -30,7 +30,7 @@ class LocalBackend:
         resource = self._step(
             LocalVmFiles,
             machine.name,
-            # `pulumi up --replace` skips our diff, so it would adopt the old VM's directory and then delete it.
+            # Without this, `pulumi up --replace` would create first, reusing the old VM's directory, then delete that.
             opts.merge(ResourceOptions(delete_before_replace=True)),
             identity=machine.identity,
             machine=machine,

@@ -49,7 +49,7 @@ class ProxmoxBackend:
             "proxmox",
             endpoint=self._spec.endpoint,
             insecure=False,  # This is explicit, so that PROXMOX_VE_INSECURE cannot override it.
-            # If the environment has the token, the plugin reads it there, which keeps it out of the state.
+            # If the token is in the environment, the Proxmox plugin reads it there, so it stays out of the state.
             api_token=None if os.environ.get(TOKEN_VARIABLE) else self._token,
         )
         members = [self._step(PoolMembers, "pool", opts)] if self._pool else []
@@ -60,7 +60,7 @@ class ProxmoxBackend:
         algorithm, _, digest = recipe.stock.checksum.partition(":")
         # Proxmox infers the format from the extension, and refuses Ubuntu's .img although that is qcow2.
         extension = "raw" if recipe.stock.url.endswith(".raw") else "qcow2"
-        # A baked image needs no download. After a failed `update`, the older file may no longer be published.
+        # If the image is already baked, keep the old download: after a failed `update`, its URL may no longer exist.
         ignored = ["url", "fileName", "checksum", "checksumAlgorithm"] if self._host.images.find(recipe) else []
         return proxmox.download.File(
             name,
@@ -72,18 +72,18 @@ class ProxmoxBackend:
             checksum=digest,
             checksum_algorithm=algorithm,
             overwrite=False,
-            overwrite_unmanaged=True,  # The file name is unique to this stack.
+            overwrite_unmanaged=True,  # Any existing file of this name is ours: the name has the stack's tag.
             upload_timeout=DOWNLOAD_TIMEOUT,
             opts=self._options(opts, ignore_changes=ignored),
         ).id
 
     def template(self, name: str, recipe: Recipe, image: Output[str], opts: ResourceOptions) -> TemplateRef:
-        """Declare a template with no NIC. It imports the image's disk, as a clone would copy the builder's rules."""
+        """Declare a template with no NIC. It imports the baked disk, since cloning would also copy firewall rules."""
         machine = builder_machine(self._stack).model_copy(update={"id": self._stack.template.id})
         disk: dict[str, Any] = {"import_from": image, "file_format": self._node.disk_format()}
         assert machine.id
         recipe_tag, existing = tags.recipe_tag(recipe.digest), self._node.own_vm(machine.id)
-        # Changing `import_from` has no effect, so a new recipe forces a replacement by changing the description.
+        # Changing `import_from` has no effect, so the description holds the image's digest to force a replacement.
         arguments = proxmox_vm.arguments(self._node, machine, seed=proxmox_vm.NO_SEED, **disk)
         arguments["description"] = self._node.description_for_new_vm(machine.id, self._tags(tags.TEMPLATE, recipe_tag))
         is_current = existing and recipe_tag in existing.tags()
@@ -124,7 +124,7 @@ class ProxmoxBackend:
             clone=proxmox.VmLegacyCloneArgs(vm_id=int(template.reference), full=True, datastore_id=self._spec.disks),
             network_devices=proxmox_vm.network_devices(machine, is_cut=bool(existing and existing.is_link_cut())),
             **proxmox_vm.arguments(self._node, machine, seed=iso.id),
-            # Once the VM exists, our steps manage its power, its tags and its disk's size.
+            # Once the VM exists, agentvm manages its power, tags and disk size, so Pulumi must ignore them.
             opts=self._options(
                 opts, ignore_changes=self._ignored_inputs(machine, "clone", "disks", "poolId", "started", "tags")
             ),
@@ -133,7 +133,7 @@ class ProxmoxBackend:
         return self._declare_instance(machine.name, machine, resource, id_key(machine), opts)
 
     def ipset(self, name: str, vm: VmRef, ipset: str, entries: Ranges, opts: ResourceOptions) -> Resource:
-        # The entries are sorted as Proxmox stores them, or the plugin would see a change in every preview.
+        # Sort the entries as Proxmox stores them, or every preview would show a change.
         cidrs = [proxmox.firewall.IpsetLegacyCidrArgs(name=entry) for entry in sorted(map(format_network, entries))]
         cidrs = cidrs or [proxmox.firewall.IpsetLegacyCidrArgs(name=firewall.PLACEHOLDER, nomatch=True)]
         return proxmox.firewall.IpsetLegacy(
@@ -149,14 +149,14 @@ class ProxmoxBackend:
     def rules(self, name: str, vm: VmRef, rules: Sequence[Rule], opts: ResourceOptions) -> Sequence[Resource]:
         options = self._firewall_options(name, vm, opts)
         fields: list[dict[str, Any]] = [firewall.rule_fields(rule) | {"enabled": True} for rule in rules]
-        # The plugin has no input that ties rules to one instance of a VM, so the first comment carries its id.
+        # Put the VM's unique id in the first rule's comment, so that Pulumi replaces the rules when it replaces the VM.
         fields[0]["comment"] = vm.instance_id.apply(
             lambda instance_id: firewall.stamp_comment(rules[0].comment, instance_id)
         )
         resource = proxmox.firewall.RulesLegacy(
             name,
             node_name=self._spec.node,
-            vm_id=vm.machine.id,  # Without an id, these would be the node's own rules.
+            vm_id=vm.machine.id,  # Without a VMID, these rules would apply to the Proxmox node itself.
             rules=[proxmox.firewall.RulesLegacyRuleArgs(**rule) for rule in fields],
             # The rules are replaced whole, since updating a rule in place would keep some of the old rule's fields.
             opts=self._options(opts, depends_on=[options], deleted_with=vm.resource, replace_on_changes=["rules"]),
@@ -164,18 +164,18 @@ class ProxmoxBackend:
         return [options, resource]
 
     def vlan_bridge(self, name: str, bridge: str, vlans: Sequence[int], opts: ResourceOptions) -> Resource:
-        """Declare the bridge as a step. The plugin's resource would always need Sys.Modify, and reload the network."""
+        """Declare the bridge as a step. The Proxmox plugin's Bridge always needs Sys.Modify and reloads networking."""
         exists = self._host.bridges.has_own(bridge)  # This raises in the preview if the bridge is somebody else's.
         step = self._step(OwnBridge, name, opts, bridge=bridge, vlans=sorted(vlans))
         if exists:
-            # An earlier release's state has the plugin's Bridge. Reading it under the same name makes Pulumi stop
-            # managing it, whereas leaving it out would delete the bridge.
+            # In older states the Proxmox plugin manages this bridge. Reading it with `get` under the same name
+            # makes Pulumi stop managing it. If it were left out instead, Pulumi would delete the bridge.
             reading = opts.merge(ResourceOptions(provider=self._provider, depends_on=[step]))
             proxmox.network.linux.Bridge.get(name, f"{self._spec.node}:{bridge}", reading)
         return step
 
     def _require_privileges(self) -> None:
-        """Check the privileges that a new token does not have by default, since plain `pulumi` runs no `doctor`."""
+        """Check for the privileges that a new API token lacks by default: plain `pulumi` does not run `doctor`."""
         if not self._host.datacenter.is_on():
             _raise_or_warn(self._host.datacenter.setup_api)
         if self._stack.network.isolated:
@@ -185,7 +185,7 @@ class ProxmoxBackend:
                 _raise_or_warn(lambda: self._host.bridges.setup_api(bridge))
 
     def _has_seed_on_old_storage(self, machine: Machine) -> bool:
-        """Return whether the seed is on a former host.files storage, where a narrowed token cannot delete it."""
+        """Return whether the VM's cloud-init ISO is outside `host.files`, where a restricted token cannot delete it."""
         vm = self._node.own_vm(machine.id) if self._pool else None
         storage, is_volume, _ = str(vm.config().get(hardware.SEED) if vm else "").partition(":")
         return bool(is_volume) and storage != self._spec.files
@@ -217,11 +217,11 @@ class ProxmoxBackend:
         return sorted([self._node.tag, tags.UNUSED, *own])
 
     def _ignored_inputs(self, machine: Machine, *inputs: str) -> list[str]:
-        """List the inputs to ignore. An absent VM has none, so that its replacement does not inherit `started`."""
+        """List the inputs for `ignore_changes`. Empty if the VM is gone, or its replacement would inherit `started`."""
         return [*inputs, *proxmox_vm.IGNORED_AFTER_CREATION] if self._node.own_vm(machine.id) else []
 
     def _options(self, opts: ResourceOptions, **more: Any) -> ResourceOptions:
-        # Ids and names are fixed, so an old resource and its replacement could not both exist.
+        # Delete before replacing: a replacement has the same VMID or name as the old resource, so both cannot exist.
         return opts.merge(ResourceOptions(provider=self._provider, delete_before_replace=True, **more))
 
 
@@ -236,5 +236,5 @@ def _raise_or_warn(check: Callable[[], object]) -> None:
 
 
 def _replaced_with(resource: Resource, value: T) -> Output[T]:
-    """Make `value` depend on `resource`, so that whatever takes it is deleted before `resource` is replaced."""
+    """Make `value` depend on `resource`. Pulumi then deletes the value's users before it replaces `resource`."""
     return resource.urn.apply(lambda _: value)

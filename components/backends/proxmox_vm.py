@@ -1,7 +1,7 @@
-"""The arguments of the plugin's VM resource.
+"""The arguments for the VM resource of Pulumi's Proxmox plugin.
 
-Every block is given, since the plugin uses its default for a missing one, even on a clone. Its default CD-ROM is the
-host's own drive.
+Every group of settings is given, since the plugin applies its own default to a missing one, even on a clone. For
+example, its default CD-ROM is the host's physical drive.
 """
 
 from typing import Any
@@ -16,8 +16,8 @@ from agentvm.spec.values import MIB_PER_GIB
 
 NO_SEED = "none"
 
-# These are set when a VM is created, and later managed by our steps or by the admin. To change them the plugin would
-# restart the VM, or would fail with an unhelpful error because only root@pam may.
+# Pulumi sets these only when it creates a VM; later, agentvm or the admin manages them. If Pulumi's Proxmox plugin
+# changed them, it would restart the VM, or fail with an unclear error on those that only root@pam may set.
 IGNORED_AFTER_CREATION = (
     *("description", "bootOrders", "serialDevices"),
     *(f"cpu.{name}" for name in ("flags", "affinity", "architecture", "limit", "units")),
@@ -26,7 +26,7 @@ IGNORED_AFTER_CREATION = (
 
 
 class CloneQueue:
-    """A queue that makes the plugin create one full clone at a time.
+    """A queue that makes Pulumi's Proxmox plugin clone one VM at a time.
 
     Concurrent clones time out on the storage's lock, and the plugin does not retry. `depends_on` is not used because it
     is stored in the state, where it would tie each guest to the one before it.
@@ -55,11 +55,11 @@ def arguments(node: Node, machine: Machine, *, seed: Input[str], **disk: Any) ->
     return {
         "description": node.origin_note(machine.id),
         "started": False,
-        "on_boot": False,  # After a reboot the node would start it before its rules are in force.
+        "on_boot": False,  # After a reboot, the node would start the VM before its firewall rules are in force.
         "reboot_after_update": False,
         "stop_on_destroy": True,
-        "purge_on_destroy": False,  # A purge would remove the id from the admin's backup jobs and `exclude` lists.
-        "delete_unreferenced_disks_on_destroy": False,  # Such a disk may belong to an earlier VM with this id.
+        "purge_on_destroy": False,  # A purge would remove the VMID from the admin's backup jobs and `exclude` lists.
+        "delete_unreferenced_disks_on_destroy": False,  # Such a disk may belong to an earlier VM with this VMID.
         "operating_system": proxmox.VmLegacyOperatingSystemArgs(type=hardware.OS),
         "cpu": proxmox.VmLegacyCpuArgs(type=hardware.CPU, cores=machine.cores, flags=node.vm(machine.id).cpu_flags()),
         "memory": proxmox.VmLegacyMemoryArgs(dedicated=machine.memory, floating=0),
@@ -87,7 +87,7 @@ def arguments(node: Node, machine: Machine, *, seed: Input[str], **disk: Any) ->
 
 
 def network_devices(machine: Machine, *, is_cut: bool) -> list[proxmox.VmLegacyNetworkDeviceArgs]:
-    """Return the VM's NICs. A cut link stays cut, or the plugin would reconnect it before the rules are in force."""
+    """Return the VM's NICs. If `is_cut`, they stay unplugged, as the firewall may not be in force yet."""
     return [
         proxmox.VmLegacyNetworkDeviceArgs(
             model="virtio",

@@ -33,7 +33,7 @@ class Agent:
     def __init__(self, path: Path, guest: str) -> None:
         self._path = path
         self._guest = guest
-        # This file is locked while a freeze lasts. If it exists and is not locked, the freezing command was killed.
+        # A command locks this file while it has the guest frozen. An unlocked file means that the command was killed.
         self.freeze_flag = path.with_name("frozen")
 
     def run(self, program: str, stdin: str) -> object:
@@ -51,7 +51,7 @@ class Agent:
 
     def execute(self, command: str, arguments: dict[str, Any] | None = None, *, timeout: float | None = None) -> object:
         deadline = time.monotonic() + (timeout or TIMEOUT)
-        # Replies to an earlier client may still be queued, so everything before the reply to this id is skipped.
+        # Replies to an earlier client may still be queued. The agent echoes this id, which marks where ours begin.
         sync_id = secrets.randbelow(1 << 31)
         try:
             with socket.socket(socket.AF_UNIX) as channel, monitor.short_path(self._path) as path:
@@ -92,7 +92,7 @@ class Agent:
         if not self._succeeds("guest-ping"):
             yield False
             return
-        # These signals would end the program without running the `finally` block that thaws.
+        # Block these signals until the guest is thawed: they would end the program without running `finally`.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
         frozen = None
         try:
@@ -101,7 +101,7 @@ class Agent:
         finally:
             thawed = any(self._succeeds("guest-fsfreeze-thaw") for _ in range(_THAW_ATTEMPTS))
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            # An agent that has freezing disabled refuses both the freeze and the thaw, which is no error.
+            # If the agent refused the freeze (freezing may be disabled), nothing is frozen, so a failed thaw is fine.
             if not thawed and frozen is not False:
                 raise FailedError(
                     f"{self._guest}'s guest agent does not confirm the thaw, so its file system may still be frozen",

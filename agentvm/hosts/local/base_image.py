@@ -1,4 +1,4 @@
-"""The base image that a bake starts from. It is built here with mmdebstrap, or downloaded from its publisher."""
+"""The base image from which the template is built. It is either made here with mmdebstrap or downloaded."""
 
 import getpass
 import hashlib
@@ -23,7 +23,6 @@ KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
 def build_obstacle() -> str | None:
-    """Return why this computer cannot build the base image, or None if it can."""
     if platform.machine() != "x86_64":
         return "this is not an x86-64 machine"
     for program in ("mmdebstrap", "mke2fs"):
@@ -65,7 +64,7 @@ def make(recipe: Recipe, image: Path, work: Path, log: Path) -> None:
 
 
 def _build(recipe: Recipe, work: Path, log: Path) -> None:
-    """Build Debian with everything that the bake would download, so that a builder needs no uplink."""
+    """Build a Debian image with all of the template's software, so that the builder VM needs no internet access."""
     progress.say(f"downloading Claude Code {recipe.claude_version}")
     web.save(recipe.claude, work / "claude.tgz")
     if recipe.node:
@@ -90,7 +89,7 @@ def _root_prefix() -> list[str]:
 
 def _checked_format(image: Path) -> str:
     info = json.loads(process.run(["qemu-img", "info", "--output=json", image]).stdout)
-    # Converting an image that names another file would copy that file from the workstation into the guest.
+    # An image can refer to another file by its path. Converting it would copy that workstation file into the guest.
     names_other_file = "backing-filename" in info or "data-file" in info.get("format-specific", {}).get("data", {})
     if names_other_file or info["format"] not in ("qcow2", "raw"):
         raise InputError("template.image: is not a self-isolated qcow2 or raw disk", "use a cloud image")

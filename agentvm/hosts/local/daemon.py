@@ -27,7 +27,7 @@ class Daemon:
         return pid
 
     def start(self, command: process.Command, pass_fds: Sequence[int] = ()) -> None:
-        """Start the command. gate.sh holds it back until the pid file is written, so that it can always be stopped."""
+        """Start the command. gate.sh delays it until its pid file is written, so `stop` can always find the process."""
         self._log.parent.mkdir(parents=True, exist_ok=True)
         read_end, write_end = os.pipe()
         with os.fdopen(read_end, "rb"), os.fdopen(write_end, "wb") as gate:
@@ -37,9 +37,9 @@ class Daemon:
             gate.write(b"\n")
 
     def _require_no_untracked_process(self) -> None:
-        """Raise if a process without a pid file runs in this directory, since it may be giving guests an uplink.
+        """Raise if a process that no pid file names runs in this directory: it may be giving guests internet access.
 
-        QEMU is exempt, because `QemuProcess.recover_pid_file` can recognise it.
+        A damaged pid file of QEMU's is no error, because `QemuProcess.recover_pid_file` can find that process again.
         """
         directory = self._pid_file.parent.resolve()
         recorded = set(map(pidfile.read, directory.glob("*.pid")))

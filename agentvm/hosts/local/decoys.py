@@ -31,7 +31,7 @@ from agentvm.policy.nftables import tap_name
 from agentvm.policy.ranges import ALWAYS_LOCAL, subtract_ranges
 from agentvm.spec import LocalNetwork, Machine, Stack, guest_machine
 
-# There is one address from each kind of private range. None of them is a cloud's metadata service.
+# One decoy address from each kind of private range. None is the address of a cloud's metadata service.
 LAN = ("10.77.7.7", "100.77.7.7", "169.254.77.7", "172.27.7.7", "192.168.77.7")
 
 _LINK = "decoys"
@@ -121,7 +121,7 @@ class DecoyTargets:
 
     def _guest_targets(self) -> Iterator[Target]:
         if self._machine.gateway:
-            return  # Only the gateway can reach an isolated guest, so no connection from here could be a control.
+            return  # Only the gateway can reach an isolated guest, so we cannot check from here that one answers.
         others = [guest_machine(self._stack, name) for name in self._stack.guests if name != self._machine.name]
         for other in [other for other in others if self._router.has_link(tap_name(other))][:3]:
             address, wire = str(other.address), self._resources.enter_context(Wire(self._router, tap_name(other)))

@@ -7,9 +7,9 @@ from pathlib import Path
 from agentvm.errors import UnreachableError
 from agentvm.hosts.local import monitor, qemu
 
-# These options set only size and speed, so a difference is harmless until the next restart.
+# These options affect only size and speed, so a running QEMU may differ in them until its next restart.
 _IGNORED_OPTIONS = ("-smp ", "-m ", "-accel ", "-cpu ", "-append ", "-loadvm ", f"-object {qemu.SHARED_MEMORY},")
-# A guest that an earlier release started lacks these options, which is no reason to restart it.
+# A guest that an older agentvm started lacks these options. That alone is no reason to restart the guest.
 _MAY_BE_MISSING = (f"-device {qemu.SCREEN}",)
 
 

@@ -40,7 +40,7 @@ def revert(disk: Path, name: str) -> None:
 
 
 def _edit_snapshots(disk: Path, option: str, name: str) -> None:
-    # A separate session lets qemu-img finish if the terminal closes, or the disk's tables could be left half written.
+    # In its own session, qemu-img finishes even if the terminal closes. Killing it midway could corrupt the disk.
     process.run(["qemu-img", "snapshot", option, name, disk], own_session=True)
 
 

@@ -23,7 +23,7 @@ PACKAGES = {
     "nsenter": "util-linux",
     "setpriv": "util-linux",
 }
-if shutil.which("apt-get"):  # Other distributions download a cloud image, and do not build one.
+if shutil.which("apt-get"):  # Only systems with apt build the base image. The others download a cloud image.
     PACKAGES |= {
         "mmdebstrap": "mmdebstrap",
         "mke2fs": "e2fsprogs",

@@ -24,7 +24,7 @@ class StoredFirewall(BaseModel):
 
     @property
     def ruleset(self) -> Ruleset:
-        """The rules and the IP sets that they name. Other sets are left out, since Pulumi is about to delete them."""
+        """The rules, with only the IP sets that they refer to. Pulumi is about to delete any other stored set."""
         named = Ruleset(ipsets={}, rules=self.rules).named_sets
         return Ruleset(ipsets={name: self.ipsets[name] for name in named if name in self.ipsets}, rules=self.rules)
 
@@ -36,7 +36,7 @@ class Firewall:
         self._network = network
         self._lock = FileLock(directory / "firewall.lock")
         self._pending_load = directory / "unloaded"
-        for path in directory.glob("*.json"):  # Reading raises at once if a newer agentvm wrote the rules.
+        for path in directory.glob("*.json"):  # Fail early: `formats.read` raises if a newer agentvm wrote the file.
             with suppress(FileNotFoundError):
                 formats.read(path)
 
@@ -71,7 +71,7 @@ class Firewall:
     def finish_interrupted_edit(self) -> bool:
         """Load rules that a killed command saved but never loaded, and return whether there were any.
 
-        Rules are not reloaded otherwise, so that a change made by hand still shows as a fault.
+        In any other case the kernel's rules are left alone, so that `faults` still reports a change made by hand.
         """
         if unfinished := self._pending_load.exists():
             self.load()

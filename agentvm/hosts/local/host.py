@@ -51,11 +51,11 @@ class LocalHost:
         return doctor.diagnose(stack, self._stack.private())
 
     def engine_variables(self) -> dict[str, str]:
-        # Pulumi would fetch the Proxmox plugin merely because its SDK is installed.
+        # Without this, Pulumi would download the Proxmox plugin just because the plugin's Python SDK is installed.
         return {"PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true"}
 
     def site_ranges(self) -> Ranges:
-        # The uplink can reach all of the workstation's networks, so they count as local even if they are public.
+        # Guests could reach any of the workstation's networks through the uplink, so even public ones count as local.
         return subtract_ranges(tuple(interface.network for interface in _workstation_interfaces()), ALWAYS_LOCAL)
 
     def own_addresses(self) -> Ranges:
@@ -71,7 +71,7 @@ class LocalHost:
         self.network.open(self.firewall.load)
 
     def close_network(self) -> None:
-        for daemon in self._qemu_daemons():  # Only the builder of an interrupted bake can still be running here.
+        for daemon in self._qemu_daemons():  # The only VM that can still be running is an interrupted bake's builder.
             daemon.stop()
         self.network.close()
 

@@ -31,13 +31,13 @@ class LocalImages:
     @property
     def bake_lock(self) -> FileLock:
         formats.directory(self._cache)
-        return FileLock(self._cache / "cache.lock", is_singleton=True)  # A singleton lock can be nested.
+        return FileLock(self._cache / "cache.lock", is_singleton=True)  # is_singleton lets nested calls take the lock.
 
     def find(self, recipe: Recipe) -> str | None:
         return None if integrity.damaged(self._image_directory(recipe.digest)) else recipe.digest
 
     def baked_at(self, recipe: Recipe) -> datetime | None:
-        """Return when the image was baked or, if its base image was built here, when that got its patches."""
+        """Return when the image was baked. If its base image was built here, return the date of that one's patches."""
         if not (disk := self._image_directory(recipe.digest) / qemu.DISK).exists():
             return None
         base = self._cache / "bases" / base_image.cache_name(recipe) / qemu.DISK
@@ -56,7 +56,7 @@ class LocalImages:
                 self._firewall.store(machine, rules)
                 yield
         except AgentvmError:
-            if vm.power() is Power.RUNNING:  # A builder that a full disk paused looks like a lost SSH connection.
+            if vm.power() is Power.RUNNING:  # SSH errors may really mean that a full disk paused the builder.
                 vm.process.require_not_paused()
             raise
         finally:
@@ -80,7 +80,7 @@ class LocalImages:
 
     def prune(self, stack: Stack) -> list[str]:
         def is_used(image: Path) -> bool:
-            # All of the user's stacks share the cache, and their templates are hard links to its images.
+            # All of the user's stacks share the cache. A second hard link to a disk means that some stack uses it.
             disk = image / qemu.DISK
             return self.template(image.name).exists() or (disk.exists() and disk.stat().st_nlink > 1)
 
@@ -94,7 +94,7 @@ class LocalImages:
     def remove_unshared(self, stack: Stack) -> list[str]:
         """Delete the stack's templates, and then every cached image that no other stack uses."""
         files.remove(self._stack.private("templates"))
-        if self._stack.shares_cache:  # Another stack may be down, with no links, and still need its image.
+        if self._stack.shares_cache:  # Another stack may need a cached image, yet have no link to it while down.
             return []
         with self.bake_lock:
             base_image.delete_scratch(self._cache / "work")
@@ -114,7 +114,7 @@ class LocalImages:
 
 @contextmanager
 def _remaking(image: Path) -> Iterator[Path]:
-    """Yield an empty directory that replaces the image. Old files are unlinked, since guests may be using them."""
+    """Yield an empty directory that will replace `image`. Guests keep the old files through their hard links."""
     if image.exists() and (path := integrity.damaged(image)):
         progress.say(f"{path} is damaged, and is being made again")
     files.remove(image)

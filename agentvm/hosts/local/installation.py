@@ -35,13 +35,13 @@ class LocalInstallation:
     def clear_leftovers(self, stack: Stack, state: Sequence[Resource]) -> list[str]:
         known = {each.name for each in state if each.is_vm}
         if steps_of_kind(state, "Claim"):
-            known.add(GATEWAY)  # A refresh drops a damaged gateway from the state, so that it is made anew.
-        # If the state lacks a machine that has run, going on would cut its network or leave it running.
+            known.add(GATEWAY)  # A refresh drops a damaged gateway from the state on purpose, to have it remade.
+        # Refuse if a machine that has run is missing from Pulumi's state: Pulumi would cut it off or leave it running.
         if unknown := [name for name in self.machines_in_use() if name not in known]:
             removal = shlex.join(["rm", "-r", *(str(self.stack_files.private("vms", name)) for name in unknown)])
             cause = f"nothing was changed, as this stack's state does not know {', '.join(unknown)}"
             raise recovery.unknown_machines(self.stack_files, cause, f"run `agentvm stop` and `{removal}`")
-        # Only the firewall needs attention, because every local step reuses what an interrupted run left.
+        # Only the firewall needs cleaning up. The local steps reuse anything else that an interrupted run left.
         return ["rules that it had replaced"] if self.firewall.finish_interrupted_edit() else []
 
     def machines_in_use(self) -> list[str]:
@@ -52,7 +52,7 @@ class LocalInstallation:
     def remove_remaining(self, stack: Stack) -> list[str]:
         machines = [*lasting_machines(stack), builder_machine(stack)]
         known = {machine.name for machine in machines}
-        # The caller has checked only the stack's declared guests for unfetched work, so no other may be deleted.
+        # Refuse to delete an undeclared guest: the caller checked only the declared ones for work that would be lost.
         for directory in self.stack_files.private("vms").glob("*/"):
             if directory.name not in known and directory.suffix != ".partial":
                 raise FailedError(

@@ -1,4 +1,4 @@
-"""Detection of truncated images, by their files' recorded sizes. A truncated disk still opens, and reads as zeros."""
+"""Detects truncated images by checking recorded file sizes. QEMU would open such a disk, and read zeros from it."""
 
 import json
 from pathlib import Path

@@ -1,6 +1,6 @@
-"""Detection and repair of changes to the links, routes and routing rules that `links` set up for a machine.
+"""Detection and repair of changes to the links, routes and routing rules that links.py sets up for a machine.
 
-Veth links to other namespaces are ignored: `verify` connects its decoys by them, and the firewall filters them.
+Veth links to other namespaces are ignored: `verify` uses them for its test servers, and the firewall filters them.
 """
 
 import re
@@ -16,7 +16,7 @@ from agentvm.spec.slots import MAX_SLOTS, Slot, first_slots
 
 _OUR_LINK = re.compile(rf"{TAP_PREFIX}[0-9a-f]{{8}}|slot\d+|{UPLINK}")
 _BASE_RULES = (f"{LOCAL_TABLE_PRIORITY}: lookup local", "32766: lookup main", "32767: lookup default")
-# These keys of `ip -json` are described separately or are filled in by the kernel, so they are not compared.
+# Descriptions omit these `ip -json` keys from their list of fields: each is shown separately or set by the kernel.
 _IGNORED_KEYS = ("priority", "table", "flags", "scope", "protocol", "metric", "iif_detached")
 
 Entry = dict[str, Any]
@@ -33,9 +33,9 @@ def faults(netns: Netns, machine: Machine) -> list[str]:
 
 
 def repair(netns: Netns, machine: Machine) -> None:
-    """Delete unexpected entries and add missing ones. Correct entries stay, so the machine can keep running."""
+    """Delete unexpected links, rules and routes, and add missing routing. The machine can keep running meanwhile."""
     if commands := [command for _, command in _RoutingState(netns).unexpected()]:
-        # Another machine's step may be deleting the same entries, so errors are ignored. `faults` shows any left.
+        # Ignore errors: another machine's repair may delete the same entries first. `faults` reports any that remain.
         netns.run("ip", "-force", "-batch", "-", stdin="\n".join(commands) + "\n", check=False)
     if is_plugged(netns, machine):
         netns.ip(*(f"link set {tap} up" for tap in links.nics(machine)))
@@ -52,7 +52,7 @@ class _RoutingState:
         tables = {str(base + slot.number) for base in (TOWARDS_GATEWAY, TOWARDS_GUEST) for slot in _SLOTS}
         self._routes = {_describe_route(route): route for route in routes if str(route.get("table")) in tables}
         self.present = {*self._rules, *self._routes, *(f"link `{link['ifname']}`" for link in self._links)}
-        # The main table is checked too: the kernel drops a machine's route for good when its link goes down.
+        # Include the main table: when a link goes down, the kernel deletes its route there and never restores it.
         main = [route for route in routes if route.get("table", "main") == "main"]
         self.present |= {_describe_host_route(route["dst"], route.get("dev")) for route in main}
 
@@ -121,7 +121,7 @@ def _selectors(entry: Entry, *keys: str) -> str:
 
 
 _SLOTS = first_slots(MAX_SLOTS)
-# A slot's routing rules stay when its machines stop, so the entries of every slot are allowed.
+# Each slot (a guest's numbered link to the gateway) keeps its routing rules when its machines stop, so all are allowed.
 _ALLOWED_ENTRIES = {
     *(f"routing rule `{rule}`" for rule in _BASE_RULES),
     *(what for slot in _SLOTS for what in _guest_entries(slot, TAP_PREFIX + slot.guest.packed.hex())),

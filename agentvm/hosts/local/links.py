@@ -1,7 +1,7 @@
 """The taps and routes that connect machines to the stack's namespace, which acts as their router.
 
-Each NIC has its own tap, on which the router answers ARP for every other address. A slot is two taps, the guest's and
-the gateway's, routed so that whatever enters one can leave only by the other, even with no firewall.
+Each NIC has its own tap, on which the router answers ARP for every other address. A slot (a guest's numbered link to
+the gateway) is a pair of taps. Routing sends whatever enters one out by the other only, even with no firewall.
 """
 
 from agentvm.hosts.local.netns import Netns
@@ -13,7 +13,8 @@ from agentvm.spec.slots import MAX_SLOTS, Slot, first_slots
 ROUTER_MAC = "02:a6:00:00:00:01"
 ROUTER_IPV6 = "fe80::1"
 
-# A slot's number plus one of these offsets is a routing table's id, and the priority of the rule that selects it.
+# Each guest's link to the gateway has two routing tables, one per direction. A table's id is one of these offsets plus
+# the link's slot number. The same id is the priority of the routing rule that selects the table.
 TOWARDS_GATEWAY, TOWARDS_GUEST = 1000, 2000
 LOCAL_TABLE_PRIORITY = 3000
 
@@ -25,7 +26,7 @@ def nics(machine: Machine) -> dict[str, str]:
 
 
 def demote_local_table(netns: Netns) -> None:
-    """Move the `local` table behind the slots' routing rules, so that no slot can reach the router's addresses."""
+    """Look up the `local` table after the guest-to-gateway rules, so those links cannot reach the router itself."""
     if LOCAL_TABLE_PRIORITY not in _rule_priorities(netns):
         netns.ip(f"rule add priority {LOCAL_TABLE_PRIORITY} lookup local", "rule delete priority 0")
 
@@ -53,18 +54,18 @@ def route(netns: Netns, machine: Machine) -> None:
         routes.append(f"route replace default via {slot.gateway} dev {link} onlink table {table}")
     present = _rule_priorities(netns)
     for table, link in link_by_table.items():
-        # The blackhole catches the traffic while the other machine is off, and its tap and route are gone.
+        # The blackhole drops the traffic while the machine at the link's other end is off, and so has no route.
         routes.append(f"route replace blackhole default metric 1000 table {table}")
         routes += [] if table in present else [f"rule add priority {table} iif {link} lookup {table}"]
     netns.ip(*routes)
     settings = ("net.ipv4.conf.{}.proxy_arp=1", "net.ipv4.neigh.{}.proxy_delay=0")
     netns.sysctl(*(setting.format(link) for link in nics(machine) for setting in settings))
-    if machine.slots:  # The firewall does not filter the gateway's slot taps, so IPv6 is disabled on them.
+    if machine.slots:  # The gateway's taps towards guests have no firewall rules, so IPv6 is disabled on them.
         netns.sysctl("--ignore", *(f"net.ipv6.conf.{link}.disable_ipv6=1" for link in link_by_table.values()))
 
 
 def unplug(netns: Netns, machine: Machine) -> None:
-    # The gateway may have been started with more slots than the stack declares now.
+    # Look for every possible gateway tap: the stack may have declared more slots when the gateway was started.
     taps = nics(machine.model_copy(update={"slots": MAX_SLOTS}) if machine.slots else machine)
     present = [link["ifname"] for link in netns.ip_json("link")]
     netns.ip(*(f"link delete {link}" for link in present if link in taps))

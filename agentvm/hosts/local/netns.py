@@ -14,7 +14,7 @@ from agentvm import process
 
 _PASS_FD = [sys.executable, "-I", "-S", str(Path(__file__).with_name("pass_fd.py"))]
 
-# Ubuntu lets only programs with an AppArmor profile make a user namespace. `up` installs this copy with a profile.
+# Ubuntu lets only programs with an AppArmor profile make a user namespace, so `up` installs this `unshare` with one.
 PERMITTED_UNSHARE = Path("/usr/local/libexec/agentvm-unshare")
 
 
@@ -46,7 +46,7 @@ class Netns:
 
     def join(self, link: str, other: "Netns", other_link: str) -> None:
         """Connect this namespace to another with a veth pair, and bring both ends up."""
-        # In the namespace, `ip` cannot open this process's descriptors, so `other.handle` is passed down to it.
+        # From inside the namespace, `ip` cannot open our /proc/PID/fd, so it inherits `other.handle` instead.
         peer = f"/proc/self/fd/{other.handle}" if other.handle else str(other.pid)
         command = ["ip", "link", "add", link, "type", "veth", "peer", "name", other_link, "netns", peer]
         process.run([*self.enter, *command], pass_fds=[other.handle] if other.handle else [])
@@ -70,7 +70,7 @@ class Netns:
 
     @contextmanager
     def sibling(self) -> Iterator["Netns"]:
-        """Yield a new network namespace in the same user namespace. It has no process, so it ends with the block."""
+        """Yield a new network namespace in the same user namespace. It is destroyed when the `with` block ends."""
         handle = self._receive_descriptor(["unshare", "--net"], [])
         try:
             sibling = replace(self, handle=handle)

@@ -53,7 +53,7 @@ class Network:
             # Without these routes, packets for a stopped machine would leave by the uplink and reach another computer.
             netns.ip(*(f"route replace unreachable {inner}" for inner in (LocalNetwork.SUBNET, slots.LINKS)))
             links.demote_local_table(netns)
-            # Inherited reverse-path filtering would hide a missing anti-spoofing rule from `verify`.
+            # Turn off reverse-path filtering, or `verify` could not detect that an anti-spoofing rule is missing.
             netns.sysctl(*(f"net.ipv4.conf.{scope}.rp_filter=0" for scope in ("all", "default")))
             netns.sysctl("net.ipv4.ip_forward=1")
             if not self._wants_uplink:
@@ -97,7 +97,7 @@ class Network:
 
 
 def _has_own_network(pid: int) -> bool:
-    """Return whether the process has left the workstation's network namespace, which it does just after it starts."""
+    """Return whether the process is in another network namespace than ours. One that has just started may not be."""
     try:
         return Path(f"/proc/{pid}/ns/net").readlink() != Path("/proc/self/ns/net").readlink()
     except OSError:

@@ -1,4 +1,4 @@
-"""Observers outside the guest. They see single packets, so they notice a one-way leak as well as a connection."""
+"""Packet captures and listeners outside the guest. They see single packets, so they detect even a one-way leak."""
 
 import fcntl
 import select
@@ -17,7 +17,7 @@ _SIOCGIFINDEX = 0x8933
 
 
 class Wire(ExitStack):
-    """A packet capture on one link. It sees a guest's packets before the firewall does, and replies after."""
+    """A packet capture on one link. It sees what a VM sends before the firewall, and what a VM receives after it."""
 
     def __init__(self, netns: Netns, link: str) -> None:
         super().__init__()
@@ -61,13 +61,13 @@ class Decoy(ExitStack):
         self._service.bind(self._address)
         if transport == "tcp":
             self._service.listen(128)
-        # A raw socket gets a copy of each packet that is delivered, even one whose reply could go nowhere.
+        # A raw socket gets a copy of every packet that arrives, even if no reply can reach the sender.
         self._raw_socket = self.enter_context(netns.open_socket(self._family, socket.SOCK_RAW, _PROTOCOLS[transport]))
         self._raw_socket.bind((address, 0, *self._address[2:]))
         self._control_ports: set[int] = set()
 
     def answers(self) -> bool:
-        """Connect from the router as a control. Return whether the decoy both answered and recorded the packet."""
+        """Check that the decoy works: connect from the router, and return whether it answered and saw the packet."""
         with self._router.open_socket(self._family, socket_type(self._transport)) as caller:
             caller.bind(("", 0))
             own_port = caller.getsockname()[1]

@@ -18,24 +18,24 @@ MONITOR, AGENT, CONSOLE = "qmp.sock", "agent.sock", "console.log"
 DISK_NODE = "disk"
 NEVER_RUN = "never-run"  # This file is in a VM's directory until its first start.
 SHARED_MEMORY = "memory-backend-memfd"
-# The GRUB of Debian's cloud images starts no kernel unless there is a screen. The screen has a fixed PCI slot, so that
-# the other devices have the same addresses with or without it.
+# GRUB in Debian's cloud images boots only if the VM has a screen. The screen has a fixed PCI address, so that adding it
+# does not move the other devices.
 SCREEN = "VGA,addr=f"
 # Nesting is off, or root in a guest could attack the nested virtualisation code of the workstation's kernel.
 NO_NESTING = "vmx=off,svm=off"
 
 _FAST_BOOT_ARGUMENTS = ["quiet", "cryptomgr.notests"]
-# An emulated kernel now and then panics early in its boot; panic=-1 makes that a retry.
+# Under emulation the kernel occasionally panics early in its boot. panic=-1 makes it reboot and try again.
 _KERNEL_ARGUMENTS = ["root=/dev/vda", "rw", "console=ttyS0", "net.ifnames=0", "panic=-1"]
-# QEMU runs as root of the namespace. Without capabilities, a guest that breaks into QEMU cannot change the firewall.
+# QEMU runs as the namespace's root. Dropping its capabilities keeps a guest that takes over QEMU from editing the
+# firewall.
 _WITHOUT_CAPABILITIES = ["setpriv", "--inh-caps=-all", "--bounding-set=-all", "--no-new-privs"]
 
 
 def kvm_obstacle() -> str | None:
-    """Return why KVM cannot be used on this computer, or None if it can."""
     if platform.machine() != "x86_64":
         return "this is not an x86-64 machine"
-    # /dev/kvm may open even where no guest can run, and QEMU then pauses instead of falling back to emulation.
+    # Check the processor too: /dev/kvm may open although no guest can run, and QEMU would then just pause.
     if not re.search(r"^flags.*\b(vmx|svm)\b", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
         return "the processor offers no virtualisation"
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
@@ -55,7 +55,7 @@ def share_socket(mount: Mount) -> str:
 
 
 def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool, tuned: bool = True) -> list[str]:
-    """Return the command to run in the VM's directory. It shares no files with the guest except its `mounts`."""
+    """Return QEMU's command line, to be run in the VM's directory. The guest sees no host files but its `mounts`."""
     emulated = acceleration == "emulation"
     options = [
         ("-name", machine.name),
@@ -74,7 +74,7 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool, t
         ("-drive", f"if=none,id=seed,file={SEED},format=raw,readonly=on"),
         ("-device", "virtio-blk-pci,drive=seed"),
         ("-device", "virtio-rng-pci"),
-        # The generation id changes when saved memory is loaded, so the kernel reseeds its random numbers.
+        # This device tells the guest's kernel when saved memory is loaded, so that it reseeds its random numbers.
         ("-device", "vmgenid,guid=auto"),
         ("-device", "virtio-serial-pci"),
         ("-chardev", f"socket,id=agent,path={AGENT},server=on,wait=off"),
@@ -92,7 +92,7 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool, t
         options.append(("-chardev", f"socket,id=share-{mount.tag},path={share_socket(mount)}"))
         options.append(("-device", f"vhost-user-fs-pci,chardev=share-{mount.tag},tag={mount.tag}"))
     if own_kernel:
-        # An emulated processor does not speculate, so it needs no mitigations.
+        # An emulated processor has no speculative execution, so the kernel's Spectre mitigations can be turned off.
         tuning = [*_FAST_BOOT_ARGUMENTS, "mitigations=off"] if emulated else _FAST_BOOT_ARGUMENTS
         arguments = _KERNEL_ARGUMENTS + tuning if tuned else _KERNEL_ARGUMENTS
         options += [("-kernel", KERNEL), ("-initrd", INITRD), ("-append", " ".join(arguments))]

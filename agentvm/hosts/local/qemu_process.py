@@ -20,7 +20,7 @@ from agentvm.waiting import eventually
 
 SHUTDOWN_TIMEOUT = 120
 
-_PAUSED_BY_DISK = "io-error"  # QEMU has this status after a failed write, which it retries when it resumes.
+_PAUSED_BY_DISK = "io-error"  # QEMU's status after a disk write fails. It retries the write when the VM is resumed.
 
 
 class QemuProcess:
@@ -66,9 +66,9 @@ class QemuProcess:
         shares.stop_all(self._directory)
 
     def recover_pid_file(self, old_directory: Path) -> None:
-        """Find a QEMU of this VM that runs without a valid pid file, and write one. Raise if its files were deleted.
+        """Rewrite a lost pid file if this VM's QEMU is still running. Raise if it runs but the VM's files were deleted.
 
-        `old_directory` is where the VM's files were when state was kept inside the project.
+        `old_directory` is where older releases kept the VM's files, inside the project.
         """
         if self.pid:
             return
@@ -91,7 +91,7 @@ class QemuProcess:
         if self._status() != _PAUSED_BY_DISK:
             return False
         self.execute("cont")
-        # A disk that is still full pauses the VM again at once.
+        # Wait a second to see whether the disk is still full, in which case QEMU pauses the VM again.
         eventually(lambda: self._status() == _PAUSED_BY_DISK, timeout=1, interval=0.2)
         self.require_not_paused()
         progress.say(f"Resumed {self._machine.name}, which a full disk had paused.")
@@ -132,7 +132,6 @@ class QemuProcess:
         return unshared + devices.faults(pid, self._directory, self._command("emulation"))
 
     def execute(self, command: str, arguments: dict[str, Any] | None = None) -> Any:
-        """Send a command to QEMU's monitor, and return the reply."""
         return monitor.execute(self._directory, command, arguments)
 
     def _resume_warm_base(self, command: list[str]) -> bool:
@@ -155,7 +154,7 @@ class QemuProcess:
         return qemu.command(self._machine, acceleration, own_kernel=self.has_own_kernel, tuned=self.tunes_kernel)
 
     def _warm_hardware(self) -> list[str]:
-        """Describe the hardware of the last start. Saved memory can be loaded only on identical hardware."""
+        """Describe the hardware that the VM last started with. Saved memory loads only on identical hardware."""
         size, acceleration = self._read_boot_settings()
         return [json.dumps([size, acceleration]), *self._command(acceleration)]
 

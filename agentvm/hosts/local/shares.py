@@ -12,7 +12,7 @@ from agentvm.hosts.local.netns import unshare
 from agentvm.spec import Mount
 from agentvm.waiting import eventually
 
-# Debian 12 ships QEMU's old virtiofsd, which takes other options than the Rust one of later systems.
+# Debian 12 ships QEMU's old virtiofsd here. Its options differ from those of the Rust virtiofsd in later systems.
 _OLD_PROGRAM = "/usr/lib/qemu/virtiofsd"
 _PROGRAM_DIRECTORIES = ("/usr/libexec", "/usr/lib", str(Path(_OLD_PROGRAM).parent))
 

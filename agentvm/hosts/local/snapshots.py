@@ -1,4 +1,4 @@
-"""A local VM's snapshots. They are inside its qcow2 disk, so QEMU takes them while it runs, and qemu-img otherwise."""
+"""A local VM's snapshots, stored in its qcow2 disk. QEMU takes them if the VM is running, and qemu-img if it is off."""
 
 from collections.abc import Callable
 from datetime import datetime
@@ -19,7 +19,7 @@ class LocalSnapshots:
     def times(self) -> dict[str, datetime]:
         if not self._disk.exists():
             raise FailedError(f"{self._disk.parent.name} has not been made", "run `agentvm up`")
-        # Only agentvm's own snapshots of memory have a dot in their name, and they are hidden from the user.
+        # Hide agentvm's internal snapshot of memory. It is the only kind with a dot in its name.
         return {name: time for name, time in disk.snapshots(self._disk).items() if "." not in name}
 
     def take(self, name: str) -> bool:
@@ -37,7 +37,7 @@ class LocalSnapshots:
             disk.delete_snapshot(self._disk, name)
 
     def blocking_revert(self, name: str) -> list[str]:
-        self._require_intact()  # Fail before the guest is stopped, while its work can still be pulled.
+        self._require_intact()  # Check now, while the guest still runs and the user can pull its work.
         return []
 
     def revert(self, name: str) -> None:

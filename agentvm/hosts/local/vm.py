@@ -86,7 +86,7 @@ class LocalVm:
             return None
         name = self.machine.name
         if path.name == integrity.SIZES and not self.machine.slots:
-            # Only the file of recorded sizes is known to be damaged, so the fix keeps the guest's disk.
+            # Only the record of the image's file sizes is known to be bad, so suggest a fix that keeps the disk.
             backing, record = (shlex.quote(str(each)) for each in (self.directory / _BACKING, path))
             reset = f"""qemu-img check -U {backing} && rm -f {record} && echo '{{"sizes": {{}}}}' > {record}"""
             raise InputError(f"{path} is missing or damaged", f"run `{reset}`")
@@ -117,7 +117,7 @@ class LocalVm:
         acceleration = qemu.acceleration(self._spec)
         self._require_intact_image()
         shares.stop_all(self.directory)
-        # `stop` normally does this move, but it never ran if the guest shut itself down.
+        # Move the VM's files if the project's state has moved. `stop` does this too, but a guest can shut itself down.
         open_disks.move_if_stopped(self.directory)
         self.process.start(acceleration, sources)
 
@@ -149,7 +149,7 @@ class LocalVm:
         return was_plugged
 
     def ssh_proxy(self) -> list[str]:
-        # SSH must never connect directly: on the workstation's network this address may be another computer's.
+        # With no namespace, make SSH fail. A direct connection to this address could reach some other computer.
         if not (netns := self._network.find()):
             return ["false"]
         return [*netns.enter, "socat", "-", f"TCP4:{self.machine.address}:22,nodelay,connect-timeout=3"]

@@ -1,6 +1,6 @@
-"""An extra snapshot, with memory, of a guest that has just booted from `base`. It lets a rollback skip the boot.
+"""A snapshot of a guest's disk and memory, taken just after it boots from `base`. It lets a rollback skip the boot.
 
-It only saves time. If it does not match the machine's hardware, or QEMU cannot load it, `base` boots as usual.
+It only saves time. If the hardware has changed, or QEMU cannot load it, the guest boots from `base` as usual.
 """
 
 import json
@@ -18,10 +18,10 @@ class WarmBase:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._record = directory / "warm.json"
-        self.next_start_flag = directory / "warm-start"  # This file exists from a revert to `base` to the next start.
+        self.next_start_flag = directory / "warm-start"  # Created by a revert to `base`, deleted at the next start.
 
     def keep(self, hardware: list[str], stamp: str) -> None:
-        """Save the running guest's memory, unless it is already saved for this hardware and stamp."""
+        """Save the running guest's memory, unless it is saved for this hardware and `stamp` (a digest of settings)."""
         if (record := {"version": 1, "hardware": hardware, "stamp": stamp}) == self._read_record():
             return
         self.forget()
@@ -34,11 +34,11 @@ class WarmBase:
         self._record.unlink(missing_ok=True)
 
     def take_warm_start(self, hardware: list[str]) -> bool:
-        """Return whether to load the saved memory. Loading resets the disk, so it is done only after a revert."""
+        """Return whether this start should load the saved memory. That resets the disk, so a revert must precede it."""
         return files.delete_if_exists(self.next_start_flag) and self._read_record().get("hardware") == hardware
 
     def _read_record(self) -> dict[str, object]:
         try:
             return dict(json.loads(formats.read(self._record)))
-        except (FileNotFoundError, ValueError):  # Without a readable record, `base` boots as usual.
+        except (FileNotFoundError, ValueError):  # With no readable record, the guest boots normally.
             return {}
