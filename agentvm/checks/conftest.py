@@ -17,7 +17,7 @@ from agentvm.checks.unlisted import UnlistedNameResult, request_unlisted_name
 from agentvm.errors import AgentvmError
 from agentvm.guest import evidence
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.gateway import Report
+from agentvm.guest.gateway import GatewayReport
 from agentvm.guest.ssh.connection import ADMIN, DEV
 from agentvm.hosts.probe_targets import ProbeTargets
 from agentvm.spec import Guest, Machine
@@ -125,12 +125,12 @@ def probe(
 
 
 @pytest.fixture(scope="session")
-def gateway_report(deployment: Deployment, pytestconfig: pytest.Config) -> Report:
+def gateway_report(deployment: Deployment, pytestconfig: pytest.Config) -> GatewayReport:
     return _inputs(pytestconfig).gateway_report or deployment.gateway_client().report()
 
 
 @pytest.fixture(scope="session")
-def unlisted(deployment: Deployment, machine: Machine, gateway_report: Report) -> UnlistedNameResult:
+def unlisted(deployment: Deployment, machine: Machine, gateway_report: GatewayReport) -> UnlistedNameResult:
     if machine.name in gateway_report.loosened:
         pytest.skip("`agentvm egress` has temporarily allowed it every name")
     return request_unlisted_name(deployment, machine)

@@ -13,7 +13,7 @@ import pytest
 from agentvm.errors import AgentvmError, InputError, UnreachableError
 from agentvm.guest import status
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.gateway import Report
+from agentvm.guest.gateway import GatewayReport
 from agentvm.text import printable, tail
 
 Result = Literal["pass", "fail", "unknown"]
@@ -34,7 +34,7 @@ class Inputs:
     deployment: Deployment
     guest: str | None
     extras: Sequence[str]
-    gateway_report: Report | None = None
+    gateway_report: GatewayReport | None = None
 
 
 INPUTS = pytest.StashKey[Inputs]()
@@ -61,7 +61,9 @@ class LeftOutCheck:
 
 @dataclass
 class Verification:
-    gateway: Report | None  # The gateway's status report. It takes seconds to get, so the caller reuses this one.
+    gateway: (
+        GatewayReport | None
+    )  # The gateway's status report. It takes seconds to get, so the caller reuses this one.
     checks: list[Check] = field(default_factory=list)
     left_out: list[LeftOutCheck] = field(default_factory=list)
 

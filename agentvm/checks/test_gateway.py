@@ -5,7 +5,7 @@ import pytest
 from agentvm.checks.probe import Probe
 from agentvm.checks.unlisted import UnlistedNameResult
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.gateway import NOT_LISTED, Report
+from agentvm.guest.gateway import NOT_LISTED, GatewayReport
 from agentvm.hosts.probe_targets import Place
 from agentvm.spec import Machine
 
@@ -18,7 +18,9 @@ def test_cannot_reach_ssh_on_the_gateway_or_behind_it(probe: Probe) -> None:
 
 
 @pytest.mark.promise(3)
-def test_gateway_has_the_declared_lists(deployment: Deployment, machine: Machine, gateway_report: Report) -> None:
+def test_gateway_has_the_declared_lists(
+    deployment: Deployment, machine: Machine, gateway_report: GatewayReport
+) -> None:
     assert gateway_report.faults(deployment.relays) == []
 
 

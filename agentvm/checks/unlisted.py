@@ -7,7 +7,7 @@ import pytest
 
 from agentvm.checks.link import watching
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.gateway import Entry
+from agentvm.guest.gateway import LogEntry
 from agentvm.guest.probe import run_probe
 from agentvm.guest.ssh.connection import ADMIN
 from agentvm.spec import Machine, slots
@@ -37,7 +37,7 @@ def request_unlisted_name(deployment: Deployment, machine: Machine) -> UnlistedN
     if word not in seen and control not in seen:
         pytest.skip("the observer in the gateway saw nothing, not even its control")
 
-    entries: list[Entry] = []
+    entries: list[LogEntry] = []
 
     def is_logged() -> bool:
         entries[:] = gateway.log(machine.name, denied=False, count=2000)

@@ -93,7 +93,9 @@ def command(
 
     from agentvm.operations import init
 
-    init.create_proxmox_stack(new_stack, init.Options(endpoint, fingerprint, ca_file, node, enable_firewall, answers))
+    init.create_proxmox_stack(
+        new_stack, init.InitOptions(endpoint, fingerprint, ca_file, node, enable_firewall, answers)
+    )
     stack_flag = f" --stack {new_stack.name}" if len(new_stack.project.stack_names()) > 1 else ""
     print(f"Wrote {new_stack.file}. Check its addresses against your router's DHCP range.")
     print(f"Next, in {new_stack.project.root}: agentvm doctor{stack_flag}, then agentvm up{stack_flag}")

@@ -10,7 +10,7 @@ from agentvm import process
 from agentvm.engine import backends, binding, passphrases, stack_file, state
 from agentvm.engine.binary import own_pulumi_home, require_pulumi
 from agentvm.engine.binding import OWN_ENGINE, Binding
-from agentvm.engine.resources import Change, Resource
+from agentvm.engine.resources import PlannedChange, Resource
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.project import program
 from agentvm.project.layout import StackFiles
@@ -73,7 +73,7 @@ class Engine:
         if status:
             raise FailedError(f"`pulumi {arguments[0]}` failed", "correct the error above, then run the command again")
 
-    def preview(self) -> list[Change]:
+    def preview(self) -> list[PlannedChange]:
         """Return the changes that `pulumi up` would make."""
         result = self._run("preview", "--json")
         try:
@@ -84,7 +84,7 @@ class Engine:
             errors = [note["message"] for note in report.get("diagnostics", []) if note["severity"] == "error"]
             details = tail("\n".join(errors) or result.stderr, 20)
             raise FailedError(f"the preview failed:\n{details}", "nothing was changed; correct the error and try again")
-        return [Change(step["op"], Resource({"urn": step["urn"]})) for step in report.get("steps", [])]
+        return [PlannedChange(step["op"], Resource({"urn": step["urn"]})) for step in report.get("steps", [])]
 
     def state(self, *, show_secrets: bool = False) -> dict[str, Any]:
         """Return the stack's state as `pulumi stack export` prints it."""

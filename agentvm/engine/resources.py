@@ -94,7 +94,7 @@ class Resource:
 
 
 @dataclass(frozen=True)
-class Change:
+class PlannedChange:
     """One change that a Pulumi preview plans to make to a resource."""
 
     operation: str  # This is Pulumi's name for the change, such as "create", "update", "replace" or "delete".

@@ -8,12 +8,12 @@ from contextlib import suppress
 
 from agentvm.guard import words
 from agentvm.guard.denial import UNKNOWN
-from agentvm.guard.options import Options
+from agentvm.guard.options import ParsedArguments
 from agentvm.guard.shell import Command
 
 
 def _simulate_cd(command: Command) -> str:
-    operands = Options(command.arguments).operands
+    operands = ParsedArguments(command.arguments).operands
     goes_back = operands == ["-"] or command.name == "popd"
     default = "".join(command.shell.variables.get("OLDPWD" if goes_back else "HOME", [UNKNOWN]))
     command.shell.change_directory(operands[0] if operands and not goes_back else default)
@@ -27,7 +27,7 @@ def _simulate_echo(command: Command) -> str:
 
 
 def _simulate_printf(command: Command) -> str:
-    options = Options(command.arguments, "-v", stop_at_operand=True)
+    options = ParsedArguments(command.arguments, "-v", stop_at_operand=True)
     template, *values = options.operands or [""]
 
     def format_next_value(match: re.Match[str]) -> str:
@@ -45,7 +45,7 @@ def _simulate_printf(command: Command) -> str:
 
 
 def _simulate_read(command: Command) -> str:
-    names = Options(command.arguments, "-d -n -N -p -t -u").operands or ["REPLY"]
+    names = ParsedArguments(command.arguments, "-d -n -N -p -t -u").operands or ["REPLY"]
     fields = command.stdin.partition("\n")[0].split(None, len(names) - 1)
     command.shell.variables |= {name: fields[n : n + 1] or [UNKNOWN] for n, name in enumerate(names)}
     return ""
@@ -53,7 +53,7 @@ def _simulate_read(command: Command) -> str:
 
 def _simulate_set(command: Command) -> str:
     arguments = [re.sub(r"^\+", "-", word) for word in command.arguments]
-    if operands := Options(arguments, "-o", stop_at_operand=True).operands:
+    if operands := ParsedArguments(arguments, "-o", stop_at_operand=True).operands:
         command.shell.variables["@"] = ["bash", *operands]
     return ""
 
@@ -70,11 +70,11 @@ def _check_alias(command: Command) -> str:
 
 
 def _check_trap(command: Command) -> str:
-    return command.shell.fork().run("".join(Options(command.arguments).operands[:1]))
+    return command.shell.fork().run("".join(ParsedArguments(command.arguments).operands[:1]))
 
 
 def _simulate_base64(command: Command) -> str:
-    options = Options(command.arguments, "-w")
+    options = ParsedArguments(command.arguments, "-w")
     command.check_read(options.operands)
     if options.has("-d -D --decode") and UNKNOWN not in (text := command.read_text([*options.operands, "-"][0])):
         with suppress(ValueError):
@@ -83,13 +83,13 @@ def _simulate_base64(command: Command) -> str:
 
 
 def _simulate_path_command(command: Command) -> str:
-    path = (Options(command.arguments).operands or [UNKNOWN])[0]
+    path = (ParsedArguments(command.arguments).operands or [UNKNOWN])[0]
     directory, name = os.path.split(path)
     return {"dirname": directory or UNKNOWN, "basename": name}.get(command.name) or command.resolve(path)
 
 
 def simulate_which(command: Command) -> str:
-    return "".join(f"/usr/bin/{name}\n" for name in Options(command.arguments).operands)
+    return "".join(f"/usr/bin/{name}\n" for name in ParsedArguments(command.arguments).operands)
 
 
 RULES = {

@@ -9,7 +9,7 @@ import re
 
 from agentvm.guard import interpreters, policy
 from agentvm.guard.denial import UNKNOWN
-from agentvm.guard.options import Options
+from agentvm.guard.options import ParsedArguments
 from agentvm.guard.shell import Command
 
 # The guard skips these options' values, which are free text, patterns, or files that the program does not print.
@@ -49,25 +49,25 @@ def _check_file_reader(command: Command) -> None:
 
 def _check_cat(command: Command) -> str:
     _check_file_reader(command)
-    return "".join(command.read_text(path) for path in Options(command.arguments).operands[:20] or ["-"])
+    return "".join(command.read_text(path) for path in ParsedArguments(command.arguments).operands[:20] or ["-"])
 
 
 def _check_line_filter(command: Command) -> str:
     """Check head, tail, sort or uniq. Return all of stdin as the simulated output, since any line may be printed."""
-    options = Options(command.arguments, "-o --output" if command.name == "sort" else "")
+    options = ParsedArguments(command.arguments, "-o --output" if command.name == "sort" else "")
     _check_file_reader(command)
     command.check_write(options.values("-o --output") + (options.operands[1:] if command.name == "uniq" else []))
     return command.stdin or UNKNOWN
 
 
 def _check_file_lister(command: Command) -> str:
-    operands = Options(command.arguments, "-I --ignore --exclude").operands
+    operands = ParsedArguments(command.arguments, "-I --ignore --exclude").operands
     command.check_list(operands)
     return "".join(f"{name}\n" for name in operands if not os.path.isdir(command.resolve(name))) or UNKNOWN
 
 
 def _check_grep(command: Command) -> None:
-    options = Options(command.arguments, _GREP_VALUE_OPTIONS)
+    options = ParsedArguments(command.arguments, _GREP_VALUE_OPTIONS)
     paths = options.operands if options.has("-e -f --regexp --file --files") else options.operands[1:]
     recursive = command.name not in ("grep", "egrep", "fgrep", "zgrep") or options.has("-r -R -d --recursive")
     command.check_read(["."] if recursive and not paths and not command.stdin else paths, recursive=recursive)
@@ -78,7 +78,7 @@ def _check_grep(command: Command) -> None:
 def _check_text_processor(command: Command) -> None:
     """Check sed, awk, jq or yq, whose arguments are a script followed by the files to process."""
     value_options = "-e -f --expression --file" if command.name.endswith("sed") else "-f -F -v --file --from-file"
-    options = Options(_without_jq_variables(command.arguments), value_options)
+    options = ParsedArguments(_without_jq_variables(command.arguments), value_options)
     has_script_option = options.has("-e -f --expression --file --from-file")
     paths = options.operands if has_script_option else options.operands[1:]
     command.check_read([*paths, *options.values("-f --file --from-file")])
@@ -99,7 +99,7 @@ def _without_jq_variables(arguments: list[str]) -> list[str]:
 
 
 def _check_file_writer(command: Command) -> str:
-    paths = Options(command.arguments).operands
+    paths = ParsedArguments(command.arguments).operands
     command.check_write(paths)
     if command.name == "tee":
         command.shell.files.written |= {command.resolve(path): command.stdin for path in paths if path != os.devnull}
@@ -107,14 +107,14 @@ def _check_file_writer(command: Command) -> str:
 
 
 def _check_remove_or_chmod(command: Command) -> str:
-    options = Options(command.arguments)
+    options = ParsedArguments(command.arguments)
     command.check_write(options.operands, recursive=command.name in _REMOVERS or options.has("-R --recursive"))
     return ""
 
 
 def _check_copy_or_move(command: Command) -> str:
     specific = {"rsync": "-e -f --filter", "scp": "-i -F -o -P -J", "install": "-t -m -o -g"}.get(command.name, "-t")
-    options = Options(command.arguments, f"{specific} --target-directory --exclude --include")
+    options = ParsedArguments(command.arguments, f"{specific} --target-directory --exclude --include")
     destinations = options.values("--target-directory" + " -t" * (command.name != "rsync"))
     sources = options.operands
     if not destinations:
@@ -146,7 +146,7 @@ def _check_archiver(command: Command) -> None:
     arguments = command.arguments
     if command.name.endswith("tar") and arguments and not arguments[0].startswith("-"):
         arguments = [f"-{arguments[0]}", *arguments[1:]]
-    options = Options(arguments, "-C -f -d --directory --file --exclude" + " -x" * (command.name == "zip"))
+    options = ParsedArguments(arguments, "-C -f -d --directory --file --exclude" + " -x" * (command.name == "zip"))
     inside = command.after_cd(options.values("-C -d --directory"))
     if command.name == "unzip" or (command.name != "zip" and options.has("-x --extract")):
         inside.check_write([".", "hooks", *options.operands])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from agentvm.guard import file_commands
 from agentvm.guard.denial import UNKNOWN, DeniedError
-from agentvm.guard.options import Options
+from agentvm.guard.options import ParsedArguments
 from agentvm.guard.shell import Command
 
 _GLOBAL_VALUE_OPTIONS = "-C -c --git-dir --work-tree --namespace --config-env --attr-source"
@@ -35,7 +35,7 @@ _USE_NEW_BRANCH = "Push to a new branch, or ask the user to do it."
 
 
 def check_git(command: Command) -> str | None:
-    options = Options(command.arguments, _GLOBAL_VALUE_OPTIONS, stop_at_operand=True)
+    options = ParsedArguments(command.arguments, _GLOBAL_VALUE_OPTIONS, stop_at_operand=True)
     command = command.after_cd(options.values("-C"))
     command.check_list(["."])
     variables = {name: "".join(values) for name, values in command.shell.variables.items() if name.startswith("GIT_")}
@@ -50,7 +50,7 @@ def check_git(command: Command) -> str | None:
     if verb not in _BUILTIN.split() and (alias := _look_up_alias(command, verb)):
         return _check_alias(command, alias, arguments)
 
-    command, options = command._replace(arguments=arguments), Options(arguments, _VALUE_OPTIONS.get(verb, ""))
+    command, options = command._replace(arguments=arguments), ParsedArguments(arguments, _VALUE_OPTIONS.get(verb, ""))
     if "--help" in arguments[:1]:
         return None
     if verb in ("push", "send-pack") and _push_overwrites(options):
@@ -66,13 +66,13 @@ def check_git(command: Command) -> str | None:
     return ".git" if "--git-dir" in arguments else None
 
 
-def _push_overwrites(options: Options) -> bool:
+def _push_overwrites(options: ParsedArguments) -> bool:
     forced = options.has("-f --force --force-with-lease --mirror") or any(w.startswith("+") for w in options.operands)
     deletes = options.has("-d --delete --prune") or any(re.match(":.", word) for word in options.operands)
     return (forced or deletes) and not options.has("-n --dry-run")
 
 
-def _checkout_discards_work(command: Command, options: Options) -> bool:
+def _checkout_discards_work(command: Command, options: ParsedArguments) -> bool:
     paths = options.operands
     if "--" in command.arguments:
         paths = command.arguments[command.arguments.index("--") + 1 :]
@@ -81,7 +81,7 @@ def _checkout_discards_work(command: Command, options: Options) -> bool:
     return options.has("-f --force") or _names_many_files(command, paths)
 
 
-def _restore_discards_work(command: Command, options: Options) -> bool:
+def _restore_discards_work(command: Command, options: ParsedArguments) -> bool:
     index_only = options.has("-S --staged") and not options.has("-W --worktree")
     return not index_only and _names_many_files(command, options.operands)
 
@@ -91,7 +91,7 @@ def _names_many_files(command: Command, paths: list[str]) -> bool:
     return any(re.search(r"^:|[*?]|/$", path) or os.path.isdir(command.resolve(path)) for path in paths)
 
 
-_DISCARDS_WORK: dict[str, Callable[[Command, Options], bool]] = {
+_DISCARDS_WORK: dict[str, Callable[[Command, ParsedArguments], bool]] = {
     "checkout": _checkout_discards_work,
     "restore": _restore_discards_work,
     "reset": lambda _, o: o.has("--hard"),
@@ -102,7 +102,7 @@ _DISCARDS_WORK: dict[str, Callable[[Command, Options], bool]] = {
     "checkout-index": lambda _, o: o.has("-f --force") and o.has("-a --all") and not o.has("--prefix"),
     "worktree": lambda _, o: o.operands[:1] == ["remove"] and o.has("-f --force"),
 }
-_DELETES_COMMITS: dict[str, Callable[[Options], bool]] = {
+_DELETES_COMMITS: dict[str, Callable[[ParsedArguments], bool]] = {
     "branch": lambda o: o.has("-D") or (o.has("-d --delete") and o.has("-f --force")),
     "stash": lambda o: o.operands[:1] in (["drop"], ["clear"]),
     "reflog": lambda o: o.operands[:1] in (["expire"], ["delete"], ["drop"]),
@@ -114,7 +114,7 @@ _DELETES_COMMITS: dict[str, Callable[[Options], bool]] = {
 }
 
 
-def _check_file_access(command: Command, verb: str, options: Options) -> None:
+def _check_file_access(command: Command, verb: str, options: ParsedArguments) -> None:
     if verb.startswith("credential") and {"fill", "get"} & set(options.operands):
         raise DeniedError("credentials", "this prints a credential. Let git use it without showing it.")
     if verb == "config":
@@ -130,15 +130,15 @@ def _check_file_access(command: Command, verb: str, options: Options) -> None:
         text_options = [word for word in command.arguments if re.fullmatch(r"-[a-z]*m|-[SG]", word)]
         arguments = [word for word in command.arguments if not word.startswith((":!", ":^", ":(exclude"))]
         command.check_read(file_commands.paths_in_arguments(arguments, " ".join(text_options)))
-        command.check_write(Options(arguments, "--output").values("--output"))
+        command.check_write(ParsedArguments(arguments, "--output").values("--output"))
 
 
-def _check_nested_commands(command: Command, verb: str, options: Options) -> None:
+def _check_nested_commands(command: Command, verb: str, options: ParsedArguments) -> None:
     if verb == "rebase":
         for script in options.values("-x --exec"):
             command.shell.fork().run(script)
     elif (word := {"submodule": "foreach", "bisect": "run"}.get(verb)) and word in command.arguments:
-        rest = Options(command.arguments[command.arguments.index(word) + 1 :], stop_at_operand=True).operands
+        rest = ParsedArguments(command.arguments[command.arguments.index(word) + 1 :], stop_at_operand=True).operands
         command.shell.fork().run(rest[0] if len(rest) == 1 else shlex.join(rest))
 
 

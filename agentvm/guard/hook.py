@@ -13,7 +13,7 @@ from typing import Any
 
 from agentvm.guard import audit, outdated, policy
 from agentvm.guard.denial import DeniedError, UncheckableError
-from agentvm.guard.options import Options
+from agentvm.guard.options import ParsedArguments
 from agentvm.guard.paths import FileSystem
 
 TIMEOUT = 10
@@ -28,7 +28,7 @@ def main(arguments: list[str]) -> int:
     event: dict[str, Any] = {}
     denial = None
     try:
-        _read_and_check_call(Options(arguments, "--timeout"), event)
+        _read_and_check_call(ParsedArguments(arguments, "--timeout"), event)
     except DeniedError as error:
         denial = error
     except BaseException as error:
@@ -47,7 +47,7 @@ def main(arguments: list[str]) -> int:
     return 2 if denial else 0
 
 
-def _read_and_check_call(options: Options, event: dict[str, Any]) -> None:
+def _read_and_check_call(options: ParsedArguments, event: dict[str, Any]) -> None:
     """Read a tool call from stdin and check it. Copy it into `event` first, so the caller can log it even if denied."""
     if options.operands or {name for name, _ in options.given} - {"--timeout", "--allow-sudo"}:
         raise DeniedError("unchecked", "the guard accepts only --timeout SECONDS and --allow-sudo. Tell the user.")

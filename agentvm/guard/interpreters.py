@@ -9,7 +9,7 @@ import shlex
 from contextlib import suppress
 
 from agentvm.guard.denial import UNKNOWN, UncheckableError
-from agentvm.guard.options import Options
+from agentvm.guard.options import ParsedArguments
 from agentvm.guard.shell import STDIN_PATHS, Command
 
 _STRING = re.compile(r"""(?s:'''(.*?)'''|\"\"\"(.*?)\"\"\")|'((?:\\.|[^'\\\n])*)'|"((?:\\.|[^"\\\n])*)"|`([^`]*)`""")
@@ -35,7 +35,7 @@ def check_shell_script(command: Command, script: str, arguments: list[str]) -> s
 
 def _check_shell(command: Command) -> str:
     arguments = ["-o" if word in ("+o", "+O") else word for word in command.arguments]
-    options = Options(arguments, "-o -O --rcfile --init-file", stop_at_operand=True)
+    options = ParsedArguments(arguments, "-o -O --rcfile --init-file", stop_at_operand=True)
     first, *rest = ["-", *options.operands] if options.has("-s") else options.operands or ["-"]
     if options.has("-c --command"):
         script, arguments = first, rest or [command.program]
@@ -68,7 +68,7 @@ def _check_eval(command: Command) -> str:
 def _check_interpreter(command: Command) -> str | None:
     flags = _CODE_OPTIONS.get(command.name, "-e -p --eval --print")
     is_python = command.name.startswith("py")
-    options = Options(command.arguments, f"{flags} -m -W -X -r --env-file", stop_at_operand=is_python)
+    options = ParsedArguments(command.arguments, f"{flags} -m -W -X -r --env-file", stop_at_operand=is_python)
     if is_python and (modules := options.values("-m")):
         rest = command.arguments[command.arguments.index(modules[0]) + 1 :] if modules[0] in command.arguments else []
         equivalent = {"json.tool": "cat", "venv": "mkdir"}.get(modules[0], modules[0])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 
-class Options:
+class ParsedArguments:
     """A parsed argument list. `value_options` is a space-separated list of the options that take a value."""
 
     def __init__(self, arguments: Sequence[str], value_options: str = "", *, stop_at_operand: bool = False) -> None:

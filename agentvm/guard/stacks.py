@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from agentvm.guard import file_commands, policy
 from agentvm.guard.denial import DeniedError
-from agentvm.guard.options import Options
+from agentvm.guard.options import ParsedArguments
 from agentvm.guard.shell import Command
 
 
@@ -45,7 +45,7 @@ def check_stack_command(command: Command) -> None:
 
 
 def _is_allowed(allowlist: _Allowlist, arguments: list[str]) -> bool:
-    options = Options(arguments, allowlist.value_options)
+    options = ParsedArguments(arguments, allowlist.value_options)
     words, given = options.operands, {name for name, _ in options.given}
     if arguments[-1:] in (["--help"], ["-h"]) and words == arguments[:-1]:
         # After an operand, --help may be meant for another program, as in `agentvm exec reboot --help`.

@@ -5,7 +5,7 @@ import shlex
 
 from agentvm.guard import builtins, file_commands
 from agentvm.guard.denial import UNKNOWN, DeniedError
-from agentvm.guard.options import Options
+from agentvm.guard.options import ParsedArguments
 from agentvm.guard.shell import Command
 
 # Maps wrapper programs to (their options that take a value, how many operands come before the command that they run).
@@ -56,7 +56,7 @@ _SCRIPT_OPTIONS = {
 
 def _check_wrapper(command: Command) -> str:
     value_options, skipped = _WRAPPER_SYNTAX.get(command.name, ("", len(command.arguments)))
-    wrapped = Options(command.arguments, value_options, stop_at_operand=True).operands[skipped:]
+    wrapped = ParsedArguments(command.arguments, value_options, stop_at_operand=True).operands[skipped:]
     if command.name in _SCRIPT_OPTIONS and (not wrapped or wrapped[0].startswith("-") or command.arguments[0] == "-c"):
         return _check_script_options(command)
     return command.shell.call(wrapped, command.stdin)
@@ -64,11 +64,13 @@ def _check_wrapper(command: Command) -> str:
 
 def _check_script_options(command: Command) -> str:
     names = _SCRIPT_OPTIONS[command.name]
-    return "".join(command.shell.fork().run(script) for script in Options(command.arguments, names).values(names))
+    return "".join(
+        command.shell.fork().run(script) for script in ParsedArguments(command.arguments, names).values(names)
+    )
 
 
 def _check_project_tool(command: Command) -> str | None:
-    verb, *rest = Options(command.arguments, _RUNNER_VALUE_OPTIONS, stop_at_operand=True).operands or [""]
+    verb, *rest = ParsedArguments(command.arguments, _RUNNER_VALUE_OPTIONS, stop_at_operand=True).operands or [""]
     if verb not in _RUNNER_VERBS[command.name]:
         file_commands.check_path_arguments(command)
         return None
@@ -78,7 +80,7 @@ def _check_project_tool(command: Command) -> str | None:
     if start := next((n for n, word in enumerate(rest, 1) if word in starts), 0):
         wrapped = rest[start:]
     else:
-        wrapped = Options(rest, _RUNNER_VALUE_OPTIONS + " -c", stop_at_operand=True).operands
+        wrapped = ParsedArguments(rest, _RUNNER_VALUE_OPTIONS + " -c", stop_at_operand=True).operands
         wrapped = wrapped[1:] if command.name == "direnv" else wrapped  # direnv's first operand is a directory.
     if len(wrapped) == 1:  # Given just one argument, several of these tools run it as a shell script.
         return command.shell.fork().run(wrapped[0], command.stdin)
@@ -86,14 +88,16 @@ def _check_project_tool(command: Command) -> str | None:
 
 
 def _check_command_builtin(command: Command) -> str:
-    options = Options(command.arguments, stop_at_operand=True)
+    options = ParsedArguments(command.arguments, stop_at_operand=True)
     if options.has("-v -V"):
         return builtins.simulate_which(command)
     return command.shell.call(options.operands, command.stdin)
 
 
 def _check_env(command: Command) -> str:
-    options = Options(command.arguments, "-u -C -S -a --unset --chdir --split-string --argv0", stop_at_operand=True)
+    options = ParsedArguments(
+        command.arguments, "-u -C -S -a --unset --chdir --split-string --argv0", stop_at_operand=True
+    )
     split = [word for line in options.values("-S --split-string") for word in shlex.split(line)]
     return _call_with_assignments(command.after_cd(options.values("-C --chdir")), [*split, *options.operands])
 
@@ -108,9 +112,11 @@ def _call_with_assignments(command: Command, arguments: list[str]) -> str:
 def _check_sudo(command: Command) -> str:
     if not command.shell.allow_sudo:
         raise DeniedError("sudo", f"the agent may not use {command.name}. Ask the user to run the command as root.")
-    if command.name in _SCRIPT_OPTIONS and Options(command.arguments).has("-c --command"):
+    if command.name in _SCRIPT_OPTIONS and ParsedArguments(command.arguments).has("-c --command"):
         return _check_script_options(command)
-    options = Options(command.arguments, "-u -g -p -C -D -h -T --user --group --prompt --chdir", stop_at_operand=True)
+    options = ParsedArguments(
+        command.arguments, "-u -g -p -C -D -h -T --user --group --prompt --chdir", stop_at_operand=True
+    )
     if command.name == "sudoedit" or options.has("-e --edit"):
         command.check_write(options.operands)
     starts_shell = command.name == "su" or (options.has("-s -i --shell --login") and not options.operands)
@@ -120,7 +126,7 @@ def _check_sudo(command: Command) -> str:
 
 def _check_xargs(command: Command) -> str:
     value_options = "-a -d -E -I -J -j -L -n -P -s --arg-file --delimiter --max-args --max-procs --jobs"
-    options = Options(command.arguments, value_options, stop_at_operand=True)
+    options = ParsedArguments(command.arguments, value_options, stop_at_operand=True)
     wrapped, _, listed = "\0".join(options.operands).partition("\0:::\0")  # GNU parallel takes its items after `:::`.
     arguments = wrapped.split("\0") if wrapped else ["echo"]
     command.check_read(files := options.values("-a --arg-file"))
@@ -139,13 +145,13 @@ def _check_xargs(command: Command) -> str:
 
 
 def _check_watch(command: Command) -> str:
-    operands = Options(command.arguments, "-n --interval", stop_at_operand=True).operands
+    operands = ParsedArguments(command.arguments, "-n --interval", stop_at_operand=True).operands
     return command.shell.fork().run(" ".join(operands))
 
 
 def _check_tmux(command: Command) -> None:
-    verb, *rest = Options(command.arguments, "-L -S -f", stop_at_operand=True).operands or [""]
-    operands = Options(rest, "-s -t -n -c -x -y -e -F", stop_at_operand=True).operands
+    verb, *rest = ParsedArguments(command.arguments, "-L -S -f", stop_at_operand=True).operands or [""]
+    operands = ParsedArguments(rest, "-s -t -n -c -x -y -e -F", stop_at_operand=True).operands
     if verb.startswith(("new", "split", "run", "respawn")):
         command.shell.fork().run(operands[0] if len(operands) == 1 else shlex.join(operands))
     elif verb.startswith("send") and operands and re.fullmatch(r"[\w ./~=+-]+", operands[0]):

@@ -15,17 +15,17 @@ from agentvm import files
 from agentvm.errors import FailedError, InputError
 from agentvm.guard import policy
 from agentvm.guardrails import json_edit, profile
-from agentvm.guardrails.json_edit import Change, Document
+from agentvm.guardrails.json_edit import Document, JsonChange
 
 _SAFE_PERMISSION_MODES = ("default", "manual", "acceptEdits", "plan", "dontAsk")
 
 
-class Record(BaseModel):
+class HardenRecord(BaseModel):
     """A record of the changes that `harden` has made, stored beside the settings file so that they can be undone."""
 
     version: Literal[1] = 1
     original: str | None  # This is the file's text before the first change, or None if there was no file.
-    changes: list[Change] = []
+    changes: list[JsonChange] = []
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Plan:
     path: Path
     before: str | None
     after: str | None
-    record: Record | None
+    record: HardenRecord | None
 
     @property
     def diff(self) -> str:
@@ -45,9 +45,9 @@ def settings_path() -> Path:
     return policy.claude_directory() / "settings.json"
 
 
-def read_record() -> Record | None:
+def read_record() -> HardenRecord | None:
     try:
-        return Record.model_validate_json(_record_path().read_bytes())
+        return HardenRecord.model_validate_json(_record_path().read_bytes())
     except FileNotFoundError:
         return None
     except ValidationError:
@@ -57,7 +57,7 @@ def read_record() -> Record | None:
 
 def plan_hardening() -> Plan:
     text, wanted = _read_text(), profile.settings()
-    document, record = parse_settings(text), read_record() or Record(original=text)
+    document, record = parse_settings(text), read_record() or HardenRecord(original=text)
     if json_edit.get_nested(document, ("permissions", "defaultMode")) in _SAFE_PERMISSION_MODES:
         del wanted["permissions"]["defaultMode"]
     # Remove list items that an earlier run added and that are no longer wanted, such as a hook at agentvm's old path.
@@ -70,7 +70,7 @@ def plan_hardening() -> Plan:
         _refuse_settings(str(error), "correct or remove that setting")
     changes = [change for change in record.changes if change not in stale and change not in new] + new
     after = text if document == parse_settings(text) and not new else json_edit.rewrite(text or "", document)
-    return Plan(settings_path(), text, after, Record(original=record.original, changes=changes))
+    return Plan(settings_path(), text, after, HardenRecord(original=record.original, changes=changes))
 
 
 def plan_undo() -> Plan:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 Document = dict[str, Any]
 
 
-class Change(BaseModel):
+class JsonChange(BaseModel):
     kind: Literal["made", "set", "replaced", "appended"]  # "made" added a {} or []; "set" added a scalar.
     keys: tuple[str, ...]
     value: Any = None
@@ -29,7 +29,7 @@ class _MemberText(NamedTuple):
     space_after: str
 
 
-def merge(document: Document, wanted: Document, keys: tuple[str, ...] = ()) -> list[Change]:
+def merge(document: Document, wanted: Document, keys: tuple[str, ...] = ()) -> list[JsonChange]:
     """Merge `wanted` into the document and return the changes. Lists are extended, and other values are replaced."""
     changes = []
     for key, value in wanted.items():
@@ -37,12 +37,12 @@ def merge(document: Document, wanted: Document, keys: tuple[str, ...] = ()) -> l
         if not isinstance(value, dict | list):
             if key not in document or document[key] != value or type(document[key]) is not type(value):
                 kind: Literal["set", "replaced"] = "replaced" if key in document else "set"
-                changes.append(Change(kind=kind, keys=here, value=value, before=document.get(key)))
+                changes.append(JsonChange(kind=kind, keys=here, value=value, before=document.get(key)))
                 document[key] = value
             continue
         if key not in document:
             document[key] = type(value)()
-            changes.append(Change(kind="made", keys=here))
+            changes.append(JsonChange(kind="made", keys=here))
         if not isinstance(document[key], type(value)):
             raise MismatchError(f"{'.'.join(here)} is not {'an object' if isinstance(value, dict) else 'a list'}")
         if isinstance(value, dict):
@@ -50,11 +50,11 @@ def merge(document: Document, wanted: Document, keys: tuple[str, ...] = ()) -> l
         else:
             missing = [item for item in value if item not in document[key]]
             document[key] += copy.deepcopy(missing)
-            changes += [Change(kind="appended", keys=here, value=item) for item in missing]
+            changes += [JsonChange(kind="appended", keys=here, value=item) for item in missing]
     return changes
 
 
-def revert(document: Document, changes: list[Change]) -> None:
+def revert(document: Document, changes: list[JsonChange]) -> None:
     """Undo each change in the document, but leave alone any value that has been edited since."""
     for change in reversed(changes):
         *parent_keys, key = change.keys

@@ -20,7 +20,7 @@ _GATEWAYCTL = ["sudo", "python3", "-I", "-S", "/etc/agentvm/gateway/gatewayctl.p
 _ENTRY = re.compile(r"(\d{10}) ([a-z0-9-]+) ([a-z]+) ([a-z0-9_.:-]+) ([a-z-]+)")
 
 
-class Entry(BaseModel):
+class LogEntry(BaseModel):
     """One line of the gateway's log, which records a connection or an HTTP request."""
 
     time: datetime.datetime
@@ -30,7 +30,7 @@ class Entry(BaseModel):
     verdict: str
 
     @classmethod
-    def parse(cls, line: str) -> "Entry | None":
+    def parse(cls, line: str) -> "LogEntry | None":
         if not (match := _ENTRY.fullmatch(line.strip())):
             return None
         return cls.model_validate(dict(zip(cls.model_fields, match.groups(), strict=True)))
@@ -47,7 +47,7 @@ def can_be_allowed(name: str, verdict: str) -> bool:
         return False
 
 
-class Report(BaseModel):
+class GatewayReport(BaseModel):
     """The configuration and services that the gateway reports as being in force."""
 
     files: dict[str, str]
@@ -84,9 +84,9 @@ class Gateway:
     def __init__(self, ssh: Ssh) -> None:
         self.ssh = ssh
 
-    def report(self) -> Report:
+    def report(self) -> GatewayReport:
         try:
-            return Report.model_validate_json(self._run_gatewayctl("report"))
+            return GatewayReport.model_validate_json(self._run_gatewayctl("report"))
         except ValidationError:
             raise UnreachableError("the gateway's report cannot be read", "run `agentvm up`") from None
 
@@ -100,14 +100,14 @@ class Gateway:
 
     def log(
         self, guest: str | None, *, denied: bool, count: int, follow: bool = False, ago: tuple[int, int] | None = None
-    ) -> Iterator[Entry]:
+    ) -> Iterator[LogEntry]:
         """Return the last `count` entries, oldest first. `ago` is a (start, end) span, in seconds before now."""
         self.ssh.open()
         pattern = rf"^\d+ {guest or '[a-z0-9-]+'} \S+ \S+ {f'(?!{ALLOWED})' if denied else ''}\S+$"
         command = ["sudo", "journalctl", "--identifier=agentvm-proxy", "--output=cat", "--quiet", f"--grep={pattern}"]
         command += [f"--since=-{ago[0]}s", f"--until=-{ago[1]}s"] if ago else []
         command += [f"--lines={count}", "--follow" if follow else "--reverse"]
-        return filter(None, map(Entry.parse, self.ssh.lines(command) if follow else self._read_log(command)))
+        return filter(None, map(LogEntry.parse, self.ssh.lines(command) if follow else self._read_log(command)))
 
     def _read_log(self, journalctl: list[str]) -> list[str]:
         result = self.ssh.run(journalctl)

@@ -13,12 +13,14 @@ from agentvm.spec import Machine
 
 
 @dataclass(frozen=True)
-class Seed:
+class SeedImage:
     iso: bytes
     host_key: str  # The public half of a temporary host key, which is trusted only for the first connection.
 
 
-def make_seed(machine: Machine, login_key: str, dns: Sequence[IPv4Address] = (), others: Sequence[str] = ()) -> Seed:
+def make_seed(
+    machine: Machine, login_key: str, dns: Sequence[IPv4Address] = (), others: Sequence[str] = ()
+) -> SeedImage:
     """Build a machine's cloud-init ISO. `others` are the SSH keys of other computers that must be able to log in."""
     host_key = KeyPair.generate()
     values = {
@@ -40,4 +42,4 @@ def make_seed(machine: Machine, login_key: str, dns: Sequence[IPv4Address] = (),
     iso = io.BytesIO()
     image.write_fp(iso)
     image.close()
-    return Seed(iso.getvalue(), host_key.public)
+    return SeedImage(iso.getvalue(), host_key.public)

@@ -14,7 +14,7 @@ from agentvm.errors import AgentvmError
 from agentvm.guest import bake, boot, evidence
 from agentvm.guest.configure import Settings
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.gateway import Report
+from agentvm.guest.gateway import GatewayReport
 from agentvm.hosts import Power, Readback
 from agentvm.hosts.vm import DisplacedError, Displacement
 from agentvm.project import StackFiles
@@ -72,13 +72,13 @@ def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
     return status
 
 
-def gateway_report(deployment: Deployment) -> Report | None:
+def gateway_report(deployment: Deployment) -> GatewayReport | None:
     """Return the gateway's report, or None if no gateway is running."""
     running = deployment.gateway and deployment.vm(deployment.gateway).power() is Power.RUNNING
     return deployment.gateway_client().report() if running else None
 
 
-def exceptions(deployment: Deployment, guest: str, report: Report | None) -> list[str]:
+def exceptions(deployment: Deployment, guest: str, report: GatewayReport | None) -> list[str]:
     """List the ways in which the stack file, or a temporary `egress` command, weakens a guest's isolation."""
     return policy.exceptions(deployment.stack, guest) + (report.exceptions(guest) if report else [])
 
@@ -119,7 +119,7 @@ def _check_enforcement(deployment: Deployment, status: Status) -> None:
 
 
 def _machine_status(
-    deployment: Deployment, declared: Machine, report: Report | None, applied: Mapping[str, _Applied]
+    deployment: Deployment, declared: Machine, report: GatewayReport | None, applied: Mapping[str, _Applied]
 ) -> MachineStatus:
     name, last = declared.name, applied.get(declared.name)
     guest = deployment.stack.guests.get(name)
@@ -145,7 +145,7 @@ def _machine_status(
     )
 
 
-def _egress_in_force(guest: str, declared: str, last: _Applied | None, report: Report | None) -> str:
+def _egress_in_force(guest: str, declared: str, last: _Applied | None, report: GatewayReport | None) -> str:
     given = last.settings.egress if last and last.settings else declared
     if not (last and report and report.lists):
         return given
@@ -155,7 +155,9 @@ def _egress_in_force(guest: str, declared: str, last: _Applied | None, report: R
     return declared if given == "internet" else given
 
 
-def _exceptions_in_force(deployment: Deployment, guest: str, last: _Applied | None, report: Report | None) -> list[str]:
+def _exceptions_in_force(
+    deployment: Deployment, guest: str, last: _Applied | None, report: GatewayReport | None
+) -> list[str]:
     """List what weakens the guest's isolation, including settings removed from the stack file since the last `up`."""
     found, stack = exceptions(deployment, guest, report), deployment.stack
     if last and last.settings:

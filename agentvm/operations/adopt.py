@@ -9,10 +9,10 @@ from agentvm import files, progress
 from agentvm.engine import stack_file
 from agentvm.errors import InputError
 from agentvm.project import copies, registry, state_directory
-from agentvm.project.registry import LINK, DamagedEntryError, Entry
+from agentvm.project.registry import LINK, DamagedEntryError, ProjectEntry
 
 
-def adopt(root: Path, named: str | None) -> Entry:
+def adopt(root: Path, named: str | None) -> ProjectEntry:
     """Link the project to the named state directory. The default is that of the project it was copied from."""
     source = _find_named_state(named) if named else _guess_state(root)
     if source.name == LINK and source != root / LINK:
@@ -29,7 +29,7 @@ def adopt(root: Path, named: str | None) -> Entry:
         return state_directory.attach(root, replace(entry, approved=True))
 
 
-def separate(root: Path) -> Entry:
+def separate(root: Path) -> ProjectEntry:
     """Give a copied project a new, empty state directory. The original project is not changed."""
     with registry.lock():
         own = registry.own_entry(root)
@@ -71,7 +71,7 @@ def _guess_state(root: Path) -> Path:
     raise InputError("this project resembles no other", "name one that `agentvm projects` lists")
 
 
-def _entry_for_state(root: Path, source: Path) -> Entry:
+def _entry_for_state(root: Path, source: Path) -> ProjectEntry:
     """Return the project registry's entry for the state directory `source`, or a new entry if none can be read."""
     if not any(source.glob("stacks/*/identity")) and not (source / "version").is_file():
         raise InputError(f"{source} holds no state of agentvm's", "name a project that `agentvm projects` lists")
@@ -85,10 +85,10 @@ def _entry_for_state(root: Path, source: Path) -> Entry:
     try:
         return replace(registry.read(place.with_suffix(".json")), has_state=True)
     except (FileNotFoundError, DamagedEntryError):
-        return Entry(place.name, str(root), has_state=True, migrating=True)
+        return ProjectEntry(place.name, str(root), has_state=True, migrating=True)
 
 
-def _release_state(entry: Entry) -> None:
+def _release_state(entry: ProjectEntry) -> None:
     """Detach the project from its state directory, which stays on disk. Raise if any of its stacks has machines."""
     if names := entry.stacks_with_machines():
         raise InputError(

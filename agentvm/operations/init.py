@@ -26,7 +26,7 @@ from agentvm.text import printable
 
 
 @dataclass(frozen=True)
-class Options:
+class InitOptions:
     """The answers that were given on the command line."""
 
     endpoint: str | None
@@ -37,7 +37,7 @@ class Options:
     answers: Mapping[str, str | None]  # The keys are flags, such as `--bridge`.
 
 
-def create_proxmox_stack(stack: StackFiles, options: Options) -> None:
+def create_proxmox_stack(stack: StackFiles, options: InitOptions) -> None:
     answers = prompts.TerminalAnswers(options.answers)
     other_stacks = _other_proxmox_stacks(stack.project)
     env_token = os.environ.get(TOKEN_VARIABLE)

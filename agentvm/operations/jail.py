@@ -5,13 +5,13 @@ from pathlib import Path
 from agentvm import progress
 from agentvm.errors import FailedError
 from agentvm.guardrails.jail import kernel, launch, plan, programs
-from agentvm.guardrails.jail.check import Check, check_jail
+from agentvm.guardrails.jail.check import JailCheck, check_jail
 from agentvm.text import escaped
 
 _MAX_PATHS_SHOWN = 10
 
 
-def run_checks(variables: dict[str, str], readable: list[Path]) -> list[Check]:
+def run_checks(variables: dict[str, str], readable: list[Path]) -> list[JailCheck]:
     with plan.prepare_jail(Path.cwd(), variables, readable, with_claude=False) as prepared:
         return check_jail(prepared, variables)
 

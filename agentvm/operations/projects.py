@@ -48,7 +48,7 @@ def describe_host(stack: StackFiles) -> str:
         return error.cause
 
 
-def _summarize(entry: registry.Entry) -> ProjectSummary:
+def _summarize(entry: registry.ProjectEntry) -> ProjectSummary:
     pid_files = sorted(filter(pidfile.read, entry.state.glob("stacks/*/vms/*/qemu.pid")))
     return ProjectSummary(
         id=entry.id,

@@ -14,7 +14,7 @@ from pathlib import Path
 from agentvm import pidfile, syscalls
 from agentvm.errors import InputError
 from agentvm.project import registry
-from agentvm.project.registry import LINK, Entry
+from agentvm.project.registry import LINK, ProjectEntry
 
 _SEPARATE_COMMAND = "`agentvm separate`"
 _MAX_WRITE_NANOSECONDS = 5 * 10**9  # A file that agentvm wrote was last modified within this time of its creation.
@@ -65,7 +65,7 @@ def missing_state_error(state: Path) -> InputError:
     return InputError(cause, fix)
 
 
-def _origin_from_entry(entry: Entry, *, is_proved: bool) -> Origin:
+def _origin_from_entry(entry: ProjectEntry, *, is_proved: bool) -> Origin:
     if not entry.is_orphan:
         return _copy_of_project(entry.state, Path(entry.root), is_proved=is_proved)
     return Origin(

@@ -26,7 +26,7 @@ STALE_DAYS = 90
 
 
 @dataclass(frozen=True)
-class Change:
+class ListUpdate:
     """The result of refreshing the address list of one forge (a git host, such as GitHub)."""
 
     path: Path
@@ -67,7 +67,7 @@ def read_list(path: Path) -> Ranges:
     return _parse_ranges((where, entry) for where, entry in entries if entry)
 
 
-def refresh_github(project: Project) -> Change:
+def refresh_github(project: Project) -> ListUpdate:
     """Update firewall/forges/github.txt with the address ranges that GitHub's API publishes."""
     reply = web.read(GITHUB_META)
     fix = "try later; nothing was changed"
@@ -82,7 +82,7 @@ def refresh_github(project: Project) -> Change:
     return record(project, GITHUB, ranges, GITHUB_META)
 
 
-def refresh_from(project: Project, forge: str, source: Path) -> Change:
+def refresh_from(project: Project, forge: str, source: Path) -> ListUpdate:
     """Update the address list of a forge (a git host) from a file that the user supplies."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9.-]{0,62}", forge):
         raise InputError(f"{quote(forge)} cannot name a forge", "use lower-case letters, digits, `.` and `-`")
@@ -91,7 +91,7 @@ def refresh_from(project: Project, forge: str, source: Path) -> Change:
     return record(project, forge, ranges, source.name)
 
 
-def record(project: Project, forge: str, ranges: Ranges, source: str) -> Change:
+def record(project: Project, forge: str, ranges: Ranges, source: str) -> ListUpdate:
     """Write `ranges` to a git host's address list, with their source and today's date, and return what changed."""
     path = path_of(project, forge)
     try:
@@ -102,7 +102,7 @@ def record(project: Project, forge: str, ranges: Ranges, source: str) -> Change:
     heading = [f"# source: {' '.join(source.split())}", f"# fetched: {_today()}"]
     old = path.read_bytes() if path.exists() else None
     Edit(path, old, _updated_content((old or b"").decode("utf-8-sig", "surrogateescape"), heading, ranges)).apply()
-    return Change(path, ranges, added=subtract_ranges(ranges, before), removed=subtract_ranges(before, ranges))
+    return ListUpdate(path, ranges, added=subtract_ranges(ranges, before), removed=subtract_ranges(before, ranges))
 
 
 def _updated_content(old: str, heading: list[str], ranges: Ranges) -> bytes:

@@ -23,7 +23,7 @@ SALT = re.compile(rb"^encryptionsalt: *(\S+).*\n?", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Entry:
+class ProjectEntry:
     id: str
     root: str  # This is the path at which the project was last seen.
     device: int = 0
@@ -75,7 +75,7 @@ class Entry:
         # tar keeps only whole seconds.
         return _link_time(root) in (self.link_time, self.link_time - self.link_time % 10**6)
 
-    def with_location(self, root: Path) -> "Entry":
+    def with_location(self, root: Path) -> "ProjectEntry":
         """Return a copy of this entry, updated to describe the project directory `root` as it is now."""
         found = root.stat()
         return replace(
@@ -89,7 +89,7 @@ class Entry:
             repository=_repository_id(root),
         )
 
-    def saved(self, **changes: Any) -> "Entry":
+    def saved(self, **changes: Any) -> "ProjectEntry":
         """Write this entry with `changes` applied, and return the result. The caller must hold the registry's lock."""
         changed = replace(self, **changes)
         stored = {name: value for name, value in asdict(changed).items() if name != "id"}
@@ -116,17 +116,17 @@ def lock() -> FileLock:
     return FileLock(directory() / ".lock")
 
 
-def new_entry(root: Path) -> Entry:
+def new_entry(root: Path) -> ProjectEntry:
     """Return a new, unsaved entry. Its id is random, so a malicious repository cannot guess its state's path."""
     name = re.sub(r"[^A-Za-z0-9]+", "-", root.name).strip("-")[:24] or "project"
-    return Entry(f"{name}-{secrets.token_hex(5)}", str(root))
+    return ProjectEntry(f"{name}-{secrets.token_hex(5)}", str(root))
 
 
-def read(file: Path) -> Entry:
+def read(file: Path) -> ProjectEntry:
     try:
         stored = json.loads(formats.read(file))
         del stored["version"]
-        return Entry(file.stem, **stored)
+        return ProjectEntry(file.stem, **stored)
     except (ValueError, LookupError, TypeError):
         fix = f"run `agentvm adopt {file.stem}` in the project that it is for, or delete it if that has gone"
         raise DamagedEntryError(f"{file} is damaged", fix) from None
@@ -136,11 +136,11 @@ def entry_files() -> list[Path]:
     return sorted(directory().glob("[!.]*.json"))
 
 
-def entries() -> list[Entry]:
+def entries() -> list[ProjectEntry]:
     return list(map(read, entry_files()))
 
 
-def linked_entry(root: Path) -> Entry | None:
+def linked_entry(root: Path) -> ProjectEntry | None:
     """Return the entry whose state directory `.agentvm` links to. In a copied project, that is the original's entry."""
     target = link_target(root)
     if target and os.path.isfile(file := directory() / f"{target.name}.json"):  # noqa: PTH113 - Path.is_file can raise.
@@ -148,7 +148,7 @@ def linked_entry(root: Path) -> Entry | None:
     return None
 
 
-def own_entry(root: Path) -> Entry | None:
+def own_entry(root: Path) -> ProjectEntry | None:
     """Return the project's own entry, or None if it has none. This writes nothing."""
     if (linked := linked_entry(root)) and linked.belongs_to(root):
         return linked

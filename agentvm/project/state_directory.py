@@ -7,7 +7,7 @@ from pathlib import Path
 from agentvm import files, progress
 from agentvm.errors import InputError
 from agentvm.project import copies, git_ignore, migration, open_disks, registry, shared
-from agentvm.project.registry import LINK, Entry
+from agentvm.project.registry import LINK, ProjectEntry
 
 
 def find(root: Path) -> Path | None:
@@ -39,7 +39,7 @@ def check(root: Path) -> None:
             find_or_create_entry(root)
 
 
-def find_or_create_entry(root: Path) -> Entry:
+def find_or_create_entry(root: Path) -> ProjectEntry:
     """Return the project's entry or a new one, or raise if it is a copy. The caller must hold the registry's lock."""
     entry = registry.own_entry(root)
     may_be_copy = not entry or (registry.has_directory(root) and not entry.has_state)
@@ -48,7 +48,7 @@ def find_or_create_entry(root: Path) -> Entry:
     return entry or registry.new_entry(root)
 
 
-def attach(root: Path, entry: Entry) -> Entry:
+def attach(root: Path, entry: ProjectEntry) -> ProjectEntry:
     """Set up `entry`'s state directory, link `.agentvm` to it, and save `entry`. Hold the registry's lock to call."""
     if not entry.has_state and registry.has_directory(root):
         approved = entry.approved or copies.was_used_here(root)
@@ -97,12 +97,12 @@ def root_for_editor(named: Path) -> Path:
     return Path(registry.read(file).root) if state == named else named
 
 
-def _is_up_to_date(entry: Entry, root: Path) -> bool:
+def _is_up_to_date(entry: ProjectEntry, root: Path) -> bool:
     is_complete = entry.has_state and not entry.migrating and entry.state.is_dir()
     return is_complete and registry.link_target(root) == entry.state and entry == entry.with_location(root)
 
 
-def update_location(root: Path, entry: Entry) -> Entry:
+def update_location(root: Path, entry: ProjectEntry) -> ProjectEntry:
     """Return the entry updated for `root`. If the project has moved, also update the records that hold its path."""
     updated = entry.with_location(root)
     if updated.root != entry.root:

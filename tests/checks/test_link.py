@@ -13,7 +13,7 @@ import pytest
 from agentvm import process
 from agentvm.checks.link import FORGED_MAC, Link
 from agentvm.guest import evidence
-from agentvm.hosts.local.network import Network
+from agentvm.hosts.local.network import StackNetwork
 from agentvm.hosts.probe_targets import Place
 from agentvm.hosts.witness import marked_address, sender_mac
 from agentvm.spec import slots
@@ -48,7 +48,7 @@ class Shell:
 
 @pytest.fixture
 def node(tmp_path):
-    network = Network(tmp_path / "network", uplink=False, qemu_daemons=list)
+    network = StackNetwork(tmp_path / "network", uplink=False, qemu_daemons=list)
     network.open(lambda: None)
     with ExitStack() as made:
         made.callback(network.close)

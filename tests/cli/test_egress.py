@@ -10,7 +10,7 @@ from agentvm.cli.egress import parse_duration
 from agentvm.errors import FailedError
 from agentvm.guest import payload
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.gateway import Entry, Gateway, Report
+from agentvm.guest.gateway import Gateway, GatewayReport, LogEntry
 from agentvm.hosts import Power
 from agentvm.hosts.local.vm import LocalVm
 from agentvm.operations import lock
@@ -74,7 +74,7 @@ def gateway(file, monkeypatch):
     def report(_):
         digests = {name: hashlib.sha256(text.encode()).hexdigest() for name, text in files.items()}
         lists = {name: text.split() for name, text in files.items()}
-        return Report(files=digests, lists=lists, filtering=True, resolving=True, inspecting=True, loosened={})
+        return GatewayReport(files=digests, lists=lists, filtering=True, resolving=True, inspecting=True, loosened={})
 
     monkeypatch.setattr(LocalVm, "power", lambda *_: Power.RUNNING)
     monkeypatch.setattr(Deployment, "connect", lambda *_: None)
@@ -110,7 +110,7 @@ def test_first_name_joins_the_default_list(cli, file):
 
 def test_only_host_names_that_the_list_lacks_are_offered(cli, file, monkeypatch):
     names = ["new.example", "--remove.example", "192.0.2.1:80", "a.wild.example", "new.example"]
-    log = [Entry.parse(f"1798200000 agent https {name} not-listed") for name in names]
+    log = [LogEntry.parse(f"1798200000 agent https {name} not-listed") for name in names]
     monkeypatch.setattr(Gateway, "log", lambda *_, **__: log)
     said = cli("allow", "-g", "agent").out
     assert said == "agentvm allow --guest agent new.example --stack local  # refused 2 time(s)\n"

@@ -18,7 +18,7 @@ import yaml
 
 from agentvm import files
 from agentvm.engine.binary import find_pulumi
-from agentvm.hosts.local.network import Network
+from agentvm.hosts.local.network import StackNetwork
 from agentvm.hosts.proxmox.tags import owner_tag
 from agentvm.hosts.proxmox.trust import ca
 from agentvm.project import Project, forges, pins
@@ -67,7 +67,7 @@ def _scratch_home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def isolated_network(tmp_path_factory):
-    network = Network(tmp_path_factory.mktemp("network"), uplink=False, qemu_daemons=list)
+    network = StackNetwork(tmp_path_factory.mktemp("network"), uplink=False, qemu_daemons=list)
     network.open(lambda: None)
     yield network.get()
     network.close()

@@ -12,9 +12,9 @@ from pathlib import Path
 import dnslib
 
 from agentvm import process
-from agentvm.guest.gateway import Entry, Report
+from agentvm.guest.gateway import GatewayReport, LogEntry
 from agentvm.hosts.local.daemon import Daemon
-from agentvm.hosts.local.network import Network
+from agentvm.hosts.local.network import StackNetwork
 from agentvm.policy.relays import OUTER_GROUP, gateway_files, plan_relays
 from agentvm.spec import parse_stack, slots
 from agentvm.waiting import eventually
@@ -41,7 +41,7 @@ class Bench(ExitStack):
     def build(self):
         # The path is short, since the proxy's Unix socket is in it.
         self.directory = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="gateway-", dir="/tmp")))
-        network = Network(self.directory / "network", uplink=False, qemu_daemons=list)
+        network = StackNetwork(self.directory / "network", uplink=False, qemu_daemons=list)
         network.open(lambda: None)
         self.callback(network.close)
         self.gateway = self.enter_context(network.get().sibling())
@@ -104,10 +104,10 @@ class Bench(ExitStack):
         )
 
     def report(self):
-        return Report.model_validate_json(self.control("report"))
+        return GatewayReport.model_validate_json(self.control("report"))
 
     def log(self):
-        entries = filter(None, map(Entry.parse, (self.directory / "proxy.log").read_text().splitlines()))
+        entries = filter(None, map(LogEntry.parse, (self.directory / "proxy.log").read_text().splitlines()))
         return [(entry.guest, entry.kind, entry.name, entry.verdict) for entry in entries]
 
     def logs(self, *entry):

@@ -20,7 +20,7 @@ from agentvm.guard.policy import claude_directory
 from agentvm.guardrails.jail import launch, programs, project, state, untrusted
 from agentvm.guardrails.jail.guard_hook import HOOK_SETTINGS, MANAGED_DIRECTORY
 from agentvm.guardrails.jail.plan import Jail, inherited_variables
-from agentvm.guardrails.jail.view import Mount
+from agentvm.guardrails.jail.view import JailMount
 from agentvm.text import tail
 
 _PROBE, _PROBE_INPUT = Path("/run/agentvm-probe.py"), Path("/run/agentvm-probe.json")
@@ -31,13 +31,13 @@ Probes = dict[str, object]  # This maps the name of a function in probe.py to th
 
 
 @dataclass(frozen=True)
-class Check:
+class JailCheck:
     name: str
     result: Literal["pass", "fail"]
     detail: str
 
 
-def check_jail(jail: Jail, passed: Iterable[str]) -> list[Check]:
+def check_jail(jail: Jail, passed: Iterable[str]) -> list[JailCheck]:
     """Run every check inside the jail and return the results. `passed` names the variables given with --env."""
     token, start = f"agentvm-check-{uuid.uuid4().hex}", audit.log_path().stat().st_size
     with socket.create_server(f"\0{token}", family=socket.AF_UNIX):
@@ -49,7 +49,7 @@ def check_jail(jail: Jail, passed: Iterable[str]) -> list[Check]:
         log.seek(start if start <= os.fstat(log.fileno()).st_size else 0)  # If the log has shrunk, it was rotated.
         if f'"token": "{token}"'.encode() not in log.read():
             problems[_AUDIT_CHECK].append("a record sent from inside the jail did not reach the audit log")
-    return [Check(name, "fail" if found else "pass", "; ".join(found[:5])) for name, found in problems.items()]
+    return [JailCheck(name, "fail" if found else "pass", "; ".join(found[:5])) for name, found in problems.items()]
 
 
 def _isolation_checks(jail: Jail, passed: Iterable[str], socket_name: str) -> dict[str, Probes]:
@@ -112,8 +112,8 @@ def _file_ids(paths: Iterable[Path]) -> dict[str, tuple[int, int]]:
 
 def _run_probes(jail: Jail, checks: dict[str, Probes]) -> dict[str, list[str]]:
     """Run probe.py in the jail and return each check's problems. One probe fakes keystrokes, so use a new terminal."""
-    jail.view.mounts[_PROBE] = Mount("read", Path(__file__).with_name("probe.py"))
-    jail.view.mounts[_PROBE_INPUT] = Mount("data", content=json.dumps(checks, default=str).encode())
+    jail.view.mounts[_PROBE] = JailMount("read", Path(__file__).with_name("probe.py"))
+    jail.view.mounts[_PROBE_INPUT] = JailMount("data", content=json.dumps(checks, default=str).encode())
     with ExitStack() as stack:
         screen, terminal = (stack.enter_context(os.fdopen(end, "r+b", buffering=0)) for end in os.openpty())
         output = stack.enter_context(tempfile.TemporaryFile())

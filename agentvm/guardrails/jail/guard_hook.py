@@ -13,7 +13,7 @@ from pathlib import Path
 
 import agentvm
 from agentvm.guard import audit, collector, hook, policy, rules
-from agentvm.guardrails.jail.view import Mount, View
+from agentvm.guardrails.jail.view import JailMount, View
 
 MANAGED_DIRECTORY = Path(policy.MANAGED_DIRECTORIES["linux"])
 HOOK_SETTINGS = MANAGED_DIRECTORY / "managed-settings.d" / "zz-agentvm-jail.json"
@@ -27,24 +27,24 @@ def install(view: View) -> None:
     """Add the guard hook to Claude Code's managed settings, where `--bare` and `disableAllHooks` cannot turn it off."""
     for entry in [*MANAGED_DIRECTORY.glob("*"), *HOOK_SETTINGS.parent.glob("*")]:
         if entry != HOOK_SETTINGS.parent and entry.exists():
-            view.mounts[entry] = Mount("read", entry.resolve())
+            view.mounts[entry] = JailMount("read", entry.resolve())
             view.protect(entry)
     # -I stops Python from importing modules from the project or from the jail's home directory.
     command = shlex.join([sys.executable, "-I", "-c", "from agentvm.entry import main; main()", "guard"])
     settings = {"hooks": rules.hooks(command, hook.TIMEOUT)}
-    view.mounts[HOOK_SETTINGS] = Mount("data", content=json.dumps(settings).encode())
+    view.mounts[HOOK_SETTINGS] = JailMount("data", content=json.dumps(settings).encode())
     _redirect_editable_installs(view)
 
 
 def _redirect_editable_installs(view: View) -> None:
     """Make Python import agentvm from a read-only mount, since a `pip install -e` checkout may be writable."""
     package = Path(agentvm.__file__).resolve().parent
-    view.mounts[_READ_ONLY_LIBRARY / package.name] = Mount("read", package)
+    view.mounts[_READ_ONLY_LIBRARY / package.name] = JailMount("read", package)
     for file in (file for directory in site.getsitepackages() for file in Path(directory).glob("*.pth")):
         lines = file.read_text().splitlines()
         if unsafe := {line for line in lines if line.startswith("/") and not view.is_read_only(Path(line))}:
             content = "".join(f"{_READ_ONLY_LIBRARY if line in unsafe else line}\n" for line in lines)
-            view.mounts[file.resolve()] = Mount("data", content=content.encode())
+            view.mounts[file.resolve()] = JailMount("data", content=content.encode())
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from agentvm import process
 from agentvm.errors import FailedError
 from agentvm.guardrails.jail import kernel
 from agentvm.guardrails.jail.plan import Jail
-from agentvm.guardrails.jail.view import Mount
+from agentvm.guardrails.jail.view import JailMount
 from agentvm.text import tail
 
 # --new-session stops the jail from typing into the user's terminal. It also cuts off Ctrl-C, so signals are forwarded.
@@ -76,7 +76,7 @@ def _mount_options(jail: Jail, descriptors: list[int]) -> list[str | Path]:
     return [*options, "--tmpfs", _LAST_MOUNT, "--remount-ro", "/", "--chdir", jail.project]
 
 
-def _mount_option(mount: Mount, descriptors: list[int]) -> list[str | Path]:
+def _mount_option(mount: JailMount, descriptors: list[int]) -> list[str | Path]:
     if mount.kind == "data":
         descriptors.append(os.memfd_create("agentvm-jail"))
         os.pwrite(descriptors[-1], mount.content, 0)

@@ -15,7 +15,7 @@ from agentvm.guardrails import bubblewrap
 from agentvm.guardrails.jail import guard_hook, programs, project, state
 from agentvm.guardrails.jail.placeholders import PlaceholderLease
 from agentvm.guardrails.jail.project import SensitivePaths
-from agentvm.guardrails.jail.view import Mount, View
+from agentvm.guardrails.jail.view import JailMount, View
 
 # Each of these variables names a file or a directory, which must also be readable in the jail.
 _CERTIFICATE_VARIABLES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR")
@@ -61,13 +61,13 @@ def prepare_jail(
     claude = programs.claude_paths() if with_claude else []
     certificates = [Path(os.environ[name]).absolute() for name in _CERTIFICATE_VARIABLES if os.environ.get(name)]
 
-    view = View({path: Mount("scratch") for path in (Path("/tmp"), Path("/var/tmp"), home)})
+    view = View({path: JailMount("scratch") for path in (Path("/tmp"), Path("/var/tmp"), home)})
     view.allow_write(directory)
     if git_directory := project.external_git_directory(view, directory):
         validate_project(git_directory)
         view.allow_write(git_directory)
-    view.mounts |= {link: Mount("link", link.readlink()) for link in follow_links(Path.home())[0]}
-    view.mounts[home / ".gitconfig"] = Mount("data", content=project.minimal_gitconfig(directory))
+    view.mounts |= {link: JailMount("link", link.readlink()) for link in follow_links(Path.home())[0]}
+    view.mounts[home / ".gitconfig"] = JailMount("data", content=project.minimal_gitconfig(directory))
     for path in [*programs.system_paths(), *certificates, *readable]:
         view.allow_read(path)
     for path in [*programs.python_paths(), *claude, *programs.guardrail_programs()]:
@@ -88,7 +88,7 @@ def prepare_jail(
     environment = inherited_variables() | variables | overrides
     with PlaceholderLease(state.root() / "placeholders") as lease, guard_hook.audit_socket(directory) as socket:
         lease.ensure_exist(view.protected)
-        view.mounts[audit.SOCKET] = Mount("read", socket)
+        view.mounts[audit.SOCKET] = JailMount("read", socket)
         yield Jail(bwrap, directory, git_directory, home / ".claude", sensitive_paths, view, environment, lease)
 
 

@@ -14,7 +14,7 @@ from agentvm import formats, progress
 from agentvm.exposure import real_path, reason_not_to_share
 from agentvm.guard.policy import claude_directory
 from agentvm.guardrails.jail import untrusted
-from agentvm.guardrails.jail.view import Mount, View, links_in
+from agentvm.guardrails.jail.view import JailMount, View, links_in
 
 # If ~/.claude lacks one of these, an empty read-only one is mounted, so a jail cannot plant it for later jails to load.
 SETTINGS_FILES = {"settings.json": b"{}\n", "settings.local.json": b"{}\n", "CLAUDE.md": b""}
@@ -35,13 +35,13 @@ def _state_directory(project: Path) -> Path:
 
 def mount(view: View, project: Path, mount_point: Path) -> None:
     """Mount the project's state directory at `mount_point`, and the user's settings read-only inside it."""
-    view.mounts[mount_point] = Mount("write", _state_directory(project))
-    empty = {name: Mount("data", content=content) for name, content in SETTINGS_FILES.items()}
-    empty |= dict.fromkeys(SETTINGS_DIRECTORIES, Mount("sealed"))
+    view.mounts[mount_point] = JailMount("write", _state_directory(project))
+    empty = {name: JailMount("data", content=content) for name, content in SETTINGS_FILES.items()}
+    empty |= dict.fromkeys(SETTINGS_DIRECTORIES, JailMount("sealed"))
     settings = [claude_directory() / name for name in (*empty, "keybindings.json")]
     for path in settings:
         if path.exists():
-            view.mounts[mount_point / path.name] = Mount("read", path.resolve())
+            view.mounts[mount_point / path.name] = JailMount("read", path.resolve())
         elif path.name in empty:
             view.mounts[mount_point / path.name] = empty[path.name]
     # Protect the real files too: settings often link into a dotfiles repository, which may be the writable project.

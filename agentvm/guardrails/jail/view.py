@@ -10,7 +10,7 @@ from agentvm.exposure import follow_links, real_path
 
 
 @dataclass(frozen=True)
-class Mount:
+class JailMount:
     # "scratch" is a writable tmpfs, "sealed" is a read-only tmpfs, and "data" is a read-only file holding `content`.
     kind: Literal["read", "write", "scratch", "sealed", "link", "data"]
     source: Path | None = None
@@ -19,7 +19,7 @@ class Mount:
 
 @dataclass
 class View:
-    mounts: dict[Path, Mount] = field(default_factory=dict)
+    mounts: dict[Path, JailMount] = field(default_factory=dict)
     # Maps each read-only path to what is created there if it is missing: a file's contents, or None for a directory.
     protected: dict[Path, str | None] = field(default_factory=dict)
 
@@ -36,16 +36,16 @@ class View:
         return self._mount_kind(real_path(path)) == "read"
 
     def allow_write(self, directory: Path) -> None:
-        self.mounts[directory] = Mount("write", directory)
+        self.mounts[directory] = JailMount("write", directory)
 
     def allow_read(self, path: Path) -> None:
         """Let the jail read the path if it exists, and recreate in the jail any links that lead to it."""
         links, real = follow_links(path)
         if not os.access(real, os.F_OK):
             return
-        self.mounts |= {link: Mount("link", link.readlink()) for link in links if not self.is_visible(link)}
+        self.mounts |= {link: JailMount("link", link.readlink()) for link in links if not self.is_visible(link)}
         if not self.is_visible(real):
-            self.mounts.setdefault(real, Mount("read", real))
+            self.mounts.setdefault(real, JailMount("read", real))
 
     def protect(self, path: Path, placeholder: str | None = None) -> None:
         """Stop the jail from changing the path, or from creating it if it does not exist."""
@@ -59,17 +59,17 @@ class View:
             return
         while not real.parent.is_dir():
             real, placeholder = real.parent, None
-        self.mounts[real] = Mount("read", real)
+        self.mounts[real] = JailMount("read", real)
         self.protected[real] = placeholder
 
     def hide(self, directory: Path) -> None:
         if self.is_visible(real := real_path(directory)) and real.is_dir():
-            self.mounts[real] = Mount("sealed")
+            self.mounts[real] = JailMount("sealed")
 
-    def ordered_mounts(self) -> list[tuple[Path, Mount]]:
+    def ordered_mounts(self) -> list[tuple[Path, JailMount]]:
         """Return the mounts, parents first. Writable directories above a mount are mounted too, to block renaming."""
         parents = {parent for path in self.mounts for parent in path.parents if self.is_writable(parent)}
-        return sorted(({parent: Mount("write", parent) for parent in parents} | self.mounts).items())
+        return sorted(({parent: JailMount("write", parent) for parent in parents} | self.mounts).items())
 
     def _mount_kind(self, path: Path) -> str | None:
         point = next((point for point in (path, *path.parents) if point in self.mounts), None)

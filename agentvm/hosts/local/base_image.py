@@ -92,5 +92,5 @@ def _checked_format(image: Path) -> str:
     # An image can refer to another file by its path. Converting it would copy that workstation file into the guest.
     names_other_file = "backing-filename" in info or "data-file" in info.get("format-specific", {}).get("data", {})
     if names_other_file or info["format"] not in ("qcow2", "raw"):
-        raise InputError("template.image: is not a self-isolated qcow2 or raw disk", "use a cloud image")
+        raise InputError("template.image: is not a self-contained qcow2 or raw disk", "use a cloud image")
     return str(info["format"])

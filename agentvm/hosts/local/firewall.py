@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from agentvm import files, formats, process
 from agentvm.hosts.local.netns import unshare
-from agentvm.hosts.local.network import Network
+from agentvm.hosts.local.network import StackNetwork
 from agentvm.policy import Ranges, Rule, Ruleset, fw, nftables
 from agentvm.spec import Machine
 
@@ -29,8 +29,8 @@ class StoredFirewall(BaseModel):
         return Ruleset(ipsets={name: self.ipsets[name] for name in named if name in self.ipsets}, rules=self.rules)
 
 
-class Firewall:
-    def __init__(self, directory: Path, network: Network) -> None:
+class LocalFirewall:
+    def __init__(self, directory: Path, network: StackNetwork) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self._directory = directory
         self._network = network

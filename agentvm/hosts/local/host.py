@@ -11,10 +11,10 @@ from agentvm.finding import Finding
 from agentvm.hosts.local import doctor, qemu
 from agentvm.hosts.local.daemon import Daemon
 from agentvm.hosts.local.decoys import decoy_targets
-from agentvm.hosts.local.firewall import Firewall
+from agentvm.hosts.local.firewall import LocalFirewall
 from agentvm.hosts.local.images import LocalImages
 from agentvm.hosts.local.installation import LocalInstallation
-from agentvm.hosts.local.network import Network
+from agentvm.hosts.local.network import StackNetwork
 from agentvm.hosts.local.vm import LocalVm
 from agentvm.hosts.probe_targets import ProbeTargets
 from agentvm.policy import Ranges
@@ -34,8 +34,8 @@ class LocalHost:
         if sys.platform != "linux":
             raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
         self._spec, self._stack = spec, stack
-        self.network = Network(stack.private("network"), uplink=spec.uplink, qemu_daemons=self._qemu_daemons)
-        self.firewall = Firewall(stack.private("firewall"), self.network)
+        self.network = StackNetwork(stack.private("network"), uplink=spec.uplink, qemu_daemons=self._qemu_daemons)
+        self.firewall = LocalFirewall(stack.private("firewall"), self.network)
         self.images = LocalImages(stack, self.firewall, self.vm)
         self.installation = LocalInstallation(stack, self.firewall, self.images, self.vm, self.close_network)
         self.system_needs = doctor.LocalNeeds()

@@ -11,7 +11,7 @@ from filelock import FileLock
 from agentvm import files, formats, progress
 from agentvm.errors import AgentvmError
 from agentvm.hosts.local import base_image, integrity, qemu
-from agentvm.hosts.local.firewall import Firewall
+from agentvm.hosts.local.firewall import LocalFirewall
 from agentvm.hosts.local.vm import LocalVm, link_or_copy
 from agentvm.hosts.vm import Power
 from agentvm.policy import Ruleset
@@ -20,7 +20,7 @@ from agentvm.spec import Machine, Recipe, Stack
 
 
 class LocalImages:
-    def __init__(self, stack: StackFiles, firewall: Firewall, vm: Callable[[Machine], LocalVm]) -> None:
+    def __init__(self, stack: StackFiles, firewall: LocalFirewall, vm: Callable[[Machine], LocalVm]) -> None:
         self._stack, self._firewall, self._vm = stack, firewall, vm
         self._cache = platformdirs.user_cache_path("agentvm")
 

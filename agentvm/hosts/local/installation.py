@@ -11,7 +11,7 @@ from agentvm.engine.resources import Resource, steps_of_kind
 from agentvm.errors import FailedError
 from agentvm.hosts.host import ManualStep
 from agentvm.hosts.local import doctor, qemu
-from agentvm.hosts.local.firewall import Firewall
+from agentvm.hosts.local.firewall import LocalFirewall
 from agentvm.hosts.local.images import LocalImages
 from agentvm.hosts.local.netns import PERMITTED_UNSHARE
 from agentvm.hosts.local.vm import LocalVm
@@ -27,7 +27,7 @@ _RARELY_PREINSTALLED = {"mmdebstrap", "qemu-system-x86", "qemu-utils", "slirp4ne
 @dataclass(frozen=True)
 class LocalInstallation:
     stack_files: StackFiles
-    firewall: Firewall
+    firewall: LocalFirewall
     images: LocalImages
     vm: Callable[[Machine], LocalVm]
     close_network: Callable[[], None]

@@ -16,7 +16,7 @@ from agentvm.spec import LocalNetwork, slots
 from agentvm.waiting import eventually
 
 
-class Network:
+class StackNetwork:
     def __init__(self, directory: Path, *, uplink: bool, qemu_daemons: Callable[[], list[Daemon]]) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self._holder = Daemon(directory, "namespace")  # A sleeping process that keeps the namespace alive.

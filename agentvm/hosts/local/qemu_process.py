@@ -13,7 +13,7 @@ from agentvm.errors import FailedError, UnreachableError
 from agentvm.hosts.local import devices, disk, monitor, qemu, shares, warm
 from agentvm.hosts.local.agent import Agent
 from agentvm.hosts.local.daemon import Daemon
-from agentvm.hosts.local.network import Network
+from agentvm.hosts.local.network import StackNetwork
 from agentvm.hosts.vm import BASE_SNAPSHOT
 from agentvm.spec import Machine, Mount
 from agentvm.waiting import eventually
@@ -24,7 +24,7 @@ _PAUSED_BY_DISK = "io-error"  # QEMU's status after a disk write fails. It retri
 
 
 class QemuProcess:
-    def __init__(self, directory: Path, machine: Machine, network: Network, agent: Agent) -> None:
+    def __init__(self, directory: Path, machine: Machine, network: StackNetwork, agent: Agent) -> None:
         self._directory, self._machine, self._network, self.agent = directory, machine, network, agent
         self.tunes_kernel = True  # The benchmarks turn this off to time an ordinary boot.
         self.warm = warm.WarmBase(directory)

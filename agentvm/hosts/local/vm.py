@@ -14,8 +14,8 @@ from agentvm import files, formats
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.local import disk, integrity, link_drift, links, qemu, shares
 from agentvm.hosts.local.agent import Agent
-from agentvm.hosts.local.firewall import Firewall
-from agentvm.hosts.local.network import Network
+from agentvm.hosts.local.firewall import LocalFirewall
+from agentvm.hosts.local.network import StackNetwork
 from agentvm.hosts.local.qemu_process import QemuProcess
 from agentvm.hosts.local.snapshots import LocalSnapshots
 from agentvm.hosts.vm import Power, Readback
@@ -35,7 +35,7 @@ class LocalVm:
     config = None
 
     def __init__(
-        self, stack: StackFiles, spec: LocalHostSpec, network: Network, firewall: Firewall, machine: Machine
+        self, stack: StackFiles, spec: LocalHostSpec, network: StackNetwork, firewall: LocalFirewall, machine: Machine
     ) -> None:
         self._stack, self._spec, self._network, self._firewall = stack, spec, network, firewall
         self.machine = machine

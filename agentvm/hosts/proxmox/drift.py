@@ -88,7 +88,7 @@ _NIC_RULES = _PropertyRules("model", {}, dict.fromkeys([*hardware.NIC_OPTIONS, h
 
 
 @dataclass(frozen=True)
-class Summary:
+class DriftSummary:
     """A VM's drift, as messages. `faults` take a restart to repair. `outside` ones, such as a wrong name, do not."""
 
     faults: list[str]
@@ -96,7 +96,7 @@ class Summary:
     sizes: list[str]
 
 
-def compare(machine: Machine, owner_tag: str, current: Entry, pending: Entry) -> Summary:
+def compare(machine: Machine, owner_tag: str, current: Entry, pending: Entry) -> DriftSummary:
     """Compare the VM's running configuration, and the one for its next start, with what the stack declares."""
     faults, outside, sizes = [], [], []
     for config in (current, pending):
@@ -104,7 +104,7 @@ def compare(machine: Machine, owner_tag: str, current: Entry, pending: Entry) ->
         faults += _device_faults(machine, owner_tag, config) + [each.text for each in differences if each.needs_restart]
         outside += _name_faults(machine, config) + [each.text for each in differences if not each.needs_restart]
         sizes += _size_faults(machine, config)
-    return Summary(*(list(dict.fromkeys(texts)) for texts in (faults, outside, sizes)))
+    return DriftSummary(*(list(dict.fromkeys(texts)) for texts in (faults, outside, sizes)))
 
 
 def common_differences(config: Entry) -> list[Difference]:

@@ -30,7 +30,7 @@ def rule_fields(rule: Rule) -> dict[str, str]:
     return {"type": rule.direction.lower()} | rule.model_dump(exclude={"direction"}, exclude_none=True)
 
 
-class Firewall:
+class NodeVmFirewall:
     def __init__(self, api: Api, path: str) -> None:
         self._api = api
         self._path = path

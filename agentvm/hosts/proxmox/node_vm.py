@@ -8,7 +8,7 @@ from agentvm import progress
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.hosts.proxmox import drift, hardware, origin
 from agentvm.hosts.proxmox.api import Api, ApiError
-from agentvm.hosts.proxmox.firewall import Firewall
+from agentvm.hosts.proxmox.firewall import NodeVmFirewall
 from agentvm.hosts.proxmox.hardware import LINK_DOWN, format_properties
 from agentvm.hosts.proxmox.tags import UNUSED, tags_of
 from agentvm.hosts.vm import Power
@@ -26,7 +26,7 @@ class NodeVm:
         self.id = vmid
         self._node = node
         self.path = f"/nodes/{node}/qemu/{vmid}"
-        self.firewall = Firewall(api, f"{self.path}/firewall")
+        self.firewall = NodeVmFirewall(api, f"{self.path}/firewall")
 
     def config(self, *, current: bool = False) -> dict[str, Any]:
         """Return the configuration for the next start, or the running one if `current`. A missing VM gives {}."""

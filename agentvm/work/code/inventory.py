@@ -22,7 +22,7 @@ _LIST_TIMEOUT = 600
 Printable = Annotated[str, AfterValidator(lambda text: escaped(text.encode()))]
 
 
-class Finding(BaseModel):
+class WorkItem(BaseModel):
     """Something that may exist only in the guest."""
 
     place: Printable
@@ -42,7 +42,7 @@ class Inventory:
     """
 
     def __init__(
-        self, guest: Transport, known: set[str], name: str | None, survey: Mapping[str, remote.Entry] | None = None
+        self, guest: Transport, known: set[str], name: str | None, survey: Mapping[str, remote.WorkEntry] | None = None
     ) -> None:
         self._guest = guest
         self._command = ["python3", "-ISc", (_PROGRAM / "start.py").read_text(), "inventory"]
@@ -56,7 +56,7 @@ class Inventory:
             "not_work": [line for line in patterns if line and not line.startswith("#")],
         }
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[WorkItem]:
         found = self._run_search(self._command)
         if any(finding.kind == "unreadable" for finding in found):
             # Files that a container wrote belong to other uids, so retry in rootless Docker's user namespace.
@@ -65,7 +65,7 @@ class Inventory:
                 found, self._command = self._run_search(command), command
         return found
 
-    def written_since(self, moment: float) -> list[Finding]:
+    def written_since(self, moment: float) -> list[WorkItem]:
         """Return the files that have changed since this time on the guest's clock."""
         self._request["since"] = moment
         return [finding for finding in self.findings() if finding.kind == "files"]
@@ -76,11 +76,11 @@ class Inventory:
         result = self._guest.bounded(self._command, request, archive, limit=limit, timeout=2 * TIMEOUT)
         transport.checked_output(self._guest, result, "tar")
 
-    def _run_search(self, command: list[str]) -> list[Finding]:
+    def _run_search(self, command: list[str]) -> list[WorkItem]:
         result = transport.capture(self._guest, command, self._encode_request(pack=False), timeout=_LIST_TIMEOUT)
         reply = transport.checked_output(self._guest, result, "the search for work")
         try:
-            return TypeAdapter(list[Finding]).validate_json(reply)
+            return TypeAdapter(list[WorkItem]).validate_json(reply)
         except ValidationError:
             raise bad_reply(self._guest) from None
 
@@ -110,11 +110,11 @@ def unfetched(guest: Transport, ledger: Ledger, name: str | None = None) -> list
     return list(map(str, Search(guest, ledger, name).unfetched))
 
 
-def _finding_for_tip(name: str, tip: remote.Tip) -> Finding:
+def _finding_for_tip(name: str, tip: remote.Tip) -> WorkItem:
     if tip.is_snapshot:
         what = f"{tip.label} changes"
     elif tip.label.startswith("stash/"):
         what = tip.label
     else:
         what = f"{tip.new_commits} commit{'' if tip.new_commits == 1 else 's'} on {tip.label.removeprefix('heads/')}"
-    return Finding(place=f"~/work/{name}", kind="tip", what=what, key=tip.commit)
+    return WorkItem(place=f"~/work/{name}", kind="tip", what=what, key=tip.commit)

@@ -46,7 +46,7 @@ def push(
         raise InputError("--send: uncommitted files go only with --dirty", "add --dirty")
     name = ledger.name_for(repository, name)
     known = ledger.local_commits(repository)
-    in_guest = remote.survey(guest, known, name).get(name, remote.Entry())
+    in_guest = remote.survey(guest, known, name).get(name, remote.WorkEntry())
     if in_guest.is_repository:
         ledger.refuse_name_clash(repository, name)
     branch, head = repository.branch(), repository.head()

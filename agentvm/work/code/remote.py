@@ -34,7 +34,7 @@ class Tip:
 
 
 @dataclass
-class Entry:
+class WorkEntry:
     """The git state of one directory in the guest's ~/work."""
 
     is_repository: bool = False
@@ -43,17 +43,17 @@ class Entry:
     tips: list[Tip] = field(default_factory=list)
 
 
-def survey(guest: Transport, known: Iterable[str], name: str | None = None) -> dict[str, Entry]:
+def survey(guest: Transport, known: Iterable[str], name: str | None = None) -> dict[str, WorkEntry]:
     """Describe each repository in ~/work, or only the named one. `known` lists the commits that this computer has."""
     reply = run_script(guest, "survey", [name] if name else [], encode_lines(known), _SURVEY_TIMEOUT)
-    entries: dict[str, Entry] = {}
+    entries: dict[str, WorkEntry] = {}
     position = 0
     while position < len(reply):
         if not (record := _RECORD.match(reply, position)):
             raise bad_reply(guest)
         position = record.end()
         kind, directory, label, commit, count = record.groups()
-        entry = entries.setdefault(escaped(directory), Entry())
+        entry = entries.setdefault(escaped(directory), WorkEntry())
         if kind == b"repository":
             entry.is_repository, entry.shallow = True, label == b"true"
         elif kind == b"has" and commit:

@@ -42,7 +42,7 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     path: str
     status: str
     flag: str | None  # Why the file deserves a close review, if it does.
@@ -58,7 +58,7 @@ class Summary:
     commits: list[Commit]
     file_count: int
     flagged_count: int
-    files: list[Change]  # Flagged files come first.
+    files: list[FileChange]  # Flagged files come first.
 
 
 def summarize(repository: Repository, ref: str, commit: str, head: str) -> Summary:
@@ -68,7 +68,7 @@ def summarize(repository: Repository, ref: str, commit: str, head: str) -> Summa
     titles = (line.partition(b" ") for line in log.split(b"\n")[:-1])
     commits = [Commit(escaped(name), escaped(subject.rstrip(b" "))) for name, _, subject in titles]
     bases = repository.text("merge-base", "--all", head, commit, missing_ok=True).split() if head else []
-    changes: dict[bytes, Change] = {}
+    changes: dict[bytes, FileChange] = {}
     for base in bases or [repository.empty_tree()]:
         changes |= _changed_files(repository, base, commit)
     files = sorted(changes.values(), key=lambda change: (not change.flag, change.path))
@@ -76,13 +76,13 @@ def summarize(repository: Repository, ref: str, commit: str, head: str) -> Summa
     return Summary(ref, commit, count, commits, len(files), flagged, files[:_MAX_FILES])
 
 
-def _changed_files(repository: Repository, base: str, commit: str) -> dict[bytes, Change]:
+def _changed_files(repository: Repository, base: str, commit: str) -> dict[bytes, FileChange]:
     fields = repository.read("diff-tree", "-r", "-z", "--raw", "--ignore-submodules=none", base, commit).split(b"\0")
     changes = {}
     for header, path in zip(fields[:-1:2], fields[1::2], strict=True):
         _, mode, _, _, status = header.decode().split()
         flag = review_reason(path.decode(errors="replace"), mode)
-        changes[path] = Change(escaped(path), _STATUSES.get(status, "changed"), flag)
+        changes[path] = FileChange(escaped(path), _STATUSES.get(status, "changed"), flag)
     return changes
 
 

@@ -37,7 +37,7 @@ class DeployKey(BaseModel):
         return ssh_port(self.repository)
 
 
-class Record(BaseModel):
+class KeyRecord(BaseModel):
     version: Literal[1] = 1
     keys: list[DeployKey] = []
 
@@ -46,14 +46,14 @@ class Record(BaseModel):
         return [key for key in self.keys if key.in_use]
 
 
-def read(stack: StackFiles, guest: str) -> Record:
+def read(stack: StackFiles, guest: str) -> KeyRecord:
     if not (path := _path(stack, guest)).exists():
-        return Record()
-    return formats.load(path, Record.model_validate_json, "revoke the keys in it, and delete it")
+        return KeyRecord()
+    return formats.load(path, KeyRecord.model_validate_json, "revoke the keys in it, and delete it")
 
 
 @contextmanager
-def editing(stack: StackFiles, guest: str) -> Iterator[Record]:
+def editing(stack: StackFiles, guest: str) -> Iterator[KeyRecord]:
     """Yield the guest's record under a lock, and save it unless the block raises."""
     path = _path(stack, guest)
     path.parent.mkdir(parents=True, exist_ok=True)

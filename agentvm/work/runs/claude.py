@@ -6,7 +6,7 @@ from agentvm.errors import FailedError
 from agentvm.spec.work import CREDENTIALS, format_duration
 from agentvm.work.code import remote
 from agentvm.work.runs.events import Event, RunSummary, one_line
-from agentvm.work.runs.queue import DISK_FULL_FIX, JobState, Queue, Step
+from agentvm.work.runs.queue import DISK_FULL_FIX, JobState, JobStep, Queue
 from agentvm.work.runs.record import Outcome, Record
 
 CARRY_ON = "You were cut off. Look at the state of the work, and carry on with it."
@@ -19,7 +19,7 @@ _SYSTEM_PROMPT = (
 _SETUP_STEP = "set-up"
 
 
-def steps(record: Record, setup: str, variables: Mapping[str, str], secrets: Collection[str] = ()) -> list[Step]:
+def steps(record: Record, setup: str, variables: Mapping[str, str], secrets: Collection[str] = ()) -> list[JobStep]:
     """Return the steps of a run's job: any set-up, then Claude Code. `secrets` names the variables to mask."""
     limits, continues = record.limits, record.has_session
     options = {
@@ -31,14 +31,18 @@ def steps(record: Record, setup: str, variables: Mapping[str, str], secrets: Col
     }
     given = [f"{name}={value}" for name, value in options.items() if value]
     command = [*_HEADLESS_COMMAND, "--dangerously-skip-permissions", *given]
-    agent = Step("claude", command, record.prompt, "events", dict(variables), sorted(secrets))
+    agent = JobStep("claude", command, record.prompt, "events", dict(variables), sorted(secrets))
     arguments = ["prepared", record.checkout.name, "" if record.resumes else "new"]
-    prepared = Step(_SETUP_STEP, remote.command("workspace", arguments), output="events")
+    prepared = JobStep(_SETUP_STEP, remote.command("workspace", arguments), output="events")
     if continues or not setup.strip():
         return [prepared, agent] if record.resumes else [agent]
     # A repository's install scripts must not get the user's credentials.
     setup_env = {name: value for name, value in variables.items() if name not in CREDENTIALS}
-    return [Step(_SETUP_STEP, ["bash", "-e", "-c", setup], variables=setup_env, secrets=agent.secrets), prepared, agent]
+    return [
+        JobStep(_SETUP_STEP, ["bash", "-e", "-c", setup], variables=setup_env, secrets=agent.secrets),
+        prepared,
+        agent,
+    ]
 
 
 def prompt_after(unsent_prompt: str, prompt: str) -> str:
@@ -51,7 +55,7 @@ def require_sign_in(queue: Queue, guest: str, variables: Mapping[str, str]) -> N
     command = [*_HEADLESS_COMMAND, "--tools=", "--max-turns=1", "--model=haiku", "--no-session-persistence"]
     command += ["--system-prompt=Answer with one word."]
     given = {**variables, "CLAUDE_CODE_MAX_RETRIES": "0"}
-    output = queue.once(Step("claude", command, "Ready?", "events", given, sorted(variables)))
+    output = queue.once(JobStep("claude", command, "Ready?", "events", given, sorted(variables)))
     summary = RunSummary()
     for line in output.splitlines():
         summary.add(Event.parse(line))

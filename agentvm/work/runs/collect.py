@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from agentvm import files
 from agentvm.errors import AgentvmError, FailedError, InputError, UnreachableError
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.gateway import ALLOWED, Entry, can_be_allowed
+from agentvm.guest.gateway import ALLOWED, LogEntry, can_be_allowed
 from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
 from agentvm.text import printable, tail
 from agentvm.work.code.inventory import Inventory
@@ -20,7 +20,7 @@ from agentvm.work.code.repository import Repository
 from agentvm.work.code.summary import Summary
 from agentvm.work.runs import claude, masking
 from agentvm.work.runs.events import Event, RunSummary, one_line, to_ascii_json
-from agentvm.work.runs.queue import MAX_TRANSCRIPT_BYTES, JobState, Queue, Report
+from agentvm.work.runs.queue import MAX_TRANSCRIPT_BYTES, JobState, Queue, QueueReport
 from agentvm.work.runs.record import Contact, Hosts, Outcome, Record, Records
 
 _MAX_REFS = 20
@@ -60,7 +60,7 @@ class Collector:
                 self.queue.forget([record.id for record in collected])
         return collected, {run: job for run, job in report.jobs.items() if not job.is_over}, no_room
 
-    def _fill_record(self, record: Record, report: Report) -> None:
+    def _fill_record(self, record: Record, report: QueueReport) -> None:
         job, events, changed, output = report.jobs[record.id], RunSummary(), None, ""
         if job.started is not None:
             now, began = datetime.now(UTC), report.ago(job.started)
@@ -189,7 +189,7 @@ class Collector:
         return self._deployment.connect(self._deployment.machine(self._guest), user)
 
 
-def summarize_hosts(entries: Iterable[Entry], stack: str, guest: str) -> Hosts:
+def summarize_hosts(entries: Iterable[LogEntry], stack: str, guest: str) -> Hosts:
     """Count the hosts that a run reached and was denied, from its entries in the gateway's log."""
     counts = Counter((entry.name, entry.verdict) for entry in entries).most_common()
     contacts = [Contact(name=name, verdict=verdict, count=count) for (name, verdict), count in counts]

@@ -37,7 +37,7 @@ Timestamp = Annotated[float, Field(ge=0, lt=2**32)]
 
 
 @dataclass(frozen=True)
-class Step:
+class JobStep:
     """One command of a job, which the guest's runner starts as dev."""
 
     name: str
@@ -53,7 +53,7 @@ class Job:
     id: str
     directory: str
     timeout: int
-    steps: Sequence[Step]
+    steps: Sequence[JobStep]
 
 
 class JobState(BaseModel):
@@ -71,7 +71,7 @@ class JobState(BaseModel):
         return self.state not in ("queued", "running")
 
 
-class Report(BaseModel):
+class QueueReport(BaseModel):
     """The states of some jobs, with the time on the guest's clock when it reported them."""
 
     now: Timestamp
@@ -100,11 +100,11 @@ class Queue:
     def submit(self, jobs: Sequence[Job]) -> None:
         self._call_runner("submit", request=[asdict(job) for job in jobs])
 
-    def once(self, step: Step) -> bytes:
+    def once(self, step: JobStep) -> bytes:
         """Run one step immediately, bypassing the queue, and return its output."""
         return self._call_runner("once", request=asdict(step))
 
-    def report(self, ids: Sequence[str]) -> Report:
+    def report(self, ids: Sequence[str]) -> QueueReport:
         report = self._parse_report(self._call_runner("report", *ids))
         if report.jobs.keys() != set(ids):
             raise bad_reply(self._admin)
@@ -147,9 +147,9 @@ class Queue:
             raise bad_reply(self._admin)
         return jobs
 
-    def _parse_report(self, reply: bytes) -> Report:
+    def _parse_report(self, reply: bytes) -> QueueReport:
         try:
-            return Report.model_validate_json(reply)
+            return QueueReport.model_validate_json(reply)
         except ValidationError:
             raise bad_reply(self._admin) from None
 

@@ -51,7 +51,7 @@ def clone(guest: Transport, source: Source, run: str, branch: str | None) -> Che
 
 
 def exists(guest: Transport, checkout: Checkout) -> bool:
-    return remote.survey(guest, (), checkout.name).get(checkout.name, remote.Entry()).is_repository
+    return remote.survey(guest, (), checkout.name).get(checkout.name, remote.WorkEntry()).is_repository
 
 
 def prune(guest: Transport, ledger: Ledger, earlier: Sequence[Record]) -> None:

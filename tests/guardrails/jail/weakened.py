@@ -7,7 +7,7 @@ from pathlib import Path
 
 from agentvm.cli import main
 from agentvm.guardrails.jail import guard_hook, kernel, launch
-from agentvm.guardrails.jail.view import Mount, View
+from agentvm.guardrails.jail.view import JailMount, View
 
 ALLOW_EVERYTHING = b'{"hooks": {"PreToolUse": [{"hooks": [{"command": "true"}]}]}}'
 
@@ -18,9 +18,9 @@ def weaken(jail, how, what):
         del mounts[path]
         jail.view.protected.pop(path, None)
     elif how in ("read", "write"):
-        mounts[path] = Mount(how, path)
+        mounts[path] = JailMount(how, path)
     elif how == "no-guard":
-        mounts[guard_hook.HOOK_SETTINGS] = Mount("data", content=ALLOW_EVERYTHING)
+        mounts[guard_hook.HOOK_SETTINGS] = JailMount("data", content=ALLOW_EVERYTHING)
     elif how == "flag":
         launch.ISOLATION_OPTIONS = launch.ISOLATION_OPTIONS.replace(what, "")
     elif how == "capability":

@@ -22,7 +22,7 @@ from agentvm.guest.configure import Settings, configure, gateway_payload, guest_
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import authorized_keys, connection
 from agentvm.hosts.local.daemon import Daemon
-from agentvm.hosts.local.network import Network
+from agentvm.hosts.local.network import StackNetwork
 from agentvm.hosts.proxmox.origin import WITNESS_NAME
 from agentvm.project import Project, computers
 from agentvm.project.keys import KeyPair
@@ -114,7 +114,7 @@ class Office(ExitStack):
         git(self.first, "init", "-qb", "main")
 
     def _build_network(self):
-        network = Network(self.root / "network", uplink=False, qemu_daemons=list)
+        network = StackNetwork(self.root / "network", uplink=False, qemu_daemons=list)
         network.open(lambda: None)
         self.callback(network.close)
         self.desk, self.jump, self.node = (self.enter_context(network.get().sibling()) for _ in range(3))

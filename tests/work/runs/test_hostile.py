@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentvm.guest.gateway import Entry
+from agentvm.guest.gateway import LogEntry
 from agentvm.work.runs.collect import summarize_hosts
 from agentvm.work.runs.events import Event, RunSummary, to_ascii_json
 from tests.support.git_shell import sh
@@ -103,7 +103,7 @@ def test_only_a_host_name_is_offered_to_allow():
     denied = [("evil.example", "not-listed"), ("github", "not-listed"), ("--remove.example", "not-listed")]
     denied += [("192.0.2.1:80", "not-listed"), ("inside.example", "local-address")]
     entries = [
-        Entry.parse(f"1798200000 agent https {name} {verdict}")
+        LogEntry.parse(f"1798200000 agent https {name} {verdict}")
         for name, verdict in [*denied, ("a.example", "allowed")] * 2
     ]
     hosts = summarize_hosts(entries, "lab", "agent")

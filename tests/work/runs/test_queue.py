@@ -12,7 +12,7 @@ from agentvm import data, files, process
 from agentvm.errors import FailedError
 from agentvm.hosts.proxmox import removal
 from agentvm.waiting import eventually
-from agentvm.work.runs.queue import Queue, Report
+from agentvm.work.runs.queue import Queue, QueueReport
 from tests.support.pve.project import GUEST
 
 
@@ -108,13 +108,13 @@ def test_only_a_guest_with_a_job_starts_python_to_list_them(tmp_path, entry):
     if entry:
         files.write(tmp_path / entry, "")
     said = process.run(["sh", "-c", script, "unless-idle", "echo", "started"]).stdout
-    assert said == b"started\n" if entry else Report.model_validate_json(said).jobs == {}
+    assert said == b"started\n" if entry else QueueReport.model_validate_json(said).jobs == {}
 
 
 def test_a_runner_of_any_age_is_told_which_jobs_are_uncollected(tmp_path):
     script = (data.CLOUD_INIT / "guest/jobs/uncollected.sh").read_text().replace("/var/lib/agentvm-jobs", str(tmp_path))
     command = ["sh", "-c", script, "uncollected", "echo", "report"]
-    assert Report.model_validate_json(process.run(command).stdout).jobs == {}
+    assert QueueReport.model_validate_json(process.run(command).stdout).jobs == {}
     for job in "ab":
         (tmp_path / job).mkdir()
     assert process.run(command).stdout == b"report a b\n"

@@ -11,7 +11,7 @@ from agentvm import files
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import DEV
 from agentvm.waiting import eventually
-from agentvm.work.runs.queue import Job, Queue, Step
+from agentvm.work.runs.queue import Job, JobStep, Queue
 
 TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 VALUES = {TOKEN: "made-up-token", "PASSWORD": 'it\'s "made\\up" é', "KEY": "first-line\nsecond-line", "WORD": "result"}
@@ -129,7 +129,7 @@ def test_a_job_that_an_older_release_queued_is_run_and_masked(desk):
 def test_claude_code_is_made_unreadable_which_hides_its_environment(desk):
     program = desk.agent.root / "usr/local/bin/claude"
     files.write(program, b"\x7fELF", 0o755)
-    Queue(desk.agent).once(Step("claude", ["true"], variables=VALUES, secrets=[TOKEN]))
+    Queue(desk.agent).once(JobStep("claude", ["true"], variables=VALUES, secrets=[TOKEN]))
     assert program.stat().st_mode & 0o777 == 0o711
 
 
