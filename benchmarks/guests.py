@@ -11,7 +11,7 @@ from agentvm.guest.bake import recipe_for
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
-from agentvm.hosts.local import LocalHost
+from agentvm.hosts.local import LocalHost, integrity
 from agentvm.hosts.local.netns import unshare
 from agentvm.project.keys import Identity
 from agentvm.spec import builder_machine
@@ -55,6 +55,7 @@ def _rows(site: Site, wanted: list[str], scratch: Path) -> Iterator[Row]:
         (untuned := scratch / "untuned").mkdir()
         script, masks = Path(__file__).with_name("untune.sh"), data.CLOUD_INIT / "template/masked-units"
         process.run([*unshare(), "bash", script, host.images.base(recipe), masks], cwd=untuned)
+        integrity.write(untuned)
         yield Row("rebuild_vs_stock", rebuild, partial(first_boot, untuned, tuned=False))
 
 

@@ -22,7 +22,7 @@ from tests.support.runs.guest import Guest
 def site(desk, monkeypatch):
     """A fake guest that has its `base` snapshot and a recorded `Start` step, as after `up`."""
     monkeypatch.setattr(Guest, "wait", Guest.open, raising=False)
-    monkeypatch.setattr(unfetched.ssh, "Ssh", lambda *arguments, **options: SshToFakeGuest(desk, *arguments, **options))
+    monkeypatch.setattr(unfetched, "Ssh", lambda *arguments, **options: SshToFakeGuest(desk, *arguments, **options))
     deployment, machine = desk.lab.deployment(), desk.lab.machine()
     deployment.host.vm(machine).snapshots.take("base")
     desk.lab.step(steps.Start, vm="1", machine=machine, firewall=deployment.firewall(machine)).inspect({})

@@ -18,7 +18,7 @@ from agentvm.hosts import Power
 from agentvm.hosts.local import agent, integrity, qemu
 from agentvm.hosts.local.disk import _info
 from agentvm.hosts.proxmox import ProxmoxHost, snapshots
-from agentvm.hosts.proxmox.hardware import properties
+from agentvm.hosts.proxmox.hardware import parse_properties
 from agentvm.operations import power
 from agentvm.operations.snapshots import take_automatic
 from agentvm.project import edit
@@ -231,7 +231,7 @@ def test_todays_hardware_replaces_the_snapshots(cli, proxmox, lab, pve):
     succeeds(cli("rollback", "--force"))
     now = vm.config(current=True)
     assert [int(now[key]) for key in ("cores", "memory", "onboot")] == [4, 8192, 0]
-    assert properties(now["scsi0"])["size"] == "40G"
+    assert parse_properties(now["scsi0"])["size"] == "40G"
     assert vm.tags() == {*tags, "new"}
     assert lab.faults() == []
 

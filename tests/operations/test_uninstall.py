@@ -126,7 +126,7 @@ def test_each_manual_step_has_a_command_that_removes_it_and_no_more(site, tmp_pa
 def test_a_computer_that_joined_leaves_the_stack_to_the_one_with_the_state(cli, lab, pve):
     lab.files.roster_file.write_text(Roster(owner="0123456789").model_dump_json())
     assert "keys that are not on this computer" in cli("down", "--all", "--force").err
-    Identity(lab.files, joined_owner="0123456789")
+    Identity(lab.files, joining="0123456789")
     assert "lacks Pulumi's state" in cli("down", "--all", "--force").err
     lab.files.roster_file.unlink()  # A pull does this after the other computer has removed the stack.
     assert cli("down", "--all").status == 0

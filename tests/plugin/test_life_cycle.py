@@ -3,7 +3,7 @@
 import pytest
 
 from agentvm.hosts.proxmox import removal
-from agentvm.hosts.proxmox.hardware import properties
+from agentvm.hosts.proxmox.hardware import parse_properties
 from tests.plugin.helpers import assert_each_start_was_confirmed, starts, uuid
 from tests.support.pve import tokens
 from tests.support.pve.project import BUILDER, GATEWAY, GUEST, LINKS, TEMPLATE
@@ -81,9 +81,9 @@ def test_behind_the_gateway_only_more_slots_restart_anything(project, pve):
     project.guests["late"] = {"id": GUEST + 2}
     project.save()
     project.up()
-    tags = {vmid: properties(pve.vm(vmid).config["net0"])["tag"] for vmid in (GUEST, GUEST + 2)}
+    tags = {vmid: parse_properties(pve.vm(vmid).config["net0"])["tag"] for vmid in (GUEST, GUEST + 2)}
     assert tags == {GUEST: "102", GUEST + 2: "101"}
-    assert properties(pve.vm(GATEWAY).config["net3"])["tag"] == "103"
+    assert parse_properties(pve.vm(GATEWAY).config["net3"])["tag"] == "103"
     assert len(starts(pve)) == 1
     assert len(starts(pve, GATEWAY)) == 2
     assert project.faults() == []
@@ -97,7 +97,7 @@ def test_ordinary_changes_replace_no_guest_and_never_widen(project, pve):
     project.up()
     first, template = uuid(pve), uuid(pve, TEMPLATE)
     before, changes = pve.firewall_history[GUEST][-1], len(pve.firewall_history[GUEST])
-    assert properties(pve.vm(GUEST).config["net0"])["tag"] == "99"
+    assert parse_properties(pve.vm(GUEST).config["net0"])["tag"] == "99"
 
     project.set_forges("198.51.100.64/28")
     project.up()
@@ -113,7 +113,7 @@ def test_ordinary_changes_replace_no_guest_and_never_widen(project, pve):
     config = pve.vm(GUEST).config
     assert int(config["cores"]) == 4
     assert int(config["memory"]) == 8192
-    assert properties(config["scsi0"])["size"] == "40G"
+    assert parse_properties(config["scsi0"])["size"] == "40G"
     assert uuid(pve) == first
     assert pve.vm(GUEST).status == "running"
     assert project.faults() == []

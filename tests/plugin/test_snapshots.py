@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentvm.hosts.proxmox.hardware import properties
+from agentvm.hosts.proxmox.hardware import parse_properties
 from tests.plugin.helpers import assert_each_start_was_confirmed, starts, uuid
 from tests.support.pve import tokens
 from tests.support.pve.project import GATEWAY, GUEST
@@ -51,7 +51,7 @@ def test_rollback_leaves_nothing_to_do_and_rebuild_touches_one_guest(cli, projec
         assert uuid(pve) != old
         assert vm.status == "running"
         assert list(vm.snapshots) == ["base"]
-        assert properties(vm.config["net0"])["tag"] == "101"
+        assert parse_properties(vm.config["net0"])["tag"] == "101"
         assert [(uuid(pve, vmid), len(starts(pve, vmid))) for vmid in (OTHER, GATEWAY)] == [
             (original[OTHER], 1),
             (original[GATEWAY], 1),

@@ -71,4 +71,4 @@ def _nics_to_audit(node: Node, config: Entry) -> dict[str, str]:
     owners = [tag.removeprefix(tags.owner_tag("")) for tag in vm_tags if tag.startswith(tags.owner_tag(""))]
     stacks = [Bridges(Node(node.api, node.spec, owner)) for owner in owners]
     isolated = {name for bridges in stacks for name in bridges.own_names() if not bridges.faults(name)}
-    return {key: nic for key, nic in nics.items() if hardware.properties(nic).get("bridge") not in isolated}
+    return {key: nic for key, nic in nics.items() if hardware.parse_properties(nic).get("bridge") not in isolated}

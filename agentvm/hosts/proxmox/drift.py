@@ -56,7 +56,7 @@ class _PropertyRules:
     allowed: Mapping[str, str]
 
     def differences(self, key: str, value: object) -> Iterator[Difference]:
-        found = hardware.properties(value, first=self.first)
+        found = hardware.parse_properties(value, first=self.first)
         wrong = [name for name, setting in found.items() if not self._accepts(name, setting)]
         faults = [f"has {_quote(f'{name}={found[name]}')}" for name in wrong]
         faults += [f"lacks `{name}={setting}`" for name, setting in self.required.items() if name not in found]
@@ -146,7 +146,9 @@ def describe_size(config: Entry) -> dict[str, int | str]:
 
 
 def _cores_and_memory(config: Entry) -> tuple[int, int]:
-    return int(config.get("cores", 1)), int(hardware.properties(config.get("memory", 512), first="current")["current"])
+    return int(config.get("cores", 1)), int(
+        hardware.parse_properties(config.get("memory", 512), first="current")["current"]
+    )
 
 
 def _size_faults(machine: Machine, config: Entry) -> list[str]:
@@ -168,7 +170,7 @@ def _key_differences(key: str, config: Entry) -> Iterator[Difference]:
     elif key in _PROPERTY_RULES:
         yield from _PROPERTY_RULES[key].differences(key, value)
     elif hardware.is_nic_key(key):
-        if "virtio" in hardware.properties(value):  # `nic_faults` reports a NIC of any other model.
+        if "virtio" in hardware.parse_properties(value):  # `nic_faults` reports a NIC of any other model.
             yield from _NIC_RULES.differences(key, value)
     elif key == "boot":
         if value not in (f"order={hardware.DISK}", hardware.BOOT):

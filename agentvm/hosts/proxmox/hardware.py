@@ -92,18 +92,18 @@ def boot_order(config: Entry) -> str:
 
 def disk_size(config: Entry) -> int:
     """Return the size of the VM's disk in MiB, or 0 if it has none."""
-    size = properties(config.get(DISK)).get("size", "0")
+    size = parse_properties(config.get(DISK)).get("size", "0")
     number = size.rstrip("KMGT")
     return int(float(number) * _MIB_PER_UNIT[size.removeprefix(number)])
 
 
 def is_backed_up(config: Entry) -> bool:
-    return DISK in config and properties(config[DISK]).get("backup") != "0"
+    return DISK in config and parse_properties(config[DISK]).get("backup") != "0"
 
 
 def configured_nics(config: Entry) -> dict[str, dict[str, str]]:
     """Return the options of each NIC in a VM's or a container's configuration, by key."""
-    return {key: properties(value) for key, value in config.items() if is_nic_key(key)}
+    return {key: parse_properties(value) for key, value in config.items() if is_nic_key(key)}
 
 
 def is_nic_key(key: str) -> bool:
@@ -133,7 +133,7 @@ def nic_faults(machine: Machine, config: Entry) -> list[str]:
     """Describe each NIC that differs from what the machine should have."""
     faults = unfiltered_nics(machine, config)
     for key, nic in nics(machine).items():
-        actual = {"firewall": "0"} | properties(config.get(key, ""))
+        actual = {"firewall": "0"} | parse_properties(config.get(key, ""))
         if key not in config:
             faults[key] = f"{key} is missing"
         elif any(actual.get(name) != nic.settings.get(name) for name in NIC_OPTIONS):
@@ -141,7 +141,7 @@ def nic_faults(machine: Machine, config: Entry) -> list[str]:
     return list(faults.values())
 
 
-def properties(value: object, *, first: str | None = None) -> dict[str, str]:
+def parse_properties(value: object, *, first: str | None = None) -> dict[str, str]:
     """Parse a property string, `a=1,b=2`. A bare value, with no `=`, is given the key `first`."""
     parts = [part if "=" in part or not first else f"{first}={part}" for part in str(value).split(",") if part]
     return dict(part.split("=", 1) for part in parts if "=" in part)
@@ -157,12 +157,12 @@ def is_drive_key(key: str) -> bool:
 
 
 def volume_of(drive: object) -> str:
-    parts = properties(drive, first="file")
+    parts = parse_properties(drive, first="file")
     return parts.get("file") or parts.get("volume", "")
 
 
 def is_cd(drive: object) -> bool:
-    return properties(drive).get("media") == "cdrom"
+    return parse_properties(drive).get("media") == "cdrom"
 
 
 def is_seed(drive: object, owner_tag: str, name: str) -> bool:

@@ -31,7 +31,7 @@ class ProxmoxImages:
     def baked_at(self, recipe: Recipe) -> datetime | None:
         """Return when the image VM was created. The template VM's date could be later, since `up` may recreate it."""
         image = self._find_by_recipe(recipe, tags.IMAGE)
-        made = hardware.properties(image.config().get("meta")).get("ctime", "") if image else ""
+        made = hardware.parse_properties(image.config().get("meta")).get("ctime", "") if image else ""
         return datetime.fromtimestamp(int(made), UTC) if made.isdigit() else None
 
     @contextmanager

@@ -47,7 +47,7 @@ class NodeVm:
 
     def uuid(self) -> str | None:
         """Return the SMBIOS UUID. Each new or cloned VM gets a new one, and a rollback keeps it."""
-        return hardware.properties(self.config().get("smbios1")).get("uuid")
+        return hardware.parse_properties(self.config().get("smbios1")).get("uuid")
 
     def power(self) -> Power:
         """Return whether the VM runs. To back up a stopped VM, Proxmox starts a paused QEMU; that counts as stopped."""
@@ -92,7 +92,7 @@ class NodeVm:
     def keep_out_of_backups(self) -> None:
         """Exclude the disk from backups. The gateway's disk holds the API key, and a guest's may hold secrets."""
         if hardware.is_backed_up(config := self.config()) and config.get("lock") != "suspended":
-            disk = hardware.properties(config[hardware.DISK], first="file")
+            disk = hardware.parse_properties(config[hardware.DISK], first="file")
             self.configure(**{hardware.DISK: format_properties(disk | {"backup": "0"})})
 
     def is_unused(self) -> bool:
@@ -184,7 +184,7 @@ class NodeVm:
         if (config := self.config()).get("lock") == "suspended":
             return
         updates = {"boot": hardware.boot_order(config)} if config.get("boot") == f"order={hardware.DISK}" else {}
-        cpu = hardware.properties(config.get("cpu", ""), first="cputype")
+        cpu = hardware.parse_properties(config.get("cpu", ""), first="cputype")
         if cpu == {"cputype": hardware.CPU} and (flags := self.cpu_flags()):
             updates["cpu"] = format_properties(cpu | {"flags": ";".join(flags)})
         if updates := {key: value for key, value in updates.items() if value != config[key]}:

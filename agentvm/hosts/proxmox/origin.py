@@ -42,7 +42,7 @@ def is_original(vmid: int, config: Entry, *, declared: bool) -> bool:
         return name == IMAGE_NAME
     if roles & {tags.IMAGE, tags.TEMPLATE}:
         return name in (IMAGE_NAME, TEMPLATE_NAME) and bool(config.get("template"))
-    if hardware.properties(config.get("net0")).get("virtio", "").upper().startswith(MAC_PREFIX):
+    if hardware.parse_properties(config.get("net0")).get("virtio", "").upper().startswith(MAC_PREFIX):
         return True
     # The stack's own guest may have had its MAC address edited. In that case its seed ISO identifies it.
     return declared and any(hardware.is_seed(config.get(hardware.SEED), tag, str(name)) for tag in roles)

@@ -50,7 +50,9 @@ def test_one_change_to_the_hardware_is_enough(lab, pve, cli, monkeypatch, fault)
 def test_rules_that_stand_in_for_an_observer_are_proved(lab, monkeypatch):
     """The stored rules match the declared ones, so only the proof can find the mistake."""
 
-    monkeypatch.setattr(plan, "_DNS", (*plan._DNS, plan._outbound("10.0.0.0/8", "tcp", "22", "a mistake")))
+    monkeypatch.setattr(
+        plan, "_DNS_RULES", (*plan._DNS_RULES, plan._accept_outbound("10.0.0.0/8", "tcp", "22", "a mistake"))
+    )
     lab.plant_guest()
     deployment = lab.deployment()
     machine = deployment.machine("agent")

@@ -8,7 +8,7 @@ import pytest
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest import evidence, firewall_changes
 from agentvm.guest.ssh.connection import Ssh
-from agentvm.hosts.proxmox.hardware import properties
+from agentvm.hosts.proxmox.hardware import parse_properties
 from agentvm.steps.step import DRIFT, Drift
 from tests.hosts.proxmox.helpers import edit_nic, start_step
 from tests.support.pve.firewall import BAD_RULE
@@ -34,7 +34,7 @@ def halt_firewall(pve, monkeypatch):
 
 
 def is_cut(pve):
-    return properties(pve.vm(GUEST).config["net0"]).get("link_down") == "1"
+    return parse_properties(pve.vm(GUEST).config["net0"]).get("link_down") == "1"
 
 
 @pytest.mark.parametrize(
@@ -164,7 +164,9 @@ def test_a_changing_command_cuts_an_unfiltered_guest(lab, pve, cli, why):
     refused = cli("start")
     assert refused.status == 1
     assert why in refused.err.partition("Its link is now cut")[0]
-    assert all(properties(value)["link_down"] == "1" for key, value in pve.vm(GUEST).config.items() if "net" in key)
+    assert all(
+        parse_properties(value)["link_down"] == "1" for key, value in pve.vm(GUEST).config.items() if "net" in key
+    )
     assert pve.vm(GUEST).status == "running"
     assert pve.vm(GUEST).config["scsi0"] == disk
 

@@ -166,7 +166,7 @@ def test_a_link_that_is_down_is_left_down(lab, pve):
     lab.plant_guest()
     edit(config := pve.vm(GUEST).config, "net0", ",link_down=1,host-tunnel=1")
     repair(lab)
-    assert hardware.properties(config["net0"]).keys() == {"virtio", "bridge", "firewall", "link_down"}
+    assert hardware.parse_properties(config["net0"]).keys() == {"virtio", "bridge", "firewall", "link_down"}
     assert lab.faults() == []
 
 

@@ -161,4 +161,4 @@ def test_the_local_host_refuses(cli, tmp_path):
         assert refused.status == 2
         assert "for this computer alone" in refused.err
     stacks.project(tmp_path / "other", local=stacks.text(stacks.LOCAL, {"network.jump": "bastion"}))
-    assert "network.jump: the local host" in cli("check", tmp_path / "other/stacks/Pulumi.local.yaml").err
+    assert "network.jump: a local stack's guests" in cli("check", tmp_path / "other/stacks/Pulumi.local.yaml").err
