@@ -1,6 +1,7 @@
 #!/bin/bash
 # Wraps nft, and the setpriv that starts QEMU. Rules change and machines start only through these two, so each call logs
 # the taps that have a QEMU or are about to, and the rules in force.
+# shellcheck source=/dev/null # Each test writes its own settings.
 . "$(dirname "$0")/settings"
 PATH=${real_path:?}
 

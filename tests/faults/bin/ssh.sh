@@ -1,5 +1,6 @@
 #!/bin/bash
 # Stands in for ssh. A machine answers while its QEMU runs, and tests/support/runs/guest.py provides its files.
+# shellcheck source=/dev/null # Each test writes its own settings.
 . "$(dirname "$0")/settings"
 : "${guest:?}" "${python:?}" "${tests:?}" "${runner:?}"
 [[ " $* " == *" -O "* ]] && exit 255
