@@ -31,7 +31,7 @@ def command(
 
 
 def _offer_denied_names(deployment: "Deployment", guest: str, as_json: bool) -> list[str]:
-    """Offer to allow each denied host name, singly since an untrusted guest chose them. Return those accepted."""
+    """Ask about each denied host name separately, as the untrusted guest chose the names. Return those accepted."""
     from agentvm.operations import consent, egress
 
     counts = egress.most_denied_names(deployment, guest)

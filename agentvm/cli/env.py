@@ -8,7 +8,7 @@ def command(stack: StackOption = None, as_json: JsonOption = False) -> None:
     from agentvm.project import Project
 
     if not as_json:
-        # Print the shell function before anything can fail, or the user's next `pulumi` would skip agentvm's checks.
+        # Print the shell function first, so `eval` defines it even if the rest fails. Plain `pulumi` has no checks.
         print(shell_function(Project.find().stack(stack)), flush=True)
     engine = open_deployment(stack).engine()
     engine.select()

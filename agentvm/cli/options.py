@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-# Linux limits an environment variable to 128 KiB. That must include the prefix that agentvm adds to send it to a guest.
+# Linux limits NAME=value to 128 KiB. Leave room for the prefix that agentvm adds to the name to send it to a guest.
 _MAX_VARIABLE_BYTES = (128 << 10) - len("AGENTVM_ENV_\0")
 
 
@@ -62,7 +62,7 @@ def parse_option(name: str, parse: Callable[[str], T], text: str) -> T:
 def read_variables(names: list[str]) -> dict[str, str]:
     """Return the values of the environment variables that --env names."""
     for name in names:
-        # The messages do not repeat a bad name: the likeliest mistake is NAME=value, and the value may be a secret.
+        # Do not print an invalid name: the user has probably typed NAME=value, and the value may be a secret.
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise InputError(
                 "--env: takes a name alone, since other users can read a command's arguments",

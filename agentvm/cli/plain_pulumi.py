@@ -1,8 +1,8 @@
 """The `pulumi` shell function that `agentvm env` prints, and the program that the function runs.
 
-Exported variables would follow the shell into other projects, and redirect those projects' state and secrets. This
-program sets the variables for `pulumi` alone, only in the projects for which `env` was run, and checks at each call
-that they are still right for the stack.
+Pulumi needs environment variables for the stack's backend and passphrase. If the shell exported them, they would also
+apply to the user's other Pulumi projects. So this program sets them afresh for each `pulumi` call, after checking them,
+and only in the projects for which `agentvm env` was run.
 """
 
 import os
@@ -57,10 +57,10 @@ def _run_for_stack(stack: "StackFiles", words: list[str], arguments: list[str]) 
 
         deployment = Deployment(stack, stack.load())
         engine = deployment.engine()
-        # Require Pulumi's state: without it, `pulumi destroy` would delete nothing and report success.
+        # Raise if Pulumi's state is lost but VMs exist, or `pulumi destroy` would delete nothing and report success.
         recovery.require_state(stack, deployment.host.installation.machines_in_use)
     if words[:2] == ["stack", "import"] and (new_backend := binding.in_named_backend(stack)):
-        # The user is moving Pulumi's state to a new backend. The stack switches to it once the old backend is empty.
+        # The user has configured another backend and is importing the state there, so run Pulumi against that backend.
         engine = Engine(stack, moving_to=new_backend)
         engine.select()
     if words[0] == "config" and any(word.partition("=")[0] == "--secret" for word in arguments):

@@ -48,7 +48,7 @@ def remove(
 
     deployment = open_deployment(stack)
     machine = deployment.machine(guest)
-    # Say where to revoke the key before contacting the guest: revoking matters most when the guest is unreachable.
+    # Show where to revoke the key on the git server first: that matters most if the guest proves unreachable.
     keys = grant.withdraw(deployment.files, machine.name, key_name)
     if as_json:
         print_json({"keys": [_key_json(machine.name, key) for key in keys]})

@@ -59,7 +59,7 @@ def command(
     if in_guest and not any(job.source.url for job in jobs):
         raise InputError("--in-guest: a guest cannot clone a path of yours", "leave it out, or give a URL")
     earlier = jobs[0].resumes
-    variables = _read_earlier_variables(earlier.passed) if earlier and not env else read_variables(env or [])
+    variables = _read_resumed_run_variables(earlier.passed) if earlier and not env else read_variables(env or [])
     options = run.RunOptions(variables, dirty=dirty, send=send or (), in_guest=in_guest, fresh=fresh)
     records = run.queue(deployment, jobs, options, Consent(force=force, delete_newer=delete_newer))
     if not detach:
@@ -88,13 +88,13 @@ def _read_prompt_from_stdin() -> str:
     from agentvm.spec.work import MAX_PROMPT_LENGTH
 
     try:
-        # Standard input may be endless. Read just enough that a later check still rejects a prompt that is too long.
+        # Standard input may be endless, so stop reading once it is past the limit. A later check rejects the prompt.
         return sys.stdin.read(2 * MAX_PROMPT_LENGTH)
     except UnicodeDecodeError:
         raise InputError("the prompt: is not text", "send UTF-8 text on standard input") from None
 
 
-def _read_earlier_variables(names: list[str]) -> dict[str, str]:
+def _read_resumed_run_variables(names: list[str]) -> dict[str, str]:
     """Return this shell's values for the environment variables that were passed to the run being resumed."""
     try:
         return read_variables(names)

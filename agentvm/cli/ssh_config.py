@@ -9,7 +9,7 @@ def command(stack: StackOption = None, as_json: JsonOption = False) -> None:
     from agentvm.operations import ssh
 
     path, names = ssh.write_include(open_deployment(stack))
-    # OpenSSH reads the path as a glob, and some versions expand % and $. So the wildcard ? replaces special characters.
+    # OpenSSH reads the path as a glob and may expand % and $, so match each special character with the wildcard `?`.
     pattern = re.sub(r'["%$*[\\]', "?", str(path))
     text = f'# Put this at the top of ~/.ssh/config, for {", ".join(names) or "no guest yet"}\nInclude "{pattern}"'
     print_result(as_json, {"file": str(path), "hosts": names}, text)

@@ -13,7 +13,7 @@ from agentvm.project.registry import LINK, DamagedEntryError, ProjectEntry
 
 
 def adopt(root: Path, named: str | None) -> ProjectEntry:
-    """Link the project to the named state directory. The default is that of the project it was copied from."""
+    """Link the project to the state directory `named`. By default, a copied project takes over the original's."""
     source = _find_named_state(named) if named else _guess_state(root)
     if source.name == LINK and source != root / LINK:
         source = state_directory.prepare(source.parent) if registry.has_directory(source.parent) else source.resolve()
@@ -41,7 +41,7 @@ def separate(root: Path) -> ProjectEntry:
         _move_link_aside(root)
         entry = replace(own or registry.new_entry(root), has_state=False, migrating=False, moving_inode=None)
         entry = state_directory.attach(root, replace(entry, approved=entry.approved or is_own_copy))
-        if passphrase and passphrase.exists():  # The copied stack files hold secrets that need this passphrase.
+        if passphrase and passphrase.exists():  # The original's passphrase encrypts the secrets in the copied files.
             files.write(entry.state / passphrase.name, passphrase.read_bytes(), 0o600)
         else:
             for path in root.glob("stacks/Pulumi.*.yaml"):
@@ -50,7 +50,7 @@ def separate(root: Path) -> ProjectEntry:
 
 
 def _find_named_state(named: str) -> Path:
-    """Return the state directory that `named` means: a project's id, its current or old path, or the directory."""
+    """Return the state directory for `named`: a project's id, its current or old path, or a state directory's path."""
     if "/" not in named and named.strip(".") and (registry.directory() / named).is_dir():
         return (registry.directory() / named).resolve()
     path = Path(named).expanduser().resolve()
@@ -72,7 +72,7 @@ def _guess_state(root: Path) -> Path:
 
 
 def _entry_for_state(root: Path, source: Path) -> ProjectEntry:
-    """Return the project registry's entry for the state directory `source`, or a new entry if none can be read."""
+    """Return the entry in this computer's list of projects that owns the state directory `source`, or a new one."""
     if not any(source.glob("stacks/*/identity")) and not (source / "version").is_file():
         raise InputError(f"{source} holds no state of agentvm's", "name a project that `agentvm projects` lists")
     if source == root / LINK:
@@ -80,7 +80,7 @@ def _entry_for_state(root: Path, source: Path) -> ProjectEntry:
     if source.resolve().is_relative_to(root):
         raise InputError(f"{source} is within reach of `git clean`", f"rename it to {root / LINK}, and try again")
     place = next((each for each in registry.directory().iterdir() if each.is_dir() and each.samefile(source)), None)
-    if not place:  # The user keeps this state directory outside the registry, so link to it instead of moving it.
+    if not place:  # `source` is not in agentvm's directory of projects, so add a symlink there and leave it in place.
         (place := registry.directory() / registry.new_entry(root).id).symlink_to(source.resolve())
     try:
         return replace(registry.read(place.with_suffix(".json")), has_state=True)
@@ -105,7 +105,7 @@ def _release_state(entry: ProjectEntry) -> None:
 def _move_link_aside(root: Path) -> None:
     """Remove the project's .agentvm symlink. A real .agentvm directory may be a backup, so move that aside instead.
 
-    The moved directory is still named .agentvm, because the rules that keep Claude Code out of it match that name.
+    It becomes .agentvm-unused-N/.agentvm, because the rules that deny Claude Code access match the name .agentvm.
     """
     if registry.link_target(root):
         (root / LINK).unlink()

@@ -33,7 +33,7 @@ class Member:
 
 
 def join(stack_name: str | None, name: str | None) -> tuple[Member, list[str]]:
-    """Add this computer to the stack if the host accepts its API token. Return it, and what the user must do next."""
+    """Add this computer to the stack if Proxmox accepts its API token. Return the member and the user's next steps."""
     stack = Project.around(Project.locate().root).stack(stack_name)  # `join` works before `agentvm approve`.
     deployment = Deployment(stack, stack.load())
     sharing = require_shareable(deployment)
@@ -70,7 +70,7 @@ def remove(deployment: Deployment, name: str) -> list[str]:
     not_updated = []
     with lock.exclusive(deployment):
         machines = [m for m in lasting_machines(deployment.stack) if deployment.vm(m).power() is not Power.ABSENT]
-        # This file marks an unfinished removal, so a retry works though the roster (list of computers) lacks the name.
+        # This file exists until every VM has dropped the keys. It lets a retry accept a name that is no longer listed.
         unfinished = deployment.files.private("removing", hashlib.sha256(os.fsencode(name)).hexdigest())
         if is_listed := name in computers.require_roster(deployment.files).computers:
             files.write(unfinished, b"")

@@ -21,7 +21,7 @@ def confirm(question: str, *, default: bool = False, on_stderr: bool = False) ->
 
 @dataclass(frozen=True)
 class Consent:
-    """The flags --yes, --force and --delete-newer. If its flag is absent, a `require_` method asks, or else raises."""
+    """The user's consent flags. Without its flag, a `require_` method asks, and raises unless told yes."""
 
     yes: bool = False
     force: bool = False  # Only --force discards work that exists only in a guest. --yes or a typed answer never does.

@@ -1,4 +1,4 @@
-"""Refusing to delete a guest that holds the only copy of some work (promise 8), and tidying up after a deletion."""
+"""Refusing to delete a guest that holds the only copy of some work, and updating the records of deleted guests."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from agentvm.work.runs.record import Records
 def check_deletion(
     deployment: Deployment, names: Sequence[str], resources: Sequence[Resource], *, force: bool
 ) -> dict[str, str]:
-    """Raise if deleting these guests is unsafe. Return the environment variables that pass --force on to Pulumi."""
+    """Raise if deleting these guests is unsafe. Return environment variables that tell the Pulumi run about --force."""
     # Include the stack file's guests: an interrupted Pulumi run may have created one that Pulumi's state lacks.
     machines = {each.name: each for each in (*deployment.machines(), *_record_machines(deployment, resources))}
     guests = [machines[name] for name in names if name in machines]
@@ -33,7 +33,7 @@ def work_inspector(deployment: Deployment) -> unfetched.WorkInspector:
 
 
 def _record_machines(deployment: Deployment, resources: Sequence[Resource]) -> list[Machine]:
-    """Return the machines in Pulumi's state, and copy their settings to agentvm's records as `pulumi refresh` does."""
+    """Return the machines in Pulumi's state, and save the settings found there in agentvm's record of each machine."""
     machines = {}
     for kind, facts in (("Seed", ()), ("Start", ("firewall", "vm"))):
         for inputs in (each.inputs for each in steps_of_kind(resources, kind)):

@@ -21,7 +21,7 @@ def change_allowlist(deployment: Deployment, guest: str, requested: Sequence[str
     """Change the guest's allowlist in the stack file and the gateway, and return it. A failure restores the file."""
     files = deployment.files
     with lock.exclusive(deployment):
-        # The file is loaded again, as the user may have edited it while `allow` waited for an answer.
+        # Reload the stack file, as the user may have edited it while `agentvm allow` waited for an answer.
         entries = _new_allowlist(Deployment(files, files.load()), guest, requested, remove=remove)
         with edit.undone_on_failure(edit.set_key(files, ("guests", guest, "allow"), entries)):
             changed = Deployment(files, files.load())

@@ -42,7 +42,7 @@ def create_proxmox_stack(stack: StackFiles, options: InitOptions) -> None:
     other_stacks = _other_proxmox_stacks(stack.project)
     env_token = os.environ.get(TOKEN_VARIABLE)
     if not env_token:
-        passphrases.refuse_empty(stack)  # Fail now, before the user enters a token that Proxmox shows only once.
+        passphrases.refuse_empty(stack)  # Check this now, as Proxmox shows the token's secret only once.
         _print_safely("For a token with no more rights than agentvm needs, run these as root on the node:\n")
         _print_safely("\n".join(privileges.token_commands()) + "\n")
     endpoint = prompts.ask_endpoint(options.endpoint)
@@ -70,7 +70,7 @@ def create_proxmox_stack(stack: StackFiles, options: InitOptions) -> None:
             _print_safely(f"Before `up`, {privileges.remedy(api, gaps, proposal.host.files)}")
 
         with _lock_directory(stack.project.root):
-            # Another `init` may have finished while this one waited for an answer.
+            # Another `init` may have taken this name, or these VMIDs and addresses, while the user was answering.
             scaffold.new_stack(stack.project.root, stack.name)
             if (latest := _other_proxmox_stacks(stack.project)) != other_stacks:
                 proposal = propose(api, answers, node=options.node, siblings=latest)

@@ -21,7 +21,7 @@ def run_claude(arguments: list[str], variables: dict[str, str], readable: list[P
         _check_abstract_sockets(allow_sockets)
         try:
             return launch.run(prepared, [programs.find_claude(), *arguments])
-        finally:  # Warn of new files after an error too: they are most suspicious when the jail was killed.
+        finally:  # Also after an error: the agent may have planted git or Claude settings before the jail was killed.
             _warn_of_new_paths(prepared.new_paths())
 
 
@@ -33,7 +33,7 @@ def _warn_of_new_paths(paths: list[Path]) -> None:
 
 
 def _check_abstract_sockets(allowed: bool) -> None:
-    """If this kernel cannot hide abstract sockets from the jail, warn, or raise if X11 or D-Bus listens on one."""
+    """Warn if the jail can reach abstract (pathless) Unix sockets. Raise if X11 or D-Bus, a way out, listens on one."""
     if allowed or kernel.can_block_abstract_sockets():
         return
     cause = "this kernel cannot close abstract sockets to the jail"

@@ -31,7 +31,7 @@ def command_lock(stack: StackFiles, *, wait: bool = False) -> Iterator[None]:
     """Hold the stack's lock. If another agentvm command or Pulumi is changing the stack, raise unless `wait` is set."""
     engine = Engine(stack)
     lock = FileLock(locks.command_lock(stack), timeout=0)
-    # Check for a running Pulumi before taking the lock as well as after, since `pulumi up` aborts if it sees the lock.
+    # Wait for or refuse a running Pulumi before taking the lock: a user's own `pulumi up` aborts if the lock is held.
     if not wait:
         locks.refuse_if_pulumi_running(engine)
     elif holder := locks.engine_holder(engine):
@@ -53,12 +53,12 @@ def command_lock(stack: StackFiles, *, wait: bool = False) -> Iterator[None]:
 
 
 def require_filtered(deployment: Deployment, guest: Machine) -> None:
-    """Raise if the guest has no firewall in force. Commands that change a guest without the stack's lock call this."""
+    """Raise if the guest has no firewall in force. It is for commands that skip the firewall check in `exclusive`."""
     if deployment.files.used:
         try:
             deployment.vm(guest).power()
         except DisplacedError:
-            raise  # A VM that left its node or lost agentvm's tag may still answer SSH, with an unknown firewall.
+            raise  # The VM moved to another node or lost its agentvm tag. It may answer SSH with an unchecked firewall.
         except AgentvmError:
             pass  # `cut_unfiltered` prints a warning if the host cannot be reached.
     if guest.name in cut_unfiltered(deployment):
@@ -66,7 +66,7 @@ def require_filtered(deployment: Deployment, guest: Machine) -> None:
 
 
 def cut_unfiltered(deployment: Deployment) -> list[str]:
-    """Disconnect the guests that run with no firewall, and return their names.
+    """Cut the network link of each guest that is running with no firewall, and return those guests' names.
 
     If the VM host cannot be reached, only warn, so that commands which do not need the host still work.
     """

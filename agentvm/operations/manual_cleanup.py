@@ -1,4 +1,4 @@
-"""What `down --all` leaves the user to remove: their own files, shared files, and what the API token cannot delete."""
+"""Listing what the user must remove after `down --all`: their own files, shared files, and what needs more rights."""
 
 import json
 import re

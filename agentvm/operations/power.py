@@ -50,7 +50,7 @@ def bring_up(deployment: Deployment, machines: Sequence[Machine], running: list[
 
     def wait_until_ready(machine: Machine) -> None:
         with ThreadPoolExecutor(1) as background:
-            if machine.warm:  # The guest resumes from saved memory, so SSH is the slow part: open both logins at once.
+            if machine.warm:  # It resumes without booting, so SSH is the slow part. Log both users in at once.
                 background.submit(deployment.ssh(machine, connection.DEV).open)
             deployment.ssh(machine, connection.ADMIN).wait()
         after_rollback.finish(deployment, machine)
@@ -85,7 +85,7 @@ def stop(deployment: Deployment, machines: Sequence[Machine], consent: Consent) 
         is_inspected = may_inspect and deployment.vm(guest).power() is Power.RUNNING
         work_keys = discard.work_inspector(deployment).inspect(guest).keys if is_inspected else None
         _switch_off(deployment, guest)
-        if work_keys is not None:  # Record the disk's work, so a later deletion need not boot the guest to look.
+        if work_keys is not None:  # Note what work the disk holds, so that deleting the guest need not boot it.
             DiskRecords(deployment.files, deployment.vm(guest)).record_stopped(work_keys)
 
     with lock.exclusive(deployment):

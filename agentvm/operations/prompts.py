@@ -85,7 +85,7 @@ def ask_token(stored: str | None = None) -> str:
 
 
 def parse_value(label: str, spec_type: Any, text: str) -> Any:
-    """Parse text as a value type of the stack file, so that a flag or prompt accepts the same values as that file."""
+    """Validate `text` as `spec_type`, the type of a stack file setting, so that flags accept what that file accepts."""
     try:
         return TypeAdapter(spec_type).validate_python(text)
     except ValidationError as failure:

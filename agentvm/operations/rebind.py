@@ -1,4 +1,4 @@
-"""The `rebind` operation, which moves Pulumi's state and renames files, and touches no machine.
+"""The `rebind` operation, which reconnects a stack to its Pulumi state, or moves that state. No VM is touched.
 
 The state is written to its new place before it is removed from the old one, so an interruption loses nothing.
 """
@@ -16,7 +16,7 @@ from agentvm.guest.deployment import Deployment
 from agentvm.operations import lock
 from agentvm.project import StackFiles, program
 
-_STACK_FILE_SUFFIXES = ("ca.pem", "computers.json", "deploy-keys")  # Each names a file stacks/STACK.SUFFIX.
+_STACK_FILE_SUFFIXES = ("ca.pem", "computers.json", "deploy-keys")  # A stack's other files: stacks/STACK.SUFFIX.
 
 
 def rebind(stack: StackFiles, *, backend: str | None, accept_passphrase: bool, back_to: str | None) -> list[str]:
@@ -84,11 +84,11 @@ def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, name_in_file
     if at_target and not at_target.belongs_to(stack) and (at_target.claim or at_target.is_another_programs):
         raise InputError(f"{new} is another stack's state", "name another backend, or another project in Pulumi.yaml")
     at_target = at_target if at_target and at_target.belongs_to(stack) else None
-    # Search for the state under other names only if the new location lacks it. Otherwise such a copy is the user's.
+    # A rename may have left the state under another name. If `new` has it, any such copy is the user's and must stay.
     renamed = [] if at_target else [replace(new, backend=bound.backend, stack_name=name_in_file), *old.neighbours()]
-    source, state = _first_with_state(stack, [each for each in (old, *renamed) if each != new])
+    source, state = _find_first_state(stack, [each for each in (old, *renamed) if each != new])
     if not (state or at_target) and stack.joined and not _read_state(old):
-        # Another computer may have moved the state, and restoring a backup here would duplicate it.
+        # Another computer that shares the stack may have moved the state, so restoring our backup could duplicate it.
         raise binding.missing_state_error(stack)
     if not (state or at_target or stack.joined) and stack.has_made_machines:
         state = read_backup(stack)
@@ -113,7 +113,7 @@ def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, name_in_file
     binding.record(stack, wanted.model_copy(update={"salt": passphrases.salt_of(stack) or wanted.salt}))
     if source:
         source.remove(engine.environment())  # A tool still set to the old location must not find stale state.
-        if not new.holds(stack):  # The old and new URLs were one backend, so the new copy was just deleted.
+        if not new.holds(stack):  # Both URLs led to the same backend, so removing the old state removed the new.
             write_to_target()
         return [f"Moved the state from {source} to {new}."]
     if state and not at_target:
@@ -121,7 +121,7 @@ def _move_state(stack: StackFiles, bound: Binding, wanted: Binding, name_in_file
     return [f"The state is now {new}."] if new != old else []
 
 
-def _first_with_state(stack: StackFiles, locations: list[Location]) -> tuple[Location | None, State | None]:
+def _find_first_state(stack: StackFiles, locations: list[Location]) -> tuple[Location | None, State | None]:
     for location in dict.fromkeys(locations):
         if (state := _read_state(location)) and state.belongs_to(stack):
             return location, state
@@ -129,7 +129,7 @@ def _first_with_state(stack: StackFiles, locations: list[Location]) -> tuple[Loc
 
 
 def _read_state(location: Location, *, set_aside: bool = False) -> State | None:
-    """Return the state at a location, or None if it is missing or damaged. `set_aside` renames a damaged file."""
+    """Return the state, or None if it is missing or damaged. With `set_aside`, rename a damaged file to *.damaged."""
     with suppress(DamagedStateError):
         return location.read()
     if set_aside and (file := location.file):

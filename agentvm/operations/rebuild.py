@@ -17,7 +17,7 @@ from agentvm.spec import Machine
 
 
 def rebuild(deployment: Deployment, machine: Machine, consent: Consent) -> None:
-    """Replace a guest with a new VM from the current template, keeping its address, setup ISO and SSH host key."""
+    """Replace a guest with a new VM from the current template, keeping its address, cloud-init ISO and SSH host key."""
     guest = machine.name
     with lock.exclusive(deployment):
         engine, resources = preflight.recover_state(deployment)
@@ -42,8 +42,9 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
     engine, resources = preflight.recover_state(deployment)
     own = [resource for resource in resources if resource.is_part_of_gateway]
     replace_options = _replace_options(deployment, gateway, own)
-    # Refuse if a guest's slot (its numbered link to the gateway) changed: the slot's old guest would get its allowlist.
-    if moved := sorted(_moved_guests(deployment, resources)):
+    # The new gateway would follow the stack file, but the guests would stay on their old links to it. So a guest whose
+    # link was changed in the file could end up with another guest's allowlist.
+    if moved := sorted(_guests_with_changed_identity(deployment, resources)):
         raise FailedError(f"the gateway was not rebuilt, as the stack moves {', '.join(moved)}", "run `agentvm up`")
     progress.say(f"Planning a new gateway on {deployment.host.describe()}.")
     targets = _find_targets(engine, own, lambda resource: resource.is_part_of_gateway)
@@ -61,7 +62,7 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine) -> None:
 def renew_template(engine: Engine) -> None:
     """Build the template (the disk image that VMs are cloned from) again. The caller holds the stack's lock.
 
-    Guests are not affected: each is a full copy of the old image, or keeps its own link to it.
+    Guests are not affected: each guest's disk is a full copy of the old image, or holds a hard link to its file.
     """
     if targets := _find_targets(engine, [], lambda resource: resource.is_part_of_template):
         _run_targeted_up(engine, targets)
@@ -80,11 +81,11 @@ def _replace_options(deployment: Deployment, machine: Machine, own: Sequence[Res
 
 
 def _find_targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[Resource], bool]) -> list[Resource]:
-    """Return the resources for Pulumi's --target: those that `is_own` selects, and shared ones with pending changes."""
+    """Return what to --target: the resources that `is_own` selects, and changed ones that all machines depend on."""
     pending = [change for change in engine.preview() if change.operation not in ("same", "refresh", "read")]
     candidates = [*own, *(change.resource for change in pending)]
     targets = [resource for resource in candidates if is_own(resource) or _is_shared(resource)]
-    # Pulumi also deletes an untargeted resource if it has left the stack file and depends on a targeted one.
+    # Despite --target, Pulumi also deletes a resource that was removed from the stack file if it depends on a target.
     deleted = [change.resource for change in pending if change.operation == "delete"]
     unrelated = [resource for resource in deleted if not (is_own(resource) or _is_shared(resource))]
     if unrelated and any(_is_shared(target) or target.is_part_of_gateway for target in targets):
@@ -103,7 +104,7 @@ def _run_targeted_up(
     engine.show("up", "--yes", "--skip-preview", *options, *target_options, variables=variables)
 
 
-def _moved_guests(deployment: Deployment, resources: Sequence[Resource]) -> set[str]:
+def _guests_with_changed_identity(deployment: Deployment, resources: Sequence[Resource]) -> set[str]:
     """Return the guests whose VMID or address in the stack file differs from the one in Pulumi's state."""
     declared = {machine.identity for machine in deployment.machines()}
     in_state = [(each.name, each.inputs.get("identity")) for each in resources]

@@ -1,4 +1,4 @@
-"""Planning, queuing and stopping runs. Jobs are queued only after every guest is checked and has the jobs' code."""
+"""Planning, queuing and stopping runs. No job is queued until all guests pass their checks and have the code."""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -107,7 +107,10 @@ def stop(deployment: Deployment, ids: Sequence[str], *, everything: bool) -> lis
 def _check_guests(
     deployment: Deployment, machines: Sequence[Machine], options: RunOptions, consent: Consent, begun: set[str]
 ) -> list["_GuestBatch"]:
-    """Check each guest's firewall, clock and Claude sign-in. --fresh rolls back those with no job queued (`begun`)."""
+    """Check each guest's firewall, clock and Claude sign-in. With --fresh, also roll the guests back to `base`.
+
+    The guests in `begun` are not rolled back, as they hold jobs that an interrupted, identical command queued.
+    """
     boundaries = {machine.name: require_boundary(deployment, machine) for machine in machines}
     if options.fresh and (stale := [machine for machine in machines if machine.name not in begun]):
         snapshots.reset_to_base(deployment, stale, consent)
@@ -157,7 +160,7 @@ class _GuestBatch:
         claude.require_sign_in(self._queue, self.name, self._options.variables)
 
     def prepare(self, jobs: Mapping[int, PlannedJob], attempts: Attempts) -> dict[int, Record]:
-        """Take a snapshot, and make a checkout and a record for each of the numbered jobs that is for this guest."""
+        """Snapshot the guest, and make a checkout and a record for each of its jobs. The keys are job positions."""
         jobs = {number: job for number, job in jobs.items() if job.guest == self.name}
         for earlier in filter(None, (job.resumes for job in jobs.values())):
             if not workspace.exists(self._dev, earlier.checkout):
@@ -175,7 +178,7 @@ class _GuestBatch:
     def submit(self) -> None:
         carry_over.save_sign_in(self._deployment, self._machine)
         with self._records.lock(self.name):
-            # The records are saved first, so that no job can run without one.
+            # Save the records before queuing the jobs, so that an interruption leaves no running job unrecorded.
             for record, _ in self._pending:
                 self._records.save(record)
             self._queue.submit([job for _, job in self._pending])

@@ -20,9 +20,9 @@ from agentvm.work.runs.queue import Queue
 
 
 def guests_to_salvage(deployment: Deployment, name: str | None) -> list[Machine]:
-    """Return the named guest, or every existing one. Settings recorded for a VM take priority over the stack file's."""
+    """Return the named guest, or every existing one, as it was created: the stack file may have been edited since."""
     machines = (*deployment.machines(), *machine_records.machines(deployment.files))
-    known = {machine.name: machine for machine in machines if not machine.slots}  # Having `slots` marks the gateway.
+    known = {machine.name: machine for machine in machines if not machine.slots}  # Only the gateway has `slots`.
     if name and name not in known:
         raise InputError(f"there is no guest {name!r}", f"name one of: {', '.join(known)}")
     if name:

@@ -71,7 +71,7 @@ def _check_name(name: str) -> None:
 
 
 def take_named(deployment: Deployment, machine: Machine, name: str | None) -> tuple[str, bool]:
-    """Take a snapshot that stays until deleted. Return its name, and whether the guest was frozen or off for it."""
+    """Take a snapshot that stays until deleted. Return its name, and whether it is consistent, unlike after a crash."""
     with lock.exclusive(deployment):
         existing = deployment.vm(machine).snapshots.times()
         name = _timestamped_name("snap", existing) if name is None else name
@@ -89,15 +89,15 @@ def take_named(deployment: Deployment, machine: Machine, name: str | None) -> tu
             _record_contents(deployment, machine, name)
         elif keys is not None:
             disks.record_snapshot(name, keys)
-            disks.record_stopped(keys)  # Record the disk's work again: the snapshot made the old record stale.
+            disks.record_stopped(keys)  # A snapshot changes the disk, which voids the record of the work on it.
     return name, frozen
 
 
 def take_automatic(deployment: Deployment, machine: Machine) -> str:
-    """Take the snapshot `pre-<time>`, delete the oldest such snapshots, and return its name. Call under the lock."""
+    """Take a run's `pre-<time>` snapshot, delete the oldest ones, and return its name. The caller holds the lock."""
     vm = deployment.vm(machine)
     if vm.power() is Power.RUNNING:
-        after_rollback.finish(deployment, machine)  # Finish any interrupted rollback, or the run gets old settings.
+        after_rollback.finish(deployment, machine)  # An interrupted rollback leaves outdated settings in the guest.
     name = _timestamped_name("pre", vm.snapshots.times())
     _take_snapshot(deployment, machine, name)
     earlier = [other for other in vm.snapshots.times() if kind_of(other) == "automatic" and other != name]
@@ -154,8 +154,8 @@ def _find_snapshot(deployment: Deployment, machine: Machine, name: str | None) -
 def _check_rollback(deployment: Deployment, machine: Machine, name: str) -> list[str]:
     """Raise if rolling back to `name` is certain to fail. Return the newer snapshots that the rollback must delete."""
     _find_snapshot(deployment, machine, name)
-    after_rollback.current_payload(deployment, machine)  # This raises if a file that the stack names is missing.
-    # A guest whose firewall differs from the stack file's could not start after the rollback, and only `up` fixes that.
+    after_rollback.current_payload(deployment, machine)  # Called only to raise if a file to send to the guest is gone.
+    # A rollback restarts the guest, and agentvm starts no VM whose firewall differs from the stack file's.
     for each in filter(None, [machine, machine.gateway]):
         if differences := fw.differences(deployment.firewall(each), deployment.vm(each).read_firewall().text):
             raise FailedError(
@@ -197,7 +197,7 @@ def _restore_snapshot(deployment: Deployment, machine: Machine, name: str, *, ne
 
 
 def _record_contents(deployment: Deployment, machine: Machine, snapshot: str) -> None:
-    """Record which commits and files a snapshot holds, by inspecting the running guest while its disk still matches.
+    """Record which commits and files a snapshot holds. Call this while the running guest's disk matches the snapshot.
 
     Once all of those have been fetched to this computer, the snapshot no longer blocks deleting the guest.
     """
@@ -206,14 +206,14 @@ def _record_contents(deployment: Deployment, machine: Machine, snapshot: str) ->
 
 
 def _take_snapshot(deployment: Deployment, machine: Machine, name: str) -> bool:
-    """Take the snapshot. Return whether the guest's file systems were frozen or the guest was off, and warn if not."""
+    """Take the snapshot. Return whether it is consistent: the guest was off, or its file systems were frozen."""
     if not (frozen := deployment.vm(machine).snapshots.take(name)):
         progress.say(f"warning: {machine.name}'s guest agent did not freeze it, so {name} is as after a power cut")
     return frozen
 
 
 def _timestamped_name(prefix: str, taken: Iterable[str]) -> str:
-    """Return PREFIX-<time>. If snapshots from this second exist, add a number above theirs, so no name is reused."""
+    """Return PREFIX-<time>. If `taken` has names from the same second, append -N, with N higher than any of theirs."""
     stem = f"{prefix}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
     counts = [int(found[1] or 1) for name in taken if (found := re.fullmatch(rf"{stem}(?:-(\d+))?", name))]
     return f"{stem}-{max(counts) + 1}" if counts else stem

@@ -59,9 +59,9 @@ def log_in_by_mosh(deployment: Deployment, machine: Machine) -> int:
 
 
 def write_include(deployment: Deployment) -> tuple[Path, list[str]]:
-    """Write the OpenSSH Include file. Return its path and the host names that it gives the guests."""
+    """Write an SSH config file for ~/.ssh/config to `Include`. Return its path and the guests' host aliases in it."""
     stack, root = deployment.files, deployment.files.project.root
-    state = stack.project.private()  # The state directory identifies the project even after the project is moved.
+    state = stack.project.private()  # Give `proxy` the state directory, whose path survives moving the project.
     stanzas = {}
     for machine in deployment.machines():
         ssh = deployment.ssh(machine, DEV)
@@ -92,11 +92,11 @@ def _connect_and_set_clock(deployment: Deployment, machine: Machine) -> Ssh:
 
 
 def _tmux_command(deployment: Deployment, machine: Machine) -> list[str]:
-    """Return the command that joins tmux. Starting tmux from the guest's shell profile would affect every login."""
+    """Return the command that attaches to tmux. The guest's shell profile does not, so other logins skip tmux."""
     if mounted_cwd := mounts.place_of(deployment.files.project, machine, Path.cwd()):
         # Name the session after the directory, or tmux would join an existing session in a different directory.
         name, start = re.sub(r"[^\w/-]", "_", str(mounted_cwd.relative_to("/mnt"))), str(mounted_cwd)
     else:
         name, start = "main", f"/home/{DEV}/work"
-    # Double each `#` so that tmux does not run `#(...)`, and append `/` so that a final `;` does not end the command.
+    # tmux would run `#(...)` in the path and read a final `;` as a separator. So double each `#`, and append `/`.
     return ["tmux", "-u", "new-session", "-A", "-s", name, "-c", start.replace("#", "##") + "/"]

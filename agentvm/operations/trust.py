@@ -30,12 +30,12 @@ def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> N
         old_ca = ca.read(pin)
     print(f"The pinned CA: {_describe_ca(old_ca)}")
 
-    with suppress(AgentvmError):  # The token is needed only to fetch the CA, which --ca-file makes unnecessary.
+    with suppress(AgentvmError):  # A missing token is no error yet: with --ca-file, no request needs one.
         token = ProxmoxHost(stack, host).find_token()
     destination = destinations.Destination.from_pin(endpoint, pin)
     bound = destinations.bound_destination(stack)
     records = [known for known in ([bound] if bound else [], destinations.allowed_for(token) if token else []) if known]
-    # A pinned CA that this computer has no record of may have arrived with a `git pull`, so the user must accept it.
+    # The project's CA file may have come from a `git pull`. Trust it only if this computer's records show the same CA.
     pin_is_known = all(any(map(destination.has_the_ca_of, known)) for known in records)
     if earlier := [known[-1] for known in records if destination not in known]:
         print(f"So far, the token has gone to {earlier[-1]}.")
@@ -47,13 +47,13 @@ def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> N
     if ca_file:
         ca.verify(endpoint, new_ca := ca.read(ca_file))
     elif old_ca and (certificate == old_ca or ca.has_signed(old_ca, certificate)):
-        ca.verify(endpoint, new_ca := old_ca)  # Raises on a wrong host name or date, which a new CA cannot fix.
+        ca.verify(endpoint, new_ca := old_ca)  # The CA is unchanged, but the host name or dates may be wrong.
     elif pin.exists() or not ca.system_trusts(endpoint):
         require_acceptance(endpoint, certificate, fingerprint, "as `agentvm trust FINGERPRINT`")
         if not ca.system_trusts(endpoint):
             new_ca = ca.fetch(endpoint, ProxmoxHost(stack, host).find_token(), certificate)
 
-    # Always rewrite a CA file that this computer never accepted, as it may hold extra CAs that were not checked.
+    # Only one CA in the file was checked. So rewrite a file that is new to this computer, to drop any other CAs in it.
     if new_ca == old_ca and bool(new_ca) == pin.exists() and (pin_is_known or not new_ca):
         unchanged = f"{endpoint} is trusted already, so nothing was changed."
         print(f"The token may go to {destination}." if earlier else unchanged)
@@ -70,11 +70,11 @@ def trust(stack: StackFiles, fingerprint: str | None, ca_file: Path | None) -> N
 
 
 def require_acceptance(endpoint: str, certificate: Certificate, fingerprint: str | None, usage: str) -> None:
-    """Raise unless the user accepts the certificate. `usage` says how to pass a fingerprint without a terminal."""
+    """Raise unless the user accepts the certificate. `usage` is the error's advice on how to give a fingerprint."""
     check_fingerprint(endpoint, certificate, fingerprint)
     ca.verify(endpoint, certificate)
     if not fingerprint:
-        # The certificate's subject is not printed, because an impostor could write the genuine fingerprint there.
+        # Omit the certificate's subject: an impostor could put the real node's fingerprint in it to fool the user.
         print(printable(f"{endpoint} shows a certificate with the fingerprint\n  {ca.fingerprint(certificate)}"))
         print(f"{_WHERE_TO_LOOK}.")
         if not consent.confirm("Is that the same fingerprint?"):

@@ -1,6 +1,6 @@
 """The `down --all` operation, which removes everything that agentvm made for a stack.
 
-The stack's keys are deleted last, as they identify its resources. An interrupted removal can therefore be repeated.
+The stack's keys are deleted last: agentvm needs them to recognize its own resources if the removal must be repeated.
 """
 
 import re
@@ -33,7 +33,7 @@ def uninstall(deployment: Deployment, consent: Consent) -> tuple[list[str], list
     engine: Engine | None
     with lock.exclusive(deployment):
         was_used, is_last = stack.used, not _other_stacks_in_use(stack)
-        # If this computer joined the stack and the roster (list of computers) is gone, another one removed the stack.
+        # On a computer added by `join`, a missing list of computers means that another computer removed the stack.
         has_installation = was_used and (stack.roster_file.exists() or not stack.joined)
         if has_installation:
             engine, resources = preflight.recover_state(deployment)
@@ -43,7 +43,7 @@ def uninstall(deployment: Deployment, consent: Consent) -> tuple[list[str], list
         else:
             engine, resources, guests = _open_empty_pulumi_stack(stack), [], []
         unsaved_work = [f"work that was salvaged into {tar}" for tar in sorted(stack.private("salvage").glob("*.tar"))]
-        unsaved_work += _pulled_work(project) if is_last else []
+        unsaved_work += _describe_pulled_work(project) if is_last else []
         if unsaved_work and not (consent.force or unfetched.ALL in unfetched.discarded()):
             heading = f"nothing was changed, as this removes all that agentvm keeps for {stack.name}:"
             raise FailedError(
@@ -93,8 +93,8 @@ def _open_empty_pulumi_stack(stack: StackFiles) -> Engine | None:
     return engine
 
 
-def _pulled_work(project: Project) -> Iterator[str]:
-    """Yield a line for each of agentvm's own repositories that holds work pulled from `run --repo URL`."""
+def _describe_pulled_work(project: Project) -> Iterator[str]:
+    """Yield a message for each local clone made by `run --repo URL` that holds, or may hold, work from a guest."""
     for path in sorted(project.private("repos").glob("*.git")):
         try:
             if Repository(path, {"GIT_DIR": "."}).text("for-each-ref", "--count=1", "refs/agentvm/"):
@@ -104,7 +104,7 @@ def _pulled_work(project: Project) -> Iterator[str]:
 
 
 def _close_connections(stack: StackFiles) -> None:
-    """Close every SSH master connection that the stack's SSH config files name, even to a guest that was removed."""
+    """Close the background SSH connections that the stack's SSH config files name, even those to deleted guests."""
     for config in stack.private("ssh").glob("*config"):
         for socket in map(Path, re.findall(r'^\s*ControlPath "(/.+)"$', config.read_text(), re.MULTILINE)):
             if socket.is_socket():
@@ -113,7 +113,7 @@ def _close_connections(stack: StackFiles) -> None:
 
 
 def _remove_roster(stack: StackFiles) -> list[str]:
-    """Delete the shared deploy keys and list of computers, or a later `up` would think the stack exists elsewhere."""
+    """Delete the stack's deploy-key records and its list of computers, which `up` takes to mean the stack exists."""
     deploy_keys = stack.file.with_name(f"{stack.name}.deploy-keys")
     existing = [path for path in (deploy_keys, stack.roster_file) if path.exists()]
     for path in existing:

@@ -17,15 +17,15 @@ def up(stack: StackFiles, consent: Consent, *, uplink: bool | None = None) -> De
     deployment = Deployment(stack, stack.load())
     setup.prepare(deployment.host)
     with lock.exclusive(deployment):
-        _converge(deployment, consent)
+        _apply_stack_file(deployment, consent)
     if update.is_gateway_due(deployment):
         update.renew_gateway(deployment)
     return deployment
 
 
-def _converge(deployment: Deployment, consent: Consent) -> None:
+def _apply_stack_file(deployment: Deployment, consent: Consent) -> None:
     if not (deployment.files.used or deployment.files.joined):
-        deployment.engine().select()  # A stored API token is read from the Pulumi stack, so make sure it exists.
+        deployment.engine().select()  # Create the Pulumi stack if need be: the API token is read through it.
     preflight.require_healthy_host(deployment)
     progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
     engine, resources = preflight.recover_state(deployment)

@@ -63,7 +63,7 @@ def plan_update(deployment: Deployment, *, patches: bool, claude: bool) -> Updat
 
 
 def apply(deployment: Deployment, plan: UpdatePlan, *, despite_runs: bool) -> None:
-    """Save the plan's versions, rebuild the template and the gateway, and list the guests still on an old template."""
+    """Save the new version pins, rebuild the template and the gateway, and list the guests still on an old template."""
     if not _edit_and_bake(deployment, plan):
         print("The stack is not up here. `agentvm up` bakes its template.")
         return
@@ -101,9 +101,9 @@ def _edit_and_bake(deployment: Deployment, plan: UpdatePlan) -> bool:
 def renew_gateway(deployment: Deployment, *, despite_runs: bool = False) -> None:
     """Rebuild an outdated gateway. If that would disturb a run, leave the rebuild for the next `up` or `update`."""
     if not (gateway := deployment.gateway) or not is_outdated(deployment, gateway):
-        _gateway_due_file(deployment).unlink(missing_ok=True)
+        _postponed_rebuild_marker(deployment).unlink(missing_ok=True)
         return
-    files.write(_gateway_due_file(deployment), b"")
+    files.write(_postponed_rebuild_marker(deployment), b"")
     # `run` takes the same lock, so this computer cannot queue a run during the rebuild.
     with lock.exclusive(deployment):
         reasons = _reasons_to_postpone(deployment)
@@ -113,7 +113,7 @@ def renew_gateway(deployment: Deployment, *, despite_runs: bool = False) -> None
             return
         was_off = deployment.vm(gateway).power() is Power.STOPPED
         rebuild.rebuild_gateway(deployment, gateway)
-        _gateway_due_file(deployment).unlink(missing_ok=True)
+        _postponed_rebuild_marker(deployment).unlink(missing_ok=True)
         if was_off:
             power.stop_gateway_and_witness(deployment)
     progress.say("The gateway is rebuilt from the new template.")
@@ -121,7 +121,7 @@ def renew_gateway(deployment: Deployment, *, despite_runs: bool = False) -> None
 
 def is_gateway_due(deployment: Deployment) -> bool:
     """Return whether `update` postponed a rebuild of the gateway."""
-    return _gateway_due_file(deployment).exists()
+    return _postponed_rebuild_marker(deployment).exists()
 
 
 def diagnose(deployment: Deployment) -> list[Finding]:
@@ -152,7 +152,7 @@ def _age_in_days(deployment: Deployment, recipe: Recipe) -> int | None:
 
 
 def _undo_unless_baked(deployment: Deployment, edits: Sequence[Edit]) -> None:
-    """Undo the edits after a failure. If the new template was built, keep them, as the old template may be gone."""
+    """After a failure, undo the version edits, unless the new template was built: the old one may then be gone."""
     is_baked = False
     try:
         is_baked = bool(_baked_recipe(Deployment(deployment.files, deployment.files.load())))
@@ -164,7 +164,7 @@ def _undo_unless_baked(deployment: Deployment, edits: Sequence[Edit]) -> None:
 
 
 def _reasons_to_postpone(deployment: Deployment) -> list[str]:
-    # Fetch finished runs first, because their records need the gateway's log, which rebuilding the gateway deletes.
+    # Fetch finished runs now: their records include entries from the gateway's log, which a rebuild deletes.
     follow.collect(deployment, notify=False)
     runs = active.find_runs(deployment, deployment.machines())
     going = {run for ids in runs.by_guest.values() for run in ids}
@@ -175,5 +175,5 @@ def _reasons_to_postpone(deployment: Deployment) -> list[str]:
     ]
 
 
-def _gateway_due_file(deployment: Deployment) -> Path:
+def _postponed_rebuild_marker(deployment: Deployment) -> Path:
     return deployment.files.private("gateway-due")

@@ -1,4 +1,4 @@
-"""The `verify` operation, which runs the checks against running guests."""
+"""The `verify` operation, which tests in running guests that agentvm keeps its promises (docs/promises.md)."""
 
 import sys
 

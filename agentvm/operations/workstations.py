@@ -1,4 +1,4 @@
-"""Changing `network.workstations` in the stack file and on the host, without running Pulumi or restarting a VM."""
+"""Changing which addresses may reach the guests (`network.workstations`), without running Pulumi or restarting a VM."""
 
 from ipaddress import IPv4Address, IPv4Network
 
@@ -53,7 +53,7 @@ def remove(deployment: Deployment, text: str, *, force: bool) -> None:
 
 
 def _entries_without(deployment: Deployment, entry: IPv4Network, force: bool) -> list[IPv4Network]:
-    """Return the allowed addresses without `entry`. Raise if none of the rest is known to cover this computer."""
+    """Return the allowed addresses without `entry`. Raise if removing it would, or might, lock this computer out."""
     listed = deployment.stack.network.workstations
     if entry not in listed and not _is_still_in_force(deployment, entry):
         raise InputError(
@@ -109,7 +109,7 @@ def _apply_entries(files: StackFiles, entries: list[IPv4Network]) -> None:
 
 
 def _update_gateway(deployment: Deployment) -> None:
-    """Send the workstations' addresses to the gateway, which forwards Mosh for them and treats them as local."""
+    """Send the workstation addresses to the gateway, which accepts Mosh from them and bars guests from them."""
     if deployment.vm(deployment.require_gateway()).power() is not Power.RUNNING:
         return
     try:

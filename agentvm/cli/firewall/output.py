@@ -77,7 +77,7 @@ def print_changes(changes: Sequence[AccessChange], revision: str) -> None:
 
 
 def print_markdown(changes: Sequence[AccessChange], stack: str, revision: str) -> None:
-    """Print the changes in `diff` code blocks, which colour additions and show `*`, `_` and `@` as plain text."""
+    """Print the changes as Markdown. `diff` code blocks colour the additions, and keep `*`, `_` and `@` literal."""
     _print_indented(f"### Firewall of `{stack}` since `{revision.replace('`', '')}`")
     for guest, group in itertools.groupby(changes, lambda change: change.guest):
         print(f"\n**{guest or 'The whole stack'}**\n\n```diff")
@@ -100,5 +100,5 @@ def _quote_rule(line: Line) -> str:
 
 
 def _print_indented(*lines: str) -> None:
-    """Print the first line and indent the rest. Newlines in a line are removed, so it cannot forge a finding."""
+    """Print the lines, indenting all but the first. Remove newlines, so untrusted text cannot fake a line of output."""
     print("\n    ".join(printable(" ".join(line.splitlines())) for line in lines))
