@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from agentvm.guard import policy
 
-# The guard hook lets an agent use these paths, but the user's own copies must never be given to a guest or a jail.
+# The guard hook does not block these paths, as an agent has its own. But never share the user's with a guest or jail.
 _NEVER_SHARED = {
     "a shell's history": ".bash_history .zsh_history",
     "Claude Code's sign-in": ".credentials.json",
@@ -51,7 +51,7 @@ def identify_by_path(path: PurePath) -> str | None:
 
 
 def real_credential_paths(home: Path) -> dict[Path, str]:
-    """Map each known credential path in `home` to its kind. Links are resolved, since ~/.aws, say, may be one."""
+    """Map each known credential path in `home` to its kind. Paths are resolved, since ~/.aws could be a symlink."""
     return {Path(os.path.realpath(home / place)): kind for place, kind in _KIND_BY_PATH.items()}
 
 

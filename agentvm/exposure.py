@@ -18,11 +18,11 @@ _MAX_LINKS = 40
 class SensitivePlaces(NamedTuple):
     description: str
     places: Iterable[Path]
-    refuse_inside: bool = False  # If true, paths inside these places are refused too.
+    refuse_inside: bool = False  # A path that contains a place is always refused. If true, so is a path inside one.
 
 
 def reason_not_to_share(path: Path, *more: SensitivePlaces) -> str | None:
-    """Return why the path must not be shared, or None. A link to a sensitive path is sensitive too."""
+    """Return why `path` must not be shared with an agent, or None if it may be. Symbolic links are followed."""
     real, directories = real_path(path), platformdirs.PlatformDirs("agentvm")
     state = [directories.user_state_path, directories.user_data_path, directories.user_cache_path]
     state += [parent for parent in (real, *real.parents) if parent.name == ".agentvm"]

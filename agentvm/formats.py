@@ -1,4 +1,4 @@
-"""Reading agentvm's stored files. Each has a format version (1 if absent), and a newer version is refused."""
+"""Reading agentvm's stored files. Each has a format version (1 if absent). A file from a newer agentvm is refused."""
 
 import json
 from collections.abc import Callable
@@ -53,7 +53,7 @@ def read_line(path: Path, fix: str) -> str:
 
 
 def directory(path: Path) -> Path:
-    """Create the directory with a `version` file, or check its existing version, and return `path`."""
+    """Return `path` after checking the format version in its `version` file. If that file is missing, create it."""
     version_file = path / "version"
     try:
         if not (version := version_file.read_text(errors="replace").strip()):

@@ -11,7 +11,7 @@ from agentvm.project.layout import Project
 
 VARIABLE = "PULUMI_BACKEND_URL"
 OWN = "own"  # This stands for the backend in `.agentvm/state`, whose URL changes if that directory moves.
-LOGIN = "login"  # This stands for the backend of `pulumi login` when encrypted credentials hide its URL.
+LOGIN = "login"  # This stands for the `pulumi login` backend if Pulumi's credentials.json, with its URL, is encrypted.
 
 _FILE_SCHEME = "file://"
 _PULUMI_CLOUD = "https://api.pulumi.com"

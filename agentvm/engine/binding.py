@@ -21,7 +21,8 @@ from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.project import program, registry
 from agentvm.project.layout import StackFiles
 
-OWN_ENGINE = "AGENTVM_OWN_ENGINE"  # agentvm sets this when it runs Pulumi, so the program skips checks already made.
+# agentvm sets this variable when it runs Pulumi, so that the Pulumi program skips the checks that agentvm has made.
+OWN_ENGINE = "AGENTVM_OWN_ENGINE"
 
 _LOGIN_SOURCE = "`pulumi login`"
 
@@ -30,7 +31,7 @@ class Binding(BaseModel, frozen=True):
     version: Literal[1] = 1
     backend: str
     project: str
-    salt: str | None  # The stack file's `encryptionsalt`, for testing a passphrase. None with a cloud key service.
+    salt: str | None  # The stack file's `encryptionsalt`, used to test a passphrase. None if a cloud service encrypts.
     own_passphrase: str | None  # This is the generated passphrase's digest, or None if the user supplies one.
 
     def location(self, stack: StackFiles) -> Location:
@@ -50,7 +51,7 @@ def record(stack: StackFiles, binding: Binding) -> None:
 
 
 def require(stack: StackFiles) -> Binding:
-    """Return the stack's binding, or a new stack's. Raise if the backend, project name or passphrase has changed."""
+    """Return the stored binding, or an unsaved one for a new stack. Raise if a stored setting has been changed."""
     configured = backends.configured(stack.project)
     if not (bound := existing(stack)):
         return _for_new_stack(stack, configured)
@@ -78,7 +79,7 @@ def require_under_pulumi(stack: StackFiles) -> None:
 
 
 def existing(stack: StackFiles, *, prompted: bool = False) -> Binding | None:
-    """Return the stored binding (backend, name and passphrase). If there is none, find the state and store one."""
+    """Return the stored binding. If there is none, search for the stack's state, and store a binding to it if found."""
     if not (bound := recorded(stack)) and (found := _find_state(stack)):
         record(stack, bound := for_location(stack, found, prompted=prompted))
         back_up_state(stack, found.read())
@@ -89,7 +90,8 @@ def record_with_salt(stack: StackFiles, binding: Binding) -> None:
     """Store the binding, adding the salt that Pulumi wrote to the stack file when it created the stack."""
     salted = binding.model_copy(update={"salt": passphrases.salt_of(stack) or binding.salt})
     before = recorded(stack)
-    # A stack with machines but no binding has its state in another backend. Storing one would end the search for it.
+    # If a stack has machines but no binding, its real state has not been found yet. Do not store a binding then,
+    # because agentvm searches other backends for the state only while there is no binding.
     if salted != before and (before or not stack.has_made_machines):
         record(stack, salted)
 
@@ -129,7 +131,6 @@ def in_named_backend(stack: StackFiles) -> Binding | None:
 
 
 def rebind_command(stack: StackFiles, *options: str) -> str:
-    """Return the `agentvm rebind` command line to suggest in an error message."""
     return shlex.join(["agentvm", "rebind", "--stack", stack.name, *options])
 
 
@@ -153,7 +154,7 @@ def _find_state(stack: StackFiles) -> Location | None:
     expected = [Location(project, backend, settings.name, stack.name) for backend in dict.fromkeys(likely)]
     found = {location: state for location in expected if (state := location.read())}
     if not any(state.belongs_to(stack) for state in found.values()):
-        # Try other project names, then the backend of `pulumi login`. That backend may be unrelated, so ignore errors.
+        # Try other project names, then the `pulumi login` backend. Ignore errors: this stack may never have used them.
         elsewhere = [each for location in expected for each in location.neighbours() if each.stack_name == stack.name]
         login = backends.logged_in(project)
         in_login_backend = [Location(project, login, settings.name, stack.name)] if login else []
@@ -164,7 +165,7 @@ def _find_state(stack: StackFiles) -> Location | None:
     if matching := [location for location, state in found.items() if state.belongs_to(stack)]:
         return max(matching, key=lambda location: found[location].written)
     empty = [location for location, state in found.items() if not (state.claim or state.is_another_programs)]
-    # An empty state cannot be the right one if the stack has machines: a command run with the wrong backend left it.
+    # If the stack has machines, an empty state is not its real one, but was left by a run with the wrong backend.
     return empty[0] if empty and not stack.has_made_machines else None
 
 
@@ -193,7 +194,7 @@ def _for_new_stack(stack: StackFiles, configured: tuple[str, str] | None, *, pro
 
 
 def _refuse_other_projects_path(stack: StackFiles, path: Path | None, variable: str) -> None:
-    """Raise if `variable` points into another project's private files, as after `agentvm env` in that project."""
+    """Raise if `path`, set by `variable`, is in another project's state, as when `agentvm env` was run there."""
     if not path or path.resolve().is_relative_to(stack.project.private().resolve()):
         return
     state_directories = registry.directory().resolve()
@@ -205,7 +206,6 @@ def _refuse_other_projects_path(stack: StackFiles, path: Path | None, variable: 
 
 
 def _generate_passphrase(stack: StackFiles) -> Passphrase | None:
-    """Return the project's generated passphrase, creating it if there is none yet."""
     if not (path := stack.project.private("passphrase")).exists():
         files.write(path, token_urlsafe(32), 0o600)
     if not path.read_bytes().strip():
@@ -214,7 +214,10 @@ def _generate_passphrase(stack: StackFiles) -> Passphrase | None:
 
 
 def _require_location(stack: StackFiles, bound: Binding, configured: tuple[str, str] | None) -> Binding:
-    """Return the binding, updated if the state was moved. Raise if the project name or backend differs from it."""
+    """Raise if the project name or backend differs from `bound`, unless the state has moved to that backend.
+
+    Return the binding, which is updated and stored after such a move.
+    """
     if (name := program.read(stack.project).name) != bound.project:
         raise InputError(
             f"{stack.name} was made in the project {bound.project!r}, and Pulumi.yaml now names it {name!r}",

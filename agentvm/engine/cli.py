@@ -23,7 +23,7 @@ class Engine:
     def __init__(
         self, stack: StackFiles, host_variables: dict[str, str] | None = None, moving_to: Binding | None = None
     ) -> None:
-        """While the state is being moved, `moving_to` is the backend and passphrase to use, unchecked and unsaved."""
+        """To move the state, pass the new binding as `moving_to`. It is used without being checked or stored."""
         self.stack = stack
         self._project = stack.project
         self._host_variables = host_variables or {}
@@ -45,7 +45,7 @@ class Engine:
     def select(self) -> None:
         """Select the stack in Pulumi, creating it if it is new, so that plain `pulumi` commands work on it."""
         bound = self._binding()
-        # Read the state before Pulumi does, because our error for a damaged state file names the file.
+        # Read the state first, so that a damaged state file is reported by agentvm's error, which names the file.
         current = bound.location(self.stack).read()
         if self.stack.joined and not (current or self._moving_to):
             raise binding.missing_state_error(self.stack)
@@ -65,7 +65,7 @@ class Engine:
     def show(self, *arguments: str, variables: dict[str, str] | None = None) -> None:
         """Run a Pulumi command with its output on the user's terminal, and raise if it fails."""
         if arguments[0] == "destroy":
-            # Target everything, or else Pulumi ends by suggesting `stack rm`, which would delete the stack file.
+            # Without `--target`, Pulumi advises running `stack rm`, which deletes the stack file. `**` targets all.
             arguments = (*arguments, "--target=**")
         env = self._child_environment() | (variables or {})
         status = process.attach(self._command(arguments), env=env, cwd=self._project.root)
@@ -74,7 +74,6 @@ class Engine:
             raise FailedError(f"`pulumi {arguments[0]}` failed", "correct the error above, then run the command again")
 
     def preview(self) -> list[PlannedChange]:
-        """Return the changes that `pulumi up` would make."""
         result = self._run("preview", "--json")
         try:
             report = json.loads(result.stdout)
@@ -110,7 +109,7 @@ class Engine:
         return self._output("config", "get", key).strip()
 
     def set_secret(self, key: str, value: str) -> None:
-        """Store an encrypted value. It is passed on standard input, since any local user can read arguments."""
+        """Encrypt a value into the stack file. Pulumi gets it on stdin, since other users can see command lines."""
         passphrases.refuse_empty(self.stack)
         with stack_file.copy_for_setting(self.stack, key) as copy:
             self._output("config", "set", "--secret", key, f"--config-file={copy}", stdin=value.encode())
@@ -122,12 +121,12 @@ class Engine:
         raise FailedError(f"pulumi {' '.join(arguments[:2])}: {tail(result.stderr, 5)}", "run `agentvm doctor`")
 
     def _run(self, *arguments: str, stdin: bytes = b"") -> process.Result:
-        variables = self._child_environment()  # First, so that wrong settings are reported before a missing CLI.
+        variables = self._child_environment()  # This comes first to report wrong settings even if Pulumi is missing.
         command = self._command(("--non-interactive", *arguments))
         return process.run(command, stdin=stdin, check=False, env=variables, cwd=self._project.root)
 
     def _child_environment(self) -> dict[str, str]:
-        """Return `environment()` plus any token that `join` saved, added only here so `agentvm env` cannot print it."""
+        """Return `environment()` plus any API token saved by `join`. `agentvm env` prints only `environment()`."""
         token = None if os.environ.get(TOKEN_VARIABLE) else self.stack.kept_token()
         saved_token = {TOKEN_VARIABLE: token} if token and not self._encrypted_token() else {}
         return self.environment() | saved_token | {OWN_ENGINE: "1"}

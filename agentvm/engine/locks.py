@@ -17,7 +17,7 @@ from agentvm.errors import FailedError
 from agentvm.project import program
 from agentvm.project.layout import StackFiles
 
-_CLOCK_SLACK = 60  # These seconds allow for a clock change, which can make a process seem newer than its lock.
+_CLOCK_SLACK = 60  # Seconds. After a clock change, a process can seem to have started later than it took its lock.
 
 
 def command_lock(stack: StackFiles) -> Path:
@@ -25,7 +25,7 @@ def command_lock(stack: StackFiles) -> Path:
 
 
 def refuse_if_command_running(stack: StackFiles) -> None:
-    """Raise if an agentvm command has locked the stack, so that `pulumi up` cannot start a guest mid-rollback."""
+    """Raise if an agentvm command has locked the stack. Otherwise `pulumi up` could start a guest during a rollback."""
     if os.environ.get(binding.OWN_ENGINE):
         return
     try:
@@ -67,8 +67,8 @@ def _pulumi_lock_files(stack: StackFiles) -> list[Path]:
 
 
 def _is_running(holder: dict[str, str]) -> bool:
-    """Return whether the lock's holder still runs. A process started after the lock was taken only reuses its pid."""
-    import psutil  # Importing it here keeps it out of the start-up time of commands that meet no lock.
+    """Return whether the lock's holder still runs. A process with its pid but newer than the lock is not the holder."""
+    import psutil  # psutil is slow to import, and most commands find no lock to check.
 
     try:
         candidate = psutil.Process(int(holder["pid"]))

@@ -28,11 +28,11 @@ class Passphrase:
 
     @property
     def digest(self) -> str:
-        """Return the SHA-256 hash. Store it only for a generated passphrase: a user's could be guessed from it."""
+        """Return the SHA-256 hash. Never store it for a passphrase that the user chose, which could be brute-forced."""
         return hashlib.sha256(self.value).hexdigest()
 
     def matches(self, salt: str) -> bool:
-        """Return whether `salt` was made with this passphrase, by decrypting the test value at the salt's end."""
+        """Return whether this passphrase decrypts the test value that Pulumi puts at the end of an `encryptionsalt`."""
         return decrypt(salt.split(":", 2)[-1], salt, self) is not None
 
 
@@ -49,7 +49,6 @@ def from_environment(project: Project) -> Passphrase | None:
 
 
 def generated(project: Project) -> Passphrase | None:
-    """Return the passphrase that agentvm generated for this project, if it has generated one."""
     path = project.private("passphrase")
     return Passphrase(path.read_bytes().strip(), str(path), path) if path.exists() else None
 

@@ -26,10 +26,11 @@ def recover(engine: Engine) -> list[Resource]:
     engine.select()
     checkpoint = engine.state()
     deployment = checkpoint.get("deployment") or {}
-    # Pending operations are safe to drop: agentvm's own resources can be redone, and a refresh updates the others.
+    # Drop the operations that an interrupted run left pending. This is safe, since agentvm's own resource types can
+    # repeat an operation, and `pulumi refresh` reads the real condition of the other types.
     interrupted = deployment.pop("pending_operations", None)
     resources: list[Entry] = deployment.get("resources") or []
-    # Forget any resource that Pulumi deleted but did not yet recreate, since resuming there can corrupt the state.
+    # Forget resources that Pulumi deleted but had not yet recreated. Resuming their replacement can corrupt the state.
     half_replaced = {entry["urn"] for entry in resources if entry.get("pendingReplacement")}
     _remove_from_state(resources, half_replaced)
     if interrupted or half_replaced:
@@ -46,7 +47,7 @@ def recover(engine: Engine) -> list[Resource]:
 
 
 def require_state(stack: StackFiles, machines_in_use: Callable[[], list[str]]) -> None:
-    """Raise if machines exist but the state lacks them. `machines_in_use` is called only if the state is empty."""
+    """Raise if the stack's Pulumi state is missing or empty although `machines_in_use` finds machines on the host."""
     if stack.used and not binding.require(stack).location(stack).holds(stack) and (found := machines_in_use()):
         raise other_state_error(stack, found)
 
@@ -71,7 +72,8 @@ def unknown_machines(stack: StackFiles, cause: str, by_hand: str) -> FailedError
 def stop_purging(resources: list[Entry]) -> bool:
     """Turn off each VM's purge-on-destroy flag in the state, and return whether any was on.
 
-    A purge edits the Proxmox admin's backup jobs. The state must change because Pulumi reads the flag there on delete.
+    With the flag on, deleting a VM also removes its id from the Proxmox admin's backup jobs. Changing the program is
+    not enough, because Pulumi deletes a VM with the settings stored in the state.
     """
     flags = {"VmLegacy": "purgeOnDestroy", "Incarnation": "purges"}
     changed = False
@@ -135,7 +137,7 @@ def require_own_name(stack: StackFiles) -> None:
 
 
 def require_file(stack: StackFiles) -> None:
-    """Raise if the stack file is missing, as it is after a rename: resources in the state keep the old stack name."""
+    """Raise if the stack file is missing, perhaps renamed. A rename is not allowed: the state keeps the old name."""
     if not stack.file.exists():
         raise InputError(
             f"this stack was made as {stack.name}, and there is no stacks/{stack.file.name}",

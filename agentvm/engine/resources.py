@@ -13,7 +13,7 @@ _GUEST, _GATEWAY, _TEMPLATE = "agentvm:index:AgentVm", "agentvm:index:EgressGate
 _STEP_TYPE = "pulumi-python:dynamic/agentvm:"
 _VM_TYPES = (f"{_STEP_TYPE}LocalVm", "proxmoxve:index/vmLegacy:VmLegacy")
 
-# These parts of a guest can be deleted without losing the user's work. Deleting any other type is assumed to lose it.
+# A guest's resources of these types hold none of the user's work. Any other type is assumed to hold some.
 _DISPOSABLE_TYPES = {
     _GUEST,
     "agentvm:index:ForgeIpSet",
@@ -81,12 +81,12 @@ class Resource:
 
     @property
     def is_shared(self) -> bool:
-        """Return whether every machine depends on this: the template, the bridge, or agentvm's top-level resources."""
+        """Return whether all machines need this resource: the template, the bridge, or a top-level agentvm step."""
         return self.is_part_of_template or self.kind == "OwnBridge" or self.types[0].startswith(_STEP_TYPE)
 
     @property
     def pattern(self) -> str:
-        """Return a wildcard form of the URN for `--target`. Pulumi rejects an exact URN that is not in the state."""
+        """Return the URN with a wildcard, for `--target`. Without one, Pulumi rejects a resource not yet created."""
         return self.urn.replace(":pulumi:", ":*:", 1)
 
     def is_part_of_guest(self, name: str) -> bool:
@@ -95,8 +95,6 @@ class Resource:
 
 @dataclass(frozen=True)
 class PlannedChange:
-    """One change that a Pulumi preview plans to make to a resource."""
-
     operation: str  # This is Pulumi's name for the change, such as "create", "update", "replace" or "delete".
     resource: Resource
 

@@ -1,4 +1,4 @@
-"""Preserving a stack file's formatting. Pulumi rewrites the whole file, sorted and without anchors, to add one key."""
+"""Preserving a stack file's formatting, which Pulumi destroys: to add one key, it sorts all keys and drops anchors."""
 
 import re
 import shutil
@@ -30,7 +30,7 @@ def read(stack: StackFiles) -> dict[str, Any]:
 
 @contextmanager
 def preserve_formatting(stack: StackFiles) -> Iterator[None]:
-    """Let Pulumi add a salt to a new stack's file, then restore the user's text with only the salt added."""
+    """Undo the reformatting that Pulumi does when it adds `encryptionsalt` to a new stack's file. The salt is kept."""
     backup = stack.private("as-typed.yaml")
     with suppress(InputError):
         # A killed command leaves its backup behind. Restore that backup unless the user has changed settings since.

@@ -39,7 +39,7 @@ class State:
 
     @property
     def claim(self) -> Mapping[str, Any] | None:
-        """Return the inputs of the Claim resource, which every agentvm stack creates first and deletes last."""
+        """Return the inputs of the Claim resource, which holds the owner tag. It is created first and deleted last."""
         return next((each.inputs for each in steps_of_kind(self.resources, "Claim")), None)
 
     @property
@@ -90,7 +90,7 @@ class Location:
         if file := self.file:
             if file.exists():
                 return self._read_file(file)
-            # Pulumi itself must read a state file that is compressed, or is in the old layout with no project folders.
+            # If the state file is compressed, or is in Pulumi's old layout without project folders, let Pulumi read it.
             variants = [file.with_suffix(".json.gz"), file.with_suffix(".json.zst"), file.parent.parent / file.name]
             if not any(path.exists() for path in variants):
                 return None
@@ -107,7 +107,7 @@ class Location:
         return [Location(self.project, self.backend, path.parent.name, path.stem) for path in found]
 
     def delete_truncated_metadata(self) -> None:
-        """Delete `.attrs` files that a crash truncated. Pulumi does not need them, but a broken one hides the stack."""
+        """Delete Pulumi's optional `.attrs` files if a crash truncated them, or Pulumi would not find the stack."""
         if not (file := self.file):
             return
         for path in (*file.parent.glob(f"{file.name}*.attrs"), *file.parents[2].glob("*.attrs")):
@@ -125,7 +125,7 @@ class Location:
     def _read_file(self, file: Path) -> State:
         try:
             stored = json.loads(file.read_bytes())
-            # `pulumi stack import` writes these keys with capital letters.
+            # Lower-case the checkpoint's keys, since `pulumi stack import` writes them with capital letters.
             checkpoint = {key.lower(): value for key, value in stored.pop("checkpoint").items()}
             return State(stored | {"deployment": checkpoint.get("latest")})
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -152,7 +152,7 @@ def owner_of(stack: StackFiles) -> str | None:
 
 
 def back_up_state(stack: StackFiles, state: State | None) -> None:
-    """Back up the state for `agentvm rebind`. An empty state is skipped, since the real one may have been lost."""
+    """Save a copy of the state for `agentvm rebind` to restore. An empty state never overwrites the last good copy."""
     if state and state.belongs_to(stack):
         files.write(stack.private(_BACKUP_FILE), json.dumps(state.exported), 0o600)
 

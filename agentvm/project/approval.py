@@ -1,4 +1,4 @@
-"""The user's approval of a project, required because a project runs code and decides where the API token is sent."""
+"""The user's approval of a project. It is needed because a project's files can run code and redirect the API token."""
 
 import os
 from pathlib import Path

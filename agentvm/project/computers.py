@@ -36,7 +36,7 @@ def join(stack: StackFiles, spec: Stack, name: str | None) -> str:
 
 
 def admit(stack: StackFiles, spec: Stack) -> list[str]:
-    """Add this computer to the roster and sign the others' login keys. Return the names of those that gain access."""
+    """Add this computer to the roster, sign the other computers' login keys, and return those newly given access."""
     identity = Identity(stack)
     with _edit_roster(stack) as roster:
         if roster.owner != identity.owner:
@@ -68,7 +68,7 @@ def remove(stack: StackFiles, name: str) -> None:
 
 
 def require_login_after_restore(stack: StackFiles, what: str, made: datetime) -> None:
-    """Raise if this computer could not log in to a guest restored from `what`, a snapshot or seed ISO dated `made`."""
+    """Raise if restoring a snapshot or seed ISO would lock this computer out. `what` names it; `made` is its date."""
     if not (stack.joined and (roster := stack.roster())):
         return
     if roster.since and made < roster.since:
@@ -83,7 +83,7 @@ def require_login_after_restore(stack: StackFiles, what: str, made: datetime) ->
 
 
 def record_slot(stack: StackFiles, guest: str, slot: int | None) -> None:
-    """Record the slot (link number to the gateway) that Pulumi's state gives a guest. None deletes the record."""
+    """Record a guest's slot (the number of its network link to the gateway) from Pulumi's state. None deletes it."""
     with _lock(stack):
         recorded, roster = stack.own_slots(), stack.roster()
         # Delete stale records: this guest's old slot, and any other guest that is recorded in this slot.
@@ -99,7 +99,7 @@ def record_slot(stack: StackFiles, guest: str, slot: int | None) -> None:
 
 
 def _add_this_computer(roster: Roster, identity: Identity, spec: Stack, new_name: str | None) -> str:
-    """Add or rename this computer in the roster, list the SSH host keys that it gives machines, and return its name."""
+    """Add this computer to the roster, or rename it, and return its name. Also add its SSH host key for each VM."""
     login = identity.login_key().public
     current_name = roster.name_of(login)
     name = new_name or current_name or _unused_name(roster)
@@ -118,7 +118,6 @@ def _add_this_computer(roster: Roster, identity: Identity, spec: Stack, new_name
 
 
 def _unused_name(roster: Roster) -> str:
-    """Return a name for this computer, based on its host name, that the roster does not have yet."""
     stem = re.sub(r"[^a-z0-9]+", "-", socket.gethostname().partition(".")[0].lower()).strip("-")[:30] or "computer"
     names = (stem, *(f"{stem}-{number}" for number in range(2, len(roster.computers) + 2)))
     return next(name for name in names if name not in roster.computers)
@@ -138,7 +137,10 @@ def _edit_roster(stack: StackFiles) -> Iterator[Roster]:
 
 
 def _share_deploy_keys(stack: StackFiles) -> None:
-    """Move the records of deploy keys into stacks/, as `agentvm repo` on another computer deletes unrecorded keys."""
+    """Move the records of the git deploy keys into stacks/, so that the other computers get them through git.
+
+    Otherwise `agentvm repo` on another computer would delete those keys, since it has no record of them.
+    """
     own, shared = stack.private("deploy-keys"), stack.file.with_name(f"{stack.name}.deploy-keys")
     if not shared.exists():
         files.write(shared / ".gitignore", "*.lock\n")

@@ -27,25 +27,25 @@ class Origin:
     cause: str
     fix: str
     state: Path  # `agentvm adopt` would take over this state directory.
-    is_proved: bool = False  # True if the project is tied to `state` by evidence that a git clone cannot forge.
+    is_proved: bool = False  # True if the project surely owned or copied `state`. A mere git clone cannot fake this.
 
 
 def find_origin(root: Path) -> Origin | None:
-    """Return what a project without registered state seems to be copied from, or None if it seems to be new."""
+    """For a project that has no state directory yet, return what it seems to be a copy of, or None if it seems new."""
     if registry.has_directory(root):
-        return _origin_of_directory(root)
+        return _origin_of_real_directory(root)
     if linked := registry.linked_entry(root):
         return _origin_from_entry(linked, is_proved=linked.matches_link_in(root)) if linked.has_state else None
     if target := registry.link_target(root):
         return _origin_of_unknown_link(root, target)
-    return _origin_without_link(root)
+    return _origin_by_salt_or_path(root)
 
 
 def was_used_here(root: Path) -> bool:
     """Return whether the project's `.agentvm` directory was created on this computer, and holds secrets."""
     if not (registry.has_directory(root) and _was_created_by_agentvm(directory := root / LINK)):
         return False
-    # A move between disks copies every file, so also test the newest SSH configuration, which each use rewrites.
+    # After a move between disks, .gitignore looks copied. So also try the newest SSH config, which agentvm rewrites.
     latest = sorted(filter(Path.is_file, directory.glob("stacks/*/ssh/*config")), key=os.path.getmtime)[-1:]
     has_secrets = (directory / "passphrase").exists() or any(directory.glob("stacks/*/identity"))
     return has_secrets and any(map(_was_written_here, [directory / ".gitignore", *latest]))
@@ -67,7 +67,7 @@ def missing_state_error(state: Path) -> InputError:
 
 def _origin_from_entry(entry: ProjectEntry, *, is_proved: bool) -> Origin:
     if not entry.is_orphan:
-        return _copy_of_project(entry.state, Path(entry.root), is_proved=is_proved)
+        return _origin_for_copy(entry.state, Path(entry.root), is_proved=is_proved)
     return Origin(
         f"this project seems to follow the one that was at {entry.root}, whose keys and state are in {entry.state}",
         f"run `agentvm adopt` to go on with its machines here, or {_SEPARATE_COMMAND} to leave them and begin anew",
@@ -76,7 +76,7 @@ def _origin_from_entry(entry: ProjectEntry, *, is_proved: bool) -> Origin:
     )
 
 
-def _copy_of_project(state: Path, original: Path | None = None, *, is_proved: bool = True) -> Origin:
+def _origin_for_copy(state: Path, original: Path | None = None, *, is_proved: bool = True) -> Origin:
     original = original or (state.parent if state.name == LINK else state)
     return Origin(
         f"this project is a copy of {original}, which its machines belong to",
@@ -87,11 +87,11 @@ def _copy_of_project(state: Path, original: Path | None = None, *, is_proved: bo
     )
 
 
-def _origin_without_link(root: Path) -> Origin | None:
-    """Find the registered project that has the same `encryptionsalt` as `root`, or that has machines at its path."""
+def _origin_by_salt_or_path(root: Path) -> Origin | None:
+    """Find a registered project that shares an `encryptionsalt` with `root`, or that was at `root` and has machines."""
     salts = set(registry.salts_of(root))
     for entry in (each for each in registry.entries() if each.has_state):
-        # A clone of a project that still exists is allowed if it can `agentvm join`, as a second computer would.
+        # Allow a clone if the original still exists and the clone can share its stacks through `agentvm join`.
         is_clone = bool(salts & set(entry.salts)) and (entry.is_orphan or not can_join(root))
         if is_clone or (entry.root == str(root) and entry.stacks_with_machines()):
             return _origin_from_entry(entry, is_proved=False)
@@ -109,7 +109,7 @@ def _origin_of_unknown_link(root: Path, target: Path) -> Origin:
     return Origin(cause, fix, target)
 
 
-def _origin_of_directory(root: Path) -> Origin | None:
+def _origin_of_real_directory(root: Path) -> Origin | None:
     """Find where the project's `.agentvm`, a real directory, was copied from. Return None if it is not a copy."""
     directory = root / LINK
     if not _was_created_by_agentvm(directory):
@@ -127,15 +127,15 @@ def _origin_of_directory(root: Path) -> Origin | None:
         return None
     if places:
         original = next((each for each in places[0].parents if each.name == LINK), places[0])
-        return _copy_of_project(original)
+        return _origin_for_copy(original)
     for original in _paths_in_ssh_configs(directory) - {directory}:
         if keys & _login_keys(original) and not original.samefile(directory):
-            return _copy_of_project(original)
+            return _origin_for_copy(original)
     return None
 
 
 def _was_created_by_agentvm(directory: Path) -> bool:
-    """Return whether the directory has mode 700 and its .gitignore has 644. A git checkout never produces both."""
+    """Return whether the modes are agentvm's: 700, and 644 for .gitignore. Git, with any umask, cannot produce both."""
     with suppress(OSError):
         outer, inner = directory.lstat(), (directory / ".gitignore").lstat()
         return outer.st_uid == os.getuid() and outer.st_mode & 0o777 == 0o700 and inner.st_mode == stat.S_IFREG | 0o644
@@ -143,7 +143,7 @@ def _was_created_by_agentvm(directory: Path) -> bool:
 
 
 def _was_written_here(file: Path) -> bool:
-    """Return whether the file was modified when it was created. An unpacked or copied file keeps an older mtime."""
+    """Return whether the file's mtime is close to its creation time. A copied or unpacked file keeps an older mtime."""
     found = file.stat()
     return abs(found.st_mtime_ns - (syscalls.birth_time(file) or found.st_ctime_ns)) < _MAX_WRITE_NANOSECONDS
 
@@ -156,7 +156,7 @@ def _login_keys(state: Path) -> set[bytes]:
 
 def _working_directories(directory: Path) -> list[Path]:
     """Return the working directory of each running process that has a pid file under `directory`."""
-    import psutil  # Importing it here keeps it out of every command's start-up time.
+    import psutil  # psutil is slow to import, and most commands never get here.
 
     directories = []
     for record in (*directory.glob("stacks/*/vms/*/qemu.pid"), *directory.glob("stacks/*/network/namespace.pid")):
@@ -168,7 +168,7 @@ def _working_directories(directory: Path) -> list[Path]:
 
 
 def _paths_in_ssh_configs(directory: Path) -> set[Path]:
-    """Return the paths that `directory` had when it was last used, as recorded in its SSH configuration."""
+    """Return where the state `directory` was when last used, judging by the key paths in its SSH config files."""
     texts = (os.fsdecode(config.read_bytes()) for config in directory.glob("stacks/*/ssh/*config"))
     found = (re.search(r'IdentityFile "(/.+)/stacks/[^/]+/identity/login"', text) for text in texts)
     return {Path(re.sub(r"\\(.)", r"\1", each[1]).replace("%%", "%")) for each in found if each}

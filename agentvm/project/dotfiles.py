@@ -25,7 +25,7 @@ class Dotfile:
 
 def gather(guest: str, entries: Iterable[str], project: Path) -> dict[PurePosixPath, Dotfile]:
     """Read the listed files and directories, following links. The keys are paths within the guest's home."""
-    collector = _Collector()
+    collector = _FileCollector()
     try:
         for entry in entries:
             source, place = split_copy(entry)
@@ -35,7 +35,7 @@ def gather(guest: str, entries: Iterable[str], project: Path) -> dict[PurePosixP
     return collector.files
 
 
-class _Collector:
+class _FileCollector:
     def __init__(self) -> None:
         self.files: dict[PurePosixPath, Dotfile] = {}
         self._directories = {PurePosixPath()}
@@ -57,7 +57,7 @@ class _Collector:
                 for name in sorted(child.name for child in real.iterdir() if child.name not in _SKIPPED_NAMES):
                     self.add(path / name, place / name, (*ancestors, real))
             elif stat.S_ISREG(mode):
-                self._store(place, Dotfile(self._read(path), bool(mode & stat.S_IXUSR)))
+                self._store(place, Dotfile(self._read_and_check(path), bool(mode & stat.S_IXUSR)))
             else:
                 raise InputError(f"{_display_path(path)} is neither a file nor a directory", _LIST_FEWER_FIX)
         except OSError as error:
@@ -74,7 +74,7 @@ class _Collector:
             raise _credential_error(f"{_display_path(path)} leads to {kind}")
         return real
 
-    def _read(self, path: Path) -> bytes:
+    def _read_and_check(self, path: Path) -> bytes:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES - self._byte_count + 1)
         self._byte_count += len(content)

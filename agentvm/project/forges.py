@@ -106,7 +106,7 @@ def record(project: Project, forge: str, ranges: Ranges, source: str) -> ListUpd
 
 
 def _updated_content(old: str, heading: list[str], ranges: Ranges) -> bytes:
-    """Return the text of a file that lists `ranges`, keeping `old`'s comments and its lines for ranges still listed."""
+    """Rewrite the list file `old` to hold exactly `ranges`, keeping its comments and the lines that still apply."""
     missing = dict.fromkeys(ranges)
     lines = []
     for line in old.splitlines():
@@ -151,7 +151,7 @@ def _parse_ranges(entries: Iterable[tuple[str, str]]) -> Ranges:
         if len(ranges) > MAX_RANGES:
             raise InputError(f"{where}: there are over {MAX_RANGES} ranges", "list only the forge's ranges")
     combined = merge_ranges(ranges)
-    # Check the width again after merging, or agentvm could write a list that it would later refuse to read.
+    # Merging can produce a range that is too wide. Refuse it now, or agentvm would write a list that it cannot read.
     if wide := [network for network in combined if network.prefixlen < WIDEST_PREFIX]:
         raise InputError(f"the ranges add up to {wide[0]}, too wide to be one forge's", "list the forge's own ranges")
     return combined

@@ -1,4 +1,4 @@
-"""Loading a stack and its firewall lists from the working tree or a git revision, without running any of its code."""
+"""Loading a stack and its firewall lists from the working tree or a git revision, without running project code."""
 
 import re
 import tempfile
@@ -73,7 +73,7 @@ def _git(root: Path, *arguments: str) -> bytes:
 
 
 def _expand_presets(settings: dict[str, Any], presets: Mapping[str, tuple[str, ...]]) -> None:
-    """Replace the names of the project's own allowlists with their domains, as the parser knows only built-in ones."""
+    """In `allow`, replace each project-defined preset with its domains. `parse_stack` knows only built-in presets."""
     guests = settings.get("guests")
     for guest in guests.values() if presets and isinstance(guests, dict) else ():
         if isinstance(guest, dict) and (allow := guest.get("allow")):

@@ -61,7 +61,7 @@ class Identity:
     """This computer's SSH keys for one stack, and the random owner tag that marks the stack's resources."""
 
     def __init__(self, stack: StackFiles, joining: str | None = None) -> None:
-        """Open the identity, creating it on first use. `joining` is the owner tag of another computer's stack."""
+        """Create the keys and owner tag on first use. To join another computer's stack, pass its tag as `joining`."""
         if not stack.used and not joining and stack.joined:
             raise InputError(
                 f"the stack {stack.name!r} was made with keys that this computer does not have",
@@ -71,12 +71,12 @@ class Identity:
         self._directory = stack.private("identity")
         self.login_key_file = self._directory / "login"
         if not self._directory.exists():
-            approval.record(stack.project.root)  # To create or join a stack, the user must trust the project.
+            approval.record(stack.project.root)  # Creating or joining a stack counts as approving the project.
             self._create(joining)
 
     @classmethod
     def adopt(cls, stack: StackFiles, roster: Roster) -> "Identity":
-        """Return this computer's keys for joining a stack. New ones replace any that are revoked or another stack's."""
+        """Return the identity for joining `roster`'s stack. Make new keys if ours are revoked or for another stack."""
         identity = cls(stack, roster.owner)
         if identity.owner != roster.owner and stack.has_made_machines:
             raise InputError(
@@ -94,7 +94,7 @@ class Identity:
 
     @property
     def owner(self) -> str:
-        """Return the random tag that marks this stack's resources. Even stacks with the same name differ in it."""
+        """Return the random tag that marks this stack's resources. It tells apart stacks that have the same name."""
         if not (owner := self._read(path := self._directory / "owner")).endswith("\n"):
             fix = "restore it from a backup, or write in it the `owner` that Pulumi's state has, as one line"
             raise InputError(f"{path} is damaged", fix)

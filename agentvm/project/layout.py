@@ -91,7 +91,7 @@ class Project:
 
 @dataclass(frozen=True)
 class StackFiles:
-    """One stack's files: the committed stack file and roster (list of computers), and private keys and records."""
+    """One stack's files: its stack file and roster (list of computers) in git, and its private keys and records."""
 
     project: Project
     name: str
@@ -107,16 +107,16 @@ class StackFiles:
     @property
     def used(self) -> bool:
         """Return whether `up` or `join` has ever run for this stack on this computer."""
-        return self._has_private("identity")
+        return self._has_private_path("identity")
 
     @property
     def joined(self) -> bool:
         """Return whether another computer created this stack."""
-        return self._has_private("identity/joined") or (not self.used and self.roster_file.exists())
+        return self._has_private_path("identity/joined") or (not self.used and self.roster_file.exists())
 
     @property
     def has_made_machines(self) -> bool:
-        return self._has_private("seeds") and any(self.private("seeds").iterdir())
+        return self._has_private_path("seeds") and any(self.private("seeds").iterdir())
 
     @property
     def shares_cache(self) -> bool:
@@ -141,11 +141,11 @@ class StackFiles:
 
     @property
     def token_file(self) -> Path:
-        """Return the file where `join` saves the API token, since a joined computer may lack the stack's passphrase."""
+        """Return the file where `join` saves the API token. A joined computer may be unable to decrypt the stack's."""
         return self.private("token")
 
     def kept_token(self) -> str | None:
-        if not self._has_private("token"):
+        if not self._has_private_path("token"):
             return None
         return formats.read_line(self.token_file, "delete it, and run `agentvm join`")
 
@@ -162,11 +162,11 @@ class StackFiles:
         return load_stack(self.file, self.held_slots())
 
     def slot_record(self, guest: str) -> Path:
-        """Return the file that reserves a guest's slot (its link number to the gateway) while its VM may exist."""
+        """Return the file that keeps other guests from taking this guest's slot for as long as its VM may exist."""
         return self.private("slots", guest)
 
     def held_slots(self) -> dict[str, int]:
-        """Return each existing guest's slot (its link number to the gateway).
+        """Return each existing guest's slot: the number of its network link to the gateway VM.
 
         A stack that several computers share uses its committed roster, as this computer's records may be out of date.
         """
@@ -174,12 +174,12 @@ class StackFiles:
         return roster.slots if roster and (roster.is_shared or self.joined) else self.own_slots()
 
     def own_slots(self) -> dict[str, int]:
-        """Return each guest's slot (its link number to the gateway), as this computer's private records have it."""
+        """Return each guest's slot (the number of its network link) from this computer's records, not the roster."""
         slots = self.project.existing("stacks", self.name, "slots") if self.used else None
         fix = "delete it, and run `agentvm up`, which takes the slot from Pulumi's state"
         return {record.name: int(formats.read_line(record, fix)) for record in slots.glob("[a-z]*")} if slots else {}
 
-    def _has_private(self, name: str) -> bool:
+    def _has_private_path(self, name: str) -> bool:
         return bool(self.project.existing("stacks", self.name, name))
 
 

@@ -1,4 +1,4 @@
-"""Moving an old project's `.agentvm` directory into the user's state directory, even while its guests run.
+"""Moving a `.agentvm` directory, which older releases kept in the project, to the registry, even while guests run.
 
 Renaming the directory does not disturb a guest's processes, which hold it open. The move also survives a crash: the
 old directory is the one in use until a link replaces it, and every later step can safely be repeated.
@@ -21,7 +21,7 @@ _OLD_REPOS_PATH = f"/{LINK}/repos/"
 
 
 def move(root: Path, state: Path, inode: int) -> None:
-    """Move `.agentvm` to `state`, leaving a link in its place. Do nothing unless it is the directory with `inode`."""
+    """Move `.agentvm` to `state`, leaving a link in its place. Do nothing if its inode is no longer `inode`."""
     old = root / LINK
     if not has_directory(root) or old.stat().st_ino != inode:
         return
@@ -61,7 +61,7 @@ def finish(root: Path, state: Path) -> None:
 
 
 def _swap_for_link(old: Path, destination: Path, state: Path) -> None:
-    """Move `old` to `destination` and make `old` a link to `state`, atomically if possible: Pulumi may be writing."""
+    """Move `old` to `destination`, leaving a link to `state`. Try to do it atomically, as Pulumi may be writing."""
     destination.unlink(missing_ok=True)
     destination.symlink_to(state)
     if not syscalls.exchange(old, destination):
@@ -80,7 +80,7 @@ def _lock_stacks(old: Path, locks: ExitStack) -> None:
 
 
 def _copy_except_vms(root: Path, state: Path) -> None:
-    """Copy `.agentvm` to `state` on another file system, except for the VM directories, which `state` links to."""
+    """Copy `.agentvm` to `state` on another file system. VM directories are not copied: `state` gets links to them."""
     old = root / LINK
     vms = [vm for vm in old.glob("stacks/*/vms/*") if vm.is_dir() and vm.resolve() == vm]
     with files.new_directory(state) as draft:

@@ -19,7 +19,7 @@ def _real_source(project: Project, mount: Mount) -> Path:
 
 
 def checked_sources(project: Project, machine: Machine) -> dict[Mount, Path]:
-    """Validate the machine's mounts and return their real paths. Call this at each start, since links can change."""
+    """Validate the machine's mounts and return their real paths. Call this at each VM start: symlinks can change."""
     return {mount: _checked_source(project, machine.name, mount) for mount in machine.mounts or ()}
 
 

@@ -15,11 +15,13 @@ from agentvm import files, pidfile, progress
 from agentvm.project.registry import LINK
 
 HOLDING_DIRECTORY = f"{LINK}-open-disks"
-_HOLDING_LINK = "open-disks"  # Every VM's link goes through this one, so only it changes when the project moves.
+# The name of the state directory's symlink into the holding directory. Each VM's symlink goes through it, so it is the
+# only one to repair when the project moves.
+_HOLDING_LINK = "open-disks"
 
 
 def create_holding_directory(root: Path) -> Path:
-    """Create the directory that holds VMs until they can be moved, and return the path in it for the old `.agentvm`.
+    """Create the directory where VMs wait to be moved. Return the path in it to which `.agentvm` is to be renamed.
 
     The holding directory is made to look like a git repository, because `git clean -xdf` does not delete those.
     """
@@ -75,11 +77,11 @@ def discard(vm: Path) -> None:
 
 
 def clean_up(state: Path) -> None:
-    """Delete all of `.agentvm-open-disks` but the VMs still waiting to be moved. If none is, delete the directory."""
+    """Delete everything in the holding directory except VMs still to be moved. If none remain, delete it entirely."""
     if not (link := state / _HOLDING_LINK).is_symlink():
         return
     with FileLock(state / f"{_HOLDING_LINK}.lock"), suppress(FileNotFoundError):
-        # agentvm's own link ends in these two names. Any other link is someone else's, so delete nothing through it.
+        # A link with any other target was not made by agentvm, so do not delete what it points to.
         if (old := link.readlink()).parts[-2:] != (HOLDING_DIRECTORY, LINK):
             return
         for staged in state.glob("stacks/*/arriving/*"):

@@ -18,8 +18,6 @@ PROJECT_FILES = ("Pulumi.yaml", "Pulumi.yml", "Pulumi.json")  # Pulumi uses the 
 
 
 class Program(BaseModel):
-    """The settings in Pulumi.yaml that agentvm depends on."""
-
     name: str
     runtime: dict[str, object] | str
     virtualenv: str | None = Field(None, validation_alias=AliasPath("runtime", "options", "virtualenv"))
@@ -43,7 +41,7 @@ def read(project: Project) -> Program:
 
 
 def provide_environment(project: Project) -> None:
-    """Link Pulumi.yaml's `virtualenv` path to agentvm's environment, or check agentvm's version in the user's own."""
+    """Make Pulumi.yaml's `virtualenv` a link to agentvm's own. If the user has one there, check its agentvm version."""
     if not (configured := read(project).virtualenv):
         return
     path = project.private("venv") if configured == OWN_ENVIRONMENT else project.root / configured

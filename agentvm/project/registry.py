@@ -1,4 +1,4 @@
-"""The registry of the user's projects on this computer. Each project has a JSON entry and a state directory in it.
+"""The registry: a directory that holds a JSON entry and a state directory for each of the user's projects.
 
 A project is identified by its directory's inode and creation time, which a rename keeps and a clone or copy does not.
 """
@@ -30,7 +30,7 @@ class ProjectEntry:
     inode: int = 0
     born: int | None = None  # This is the project directory's creation time in nanoseconds.
     link_time: int | None = None  # The `.agentvm` link's mtime in microseconds. `cp -a` keeps it; git does not.
-    salts: list[str] = field(default_factory=list)  # The stack files' `encryptionsalt`s, which reveal a clone.
+    salts: list[str] = field(default_factory=list)  # The stack files' `encryptionsalt`s. A git clone has the same.
     repository: int | None = None  # This identifies the git repository whose `info/exclude` lists `.agentvm`.
     approved: bool = False
     has_state: bool = False
@@ -48,20 +48,20 @@ class ProjectEntry:
     @property
     def is_orphan(self) -> bool:
         """Return whether the project has been moved or deleted since it was last seen."""
-        return not self._has_inode_of(Path(self.root))
+        return not self._has_inode_and_birth_time_of(Path(self.root))
 
     def stacks_with_machines(self) -> list[str]:
         return sorted({seed.parents[1].name for seed in self.state.glob("stacks/[!.]*/seeds/*.iso")})
 
     def belongs_to(self, root: Path) -> bool:
         """Return whether this is the entry for the directory `root`, even if that directory has been renamed."""
-        if not self._has_inode_of(root):
+        if not self._has_inode_and_birth_time_of(root):
             return False
         if self.root == str(root):
             return True
         if not self.is_orphan:  # A file system snapshot or a bind mount has the same inode as the original.
             return root.samefile(self.root)
-        return self.born is not None or self.matches_link_in(root)  # An inode alone may have been reused.
+        return self.born is not None or self.matches_link_in(root)  # Inodes are reused, so require more evidence.
 
     def was_restored_or_moved_to(self, root: Path) -> bool:
         """Return whether `root` is this project, restored from a backup or moved to another file system."""
@@ -72,7 +72,7 @@ class ProjectEntry:
         """Return whether `root` has the `.agentvm` link that agentvm created, or a copy with the same timestamp."""
         if self.link_time is None or link_target(root) != self.state:
             return False
-        # tar keeps only whole seconds.
+        # Also accept the time rounded down to a whole second, which is what a tar backup restores.
         return _link_time(root) in (self.link_time, self.link_time - self.link_time % 10**6)
 
     def with_location(self, root: Path) -> "ProjectEntry":
@@ -96,7 +96,7 @@ class ProjectEntry:
         files.write(self.file, json.dumps({"version": formats.VERSION, **stored}), 0o600)
         return changed
 
-    def _has_inode_of(self, root: Path) -> bool:
+    def _has_inode_and_birth_time_of(self, root: Path) -> bool:
         try:
             return root.stat().st_ino == self.inode and syscalls.birth_time(root) == self.born
         except OSError:
@@ -117,7 +117,7 @@ def lock() -> FileLock:
 
 
 def new_entry(root: Path) -> ProjectEntry:
-    """Return a new, unsaved entry. Its id is random, so a malicious repository cannot guess its state's path."""
+    """Return a new, unsaved entry. Its id is random, so a malicious repository cannot link to its state directory."""
     name = re.sub(r"[^A-Za-z0-9]+", "-", root.name).strip("-")[:24] or "project"
     return ProjectEntry(f"{name}-{secrets.token_hex(5)}", str(root))
 
@@ -149,7 +149,7 @@ def linked_entry(root: Path) -> ProjectEntry | None:
 
 
 def own_entry(root: Path) -> ProjectEntry | None:
-    """Return the project's own entry, or None if it has none. This writes nothing."""
+    """Return the entry for the project at `root`, or None. A copy does not get the original's. This writes nothing."""
     if (linked := linked_entry(root)) and linked.belongs_to(root):
         return linked
     last_error = None

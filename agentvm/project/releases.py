@@ -57,7 +57,7 @@ def edits(stack: StackFiles, releases: Sequence[Release], patched: datetime | No
             pinned = pins.load(draft.project) | {release.pin: release.download}
             if release.what == CLAUDE:
                 edit.set_key(draft, ("template", "claude"), release.new)
-                if release.old and not _other_stack_may_use(stack, release.old):
+                if release.old and not _other_stack_may_use_claude(stack, release.old):
                     pinned.pop(pins.claude_name(release.old), None)
             pins.write(draft.project, pinned)
         if patched:
@@ -81,7 +81,7 @@ def _latest_claude() -> str:
     raise UnreachableError(f"{url} does not name a release", "try later, or add --no-claude")
 
 
-def _other_stack_may_use(stack: StackFiles, claude: str) -> bool:
+def _other_stack_may_use_claude(stack: StackFiles, claude: str) -> bool:
     others = [StackFiles(stack.project, name) for name in stack.project.stack_names() if name != stack.name]
     try:
         return any(other.load().template.claude == claude for other in others)

@@ -1,4 +1,4 @@
-"""The roster: the public keys and guest link numbers that a stack's computers share through git. It has no secrets."""
+"""The roster: a file in git that lists the computers sharing a stack, their public keys, and the guests' slots."""
 
 from typing import Annotated, Literal
 
@@ -17,18 +17,19 @@ Certificate = Annotated[str, Field(pattern=r"^ssh-ed25519-cert-v01@openssh\.com 
 class Computer(BaseModel):
     login: Key
     signer: Key
-    # Certificates for `login`, by signing key. They let this computer log in even to snapshots from before it joined.
+    # Other computers' certificates for the `login` key, by signing key. A guest accepts them without having seen
+    # `login`, so this computer can log in even to a snapshot taken before it joined.
     certificates: dict[Key, Certificate] = {}
 
 
 class Roster(BaseModel):
     version: Literal[1] = 1
     owner: Annotated[str, Field(pattern=r"^[0-9a-f]{10}$")]
-    # The roster's creation time, if guests already existed then. Snapshots older than this accept no certificates.
+    # When the roster was created, or None if no guests existed yet. Older snapshots do not accept login certificates.
     since: AwareDatetime | None = None
     computers: dict[Name, Computer] = {}
     removed: list[Key] = []
-    host_keys: dict[Name, list[Key]] = {}  # By machine name: one SSH host key for each computer that may build it.
+    host_keys: dict[Name, list[Key]] = {}  # Each machine's possible SSH host keys: one per computer that may build it.
     slots: dict[Name, Annotated[int, Field(ge=1, le=MAX_SLOTS)]] = {}
 
     @property

@@ -13,7 +13,7 @@ from agentvm.project.registry import LINK, ProjectEntry
 def find(root: Path) -> Path | None:
     """Return the project's state directory if it has one, without creating or moving anything."""
     root = root.resolve()
-    is_directory = registry.has_directory(root)  # Check this first: another command may be moving the directory.
+    is_directory = registry.has_directory(root)  # Do this before reading the entry: a move may be under way.
     entry = registry.own_entry(root)
     if is_directory and not (entry and entry.has_state and not entry.moving_inode):
         return root / LINK
@@ -49,7 +49,7 @@ def find_or_create_entry(root: Path) -> ProjectEntry:
 
 
 def attach(root: Path, entry: ProjectEntry) -> ProjectEntry:
-    """Set up `entry`'s state directory, link `.agentvm` to it, and save `entry`. Hold the registry's lock to call."""
+    """Set up `entry`'s state directory, link `.agentvm` to it, and save `entry`. The caller holds the registry lock."""
     if not entry.has_state and registry.has_directory(root):
         approved = entry.approved or copies.was_used_here(root)
         inode = (root / LINK).stat().st_ino
@@ -85,7 +85,7 @@ def remove(root: Path) -> None:
 
 
 def root_for_editor(named: Path) -> Path:
-    """Return the project root for `named`: the state directory or project root that an editor's SSH config names.
+    """Return the project root, given the path in an editor's SSH config: a state directory, or the root itself.
 
     An editor may lack the XDG_STATE_HOME of the user's shell. So this also sets that variable, from the state
     directory's path, for the whole process and its children.

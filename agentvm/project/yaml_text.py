@@ -21,8 +21,6 @@ _UNQUOTED = re.compile(r"[\w./][\w./+=:-]*(?<!:)", re.ASCII)
 
 @dataclass
 class _Node:
-    """A YAML value with its position in the text."""
-
     event: Any
     start: int  # If the value has an `&anchor`, this is where the anchor starts.
     end: int
@@ -52,11 +50,11 @@ def with_value(content: bytes, path: Sequence[str], value: object) -> bytes | No
     encoding = str(yaml.reader.Reader(content).encoding)
     text = content.decode(encoding).removeprefix("\N{BOM}")  # The parser's positions do not count a BOM.
     bom = content.removesuffix(text.encode(encoding))
-    # A key added at the end of a mapping can alter a `|` string before it. If so, add the key at the start instead.
+    # Adding a key after a multi-line `|` string can change that string. If it does, retry with the key placed first.
     for new_keys_first in (False, True):
         with suppress(InputError, yaml.YAMLError):
             edited = bom + _Editor(text, document, new_keys_first).set(path, value).encode(encoding)
-            if read_yaml(edited) == _with_replaced(document, path, _as_parsed(value)):
+            if read_yaml(edited) == _with_value_at(document, path, _as_parsed(value)):
                 return edited
     return None
 
@@ -72,8 +70,8 @@ class _Editor:
     def set(self, path: Sequence[str], value: object) -> str:
         node, key, in_block = self._root, self._root, True
         for depth, name in enumerate(path):
-            # This is the full new value of `name`. An override of a `<<` merge needs it all, since merges are shallow.
-            whole = _with_replaced(_value_at(self._document, path[: depth + 1]), path[depth + 1 :], value)
+            # Build the whole new value of `name`. A key that overrides one inherited through `<<` replaces all of it.
+            whole = _with_value_at(_value_at(self._document, path[: depth + 1]), path[depth + 1 :], value)
             if isinstance(node.event, yaml.AliasEvent):
                 return self._splice(node.start, node.end, f"{{<<: *{node.event.anchor}, {_flow_pair(name, whole)}}}")
             if not isinstance(node.event, yaml.MappingStartEvent):
@@ -157,7 +155,7 @@ class _Editor:
         return self._splice(node.start, node.end, _flow_text(value))
 
     def _override_in_new_mapping(self, key: _Node, node: _Node, name: str, value: object) -> str:
-        """Set a key in an anchored mapping without affecting its aliases, by wrapping the mapping in a `<<` merge."""
+        """Set a key in an `&anchor` mapping but not in its aliases: nest the mapping under `<<`, then add the key."""
         if not node.is_block:
             return self._splice(
                 node.start, node.end, f"{{<<: {self._text[node.start : node.end]}, {_flow_pair(name, value)}}}"
@@ -204,7 +202,7 @@ def _parse(text: str) -> _Node:
         start, end = event.start_mark.index, event.end_mark.index
         if isinstance(event, yaml.NodeEvent):
             node = _Node(event, start, end)
-            if getattr(event, "style", None) in ("|", ">"):  # The parser's end position is on the next line.
+            if getattr(event, "style", None) in ("|", ">"):  # The parser ends a multi-line string on the next line.
                 node.end = start + len(re.sub(r"\r?\n *\Z", "", text[start:end]))
             open_nodes[-1].children.append(node)
             if isinstance(event, yaml.CollectionStartEvent):
@@ -268,8 +266,8 @@ def _value_at(document: Any, path: Sequence[str]) -> Any:
     return document
 
 
-def _with_replaced(document: Any, path: Sequence[str], value: object) -> Any:
+def _with_value_at(document: Any, path: Sequence[str], value: object) -> Any:
     if not path:
         return value
     inner = document if isinstance(document, dict) else {}
-    return inner | {path[0]: _with_replaced(inner.get(path[0]), path[1:], value)}
+    return inner | {path[0]: _with_value_at(inner.get(path[0]), path[1:], value)}
