@@ -15,7 +15,7 @@ from agentvm import files
 from agentvm.cli.output import print_table
 from benchmarks.measuring import Medians, measure
 
-# Each module's rows (benchmarks), with the target for each one's time divided by its baseline. A module's generator
+# For each module, its rows (benchmarks) and each row's target ratio of measured time to baseline time. Its generator
 # `rows(wanted)` sets up, yields rows and cleans up. Rows are measured as they are yielded, so they can share a stack.
 MODULES: dict[str, dict[str, float]] = {
     "guests": {

@@ -1,4 +1,4 @@
-"""The benchmarks that boot guests. They share one offline `lan` stack, whose two guests differ only in `warm`."""
+"""The benchmarks that boot guests. They share one offline stack with the `lan` topology and two guests, one `warm`."""
 
 import sys
 import tempfile

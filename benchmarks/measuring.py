@@ -1,4 +1,4 @@
-"""The timing of one benchmark, called a row: the subject being measured, and the baseline that it is compared with."""
+"""Timing a benchmark. A benchmark, called a row, compares a subject (the thing measured) with a baseline."""
 
 import statistics
 import time

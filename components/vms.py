@@ -46,9 +46,9 @@ class ManagedVm(pulumi.ComponentResource):
 
 
 class VlanBridge(pulumi.ComponentResource):
-    """A bridge with no port and no address, on which each VLAN joins only the VMs that are put on it.
+    """A bridge with no physical port and no IP address. Each of its VLANs connects only the VMs on that VLAN.
 
-    Somebody else's bridge is never adopted, since deleting it later could cut the host off.
+    A bridge that agentvm did not make is refused, since deleting it later could cut the host off the network.
     """
 
     def __init__(
@@ -84,7 +84,7 @@ class EgressGateway(ManagedVm):
 
 
 class AgentVm(ManagedVm):
-    """The stack's guest of this name, which is created, firewalled, started, configured and then snapshotted."""
+    """One guest from the stack file. It is created, firewalled, started, configured and then snapshotted."""
 
     def __init__(
         self,
@@ -97,7 +97,7 @@ class AgentVm(ManagedVm):
         machine, settings = site.deployment.machine(name), Settings.for_guest(site.stack, name)
         if machine.gateway and not gateway:
             raise pulumi.RunError(f"{name} is isolated, so its AgentVm needs the EgressGateway")
-        # Read the guest's files first, so that a missing or refused one in `home` stops the run before a VM is made.
+        # Read the files to copy into the guest first, so a bad `home` entry stops the run before a VM is made.
         digest = payload.digest(guest_payload(site.deployment.files, machine, settings))
         super().__init__("agentvm:index:AgentVm", name, None, opts)
 

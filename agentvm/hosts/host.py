@@ -52,7 +52,7 @@ class Images(Protocol):
     def builder(
         self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
     ) -> AbstractContextManager[None]:
-        """Create the builder VM (stopped) and its firewall. On exit delete both, except what `keep` has saved."""
+        """Create the stopped VM that bakes an image, and its firewall. On exit delete all but what `keep` saved."""
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
         """Save the stopped builder's disk in the cache, and return the image's name."""
@@ -68,7 +68,7 @@ class Installation(Protocol):
         """Remove and list what an interrupted run made but left out of Pulumi's state. Guests that have run stay."""
 
     def machines_in_use(self) -> list[str]:
-        """List the stack's machines that have ever run, so that a new, empty Pulumi state does not adopt them."""
+        """List the stack's machines that have ever run. A new, empty Pulumi state must refuse to take these over."""
 
     def remove_remaining(self, stack: Stack) -> list[str]:
         """After `destroy`, remove and list everything else that only this stack uses."""
@@ -151,7 +151,7 @@ class Host(Protocol):
         """Return the environment variables that Pulumi needs for this host. They hold no secret."""
 
     def site_ranges(self) -> Ranges:
-        """Return the user's local networks that the host can detect. They add to those that the stack declares."""
+        """Return the user's local networks that the host can detect, to add to those listed in the stack file."""
 
     def own_addresses(self) -> Ranges:
         """Return the hypervisor's addresses, which no guest may ever be allowed to reach."""

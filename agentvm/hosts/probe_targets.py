@@ -59,7 +59,7 @@ class ProbeTargets(Protocol):
         """A function that tells whether the guest sent a packet to a target, or None if the host cannot see that."""
 
     def can_connect(self, caller: Caller, transport: Transport, port: int) -> bool | None:
-        """Return whether the caller can reach this port of the guest, or None if the host has no such caller."""
+        """Return whether this kind of computer can reach the guest's port, or None if the host cannot test that."""
 
 
 def gets_answer(client: socket.socket, address: tuple[str, int] | tuple[str, int, int, int]) -> bool:

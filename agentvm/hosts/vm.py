@@ -17,7 +17,7 @@ Displacement = Literal["migrated", "untagged"]
 
 
 class DisplacedError(FailedError):
-    """The VM moved to another Proxmox node or lost the stack's tag. agentvm neither touches it nor counts it gone."""
+    """The VM moved to another Proxmox node or lost the stack's tag. It is left alone, and not treated as deleted."""
 
     def __init__(self, state: Displacement, cause: str, fix: str) -> None:
         super().__init__(cause, fix)
@@ -36,7 +36,7 @@ class Readback:
 
     text: str  # The rules, as .fw text.
     faults: Sequence[str] = ()  # Problems that keep the rules from being applied, such as a disabled firewall.
-    outside: Sequence[str] = ()  # Settings besides the firewall that differ from the stack. `up` fixes them live.
+    outside: Sequence[str] = ()  # Other VM settings that differ from the stack file. `up` needs no restart to fix them.
     sizes: Sequence[str] = ()  # Differences from the stack in cores, memory or disk. They are only reported.
     unmodelled: str | None = None  # A reason why this host's firewall may not behave as agentvm's model assumes.
     size: Mapping[str, int | str] = field(default_factory=dict)  # Cores, memory and disk, in a stack file's notation.
@@ -61,7 +61,7 @@ class Snapshots(Protocol):
 
 
 class GuestAgent(Protocol):
-    """QEMU's guest agent. The guest writes its replies, so the caller must validate them."""
+    """QEMU's guest agent. A hostile guest controls the replies, so code that uses them must validate them."""
 
     def run(self, program: str, stdin: str) -> object:
         """Start a program as root, with up to 64 KiB of ASCII as its input, and return the agent's reply."""
@@ -80,14 +80,14 @@ class VmProcess(Protocol):
         """Resume a VM that a full disk paused, and return whether it was paused. Raise if the disk is still full."""
 
     def keep_warm(self, stamp: str) -> None:
-        """Save the memory of a guest just booted from `base`, unless already saved for this digest of its settings."""
+        """Save a guest's memory after it boots from `base`, unless already saved with `stamp` (its settings' hash)."""
 
     def client_prefix(self) -> list[str]:
         """Return a command prefix that runs a program in the network from which the VM can be reached."""
 
 
 class VmConfig(Protocol):
-    """The settings that a hypervisor stores for a VM. Its admin can edit them, and its tasks can lock them."""
+    """The settings that a hypervisor stores for a VM. An admin can edit them, and a backup can lock them."""
 
     def await_unlock(self) -> None:
         """Wait for any task, such as a backup, that would hold up the VM's start."""

@@ -2,7 +2,7 @@
 
 Proxmox applies rules in the background, and does not report a failure. The witness has two NICs on the same link, so it
 can send itself a frame through the host's firewall and see whether the frame arrives. The marker is a rule on the
-second NIC that lets through only the frames that carry one number. No coding agent ever runs in the witness.
+second NIC: it lets through only test frames that carry a chosen number. No coding agent ever runs in the witness.
 """
 
 from collections.abc import Sequence
@@ -48,16 +48,16 @@ class Witness(Protocol):
     def machine(self, stack: Stack) -> Machine: ...
 
     def keys(self, machine: Machine, stack: Stack) -> WitnessKeys | None:
-        """Return the witness VM's keys, or None if it is missing, unfinished, or for another network or template."""
+        """Return the witness's keys, or None if the VM is missing, unfinished, or for another network or template."""
 
     def creating(self, machine: Machine, stack: Stack, seed: bytes, keys: WitnessKeys) -> AbstractContextManager[None]:
-        """Create a stopped witness VM, replacing any old one. The caller boots it; on exit it is marked ready."""
+        """Create a stopped witness VM, replacing any old one. Boot it in the `with` block; it is then marked ready."""
 
     def marker(self, machine: Machine) -> int | None:
         """Return the number that the stored marker (the witness VM's test rule) allows, or None if none is stored."""
 
     def mark(self, machine: Machine, rules: Ruleset) -> None:
-        """Store `rules` and a marker (a test rule) with a new number. `machine` is the witness or a stopped builder."""
+        """Give the witness or a stopped builder VM these `rules`, plus a marker (a test rule) with a new number."""
 
     def diagnose(self) -> Diagnosis:
         """Look for the reason that the host is not applying the marker (the witness VM's test rule)."""

@@ -29,7 +29,7 @@ from agentvm.steps.step import DRIFT, Drift, Gone, Outputs, Step
 
 
 class StackOwnership(Step):
-    """Ties Pulumi's state to one set of keys and one kind of host. Every other resource depends on this step."""
+    """Records which SSH keys and kind of host the stack has, and refuses others. Every resource depends on it."""
 
     kind = "Claim"
 
@@ -37,12 +37,12 @@ class StackOwnership(Step):
     guests: tuple[str, ...] | None = None  # The `Machine.identity` of each guest in the stack.
 
     def apply(self, before: Outputs | None) -> None:
-        # This step is created first and deleted last. If it is new, any existing machine belongs to another state.
+        # This step is created before any VM. So if it is new, another Pulumi state made any VM that already exists.
         if not before and (found := self.host.installation.machines_in_use()):
             raise recovery.other_state_error(self.files, found)
         if before:
-            # Check removed guests for unfetched work now. By the time Pulumi deletes them they may be unreachable,
-            # since the gateway has dropped them and other guests may have their addresses.
+            # Check now whether guests removed from the stack file hold unfetched work. When Pulumi deletes them, the
+            # gateway no longer serves them and other guests may have their addresses, so SSH may not reach them.
             guests = [each for each in machine_records.machines(self.files) if not each.slots]
             leaving = [guest for guest in guests if guest.identity not in (self.guests or ())]
             deleting.check_and_stop(self.files, self.host, leaving)
@@ -50,7 +50,7 @@ class StackOwnership(Step):
     def inspect(self, outputs: Outputs) -> None:
         locks.refuse_if_command_running(self.files)  # Checked here, as every Pulumi run starts with a refresh.
         recovery.require_file(self.files)
-        # Refuse the wrong keys: the guests would look like somebody else's, and the refresh would forget them.
+        # With another stack's keys, our VMs would look like somebody else's, and the refresh would drop them as gone.
         if not self.files.used or Identity(self.files).owner != self.owner:
             raise self._wrong_identity_error(self.stack)
         binding.require_under_pulumi(self.files)
@@ -77,7 +77,7 @@ class StackOwnership(Step):
 
 
 class Bake(Step):
-    """Bakes the guests' image, unless the cache has it. Deleting this step leaves the image in the cache."""
+    """Builds the guests' disk image, unless the cache has it. Deleting this step leaves the image in the cache."""
 
     kind = "Bake"
     output_names = ("image",)
@@ -127,7 +127,7 @@ class Seed(Step):
         return {"path": str(relative), "sha256": sha256, "host_key": seed.host_key}
 
     def inspect(self, outputs: Outputs) -> None:
-        # Record the guest's slot (its gateway link) now: the program runs next, and a stale record would change it.
+        # Pulumi's program reads the guest's slot (gateway link number) from our records next, so bring them up to date.
         if self.files.used:
             computers.record_slot(self.files, self.machine.name, self.machine.slot)
             machine_records.update(self.files, self.machine)
@@ -149,15 +149,15 @@ class VmStep(Step):
     machine: Machine
 
     def remove(self, outputs: Outputs) -> None:
-        """Raise if deleting the VM would lose work. Each step checks, so the first one deleted finds the VM running."""
+        """Raise if deleting the VM would lose work. Every step of the VM checks, to catch it while it still runs."""
         record = machine_records.find(self.files, self.machine.name)
-        # Skip this if the record names a newer VM: ours vanished, and the check would power off its replacement.
+        # If this step's VM vanished and has been replaced, skip the check: it would power off the replacement.
         if not record or record.vm in (None, self.vm):
             deleting.before_removing(self.files, self.host, self.machine)
 
 
 class Start(VmStep):
-    """Starts a VM once its firewall is confirmed. On deletion it stops the VM, before the firewall is deleted."""
+    """Checks a VM's firewall, then starts the VM. Deleting this step stops the VM before its firewall is deleted."""
 
     kind = "Start"
     output_names = ("boot",)
@@ -167,7 +167,7 @@ class Start(VmStep):
     def apply(self, before: Outputs | None) -> Outputs:
         vm = self.host.vm(self.machine)
         machine_records.update(self.files, self.machine, firewall=self.firewall, vm=self.vm)
-        if vm.needs_restart() or (before and self._keeps_forbidden_connections(before)):
+        if vm.needs_restart() or (before and self._new_rules_need_restart(before)):
             vm.stop(graceful=True)
         if was_off := vm.power() is not Power.RUNNING:
             connection.disconnect(self.files, self.host, self.machine)
@@ -195,7 +195,7 @@ class Start(VmStep):
         connection.disconnect(self.files, self.host, self.machine)
         self.host.vm(self.machine).stop(graceful=False)
 
-    def _keeps_forbidden_connections(self, before: Outputs) -> bool:
+    def _new_rules_need_restart(self, before: Outputs) -> bool:
         return firewall_changes.need_restart(self.host, before["firewall"], before.get(DRIFT), self.firewall)
 
 
@@ -223,7 +223,7 @@ class Configure(PayloadStep):
 
 
 class BaseSnapshot(VmStep):
-    """Takes a new guest's `base` snapshot. If that is deleted it is not retaken, since the guest has been used."""
+    """Takes a new guest's `base` snapshot. A deleted `base` is not retaken, since the guest is no longer clean."""
 
     kind = "Base"
 
@@ -237,7 +237,7 @@ class BaseSnapshot(VmStep):
                 clock.set_now(admin)  # The guest's clock stood still while its memory was saved.
 
     def inspect(self, outputs: Outputs) -> None:
-        # The guest is configured by now, perhaps by another computer, so note that in this computer's record.
+        # This step exists only for a configured guest. Another computer may have configured it, so update our record.
         machine_records.mark_configured(self.files, self.machine.name)
 
 

@@ -40,7 +40,7 @@ def before_removing(stack: StackFiles, host: Host, machine: Machine) -> None:
 
 
 def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also_check: Sequence[Machine] = ()) -> None:
-    """Raise unless all these machines can be deleted. Then stop the guests in `going`, so they make no new work."""
+    """Raise unless both lists of machines can be deleted. Then stop the guests in `going`, so no new work appears."""
     with _LOCK:
         results = _results_of(stack)
         unchecked = [each for each in (*going, *also_check) if each.identity not in results.passed]
@@ -54,7 +54,8 @@ def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also
             vm.stop(graceful=False)
             # A stopped guest cannot be asked what work it holds, so record that now in case this run is killed.
             DiskRecords(stack, host.vm(guest)).record_stopped(work.keys)
-        # Record that the guest's next disk holds no work. If the old disk remains, its snapshots override this flag.
+        # Mark the guest as blank (holding no work) for its next disk. The mark is ignored while a disk has snapshots,
+        # so it cannot hide work on the old disk if the deletion fails.
         if vm.power() is Power.ABSENT or vm.snapshots.times():
             machine_records.update(stack, guest, is_blank=True)
 

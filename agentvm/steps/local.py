@@ -57,7 +57,7 @@ class LocalTemplate(LocalStep):
 
 
 class LocalVmFiles(LocalStep):
-    """Creates a VM's disk and cloud-init ISO. `template` is read only at creation, so existing guests keep theirs."""
+    """Creates a VM's disk and cloud-init ISO. A later change to `template` does not affect an existing VM."""
 
     kind = "LocalVm"
     replace_on = ("identity",)

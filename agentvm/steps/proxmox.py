@@ -58,7 +58,7 @@ class VmInstance(ProxmoxStep):
     vm: str
     key: str  # The stack file's key that sets this VM's Proxmox VMID, for error messages.
     disk: v.Disk
-    purges: bool = True  # Whether deletion also removes the VMID from backup jobs, as it does in an older state.
+    purges: bool = True  # Whether deleting the VM also takes its VMID out of backup jobs. Older releases did that.
 
     def apply(self, before: Outputs | None) -> Outputs:
         from agentvm.hosts.proxmox import repair, tags
@@ -70,14 +70,14 @@ class VmInstance(ProxmoxStep):
         if not vm.firewall.has_required_options():
             vm.firewall.set_required_options()
         repair.repair(vm, self.host.node.tag)
-        if self.key == "template.id":  # The VM with the baked image has no step, so the template's step handles it.
+        if self.key == "template.id":  # The VM that stores the baked image has no VmInstance, so handle it here.
             for image in (each for each in self.host.node.own_vms() if tags.IMAGE in each.tags()):
                 image.keep_out_of_backups()
         if not before and vm.is_unused():
             vm.firewall.delete_all()
         # Grow the disk here. Pulumi's Proxmox plugin would restart the guest to do so, without checking its firewall.
         if vm.disk_size() < self.disk:
-            # The file system grows at boot. Stop the VM only if `disk` changed: only then does Start run to restart it.
+            # A reboot grows the file system. Stop the VM only if `disk` changed, or no Start step would restart it.
             if before and before["disk"] != self.model_dump()["disk"]:
                 vm.stop(graceful=True)
             vm.grow_disk(self.disk)
@@ -122,7 +122,7 @@ class BridgeGuard(ProxmoxStep):
         raise AssertionError("no program declares a BridgeGuard")
 
     def remove(self, outputs: Outputs) -> None:
-        # If no VM uses the bridge, this is a `destroy`, and Pulumi deletes the bridge next. An `up` keeps the bridge.
+        # Only a `destroy` goes on to delete the bridge. It differs from an `up` in that no VM uses the bridge by now.
         if self.host.bridges.has_own(self.bridge) and not self.host.bridges.is_in_use(self.bridge):
             self.host.bridges.refuse_pending_edits()
 
@@ -145,7 +145,7 @@ class OwnBridge(ProxmoxStep):
 
 
 class PoolMembers(ProxmoxStep):
-    """Moves into the stack's Proxmox pool any of its VMs that are older than the pool, including the baked image."""
+    """Adds to the stack's Proxmox pool the VMs made before the pool existed, including the baked image's VM."""
 
     kind = "PoolMembers"
 

@@ -1,4 +1,4 @@
-"""The base class of steps. A step is plain Python that knows nothing of Pulumi, which runs it as a resource."""
+"""The base class of steps. Pulumi runs each step as a resource, but a step's own code does not use Pulumi."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

@@ -14,7 +14,7 @@ from ..step import StepResource
 
 @dataclass(frozen=True)
 class TemplateRef:
-    # A plain string: an Output is unknown while the template is replaced, so Pulumi would replace the guests too.
+    # Not an Output: that is unknown while Pulumi replaces the template, so it would replace the guests too.
     reference: str
     resources: Sequence[Resource]
     recipe: str  # The recipe's digest, which each VM records when it is created.
@@ -24,7 +24,7 @@ class TemplateRef:
 class VmRef:
     machine: Machine
     resource: Resource
-    instance_id: Output[str]  # Unique to each VM created. Resources take it as an input to be replaced with their VM.
+    instance_id: Output[str]  # Unique to each VM created. A resource with this input is replaced when the VM is.
 
 
 class Backend(Protocol):
@@ -33,7 +33,7 @@ class Backend(Protocol):
 
     @property
     def stock_image(self) -> Callable[[str, Recipe, ResourceOptions], Output[str]] | None:
-        """A function that makes the host download the distribution's cloud image, or None if the Bake step does."""
+        """A function that has the host download the stock cloud image, or None if the Bake step gets it itself."""
 
     def template(self, name: str, recipe: Recipe, image: Output[str], opts: ResourceOptions) -> TemplateRef: ...
 

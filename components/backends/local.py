@@ -30,7 +30,7 @@ class LocalBackend:
         resource = self._step(
             LocalVmFiles,
             machine.name,
-            # Without this, `pulumi up --replace` would create first, reusing the old VM's directory, then delete that.
+            # By default `pulumi up --replace` deletes the old VM last, and with it the directory that the new VM uses.
             opts.merge(ResourceOptions(delete_before_replace=True)),
             identity=machine.identity,
             machine=machine,

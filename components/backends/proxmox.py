@@ -1,4 +1,4 @@
-"""The backend for Proxmox. Its resources are arranged so that a guest is replaced only if its identity changes."""
+"""The backend for Proxmox. Pulumi replaces a guest only if `Machine.identity` (name, address and VMID) changes."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -60,7 +60,7 @@ class ProxmoxBackend:
         algorithm, _, digest = recipe.stock.checksum.partition(":")
         # Proxmox infers the format from the extension, and refuses Ubuntu's .img although that is qcow2.
         extension = "raw" if recipe.stock.url.endswith(".raw") else "qcow2"
-        # If the image is already baked, keep the old download: after a failed `update`, its URL may no longer exist.
+        # Once the image is baked, download nothing: a failed `agentvm update` may have left a URL that no longer works.
         ignored = ["url", "fileName", "checksum", "checksumAlgorithm"] if self._host.images.find(recipe) else []
         return proxmox.download.File(
             name,
@@ -98,7 +98,7 @@ class ProxmoxBackend:
             **arguments,
             opts=self._options(opts, replace_on_changes=["description"], ignore_changes=ignored),
         )
-        vm = self._declare_instance(name, machine, resource, "template.id", opts)
+        vm = self._declare_instance_step(name, machine, resource, "template.id", opts)
         return TemplateRef(str(machine.id), [resource, self._firewall_options(name, vm, opts)], recipe.digest)
 
     def vm(self, machine: Machine, template: TemplateRef, seed: StepResource, opts: ResourceOptions) -> VmRef:
@@ -109,7 +109,7 @@ class ProxmoxBackend:
             datastore_id=self._spec.files,
             content_type="iso",
             source_file=proxmox.FileLegacySourceFileArgs(path=seed.output("path"), checksum=seed.output("sha256")),
-            # A snapshot refers to its ISO and will not start without it, so the ISO is never replaced.
+            # A VM restored from a snapshot will not start without the ISO that it had then, so never replace the ISO.
             opts=self._options(opts, ignore_changes=["sourceFile", "datastoreId"], retain_on_delete=keep_seed),
         )
         assert machine.id
@@ -130,7 +130,7 @@ class ProxmoxBackend:
             ),
         )
         self._clones.add(resource)
-        return self._declare_instance(machine.name, machine, resource, id_key(machine), opts)
+        return self._declare_instance_step(machine.name, machine, resource, id_key(machine), opts)
 
     def ipset(self, name: str, vm: VmRef, ipset: str, entries: Ranges, opts: ResourceOptions) -> Resource:
         # Sort the entries as Proxmox stores them, or every preview would show a change.
@@ -164,18 +164,18 @@ class ProxmoxBackend:
         return [options, resource]
 
     def vlan_bridge(self, name: str, bridge: str, vlans: Sequence[int], opts: ResourceOptions) -> Resource:
-        """Declare the bridge as a step. The Proxmox plugin's Bridge always needs Sys.Modify and reloads networking."""
+        """Use our own step, since the Proxmox plugin's Bridge always needs Sys.Modify and reloads the network."""
         exists = self._host.bridges.has_own(bridge)  # This raises in the preview if the bridge is somebody else's.
         step = self._step(OwnBridge, name, opts, bridge=bridge, vlans=sorted(vlans))
         if exists:
-            # In older states the Proxmox plugin manages this bridge. Reading it with `get` under the same name
+            # Older releases made this bridge with the Proxmox plugin. Reading it with `get` under the same name
             # makes Pulumi stop managing it. If it were left out instead, Pulumi would delete the bridge.
             reading = opts.merge(ResourceOptions(provider=self._provider, depends_on=[step]))
             proxmox.network.linux.Bridge.get(name, f"{self._spec.node}:{bridge}", reading)
         return step
 
     def _require_privileges(self) -> None:
-        """Check for the privileges that a new API token lacks by default: plain `pulumi` does not run `doctor`."""
+        """Check for privileges that a new API token lacks. `doctor` does too, but plain `pulumi` never runs that."""
         if not self._host.datacenter.is_on():
             _raise_or_warn(self._host.datacenter.setup_api)
         if self._stack.network.isolated:
@@ -190,7 +190,7 @@ class ProxmoxBackend:
         storage, is_volume, _ = str(vm.config().get(hardware.SEED) if vm else "").partition(":")
         return bool(is_volume) and storage != self._spec.files
 
-    def _declare_instance(
+    def _declare_instance_step(
         self, name: str, machine: Machine, resource: proxmox.VmLegacy, key: str, opts: ResourceOptions
     ) -> VmRef:
         disk = machine.model_dump()["disk"]
@@ -217,7 +217,7 @@ class ProxmoxBackend:
         return sorted([self._node.tag, tags.UNUSED, *own])
 
     def _ignored_inputs(self, machine: Machine, *inputs: str) -> list[str]:
-        """List the inputs for `ignore_changes`. Empty if the VM is gone, or its replacement would inherit `started`."""
+        """List the inputs for Pulumi to ignore. If the VM is gone, list none: the new VM would reuse `started`."""
         return [*inputs, *proxmox_vm.IGNORED_AFTER_CREATION] if self._node.own_vm(machine.id) else []
 
     def _options(self, opts: ResourceOptions, **more: Any) -> ResourceOptions:
@@ -236,5 +236,5 @@ def _raise_or_warn(check: Callable[[], object]) -> None:
 
 
 def _replaced_with(resource: Resource, value: T) -> Output[T]:
-    """Make `value` depend on `resource`. Pulumi then deletes the value's users before it replaces `resource`."""
+    """Wrap `value` so that any resource taking it as an input is deleted before Pulumi replaces `resource`."""
     return resource.urn.apply(lambda _: value)

@@ -87,7 +87,7 @@ def arguments(node: Node, machine: Machine, *, seed: Input[str], **disk: Any) ->
 
 
 def network_devices(machine: Machine, *, is_cut: bool) -> list[proxmox.VmLegacyNetworkDeviceArgs]:
-    """Return the VM's NICs. If `is_cut`, they stay unplugged, as the firewall may not be in force yet."""
+    """Return the VM's NICs. `is_cut` keeps an unplugged VM unplugged, as its firewall may not be in force yet."""
     return [
         proxmox.VmLegacyNetworkDeviceArgs(
             model="virtio",

@@ -33,7 +33,7 @@ class Agent:
     def __init__(self, path: Path, guest: str) -> None:
         self._path = path
         self._guest = guest
-        # A command locks this file while it has the guest frozen. An unlocked file means that the command was killed.
+        # agentvm locks this file while the guest is frozen. If it exists unlocked, agentvm was killed before thawing.
         self.freeze_flag = path.with_name("frozen")
 
     def run(self, program: str, stdin: str) -> object:
@@ -84,22 +84,22 @@ class Agent:
         """Thaw the guest if the command that froze it was killed."""
         with suppress(FileNotFoundError, BlockingIOError), self.freeze_flag.open() as flag:
             fcntl.flock(flag, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if self._succeeds("guest-fsfreeze-thaw"):
+            if self._try_command("guest-fsfreeze-thaw"):
                 progress.say(f"Thawed {self._guest}, which an interrupted snapshot may have left frozen.")
             self.freeze_flag.unlink(missing_ok=True)
 
     def _freeze_and_thaw(self) -> Iterator[bool]:
-        if not self._succeeds("guest-ping"):
+        if not self._try_command("guest-ping"):
             yield False
             return
         # Block these signals until the guest is thawed: they would end the program without running `finally`.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGHUP})
         frozen = None
         try:
-            frozen = self._succeeds("guest-fsfreeze-freeze", FREEZE_TIMEOUT)
+            frozen = self._try_command("guest-fsfreeze-freeze", FREEZE_TIMEOUT)
             yield bool(frozen)
         finally:
-            thawed = any(self._succeeds("guest-fsfreeze-thaw") for _ in range(_THAW_ATTEMPTS))
+            thawed = any(self._try_command("guest-fsfreeze-thaw") for _ in range(_THAW_ATTEMPTS))
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             # If the agent refused the freeze (freezing may be disabled), nothing is frozen, so a failed thaw is fine.
             if not thawed and frozen is not False:
@@ -108,7 +108,7 @@ class Agent:
                     f"if it hangs, run `agentvm stop {self._guest}` and `agentvm start {self._guest}`",
                 )
 
-    def _succeeds(self, command: str, timeout: float | None = None) -> bool | None:
+    def _try_command(self, command: str, timeout: float | None = None) -> bool | None:
         """Send a command. Return True if the agent ran it, False if it refused, and None if it did not reply."""
         try:
             self.execute(command, timeout=timeout)

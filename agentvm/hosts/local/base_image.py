@@ -30,7 +30,7 @@ def build_obstacle() -> str | None:
             return f"{program} is not installed"
     if not KEYRING.exists():
         return "debian-archive-keyring is not installed"
-    if os.getuid() and process.run([*_root_prefix(), "true"], check=False).returncode:
+    if os.getuid() and process.run([*_as_namespace_root(), "true"], check=False).returncode:
         return f"{getpass.getuser()} cannot use a range of subordinate ids"
     return None
 
@@ -73,23 +73,25 @@ def _build(recipe: Recipe, work: Path, log: Path) -> None:
     progress.say(f"building Debian, which takes a few minutes; the log is {log}")
     # A pid namespace makes every process and mount of the build end when agentvm does.
     isolated = ["setpriv", "--pdeathsig=KILL", "unshare", "--pid", "--kill-child", "--mount-proc"]
-    process.run([*_root_prefix(), *isolated, "bash", _SCRIPT, f"{recipe.disk}M", *recipe.packages], cwd=work, log=log)
+    process.run(
+        [*_as_namespace_root(), *isolated, "bash", _SCRIPT, f"{recipe.disk}M", *recipe.packages], cwd=work, log=log
+    )
 
 
 def delete_scratch(work: Path) -> None:
     command: process.Command = ["rm", "-rf", "--one-file-system", work]
     if process.run(command, check=False).returncode:
         # A build's files belong to subordinate user ids, so only the root of a user namespace can delete them.
-        process.run([*_root_prefix(), *command])
+        process.run([*_as_namespace_root(), *command])
 
 
-def _root_prefix() -> list[str]:
+def _as_namespace_root() -> list[str]:
     return unshare("--map-auto") if os.getuid() else []
 
 
 def _checked_format(image: Path) -> str:
     info = json.loads(process.run(["qemu-img", "info", "--output=json", image]).stdout)
-    # An image can refer to another file by its path. Converting it would copy that workstation file into the guest.
+    # An image can name any file on this computer as its data. Converting it would copy that file into the guest.
     names_other_file = "backing-filename" in info or "data-file" in info.get("format-specific", {}).get("data", {})
     if names_other_file or info["format"] not in ("qcow2", "raw"):
         raise InputError("template.image: is not a self-contained qcow2 or raw disk", "use a cloud image")

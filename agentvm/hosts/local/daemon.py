@@ -37,9 +37,9 @@ class Daemon:
             gate.write(b"\n")
 
     def _require_no_untracked_process(self) -> None:
-        """Raise if a process that no pid file names runs in this directory: it may be giving guests internet access.
+        """Raise if a process runs in this directory with no pid file. It could be the uplink, keeping guests online.
 
-        A damaged pid file of QEMU's is no error, because `QemuProcess.recover_pid_file` can find that process again.
+        QEMU is exempt, because `QemuProcess.recover_pid_file` can find its process again.
         """
         directory = self._pid_file.parent.resolve()
         recorded = set(map(pidfile.read, directory.glob("*.pid")))

@@ -121,7 +121,7 @@ class DecoyTargets:
 
     def _guest_targets(self) -> Iterator[Target]:
         if self._machine.gateway:
-            return  # Only the gateway can reach an isolated guest, so we cannot check from here that one answers.
+            return  # Only the gateway can reach isolated guests, so the router cannot check that they are up.
         others = [guest_machine(self._stack, name) for name in self._stack.guests if name != self._machine.name]
         for other in [other for other in others if self._router.has_link(tap_name(other))][:3]:
             address, wire = str(other.address), self._resources.enter_context(Wire(self._router, tap_name(other)))

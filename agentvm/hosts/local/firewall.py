@@ -24,7 +24,7 @@ class StoredFirewall(BaseModel):
 
     @property
     def ruleset(self) -> Ruleset:
-        """The rules, with only the IP sets that they refer to. Pulumi is about to delete any other stored set."""
+        """The rules and the IP sets that they use. Unused sets are left out, as Pulumi is about to delete them."""
         named = Ruleset(ipsets={}, rules=self.rules).named_sets
         return Ruleset(ipsets={name: self.ipsets[name] for name in named if name in self.ipsets}, rules=self.rules)
 
@@ -65,7 +65,7 @@ class LocalFirewall:
         """Replace the namespace's whole nftables ruleset with the stored rules, in one transaction."""
         with self._lock:
             if netns := self._network.find():
-                netns.run("nft", "--file", "-", stdin=self._table())
+                netns.run("nft", "--file", "-", stdin=self._compile_table())
             self._pending_load.unlink(missing_ok=True)
 
     def finish_interrupted_edit(self) -> bool:
@@ -82,7 +82,7 @@ class LocalFirewall:
         with self._lock:
             if not (netns := self._network.find()):
                 return []
-            live, wanted = netns.run("nft", "list ruleset"), _normalised(self._table())
+            live, wanted = netns.run("nft", "list ruleset"), _normalised(self._compile_table())
         return [f"nftables: {' '.join(difference.split())}" for difference in fw.differences(wanted, live)]
 
     def is_gone(self) -> bool:
@@ -90,7 +90,7 @@ class LocalFirewall:
             netns = self._network.find()
             return netns is not None and not netns.run("nft", "list tables").strip()
 
-    def _table(self) -> str:
+    def _compile_table(self) -> str:
         guests = [_read(path) for path in sorted(self._directory.glob("*.json"))]
         return nftables.compile_table((guest.machine, guest.ruleset) for guest in guests)
 

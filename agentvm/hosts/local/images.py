@@ -37,7 +37,7 @@ class LocalImages:
         return None if integrity.damaged(self._image_directory(recipe.digest)) else recipe.digest
 
     def baked_at(self, recipe: Recipe) -> datetime | None:
-        """Return when the image was baked. If its base image was built here, return the date of that one's patches."""
+        """Return when the image was baked, or when its base image was built here: its patches date from then."""
         if not (disk := self._image_directory(recipe.digest) / qemu.DISK).exists():
             return None
         base = self._cache / "bases" / base_image.cache_name(recipe) / qemu.DISK
@@ -56,7 +56,7 @@ class LocalImages:
                 self._firewall.store(machine, rules)
                 yield
         except AgentvmError:
-            if vm.power() is Power.RUNNING:  # SSH errors may really mean that a full disk paused the builder.
+            if vm.power() is Power.RUNNING:  # SSH also fails when a full disk pauses the VM, so check for that.
                 vm.process.require_not_paused()
             raise
         finally:
@@ -94,7 +94,7 @@ class LocalImages:
     def remove_unshared(self, stack: Stack) -> list[str]:
         """Delete the stack's templates, and then every cached image that no other stack uses."""
         files.remove(self._stack.private("templates"))
-        if self._stack.shares_cache:  # Another stack may need a cached image, yet have no link to it while down.
+        if self._stack.shares_cache:  # A stack that is down has no hard links, so its images would look unused.
             return []
         with self.bake_lock:
             base_image.delete_scratch(self._cache / "work")

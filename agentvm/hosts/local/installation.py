@@ -36,7 +36,7 @@ class LocalInstallation:
         known = {each.name for each in state if each.is_vm}
         if steps_of_kind(state, "Claim"):
             known.add(GATEWAY)  # A refresh drops a damaged gateway from the state on purpose, to have it remade.
-        # Refuse if a machine that has run is missing from Pulumi's state: Pulumi would cut it off or leave it running.
+        # Pulumi cannot manage a used machine that its state lacks: it would cut its network or leave it running.
         if unknown := [name for name in self.machines_in_use() if name not in known]:
             removal = shlex.join(["rm", "-r", *(str(self.stack_files.private("vms", name)) for name in unknown)])
             cause = f"nothing was changed, as this stack's state does not know {', '.join(unknown)}"
@@ -52,7 +52,7 @@ class LocalInstallation:
     def remove_remaining(self, stack: Stack) -> list[str]:
         machines = [*lasting_machines(stack), builder_machine(stack)]
         known = {machine.name for machine in machines}
-        # Refuse to delete an undeclared guest: the caller checked only the declared ones for work that would be lost.
+        # Refuse to delete a guest that is not in the stack file: only those in it were checked for unfetched work.
         for directory in self.stack_files.private("vms").glob("*/"):
             if directory.name not in known and directory.suffix != ".partial":
                 raise FailedError(

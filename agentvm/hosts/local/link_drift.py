@@ -16,7 +16,7 @@ from agentvm.spec.slots import MAX_SLOTS, Slot, first_slots
 
 _OUR_LINK = re.compile(rf"{TAP_PREFIX}[0-9a-f]{{8}}|slot\d+|{UPLINK}")
 _BASE_RULES = (f"{LOCAL_TABLE_PRIORITY}: lookup local", "32766: lookup main", "32767: lookup default")
-# Descriptions omit these `ip -json` keys from their list of fields: each is shown separately or set by the kernel.
+# `_significant_fields` skips these keys of `ip -json`: each is either printed separately or set by the kernel.
 _IGNORED_KEYS = ("priority", "table", "flags", "scope", "protocol", "metric", "iif_detached")
 
 Entry = dict[str, Any]
@@ -52,7 +52,7 @@ class _RoutingState:
         tables = {str(base + slot.number) for base in (TOWARDS_GATEWAY, TOWARDS_GUEST) for slot in _SLOTS}
         self._routes = {_describe_route(route): route for route in routes if str(route.get("table")) in tables}
         self.present = {*self._rules, *self._routes, *(f"link `{link['ifname']}`" for link in self._links)}
-        # Include the main table: when a link goes down, the kernel deletes its route there and never restores it.
+        # Check the main table too: when a link goes down, the kernel deletes its route there and never restores it.
         main = [route for route in routes if route.get("table", "main") == "main"]
         self.present |= {_describe_host_route(route["dst"], route.get("dev")) for route in main}
 
@@ -67,10 +67,10 @@ class _RoutingState:
                 yield (f"link `{name}`", f"link delete dev {name}")
         for what, rule in self._rules.items():
             if what not in _ALLOWED_ENTRIES:
-                yield (what, f"rule delete {_selectors(rule, 'priority', 'iif', 'table')}")
+                yield (what, f"rule delete {_format_fields(rule, 'priority', 'iif', 'table')}")
         for what, route in self._routes.items():
             if what not in _ALLOWED_ENTRIES:
-                target = f"{route.get('type', '')} {route['dst']} {_selectors(route, 'dev')}"
+                target = f"{route.get('type', '')} {route['dst']} {_format_fields(route, 'dev')}"
                 yield (what, f"route delete {target} metric {route.get('metric', 0)} table {route['table']}")
 
 
@@ -116,12 +116,12 @@ def _significant_fields(entry: Entry) -> list[str]:
     return [f"{key} {value}" for key, value in sorted(entry.items()) if key not in _IGNORED_KEYS]
 
 
-def _selectors(entry: Entry, *keys: str) -> str:
+def _format_fields(entry: Entry, *keys: str) -> str:
     return " ".join(f"{key} {entry[key]}" for key in keys if key in entry)
 
 
 _SLOTS = first_slots(MAX_SLOTS)
-# Each slot (a guest's numbered link to the gateway) keeps its routing rules when its machines stop, so all are allowed.
+# Routing rules remain after a machine stops, so allow those of every slot (a guest's numbered link to the gateway).
 _ALLOWED_ENTRIES = {
     *(f"routing rule `{rule}`" for rule in _BASE_RULES),
     *(what for slot in _SLOTS for what in _guest_entries(slot, TAP_PREFIX + slot.guest.packed.hex())),

@@ -1,7 +1,7 @@
 """The taps and routes that connect machines to the stack's namespace, which acts as their router.
 
 Each NIC has its own tap, on which the router answers ARP for every other address. A slot (a guest's numbered link to
-the gateway) is a pair of taps. Routing sends whatever enters one out by the other only, even with no firewall.
+the gateway) is a pair of taps. A packet that enters one is routed only to the other, even with no firewall.
 """
 
 from agentvm.hosts.local.netns import Netns
@@ -26,7 +26,7 @@ def nics(machine: Machine) -> dict[str, str]:
 
 
 def demote_local_table(netns: Netns) -> None:
-    """Look up the `local` table after the guest-to-gateway rules, so those links cannot reach the router itself."""
+    """Give the `local` routing table a lower priority, so guest-to-gateway links cannot reach the router itself."""
     if LOCAL_TABLE_PRIORITY not in _rule_priorities(netns):
         netns.ip(f"rule add priority {LOCAL_TABLE_PRIORITY} lookup local", "rule delete priority 0")
 
@@ -54,7 +54,7 @@ def route(netns: Netns, machine: Machine) -> None:
         routes.append(f"route replace default via {slot.gateway} dev {link} onlink table {table}")
     present = _rule_priorities(netns)
     for table, link in link_by_table.items():
-        # The blackhole drops the traffic while the machine at the link's other end is off, and so has no route.
+        # When the machine at the link's other end is off, its route is gone, and this fallback drops the traffic.
         routes.append(f"route replace blackhole default metric 1000 table {table}")
         routes += [] if table in present else [f"rule add priority {table} iif {link} lookup {table}"]
     netns.ip(*routes)

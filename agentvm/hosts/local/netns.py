@@ -14,7 +14,7 @@ from agentvm import process
 
 _PASS_FD = [sys.executable, "-I", "-S", str(Path(__file__).with_name("pass_fd.py"))]
 
-# Ubuntu lets only programs with an AppArmor profile make a user namespace, so `up` installs this `unshare` with one.
+# On Ubuntu, making a user namespace needs an AppArmor profile, so `up` installs a copy of `unshare` that has one.
 PERMITTED_UNSHARE = Path("/usr/local/libexec/agentvm-unshare")
 
 

@@ -53,7 +53,7 @@ class StackNetwork:
             # Without these routes, packets for a stopped machine would leave by the uplink and reach another computer.
             netns.ip(*(f"route replace unreachable {inner}" for inner in (LocalNetwork.SUBNET, slots.LINKS)))
             links.demote_local_table(netns)
-            # Turn off reverse-path filtering, or `verify` could not detect that an anti-spoofing rule is missing.
+            # Reverse-path filtering also drops spoofed packets, which would hide a missing firewall rule from `verify`.
             netns.sysctl(*(f"net.ipv4.conf.{scope}.rp_filter=0" for scope in ("all", "default")))
             netns.sysctl("net.ipv4.ip_forward=1")
             if not self._wants_uplink:

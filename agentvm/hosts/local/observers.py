@@ -17,7 +17,7 @@ _SIOCGIFINDEX = 0x8933
 
 
 class Wire(ExitStack):
-    """A packet capture on one link. It sees what a VM sends before the firewall, and what a VM receives after it."""
+    """A packet capture on a VM's link. It sees all that the VM sends, but only what the firewall lets in to the VM."""
 
     def __init__(self, netns: Netns, link: str) -> None:
         super().__init__()
@@ -27,17 +27,17 @@ class Wire(ExitStack):
         self._seen: set[tuple[bytes, bytes, int, int]] = set()  # Source, destination, protocol and port.
 
     def forget(self) -> None:
-        self._read()
+        self._record_queued_packets()
         self._seen.clear()
 
     def carried(self, dest: str, transport: Transport, port: int, source: str | None = None) -> bool:
         """Return whether a matching packet has crossed the link since `forget` was last called."""
-        self._read()
+        self._record_queued_packets()
         wanted = (ip_address(dest).packed, _PROTOCOLS[transport], port)
         sources = {packet[0] for packet in self._seen if packet[1:] == wanted}
         return ip_address(source).packed in sources if source else bool(sources)
 
-    def _read(self) -> None:
+    def _record_queued_packets(self) -> None:
         for packet, (_, ethertype, *_) in _queued_packets(self._socket):
             if ethertype == _IPV4 and len(packet) >= 24:
                 self._seen.add((packet[12:16], packet[16:20], packet[9], _dest_port(_ipv4_payload(packet))))
@@ -49,7 +49,7 @@ class Decoy(ExitStack):
     """A listening port that records every packet that reaches it."""
 
     def __init__(self, netns: Netns, router: Netns, address: str, transport: Transport, port: int, link: str) -> None:
-        """Listen in `netns`. `link` is the scope of a link-local IPv6 address."""
+        """Listen in `netns`. If `address` is a link-local IPv6 address, `link` names the interface that has it."""
         super().__init__()
         self._router, self._transport, self._port = router, transport, port
         self._family = socket.AF_INET6 if ":" in address else socket.AF_INET

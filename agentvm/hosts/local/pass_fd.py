@@ -1,4 +1,4 @@
-"""A script that runs inside a namespace, and sends back a new socket or, given no FAMILY, the namespace's descriptor.
+"""Run inside a network namespace, send a new socket over the Unix socket CHANNEL. With no FAMILY, send the namespace.
 
 Usage: pass_fd.py CHANNEL [FAMILY TYPE PROTOCOL]
 """

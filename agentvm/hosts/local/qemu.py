@@ -21,7 +21,7 @@ SHARED_MEMORY = "memory-backend-memfd"
 # GRUB in Debian's cloud images boots only if the VM has a screen. The screen has a fixed PCI address, so that adding it
 # does not move the other devices.
 SCREEN = "VGA,addr=f"
-# Nesting is off, or root in a guest could attack the nested virtualisation code of the workstation's kernel.
+# Turn off nested virtualisation, or root in a guest could attack the code for it in the workstation's kernel.
 NO_NESTING = "vmx=off,svm=off"
 
 _FAST_BOOT_ARGUMENTS = ["quiet", "cryptomgr.notests"]
@@ -61,7 +61,7 @@ def command(machine: Machine, acceleration: Acceleration, *, own_kernel: bool, t
         ("-name", machine.name),
         ("-machine", "q35,usb=off,sata=off,smbus=off"),
         ("-accel", "tcg,thread=multi" if emulated else "kvm"),
-        # Claude Code crashes on QEMU's default processor, and Nehalem emulates faster than `max`.
+        # Claude Code crashes on QEMU's default CPU model. The Nehalem model is faster to emulate than `max`.
         ("-cpu", "Nehalem" if emulated else f"host,{NO_NESTING}"),
         ("-smp", str(machine.cores)),
         ("-m", f"{machine.memory}M"),

@@ -51,7 +51,7 @@ class QemuProcess:
         if not self._machine.warm and warm.SNAPSHOT in disk.snapshots(self._disk):
             self.warm.forget()
             disk.delete_snapshot(self._disk, warm.SNAPSHOT)
-        if not (self._resume_warm_base(command) or self._launch(command)):
+        if not (self._resume_warm_base(command) or self._try_launch(command)):
             shares.stop_all(self._directory)
             raise FailedError(
                 f"QEMU did not start {self._machine.name}: {self._daemon.log_tail() or 'it does not run'}",
@@ -66,7 +66,7 @@ class QemuProcess:
         shares.stop_all(self._directory)
 
     def recover_pid_file(self, old_directory: Path) -> None:
-        """Rewrite a lost pid file if this VM's QEMU is still running. Raise if it runs but the VM's files were deleted.
+        """Rewrite a lost pid file if this VM's QEMU is running. Raise if QEMU runs but the VM's files were deleted.
 
         `old_directory` is where older releases kept the VM's files, inside the project.
         """
@@ -137,12 +137,12 @@ class QemuProcess:
     def _resume_warm_base(self, command: list[str]) -> bool:
         if not self.warm.take_warm_start(self._warm_hardware()):
             return False
-        if not (resumed := self._launch([*command, "-loadvm", warm.SNAPSHOT])):
+        if not (resumed := self._try_launch([*command, "-loadvm", warm.SNAPSHOT])):
             self.warm.forget()
             disk.revert(self._disk, BASE_SNAPSHOT)
         return resumed
 
-    def _launch(self, command: list[str]) -> bool:
+    def _try_launch(self, command: list[str]) -> bool:
         (self._directory / qemu.MONITOR).unlink(missing_ok=True)
         self._daemon.start(command)
         eventually(lambda: not self.pid or self._status(), timeout=60)

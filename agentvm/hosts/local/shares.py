@@ -22,7 +22,7 @@ def find_program() -> str | None:
 
 
 def serve(directory: Path, mount: Mount, source: Path) -> None:
-    """Start a virtiofsd for the mount, and wait until QEMU can connect to it. It exits when QEMU does."""
+    """Start a virtiofsd for the mount, and wait until it accepts connections. virtiofsd exits when QEMU does."""
     if not (program := find_program()):
         raise FailedError("virtiofsd is not installed, and `mounts` needs it", "install the package `virtiofsd`")
     socket = directory / qemu.share_socket(mount)

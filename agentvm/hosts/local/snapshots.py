@@ -19,7 +19,7 @@ class LocalSnapshots:
     def times(self) -> dict[str, datetime]:
         if not self._disk.exists():
             raise FailedError(f"{self._disk.parent.name} has not been made", "run `agentvm up`")
-        # Hide agentvm's internal snapshot of memory. It is the only kind with a dot in its name.
+        # Hide agentvm's own snapshot, `base.warm`. The user's snapshots cannot have a dot in their name.
         return {name: time for name, time in disk.snapshots(self._disk).items() if "." not in name}
 
     def take(self, name: str) -> bool:

@@ -117,7 +117,7 @@ class LocalVm:
         acceleration = qemu.acceleration(self._spec)
         self._require_intact_image()
         shares.stop_all(self.directory)
-        # Move the VM's files if the project's state has moved. `stop` does this too, but a guest can shut itself down.
+        # Move files left in the project to the state directory. `stop` does too, but a guest can power itself off.
         open_disks.move_if_stopped(self.directory)
         self.process.start(acceleration, sources)
 

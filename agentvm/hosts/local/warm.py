@@ -1,6 +1,6 @@
 """A snapshot of a guest's disk and memory, taken just after it boots from `base`. It lets a rollback skip the boot.
 
-It only saves time. If the hardware has changed, or QEMU cannot load it, the guest boots from `base` as usual.
+The snapshot is optional: if the hardware has changed or QEMU cannot load it, the guest boots from `base` as usual.
 """
 
 import json
@@ -21,7 +21,7 @@ class WarmBase:
         self.next_start_flag = directory / "warm-start"  # Created by a revert to `base`, deleted at the next start.
 
     def keep(self, hardware: list[str], stamp: str) -> None:
-        """Save the running guest's memory, unless it is saved for this hardware and `stamp` (a digest of settings)."""
+        """Save the guest's memory, unless already saved with this hardware and `stamp` (a hash of its settings)."""
         if (record := {"version": 1, "hardware": hardware, "stamp": stamp}) == self._read_record():
             return
         self.forget()
@@ -34,7 +34,7 @@ class WarmBase:
         self._record.unlink(missing_ok=True)
 
     def take_warm_start(self, hardware: list[str]) -> bool:
-        """Return whether this start should load the saved memory. That resets the disk, so a revert must precede it."""
+        """Return whether to load the saved memory. Loading resets the disk, so it is done only once after a revert."""
         return files.delete_if_exists(self.next_start_flag) and self._read_record().get("hardware") == hardware
 
     def _read_record(self) -> dict[str, object]:
