@@ -1,6 +1,6 @@
 """Updates a guest's configuration and clock after its disk has been rolled back to a snapshot.
 
-A flag file exists from before the rollback until the update is done. If it is left, the next command does the update.
+A flag file exists from before the rollback until the update is done, so the next command can finish an interrupted one.
 """
 
 from pathlib import Path
@@ -37,7 +37,7 @@ def current_payload(deployment: Deployment, machine: Machine) -> Payload:
     settings = Settings.for_guest(deployment.stack, machine.name)
     if not _missing_home_files(deployment, machine):
         return guest_payload(deployment.files, machine, settings)
-    # The guest deletes each dotfile missing from a delivery of `home`, so if any is missing here, skip `home` entirely.
+    # This computer lacks some dotfiles. Sending only the rest would make the guest delete those, so send none at all.
     content = guest_payload(deployment.files, machine, settings.model_copy(update={"home": ()}))
     return {name: file for name, file in content.items() if not name.startswith("home/")}
 
@@ -50,14 +50,14 @@ def finish(deployment: Deployment, machine: Machine) -> None:
         return
     admin, content = deployment.ssh(machine, ADMIN), current_payload(deployment, machine)
     to_base = _flag_file(deployment, machine).read_text() == BASE_SNAPSHOT
-    # An agent can forge the guest's configuration digest, so trust it only in `base`, the snapshot no agent has used.
+    # An agent can forge the guest's configuration hash, so trust it only in `base`, a snapshot no agent has used.
     if not to_base or configured_digest(admin) != digest(content):
         progress.say(f"Giving {machine.name} today's configuration, after its rollback.")
         if absent := _missing_home_files(deployment, machine):
             progress.say(f"warning: this computer has no {absent[0]}, so `home` stays as the snapshot has it")
         configure(deployment.files, deployment.host, machine, content)
     admin.open()
-    # Booting sets the clock more exactly than SSH can, but a `warm` guest resumes from saved memory, without booting.
+    # Keep a clock that was set at boot, as SSH sets it less exactly. A `warm` guest resumes `base` without booting.
     if (machine.warm and to_base) or clock.measure_offset(admin) != 0:
         clock.set_now(admin)
     forget(deployment, machine)

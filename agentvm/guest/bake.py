@@ -33,7 +33,7 @@ def recipe_for(project: Project, template: Template, host: Host) -> Recipe:
 
 
 def pinned_recipe(project: Project, template: Template, host: Host) -> Recipe | None:
-    """Return the template's recipe from pins.json, offline. Return None if a pin is missing or a file is unreadable."""
+    """Return the image's recipe from the versions in pins.json, or None if one is missing or a file is unreadable."""
     needed = [pins.claude_name(template.claude), *([pins.node_name(template.node)] if template.node else [])]
     if isinstance(template.image, str) and template.image != host.images.buildable_base:
         needed.append(template.image)

@@ -46,7 +46,7 @@ def confirm_and_start(
     if power is Power.ABSENT:
         raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
     if power is Power.STOPPED and vm.config:
-        # A backup job stops and locks a VM, then restarts it. Wait for that, so that the checks below are current.
+        # The VM may be off only for a Proxmox backup, which locks it and later restarts it. Wait for the lock to go.
         vm.config.await_unlock()
         power = vm.power()
     confirm(vm, wanted)

@@ -21,7 +21,7 @@ TOLERANCE_SECONDS = 5
 def correct(deployment: Deployment, guests: Sequence[Machine] = ()) -> None:
     """Set the clocks of the gateway and of these guests, where they are wrong."""
     if deployment.gateway and _correct_gateway(deployment):
-        # Run times come from guests' clocks and are looked up in the gateway's log, so correct all running guests.
+        # The gateway's log is searched by times from the guests' clocks, so every running guest must agree with it.
         for other in deployment.machines():
             if other not in guests and not is_known_off(deployment.vm(other)):
                 try:
@@ -54,13 +54,13 @@ def set_now(admin: Ssh) -> None:
 
 
 def _correct_guest(deployment: Deployment, guest: Machine) -> None:
-    # The clock is read as dev, because the caller logs in as dev anyway and shares that connection.
+    # Read the clock as the dev user: the agentvm command logs in as dev anyway, so no extra SSH login is needed.
     if measure_offset(deployment.connect(guest, DEV)) != 0:
         set_now(deployment.connect(guest, ADMIN))
 
 
 def _correct_gateway(deployment: Deployment) -> bool:
-    """Correct the gateway's clock, keeping the time left on temporary `egress` access. Return whether it was wrong."""
+    """Correct the gateway's clock and the deadlines that `agentvm egress` set. Return whether the clock was wrong."""
     gateway = deployment.gateway_client()
     gateway.ssh.open()
     if (offset := measure_offset(gateway.ssh)) == 0:
@@ -70,10 +70,10 @@ def _correct_gateway(deployment: Deployment) -> bool:
         seconds_left = gateway.report().loosened
         gateway.expire()
     else:
-        # Setting the clock back would revive expired `egress` access, so give 0 seconds to guests that have none left.
+        # Setting the clock back could revive a guest's expired internet access, so end it explicitly, with 0 seconds.
         seconds_left = dict.fromkeys(deployment.stack.guests, 0) | gateway.report().loosened
         set_now(gateway.ssh)
-    # Give each guest's temporary access a new deadline and timer, because the old timer paused along with the clock.
+    # Restart the timer that ends each guest's temporary internet access: it stood still while the gateway was paused.
     for guest, seconds in seconds_left.items():
         gateway.loosen(guest, seconds)
     return True

@@ -64,7 +64,7 @@ def gateway_payload(stack: StackFiles, machine: Machine, relays: Relays, api_key
 
 
 def relay_payload(relays: Relays) -> payload.Payload:
-    """Return the part of the gateway's payload that contains no keys."""
+    """Return the gateway's scripts and network policy files, without its SSH keys or API key."""
     texts = {f"policy/{name}": text for name, text in gateway_files(relays).items()}
     unit = "units/agentvm-filter.service"
     texts[unit] = templates.render(
@@ -84,8 +84,8 @@ def configure(
 ) -> None:
     """Deliver the payload and the permanent host key to a machine, and apply them.
 
-    The host key is added here so that `content` has the same digest on every computer. `seed_key` is the temporary host
-    key of a new machine. Others can read it from the seed ISO, so it is trusted only for this first delivery.
+    Each computer makes its own host key, so the key is not in `content`, whose hash must match on all computers.
+    `seed_key` is a new machine's temporary host key. Its cloud-init ISO exposes it, so it is trusted only this once.
     """
     content = {**content, "stamp": payload.digest(content).encode()}
     # In a shared stack, keep an existing machine's host key: other computers may not yet trust the one made here.
@@ -113,7 +113,7 @@ def configured_digest(ssh: Ssh) -> str:
 
 
 def _machine_payload(machine: Machine, dns: Sequence[IPv4Address], texts: dict[str, str]) -> payload.Payload:
-    # Including the disk's size makes a resize trigger a new delivery, which grows the file system.
+    # The disk's size is included so that a resize changes the payload. Applying it again grows the file system.
     texts = texts | {"resolv.conf": resolv_conf(dns), "disk": str(machine.disk)}
     links = [(machine.address, machine.subnet, machine.router, OUTER_GROUP if machine.slots else None)]
     inner = [(slot.gateway, slot.subnet, None, slot.number) for slot in slots.first_slots(machine.slots)]

@@ -1,8 +1,8 @@
 """Gathers evidence that the host enforces the firewall rules that it stores.
 
-Proxmox applies all of a node's rules together, and one bad rule on any VM stops that silently. So agentvm stores a
-numbered marker rule after its own, and a trusted VM, the witness, probes for it. Once the marker takes effect, the
-rules stored before it are in force too.
+Proxmox applies all of a node's rules together, and silently applies none if any VM has a bad rule. So after storing its
+rules, agentvm stores a "marker": a rule that lets newly numbered test frames reach a trusted VM, the "witness". Once
+those frames get through, the node has applied the marker, and therefore all the rules stored before it.
 """
 
 from contextlib import AbstractContextManager, nullcontext
@@ -23,9 +23,9 @@ from agentvm.project.keys import Identity
 from agentvm.spec import Machine
 from agentvm.waiting import eventually
 
-PATIENCE = 45.0  # Seconds to wait for the marker to take effect. The node applies its rules every 10 seconds.
+PATIENCE = 45.0  # Seconds to wait for a new firewall rule to take effect. Proxmox applies rules every 10 seconds.
 INTERVAL = 0.2  # Seconds between probes.
-KINDS = ("IPv4", "IPv6", "ARP")  # The kinds of test frame that the witness sends.
+KINDS = ("IPv4", "IPv6", "ARP")  # The kinds of network frame that are sent to test the firewall.
 
 _NOT_APPLIED = "the node is not applying its firewall"
 
@@ -34,8 +34,8 @@ _NOT_APPLIED = "the node is not applying its firewall"
 class ProbeResult:
     """The kinds of test frame that got through the firewall of the witness, the VM that tests rule enforcement."""
 
-    marked: frozenset[str]  # Frames that the marker rule allows.
-    leaked: frozenset[str]  # Control frames, which no rule allows.
+    marked: frozenset[str]  # Kinds that got through as intended, because the marker (the test rule) allows them.
+    leaked: frozenset[str]  # Kinds that got through although no rule allows them.
 
     @property
     def is_evidence(self) -> bool:
@@ -48,7 +48,7 @@ class ProbeResult:
 
 
 class NoEvidenceError(FailedError):
-    # True if the node filters nothing at all. False if it ignores new rules, but still enforces the old ones.
+    # True if the Proxmox firewall let forbidden traffic through. False if it only fails to apply new rules.
     is_unfiltered = False
 
 
@@ -59,13 +59,13 @@ def require(stack: StackFiles, host: Host) -> None:
 
 
 def require_of_builder(host: Host, builder: Machine, ssh: Ssh) -> None:
-    """Wait until the builder VM's firewall is in force. It tests itself, since a witness VM needs a template."""
+    """Wait until the image builder's firewall is in force. It tests itself: the usual test VM needs a built image."""
     if host.witness:
         _await_marker(host.witness, builder, ssh, nullcontext())
 
 
 def last_marker(stack: StackFiles, host: Host) -> ProbeResult | None:
-    """Test the stored marker firewall rule, changing nothing. Return None if the test VM cannot be reached."""
+    """Test the firewall without storing a new test rule. Return None if the test VM is off or unreachable."""
     try:
         return _WitnessVm(stack, host, host.witness).probe_if_running() if host.witness else None
     except AgentvmError:
@@ -73,7 +73,7 @@ def last_marker(stack: StackFiles, host: Host) -> ProbeResult | None:
 
 
 class _WitnessVm:
-    """Creates, starts and connects to the stack's witness, under a lock that is shared between commands."""
+    """Creates, starts and connects to the VM that tests the firewall. A file lock makes agentvm commands take turns."""
 
     def __init__(self, files: StackFiles, host: Host, witness: Witness) -> None:
         self._files, self._host, self._witness = files, host, witness
@@ -97,7 +97,10 @@ class _WitnessVm:
             return look(self._witness, self._machine, ssh)
 
     def _mark_and_connect(self, earlier: int | None) -> Ssh:
-        """Connect to the witness VM, creating it if need be. Store a new marker rule unless one followed `earlier`."""
+        """Store a new marker (the test rule) and connect to the witness VM, creating that VM if need be.
+
+        If the stored marker's number is no longer `earlier`, a concurrent call has just stored one, which is reused.
+        """
         if keys := self._usable_keys():
             if self._witness.marker(self._machine) in (earlier, None):
                 self._write_marker()
@@ -111,7 +114,7 @@ class _WitnessVm:
             return self._connect(keys)
 
     def _usable_keys(self) -> WitnessKeys | None:
-        """Return the witness VM's SSH keys, or None if they lack this computer's or include a removed computer's."""
+        """Return the test VM's SSH keys, or None if it would refuse this computer or admit one that was removed."""
         keys, roster = self._witness.keys(self._machine, self._stack), self._files.roster()
         if not keys or Identity(self._files).login_key().public not in keys.logins:
             return None
@@ -158,11 +161,11 @@ def _await_marker(witness: Witness, machine: Machine, ssh: Ssh, lock: AbstractCo
 
 
 def look(witness: Witness, machine: Machine, ssh: Ssh) -> ProbeResult:
-    """Send test frames that the marker rule allows, and control frames that no rule allows. Return which arrived.
+    """Send frames that the marker (the test rule) allows, and control frames that no rule allows. Return which came.
 
     Control frames are sent both first and last, so they also reveal a firewall that was off for only part of the test.
     """
-    number = witness.marker(machine)  # A newer marker rule, stored by another caller, proves just as much.
+    number = witness.marker(machine)  # If another command has stored a newer test rule, testing that is as good.
     numbers = [CONTROL_NUMBER, *([number] if number else []), CONTROL_NUMBER]
     sent = [(each, kind) for each in numbers for kind in KINDS]
     arrived = run_probe(ssh, "cross", [_test_frame(machine, *frame) for frame in sent])

@@ -1,4 +1,4 @@
-"""Compares versions of a machine's firewall, to detect drift and to decide whether a change needs a restart."""
+"""Compares versions of a machine's firewall, to detect outside edits and to decide if a change needs a restart."""
 
 import re
 from collections import defaultdict
@@ -14,7 +14,7 @@ from agentvm.project.layout import StackFiles, load_stack
 UNCONFIRMED = "nothing shows that the node has applied its rules"
 
 _WORKSTATION_EDIT = "`agentvm workstation` has changed who may call"
-# Matches the outbound rules that the gateway's proxy handles. They have a literal address, where others name an IP set.
+# Matches the outbound rules that the gateway's proxy handles. Only these have an IP address as their `-dest`.
 _RELAYED_RULE = re.compile(r"^OUT ACCEPT -dest \d")
 
 
@@ -24,7 +24,7 @@ def drift(stack: StackFiles, vm: Vm, recorded: str) -> str | None:
     if not (faults := [*readback.faults, *readback.sizes, *fw.differences(recorded, readback.text)]):
         return None
     if not (readback.faults or readback.sizes) and differ_in_callers_only(recorded, readback.text):
-        # A workstation that the stack file does not declare was added by hand, which is ordinary drift.
+        # If an allowed source address is not in the stack file, it was added by hand, not by `agentvm workstation`.
         declared = netaddr.IPSet(map(str, load_stack(stack.file).network.workstations))
         if inbound_sources(readback.text) <= declared:
             return _WORKSTATION_EDIT
@@ -50,8 +50,8 @@ def need_restart(host: Host, recorded: str, drifted: str | None, new: str) -> bo
 def _removes_access(old: str, new: str) -> bool:
     """Return whether the new .fw text lacks a rule or an address that the old one has.
 
-    Git hosts' address ranges are ignored: they change too often to interrupt an agent for. Rules that the gateway's
-    proxy handles are ignored too, because the proxy closes those connections itself.
+    A True result restarts the machine. Git hosts' address ranges change too often to justify that, so they are ignored.
+    So are the rules for traffic through the gateway's proxy, which itself closes connections that become forbidden.
     """
     before, after = _entries_by_section(old), _entries_by_section(new)
     sets = [header for header in before if header.startswith("[IPSET") and header != f"[IPSET {FORGES}]"]

@@ -39,7 +39,7 @@ class LogEntry(BaseModel):
 def can_be_allowed(name: str, verdict: str) -> bool:
     """Return whether `agentvm allow` can be suggested for this log entry.
 
-    The guest chose the host name, so a name that `allow` would read as an option or a preset is never suggested.
+    An untrusted guest chose the name, so reject one that `allow` would read as an option or as a named group of hosts.
     """
     try:
         return verdict == NOT_LISTED and "." in name and names.read_entry(name) == name

@@ -12,7 +12,7 @@ from agentvm.project import StackFiles
 
 
 def deliver(deployment: Deployment) -> None:
-    """Send the allow lists to the gateway. Its API key is left as it is, because only Pulumi can decrypt the key."""
+    """Send the allow lists to the gateway. The gateway's API key is not sent again, as only Pulumi can decrypt it."""
     ssh = deployment.connect(deployment.require_gateway(), ADMIN)
     log = deployment.files.new_log("configure-gateway")
     defer(deployment.files)  # If the delivery is interrupted, the next command repeats it.
@@ -33,7 +33,7 @@ def catch_up(deployment: Deployment) -> None:
 
 
 def is_behind(deployment: Deployment) -> bool:
-    """Return whether a delivery is outstanding, or the running gateway differs from the stack file."""
+    """Return whether allow lists are waiting to be sent, or the running gateway differs from the stack file."""
     if _flag_file(deployment.files).exists():
         return True
     report = gateway_report(deployment)

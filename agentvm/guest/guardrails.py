@@ -15,8 +15,8 @@ MANAGED_FILE = f"{policy.MANAGED_DIRECTORIES['linux']}/managed-settings.json"
 _PARSER_PINS = "parser.json"
 _TIMEOUT = 60  # An emulated guest is up to thirty times slower than its host.
 
-# Pinning these variables in the managed settings stops a repository's settings from redirecting API traffic. When
-# agentvm supplies the API's address or a credential, it sets CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST to override the pins.
+# Claude Code's managed settings fix these variables, so that a repository's settings cannot redirect API traffic. To
+# supply its own API address or credential, agentvm overrides them by setting CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST.
 _PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD", "GATEWAY")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
 _API_ROUTE_VARIABLES = {
@@ -31,7 +31,7 @@ _HELPER_SETTINGS = "apiKeyHelper proxyAuthHelper otelHeadersHelper awsAuthRefres
 
 
 def guardrail_files(*, sudo: bool = False) -> dict[str, bytes]:
-    """Return the guard hook's program and settings. Its shell parser is added later, so a preview downloads nothing."""
+    """Return the guard hook's files, except its shell parser, so that a Pulumi preview need not download the parser."""
     sources = {f"agentvm/guard/{path.name}": path.read_bytes() for path in Path(guard.__file__).parent.glob("*.py")}
     sources |= {"agentvm/__init__.py": b"", "__main__.py": sources["agentvm/guard/__main__.py"]}
     program = {f"program/{name}": text for name, text in sources.items()}
@@ -51,7 +51,7 @@ def with_parser(content: payload.Payload, ssh: Ssh) -> payload.Payload:
 
 
 def parser_files(minor_version: str) -> dict[str, bytes]:
-    """Return the shell parser's wheels for a Python version, or {}, which leaves the guest without a guard hook."""
+    """Return the shell parser's wheels for a Python version. If there are none, the guest gets no guard hook."""
     wheels = pins.read(data.CLOUD_INIT / "guest" / "guardrails" / _PARSER_PINS)
     names = {"binding": f"tree-sitter-cp3{minor_version}", "grammar": "tree-sitter-bash-abi3"}
     if names["binding"] not in wheels:
@@ -69,7 +69,7 @@ def managed_settings(*, sudo: bool) -> dict[str, Any]:
     no_preloads = dict.fromkeys(_PRELOAD_VARIABLES.split(), "")
     return {
         "env": template["env"] | _API_ROUTE_VARIABLES | no_preloads | {"CLAUDE_CODE_SHELL": "/bin/bash"},
-        # A deny rule for .env files would also forbid creating one, so in a guest the guard hook protects them instead.
+        # No rule here denies reading .env files, as it would also forbid creating one. The guard hook protects them.
         "permissions": {"deny": rules.deny_rules(workstation=False, sudo=not sudo)},
         "hooks": rules.hooks(hook_command(sudo=sudo), _TIMEOUT),
         "allowManagedHooksOnly": True,

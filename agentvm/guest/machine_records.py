@@ -1,6 +1,6 @@
 """Records the settings that each machine was created with, because the stack file may have been edited since.
 
-A Pulumi resource sees only its own inputs, so it looks up other machines here. Each refresh rewrites the records.
+A Pulumi resource sees only its own inputs, so it looks up other machines here. `pulumi refresh` rewrites the records.
 A guest's encrypted Claude Code sign-in is stored here too, for `run --fresh` to restore.
 """
 
@@ -30,7 +30,7 @@ def find(stack: StackFiles, name: str) -> MachineRecord | None:
     try:
         return MachineRecord.model_validate_json(formats.read(_path(stack, name)))
     except (FileNotFoundError, ValidationError):
-        return None  # The next refresh rewrites the record.
+        return None  # The next Pulumi refresh rewrites the record.
 
 
 def machines(stack: StackFiles) -> list[Machine]:
@@ -39,7 +39,7 @@ def machines(stack: StackFiles) -> list[Machine]:
 
 
 def update(stack: StackFiles, machine: Machine, **fields: Any) -> None:
-    """Create or update the machine's record. If `machine.identity` has changed, the old fields are dropped."""
+    """Create or update the machine's record. If its VMID or address has changed, start from an empty record."""
     with _EDIT_LOCK:
         before = find(stack, machine.name)
         base = before if before and before.machine.identity == machine.identity else MachineRecord(machine=machine)
@@ -58,7 +58,7 @@ def forget(stack: StackFiles, machine: Machine) -> None:
 
 
 def keep_only(stack: StackFiles, identities: Collection[str]) -> None:
-    """Delete the record of each guest that is not in `identities`, as another computer may have removed it."""
+    """Delete the record of each guest that is not in `identities`. Another computer may have deleted such a guest."""
     with _EDIT_LOCK:
         for machine in machines(stack):
             if not machine.slots and machine.identity not in identities:
@@ -70,7 +70,7 @@ def _path(stack: StackFiles, name: str) -> Path:
 
 
 def sign_in_path(stack: StackFiles, guest: str) -> Path:
-    """Return the file with the guest's Claude Code sign-in from before its first job. It is empty if it had none."""
+    """Return the file with the guest's Claude Code sign-in from before its first job. An empty file means none."""
     return stack.private("sign-ins", guest)
 
 

@@ -57,7 +57,7 @@ class _Applied(BaseModel):
 
 def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
     report = None
-    with suppress(DisplacedError):  # The gateway's own status reports a VM that was migrated or untagged.
+    with suppress(DisplacedError):  # If the gateway changed node or lost agentvm's tag, its status says so below.
         report = gateway_report(deployment)
     applied = _read_applied(deployment.files)
     declared = {machine.name for machine in lasting_machines(deployment.stack)}
@@ -91,7 +91,7 @@ def is_outdated(deployment: Deployment, machine: Machine) -> bool | None:
 
 
 def _read_from_host(deployment: Deployment, machine: Machine) -> tuple[Power | Displacement, list[str], Readback]:
-    """Return the machine's state, its firewall's drift, and the settings that the host has for it."""
+    """Return the machine's state, how its firewall differs from the declared one, and its settings on the host."""
     vm = deployment.vm(machine)
     try:
         if (state := vm.power()) is Power.ABSENT:
@@ -103,7 +103,7 @@ def _read_from_host(deployment: Deployment, machine: Machine) -> tuple[Power | D
 
 
 def _check_enforcement(deployment: Deployment, status: Status) -> None:
-    """Test that the host enforces its firewall. If the test fails, replace each running machine's "ok" status."""
+    """Test that the host enforces its firewall. If that fails, running machines' firewalls no longer show as "ok"."""
     machines = [*filter(None, [status.gateway]), *status.guests]
     if not (running := [each for each in machines if each.state is Power.RUNNING and each.firewall == "ok"]):
         return
@@ -180,7 +180,7 @@ def _read_applied(stack: StackFiles) -> dict[str, _Applied]:
 
 
 def _pending_edits(applied: _Applied, machine: Machine, settings: Settings | None) -> list[str]:
-    """Describe the stack file's edits that `up` has yet to apply, except sizes, which are read from the host."""
+    """Describe the stack file's edits that `up` has yet to apply, apart from cores, memory and disk size."""
     keys = {"id", "address", "slots", "mounts", "warm"}
     found = _describe_differences(*(each.model_dump(mode="json", include=keys) for each in (applied.machine, machine)))
     if applied.settings and settings:

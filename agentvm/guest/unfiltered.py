@@ -12,7 +12,7 @@ from agentvm.spec import Machine, guest_machine
 
 
 def find_and_cut(stack: StackFiles, host: Host) -> list[str]:
-    """Disconnect the guests that run without a firewall, and return their names. If all is well, this only reads."""
+    """Disconnect the guests that run without a firewall, and return their names. Otherwise change nothing."""
     guests = _running_guests(stack, host)
     cut = _cut_links(host, {guest: why for guest in guests if (why := host.vm(guest).why_unfiltered())})
     if others := [guest for guest in guests if guest.name not in cut]:
@@ -27,7 +27,7 @@ def find_and_cut(stack: StackFiles, host: Host) -> list[str]:
 
 
 def require_evidence(stack: StackFiles, host: Host) -> None:
-    """Raise unless the firewall is known to be in force. If the node filters nothing, disconnect the guests first."""
+    """Raise unless a test shows the firewall in force. If forbidden traffic gets through, disconnect the guests too."""
     try:
         evidence.require(stack, host)
     except evidence.NoEvidenceError as error:
@@ -41,7 +41,7 @@ def _running_guests(files: StackFiles, host: Host) -> list[Machine]:
     stack = files.load()
     running = []
     for name in stack.guests:
-        with suppress(DisplacedError):  # A migrated or untagged VM is left alone here, and reported later.
+        with suppress(DisplacedError):  # Skip a VM that changed node or lost agentvm's tag. It is reported later.
             if host.vm(guest := guest_machine(stack, name)).power() is Power.RUNNING:
                 running.append(guest)
     return running

@@ -1,7 +1,7 @@
 """Records the work on disks that cannot be searched: a stopped guest's disk, and its snapshots.
 
-A record has a key (a commit id or a checksum) for each piece of work. Once this computer has all of that work, the
-disk may be deleted.
+A record identifies each piece of work by a "key": a commit id or a checksum. Once this computer has a copy of all the
+recorded work, the disk may be deleted without starting the guest to search it.
 """
 
 import re
@@ -75,7 +75,7 @@ class DiskRecords:
         try:
             return _StoredRecords.model_validate_json(formats.read(self._path))
         except (FileNotFoundError, ValidationError):
-            return _StoredRecords()  # Without a record, the guest is searched and every named snapshot counts as work.
+            return _StoredRecords()  # This is safe: a disk or snapshot with no record is never assumed to be saved.
 
     def _save(self, records: _StoredRecords) -> None:
         files.write(self._path, records.model_dump_json())

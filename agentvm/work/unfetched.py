@@ -58,7 +58,7 @@ def is_discarded(guest: str) -> bool:
 class WorkInspector:
     """Searches guests for unfetched work: commits or files that exist only there.
 
-    A stopped guest is started with the firewall that `deployment` declares or, if that is None, with its last one.
+    A stopped guest is started with the firewall that `deployment` declares or, without one, the firewall it last had.
     """
 
     def __init__(self, stack: StackFiles, host: Host, deployment: Deployment | None = None) -> None:
@@ -71,8 +71,8 @@ class WorkInspector:
     ) -> dict[Machine, GuestWork]:
         """Raise if a guest has unfetched work that the user has not agreed to discard.
 
-        `what` describes the action, as in "deletes agent". `snapshots` lists, by guest, the snapshots that the action
-        would delete. The default is all of them.
+        `what` describes the action, as in "deletes my-guest". `snapshots` lists, by guest, the snapshots that the
+        action would delete. The default is all of them.
         """
         present = [each for each in guests if self._host.vm(each).power() is not Power.ABSENT]
         for name in (each.name for each in present if is_discarded(each.name)):

@@ -7,7 +7,7 @@ from agentvm.project.keys import Identity
 
 
 def authorized_keys(stack: StackFiles) -> list[str]:
-    """Return the authorized_keys lines of all the stack's computers, in the same order on each of them.
+    """Return the authorized_keys lines of all the stack's computers, sorted so that every computer gets the same list.
 
     This computer's key is always included, so that installing the list never locks this computer out.
     """
@@ -40,6 +40,6 @@ def certificates(stack: StackFiles) -> dict[Path, str]:
     roster = stack.roster()
     if not roster or not (name := roster.name_of(Identity(stack).login_key().public)):
         return {}
-    # sshd allows six authentication attempts. The bare key uses one, which leaves five for certificates.
+    # sshd allows six authentication attempts. Trying the key without a certificate uses one, which leaves five.
     signed = [*roster.computers[name].certificates.values()][:5]
     return {stack.private("ssh", f"{number}-cert.pub"): f"{text}\n" for number, text in enumerate(signed)}

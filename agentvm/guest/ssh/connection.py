@@ -54,7 +54,7 @@ class _FailedLogin:
         return any(text in self.stderr for text in (_UNKNOWN_HOST_KEY, b"Bad configuration", b"bad permissions"))
 
     def obstacle(self) -> Obstacle | None:
-        """Look for a network problem, unless the machine answered or is behind a gateway. This may take seconds."""
+        """Spend a few seconds looking for what blocked SSH, unless the machine answered or is behind a gateway."""
         answered = self.is_permanent or _LOGIN_DENIED in self.stderr
         if self.machine.gateway or answered or not self.host.sharing:
             return None
@@ -226,7 +226,7 @@ class Ssh:
             raise FailedError(f"the gateway stopped while {self.alias} was booting", "run the command again")
 
     def _log_in(self) -> _FailedLogin | None:
-        # Later commands reuse this connection, so ssh gets its own process session, where Ctrl-C cannot kill its proxy.
+        # Later commands reuse this connection, so `own_session` keeps Ctrl-C from killing ssh's ProxyCommand.
         likely_blocked = not self._jump and self._host.sharing and self._host.sharing.is_unlisted_caller(self._machine)
         options = ["-T", f"-oConnectTimeout={_BLOCKED_CONNECT_TIMEOUT}"] if likely_blocked else ["-T"]
         result = self._run_ssh(self._ssh_command(["true"], options), b"", 300, own_session=True)

@@ -37,7 +37,7 @@ class Ledger:
     """The record of the code exchanged with one guest. It lists commit ids, so it stays valid after a VM rollback."""
 
     def __init__(self, directory: Path, *, for_runs: bool = False) -> None:
-        """With `for_runs`, new entries are marked as runs' checkouts, which push and pull never pick by default."""
+        """With `for_runs`, new directories are marked as made for runs, so `name_for` never defaults to one."""
         self._directory = directory
         self._for_runs = for_runs
 

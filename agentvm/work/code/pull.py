@@ -42,7 +42,7 @@ def pull(
     chosen, name = name, ledger.name_for(repository, name)
     if not chosen:
         ledger.refuse_name_clash(repository, name)
-    # HEAD counts as known, so that a guest that cloned the repository itself need not send the whole history.
+    # Tell the guest that this computer has HEAD too, or a guest that made its own clone would send the whole history.
     known = repository.commits_among(filter(None, [*ledger.local_commits(repository), repository.head()]))
     in_guest = remote.survey(guest, known, name).get(name)
     if not in_guest or not in_guest.is_repository:
@@ -134,7 +134,7 @@ def _clear_stale_locks(repository: Repository, prefix: str) -> None:
 
 
 def _move_refs(repository: Repository, prefix: str, refs: Mapping[str, str]) -> list[str]:
-    """Replace the refs under `prefix` with `refs`. Keep orphaned commits under `earlier/` refs, and return those."""
+    """Replace the refs under `prefix` with `refs`. Return the `earlier/` refs made for commits that would be lost."""
     listing = repository.text("for-each-ref", "--format=%(refname) %(objectname)", f"{prefix}/").splitlines()
     before = {ref: commit for ref, commit in map(str.split, listing) if not ref.startswith(f"{prefix}/earlier/")}
     outside = [*before.values(), *(f"^{commit}" for commit in refs.values())]

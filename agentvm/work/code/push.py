@@ -11,7 +11,7 @@ from agentvm.work.code import remote, withheld
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.code.repository import PACK_OBJECTS, Repository, encode_lines
 
-# Maps each reply of cloud-init/code/receive.sh to why the guest's work tree was left unchanged, or None if updated.
+# For each reply of cloud-init/code/receive.sh, why the guest's work tree was not updated. None means that it was.
 _OBSTACLES = {
     "applied": None,
     "ahead": "has commits of its own",

@@ -23,7 +23,7 @@ _UNSAFE_IN_REF = re.compile(r"\.\.|//|/\.|\.lock(/|$)|[./]$|~|.{200}")
 class Tip:
     """The newest commit of a branch, a stash or a set of uncommitted changes in the guest."""
 
-    label: str  # Safe as the end of a ref name, such as heads/main, uncommitted or stash/0.
+    label: str  # Such as heads/main, uncommitted or stash/0. It is safe to use as the end of a git ref's name.
     commit: str
     new_commits: int  # How many commits in its history this computer lacks.
 

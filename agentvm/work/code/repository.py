@@ -82,7 +82,7 @@ class Repository:
             committed, time = self.empty_tree(), "0"
         if tree == committed:
             return ""
-        # Use the author and date of cloud-init/code/snapshot.sh, so the same changes get the same id in the guest.
+        # cloud-init/code/snapshot.sh uses this author and date in the guest, so equal changes get equal commit ids.
         person = {"NAME": "agentvm", "EMAIL": "agentvm@invalid", "DATE": f"@{time} +0000"}
         env = {f"GIT_{role}_{key}": person[key] for role in ("AUTHOR", "COMMITTER") for key in person}
         parent = ["-p", head] if head else []
@@ -114,7 +114,7 @@ class Repository:
         limit: int = _MAX_OUTPUT_BYTES,
         missing_ok: bool = False,
     ) -> None:
-        """Run git from `source` into `sink`. With `missing_ok`, exit status 1 means "not found" and is no error."""
+        """Run git with `source` as stdin and `sink` as stdout. `missing_ok` accepts exit status 1 ("not found")."""
         # If a git hook or alias started agentvm, the inherited GIT_* variables would point at the wrong repository.
         dropped = {name: None for name in os.environ if name.startswith("GIT_") and not name.startswith(_KEPT_ENV)}
         command = ["git", "-C", str(self.root), *(word for each in _CONFIG for word in ("-c", each)), *arguments]

@@ -47,7 +47,7 @@ def salvage(guest: Transport, ledger: Ledger, archive: Path, transcripts: Mappin
         # A file that changed during packing may be incomplete in the archive, so it does not count as saved.
         after = Search(guest, ledger).unfetched
         saved = [each for each in wanted if each in after]
-        # List each git object with its id, which is the only way to find one that no ref points to.
+        # Give each git object's id in contents.txt, since the user needs the id to find an object that has no ref.
         listing = "".join(f"{each}\n" if each.key.startswith("sum-") else f"{each}  {each.key}\n" for each in saved)
         extras = {"contents.txt": listing.encode()} | {f"{key}.jsonl": text for key, text in transcripts.items()}
         _validate_and_append(guest, draft, extras)

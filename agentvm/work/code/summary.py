@@ -1,4 +1,4 @@
-"""Summarizes what merging a pulled commit would change. No file content is read, so no diff driver runs."""
+"""Summarizes what merging a pulled commit would change. It reads no content, so git runs no diff program on it."""
 
 import re
 import unicodedata

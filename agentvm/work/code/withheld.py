@@ -105,7 +105,7 @@ def _reason_from_content(content: bytes) -> str | None:
 
 
 def _added_lines(staging: Repository, change: _Change, content: bytes) -> bytes:
-    """Blank the lines that are already committed, so a committed dummy key does not get every later edit withheld."""
+    """Return `content` with its committed lines blanked, so that a dummy key in one does not block every later edit."""
     if change.old_mode in _NO_BLOB:
         return content
     (old,) = _read_blobs(staging, [change.old_blob])

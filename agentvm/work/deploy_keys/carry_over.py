@@ -1,8 +1,8 @@
 """Preserves a guest's Claude Code sign-in and deploy keys across a rollback to `base`, its first snapshot.
 
-The guest seals (encrypts) them with a secret that is also in `base`, so the workstation stores bytes that it cannot
-read. A job could replace the sign-in, directly or through a program that it leaves behind. So only the sign-in from
-before the guest's first job is preserved.
+The guest seals (encrypts) them with a secret that `base` also holds, so it can decrypt them after the rollback, and the
+workstation stores them without being able to. Any job could replace the sign-in, even later through a program that it
+leaves behind, and a rollback must undo that. So only the sign-in from before the guest's first job is preserved.
 """
 
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from agentvm.guest.ssh.transport import bad_reply, checked_output
 from agentvm.spec import Machine
 from agentvm.work.deploy_keys import keyring, record
 
-_JOBS_DIRECTORY = "/var/lib/agentvm-jobs"  # Created, as root, for a guest's first job, and never removed by agentvm.
+_JOBS_DIRECTORY = "/var/lib/agentvm-jobs"  # Exists, owned by root, in any guest that has ever been given a job.
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def resume(deployment: Deployment, machine: Machine) -> None:
 
 
 def save_sign_in(deployment: Deployment, machine: Machine) -> None:
-    """Save the guest's sign-in, unless that has been done. Call this before queuing any job."""
+    """Save the guest's Claude Code sign-in once. Call this before queuing a job, which could replace the sign-in."""
     if not (path := sign_in_path(deployment.files, machine.name)).exists():
         files.write(path, _trusted_sign_in(deployment, machine), 0o600)
 
@@ -61,7 +61,7 @@ def _trusted_sign_in(deployment: Deployment, machine: Machine) -> bytes:
     """Return the encrypted Claude Code sign-in if it is known to predate every job in the guest, or else b""."""
     if (path := sign_in_path(deployment.files, machine.name)).exists():
         return path.read_bytes()
-    # Another computer, or an earlier release, may have queued a job without saving the sign-in here.
+    # No sign-in is saved here, yet another computer or an older agentvm may have queued a job, so ask the guest.
     admin = deployment.connect(machine, ADMIN)
     result = keyring.run_in_guest(admin, ["sh", "-c", f'[ -e "{_JOBS_DIRECTORY}" ] || echo unused'])
     had_no_job = checked_output(admin, result).strip() == b"unused"

@@ -30,7 +30,7 @@ class _GitHubMeta(BaseModel):
 
 
 def require_reachable(deployment: Deployment, guest: str, url: RepoUrl) -> None:
-    """Raise unless the stack lets this guest reach the forge by SSH."""
+    """Raise unless the stack lets this guest reach the URL's git host by SSH."""
     network, declared, host = deployment.stack.network, deployment.stack.guests[guest], url.host
     if f"{host}:{ssh_port(url)}" in declared.holes:
         return
@@ -67,7 +67,7 @@ def published_host_keys(url: RepoUrl) -> list[str]:
 
 
 def known_host_keys(url: RepoUrl) -> list[str]:
-    """Return the forge's keys from the user's known_hosts. ssh-keygen finds them even if the names are hashed."""
+    """Return the git host's keys from the user's known_hosts. ssh-keygen finds them even if host names are hashed."""
     name = url.host if ssh_port(url) == 22 else f"[{url.host}]:{url.port}"
     found = process.run(["ssh-keygen", "-F", name, "-f", Path.home() / ".ssh/known_hosts"], check=False, timeout=30)
     return host_keys_in(found.stdout.decode(errors="replace"))

@@ -166,8 +166,8 @@ def _url_rewrites(keys: Sequence[DeployKey]) -> dict[str, str]:
         for typed, target in _url_spellings(key.repository, key.alias).items()
         for ending in ("", ".git")
     }
-    # git rewrites URLs by prefix, so the rule for `app` would also match `app-docs`. The longest match wins,
-    # so add a rule that changes nothing for each character that could follow the name.
+    # git rewrites URLs by prefix, so the rule for `app` would also match `app-docs`. The longest match wins, so
+    # prevent that with rules that map `app-`, `appa`, `appb` and so on to themselves.
     longer_names = [typed + following for typed in routed for following in _NAME_CHARACTERS]
     return dict(zip(longer_names, longer_names, strict=True)) | routed
 
@@ -178,6 +178,6 @@ def _url_spellings(url: RepoUrl, alias: str) -> dict[str, str]:
     usual = (f"https://{url.host}/", f"{user}@{url.host}:", f"ssh://{user}@{url.host}/")
     given = url.text.rstrip("/").removesuffix(".git")
     spellings = dict.fromkeys([*(start + url.path for start in usual), given], f"{user}@{alias}:{url.path}")
-    if url.scheme == "ssh":  # Replace only the host, since an ssh:// path is absolute and host:path is relative.
+    if url.scheme == "ssh":  # Keep the URL's form: the path is absolute in ssh://host/path, but not in host:path.
         spellings[given] = re.sub(rf"(?i)(?<=[@/]){re.escape(url.host)}(?=[:/])", alias, given, count=1)
     return spellings

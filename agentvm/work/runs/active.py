@@ -12,7 +12,7 @@ from agentvm.hosts import Power
 from agentvm.spec import Machine, lasting_machines
 from agentvm.work.runs.queue import Queue
 
-# Changing these Machine fields needs no restart: the new value is delivered over SSH, or describes the gateway.
+# Changing these Machine fields needs no restart: `subnet` and `router` are set over SSH, and `gateway` is another VM.
 _FIELDS_WITHOUT_RESTART = {"subnet", "router", "gateway"}
 
 

@@ -19,7 +19,7 @@ from agentvm.work.runs.request import PlannedJob
 
 
 class Attempt(BaseModel):
-    """One job that is being queued. It is written to the journal before its guest is touched."""
+    """One job that `run` has begun to queue. It is saved to a journal file before anything is sent to the guest."""
 
     command: str  # A hash of the `run` command's jobs, used to recognise the same command when it is retried.
     number: int
@@ -52,7 +52,7 @@ class Attempts:
             self._attempts = formats.load(self._path, _Journal.model_validate_json, fix).attempts
 
     def begin(self, number: int, job: PlannedJob) -> str:
-        """Add a job to the journal, and return the id of its new run."""
+        """Record that this job is about to be queued, and return the id of its new run."""
         run = self._records.new_id()
         checkout = None if job.resumes else workspace.checkout_name(job.source, run)
         self._own_runs.add(run)
@@ -61,13 +61,13 @@ class Attempts:
         return run
 
     def finish(self) -> None:
-        """Remove this command's jobs from the journal, once all of them are queued."""
+        """Remove this `run` command's jobs from the journal file. Call this once all of them are queued."""
         self._save([attempt for attempt in self._attempts if attempt.command != self._command_hash])
 
     def recover(self) -> dict[int, Record]:
-        """Undo each journaled job that never reached a guest's queue. Return this command's queued jobs by number.
+        """Clean up after jobs that never reached a queue. Return this `run` command's already queued jobs, by number.
 
-        Raise if a guest that may have one of this command's jobs is unreachable, since a retry could queue it twice.
+        Raise if a guest that may have one of this command's jobs is unreachable, as a retry could queue the job twice.
         """
         queued, failure = {}, None
         for attempt in list(self._attempts):
@@ -86,7 +86,7 @@ class Attempts:
         return queued
 
     def _queued_record(self, attempt: Attempt) -> Record | None:
-        """Return the run's record if the guest got the job. Records are saved before queuing, so ask the guest."""
+        """Return the run's record if the guest got the job. A record is saved before queuing, so it is no proof."""
         with self._records.lock(attempt.guest):
             if not self._records.has(attempt.run):
                 return None
@@ -100,7 +100,7 @@ class Attempts:
             return None
 
     def _undo(self, attempt: Attempt) -> bool:
-        """Remove the attempt's checkout, unless it holds work. Return False if this must be retried later."""
+        """Remove the checkout of a job that was never queued, unless it holds work. Return False to retry later."""
         if not attempt.checkout or attempt.guest not in self._deployment.stack.guests:
             return True
         ledger = Ledger.for_guest(self._deployment.files, attempt.guest, for_runs=True)

@@ -129,7 +129,7 @@ class Collector:
         return events
 
     def _record_summary(self, record: Record, events: RunSummary) -> None:
-        if events.prepared and not record.has_session:  # The set-up script runs only in a session's first run.
+        if events.prepared and not record.has_session:  # A run that continues a Claude Code session skips set-up.
             record.checkout.prepared = events.prepared.commit
             record.checkout.prepared_tips = events.prepared.tips or []
         record.has_session |= events.has_session

@@ -105,7 +105,7 @@ def _error_unless_deleted(deployment: Deployment, guest: str, error: AgentvmErro
         return displaced
     except AgentvmError:
         return error
-    # If the guest's VMID or address was edited, `is_absent` describes a different VM from the one that has the runs.
+    # If the guest's VMID or address was edited in the stack file, the lookup above was not of the VM that has the runs.
     identities = {record.machine for record in Records(deployment.files).open(guest)}
     if others := sorted(filter(None, identities - {machine.identity})):
         return FailedError(

@@ -43,7 +43,7 @@ class Notifier:
         return [record for record in records if record.outcome and not record.notified and record.id not in self._tried]
 
     def _run_command(self, record: Record) -> bool:
-        """Run the command and return whether it succeeded. Text from the guest goes only to its standard input."""
+        """Run `runs.notify`, and return whether it succeeded. Untrusted text from the guest is passed only on stdin."""
         if not (command := self._deployment.stack.runs.notify):
             return True
         facts = {"ID": record.id, "GUEST": record.guest, "OUTCOME": str(record.outcome), "REPO": record.checkout.source}
@@ -61,7 +61,8 @@ class Notifier:
                     timeout=TIMEOUT,
                 )
             except AgentvmError as error:
-                reason, self._is_disabled = error.cause, True  # Skip the other runs, where it would hang too.
+                # The command probably hung, and would hang again, so do not call it for the other runs.
+                reason, self._is_disabled = error.cause, True
             else:
                 if not status:
                     return True

@@ -88,9 +88,9 @@ class Queue:
         self._admin = admin
 
     def renew(self) -> None:
-        """Update the guest's job runner, so that no secret is sent to an outdated one. Running jobs continue."""
+        """Update the program that runs the guest's jobs, so no old version gets a secret. Running jobs continue."""
         shipped = payload.shipped("guest/jobs")
-        # The runner goes last in the archive, so its modules are in place if a job starts it during the update.
+        # runner.py is unpacked last, so that if the new one starts mid-update, the modules it imports are in place.
         program = {name: shipped[name] for name in sorted(shipped) if name.startswith("agentvm_")}
         program[RUNNER.rpartition("/")[2]] = shipped["runner.py"]
         sums = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in program.items())

@@ -85,7 +85,7 @@ class Record(BaseModel):
     version: Literal[1] = 1
     id: str
     guest: str
-    machine: str | None = None  # The guest's `Machine.identity` when the run was queued.
+    machine: str | None = None  # The guest's VMID and address (`Machine.identity`) when the run was queued.
     prompt: str  # The values of --env variables are masked in it.
     checkout: Checkout
     session: str

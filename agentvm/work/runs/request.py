@@ -102,7 +102,7 @@ def _chosen_guest(stack: Stack, job: JobRequest, source: Source) -> str | None:
 
 
 def _unassigned_guests(stack: Stack) -> list[str]:
-    """List the guests that may take any job. A guest assigned to a repository is left out, as it may hold its keys."""
+    """List the guests that may take any job. One assigned to a repository may hold deploy keys, so it is left out."""
     if len(stack.guests) == 1:
         return list(stack.guests)
     owned = {repo.guest for repo in stack.repos.values()}

@@ -44,21 +44,21 @@ def resolve(project: Project, stack: Stack, typed: str, relative_to: Path) -> So
         return Source(typed, source.url, source.path, declared)
     source = _locate(project, typed, relative_to)
     for name, declared in stack.repos.items():
-        with suppress(InputError):  # An entry whose path is missing on this computer cannot be the same repository.
+        with suppress(InputError):  # Skip a `repos` entry whose path does not exist on this computer.
             if source.is_same(_locate(project, declared.source, project.root)):
                 return Source(name, source.url, source.path, declared)
     return source
 
 
 def create_local_copy(source: Source) -> None:
-    """Create the bare repository that a URL's work is pulled into, unless it exists."""
+    """For a repository given by URL, create the local bare repository that runs' work is pulled into, if missing."""
     if source.url and not (source.path / "objects").exists():  # `git init` creates this directory last.
         source.path.mkdir(parents=True, exist_ok=True)
         source.repository.read("init", "--quiet", "--bare", "--template=", "--initial-branch=main")
 
 
 def fetch(source: Source, branch: str | None) -> str:
-    """Fetch a branch of the URL, or its default branch, with the user's git credentials. Return the branch's name."""
+    """Fetch the named or default branch from the source's URL with the user's git credentials. Return its name."""
     assert source.url
     create_local_copy(source)
     progress.say(f"Fetching {source.url.text}.")
@@ -73,7 +73,7 @@ def fetch(source: Source, branch: str | None) -> str:
 
 
 def select(source: Source, branch: str) -> None:
-    """Point the local copy's HEAD at a fetched branch, so that a push sends that branch."""
+    """Point HEAD in agentvm's copy of the repository at a fetched branch, so that a push sends that branch."""
     source.repository.read("symbolic-ref", "HEAD", f"refs/heads/{branch}")
 
 
