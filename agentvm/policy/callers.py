@@ -8,7 +8,7 @@ from agentvm.policy import fw
 from agentvm.policy.model import FORGES
 
 _INBOUND_SOURCE = re.compile(r"(?<=^IN ACCEPT -source )(\d[\d./]+)(?= )", re.MULTILINE)
-# These IP sets exclude every workstation's address, even a public one, so they change with `network.workstations`.
+# Workstations count as local, so their addresses are cut out of these sets, which thus change when a workstation does.
 _SETS_WITHOUT_WORKSTATIONS = ("[IPSET public]", f"[IPSET {FORGES}]")
 
 
@@ -26,7 +26,7 @@ def differ_in_callers_only(one: str, other: str) -> bool:
             if (netaddr.IPSet(first.pop(header, [])) ^ netaddr.IPSet(second.pop(header, []))) - changed_sources:
                 return False
     except (netaddr.AddrFormatError, ValueError):
-        return False  # Someone else edited an IP set: agentvm writes only plain addresses, never `!` or an alias.
+        return False  # An entry is not a plain address. agentvm writes no `!` or alias, so someone edited the set.
     return first == second
 
 

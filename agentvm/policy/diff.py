@@ -19,7 +19,7 @@ _NO_LIMIT = 1 << 20  # A list length so high that no list is cut short: a review
 
 @dataclass(frozen=True)
 class StackVersion:
-    """A stack at one revision, with that revision's git hosts' address ranges (`forges`) and allowlist presets."""
+    """One revision of a stack, with the allowlist presets and the address ranges of git hosts (`forges`) it used."""
 
     stack: Stack
     forges: Ranges
@@ -35,7 +35,7 @@ class AccessChange:
 
 @dataclass(frozen=True)
 class _Access:
-    """What one guest can reach and use, and who can reach it. This does not depend on the guest's own address."""
+    """What one guest can reach and use, and who can reach it. Its own address is left out, as that is not access."""
 
     direct: PacketSet = field(default_factory=PacketSet)  # The packets that are allowed by address, not by name.
     public_https: PacketSet = field(default_factory=PacketSet)  # The part of `direct` that is HTTPS to the internet.
@@ -99,7 +99,7 @@ def _describe_extra_access(guest: str, one: _Access, other: _Access, when: str) 
         targets.append("every public address tcp/443")
         direct -= one.public_https
     targets += describe(direct, "out", _NO_LIMIT)
-    # If `other` reaches every public address on port 443, then a name that only `one` allows adds just port 80.
+    # An allowed host name opens ports 80 and 443. If `other` already has 443 to every public address, only 80 is new.
     ports = " tcp/80" if other.public_https else ""
     if not other.every_name:
         listed = [name for name in one.names if not names.entries_allowing(other.names, name)]

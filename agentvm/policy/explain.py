@@ -69,7 +69,7 @@ def explain(stack: Stack, forges: Ranges, machine: Machine, query: ConnectionQue
 
 
 def deciding_hop(hops: list[Hop]) -> Hop:
-    """Return the filter decision to report: the refusal if any, else the gateway proxy's decision, else the first."""
+    """Return the hop to show the user: the one that refuses, or else the gateway's proxy, or else the first hop."""
     if hops[-1].decision.verdict != "ACCEPT":
         return hops[-1]
     lists = [hop for hop in hops if hop.decision.line and hop.decision.line.file.endswith(".acl")]

@@ -15,7 +15,7 @@ def render(ruleset: Ruleset) -> str:
 
 
 def layout(options: Mapping[str, object], ipsets: Mapping[str, Iterable[str]], rules: Iterable[str]) -> str:
-    """Render a .fw file from plain text parts, which may include rules that `Rule` cannot express."""
+    """Render a .fw file from strings. Unlike `render`, this can show any rule that is found on a Proxmox server."""
     return templates.render(data.FIREWALL / "guest.fw.j2", options=options, ipsets=ipsets, rules=rules)
 
 

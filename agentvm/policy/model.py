@@ -9,7 +9,7 @@ SET_PREFIX = "+guest/"
 ADDRESS_PIN = "ipfilter-net0"  # Proxmox lets net0 send only from the addresses in the set of this name.
 FORGES = "forges"
 
-# Every firewall option that affects packets and that the API can set. All are given, as the defaults are permissive.
+# Every firewall option that affects packets and that Proxmox's API can set. All are set: the defaults allow too much.
 OPTIONS: dict[str, int | str] = {
     "enable": 1,
     "policy_in": "DROP",
@@ -37,8 +37,8 @@ class Rule(BaseModel, frozen=True):
 class Ruleset(BaseModel, frozen=True):
     """The IP sets and rules of one NIC. They are always applied together with the firewall options in OPTIONS.
 
-    Traffic is denied unless a rule accepts it, and sets have no exclusions. So if a rule or set entry is missing, not
-    yet applied, or skipped by Proxmox, the firewall allows less and never more.
+    Traffic is denied unless a rule accepts it, and no set has a negated (`!`) entry. So if a rule or set entry is
+    missing, not yet applied, or skipped by Proxmox, the firewall allows less and never more.
     """
 
     ipsets: dict[str, tuple[IPv4Network, ...]]
@@ -46,7 +46,7 @@ class Ruleset(BaseModel, frozen=True):
 
     @property
     def named_sets(self) -> list[str]:
-        """The names of the sets in use: the source address filter, and every set that a rule refers to."""
+        """The names of the sets in use: ADDRESS_PIN, which Proxmox itself reads, and each set that a rule names."""
         peers = [peer for rule in self.rules for peer in (rule.source, rule.dest) if peer]
         return [ADDRESS_PIN, *(peer.removeprefix(SET_PREFIX) for peer in peers if peer.startswith(SET_PREFIX))]
 

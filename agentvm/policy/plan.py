@@ -28,7 +28,7 @@ def guest_rules(stack: Stack, name: str, forges: Ranges) -> Ruleset:
 def gateway_rules(stack: Stack, forges: Ranges) -> Ruleset:
     """Return the rules of the gateway's outer NIC. They keep even a compromised gateway off the local network.
 
-    The only local services that the gateway can reach are the DNS resolvers and those listed in guests' `holes`.
+    The only local services that the gateway can reach are the DNS resolvers and each address:port in `holes`.
     """
     network = stack.network
     assert network.gateway_address
@@ -60,7 +60,7 @@ def exceptions(stack: Stack, name: str) -> list[str]:
 
 
 def can_tag_frames(stack: Stack) -> bool:
-    """Return whether root in a guest can bypass the firewall with VLAN tags, which Proxmox's API cannot block."""
+    """Return whether a guest's root can bypass the firewall by VLAN-tagging frames. No API setting blocks that."""
     return isinstance(stack.host, ProxmoxHostSpec) and not stack.network.isolated
 
 

@@ -10,7 +10,8 @@ from agentvm.spec import Guest, Stack, names, slots
 
 API_HOST = "api.anthropic.com"
 EVERY_NAME = "*"
-OUTER_GROUP = 100  # The Linux interface group of the gateway's outer NIC. A guest-facing NIC's is its slot number.
+# The gateway's firewall tells NICs apart by Linux interface group: this for the outer NIC, the slot number for others.
+OUTER_GROUP = 100
 
 _TEMPLATE_DIRECTORY = data.CLOUD_INIT / "gateway" / "policy"
 
@@ -50,7 +51,7 @@ def plan_relays(stack: Stack, forges: Ranges) -> Relays:
 
 
 def proxy_lists(relays: Relays) -> dict[str, list[str]]:
-    """Return the lines of each .acl file of the proxy. A guest's lines are NAME@GUEST, and no name can contain @."""
+    """Return the lines of each .acl file of the gateway's proxy. HOST@GUEST allows GUEST a host, which has no @."""
     exact, endings, grants = [], [], []
     for guest, granted in relays.guests.items():
         exact += [f"{name}@{guest}" for name in (*granted.names, *granted.holes) if not name.startswith("*")]

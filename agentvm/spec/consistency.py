@@ -126,7 +126,7 @@ def _check_addresses(stack: Stack) -> None:
                 f"{key}: {address} is not an address in the subnet {network.subnet}",
                 f"write one from {network.subnet[1]} to {network.subnet[-2]}, or correct network.subnet",
             )
-    # The addresses in `taken` may equal each other, since a router is often the DNS resolver too.
+    # `taken` has the addresses that no VM may use. They may repeat, since a router is often the DNS resolver too.
     taken: dict[IPv4Address, str] = dict.fromkeys(network.dns, "network.dns")
     taken |= {entry[0]: "network.workstations" for entry in network.workstations if entry.num_addresses == 1}
     if isinstance(stack.host, ProxmoxHostSpec) and stack.host.address:

@@ -49,7 +49,7 @@ def read_settings(content: bytes) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise InputError("this is not a stack file", "start it with `config:`, as `agentvm init` does")
     if isinstance(config := document.get("config"), dict):
-        _require_known_version(config)  # Check the version first: a newer file format may fail the checks below.
+        _require_known_version(config)  # Do this first, or a file in a newer format would get a misleading error.
     for key in document:
         if key.startswith(NAMESPACE):
             raise InputError(f"{key}: is outside `config:`", "indent it under `config:`")
@@ -140,13 +140,13 @@ def _key_name(path: tuple[str, ...]) -> str:
 
 
 class _NodeConverter:
-    """Converts YAML nodes to plain values, and counts them because a few aliases can expand without limit."""
+    """Converts YAML nodes to plain values, up to MAX_VALUES, because nested YAML aliases can expand exponentially."""
 
     def __init__(self) -> None:
         self._value_count = 0
 
     def convert(self, node: yaml.Node, path: tuple[str, ...]) -> Any:
-        self._value_count += 1 + len(node.value) // 64  # A long string counts as several values.
+        self._value_count += 1 + len(node.value) // 64  # Also limit text: 64 characters count as one value.
         if self._value_count > MAX_VALUES or len(path) > MAX_DEPTH:
             raise InputError(f"the file expands to over {MAX_VALUES} values", "use fewer YAML aliases")
         if isinstance(node, yaml.MappingNode):

@@ -50,12 +50,12 @@ def read_jobs(content: bytes) -> list[JobRequest]:
 
 
 def _is_job_mapping(entry: object) -> bool:
-    """Return whether the entry maps a job's keys. YAML also reads a bare prompt like `Fix this: it leaks` as a dict."""
+    """Return whether the entry is a dict of job settings, and not a prompt like `Fix this: x` that YAML made a dict."""
     return isinstance(entry, dict) and not (len(entry) == 1 and " " in min(entry))
 
 
 _QUOTE_FIX = "put the text in quotes"
-# A `#` after two or more spaces starts an intended comment, unless a number or "of" follows, as in "# of users".
+# Tells a comment from a `#` that belongs to the prompt: a comment follows two spaces, and is not "# 12" or "# of ...".
 _REAL_COMMENT = re.compile(r"[ \t]{2,}#[ \t]+(?!of\b|\d)")
 
 
@@ -74,10 +74,10 @@ def _refuse_altered_prompts(content: bytes) -> None:
         if (prefix := re.match(r"[&!]\S*", text[start:end])) and prefix[0] not in aliases:
             _refuse_at(text, start, f"YAML would drop the `{prefix[0][:40]}`", _QUOTE_FIX)
         if prompt.style not in ("|", ">"):
-            _refuse_joined_lines(text, start, end)
+            _refuse_dash_line_in_prompt(text, start, end)
         if not prompt.style:
-            _refuse_cut_off_text(text, start, end)
-        _refuse_dropped_lines(text, end, None if prompt.style else column)
+            _refuse_text_lost_as_comment(text, start, end)
+        _refuse_lines_lost_as_comments(text, end, None if prompt.style else column)
 
 
 def _prompt_nodes(jobs: yaml.Node) -> Iterator[tuple[yaml.ScalarNode, int]]:
@@ -91,13 +91,13 @@ def _prompt_nodes(jobs: yaml.Node) -> Iterator[tuple[yaml.ScalarNode, int]]:
                     yield value, key.start_mark.column
 
 
-def _refuse_joined_lines(text: str, start: int, end: int) -> None:
+def _refuse_dash_line_in_prompt(text: str, start: int, end: int) -> None:
     if found := re.compile(r"[\r\n][ \t]*-(?!-)").search(text, start, end):
         fix = "line up the dashes of all jobs; or, for a list inside a prompt, start the prompt with `|` and a new line"
         _refuse_at(text, found.end(), "YAML would join this to the prompt above", fix)
 
 
-def _refuse_cut_off_text(text: str, start: int, end: int) -> None:
+def _refuse_text_lost_as_comment(text: str, start: int, end: int) -> None:
     leading_comment = re.compile(r"^[ \t]*(?:-|(?:- +)?prompt:)[ \t]+(#)[^\r\n]*\s*\Z", re.MULTILINE)
     if found := leading_comment.search(text, max(start - 2000, 0), start):
         _refuse_at(text, found.start(1), "YAML would drop all from the `#` on", _QUOTE_FIX)
@@ -105,8 +105,8 @@ def _refuse_cut_off_text(text: str, start: int, end: int) -> None:
         _refuse_at(text, end, "YAML would drop all from the `#` on", f"{_QUOTE_FIX}, or a comment on a line of its own")
 
 
-def _refuse_dropped_lines(text: str, end: int, column: int | None) -> None:
-    """Raise if a comment line after a prompt looks like prompt text: it starts like `#12`, or right of `column`."""
+def _refuse_lines_lost_as_comments(text: str, end: int, column: int | None) -> None:
+    """Raise if a `#` line below a prompt seems part of it: it starts like `#12`, or is indented past `column`."""
     gap = re.compile(r"(?:\s+|#[^\r\n]*)*").match(text, end)
     assert gap
     for line in re.compile(r"^([ \t]*)#(\d?)", re.MULTILINE).finditer(text, end, gap.end()):

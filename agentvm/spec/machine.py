@@ -72,7 +72,7 @@ def guest_machine(stack: Stack, name: str) -> Machine:
             "bridge": stack.network.inner_bridge,
             "vlan": slot.vlan,
         }
-    fields |= {"mounts": guest.mounts or None, "warm": guest.warm or None}  # Pulumi's state omits None values.
+    fields |= {"mounts": guest.mounts or None, "warm": guest.warm or None}  # None keeps them out of Pulumi's state.
     return _make_machine(stack, name=name, gateway=gateway_machine(stack), **fields)
 
 

@@ -1,4 +1,4 @@
-"""Parsing and matching of allowlist entries (names, wildcards, presets) and holes (allowed local address:port)."""
+"""Parsing and matching of allowlist entries, and of holes: local address:port pairs that a guest may reach."""
 
 import difflib
 import re

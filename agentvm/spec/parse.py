@@ -113,7 +113,7 @@ def _check_and_clean_guests(guests: dict[str, Any]) -> dict[str, dict[str, Any]]
             )
         if name in RESERVED_NAMES:
             raise InputError(f"guests.{name}: agentvm uses this name itself", "choose another")
-        # Refuse an empty `egress` or `allow`: the user may mean "allow nothing", but would get the wider default.
+        # An empty key gets its default. Refuse that for these two, where the user may have meant "allow nothing".
         for key, nothing in (("egress", "`none` for no network"), ("allow", "`[]` for no name")):
             if _as_mapping(guests[name], f"guests.{name}").get(key, "left out") in _EMPTY:
                 raise InputError(f"guests.{name}.{key}: has no value", f"write {nothing}, or remove the key")

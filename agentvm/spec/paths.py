@@ -19,7 +19,7 @@ def split_copy(entry: str) -> tuple[str, PurePosixPath]:
     return source, PurePosixPath(*PurePosixPath(destination or source).parts[1:])
 
 
-def _read_copy(value: object) -> str:
+def _read_home_entry(value: object) -> str:
     if isinstance(value, dict) and "secure" not in value:
         raise v.BadValueError("is a set of keys, and not a path", _COPY_FIX)
     sides = [side.strip() for side in v.scalar_text(value).split(_ARROW)]
@@ -33,7 +33,7 @@ def _read_copy(value: object) -> str:
     return str(source) if source == destination else f"{source} {_ARROW} {destination}"
 
 
-Copy = Annotated[str, BeforeValidator(_read_copy)]
+Copy = Annotated[str, BeforeValidator(_read_home_entry)]
 
 
 MAX_MOUNTS = 8
@@ -70,7 +70,7 @@ class Mount(BaseModel, frozen=True, extra="forbid"):
 
     @property
     def place(self) -> PurePosixPath:
-        """The mount point in the guest. It is under /mnt because agentvm assumes that nothing in the home is shared."""
+        """The mount point in the guest. It is under /mnt, as agentvm assumes that no file in ~ is the workstation's."""
         return PurePosixPath("/mnt", self.name)
 
     @property

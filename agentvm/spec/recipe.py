@@ -16,7 +16,7 @@ class Recipe(Section):
     scripts: str  # A digest of the files that are run or installed while the template is built.
     # A new field must default to None, which is left out of the digest, so that existing digests do not change.
     node: Download | None = None
-    patched: str | None = None  # When `agentvm update` last asked for OS updates. The time stands in for a version.
+    patched: str | None = None  # When `agentvm update` last asked for OS updates. A new time changes the digest.
 
     @property
     def digest(self) -> str:

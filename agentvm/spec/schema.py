@@ -24,7 +24,7 @@ _BOOLEAN_WORDS = ("true", "false", "yes", "no", "on", "off", "t", "f", "y", "n",
 # The real defaults of these keys depend on other keys (see `parse_stack`), so the schema shows no default for them.
 _DERIVED_KEYS = ("dns", "egress", "allow")
 _NEVER_EMPTY_KEYS = ("egress", "allow")
-# The only keys that the schema requires. Other required fields are filled in by `parse_stack`, or depend on the host.
+# Users must write these keys. The models require more, but `parse_stack` fills those in, or only some hosts need them.
 _REQUIRED_KEYS = ("config", "url", "checksum", "path", "source")
 
 _Secret = Annotated[object, WithJsonSchema({"type": "object", "required": ["secure"]})]
@@ -56,7 +56,7 @@ class StackDocument(Section):
 
 
 class _Generator(GenerateJsonSchema):
-    """Widens pydantic's schemas for the basic types to the spellings that `values` accepts."""
+    """Generates a schema that allows every spelling that agentvm accepts, such as `yes` for a boolean."""
 
     def str_schema(self, schema: core_schema.StringSchema) -> Schema:
         return dict(SCALAR)
@@ -90,7 +90,7 @@ class _Generator(GenerateJsonSchema):
         return {"anyOf": [mapping, SCALAR]} if schema["cls"] is Mount else mapping
 
     def _key_schema(self, name: str, value: Schema) -> Schema:
-        """Return one key's schema. Most keys may be left empty, and an empty or derived default is not shown."""
+        """Return a key's schema. Most keys may be empty. A default is hidden if empty or dependent on other keys."""
         key = {"description": value.pop("description")}
         if (default := value.pop("default", None)) not in (None, "", []) and name not in _DERIVED_KEYS:
             key["default"] = default

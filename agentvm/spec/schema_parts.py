@@ -7,7 +7,7 @@ from pydantic import GetJsonSchemaHandler, WithJsonSchema
 
 Schema = dict[str, Any]
 
-SCALAR: Schema = {"type": ["string", "number", "boolean"]}  # YAML editors read an unquoted 22 or true as non-text.
+SCALAR: Schema = {"type": ["string", "number", "boolean"]}  # To an editor, an unquoted 22 or true is not a string.
 EMPTY: Schema = {"enum": [None, ""]}
 
 

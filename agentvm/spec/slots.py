@@ -1,7 +1,7 @@
 """The addresses behind the gateway, and the assignment of guests to slots (numbered links to the gateway).
 
-The addresses are in 198.18.0.0/15, which is reserved for benchmarks, so real networks do not use it. Some clients
-refuse a public name that resolves to a private address, but they do not count this range as private.
+The addresses are in 198.18.0.0/15, which is reserved for benchmarks, so real networks do not use it. A private range
+would not do: guests resolve public host names to the gateway, and some programs refuse a private address for those.
 """
 
 from collections.abc import Mapping
@@ -10,10 +10,10 @@ from ipaddress import IPv4Address, IPv4Network
 
 from agentvm.errors import InputError
 
-MAX_SLOTS = 30  # Proxmox allows a VM 32 NICs.
+MAX_SLOTS = 30  # The gateway needs a NIC for each slot, and Proxmox allows a VM 32 NICs.
 
 SERVICES = IPv4Network("198.18.0.0/16")  # Every address in this range belongs to the gateway.
-SERVICE = SERVICES[1]  # In a guest, every name resolves to this address, except git hosts such as github.com.
+SERVICE = SERVICES[1]  # Guests resolve host names to this address. Git hosts get one of FORGE_ADDRESSES instead.
 FORGE_ADDRESSES = IPv4Network("198.18.1.0/24")
 LINKS = IPv4Network("198.19.0.0/16")
 API_PORT = 8080

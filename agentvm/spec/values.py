@@ -140,14 +140,14 @@ def _is_host(host: str) -> bool:
     try:
         ip_address(host)
     except ValueError:
-        # A host without letters is a mistyped IP address. Taken as a name, it would be left out of the local ranges.
+        # Require a letter: a mistyped IP address must not pass as a name, since only addresses get blocked as local.
         return bool(re.fullmatch(r"[a-z0-9._-]{1,253}", host) and re.search(r"[a-z]", host))
     return "%" not in host
 
 
 def _read_endpoint(value: object) -> str:
     """Normalize a Proxmox endpoint, which may be any URL of the web interface copied from a browser."""
-    # Strip only the web interface's `#v1:...` fragment. Any other `#` may be in a password, which is refused below.
+    # Cut only at the web interface's `#v1:...`. Cutting at a `#` in a password would hide the `@` from the check below.
     text, *view = re.split(r"/#v\d+:", scalar_text(value), maxsplit=1)
     fix = "write the address of the web interface, such as https://192.168.1.10:8006"
     if "@" in text:
@@ -232,7 +232,7 @@ Checksum = Annotated[
         "a checksum",
         "write sha256: or sha512:, then the publisher's hexadecimal digest",
     ),
-    WithJsonSchema(schema_parts.SCALAR),  # Editors use JavaScript's regular expressions, which have no (?i).
+    WithJsonSchema(schema_parts.SCALAR),  # Keep the pattern out of the schema: editors' regexes have no (?i).
 ]
 
 

@@ -98,7 +98,7 @@ def read_dollars(value: object) -> float:
 def read_prompt(value: object) -> str:
     if isinstance(value, dict):
         raise BadValueError("has a colon, and so reads as a key", "put it in quotes")
-    # Python decodes invalid UTF-8 in a command-line argument as lone surrogates.
+    # \ud800-\udfff catches invalid UTF-8 in a command-line argument, which Python decodes to those code points.
     if not (text := scalar_text(value)) or re.search("[\0\ud800-\udfff]", text):
         raise BadValueError("is empty, or is not text", "say what the agent is to do")
     if len(text) > MAX_PROMPT_LENGTH:
@@ -115,7 +115,7 @@ def _validate_variables(variables: dict[str, str]) -> dict[str, str]:
     return variables
 
 
-def _read_variable(value: object) -> str:
+def _read_variable_value(value: object) -> str:
     text = "" if value is None else read_verbatim(value)
     if "\0" in text:
         raise BadValueError("has a NUL character", "remove it")
@@ -146,7 +146,7 @@ Author = Annotated[
     str, must_match(r"[^<>\x00-\x1f]{1,100} <[^<>\s]{1,200}>", "an author", "write it like `Name <me@example.org>`")
 ]
 Variables = Annotated[
-    dict[str, Annotated[str, BeforeValidator(_read_variable)]],
+    dict[str, Annotated[str, BeforeValidator(_read_variable_value)]],
     BeforeValidator(_require_mapping),
     AfterValidator(_validate_variables),
 ]

@@ -23,7 +23,7 @@ _ADDRESS_FIX = "write an address, a network such as 10.0.0.0/8, or a range such 
 
 
 class Cidr(NamedTuple):
-    """The network in an alias or IP set entry. Proxmox's parser checks neither its host bits nor its prefix length."""
+    """The network in an alias or IP set entry. As in Proxmox, it may have host bits set or too long a prefix."""
 
     family: Family
     address: int

@@ -30,7 +30,7 @@ class LinkFilter:
 
 
 def _compile_link(cluster: ParsedFile, guest: ParsedFile, nic: str, problems: list[Problem]) -> LinkFilter | Problem:
-    """Return the NIC's ebtables chain, or a Problem that says why Proxmox creates none."""
+    """Return the NIC's link-layer filter (ebtables chain), or a Problem that says why Proxmox creates none."""
     ebtables = cluster.option("ebtables", "1")
     if ebtables.value == "0":
         return Problem("misread-line", ebtables.line, "`ebtables` is 0 in the datacenter", "set `ebtables: 1`")
@@ -63,7 +63,8 @@ _OPTION_DEFAULTS = {
     "policy_in": "DROP",
     "policy_out": "ACCEPT",
 }
-_PAST_TIMESTAMP = 1_700_000_000  # Proxmox reads an `enable` above 1 as an expiry time. Up to this, it has expired.
+# Proxmox reads an `enable` above 1 as the Unix time at which the firewall turns off. This time is known to be past.
+_PAST_TIMESTAMP = 1_700_000_000
 _RATE_LIMIT = re.compile(
     r"(enable=)?(0|1|on|off|yes|no|true|false)|rate=[1-9][0-9]{0,3}/(second|minute|hour|day)|burst=(0|[1-9][0-9]{0,3})"
 )
@@ -85,7 +86,7 @@ class NicFirewall:
 
     @property
     def uses_firewall_bridge(self) -> bool:
-        """Whether the NIC's packets cross a firewall bridge, where the datacenter's own filters apply."""
+        """Whether Proxmox puts the NIC behind an extra bridge, where datacenter filters like the blacklist apply."""
         return self.datacenter_enabled and self.nic.firewall
 
 
@@ -107,7 +108,7 @@ def compile_firewall(cluster: FwText, guest: FwText, nics: Mapping[str, str]) ->
 
 
 class _AbortedError(Exception):
-    """Proxmox stops compiling the VM for one address family, so this NIC and all later ones get no chains."""
+    """Raised where Proxmox gives up on a VM's IPv4 or IPv6 rules, leaving this NIC and all later ones unfiltered."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -122,8 +123,8 @@ class _Compiler:
         self._guest_off = _why_disabled(guest, "the guest's")
 
     def compile(self) -> VmFirewall:
-        chains = {family: self._for_each_nic(partial(self._compile_chains, family)) for family in FAMILIES}
-        links = self._for_each_nic(lambda nic: _compile_link(self._cluster, self._guest, nic.name, self._problems))
+        chains = {family: self._compile_each_nic(partial(self._compile_chains, family)) for family in FAMILIES}
+        links = self._compile_each_nic(lambda nic: _compile_link(self._cluster, self._guest, nic.name, self._problems))
         problems = tuple(dict.fromkeys(self._problems))
         load_failure = next((problem for problem in problems if problem.kind == "halts-update"), None)
         nics = {
@@ -146,8 +147,8 @@ class _Compiler:
         unflagged = None if nic.firewall else Problem("unfiltered", nic.line, cause, fix)
         return self._datacenter_off or unflagged or self._guest_off
 
-    def _for_each_nic(self, compile_nic: Callable[[NicConfig], T | Problem]) -> dict[str, T | Problem]:
-        """Compile each filtered NIC in order. As in Proxmox, the first failure also applies to all later NICs."""
+    def _compile_each_nic(self, compile_nic: Callable[[NicConfig], T | Problem]) -> dict[str, T | Problem]:
+        """Compile each filtered NIC in order. As in Proxmox, once one fails, all later ones get its Problem too."""
         compiled: dict[str, T | Problem] = {}
         failure = None
         for nic in self._nics:

@@ -10,7 +10,7 @@ from agentvm.policy.evaluator.tables import Family
 
 class OptionValue(NamedTuple):
     value: str
-    # The line that set the option. If none did: a line that tried but that Proxmox skipped, or the [OPTIONS] header.
+    # The line that sets the option, even if Proxmox skipped it and uses the default. Otherwise the [OPTIONS] header.
     line: Line
     explanation: str
 
@@ -67,7 +67,7 @@ class LookupScope(NamedTuple):
     guest: ParsedFile | None
 
     def files(self, prefix: str | None = None) -> list[ParsedFile]:
-        """Return the files to search for a name, in order. `prefix` is its `guest`, `dc` or `sdn` scope, if any."""
+        """Return the files to search for an alias or set, in order. For the name `dc/office`, `prefix` is `dc`."""
         files = {"guest": self.guest, "dc": self.cluster}
         return [file for name, file in files.items() if file and prefix in (None, name)]
 

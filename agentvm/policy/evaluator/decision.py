@@ -23,13 +23,13 @@ _UNSPECIFIED = ip_address("0.0.0.0")
 _DHCP_PORTS = {4: (68, 67), 6: (546, 547)}  # Each pair is the client's port and the server's port.
 _ROUTER_ADVERT = 134
 _NDP_TYPES = (133, 134, 135, 136)
-# Conntrack drops ICMP that belongs to no known flow, except for these types: requests and IPv6 discovery.
+# The ICMP types that connection tracking allows outside a known connection: requests, and IPv6 discovery messages.
 _ICMP_VALID_WITHOUT_FLOW = {4: (8, 13, 15, 17), 6: (128, 139, 130, 131, 132, *_NDP_TYPES, 143, 151, 152)}
 
 
 class Decision(NamedTuple):
     verdict: Verdict
-    line: Line | None  # None if the verdict comes from a fixed filter of Proxmox's, and not from a line of a file.
+    line: Line | None  # The line that decided, or None if a filter that is built into Proxmox decided.
     reason: str
 
 
@@ -105,7 +105,7 @@ def _apply_options(firewall: NicFirewall, packet: Packet) -> Decision | None:
 
 def _apply_rules(rules: Iterable[KernelRule], packet: Packet) -> Decision | None:
     for rule in rules:
-        if not _transport_matches(rule, packet):
+        if not _protocol_and_ports_match(rule, packet):
             continue
         matches = (_matches_address(rule.source, packet.src), _matches_address(rule.dest, packet.dst))
         if False in matches:
@@ -113,7 +113,7 @@ def _apply_rules(rules: Iterable[KernelRule], packet: Packet) -> Decision | None
         if None in matches:
             return Decision("unknown", rule.line, "the rule names a set that the node fills in")
         if rule.action == "REJECT":
-            return _reject(packet, rule.line, "the first rule that matches")
+            return _reject_or_drop(packet, rule.line, "the first rule that matches")
         return Decision("ACCEPT" if rule.action == "ACCEPT" else "DROP", rule.line, "the first rule that matches")
     return None
 
@@ -128,7 +128,7 @@ def _apply_default_policy(policy: OptionValue, packet: Packet) -> Decision:
         return Decision("DROP", policy.line, reason)
     if packet.dst.is_multicast or _is_upnp_or_dns_reply(packet):
         return Decision("DROP", policy.line, f"{reason}; REJECT answers no multicast, UPnP or stray DNS reply")
-    return _reject(packet, policy.line, reason)
+    return _reject_or_drop(packet, policy.line, reason)
 
 
 def _is_upnp_or_dns_reply(packet: Packet) -> bool:
@@ -136,13 +136,13 @@ def _is_upnp_or_dns_reply(packet: Packet) -> bool:
     return packet.protocol == UDP and not is_smb and (packet.dport == 1900 or packet.sport == 53)
 
 
-def _reject(packet: Packet, line: Line, reason: str) -> Decision:
+def _reject_or_drop(packet: Packet, line: Line, reason: str) -> Decision:
     if packet.is_icmp or packet.dst in (_BROADCAST, _UNSPECIFIED) or (packet.family == 4 and packet.src.is_multicast):
         return Decision("DROP", line, f"{reason}; REJECT answers no ICMP and no broadcast")
     return Decision("REJECT", line, reason)
 
 
-def _transport_matches(rule: KernelRule, packet: Packet) -> bool:
+def _protocol_and_ports_match(rule: KernelRule, packet: Packet) -> bool:
     return (
         rule.protocol in (None, packet.protocol)
         and (rule.sports is None or _in_intervals(packet.sport, rule.sports))

@@ -33,7 +33,7 @@ _ANY_ICMP = 255  # iptables treats this ICMP type as a wildcard, but ip6tables d
 
 @dataclass(frozen=True, eq=False)
 class IpSet:
-    """An IP set as the kernel holds it. Of the entries that cover an address, the narrowest decides membership."""
+    """An IP set as the kernel holds it. The narrowest entry that covers an address includes or excludes it."""
 
     line: Line
     # Maps each network, as (first address, prefix length), to True if it is included, or False if excluded with `!`.
@@ -47,7 +47,7 @@ _Entries = dict[Cidr, tuple[bool, Line]]  # For each network: whether it is a me
 
 
 def compile_sets(scope: LookupScope, nics: Iterable[NicConfig], problems: list[Problem]) -> SetsByName:
-    """Return every IP set, keyed by file and name. Proxmox loads unused sets too, so an error in one fails the load."""
+    """Return every IP set by file and name. Unused sets count too: an error in any set halts the firewall update."""
     cluster, guest = scope
     implied = {("guest", f"ipfilter-{nic.name}"): _link_local_entries(nic) for nic in nics if nic.firewall}
     node_network = cluster.aliases.get("local_network")
@@ -61,7 +61,7 @@ def compile_sets(scope: LookupScope, nics: Iterable[NicConfig], problems: list[P
             members = _resolve_entries(parsed, file_scope, problems)
             members |= {cidr: (is_member, parsed.line) for cidr, is_member in implied.get(key, ())}
             incomplete = key == ("cluster", "management") and not node_network
-            sets[key] = IpSet(parsed.line, _load_entries(members, problems), incomplete)
+            sets[key] = IpSet(parsed.line, _build_kernel_networks(members, problems), incomplete)
     return sets
 
 
@@ -92,7 +92,7 @@ def _resolve_entries(parsed: ParsedSet, scope: LookupScope, problems: list[Probl
     return members
 
 
-def _load_entries(members: _Entries, problems: list[Problem]) -> dict[Family, dict[tuple[int, int], bool]]:
+def _build_kernel_networks(members: _Entries, problems: list[Problem]) -> dict[Family, dict[tuple[int, int], bool]]:
     networks: dict[Family, dict[tuple[int, int], bool]] = {family: {} for family in FAMILIES}
     for cidr, (is_member, line) in members.items():
         try:
@@ -125,13 +125,13 @@ def compile_rule(rule: ParsedRule, family: Family, scope: LookupScope, sets: Set
     if rule.family not in (None, family):
         return []
     expansions = expand_macro(rule, family)
-    # Validate all of the macro's rules before loading any, as Proxmox does, so its errors win over those of iptables.
+    # Proxmox validates all of a macro's rules before iptables sees any, so look for Proxmox's errors first.
     for params in expansions:
-        _validate_expansion(params, rule.line, scope, sets)
-    return [_load_expansion(rule, params, family, scope, sets) for params in expansions]
+        _validate_expanded_rule(params, rule.line, scope, sets)
+    return [_build_kernel_rule(rule, params, family, scope, sets) for params in expansions]
 
 
-def _validate_expansion(params: dict[str, str], line: Line, scope: LookupScope, sets: SetsByName) -> None:
+def _validate_expanded_rule(params: dict[str, str], line: Line, scope: LookupScope, sets: SetsByName) -> None:
     for text in (params.get("source", ""), params.get("dest", "")):
         if text.startswith("+"):
             _resolve_set(text, line, scope, sets)
@@ -150,7 +150,7 @@ def _validate_expansion(params: dict[str, str], line: Line, scope: LookupScope, 
         raise SkippedLineError(f"{proto} has no ICMP types", "drop -icmp-type")
 
 
-def _load_expansion(
+def _build_kernel_rule(
     rule: ParsedRule, params: dict[str, str], family: Family, scope: LookupScope, sets: SetsByName
 ) -> KernelRule:
     source, dest = (_resolve_peer(params.get(side, "0"), rule.line, family, scope, sets) for side in ("source", "dest"))

@@ -8,7 +8,7 @@ FwText = str | bytes
 
 ProblemKind = Literal[
     "unfiltered",  # None of the guest's rules is in force.
-    "halts-update",  # Proxmox compiles the line, but the kernel may refuse to load it.
+    "halts-update",  # The kernel may refuse the line, which stops all firewall updates on the Proxmox node.
     "crlf",
     "bom",
     "trailing-comment",
@@ -92,7 +92,7 @@ def parse_digits(digits: str) -> int:
 
 
 def parse_decimal(digits: str) -> int:
-    """Convert digits bound for iptables or ipset. Raise on a leading zero, which they read as octal or refuse."""
+    """Parse a number that Proxmox passes to iptables or ipset. Raise on a leading zero: they misread or refuse it."""
     if len(digits) > 1 and digits.startswith("0"):
         raise UnloadableError(
             f"iptables or ipset takes {quote(digits)} for octal, or refuses it", "drop the leading zero"

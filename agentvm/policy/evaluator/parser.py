@@ -71,8 +71,8 @@ class _FileParser:
     def __init__(self, config: ParsedFile, scope: LookupScope) -> None:
         self._config = config
         self._scope = scope
-        self._parse_line: Callable[[Line], None] = _skip_outside_section
-        # Why the current section's header was skipped, if it was. Lines that fail below it get no report of their own.
+        self._parse_line: Callable[[Line], None] = _refuse_line_outside_section
+        # Set if Proxmox skipped this section's header. Bad lines below the header are blamed on it, and not reported.
         self._header_problem: Problem | None = None
 
     def read(self, text: FwText) -> None:
@@ -92,7 +92,7 @@ class _FileParser:
         else:
             problem = _diagnose(line, error)
             self._config.problems.append(problem)
-        if is_header or self._parse_line is _skip_outside_section:
+        if is_header or self._parse_line is _refuse_line_outside_section:
             self._header_problem = problem
         intended_option = line.raw.partition(":")[0].strip(WHITESPACE).lower()
         if intended_option in _OPTION_VALUES[line.file]:
@@ -117,7 +117,7 @@ class _FileParser:
     def _start_named_section(self, line: Line, kind: str, name: str) -> None:
         max_length = MAX_GROUP_NAME_LENGTH if kind == "group" else MAX_NAME_LENGTH
         if not re.fullmatch(NAME, name) or len(name) > max_length:
-            self._parse_line = _skip_outside_section
+            self._parse_line = _refuse_line_outside_section
             raise SkippedLineError(
                 f"{quote(name)} is not a valid name", f"use a letter, then 1 to {max_length - 1} of a-z 0-9 - _"
             )
@@ -173,12 +173,12 @@ class _FileParser:
                 raise SkippedLineError(f"the set already has {quote(text)}", "keep one of the two")
             valid = True
         finally:
-            # Record even an invalid entry: Proxmox leaves it out of the IP set, but still uses it for the ARP filter.
+            # Keep an invalid entry too: Proxmox omits it from the IP set, but still reads it to build the ARP filter.
             entries.append(SetEntry(line, text, cidr, nomatch, valid))
             seen.add(text)
 
 
-def _skip_outside_section(line: Line) -> None:
+def _refuse_line_outside_section(line: Line) -> None:
     raise SkippedLineError("it is in no section", "put a header such as [OPTIONS] or [RULES] above it")
 
 

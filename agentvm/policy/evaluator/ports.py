@@ -38,7 +38,7 @@ def load_ports(text: str, protocol: int) -> tuple[Interval, ...]:
     in_list = len(items) > 1
     if protocol == tables.UDPLITE and not in_list:
         raise UnloadableError("iptables matches udplite ports only in a list", "write the port twice, as in 5,5")
-    if len(items) + text.count(":") > _MAX_PORTS:  # Unlike Proxmox, iptables counts named ports too.
+    if len(items) + text.count(":") > _MAX_PORTS:  # Proxmox's count left out names such as `ssh`; iptables' does not.
         raise UnloadableError(*_TOO_MANY_PORTS)
     return tuple(_load_port_range(item, tables.PORT_PROTOCOLS[protocol], in_list) for item in items)
 
@@ -50,7 +50,7 @@ def _load_port_range(item: str, protocol: str, in_list: bool) -> Interval:
             raise UnloadableError(f"iptables refuses the range {quote(item)} in a list", f"write {first}")
         return first, last
     service = tables.services()[item]
-    # For a single UDP port, iptables accepts a service name of any protocol.
+    # The service must exist for this protocol, except that iptables takes any service name as a rule's only UDP port.
     if protocol not in service.protocols and (in_list or protocol != "udp"):
         raise UnloadableError(f"iptables knows no {protocol} service {quote(item)}", f"write {service.port}")
     return service.port, service.port

@@ -121,7 +121,7 @@ def _validate_protocol_and_ports(given: dict[str, str]) -> None:
 def _peer_family(text: str, scope: LookupScope) -> Family | None:
     """Validate a -source or -dest, and return its address family if it has one.
 
-    An alias or set may be in either .fw file. Proxmox checks that its `guest/` or `dc/` prefix fits only on compiling.
+    An alias or set passes if either .fw file defines it. Proxmox checks a `guest/` or `dc/` prefix later, on compiling.
     """
     alias = ALIAS_REFERENCE.fullmatch(text)
     if not alias and not text.startswith("+"):

@@ -17,7 +17,7 @@ from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, ALL_PORTS, PacketSet
 
 Stage = Literal["unfiltered", "dhcp", "ndp", "rule", "policy", "unknown"]
 
-# Overlapping rules can split a packet set into very many pieces. After this many comparisons, the result is `unknown`.
+# Overlapping rules can split a packet set into many patterns. After comparing this many pairs, report `unknown`.
 MAX_COMPARISONS = 2_000_000
 
 _ICMP_INVALID_WITHOUT_FLOW = {
@@ -30,7 +30,7 @@ _MULTICAST_AND_BROADCAST = address_set(["224.0.0.0/4", "255.255.255.255"], 4)
 
 @dataclass(frozen=True)
 class AcceptedTraffic:
-    """The packets that one line of a .fw file accepts. A `stage` of "unknown" means that acceptance is uncertain."""
+    """The packets that one line of a .fw file accepts. If `stage` is "unknown", they may or may not get through."""
 
     stage: Stage
     family: Family
@@ -41,7 +41,7 @@ class AcceptedTraffic:
 
 @dataclass(frozen=True)
 class _Filter:
-    stage: Stage | None  # None means that the filter drops or rejects the packets.
+    stage: Stage | None  # The part of the firewall that accepts `packets`, or None if they are dropped or rejected.
     packets: PacketSet
     line: Line
     reason: str = ""
@@ -61,7 +61,7 @@ def accepted_packets(firewall: NicFirewall, direction: Direction) -> PacketSet:
 
 
 def all_packets(found: Iterable[AcceptedTraffic]) -> PacketSet:
-    """Merge items from a single call of `accepted_traffic` into one set. Items from different calls could overlap."""
+    """Merge the items into one set. They must not overlap, so take them all from one call of `accepted_traffic`."""
     return PacketSet(tuple(pattern for traffic in found for pattern in traffic.packets.patterns))
 
 

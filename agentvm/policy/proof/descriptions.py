@@ -20,7 +20,7 @@ _EXAMPLE_RANGES = ("192.168.0.0/16", "10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/
 def describe(packets: PacketSet, direction: Direction, limit: int = 4) -> list[str]:
     """Describe the packets in phrases that each name a remote address and a service: "192.168.1.30 tcp/11434".
 
-    Phrases that would be identical also name the guest's address. Lists in a phrase are cut after `limit` entries.
+    If two phrases would be the same, each also gets the guest's own address. Lists are cut after `limit` entries.
     """
     patterns = packets.compact().patterns
     phrases = [_describe_pattern(pattern, direction, limit) for pattern in patterns]
@@ -54,7 +54,7 @@ def example_packet(packets: PacketSet, direction: Direction) -> Packet | None:
     """Return the most ordinary-looking packet in the set, or None if the set is empty."""
     if not packets:
         return None
-    family, fields = min(packets.patterns, key=_example_rank)
+    family, fields = min(packets.patterns, key=_ordinary_first_sort_key)
     protocol = _pick_value(fields.protocol, (tables.TCP, tables.UDP, tables.ICMP[family]))
     src = _pick_address(fields.src, family, _EXAMPLE_GUESTS if direction == "out" else _EXAMPLE_PEERS)
     dst = _pick_address(fields.dst, family, _EXAMPLE_PEERS if direction == "out" else _EXAMPLE_GUESTS)
@@ -71,7 +71,7 @@ def example_ipv4_address(addresses: IntervalSet) -> str:
     return str(_pick_address(addresses, 4, _EXAMPLE_PEERS))
 
 
-def _example_rank(pattern: PacketPattern) -> tuple[object, ...]:
+def _ordinary_first_sort_key(pattern: PacketPattern) -> tuple[object, ...]:
     protocols, sports = pattern.fields.protocol, pattern.fields.sport
     return pattern.family, tables.TCP not in protocols, tables.UDP not in protocols, DEFAULT_SPORT not in sports
 

@@ -43,7 +43,7 @@ def audit(
     ordered = sorted(distinct.values(), key=lambda f: (f.kind != "unfiltered", f.line.file, f.line.number))
 
     notes = {"exception", "inbound-service", "idle-accept"}
-    # Only a hand edit can block VLAN-tagged frames (Proxmox's API cannot), so if nothing else fails they are a note.
+    # Proxmox's API cannot block VLAN-tagged frames (only a hand edit can), so they alone do not fail the audit.
     if all(finding.kind in (*notes, "tagged-frames") for finding in ordered):
         notes.add("tagged-frames")
     return AuditReport(tuple(f for f in ordered if f.kind not in notes), tuple(f for f in ordered if f.kind in notes))
@@ -93,7 +93,7 @@ def _misleading_set_references(rule: ParsedRule, scope: LookupScope) -> Iterator
 
 
 def _guess_intended_packets(line: Line, firewall: VmFirewall) -> tuple[Direction, PacketSet]:
-    """Guess which packets a faulty line was meant to match. The guess only picks the example packet in the report."""
+    """Guess which packets a faulty line was meant to match. The guess affects only the report's example packet."""
     words = line.raw[:_MAX_SCANNED_LINE_LENGTH].partition("#")[0].lower().replace(",", " ").split()
     direction: Direction = "in" if words[:1] in (["in"], ["policy_in:"]) else "out"
     networks = [network for word in words for network in _networks_named_by(word, firewall)]

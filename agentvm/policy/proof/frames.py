@@ -52,7 +52,7 @@ def forged_mac(firewall: NicFirewall) -> LinkLeak | None:
 
 
 def tagged_frames(firewall: NicFirewall) -> LinkLeak | None:
-    # The example uses VLAN tag 0, which means the bridge port's own VLAN: a VLAN-aware bridge may drop other tags.
+    # A VLAN-aware bridge may drop other tags, so the example uses tag 0, which means the guest's own VLAN.
     link, packet = firewall.link, Packet("out", _EXAMPLE_GUEST, _EXAMPLE_NEIGHBOUR, TCP, 8006, vlan=0)
     if isinstance(link, Problem):
         return LinkLeak(link.line, link.cause, link.fix, packet)

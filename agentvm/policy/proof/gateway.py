@@ -1,7 +1,7 @@
 """Checks that the gateway's rendered files allow nothing that the stack does not declare.
 
-The proxy's .acl files are checked completely. In haproxy.cfg and filter.nft, only the lines that depend on the stack
-or use the local address ranges are checked.
+The proxy's .acl files are checked completely. Of its haproxy.cfg and the firewall's filter.nft, only the lines that
+depend on the stack or use the local address ranges are checked.
 """
 
 import re
@@ -23,12 +23,12 @@ _LOCAL_REFUSAL = re.compile(r"(reject|deny\b.*) if \{ var\(txn\.address\) -m ip 
 
 
 def gateway_breaches(stack: Stack, files: Files, local: IntervalSet) -> Iterator[Breach]:
-    yield from _check_local_addresses(files, local)
+    yield from _check_local_addresses_refused(files, local)
     for check in (_check_proxy_lists, _check_guest_addresses, _check_inbound):
         yield from check(stack, files)
 
 
-def _check_local_addresses(files: Files, local: IntervalSet) -> Iterator[Breach]:
+def _check_local_addresses_refused(files: Files, local: IntervalSet) -> Iterator[Breach]:
     if missed := local - address_set(files["local.acl"].split(), 4):
         yield _local_relay_breach(f"local.acl lacks {describe_addresses(missed, 4)}", missed, 443)
     if inside := local & address_set(files["forges.acl"].split(), 4):
@@ -71,7 +71,7 @@ def _is_declared(guest: Guest, file: str, target: str) -> bool:
         return guest.egress == "internet"
     if file == "exact.acl":
         return bool(names.entries_allowing(guest.allow, target))
-    # A suffix without a leading dot would match evilexample.org as well as example.org.
+    # The proxy matches endings.acl by suffix, so without a leading dot, example.org would allow evilexample.org.
     return target.startswith(".") and bool(names.entries_allowing(guest.allow, f"*{target}"))
 
 

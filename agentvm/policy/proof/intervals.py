@@ -80,9 +80,9 @@ def address_set(networks: Iterable[NetworkLike], family: Family) -> IntervalSet:
 
 
 def ipset_members(ipset: IpSet, family: Family) -> IntervalSet:
-    """Return the addresses in an IPSET. Where entries are nested, the innermost one decides membership."""
+    """Return the addresses in an IPSET. The narrowest entry that covers an address includes or excludes it."""
     intervals: list[tuple[int, int]] = []
-    enclosing: list[tuple[int, bool]] = []  # For each entry that covers `position`: its end, and whether it includes.
+    enclosing: list[tuple[int, bool]] = []  # (end, is_member) of each entry around `position`, outermost first.
     position = 0
 
     def advance(to: int) -> None:

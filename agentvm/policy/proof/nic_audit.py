@@ -47,7 +47,7 @@ class AuditReport:
 # The Teredo and 6to4 ranges do not count as public, because they can tunnel to a local IPv4 address.
 _PUBLIC_IPV6 = address_set(["2000::/3"], 6) - address_set(["2001::/32", "2002::/16"], 6)
 _EXAMPLE_NEIGHBOURS = ("192.168.1.50", "fd00::50")
-_MAX_HAND_PICKED_ADDRESSES = 64  # A rule or set with at most this many addresses is taken to list each on purpose.
+_MAX_HAND_PICKED_ADDRESSES = 64  # The audit assumes that a list this short names single hosts, not a whole network.
 # No local network has this many addresses, so a rule that matches more is treated as open to everyone.
 _MAX_SITE_ADDRESSES = {4: 1 << 25, 6: 1 << 122}
 _EXCEPTION_COMMENT = re.compile(r"#\s*exception\b", re.IGNORECASE)
@@ -147,7 +147,7 @@ def _classify_outbound(traffic: AcceptedTraffic, found: PacketSet) -> tuple[str,
     reached = summarize(found, "out", limit=12)
     dns = union(packets(protocol=protocol, dport=IntervalSet.from_values(53)) for protocol in (TCP, UDP))
     few = sum(pattern.fields.dst.size for pattern in found.compact().patterns) <= _MAX_HAND_PICKED_ADDRESSES
-    declared = _EXCEPTION_COMMENT.search(traffic.line.raw) and not _is_wider_than_a_site(traffic, "out")
+    declared = _EXCEPTION_COMMENT.search(traffic.line.raw) and not _is_wider_than_any_lan(traffic, "out")
     if declared or (few and not found - dns):
         return "exception", f"the guest reaches the local {reached}", "remove the rule if that is not meant"
     fix = "remove the rule, or end it with `# exception` if it is meant" if few else _LOCAL_FIXES[traffic.family]
@@ -157,13 +157,13 @@ def _classify_outbound(traffic: AcceptedTraffic, found: PacketSet) -> tuple[str,
 def _classify_inbound(traffic: AcceptedTraffic, found: PacketSet) -> tuple[str, str, str]:
     message = f"the guest admits {summarize(found, 'in')}"
     declared = _EXCEPTION_COMMENT.search(traffic.line.raw)
-    if _is_wider_than_a_site(traffic, "in") and not declared:
+    if _is_wider_than_any_lan(traffic, "in") and not declared:
         return "inbound", message, "give the rule a `-source` with the workstation's address"
     if any(pattern.fields.dport == ALL_PORTS for pattern in found.patterns) and not declared:
         return "inbound", message, "give the rule a protocol and a `-dport`"
     return "inbound-service", message, "remove the rule if that is not meant"
 
 
-def _is_wider_than_a_site(traffic: AcceptedTraffic, direction: Direction) -> bool:
+def _is_wider_than_any_lan(traffic: AcceptedTraffic, direction: Direction) -> bool:
     fields = (pattern.fields.dst if direction == "out" else pattern.fields.src for pattern in traffic.packets.patterns)
     return any(side.size > _MAX_SITE_ADDRESSES[traffic.family] for side in fields)

@@ -16,8 +16,8 @@ ALL_ADDRESSES = {family: IntervalSet.from_pairs([(0, 2 ** BITS[family] - 1)]) fo
 class HeaderFields(NamedTuple):
     """The values allowed in each packet header field. `PacketPattern.without` splits a pattern in this field order.
 
-    `protocol` must come first: ports are then narrowed only for protocols that have ports, so every non-empty pattern
-    matches a real packet.
+    `protocol` must come first, so that protocols without ports are split off before the ports are split. Otherwise a
+    pattern could describe packets that do not exist, such as GRE to port 22.
     """
 
     protocol: IntervalSet
@@ -107,7 +107,7 @@ def packets(
 ) -> PacketSet:
     """Return the packets with these header values, where an omitted field matches anything.
 
-    A caller that gives an address must also give `family`, and one that gives a port must also give `protocol`.
+    `src` and `dst` require `family`, and `sport` and `dport` require `protocol`.
     """
     protocols = ALL_PROTOCOLS if protocol is None else IntervalSet.from_values(protocol)
     patterns = []

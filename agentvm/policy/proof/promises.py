@@ -1,4 +1,4 @@
-"""The proof that one VM reaches nothing local (promise 1) and admits only declared traffic (promise 2)."""
+"""Proving security promises 1 (a VM reaches no local address) and 2 (only declared traffic reaches the VM)."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from agentvm.policy.proof.packet_sets import PacketSet, packets, union
 
 @dataclass(frozen=True)
 class Service:
-    """A set of connections: those between the NIC and any of `peers`, to the given destination ports."""
+    """The connections between a VM's NIC and any address in `peers` whose destination port is in `ports`."""
 
     peers: Collection[NetworkLike]
     proto: Literal["tcp", "udp"]
@@ -75,7 +75,7 @@ def prove(
     nics: Mapping[str, str] | None = None,
     cluster: FwText = ENABLED_CLUSTER,
 ) -> list[Violation]:
-    """Return each way in which a VM's .fw text allows more than `expected` (by NIC). An empty list proves it safe.
+    """Return each way in which a VM's .fw text lets a NIC do more than `expected[nic]`. An empty list means safe.
 
     By default, the firewall is assumed to be enabled in the datacenter and on each NIC.
     """
