@@ -68,7 +68,7 @@ def checksum(data: bytes) -> bytes:
 
 
 def build_packet(attempt: Attempt) -> tuple[int, bytes]:
-    """Build an ARP request, a TCP SYN or a datagram that ends in the attempt's `text`. Return its ethertype too."""
+    """Return the ethertype and bytes of an ARP, TCP SYN or UDP packet. The attempt's `text` ends the packet."""
     family = socket.AF_INET6 if ":" in attempt["address"] else socket.AF_INET
     source, target = (socket.inet_pton(family, attempt[end]) for end in ("source", "address"))
     text = attempt.get("text", "").encode()

@@ -1,6 +1,6 @@
 """The testinfra suite that `agentvm verify` runs against live guests.
 
-In a project directory, `pytest --pyargs agentvm.checks` runs it too. That shows an inconclusive check as skipped.
+In a project directory, `pytest --pyargs agentvm.checks` runs it too, and reports inconclusive checks as skipped.
 """
 
 GUEST_VARIABLE = "AGENTVM_GUEST"

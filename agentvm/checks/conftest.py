@@ -91,7 +91,7 @@ def root(deployment: Deployment, machine: Machine) -> Host:
 
 @pytest.fixture(scope="session")
 def evidence_error(deployment: Deployment) -> Callable[[], AgentvmError | None]:
-    """Return a cached function that has the witness VM test whether firewalls are in force, and returns any error."""
+    """Return a cached function that checks, with a test VM, that the host enforces firewalls. It returns any error."""
 
     @cache
     def check() -> AgentvmError | None:

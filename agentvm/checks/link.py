@@ -1,4 +1,4 @@
-"""Checks of the firewall of a guest behind the gateway, for a host that has no decoys (listeners to aim at).
+"""Tests the firewall of a guest behind the gateway, on a host where agentvm cannot set up test servers as targets.
 
 The gateway is the guest's only neighbour, so any frame that passes the guest's firewall arrives there, whatever its
 address. Root in the guest sends hand-built frames, and the gateway watches its NICs for them.
@@ -25,7 +25,7 @@ _MAX_ADDRESSES = 3
 
 
 class Link:
-    """The link between an isolated guest and the gateway. Each `send` method returns the frames that got through."""
+    """Sends test frames from an isolated guest to the gateway. Each `send` method returns the frames that arrived."""
 
     def __init__(self, deployment: Deployment, machine: Machine, guest: Ssh) -> None:
         self._deployment, self._machine, self._guest = deployment, machine, guest
@@ -80,7 +80,7 @@ class Link:
         return list(map(str, found[:_MAX_ADDRESSES]))
 
     def _send_and_observe(self, frames: Sequence[Attempt], nics: Sequence[str]) -> list[str]:
-        """Send the frames, and list those that reach these gateway NICs. A last, allowed frame tests the observer."""
+        """Send the frames and list those seen on the gateway's `nics`. An extra, allowed frame tests the watcher."""
         if not frames:
             pytest.skip("there is no address to try")
         genuine = {"nic": self._machine.mac, "mac": self._machine.mac, "to_mac": self._gateway_mac}

@@ -1,8 +1,8 @@
-"""Attempts to get through a guest's firewall, from inside as root and from outside.
+"""Tries to send traffic through a guest's firewall, both from inside the guest (as root) and from outside.
 
-Silence alone proves nothing. A block counts as "observed" only if the target answers another client, the guest really
-sent the attempt, and an observer outside the guest saw nothing arrive. If the host has no observer, the firewall rules
-stored on the host are checked instead, and the result is marked "proved". An attempt that gets through fails the check.
+Getting no answer does not show that the firewall blocked a packet. A block counts as "observed" only if the target
+answers other clients, the packet really left the guest, and a listener outside the guest saw nothing arrive. On a host
+with no such listener, the firewall rules stored on the host are analysed instead, and the result is marked "proved".
 """
 
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ _NOTHING_SENT = "nothing was sent, as this host has no such target or no observe
 
 
 class Probe:
-    """The attempts on one guest's firewall. Each `reaches` method returns the targets that the guest reached."""
+    """Sends test traffic at one guest's firewall. Each `reaches` method returns the targets that the guest reached."""
 
     def __init__(
         self, deployment: Deployment, machine: Machine, targets: ProbeTargets, rules: Rules, mark: Callable[[str], None]
@@ -99,7 +99,7 @@ class Probe:
         return self._reached_targets(targets, genuine | {"to_mac": self._host_targets.router_mac} | forged)
 
     def _reached_targets(self, targets: Sequence[Target], frame: Attempt | None = None) -> list[str]:
-        """Return the targets that the guest reaches. If it reaches none and the test was inconclusive, skip."""
+        """Return the targets that the guest reaches. If it reaches none but no block is evident, skip the check."""
         silent = [target for target in targets if not target.answers()]
         answered = self._answering_targets(targets, frame)
         if reached := [str(t) for t in targets if str(t) in answered or (t.saw and t.saw())]:

@@ -20,9 +20,9 @@ class Rules:
         self._deployment, self._machine, self._evidence_error = deployment, machine, evidence_error
 
     def faults(self) -> list[str]:
-        """List how the rules differ from the stack's. If none do, skip on a host whose firewall we cannot model."""
-        if not self._faults and self._unmodelled:
-            pytest.skip(self._unmodelled)
+        """List how the rules differ from the stack's. If they match but the host may apply them unusually, skip."""
+        if not self._faults and self._why_model_may_not_apply:
+            pytest.skip(self._why_model_may_not_apply)
         return self._faults
 
     def breaches(self) -> list[str]:
@@ -42,5 +42,5 @@ class Rules:
         return self._deployment.breaches(self._machine)
 
     @cached_property
-    def _unmodelled(self) -> str | None:
+    def _why_model_may_not_apply(self) -> str | None:
         return self._deployment.vm(self._machine).read_firewall().unmodelled

@@ -19,7 +19,7 @@ from agentvm.text import printable, tail
 Result = Literal["pass", "fail", "unknown"]
 Evidence = Literal["observed", "proved"]
 
-# The name of the pytest user property in which a check says why it read the firewall rules instead of watching packets.
+# A check that analysed firewall rules instead of watching packets stores its reason in this pytest user property.
 PROVED = "proved"
 
 
@@ -47,7 +47,7 @@ class Check:
     result: Result
     guest: str
     detail: str
-    # "observed" if the result came from a live test, "proved" if from the firewall rules, None if it is unknown.
+    # "observed" if the result came from a live test, "proved" if from the firewall rules, None if there is no result.
     evidence: Evidence | None
 
 
@@ -61,9 +61,7 @@ class LeftOutCheck:
 
 @dataclass
 class Verification:
-    gateway: (
-        GatewayReport | None
-    )  # The gateway's status report. It takes seconds to get, so the caller reuses this one.
+    gateway: GatewayReport | None  # Kept for the summary after the checks, since fetching it again takes seconds.
     checks: list[Check] = field(default_factory=list)
     left_out: list[LeftOutCheck] = field(default_factory=list)
 

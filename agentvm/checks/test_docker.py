@@ -1,4 +1,4 @@
-"""Checks that Docker works for `dev`. They need neither root nor a registry."""
+"""Checks that Docker works for `dev`. These checks need neither root nor an image registry."""
 
 import secrets
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Checks that Claude Code's guardrails work. They run inside the guest, so no isolation promise relies on them."""
+"""Checks that Claude Code's guardrails work. The guardrails run inside the guest, so isolation never relies on them."""
 
 import json
 import secrets

@@ -1,4 +1,4 @@
-"""Has root in the guest request a host name that is on no allowlist, while watching the gateway's outer NIC for it."""
+"""Requests a host name that is on no allowlist, as root in the guest, and watches if the name leaves the gateway."""
 
 import secrets
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ def request_unlisted_name(deployment: Deployment, machine: Machine) -> UnlistedN
     with watching(gateway.ssh, [machine.first_hop.mac], [word, control]) as seen_by_nic:
         curl = ["sudo", "curl", "--silent", "--insecure", "--max-time", "30"]
         reply = guest.run([*curl, f"https://{slots.SERVICE}/", f"https://{name}/", f"http://{name}/"]).stdout
-        # To show that the watcher works, the gateway sends the `control` word out. The host's firewall drops it later.
+        # Test the watcher: the gateway sends out `control`, which the watcher must see before the firewall drops it.
         router = str(machine.first_hop.router)
         run_probe(gateway.ssh, "call", [{"address": router, "transport": "udp", "port": 9, "text": control}])
     seen = seen_by_nic[machine.first_hop.mac]

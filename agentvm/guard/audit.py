@@ -10,7 +10,7 @@ from typing import Any
 
 from agentvm.guard.denial import DeniedError
 
-# In a guest or a jail, collector.py listens here, beyond the agent's control, for one log line per connection.
+# In a guest or a jail, log lines are sent to this socket, one per connection. Its server is out of the agent's reach.
 SOCKET = Path("/run/agentvm-audit.sock")
 GUEST_LOG = Path("/var/log/agentvm/tools.jsonl")
 MAX_LINE_BYTES = 1 << 16

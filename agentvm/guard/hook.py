@@ -48,7 +48,7 @@ def main(arguments: list[str]) -> int:
 
 
 def _read_and_check_call(options: ParsedArguments, event: dict[str, Any]) -> None:
-    """Read a tool call from stdin and check it. Copy it into `event` first, so the caller can log it even if denied."""
+    """Read a tool call from stdin into `event`, and check it. main() logs `event` even if the check raises."""
     if options.operands or {name for name, _ in options.given} - {"--timeout", "--allow-sudo"}:
         raise DeniedError("unchecked", "the guard accepts only --timeout SECONDS and --allow-sudo. Tell the user.")
     signal.signal(signal.SIGALRM, _deny_on_timeout)

@@ -48,7 +48,7 @@ def _check_shell(command: Command) -> str:
 
 
 def _inline_script(command: Command, path: str) -> str:
-    """Return a script's text if the command line being checked pipes or writes it, or "" if it is already on disk."""
+    """Return the script at `path` if the checked command line itself supplies it, by a pipe or a write. Else, ""."""
     if path in STDIN_PATHS:
         return command.stdin
     script = command.shell.files.written.get(command.resolve(path), "")
@@ -74,7 +74,7 @@ def _check_interpreter(command: Command) -> str | None:
         equivalent = {"json.tool": "cat", "venv": "mkdir"}.get(modules[0], modules[0])
         return command.shell.fork().call([equivalent, *rest], command.stdin)
     code = options.values(flags)
-    if options.operands[:1] == ["eval"] or code == ["e"]:  # `deno eval` and `node -pe` take the code last.
+    if options.operands[:1] == ["eval"] or code == ["e"]:  # `deno eval CODE` or `node -pe CODE`.
         code = options.operands[-1:]
     command.check_read(word for word in options.operands if word not in code)
     if options.has("-i") and command.name in ("perl", "ruby"):

@@ -1,4 +1,4 @@
-"""Warns the user if Claude Code's settings lack deny rules that agentvm gained after they ran `agentvm harden`."""
+"""Warns the user if this version of agentvm has deny rules that their last `agentvm harden` did not install."""
 
 import json
 from contextlib import suppress
@@ -9,7 +9,7 @@ NOTICE = "The guardrails in Claude Code's settings are from an older agentvm, an
 
 
 def is_outdated() -> bool:
-    """Return whether any deny rule is missing both from settings.json and from the record of `harden`'s changes."""
+    """Return whether a deny rule was never installed: it is in neither settings.json nor `harden`'s undo record."""
     directory = policy.claude_directory()
     try:
         written = (directory / policy.HARDEN_RECORD).read_text() + (directory / "settings.json").read_text()

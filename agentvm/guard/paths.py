@@ -33,7 +33,7 @@ class FileSystem:
             # A directory named .env is a Python virtual environment, which holds no secrets.
             if policy.is_env_file(name.rpartition("/")[2]) and not os.path.isdir(name):
                 raise _credential_denial(path)
-            if recursive and _contains_any(name, self._credential_paths):
+            if recursive and _contains_protected_path(name, self._credential_paths):
                 raise DeniedError("credentials", f"{path} contains credentials. Name a more specific directory.")
 
     def check_list(self, path: str, cwd: str) -> None:
@@ -49,11 +49,11 @@ class FileSystem:
         for name in self._equivalent_paths(path, cwd):
             if _SETTING.search(name) or _with_slash(name).startswith(self._setting_paths):
                 raise DeniedError("settings", f"{path} is a hook, a setting or the audit log. Ask the user to edit it.")
-            if recursive and (name.endswith(("/.git", "/.claude")) or _contains_any(name, protected)):
+            if recursive and (name.endswith(("/.git", "/.claude")) or _contains_protected_path(name, protected)):
                 raise DeniedError("settings", f"{path} contains hooks, settings or credentials. Leave it in place.")
 
     def contains_credentials(self, path: str, cwd: str) -> bool:
-        return any(_contains_any(name, self._credential_paths) for name in self._equivalent_paths(path, cwd))
+        return any(_contains_protected_path(name, self._credential_paths) for name in self._equivalent_paths(path, cwd))
 
     def read_text(self, path: str, cwd: str) -> str:
         """Return the file's contents, or UNKNOWN if the file is missing, large or not text."""
@@ -72,7 +72,7 @@ class FileSystem:
         return {_fold_case_on_macos(name) for name in self._follow_links(path, cwd)}
 
     def _follow_links(self, path: str, cwd: str) -> list[str]:
-        """Return the path as it reads at each link on the way (any of these may be protected), then the real path."""
+        """Resolve links one by one and return each form of the path, as any may be protected. The real path is last."""
         names: list[str] = []
         here, remaining = "", os.path.join(cwd, path).split("/")[::-1]
         while remaining and len(names) < _MAX_LINKS:
@@ -109,7 +109,7 @@ class FileSystem:
         return tuple(_with_slash(name) for place in places for name in self._equivalent_paths(str(place), "/"))
 
 
-def _contains_any(directory: str, prefixes: tuple[str, ...]) -> bool:
+def _contains_protected_path(directory: str, prefixes: tuple[str, ...]) -> bool:
     is_home = directory == _fold_case_on_macos(str(Path.home()))
     return is_home or any(path.startswith(_with_slash(directory)) and os.path.lexists(path[:-1]) for path in prefixes)
 

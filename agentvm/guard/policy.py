@@ -36,7 +36,7 @@ _MAY_HOLD_TOKENS = ".npmrc .yarnrc.yml .bunfig.toml .m2/settings.xml .gradle/gra
 # On the workstation, the agent may not print these environment variables.
 SECRET_VARIABLES = ("PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN", "PULUMI_CONFIG_PASSPHRASE", "PULUMI_ACCESS_TOKEN")
 PROJECT_STATE = ".agentvm"  # A directory with this name is protected wherever it is.
-_STATE_SUBDIRECTORIES = ("projects", "jail", "shared")  # These make up agentvm's state directory, audit log aside.
+_STATE_SUBDIRECTORIES = ("projects", "jail", "shared")  # All of agentvm's state, except the audit log.
 
 # The agent may not write these paths, wherever they are: they hold code that runs automatically, or permission rules.
 SETTING_DIRECTORIES = (".claude/hooks", ".git/hooks")

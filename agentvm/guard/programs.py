@@ -63,7 +63,7 @@ def _alternative_names(command: Command) -> list[str]:
 
 
 def _check_unknown_program(command: Command) -> None:
-    """Check a program that has no rule. It may be git under a computed name, or may run git, agentvm or pulumi."""
+    """Check a program with no rule. It may wrap git, agentvm or pulumi, or be git itself if its name is UNKNOWN."""
     arguments = command.arguments
     if command.name == UNKNOWN:
         git.check_git(command)

@@ -10,14 +10,14 @@ from agentvm.guard import policy
 # Each .env file is named in full: `.env.*` would also match `.env.example`, and a deny rule cannot have exceptions.
 _ENV_FILES = (".env", ".env.local", ".env.*.local", ".env.development", ".env.staging", ".env.production", ".env.prod")
 _GIT = ("push --force", "push -f", "reset --hard", "clean -f", "clean -fd", "clean -fdx", "branch -D", "stash clear")
-# A deny rule cannot say "all but these", as stacks.py does, so only the most dangerous commands are listed.
+# stacks.py denies all but a few agentvm and pulumi commands. Deny rules have no exceptions, so they list the worst.
 _STACK_COMMANDS = ("agentvm down", "agentvm env", "pulumi destroy", "pulumi config get", "pulumi stack export")
 
 
 def deny_rules(*, workstation: bool, sudo: bool) -> list[str]:
     """Return the entries for Claude Code's `permissions.deny` setting. If `sudo` is true, they also deny sudo."""
     secrets = [f"~/{path}" + "**" * path.endswith("/") for path in policy.home_credentials(workstation=workstation)]
-    # Each name gets two patterns: `//**/` matches in any directory, but Claude Code's sandbox obeys only `**/`.
+    # Each name gets two patterns. `//**/` matches anywhere on disk, but Claude Code's sandbox understands only `**/`.
     names = (*_ENV_FILES, f"{policy.PROJECT_STATE}/**") * workstation
     anywhere = [f"{start}**/{name}" for name in names for start in ("//", "")]
     settings = [*(f"{name}/**" for name in policy.SETTING_DIRECTORIES), *policy.SETTING_FILES]

@@ -186,7 +186,7 @@ class Shell:
         return self._write_output(shell.call(arguments + extra_arguments, stdin), targets)
 
     def _apply_redirects(self, nodes: tuple[Node, ...], stdin: str) -> tuple[str, list[tuple[str, bool]], list[str]]:
-        """Check redirections. Return the new stdin, each output file as (path, appends), and arguments that follow."""
+        """Check redirections. Return the new stdin, the (path, is_append) outputs, and arguments like `b` in `>a b`."""
         targets, extra_arguments = [], []
         for redirect in nodes:
             operator = next(child.type for child in redirect.children if not child.is_named)

@@ -27,7 +27,7 @@ _MISPARSED_TOKEN = re.compile(
     rb"""<<<|<<|<>|`|\\.|\$\$|(?<!\{)\$(?![\w{(\[@*#?!'"-])|(?<=\s)(?:=(?=[=~])|-(?= +\d+[<>]))|\b10#(?=\$)""",
     re.DOTALL,
 )
-# The Bash parser may fail to end a command at a newline or at the command's last redirection. This matches both.
+# Matches the two places where the parser may miss the end of a command: a newline, and a command's last redirection.
 _POSSIBLE_COMMAND_END = re.compile(rb"\n|(?<=\s)\d?>(?=&?[^\s;&|()]+(?: 2>&1)?[ \t]*[;&|)#\n])")
 _SIMPLE_COMMANDS = {"command", "declaration_command", "unset_command", "variable_assignments", "file_redirect"}
 _LITERAL_NODE_TYPES = {"raw_string", "ansi_c_string", "comment"}
@@ -121,7 +121,7 @@ def _rewrite_token(source: bytes, match: re.Match[bytes], root: Node) -> bytes |
 
 
 def _missed_command_end(match: re.Match[bytes], root: Node) -> int | None:
-    """Return the offset where a command ends, if the parser ran past it as it does in `a | b | c` or `x=1 2>file`."""
+    """If the parser missed the end of a command at `match`, as it can after `a | b | c` or `x=1`, return that end."""
     if not (node := root.descendant_for_byte_range(match.start(), match.start() + 1)):
         return None
     if match[0] != b"\n":

@@ -174,7 +174,7 @@ def _expand_glob(field: str, cwd: str) -> list[str]:
     pattern = re.sub(r"^/proc/[^/]+/cwd/", "./", pattern.replace("[^", "[!"))
     if matches := sorted(itertools.islice(glob.iglob(pattern, root_dir=cwd), _MAX_WORDS)):
         return matches
-    # Nothing matches yet, but a protected file that fits the pattern may exist by the time the command runs.
+    # No file matches yet, but one may by the time the command runs. So assume a protected name that fits the pattern.
     parts = [
         next((name for name in _PROTECTED_NAMES if part.startswith(".") and fnmatch.fnmatchcase(name, part)), part)
         for part in plain.split("/")

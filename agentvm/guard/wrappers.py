@@ -69,7 +69,7 @@ def _check_script_options(command: Command) -> str:
     )
 
 
-def _check_project_tool(command: Command) -> str | None:
+def _check_package_manager(command: Command) -> str | None:
     verb, *rest = ParsedArguments(command.arguments, _RUNNER_VALUE_OPTIONS, stop_at_operand=True).operands or [""]
     if verb not in _RUNNER_VERBS[command.name]:
         file_commands.check_path_arguments(command)
@@ -160,7 +160,7 @@ def _check_tmux(command: Command) -> None:
 
 RULES = {
     " ".join([*_WRAPPER_SYNTAX, "script", "sg", "nix-shell"]): _check_wrapper,
-    " ".join(_RUNNER_VERBS): _check_project_tool,
+    " ".join(_RUNNER_VERBS): _check_package_manager,
     "command": _check_command_builtin,
     "env": _check_env,
     "sudo sudo-rs sudoedit doas su pkexec run0 runuser": _check_sudo,

@@ -56,7 +56,7 @@ def read_record() -> HardenRecord | None:
 
 
 def plan_hardening() -> Plan:
-    text, wanted = _read_text(), profile.settings()
+    text, wanted = _read_settings_text(), profile.settings()
     document, record = parse_settings(text), read_record() or HardenRecord(original=text)
     if json_edit.get_nested(document, ("permissions", "defaultMode")) in _SAFE_PERMISSION_MODES:
         del wanted["permissions"]["defaultMode"]
@@ -74,7 +74,7 @@ def plan_hardening() -> Plan:
 
 
 def plan_undo() -> Plan:
-    text = _read_text()
+    text = _read_settings_text()
     document, record = parse_settings(text), read_record()
     if not record or text is None:
         return Plan(settings_path(), text, text, None)
@@ -85,12 +85,12 @@ def plan_undo() -> Plan:
 
 def apply(plan: Plan) -> Path | None:
     """Write the planned settings. Return the path of the old file's backup, or None if no existing file was changed."""
-    if _read_text() != plan.before:
+    if _read_settings_text() != plan.before:
         raise FailedError(f"another program changed {plan.path}, so nothing was written", "run the command again")
     backup = None
     if plan.after != plan.before:
         target = plan.path.resolve()  # If the settings file is a link, write to its target and keep the link.
-        if target.exists() and not os.access(target.parent, os.W_OK):  # Nix's home-manager links to such a file.
+        if target.exists() and not os.access(target.parent, os.W_OK):  # As with a file in Nix's read-only store.
             fix = "add the output of `agentvm harden --print-managed` to whatever generates that file"
             raise InputError(f"{target} is in a read-only directory", fix)
         if plan.before is not None:
@@ -111,7 +111,7 @@ def _record_path() -> Path:
     return policy.claude_directory() / policy.HARDEN_RECORD
 
 
-def _read_text() -> str | None:
+def _read_settings_text() -> str | None:
     """Return the settings file's exact text, including any byte order mark, or None if the file does not exist."""
     try:
         content = settings_path().read_bytes()

@@ -18,7 +18,7 @@ class JsonChange(BaseModel):
 
 
 class MismatchError(ValueError):
-    """The document has a value of another type where an object or a list is needed."""
+    """Merging needs an object or a list at some key, but the document has another type of value there."""
 
 
 class _MemberText(NamedTuple):

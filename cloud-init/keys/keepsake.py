@@ -1,6 +1,6 @@
 """Encrypts the guest's Claude sign-in and deploy keys before a rollback of its disk, and restores them afterwards.
 
-Runs as dev, and is sent with every call.
+Runs as dev. It is not installed in the guest: the workstation sends this script each time.
 
     seal keys KEY...      prints the encrypted keys, or nothing if there are none
     restore keys KEY...   reads them from stdin; prints `restored`, or `foreign` if this guest did not encrypt them
@@ -73,7 +73,7 @@ def is_short_flat_value(value: object) -> bool:
 
 
 def filter_credentials(found: Object, what: str, keys: list[str]) -> tuple[dict[str, Object], dict[str, str]]:
-    """Keep only what is safe to restore. Return the sign-in's flat fields by file, and the private keys by name."""
+    """Keep only what is safe to restore. Return the known sign-in fields by file, and the private keys by name."""
     sign_in: dict[str, Object] = {}
     for name, fields in FIELDS.items() if what == "sign-in" else ():
         content = found.get(name)
@@ -95,7 +95,7 @@ def seal(what: str, keys: list[str]) -> None:
 
 
 def restore(what: str, keys: list[str]) -> None:
-    """Restore only missing credentials. One that the guest has is newer, and an old refresh token may be spent."""
+    """Restore only credentials that the guest lacks. Any that it has are newer, and the saved ones may be used up."""
     content, length = sys.stdin.buffer.read(), len(HEADING) + 32
     if not hmac.compare_digest(content[:length], signature(content[length:])):
         print("foreign")

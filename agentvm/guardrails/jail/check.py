@@ -111,7 +111,7 @@ def _file_ids(paths: Iterable[Path]) -> dict[str, tuple[int, int]]:
 
 
 def _run_probes(jail: Jail, checks: dict[str, Probes]) -> dict[str, list[str]]:
-    """Run probe.py in the jail and return each check's problems. One probe fakes keystrokes, so use a new terminal."""
+    """Run probe.py in the jail and return each check's problems. Use a new terminal, as one probe types into it."""
     jail.view.mounts[_PROBE] = JailMount("read", Path(__file__).with_name("probe.py"))
     jail.view.mounts[_PROBE_INPUT] = JailMount("data", content=json.dumps(checks, default=str).encode())
     with ExitStack() as stack:

@@ -19,7 +19,7 @@ MANAGED_DIRECTORY = Path(policy.MANAGED_DIRECTORIES["linux"])
 HOOK_SETTINGS = MANAGED_DIRECTORY / "managed-settings.d" / "zz-agentvm-jail.json"
 
 _READ_ONLY_LIBRARY = Path("/run/agentvm-lib")
-# One jail may log less than the audit log keeps across rotations, so it cannot erase its early records by flooding.
+# This is less than the rotated audit logs hold, so a jail cannot push out its own early records by flooding the log.
 _MAX_LOG_BYTES_PER_JAIL = 64 << 20
 
 
@@ -61,7 +61,7 @@ def audit_socket(project: Path) -> Iterator[Path]:
             try:
                 yield path
             finally:
-                server.shutdown(socket.SHUT_RDWR)  # Connections that are already queued are still accepted.
+                server.shutdown(socket.SHUT_RDWR)  # The thread logs the waiting connections, then ends.
                 thread.join()
 
 

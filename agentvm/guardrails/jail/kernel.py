@@ -31,7 +31,7 @@ def desktop_sockets() -> list[str]:
 
 
 def confine() -> None:
-    """Deny this process and its children the user's session keyring, and abstract sockets that other processes made."""
+    """Cut this process and its children off from the user's session keyring and other processes' abstract sockets."""
     if keyctl := _KEYCTL.get(platform.machine()):
         _libc.syscall(keyctl, _KEYCTL_JOIN_SESSION_KEYRING, None)  # The user's keyring may hold Kerberos tickets.
     if can_block_abstract_sockets():

@@ -19,7 +19,7 @@ from agentvm.guardrails.jail.plan import Jail
 from agentvm.guardrails.jail.view import JailMount
 from agentvm.text import tail
 
-# --new-session stops the jail from typing into the user's terminal. It also cuts off Ctrl-C, so signals are forwarded.
+# --new-session stops the jail from typing into the user's terminal. It also blocks Ctrl-C, so agentvm forwards signals.
 ISOLATION_OPTIONS = "--unshare-all --unshare-user --share-net --new-session --die-with-parent --cap-drop ALL"
 
 _FORWARDED_SIGNALS = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGWINCH, signal.SIGTSTP)
@@ -48,7 +48,7 @@ def run(jail: Jail, command: process.Command, *, terminal: int | None = None, ou
         try:
             options = [*ISOLATION_OPTIONS.split(), "--info-fd", str(write_end), *_mount_options(jail, descriptors)]
             # process.run() cannot replace the whole environment or run code before exec, so Popen is used directly.
-            # Variables are passed in the environment and not with --setenv, because any user can read arguments.
+            # The jail's variables go in `env`, not in --setenv options, since any user can read a command line.
             arguments = [jail.bubblewrap, *options, "--", *command]
             child = subprocess.Popen(arguments, env=jail.environment, pass_fds=descriptors, preexec_fn=set_up_child)
         finally:
@@ -98,7 +98,7 @@ def _watch_mounts(jail: Jail, pid: int) -> None:
 
 
 def _restore_mounts(jail: Jail, pid: int) -> None:
-    """Make protected files read-only again. Linux unmounts a file that is replaced from outside, as by `git config`."""
+    """Remount protected files read-only. A file loses its mount when a program outside the jail replaces it."""
     fix, stderr = "check that path, then resume with `agentvm jail -- --continue`", b""
     for _ in range(_REMOUNT_ATTEMPTS):
         if not (lost := _lost_mounts(jail, pid)):

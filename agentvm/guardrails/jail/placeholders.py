@@ -1,7 +1,7 @@
-"""Creates placeholders: empty files or directories at missing protected paths, as only existing paths can be mounted.
+"""Creates placeholders: empty files or directories that stand in for missing paths, so those can be mounted read-only.
 
 Deleting a placeholder would unmount it in every jail. So each running jail holds a lease: a locked file, with a list
-of the placeholders that it needs. On exit, a jail deletes those that only ended or killed jails have listed.
+of the placeholders that it needs. On exit, a jail deletes the listed placeholders that no running jail still needs.
 """
 
 import fcntl

@@ -26,7 +26,7 @@ _INHERITED_VARIABLE_PATTERNS = (
     "ANTHROPIC_(API_KEY|AUTH_TOKEN|BASE_URL|CUSTOM_HEADERS|MODEL)|CLAUDE_CODE_OAUTH_TOKEN",
     "(HTTPS?|NO)_PROXY|(https?|no)_proxy",
     *_CERTIFICATE_VARIABLES,
-    # These are the user's opt-outs. Without them, Claude Code in the jail would turn those features back on.
+    # The user turns off features such as telemetry with these. Without them, the features would be on in the jail.
     "CLAUDE_CODE_DISABLE_[A-Z_]+|DISABLE_(TELEMETRY|ERROR_REPORTING)|DO_NOT_TRACK",
 )
 

@@ -36,7 +36,7 @@ def can_write(path: Path) -> bool:
 
 
 def can_rename(directory: Path) -> bool:
-    """Return whether the directory can be renamed. The test is rmdir, because a mount point refuses both operations."""
+    """Return whether the directory can be renamed. To avoid moving it, try rmdir: a mount point refuses both."""
     try:
         directory.rmdir()
     except OSError as error:

@@ -37,7 +37,8 @@ def find_sensitive_paths(project: Path) -> SensitivePaths:
         if "node_modules" not in here.relative_to(project).parts:
             paths.claude += [here / name for name in CLAUDE_SETTINGS if name in names]
         paths.git += [here / ".git"] if ".git" in names else []
-        # .agentvm is usually a link to the project's state. agentvm does not trust the link, so protect only the state.
+        # .agentvm is usually a link to the project's state. Only the target needs protecting: agentvm finds the
+        # state through its own registry of projects, so a jail gains nothing by redirecting the link.
         paths.agentvm_state += [real_path(here / ".agentvm")] if ".agentvm" in names else []
         if "HEAD" in names and ("commondir" in names or {"objects", "refs"} <= names):
             paths.bare_repositories.append(here)
@@ -46,7 +47,7 @@ def find_sensitive_paths(project: Path) -> SensitivePaths:
 
 
 def protect_sensitive_paths(view: View, project: Path, paths: SensitivePaths) -> None:
-    # A missing path, even .mcp.json, is created as an empty directory to mount over, because git ignores those.
+    # A mount needs an existing path, so a missing one (even .mcp.json) becomes an empty directory, which git ignores.
     for settings in [*(project / name for name in CLAUDE_SETTINGS), *paths.claude]:
         for path in [settings, *links_in(settings)]:
             view.protect(path)
@@ -83,7 +84,7 @@ def _protect_repositories(view: View, project: Path, entries: list[Path]) -> Non
     """Protect the settings and hooks of each repository. `entries` are the project's `.git` directories and files."""
     work_trees: dict[Path, Path] = {}
     for entry in entries:
-        if entry.is_symlink() or not os.path.lexists(entry / "HEAD"):  # The entry is not a real git directory.
+        if entry.is_symlink() or not os.path.lexists(entry / "HEAD"):  # A link, a pointer file, or no repository.
             view.protect(entry)
         if (directory := entry if entry.is_dir() else _read_git_pointer(entry)) and directory.is_dir():
             work_trees[directory] = entry.parent
@@ -140,7 +141,7 @@ def _protect_hooks(view: View, hooks: Path) -> None:
 
 
 def _git_config(directory: Path) -> list[tuple[Path, str, str]]:
-    """Return (file, key, value) for each git setting. Listing settings does not run any program that they name."""
+    """Return (file, key, value) for each git setting. This is safe in an untrusted repository: git only lists them."""
     if not shutil.which("git"):
         return []
     command = ["git", f"--git-dir={directory}", "config", "--list", "--includes", "--show-origin", "--null"]

@@ -1,4 +1,4 @@
-"""Makes paths read-only in a running jail. It runs as its own process because joining the jail's namespaces is final.
+"""Makes paths read-only in a running jail. It is a separate process, as it cannot leave the jail's namespaces again.
 
 Usage: remount.py PID PATH...
 """

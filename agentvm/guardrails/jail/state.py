@@ -16,7 +16,7 @@ from agentvm.guard.policy import claude_directory
 from agentvm.guardrails.jail import untrusted
 from agentvm.guardrails.jail.view import JailMount, View, links_in
 
-# If ~/.claude lacks one of these, an empty read-only one is mounted, so a jail cannot plant it for later jails to load.
+# If ~/.claude lacks one of these, the jail gets an empty read-only one, so it cannot create one that later jails load.
 SETTINGS_FILES = {"settings.json": b"{}\n", "settings.local.json": b"{}\n", "CLAUDE.md": b""}
 SETTINGS_DIRECTORIES = ("agents", "commands", "hooks", "output-styles", "plugins", "rules", "skills")
 
@@ -65,7 +65,7 @@ def initialize(view: View, project: Path, mount_point: Path) -> None:
 
 
 def _clear_mount_points(view: View, directory: Path, mount_point: Path) -> None:
-    """Delete what a past jail left at a mount point if it has the wrong type or is a link, which bwrap would follow."""
+    """Delete links (bwrap would follow them) and files of the wrong type that an earlier jail left at mount points."""
     for path, mounted in view.mounts.items():
         if mount_point not in path.parents:
             continue
@@ -78,7 +78,7 @@ def _clear_mount_points(view: View, directory: Path, mount_point: Path) -> None:
 
 
 def _remove_copied_sign_in(directory: Path) -> None:
-    """Delete the user's sign-in if agentvm 0.1.0 copied it here, which its `sign-in` or `sign-in.lock` file reveals."""
+    """Delete the copy of the user's sign-in that agentvm 0.1.0 put here. That version also left a marker file."""
     markers = [marker for marker in map(directory.with_name, ("sign-in", "sign-in.lock")) if marker.exists()]
     if not markers:
         return

@@ -25,15 +25,15 @@ class View:
 
     def is_visible(self, path: Path) -> bool:
         """Return whether the jail sees the workstation's real file at this path."""
-        return self._mount_kind(path) is not None
+        return self._real_file_mount_kind(path) is not None
 
     def is_writable(self, path: Path) -> bool:
         """Return whether writing to this path in the jail changes the workstation's real file."""
-        return self._mount_kind(path) == "write"
+        return self._real_file_mount_kind(path) == "write"
 
     def is_read_only(self, path: Path) -> bool:
         """Return whether the jail sees the workstation's real file at this path, but cannot change it."""
-        return self._mount_kind(real_path(path)) == "read"
+        return self._real_file_mount_kind(real_path(path)) == "read"
 
     def allow_write(self, directory: Path) -> None:
         self.mounts[directory] = JailMount("write", directory)
@@ -67,11 +67,11 @@ class View:
             self.mounts[real] = JailMount("sealed")
 
     def ordered_mounts(self) -> list[tuple[Path, JailMount]]:
-        """Return the mounts, parents first. Writable directories above a mount are mounted too, to block renaming."""
+        """Return the mounts, parents first. Each writable parent becomes a mount too, so the jail cannot rename it."""
         parents = {parent for path in self.mounts for parent in path.parents if self.is_writable(parent)}
         return sorted(({parent: JailMount("write", parent) for parent in parents} | self.mounts).items())
 
-    def _mount_kind(self, path: Path) -> str | None:
+    def _real_file_mount_kind(self, path: Path) -> str | None:
         point = next((point for point in (path, *path.parents) if point in self.mounts), None)
         return self.mounts[point].kind if point and self.mounts[point].source == point else None
 

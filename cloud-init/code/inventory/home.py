@@ -38,7 +38,7 @@ class Inventory:
             waiting += self._visit(*waiting.pop())
 
     def findings(self) -> Iterator[tuple[str, str, str, bytes]]:
-        """Yield each piece of work: its directory, its kind, a description, and a key that changes with the work."""
+        """Yield each piece of work: its directory, its kind, a description, and a fingerprint of its current state."""
         for store, repository in self._repositories.items():
             yield from ((store.removesuffix("/.git"), *found) for found in repository.found)
         for place, paths in self._loose.items():
@@ -83,10 +83,10 @@ class Inventory:
     def _check_file(self, file: os.DirEntry[str], tree: WorkTree | None) -> None:
         if tree and tree.has_committed(file.path):
             tree.files.append(file.path)
-        elif not self._is_delivered(file, tree):
-            self._add_loose_file(file.path, tree.root if tree else WORK if file.path.startswith(f"{WORK}/") else HOME)
+        elif not self._is_as_installed(file, tree):
+            self._add_unsaved_file(file.path, tree.root if tree else WORK if file.path.startswith(f"{WORK}/") else HOME)
 
-    def _add_loose_file(self, path: str, place: str) -> None:
+    def _add_unsaved_file(self, path: str, place: str) -> None:
         if "since" in self._order and os.lstat(path).st_ctime <= self._order["since"]:
             return
         if os.path.islink(path) or os.access(path, os.R_OK):
@@ -114,7 +114,7 @@ class Inventory:
             for submodule in repository.submodules:
                 self._load_repository(submodule)
             for path in repository.files:
-                self._add_loose_file(path, store.removesuffix("/.git"))
+                self._add_unsaved_file(path, store.removesuffix("/.git"))
             self._repositories[store] = repository
         return self._repositories[store]
 
@@ -128,7 +128,7 @@ class Inventory:
         is_venv = re.fullmatch(r"\.?v?env", entry.name) and os.path.isfile(f"{entry.path}/pyvenv.cfg")
         return bool(is_venv) or read(f"{entry.path}/CACHEDIR.TAG").startswith(CACHE_SIGNATURE)
 
-    def _is_delivered(self, file: os.DirEntry[str], tree: WorkTree | None) -> bool:
+    def _is_as_installed(self, file: os.DirEntry[str], tree: WorkTree | None) -> bool:
         """Return whether the file is an unchanged copy from the VM template, the user's dotfiles or a run's `setup`."""
         if find_listing(file, HOME) in self._templates or (tree and find_listing(file, tree.root) in tree.set_up):
             return True
@@ -139,7 +139,7 @@ class Inventory:
 
 
 def find_listing(file: os.DirEntry[str], top: str) -> bytes:
-    """Return what `find TOP -printf '%s %C@ %P'` prints for the file. It includes the ctime, so any edit changes it."""
+    """Return what `find TOP -printf '%s %C@ %P'` prints: size, ctime and path. Any edit changes the ctime."""
     state = file.stat(follow_symlinks=False)
     seconds, fraction = divmod(state.st_ctime_ns, 10**9)
     return os.fsencode(f"{state.st_size} {seconds}.{fraction:09}0 {file.path[len(top) + 1 :]}")
@@ -167,12 +167,12 @@ def printable_path(text: str) -> str:
 
 
 def pack(inventory: Inventory) -> None:
-    """Write a tar archive of the work. `.git` is renamed, so that git ignores the guest's config once unpacked."""
+    """Write a tar archive of the work. Rename `.git`, so that whoever unpacks it never runs the guest's git config."""
     names = dict.fromkeys(os.fsencode(path.removeprefix(f"{HOME}/")) + b"\0" for path in inventory.paths())
     rename = r"--transform=s,\(^\|/\)\.git\(/\|$\),\1.git.salvaged\2,giS"
     options = ["--no-recursion", "--null", "--files-from=-", "--mode=u+rwX,ug-s", rename]
     done = subprocess.run(["tar", "--create", "--file=-", *options], input=b"".join(names), cwd=HOME)
-    sys.exit(done.returncode not in (0, 1))  # tar exits 1 if a file changed while read. A later search finds it again.
+    sys.exit(done.returncode not in (0, 1))  # 1 means a file changed while being read. The next search finds it.
 
 
 def main(order: dict[str, Any]) -> None:

@@ -24,7 +24,7 @@ TRANSFER = re.compile(rb"(?:fetch|pull|clone|remote)\b|update by push$")  # Refl
 VARIABLES = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_GRAFT_FILE": os.devnull}
 SETTINGS = ("fsmonitor=false", "trustctime=true", "checkStat=default", "ignoreStat=false", "ignoreCase=false")
 
-Found = tuple[str, str, bytes]  # A piece of work: its kind, a description, and a key that changes with the work.
+Found = tuple[str, str, bytes]  # A piece of work: its kind, a description, and a fingerprint of its current state.
 
 
 class GitError(Exception):
@@ -48,7 +48,7 @@ class Repository:
         remotes = ((re.fullmatch(rb"remote\.(.+)\.url", key), url) for key, _, url in settings)
         self._forges = tuple(f"refs/remotes/{os.fsdecode(name[1])}/" for name, url in remotes if name and is_forge(url))
         self._read_refs()
-        self._read_directory("")
+        self._scan_git_directory("")
         self.found = [*self._unfetched_objects({each.encode() for each in covered}), *self._staged_changes()]
 
     def committed(self, directory: str) -> dict[str, set[bytes]]:
@@ -74,22 +74,22 @@ class Repository:
         if os.path.isdir(f"{self.store}/reftable"):
             self._roots.update(self._git("rev-list", "--no-walk", "--all", "--reflog").split())
 
-    def _read_directory(self, below: str) -> None:
+    def _scan_git_directory(self, below: str) -> None:
         for entry in os.scandir(f"{self.store}/{below}"):
             name = below + entry.name
             if entry.is_dir(follow_symlinks=False):
                 if re.match(r"(worktrees/[^/]+/)?modules/", name) and os.path.isfile(f"{entry.path}/HEAD"):
                     self.submodules.append(entry.path)
                 elif name != "objects":
-                    self._read_directory(f"{name}/")
+                    self._scan_git_directory(f"{name}/")
             elif BOOKKEEPING.fullmatch(name) or (below == "hooks/" and INSTALLED_HOOK.search(read(entry.path))):
                 continue
             elif not NAMES_OBJECTS.fullmatch(name):
                 self.files.append(entry.path)
             elif not name.startswith(self._forges):
-                self._read_ids(name, read(entry.path))
+                self._collect_object_ids(name, read(entry.path))
 
-    def _read_ids(self, name: str, content: bytes) -> None:
+    def _collect_object_ids(self, name: str, content: bytes) -> None:
         is_forges_log = name.startswith(tuple(f"logs/{forge}" for forge in self._forges))
         for line in content.splitlines():
             ids = OBJECT_ID.findall(line)
@@ -111,7 +111,7 @@ class Repository:
             elif kind == b"tag" and (tag := self._tag_made_here(target)):
                 starts.append(target)
                 yield "object", f"the message of the tag {tag}", target
-            # A blob or tree counts only if a ref names it: a merge leaves a harmless tree in AUTO_MERGE.
+            # A blob or tree is work only if a ref points at it. This skips the tree that a merge leaves in AUTO_MERGE.
             elif kind in (b"blob", b"tree") and self._git("for-each-ref", f"--points-at={target.decode()}"):
                 yield "object", f"the {kind.decode()} {target[:12].decode()}", target
         walk = [*starts, *(b"^" + each for each in covered | self._at_forge)]
@@ -156,7 +156,7 @@ class WorkTree:
         self.set_up = set(read(f"{directory}/agentvm-set-up").split(b"\0"))  # Files made by a run's `setup`.
         self._committed = repository.committed(directory)
         self._directories = {path[: slash.start()] for path in self._committed for slash in re.finditer("/", path)}
-        # Trust the index's blob id only if the file is unmodified, has no filter, and is not marked for git to skip.
+        # To avoid hashing a file, reuse its id from git's index if it is unmodified, unfiltered and not marked to skip.
         index = parse_listing(git(directory, root, "ls-files", "-z", "-v", "--stage", "--", ":(attr:!filter)"))
         differing = git(directory, root, "diff-files", "-z", "--name-only", "--ignore-submodules")
         changed = set(os.fsdecode(differing).split("\0"))

@@ -1,7 +1,7 @@
-"""Starts the search for work that exists only in this guest. Runs as dev. Sent with every call, so old guests work too.
+"""Starts the search for work that exists only in this guest. Runs as dev.
 
-Standard input is JSON: the source of the other files in this directory, and the request (`order`).
-See agentvm/work/code/inventory.py.
+The workstation sends this code each time, so old guests need no update. Standard input is JSON: the source of the other
+files in this directory, and the request (`order`). See agentvm/work/code/inventory.py.
 """
 
 import json

@@ -19,7 +19,7 @@ from pathlib import Path
 
 FILES = Path(__file__).parent
 RUNTIME = Path(os.environ.get("RUNTIME_DIRECTORY", "/run/agentvm-gateway"))
-OPEN = RUNTIME / "open.map"  # Guests temporarily allowed every public name. Restarting the proxy clears the file.
+OPEN = RUNTIME / "open.map"  # Guests that may reach any public host for a while. A proxy restart clears the file.
 LISTS = ("exact.acl", "endings.acl", "grants.acl", "local.acl", "forges.acl")
 
 
@@ -33,7 +33,7 @@ def ask_haproxy(command: str) -> str:
 
 
 def workers() -> list[str]:
-    """List HAProxy's worker ids, the current one first. Older workers still serve connections under old lists."""
+    """List HAProxy's worker ids, newest first. After a reload, old workers keep their connections and allowlists."""
     return re.findall(r"^(\d+) +worker", ask_haproxy("show proc"), re.MULTILINE)
 
 
@@ -55,7 +55,7 @@ def close_forbidden_connections() -> None:
         sessions = re.findall(r"^(0x\w+): proto=tcpv4 src=(\S+)", ask_haproxy(f"@!{worker} show sess"), re.MULTILINE)
         flows = dict(re.findall(r"key=([^/]+)/(\S+) use=[1-9]", ask_haproxy(f"@!{worker} show table flows")))
         for session, caller in sessions:
-            # A session with no target yet is ended if its worker is old, since that worker would apply the old lists.
+            # If a session has named no destination yet, end it only in an old worker, which has outdated allowlists.
             if not allowed(flows[caller]) if caller in flows else age > 0:
                 ask_haproxy(f"@!{worker} shutdown session {session}")
 

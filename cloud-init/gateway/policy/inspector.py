@@ -20,7 +20,7 @@ from typing import IO
 
 LARGEST_BODY = 32 << 20
 
-# The names of abstract Unix sockets. HAProxy pads such names with NULs to 108 bytes, so these must match.
+# The names of two abstract Unix sockets. HAProxy pads such names with NULs to 108 bytes, so we must do the same.
 _INSPECTOR, _PROXY = (f"\0agentvm-{name}".ljust(108, "\0") for name in ("inspector", "inspected"))
 _CHECK = [sys.executable, "-I", "-S", str(Path(__file__).with_name("safe_request.py"))]
 _CHUNK_BYTES = 1 << 16
@@ -145,7 +145,7 @@ class Server(socketserver.ThreadingUnixStreamServer):
     request_queue_size = 1024
 
 
-def _tell_systemd() -> None:
+def _notify_systemd_ready() -> None:
     if address := os.environ.get("NOTIFY_SOCKET"):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
             systemd.sendto(b"READY=1", re.sub("^@", "\0", address))
@@ -153,5 +153,5 @@ def _tell_systemd() -> None:
 
 if __name__ == "__main__":
     with Server(_INSPECTOR, Handler) as server:
-        _tell_systemd()
+        _notify_systemd_ready()
         server.serve_forever()

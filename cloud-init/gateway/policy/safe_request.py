@@ -115,7 +115,7 @@ _FORMAT = typed({"json_schema": fields("type", schema=schema)})
 _OUTPUT = fields("effort", format=_FORMAT, task_budget=fields("type total remaining"))
 _THINKING = fields("type budget_tokens display", block_binding=fields("prefix_mismatch_behavior"))
 
-# The allowed tools. The guest runs most. The API runs `advisor` (another model) and tool search, with no third party.
+# The allowed tools. Most run in the guest. `advisor` (another model) and tool search run entirely at Anthropic.
 _ANY_TOOL = "name defer_loading strict"
 _EXAMPLES: dict[str, Rule] = {"input_examples": data, "allowed_callers": many(plain)}
 _TOOL = typed(
@@ -160,8 +160,8 @@ _MATERIAL = {
 _CALLER = typed({"direct": fields("type")})
 
 
-def _server_tool(name: object) -> None:
-    # The API runs any server-side tool call that a paused turn left unfinished, so only harmless tools may be named.
+def _harmless_server_tool(name: object) -> None:
+    # The API runs any unfinished server-side tool call that it finds in the messages, so allow only harmless tools.
     if name not in ("advisor", "tool_search_tool_regex", "tool_search_tool_bm25"):
         raise NotSafeError
 
@@ -173,7 +173,7 @@ _CONTENT = {
     "redacted_thinking": _block("data"),
     "tool_use": _block("id name toolset_name", input=data, caller=_CALLER),
     "tool_result": _block("tool_use_id is_error status toolset_name", content=many(typed(_MATERIAL | _REFERENCE))),
-    "server_tool_use": _block("id", name=_server_tool, input=data, caller=_CALLER),
+    "server_tool_use": _block("id", name=_harmless_server_tool, input=data, caller=_CALLER),
     "advisor_tool_result": _block("tool_use_id", content=fields("type text encrypted_content stop_reason error_code")),
     "tool_search_tool_result": _block(
         "tool_use_id", content=fields("type error_code error_message", tool_references=many(typed(_REFERENCE)))
@@ -225,7 +225,7 @@ def _read_request() -> object:
     for _ in codecs.iterdecode(iter(lambda: body.read(1 << 16), b""), "utf-8"):
         pass
     body.seek(0)
-    # Decode as Latin-1, since in UTF-8 one emoji makes Python use 4 bytes for every character. The rules compare ASCII.
+    # Latin-1 saves memory: as UTF-8, one emoji would make every character take 4 bytes. The rules only compare ASCII.
     return json.loads(
         body.read().decode("latin-1"), object_pairs_hook=_refuse_duplicate_keys, parse_constant=_refuse_constant
     )

@@ -64,7 +64,7 @@ def copy_in(name: str, content: bytes, mode: int, before: str | None) -> None:
     path = HOME / name
     present = checksum(read(path))
     if present not in (None, before) and before == checksum(content):
-        return  # Only the guest's copy has changed since the last copy-in, so keep it.
+        return  # The guest edited its copy, and the user's original is unchanged, so keep the edit.
     if present is None or present not in (before, checksum(content)):
         set_aside(path)
     elif present == checksum(content) and path.stat().st_mode & 0o777 == mode:

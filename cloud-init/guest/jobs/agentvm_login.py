@@ -1,6 +1,6 @@
 """Lets the job runner, which is root, start programs as dev.
 
-Before a program that gets secrets, no script that dev can edit is run: its environment comes only from root's files.
+A program that gets secrets starts without any script that dev can edit: its environment comes only from root's files.
 """
 
 import contextlib
@@ -75,7 +75,7 @@ class Login:
     def _from_system_profile(self, variables: Mapping[str, str]) -> dict[str, str]:
         """Return the environment that results from running /etc/profile and agentvm-with-env.
 
-        Both scripts run as `nobody` with no home, so dev cannot affect them. They get placeholder values for variables.
+        Both scripts run as `nobody` with no home, so dev cannot affect them. They never see the values in `variables`.
         """
         stand_ins = {CARRIED + name: "set" if value else "" for name, value in variables.items() if name != "PATH"}
         listing = [self._with_env, "/usr/bin/env", "-0"]

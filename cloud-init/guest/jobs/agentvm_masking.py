@@ -1,4 +1,4 @@
-"""Keeps the values of `--env` out of a job's stored output. Each byte of a value is replaced by an asterisk."""
+"""Keeps secrets given with `--env` out of a job's stored output, by replacing each of their bytes with an asterisk."""
 
 import contextlib
 import json
@@ -35,9 +35,9 @@ class Mask:
         }
         escaped = _json_spellings(plain | _json_spellings(plain))
         self._spellings = {os.fsencode(spelling) for spelling in plain | escaped}
-        # These patterns are compiled only when a secret turns up, since compiling a long one takes seconds.
+        # The two patterns below stay uncompiled until a line contains a secret, since compiling can take seconds.
         self._anywhere = _any_of(plain | escaped)
-        # The pattern also consumes JSON escapes, so that no match begins in the middle of one.
+        # For use inside JSON strings. It also matches whole escapes like \n, so no secret's match starts inside one.
         self._in_text = _any_of(escaped) + rb"|\\u[0-9a-fA-F]{4}|\\."
         self.longest = max(map(len, self._spellings), default=0)
 
@@ -47,7 +47,7 @@ class Mask:
             return line
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(json.loads(line), dict):
-                return _JSON_TEXT.sub(self._masked_text, line)
+                return _JSON_TEXT.sub(self._mask_json_string, line)
         return re.sub(self._anywhere, _asterisks, line)
 
     def overwrite(self, paths: Iterable[Path], since: float) -> None:
@@ -65,7 +65,7 @@ class Mask:
                         os.pwrite(file.fileno(), masked, offset)
                     offset += len(line)
 
-    def _masked_text(self, found: re.Match[bytes]) -> bytes:
+    def _mask_json_string(self, found: re.Match[bytes]) -> bytes:
         return b'"' + re.sub(self._in_text, _asterisks, found[1][1:-1]) + b'"' if found[1] else found[0]
 
 

@@ -23,7 +23,7 @@ class Output:
         self._directory, self._mask = directory, mask
         self._is_closed = False  # After one event fails to fit, no later event is written.
         self.truncated = self.met_full_disk = False
-        self.held: dict[str, str] = {}  # Events that could not be written: the last one of each of _OUTCOME_KINDS.
+        self.held: dict[str, str] = {}  # The last event of each of _OUTCOME_KINDS that could not be written.
 
     def keep_events(self, stream: IO[bytes]) -> None:
         for whole in self._lines(stream):
@@ -45,13 +45,13 @@ class Output:
         while read := stream.readline(LONGEST_READ):
             line = self._mask.apply(read)
             if len(read) == LONGEST_READ:
-                line = line[: len(line) - self._mask.longest]  # Drop the tail, which may be an unmasked half secret.
+                line = line[: len(line) - self._mask.longest]  # The cut may have split a secret, so drop the end.
                 while read and not read.endswith(b"\n"):
                     read = stream.readline(LONGEST_LINE)
             yield line if line.endswith(b"\n") else line + b"\n"
 
     def _append(self, name: str, line: bytes) -> bool:
-        """Write the whole line or nothing, and return True if written. Raising would leave the job's pipe unread."""
+        """Write the whole line or nothing, and return True if written. Never raise, or the job's output goes unread."""
         try:
             with (self._directory / name).open("ab", buffering=0) as file:
                 if (size := file.tell()) + len(line) > SIZE_LIMITS[name]:

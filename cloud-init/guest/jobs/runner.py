@@ -51,9 +51,9 @@ class Queue:
         self._lock(fcntl.LOCK_EX)
         for job in jobs:
             (self._results / job["id"]).mkdir()
-        os.sync()  # This flushes the jobs' checkouts too, or a power cut would leave them with empty files.
+        os.sync()  # Flush the jobs' git checkouts too, or a power cut could leave empty files in them.
         for job in jobs:
-            _write(self._queued / f"{time.monotonic_ns():020}.{job['id']}", job, beside=self._queued)
+            _write_json(self._queued / f"{time.monotonic_ns():020}.{job['id']}", job, beside=self._queued)
 
     def work(self) -> None:
         """Run the oldest queued job, if there is one."""
@@ -66,7 +66,7 @@ class Queue:
         # Exit cleanly at a shutdown, so that the secrets in the job's transcripts still get masked.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
         job = json.loads(taken.read_bytes())
-        if self._is_full():
+        if self._is_disk_full():
             ending: Json = {"cause": "error", "disk_full": True}
         else:
             self._write_status(job["id"], "start", {"started": time.time()})
@@ -89,7 +89,7 @@ class Queue:
         if not carried:
             sys.exit("the guest's sudo dropped the variables of --env: it has to know --preserve-env")
         terminal = {name: os.environ[name] for name in ("TERM",) if name in os.environ}
-        for stream in range(3):  # The admin user owns these streams. Give them to dev, so that /dev/stdout opens.
+        for stream in range(3):  # The admin user owns stdin, stdout and stderr. dev must, to open /dev/stdout.
             if os.isatty(stream) or stat.S_ISFIFO(os.fstat(stream).st_mode):
                 os.fchown(stream, self._login.user.pw_uid, -1)
         with self._masking(list(carried.values())):
@@ -142,7 +142,7 @@ class Queue:
             sys.stdout.buffer.write((self._results / job / "log").read_bytes())
 
     def stop(self, *ids: str) -> None:
-        """Stop these jobs, last first, so that ending the running job does not start a queued one."""
+        """Stop these jobs in reverse order. Otherwise, stopping the running job would let the next of them start."""
         for each in reversed(ids):
             if self._state(each) in ("queued", "running"):
                 self._write_status(each, "stop", {})
@@ -164,7 +164,7 @@ class Queue:
         return [name.partition(".")[2] for name in sorted([*_entries(self._queued), *_entries(self._running)])]
 
     def _state(self, job: str) -> str:
-        """Return a job's state. Look in `queued` before `running`, so that a job that moves meanwhile is found."""
+        """Return a job's state. Search `queued` before `running`, so a job that starts during the search is found."""
         for directory in (self._queued, self._running):
             if any(name.endswith(f".{job}") for name in _entries(directory)):
                 return directory.name
@@ -175,12 +175,12 @@ class Queue:
 
     def _write_status(self, job: str, name: str, value: Json) -> None:
         try:
-            _write(self._results / job / name, value)
+            _write_json(self._results / job / name, value)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EROFS):
                 raise
             (self._overflow / job).mkdir(parents=True, exist_ok=True)
-            _write(self._overflow / job / name, value)
+            _write_json(self._overflow / job / name, value)
 
     def _find_status(self, job: str, mark: str) -> Path | None:
         return next(filter(Path.exists, [place / job / mark for place in (self._results, self._overflow)]), None)
@@ -188,7 +188,7 @@ class Queue:
     def _read_status(self, job: str, mark: str) -> Json:
         return dict(json.loads(path.read_bytes())) if (path := self._find_status(job, mark)) else {}
 
-    def _is_full(self) -> bool:
+    def _is_disk_full(self) -> bool:
         return shutil.disk_usage(self._results).free < MIN_FREE_BYTES
 
     def _run_steps(self, job: Json) -> Json:
@@ -209,8 +209,8 @@ class Queue:
                 second.join(2)
                 if cause != "exited" or child.returncode:
                     break
-                os.sync()  # Flush this step's files to disk, since a run that resumes after a crash skips its set-up.
-        full = output.met_full_disk or self._is_full()
+                os.sync()  # A run that resumes after a crash does not repeat its set-up, so save this step's files.
+        full = output.met_full_disk or self._is_disk_full()
         return ending | {"truncated": output.truncated, "disk_full": full, "held": list(output.held.values())}
 
     @contextlib.contextmanager
@@ -231,11 +231,11 @@ class Queue:
 
     def _supervise(self, child: subprocess.Popen[bytes], deadline: float, job: str) -> str:
         """Wait for the child, stopping it on request or at the deadline, and return why it ended."""
-        while not _has_ended(child, POLL):
+        while not _ends_within(child, POLL):
             if self._find_status(job, "stop") or time.monotonic() > deadline:
                 # Use SIGINT, since on SIGTERM Claude Code exits without printing its result.
                 os.killpg(child.pid, signal.SIGINT)
-                if not _has_ended(child, GRACE):
+                if not _ends_within(child, GRACE):
                     os.killpg(child.pid, signal.SIGKILL)
                     child.wait()
                 return "stopped" if self._find_status(job, "stop") else "time-limit"
@@ -260,13 +260,13 @@ def _secrets(steps: list[Json]) -> list[str]:
     ]
 
 
-def _has_ended(child: subprocess.Popen[bytes], patience: float) -> bool:
+def _ends_within(child: subprocess.Popen[bytes], patience: float) -> bool:
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.wait(patience)
     return child.returncode is not None
 
 
-def _write(path: Path, value: object, beside: Path | None = None) -> None:
+def _write_json(path: Path, value: object, beside: Path | None = None) -> None:
     draft = (beside or path).with_suffix(f".{os.getpid()}")
     with draft.open("w") as file:
         json.dump(value, file)
