@@ -176,7 +176,7 @@ class Api:
         files = {key: values.pop(key) for key, value in params.items() if isinstance(value, tuple)}
         options: dict[str, Any] = {"data": values, "files": files} if method in ("POST", "PUT") else {"params": values}
         options |= {"timeout": TIMEOUTS, "allow_redirects": False, "stream": True}
-        # Proxmox drops idle connections, and a write sent on a dropped one is unsafe to retry. So reconnect if idle.
+        # Reconnect if idle: Proxmox drops idle connections, and a POST that fails midway cannot safely be repeated.
         if time.monotonic() - self._last_used > MAX_IDLE_SECONDS:
             self._session.close()
         self._last_used = time.monotonic()

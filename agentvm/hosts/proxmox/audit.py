@@ -31,9 +31,8 @@ class NodeAudit:
 
 
 def audit_node(api: Api, name: str | None, local: Collection[NetworkLike]) -> NodeAudit:
-    """Audit the named node, or else the endpoint's. The networks in `local`, and the node's own, count as local."""
+    """Audit the node `name` (default: the endpoint's). Treat `local` and the node's own networks as local networks."""
     node = Node(api, ProxmoxHostSpec(endpoint=api.endpoint, node=online_node(api, name)), tags.NOBODY)
-    # Templates are skipped, since they cannot run.
     listed = sorted((vm for vm in api.get(f"{node.path}/qemu") if not vm.get("template")), key=lambda vm: vm["vmid"])
     if not listed:
         raise UnreachableError(

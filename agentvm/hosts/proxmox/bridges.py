@@ -1,4 +1,4 @@
-"""The node's bridges. A stack's bridge is recognised by its comment, the stack's owner tag, not by Pulumi's state."""
+"""The node's bridges. A bridge is a stack's if its comment is the stack's owner tag; Pulumi's state is not used."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ _ADDRESS_KEYS = ("cidr", "cidr6", "address", "address6")
 
 
 def has_pending_edits(listing: Entry) -> bool:
-    """Return whether the node's network has unapplied edits. Ignore changed comments, which an undone edit leaves."""
+    """Return whether the node's network has unapplied edits. Ignore comments: they can differ after an undone edit."""
     changed = re.findall(r"^(?!\+\+\+ |--- )[+-](.*)", listing.get("changes") or "", re.MULTILINE)
     return any(line.strip() and not line.lstrip().startswith("#") for line in changed)
 
@@ -68,7 +68,6 @@ class Bridges:
         return setup_token.require(self._node.api, self._node.path, f"changing the bridge {name}")
 
     def may_change(self) -> bool:
-        """Return whether a token that may change the node's network is available."""
         return bool(setup_token.find(self._node.api, self._node.path))
 
     def has_own(self, name: str) -> bool:
@@ -119,7 +118,7 @@ class Bridges:
         return any(hardware.has_nic_on(name, vm.config()) for vm in self._node.own_vms())
 
     def require_isolated(self, name: str) -> None:
-        """Raise if the bridge links more than the stack's VMs. Detach nothing, as that could cut the admin off."""
+        """Raise if anything but the stack's VMs is on the bridge. Unplugging it instead could cut the admin off."""
         if self.has_own(name):
             self._require_no_faults(name)
         if foreign := self.foreign_guests(name):

@@ -73,7 +73,7 @@ class Datacenter:
         return list(dict.fromkeys(message for message in messages if "error" in message.lower()))
 
     def diagnose(self) -> Diagnosis:
-        """Look in the log and the rules for what may have halted the node's firewall. This is a hint, not a proof."""
+        """Search the log and the rules for a likely reason why the node has stopped applying firewall changes."""
         errors = self.logged_errors()
         if errors is None:
             log = "The token lacks Sys.Syslog, with which this would quote the node's log"
@@ -157,7 +157,7 @@ class Datacenter:
 
 
 def is_enabled(options: Entry) -> bool:
-    """Return whether the options turn the firewall on permanently. An `enable` above 1 lasts only a minute."""
+    """Return whether the options turn the firewall on permanently. With `enable` above 1, it is on for a minute."""
     return str(options.get("enable")) == "1"
 
 

@@ -39,8 +39,6 @@ _KEY_DESCRIPTIONS = {
 
 @dataclass(frozen=True)
 class Difference:
-    """One configuration key that differs from what agentvm sets."""
-
     key: str
     text: str
     wanted: str | None  # The correct value, or None if the key should be deleted.
@@ -57,14 +55,14 @@ class _PropertyRules:
 
     def differences(self, key: str, value: object) -> Iterator[Difference]:
         found = hardware.parse_properties(value, first=self.first)
-        wrong = [name for name, setting in found.items() if not self._accepts(name, setting)]
+        wrong = [name for name, setting in found.items() if not self._allows_option(name, setting)]
         faults = [f"has {_quote(f'{name}={found[name]}')}" for name in wrong]
         faults += [f"lacks `{name}={setting}`" for name, setting in self.required.items() if name not in found]
         if faults:
             kept = {name: setting for name, setting in found.items() if name not in wrong} | dict(self.required)
             yield Difference(key, f"{key} {' and '.join(faults)}", hardware.format_properties(kept) or None)
 
-    def _accepts(self, name: str, setting: str) -> bool:
+    def _allows_option(self, name: str, setting: str) -> bool:
         patterns = [f"{known}=(?:{pattern})" for known, pattern in {**self.allowed, **self.required}.items()]
         return any(re.fullmatch(pattern, f"{name}={setting}") for pattern in patterns)
 
@@ -89,11 +87,11 @@ _NIC_RULES = _PropertyRules("model", {}, dict.fromkeys([*hardware.NIC_OPTIONS, h
 
 @dataclass(frozen=True)
 class DriftSummary:
-    """A VM's drift, as messages. `faults` take a restart to repair. `outside` ones, such as a wrong name, do not."""
+    """Messages that say how a VM's configuration differs from what the stack declares."""
 
-    faults: list[str]
-    outside: list[str]
-    sizes: list[str]
+    faults: list[str]  # Differences whose repair needs a restart.
+    outside: list[str]  # Differences that can be repaired while the VM runs, such as a wrong name.
+    sizes: list[str]  # Differences in cores, memory or disk size.
 
 
 def compare(machine: Machine, owner_tag: str, current: Entry, pending: Entry) -> DriftSummary:
@@ -113,14 +111,14 @@ def common_differences(config: Entry) -> list[Difference]:
     expected = {*_REQUIRED, "cpu", "boot", *([] if tags.BUILDER in tags.tags_of(config) else ["agent"])}
     keys = [key for key in {*config, *expected} if not (HARMLESS.fullmatch(key) or _MACHINE_SPECIFIC.fullmatch(key))]
     found = [difference for key in sorted(keys) for difference in _key_differences(key, config)]
-    # A VM without the "Made as VM" note predates agentvm's `backup=0`, so it has not drifted. `up` or a start sets it.
+    # A VM with no "Made as VM" note is from a release that left disks in backups, so that is not drift for such a VM.
+    # Its disk is excluded from backups at the next `up` or start.
     if origin.find_note(config) and hardware.is_backed_up(config):
         found.append(Difference(hardware.DISK, f"{hardware.DISK} is included in backups", None, needs_restart=False))
     return found
 
 
 def _device_faults(machine: Machine, owner_tag: str, config: Entry) -> list[str]:
-    """Describe the differences in the machine's NICs, disk and seed drive."""
     faults = hardware.nic_faults(machine, config)
     if not (disk := hardware.volume_of(config.get(hardware.DISK, ""))):
         faults.append(f"{hardware.DISK}, its disk, is missing")

@@ -12,7 +12,8 @@ from agentvm.hosts.proxmox.api import Api
 from agentvm.policy import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, format_network, fw
 from agentvm.policy.model import SET_PREFIX
 
-# Pulumi's Proxmox plugin cannot link an empty IP set to its VM, so an empty set gets this address as a `nomatch` entry.
+# Pulumi replaces a VM's IP set along with the VM only if the set has an entry.
+# So an empty set gets this address as a `nomatch` (excluded) entry, and still matches nothing.
 PLACEHOLDER = "127.0.0.1"
 
 _FLAGS = {"source": "-source", "dest": "-dest", "proto": "-p", "dport": "-dport"}
@@ -21,7 +22,7 @@ _STAMP = re.compile(r" \(vm \w+\)$")
 
 
 def stamp_comment(comment: str, incarnation: str) -> str:
-    """Append a stamp that identifies the VM to a rule's comment. `Firewall.text` leaves the stamp out."""
+    """Append the VM's unique id to a comment, so that Pulumi sees a change when the VM is replaced."""
     return f"{comment} (vm {incarnation})"
 
 
@@ -106,10 +107,10 @@ class NodeVmFirewall:
         sources = [str(rule.get("source")) for rule in (*old, *new)]
         callers = netaddr.IPSet([source for source in sources if _address_number(source) >= 0])
         for name in {"public", FORGES} & ruleset.ipsets.keys() & set(self.ipsets()):
-            self._update_caller_entries(name, netaddr.IPSet(map(str, ruleset.ipsets[name])), callers)
+            self._update_workstation_entries(name, netaddr.IPSet(map(str, ruleset.ipsets[name])), callers)
 
-    def _update_caller_entries(self, name: str, wanted: netaddr.IPSet, callers: netaddr.IPSet) -> None:
-        """Make the IP set match `wanted` for the `callers` (workstation addresses) alone. `up` updates the rest."""
+    def _update_workstation_entries(self, name: str, wanted: netaddr.IPSet, callers: netaddr.IPSet) -> None:
+        """Add or remove each workstation address in `callers` so the IP set agrees with `wanted`. Keep the rest."""
         stored = [entry for entry in self._ipset_lines(name) if _address_number(entry) >= 0]
         updated = (netaddr.IPSet(stored) - callers) | (wanted & callers)
         self._update_ipset(name, stored, [format_network(IPv4Network(str(cidr))) for cidr in updated.iter_cidrs()])

@@ -13,11 +13,11 @@ DISK = "scsi0"
 SEED = "scsi1"  # The seed ISO's drive. It is SCSI because several cloud images miss an IDE drive at first boot.
 CONTROLLER = "virtio-scsi-single"
 CPU = "host"
-NO_NESTING = "-nested-virt"  # Without this flag, root in a guest can reach the node's VMX or SVM code.
+NO_NESTING = "-nested-virt"  # Turns off nested virtualisation, whose code in the node's kernel a guest could attack.
 OS = "l26"
 SERIAL = "socket"  # Without a serial port, Debian's and Ubuntu's images panic after a disk resize.
 
-# The seed's CD drive is listed so that the order is predictable: Proxmox may otherwise append that drive by itself.
+# Proxmox may append the seed ISO's drive to the boot order by itself. Listing it here keeps the order predictable.
 BOOT_ORDER = (DISK, SEED)
 BOOT = f"order={';'.join(BOOT_ORDER)}"
 
@@ -25,19 +25,17 @@ DISK_OPTIONS = {"discard": "on", "iothread": "1", "ssd": "1"}
 NIC_OPTIONS = ("virtio", "bridge", "tag", "trunks", "firewall")
 LINK_DOWN = "link_down"  # The option that disconnects a NIC.
 
-# The first Proxmox VE version that accepts the NO_NESTING flag, which needs qemu-server 9.0.27.
+# The first Proxmox VE version whose qemu-server package (9.0.27) accepts the NO_NESTING flag.
 _NESTING_FLAG_SINCE = (9, 0, 17)
 _MIB_PER_UNIT = {"": 2**-20, "K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
 
 _DETACHED_DISK_KEY = re.compile(r"unused\d+")
-# Finds the VMID in a volume's name. A directory storage uses it as the directory; other storages as in `vm-100-disk-0`.
+# Finds the VMID in a volume's name: `local:100/disk.qcow2` on a directory storage, `lvm:vm-100-disk-0` on the others.
 _VOLUME_OWNER = re.compile(r"[:/](\d+)/[^/]+$|[:/](?:vm|base)-(\d+)-[^/]+$")
 
 
 @dataclass(frozen=True)
 class Nic:
-    """A virtio network card that agentvm gives a VM."""
-
     bridge: str
     mac: str
     vlan: int | None
@@ -57,7 +55,7 @@ def nics(machine: Machine) -> dict[str, Nic]:
     found = {"net0": Nic(machine.bridge, machine.mac, machine.vlan)}
     for slot in first_slots(machine.slots):
         assert machine.inner_bridge
-        # A VM has one Proxmox ruleset for all its NICs, so these guest links bypass it and the gateway filters them.
+        # Proxmox has one ruleset for all of a VM's NICs, so the gateway filters its guest-facing NICs itself instead.
         found[f"net{slot.number}"] = Nic(machine.inner_bridge, mac_of(slot.gateway), slot.vlan, firewall=False)
     return found
 
@@ -130,7 +128,6 @@ def unfiltered_nics(machine: Machine, config: Entry) -> dict[str, str]:
 
 
 def nic_faults(machine: Machine, config: Entry) -> list[str]:
-    """Describe each NIC that differs from what the machine should have."""
     faults = unfiltered_nics(machine, config)
     for key, nic in nics(machine).items():
         actual = {"firewall": "0"} | parse_properties(config.get(key, ""))

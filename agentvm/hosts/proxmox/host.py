@@ -44,7 +44,7 @@ class ProxmoxHost(Connection):
         return f"Proxmox node {self.spec.node} at {self.spec.endpoint}"
 
     def diagnose(self, stack: Stack) -> list[Finding]:
-        # A new stack uses NOBODY: reading its owner id would create its keys, and so mark the stack as in use.
+        # Give a new stack a dummy owner id: reading the real one would create the stack's keys, and mark it as in use.
         is_new = not (self.stack.used or self.stack.joined)
         return doctor.diagnose(self.api, stack, tags.NOBODY if is_new else Identity(self.stack).owner)
 

@@ -24,7 +24,7 @@ class ProxmoxImages:
         self._connection = connection
 
     def find(self, recipe: Recipe) -> str | None:
-        """Return the baked image's volume, or the template VM's identical disk if a failed bake removed the image."""
+        """Return the baked image's volume. If a failed rebuild deleted the image, return the template VM's copy."""
         vm = self._find_by_recipe(recipe, tags.IMAGE) or self._find_by_recipe(recipe, tags.TEMPLATE)
         return vm.volume() if vm else None
 
@@ -46,9 +46,9 @@ class ProxmoxImages:
             yield
         except BaseException:
             with suppress(AgentvmError):  # The original error is the one to report. The next bake cleans up.
-                self._clean_up(vm)
+                self._remove_builder_and_seed(vm)
             raise
-        self._clean_up(vm)
+        self._remove_builder_and_seed(vm)
 
     def keep(self, machine: Machine, recipe: Recipe) -> str:
         vm = self._node.vm_of(machine)
@@ -99,7 +99,7 @@ class ProxmoxImages:
             raise InputError(f"template.disk: is smaller than the image's own {size} MiB", f"write {size}MiB or more")
         vm.grow_disk(machine.disk)
 
-    def _clean_up(self, vm: NodeVm) -> None:
+    def _remove_builder_and_seed(self, vm: NodeVm) -> None:
         if {self._node.tag, tags.BUILDER} <= vm.tags():
             removal.destroy(vm)
         self._node.delete_seed(tags.BUILDER)

@@ -35,7 +35,7 @@ class ProxmoxInstallation:
         return [f"VM {vm.id}" for vm in self.connection.node.own_vms() if orphans.may_hold_work(vm)]
 
     def remove_remaining(self, stack: Stack) -> list[str]:
-        # With the template VM gone, `prune` removes every image. `clear_leftovers` raises if a VM may hold work.
+        # `clear_leftovers` goes first, and raises if a VM may hold work. With no template VM, `prune` keeps no image.
         removed = [*self.clear_leftovers(stack, []), *self.images.prune(stack)]
         node, bridges = self.connection.node, self.connection.bridges
         for volume in _unused_files_on_other_storages(self.connection):
@@ -88,7 +88,7 @@ def _firewall_steps(stack: StackFiles, spec: ProxmoxHostSpec) -> list[ManualStep
         what = f"The datacenter firewall's switch, and its input policy of ACCEPT, if `up` set them. {caution}"
         return [ManualStep(what, (f"{_TURN_FIREWALL_OFF} --delete policy_in",))] if spec.enable_firewall else []
     found: dict[str, Any] = formats.load(record, json.loads, "delete it; it only records the earlier input policy")
-    # One command restores the policy and turns the firewall off: with it on, the old policy could lock the admin out.
+    # Restore the input policy in the command that turns the firewall off. Done earlier, it could lock the admin out.
     policy = f"--policy_in {found['policy_in']}" if found["policy_in"] else "--delete policy_in"
     what = f"The datacenter firewall, which `up` turned on, with an input policy of ACCEPT. {caution}"
     return [ManualStep(what, (f"{_TURN_FIREWALL_OFF} {policy}",))]

@@ -1,4 +1,4 @@
-"""The SSH jump host of `network.jump`. It uses the user's SSH configuration, and only forwards our connection."""
+"""The SSH jump host of `network.jump`. We log in to it with the user's SSH settings, only to forward a connection."""
 
 import re
 from ipaddress import IPv4Address
@@ -29,7 +29,7 @@ class Jump:
             return None
 
     def command(self, address: IPv4Address | str, port: int = 22) -> list[str]:
-        # BatchMode is on because Pulumi and the shared connections have no terminal for a prompt.
+        # BatchMode turns prompts off: this also runs under Pulumi and in background SSH connections, with no terminal.
         settings = ("ForwardAgent=no", "ForwardX11=no", "BatchMode=yes", f"ConnectTimeout={_CONNECT_TIMEOUT}")
         options = [*(f"-o{setting}" for setting in settings), *(["-p", self._port] if self._port else [])]
         return ["ssh", *options, "-W", f"{address}:{port}", "--", self._destination]

@@ -1,7 +1,8 @@
 """Finding NAT on a node that would break, for other people's guests, if the datacenter firewall were turned on.
 
-Each NIC with `firewall=1` has its own bridge, and with the firewall on its packets first meet the NAT table there.
-No MASQUERADE rule matches there, and NAT decides only once per connection, so the packets are never translated.
+Proxmox gives each NIC with `firewall=1` an extra bridge. With the firewall on, the NIC's packets pass the NAT table
+on that bridge, before they are routed. No MASQUERADE rule matches at that point, and Linux consults the table only
+once per connection, so the packets are never translated.
 Proxmox's manual fixes this with a conntrack zone, under "Masquerading (NAT) with iptables".
 """
 

@@ -80,7 +80,7 @@ class Node:
         return origin.note(self.tag, vmid)
 
     def description_for_new_vm(self, vmid: int, tags: Iterable[str]) -> str:
-        """Return the description for a VM made from scratch. It lists the VM's tags, which can be set only later."""
+        """Return a new VM's description. It lists the VM's tags, since the token can set them only after creation."""
         return f"{self.origin_note(vmid)}\n{origin.pending_tags_line(vmid, tags)}"
 
     def own_vm(self, vmid: int | None) -> NodeVm | None:

@@ -50,18 +50,19 @@ class NodeVm:
         return hardware.parse_properties(self.config().get("smbios1")).get("uuid")
 
     def power(self) -> Power:
-        """Return whether the VM runs. To back up a stopped VM, Proxmox starts a paused QEMU; that counts as stopped."""
+        """Return the power state. To back up a stopped VM, Proxmox starts a paused QEMU; that counts as stopped."""
         status = self._status()
         is_only_for_backup = status.get("lock") == "backup" and status.get("qmpstatus") == "prelaunch"
         return Power.STOPPED if status["status"] == "stopped" or is_only_for_backup else Power.RUNNING
 
     def has_pending_changes(self) -> bool:
-        """Return whether a pending change needs a restart. Harmless settings, boot order and CPU flags can wait."""
+        """Return whether the VM must be restarted now to apply a configuration change that Proxmox has queued."""
         entries = self.api.get(f"{self.path}/pending")
         waiting = [entry["key"] for entry in entries if "pending" in entry or entry.get("delete")]
         if not waiting:
             return False
         wrong = {difference.key for difference in drift.common_differences(self.config(current=True))}
+        # A change to a harmless setting, the boot order or the CPU can wait, unless the running value is drift.
         return any(key in wrong or not (drift.HARMLESS.fullmatch(key) or key in ("boot", "cpu")) for key in waiting)
 
     def ha_faults(self) -> list[str]:
@@ -100,7 +101,7 @@ class NodeVm:
         return UNUSED in self.tags() and self.power() is Power.STOPPED and not self._snapshot_entries()
 
     def start(self) -> None:
-        # Wait out any backup: a start would resume the backup's paused QEMU, which may have outdated hardware.
+        # A stopped VM's backup runs a paused QEMU. A start would only resume that one, without any newer settings.
         self.await_unlock()
         if UNUSED in (tags := self.tags()):
             self.retag(tags - {UNUSED})
@@ -114,7 +115,7 @@ class NodeVm:
             self.api.post(f"{self.path}/status/shutdown", timeout=SHUTDOWN_TIMEOUT, forceStop=True)
         else:
             self.api.post(f"{self.path}/status/stop")
-        # If HA manages the VM, the task only passes the request on to HA, and ends before the VM stops.
+        # If Proxmox's high availability (HA) manages the VM, the stop task only tells HA, and ends before the VM stops.
         if self.ha_faults() and not eventually(lambda: self.power() is Power.STOPPED, timeout=HA_TIMEOUT, interval=0.5):
             raise UnreachableError(
                 f"VM {self.id} still runs: HA manages it, and has not acted on the request to stop it",
@@ -148,7 +149,7 @@ class NodeVm:
         return sorted(name for name, entry in self._snapshot_entries().items() if entry.get("snapstate"))
 
     def await_unlock(self) -> None:
-        """Wait for a backup, or a killed command's leftover tasks, to unlock the VM. Raise if it stays locked."""
+        """Wait while a backup, or a task from an earlier agentvm command, locks the VM. Raise if it stays locked."""
         if (lock := self.config().get("lock")) in (None, "suspended"):  # A hibernated VM can be started and deleted.
             return
         if lock == "backup":

@@ -34,7 +34,7 @@ def is_original(vmid: int, config: Entry, *, declared: bool) -> bool:
     Without a "Made as VM" note, this goes by what cloning changes: the name, the MAC address and the template flag.
     """
     roles, name = tags.tags_of(config), config.get("name")
-    if name == WITNESS_NAME:  # The witness VM has no origin note, since its description holds its SSH keys.
+    if name == WITNESS_NAME:  # The witness VM has no "Made as VM" note: its description holds its SSH keys.
         return vmid >= FIRST_WITNESS_ID
     if match := find_note(config):
         return int(match[1]) == vmid
@@ -69,7 +69,7 @@ def pending_tags(vmid: int, config: Entry) -> set[str]:
 
 
 def pending_tag_settings(vmid: int, config: Entry) -> dict[str, str]:
-    """Return the settings that tag a new VM as its description says, and delete that line. Without the line, {}."""
+    """Return the API settings that move a new VM's pending tags from its description to its tags, or {} if none."""
     if not (line := _find_pending_tags(vmid, config)):
         return {}
     rest = config["description"].replace(line[0], "").strip()

@@ -17,7 +17,10 @@ from agentvm.waiting import eventually
 
 
 def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence[Resource]) -> list[str]:
-    """Remove the stack's VMs, rules and files that Pulumi's state lacks, and its pending bridges. List what went."""
+    """Remove the stack's unapplied bridges, and its VMs, rules and files missing from Pulumi's state.
+
+    Return a description of each VM, file and bridge that was removed.
+    """
     _await_tasks(node, stack)
     state = _PluginState(resources)
     for vmid in (stack.template.id, stack.template.builder_id):
@@ -25,7 +28,7 @@ def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence
             vm.apply_pending_tags()  # Until it is tagged, no listing shows the VM as the stack's.
     vms = [vm for vm in node.own_vms() if not {tags.IMAGE, tags.WITNESS} & vm.tags()]
     unrecorded = [vm for vm in vms if str(vm.id) not in state.ids("VmLegacy")]
-    # Check before removing anything: a used VM that the state lacks suggests a lost state, not an interrupted `up`.
+    # If a VM has run but is not in Pulumi's state, the state was probably lost. Then it is unsafe to remove anything.
     if used := [str(vm.id) for vm in unrecorded if may_hold_work(vm)]:
         cause = f"this stack's state does not know its VM {', '.join(used)}, which has run and may hold work"
         raise recovery.unknown_machines(stack_files, cause, "remove the VM in Proxmox")
@@ -39,7 +42,7 @@ def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence
     for volume in set(node.own_files()) - state.ids("FileLegacy", "File") - node.seeds_in_use():
         node.delete_file(volume)
         removed.append(volume)
-    # Remove only pending bridges, which would mix with the admin's network edits. The next `up` adopts a live one.
+    # Remove unapplied bridges, or the admin's next network reload would create them. `up` reuses an applied bridge.
     bridges = Bridges(node)
     for bridge in bridges.unapplied_names():
         if bridges.may_change():

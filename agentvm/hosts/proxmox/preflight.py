@@ -9,7 +9,7 @@ from agentvm.spec.values import format_size
 
 
 def await_backups(node: Node, stack: Stack) -> None:
-    """Wait for backups of the stack's VMs, since Pulumi's Proxmox plugin fails on a locked VM. Previews need not."""
+    """Wait for backups of the stack's VMs, since Pulumi's Proxmox plugin cannot change a VM that a backup locks."""
     for vm in filter(None, map(node.own_vm, declared_ids(stack))):
         node.api.await_backup(vm.path)
 
@@ -35,6 +35,6 @@ def check(node: Node, stack: Stack) -> None:
                 f"{id_key(machine)}: VM {vm.id} is this stack's {min(role)}, named {holder!r}",
                 f"give {name} a free id; or, if the VM was renamed in Proxmox, name it {name} again",
             )
-        # Only guests are checked: the gateway's size just follows the template's, so it may keep a larger disk.
+        # The gateway is exempt: its disk size comes from template.disk, and it may stay larger than that setting.
         if name in stack.guests and (size := vm.disk_size()) > machine.disk:
             raise InputError(f"guests.{name}.disk: a disk cannot shrink", f"write {format_size(size)} or more")

@@ -18,7 +18,7 @@ _MAX_GUESTS_PROBED = 3
 
 
 class DeclaredTargets:
-    """What `verify` probes on Proxmox. The API cannot watch traffic, so arrivals are seen only at this computer."""
+    """What `verify` probes on Proxmox. The API cannot capture packets, so only this computer can confirm a receipt."""
 
     router_mac = None
     left_guest = None
@@ -56,7 +56,10 @@ class DeclaredTargets:
         return _port_answers(self._first_hop, port, transport)
 
     def _open_targets(self, addresses: Iterable[IPv4Address], ports: Sequence[int]) -> list[Target] | None:
-        """Return the open ports that the guest is forbidden to reach. A closed port would prove no filtering."""
+        """Return the ports that answer this computer but are forbidden to the guest.
+
+        A closed port is useless as a test: the guest would fail to connect to it even with no firewall.
+        """
         holes = self._stack.guests[self._machine.name].holes
         pairs = [(str(address), port) for address in addresses for port in ports if f"{address}:{port}" not in holes]
         targets = [
@@ -78,7 +81,7 @@ class DeclaredTargets:
 
 
 class Listener:
-    """A socket that shows whether anything arrived. The kernel queues arrivals, so no thread has to serve it."""
+    """A socket that shows whether a connection or datagram reached it. The kernel queues those: no thread is needed."""
 
     def __init__(self, unbound: socket.socket, address: str) -> None:
         self._socket = unbound

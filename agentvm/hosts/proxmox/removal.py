@@ -28,22 +28,24 @@ def require_removable(vm: NodeVm) -> None:
     for each in (config, vm.config(current=True)):
         for key, volume in hardware.added_disks(each).items():
             if not hardware.belongs_elsewhere(volume, vm.id):
-                raise _refusal(
+                raise _delete_error(
                     vm,
                     f"it has a disk that agentvm did not make, which would go with it: {volume} ({key})",
                     f"on the node, give the disk to another VM with `qm disk move {vm.id} {key} --target-vmid ID`, "
                     f"or delete it with `qm disk unlink {vm.id} --idlist {key} --force`",
                 )
     if config.get("protection"):
-        raise _refusal(vm, "it is protected", f"run `qm set {vm.id} --protection 0` on the node")
+        raise _delete_error(vm, "it is protected", f"run `qm set {vm.id} --protection 0` on the node")
     # Proxmox deletes a VM with HA or replication only by a purge, which also edits the admin's backup jobs.
     if any(resource["sid"] == f"vm:{vm.id}" for resource in vm.api.get("/cluster/ha/resources")):
-        raise _refusal(vm, "it is an HA resource", f"run `ha-manager remove vm:{vm.id}` on the node")
+        raise _delete_error(vm, "it is an HA resource", f"run `ha-manager remove vm:{vm.id}` on the node")
     for job in vm.api.get("/cluster/replication"):
         if int(job["guest"]) == vm.id:
-            raise _refusal(vm, "it is replicated", f"run `pvesr delete {job['id']}` on the node, and let that finish")
+            raise _delete_error(
+                vm, "it is replicated", f"run `pvesr delete {job['id']}` on the node, and let that finish"
+            )
     if config.get("template") and (clone := _find_linked_clone(vm)):
-        raise _refusal(
+        raise _delete_error(
             vm,
             f"VM {clone} is a linked clone of it, and needs its disk",
             f"give VM {clone} a disk of its own (Hardware > Disk Action > Move Storage), or replace it by a full clone",
@@ -51,7 +53,7 @@ def require_removable(vm: NodeVm) -> None:
 
 
 def refuse_purge(vm: NodeVm) -> None:
-    """Raise if a backup job names this VM. Use it when Pulumi would delete the VM with `purge`, which edits the job."""
+    """Raise if a backup job lists this VM. Call before Pulumi deletes the VM with `purge`, which edits such jobs."""
     for job in vm.api.get("/cluster/backup"):
         if str(vm.id) in re.findall(r"\d+", f"{job.get('vmid', '')} {job.get('exclude', '')}"):
             raise FailedError(
@@ -61,7 +63,7 @@ def refuse_purge(vm: NodeVm) -> None:
 
 
 def _find_linked_clone(template: NodeVm) -> int | None:
-    """Return the VMID of a linked clone that depends on the template's disk, or None. LVM-thin clones never do."""
+    """Return the VMID of a linked clone that needs the template's disk, or None. On LVM-thin, no clone needs it."""
     base = hardware.volume_of(template.config().get(hardware.DISK, ""))
     for entry in template.api.get("/cluster/resources", type="vm") if base else []:
         with suppress(ApiError):  # Its node may be down. Skipping it is safe: Proxmox keeps a base disk that is in use.
@@ -71,7 +73,7 @@ def _find_linked_clone(template: NodeVm) -> int | None:
     return None
 
 
-def _refusal(vm: NodeVm, why: str, fix: str) -> FailedError:
+def _delete_error(vm: NodeVm, why: str, fix: str) -> FailedError:
     return FailedError(f"VM {vm.id} was not deleted: {why}", f"{fix}; then run this again")
 
 

@@ -67,7 +67,7 @@ def _try_to_correct(vm: NodeVm, difference: drift.Difference, config: Entry) -> 
 
 
 def _needs_root_error(vm: NodeVm, refusals: list[tuple[drift.Difference, ApiError]]) -> FailedError:
-    """Return the error for settings that only root@pam may change. First stop the VM if any takes a restart to fix."""
+    """Return an error with the command that root must run to fix the settings. Stop the VM if a fix needs a restart."""
     differences = [difference for difference, _ in refusals]
     if stays_off := any(difference.needs_restart for difference in differences):
         vm.stop(graceful=True)

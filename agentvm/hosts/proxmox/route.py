@@ -58,7 +58,7 @@ class Route:
         return any(address in entry for entry in self._network.workstations)
 
     def is_unlisted_caller(self, toward: IPv4Address) -> bool:
-        """Return whether this computer calls directly from an address that is not in network.workstations."""
+        """Return whether this computer connects with no jump host, from an address outside network.workstations."""
         return not self.jump and not ((own := self.source(toward)) and self.is_workstation(own))
 
     def obstacle(self, toward: IPv4Address) -> Obstacle | None:

@@ -15,8 +15,8 @@ from agentvm.hosts.vm import Power
 from agentvm.project import computers
 from agentvm.spec import Machine
 
-# Seconds to wait for a snapshot, which a guest can stall for an hour.
-# After that the Proxmox task is left running, since killing it would leave the VM locked.
+# Seconds to wait for a snapshot. A guest can delay one for an hour, by stalling the freeze of its file system.
+# On a timeout the Proxmox task is left running, since killing it would leave the VM locked.
 TIMEOUT = 300.0
 
 _NOT_FROZEN = re.compile(r"unable to freeze|freezing guest fs failed|fsfreeze-freeze problems|skipping guest file")
@@ -96,7 +96,7 @@ class ProxmoxSnapshots:
 
 
 def _clear_unfinished(vm: NodeVm) -> None:
-    """Delete an unlocked VM's unfinished snapshots. Force is needed, since they may not exist on the disk."""
+    """Delete an unlocked VM's half-made or half-deleted snapshots. Their disk data may be missing, hence `force`."""
     for name in vm.unfinished_snapshots():
         vm.api.delete(f"{vm.path}/snapshot/{name}", force=True)
         progress.say(f"Removed what was left of the failed snapshot {name} of VM {vm.id}.")

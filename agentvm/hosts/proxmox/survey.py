@@ -47,14 +47,13 @@ class Survey:
 
     @property
     def gateways(self) -> list[IPv4Address]:
-        """Return the default routers of the node's interfaces."""
         return list(filter(None, map(gateway_on, self.interfaces.values())))
 
     @cached_property
     def sees_every_bridge(self) -> bool:
         path = "/sdn/zones/localnetwork"
         held = self.api.get("/access/permissions", path=path).get(path, {})
-        # A privilege's value is 1 only if it propagates from the zone to its bridges.
+        # The API maps each held privilege to 1 if the paths below (here, the bridges) inherit it, and to 0 if not.
         return bool(held.get("SDN.Use") or held.get("SDN.Audit"))
 
     @property

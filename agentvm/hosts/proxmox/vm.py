@@ -45,7 +45,7 @@ class ProxmoxVm:
         return tags.recipe_of(vm.tags()) if (vm := self.connection.node.own_vm(self.machine.id)) else None
 
     def disk_stamp(self) -> str | None:
-        # Any start of the VM adds a task to this list, whoever starts it: Sys.Audit shows every user's tasks.
+        # The disk changes only if the VM runs, and each start adds a task. Sys.Audit lets us list every user's tasks.
         tasks = self.connection.api.get(f"{self.connection.node.path}/tasks", source="all", vmid=self.machine.id)
         return " ".join(sorted(task["upid"] for task in tasks)) or None
 
@@ -99,7 +99,7 @@ class ProxmoxVm:
     def restore_hardware(self) -> None:
         with self._require().unlocked() as vm:
             wanted = hardware.settings(self.machine)
-            del wanted["cpu"], wanted["boot"]  # `repair` sets these, which depend on the node's version and the drives.
+            del wanted["cpu"], wanted["boot"]  # Left to `repair`: they depend on the Proxmox version and the drives.
             if extra := [key for key in hardware.configured_nics(vm.config()) if key not in wanted]:
                 wanted["delete"] = ",".join(extra)
             vm.configure(**wanted)

@@ -1,8 +1,9 @@
 """The witness VM, which tests that the node applies firewall rules. It is made on demand, outside Pulumi's state.
 
-The marker is a rule and an IP set that let a trusted VM's second NIC send only frames that carry the current number.
+The test uses a marker: a rule and an IP set that let the VM's second NIC send only frames that carry a certain number.
+agentvm stores a new number, and if frames with that number then get through, the node has loaded the newest rules.
 Proxmox loads IP sets, iptables, ip6tables and ebtables in that order, and stops at the first failure. To test all four,
-the number is both a port in the rule and an address in the set from which Proxmox builds its ARP filter.
+the number is both a port in the rule and part of an address in the IP set from which Proxmox builds its ARP filter.
 """
 
 import hashlib
@@ -48,7 +49,7 @@ def witness_id(node: Node) -> int:
 
 
 class _Description(BaseModel):
-    """The JSON in the witness's description, from which any of the stack's computers learns how to log in."""
+    """The JSON in the witness VM's description field. It tells every computer that shares the stack how to log in."""
 
     about: str = "agentvm asks this VM whether the node applies its firewall. If it is deleted, another is made."
     link: str
@@ -64,7 +65,7 @@ class ProxmoxWitness:
         self._connection = connection
 
     def machine(self, stack: Stack) -> Machine:
-        """Return the witness VM's `Machine`. It shares the builder VM's address, so it must not run during a bake."""
+        """Return the witness VM's `Machine`. It has the image builder VM's address, so the two cannot run at once."""
         overrides = {"name": WITNESS_NAME, "id": witness_id(self._node), "cores": 1, "memory": 512}
         return builder_machine(stack).model_copy(update=overrides)
 
@@ -105,17 +106,18 @@ class ProxmoxWitness:
         return stored_marker(vm) if (vm := self._node.own_vm(machine.id)) else None
 
     def mark(self, machine: Machine, rules: Ruleset) -> None:
-        """Write the VM's rules with a new marker, the numbered rule whose effect shows that they are in force."""
+        """Write the VM's firewall rules, plus a marker: a test rule that allows a new UDP port number each time."""
         vm = self._node.vm_of(machine)
         firewall, last = vm.firewall, stored_marker(vm)
-        # Count up from the last number: a random one might equal the old one that a halted firewall still allows.
+        # Count up: a random number might repeat an old one, and a node stuck on old rules would then pass the test.
         number = last + 1 if last and last + 1 in MARKER_NUMBERS else secrets.choice(MARKER_NUMBERS)
         if MARKER_NIC not in vm.config():
             vm.configure(**{MARKER_NIC: str(replace(hardware.nics(machine)["net0"], mac=sender_mac(machine)))})
         if not firewall.has_required_options():
             firewall.set_required_options()
         senders = [str(machine.address), str(SENDER_IPV6)]
-        # Write the rule before the IP set, so another process that sees the rule change knows both writes are recent.
+        # Another agentvm process that sees the rule's number change uses this marker instead of writing its own.
+        # So write the rule before the number's IP set entry: neither write then predates the change that it sees.
         if last and firewall.has_rules(_marker_rules(last, rules)):
             firewall.change_rule(0, dport=number)
         else:
@@ -150,7 +152,7 @@ class ProxmoxWitness:
         return None
 
     def _create(self, vm: NodeVm, machine: Machine, source: NodeVm, seed: bytes) -> None:
-        # A linked clone is faster, but a linked clone of the template would keep Pulumi from replacing the template.
+        # Linked clones are faster, but Pulumi could not replace a template VM that has one. So link only to the image.
         is_linked = tags.IMAGE in source.tags() and vm.api.get(f"{source.path}/feature", feature="clone")["hasFeature"]
         vm.api.post(
             f"{source.path}/clone", newid=vm.id, name=WITNESS_NAME, full=not is_linked, pool=pool.usable_name(vm.api)
@@ -166,14 +168,15 @@ def _describe_link(machine: Machine) -> str:
 
 
 def stored_marker(vm: NodeVm) -> int | None:
-    """Return the number in the VM's marker rule, or None if it has no such rule."""
+    """Return the port number that the VM's marker (its firewall test rule) allows, or None if it has no marker."""
     first = next(iter(vm.firewall.rules()), {})
     number = str(first.get("dport"))
     return int(number) if first.get("comment") == _MARKER_COMMENT and number.isdigit() else None
 
 
 def _marker_rules(number: int, ruleset: Ruleset) -> list[dict[str, str]]:
-    """Return the marker's (test) rules, then `ruleset`'s. Matching on an IP set makes one rule cover IPv4 and IPv6."""
+    """Return the test rules for this marker number, followed by the ordinary rules in `ruleset`."""
+    # The test rules match on an IP set, so that each one covers both IPv4 and IPv6.
     ipset, numbers = SET_PREFIX + _MARKER_IPSET, f"{CONTROL_NUMBER},{MARKER_NUMBERS[0]}:{MARKER_NUMBERS[-1]}"
     marked = {"proto": "udp", "dest": ipset, "dport": str(number), "comment": _MARKER_COMMENT}
     received = {"proto": "udp", "source": ipset, "dport": numbers, "comment": "what got past the marker"}

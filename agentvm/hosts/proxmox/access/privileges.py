@@ -78,7 +78,6 @@ def pool_and_storage_commands(api: Api) -> list[str]:
 
 
 def bridge_paths(api: Api, stack: Stack) -> list[str]:
-    """Return the ACL paths of the bridges that the stack uses."""
     network = stack.network
     zone = next((vnet["zone"] for vnet in _vnets(api) if vnet["vnet"] == network.bridge), "localnetwork")
     outer = f"{ZONES}/{zone}/{network.bridge}" + (f"/{network.vlan}" if network.vlan else "")
@@ -86,15 +85,15 @@ def bridge_paths(api: Api, stack: Stack) -> list[str]:
 
 
 def gaps(api: Api, host: ProxmoxHostSpec, stack: Stack, *, firewall_off: bool) -> list[Gap]:
-    """Return the privileges that the stack needs and the main token lacks, including those of a missing setup token."""
+    """Return the privileges that the stack needs and that the main token (or, for Sys.Modify, a setup token) lacks."""
     storages = {host.disks: roles.DISKS, host.files: roles.FILES}
     sees_bridges = {"SDN.Audit", "SDN.Use"} & roles.privileges_on(api, LOCAL_BRIDGES)
-    bridges = [found for path in bridge_paths(api, stack) for found in _gaps_at(api, path, roles.BRIDGES)]
+    bridges = [found for path in bridge_paths(api, stack) for found in _gaps_on_path(api, path, roles.BRIDGES)]
     return [
-        *_gaps_at(api, "/", roles.DATACENTER),
-        *_gaps_at(api, f"/nodes/{host.node}", roles.NODES),
+        *_gaps_on_path(api, "/", roles.DATACENTER),
+        *_gaps_on_path(api, f"/nodes/{host.node}", roles.NODES),
         *_vm_gaps(api, stack),
-        *(found for name, role in storages.items() for found in _gaps_at(api, f"/storage/{name}", role)),
+        *(found for name, role in storages.items() for found in _gaps_on_path(api, f"/storage/{name}", role)),
         *([Gap(ZONES, roles.AUDIT, ("SDN.Audit",))] if bridges and not sees_bridges else []),
         *bridges,
         *_setup_gaps(api, host, stack, firewall_off=firewall_off),
@@ -106,13 +105,13 @@ def remedy(api: Api, missing: Sequence[Gap], files: str) -> str:
     main_gaps = [gap for gap in missing if gap.role != roles.SETUP]
     grants = [(gap.path, gap.role) for gap in main_gaps]
     if main_gaps and not is_own_user(api):
-        # The token is on a person's account, where a grant on a path would replace the rights inherited there.
+        # The token is on a person's account. A role granted on a path would cancel the rights they inherit there.
         return "\n".join(["make a token for agentvm alone, as root on the node:", *token_commands(api)])
     heading = "run as root on the node:"
     if files != STORAGE and (f"/storage/{files}", roles.FILES) in grants:
         heading = f"if the stack is not up yet, set host.files to {STORAGE} and check again; otherwise {heading}"
-    # If the role AgentvmPool exists, assume that a pool or storage hidden from the token exists too.
-    # If that is wrong, the next `doctor` finds out, once the token has the rights to look.
+    # Without audit rights, the token cannot tell whether the pool or storage exists. Assume so if the role AgentvmPool
+    # does, since they are set up together. If that is wrong, `doctor` reports it once the rights are granted.
     hidden = {gap.path for gap in main_gaps if {"Pool.Audit", "Datastore.Audit"} & set(gap.lacking)}
     absent = {gap.path for gap in main_gaps} - (hidden if roles.POOL.name in roles.existing_names(api) else set())
     lines = [line for line in pool_and_storage_commands(api) if _PATH_CREATED_BY[line] in absent]
@@ -130,7 +129,7 @@ def grant_commands(api: Api, grants: Sequence[Grant]) -> list[str]:
 
 def require_bridge(api: Api, name: str) -> None:
     """Raise if the token may not put a VM on this bridge. Proxmox would refuse only once the VM was half made."""
-    if missing := _gaps_at(api, f"{LOCAL_BRIDGES}/{name}", roles.BRIDGES):
+    if missing := _gaps_on_path(api, f"{LOCAL_BRIDGES}/{name}", roles.BRIDGES):
         raise InputError(f"the token lacks {missing[0]}", remedy(api, missing, STORAGE))
 
 
@@ -158,25 +157,25 @@ def _vnets(api: Api) -> list[Entry]:
         return []
 
 
-def _gaps_at(api: Api, path: str, role: Role) -> list[Gap]:
+def _gaps_on_path(api: Api, path: str, role: Role) -> list[Gap]:
     held = roles.privileges_on(api, path) | _OPTIONAL_PRIVILEGES
     lacking = tuple(name for name in role.privileges if name not in held)
     return [Gap(path, role, lacking)] if lacking else []
 
 
 def _vm_gaps(api: Api, stack: Stack) -> list[Gap]:
-    if not _gaps_at(api, "/vms", roles.GUESTS):
+    if not _gaps_on_path(api, "/vms", roles.GUESTS):
         # The token has the role on /vms, but a grant on a single VM would override it, so each VMID is checked.
-        return [found for vmid in declared_ids(stack) for found in _gaps_at(api, f"/vms/{vmid}", roles.GUESTS)]
+        return [found for vmid in declared_ids(stack) for found in _gaps_on_path(api, f"/vms/{vmid}", roles.GUESTS)]
     found = [] if "VM.Audit" in roles.privileges_on(api, "/vms") else [Gap("/vms", roles.AUDIT, ("VM.Audit",))]
-    found += _gaps_at(api, pool.PATH, roles.POOL)
+    found += _gaps_on_path(api, pool.PATH, roles.POOL)
     if not found and not pool.is_visible(api):
         return [Gap(pool.PATH, roles.POOL, ("VM.Allocate",), "since that pool does not exist")]
     return found
 
 
 def _setup_gaps(api: Api, host: ProxmoxHostSpec, stack: Stack, *, firewall_off: bool) -> list[Gap]:
-    """Return the missing Sys.Modify for each change of `up` that needs it: turning the firewall on, adding a bridge."""
+    """Return a gap if `up` must turn the firewall on or add a bridge, and no token has Sys.Modify for that step."""
     has_consent = isinstance(stack.host, ProxmoxHostSpec) and stack.host.enable_firewall
     needs = {"/": "to turn the datacenter firewall on"} if firewall_off and has_consent else {}
     if stack.network.isolated:

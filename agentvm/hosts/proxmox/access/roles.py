@@ -8,7 +8,7 @@ from agentvm.hosts.proxmox.api import Api
 
 @dataclass(frozen=True)
 class Role:
-    """A Proxmox role. It lists all that is needed on its path, since granting it replaces the roles inherited there."""
+    """A Proxmox role. A role granted on a path replaces inherited ones, so it must hold all privileges needed there."""
 
     name: str
     privileges: tuple[str, ...]
@@ -27,7 +27,7 @@ POOL = Role("AgentvmPool", (*GUESTS.privileges, "Pool.Audit"))
 POOLING = Role("AgentvmPooling", ("Pool.Allocate",))
 AUDIT = Role("AgentvmAudit", ("VM.Audit", "SDN.Audit"))
 DISKS = Role("AgentvmDisks", ("Datastore.Audit", "Datastore.AllocateSpace"))
-# Deleting an ISO needs Datastore.Allocate, which covers a whole storage, so agentvm's files have their own storage.
+# Deleting an ISO needs Datastore.Allocate, which can delete anything on that storage. So agentvm has its own storage.
 FILES = Role("AgentvmFiles", (*DISKS.privileges, "Datastore.AllocateTemplate", "Datastore.Allocate"))
 BRIDGES = Role("AgentvmBridges", ("SDN.Use",))
 NODES = Role("AgentvmNodes", ("Sys.Audit", "Sys.AccessNetwork", "Sys.Syslog"))

@@ -12,7 +12,7 @@ from agentvm.hosts.proxmox.tags import owner_tag
 
 UNTAGGED = 0
 
-# An address outside these ranges may belong to a hosting provider, even one in 100.64.0.0/10 (carrier-grade NAT).
+# Only these ranges count as the user's own. Any other, even carrier-grade NAT's, may be a hosting provider's.
 _PRIVATE = tuple(map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16")))
 _NAT_RULE = re.compile(r"\b(masquerade|snat)\b", re.IGNORECASE)
 _RULE_SOURCE = re.compile(r"(?:-s|--source|saddr)\s+['\"]?([\d./]+)")
@@ -38,7 +38,7 @@ class Bridge:
 
 @dataclass(frozen=True)
 class Attachment:
-    """A bridge, or one VLAN of it, with what the node has configured there."""
+    """A network that a VM could join (a bridge, or one VLAN of it), with the node's own IP settings on that network."""
 
     bridge: Bridge
     vlan: int = UNTAGGED
@@ -49,7 +49,7 @@ class Attachment:
 
     @property
     def subnet(self) -> IPv4Network | None:
-        """Return the node's subnet here, or None if it has none that is fit for VMs. A /30, say, is too small."""
+        """Return the subnet of the node's address on this network, or None unless it is a usable size, /8 to /29."""
         address = self.node_address
         return address.network if address and 8 <= address.network.prefixlen <= 29 else None
 
@@ -64,7 +64,7 @@ class Attachment:
 
     @property
     def may_belong_to_provider(self) -> bool:
-        """Return whether this may be a hosting provider's network: the node's subnet is public or unfit for VMs."""
+        """Return whether this may be a hosting provider's network: the node's subnet is public or not /8 to /29."""
         return bool(self.node_address and not (self.subnet and is_private(self.subnet)))
 
     @property

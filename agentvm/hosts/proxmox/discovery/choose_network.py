@@ -52,7 +52,7 @@ def choose(cluster: Survey, answers: Answers, taken: Addresses) -> Uplink:
     chosen = next((each for each in options if each.subnet == subnet), Attachment(bridge, vlan))
     router = _choose_router(cluster, subnet, chosen, answers)
     summary = f"Network: {subnet} on {where}, with the router {router}."
-    notes = (summary, *_advice(cluster, chosen, router, networks))
+    notes = (summary, *_user_notes(cluster, chosen, router, networks))
     node_address = chosen.node_address.ip if chosen.node_address else None
     return Uplink(bridge.name, vlan or None, subnet, router, node_address, notes)
 
@@ -68,11 +68,11 @@ def _choose_bridge(cluster: Survey, networks: list[Attachment], answers: Answers
             )
 
     obvious = _obvious_attachment(cluster, networks, taken)
-    # Prefer the one network that matches --subnet or --router. Failing that, keep the obvious bridge
-    # if --vlan was given or its subnet is unknown, since the named network may then be on it.
+    # If exactly one network matches --subnet or --router, use it. Otherwise keep the default, `obvious`, only if its
+    # bridge could still carry the network that those flags describe: --vlan was given, or its subnet is unknown.
     if _flags_name_a_network(answers):
         may_be_there = obvious and (answers.flag_value("--vlan") is not None or not obvious.subnet)
-        obvious = _sole_value(_matching_flags(networks, answers)) or (obvious if may_be_there else None)
+        obvious = _only_distinct_value(_matching_flags(networks, answers)) or (obvious if may_be_there else None)
     question = Question(
         "--bridge",
         "Bridge for the gateway",
@@ -89,19 +89,19 @@ def _obvious_attachment(cluster: Survey, networks: list[Attachment], taken: Addr
     """Return the node's main network if it is usable, or else the only private network that the node routes."""
     usable = [each for each in networks if not (each.fault or each.may_belong_to_provider or _is_full(each, taken))]
     if own := [each for each in usable if each.gateway]:
-        return own[0] if _sole_value((each.bridge, each.vlan) for each in own) else None
+        return own[0] if _only_distinct_value((each.bridge, each.vlan) for each in own) else None
     if not cluster.gateways:
         # No router is configured, so the node's main network is the one with its DHCP lease or its cluster address.
         known = {member.get("ip") for member in cluster.members if member["name"] == cluster.node}
         if own := [each for each in usable if each.dhcp or (each.node_address and str(each.node_address.ip) in known)]:
-            return _sole_value(own)
+            return _only_distinct_value(own)
         if not cluster.sees_every_bridge:
             return None
-    # Choose nothing if a bridge has a port: it may be on the user's LAN, which beats a network that the node routes.
+    # A bridge with a port may lead to the user's LAN, a better choice than a network that the node routes. So ask.
     if any(each.bridge.ports and not (each.may_belong_to_provider or each.is_behind_node) for each in networks):
         return None
     behind = [each for each in usable if each.is_behind_node]
-    return _sole_value([each for each in behind if each.masquerades] or behind)
+    return _only_distinct_value([each for each in behind if each.masquerades] or behind)
 
 
 def _choose_vlan(bridge: Bridge, options: list[Attachment], answers: Answers) -> int:
@@ -113,7 +113,7 @@ def _choose_vlan(bridge: Bridge, options: list[Attachment], answers: Answers) ->
             or [each for each in options if each.dhcp or each.masquerades]
             or [each for each in options if each.is_behind_node]
         )
-    obvious = _sole_value(each.vlan for each in known)
+    obvious = _only_distinct_value(each.vlan for each in known)
     uses_vlans = any(each.vlan for each in options)
     may_be_trunk = bridge.is_vlan_aware and not is_named and not any(each.node_address for each in options)
     if obvious is None and not uses_vlans and not may_be_trunk:
@@ -147,7 +147,7 @@ def _choose_subnet(cluster: Survey, where: str, options: list[Attachment], answe
         usage="--subnet CIDR and --router ADDRESS",
         check=check,
     )
-    subnet: IPv4Network = answers.resolve(question, _sole_value(each.subnet for each in known if each.subnet))
+    subnet: IPv4Network = answers.resolve(question, _only_distinct_value(each.subnet for each in known if each.subnet))
     check(subnet)
     return subnet
 
@@ -157,7 +157,7 @@ def _choose_router(cluster: Survey, subnet: IPv4Network, chosen: Attachment, ans
         "--router",
         "Router",
         f"Proxmox does not show the router of {subnet} on {chosen.bridge.name}",
-        default=_sole_value(gateway for gateway in cluster.gateways if subnet[0] < gateway < subnet[-1]),
+        default=_only_distinct_value(gateway for gateway in cluster.gateways if subnet[0] < gateway < subnet[-1]),
         usage="--router ADDRESS",
         check=lambda router: require_in_subnet(router, subnet),
     )
@@ -170,7 +170,7 @@ def require_in_subnet(address: IPv4Address, subnet: IPv4Network) -> None:
         raise InputError(f"{address} is not an address in {subnet}", f"give one from {subnet[1]} to {subnet[-2]}")
 
 
-def _advice(cluster: Survey, chosen: Attachment, router: IPv4Address, networks: list[Attachment]) -> Iterator[str]:
+def _user_notes(cluster: Survey, chosen: Attachment, router: IPv4Address, networks: list[Attachment]) -> Iterator[str]:
     """Yield the lines that list the other bridges, and say what the user must do before `up`."""
     page = f"{cluster.node} > System > Network"
     if others := {each.bridge.name: each.bridge for each in networks if each.bridge != chosen.bridge}:
@@ -210,7 +210,6 @@ def _is_full(attachment: Attachment, taken: Addresses) -> bool:
     return subnet is not None and subnet.num_addresses - 2 - sum(address in subnet for address in taken) < 2
 
 
-def _sole_value(values: Iterable[T]) -> T | None:
-    """Return the one distinct value, or None if there are none or several."""
+def _only_distinct_value(values: Iterable[T]) -> T | None:
     distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None

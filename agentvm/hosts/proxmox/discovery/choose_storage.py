@@ -38,7 +38,7 @@ def for_disks(cluster: Survey, answers: Answers) -> tuple[str, list[str]]:
         "Several storages take disks, and the fastest is the best",
         choices=choices,
         default=best,
-        check=lambda name: _require_choice(cluster, name, "images", choices),
+        check=lambda name: _require_usable_storage(cluster, name, "images", choices),
     )
     chosen = answers.resolve(question, best if len(choices) == 1 else None)
     notes = _explain_choice("Disks", "--disks", chosen, choices)
@@ -51,13 +51,13 @@ def for_files(cluster: Survey, answers: Answers) -> tuple[str, list[str]]:
     """Return the storage for the cloud image and the seed ISOs, and the lines that explain the choice."""
 
     def rank(entry: Entry) -> tuple[int, ...]:
-        # Rank by name first: the token can write to agentvm's storage, and an older token to `local`.
+        # Prefer agentvm's own storage, which the token may write to, then `local`, which earlier releases' tokens use.
         # The `import` content type matters less, since it is easy to add.
         name = entry["storage"]
         return name == STORAGE, name == "local", "import" in content_of(entry), not entry.get("shared")
 
     choices = _ranked_choices(cluster, "iso", rank)
-    question = Question("--files", "", "", check=lambda name: _require_choice(cluster, name, "iso", choices))
+    question = Question("--files", "", "", check=lambda name: _require_usable_storage(cluster, name, "iso", choices))
     chosen = answers.resolve(question, next(iter(choices)))
     return chosen, _explain_choice("Files", "--files", chosen, choices)
 
@@ -74,7 +74,7 @@ def _ranked_choices(cluster: Survey, content: str, rank: Callable[[Entry], tuple
     raise FailedError(cause, f"allow that content on one, under Datacenter > Storage. Also, {HIDDEN_FIX}")
 
 
-def _require_choice(cluster: Survey, name: str, content: str, choices: dict[str, str]) -> None:
+def _require_usable_storage(cluster: Survey, name: str, content: str, choices: dict[str, str]) -> None:
     if name in choices:
         return
     if not (entry := cluster.storages.get(name)):

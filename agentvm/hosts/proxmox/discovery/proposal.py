@@ -164,10 +164,10 @@ def _choose_addresses(
 
 
 def _free_addresses(subnet: IPv4Network, taken: set[IPv4Address], avoided: Networks) -> Iterator[IPv4Address]:
-    """Yield free addresses, highest first, since DHCP reaches those last.
+    """Yield free addresses, highest first, since a DHCP server usually hands those out last.
 
     The subnet's top four addresses come after the rest, since routers and switches often use them. Addresses in the
-    `avoided` ranges come last of all, since a range of workstations is probably the DHCP pool.
+    `avoided` ranges come last of all: those are the workstations' ranges, which are probably the DHCP pool.
     """
     top = subnet.num_addresses - 2
     avoided = [entry for entry in avoided if not subnet.subnet_of(entry)]

@@ -24,7 +24,7 @@ class Question:
 
 
 class Answers:
-    """The answers that flags gave. A subclass can ask the user for the others."""
+    """The answers to `init`'s questions, taken from command-line flags. A subclass can prompt for missing ones."""
 
     def __init__(self, flags: Mapping[str, Any] | None = None) -> None:
         self._known = dict(flags or {})
@@ -33,7 +33,7 @@ class Answers:
         return self._known.get(flag)
 
     def resolve(self, question: Question, obvious: Any = None) -> Any:
-        """Return the flag's value if it was given, or else `obvious`. With neither, ask the user and keep the reply."""
+        """Answer from the question's flag, or else with the inferred answer `obvious`, or else by asking the user."""
         if (answer := self.flag_value(question.flag)) is not None:
             try:
                 question.check(answer)

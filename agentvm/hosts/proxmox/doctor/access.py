@@ -17,7 +17,7 @@ def check_connection(context: Context) -> Iterator[Finding]:
     try:
         api.get("/version")
     except InputError:
-        # Verify the certificate against itself: if its names or dates are wrong, that raises a clearer error.
+        # Retry, trusting the server's own certificate. Only a wrong name or date then fails, with a clearer error.
         ca.verify(api.endpoint, ca.server_certificate(api.endpoint))
         raise
     anchor = api.ca_file.name if api.ca_file and api.ca_file.exists() else "the system's roots"

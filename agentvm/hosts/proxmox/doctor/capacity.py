@@ -137,7 +137,7 @@ def _free_space_finding(entry: Entry, *, wanted: int, least: int) -> Finding:
 
 
 def _active_storage(context: Context, name: str) -> Entry | None:
-    """Return the storage if it exists and is active. Otherwise `check_storage` reports the problem."""
+    """Return the storage, or None if it is missing or inactive, which `check_storage` reports."""
     entry = context.cluster.storages.get(name, {})
     return entry if entry.get("active") else None
 

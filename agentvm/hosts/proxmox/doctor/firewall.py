@@ -1,4 +1,4 @@
-"""Checks that Proxmox will filter the guests, and warnings about what it lets past even so."""
+"""Checks that Proxmox will filter the guests' traffic, and warnings about the threats that filtering does not stop."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ def check_datacenter(context: Context) -> Iterator[Finding]:
     datacenter = Datacenter(context.api, context.host)
     status = datacenter.status()
     if context.firewall_off:
-        yield _review_turning_on(datacenter)
+        yield _check_turning_firewall_on(datacenter)
     elif status.outages:
         fix = f"start it under {context.host.node} > System"
         yield Finding("firewall", "problem", "; ".join(status.outages), fix)
@@ -72,7 +72,7 @@ def check_limits(context: Context) -> Iterator[Finding]:
     )
 
 
-def _review_turning_on(datacenter: Datacenter) -> Finding:
+def _check_turning_firewall_on(datacenter: Datacenter) -> Finding:
     try:
         side_effects = datacenter.check_turn_on()
     except InputError as refusal:

@@ -42,7 +42,7 @@ def check_bridge(context: Context) -> Iterator[Finding]:
 
 
 def check_links(context: Context) -> Iterator[Finding]:
-    """Check the bridge between the gateway and its guests. `doctor` reports a raised error as a problem."""
+    """Check the bridge between the gateway and its guests. If this raises, `doctor` shows the error as a finding."""
     if not context.stack.network.isolated:
         return
     name, bridges = context.stack.network.inner_bridge, Bridges(context.node)
@@ -66,7 +66,7 @@ def check_addresses(context: Context) -> Iterator[Finding]:
     ]
     for address, answer in _probe_addresses(context, [each for each in declared if each not in holders]).items():
         detail = f"something at {address} ({declared[address]}) {answer} SSH connections"
-        # A refusal is only a warning, since a router on the way may have sent it.
+        # A refused connection does not prove that the address is taken, since a router on the way may refuse it.
         findings.append(Finding("addresses", "problem" if answer == "accepts" else "warning", detail, fix))
     yield from findings or [Finding("addresses", "ok", f"nothing else is seen at {', '.join(map(str, declared))}")]
 
@@ -84,7 +84,7 @@ def check_workstation(context: Context) -> Iterator[Finding]:
     elif any(own in entry for entry in network.workstations):
         yield Finding("workstation", "ok", f"the guests will let {own} in")
     else:
-        # From outside the subnet, a router may translate the address to one that is listed.
+        # Outside the guests' subnet, only warn: NAT may turn this computer's address into one in network.workstations.
         yield Finding(
             "workstation",
             "problem" if own in network.subnet else "warning",

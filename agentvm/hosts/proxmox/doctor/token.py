@@ -1,4 +1,4 @@
-"""Checks that the token cannot harm the node's other guests. If it can, they say how to reduce its privileges."""
+"""`doctor`'s checks that the token cannot harm the node's other guests, with advice on reducing its privileges."""
 
 import re
 from collections.abc import Iterator
@@ -78,7 +78,7 @@ def _why_tagging_fails(context: Context) -> tuple[str, str] | None:
     """Return the cause and the fix if a token without Sys.Modify could not set agentvm's tags."""
     options = context.api.get("/cluster/options")
     page = "under Datacenter > Options"
-    # Only `free` works: each new template recipe gets a new tag, so no fixed list of allowed tags is enough.
+    # Only the mode `free` (any tag) works: each change to the image's recipe makes a tag that no fixed list has.
     if (mode := (options.get("user-tag-access") or {}).get("user-allow", "free")) != "free":
         return f"the datacenter's User Tag Access is `{mode}`", f"set it to `free` {page}"
     if reserved := _ROLE_TAGS.intersection(options.get("registered-tags") or ()):

@@ -35,7 +35,7 @@ def server_certificate(endpoint: str) -> x509.Certificate:
 
 
 def system_trusts(endpoint: str) -> bool:
-    # `agentvm env --json` points SSL_CERT_FILE at a bundle with a stack's CA, which must not count as system trust.
+    # Ignore SSL_CERT_FILE if it came from `agentvm env --json`: that file adds a stack's CA to the system's roots.
     is_stack_bundle = bool({".agentvm", "agentvm"} & set(Path(os.environ.get("SSL_CERT_FILE", "")).parts))
     try:
         _handshake(endpoint, tls.context(Path(requests.utils.DEFAULT_CA_BUNDLE_PATH) if is_stack_bundle else None))
@@ -45,7 +45,7 @@ def system_trusts(endpoint: str) -> bool:
 
 
 def verify(endpoint: str, anchor: x509.Certificate) -> None:
-    """Raise unless the endpoint's certificate is in date, names the endpoint, and is or is signed by `anchor`."""
+    """Raise unless the endpoint's certificate is in date, names the endpoint, and is `anchor` or was signed by it."""
     try:
         with as_file(anchor) as file:
             _handshake(endpoint, tls.context(file))
@@ -64,7 +64,7 @@ def verify(endpoint: str, anchor: x509.Certificate) -> None:
 
 
 def fetch(endpoint: str, token: str, accepted: x509.Certificate) -> x509.Certificate:
-    """Return the CA that signed the `accepted` certificate. The token goes only to a server that presents it."""
+    """Return the CA that signed the `accepted` certificate. The token goes only to a server that has `accepted`."""
     with as_file(accepted) as file:
         api = Api(endpoint, token, file)
         node = max(api.get("/nodes"), key=lambda entry: entry.get("status") == "online")["node"]

@@ -1,8 +1,8 @@
-"""Which nodes an API token may be sent to. The endpoint and the CA are in git, so a pull or a clone can change them.
+"""Which nodes an API token may be sent to.
 
-Two kinds of record are kept outside the repository. A stack's record names the node that the stack is on. A token's
-record, filed under its digest, names the nodes that have accepted it. A missing record is written when a node first
-accepts the token.
+A stack's endpoint and CA are in git, so a pull could redirect the token to another server. To detect that, two records
+are kept outside the repository. A stack's record names the node that the stack is on. A token's record, named by the
+token's hash, lists the nodes that have accepted it. A missing record is written when a node first accepts the token.
 """
 
 import hashlib
@@ -82,7 +82,7 @@ def client(stack: StackFiles, endpoint: str, token: str) -> Api:
 
 
 def require_cluster(token: str, endpoint: str, trusted: x509.Certificate | None) -> None:
-    """Raise if the token has been used with one cluster, and the endpoint that the user entered is outside it.
+    """Raise if the token has been used before, and `endpoint` is not in a cluster that has accepted it.
 
     `trusted` is the CA or the certificate that the connection will be verified with.
     """
@@ -144,7 +144,7 @@ def bind(stack: StackFiles, destination: Destination) -> None:
 
 
 def move(stack: StackFiles, endpoint: str, token: str | None) -> None:
-    """Record this endpoint and the pinned CA, which the user has accepted, as where the stack and its token may go."""
+    """Record the user's approval of this endpoint and the pinned CA: the stack may use them, and send `token` there."""
     bound, now = bound_destination(stack), Destination.from_pin(endpoint, tls.pinned_ca(stack))
     old = bound if bound and bound.endpoint != endpoint and not bound.has_the_ca_of(now) else None
     if old and stack.has_made_machines and not _shows_stack_vms(stack, endpoint, token) and _is_reachable(old):
@@ -174,7 +174,7 @@ def _is_reachable(destination: Destination) -> bool:
 
 
 def _infer_from_state(stack: StackFiles) -> Destination | None:
-    """Infer the endpoint and CA of a stack that has none recorded, from Pulumi's state and its last CA bundle."""
+    """Return the endpoint and CA that the stack last used, going by Pulumi's state and the stack's CA bundle file."""
     if not stack.used:
         return None
     claim = None

@@ -1,6 +1,6 @@
-"""Making the Proxmox plugin trust the pinned CA on macOS.
+"""Making Pulumi's Proxmox plugin trust the pinned CA on macOS.
 
-The plugin has no CA setting, and before Go 1.27 a Go program there ignores SSL_CERT_FILE and asks the system. So the
+The plugin has no CA setting, and before Go 1.27 Go programs on macOS ignore SSL_CERT_FILE and ask the system. So the
 CA goes into the user's login keychain, trusted for TLS to the endpoint's host alone: a cluster's CA has no name
 constraints, and could otherwise vouch for any site. agentvm's own connections use the pinned file, as on Linux.
 """
@@ -22,7 +22,7 @@ _TIMEOUT = 60
 
 
 def add_ca(endpoint: str, pin: Path) -> None:
-    """Add the pinned CA to the login keychain, unless the plugin already trusts the endpoint."""
+    """Add the pinned CA to the macOS login keychain, unless Pulumi's Proxmox plugin already trusts the endpoint."""
     if not _why_untrusted(endpoint, pin):
         return
     ca.verify(endpoint, ca.read(pin))  # An outdated CA must not go into the keychain.
@@ -70,7 +70,7 @@ def _needs_keychain(pin: Path) -> bool:
 
 
 def _why_untrusted(endpoint: str, pin: Path) -> str | None:
-    """Return why macOS does not trust the endpoint, or None if it does. Pulumi's Proxmox plugin asks macOS."""
+    """Return why macOS, which verifies certificates for Pulumi's Proxmox plugin, distrusts the endpoint, or None."""
     if not _needs_keychain(pin):
         return None
     with ca.as_file(ca.server_certificate(endpoint)) as shown:
