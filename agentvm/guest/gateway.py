@@ -42,7 +42,7 @@ def can_be_allowed(name: str, verdict: str) -> bool:
     An untrusted guest chose the name, so reject one that `allow` would read as an option or as a named group of hosts.
     """
     try:
-        return verdict == NOT_LISTED and "." in name and names.read_entry(name) == name
+        return verdict == NOT_LISTED and "." in name and names.normalise_allow_entry(name) == name
     except BadValueError:
         return False
 

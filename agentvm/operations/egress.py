@@ -58,7 +58,7 @@ def _new_allowlist(deployment: Deployment, guest: str, requested: Sequence[str],
     if declared.egress != "allowlist":
         raise InputError(f"{guest} has `egress: {declared.egress}`, and so no list", "write `egress: allowlist`")
     try:
-        entries = list(dict.fromkeys(map(names.read_entry, requested)))
+        entries = list(dict.fromkeys(map(names.normalise_allow_entry, requested)))
     except BadValueError as error:
         raise InputError(error.cause, error.fix) from None
     if remove:
@@ -85,4 +85,4 @@ def _user_spellings(deployment: Deployment, guest: str) -> dict[str, str]:
     """Map each normalized entry of the guest's allowlist to the text that the user wrote in the stack file."""
     written = (read_settings(deployment.files.file.read_bytes())["guests"][guest] or {}).get("allow")
     single = [entry for entry in written if entry and not {",", " "} & set(entry)] if isinstance(written, list) else []
-    return {names.read_entry(entry): entry for entry in single}
+    return {names.normalise_allow_entry(entry): entry for entry in single}

@@ -153,6 +153,6 @@ def _parse_peer(host: str) -> Address | str | None:
     except ValueError:
         pass
     try:
-        return names.read_entry(host) if "." in host else None
+        return names.normalise_allow_entry(host) if "." in host else None
     except BadValueError:
         return None

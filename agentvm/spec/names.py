@@ -26,7 +26,7 @@ def presets() -> dict[str, tuple[str, ...]]:
     return {path.stem: tuple(re.sub("#.*", "", path.read_text()).split()) for path in paths}
 
 
-def read_entry(value: object) -> str:
+def normalise_allow_entry(value: object) -> str:
     """Validate an allowlist entry (a preset such as `npm`, a host name or a wildcard), and return it normalized."""
     text = v.scalar_text(value)
     if text.lower() in presets():
@@ -118,6 +118,6 @@ def _public_suffixes() -> Any:
     return PublicSuffixList()
 
 
-AllowEntry = Annotated[str, BeforeValidator(read_entry)]
+AllowEntry = Annotated[str, BeforeValidator(normalise_allow_entry)]
 DnsName = Annotated[str, BeforeValidator(lambda value: _normalize_name(_extract_host(v.scalar_text(value))))]
 Hole = Annotated[str, BeforeValidator(_read_hole)]

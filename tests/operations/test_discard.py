@@ -157,7 +157,7 @@ def test_a_run_holds_up_the_deletion_until_it_is_collected(site):
     assert f"run {run} has not been collected" in refusal(site)
     assert f"run {run} has not ended" in site.cli("salvage").out
     (site.agent.home / "go").touch()
-    assert eventually(lambda: site.ask("runs")["runs"][0]["outcome"], timeout=60)
+    assert eventually(lambda: site.cli_json("runs")["runs"][0]["outcome"], timeout=60)
     (site.agent.home / "go").unlink()
     site.cli("salvage")
     assert refusal(site) is None
@@ -177,7 +177,7 @@ def test_salvage_starts_a_stopped_guest_and_lets_it_go(site, pve, tmp_path):
     site.notes.write_text("mine")
     site.cli("stop")
     assert "the file notes" in refusal(site)
-    (report,) = site.ask("salvage", "agent", "--output", tmp_path / "saved.tar")["guests"]
+    (report,) = site.cli_json("salvage", "agent", "--output", tmp_path / "saved.tar")["guests"]
     assert report == {"guest": "agent", "archive": f"{tmp_path}/saved.tar", "saved": ["~: the file notes"], "left": []}
     with tarfile.open(report["archive"]) as archive:
         assert archive.extractfile("notes").read() == b"mine"

@@ -74,7 +74,7 @@ def test_every_preset_holds_names_that_a_user_could_have_typed():
     assert set(names.presets()) == {*names.DEFAULT_ALLOW, "github", "gitlab"}
     for entries in names.presets().values():
         assert entries
-        assert tuple(map(names.read_entry, entries)) == entries
+        assert tuple(map(names.normalise_allow_entry, entries)) == entries
 
 
 def test_default_list_has_claude_code_and_packages_but_no_forge():
