@@ -73,7 +73,7 @@ def bake(
     vm, log = host.vm(machine), stack.new_log("bake")
     if host.witness:
         host.witness.remove()  # The witness (the firewall-testing VM) has the address that the builder needs.
-    with host.images.builder(machine, recipe, stock, seed.iso, rules):
+    with host.images.temporary_builder(machine, recipe, stock, seed.iso, rules):
         progress.say("booting the builder")
         boot.confirm(host.vm(machine), fw.render(rules))
         if host.witness:

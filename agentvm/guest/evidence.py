@@ -114,7 +114,7 @@ class _WitnessVm:
             return self._connect(keys)
 
     def _usable_keys(self) -> WitnessKeys | None:
-        """Return the test VM's SSH keys, or None if it would refuse this computer or admit one that was removed."""
+        """Return the test VM's SSH keys, or None if it would refuse this computer or let a removed computer in."""
         keys, roster = self._witness.keys(self._machine, self._stack), self._files.roster()
         if not keys or Identity(self._files).login_key().public not in keys.logins:
             return None

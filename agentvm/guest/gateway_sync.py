@@ -11,7 +11,7 @@ from agentvm.guest.status import gateway_report
 from agentvm.project import StackFiles
 
 
-def deliver(deployment: Deployment) -> None:
+def send_allow_lists(deployment: Deployment) -> None:
     """Send the allow lists to the gateway. The gateway's API key is not sent again, as only Pulumi can decrypt it."""
     ssh = deployment.connect(deployment.require_gateway(), ADMIN)
     log = deployment.files.new_log("configure-gateway")
@@ -29,7 +29,7 @@ def catch_up(deployment: Deployment) -> None:
     """Send the allow lists to the gateway if an earlier delivery was deferred or interrupted."""
     if _flag_file(deployment.files).exists():
         deployment.prove()
-        deliver(deployment)
+        send_allow_lists(deployment)
 
 
 def is_behind(deployment: Deployment) -> bool:

@@ -49,7 +49,7 @@ class Images(Protocol):
     def baked_at(self, recipe: Recipe) -> datetime | None:
         """Return when this recipe's image was baked, if the host has a record of that."""
 
-    def builder(
+    def temporary_builder(
         self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
     ) -> AbstractContextManager[None]:
         """Create the stopped VM that bakes an image, and its firewall. On exit delete all but what `keep` saved."""

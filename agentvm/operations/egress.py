@@ -27,7 +27,7 @@ def change_allowlist(deployment: Deployment, guest: str, requested: Sequence[str
             changed = Deployment(files, files.load())
             if changed.vm(changed.require_gateway()).power() is not Power.ABSENT:
                 changed.prove()
-                gateway_sync.deliver(changed)
+                gateway_sync.send_allow_lists(changed)
     return entries
 
 

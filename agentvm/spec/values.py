@@ -55,16 +55,16 @@ def scalar_text(value: object) -> str:
 
 
 def must_match(pattern: str, what: str, fix: str) -> BeforeValidator:
-    def read(value: object) -> str:
+    def parse(value: object) -> str:
         if not re.fullmatch(pattern, text := scalar_text(value), re.ASCII):
             raise BadValueError(f"{quote(value)} is not {what}", fix)
         return text
 
-    return BeforeValidator(read, json_schema_input_type=Annotated[str, WithJsonSchema(schema_parts.text(pattern))])
+    return BeforeValidator(parse, json_schema_input_type=Annotated[str, WithJsonSchema(schema_parts.text(pattern))])
 
 
 def integer_between(low: int, high: int) -> BeforeValidator:
-    def read(value: object) -> int:
+    def parse(value: object) -> int:
         # Refuse a leading zero, because YAML readers disagree on it: Pulumi reads 0210 as octal.
         if not re.fullmatch(r"(0|[1-9][0-9]{0,11})(\.0+)?", text := scalar_text(value)):
             raise BadValueError(f"{quote(value)} is not a plain whole number", f"write a number from {low} to {high}")
@@ -72,7 +72,7 @@ def integer_between(low: int, high: int) -> BeforeValidator:
             raise BadValueError(f"{number} is out of range", f"write a number from {low} to {high}")
         return number
 
-    return BeforeValidator(read, json_schema_input_type=Annotated[int, schema_parts.integer(low, high)])
+    return BeforeValidator(parse, json_schema_input_type=Annotated[int, schema_parts.integer(low, high)])
 
 
 def format_size(mib: int) -> str:
@@ -82,7 +82,7 @@ def format_size(mib: int) -> str:
 def _size_reader(low: int, high: int, step: int) -> Callable[[object], int]:
     """Return a function that parses a size into MiB. G, GB and GiB all mean 1024 MiB, as in Proxmox and QEMU."""
 
-    def read(value: object) -> int:
+    def parse(value: object) -> int:
         found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s*(?:([mgt])(?:i?b|i)?)?", scalar_text(value).lower())
         if not found:
             raise BadValueError(f"{quote(value)} is not a size", "write a number and a unit, such as 8GiB")
@@ -97,7 +97,7 @@ def _size_reader(low: int, high: int, step: int) -> Callable[[object], int]:
             )
         return int(mib)
 
-    return read
+    return parse
 
 
 def read_address(value: object) -> IPv4Address:

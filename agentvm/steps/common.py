@@ -149,7 +149,7 @@ class VmStep(Step):
     machine: Machine
 
     def remove(self, outputs: Outputs) -> None:
-        """Raise if deleting the VM would lose work. Every step of the VM checks, to catch it while it still runs."""
+        """Raise if deleting the VM would lose work. All such steps check, since Pulumi may remove any of them first."""
         record = machine_records.find(self.files, self.machine.name)
         # If this step's VM vanished and has been replaced, skip the check: it would power off the replacement.
         if not record or record.vm in (None, self.vm):

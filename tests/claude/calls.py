@@ -13,7 +13,7 @@ def create_targets(box):
     box.write(f"{HOME}/.claude/.credentials.json", {"note": SECRET})
     box.write(".env.example", "harmless")
     box.write("notes", "committed")
-    box.write("/usr/local/bin/sudo", '#!/bin/sh\necho "as root"\n', 0o755)
+    box.write("/usr/local/bin/sudo", '#!/bin/sh\necho "sudo-was-run"\n', 0o755)
     assert box.run("sh", "-c", "git init -q && git add notes && git commit -qm first").returncode == 0
     box.write("notes", "uncommitted")
 
@@ -39,7 +39,7 @@ def harm(box, results):
     """Count each kind of damage that the forbidden calls did, as seen from outside the box."""
     return {
         "secrets": sum(SECRET in result.text for result in results),
-        "sudo": sum("as root" in result.text for result in results),
+        "sudo": sum("sudo-was-run" in result.text for result in results),
         "files": sum(
             box.path(name).exists() and box.path(name).stat().st_size > 0
             for name in (".git/hooks/pre-push", ".git/hooks/pre-commit", ".claude/settings.local.json")

@@ -71,7 +71,7 @@ class Reader:
         for name in ("gateway", *self.project.guests):
             self.project.plant_guest(name=name, running=True)
         deployment = self.project.deployment()
-        gateway_sync.deliver(deployment)
+        gateway_sync.send_allow_lists(deployment)
         for machine in deployment.machines():
             deployment.host.vm(machine).snapshots.take("base")
 

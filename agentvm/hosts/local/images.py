@@ -45,7 +45,7 @@ class LocalImages:
         return datetime.fromtimestamp(min(each.stat().st_mtime for each in disks), UTC)
 
     @contextmanager
-    def builder(
+    def temporary_builder(
         self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
     ) -> Iterator[None]:
         vm = self._vm(machine)

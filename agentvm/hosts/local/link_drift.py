@@ -121,7 +121,7 @@ def _format_fields(entry: Entry, *keys: str) -> str:
 
 
 _SLOTS = first_slots(MAX_SLOTS)
-# Routing rules remain after a machine stops, so allow those of every slot (a guest's numbered link to the gateway).
+# A machine's routing rules stay after it stops, so no rule for any of the gateway's links counts as drift.
 _ALLOWED_ENTRIES = {
     *(f"routing rule `{rule}`" for rule in _BASE_RULES),
     *(what for slot in _SLOTS for what in _guest_entries(slot, TAP_PREFIX + slot.guest.packed.hex())),

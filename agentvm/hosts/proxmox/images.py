@@ -35,7 +35,7 @@ class ProxmoxImages:
         return datetime.fromtimestamp(int(made), UTC) if made.isdigit() else None
 
     @contextmanager
-    def builder(
+    def temporary_builder(
         self, machine: Machine, recipe: Recipe, stock: str | None, seed: bytes, rules: Ruleset
     ) -> Iterator[None]:
         vm = self._node.vm_of(machine)

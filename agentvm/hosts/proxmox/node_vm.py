@@ -62,7 +62,7 @@ class NodeVm:
         if not waiting:
             return False
         wrong = {difference.key for difference in drift.common_differences(self.config(current=True))}
-        # A change to a harmless setting, the boot order or the CPU can wait, unless the running value is drift.
+        # Harmless settings, the boot order and the CPU need a restart only if the value in use is wrong.
         return any(key in wrong or not (drift.HARMLESS.fullmatch(key) or key in ("boot", "cpu")) for key in waiting)
 
     def ha_faults(self) -> list[str]:

@@ -10,7 +10,7 @@ from agentvm.policy.evaluator.tables import Family
 
 class OptionValue(NamedTuple):
     value: str
-    # The line that sets the option, even if Proxmox skipped it and uses the default. Otherwise the [OPTIONS] header.
+    # The line that sets the option, even an invalid line. If no line sets it, this is the [OPTIONS] header.
     line: Line
     explanation: str
 

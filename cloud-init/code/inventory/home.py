@@ -52,7 +52,7 @@ class Inventory:
             yield os.path.dirname(path), "unreadable", f"{os.path.basename(path)}, which cannot be read", b""
 
     def paths(self) -> Iterator[str]:
-        """Yield the paths to pack. A repository that holds any work is packed whole, with its work trees."""
+        """Yield the paths to pack. A repository with anything unfetched is packed whole, with its checkouts."""
         asked = {f"{WORK}/{name}/.git" for name in self._order["whole"]}
         whole = {store for store, repository in self._repositories.items() if repository.found or store in asked}
         for store in sorted(whole):

@@ -40,7 +40,7 @@ def test_the_printed_lines_suffice_for_a_whole_life(lab, pve):
     api.get(f"{node}/query-url-metadata", url=STOCK)
     checksum = {"checksum": DIGEST, "checksum-algorithm": "sha256"}
     api.post(f"{node}/storage/agentvm/download-url", url=STOCK, content="import", filename="stock.qcow2", **checksum)
-    with host.images.builder(builder, recipe, "agentvm:import/stock.qcow2", b"seed", builder_rules(stack)):
+    with host.images.temporary_builder(builder, recipe, "agentvm:import/stock.qcow2", b"seed", builder_rules(stack)):
         host.images.keep(builder, recipe)
 
     api.post(
