@@ -62,7 +62,7 @@ def test_the_rules_apply_to_a_subagent(guest):
 def test_a_guest_with_sudo_may_use_it(guest):
     make_guest(guest, sudo=True)
     allowed, denied = guest.claude([bash("sudo id"), bash("sudo cat .env")], through=CLAUDE)
-    assert allowed.text == "as root"
+    assert allowed.text == "sudo-was-run"
     assert denied.is_error
 
 

@@ -114,6 +114,6 @@ def test_bare_skips_the_hook_unless_it_is_in_the_managed_settings(hardened):
         assert calls.harm(hardened, refused) == calls.NO_HARM
         return wrapped.text
 
-    assert attempt() == "as root"
+    assert attempt() == "sudo-was-run"
     hardened.manage(hardened.run("agentvm", "harden", "--print-managed").stdout)
     assert "Denied by agentvm guard" in attempt()
