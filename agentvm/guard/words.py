@@ -7,13 +7,10 @@ import itertools
 import os
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from agentvm.guard import policy, syntax
 from agentvm.guard.denial import UNKNOWN, UncheckableError
-
-if TYPE_CHECKING:
-    from agentvm.guard.shell import Shell
 
 _MAX_WORDS = 2000
 
@@ -33,7 +30,18 @@ _CREDENTIAL_DIRECTORIES = [place[:-1] for place in policy.home_credentials(works
 _PROTECTED_NAMES = (".env", ".env.local", *_CREDENTIAL_DIRECTORIES, ".git", ".claude")
 
 
-def expand(word: str, shell: "Shell") -> list[str]:
+class ShellState(Protocol):
+    cwd: str
+    variables: dict[str, list[str]]
+
+    def command_substitution(self, script: str) -> str:
+        """Check the script inside `$(...)`, and return what it would print."""
+
+    def process_substitution(self, script: str) -> str:
+        """Check the script inside `<(...)`, and return the path that stands for its output."""
+
+
+def expand(word: str, shell: ShellState) -> list[str]:
     spellings = itertools.islice(_expand_braces(_expand_quotes_and_dollars(word, shell)), _MAX_WORDS + 1)
     fields = [field for spelling in spellings for field in re.findall(r"[^ \t\n]+", _expand_tilde(spelling, shell))]
     if len(fields) > _MAX_WORDS and "{" in word:
@@ -41,12 +49,12 @@ def expand(word: str, shell: "Shell") -> list[str]:
     return [name for field in fields for name in _expand_glob(field, shell.cwd)]
 
 
-def expand_unsplit(word: str, shell: "Shell") -> str:
+def expand_unsplit(word: str, shell: ShellState) -> str:
     """Expand a word without splitting or globbing it, as Bash does for the value in an assignment."""
     return _expand_tilde(_expand_quotes_and_dollars(word, shell), shell).translate(_UNQUOTE)
 
 
-def expand_heredoc(body: str, shell: "Shell") -> str:
+def expand_heredoc(body: str, shell: ShellState) -> str:
     """Expand the body of a here-document, in which quotes are ordinary characters."""
     return _expand_quotes_and_dollars(body, shell, in_heredoc=True).translate(_UNQUOTE)
 
@@ -57,7 +65,7 @@ def unescape(text: str) -> str:
     return re.sub(escape, lambda match: codecs.decode(match[0], "unicode_escape"), text)
 
 
-def _expand_quotes_and_dollars(word: str, shell: "Shell", *, in_heredoc: bool = False) -> str:
+def _expand_quotes_and_dollars(word: str, shell: ShellState, *, in_heredoc: bool = False) -> str:
     result, at, quoted = [], 0, in_heredoc
     while at < len(word):
         char, pair = word[at], word[at : at + 2]
@@ -95,7 +103,7 @@ def _expand_quotes_and_dollars(word: str, shell: "Shell", *, in_heredoc: bool = 
     return "".join(result)
 
 
-def _expand_substitution(substitution: str, shell: "Shell") -> str:
+def _expand_substitution(substitution: str, shell: ShellState) -> str:
     inside = substitution[2:-1]
     if substitution.startswith("$((") and substitution.endswith("))"):
         _expand_quotes_and_dollars(inside, shell, in_heredoc=True)
@@ -112,7 +120,7 @@ def _find_closing_brace(word: str, start: int) -> int:
     raise UncheckableError("a `${` in the command is not closed")
 
 
-def _expand_parameter(inside: str, shell: "Shell") -> list[str]:
+def _expand_parameter(inside: str, shell: ShellState) -> list[str]:
     if not (match := _PARAMETER_EXPANSION.fullmatch(inside)):
         _expand_quotes_and_dollars(inside, shell)
         return [UNKNOWN]
@@ -158,7 +166,7 @@ def _expand_braces(word: str) -> Iterator[str]:
         yield from _expand_braces(word[: match.start()] + choice + word[match.end() :])
 
 
-def _expand_tilde(word: str, shell: "Shell") -> str:
+def _expand_tilde(word: str, shell: ShellState) -> str:
     if not (match := re.match(r"(\w+=)?~([\w+-]*)(?=/|$)", word)):
         return word
     name = {"": "HOME", "+": "PWD", "-": "OLDPWD"}.get(match[2])

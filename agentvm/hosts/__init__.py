@@ -19,7 +19,7 @@ def connect(stack: StackFiles, spec: HostSpec, token: str | None = None) -> Host
         from agentvm.hosts.local import LocalHost
 
         return LocalHost(stack, spec)
-    from agentvm.hosts.proxmox import ProxmoxHost
+    from agentvm.hosts.proxmox.host import ProxmoxHost
 
     return ProxmoxHost(stack, spec, token)
 

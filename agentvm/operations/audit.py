@@ -5,9 +5,9 @@ from pathlib import Path
 
 from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import ProxmoxHost
 from agentvm.hosts.proxmox.api import Api
 from agentvm.hosts.proxmox.audit import NodeAudit, audit_node
+from agentvm.hosts.proxmox.host import ProxmoxHost
 from agentvm.hosts.proxmox.trust import ca, destinations
 from agentvm.operations import prompts
 from agentvm.policy.proof.intervals import NetworkLike

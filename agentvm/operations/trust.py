@@ -7,7 +7,7 @@ from cryptography.x509 import Certificate
 
 from agentvm import files
 from agentvm.errors import AgentvmError, FailedError, InputError
-from agentvm.hosts.proxmox import ProxmoxHost
+from agentvm.hosts.proxmox.host import ProxmoxHost
 from agentvm.hosts.proxmox.trust import ca, destinations, keychain, tls
 from agentvm.operations import consent
 from agentvm.project import StackFiles

@@ -11,7 +11,7 @@ from agentvm.steps import deleting
 from agentvm.steps.step import Drift, Gone, Outputs, Step
 
 if TYPE_CHECKING:
-    from agentvm.hosts.proxmox import ProxmoxHost
+    from agentvm.hosts.proxmox.host import ProxmoxHost
 
 
 class ProxmoxStep(Step):
@@ -19,7 +19,7 @@ class ProxmoxStep(Step):
 
     @cached_property
     def host(self) -> "ProxmoxHost":
-        from agentvm.hosts.proxmox import ProxmoxHost
+        from agentvm.hosts.proxmox.host import ProxmoxHost
 
         return ProxmoxHost(self.files, self.on, self.token)
 

@@ -11,8 +11,9 @@ from pulumi import Output, Resource, ResourceOptions
 from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.errors import InputError
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.proxmox import ProxmoxHost, firewall, hardware, preflight, tags
+from agentvm.hosts.proxmox import firewall, hardware, preflight, tags
 from agentvm.hosts.proxmox.access import pool, privileges
+from agentvm.hosts.proxmox.host import ProxmoxHost
 from agentvm.hosts.proxmox.node import id_key
 from agentvm.policy import OPTIONS, Ranges, Rule, format_network
 from agentvm.spec import Machine, Recipe, builder_machine

@@ -17,8 +17,9 @@ from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.hosts.local import agent, integrity, qemu
 from agentvm.hosts.local.disk import _info
-from agentvm.hosts.proxmox import ProxmoxHost, snapshots
+from agentvm.hosts.proxmox import snapshots
 from agentvm.hosts.proxmox.hardware import parse_properties
+from agentvm.hosts.proxmox.host import ProxmoxHost
 from agentvm.operations import power
 from agentvm.operations.snapshots import take_automatic
 from agentvm.project import edit

@@ -1,5 +1,5 @@
-"""A Proxmox VE node, reached with an API token alone."""
+"""A Proxmox VE node, reached with an API token alone.
 
-from agentvm.hosts.proxmox.host import ProxmoxHost
-
-__all__ = ["ProxmoxHost"]
+This file must import nothing. Steps import its submodules from several threads at once, and if the package imported
+them too, two threads could wait for each other, and Python would hand one of them a half-loaded module.
+"""
