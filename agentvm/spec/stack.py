@@ -197,6 +197,8 @@ class Guest(Section):
     warm: v.Switch = Field(
         False, description="Local: whether the `base` snapshot keeps the memory too, so that a rollback needs no boot."
     )
+    clean: v.Switch = Field(False, description="Whether it is rolled back to `base` before every job.")
+    reserved: v.Switch = Field(False, description="Whether it gets only the jobs that name it.")
     default: v.Switch = Field(
         False, description="Whether `run`, `ssh`, `exec`, `cp`, `push` and `pull` use this guest when you name none."
     )
@@ -206,6 +208,10 @@ class Repo(Section):
     source: work.Source = Field(description="Its URL, or its path from the project's directory.")
     guest: v.Choice[str] | None = Field(None, description="The one guest that it may be sent to. Default: any.")
     setup: v.Script = Field("", description="A script that `dev` runs in the checkout, before Claude Code starts.")
+    setup_allow: names.AllowEntries = Field((), description="Presets and names that are open during `setup` alone.")
+    test: v.Script = Field("", description="A script that tests a run's commits, in a fresh checkout.")
+    files: v.Many[str] = Field((), description="Files that git ignores, to copy into the checkout.")
+    artifacts: v.Many[str] = Field((), description="Patterns of files to bring from the checkout into the record.")
     env: work.Variables = Field(
         default_factory=dict,
         description="Variables for that script and for Claude Code. They are in plain text, so no secrets.",
@@ -217,6 +223,7 @@ class Runs(Section):
         None, description="Who commits in a guest, as Name <address>. Default: you, from git."
     )
     notify: v.Script = Field("", description="A shell command that this computer runs for each run that it collects.")
+    webhook: str | None = Field(None, description="The secret that holds a URL, to which each notice is posted.")
     timeout: work.Duration = Field("4h", description="The longest that a run may take, such as 30m or 1h30m.")  # type: ignore[assignment]
     max_turns: work.Turns | None = Field(None, description="The most replies from the model in a run.")
     max_cost: work.Dollars | None = Field(

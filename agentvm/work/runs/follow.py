@@ -4,6 +4,7 @@ import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest.deployment import Deployment
@@ -21,6 +22,8 @@ _Update = tuple[Record, str | None]
 class CollectionResult:
     collected: list[Record] = field(default_factory=list)
     states: dict[str, str] = field(default_factory=dict)  # The state of each unfinished run, by run id.
+    reasons: dict[str, str] = field(default_factory=dict)  # Why each run whose state is "waiting" waits, by run id.
+    started: dict[str, datetime] = field(default_factory=dict)  # When each running run began, by run id.
     silent: dict[str, AgentvmError] = field(default_factory=dict)  # By guest, the error that prevented collection.
 
 

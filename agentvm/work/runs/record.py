@@ -1,7 +1,8 @@
 """The workstation's records of runs. All text in them is limited in length and safe to print."""
 
 import secrets
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
@@ -56,6 +57,8 @@ class Checkout(BaseModel):
     repository: StoredPath  # The local repository that the work is pulled into.
     name: str  # The checkout's directory name in the guest's ~/work.
     commit: str | None  # The commit that was sent, including any uncommitted changes.
+    declared: str | None = None  # The repository's name under `agentvm:repos`, if it has one.
+    branch: str | None = None  # The branch that was sent.
     prepared: str | None = None  # A commit of the checkout's files as the set-up script left them.
     prepared_tips: list[str] = []  # The commits of all branches, the index and stashes after the set-up script.
 
@@ -64,6 +67,7 @@ class ToolCall(BaseModel):
     name: str
     input: str
     result: Literal["ok", "error", "denied", "none"] = "none"
+    at: float | None = None  # Seconds from the run's start. None in a record from before calls were timed.
 
 
 class Contact(BaseModel):
@@ -73,6 +77,8 @@ class Contact(BaseModel):
     verdict: str
     count: int
     allow: str | None = None  # The `agentvm allow` command that would permit this host.
+    first: float | None = None  # Seconds from the run's start to the first attempt, if that was recorded.
+    last: float | None = None
 
 
 class Hosts(BaseModel):
@@ -80,6 +86,23 @@ class Hosts(BaseModel):
 
     reached: list[Contact]
     denied: list[Contact]
+
+
+class Tests(BaseModel):
+    """What the repository's `test` script made of a run's result, in a checkout that the agent never touched."""
+
+    outcome: Literal["passed", "failed", "setup-failed", "time-limit", "not-run"]
+    detail: str = ""
+    commit: str | None = None  # The commit that was tested.
+    seconds: float | None = None
+    changed: list[str] = []  # The tests, and the files that decide what is tested, that the run itself changed.
+
+
+class Artifact(BaseModel):
+    """A file that matched the repository's `artifacts`. It is at this path in the record's directory artifacts/."""
+
+    path: str
+    size: int
 
 
 class Record(BaseModel):
@@ -97,6 +120,9 @@ class Record(BaseModel):
     boundary: Boundary
     snapshot: str
     submitted: datetime
+    batch: str | None = None  # The same for all the runs that one `run` command queued.
+    wants_pull_request: bool = False
+    granted: list[str] = []  # The hosts that `allow --run` opened for it.
 
     # The remaining fields are filled in when the run is collected.
     outcome: Outcome | None = None
@@ -112,8 +138,28 @@ class Record(BaseModel):
     tool_calls: list[ToolCall] = []
     hosts: Hosts | None = None  # None if no gateway log was available.
     work: list[Summary] = []
+    result: str | None = None  # The commit, among those of `work`, that the agent left checked out.
+    since: str | None = None  # For a resumed run, the commit that it went on from.
+    tests: Tests | None = None  # None if the repository has no `test`, or there was nothing to test.
+    artifacts: list[Artifact] = []
+    pull_request: str | None = None  # Its URL.
     notes: list[str] = []
     notified: bool = False
+
+    @property
+    def succeeded(self) -> bool:
+        return self.outcome is Outcome.DONE and (not self.tests or self.tests.outcome == "passed")
+
+    @property
+    def repository_name(self) -> str:
+        return self.checkout.declared or self.checkout.name.rpartition("-")[0]
+
+    @property
+    def main_work(self) -> Summary | None:
+        """Return the part of `work` that is tested, reviewed and merged. Other branches and submodules are not."""
+        own = [summary for summary in self.work if not summary.submodule]
+        # Uncommitted work arrives as one more commit on top of its branch.
+        return max(own, key=lambda summary: (summary.commit == self.result, summary.commit_count), default=None)
 
     @property
     def agent_acted(self) -> bool:
@@ -139,6 +185,12 @@ class Records:
     def log(self, run: str) -> Path:
         return self.directory(run) / "log.txt"
 
+    def test_log(self, run: str) -> Path:
+        return self.directory(run) / "tests.txt"
+
+    def artifacts(self, run: str) -> Path:
+        return self.directory(run) / "artifacts"
+
     def lock(self, guest: str) -> FileLock:
         """Return the lock to hold while queuing or collecting a guest's runs, so that each is collected once."""
         self._directory.mkdir(parents=True, exist_ok=True)
@@ -154,6 +206,13 @@ class Records:
     def save(self, record: Record) -> None:
         files.write(self.directory(record.id) / "record.json", record.model_dump_json(indent=2) + "\n", 0o600)
         files.sync(self.directory(record.id), self._directory)
+
+    @contextmanager
+    def editing(self, run: str) -> Iterator[Record]:
+        """Yield the run's record as it is now, and save it afterwards. No other command changes it meanwhile."""
+        with self.lock(self.load(run).guest):
+            yield (record := self.load(run))
+            self.save(record)
 
     def delete(self, run: str) -> None:
         """Delete the record of a run that never reached a queue."""
