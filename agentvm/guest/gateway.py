@@ -1,15 +1,16 @@
-"""The workstation's client for the running gateway: reads its status and log, and grants temporary internet access."""
+"""The workstation's client for the running gateway: reads its status and log, and opens names for a time."""
 
 import datetime
 import hashlib
+import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from pydantic import BaseModel, ValidationError
 
 from agentvm.errors import UnreachableError
 from agentvm.guest.ssh.connection import Ssh
-from agentvm.policy.relays import Relays, gateway_files, proxy_lists
+from agentvm.policy.relays import Relays, gateway_files, proxy_lists, timed_grant
 from agentvm.spec import names
 from agentvm.spec.values import BadValueError
 from agentvm.text import tail
@@ -55,6 +56,13 @@ def can_be_allowed(name: str, verdict: str) -> bool:
         return False
 
 
+class TimedGrant(BaseModel):
+    guest: str
+    label: str
+    entries: list[str]
+    seconds: int  # How many remain.
+
+
 class GatewayReport(BaseModel):
     """The configuration and services that the gateway reports as being in force."""
 
@@ -68,6 +76,7 @@ class GatewayReport(BaseModel):
     failing_over: bool = False
     authority: str = ""  # The certificate of the authority whose certificates it serves.
     api_requests: dict[str, int] = {}  # Each guest's requests with the API key in the last 24 hours.
+    granted: list[TimedGrant] = []
 
     def faults(self, relays: Relays) -> list[str]:
         """List the differences between the running gateway and `relays`, the configuration that the stack declares."""
@@ -98,9 +107,13 @@ class GatewayReport(BaseModel):
         return f"@{guest}" in self.lists.get("endings.acl", [])
 
     def exceptions(self, guest: str) -> list[str]:
-        """Describe the guest's temporary access to every public name, if it has any."""
-        left = self.loosened.get(guest)
-        return [f"every public name, for another {-(-left // 60)} min"] if left else []
+        """Describe what the guest may reach only for a time."""
+        opened = [("every public name", self.loosened[guest])] if self.loosened.get(guest) else []
+        opened += [(f"{', '.join(each.entries)} ({each.label})", each.seconds) for each in self.grants_of(guest)]
+        return [f"{what}, for another {-(-seconds // 60)} min" for what, seconds in opened]
+
+    def grants_of(self, guest: str) -> list[TimedGrant]:
+        return [each for each in self.granted if each.guest == guest]
 
 
 class Gateway:
@@ -127,8 +140,15 @@ class Gateway:
         """Let the guest reach every public host name for this many seconds. Zero ends that access."""
         self._run_gatewayctl("open", guest, str(seconds))
 
+    def grant(self, guest: str, label: str, entries: Sequence[str], seconds: int) -> None:
+        """Add these normalized allow entries to the guest's grant with this label, and set its deadline."""
+        self._run_gatewayctl("grant", guest, label, str(seconds), json.dumps(timed_grant(entries)))
+
+    def revoke(self, guest: str, label: str) -> None:
+        self._run_gatewayctl("revoke", guest, label)
+
     def expire(self) -> None:
-        """Close the connections of each guest whose temporary internet access has expired."""
+        """Close the connections that an expired period or grant allowed, and fit the other grants to the clock."""
         self._run_gatewayctl("expire")
 
     def log(

@@ -1,7 +1,7 @@
 """Planning what the gateway relays for each guest, and rendering the configuration files of its daemons."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
@@ -116,6 +116,13 @@ def plan_relays(stack: Stack, forges: Ranges) -> Relays:
     )
 
 
+def timed_grant(entries: Sequence[str]) -> dict[str, list[str]]:
+    """Return what the gateway needs to open these allow entries for a time, as it would if they were under `allow`."""
+    granted = Grants(slot=0, names=names.expand(entries), holes=(), api_key=False)
+    buckets = {key for preset in granted.buckets() for key in (preset, registries.store_of(preset))}
+    return {"entries": list(entries), "names": list(granted.names), "buckets": sorted(buckets)}
+
+
 def proxy_lists(relays: Relays) -> dict[str, list[str]]:
     """Return the lines of each .acl file of the gateway's proxy. HOST@GUEST allows GUEST a host, which has no @."""
     lists: dict[str, list[object]] = {name: [] for name in ("exact", "endings", "grants", "uploads", "served")}
@@ -141,6 +148,7 @@ def gateway_files(relays: Relays) -> dict[str, str]:
         "forges.map": [f"{address} {name}" for name, address in forges.items()],
         "registries.map": [f"{host} {preset}" for host, preset in sorted(registries.preset_by_host().items())],
         "registry-rules.map": [rule.line for rule in requests.registry_rules()],
+        "bucket-rules.map": [requests.bucket_rule(None, preset).line for preset in registries.with_buckets()],
         "service-rules.map": [rule.line for rule in relays.service_rules()],
         "inspector.json": [json.dumps(_inspector_settings(relays), sort_keys=True)],
     }

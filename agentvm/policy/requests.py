@@ -78,7 +78,7 @@ def service_rules(guest: str, services: Mapping[str, Service]) -> Iterator[Reque
             yield RequestRule(_pattern(guest, methods, target), rule_name(name), kind, largest, service.secret)
 
 
-def bucket_rule(guest: str, preset: str) -> RequestRule:
+def bucket_rule(guest: str | None, preset: str) -> RequestRule:
     """Return the rule for reading a registry's bucket. Only a clear path matches, so none can lead out of it."""
     return RequestRule(_pattern(guest, _READ, re.escape(registries.by_preset()[preset].bucket) + ".*"), preset, "read")
 

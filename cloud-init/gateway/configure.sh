@@ -21,7 +21,7 @@ bring_up() {
 }
 
 check() {
-    touch open.map secrets.map
+    touch open.map secrets.map timed-names.map timed-buckets.map
     RUNTIME_DIRECTORY=$PWD CERTIFICATES=$PWD/certificates CA_BUNDLE=/etc/ssl/certs/ca-certificates.crt \
         haproxy -c -C policy -f haproxy.cfg
     dnsmasq --test --conf-file=policy/dnsmasq.conf

@@ -157,9 +157,11 @@ class Bench(ExitStack):
         self.control("reload")
 
     def control(self, *arguments):
-        return self.gateway.run(
-            *self._environment, sys.executable, "-I", "-S", f"{self.files}/gatewayctl.py", *arguments
-        )
+        return subprocess.run(self.control_command(*arguments), stdout=subprocess.PIPE, text=True, check=True).stdout
+
+    def control_command(self, *arguments):
+        script = [sys.executable, "-I", "-S", f"{self.files}/gatewayctl.py"]
+        return [*self.gateway.enter, *self._environment, *script, *arguments]
 
     def report(self):
         return GatewayReport.model_validate_json(self.control("report"))

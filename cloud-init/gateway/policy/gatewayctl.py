@@ -3,7 +3,10 @@
 gatewayctl.py prepare              write the files that the proxy reads from memory, before it starts
 gatewayctl.py reload               have the proxy read its files again, and end what they no longer allow
 gatewayctl.py open GUEST SECONDS   let the guest reach every public name for a time; 0 ends that
-gatewayctl.py expire               end what an expired `open` let through
+gatewayctl.py grant GUEST LABEL SECONDS JSON
+                                   let the guest reach some names for a time, with those that the label has already
+gatewayctl.py revoke GUEST LABEL   end that grant, and what only it let through
+gatewayctl.py expire               end what an expired `open` or `grant` let through
 gatewayctl.py report               print, as JSON, what is in force
 """
 
@@ -12,12 +15,14 @@ import contextlib
 import fcntl
 import hashlib
 import json
+import math
 import os
 import re
 import socket
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 FILES = Path(__file__).parent
@@ -25,6 +30,7 @@ sys.path.insert(0, str(FILES))
 sys.dont_write_bytecode = True
 
 import budget  # noqa: E402 - Python's -I leaves this directory off the path.
+import timed_grants  # noqa: E402
 
 CERTIFICATES = Path(os.environ.get("CERTIFICATES", "/etc/agentvm/certificates"))
 SECRETS = Path(os.environ.get("SECRETS", "/run/agentvm-secrets"))
@@ -64,37 +70,110 @@ def prepare() -> None:
     os.chown(table, RUNTIME.stat().st_uid, -1)
 
 
-def close_forbidden_connections() -> None:
+def flow_judge() -> Callable[[str], bool]:
+    """Return a function that says whether a flow of the proxy's table is allowed now. macros.j2 explains the forms."""
     exact, endings, grants, uploads, served = ((FILES / name).read_text().split() for name in LISTS[:5])
     registries = (FILES / "registries.map").read_text().split()[::2]
-    endings += [f"@{guest}" for guest in open_seconds_left()]
+    timed = timed_grants.maps(timed_grants.in_force())
+    endings += [*(f"@{guest}" for guest in open_seconds_left()), *timed[timed_grants.NAMES]]
+    buckets = timed[timed_grants.BUCKETS]
 
     def allowed(flow: str) -> bool:
-        key, _, is_read = flow.partition("+")
+        key, _, form = flow.partition("+")
         is_name = "." in key and ":" not in key  # Wildcards match host names only, not IP:PORT or `api-key`.
-        is_listed = key in exact or key in grants or (is_name and key.endswith(tuple(endings)))
-        if is_read:
-            return is_listed or key in served
-        return is_listed and (key.partition("@")[0] not in registries or key in uploads)
+        is_listed = key in exact or key in grants or (is_name and f"={key}".endswith(tuple(endings)))
+        return {
+            "": is_listed and (key.partition("@")[0] not in registries or key in uploads),
+            "read": is_listed or key in served or key in buckets,
+            "listed": is_listed,
+            "bucket": key in buckets,
+        }.get(form, False)
 
-    for age, worker in enumerate(workers()):
-        sessions = re.findall(r"^(0x\w+): proto=tcpv4 src=(\S+)", ask_haproxy(f"@!{worker} show sess"), re.MULTILINE)
-        flows = dict(re.findall(r"key=([^/]+)/(\S+) use=[1-9]", ask_haproxy(f"@!{worker} show table flows")))
-        for session, caller in sessions:
-            # If a session has named no destination yet, end it only in an old worker, which has outdated allowlists.
-            if not allowed(flows[caller]) if caller in flows else age > 0:
+    return allowed
+
+
+def forbidden_sessions(worker: str, allowed: Callable[[str], bool], *, is_old: bool) -> list[str] | None:
+    """List the worker's sessions that have to end, or return None if it does not answer."""
+    listing, table = (ask_haproxy(f"@!{worker} {question}") for question in ("show sess", "show table flows"))
+    if not listing.startswith("0x") or not table.startswith("# table: flows"):  # The question is itself a session.
+        return None
+    flows = re.findall(r"key=([^/]+)/(\S+) use=[1-9]", table)
+    named, forbidden = {caller for caller, _ in flows}, {caller for caller, flow in flows if not allowed(flow)}
+    sessions = re.findall(r"^(0x\w+): proto=tcpv4 src=(\S+)", listing, re.MULTILINE)
+    # If a session has named no destination yet, end it only in an old worker, which has outdated allowlists.
+    return [session for session, caller in sessions if caller in forbidden or (is_old and caller not in named)]
+
+
+def close_forbidden_connections() -> None:
+    """End the sessions that are no longer allowed, and return only when every worker is seen to have none."""
+    allowed, deadline = flow_judge(), time.monotonic() + 15
+    while time.monotonic() < deadline:
+        found = {worker: forbidden_sessions(worker, allowed, is_old=age > 0) for age, worker in enumerate(workers())}
+        if found and all(sessions == [] for sessions in found.values()):
+            return
+        for worker, sessions in found.items():
+            for session in sessions or ():
                 ask_haproxy(f"@!{worker} shutdown session {session}")
+        time.sleep(0.05)
+    raise SystemExit("the proxy may still have connections that are no longer allowed")
+
+
+def replace_map(worker: str, path: Path, table: dict[str, int]) -> bool:
+    """Replace a map in a running worker in one step, and return whether the worker has none of its old contents."""
+    answer = ask_haproxy(f"@!{worker} prepare map {path}")
+    if not (version := re.match(r"New version created: (\d+)", answer)):
+        return answer.startswith("Unknown map identifier") and worker != workers()[0]  # It is an older agentvm's.
+    commands = [f"add map @{version[1]} {path} {key} {until}" for key, until in table.items()]
+    commands.append(f"commit map @{version[1]} {path}")
+    return not any(ask_haproxy(f"@!{worker} {command}").strip() for command in commands)
+
+
+def enforce(grants: list[timed_grants.Grant]) -> None:
+    """Make these the only timed grants, and end every connection that is no longer allowed.
+
+    The maps change in place. A reload would disturb every guest's services, and leave the old maps in old workers.
+    """
+    for each in filter(timed_grants.Grant.clock_has_moved, grants):
+        each.end_in(each.seconds_left())
+        expire_after(each.seconds_left())
+    timed_grants.save(grants)
+    tables = timed_grants.maps(grants).items()
+    failed = {worker for worker in workers() for path, table in tables if not replace_map(worker, path, table)}
+    close_forbidden_connections()
+    if failed & set(workers()):  # An old worker exits with its last connection.
+        raise SystemExit("the proxy did not take the timed grants")
+
+
+def expire_after(seconds: float) -> None:
+    """Start the timer that ends established connections. The proxy refuses new ones by itself when the time is up."""
+    timer = ["systemd-run", "--quiet", f"--on-active={math.ceil(max(seconds, 0)) + 1}"]
+    timer += ["--timer-property=AccuracySec=1s", "--property=Restart=on-failure", "--property=RestartSec=5"]
+    subprocess.run([*timer, sys.executable, "-I", "-S", __file__, "expire"], check=True)
+
+
+def grant(guest: str, label: str, seconds: int, contents: dict[str, list[str]]) -> None:
+    grants = {(each.guest, each.label): each for each in timed_grants.in_force()}
+    granted = grants.setdefault((guest, label), timed_grants.Grant(guest, label))
+    granted.add(contents)
+    granted.end_in(seconds)
+    expire_after(seconds)  # This comes first, so that nothing is opened that no timer will close.
+    enforce(list(grants.values()))
+
+
+def revoke(guest: str, label: str) -> None:
+    enforce([each for each in timed_grants.in_force() if (each.guest, each.label) != (guest, label)])
 
 
 def reload() -> None:
     prepare()
+    timed_grants.save(timed_grants.in_force())  # A proxy that an older agentvm started has no maps yet.
     before = workers()[:1]
     ask_haproxy("reload")
     deadline = time.monotonic() + 60
     while time.monotonic() < deadline:
         try:
             if (now := workers()[:1]) not in (before, []) and "Pid:" in ask_haproxy(f"@!{now[0]} show info"):
-                return close_forbidden_connections()
+                return enforce(timed_grants.in_force())
         except OSError:
             pass  # HAProxy's master process is still restarting.
         time.sleep(0.1)
@@ -105,9 +184,7 @@ def open_internet(guest: str, seconds: int) -> None:
     left = open_seconds_left() | {guest: seconds}
     OPEN.write_text("".join(f"{name} {int(time.time()) + more}\n" for name, more in left.items() if more))
     if seconds:
-        # When the time is up, the proxy refuses new connections by itself. This timer ends the established ones.
-        timer = ["systemd-run", "--quiet", f"--on-active={seconds + 1}", "--timer-property=AccuracySec=1s"]
-        subprocess.run([*timer, sys.executable, "-I", "-S", __file__, "expire"], check=True)
+        expire_after(seconds)
     reload()
 
 
@@ -136,6 +213,7 @@ def report() -> dict[str, object]:
         "authority": authority.read_text() if authority.exists() else "",
         "api_requests": budget.used(),
         "loosened": open_seconds_left() if OPEN.exists() else {},
+        "granted": timed_grants.report(),
     }
 
 
@@ -150,19 +228,24 @@ def wait_for_proxy() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["reload"]:
+    if sys.argv[1:2] in (["reload"], ["grant"], ["revoke"]):
         wait_for_proxy()
     with (FILES / "gatewayctl.py").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         match sys.argv[1:]:
             case ["prepare"]:
                 prepare()
+                timed_grants.save([])
             case ["reload"]:
                 reload()
             case ["open", guest, seconds]:
                 open_internet(guest, int(seconds))
+            case ["grant", guest, label, seconds, contents]:
+                grant(guest, label, int(seconds), json.loads(contents))
+            case ["revoke", guest, label]:
+                revoke(guest, label)
             case ["expire"]:
-                close_forbidden_connections()
+                enforce(timed_grants.in_force())
             case ["report"]:
                 print(json.dumps(report()))
             case _:
