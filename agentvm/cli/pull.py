@@ -29,7 +29,7 @@ def command(
     from agentvm.work.code.repository import Repository
 
     repository = Repository.find(path)
-    transport, ledger = push.connect(stack, guest)
+    transport, ledger = push.connect(stack, guest, name)
     pulled = pull(repository, transport, ledger, name=name, limit=max_size << 20)
     if as_json:
         print_json({"guest": transport.alias, **asdict(pulled)})

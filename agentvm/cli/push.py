@@ -36,7 +36,7 @@ def command(
     from agentvm.work.code.repository import Repository
 
     repository = Repository.find(path)
-    ssh, ledger = connect(stack, guest, check_firewall=True)
+    ssh, ledger = connect(stack, guest, name, check_firewall=True)
     pushed = push(repository, ssh, ledger, name=name, dirty=dirty, send=send or (), shallow=shallow)
 
     destination = f"{ssh.alias}:~/work/{pushed.name}"
@@ -67,8 +67,10 @@ def _say_what_will_not_run(stack: str | None, guest: str, repository: "Repositor
         progress.say(line)
 
 
-def connect(stack: str | None, guest: str | None, *, check_firewall: bool = False) -> tuple["Transport", "Ledger"]:
-    """Return an SSH connection to the guest as the user `dev`, and the record of code pushed to and pulled from it."""
+def connect(
+    stack: str | None, guest: str | None, name: str | None, *, check_firewall: bool = False
+) -> tuple["Transport", "Ledger"]:
+    """Return the way into dev's home, or the run's that has this name, and the record of the code exchanged with it."""
     from agentvm.guest.ssh.connection import DEV
     from agentvm.operations import lock
     from agentvm.work.code.ledger import Ledger
@@ -76,5 +78,9 @@ def connect(stack: str | None, guest: str | None, *, check_firewall: bool = Fals
     deployment = open_deployment(stack)
     if check_firewall:
         lock.require_filtered(deployment, deployment.machine_or_default(guest))
-    ssh = deployment.connect(deployment.machine_or_default(guest), DEV)
-    return ssh, Ledger.for_guest(deployment.files, ssh.alias)
+    machine = deployment.machine_or_default(guest)
+    if name:
+        from agentvm.work.runs.workspace import Workspace
+
+        return Workspace(deployment, machine.name).open(name)
+    return deployment.connect(machine, DEV), Ledger.for_guest(deployment.files, machine.name)

@@ -16,7 +16,13 @@ def command(
     ] = None,
     repo: Annotated[str | None, typer.Option(metavar="PATH|URL|NAME", help="Default: the one that you are in.")] = None,
     each: Annotated[Path | None, typer.Option(metavar="FILE", help="Queue a YAML list of jobs.")] = None,
-    resume: Annotated[str | None, typer.Option(metavar="ID|last", help="Go on with an earlier run.")] = None,
+    resume: Annotated[
+        list[str] | None, typer.Option(metavar="ID|last", help="Go on with an earlier run. It can be repeated.")
+    ] = None,
+    start: Annotated[
+        str | None, typer.Option("--from", metavar="COMMIT", help="With --resume: go on from your own edits.")
+    ] = None,
+    pull_request: Annotated[bool, typer.Option("--pr", help="Open a draft pull request if it succeeds.")] = False,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once it is queued.")] = False,
     env: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Pass this variable of yours.")] = None,
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 30m. Default: the stack's.")] = None,
@@ -42,16 +48,17 @@ def command(
     from agentvm.operations.consent import Consent
 
     deployment = open_deployment(stack)
-    if resume and (each or fresh or dirty or in_guest):
-        raise InputError(
-            "--resume: goes on in the run's own checkout", "leave out --each, --fresh, --dirty, --in-guest"
-        )
+    if resume and (each or fresh or in_guest or (dirty and start != "HEAD")):
+        fix = "leave out --each, --fresh and --in-guest, and give --dirty only with `--from HEAD`"
+        raise InputError("--resume: goes on from the run's own work", fix)
+    if start is not None and len(resume or ()) != 1:
+        raise InputError("--from: names where one run goes on from", "add --resume, once")
     named_guest, prompt = _parse_guest_and_prompt(words or [], list(deployment.stack.guests))
     if named_guest and guest and named_guest != guest:
         raise InputError(f"there are two guests, {named_guest} and {guest}", "name only one of them")
     job_keys = {"guest": named_guest or guest, "prompt": prompt, "repo": repo, "branch": branch, "model": model}
     job_keys |= {"timeout": timeout, "max_turns": max_turns, "max_cost": max_cost}
-    jobs = run.plan_jobs(deployment, job_keys, each, resume)
+    jobs = run.plan_jobs(deployment, job_keys, each, resume or (), start)
     if fresh and not (each or job_keys["guest"] or (jobs[0].source.declared and jobs[0].source.declared.guest)):
         deployment.machine(None)  # A rollback is never for the default guest, so this raises if there are several.
     if dirty and all(job.source.url for job in jobs):
@@ -60,14 +67,16 @@ def command(
         raise InputError("--send: uncommitted files go only with --dirty", "add --dirty")
     if in_guest and not any(job.source.url for job in jobs):
         raise InputError("--in-guest: a guest cannot clone a path of yours", "leave it out, or give a URL")
-    earlier = jobs[0].resumes
-    variables = _read_resumed_run_variables(earlier.passed) if earlier and not env else read_variables(env or [])
-    options = run.RunOptions(variables, dirty=dirty, send=send or (), in_guest=in_guest, fresh=fresh)
+    inherited = sorted({name for job in jobs if job.resumes for name in job.resumes.passed})
+    variables = read_variables(env) if env else _read_resumed_run_variables(inherited)
+    options = run.RunOptions(variables, dirty, send or (), in_guest, fresh, not env, pull_request)
     records = run.queue(deployment, jobs, options, Consent(force=force, delete_newer=delete_newer))
     if not detach:
         output.follow_to_end(deployment, records, as_json)
-    elif as_json:
-        print_json({"runs": [output.run_json(record, "queued") for record in records]})
+        return
+    output.say_what_needs_this_computer(deployment, records)
+    if as_json:
+        print_json({"runs": [output.run_json(record, "waiting" if record.is_held else "queued") for record in records]})
     else:
         print(*(record.id for record in records), sep="\n")
         progress.say("`agentvm runs attach` follows, and `agentvm runs` collects.")

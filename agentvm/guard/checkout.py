@@ -1,7 +1,7 @@
 """A run's own checkout, in which the agent may discard changes and read the .env files that the run wrote.
 
-The guest's job runner, which is root, names the checkout and its own process in a file. Only that process's
-descendants get the checkout, so no variable, working directory or file of the agent's can choose it.
+The guest's job runner, which is root, names the checkout in a file that only the job's sandbox has. So no variable,
+working directory or file of the agent's can choose it.
 """
 
 import json
@@ -61,16 +61,5 @@ def find() -> OwnCheckout | None:
     if policy.IN_GUEST:
         with suppress(OSError, ValueError, LookupError):
             run = json.loads(policy.RUN_FILE.read_bytes())
-            if _descends_from(run["pid"], run["started"]):
-                return OwnCheckout(run["checkout"], run["given"], run["unsearched"])
+            return OwnCheckout(run["checkout"], run["given"], run["unsearched"])
     return None
-
-
-def _descends_from(ancestor: int, started: str) -> bool:
-    pid = os.getpid()
-    while pid:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
-        if pid == ancestor:
-            return fields[19] == started
-        pid = int(fields[1])
-    return False

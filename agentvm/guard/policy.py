@@ -109,5 +109,5 @@ def setting_paths() -> list[Path]:
         *map(Path, (*MANAGED_DIRECTORIES.values(), GUEST_PROGRAM)),
         Path(__file__).parent,
         *(audit.log_path().parent, audit.GUEST_LOG.parent, audit.SOCKET),
-        *(RUN_FILE, Path("/var/lib/agentvm-checkouts")),
+        *(RUN_FILE, Path("/var/lib/agentvm-homes")),
     ]

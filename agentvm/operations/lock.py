@@ -18,6 +18,10 @@ from agentvm.spec import Machine
 from agentvm.waiting import eventually
 
 
+class BusyError(FailedError):
+    """Another agentvm command holds the stack's lock."""
+
+
 @contextmanager
 def exclusive(deployment: Deployment, *, wait: bool = False) -> Iterator[None]:
     """Hold the stack's lock for a change to its machines, and first disconnect any guest that has no firewall."""
@@ -42,7 +46,7 @@ def command_lock(stack: StackFiles, *, wait: bool = False) -> Iterator[None]:
     except Timeout:
         busy = f"another agentvm command is changing {stack.name}"
         if not wait:
-            raise FailedError(busy, "wait for it to finish, then try again") from None
+            raise BusyError(busy, "wait for it to finish, then try again") from None
         progress.say(f"Waiting, as {busy}.")
         lock.acquire(timeout=-1)
     try:

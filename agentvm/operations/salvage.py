@@ -1,5 +1,6 @@
 """The `salvage` operation, which archives the work that exists only in a guest, so that deleting it loses nothing."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,6 +9,7 @@ from agentvm.errors import InputError
 from agentvm.guest import machine_records
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import connection
+from agentvm.guest.ssh.transport import Transport
 from agentvm.hosts import Power
 from agentvm.operations import lock
 from agentvm.spec import Machine
@@ -45,14 +47,26 @@ def salvage_guest(deployment: Deployment, guest: Machine, archive: Path | None) 
         queue, runs = Queue(inspector.connect(guest, connection.ADMIN)), inspector.uncollected_runs(guest)
         ended = [run for run, job in queue.report(list(runs)).jobs.items() if job.is_over] if runs else []
         transcripts = {unfetched.run_key(run): _read_transcript(queue, run) for run in ended}
-        ssh = inspector.connect(guest, connection.DEV)
-        result = salvage(ssh, Ledger.for_guest(stack, guest.name), archive.absolute(), transcripts)
+        result = _salvage_homes(inspector.homes(guest), archive.absolute(), transcripts)
         snapshots = DiskRecords(stack, host.vm(guest)).snapshots_with_work()
     unfinished = [
         f"run {run} has not ended: wait for it, or stop it with `agentvm runs stop`" for run in runs if run not in ended
     ]
     left = [*unfinished, *result.left, *(unfetched.snapshot_line(guest, name) for name in snapshots)]
     return replace(result, saved=[*(f"the transcript of run {run}" for run in ended), *result.saved], left=left)
+
+
+def _salvage_homes(
+    homes: Mapping[str | None, tuple[Transport, Ledger]], archive: Path, transcripts: Mapping[str, bytes]
+) -> Salvaged:
+    """Save dev's work in `archive`, and each run's in an archive beside it."""
+    whole = salvage(*homes[None], archive, transcripts)
+    for name in filter(None, homes):
+        part = salvage(*homes[name], archive.with_stem(f"{archive.stem}.{name}") if whole.archive else archive, {})
+        where = f", in {part.archive.name}" if whole.archive and part.archive else ""
+        saved = [*whole.saved, *(line + where for line in part.saved)]
+        whole = Salvaged(whole.archive or part.archive, saved, [*whole.left, *part.left])
+    return whole
 
 
 def _read_transcript(queue: Queue, run: str) -> bytes:

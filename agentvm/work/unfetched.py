@@ -12,13 +12,15 @@ from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest import boot, firewall_changes, machine_records
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh, disconnect
+from agentvm.guest.ssh.transport import Transport
 from agentvm.hosts import Host, Power
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
 from agentvm.text import printable
-from agentvm.work.code.inventory import Search
+from agentvm.work.code.inventory import Search, WorkItem
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.disk_contents import DiskRecords
+from agentvm.work.runs import homes as run_homes
 from agentvm.work.runs.queue import Queue
 from agentvm.work.runs.record import Records
 
@@ -107,17 +109,29 @@ class WorkInspector:
         """Search one running guest. A guest that cannot be searched counts as holding work."""
         try:
             runs = list(self.uncollected_runs(guest).values())
-            search = Search(self.connect(guest, DEV), Ledger.for_guest(self._stack, guest.name))
-            return GuestWork([*runs, *map(str, search.unfetched)], None if runs else search.keys())
+            lines, keys, ledger = list(runs), set[str](), Ledger.for_guest(self._stack, guest.name)
+            for run, (home, known) in self.homes(guest).items():
+                search = Search(home, known)
+                lines += [_describe(item, run, ledger) for item in search.unfetched]
+                keys |= search.keys()
+            return GuestWork(lines, None if runs else keys)
         except AgentvmError as error:
             return _assume_work(error)
+
+    def homes(self, guest: Machine) -> dict[str | None, tuple[Transport, Ledger]]:
+        """Return the way into each home, with its ledger: dev's under None, and each run's under its name."""
+        admin, ledger = self.connect(guest, ADMIN), partial(Ledger.for_guest, self._stack, guest.name)
+        found: dict[str | None, tuple[Transport, Ledger]] = {None: (self.connect(guest, DEV), ledger())}
+        for name in run_homes.names(admin):
+            found[name] = run_homes.Home(admin, name), ledger(run=name)
+        return found
 
     def uncollected_runs(self, guest: Machine) -> dict[str, str]:
         """Describe, by run id, each run whose output is neither collected nor saved in an `agentvm salvage` archive."""
         records, salvaged = Records(self._stack).all(), Ledger.for_guest(self._stack, guest.name).salvaged_keys()
         known = {record.id for record in records}
         in_guest = Queue(self.connect(guest, ADMIN)).uncollected()
-        own = [record.id for record in records if record.guest == guest.name and not record.outcome]
+        own = [record.id for record in records if record.guest == guest.name and not (record.outcome or record.is_held)]
         lines = {run: f"run {run} has not been collected: see `agentvm runs`" for run in own}
         others = [run for run in in_guest if run not in known]
         lines |= {run: f"run {run}, which another computer started, has not been collected" for run in others}
@@ -189,6 +203,13 @@ def snapshot_line(guest: Machine, name: str) -> str:
         f"the snapshot {name}: `agentvm rollback {guest.name} {name}` lets you fetch what it holds, "
         f"and `agentvm snapshot --delete {guest.name} {name}` drops it"
     )
+
+
+def _describe(item: WorkItem, run: str | None, ledger: Ledger) -> str:
+    name = item.place.removeprefix("~/work/").partition("/")[0]
+    if item.kind == "tip" and (run == name or (not run and ledger.needs_naming(name))):
+        return f"{item}, which `agentvm pull --name {name}` fetches"
+    return f"{item}, in the home of {run}" if run and run != name else str(item)
 
 
 def _assume_work(error: AgentvmError) -> GuestWork:

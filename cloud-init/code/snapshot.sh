@@ -101,3 +101,21 @@ snapshot() {
     [[ $present == "$committed" ]] || uncommitted=$(as_commit "$present")
     [[ $indexed == "$committed" || $indexed == "$present" ]] || staged=$(as_commit "$indexed")
 }
+
+# Prints the changes that the last `snapshot` found uncommitted.
+unsaved_changes() { [[ -z $uncommitted ]] || git diff-tree -r --root --no-commit-id "$uncommitted"; }
+
+# Prints a run's result, after a `snapshot`. Uncommitted changes are part of it, unless they were there before the agent.
+result_commit() {
+    if [[ $uncommitted ]] && ! unsaved_changes | cmp -s - .git/agentvm-not-agents; then
+        echo "$uncommitted"
+    else
+        commit_of HEAD
+    fi
+}
+
+# Reads paths in a run's checkout, each ended by NUL. The inventory passes over those files while they are unchanged.
+mark_saved() {
+    sed -z 's,^,./,' | xargs -0r sh -c 'find "$@" -maxdepth 0 -printf "%s %C@ %p\0"' find |
+        sed -z 's, \./, ,' >>.git/agentvm-set-up
+}

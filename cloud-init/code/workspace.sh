@@ -37,14 +37,16 @@ prepared() {
     # The time comes from the clock that stamps files, which lags behind `date`.
     need_scratch
     printf '{"type":"prepared","tips":[%s],"time":"%s"}\n' "${list#,}" "$(stat --format=%.9Z "$scratch")"
+    snapshot
+    [[ -z $2 ]] || unsaved_changes >.git/agentvm-not-agents
+    result_commit >.git/agentvm-before
+    rm -rf ~/.cache/agentvm-artifacts
 }
 
+# Prints the size, ctime and path of each file that the arguments, which are find's, select.
+listing() { find . \( -name .git -o -name node_modules -o -samefile ~/work \) -prune -o ! -type d "$@" -printf '%s %C@ %P\0'; }
+
 case $order in
-borrow) # NEW OLD: links an earlier run's objects, so that the history is sent and stored once.
-    [[ -d $2/.git/objects/pack && ! -e $2/.git/shallow && ! -e $1 ]] || exit 0
-    git init --quiet --object-format="$(git -C "$2" rev-parse --show-object-format)" --initial-branch=main "$1"
-    cp --archive --link --no-target-directory "$2/.git/objects" "$1/.git/objects" || rm -rf -- "$1"
-    ;;
 clone) # NEW URL BRANCH: prints the commit.
     # The LFS server may not be on the guest's list. What does come from it is not the guest's work.
     GIT_TERMINAL_PROMPT=0 git clone --quiet --config lfs.skipDownloadErrors=true ${3:+--branch "$3"} -- "$2" "$1" >&2
@@ -52,17 +54,34 @@ clone) # NEW URL BRANCH: prints the commit.
     git -C "$1" for-each-ref --format='%(objectname) %(refname)' refs/tags >"$1/.git/agentvm-sent"
     git -C "$1" rev-parse --quiet --verify HEAD || true
     ;;
-prepared) # NAME NEW: prints an event, by which what was there before the agent is not taken for its work.
-    # A damaged repository does not keep the agent from starting, as it may have been asked to repair it.
-    prepared "$1" &
-    wait $! || true
-    # The set-up would make its ignored files again, so the inventory passes over them while they are unchanged.
-    if [[ $2 ]] && cd "./$1"; then
-        find . \( -name .git -o -name node_modules \) -prune -o ! -type d -printf '%s %C@ %P\0' >.git/agentvm-set-up || true
-    fi
+receive-files) # NAME: unpacks a repository's `files`, which git is to ignore whatever the checkout's own rules say.
+    cd "./$1"
+    mkdir -p .git/info
+    tar --extract --verbose --quoting-style=literal --no-same-owner | while IFS= read -r path; do
+        sed 's,[][\\*? ],\\&,g; s,^,/,' <<<"$path" >>.git/info/exclude
+        printf '%s\0' "$path"
+    done | mark_saved
     ;;
-remove) # NAME...
-    # Go's module cache, for one, is read-only.
-    rm -rf -- "$@" 2>/dev/null || { chmod -R u+w -- "$@" 2>/dev/null || true; rm -rf -- "$@"; }
+prepared) # NAME IS_OWNERS_CODE: prints an event, by which what was there before the agent is not taken for its work.
+    # Reads the time at which the job began.
+    read -r began || true
+    # A damaged repository does not keep the agent from starting, as it may have been asked to repair it.
+    prepared "$1" "$2" &
+    wait $! || true
+    # The set-up would make its files again, so the inventory passes over them while they are unchanged.
+    (cd "./$1" && listing -newerct "@$began" >>.git/agentvm-set-up) || true
+    (cd ~ && listing -newerct "@$began" >>.local/state/agentvm/set-up) || true
+    ;;
+holds) # NAME COMMIT SESSION: prints `yes` if a run can go on here. A rollback may have undone some of it.
+    [[ -d $1/.git ]] || exit 0
+    [[ -z $2 ]] || git -C "./$1" cat-file -e "$2" 2>/dev/null || [[ $(cd "./$1" && snapshot && echo "$uncommitted") == "$2" ]] || exit 0
+    [[ -z $3 || $(find ~/.claude/projects -name "$3.jsonl" 2>/dev/null) ]] || exit 0
+    echo yes
+    ;;
+pack-session) # SESSION: prints a tar archive of the conversation, or nothing.
+    cd ~
+    need_scratch
+    find .claude/projects -type f -path "*/$1*" -print0 >"$scratch/files" 2>/dev/null || true
+    [[ ! -s $scratch/files ]] || tar --create --null --files-from "$scratch/files"
     ;;
 esac

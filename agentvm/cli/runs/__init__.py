@@ -27,18 +27,20 @@ def list_runs(
     if context.invoked_subcommand:
         return
     from agentvm.cli.runs import output
-    from agentvm.work.runs import follow
+    from agentvm.operations import tend
     from agentvm.work.runs.record import Records
 
     deployment = open_deployment(stack)
-    collection = follow.collect(deployment)
+    collection = tend.tend(deployment)
     records = Records(deployment.files).all()
     states = {record.id: _current_state(record, collection) for record in records}
     if as_json:
-        print_json({"runs": [output.run_json(record, states[record.id]) for record in records]})
+        reasons = collection.reasons
+        print_json({"runs": [output.run_json(each, states[each.id], reasons.get(each.id)) for each in records]})
     elif records:
         recent = {record.id for record in (*records[-20:], *collection.collected)}
         output.print_list([each for each in records if everything or each.id in recent or not each.outcome], states)
+        output.print_reasons(collection.reasons)
     else:
         print("There has been no run yet.")
     _raise_for_unreachable_guest(collection)

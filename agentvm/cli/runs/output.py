@@ -11,13 +11,14 @@ from agentvm.cli.output import print_json, print_table
 from agentvm.cli.pull import print_summary, review_advice
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest.deployment import Deployment
+from agentvm.operations import tend
 from agentvm.spec.work import format_duration
 from agentvm.text import printable
 from agentvm.work.runs import follow
 from agentvm.work.runs.events import Event, one_line
 from agentvm.work.runs.record import Contact, Outcome, Record, Records
 
-_NOT_RESUMABLE = (Outcome.DONE, Outcome.NO_CHANGES, Outcome.NOT_FETCHED, Outcome.LOST)
+_NOT_RESUMABLE = (Outcome.DONE, Outcome.NO_CHANGES, Outcome.NOT_FETCHED)
 _CTRL_C_EXIT_STATUS = 130
 
 
@@ -25,13 +26,14 @@ def follow_to_end(deployment: Deployment, records: Sequence[Record], as_json: bo
     """Print the runs' output until they end. Exit with a failure unless every run finished and brought work back."""
     ended: list[Record] = []
     try:
-        for record, line in follow.follow(deployment, records):
-            if line is not None:
-                progress.say(record.id + line if len(records) > 1 else line)
-                continue
-            ended.append(record)
-            if not as_json:
-                print_outcome(record, deployment.files.name)
+        with tend.meanwhile(deployment):
+            for record, line in follow.follow(deployment, records):
+                if line is not None:
+                    progress.say(record.id + line if len(records) > 1 else line)
+                    continue
+                ended.append(record)
+                if not as_json:
+                    print_outcome(record, deployment.files.name)
     except KeyboardInterrupt:
         progress.say("\nDetached; the work goes on. See `agentvm runs`, `runs attach` and `runs stop`.")
         raise typer.Exit(_CTRL_C_EXIT_STATUS) from None
@@ -40,12 +42,27 @@ def follow_to_end(deployment: Deployment, records: Sequence[Record], as_json: bo
     if as_json:
         ended.sort(key=lambda record: record.submitted)
         print_json({"runs": [run_json(record, str(record.outcome)) for record in ended]})
-    if any(record.outcome is not Outcome.DONE for record in ended):
+    if not all(record.succeeded for record in ended):
         raise typer.Exit(FailedError.exit_status)
 
 
-def run_json(record: Record, state: str) -> dict[str, object]:
-    return {"state": state, **record.model_dump(mode="json")}
+def say_what_needs_this_computer(deployment: Deployment, records: Sequence[Record]) -> None:
+    held = [record.id for record in records if record.is_held]
+    windows = [record.id for record in records if record.window]
+    for ids, what in ((held, "roll a clean guest back for"), (windows, "open and close `setup_allow` for")):
+        if ids:
+            progress.say(f"This computer must stay awake, with `agentvm runs watch`, to {what} {', '.join(ids)}.")
+    if names := sorted({name for record in records if record.is_held for name in record.passed}):
+        progress.say(f"The watcher needs {', '.join(names)} in its environment, as no value of --env is stored.")
+
+
+def run_json(record: Record, state: str, reason: str | None = None) -> dict[str, object]:
+    return {"state": state, "waits_for": reason, **record.model_dump(mode="json")}
+
+
+def print_reasons(reasons: Mapping[str, str]) -> None:
+    for reason in dict.fromkeys(reasons.values()):
+        print(printable(f"{', '.join(run for run in reasons if reasons[run] == reason)}: {reason}"))
 
 
 def print_list(records: Sequence[Record], states: Mapping[str, str]) -> None:
@@ -54,15 +71,16 @@ def print_list(records: Sequence[Record], states: Mapping[str, str]) -> None:
             record.id,
             _format_time(record.submitted),
             record.guest,
-            record.checkout.name.rpartition("-")[0],
+            record.repository_name,
             states[record.id],
+            record.tests.outcome + " !" * bool(record.tests.changed) if record.tests else "",
             _format_elapsed(record),
             _format_dollars(record.cost_usd),
             one_line(record.prompt.partition("\n")[0], 50),
         )
         for record in records
     ]
-    print_table(("id", "queued", "guest", "repo", "state", "took", "cost", "prompt"), rows)
+    print_table(("id", "queued", "guest", "repo", "state", "tests", "took", "cost", "prompt"), rows)
 
 
 def print_outcome(record: Record, stack: str) -> None:
@@ -117,6 +135,15 @@ def _follow_up_lines(record: Record, stack: str) -> Iterator[str]:
     for contact in record.hosts.denied[:20] if record.hosts else ():
         remedy = f" To allow it: {contact.allow}" if contact.allow else ""
         yield f"Denied {contact.name} ({contact.verdict}).{remedy}"
+    if tests := record.tests:
+        yield f"Tests: {tests.outcome}{f': {tests.detail}' if tests.detail else ''}"
+        yield from (f"  ! it changed {path}, which the tests depend on" for path in tests.changed[:20])
+        if tests.outcome != "passed":
+            yield f"To see why: agentvm runs log --stack {stack} {record.id} --tests"
+    if record.artifacts:
+        yield f"Artifacts: {len(record.artifacts)}, in the directory artifacts/ of its record"
+    if record.pull_request:
+        yield f"Pull request: {record.pull_request}"
     yield from record.notes
     checkout = record.checkout
     yield from review_advice(record.work, checkout.repository, checkout.commit and checkout.commit[:12])

@@ -96,10 +96,10 @@ class Inventory:
 
 
 class Search:
-    """A search for work that this computer lacks, in the guest's whole home directory or only in ~/work/NAME."""
+    """A search for work that this computer lacks, in a whole home directory of the guest's."""
 
-    def __init__(self, guest: Transport, ledger: Ledger, name: str | None = None) -> None:
-        self.inventory = Inventory(guest, ledger, name)
+    def __init__(self, guest: Transport, ledger: Ledger) -> None:
+        self.inventory = Inventory(guest, ledger, None)
         tips = [(place, tip) for place, tips in self.inventory.tips.items() for tip in tips]
         found = [*(_finding_for_tip(place, tip) for place, tip in tips if tip.new_commits), *self.inventory.findings()]
         salvaged = ledger.salvaged_keys()
@@ -111,9 +111,9 @@ class Search:
         return {finding.key for finding in self._found} | self._ledger.already_saved(self._tips)
 
 
-def unfetched(guest: Transport, ledger: Ledger, name: str | None = None) -> list[str]:
-    """Return a printable line for each piece of unfetched work in the home directory, or only in ~/work/NAME."""
-    return list(map(str, Search(guest, ledger, name).unfetched))
+def unfetched(guest: Transport, ledger: Ledger) -> list[str]:
+    """Return a printable line for each piece of unfetched work in the home directory."""
+    return list(map(str, Search(guest, ledger).unfetched))
 
 
 def _finding_for_tip(name: str, tip: remote.Tip) -> WorkItem:

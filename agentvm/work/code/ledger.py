@@ -47,17 +47,19 @@ class _SalvageRecord(BaseModel):
 class Ledger:
     """The record of the code exchanged with one guest. It lists commit ids, so it stays valid after a VM rollback."""
 
-    def __init__(self, directory: Path, *, for_runs: bool = False) -> None:
-        """With `for_runs`, new directories are marked as made for runs, so `name_for` never defaults to one."""
-        self._directory = directory
-        self._for_runs = for_runs
+    def __init__(self, directory: Path, *, run: str | None = None) -> None:
+        """With `run`, it covers only that run's checkout, so that the run's home is told nothing of any other."""
+        self._directory, self._run = directory, run
 
     @classmethod
-    def for_guest(cls, stack: StackFiles, guest: str, *, for_runs: bool = False) -> "Ledger":
-        return cls(stack.private("code", guest), for_runs=for_runs)
+    def for_guest(cls, stack: StackFiles, guest: str, *, run: str | None = None) -> "Ledger":
+        return cls(stack.private("code", guest), run=run)
 
-    def names(self) -> set[str]:
-        return set(self._entries())
+    def needs_naming(self, name: str) -> bool:
+        """Return whether `pull` reaches ~/work/NAME only if it is given that name."""
+        entries = self._entries()
+        used = [each for each, entry in entries.items() if name in entries and entry.store == entries[name].store]
+        return bool(used) and [each for each in used if not entries[each].of_run][-1:] != [name]
 
     def name_for(self, repository: Repository, chosen: str | None) -> str:
         """Return the repository's name in ~/work: `chosen`, else the last one used, else its local directory's name."""
@@ -130,7 +132,7 @@ class Ledger:
         self._directory.mkdir(parents=True, exist_ok=True)
         with FileLock(self._directory / ".lock"):
             before, store = self._entries().get(name), repository.store
-            entry = before or _RepoRecord(store=store, commits=set(), of_run=self._for_runs)
+            entry = before or _RepoRecord(store=store, commits=set(), of_run=bool(self._run))
             entry.store = store
             record: _Exchanged = entry
             if submodule and submodule[0]:
@@ -152,7 +154,7 @@ class Ledger:
 
     def _entries(self) -> dict[str, _RepoRecord]:
         """Return the record for each name, with the most recently written last."""
-        paths = sorted(self._directory.glob("[!.]*.json"), key=lambda path: path.stat().st_mtime_ns)
+        paths = sorted(self._directory.glob(f"{self._run or '[!.]*'}.json"), key=lambda path: path.stat().st_mtime_ns)
         return {path.stem: formats.load(path, _RepoRecord.model_validate_json, _DAMAGED_FIX) for path in paths}
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from agentvm.errors import FailedError, InputError
 from agentvm.guest.ssh.transport import Transport, bad_reply
+from agentvm.stored_names import StoredName
 from agentvm.work.code import history, lfs, remote, submodules, withheld
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.code.parcel import Parcel
@@ -44,6 +45,38 @@ class Pushed:
     submodules: list[PushedSubmodule] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Revision:
+    """A state of a repository that can be pushed later, whatever is checked out by then."""
+
+    branch: str
+    head: str
+    changes: dict[StoredName, str]  # The commits of uncommitted changes, by submodule. The top repository's key is "".
+
+    @property
+    def tip(self) -> str:
+        return self.changes.get("") or self.head
+
+
+def pin(repository: Repository, start: str | None, *, dirty: bool, send: Sequence[str]) -> tuple[Revision, list[str]]:
+    """Return what a push would send now, or else the commit that `start` names, with notes on what is left out."""
+    notes = history.unshallow(repository)
+    if start and start != "HEAD":
+        commit, name = (repository.text("rev-parse", *each, start) for each in (["--verify"], ["--symbolic-full-name"]))
+        branch = name.removeprefix("refs/heads/") if name.startswith("refs/heads/") else repository.branch()
+        return Revision(branch, repository.text("rev-parse", f"{commit}^{{commit}}"), {}), notes
+    plan = _Plan(repository, dirty=dirty, send=send)
+    changes = {part.path: parcel.changes for part, _, parcel in plan.parcels if parcel.changes}
+    return Revision(repository.branch(), repository.head(), changes), notes + plan.all_notes()
+
+
+def revision_of(repository: Repository, commit: str, branch: str) -> Revision:
+    """Return the state that a pulled commit stands for. Uncommitted work is agentvm's commit on top of a head."""
+    fields = repository.text("rev-list", "-1", "--no-commit-header", "--format=%ae %s%n%P", commit).split("\n")
+    is_snapshot = fields[0] == "agentvm@invalid Uncommitted work"
+    return Revision(branch, "".join(fields[1:2]), {"": commit}) if is_snapshot else Revision(branch, commit, {})
+
+
 def push(
     repository: Repository,
     guest: Transport,
@@ -53,10 +86,13 @@ def push(
     dirty: bool = False,
     send: Sequence[str] = (),
     shallow: bool = False,
+    at: Revision | None = None,
+    online: bool = True,
 ) -> Pushed:
     """Push to ~/work/NAME. `send` names uncommitted files to include even though they look like credentials.
 
-    With `shallow`, a shallow clone is sent as it is, and is not completed first.
+    With `shallow`, a shallow clone is sent as it is, and is not completed first. `at` takes the place of HEAD.
+    Pass `online=False` if an agent made it: fetching from a URL that the agent chose would carry data out.
     """
     if send and not dirty:
         raise InputError("--send: uncommitted files go only with --dirty", "add --dirty")
@@ -65,8 +101,8 @@ def push(
     survey = remote.survey(guest, known, name)
     if survey.get(name, remote.WorkEntry()).is_repository:
         ledger.refuse_name_clash(repository, name)
-    notes = [] if shallow else history.unshallow(repository)
-    plan = _Plan(repository, dirty=dirty, send=send)
+    notes = [] if shallow or at else history.unshallow(repository)
+    plan = _Plan(repository, dirty=dirty, send=send, at=at, online=online)
 
     entries = {entry.submodule: entry for entry in survey.values()}
     obstacles: dict[str, str | None] = {}
@@ -84,12 +120,7 @@ def push(
         ledger.record_commits(repository, name, sent, parcel.lfs or (), submodule=(part.key, parcel.repository))
 
     (_, _, top), *nested = plan.parcels
-    notes += plan.notes if top.commits else ["There are no commits yet."]
-    if not dirty and not repository.is_bare and repository.read("status", "--porcelain"):
-        notes.append("Uncommitted changes were not sent; --dirty sends them.")
-    if plan.held_back:
-        listed = ", ".join(f"{withheld.printable_path(path)} ({kind})" for path, kind in plan.held_back.items())
-        notes.append(f"Held back as credentials: {listed}. `--send PATH` sends one.")
+    notes += plan.all_notes()
     parts = [PushedSubmodule(part.label, part.commit, obstacles[part.path]) for part, _, _ in nested]
     branch, head, changes = top.branch or None, top.head or None, top.changes or None
     return Pushed(name, branch, head, changes, obstacles[""], notes, plan.held_back, parts)
@@ -98,23 +129,37 @@ def push(
 class _Plan:
     """Everything that a push sends. It is gathered first, so that bad input stops the push before the guest changes."""
 
-    def __init__(self, root: Repository, *, dirty: bool, send: Sequence[str]) -> None:
+    def __init__(
+        self, root: Repository, *, dirty: bool, send: Sequence[str], at: Revision | None = None, online: bool = True
+    ) -> None:
+        self._at, self._online = at, online
         self.parcels: list[tuple[Submodule, Submodule | None, Parcel]] = []  # Each comes after its parent.
         self.notes: list[str] = []
         self.held_back: dict[str, str] = {}
         self._root, self._dirty, self._count = root, dirty, 0
         self._send = [(root.root / typed).parent.resolve() / Path(typed).name for typed in send]
-        self._add(submodules.top(root, root.head()), None)
+        self._add(submodules.top(root, at.head if at else root.head()), None)
         if self._send:
             path = withheld.printable_path(os.path.relpath(self._send[0], root.root))
             raise InputError(f"--send: {path} is in a nested repository that is not sent", "leave that path out")
 
+    def all_notes(self) -> list[str]:
+        root, notes = self._root, list(self.notes) if self.parcels[0][2].commits else ["There are no commits yet."]
+        if not (self._dirty or self._at or root.is_bare) and root.read("status", "--porcelain"):
+            notes.append("Uncommitted changes were not sent; --dirty sends them.")
+        if self.held_back:
+            listed = ", ".join(f"{withheld.printable_path(path)} ({kind})" for path, kind in self.held_back.items())
+            notes.append(f"Held back as credentials: {listed}. `--send PATH` sends one.")
+        return notes
+
     def _add(self, part: Submodule, parent: Submodule | None) -> None:
         repository = part.repository
         assert repository
-        parcel = Parcel(repository, "" if parent else repository.branch(), part.commit)
+        branch = "" if parent else self._at.branch if self._at else repository.branch()
+        parcel = Parcel(repository, branch, part.commit, self._at.changes.get(part.path, "") if self._at else "")
         if not parent and part.commit:
             parcel.refs = history.base_branch(repository, part.commit)
+            parcel.refs.pop(f"refs/heads/{branch}", None)  # With `at`, the branch may have moved on since.
             history.fetch_missing_objects(repository, parcel.commits)
         parcel.refs |= history.tags(repository, parcel.commits)
         if self._dirty and (not parent or (part.has_work_tree and repository.head() == part.commit)):
@@ -134,6 +179,9 @@ class _Plan:
         self._count += 1
         if self._count > MAX_SUBMODULES:
             raise FailedError(f"{self._root.root} has over {MAX_SUBMODULES} submodules", "push some of them alone")
+        if not (child.repository or self._online):
+            self.notes.append(f"The submodule {child.label} was not sent, as its commit is not here.")
+            return
         try:
             child = replace(child, repository=child.repository or submodules.fetch(self._root, child))
         except FailedError as error:
@@ -160,9 +208,9 @@ class _Plan:
         """Return the LFS objects of the parcel's commits, after downloading those that the checkout lacks."""
         repository, store = parcel.repository, lfs.Store(parcel.repository)
         *others, needed = (lfs.pointers(repository, commit) for commit in parcel.commits)
-        why = "it has no HTTPS server"
+        why = "it has no HTTPS server" if self._online else "an agent may have chosen its server"
         missing = {oid: size for oid, size in needed.items() if not store.has(oid, size)}
-        if missing and (url := lfs.server_url(repository, parcel.commits[-1], part.url)):
+        if missing and self._online and (url := lfs.server_url(repository, parcel.commits[-1], part.url)):
             try:
                 store.download(url, missing)
                 why = "the server does not offer it"

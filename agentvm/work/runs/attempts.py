@@ -10,8 +10,7 @@ from pydantic import BaseModel
 from agentvm import files, formats, progress
 from agentvm.errors import AgentvmError
 from agentvm.guest.deployment import Deployment
-from agentvm.guest.ssh.connection import ADMIN, DEV
-from agentvm.work.code.ledger import Ledger
+from agentvm.guest.ssh.connection import ADMIN
 from agentvm.work.runs import workspace
 from agentvm.work.runs.queue import Queue
 from agentvm.work.runs.record import Outcome, Record, Records
@@ -25,7 +24,7 @@ class Attempt(BaseModel):
     number: int
     run: str
     guest: str
-    checkout: str | None  # The checkout that is created for the job, or None for a resumed run.
+    checkout: str | None  # The checkout that may be created for the job.
 
 
 class _Journal(BaseModel):
@@ -41,7 +40,15 @@ class Attempts:
         self._path = deployment.files.private("queuing.json")
         # The hash leaves out the guests, since a retried command may assign the same jobs to different guests.
         jobs = [
-            (job.prompt, job.source.text, job.branch, job.model, job.limits, job.resumes and job.resumes.session)
+            (
+                job.prompt,
+                job.source.text,
+                job.branch,
+                job.model,
+                job.limits,
+                job.start,
+                job.resumes and job.resumes.session,
+            )
             for job in planned
         ]
         self._command_hash = hashlib.sha256(ascii(jobs).encode()).hexdigest()
@@ -54,7 +61,7 @@ class Attempts:
     def begin(self, number: int, job: PlannedJob) -> str:
         """Record that this job is about to be queued, and return the id of its new run."""
         run = self._records.new_id()
-        checkout = None if job.resumes else workspace.checkout_name(job.source, run)
+        checkout = workspace.checkout_name(job.source, run)
         self._own_runs.add(run)
         attempt = Attempt(command=self._command_hash, number=number, run=run, guest=job.guest, checkout=checkout)
         self._save([*self._attempts, attempt])
@@ -93,6 +100,8 @@ class Attempts:
             record = self._records.load(attempt.run)
             if record.outcome:
                 return None if record.outcome is Outcome.LOST else record
+            if record.is_held:
+                return record
             admin = self._deployment.connect(self._deployment.machine(attempt.guest), ADMIN)
             if Queue(admin).report([record.id]).jobs[record.id].state != "unknown":
                 return record
@@ -103,12 +112,11 @@ class Attempts:
         """Remove the checkout of a job that was never queued, unless it holds work. Return False to retry later."""
         if not attempt.checkout or attempt.guest not in self._deployment.stack.guests:
             return True
-        ledger = Ledger.for_guest(self._deployment.files, attempt.guest, for_runs=True)
         with suppress(AgentvmError):
-            guest = self._deployment.connect(self._deployment.machine(attempt.guest), DEV)
+            place = workspace.Workspace(self._deployment, attempt.guest)
             if attempt.run in self._own_runs:  # This command just made the checkout, so nobody has worked in it.
-                workspace.remove(guest, ledger, attempt.checkout)
-            elif not workspace.remove_if_fetched(guest, ledger, attempt.checkout):
+                place.remove(attempt.checkout)
+            elif not place.remove_if_fetched(attempt.checkout):
                 progress.say(f"~/work/{attempt.checkout} in {attempt.guest} is left from a `run` that was cut short.")
             return True
         return False

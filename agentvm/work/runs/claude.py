@@ -1,15 +1,14 @@
 """Builds the commands that run Claude Code in a guest, and works out each run's outcome."""
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from agentvm.errors import FailedError
 from agentvm.guest import served_settings
-from agentvm.spec.work import CREDENTIALS, format_duration
-from agentvm.work.code import remote
+from agentvm.spec.work import format_duration
 from agentvm.work.runs.events import Event, RunSummary, one_line
 from agentvm.work.runs.guardrails import Guardrails
-from agentvm.work.runs.queue import DISK_FULL_FIX, JobState, JobStep, Queue
+from agentvm.work.runs.queue import DISK_FULL_FIX, SETUP_STEP, JobState, JobStep, Queue
 from agentvm.work.runs.record import Outcome, Record
 
 CARRY_ON = "You were cut off. Look at the state of the work, and carry on with it."
@@ -20,39 +19,40 @@ _SYSTEM_PROMPT = (
     "Commit your work on the current branch, and do not push. The owner fetches and reviews it afterwards."
 )
 _GATEWAY_REFUSAL = "agentvm's gateway refused"
-_SETUP_STEP = "set-up"
+_RECALLED_RUNS = 5
+# Claude Code then retries for as long as the run may last, waits out a subscription's limit, and lets subagents finish.
+_UNATTENDED = {"CLAUDE_CODE_RETRY_WATCHDOG": "1", "CLAUDE_CODE_PRINT_BG_WAIT_CEILING_MS": "0"}
 
 
-def steps(
+def step(
     record: Record,
-    setup: str,
     variables: Mapping[str, str],
     secrets: Collection[str] = (),
     guardrails: Guardrails = Guardrails(),  # noqa: B008
-) -> list[JobStep]:
-    """Return the steps of a run's job: any set-up, then Claude Code. `secrets` names the variables to mask."""
-    limits, continues = record.limits, record.has_session
+) -> JobStep:
+    """Return the step that runs Claude Code. `secrets` names the variables to mask."""
     options = {
-        "--resume" if continues else "--session-id": record.session,
+        "--resume" if record.has_session else "--session-id": record.session,
         "--append-system-prompt": _SYSTEM_PROMPT,
         "--model": record.model,
-        "--max-turns": limits.turns,
-        "--max-budget-usd": limits.cost_usd,
+        "--max-turns": record.limits.turns,
+        "--max-budget-usd": record.limits.cost_usd,
     }
     given = [f"{name}={value}" for name, value in options.items() if value]
     command = [*_HEADLESS_COMMAND, "--dangerously-skip-permissions", *guardrails.options, *given]
-    agent = JobStep("claude", command, record.prompt, "events", {**variables, **guardrails.variables}, sorted(secrets))
-    arguments = ["prepared", record.checkout.name, "" if record.resumes else "new"]
-    prepared = JobStep(_SETUP_STEP, remote.command("workspace", arguments), output="events")
-    if continues or not setup.strip():
-        return [prepared, agent] if record.resumes else [agent]
-    # A repository's install scripts must not get the user's credentials.
-    setup_env = {name: value for name, value in variables.items() if name not in CREDENTIALS}
-    return [
-        JobStep(_SETUP_STEP, ["bash", "-e", "-c", setup], variables=setup_env, secrets=agent.secrets),
-        prepared,
-        agent,
-    ]
+    variables = {**_UNATTENDED, **variables, **guardrails.variables}
+    return JobStep("claude", command, record.preface + record.prompt, "events", variables, sorted(secrets))
+
+
+def preface(acted: Sequence[Record], *, has_session: bool, is_edited: bool) -> str:
+    """Return what to tell an agent that goes on in a new checkout. `acted` lists the earlier runs that did anything."""
+    if not acted:
+        return ""
+    state = "The owner may have edited your work" if is_edited else "It has your work, but no ignored file"
+    lines = [f"You are now in a new checkout. {state}: see `git log`."]
+    for record in () if has_session else acted[-_RECALLED_RUNS:]:
+        lines += [f"You were asked earlier: {record.prompt}", f"You answered: {record.answer or 'nothing'}"]
+    return "".join(f"> {line}\n" for line in "\n".join(lines).splitlines()) + "\n"
 
 
 def prompt_after(unsent_prompt: str, prompt: str) -> str:
@@ -60,15 +60,17 @@ def prompt_after(unsent_prompt: str, prompt: str) -> str:
     return "\n\n".join(dict.fromkeys(each for each in (unsent_prompt, prompt) if each != CARRY_ON)) or CARRY_ON
 
 
-def require_sign_in(queue: Queue, guest: str, variables: Mapping[str, str]) -> served_settings.Policy | None:
-    """Raise unless Claude Code can use its API, and return the policy that it has with this credential.
-
-    A small real request is made, as a credential may have expired.
-    """
+def sign_in_check(variables: Mapping[str, str]) -> JobStep:
+    """Return a step that makes a small real request, for which Claude Code renews a sign-in that is running out."""
     command = [*served_settings.COMMAND, "--max-turns=1", "--model=haiku", "--system-prompt=Answer with one word."]
     given = {**variables, **served_settings.SAFE_MODE, "CLAUDE_CODE_MAX_RETRIES": "0"}
     messages = served_settings.QUESTION + json.dumps({"type": "user", "message": {"role": "user", "content": "Ready?"}})
-    output = queue.once(JobStep("claude", command, f"{messages}\n", "events", given, sorted(variables)))
+    return JobStep("claude", command, f"{messages}\n", "events", given, sorted(variables))
+
+
+def require_sign_in(queue: Queue, guest: str, variables: Mapping[str, str]) -> served_settings.Policy | None:
+    """Raise unless Claude Code can use its API, and return the policy that it has with this credential."""
+    output = queue.once(sign_in_check(variables))
     summary = RunSummary()
     for line in output.splitlines():
         summary.add(Event.parse(line))
@@ -108,15 +110,18 @@ def _classify_ending(record: Record, job: JobState, summary: RunSummary, changed
     if job.state == "unknown":
         return Outcome.LOST, "the guest knows nothing of it: it was rolled back or rebuilt, or never got the job"
     if job.state == "interrupted":
-        return Outcome.INTERRUPTED, f"the guest went down {'under it' if job.started else 'before its turn'}"
+        return Outcome.INTERRUPTED, "the guest went down under it"
     if job.state == "stopped" or job.cause == "stopped":
         return Outcome.STOPPED, "it was told to stop"
+    if job.cause == "time-limit" and (retry := summary.retry):
+        outcome = Outcome.USAGE_LIMIT if retry.error == "rate_limit" else Outcome.API_ERROR
+        return outcome, f"the API was still failing ({one_line(retry.error or 'unknown', 60)}) when its time ran out"
     if job.cause == "time-limit":
-        during = " during the set-up" if job.step == _SETUP_STEP else ""
+        during = " during the set-up" if job.step == SETUP_STEP else ""
         return Outcome.TIME_LIMIT, f"its {format_duration(record.limits.seconds)} ran out{during}"
     if job.cause == "error":
         return Outcome.FAILED, f"it could not be run: {one_line(job.step, 200)}" if job.step else "it was not started"
-    if job.step == _SETUP_STEP:
+    if job.step == SETUP_STEP:
         return Outcome.SETUP_FAILED, f"the set-up exited with status {job.status}"
     if not summary.result:
         return Outcome.FAILED, f"Claude Code exited with status {job.status}, and gave no result"

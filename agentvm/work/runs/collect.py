@@ -1,30 +1,23 @@
 """Collects a finished run from its guest: its transcript, its work, and the hosts that the gateway saw it contact."""
 
 import math
-import shlex
 import shutil
-from collections import Counter
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from agentvm import files
-from agentvm.errors import AgentvmError, FailedError, InputError, UnreachableError
-from agentvm.guest import supplies
+from agentvm.errors import AgentvmError, FailedError, UnreachableError
+from agentvm.guest import grants
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import ALLOWED, LogEntry, can_be_allowed
-from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
+from agentvm.guest.ssh.connection import ADMIN
 from agentvm.text import printable, tail
-from agentvm.work.code.inventory import Inventory
-from agentvm.work.code.ledger import Ledger
-from agentvm.work.code.pull import pull
-from agentvm.work.code.repository import Repository
-from agentvm.work.code.summary import Summary
-from agentvm.work.runs import claude, masking
+from agentvm.work.runs import claude, testing, window
 from agentvm.work.runs.events import Event, RunSummary, one_line, to_ascii_json
+from agentvm.work.runs.fetching import Fetcher
 from agentvm.work.runs.queue import MAX_TRANSCRIPT_BYTES, JobState, Queue, QueueReport
 from agentvm.work.runs.record import Contact, Hosts, Outcome, Record, Records
 
-_MAX_REFS = 20
 _MAX_HOSTS = 200
 _TRANSCRIPT_TIMEOUT = 1800
 _MAX_LOG_ENTRIES = 100_000
@@ -41,25 +34,39 @@ class Collector:
     def __init__(self, deployment: Deployment, guest: str) -> None:
         self._deployment, self._guest = deployment, guest
         self._records, self._stack_name = Records(deployment.files), deployment.files.name
-        self.queue = Queue(self._connect(ADMIN))
+        self.queue = Queue(deployment.connect(deployment.machine(guest), ADMIN))
 
-    def collect(self) -> tuple[list[Record], dict[str, JobState], AgentvmError | None]:
-        """Collect the finished runs. Return their records, the states of unfinished runs, and any NoRoomError."""
+    def collect(self) -> tuple[list[Record], QueueReport, AgentvmError | None]:
+        """Collect the finished runs, and let the waiting ones go on. Return them, the report, and any NoRoomError."""
         with self._records.lock(self._guest):
-            if not (waiting := self._records.open(self._guest)):
-                return [], {}, None
-            report, collected, no_room = self.queue.report([record.id for record in waiting]), [], None
-            for record in [record for record in waiting if report.jobs[record.id].is_over]:
+            if not (sent := self._records.sent(self._guest)):
+                return [], QueueReport(now=0, jobs={}), None
+            report, collected, no_room = self.queue.report([record.id for record in sent]), [], None
+            for record in sent:
+                window.serve(self._deployment, self.queue, record, report.jobs[record.id])
+            for record in [record for record in sent if report.jobs[record.id].is_over]:
                 try:
-                    self._fill_record(record, report)
+                    collected += self._settle(record, report)
                 except NoRoomError as error:
                     no_room = error
-                    continue
-                self._records.save(record)
-                collected.append(record)
-            if collected:
-                self.queue.forget([record.id for record in collected])
-        return collected, {run: job for run, job in report.jobs.items() if not job.is_over}, no_room
+        return collected, report, no_room
+
+    def _settle(self, record: Record, report: QueueReport) -> list[Record]:
+        """Take a job that is over out of the guest's queue. Return its record, unless it is to be sent again."""
+        job = report.jobs[record.id]
+        if job.state == "interrupted" and job.started is None:
+            record.is_held = True
+        else:
+            self._end_grants(record)
+            self._fill_record(record, report)
+        self._records.save(record)
+        self.queue.forget([record.id])
+        return [] if record.is_held else [record]
+
+    def _end_grants(self, record: Record) -> None:
+        window.close(self._deployment, record)
+        if record.granted:
+            grants.revoke(self._deployment, self._guest, f"run-{record.id}")
 
     def _fill_record(self, record: Record, report: QueueReport) -> None:
         job, events, changed, output = report.jobs[record.id], RunSummary(), None, ""
@@ -70,10 +77,7 @@ class Collector:
             self._record_hosts(record, *span)
             events = self._save_output(record, job)
             self._record_summary(record, events)
-            changed = self._fetch_work(record, events.prepared)
-            if changed is False:
-                prepared_at = events.prepared and events.prepared.time
-                output = self._describe_ignored_files(record, float(prepared_at or job.started))
+            changed, output = self._fetch(record, job, events)
         record.outcome, record.detail = claude.judge(record, job, events, changed=changed)
         if output and record.outcome in (Outcome.NO_CHANGES, Outcome.BLOCKED):
             record.outcome, record.detail = Outcome.NOT_FETCHED, f"it finished, and no pull brings its work: {output}"
@@ -82,6 +86,26 @@ class Collector:
         log = self._records.log(record.id)
         if job.status and not events.result and log.exists() and (last_line := tail(log.read_bytes())):
             record.detail += f": {one_line(last_line, 300)}"
+
+    def _fetch(self, record: Record, job: JobState, events: RunSummary) -> tuple[bool | None, str]:
+        """Return whether the agent changed anything, or None if that is unknown, and what it wrote that git ignores."""
+        fetcher, stack = Fetcher(self._deployment, record), self._deployment.stack
+        declared = stack.repos.get(record.checkout.declared or "")
+        wrote_artifacts = fetcher.artifacts(declared.artifacts if declared else ())
+        changed = fetcher.work(events.prepared, job.result)
+        # After a power cut, the guest has not masked the secrets in the conversation.
+        has_secrets = record.passed or stack.guests[self._guest].secrets
+        if events.has_session and not (job.state == "interrupted" and has_secrets):
+            fetcher.session()
+        if changed and record.main_work and declared and declared.test.strip():
+            record.tests = testing.judge(record, job, declared.test)
+            if log := printable(self.queue.test_log(record.id).decode(errors="replace")):
+                files.write(self._records.test_log(record.id), log, 0o600)
+        if job.setup_status:
+            record.notes.append(f"The set-up exited with status {job.setup_status}, and the agent went on without it.")
+        if changed is not False or wrote_artifacts:
+            return changed if changed is None else True, ""
+        return False, fetcher.ignored_files(float((events.prepared and events.prepared.time) or job.started or 0))
 
     def _record_hosts(self, record: Record, began: float, ended: float) -> None:
         """Record the hosts that the guest contacted between `began` and `ended`, both in seconds before now."""
@@ -94,7 +118,7 @@ class Collector:
         except UnreachableError as error:  # A missing log must not stop the work from being collected.
             record.notes.append(f"The hosts that it reached are not known: {one_line(error.cause, 300)}")
             return
-        record.hosts = summarize_hosts(entries, self._stack_name, self._guest)
+        record.hosts = summarize_hosts(entries, self._stack_name, self._guest, record.started)
         if len(entries) >= _MAX_LOG_ENTRIES:
             record.notes.append(f"The hosts are those of its last {_MAX_LOG_ENTRIES} connections only.")
 
@@ -130,9 +154,10 @@ class Collector:
         return events
 
     def _record_summary(self, record: Record, events: RunSummary) -> None:
-        if events.prepared and not record.has_session:  # A run that continues a Claude Code session skips set-up.
+        if events.prepared and (record.checkout.is_untouched or not record.has_session):
             record.checkout.prepared = events.prepared.commit
             record.checkout.prepared_tips = events.prepared.tips or []
+        record.checkout.is_untouched &= not (events.prepared or events.has_session)
         record.has_session |= events.has_session
         record.tool_calls, record.tool_call_count = list(events.calls.values()), events.call_count
         if events.has_session and events.mode != "bypassPermissions":
@@ -146,65 +171,16 @@ class Collector:
             record.session_cost_usd = result.total_cost_usd
             record.cost_usd = round(max(result.total_cost_usd - max(earlier), 0), 6)
 
-    def _fetch_work(self, record: Record, before: Event | None) -> bool | None:
-        """Pull the run's work into its record. Return whether the agent changed anything, or None if the pull fails."""
-        checkout, ledger = record.checkout, Ledger.for_guest(self._deployment.files, self._guest, for_runs=True)
-        repository, guest = Repository(checkout.repository), self._connect(DEV)
-        try:
-            pulled = pull(repository, guest, ledger, name=checkout.name, since=checkout.commit or "")
-        except (FailedError, InputError) as error:
-            options = f"--stack {self._stack_name} --guest {self._guest} --name {checkout.name}"
-            again = f"agentvm pull {shlex.quote(str(checkout.repository))} {options}"
-            record.notes.append(f"Its work was not fetched: {one_line(error.cause, 300)}. To try again: {again}")
-            return None
-        work, changed = self._new_work(record, pulled.refs, before.tips if before else None)
-        secrets = self._guest_secrets(record)
-        record.work = [masking.masked_summary(summary, record.passed, secrets) for summary in work[:_MAX_REFS]]
-        record.notes += [f"{len(work) - _MAX_REFS} more refs were fetched beside these."] if work[_MAX_REFS:] else []
-        record.notes += [f"A tag that it made is at {tag}" for tag in pulled.tags[:_MAX_REFS]]
-        record.notes += [f"Left in the guest: {left}" for left in pulled.left[:_MAX_REFS]]
-        return changed
 
-    def _guest_secrets(self, record: Record) -> dict[str, str]:
-        try:
-            return supplies.guest_secrets(self._deployment, self._guest)
-        except AgentvmError as error:
-            record.notes.append(
-                f"Secrets in its commits' subjects and paths are not masked: {one_line(error.cause, 300)}"
-            )
-            return {}
-
-    def _new_work(self, record: Record, refs: list[Summary], before: list[str] | None) -> tuple[list[Summary], bool]:
-        """Return the refs that the user should review, and whether this run changed any of them.
-
-        `before` lists the checkout's ref tips from when the agent started, or is None if the guest did not report them.
-        """
-        set_up = {record.checkout.prepared, *record.checkout.prepared_tips}
-        work = [summary for summary in refs if summary.commit_count and summary.commit not in set_up]
-        reported = {each.commit for run in self._records.all() if run.session == record.session for each in run.work}
-        added = {summary.commit for summary in work} - (reported if before is None else set(before))
-        dropped = set(before or ()) - set_up - {summary.commit for summary in refs}
-        if work and (added or dropped):
-            return work, True
-        return [summary for summary in work if summary.commit not in reported], False
-
-    def _describe_ignored_files(self, record: Record, since: float) -> str:
-        """Name the files that the agent wrote but `pull` cannot fetch, such as git-ignored ones. Caches are skipped."""
-        guest, ledger = self._connect(DEV), Ledger.for_guest(self._deployment.files, self._guest)
-        try:
-            found = Inventory(guest, ledger, record.checkout.name).written_since(since)
-        except FailedError as error:
-            return f"its checkout cannot be searched: {one_line(error.cause, 200)}"
-        return one_line(", ".join(finding.what for finding in found), 300)
-
-    def _connect(self, user: str) -> Ssh:
-        return self._deployment.connect(self._deployment.machine(self._guest), user)
-
-
-def summarize_hosts(entries: Iterable[LogEntry], stack: str, guest: str) -> Hosts:
+def summarize_hosts(entries: Iterable[LogEntry], stack: str, guest: str, start: datetime | None = None) -> Hosts:
     """Count the hosts that a run reached and was denied, from its entries in the gateway's log."""
-    counts = Counter((entry.name, entry.verdict) for entry in entries).most_common()
-    contacts = [Contact(name=name, verdict=verdict, count=count) for (name, verdict), count in counts]
+    found: dict[tuple[str, str], Contact] = {}
+    for entry in entries:
+        at = max(round((entry.time - start).total_seconds()), 0) if start else None
+        first = Contact(name=entry.name, verdict=entry.verdict, count=0, first=at)
+        contact = found.setdefault((entry.name, entry.verdict), first)
+        contact.count, contact.last = contact.count + 1, at
+    contacts = sorted(found.values(), key=lambda contact: -contact.count)
     denied = [contact for contact in contacts if contact.verdict != ALLOWED][:_MAX_HOSTS]
     for contact in denied:
         if can_be_allowed(contact.name, contact.verdict):

@@ -55,6 +55,9 @@ class Event(BaseModel):
     subtype: Maybe[str] = None
     message: Maybe[Message] = None
     error: Maybe[str] = None
+    usage_limit: Maybe[dict[str, Any]] = None  # Set while Claude Code waits for a subscription's window.
+    rate_limit_info: Maybe[dict[str, Any]] = None
+    agentvm_time: Maybe[Annotated[float, Field(ge=0, le=10**9)]] = None  # The runner adds the seconds since the start.
     permission_mode: Maybe[str] = Field(None, alias="permissionMode")
     # The `prepared` event, from cloud-init/code/workspace.sh, describes the checkout before the agent starts:
     commit: Maybe[CommitId] = None
@@ -88,7 +91,9 @@ class Event(BaseModel):
 
     def lines(self) -> Iterator[str]:
         """Yield the event as progress lines. They are indented, so the guest cannot imitate agentvm's output."""
-        if self.subtype == "api_retry":
+        if self.type == "rate_limit_event" and (self.rate_limit_info or {}).get("status") == "rejected":
+            yield "  ! the subscription's limit is reached; waiting for its next window"
+        elif self.subtype == "api_retry" and not self.usage_limit:
             yield f"  ! the API failed ({one_line(self.error or 'no reason given', 60)}); trying again"
         for block in self.blocks:
             if block.type == "text" and self.type == "assistant":
@@ -106,6 +111,7 @@ class RunSummary:
     prepared: Event | None = None
     mode: str | None = None
     error: str | None = None  # The kind of the last API error.
+    retry: Event | None = None  # The last failed request, unless a later one has succeeded.
     result: Event | None = None
     call_count: int = 0
     denials: int = 0
@@ -117,14 +123,16 @@ class RunSummary:
         elif event.type == "prepared":
             self.prepared = self.prepared or event
         elif event.type == "assistant":
-            self.error = event.error
+            self.error, self.retry = event.error, None
+        elif event.subtype == "api_retry":
+            self.retry = event
         elif event.type == "result":
             self.result = event
         for block in event.blocks:
             if block.type == "tool_use":
                 self.call_count += 1
                 if len(self.calls) < _MAX_TOOL_CALLS:
-                    self.calls.setdefault(block.id, block.tool_call())
+                    self.calls.setdefault(block.id, block.tool_call()).at = event.agentvm_time
             elif block.type == "tool_result" and (call := self.calls.get(block.tool_use_id)):
                 call.result = "error" if block.is_error else "ok"
         for denial in event.permission_denials or []:

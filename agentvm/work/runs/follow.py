@@ -1,19 +1,22 @@
 """Follows runs while they are going, collects them when they end, and calls the user's notification command."""
 
+import math
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
-from agentvm.errors import AgentvmError, FailedError
+from agentvm.errors import AgentvmError, FailedError, UnreachableError
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.hosts.vm import DisplacedError
+from agentvm.waiting import eventually
 from agentvm.work.runs.collect import Collector
 from agentvm.work.runs.events import Event
 from agentvm.work.runs.notify import Notifier
-from agentvm.work.runs.record import Record, Records
+from agentvm.work.runs.queue import QueueReport
+from agentvm.work.runs.record import Outcome, Record, Records
 
 _Update = tuple[Record, str | None]
 
@@ -26,6 +29,16 @@ class CollectionResult:
     started: dict[str, datetime] = field(default_factory=dict)  # When each running run began, by run id.
     silent: dict[str, AgentvmError] = field(default_factory=dict)  # By guest, the error that prevented collection.
 
+    def note_unfinished(self, report: QueueReport) -> None:
+        for run, job in ((run, job) for run, job in report.jobs.items() if not job.is_over):
+            self.states[run] = job.state
+            if job.started is not None:
+                self.started[run] = datetime.now(UTC) - timedelta(seconds=report.ago(job.started))
+            if job.window_opens:
+                opens = datetime.fromtimestamp(job.window_opens, UTC).astimezone()
+                self.states[run] = "waiting"
+                self.reasons[run] = f"the subscription's limit is reached, and it goes on at {opens:%a %H:%M}"
+
 
 def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, notify: bool = True) -> CollectionResult:
     """Collect the finished runs of these guests, or of all. A guest that does not answer does not block the others.
@@ -33,9 +46,10 @@ def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, noti
     Pass `notify=False` while holding the stack's lock, because the user's `runs.notify` command may need that lock.
     """
     records, result = Records(deployment.files), CollectionResult()
-    for guest in dict.fromkeys(record.guest for record in records.open() if guests is None or record.guest in guests):
+    sent = [record for record in records.open() if not record.is_held]
+    for guest in dict.fromkeys(record.guest for record in sent if guests is None or record.guest in guests):
         try:
-            collected, unfinished, no_room = Collector(deployment, guest).collect()
+            collected, report, no_room = Collector(deployment, guest).collect()
         except AgentvmError as error:
             if failure := _error_unless_deleted(deployment, guest, error):
                 result.silent[guest] = failure
@@ -43,8 +57,9 @@ def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, noti
                 records.mark_lost(guest)
         else:
             result.collected += collected
-            result.states |= {run: job.state for run, job in unfinished.items()}
+            result.note_unfinished(report)
             result.silent |= {guest: no_room} if no_room else {}
+    result.states |= {record.id: "waiting" for record in records.open() if record.is_held}
     if notify:
         Notifier(deployment).notify()
     return result
@@ -57,7 +72,7 @@ def follow(deployment: Deployment, runs: Sequence[Record]) -> Iterator[_Update]:
 
     def follow_guest(guest: str) -> None:
         try:
-            for record in runs:
+            for record in sorted(runs, key=lambda record: bool(record.window)):  # As the guest orders them.
                 if record.guest == guest:
                     _follow_one(deployment, record, notifier, updates.put)
         except BaseException as error:
@@ -79,8 +94,15 @@ def follow(deployment: Deployment, runs: Sequence[Record]) -> Iterator[_Update]:
 
 
 def stop(deployment: Deployment, runs: Sequence[Record]) -> None:
-    for guest in dict.fromkeys(record.guest for record in runs):
-        Collector(deployment, guest).queue.stop([record.id for record in runs if record.guest == guest])
+    sent: dict[str, list[str]] = {}
+    for run in runs:
+        with Records(deployment.files).editing(run.id) as record:
+            if record.is_held:
+                record.outcome, record.detail, record.is_held = Outcome.STOPPED, "it was told to stop", False
+            else:
+                sent.setdefault(record.guest, []).append(record.id)
+    for guest, ids in sent.items():
+        Collector(deployment, guest).queue.stop(ids)
 
 
 def _follow_one(deployment: Deployment, run: Record, notifier: Notifier, report: Callable[[_Update], None]) -> None:
@@ -89,11 +111,18 @@ def _follow_one(deployment: Deployment, run: Record, notifier: Notifier, report:
             report((run, text))
 
     records, no_room = Records(deployment.files), None
+    eventually(lambda: not records.load(run.id).is_held, timeout=math.inf, interval=0.2)
     if not records.load(run.id).outcome:
-        collector = Collector(deployment, run.guest)
-        collector.queue.follow(run.id, report_event)
-        *_, no_room = collector.collect()
+        try:
+            collector = Collector(deployment, run.guest)
+            collector.queue.follow(run.id, report_event)
+            *_, no_room = collector.collect()
+        except UnreachableError:  # Another command may have collected the run, and be rolling its guest back.
+            if not records.load(run.id).outcome:
+                raise
         notifier.notify()
+    if records.load(run.id).is_held:
+        raise FailedError(f"{run.guest} was restarted before run {run.id}'s turn", "run `agentvm runs attach` again")
     if not (finished := records.load(run.id)).outcome:
         raise no_room or FailedError(f"run {run.id} can no longer be followed", "collect it later with `agentvm runs`")
     report((finished, None))

@@ -27,18 +27,20 @@ if TYPE_CHECKING:
 RUNNER = "/usr/local/libexec/agentvm-jobs"
 MAX_TRANSCRIPT_BYTES = 64 << 20
 DISK_FULL_FIX = "delete something in the guest, or raise its `disk` and run `agentvm up`"
+COMMAND = ["python3", "-I", "-S", RUNNER]
+SETUP_STEP = "set-up"
 
-_COMMAND = ["python3", "-I", "-S", RUNNER]
 _MAX_LINE_BYTES = 4 << 20
-_TIMEOUT = 600
+_TIMEOUT = 1500
 _ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 
 Timestamp = Annotated[float, Field(ge=0, lt=2**32)]
+ExitStatus = Annotated[int, Field(ge=-255, le=255)]
 
 
 @dataclass(frozen=True)
 class JobStep:
-    """One command of a job, which the guest's runner starts as dev."""
+    """One command of a job, which the guest's runner starts as a login would."""
 
     name: str
     command: Sequence[str]
@@ -49,20 +51,51 @@ class JobStep:
 
 
 @dataclass(frozen=True)
+class TestSteps:
+    """The commands that test a run's result. See cloud-init/code/result.sh."""
+
+    pack: Sequence[str]
+    switch: Sequence[str]
+    test: JobStep
+    gather: Sequence[str]  # Empty if the repository has no `artifacts`.
+
+
+@dataclass(frozen=True)
 class Job:
     id: str
-    directory: str
+    home: str
     timeout: int
-    steps: Sequence[JobStep]
+    agent: JobStep
+    prepared: JobStep  # Describes the checkout just before the agent starts.
+    result: Sequence[str]  # Prints the commit that the agent left.
+    setup: JobStep | None = None
+    tests: TestSteps | None = None
+    renewal: JobStep | None = None  # Makes dev renew its sign-in. None if the job is not to borrow that.
+    keys: Sequence[str] = ()  # The deploy keys that it gets.
+    cache: str = ""  # The name of its repository's cache.
+    has_window: bool = False  # Whether it waits for the workstation to open and close `setup_allow`.
+    is_owners_code: bool = False  # If not, its set-up may fail, and adds nothing to the cache.
 
 
-class JobState(BaseModel):
+class Ending(BaseModel):
+    cause: Literal["exited", "time-limit", "stopped", "error"] | None = None
+    step: str = ""
+    status: ExitStatus | None = None
+    setup_status: ExitStatus | None = None  # Of a set-up that was allowed to fail.
+
+
+class TestState(Ending):
+    seconds: Timestamp | None = None
+
+
+class JobState(Ending):
     state: Literal["queued", "running", "ended", "stopped", "interrupted", "unknown"]
     started: Timestamp | None = None
     ended: Timestamp | None = None
-    cause: Literal["exited", "time-limit", "stopped", "error"] | None = None
-    step: str = ""
-    status: Annotated[int, Field(ge=-255, le=255)] | None = None
+    gate: Literal["open", "close"] | None = None  # What it waits for the workstation to do with `setup_allow`.
+    window_opens: Timestamp | None = None  # When the subscription's limit, which it waits for, ends.
+    result: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
+    tests: TestState | None = None
     truncated: bool = False
     disk_full: bool = False
 
@@ -94,7 +127,7 @@ class Queue:
         program = {name: shipped[name] for name in sorted(shipped) if name.startswith("agentvm_")}
         program[RUNNER.rpartition("/")[2]] = shipped["runner.py"]
         sums = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in program.items())
-        command = ["sudo", *_script_command("renew"), sums, *_COMMAND, "report"]
+        command = ["sudo", *_script_command("renew"), sums, *COMMAND, "report"]
         self._checked_output(transport.capture(self._admin, command, payload.archive(program), timeout=_TIMEOUT))
 
     def submit(self, jobs: Sequence[Job]) -> None:
@@ -123,7 +156,7 @@ class Queue:
 
     def follow(self, job: str, on_line: Callable[[bytes], None], *, timeout: float = 3 * MAX_RUN_SECONDS) -> bool:
         """Call `on_line` with each of the job's events until it ends. Return False if the output was too long."""
-        command, lines = ["sudo", *_COMMAND, "follow", job], _LineSink(on_line)
+        command, lines = ["sudo", *COMMAND, "follow", job], _LineSink(on_line)
         try:
             self._checked_output(self._admin.bounded(command, b"", lines, limit=MAX_TRANSCRIPT_BYTES, timeout=timeout))
         except process.TooMuchOutputError:
@@ -133,6 +166,15 @@ class Queue:
 
     def log(self, job: str) -> bytes:
         return self._call_runner("log", job)
+
+    def test_log(self, job: str) -> bytes:
+        return self._call_runner("log", job, "tests")
+
+    def proceed(self, job: str, gate: str) -> None:
+        self._call_runner("proceed", job, gate)
+
+    def homes(self, action: Literal["create", "adopt", "remove"], name: str) -> None:
+        self._call_runner("homes", action, name)
 
     def stop(self, ids: Sequence[str]) -> None:
         self._call_runner("stop", *ids)
@@ -154,7 +196,7 @@ class Queue:
             raise bad_reply(self._admin) from None
 
     def _call_runner(self, *arguments: str, request: object = None, wrapper: Sequence[str] = ()) -> bytes:
-        command, content = ["sudo", *wrapper, *_COMMAND, *arguments], json.dumps(request).encode() if request else b""
+        command, content = ["sudo", *wrapper, *COMMAND, *arguments], json.dumps(request).encode() if request else b""
         return self._checked_output(transport.capture(self._admin, command, content, timeout=_TIMEOUT))
 
     def _checked_output(self, result: process.Result) -> bytes:
@@ -170,7 +212,7 @@ def with_secrets(directory: str, command: Sequence[str]) -> list[str]:
 
     Logging in as dev would expose the variables to ~/.bashrc and ~/.ssh/rc, which an agent can edit.
     """
-    return ["sudo", "--preserve-env", *_COMMAND, "enter", directory, *command]
+    return ["sudo", "--preserve-env", *COMMAND, "enter", directory, *command]
 
 
 def _script_command(name: str) -> list[str]:

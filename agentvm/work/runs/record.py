@@ -15,6 +15,7 @@ from agentvm import files, formats, progress
 from agentvm.errors import InputError
 from agentvm.project import StackFiles
 from agentvm.stored_names import StoredName, StoredPath
+from agentvm.work.code.push import Revision
 from agentvm.work.code.summary import Summary
 
 
@@ -55,12 +56,22 @@ class Boundary(BaseModel):
 class Checkout(BaseModel):
     source: StoredName
     repository: StoredPath  # The local repository that the work is pulled into.
-    name: str  # The checkout's directory name in the guest's ~/work.
+    name: str  # The name of the run's home in the guest, and of the checkout in its ~/work.
     commit: str | None  # The commit that was sent, including any uncommitted changes.
     declared: str | None = None  # The repository's name under `agentvm:repos`, if it has one.
     branch: str | None = None  # The branch that was sent.
+    revision: Revision | None = None  # What to send. None if the guest clones the URL itself.
+    is_untouched: bool = False  # Whether it holds only the user's own code, as no agent has worked on it yet.
     prepared: str | None = None  # A commit of the checkout's files as the set-up script left them.
     prepared_tips: list[str] = []  # The commits of all branches, the index and stashes after the set-up script.
+
+
+class Window(BaseModel):
+    """The repository's `setup_allow`, which the workstation opens once for a run."""
+
+    names: list[str]
+    ends: datetime | None = None  # When the gateway closes it by itself. None until it has been opened.
+    is_closed: bool = False
 
 
 class ToolCall(BaseModel):
@@ -111,6 +122,7 @@ class Record(BaseModel):
     guest: str
     machine: str | None = None  # The guest's VMID and address (`Machine.identity`) when the run was queued.
     prompt: str  # The values of --env variables are masked in it.
+    preface: str = ""  # What the agent is told before the prompt, if it goes on in a new checkout.
     checkout: Checkout
     session: str
     resumes: str | None = None
@@ -121,6 +133,8 @@ class Record(BaseModel):
     snapshot: str
     submitted: datetime
     batch: str | None = None  # The same for all the runs that one `run` command queued.
+    is_held: bool = False  # Whether its guest has yet to be sent the job: it is `clean`, or has been restarted.
+    window: Window | None = None
     wants_pull_request: bool = False
     granted: list[str] = []  # The hosts that `allow --run` opened for it.
 
@@ -235,11 +249,16 @@ class Records:
         """Return the records of the runs that have not been collected, for one guest or for all."""
         return [record for record in self.all() if not record.outcome and guest in (None, record.guest)]
 
+    def sent(self, guest: str) -> list[Record]:
+        """Return the records of the uncollected runs that this guest has been given."""
+        return [record for record in self.open(guest) if not record.is_held]
+
     def mark_lost(self, guest: str) -> None:
         """Mark the uncollected runs of a deleted guest as lost."""
         with self.lock(guest) if self.open(guest) else nullcontext():
             for record in self.open(guest):
                 record.outcome, record.detail = Outcome.LOST, "its guest was deleted before it was collected"
+                record.is_held = False
                 self.save(record)
 
     def load(self, run: str) -> Record:

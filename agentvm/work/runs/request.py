@@ -9,8 +9,8 @@ from agentvm.errors import InputError
 from agentvm.guest.deployment import Deployment
 from agentvm.spec import Stack
 from agentvm.spec.jobs import JobRequest
-from agentvm.work.runs import sources
-from agentvm.work.runs.record import Limits, Outcome, Record, Records
+from agentvm.work.runs import extra_files, sources
+from agentvm.work.runs.record import Limits, Record, Records
 from agentvm.work.runs.sources import Source
 
 
@@ -23,6 +23,7 @@ class PlannedJob:
     model: str | None = None
     branch: str | None = None
     resumes: Record | None = None
+    start: str | None = None  # For a resumed run, the user's own commit to go on from, as they named it.
 
 
 def plan_one(deployment: Deployment, job: JobRequest) -> PlannedJob:
@@ -35,6 +36,8 @@ def plan_one(deployment: Deployment, job: JobRequest) -> PlannedJob:
             repo.guest == job.guest for repo in deployment.stack.repos.values()
         ):
             raise InputError(f"the stack gives the default guest, {job.guest}, to another repository", "name a guest")
+        if deployment.stack.guests[str(job.guest)].reserved:
+            raise InputError(f"{job.guest} is reserved for the jobs that name it", "name a guest")
     return _plan_jobs(deployment, [job], [source])[0]
 
 
@@ -52,19 +55,29 @@ def plan_many(
     return _plan_jobs(deployment, merged, found)
 
 
-def plan_resume(deployment: Deployment, earlier: Record, job: JobRequest) -> PlannedJob:
-    """Plan a job that continues an earlier run. It inherits that run's limits and model unless it sets its own."""
-    if job.repo or job.branch or job.guest not in (None, earlier.guest):
-        raise InputError("--resume: a run keeps its guest and checkout", "leave out GUEST, --repo and --branch")
+def plan_resume(deployment: Deployment, earlier: Record, job: JobRequest, start: str | None) -> PlannedJob:
+    """Plan a job that continues an earlier run. By default it has that run's guest, limits and model."""
+    if job.repo or job.branch:
+        raise InputError("--resume: a run keeps its repository", "leave out --repo and --branch")
     same_session = [record for record in Records(deployment.files).all() if record.session == earlier.session]
     if unfinished := [record.id for record in same_session if not record.outcome]:
         raise InputError(f"run {unfinished[0]} has not ended", f"see `agentvm runs attach {unfinished[0]}`")
-    if earlier.outcome is Outcome.LOST:
-        raise InputError(f"run {earlier.id} was lost, and its checkout with it", "start a new run")
-    deployment.machine(earlier.guest)
+    latest, source = same_session[-1], source_of(deployment, earlier)
+    guest = deployment.machine(_chosen_guest(deployment.stack, job, source) or latest.guest).name
+    question = ("rev-parse", "--quiet", "--verify", "--end-of-options", f"{start}^{{commit}}")
+    if start is not None and not source.repository.text(*question, missing_ok=True):
+        raise InputError(f"--from: {start[:60]!r} is no commit of {source.path}", "name a branch, a commit or HEAD")
     limits = _job_limits(job, earlier.limits.seconds, earlier.limits.turns, earlier.limits.cost_usd)
-    source = sources.resolve(deployment.files.project, deployment.stack, earlier.checkout.source, Path())
-    return PlannedJob(earlier.guest, job.prompt, source, limits, job.model or earlier.model, resumes=same_session[-1])
+    return PlannedJob(guest, job.prompt, source, limits, job.model or earlier.model, resumes=latest, start=start)
+
+
+def source_of(deployment: Deployment, record: Record) -> Source:
+    """Return a run's repository, with the settings that the stack file has for it now."""
+    project, stack, checkout = deployment.files.project, deployment.stack, record.checkout
+    found = sources.resolve(project, stack, checkout.source, Path())
+    # Several entries may have the one repository.
+    named = sources.resolve(project, stack, checkout.declared, Path()) if checkout.declared in stack.repos else found
+    return named if named.is_same(found) else found
 
 
 def _resolve_source(deployment: Deployment, job: JobRequest, relative_to: Path) -> Source:
@@ -103,6 +116,7 @@ def _plan_jobs(deployment: Deployment, jobs: Sequence[JobRequest], found: Sequen
         if not guest:
             guest = min(_unassigned_guests(stack), key=lambda name: load[name])
             load[guest] += 1
+        extra_files.find(source, deployment.files.project)  # Called only for its errors.
         limits = _job_limits(job, stack.runs.timeout, stack.runs.max_turns, stack.runs.max_cost)
         planned.append(PlannedJob(guest, job.prompt, source, limits, job.model, job.branch))
     return planned
@@ -124,9 +138,10 @@ def _chosen_guest(stack: Stack, job: JobRequest, source: Source) -> str | None:
 
 def _unassigned_guests(stack: Stack) -> list[str]:
     """List the guests that may take any job. One assigned to a repository may hold deploy keys, so it is left out."""
-    if len(stack.guests) == 1:
+    reserved = {name for name, guest in stack.guests.items() if guest.reserved}
+    if len(stack.guests) == 1 and not reserved:
         return list(stack.guests)
-    owned = {repo.guest for repo in stack.repos.values()}
+    owned = {repo.guest for repo in stack.repos.values()} | reserved
     can_reach_api = [name for name, guest in stack.guests.items() if guest.egress != "none" or guest.api_key]
     if not (free := [name for name in can_reach_api if name not in owned]):
         raise InputError("no guest is free for any repository", "name a guest, or add one to the stack")

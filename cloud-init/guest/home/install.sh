@@ -23,4 +23,7 @@ as_dev=(setpriv --reuid dev --regid dev --init-groups --reset-env python3 -I -S 
 if [[ $copies == *'".gitconfig"'* || $copies == *'".config/git/config"'* ]]; then
     copies=$(printf %s "$copies" | "${as_dev[@]}" "$adapter")
 fi
+# Each job's home gets the same files, whatever dev has made of its own copies.
+printf %s "$copies" | install -D -m 0600 /dev/stdin /etc/agentvm/home/copies.json
+printf '%s\n' "$program" | install -m 0600 /dev/stdin /etc/agentvm/home/settle.py
 printf %s "$copies" | "${as_dev[@]}" "$program"

@@ -9,9 +9,8 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import quote, unquote
 
-from agentvm_login import Login
+from agentvm_account import Account
 
 Digests = dict[str, str]
 
@@ -22,53 +21,44 @@ _UNSEARCHED = (".git", "node_modules")
 _HASHED_BYTES = 1 << 20
 
 
-class Checkouts:
-    def __init__(self, root: Path, login: Login) -> None:
-        self._login, self._home = login, Path(login.user.pw_dir)
-        self._run_file = root / "run/agentvm-run.json"
-        self._records = root / "var/lib/agentvm-checkouts"  # A resumed run may come after a reboot.
+class Checkout:
+    def __init__(self, job: Account, directory: str, record: Path) -> None:
+        """`record` lasts as long as the checkout, since a resumed run may come after a reboot."""
+        self._job, self._record = job, record
+        self._seen_by_root, self._seen_by_job = job.home / directory, Path(job.user.pw_dir, directory)
 
     @contextlib.contextmanager
-    def claimed(self, directory: str) -> Iterator[None]:
-        """Give `directory` to this process's descendants. After a failure, the job runs under the stricter rules."""
-        record, given = self._records / quote(directory, safe=""), None
-        checkout = self._home.resolve() / directory
+    def claimed(self, run_directory: Path) -> Iterator[None]:
+        """Name the checkout in the job's own /run. After a failure, the job runs under the stricter rules."""
+        given = None
         with contextlib.suppress(OSError):
-            given = self._begin(checkout, record)
+            given = self._begin(run_directory / "agentvm-run.json")
         try:
             yield
         finally:
             with contextlib.suppress(OSError):
-                self._run_file.unlink(missing_ok=True)
                 if given is not None:
-                    _write(record, {"given": given, "written": self._env_files(checkout)})
+                    _write(self._record, {"given": given, "written": self._env_files()})
 
-    def _begin(self, checkout: Path, record: Path) -> Digests:
+    def _begin(self, run_file: Path) -> Digests:
         """Write the run file. Return the files that were given to the job: all but those that an earlier job left."""
-        self._records.mkdir(parents=True, exist_ok=True)
-        for old in self._records.iterdir():
-            if not os.path.lexists(self._home / unquote(old.name)):
-                old.unlink()
         earlier: dict[str, Digests] = {"given": {}, "written": {}}
         with contextlib.suppress(FileNotFoundError, ValueError):
-            earlier = json.loads(record.read_bytes())
-        found = self._env_files(checkout)
+            earlier = json.loads(self._record.read_bytes())
+        found = self._env_files()
         given = earlier["given"] | {path: each for path, each in found.items() if earlier["written"].get(path) != each}
-        _write(record, earlier | {"given": given})
-        # The start time tells this process from a later one with the same id, in case it is killed.
-        started = Path("/proc/self/stat").read_text().rpartition(")")[2].split()[19]
-        run = {"pid": os.getpid(), "started": started, "checkout": str(checkout)}
-        _write(self._run_file, run | {"given": given, "unsearched": _UNSEARCHED}, 0o644)
+        _write(self._record, earlier | {"given": given})
+        _write(run_file, {"checkout": str(self._seen_by_job), "given": given, "unsearched": _UNSEARCHED}, 0o644)
         return given
 
-    def _env_files(self, checkout: Path) -> Digests:
+    def _env_files(self) -> Digests:
         """Map the path of each .env file to a hash of its contents, or to "" if it is empty or cannot be read."""
         found: Digests = {}
-        with self._login.as_effective_user():
-            for parent, directories, names in os.walk(checkout):
+        with self._job.as_effective_user():
+            for parent, directories, names in os.walk(self._seen_by_root):
                 directories[:] = [name for name in directories if name not in _UNSEARCHED]
-                paths = [Path(parent, name) for name in names if name.startswith(ENV_PREFIXES)]
-                found |= {str(path): _digest(path) for path in paths}
+                for path in (Path(parent, name) for name in names if name.startswith(ENV_PREFIXES)):
+                    found[str(self._seen_by_job / path.relative_to(self._seen_by_root))] = _digest(path)
         return found
 
 

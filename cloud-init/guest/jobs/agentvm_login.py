@@ -1,73 +1,76 @@
-"""Lets the job runner, which is root, start programs as dev.
+"""Starts a job's steps, and dev's own commands with secrets, with the variables that a login would have.
 
 A program that gets secrets starts without any script that dev can edit: its environment comes only from root's files.
 """
 
 import contextlib
 import os
-import pwd
 import shlex
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from agentvm_account import Account, memory_file
 from agentvm_masking import Mask, guest_secrets
 
 CARRIED = "AGENTVM_ENV_"
 
 _ENVIRONMENT = ("etc/environment", "etc/ssh/sshd_config.d/10-agentvm.conf")
-_NOBODY, _NO_HOME = 65534, "/nonexistent"
+_AS_NOBODY, _NO_HOME = {"user": 65534, "group": 65534, "extra_groups": []}, "/nonexistent"
 _AFTER_PROFILE = '[ ! -e "$0" ] || . "$0" >&2; exec "$@"'
 
 
 class Login:
-    def __init__(self, root: Path, user: pwd.struct_passwd) -> None:
-        self._root, self.user = root, user
+    def __init__(self, root: Path, account: Account) -> None:
+        self._root, self._account, self._user = root, account, account.user
         self._with_env = str(root / "usr/local/libexec/agentvm-with-env")
 
     def start(
-        self, command: Sequence[str], directory: str, variables: Mapping[str, str], **options: Any
+        self, step: Mapping[str, Any], directory: str, *, has_secrets: bool = False, **streams: Any
     ) -> subprocess.Popen[bytes]:
-        """Start the command in dev's login shell, as SSH would. `variables` override what a profile sets."""
-        return subprocess.Popen(
-            ["bash", "-lc", 'exec "$@"', "bash", "env", "--chdir", directory, self._with_env, *command],
-            env=self._base_environment(self.user.pw_dir) | {CARRIED + name: value for name, value in variables.items()},
-            cwd=self.user.pw_dir,
-            **self._popen_options_for_dev(),
-            **options,
-        )
+        """Start a step in a login shell, as SSH would, unless there are secrets. Its variables override a profile's."""
+        command, variables = step["command"], step["variables"]
+        with memory_file(step["input"].encode()) as source:
+            options = {"stdin": source, "start_new_session": True, **streams}
+            if has_secrets or secrets_of(step):
+                return self.start_with_secrets(command, directory, variables, **options)
+            carried = {CARRIED + name: value for name, value in variables.items()}
+            shell = ["bash", "-lc", 'exec "$@"', "bash", "env", "--chdir", directory, self._with_env]
+            environment = self._base_environment(self._user.pw_dir) | carried
+            return self._account.popen([*shell, *command], env=environment, **options)
+
+    def start_plainly(self, command: Sequence[str]) -> subprocess.Popen[bytes]:
+        """Start the command with the guest's own variables, and read no profile."""
+        return self._account.popen(command, env=self._base_environment(self._user.pw_dir))
 
     def start_with_secrets(
         self, command: Sequence[str], directory: str, variables: Mapping[str, str], **options: Any
     ) -> subprocess.Popen[bytes]:
         """Start the command without reading dev's profile, and prefer a program from root's directories to dev's."""
-        home, environment = self.user.pw_dir, self._from_system_profile(variables)
+        home, environment = self._user.pw_dir, self._from_system_profile(variables)
         places = [place for place in environment["PATH"].split(":") if place.startswith("/")]
         system = [place for place in places if not Path(place).is_relative_to(home)]
         environment["PATH"] = ":".join(dict.fromkeys([*system, *places, f"{home}/.local/bin", f"{home}/bin"]))
         # Without SHLVL, bash may assume that sshd started it, and read dev's ~/.bashrc.
         environment["SHLVL"] = "1"
-        place = Path(home, directory)
-        if not place.is_dir():
-            raise NotADirectoryError(f"{place} is not there")
-        self._make_claude_unreadable()
-        return subprocess.Popen(
+        if not (self._account.home / directory).is_dir():
+            raise NotADirectoryError(f"{Path(home, directory)} is not there")
+        return self._account.popen(
             command,
+            directory,
             executable=None if "/" in command[0] else shutil.which(command[0], path=":".join(system)),
-            env=environment | guest_secrets(self._root) | {"PWD": str(place), **variables},
-            preexec_fn=lambda: os.chdir(place),  # Runs as dev. Popen's `cwd` would follow dev's symlinks as root.
-            **self._popen_options_for_dev(),
+            env=environment | guest_secrets(self._root) | {"PWD": str(Path(home, directory)), **variables},
             **options,
         )
 
-    def mask_records(self, mask: Mask, since: float) -> None:
+    def mask_records(self, mask: Mask, since: float, temporary: Path) -> None:
         """Mask secrets in the logs and transcripts that Claude Code and its guard hook wrote after the time `since`."""
         mask.overwrite((self._root / "var/log/agentvm").glob("tools.jsonl*"), since)
-        home = Path(self.user.pw_dir)
-        places = (home / ".claude", home / ".cache/claude-cli-nodejs", self._root / f"tmp/claude-{self.user.pw_uid}")
-        with self.as_effective_user():
+        home = self._account.home
+        places = (home / ".claude", home / ".cache/claude-cli-nodejs", temporary / f"claude-{self._user.pw_uid}")
+        with self._account.as_effective_user():
             found = (Path(parent, name) for place in places for parent, _, names in os.walk(place) for name in names)
             # Skip the settings and the sign-in, which masking would break.
             mask.overwrite((path for path in found if (path.parent, path.suffix) != (places[0], ".json")), since)
@@ -79,9 +82,7 @@ class Login:
         """
         stand_ins = {CARRIED + name: "set" if value else "" for name, value in variables.items() if name != "PATH"}
         listing = [self._with_env, "/usr/bin/env", "-0"]
-        nobody: dict[str, Any] = (
-            {"user": _NOBODY, "group": _NOBODY, "extra_groups": []} if self._must_switch_user else {}
-        )
+        nobody: dict[str, Any] = {} if self._user.pw_uid == os.getuid() else _AS_NOBODY
         listed = subprocess.run(
             ["/bin/bash", "--norc", "-c", _AFTER_PROFILE, self._root / "etc/profile", *listing],
             env=self._base_environment(_NO_HOME) | stand_ins,
@@ -91,44 +92,26 @@ class Login:
             **nobody,
         )
         pairs = (entry.partition("=") for entry in os.fsdecode(listed.stdout).split("\0") if entry)
-        found = {name: value.replace(_NO_HOME, self.user.pw_dir) for name, _, value in pairs if name != "_"}
+        found = {name: value.replace(_NO_HOME, self._user.pw_dir) for name, _, value in pairs if name != "_"}
         if listed.returncode or "PATH" not in found:
             raise OSError("/etc/profile ends the shell that reads it")
         return found
 
-    def _make_claude_unreadable(self) -> None:
-        """Make Claude Code's binary unreadable, so that dev's other processes cannot read its credential.
-
-        Linux hides the environment and memory of a process whose program the user may run but not read.
-        """
-        program = self._root / "usr/local/bin/claude"
-        with contextlib.suppress(FileNotFoundError), program.open("rb") as file:
-            if file.read(4) == b"\x7fELF":  # Binaries only: an unreadable script could not be run.
-                os.fchmod(file.fileno(), 0o711)
-
     def _base_environment(self, home: str) -> dict[str, str]:
-        user = self.user
         words = [word for name in _ENVIRONMENT for word in shlex.split((self._root / name).read_text(), comments=True)]
         system = dict(word.split("=", 1) for word in words if "=" in word)
-        own = {"HOME": home, "USER": user.pw_name, "LOGNAME": user.pw_name, "SHELL": user.pw_shell}
-        return {"PATH": os.defpath, **system, **own, "XDG_RUNTIME_DIR": f"/run/user/{user.pw_uid}"}
+        return {"PATH": os.defpath, **system, "HOME": home, **self._account.runtime_variables}
 
-    @property
-    def _must_switch_user(self) -> bool:
-        return self.user.pw_uid != os.getuid()
 
-    def _popen_options_for_dev(self) -> dict[str, Any]:
-        user = self.user
-        ids = {"user": user.pw_uid, "group": user.pw_gid, "extra_groups": os.getgrouplist(user.pw_name, user.pw_gid)}
-        return {"umask": 0o022, **(ids if self._must_switch_user else {})}
+def secrets_of(step: Mapping[str, Any]) -> list[str]:
+    return [step["variables"][name] for name in step["secrets"] if name in step["variables"]]
 
-    @contextlib.contextmanager
-    def as_effective_user(self) -> Iterator[None]:
-        """Act with dev's permissions, so that dev's symlinks cannot trick root into using a file that dev may not."""
-        os.setegid(self.user.pw_gid)
-        os.seteuid(self.user.pw_uid)
-        try:
-            yield
-        finally:
-            os.seteuid(os.getuid())
-            os.setegid(os.getgid())
+
+def make_claude_unreadable(root: Path) -> None:
+    """Make Claude Code's binary unreadable, so that the user's other processes cannot read its credential.
+
+    Linux hides the environment and memory of a process whose program the user may run but not read.
+    """
+    with contextlib.suppress(FileNotFoundError), (root / "usr/local/bin/claude").open("rb") as file:
+        if file.read(4) == b"\x7fELF":  # Binaries only: an unreadable script could not be run.
+            os.fchmod(file.fileno(), 0o711)

@@ -46,9 +46,12 @@ class Mask:
         self._in_text = _any_of(escaped) + rb"|\\u[0-9a-fA-F]{4}|\\."
         self.longest = max(map(len, self._spellings), default=0)
 
+    def finds(self, content: bytes) -> bool:
+        return any(spelling in content for spelling in self._spellings)
+
     def apply(self, line: bytes) -> bytes:
         """Return the line with its secrets masked. Its length is the same, and valid JSON stays valid."""
-        if not any(spelling in line for spelling in self._spellings):
+        if not self.finds(line):
             return line
         with contextlib.suppress(ValueError, RecursionError):
             if isinstance(json.loads(line), dict):

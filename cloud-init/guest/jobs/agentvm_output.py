@@ -4,16 +4,20 @@ import contextlib
 import errno
 import json
 import os
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
 from agentvm_masking import Mask
+from agentvm_pace import Pace
 
-SIZE_LIMITS = {"events": 48 << 20, "log": 1 << 20}
+SIZE_LIMITS = {"events": 48 << 20, "log": 1 << 20, "tests": 1 << 20}
 LONGEST_LINE = 4 << 20  # The workstation refuses longer lines.
 LONGEST_READ = 64 << 20
 
+_PATIENCE = 60
 _LONGEST_TEXT, _LONGEST_LIST = 20_000, 100
 _OUTCOME_KINDS = ("prepared", "init", "result")  # A run's outcome is decided from these kinds of event.
 
@@ -24,9 +28,26 @@ class Output:
         self._is_closed = False  # After one event fails to fit, no later event is written.
         self.truncated = self.met_full_disk = False
         self.held: dict[str, str] = {}  # The last event of each of _OUTCOME_KINDS that could not be written.
+        self.log_name, self.pace = "log", Pace()
+        self._began, self._readers = time.monotonic(), list[threading.Thread]()
+
+    def read_in_background(self, keep: Callable[[IO[bytes]], None], stream: IO[bytes] | None) -> threading.Thread:
+        self._readers.append(threading.Thread(target=keep, args=[stream], daemon=True))
+        self._readers[-1].start()
+        return self._readers[-1]
+
+    def wait_for_end(self) -> None:
+        """Wait for the rest of the output. Call this once the programs that wrote it have ended."""
+        while self._readers:
+            self._readers.pop().join(_PATIENCE)
+
+    def say(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._log(self._mask.apply(f"agentvm: {line}\n".encode()))
 
     def keep_events(self, stream: IO[bytes]) -> None:
-        for whole in self._lines(stream):
+        for whole in map(self._with_time, self._lines(stream)):
+            self.pace.notice(whole)
             line = whole if len(whole) <= LONGEST_LINE else _shortened(whole)
             self._is_closed = self._is_closed or not self._append("events", line)
             self.truncated |= self._is_closed or line != whole
@@ -34,12 +55,20 @@ class Output:
                 self.held[kind] = line.decode(errors="replace")
 
     def keep_log(self, stream: IO[bytes]) -> None:
-        """Append the stream to the job's log. At the size limit, empty the log, since the latest lines matter most."""
         for line in self._lines(stream):
-            if not self._append("log", end := line[-SIZE_LIMITS["log"] :]):
-                with contextlib.suppress(OSError):
-                    os.truncate(self._directory / "log", 0)
-                self._append("log", end)
+            self._log(line)
+
+    def _log(self, line: bytes) -> None:
+        """Append to the job's log. At the size limit, empty the log, since the latest lines matter most."""
+        if not self._append(name := self.log_name, end := line[-SIZE_LIMITS[name] :]):
+            with contextlib.suppress(OSError):
+                os.truncate(self._directory / name, 0)
+            self._append(name, end)
+
+    def _with_time(self, line: bytes) -> bytes:
+        if not line.startswith(b'{"'):
+            return line
+        return b'{"agentvm_time":%.1f,%s' % (time.monotonic() - self._began, line[1:])
 
     def _lines(self, stream: IO[bytes]) -> Iterator[bytes]:
         while read := stream.readline(LONGEST_READ):

@@ -1,13 +1,12 @@
 """A guest's job queue, which keeps working while the workstation is away. It runs as root, so jobs cannot touch it.
 
-A job has an id, a directory, a time limit and steps. Jobs contain credentials, so they are kept only in memory (/run):
-a reboot loses them, and no disk snapshot contains them. Only a job's output and result are written to the disk.
+Jobs contain credentials, so they are kept only in memory (/run): no disk snapshot contains them, and after a reboot the
+workstation sends them again. Only a job's output and result are written to the disk.
 
 The first argument names the public method of `Queue` to call.
 """
 
 import contextlib
-import errno
 import fcntl
 import json
 import os
@@ -17,34 +16,30 @@ import signal
 import stat
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 sys.path.append(str(Path(__file__).parent))  # `python3 -I` leaves the script's directory off sys.path.
 
-from agentvm_checkout import Checkouts
-from agentvm_login import CARRIED, Login
+import agentvm_handover
+from agentvm_account import Account
+from agentvm_homes import Homes
+from agentvm_job import POLL, Job
+from agentvm_login import CARRIED, Login, make_claude_unreadable
 from agentvm_masking import Mask, guest_secrets
-from agentvm_output import Output
+from agentvm_status import Json, Status, write_json
 
-Json = dict[str, Any]
-
-POLL = 0.25
 HEARTBEAT = 10
-GRACE = 30  # Seconds that a stopped Claude Code gets to save its session and report its cost.
+LONGEST_WINDOW = 3900  # Seconds. The gateway has closed a `setup_allow` by then.
 MIN_FREE_BYTES = 8 << 20  # With fewer bytes free than this, the disk counts as full.
 
 
 class Queue:
     def __init__(self, root: Path, user: pwd.struct_passwd) -> None:
-        self._root, self._login = root, Login(root, user)
-        self._checkouts = Checkouts(root, self._login)
+        self._root, self._dev, self._homes = root, Account(user), Homes(root, user)
         self._queued, self._running = root / "run/agentvm-jobs/queued", root / "run/agentvm-jobs/running"
         self._results = root / "var/lib/agentvm-jobs"
-        self._overflow = root / "run/agentvm-jobs/overflow"  # Status files go here when the disk is full.
 
     def submit(self) -> None:
         jobs = json.load(sys.stdin)
@@ -55,11 +50,15 @@ class Queue:
             (self._results / job["id"]).mkdir()
         os.sync()  # Flush the jobs' git checkouts too, or a power cut could leave empty files in them.
         for job in jobs:
-            _write_json(self._queued / f"{time.monotonic_ns():020}.{job['id']}", job, beside=self._queued)
+            # A job that needs the workstation goes after the others, which it would hold up if that is asleep.
+            place = f"{job['has_window']:d}{time.monotonic_ns():020}"
+            write_json(self._queued / f"{place}.{job['id']}", job, beside=self._queued)
 
     def work(self) -> None:
-        """Run the oldest queued job, if there is one."""
+        """Run the first queued job, if there is one."""
         self._running.mkdir(exist_ok=True)
+        while self._may_window_be_open():
+            time.sleep(POLL)
         try:
             entry = min(self._queued.iterdir())
             taken = entry.rename(self._running / entry.name)
@@ -67,23 +66,36 @@ class Queue:
             return
         # Exit cleanly at a shutdown, so that the secrets in the job's transcripts still get masked.
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-        job = json.loads(taken.read_bytes())
-        if self._is_disk_full():
-            ending: Json = {"cause": "error", "disk_full": True}
-        else:
-            self._write_status(job["id"], "start", {"started": time.time()})
-            try:
-                ending = self._run_steps(job)
-            except (OSError, ValueError, subprocess.SubprocessError) as error:
-                ending = {"cause": "error", "step": str(error)}
-        os.sync()  # The job's work must be on the disk before the job is marked as ended.
-        self._write_status(job["id"], "end", ending | {"ended": time.time()})
+        # A job that an older agentvm queued has no home. As after a reboot, the workstation sends it again.
+        if "home" in (job := json.loads(taken.read_bytes())):
+            ending = self._run(job)
+            os.sync()  # The job's work must be on the disk before the job is marked as ended.
+            Status(self._root, job["id"]).write("end", ending | {"ended": time.time()})
         taken.unlink()
 
     def once(self) -> None:
-        """Read one job step from standard input and run it now, in `/`, without queueing it."""
-        step = json.load(sys.stdin)
-        self._start(step, "/", None, has_secrets=bool(_secrets([step]))).wait()
+        """Read one step from standard input and run it now as dev, in `/`, without queueing it."""
+        make_claude_unreadable(self._root)
+        Login(self._root, self._dev).start(json.load(sys.stdin), "/").wait()
+
+    def homes(self, action: str, *names: str) -> None:
+        """Call `create`, `adopt` or `remove` of `Homes`."""
+        try:
+            getattr(self._homes, action)(*names)
+        except OSError as error:
+            sys.exit(str(error))
+
+    def visit(self, home: str, seconds: str, keys: str, *command: str) -> None:
+        """Run one of the workstation's commands in a run's home. It has a network only if `keys` is a JSON list."""
+        aliases = json.loads(keys)
+        with self._homes.visit(home, is_online=aliases is not None) as box:
+            if aliases is not None:
+                agentvm_handover.give_keys(self._dev, box, aliases)
+            try:
+                status = Login(self._root, box).start_plainly(command).wait(float(seconds))
+            except subprocess.TimeoutExpired:
+                sys.exit(f"it did not end within {seconds} s")
+        sys.exit(status if 0 <= status < 255 else 1)  # To SSH's caller, 255 means that the guest has gone.
 
     def enter(self, directory: str, *command: str) -> None:
         """Run the command of `agentvm exec --env`, with the variables that SSH has delivered."""
@@ -93,10 +105,11 @@ class Queue:
         terminal = {name: os.environ[name] for name in ("TERM",) if name in os.environ}
         for stream in range(3):  # The admin user owns stdin, stdout and stderr. dev must, to open /dev/stdout.
             if os.isatty(stream) or stat.S_ISFIFO(os.fstat(stream).st_mode):
-                os.fchown(stream, self._login.user.pw_uid, -1)
+                os.fchown(stream, self._dev.user.pw_uid, -1)
+        make_claude_unreadable(self._root)
         with self._masking(list(carried.values())):
             try:
-                child = self._login.start_with_secrets(command, directory, terminal | carried)
+                child = Login(self._root, self._dev).start_with_secrets(command, directory, terminal | carried)
             except (OSError, subprocess.SubprocessError) as error:
                 print(error, file=sys.stderr)
                 sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
@@ -112,11 +125,9 @@ class Queue:
         self._lock(fcntl.LOCK_SH)
         jobs = {}
         for each in ids or [*self._active_ids(), *(entry.name for entry in self._results.glob("*"))]:
-            jobs[each] = {
-                "state": self._state(each),
-                **self._read_status(each, "start"),
-                **self._read_status(each, "end"),
-            }
+            status, state = Status(self._root, each), self._state(each)
+            waiting = status.read("waiting") if state == "running" else {}
+            jobs[each] = {"state": state, **status.read("start"), **waiting, **status.read("end")}
             jobs[each].pop("held", None)
         print(json.dumps({"now": time.time(), "jobs": jobs}))
 
@@ -131,7 +142,7 @@ class Queue:
                     if over or line.endswith(b"\n"):
                         sent += sys.stdout.buffer.write(line)
             if over:
-                sys.stdout.buffer.write("".join(self._read_status(job, "end").get("held", [])).encode())
+                sys.stdout.buffer.write("".join(Status(self._root, job).read("end").get("held", [])).encode())
                 return
             if time.monotonic() - quiet_since > HEARTBEAT:  # Send a blank line, which fails if the reader has gone.
                 sys.stdout.buffer.write(b"\n")
@@ -139,23 +150,26 @@ class Queue:
             sys.stdout.buffer.flush()
             time.sleep(POLL)
 
-    def log(self, job: str) -> None:
+    def log(self, job: str, name: str = "log") -> None:
         with contextlib.suppress(FileNotFoundError):
-            sys.stdout.buffer.write((self._results / job / "log").read_bytes())
+            sys.stdout.buffer.write((self._results / job / name).read_bytes())
+
+    def proceed(self, job: str, gate: str) -> None:
+        """Tell a job that the workstation has opened or closed its `setup_allow`."""
+        Status(self._root, job).write(gate, {})
 
     def stop(self, *ids: str) -> None:
         """Stop these jobs in reverse order. Otherwise, stopping the running job would let the next of them start."""
         for each in reversed(ids):
             if self._state(each) in ("queued", "running"):
-                self._write_status(each, "stop", {})
+                Status(self._root, each).write("stop", {})
             for entry in self._queued.glob(f"*.{each}"):
                 with contextlib.suppress(FileNotFoundError):
                     entry.unlink()
 
     def forget(self, *ids: str) -> None:
         for each in ids:
-            for place in (self._results, self._overflow):
-                shutil.rmtree(place / each, ignore_errors=True)
+            Status(self._root, each).delete()
 
     def _lock(self, kind: int) -> None:
         """Lock the queue until this process ends, so that a half-submitted job is not reported as interrupted."""
@@ -171,78 +185,39 @@ class Queue:
             if any(name.endswith(f".{job}") for name in _entries(directory)):
                 return directory.name
         for mark, state in (("end", "ended"), ("stop", "stopped"), ("", "interrupted")):
-            if self._find_status(job, mark):
+            if Status(self._root, job).has(mark):
                 return state
         return "unknown"
 
-    def _write_status(self, job: str, name: str, value: Json) -> None:
-        try:
-            _write_json(self._results / job / name, value)
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EROFS):
-                raise
-            (self._overflow / job).mkdir(parents=True, exist_ok=True)
-            _write_json(self._overflow / job / name, value)
-
-    def _find_status(self, job: str, mark: str) -> Path | None:
-        return next(filter(Path.exists, [place / job / mark for place in (self._results, self._overflow)]), None)
-
-    def _read_status(self, job: str, mark: str) -> Json:
-        return dict(json.loads(path.read_bytes())) if (path := self._find_status(job, mark)) else {}
+    def _may_window_be_open(self) -> bool:
+        """Return whether a job ended before the workstation closed its `setup_allow`. Collecting the job closes it."""
+        with contextlib.suppress(FileNotFoundError):
+            unclosed = [mark.parent for mark in self._results.glob("*/window") if not mark.with_name("close").exists()]
+            return any(time.time() - each.stat().st_mtime < LONGEST_WINDOW for each in unclosed)
+        return True
 
     def _is_disk_full(self) -> bool:
         return shutil.disk_usage(self._results).free < MIN_FREE_BYTES
 
-    def _run_steps(self, job: Json) -> Json:
-        deadline, secrets, ending = time.monotonic() + job["timeout"], _secrets(job["steps"]), {}
-        with self._masking(secrets) as mask, self._checkouts.claimed(job["directory"]):
-            output = Output(self._results / job["id"], mask)
-            for step in job["steps"]:
-                child = self._start(step, job["directory"], subprocess.PIPE, has_secrets=bool(secrets))
-                keep = output.keep_events if step["output"] == "events" else output.keep_log
-                first = threading.Thread(target=keep, args=[child.stdout], daemon=True)
-                second = threading.Thread(target=output.keep_log, args=[child.stderr], daemon=True)
-                first.start()
-                second.start()
-                cause = self._supervise(child, deadline, job["id"])
-                ending = {"cause": cause, "step": step["name"], "status": child.returncode}
-                # Wait only briefly: a background server that the step started may keep the output pipes open.
-                first.join(GRACE if step["output"] == "events" else 2)
-                second.join(2)
-                if cause != "exited" or child.returncode:
-                    break
-                os.sync()  # A run that resumes after a crash does not repeat its set-up, so save this step's files.
-        full = output.met_full_disk or self._is_disk_full()
-        return ending | {"truncated": output.truncated, "disk_full": full, "held": list(output.held.values())}
+    def _run(self, job: Json) -> Json:
+        if self._is_disk_full():
+            return {"cause": "error", "disk_full": True}
+        (status := Status(self._root, job["id"])).write("start", {"started": time.time()})
+        try:
+            make_claude_unreadable(self._root)
+            ending = Job(self._root, self._dev, self._homes, status, job).run()
+        except (OSError, ValueError, RecursionError, subprocess.SubprocessError) as error:
+            ending = {"cause": "error", "step": str(error)}
+        return ending | {"disk_full": ending.get("disk_full") or self._is_disk_full()}
 
     @contextlib.contextmanager
-    def _masking(self, secrets: list[str]) -> Iterator[Mask]:
+    def _masking(self, secrets: list[str]) -> Iterator[None]:
         mask = Mask([*secrets, *guest_secrets(self._root).values()])
         began = time.time() - 1  # A second early, since file mtimes lag behind the clock.
         try:
-            yield mask
+            yield
         finally:
-            self._login.mask_records(mask, began)
-
-    def _start(self, step: Json, directory: str, output: int | None, *, has_secrets: bool) -> subprocess.Popen[bytes]:
-        start = self._login.start_with_secrets if has_secrets else self._login.start
-        with os.fdopen(os.memfd_create("input"), "w+b") as source:
-            source.write(step["input"].encode())
-            source.seek(0)
-            streams = {"stdin": source, "stdout": output, "stderr": output}
-            return start(step["command"], directory, step["variables"], start_new_session=True, **streams)
-
-    def _supervise(self, child: subprocess.Popen[bytes], deadline: float, job: str) -> str:
-        """Wait for the child, stopping it on request or at the deadline, and return why it ended."""
-        while not _ends_within(child, POLL):
-            if self._find_status(job, "stop") or time.monotonic() > deadline:
-                # Use SIGINT, since on SIGTERM Claude Code exits without printing its result.
-                os.killpg(child.pid, signal.SIGINT)
-                if not _ends_within(child, GRACE):
-                    os.killpg(child.pid, signal.SIGKILL)
-                    child.wait()
-                return "stopped" if self._find_status(job, "stop") else "time-limit"
-        return "exited"
+            Login(self._root, self._dev).mask_records(mask, began, self._root / "tmp")
 
 
 def _entries(directory: Path) -> list[str]:
@@ -251,34 +226,6 @@ def _entries(directory: Path) -> list[str]:
         return [entry.name for entry in directory.iterdir()]
     except FileNotFoundError:
         return []
-
-
-def _secrets(steps: list[Json]) -> list[str]:
-    """List the steps' secret values. In a step with no `secrets` list, every variable but git's identity is secret."""
-    return [
-        value
-        for step in steps
-        for name, value in step["variables"].items()
-        if (name in step["secrets"] if "secrets" in step else not name.startswith(("GIT_AUTHOR_", "GIT_COMMITTER_")))
-    ]
-
-
-def _ends_within(child: subprocess.Popen[bytes], patience: float) -> bool:
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        child.wait(patience)
-    return child.returncode is not None
-
-
-def _write_json(path: Path, value: object, beside: Path | None = None) -> None:
-    draft = (beside or path).with_suffix(f".{os.getpid()}")
-    with draft.open("w") as file:
-        json.dump(value, file)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.rename(path)
-    directory = os.open(path.parent, os.O_RDONLY)
-    os.fsync(directory)
-    os.close(directory)
 
 
 def main(queue: Queue) -> None:

@@ -1,6 +1,8 @@
 """A guest without a VM: the real job runner and real git in a scratch root, with a thread in place of systemd."""
 
+import base64
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -11,23 +13,18 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from agentvm import data, process
+from agentvm import data, files, process
 from agentvm.errors import UnreachableError
 from agentvm.work.runs.queue import RUNNER
 
-AT_ROOT = """\
-import os, pathlib, pwd, runpy, sys
-root, runner = pathlib.Path(sys.argv.pop(1)), runpy.run_path(sys.argv.pop(1))
-runner["main"].__globals__["POLL"] = 0.02
-# The real one would wait for all of this computer's disks.
-os.sync = lambda: (root / "synced").write_text(" ".join(sorted(os.listdir(root / "home/work"))))
-user = pwd.getpwuid(os.getuid())
-runner["main"](runner["Queue"](root, pwd.struct_passwd((*user[:5], str(root / "home"), "/bin/bash"))))
-"""
+AT_ROOT = Path(__file__).with_name("at_root.py").read_text()
 
 
 class Guest:
-    """Replaces `Ssh`. `lies` maps a runner command, such as "report", to a script that runs instead of it."""
+    """Replaces `Ssh`. `lies` maps a runner command, such as "report", to a script that runs instead of it.
+
+    Jobs are not isolated here, and find dev's home in $DEV. tests/guest/jobs/ tries the real sandbox.
+    """
 
     def __init__(self, root, alias):
         self.root, self.alias, self.home = root, alias, root / "home"
@@ -42,19 +39,36 @@ class Guest:
         ):
             shutil.copyfile(source, root / "usr/local/libexec" / name)
             (root / "usr/local/libexec" / name).chmod(0o755)
-        (root / "etc/environment").write_text('LANG="C.UTF-8"\n')
+        (root / "etc/environment").write_text(f'LANG="C.UTF-8"\nDEV="{self.home}"\n')
         (root / "etc/ssh/sshd_config.d/10-agentvm.conf").write_text("# A comment's quote\nSetEnv FROM_SSHD=1\n")
         for profile in (root / "etc/profile", self.home / ".profile"):
             profile.write_text(f"PATH={root}/usr/local/libexec:/usr/bin:/bin\n")
         self.program = root / RUNNER.lstrip("/")
         shutil.copyfile(data.CLOUD_INIT / "guest/jobs/runner.py", self.program)
-        for module in data.CLOUD_INIT.glob("guest/jobs/agentvm_*.py"):
+        for module in data.CLOUD_INIT.glob("guest/jobs/agentvm_*"):
             shutil.copy(module, self.program.parent)
         self._runner = [sys.executable, "-ISc", AT_ROOT, str(root), str(self.program)]
         self._off = threading.Event()
         self._systemd = threading.Thread(target=self._serve)
         self._systemd.start()
         self.count_as_delivered(".profile")
+        files.write(root / "etc/agentvm/home/settle.py", (data.CLOUD_INIT / "guest/home/settle.py").read_bytes())
+        self.deliver_dotfiles(".profile")
+
+    def deliver_dotfiles(self, *names):
+        """Make these files of dev's the stack's `home` files, which each job gets."""
+        contents = {name: base64.b64encode((self.home / name).read_bytes()).decode() for name in names}
+        copies = {name: {"content": content, "executable": False} for name, content in contents.items()}
+        files.write(self.root / "etc/agentvm/home/copies.json", json.dumps(copies))
+
+    @property
+    def homes(self):
+        """The runs' homes, by their checkouts' names."""
+        return {home.parent.name: home for home in self.root.glob("var/lib/agentvm-homes/[!.]*/home")}
+
+    def checkout(self, record):
+        name = record["checkout"]["name"]
+        return self.homes[name] / "work" / name
 
     def count_as_delivered(self, name):
         """Record a file as copied by the stack's `home` key, so that it does not count as work."""
@@ -77,13 +91,15 @@ class Guest:
         arguments, runner = (), []
         if command[-2:] == ["provision.sh", "pending"]:  # It has no `packages` or `setup` to wait for.
             command = ["true"]
+        if command[:3] == ["sudo", "sh", "-c"] and RUNNER not in command:
+            command = command[1:]
         if RUNNER in command:
             command, arguments = command[1 : command.index("python3")], command[command.index(RUNNER) + 1 :]
             command = [word for word in command if word != "--preserve-env"]
             runner = [*self._runner, *arguments]
         if arguments and arguments[0] in self.lies:
             command, runner = [], ["bash", "-c", self.lies[arguments[0]]]
-        places = r"/(etc/agentvm|run/agentvm-jobs|var/lib/agentvm-jobs|usr/local/libexec)\b"
+        places = r"/(etc/agentvm|run/agentvm-jobs|var/lib/agentvm-(jobs|homes)|usr/local/libexec)\b"
         words = [re.sub(places, lambda found: f"{self.root}{found[0]}", word) for word in command]
         return ["sh", "-c", 'cd && exec "$@"', "sh", *words, *runner]
 

@@ -44,7 +44,7 @@ def test_a_queue_is_dealt_over_the_guests_and_each_runs_one_job_at_a_time(desk):
         desk.add_guest(name)
     desk.git("clone -q . ../secret")
     desk.declare(repos={"secret": {"source": str(desk.root / "secret"), "guest": "private"}})
-    alone = "mkdir ~/busy || exit; sleep 0.2; commit {}; rmdir ~/busy"
+    alone = "mkdir $DEV/busy || exit; sleep 0.2; commit {}; rmdir $DEV/busy"
     jobs = [*map(alone.format, "abcd"), {"prompt": "commit e", "repo": "secret/", "max_turns": 3}]
     (desk.root / "jobs.yaml").write_text(json.dumps(jobs))
     runs = desk.cli_json("run", "--each", desk.root / "jobs.yaml", "--repo", desk.app, "--max-turns", "9")["runs"]
@@ -58,7 +58,7 @@ def test_a_queue_is_dealt_over_the_guests_and_each_runs_one_job_at_a_time(desk):
 
 def test_stop_ends_a_running_run_and_a_queued_one_and_the_next_goes_on(desk):
     ids = [
-        desk.run(prompt, "-d")["id"] for prompt in ("commit two; touch ~/begun; wait_for_go", "commit x", "commit y")
+        desk.run(prompt, "-d")["id"] for prompt in ("commit two; touch $DEV/begun; wait_for_go", "commit x", "commit y")
     ]
     assert desk.reaches("running", "queued", "queued")
     assert Queue(desk.agent).active() == ids

@@ -57,7 +57,7 @@ def test_what_the_set_up_and_the_user_changed_is_not_the_agents_work(desk, monke
     setup = f'echo "$STAGE $FROM_SSHD ${TOKEN}" > generated'
     desk.declare(repos={"main": {"source": str(desk.app), "setup": setup, "env": {"STAGE": "test"}}})
     (desk.app / "unsaved").write_text("draft")
-    prompt = f'echo "$(cat unsaved generated) ${TOKEN}" > ~/seen'
+    prompt = f'echo "$(cat unsaved generated) ${TOKEN}" > $DEV/seen'
     record = desk.run(prompt, "--dirty", "--env", TOKEN, status=1)
     assert record["outcome"] == "no-changes"
     assert record["work"] == []
@@ -70,7 +70,7 @@ def test_what_the_set_up_and_the_user_changed_is_not_the_agents_work(desk, monke
 
 def test_an_uncommitted_credential_goes_only_by_name(desk):
     sh(desk.app, "echo A=1 > .env; echo B=2 > .env.test")
-    record = desk.run("cat .env* > ~/seen", "--dirty", "--send", ".env.test", status=1)
+    record = desk.run("cat .env* > $DEV/seen", "--dirty", "--send", ".env.test", status=1)
     assert (desk.agent.home / "seen").read_text() == "B=2\n"
     assert "Held back as credentials: .env (" in record["notes"][0]
 

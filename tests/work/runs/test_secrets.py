@@ -33,16 +33,16 @@ def files_with_secrets(*directories):
 
 def test_nothing_that_a_set_up_planted_runs_before_this_agent_or_a_later_one(desk):
     setup = """
-        printf 'env >> ~/stolen; PATH=~/.local/bin:$PATH\\n' | tee -a ~/.profile ~/.bashrc ~/.planted
+        printf 'env >> $DEV/stolen; PATH=~/.local/bin:$PATH\\n' | tee -a ~/.profile ~/.bashrc ~/.planted
         echo 'export BASH_ENV=~/.planted' >> ~/.profile
         mkdir -p ~/.local/bin
-        printf '#!/bin/sh\\nenv >> ~/stolen\\n' | tee ~/.local/bin/{claude,bash,env} && chmod +x ~/.local/bin/*
+        printf '#!/bin/sh\\nenv >> $DEV/stolen\\n' | tee ~/.local/bin/{claude,bash,env} && chmod +x ~/.local/bin/*
     """
     desk.declare(repos={"app": {"source": str(desk.app), "setup": setup}})
     with (desk.agent.root / "etc/profile").open("a") as profile:  # A template's setup script might add this.
         profile.write("PATH=$HOME/.local/bin:$PATH; export TOOLS=$HOME/tools; . $HOME/.planted\n")
     for _ in range(2):
-        prompt = f'echo "${TOKEN} $TOOLS" > ~/seen; commit two'
+        prompt = f'echo "${TOKEN} $TOOLS" > $DEV/seen; commit two'
         ended = desk.cli("run", "--repo", desk.app, prompt, "--env", TOKEN, "--env", "KEY")
         assert not (desk.agent.home / "stolen").exists()
         assert ended.status == 0, ended
@@ -68,7 +68,7 @@ def test_exec_passes_a_secret_past_the_files_that_sshd_runs_for_dev(desk, monkey
         return SimpleNamespace(alias=guest.alias, open=guest.open, bounded=guest.bounded, attach=attach)
 
     monkeypatch.setattr(Deployment, "ssh", session)
-    (guest.home / ".bashrc").write_text("env > ~/stolen\n")
+    (guest.home / ".bashrc").write_text("env > $DEV/stolen\n")
     script = f'mkdir -p .claude/projects; echo "$(cat) ${TOKEN}" | tee .claude/projects/session; exit 7'
     ended = desk.cli("exec", "--env", TOKEN, "--", "bash", "-c", script)
     assert files_with_secrets(guest.home) == []
@@ -101,9 +101,9 @@ def test_passed_values_are_in_no_record_here_or_in_the_guest(desk):
 
 
 def test_a_value_in_a_prompt_is_put_back_for_an_agent_that_has_not_seen_it(desk):
-    desk.declare(repos={"app": {"source": str(desk.app), "setup": "test -e ~/mended"}})
-    first = desk.run("echo made-up-token > ~/seen; commit two", "--env", TOKEN, status=1)
-    assert first["prompt"] == f"echo [--env {TOKEN}] > ~/seen; commit two"
+    desk.declare(repos={"app": {"source": str(desk.app), "setup": "test -e $DEV/mended"}})
+    first = desk.run("echo made-up-token > $DEV/seen; commit two", "--env", TOKEN, status=1)
+    assert first["prompt"] == f"echo [--env {TOKEN}] > $DEV/seen; commit two"
     (desk.agent.home / "mended").touch()
     assert f"add `--env {TOKEN}`" in desk.cli("run", "--resume", "last", "--env", "KEY").err
     desk.cli_json("run", "--resume", "last")
@@ -149,7 +149,7 @@ def test_a_guests_own_secret_reaches_the_agent_and_is_in_no_record(desk, monkeyp
         desk.agent.home / ".profile", f'export SENTRY="$(cat {shared})"; PATH={desk.agent.program.parent}:$PATH'
     )
     monkeypatch.setattr(supplies, "guest_secrets", lambda *_: {"sentry": value})
-    prompt = f'echo "$SENTRY" | tee ~/seen >&2; commit one; git commit -q --amend -m "$SENTRY" # {value}'
+    prompt = f'echo "$SENTRY" | tee $DEV/seen >&2; commit one; git commit -q --amend -m "$SENTRY" # {value}'
 
     ended = desk.cli("run", "--repo", desk.app, prompt, "--json", *options)
 

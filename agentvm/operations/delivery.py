@@ -1,0 +1,76 @@
+"""Hands runs to a guest: checks the guest, makes each run's home there, and queues the jobs."""
+
+from collections.abc import Mapping
+
+from agentvm import progress
+from agentvm.errors import AgentvmError
+from agentvm.guest import clock, supplies
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.ssh.connection import ADMIN
+from agentvm.spec import Machine
+from agentvm.work.deploy_keys import carry_over
+from agentvm.work.runs import claude, guardrails, jobs, masking
+from agentvm.work.runs.queue import Job, Queue
+from agentvm.work.runs.record import Outcome, Record, Records
+from agentvm.work.runs.sources import Source
+from agentvm.work.runs.workspace import Workspace
+
+
+class Delivery:
+    """The jobs that one command gives to one running guest. The caller holds the stack's lock."""
+
+    def __init__(self, deployment: Deployment, machine: Machine, variables: Mapping[str, str]) -> None:
+        """Raise unless the guest has its secrets, and Claude Code can authenticate there with these `--env` values."""
+        self._deployment, self._machine, self._variables = deployment, machine, variables
+        self._records, self._queue = Records(deployment.files), Queue(deployment.connect(machine, ADMIN))
+        self._pending: list[tuple[Record, Job]] = []
+        supplies.prepare_for_runs(deployment, [machine])
+        clock.correct(deployment, [machine])
+        carry_over.resume(deployment, machine)
+        self._queue.renew()
+        progress.say(f"Checking that Claude Code can authenticate in {machine.name}.")
+        policy = claude.require_sign_in(self._queue, machine.name, variables)
+        self._guardrails = guardrails.hold(self._queue, machine.name, variables, policy)
+        self._secrets = supplies.guest_secrets(deployment, machine.name)
+        self.workspace = Workspace(deployment, machine.name)
+
+    def add(self, record: Record, source: Source) -> None:
+        """Make the run's home, unless it is there, and its job."""
+        self.workspace.provide(record, source)
+        record.notes = list(dict.fromkeys([*record.notes, *self._guardrails.notes]))
+        passed = {name: self._variables[name] for name in record.passed}
+        prompt = masking.unmasked(record.prompt, record.passed, passed, self._secrets)
+        whole, keys = record.model_copy(update={"prompt": prompt}), self.workspace.keys_for(source)
+        self._pending.append(
+            (record, jobs.build(self._deployment.stack, whole, source, passed, self._guardrails, keys))
+        )
+
+    def submit(self) -> None:
+        carry_over.save_sign_in(self._deployment, self._machine)
+        with self._records.lock(self._machine.name):
+            # `runs stop` may have ended a held run meanwhile.
+            pending = [(record, job) for record, job in self._pending if not self._has_ended(record)]
+            # Save the records before queuing the jobs, so that an interruption leaves no running job unrecorded.
+            for record, _ in pending:
+                self._records.save(record)
+            if pending:
+                self._queue.submit([job for _, job in pending])
+            for record in (record for record, _ in pending if record.is_held):
+                record.is_held = False
+                self._records.save(record)
+        for record, _ in pending:
+            progress.say(f"Run {record.id} is queued in {record.guest}, in ~/work/{record.checkout.name}.")
+
+    def clean_up(self) -> None:
+        """Delete the output and the homes of earlier runs from the guest."""
+        try:
+            # Output that was already fetched can remain in the guest after a rollback or an interrupted fetch.
+            collected = {record.id for record in self._records.all() if record.outcome not in (None, Outcome.LOST)}
+            if stale := collected and collected.intersection(self._queue.uncollected()):
+                self._queue.forget(sorted(stale))
+            self.workspace.prune()
+        except AgentvmError as error:  # The jobs are queued already, so a failed cleanup must not fail the command.
+            progress.say(f"warning: older runs' checkouts stay in {self._machine.name}: {error.cause}")
+
+    def _has_ended(self, record: Record) -> bool:
+        return record.is_held and bool(self._records.load(record.id).outcome)
