@@ -20,10 +20,11 @@ class _Allowlist(NamedTuple):
 
 ALLOWLISTS = {
     "agentvm": _Allowlist(
-        "check *, schema, preview, status *, doctor, log *, snapshots *, runs, runs show *, repo list,"
-        " workstation list, computer list, firewall render *, firewall explain *, firewall audit *, firewall diff *,"
-        " secret list, guard, harden --dry-run, harden --print-managed",
-        "--json --version --denied -f --follow --all --udp --inbound --markdown --dry-run --print-managed --allow-sudo",
+        "check *, schema, preview, status *, doctor, log *, snapshots *, runs, runs show *, runs diff *,"
+        " runs log *, repo list, workstation list, computer list, firewall render *, firewall explain *,"
+        " firewall audit *, firewall diff *, secret list, guard, harden --dry-run, harden --print-managed",
+        "--json --version --denied -f --follow --all --udp --inbound --markdown --dry-run --print-managed --allow-sudo"
+        " --stat --whole --text --setup --tests --transcript",
         "-s --stack -g --guest -n --lines --cluster --net --nic --packets --local --timeout --against",
         "runs repo workstation computer firewall forges secret",
     ),

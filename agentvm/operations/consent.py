@@ -42,6 +42,18 @@ class Consent:
         loss = f"{action}, and so interrupts what is going on in {', '.join(uses)}"
         _confirm_or_raise(loss, "let that end, or add --yes to interrupt it", granted=self.assumes_yes)
 
+    def require_review(self, concerns: Sequence[str], action: str) -> None:
+        """List what deserves a look in a run's work, and require consent to an action such as "merges run 3fa9c1"."""
+        progress.say("\n".join(concerns))
+        fix = "read the work with `agentvm runs diff`, then add --yes"
+        _confirm_or_raise(f"{action} despite the above", fix, granted=self.assumes_yes)
+
+    def require_commit_loss(self, losses: Sequence[str]) -> None:
+        """List the commits that deleting runs would leave without a ref, and require consent to that."""
+        progress.say("\n".join(losses))
+        fix = "keep them with `agentvm runs merge` or `git branch`, or add --force"
+        _confirm_or_raise("drops the only refs to those commits", fix, granted=self.force)
+
     def require_snapshot_deletion(self, snapshots: Sequence[str]) -> None:
         progress.say("This storage can go back only to its newest snapshot.")
         loss = f"deletes the newer snapshot{'s' if len(snapshots) > 1 else ''} {', '.join(snapshots)}"

@@ -22,6 +22,7 @@ SYSTEM = (
     "tests/guest/test_ports.py",
     # Real git on both sides, and a Python that passes for macOS's
     "tests/work/code/",
+    "tests/work/review/",
     "tests/macos/",
     # Namespaces, nftables, QEMU and bubblewrap
     "tests/guest/home/test_install.py",

@@ -4,6 +4,8 @@ import typer
 
 from agentvm.cli.options import JsonOption, StackOption, open_deployment
 from agentvm.cli.output import print_json
+from agentvm.cli.runs import diff, log, merge, pr, rm
+from agentvm.cli.runs.options import RunArgument
 from agentvm.errors import UnreachableError
 
 if TYPE_CHECKING:
@@ -12,7 +14,6 @@ if TYPE_CHECKING:
 
 group = typer.Typer(rich_markup_mode=None)
 
-RunArgument = Annotated[str | None, typer.Argument(metavar="[ID]", help="Or its start. Default: the last.")]
 RunsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Default: all that have not ended.")]
 
 
@@ -97,6 +98,13 @@ def stop(
     else:
         for record in ended:
             output.print_outcome(record, deployment.files.name)
+
+
+group.command("diff")(diff.command)
+group.command("log")(log.command)
+group.command("merge")(merge.command)
+group.command("pr")(pr.command)
+group.command("rm")(rm.command)
 
 
 def _current_state(record: "Record", collection: "CollectionResult") -> str:

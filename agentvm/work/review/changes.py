@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from agentvm.errors import FailedError
@@ -42,6 +42,14 @@ class Comparison:
         with _without_attributes(self.repository) as plain:
             trees = (self.old or plain.empty_tree(), self.new)
             plain.stream(("diff-tree", *fixed, *prefixes, *options, *trees, "--", *paths), b"", sink, limit=limit)
+
+    def own_paths(self, paths: Sequence[str]) -> list[str]:
+        """Return those of the top repository's `paths` that lie in this repository, relative to it."""
+        if not self.submodule:
+            return list(paths)
+        place = PurePosixPath(self.submodule)
+        inside = [str(PurePosixPath(path).relative_to(place)) for path in paths if place in PurePosixPath(path).parents]
+        return ["."] if any(place.is_relative_to(path) for path in paths) else inside
 
 
 def patch(record: Record, *, whole: bool = False, limit: int) -> Patch:
@@ -79,6 +87,43 @@ def submodule_work(record: Record) -> list[Summary]:
     """Return the ref with the most commits for each submodule that the run worked in."""
     by_size = sorted(record.work, key=lambda work: work.commit_count)
     return list({work.submodule: work for work in by_size if work.submodule}.values())
+
+
+def other_branches(record: Record) -> list[Summary]:
+    """Return the refs of the run's own repository that have commits which its main work lacks."""
+    if not (main := record.main_work):
+        return []
+    repository = Repository(record.checkout.repository)
+    others = [work for work in record.work if not work.submodule and _has(repository, [work.commit])]
+    return [work for work in others if not is_ancestor(repository, work.commit, main.commit)]
+
+
+def require_main_work(record: Record) -> Summary:
+    """Return the work to merge or to push. Raise if the run has none, or if its commits are gone."""
+    if not (main := record.main_work):
+        where = " outside its submodules" if record.work else ""
+        raise FailedError(f"run {record.id} brought no commits{where}", f"see `agentvm runs show {record.id}`")
+    require_commits(record, Repository(record.checkout.repository), [main.commit])
+    return main
+
+
+def starting_point(record: Record, repository: Repository) -> tuple[str, str]:
+    """Return the user's commit that the run began on, and the commit of what `--dirty` added. Either may be ""."""
+    if not (sent := record.checkout.commit) or not _has(repository, [sent]):
+        return "", ""
+    if not is_snapshot(repository, sent):
+        return sent, ""
+    return repository.text("rev-parse", "--quiet", "--verify", f"{sent}^", missing_ok=True), sent
+
+
+def is_snapshot(repository: Repository, commit: str) -> bool:
+    """Return whether agentvm made this commit, out of uncommitted changes."""
+    described = repository.text("rev-list", "-1", "--no-commit-header", "--format=%ae %s", commit)
+    return described == "agentvm@invalid Uncommitted work"
+
+
+def is_ancestor(repository: Repository, commit: str, descendant: str) -> bool:
+    return not repository.read("rev-list", "-1", commit, f"^{descendant}")
 
 
 def require_commits(record: Record, repository: Repository, commits: Sequence[str]) -> None:

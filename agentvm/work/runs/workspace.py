@@ -3,12 +3,15 @@
 import re
 from collections.abc import Sequence
 
+from agentvm.errors import AgentvmError
+from agentvm.guest.deployment import Deployment
+from agentvm.guest.ssh.connection import DEV
 from agentvm.guest.ssh.transport import Transport, bad_reply
 from agentvm.work.code import inventory, remote
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.code.push import push
 from agentvm.work.runs import sources
-from agentvm.work.runs.record import Checkout, Outcome, Record
+from agentvm.work.runs.record import Checkout, Outcome, Record, Records
 from agentvm.work.runs.sources import Source
 
 KEPT_CHECKOUTS = 4
@@ -61,6 +64,21 @@ def prune(guest: Transport, ledger: Ledger, earlier: Sequence[Record]) -> None:
     finished = [record for name, record in latest.items() if record.outcome in _FINISHED_OUTCOMES and name in known]
     for record in sorted(finished, key=lambda record: record.submitted)[:-KEPT_CHECKOUTS]:
         remove_if_fetched(guest, ledger, record.checkout.name)
+
+
+def discard(deployment: Deployment, record: Record) -> list[str]:
+    """Remove the run's checkout from its guest, unless another run uses it. Return warnings about what stays."""
+    name, ledger = record.checkout.name, Ledger.for_guest(deployment.files, record.guest, for_runs=True)
+    users = {
+        run.id for run in Records(deployment.files).all() if (run.guest, run.checkout.name) == (record.guest, name)
+    }
+    if users - {record.id} or name not in ledger.names():
+        return []
+    try:
+        is_removed = remove_if_fetched(deployment.connect(deployment.machine(record.guest), DEV), ledger, name)
+    except AgentvmError as error:
+        return [f"~/work/{name} stays in {record.guest}: {error.cause}"]
+    return [] if is_removed else [f"~/work/{name} stays in {record.guest}, as it holds unfetched work"]
 
 
 def remove_if_fetched(guest: Transport, ledger: Ledger, name: str) -> bool:

@@ -1,5 +1,6 @@
 """The `finish` fixture, which records a collected run without running one."""
 
+import uuid
 from datetime import UTC, datetime
 
 import pytest
@@ -35,7 +36,7 @@ def finish(desk, records, tmp_path_factory):
             "guest": "agent",
             "prompt": "Add two",
             "checkout": checkout,
-            "session": resumes.session if resumes else f"session-{run}",
+            "session": resumes.session if resumes else str(uuid.uuid4()),
             "resumes": resumes and resumes.id,
             "since": resumes and start,
             "limits": Limits(seconds=60),
