@@ -9,6 +9,7 @@
 # make test-node    the life cycle on a real Proxmox node; it skips, and says how to name one, when none is named
 # make test-macos   the tests that need nothing of Linux
 # make bench        each benchmark beside its baseline; ONLY=ROW,... picks some, and JSON=FILE writes the ratios
+# make picture      the README's picture of `runs open`, from made-up runs
 #
 # JUNIT=FILE has a test target write a JUnit report.
 
@@ -19,6 +20,7 @@ PYTEST := $(TOOLS) "$(BIN)/pytest" $(if $(JUNIT),--junitxml "$(JUNIT)")
 # A project that is named needs no approval, and whoever runs this file runs its code already.
 AGENTVM := AGENTVM_PROJECT="$(CURDIR)" "$(BIN)/agentvm"
 IN_PARALLEL := --numprocesses auto --dist worksteal
+INSTALL_BROWSER := command -v chromium >/dev/null || command -v google-chrome >/dev/null || sh scripts/apt-install.sh chromium
 
 UPLINK_FLAG_true := --uplink
 UPLINK_FLAG_false := --no-uplink
@@ -26,7 +28,7 @@ ifneq ($(filter-out true false,$(UPLINK)),)
 $(error UPLINK is "$(UPLINK)"; write true or false)
 endif
 
-.PHONY: up test lint test-system test-vm test-work test-node test-plugin test-faults test-claude test-macos bench setup
+.PHONY: up test lint test-system test-vm test-work test-node test-plugin test-faults test-claude test-macos bench picture setup
 
 up: .venv/.synced
 	@$(AGENTVM) up --stack local $(UPLINK_FLAG_$(UPLINK))
@@ -38,6 +40,7 @@ test: lint setup
 
 test-system: setup
 	@sh scripts/apt-install.sh bubblewrap dnsmasq-base fuse3 gh git git-lfs haproxy jq rclone rsync runc
+	@$(INSTALL_BROWSER)
 	$(PYTEST) -m system $(IN_PARALLEL)
 
 lint: .venv/.synced
@@ -78,6 +81,11 @@ test-macos: .venv/.synced
 bench: setup
 	@sh scripts/apt-install.sh curl dnsmasq-base haproxy
 	$(TOOLS) "$(BIN)/python" -m benchmarks $(if $(ONLY),--only "$(ONLY)") $(if $(JSON),--json "$(JSON)")
+
+picture: .venv/.synced
+	@sh scripts/apt-install.sh bubblewrap fonts-inter fonts-jetbrains-mono git pngquant
+	@$(INSTALL_BROWSER)
+	"$(BIN)/python" -m tests.support.page.picture docs/runs-page.png
 
 setup: .venv/.synced
 	@# Where Python is told not to write its bytecode, every command that a test starts would compile it again.

@@ -4,6 +4,7 @@ import typer
 
 from agentvm.cli.options import JsonOption, StackOption, open_deployment
 from agentvm.cli.output import print_json
+from agentvm.cli.runs.open import command as open_page
 from agentvm.errors import UnreachableError
 
 if TYPE_CHECKING:
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
     from agentvm.work.runs.record import Record
 
 group = typer.Typer(rich_markup_mode=None)
+group.command("open")(open_page)
 
 RunArgument = Annotated[str | None, typer.Argument(metavar="[ID]", help="Or its start. Default: the last.")]
 RunsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Default: all that have not ended.")]

@@ -1,0 +1,115 @@
+"""Writes the page. Every value is escaped, and the page's policy lets only its own style and script run."""
+
+import base64
+import hashlib
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from agentvm import files
+from agentvm.spec.work import format_duration
+from agentvm.text import byte_count
+from agentvm.work.page import advice, charts, text
+from agentvm.work.page.run import Run, gather
+from agentvm.work.runs.follow import CollectionResult
+from agentvm.work.runs.record import Record, Records
+
+MAX_RUNS = 200
+
+_PAGE_BYTES, _RUN_BYTES = 32 << 20, 3 << 20
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def write(
+    path: Path, chosen: Sequence[Record], records: Records, stack: str, collection: CollectionResult
+) -> list[Record]:
+    """Write the page of these runs, readable by the user alone. Return the runs on it: the newest, if too many."""
+    shown, known = sorted(chosen, key=lambda record: record.submitted)[-MAX_RUNS:], records.all()
+    resumed_by = {record.resumes: record.id for record in known}
+    runs = [
+        gather(
+            record,
+            records,
+            stack,
+            state=record.outcome or collection.states.get(record.id, "unknown"),
+            reason=collection.reasons.get(record.id, ""),
+            resumed_by=resumed_by.get(record.id),
+            room=min(_PAGE_BYTES // len(shown), _RUN_BYTES),
+        )
+        for record in shown
+    ]
+    now = datetime.now(UTC)
+    style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
+    parts = (
+        _environment()
+        .get_template("page.html")
+        .generate(
+            stack=stack,
+            now=now,
+            runs=runs,
+            titles={run.record.id: run.title.text for run in runs},
+            groups={group: found for group in advice.Group if (found := [run for run in runs if run.group is group])},
+            night=charts.night(list(_spans(runs, collection, now))),
+            cost=sum(record.cost_usd or 0 for record in shown),
+            not_shown=max(len(known) - len(shown), 0),
+            is_full=len(shown) == MAX_RUNS,
+            unreachable=collection.silent,
+            policy=_policy(style, script),
+            style=Markup(style),
+            script=Markup(script),
+        )
+    )
+    with files.explain_full_disk(), files.atomic_writer(path, 0o600) as page:
+        page.writelines(part.encode() for part in parts)
+    return shown
+
+
+def _spans(runs: Sequence[Run], collection: CollectionResult, now: datetime) -> Iterator[charts.Span]:
+    for run in runs:
+        record = run.record
+        if started := record.started or collection.started.get(record.id):
+            yield charts.Span(record.id, record.guest, run.group.name.lower(), started, record.ended or now)
+
+
+def _policy(style: str, script: str) -> str:
+    def digest(source: str) -> str:
+        return f"'sha256-{base64.b64encode(hashlib.sha256(source.encode()).digest()).decode()}'"
+
+    return (
+        f"default-src 'none'; style-src {digest(style)}; script-src {digest(script)}; "
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+    )
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        autoescape=True,
+        finalize=_as_text,
+        lstrip_blocks=True,
+        trim_blocks=True,
+    )
+    environment.globals["runs_command"] = advice.runs_command
+    environment.filters |= {
+        "bytes": byte_count,
+        "clock": lambda seconds: f"{int(seconds) // 60}:{int(seconds) % 60:02}",
+        "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
+        "dollars": lambda amount: f"${amount:,.2f}",
+        "duration": _duration,
+        "moment": lambda moment: f"{moment.astimezone():%a %d %b, %H:%M}",
+    }
+    return environment
+
+
+def _as_text(value: object) -> object:
+    """Prepare each value that a template prints. Jinja escapes the result, unless it is the templates' own markup."""
+    return value if isinstance(value, Markup) else text.visible("" if value is None else str(value))
+
+
+def _duration(seconds: float) -> str:
+    """Return a duration, without its seconds once it is ten minutes long."""
+    return format_duration(round(max(seconds, 0)) if seconds < 600 else round(seconds / 60) * 60)
