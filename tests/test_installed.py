@@ -21,6 +21,11 @@ def test_wheel_has_one_top_level_name(wheel):
     assert {name for name in names if not name.endswith(".dist-info")} == {"agentvm"}
 
 
+def test_wheel_has_the_templates_of_the_page_of_runs(wheel):
+    templates = {str(path.relative_to(ROOT)) for path in (ROOT / "agentvm/work/page/templates").iterdir()}
+    assert templates <= set(zipfile.ZipFile(wheel).namelist())
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_new_project_previews_outside_the_checkout(wheel, tmp_path, source):
     if source == "git" and not (ROOT / ".git").exists():

@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -35,7 +36,7 @@ def command(
     if not (named or everything):
         chosen = selection.last_night(chosen, {record.id for record in collection.collected})
     page = (output or browser.default_path(deployment.files, for_browser=bool(opener))).resolve()
-    shown = render.write(page, chosen, records, deployment.files.name, collection)
+    shown = render.write(page, chosen, records, deployment.files.name, collection, datetime.now(UTC))
     if len(shown) < len(chosen):
         progress.say(f"The page has the newest {len(shown)} of {len(chosen)} runs. Name an older one by its id.")
     if opener:

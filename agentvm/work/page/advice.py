@@ -53,7 +53,7 @@ def commands(record: Record, stack: str) -> list[Command]:
     elif record.outcome not in (Outcome.DONE, Outcome.NO_CHANGES):
         found.append(Command("Let it go on", resume))
     elif record.tests and record.tests.outcome == "failed":
-        found.append(Command("Have it fix the tests", f'{resume} "The tests fail in a fresh checkout. Fix that."'))
+        found.append(Command("Have it fixed", f'{resume} "Make the tests pass in a fresh checkout"'))
     if work := record.main_work:
         read, merge = runs("Read the diff", "diff"), runs("Merge it", "merge")
         is_flagged = any(each.flagged_count for each in record.work)

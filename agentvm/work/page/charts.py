@@ -30,7 +30,9 @@ class Lane:
     name: str
     marks: list[Mark]
     count: int
-    contact: Contact | None = None
+    failed: int = 0
+    denied: int = 0
+    is_host: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,24 +82,26 @@ def activity(record: Record, contacts: Sequence[Contact]) -> Chart:
     moments = defaultdict(list)
     for call, time in zip(calls, times, strict=True):
         moments[call.name if call.name in named else None].append((time, call.result))
-    lanes = [Lane(name, _call_marks(moments[name], length), counts[name]) for name in named]
+    lanes = [_tool_lane(name, moments[name], length) for name in named]
     if others := moments[None]:
-        lanes.append(Lane("Other tools", _call_marks(others, length), len(others)))
+        lanes.append(_tool_lane("Other tools", others, length))
     for contact in contacts:
         kind, first = "host" if contact.verdict == ALLOWED else "denied", contact.first
         marks = [_mark(first, contact.last or first, length, kind)] if is_timed and first is not None else []
-        lanes.append(Lane(contact.name, marks, contact.count, contact))
+        denied = contact.count if kind == "denied" else 0
+        lanes.append(Lane(contact.name, marks, contact.count, denied=denied, is_host=True))
     offsets = range(0, int(length), _tick_step(length)) if is_timed else range(0)
     return Chart(lanes, _placed([(offset, format_duration(offset)) for offset in offsets], length))
 
 
-def _call_marks(moments: Iterable[tuple[float, str]], length: float) -> list[Mark]:
-    """Return one mark for each percent of the run in which there was a call, showing the worst result."""
+def _tool_lane(name: str, moments: Sequence[tuple[float, str]], length: float) -> Lane:
+    """Return a lane with one mark for each percent of the run in which there was a call, showing the worst result."""
     marks = {}
     for time, result in sorted(moments, key=lambda moment: _DRAWING_ORDER.index(moment[1])):
         mark = _mark(time, time, length, result)
         marks[int(mark.start)] = mark
-    return list(marks.values())
+    results = Counter(result for _, result in moments)
+    return Lane(name, list(marks.values()), len(moments), results["error"], results["denied"])
 
 
 def _mark(first: float, last: float, length: float, kind: str, run: str = "") -> Mark:

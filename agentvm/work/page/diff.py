@@ -5,21 +5,20 @@ import io
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import islice
 
 from agentvm.errors import AgentvmError
 from agentvm.text import escaped
 from agentvm.work.code.summary import FileChange, Summary
 from agentvm.work.page import text
-from agentvm.work.review.changes import patch, submodule_work
+from agentvm.work.review.changes import Patch, patch, submodule_work
 from agentvm.work.runs.record import Record
 
 _MAX_PATCH_BYTES = 4 << 20
 _MAX_FILES = 1000
 _MAX_LINE_LENGTH = 1000
 _FILE_MARKUP_BYTES, _LINE_MARKUP_BYTES = 500, 70
-# Every line of content has a prefix, so a file's content cannot pass for one of these headers.
-_FILE = re.compile(r"^diff --git .*(?:\n(?!diff --git ).*)*+", re.MULTILINE)
+# Every line of content has a prefix, so a file's content cannot pass for this header.
+_FILE_HEADER = "\ndiff --git "
 _HUNK = re.compile(r"@@ -(\d+)(?:,\d+)? \+(\d+)")
 _NEW_NAME = re.compile(r"^(?:rename|copy) to (.*)", re.MULTILINE)
 _REMARK = re.compile(r"^(?:new file|deleted file|new mode \d+|(?:rename|copy) from .*|Binary)", re.MULTILINE)
@@ -80,18 +79,17 @@ def load(record: Record, room: int) -> Diff | None:
         return Diff(problem=f"{error.cause}; {error.fix}")
     except OSError as error:
         return Diff(problem=f"{record.checkout.repository}: {error.strerror}")
-    diff = parse(found.text, {change.path: change.flag for change in recorded_files(record)}, room)
-    diff.is_cut |= found.is_cut
-    diff.is_counted &= not found.is_cut
-    return diff
+    return _split(found, {change.path: change.flag for change in recorded_files(record)}, room)
 
 
-def parse(unified: str, flags: Mapping[str, str | None], room: int) -> Diff:
+def _split(found: Patch, flags: Mapping[str, str | None], room: int) -> Diff:
     """Return the files of a unified diff, with the flagged ones first."""
-    matches = _FILE.finditer(unified)
-    parts = [_file_and_hunks(match[0], flags) for match in islice(matches, _MAX_FILES)]
+    texts = f"\n{found.text}".split(_FILE_HEADER, _MAX_FILES + 1)[1:]
+    parts = [_file_and_hunks(part, flags) for part in texts[:_MAX_FILES]]
+    if found.is_cut and parts and len(parts) == len(texts):
+        parts[-1][0].is_cut = True
     diff = Diff(added=sum(file.added for file, _ in parts), removed=sum(file.removed for file, _ in parts))
-    diff.is_counted = next(matches, None) is None
+    diff.is_counted = not found.is_cut and len(parts) == len(texts)
     parts.sort(key=lambda part: not part[0].flag)
     kept = text.fit(parts, room // 2, lambda part: _heading_size(part[0]))
     diff.files = [file for file, _ in kept]
@@ -99,7 +97,7 @@ def parse(unified: str, flags: Mapping[str, str | None], room: int) -> Diff:
     # Short files go first and leave what they do not use, so that one lock file cannot crowd out the rest.
     for done, (file, hunks) in enumerate(sorted(kept, key=lambda part: len(part[1]))):
         file.lines = text.fit(_lines(hunks), room // (len(kept) - done), _line_size)
-        file.is_cut = len(file.lines) < hunks.count("\n")
+        file.is_cut |= len(file.lines) < hunks.count("\n")
         room -= sum(map(_line_size, file.lines))
     has_cut_file = any(file.is_cut or any(line.is_cut for line in file.lines) for file in diff.files)
     diff.is_cut = has_cut_file or len(kept) < len(parts) or not diff.is_counted
@@ -118,7 +116,7 @@ def _path(header: str) -> str:
     if renamed := _NEW_NAME.search(header):
         return escaped(_unquoted(renamed[1]))
     # The header names the file twice, and a name may hold spaces, so only the middle tells where the second begins.
-    names = header.partition("\n")[0].removeprefix("diff --git ")
+    names = header.partition("\n")[0]
     return escaped(_unquoted(names[len(names) // 2 + 1 :]).removeprefix(b"b/"))
 
 

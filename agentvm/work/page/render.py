@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 import jinja2
@@ -24,7 +24,7 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write(
-    path: Path, chosen: Sequence[Record], records: Records, stack: str, collection: CollectionResult
+    path: Path, chosen: Sequence[Record], records: Records, stack: str, collection: CollectionResult, now: datetime
 ) -> list[Record]:
     """Write the page of these runs, readable by the user alone. Return the runs on it: the newest, if too many."""
     shown, known = sorted(chosen, key=lambda record: record.submitted)[-MAX_RUNS:], records.all()
@@ -41,7 +41,6 @@ def write(
         )
         for record in shown
     ]
-    now = datetime.now(UTC)
     style, script = ((_TEMPLATES / name).read_text(encoding="utf-8") for name in ("page.css", "page.js"))
     parts = (
         _environment()

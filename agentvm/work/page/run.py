@@ -13,6 +13,7 @@ from agentvm.work.runs.record import Artifact, Contact, Record, Records
 T = TypeVar("T")
 
 _TITLE_BYTES = 140
+_FIXED_BYTES = 48 << 10  # The headings, the commands, and a chart that is full of marks.
 _ITEM_MARKUP_BYTES, _HOST_MARKUP_BYTES = 100, 600
 
 
@@ -60,7 +61,7 @@ def gather(
     record: Record, records: Records, stack: str, *, state: str, reason: str, resumed_by: str | None, room: int
 ) -> Run:
     """Read a run's diff, transcript and logs. `room` is about the most bytes of the page that they may take."""
-    percent = room // 100
+    percent = (room - _FIXED_BYTES) // 100
 
     def some(
         items: Sequence[T], words: Callable[[T], str], total: int = 0, markup: int = _ITEM_MARKUP_BYTES

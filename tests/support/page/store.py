@@ -60,8 +60,9 @@ class Store:
         return record
 
     def page(self):
-        render.write(self.root / "runs.html", self.records.all(), self.records, self.stack.name, self.collection)
-        return self.root / "runs.html"
+        path, morning = self.root / "runs.html", EVENING + timedelta(hours=9)
+        render.write(path, self.records.all(), self.records, self.stack.name, self.collection, morning)
+        return path
 
     def _add_transcript(self, record, events):
         files.write(self.records.transcript(record.id), "".join(json.dumps(event) + "\n" for event in events))

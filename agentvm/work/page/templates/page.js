@@ -65,6 +65,8 @@ function expandOrCollapse(run) {
 }
 
 addEventListener("DOMContentLoaded", showAddressedRun);
+// The browser scrolls to the address after that, which would hide the top of the page.
+addEventListener("load", showAddressedRun);
 addEventListener("hashchange", showAddressedRun);
 
 addEventListener("click", (event) => {
