@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from agentvm.errors import AgentvmError
 from agentvm.text import escaped
-from agentvm.work.code.summary import FileChange, Summary
+from agentvm.work.code.summary import FileChange, Summary, review_reason
 from agentvm.work.page import text
 from agentvm.work.review.changes import Patch, patch, submodule_work
 from agentvm.work.runs.record import Record
@@ -108,7 +108,9 @@ def _file_and_hunks(part: str, flags: Mapping[str, str | None]) -> tuple[File, s
     header, mark, rest = part.rstrip("\n").partition("\n@@ ")
     hunks = f"@@ {rest}\n" if mark else ""
     path, remark = _path(header), ", ".join(_REMARK.findall(header)).replace("Binary", "binary", 1)
-    return File(path, remark[:400], flags.get(path), hunks.count("\n+"), hunks.count("\n-")), hunks
+    # The record may spell a name differently, as it masks secrets, and a file must not lose its flag by that.
+    flag = flags.get(path) or review_reason(path, mode="")
+    return File(path, remark[:400], flag, hunks.count("\n+"), hunks.count("\n-")), hunks
 
 
 def _path(header: str) -> str:

@@ -13,7 +13,7 @@ from agentvm import files
 from agentvm.spec.work import format_duration
 from agentvm.text import byte_count
 from agentvm.work.page import advice, charts, text
-from agentvm.work.page.run import Run, gather
+from agentvm.work.page.run import CHARTED_HOSTS, Run, gather
 from agentvm.work.runs.follow import CollectionResult
 from agentvm.work.runs.record import Record, Records
 
@@ -53,6 +53,8 @@ def write(
             groups={group: found for group in advice.Group if (found := [run for run in runs if run.group is group])},
             night=charts.night(list(_spans(runs, collection, now))),
             cost=sum(record.cost_usd or 0 for record in shown),
+            is_cost_partial=any(record.agent_acted and record.cost_usd is None for record in shown),
+            charted_hosts=CHARTED_HOSTS,
             not_shown=max(len(known) - len(shown), 0),
             is_full=len(shown) == MAX_RUNS,
             unreachable=collection.silent,

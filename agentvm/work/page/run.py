@@ -12,6 +12,8 @@ from agentvm.work.runs.record import Artifact, Contact, Record, Records
 
 T = TypeVar("T")
 
+CHARTED_HOSTS = 6  # This many denied hosts get a lane in the chart, and as many that were reached.
+
 _TITLE_BYTES = 140
 _FIXED_BYTES = 48 << 10  # The headings, the commands, and a chart that is full of marks.
 _ITEM_MARKUP_BYTES, _HOST_MARKUP_BYTES = 100, 600
@@ -102,6 +104,6 @@ def gather(
         artifacts=some(record.artifacts, lambda artifact: artifact.path),
         denied=denied,
         reached=reached,
-        activity=charts.activity(record, [*denied.shown, *reached.shown]),
+        activity=charts.activity(record, [*denied.shown[:CHARTED_HOSTS], *reached.shown[:CHARTED_HOSTS]]),
         steps=steps.load(record, records.transcript(record.id), 30 * percent),
     )

@@ -125,6 +125,7 @@ def test_hostile_text_is_shown_as_it_was_written_with_hidden_characters_spelled_
     for place in (".answer", ".reason", ".notes", ".words", ".call pre", ".address", ".log", "tr.added", "dl"):
         assert spelled in page.locator(place).first.inner_text(), place
     assert "<img src=x" in page.locator(".file > summary").inner_text()
+    assert page.locator(".file .badge").inner_text() == "CI"
     assert set(page.content()) & set(HIDDEN + "\0") == set()
 
 

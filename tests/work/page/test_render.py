@@ -62,6 +62,18 @@ def test_a_missing_transcript_is_said_and_the_records_calls_are_shown(store):
     assert "make check" in page
 
 
+def test_a_total_that_lacks_a_runs_cost_says_so(store):
+    store.add("a", cost_usd=1.5)
+    store.add("b", outcome="interrupted", events=called("Bash", "make"))
+    assert "$1.50 or more" in store.page().read_text()
+
+
+def test_hosts_beyond_the_chart_are_listed(store):
+    contacts = [Contact(name=f"{number}.example", verdict="allowed", count=2) for number in range(30)]
+    store.add("a", hosts=Hosts(reached=contacts, denied=[]))
+    assert "<code>29.example</code> 2 times" in store.page().read_text()
+
+
 def test_a_long_log_shows_its_end_and_its_path(store):
     store.add("a", tests=record.Tests(outcome="failed"), **WORK)
     files.write(store.records.test_log("a"), "first line\n" + "more\n" * 100_000 + "last line\n")
