@@ -5,6 +5,7 @@ import typer
 from agentvm.cli.options import JsonOption, StackOption, open_deployment
 from agentvm.cli.output import print_json
 from agentvm.cli.runs import diff, log, merge, pr, rm
+from agentvm.cli.runs.open import command as open_page
 from agentvm.cli.runs.options import RunArgument
 from agentvm.errors import UnreachableError
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from agentvm.work.runs.record import Record
 
 group = typer.Typer(rich_markup_mode=None)
+group.command("open")(open_page)
 
 RunsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Default: all that have not ended.")]
 
