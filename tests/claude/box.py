@@ -93,11 +93,11 @@ class Box(ExitStack):
     def new_api(self, port=0):
         return self.enter_context(api_on(self.listener(port)))
 
-    def anthropic(self):
-        """Start and return a scripted API that the box reaches as https://api.anthropic.com, on its own loopback."""
+    def anthropic(self, name="api.anthropic.com"):
+        """Start and return a scripted API that the box reaches over HTTPS by this name, on its own loopback."""
         ca, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        ca.issue_cert("api.anthropic.com").configure_cert(context)
-        self.write("/etc/hosts", "127.0.0.1 localhost api.anthropic.com\n")
+        ca.issue_cert(name).configure_cert(context)
+        self.write("/etc/hosts", f"127.0.0.1 localhost {name}\n")
         self.write("/etc/ca.pem", ca.cert_pem.bytes())
         self.env |= {"NODE_EXTRA_CA_CERTS": "/etc/ca.pem", "CURL_CA_BUNDLE": "/etc/ca.pem"}
         self.netns.sysctl("net.ipv4.ip_unprivileged_port_start=0")
