@@ -21,6 +21,7 @@ pytest_plugins = [
     "tests.support.cli",
     "tests.support.faults",
     "tests.support.home",
+    "tests.support.notices",
     "tests.support.places",
     "tests.support.plugin",
     "tests.support.pve.fixtures",
