@@ -18,7 +18,7 @@ from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.hosts.host import ManualStep
-from agentvm.operations import discard, display, lock, manual_cleanup, preflight
+from agentvm.operations import discard, display, lock, manual_cleanup, preflight, service
 from agentvm.operations.consent import Consent
 from agentvm.project import Project, StackFiles, pins, program, state_directory
 from agentvm.project.registry import salts_of
@@ -67,6 +67,7 @@ def uninstall(deployment: Deployment, consent: Consent, *, verbose: bool = False
             engine.show("stack", "rm", "--yes", "--preserve-config")
             removed.append(f"the Pulumi stack {stack.name}")
             stack_file.drop_unused_salt(stack.file)
+        removed += [str(definition)] if (definition := service.uninstall(stack)) else []
         views.close_all(stack)
         _close_connections(stack)
         removed += _remove_roster(stack) if has_installation else []

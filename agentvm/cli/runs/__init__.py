@@ -4,6 +4,7 @@ import typer
 
 from agentvm.cli.options import JsonOption, StackOption, open_deployment
 from agentvm.cli.output import print_json
+from agentvm.cli.runs import watch
 from agentvm.errors import UnreachableError
 
 if TYPE_CHECKING:
@@ -97,6 +98,9 @@ def stop(
     else:
         for record in ended:
             output.print_outcome(record, deployment.files.name)
+
+
+group.command("watch")(watch.command)
 
 
 def _current_state(record: "Record", collection: "CollectionResult") -> str:
