@@ -4,7 +4,7 @@ import typer
 
 from agentvm.cli.options import JsonOption, StackOption, open_deployment
 from agentvm.cli.output import print_json
-from agentvm.cli.runs import diff, log, merge, pr, rm
+from agentvm.cli.runs import diff, log, merge, pr, rm, watch
 from agentvm.cli.runs.open import command as open_page
 from agentvm.cli.runs.options import RunArgument
 from agentvm.errors import UnreachableError
@@ -109,6 +109,7 @@ group.command("log")(log.command)
 group.command("merge")(merge.command)
 group.command("pr")(pr.command)
 group.command("rm")(rm.command)
+group.command("watch")(watch.command)
 
 
 def _current_state(record: "Record", collection: "CollectionResult") -> str:
