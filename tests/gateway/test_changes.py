@@ -1,5 +1,6 @@
 import pytest
 
+from agentvm.spec import slots
 from agentvm.waiting import eventually
 from tests.support.gateway import GUESTS, exchange
 from tests.support.standins.internet import LAN_SERVER
@@ -48,6 +49,14 @@ def test_removed_hole_loses_its_connections(bench):
     assert connection.recv(4) == b"open"
     bench.apply(with_agent(holes=[]))
     assert connection.recv(4) == b""
+
+
+@pytest.mark.parametrize(("port", "start"), [(80, b"GET /"), (443, b"\x16\x03")])
+def test_caller_that_has_yet_to_name_a_host_does_not_hold_up_a_change(bench, port, start):
+    (connection := bench.connect(slots.WEB, port)).sendall(start)
+    bench.apply(GUESTS)
+    with pytest.raises(ConnectionError):
+        connection.sendall(b"more")
 
 
 def test_loosening_ends_by_itself_with_its_connections(bench):

@@ -24,6 +24,7 @@ _READING_RULE = re.compile(
     r"\^\[\^@\]\+@(\(\?:GET(\|HEAD)?\)@\S+ [a-z]+/[a-z]+/0|\(\?:POST\)@\S+/npm/v1/security/\S+ npm/read/\d+)/-"
 )
 _BUCKET_RULE = re.compile(r"\^(?P<guest>[a-z0-9-]+)@\(\?:GET\|HEAD\)@(?P<bucket>\S+)\.\*\$ (?P<preset>\w+)/read/0/-")
+_TIMED_BUCKET_RULE = re.compile(r"\^\[\^@\]\+@\(\?:GET\|HEAD\)@(?P<bucket>\S+)\.\*\$ (?P<preset>\w+)/read/0/-")
 _SERVICE_RULE = re.compile(
     r"\^(?P<guest>[a-z0-9-]+)@[^@]+@(?P<host>[a-z0-9_.-]+)/\S* "
     r"services\.(?P<service>[a-z0-9-]+)/\w+/\d+/(?P<secret>\S+)"
@@ -96,6 +97,12 @@ def _check_registries(stack: Stack, files: Files) -> Iterator[Breach]:
     for line in files["registry-rules.map"].splitlines():
         if not _READING_RULE.fullmatch(line):
             yield Breach(GATEWAY, 9, f"registry-rules.map has `{line}`, which may write", "a request that it matches")
+    for line in files["bucket-rules.map"].splitlines():
+        found = _TIMED_BUCKET_RULE.fullmatch(line.replace("\\", ""))
+        registry = registries.by_preset().get(found["preset"]) if found else None
+        if not (found and registry and registry.bucket == found["bucket"]):
+            cause = f"bucket-rules.map has `{line}`, which does more than read a registry's bucket"
+            yield Breach(GATEWAY, 9, cause, "a request that it matches")
 
 
 def _check_services(stack: Stack, files: Files) -> Iterator[Breach]:

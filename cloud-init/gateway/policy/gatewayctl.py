@@ -92,8 +92,8 @@ def flow_judge() -> Callable[[str], bool]:
     return allowed
 
 
-def forbidden_sessions(worker: str, allowed: Callable[[str], bool], *, is_old: bool) -> list[str] | None:
-    """List the worker's sessions that have to end, or return None if it does not answer."""
+def forbidden_sessions(worker: str, allowed: Callable[[str], bool], *, is_old: bool) -> dict[str, str] | None:
+    """Return the caller of each of the worker's sessions that has to end, or None if the worker does not answer."""
     listing, table = (ask_haproxy(f"@!{worker} {question}") for question in ("show sess", "show table flows"))
     if not listing.startswith("0x") or not table.startswith("# table: flows"):  # The question is itself a session.
         return None
@@ -101,19 +101,35 @@ def forbidden_sessions(worker: str, allowed: Callable[[str], bool], *, is_old: b
     named, forbidden = {caller for caller, _ in flows}, {caller for caller, flow in flows if not allowed(flow)}
     sessions = re.findall(r"^(0x\w+): proto=tcpv4 src=(\S+)", listing, re.MULTILINE)
     # If a session has named no destination yet, end it only in an old worker, which has outdated allowlists.
-    return [session for session, caller in sessions if caller in forbidden or (is_old and caller not in named)]
+    return {session: caller for session, caller in sessions if caller in forbidden or (is_old and caller not in named)}
+
+
+def connected_callers() -> set[str]:
+    listing = subprocess.run(["ss", "--no-header", "--tcp", "--numeric"], stdout=subprocess.PIPE, text=True, check=True)
+    return {line.split()[4] for line in listing.stdout.splitlines()}
+
+
+def destroy_sockets(callers: list[str]) -> None:
+    for start in range(0, len(callers), 100):
+        peers = " or ".join(f"dst {caller}" for caller in callers[start : start + 100])
+        subprocess.run(["ss", "--kill", "--tcp", "--numeric", peers], stdout=subprocess.DEVNULL, check=True)
 
 
 def close_forbidden_connections() -> None:
-    """End the sessions that are no longer allowed, and return only when every worker is seen to have none."""
+    """End the connections that are no longer allowed, and return only when every worker is seen to have none."""
     allowed, deadline = flow_judge(), time.monotonic() + 15
+    shut_down: set[str] = set()
     while time.monotonic() < deadline:
         found = {worker: forbidden_sessions(worker, allowed, is_old=age > 0) for age, worker in enumerate(workers())}
-        if found and all(sessions == [] for sessions in found.values()):
+        callers = {caller for sessions in found.values() for caller in (sessions or {}).values()} & connected_callers()
+        if found and None not in found.values() and not callers:
             return
+        # HAProxy does not shut down a session that is waiting, or one whose caller has closed its own half.
+        destroy_sockets(sorted(callers & shut_down))
         for worker, sessions in found.items():
-            for session in sessions or ():
+            for session in sessions or {}:
                 ask_haproxy(f"@!{worker} shutdown session {session}")
+        shut_down |= callers
         time.sleep(0.05)
     raise SystemExit("the proxy may still have connections that are no longer allowed")
 
