@@ -24,14 +24,18 @@ def set_secret(
 ) -> None:
     """Store a secret, from a prompt, standard input or a command."""
     from agentvm.operations import secrets
+    from agentvm.spec import secret_uses
 
     if context.args:
         raise InputError(
             "`secret set` takes a name alone, since other users can read a command's arguments",
             "type the value at the prompt, pipe it in, or add --command 'gh auth token'",
         )
-    secret = secrets.store(open_deployment(stack), name, command)
-    next_step = "Run `agentvm up` to deliver it." if secret.used_by else "Nothing in the stack uses it yet."
+    secret = secrets.store(deployment := open_deployment(stack), name, command)
+    if any(use.machine for use in secret_uses.uses(deployment.stack) if use.secret == secret.name):
+        next_step = "Run `agentvm up` to deliver it."
+    else:
+        next_step = "No machine gets it." if secret.used_by else "Nothing in the stack uses it yet."
     print_result(as_json, vars(secret), f"Stored {secret.name}. {next_step}")
 
 

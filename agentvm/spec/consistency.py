@@ -5,9 +5,9 @@ from collections.abc import Hashable, Iterable
 from ipaddress import IPv4Address, IPv4Network
 
 from agentvm.errors import InputError
-from agentvm.spec import mcp, messages, ports, registries, slots
+from agentvm.spec import grantable, mcp, messages, ports, registries, slots
 from agentvm.spec.names import entries_allowing, split_hole
-from agentvm.spec.stack import Guest, LocalHostSpec, LocalNetwork, Network, ProxmoxHostSpec, Stack
+from agentvm.spec.stack import Guest, LocalHostSpec, LocalNetwork, Network, ProxmoxHostSpec, Repo, Stack
 from agentvm.spec.values import BadValueError, format_size
 
 _LINK_LOCAL = IPv4Network("169.254.0.0/16")
@@ -34,6 +34,7 @@ def validate_stack(stack: Stack) -> None:
         if twice := sorted(guest.env.keys() & guest.secrets.keys()):
             raise InputError(f"guests.{name}.secrets.{twice[0]}: is under `env` too", "remove one of the two")
         _check_mcp_urls(stack, name, guest)
+        _check_job_keys(name, guest)
         if guest.mounts and isinstance(stack.host, ProxmoxHostSpec):
             raise InputError(f"guests.{name}.mounts: only the local host shares folders", "use `push` and `pull`")
         if guest.warm and isinstance(stack.host, ProxmoxHostSpec):
@@ -47,6 +48,39 @@ def validate_stack(stack: Stack) -> None:
                 f"guests.{name}.disk: is smaller than the template's disk, and a disk cannot shrink",
                 f"write {format_size(stack.template.disk)} or more",
             )
+    for name, repo in stack.repos.items():
+        _check_setup_allow(stack, name, repo)
+
+
+def _check_job_keys(name: str, guest: Guest) -> None:
+    if guest.default and guest.reserved:
+        raise InputError(
+            f"guests.{name}.reserved: the default guest gets the jobs that name no guest",
+            "remove `reserved` or `default`",
+        )
+    if guest.clean and (writable := [mount.path for mount in guest.mounts if mount.writable]):
+        raise InputError(
+            f"guests.{name}.clean: no rollback undoes what a job writes to the shared folder {writable[0]}",
+            "share it read-only, or remove `clean`",
+        )
+
+
+def _check_setup_allow(stack: Stack, name: str, repo: Repo) -> None:
+    """Raise if `setup_allow` has no set-up to serve, or no guest that the repository may be sent to could have it."""
+    if repo.setup_allow and not repo.setup.strip():
+        raise InputError(
+            f"repos.{name}.setup_allow: is open only during `setup`, and there is none", "add `setup`, or remove it"
+        )
+    refusals = []
+    for guest in [repo.guest] if repo.guest else stack.guests:
+        try:
+            grantable.missing(stack, guest, repo.setup_allow)
+        except BadValueError as error:
+            refusals.append(error)
+        else:
+            return
+    if refusals:
+        raise InputError(f"repos.{name}.setup_allow: {refusals[0].cause}", refusals[0].fix)
 
 
 def _check_packages(stack: Stack, name: str, guest: Guest) -> None:

@@ -116,8 +116,9 @@ def stack_schema() -> Schema:
     config["properties"][NAMESPACE + "guests"]["anyOf"][0]["propertyNames"] = {"pattern": guest_name}
     # The presets are listed so that editors can complete them.
     entry = [{"enum": names.keywords()}, {"type": "string", "minLength": 1}]
-    allow = definitions["Guest"]["properties"]["allow"]
-    allow["anyOf"] = [allow["anyOf"][0] | {"items": {"anyOf": [*entry, EMPTY]}}, *entry]
+    for model, key, empty in (("Guest", "allow", []), ("Repo", "setup_allow", [EMPTY])):
+        allow = definitions[model]["properties"][key]
+        allow["anyOf"] = [allow["anyOf"][0] | {"items": {"anyOf": [*entry, EMPTY]}}, *entry, *empty]
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "An agentvm stack",

@@ -22,6 +22,8 @@ def uses(stack: Stack) -> Iterator[Use]:
             yield Use(stack.services[service].secret, f"services.{service}.secret", GATEWAY)
         for variable, secret in guest.secrets.items():
             yield Use(secret, f"guests.{name}.secrets.{variable}", name)
+    if stack.runs.webhook:
+        yield Use(stack.runs.webhook, "runs.webhook", None)
 
 
 def needed_by(stack: Stack, machine: str) -> Wanted:

@@ -35,10 +35,18 @@ def read_name(value: object) -> str:
     return name
 
 
-SecretName = Annotated[
-    str,
-    BeforeValidator(read_name, json_schema_input_type=Annotated[str, WithJsonSchema(schema_parts.text(NAME_PATTERN))]),
-]
+def _read_name_of_url(value: object) -> str:
+    if isinstance(value, str) and "/" in value:
+        raise BadValueError(
+            "is a URL, which lets whoever reads this file post to it",
+            "store it with `agentvm secret set webhook`, and write that name here",
+        )
+    return read_name(value)
+
+
+_WrittenName = Annotated[str, WithJsonSchema(schema_parts.text(NAME_PATTERN))]
+SecretName = Annotated[str, BeforeValidator(read_name, json_schema_input_type=_WrittenName)]
+UrlSecretName = Annotated[str, BeforeValidator(_read_name_of_url, json_schema_input_type=_WrittenName)]
 
 
 def config_key(name: str) -> str:

@@ -7,10 +7,11 @@ from urllib.parse import urlsplit
 
 from pydantic import Discriminator, Field, Tag
 
-from agentvm.spec import guest_variables, names, paths, registries, work
+from agentvm.spec import checkout_paths, guest_variables, names, paths, registries, work
 from agentvm.spec import values as v
 from agentvm.spec.mcp import Servers
 from agentvm.spec.ports import Ports
+from agentvm.spec.secrets import UrlSecretName
 from agentvm.spec.section import Section
 from agentvm.spec.services import Budget, Service, ServiceName
 from agentvm.spec.slots import MAX_SLOTS
@@ -210,8 +211,10 @@ class Repo(Section):
     setup: v.Script = Field("", description="A script that `dev` runs in the checkout, before Claude Code starts.")
     setup_allow: names.AllowEntries = Field((), description="Presets and names that are open during `setup` alone.")
     test: v.Script = Field("", description="A script that tests a run's commits, in a fresh checkout.")
-    files: v.Many[str] = Field((), description="Files that git ignores, to copy into the checkout.")
-    artifacts: v.Many[str] = Field((), description="Patterns of files to bring from the checkout into the record.")
+    files: checkout_paths.Files = Field((), description="Files that git ignores, to copy into the checkout.")
+    artifacts: checkout_paths.Patterns = Field(
+        (), description="Patterns of files to bring from the checkout into the record."
+    )
     env: work.Variables = Field(
         default_factory=dict,
         description="Variables for that script and for Claude Code. They are in plain text, so no secrets.",
@@ -223,7 +226,9 @@ class Runs(Section):
         None, description="Who commits in a guest, as Name <address>. Default: you, from git."
     )
     notify: v.Script = Field("", description="A shell command that this computer runs for each run that it collects.")
-    webhook: str | None = Field(None, description="The secret that holds a URL, to which each notice is posted.")
+    webhook: UrlSecretName | None = Field(
+        None, description="The secret that holds a URL, to which each notice is posted."
+    )
     timeout: work.Duration = Field("4h", description="The longest that a run may take, such as 30m or 1h30m.")  # type: ignore[assignment]
     max_turns: work.Turns | None = Field(None, description="The most replies from the model in a run.")
     max_cost: work.Dollars | None = Field(
