@@ -144,6 +144,10 @@ class Gateway:
         """Add these normalized allow entries to the guest's grant with this label, and set its deadline."""
         self._run_gatewayctl("grant", guest, label, str(seconds), json.dumps(timed_grant(entries)))
 
+    def narrow(self, guest: str, label: str, entries: Sequence[str]) -> None:
+        """Leave a grant only these of its entries, until the same deadline."""
+        self._run_gatewayctl("narrow", guest, label, json.dumps(timed_grant(entries)))
+
     def revoke(self, guest: str, label: str) -> None:
         self._run_gatewayctl("revoke", guest, label)
 

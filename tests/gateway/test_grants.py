@@ -122,6 +122,15 @@ def test_second_grant_adds_names_and_sets_the_deadline(bench, gateway):
     assert gateway.report().exceptions("other") == []
 
 
+def test_narrowed_grant_keeps_its_other_connections_and_its_deadline(bench, gateway):
+    gateway.grant("agent", "run-1", ["unlisted.example", "wild.example"], 120)
+    dropped, kept = bench.tls("unlisted.example"), bench.tls("wild.example")
+    gateway.narrow("agent", "run-1", ["wild.example"])
+    assert is_cut(dropped)
+    assert not is_cut(kept)
+    assert gateway.report().exceptions("agent") == ["wild.example (run-1), for another 2 min"]
+
+
 def test_grant_is_no_drift(bench, gateway):
     gateway.grant("agent", "run-1", ["go", ".wild.example"], 600)
     report = gateway.report()
@@ -150,7 +159,8 @@ def test_granted_registry_is_read_only_and_its_idle_connection_is_cut(bench, gat
     assert bench.request("GET", f"https://{NPM}/a", {"Authorization": "Bearer theirs"}).status == 200
     (request,) = bench.internet.requests
     assert "authorization" not in request.headers
-    assert get(kept_alive := bench.tls(NPM), NPM).read()
+    kept_alive = bench.tls(NPM)
+    assert get(kept_alive, NPM).read()
     gateway.revoke("agent", "setup-1")
     assert is_cut(kept_alive)
 
@@ -171,7 +181,8 @@ def test_download_under_way_is_cut_at_both_ends(bench, gateway, host, port):
 def test_download_is_cut_though_the_guest_has_closed_its_half(bench, gateway, host):
     ended = endless_site(bench, host)
     gateway.grant("agent", "setup-1", [host], 600)
-    assert get(connection := bench.tls(host), host).status == 200
+    connection = bench.tls(host)
+    assert get(connection, host).status == 200
     connection.shutdown(socket.SHUT_WR)
     assert not is_cut(connection)
     gateway.revoke("agent", "setup-1")

@@ -5,6 +5,8 @@ gatewayctl.py reload               have the proxy read its files again, and end 
 gatewayctl.py open GUEST SECONDS   let the guest reach every public name for a time; 0 ends that
 gatewayctl.py grant GUEST LABEL SECONDS JSON
                                    let the guest reach some names for a time, with those that the label has already
+gatewayctl.py narrow GUEST LABEL JSON
+                                   leave that grant only these names, and end what only the others let through
 gatewayctl.py revoke GUEST LABEL   end that grant, and what only it let through
 gatewayctl.py expire               end what an expired `open` or `grant` let through
 gatewayctl.py report               print, as JSON, what is in force
@@ -176,6 +178,13 @@ def grant(guest: str, label: str, seconds: int, contents: dict[str, list[str]]) 
     enforce(list(grants.values()))
 
 
+def narrow(guest: str, label: str, contents: dict[str, list[str]]) -> None:
+    for each in (grants := timed_grants.in_force()):
+        if (each.guest, each.label) == (guest, label):
+            each.entries, each.names, each.buckets = contents["entries"], contents["names"], contents["buckets"]
+    enforce(grants)
+
+
 def revoke(guest: str, label: str) -> None:
     enforce([each for each in timed_grants.in_force() if (each.guest, each.label) != (guest, label)])
 
@@ -258,6 +267,8 @@ if __name__ == "__main__":
                 open_internet(guest, int(seconds))
             case ["grant", guest, label, seconds, contents]:
                 grant(guest, label, int(seconds), json.loads(contents))
+            case ["narrow", guest, label, contents]:
+                narrow(guest, label, json.loads(contents))
             case ["revoke", guest, label]:
                 revoke(guest, label)
             case ["expire"]:
