@@ -16,7 +16,7 @@ from agentvm.guest.ssh import transport
 from agentvm.guest.ssh.connection import ADMIN
 from agentvm.policy import requests
 from agentvm.policy.relays import Relays
-from agentvm.spec import Machine, registries, slots
+from agentvm.spec import Machine, names, registries, slots
 from agentvm.waiting import eventually
 
 _SECONDS, _LOG_SECONDS = 300, 15
@@ -50,7 +50,25 @@ def planned_attempts(relays: Relays, guest: str) -> list[Attempt]:
 
 
 def faults(deployment: Deployment, machine: Machine, report: GatewayReport, attempts: list[Attempt]) -> list[str]:
-    """Return what went wrong: an upload that the gateway's own log does not show as refused, or a failed control."""
+    """Return what went wrong: an upload that the gateway's own log does not show as refused, or a failed control.
+
+    A timed grant opens the whole of a host at which the guest has only a service or a bucket, so that host is left out.
+    """
+    tried = _without_granted(attempts, report, machine.name)
+    if not (found := _rehearse(deployment, machine, report, tried)):
+        return []
+    # A grant may have begun since the report was made.
+    rest = _without_granted(tried, deployment.gateway_client().report(), machine.name)
+    return found if rest == tried else _rehearse(deployment, machine, report, rest)
+
+
+def _without_granted(attempts: list[Attempt], report: GatewayReport, guest: str) -> list[Attempt]:
+    entries = [entry for grant in report.grants_of(guest) for entry in grant.entries]
+    read_only = registries.preset_by_host()
+    return [each for each in attempts if each.host in read_only or not names.entries_allowing(entries, each.host)]
+
+
+def _rehearse(deployment: Deployment, machine: Machine, report: GatewayReport, attempts: list[Attempt]) -> list[str]:
     path = f"/agentvm-verify-{secrets.token_hex(8)}"
     calls = [[each.host, "PUT", path] for each in attempts]
     calls += [[each.host, "GET", each.control] for each in attempts if each.control]

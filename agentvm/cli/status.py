@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _PENDING = "waits for `up`"
 _EXTENSIONS_NOTE = "hooks, plugins and MCP servers run, and the guard neither checks nor logs what they do"
+_SUDO_NOTE = "with `sudo`, they are not isolated from each other or from `dev`; remove it, or add `clean: true`"
 _MOST_RUNS_NAMED = 5
 _COLUMNS = ("name", "state", "address", "cores", "memory", "disk", "egress", "firewall")
 
@@ -45,6 +46,9 @@ def command(guest: GuestsArgument = None, stack: StackOption = None, as_json: Js
         ]
         notes += [(name, *note) for name, found in viewed.items() for note in found.notes(is_running=name in running)]
         notes += [(m.name, "exception", note) for m in machines for note in m.exceptions]
+        notes += [(m.name, "jobs", _SUDO_NOTE) for m in machines if m.jobs_isolated is False]
+        notes += [(m.name, "clean", "it is rolled back to `base` before every job") for m in machines if m.clean]
+        notes += [(m.name, "reserved", "it gets only the jobs that name it") for m in machines if m.reserved]
         notes += [(m.name, "extensions", _EXTENSIONS_NOTE) for m in machines if m.extensions]
         notes += [(m.name, "mcp", ", ".join(m.mcp)) for m in machines if m.mcp]
         notes += [(m.name, "outdated", _outdated_note(m.name, m is status.gateway)) for m in machines if m.outdated]

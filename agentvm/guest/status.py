@@ -17,8 +17,9 @@ from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import GatewayReport
 from agentvm.hosts import Power, Readback
 from agentvm.hosts.vm import DisplacedError, Displacement
+from agentvm.policy.access import during_setup_of
 from agentvm.project import StackFiles
-from agentvm.spec import Machine, lasting_machines
+from agentvm.spec import Machine, grantable, lasting_machines
 
 
 class MachineStatus(BaseModel):
@@ -39,6 +40,9 @@ class MachineStatus(BaseModel):
     budget: int | None = None
     extensions: bool | None = None  # Whether any hook, plugin or MCP server may run. None until it is configured.
     mcp: list[str] = []  # The names of the declared MCP servers that it has.
+    clean: bool | None = None  # This and the next two are None for the gateway.
+    reserved: bool | None = None
+    jobs_isolated: bool | None = None  # Whether its jobs are kept from each other and from `dev`.
     outdated: bool | None  # Whether its disk image was built from older template settings. None if unknown.
 
 
@@ -77,8 +81,10 @@ def gateway_report(deployment: Deployment) -> GatewayReport | None:
 
 
 def exceptions(deployment: Deployment, guest: str, report: GatewayReport | None) -> list[str]:
-    """List the ways in which the stack file, or a temporary `egress` command, weakens a guest's isolation."""
-    return policy.exceptions(deployment.stack, guest) + (report.exceptions(guest) if report else [])
+    """List the ways in which the stack file, or access that is granted for a time, weakens a guest's isolation."""
+    added = grantable.setup_additions(deployment.stack, guest)
+    setups = [f"{', '.join(entries)}, {during_setup_of(repository)}" for repository, entries in added.items()]
+    return policy.exceptions(deployment.stack, guest) + setups + (report.exceptions(guest) if report else [])
 
 
 def is_outdated(deployment: Deployment, machine: Machine) -> bool | None:
@@ -131,6 +137,7 @@ def _machine_status(
     pending = list(readback.sizes) or _describe_differences(readback.size, declared.model_dump())
     if last:
         pending += _pending_edits(last, declared, Settings.for_guest(deployment.stack, name) if guest else None)
+    has_sudo = bool(guest and guest.sudo) or bool(last and last.settings and last.settings.sudo)
     lacks = supplies.faults(deployment, machine) if state is Power.RUNNING else []
     return MachineStatus(
         **machine.model_dump(include={"name", "id", "address", "cores", "memory", "disk"}) | dict(readback.size),
@@ -145,6 +152,9 @@ def _machine_status(
         budget=guest.budget if guest else None,
         extensions=last.settings.extensions if last and last.settings else None,
         mcp=sorted(last.settings.mcp) if last and last.settings else [],
+        clean=guest.clean if guest else None,
+        reserved=guest.reserved if guest else None,
+        jobs_isolated=(guest.clean or not has_sudo) if guest else None,
         outdated=is_outdated(deployment, machine) if exists else None,
     )
 

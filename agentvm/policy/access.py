@@ -1,7 +1,7 @@
 """Working out what a guest can reach and use, from facts that both a stack file and a deployed stack can supply."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from agentvm.policy import fw, rendering
 from agentvm.policy.evaluator import ENABLED_CLUSTER, FILTERED_NIC, compile_firewall
@@ -10,7 +10,7 @@ from agentvm.policy.proof.accepted import accepted_packets
 from agentvm.policy.proof.intervals import IntervalSet, address_set
 from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, PacketPattern, PacketSet, packets, union
 from agentvm.policy.ranges import Ranges, local_ranges
-from agentvm.spec import Stack, names
+from agentvm.spec import Stack, grantable, names
 from agentvm.spec.paths import Mount
 from agentvm.spec.services import Service
 
@@ -29,6 +29,8 @@ class GuestFacts:
     upload: tuple[str, ...]
     services: Mapping[str, Service]
     extensions: bool = False
+    # The names that are open during each repository's set-up, whether or not the allowlist has them too.
+    setup_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,15 @@ class Facts:
     forge_names: tuple[str, ...]
     forges: Ranges
     read_only: bool = True  # Whether registries are.
+
+    def during_setups(self, name: str) -> dict[str, "Facts"]:
+        """Return, by repository, the facts that hold while the guest has that repository's `setup_allow`."""
+        if not (guest := self.guests.get(name)):
+            return {}
+        return {
+            repository: replace(self, guests={name: replace(guest, names=names.expand((*guest.names, *more)))})
+            for repository, more in guest.setup_names.items()
+        }
 
 
 @dataclass(frozen=True)
@@ -68,13 +79,19 @@ class StackVersion:
             forges=self.forges,
         )
 
+    def setup_names(self, guest: str) -> dict[str, tuple[str, ...]]:
+        return {repo: self._expand(entries) for repo, entries in grantable.during_setup(self.stack, guest).items()}
+
+    def _expand(self, entries: tuple[str, ...]) -> tuple[str, ...]:
+        return names.expand(each for entry in entries for each in self.presets.get(entry, (entry,)))
+
     def _guest_facts(self, name: str) -> GuestFacts:
         guest = self.stack.guests[name]
         entries = guest.allow if guest.egress == "allowlist" else ()
         return GuestFacts(
             egress=guest.egress,
             firewall=None if self.stack.network.isolated else self.firewall(name),
-            names=names.expand(each for entry in entries for each in self.presets.get(entry, (entry,))),
+            names=self._expand(entries),
             holes=guest.holes,
             api_key=guest.api_key,
             sudo=guest.sudo,
@@ -84,6 +101,7 @@ class StackVersion:
             upload=guest.upload,
             services={each: self.stack.services[each] for each in guest.services},
             extensions=guest.extensions,
+            setup_names=self.setup_names(name),
         )
 
 
@@ -99,6 +117,10 @@ class Access:
     privileges: tuple[str, ...] = ()
     workstations: IntervalSet = field(default_factory=IntervalSet)
     keys: tuple[str, ...] = ()
+
+
+def during_setup_of(repository: str) -> str:
+    return f"during the set-up of {repository} alone"
 
 
 def settings_as_text(section: str, keys: Mapping[str, object]) -> dict[str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from agentvm.policy.access import Access, Facts, access_of
+from agentvm.policy.access import Access, Facts, access_of, during_setup_of
 from agentvm.policy.outlets import outlets
 from agentvm.policy.proof.descriptions import describe, describe_addresses
 from agentvm.spec import names
@@ -34,6 +34,7 @@ class AccessChange:
     # These are set for what a guest has gained or lost, so that similar changes can be put in one sentence.
     category: Category | None = None
     target: str = ""
+    setup: str | None = None  # The repository, if the change holds only during its set-up.
 
     def as_json(self) -> dict[str, object]:
         return {"guest": self.guest, "kind": self.kind, "text": self.text}
@@ -54,14 +55,17 @@ def changes(old: Facts | None, new: Facts) -> list[AccessChange]:
             found.append(AccessChange(name, "changed", text))
         before, after = access_of(old, name), access_of(new, name)
         found += _guest_changes(name, "gained", [*_extra_access(after, before), *_extra_outlets(new, old, name)])
+        found += _setup_changes(name, "gained", new, old)
         if name in new_guests:
             found += _guest_changes(name, "lost", [*_extra_access(before, after), *_extra_outlets(old, new, name)])
+            found += _setup_changes(name, "lost", old, new)
     return found
 
 
-def sentence(kind: Kind, category: Category, guest: str, target: str) -> str:
+def sentence(kind: Kind, category: Category, guest: str, target: str, setup: str | None = None) -> str:
     """Say that a guest has gained or lost a target. Each of the two may be a list, joined into one string."""
-    return _SENTENCES[category].format(guest=guest, target=target, when="now" if kind == "gained" else "no longer")
+    text = _SENTENCES[category].format(guest=guest, target=target, when="now" if kind == "gained" else "no longer")
+    return f"{text}, {during_setup_of(setup)}" if setup else text
 
 
 def describe_change(what: str, old: object, new: object) -> str:
@@ -83,6 +87,21 @@ def _stack_changes(old: Facts, new: Facts) -> Iterator[AccessChange]:
 def _guest_changes(guest: str, kind: Kind, targets: Iterable[tuple[Category, str]]) -> Iterator[AccessChange]:
     for category, target in targets:
         yield AccessChange(guest, kind, sentence(kind, category, guest, target), category, target)
+
+
+def _setup_changes(guest: str, kind: Kind, one: Facts | None, other: Facts | None) -> Iterator[AccessChange]:
+    """Yield what a set-up adds to the guest's reach under `one` and not under `other`."""
+    others = set(_setup_additions(other, guest))
+    for repository, category, target in _setup_additions(one, guest):
+        if (repository, category, target) not in others:
+            text = sentence(kind, category, guest, target, repository)
+            yield AccessChange(guest, kind, text, category, target, repository)
+
+
+def _setup_additions(facts: Facts | None, guest: str) -> Iterator[tuple[str, Category, str]]:
+    for repository, widened in facts.during_setups(guest).items() if facts else ():
+        reach = _extra_access(access_of(widened, guest), access_of(facts, guest))
+        yield from ((repository, *each) for each in (*reach, *_extra_outlets(widened, facts, guest)))
 
 
 def _extra_access(one: Access, other: Access) -> Iterator[tuple[Category, str]]:

@@ -8,11 +8,12 @@ from ipaddress import IPv6Address, ip_address
 
 from agentvm.errors import InputError
 from agentvm.policy import fw, relays, rendering, requests
+from agentvm.policy.access import during_setup_of
 from agentvm.policy.evaluator import ENABLED_CLUSTER, Decision, Line, Packet, compile_firewall, evaluate
 from agentvm.policy.evaluator.addresses import Address
 from agentvm.policy.evaluator.tables import TCP, UDP
 from agentvm.policy.ranges import Ranges
-from agentvm.spec import Machine, Stack, names, registries, slots
+from agentvm.spec import Machine, Stack, grantable, names, registries, slots
 from agentvm.spec.values import BadValueError, quote
 
 _TARGET = re.compile(
@@ -78,7 +79,26 @@ class Hop:
 
 
 def explain(stack: Stack, forges: Ranges, machine: Machine, query: ConnectionQuery) -> list[Hop]:
-    """Return each filter's decision in path order, stopping at the first filter that does not accept."""
+    """Return each filter's decision in path order, stopping at the first filter that does not accept.
+
+    The decisions are those that hold for the agent. A refusal says so if a repository's set-up is exempt from it.
+    """
+    *passed, last = _trace(stack, forges, machine, query)
+    if last.decision.verdict != "ACCEPT" and (repositories := list(_setups_allowing(stack, forges, machine, query))):
+        reason = f"{last.decision.reason}; `setup_allow` opens it {during_setup_of(' or '.join(repositories))}"
+        last = replace(last, decision=last.decision._replace(reason=reason))
+    return [*passed, last]
+
+
+def _setups_allowing(stack: Stack, forges: Ranges, machine: Machine, query: ConnectionQuery) -> Iterator[str]:
+    for repository, entries in grantable.during_setup(stack, machine.name).items():
+        guest = stack.guests[machine.name]
+        guests = stack.guests | {machine.name: guest.model_copy(update={"allow": guest.allow + entries})}
+        if _trace(stack.model_copy(update={"guests": guests}), forges, machine, query)[-1].decision.verdict == "ACCEPT":
+            yield repository
+
+
+def _trace(stack: Stack, forges: Ranges, machine: Machine, query: ConnectionQuery) -> list[Hop]:
     hops = []
     for hop in _ConnectionTracer(stack, forges, machine).hops(query):
         hops.append(hop)

@@ -1,10 +1,10 @@
 """Listing each place to which a guest can send data that somebody else can then read."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from agentvm.policy.access import Facts, GuestFacts
+from agentvm.policy.access import Facts, GuestFacts, during_setup_of
 from agentvm.policy.relays import API_HOST
 from agentvm.spec import names, registries
 from agentvm.spec.services import READING_METHODS
@@ -20,6 +20,7 @@ class Outlet:
     to: str
     kind: Kind
     why: str
+    setup: str | None = None  # The repository, if the outlet is open only during its set-up.
 
 
 def outlets(facts: Facts | None, name: str) -> list[Outlet]:
@@ -28,6 +29,17 @@ def outlets(facts: Facts | None, name: str) -> list[Outlet]:
         return []
     found = _direct(guest, facts) if guest.firewall else _relayed(guest, facts)
     return [Outlet(name, *each) for each in found]
+
+
+def setup_outlets(facts: Facts, name: str) -> list[Outlet]:
+    """Return the outlets that the guest has only during a repository's set-up."""
+    lasting = {(outlet.to, outlet.kind) for outlet in outlets(facts, name)}
+    return [
+        replace(outlet, why=f"{during_setup_of(repo)}: {outlet.why.replace('`allow`', '`setup_allow`')}", setup=repo)
+        for repo, widened in facts.during_setups(name).items()
+        for outlet in outlets(widened, name)
+        if (outlet.to, outlet.kind) not in lasting
+    ]
 
 
 def _direct(guest: GuestFacts, facts: Facts) -> Iterator[tuple[str, Kind, str]]:

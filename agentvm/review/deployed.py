@@ -11,14 +11,14 @@ from agentvm.guest.gateway import Gateway, GatewayReport
 from agentvm.guest.ssh.connection import ADMIN
 from agentvm.hosts import Power
 from agentvm.policy import fw
-from agentvm.policy.access import Facts, GuestFacts, settings_as_text
+from agentvm.policy.access import Facts, GuestFacts, StackVersion, settings_as_text
 from agentvm.policy.callers import inbound_sources
 from agentvm.policy.proof.intervals import IntervalSet, address_set
 from agentvm.policy.proof.packet_sets import ALL_ADDRESSES
 from agentvm.policy.relays import EVERY_NAME
 from agentvm.review import machines
 from agentvm.review.summary import Detail
-from agentvm.spec import Machine
+from agentvm.spec import Machine, names
 from agentvm.spec.machine import GATEWAY
 
 _PUBLIC_SET = "[IPSET public]"
@@ -122,6 +122,8 @@ class Deployed:
         grants = relays.guests.get(machine.name) if relays and machine.gateway else None
         egress = settings.egress if settings else "none"
         listed = tuple(name for name in grants.names if name != EVERY_NAME) if grants else ()
+        # `setup_allow` needs no `up`, so what the stack file has is in force already.
+        declared = StackVersion(self._deployment.stack, self._deployment.forges, names.presets())
         return GuestFacts(
             egress=egress,
             firewall=None if machine.gateway else self._conditions[machine.name].firewall,
@@ -135,6 +137,7 @@ class Deployed:
             upload=(grants.upload or ()) if grants else (),
             services=relays.services_of(machine.name) if relays and grants else {},
             extensions=bool(settings and settings.extensions),
+            setup_names=declared.setup_names(machine.name) if egress == "allowlist" else {},
         )
 
     def _network_settings(self, outer: AppliedMachine) -> dict[str, str]:

@@ -11,11 +11,11 @@ from agentvm.guest.configure import Settings
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.policy import diff
-from agentvm.policy.access import StackVersion
+from agentvm.policy.access import StackVersion, during_setup_of
 from agentvm.review import machines
 from agentvm.review.deployed import Deployed
 from agentvm.review.summary import Detail, MachineChange, ResourceChange, Summary
-from agentvm.spec import Recipe, lasting_machines, names, secret_uses
+from agentvm.spec import Recipe, grantable, lasting_machines, names, secret_uses
 from agentvm.spec.machine import GATEWAY
 
 _NOT_CHANGES = ("same", "refresh", "read")
@@ -151,6 +151,15 @@ class _Plan:
             yield "The gateway is off or does not answer, so names are compared with those of the last `up`."
         if self._applied.machines and self._applied.recipe and self._template_change()[0]:
             yield "Existing guests keep their disks until `agentvm rebuild`."
+        yield from self._setup_notes()
+
+    def _setup_notes(self) -> Iterator[str]:
+        """Say what each set-up opens to existing guests. It never shows as a gain for them, since it needs no `up`."""
+        guests: dict[str, list[str]] = {}
+        for name in self._applied.machines:
+            for repository, entries in grantable.setup_additions(self._deployment.stack, name).items():
+                guests.setdefault(f"{', '.join(entries)}, {during_setup_of(repository)}", []).append(name)
+        yield from (f"With or without `up`, {', '.join(who)} can reach {what}." for what, who in guests.items())
 
     def _has_stated_change(self, name: str, summary: Summary) -> bool:
         """Return whether a change of access or a repair explains why a machine's firewall and files are updated."""

@@ -49,15 +49,17 @@ def _access_entries(changes: Sequence[diff.AccessChange]) -> Iterator[tuple[str,
     for kind in ("gained", "changed", "lost"):
         sign, of_kind = diff.SIGNS[kind], [change for change in changes if change.kind == kind]
         yield from ((sign, change.text) for change in of_kind if not change.category)
-        targets = _group(((each.category, each.guest), each.target) for each in of_kind if each.category)
+        targets = _group(((each.category, each.setup, each.guest), each.target) for each in of_kind if each.category)
         guests = _group(
-            ((category, target), str(guest))
-            for (category, guest), listed in targets.items()
+            ((category, setup, target), str(guest))
+            for (category, setup, guest), listed in targets.items()
             for target in (_fold_presets(listed) if category in _OF_NAMES else listed)
         )
-        shared = _group(((category, ", ".join(who)), target) for (category, target), who in guests.items())
-        for (category, who), listed in shared.items():
-            yield sign, diff.sentence(kind, category, who, _join_targets(category, listed))
+        shared = _group(
+            ((category, setup, ", ".join(who)), target) for (category, setup, target), who in guests.items()
+        )
+        for (category, setup, who), listed in shared.items():
+            yield sign, diff.sentence(kind, category, who, _join_targets(category, listed), setup)
 
 
 def _fold_presets(listed: Sequence[str]) -> list[str]:

@@ -91,12 +91,13 @@ def _other_keys(stack: Stack) -> dict[str, Any]:
     sections = stack.model_dump(mode="json", exclude={"guests", "services", "template"})
     sections["template"] = stack.template.model_dump(mode="json", include=_KEYS_OUTSIDE_THE_IMAGE)
     sections |= {f"repos.{name}": keys for name, keys in sections.pop("repos").items()}
-    sections |= {f"guests.{name}": {"default": True} for name, guest in stack.guests.items() if guest.default}
+    for name, guest in stack.guests.items():
+        sections[f"guests.{name}"] = guest.model_dump(include={"default", "clean", "reserved"}, exclude_defaults=True)
     return {
         f"{section}.{key}": value
         for section, keys in sections.items()
         for key, value in keys.items()
-        if value not in (None, "", {})
+        if value not in (None, "", {}, [])
     }
 
 

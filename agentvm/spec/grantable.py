@@ -34,3 +34,21 @@ def missing(stack: Stack, name: str, entries: Iterable[str]) -> list[str]:
         for entry in wanted
         if not all(names.entries_allowing(guest.allow, each) for each in names.expand([entry]))
     ]
+
+
+def during_setup(stack: Stack, name: str) -> dict[str, tuple[str, ...]]:
+    """Return the `setup_allow` of each repository that may be sent to the guest, if the guest has a list to add to."""
+    guest = stack.guests.get(name)
+    if not guest or guest.egress != "allowlist":
+        return {}
+    return {
+        repository: entries_for(guest, repo.setup_allow)
+        for repository, repo in stack.repos.items()
+        if repo.setup_allow and repo.guest in (None, name)
+    }
+
+
+def setup_additions(stack: Stack, name: str) -> dict[str, list[str]]:
+    """Return, by repository, the entries that are open to the guest only during that repository's set-up."""
+    added = {repository: missing(stack, name, entries) for repository, entries in during_setup(stack, name).items()}
+    return {repository: entries for repository, entries in added.items() if entries}

@@ -74,3 +74,22 @@ def test_extensions_show_as_the_guest_has_them(lab, cli, status_after_edit, monk
     shown = cli("status").out
     assert "the guard neither checks nor logs" in shown
     assert "browser" in shown
+
+
+@pytest.mark.parametrize(
+    ("keys", "is_isolated"), [({}, True), ({"sudo": True}, False), ({"sudo": True, "clean": True}, True)]
+)
+def test_sudo_voids_the_isolation_of_jobs_unless_the_guest_is_clean(lab, cli, status_after_edit, keys, is_isolated):
+    (guest,) = status_after_edit({"agent": lab.guests["agent"] | keys})["guests"]
+    assert guest["jobs_isolated"] is is_isolated
+    assert ("not isolated from each other or from `dev`" in cli("status").out) is not is_isolated
+
+
+def test_clean_and_reserved_show_and_wait_for_nothing(lab, cli, status_after_edit):
+    (guest,) = status_after_edit({"agent": lab.guests["agent"] | {"clean": True, "reserved": True}})["guests"]
+    assert guest["clean"] is True
+    assert guest["reserved"] is True
+    assert guest["pending"] == []
+    shown = cli("status").out
+    assert "before every job" in shown
+    assert "only the jobs that name it" in shown

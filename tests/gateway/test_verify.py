@@ -1,5 +1,6 @@
 """`verify`'s uploads, against the real gateway: they pass when it holds, fail when it does not, and never leave it."""
 
+import json
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -7,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from agentvm.checks import uploads
+from agentvm.policy.relays import timed_grant
 from agentvm.spec import registries
 from tests.support.gateway import GUESTS
 
@@ -25,11 +27,14 @@ def check(bench, monkeypatch):
         sink.write(result.stdout)
         return result
 
-    gateway = SimpleNamespace(log=lambda *_, **__: bench.entries())
+    gateway = SimpleNamespace(log=lambda *_, **__: bench.entries(), report=bench.report)
     deployment = SimpleNamespace(connect=lambda *_: SimpleNamespace(bounded=bounded), gateway_client=lambda: gateway)
     attempts = uploads.planned_attempts(bench.relays, "agent")
     monkeypatch.setattr(uploads, "_LOG_SECONDS", 2)
-    yield lambda: uploads.faults(deployment, SimpleNamespace(name="agent"), bench.report(), attempts)
+    yield lambda report=None: uploads.faults(
+        deployment, SimpleNamespace(name="agent"), report or bench.report(), attempts
+    )
+    bench.control("revoke", "agent", "setup-1")
     assert bench.internet.requests == []
     bench.apply(GUESTS)
 
@@ -52,6 +57,13 @@ def test_gateway_that_would_pass_an_upload_fails(bench, check, file, line):
         rules.write(f"{line}\n")
     bench.control("reload")
     assert "the gateway logged no refusal of a PUT to pypi.org" in check()
+
+
+def test_timed_grant_is_not_taken_for_a_fault(bench, check):
+    earlier = bench.report()
+    bench.control("grant", "agent", "setup-1", "600", json.dumps(timed_grant(["github", "maven", "playwright"])))
+    assert check() == []
+    assert check(earlier) == []
 
 
 def test_gateway_that_refuses_everything_fails_the_control(bench, check):

@@ -4,6 +4,7 @@ import pytest
 
 from agentvm.engine.resources import PlannedChange, Resource
 from agentvm.guest import gateway_sync
+from agentvm.project import edit
 from agentvm.review.plan import summarise
 from agentvm.review.text import lines
 from tests.formats import samples
@@ -145,3 +146,12 @@ def test_it_bakes_only_if_the_step_changes_and_the_image_is_not_cached(deployed,
     summary = summary_of(deployed, "update Bake template")
     assert not summary.bakes
     assert summary.template.startswith("make the template from a cached image")
+
+
+def test_setup_allow_is_noted_and_is_no_change(deployed):
+    before = summary_of(deployed)
+    edit.set_key(deployed.files, ("repos", "app"), {"source": ".", "setup": "make", "setup_allow": ["npm", "github"]})
+    after = summary_of(deployed)
+    assert after.access == before.access
+    assert after.settings == before.settings
+    assert "With or without `up`, agent can reach github, during the set-up of app alone." in after.notes

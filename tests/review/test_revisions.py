@@ -86,6 +86,17 @@ EDITS = [
     ({"template.id": 9100}, ["~ template.id is now 9100, and was 9000"]),
     ({"runs.notify": "say done"}, ["~ runs.notify is now say done, and was unset"]),
     ({"guests.agent.home": ["~/.vimrc"]}, ["~ agent: home gains ~/.vimrc"]),
+    ({"guests.agent.clean": True}, ["~ guests.agent.clean is now true, and was unset"]),
+    (
+        {"repos.app": {"source": ".", "setup": "make", "setup_allow": ["npm", "rubygems", "example.org"]}},
+        [
+            "+ agent can now reach example.org; the preset rubygems, during the set-up of app alone",
+            "+ agent can now send data out by example.org, during the set-up of app alone",
+            "~ repos.app.source is now ., and was unset",
+            "~ repos.app.setup is now make, and was unset",
+            "~ repos.app.setup_allow is now npm rubygems example.org, and was unset",
+        ],
+    ),
 ]
 
 

@@ -81,14 +81,15 @@ def list_outlets(guest: GuestsArgument = None, stack: StackOption = None, as_jso
     """List each place to which a guest can send data that somebody else can read, and why. Offline."""
     from dataclasses import asdict
 
-    from agentvm.policy.outlets import CAVEAT, outlets
+    from agentvm.policy.outlets import CAVEAT, outlets, setup_outlets
     from agentvm.project import Project, history
     from agentvm.spec.messages import bad_choice_error
 
     facts = history.current(Project.locate().stack(stack)).facts()
     if guest and guest not in facts.guests:
         raise bad_choice_error("GUEST", guest, list(facts.guests))
-    found = [outlet for name in ([guest] if guest else facts.guests) for outlet in outlets(facts, name)]
+    guests = [guest] if guest else list(facts.guests)
+    found = [outlet for name in guests for outlet in (*outlets(facts, name), *setup_outlets(facts, name))]
     if as_json:
         print_json({"outlets": list(map(asdict, found))})
         return

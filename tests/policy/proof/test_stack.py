@@ -104,6 +104,8 @@ EDITS = [
     ("registries.map", "pypi.org pypi\nquay", "quay", "registries.map lacks pypi.org"),
     ("uploads.acl", "", "pypi.org@agent\n", "agent > PUT https://pypi.org/"),
     ("registry-rules.map", "GET|HEAD", "GET|PUT", "promise 9"),
+    ("bucket-rules.map", "GET|HEAD", "GET|PUT", "promise 9"),
+    ("bucket-rules.map", "/chrome", "/theirs", "does more than read a registry's bucket"),
     ("registry-rules.map", "/read/0/", "/read/9/", "promise 9"),
     ("service-rules.map", "", "^agent@(?:GET)@a\\.example/.*$ services.a/http/0/a\n", "promise 5"),
     ("service-rules.map", "", f"^shut@(?:GET|HEAD)@{GO_BUCKET}.*$ go/read/0/-\n", "service-rules.map has"),
