@@ -294,5 +294,5 @@ def test_outlets_of_the_default_list_are_as_the_manual_shows(root, cli, shown):
     edit(root, {"guests": {"agent": {"id": 210}}})
     assert cli("firewall", "outlets").out == shown.text.partition("\n")[2]
     first = json.loads(cli("firewall", "outlets", "agent", "--json").out)["outlets"][0]
-    assert first.keys() == {"guest", "to", "kind", "why"}
+    assert first.keys() == {"guest", "to", "kind", "why", "setup"}
     assert cli("firewall", "outlets", "agnet").status == 2

@@ -235,7 +235,7 @@ def test_connection_that_is_still_being_resolved_is_cut(bench, gateway, monkeypa
             asked.put(name)
             return answer.wait(20)
 
-    monkeypatch.setattr(bench.internet, "names", SlowNames({"slow.example": WEB}))
+    monkeypatch.setattr(bench.internet, "names", SlowNames(bench.internet.names | {"slow.example": WEB}))
     gateway.grant("agent", "setup-1", ["slow.example"], 600)
     connection = bench.connect(slots.WEB, 80)
     connection.sendall(b"GET / HTTP/1.1\r\nHost: slow.example\r\n\r\n")
@@ -243,7 +243,8 @@ def test_connection_that_is_still_being_resolved_is_cut(bench, gateway, monkeypa
     gateway.revoke("agent", "setup-1")
     answer.set()
     assert is_cut(connection)
-    assert bench.internet.requests == []
+    assert bench.https("listed.example")  # The resolver has now answered the earlier question too.
+    assert [request.host for request in bench.internet.requests] == ["listed.example"]
 
 
 def test_forge_ssh_is_granted_and_cut(bench, gateway):
