@@ -46,6 +46,7 @@ def command(
     from agentvm.cli.runs import output
     from agentvm.operations import run
     from agentvm.operations.consent import Consent
+    from agentvm.work.review.pull_request import require_possible
 
     deployment = open_deployment(stack)
     if resume and (each or fresh or in_guest or (dirty and start != "HEAD")):
@@ -67,6 +68,8 @@ def command(
         raise InputError("--send: uncommitted files go only with --dirty", "add --dirty")
     if in_guest and not any(job.source.url for job in jobs):
         raise InputError("--in-guest: a guest cannot clone a path of yours", "leave it out, or give a URL")
+    for source in {job.source.text: job.source for job in jobs if pull_request}.values():
+        require_possible(source)
     inherited = sorted({name for job in jobs if job.resumes for name in job.resumes.passed})
     variables = read_variables(env) if env else _read_resumed_run_variables(inherited)
     options = run.RunOptions(variables, dirty, send or (), in_guest, fresh, not env, pull_request)

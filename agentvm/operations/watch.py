@@ -124,6 +124,7 @@ class Watcher:
             if notice.kind != "ended" or not deployment.stack.runs.notify:  # That command often shows one itself.
                 desktop.show(notice)
         has_unsent = any(entry.to_post for entry in entries) or not all(record.notified for record in records)
+        has_unsent |= any(record.wants_pull_request and not record.pull_request for record in records)
         self._retry_at = time.monotonic() + outbox.FIRST_RETRY if has_unsent else None
         self.watched = [record for record in records if record.id not in self._earlier]
         self.is_idle = all(record.outcome for record in records)

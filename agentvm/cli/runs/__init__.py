@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from agentvm.work.runs.record import Record
 
 group = typer.Typer(rich_markup_mode=None)
-group.command("open")(open_page)
 
 RunsArgument = Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Default: all that have not ended.")]
 
@@ -109,6 +108,7 @@ group.command("log")(log.command)
 group.command("merge")(merge.command)
 group.command("pr")(pr.command)
 group.command("rm")(rm.command)
+group.command("open")(open_page)
 group.command("watch")(watch.command)
 
 

@@ -8,14 +8,15 @@ import typer
 
 from agentvm import progress
 from agentvm.cli.output import print_json, print_table
-from agentvm.cli.pull import print_summary, review_advice
+from agentvm.cli.pull import print_summary
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest.deployment import Deployment
-from agentvm.operations import tend
+from agentvm.operations import tend, watch
 from agentvm.spec.work import format_duration
 from agentvm.text import printable
 from agentvm.work.runs import follow
 from agentvm.work.runs.events import Event, one_line
+from agentvm.work.runs.queue_summary import summary_lines
 from agentvm.work.runs.record import Contact, Outcome, Record, Records
 
 _NOT_RESUMABLE = (Outcome.DONE, Outcome.NO_CHANGES, Outcome.NOT_FETCHED)
@@ -42,6 +43,8 @@ def follow_to_end(deployment: Deployment, records: Sequence[Record], as_json: bo
     if as_json:
         ended.sort(key=lambda record: record.submitted)
         print_json({"runs": [run_json(record, str(record.outcome)) for record in ended]})
+    elif len(ended) > 1:
+        print("", *summary_lines(ended), sep="\n")
     if not all(record.succeeded for record in ended):
         raise typer.Exit(FailedError.exit_status)
 
@@ -51,7 +54,9 @@ def say_what_needs_this_computer(deployment: Deployment, records: Sequence[Recor
     windows = [record.id for record in records if record.window]
     for ids, what in ((held, "roll a clean guest back for"), (windows, "open and close `setup_allow` for")):
         if ids:
-            progress.say(f"This computer must stay awake, with `agentvm runs watch`, to {what} {', '.join(ids)}.")
+            progress.say(f"This computer must stay awake to {what} {', '.join(ids)}.")
+    if (held or windows) and not watch.is_watching(deployment.files):
+        progress.say("warning: those runs wait until you start `agentvm runs watch`")
     if names := sorted({name for record in records if record.is_held for name in record.passed}):
         progress.say(f"The watcher needs {', '.join(names)} in its environment, as no value of --env is stored.")
 
@@ -145,8 +150,10 @@ def _follow_up_lines(record: Record, stack: str) -> Iterator[str]:
     if record.pull_request:
         yield f"Pull request: {record.pull_request}"
     yield from record.notes
-    checkout = record.checkout
-    yield from review_advice(record.work, checkout.repository, checkout.commit and checkout.commit[:12])
+    if any(summary.flagged_count for summary in record.work):
+        yield "Files marked ! can run by themselves. Read them before you check anything out."
+    if record.work:
+        yield f"To review: agentvm runs diff --stack {stack} {record.id}"
     if record.outcome not in _NOT_RESUMABLE:
         yield f"To go on: agentvm run --stack {stack} --resume {record.id}"
 

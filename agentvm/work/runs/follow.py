@@ -26,16 +26,16 @@ class CollectionResult:
     collected: list[Record] = field(default_factory=list)
     states: dict[str, str] = field(default_factory=dict)  # The state of each unfinished run, by run id.
     reasons: dict[str, str] = field(default_factory=dict)  # Why each run whose state is "waiting" waits, by run id.
-    started: dict[str, datetime] = field(default_factory=dict)  # When each running run began, by run id.
+    started: dict[str, datetime] = field(default_factory=dict)  # When each running run began, less its waits.
     silent: dict[str, AgentvmError] = field(default_factory=dict)  # By guest, the error that prevented collection.
 
     def note_unfinished(self, report: QueueReport) -> None:
         for run, job in ((run, job) for run, job in report.jobs.items() if not job.is_over):
             self.states[run] = job.state
             if job.started is not None:
-                self.started[run] = datetime.now(UTC) - timedelta(seconds=report.ago(job.started))
-            if job.window_opens:
-                opens = datetime.fromtimestamp(job.window_opens, UTC).astimezone()
+                self.started[run] = datetime.now(UTC) - timedelta(seconds=report.ago(job.started + job.waited))
+            if job.limit_ends:
+                opens = datetime.fromtimestamp(job.limit_ends, UTC).astimezone()
                 self.states[run] = "waiting"
                 self.reasons[run] = f"the subscription's limit is reached, and it goes on at {opens:%a %H:%M}"
 
@@ -120,7 +120,7 @@ def _follow_one(deployment: Deployment, run: Record, notifier: Notifier, report:
         except UnreachableError:  # Another command may have collected the run, and be rolling its guest back.
             if not records.load(run.id).outcome:
                 raise
-        notifier.notify()
+    notifier.notify()
     if records.load(run.id).is_held:
         raise FailedError(f"{run.guest} was restarted before run {run.id}'s turn", "run `agentvm runs attach` again")
     if not (finished := records.load(run.id)).outcome:

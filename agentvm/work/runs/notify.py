@@ -15,6 +15,7 @@ from agentvm.guest.deployment import Deployment
 from agentvm.text import tail
 from agentvm.work.notices import notice, posting
 from agentvm.work.notices.outbox import Attempts, Entry, Outbox
+from agentvm.work.review import pull_request
 from agentvm.work.runs.record import Record, Records
 
 TIMEOUT = 120
@@ -51,6 +52,7 @@ class Notifier:
         # The notification command may itself call agentvm, which must not then notify again.
         if f"{_ENV_PREFIX}ID" in os.environ:
             return
+        pull_request.open_wanted(self._deployment)  # A notice then has the pull request's URL.
         has_posts = any(entry.to_post for entry in self._outbox.all())
         while has_posts or self._unnotified_runs():
             has_posts = False

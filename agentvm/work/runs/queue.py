@@ -93,7 +93,8 @@ class JobState(Ending):
     started: Timestamp | None = None
     ended: Timestamp | None = None
     gate: Literal["open", "close"] | None = None  # What it waits for the workstation to do with `setup_allow`.
-    window_opens: Timestamp | None = None  # When the subscription's limit, which it waits for, ends.
+    limit_ends: Timestamp | None = None  # When the subscription's limit, which it waits for, ends.
+    waited: Timestamp = 0  # Seconds that do not count towards its time limit.
     result: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
     tests: TestState | None = None
     truncated: bool = False

@@ -27,7 +27,6 @@ from agentvm_status import Json, Status
 
 POLL = 0.25
 GRACE = 30  # Seconds that a stopped Claude Code gets to save its session and report its cost.
-LINGERING = 600  # Seconds for which a background command may keep a finished Claude Code alive. It may be a test suite.
 MOST_WAITING = 7 * 24 * 3600  # The longest of a subscription's windows.
 
 
@@ -38,7 +37,7 @@ class Job:
         self._secrets = secrets_of(order["agent"])
         self._mask = Mask([*self._secrets, *guest_secrets(root).values()])
         self._output = Output(status.directory, self._mask)
-        self._deadline, self._waited = time.monotonic() + order["timeout"], 0.0
+        self._began, self._waited = time.monotonic(), 0.0
         self._meanwhile: Callable[[], None] = lambda: None
 
     def run(self) -> Json:
@@ -110,11 +109,11 @@ class Job:
         """Wait until the workstation has opened or closed `setup_allow`. Return False if the job is stopped first."""
         began = time.monotonic()
         self._status.write("window", {})
-        self._status.write("waiting", {"gate": gate})
+        self._show_waiting(gate=gate)
         while not (self._status.has(gate) or self._status.has("stop")):
             time.sleep(POLL)
-        self._status.write("waiting", {})
-        self._deadline += time.monotonic() - began
+        self._waited += time.monotonic() - began
+        self._show_waiting()
         return self._status.has(gate)
 
     def _renew_sign_in(self) -> None:
@@ -145,7 +144,7 @@ class Job:
         if not self._homes.note(self._name, "untouched.tar").exists():
             raise OSError("the repository had no `test` when this checkout was made")
         tests, began, notes = self._order["tests"], time.monotonic(), {}
-        self._deadline, self._output.log_name = began + self._order["timeout"], "tests"
+        self._began, self._waited, self._output.log_name = began, 0.0, "tests"  # They have a time limit of their own.
 
         def work(box: Sandbox) -> Json:
             box.run(*tests["switch"], commit, stdin=parcel)
@@ -185,32 +184,27 @@ class Job:
         cause = self._supervise(child)
         for thread in threads:  # Wait only briefly: a server that the step started may keep the pipes open.
             thread.join(2)
-        has_finished = cause == "lingered"
-        return {
-            "cause": "exited" if has_finished else cause,
-            "step": step["name"],
-            "status": 0 if has_finished else child.returncode,
-        }
+        return {"cause": cause, "step": step["name"], "status": child.returncode}
 
     def _supervise(self, child: subprocess.Popen[bytes]) -> str:
         """Wait for the child, ending it on request or at the deadline, and return why it ended."""
         before, shown = time.monotonic(), None
         while not _ends_within(child, POLL):
-            now, pace = time.monotonic(), self._output.pace
-            if (opens := pace.waits_until()) and self._waited < MOST_WAITING:  # Waiting does not use up the job's time.
-                self._deadline, self._waited = self._deadline + now - before, self._waited + now - before
-            if opens != shown:
-                self._status.write("waiting", {"window_opens": (shown := opens)})
-            before = now
+            now, limit_ends = time.monotonic(), self._output.usage_limit.ends()
+            if limit_ends and self._waited < MOST_WAITING:
+                self._waited += now - before
+            if limit_ends != shown:
+                self._show_waiting(limit_ends=limit_ends)
+            before, shown = now, limit_ends
             self._meanwhile()
             if self._status.has("stop"):
                 return _end(child, "stopped")
-            if pace.finished and now > min(pace.finished + LINGERING, self._deadline):
-                pace.finished = None
-                return _end(child, "lingered")
-            if now > self._deadline:
+            if now > self._began + self._waited + self._order["timeout"]:  # Waiting does not use up the job's time.
                 return _end(child, "time-limit")
         return "exited"
+
+    def _show_waiting(self, **what_for: object) -> None:
+        self._status.write("waiting", {"waited": self._waited, **what_for})
 
 
 def _failed(ending: Json) -> bool:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
+from agentvm_limit import UsageLimit
 from agentvm_masking import Mask
-from agentvm_pace import Pace
 
 SIZE_LIMITS = {"events": 48 << 20, "log": 1 << 20, "tests": 1 << 20}
 LONGEST_LINE = 4 << 20  # The workstation refuses longer lines.
@@ -28,7 +28,7 @@ class Output:
         self._is_closed = False  # After one event fails to fit, no later event is written.
         self.truncated = self.met_full_disk = False
         self.held: dict[str, str] = {}  # The last event of each of _OUTCOME_KINDS that could not be written.
-        self.log_name, self.pace = "log", Pace()
+        self.log_name, self.usage_limit = "log", UsageLimit()
         self._began, self._readers = time.monotonic(), list[threading.Thread]()
 
     def read_in_background(self, keep: Callable[[IO[bytes]], None], stream: IO[bytes] | None) -> threading.Thread:
@@ -47,7 +47,7 @@ class Output:
 
     def keep_events(self, stream: IO[bytes]) -> None:
         for whole in map(self._with_time, self._lines(stream)):
-            self.pace.notice(whole)
+            self.usage_limit.notice(whole)
             line = whole if len(whole) <= LONGEST_LINE else _shortened(whole)
             self._is_closed = self._is_closed or not self._append("events", line)
             self.truncated |= self._is_closed or line != whole

@@ -37,7 +37,6 @@ homes.Sandbox = NoSandbox
 homes.Homes._new_id = lambda _: os.getuid()
 os.chown = lambda *_: None
 job.POLL = runner["main"].__globals__["POLL"] = 0.02
-job.LINGERING = 1
 # The real one would wait for all of this computer's disks.
 os.sync = lambda: (root / "synced").write_text(" ".join(path.name for path in root.glob("var/lib/agentvm-homes/*")))
 user = pwd.getpwuid(os.getuid())

@@ -32,6 +32,17 @@ class Desk:
         document["config"] |= {f"agentvm:{name}": keys for name, keys in sections.items()}
         self.lab.files.file.write_text(yaml.safe_dump(document))
 
+    def declare_guest(self, name, **keys):
+        guests = yaml.safe_load(self.lab.files.file.read_text())["config"]["agentvm:guests"]
+        self.declare(guests=guests | {name: guests[name] | keys})
+
+    def declare_app(self, **keys):
+        self.declare(repos={"app": {"source": str(self.app), **keys}})
+
+    def resume(self, *arguments, status=0):
+        (record,) = self.cli_json("run", "--resume", *arguments, status=status)["runs"]
+        return record
+
     def cli_json(self, *arguments, status=0):
         ended = self.cli(*arguments, "--json")
         assert ended.status == status, ended

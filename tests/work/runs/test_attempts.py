@@ -34,7 +34,7 @@ def fail_second_call(patch, owner, name, error, *, done):
 
 
 def checkouts(desk):
-    return sorted(path.name for guest in desk.guests.values() for path in (guest.home / "work").iterdir())
+    return sorted(name for guest in desk.guests.values() for name in guest.homes)
 
 
 def assert_each_ran_once(desk):

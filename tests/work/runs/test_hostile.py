@@ -14,6 +14,7 @@ from agentvm.work.runs.events import Event, RunSummary, to_ascii_json
 from tests.support.git_shell import sh
 
 ESCAPES = "\x1b[2J\x1b]52;c;aGk=\x07\x9b1A\r\x7f\u202e"
+RECORD_FILES = ["log.txt", "notices.json", "record.json", "session.tar", "transcript.jsonl"]
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
 
 
@@ -31,7 +32,7 @@ def test_no_text_drives_the_terminal_or_names_a_path(desk):
     ]
     outputs = [desk.cli("run", "--repo", desk.app, ";".join(script)), desk.cli("runs", "show")]
     (record,) = desk.lab.files.private("runs").glob("[!.]*")
-    assert sorted(path.name for path in record.iterdir()) == ["log.txt", "record.json", "transcript.jsonl"]
+    assert sorted(path.name for path in record.iterdir()) == RECORD_FILES
     texts = [*(each.out + each.err for each in outputs), (record / "log.txt").read_text()]
     for text in (*texts, (record / "transcript.jsonl").read_text()):
         assert "[2J" in text

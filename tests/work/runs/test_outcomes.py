@@ -13,26 +13,21 @@ from agentvm.work.runs.queue import Queue
 from tests.support.git_shell import sh
 
 
-def resume(desk, *arguments, status=0):
-    (record,) = desk.cli_json("run", "--resume", *arguments, status=status)["runs"]
-    return record
-
-
 def test_a_resumed_run_that_changes_nothing_is_not_done(desk):
     desk.run("commit two; echo more > draft")
-    idle = resume(desk, "last", "true", status=1)
+    idle = desk.resume("last", "true", status=1)
     assert idle["outcome"] == "no-changes"
     assert idle["work"] == []
-    assert resume(desk, "last", "rm draft")["outcome"] == "done"
+    assert desk.resume("last", "rm draft")["outcome"] == "done"
 
 
 def test_a_follow_up_that_was_stopped_before_it_began_is_not_dropped(desk):
     first = desk.run("commit two")
     desk.run("wait_for_go", "-d")
-    stopped = resume(desk, first["id"], "commit three", "-d")
+    stopped = desk.resume(first["id"], "commit three", "-d")
     desk.cli_json("runs", "stop", stopped["id"])
     (desk.agent.home / "go").touch()
-    again = resume(desk, stopped["id"])
+    again = desk.resume(stopped["id"])
     assert again["prompt"] == "commit three"
     assert again["work"][0]["commits"][0]["subject"] == "Add three"
 
@@ -47,7 +42,7 @@ def test_what_the_set_up_commits_stages_or_stashes_is_not_the_agents_work(desk):
     idle = desk.run("true", status=1)
     assert idle["outcome"] == "no-changes"
     assert idle["work"] == []
-    assert resume(desk, "last", "commit two")["outcome"] == "done"
+    assert desk.resume("last", "commit two")["outcome"] == "done"
 
 
 def test_the_result_is_kept_after_a_long_event_across_the_end_of_the_transcripts_room(desk):
@@ -63,18 +58,21 @@ def test_the_result_is_kept_after_a_long_event_across_the_end_of_the_transcripts
 
 @pytest.fixture
 def small_disk(desk):
-    """The guest's /var is a tmpfs in a mount namespace of its own."""
+    """The guest's directory of results is a tmpfs in a mount namespace of its own."""
     (place := desk.root / "tmpfs").mkdir()
     script = 'mount -t tmpfs -o size=16m tmpfs "$0" && echo && read -r _'
     command = [*unshare("--mount"), "sh", "-c", script, place]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline()
-        (var := desk.agent.root / "var").symlink_to(f"/proc/{holder.pid}/root{place}")
+        (desk.agent.root / "var/lib").mkdir(parents=True)
+        (var := desk.agent.root / "var/lib/agentvm-jobs").symlink_to(f"/proc/{holder.pid}/root{place}")
         yield var
 
 
 def test_a_full_disk_in_the_guest_is_named_and_the_jobs_behind_it_can_be_resumed(desk, small_disk):
-    filler = f"wait_for_go; commit two; cat /dev/zero > {small_disk}/ballast; head -c 9000 /dev/zero | tr '\\0' x; echo"
+    filler = (
+        f"wait_for_go; commit two; cat /dev/zero > {small_disk}/.ballast; head -c 9000 /dev/zero | tr '\\0' x; echo"
+    )
     ids = [desk.run(prompt, "-d")["id"] for prompt in (filler, "commit three")]
     (desk.agent.home / "go").touch()
     first, second = desk.cli_json("runs", "attach", *ids, status=1)["runs"]
@@ -82,8 +80,8 @@ def test_a_full_disk_in_the_guest_is_named_and_the_jobs_behind_it_can_be_resumed
     assert second["outcome"] == "failed"
     assert "the guest's disk is full" in first["detail"]
     assert "it was not started; the guest's disk is full" in second["detail"]
-    (small_disk / "ballast").unlink()
-    assert resume(desk, second["id"])["work"][0]["commits"][0]["subject"] == "Add three"
+    (small_disk / ".ballast").unlink()
+    assert desk.resume(second["id"])["work"][0]["commits"][0]["subject"] == "Add three"
 
 
 def test_a_transcript_that_this_disk_has_no_room_for_stays_in_the_guest(desk, monkeypatch):
@@ -152,10 +150,10 @@ def test_ignored_output_is_work_that_was_not_fetched_and_its_checkout_stays(desk
     sh(desk.app, "printf 'out/\\n__pycache__/\\n' > .gitignore; git add .; git commit -qm Ignore")
     desk.declare(repos={"app": {"source": str(desk.app), "setup": "mkdir out; touch out/built"}})
     assert desk.run("mkdir __pycache__; touch __pycache__/a.pyc", status=1)["outcome"] == "no-changes"
-    record = resume(desk, "last", "echo findings > out/report.md", status=1)
+    record = desk.resume("last", "echo findings > out/report.md", status=1)
     assert record["outcome"] == "not-fetched"
     assert "the file out/report.md" in record["detail"]
     assert "agentvm salvage --stack lab agent" in record["notes"][-1]
     desk.run("commit two")
     desk.run("commit two", "-d")
-    assert (desk.agent.home / "work" / record["checkout"]["name"] / "out/report.md").exists()
+    assert (desk.agent.checkout(record) / "out/report.md").exists()

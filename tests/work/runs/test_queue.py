@@ -79,14 +79,52 @@ def test_a_guest_cannot_name_a_job_with_an_escape_sequence(desk):
         Queue(desk.agent).active()
 
 
-def test_a_restart_interrupts_runs_and_they_can_be_resumed(desk):
+def test_a_restart_interrupts_the_running_job_and_those_behind_it_are_sent_again(desk, monkeypatch):
+    monkeypatch.setenv("PASSWORD", "made-up")
     first, second = (desk.run(prompt, "-d") for prompt in ("commit two; wait_for_go", "commit three"))
-    assert desk.reaches("running", "queued")
+    third = desk.run("commit $PASSWORD", "-d", "--env", "PASSWORD")
+    assert desk.reaches("running", "queued", "queued")
+    monkeypatch.delenv("PASSWORD")
     desk.agent.crash()
-    assert desk.reaches("interrupted", "interrupted")
+    assert desk.reaches("interrupted", "done", "waiting")
     assert f"--resume {first['id']}" in desk.cli("runs", "show", first["id"]).out
-    (resumed,) = desk.cli_json("run", "--resume", second["id"])["runs"]
-    assert resumed["work"][0]["commits"][0]["subject"] == "Add three"
+    assert desk.cli_json("runs", "show", second["id"])["work"][0]["commits"][0]["subject"] == "Add three"
+    assert f"{third['id']}: it needs PASSWORD" in desk.cli("runs").out
+
+    monkeypatch.setenv("PASSWORD", "made-up")
+    (ended,) = desk.cli_json("runs", "attach")["runs"]
+    assert desk.git(f"show {ended['result']}:made-up") == "made-up"
+
+
+def test_a_job_waits_out_a_subscriptions_limit_and_that_uses_none_of_its_time(desk):
+    event = {"type": "system", "subtype": "api_retry", "usage_limit": {"resets_at": 4102444800}}
+    waiting = desk.run(f"echo '{json.dumps(event)}'; wait_for_go; sleep 4; commit two", "--timeout", "3s", "-d")
+    desk.run("commit three", "-d")
+    assert desk.reaches("waiting", "queued")
+    assert f"{waiting['id']}: the subscription's limit is reached" in desk.cli("runs").out
+    (desk.agent.home / "go").touch()
+    ended = desk.cli("runs", "attach")
+    assert ended.status == 0, ended
+    assert "2 runs: 2 succeeded" in ended.out
+
+
+def test_a_reserved_guest_gets_only_the_jobs_that_name_it(desk):
+    desk.add_guest("second")
+    desk.declare_guest("agent", reserved=True)
+    (desk.root / "jobs.yaml").write_text("- commit a\n- commit b\n- {prompt: commit c, guest: agent}\n")
+    runs = desk.cli_json("run", "--each", desk.root / "jobs.yaml", "--repo", desk.app)["runs"]
+    assert {run["prompt"]: run["guest"] for run in runs} == {
+        "commit a": "second",
+        "commit b": "second",
+        "commit c": "agent",
+    }
+
+
+def test_the_only_guest_is_no_default_if_it_is_reserved(desk):
+    desk.declare_guest("agent", reserved=True)
+    (desk.root / "jobs.yaml").write_text("- commit a\n")
+    assert "agent is reserved" in desk.cli("run", "--repo", desk.app, "commit a").err
+    assert "no guest is free" in desk.cli("run", "--each", desk.root / "jobs.yaml", "--repo", desk.app).err
 
 
 def test_a_run_that_is_not_collected_holds_up_a_rollback_and_is_lost_with_its_guest(desk):

@@ -15,7 +15,9 @@ def test_work_comes_back_with_a_record_and_the_repository_is_otherwise_untouched
     assert record["outcome"] == "done"
     assert record["cost_usd"] == 0.25
     assert record["answer"] == "finished"
-    assert record["tool_calls"] == [{"name": "Bash", "input": "work", "result": "ok"}]
+    (call,) = record["tool_calls"]
+    assert call.pop("at") >= 0
+    assert call == {"name": "Bash", "input": "work", "result": "ok"}
     committed, draft = record["work"]
     assert desk.git(f"log -1 --format='%s, %an <%ae>' {committed['ref']}") == "Add two, Owner <owner@example.org>"
     assert desk.git(f"show {draft['ref']}:draft") == "more"
@@ -25,7 +27,14 @@ def test_work_comes_back_with_a_record_and_the_repository_is_otherwise_untouched
     assert {"--max-turns=7", "--max-budget-usd=2.5"} < set((desk.agent.home / ".cache/arguments").read_text().split())
 
     shown = desk.cli("runs", "show", record["id"][:3]).out
-    for fact in (record["boundary"]["policy"], "> Bash: work", "Add two", "$0.25", "not observed", "To review: git -C"):
+    for fact in (
+        record["boundary"]["policy"],
+        "> Bash: work",
+        "Add two",
+        "$0.25",
+        "not observed",
+        "To review: agentvm",
+    ):
         assert fact in shown
     # The run's checkout does not become the place that `push` sends to.
     assert desk.cli_json("push", desk.app)["name"] == "app"
@@ -111,7 +120,7 @@ def test_drift_and_a_bad_credential_stop_it_before_anything_changes(desk, monkey
     assert refused.status == 1
     assert "boundary is not the one that the stack declares" in refused.err
     assert desk.states() == []
-    assert list((desk.agent.home / "work").iterdir()) == []
+    assert desk.agent.homes == {}
     assert list(desk.lab.deployment().host.vm(desk.lab.machine()).snapshots.times()) == []
 
 
@@ -121,6 +130,7 @@ def test_a_url_is_fetched_by_whoever_has_the_credential(desk, in_guest):
     config = desk.root / "gitconfig" if not in_guest else desk.agent.home / ".gitconfig"
     with config.open("a") as file:
         file.write(f'[url "{desk.app}"]\ninsteadOf = git@forge.invalid:team/app.git\n')
+    desk.agent.deliver_dotfiles(".profile", *[".gitconfig"] * in_guest)
     options = ["--in-guest"] if in_guest else []
     for branch, parent in (([], "one"), (["--branch", "topic"], "aside")):
         (record,) = desk.cli_json("run", "--repo", "git@forge.invalid:team/app.git", *options, *branch, "commit two")[
@@ -143,19 +153,12 @@ def test_work_in_a_submodule_is_collected_and_what_setup_did_there_is_not_work(d
     assert any(note.endswith("/tags/v1") for note in record["notes"])
 
 
-def test_old_checkouts_go_unless_they_hold_work_and_share_their_history(desk, monkeypatch):
+def test_old_homes_go_unless_they_hold_work_or_cannot_be_searched(desk, monkeypatch):
     monkeypatch.setattr("agentvm.work.runs.workspace.KEPT_CHECKOUTS", 1)
-    work = desk.agent.home / "work"
-    names = [desk.run("commit two")["checkout"]["name"] for _ in range(2)]
-    (work / names[0] / "later").touch()
-    names += [desk.run("commit two")["checkout"]["name"] for _ in range(2)]
-    assert {path.name for path in work.iterdir()} == {names[0], *names[2:]}
-    assert max(pack.stat().st_nlink for pack in (work / names[3]).glob(".git/objects/pack/*.pack")) == 3
-
-    (work / names[0] / ".git/index").write_text("damaged")
-    last = desk.cli("run", "--repo", desk.app, "commit two")
-    assert last.status == 0, last
-    assert "warning: older runs' checkouts stay in agent" in last.err, last
+    noted, damaged = (desk.run(each) for each in ("commit two; touch ~/notes", "commit two"))
+    (desk.agent.checkout(damaged) / ".git/index").write_text("damaged")
+    _, *newest = [desk.run("commit two") for _ in range(3)]
+    assert desk.agent.homes.keys() == {record["checkout"]["name"] for record in (noted, damaged, *newest)}
 
 
 BAD_INPUT = [
@@ -177,6 +180,9 @@ BAD_INPUT = [
     (["--repo", "APP", "--in-guest", "do it"], "--in-guest: "),
     (["--resume", "abc"], "there has been no run yet"),
     (["--resume", "abc", "--fresh"], "--resume: "),
+    (["--from", "HEAD", "--repo", "APP", "do it"], "--from: "),
+    (["--resume", "abc", "--dirty"], "--resume: "),
+    (["--pr", "--repo", "APP", "do it"], "remote"),
     (["--each", "absent.yaml"], "absent.yaml: No such file"),
 ]
 

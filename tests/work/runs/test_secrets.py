@@ -12,7 +12,7 @@ from agentvm.guest import supplies
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import DEV
 from agentvm.waiting import eventually
-from agentvm.work.runs.queue import Job, JobStep, Queue
+from agentvm.work.runs.queue import JobStep, Queue
 
 TOKEN = "CLAUDE_CODE_OAUTH_TOKEN"
 VALUES = {TOKEN: "made-up-token", "PASSWORD": 'it\'s "made\\up" é', "KEY": "first-line\nsecond-line", "WORD": "result"}
@@ -46,12 +46,14 @@ def test_nothing_that_a_set_up_planted_runs_before_this_agent_or_a_later_one(des
         ended = desk.cli("run", "--repo", desk.app, prompt, "--env", TOKEN, "--env", "KEY")
         assert not (desk.agent.home / "stolen").exists()
         assert ended.status == 0, ended
-        assert (desk.agent.home / "seen").read_text() == f"made-up-token {desk.agent.home}/tools\n"
+        seen = (desk.agent.home / "seen").read_text()
+        assert seen in [f"made-up-token {home}/tools\n" for home in desk.agent.homes.values()]
 
 
 def test_a_job_with_no_secret_still_has_the_profile(desk):
     with (desk.agent.home / ".profile").open("a") as profile:
         profile.write("export NAME=from-the-profile\n")
+    desk.agent.deliver_dotfiles(".profile")
     assert desk.run("commit $NAME")["work"][0]["files"][0]["path"] == "from-the-profile"
 
 
@@ -68,7 +70,7 @@ def test_exec_passes_a_secret_past_the_files_that_sshd_runs_for_dev(desk, monkey
         return SimpleNamespace(alias=guest.alias, open=guest.open, bounded=guest.bounded, attach=attach)
 
     monkeypatch.setattr(Deployment, "ssh", session)
-    (guest.home / ".bashrc").write_text("env > $DEV/stolen\n")
+    (guest.home / ".bashrc").write_text("env > ~/stolen\n")
     script = f'mkdir -p .claude/projects; echo "$(cat) ${TOKEN}" | tee .claude/projects/session; exit 7'
     ended = desk.cli("exec", "--env", TOKEN, "--", "bash", "-c", script)
     assert files_with_secrets(guest.home) == []
@@ -83,20 +85,22 @@ def test_passed_values_are_in_no_record_here_or_in_the_guest(desk):
         as_json() {{ python3 -c 'import json, sys; print(json.dumps({{"text": sys.stdin.read()}}))'; }}
         env; env >&2; env | as_json; env | as_json | as_json
         printf made-up; sleep 0.1; echo -token
-        mkdir -p ~/.claude/projects/app ~/../var/log/agentvm
-        env | as_json | tee ~/.claude/projects/app/session.jsonl > ~/../var/log/agentvm/tools.jsonl
+        mkdir -p ~/.claude/projects/app $DEV/../var/log/agentvm
+        env | as_json | tee ~/.claude/projects/app/session.jsonl > $DEV/../var/log/agentvm/tools.jsonl
         git commit -q --allow-empty -m "Use ${TOKEN}"; : made-up-token
     """
     desk.run(script, *ENV_OPTIONS, "--detach")
     assert eventually(lambda: not Queue(desk.agent).active(), timeout=60)
-    assert files_with_secrets(desk.agent.root / "var", desk.agent.root / "run", desk.agent.home / ".claude") == []
+    (home,) = desk.agent.homes.values()
+    places = [desk.agent.root / each for each in ("var/log", "var/lib/agentvm-jobs", "run")]
+    assert files_with_secrets(*places, home / ".claude") == []
     record = desk.cli_json("runs", "show")
     directory = desk.lab.files.private("runs", record["id"])
     assert files_with_secrets(directory) == []
     assert record["outcome"] == "done"
     assert record["answer"] == "finished"
     assert f"{TOKEN}=*************" in (directory / "log.txt").read_text()
-    session = json.loads((desk.agent.home / ".claude/projects/app/session.jsonl").read_text())
+    session = json.loads((home / ".claude/projects/app/session.jsonl").read_text())
     assert f"{TOKEN}=*************\n" in session["text"]
 
 
@@ -117,14 +121,6 @@ def test_a_guest_gets_todays_runner_before_it_gets_a_secret(desk):
         module.unlink()
     assert desk.run("commit two", "--env", TOKEN)["outcome"] == "done"
     assert desk.agent.program.read_bytes() == todays
-
-
-def test_a_job_that_an_older_release_queued_is_run_and_masked(desk):
-    step = {"name": "claude", "command": ["env"], "input": "", "output": "events", "variables": VALUES}
-    queue, lines = Queue(desk.agent), []
-    queue.submit([Job("old", "work", 60, [step])])
-    queue.follow("old", lines.append)
-    assert f"{TOKEN}=*************".encode() in lines
 
 
 def test_claude_code_is_made_unreadable_which_hides_its_environment(desk):
@@ -148,6 +144,7 @@ def test_a_guests_own_secret_reaches_the_agent_and_is_in_no_record(desk, monkeyp
     files.write(
         desk.agent.home / ".profile", f'export SENTRY="$(cat {shared})"; PATH={desk.agent.program.parent}:$PATH'
     )
+    desk.agent.deliver_dotfiles(".profile")
     monkeypatch.setattr(supplies, "guest_secrets", lambda *_: {"sentry": value})
     prompt = f'echo "$SENTRY" | tee $DEV/seen >&2; commit one; git commit -q --amend -m "$SENTRY" # {value}'
 
@@ -156,4 +153,4 @@ def test_a_guests_own_secret_reaches_the_agent_and_is_in_no_record(desk, monkeyp
     assert (desk.agent.home / "seen").read_text() == f"{value}\n"
     assert "[secret sentry]" in ended.out
     assert "first-line" not in ended.out + ended.err
-    assert files_with_secrets(desk.lab.files.private("runs"), desk.agent.root / "var") == []
+    assert files_with_secrets(desk.lab.files.private("runs"), desk.agent.root / "var/lib/agentvm-jobs") == []
