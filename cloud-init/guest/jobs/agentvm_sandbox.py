@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import agentvm_root
-from agentvm_account import Account
+from agentvm_account import Account, memory_file
 from agentvm_root import call
 
 _PID = 0x20000000
@@ -149,12 +149,13 @@ class Sandbox(Account):
         """Relay the sandbox's connections, except those to the guest itself, where dev's own servers listen."""
         namespace, (answer, ready) = f"/proc/{self._init}/ns/net", os.pipe()
         options = [f"--cidr={_SUBNET}", f"--ready-fd={ready}", "--exit-fd=0", "--netns-type=path", namespace, "tap0"]
-        quiet: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        self._children.append(subprocess.Popen([*_SLIRP.split(), *options], pass_fds=[ready], **quiet))
-        os.close(ready)
-        with os.fdopen(answer, "rb") as file:
+        command = ["unshare", "--mount", *_SLIRP.split(), *options]  # Its own sandbox fails on shared mounts.
+        with memory_file(b"") as log, os.fdopen(answer, "rb") as file:
+            streams: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": log}
+            self._children.append(subprocess.Popen(command, pass_fds=[ready], **streams))
+            os.close(ready)
             if not file.read(1):
-                raise OSError("slirp4netns did not give the job a network")
+                raise OSError(f"slirp4netns failed: {os.pread(log.fileno(), 1000, 0).decode(errors='replace')}")
         local = subprocess.run(["ip", "-4", "route", "list", "table", "local"], stdout=subprocess.PIPE, check=True)
         own = {line.split()[1] for line in local.stdout.splitlines()} | {b"224.0.0.0/4"}
         routes = b"".join(b"route add prohibit %s\n" % each for each in own if not each.startswith(b"127."))
