@@ -39,7 +39,8 @@ test: lint setup
 	$(PYTEST) -m "not (system or plugin or faults or claude or vm or node or work)" $(IN_PARALLEL)
 
 test-system: setup
-	@sh scripts/apt-install.sh bubblewrap dnsmasq-base fuse3 gh git git-lfs haproxy jq rclone rsync runc
+	@sh scripts/apt-install.sh bubblewrap dnsmasq-base fuse3 gh git git-lfs haproxy iproute2 jq procps python3 rclone rsync runc \
+		slirp4netns
 	@$(INSTALL_BROWSER)
 	$(PYTEST) -m system $(IN_PARALLEL)
 

@@ -84,7 +84,7 @@ def prepare_job(box):
     queue = SimpleNamespace(once=once)
     held = guardrails.hold(queue, "agent", {}, claude.require_sign_in(queue, "agent", {}))
     facts = {"prompt": "go", "session": str(uuid.uuid4()), "checkout": SimpleNamespace(name="app")}
-    (step,) = claude.steps(Record.model_construct(**facts, limits=Limits(seconds=60)), "", {}, (), held)
+    step = claude.step(Record.model_construct(**facts, limits=Limits(seconds=60)), {}, (), held)
     return step, held.notes
 
 

@@ -1,6 +1,5 @@
 import json
 import shutil
-from dataclasses import asdict
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +9,6 @@ from agentvm.checks import test_guardrails as checks
 from agentvm.guard import audit, policy
 from agentvm.guest import payload
 from agentvm.waiting import eventually
-from agentvm.work.runs.queue import Job, JobStep
 from tests.claude import calls
 from tests.claude.box import BYPASS, HOME, WORK
 from tests.claude.guest import WITH_ENV, as_testinfra_host, make_guest
@@ -20,6 +18,14 @@ from tests.support.standins.anthropic import Call, bash
 pytestmark = pytest.mark.claude
 
 CLAUDE = (WITH_ENV, "claude")
+CLAIMED = """
+import os, pathlib, pwd, subprocess, sys
+sys.path.append("/usr/local/libexec")
+from agentvm_checkout import Account, Checkout
+dev = Account(pwd.getpwuid(os.getuid()))
+with Checkout(dev, "work/app", pathlib.Path("/tmp/record")).claimed(pathlib.Path("/run")):
+    subprocess.run(sys.argv[1:], check=True)
+"""
 
 
 @pytest.fixture
@@ -80,12 +86,9 @@ def test_the_log_says_how_each_call_ended(guest):
 
 
 def test_a_run_cleans_its_own_checkout_and_reads_its_own_env_file(guest):
-    """The runner runs as dev here, as a box has one user."""
+    """Only the runner's claim on the checkout is made here, as a box has one user and cannot hold a sandbox."""
     for name, content in payload.shipped("guest/jobs").items():
         guest.write(f"/usr/local/libexec/{name}", content)
-    guest.write("/etc/environment", "")
-    guest.write("/etc/ssh/sshd_config.d/10-agentvm.conf", "")
-    guest.write("/etc/profile", "")
     guest.write("app/.env.test", calls.SECRET)
     guest.write("app/file", "committed")
     assert guest.run("sh", "-c", "cd app && git init -q && git add . && git commit -qm first").returncode == 0
@@ -97,14 +100,8 @@ def test_a_run_cleans_its_own_checkout_and_reads_its_own_env_file(guest):
     ]
     others = [bash("cat .env.test"), bash("cat ../.env"), bash("cd .. && git reset --hard")]
     script = guest.api.script(*own, *others)
-    steps = [
-        JobStep("set-up", ["sh", "-c", "echo from-setup > .env"]),
-        JobStep("claude", ["claude", "-p", BYPASS], "go", variables=guest.env),
-    ]
-    runner = ("/usr/bin/python3", "-IS", "/usr/local/libexec/runner.py")
-    guest.path("/run/agentvm-jobs").mkdir()
-    guest.run(*runner, "submit", input=json.dumps([asdict(Job("1", "work/app", 100, steps))]))
-    assert guest.run(*runner, "work").stderr == ""
+    job = f"echo from-setup > .env; claude -p {BYPASS} go"
+    assert guest.run("/usr/bin/python3", "-c", CLAIMED, "sh", "-c", job, cwd=f"{WORK}/app").returncode == 0
     assert not any(call.result.is_error for call in own), own
     assert "from-setup" in own[0].result.text
     assert own[1].result.text == "committed"

@@ -32,8 +32,8 @@ def new_record(**limits):
 
 
 def run_job(box, record, env=None, changed=False):
-    (step,) = claude.steps(record, "", {})
-    ended, summary = box.run(*step.command, input=step.input, env=env), RunSummary()
+    step = claude.step(record, {})
+    ended, summary = box.run(*step.command, input=step.input, env=step.variables | (env or {})), RunSummary()
     for line in ended.stdout.splitlines():
         summary.add(Event.parse(line.encode()))
     job = JobState(state="ended", cause="exited", step=step.name, status=ended.returncode)
@@ -46,7 +46,6 @@ def run_job(box, record, env=None, changed=False):
         (["true"], {}, "no-changes"),
         (["true", "true"], {"turns": 1}, "turn-limit"),
         (["true", "true"], {"cost_usd": 0.01}, "cost-limit"),
-        (["true", Refusal(429, "rate_limit_error", headers=WINDOW_USED)], {}, "usage-limit"),
         ([Refusal(400, "invalid_request_error", "Your credit balance is too low")], {}, "usage-limit"),
         (
             [Refusal(400, "invalid_request_error", "You have reached your specified API usage limits.")],

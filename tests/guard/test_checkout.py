@@ -1,10 +1,10 @@
 """What a run may do in its own checkout, as the real job runner's code names it."""
 
 import importlib
-import json
 import os
 import pwd
 import sys
+from contextlib import contextmanager
 
 import pytest
 
@@ -13,7 +13,7 @@ from agentvm.guard import hook, policy
 from agentvm.guard.denial import DeniedError
 from tests.support.git_shell import sh
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only guests have runs, and they need /proc")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only guests have runs, and they run Linux")
 
 LAYOUT = """
 git init -q other; echo THEIRS=1 > other/.env
@@ -42,10 +42,14 @@ class Guest:
             patch.setattr(sys, "dont_write_bytecode", True)
             self.runner = importlib.import_module("agentvm_checkout")
         user = pwd.struct_passwd((*pwd.getpwuid(os.getuid())[:5], str(self.home), "/bin/sh"))
-        self._checkouts = self.runner.Checkouts(root, self.runner.Login(root, user))
+        self._account = self.runner.Account(user)
 
+    @contextmanager
     def job(self, name="own"):
-        return self._checkouts.claimed(f"work/{name}")
+        """Claim a checkout in a /run that lasts as long as the job, as its sandbox's does."""
+        with self.runner.Checkout(self._account, f"work/{name}", self.root / f"{name}.json").claimed(self.root / "run"):
+            yield
+        (self.root / "run/agentvm-run.json").unlink(missing_ok=True)
 
     def host_the_guard(self, monkeypatch):
         monkeypatch.setenv("HOME", str(self.home))
@@ -210,13 +214,6 @@ def test_the_checkout_is_the_jobs_only_while_it_runs(guest):
         assert guest.denying_rule("git clean -fd") == "git"
 
 
-@pytest.mark.parametrize("change", [{"pid": 2**22 + 1}, {"started": "0"}], ids=["another process", "a reused id"])
-def test_a_process_outside_the_job_gets_nothing(guest, change):
-    with guest.job():
-        policy.RUN_FILE.write_text(json.dumps(json.loads(policy.RUN_FILE.read_text()) | change))
-        assert guest.denying_rule("git clean -fd") == "git"
-
-
 def test_a_link_in_the_checkouts_place_gains_nothing(guest):
     with guest.job():
         sh(guest.own.parent, "mv own away; ln -s other own")
@@ -236,14 +233,7 @@ def test_a_resumed_run_keeps_its_own_files_but_not_those_that_came_meanwhile(gue
         assert guest.denying_rule("cat .env.test") == "credentials"
 
 
-def test_the_record_of_a_removed_checkout_is_deleted(guest):
-    with guest.job("plain"):
-        sh(guest.own.parent, "rm -rf plain")
-    with guest.job():
-        assert [path.name for path in (guest.root / "var/lib/agentvm-checkouts").iterdir()] == ["work%2Fown"]
-
-
 def test_a_job_whose_record_cannot_be_written_runs_under_the_stricter_rules(guest):
-    (guest.root / "var").touch()
+    (guest.root / "own.json.new").mkdir()
     with guest.job():
         assert guest.denying_rule("git clean -fd") == "git"

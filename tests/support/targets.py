@@ -26,6 +26,7 @@ SYSTEM = (
     "tests/macos/",
     # Namespaces, nftables, QEMU and bubblewrap
     "tests/guest/home/test_install.py",
+    "tests/guest/jobs/",
     "tests/hosts/local/",
     "tests/docs/test_proxmox_examples.py",
     "tests/guardrails/jail/",

@@ -4,11 +4,13 @@ Root never opens a file that such a user controls. It has that user's own progra
 """
 
 import contextlib
+import fcntl
 import os
 import pwd
 import signal
 import subprocess
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -31,7 +33,11 @@ class Account:
             os.chdir(Path(self.user.pw_dir, directory))  # Popen's `cwd` would follow the user's links as root.
 
         options.setdefault("env", {"PATH": _SYSTEM_PATH, "HOME": self.user.pw_dir, **self.runtime_variables})
-        return subprocess.Popen(command, preexec_fn=become_user, umask=0o022, **options)
+        try:
+            with time_limit():  # The user's processes can stop the child before it has become the program.
+                return subprocess.Popen(command, preexec_fn=become_user, umask=0o022, **options)
+        except subprocess.SubprocessError:
+            raise OSError(f"{command[0]} could not be started in {Path(self.user.pw_dir, directory)}") from None
 
     @property
     def runtime_variables(self) -> dict[str, str]:
@@ -40,13 +46,11 @@ class Account:
 
     def run(self, *command: str, content: bytes = b"", **streams: Any) -> bytes:
         """Run a command to its end, and return its output. Raise OSError if it fails."""
-        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE} | streams
-        with time_limit():
-            child = self.popen(command, stderr=subprocess.PIPE, **streams)
-            output, errors = child.communicate(content or None)
-        if child.returncode:
-            raise OSError(f"{command[0]} failed: {errors[-300:].decode(errors='replace').strip()}")
-        return output or b""
+        # Pipes would not do: a git filter could write to them without end, or leave a process that keeps them open.
+        with memory_file(content) as source, _limited_file() as output, _limited_file() as errors, time_limit():
+            if self.popen(command, **{"stdin": source, "stdout": output, "stderr": errors} | streams).wait():
+                raise OSError(f"{command[0]} failed: {_written(errors)[-300:].decode(errors='replace').strip()}")
+            return _written(output)
 
     def read(self, name: str) -> bytes:
         """Return the content of a regular file in the home, or nothing if there is none."""
@@ -95,9 +99,37 @@ def time_limit() -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, *outer)
 
 
+def files_below(top: Path, unsearched: Collection[str] = ()) -> Iterator[Path]:
+    """Yield all but the directories of a tree. Before Python 3.12, a deep tree makes `os.walk` overflow the stack."""
+    waiting, deadline = [top], time.monotonic() + _TIMEOUT
+    while waiting:
+        entries = []
+        with contextlib.suppress(OSError):
+            entries = [(Path(each), each.is_dir(follow_symlinks=False)) for each in os.scandir(waiting.pop())]
+        for path, is_directory in entries:
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the files in {top} could not be read within {_TIMEOUT} s")
+            if not is_directory:
+                yield path
+            elif path.name not in unsearched:
+                waiting.append(path)
+
+
 def memory_file(content: bytes) -> IO[bytes]:
     """Return a file that is on no disk, to be a program's standard input."""
     file = os.fdopen(os.memfd_create("input"), "w+b")
     file.write(content)
     file.seek(0)
     return file
+
+
+def _limited_file() -> IO[bytes]:
+    """Return a file in memory for a program's output. Writing past _MOST_READ bytes fails."""
+    file = os.fdopen(os.memfd_create("output", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "w+b", buffering=0)
+    file.truncate(_MOST_READ)
+    fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+    return file
+
+
+def _written(file: IO[bytes]) -> bytes:
+    return os.pread(file.fileno(), min(file.tell(), _MOST_READ), 0)

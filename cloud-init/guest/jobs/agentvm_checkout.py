@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from agentvm_account import Account
+from agentvm_account import Account, files_below
 
 Digests = dict[str, str]
 
@@ -55,11 +55,17 @@ class Checkout:
         """Map the path of each .env file to a hash of its contents, or to "" if it is empty or cannot be read."""
         found: Digests = {}
         with self._job.as_effective_user():
-            for parent, directories, names in os.walk(self._seen_by_root):
-                directories[:] = [name for name in directories if name not in _UNSEARCHED]
-                for path in (Path(parent, name) for name in names if name.startswith(ENV_PREFIXES)):
-                    found[str(self._seen_by_job / path.relative_to(self._seen_by_root))] = _digest(path)
+            if not self._is_in_home(self._seen_by_root):
+                raise OSError("the checkout is not in the home")
+            for path in files_below(self._seen_by_root, _UNSEARCHED):
+                if path.name.startswith(ENV_PREFIXES):
+                    name = str(self._seen_by_job / path.relative_to(self._seen_by_root))
+                    found[name] = _digest(path) if self._is_in_home(path) else ""
         return found
+
+    def _is_in_home(self, path: Path) -> bool:
+        """Links are followed outside the sandbox here, where they could lead to files that the job must not see."""
+        return os.path.exists(path) and path.resolve().is_relative_to(self._job.home.resolve())  # noqa: PTH110
 
 
 def _digest(path: Path) -> str:

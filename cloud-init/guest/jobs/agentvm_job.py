@@ -99,8 +99,9 @@ class Job:
         self._output.say(cache.restore())
         if has_window and not self._wait_for_workstation("open"):
             return stopped
-        if _failed(ending := self._step(box, step)):
-            return ending
+        ending = self._step(box, step)
+        if ending["cause"] != "exited" or (ending["status"] and is_owners_code):
+            return ending  # The job ends here. After any other set-up, failed or not, the window has to close first.
         if is_owners_code:
             self._output.say(cache.save(self._mask))
         return stopped if has_window and not self._wait_for_workstation("close") else ending
@@ -126,18 +127,20 @@ class Job:
         """Find the commit that the agent left, and test it if it is new."""
         found: Json = {}
         try:
-            with self._homes.visit(self._name) as box, tempfile.TemporaryFile(dir=self._status.directory) as parcel:
-                said = box.run(*self._order["result"]).decode(errors="replace")
-                if not (match := re.fullmatch(r"([0-9a-f]{40,64}) (new|old)\n", said)):
-                    return found
-                found["result"] = match[1]
-                if not (self._order["tests"] and may_test and match[2] == "new"):
-                    return found
-                box.run(*self._order["tests"]["pack"], match[1], stdout=parcel)
+            with tempfile.TemporaryFile(dir=self._status.directory) as parcel:
+                with self._homes.visit(self._name) as box:  # What its git filters start must not outlast this.
+                    said = box.run(*self._order["result"]).decode(errors="replace")
+                    if not (match := re.fullmatch(r"([0-9a-f]{40,64}) (new|old)\n", said)):
+                        return found
+                    found["result"] = match[1]
+                    if not (self._order["tests"] and may_test and match[2] == "new"):
+                        return found
+                    box.run(*self._order["tests"]["pack"], match[1], stdout=parcel)
                 parcel.seek(0)
                 found["tests"] = self._test(match[1], parcel)
         except OSError as error:
-            found["tests"] = {"cause": "error", "step": str(error)}
+            if self._order["tests"]:
+                found["tests"] = {"cause": "error", "step": str(error)}
         return found
 
     def _test(self, commit: str, parcel: IO[bytes]) -> Json:
@@ -215,7 +218,7 @@ def _end(child: subprocess.Popen[bytes], cause: str) -> str:
     os.killpg(child.pid, signal.SIGINT)  # On SIGTERM, Claude Code exits without printing its result.
     if not _ends_within(child, GRACE):
         os.killpg(child.pid, signal.SIGKILL)
-        child.wait()
+        _ends_within(child, GRACE)  # A process that traces the child can hide its end until the sandbox closes.
     return cause
 
 

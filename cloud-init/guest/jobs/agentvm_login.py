@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from agentvm_account import Account, memory_file
+from agentvm_account import Account, files_below, memory_file
 from agentvm_masking import Mask, guest_secrets
 
 CARRIED = "AGENTVM_ENV_"
@@ -71,7 +71,7 @@ class Login:
         home = self._account.home
         places = (home / ".claude", home / ".cache/claude-cli-nodejs", temporary / f"claude-{self._user.pw_uid}")
         with self._account.as_effective_user():
-            found = (Path(parent, name) for place in places for parent, _, names in os.walk(place) for name in names)
+            found = (path for place in places for path in files_below(place))
             # Skip the settings and the sign-in, which masking would break.
             mask.overwrite((path for path in found if (path.parent, path.suffix) != (places[0], ".json")), since)
 

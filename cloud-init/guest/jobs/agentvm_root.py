@@ -33,7 +33,8 @@ def enter(dev: pwd.struct_passwd, uid: int, home: Path, scratch: Path | None) ->
     os.umask(0o022)
     _mount(None, Path("/"), flags=_RECURSIVE | _PRIVATE)
     if scratch:
-        scratch.mkdir(0o711)
+        scratch.mkdir(0o710)  # It holds the job's /tmp, which dev must not reach.
+        os.chown(scratch, 0, uid)
     else:
         _mount("tmpfs", scratch := Path("/tmp"), "tmpfs")
     for name in ("root", "layer", "work", "tmp", "var-tmp"):

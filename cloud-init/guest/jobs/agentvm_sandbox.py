@@ -41,6 +41,7 @@ class Sandbox(Account):
         self._init = self._pidfd = self._lifeline = 0
 
     def __enter__(self) -> "Sandbox":
+        self.home.chmod(0o700)  # A job that locked its user out would make its work impossible to fetch.
         try:
             self._start_init()
             if self._is_online:
@@ -70,11 +71,15 @@ class Sandbox(Account):
         if not self._init:
             return
         os.close(self._lifeline)
-        os.kill(self._init, signal.SIGKILL)
-        for child in self._children:  # The kernel keeps the first process until all the others have been reaped.
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self._pidfd, signal.SIGKILL)
+        for child in self._children:
             child.kill()
             child.wait()
-        os.waitpid(self._init, 0)
+        # The kernel keeps the first process until all others are reaped, even one whose start was interrupted.
+        with contextlib.suppress(ChildProcessError):
+            while os.wait()[0] != self._init:
+                pass
         os.close(self._pidfd)
         self._init = 0
 

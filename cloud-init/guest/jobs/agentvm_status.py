@@ -30,6 +30,9 @@ class Status:
             self._overflow.mkdir(parents=True, exist_ok=True)
             write_json(self._overflow / name, value)
 
+    def last_change(self) -> float:
+        return max((place.stat().st_mtime for place in (self.directory, self._overflow) if place.exists()), default=0)
+
     def delete(self) -> None:
         for place in (self.directory, self._overflow):
             shutil.rmtree(place, ignore_errors=True)

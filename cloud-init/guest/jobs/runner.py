@@ -192,8 +192,9 @@ class Queue:
     def _may_window_be_open(self) -> bool:
         """Return whether a job ended before the workstation closed its `setup_allow`. Collecting the job closes it."""
         with contextlib.suppress(FileNotFoundError):
-            unclosed = [mark.parent for mark in self._results.glob("*/window") if not mark.with_name("close").exists()]
-            return any(time.time() - each.stat().st_mtime < LONGEST_WINDOW for each in unclosed)
+            jobs = [Status(self._root, name) for name in _entries(self._results)]
+            unclosed = [job for job in jobs if job.has("window") and not job.has("close")]
+            return any(time.time() - job.last_change() < LONGEST_WINDOW for job in unclosed)
         return True
 
     def _is_disk_full(self) -> bool:
