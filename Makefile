@@ -6,6 +6,7 @@
 # make test-claude  the real Claude Code against a scripted API
 # make test-vm      the tests that boot guests
 # make test-work    real projects, from push to pull, in a guest with every toolchain; CI leaves it out
+# make test-night   six jobs over two guests, from the queue to the page; CI leaves it out
 # make test-node    the life cycle on a real Proxmox node; it skips, and says how to name one, when none is named
 # make test-macos   the tests that need nothing of Linux
 # make bench        each benchmark beside its baseline; ONLY=ROW,... picks some, and JSON=FILE writes the ratios
@@ -28,7 +29,7 @@ ifneq ($(filter-out true false,$(UPLINK)),)
 $(error UPLINK is "$(UPLINK)"; write true or false)
 endif
 
-.PHONY: up test lint test-system test-vm test-work test-node test-plugin test-faults test-claude test-macos bench picture setup
+.PHONY: up test lint test-system test-vm test-work test-night test-node test-plugin test-faults test-claude test-macos bench picture setup
 
 up: .venv/.synced
 	@$(AGENTVM) up --stack local $(UPLINK_FLAG_$(UPLINK))
@@ -58,6 +59,9 @@ test-vm: setup
 test-work: setup
 	@sh scripts/apt-install.sh git git-lfs unzip
 	$(PYTEST) -m work --verbose --durations 0 tests/work_day
+
+test-night: setup
+	$(PYTEST) -m work --verbose --durations 0 tests/night
 
 test-node: setup
 	$(PYTEST) -m node --capture no tests/node

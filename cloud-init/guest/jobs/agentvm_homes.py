@@ -4,6 +4,7 @@
 """
 
 import fcntl
+import grp
 import os
 import pwd
 import re
@@ -17,7 +18,7 @@ from agentvm_sandbox import Sandbox
 TESTING = ".testing"  # The home in which a run's result is tested.
 
 _NAME = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
-_IDS_EACH, _FIRST_BLOCK, _BLOCKS = 1 << 17, 16, 14_000  # Above dev's subordinate ids, and below systemd's ranges.
+_IDS = range(10_000, 24_000)  # An id over 65535 would fail in a container, as in `docker run --user $UID`.
 
 
 class Homes:
@@ -99,9 +100,10 @@ class Homes:
         with (self._directory / ".ids").open("ab") as counter:  # It grows by a byte for each id.
             fcntl.flock(counter, fcntl.LOCK_EX)
             taken = {home.lstat().st_uid for home in self._directory.glob("*/home")}
-            for _ in range(_BLOCKS):
+            taken |= {user.pw_uid for user in pwd.getpwall()} | {group.gr_gid for group in grp.getgrall()}
+            for _ in _IDS:
                 counter.write(b".")
                 counter.flush()
-                if (uid := (_FIRST_BLOCK + counter.tell() % _BLOCKS) * _IDS_EACH) not in taken:
+                if (uid := _IDS[counter.tell() % len(_IDS)]) not in taken:
                     return uid
         raise OSError("there are too many runs' homes")

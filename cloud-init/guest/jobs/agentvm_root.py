@@ -11,7 +11,7 @@ import re
 import shutil
 from pathlib import Path
 
-SUBORDINATE_IDS = 65536  # For the users in its containers. They follow the job's own id.
+SUBORDINATE_IDS = 65536  # For the users in its containers. Each job has the block that its own id numbers.
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 _READ_ONLY, _NO_SUID, _NO_DEVICES, _BIND, _RECURSIVE, _PRIVATE = 1, 2, 4, 4096, 16384, 1 << 18
@@ -104,4 +104,4 @@ def _rename_user(root: Path, name: str, uid: int) -> None:
         path = root / "etc" / file
         path.write_text(re.sub(f"^{name}{pattern}", name + line, path.read_text(), flags=re.MULTILINE))
     for file in ("subuid", "subgid"):
-        (root / "etc" / file).write_text(f"{name}:{uid + 1}:{SUBORDINATE_IDS}\n")
+        (root / "etc" / file).write_text(f"{name}:{uid * SUBORDINATE_IDS}:{SUBORDINATE_IDS}\n")
