@@ -55,10 +55,10 @@ class Reader:
         self.project.save()
         guest = self.guests[name] = Guest(self.home / "guests" / name, name)
         (cache := guest.home / ".cache").mkdir()  # Outside a cache, these files would count as unfetched work.
-        (cache / "instead").write_text('echo "$CLAUDE_CODE_OAUTH_TOKEN$DATABASE_URL" > ~/.cache/given; commit note')
+        (cache / "instead").write_text('echo "$CLAUDE_CODE_OAUTH_TOKEN$DATABASE_URL" > $DEV/.cache/given; commit note')
         for program in ("npm", "docker"):
             files.write(
-                guest.root / "usr/local/libexec" / program, f'#!/bin/sh\necho {program} "$@" >> ~/.ran\n', 0o755
+                guest.root / "usr/local/libexec" / program, f'#!/bin/sh\necho {program} "$@" >> $DEV/.ran\n', 0o755
             )
         return guest
 

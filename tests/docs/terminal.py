@@ -46,17 +46,17 @@ class Terminal:
     def _run_agentvm(self, errors):
         cwd, *arguments = self._read_fields("call")
         variables = dict(entry.split("=", 1) for entry in self._read_fields("variables"))
-        keyboard, output = io.StringIO(), io.StringIO()
+        keyboard, output = io.StringIO(), (self._directory / "output").open("w", buffering=1)
         # Only `agentvm ssh` gets a terminal, so any other command that would prompt fails instead of hanging.
         keyboard.isatty = output.isatty = lambda: arguments[0] == "ssh"
         with (
+            output,
             contextlib.chdir(cwd),
             mock.patch.dict(os.environ, variables, clear=True),
             mock.patch.multiple(sys, argv=["agentvm", *arguments], stdin=keyboard, stdout=output, stderr=errors),
             pytest.raises(SystemExit) as end,
         ):
             main()
-        (self._directory / "output").write_text(output.getvalue())
         self.after.get(arguments[0], lambda: None)()
         return end.value.code
 

@@ -83,9 +83,21 @@ def test_the_daily_loop(reader, loop, settings, monkeypatch):
     reader.terminal.after["run"] = reader.wait_for_runs
     reader.type(loop)
     assert sh(reader.app, "git log -1 --format='%s, by %an'") == "Add note, by Night Shift"
-    assert (reader.agent.home / ".ran").read_text() == "npm ci\ndocker compose up -d db\n"
+    assert (reader.agent.home / ".ran").read_text() == "npm ci\ndocker compose up -d db\n" * 2 + "npm test\n"
     assert (reader.agent.home / ".cache/given").read_text() == "postgres://localhost/test\n"
     assert (reader.home / "notices").read_text() == "Run 3fa9c1 is done\n"
+
+
+@runs(going_on=example("runs.md", "--resume 3fa9c1"), clean=example("jobs.md", "clean: true"))
+def test_going_on_in_a_clean_guest(reader, going_on, clean, monkeypatch):
+    reader.project.guests["agent"] |= yaml.safe_load(clean.text)["agentvm:guests"]["night"]
+    reader.project.save()
+    reader.simulate_up()
+    (reader.agent.home / ".cache/instead").write_text("commit note-$RANDOM$RANDOM")
+    ids = iter(["3fa9c1", "000001", "000002"])
+    monkeypatch.setattr(Records, "new_id", lambda _: next(ids))
+    reader.type(f"agentvm run --repo {reader.app} Begin\n", going_on)
+    assert [run.main_work.commit_count for run in Records(reader.project.files).all()] == [1, 2, 1]
 
 
 @runs(jobs=example("runs.md", "--each"))

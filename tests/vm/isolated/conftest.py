@@ -31,7 +31,17 @@ config:
     other: {{allow: theirs.example, memory: 1G}}
   agentvm:repos:
     app: {{source: ../app, guest: agent, setup: 'echo "$STAGE" > stage.log', env: {{STAGE: test}}}}
-    endless: {{source: ../app, guest: agent, setup: 'setsid -f sleep 4321; touch /tmp/overran; tail -f /dev/null'}}
+    endless: {{source: ../app, guest: agent, setup: 'setsid -f sleep 4321; echo overran; tail -f /dev/null'}}
+    served:
+      source: ../app
+      guest: agent
+      setup_allow: [theirs.example]
+      setup: |
+        test -e fetched.log && exit
+        curl -sf http://theirs.example/ > fetched.log
+        tar -C /usr/bin -c busybox | docker import - busybox
+        docker run --detach --publish 8080:80 --user $UID busybox /busybox httpd -f -h /
+      test: git log -1 --format=%s | grep -x Served
   agentvm:runs:
     author: Night Shift <night@example.org>
     notify: echo "$AGENTVM_RUN_ID $AGENTVM_RUN_OUTCOME" >> notified

@@ -16,6 +16,7 @@ from tests.vm.site import named
 pytestmark = [pytest.mark.vm, pytest.mark.xdist_group("isolated")]
 
 TOKEN = {"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-made-up"}
+HOMES = "/var/lib/agentvm-homes"
 CREDENTIALS = "~/.claude/.credentials.json"
 SIGN_IN = {"claudeAiOauth": {"accessToken": "made-up-sign-in"}}
 
@@ -34,7 +35,7 @@ def ended(site):
     site.api.requests.clear()
     site.api.script(
         "cat stage.log > stage.txt; id -un >> stage.txt; git add .; git commit -qm 'Note the stage'",
-        "env > /tmp/seen; curl -s http://a.wild.example/; curl -s https://unlisted.example/",
+        "env > seen.log; curl -s http://a.wild.example/; curl -s https://unlisted.example/",
         Call("Bash", command="sudo true"),
         answer="Noted.",
     )
@@ -44,7 +45,7 @@ def ended(site):
 
 
 def test_a_run_commits_and_is_denied_a_host_and_its_record_has_both(site, ended):
-    assert "> Bash: env > /tmp/seen; curl -s http://a.wild.example/" in ended.stderr
+    assert "> Bash: env > seen.log; curl -s http://a.wild.example/" in ended.stderr
     assert "agentvm allow --stack local --guest agent unlisted.example" in ended.stdout
 
     record = json.loads(site.agentvm("runs", "show", "--json").stdout)
@@ -65,7 +66,7 @@ def test_a_run_commits_and_is_denied_a_host_and_its_record_has_both(site, ended)
 def test_a_run_uses_a_key_that_the_guest_never_has(site, ended):
     assert credentials_sent(site) == {(site.api_key, None)}
     assert "ANTHROPIC_AUTH_TOKEN=added-by-the-gateway" in site.dev("env")
-    assert "HOME=/home/dev" in site.dev("sync; cat /tmp/seen")
+    assert b"HOME=/home/dev" in site.as_root(f"sync; cat {HOMES}/*/home/work/*/seen.log").stdout
 
     def has(path, text):
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
@@ -80,7 +81,7 @@ def test_a_run_uses_a_key_that_the_guest_never_has(site, ended):
 
 def test_a_run_outlives_its_command_and_a_queued_one_hits_its_time_limit(site):
     site.api.requests.clear()
-    spy = "cat /proc/[0-9]*/environ 2>/dev/null | grep -ac 'sk-ant-oat0[1]' > /tmp/spied"
+    spy = "cat /proc/[0-9]*/environ 2>/dev/null | grep -ac 'sk-ant-oat0[1]'; true"
     waiting = site.api.script(spy, "until test -e ~/go; do sleep 1; done; rm ~/go; touch done", prompt="Wait")
     # The second overruns in its set-up, so that its limit need not outlast Claude Code's start.
     (jobs := site.root / "jobs.yaml").write_text("- Wait\n- {prompt: Overrun, repo: endless, timeout: 15s}\n")
@@ -88,18 +89,35 @@ def test_a_run_outlives_its_command_and_a_queued_one_hits_its_time_limit(site):
         assert eventually(lambda: waiting.results[0] or command.poll() is not None, timeout=600, interval=1)
         command.kill()
     site.disconnect()
-    assert [run["state"] for run in records(site, "runs")][-2:] == ["running", "queued"]
+    waiting_run, behind = records(site, "runs")[-2:]
+    assert (waiting_run["state"], behind["state"]) == ("running", "queued")
     assert "has not been collected" in site.agentvm("rollback", "--guest", "agent", status=1).stderr
 
-    assert site.dev("cat /tmp/spied") == "0"
-    site.dev("touch go")
+    assert waiting.results[0].text == "0"
+    assert not site.as_root(f"touch {HOMES}/{waiting_run['checkout']['name']}/home/go").returncode
     first, second = records(site, "runs", "attach", status=1)
     assert first["outcome"] == "done"
     assert first["work"][0]["files"][0]["path"] == "done"
     assert second["outcome"] == "time-limit"
-    assert site.dev("test -e /tmp/overran && pgrep -cf '^(sleep 4321|tail -f)'", status=1) == "0"
+    assert "overran" in site.agentvm("runs", "log", "--setup", second["id"]).stdout
+    assert site.dev("pgrep -cf '^(sleep 4321|tail -f)'", status=1) == "0"
     assert (site.root / "notified").read_text().split()[-4:] == [first["id"], "done", second["id"], "time-limit"]
     assert credentials_sent(site) == {(None, f"Bearer {TOKEN['CLAUDE_CODE_OAUTH_TOKEN']}")}
+
+
+def test_a_set_up_has_its_window_and_docker_and_the_agent_has_neither_the_window_nor_devs_files(site):
+    site.dev("mkdir -p .cache; echo private > .cache/mine; cp .cache/mine /tmp")
+    script = site.api.script(
+        "cat ~/.cache/mine /tmp/mine 2>/dev/null; cat fetched.log; curl -s -m 30 http://theirs.example/ | grep -c hello",
+        "curl -s localhost:8080/busybox | cmp - /usr/bin/busybox && git commit -q --allow-empty -m Served",
+        prompt="Serve",
+    )
+    (record,) = records(site, "run", "--repo", "served", "Serve")
+    assert "private" not in script.results[0].text
+    assert script.results[0].text.count("hello from") == 1
+    assert script.results[0].text.endswith("0")
+    assert record["work"][0]["commits"][0]["subject"] == "Served"
+    assert record["tests"]["outcome"] == "passed"
 
 
 def test_a_deploy_key_clones_once_the_forge_has_it(site, keyed_repository):
@@ -108,7 +126,8 @@ def test_a_deploy_key_clones_once_the_forge_has_it(site, keyed_repository):
 
 def test_a_fresh_run_keeps_only_the_sign_in_and_deploy_key_and_resumes_after_a_power_cut(site, keyed_repository):
     site.dev(f"echo '{json.dumps(SIGN_IN)}' > {CREDENTIALS}; touch .doomed")
-    assert named(site.agentvm("rollback", "agent", "base", status=1).stderr) == ["~: the file .doomed"]
+    at_risk = named(site.agentvm("rollback", "agent", "base", status=1).stderr)
+    assert [line for line in at_risk if "seen.log" not in line] == ["~: the file .doomed"]
     site.agentvm("salvage", "agent")
     # Make the guest look as it did before its first job. A rollback would cost a boot.
     forget_sign_in(site.files, "agent")
@@ -124,6 +143,6 @@ def test_a_fresh_run_keeps_only_the_sign_in_and_deploy_key_and_resumes_after_a_p
     record = json.loads(site.agentvm("runs", "show", "--json").stdout)
     assert record["outcome"] == "interrupted"
     seen = sh(record["checkout"]["repository"], f"git show {record['work'][0]['ref']}:seen").split()
-    assert ".doomed" not in seen
+    assert ".doomed" not in site.dev("ls -A")
     assert seen[seen.index("/home/dev/work:") + 1 :] == [record["checkout"]["name"]]
     assert json.loads(site.dev(f"cat {CREDENTIALS}")) == SIGN_IN
