@@ -169,7 +169,7 @@ def test_what_a_set_up_would_make_again_is_no_work_until_it_changes(site):
     name = site.run("commit one-more")["checkout"]["name"]
     guests, agent = discard.work_inspector(site.lab.deployment()), site.lab.machine()
     assert guests.inspect(agent).work == []
-    sh(site.agent.home / "work" / name, "echo mine >> build.log")
+    sh(site.agent.homes[name] / "work" / name, "echo mine >> build.log")
     assert guests.inspect(agent).work == [f"~/work/{name}: the file build.log"]
 
 

@@ -23,6 +23,7 @@ case $command in
     "sudo python3 -I -S - dev") cat >/dev/null && { cat "in-use-$alias" 2>/dev/null || echo '[]'; } ;;
     "date +%s") exec date +%s ;;
     *" uncollected python3 "*) eval "exec $runner report $(find var/lib/agentvm-jobs/* -prune -printf '%f ' 2>/dev/null)" ;;
+    "sudo sh -c "*"find /var/lib/agentvm-homes "*) command=${command#sudo } && eval "exec ${command//\/var\/lib/var/lib}" ;;
     *"/agentvm-jobs "*) eval "exec $runner ${command##*/agentvm-jobs }" ;;
     "bash -c "* | "git "* | *" inventory") { cd "home-$alias" 2>/dev/null || cd home; } && exec env -i HOME="$PWD" PATH=/usr/bin:/bin bash -c "$command" ;;
     *) exec cat >/dev/null ;;

@@ -85,7 +85,7 @@ def test_its_runs_are_not_written_off(lab, monkeypatch, state):
         raise UnreachableError("agent does not answer", "try again")
 
     written_off = []
-    monkeypatch.setattr(Records, "open", lambda _: [type("Run", (), {"guest": "agent"})])
+    monkeypatch.setattr(Records, "open", lambda _: [type("Run", (), {"guest": "agent", "is_held": False})])
     monkeypatch.setattr(Records, "mark_lost", lambda _, guest: written_off.append(guest))
     monkeypatch.setattr(Collector, "collect", unanswered)
     assert CAUSES[state] in follow.collect(lab.deployment()).silent["agent"].cause
