@@ -5,7 +5,7 @@ import pytest
 from agentvm.waiting import eventually
 from agentvm.work.code import remote
 from agentvm.work.runs import queue
-from tests.guest.jobs.machine import COMMIT, step
+from tests.guest.jobs.machine import COMMIT, IMPATIENT, step
 
 DEEP = "mkdir -p $(printf 'a/%.0s' {1..1500})"
 # It lets its own child trace it. The child then never passes on the news of its death.
@@ -18,6 +18,12 @@ if not os.fork():
     print("traced", libc.ptrace(0x4206, os.getppid(), 0, 0), flush=True)
     os.closerange(1, 3)
 signal.pause()'"""
+# A job can stop a program between its change of user and its start. This makes the job win that race every time.
+STOPPED_AT_START = """
+import os, signal
+setuid = os.setuid
+os.setuid = lambda uid: (setuid(uid), os.kill(os.getpid(), signal.SIGSTOP))
+"""
 
 
 def with_filter(script):
@@ -74,10 +80,16 @@ def test_a_link_does_not_make_the_runner_describe_files_outside_the_sandbox(mach
 
 
 @pytest.mark.parametrize("signal", ["STOP", "KILL"])
-def test_signalling_the_runners_helpers_as_they_start_does_not_hold_up_the_queue(machine, signal):
+def test_signalling_the_runners_helpers_does_not_hold_up_the_queue(machine, signal):
     setup = f"(while kill -0 $$; do :; done; while :; do kill -{signal} -1; done) &>/dev/null &"
     job = machine.work("sleep 50", setup=setup, is_owners_code=False, is_impatient=True, timeout=1)
     assert machine.state(job)["state"] == "ended"
+
+
+def test_a_program_that_is_stopped_as_it_starts_does_not_hold_up_the_queue(machine):
+    job = machine.submit("true")
+    machine.output("python3", "-ISc", STOPPED_AT_START + IMPATIENT, "work")
+    assert machine.state(job)["step"] == "a command did not end within 1 s"
 
 
 def test_a_tracer_cannot_hide_the_agents_end(machine):
@@ -110,3 +122,11 @@ def test_a_job_ends_with_its_runner(machine, signal):
     worker.wait(30)
     assert eventually(lambda: not machine.run("pgrep", "-f", "sleep 986").stdout, timeout=20)
     assert machine.log(machine.work("echo next", home=job.home)) == "next"
+
+
+def test_a_job_that_fills_the_disk_can_be_visited_and_removed(machine):
+    job = machine.work("cat /dev/zero >~/large")
+    assert "No space left" in machine.log(job)
+    assert machine.visit(job.home, "ls large") == "large"
+    machine.runner("homes", "remove", job.home)
+    assert machine.log(machine.work("echo next")) == "next"
