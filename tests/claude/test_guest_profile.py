@@ -100,7 +100,7 @@ def test_a_run_cleans_its_own_checkout_and_reads_its_own_env_file(guest):
     ]
     others = [bash("cat .env.test"), bash("cat ../.env"), bash("cd .. && git reset --hard")]
     script = guest.api.script(*own, *others)
-    job = f"echo from-setup > .env; claude -p {BYPASS} go"
+    job = f"echo from-setup > .env; {WITH_ENV} claude -p {BYPASS} go"
     assert guest.run("/usr/bin/python3", "-c", CLAIMED, "sh", "-c", job, cwd=f"{WORK}/app").returncode == 0
     assert not any(call.result.is_error for call in own), own
     assert "from-setup" in own[0].result.text

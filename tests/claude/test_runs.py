@@ -1,6 +1,7 @@
 """Tests that each way in which the real Claude Code can end gives a run the right outcome."""
 
 import shutil
+import time
 import uuid
 from types import SimpleNamespace
 
@@ -58,6 +59,13 @@ def run_job(box, record, env=None, changed=False):
 def test_ending(box, steps, limits, outcome):
     box.api.script(*steps, usage=COSTLY)
     assert run_job(box, new_record(**limits), SUBSCRIBER)[0] == outcome
+
+
+def test_a_subscriptions_limit_is_waited_for(box):
+    soon = WINDOW_USED | {"anthropic-ratelimit-unified-reset": str(int(time.time()) + 3)}
+    box.api.script(Refusal(429, "rate_limit_error", headers=soon, times=1), "touch made")
+    assert run_job(box, new_record(), SUBSCRIBER, changed=True)[0] == "done"
+    assert box.path("made").exists()
 
 
 def test_every_tool_denied_exits_0_and_is_not_done(box):

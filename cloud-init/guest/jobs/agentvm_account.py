@@ -48,7 +48,8 @@ class Account:
         """Run a command to its end, and return its output. Raise OSError if it fails."""
         # Pipes would not do: a git filter could write to them without end, or leave a process that keeps them open.
         with memory_file(content) as source, _limited_file() as output, _limited_file() as errors, time_limit():
-            if self.popen(command, **{"stdin": source, "stdout": output, "stderr": errors} | streams).wait():
+            streams = {"stdin": source, "stdout": output, "stderr": errors} | streams
+            if self.popen(command, **streams).wait():
                 raise OSError(f"{command[0]} failed: {_written(errors)[-300:].decode(errors='replace').strip()}")
             return _written(output)
 
