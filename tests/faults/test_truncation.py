@@ -52,7 +52,7 @@ def test_each_truncated_file_is_harmless_or_is_named_with_a_remedy(running, cli,
     typed = ["runs --json", "runs show last --json", "ssh-config", "snapshots", "status --json", "env --json"]
     commands = {words: partial(cli, *words.split()) for words in typed}
     commands |= {each.__name__: damage.as_command(each) for each in (before_a_start, refresh)}
-    commands["pull"] = damage.as_command(lambda: Ledger.for_guest(running.files, "agent").names())
+    commands["pull"] = damage.as_command(lambda: Ledger.for_guest(running.files, "agent").needs_naming("app"))
 
     found = damage.misreadings(
         [running.root / "state", running.cache],
