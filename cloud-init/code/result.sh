@@ -17,6 +17,7 @@ in_store() { git --git-dir="$store" --work-tree=. "$@"; }
 
 case $order in
 result) # Prints the commit, and whether this run made it.
+    rm -rf "$artifacts" # Whatever the agent put there would pass for the tests' artifacts.
     snapshot
     commit=$(result_commit)
     if [[ -f .git/agentvm-before && $(<.git/agentvm-before) == "$commit" ]]; then echo "$commit old"; else echo "$commit new"; fi
@@ -61,7 +62,8 @@ gather) # DIRECTORY PATTERN...: copies the files that match. Prints `new` if any
     IFS=''
     for pattern; do
         for path in ./$pattern; do
-            [[ ! -e $path ]] || find "$path" -name .git -prune -o -type f -print0
+            [[ $path != ./from-tests/* && -e $path ]] || continue
+            find "$path" \( -name .git -o -path ./from-tests \) -prune -o -type f -print0
         done
     done | sort -zu >"$scratch/files"
     while read -rd '' path; do
@@ -72,6 +74,7 @@ gather) # DIRECTORY PATTERN...: copies the files that match. Prints `new` if any
     ;;
 saved) # Reads the paths of the artifacts that the workstation now has, each ended by NUL.
     mark_saved
-    rm -rf "$artifacts"
+    # The tests' artifacts have no other copy, and an interrupted collection asks for them again.
+    find "$artifacts" -mindepth 1 -maxdepth 1 ! -name from-tests -exec rm -rf {} +
     ;;
 esac

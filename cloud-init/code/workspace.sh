@@ -54,11 +54,15 @@ clone) # NEW URL BRANCH: prints the commit.
     git -C "$1" for-each-ref --format='%(objectname) %(refname)' refs/tags >"$1/.git/agentvm-sent"
     git -C "$1" rev-parse --quiet --verify HEAD || true
     ;;
-receive-files) # NAME: unpacks a repository's `files`, which git is to ignore whatever the checkout's own rules say.
+receive-files) # NAME: unpacks a repository's `files`, and fails unless git can be made to ignore them.
     cd "./$1"
     mkdir -p .git/info
     tar --extract --verbose --quoting-style=literal --no-same-owner | while IFS= read -r path; do
         sed 's,[][\\*? ],\\&,g; s,^,/,' <<<"$path" >>.git/info/exclude
+        if ! printf './%s\0' "$path" | git check-ignore -z --stdin >/dev/null; then
+            echo "git would not ignore $path, which is among \`files\`: it is tracked, or a .gitignore has a ! for it" >&2
+            exit 1
+        fi
         printf '%s\0' "$path"
     done | mark_saved
     ;;

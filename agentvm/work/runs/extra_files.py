@@ -25,19 +25,24 @@ _MAX_NOTES = 10
 def find(source: Source, project: Project) -> dict[str, Path]:
     """Return each file to send, by its path in the checkout. A URL's files are in the project's directory."""
     top, found = project.root if source.url else source.path, {}
-    for entry in source.declared.files if source.declared else ():
+    entries = source.declared.files if source.declared else ()
+    tracked = set(source.repository.text("ls-files", "-z").split("\0")) if entries and not source.url else set()
+    for entry in entries:
         key = f"repos.{source.name}.files: {entry}"
         # A link that the repository commits could lead to any file of the user's.
         names = {str(path) for path in (PurePosixPath(entry), *PurePosixPath(entry).parents)}
-        if not source.url and names & set(source.repository.text("ls-files", "-z").split("\0")):
+        if names & tracked:
             raise InputError(f"{key} is tracked by git", "list only files that git ignores")
         try:
             listed = stream.scan([str(top / entry)], stream.MAX_BYTES)
         except (stream.RefusedError, OSError) as error:
             raise InputError(f"{key}: {stream.explain(error)}", "create it, or take it off the list") from None
         for parts in (each.parts for each in listed if each.is_file):
-            found[str(PurePosixPath(entry, *parts))] = top.joinpath(entry, *parts)
-    return found
+            if "\n" in (name := str(PurePosixPath(entry, *parts))):
+                raise InputError(f"{key}: {name!r} has a line break, so git cannot ignore it", "rename that file")
+            found[name] = top / name
+    # A directory may also hold tracked files, and git sends those.
+    return {name: path for name, path in found.items() if name not in tracked}
 
 
 def send(home: Transport, checkout: str, source: Source, project: Project) -> None:
