@@ -37,6 +37,8 @@ class Delivery:
     def add(self, record: Record, source: Source) -> None:
         """Make the run's home, unless it is there, and its job."""
         self.workspace.provide(record, source)
+        record.checkout.declared = source.name if source.declared else None
+        record.test = source.test or record.test
         record.notes = list(dict.fromkeys([*record.notes, *self._guardrails.notes]))
         passed = {name: self._variables[name] for name in record.passed}
         prompt = masking.unmasked(record.prompt, record.passed, passed, self._secrets)

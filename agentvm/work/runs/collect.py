@@ -37,34 +37,45 @@ class Collector:
         self.queue = Queue(deployment.connect(deployment.machine(guest), ADMIN))
 
     def collect(self) -> tuple[list[Record], QueueReport, AgentvmError | None]:
-        """Collect the finished runs, and let the waiting ones go on. Return them, the report, and any NoRoomError."""
+        """Collect the finished runs, and let the waiting ones go on. Return them, the report, and any obstacle.
+
+        An obstacle is an error that holds up one run, such as a NoRoomError. It does not hold up the others.
+        """
         with self._records.lock(self._guest):
             if not (sent := self._records.sent(self._guest)):
                 return [], QueueReport(now=0, jobs={}), None
-            report, collected, no_room = self.queue.report([record.id for record in sent]), [], None
+            report, collected, obstacle = self.queue.report([record.id for record in sent]), [], None
+            ended = []
             for record in sent:
-                window.serve(self._deployment, self.queue, record, report.jobs[record.id])
-            for record in [record for record in sent if report.jobs[record.id].is_over]:
+                try:
+                    if (job := report.jobs[record.id]).is_over:
+                        self._end_grants(record, job)
+                        ended.append(record)
+                    else:
+                        window.serve(self._deployment, self.queue, record, job)
+                except AgentvmError as error:
+                    obstacle = error
+            for record in ended:
                 try:
                     collected += self._settle(record, report)
                 except NoRoomError as error:
-                    no_room = error
-        return collected, report, no_room
+                    obstacle = error
+        return collected, report, obstacle
 
     def _settle(self, record: Record, report: QueueReport) -> list[Record]:
         """Take a job that is over out of the guest's queue. Return its record, unless it is to be sent again."""
-        job = report.jobs[record.id]
-        if job.state == "interrupted" and job.started is None:
+        if report.jobs[record.id].must_be_sent_again:
             record.is_held = True
         else:
-            self._end_grants(record)
             self._fill_record(record, report)
         self._records.save(record)
         self.queue.forget([record.id])
         return [] if record.is_held else [record]
 
-    def _end_grants(self, record: Record) -> None:
-        window.close(self._deployment, record)
+    def _end_grants(self, record: Record, job: JobState) -> None:
+        # A guest could falsely say that a job never started, to keep a window that it has been given.
+        if not job.must_be_sent_again or (record.window and record.window.ends):
+            window.close(self._deployment, record)
         if record.granted:
             grants.revoke(self._deployment, self._guest, f"run-{record.id}")
 
@@ -91,21 +102,36 @@ class Collector:
         """Return whether the agent changed anything, or None if that is unknown, and what it wrote that git ignores."""
         fetcher, stack = Fetcher(self._deployment, record), self._deployment.stack
         declared = stack.repos.get(record.checkout.declared or "")
-        wrote_artifacts = fetcher.artifacts(declared.artifacts if declared else ())
+        # If the agent did not start, whatever matches is an earlier run's.
+        wrote_artifacts = fetcher.artifacts(declared.artifacts if declared and events.has_session else ())
         changed = fetcher.work(events.prepared, job.result)
         # After a power cut, the guest has not masked the secrets in the conversation.
         has_secrets = record.passed or stack.guests[self._guest].secrets
         if events.has_session and not (job.state == "interrupted" and has_secrets):
             fetcher.session()
-        if changed and record.main_work and declared and declared.test.strip():
-            record.tests = testing.judge(record, job, declared.test)
-            if log := printable(self.queue.test_log(record.id).decode(errors="replace")):
-                files.write(self._records.test_log(record.id), log, 0o600)
+        if changed is not None:
+            self._record_tests(record, job, record.test or (declared.test.strip() if declared else ""))
         if job.setup_status:
             record.notes.append(f"The set-up exited with status {job.setup_status}, and the agent went on without it.")
         if changed is not False or wrote_artifacts:
             return changed if changed is None else True, ""
         return False, fetcher.ignored_files(float((events.prepared and events.prepared.time) or job.started or 0))
+
+    def _record_tests(self, record: Record, job: JobState, script: str) -> None:
+        if record.work and script:
+            record.tests, log = testing.judge(record, job, script), self.queue.test_log(record.id)
+        elif record.since and (tested := [each for each in self._earlier(record) if each.work]):
+            # The work is as an earlier run left it, and so is the verdict.
+            path = self._records.test_log(tested[-1].id)
+            record.tests = tested[-1].tests if tested[-1].result == record.since else None
+            log = path.read_bytes() if record.tests and path.exists() else b""
+        else:
+            return
+        if log:
+            files.write(self._records.test_log(record.id), printable(log.decode(errors="replace")), 0o600)
+
+    def _earlier(self, record: Record) -> list[Record]:
+        return [each for each in self._records.all() if each.session == record.session and each.id != record.id]
 
     def _record_hosts(self, record: Record, began: float, ended: float) -> None:
         """Record the hosts that the guest contacted between `began` and `ended`, both in seconds before now."""
@@ -158,7 +184,7 @@ class Collector:
             record.checkout.prepared = events.prepared.commit
             record.checkout.prepared_tips = events.prepared.tips or []
         record.checkout.is_untouched &= not (events.prepared or events.has_session)
-        record.has_session |= events.has_session
+        is_continued, record.has_session = record.has_session, record.has_session or events.has_session
         record.tool_calls, record.tool_call_count = list(events.calls.values()), events.call_count
         if events.has_session and events.mode != "bypassPermissions":
             record.notes.append("A setting in the guest kept Claude Code from skipping permissions.")
@@ -167,9 +193,9 @@ class Collector:
         record.answer, record.turns = "" if result.is_error else result.text, result.num_turns
         if result.total_cost_usd is not None:
             # Claude Code reports the cost of the whole session, so the earlier runs' cost is subtracted.
-            earlier = [each.session_cost_usd or 0 for each in self._records.all() if each.session == record.session]
+            costs = [each.session_cost_usd for each in self._earlier(record) if each.session_cost_usd]
             record.session_cost_usd = result.total_cost_usd
-            record.cost_usd = round(max(result.total_cost_usd - max(earlier), 0), 6)
+            record.cost_usd = round(max(result.total_cost_usd - (costs[-1] if costs and is_continued else 0), 0), 6)
 
 
 def summarize_hosts(entries: Iterable[LogEntry], stack: str, guest: str, start: datetime | None = None) -> Hosts:

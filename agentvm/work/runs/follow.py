@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from agentvm.errors import AgentvmError, FailedError, UnreachableError
+from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.hosts.vm import DisplacedError
@@ -49,7 +49,7 @@ def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, noti
     sent = [record for record in records.open() if not record.is_held]
     for guest in dict.fromkeys(record.guest for record in sent if guests is None or record.guest in guests):
         try:
-            collected, report, no_room = Collector(deployment, guest).collect()
+            collected, report, obstacle = Collector(deployment, guest).collect()
         except AgentvmError as error:
             if failure := _error_unless_deleted(deployment, guest, error):
                 result.silent[guest] = failure
@@ -58,7 +58,7 @@ def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, noti
         else:
             result.collected += collected
             result.note_unfinished(report)
-            result.silent |= {guest: no_room} if no_room else {}
+            result.silent |= {guest: obstacle} if obstacle else {}
     result.states |= {record.id: "waiting" for record in records.open() if record.is_held}
     if notify:
         Notifier(deployment).notify()
@@ -110,21 +110,21 @@ def _follow_one(deployment: Deployment, run: Record, notifier: Notifier, report:
         for text in Event.parse(line).lines():
             report((run, text))
 
-    records, no_room = Records(deployment.files), None
+    records, obstacle = Records(deployment.files), None
     eventually(lambda: not records.load(run.id).is_held, timeout=math.inf, interval=0.2)
     if not records.load(run.id).outcome:
         try:
             collector = Collector(deployment, run.guest)
             collector.queue.follow(run.id, report_event)
-            *_, no_room = collector.collect()
-        except UnreachableError:  # Another command may have collected the run, and be rolling its guest back.
+            *_, obstacle = collector.collect()
+        except AgentvmError:  # Another command may have collected the run, and be rolling its guest back.
             if not records.load(run.id).outcome:
                 raise
     notifier.notify()
     if records.load(run.id).is_held:
         raise FailedError(f"{run.guest} was restarted before run {run.id}'s turn", "run `agentvm runs attach` again")
     if not (finished := records.load(run.id)).outcome:
-        raise no_room or FailedError(f"run {run.id} can no longer be followed", "collect it later with `agentvm runs`")
+        raise obstacle or FailedError(f"run {run.id} can no longer be followed", "collect it later with `agentvm runs`")
     report((finished, None))
 
 

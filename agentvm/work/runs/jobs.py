@@ -27,10 +27,11 @@ def build(
         return JobStep(step, ["bash", "-e", "-c", text], variables=for_scripts, secrets=sorted(passed))
 
     tests = None
-    if declared and declared.test.strip():
-        gather = remote.command("result", ["gather", name, extra_files.FROM_TESTS, *declared.artifacts])
+    if record.test:
+        artifacts = declared.artifacts if declared else ()
+        gather = remote.command("result", ["gather", name, extra_files.FROM_TESTS, *artifacts])
         pack, switch = (remote.command("result", [order, name]) for order in ("pack", "switch"))
-        tests = TestSteps(pack, switch, script(testing.TEST_STEP, declared.test), gather if declared.artifacts else [])
+        tests = TestSteps(pack, switch, script(testing.TEST_STEP, record.test), gather if artifacts else [])
     prepared = remote.command("workspace", ["prepared", name, "yes" if is_untouched else ""])
     has_credential = stack.guests[record.guest].api_key or not passed.keys().isdisjoint(CREDENTIALS)
     return Job(

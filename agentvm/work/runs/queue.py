@@ -104,6 +104,11 @@ class JobState(Ending):
     def is_over(self) -> bool:
         return self.state not in ("queued", "running")
 
+    @property
+    def must_be_sent_again(self) -> bool:
+        """Return whether the guest lost the job before it began, as it does at a restart."""
+        return self.state == "interrupted" and self.started is None
+
 
 class QueueReport(BaseModel):
     """The states of some jobs, with the time on the guest's clock when it reported them."""

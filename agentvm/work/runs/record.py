@@ -126,6 +126,7 @@ class Record(BaseModel):
     checkout: Checkout
     session: str
     resumes: str | None = None
+    origin: str | None = None  # The commit that its conversation began on, if `--from` has since chosen another.
     model: str | None = None
     passed: list[str] = []  # The names of the variables given by --env.
     limits: Limits
@@ -135,6 +136,7 @@ class Record(BaseModel):
     batch: str | None = None  # The same for all the runs that one `run` command queued.
     is_held: bool = False  # Whether its guest has yet to be sent the job: it is `clean`, or has been restarted.
     window: Window | None = None
+    test: str = ""  # The repository's `test`. Taking that out of the stack file does not spare a queued run.
     wants_pull_request: bool = False
     granted: list[str] = []  # The hosts that `allow --run` opened for it.
 
@@ -163,6 +165,12 @@ class Record(BaseModel):
     @property
     def succeeded(self) -> bool:
         return self.outcome is Outcome.DONE and (not self.tests or self.tests.outcome == "passed")
+
+    @property
+    def has_own_checkout(self) -> bool:
+        """Return whether its checkout is made for it from `checkout`, and is not one that already has work in it."""
+        checkout = self.checkout
+        return checkout.name.endswith(f"-{self.id}") and bool(checkout.revision or checkout.is_untouched)
 
     @property
     def repository_name(self) -> str:
@@ -253,10 +261,14 @@ class Records:
         """Return the records of the uncollected runs that this guest has been given."""
         return [record for record in self.open(guest) if not record.is_held]
 
-    def mark_lost(self, guest: str) -> None:
-        """Mark the uncollected runs of a deleted guest as lost."""
+    def held(self, guest: str) -> list[str]:
+        """Return the ids of the runs that this guest has yet to be given."""
+        return [record.id for record in self.open(guest) if record.is_held]
+
+    def mark_lost(self, guest: str, *, is_rebuilt: bool = False) -> None:
+        """Mark the uncollected runs of a deleted guest as lost. A rebuilt one still gets those that are held."""
         with self.lock(guest) if self.open(guest) else nullcontext():
-            for record in self.open(guest):
+            for record in self.sent(guest) if is_rebuilt else self.open(guest):
                 record.outcome, record.detail = Outcome.LOST, "its guest was deleted before it was collected"
                 record.is_held = False
                 self.save(record)

@@ -28,6 +28,10 @@ class Source:
         return self.url.text if self.url else str(self.path)
 
     @property
+    def test(self) -> str:
+        return self.declared.test.strip() if self.declared else ""
+
+    @property
     def repository(self) -> Repository:
         return Repository(self.path)
 

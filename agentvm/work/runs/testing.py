@@ -25,14 +25,16 @@ _IS_TEST = re.compile("|".join(map(translate, _NAMES.split())))
 
 
 def judge(record: Record, job: JobState, script: str) -> Tests:
-    """Return the verdict on a run that has `main_work`. Only tests of that very commit can pass."""
-    assert record.main_work
+    """Return the verdict on a run that has `work`. Only tests of the very commit that is reviewed can pass."""
+    if not record.main_work:
+        return Tests(outcome="not-run", detail="its work is only in submodules")
     commit = record.main_work.commit
     changed = _changed_tests(record, commit, script)
-    if not job.tests:
-        return Tests(outcome="not-run", detail="the job ended before them", changed=changed)
-    if job.tests.cause != "error" and job.result != commit:
+    if job.result != commit and (job.result or (job.tests and job.tests.cause != "error")):
         return Tests(outcome="not-run", detail="the agent left another commit checked out", changed=changed)
+    if not job.tests:
+        detail = "the job ended before them" if record.test else "the repository had no `test` when it was queued"
+        return Tests(outcome="not-run", detail=detail, changed=changed)
     return _verdict(job.tests, record).model_copy(
         update={"commit": commit, "seconds": job.tests.seconds, "changed": changed}
     )

@@ -6,12 +6,14 @@ The guest only says where its job is waiting. Whatever it says, a run's window o
 import math
 from datetime import UTC, datetime, timedelta
 
+from agentvm.errors import AgentvmError
 from agentvm.guest import grants
 from agentvm.guest.deployment import Deployment
 from agentvm.work.runs.queue import JobState, Queue
 from agentvm.work.runs.record import Record, Records
 
 LONGEST_SECONDS = 3600  # cloud-init/guest/jobs/runner.py relies on this.
+_MARGIN = timedelta(minutes=5)  # The gateway counts from when the grant reached it.
 
 
 def serve(deployment: Deployment, queue: Queue, record: Record, job: JobState) -> None:
@@ -30,9 +32,14 @@ def serve(deployment: Deployment, queue: Queue, record: Record, job: JobState) -
 
 
 def close(deployment: Deployment, record: Record) -> None:
+    """Raise unless the window is now closed, either by this call or because its time has long been up."""
     if (window := record.window) and not window.is_closed:
         if window.ends:
-            grants.revoke(deployment, record.guest, _label(record))
+            try:
+                grants.revoke(deployment, record.guest, _label(record))
+            except AgentvmError:
+                if datetime.now(UTC) < window.ends + _MARGIN:
+                    raise
         window.is_closed = True
         Records(deployment.files).save(record)
 

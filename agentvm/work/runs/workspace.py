@@ -44,8 +44,7 @@ class Workspace:
 
     def provide(self, record: Record, source: Source) -> None:
         """Make the run's home, unless it shares an earlier run's or has had one since it was first queued."""
-        checkout = record.checkout
-        is_new = checkout.name.endswith(f"-{record.id}") and bool(checkout.revision or checkout.is_untouched)
+        checkout, is_new = record.checkout, record.has_own_checkout
         if checkout.name in self.names():
             if not is_new:
                 return
