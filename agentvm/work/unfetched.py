@@ -1,6 +1,7 @@
 """Refuses to delete or roll back a guest's disk while it may hold the only copy of some work."""
 
 import os
+import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -112,7 +113,7 @@ class WorkInspector:
             lines, keys, ledger = list(runs), set[str](), Ledger.for_guest(self._stack, guest.name)
             for run, (home, known) in self.homes(guest).items():
                 search = Search(home, known)
-                lines += [_describe(item, run, ledger) for item in search.unfetched]
+                lines += [self._describe(item, guest, run, ledger) for item in search.unfetched]
                 keys |= search.keys()
             return GuestWork(lines, None if runs else keys)
         except AgentvmError as error:
@@ -168,6 +169,16 @@ class WorkInspector:
                 list(pool.map(start, guests))
             yield failures
 
+    def _describe(self, item: WorkItem, guest: Machine, run: str | None, ledger: Ledger) -> str:
+        name = item.place.removeprefix("~/work/").partition("/")[0]
+        if item.kind == "tip" and (run == name or (not run and ledger.needs_naming(name))):
+            command = ["agentvm", "pull", "--name", name]
+            # A run's repository need not be the one that the user is in, and may be agentvm's copy of a URL.
+            if record := next((each for each in Records(self._stack).all() if each.checkout.name == name), None):
+                command += ["--stack", self._stack.name, "--guest", guest.name, str(record.checkout.repository)]
+            return f"{item}, which `{shlex.join(command)}` fetches"
+        return f"{item}, in the home of {run}" if run and run != name else str(item)
+
     def _is_known_safe(self, guest: Machine) -> bool:
         """Return whether this computer's records show, without a search, that no work exists only in the guest."""
         vm, record = self._host.vm(guest), machine_records.find(self._stack, guest.name)
@@ -203,13 +214,6 @@ def snapshot_line(guest: Machine, name: str) -> str:
         f"the snapshot {name}: `agentvm rollback {guest.name} {name}` lets you fetch what it holds, "
         f"and `agentvm snapshot --delete {guest.name} {name}` drops it"
     )
-
-
-def _describe(item: WorkItem, run: str | None, ledger: Ledger) -> str:
-    name = item.place.removeprefix("~/work/").partition("/")[0]
-    if item.kind == "tip" and (run == name or (not run and ledger.needs_naming(name))):
-        return f"{item}, which `agentvm pull --name {name}` fetches"
-    return f"{item}, in the home of {run}" if run and run != name else str(item)
 
 
 def _assume_work(error: AgentvmError) -> GuestWork:

@@ -72,7 +72,7 @@ def comparisons(record: Record, *, whole: bool = False) -> list[Comparison]:
     repository, found = Repository(record.checkout.repository), []
     since = None if whole else record.since
     if main := record.main_work:
-        found.append(Comparison(repository, since or record.checkout.commit, main.commit))
+        found.append(Comparison(repository, since or _first_commit(record, repository, main.commit), main.commit))
     for work in submodule_work(record):
         store = Repository.at(Path(str(work.store)))
         linked = since and _linked_commit(repository, since, str(work.submodule))
@@ -138,6 +138,13 @@ def visible(raw: bytes) -> str:
     """Return a guest's text with control and invisible characters spelled out, since a reviewer must see them."""
     text = raw.decode(errors="backslashreplace")
     return _NOT_PLAIN.sub(lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text)
+
+
+def _first_commit(record: Record, repository: Repository, commit: str) -> str | None:
+    """Return the commit that the work of all the conversation's runs rests on."""
+    if record.origin and _has(repository, [record.origin, commit]):
+        return repository.text("merge-base", record.origin, commit, missing_ok=True) or record.checkout.commit
+    return record.checkout.commit
 
 
 def _has(repository: Repository, commits: Sequence[str]) -> bool:

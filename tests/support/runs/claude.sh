@@ -18,7 +18,7 @@ fi
 mkdir -p "$DEV"/.cache && printf '%s\n' "$@" >"$DEV"/.cache/arguments
 for word; do
     session=~/.claude/projects/app/${word#*=}.jsonl
-    [[ $word != --resume=* || -e $session ]] || { echo "No conversation found" >&2 && exit 1; }
+    [[ $word != --resume=* || $(find ~/.claude/projects -name "${session##*/}") ]] || { echo "No conversation found" >&2 && exit 1; }
     [[ $word != --resume=* && $word != --session-id=* ]] || { mkdir -p "${session%/*}" && echo "{}" >>"$session"; }
 done
 trap 'result "\"is_error\":true"; exit 0' INT

@@ -280,3 +280,16 @@ def test_it_gives_up_on_a_lasting_fault(desk, finish, forge, records, monkeypatc
         pull_request.open_wanted(deployment)
     assert len(forge.requests) == attempts
     assert f"HTTP {status}" in records.load(run).notes[0]
+
+
+def test_run_opens_one_and_a_run_from_the_owners_amended_commit_updates_it(desk, forge):
+    desk.declare_app(test="test -e two")
+    first = desk.run("commit two", "--pr")
+    (pull,) = forge.pulls
+    assert first["pull_request"] == pull["html_url"]
+    assert "**passed**" in pull["body"]
+    desk.git(f"checkout -qb review {first['result']}; {AMEND}")
+    second = desk.resume("last", "--from", "HEAD", "commit four")
+    assert desk.cli("runs", "pr", "--yes").status == 0
+    assert pushed(desk) == [second["result"]]
+    assert len(forge.pulls) == 1

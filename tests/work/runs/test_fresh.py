@@ -16,15 +16,9 @@ def sign_in(account):
 
 
 @pytest.fixture
-def fresh(desk, monkeypatch):
+def fresh(desk, rollbacks):
     """Return a function that does `run --fresh`, and returns the guest's account and the command's stderr."""
     guest = desk.agent
-
-    def roll_back(deployment, machine, name, **_):
-        for directory in (guest.home / ".claude", guest.root / "var"):
-            shutil.rmtree(directory, ignore_errors=True)
-        after_rollback.reverted(deployment, machine, name)
-        after_rollback.forget(deployment, machine)
 
     def run():
         ended = desk.cli("run", "--fresh", "--force", "--repo", desk.app, "commit two")
@@ -32,8 +26,6 @@ def fresh(desk, monkeypatch):
         path = guest.home / CREDENTIALS
         return json.loads(path.read_text())["claudeAiOauth"]["accessToken"] if path.exists() else None, ended.err
 
-    desk.lab.deployment().host.vm(desk.lab.machine()).snapshots.take("base")
-    monkeypatch.setattr("agentvm.operations.snapshots._restore_snapshot", roll_back)
     files.write(guest.root / "etc/agentvm/seal", "made up")
     return run
 
