@@ -21,6 +21,7 @@ def command(guest: GuestsArgument = None, stack: StackOption = None, as_json: Js
     from agentvm.guard import outdated
     from agentvm.guest.status import status_of
     from agentvm.work import usage, views
+    from agentvm.work.runs.record import Records
 
     if outdated.is_outdated():
         progress.say(f"warning: {outdated.NOTICE}")
@@ -31,16 +32,19 @@ def command(guest: GuestsArgument = None, stack: StackOption = None, as_json: Js
     # After an edit of a guest's address, the stack's address is not the one at which it runs.
     usages = usage.ask(deployment, [each for each in deployment.machines() if running.get(each.name) == each.address])
     viewed = {each.name: views.status_of(deployment, each.name) for each in status.guests}
+    held = {name: Records(deployment.files).held(name) if deployment.files.used else [] for name in viewed}
     if as_json:
         report = status.model_dump(mode="json")
         for each in report["guests"]:
             each |= usages.get(each["name"], usage.Usage()).model_dump()
             each |= viewed[each["name"]].model_dump(mode="json")
+            each["held_runs"] = held[each["name"]]
         print_json(report)
     else:
         rows = [[getattr(machine, column) or "" for column in _COLUMNS] for machine in machines]
         print_table(_COLUMNS, rows, f"Stack {status.stack}, on {status.host}")
         notes = [(name, *note) for name, found in usages.items() for note in _usage_notes(found)]
+        notes += [(name, "runs", _runs_note(runs, "waiting on this computer")) for name, runs in held.items() if runs]
         notes += [
             (m.name, "API key", _budget_note(m.api_requests, m.budget)) for m in machines if m.api_requests is not None
         ]
@@ -74,9 +78,12 @@ def _usage_notes(usage: "Usage") -> list[tuple[str, str]]:
     if usage.runs is None:
         notes.append(("runs", "not known, as the guest did not say in time"))
     elif usage.runs:
-        names = ", ".join(usage.runs[:_MOST_RUNS_NAMED]) + (", ..." if usage.runs[_MOST_RUNS_NAMED:] else "")
-        notes.append(("runs", f"{len(usage.runs)} running or queued: {names}"))
+        notes.append(("runs", _runs_note(usage.runs, "running or queued")))
     return notes
+
+
+def _runs_note(runs: list[str], state: str) -> str:
+    return f"{len(runs)} {state}: {', '.join(runs[:_MOST_RUNS_NAMED])}" + (", ..." if runs[_MOST_RUNS_NAMED:] else "")
 
 
 def _budget_note(used: int, budget: int | None) -> str:

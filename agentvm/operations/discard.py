@@ -50,10 +50,10 @@ def _record_machines(deployment: Deployment, resources: Sequence[Resource]) -> l
     return [machine_records.complete(deployment.files, seed.machine, seed.gateway) for seed in placed]
 
 
-def close_records(deployment: Deployment, guests: Sequence[str]) -> None:
+def close_records(deployment: Deployment, guests: Sequence[str], *, is_rebuilt: bool = False) -> None:
     """For deleted guests, mark the runs whose results were never fetched as lost, and list deploy keys to revoke."""
     for guest in guests:
-        Records(deployment.files).mark_lost(guest)
+        Records(deployment.files).mark_lost(guest, is_rebuilt=is_rebuilt)
         for line in keyring.revocations(deployment.files, guest):
             progress.say(line)
         keyring.forget(deployment.files, guest)

@@ -1,6 +1,7 @@
 """Sends a guest the runs that this computer holds: a `clean` guest's next one, or those that a restart took away."""
 
 import os
+from itertools import chain, count
 
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.guest import after_rollback
@@ -47,7 +48,7 @@ def require_running(deployment: Deployment, machine: Machine) -> None:
 
 def feed(deployment: Deployment, machine: Machine, consent: Consent) -> None:
     """Send the guest each held run that is ready. The caller holds the stack's lock."""
-    _note_arrivals(deployment, machine)
+    note_arrivals(deployment, machine)
     if not (ready := sort_out(deployment, machine.name)[0]):
         return
     boundary = require_boundary(deployment, machine)
@@ -65,7 +66,7 @@ def feed(deployment: Deployment, machine: Machine, consent: Consent) -> None:
     delivery.submit()
 
 
-def _note_arrivals(deployment: Deployment, machine: Machine) -> None:
+def note_arrivals(deployment: Deployment, machine: Machine) -> None:
     """Release the held runs that the guest has after all, because a command was killed just as it had sent them."""
     records = Records(deployment.files)
     if after_rollback.is_unfinished(deployment, machine):
@@ -89,9 +90,11 @@ def _keep_leftovers(deployment: Deployment, machine: Machine) -> None:
     latest = {record.checkout.name: record for record in records.all() if record.guest == machine.name}
     for record in (latest[name] for name in workspace.names() if name in latest):
         home, ledger = workspace.open(record.checkout.name)
-        path = records.directory(record.id) / "leftovers.tar"
-        if record.is_held:  # An earlier attempt made it, and no job has been in it.
+        # An earlier archive may lack something, and is never replaced.
+        names = chain(["leftovers.tar"], (f"leftovers-{number}.tar" for number in count(2)))
+        path = next(each for each in map(records.directory(record.id).joinpath, names) if not each.exists())
+        if record.is_held and record.has_own_checkout:  # An earlier attempt made it, and no job has been in it.
             workspace.remove(record.checkout.name)
-        elif not path.exists() and salvage(home, ledger, path, {}).archive:
+        elif salvage(home, ledger, path, {}).archive:
             with records.editing(record.id) as edited:
                 edited.notes.append(f"Its guest was rolled back. What no pull brings is in {path}")

@@ -37,7 +37,7 @@ def rebuild(deployment: Deployment, machine: Machine, consent: Consent, *, verbo
         arguments = _targeted_up(targets, *replace_options)
         display.run_pulumi(engine, arguments, verbose=verbose, guests=[guest], variables=variables)
         after_rollback.forget(deployment, machine)
-        discard.close_records(deployment, [guest])
+        discard.close_records(deployment, [guest], is_rebuilt=True)
     supplies.require_provisioned(deployment, machine)
 
 

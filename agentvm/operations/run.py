@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -170,6 +171,8 @@ class _Batch:
             follow.collect(self._deployment, [machine.name], notify=False)
             feeding.feed(self._deployment, machine, consent)
         except (AgentvmError, OSError, KeyboardInterrupt):
+            with suppress(AgentvmError):
+                feeding.note_arrivals(self._deployment, machine)
             for record in held:
                 if self._records.has(record.id) and self._records.load(record.id).is_held:
                     self._records.delete(record.id)
