@@ -71,8 +71,7 @@ def test_a_run_waits_with_a_reason_and_never_starts_on_a_dirty_guest(desk, rollb
     desk.agent.answers = False
     assert "agent does not answer" in reason(desk)
     desk.agent.answers = True
-    vm = desk.lab.deployment().vm(desk.lab.machine())
-    vm.stop(graceful=False)
+    assert desk.cli("stop").status == 0
     assert reason(desk) == "agent is off; run `agentvm start`"
     assert rollbacks == ["base"]
     assert (desk.agent.home / "work/own/draft").exists()

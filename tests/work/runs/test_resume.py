@@ -58,7 +58,7 @@ def test_the_advice_of_a_refused_rollback_works_and_the_runs_go_on_after_it(desk
     assert [[each["path"] for each in run["work"][0]["files"]] for run in runs] == [["more", "two"], ["more", "three"]]
 
 
-def test_it_goes_on_from_the_owners_amended_commit(desk):
+def test_it_goes_on_from_the_owners_amended_or_merged_commit(desk):
     first = desk.run("commit two")
     desk.git(f"checkout -qb review {first['result']}; echo mine > mine; git add mine; git commit -q --amend -m both")
     resumed = desk.resume("last", "--from", "HEAD", "test -e mine && commit three")
@@ -68,6 +68,8 @@ def test_it_goes_on_from_the_owners_amended_commit(desk):
     assert changed(desk, first["id"]) == ["two"]
     assert desk.cli_json("runs", "merge")["commit_count"] == 1
     assert desk.git("rev-parse HEAD") == resumed["result"]
+    desk.resume("last", "--from", "HEAD", "commit four")
+    assert changed(desk) == ["four"]
     assert "is no commit" in desk.cli("run", "--resume", "last", "--from", "absent").err
 
 
