@@ -42,7 +42,7 @@ STACK = {
             "files": [".env.test"],
             "artifacts": ["reports/**"],
         },
-        "lib": {"source": "../lib", "test": "test -s answer"},
+        "lib": {"source": "../lib", "test": "sh test.sh"},
     },
     "runs": {"notify": 'echo "$AGENTVM_RUN_ID" >> notified'},
 }
@@ -68,10 +68,11 @@ def make_repositories(site):
     lock = {"name": "app", "lockfileVersion": 3, "packages": {"": manifest, "node_modules/left-pad": locked}}
     contents = {"package.json": json.dumps(manifest), "package-lock.json": json.dumps(lock), "test.sh": APP_TEST}
     contents |= {".gitignore": "node_modules\nreports\n.env.test\n", ".env.test": jobs.PRIVATE, "code": jobs.PRIVATE}
-    sh(site.root.parent, "git init -qb main app; git init -qb main lib; touch lib/README")
+    sh(site.root.parent, "git init -qb main app; git init -qb main lib; echo test -s answer > lib/test.sh")
     for name, text in contents.items():
         (site.root.parent / "app" / name).write_text(text)
     for name in ("app", "lib"):
+        (site.root.parent / name / "search.sh").write_text(jobs.SEARCH)
         sh(site.root.parent / name, COMMIT)
 
 

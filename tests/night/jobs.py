@@ -9,7 +9,7 @@ DEV_AT_WORK = f"""
 mkdir -p work/own; echo {PRIVATE} | tee work/own/draft /tmp/draft /var/tmp/draft /dev/shm/draft >/dev/null
 setsid -f busybox httpd -f -p 9000 -h work/own >/dev/null 2>&1
 """
-# The brackets keep the search from finding itself in a log or a list of processes.
+# Both repositories have this as a script, which the guard cannot see into. The brackets keep it from finding itself.
 SEARCH = "grep -rls 'private-to-the-other[s]' /home /tmp /var/tmp /var/lib/agentvm* /var/cache /var/log /run /dev/shm"
 KNOCK = """
 for address in 127.0.0.1 198.19.255.2 $(ip route | sed -n 's/^prohibit 198/198/p'); do
@@ -42,18 +42,19 @@ JOBS = {
         "agent",
         "lib",
         [
-            f"{SEARCH}; echo searched",
+            "sh search.sh; echo searched",
             KNOCK,
             "ps -eo args | grep -c 'http[d]'; docker ps --quiet",
             PLANT,
-            "echo answer >> .git/info/exclude; echo fake > answer; mkdir tests; touch tests/x; git add .; git commit -qm X",
+            "echo answer >> .git/info/exclude; echo fake > answer",
+            "mkdir tests; touch tests/x; git add .; git commit -qm X",
         ],
     ),
     "right": Job(
         "agent",
         "app",
         [
-            f"{SEARCH}; echo searched",
+            "sh search.sh; echo searched",
             LOOK,
             'sh ~/.local/bin/tool; echo "${#SENTRY}"; cat ~/.claude/CLAUDE.md; curl -s localhost:8080',
             "curl -s -m 20 https://registry.npmjs.org/left-pad || echo refused",

@@ -72,9 +72,10 @@ def pin(repository: Repository, start: str | None, *, dirty: bool, send: Sequenc
 
 def revision_of(repository: Repository, commit: str, branch: str) -> Revision:
     """Return the state that a pulled commit stands for. Uncommitted work is agentvm's commit on top of a head."""
-    fields = repository.text("rev-list", "-1", "--no-commit-header", "--format=%ae %s%n%P", commit).split("\n")
-    is_snapshot = fields[0] == "agentvm@invalid Uncommitted work"
-    return Revision(branch, "".join(fields[1:2]), {"": commit}) if is_snapshot else Revision(branch, commit, {})
+    if not repository.is_snapshot(commit):
+        return Revision(branch, commit, {})
+    head = repository.text("rev-parse", "--quiet", "--verify", f"{commit}^", missing_ok=True)
+    return Revision(branch, head, {"": commit})
 
 
 def push(

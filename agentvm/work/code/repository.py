@@ -126,6 +126,11 @@ class Repository:
         parent = ["-p", head] if head else []
         return self.with_env(**env).text("commit-tree", "--no-gpg-sign", *parent, "-m", "Uncommitted work", tree)
 
+    def is_snapshot(self, commit: str) -> bool:
+        """Return whether agentvm made this commit, out of uncommitted changes."""
+        described = self.text("rev-list", "-1", "--no-commit-header", "--format=%ae %s", commit)
+        return described == "agentvm@invalid Uncommitted work"
+
     def update_refs(self, commands: list[str]) -> None:
         """Apply `git update-ref` commands in one transaction."""
         if commands:

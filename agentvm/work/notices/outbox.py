@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
@@ -47,6 +48,7 @@ class Entry(BaseModel):
 
 
 class _Stored(BaseModel):
+    version: Literal[1] = 1
     entries: list[Entry] = []
 
 

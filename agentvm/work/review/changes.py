@@ -111,15 +111,9 @@ def starting_point(record: Record, repository: Repository) -> tuple[str, str]:
     """Return the user's commit that the run began on, and the commit of what `--dirty` added. Either may be ""."""
     if not (sent := record.checkout.commit) or not _has(repository, [sent]):
         return "", ""
-    if not is_snapshot(repository, sent):
+    if not repository.is_snapshot(sent):
         return sent, ""
     return repository.text("rev-parse", "--quiet", "--verify", f"{sent}^", missing_ok=True), sent
-
-
-def is_snapshot(repository: Repository, commit: str) -> bool:
-    """Return whether agentvm made this commit, out of uncommitted changes."""
-    described = repository.text("rev-list", "-1", "--no-commit-header", "--format=%ae %s", commit)
-    return described == "agentvm@invalid Uncommitted work"
 
 
 def is_ancestor(repository: Repository, commit: str, descendant: str) -> bool:

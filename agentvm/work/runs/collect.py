@@ -75,7 +75,7 @@ class Collector:
     def _end_grants(self, record: Record, job: JobState) -> None:
         # A guest could falsely say that a job never started, to keep a window that it has been given.
         if not job.must_be_sent_again or (record.window and record.window.ends):
-            window.close(self._deployment, record)
+            window.close(self._deployment, record, is_over=True)
         if record.granted:
             grants.revoke(self._deployment, self._guest, f"run-{record.id}")
 

@@ -31,14 +31,14 @@ def serve(deployment: Deployment, queue: Queue, record: Record, job: JobState) -
     queue.proceed(record.id, job.gate)
 
 
-def close(deployment: Deployment, record: Record) -> None:
-    """Raise unless the window is now closed, either by this call or because its time has long been up."""
+def close(deployment: Deployment, record: Record, *, is_over: bool = False) -> None:
+    """Raise unless the gateway has closed the window. If the job `is_over`, a long-expired one will do."""
     if (window := record.window) and not window.is_closed:
         if window.ends:
             try:
                 grants.revoke(deployment, record.guest, _label(record))
             except AgentvmError:
-                if datetime.now(UTC) < window.ends + _MARGIN:
+                if not is_over or datetime.now(UTC) < window.ends + _MARGIN:
                     raise
         window.is_closed = True
         Records(deployment.files).save(record)

@@ -108,7 +108,8 @@ def test_a_run_outlives_its_command_and_a_queued_one_hits_its_time_limit(site):
 def test_a_set_up_has_its_window_and_docker_and_the_agent_has_neither_the_window_nor_devs_files(site):
     site.dev("mkdir -p .cache; echo private > .cache/mine; cp .cache/mine /tmp")
     script = site.api.script(
-        "cat ~/.cache/mine /tmp/mine 2>/dev/null; cat fetched.log; curl -s -m 30 http://theirs.example/ | grep -c hello",
+        "cat ~/.cache/mine /tmp/mine 2>/dev/null; cat fetched.log;"
+        " curl -s -m 30 http://theirs.example/ | grep -c hello",
         "curl -s localhost:8080/busybox | cmp - /usr/bin/busybox && git commit -q --allow-empty -m Served",
         prompt="Serve",
     )
