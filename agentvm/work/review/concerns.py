@@ -44,7 +44,7 @@ def remarks(record: Record, commit: str) -> list[str]:
     found = []
     if record.outcome is not Outcome.DONE:
         found.append(f"The run ended as {record.outcome}, so its work may be unfinished.")
-    if changes.is_snapshot(Repository(record.checkout.repository), commit):
+    if Repository(record.checkout.repository).is_snapshot(commit):
         found.append("The last commit holds what the agent left uncommitted.")
     if record.tests and record.tests.changed:
         found.append(f"The run changed its own tests: {listed(record.tests.changed)}.")
