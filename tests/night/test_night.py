@@ -1,13 +1,27 @@
 """An evening's queue, with the real Claude Code against a scripted API, and what is there in the morning."""
 
 import tarfile
+import time
 
 import pytest
 
+from agentvm.guest import grants
 from tests.night import jobs
 from tests.support.git_shell import sh
 
 pytestmark = pytest.mark.work
+
+HALF_CLOSED = """
+import contextlib, socket, time
+connection, received, deadline = socket.create_connection(("endless.example", 80)), 0, time.monotonic() + 180
+connection.sendall(b"GET / HTTP/1.1\\r\\nHost: endless.example\\r\\n\\r\\n")
+connection.recv(1)
+connection.shutdown(socket.SHUT_WR)
+with contextlib.suppress(ConnectionResetError):
+    while time.monotonic() < deadline and (chunk := connection.recv(4096)):
+        received += len(chunk)
+print(received, "cut" if time.monotonic() < deadline else "open")
+"""
 
 
 def record_file(site, run, name):
@@ -61,6 +75,20 @@ def test_setup_allow_is_closed_for_the_agent_and_the_second_set_up_comes_from_th
     assert [host["name"] for host in second["hosts"]["reached"]] == ["api.anthropic.com"]
     assert "images came from the cache" in record_file(site, second, "log.txt").read_text()
     assert site.deployment.gateway_client().report().grants_of("agent") == []
+
+
+def test_the_gateway_ends_a_grant_by_itself_and_cuts_even_a_half_closed_download(site):
+    def endless(_):
+        while True:
+            yield b"." * 100
+            time.sleep(0.2)
+
+    site.standins.site("endless.example", serve=endless)
+    grants.grant(site.deployment, "agent", "run-000000", ["endless.example"], 30)
+    received, ending = site.agentvm("exec", "agent", "--", "python3", "-", stdin=HALF_CLOSED).stdout.split()
+    assert int(received) > 1000
+    assert ending == "cut"
+    assert not site.fetches("endless.example")
 
 
 def test_each_job_of_the_clean_guest_had_a_machine_of_its_own(site, night):
