@@ -29,7 +29,8 @@ from agentvm.text import escaped
 TIMEOUT = 900
 RELAY = f"http://{slots.SERVICE}:{slots.API_PORT}"
 _DEFAULT_AUTHOR = "agentvm <agentvm@invalid>"
-_HOME_COPIES, _GUARD = "home/copies.json", "guardrails/program"
+_HOME_COPIES = "home/copies.json"
+_PROGRAMS = ("guardrails/program", "jobs")  # The files of the guard, and of the job runner, only ever change together.
 
 
 class Settings(BaseModel):
@@ -119,9 +120,9 @@ def file_digests(content: payload.Payload) -> dict[str, str]:
     named = dict(content)
     copies = json.loads(named.pop(_HOME_COPIES, b"{}"))
     named |= {f"~/{place}": json.dumps(copy).encode() for place, copy in copies.items()}
-    # The guard's modules are installed, and only ever change, as one program.
-    if modules := {name: named.pop(name) for name in content if name.startswith(f"{_GUARD}/")}:
-        named[_GUARD] = payload.digest(modules).encode()
+    for program in _PROGRAMS:
+        if modules := {name: named.pop(name) for name in content if name.startswith(f"{program}/")}:
+            named[program] = payload.digest(modules).encode()
     return {name: hashlib.sha256(named[name]).hexdigest()[:12] for name in sorted(named)}
 
 

@@ -16,7 +16,7 @@ EDITS = {
     "preset": (lambda guests: guests["agent"].update(allow=["default", "github"]), 40),
     "memory": (lambda guests: guests["agent"].update(memory="1GiB"), 50),
     "hole": (lambda guests: guests["agent"].update(holes=["10.9.8.7:5432"]), 90),
-    "new-guest": (lambda guests: guests.update(second={}), 230),
+    "new-guest": (lambda guests: guests.update(second={}), 220),
 }
 
 
