@@ -29,7 +29,7 @@ def slow_download(site):
 def test_verify_shows_promise_3_and_the_hole(site, slow_download):
     report = site.verify("agent", *(f"--promise={number}" for number in (1, 2, 3, 4)))
     assert report.results["unlisted name leaves in no query"] == "pass"
-    assert report.exceptions == [f"a hole to {LAN_SERVER}:80"]
+    assert report.exceptions == [f"a hole to {LAN_SERVER}:80", "theirs.example, during the set-up of served alone"]
     assert f"a hole to {LAN_SERVER}:80" in site.agentvm("status").stdout
 
 
