@@ -98,7 +98,7 @@ def test_a_restart_interrupts_the_running_job_and_those_behind_it_are_sent_again
 
 def test_a_job_waits_out_a_subscriptions_limit_and_that_uses_none_of_its_time(desk):
     event = {"type": "system", "subtype": "api_retry", "usage_limit": {"resets_at": 4102444800}}
-    waiting = desk.run(f"echo '{json.dumps(event)}'; wait_for_go; sleep 4; commit two", "--timeout", "3s", "-d")
+    waiting = desk.run(f"echo '{json.dumps(event)}'; wait_for_go; sleep 9; commit two", "--timeout", "8s", "-d")
     desk.run("commit three", "-d")
     assert desk.reaches("waiting", "queued")
     assert f"{waiting['id']}: the subscription's limit is reached" in desk.cli("runs").out

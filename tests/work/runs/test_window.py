@@ -120,4 +120,7 @@ def test_no_agent_starts_until_it_is_known_to_be_closed_and_other_runs_are_colle
 
     with Records(desk.lab.files).editing(record["id"]) as edited:
         edited.window.ends -= timedelta(hours=2)
+    desk.cli_json("runs", status=3)
+    assert waits_at(desk, record, "close")  # The gateway's own clock may have stood still.
+    gateway.can_revoke = True
     assert desk.reaches("done", "done")
