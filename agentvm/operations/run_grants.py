@@ -34,14 +34,14 @@ def allow(deployment: Deployment, run: Record, requested: Sequence[str]) -> tupl
         record.granted = list(dict.fromkeys([*record.granted, *entries]))
     with records.lock(run.guest):  # A collection cannot now come between the check and the grant.
         _refuse_ended(records.load(run.id))
-        grants.grant(deployment, run.guest, _label(run), entries, seconds)
+        grants.grant(deployment, run.guest, run.grant_label, entries, seconds)
     return entries, seconds
 
 
 def take_back(deployment: Deployment, run: Record, requested: Sequence[str]) -> list[str]:
     """Take these entries, or all, from the run's grant, and return the rest. The record keeps listing them."""
     entries = _read_entries(deployment, run, requested)
-    gateway, label = deployment.gateway_client(), _label(run)
+    gateway, label = deployment.gateway_client(), run.grant_label
     with Records(deployment.files).lock(run.guest):
         held = [
             entry for each in gateway.report().grants_of(run.guest) if each.label == label for entry in each.entries
@@ -54,10 +54,6 @@ def take_back(deployment: Deployment, run: Record, requested: Sequence[str]) -> 
         else:
             grants.revoke(deployment, run.guest, label)
     return kept
-
-
-def _label(run: Record) -> str:
-    return f"run-{run.id}"
 
 
 def _read_entries(deployment: Deployment, run: Record, requested: Sequence[str]) -> tuple[str, ...]:

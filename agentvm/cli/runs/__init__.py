@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -7,11 +7,6 @@ from agentvm.cli.output import print_json
 from agentvm.cli.runs import diff, log, merge, pr, rm, watch
 from agentvm.cli.runs.open import command as open_page
 from agentvm.cli.runs.options import RunArgument
-from agentvm.errors import UnreachableError
-
-if TYPE_CHECKING:
-    from agentvm.work.runs.follow import CollectionResult
-    from agentvm.work.runs.record import Record
 
 group = typer.Typer(rich_markup_mode=None)
 
@@ -35,7 +30,7 @@ def list_runs(
     deployment = open_deployment(stack)
     collection = tend.tend(deployment)
     records = Records(deployment.files).all()
-    states = {record.id: _current_state(record, collection) for record in records}
+    states = {record.id: collection.state_of(record) for record in records}
     if as_json:
         reasons = collection.reasons
         print_json({"runs": [output.run_json(each, states[each.id], reasons.get(each.id)) for each in records]})
@@ -45,7 +40,7 @@ def list_runs(
         output.print_reasons(collection.reasons)
     else:
         print("There has been no run yet.")
-    _raise_for_unreachable_guest(collection)
+    collection.require_complete()
 
 
 @group.command()
@@ -60,13 +55,13 @@ def show(run: RunArgument = None, stack: StackOption = None, as_json: JsonOption
     record = records.find(run)
     collection = follow.CollectionResult() if record.outcome else follow.collect(deployment, [record.guest])
     record = records.load(record.id)
-    state = _current_state(record, collection)
+    state = collection.state_of(record)
     if as_json:
         transcript = records.transcript(record.id)
         print_json(output.run_json(record, state) | {"transcript": str(transcript) if transcript.exists() else None})
     else:
         output.print_record(record, records, deployment.files.name, state)
-    _raise_for_unreachable_guest(collection)
+    collection.require_complete()
 
 
 @group.command()
@@ -110,12 +105,3 @@ group.command("pr")(pr.command)
 group.command("rm")(rm.command)
 group.command("open")(open_page)
 group.command("watch")(watch.command)
-
-
-def _current_state(record: "Record", collection: "CollectionResult") -> str:
-    return record.outcome or collection.states.get(record.id, "unknown")
-
-
-def _raise_for_unreachable_guest(collection: "CollectionResult") -> None:
-    for guest, error in collection.silent.items():
-        raise UnreachableError(f"{guest}'s runs could not be collected: {error.cause}", error.fix)

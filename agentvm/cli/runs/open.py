@@ -7,7 +7,7 @@ import typer
 from agentvm import progress
 from agentvm.cli.options import JsonOption, StackOption, open_deployment
 from agentvm.cli.output import print_result
-from agentvm.errors import InputError, UnreachableError
+from agentvm.errors import InputError
 
 
 def command(
@@ -44,5 +44,4 @@ def command(
     elif not no_browser:
         progress.say("There is no browser here. Set BROWSER, or copy the page to a computer that has one.")
     print_result(as_json, {"page": str(page), "runs": [run.id for run in shown], "opened": bool(opener)}, str(page))
-    for guest, error in collection.silent.items():
-        raise UnreachableError(f"{guest}'s runs could not be collected: {error.cause}", error.fix)
+    collection.require_complete()

@@ -34,7 +34,7 @@ def write(
             record,
             records,
             stack,
-            state=record.outcome or collection.states.get(record.id, "unknown"),
+            state=collection.state_of(record),
             reason=collection.reasons.get(record.id, ""),
             resumed_by=resumed_by.get(record.id),
             room=min(_PAGE_BYTES // len(shown), _RUN_BYTES),

@@ -77,7 +77,7 @@ class Collector:
         if not job.must_be_sent_again or (record.window and record.window.ends):
             window.close(self._deployment, record, is_over=True)
         if record.granted:
-            grants.revoke(self._deployment, self._guest, f"run-{record.id}")
+            grants.revoke(self._deployment, self._guest, record.grant_label)
 
     def _fill_record(self, record: Record, report: QueueReport) -> None:
         job, events, changed, output = report.jobs[record.id], RunSummary(), None, ""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
-from agentvm.errors import AgentvmError, FailedError
+from agentvm.errors import AgentvmError, FailedError, UnreachableError
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.hosts.vm import DisplacedError
@@ -28,6 +28,14 @@ class CollectionResult:
     reasons: dict[str, str] = field(default_factory=dict)  # Why each run whose state is "waiting" waits, by run id.
     started: dict[str, datetime] = field(default_factory=dict)  # When each running run began, less its waits.
     silent: dict[str, AgentvmError] = field(default_factory=dict)  # By guest, the error that prevented collection.
+
+    def state_of(self, record: Record) -> str:
+        return record.outcome or self.states.get(record.id, "unknown")
+
+    def require_complete(self) -> None:
+        """Raise if some guest's runs could not be collected."""
+        for guest, error in self.silent.items():
+            raise UnreachableError(f"{guest}'s runs could not be collected: {error.cause}", error.fix)
 
     def note_unfinished(self, report: QueueReport) -> None:
         for run, job in ((run, job) for run, job in report.jobs.items() if not job.is_over):

@@ -173,6 +173,11 @@ class Record(BaseModel):
         return checkout.name.endswith(f"-{self.id}") and bool(checkout.revision or checkout.is_untouched)
 
     @property
+    def grant_label(self) -> str:
+        """The label under which the gateway holds what `allow --run` gave it."""
+        return f"run-{self.id}"
+
+    @property
     def repository_name(self) -> str:
         return self.checkout.declared or self.checkout.name.rpartition("-")[0]
 
