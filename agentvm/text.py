@@ -1,6 +1,8 @@
 """Making untrusted text safe to print on a terminal."""
 
+import json
 import re
+from typing import Any
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -15,6 +17,19 @@ def escaped(raw: bytes, longest: int = 300) -> str:
     text = raw.decode(errors="backslashreplace")
     shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text[:longest])
     return shown + ("..." if text[longest:] else "")
+
+
+def one_line(text: str, longest: int) -> str:
+    """Return the text on one line, truncated and with control characters escaped."""
+    return escaped(text[: longest + 1].encode(errors="replace"), longest)
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Return the value of untrusted JSON text, or None if it is not JSON."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def tail(output: str | bytes, lines: int = 1) -> str:

@@ -10,6 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from agentvm import data, templates
+from agentvm.agents import AGENTS, DEFAULT
+from agentvm.agents.agent import GuestView, OwnModel, Server
 from agentvm.guest import extras, machine_records, payload
 from agentvm.guest.authority import Authority, as_pem
 from agentvm.guest.bake import resolv_conf
@@ -21,7 +23,7 @@ from agentvm.policy.relays import OUTER_GROUP, Relays, gateway_files, proxy_list
 from agentvm.policy.requests import PLACEHOLDER
 from agentvm.project import StackFiles, dotfiles
 from agentvm.project.keys import Identity
-from agentvm.spec import Machine, Stack, slots
+from agentvm.spec import Machine, Stack, agent_keys, slots
 from agentvm.spec.machine import mac_of
 from agentvm.spec.mcp import McpServer
 from agentvm.text import escaped
@@ -38,7 +40,7 @@ class Settings(BaseModel):
 
     dns: tuple[IPv4Address, ...]
     egress: str
-    api_key: bool
+    api_key: agent_keys.StoredKeys
     sudo: bool
     keys: tuple[str, ...]
     home: tuple[str, ...] = ()  # Dotfile paths, without contents, since these settings go into Pulumi's state.
@@ -51,27 +53,57 @@ class Settings(BaseModel):
     services: tuple[str, ...] = ()  # What the guest can do with each of its services, in words.
     extensions: bool = False
     mcp: dict[str, McpServer] = {}
+    agents: tuple[str, ...] = (DEFAULT.name,)
+    model: agent_keys.OwnModel | None = None
 
     @classmethod
     def for_guest(cls, stack: Stack, guest: str) -> "Settings":
         dns = (slots.SERVICE,) if stack.network.isolated else stack.network.dns
         keys = stack.guests[guest]
-        copied = {"egress", "api_key", "sudo", "keys", "home", "packages", "setup", "extensions", "mcp"}
+        copied = {"egress", "sudo", "keys", "home", "packages", "setup", "extensions", "mcp", "model"}
         services, env = [stack.services[name] for name in keys.services], dict(keys.env)
         if any(each.repos for each in services) and not {"GH_TOKEN", "GITHUB_TOKEN"} & {*env, *keys.secrets}:
             env["GH_TOKEN"] = PLACEHOLDER  # Without a token, gh would not make the request.
         return cls(
             **keys.model_dump(include=copied),
             dns=dns,
+            api_key=tuple(provider.name for provider in stack.keys_of(guest)),
+            agents=tuple(sorted(stack.template.agents)),
             author=stack.runs.author,
             env=tuple(f"{name}={value}" for name, value in env.items()),
             secrets=tuple(f"{name}={secret}" for name, secret in keys.secrets.items()),
             services=tuple(each.use for each in services),
         )
 
+    def for_agents(self, machine: Machine) -> GuestView:
+        servers = {
+            name: Server(
+                each.arguments, each.env, each.url, each.headers, each.type or ("http" if each.url else "stdio")
+            )
+            for name, each in self.mcp.items()
+        }
+        return GuestView(
+            name=machine.name,
+            relay=RELAY,
+            keys=self.api_key,
+            own_model=OwnModel(self.model.url, self.model.name) if self.model else None,
+            sudo=self.sudo,
+            extensions=self.extensions,
+            servers=servers,
+            instructions=templates.render(data.CLOUD_INIT / "guest/instructions.md.j2", machine=machine, settings=self),
+        )
+
+
+def guest_view(stack: Stack, machine: Machine) -> GuestView:
+    return Settings.for_guest(stack, machine.name).for_agents(machine)
+
 
 def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> payload.Payload:
-    values = {"machine": machine, "settings": settings, "relay": RELAY}
+    view = settings.for_agents(machine)
+    variables = [
+        f"{name}={value}" for agent in settings.agents for name, value in AGENTS[agent].variables(view).items()
+    ]
+    values = {"machine": machine, "settings": settings, "variables": variables}
     texts = {
         **login_files(stack, settings.keys),
         "sudoers": "dev ALL=(ALL) NOPASSWD:ALL\n" if settings.sudo else "",
@@ -81,11 +113,9 @@ def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> pa
     }
     network = {"guest": machine.name, "egress": settings.egress, "gateway": str(slots.WEB) if machine.gateway else None}
     texts["why/network.json"] = json.dumps(network)
-    for name in ("CLAUDE.md", "environment.conf", "mounts/fstab"):
+    for name in ("environment.conf", "mounts/fstab"):
         texts[name] = templates.render(data.CLOUD_INIT / "guest" / f"{name}.j2", **values)
-    guardrails = guardrail_files(
-        sudo=settings.sudo, api_key=settings.api_key, extensions=settings.extensions, mcp=settings.mcp
-    )
+    guardrails = guardrail_files(settings.agents, view)
     return {**payload.shipped("guest"), **_machine_payload(machine, settings.dns, texts), **guardrails}
 
 

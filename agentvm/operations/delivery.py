@@ -9,7 +9,7 @@ from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import ADMIN
 from agentvm.spec import Machine
 from agentvm.work.deploy_keys import carry_over
-from agentvm.work.runs import claude, guardrails, jobs, masking
+from agentvm.work.runs import claude, jobs, masking
 from agentvm.work.runs.queue import Job, Queue
 from agentvm.work.runs.record import Outcome, Record, Records
 from agentvm.work.runs.sources import Source

@@ -7,8 +7,11 @@ from urllib.parse import urlsplit
 
 from pydantic import Discriminator, Field, Tag
 
+from agentvm import agents
+from agentvm.agents.providers import PROVIDERS, Provider
 from agentvm.spec import checkout_paths, guest_variables, names, paths, registries, work
 from agentvm.spec import values as v
+from agentvm.spec.agent_keys import AgentName, ApiKeys, OwnModel
 from agentvm.spec.mcp import Servers
 from agentvm.spec.ports import Ports
 from agentvm.spec.secrets import UrlSecretName
@@ -125,7 +128,8 @@ class Template(Section):
     setup: v.Script = Field(
         "", description="A script that root runs at the end of the bake, or the path of a .sh file in the project."
     )
-    claude: v.ClaudeVersion = Field("2.1.358", description="Claude Code's version.")
+    agents: v.Words[AgentName] = Field((agents.DEFAULT.name,), description="The coding agents to install.")
+    claude: v.ClaudeVersion = Field("2.1.358", description="Claude Code's version. The others' are in pins.json.")
     node: v.NodeVersion | None = Field(
         None, description="Node's version, such as 22 or 22.11.0. Default: the distribution's."
     )
@@ -160,7 +164,7 @@ class Guest(Section):
     allow: names.AllowEntries = Field(
         (),
         description="Presets, names, and wildcards such as .example.org (that name and all below it). "
-        "Default: `default`, which is the common package registries and, without `api_key`, Anthropic.",
+        "Default: `default`, which is the common package registries and, without `api_key`, the agents' providers.",
     )
     upload: registries.Uploads = Field(
         (), description="The presets of the registries that it may upload and log in to. The others are read-only."
@@ -169,11 +173,16 @@ class Guest(Section):
     holes: v.Words[names.Hole] = Field(
         (), description="TCP services on your network that it may reach, as address:port."
     )
-    api_key: v.Switch = Field(False, description="Whether the gateway adds your API key to its requests.")
-    budget: Budget | None = Field(None, description="The most requests with the API key in any 24 hours.")
+    api_key: ApiKeys = Field(
+        False,
+        description="Whether the gateway adds your API keys to its requests: those that the template's agents need, "
+        "or those of a list of providers.",
+    )
+    budget: Budget | None = Field(None, description="The most requests with the API keys in any 24 hours.")
+    model: OwnModel | None = Field(None, description="A model on your own network, for the agents that can use one.")
     sudo: v.Switch = Field(False, description="Whether `dev` has sudo.")
     extensions: v.Switch = Field(
-        False, description="Whether Claude Code runs hooks, plugins, MCP servers and `!` lines, and has Remote Control."
+        False, description="Whether agents run the hooks, plugins and MCP servers of a repository, and of `dev`."
     )
     mcp: Servers = Field(default_factory=dict, description="MCP servers by name. They run even without `extensions`.")
     keys: v.Many[v.PublicKey] = Field((), description="More SSH public keys for `dev`.")
@@ -208,7 +217,7 @@ class Guest(Section):
 class Repo(Section):
     source: work.Source = Field(description="Its URL, or its path from the project's directory.")
     guest: v.Choice[str] | None = Field(None, description="The one guest that it may be sent to. Default: any.")
-    setup: v.Script = Field("", description="A script that `dev` runs in the checkout, before Claude Code starts.")
+    setup: v.Script = Field("", description="A script that `dev` runs in the checkout, before the agent starts.")
     setup_allow: names.AllowEntries = Field((), description="Presets and names that are open during `setup` alone.")
     test: v.Script = Field("", description="A script that tests a run's commits, in a fresh checkout.")
     files: checkout_paths.Files = Field((), description="Files that git ignores, to copy into the checkout.")
@@ -217,11 +226,14 @@ class Repo(Section):
     )
     env: work.Variables = Field(
         default_factory=dict,
-        description="Variables for that script and for Claude Code. They are in plain text, so no secrets.",
+        description="Variables for that script and for the agent. They are in plain text, so no secrets.",
     )
 
 
 class Runs(Section):
+    agent: AgentName | None = Field(
+        None, description="The agent for a job that names none. Default: the template's first."
+    )
     author: work.Author | None = Field(
         None, description="Who commits in a guest, as Name <address>. Default: you, from git."
     )
@@ -232,7 +244,7 @@ class Runs(Section):
     timeout: work.Duration = Field("4h", description="The longest that a run may take, such as 30m or 1h30m.")  # type: ignore[assignment]
     max_turns: work.Turns | None = Field(None, description="The most replies from the model in a run.")
     max_cost: work.Dollars | None = Field(
-        None, description="The most US dollars for a run, by Claude Code's own estimate."
+        None, description="The most US dollars for a run, by the agent's own estimate."
     )
 
 
@@ -252,6 +264,12 @@ class Stack(Section):
         default_factory=dict, description="What `agentvm run` should know about each repository, by name."
     )
     runs: Runs = Field(default_factory=Runs, description="Defaults for `agentvm run`.")
+
+    def keys_of(self, guest: str) -> list[Provider]:
+        """Return the providers whose API key the gateway adds for this guest."""
+        if isinstance(wanted := self.guests[guest].api_key, bool):
+            return agents.needed_providers(self.template.agents) if wanted else []
+        return [PROVIDERS[name] for name in sorted(wanted)]
 
 
 class LocalNetwork:

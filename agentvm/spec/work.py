@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
+from agentvm import agents
 from agentvm.spec import schema_parts
 from agentvm.spec.values import BadValueError, integer_between, must_match, quote, read_verbatim, scalar_text
 
@@ -132,15 +133,12 @@ def require_variables(value: object) -> dict[str, object]:
     return value
 
 
-CREDENTIALS = (
-    *("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
-    *("PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN"),
-)
+CREDENTIALS = (*agents.CREDENTIALS, "PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN")
 
 Source = Annotated[str, BeforeValidator(_read_path_or_url)]
 Prompt = Annotated[str, BeforeValidator(read_prompt)]
 Branch = Annotated[str, must_match(r"(?!.*\.\.)\w[\w./+@-]{0,199}", "a branch's name", "write one such as main")]
-Model = Annotated[str, must_match(r"\w[\w.:\[\]-]{0,99}", "a model's name", "write one such as sonnet")]
+Model = Annotated[str, must_match(r"\w[\w./@:\[\]-]{0,199}", "a model's name", "write one such as sonnet")]
 Duration = Annotated[
     int, BeforeValidator(lambda value: read_duration(value)), PlainSerializer(format_duration), schema_parts.DURATION
 ]

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from agentvm import files
-from agentvm.guest import served_settings
 from agentvm.project import StackFiles, dotfiles
 from agentvm.spec import Guest
-from agentvm.text import escaped
+from agentvm.text import escaped, parse_json
 from agentvm.work.code.repository import Repository
 
 _MOST_NAMED = 6
@@ -57,7 +56,7 @@ def _extensions_in(path: str, content: bytes, guest: Guest) -> Iterator[str]:
         yield from ["the hooks"] * (b"hooks" in keys) + ["the MCP servers"] * (b"mcpServers" in keys)
         yield from ["the `!` lines"] * bool(_SHELL_LINE.search(content))
         return
-    settings = served_settings.parse(content)
+    settings = parse_json(content)
     if path == ".mcp.json":
         yield from (f"the MCP server {_shown(name)}" for name in _set_keys(settings, "mcpServers") - guest.mcp.keys())
         return

@@ -9,7 +9,6 @@ trap 'rm -rf "$PWD"' EXIT
 rm -f /etc/agentvm/configured
 install -m 0644 environment.conf /etc/ssh/sshd_config.d/10-agentvm.conf
 install -m 0440 sudoers /etc/sudoers.d/dev
-install -m 0644 CLAUDE.md /etc/claude-code/CLAUDE.md
 install -D -m 0755 with-env.sh /usr/local/libexec/agentvm-with-env
 # The secret that seals a sign-in across `run --fresh`. Made only in a new guest, since `base` has to hold it too.
 if [[ ! -e /var/lib/systemd/linger/dev ]]; then

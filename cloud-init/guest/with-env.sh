@@ -1,19 +1,15 @@
 #!/bin/bash
 # Runs a command with the variables of `agentvm exec --env`, which SSH delivers under a prefix.
+scripts=${0%/usr/local/libexec/*}/etc/agentvm/with-env.d
+given=' '
 for carried in "${!AGENTVM_ENV_@}"; do
-    name=${carried#AGENTVM_ENV_}
-    # A credential of the user's own goes straight to Anthropic, and never to the gateway's relay.
-    if [[ $name == @(CLAUDE_CODE_OAUTH_TOKEN|ANTHROPIC_API_KEY) ]]; then
-        [[ -v AGENTVM_ENV_ANTHROPIC_BASE_URL ]] || unset ANTHROPIC_BASE_URL
-        [[ -v AGENTVM_ENV_ANTHROPIC_AUTH_TOKEN ]] || unset ANTHROPIC_AUTH_TOKEN
-    fi
-    export "$name=${!carried}"
+    given+="${carried#AGENTVM_ENV_} "
+    export "${carried#AGENTVM_ENV_}=${!carried}"
     unset "$carried"
 done
-# With this, Claude Code takes its API and credential from the environment and from no settings file. It would also
-# ignore a stored sign-in, so without any of these it is the managed settings that hold it to Anthropic's API.
-if [[ $ANTHROPIC_BASE_URL$ANTHROPIC_AUTH_TOKEN$ANTHROPIC_API_KEY$CLAUDE_CODE_OAUTH_TOKEN ||
-    ${!CLAUDE_CODE_USE_*} =~ BEDROCK|VERTEX|FOUNDRY ]]; then
-    export CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST=1
-fi
+# Each agent decides what a credential of the user's own means for its other variables.
+for script in "$scripts"/*.sh; do
+    # shellcheck source=/dev/null
+    [[ ! -e $script ]] || . "$script"
+done
 exec -- "$@"

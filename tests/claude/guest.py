@@ -2,23 +2,31 @@
 
 import socket
 import subprocess
+from dataclasses import replace
 from types import SimpleNamespace
 
 import testinfra
 
 from agentvm.guard import audit, policy
 from agentvm.guest import guardrails, payload
+from agentvm.guest.configure import guest_view
 from agentvm.spec import parse_stack
+from agentvm.spec.machine import guest_machine
 
 WITH_ENV = "/usr/local/libexec/agentvm-with-env"
 
 
-def make_guest(box, **keys):
-    """Install the guardrails of a guest with these keys in the stack file, and return its declaration."""
-    declared = parse_stack({"guests": {"agent": keys}}).guests["agent"]
-    files = guardrails.guardrail_files(
-        sudo=declared.sudo, api_key=declared.api_key, extensions=declared.extensions, mcp=declared.mcp
-    )
+def view_of(agents=("claude",), **keys):
+    """Return what the agents are told about a guest with these keys in the stack file."""
+    stack = parse_stack({"template": {"agents": list(agents)}, "guests": {"agent": keys}})
+    return guest_view(stack, guest_machine(stack, "agent"))
+
+
+def make_guest(box, agents=("claude",), *, relay=None, **keys):
+    """Install the guardrails of a guest with these keys in the stack file, and return what its agents are told."""
+    view = view_of(agents, **keys)
+    view = replace(view, relay=relay or view.relay)
+    files = guardrails.guardrail_files(agents, view)
     ssh = SimpleNamespace(run=lambda command: subprocess.run(box.command(*command), capture_output=True))
     content = guardrails.with_parser(payload.shipped("guest") | files, ssh)
     for name, text in content.items():
@@ -30,7 +38,7 @@ def make_guest(box, **keys):
     assert installed.returncode == 0
     if not box.path(audit.SOCKET).exists():
         _start_collector(box)
-    return declared
+    return view
 
 
 def as_testinfra_host(box):

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 
+from agentvm.agents.agent import Launch as Guardrails
+from agentvm.agents.claude import served_settings
 from agentvm.errors import FailedError
-from agentvm.guest import served_settings
 from agentvm.spec.work import format_duration
 from agentvm.work.runs.events import Event, RunSummary, one_line
-from agentvm.work.runs.guardrails import Guardrails
 from agentvm.work.runs.queue import DISK_FULL_FIX, SETUP_STEP, JobState, JobStep, Queue
 from agentvm.work.runs.record import Outcome, Record
 

@@ -4,11 +4,11 @@ import hashlib
 import os
 from collections.abc import Mapping, Sequence
 
+from agentvm.agents.agent import Launch as Guardrails
 from agentvm.spec import Stack
 from agentvm.spec.work import CREDENTIALS, DEFAULT_AUTHOR
 from agentvm.work.code import remote
 from agentvm.work.runs import claude, extra_files, sources, testing
-from agentvm.work.runs.guardrails import Guardrails
 from agentvm.work.runs.queue import SETUP_STEP, Job, JobStep, TestSteps
 from agentvm.work.runs.record import Record
 from agentvm.work.runs.sources import Source

@@ -1,14 +1,10 @@
 #!/bin/bash
-# Installs the guard, its audit log, the declared MCP servers and Claude Code's managed settings. Runs as root.
+# Installs the guard, its audit log and the agents' managed files. Runs as root.
 set -euo pipefail
 
 program=/usr/local/lib/agentvm-guard
 
 install_program() {
-    if [[ ! -f binding.whl ]]; then
-        echo "no guardrails: no shell parser was sent for $(/usr/bin/python3 --version)" >&2
-        exit 0
-    fi
     rm -rf "$program".{new,old}
     mkdir -p "$program.new"
     cp --recursive program/. "$program.new"
@@ -27,29 +23,39 @@ start_audit_log() {
     [[ -z $restart ]] || systemctl try-restart agentvm-audit.service
 }
 
-# Links the declared MCP servers at the places that were sent, and nowhere else. A file of the owner's is not lost.
-link_servers() {
-    local servers=/etc/claude-code/agentvm-mcp.json wanted place
-    wanted=$(<mcp-places)
-    [[ -z $wanted ]] || install -m 0644 mcp.json "$servers"
-    for place in /etc/claude-code/managed-mcp.json /home/.mcp.json /mnt/.mcp.json; do
-        if [[ $wanted == *"$place"* ]]; then
-            mkdir -p "${place%/*}"
-            [[ $place -ef $servers ]] || ln --symbolic --backup=numbered "$servers" "$place"
-        elif [[ $place -ef $servers ]]; then
-            rm "$place"
-        fi
+# Each file is replaced atomically, since an empty one allows all. Those of an agent that the stack has dropped stay,
+# as its program does until the guest is rebuilt.
+install_managed_files() {
+    local file
+    shopt -s globstar dotglob nullglob
+    for file in root/**; do
+        [[ -f $file ]] || continue
+        # A hook that calls a missing guard would deny every call.
+        [[ -e $program/digest ]] || ! grep --quiet --fixed-strings "$program" "$file" || continue
+        install -D -m 0644 "$file" "${file#root}.new"
+        mv --no-target-directory "${file#root}.new" "${file#root}"
     done
-    [[ -n $wanted || ! -e $servers ]] || rm "$servers"
 }
 
-if ! cmp --silent digest "$program/digest"; then
+# A file of the owner's in a link's place is not lost.
+link_managed_files() {
+    local place target is_wanted
+    while read -r place target is_wanted; do
+        if [[ $is_wanted == yes ]]; then
+            mkdir -p "${place%/*}"
+            [[ $place -ef $target ]] || ln --symbolic --backup=numbered "$target" "$place"
+        elif [[ $place -ef $target ]]; then
+            rm "$place"
+        fi
+    done <links
+}
+
+if [[ ! -f binding.whl ]]; then
+    echo "no guardrails: no shell parser was sent for $(/usr/bin/python3 --version)" >&2
+elif ! cmp --silent digest "$program/digest"; then
     install_program
     start_audit_log
     cp digest "$program/digest"
 fi
-link_servers
-install -D -m 0644 profile /etc/profile.d/agentvm-claude.sh
-# The settings go last, as their hook denies every call until the rest is there, and atomically: an empty file allows all.
-install -m 0644 managed-settings.json /etc/claude-code/.new
-mv /etc/claude-code/.new /etc/claude-code/managed-settings.json
+install_managed_files
+link_managed_files

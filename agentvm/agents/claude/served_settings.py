@@ -8,7 +8,8 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from agentvm.guest.guardrails import GUARD_COMMAND
+from agentvm.agents import guard_hook
+from agentvm.text import parse_json
 
 CACHE = '"${CLAUDE_CONFIG_DIR:-$HOME/.claude}"/remote-settings.json'  # As a word for the guest's shell.
 
@@ -42,7 +43,7 @@ def without_cache(scratch: str) -> dict[str, str]:
 def read_answer(output: bytes) -> Policy | None:
     """Return the policy in Claude Code's answer to QUESTION, or None if the output has no such answer."""
     for line in output.splitlines():
-        match parse(line):
+        match parse_json(line):
             case {"type": "control_response", "response": {"response": {"sources": list(sources)} as answer}}:
                 return Policy(any(map(_is_guarded_policy, sources)), str(answer.get("served_settings_state")))
     return None
@@ -57,18 +58,10 @@ def runs_guard(settings: Any) -> bool:
 
 def leaves_guardrails(cached: str) -> bool:
     """Return whether the cached served settings are of a kind that is known to leave the managed file in force."""
-    match served := parse(cached):
+    match served := parse_json(cached):
         case {"managedSourcesBehavior": "merge"}:
             return not served.get("disableAllHooks")
     return bool(served == {})
-
-
-def parse(text: str | bytes) -> Any:
-    """Return the value of a guest's JSON text, or None if it is not JSON."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
 
 
 def _is_guarded_policy(source: object) -> bool:
@@ -78,5 +71,5 @@ def _is_guarded_policy(source: object) -> bool:
 def _is_guard_entry(entry: object) -> bool:
     match entry:
         case {"matcher": "*", "hooks": [{"command": str(command)}]}:
-            return command.startswith(f"{GUARD_COMMAND} ")
+            return command.startswith(f"{guard_hook.PROGRAM} ")
     return False

@@ -1,0 +1,12 @@
+"""OpenAI's Codex."""
+
+from agentvm.agents.agent import Package, Places
+from agentvm.agents.providers import OPENAI
+
+
+class Codex:
+    name, title = "codex", "Codex"
+    package = Package("@openai/codex", "vendor/x86_64-unknown-linux-musl/bin/codex", version_suffix="-linux-x64")
+    providers, takes_own_model = (OPENAI,), False
+    credentials = (OPENAI.variable, "CODEX_API_KEY")
+    places = Places(conversation=(".codex/sessions",), sign_in=(".codex/auth.json",))
