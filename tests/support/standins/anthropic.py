@@ -131,11 +131,11 @@ class Api:
 
 
 @contextmanager
-def api_on(listener):
+def api_on(listener, kind=Api):
     """`listener` is a bound TCP socket, in any namespace."""
     server = http.server.ThreadingHTTPServer(listener.getsockname(), _Handler, bind_and_activate=False)
     server.socket.close()
-    server.socket, server.api = listener, Api("http://{}:{}".format(*listener.getsockname()))
+    server.socket, server.api = listener, kind("http://{}:{}".format(*listener.getsockname()))
     listener.listen()
     threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
     try:
