@@ -1,6 +1,6 @@
 """The guard's entry point. It reads a tool call as JSON from stdin, and exits with 0 to allow it or 2 to deny it.
 
-Claude Code treats every exit status except 2 as permission to go ahead, so every failure here must exit with 2.
+An agent treats every exit status except 2 as permission to go ahead, so every failure here must exit with 2.
 """
 
 import json
@@ -11,7 +11,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from agentvm.guard import audit, checkout, ending, outdated, policy
+from agentvm.guard import audit, checkout, ending, outdated, patch, policy
 from agentvm.guard.denial import DeniedError, UncheckableError
 from agentvm.guard.options import ParsedArguments
 from agentvm.guard.paths import FileSystem
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> int:
     finally:
         signal.alarm(0)
     try:
-        audit.log_call(event, denial)
+        audit.log_call(_without_patch_text(event), denial)
     except BaseException as error:
         denial = denial or DeniedError("audit", f"the audit log cannot be written ({error}). Tell the user.")
     if denial:
@@ -66,6 +66,14 @@ def _read_and_check_call(options: ParsedArguments, event: dict[str, Any]) -> Non
             raise DeniedError("unchecked", "the guard's input is not a tool call. Tell the user.")
 
 
+def _without_patch_text(event: dict[str, Any]) -> dict[str, Any]:
+    """A patch holds the contents of files, which may be secret, so only its paths are logged."""
+    if event.get("tool_name") != patch.TOOL:
+        return event
+    paths = patch.paths(str(event["tool_input"].get("command")))
+    return event | {"tool_input": {"file_path": ", ".join(paths), "paths": paths}}
+
+
 def _deny_on_timeout(*_: object) -> None:
     # Raise a plain DeniedError: some checks catch UncheckableError and carry on, but a timeout must deny the call.
     raise DeniedError("unchecked", "checking the call took too long. Simplify it, or split it into several.")
@@ -80,8 +88,11 @@ def check_tool_call(tool: str, arguments: dict[str, Any], cwd: str, *, allow_sud
         return
 
     files = FileSystem(checkout.find())
+    if tool == patch.TOOL:
+        patch.check(_string_argument(arguments, "command"), files, cwd)
+        return
     paths = [_expand_home(arguments[key]) for key in _PATH_KEYS if isinstance(arguments.get(key), str)]
-    if tool in ("Read", *_WRITING_TOOLS) and not paths:
+    if tool in ("Read", "view_image", *_WRITING_TOOLS) and not paths:
         raise UncheckableError("the call names no file")
     for path in paths or ["."] * (tool in ("Grep", "Glob")):
         if tool in _WRITING_TOOLS or re.search(r"^mcp__.*(write|edit|move|delete|create)", tool):

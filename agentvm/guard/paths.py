@@ -23,7 +23,8 @@ _ANY_HOME = f"(?:/home/[^/]+|/[Uu]sers/[^/]+|/root|.*{UNKNOWN})"
 _IN_HOME = "|".join(re.escape(path.rstrip("/")) for path in policy.home_credentials(workstation=not policy.IN_GUEST))
 _CREDENTIAL = re.compile(f"(?:{_ANY_HOME}/(?:{_IN_HOME})|.*/{re.escape(policy.PROJECT_STATE)})(?:/|$)", re.DOTALL)
 _SETTING_NAMES = "|".join(map(re.escape, (*policy.SETTING_DIRECTORIES, *policy.SETTING_FILES)))
-_SETTING = re.compile(rf"/(?:{_SETTING_NAMES}|\.git/modules/.+/(?:hooks|config))(?:/|$)")
+_NO_SETTING = re.escape(f"{policy.CODEX_WORKTREES}/")
+_SETTING = re.compile(rf"/(?!{_NO_SETTING})(?:{_SETTING_NAMES}|\.git/modules/.+/(?:hooks|config))(?:/|$)")
 
 
 class FileSystem:

@@ -19,7 +19,7 @@ CREDENTIALS = {
     "a file of passwords": ".netrc _netrc .authinfo",
     "Claude Code's sign-in": ".claude/.credentials.json .claude.json .claude.json.backup .claude/backups/",
     "another agent's sign-in": ".codex/auth.json .config/github-copilot/ .gemini/oauth_creds.json"
-    " .local/share/opencode/auth.json",
+    " .local/share/opencode/auth.json .local/share/opencode/mcp-auth.json .codex/.credentials.json",
 }
 # These paths are protected only on the workstation. In a guest, the agent's ordinary work creates and needs them.
 WORKSTATION_CREDENTIALS = {
@@ -40,15 +40,21 @@ PROJECT_STATE = ".agentvm"  # A directory with this name is protected wherever i
 _STATE_SUBDIRECTORIES = ("projects", "jail", "shared")  # All of agentvm's state, except the audit log.
 
 # The agent may not write these paths, wherever they are: they hold code that runs automatically, or permission rules.
-SETTING_DIRECTORIES = (".claude/hooks", ".git/hooks")
-SETTING_FILES = (".claude/settings.json", ".claude/settings.local.json", ".mcp.json", ".git/config")
+SETTING_DIRECTORIES = (".claude/hooks", ".git/hooks", ".codex", ".opencode")
+SETTING_FILES = (
+    *(".claude/settings.json", ".claude/settings.local.json", ".mcp.json", ".git/config"),
+    *("opencode.json", "opencode.jsonc"),
+)
+CODEX_WORKTREES = ".codex/worktrees"  # These are checkouts, and not settings.
 
 MANAGED_DIRECTORIES = {"linux": "/etc/claude-code", "darwin": "/Library/Application Support/ClaudeCode"}
+CODEX_DIRECTORY, OPENCODE_DIRECTORY = "/etc/codex", "/etc/opencode"
 GUEST_PROGRAM = "/usr/local/lib/agentvm-guard"
 IN_GUEST = __file__.startswith(f"{GUEST_PROGRAM}/")
 RUN_FILE = Path("/run/agentvm-run.json")  # A guest's job runner names the running job's checkout here.
 HARDEN_RECORD = "agentvm-harden.json"
 
+_CODEX_HOME_SETTINGS = ("config.toml", "hooks.json", "rules", ".env")
 _EXAMPLE_WORDS = {"example", "examples", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema"}
 _SOURCE_SUFFIXES = (".js", ".ts", ".py", ".md")
 
@@ -88,6 +94,7 @@ def credential_paths() -> list[Path]:
     """Return the absolute paths of credentials, including any that macOS or an environment variable relocates."""
     paths = [Path.home() / name for name in home_credentials(workstation=not IN_GUEST)]
     paths += [claude_directory() / name for name in (".credentials.json", ".claude.json")]
+    paths += [home / "auth.json" for home in _paths_from_environment("CODEX_HOME")]
     if IN_GUEST:
         return paths
     states = _paths_from_environment("XDG_STATE_HOME")
@@ -105,8 +112,10 @@ def setting_paths() -> list[Path]:
     """Return the absolute paths that the agent may not write: settings, hooks, the guard's code and the audit log."""
     return [
         *(claude_directory() / name for name in ("settings.json", "settings.local.json", "hooks", HARDEN_RECORD)),
-        *(Path.home() / name for name in (".gitconfig", ".config/git/config")),
-        *map(Path, (*MANAGED_DIRECTORIES.values(), GUEST_PROGRAM)),
+        *(Path.home() / name for name in (".gitconfig", ".config/git/config", ".config/opencode")),
+        *_paths_from_environment("OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR"),
+        *(home / name for home in _paths_from_environment("CODEX_HOME") for name in _CODEX_HOME_SETTINGS),
+        *map(Path, (*MANAGED_DIRECTORIES.values(), CODEX_DIRECTORY, OPENCODE_DIRECTORY, GUEST_PROGRAM)),
         Path(__file__).parent,
         *(audit.log_path().parent, audit.GUEST_LOG.parent, audit.SOCKET),
         *(RUN_FILE, Path("/var/lib/agentvm-homes")),

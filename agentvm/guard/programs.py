@@ -8,13 +8,13 @@ import re
 import shutil
 from collections.abc import Callable
 
-from agentvm.guard import builtins, file_commands, git, harmless, interpreters, policy, stacks, wrappers
+from agentvm.guard import builtins, file_commands, git, harmless, interpreters, patch, policy, stacks, wrappers
 from agentvm.guard.denial import SECRET, UNKNOWN, DeniedError
 from agentvm.guard.shell import Command
 
 _RULES: dict[str, Callable[[Command], str | None]] = {
     name: rule
-    for module in (builtins, file_commands, git, interpreters, stacks, wrappers)
+    for module in (builtins, file_commands, git, interpreters, patch, stacks, wrappers)
     for names, rule in module.RULES.items()
     for name in names.split()
 }
@@ -33,8 +33,8 @@ def check_command(command: Command) -> str:
         raise DeniedError("credentials", "this prints a credential. Let the program use it without showing it.")
     if re.match(r"agentvm .*\bharden\b.* --undo", line):
         raise DeniedError("settings", "this removes the guardrails. Ask the user to do it.")
-    if re.match(r"claude mcp add", line) and "--help" not in command.arguments:
-        raise DeniedError("settings", "this adds a server that Claude Code would start. Ask the user to do it.")
+    if re.match(r"(claude|codex|opencode) mcp add", line) and "--help" not in command.arguments:
+        raise DeniedError("settings", "this adds a server that the agent would start. Ask the user to do it.")
     # If an earlier part of this command line wrote the script that is being run, check the script's contents too.
     script = command.shell.files.written.get(command.resolve(command.program), "") if "/" in command.program else ""
     if script and re.match(r"(?!#!)|#!.*sh\b", script):
