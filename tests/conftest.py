@@ -18,6 +18,7 @@ from tests.support import targets
 from tests.support.paths import AGENTVM
 
 pytest_plugins = [
+    "tests.support.agents",
     "tests.support.cli",
     "tests.support.faults",
     "tests.support.home",

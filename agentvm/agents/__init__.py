@@ -10,7 +10,6 @@ from agentvm.agents.providers import Provider
 
 DEFAULT: Agent = ClaudeCode()
 AGENTS: dict[str, Agent] = {agent.name: agent for agent in (DEFAULT, Codex(), OpenCode())}
-CREDENTIALS = tuple(dict.fromkeys(variable for agent in AGENTS.values() for variable in agent.credentials))
 
 
 def needed_providers(names: Iterable[str]) -> list[Provider]:

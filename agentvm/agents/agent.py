@@ -19,6 +19,7 @@ class Package:
     """The npm package that holds an agent's program for Linux on x64."""
 
     name: str
+    version: str  # The one that agentvm is tested with, which a stack gets unless it names another.
     program: str  # Its path in the package. The whole package is installed, as a program may need its neighbours.
     version_suffix: str = ""  # What follows the agent's version in the package's own.
 
@@ -30,6 +31,7 @@ class Places:
     conversation: tuple[str, ...]  # All that it needs to resume in another home. It holds no credential.
     sign_in: tuple[str, ...]  # These are never copied to a job, and never masked.
     logs: tuple[str, ...] = ()  # Where else a secret that it has seen may be left. Glob patterns, maybe from /tmp.
+    settings: tuple[str, ...] = ()  # Patterns of the files among the logs that masking would break.
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ class Launch:
     options: Sequence[str] = ()
     variables: Mapping[str, str] = field(default_factory=dict)  # These outrank the repository's and the user's.
     notes: Sequence[str] = ()
+    lent: Sequence[str] = ()  # Files of dev's that the options were chosen by, which each job gets.
     renewal: Command | None = None  # Makes dev renew the sign-in that jobs borrow. None if they borrow none.
 
 
@@ -115,6 +118,7 @@ class Agent(Protocol):
     takes_own_model: bool
     credentials: tuple[str, ...]  # The variables in which it takes a credential of the user's own.
     places: Places
+    outcome_kinds: tuple[str, ...]  # The `type` or `subtype` of the lines that are kept even from too long an output.
 
     def managed_files(self, guest: GuestView) -> Mapping[str, bytes | Link]:
         """Return the files, by absolute path, that hold it to the guard and the gateway. Only root can change them."""

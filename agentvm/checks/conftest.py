@@ -9,13 +9,15 @@ import testinfra
 from testinfra.host import Host
 
 from agentvm import policy
+from agentvm.agents.agent import GuestView
 from agentvm.checks import EXTRAS_VARIABLE, GUEST_VARIABLE
 from agentvm.checks.probe import Probe
 from agentvm.checks.rules import Rules
 from agentvm.checks.runner import INPUTS, PROVED, Inputs, NotApplicable
 from agentvm.checks.unlisted import UnlistedNameResult, request_unlisted_name
 from agentvm.errors import AgentvmError
-from agentvm.guest import evidence
+from agentvm.guest import evidence, status
+from agentvm.guest.configure import guest_view
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import GatewayReport
 from agentvm.guest.ssh.connection import ADMIN, DEV
@@ -31,6 +33,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "online: contacts the real internet, so run only when asked for")
     config.addinivalue_line("markers", "decoys: applies only where the host can surround a guest with decoys")
     config.addinivalue_line("markers", "tags: applies only where the firewall is promised to filter VLAN-tagged frames")
+    config.addinivalue_line("markers", "agent(name): applies only where the template has this agent")
     config.addinivalue_line("markers", "egress(*names): applies only to guests with such an egress")
     config.addinivalue_line("markers", "gateway(present): applies only with the gateway, or only without")
 
@@ -62,6 +65,8 @@ def _why_not_applicable(item: pytest.Function, deployment: Deployment, extras: S
         return f"it is for a guest {'behind' if gateway.args[0] else 'without'} a gateway"
     if (wanted := mark("egress")) and egress not in wanted.args:
         return f"its egress is `{egress}`"
+    if (agent := mark("agent")) and agent.args[0] not in stack.template.agents:
+        return f"the template does not have `{agent.args[0]}`"
     if mark("decoys") and not deployment.host.has_decoys:
         return "this host has no stand-in for the internet; `--online` tries the real one"
     if mark("tags") and policy.can_tag_frames(stack):
@@ -77,6 +82,19 @@ def deployment(pytestconfig: pytest.Config) -> Deployment:
 @pytest.fixture(scope="session")
 def declared(deployment: Deployment, machine: Machine) -> Guest:
     return deployment.stack.guests[machine.name]
+
+
+@pytest.fixture(scope="session")
+def view(deployment: Deployment, machine: Machine) -> GuestView:
+    return guest_view(deployment.stack, machine)
+
+
+@pytest.fixture(scope="session")
+def agents(deployment: Deployment, machine: Machine, dev: Host) -> list[str]:
+    """The template's agents, except for any that a guest from an older template has yet to get."""
+    wanted = deployment.stack.template.agents
+    is_outdated = status.is_outdated(deployment, machine)
+    return [agent for agent in wanted if not is_outdated or dev.exists(agent)]
 
 
 @pytest.fixture(scope="session")

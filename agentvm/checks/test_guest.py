@@ -1,5 +1,7 @@
 """Checks that the guest is as the stack declares."""
 
+import re
+
 from testinfra.host import Host
 
 from agentvm.checks.runner import NotApplicable
@@ -38,14 +40,17 @@ def test_has_its_tools(dev: Host, deployment: Deployment, machine: Machine) -> N
     assert set(wanted) - found == set()
 
 
-def test_claude_code_runs_and_is_pinned(dev: Host, deployment: Deployment, machine: Machine) -> None:
-    output, pinned = dev.check_output("claude --version"), deployment.stack.template.claude
-    assert output.endswith("(Claude Code)")
-    assert dev.run("test -w /usr/local/bin/claude").failed
-    version = output.partition(" ")[0]
-    if version != pinned and status.is_outdated(deployment, machine):
-        raise NotApplicable(f"it has {version}, from an older template, and gets {pinned} at `agentvm rebuild`")
-    assert version == pinned
+def test_each_agent_runs_and_is_pinned(dev: Host, deployment: Deployment, machine: Machine, agents: list[str]) -> None:
+    pinned, found = deployment.stack.template.agent_versions, {}
+    for agent in agents:
+        # Even for this, an agent may write to its home.
+        said = dev.check_output('home=$(mktemp -d) && HOME=$home %s --version && rm -r "$home"', agent)
+        found[agent] = next(iter(re.findall(r"\d+\.\d+\.\d+", said)), said)
+        assert dev.run("test -w /usr/local/bin/%s", agent).failed
+    if found != pinned and status.is_outdated(deployment, machine):
+        has, gets = (", ".join(map(" ".join, each.items())) or "none" for each in (found, pinned))
+        raise NotApplicable(f"it has {has}, from an older template, and gets {gets} at `agentvm rebuild`")
+    assert found == pinned
 
 
 def test_runs_the_guest_agent_and_no_root_daemon_of_docker(root: Host) -> None:

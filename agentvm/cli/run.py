@@ -26,9 +26,12 @@ def command(
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Return once it is queued.")] = False,
     env: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Pass this variable of yours.")] = None,
     timeout: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 30m. Default: the stack's.")] = None,
-    max_turns: Annotated[str | None, typer.Option(metavar="N", help="Default: the stack's.")] = None,
-    max_cost: Annotated[str | None, typer.Option(metavar="USD", help="Default: the stack's.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Default: Claude Code's.")] = None,
+    max_turns: Annotated[str | None, typer.Option(metavar="N|none", help="Default: the stack's.")] = None,
+    max_cost: Annotated[str | None, typer.Option(metavar="USD|none", help="Default: the stack's.")] = None,
+    agent: Annotated[
+        list[str] | None, typer.Option(metavar="NAME,...", help="Default: the stack's. Several each get the job.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the agent's.")] = None,
     dirty: Annotated[bool, typer.Option("--dirty", help="Send a path's uncommitted changes too.")] = False,
     send: SendOption = None,
     branch: Annotated[str | None, typer.Option(metavar="NAME", help="Of a URL. Default: its own.")] = None,
@@ -42,7 +45,7 @@ def command(
     stack: StackOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run Claude Code unattended on a repository, and pull the result."""
+    """Run an agent unattended on a repository, and pull the result."""
     from agentvm.cli.runs import output
     from agentvm.operations import run
     from agentvm.operations.consent import Consent
@@ -58,8 +61,14 @@ def command(
     if named_guest and guest and named_guest != guest:
         raise InputError(f"there are two guests, {named_guest} and {guest}", "name only one of them")
     job_keys = {"guest": named_guest or guest, "prompt": prompt, "repo": repo, "branch": branch, "model": model}
-    job_keys |= {"timeout": timeout, "max_turns": max_turns, "max_cost": max_cost}
-    jobs = run.plan_jobs(deployment, job_keys, each, resume or (), start)
+    job_keys |= {
+        "timeout": timeout,
+        "max_turns": max_turns,
+        "max_cost": max_cost,
+        "agent": ",".join(agent or ()) or None,
+    }
+    variables = read_variables(env or [])
+    jobs = run.plan_jobs(deployment, job_keys, each, resume or (), start, variables.keys())
     if fresh and not (each or job_keys["guest"] or (jobs[0].source.declared and jobs[0].source.declared.guest)):
         deployment.machine(None)  # A rollback is never for the default guest, so this raises if there are several.
     if dirty and all(job.source.url for job in jobs):
@@ -71,7 +80,7 @@ def command(
     for source in {job.source.text: job.source for job in jobs if pull_request}.values():
         require_possible(source)
     inherited = sorted({name for job in jobs if job.resumes for name in job.resumes.passed})
-    variables = read_variables(env) if env else _read_resumed_run_variables(inherited)
+    variables = variables or _read_resumed_run_variables(inherited)
     options = run.RunOptions(variables, dirty, send or (), in_guest, fresh, not env, pull_request)
     records = run.queue(deployment, jobs, options, Consent(force=force, delete_newer=delete_newer))
     if not detach:

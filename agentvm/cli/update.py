@@ -13,19 +13,21 @@ def command(
     patches: Annotated[
         bool, typer.Option("--patches", help="Bake with today's patches, even if nothing is newer.")
     ] = False,
+    agents: Annotated[bool, typer.Option(help="Take up newer agents.")] = True,
     claude: Annotated[bool, typer.Option(help="Take up a newer Claude Code.")] = True,
     force: Annotated[bool, typer.Option("--force", help="Rebuild the gateway even while a run is active.")] = False,
     stack: StackOption = None,
     as_json: JsonOption = False,
     verbose: VerboseOption = False,
 ) -> None:
-    """Bake a patched template with a newer image, Claude Code and tools. No guest is touched."""
+    """Bake a patched template with a newer image, agents and tools. No guest is touched."""
     from agentvm.operations import update
 
     if as_json and not dry_run:
         raise InputError("--json: a bake shows its progress as text", "add --dry-run")
     deployment = open_deployment(stack)
-    plan = update.plan_update(deployment, patches=patches, claude=claude)
+    movable = [name for name in deployment.stack.template.agents if agents and (claude or name != "claude")]
+    plan = update.plan_update(deployment, patches=patches, agents=movable)
     if as_json:
         newer = [{"what": each.what, "old": each.old, "new": each.new} for each in plan.releases]
         print_json({"newer": newer, "patches": bool(plan.patch_time), "diff": plan.diff()})

@@ -5,6 +5,7 @@ In a guest, systemd runs this module as root. For a jail, `agentvm jail` calls t
 
 import json
 import socket
+import struct
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -40,7 +41,9 @@ def append_record(record: dict[str, Any], log: Path, mode: int) -> int:
 def handle_connection(connection: socket.socket, log: Path) -> None:
     with connection:
         if record := receive_record(connection):
-            append_record(record, log, 0o644)
+            # Each job has a user id of its own, by which the job runner finds its calls.
+            _, uid, _ = struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+            append_record(record | {"uid": uid}, log, 0o644)
 
 
 if __name__ == "__main__":

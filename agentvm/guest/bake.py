@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from ipaddress import IPv4Address
 
 from agentvm import progress
+from agentvm.agents import AGENTS
 from agentvm.errors import InputError
 from agentvm.guest import boot, cloud_config, evidence, payload
 from agentvm.guest.seed import make_seed
 from agentvm.guest.ssh.connection import ADMIN, Ssh
 from agentvm.hosts import Host
 from agentvm.policy import Ruleset, fw
-from agentvm.project import Project, StackFiles, pins, tools
+from agentvm.project import Project, StackFiles, agent_releases, pins, tools
 from agentvm.project.keys import Identity
 from agentvm.project.setup_script import read as read_script
 from agentvm.spec import Download, Machine, Recipe, Template
+from agentvm.spec.recipe import AgentRelease
 
 TIMEOUT = 3 * 3600  # Installing onto a stock image under emulation is slow.
 
@@ -26,12 +28,14 @@ def recipe_for(project: Project, template: Template, host: Host) -> Recipe:
         disk=template.model_dump()["disk"],
         packages=tuple(sorted({*template.packages, *tools.packages(template)})),
         setup=setup_script(project, template),
-        claude_version=template.claude,
-        claude=pins.claude(project, template.claude),
         scripts=payload.digest(payload.shipped("template")),
         node=pins.node(project, template.node) if template.node else None,
         patched=pins.patches_requested(project),
         tools={tool.name: tool.pinned(project) for tool in tools.wanted(template)},
+        agents={
+            name: AgentRelease(version=version, **dict(agent_releases.pinned(project, AGENTS[name], version)))
+            for name, version in template.agent_versions.items()
+        },
     )
 
 
@@ -45,7 +49,8 @@ def pinned_recipe(project: Project, template: Template, host: Host) -> Recipe | 
 
 def missing_pins(project: Project, template: Template, host: Host) -> list[str]:
     """Return the names of the downloads that `recipe_for` would have to look up, and add to pins.json."""
-    needed = [pins.claude_name(template.claude), *([pins.node_name(template.node)] if template.node else [])]
+    needed = [agent_releases.pin_name(*each) for each in template.agent_versions.items()]
+    needed += [pins.node_name(template.node)] if template.node else []
     needed += [tool.name for tool in tools.wanted(template) if not tool.shipped]
     if isinstance(template.image, str) and template.image != host.images.buildable_base:
         needed.append(template.image)
@@ -105,7 +110,10 @@ def bake(
 def bake_payload(recipe: Recipe, dns: Sequence[IPv4Address]) -> payload.Payload:
     settings = {
         "packages/stack": "".join(f"{package}\n" for package in recipe.packages),
-        "claude": _download_line(recipe.claude_version, recipe.claude),
+        "agents": "".join(
+            f"{name} {AGENTS[name].package.program} {_download_line(release.version, release)}"
+            for name, release in (recipe.agents or {}).items()
+        ),
         "node": _download_line(pins.node_version(recipe.node), recipe.node) if recipe.node else "",
         "tools": "".join(
             f"{name} {_download_line(tools.BY_NAME[name].version_of(download), download)}"

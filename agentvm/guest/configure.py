@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from agentvm import data, templates
 from agentvm.agents import AGENTS, DEFAULT
 from agentvm.agents.agent import GuestView, OwnModel, Server
-from agentvm.guest import extras, machine_records, payload
+from agentvm.guest import extras, job_runner, machine_records, payload
 from agentvm.guest.authority import Authority, as_pem
 from agentvm.guest.bake import resolv_conf
 from agentvm.guest.guardrails import guardrail_files, with_parser
@@ -116,7 +116,8 @@ def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> pa
     for name in ("environment.conf", "mounts/fstab"):
         texts[name] = templates.render(data.CLOUD_INIT / "guest" / f"{name}.j2", **values)
     guardrails = guardrail_files(settings.agents, view)
-    return {**payload.shipped("guest"), **_machine_payload(machine, settings.dns, texts), **guardrails}
+    runner = {f"jobs/{name}": content for name, content in job_runner.files().items()}
+    return {**payload.shipped("guest"), **runner, **_machine_payload(machine, settings.dns, texts), **guardrails}
 
 
 def gateway_payload(stack: StackFiles, machine: Machine, relays: Relays) -> payload.Payload:

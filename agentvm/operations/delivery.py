@@ -1,15 +1,18 @@
 """Hands runs to a guest: checks the guest, makes each run's home there, and queues the jobs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from agentvm import progress
-from agentvm.errors import AgentvmError
+from agentvm.agents import AGENTS
+from agentvm.agents.agent import Agent, Command, Launch
+from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest import clock, supplies
+from agentvm.guest.configure import guest_view
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import ADMIN
 from agentvm.spec import Machine
 from agentvm.work.deploy_keys import carry_over
-from agentvm.work.runs import claude, jobs, masking
+from agentvm.work.runs import jobs, masking
 from agentvm.work.runs.queue import Job, Queue
 from agentvm.work.runs.record import Outcome, Record, Records
 from agentvm.work.runs.sources import Source
@@ -19,18 +22,19 @@ from agentvm.work.runs.workspace import Workspace
 class Delivery:
     """The jobs that one command gives to one running guest. The caller holds the stack's lock."""
 
-    def __init__(self, deployment: Deployment, machine: Machine, variables: Mapping[str, str]) -> None:
-        """Raise unless the guest has its secrets, and Claude Code can authenticate there with these `--env` values."""
+    def __init__(
+        self, deployment: Deployment, machine: Machine, variables: Mapping[str, str], agents: Iterable[str]
+    ) -> None:
+        """Raise unless the guest has its secrets, and these agents can authenticate there with these `--env` values."""
         self._deployment, self._machine, self._variables = deployment, machine, variables
+        self._view = guest_view(deployment.stack, machine)
         self._records, self._queue = Records(deployment.files), Queue(deployment.connect(machine, ADMIN))
         self._pending: list[tuple[Record, Job]] = []
         supplies.prepare_for_runs(deployment, [machine])
         clock.correct(deployment, [machine])
         carry_over.resume(deployment, machine)
         self._queue.renew()
-        progress.say(f"Checking that Claude Code can authenticate in {machine.name}.")
-        policy = claude.require_sign_in(self._queue, machine.name, variables)
-        self._guardrails = guardrails.hold(self._queue, machine.name, variables, policy)
+        self._launches = {name: self._prepare(AGENTS[name]) for name in dict.fromkeys(agents)}
         self._secrets = supplies.guest_secrets(deployment, machine.name)
         self.workspace = Workspace(deployment, machine.name)
 
@@ -39,13 +43,13 @@ class Delivery:
         self.workspace.provide(record, source)
         record.checkout.declared = source.name if source.declared else None
         record.test = source.test or record.test
-        record.notes = list(dict.fromkeys([*record.notes, *self._guardrails.notes]))
+        launch = self._launches[record.agent]
+        record.notes = list(dict.fromkeys([*record.notes, *launch.notes]))
         passed = {name: self._variables[name] for name in record.passed}
         prompt = masking.unmasked(record.prompt, record.passed, passed, self._secrets)
         whole, keys = record.model_copy(update={"prompt": prompt}), self.workspace.keys_for(source)
-        self._pending.append(
-            (record, jobs.build(self._deployment.stack, whole, source, passed, self._guardrails, keys))
-        )
+        job = jobs.build(self._deployment.stack, self._view, whole, source, passed, launch, keys)
+        self._pending.append((record, job))
 
     def submit(self) -> None:
         carry_over.save_sign_in(self._deployment, self._machine)
@@ -73,6 +77,20 @@ class Delivery:
             self.workspace.prune()
         except AgentvmError as error:  # The jobs are queued already, so a failed cleanup must not fail the command.
             progress.say(f"warning: older runs' checkouts stay in {self._machine.name}: {error.cause}")
+
+    def _prepare(self, agent: Agent) -> Launch:
+        def ask(command: Command) -> bytes:
+            return self._queue.once(jobs.step_of(agent.name, command, self._variables))
+
+        guest = self._machine.name
+        progress.say(f"Checking that {agent.title} can authenticate in {guest}.")
+        try:
+            return agent.prepare(self._view, self._variables.keys(), ask)
+        except FailedError:
+            if ask(Command(["sh", "-c", 'command -v "$0"', agent.name])):
+                raise
+        cause = f"{guest} was made from a template that had no {agent.title}"
+        raise FailedError(cause, f"run `agentvm up`, and then `agentvm rebuild {guest}`")
 
     def _has_ended(self, record: Record) -> bool:
         return record.is_held and bool(self._records.load(record.id).outcome)

@@ -56,7 +56,8 @@ def feed(deployment: Deployment, machine: Machine, consent: Consent) -> None:
         if not after_rollback.is_unfinished(deployment, machine):
             _keep_leftovers(deployment, machine)
         snapshots.reset_to_base(deployment, [machine], consent)
-    delivery = Delivery(deployment, machine, {name: os.environ[name] for record in ready for name in record.passed})
+    variables = {name: os.environ[name] for record in ready for name in record.passed}
+    delivery = Delivery(deployment, machine, variables, [record.agent for record in ready])
     for record in ready:
         record.boundary = boundary
         try:

@@ -1,7 +1,7 @@
 """Planning, queuing and stopping runs. No job is queued until all guests pass their checks and have the code."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from agentvm.operations.delivery import Delivery
 from agentvm.spec import Machine
 from agentvm.spec.document import MAX_FILE_BYTES
 from agentvm.spec.jobs import read_jobs, read_options
-from agentvm.work.runs import claude, follow, masking, request, sources
+from agentvm.work.runs import follow, masking, prompts, request, sources
 from agentvm.work.runs.attempts import Attempts
 from agentvm.work.runs.boundary import require_boundary
 from agentvm.work.runs.record import Record, Records
@@ -44,22 +44,26 @@ def plan_jobs(
     jobs_file: Path | None,
     resume: Sequence[str] = (),
     start: str | None = None,
+    passed: Collection[str] = (),
 ) -> list[PlannedJob]:
-    """Return the jobs to queue. `keys` holds the command line's job settings, which are defaults for a jobs file."""
+    """Return the jobs to queue. `keys` holds the command line's job settings, which are defaults for a jobs file.
+
+    `passed` names the variables of --env.
+    """
     if jobs_file and keys["prompt"]:
         raise InputError(
             f"--each: takes its prompts from the file, and {keys['prompt']!r:.40} is no guest", "remove that argument"
         )
     if jobs_file or resume:  # --each and --resume need no prompt on the command line.
-        keys = keys | {"prompt": keys["prompt"] or claude.CARRY_ON}
+        keys = keys | {"prompt": keys["prompt"] or prompts.CARRY_ON}
     requested = read_options(keys)
     if resume:
         records = Records(deployment.files)
         earlier = {record.session: record for record in map(records.find, resume)}.values()
         follow.collect(deployment, [record.guest for record in earlier])
-        return [request.plan_resume(deployment, record, requested, start) for record in earlier]
+        return [request.plan_resume(deployment, record, requested, start, passed) for record in earlier]
     if not jobs_file:
-        return [request.plan_one(deployment, requested)]
+        return request.plan_one(deployment, requested, passed)
     try:
         with jobs_file.open("rb") as file:
             listed = read_jobs(file.read(MAX_FILE_BYTES + 1))
@@ -67,7 +71,7 @@ def plan_jobs(
         raise InputError(f"{jobs_file}: {error.strerror}", "name a file of jobs") from None
     except InputError as error:
         raise InputError(f"{jobs_file.name}: {error.cause}", error.fix) from None
-    return request.plan_many(deployment, listed, requested, jobs_file.parent)
+    return request.plan_many(deployment, listed, requested, jobs_file.parent, passed)
 
 
 def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOptions, consent: Consent) -> list[Record]:
@@ -81,7 +85,8 @@ def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOption
         records = attempts.recover()
         for record in records.values():
             progress.say(f"Run {record.id} was queued in {record.guest} when this command was last given.")
-        batch = _Batch(deployment, {number: job for number, job in enumerate(jobs) if number not in records}, options)
+        rest = {number: job for number, job in enumerate(jobs) if number not in records}
+        batch = _Batch(deployment, rest, options, next((each.batch for each in records.values()), None))
         batch.check_guests(consent, {record.guest for record in records.values()})
         try:
             records |= batch.queue(attempts, consent)
@@ -107,9 +112,11 @@ def stop(deployment: Deployment, ids: Sequence[str], *, everything: bool) -> lis
 class _Batch:
     """The jobs of one `run` command that no earlier, interrupted one has queued. The keys are their positions."""
 
-    def __init__(self, deployment: Deployment, jobs: Mapping[int, PlannedJob], options: RunOptions) -> None:
+    def __init__(
+        self, deployment: Deployment, jobs: Mapping[int, PlannedJob], options: RunOptions, name: str | None
+    ) -> None:
         self._deployment, self._jobs, self._options = deployment, jobs, options
-        self._id, self._records = secrets.token_hex(4), Records(deployment.files)
+        self._id, self._records = name or secrets.token_hex(4), Records(deployment.files)
         self._starts = Starts(deployment, dirty=options.dirty, send=options.send, in_guest=options.in_guest)
         machines = [deployment.machine(guest) for guest in dict.fromkeys(job.guest for job in jobs.values())]
         self._boundaries = {machine.name: require_boundary(deployment, machine) for machine in machines}
@@ -121,9 +128,9 @@ class _Batch:
         """With --fresh, roll back the guests that are not in `begun`. Then check each, except those that are clean."""
         if self._options.fresh and (stale := [machine for machine in self._shared if machine.name not in begun]):
             snapshots.reset_to_base(self._deployment, stale, consent)
-        self._deliveries = {
-            each.name: Delivery(self._deployment, each, self._options.variables) for each in self._shared
-        }
+        for machine in self._shared:
+            agents = [job.agent for job in self._jobs.values() if job.guest == machine.name]
+            self._deliveries[machine.name] = Delivery(self._deployment, machine, self._options.variables, agents)
 
     def queue(self, attempts: Attempts, consent: Consent) -> dict[int, Record]:
         made: dict[int, Record] = {}
@@ -151,11 +158,12 @@ class _Batch:
             made[number] = record = self._starts.record(job, run, boundary, delivery.workspace if delivery else None)
             record.snapshot, record.batch, record.is_held = snapshot, self._id, not delivery
             record.wants_pull_request = options.pull_request
-            record.passed = job.resumes.passed if job.resumes and options.keeps_variables else sorted(options.variables)
+            record.comparison = job.comparison and f"{self._id}-{job.comparison}"
+            record.passed = job.resumes.passed if job.resumes and options.keeps_variables else job.passed
             passed = {name: options.variables[name] for name in record.passed}
             if (earlier := job.resumes) and not earlier.agent_acted:
                 unsent = masking.unmasked(earlier.prompt, earlier.passed, passed, hidden)
-                record.prompt = claude.prompt_after(unsent, record.prompt)
+                record.prompt = prompts.prompt_after(unsent, record.prompt)
             record.prompt = masking.masked(record.prompt, passed, hidden)
             if delivery:
                 delivery.add(record, job.source)

@@ -1,6 +1,6 @@
 """The `update` operation, which bakes (builds) a newer template image and rebuilds the gateway. No guest is touched."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -49,11 +49,11 @@ class UpdatePlan:
         return "\n".join(lines)
 
 
-def plan_update(deployment: Deployment, *, patches: bool, claude: bool) -> UpdatePlan:
-    """Look up the newer releases, and decide whether the template is due for patches."""
+def plan_update(deployment: Deployment, *, patches: bool, agents: Collection[str]) -> UpdatePlan:
+    """Look up the newer releases, of these agents among others, and decide whether the template is due for patches."""
     template = deployment.stack.template
     uses_stock_image = template.image != deployment.host.images.buildable_base
-    newer = releases.newer(deployment.files.project, template, image=uses_stock_image, claude=claude)
+    newer = releases.newer(deployment.files.project, template, image=uses_stock_image, agents=agents)
     recipe = _baked_recipe(deployment)
     age = _age_in_days(deployment, recipe) if recipe else None
     # A newer release already causes a template build, and every build installs the latest patches.

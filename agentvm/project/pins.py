@@ -3,7 +3,6 @@
 apt's packages cannot be pinned, so patches.json records only when the user last asked to update them.
 """
 
-import base64
 import hashlib
 import json
 import re
@@ -22,7 +21,6 @@ from agentvm.project import web
 from agentvm.project.layout import Project
 from agentvm.spec import Download
 
-CLAUDE_RELEASES = "https://registry.npmjs.org/@anthropic-ai/claude-code-linux-x64"
 NODE_RELEASES = "https://nodejs.org/dist"
 
 _PINS = TypeAdapter(dict[str, Download])
@@ -75,27 +73,6 @@ PUBLISHERS = {
 
 def image(project: Project, image: str | Download) -> Download:
     return image if isinstance(image, Download) else pinned(project, image, PUBLISHERS[image].newest)
-
-
-def claude(project: Project, version: str) -> Download:
-    return pinned(project, claude_name(version), lambda: claude_release(version))
-
-
-def claude_name(version: str) -> str:
-    return f"claude-{version}"
-
-
-def claude_release(version: str) -> Download:
-    """Look up the URL and checksum of a version of Claude Code in the npm registry."""
-    url = f"{CLAUDE_RELEASES}/{version}"
-    try:
-        release = json.loads(web.read(url))["dist"]
-        algorithm, _, digest = release["integrity"].partition("-")
-        return Download(url=release["tarball"], checksum=f"{algorithm}:{base64.b64decode(digest).hex()}")
-    except web.GoneError:
-        raise InputError(f"template.claude: {version} is not a release", "write a published version") from None
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise UnreachableError(f"{url} does not describe a release", "check template.claude") from None
 
 
 def read(path: Path) -> dict[str, Download]:

@@ -1,41 +1,41 @@
 """Finding releases newer than those pinned for the guests' template image, and preparing the edits to update them."""
 
-import json
-import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from agentvm.errors import InputError, UnreachableError
-from agentvm.project import edit, pins, tools, web
+from agentvm.agents import AGENTS
+from agentvm.errors import InputError
+from agentvm.project import agent_releases, edit, pins, tools
 from agentvm.project.edit import Edit
 from agentvm.project.layout import Project, StackFiles
 from agentvm.project.pins import version_key
 from agentvm.spec import Download, Template
 
-CLAUDE = "Claude Code"
-
 
 @dataclass(frozen=True)
 class Release:
-    what: str  # This is the name to show: Claude Code, Node, a tool or the image's name.
+    what: str  # This is the name to show: an agent, Node, a tool or the image's name.
     old: str | None  # This is None if nothing has been pinned yet.
     new: str
     pin: str
     download: Download
+    agent: str | None = None  # If it is an agent's, the key of `template` that has its version.
 
 
-def newer(project: Project, template: Template, *, image: bool, claude: bool) -> list[Release]:
+def newer(project: Project, template: Template, *, image: bool, agents: Collection[str]) -> list[Release]:
     """Return the releases newer than the pinned ones. A custom image and an exact Node.js version are skipped."""
     pinned, found = pins.load(project), []
     if image and isinstance(name := template.image, str):
         newest, old = pins.PUBLISHERS[name].newest(), pinned.get(name)
         found.append(Release(name, _build_name(old) if old else None, _build_name(newest), name, newest))
-    if claude and version_key(version := _latest_claude()) > version_key(template.claude):
-        found.append(Release(CLAUDE, template.claude, version, pins.claude_name(version), pins.claude_release(version)))
+    for name, old_version in template.agent_versions.items():
+        if name in agents and version_key(version := agent_releases.newest(AGENTS[name])) > version_key(old_version):
+            pin, download = agent_releases.pin_name(name, version), agent_releases.look_up(AGENTS[name], version)
+            found.append(Release(AGENTS[name].title, old_version, version, pin, download, agent=name))
     if template.node and "." not in template.node:
         newest, old = pins.node_release(template.node), pinned.get(pin := pins.node_name(template.node))
         found.append(Release("Node", pins.node_version(old) if old else None, pins.node_version(newest), pin, newest))
@@ -61,10 +61,10 @@ def edits(stack: StackFiles, releases: Sequence[Release], patched: datetime | No
             shutil.copyfile(original, copies[original])
         for release in releases:
             pinned = pins.load(draft.project) | {release.pin: release.download}
-            if release.what == CLAUDE:
-                edit.set_key(draft, ("template", "claude"), release.new)
-                if release.old and not _other_stack_may_use_claude(stack, release.old):
-                    pinned.pop(pins.claude_name(release.old), None)
+            if release.agent:
+                edit.set_key(draft, ("template", release.agent), release.new)
+                if release.old and not _other_stack_may_use(stack, release.agent, release.old):
+                    pinned.pop(agent_releases.pin_name(release.agent, release.old), None)
             pins.write(draft.project, pinned)
         if patched:
             pins.request_patches(draft.project, patched)
@@ -76,21 +76,10 @@ def edits(stack: StackFiles, releases: Sequence[Release], patched: datetime | No
     return [each for each in changes if each.before != each.after]
 
 
-def _latest_claude() -> str:
-    url = f"{pins.CLAUDE_RELEASES}/latest"
-    try:
-        version = json.loads(web.read(url))["version"]
-        if re.fullmatch(r"\d+\.\d+\.\d+", version, re.ASCII):
-            return str(version)
-    except (ValueError, LookupError, TypeError):
-        pass
-    raise UnreachableError(f"{url} does not name a release", "try later, or add --no-claude")
-
-
-def _other_stack_may_use_claude(stack: StackFiles, claude: str) -> bool:
+def _other_stack_may_use(stack: StackFiles, agent: str, version: str) -> bool:
     others = [StackFiles(stack.project, name) for name in stack.project.stack_names() if name != stack.name]
     try:
-        return any(other.load().template.claude == claude for other in others)
+        return any(other.load().template.agent_versions.get(agent) == version for other in others)
     except InputError:
         return True
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from agentvm.errors import InputError
 from agentvm.policy import proof, rendering
 from agentvm.policy.access import StackVersion
-from agentvm.project import Project, StackFiles, history, pins, program, tools
+from agentvm.project import Project, StackFiles, agent_releases, history, pins, program, tools
 from agentvm.review import versions
 from agentvm.review.summary import Detail, Summary
 from agentvm.spec import Stack, Template
@@ -79,7 +79,8 @@ class _Comparison:
         for key, value in template.model_dump(include={"setup", "cloud_config"}).items():
             if value and self._has_changed(value.strip()):
                 yield f"a change to {value.strip()} (template.{key})"
-        used = [template.image, pins.claude_name(template.claude), template.node and pins.node_name(template.node)]
+        agents = [agent_releases.pin_name(*each) for each in template.agent_versions.items()]
+        used = [*agents, template.image, template.node and pins.node_name(template.node)]
         used += [tool.name for tool in tools.wanted(template)]
         new_pins, new_patches = pins.load(self.after), pins.patches_requested(self.after)
         try:

@@ -4,10 +4,11 @@ import re
 from collections.abc import Hashable, Iterable
 from ipaddress import IPv4Address, IPv4Network
 
+from agentvm.agents import AGENTS
 from agentvm.errors import InputError
 from agentvm.spec import grantable, mcp, messages, ports, registries, slots
 from agentvm.spec.names import entries_allowing, split_hole
-from agentvm.spec.stack import Guest, LocalHostSpec, LocalNetwork, Network, ProxmoxHostSpec, Repo, Stack
+from agentvm.spec.stack import Guest, LocalHostSpec, LocalNetwork, Network, ProxmoxHostSpec, Repo, Stack, Template
 from agentvm.spec.values import BadValueError, format_size
 
 _LINK_LOCAL = IPv4Network("169.254.0.0/16")
@@ -22,6 +23,7 @@ def validate_stack(stack: Stack) -> None:
         _check_gateway(stack)
     _check_addresses(stack)
     _check_ids(stack)
+    _check_agents(stack)
     ports.require_distinct({name: guest.ports for name, guest in stack.guests.items()})
     if len(defaults := [name for name, guest in stack.guests.items() if guest.default]) > 1:
         raise InputError(f"guests.{defaults[1]}.default: {defaults[0]} is the default too", "keep it on one guest")
@@ -246,3 +248,28 @@ def _check_distinct(values: Iterable[tuple[str, Hashable]], what: str) -> None:
     for key, value in values:
         if first_key.setdefault(value, key) != key:
             raise InputError(f"{key}: {value} is already used by {first_key[value]}", f"give it an {what} of its own")
+
+
+def require_installed(template: Template, agent: str, where: str = "") -> None:
+    if agent not in template.agents:
+        raise InputError(
+            f"{where}the template does not have {AGENTS[agent].title}",
+            f"write `agents: [{', '.join([*template.agents, agent])}]` under `agentvm:template`, "
+            "and run `agentvm up` and `agentvm rebuild`",
+        )
+
+
+def _check_agents(stack: Stack) -> None:
+    if not stack.template.agents:
+        raise InputError("template.agents: is empty", f"list some of {', '.join(AGENTS)}")
+    require_installed(stack.template, stack.default_agent, "runs.agent: ")
+    able = [name for name, agent in AGENTS.items() if agent.takes_own_model]
+    for name, guest in stack.guests.items():
+        if not guest.model:
+            continue
+        if set(able).isdisjoint(stack.template.agents):
+            require_installed(stack.template, able[0], f"guests.{name}.model: needs an agent that can use it, and ")
+        if guest.model.hole not in guest.holes:
+            raise InputError(
+                f"guests.{name}.model.url: the guest cannot reach {guest.model.hole}", "add that to its `holes`"
+            )

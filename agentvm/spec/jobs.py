@@ -3,17 +3,23 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from typing import Annotated
 
 import yaml
+from pydantic import AfterValidator, WrapValidator
 
 from agentvm.errors import InputError
 from agentvm.spec import values as v
 from agentvm.spec import work
+from agentvm.spec.agent_keys import AgentName
 from agentvm.spec.document import LOADER, read_yaml
 from agentvm.spec.parse import parse_section
 from agentvm.spec.section import Section
 
 MAX_JOBS = 100
+
+# `none` lifts a limit that the job would otherwise get from the stack or from the run that it resumes. It is read as 0.
+_OR_NONE = WrapValidator(lambda value, validate: 0 if str(value).strip().lower() == "none" else validate(value))
 
 
 class JobRequest(Section):
@@ -21,10 +27,11 @@ class JobRequest(Section):
     repo: work.Source | None = None
     guest: v.Choice[str] | None = None
     branch: work.Branch | None = None
+    agent: Annotated[v.Words[AgentName], AfterValidator(lambda names: names or None)] | None = None
     model: work.Model | None = None
     timeout: work.Duration | None = None
-    max_turns: work.Turns | None = None
-    max_cost: work.Dollars | None = None
+    max_turns: Annotated[work.Turns, _OR_NONE] | None = None
+    max_cost: Annotated[work.Dollars, _OR_NONE] | None = None
 
 
 def read_options(given: Mapping[str, str | None]) -> JobRequest:

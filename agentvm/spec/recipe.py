@@ -17,25 +17,31 @@ class CloudConfig(Section):
     scripts: str  # A digest of the files that run it, which only a stack with a cloud-config depends on.
 
 
+class AgentRelease(Download):
+    version: str
+
+
 class Recipe(Section):
     stock: Download | None = None  # The stock cloud image. None if the host builds its base image itself.
     disk: v.Disk
     packages: tuple[str, ...]
     setup: str
-    claude_version: str
-    claude: Download
+    # Format version 1 stored its one agent in these two, which are part of its images' digests.
+    claude_version: str | None = None
+    claude: Download | None = None
     scripts: str  # A digest of the files that are run or installed while the template is built.
     # A new field must default to None, which is left out of the digest, so that existing digests do not change.
     node: Download | None = None
     patched: str | None = None  # When `agentvm update` last asked for OS updates. A new time changes the digest.
     cloud_config: CloudConfig | None = None
     tools: dict[str, Download] | None = None  # uv and the toolchains, by their names in pins.json.
+    agents: dict[str, AgentRelease] | None = None
 
-    @field_validator("tools")
+    @field_validator("tools", "agents")
     @classmethod
-    def _sort_tools(cls, tools: dict[str, Download] | None) -> dict[str, Download] | None:
+    def _sort(cls, downloads: dict[str, Download] | None) -> dict[str, Download] | None:
         """The digest depends on their order, which Pulumi does not keep."""
-        return tools and dict(sorted(tools.items()))
+        return downloads and dict(sorted(downloads.items()))
 
     @property
     def digest(self) -> str:

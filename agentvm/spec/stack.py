@@ -2,12 +2,12 @@
 
 import hashlib
 from ipaddress import IPv4Address, IPv4Network, ip_address
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import Discriminator, Field, Tag
 
-from agentvm import agents
+from agentvm.agents import AGENTS, DEFAULT, needed_providers
 from agentvm.agents.providers import PROVIDERS, Provider
 from agentvm.spec import checkout_paths, guest_variables, names, paths, registries, work
 from agentvm.spec import values as v
@@ -114,6 +114,10 @@ Image = Annotated[
 ]
 
 
+def _version_of(agent: str) -> Any:
+    return Field(AGENTS[agent].package.version, description=f"{AGENTS[agent].title}'s version.")
+
+
 class Template(Section):
     id: v.TemplateId = Field(
         9000, description="Proxmox: the template's VM id. The builder, and then the baked image, take the next."
@@ -128,8 +132,10 @@ class Template(Section):
     setup: v.Script = Field(
         "", description="A script that root runs at the end of the bake, or the path of a .sh file in the project."
     )
-    agents: v.Words[AgentName] = Field((agents.DEFAULT.name,), description="The coding agents to install.")
-    claude: v.ClaudeVersion = Field("2.1.358", description="Claude Code's version. The others' are in pins.json.")
+    agents: v.Words[AgentName] = Field((DEFAULT.name,), description="The coding agents to install.")
+    claude: v.AgentVersion = _version_of("claude")
+    codex: v.AgentVersion = _version_of("codex")
+    opencode: v.AgentVersion = _version_of("opencode")
     node: v.NodeVersion | None = Field(
         None, description="Node's version, such as 22 or 22.11.0. Default: the distribution's."
     )
@@ -141,6 +147,11 @@ class Template(Section):
     def setup_file(self) -> str | None:
         """The path of the setup script in the project, or None if `setup` is the script itself."""
         return paths.script_file(self.setup)
+
+    @property
+    def agent_versions(self) -> dict[str, str]:
+        """The version of each agent that the template has."""
+        return {name: getattr(self, name) for name in self.agents}
 
     @property
     def builder_id(self) -> int:
@@ -232,7 +243,7 @@ class Repo(Section):
 
 class Runs(Section):
     agent: AgentName | None = Field(
-        None, description="The agent for a job that names none. Default: the template's first."
+        None, description="The agent for a job that names none. Default: `claude`, or else the template's first."
     )
     author: work.Author | None = Field(
         None, description="Who commits in a guest, as Name <address>. Default: you, from git."
@@ -265,10 +276,15 @@ class Stack(Section):
     )
     runs: Runs = Field(default_factory=Runs, description="Defaults for `agentvm run`.")
 
+    @property
+    def default_agent(self) -> str:
+        """The agent for a job that names none."""
+        return self.runs.agent or (DEFAULT.name if DEFAULT.name in self.template.agents else self.template.agents[0])
+
     def keys_of(self, guest: str) -> list[Provider]:
         """Return the providers whose API key the gateway adds for this guest."""
         if isinstance(wanted := self.guests[guest].api_key, bool):
-            return agents.needed_providers(self.template.agents) if wanted else []
+            return needed_providers(self.template.agents) if wanted else []
         return [PROVIDERS[name] for name in sorted(wanted)]
 
 

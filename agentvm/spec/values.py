@@ -217,7 +217,7 @@ BridgeName = Annotated[str, must_match(r"[A-Za-z][\w.-]{0,14}", "a bridge's name
 Package = Annotated[
     str, must_match(r"[a-z0-9][a-z0-9+.-]{0,98}[a-z0-9+]", "a package's name", "list one apt package per entry")
 ]
-ClaudeVersion = Annotated[str, must_match(r"\d{1,4}\.\d{1,4}\.\d{1,6}", "a version", "write three numbers: 2.1.358")]
+AgentVersion = Annotated[str, must_match(r"\d{1,4}\.\d{1,4}\.\d{1,6}", "a version", "write three numbers: 2.1.358")]
 NodeVersion = Annotated[str, must_match(r"[1-9]\d(\.\d{1,3}\.\d{1,3})?", "a version of Node", "write 22, or 22.11.0")]
 JumpHost = Annotated[
     str, must_match(r"(\w[\w.-]{0,63}@)?\w[\w.-]{0,252}(:[1-9]\d{0,4})?", "an SSH host", "write [user@]host[:port]")

@@ -133,7 +133,8 @@ def require_variables(value: object) -> dict[str, object]:
     return value
 
 
-CREDENTIALS = (*agents.CREDENTIALS, "PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN")
+# The other agents' variables are not here, as projects use OPENAI_API_KEY for their own tests, often with a dummy.
+CREDENTIALS = (*agents.DEFAULT.credentials, "PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN")
 
 Source = Annotated[str, BeforeValidator(_read_path_or_url)]
 Prompt = Annotated[str, BeforeValidator(read_prompt)]

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Builds Debian 13 with every package of the template, as `disk`, `vmlinuz` and `initrd.img` in the working
-# directory, which holds claude.tgz, tools/ and maybe node.tgz. Runs as root, or as root of a user namespace.
+# directory, which holds agents/, tools/ and maybe node.tgz. Runs as root, or as root of a user namespace.
 #
 # Usage: build.sh SIZE [PACKAGE...]
 set -euo pipefail
@@ -43,16 +43,21 @@ printf '/dev/vda / ext4 defaults,discard 0 0\n' >root/etc/fstab
 # The bake does these too. Having them now spares the builder a slow first boot.
 cp "$template"/root/etc/cloud/cloud.cfg.d/* root/etc/cloud/cloud.cfg.d/
 grep -v '^#' "$template/masked-units" | xargs -I{} ln -sf /dev/null root/etc/systemd/system/{}
-tar --extract --file claude.tgz --to-stdout package/claude >root/usr/local/bin/claude
-chmod 0755 root/usr/local/bin/claude
 if [[ -f node.tgz ]]; then
     tar --extract --file node.tgz --directory root/usr/local --strip-components 1 --no-same-owner --no-same-permissions
 fi
 # The image's own programs unpack these, since the workstation may lack them.
-for archive in tools/*; do
+unpack() {
+    local script=$1 archive=$2
     mv "$archive" root/var/tmp/archive
-    chroot root /usr/bin/env PATH=/usr/bin bash -s -- "${archive#tools/}" /var/tmp/archive <"$template/unpack-tool.sh"
+    chroot root /usr/bin/env PATH=/usr/bin bash -s -- "${@:3}" /var/tmp/archive <"$template/$script"
     rm root/var/tmp/archive
+}
+for archive in tools/*; do
+    unpack unpack-tool.sh "$archive" "${archive#tools/}"
+done
+for archive in agents/*.tgz; do
+    unpack unpack-agent.sh "$archive" "$(basename "$archive" .tgz)" "$(<"${archive%.tgz}.program")"
 done
 
 cp root/boot/vmlinuz-* vmlinuz

@@ -59,25 +59,6 @@ fetch() {
     "${algorithm}sum" --check <<<"$digest  $file"
 }
 
-has_claude() {
-    [[ $(/usr/local/bin/claude --version 2>&1) == "$1 "* ]]
-}
-
-install_claude() {
-    local version url algorithm digest archive=/var/tmp/claude.tgz
-    read -r version url algorithm digest <claude
-    has_claude "$version" && return
-    fetch "$url" "$algorithm" "$digest" "$archive"
-    tar --extract --file "$archive" --to-stdout package/claude >/usr/local/bin/claude
-    chmod 0755 /usr/local/bin/claude
-    rm "$archive"
-    has_claude "$version" || {
-        /usr/local/bin/claude --version
-        echo "that is not Claude Code $version" >&2
-        return 1
-    }
-}
-
 has_node() {
     [[ $(/usr/local/bin/node --version 2>&1) == "v$1" && -x /usr/local/bin/npm && -x /usr/local/bin/npx ]]
 }
@@ -100,14 +81,15 @@ install_node() {
     }
 }
 
-# Whether a tool runs, and names this version.
+# Whether a tool or an agent runs, and names this version.
 has_tool() {
     local said
     case $1 in
         go) said=$(/usr/local/bin/go version 2>&1) ;;
         maven) said=$(/usr/local/bin/mvn --batch-mode --version 2>&1) ;;
         rust) said=$(/usr/local/bin/rustc --version 2>&1) ;;
-        uv) said=$(/usr/local/bin/uv --version 2>&1) ;;
+        # Even for this, an agent may write to its home.
+        *) said=$(HOME=/var/tmp/agentvm-home "/usr/local/bin/$1" --version 2>&1) ;;
     esac || return 1
     [[ "$said " =~ (^|[^0-9.])"$2"[[:space:]] ]]
 }
@@ -124,6 +106,22 @@ install_tools() {
             return 1
         }
     done 3<tools
+}
+
+install_agents() {
+    local name program version url algorithm digest archive=/var/tmp/agent.tgz
+    while read -r -u 3 name program version url algorithm digest; do
+        has_tool "$name" "$version" && continue
+        fetch "$url" "$algorithm" "$digest" "$archive"
+        bash unpack-agent.sh "$name" "$program" "$archive"
+        rm "$archive"
+        has_tool "$name" "$version" || {
+            "/usr/local/bin/$name" --version
+            echo "that is not $name $version" >&2
+            return 1
+        }
+    done 3<agents
+    rm -rf /var/tmp/agentvm-home
 }
 
 install_files() {
@@ -192,9 +190,9 @@ seal() {
 step wait_for_first_boot
 step quieten
 step install_packages
-step install_claude
 step install_node
 step install_tools
+step install_agents
 step install_files
 step set_path
 step add_dev

@@ -11,6 +11,7 @@ from pathlib import Path
 import pexpect
 import trustme
 
+from agentvm.agents import AGENTS
 from agentvm.daemon import Daemon
 from agentvm.hosts.local.netns import Netns, unshare
 from agentvm.waiting import eventually
@@ -79,6 +80,13 @@ class Box(ExitStack):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         path.chmod(mode)
         return path
+
+    def install(self, agent, package):
+        """Add an agent from the directory of its package, where a guest has it."""
+        inside = f"/usr/local/lib/agentvm-agents/{agent}"
+        self.path(inside).mkdir(parents=True)
+        self.path(f"/usr/local/bin/{agent}").symlink_to(f"{inside}/{AGENTS[agent].package.program}")
+        self._mounts += ["--ro-bind", package, inside]
 
     def manage(self, settings):
         """Write Claude Code's managed settings file."""

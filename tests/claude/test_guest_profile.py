@@ -12,7 +12,6 @@ from agentvm.waiting import eventually
 from tests.claude import calls
 from tests.claude.box import BYPASS, HOME, WORK
 from tests.claude.guest import WITH_ENV, as_testinfra_host, make_guest
-from tests.support.paths import ROOT
 from tests.support.standins.anthropic import Call, bash
 
 pytestmark = pytest.mark.claude
@@ -210,7 +209,7 @@ def test_verify_passes_a_guest_with_the_profile_and_fails_one_without(box):
     ):
         with pytest.raises(pytest.fail.Exception, match="agentvm up"):
             check(dev, declared)
-    happened = json.loads(box.run("python3", ROOT / "cloud-init/rehearsal.py").stdout)
+    happened = json.loads(box.run(*rehearsal.command("claude", view_of())).stdout)
     assert happened == ["allowed", "hook", "instructions", "key-helper", "leaked", "mcp-server", "redirected"]
 
     make_guest(box)

@@ -15,16 +15,17 @@ _PATIENT = {"CLAUDE_CODE_RETRY_WATCHDOG": "1", "CLAUDE_CODE_PRINT_BG_WAIT_CEILIN
 
 class ClaudeCode:
     name, title = "claude", "Claude Code"
-    package = Package("@anthropic-ai/claude-code-linux-x64", "claude")
+    package = Package("@anthropic-ai/claude-code-linux-x64", "2.1.358", "claude")
     providers: tuple[Provider, ...] = (ANTHROPIC,)
     takes_own_model = False
     credentials: tuple[str, ...] = (ANTHROPIC.variable, "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
     places = Places(
         conversation=(".claude/projects",),
         sign_in=(".claude/.credentials.json", ".claude.json"),
-        # The JSON files at the top of .claude are settings, which masking would break.
-        logs=(".claude/*/", ".claude/*.jsonl", ".claude/*.log", ".cache/claude-cli-nodejs", "/tmp/claude-*"),
+        logs=(".claude", ".cache/claude-cli-nodejs", "/tmp/claude-*"),
+        settings=(".claude/*.json",),
     )
+    outcome_kinds: tuple[str, ...] = ("init", "result")
 
     def managed_files(self, guest: GuestView) -> Mapping[str, bytes | Link]:
         return settings.managed_files(guest)

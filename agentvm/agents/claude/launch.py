@@ -17,7 +17,11 @@ SIGN_IN_CHECK = Command(
     served_settings.SAFE_MODE | {"CLAUDE_CODE_MAX_RETRIES": "0"},
 )
 # The managed file is always named too, so that the guard stays if an organisation's settings arrive during the run.
-USUAL = Launch([f"--settings={MANAGED_FILE}"], renewal=SIGN_IN_CHECK)
+USUAL = Launch(
+    [f"--settings={MANAGED_FILE}"],
+    lent=(".claude/remote-settings.json", ".claude/policy-limits.json"),
+    renewal=SIGN_IN_CHECK,
+)
 
 # The hook's output differs from its command, so only a hook that ran can produce it.
 _TEST_HOOK = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "echo agentvm-hook-$((1+1))"}]}]}}
@@ -46,7 +50,9 @@ def with_guardrails(ask: Ask, guest: str, policy: served_settings.Policy | None)
     # Declared servers exclude all others by themselves, and Claude Code then refuses this option.
     options += [] if managed.get("allowedMcpServers") else ["--strict-mcp-config"]
     note += " The repository's skills and commands are not loaded, and your own hooks run."
-    return Launch(options, {"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"}, (note,), SIGN_IN_CHECK)
+    return replace(
+        USUAL, options=options, variables={"CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1"}, notes=(note,)
+    )
 
 
 def _policies(

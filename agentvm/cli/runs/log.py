@@ -40,7 +40,11 @@ def command(
         if not path.exists():
             what = "set-up log" if setup else "output of tests" if tests else "transcript"
             raise FailedError(f"run {record.id} has no {what}", f"see how it ended: `agentvm runs show {record.id}`")
-        lines = _transcript_lines(path) if transcript else printable(path.read_text("utf-8", "replace")).splitlines()
+        lines = (
+            _transcript_lines(path, record.agent)
+            if transcript
+            else printable(path.read_text("utf-8", "replace")).splitlines()
+        )
         if as_json:
             print_json({"id": record.id, "file": str(path), "lines": list(lines)})
         else:
@@ -64,9 +68,10 @@ def _commit_lines(commits: "Sequence[LoggedCommit]") -> Iterator[str]:
         yield ""
 
 
-def _transcript_lines(path: Path) -> Iterator[str]:
-    from agentvm.work.runs.events import Event
+def _transcript_lines(path: Path, agent: str) -> Iterator[str]:
+    from agentvm.work.runs.events import Transcript
 
+    transcript = Transcript(agent)
     with path.open("rb") as events:
         for line in events:
-            yield from Event.parse(line).lines()
+            yield from transcript.progress(line)

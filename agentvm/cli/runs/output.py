@@ -7,15 +7,16 @@ from datetime import datetime
 import typer
 
 from agentvm import progress
+from agentvm.agents import DEFAULT
 from agentvm.cli.output import print_json, print_table
 from agentvm.cli.pull import print_summary
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest.deployment import Deployment
 from agentvm.operations import tend, watch
 from agentvm.spec.work import format_duration
-from agentvm.text import printable
+from agentvm.text import one_line, printable
 from agentvm.work.runs import follow
-from agentvm.work.runs.events import Event, one_line
+from agentvm.work.runs.events import Transcript
 from agentvm.work.runs.queue_summary import summary_lines
 from agentvm.work.runs.record import Contact, Outcome, Record, Records
 
@@ -71,11 +72,13 @@ def print_reasons(reasons: Mapping[str, str]) -> None:
 
 
 def print_list(records: Sequence[Record], states: Mapping[str, str]) -> None:
+    has_others = any(record.agent != DEFAULT.name for record in records)
     rows = [
         (
             record.id,
             _format_time(record.submitted),
             record.guest,
+            *[record.agent] * has_others,
             record.repository_name,
             states[record.id],
             record.tests.outcome + " !" * bool(record.tests.changed) if record.tests else "",
@@ -85,12 +88,16 @@ def print_list(records: Sequence[Record], states: Mapping[str, str]) -> None:
         )
         for record in records
     ]
-    print_table(("id", "queued", "guest", "repo", "state", "tests", "took", "cost", "prompt"), rows)
+    print_table(
+        ("id", "queued", "guest", *["agent"] * has_others, "repo", "state", "tests", "took", "cost", "prompt"), rows
+    )
 
 
 def print_outcome(record: Record, stack: str) -> None:
     """Print how a run ended, the work that it brought back, and what to do next."""
-    parts = [_format_elapsed(record), _format_turns(record.turns), _format_dollars(record.cost_usd)]
+    agent = record.agent if record.comparison or record.agent != DEFAULT.name else ""
+    tokens = f"{record.tokens:,} tokens" if record.tokens and record.cost_usd is None else ""
+    parts = [agent, _format_elapsed(record), _format_turns(record.turns), tokens, _format_dollars(record.cost_usd)]
     figures = ", ".join(filter(None, parts))
     detail = f": {record.detail}" if record.detail else ""
     print(f"Run {record.id}: {record.outcome}{f' ({figures})' if figures else ''}{detail}\n")
@@ -108,6 +115,7 @@ def print_record(record: Record, records: Records, stack: str, state: str) -> No
     denied = sum(call.result == "denied" for call in record.tool_calls)
     facts = {
         "run": f"{record.id}, {state}" + (f", resuming {record.resumes}" if record.resumes else ""),
+        "agent": record.agent + (f", with {record.model}" if record.model else ""),
         "guest": f"{record.guest}:~/work/{checkout.name}",
         "repository": f"{checkout.source} at {(checkout.commit or 'no commit')[:12]}",
         "queued": _format_time(record.submitted),
@@ -127,9 +135,10 @@ def print_record(record: Record, records: Records, stack: str, state: str) -> No
     print("\nPrompt", *(f"  {line}" for line in printable(record.prompt).splitlines()), sep="\n")
     if (transcript := records.transcript(record.id)).exists():
         print("\nTranscript")
+        reader = Transcript(record.agent)
         with transcript.open("rb") as events:
             for line in events:
-                for text in Event.parse(line).lines():
+                for text in reader.progress(line):
                     print(text)
     print()
     if record.outcome:

@@ -9,6 +9,7 @@ import shutil
 from pathlib import Path
 
 from agentvm import data, process, progress
+from agentvm.agents import AGENTS
 from agentvm.errors import InputError
 from agentvm.hosts.local import disk, qemu
 from agentvm.hosts.local.netns import unshare
@@ -41,8 +42,8 @@ def cache_name(recipe: Recipe) -> str:
         return hashlib.sha256(recipe.stock.checksum.encode()).hexdigest()[:16]
     sources = [*_SCRIPT.parent.iterdir(), *(_TEMPLATE / "packages").iterdir(), _TEMPLATE / "masked-units"]
     sources += (_TEMPLATE / "root" / "etc" / "cloud" / "cloud.cfg.d").iterdir()
-    sources.append(_TEMPLATE / "unpack-tool.sh")
-    used = {"disk", "packages", "claude", "node", "patched", "tools"}
+    sources += _TEMPLATE.glob("unpack-*.sh")
+    used = {"disk", "packages", "agents", "node", "patched", "tools"}
     inputs = [recipe.model_dump_json(include=used, exclude_none=True)]
     inputs += [path.read_text() for path in sorted(sources)]
     return hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
@@ -67,8 +68,11 @@ def make(recipe: Recipe, image: Path, work: Path, log: Path) -> None:
 
 def _build(recipe: Recipe, work: Path, log: Path) -> None:
     """Build a Debian image with all of the template's software, so that the builder VM needs no internet access."""
-    progress.status("template", f"downloading Claude Code {recipe.claude_version}")
-    web.save(recipe.claude, work / "claude.tgz")
+    (work / "agents").mkdir()
+    for name, release in (recipe.agents or {}).items():
+        progress.status("template", f"downloading {AGENTS[name].title} {release.version}")
+        web.save(release, work / "agents" / f"{name}.tgz")
+        (work / "agents" / f"{name}.program").write_text(AGENTS[name].package.program)
     if recipe.node:
         progress.status("template", f"downloading {recipe.node.url}")
         web.save(recipe.node, work / "node.tgz")

@@ -8,8 +8,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from agentvm.text import one_line
 from agentvm.work.runs import queue_summary
-from agentvm.work.runs.events import one_line
 from agentvm.work.runs.record import Outcome, Record
 
 _MAX_QUEUE_LINES = 20

@@ -1,18 +1,16 @@
 """Lists what a run did, in order: the agent's words, its tool calls with their output, and the hosts that it tried."""
 
-import json
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Annotated, Literal
+from typing import IO, Literal
 
-from pydantic import Field
-
+from agentvm.agents import events
 from agentvm.guest.gateway import ALLOWED
 from agentvm.work.page import text
 from agentvm.work.page.text import Excerpt
-from agentvm.work.runs.events import Block, Event, Maybe
+from agentvm.work.runs.events import Transcript, tool_call
 from agentvm.work.runs.record import Contact, Record, ToolCall
 
 # These bound the memory that one event takes to parse, and the time that a transcript takes.
@@ -21,10 +19,6 @@ _MAX_EVENT_OBJECTS = 20_000
 _MAX_EVENTS_AND_BLOCKS = 200_000
 
 _WORDS_BYTES, _OUTPUT_BYTES, _MARKUP_BYTES = 1500, 700, 260
-
-
-class _TimedEvent(Event):
-    agentvm_time: Maybe[Annotated[float, Field(ge=0, lt=2**32)]] = None
 
 
 @dataclass
@@ -97,34 +91,40 @@ def load(record: Record, transcript: Path, room: int) -> Steps:
             add(_call_step(call, call.at))
     else:
         with file:
-            for step in _read(file, steps):
+            for step in _read(file, Transcript(record.agent), steps):
                 add(step)
     for host in hosts:
         steps.add(host)
     return steps
 
 
-def _read(file: IO[bytes], steps: Steps) -> Iterator[Step]:
+def _read(file: IO[bytes], transcript: Transcript, steps: Steps) -> Iterator[Step]:
     """Yield the transcript's steps, and give those that are already in `steps` their results."""
     work = 0
-    for line in _lines(file):
-        event = _parse(line)
-        if (work := work + 1 + (len(event.blocks) if event else line.count(b"{"))) > _MAX_EVENTS_AND_BLOCKS:
+    for raw in _lines(file):
+        line = transcript.read(raw) if raw.count(b"{") <= _MAX_EVENT_OBJECTS else None
+        if (work := work + 1 + raw.count(b"},{")) > _MAX_EVENTS_AND_BLOCKS:
             steps.is_read_to_end = False
             return
-        if not event:
+        if not line:
             steps.unread_events += 1
             continue
-        for block in event.blocks:
-            if block.type == "text" and event.type == "assistant" and (words := (block.text or "").strip()):
-                yield Step("words", event.agentvm_time, "", text.start_of(words, _WORDS_BYTES))
-            elif block.type == "tool_use":
-                yield _call_step(block.tool_call(), event.agentvm_time, _short_id(block.id))
-            elif block.type == "tool_result" and (call := steps.call(block.tool_use_id)):
-                call.result, call.output = "error" if block.is_error else "ok", _output(block)
-        for denial in event.permission_denials or []:
-            if call := steps.call(denial.tool_use_id):
-                call.result = "denied"
+        for event in line.events:
+            match event:
+                case events.Said(words) if words.strip():
+                    yield Step("words", line.at, "", text.start_of(words.strip(), _WORDS_BYTES))
+                case events.Called() if not ((known := steps.call(event.id)) and known.result == "denied"):
+                    yield _call_step(tool_call(event), line.at, _short_id(event.id))
+                case events.Returned() if call := steps.call(event.id):
+                    call.output = text.start_of(event.output.strip("\n"), _OUTPUT_BYTES)
+                    if call.result != "denied":
+                        call.result = "error" if event.is_error else "ok"
+                case events.Denied() if call := steps.call(event.id):
+                    call.result = "denied"
+                case events.Denied():
+                    call = _call_step(tool_call(event), line.at, _short_id(event.id))
+                    call.result, call.output = "denied", text.start_of(event.reason, _OUTPUT_BYTES)
+                    yield call
 
 
 def _lines(file: IO[bytes]) -> Iterator[bytes]:
@@ -134,28 +134,6 @@ def _lines(file: IO[bytes]) -> Iterator[bytes]:
         while line and not line.endswith(b"\n") and not is_whole:
             line = file.readline(_MAX_EVENT_BYTES)
         yield line if is_whole else b"\n"
-
-
-def _parse(line: bytes) -> _TimedEvent | None:
-    if line.count(b"{") > _MAX_EVENT_OBJECTS:
-        return None
-    try:
-        return _TimedEvent.model_validate_json(line)
-    except ValueError:
-        pass
-    try:
-        # Pydantic's parser refuses half of a surrogate pair, with which a call could otherwise hide from this list.
-        return _TimedEvent.model_validate_json(
-            json.dumps(json.loads(line), ensure_ascii=False).encode(errors="replace")
-        )
-    except (ValueError, RecursionError):
-        return None
-
-
-def _output(result: Block) -> Excerpt:
-    parts = result.content if isinstance(result.content, list) else [{"text": result.content}]
-    whole = "\n".join(part["text"] for part in parts if isinstance(part, dict) and isinstance(part.get("text"), str))
-    return text.start_of(whole.strip("\n"), _OUTPUT_BYTES)
 
 
 def _call_step(call: ToolCall, at: float | None, call_id: str | None = None) -> Step:

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from agentvm.errors import FailedError, InputError
-from agentvm.text import escaped
+from agentvm.text import escaped, one_line
 from agentvm.work.code import lfs
 from agentvm.work.code.repository import Repository
 from agentvm.work.code.summary import summarize
 from agentvm.work.review import changes, concerns, local_changes
-from agentvm.work.runs.events import one_line
 from agentvm.work.runs.record import Record
 
 _UNFINISHED = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick", "REVERT_HEAD": "revert", "rebase-apply": "am"}

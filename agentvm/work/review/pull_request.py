@@ -10,10 +10,9 @@ from filelock import FileLock, Timeout
 from agentvm import progress
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest.deployment import Deployment
-from agentvm.text import printable
+from agentvm.text import one_line, printable
 from agentvm.work.review import changes, concerns, description, forges, outgoing
 from agentvm.work.review.remote import Branches, Remote
-from agentvm.work.runs.events import one_line
 from agentvm.work.runs.record import Outcome, Record, Records
 from agentvm.work.runs.sources import Source
 

@@ -44,6 +44,7 @@ class Attempts:
                 job.prompt,
                 job.source.text,
                 job.branch,
+                job.agent,
                 job.model,
                 job.limits,
                 job.start,

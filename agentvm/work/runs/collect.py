@@ -6,17 +6,19 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from agentvm import files
+from agentvm.agents import AGENTS
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
 from agentvm.guest import grants
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import ALLOWED, LogEntry, can_be_allowed
 from agentvm.guest.ssh.connection import ADMIN
-from agentvm.text import printable, tail
-from agentvm.work.runs import claude, testing, window
-from agentvm.work.runs.events import Event, RunSummary, one_line, to_ascii_json
+from agentvm.text import one_line, printable, tail
+from agentvm.work.runs import outcome, testing, window
+from agentvm.work.runs.events import to_ascii_json
 from agentvm.work.runs.fetching import Fetcher
 from agentvm.work.runs.queue import MAX_TRANSCRIPT_BYTES, JobState, Queue, QueueReport
 from agentvm.work.runs.record import Contact, Hosts, Outcome, Record, Records
+from agentvm.work.runs.summary import RunSummary
 
 _MAX_HOSTS = 200
 _TRANSCRIPT_TIMEOUT = 1800
@@ -80,7 +82,7 @@ class Collector:
             grants.revoke(self._deployment, self._guest, record.grant_label)
 
     def _fill_record(self, record: Record, report: QueueReport) -> None:
-        job, events, changed, output = report.jobs[record.id], RunSummary(), None, ""
+        job, events, changed, output = report.jobs[record.id], RunSummary(record.agent), None, ""
         if job.started is not None:
             now, began = datetime.now(UTC), report.ago(job.started)
             span = began, min(report.ago(job.ended or report.now), began)
@@ -89,13 +91,13 @@ class Collector:
             events = self._save_output(record, job)
             self._record_summary(record, events)
             changed, output = self._fetch(record, job, events)
-        record.outcome, record.detail = claude.judge(record, job, events, changed=changed)
+        record.outcome, record.detail = outcome.judge(record, job, events, changed=changed)
         if output and record.outcome in (Outcome.NO_CHANGES, Outcome.BLOCKED):
             record.outcome, record.detail = Outcome.NOT_FETCHED, f"it finished, and no pull brings its work: {output}"
         if output:
             record.notes.append(f"To bring it here: agentvm salvage --stack {self._stack_name} {self._guest}")
         log = self._records.log(record.id)
-        if job.status and not events.result and log.exists() and (last_line := tail(log.read_bytes())):
+        if job.status and not events.ended and log.exists() and (last_line := tail(log.read_bytes())):
             record.detail += f": {one_line(last_line, 300)}"
 
     def _fetch(self, record: Record, job: JobState, events: RunSummary) -> tuple[bool | None, str]:
@@ -103,11 +105,11 @@ class Collector:
         fetcher, stack = Fetcher(self._deployment, record), self._deployment.stack
         declared = stack.repos.get(record.checkout.declared or "")
         # If the agent did not start, whatever matches is an earlier run's.
-        wrote_artifacts = fetcher.artifacts(declared.artifacts if declared and events.has_session else ())
+        wrote_artifacts = fetcher.artifacts(declared.artifacts if declared and events.started else ())
         changed = fetcher.work(events.prepared, job.result)
         # After a power cut, the guest has not masked the secrets in the conversation.
         has_secrets = record.passed or stack.guests[self._guest].secrets
-        if events.has_session and not (job.state == "interrupted" and has_secrets):
+        if events.started and not (job.state == "interrupted" and has_secrets):
             fetcher.session()
         if changed is not None:
             self._record_tests(record, job, record.test or (declared.test.strip() if declared else ""))
@@ -149,7 +151,7 @@ class Collector:
             record.notes.append(f"The hosts are those of its last {_MAX_LOG_ENTRIES} connections only.")
 
     def _save_output(self, record: Record, job: JobState) -> RunSummary:
-        events = RunSummary()
+        events = RunSummary(record.agent)
         directory, path = self._records.directory(record.id), self._records.transcript(record.id)
         path.unlink(missing_ok=True)  # An interrupted collection may have left a partial transcript.
         log = printable(self.queue.log(record.id).decode(errors="replace")).encode()
@@ -158,7 +160,7 @@ class Collector:
 
             def save_line(line: bytes) -> None:
                 nonlocal size
-                events.add(Event.parse(line))
+                events.add(line)
                 if size <= MAX_TRANSCRIPT_BYTES:
                     size += len(kept := to_ascii_json(line))
                     if size <= min(room, MAX_TRANSCRIPT_BYTES):
@@ -183,19 +185,24 @@ class Collector:
         if events.prepared and (record.checkout.is_untouched or not record.has_session):
             record.checkout.prepared = events.prepared.commit
             record.checkout.prepared_tips = events.prepared.tips or []
-        record.checkout.is_untouched &= not (events.prepared or events.has_session)
-        is_continued, record.has_session = record.has_session, record.has_session or events.has_session
+        record.checkout.is_untouched &= not (events.prepared or events.started)
         record.tool_calls, record.tool_call_count = list(events.calls.values()), events.call_count
-        if events.has_session and events.mode != "bypassPermissions":
-            record.notes.append("A setting in the guest kept Claude Code from skipping permissions.")
-        if not (result := events.result):
-            return
-        record.answer, record.turns = "" if result.is_error else result.text, result.num_turns
-        if result.total_cost_usd is not None:
-            # Claude Code reports the cost of the whole session, so the earlier runs' cost is subtracted.
+        record.answer = events.ended.text if events.ended and events.ended.ending == "finished" else ""
+        self._record_spending(record, events)
+        if events.started:
+            record.has_session, record.agent_session = True, events.started.session or record.agent_session
+            record.notes += filter(None, [events.started.warning])
+
+    def _record_spending(self, record: Record, events: RunSummary) -> None:
+        spent, cost = events.spent, events.spent.cost_usd
+        if spent.session_cost_usd is not None:
             costs = [each.session_cost_usd for each in self._earlier(record) if each.session_cost_usd]
-            record.session_cost_usd = result.total_cost_usd
-            record.cost_usd = round(max(result.total_cost_usd - (costs[-1] if costs and is_continued else 0), 0), 6)
+            cost = max(spent.session_cost_usd - (costs[-1] if costs and record.has_session else 0), 0)
+        record.turns, record.tokens, record.session_cost_usd = spent.turns, spent.tokens, spent.session_cost_usd
+        record.cost_usd = None if cost is None else round(cost, 6)
+        missing = [name for name, value in (("cost", cost), ("turns", spent.turns)) if value is None]
+        if missing and events.ended and events.ended.ending == "finished":
+            record.notes.append(f"{AGENTS[record.agent].title} reported no {' or '.join(missing)}.")
 
 
 def summarize_hosts(entries: Iterable[LogEntry], stack: str, guest: str, start: datetime | None = None) -> Hosts:

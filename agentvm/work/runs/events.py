@@ -1,149 +1,104 @@
-"""Parses Claude Code's stream-json output. It comes from the guest, so any line may be malformed or hostile."""
+"""Reads a run's transcript: the agent's own lines, and those that the guest's job runner adds.
+
+It comes from the guest, so any line may be malformed or hostile.
+"""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
-from pydantic import BaseModel, Field, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import BaseModel, Field
 
-from agentvm.text import escaped, printable
+from agentvm.agents import AGENTS, events
+from agentvm.agents.events import Event, Maybe
+from agentvm.text import one_line, parse_json, printable
 from agentvm.work.runs.record import ToolCall
 
-T = TypeVar("T")
-
-_MAX_TOOL_CALLS = 5000
 _MAX_TEXT = 20_000
-_MAIN_INPUT_KEYS = ("command", "file_path", "notebook_path", "pattern", "url", "query", "description")
 
-
-def _none_if_invalid(value: object, validate: ValidatorFunctionWrapHandler) -> object:
-    try:
-        return validate(value)
-    except ValidationError:
-        return None
-
-
-Maybe = Annotated[T | None, WrapValidator(_none_if_invalid)]  # An invalid field becomes None, and the rest still parse.
 CommitId = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
-class Block(BaseModel):
-    """One content block of a message: text, a tool call or a tool's result."""
+class Prepared(BaseModel):
+    """The checkout just before the agent starts, as cloud-init/code/workspace.sh describes it."""
 
-    type: Maybe[str] = None
-    text: Maybe[str] = None
-    id: Maybe[str] = None
-    name: Maybe[str] = None
-    input: Maybe[dict[str, Any]] = None
-    tool_use_id: Maybe[str] = None
-    is_error: Maybe[bool] = None
-    content: Any = None
-
-    def tool_call(self) -> ToolCall:
-        inputs = self.input or {}
-        main_input = next((inputs[key] for key in _MAIN_INPUT_KEYS if isinstance(inputs.get(key), str)), None)
-        return ToolCall(name=one_line(self.name or "?", 60), input=one_line(main_input or json.dumps(inputs), 300))
-
-
-class Message(BaseModel):
-    content: Maybe[list[Block]] = None
-
-
-class Event(BaseModel):
-    type: Maybe[str] = None
-    subtype: Maybe[str] = None
-    message: Maybe[Message] = None
-    error: Maybe[str] = None
-    usage_limit: Maybe[dict[str, Any]] = None  # Set while Claude Code waits for a subscription's window.
-    rate_limit_info: Maybe[dict[str, Any]] = None
-    agentvm_time: Maybe[Annotated[float, Field(ge=0, le=10**9)]] = None  # The runner adds the seconds since the start.
-    permission_mode: Maybe[str] = Field(None, alias="permissionMode")
-    # The `prepared` event, from cloud-init/code/workspace.sh, describes the checkout before the agent starts:
     commit: Maybe[CommitId] = None
     tips: Maybe[Annotated[list[CommitId], Field(max_length=1000)]] = None
     time: Maybe[Annotated[str, Field(pattern=r"^[0-9]{1,10}\.[0-9]{1,9}$")]] = None
-    # These fields belong to the final `result` event:
-    is_error: Maybe[bool] = None
-    terminal_reason: Maybe[str] = None
-    result: Maybe[str] = None
-    errors: Maybe[list[str]] = None
-    api_error_status: Maybe[int] = None
-    num_turns: Maybe[Annotated[int, Field(ge=0, le=10**9)]] = None
-    total_cost_usd: Maybe[Annotated[float, Field(ge=0, le=10**9)]] = None
-    permission_denials: Maybe[list[Block]] = None
 
-    @classmethod
-    def parse(cls, line: bytes) -> "Event":
+
+class _Denial(BaseModel):
+    """An entry of the guard's audit log, which the runner copies because some agents report no denied call."""
+
+    tool_use_id: Maybe[str] = None
+    tool: Maybe[str] = None
+    input: Maybe[dict[str, Any]] = None
+    reason: Maybe[str] = None
+
+
+@dataclass(frozen=True)
+class Line:
+    at: float | None = None  # Seconds since the run began.
+    events: list[Event] = field(default_factory=list)
+    prepared: Prepared | None = None
+
+
+class Transcript:
+    """Takes one run's lines, in order."""
+
+    def __init__(self, agent: str) -> None:
+        self._reader = AGENTS[agent].reader()
+        self._shown_denials: set[str | None] = set()
+
+    def read(self, line: bytes) -> Line | None:
+        """Return what the line says, or None if it cannot be parsed."""
         try:
-            return cls.model_validate_json(line)
-        except ValidationError:
-            return cls()
+            # Half of a surrogate pair is no valid text, and a call that had one could otherwise hide from the record.
+            fields = parse_json(json.dumps(parse_json(line), ensure_ascii=False).encode(errors="replace"))
+            return self._read(fields) if isinstance(fields, dict) else None
+        except RecursionError:
+            return None
 
-    @property
-    def blocks(self) -> list[Block]:
-        return (self.message and self.message.content) or []
+    def progress(self, line: bytes) -> Iterator[str]:
+        """Yield the line's events for someone who watches. They are indented, so cannot imitate agentvm's output."""
+        for event in (self.read(line) or Line()).events:
+            match event:
+                case events.Said(text):
+                    yield from (f"  | {each}" for each in readable(text).splitlines())
+                case events.Called():
+                    call = tool_call(event)
+                    yield f"  > {call.name}: {call.input}"
+                case events.Returned(is_error=True):
+                    yield f"  ! {one_line(event.output or 'it failed', 200)}"
+                case events.Denied() if event.id not in self._shown_denials:
+                    self._shown_denials.add(event.id)
+                    call = tool_call(event)
+                    yield f"  ! denied {call.name}: {call.input}"
+                case events.Retrying(cause, notice=None):
+                    yield f"  ! the API failed ({one_line(cause or 'no reason given', 60)}); trying again"
+                case events.Retrying(notice=str(notice)) if notice:
+                    yield f"  ! {one_line(notice, 200)}"
 
-    @property
-    def text(self) -> str:
-        """Return the answer or the error messages of a `result` event, safe to print."""
-        return printable(self.result or "; ".join(self.errors or []))[:_MAX_TEXT].strip()
-
-    def lines(self) -> Iterator[str]:
-        """Yield the event as progress lines. They are indented, so the guest cannot imitate agentvm's output."""
-        if self.type == "rate_limit_event" and (self.rate_limit_info or {}).get("status") == "rejected":
-            yield "  ! the subscription's limit is reached; waiting for its next window"
-        elif self.subtype == "api_retry" and not self.usage_limit:
-            yield f"  ! the API failed ({one_line(self.error or 'no reason given', 60)}); trying again"
-        for block in self.blocks:
-            if block.type == "text" and self.type == "assistant":
-                yield from (f"  | {line}" for line in printable(block.text or "")[:_MAX_TEXT].strip().splitlines())
-            elif block.type == "tool_use":
-                call = block.tool_call()
-                yield f"  > {call.name}: {call.input}"
-            elif block.is_error:
-                yield f"  ! {one_line(block.content if isinstance(block.content, str) else 'it failed', 200)}"
-
-
-@dataclass
-class RunSummary:
-    has_session: bool = False
-    prepared: Event | None = None
-    mode: str | None = None
-    error: str | None = None  # The kind of the last API error.
-    retry: Event | None = None  # The last failed request, unless a later one has succeeded.
-    result: Event | None = None
-    call_count: int = 0
-    denials: int = 0
-    calls: dict[str | None, ToolCall] = field(default_factory=dict)
-
-    def add(self, event: Event) -> None:
-        if event.subtype == "init":
-            self.has_session, self.mode = True, event.permission_mode
-        elif event.type == "prepared":
-            self.prepared = self.prepared or event
-        elif event.type == "assistant":
-            self.error, self.retry = event.error, None
-        elif event.subtype == "api_retry":
-            self.retry = event
-        elif event.type == "result":
-            self.result = event
-        for block in event.blocks:
-            if block.type == "tool_use":
-                self.call_count += 1
-                if len(self.calls) < _MAX_TOOL_CALLS:
-                    self.calls.setdefault(block.id, block.tool_call()).at = event.agentvm_time
-            elif block.type == "tool_result" and (call := self.calls.get(block.tool_use_id)):
-                call.result = "error" if block.is_error else "ok"
-        for denial in event.permission_denials or []:
-            self.denials += 1
-            if call := self.calls.get(denial.tool_use_id):
-                call.result = "denied"
+    def _read(self, fields: dict[str, Any]) -> Line:
+        time = fields.get("agentvm_time")
+        at = float(time) if isinstance(time, int | float) and 0 <= time <= 10**9 else None
+        if fields.get("type") == "prepared":
+            return Line(at, prepared=Prepared.model_validate(fields))
+        if fields.get("type") == "agentvm_denied":
+            denial = _Denial.model_validate(fields)
+            subject = events.subject_of(denial.input or {})
+            return Line(at, [events.Denied(denial.tool_use_id, denial.tool or "?", subject, denial.reason or "")])
+        return Line(at, list(self._reader.read(fields)))
 
 
-def one_line(text: str, longest: int) -> str:
-    """Return the text on one line, truncated and with control characters escaped."""
-    return escaped(text[: longest + 1].encode(errors="replace"), longest)
+def tool_call(event: events.Called | events.Denied, at: float | None = None) -> ToolCall:
+    return ToolCall(name=one_line(event.tool, 60), input=one_line(event.subject, 300), at=at)
+
+
+def readable(text: str) -> str:
+    """Return an agent's words, safe to print."""
+    return printable(text)[:_MAX_TEXT].strip()
 
 
 def to_ascii_json(line: bytes) -> bytes:

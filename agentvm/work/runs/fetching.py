@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.guest import supplies
 from agentvm.guest.deployment import Deployment
+from agentvm.text import one_line
 from agentvm.work.code.inventory import Inventory
 from agentvm.work.code.pull import pull
 from agentvm.work.code.repository import Repository
 from agentvm.work.code.summary import Summary
 from agentvm.work.runs import extra_files, masking, sessions
-from agentvm.work.runs.events import Event, one_line
+from agentvm.work.runs.events import Prepared
 from agentvm.work.runs.record import Record, Records
 from agentvm.work.runs.workspace import Workspace
 
@@ -26,7 +27,7 @@ class Fetcher:
         self._deployment, self._record, self._records = deployment, record, Records(deployment.files)
         self._home, self._ledger = Workspace(deployment, record.guest).open(record.checkout.name)
 
-    def work(self, before: Event | None, result: str | None) -> bool | None:
+    def work(self, before: Prepared | None, result: str | None) -> bool | None:
         """Pull the run's work into its record. Return whether the agent changed anything, or None if the pull fails."""
         record, checkout = self._record, self._record.checkout
         repository = Repository(checkout.repository)

@@ -13,7 +13,7 @@ from agentvm.hosts import Power
 from agentvm.hosts.vm import DisplacedError
 from agentvm.waiting import eventually
 from agentvm.work.runs.collect import Collector
-from agentvm.work.runs.events import Event
+from agentvm.work.runs.events import Transcript
 from agentvm.work.runs.notify import Notifier
 from agentvm.work.runs.queue import QueueReport
 from agentvm.work.runs.record import Outcome, Record, Records
@@ -114,8 +114,10 @@ def stop(deployment: Deployment, runs: Sequence[Record]) -> None:
 
 
 def _follow_one(deployment: Deployment, run: Record, notifier: Notifier, report: Callable[[_Update], None]) -> None:
+    transcript = Transcript(run.agent)
+
     def report_event(line: bytes) -> None:
-        for text in Event.parse(line).lines():
+        for text in transcript.progress(line):
             report((run, text))
 
     records, obstacle = Records(deployment.files), None

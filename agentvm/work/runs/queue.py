@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
 from agentvm import data, process
 from agentvm.errors import FailedError
-from agentvm.guest import payload
+from agentvm.guest import job_runner, payload
 from agentvm.guest.ssh import transport
 from agentvm.guest.ssh.transport import Transport, bad_reply
 from agentvm.spec.work import MAX_RUN_SECONDS
@@ -71,6 +71,7 @@ class Job:
     setup: JobStep | None = None
     tests: TestSteps | None = None
     renewal: JobStep | None = None  # Makes dev renew its sign-in. None if the job is not to borrow that.
+    lent: Sequence[str] = ()  # Files of dev's, which it gets just before the agent starts.
     keys: Sequence[str] = ()  # The deploy keys that it gets.
     cache: str = ""  # The name of its repository's cache.
     has_window: bool = False  # Whether it waits for the workstation to open and close `setup_allow`.
@@ -128,7 +129,7 @@ class Queue:
 
     def renew(self) -> None:
         """Update the program that runs the guest's jobs, so no old version gets a secret. Running jobs continue."""
-        shipped = payload.shipped("guest/jobs")
+        shipped = job_runner.files()
         # runner.py is unpacked last, so that if the new one starts mid-update, the modules it imports are in place.
         program = {name: shipped[name] for name in sorted(shipped) if name.startswith("agentvm_")}
         program[RUNNER.rpartition("/")[2]] = shipped["runner.py"]

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from agentvm.work.runs.events import one_line
+from agentvm.text import one_line
 from agentvm.work.runs.record import Record
 
 _TESTS = {

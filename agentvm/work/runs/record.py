@@ -12,6 +12,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from agentvm import files, formats, progress
+from agentvm.agents import DEFAULT
 from agentvm.errors import InputError
 from agentvm.project import StackFiles
 from agentvm.stored_names import StoredName, StoredPath
@@ -124,7 +125,9 @@ class Record(BaseModel):
     prompt: str  # The values of --env variables are masked in it.
     preface: str = ""  # What the agent is told before the prompt, if it goes on in a new checkout.
     checkout: Checkout
-    session: str
+    agent: str = DEFAULT.name  # Format version 1 knew no other.
+    session: str  # The same for all the runs of one conversation.
+    agent_session: str | None = None  # The agent's name for that, if it has said. It is resumed by this.
     resumes: str | None = None
     origin: str | None = None  # The commit that its conversation began on, if `--from` has since chosen another.
     model: str | None = None
@@ -134,6 +137,7 @@ class Record(BaseModel):
     snapshot: str
     submitted: datetime
     batch: str | None = None  # The same for all the runs that one `run` command queued.
+    comparison: str | None = None  # The same for the runs that gave one job to several agents.
     is_held: bool = False  # Whether its guest has yet to be sent the job: it is `clean`, or has been restarted.
     window: Window | None = None
     test: str = ""  # The repository's `test`. Taking that out of the stack file does not spare a queued run.
@@ -147,7 +151,8 @@ class Record(BaseModel):
     ended: datetime | None = None
     has_session: bool = False
     answer: str = ""
-    turns: int | None = None
+    turns: int | None = None  # This and the next two are None where the agent does not report them.
+    tokens: int | None = None
     cost_usd: float | None = None
     session_cost_usd: float | None = None  # The cost of this run and of the runs that it resumes.
     tool_call_count: int = 0

@@ -1,13 +1,17 @@
 """Turns the user's job requests into complete plans. All bad input is rejected here, before a guest is touched."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from agentvm.agents import AGENTS
+from agentvm.agents.agent import Task
 from agentvm.errors import InputError
+from agentvm.guest.configure import guest_view
 from agentvm.guest.deployment import Deployment
 from agentvm.spec import Stack
+from agentvm.spec.consistency import require_installed
 from agentvm.spec.jobs import JobRequest
 from agentvm.work.runs import extra_files, sources
 from agentvm.work.runs.record import Limits, Record, Records
@@ -20,14 +24,17 @@ class PlannedJob:
     prompt: str
     source: Source
     limits: Limits
+    agent: str
+    passed: list[str]  # The names of the variables of --env that it gets.
     model: str | None = None
     branch: str | None = None
     resumes: Record | None = None
     start: str | None = None  # For a resumed run, the user's own commit to go on from, as they named it.
+    comparison: str | None = None  # The job's number in its command, if several agents are given it.
 
 
-def plan_one(deployment: Deployment, job: JobRequest) -> PlannedJob:
-    """Plan a single job. If neither it nor its repository names a guest, it goes to the default one."""
+def plan_one(deployment: Deployment, job: JobRequest, passed: Collection[str]) -> list[PlannedJob]:
+    """Plan a job for each of its agents. If neither it nor its repository names a guest, it goes to the default one."""
     source = _resolve_source(deployment, job, Path())
     if not (job.guest or (source.declared and source.declared.guest)):
         job = job.model_copy(update={"guest": deployment.machine_or_default(None).name})
@@ -38,11 +45,11 @@ def plan_one(deployment: Deployment, job: JobRequest) -> PlannedJob:
             raise InputError(f"the stack gives the default guest, {job.guest}, to another repository", "name a guest")
         if deployment.stack.guests[str(job.guest)].reserved:
             raise InputError(f"{job.guest} is reserved for the jobs that name it", "name a guest")
-    return _plan_jobs(deployment, [job], [source])[0]
+    return _plan_jobs(deployment, [job], [source], passed)
 
 
 def plan_many(
-    deployment: Deployment, jobs: Sequence[JobRequest], defaults: JobRequest, relative_to: Path
+    deployment: Deployment, jobs: Sequence[JobRequest], defaults: JobRequest, relative_to: Path, passed: Collection[str]
 ) -> list[PlannedJob]:
     """Plan a list of jobs and spread them over the guests. `defaults` holds the options from the command line."""
     merged = [defaults.model_copy(update={key: value for key, value in job if value is not None}) for job in jobs]
@@ -52,13 +59,17 @@ def plan_many(
             found.append(_resolve_source(deployment, job, relative_to if original.repo else Path()))
         except InputError as error:
             raise InputError(f"job {number}: {error.cause}", error.fix) from None
-    return _plan_jobs(deployment, merged, found)
+    return _plan_jobs(deployment, merged, found, passed)
 
 
-def plan_resume(deployment: Deployment, earlier: Record, job: JobRequest, start: str | None) -> PlannedJob:
+def plan_resume(
+    deployment: Deployment, earlier: Record, job: JobRequest, start: str | None, passed: Collection[str]
+) -> PlannedJob:
     """Plan a job that continues an earlier run. By default it has that run's guest, limits and model."""
     if job.repo or job.branch:
         raise InputError("--resume: a run keeps its repository", "leave out --repo and --branch")
+    if job.agent not in (None, (earlier.agent,)):
+        raise InputError(f"--resume: only {earlier.agent} can go on with its conversation", "leave out --agent")
     same_session = [record for record in Records(deployment.files).all() if record.session == earlier.session]
     if unfinished := [record.id for record in same_session if not record.outcome]:
         raise InputError(f"run {unfinished[0]} has not ended", f"see `agentvm runs attach {unfinished[0]}`")
@@ -68,7 +79,10 @@ def plan_resume(deployment: Deployment, earlier: Record, job: JobRequest, start:
     if start is not None and not source.repository.text(*question, missing_ok=True):
         raise InputError(f"--from: {start[:60]!r} is no commit of {source.path}", "name a branch, a commit or HEAD")
     limits = _job_limits(job, earlier.limits.seconds, earlier.limits.turns, earlier.limits.cost_usd)
-    return PlannedJob(guest, job.prompt, source, limits, job.model or earlier.model, resumes=latest, start=start)
+    model = job.model or earlier.model
+    planned = PlannedJob(guest, job.prompt, source, limits, earlier.agent, sorted(passed), model, None, latest, start)
+    _require_possible(deployment, replace(planned, passed=planned.passed or latest.passed))
+    return planned
 
 
 def source_of(deployment: Deployment, record: Record) -> Source:
@@ -105,25 +119,58 @@ def _current(deployment: Deployment) -> Source:
     return source
 
 
-def _plan_jobs(deployment: Deployment, jobs: Sequence[JobRequest], found: Sequence[Source]) -> list[PlannedJob]:
+def _plan_jobs(
+    deployment: Deployment, jobs: Sequence[JobRequest], found: Sequence[Source], passed: Collection[str]
+) -> list[PlannedJob]:
     """Plan the jobs. A job that names no guest is given the least busy one now, since a queued job cannot be moved."""
     stack = deployment.stack
     load = Counter(record.guest for record in Records(deployment.files).open())
     chosen = [_chosen_guest(stack, job, source) for job, source in zip(jobs, found, strict=True)]
-    load.update(filter(None, chosen))
+    load.update(guest for job, guest in zip(jobs, chosen, strict=True) if guest for _ in job.agent or [None])
     planned = []
-    for job, source, guest in zip(jobs, found, chosen, strict=True):
-        if not guest:
-            guest = min(_unassigned_guests(stack), key=lambda name: load[name])
-            load[guest] += 1
+    for number, (job, source, guest) in enumerate(zip(jobs, found, chosen, strict=True), 1):
         extra_files.find(source, deployment.files.project)  # Called only for its errors.
         limits = _job_limits(job, stack.runs.timeout, stack.runs.max_turns, stack.runs.max_cost)
-        planned.append(PlannedJob(guest, job.prompt, source, limits, job.model, job.branch))
+        agents = job.agent or (stack.default_agent,)
+        if job.model and agents[1:]:
+            raise InputError("a model is chosen for one agent, and this job has several", "leave the model out")
+        for agent in agents:
+            # In a comparison, no agent gets a credential that only the others use.
+            withheld = {name for each in agents for name in AGENTS[each].credentials} - {*AGENTS[agent].credentials}
+            given, comparison = sorted({*passed} - withheld), str(number) if agents[1:] else None
+            each = PlannedJob(
+                "", job.prompt, source, limits, agent, given, job.model, job.branch, comparison=comparison
+            )
+            guests = [guest] if guest else sorted(_unassigned_guests(stack), key=lambda name: load[name])
+            planned.append(_in_first_possible(deployment, each, guests))
+            load[planned[-1].guest] += not guest
     return planned
 
 
+def _in_first_possible(deployment: Deployment, job: PlannedJob, guests: Sequence[str]) -> PlannedJob:
+    """Give the job to the first of these guests in which its agent could do it."""
+    errors = []
+    for placed in (replace(job, guest=guest) for guest in guests):
+        try:
+            _require_possible(deployment, placed)
+        except InputError as error:
+            errors.append(error)
+        else:
+            return placed
+    raise errors[0]
+
+
+def _require_possible(deployment: Deployment, job: PlannedJob) -> None:
+    stack, limits = deployment.stack, job.limits
+    require_installed(stack.template, job.agent)
+    task = Task(job.prompt, "", bool(job.resumes), job.model, limits.turns, limits.cost_usd, job.passed)
+    AGENTS[job.agent].require_possible(guest_view(stack, deployment.machine(job.guest)), task)
+
+
 def _job_limits(job: JobRequest, seconds: int, turns: int | None, cost: float | None) -> Limits:
-    return Limits(seconds=job.timeout or seconds, turns=job.max_turns or turns, cost_usd=job.max_cost or cost)
+    turns = turns if job.max_turns is None else job.max_turns
+    cost = cost if job.max_cost is None else job.max_cost
+    return Limits(seconds=job.timeout or seconds, turns=turns or None, cost_usd=cost or None)
 
 
 def _chosen_guest(stack: Stack, job: JobRequest, source: Source) -> str | None:

@@ -3,9 +3,11 @@
 The archive comes from the guest. It is only ever sent back, and is never unpacked on this computer.
 """
 
+import os
 from pathlib import Path
 
 from agentvm import files, process
+from agentvm.agents import AGENTS
 from agentvm.errors import FailedError
 from agentvm.guest.ssh import transport
 from agentvm.guest.ssh.transport import Transport
@@ -17,7 +19,7 @@ _TIMEOUT = 600
 
 
 def fetch(home: Transport, records: Records, record: Record) -> None:
-    path, command = _path(records, record), remote.command("workspace", ["pack-session", record.session])
+    path, command = _path(records, record), remote.command("workspace", ["pack-session", *places(record)])
     limit = min(_MAX_BYTES, files.guest_write_limit(path.parent))
     try:
         with files.atomic_writer(path, 0o600) as archive:
@@ -34,12 +36,17 @@ def find(records: Records, session: str) -> Path | None:
     return next(filter(Path.exists, paths), None)
 
 
-def send(home: Transport, records: Records, session: str) -> None:
-    if not (path := find(records, session)):
+def send(home: Transport, records: Records, record: Record) -> None:
+    if not (path := find(records, record.session)):
         raise FailedError("the conversation that it goes on with has been deleted", "resume the run again")
     with path.open("rb") as archive:
-        command = ["tar", "--extract", "--no-same-owner", ".claude/projects"]
+        command = ["tar", "--extract", "--no-same-owner", os.path.commonpath(places(record))]
         transport.checked_output(home, transport.capture(home, command, archive, timeout=_TIMEOUT), "tar")
+
+
+def places(record: Record) -> tuple[str, ...]:
+    """Return where the conversation is in a run's home, which has no other."""
+    return AGENTS[record.agent].places.conversation
 
 
 def _path(records: Records, record: Record) -> Path:

@@ -12,7 +12,7 @@ from agentvm.work.code import push
 from agentvm.work.code.push import Revision
 from agentvm.work.code.repository import Repository
 from agentvm.work.code.summary import Summary
-from agentvm.work.runs import claude, sessions, sources
+from agentvm.work.runs import prompts, sessions, sources
 from agentvm.work.runs.record import Boundary, Checkout, Record, Records, Window
 from agentvm.work.runs.request import PlannedJob
 from agentvm.work.runs.workspace import Workspace, checkout_name
@@ -41,6 +41,8 @@ class Starts:
                 declared=job.source.name if job.source.declared else None,
                 commit=None,
             ),
+            agent=job.agent,
+            agent_session=earlier.agent_session if earlier else None,
             session=earlier.session if earlier else str(uuid.uuid4()),
             resumes=earlier.id if earlier else None,
             model=job.model,
@@ -95,7 +97,7 @@ class Starts:
                 record.notes.append(f"It starts in a new checkout, made from what came back from run {earlier.id}.")
         record.has_session = bool(sessions.find(self._records, earlier.session))
         acted = [each for each in past if each.agent_acted]
-        record.preface = claude.preface(acted, has_session=record.has_session, is_edited=bool(job.start))
+        record.preface = prompts.preface(acted, has_session=record.has_session, is_edited=bool(job.start))
 
 
 def _latest_work(past: Sequence[Record]) -> tuple[list[Summary], Summary | None]:

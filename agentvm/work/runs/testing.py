@@ -4,9 +4,8 @@ import re
 from fnmatch import translate
 
 from agentvm.spec.work import format_duration
-from agentvm.text import escaped
+from agentvm.text import escaped, one_line
 from agentvm.work.code.repository import Repository
-from agentvm.work.runs.events import one_line
 from agentvm.work.runs.queue import JobState, TestState
 from agentvm.work.runs.record import Record, Tests
 

@@ -55,10 +55,10 @@ class Workspace:
 
     def can_go_on(self, earlier: Record, result: str | None) -> bool:
         """Return whether the guest has an earlier run's checkout, with this result and with its conversation."""
-        name, session = earlier.checkout.name, earlier.session if earlier.has_session else ""
+        name, session = earlier.checkout.name, sessions.places(earlier) if earlier.has_session else ()
         place, _ = self.open(name)
         with suppress(FailedError):
-            return remote.run_script(place, "workspace", ["holds", name, result or "", session]).strip() == b"yes"
+            return remote.run_script(place, "workspace", ["holds", name, result or "", *session]).strip() == b"yes"
         return False
 
     def keys_for(self, source: Source) -> list[str]:
@@ -103,7 +103,7 @@ class Workspace:
             checkout.commit = self._clone(checkout, source)
         extra_files.send(home, checkout.name, source, self._deployment.files.project)
         if record.has_session:
-            sessions.send(home, self._records, record.session)
+            sessions.send(home, self._records, record)
 
     def _ledger(self, name: str) -> Ledger:
         return Ledger.for_guest(self._deployment.files, self._guest, run=name)

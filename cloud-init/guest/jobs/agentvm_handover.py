@@ -1,21 +1,17 @@
-"""Gives a job copies of the few things of dev's that it needs: tools, dotfiles, a deploy key and the sign-in."""
+"""Gives a job copies of the few things of dev's that it needs: tools, dotfiles and a deploy key."""
 
 import contextlib
-import json
 import os
 import subprocess
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from agentvm_account import Account, memory_file, time_limit
+from agentvm_agents import is_private
 
 _SET_UP, _COPIED = ".local/state/agentvm/set-up", ".local/state/agentvm/copied"
-_KEYS, _CREDENTIALS, _ACCOUNT = ".ssh/agentvm", ".claude/.credentials.json", ".claude.json"
-_SERVED_SETTINGS = (".claude/remote-settings.json", ".claude/policy-limits.json")
-_NEVER = ("work/", f"{_KEYS}/", _CREDENTIALS, _ACCOUNT, ".claude/projects/", ".local/share/docker/", _SET_UP, _COPIED)
-_RENEWAL_SECONDS = 240  # Claude Code renews a sign-in that has under five minutes left.
+_KEYS = ".ssh/agentvm"
+_NEVER = ("work/", f"{_KEYS}/", ".local/share/docker/", _SET_UP, _COPIED)
 _LIST_HOME = rf"find . ! -type d -printf '%s %C@ %P\0' >{_SET_UP}"
 
 
@@ -26,7 +22,7 @@ def furnish(root: Path, dev: Account, job: Account) -> None:
     listings = dev.home / _SET_UP, root / "etc/agentvm/template-home"
     with dev.as_effective_user():
         installed = [path for listing in listings for path in _unchanged(dev.home, listing)]
-    if installed := [path for path in installed if not path.startswith(_NEVER)]:
+    if installed := [path for path in installed if not (path.startswith(_NEVER) or is_private(path))]:
         copy(dev, job, [*dict.fromkeys(installed), _COPIED])
     program, copies = (dotfiles / "settle.py").read_text(), (dotfiles / "copies.json").read_bytes()
     job.run("python3", "-I", "-S", "-c", program, content=copies)
@@ -53,48 +49,10 @@ def give_keys(dev: Account, job: Account, aliases: Sequence[str]) -> None:
         job.write(f"{_KEYS}/{alias}", dev.read(f"{_KEYS}/{alias}"))
 
 
-def give_served_settings(dev: Account, job: Account) -> None:
-    """The workstation chose the job's options by the organisation's settings that dev has."""
-    for name in _SERVED_SETTINGS:
-        if content := dev.read(name):
-            job.write(name, content)
-
-
-class SignIn:
-    """Lends a job dev's sign-in, without the token that renews it.
-
-    That token works once. If a job used it, dev and every later job would be signed out. So dev renews the sign-in.
-    """
-
-    def __init__(self, dev: Account, job: Account, renew: Callable[[], object]) -> None:
-        self._dev, self._job, self._renew = dev, job, renew
-        self._lent: dict[str, Any] = {}
-        self._next_look = 0.0
-
-    def lend(self) -> None:
-        account = _parse(self._dev.read(_ACCOUNT))
-        if fields := {name: account[name] for name in ("oauthAccount", "primaryApiKey") if account.get(name)}:
-            self._job.write(_ACCOUNT, json.dumps(_parse(self._job.read(_ACCOUNT)) | fields).encode())
-        self._update()
-
-    def keep_fresh(self) -> None:
-        if self._lent and time.monotonic() > self._next_look:
-            with contextlib.suppress(OSError):  # The job can make its own copy unwritable.
-                self._update()
-
-    def _update(self) -> None:
-        self._next_look = time.monotonic() + _RENEWAL_SECONDS / 4
-        expiry = (tokens := self._tokens()).get("expiresAt")
-        if isinstance(expiry, int | float) and expiry / 1000 < time.time() + _RENEWAL_SECONDS:
-            self._renew()
-            tokens = self._tokens()
-        if tokens and tokens != self._lent:
-            self._job.write(_CREDENTIALS, json.dumps({"claudeAiOauth": tokens | {"refreshToken": None}}).encode())
-            self._lent = tokens
-
-    def _tokens(self) -> dict[str, Any]:
-        tokens = _parse(self._dev.read(_CREDENTIALS)).get("claudeAiOauth")
-        return tokens if isinstance(tokens, dict) else {}
+def lend(dev: Account, job: Account, paths: Sequence[str]) -> None:
+    for path in paths:
+        if content := dev.read(path):
+            job.write(path, content)
 
 
 def _unchanged(home: Path, listing: Path) -> Iterator[str]:
@@ -105,10 +63,3 @@ def _unchanged(home: Path, listing: Path) -> Iterator[str]:
             state = (home / path).lstat()
             if (size, changed) == (str(state.st_size), "{}.{:09}0".format(*divmod(state.st_ctime_ns, 10**9))):
                 yield path
-
-
-def _parse(content: bytes) -> dict[str, Any]:
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(content), dict):
-            return value
-    return {}

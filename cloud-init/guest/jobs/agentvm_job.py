@@ -10,7 +10,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +18,8 @@ import agentvm_handover
 from agentvm_account import Account
 from agentvm_cache import Cache
 from agentvm_checkout import Checkout
+from agentvm_claude import SignIn
+from agentvm_denials import Denials
 from agentvm_homes import TESTING, Homes
 from agentvm_login import Login, secrets_of
 from agentvm_masking import Mask, guest_secrets
@@ -26,7 +28,7 @@ from agentvm_sandbox import Sandbox
 from agentvm_status import Json, Status
 
 POLL = 0.25
-GRACE = 30  # Seconds that a stopped Claude Code gets to save its session and report its cost.
+GRACE = 30  # Seconds that a stopped agent gets to save its session and report its cost.
 MOST_WAITING = 7 * 24 * 3600  # The longest of a subscription's windows.
 
 
@@ -38,7 +40,6 @@ class Job:
         self._mask = Mask([*self._secrets, *guest_secrets(root).values()])
         self._output = Output(status.directory, self._mask)
         self._began, self._waited = time.monotonic(), 0.0
-        self._meanwhile: Callable[[], None] = lambda: None
 
     def run(self) -> Json:
         """Return how the job ended."""
@@ -81,17 +82,21 @@ class Job:
             self._homes.note(self._name, "is-set-up").touch()
         if _failed(ending := self._step(box, order["prepared"] | {"input": began})):
             return ending
-        agentvm_handover.give_served_settings(self._dev, box)
-        if order["renewal"]:
-            sign_in = agentvm_handover.SignIn(self._dev, box, self._renew_sign_in)
-            sign_in.lend()
-            self._meanwhile = sign_in.keep_fresh
+        agentvm_handover.lend(self._dev, box, order["lent"])
         used.touch()
         os.sync()
-        try:
-            return self._step(box, order["agent"]) | notes
-        finally:
-            self._meanwhile = lambda: None
+        return self._run_agent(box) | notes
+
+    def _run_agent(self, box: Sandbox) -> Json:
+        with Denials(self._root, box.user.pw_uid) as denials:
+            chores = [lambda: self._output.add_events(denials.new())]
+            if self._order["renewal"]:
+                sign_in = SignIn(self._dev, box, self._renew_sign_in)
+                sign_in.lend()
+                chores.append(sign_in.keep_fresh)
+            ending = self._step(box, self._order["agent"], chores)
+            self._output.add_events(denials.new())
+        return ending
 
     def _set_up(self, box: Sandbox, *, has_window: bool, is_owners_code: bool) -> Json:
         step, cache = self._order["setup"], Cache(self._root, self._order["cache"], box)
@@ -177,19 +182,20 @@ class Job:
         except OSError as error:
             self._output.say([f"The tests' artifacts were not kept: {error}"])
 
-    def _step(self, box: Sandbox, step: Json) -> Json:
+    def _step(self, box: Sandbox, step: Json, chores: Sequence[Callable[[], None]] = ()) -> Json:
+        """Run a step, and call each of the chores now and then while it lasts."""
         login = Login(self._root, box)
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         child = login.start(step, self._directory, has_secrets=bool(self._secrets), **pipes)
         keep = self._output.keep_events if step["output"] == "events" else self._output.keep_log
         threads = [self._output.read_in_background(keep, child.stdout)]
         threads += [self._output.read_in_background(self._output.keep_log, child.stderr)]
-        cause = self._supervise(child)
+        cause = self._supervise(child, chores)
         for thread in threads:  # Wait only briefly: a server that the step started may keep the pipes open.
             thread.join(2)
         return {"cause": cause, "step": step["name"], "status": child.returncode}
 
-    def _supervise(self, child: subprocess.Popen[bytes]) -> str:
+    def _supervise(self, child: subprocess.Popen[bytes], chores: Sequence[Callable[[], None]]) -> str:
         """Wait for the child, ending it on request or at the deadline, and return why it ended."""
         before, shown = time.monotonic(), None
         while not _ends_within(child, POLL):
@@ -199,7 +205,8 @@ class Job:
             if limit_ends != shown:
                 self._show_waiting(limit_ends=limit_ends)
             before, shown = now, limit_ends
-            self._meanwhile()
+            for chore in chores:
+                chore()
             if self._status.has("stop"):
                 return _end(child, "stopped")
             if now > self._began + self._waited + self._order["timeout"]:  # Waiting does not use up the job's time.
@@ -215,7 +222,7 @@ def _failed(ending: Json) -> bool:
 
 
 def _end(child: subprocess.Popen[bytes], cause: str) -> str:
-    os.killpg(child.pid, signal.SIGINT)  # On SIGTERM, Claude Code exits without printing its result.
+    os.killpg(child.pid, signal.SIGINT)  # On SIGTERM, an agent may exit without printing its result.
     if not _ends_within(child, GRACE):
         os.killpg(child.pid, signal.SIGKILL)
         _ends_within(child, GRACE)  # A process that traces the child can hide its end until the sandbox closes.

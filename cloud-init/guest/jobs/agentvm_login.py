@@ -3,7 +3,6 @@
 A program that gets secrets starts without any script that dev can edit: its environment comes only from root's files.
 """
 
-import contextlib
 import os
 import shlex
 import shutil
@@ -12,7 +11,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from agentvm_account import Account, files_below, memory_file
+import agentvm_agents
+from agentvm_account import Account, memory_file
 from agentvm_masking import Mask, guest_secrets
 
 CARRIED = "AGENTVM_ENV_"
@@ -66,14 +66,10 @@ class Login:
         )
 
     def mask_records(self, mask: Mask, since: float, temporary: Path) -> None:
-        """Mask secrets in the logs and transcripts that Claude Code and its guard hook wrote after the time `since`."""
+        """Mask secrets in the logs and transcripts that an agent and the guard wrote after the time `since`."""
         mask.overwrite((self._root / "var/log/agentvm").glob("tools.jsonl*"), since)
-        home = self._account.home
-        places = (home / ".claude", home / ".cache/claude-cli-nodejs", temporary / f"claude-{self._user.pw_uid}")
         with self._account.as_effective_user():
-            found = (path for place in places for path in files_below(place))
-            # Skip the settings and the sign-in, which masking would break.
-            mask.overwrite((path for path in found if (path.parent, path.suffix) != (places[0], ".json")), since)
+            mask.overwrite(agentvm_agents.records(self._account.home, temporary), since)
 
     def _from_system_profile(self, variables: Mapping[str, str]) -> dict[str, str]:
         """Return the environment that results from running /etc/profile and agentvm-with-env.
@@ -105,13 +101,3 @@ class Login:
 
 def secrets_of(step: Mapping[str, Any]) -> list[str]:
     return [step["variables"][name] for name in step["secrets"] if name in step["variables"]]
-
-
-def make_claude_unreadable(root: Path) -> None:
-    """Make Claude Code's binary unreadable, so that the user's other processes cannot read its credential.
-
-    Linux hides the environment and memory of a process whose program the user may run but not read.
-    """
-    with contextlib.suppress(FileNotFoundError), (root / "usr/local/bin/claude").open("rb") as file:
-        if file.read(4) == b"\x7fELF":  # Binaries only: an unreadable script could not be run.
-            os.fchmod(file.fileno(), 0o711)

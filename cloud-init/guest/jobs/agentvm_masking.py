@@ -12,7 +12,7 @@ from urllib.parse import quote
 SHORTEST = 6  # Shorter values, such as `1` or `true`, are not masked: they occur all over any text.
 LARGEST_FILE = 512 << 20
 
-# Matches the JSON keys and type names in Claude Code's events. They stay unmasked, even if a secret equals one.
+# Matches the JSON keys and type names in the agents' events. They stay unmasked, even if a secret equals one.
 _FORMAT = rb'"(?:type|subtype|role|model|terminal_reason|permissionMode)": ?"[a-zA-Z][\w.-]{0,39}"|"[a-zA-Z_]{1,40}":'
 _JSON_TEXT = re.compile(_FORMAT + rb'|("[^"\\]*(?:\\.[^"\\]*)*")')
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from agentvm_limit import UsageLimit
+from agentvm_agents import facts
+from agentvm_claude import UsageLimit
 from agentvm_masking import Mask
 
 SIZE_LIMITS = {"events": 48 << 20, "log": 1 << 20, "tests": 1 << 20}
@@ -19,7 +20,6 @@ LONGEST_READ = 64 << 20
 
 _PATIENCE = 60
 _LONGEST_TEXT, _LONGEST_LIST = 20_000, 100
-_OUTCOME_KINDS = ("prepared", "init", "result")  # A run's outcome is decided from these kinds of event.
 
 
 class Output:
@@ -27,9 +27,10 @@ class Output:
         self._directory, self._mask = directory, mask
         self._is_closed = False  # After one event fails to fit, no later event is written.
         self.truncated = self.met_full_disk = False
-        self.held: dict[str, str] = {}  # The last event of each of _OUTCOME_KINDS that could not be written.
+        self.held: dict[str, str] = {}  # The last event that could not be written, of each kind that an outcome needs.
         self.log_name, self.usage_limit = "log", UsageLimit()
         self._began, self._readers = time.monotonic(), list[threading.Thread]()
+        self._writing = threading.Lock()
 
     def read_in_background(self, keep: Callable[[IO[bytes]], None], stream: IO[bytes] | None) -> threading.Thread:
         self._readers.append(threading.Thread(target=keep, args=[stream], daemon=True))
@@ -46,12 +47,23 @@ class Output:
             self._log(self._mask.apply(f"agentvm: {line}\n".encode()))
 
     def keep_events(self, stream: IO[bytes]) -> None:
-        for whole in map(self._with_time, self._lines(stream)):
+        for line in self._lines(stream):
+            self._keep_event(line)
+
+    def add_events(self, lines: Iterable[bytes]) -> None:
+        """Keep events of the runner's own, among the agent's."""
+        for line in lines:
+            self._keep_event(self._mask.apply(line))
+
+    def _keep_event(self, masked: bytes) -> None:
+        whole = self._with_time(masked)
+        line = whole if len(whole) <= LONGEST_LINE else _shortened(whole)
+        with self._writing:
             self.usage_limit.notice(whole)
-            line = whole if len(whole) <= LONGEST_LINE else _shortened(whole)
             self._is_closed = self._is_closed or not self._append("events", line)
             self.truncated |= self._is_closed or line != whole
             if self._is_closed and (kind := _outcome_kind(line)):
+                self.held.pop(kind, None)  # They stay in the order in which they came.
                 self.held[kind] = line.decode(errors="replace")
 
     def keep_log(self, stream: IO[bytes]) -> None:
@@ -110,7 +122,7 @@ def _truncate_values(value: object) -> object:
 
 
 def _outcome_kind(line: bytes) -> str | None:
-    for kind in _OUTCOME_KINDS:
+    for kind in ("prepared", *facts("outcome_kinds")):
         with contextlib.suppress(ValueError, RecursionError, AttributeError):
             if f'"{kind}"'.encode() in line and kind in map(json.loads(line).get, ("type", "subtype")):
                 return kind

@@ -22,11 +22,12 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parent))  # `python3 -I` leaves the script's directory off sys.path.
 
+import agentvm_agents
 import agentvm_handover
 from agentvm_account import Account
 from agentvm_homes import Homes
 from agentvm_job import POLL, Job
-from agentvm_login import CARRIED, Login, make_claude_unreadable
+from agentvm_login import CARRIED, Login
 from agentvm_masking import Mask, guest_secrets
 from agentvm_status import Json, Status, write_json
 
@@ -75,7 +76,7 @@ class Queue:
 
     def once(self) -> None:
         """Read one step from standard input and run it now as dev, in `/`, without queueing it."""
-        make_claude_unreadable(self._root)
+        agentvm_agents.make_unreadable(self._root)
         Login(self._root, self._dev).start(json.load(sys.stdin), "/").wait()
 
     def homes(self, action: str, *names: str) -> None:
@@ -106,7 +107,7 @@ class Queue:
         for stream in range(3):  # The admin user owns stdin, stdout and stderr. dev must, to open /dev/stdout.
             if os.isatty(stream) or stat.S_ISFIFO(os.fstat(stream).st_mode):
                 os.fchown(stream, self._dev.user.pw_uid, -1)
-        make_claude_unreadable(self._root)
+        agentvm_agents.make_unreadable(self._root)
         with self._masking(list(carried.values())):
             try:
                 child = Login(self._root, self._dev).start_with_secrets(command, directory, terminal | carried)
@@ -205,7 +206,7 @@ class Queue:
             return {"cause": "error", "disk_full": True}
         (status := Status(self._root, job["id"])).write("start", {"started": time.time()})
         try:
-            make_claude_unreadable(self._root)
+            agentvm_agents.make_unreadable(self._root)
             ending = Job(self._root, self._dev, self._homes, status, job).run()
         except (OSError, ValueError, RecursionError, subprocess.SubprocessError) as error:
             ending = {"cause": "error", "step": str(error)}

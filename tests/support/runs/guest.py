@@ -15,6 +15,7 @@ from pathlib import Path
 
 from agentvm import data, files, process
 from agentvm.errors import UnreachableError
+from agentvm.guest import job_runner
 from agentvm.work.runs.queue import RUNNER
 
 AT_ROOT = Path(__file__).with_name("at_root.py").read_text()
@@ -45,8 +46,12 @@ class Guest:
             profile.write_text(f"PATH={root}/usr/local/libexec:/usr/bin:/bin\n")
         self.program = root / RUNNER.lstrip("/")
         shutil.copyfile(data.CLOUD_INIT / "guest/jobs/runner.py", self.program)
-        for module in data.CLOUD_INIT.glob("guest/jobs/agentvm_*"):
-            shutil.copy(module, self.program.parent)
+        for name, content in job_runner.files().items():
+            if name.startswith("agentvm_"):
+                (self.program.parent / name).write_bytes(content)
+        files.write(
+            root / "etc/agentvm/with-env.d/claude.sh", (data.CLOUD_INIT / "agents/claude/with-env.sh").read_bytes()
+        )
         self._runner = [sys.executable, "-ISc", AT_ROOT, str(root), str(self.program)]
         self._off = threading.Event()
         self._systemd = threading.Thread(target=self._serve)

@@ -1,0 +1,18 @@
+"""The files of a guest's job runner, which is in cloud-init/guest/jobs/."""
+
+from agentvm.agents import AGENTS
+from agentvm.agents.agent import json_file
+from agentvm.guest import payload
+
+
+def files() -> dict[str, bytes]:
+    """Return the runner's program, with what it has to know about the agents. agentvm_agents.py reads that."""
+    places = [agent.places for agent in AGENTS.values()]
+    facts = {
+        "programs": list(AGENTS),
+        "outcome_kinds": [kind for agent in AGENTS.values() for kind in agent.outcome_kinds],
+        "private": [path for each in places for path in (*each.sign_in, *each.conversation)],
+        "masked": [path for each in places for path in (*each.conversation, *each.logs)],
+        "unmasked": [path for each in places for path in (*each.sign_in, *each.settings)],
+    }
+    return payload.shipped("guest/jobs") | {"agentvm_agents.json": json_file(facts)}
