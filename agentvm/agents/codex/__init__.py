@@ -19,7 +19,9 @@ _TO_GET_A_KEY = f"give the guest `api_key: [{OPENAI.name}]`, or pass `--env {OPE
 
 class Codex:
     name, title = "codex", "Codex"
-    package = Package("@openai/codex", "vendor/x86_64-unknown-linux-musl/bin/codex", version_suffix="-linux-x64")
+    package = Package(
+        "@openai/codex", "0.177.4", "vendor/x86_64-unknown-linux-musl/bin/codex", version_suffix="-linux-x64"
+    )
     providers: tuple[Provider, ...] = (OPENAI,)
     takes_own_model = False
     credentials: tuple[str, ...] = settings.KEY_VARIABLES
@@ -28,6 +30,7 @@ class Codex:
         sign_in=(".codex/auth.json", ".codex/.credentials.json"),
         logs=(".codex/*.sqlite*", ".codex/*.jsonl", ".codex/log", ".codex/shell_snapshots"),
     )
+    outcome_kinds: tuple[str, ...] = ("thread.started", "turn.completed", "turn.failed")
 
     def managed_files(self, guest: GuestView) -> Mapping[str, bytes | Link]:
         return settings.managed_files(guest)
@@ -74,7 +77,8 @@ class Codex:
         options += [f"--model={task.model}"] if task.model else []
         # Nobody is there to say that the repository's settings and hooks are trusted.
         options += ["--trust", "--dangerously-bypass-hook-trust"] if guest.extensions else []
-        session = ["resume", "--", task.session] if task.resumes else []
+        # Without --cd, it would go back to the directory that the conversation began in.
+        session = ["--cd=.", "resume", "--", task.session] if task.resumes else []
         return Command([*_HEADLESS, *launch.options, *options, *session, "-"], task.prompt)
 
     def reader(self) -> CodexReader:
