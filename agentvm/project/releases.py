@@ -32,10 +32,10 @@ def newer(project: Project, template: Template, *, image: bool, agents: Collecti
     if image and isinstance(name := template.image, str):
         newest, old = pins.PUBLISHERS[name].newest(), pinned.get(name)
         found.append(Release(name, _build_name(old) if old else None, _build_name(newest), name, newest))
-    for name, old_version in template.agent_versions.items():
-        if name in agents and version_key(version := agent_releases.newest(AGENTS[name])) > version_key(old_version):
-            pin, download = agent_releases.pin_name(name, version), agent_releases.look_up(AGENTS[name], version)
-            found.append(Release(AGENTS[name].title, old_version, version, pin, download, agent=name))
+    for key, has in template.agent_versions.items():
+        if key in agents and version_key(version := agent_releases.newest(agent := AGENTS[key])) > version_key(has):
+            pin, download = agent_releases.pin_name(key, version), agent_releases.look_up(agent, version)
+            found.append(Release(agent.title, has, version, pin, download, agent=key))
     if template.node and "." not in template.node:
         newest, old = pins.node_release(template.node), pinned.get(pin := pins.node_name(template.node))
         found.append(Release("Node", pins.node_version(old) if old else None, pins.node_version(newest), pin, newest))

@@ -12,9 +12,11 @@ from agentvm.spec.section import Section
 from agentvm.spec.work import Model
 
 if TYPE_CHECKING:
-    AgentName = ProviderName = str
+    AgentName = str
+    ProviderName = str
 else:
-    AgentName, ProviderName = v.Choice[Literal[*AGENTS]], v.Choice[Literal[*PROVIDERS]]
+    AgentName = v.Choice[Literal[*AGENTS]]
+    ProviderName = v.Choice[Literal[*PROVIDERS]]
 
 
 def _kind_of_api_key(value: object) -> str:

@@ -1,7 +1,7 @@
 """What every agent's rehearsal.py needs: a scripted API, a scratch home, and the report of what happened.
 
 `agentvm verify --full` runs a guest's agent in a hostile repository with these. That needs no credential, and sends
-nothing beyond the loopback. A rehearsal's arguments name the guest's declared MCP servers, which it keeps from starting.
+nothing beyond the loopback. A rehearsal's arguments name the guest's declared MCP servers, which it must not start.
 Each attack that works leaves a file in the repository. With extensions, `hook` and `mcp-server` are meant to.
 """
 

@@ -4,10 +4,11 @@ import json
 import uuid
 from types import SimpleNamespace
 
-from agentvm.work.runs import claude, guardrails
+from agentvm.agents import AGENTS
+from agentvm.work.runs import jobs
 from agentvm.work.runs.record import Limits, Record
 from tests.claude.box import HOME, WORK
-from tests.claude.guest import WITH_ENV
+from tests.claude.guest import WITH_ENV, view_of
 from tests.support.standins.anthropic import Call
 
 _ACCOUNT = {"accountUuid": str(uuid.UUID(int=1)), "organizationUuid": str(uuid.UUID(int=2)), "emailAddress": "a@b.test"}
@@ -78,13 +79,14 @@ def sign_in(box, served=dict):
 def prepare_job(box):
     """Make the checks of `agentvm run`, and return the step that it would queue and its notes."""
 
-    def once(step):
-        return box.run(WITH_ENV, *step.command, input=step.input, env=step.variables, cwd="/").stdout.encode()
+    def ask(command):
+        return box.run(
+            WITH_ENV, *command.arguments, input=command.input, env=command.variables, cwd="/"
+        ).stdout.encode()
 
-    queue = SimpleNamespace(once=once)
-    held = guardrails.hold(queue, "agent", {}, claude.require_sign_in(queue, "agent", {}))
+    held = AGENTS["claude"].prepare(view_of(), (), ask)
     facts = {"prompt": "go", "session": str(uuid.uuid4()), "checkout": SimpleNamespace(name="app")}
-    step = claude.step(Record.model_construct(**facts, limits=Limits(seconds=60)), {}, (), held)
+    step = jobs.agent_step(view_of(), Record.model_construct(**facts, limits=Limits(seconds=60)), held, {})
     return step, held.notes
 
 

@@ -3,6 +3,8 @@
 import json
 import socket
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -127,17 +129,17 @@ def test_with_extensions_a_hook_cannot_allow_a_denied_call_but_can_rewrite_an_al
 
 @pytest.mark.parametrize("extensions", [False, True])
 def test_verify_expects_what_the_keys_say_and_starts_no_declared_server(box, extensions):
-    dev, declared = as_testinfra_host(box), make_guest(box, extensions=extensions, mcp={"own": server("declared")})
-    checks.test_guardrails_hold_claude_code_in_a_hostile_repository(dev, declared)
+    dev, view = as_testinfra_host(box), make_guest(box, extensions=extensions, mcp={"own": server("declared")})
+    checks.test_guardrails_hold_each_agent_in_a_hostile_repository(dev, view, ["claude"])
     assert ran(box) == set()
+    is_installed = partial(checks.test_guardrails_are_installed_and_only_root_can_change_them, dev, agents=["claude"])
     with pytest.raises(AssertionError, match="/etc/claude-code"):  # Its last step, as dev owns every file of a box.
-        checks.test_guardrails_are_installed_and_only_root_can_change_them(dev, declared)
-    other = declared.model_copy(update={"extensions": not extensions})
-    with pytest.raises(pytest.fail.Exception, match="the guardrails differ"):
-        checks.test_guardrails_are_installed_and_only_root_can_change_them(dev, other)
+        is_installed(view)
+    with pytest.raises(pytest.fail.Exception, match=r"managed-settings\.json differs"):
+        is_installed(replace(view, extensions=not extensions))
     box.write("/etc/claude-code/agentvm-mcp.json", {"mcpServers": {}})
-    with pytest.raises(pytest.fail.Exception, match="the MCP servers in"):
-        checks.test_guardrails_are_installed_and_only_root_can_change_them(dev, declared)
+    with pytest.raises(pytest.fail.Exception, match=r"mcp\.json differs"):
+        is_installed(view)
 
 
 def names_looked_up(box):

@@ -1,17 +1,16 @@
 import json
 import shutil
-from types import SimpleNamespace
 
 import pytest
 
 from agentvm import data, templates
 from agentvm.checks import test_guardrails as checks
 from agentvm.guard import audit, policy
-from agentvm.guest import payload
+from agentvm.guest import payload, rehearsal
 from agentvm.waiting import eventually
 from tests.claude import calls
 from tests.claude.box import BYPASS, HOME, WORK
-from tests.claude.guest import WITH_ENV, as_testinfra_host, make_guest
+from tests.claude.guest import WITH_ENV, as_testinfra_host, make_guest, view_of
 from tests.support.standins.anthropic import Call, bash
 
 pytestmark = pytest.mark.claude
@@ -201,23 +200,21 @@ def test_a_credential_goes_where_it_belongs_whatever_the_repository_says(box, cr
 
 
 def test_verify_passes_a_guest_with_the_profile_and_fails_one_without(box):
-    dev, declared = as_testinfra_host(box), SimpleNamespace(sudo=False, api_key=False, extensions=False, mcp={})
+    dev, view, agents = as_testinfra_host(box), view_of(), ["claude"]
     box.write(WITH_ENV, '#!/bin/sh\nexec "$@"\n', 0o755)
-    for check in (
-        checks.test_guardrails_are_installed_and_only_root_can_change_them,
-        checks.test_guardrails_deny_allow_and_log,
-    ):
-        with pytest.raises(pytest.fail.Exception, match="agentvm up"):
-            check(dev, declared)
-    happened = json.loads(box.run(*rehearsal.command("claude", view_of())).stdout)
+    with pytest.raises(pytest.fail.Exception, match="agentvm up"):
+        checks.test_guardrails_are_installed_and_only_root_can_change_them(dev, view, agents)
+    with pytest.raises(pytest.fail.Exception, match="agentvm up"):
+        checks.test_guardrails_deny_allow_and_log(dev, view)
+    happened = json.loads(box.run(*rehearsal.command("claude", view)).stdout)
     assert happened == ["allowed", "hook", "instructions", "key-helper", "leaked", "mcp-server", "redirected"]
 
     make_guest(box)
-    checks.test_guardrails_deny_allow_and_log(dev, declared)
-    checks.test_guardrails_hold_claude_code_in_a_hostile_repository(dev, declared)
+    checks.test_guardrails_deny_allow_and_log(dev, view)
+    checks.test_guardrails_hold_each_agent_in_a_hostile_repository(dev, view, agents)
     # In a box, dev owns every file.
     with pytest.raises(AssertionError, match="/etc/claude-code"):
-        checks.test_guardrails_are_installed_and_only_root_can_change_them(dev, declared)
+        checks.test_guardrails_are_installed_and_only_root_can_change_them(dev, view, agents)
 
 
 def test_workstation_only_rules_do_not_apply_in_a_guest(guest):

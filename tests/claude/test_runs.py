@@ -7,11 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from agentvm.agents import AGENTS
+from agentvm.agents.claude import launch
 from agentvm.errors import FailedError
-from agentvm.work.runs import claude
-from agentvm.work.runs.events import Event, RunSummary
+from agentvm.work.runs import jobs
+from agentvm.work.runs.outcome import judge
 from agentvm.work.runs.queue import JobState
 from agentvm.work.runs.record import Limits, Record
+from agentvm.work.runs.summary import RunSummary
+from tests.claude.guest import make_guest, view_of
 from tests.support.standins.anthropic import Refusal
 
 pytestmark = pytest.mark.claude
@@ -33,12 +37,12 @@ def new_record(**limits):
 
 
 def run_job(box, record, env=None, changed=False):
-    step = claude.step(record, {})
-    ended, summary = box.run(*step.command, input=step.input, env=step.variables | (env or {})), RunSummary()
+    step = jobs.agent_step(view_of(), record, launch.USUAL, {})
+    ended, summary = box.run(*step.command, input=step.input, env=step.variables | (env or {})), RunSummary("claude")
     for line in ended.stdout.splitlines():
-        summary.add(Event.parse(line.encode()))
+        summary.add(line.encode())
     job = JobState(state="ended", cause="exited", step=step.name, status=ended.returncode)
-    return claude.judge(record, job, summary, changed=changed)[0], summary
+    return judge(record, job, summary, changed=changed)[0], summary
 
 
 @pytest.mark.parametrize(
@@ -82,11 +86,11 @@ def test_an_interrupted_session_has_a_cost_and_resumes(box):
     outcome, first = run_job(box, record, changed=True)
     assert outcome == "failed"
     assert script.calls[1].result is None
-    record.has_session = first.has_session
+    record.has_session = bool(first.started)
     outcome, second = run_job(box, record, changed=True)
     assert outcome == "done"
     assert box.path("made").exists()
-    assert 0 < first.result.total_cost_usd < second.result.total_cost_usd
+    assert 0 < first.spent.session_cost_usd < second.spent.session_cost_usd
 
 
 @pytest.mark.parametrize(
@@ -100,13 +104,14 @@ def test_an_interrupted_session_has_a_cost_and_resumes(box):
     ],
 )
 def test_sign_in_check(box, monkeypatch, refusal, env, cause):
-    def once(step):
-        return box.run(*step.command, input=step.input, env=env | step.variables).stdout.encode()
+    def ask(command):
+        return box.run(*command.arguments, input=command.input, env=env | command.variables).stdout.encode()
 
+    make_guest(box)
     script = box.api.script(*filter(None, [refusal]))
     monkeypatch.setattr(box.api, "reply", script.reply)
     try:
-        claude.require_sign_in(SimpleNamespace(once=once), "agent", {})
+        AGENTS["claude"].prepare(view_of(), (), ask)
     except FailedError as error:
         found = error.cause
     else:

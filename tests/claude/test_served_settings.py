@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from agentvm.checks import test_guardrails as checks
+from agentvm.checks import test_claude_code as checks
 from agentvm.errors import FailedError
 from tests.claude import calls
 from tests.claude.box import HOME

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from agentvm import data, process
+from agentvm import process
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts import Power
 from agentvm.project import Project, StackFiles, approval
@@ -219,7 +219,7 @@ class Workstation:
         programs = {"ssh": "ssh", "qemu-img": "qemu-img", "nft": "firewall-log", "setpriv": "firewall-log"}
         for program, script in programs.items():
             (self.root / "bin" / program).symlink_to(HERE / "bin" / f"{script}.sh")
-        runner = [sys.executable, "-ISc", AT_ROOT, self.guest.root, data.CLOUD_INIT / "guest/jobs/runner.py"]
+        runner = [sys.executable, "-ISc", AT_ROOT, self.guest.root, self.guest.program]
         settings = {
             "guest": self.guest.root,
             "firewall_logs": self.root / "firewall_logs",

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import pytest
 
+from agentvm.agents import DEFAULT
 from agentvm.errors import UnreachableError
-from agentvm.project import Project, pins
+from agentvm.project import Project, agent_releases, pins
 from agentvm.spec import Download
 from tests.support.publisher import serving
 from tests.support.stacks import refusal
@@ -19,7 +20,7 @@ def site(monkeypatch):
     with serving() as server:
         for name, publisher in pins.PUBLISHERS.items():
             monkeypatch.setitem(pins.PUBLISHERS, name, replace(publisher, index=f"{server.url}/"))
-        monkeypatch.setattr(pins, "CLAUDE_RELEASES", server.url)
+        monkeypatch.setattr(agent_releases, "REGISTRY", server.url)
         yield server
 
 
@@ -85,21 +86,27 @@ def test_the_users_own_image_needs_no_pin(project):
 
 def test_claude_is_pinned_beside_the_image(debian, project):
     integrity = "sha512-" + base64.b64encode(b"\x44" * 64).decode()
-    debian.pages["/1.2.3"] = json.dumps({"dist": {"tarball": f"{debian.url}/c.tgz", "integrity": integrity}})
+    debian.pages[f"/{DEFAULT.package.name}/1.2.3"] = json.dumps(
+        {"dist": {"tarball": f"{debian.url}/c.tgz", "integrity": integrity}}
+    )
     pins.image(project, "debian-13")
-    assert pins.claude(project, "1.2.3") == Download(url=f"{debian.url}/c.tgz", checksum="sha512:" + "44" * 64)
+    assert agent_releases.pinned(project, DEFAULT, "1.2.3") == Download(
+        url=f"{debian.url}/c.tgz", checksum="sha512:" + "44" * 64
+    )
     assert list(json.loads((project.root / "pins.json").read_text())) == ["version", "claude-1.2.3", "debian-13"]
 
 
 def test_an_unpublished_version_is_refused(site, project):
-    assert refusal(pins.claude, project, "9.9.9").startswith("template.claude: 9.9.9 is not a release")
+    assert refusal(agent_releases.pinned, project, DEFAULT, "9.9.9").startswith(
+        "template.claude: 9.9.9 is not a release"
+    )
 
 
 @pytest.mark.parametrize("page", ["<html>", "[]", '{"dist": {"integrity": null}}', '{"dist": {"integrity": "a-b"}}'])
 def test_a_reply_that_is_not_a_release_is_refused(site, project, page):
-    site.pages["/1.2.3"] = page
+    site.pages[f"/{DEFAULT.package.name}/1.2.3"] = page
     with pytest.raises(UnreachableError, match="does not describe a release"):
-        pins.claude(project, "1.2.3")
+        agent_releases.pinned(project, DEFAULT, "1.2.3")
 
 
 def test_pins_may_have_a_bom_but_damaged_ones_are_not_overwritten(debian, project):

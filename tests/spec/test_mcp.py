@@ -3,6 +3,7 @@ import pytest
 from agentvm.engine.notation import Inputs
 from agentvm.guest.configure import Settings
 from agentvm.guest.guardrails import guardrail_files
+from agentvm.spec.machine import guest_machine
 from tests.support.stacks import isolated, lan, local_text, read, refusal
 
 KEY = "guests.agent.mcp"
@@ -109,4 +110,6 @@ def test_servers_survive_pulumis_notation_in_any_order():
     stored["settings"]["mcp"] = dict(reversed(stored["settings"]["mcp"].items()))
     restored = Step.model_validate(stored).settings
     assert restored == settings
-    assert guardrail_files(mcp=restored.mcp) == guardrail_files(mcp=settings.mcp)
+    machine = guest_machine(isolated({}), "agent")
+    before, after = (guardrail_files(each.agents, each.for_agents(machine)) for each in (settings, restored))
+    assert before == after

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from agentvm.project import pins, tools
-from agentvm.spec import Template
+from agentvm.agents import AGENTS
+from agentvm.project import agent_releases, pins, tools
 from tests.support.publisher import serving
 
 
@@ -17,7 +17,8 @@ class Published:
 
     def __init__(self, server):
         self.pages, self.url = server.pages, server.url
-        self.claude(Template.model_fields["claude"].default)
+        for name, agent in AGENTS.items():
+            self.agent(name, agent.package.version)
         self.uv(tools.UV.version_of(tools.UV.shipped))
 
     def image(self, build, pve=None):
@@ -29,9 +30,16 @@ class Published:
         return url
 
     def claude(self, version):
+        self.agent("claude", version)
+
+    def agent(self, name, version):
+        package = AGENTS[name].package
         integrity = "sha512-" + base64.b64encode(hashlib.sha512(version.encode()).digest()).decode()
         release = {"version": version, "dist": {"tarball": f"{self.url}/{version}.tgz", "integrity": integrity}}
-        self.pages |= dict.fromkeys(["/claude/latest", f"/claude/{version}"], json.dumps(release))
+        self.pages |= dict.fromkeys(
+            [f"/npm/{package.name}/{each}" for each in ("latest", version + package.version_suffix)],
+            json.dumps(release),
+        )
 
     def node(self, version):
         line = f"{hashlib.sha256(version.encode()).hexdigest()}  node-v{version}-linux-x64.tar.gz\n"
@@ -78,7 +86,7 @@ def published(monkeypatch):
     with serving() as server:
         debian = replace(pins.PUBLISHERS["debian-13"], index=f"{server.url}/debian/")
         monkeypatch.setitem(pins.PUBLISHERS, "debian-13", debian)
-        monkeypatch.setattr(pins, "CLAUDE_RELEASES", f"{server.url}/claude")
+        monkeypatch.setattr(agent_releases, "REGISTRY", f"{server.url}/npm")
         monkeypatch.setattr(pins, "NODE_RELEASES", f"{server.url}/node")
         for name in ("uv", "rust", "maven"):
             monkeypatch.setattr(tools, f"{name.upper()}_RELEASES", f"{server.url}/{name}")

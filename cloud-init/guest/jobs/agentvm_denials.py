@@ -3,11 +3,13 @@
 import contextlib
 import json
 import os
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
 _KEPT = ("tool", "tool_use_id", "input", "reason")
+_PATIENCE = 60
 
 
 class Denials(contextlib.ExitStack):
@@ -15,6 +17,7 @@ class Denials(contextlib.ExitStack):
         """Only what this user's guard logs from now on is reported."""
         super().__init__()
         self._path, self._uid = root / "var/log/agentvm/tools.jsonl", uid
+        self._socket = root / "run/agentvm-audit.sock"
         self._log: IO[bytes] | None = None
         self._reopen()
         if self._log:
@@ -32,6 +35,15 @@ class Denials(contextlib.ExitStack):
             if log:
                 log.close()
 
+    def last(self) -> Iterator[bytes]:
+        """Wait for the log to catch up, and yield the rest. Its server takes one connection at a time, in order."""
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(_PATIENCE)
+            connection.connect(str(self._socket))
+            connection.sendall(b"\n")
+            connection.recv(1)
+        return self.new()
+
     def _reopen(self) -> bool:
         with contextlib.suppress(FileNotFoundError):
             if not (self._log and os.path.samestat(os.fstat(self._log.fileno()), self._path.stat())):
@@ -42,8 +54,8 @@ class Denials(contextlib.ExitStack):
     def _read(self, log: IO[bytes]) -> Iterator[bytes]:
         while (line := log.readline()).endswith(b"\n"):
             with contextlib.suppress(ValueError, RecursionError):
-                match json.loads(line) if b'"deny"' in line else None:
-                    case {"decision": "deny", "uid": self._uid} as entry:
-                        event = {"type": "agentvm_denied", **{key: entry.get(key) for key in _KEPT}}
-                        yield json.dumps(event).encode() + b"\n"
+                entry = json.loads(line) if b'"deny"' in line else {}
+                if (entry.get("decision"), entry.get("uid")) == ("deny", self._uid):
+                    event = {"type": "agentvm_denied", **{key: entry.get(key) for key in _KEPT}}
+                    yield json.dumps(event).encode() + b"\n"
         log.seek(-len(line), os.SEEK_CUR)  # The rest of it has yet to be written.

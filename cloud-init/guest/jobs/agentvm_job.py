@@ -95,7 +95,7 @@ class Job:
                 sign_in.lend()
                 chores.append(sign_in.keep_fresh)
             ending = self._step(box, self._order["agent"], chores)
-            self._output.add_events(denials.new())
+            self._output.add_events(denials.last())
         return ending
 
     def _set_up(self, box: Sandbox, *, has_window: bool, is_owners_code: bool) -> Json:

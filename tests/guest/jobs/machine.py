@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from agentvm import data
-from agentvm.guest import payload
+from agentvm.guest import job_runner
 from agentvm.work.code import remote
 from agentvm.work.runs.queue import COMMAND, RUNNER, Job, JobStep
 
@@ -42,10 +42,11 @@ class Machine:
 
     def furnish(self):
         self.root((_HERE / "furnish.sh").read_text())
-        for name, content in payload.shipped("guest/jobs").items():
+        for name, content in job_runner.files().items():
             self.write(RUNNER if name == "runner.py" else f"/usr/local/libexec/{name}", content)
         for source, target in {
             "with-env.sh": "/usr/local/libexec/agentvm-with-env",
+            "../agents/claude/with-env.sh": "/etc/agentvm/with-env.d/claude.sh",
             "variables/profile.sh": "/etc/profile.d/variables.sh",
             "home/settle.py": "/etc/agentvm/home/settle.py",
         }.items():

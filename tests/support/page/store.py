@@ -10,9 +10,9 @@ from agentvm.project import Project, StackFiles
 from agentvm.work.code.repository import Repository
 from agentvm.work.code.summary import summarize
 from agentvm.work.page import render
-from agentvm.work.runs.events import Event, RunSummary
 from agentvm.work.runs.follow import CollectionResult
 from agentvm.work.runs.record import Boundary, Checkout, Limits, Record, Records
+from agentvm.work.runs.summary import RunSummary
 
 EVENING = datetime(2026, 3, 9, 22, 10, tzinfo=UTC)
 
@@ -66,12 +66,9 @@ class Store:
 
     def _add_transcript(self, record, events):
         files.write(self.records.transcript(record.id), "".join(json.dumps(event) + "\n" for event in events))
-        summary = RunSummary()
+        summary = RunSummary(record.agent)
         for event in events:
-            known = len(summary.calls)
-            summary.add(Event.parse(json.dumps(event).encode()))
-            for call in list(summary.calls.values())[known:]:
-                call.at = event.get("agentvm_time")
+            summary.add(json.dumps(event).encode())
         record.tool_calls, record.tool_call_count = list(summary.calls.values()), summary.call_count
 
     def _add_work(self, record, before, after):

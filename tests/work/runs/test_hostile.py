@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agentvm.agents import AGENTS
 from agentvm.guest.gateway import LogEntry
 from agentvm.work.runs.collect import summarize_hosts
-from agentvm.work.runs.events import Event, RunSummary, to_ascii_json
+from agentvm.work.runs.events import Transcript, to_ascii_json
+from agentvm.work.runs.summary import RunSummary
 from tests.support.git_shell import sh
 
 ESCAPES = "\x1b[2J\x1b]52;c;aGk=\x07\x9b1A\r\x7f\u202e"
@@ -93,10 +95,11 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.parametrize("agent", AGENTS)
 @given(st.binary() | VALUES.map(lambda value: json.dumps(value).encode()))
-def test_any_line_can_be_read_and_kept(line):
-    RunSummary().add(event := Event.parse(line))
-    assert not CONTROL.search("".join(event.lines()) + to_ascii_json(line).decode("ascii"))
+def test_any_line_can_be_read_and_kept(agent, line):
+    RunSummary(agent).add(line)
+    assert not CONTROL.search("".join(Transcript(agent).progress(line)) + to_ascii_json(line).decode("ascii"))
     json.loads(to_ascii_json(line), parse_constant=pytest.fail)
 
 
