@@ -29,10 +29,10 @@ def command(
         raise InputError(f"--output: {output} is not a regular file", "name a file, such as runs.html")
     deployment = open_deployment(stack)
     records = Records(deployment.files)
-    named = {records.find(run).id for run in ids or ()}
+    named = [records.find(run) for run in ids or ()]
     opener = None if no_browser else browser.find()
     collection = follow.collect(deployment)
-    chosen = [record for record in records.all() if not named or record.id in named]
+    chosen = selection.with_rivals(records.all(), named) if named else records.all()
     if not (named or everything):
         chosen = selection.last_night(chosen, {record.id for record in collection.collected})
     page = (output or browser.default_path(deployment.files, for_browser=bool(opener))).resolve()

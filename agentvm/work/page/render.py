@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from agentvm import files
+from agentvm.agents import AGENTS
 from agentvm.spec.work import format_duration
 from agentvm.text import byte_count
 from agentvm.work.page import advice, charts, text
@@ -51,6 +52,8 @@ def write(
             runs=runs,
             titles={run.record.id: run.title.text for run in runs},
             groups={group: found for group in advice.Group if (found := [run for run in runs if run.group is group])},
+            comparisons=_comparisons(runs),
+            has_several_agents=len({record.agent for record in shown}) > 1,
             night=charts.night(list(_spans(runs, collection, now))),
             cost=sum(record.cost_usd or 0 for record in shown),
             is_cost_partial=any(record.agent_acted and record.cost_usd is None for record in shown),
@@ -66,6 +69,13 @@ def write(
     with files.explain_full_disk(), files.atomic_writer(path, 0o600) as page:
         page.writelines(part.encode() for part in parts)
     return shown
+
+
+def _comparisons(runs: Sequence[Run]) -> dict[str | None, list[Run]]:
+    found: dict[str | None, list[Run]] = {}
+    for run in runs:
+        found.setdefault(run.record.comparison, []).append(run)
+    return {name: rivals for name, rivals in found.items() if name and rivals[1:]}
 
 
 def _spans(runs: Sequence[Run], collection: CollectionResult, now: datetime) -> Iterator[charts.Span]:
@@ -96,12 +106,14 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals["runs_command"] = advice.runs_command
     environment.filters |= {
+        "agent_title": lambda name: AGENTS[name].title,
         "bytes": byte_count,
         "clock": lambda seconds: f"{int(seconds) // 60}:{int(seconds) % 60:02}",
         "counted": lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}",
         "dollars": lambda amount: f"${amount:,.2f}",
         "duration": _duration,
         "moment": lambda moment: f"{moment.astimezone():%a %d %b, %H:%M}",
+        "shortened": _shortened,
     }
     return environment
 
@@ -109,6 +121,11 @@ def _environment() -> jinja2.Environment:
 def _as_text(value: object) -> object:
     """Prepare each value that a template prints. Jinja escapes the result, unless it is the templates' own markup."""
     return value if isinstance(value, Markup) else text.visible("" if value is None else str(value))
+
+
+def _shortened(words: str, room: int) -> str:
+    start = text.start_of(words, room)
+    return start.text + "…" * start.is_cut
 
 
 def _duration(seconds: float) -> str:

@@ -15,7 +15,7 @@ T = TypeVar("T")
 CHARTED_HOSTS = 6  # This many denied hosts get a lane in the chart, and as many that were reached.
 
 _TITLE_BYTES = 140
-_FIXED_BYTES = 48 << 10  # The headings, the commands, and a chart that is full of marks.
+_FIXED_BYTES = 56 << 10  # The headings, the commands, a comparison, and a chart that is full of marks.
 _ITEM_MARKUP_BYTES, _HOST_MARKUP_BYTES = 100, 600
 
 

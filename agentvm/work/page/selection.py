@@ -1,4 +1,4 @@
-"""Chooses the runs that the page shows when the user names none."""
+"""Chooses the runs that the page shows."""
 
 from collections.abc import Container, Sequence
 from datetime import timedelta
@@ -21,3 +21,9 @@ def last_night(records: Sequence[Record], just_collected: Container[str]) -> lis
     chosen |= {record.id for record in records if not record.outcome}
     batches = {record.batch for record in records if record.batch and record.id in chosen}
     return [record for record in records if record.id in chosen or record.batch in batches]
+
+
+def with_rivals(records: Sequence[Record], named: Sequence[Record]) -> list[Record]:
+    """Return the named runs, and those in which other agents were given the same jobs."""
+    ids, comparisons = {record.id for record in named}, {record.comparison for record in named} - {None}
+    return [record for record in records if record.id in ids or record.comparison in comparisons]

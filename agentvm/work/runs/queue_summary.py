@@ -20,7 +20,7 @@ def summary_lines(records: Sequence[Record]) -> list[str]:
     if not records:
         return []
     ordered = sorted(records, key=lambda record: record.submitted)
-    return [totals(ordered), *(f"  {each.id}  {repository(each)}: {result(each)}" for each in ordered)]
+    return [totals(ordered), *(f"  {each.id}  {_label(each)}: {result(each)}" for each in ordered)]
 
 
 def totals(records: Sequence[Record]) -> str:
@@ -28,7 +28,8 @@ def totals(records: Sequence[Record]) -> str:
     counts = Counter(map(_category, records))
     ordered = sorted(counts, key=lambda category: (category != "succeeded", -counts[category]))
     costs = [record.cost_usd for record in records if record.cost_usd is not None]
-    cost = f"; ${sum(costs):.2f} in all" if costs else ""
+    is_partial = any(record.agent_acted and record.cost_usd is None for record in records)
+    cost = f"; ${sum(costs):.2f} {'or more' if is_partial else 'in all'}" if costs else ""
     return f"{_count(len(records), 'run')}: {', '.join(f'{counts[each]} {each}' for each in ordered)}{cost}."
 
 
@@ -45,6 +46,10 @@ def result(record: Record) -> str:
 
 def repository(record: Record) -> str:
     return one_line(record.repository_name, 40)
+
+
+def _label(record: Record) -> str:
+    return f"{repository(record)}, {record.agent}" if record.comparison else repository(record)
 
 
 def _category(record: Record) -> str:

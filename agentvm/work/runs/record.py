@@ -15,6 +15,7 @@ from agentvm import files, formats, progress
 from agentvm.agents import DEFAULT
 from agentvm.errors import InputError
 from agentvm.project import StackFiles
+from agentvm.spec.agent_keys import AgentName
 from agentvm.stored_names import StoredName, StoredPath
 from agentvm.work.code.push import Revision
 from agentvm.work.code.summary import Summary
@@ -125,7 +126,7 @@ class Record(BaseModel):
     prompt: str  # The values of --env variables are masked in it.
     preface: str = ""  # What the agent is told before the prompt, if it goes on in a new checkout.
     checkout: Checkout
-    agent: str = DEFAULT.name  # Format version 1 knew no other.
+    agent: AgentName = DEFAULT.name  # Format version 1 knew no other.
     session: str  # The same for all the runs of one conversation.
     agent_session: str | None = None  # The agent's name for that, if it has said. It is resumed by this.
     resumes: str | None = None
