@@ -84,6 +84,7 @@ class Spent:
     tokens: int | None = None  # Read and written.
     cost_usd: float | None = None
     session_cost_usd: float | None = None  # From an agent that gives only the cost of the whole conversation so far.
+    session_tokens: int | None = None  # Likewise.
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ def describe(event: dict[str, Any]) -> dict[str, Any] | None:
         outcome = "interrupted" if event.get("is_interrupt") else "error"
         if event["tool_name"] == "Bash" and (found := re.match(r"Exit code ([0-9]{1,3})\b", str(event.get("error")))):
             exit_code = int(found[1])
+    elif "turn_id" in event and event["tool_name"] == "Bash":
+        outcome = "ended"  # This is Codex, which does not tell a hook whether a command succeeded.
     elif isinstance(response, str) and response.startswith("Error: "):
         return None  # A failed call fires PostToolUse too.
     elif isinstance(response, dict) and response.get("interrupted"):

@@ -34,6 +34,7 @@ def failed(error, **more):
     [
         (succeeded({"stdout": SECRET, "interrupted": False}), "ok", None),
         (succeeded(SECRET), "ok", None),
+        (succeeded(f"Error: {SECRET}") | {"turn_id": "1"}, "ended", None),
         (succeeded({"backgroundTaskId": SECRET}), "background", None),
         (succeeded({"stdout": SECRET, "interrupted": True}), "interrupted", None),
         (failed(f"Exit code 3\n{SECRET}"), "error", 3),

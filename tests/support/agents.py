@@ -9,6 +9,7 @@ from agentvm import files
 from agentvm.agents import AGENTS
 from agentvm.project import agent_releases, pins, web
 from tests.claude.box import Box
+from tests.support.codex import CodexBox
 from tests.support.paths import ROOT
 
 
@@ -41,3 +42,8 @@ def box(tmp_path_factory, claude_binary):
     """A Box with Claude Code. `box.install(name, agent_package(name))` adds another agent."""
     with Box(tmp_path_factory.mktemp("box"), claude_binary) as box:
         yield box
+
+
+@pytest.fixture
+def codex(box, agent_package):
+    return CodexBox(box, agent_package("codex"))

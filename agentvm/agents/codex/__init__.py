@@ -13,7 +13,9 @@ from agentvm.agents.codex.events import CodexReader
 from agentvm.agents.providers import OPENAI, Provider
 from agentvm.errors import FailedError, InputError
 
-_HEADLESS = ("codex", "exec", "--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox")
+_HEADLESS = ("exec", "--json", "--skip-git-repo-check", "--dangerously-bypass-approvals-and-sandbox")
+# start.py removes these too, but the loader would have acted on them by then.
+_NO_LIBRARIES = dict.fromkeys(("LD_PRELOAD", "LD_AUDIT", "LD_LIBRARY_PATH"), "")
 _TO_GET_A_KEY = f"give the guest `api_key: [{OPENAI.name}]`, or pass `--env {OPENAI.variable}`"
 
 
@@ -53,7 +55,9 @@ class Codex:
         ask(Command(["mkdir", "-m", "700", home]))
         try:
             output = ask(
-                Command([*_HEADLESS, *options, "-"], "Answer with one word, and use no tool: ready?", variables)
+                Command(
+                    ["codex", *_HEADLESS, *options, "-"], "Answer with one word, and use no tool: ready?", variables
+                )
             )
             proof = ask(Command(["cat", f"{home}/proof"]))
         finally:
@@ -70,7 +74,8 @@ class Codex:
             raise _unguarded(guest)
         left_out = sorted(guest.servers.keys() - servers.usable(guest.servers).keys())
         reason = "it supports neither `sse` nor a variable in a URL"
-        return Launch(notes=[f"Codex runs without the MCP server {name}: {reason}." for name in left_out])
+        notes = [f"Codex runs without the MCP server {name}: {reason}." for name in left_out]
+        return Launch(variables=_NO_LIBRARIES, notes=notes)
 
     def command(self, guest: GuestView, task: Task, launch: Launch) -> Command:
         options = [_provider_option(guest, task.passed), _setting("developer_instructions", UNATTENDED)]
@@ -79,7 +84,8 @@ class Codex:
         options += ["--trust", "--dangerously-bypass-hook-trust"] if guest.extensions else []
         # Without --cd, it would go back to the directory that the conversation began in.
         session = ["--cd=.", "resume", "--", task.session] if task.resumes else []
-        return Command([*_HEADLESS, *launch.options, *options, *session, "-"], task.prompt)
+        start = ["/usr/bin/python3", "-IS", settings.START_SCRIPT]
+        return Command([*start, *_HEADLESS, *launch.options, *options, *session, "-"], task.prompt)
 
     def reader(self) -> CodexReader:
         return CodexReader()

@@ -84,7 +84,7 @@ class CodexReader:
                 yield events.Retrying(parsed.message, _failure(parsed.message).ending == "usage-limit")
             case "turn.completed":
                 if (usage := parsed.usage) and usage.input_tokens is not None and usage.output_tokens is not None:
-                    yield events.Spent(tokens=usage.input_tokens + usage.output_tokens)
+                    yield events.Spent(session_tokens=usage.input_tokens + usage.output_tokens)
                 yield events.Ended("finished", self._answer)
             case "turn.failed":
                 yield _failure((parsed.error and parsed.error.message) or "")

@@ -17,9 +17,11 @@ from agentvm.agents.providers import OPENAI, PLACEHOLDER_KEY
 from agentvm.guard import ending, policy, rules
 
 REQUIREMENTS_FILE = f"{policy.CODEX_DIRECTORY}/requirements.toml"
+START_SCRIPT = f"{policy.CODEX_DIRECTORY}/start.py"
 KEY_VARIABLES = (OPENAI.variable, "CODEX_API_KEY")
 PROOF_VARIABLE = "AGENTVM_HOOK_PROOF"  # Names a file that a managed hook creates, to show that such hooks run.
 
+_SCRIPTS = {START_SCRIPT: "start.py", "/etc/agentvm/with-env.d/codex.sh": "with-env.sh"}
 _RELAY = "agentvm-gateway"
 _FEATURES_OFF = (
     # No hook sees what is typed into a running command. Without a terminal, a command's input is closed.
@@ -45,7 +47,7 @@ def managed_files(guest: GuestView) -> dict[str, bytes]:
     return {
         **{path: tomli_w.dumps(table).encode() for path, table in tables.items()},
         **servers.helper_files(servers.usable(guest.servers)),
-        "/etc/agentvm/with-env.d/codex.sh": (data.CLOUD_INIT / "agents/codex/with-env.sh").read_bytes(),
+        **{place: (data.CLOUD_INIT / "agents/codex" / name).read_bytes() for place, name in _SCRIPTS.items()},
     }
 
 
@@ -56,7 +58,6 @@ def provider(guest: GuestView, passed: Collection[str]) -> str | None:
 
 
 def guard_hooks(*, sudo: bool) -> dict[str, Any]:
-    # Codex takes the status 2 for a denial only if there is a message too, and anything else for a failure.
     return rules.hooks(guard_hook.command(sudo=sudo), guard_hook.TIMEOUT)
 
 
@@ -109,6 +110,8 @@ def _providers(guest: GuestView) -> dict[str, Any]:
         for variable in KEY_VARIABLES
     }
     relay = {"name": "agentvm's gateway", "base_url": f"{guest.relay}/v1", "experimental_bearer_token": PLACEHOLDER_KEY}
+    # This one has no key and no host. See cloud-init/agents/codex/rehearsal.py.
+    own["agentvm-rehearsal"] = {"name": "agentvm verify", "base_url": "http://rehearsal.invalid/v1"}
     return own | ({_RELAY: relay} if OPENAI.name in guest.keys else {})
 
 

@@ -72,6 +72,7 @@ class RunSummary:
             tokens=_sum(spent.tokens, more.tokens),
             cost_usd=_sum(spent.cost_usd, more.cost_usd),
             session_cost_usd=spent.session_cost_usd if more.session_cost_usd is None else more.session_cost_usd,
+            session_tokens=spent.session_tokens if more.session_tokens is None else more.session_tokens,
         )
 
 

@@ -1,0 +1,1 @@
+"""The files of Claude Code's that run in a guest."""
