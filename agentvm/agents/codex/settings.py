@@ -89,6 +89,7 @@ def _managed_config(guest: GuestView) -> dict[str, Any]:
     return {
         "openai_base_url": "",
         "web_search": "disabled",
+        "tui": {"show_tooltips": False},  # It would fetch announcements from GitHub.
         "analytics": {"enabled": False},
         "otel": dict.fromkeys(("exporter", "trace_exporter", "metrics_exporter"), "none"),
         "shell_environment_policy": {"set": _NO_PRELOADS},

@@ -1,6 +1,5 @@
 """Collects a finished run from its guest: its transcript, its work, and the hosts that the gateway saw it contact."""
 
-import itertools
 import math
 import shutil
 from collections.abc import Iterable
@@ -201,21 +200,12 @@ class Collector:
             cost = max(spent.session_cost_usd - (costs[-1] if costs and record.has_session else 0), 0)
         record.turns, record.tokens, record.session_cost_usd = spent.turns, spent.tokens, spent.session_cost_usd
         if spent.session_tokens is not None:
-            record.tokens = max(spent.session_tokens - tokens_before(record, self._earlier(record)), 0)
+            continued = [each for each in self._earlier(record) if each.agent_session == record.agent_session]
+            record.tokens = max(spent.session_tokens - sum(each.tokens or 0 for each in continued), 0)
         record.cost_usd = None if cost is None else round(cost, 6)
         missing = [name for name, value in (("cost", cost), ("turns", spent.turns)) if value is None]
         if missing and events.ended and events.ended.ending == "finished":
             record.notes.append(f"{AGENTS[record.agent].title} reported no {' or '.join(missing)}.")
-
-
-def tokens_before(record: Record, earlier: Sequence[Record]) -> int:
-    """Return what the runs that this one continues have used. A run with no conversation to resume began a new one."""
-    total = 0
-    for later, each in itertools.pairwise([record, *reversed(earlier)]):
-        if not later.has_session:
-            break
-        total += each.tokens or 0
-    return total
 
 
 def summarize_hosts(entries: Iterable[LogEntry], stack: str, guest: str, start: datetime | None = None) -> Hosts:
