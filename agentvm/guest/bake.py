@@ -5,6 +5,7 @@ from ipaddress import IPv4Address
 
 from agentvm import progress
 from agentvm.agents import AGENTS
+from agentvm.agents.agent import Agent
 from agentvm.errors import InputError
 from agentvm.guest import boot, cloud_config, evidence, payload
 from agentvm.guest.seed import make_seed
@@ -33,10 +34,15 @@ def recipe_for(project: Project, template: Template, host: Host) -> Recipe:
         patched=pins.patches_requested(project),
         tools={tool.name: tool.pinned(project) for tool in tools.wanted(template)},
         agents={
-            name: AgentRelease(version=version, **dict(agent_releases.pinned(project, AGENTS[name], version)))
+            name: _release(project, AGENTS[name], version)
             for name, version in template.agent_versions.items()
         },
     )
+
+
+def _release(project: Project, agent: Agent, version: str) -> AgentRelease:
+    pin = agent_releases.pinned(project, agent, version)
+    return AgentRelease(url=pin.url, checksum=pin.checksum, version=version, program=agent.package.program)
 
 
 def pinned_recipe(project: Project, template: Template, host: Host) -> Recipe | None:
@@ -111,7 +117,7 @@ def bake_payload(recipe: Recipe, dns: Sequence[IPv4Address]) -> payload.Payload:
     settings = {
         "packages/stack": "".join(f"{package}\n" for package in recipe.packages),
         "agents": "".join(
-            f"{name} {AGENTS[name].package.program} {_download_line(release.version, release)}"
+            f"{name} {release.program} {_download_line(release.version, release)}"
             for name, release in (recipe.agents or {}).items()
         ),
         "node": _download_line(pins.node_version(recipe.node), recipe.node) if recipe.node else "",

@@ -19,6 +19,7 @@ class CloudConfig(Section):
 
 class AgentRelease(Download):
     version: str
+    program: str  # Its path in the package.
 
 
 class Recipe(Section):

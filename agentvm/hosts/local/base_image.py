@@ -72,7 +72,7 @@ def _build(recipe: Recipe, work: Path, log: Path) -> None:
     for name, release in (recipe.agents or {}).items():
         progress.status("template", f"downloading {AGENTS[name].title} {release.version}")
         web.save(release, work / "agents" / f"{name}.tgz")
-        (work / "agents" / f"{name}.program").write_text(AGENTS[name].package.program)
+        (work / "agents" / f"{name}.program").write_text(release.program)
     if recipe.node:
         progress.status("template", f"downloading {recipe.node.url}")
         web.save(recipe.node, work / "node.tgz")

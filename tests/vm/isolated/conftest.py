@@ -15,6 +15,7 @@ STACK = f"""\
 config:
   agentvm:host: {{kind: local, uplink: false}}
   agentvm:network: {{dns: {RESOLVER}, slots: 9}}
+  agentvm:template: {{agents: [claude, codex, opencode]}}
   agentvm:guests:
     agent:
       allow:
