@@ -25,7 +25,6 @@ KNOWN = {
     "tmux: client": "a tmux session",
     "screen": "a screen session",
     "mosh-server": "a Mosh login",
-    "claude": "Claude Code",
 }
 MOST_PROGRAMS = 5
 
@@ -77,7 +76,8 @@ def forwards_a_port(server: Process) -> bool:
     return len(held & sockets) > 1
 
 
-def signs_of_use(proc: Path, uid: int) -> list[str]:
+def signs_of_use(proc: Path, uid: int, agents: dict[str, str]) -> list[str]:
+    known = KNOWN | agents
     busy = {pid: process for pid, process in read_processes(proc).items() if is_in_use(process, uid)}
     # agentvm keeps its own connections open between commands, so a connection counts only if it carries something.
     connections = {pid for pid, process in busy.items() if process.name in SSH_SERVERS and process.uid == uid}
@@ -88,8 +88,8 @@ def signs_of_use(proc: Path, uid: int) -> list[str]:
             signs.add("an SSH login")
         if EDITOR.search(process.command):
             signs.add("an editor's server")
-        elif process.name in KNOWN:
-            signs.add(KNOWN[process.name])
+        elif process.name in known:
+            signs.add(known[process.name])
         elif process.name not in SSH_SERVERS:
             programs.add(process.name)
     if signs:
@@ -98,4 +98,6 @@ def signs_of_use(proc: Path, uid: int) -> list[str]:
 
 
 if __name__ == "__main__":
-    print(json.dumps(signs_of_use(Path("/proc"), pwd.getpwnam(sys.argv[1]).pw_uid)))
+    user, *agents = sys.argv[1:]  # Each agent is given as PROGRAM=TITLE.
+    titles = dict(agent.split("=") for agent in agents)
+    print(json.dumps(signs_of_use(Path("/proc"), pwd.getpwnam(user).pw_uid, titles)))

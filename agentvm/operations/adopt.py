@@ -105,7 +105,7 @@ def _release_state(entry: ProjectEntry) -> None:
 def _move_link_aside(root: Path) -> None:
     """Remove the project's .agentvm symlink. A real .agentvm directory may be a backup, so move that aside instead.
 
-    It becomes .agentvm-unused-N/.agentvm, because the rules that deny Claude Code access match the name .agentvm.
+    It becomes .agentvm-unused-N/.agentvm, because the rules that deny an agent access match the name .agentvm.
     """
     if registry.link_target(root):
         (root / LINK).unlink()

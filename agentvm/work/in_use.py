@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pydantic import TypeAdapter, ValidationError
 
 from agentvm import data
+from agentvm.agents import AGENTS
 from agentvm.errors import AgentvmError
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import transport
@@ -55,7 +56,7 @@ def find_use(deployment: Deployment, guests: Sequence[Machine]) -> dict[str, Use
 
 def signs_of_use(admin: transport.Transport) -> list[str]:
     """Run cloud-init/activity.py in a guest, and return what it found. Raise if it gives no proper answer."""
-    command = ["sudo", "python3", "-I", "-S", "-", DEV]
+    command = ["sudo", "python3", "-I", "-S", "-", DEV, *(f"{name}={agent.title}" for name, agent in AGENTS.items())]
     script = (data.CLOUD_INIT / "activity.py").read_bytes()
     result = transport.capture(admin, command, script, timeout=_TIMEOUT, limit=_MAX_REPLY_BYTES)
     try:

@@ -152,3 +152,21 @@ def test_the_gateway_waits_for_runs_and_for_guests_that_cannot_be_asked(lab, pve
     update.renew_gateway(deployment)
     assert rebuilt == [GATEWAY, GATEWAY]
     assert update.is_gateway_due(deployment) is False
+
+
+def test_each_agent_of_the_template_moves_unless_it_is_held(cli, lab, published):
+    lab.template |= {"agents": ["claude", "codex"]}
+    lab.save()
+    old = digest()
+    for agent in ("claude", "codex", "opencode"):
+        published.agent(agent, "10.0.0")
+
+    def newer(*options):
+        return [each["what"] for each in json.loads(cli("update", "--dry-run", "--json", *options).out)["newer"]]
+
+    assert newer() == ["Claude Code", "Codex"]
+    assert newer("--no-agents") == []
+    cli("update", "--no-claude")
+    assert lab.files.load().template.agent_versions["codex"] == "10.0.0"
+    assert [name for name in pins.load(lab.files.project) if name.startswith("codex")] == ["codex-10.0.0"]
+    assert digest() != old

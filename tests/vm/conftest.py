@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from agentvm.agents import AGENTS
 from tests.support import installed
 from tests.vm import cache
 from tests.vm.site import Site
@@ -29,6 +30,7 @@ def new_site(command, tmp_path_factory):
             patch.setenv("XDG_CACHE_HOME", str(cache.directory()))
             patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state") / state))
             site = Site(command, tmp_path_factory.mktemp("project") / name)
+            site.set("template.agents", list(AGENTS))  # So that both stacks need the same base.
             # A bake holds the cache's lock. With the base built apart from it, the two stacks bake side by side.
             site.base = site.base_image()
             try:

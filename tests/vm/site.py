@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from agentvm.agents import AGENTS
 from agentvm.checks import GUEST_VARIABLE
 from agentvm.guest.bake import recipe_for
 from agentvm.guest.deployment import Deployment
@@ -59,7 +58,6 @@ class Site:
         self.files = Project(root).stack()
         self.set("host.uplink", False)
         self.set("network.dns", [RESOLVER])
-        self.set("template.agents", list(AGENTS))
 
     def set(self, key, value):
         edit.set_key(self.files, key.split("."), value)

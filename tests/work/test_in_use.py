@@ -3,6 +3,7 @@
 import json
 import os
 import runpy
+from functools import partial
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,7 +13,8 @@ import pytest
 from agentvm import data
 from agentvm.work import in_use
 
-signs_of_use = runpy.run_path(str(data.CLOUD_INIT / "activity.py"))["signs_of_use"]
+ACTIVITY = runpy.run_path(str(data.CLOUD_INIT / "activity.py"))
+signs_of_use = partial(ACTIVITY["signs_of_use"], agents={"claude": "Claude Code"})
 
 DEV = 1000
 MANAGER = "/user.slice/user-1000.slice/user@1000.service"

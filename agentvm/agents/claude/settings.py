@@ -47,6 +47,7 @@ def managed_files(guest: GuestView) -> dict[str, bytes | Link]:
     return {
         MANAGED_FILE: json_file(managed_settings(guest)),
         f"{DIRECTORY}/CLAUDE.md": guest.instructions.encode(),
+        f"{DIRECTORY}/managed-settings.d/10-first-run.json": json_file({"skipDangerousModePermissionPrompt": True}),
         _SERVERS_FILE: json_file({"mcpServers": {name: _server_entry(each) for name, each in guest.servers.items()}}),
         **{place: Link(_SERVERS_FILE, place in linked) for place in (*_ONLY_SERVERS, *_ADDED_SERVERS)},
         **{place: source.read_bytes() for place, source in _SCRIPTS.items()},

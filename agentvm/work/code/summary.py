@@ -16,7 +16,7 @@ _RISKY_NAMES = {
     "CI": ".github .gitlab .gitlab-ci.y*ml .gitea .forgejo .circleci .buildkite .woodpecker* .ci .travis.yml "
     ".drone.yml jenkinsfile* azure-pipelines*.y*ml bitbucket-pipelines.yml cloudbuild.y*ml .readthedocs.y*ml",
     "agent settings": ".claude .claude-plugin claude.md claude.local.md agents.md .mcp.json .cursor .cursorrules "
-    ".codex .gemini",
+    ".codex .gemini .agents agents.override.md .opencode opencode.json opencode.jsonc",
     "editor tasks": ".vscode *.code-workspace .idea .zed .devcontainer .devcontainer.json .dir-locals.el .exrc "
     ".vimrc .nvimrc .nvim.lua",
     "git settings": ".gitattributes .gitmodules .lfsconfig .gitconfig",

@@ -17,7 +17,8 @@ GIT = "git's own data, which `push` and `pull` move"
 _SCANNED_BYTES = 1 << 20
 # A shell, an editor or an agent acts on these files, and on many hidden ones, as soon as it enters their directory.
 OBEYED = {"claude.md", "claude.local.md", "agents.md", "gemini.md", "pulumi.yaml", "pulumi.yml", "pulumi.json"}
-OBEYED |= {"mise.toml", "mise.local.toml", "rust-toolchain", "rust-toolchain.toml", "opencode.json", "head"}
+OBEYED |= {"mise.toml", "mise.local.toml", "rust-toolchain", "rust-toolchain.toml", "head"}
+OBEYED |= {"agents.override.md", "opencode.json", "opencode.jsonc"}
 
 
 def folded(name: str) -> str:

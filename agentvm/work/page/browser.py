@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from agentvm import process
+from agentvm.agents import AGENTS
 from agentvm.errors import InputError
 from agentvm.project import StackFiles
 
@@ -40,6 +41,6 @@ def show(command: list[str], page: Path, stack: StackFiles) -> None:
     url = page.as_uri()
     arguments = [word.replace("%s", url) for word in command] if "%s" in " ".join(command) else [*command, url]
     # A browser outlives this command, so it does not get the secrets that agentvm itself reads.
-    secret = ("PROXMOX_", "PULUMI_", "AGENTVM_", "ANTHROPIC_", "CLAUDE_")
+    secret = ("PROXMOX_", "PULUMI_", "AGENTVM_", *(name for each in AGENTS.values() for name in each.credentials))
     variables = {name: value for name, value in os.environ.items() if not name.startswith(secret)}
     process.detach(arguments, log=stack.new_log("browser"), env=variables)

@@ -1,1 +1,1 @@
-"""Unattended runs of Claude Code: queued and supervised in a guest, and recorded on the workstation."""
+"""Unattended runs of an agent: queued and supervised in a guest, and recorded on the workstation."""

@@ -8,7 +8,6 @@ add_once() { [[ -f $1 && $(<"$1") == *"$2"* ]] || printf '\n%s\n' "$2" >>"$1"; }
 install -D -m 0644 gitconfig /etc/agentvm/gitconfig
 add_once /etc/gitconfig $'[include]\n\tpath = /etc/agentvm/gitconfig'
 
-install -D -m 0644 first-run.json /etc/claude-code/managed-settings.d/10-first-run.json
 # A repository does not inherit the trust that ~/work has. This spares the question in those still to come.
 add_once /etc/environment CLAUDE_CODE_SANDBOXED=1
 

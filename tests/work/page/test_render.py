@@ -128,3 +128,17 @@ def test_an_excerpt_fits_its_room_and_says_whether_it_is_cut(whole, room):
     for excerpt in (start, end):
         assert text.size(excerpt.text) <= room
         assert excerpt.is_cut == (excerpt.text != whole)
+
+
+def test_the_runs_of_one_job_are_side_by_side_and_say_what_was_not_reported(store):
+    store.add("a", comparison="b-1", cost_usd=0.5, turns=3, after={"<b>.py": "a\n"})
+    store.add("b", comparison="b-1", agent="codex", answer="<script>", **WORK)
+    store.add("c", comparison="b-2")
+    *sides, rest = store.page().read_text().split('<div class="comparison">')[1:]
+    assert len(sides) == 1
+    first, second = sides[0].partition("</section>")[0].split("<h4>")[1:]
+    assert "$0.50" in first
+    assert "&lt;b&gt;.py" in first
+    assert "<dt>Cost</dt><dd>not reported</dd>" in second
+    assert "&lt;script&gt;" in second
+    assert "Codex" in rest

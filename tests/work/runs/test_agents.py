@@ -1,0 +1,101 @@
+"""Choosing an agent, comparing several, and the record of one that reports less than Claude Code does."""
+
+import shutil
+
+import pytest
+
+from agentvm.agents import AGENTS
+from agentvm.agents.agent import Launch
+from tests.support.paths import ROOT
+
+KEY = ("--env", "OPENAI_API_KEY")
+
+
+@pytest.fixture
+def desk(desk, monkeypatch):
+    """A desk whose guest also has Codex. What Codex checks in a guest is tested with the real one."""
+    desk.declare(template=desk.lab.template | {"agents": ["claude", "codex"]})
+    shutil.copyfile(ROOT / "tests/support/runs/codex.sh", program := desk.agent.program.with_name("codex"))
+    program.chmod(0o755)
+    monkeypatch.setattr(AGENTS["codex"], "prepare", lambda *_: Launch())
+    monkeypatch.setenv("OPENAI_API_KEY", "made-up-for-openai")
+    return desk
+
+
+def test_a_record_says_what_its_agent_does_not_report_and_has_the_calls_that_its_events_omit(desk):
+    prompt = "denied 'cat .env'; denied 'of another user' 4242; commit one.txt"
+    record = desk.run(prompt, "--agent", "codex", *KEY)
+    assert (record["agent"], record["outcome"], record["answer"]) == ("codex", "done", "finished")
+    assert (record["cost_usd"], record["turns"], record["tokens"]) == (None, None, 1234)
+    assert "Codex reported no cost or turns." in record["notes"]
+    assert [(call["input"], call["result"]) for call in record["tool_calls"]] == [("cat .env", "denied")]
+    assert "! denied Bash: cat .env" in desk.cli("runs", "show").out
+    # A denial from before a job is not its own.
+    assert desk.run("true", "--agent", "codex", *KEY, status=1)["outcome"] == "no-changes"
+    assert desk.run("denied 'sudo true'", "--agent", "codex", *KEY, status=1)["outcome"] == "blocked"
+
+
+def test_a_resumed_run_keeps_its_agent_and_its_masked_conversation_even_in_a_new_home(desk):
+    first = desk.run("commit one.txt; echo $OPENAI_API_KEY >> ~/.codex/sessions/rollout.jsonl", "--agent", "codex", *KEY)
+    assert "only codex can go on" in desk.cli("run", "--resume", first["id"], "--agent", "claude").err
+    shutil.rmtree(desk.agent.homes[first["checkout"]["name"]].parent)
+    second = desk.resume(first["id"], "head -2 ~/.codex/sessions/rollout.jsonl > seen")
+    assert second["agent"] == "codex"
+    assert "chosen-by-codex" in (desk.agent.home / ".cache/arguments").read_text().split()
+    assert desk.git(f"show {second['result']}:seen").splitlines()[1] == "*" * len("made-up-for-openai")
+
+
+def test_the_stack_and_a_job_choose_the_agent(desk):
+    desk.declare(runs={"agent": "Codex"})
+    (jobs := desk.root / "jobs.yaml").write_text("- commit a\n- {prompt: commit b, agent: claude}\n")
+    runs = desk.cli_json("run", "--each", jobs, "--repo", desk.app, *KEY)["runs"]
+    assert [(run["agent"], run["comparison"]) for run in runs] == [("codex", None), ("claude", None)]
+
+
+def test_an_agent_that_the_template_lacks_gets_the_line_to_add(desk):
+    refused = desk.cli("run", "--repo", desk.app, "--agent", "opencode", "true")
+    assert refused.status == 2
+    assert "`agents: [claude, codex, opencode]`" in refused.err
+    assert "did you mean `codex`" in desk.cli("run", "--repo", desk.app, "--agent", "codx", "true").err
+
+
+def test_a_guest_from_an_older_template_is_to_be_rebuilt(desk, monkeypatch):
+    monkeypatch.delattr(AGENTS["codex"], "prepare")
+    desk.agent.program.with_name("codex").unlink()
+    refused = desk.cli("run", "--repo", desk.app, "--agent", "codex", "true", *KEY)
+    assert "a template that had no Codex" in refused.err
+    assert "agentvm rebuild agent" in refused.err
+    assert desk.states() == []
+
+
+@pytest.mark.parametrize(("key", "option"), [("max_turns", "--max-turns"), ("max_cost", "--max-cost")])
+def test_a_limit_that_cannot_be_held_is_refused_until_it_is_lifted(desk, key, option):
+    desk.declare(runs={key: 5})
+    refused = desk.cli("run", "--repo", desk.app, "--agent", "claude,codex", "commit a", *KEY)
+    assert refused.status == 2
+    assert f"{option} none" in refused.err
+    assert desk.states() == []
+    limits = desk.run("commit a", "--agent", "codex", option, "None", *KEY)["limits"]
+    assert (limits["turns"], limits["cost_usd"]) == (None, None)
+
+
+def test_several_agents_get_the_same_job_and_only_their_own_credentials(desk, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-for-anthropic")
+    prompt = "env | grep -o '^[A-Z]*_API_KEY' > keys"
+    options = ("--agent", "claude, codex", *KEY, "--env", "ANTHROPIC_API_KEY")
+    claude, codex = desk.cli_json("run", "--repo", desk.app, prompt, *options)["runs"]
+    assert claude["comparison"]
+    assert claude["comparison"] == codex["comparison"]
+    assert claude["checkout"]["commit"] == codex["checkout"]["commit"]
+    assert desk.git(f"show {claude['result']}:keys") == "ANTHROPIC_API_KEY"
+    assert desk.git(f"show {codex['result']}:keys") == "OPENAI_API_KEY"
+    page = desk.cli_json("runs", "open", codex["id"], "--no-browser")
+    assert page["runs"] == [claude["id"], codex["id"]]
+    assert "one agent" in desk.cli("run", "--repo", desk.app, prompt, *options, "--model", "opus").err
+
+
+def test_a_projects_own_key_goes_to_its_scripts_and_is_not_taken_for_the_agents(desk):
+    desk.declare_app(env={"OPENAI_API_KEY": "dummy"}, setup="echo $OPENAI_API_KEY > for-set-up")
+    record = desk.run("echo $OPENAI_API_KEY | wc -c > for-agent", "--agent", "codex", *KEY)
+    assert desk.git(f"show {record['result']}:for-set-up") == "dummy"
+    assert int(desk.git(f"show {record['result']}:for-agent")) == len("made-up-for-openai\n")
