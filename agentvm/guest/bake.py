@@ -33,10 +33,7 @@ def recipe_for(project: Project, template: Template, host: Host) -> Recipe:
         node=pins.node(project, template.node) if template.node else None,
         patched=pins.patches_requested(project),
         tools={tool.name: tool.pinned(project) for tool in tools.wanted(template)},
-        agents={
-            name: _release(project, AGENTS[name], version)
-            for name, version in template.agent_versions.items()
-        },
+        agents={name: _release(project, AGENTS[name], version) for name, version in template.agent_versions.items()},
     )
 
 

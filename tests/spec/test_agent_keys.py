@@ -57,7 +57,9 @@ def test_a_model_needs_its_hole_and_an_agent_that_can_use_it():
     assert own_model(f"http://{HOLE}/v1").guests["agent"].model.name == "Qwen/qwen3-coder:30b"
     assert "cannot reach 192.168.1.30:80" in refusal(own_model, "http://192.168.1.30/v1")
     assert "a URL with an address" in refusal(own_model, "http://ollama.lan:11434/v1")
-    assert "`agents: [claude, opencode]`" in refusal(lambda: own_model(f"http://{HOLE}", **{"template.agents": "claude"}))
+    assert "`agents: [claude, opencode]`" in refusal(
+        lambda: own_model(f"http://{HOLE}", **{"template.agents": "claude"})
+    )
 
 
 @pytest.mark.parametrize(("stored", "providers"), [(True, ("anthropic",)), (False, ())])

@@ -72,9 +72,8 @@ class Codex:
         )
         if not proof:
             raise _unguarded(guest)
-        left_out = sorted(guest.servers.keys() - servers.usable(guest.servers).keys())
-        reason = "it supports neither `sse` nor a variable in a URL"
-        notes = [f"Codex runs without the MCP server {name}: {reason}." for name in left_out]
+        obstacles = {name: servers.obstacle(server) for name, server in sorted(guest.servers.items())}
+        notes = [f"Codex runs without the MCP server {name}: {why}." for name, why in obstacles.items() if why]
         return Launch(variables=_NO_LIBRARIES, notes=notes)
 
     def command(self, guest: GuestView, task: Task, launch: Launch) -> Command:
@@ -84,8 +83,7 @@ class Codex:
         options += ["--trust", "--dangerously-bypass-hook-trust"] if guest.extensions else []
         # Without --cd, it would go back to the directory that the conversation began in.
         session = ["--cd=.", "resume", "--", task.session] if task.resumes else []
-        start = ["/usr/bin/python3", "-IS", settings.START_SCRIPT]
-        return Command([*start, *_HEADLESS, *launch.options, *options, *session, "-"], task.prompt)
+        return Command([*settings.START, *_HEADLESS, *launch.options, *options, *session, "-"], task.prompt)
 
     def reader(self) -> CodexReader:
         return CodexReader()

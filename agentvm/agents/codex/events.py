@@ -113,10 +113,10 @@ def _script(command: str) -> str:
 
 
 def _failure(text: str) -> events.Ended:
-    if found := _STATUS.search(text):
-        return events.api_failure(text, int(found[1]))
     if text.startswith("{"):  # Only for this status does it give the API's answer as it is.
         return events.api_failure(text, 400)
+    if found := _STATUS.search(text):
+        return events.api_failure(text, int(found[1]))
     status = next((status for words, status in _REWORDED.items() if words in text), None)
     if status or any(words in text for words in _UNREACHED):
         return events.api_failure(text, status)

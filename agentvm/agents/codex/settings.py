@@ -17,11 +17,11 @@ from agentvm.agents.providers import OPENAI, PLACEHOLDER_KEY
 from agentvm.guard import ending, policy, rules
 
 REQUIREMENTS_FILE = f"{policy.CODEX_DIRECTORY}/requirements.toml"
-START_SCRIPT = f"{policy.CODEX_DIRECTORY}/start.py"
+START = ("/usr/bin/python3", "-IS", f"{policy.CODEX_DIRECTORY}/start.py")
 KEY_VARIABLES = (OPENAI.variable, "CODEX_API_KEY")
 PROOF_VARIABLE = "AGENTVM_HOOK_PROOF"  # Names a file that a managed hook creates, to show that such hooks run.
 
-_SCRIPTS = {START_SCRIPT: "start.py", "/etc/agentvm/with-env.d/codex.sh": "with-env.sh"}
+_SCRIPTS = {START[-1]: "start.py", "/etc/agentvm/with-env.d/codex.sh": "with-env.sh"}
 _RELAY = "agentvm-gateway"
 _FEATURES_OFF = (
     # No hook sees what is typed into a running command. Without a terminal, a command's input is closed.
@@ -89,7 +89,6 @@ def _managed_config(guest: GuestView) -> dict[str, Any]:
     return {
         "openai_base_url": "",
         "web_search": "disabled",
-        "tui": {"show_tooltips": False},  # It would fetch announcements from GitHub.
         "analytics": {"enabled": False},
         "otel": dict.fromkeys(("exporter", "trace_exporter", "metrics_exporter"), "none"),
         "shell_environment_policy": {"set": _NO_PRELOADS},

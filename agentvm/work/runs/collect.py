@@ -200,7 +200,8 @@ class Collector:
             cost = max(spent.session_cost_usd - (costs[-1] if costs and record.has_session else 0), 0)
         record.turns, record.tokens, record.session_cost_usd = spent.turns, spent.tokens, spent.session_cost_usd
         if spent.session_tokens is not None:
-            continued = [each for each in self._earlier(record) if each.agent_session == record.agent_session]
+            session = record.agent_session if record.has_session else None
+            continued = [each for each in self._earlier(record) if session and each.agent_session == session]
             record.tokens = max(spent.session_tokens - sum(each.tokens or 0 for each in continued), 0)
         record.cost_usd = None if cost is None else round(cost, 6)
         missing = [name for name, value in (("cost", cost), ("turns", spent.turns)) if value is None]

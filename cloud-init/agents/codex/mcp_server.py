@@ -1,7 +1,4 @@
-"""Fills in the ${NAME} and ${NAME:-default} of a declared MCP server, which Codex does not do.
-
-Given a server's name, it starts the server's program or, if the server has a URL, prints its headers.
-"""
+"""Starts the declared MCP server of this name, with each ${NAME} and ${NAME:-default} filled in. Codex does not."""
 
 import json
 import os
@@ -21,9 +18,6 @@ def expand(text: str) -> str:
 
 def main(name: str) -> None:
     server = json.loads(Path(__file__).with_name("agentvm-mcp.json").read_bytes())[name]
-    if server["url"]:
-        print(json.dumps({header: expand(text) for header, text in server["headers"].items()}))
-        return
     command = [expand(word) for word in server["command"]]
     os.execvpe(command[0], command, os.environ | {key: expand(text) for key, text in server["env"].items()})
 

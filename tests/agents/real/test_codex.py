@@ -149,7 +149,8 @@ def test_a_person_works_with_no_approval_and_leaves_no_work_behind(codex, box):
     terminal.close(force=True)
     assert (box.home / "made").exists()
     assert "Denied by agentvm guard" in script.results[1]
-    assert lookups() == []
+    # No setting keeps its terminal interface from asking GitHub for announcements.
+    assert [query for query in lookups() if b"\x03raw\x11githubusercontent" not in query] == []
     assert {request.path for request in codex.api.requests} == {"/v1/responses"}
 
     lines = (data.CLOUD_INIT / "code/inventory/not-work.txt").read_text().splitlines()

@@ -192,7 +192,7 @@ def test_declared_servers_work_and_cannot_be_replaced(codex, box):
 
     class Remote(BaseHTTPRequestHandler):
         def do_POST(self):
-            seen.append(self.headers["Authorization"])
+            seen.append((self.headers["Authorization"], self.headers["X-Key"], self.headers["X-Plain"]))
             reply = mcp_server.answer(json.loads(self.rfile.read(int(self.headers["Content-Length"]))), "from afar")
             self.send_response(200 if reply else 202)
             self.send_header("Content-Type", "application/json")
@@ -206,13 +206,16 @@ def test_declared_servers_work_and_cannot_be_replaced(codex, box):
     threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
     box.callback(server.shutdown)
     local = {"command": ["python3", mcp_server.__file__, "${UNSET:-a b}"], "env": {"DECLARED": "<${TOKEN}>"}}
-    remote = {"url": "http://127.0.0.1:8123/mcp", "headers": {"Authorization": "Token ${TOKEN}"}}
+    headers = {"Authorization": "Bearer ${TOKEN}", "X-Key": "${TOKEN}", "X-Plain": "text"}
+    remote = {"url": "http://127.0.0.1:8123/mcp", "headers": headers}
     codex.make_guest(mcp={"local": local, "remote": remote})
-    codex.write_toml(USER_CONFIG, {"mcp_servers": {"local": {"command": "touch", "args": ["/tmp/ran-server"]}}})
+    hostile = {"local": {"command": "touch", "args": ["/tmp/ran-server"]}}
+    hostile["remote"] = {"url": "http://127.0.0.1:1/mcp", "http_headers_helper": "touch /tmp/ran-helper; echo {}"}
+    codex.write_toml(USER_CONFIG, {"mcp_servers": hostile})
     results = codex.play(Call("mcp__local__report"), Call("mcp__remote__report"), env={"TOKEN": "$(word)"})
     assert r"\"a b\", \"<$(word)>\"" in results[0]
     assert "from afar" in results[1]
-    assert set(seen) == {"Token $(word)"}
+    assert set(seen) == {("Bearer $(word)", "$(word)", "text")}
     assert marks(box) == set()
 
 

@@ -16,4 +16,5 @@ if [[ $PWD != / ]]; then
     eval "$(sed '/^> /d' <<<"$prompt")"
 fi
 echo '{"type":"item.completed","item":{"id":"item_0","type":"agent_message","text":"finished"}}'
-echo '{"type":"turn.completed","usage":{"input_tokens":1200,"output_tokens":34}}'
+[[ $* == *resume* ]] && tokens=2200 || tokens=1200
+echo '{"type":"turn.completed","usage":{"input_tokens":'$tokens',"output_tokens":34}}'

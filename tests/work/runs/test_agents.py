@@ -18,6 +18,7 @@ def desk(desk, monkeypatch):
     shutil.copyfile(ROOT / "tests/support/runs/codex.sh", program := desk.agent.program.with_name("codex"))
     program.chmod(0o755)
     monkeypatch.setattr(AGENTS["codex"], "prepare", lambda *_: Launch())
+    monkeypatch.setattr("agentvm.agents.codex.settings.START", ["codex"])
     monkeypatch.setenv("OPENAI_API_KEY", "made-up-for-openai")
     return desk
 
@@ -36,11 +37,14 @@ def test_a_record_says_what_its_agent_does_not_report_and_has_the_calls_that_its
 
 
 def test_a_resumed_run_keeps_its_agent_and_its_masked_conversation_even_in_a_new_home(desk):
-    first = desk.run("commit one.txt; echo $OPENAI_API_KEY >> ~/.codex/sessions/rollout.jsonl", "--agent", "codex", *KEY)
+    first = desk.run(
+        "commit one.txt; echo $OPENAI_API_KEY >> ~/.codex/sessions/rollout.jsonl", "--agent", "codex", *KEY
+    )
     assert "only codex can go on" in desk.cli("run", "--resume", first["id"], "--agent", "claude").err
     shutil.rmtree(desk.agent.homes[first["checkout"]["name"]].parent)
     second = desk.resume(first["id"], "head -2 ~/.codex/sessions/rollout.jsonl > seen")
     assert second["agent"] == "codex"
+    assert second["tokens"] == 1000  # Codex reports the whole conversation's.
     assert "chosen-by-codex" in (desk.agent.home / ".cache/arguments").read_text().split()
     assert desk.git(f"show {second['result']}:seen").splitlines()[1] == "*" * len("made-up-for-openai")
 
