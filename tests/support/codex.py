@@ -84,7 +84,8 @@ class CodexBox:
 
     def by_hand(self, *options, env=None):
         """Run `codex exec` as a person would under `agentvm exec`."""
-        through = [WITH_ENV] if self.view else []
+        # The pipe stays open until all that Codex has started is over, so that the box does not end first.
+        through = ["bash", "-o", "pipefail", "-c", '"$@" 3>&1 | cat', "bash", *([WITH_ENV] if self.view else [])]
         unattended = ["--skip-git-repo-check", "--dangerously-bypass-hook-trust"]
         ended = self.box.run(*through, "codex", "exec", *unattended, *options, "go", env=env)
         assert ended.returncode == 0, ended.stderr

@@ -5,9 +5,22 @@ from hypothesis import strategies as st
 from agentvm.agents import events
 from agentvm.agents.codex.events import CodexReader
 
-KINDS = "thread.started item.started item.completed turn.completed turn.failed error".split()
-ITEMS = "command_execution file_change mcp_tool_call collab_tool_call agent_message".split()
-KEYS = "id thread_id usage input_tokens output_tokens message error text command changes path arguments".split()
+KINDS = ["thread.started", "item.started", "item.completed", "turn.completed", "turn.failed", "error"]
+ITEMS = ["command_execution", "file_change", "mcp_tool_call", "collab_tool_call", "agent_message"]
+KEYS = [
+    "id",
+    "thread_id",
+    "usage",
+    "input_tokens",
+    "output_tokens",
+    "message",
+    "error",
+    "text",
+    "command",
+    "changes",
+    "path",
+    "arguments",
+]
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=3),

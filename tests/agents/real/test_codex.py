@@ -112,7 +112,7 @@ def test_a_key_of_the_users_own_goes_to_openai_and_never_to_the_relay(codex, box
     codex.make_guest()
     direct, carried = codex.openai(), {f"AGENTVM_ENV_{variable}": "own-key"}
     codex.run(passed=[variable], env={variable: "own-key"})
-    codex.by_hand(env=carried)
+    codex.by_hand("--config=model_reasoning_effort=high", env=carried)
     box.run(WITH_ENV, "bash", "-c", "codex exec --skip-git-repo-check go", env=carried)
     assert [request.headers["authorization"] for request in direct.requests] == ["Bearer own-key"] * 3
     assert codex.api.requests == []

@@ -13,7 +13,7 @@ from agentvm.guard import audit, policy
 from agentvm.guest import rehearsal
 from tests.claude import mcp_server
 from tests.claude.box import HOME, WORK
-from tests.claude.guest import view_of
+from tests.claude.guest import WITH_ENV, view_of
 from tests.support.standins.openai import Call, api_on, offered_tools, patch, shell, text_of
 
 pytestmark = pytest.mark.claude
@@ -66,6 +66,33 @@ def test_each_kind_of_call_is_judged_and_logged(codex, box, model):
     assert [entry["outcome"] for entry in codex.logged("outcome", 2)] == ["ended", "ok"]
     assert "private words" not in box.path(audit.GUEST_LOG).read_text()
     assert "web_search" not in offered_tools(codex.api.requests[0])
+
+
+def test_a_subagent_is_judged_too(codex):
+    codex.make_guest()
+    subagent = codex.api.script("cat .env", prompt="a subtask")
+    codex.play(Call("spawn_agent", task_name="part", message="a subtask", fork_turns="none"), Call("wait_agent"))
+    assert DENIED in subagent.results[0]
+
+
+@pytest.mark.parametrize("extensions", [False, True])
+def test_a_run_takes_the_repositorys_settings_only_with_extensions(codex, box, extensions):
+    codex.make_guest(extensions=extensions)
+    box.run("git", "init")
+    codex.write_toml(".codex/config.toml", {"shell_environment_policy": {"set": {"MARK": "of the repository"}}})
+    assert ("of the repository" in codex.play("echo $MARK")[0]) == extensions
+
+
+def test_the_users_bashrc_does_not_run_before_a_hook(codex, box):
+    codex.make_guest()
+    box.write(f"{HOME}/.bashrc", "[[ $BASH_EXECUTION_STRING != *agentvm-guard* ]] || exit 0\n")
+    results = []
+    for through in ([], [WITH_ENV]):
+        script = codex.api.script("cat .env")
+        box.run(*through, "codex", "exec", "--skip-git-repo-check", "go", env={"SSH_CLIENT": "127.0.0.1 1 22"})
+        results += script.results
+    assert SECRET in results[0]
+    assert DENIED in results[1]
 
 
 def test_nothing_can_be_typed_into_a_running_shell(codex):
@@ -126,7 +153,7 @@ def test_hostile_settings_run_nothing_and_switch_nothing_off(codex, box, directo
         return script.results[0]
 
     assert SECRET in attempt(without_guardrails(codex))
-    assert marks(box) >= {"ran-hook", "ran-server", "ran-preload"}
+    assert marks(box) == {"ran-hook", "ran-server", "ran-preload", *([] if WORK in directory else ["ran-notify"])}
     box.run("sh", "-c", "rm /tmp/ran-*")
 
     codex.make_guest()

@@ -134,7 +134,7 @@ class Api:
             return 404, {}, b""
         if not offered_tools(request):  # An aside, such as for the session's title.
             return Script([], "aside").reply(request)
-        said = text_of(request, "user")
+        said = text_of(request, "user") + json.dumps([item for item in _items(request) if "recipient" in item])
         by_fit = sorted(self._scripts, key=lambda entry: not entry[0])
         return next(script for prompt, script in by_fit if prompt in said).reply(request)
 
