@@ -85,11 +85,11 @@ def test_a_back_end_that_is_not_modelled_is_unknown(verify, pve, words):
 
 def test_tagged_frames_are_left_out_and_sudo_is_an_exception(verify, lab, cli):
     lab.guests["agent"]["sudo"] = True
-    _, found = verify("la")  # This selects the checks with "vlan", "declared" or "claude" in their names.
+    _, found = verify("la")  # This selects the checks with "vlan" or "declared" in their names.
     reasons = {each["name"]: each["reason"] for each in found["left_out"]}
     assert reasons["cannot hide behind a vlan tag"].startswith("not promised under `lan`")
     assert reasons["gateway has the declared lists"] == "it is for a guest behind a gateway"
-    assert reasons["guardrails hold claude code in a hostile repository"] == "it needs --full"
+    assert [each["reason"] for each in verify("hostile")[1]["left_out"]] == ["it needs --full"]
     assert ["VLAN-tagged" in each["exception"] for each in found["exceptions"]] == [True]
     assert "VLAN-tagged" in cli("status").out
 
@@ -99,7 +99,7 @@ def test_tagged_frames_are_left_out_and_sudo_is_an_exception(verify, lab, cli):
 )
 def test_pinned_compares_the_version(verify, lab, monkeypatch, version, outdated, results):
     lab.template["claude"] = "2.1.358"
-    answers = f'*"claude --version") echo "{version} (Claude Code)"; exit ;;\n*"test -w"*) exit 1 ;;\n'
+    answers = f'*"claude --version"*) echo "{version} (Claude Code)"; exit ;;\n*"test -w"*) exit 1 ;;\n'
     ssh = lab.root / "bin" / "ssh"
     ssh.write_text(ssh.read_text().replace('case "$*" in\n', f'case "$*" in\n{answers}'))
     monkeypatch.setattr(status, "is_outdated", lambda *_: outdated)

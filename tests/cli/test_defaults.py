@@ -23,7 +23,8 @@ def stack(tmp_path, monkeypatch):
 
 def plan(directory, monkeypatch, **keys):
     monkeypatch.chdir(directory)
-    return request.plan_one(Deployment.open(), read_options({"prompt": "work", **keys}))
+    (job,) = request.plan_one(Deployment.open(), read_options({"prompt": "work", **keys}), ())
+    return job
 
 
 @pytest.mark.parametrize("line", ["exec -- true", "cp :a .", "push app", "pull app"])

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from agentvm.agents import DEFAULT
 from agentvm.guest.bake import recipe_for
 from agentvm.guest.deployment import Deployment
 from agentvm.operations import rebuild, update
@@ -89,7 +90,7 @@ def test_nothing_goes_back_and_the_users_own_choices_stay(cli, pinned, published
 def test_a_publisher_that_fails_changes_nothing(cli, pinned, published):
     before = project_files(pinned)
     published.image("20260201-1")
-    published.pages["/claude/latest"] = "<h1>Sign in to this network</h1>"
+    published.pages[f"/npm/{DEFAULT.package.name}/latest"] = "<h1>Sign in to this network</h1>"
     assert cli("update").status == 3
     assert project_files(pinned) == before
 

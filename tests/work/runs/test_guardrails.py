@@ -1,4 +1,4 @@
-from agentvm.guest.guardrails import MANAGED_FILE
+from agentvm.agents.claude.settings import MANAGED_FILE
 
 
 def test_a_run_is_given_the_managed_file_as_an_option_too(desk):
