@@ -19,6 +19,14 @@ else:
     ProviderName = v.Choice[Literal[*PROVIDERS]]
 
 
+def _refuse_pasted_key(value: object) -> object:
+    if "sk-" in str(value):
+        raise v.BadValueError(
+            "is a key, written in plain text", "write `true` here, and `agentvm up` says how to store the key"
+        )
+    return value
+
+
 def _kind_of_api_key(value: object) -> str:
     is_list = isinstance(value, list | tuple) or any(name in str(value).lower() for name in PROVIDERS)
     return "<providers>" if is_list else "<switch>"
@@ -27,6 +35,7 @@ def _kind_of_api_key(value: object) -> str:
 ApiKeys = Annotated[
     Annotated[v.Switch, Tag("<switch>")] | Annotated[v.Words[ProviderName], Tag("<providers>")],
     Discriminator(_kind_of_api_key),
+    BeforeValidator(_refuse_pasted_key),
 ]
 # The names of the providers whose keys a guest has, in Pulumi's state. Format version 1 had a switch for the only one.
 StoredKeys = Annotated[
