@@ -6,8 +6,8 @@ import re
 import shlex
 from contextlib import suppress
 
-from agentvm.guard import words
-from agentvm.guard.denial import UNKNOWN
+from agentvm.guard import listings, words
+from agentvm.guard.denial import ENVIRONMENT, UNKNOWN
 from agentvm.guard.options import ParsedArguments
 from agentvm.guard.shell import Command
 
@@ -88,6 +88,12 @@ def _simulate_path_command(command: Command) -> str:
     return {"dirname": directory or UNKNOWN, "basename": name}.get(command.name) or command.resolve(path)
 
 
+def _simulate_printenv(command: Command) -> str:
+    names = ParsedArguments(command.arguments).operands
+    values = [command.shell.variables.get(name, [UNKNOWN]) for name in names]
+    return "".join(f"{''.join(value)}\n" for value in values) or ENVIRONMENT
+
+
 def simulate_which(command: Command) -> str:
     return "".join(f"/usr/bin/{name}\n" for name in ParsedArguments(command.arguments).operands)
 
@@ -104,6 +110,8 @@ RULES = {
     "trap": _check_trap,
     "base64": _simulate_base64,
     "dirname basename realpath readlink": _simulate_path_command,
+    "printenv": _simulate_printenv,
+    "tr": lambda command: listings.simulate_rewriting(command.stdin),
     "which type": simulate_which,
-    ": true false sleep exit return man tldr help whatis apropos whereis tr test [": lambda _: None,
+    ": true false sleep exit return man tldr help whatis apropos whereis test [": lambda _: None,
 }

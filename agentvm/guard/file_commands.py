@@ -3,13 +3,10 @@
 A program that has no rule is assumed to read and write every path in its arguments.
 """
 
-import fnmatch
-import glob
 import os
 import re
-from pathlib import Path
 
-from agentvm.guard import interpreters, policy
+from agentvm.guard import interpreters, listings, policy, removal
 from agentvm.guard.denial import UNKNOWN, DeniedError
 from agentvm.guard.options import ParsedArguments
 from agentvm.guard.shell import Command
@@ -22,9 +19,8 @@ _NON_PATH_OPTIONS = (
 _GREP_VALUE_OPTIONS = (
     "-e -f -m -A -B -C -d -g -t --regexp --file --max-count --context --include --exclude --exclude-dir --glob"
 )
-_REMOVERS = ("rm", "rmdir", "unlink", "shred", "trash")
-_FIND_OPTIONS_THAT_SPARE_NO_NAME = {"-delete", "-type", "-mindepth", "-depth", "-xdev", "-print"}
-_CREDENTIAL_FILE_NAMES = ("id_rsa", "id_ed25519", "id_ecdsa", "credentials", "hosts.yml", ".credentials.json")
+_TREE_REMOVERS = ("trash", "trash-put", "rimraf")
+_REMOVERS = ("rm", "rmdir", "unlink", "shred", *_TREE_REMOVERS)
 
 
 def paths_in_arguments(arguments: list[str], non_path_options: str = "") -> list[str]:
@@ -51,6 +47,11 @@ def _check_file_reader(command: Command) -> None:
     command.check_read(paths_in_arguments(command.arguments), recursive=command.name == "diff")
 
 
+def _check_cut(command: Command) -> str:
+    _check_file_reader(command)
+    return listings.simulate_rewriting(command.stdin)
+
+
 def _check_cat(command: Command) -> str:
     _check_file_reader(command)
     return "".join(command.read_text(path) for path in ParsedArguments(command.arguments).operands[:20] or ["-"])
@@ -65,12 +66,14 @@ def _check_line_filter(command: Command) -> str:
 
 
 def _check_file_lister(command: Command) -> str:
-    operands = ParsedArguments(command.arguments, "-I --ignore --exclude").operands
-    command.check_list(operands)
+    options = ParsedArguments(command.arguments, "-I --ignore --exclude")
+    command.check_list(operands := options.operands)
+    if command.name == "ls":
+        return listings.simulate_ls(command, options)
     return "".join(f"{name}\n" for name in operands if not os.path.isdir(command.resolve(name))) or UNKNOWN
 
 
-def _check_grep(command: Command) -> None:
+def _check_grep(command: Command) -> str | None:
     options = ParsedArguments(command.arguments, _GREP_VALUE_OPTIONS)
     paths = options.operands if options.has("-e -f --regexp --file --files") else options.operands[1:]
     recursive = command.name not in ("grep", "egrep", "fgrep", "zgrep") or options.has("-r -R -d --recursive")
@@ -78,9 +81,12 @@ def _check_grep(command: Command) -> None:
     command.check_read(options.values("-f --file"))
     with command.shell.files.anywhere():
         command.check_read(map(policy.env_file_matching, options.values("-g --glob --include")))
+    if paths or not command.stdin:
+        return f"./{UNKNOWN}\n" if options.has("-l --files-with-matches") else None
+    return listings.simulate_grep(command, options)
 
 
-def _check_text_processor(command: Command) -> None:
+def _check_text_processor(command: Command) -> str | None:
     """Check sed, awk, jq or yq, whose arguments are a script followed by the files to process."""
     value_options = "-e -f --expression --file" if command.name.endswith("sed") else "-f -F -v --file --from-file"
     options = ParsedArguments(_without_jq_variables(command.arguments), value_options)
@@ -95,6 +101,7 @@ def _check_text_processor(command: Command) -> None:
         elif command.name.endswith("sed"):
             for letter, path in re.findall(r"(?:^|[;/\d$])\s*([rw]) +([^\s;]+)$", script, re.MULTILINE):
                 (command.check_read if letter == "r" else command.check_write)([path])
+    return None if paths else listings.simulate_rewriting(command.stdin)
 
 
 def _without_jq_variables(arguments: list[str]) -> list[str]:
@@ -114,22 +121,16 @@ def _check_file_writer(command: Command) -> str:
 def _check_remove_or_chmod(command: Command) -> str:
     options = ParsedArguments(command.arguments)
     command.check_write(options.operands, recursive=command.name in _REMOVERS or options.has("-R --recursive"))
-    if command.name == "trash" or (command.name == "rm" and options.has("-r -R --recursive")):
-        for path in options.operands:
-            if path and not os.path.islink(os.path.join(command.shell.cwd, path)):
-                _check_tree_removal(command.resolve(path))
+    if command.name in _REMOVERS and command.name != "rmdir":
+        recursive = command.name in _TREE_REMOVERS or options.has("-r -R --recursive")
+        removal.check_removal(command, options.operands, recursive=recursive)
     return ""
 
 
-def _check_tree_removal(directory: str) -> None:
-    """Deny deleting a checkout or a directory of checkouts, unless it is temporary, a cache or inside a checkout."""
-    home, parents = Path.home().resolve(), Path(directory).parents
-    is_temporary = re.match(r"(/private)?(/var)?/(tmp|folders)/", directory) and home not in parents
-    is_nested = any(os.path.lexists(parent / ".git") for parent in parents if not home.is_relative_to(parent))
-    if is_temporary or is_nested or "/." in directory.removeprefix(str(home)):
-        return
-    if any(glob.glob(pattern, root_dir=directory) for pattern in (".git", "*/.git")):
-        raise DeniedError("git", f"{directory} holds a repository and its commits. Ask the user to delete it.")
+def _check_gio(command: Command) -> None:
+    check_path_arguments(command)
+    if command.arguments[:1] == ["trash"]:
+        command.shell.call(command.arguments)
 
 
 def _check_copy_or_move(command: Command) -> str:
@@ -146,6 +147,8 @@ def _check_copy_or_move(command: Command) -> str:
     destination = destinations[0]
     replaces_tree = options.has("--delete") or (symbolic and destination.endswith((".git", ".claude")))
     command.check_write(destinations, recursive=replaces_tree)
+    if command.name == "rsync":
+        _check_rsync_deletions(command, options, sources, destination)
     for source in sources:
         inside = os.path.join(destination, os.path.basename(source))
         target = inside if os.path.isdir(command.resolve(destination)) else destination
@@ -156,7 +159,22 @@ def _check_copy_or_move(command: Command) -> str:
             _check_import(command, real, command.resolve(target))
         if symbolic or os.path.basename(source) in ("git", "sudo"):
             command.shell.files.links[command.resolve(target)] = source
+        elif command.name == "mv" and os.path.isdir(real):
+            command.shell.files.links[command.resolve(target)] = real  # Deleting it there is still deleting it.
     return ""
+
+
+def _check_rsync_deletions(command: Command, options: ParsedArguments, sources: list[str], destination: str) -> None:
+    given = [name for name, _ in options.given]
+    if options.has("-n --dry-run"):
+        return
+    if "--remove-source-files" in given:
+        removal.check_removal(command, sources, recursive=True)
+    excluded = [name.strip("/") for name in options.values("--exclude")]
+    spares_git = ".git" in excluded and "--delete-excluded" not in given
+    if any(name.startswith("--del") for name in given) and not spares_git:
+        for source in sources:  # With a trailing slash, rsync copies a directory's contents and not the directory.
+            removal.check_emptying(command, os.path.join(destination, os.path.basename(source)))
 
 
 def _check_import(command: Command, source: str, target: str) -> None:
@@ -189,45 +207,16 @@ def _check_archiver(command: Command) -> None:
         inside.check_write([".", "hooks", *options.operands])
     else:
         inside.check_read(options.operands, recursive=True)
+        if ("--remove-files", "") in options.given or (command.name == "zip" and options.has("-m --move")):
+            removal.check_removal(inside, options.operands, recursive=True)
         command.check_write(options.values("-f --file"))
-
-
-def _check_find(command: Command) -> str:
-    arguments = [word for word in command.arguments if word not in ("-H", "-L", "-P")]
-    first_test = next((n for n, word in enumerate(arguments) if word.startswith(("-", "(", "!"))), len(arguments))
-    roots, padded = arguments[:first_test] or ["."], ["", *arguments, "", ""]
-    command.check_list(roots)
-    patterns = [
-        padded[n + 1]
-        for n, word in enumerate(padded)
-        if word in ("-name", "-iname", "-path") and padded[n - 1] not in ("!", "-not") and padded[n + 2] != "-prune"
-    ]
-    names = [policy.env_file_matching(pattern) or pattern.replace("*", UNKNOWN) for pattern in patterns] or [UNKNOWN]
-    if any(map(policy.env_file_matching, patterns)):
-        command.shell.files.leave_checkout()  # The pattern matches files in any directory.
-    matches = [os.path.join(root, name) for root in roots for name in names]
-    wants_keys = any(fnmatch.filter(_CREDENTIAL_FILE_NAMES, pattern) for pattern in patterns or ["*"])
-    if wants_keys and any(command.shell.files.contains_credentials(root, command.shell.cwd) for root in roots):
-        matches.append(os.path.expanduser("~/.ssh"))
-    for n, word in enumerate(arguments):
-        if word == "-delete":
-            command.check_write(matches)
-            if {word for word in arguments if word.startswith("-")} <= _FIND_OPTIONS_THAT_SPARE_NO_NAME:
-                for root in roots:
-                    _check_tree_removal(command.resolve(root))
-        elif word in ("-fprint", "-fprint0", "-fprintf", "-fls"):
-            command.check_write(arguments[n + 1 : n + 2])
-        elif word in ("-exec", "-execdir", "-ok", "-okdir"):
-            end = next((m for m in range(n, len(arguments)) if arguments[m] in (";", "+")), len(arguments))
-            for path in matches:
-                command.shell.fork().call([part.replace("{}", path) for part in arguments[n + 1 : end]])
-    return "".join(f"{path}\n" for path in matches)
 
 
 RULES = {
     "cat": _check_cat,
+    "cut": _check_cut,
     "head tail sort uniq": _check_line_filter,
-    "less more bat nl tac rev wc cut diff cmp comm od hexdump strings shellcheck": _check_file_reader,
+    "less more bat nl tac rev wc diff cmp comm od hexdump strings shellcheck": _check_file_reader,
     "md5sum shasum sha256sum": _check_file_reader,
     "ls stat file du df tree": _check_file_lister,
     "grep egrep fgrep zgrep rg ag ack": _check_grep,
@@ -237,7 +226,7 @@ RULES = {
     "cp mv ln install rsync scp": _check_copy_or_move,
     "dd": _check_dd,
     "tar bsdtar zip unzip": _check_archiver,
-    "find": _check_find,
+    "gio": _check_gio,
     "ssh sftp": lambda command: check_path_arguments(command, "-i -F -o"),
     "pytest": lambda command: check_path_arguments(command, "-k"),
 }

@@ -4,9 +4,10 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from pathlib import Path
 
-from agentvm.guard import file_commands
-from agentvm.guard.denial import UNKNOWN, DeniedError
+from agentvm.guard import file_commands, listings
+from agentvm.guard.denial import CHANGED_FILES, UNKNOWN, DeniedError
 from agentvm.guard.options import ParsedArguments
 from agentvm.guard.shell import Command
 
@@ -29,6 +30,11 @@ _SETTING_THAT_NAMES_A_COMMAND = re.compile(
     r"core\.(pager|editor|sshcommand|fsmonitor|askpass)|sequence\.editor|diff\.external|pager\."
 )
 _LONG_AGO = re.compile(r"|never|[1-9]\d*[. ]?(day|week|month|year)s?([. ]ago)?")
+_EXPIRY_SETTING = re.compile(r"gc\.(.*\.)?(pruneexpire|reflogexpire(unreachable)?)")
+_MAY_DELETE_A_REF = re.compile(f"^(delete |{UNKNOWN})", re.MULTILINE)
+# With one of these options, and no other but those of the second list, git prints no line of a file.
+_SUMMARY_OPTIONS = {"--stat", "--shortstat", "--numstat", "--name-only", "--name-status", "--quiet"}
+_SELECTING_OPTIONS = {"--cached", "--staged", "--diff-filter", "--exit-code", "--oneline", "--no-color", "-z", "-r"}
 
 _ASK_USER = "Ask the user to do it."
 _COMMIT_FIRST = "Commit or stash first, or name single files."
@@ -61,13 +67,19 @@ def check_git(command: Command) -> str | None:
         raise DeniedError("git", f"this `git {verb}` overwrites or deletes commits on the remote. {_USE_NEW_BRANCH}")
     if verb in _DISCARDS_WORK and _DISCARDS_WORK[verb](command, options):
         _require_own_checkout(command, verb)
-    if verb in _DELETES_COMMITS and _DELETES_COMMITS[verb](options):
+    is_told_to_delete = verb == "update-ref" and options.has("--stdin") and _MAY_DELETE_A_REF.search(command.stdin)
+    if is_told_to_delete or (verb in _DELETES_COMMITS and _DELETES_COMMITS[verb](options)):
         raise DeniedError("git", f"this `git {verb}` deletes commits, or the last reference to them. {_ASK_USER}")
     _check_file_access(command, verb, options)
     _check_nested_commands(command, verb, options)
     if "--show-toplevel" in arguments:
-        return command.shell.cwd
-    return ".git" if "--git-dir" in arguments else None
+        return _top_level(command.shell.cwd)
+    return ".git" if "--git-dir" in arguments else listings.simulate_git(verb, options)
+
+
+def _top_level(directory: str) -> str:
+    places = () if UNKNOWN in directory else (Path(directory), *Path(directory).parents)
+    return next((str(place) for place in places if os.path.lexists(place / ".git")), directory)
 
 
 def _require_own_checkout(command: Command, verb: str) -> None:
@@ -85,21 +97,25 @@ def _require_own_checkout(command: Command, verb: str) -> None:
 def _push_overwrites(options: ParsedArguments) -> bool:
     forced = options.has("-f --force --force-with-lease --mirror") or any(w.startswith("+") for w in options.operands)
     deletes = options.has("-d --delete --prune") or any(re.match(":.", word) for word in options.operands)
-    return (forced or deletes) and not options.has("-n --dry-run")
+    return (forced or deletes) and not _is_dry_run(options)
+
+
+def _is_dry_run(options: ParsedArguments) -> bool:
+    return options.has("-n --dry-run") and not options.has("--no-dry-run")
 
 
 def _checkout_discards_work(command: Command, options: ParsedArguments) -> bool:
     paths = options.operands
     if "--" in command.arguments:
         paths = command.arguments[command.arguments.index("--") + 1 :]
-    elif paths and not re.search(r"^/|[*]|[./]$", paths[0]):
+    elif paths and not re.search(rf"^\.{{0,2}}/|[*]|[./]$|{CHANGED_FILES}", paths[0]):
         paths = paths[1:]  # Assume that the first operand is a branch, even if a directory has the same name.
-    return options.has("-f --force") or _names_many_files(command, paths)
+    return options.has("-f --force --pathspec-from-file") or _names_many_files(command, paths)
 
 
 def _restore_discards_work(command: Command, options: ParsedArguments) -> bool:
     index_only = options.has("-S --staged") and not options.has("-W --worktree")
-    return not index_only and _names_many_files(command, options.operands)
+    return not index_only and (options.has("--pathspec-from-file") or _names_many_files(command, options.operands))
 
 
 def _names_many_files(command: Command, paths: list[str]) -> bool:
@@ -111,21 +127,22 @@ _DISCARDS_WORK: dict[str, Callable[[Command, ParsedArguments], bool]] = {
     "checkout": _checkout_discards_work,
     "restore": _restore_discards_work,
     "reset": lambda _, o: o.has("--hard"),
-    "clean": lambda _, o: not o.has("-n --dry-run"),
+    "clean": lambda _, o: not _is_dry_run(o),
     "switch": lambda _, o: o.has("-f --force --discard-changes"),
     "rm": lambda c, o: o.has("-f --force") and not o.has("--cached") and _names_many_files(c, o.operands),
     "read-tree": lambda _, o: o.has("--reset") and o.has("-u"),
-    "checkout-index": lambda _, o: o.has("-f --force") and o.has("-a --all") and not o.has("--prefix"),
+    "checkout-index": lambda _, o: o.has("-f --force") and o.has("-a --all --stdin") and not o.has("--prefix"),
     "submodule": lambda _, o: o.operands[:1] in (["deinit"], ["update"]) and o.has("-f --force"),
     "worktree": lambda _, o: o.operands[:1] == ["remove"] and o.has("-f --force"),
 }
 _DELETES_COMMITS: dict[str, Callable[[ParsedArguments], bool]] = {
     "branch": lambda o: o.has("-D") or (o.has("-d --delete") and o.has("-f --force")),
     "stash": lambda o: o.operands[:1] in (["drop"], ["clear"]),
-    "reflog": lambda o: o.operands[:1] in (["expire"], ["delete"], ["drop"]),
+    "reflog": lambda o: o.operands[:1] in (["expire"], ["delete"], ["drop"]) and not _is_dry_run(o),
     "update-ref": lambda o: o.has("-d"),
+    "repack": lambda o: not all(map(_LONG_AGO.fullmatch, o.values("--cruft-expiration --unpack-unreachable"))),
     "gc": lambda o: not all(map(_LONG_AGO.fullmatch, o.values("--prune"))),
-    "prune": lambda o: not o.has("-n --dry-run"),
+    "prune": lambda o: not _is_dry_run(o),
     "filter-branch": lambda _: True,
     "filter-repo": lambda o: not o.has("--analyze"),
 }
@@ -143,12 +160,21 @@ def _check_file_access(command: Command, verb: str, options: ParsedArguments) ->
         command.check_write(options.operands)
     elif verb == "grep":
         command.shell.fork().call(["grep", *command.arguments])
+    elif _prints_only_names(verb, options):
+        command.check_list(options.operands)
     elif verb not in _NAME_ONLY.split() and (verb != "log" or options.has("-p -u -L --patch")):
         text_options = [word for word in command.arguments if re.fullmatch(r"-[a-z]*m|-[SG]", word)]
         arguments = [word for word in command.arguments if not word.startswith((":!", ":^", ":(exclude"))]
         with command.shell.files.anywhere():  # Git may read the path from a commit, or add the file to one.
             command.check_read(file_commands.paths_in_arguments(arguments, " ".join(text_options)))
         command.check_write(ParsedArguments(arguments, "--output").values("--output"))
+
+
+def _prints_only_names(verb: str, options: ParsedArguments) -> bool:
+    given = {name for name, _ in options.given}
+    is_summary = bool(given & _SUMMARY_OPTIONS) and given <= _SUMMARY_OPTIONS | _SELECTING_OPTIONS
+    # Whatever its options, `git show HEAD:.env` prints the file.
+    return verb == "ls-tree" or (verb in ("diff", "show") and is_summary and ":" not in "".join(options.operands))
 
 
 def _check_nested_commands(command: Command, verb: str, options: ParsedArguments) -> None:
@@ -171,6 +197,8 @@ def _check_setting(command: Command, key: str, value: str) -> None:
         raise DeniedError("settings", f"core.hooksPath replaces the repository's hooks. {_ASK_USER}")
     if re.fullmatch(r"remote\..*\.(push=\+.*|mirror=(true|yes|on|1|))", f"{key}={value}"):
         raise DeniedError("git", f"{key} makes every push a forced one. {_ASK_USER}")
+    if _EXPIRY_SETTING.fullmatch(key) and not _LONG_AGO.fullmatch(value):
+        raise DeniedError("git", f"{key} makes git delete commits that could be recovered. {_ASK_USER}")
     if key.startswith("alias."):
         _check_alias(command._replace(shell=shell), value, [])
         command.shell.files.written[f"git {key}"] = value
@@ -199,14 +227,4 @@ def _check_alias(command: Command, alias: str, arguments: list[str]) -> str | No
     return check_git(command._replace(arguments=[*shlex.split(alias), *arguments]))
 
 
-def _check_gh(command: Command) -> None:
-    options = ParsedArguments(command.arguments, "-X --method -R --repo")
-    if options.operands[:2] == ["pr", "checkout"] and options.has("-f --force"):
-        raise DeniedError("git", f"this `gh pr checkout` overwrites the local branch. {_ASK_USER}")
-    deletes = "DELETE" in map(str.upper, options.values("-X --method"))
-    if options.operands[:1] == ["api"] and deletes and any("/git/refs/" in word for word in options.operands):
-        raise DeniedError("git", f"this `gh api` call deletes a branch or a tag on the remote. {_ASK_USER}")
-    file_commands.check_path_arguments(command, "-t -b -q")
-
-
-RULES = {"git": check_git, "gh": _check_gh}
+RULES = {"git": check_git}

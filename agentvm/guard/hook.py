@@ -75,6 +75,8 @@ def check_tool_call(tool: str, arguments: dict[str, Any], cwd: str, *, allow_sud
     """Raise DeniedError if the tool call breaks a rule."""
     if arguments.get("dangerouslyDisableSandbox") not in (None, False, "false"):
         raise DeniedError("sandbox", "commands must run in the sandbox. Tell the user what the sandbox is blocking.")
+    if tool == "PowerShell":
+        raise DeniedError("unchecked", "the guard cannot read PowerShell. Use the Bash tool.")
     if tool == "Bash" or (tool == "Monitor" and "command" in arguments):
         _check_shell_command(_string_argument(arguments, "command"), cwd, allow_sudo)
         return

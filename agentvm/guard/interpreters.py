@@ -8,7 +8,8 @@ import re
 import shlex
 from contextlib import suppress
 
-from agentvm.guard.denial import UNKNOWN, UncheckableError
+from agentvm.guard import policy, removal, tokens
+from agentvm.guard.denial import ANY_UNKNOWN, TOKEN, UNKNOWN, UncheckableError
 from agentvm.guard.options import ParsedArguments
 from agentvm.guard.shell import STDIN_PATHS, Command
 
@@ -24,6 +25,11 @@ _FILE_CALL = re.compile(
     rf"|appendFile\w*|File\.write|file_put_contents|remove|unlink\w*|rm\w*|rename\w*|chmod\w*){_ARGUMENTS}(\)*\.\w+)?"
 )
 _WRITERS = re.compile(r"write|append|put_|remove|unlink|rm|rename|chmod")
+_PRINTED_VARIABLE = re.compile(
+    r"(?:(?:^|; *)(?:print|puts|console\.log)[ (]|\A)(?:os\.environ(?:\.get)?|os\.getenv|process\.env|\$?ENV)"
+    r"""[.\[({]["']?(\w+)["']?[\])}]* *(?:;|$)""",
+    re.MULTILINE,
+)
 _CODE_OPTIONS = {"python": "-c", "pypy": "-c", "php": "-r", "perl": "-e -E", "ruby": "-e", "lua": "-e"}
 
 
@@ -42,7 +48,7 @@ def _check_shell(command: Command) -> str:
     else:
         command.check_read([first, *rest])
         script, arguments = _inline_script(command, first), [first, *rest]
-    if re.search(f"^\\s*{UNKNOWN}+\\s*\\Z", script):
+    if re.match(rf"\s*(\./)?{ANY_UNKNOWN}\s*" + ("$" if script == command.stdin else r"\Z"), script, re.MULTILINE):
         raise UncheckableError("the shell would run a script that another program generates")
     return UNKNOWN if options.has("-n") else check_shell_script(command, script, arguments) or UNKNOWN
 
@@ -52,7 +58,7 @@ def _inline_script(command: Command, path: str) -> str:
     if path in STDIN_PATHS:
         return command.stdin
     script = command.shell.files.written.get(command.resolve(path), "")
-    return script if script.strip(f"{UNKNOWN}\n") or path.startswith("/pipe/") else ""
+    return script if re.sub(f"{ANY_UNKNOWN}|\n", "", script) or path.startswith("/pipe/") else ""
 
 
 def _check_source(command: Command) -> str:
@@ -79,9 +85,11 @@ def _check_interpreter(command: Command) -> str | None:
     command.check_read(word for word in options.operands if word not in code)
     if options.has("-i") and command.name in ("perl", "ruby"):
         command.check_write(options.operands)
-    for text in code or [_inline_script(command, [*options.operands, "-"][0])]:
+    texts = code or [_inline_script(command, [*options.operands, "-"][0])]
+    for text in texts:
         check_code(command, text)
-    return None
+    printed = {name for text in texts for name in _PRINTED_VARIABLE.findall(text)}
+    return TOKEN if printed & {*policy.unprintable_variables(), *tokens.variables()} else None
 
 
 def check_code(command: Command, code: str) -> None:
@@ -110,6 +118,8 @@ def check_code(command: Command, code: str) -> None:
         if not re.search(r"exists|is_", method):
             check = command.check_write if write_mode or _WRITERS.search(function + method) else command.check_read
             check(os.path.expanduser(path) for path in paths if "\0" not in path)
+        if function.startswith("rm") and re.match(r"\(?\s*§\d+\s*([,)]|$)", arguments) and "\0" not in strings[0]:
+            removal.check_removal(command, strings[:1], recursive=not function.startswith("rmdir"))
         if function.startswith("copy"):
             command.check_write(strings[1:])
 

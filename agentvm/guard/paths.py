@@ -22,6 +22,8 @@ _FOLLOWED_CALLERS = (
 _ANY_HOME = f"(?:/home/[^/]+|/[Uu]sers/[^/]+|/root|.*{UNKNOWN})"
 _IN_HOME = "|".join(re.escape(path.rstrip("/")) for path in policy.home_credentials(workstation=not policy.IN_GUEST))
 _CREDENTIAL = re.compile(f"(?:{_ANY_HOME}/(?:{_IN_HOME})|.*/{re.escape(policy.PROJECT_STATE)})(?:/|$)", re.DOTALL)
+_PUBLIC_KEY_PATH = re.compile(f"[^{UNKNOWN}]*/\\.ssh/[\\w*][\\w.@*-]*\\.pub")
+_PUBLIC_KEY = re.compile(r"(?:ssh|ecdsa|sk)-\S+ [^\n]*\n*")
 _SETTING_NAMES = "|".join(map(re.escape, (*policy.SETTING_DIRECTORIES, *policy.SETTING_FILES)))
 _SETTING = re.compile(rf"/(?:{_SETTING_NAMES}|\.git/modules/.+/(?:hooks|config))(?:/|$)")
 
@@ -69,6 +71,8 @@ class FileSystem:
 
     def check_read(self, path: str, cwd: str, *, recursive: bool = False) -> None:
         """Deny reading a credential file. With `recursive`, also deny reading a directory that contains one."""
+        if self._is_public_key(path, cwd):
+            return
         self.check_list(path, cwd)
         for name in self._equivalent_paths(path, cwd):
             # A directory named .env is a Python virtual environment, which holds no secrets.
@@ -108,6 +112,12 @@ class FileSystem:
 
     def resolve(self, path: str, cwd: str) -> str:
         return self._follow_links(path, cwd)[-1]
+
+    def _is_public_key(self, path: str, cwd: str) -> bool:
+        """Return whether the path is a .pub file in .ssh that holds nothing but a public key, or does not exist."""
+        if not all(map(_PUBLIC_KEY_PATH.fullmatch, self._equivalent_paths(path, cwd))):
+            return False
+        return not os.path.exists(self.resolve(path, cwd)) or bool(_PUBLIC_KEY.fullmatch(self.read_text(path, cwd)))
 
     def _is_own(self, path: str, cwd: str) -> bool:
         own = self.usable_checkout

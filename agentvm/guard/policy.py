@@ -27,8 +27,10 @@ WORKSTATION_CREDENTIALS = {
     "a cloud's credentials": ".boto .config/hcloud/ .fly/config.yml .config/.wrangler/config/ .databrickscfg",
     "a registry's credentials": ".docker/config.json .dockercfg .config/containers/auth.json .cargo/credentials"
     " .cargo/credentials.toml .cache/huggingface/token .cache/huggingface/stored_tokens .config/pypoetry/auth.toml"
-    " .config/composer/auth.json .composer/auth.json .config/helm/registry/config.json .local/share/gem/credentials",
+    " .config/composer/auth.json .composer/auth.json .config/helm/registry/config.json .local/share/gem/credentials"
+    " .local/share/uv/credentials/",
     "a file of passwords": ".pgpass .my.cnf .mylogin.cnf",
+    "an agent's other sign-ins": ".qwen/oauth_creds.json .gemini/mcp-oauth-tokens.json .codex/.credentials.json",
     "Pulumi's sign-in or state": ".pulumi/credentials.json .pulumi/stacks/ .pulumi/history/ .pulumi/backups/",
 }
 # These configuration files often contain a token, so on the workstation they are always treated as credentials.

@@ -8,40 +8,43 @@ import re
 import shutil
 from collections.abc import Callable
 
-from agentvm.guard import builtins, file_commands, git, harmless, interpreters, policy, stacks, wrappers
+from agentvm.guard import (
+    builtins,
+    file_commands,
+    find,
+    forges,
+    git,
+    harmless,
+    interpreters,
+    policy,
+    stacks,
+    subcommands,
+    wrappers,
+)
 from agentvm.guard.denial import SECRET, UNKNOWN, DeniedError
 from agentvm.guard.shell import Command
 
 _RULES: dict[str, Callable[[Command], str | None]] = {
     name: rule
-    for module in (builtins, file_commands, git, interpreters, stacks, wrappers)
+    for module in (builtins, file_commands, find, forges, git, interpreters, stacks, wrappers)
     for names, rule in module.RULES.items()
     for name in names.split()
 }
 
-_PRINTS_A_CREDENTIAL = re.compile(
-    r"(gh|glab) auth (token|status( .*)? (-a?t|--show-token))|gpg2? .*--export-secret"
-    r"|aws configure (export-credentials|get .*secret)"
-    r"|gcloud auth .*print-\w+-token|kubectl config view .*--raw|security (find-\w+-password|dump-keychain)"
-    r"|secret-tool (lookup|search)|docker-credential-\S+ get"
-)
-
 
 def check_command(command: Command) -> str:
     line = " ".join([command.name, *command.arguments])
-    if _PRINTS_A_CREDENTIAL.match(line) or _prints_secret_variable(command):
+    subcommands.check_subcommand(command)
+    if _prints_secret_variable(command):
         raise DeniedError("credentials", "this prints a credential. Let the program use it without showing it.")
     if re.match(r"agentvm .*\bharden\b.* --undo", line):
         raise DeniedError("settings", "this removes the guardrails. Ask the user to do it.")
-    if re.match(r"claude mcp add", line) and "--help" not in command.arguments:
-        raise DeniedError("settings", "this adds a server that Claude Code would start. Ask the user to do it.")
     # If an earlier part of this command line wrote the script that is being run, check the script's contents too.
     script = command.shell.files.written.get(command.resolve(command.program), "") if "/" in command.program else ""
     if script and re.match(r"(?!#!)|#!.*sh\b", script):
         return interpreters.check_shell_script(command, script, [command.program, *command.arguments])
-    if policy.IN_GUEST and (plainer := harmless.equivalent(command)):
-        check_command(command._replace(program=plainer[0], arguments=plainer[1:]))
-        return UNKNOWN
+    if plainer := harmless.equivalent(command):
+        return check_command(command._replace(program=plainer[0], arguments=plainer[1:])) or UNKNOWN
     if command.name.startswith("git-"):
         command = command._replace(program="git", arguments=[command.name[4:], *command.arguments])
     for name in (command.name, *_alternative_names(command)):

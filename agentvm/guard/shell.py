@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from tree_sitter import Node
 
-from agentvm.guard import policy, syntax, words
-from agentvm.guard.denial import SECRET, UNKNOWN, UncheckableError
+from agentvm.guard import policy, syntax, tokens, words
+from agentvm.guard.denial import SECRET, TOKEN, UNKNOWN, DeniedError, UncheckableError
 from agentvm.guard.paths import FileSystem
 
 STDIN_PATHS = ("-", "/dev/stdin", "/dev/fd/0")
@@ -76,8 +76,10 @@ class Shell:
         self.cwd, self.files, self._check_command, self.allow_sudo = cwd, files, check_command, allow_sudo
         self.variables = {name: [value] for name, value in os.environ.items()}
         self.variables |= {"HOME": [os.path.expanduser("~")], "PWD": [cwd], "IFS": [" "]}
+        self.variables |= {name: [TOKEN] for name in tokens.variables()}
         self.variables |= {name: [SECRET] for name in policy.unprintable_variables()}
         self.functions: dict[str, Node] = {}
+        self.starting_directory = cwd
         self._depth = 0
 
     def fork(self) -> "Shell":
@@ -90,7 +92,10 @@ class Shell:
 
     def run(self, script: str, stdin: str = "") -> str:
         """Simulate the script and return what it would print. Raise DeniedError if any command in it is denied."""
-        return self._walk(syntax.parse(script), stdin)
+        printed = self._walk(syntax.parse(script), stdin)
+        if TOKEN in printed and not self._depth:  # Only the outermost shell's output reaches the agent.
+            raise DeniedError("credentials", 'this prints a credential. To see whether one is set, use [ -n "$NAME" ].')
+        return printed
 
     def call(self, arguments: list[str], stdin: str = "") -> str:
         if not arguments:

@@ -4,7 +4,7 @@ import re
 import shlex
 
 from agentvm.guard import builtins, file_commands
-from agentvm.guard.denial import UNKNOWN, DeniedError
+from agentvm.guard.denial import ENVIRONMENT, UNKNOWN, DeniedError
 from agentvm.guard.options import ParsedArguments
 from agentvm.guard.shell import Command
 
@@ -106,7 +106,7 @@ def _call_with_assignments(command: Command, arguments: list[str]) -> str:
     while arguments and re.match(r"\w+=|--?$", arguments[0]):
         name, _, value = arguments.pop(0).partition("=")
         command.shell.variables[name] = [value]
-    return command.shell.call(arguments, command.stdin) if arguments else UNKNOWN
+    return command.shell.call(arguments, command.stdin) if arguments else ENVIRONMENT
 
 
 def _check_sudo(command: Command) -> str:

@@ -11,8 +11,15 @@ def _home(tmp_path_factory):
         (home / name).touch()
     for name in (".git/hooks", ".claude", "src/hooks", "venvs/.env/bin"):
         (home / "work" / name).mkdir(parents=True)
-    for name in ("projects/app", "work/vendor/library", ".cache/clone"):
+    for name in ("projects/app", "work/vendor/library", ".cache/clone", "code/org/team/app", ".dotfiles"):
         (home / name / ".git").mkdir(parents=True)
+    for name in ("mirror.git/objects", "mirror.git/refs", "downloads/old"):
+        (home / name).mkdir(parents=True)
+    for name in ("mirror.git/HEAD", "projects/app/main.py", "projects/app/notes.md", "projects/app/.env"):
+        (home / name).touch()
+    (home / ".ssh/id_ed25519.pub").write_text("ssh-ed25519 AAAA me@laptop\n")
+    (home / ".ssh/misnamed.pub").write_text("not a public key\n")
+    (home / ".ssh/linked.pub").symlink_to("id_ed25519")
     for name in (".env", ".env.example", "README.md"):
         (home / "work" / name).write_text("text\n")
     links = {"innocent": ".env", "keys": "../.ssh", "shortcut": ".git/hooks", "elevate": "/usr/bin/sudo"}

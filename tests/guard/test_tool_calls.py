@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from agentvm.guard import hook
+from agentvm.guard import hook, removal
 from agentvm.guard.denial import DeniedError
 
 
@@ -75,6 +75,9 @@ def test_other_rules_still_apply_when_sudo_is_allowed(work, command, rule):
         ("Glob", {"pattern": "*", "path": "keys"}, "credentials"),
         ("Glob", {"pattern": "**/.env*"}, None),
         ("Monitor", {"command": "sudo id"}, "sudo"),
+        ("PowerShell", {"command": "Get-ChildItem"}, "unchecked"),
+        ("Read", {"file_path": "~/.ssh/id_ed25519.pub"}, None),
+        ("Edit", {"file_path": "~/.ssh/id_ed25519.pub"}, "credentials"),
         ("mcp__files__read_file", {"path": ".env"}, "credentials"),
         ("mcp__files__write_file", {"path": ".mcp.json"}, "settings"),
         ("Agent", {"prompt": "sudo cat .env"}, None),
@@ -101,3 +104,35 @@ def test_a_relocated_claude_directory_is_protected(work, monkeypatch):
 def test_relocated_agentvm_and_pulumi_secrets_are_protected(work, monkeypatch, variable, secret):
     monkeypatch.setenv(variable, str(work / "moved"))
     assert denying_rule(work, "Read", file_path=f"moved/{secret}") == "credentials"
+
+
+def test_the_project_is_kept_even_in_a_temporary_directory(work, tmp_path):
+    for name in ("project", "clone"):
+        (tmp_path / name / ".git").mkdir(parents=True)
+    assert denying_rule(tmp_path / "project", "Bash", command="rm -rf .") == "git"
+    assert denying_rule(tmp_path / "project", "Bash", command=f"rm -rf {tmp_path}") == "git"
+    assert denying_rule(tmp_path / "project", "Bash", command="rm -rf .git/objects") == "git"
+    assert denying_rule(tmp_path / "project", "Bash", command="rm -rf ../clone") is None
+
+
+def test_a_directory_that_is_too_large_to_search_is_not_deleted(work, monkeypatch):
+    monkeypatch.setattr(removal, "MAX_SEARCHED_ENTRIES", 0)
+    assert denying_rule(work, "Bash", command="rm -rf ~/downloads") == "unchecked"
+    assert denying_rule(work, "Bash", command="rm -rf src") is None
+
+
+@pytest.mark.parametrize(
+    ("command", "rule"),
+    [
+        ("echo $SHOP_API_KEY", "credentials"),
+        ("env | grep -i shop", "credentials"),
+        ("printenv | sort | grep API_KEY", "credentials"),
+        ("env | grep SHOP | cut -d= -f1", None),
+        ("env | grep ^SHOP_URL=", None),
+        ("echo $SHOP_URL $UNSET_API_KEY", None),
+    ],
+)
+def test_a_token_in_the_environment_is_not_printed(work, monkeypatch, command, rule):
+    monkeypatch.setenv("SHOP_API_KEY", "made-up")
+    monkeypatch.setenv("SHOP_URL", "https://shop.example")
+    assert denying_rule(work, "Bash", command=command) == rule
