@@ -36,8 +36,33 @@ def test_audit_passes_a_sound_file_and_fails_it_with_crlf(cli, tmp_path):
     assert result.status == 1
     assert "wholly unfiltered" in result.out
     assert "CRLF" in result.out
-    assert "example: out" in result.out
+    assert "from the guest to 192.168.1.10 gets through" in result.out
     assert "fix: convert" in result.out
+    assert "in guest.fw, save it as UTF-8, with LF line ends" in result.out
+
+
+def test_audit_of_one_file_names_the_line_and_the_change(cli, tmp_path):
+    (tmp_path / "210.fw").write_text(SOUND.replace("[RULES]", "[RULES]\nOUT DROP -dst 203.0.113.0/24"))
+    number = SOUND.splitlines().index("[RULES]") + 2
+    result = cli("firewall", "audit", "210.fw")
+    assert result.status == 1
+    assert result.out.splitlines()[1:3] == [
+        f"    210.fw:{number}: OUT DROP -dst 203.0.113.0/24",
+        "    example: tcp/53 from the guest to 203.0.113.53 gets through",
+    ]
+    assert f"replace line {number} with:\n        OUT DROP -dest 203.0.113.0/24\n" in result.out
+    assert "checked: the example is then dropped" in result.out
+    assert "assumed to have one NIC" in result.out
+    [finding] = json.loads(cli("firewall", "audit", "210.fw", "--json").out)["findings"]
+    edit = {"action": "replace", "file": "guest", "line": number, "lines": ["OUT DROP -dest 203.0.113.0/24"]}
+    assert finding["remedy"] == {"edits": [edit], "cautions": [], "verdict": "DROP"}
+
+
+def test_audit_shows_a_change_once_although_it_ends_several_findings(cli, tmp_path):
+    (tmp_path / "guest.fw").write_text("[OPTIONS]\nenable: 1\n")
+    out = cli("firewall", "audit", *FILES).out
+    assert out.count("        [IPSET ipfilter-net0]\n") == 1
+    assert "the change for [forged-source] above does this" in out
 
 
 @pytest.mark.parametrize(
@@ -45,6 +70,8 @@ def test_audit_passes_a_sound_file_and_fails_it_with_crlf(cli, tmp_path):
     [
         (("audit", "--cluster", "cluster.fw", "--guest", "absent.fw"), "cannot read"),
         (("audit", "--cluster", "/dev/zero", "--guest", "guest.fw"), "larger than 1 MiB"),
+        (("audit", "guest.fw", *FILES), "both a file and --guest"),
+        (("audit", "elsewhere/210.fw"), "--cluster is missing"),
         (("audit", *FILES, "--net0", "virtio=nonsense"), "not a MAC"),
         (("explain", *FILES, "--packets", "guest.fw"), "not JSON"),
         (("explain", *FILES, "--packets", "odd.json"), "packet 1: `direction`"),

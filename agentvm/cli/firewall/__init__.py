@@ -100,6 +100,7 @@ def list_outlets(guest: GuestsArgument = None, stack: StackOption = None, as_jso
 
 @group.command()
 def audit(
+    file: Annotated[Path | None, typer.Argument(metavar="[VMID.fw]", help="The same as --guest.")] = None,
     cluster: ClusterOption = None,
     guest_file: GuestFileOption = None,
     net0: Net0Option = None,
@@ -111,29 +112,35 @@ def audit(
     local: Annotated[list[str] | None, typer.Option(metavar="CIDR", help="A public range that is yours.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the holes, and the lines that Proxmox skips: in files, or for every VM on a node. Changes nothing."""
-    from agentvm.cli.firewall import inputs, output
+    """Say what a Proxmox VM's firewall leaves open, by which line, and the line that would close it. Changes nothing.
+
+    Give it a VM's file from /etc/pve/firewall, or --endpoint for every VM on a node. It needs no agentvm project.
+    """
+    from agentvm.cli.firewall import audit_output, inputs
     from agentvm.policy import proof
 
     ranges = inputs.read_ranges(local)
-    if any((cluster, guest_file, net0 is not None, nic)):
+    if file and guest_file:
+        raise InputError("both a file and --guest are given", "name the VM's file once")
+    if any((cluster, guest_file := file or guest_file, net0 is not None, nic)):
         if endpoint or node or ca_file:
             raise InputError("both files and a node are given", "pass either the files or the node")
+        cluster = cluster or inputs.cluster_file_beside(guest_file)
         report = proof.audit(*inputs.read_fw_files(cluster, guest_file), inputs.read_nics(net0, nic), local=ranges)
+        caveats = [audit_output.ASSUMED_NIC] if net0 is None and not nic else []
         if as_json:
-            print_json(output.report_json(report))
+            print_json(audit_output.report_json(report, caveats))
         else:
-            output.print_report(report)
-            output.print_finding_count(len(report.findings))
+            audit_output.print_files(report, audit_output.FileNames(str(cluster), str(guest_file)), caveats)
         raise typer.Exit(FailedError.exit_status if report.findings else 0)
 
     from agentvm.operations.audit import audit_live
 
     node_audit = audit_live(stack, endpoint, node, ca_file, ranges)
     if as_json:
-        print_json(output.node_json(node_audit))
+        print_json(audit_output.node_json(node_audit))
     else:
-        output.print_node(node_audit)
+        audit_output.print_node(node_audit)
     if node_audit.faults or any(vm.report.findings for vm in node_audit.vms):
         raise typer.Exit(FailedError.exit_status)
     if unread := [str(vm.id) for vm in node_audit.vms if vm.unread]:

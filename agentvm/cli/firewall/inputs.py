@@ -1,6 +1,7 @@
 """Reading the inputs of the firewall commands: .fw files, NICs, packets, or a machine of a stack."""
 
 import json
+import os
 from collections.abc import Sequence
 from ipaddress import ip_network
 from pathlib import Path
@@ -35,6 +36,12 @@ def read_ranges(texts: list[str] | None) -> list[NetworkLike]:
         return [ip_network(text) for text in texts or ()]
     except ValueError as error:
         raise InputError(f"--local: {error}", "write a network such as 203.0.113.0/24") from None
+
+
+def cluster_file_beside(guest: Path | None) -> Path | None:
+    """Return the cluster.fw in the same directory as a VM's file, as on a node, or None if there is none."""
+    beside = guest and guest.parent / "cluster.fw"
+    return beside if beside and beside != guest and os.access(beside, os.F_OK) else None
 
 
 def read_fw_files(cluster: Path | None, guest: Path | None) -> tuple[bytes, bytes]:

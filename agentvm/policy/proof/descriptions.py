@@ -37,6 +37,31 @@ def summarize(packets: PacketSet, direction: Direction, limit: int = 4) -> str:
     return "; ".join(phrases[:3]) + ("; and more" if phrases[3:] else "")
 
 
+def summarize_services(packets: PacketSet, direction: Direction, local: PacketSet | None = None, limit: int = 4) -> str:
+    """Summarize for a newcomer, as in "tcp/443 on every local address" or "tcp/22 from any IPv4 address"."""
+    everywhere = {(family, fields.dst) for family, fields in local.patterns} if local else set()
+    phrases = []
+    for family, fields in packets.compact().patterns:
+        word, remote = ("on", fields.dst) if direction == "out" else ("from", fields.src)
+        where = "every local address" if (family, remote) in everywhere else describe_addresses(remote, family, limit)
+        phrases.append(f"{_describe_service(PacketPattern(family, fields), limit)} {word} {where}")
+    phrases = list(dict.fromkeys(phrases))
+    return "; ".join(phrases[:3]) + ("; and more" if phrases[3:] else "")
+
+
+def describe_packet(packet: Packet, *, with_source: bool = False) -> str:
+    """Describe a packet from the guest's side, as in "tcp/443 from the guest to 10.0.0.1"."""
+    fields = packet.as_json()
+    guest = f"the guest, posing as {packet.src}," if with_source else "the guest"
+    if fields["proto"] == "arp":
+        return f"an ARP claim by the guest to be {packet.src}" + " with a forged MAC address" * packet.forged_mac
+    service = "/".join(str(fields[key]) for key in ("proto", "dport", "icmp_type") if key in fields)
+    route = f"from {guest} to {packet.dst}" if packet.direction == "out" else f"from {packet.src} to the guest"
+    details = [f"source port {packet.sport}"] if fields.get("sport", DEFAULT_SPORT) != DEFAULT_SPORT else []
+    details += [] if packet.vlan is None else [f"VLAN tag {packet.vlan}"]
+    return f"{service} {route}" + "".join(f" with {each}" for each in details)
+
+
 def describe_addresses(addresses: IntervalSet, family: Family, limit: int = 4) -> str:
     def format_interval(first: int, last: int) -> str:
         size, start = last - first + 1, make_address(family, first)
@@ -89,10 +114,16 @@ def _pick_address(values: IntervalSet, family: Family, preferred: Iterable[str])
 def _describe_pattern(pattern: PacketPattern, direction: Direction, limit: int) -> str:
     family, fields = pattern
     remote = describe_addresses(fields.dst if direction == "out" else fields.src, family, limit)
+    service = _describe_service(pattern, limit)
+    return f"{remote} on {service}" if service.startswith("every ") else f"{remote} {service}"
+
+
+def _describe_service(pattern: PacketPattern, limit: int) -> str:
+    family, fields = pattern
     if fields.protocol == ALL_PROTOCOLS:
-        return f"{remote} on every protocol"
+        return "every protocol"
     if fields.protocol.size > ALL_PROTOCOLS.size // 2:
-        return f"{remote} on every protocol but {_describe_protocols(ALL_PROTOCOLS - fields.protocol, limit)}"
+        return f"every protocol but {_describe_protocols(ALL_PROTOCOLS - fields.protocol, limit)}"
     service = _describe_protocols(fields.protocol, limit)
     if fields.dport != ALL_PORTS:
         is_icmp = fields.protocol == IntervalSet.from_values(tables.ICMP[family])
@@ -100,7 +131,7 @@ def _describe_pattern(pattern: PacketPattern, direction: Direction, limit: int) 
         service += f"/{detail}"
     if fields.sport != ALL_PORTS:
         service += f" from port {_describe_ports(fields.sport, limit)}"
-    return f"{remote} {service}"
+    return service
 
 
 def _describe_protocols(protocols: IntervalSet, limit: int) -> str:

@@ -4,18 +4,22 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from ipaddress import ip_network
 
-from agentvm.policy.evaluator import FILTERED_NIC, FwText, Line, Problem, VmFirewall, compile_firewall
+from agentvm.policy.evaluator import FILTERED_NIC, FwText, Line, Problem, VmFirewall
 from agentvm.policy.evaluator.addresses import make_address
 from agentvm.policy.evaluator.config import LookupScope, ParsedRule
-from agentvm.policy.evaluator.lines import ProblemKind
+from agentvm.policy.evaluator.lines import ProblemKind, as_latin1
 from agentvm.policy.evaluator.rule_parser import SET_REFERENCE
 from agentvm.policy.evaluator.tables import FAMILIES, TCP, UDP, Direction
 from agentvm.policy.proof.accepted import all_packets
 from agentvm.policy.proof.descriptions import example_packet
+from agentvm.policy.proof.edits import FirewallFiles
 from agentvm.policy.proof.intervals import IntervalSet, NetworkLike, address_set
 from agentvm.policy.proof.nic_audit import AuditFinding, AuditReport, NicAudit
 from agentvm.policy.proof.packet_sets import ALL_PORTS, PacketSet, packets, union
+from agentvm.policy.proof.remedies import Evaluation, with_remedies
 
+# Nearly every firewall has these, from Proxmox's defaults. What the user's own lines do wrong matters more.
+_LISTED_LAST = ("dhcp", "ndp", "forged-source", "forged-arp", "forged-mac", "tagged-frames")
 _MAX_PROBLEMS = 200
 _MAX_SCANNED_LINE_LENGTH = 2000
 
@@ -27,20 +31,24 @@ def audit(
 
     `nics` defaults to a net0 with `firewall=1`. `local` lists public addresses to treat as local.
     """
-    firewall = compile_firewall(cluster, guest, {"net0": FILTERED_NIC} if nics is None else nics)
-    audits = {name: NicAudit(nic, local) for name, nic in firewall.nics.items()}
+    cluster, guest = (as_latin1(text).encode("latin-1") for text in (cluster, guest))
+    evaluation = Evaluation(FirewallFiles(cluster, guest, {"net0": FILTERED_NIC} if nics is None else nics), local)
+    firewall, audits = evaluation.firewall, evaluation.audits
     problems = [*firewall.problems, *_misleading_rules(firewall)]
     problems.sort(key=lambda problem: (problem.kind != "halts-update", problem.kind == "idle-accept"))
 
     found: list[AuditFinding] = []
     for name in list(audits)[:1]:  # These problems belong to the files, not to a NIC, so report them only once.
         found += [_finding_with_example(each, firewall, audits[name]) for each in problems[:_MAX_PROBLEMS]]
-    found += [finding for each in audits.values() for finding in each.findings()]
+    found += evaluation.findings
 
     distinct: dict[object, AuditFinding] = {}
     for finding in found:
         distinct.setdefault((finding.kind, finding.nic, finding.line, finding.message), finding)
-    ordered = sorted(distinct.values(), key=lambda f: (f.kind != "unfiltered", f.line.file, f.line.number))
+    ordered = sorted(
+        distinct.values(), key=lambda f: (f.kind != "unfiltered", f.kind in _LISTED_LAST, f.line.file, f.line.number)
+    )
+    ordered = with_remedies(ordered, evaluation)
 
     notes = {"exception", "inbound-service", "idle-accept"}
     # Proxmox's API cannot block VLAN-tagged frames (only a hand edit can), so they alone do not fail the audit.

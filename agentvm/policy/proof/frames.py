@@ -31,7 +31,7 @@ def forged_arp(firewall: NicFirewall, own_addresses: IntervalSet) -> LinkLeak | 
         ipfilter = f"[IPSET ipfilter-{firewall.nic.name}]"
         line, fix = link.arp_line, f"list the guest's address, and nothing else, in {ipfilter}"
         reason = (
-            f"ARP passes for every entry of {ipfilter}" if link.arp_senders else f"no address is pinned in {ipfilter}"
+            f"ARP passes for every entry of {ipfilter}" if link.arp_senders else f"{ipfilter} does not list its own"
         )
         senders = IntervalSet.from_pairs(link.arp_senders) or ALL_ADDRESSES[4]
     else:

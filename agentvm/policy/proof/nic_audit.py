@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from agentvm.policy.evaluator import Line, NicFirewall, Packet, Problem, Verdict, evaluate
 from agentvm.policy.evaluator.tables import DIRECTIONS, FAMILIES, TCP, UDP, Direction
 from agentvm.policy.proof import frames
 from agentvm.policy.proof.accepted import AcceptedTraffic, accepted_traffic, all_packets
-from agentvm.policy.proof.descriptions import describe_addresses, example_packet, summarize
+from agentvm.policy.proof.descriptions import describe_addresses, example_packet, summarize_services
+from agentvm.policy.proof.edits import Remedy
 from agentvm.policy.proof.intervals import IntervalSet, NetworkLike, address_set, ipset_members
 from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, ALL_PORTS, PacketSet, packets, union
 from agentvm.policy.ranges import ALWAYS_LOCAL
@@ -23,6 +24,19 @@ class AuditFinding:
     fix: str
     packet: Packet
     verdict: Verdict  # What Proxmox does with the packet.
+    remedy: Remedy | None = None
+    # If a rule or a policy accepts too much: the packets in question, and all those that the line accepts.
+    traffic: PacketSet = field(default_factory=PacketSet, compare=False)
+    accepted: AcceptedTraffic | None = field(default=None, compare=False)
+
+    @property
+    def is_whole_rule(self) -> bool:
+        """Whether everything that the line accepts is unsafe."""
+        return bool(self.accepted and not self.accepted.packets - self.traffic)
+
+    @property
+    def is_open_to_all(self) -> bool:
+        return bool(self.accepted and _is_wider_than_any_lan(self.accepted, self.packet.direction))
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -35,6 +49,7 @@ class AuditFinding:
             "fix": self.fix,
             "packet": self.packet.as_json(),
             "verdict": self.verdict,
+            "remedy": self.remedy and self.remedy.as_json(),
         }
 
 
@@ -52,8 +67,8 @@ _MAX_HAND_PICKED_ADDRESSES = 64  # The audit assumes that a list this short name
 _MAX_SITE_ADDRESSES = {4: 1 << 25, 6: 1 << 122}
 _EXCEPTION_COMMENT = re.compile(r"#\s*exception\b", re.IGNORECASE)
 _LOCAL_FIXES = {
-    4: "accept only `-dest` a set of public addresses, or reject every local range above this line",
-    6: "give the rule an IPv4 `-dest`, or put `OUT DROP -dest ::/0` above it",
+    4: "block the local ranges above this rule, or give it a `-dest` of public addresses",
+    6: "block the local ranges above this rule, or give it an IPv4 `-dest`",
 }
 
 
@@ -102,19 +117,23 @@ class NicAudit:
             message = f"the guest is wholly unfiltered{'' if both else f' over IPv{traffic.family}'}: {reason}"
             yield self.finding("unfiltered", line, message, chains.fix, packet)
         elif stage == "dhcp":
-            message = f"udp 68>67 and 546>547 go to anywhere and the replies come in, before any rule: {reason}"
+            message = f"the guest can exchange DHCP packets with any address, whatever the rules say: {reason}"
             yield self.finding("dhcp", line, message, "set `dhcp: 0`, and give the guest a static address", packet)
         elif stage == "ndp":
-            message = f"IPv6 neighbour discovery passes both ways, before any rule: {reason}"
+            message = f"the guest can exchange IPv6 neighbour discovery packets, whatever the rules say: {reason}"
             yield self.finding("ndp", line, message, "set `ndp: 0`, and keep the guest to IPv4", packet)
         elif stage == "policy" and found:
-            what = "reaches every local address" if direction == "out" else "is open to all"
-            message = f"the guest {what} that no rule stops: {reason}"
+            what = "can reach every local address" if direction == "out" else "accepts every connection"
+            message = f"the guest {what} that no rule blocks: {reason}"
             fix = f"set `policy_{direction}: DROP`, on a line with nothing after it"
-            yield self.finding("open-policy", line, message, fix, packet)
+            yield replace(self.finding("open-policy", line, message, fix, packet), traffic=found, accepted=traffic)
         elif found:
-            kind, message, fix = (_classify_outbound if direction == "out" else _classify_inbound)(traffic, found)
-            yield self.finding(kind, line, message, fix, packet)
+            kind, message, fix = (
+                _classify_outbound(traffic, found, self.local)
+                if direction == "out"
+                else _classify_inbound(traffic, found)
+            )
+            yield replace(self.finding(kind, line, message, fix, packet), traffic=found, accepted=traffic)
 
     def _audit_source_addresses(self) -> Iterator[AuditFinding]:
         firewall, ipfilter = self._firewall, f"[IPSET ipfilter-{self._firewall.nic.name}]"
@@ -124,7 +143,7 @@ class NicAudit:
             forged = sent & packets(family, src=address_set(_EXAMPLE_NEIGHBOURS, family))
             if not self._own_addresses[family] and (packet := example_packet(forged or sent & packets(family), "out")):
                 sources = describe_addresses(self._allowed_sources[family], family)
-                message = f"the guest can forge its source: it may send as {sources}"
+                message = f"the guest can pose as another computer: it may send as {sources}"
                 fix = f"set `ipfilter: 1`, and list the guest's address, and nothing else, in {ipfilter}"
                 yield self.finding("forged-source", line, message, fix, packet)
         if not self._allowed_sources[4] and (packet := example_packet(packets(4), "out")):
@@ -134,31 +153,35 @@ class NicAudit:
     def _audit_frames(self) -> Iterator[AuditFinding]:
         forged_arp = frames.forged_arp(self._firewall, self._own_addresses[4])
         leaks = (
-            ("forged-arp", "the guest can claim another's address by ARP", forged_arp),
+            ("forged-arp", "the guest can take over a neighbour's address by ARP", forged_arp),
             ("forged-mac", "the guest can forge its MAC address", frames.forged_mac(self._firewall)),
-            ("tagged-frames", "VLAN-tagged frames skip every rule", frames.tagged_frames(self._firewall)),
+            (
+                "tagged-frames",
+                "the guest can get around every rule by adding a VLAN tag",
+                frames.tagged_frames(self._firewall),
+            ),
         )
         for kind, what, leak in leaks:
             if leak:
                 yield self.finding(kind, leak.line, f"{what}: {leak.reason}", leak.fix, leak.packet)
 
 
-def _classify_outbound(traffic: AcceptedTraffic, found: PacketSet) -> tuple[str, str, str]:
-    reached = summarize(found, "out", limit=12)
+def _classify_outbound(traffic: AcceptedTraffic, found: PacketSet, local: PacketSet) -> tuple[str, str, str]:
+    reached = summarize_services(found, "out", local, limit=12)
     dns = union(packets(protocol=protocol, dport=IntervalSet.from_values(53)) for protocol in (TCP, UDP))
     few = sum(pattern.fields.dst.size for pattern in found.compact().patterns) <= _MAX_HAND_PICKED_ADDRESSES
     declared = _EXCEPTION_COMMENT.search(traffic.line.raw) and not _is_wider_than_any_lan(traffic, "out")
     if declared or (few and not found - dns):
-        return "exception", f"the guest reaches the local {reached}", "remove the rule if that is not meant"
+        return "exception", f"the guest can reach your network: {reached}", "remove the rule if that is not meant"
     fix = "remove the rule, or end it with `# exception` if it is meant" if few else _LOCAL_FIXES[traffic.family]
-    return "local-reach", f"the guest reaches local IPv{traffic.family} addresses: {reached}", fix
+    return "local-reach", f"the guest can reach your network over IPv{traffic.family}: {reached}", fix
 
 
 def _classify_inbound(traffic: AcceptedTraffic, found: PacketSet) -> tuple[str, str, str]:
-    message = f"the guest admits {summarize(found, 'in')}"
+    message = f"the guest accepts {summarize_services(found, 'in')}"
     declared = _EXCEPTION_COMMENT.search(traffic.line.raw)
     if _is_wider_than_any_lan(traffic, "in") and not declared:
-        return "inbound", message, "give the rule a `-source` with the workstation's address"
+        return "inbound", message, "give the rule a `-source` with the address that needs to connect"
     if any(pattern.fields.dport == ALL_PORTS for pattern in found.patterns) and not declared:
         return "inbound", message, "give the rule a protocol and a `-dport`"
     return "inbound-service", message, "remove the rule if that is not meant"

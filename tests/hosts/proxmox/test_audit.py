@@ -56,6 +56,12 @@ def test_text_from_the_node_stays_data(pve, audit):
     assert out.count("[local-reach]") == 1
 
 
+def test_a_change_on_a_node_names_the_rule_and_not_a_line_number(pve, audit):
+    plant_filtered_vm(pve, 100, {"dest": "10.0.0.0/8"})
+    instruction = "in /etc/pve/firewall/100.fw, replace `OUT ACCEPT -dest 10.0.0.0/8` with:"
+    assert f"{instruction}\n        OUT DROP -dest 10.0.0.0/8\n" in audit().out
+
+
 def test_a_stopped_firewall_service_is_a_finding(pve, audit):
     plant_filtered_vm(pve, 100)
     assert audit().status == 0
