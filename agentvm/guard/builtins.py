@@ -85,6 +85,8 @@ def _simulate_base64(command: Command) -> str:
 def _simulate_path_command(command: Command) -> str:
     path = (ParsedArguments(command.arguments).operands or [UNKNOWN])[0]
     directory, name = os.path.split(path)
+    if directory == "." and UNKNOWN in name:  # An unknown name may have directories in it.
+        directory = UNKNOWN
     return {"dirname": directory or UNKNOWN, "basename": name}.get(command.name) or command.resolve(path)
 
 

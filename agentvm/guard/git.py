@@ -106,6 +106,8 @@ def _is_dry_run(options: ParsedArguments) -> bool:
 
 def _checkout_discards_work(command: Command, options: ParsedArguments) -> bool:
     paths = options.operands
+    if command.arguments in (["--ours", CHANGED_FILES], ["--theirs", CHANGED_FILES]):
+        return False  # This resolves a merge's conflicts.
     if "--" in command.arguments:
         paths = command.arguments[command.arguments.index("--") + 1 :]
     elif paths and not re.search(rf"^\.{{0,2}}/|[*]|[./]$|{CHANGED_FILES}", paths[0]):

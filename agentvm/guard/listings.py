@@ -34,7 +34,7 @@ def simulate_git(verb: str, options: ParsedArguments) -> str | None:
     """Return the output of a git command that lists files of the checkout, or None if it is another command."""
     named = [f"./{policy.env_file_matching(word) or word.replace('*', UNKNOWN)}" for word in options.operands]
     if verb == "ls-files" and options.has("-d --deleted") and not options.has("-m -o --modified --others"):
-        return f"./{UNKNOWN}\n"
+        return None  # A deleted file holds no work.
     if verb == "ls-files" and named and not options.has("-m -o --modified --others"):
         return _lines(named)
     if verb in ("ls-files", "status") or (verb == "diff" and options.has("--name-only --name-status")):
