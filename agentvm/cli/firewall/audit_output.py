@@ -116,9 +116,9 @@ def _instructions(remedy: Remedy, names: FileNames) -> Iterator[str]:
 
 
 def _result(remedy: Remedy) -> str:
-    verdict, line, _ = remedy.decision
+    verdict, line, reason = remedy.decision
     if verdict in ("DROP", "REJECT"):
         return f"checked: the example {_OUTCOMES[verdict].replace('is', 'is then', 1)}"
-    # This cause is gone, but another line lets the same packet through.
-    cause = f", because of `{line.text[:200]}`" if line and line.raw else ""
-    return f"checked: this finding is then gone, but the example still {_OUTCOMES[verdict]}{cause}"
+    # This cause is gone, but a rule or an option lets the same packet through.
+    cause = f"`{line.text[:200]}` accepts it" if line and "ACCEPT" in line.raw else reason
+    return f"checked: this finding is then gone, but the example still {_OUTCOMES[verdict]}: {cause}"

@@ -195,6 +195,9 @@ def _diagnose(line: Line, error: SkippedLineError) -> Problem:
     if raw.startswith(_BYTE_ORDER_MARKS):
         cause = f"a byte order mark (BOM) makes Proxmox skip {where}, and any section that it starts"
         return Problem("bom", line, cause, "save the file as UTF-8 without a BOM")
+    if raw.startswith("[") and "\r" in raw.rstrip(WHITESPACE):
+        cause = f"lines end in CR alone, so Proxmox reads several as one and skips {where}"
+        return Problem("crlf", line, cause, "convert it to LF, as mac2unix does")
     is_alias_without_cr = error.cause == "it is not an alias" and _ALIAS.fullmatch(raw[:-1])
     if raw.endswith("\r") and (_PLAIN_HEADER.fullmatch(raw[:-1].rstrip()) or is_alias_without_cr):
         outcome = header_missed if raw.startswith("[") else f"so Proxmox skips {where}"

@@ -48,7 +48,7 @@ def proposals(finding: AuditFinding, firewall: VmFirewall, local: PacketSet) -> 
         case "unfiltered":
             yield _switch_on(finding, firewall)
         case "crlf" | "bom":
-            yield Proposal((Edit("resave", line),))
+            yield Proposal((_resave(line.file),))
         case "skipped-line" | "trailing-comment" | "misread-line" | "halts-update":
             yield Proposal(_respelled(line))
         case "open-policy":
@@ -69,6 +69,10 @@ def proposals(finding: AuditFinding, firewall: VmFirewall, local: PacketSet) -> 
         case kind if kind in _OPTIONS:
             setting, caution = _OPTIONS[kind]
             yield Proposal(_set_option(guest, setting), (caution,))
+
+
+def _resave(file: str) -> Edit:
+    return Edit("resave", Line(file, 1, ""))
 
 
 def _respelled(line: Line) -> tuple[Edit, ...]:
@@ -117,7 +121,7 @@ def _enable(file: ParsedFile) -> tuple[Edit, ...]:
         else ()
     )
     if any(each.kind in ("crlf", "bom") for each in file.problems):
-        return (Edit("resave", file.options_line), *value)
+        return (_resave(file.file), *value)
     if problem and problem.line.raw.startswith("["):
         return (*_respelled(problem.line), *value)
     return _set_option(file, "enable: 1")

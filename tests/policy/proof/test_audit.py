@@ -54,6 +54,7 @@ def test_every_leak_of_a_typical_hand_written_file_is_found():
     ("old", "new", "kind", "phrase"),
     [
         ("\n", "\r\n", "unfiltered", "CRLF"),
+        ("\n", "\r", "crlf", "CR alone"),
         ("[OPTIONS]", "\ufeff[OPTIONS]", "unfiltered", "BOM"),
         ("enable: 1", "enable: true", "unfiltered", "`true`"),
         ("enable: 1", "enable: 1 # note", "unfiltered", "trailing comment"),

@@ -49,6 +49,7 @@ def follow(files, finding):
     "files",
     [
         files_of(COMMON_MISTAKES),
+        files_of(COMMON_MISTAKES.replace("\n", "\r")),
         files_of("", cluster="", net0="virtio,bridge=vmbr0,firewall=0"),
         files_of("\ufeff" + COMMON_MISTAKES.replace("\n", "\r\n")),
         files_of(
