@@ -21,6 +21,7 @@ from agentvm.policy.proof.respelling import respell
 # The files do not say which address is the guest's or the user's. These are reserved for documentation.
 _PLACEHOLDERS = {4: "192.0.2.10", 6: "2001:db8::10"}
 _MAX_LISTED_NETWORKS = 20
+_MAX_LIST_LENGTH = 512  # Proxmox's API, and so its web interface, takes no longer -dest.
 _MAX_HOST_BITS = 4  # An entry of an ipfilter that is wider than this is a network, and not the guest's own addresses.
 
 _OPTIONS = {
@@ -177,7 +178,8 @@ def _as_networks(addresses: IntervalSet, family: Family) -> str:
     networks = list(
         islice((each for pair in ends for each in summarize_address_range(*pair)), _MAX_LISTED_NETWORKS + 1)
     )
-    return ",".join(map(str, networks)) if len(networks) <= _MAX_LISTED_NETWORKS else ""
+    text = ",".join(map(str, networks))
+    return text if len(networks) <= _MAX_LISTED_NETWORKS and len(text) <= _MAX_LIST_LENGTH else ""
 
 
 def _narrow_inbound(finding: AuditFinding, rule: ParsedRule) -> Iterator[Proposal]:
