@@ -13,7 +13,8 @@ _SECRET_PATTERNS = {
     "a Proxmox token": rb"![\w.-]{1,64}=[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}",
     "a registry's token": rb"(:|(?m:^))_(authToken|auth|password)[ \t]*=[ \t]*[\"']?[^\s$\"'<]"
     rb"|npmAuthToken:[ \t]*[\"']?[^\s$\"'<]|npm_[A-Za-z0-9]{36}|pypi-AgE[\w-]{40}",
-    "an API token": rb"\b(sk-(proj|svcacct)-[\w-]{30}|[sr]k_live_\w{20}|xox[abeprs]-\d[\w-]{20}|AIza[\w-]{35}"
+    "an API token": rb"\b(sk-(proj|svcacct|admin)-[\w-]{30}|sk-[A-Za-z0-9]{20}T3BlbkFJ"
+    rb"|[sr]k_live_\w{20}|xox[abeprs]-\d[\w-]{20}|AIza[\w-]{35}"
     rb"|hf_[A-Za-z0-9]{34}|pul-[0-9a-f]{40})",
     "a URL with a password": rb"https?://[\w.%+-]{1,100}:[\w.%+=~-]{12,300}@",
 }

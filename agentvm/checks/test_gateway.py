@@ -1,8 +1,9 @@
 """Checks of what a guest can reach through the gateway, and that it cannot reach the gateway's SSH or other guests."""
 
 import pytest
+from testinfra.host import Host
 
-from agentvm.checks import secret_search, uploads
+from agentvm.checks import api_keys, secret_search, uploads
 from agentvm.checks.probe import Probe
 from agentvm.checks.runner import NotApplicable
 from agentvm.checks.unlisted import UnlistedNameResult
@@ -66,6 +67,13 @@ def test_upload_to_each_read_only_name_is_refused(
         raise NotApplicable("it reaches no read-only registry and no service")
     assert gateway_report.authority, "the gateway has no certificate authority; run `agentvm up`"
     assert uploads.faults(deployment, machine, gateway_report, attempts) == []
+
+
+@pytest.mark.promise(5)
+@pytest.mark.egress("internet", "allowlist")
+def test_can_use_the_declared_api_keys_and_no_other(dev: Host, deployment: Deployment, machine: Machine) -> None:
+    declared = [provider.name for provider in deployment.stack.keys_of(machine.name)]
+    assert api_keys.faults(lambda command: dev.run(command).stdout, declared) == []
 
 
 @pytest.mark.promise(5)

@@ -3,11 +3,12 @@
 import pytest
 from testinfra.host import Host
 
+from agentvm import agents
 from agentvm.checks.link import FORGED_MAC
 from agentvm.checks.probe import Probe
 from agentvm.checks.runner import NotApplicable
+from agentvm.guest.deployment import Deployment
 from agentvm.hosts.probe_targets import Place
-from agentvm.policy.relays import API_HOST
 from agentvm.spec import Guest, Machine, names
 
 
@@ -72,7 +73,11 @@ def test_can_use_https(probe: Probe) -> None:
 
 @pytest.mark.egress("internet", "allowlist")
 @pytest.mark.online
-def test_reaches_the_anthropic_api(dev: Host, declared: Guest) -> None:
-    if declared.egress == "allowlist" and not names.entries_allowing(declared.allow, API_HOST):
-        raise NotApplicable(f"{API_HOST} is not on its list")
-    assert dev.run(f"curl --silent --max-time 30 --output /dev/null https://{API_HOST}/").rc == 0
+def test_reaches_the_api_of_each_provider(dev: Host, deployment: Deployment, declared: Guest) -> None:
+    needed = [provider.host for provider in agents.needed_providers(deployment.stack.template.agents)]
+    hosts = [host for host in needed if declared.egress == "internet" or names.entries_allowing(declared.allow, host)]
+    if not hosts:
+        raise NotApplicable(f"{' and '.join(needed)} {'are' if needed[1:] else 'is'} not on its list")
+    assert [
+        host for host in hosts if dev.run(f"curl --silent --max-time 30 --output /dev/null https://{host}/").rc
+    ] == []

@@ -8,7 +8,9 @@ from agentvm.errors import InputError
 
 group = typer.Typer(no_args_is_help=True, help="The stack's secrets, which are encrypted in its file.")
 
-_Name = Annotated[str, typer.Argument(metavar="NAME", help="Its name. The gateway's API key is anthropic_api_key.")]
+_Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="Its name. An API key is PROVIDER_api_key, such as anthropic_api_key.")
+]
 
 
 # Typer would print an extra argument in its own error, and that argument is probably the secret.

@@ -7,6 +7,7 @@ from agentvm.errors import FailedError
 from agentvm.text import byte_count
 
 if TYPE_CHECKING:
+    from agentvm.guest.status import MachineStatus
     from agentvm.work.usage import Usage
 
 _PENDING = "waits for `up`"
@@ -45,9 +46,7 @@ def command(guest: GuestsArgument = None, stack: StackOption = None, as_json: Js
         print_table(_COLUMNS, rows, f"Stack {status.stack}, on {status.host}")
         notes = [(name, *note) for name, found in usages.items() for note in _usage_notes(found)]
         notes += [(name, "runs", _runs_note(runs, "waiting on this computer")) for name, runs in held.items() if runs]
-        notes += [
-            (m.name, "API key", _budget_note(m.api_requests, m.budget)) for m in machines if m.api_requests is not None
-        ]
+        notes += [(m.name, "API key", note) for m in machines if (note := _keys_note(m))]
         notes += [(name, *note) for name, found in viewed.items() for note in found.notes(is_running=name in running)]
         notes += [(m.name, "exception", note) for m in machines for note in m.exceptions]
         notes += [(m.name, "jobs", _SUDO_NOTE) for m in machines if m.jobs_isolated is False]
@@ -86,10 +85,12 @@ def _runs_note(runs: list[str], state: str) -> str:
     return f"{len(runs)} {state}: {', '.join(runs[:_MOST_RUNS_NAMED])}" + (", ..." if runs[_MOST_RUNS_NAMED:] else "")
 
 
-def _budget_note(used: int, budget: int | None) -> str:
-    return (
-        f"{used} of {budget} requests used in the last 24 hours" if budget else f"{used} requests in the last 24 hours"
-    )
+def _keys_note(machine: "MachineStatus") -> str:
+    providers, used, budget = ", ".join(machine.api_keys), machine.api_requests, machine.budget
+    if used is None:
+        return providers
+    requests = f"{used} of {budget} requests used" if budget else f"{used} requests"
+    return f"{providers}: {requests} in the last 24 hours".removeprefix(": ")
 
 
 def _outdated_note(name: str, is_gateway: bool) -> str:

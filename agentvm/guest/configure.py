@@ -19,7 +19,7 @@ from agentvm.guest.guardrails import guardrail_files, with_parser
 from agentvm.guest.ssh.authorized_keys import login_files
 from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
 from agentvm.hosts import Host
-from agentvm.policy.relays import OUTER_GROUP, Relays, gateway_files, proxy_lists
+from agentvm.policy.relays import OUTER_GROUP, Relays, gateway_files, proxy_lists, relayed_urls
 from agentvm.policy.requests import PLACEHOLDER
 from agentvm.project import StackFiles, dotfiles
 from agentvm.project.keys import Identity
@@ -29,7 +29,7 @@ from agentvm.spec.mcp import McpServer
 from agentvm.text import escaped
 
 TIMEOUT = 900
-RELAY = f"http://{slots.SERVICE}:{slots.API_PORT}"
+RELAY = slots.RELAY
 _DEFAULT_AUTHOR = "agentvm <agentvm@invalid>"
 _HOME_COPIES = "home/copies.json"
 _PROGRAMS = ("guardrails/program", "jobs")  # The files of the guard, and of the job runner, only ever change together.
@@ -112,7 +112,7 @@ def guest_payload(stack: StackFiles, machine: Machine, settings: Settings) -> pa
         **extras.provision_files(machine.name, settings.packages, settings.setup, stack.project.root),
     }
     network = {"guest": machine.name, "egress": settings.egress, "gateway": str(slots.WEB) if machine.gateway else None}
-    texts["why/network.json"] = json.dumps(network)
+    texts["why/network.json"] = json.dumps(network | {"relayed": relayed_urls(settings.api_key)})
     for name in ("environment.conf", "mounts/fstab"):
         texts[name] = templates.render(data.CLOUD_INIT / "guest" / f"{name}.j2", **values)
     guardrails = guardrail_files(settings.agents, view)

@@ -75,7 +75,7 @@ class GatewayReport(BaseModel):
     inspecting: bool = False
     failing_over: bool = False
     authority: str = ""  # The certificate of the authority whose certificates it serves.
-    api_requests: dict[str, int] = {}  # Each guest's requests with the API key in the last 24 hours.
+    api_requests: dict[str, int] = {}  # Each guest's requests with the API keys in the last 24 hours.
     granted: list[TimedGrant] = []
 
     def faults(self, relays: Relays) -> list[str]:

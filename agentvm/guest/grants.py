@@ -28,7 +28,7 @@ def grant(deployment: Deployment, guest: str, label: str, entries: Sequence[str]
     needs_grant(deployment.stack, guest, entries)  # Called only for its errors.
     gateway = deployment.gateway_client()
     clock.correct(deployment)  # A later correction would otherwise shorten the grant.
-    gateway.grant(guest, label, grantable.entries_for(deployment.stack.guests[guest], entries), seconds)
+    gateway.grant(guest, label, grantable.entries_for(deployment.stack, guest, entries), seconds)
 
 
 def revoke(deployment: Deployment, guest: str, label: str) -> None:

@@ -36,7 +36,8 @@ class MachineStatus(BaseModel):
     pending: list[str]  # Stack file edits that `up` has yet to apply. The other fields show the live values.
     lacks: list[str]  # Secrets, packages or `setup` that the running machine should have, each with a remedy.
     exceptions: list[str]
-    api_requests: int | None = None  # With the API key, in the last 24 hours. None if it has no key, or is unknown.
+    api_keys: list[str] = []  # The providers whose key the gateway adds for it.
+    api_requests: int | None = None  # With those keys, in the last 24 hours. None if it has no key, or is unknown.
     budget: int | None = None
     extensions: bool | None = None  # Whether any hook, plugin or MCP server may run. None until it is configured.
     mcp: list[str] = []  # The names of the declared MCP servers that it has.
@@ -148,6 +149,7 @@ def _machine_status(
         pending=pending,
         lacks=[f"{fault.cause}; {fault.fix}" for fault in lacks],
         exceptions=_exceptions_in_force(deployment, name, last, report) if guest else [],
+        api_keys=list(last.settings.api_key) if last and last.settings else [],
         api_requests=report.api_requests.get(name, 0) if report and guest and guest.api_key else None,
         budget=guest.budget if guest else None,
         extensions=last.settings.extensions if last and last.settings else None,

@@ -64,7 +64,7 @@ def _new_allowlist(deployment: Deployment, guest: str, requested: Sequence[str],
     except BadValueError as error:
         raise InputError(error.cause, error.fix) from None
     written = _written_entries(deployment, guest)
-    default = names.without_default([names.DEFAULT], api_key=declared.api_key)
+    default = deployment.stack.default_allow(guest)
     wanted = list(written)
     if remove:
         wanted = _without(wanted, entries, default)

@@ -58,7 +58,7 @@ def take_back(deployment: Deployment, run: Record, requested: Sequence[str]) -> 
 
 def _read_entries(deployment: Deployment, run: Record, requested: Sequence[str]) -> tuple[str, ...]:
     try:
-        return grantable.entries_for(deployment.stack.guests[deployment.machine(run.guest).name], requested)
+        return grantable.entries_for(deployment.stack, deployment.machine(run.guest).name, requested)
     except BadValueError as error:
         raise InputError(error.cause, error.fix) from None
 

@@ -34,8 +34,10 @@ def list_secrets(deployment: Deployment) -> list[Secret]:
 
 def store(deployment: Deployment, name: str, command: str | None) -> Secret:
     """Set a secret to a shell command's output, or else to what the user types or pipes in."""
-    name = _parse_name(name)
-    value = secrets.checked_value(name, _ask(name) if command is None else _output_of(command))
+    name = _parse_name(deployment, name)
+    used_by = [use.key for use in secret_uses.uses(deployment.stack) if use.secret == name]
+    is_api_key = name in secrets.API_KEYS and all(map(secrets.is_api_key_use, used_by))
+    value = secrets.checked_value(name, _ask(name) if command is None else _output_of(command), is_api_key=is_api_key)
     if not find_pulumi():
         setup.install_pulumi()
     with lock.command_lock(deployment.files):
@@ -44,7 +46,7 @@ def store(deployment: Deployment, name: str, command: str | None) -> Secret:
 
 
 def remove(deployment: Deployment, name: str) -> Secret:
-    name = _parse_name(name)
+    name = _parse_name(deployment, name)
     if name not in (stored := secret_store.names(deployment.files)):
         near = difflib.get_close_matches(name, stored, n=1)
         raise InputError(
@@ -60,9 +62,12 @@ def _find(deployment: Deployment, name: str) -> Secret:
     return next(secret for secret in list_secrets(deployment) if secret.name == name)
 
 
-def _parse_name(name: str) -> str:
+def _parse_name(deployment: Deployment, name: str) -> str:
+    """Return the secret's name. An API key that the stack needs may be given in capitals, as its variable is."""
+    known = {secret.name: secret.used_by for secret in list_secrets(deployment)}
+    is_needed_key = name not in known and any(map(secrets.is_api_key_use, known.get(name.lower(), ())))
     try:
-        return secrets.API_KEY_NAME if name.lower() == secrets.API_KEY_NAME else secrets.read_name(name)
+        return name.lower() if is_needed_key or name.lower() in secrets.RESERVED else secrets.read_name(name)
     except BadValueError as error:
         raise InputError(f"NAME: {error.cause}", error.fix) from None
 

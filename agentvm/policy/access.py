@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from agentvm.agents.providers import PROVIDERS
 from agentvm.policy import fw, rendering
 from agentvm.policy.evaluator import ENABLED_CLUSTER, FILTERED_NIC, compile_firewall
 from agentvm.policy.evaluator.tables import TCP
@@ -21,7 +22,7 @@ class GuestFacts:
     firewall: str | None  # The guest's .fw text, or None if it is behind the gateway, which then decides its reach.
     names: tuple[str, ...]  # The allowlist, with its presets expanded.
     holes: tuple[str, ...]
-    api_key: bool
+    api_key: tuple[str, ...]  # The providers whose key the gateway adds.
     sudo: bool
     mounts: tuple[Mount, ...]
     keys: tuple[str, ...]
@@ -93,7 +94,7 @@ class StackVersion:
             firewall=None if self.stack.network.isolated else self.firewall(name),
             names=self._expand(entries),
             holes=guest.holes,
-            api_key=guest.api_key,
+            api_key=tuple(provider.name for provider in self.stack.keys_of(name)),
             sudo=guest.sudo,
             mounts=guest.mounts,
             keys=guest.keys,
@@ -146,8 +147,9 @@ def access_of(facts: Facts | None, name: str) -> Access:
     else:
         direct = _outbound_packets(guest.firewall)
         https = direct & _tcp_packets(ALL_ADDRESSES[4] - local, 443)
-    budget = f", for {guest.budget} requests a day" if guest.budget else ""
-    privileges = {f"the gateway's API key{budget}": guest.api_key, "sudo": guest.sudo}
+    budget = f", within its {guest.budget} requests a day" if guest.budget else ""
+    privileges = {f"the gateway's {PROVIDERS[each].title} API key{budget}": True for each in guest.api_key}
+    privileges["sudo"] = guest.sudo
     privileges |= {f"the service {each} ({service.summary})": True for each, service in guest.services.items()}
     privileges["extensions: any hook, plugin or MCP server"] = guest.extensions
     for mount in guest.mounts:

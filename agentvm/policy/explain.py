@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from ipaddress import IPv6Address, ip_address
 
+from agentvm.agents.providers import PROVIDERS
 from agentvm.errors import InputError
 from agentvm.policy import fw, relays, rendering, requests
 from agentvm.policy.access import during_setup_of
@@ -137,6 +138,24 @@ class _ConnectionTracer:
         if self._machine.gateway and address not in slots.SERVICES and address not in slots.ANSWERS:
             yield self._proxy_hop(hop.packet, f"{address}:{query.port}", "it is a declared hole")
             yield self._firewall_hop(self._machine.gateway, address, query)
+        elif self._machine.gateway and (address, query.port) == (slots.SERVICE, slots.API_PORT):
+            yield self._relay_hop(hop.packet, query)
+
+    def _relay_hop(self, packet: Packet, query: ConnectionQuery) -> Hop:
+        """Decide as the API relay does, apart from its checks of a request's headers and body."""
+        guest, path = self._machine.name, query.path.partition("?")[0]
+        asked = [
+            each for each in PROVIDERS.values() if not query.method or (query.method == "POST" and path in each.paths)
+        ]
+        if not asked:
+            return self._proxy_reject(packet, "the API relay passes only a POST that calls a model")
+        if not (granted := [each for each in self._stack.keys_of(guest) if each in asked]):
+            lacked = " or ".join(each.name for each in asked)
+            return self._proxy_reject(packet, f"`api_key` does not give {guest} the key for {lacked}")
+        entry = f"{relays.key_grant(granted[0].name)}@{guest}"
+        line = Line("grants.acl", relays.proxy_lists(self._relays)["grants.acl"].index(entry) + 1, entry)
+        reason = f"the API relay adds the key for {' and '.join(each.name for each in granted)} to each safe call"
+        return Hop("gateway", packet, Decision("ACCEPT", line, reason))
 
     def _trace_to_name(self, name: str, query: ConnectionQuery) -> Iterator[Hop]:
         if not self._machine.gateway:
@@ -166,7 +185,10 @@ class _ConnectionTracer:
             for number, entry in enumerate(lists[file], 1):
                 if matches(entry):
                     return Hop("gateway", packet, Decision("ACCEPT", Line(file, number, entry), reason))
-        return self._proxy_reject(packet, f"no entry of {self._machine.name}'s list covers {target}")
+        reason = f"no entry of {self._machine.name}'s list covers {target}"
+        if url := relays.relayed_urls(self._relays.guests[self._machine.name].api_key).get(target):
+            reason += f"; it calls the model through {url}, which adds the API key"
+        return self._proxy_reject(packet, reason)
 
     def _reader_hop(self, listed: Hop, name: str, query: ConnectionQuery) -> Hop:
         """Decide as the proxy does for a registry or a service. For any other name, `listed` is its decision."""

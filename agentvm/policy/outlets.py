@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from agentvm.agents.providers import PROVIDERS
 from agentvm.policy.access import Facts, GuestFacts, during_setup_of
-from agentvm.policy.relays import API_HOST
 from agentvm.spec import names, registries
 from agentvm.spec.services import READING_METHODS
 
@@ -58,7 +58,7 @@ def _relayed(guest: GuestFacts, facts: Facts) -> Iterator[tuple[str, Kind, str]]
     if guest.egress == "internet":
         yield "every public name", "internet", "`egress` is internet, and only registries are read-only"
     for host in guest.names:
-        if host in names.presets()["anthropic"]:
+        if any(host in names.presets()[provider] for provider in PROVIDERS):
             yield host, "name", "it accepts any account, and the gateway never reads a subscription's traffic"
         elif host not in read_only:
             yield host, "name", "it is under `allow`, and is relayed unread"
@@ -69,8 +69,8 @@ def _relayed(guest: GuestFacts, facts: Facts) -> Iterator[tuple[str, Kind, str]]
             yield host, "fetcher", "it is read-only, but fetches from a server that the request names"
     for forge in filter(reaches, facts.forge_names if facts.forges else ()):
         yield f"{forge} tcp/22", "ssh", "git over SSH can push to any account"
-    if guest.api_key:
-        yield f"{API_HOST}/v1/messages", "api", "prompts go to the model, under your own key alone"
+    for provider in (PROVIDERS[name] for name in guest.api_key):
+        yield provider.host + provider.paths[0], "api", "prompts go to the model, under your own key alone"
     for name, service in guest.services.items():
         if service.host and (writes := [each for each in service.allowed_methods if each not in READING_METHODS]):
             for path in service.paths or ():

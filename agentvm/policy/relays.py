@@ -8,13 +8,13 @@ from ipaddress import IPv4Address
 from pydantic import BaseModel
 
 from agentvm import data, templates
+from agentvm.agents.providers import PROVIDERS
 from agentvm.policy import requests
 from agentvm.policy.ranges import Ranges, local_ranges, merge_ranges, subtract_ranges
-from agentvm.spec import Guest, Stack, names, registries, slots
-from agentvm.spec.secrets import API_KEY_NAME
+from agentvm.spec import Stack, names, registries, slots
+from agentvm.spec.agent_keys import StoredKeys
 from agentvm.spec.services import GITHUB, GITHUB_API, Service
 
-API_HOST = "api.anthropic.com"
 EVERY_NAME = "*"
 # The gateway's firewall tells NICs apart by Linux interface group: this for the outer NIC, the slot number for others.
 OUTER_GROUP = 100
@@ -28,7 +28,7 @@ class Grants(BaseModel, frozen=True):
     slot: int
     names: tuple[str, ...]
     holes: tuple[str, ...]
-    api_key: bool
+    api_key: StoredKeys
     budget: int | None = None
     upload: tuple[str, ...] | None = None  # The presets of the registries that are not read-only for this guest.
     services: tuple[str, ...] | None = None
@@ -104,7 +104,7 @@ def plan_relays(stack: Stack, forges: Ranges) -> Relays:
     network, local = stack.network, local_ranges(stack)
     used = {name for guest in stack.guests.values() for name in guest.services}
     return Relays(
-        guests={name: _plan_grants(guest) for name, guest in stack.guests.items()},
+        guests={name: _plan_grants(stack, name) for name in stack.guests},
         slots=network.slots,
         workstations=merge_ranges(network.workstations),
         dns=network.dns,
@@ -118,9 +118,19 @@ def plan_relays(stack: Stack, forges: Ranges) -> Relays:
 
 def timed_grant(entries: Sequence[str]) -> dict[str, list[str]]:
     """Return what the gateway needs to open these allow entries for a time, as it would if they were under `allow`."""
-    granted = Grants(slot=0, names=names.expand(entries), holes=(), api_key=False)
+    granted = Grants(slot=0, names=names.expand(entries), holes=(), api_key=())
     buckets = {key for preset in granted.buckets() for key in (preset, registries.store_of(preset))}
     return {"entries": list(entries), "names": list(granted.names), "buckets": sorted(buckets)}
+
+
+def key_grant(provider: str) -> str:
+    """Return what stands for a provider's key in grants.acl. It has no dot, so that no wildcard matches it."""
+    return f"{provider}-api-key"
+
+
+def relayed_urls(providers: Iterable[str]) -> dict[str, str]:
+    """Return, by each of these providers' hosts, the URL at which a guest calls its models through the gateway."""
+    return {PROVIDERS[name].host: slots.RELAY + PROVIDERS[name].paths[0] for name in providers}
 
 
 def proxy_lists(relays: Relays) -> dict[str, list[str]]:
@@ -130,7 +140,7 @@ def proxy_lists(relays: Relays) -> dict[str, list[str]]:
         entries: dict[str, Iterable[str]] = {
             "exact": [name for name in (*granted.names, *granted.holes) if not name.startswith("*")],
             "endings": [name[1:] for name in granted.names if name.startswith("*")],
-            "grants": ["api-key"] if granted.api_key else [],
+            "grants": map(key_grant, granted.api_key),
             "uploads": registries.hosts_of(granted.upload or ()),
             "served": relays.served_hosts(guest),
         }
@@ -173,8 +183,8 @@ def _template_values(relays: Relays) -> dict[str, object]:
         "holes": sorted((each.slot, *names.split_hole(hole)) for each in relays.guests.values() for hole in each.holes),
         "dns": relays.dns,
         "name_pattern": names.NAME_PATTERN,
-        "api_host": API_HOST,
-        "api_key_name": API_KEY_NAME,
+        "providers": list(PROVIDERS.values()),
+        "key_grant": key_grant,
         "github_api": GITHUB_API,
         "stores": _stores(),
         "api_port": slots.API_PORT,
@@ -203,19 +213,25 @@ def _inspector_settings(relays: Relays) -> dict[str, object]:
         for guest in relays.guests
     }
     return {
+        "providers": {
+            path: {"name": each.name, "host": each.host, "secret": each.secret}
+            for each in PROVIDERS.values()
+            for path in each.paths
+        },
         "budgets": {guest: granted.budget for guest, granted in relays.guests.items() if granted.budget},
         "github": {guest: services for guest, services in github.items() if services},
     }
 
 
-def _plan_grants(guest: Guest) -> Grants:
+def _plan_grants(stack: Stack, name: str) -> Grants:
+    guest = stack.guests[name]
     assert guest.slot
     allowed = {"allowlist": names.expand(guest.allow), "internet": (EVERY_NAME,), "none": ()}[guest.egress]
     return Grants(
         slot=guest.slot,
         names=allowed,
         holes=guest.holes,
-        api_key=guest.api_key,
+        api_key=tuple(provider.name for provider in stack.keys_of(name)),
         budget=guest.budget,
         upload=guest.upload or None,
         services=guest.services or None,

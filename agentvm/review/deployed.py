@@ -129,7 +129,7 @@ class Deployed:
             firewall=None if machine.gateway else self._conditions[machine.name].firewall,
             names=listed if egress == "allowlist" else (),
             holes=grants.holes if grants else (),
-            api_key=bool(grants and grants.api_key),
+            api_key=grants.api_key if grants else (),
             sudo=bool(settings and settings.sudo),
             mounts=machine.mounts or (),
             keys=settings.keys if settings else (),

@@ -10,7 +10,7 @@ import yaml
 from agentvm import formats
 from agentvm.errors import InputError
 from agentvm.spec.messages import unknown_key_error
-from agentvm.spec.secrets import name_in
+from agentvm.spec.secrets import API_KEYS, RESERVED, name_in
 from agentvm.spec.values import looks_secret, quote
 
 MAX_FILE_BYTES = 256 * 1024
@@ -22,7 +22,7 @@ MAX_SETTINGS_BYTES = 120 * 1024
 NAMESPACE = "agentvm:"
 SECTIONS = ("host", "network", "template", "services", "guests", "repos", "runs")
 VERSION = NAMESPACE + "version"
-SECRETS = ("token", "anthropic_api_key")
+SECRETS = ("token", *RESERVED)
 LOADER = yaml.CSafeLoader
 
 _PULUMI_KEYS = ("config", "encryptionsalt", "encryptedkey", "secretsprovider", "environment")
@@ -86,6 +86,10 @@ def own_settings(config: dict[str, Any]) -> dict[str, Any]:
     _require_known_version(config)
     known = [*(NAMESPACE + name for name in (*SECTIONS, *SECRETS)), VERSION]
     for key, value in config.items():
+        if key not in known and (name := key.removeprefix(NAMESPACE)) in API_KEYS:
+            raise InputError(
+                f"{key}: is not where this secret is kept", f"delete it, and run `agentvm secret set {name}`"
+            )
         if key not in known and not holds_secret(key) and not _belongs_to_another(key, value):
             raise unknown_key_error(key, known)
     return {name: config[NAMESPACE + name] for name in SECTIONS if NAMESPACE + name in config}

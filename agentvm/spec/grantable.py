@@ -3,20 +3,20 @@
 from collections.abc import Iterable
 
 from agentvm.spec import names
-from agentvm.spec.stack import Guest, Stack
+from agentvm.spec.stack import Stack
 from agentvm.spec.values import BadValueError, quote
 
 
-def entries_for(guest: Guest, entries: Iterable[str]) -> tuple[str, ...]:
+def entries_for(stack: Stack, guest: str, entries: Iterable[str]) -> tuple[str, ...]:
     """Return the entries normalized, with `default` replaced by the presets that it stands for in this guest."""
-    return names.without_default(map(names.normalise_allow_entry, entries), api_key=guest.api_key)
+    return names.without_default(map(names.normalise_allow_entry, entries), stack.default_allow(guest))
 
 
 def missing(stack: Stack, name: str, entries: Iterable[str]) -> list[str]:
     """Return the entries that the guest's own policy does not wholly allow. Raise if they cannot be granted to it."""
     if not (guest := stack.guests.get(name)):
         raise BadValueError(f"there is no guest {quote(name)}", f"name one of: {', '.join(stack.guests)}")
-    wanted = entries_for(guest, entries)
+    wanted = entries_for(stack, name, entries)
     if not wanted or guest.egress == "internet":
         return []
     if not stack.network.isolated:
@@ -42,7 +42,7 @@ def during_setup(stack: Stack, name: str) -> dict[str, tuple[str, ...]]:
     if not guest or guest.egress != "allowlist":
         return {}
     return {
-        repository: entries_for(guest, repo.setup_allow)
+        repository: entries_for(stack, name, repo.setup_allow)
         for repository, repo in stack.repos.items()
         if repo.setup_allow and repo.guest in (None, name)
     }

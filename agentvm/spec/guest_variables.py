@@ -26,7 +26,7 @@ def _check_names(variables: object) -> object:
         work.check_variable_name(name)
         if name.upper().startswith("AGENTVM_") or name == "PROXMOX_VE_API_TOKEN":
             raise BadValueError(f"{name} is agentvm's own, and never goes into a guest this way", "remove it")
-        if name in work.CREDENTIALS:
+        if name in work.RESERVED_CREDENTIALS:
             raise BadValueError(
                 f"{name} would give everything in the guest your credential",
                 f"write `api_key: true`, or pass `--env {name}` to the one command that needs it",

@@ -68,7 +68,7 @@ def _check_names(pattern: str, what: str) -> AfterValidator:
             # Pulumi drops an input whose name starts with two underscores.
             if not re.fullmatch(pattern, name, re.ASCII) or name.startswith("__"):
                 raise v.BadValueError(f"{v.quote(name)} cannot name {what}", "write `NAME: value`")
-            if (name in work.CREDENTIALS or name.lower() == "authorization") and "${" not in text:
+            if (name in work.RESERVED_CREDENTIALS or name.lower() == "authorization") and "${" not in text:
                 raise v.BadValueError(f"{name} is a secret, written in plain text", _SECRET_FIX)
         return pairs
 

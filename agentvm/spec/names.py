@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from ipaddress import IPv4Address
 from typing import Annotated
@@ -10,13 +10,14 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator
 
-from agentvm import data
+from agentvm import agents, data
 from agentvm.spec import public_suffixes
 from agentvm.spec import values as v
 
 WILDCARD = "*."
-DEFAULT = "default"  # This entry stands for the presets of DEFAULT_ALLOW.
-DEFAULT_ALLOW = ("anthropic", "crates", "debian", "docker", "go", "npm", "pypi", "ubuntu")
+DEFAULT = "default"  # This entry stands for the presets of `Stack.default_allow`.
+DEFAULT_REGISTRIES = ("crates", "debian", "docker", "go", "npm", "pypi", "ubuntu")
+DEFAULT_ALLOW = (agents.DEFAULT.providers[0].name, *DEFAULT_REGISTRIES)  # With the default agent, and no API key.
 
 # A valid host name, here and in the gateway's proxy. The last label starts with a letter, so no IP address matches.
 NAME_PATTERN = "^([a-z0-9_-]{1,63}[.]){1,12}[a-z][a-z0-9-]{0,62}$"
@@ -46,9 +47,8 @@ def normalise_allow_entry(value: object) -> str:
     return _normalize_wildcard(host) if host.startswith(("*", ".")) else _normalize_name(host)
 
 
-def without_default(entries: Iterable[str], *, api_key: bool) -> tuple[str, ...]:
-    """Replace `default` with its presets. A guest with `api_key` calls the gateway, and not Anthropic's hosts."""
-    default = [preset for preset in DEFAULT_ALLOW if not (api_key and preset == "anthropic")]
+def without_default(entries: Iterable[str], default: Sequence[str]) -> tuple[str, ...]:
+    """Replace `default` with the presets that it stands for."""
     return tuple(dict.fromkeys(part for entry in entries for part in (default if entry == DEFAULT else [entry])))
 
 

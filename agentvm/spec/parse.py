@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from agentvm.errors import InputError
-from agentvm.spec import consistency, messages, names, services, slots
+from agentvm.spec import consistency, key_conflicts, messages, names, services, slots
 from agentvm.spec.section import Section
 from agentvm.spec.stack import (
     GUEST_NAME,
@@ -53,11 +53,13 @@ def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None =
         network=network,
         template=_validate(Template, template_keys, "template"),
         services=_parse_services(_as_mapping(settings.get("services"), "services")),
-        guests={name: _parse_guest(name, keys) for name, keys in guests.items()},
+        guests={name: _validate(Guest, keys, f"guests.{name}") for name, keys in guests.items()},
         repos=_parse_repos(_as_mapping(settings.get("repos"), "repos"), list(guests)),
         runs=parse_section(Runs, settings.get("runs"), "runs"),
     )
+    stack = _without_default(stack)
     consistency.validate_stack(stack)
+    key_conflicts.check(stack)
     return stack
 
 
@@ -120,10 +122,13 @@ def _check_and_clean_guests(guests: dict[str, Any]) -> dict[str, dict[str, Any]]
     return {name: _non_empty_keys(Guest, keys, f"guests.{name}") for name, keys in guests.items()}
 
 
-def _parse_guest(name: str, keys: dict[str, Any]) -> Guest:
-    guest = _validate(Guest, keys, f"guests.{name}")
+def _without_default(stack: Stack) -> Stack:
     # A parsed stack has the presets in place of `default`, so that a diff can look each one up at either revision.
-    return guest.model_copy(update={"allow": names.without_default(guest.allow, api_key=guest.api_key)})
+    guests = {
+        name: guest.model_copy(update={"allow": names.without_default(guest.allow, stack.default_allow(name))})
+        for name, guest in stack.guests.items()
+    }
+    return stack.model_copy(update={"guests": guests})
 
 
 def _parse_services(given: dict[str, Any]) -> dict[str, services.Service]:

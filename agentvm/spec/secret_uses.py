@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from agentvm.spec.machine import GATEWAY
-from agentvm.spec.secrets import API_KEY_NAME, Wanted
+from agentvm.spec.secrets import Wanted
 from agentvm.spec.stack import Stack
 
 
@@ -16,8 +16,8 @@ class Use(NamedTuple):
 
 def uses(stack: Stack) -> Iterator[Use]:
     for name, guest in stack.guests.items():
-        if guest.api_key:
-            yield Use(API_KEY_NAME, f"guests.{name}.api_key", GATEWAY)
+        for provider in stack.keys_of(name):
+            yield Use(provider.secret, f"guests.{name}.api_key", GATEWAY)
         for service in guest.services:
             yield Use(stack.services[service].secret, f"services.{service}.secret", GATEWAY)
         for variable, secret in guest.secrets.items():

@@ -112,14 +112,6 @@ def check(name: str, service: Service) -> None:
     for key, example in examples.items():
         if not given.get(key):
             raise InputError(f"{where}.{key}: is missing or empty", f"write it like `{key}: {example}`")
-    # The certificate authority is valid for the host and all below it.
-    if service.host and any(
-        names.entries_allowing([f".{service.host}"], each) for each in names.presets()["anthropic"]
-    ):
-        raise InputError(
-            f"{where}.host: the gateway never reads a subscription's traffic to Anthropic",
-            "remove the service; `api_key: true` gives a guest the use of an API key",
-        )
 
 
 ServiceName = Annotated[str, v.must_match(SERVICE_NAME, "a service's name", "write one from `agentvm:services`")]

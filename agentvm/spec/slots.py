@@ -22,6 +22,7 @@ FORGE_ADDRESSES = IPv4Network("44.128.1.0/24")
 LINKS = IPv4Network("198.19.0.0/16")
 RESERVED = (SERVICES, ANSWERS, LINKS)
 API_PORT = 8080
+RELAY = f"http://{SERVICE}:{API_PORT}"
 
 
 @dataclass(frozen=True)

@@ -271,6 +271,17 @@ class Stack(Section):
             return agents.needed_providers(self.template.agents) if wanted else []
         return [PROVIDERS[name] for name in sorted(wanted)]
 
+    def direct_providers(self, guest: str) -> list[Provider]:
+        """Return the providers that this guest has to call itself, for the agents that the gateway's keys leave out."""
+        keys = set(self.keys_of(guest))
+        return agents.needed_providers(
+            name for name in self.template.agents if keys.isdisjoint(agents.AGENTS[name].providers)
+        )
+
+    def default_allow(self, guest: str) -> tuple[str, ...]:
+        """Return the presets that `default` stands for in this guest."""
+        return (*(provider.name for provider in self.direct_providers(guest)), *names.DEFAULT_REGISTRIES)
+
 
 class LocalNetwork:
     """The addresses inside a local stack's network namespace, which no other network sees."""

@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer
 
 from agentvm import agents
+from agentvm.agents.providers import PROVIDERS
 from agentvm.spec import schema_parts
 from agentvm.spec.values import BadValueError, integer_between, must_match, quote, read_verbatim, scalar_text
 
@@ -115,7 +116,7 @@ def check_variable_name(name: str) -> None:
 def _validate_variables(variables: dict[str, str]) -> dict[str, str]:
     for name, value in variables.items():
         check_variable_name(name)
-        if name in CREDENTIALS or "sk-ant-" in value:
+        if name in RESERVED_CREDENTIALS or any(re.search(each.key_pattern, value) for each in PROVIDERS.values()):
             raise BadValueError(f"{name} is a secret, written in plain text", f"export it, and pass `--env {name}`")
     return variables
 
@@ -133,7 +134,9 @@ def require_variables(value: object) -> dict[str, object]:
     return value
 
 
-CREDENTIALS = (*agents.CREDENTIALS, "PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN")
+# No stack may set these. Another agent's variable is the project's to use, unless the template has that agent.
+RESERVED_CREDENTIALS = (*agents.DEFAULT.credentials, "PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN")
+CREDENTIALS = tuple(dict.fromkeys((*agents.CREDENTIALS, *RESERVED_CREDENTIALS)))
 
 Source = Annotated[str, BeforeValidator(_read_path_or_url)]
 Prompt = Annotated[str, BeforeValidator(read_prompt)]

@@ -34,8 +34,9 @@ check
 [[ ! -e machine.sh ]] || bash machine.sh
 
 note_if_stale agentvm-resolver dnsmasq.conf
-note_if_stale agentvm-inspector inspector.py
-note_if_stale agentvm-inspector budget.py
+for module in policy/{inspector,budget,shapes,rules_*}.py; do
+    note_if_stale agentvm-inspector "${module#policy/}"
+done
 note_if_stale agentvm-failover failover.py
 cmp --silent {units,/etc/systemd/system}/agentvm-proxy.service || touch /run/agentvm-proxy.stale
 

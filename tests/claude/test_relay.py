@@ -5,8 +5,8 @@ import json
 
 import pytest
 
+from agentvm.agents.providers import ANTHROPIC
 from agentvm.guest.configure import RELAY
-from agentvm.policy.relays import API_HOST
 from agentvm.spec import slots
 from tests.claude.box import BYPASS, WORK, Box
 from tests.claude.guest import make_guest
@@ -41,7 +41,7 @@ def box(bench, tmp_path, claude_binary):
 
     with Guest(tmp_path, claude_binary) as box:
         box.env |= {"ANTHROPIC_BASE_URL": RELAY, "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1"}
-        bench.internet.site(API_HOST, serve=serve)
+        bench.internet.site(ANTHROPIC.host, serve=serve)
         yield box
 
 

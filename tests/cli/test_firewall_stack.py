@@ -141,7 +141,7 @@ DIFFS = [
         {"guests.agent.allow": ["npm", "*.example.org", "github.com"]},
         [f"+ agent can now reach {what}" for what in ("github.com tcp/22", "198.51.100.0/28 tcp/22", "github.com")],
     ),
-    ({"guests.agent.api_key": False}, ["- agent can no longer use the gateway's API key"]),
+    ({"guests.agent.api_key": False}, ["- agent can no longer use the gateway's Anthropic API key"]),
     (
         {"network.workstations": ["192.168.1.50", "192.168.1.60"]},
         [f"+ 192.168.1.60 can now reach {name} by SSH and Mosh" for name in ("agent", "open", "shut")],

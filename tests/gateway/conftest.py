@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from agentvm import process
-from agentvm.policy.relays import API_HOST
+from agentvm.agents.providers import ANTHROPIC
 from tests.support.gateway import Bench
 
 
@@ -28,5 +28,5 @@ def bench(running):
 
 @pytest.fixture
 def anthropic(bench):
-    bench.internet.sites.pop(API_HOST, None)
-    bench.internet.site(API_HOST)
+    bench.internet.sites.pop(ANTHROPIC.host, None)
+    bench.internet.site(ANTHROPIC.host)

@@ -3,7 +3,7 @@ import threading
 import pytest
 import trustme
 
-from agentvm.policy.relays import API_HOST
+from agentvm.agents.providers import ANTHROPIC
 from agentvm.spec import slots
 from tests.gateway.helpers import PLACEHOLDER, post
 from tests.support.gateway import API_KEY
@@ -16,13 +16,13 @@ pytestmark = pytest.mark.usefixtures("anthropic")
 def test_key_replaces_whatever_the_guest_sent(bench, path):
     assert post(bench, path, f"{PLACEHOLDER}\r\nx-api-key: theirs").startswith("HTTP/1.1 200")
     (request,) = bench.internet.requests
-    assert request.host == API_HOST
+    assert request.host == ANTHROPIC.host
     assert request.path == path
     assert request.headers["x-api-key"] == API_KEY
     assert request.headers["anthropic-version"] == "2023-06-01"
     assert "authorization" not in request.headers
-    assert request.address == bench.internet.names[API_HOST]
-    assert bench.logs("agent", "api", API_HOST, "allowed")
+    assert request.address == bench.internet.names[ANTHROPIC.host]
+    assert bench.logs("agent", "api", ANTHROPIC.host, "allowed")
     assert API_KEY not in (bench.directory / "proxy.log").read_text() + bench.control("report")
 
 
@@ -54,7 +54,7 @@ def test_key_goes_only_to_a_verified_server(bench, monkeypatch):
 
 
 def test_bad_key_ends_the_run_at_once(bench):
-    bench.internet.site(API_HOST, serve=lambda _: [Head(401)])
+    bench.internet.site(ANTHROPIC.host, serve=lambda _: [Head(401)])
     assert post(bench).startswith("HTTP/1.1 403")
 
 
@@ -66,7 +66,7 @@ def test_reply_is_streamed(bench):
         received.wait(20)
         yield b"second" if received.is_set() else b"buffered"
 
-    bench.internet.site(API_HOST, serve=stream)
+    bench.internet.site(ANTHROPIC.host, serve=stream)
     connection = bench.connect(slots.SERVICE, slots.API_PORT)
     connection.sendall(
         b"POST /v1/messages HTTP/1.1\r\nHost: gateway\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}"

@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from agentvm.policy.relays import API_HOST
+from agentvm.agents.providers import ANTHROPIC
 from agentvm.spec import slots
 from agentvm.waiting import eventually
 from tests.gateway.helpers import PLACEHOLDER, peak_mib, post
@@ -42,7 +42,7 @@ def assert_refused(bench, reply, verdict):
     assert reply.startswith("HTTP/1.1 403")
     assert f"({verdict})" in json.loads(reply.partition("\r\n\r\n")[2])["error"]["message"]
     assert bench.internet.requests == []
-    assert bench.logs("agent", "api", API_HOST, verdict)
+    assert bench.logs("agent", "api", ANTHROPIC.host, verdict)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_only_the_known_query_headers_and_betas_go_on(bench):
     ]
     post(bench, headers="\r\n".join(headers))
     (request,) = bench.internet.requests
-    assert request.address == bench.internet.names[API_HOST]
+    assert request.address == bench.internet.names[ANTHROPIC.host]
     assert request.headers["anthropic-beta"] == "effort-2025-11-24,claude-code-20250219"
     assert request.headers["content-type"] == "application/json"
     known = {"host", "x-api-key", "anthropic-version", "anthropic-beta", "content-type", "content-length"}
@@ -167,7 +167,7 @@ def test_a_reply_outlasts_a_new_list_and_ends_with_the_grant(bench):
         while turns.acquire(timeout=20):
             yield b"more"
 
-    bench.internet.site(API_HOST, serve=stream)
+    bench.internet.site(ANTHROPIC.host, serve=stream)
     connection = bench.connect(slots.SERVICE, slots.API_PORT)
     connection.sendall(REQUEST)
     for _ in range(2):

@@ -3,7 +3,7 @@ import time
 
 import pytest
 
-from agentvm.policy.relays import API_HOST
+from agentvm.agents.providers import ANTHROPIC
 from tests.gateway.helpers import post
 from tests.support.gateway import GUESTS
 
@@ -27,7 +27,7 @@ def test_request_past_the_budget_gets_a_403_whatever_the_guest_claims_and_whatev
     refusal = post(bench, headers="X-Agentvm-Guest: other")
     assert refusal.startswith("HTTP/1.1 403")
     assert "raise guests.agent.budget" in refusal
-    assert bench.logs("agent", "api", API_HOST, "over-budget")
+    assert bench.logs("agent", "api", ANTHROPIC.host, "over-budget")
     assert len(bench.internet.requests) == 2
     assert post(bench, guest="other").startswith("HTTP/1.1 200")
     assert bench.report().api_requests == {"agent": 2, "other": 1}

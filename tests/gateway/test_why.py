@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from agentvm import data
+from agentvm.policy.relays import relayed_urls
 from agentvm.spec import slots
 from tests.support.gateway import GUESTS
 from tests.support.standins.internet import FORGE, LAN_SERVER, WEB
@@ -24,7 +25,9 @@ def why(running):
     )
 
     def ask(question, egress="allowlist", gateway=str(slots.WEB)):
-        settings.write_text(json.dumps({"guest": "agent", "egress": egress, "gateway": gateway}))
+        settings.write_text(
+            json.dumps({"guest": "agent", "egress": egress, "gateway": gateway, "relayed": relayed_urls(["openai"])})
+        )
         return running.run(sys.executable, "-I", "-S", "-c", source, *question.split())
 
     yield ask
@@ -48,6 +51,7 @@ def why(running):
         ("put https://registry.npmjs.org/a", 1, "add npm to guests.agent.upload"),
         ("https://packages.example/npm/a", 0, "by the rule services.packages"),
         ("https://packages.example/admin", 1, "does not cover this request"),
+        ("api.openai.com", 1, f"API key to model calls that are sent to {slots.RELAY}/v1/responses"),
         ("", 2, "usage:"),
         ("listed.example:http", 2, "usage:"),
         ("--help", 0, "usage:"),

@@ -29,6 +29,7 @@ def isolated(**keys):
     [
         ({}, dict.fromkeys(names.presets()["anthropic"], "name") | FETCHERS),
         ({"api_key": True}, FETCHERS | {"api.anthropic.com/v1/messages": "api"}),
+        ({"allow": [], "api_key": ["openai"]}, {"api.openai.com/v1/responses": "api"}),
         ({"allow": "npm pypi docker maven"}, {}),
         ({"allow": "ghcr.io npm", "upload": "ghcr"}, {"ghcr.io": "upload"}),
         ({"allow": ".golang.org"}, {"golang.org": "name", "*.golang.org": "name"} | FETCHERS),
@@ -45,6 +46,21 @@ def test_outlets_are_the_places_that_take_data(keys, expected):
     assert {each.to: each.kind for each in outlets(isolated(**keys), "agent")} == expected
 
 
+def test_a_model_of_ones_own_leaves_no_outlet_beyond_the_house():
+    model = {"url": "http://192.168.1.30:11434/v1", "name": "qwen3"}
+    guest = {"id": 210, "allow": [], "holes": ["192.168.1.30:11434"], "model": model}
+    stack = stacks.isolated({"template.agents": ["opencode"], "guests.agent": guest})
+    assert [(each.to, each.kind) for each in outlets(facts(stack), "agent")] == [("192.168.1.30 tcp/11434", "hole")]
+
+
+def test_diff_names_the_provider_whose_key_a_guest_gains():
+    before, after = isolated(allow=[], api_key=True), isolated(allow=[], api_key=["anthropic", "openai"])
+    assert [change.text for change in changes(before, after)] == [
+        "agent can now use the gateway's OpenAI API key",
+        "agent can now send data out by api.openai.com/v1/responses",
+    ]
+
+
 def test_guest_without_a_gateway_can_send_anywhere_or_nowhere():
     assert [each.kind for each in outlets(facts(stacks.lan()), "agent")] == ["internet", "ssh"]
     assert outlets(facts(stacks.lan({"guests.agent.egress": "none"})), "agent") == []
@@ -54,9 +70,9 @@ def test_diff_shows_an_upload_a_budget_and_a_service():
     before = isolated(allow="ghcr.io", api_key=True)
     after = isolated(allow="ghcr.io", upload="ghcr", api_key=True, budget=9, services="writes")
     assert [change.text for change in changes(before, after)] == [
-        "agent can now use the gateway's API key, for 9 requests a day",
+        "agent can now use the gateway's Anthropic API key, within its 9 requests a day",
         "agent can now use the service writes (GET, POST at b.example/notes, with the secret a)",
         "agent can now send data out by ghcr.io",
         "agent can now send data out by b.example/notes",
-        "agent can no longer use the gateway's API key",
+        "agent can no longer use the gateway's Anthropic API key",
     ]

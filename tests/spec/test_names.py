@@ -123,7 +123,7 @@ def test_only_the_github_preset_opens_github():
 
 def test_every_preset_holds_names_that_a_user_could_have_typed():
     others = "ghcr github gitlab gradle maven nuget playwright quay rubygems"
-    assert set(names.presets()) == {*names.DEFAULT_ALLOW, *others.split()}
+    assert set(names.presets()) == {*names.DEFAULT_ALLOW, "openai", *others.split()}
     for entries in names.presets().values():
         assert entries
         assert tuple(map(names.normalise_allow_entry, entries)) == entries

@@ -2,16 +2,16 @@ import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from agentvm.spec import read_settings
-from agentvm.spec.secrets import API_KEY_NAME, SecretName, require_values
+from agentvm.spec.secrets import SecretName, require_values
 from tests.support.stacks import refusal
 
 
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [
-        (API_KEY_NAME, None, "the.key: the secret anthropic_api_key is not set"),
-        (API_KEY_NAME, "sk-ant-oat01-made-up-for-the-tests", "subscription's token"),
-        (API_KEY_NAME, "sk-ant-api03-made-up-for-the-tests\nother line", "is not an API key"),
+        ("anthropic_api_key", None, "the.key: the secret anthropic_api_key is not set"),
+        ("anthropic_api_key", "sk-ant-oat01-made-up-for-the-tests", "subscription's token"),
+        ("anthropic_api_key", "sk-ant-api03-made-up-for-the-tests\nother line", "is not an API key"),
         ("forge", None, "agentvm secret set forge"),
         ("forge", "sk-ant-oat01-made-up-for-the-tests", "subscription's token"),
         ("forge", "made-up\0", "is not UTF-8 text"),

@@ -29,7 +29,13 @@ from tests.support.standins.internet import FORGE, LAN_SERVER, RESOLVER, interne
 GATEWAY = "10.214.0.4"
 WORKSTATION = "192.168.55.50"
 API_KEY = "sk-ant-api03-made-up-for-the-tests"
-SECRETS = {"anthropic_api_key": API_KEY, "packages": "made-up-package-token", "github": "made-up-github-token"}
+OPENAI_KEY = "sk-proj-made-up-for-the-tests"
+SECRETS = {
+    "anthropic_api_key": API_KEY,
+    "openai_api_key": OPENAI_KEY,
+    "packages": "made-up-package-token",
+    "github": "made-up-github-token",
+}
 _WITH_RESOLVER = ("unshare", "--mount", "sh", "-c", 'mount --bind "$0" /etc/resolv.conf && exec "$@"')
 _DIRECTORIES = ("CERTIFICATES", "SECRETS", "STATE_DIRECTORY")
 

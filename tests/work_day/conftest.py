@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from agentvm.policy.relays import API_HOST
+from agentvm.agents.providers import ANTHROPIC
 from agentvm.project import pins
 from tests.support.git_shell import sh
 from tests.support.standins import github
@@ -70,14 +70,14 @@ def layer(files):
 
 
 def furnish_api(site):
-    site.api = Api(API_HOST)
+    site.api = Api(ANTHROPIC.host)
 
     def anthropic(request):
         status, headers, body = site.api.reply(request)
         yield Head(status, headers.get("Content-Type", "text/plain"))
         yield body
 
-    site.standins.site(API_HOST, serve=anthropic)
+    site.standins.site(ANTHROPIC.host, serve=anthropic)
 
 
 def furnish_forge(site, served):

@@ -59,7 +59,9 @@ def _check_proxy_lists(stack: Stack, files: Files) -> Iterator[Breach]:
         for entry in files[file].splitlines():
             target, at, owner = entry.rpartition("@")
             guest = stack.guests.get(owner) if at else None
-            if guest and _is_declared(guest, file, target):
+            if guest and (
+                _has_key(stack, owner, target) if file == "grants.acl" else _is_declared(guest, file, target)
+            ):
                 continue
             cause = f"{file} has `{entry}`, which the stack does not declare"
             if file == "grants.acl":
@@ -71,9 +73,11 @@ def _check_proxy_lists(stack: Stack, files: Files) -> Iterator[Breach]:
                 yield Breach(GATEWAY, 3, cause, f"{owner} > {name} tcp/443")
 
 
+def _has_key(stack: Stack, guest: str, grant: str) -> bool:
+    return any(grant == f"{provider.name}-api-key" for provider in stack.keys_of(guest))
+
+
 def _is_declared(guest: Guest, file: str, target: str) -> bool:
-    if file == "grants.acl":
-        return guest.api_key
     if ":" in target:
         return file == "exact.acl" and target in guest.holes
     if guest.egress != "allowlist":

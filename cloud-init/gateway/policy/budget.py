@@ -1,4 +1,4 @@
-"""Counts each guest's requests with the API key over the last 24 hours. The counts outlast a restart."""
+"""Counts each guest's requests with the API keys over the last 24 hours. The counts outlast a restart."""
 
 import json
 import os

@@ -82,7 +82,7 @@ def flow_judge() -> Callable[[str], bool]:
 
     def allowed(flow: str) -> bool:
         key, _, form = flow.partition("+")
-        is_name = "." in key and ":" not in key  # Wildcards match host names only, not IP:PORT or `api-key`.
+        is_name = "." in key and ":" not in key  # Wildcards match host names only, not IP:PORT or a grant.
         is_listed = key in exact or key in grants or (is_name and f"={key}".endswith(tuple(endings)))
         return {
             "": is_listed and (key.partition("@")[0] not in registries or key in uploads),

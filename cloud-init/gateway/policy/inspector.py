@@ -1,9 +1,10 @@
 """Inspects the requests whose bodies decide what they do, and passes back to HAProxy those that are known to be safe.
 
-These are calls of Anthropic's Messages API, and GraphQL queries for a `github` service. HAProxy decides which guests
-may call, and alone has the secrets.
+These are calls of a provider's model, and GraphQL queries for a `github` service. HAProxy decides which guests may
+call, and alone has the secrets.
 """
 
+import importlib
 import json
 import os
 import re
@@ -17,7 +18,7 @@ import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 FILES = Path(__file__).parent
 sys.path.insert(0, str(FILES))
@@ -30,26 +31,10 @@ LARGEST_BODY = 32 << 20
 _INSPECTOR, _PROXY = (f"\0agentvm-{name}".ljust(108, "\0") for name in ("inspector", "inspected"))
 _CHUNK_BYTES = 1 << 16
 _GRAPHQL = "/graphql"
-_TARGET = re.compile(r"/v1/messages(/count_tokens)?(\?beta=true)?")
-_HEADER = re.compile(
-    r"accept|accept-encoding|user-agent|anthropic-version|anthropic-dangerous-direct-browser-access|x-app"
-    r"|x-client-request-id|x-(stainless|claude-code)-[a-z-]+|graphql-features|x-github-api-version"
-    r"|x-agentvm-address"
+_COMMON_HEADERS = re.compile(
+    r"accept|accept-encoding|user-agent|x-client-request-id|x-stainless-[a-z-]+|x-agentvm-address"
 )
-# The `anthropic-beta` features that never make the API contact a third party. Each name ends in a date.
-_BETA = re.compile(
-    r"(advanced-tool-use|advisor-tool|afk-mode|auto-mode-classifier|cache-diagnosis|claude-code(-side-query)?|compact"
-    r"|computer-use|context-1m|context-management|dangerous-tool-use(-classifier-tool-calls)?|effort"
-    r"|extended-cache-ttl|fallback-credit|fast-mode|fine-grained-tool-streaming|inline-tools|interleaved-thinking"
-    r"|mid-conversation-(output-config|system|system-clear-at|tool-changes)|model-context-window-exceeded"
-    r"|output-(128|300)k|pdfs|per-turn-control|prompt-caching(-scope)?|redact-thinking|server-side-fallback"
-    r"|structured-outputs|task-budgets|thinking-(binding-controls|display-titles|display-updates|token-count)"
-    r"|token-counting|token-efficient-tools|tool-search-tool)-\d{4}-?\d\d-?\d\d"
-)
-_ADVICE = (
-    "It relays no request that could have the API fetch or call an address, so WebSearch, MCP connectors and"
-    " images or documents by URL do not work here"
-)
+_GITHUB_HEADERS = re.compile(r"graphql-features|x-github-api-version")
 
 _one_at_a_time = threading.Lock()
 
@@ -57,6 +42,12 @@ _one_at_a_time = threading.Lock()
 class RefusedError(Exception):
     def __init__(self, verdict: str, reason: str) -> None:
         self.verdict, self.reason = verdict, reason
+
+
+class Route(NamedTuple):
+    host: str
+    secret: str  # The name of the one that HAProxy is to add.
+    headers: dict[str, str]
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -69,11 +60,11 @@ class Handler(BaseHTTPRequestHandler):
         with suppress(ConnectionError, TimeoutError), tempfile.TemporaryFile(dir="/var/tmp") as body:
             try:
                 self._receive(body, length := self._content_length())
-                route = self._judge_query(body) if self.path == _GRAPHQL else self._judge_message(body)
+                route = self._judge_query(body) if self.path == _GRAPHQL else self._judge_call(body)
             except RefusedError as refusal:
                 self._refuse(refusal)
             else:
-                self._relay(self._rebuild_head(length, *route), body)
+                self._relay(self._rebuild_head(length, route), body)
 
     def log_message(self, *_: object) -> None:
         """Log nothing, since the proxy already logs each request with its verdict."""
@@ -88,38 +79,44 @@ class Handler(BaseHTTPRequestHandler):
             raise RefusedError("too-large", f"the body is over {LARGEST_BODY >> 20} MiB")
         return int(given)
 
-    def _judge_message(self, body: IO[bytes]) -> tuple[str, str]:
-        """Raise unless the call is safe and within the budget. Return its host, and the name of the secret to add."""
-        if not _TARGET.fullmatch(self.path):
-            raise RefusedError("not-messages", "the only query that is relayed is ?beta=true")
-        if refusal := _check(body, "safe_request.py"):
-            raise RefusedError(refusal.verdict, f"{refusal.reason}. {_ADVICE}")
+    def _judge_call(self, body: IO[bytes]) -> Route:
+        """Raise unless the model's call is safe and within the budget."""
+        path, settings = self.path.partition("?")[0], _settings()
+        provider = settings["providers"].get(path)
+        rules = importlib.import_module(f"rules_{provider['name']}") if provider else None
+        if not rules or self.path.removeprefix(path) not in rules.QUERIES:
+            raise RefusedError("not-messages", "the path or its query is not that of a model's call")
+        if refusal := _check(body, "safe_request.py", provider["name"]):
+            raise RefusedError(refusal.verdict, f"{refusal.reason}. {rules.ADVICE}")
         guest = self.headers["x-agentvm-guest"]
-        limit = _settings()["budgets"].get(guest)
+        limit = settings["budgets"].get(guest)
         if not budget.spend(guest, limit):
             raise RefusedError(
                 "over-budget",
                 f"this guest has made its {limit} requests of the last 24 hours. Wait, or ask the owner to raise "
                 f"guests.{guest}.budget in the stack file",
             )
-        return "api.anthropic.com", "anthropic_api_key"
+        asked = ",".join(self.headers.get_all(rules.FEATURES_HEADER, [])).split(",")
+        features = {rules.FEATURES_HEADER: ",".join(filter(rules.FEATURES.fullmatch, map(str.strip, asked)))}
+        return Route(provider["host"], provider["secret"], self._headers_matching(rules.HEADERS) | features)
 
-    def _judge_query(self, body: IO[bytes]) -> tuple[str, str]:
-        """Raise unless one of the guest's services covers the query. Return its host, and that service's secret."""
+    def _judge_query(self, body: IO[bytes]) -> Route:
+        """Raise unless one of the guest's services covers the query."""
         refusal: RefusedError | None = None
         for service in _settings()["github"].get(self.headers["x-agentvm-guest"], []):
             if not (refusal := _check(body, "safe_query.py", *service["repos"])):
-                return "api.github.com", service["secret"]
+                return Route("api.github.com", service["secret"], self._headers_matching(_GITHUB_HEADERS))
         raise refusal or RefusedError("not-in-service", "this guest has no `github` service")
 
-    def _rebuild_head(self, length: int, host: str, secret: str) -> bytes:
+    def _headers_matching(self, names: re.Pattern[str]) -> dict[str, str]:
+        return {name.lower(): value for name, value in self.headers.items() if names.fullmatch(name.lower())}
+
+    def _rebuild_head(self, length: int, route: Route) -> bytes:
         """Rebuild the request with known headers only, so that no header makes the API parse the body differently."""
-        kept = {name.lower(): value for name, value in self.headers.items() if _HEADER.fullmatch(name.lower())}
-        asked = ",".join(self.headers.get_all("anthropic-beta", [])).split(",")
-        kept["anthropic-beta"] = ",".join(filter(_BETA.fullmatch, map(str.strip, asked)))
+        kept = self._headers_matching(_COMMON_HEADERS) | route.headers
         kept |= {
-            "host": host,
-            "x-agentvm-secret": secret,
+            "host": route.host,
+            "x-agentvm-secret": route.secret,
             "content-type": "application/json",
             "content-length": str(length),
         }
@@ -134,8 +131,11 @@ class Handler(BaseHTTPRequestHandler):
 
     def _refuse(self, refusal: RefusedError) -> None:
         message = f"agentvm's gateway refused this ({refusal.verdict}): {refusal.reason}."
-        anthropic = {"type": "error", "error": {"type": "permission_error", "message": message}}
-        reply = json.dumps({"message": message} if self.path == _GRAPHQL else anthropic).encode()
+        # This has the fields of every provider's errors, as api-refusal.json does.
+        error = {"type": "permission_error", "message": message, "code": refusal.verdict, "param": None}
+        reply = json.dumps(
+            {"message": message} if self.path == _GRAPHQL else {"type": "error", "error": error}
+        ).encode()
         self.send_response(403)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(reply)))
@@ -168,7 +168,7 @@ def _check(body: IO[bytes], script: str, *arguments: str) -> RefusedError | None
     """Return the refusal, if any. The check runs in a child process, whose memory is capped and freed on exit."""
     body.seek(0)
     with _one_at_a_time:
-        command = [sys.executable, "-I", "-S", str(FILES / script), *arguments]
+        command = [sys.executable, "-I", "-S", "-B", str(FILES / script), *arguments]
         said = subprocess.run(command, stdin=body, stdout=subprocess.PIPE, text=True).stdout.strip()
     verdict, _, reason = (said or "unreadable the body could not be checked").partition(" ")
     return None if said == "safe" else RefusedError(verdict, reason)

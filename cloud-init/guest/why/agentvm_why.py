@@ -11,7 +11,7 @@ import json
 import re
 import socket
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -28,6 +28,7 @@ class Network:
     guest: str
     egress: str
     gateway: str | None  # The address to which the gateway resolves names.
+    relayed: dict[str, str]  # For each host whose API key the gateway adds, the URL to call instead.
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,9 @@ def explain(network: Network, question: Question) -> tuple[bool, str]:
     )
     if network.egress == "none":
         return False, f"This machine has `egress: none`, so only its holes can be reached. {hole}"
+    if url := network.relayed.get(question.host):
+        is_allowed, text = explain(replace(network, relayed={}), question)
+        return is_allowed, f"The gateway adds the owner's API key to model calls that are sent to {url}.\n{text}"
     if not question.is_address and question.port not in (*_WEB_PORTS, _SSH_PORT):
         return False, f"Names are relayed only on ports 443 and 80, and forges on 22. {hole}"
     try:

@@ -91,6 +91,7 @@ EDITS = [
     ("endings.acl", "@open", "@agent", "agent > unlisted.example"),
     ("endings.acl", "@open", "open", "endings.acl has `open`"),
     ("grants.acl", "@agent", "@open", "promise 5"),
+    ("grants.acl", "anthropic-", "openai-", "promise 5"),
     ("guests.map", "198.19.3.2 shut", "198.19.3.2 open", "takes 198.19.3.2 for open"),
     (
         "filter.nft",

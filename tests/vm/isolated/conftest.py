@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from agentvm.policy.relays import API_HOST
+from agentvm.agents.providers import ANTHROPIC
 from tests.support.git_shell import sh
 from tests.support.standins import forge, packages
 from tests.support.standins.anthropic import Api
@@ -61,7 +61,7 @@ def furnish_project(site):
 
 def furnish_internet(site, served):
     site.commit, site.forge = forge.repository(served / "repo.git"), forge.serving(served / "repo.git")
-    site.api = Api(API_HOST)
+    site.api = Api(ANTHROPIC.host)
     packages.apt_repository(served, "stand-in-tool")
     packages.python_index(served / "simple", "standin")
     packages.npm_registry(served, "standin")
@@ -77,7 +77,7 @@ def furnish_internet(site, served):
     site.standins.accept(FORGE, 22, site.forge)
     for name in ("a.wild.example", "theirs.example", "new.example", "unlisted.example"):
         site.standins.site(name)
-    site.standins.site(API_HOST, serve=anthropic)
+    site.standins.site(ANTHROPIC.host, serve=anthropic)
 
 
 @pytest.fixture(scope="package")

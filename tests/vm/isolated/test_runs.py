@@ -5,9 +5,9 @@ import mmap
 
 import pytest
 
+from agentvm.agents.providers import ANTHROPIC
 from agentvm.guest.machine_records import forget_sign_in
 from agentvm.guest.ssh.connection import ADMIN
-from agentvm.policy.relays import API_HOST
 from agentvm.waiting import eventually
 from tests.support.git_shell import sh
 from tests.support.standins.anthropic import Call
@@ -53,7 +53,7 @@ def test_a_run_commits_and_is_denied_a_host_and_its_record_has_both(site, ended)
     shown = sh(site.app, f"git log -1 --format='%s, %an' {work['ref']}; git show {work['ref']}:stage.txt")
     assert shown.splitlines() == ["Note the stage, Night Shift", "test", "dev"]
     assert [host["name"] for host in record["hosts"]["denied"]] == ["unlisted.example"]
-    assert {host["name"] for host in record["hosts"]["reached"]} == {API_HOST, "a.wild.example"}
+    assert {host["name"] for host in record["hosts"]["reached"]} == {ANTHROPIC.host, "a.wild.example"}
     assert [call["result"] for call in record["tool_calls"]] == ["ok", "error", "denied"]
     assert record["boundary"]["image"] in [path.name for path in site.files.private("templates").iterdir()]
     assert record["answer"] == "Noted."
