@@ -65,3 +65,18 @@ def test_the_api_key_is_listed_as_absent_until_it_is_set(fresh):
 
     assert json.loads(fresh.run("secret", "list", "--json")) == {"secrets": [listed | {"is_set": True}]}
     assert Engine(fresh.files).secret("agentvm:anthropic_api_key") == "sk-ant-api03-made-up-for-the-tests"
+
+
+def test_openais_key_is_checked_as_a_key_unless_the_stack_has_its_own_use_for_the_name(fresh):
+    fresh.edit("stacks/Pulumi.lab.yaml", "    agent:", "    keyed: {secrets: {KEY: openai_api_key}}\n    agent:")
+    fresh.run("secret", "set", "openai_api_key", "--command", "echo any text")
+    fresh.run("secret", "set", "OPENAI_API_KEY", "--command", "echo another")
+    assert read(fresh, "openai_api_key") == "any text"
+    fresh.run("secret", "rm", "OPENAI_API_KEY")
+
+    fresh.edit("stacks/Pulumi.lab.yaml", "secrets: {KEY: openai_api_key}", "api_key: [openai]")
+
+    assert "is not an API key" in fresh.refusal("secret", "set", "openai_api_key", "--command", "echo any text")
+    fresh.run("secret", "set", "OPENAI_API_KEY", "--command", "echo sk-proj-made-up-for-the-tests")
+    listed = {"name": "openai_api_key", "is_set": True, "used_by": ["guests.keyed.api_key"]}
+    assert json.loads(fresh.run("secret", "list", "--json")) == {"secrets": [listed]}

@@ -92,3 +92,7 @@ def test_a_key_in_plain_text_is_found(key):
 def test_a_key_under_the_wrong_setting_gets_the_command_that_stores_it():
     content = b"config:\n  agentvm:openai_api_key: {secure: abc}\n"
     assert "agentvm secret set openai_api_key" in refusal(read_settings, content)
+
+
+def test_a_key_pasted_as_the_value_of_api_key_is_not_repeated():
+    assert "made-up" not in refusal(stacks.isolated, {"guests.agent.api_key": OPENAI_KEY})
