@@ -116,7 +116,7 @@ def check_variable_name(name: str) -> None:
 def _validate_variables(variables: dict[str, str]) -> dict[str, str]:
     for name, value in variables.items():
         check_variable_name(name)
-        if name in RESERVED_CREDENTIALS or any(re.search(each.key_pattern, value) for each in PROVIDERS.values()):
+        if name in CREDENTIALS or any(re.search(each.key_pattern, value) for each in PROVIDERS.values()):
             raise BadValueError(f"{name} is a secret, written in plain text", f"export it, and pass `--env {name}`")
     return variables
 
@@ -134,9 +134,8 @@ def require_variables(value: object) -> dict[str, object]:
     return value
 
 
-# No stack may set these. Another agent's variable is the project's to use, unless the template has that agent.
-RESERVED_CREDENTIALS = (*agents.DEFAULT.credentials, "PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN")
-CREDENTIALS = tuple(dict.fromkeys((*agents.CREDENTIALS, *RESERVED_CREDENTIALS)))
+# The other agents' variables are not here, as projects use OPENAI_API_KEY for their own tests, often with a dummy.
+CREDENTIALS = (*agents.DEFAULT.credentials, "PROXMOX_VE_API_TOKEN", "AGENTVM_SETUP_TOKEN")
 
 Source = Annotated[str, BeforeValidator(_read_path_or_url)]
 Prompt = Annotated[str, BeforeValidator(read_prompt)]
