@@ -84,10 +84,10 @@ class Box(ExitStack):
         """Write Claude Code's managed settings file."""
         self.write("/etc/claude-code/managed-settings.json", settings)
 
-    def listener(self, port=0):
+    def listener(self, port=0, address="127.0.0.1"):
         """Return a TCP socket that is bound to the box's loopback address."""
         listener = self.enter_context(self.netns.open_socket(socket.AF_INET, socket.SOCK_STREAM))
-        listener.bind(("127.0.0.1", port))
+        listener.bind((address, port))
         return listener
 
     def new_api(self, port=0):

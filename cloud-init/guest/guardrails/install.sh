@@ -26,13 +26,14 @@ start_audit_log() {
 # Each file is replaced atomically, since an empty one allows all. Those of an agent that the stack has dropped stay,
 # as its program does until the guest is rebuilt.
 install_managed_files() {
-    local file
+    local file mode
     shopt -s globstar dotglob nullglob
     for file in root/**; do
         [[ -f $file ]] || continue
         # A hook that calls a missing guard would deny every call.
         [[ -e $program/digest ]] || ! grep --quiet --fixed-strings "$program" "$file" || continue
-        install -D -m 0644 "$file" "${file#root}.new"
+        [[ $file == root/usr/local/bin/* ]] && mode=0755 || mode=0644
+        install -D -m "$mode" "$file" "${file#root}.new"
         mv --no-target-directory "${file#root}.new" "${file#root}"
     done
 }
