@@ -22,7 +22,7 @@ _DATA = ".local/share/opencode"
 class OpenCode:
     name, title = "opencode", "OpenCode"
     # The baseline build also runs on the processors without AVX2 that some mini PCs have.
-    package = Package("opencode-linux-x64-baseline", "bin/opencode")
+    package = Package("opencode-linux-x64-baseline", "1.19.5", "bin/opencode")
     providers: tuple[Provider, ...] = settings.PROVIDERS
     takes_own_model = True
     credentials: tuple[str, ...] = tuple(provider.variable for provider in settings.PROVIDERS)
@@ -30,6 +30,8 @@ class OpenCode:
         conversation=(settings.CONVERSATIONS, f"{_DATA}/tool-output"),
         sign_in=(f"{_DATA}/auth.json", f"{_DATA}/mcp-auth.json"),
         logs=(f"{_DATA}/log", "/tmp/opencode"),
+    )
+    outcome_kinds: tuple[str, ...] = ("agentvm_start", "text", "step_finish", "agentvm_limit", "error", "agentvm_end"
     )
 
     def managed_files(self, guest: GuestView) -> Mapping[str, bytes | Link]:

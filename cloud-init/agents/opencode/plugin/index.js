@@ -4,15 +4,16 @@
 // Its settings are not in opencode.json, where OpenCode would replace any {env:NAME} or {file:PATH} in a user's text.
 import { readFileSync } from "node:fs"
 import { configure } from "./config.js"
+import { takeEnvironment } from "./environment.js"
 import { guardHooks } from "./guard.js"
-import { refuseOtherCode, takeEnvironment } from "./lock.js"
 import { Run } from "./run.js"
 
-const settings = JSON.parse(readFileSync(new URL("settings.json", import.meta.url), "utf8"))
-const { isLocked, task } = takeEnvironment()
-if (isLocked) refuseOtherCode()
+let environment
 
+// OpenCode calls this for each directory that it works in.
 async function server({ directory, worktree }) {
+  const { isLocked, task } = (environment ??= takeEnvironment())
+  const settings = JSON.parse(readFileSync(new URL("settings.json", import.meta.url), "utf8"))
   const place = { directory, worktree }
   const run = task && (await Run.start(task, settings, place))
   const guard = guardHooks(settings, place)
@@ -39,4 +40,11 @@ async function server({ directory, worktree }) {
   }
 }
 
-export default { id: "agentvm", server }
+// OpenCode has a second loader of plugins, which reads the repository despite OPENCODE_DISABLE_PROJECT_CONFIG. It works
+// in the background, sets up one plugin at a time, and begins with those in $XDG_CONFIG_HOME. Without extensions that is
+// this one, which never finishes, so the loader never comes to the repository's.
+function setup() {
+  return new Promise(() => {})
+}
+
+export default { id: "agentvm", server, setup }

@@ -16,16 +16,3 @@ export function takeEnvironment() {
   delete env.AGENTVM_OPENCODE_LAUNCHED
   return { isLocked: Boolean(env.AGENTVM_OPENCODE_LOCKED), task: task || undefined }
 }
-
-// OpenCode has a second loader of plugins, which reads the repository despite OPENCODE_DISABLE_PROJECT_CONFIG.
-// From here on, Bun loads no module but those in OpenCode's own program and root's directory.
-export function refuseOtherCode() {
-  Bun.plugin({
-    name: "agentvm",
-    setup(build) {
-      build.onLoad({ filter: /^(?!\/\$bunfs\/|\/etc\/opencode\/)/ }, ({ path }) => {
-        throw new Error(`${path} is not loaded, as the guest does not have \`extensions: true\``)
-      })
-    },
-  })
-}
