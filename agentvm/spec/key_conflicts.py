@@ -1,4 +1,4 @@
-"""Refuses a stack that puts a provider's key, variable or hosts to a second use.
+"""Refuses a stack that puts a provider's key or hosts to a second use.
 
 A project may call a provider for its own purposes. That is a conflict only once the agents or the gateway use it too.
 """
@@ -12,7 +12,6 @@ from agentvm.spec.stack import Stack
 
 def check(stack: Stack) -> None:
     _check_secrets(stack)
-    _check_variables(stack)
     _check_services(stack)
 
 
@@ -24,19 +23,6 @@ def _check_secrets(stack: Stack) -> None:
             raise InputError(
                 f"{use.key}: {use.secret} is also the gateway's API key, for {relayed[use.secret]}",
                 "store this use's value under another name with `agentvm secret set NAME`, and write that name here",
-            )
-
-
-def _check_variables(stack: Stack) -> None:
-    takers = {variable: AGENTS[name].title for name in stack.template.agents for variable in AGENTS[name].credentials}
-    sections = {f"repos.{name}.env": repo.env for name, repo in stack.repos.items()}
-    for name, guest in stack.guests.items():
-        sections |= {f"guests.{name}.env": guest.env, f"guests.{name}.secrets": guest.secrets}
-    for where, variables in sections.items():
-        for variable in filter(takers.__contains__, variables):
-            raise InputError(
-                f"{where}: {takers[variable]} would take {variable} for its own credential",
-                f"rename it, write `api_key: true`, or pass `--env {variable}` to the one command that needs it",
             )
 
 
