@@ -16,7 +16,7 @@ class Provider:
     key_scheme: str  # What comes before the key in that header.
     key_pattern: str  # Finds its API keys in a text.
     token_prefix: str  # How the tokens of its subscriptions begin. The gateway neither stores nor relays those.
-    final_status: int  # The HTTP status of a refusal that its clients do not retry.
+    refusal_status: int  # The HTTP status of the gateway's refusals, which its clients do not retry.
     # Whether its secret's name and its hosts are kept for the gateway even in a stack that has no use for them.
     is_reserved: bool = False
 
@@ -35,7 +35,7 @@ ANTHROPIC = Provider(
     key_scheme="",
     key_pattern="sk-ant-",
     token_prefix="sk-ant-o",
-    final_status=403,
+    refusal_status=403,
     is_reserved=True,
 )
 OPENAI = Provider(
@@ -48,7 +48,7 @@ OPENAI = Provider(
     key_scheme="Bearer ",
     key_pattern=r"\bsk-((proj|svcacct|admin)-[\w-]{30}|[A-Za-z0-9]{20}T3BlbkFJ)",
     token_prefix="eyJ",  # They are JSON Web Tokens.
-    final_status=400,
+    refusal_status=400,
 )
 
 PROVIDERS = {provider.name: provider for provider in (ANTHROPIC, OPENAI)}

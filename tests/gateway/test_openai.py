@@ -158,9 +158,9 @@ def test_only_known_headers_go_on(bench):
     }
 
 
-def test_a_bad_key_gets_the_status_that_is_not_retried(bench):
+def test_a_bad_key_is_not_taken_for_a_refusal(bench):
     bench.internet.site(OPENAI.host, serve=lambda _: [Head(401)])
-    assert call(bench).startswith("HTTP/1.1 400")
+    assert call(bench).startswith("HTTP/1.1 403")
 
 
 def test_a_missing_key_is_not_made_up_for_with_the_other(bench):
