@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from agentvm.agents import DEFAULT
 from agentvm.guest.bake import recipe_for
 from agentvm.guest.deployment import Deployment
 from agentvm.operations import rebuild, update
@@ -89,7 +90,7 @@ def test_nothing_goes_back_and_the_users_own_choices_stay(cli, pinned, published
 def test_a_publisher_that_fails_changes_nothing(cli, pinned, published):
     before = project_files(pinned)
     published.image("20260201-1")
-    published.pages["/claude/latest"] = "<h1>Sign in to this network</h1>"
+    published.pages[f"/npm/{DEFAULT.package.name}/latest"] = "<h1>Sign in to this network</h1>"
     assert cli("update").status == 3
     assert project_files(pinned) == before
 
@@ -152,3 +153,21 @@ def test_the_gateway_waits_for_runs_and_for_guests_that_cannot_be_asked(lab, pve
     update.renew_gateway(deployment)
     assert rebuilt == [GATEWAY, GATEWAY]
     assert update.is_gateway_due(deployment) is False
+
+
+def test_each_agent_of_the_template_moves_unless_it_is_held(cli, lab, published):
+    lab.template |= {"agents": ["claude", "codex"]}
+    lab.save()
+    old = digest()
+    for agent in ("claude", "codex", "opencode"):
+        published.agent(agent, "10.0.0")
+
+    def newer(*options):
+        return [each["what"] for each in json.loads(cli("update", "--dry-run", "--json", *options).out)["newer"]]
+
+    assert newer() == ["Claude Code", "Codex"]
+    assert newer("--no-agents") == []
+    cli("update", "--no-claude")
+    assert lab.files.load().template.agent_versions["codex"] == "10.0.0"
+    assert [name for name in pins.load(lab.files.project) if name.startswith("codex")] == ["codex-10.0.0"]
+    assert digest() != old
