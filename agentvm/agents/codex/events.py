@@ -84,7 +84,7 @@ class CodexReader:
                 yield events.Retrying(parsed.message, _failure(parsed.message).ending == "usage-limit")
             case "turn.completed":
                 if (usage := parsed.usage) and usage.input_tokens is not None and usage.output_tokens is not None:
-                    yield events.Spent(tokens=usage.input_tokens + usage.output_tokens)
+                    yield events.Spent(session_tokens=usage.input_tokens + usage.output_tokens)
                 yield events.Ended("finished", self._answer)
             case "turn.failed":
                 yield _failure((parsed.error and parsed.error.message) or "")
@@ -113,10 +113,10 @@ def _script(command: str) -> str:
 
 
 def _failure(text: str) -> events.Ended:
-    if found := _STATUS.search(text):
-        return events.api_failure(text, int(found[1]))
     if text.startswith("{"):  # Only for this status does it give the API's answer as it is.
         return events.api_failure(text, 400)
+    if found := _STATUS.search(text):
+        return events.api_failure(text, int(found[1]))
     status = next((status for words, status in _REWORDED.items() if words in text), None)
     if status or any(words in text for words in _UNREACHED):
         return events.api_failure(text, status)
