@@ -60,6 +60,7 @@ class GuestView:
     name: str
     relay: str  # The URL at which the gateway takes the `Provider.paths`.
     keys: Collection[str] = ()  # The names of the providers whose key the gateway adds for this guest.
+    project_variables: Collection[str] = ()  # The names under its `env` and `secrets`, which are not for the agents.
     own_model: OwnModel | None = None
     sudo: bool = False
     extensions: bool = False

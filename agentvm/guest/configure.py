@@ -86,6 +86,7 @@ class Settings(BaseModel):
             name=machine.name,
             relay=RELAY,
             keys=self.api_key,
+            project_variables=[entry.partition("=")[0] for entry in (*self.env, *self.secrets)],
             own_model=OwnModel(self.model.url, self.model.name) if self.model else None,
             sudo=self.sudo,
             extensions=self.extensions,

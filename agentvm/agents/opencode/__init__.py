@@ -31,8 +31,7 @@ class OpenCode:
         sign_in=(f"{_DATA}/auth.json", f"{_DATA}/mcp-auth.json"),
         logs=(f"{_DATA}/log", "/tmp/opencode"),
     )
-    outcome_kinds: tuple[str, ...] = ("agentvm_start", "text", "step_finish", "agentvm_limit", "error", "agentvm_end"
-    )
+    outcome_kinds: tuple[str, ...] = ("agentvm_start", "text", "step_finish", "agentvm_limit", "error", "agentvm_end")
 
     def managed_files(self, guest: GuestView) -> Mapping[str, bytes | Link]:
         return settings.managed_files(guest)
@@ -58,7 +57,9 @@ class OpenCode:
     def prepare(self, guest: GuestView, passed: Collection[str], ask: Ask) -> Launch:
         provider = models.choose(guest, None, passed).provider
         probe = _command(
-            ["--agent=agentvm-probe"], "Ready?", {"isProbe": True, "withoutServers": True, "provider": provider}
+            ["--agent=agentvm-probe"],
+            "Ready?",
+            {"isProbe": True, "withoutServers": True, "provider": provider, "passed": sorted(passed)},
         )
         output = ask(replace(probe, variables={**probe.variables, "AGENTVM_OPENCODE_LOCKED": "yes"}))
         if output and _GUARDED not in output.splitlines():
@@ -84,6 +85,7 @@ class OpenCode:
         for_plugin = {
             "provider": choice.provider,
             "model": choice.model,
+            "passed": sorted(task.passed),
             "instructions": UNATTENDED,
             "maxTurns": task.max_turns,
             "maxCost": task.max_cost,

@@ -54,6 +54,7 @@ def _plugin_settings(guest: GuestView) -> dict[str, Any]:
         "providers": {
             provider.name: {
                 "variable": provider.variable,
+                "isProjects": provider.variable in guest.project_variables,
                 "direct": f"https://{provider.host}/v1",
                 "relay": f"{guest.relay}/v1" if provider.name in guest.keys else None,
             }

@@ -90,8 +90,9 @@ def guest(request, bench, tmp_path_factory, claude_binary, agent_package):
     with Guest(tmp_path_factory.mktemp("box"), claude_binary, bench, case) as guest:
         guest.install(case.agent, agent_package(case.agent))
         # A project's own variable must not lead the agent away from the relay.
-        guest.env |= {"ANTHROPIC_BASE_URL": None, "ANTHROPIC_AUTH_TOKEN": None, OPENAI.variable: "for-the-project"}
-        guest.view = make_guest(guest, [case.agent], api_key=[case.provider.name])
+        own = {OPENAI.variable: "for-the-project"}
+        guest.env |= {"ANTHROPIC_BASE_URL": None, "ANTHROPIC_AUTH_TOKEN": None, **own}
+        guest.view = make_guest(guest, [case.agent], api_key=[case.provider.name], env=own)
         guest.write("a.png", base64.b64decode(PIXEL))
         bench.internet.site(case.provider.host, serve=guest.serve)
         yield guest

@@ -24,8 +24,9 @@ export function configure(config, settings, { directory, worktree, isLocked, run
 
 function chooseProviders(config, settings, run) {
   const providers = {}
-  for (const [name, { variable, direct, relay }] of Object.entries(settings.providers)) {
-    const key = process.env[variable]
+  for (const [name, { variable, isProjects, direct, relay }] of Object.entries(settings.providers)) {
+    // A key that the stack sets for the project must not take OpenCode around the relay and its budget.
+    const key = relay && isProjects && !run?.task.passed?.includes(variable) ? undefined : process.env[variable]
     if (key && key !== settings.placeholder) providers[name] = { options: { baseURL: direct, apiKey: key } }
     else if (relay) providers[name] = { options: { baseURL: relay, apiKey: settings.placeholder } }
   }
