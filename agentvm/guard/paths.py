@@ -25,7 +25,8 @@ _CREDENTIAL = re.compile(f"(?:{_ANY_HOME}/(?:{_IN_HOME})|.*/{re.escape(policy.PR
 _PUBLIC_KEY_PATH = re.compile(f"[^{UNKNOWN}]*/\\.ssh/[\\w*][\\w.@*-]*\\.pub")
 _PUBLIC_KEY = re.compile(r"(?:ssh|ecdsa|sk)-\S+ [^\n]*\n*")
 _SETTING_NAMES = "|".join(map(re.escape, (*policy.SETTING_DIRECTORIES, *policy.SETTING_FILES)))
-_SETTING = re.compile(rf"/(?:{_SETTING_NAMES}|\.git/modules/.+/(?:hooks|config))(?:/|$)")
+_NO_SETTING = re.escape(f"{policy.CODEX_WORKTREES}/")
+_SETTING = re.compile(rf"/(?!{_NO_SETTING})(?:{_SETTING_NAMES}|\.git/modules/.+/(?:hooks|config))(?:/|$)")
 
 
 class FileSystem:

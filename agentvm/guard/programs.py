@@ -16,6 +16,7 @@ from agentvm.guard import (
     git,
     harmless,
     interpreters,
+    patch,
     policy,
     stacks,
     subcommands,
@@ -26,7 +27,7 @@ from agentvm.guard.shell import Command
 
 _RULES: dict[str, Callable[[Command], str | None]] = {
     name: rule
-    for module in (builtins, file_commands, find, forges, git, interpreters, stacks, wrappers)
+    for module in (builtins, file_commands, find, forges, git, interpreters, patch, stacks, wrappers)
     for names, rule in module.RULES.items()
     for name in names.split()
 }

@@ -9,7 +9,12 @@ def files() -> dict[str, bytes]:
     """Return the runner's program, with what it has to know about the agents. agentvm_agents.py reads that."""
     places = [agent.places for agent in AGENTS.values()]
     facts = {
-        "programs": list(AGENTS),
+        # What is on the PATH may be only a launcher, and older images have the program itself there.
+        "programs": [
+            path
+            for name, agent in AGENTS.items()
+            for path in (f"usr/local/bin/{name}", f"usr/local/lib/agentvm-agents/{name}/{agent.package.program}")
+        ],
         "outcome_kinds": [kind for agent in AGENTS.values() for kind in agent.outcome_kinds],
         "private": [path for each in places for path in (*each.sign_in, *each.conversation)],
         "masked": [path for each in places for path in (*each.conversation, *each.logs)],
