@@ -86,7 +86,11 @@ class Box(ExitStack):
         inside = f"/usr/local/lib/agentvm-agents/{agent}"
         self.path(inside).mkdir(parents=True)
         self.path(f"/usr/local/bin/{agent}").symlink_to(f"{inside}/{AGENTS[agent].package.program}")
-        self._mounts += ["--ro-bind", package, inside]
+        self.bind(package, inside)
+
+    def bind(self, outside, inside):
+        """Show a file or a directory, read-only, in the place of one that the box has."""
+        self._mounts += ["--ro-bind", outside, inside]
 
     def manage(self, settings):
         """Write Claude Code's managed settings file."""

@@ -8,6 +8,7 @@ from filelock import FileLock
 from agentvm import files
 from agentvm.agents import AGENTS
 from agentvm.project import agent_releases, pins, web
+from tests.agents.opencode.guest import Guest as OpenCodeGuest
 from tests.claude.box import Box
 from tests.support.paths import ROOT
 
@@ -41,3 +42,9 @@ def box(tmp_path_factory, claude_binary):
     """A Box with Claude Code. `box.install(name, agent_package(name))` adds another agent."""
     with Box(tmp_path_factory.mktemp("box"), claude_binary) as box:
         yield box
+
+
+@pytest.fixture
+def opencode(box, agent_package):
+    """A Box with OpenCode. It has no guardrails until `configure()` is called."""
+    return OpenCodeGuest(box, agent_package("opencode"))

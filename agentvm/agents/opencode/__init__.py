@@ -31,8 +31,7 @@ class OpenCode:
         sign_in=(f"{_DATA}/auth.json", f"{_DATA}/mcp-auth.json"),
         logs=(f"{_DATA}/log", "/tmp/opencode"),
     )
-    outcome_kinds: tuple[str, ...] = ("agentvm_start", "text", "step_finish", "agentvm_limit", "error", "agentvm_end"
-    )
+    outcome_kinds: tuple[str, ...] = ("agentvm_start", "text", "step_finish", "agentvm_limit", "error", "agentvm_end")
 
     def managed_files(self, guest: GuestView) -> Mapping[str, bytes | Link]:
         return settings.managed_files(guest)

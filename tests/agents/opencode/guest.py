@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from pathlib import Path
 
 from agentvm.agents import AGENTS, events
 from agentvm.agents.agent import Launch, Task
@@ -45,6 +46,7 @@ class Guest:
         box.netns.ip(f"address add {_SERVER[0]}/32 dev lo")
         listener = box.listener(_SERVER[1], address=_SERVER[0])
         self.model = box.enter_context(chat.api_on(listener))
+        self.proxy = box.new_api()
         box.write(".env", f"KEY={SECRET}\n")
         assert box.run("git", "init").returncode == 0
 
@@ -68,9 +70,21 @@ class Guest:
     def run(self, prompt="go", *, env=None, cwd=WORK, **options):
         ended = self.execute(self.command(prompt, env=env, **options), env, cwd)
         print(ended.stdout, ended.stderr)
+        return self.read(ended.stdout, ended.returncode)
+
+    def read(self, output, status):
         reader = OPENCODE.reader()
-        lines = map(json.loads, ended.stdout.splitlines())
-        return Run([event for line in lines for event in reader.read(line)], ended.returncode)
+        return Run([event for line in output.splitlines() for event in reader.read(json.loads(line))], status)
+
+    def through_proxy(self):
+        """Return the variables that send every request for another host to `proxy`, which notes and refuses it."""
+        return {"HTTPS_PROXY": self.proxy.url, "HTTP_PROXY": self.proxy.url, "NO_PROXY": f"127.0.0.1,{_SERVER[0]}"}
+
+    def process_of(self, pid):
+        """Return the id of OpenCode's process, which is the first of that name below this one."""
+        while Path(f"/proc/{pid}/comm").read_text() != "opencode\n":
+            pid = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+        return pid
 
     def prepare(self, env=None):
         return OPENCODE.prepare(self.view, list(env or {}), lambda ask: self.execute(ask, env, "/").stdout.encode())

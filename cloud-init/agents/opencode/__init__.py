@@ -1,0 +1,1 @@
+"""The files of OpenCode's that run in a guest."""
