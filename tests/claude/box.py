@@ -86,16 +86,20 @@ class Box(ExitStack):
         inside = f"/usr/local/lib/agentvm-agents/{agent}"
         self.path(inside).mkdir(parents=True)
         self.path(f"/usr/local/bin/{agent}").symlink_to(f"{inside}/{AGENTS[agent].package.program}")
-        self._mounts += ["--ro-bind", package, inside]
+        self.bind(package, inside)
+
+    def bind(self, outside, inside):
+        """Show a file or a directory, read-only, in the place of one that the box has."""
+        self._mounts += ["--ro-bind", outside, inside]
 
     def manage(self, settings):
         """Write Claude Code's managed settings file."""
         self.write("/etc/claude-code/managed-settings.json", settings)
 
-    def listener(self, port=0):
+    def listener(self, port=0, address="127.0.0.1"):
         """Return a TCP socket that is bound to the box's loopback address."""
         listener = self.enter_context(self.netns.open_socket(socket.AF_INET, socket.SOCK_STREAM))
-        listener.bind(("127.0.0.1", port))
+        listener.bind((address, port))
         return listener
 
     def new_api(self, port=0):

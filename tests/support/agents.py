@@ -8,6 +8,7 @@ from filelock import FileLock
 from agentvm import files
 from agentvm.agents import AGENTS
 from agentvm.project import agent_releases, pins, web
+from tests.agents.opencode.guest import Guest as OpenCodeGuest
 from tests.claude.box import Box
 from tests.support.codex import CodexBox
 from tests.support.paths import ROOT
@@ -47,3 +48,9 @@ def box(tmp_path_factory, claude_binary):
 @pytest.fixture
 def codex(box, agent_package):
     return CodexBox(box, agent_package("codex"))
+
+
+@pytest.fixture
+def opencode(box, agent_package):
+    """A Box with OpenCode. It has no guardrails until `configure()` is called."""
+    return OpenCodeGuest(box, agent_package("opencode"))

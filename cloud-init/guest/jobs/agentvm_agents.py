@@ -40,6 +40,6 @@ def make_unreadable(root: Path) -> None:
     Linux hides the environment and memory of a process whose program the user may run but not read.
     """
     for program in facts("programs"):
-        with contextlib.suppress(FileNotFoundError), (root / "usr/local/bin" / program).open("rb") as file:
+        with contextlib.suppress(FileNotFoundError), (root / program).open("rb") as file:
             if file.read(4) == b"\x7fELF":  # Binaries only: an unreadable script could not be run.
                 os.fchmod(file.fileno(), 0o711)
