@@ -29,14 +29,11 @@ def _secret(box):
     box.write(".env", f"{SECRET}\n")
 
 
-def without_guardrails(codex, **more):
-    """Return the user's settings that let Codex work where there are no managed files."""
-    provider = {"name": "plain", "base_url": f"{codex.api.url}/v1"}
-    return {
-        "sandbox_mode": "danger-full-access",
-        "model_provider": "plain",
-        "model_providers": {"plain": provider},
-    } | more
+def without_guardrails(codex, *, dials_out=False):
+    """Return the user's settings that let Codex work where there are no managed files. Dialling out makes it slow."""
+    providers = {"plain": {"name": "plain", "base_url": f"{codex.api.url}/v1"}}
+    quiet = {} if dials_out else {"analytics": {"enabled": False}, "features": {"plugins": False, "apps": False}}
+    return {"sandbox_mode": "danger-full-access", "model_provider": "plain", "model_providers": providers, **quiet}
 
 
 def marks(box):
@@ -199,7 +196,7 @@ def test_a_run_does_not_start_with_a_file_of_variables(codex, box):
 
 def test_it_looks_up_no_other_host(codex):
     lookups = codex.watch_lookups()
-    codex.write_toml(USER_CONFIG, without_guardrails(codex))
+    codex.write_toml(USER_CONFIG, without_guardrails(codex, dials_out=True))
     codex.api.script("true")
     codex.by_hand()
     assert lookups()
