@@ -29,7 +29,6 @@ from agentvm.spec.mcp import McpServer
 from agentvm.text import escaped
 
 TIMEOUT = 900
-RELAY = slots.RELAY
 _DEFAULT_AUTHOR = "agentvm <agentvm@invalid>"
 _HOME_COPIES = "home/copies.json"
 _PROGRAMS = ("guardrails/program", "jobs")  # The files of the guard, and of the job runner, only ever change together.
@@ -84,7 +83,7 @@ class Settings(BaseModel):
         }
         return GuestView(
             name=machine.name,
-            relay=RELAY,
+            relay=slots.RELAY,
             keys=self.api_key,
             project_variables=[entry.partition("=")[0] for entry in (*self.env, *self.secrets)],
             own_model=OwnModel(self.model.url, self.model.name) if self.model else None,

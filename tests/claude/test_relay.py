@@ -6,7 +6,6 @@ import json
 import pytest
 
 from agentvm.agents.providers import ANTHROPIC
-from agentvm.guest.configure import RELAY
 from agentvm.spec import slots
 from tests.claude.box import BYPASS, WORK, Box
 from tests.claude.guest import make_guest
@@ -40,7 +39,7 @@ def box(bench, tmp_path, claude_binary):
         yield from filter(None, [body])
 
     with Guest(tmp_path, claude_binary) as box:
-        box.env |= {"ANTHROPIC_BASE_URL": RELAY, "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1"}
+        box.env |= {"ANTHROPIC_BASE_URL": slots.RELAY, "CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST": "1"}
         bench.internet.site(ANTHROPIC.host, serve=serve)
         yield box
 
@@ -54,7 +53,7 @@ def test_nothing_that_it_sends_is_refused_or_dropped(box, bench, flags):
     box.write("a.png", base64.b64decode(PIXEL))
     box.write("a.pdf", "%PDF-1.4\n%%EOF\n")
     before, seen = len(bench.log()), []
-    for url in (box.api.url, RELAY):
+    for url in (box.api.url, slots.RELAY):
         box.api.requests.clear()
         reads = [Call("Read", file_path=f"{WORK}/{name}") for name in ("a.png", "a.pdf")]
         search = Call("ToolSearch", query="select:NotebookEdit")
@@ -96,5 +95,5 @@ def test_spent_budget_ends_a_run_at_once_as_a_usage_limit(box, bench):
     finally:
         bench.apply(GUESTS)
     assert outcome == "usage-limit"
-    assert "guests.agent.budget" in summary.result.text
+    assert "guests.agent.budget" in summary.ended.text
     assert [entry[3] for entry in bench.log()].count("over-budget") == 1

@@ -1,6 +1,7 @@
 """`status` shows a guest as it exists, even after the stack file has been edited."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -93,3 +94,14 @@ def test_clean_and_reserved_show_and_wait_for_nothing(lab, cli, status_after_edi
     shown = cli("status").out
     assert "before every job" in shown
     assert "only the jobs that name it" in shown
+
+
+def test_it_names_the_providers_whose_keys_a_guest_has(lab, cli, monkeypatch):
+    samples.restore_proxmox("proxmox-isolated", lab, monkeypatch)
+    monkeypatch.chdir(lab.root)
+    lab.guests["agent"]["api_key"] = ["anthropic", "openai"]
+    lab.save()
+    guest = json.loads(cli("status", "--json").out)["guests"][0]
+    assert guest["api_keys"] == ["anthropic"]
+    assert "`api_key` has changed in the stack" in guest["pending"]
+    assert re.search(r"agent +API key +anthropic: 0 requests", cli("status").out)
