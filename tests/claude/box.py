@@ -84,6 +84,12 @@ class Box(ExitStack):
         """Write Claude Code's managed settings file."""
         self.write("/etc/claude-code/managed-settings.json", settings)
 
+    def harden(self, *options):
+        """Run `agentvm harden` as the box's root, who may write to its /etc."""
+        ended = self.run("agentvm", "harden", "--yes", *options, root=True, cwd=HOME)
+        assert ended.returncode == 0, ended.stdout + ended.stderr
+        return ended
+
     def listener(self, port=0):
         """Return a TCP socket that is bound to the box's loopback address."""
         listener = self.enter_context(self.netns.open_socket(socket.AF_INET, socket.SOCK_STREAM))
