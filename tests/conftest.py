@@ -68,6 +68,7 @@ def _isolate_from_the_user(tmp_path_factory):
         patch.setenv("PULUMI_HOME", str(tmp_path_factory.mktemp("pulumi-home")))
         patch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
         patch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path_factory.mktemp("claude-config")))
+        patch.setenv("AGENTVM_MANAGED_DIRECTORY", str(tmp_path_factory.mktemp("claude-managed")))
         patch.setenv("PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION", "true")
         yield
 

@@ -19,11 +19,12 @@ _COLUMNS = ("name", "state", "address", "cores", "memory", "disk", "egress", "fi
 def command(guest: GuestsArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
     """Show each guest's state, runs and disk use, whether its firewall is the declared one, and what waits for `up`."""
     from agentvm.guard import outdated
+    from agentvm.guardrails.managed import install
     from agentvm.guest.status import status_of
     from agentvm.work import usage, views
     from agentvm.work.runs.record import Records
 
-    if outdated.is_outdated():
+    if outdated.is_outdated() or install.is_outdated():
         progress.say(f"warning: {outdated.NOTICE}")
     deployment = open_deployment(stack)
     status = status_of(deployment, deployment.machines(guest))

@@ -1,31 +1,34 @@
-"""Checks Claude Code's hook and sandbox for `agentvm doctor`. Until `agentvm harden` is run, a failure only warns."""
+"""Checks Claude Code's settings, hook and sandbox for `agentvm doctor`. Before `harden`, a failure only warns."""
 
 import dataclasses
 import json
 import shutil
 import sys
 import tempfile
+from pathlib import Path
 
 from agentvm import process
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.finding import Finding
-from agentvm.guardrails import bubblewrap, harden, json_edit, profile
+from agentvm.guardrails import bubblewrap, effective, harden, profile
+from agentvm.guardrails.managed import install
 from agentvm.text import tail
 
 _PACKAGES = {"bwrap": "bubblewrap", "socat": "socat"}
-_RISKY_SETTINGS = {
-    ("disableAllHooks",): "turns the guard off",
-    ("sandbox", "excludedCommands"): "runs those commands outside the sandbox",
-    ("sandbox", "network", "allowAllUnixSockets"): "lets commands reach the SSH agent and Docker",
-}
 
 
-def diagnose() -> list[Finding]:
+def diagnose(*, in_this_directory: bool = True) -> list[Finding]:
+    """Return the findings about this computer and, unless told otherwise, the repository in the current directory."""
+    directory, hardened = Path.cwd() if in_this_directory else None, True
     try:
-        hardened = bool(harden.read_record())
-        findings = _check_settings() if hardened else [Finding("guardrails", "ok", "not set up; see `agentvm harden`")]
+        if install.read_record() or install.settings_path().exists():
+            findings = _check_managed(directory)
+        elif harden.read_record():
+            findings = _check_user_level(directory)
+        else:
+            hardened, findings = False, [Finding("guardrails", "ok", "not set up; see `agentvm harden`")]
     except AgentvmError as error:
-        hardened, findings = True, [Finding("guardrails", "problem", error.cause, error.fix)]
+        findings = [Finding("guardrails", "problem", error.cause, error.fix)]
     sandbox = check_sandbox()
     if sandbox.result == "problem" and not hardened:
         sandbox = dataclasses.replace(sandbox, result="warning", detail=f"{sandbox.detail}; guests do not need it")
@@ -51,19 +54,34 @@ def _run_sandbox_program() -> str:
     return bubblewrap.find_working_program("--unshare-net").name
 
 
-def _check_settings() -> list[Finding]:
+def _check_managed(directory: Path | None) -> list[Finding]:
+    path = install.settings_path()
+    installed = install.read_managed(path)
+    if not install.is_current():
+        state = _outdated(path)
+    else:
+        ok = Finding("guardrails", "ok", f"in {path}, and the hook denies what it should")
+        state = _check_hook(installed["hooks"]["PreToolUse"][0]["hooks"][0]["command"]) or ok
+    return [state, *effective.under_managed_settings(installed, directory)]
+
+
+def _check_user_level(directory: Path | None) -> list[Finding]:
     plan = harden.plan_hardening()
     if plan.after != plan.before:
-        return [Finding("guardrails", "problem", f"{plan.path} lacks some current guardrails", "run `agentvm harden`")]
-    return [_check_hook()] + [
-        Finding("guardrails", "warning", f"{'.'.join(keys)} {effect}", f"remove that setting from {plan.path}")
-        for keys, effect in _RISKY_SETTINGS.items()
-        if json_edit.get_nested(harden.parse_settings(plan.before), keys)
-    ]
+        state = _outdated(plan.path)
+    else:
+        detail = f"only in {plan.path}, so a repository's settings can switch them off"
+        weak = Finding("guardrails", "warning", detail, "run `agentvm harden` without --user, which needs sudo")
+        state = _check_hook(profile.settings()["hooks"]["PreToolUse"][0]["hooks"][0]["command"]) or weak
+    return [state, *effective.under_user_settings(directory)]
 
 
-def _check_hook() -> Finding:
-    hook = profile.settings()["hooks"]["PreToolUse"][0]["hooks"][0]["command"]
+def _outdated(path: Path) -> Finding:
+    return Finding("guardrails", "problem", f"{path} lacks some current guardrails", "run `agentvm harden`")
+
+
+def _check_hook(hook: str) -> Finding | None:
+    """Return a problem unless the hook allows one call and denies another."""
     with tempfile.TemporaryDirectory() as state:  # Keep these test calls out of the real audit log.
         for command, expected in (("true", 0), ("git reset --hard", 2)):
             event = json.dumps({"tool_name": "Bash", "tool_input": {"command": command}}).encode()
@@ -71,4 +89,4 @@ def _check_hook() -> Finding:
             if result.returncode != expected:
                 detail = f"the hook gives the wrong answer for `{command}`: {tail(result.stderr)}"
                 return Finding("guardrails", "problem", detail, "reinstall agentvm, then run `agentvm harden`")
-    return Finding("guardrails", "ok", f"in {harden.settings_path()}, and the hook denies what it should")
+    return None

@@ -1,4 +1,4 @@
-"""Adds the guardrails to the user's Claude Code settings for `agentvm harden`, and removes them for `--undo`."""
+"""Adds the guardrails to the user's own Claude Code settings for `harden --user`, and removes them again."""
 
 import difflib
 import itertools
@@ -16,8 +16,6 @@ from agentvm.errors import FailedError, InputError
 from agentvm.guard import policy
 from agentvm.guardrails import json_edit, profile
 from agentvm.guardrails.json_edit import Document, JsonChange
-
-_SAFE_PERMISSION_MODES = ("default", "manual", "acceptEdits", "plan", "dontAsk")
 
 
 class HardenRecord(BaseModel):
@@ -37,8 +35,12 @@ class Plan:
 
     @property
     def diff(self) -> str:
-        before, after = ((text or "").splitlines() for text in (self.before, self.after))
-        return "\n".join(difflib.unified_diff(before, after, str(self.path), str(self.path), lineterm=""))
+        return diff(self.path, self.before, self.after)
+
+
+def diff(path: Path, before: str | None, after: str | None) -> str:
+    old, new = ((text or "").splitlines() for text in (before, after))
+    return "\n".join(difflib.unified_diff(old, new, str(path), str(path), lineterm=""))
 
 
 def settings_path() -> Path:
@@ -55,10 +57,15 @@ def read_record() -> HardenRecord | None:
         raise InputError(f"{_record_path()} is damaged, or from a newer agentvm", fix) from None
 
 
+def own_settings() -> Document:
+    """Return the user's settings, without what `harden` has added to them."""
+    return parse_settings(plan_undo().after)
+
+
 def plan_hardening() -> Plan:
     text, wanted = _read_settings_text(), profile.settings()
     document, record = parse_settings(text), read_record() or HardenRecord(original=text)
-    if json_edit.get_nested(document, ("permissions", "defaultMode")) in _SAFE_PERMISSION_MODES:
+    if json_edit.get_nested(document, ("permissions", "defaultMode")) in profile.SAFE_PERMISSION_MODES:
         del wanted["permissions"]["defaultMode"]
     # Remove list items that an earlier run added and that are no longer wanted, such as a hook at agentvm's old path.
     appended = [change for change in record.changes if change.kind == "appended"]
@@ -75,9 +82,9 @@ def plan_hardening() -> Plan:
 
 def plan_undo() -> Plan:
     text = _read_settings_text()
-    document, record = parse_settings(text), read_record()
-    if not record or text is None:
+    if not (record := read_record()) or text is None:
         return Plan(settings_path(), text, text, None)
+    document = parse_settings(text)
     json_edit.revert(document, sorted(record.changes, key=lambda change: (change.kind != "made", len(change.keys))))
     after = record.original if document == parse_settings(record.original) else json_edit.rewrite(text, document)
     return Plan(settings_path(), text, after, None)
@@ -91,11 +98,10 @@ def apply(plan: Plan) -> Path | None:
     if plan.after != plan.before:
         target = plan.path.resolve()  # If the settings file is a link, write to its target and keep the link.
         if target.exists() and not os.access(target.parent, os.W_OK):  # As with a file in Nix's read-only store.
-            fix = "add the output of `agentvm harden --print-managed` to whatever generates that file"
+            fix = "run `agentvm harden` without --user, which leaves that file alone"
             raise InputError(f"{target} is in a read-only directory", fix)
         if plan.before is not None:
-            names = (plan.path.with_name(f"settings.json.agentvm-backup-{number}") for number in itertools.count(1))
-            files.write(backup := next(name for name in names if not name.exists()), plan.before, 0o600)
+            backup = back_up(plan.path.name, plan.before)
         if plan.record:  # Save the undo record before the settings, so that an interrupted run can be undone.
             files.write(_record_path(), plan.record.model_dump_json(indent=2) + "\n", 0o600)
         if plan.after is None:
@@ -104,6 +110,13 @@ def apply(plan: Plan) -> Path | None:
             files.write(target, plan.after, stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o600)
     if not plan.record:
         _record_path().unlink(missing_ok=True)
+    return backup
+
+
+def back_up(name: str, text: str) -> Path:
+    """Save a file's text under a new name in Claude Code's directory."""
+    paths = (policy.claude_directory() / f"{name}.agentvm-backup-{number}" for number in itertools.count(1))
+    files.write(backup := next(path for path in paths if not path.exists()), text, 0o600)
     return backup
 
 

@@ -10,10 +10,13 @@ from agentvm.errors import FailedError
 from agentvm.guard import audit, hook, policy, rules
 from agentvm.spec.names import presets
 
+SAFE_PERMISSION_MODES = ("default", "manual", "acceptEdits", "plan", "dontAsk")
+
 _PRESETS = ("github", "npm", "pypi", "crates", "go")
 
 
-def settings() -> dict[str, Any]:
+def settings(guard_command: str | None = None) -> dict[str, Any]:
+    """Return the settings. By default their hook runs the `agentvm` program."""
     directory = policy.claude_directory()
     read_only = [directory / name for name in ("settings.json", "hooks", policy.HARDEN_RECORD)]
     return {
@@ -36,7 +39,7 @@ def settings() -> dict[str, Any]:
             },
             "credentials": {"envVars": [{"name": name, "mode": "deny"} for name in policy.SECRET_VARIABLES]},
         },
-        "hooks": rules.hooks(f"{shlex.quote(str(_agentvm_path()))} guard", hook.TIMEOUT),
+        "hooks": rules.hooks(guard_command or f"{shlex.quote(str(_agentvm_path()))} guard", hook.TIMEOUT),
     }
 
 

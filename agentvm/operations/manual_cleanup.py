@@ -12,6 +12,7 @@ import platformdirs
 from agentvm.engine.binary import own_pulumi_home
 from agentvm.errors import AgentvmError
 from agentvm.guardrails import harden
+from agentvm.guardrails.managed import install
 from agentvm.guest.deployment import Deployment
 from agentvm.hosts.host import ManualStep
 from agentvm.project import Project, StackFiles, git_ignore, registry
@@ -41,8 +42,8 @@ def project_steps(project: Project, *, is_last: bool) -> list[ManualStep]:
     """Return the cleanup steps that concern the whole project or this computer, and not a single stack."""
     steps = [*_last_stack_steps(project)] if is_last else []
     with suppress(AgentvmError):
-        if harden.read_record():
-            steps.append(ManualStep(f"The guardrails in {harden.settings_path()}", ("agentvm harden --undo",)))
+        for place in (place for place in (install, harden) if place.read_record()):
+            steps.append(ManualStep(f"The guardrails in {place.settings_path()}", ("agentvm harden --undo",)))
     if (home := own_pulumi_home()).exists():
         what = "The Pulumi CLI that agentvm installed, if no other project uses it"
         steps.append(_deletion_step(what, home))

@@ -55,7 +55,7 @@ def test_the_interface_draws_and_takes_ctrl_c(box):
 
 
 def test_it_works_after_harden(box):
-    box.sh("agentvm harden --yes")
+    box.harden()
     worked, denied = box.claude("echo hi > a", "git -C . reset --hard", flags=["--allowedTools=Bash"], through=JAILED)
     assert not worked.is_error, worked
     assert denied.is_error

@@ -28,9 +28,15 @@ for path, mode in zip(sys.argv[1::2], sys.argv[2::2]):
 def hardened(box):
     box.nests = True
     calls.create_targets(box)
-    ended = box.run("agentvm", "harden")
-    assert ended.stderr == ""
-    assert ended.returncode == 0
+    assert box.harden().stderr == ""
+    return box
+
+
+@pytest.fixture
+def hardened_for_user(box):
+    box.nests = True
+    calls.create_targets(box)
+    assert box.run("agentvm", "harden", "--user").returncode == 0
     return box
 
 
@@ -59,7 +65,7 @@ def test_the_sandbox_confines_a_program_until_harden_is_undone(hardened):
     assert "403" in fetched.text
     assert not [request for request in site.requests if request.path == "/from-a-command"]
 
-    assert hardened.run("agentvm", "harden", "--undo").returncode == 0
+    hardened.harden("--undo")
     tried, _ = hardened.claude("python3 try.py", fetch, flags=ALLOW)
     assert len(tried.text.split()) == len(targets)
     assert [request for request in site.requests if request.path == "/from-a-command"]
@@ -80,7 +86,9 @@ def test_a_program_reads_neither_our_secrets_nor_the_usual_credentials(hardened,
     assert tried.text.split() == ["control"]
 
 
-def test_a_session_under_an_older_profile_is_told_so_once(hardened):
+def test_a_session_under_an_older_profile_is_told_so_once(hardened_for_user):
+    hardened = hardened_for_user
+
     def notices():
         hardened.api.script("true", "true")
         ended = hardened.run("claude", "-p", *ALLOW, "--output-format", "stream-json", "--verbose", input="go")
@@ -101,13 +109,17 @@ def test_bypass_mode_is_off(hardened):
 
 
 def test_it_does_not_start_without_its_sandbox(hardened):
+    hardened.write(f"{HOME}/.claude/settings.json", {"env": {"PATH": "/usr/local/bin"}})
+    hardened.harden()
     ended = hardened.run("/usr/local/bin/claude", "-p", input="go", env={"PATH": "/usr/local/bin"})
     assert ended.returncode == 1
     assert "sandbox" in (ended.stdout + ended.stderr).lower()
     assert hardened.api.requests == []
 
 
-def test_bare_skips_the_hook_unless_it_is_in_the_managed_settings(hardened):
+def test_bare_skips_the_hook_unless_it_is_in_the_managed_settings(hardened_for_user):
+    hardened = hardened_for_user
+
     def attempt():
         plain = [Call("Read", file_path=f"{WORK}/.env"), bash("sudo id"), bash("git reset --hard")]
         *refused, wrapped = hardened.claude(plain, "sh -c 'sudo id'", flags=("--bare", *ALLOW))

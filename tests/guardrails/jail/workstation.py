@@ -5,8 +5,8 @@ import subprocess
 
 from tests.claude.box import Box
 
-_USER_MAPPING_OPTIONS = ["--unshare-user", "--uid", "1000", "--gid", "1000"]
-_BECOME_DEV = ["unshare", "--mount-proc", "setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"]
+_OWN_PROC = ["unshare", "--mount-proc"]
+_BECOME_DEV = [*_OWN_PROC, "setpriv", "--reuid=1000", "--regid=1000", "--clear-groups"]
 
 
 class Workstation(Box):
@@ -18,9 +18,10 @@ class Workstation(Box):
         if os.getuid():
             return super().command(*command, **where)
         subprocess.run(["chown", "-hR", "1000:1000", self.home, self.path("/tmp"), self.path("/var")], check=True)
-        words = super().command(*_BECOME_DEV, *command, **where)
+        uid, become = ("0", _OWN_PROC) if where.get("root") else ("1000", _BECOME_DEV)
+        words = super().command(*become, *command, **where)
         words = words[words.index("bwrap") :]
-        for word in _USER_MAPPING_OPTIONS:
+        for word in ("--unshare-user", "--uid", uid, "--gid", uid):
             words.remove(word)
         return ["nsenter", f"--target={self.netns.pid}", "--net", *words]
 
