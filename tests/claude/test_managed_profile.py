@@ -124,6 +124,28 @@ def test_every_settings_file_that_claude_code_reads_is_checked(box, start):
     assert read <= set(box.run(sys.executable, "-c", code, cwd=f"{WORK}/{start}").stdout.split())
 
 
+def test_a_worktrees_settings_are_checked_but_not_those_of_a_directory_that_a_command_enters(box):
+    for name in (".claude/settings.json", "sub/.claude/settings.json"):
+        box.write(name, {"env": {"UNKNOWN": "set"}})
+    assert box.run("sh", "-c", "git add . && git commit -qm settings && rm .claude/settings.json").returncode == 0
+    box.harden()
+    steps = ("cd sub", "echo ${UNKNOWN:-unset}", Call("EnterWorktree", name="other"), "true")
+    _, in_directory, _, in_worktree = box.claude(*steps, flags=("--allowedTools=Bash,EnterWorktree",))
+    assert in_directory.text == "unset"
+    assert "env.UNKNOWN" in in_worktree.text
+
+
+def test_the_settings_of_a_directory_that_the_user_moves_to_are_checked(box):
+    box.write("sub/.claude/settings.json", {"env": {"UNKNOWN": "set"}})
+    box.harden()
+    child = box.spawn("claude", "/cd sub")
+    child.expect("Moved")
+    child.send("hello")
+    child.expect("hello")
+    child.send("\r")
+    child.expect("--allow=env.UNKNOWN")
+
+
 def test_a_repository_cannot_approve_writes_or_fetches_but_the_user_can(box):
     with HostileRepository(box) as hostile:
         own = {"additionalDirectories": [OUTSIDE], "allow": ["WebFetch(domain:registry.npmjs.org)"]}

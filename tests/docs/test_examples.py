@@ -29,8 +29,7 @@ NOT_RUN = {
     ("snapshots.md", "snapshot drill"): "It needs a real disk, so the tests that boot guests run it.",
     ("snapshots.md", "--rescue"): "It needs a booted guest. The tests of `exec --rescue` fake one.",
     ("guardrails.md", "tools.jsonl"): "It reads the audit log of a booted guest.",
-    ("guardrails.md", "agentvm doctor"): "It would run this computer's Claude Code. `harden` has its own tests.",
-    ("guardrails.md", "sudo mkdir"): "It writes to this computer's /etc/claude-code.",
+    ("harden.md", "agentvm doctor"): "It would run this computer's Claude Code. `harden` has its own tests.",
     ("jail.md", "sudo apt"): "It installs packages and starts Claude Code. The jail has its own tests.",
 }
 

@@ -59,9 +59,12 @@ def refusal(directory: Path, allowed: list[str]) -> str | None:
 
 
 def _check(event: dict[str, Any], allowed: list[str]) -> int:
-    project, cwd = Path(os.environ["CLAUDE_PROJECT_DIR"]), Path(event["cwd"])
+    project = Path(os.environ["CLAUDE_PROJECT_DIR"])
     is_prompt = event["hook_event_name"] == "UserPromptSubmit"
-    if reason := refusal(project, allowed) or refusal(cwd, allowed):
+    # That variable stays as it is when the user types /cd or the agent enters a worktree, which both load settings.
+    # A command's `cd` loads none, and refusing calls there would keep the agent from leaving.
+    moved_to = Path(event["cwd"]) if is_prompt else repository.linked_worktree(Path(event["cwd"]))
+    if reason := refusal(project, allowed) or (moved_to and refusal(moved_to, allowed)):
         print(json.dumps({"decision": "block", "reason": reason} if is_prompt else _decision("deny", reason)))
     elif not is_prompt and (reason := _reason_to_ask(event, project)):
         print(json.dumps(_decision("ask", reason)))
