@@ -127,7 +127,7 @@ class OpenCodeReader:
 def _ending_of(error: _Error | None) -> events.Ended:
     name, data = (error and error.name) or "", (error and error.data) or _ErrorData.model_validate({})
     text = data.message or name
-    if name == "ProviderAuthError":  # With no credential at all, it sends no request, and so has no status.
+    if name == "ProviderAuthError":  # With no key, it sends no request, and so has no status.
         return events.api_failure(text, 401)
     if name == "APIError":
         return events.api_failure(text, data.status, is_out_of_quota="insufficient_quota" in (data.body or ""))

@@ -5,7 +5,7 @@ import { dirname, join } from "node:path"
 
 const PROBE_AGENT = "agentvm-probe"
 
-export function configure(config, settings, { directory, worktree, isLocked, run }) {
+export async function configure(config, settings, { directory, worktree, isLocked, run }) {
   const declared = run?.task.withoutServers ? {} : mapValues(settings.servers, withVariables)
   config.mcp = { ...(isLocked ? {} : config.mcp), ...declared }
   config.instructions = [settings.instructions, ...(config.instructions ?? [])]
@@ -19,10 +19,10 @@ export function configure(config, settings, { directory, worktree, isLocked, run
     config.instructions = []
   }
   // This comes last, so that an error above leaves OpenCode with no model.
-  chooseProviders(config, settings, run)
+  await chooseProviders(config, settings, run)
 }
 
-function chooseProviders(config, settings, run) {
+async function chooseProviders(config, settings, run) {
   const providers = {}
   for (const [name, { variable, direct, relay }] of Object.entries(settings.providers)) {
     const key = process.env[variable]
@@ -43,9 +43,9 @@ function chooseProviders(config, settings, run) {
   if (run) for (const { options } of Object.values(providers)) options.fetch = run.fetch
   config.provider = providers
   config.disabled_providers = []
-  // A provider that has no entry here works if the user has signed in to it.
+  // Outside a run, a provider that has no entry here works if the user has signed in to it.
   const usable = [...Object.keys(settings.providers), ...(own ? ["own"] : [])]
-  config.enabled_providers = run?.task.provider ? [run.task.provider] : usable
+  config.enabled_providers = run ? await run.requireProvider(providers) : usable
 }
 
 // Return the files that OpenCode would read by itself, if it were allowed the repository's and the user's settings.

@@ -34,10 +34,22 @@ export class Run {
     return (this.conversation = this.task.isProbe ? undefined : new Conversation(this.settings, session))
   }
 
-  // The event of a retry has no HTTP status, so it is noted here.
+  // OpenCode would only report an unexpected error. A job gets no stored sign-in, so those do not count.
+  async requireProvider(providers) {
+    const names = Object.keys(providers).filter((name) => name === (this.task.provider ?? name))
+    const cause = `There is no API key for ${this.task.provider ?? "any provider"}.`
+    if (!names.length) await abandon("error", failure("ProviderAuthError", cause))
+    return names
+  }
+
+  // The event of a retry has no HTTP status, and some failures to connect are not called API errors. Both are noted here.
   fetch = async (...request) => {
     this.status = undefined
-    const response = await fetch(...request)
+    this.isUnreachable = false
+    const response = await fetch(...request).catch((error) => {
+      this.isUnreachable = error.name !== "AbortError"
+      throw error
+    })
     if (!response.ok) this.status = response.status
     return response
   }
@@ -67,10 +79,10 @@ export class Run {
   }
 
   observe(event) {
-    const { sessionID, info, part, status } = event.properties
+    const { sessionID, info, part, status, error } = event.properties
     if (event.type === "session.created" && !this.session) this.begin(info.id)
     if (this.session && sessionID === this.session) this.conversation?.keep(event)
-    if (event.type === "session.error") this.waiting.delete(sessionID)
+    if (event.type === "session.error") this.failed(sessionID, error)
     if (event.type === "session.status" && status.type === "retry") this.retrying(status.message)
     if (event.type !== "message.part.updated") return
     if (part.type === "step-finish") {
@@ -80,6 +92,13 @@ export class Run {
     } else if (sessionID !== this.session && ["completed", "error"].includes(part.state?.status)) {
       print("tool_use", { part })
     }
+  }
+
+  // OpenCode may exit before it has printed the error.
+  failed(session, error) {
+    this.waiting.delete(session)
+    if (!session || session !== this.session) return
+    print("error", { error: this.isUnreachable ? { ...error, name: "APIError" } : error })
   }
 
   retrying(message) {
