@@ -57,7 +57,9 @@ class OpenCode:
     def prepare(self, guest: GuestView, passed: Collection[str], ask: Ask) -> Launch:
         provider = models.choose(guest, None, passed).provider
         probe = _command(
-            ["--agent=agentvm-probe"], "Ready?", {"isProbe": True, "withoutServers": True, "provider": provider}
+            ["--agent=agentvm-probe"],
+            "Ready?",
+            {"isProbe": True, "withoutServers": True, "provider": provider, "passed": sorted(passed)},
         )
         output = ask(replace(probe, variables={**probe.variables, "AGENTVM_OPENCODE_LOCKED": "yes"}))
         if output and _GUARDED not in output.splitlines():
@@ -83,6 +85,7 @@ class OpenCode:
         for_plugin = {
             "provider": choice.provider,
             "model": choice.model,
+            "passed": sorted(task.passed),
             "instructions": UNATTENDED,
             "maxTurns": task.max_turns,
             "maxCost": task.max_cost,

@@ -2,12 +2,13 @@
 
 import json
 import secrets
+from functools import partial
 
 import pytest
 
-from agentvm.policy.relays import API_HOST
+from agentvm.agents.providers import ANTHROPIC, OPENAI
 from tests.support.git_shell import sh
-from tests.support.standins import forge, packages
+from tests.support.standins import chat, forge, openai, packages
 from tests.support.standins.anthropic import Api
 from tests.support.standins.internet import FORGE, LAN_SERVER, RESOLVER, Head, directory
 
@@ -15,6 +16,7 @@ STACK = f"""\
 config:
   agentvm:host: {{kind: local, uplink: false}}
   agentvm:network: {{dns: {RESOLVER}, slots: 9}}
+  agentvm:template: {{agents: [claude, codex, opencode]}}
   agentvm:guests:
     agent:
       allow:
@@ -26,6 +28,7 @@ config:
         - pypi
       holes: "{LAN_SERVER}:80"
       api_key: true
+      model: {{url: "http://{LAN_SERVER}/v1", name: scripted}}
       home: [notes.md -> ~/.claude/CLAUDE.md]
       warm: true
     other: {{allow: theirs.example, memory: 1G}}
@@ -53,6 +56,8 @@ def furnish_project(site):
     (site.root / "notes.md").write_text("the user's own notes\n")
     site.api_key = f"sk-ant-api03-made-up-{secrets.token_hex(8)}"
     site.pulumi("config", "set", "--secret", "agentvm:anthropic_api_key", stdin=site.api_key)
+    site.openai_key = f"sk-proj-made-up-{secrets.token_hex(8)}"
+    site.agentvm("secret", "set", OPENAI.secret, stdin=site.openai_key)
     site.trust_forge()
     site.app = site.root.parent / "app"
     first = "echo '*.log' > .gitignore; git add .; git -c user.name=A -c user.email=a@example.org commit -qm first"
@@ -61,13 +66,16 @@ def furnish_project(site):
 
 def furnish_internet(site, served):
     site.commit, site.forge = forge.repository(served / "repo.git"), forge.serving(served / "repo.git")
-    site.api = Api(API_HOST)
+    site.api, site.openai, site.own_model = Api(ANTHROPIC.host), openai.Api(OPENAI.host), chat.Api(LAN_SERVER)
     packages.apt_repository(served, "stand-in-tool")
     packages.python_index(served / "simple", "standin")
     packages.npm_registry(served, "standin")
 
-    def anthropic(request):
-        status, headers, body = site.api.reply(request)
+    def serve(api, request):
+        if request.host == LAN_SERVER and request.method == "GET":
+            yield f"hello from {request.address}".encode()
+            return
+        status, headers, body = api.reply(request)
         yield Head(status, headers.get("Content-Type", "text/plain"))
         yield body
 
@@ -77,7 +85,8 @@ def furnish_internet(site, served):
     site.standins.accept(FORGE, 22, site.forge)
     for name in ("a.wild.example", "theirs.example", "new.example", "unlisted.example"):
         site.standins.site(name)
-    site.standins.site(API_HOST, serve=anthropic)
+    for api in (site.api, site.openai, site.own_model):
+        site.standins.site(api.url, serve=partial(serve, api))
 
 
 @pytest.fixture(scope="package")
