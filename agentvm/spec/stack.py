@@ -290,9 +290,7 @@ class Stack(Section):
     def direct_providers(self, guest: str) -> list[Provider]:
         """Return the providers that this guest has to call itself, for the agents that the gateway's keys leave out."""
         keys = set(self.keys_of(guest))
-        return needed_providers(
-            name for name in self.template.agents if keys.isdisjoint(AGENTS[name].providers)
-        )
+        return needed_providers(name for name in self.template.agents if keys.isdisjoint(AGENTS[name].providers))
 
     def default_allow(self, guest: str) -> tuple[str, ...]:
         """Return the presets that `default` stands for in this guest."""

@@ -21,7 +21,9 @@ MIB_PER_GIB = 1024
 T = TypeVar("T")
 
 # Matches an API token or its secret part, a private key, or a URL with a password or a signature.
-_SECRET = re.compile(r"@\S*!|[0-9a-f]{8}(-[0-9a-f]{4}){3}-|PRIVATE KEY|sk-(ant|proj|svcacct|admin)-|T3BlbkFJ|://\S*[@?]")
+_SECRET = re.compile(
+    r"@\S*!|[0-9a-f]{8}(-[0-9a-f]{4}){3}-|PRIVATE KEY|sk-(ant|proj|svcacct|admin)-|T3BlbkFJ|://\S*[@?]"
+)
 
 
 class BadValueError(ValueError):

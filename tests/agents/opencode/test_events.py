@@ -87,7 +87,7 @@ def test_a_session_that_could_be_a_path_or_an_option_is_dropped():
     assert read(*lines) == [events.Started(None)] * 2
 
 
-KINDS = "start call step retry limit end".split()
+KINDS = ["start", "call", "step", "retry", "limit", "end"]
 KEYS = "text tool callID state input patchText metadata exit status tokens cache cost name data message statusCode"
 VALUES = st.recursive(
     st.none() | st.integers() | st.floats() | st.text(max_size=3) | st.sampled_from(["APIError", "turn-limit"]),

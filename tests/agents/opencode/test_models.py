@@ -9,7 +9,7 @@ OWN = OwnModel("http://192.168.1.30:11434/v1", "openai/gpt-oss:20b")
 
 
 def guest(*keys, own=None):
-    return GuestView("agent", "http://relay", keys, own)
+    return GuestView("agent", "http://relay", keys=keys, own_model=own)
 
 
 @pytest.mark.parametrize(

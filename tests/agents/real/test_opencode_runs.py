@@ -232,10 +232,10 @@ def test_it_works_when_its_program_is_unreadable_and_its_environment_is_then_hid
     opencode.run()
     assert script.results == ["readable\n"]
 
-    copy = shutil.copy(agent_package("opencode") / OPENCODE.package.program, tmp_path)
-    os.chmod(copy, 0o111)  # The box's user owns it, so this is what 0711 is to dev.
+    copy = shutil.copy(agent_package("opencode") / OPENCODE.package.program, tmp_path / "opencode")
+    copy.chmod(0o111)  # The box's user owns it, so this is what 0711 is to dev.
     opencode.box.bind(copy, PROGRAM)
     script = opencode.model.script(Call("bash", command=peek))
     assert opencode.run().ended.ending == "finished"
-    os.unlink(copy)
+    copy.unlink()
     assert "Permission denied" in script.results[0]
