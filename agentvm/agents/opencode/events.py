@@ -39,6 +39,7 @@ class _Part(BaseModel):
     """A text, a tool call or the end of a step."""
 
     text: Maybe[str] = None
+    synthetic: Maybe[bool] = None  # Set for a text that OpenCode wrote, and not the model.
     tool: Maybe[str] = None
     call: Maybe[str] = Field(None, alias="callID")
     state: Maybe[_CallState] = None
@@ -83,7 +84,7 @@ class OpenCodeReader:
                 yield events.Started(parsed.session)
             case "step_start":
                 self._answer, self._last_reason = "", None
-            case "text" if part.text:
+            case "text" if part.text and not part.synthetic:
                 self._answer = part.text
                 yield events.Said(part.text)
             case "agentvm_call" | "tool_use":

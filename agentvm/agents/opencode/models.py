@@ -11,7 +11,7 @@ OWN = "own"
 
 @dataclass(frozen=True)
 class Choice:
-    provider: str | None  # None leaves it to any key that is among the guest's own variables.
+    provider: str | None  # None leaves it to any key among the guest's own variables.
     model: str | None  # None is the provider's default.
 
 

@@ -48,6 +48,7 @@ def test_an_own_model_does_a_run_and_no_other_host_is_tried(opencode):
     assert first.headers["authorization"] == "Bearer own-key"
     assert json.loads(first.body)["model"] == "team/other:1b"
     assert opencode.proxy.requests == []
+    assert not opencode.box.path(f"{HOME}/.bun").exists()  # Bun would load the plugin from its cache there.
 
 
 def test_without_our_settings_it_tries_other_hosts(opencode):
@@ -96,6 +97,14 @@ def test_a_key_of_the_users_goes_straight_to_its_provider(opencode):
     assert [request.headers["x-api-key"] for request in direct.requests] == ["users-key"]
     assert KEY not in str(direct.requests[0].headers)
     assert opencode.box.api.requests == []
+
+
+def test_a_conversation_that_is_too_long_is_compacted_by_the_own_model(opencode):
+    opencode.configure()
+    opencode.model.script("true", Refusal(400, message="prompt is too long", times=1))
+    run = opencode.run()
+    assert run.ended == events.Ended("finished", "done")
+    assert run.all(events.Said) == [events.Said("aside"), events.Said("done")]
 
 
 def test_the_turn_limit_counts_and_stops_subagents(opencode):

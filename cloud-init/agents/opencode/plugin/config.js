@@ -53,7 +53,8 @@ async function chooseProviders(config, settings, run) {
 function instructionFiles(directory, worktree) {
   const directories = [directory]
   while (![worktree, "/"].includes(directories.at(-1))) directories.push(dirname(directories.at(-1)))
-  const choices = ["AGENTS.md", "CLAUDE.md"].map((name) => directories.map((each) => join(each, name)).filter(existsSync))
+  const named = (name) => directories.map((each) => join(each, name)).filter(existsSync)
+  const choices = ["AGENTS.md", "CLAUDE.md"].map(named)
   const users = [".config/opencode/AGENTS.md", ".claude/CLAUDE.md"].map((name) => join(homedir(), name))
   return [...users.filter(existsSync).slice(0, 1), ...(choices.find((found) => found.length) ?? [])]
 }

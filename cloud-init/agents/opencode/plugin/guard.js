@@ -75,8 +75,8 @@ export function ask({ command: [program, ...options], seconds }, event) {
     const guard = execFile(program, options, limits, (error, _, reason) => {
       if (!error) return allow()
       const isVerdict = error.code === 2 && reason.startsWith("Denied by")
-      const fault = `Denied by agentvm guard (unchecked): the guard failed (${error.signal ?? error.code}). Tell the user.`
-      deny(new Error(isVerdict ? reason.trim() : fault))
+      const fault = `the guard failed (${error.signal ?? error.code}). Tell the user.`
+      deny(new Error(isVerdict ? reason.trim() : `Denied by agentvm guard (unchecked): ${fault}`))
     })
     guard.stdin.on("error", () => {}) // If it has stopped reading, its exit status decides.
     guard.stdin.end(JSON.stringify({ hook_event_name: "PreToolUse", ...event }))

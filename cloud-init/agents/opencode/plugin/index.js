@@ -41,8 +41,8 @@ async function server({ directory, worktree }) {
 }
 
 // OpenCode has a second loader of plugins, which reads the repository despite OPENCODE_DISABLE_PROJECT_CONFIG. It works
-// in the background, sets up one plugin at a time, and begins with those in $XDG_CONFIG_HOME. Without extensions that is
-// this one, which never finishes, so the loader never comes to the repository's.
+// in the background, sets up one plugin at a time, and begins with those in $XDG_CONFIG_HOME. Without extensions that
+// is this one, which never finishes, so the loader never comes to the repository's.
 function setup() {
   return new Promise(() => {})
 }

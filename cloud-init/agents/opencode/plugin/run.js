@@ -42,7 +42,7 @@ export class Run {
     return names
   }
 
-  // The event of a retry has no HTTP status, and some failures to connect are not called API errors. Both are noted here.
+  // The event of a retry has no HTTP status, and a failure to connect may not be called an API error.
   fetch = async (...request) => {
     this.status = undefined
     this.isUnreachable = false
