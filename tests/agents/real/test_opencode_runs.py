@@ -189,7 +189,8 @@ def test_a_stopped_run_is_masked_and_resumes_in_another_home_and_checkout(openco
     monkeypatch.syspath_prepend(data.CLOUD_INIT / "guest/jobs")
     from agentvm_masking import Mask
 
-    box, secret = opencode.configure().box, "s3cret-" + "0123456789" * 4
+    # A secret that is cut in two cannot be found. With lines of 64 bytes, a pipe's blocks end between them.
+    box, secret = opencode.configure().box, "s3cret-".ljust(63, "0")
     # So many copies would lie across the pages of a database, and are too long to be kept in the conversation itself.
     box.write("notes", f"{secret}\n" * 3000)
     has_asked, may_answer = threading.Event(), threading.Event()
