@@ -48,6 +48,7 @@ def test_an_own_model_does_a_run_and_no_other_host_is_tried(opencode):
     assert first.headers["authorization"] == "Bearer own-key"
     assert json.loads(first.body)["model"] == "team/other:1b"
     assert opencode.proxy.requests == []
+    assert not opencode.box.path(f"{HOME}/.bun").exists()  # Bun would load the plugin from its cache there.
 
 
 def test_without_our_settings_it_tries_other_hosts(opencode):
@@ -96,6 +97,14 @@ def test_a_key_of_the_users_goes_straight_to_its_provider(opencode):
     assert [request.headers["x-api-key"] for request in direct.requests] == ["users-key"]
     assert KEY not in str(direct.requests[0].headers)
     assert opencode.box.api.requests == []
+
+
+def test_a_conversation_that_is_too_long_is_compacted_by_the_own_model(opencode):
+    opencode.configure()
+    opencode.model.script("true", Refusal(400, message="prompt is too long", times=1))
+    run = opencode.run()
+    assert run.ended == events.Ended("finished", "done")
+    assert run.all(events.Said) == [events.Said("aside"), events.Said("done")]
 
 
 def test_the_turn_limit_counts_and_stops_subagents(opencode):
@@ -180,7 +189,8 @@ def test_a_stopped_run_is_masked_and_resumes_in_another_home_and_checkout(openco
     monkeypatch.syspath_prepend(data.CLOUD_INIT / "guest/jobs")
     from agentvm_masking import Mask
 
-    box, secret = opencode.configure().box, "s3cret-" + "0123456789" * 4
+    # A secret that is cut in two cannot be found. With lines of 64 bytes, a pipe's blocks end between them.
+    box, secret = opencode.configure().box, "s3cret-".ljust(63, "0")
     # So many copies would lie across the pages of a database, and are too long to be kept in the conversation itself.
     box.write("notes", f"{secret}\n" * 3000)
     has_asked, may_answer = threading.Event(), threading.Event()
@@ -232,10 +242,10 @@ def test_it_works_when_its_program_is_unreadable_and_its_environment_is_then_hid
     opencode.run()
     assert script.results == ["readable\n"]
 
-    copy = shutil.copy(agent_package("opencode") / OPENCODE.package.program, tmp_path)
-    os.chmod(copy, 0o111)  # The box's user owns it, so this is what 0711 is to dev.
+    copy = shutil.copy(agent_package("opencode") / OPENCODE.package.program, tmp_path / "opencode")
+    copy.chmod(0o111)  # The box's user owns it, so this is what 0711 is to dev.
     opencode.box.bind(copy, PROGRAM)
     script = opencode.model.script(Call("bash", command=peek))
     assert opencode.run().ended.ending == "finished"
-    os.unlink(copy)
+    copy.unlink()
     assert "Permission denied" in script.results[0]
