@@ -12,6 +12,8 @@ _NEVER_SHARED = {
     "a shell's history": ".bash_history .zsh_history",
     "Claude Code's sign-in": ".credentials.json",
     "Claude Code's history": ".claude/history.jsonl .claude/projects .claude/shell-snapshots",
+    "Codex's history": ".codex/history.jsonl .codex/sessions .codex/shell_snapshots",
+    "OpenCode's history": ".local/share/opencode",
     "agentvm's or Pulumi's keys and state": ".agentvm .pulumi .local/share/agentvm .local/state/agentvm",
 }
 # These paths are matched in any directory, because a dotfiles repository uses the same names as a home directory.

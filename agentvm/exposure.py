@@ -8,7 +8,7 @@ from typing import NamedTuple
 import platformdirs
 
 from agentvm.credentials import real_credential_paths
-from agentvm.guard.policy import claude_directory
+from agentvm.guard.policy import agent_directories
 
 _SYSTEM_DIRECTORIES = ("/usr", "/etc", "/proc", "/sys", "/dev", "/run", "/tmp")
 _SERVICE_SOCKETS = ("/tmp/.X11-unix", "/run/dbus/system_bus_socket", "/run/docker.sock")
@@ -28,7 +28,7 @@ def reason_not_to_share(path: Path, *more: SensitivePlaces) -> str | None:
     state += [parent for parent in (real, *real.parents) if parent.name == ".agentvm"]
     defaults = [
         SensitivePlaces("your home", [Path.home()]),
-        SensitivePlaces("Claude Code's own files", [claude_directory()]),
+        SensitivePlaces("an agent's own files", agent_directories()),
         SensitivePlaces("agentvm's state", state, refuse_inside=True),
         SensitivePlaces("credentials", real_credential_paths(Path.home()), refuse_inside=True),
         SensitivePlaces("the system's files", map(Path, _SYSTEM_DIRECTORIES)),

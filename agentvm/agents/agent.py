@@ -1,7 +1,7 @@
 """The protocol that each coding agent's module implements, and the plain values that go in and out of it."""
 
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -32,6 +32,16 @@ class Places:
     sign_in: tuple[str, ...]  # These are never copied to a job, and never masked.
     logs: tuple[str, ...] = ()  # Where else a secret that it has seen may be left. Glob patterns, maybe from /tmp.
     settings: tuple[str, ...] = ()  # Patterns of the files among the logs that masking would break.
+
+
+@dataclass(frozen=True)
+class Extensions:
+    """The files of a home or a repository that an agent would take code from, if the guest had `extensions`."""
+
+    places: tuple[str, ...]  # Their top files and directories in a repository.
+    files: str  # A regular expression for their paths.
+    # Names what is in one, given its path, its content and the names of the guest's declared MCP servers.
+    describe: Callable[[str, bytes, Collection[str]], Iterable[str]]
 
 
 @dataclass(frozen=True)
@@ -119,6 +129,7 @@ class Agent(Protocol):
     takes_own_model: bool
     credentials: tuple[str, ...]  # The variables in which it takes a credential of the user's own.
     places: Places
+    extensions: Extensions
     outcome_kinds: tuple[str, ...]  # The `type` or `subtype` of the lines that are kept even from too long an output.
 
     def managed_files(self, guest: GuestView) -> Mapping[str, bytes | Link]:

@@ -94,7 +94,7 @@ def agents(deployment: Deployment, machine: Machine, dev: Host) -> list[str]:
     """The template's agents, except for any that a guest from an older template has yet to get."""
     wanted = deployment.stack.template.agents
     is_outdated = status.is_outdated(deployment, machine)
-    return [agent for agent in wanted if not is_outdated or dev.exists(agent)]
+    return [agent for agent in wanted if not is_outdated or dev.run("%s --version", agent).succeeded]
 
 
 @pytest.fixture(scope="session")

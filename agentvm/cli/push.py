@@ -63,7 +63,7 @@ def _say_what_will_not_run(stack: str | None, guest: str, repository: "Repositor
     from agentvm.work import idle_extensions
 
     deployment = open_deployment(stack)
-    for line in idle_extensions.of_push(deployment.files, guest, deployment.stack.guests[guest], repository, commit):
+    for line in idle_extensions.of_push(deployment.files, deployment.stack, guest, repository, commit):
         progress.say(line)
 
 

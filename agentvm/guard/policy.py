@@ -81,6 +81,12 @@ def unprintable_variables() -> tuple[str, ...]:
     return (SIGN_IN_VARIABLE, *(() if IN_GUEST else SECRET_VARIABLES))
 
 
+def agent_directories() -> list[Path]:
+    """Return the directories of the user's from which an agent takes its settings."""
+    usual = (Path.home() / name for name in (".codex", ".config/opencode", ".opencode"))
+    return [claude_directory(), *usual, *_paths_from_environment("CODEX_HOME", "OPENCODE_CONFIG_DIR")]
+
+
 def claude_directory() -> Path:
     return Path(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude").expanduser().absolute()
 

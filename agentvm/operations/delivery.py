@@ -87,7 +87,7 @@ class Delivery:
         try:
             return agent.prepare(self._view, self._variables.keys(), ask)
         except FailedError:
-            if ask(Command(["sh", "-c", 'command -v "$0"', agent.name])):
+            if ask(Command(["env", agent.name, "--version"])):
                 raise
         cause = f"{guest} was made from a template that had no {agent.title}"
         raise FailedError(cause, f"run `agentvm up`, and then `agentvm rebuild {guest}`")

@@ -20,8 +20,8 @@ def up(stack: StackFiles, consent: Consent, *, uplink: bool | None = None, verbo
     setup.prepare(deployment.host)
     with lock.exclusive(deployment):
         _apply_stack_file(deployment, consent, verbose=verbose)
-    for name, guest in deployment.stack.guests.items():
-        for line in idle_extensions.of_home(deployment.files, name, guest):
+    for name in deployment.stack.guests:
+        for line in idle_extensions.of_home(deployment.files, deployment.stack, name):
             progress.say(line)
     if _is_gateway_due(deployment) and not consent.assumes_yes and (busy := interruption.guests_in_use(deployment)):
         progress.say(f"The gateway is left as it is for now, as somebody is using {', '.join(busy)}.")

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from agentvm import data, exposure
 from agentvm.errors import InputError
 from agentvm.exposure import SensitivePlaces
-from agentvm.guard.policy import claude_directory
+from agentvm.guard.policy import agent_directories
 from agentvm.project.layout import Project
 from agentvm.spec import Machine, Mount, Stack
 from agentvm.spec.paths import script_file, split_copy
@@ -58,7 +58,7 @@ def _checked_source(project: Project, guest: str, mount: Mount) -> Path:
     if mount.writable:
         code = [Path(sys.prefix), Path(__file__).parents[1], data.CLOUD_INIT, project.root / ".venv"]
         protected.append(SensitivePlaces("agentvm's code", code, refuse_inside=True))
-        protected.append(SensitivePlaces("Claude Code's settings", [claude_directory()], refuse_inside=True))
+        protected.append(SensitivePlaces("an agent's settings", agent_directories(), refuse_inside=True))
     if reason := exposure.reason_not_to_share(source, *protected):
         raise InputError(f"guests.{guest}.mounts: {mount.path} {reason}", "share only the directory that is needed")
     return source

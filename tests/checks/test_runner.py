@@ -89,7 +89,8 @@ def test_tagged_frames_are_left_out_and_sudo_is_an_exception(verify, lab, cli):
     reasons = {each["name"]: each["reason"] for each in found["left_out"]}
     assert reasons["cannot hide behind a vlan tag"].startswith("not promised under `lan`")
     assert reasons["gateway has the declared lists"] == "it is for a guest behind a gateway"
-    assert [each["reason"] for each in verify("hostile")[1]["left_out"]] == ["it needs --full"]
+    left_out = verify("guardrails")[1]["left_out"]
+    assert [each["reason"] for each in left_out if "hostile" in each["name"]] == ["it needs --full"]
     assert ["VLAN-tagged" in each["exception"] for each in found["exceptions"]] == [True]
     assert "VLAN-tagged" in cli("status").out
 

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping
 
 from agentvm.agents import first_request
-from agentvm.agents.agent import UNATTENDED, Ask, Command, GuestView, Launch, Link, Package, Places, Task
-from agentvm.agents.claude import launch, served_settings, settings
+from agentvm.agents.agent import UNATTENDED, Ask, Command, Extensions, GuestView, Launch, Link, Package, Places, Task
+from agentvm.agents.claude import extensions, launch, served_settings, settings
 from agentvm.agents.claude.events import ClaudeReader
 from agentvm.agents.providers import ANTHROPIC, PLACEHOLDER_KEY, Provider
 
@@ -25,6 +25,7 @@ class ClaudeCode:
         logs=(".claude", ".cache/claude-cli-nodejs", "/tmp/claude-*"),
         settings=(".claude/*.json",),
     )
+    extensions = Extensions(extensions.PLACES, extensions.FILES, extensions.describe)
     outcome_kinds: tuple[str, ...] = ("init", "result")
 
     def managed_files(self, guest: GuestView) -> Mapping[str, bytes | Link]:

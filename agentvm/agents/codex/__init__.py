@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 import tomli_w
 
 from agentvm.agents import first_request
-from agentvm.agents.agent import UNATTENDED, Ask, Command, GuestView, Launch, Link, Package, Places, Task
+from agentvm.agents.agent import UNATTENDED, Ask, Command, Extensions, GuestView, Launch, Link, Package, Places, Task
 from agentvm.agents.codex import servers, settings
 from agentvm.agents.codex.events import CodexReader
 from agentvm.agents.providers import OPENAI, Provider
@@ -32,6 +32,7 @@ class Codex:
         sign_in=(".codex/auth.json", ".codex/.credentials.json"),
         logs=(".codex/*.sqlite*", ".codex/*.jsonl", ".codex/log", ".codex/shell_snapshots"),
     )
+    extensions = Extensions((".codex",), r"\.codex/hooks\.json", lambda *_: ["the hooks"])
     outcome_kinds: tuple[str, ...] = ("thread.started", "turn.completed", "turn.failed")
 
     def managed_files(self, guest: GuestView) -> Mapping[str, bytes | Link]:

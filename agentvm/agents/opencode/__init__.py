@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from agentvm.agents import first_request
-from agentvm.agents.agent import UNATTENDED, Ask, Command, GuestView, Launch, Link, Package, Places, Task
+from agentvm.agents.agent import UNATTENDED, Ask, Command, Extensions, GuestView, Launch, Link, Package, Places, Task
 from agentvm.agents.opencode import models, settings
 from agentvm.agents.opencode.events import OpenCodeReader
 from agentvm.agents.providers import Provider
@@ -30,6 +30,11 @@ class OpenCode:
         conversation=(settings.CONVERSATIONS, f"{_DATA}/tool-output"),
         sign_in=(f"{_DATA}/auth.json", f"{_DATA}/mcp-auth.json"),
         logs=(f"{_DATA}/log", "/tmp/opencode"),
+    )
+    extensions = Extensions(
+        (".opencode", "opencode.json", "opencode.jsonc"),
+        r"(\.opencode/|\.config/opencode/)?opencode\.jsonc?|(\.opencode|\.config/opencode)/(plugin|tool|command)s?/[^/]+",
+        lambda path, *_: ["the settings" if ".json" in path else "the code"],
     )
     outcome_kinds: tuple[str, ...] = ("agentvm_start", "text", "step_finish", "agentvm_limit", "error", "agentvm_end")
 

@@ -52,7 +52,8 @@ class Inventory:
             place: [tip for tip in entry.tips if tip.is_snapshot or not entry.submodule or not tip.new_commits]
             for place, entry in survey.items()
         }
-        patterns = (_PROGRAM / "not-work.txt").read_text().splitlines()
+        lists = [_PROGRAM / "not-work.txt", *sorted(data.CLOUD_INIT.glob("agents/*/not-work.txt"))]
+        patterns = [line for each in lists for line in each.read_text().splitlines()]
         self._request: dict[str, object] = {
             "name": name,
             "held": sorted(known),

@@ -38,7 +38,7 @@ case "$*" in
     *"-- agent sudo tar "*) exec cat >agent.tar ;;
     *" inventory") cat >/dev/null; [ -e work.json ] && exec cat work.json; exec echo [] ;;
     *"/agentvm-jobs report") exec echo '{{"now": 0, "jobs": {{}}}}' ;;
-    *"python3 -I -S - dev") cat >/dev/null; [ -e in-use.json ] && exec cat in-use.json; exec echo [] ;;
+    *"python3 -I -S - dev "*) cat >/dev/null; [ -e in-use.json ] && exec cat in-use.json; exec echo [] ;;
     *"date +%s") exec date +%s ;;
     *bake.sh*) [ ! -e broken-bake ] || {{ echo "E: Unable to locate package nonesuch"; exit 100; }} ;;
 esac
