@@ -3,16 +3,15 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from agentvm.agents import AGENTS
 from agentvm.agents.agent import Extensions
 from agentvm.files import write
 from agentvm.project import StackFiles, dotfiles
 from agentvm.spec import Stack
-from agentvm.text import escaped, parse_json
+from agentvm.text import escaped
 from agentvm.work.code.repository import Repository
 
 _MOST_NAMED = 6

@@ -10,8 +10,9 @@ from tests.support import stacks
 HOOKS = json.dumps({"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "true"}]}]}})
 
 
-def guest(**keys):
-    return stacks.isolated({f"guests.agent.{key}": value for key, value in keys.items()}).guests["agent"]
+def stack(**keys):
+    changes = {f"guests.agent.{key}": value for key, value in keys.items()}
+    return stacks.isolated({"template.agents": "claude, codex, opencode", **changes})
 
 
 @pytest.mark.parametrize(
@@ -37,6 +38,9 @@ def guest(**keys):
         ),
         (".claude/agents/a.md", "---\nmcpServers: [a]\n---\n", ["the MCP servers"]),
         (".claude/commands/a.md", "Never!`rm`\nhooks: none", []),
+        (".codex/hooks.json", HOOKS, ["the hooks"]),
+        (".opencode/plugin/a.js", "", ["the code"]),
+        ("opencode.jsonc", "{}", ["the settings"]),
         ("docs/a.md", "!`ls`", []),
         (".claude/settings.json", '{"model": "opus", "hooks": 3}', []),
         (".mcp.json", "[" * 100_000, []),
@@ -44,8 +48,8 @@ def guest(**keys):
     ids=lambda value: str(value)[:30],
 )
 def test_what_is_found(path, content, found):
-    declared = guest(mcp={"declared": {"command": "a"}})
-    assert idle_extensions.find({path: content.encode()}, declared) == [f"{each} in {path}" for each in found]
+    declared = stack(mcp={"declared": {"command": "a"}})
+    assert idle_extensions.find({path: content.encode()}, declared, "agent") == [f"{each} in {path}" for each in found]
 
 
 def test_home_is_named_once_until_what_it_names_changes(tmp_path, monkeypatch):
@@ -54,7 +58,7 @@ def test_home_is_named_once_until_what_it_names_changes(tmp_path, monkeypatch):
     (settings := tmp_path / "project/settings.json").write_text(HOOKS)
 
     def notice(**keys):
-        return idle_extensions.of_home(files, "agent", guest(home=["settings.json -> ~/.claude/settings.json"], **keys))
+        return idle_extensions.of_home(files, stack(home=["settings.json -> ~/.claude/settings.json"], **keys), "agent")
 
     assert notice() == [
         "These will not run in agent, as its extensions are off:",

@@ -3,9 +3,9 @@
 import json
 import os
 import runpy
-from functools import partial
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest

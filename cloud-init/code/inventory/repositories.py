@@ -14,6 +14,7 @@ BOOKKEEPING = re.compile(
     r"|reftable/.*|info/(exclude|refs|attributes|sparse-checkout))"
     r"|description|packed-refs|shallow|gc\.(log|pid)|rr-cache/.*|hooks/[\w-]+\.sample|agentvm-(cloned|set-up|sent|lfs)"
     r"|agentvm-(cloned-lfs|before|not-agents)|lfs/(tmp|cache|logs|incomplete)/.*"
+    r"|opencode"  # OpenCode's name for the project.
 )
 LFS_OBJECT = re.compile(r"lfs/objects/../../([0-9a-f]{64})")
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize %d\n"

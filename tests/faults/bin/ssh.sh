@@ -20,7 +20,7 @@ case $command in
     *"gatewayctl.py report") exec "$python" -I -S "$tests/support/pve/gateway_report.py" ;;
     *"/certificates/ca.crt "*) exec "$python" -I -S "$tests/support/pve/gateway_report.py" authority ;;
     *configure.sh) [[ ! -e broken-$alias ]] ;;
-    "sudo python3 -I -S - dev") cat >/dev/null && { cat "in-use-$alias" 2>/dev/null || echo '[]'; } ;;
+    "sudo python3 -I -S - dev "*) cat >/dev/null && { cat "in-use-$alias" 2>/dev/null || echo '[]'; } ;;
     "date +%s") exec date +%s ;;
     *" uncollected python3 "*) eval "exec $runner report $(find var/lib/agentvm-jobs/* -prune -printf '%f ' 2>/dev/null)" ;;
     "sudo sh -c "*"find /var/lib/agentvm-homes "*) command=${command#sudo } && eval "exec ${command//\/var\/lib/var/lib}" ;;

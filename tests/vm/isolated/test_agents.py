@@ -45,4 +45,4 @@ def test_only_the_gateway_has_openais_key(site, compared):
 
 
 def test_neither_agents_own_files_count_as_unfetched_work(site, compared):
-    assert json.loads(site.agentvm("salvage", "agent", "--json").stdout)["archives"] == []
+    assert [each["saved"] for each in json.loads(site.agentvm("salvage", "agent", "--json").stdout)["guests"]] == [[]]
