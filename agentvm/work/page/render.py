@@ -73,7 +73,7 @@ def write(
 
 def _comparisons(runs: Sequence[Run]) -> dict[str | None, list[Run]]:
     found: dict[str | None, list[Run]] = {}
-    for run in runs:
+    for run in sorted(runs, key=lambda run: run.record.agent):
         found.setdefault(run.record.comparison, []).append(run)
     return {name: rivals for name, rivals in found.items() if name and rivals[1:]}
 
