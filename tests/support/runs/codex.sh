@@ -17,4 +17,4 @@ if [[ $PWD != / ]]; then
 fi
 echo '{"type":"item.completed","item":{"id":"item_0","type":"agent_message","text":"finished"}}'
 [[ $* == *resume* ]] && tokens=2200 || tokens=1200
-echo '{"type":"turn.completed","usage":{"input_tokens":'$tokens',"output_tokens":34}}'
+echo '{"type":"turn.completed","usage":{"input_tokens":'"$tokens"',"output_tokens":34}}'
