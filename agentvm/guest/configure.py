@@ -10,8 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from agentvm import data, templates
+from agentvm.authority import Authority, as_pem
 from agentvm.guest import extras, machine_records, payload
-from agentvm.guest.authority import Authority, as_pem
 from agentvm.guest.bake import resolv_conf
 from agentvm.guest.guardrails import guardrail_files, with_parser
 from agentvm.guest.ssh.authorized_keys import login_files

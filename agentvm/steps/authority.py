@@ -1,6 +1,6 @@
 """The step that makes the stack's certificate authority."""
 
-from agentvm.guest.authority import Authority
+from agentvm.authority import Authority
 from agentvm.steps.step import Outputs, Step
 
 

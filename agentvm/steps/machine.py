@@ -9,6 +9,7 @@ from functools import cached_property
 from pydantic import Field
 
 from agentvm import files
+from agentvm.authority import Authority, as_pem
 from agentvm.errors import AgentvmError, UnreachableError
 from agentvm.guest import (
     boot,
@@ -20,7 +21,6 @@ from agentvm.guest import (
     memory_secrets,
     provision,
 )
-from agentvm.guest.authority import Authority, as_pem
 from agentvm.guest.configure import (
     Settings,
     certificate_files,

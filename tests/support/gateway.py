@@ -16,8 +16,8 @@ from pathlib import Path
 import dnslib
 
 from agentvm import files, process
+from agentvm.authority import Authority, as_pem
 from agentvm.daemon import Daemon
-from agentvm.guest.authority import Authority, as_pem
 from agentvm.guest.configure import certificate_files
 from agentvm.guest.gateway import GatewayReport, LogEntry
 from agentvm.hosts.local.network import StackNetwork

@@ -1,6 +1,6 @@
 import pytest
 
-from agentvm.guest.authority import Authority
+from agentvm.authority import Authority
 from agentvm.hosts.local.network import StackNetwork
 from tests.guest.trust.guest import ADDRESS, OUTSIDE, OWN, Guest, Issuers
 from tests.support import clients

@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 import trustme
 
+from agentvm.authority import as_pem
 from agentvm.guest import payload
-from agentvm.guest.authority import as_pem
 from tests.support import clients
 from tests.support.standins.internet import RESOLVER
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from agentvm.guest.authority import Authority, as_pem
+from agentvm.authority import Authority, as_pem
 from tests.guest.trust.guest import BUNDLE, CLIENTS, OUTSIDE, OWN, PUBLIC_ROOT, needs
 
 pytestmark = pytest.mark.system

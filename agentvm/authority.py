@@ -1,7 +1,7 @@
-"""The stack's certificate authority, with which the gateway ends TLS for registries and services.
+"""The certificate authority with which a gateway ends TLS for registries and services.
 
-Its key stays in Pulumi's state, encrypted. The gateway gets only the certificates that it serves, and guests get only
-the authority's certificate.
+A stack's key stays in Pulumi's state, encrypted, and a jail's is never stored. The gateway gets only the certificates
+that it serves, and the agent gets only the authority's certificate.
 """
 
 import base64

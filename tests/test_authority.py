@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from agentvm.guest.authority import Authority, as_pem
+from agentvm.authority import Authority, as_pem
 
 
 def handshake(tmp_path, trusted, issuer, name):
