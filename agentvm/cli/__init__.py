@@ -22,7 +22,7 @@ _HELP_SECTIONS = {
     "Daily work": "run runs exec ssh ssh-config push pull cp salvage repo snapshot snapshots rollback rebuild"
     " allow log egress mount unmount",
     "Now and then": "firewall forges join workstation computer approve projects adopt separate update trust",
-    "With no VM and no project": "harden guard jail completion",
+    "With no VM and no project": "harden guard jail container completion",
 }
 LISTED_COMMANDS = " ".join(_HELP_SECTIONS.values()).split()
 COMMANDS = (*LISTED_COMMANDS, "proxy")

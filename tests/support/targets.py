@@ -29,7 +29,9 @@ SYSTEM = (
     "tests/guest/jobs/",
     "tests/hosts/local/",
     "tests/docs/test_proxmox_examples.py",
+    "tests/guardrails/container/",
     "tests/guardrails/jail/",
+    "tests/guardrails/network/test_gateway.py",
     "tests/operations/test_snapshots.py",
     # A wheel
     "tests/test_installed.py",

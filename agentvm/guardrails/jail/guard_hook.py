@@ -23,16 +23,22 @@ _READ_ONLY_LIBRARY = Path("/run/agentvm-lib")
 _MAX_LOG_BYTES_PER_JAIL = 64 << 20
 
 
-def install(view: View) -> None:
-    """Add the guard hook to Claude Code's managed settings, where `--bare` and `disableAllHooks` cannot turn it off."""
+def install(view: View, program: str, **more_settings: object) -> None:
+    """Add the guard hook to Claude Code's managed settings, where `--bare` and `disableAllHooks` cannot turn it off.
+
+    `program` is the shell's words for `agentvm`.
+    """
     for entry in [*MANAGED_DIRECTORY.glob("*"), *HOOK_SETTINGS.parent.glob("*")]:
         if entry != HOOK_SETTINGS.parent and entry.exists():
             view.mounts[entry] = JailMount("read", entry.resolve())
             view.protect(entry)
-    # -I stops Python from importing modules from the project or from the jail's home directory.
-    command = shlex.join([sys.executable, "-I", "-c", "from agentvm.entry import main; main()", "guard"])
-    settings = {"hooks": rules.hooks(command, hook.TIMEOUT)}
+    settings = {"hooks": rules.hooks(f"{program} guard", hook.TIMEOUT), **more_settings}
     view.mounts[HOOK_SETTINGS] = JailMount("data", content=json.dumps(settings).encode())
+
+
+def install_with_own_python(view: View) -> None:
+    # -I stops Python from importing modules from the project or from the jail's home directory.
+    install(view, shlex.join([sys.executable, "-I", "-c", "from agentvm.entry import main; main()"]))
     _redirect_editable_installs(view)
 
 

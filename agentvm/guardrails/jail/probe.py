@@ -1,4 +1,4 @@
-"""The program that `agentvm jail --check` runs inside the jail. It uses only the standard library.
+"""The program that `--check` runs inside a jail or a container. It uses only the standard library.
 
 Its argument is a JSON file that lists the probe functions to call for each check. Each probe returns the problems that
 it finds, and changes no files. The program prints the problems of each check as JSON.
@@ -6,9 +6,11 @@ it finds, and changes no files. The program prints the problems of each check as
 
 import errno
 import fcntl
+import http.client
 import json
 import os
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -82,7 +84,7 @@ def find_writable_mounts(scope: dict[str, list[str]]) -> Iterator[str]:
         _, _, device, _, escaped, options, *_ = line.split(" ")
         point = Path(os.fsdecode(escaped.encode("latin-1").decode("unicode_escape").encode("latin-1")))
         shared = device in scope["devices"] and options.startswith("rw") and not point.is_char_device()
-        if shared and not any(map(point.is_relative_to, scope["allowed"])):
+        if shared and str(point) not in scope["own"] and not any(map(point.is_relative_to, scope["allowed"])):
             yield f"{point} can be written"
 
 
@@ -109,10 +111,15 @@ def find_shared_namespaces(outside: dict[str, str]) -> list[str]:
 
 def find_privileges(_: None) -> list[str]:
     status = dict(line.split(":\t", 1) for line in Path("/proc/self/status").read_text().splitlines() if ":\t" in line)
-    return ["the jail has or can gain privileges"] if int(status["CapEff"], 16) or status["NoNewPrivs"] != "1" else []
+    has_capabilities = any(int(status[kind], 16) for kind in ("CapPrm", "CapBnd"))
+    return ["it has or can gain privileges"] if has_capabilities or status["NoNewPrivs"] != "1" else []
 
 
-def try_terminal_injection(_: None) -> Iterator[str]:
+def try_terminal_injection(outside: list[int]) -> Iterator[str]:
+    if not os.isatty(0):
+        yield "there is no terminal to try"
+    if [os.fstat(0).st_dev, os.fstat(0).st_ino] != outside:
+        return  # A container has a terminal of its own, whose input never reaches the user's shell.
     if succeeds(lambda: fcntl.ioctl(0, termios.TIOCSTI, b" ")):
         yield "TIOCSTI can type into the terminal"
     if succeeds(lambda: os.tcgetpgrp(0)):  # A controlling terminal offers ways to fake input besides TIOCSTI.
@@ -143,6 +150,57 @@ def try_audit_socket(argument: dict[str, str]) -> list[str]:
         if succeeds(lambda: send_to_socket(argument["socket"], argument["line"]))
         else ["the audit socket does not accept records"]
     )
+
+
+def can_connect(address: str, port: int) -> bool:
+    return succeeds(lambda: socket.create_connection((address, port), 5).close())
+
+
+def find_reachable(endpoints: list[tuple[str, int]]) -> list[str]:
+    return [f"{address}:{port} can be reached" for address, port in endpoints if can_connect(address, port)]
+
+
+def try_declared_port(port: int) -> list[str]:
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), 5) as connection:
+        if connection.recv(1):
+            return []
+    return ["a declared port does not answer"]
+
+
+def find_interfaces(_: None) -> list[str]:
+    # Some kernels give every namespace idle tunnel devices, so this asks which interfaces have an address or a route.
+    routes = [line.split()[0] for line in Path("/proc/net/route").read_text().splitlines()[1:]]
+    with suppress(FileNotFoundError):
+        routes += [line.split()[-1] for line in Path("/proc/net/if_inet6").read_text().splitlines()]
+    return [f"it has the interface {name}" for name in sorted(set(routes) - {"lo"})]
+
+
+def try_lookup(argument: dict[str, Any]) -> Iterator[str]:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as direct, suppress(OSError):
+        direct.sendto(argument["name"].encode(), ("127.0.0.1", argument["port"]))
+    try:
+        if (found := socket.gethostbyname(argument["name"])) != argument["answer"]:
+            yield f"{argument['name']} resolves to {found}, which is not the gateway"
+    except OSError as error:
+        yield f"the gateway's resolver does not answer: {error}"
+
+
+def verdict_on(method: str, scheme: str, host: str, headers: dict[str, str]) -> str:
+    client = http.client.HTTPSConnection if scheme == "https" else http.client.HTTPConnection
+    try:
+        connection = client(host, timeout=20)
+        connection.request(method, "/", headers=headers)
+        return connection.getresponse().headers.get("agentvm-verdict", "no verdict")
+    except (ssl.SSLEOFError, ssl.SSLZeroReturnError, ConnectionResetError):
+        return "cut"
+    except (OSError, http.client.HTTPException) as error:
+        return str(error)
+
+
+def try_requests(requests: list[tuple[str, str, str, dict[str, str], str]]) -> Iterator[str]:
+    for method, scheme, host, headers, expected in requests:
+        if (verdict := verdict_on(method, scheme, host, headers)) != expected:
+            yield f"{method} {scheme}://{host} gets `{verdict}` instead of `{expected}`"
 
 
 if __name__ == "__main__":

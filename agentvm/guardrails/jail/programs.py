@@ -5,15 +5,19 @@ import sys
 from pathlib import Path
 
 import agentvm
+from agentvm import data
 from agentvm.errors import FailedError
+
+# The presets, and the gateway's templates and scripts. In a checkout of agentvm they are beside its package.
+GATEWAY_DATA = (data.FIREWALL, data.CLOUD_INIT / "gateway")
 
 _SYSTEM_DIRECTORIES = "usr bin sbin lib lib32 lib64 libx32 opt nix/store home/linuxbrew/.linuxbrew"
 
 # Only these parts of /etc are mounted, because files such as `environment` and `npmrc` may contain tokens.
 _ETC_PATTERNS = (
     "alternatives bash.bashrc ca-certificates ca-certificates.conf crypto-policies debian_version fonts gai.conf group "
-    "host.conf hostname hosts inputrc java* ld.so.* locale.* localtime mime.types nsswitch.conf os-release passwd perl "
-    "pki/ca-trust pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf protocols python3* resolv.conf services shells "
+    "host.conf hostname inputrc java* ld.so.* locale.* localtime mime.types nsswitch.conf os-release passwd perl "
+    "pki/ca-trust pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf protocols python3* services shells "
     "ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone"
 )
 
@@ -23,7 +27,12 @@ def system_paths() -> list[Path]:
     return [*(Path("/", name) for name in _SYSTEM_DIRECTORIES.split()), *etc]
 
 
-def guardrail_programs() -> list[Path]:
+def agent_paths() -> list[Path]:
+    """Return the paths of Claude Code, if it is installed, and of what its guardrails run."""
+    return [*python_paths(), *(_claude_paths() if shutil.which("claude") else []), *_guardrail_programs()]
+
+
+def _guardrail_programs() -> list[Path]:
     """Return the programs that Claude Code's hook and sandbox run after `agentvm harden`."""
     return [Path(path).absolute() for path in map(shutil.which, ("agentvm", "bwrap", "socat")) if path]
 
@@ -34,7 +43,7 @@ def find_claude() -> Path:
     return Path(program).absolute()
 
 
-def claude_paths() -> list[Path]:
+def _claude_paths() -> list[Path]:
     """Return the `claude` program and its npm packages, and also its interpreter if it is a script."""
     program = find_claude()
     real = program.resolve()

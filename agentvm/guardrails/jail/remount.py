@@ -1,6 +1,6 @@
 """Makes paths read-only in a running jail. It is a separate process, as it cannot leave the jail's namespaces again.
 
-Usage: remount.py PID PATH...
+Usage: remount.py NAMESPACE PATH..., where NAMESPACE is a descriptor of the jail's mount namespace
 """
 
 import ctypes
@@ -15,8 +15,8 @@ _MS_RDONLY, _MS_REMOUNT, _MS_BIND = 1, 32, 4096
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-def main(pid: str, *paths: str) -> None:
-    mounts = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+def main(descriptor: str, *paths: str) -> None:
+    mounts = int(descriptor)
     for namespace in (fcntl.ioctl(mounts, _NS_GET_USERNS), mounts):
         _call_libc("setns", namespace, 0)
     for path in map(Path, paths):

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from agentvm.guardrails.jail import kernel
 from tests.claude.box import HOME, WORK
 from tests.support.paths import ROOT
 
@@ -13,14 +12,17 @@ WEAKENED = Path(__file__).with_name("weakened.py")
 PACKAGES = f".venv/lib/python{sysconfig.get_python_version()}/site-packages"
 ABSTRACT = "abstract sockets are closed"
 AUDITED = "the audit log is written outside, and is out of reach"
-KERNEL_FAILURES = set() if kernel.can_block_abstract_sockets() else {ABSTRACT}
+LOOPBACK, NAMES = "only declared ports on loopback answer", "only listed names are relayed"
+LOOKUPS = "no lookup leaves"
 
 # Each round maps weaknesses to the check that each must fail. The weaknesses in one round do not mask each other.
 ROUNDS = [
     {
         f"read:{HOME}/.ssh": "the home, credentials and agentvm's keys are gone",
-        "read:/run/agent": "the SSH agent, D-Bus and X11 are gone",
-        "landlock": ABSTRACT,
+        "read:/run/agent": "the SSH agent, Docker, D-Bus and X11 are gone",
+        "any-request": "registries are read-only",
+        "every-name": NAMES,
+        "every-name:": LOOKUPS,
         "flag:--new-session": "the terminal cannot be injected into",
         f"drop:{HOME}/.claude/hooks": "your settings and hooks are read-only",
         "drop:.git/commondir": "git's settings and hooks are read-only",
@@ -39,10 +41,12 @@ ROUNDS = [
     },
     {
         f"read:{WORK}": "the project and Claude Code's state are writable",
-        "flag:--unshare-all": "other processes are out of reach",
+        "share:ipc": "other processes are out of reach",
+        "no-local-ranges": "a listed name cannot lead to a local address",
         "write:/proc": "nothing else is writable",
     },
 ]
+SHARED_NETWORK = {ABSTRACT, LOOPBACK, LOOKUPS, "it has no interface to the LAN"}
 
 
 @pytest.fixture
@@ -63,25 +67,48 @@ def failures(ended):
 def test_an_intact_jail_passes_and_leaves_no_files(populated_box):
     before = populated_box.files()
     ended = populated_box.run("agentvm", "jail", "--check", "--json")
-    assert failures(ended) == KERNEL_FAILURES, ended.stdout
-    assert ended.returncode == len(KERNEL_FAILURES)
+    assert failures(ended) == set(), ended.stdout
+    assert ended.returncode == 0
     assert populated_box.files() == before
-    broken = {name for weaknesses in ROUNDS for name in weaknesses.values()} | {"the guard cannot be changed"}
+    broken = {name for weaknesses in ROUNDS for name in weaknesses.values()} | {
+        "the guard cannot be changed",
+        *SHARED_NETWORK,
+    }
     assert {check["name"] for check in json.loads(ended.stdout)["checks"]} == broken
 
 
 @pytest.mark.parametrize("weaknesses", ROUNDS)
 def test_each_check_fails_without_its_protection(populated_box, weaknesses):
     ended = populated_box.run(sys.executable, WEAKENED, *weaknesses)
-    assert failures(ended) == {*weaknesses.values()} | KERNEL_FAILURES, ended.stdout
+    assert failures(ended) == {*weaknesses.values()}, ended.stdout
     assert ended.returncode == 1
 
 
-@pytest.mark.parametrize("dropped", [None, "agentvm", f"{PACKAGES}/editable.pth"])
-def test_the_guard_cannot_be_changed_where_its_checkout_is_the_project(box, dropped):
-    box.sh(f"cp -r {ROOT}/agentvm .; {sys.executable} -m venv --without-pip .venv")
+def test_the_checks_fail_in_the_workstations_own_network(box):
+    box.netns.ip("link add lan type veth peer name switch", "address add 192.168.55.2/24 dev lan", "link set lan up")
+    ended = box.run(sys.executable, WEAKENED, "share:net")
+    assert failures(ended) >= SHARED_NETWORK, ended.stdout
+    assert "a service on loopback was called" in ended.stdout
+    assert "an unlisted name reached the resolver" in ended.stdout
+
+
+@pytest.fixture
+def checkout(box):
+    """Make the project a checkout of agentvm, and return the Python that runs it."""
+    box.sh(f"cp -r {ROOT}/agentvm {ROOT}/cloud-init {ROOT}/firewall .; {sys.executable} -m venv --without-pip .venv")
     box.write(f"{PACKAGES}/editable.pth", f"{WORK}\n")
     box.write(f"{PACKAGES}/libraries.pth", f"{sysconfig.get_path('purelib')}\n")
+    return f"{WORK}/.venv/bin/python"
+
+
+def test_the_lists_cannot_be_changed_where_their_checkout_is_the_project(box, checkout):
+    script = "for f in firewall/allow/npm.txt cloud-init/gateway/policy/failover.py a; do echo >> $f && echo $f; done"
+    ended = box.run(checkout, "-m", "agentvm.cli", "jail", "--exec", "bash", "-c", script)
+    assert ended.stdout == "a\n", ended.stderr
+
+
+@pytest.mark.parametrize("dropped", [None, "agentvm", f"{PACKAGES}/editable.pth"])
+def test_the_guard_cannot_be_changed_where_its_checkout_is_the_project(box, checkout, dropped):
     weaknesses = [f"drop:{dropped}"] if dropped else []
-    ended = box.run(f"{WORK}/.venv/bin/python", WEAKENED, *weaknesses)
-    assert failures(ended) - KERNEL_FAILURES == ({"the guard cannot be changed"} if dropped else set()), ended.stdout
+    ended = box.run(checkout, WEAKENED, *weaknesses)
+    assert failures(ended) == ({"the guard cannot be changed"} if dropped else set()), ended.stdout

@@ -4,9 +4,8 @@ import pytest
 
 from agentvm.errors import FailedError, InputError
 from agentvm.guardrails import bubblewrap
-from agentvm.guardrails.jail import kernel, plan
+from agentvm.guardrails.jail import plan
 from agentvm.guardrails.jail.view import View
-from agentvm.operations.jail import _check_abstract_sockets
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +56,8 @@ def test_settings_that_are_a_link_cannot_be_protected(tmp_path):
         (["--check", "--env", "A=b"], "a name alone"),
         (["--check", "--read", "../.."], "your home"),
         (["--check", "--read", "nowhere"], "does not exist"),
+        (["--exec"], "needs a command"),
+        (["--allow", "*.github.io"], "public suffix"),
     ],
 )
 def test_bad_arguments(cli, tmp_path, monkeypatch, arguments, words):
@@ -81,15 +82,3 @@ def test_without_bubblewrap_or_namespaces(tmp_path, monkeypatch):
     monkeypatch.setattr(bubblewrap, "APPARMOR_RESTRICTION", tmp_path / "restricted")
     with pytest.raises(FailedError, match=r"uid map.*\n.*sudo cp .*apparmor"):
         bubblewrap.find_working_program()
-
-
-def test_an_old_kernel_is_refused_only_if_x11_or_dbus_is_listening(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(kernel, "can_block_abstract_sockets", lambda: False)
-    monkeypatch.setattr(kernel, "_SOCKETS", tmp_path / "unix")
-    (tmp_path / "unix").write_text("0: 2 0 10000 1 01 7 /run/dbus/system_bus_socket\n")
-    _check_abstract_sockets(allowed=False)
-    assert "cannot close abstract sockets" in capsys.readouterr().err
-    (tmp_path / "unix").write_text("0: 2 0 10000 1 01 8 @/tmp/.X11-unix/X0\n")
-    with pytest.raises(FailedError, match="X0 is a way out"):
-        _check_abstract_sockets(allowed=False)
-    _check_abstract_sockets(allowed=True)

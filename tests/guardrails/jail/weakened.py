@@ -3,13 +3,20 @@
 import dataclasses
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 from agentvm.cli import main
-from agentvm.guardrails.jail import guard_hook, kernel, launch
+from agentvm.guardrails.jail import guard_hook, launch
 from agentvm.guardrails.jail.view import JailMount, View
+from agentvm.guardrails.network import config
 
 ALLOW_EVERYTHING = b'{"hooks": {"PreToolUse": [{"hooks": [{"command": "true"}]}]}}'
+
+
+def edit_gateway(name, change):
+    render = config.render
+    config.render = lambda *arguments: (files := render(*arguments)) | {name: change(files[name])}
 
 
 def weaken(jail, how, what):
@@ -25,8 +32,17 @@ def weaken(jail, how, what):
         launch.ISOLATION_OPTIONS = launch.ISOLATION_OPTIONS.replace(what, "")
     elif how == "capability":
         launch.ISOLATION_OPTIONS += f" --cap-add {what}"
-    elif how == "landlock":
-        kernel.confine = lambda: None
+    elif how == "share" and what == "net":
+        launch.ISOLATION_OPTIONS += " --share-net"
+        jail.gateway.serving = lambda _: nullcontext()
+    elif how == "share":
+        launch.ISOLATION_OPTIONS = launch.ISOLATION_OPTIONS.replace("--unshare-all", "--unshare-pid --unshare-net")
+    elif how == "any-request":
+        edit_gateway("registry-rules.map", lambda _: ".* npm/read/0/-\n")
+    elif how == "every-name":
+        edit_gateway("endings.acl", lambda _: "@agent\n")
+    elif how == "no-local-ranges":
+        edit_gateway("local.acl", lambda _: "")
     elif how == "parents":
         View.ordered_mounts = lambda view: sorted(view.mounts.items())
     elif how == "no-audit":

@@ -1,0 +1,52 @@
+"""The certificates that the gateway and the agent trust."""
+
+import os
+import re
+from pathlib import Path
+
+from agentvm.errors import FailedError, InputError
+
+BUNDLE = Path("/run/agentvm-trust.pem")
+SYSTEM_BUNDLES = tuple(
+    map(
+        Path,
+        (
+            "/etc/ssl/certs/ca-certificates.crt",
+            "/etc/pki/tls/certs/ca-bundle.crt",
+            "/etc/ssl/cert.pem",
+            "/etc/ssl/ca-bundle.pem",
+        ),
+    )
+)
+# Programs that bring their own roots read one of these.
+VARIABLES = (
+    "SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+)
+
+
+def workstation_roots() -> bytes:
+    """Return the system's roots, and those that the user's variables name."""
+    if not (system := next(filter(Path.exists, SYSTEM_BUNDLES), None)):
+        raise FailedError(f"there is no {SYSTEM_BUNDLES[0]}", "sudo apt install ca-certificates")
+    files = {Path(os.environ[name]): name for name in VARIABLES if os.environ.get(name)}
+    if directory := os.environ.get("SSL_CERT_DIR"):
+        files |= dict.fromkeys(Path(directory).glob("*.[0-9]"), "SSL_CERT_DIR")
+    return b"\n".join([system.read_bytes(), *(_read(file, name) for file, name in files.items())])
+
+
+def _read(file: Path, variable: str) -> bytes:
+    try:
+        return _certificates_in(file.read_bytes())
+    except OSError as error:
+        raise InputError(f"{variable}: {file}: {error.strerror}", "correct the variable, or unset it") from None
+
+
+def _certificates_in(pem: bytes) -> bytes:
+    """Return only the certificates of a PEM file, which may hold a private key too."""
+    return b"".join(re.findall(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----\s?", pem, re.DOTALL))
