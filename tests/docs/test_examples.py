@@ -32,6 +32,7 @@ NOT_RUN = {
     ("guardrails.md", "agentvm doctor"): "It would run this computer's Claude Code. `harden` has its own tests.",
     ("guardrails.md", "sudo mkdir"): "It writes to this computer's /etc/claude-code.",
     ("jail.md", "sudo apt"): "It installs packages and starts Claude Code. The jail has its own tests.",
+    ("container.md", "sudo apt"): "It installs packages and pulls an image. The container has its own tests.",
 }
 
 AGENTVM_COMMAND = typer.main.get_command(build_app())
