@@ -34,6 +34,7 @@ def run_checks(image: podman.Image, variables: dict[str, str], reach: Reach) -> 
             run=partial(launch.run, image),
             python=["/bin/sh", python.PYTHON],
             guard_probes=guard,
+            own_checks={"system calls are filtered": {"find_unfiltered_calls": None}},
             own_variables=[*_PODMAN_VARIABLES, *image.variables],
             own_mounts=[
                 *mounts.OWN_POINTS,

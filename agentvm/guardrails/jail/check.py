@@ -8,7 +8,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -45,6 +45,7 @@ class Subject:
     guard_probes: Probes  # These find ways to change the guard's code.
     own_variables: Iterable[str] = ()
     own_mounts: Iterable[Path] = ()  # These are writable, and are discarded afterwards.
+    own_checks: dict[str, Probes] = field(default_factory=dict)
 
 
 def check_jail(jail: Jail, subject: Subject, network: NetworkCheck) -> list[JailCheck]:
@@ -53,7 +54,7 @@ def check_jail(jail: Jail, subject: Subject, network: NetworkCheck) -> list[Jail
     with socket.create_server(f"\0{token}", family=socket.AF_UNIX):
         with socket.socket(socket.AF_UNIX) as control:
             control.connect(f"\0{token}")
-        checks = _isolation_checks(jail, subject, token) | network.probes()
+        checks = _isolation_checks(jail, subject, token) | subject.own_checks | network.probes()
         problems = _run_probes(jail, subject, checks | _settings_checks(jail) | _guard_checks(jail, subject, token))
     for name, problem in network.seen_outside():
         problems[name].append(problem)

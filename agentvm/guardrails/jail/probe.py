@@ -109,8 +109,16 @@ def find_shared_namespaces(outside: dict[str, str]) -> list[str]:
     return [f"the jail shares the {kind} namespace" for kind in shared]
 
 
+def own_status() -> dict[str, str]:
+    return dict(line.split(":\t", 1) for line in Path("/proc/self/status").read_text().splitlines() if ":\t" in line)
+
+
+def find_unfiltered_calls(_: None) -> list[str]:
+    return [] if own_status()["Seccomp"] == "2" else ["it has no seccomp filter"]
+
+
 def find_privileges(_: None) -> list[str]:
-    status = dict(line.split(":\t", 1) for line in Path("/proc/self/status").read_text().splitlines() if ":\t" in line)
+    status = own_status()
     has_capabilities = any(int(status[kind], 16) for kind in ("CapPrm", "CapBnd"))
     return ["it has or can gain privileges"] if has_capabilities or status["NoNewPrivs"] != "1" else []
 

@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO
 
-from agentvm import process
+from agentvm import process, progress
 from agentvm.authority import Authority, as_pem
 from agentvm.errors import FailedError
 from agentvm.guardrails import bubblewrap
@@ -136,12 +136,18 @@ class Gateway:
         reader = threading.Thread(target=self._note_refusals, args=[daemon.stdout])
         reader.start()
         daemons.callback(reader.join)  # The log ends only when the last of the daemon's processes has.
-        daemons.callback(daemon.kill)
+        daemons.callback(_stop, daemon, name)
 
     def _note_refusals(self, log: IO[bytes]) -> None:
         for line in log:
             if (found := _REFUSAL.match(line)) and len(self.refusals) < _MOST_REFUSALS:
                 self.refusals[found[1].decode(), found[2].decode()] = None
+
+
+def _stop(daemon: subprocess.Popen[bytes], name: str) -> None:
+    if daemon.poll() is not None:
+        progress.say(f"warning: the gateway's {name} ended early (status {daemon.returncode}), and cut the network off")
+    daemon.kill()
 
 
 def _find_programs() -> dict[str, str]:

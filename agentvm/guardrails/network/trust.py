@@ -34,17 +34,18 @@ def workstation_roots() -> bytes:
     """Return the system's roots, and those that the user's variables name."""
     if not (system := next(filter(Path.exists, SYSTEM_BUNDLES), None)):
         raise FailedError(f"there is no {SYSTEM_BUNDLES[0]}", "sudo apt install ca-certificates")
-    files = {Path(os.environ[name]): name for name in VARIABLES if os.environ.get(name)}
-    if directory := os.environ.get("SSL_CERT_DIR"):
-        files |= dict.fromkeys(Path(directory).glob("*.[0-9]"), "SSL_CERT_DIR")
-    return b"\n".join([system.read_bytes(), *(_read(file, name) for file, name in files.items())])
+    paths = {Path(os.environ[name]): name for name in VARIABLES if os.environ.get(name)}
+    directories = [Path(each) for each in os.environ.get("SSL_CERT_DIR", "").split(":") if each]
+    paths |= dict.fromkeys(filter(Path.is_dir, directories), "SSL_CERT_DIR")
+    return b"\n".join([system.read_bytes(), *(_read(path, name) for path, name in paths.items())])
 
 
-def _read(file: Path, variable: str) -> bytes:
+def _read(path: Path, variable: str) -> bytes:
     try:
-        return _certificates_in(file.read_bytes())
+        files = filter(Path.is_file, path.glob("*.[0-9]")) if path.is_dir() else [path]  # OpenSSL names them by hash.
+        return b"\n".join(_certificates_in(file.read_bytes()) for file in files)
     except OSError as error:
-        raise InputError(f"{variable}: {file}: {error.strerror}", "correct the variable, or unset it") from None
+        raise InputError(f"{variable}: {path}: {error.strerror}", "correct the variable, or unset it") from None
 
 
 def _certificates_in(pem: bytes) -> bytes:

@@ -40,9 +40,9 @@ def test_an_intact_container_passes_and_leaves_nothing(box):
 
 
 def test_the_checks_fail_without_podmans_options(box):
-    changes = "--cap-drop=all>,--env-host=false>--env=LEAK=1"
+    changes = "--cap-drop=all>--security-opt=seccomp=unconfined,--env-host=false>--env=LEAK=1"
     ended = box.run(sys.executable, WEAKENED, changes, *CONTAINER[1:], "--check", "--json")
-    assert failures(ended) == {"it has no privileges", "the environment is gone"}
+    assert failures(ended) == {"it has no privileges", "system calls are filtered", "the environment is gone"}
     assert ended.returncode == 1
 
 
