@@ -106,6 +106,18 @@ def test_a_mount_from_containers_conf_stops_it_before_the_command_runs(box):
     assert "Podman also mounted /run/docker.sock" in ended.stderr
 
 
+def test_an_image_with_its_own_user_entry_point_volume_and_links_passes(box):
+    box.write("/tmp/own/root/pki/bundle.pem", "")
+    box.path("/tmp/own/root/etc/ssl/certs").mkdir(parents=True)
+    box.path("/tmp/own/root/etc/ssl/certs/ca-certificates.crt").symlink_to("/pki/bundle.pem")
+    settings = ["USER=0", "VOLUME=/data", "ENV=A=b", "ENTRYPOINT=/bin/false"]
+    box.sh(f"podman export $(podman create --name base {IMAGE} sh) > /tmp/own.tar; podman rm base")
+    box.sh("tar --append --owner 0 --group 0 --file /tmp/own.tar --directory /tmp/own/root etc pki")
+    box.sh(f"podman import --quiet --change {' --change '.join(settings)} /tmp/own.tar localhost/own")
+    ended = box.run("agentvm", "container", "--image", "localhost/own", "--check", "--json")
+    assert failures(ended) == set(), ended.stdout
+
+
 def test_the_default_image_is_built_once(box):
     """No registry is in reach, so the base image is a stand-in whose `apt-get` only notes its arguments."""
     base = podman.CONTAINERFILE.read_text().partition("\nFROM ")[2].split()[0]

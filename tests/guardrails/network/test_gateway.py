@@ -121,6 +121,18 @@ def test_two_at_once_have_their_own_lists_and_nothing_listens_outside(box, inter
     assert read == f"hello from {WEB}"
 
 
+def test_without_its_proxy_it_reaches_nothing_and_says_so(box, internet):
+    child = start(box, "read _; curl --silent https://pypi.org; echo status $?", ["sh", "-c", '"$@" 2>&1', "sh"])
+    (proxy,) = [each for each in psutil.Process(child.pid).children(True) if each.name() == "haproxy"]
+    sandbox = proxy.parents()[:2]
+    proxy.kill()
+    assert psutil.wait_procs(sandbox, timeout=30)[1] == []
+    status, warning = child.communicate("\n")[0].splitlines()
+    assert status != "status 0"
+    assert "proxy ended early" in warning
+    assert internet.callers == []
+
+
 def test_everything_ends_when_agentvm_is_killed(box):
     # The shell keeps the box alive. Otherwise its end would kill whatever agentvm left behind.
     child = start(box, "sleep 600; true", through=["sh", "-c", '"$@"; read _', "sh"])
