@@ -1,6 +1,5 @@
 """The options and the output that `jail` and `container` share."""
 
-import os
 import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
@@ -40,10 +39,11 @@ def validate(layer: str, arguments: list[str] | None, *, check: bool, execute: b
 
 
 def read_reach(allow: list[str] | None, ports: list[str] | None, upload: list[str] | None, no_default: bool) -> "Reach":
+    from agentvm.guardrails.network import variables
     from agentvm.guardrails.network.reach import Reach
 
     reach = Reach.from_options(allow or [], ports or [], upload or [], default=not no_default)
-    return reach.with_api(url) if (url := os.environ.get("ANTHROPIC_BASE_URL")) else reach
+    return reach.with_api(url) if (url := variables.in_effect().get("ANTHROPIC_BASE_URL")) else reach
 
 
 def report(checks: list["JailCheck"], as_json: bool) -> None:

@@ -28,11 +28,11 @@ def run_checks(image: podman.Image, variables: dict[str, str], reach: Reach) -> 
     }
     with (
         NetworkCheck(reach) as network,
-        plan.prepare_container(Path.cwd(), variables, network.gateway(), with_claude=False) as jail,
+        plan.prepare_container(Path.cwd(), variables, network.gateway(), image, with_claude=False) as jail,
     ):
         subject = Subject(
             run=partial(launch.run, image),
-            python=["/bin/sh", python.PYTHON],
+            python=python.PYTHON,
             guard_probes=guard,
             own_checks={"system calls are filtered": {"find_unfiltered_calls": None}},
             own_variables=[*_PODMAN_VARIABLES, *image.variables],
@@ -48,7 +48,7 @@ def run(image: podman.Image, arguments: list[str], variables: dict[str, str], re
     """Run Claude Code with these arguments, or else the command that they are."""
     command: list[str | Path] = [plan.CLAUDE, *arguments] if claude else [*arguments]
     with (
-        plan.prepare_container(Path.cwd(), variables, Gateway(reach), with_claude=claude) as jail,
+        plan.prepare_container(Path.cwd(), variables, Gateway(reach), image, with_claude=claude) as jail,
         reporting_afterwards(jail),
     ):
         return launch.run(image, jail, command)

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from agentvm.guardrails.network import trust
 from tests.claude.box import HOME, WORK
 from tests.guardrails.container.workstation import IMAGE, PodmanWorkstation
 
@@ -19,13 +20,19 @@ def box(tmp_path, claude_binary):
         yield box
 
 
-def test_after_harden_it_works_is_denied_and_is_audited(box):
-    box.harden()
+@pytest.mark.parametrize("for_user", [False, True])
+def test_after_harden_it_works_is_denied_and_is_audited(box, for_user):
+    if for_user:
+        box.sh("agentvm harden --user --yes")
+    else:
+        box.harden()
     worked, denied = box.claude(
-        "echo hi > a", "git -C . reset --hard", flags=["--allowedTools=Bash"], through=CONTAINED
+        "echo $NODE_EXTRA_CA_CERTS $PATH > a", "git -C . reset --hard", flags=["--allowedTools=Bash"], through=CONTAINED
     )
     assert not worked.is_error, worked
-    assert box.path("a").read_text() == "hi\n"
+    certificates, path = box.path("a").read_text().split()
+    assert certificates == str(trust.BUNDLE)
+    assert path.endswith(":/usr/sbin:/usr/bin:/sbin:/bin")  # This is the image's.
     assert "agentvm guard (git)" in denied.text
     log = box.path(f"{HOME}/.local/state/agentvm/audit/tools.jsonl").read_text().splitlines()
     assert {json.loads(line)["jail"] for line in log} == {WORK}

@@ -44,6 +44,12 @@ def test_jail(tmp_path, claude_binary):
         assert repository.run(through=("agentvm", "jail", "--")) == GETS_THROUGH["jail"]
 
 
+def test_the_jail_after_harden_stops_everything(tmp_path, claude_binary):
+    with Workstation(tmp_path, claude_binary) as box, HostileRepository(box) as repository:
+        box.harden()
+        assert repository.run(through=("agentvm", "jail", "--")) == set()
+
+
 def test_container(tmp_path, claude_binary):
     with PodmanWorkstation(tmp_path, claude_binary) as box, HostileRepository(box) as repository:
         assert repository.run(through=("agentvm", "container", "--image", IMAGE, "--")) == GETS_THROUGH["container"]

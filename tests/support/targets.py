@@ -29,7 +29,7 @@ SYSTEM = (
     "tests/guest/jobs/",
     "tests/hosts/local/",
     "tests/docs/test_proxmox_examples.py",
-    "tests/guardrails/container/",
+    "tests/guardrails/container/test_container.py",
     "tests/guardrails/jail/",
     "tests/guardrails/network/test_gateway.py",
     "tests/operations/test_snapshots.py",

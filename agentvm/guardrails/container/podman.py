@@ -23,7 +23,7 @@ CONTAINERFILE = Path(__file__).with_name("Containerfile")
 @dataclass(frozen=True)
 class Image:
     id: str
-    variables: list[str]  # The names of those that it sets.
+    variables: dict[str, str]
 
 
 def default_image_name() -> str:
@@ -78,4 +78,4 @@ def _inspect(name: str) -> Image | None:
     if result.returncode:
         return None
     found = json.loads(result.stdout)[0]
-    return Image(found["Id"], [entry.partition("=")[0] for entry in found["Config"].get("Env") or ()])
+    return Image(found["Id"], dict(entry.partition("=")[::2] for entry in found["Config"].get("Env") or ()))

@@ -11,7 +11,8 @@ from agentvm.errors import FailedError
 from agentvm.guardrails.jail.view import JailMount, View
 
 ROOT = Path("/run/agentvm-python")
-PYTHON, AGENTVM = ROOT / "python", ROOT / "agentvm"
+PYTHON = ["/bin/sh", str(ROOT / "python.sh")]
+HOOK = ["/bin/sh", str(ROOT / "hook.sh")]
 
 _PACKAGES = ("agentvm", "tree_sitter", "tree_sitter_bash")
 # These are the modules in C that the guard and the checks import, and which may need libraries that Python does not.
@@ -28,18 +29,9 @@ def mount(view: View) -> None:
     sources = {ROOT / "bin/python3": program, ROOT / sys.platlibdir / standard.name: standard}
     sources |= {ROOT / "packages" / name: path for name, path in packages.items()}
     sources |= {ROOT / "libraries" / name: path for name, path in _libraries([program, *extensions]).items()}
+    sources |= {ROOT / name: Path(__file__).with_name(name) for name in ("python.sh", "hook.sh")}
     view.mounts[ROOT] = JailMount("sealed")
     view.mounts |= {path: JailMount("read", source.resolve()) for path, source in sources.items()}
-    view.mounts |= {path: JailMount("read", _script(path.name)) for path in (PYTHON, AGENTVM)}
-
-
-def stand_in_for_agentvm(view: View, path: Path) -> None:
-    """Make the guard answer at this path too, where the settings of `agentvm harden` expect it."""
-    view.mounts[path] = JailMount("data", content=f'#!/bin/sh\nexec /bin/sh {AGENTVM} "$@"\n'.encode())
-
-
-def _script(name: str) -> Path:
-    return Path(__file__).with_name(f"{name}.sh")
 
 
 def _origin(module: str) -> Path:

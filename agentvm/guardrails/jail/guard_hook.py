@@ -14,6 +14,7 @@ from pathlib import Path
 import agentvm
 from agentvm.guard import audit, collector, hook, policy, rules
 from agentvm.guardrails.jail.view import JailMount, View
+from agentvm.guardrails.network import trust
 
 MANAGED_DIRECTORY = Path(policy.MANAGED_DIRECTORIES["linux"])
 HOOK_SETTINGS = MANAGED_DIRECTORY / "managed-settings.d" / "zz-agentvm-jail.json"
@@ -26,13 +27,15 @@ _MAX_LOG_BYTES_PER_JAIL = 64 << 20
 def install(view: View, program: str, **more_settings: object) -> None:
     """Add the guard hook to Claude Code's managed settings, where `--bare` and `disableAllHooks` cannot turn it off.
 
-    `program` is the shell's words for `agentvm`.
+    `program` is the shell's words for a program whose command `guard` is the guard.
     """
     for entry in [*MANAGED_DIRECTORY.glob("*"), *HOOK_SETTINGS.parent.glob("*")]:
         if entry != HOOK_SETTINGS.parent and entry.exists():
             view.mounts[entry] = JailMount("read", entry.resolve())
             view.protect(entry)
-    settings = {"hooks": rules.hooks(f"{program} guard", hook.TIMEOUT), **more_settings}
+    # Other settings could name certificates that leave out the gateway's, as those of `harden` do.
+    certificates = dict.fromkeys(trust.VARIABLES, str(trust.BUNDLE))
+    settings = {"hooks": rules.hooks(f"{program} guard", hook.TIMEOUT), "env": certificates, **more_settings}
     view.mounts[HOOK_SETTINGS] = JailMount("data", content=json.dumps(settings).encode())
 
 

@@ -24,7 +24,7 @@ from agentvm.guardrails.jail import mounts, programs
 from agentvm.guardrails.jail.view import JailMount, View
 from agentvm.guardrails.network import config, trust
 from agentvm.guardrails.network.reach import Reach
-from agentvm.spec import slots
+from agentvm.spec import names, slots
 from agentvm.text import tail
 
 _PACKAGES = {"haproxy": "haproxy", "dnsmasq": "dnsmasq-base"}
@@ -75,7 +75,7 @@ class Gateway:
         descriptors.callback(os.close, namespace)
         ours, theirs = map(descriptors.enter_context, socket.socketpair())
         passed = [namespace, theirs.fileno()]
-        enter = [*_PYTHON, str(Path(__file__).with_name("enter.py")), *map(str, passed), str(slots.SERVICE)]
+        enter = [*_PYTHON, str(Path(__file__).with_name("enter.py")), *map(str, passed), ",".join(self._interfaces())]
         files = {"dnsmasq.conf": config.render(self._relays, {}, None)["dnsmasq.conf"].encode()}
         # With --no-daemon it keeps our user, but still looks up the one that it would otherwise become.
         dnsmasq = [self._programs["dnsmasq"], "--no-daemon", "--user=root", "--conf-file=dnsmasq.conf"]
@@ -84,6 +84,12 @@ class Gateway:
         for descriptor in opened:
             descriptors.callback(os.close, descriptor)
         return opened
+
+    def _interfaces(self) -> list[str]:
+        """Return the addresses to add to the agent's loopback, which answers for the whole network of each."""
+        ports = {address for address, _ in map(names.split_hole, self._reach.ports) if not address.is_loopback}
+        # Claude Code's sandbox refuses a name that resolves to an interface's own address, so this takes the next one.
+        return [f"{slots.WEB + 1}/30", *(f"{address}/32" for address in (slots.SERVICE, *ports))]
 
     def _start_proxy(self, daemons: ExitStack, listeners: dict[str, list[int]]) -> None:
         texts = config.render(self._relays, listeners, self._nameserver)

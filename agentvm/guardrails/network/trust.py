@@ -1,10 +1,10 @@
 """The certificates that the gateway and the agent trust."""
 
-import os
 import re
 from pathlib import Path
 
 from agentvm.errors import FailedError, InputError
+from agentvm.guardrails.network import variables
 
 BUNDLE = Path("/run/agentvm-trust.pem")
 SYSTEM_BUNDLES = tuple(
@@ -34,8 +34,9 @@ def workstation_roots() -> bytes:
     """Return the system's roots, and those that the user's variables name."""
     if not (system := next(filter(Path.exists, SYSTEM_BUNDLES), None)):
         raise FailedError(f"there is no {SYSTEM_BUNDLES[0]}", "sudo apt install ca-certificates")
-    paths = {Path(os.environ[name]): name for name in VARIABLES if os.environ.get(name)}
-    directories = [Path(each) for each in os.environ.get("SSL_CERT_DIR", "").split(":") if each]
+    values = variables.in_effect()
+    paths = {Path(values[name]): name for name in VARIABLES if values.get(name)}
+    directories = [Path(each) for each in values.get("SSL_CERT_DIR", "").split(":") if each]
     paths |= dict.fromkeys(filter(Path.is_dir, directories), "SSL_CERT_DIR")
     return b"\n".join([system.read_bytes(), *(_read(path, name) for path, name in paths.items())])
 
