@@ -12,8 +12,8 @@ from pydantic import BaseModel
 from agentvm import data, templates
 from agentvm.agents import AGENTS, DEFAULT
 from agentvm.agents.agent import GuestView, OwnModel, Server
-from agentvm.guest import extras, job_runner, machine_records, payload
 from agentvm.authority import Authority, as_pem
+from agentvm.guest import extras, job_runner, machine_records, payload
 from agentvm.guest.bake import resolv_conf
 from agentvm.guest.guardrails import guardrail_files, with_parser
 from agentvm.guest.ssh.authorized_keys import login_files
