@@ -26,7 +26,7 @@ class GuestTemplate(Component):
     image: Output[str]
     """The baked disk image: a volume on Proxmox, or the name of a directory in the local cache."""
     vm_id: Output[int | None]
-    """The template's VMID on Proxmox, or None on the local host."""
+    """The template's VMID on Proxmox, which is not `template.id` while an old template has that. None locally."""
     recipe: Output[str]
     """A digest of all that goes into the image. When it changes, a new image is baked."""
 

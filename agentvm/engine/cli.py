@@ -112,8 +112,9 @@ class Engine:
         last_output = f"`pulumi {arguments[0]}` exited with status {status}:\n{tail(self.log.read_bytes(), 5)}"
         return events.failures(messages, _RETRY) or [FailedError(last_output, _RETRY)]
 
-    def preview(self) -> list[PlannedChange]:
-        result = self._run("preview", "--json")
+    def preview(self, *, refresh: bool = True) -> list[PlannedChange]:
+        """Return what `up` would do. Without `refresh`, this goes by the state, and so does not show drift."""
+        result = self._run("preview", "--json", *([] if refresh else ["--refresh=false"]))
         try:
             report = json.loads(result.stdout)
         except ValueError:

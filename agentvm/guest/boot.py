@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from agentvm import readings
 from agentvm.errors import FailedError
 from agentvm.guest import unfiltered
 from agentvm.hosts import Host, Power, Readback, Vm
@@ -42,20 +43,22 @@ def confirm_and_start(
     firewall is enforced, so that all the waiting machines can share one such check.
     """
     vm = host.vm(machine)
-    power = vm.power()
-    if power is Power.ABSENT:
-        raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
-    if power is Power.STOPPED and vm.config:
-        # The VM may be off only for a Proxmox backup, which locks it and later restarts it. Wait for the lock to go.
-        vm.config.await_unlock()
+    with readings.shared():
         power = vm.power()
-    confirm(vm, wanted)
+        if power is Power.ABSENT:
+            raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")
+        if power is Power.STOPPED and vm.config:
+            # The VM may be off only for a Proxmox backup, which locks it and later restarts it. So wait for that.
+            vm.config.await_unlock()
+            power = vm.power()
+        confirm(vm, wanted)
     unfiltered.require_evidence(stack, host)
     if power is Power.STOPPED:
         if wait_before_start:
             wait_before_start()
-        confirm(vm, wanted)  # Somebody may have changed the firewall during the wait.
-        vm.start()
+        with readings.shared():
+            confirm(vm, wanted)  # Somebody may have changed the firewall during the wait.
+            vm.start()
 
 
 def summary(faults: list[str]) -> str:

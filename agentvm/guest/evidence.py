@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from filelock import FileLock
 
-from agentvm import policy, progress
+from agentvm import policy, progress, readings
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
 from agentvm.guest.probe import Attempt, run_probe
 from agentvm.guest.seed import make_seed
@@ -89,7 +89,7 @@ class _WitnessVm:
         _await_marker(self._witness, self._machine, ssh, self._lock)
 
     def probe_if_running(self) -> ProbeResult | None:
-        with self._lock:
+        with self._lock, readings.shared():
             if self._vm.power() is not Power.RUNNING or not (keys := self._usable_keys()):
                 return None
             ssh = self._ssh(keys)
@@ -101,9 +101,10 @@ class _WitnessVm:
 
         If the stored marker's number is no longer `earlier`, a concurrent call has just stored one, which is reused.
         """
-        if keys := self._usable_keys():
-            if self._witness.marker(self._machine) in (earlier, None):
+        with readings.shared():
+            if (keys := self._usable_keys()) and self._witness.marker(self._machine) in (earlier, None):
                 self._write_marker()
+        if keys:
             return self._connect(keys)
         progress.say("Making the witness, a small VM that sees whether the node applies its firewall.")
         logins = authorized_keys.authorized_keys(self._files)

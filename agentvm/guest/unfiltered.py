@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from agentvm import progress
+from agentvm import progress, readings
 from agentvm.guest import evidence
 from agentvm.hosts import Host, Power
 from agentvm.hosts.vm import DisplacedError
@@ -13,8 +13,10 @@ from agentvm.spec import Machine, guest_machine
 
 def find_and_cut(stack: StackFiles, host: Host) -> list[str]:
     """Disconnect the guests that run without a firewall, and return their names. Otherwise change nothing."""
-    guests = _running_guests(stack, host)
-    cut = _cut_links(host, {guest: why for guest in guests if (why := host.vm(guest).why_unfiltered())})
+    with readings.shared():
+        guests = _running_guests(stack, host)
+        reasons = {guest: why for guest in guests if (why := host.vm(guest).why_unfiltered())}
+    cut = _cut_links(host, reasons)
     if others := [guest for guest in guests if guest.name not in cut]:
         probe = evidence.last_marker(stack, host)
         try:

@@ -102,8 +102,8 @@ class Plugin(Protocol):
     def prepare(self) -> None:
         """Set this computer up for the plugin, and tell the user what was changed."""
 
-    def report_deletions(self) -> None:
-        """Tell the user, once, about anything that was left on the host when the Pulumi plugin deleted a VM."""
+    def finish_deletions(self) -> None:
+        """After the plugin has deleted VMs, report once what it left behind, and delete templates kept for them."""
 
 
 class SystemNeeds(Protocol):

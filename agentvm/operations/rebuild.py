@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from agentvm import progress
 from agentvm.engine.cli import Engine
-from agentvm.engine.resources import Resource, steps_of_kind
+from agentvm.engine.resources import PlannedChange, Resource, steps_of_kind
 from agentvm.errors import FailedError
-from agentvm.guest import after_rollback, boot, gateway_sync, supplies
+from agentvm.guest import after_rollback, gateway_sync, supplies
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import connection
 from agentvm.operations import discard, display, downloads, lock, power, preflight
@@ -25,15 +25,14 @@ def rebuild(deployment: Deployment, machine: Machine, consent: Consent, *, verbo
         replace_options = _replace_options(deployment, machine, own)
         _require_current_gateway(resources)
         downloads.fetch_missing(deployment)
-        if machine.gateway:
-            boot.confirm(deployment.vm(machine.gateway), deployment.firewall(machine.gateway))
 
         progress.say(f"Planning a new {guest} on {deployment.host.describe()}.")
         with ThreadPoolExecutor(1) as background:
             check = background.submit(discard.check_deletion, deployment, [guest], resources, force=consent.force)
-            targets = _find_targets(engine, own, lambda resource: resource.is_part_of_guest(guest))
+            targets = _find_guest_targets(engine, resources, guest)
         variables = check.result()
-        power.bring_up(deployment, [])  # This starts the gateway, through which the new guest is configured.
+        # This confirms the firewall of the gateway, through which the new guest is configured, and starts it.
+        power.bring_up(deployment, [])
         arguments = _targeted_up(targets, *replace_options)
         display.run_pulumi(engine, arguments, verbose=verbose, guests=[guest], variables=variables)
         after_rollback.forget(deployment, machine)
@@ -52,7 +51,7 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine, *, verbose: bool =
     if moved := sorted(_guests_with_changed_identity(deployment, resources)):
         raise FailedError(f"the gateway was not rebuilt, as the stack moves {', '.join(moved)}", "run `agentvm up`")
     progress.say(f"Planning a new gateway on {deployment.host.describe()}.")
-    targets = _find_targets(engine, own, lambda resource: resource.is_part_of_gateway)
+    targets = _find_targets(engine, resources, lambda resource: resource.is_part_of_gateway)
     for guest in deployment.machines():  # Each guest's SSH connection goes through the gateway.
         connection.disconnect(deployment.files, deployment.host, guest)
     try:
@@ -64,12 +63,13 @@ def rebuild_gateway(deployment: Deployment, gateway: Machine, *, verbose: bool =
         ) from None
 
 
-def renew_template(engine: Engine, *, verbose: bool = False) -> None:
+def renew_template(engine: Engine, resources: Sequence[Resource], *, verbose: bool = False) -> None:
     """Build the template (the disk image that VMs are cloned from) again. The caller holds the stack's lock.
 
-    Guests are not affected: each guest's disk is a full copy of the old image, or holds a hard link to its file.
+    Guests are not affected: the old image is kept for as long as a guest's disk needs it.
     """
-    if targets := _find_targets(engine, [], lambda resource: resource.is_part_of_template):
+    # No machine is selected, which leaves what all machines depend on.
+    if targets := _find_targets(engine, resources, lambda _: False):
         display.run_pulumi(engine, _targeted_up(targets), verbose=verbose)
 
 
@@ -91,14 +91,33 @@ def _replace_options(deployment: Deployment, machine: Machine, own: Sequence[Res
     return [f"--replace={resource.pattern}" for resource in own if resource.is_vm]
 
 
-def _find_targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[Resource], bool]) -> list[Resource]:
+def _find_guest_targets(engine: Engine, resources: Sequence[Resource], guest: str) -> list[Resource]:
+    """Return what to --target for a new guest, if possible without reading every other machine back from the host.
+
+    Pulumi refreshes its targets before it changes them. So if all that the guest rests on is a target, the preview need
+    not find out which of it has drifted.
+    """
+
+    def is_own(resource: Resource) -> bool:
+        return resource.is_part_of_guest(guest)
+
+    pending = _pending(engine.preview(refresh=False))
+    if _other_deletions(pending, is_own):
+        return _find_targets(engine, resources, is_own)
+    candidates = [*resources, *(change.resource for change in pending)]
+    return [resource for resource in candidates if is_own(resource) or _is_shared(resource)]
+
+
+def _find_targets(engine: Engine, resources: Sequence[Resource], is_own: Callable[[Resource], bool]) -> list[Resource]:
     """Return what to --target: the resources that `is_own` selects, and changed ones that all machines depend on."""
-    pending = [change for change in engine.preview() if change.operation not in ("same", "refresh", "read")]
-    candidates = [*own, *(change.resource for change in pending)]
-    targets = [resource for resource in candidates if is_own(resource) or _is_shared(resource)]
+    pending = _pending(engine.preview())
+    changed = [change.resource for change in pending if is_own(change.resource) or _is_shared(change.resource)]
+    targets = [*changed, *filter(is_own, resources)]
+    # The template's VM and its step must agree on which of them deletes it, so they are only updated together.
+    if any(target.is_part_of_template for target in targets):
+        targets += [resource for resource in resources if resource.is_part_of_template]
     # Despite --target, Pulumi also deletes a resource that was removed from the stack file if it depends on a target.
-    deleted = [change.resource for change in pending if change.operation == "delete"]
-    unrelated = [resource for resource in deleted if not (is_own(resource) or _is_shared(resource))]
+    unrelated = _other_deletions(pending, is_own)
     if unrelated and any(_is_shared(target) or target.is_part_of_gateway for target in targets):
         names = ", ".join(sorted({resource.machine_name for resource in unrelated}))
         raise FailedError(
@@ -106,6 +125,15 @@ def _find_targets(engine: Engine, own: Sequence[Resource], is_own: Callable[[Res
             "run `agentvm up` first",
         )
     return targets
+
+
+def _pending(changes: Sequence[PlannedChange]) -> list[PlannedChange]:
+    return [change for change in changes if change.operation not in ("same", "refresh", "read")]
+
+
+def _other_deletions(pending: Sequence[PlannedChange], is_own: Callable[[Resource], bool]) -> list[Resource]:
+    deleted = [change.resource for change in pending if change.operation == "delete"]
+    return [resource for resource in deleted if not (is_own(resource) or _is_shared(resource))]
 
 
 def _targeted_up(targets: Sequence[Resource], *options: str) -> list[str]:

@@ -91,7 +91,7 @@ def _edit_and_bake(deployment: Deployment, plan: UpdatePlan, *, verbose: bool) -
             for edit in edits:
                 edit.apply()
             if is_up:
-                rebuild.renew_template(engine, verbose=verbose)
+                rebuild.renew_template(engine, resources, verbose=verbose)
         except BaseException:
             _undo_unless_baked(deployment, edits)
             raise

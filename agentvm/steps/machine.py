@@ -8,7 +8,7 @@ from functools import cached_property
 
 from pydantic import Field
 
-from agentvm import files
+from agentvm import files, readings
 from agentvm.errors import AgentvmError, UnreachableError
 from agentvm.guest import (
     boot,
@@ -91,7 +91,7 @@ class Seed(MachineStep):
     def remove(self, outputs: Outputs) -> None:
         (self.files.project.root / outputs["path"]).unlink(missing_ok=True)
         if self.host.plugin:
-            self.host.plugin.report_deletions()
+            self.host.plugin.finish_deletions()
         computers.record_slot(self.files, self.machine.name, None)
         machine_records.forget(self.files, self.machine)
 
@@ -126,9 +126,11 @@ class Start(SizedMachine, VmStep):
     def apply(self, before: Outputs | None) -> Outputs:
         vm = self.host.vm(self.target)
         machine_records.update(self.files, self.target, firewall=self.firewall, vm=self.vm)
-        if vm.needs_restart() or (before and self._new_rules_need_restart(before)):
-            vm.stop(graceful=True)
-        if was_off := vm.power() is not Power.RUNNING:
+        with readings.shared():
+            if vm.needs_restart() or (before and self._new_rules_need_restart(before)):
+                vm.stop(graceful=True)
+            was_off = vm.power() is not Power.RUNNING
+        if was_off:
             connection.disconnect(self.files, self.host, self.target)
         try:
             boot.confirm_and_start(self.files, self.host, self.target, self.firewall)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from pulumi import dynamic
 
-from agentvm import steps
+from agentvm import readings, steps
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.steps import deleting
 from agentvm.steps.step import DRIFT, Changed, Drift, Gone, Outputs, Step
@@ -29,7 +29,7 @@ class StepProvider(dynamic.ResourceProvider):
         return dynamic.CreateResult(secrets.token_hex(8), props | outputs)
 
     def read(self, id_: str, props: Outputs) -> dynamic.ReadResult:
-        with _plain_errors():
+        with _plain_errors(), readings.shared():
             step = self._step(props)
             found = step.inspect(props)
         if isinstance(found, Gone):

@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from agentvm import readings
 from agentvm.errors import InputError
 from agentvm.guest import machine_records
 from agentvm.spec import ProxmoxHostSpec
@@ -42,7 +43,12 @@ class DatacenterFirewall(ProxmoxStep):
         return None if self.host.datacenter.is_on() else Drift("the datacenter firewall is off")
 
     def remove(self, outputs: Outputs) -> None:
-        self.host.plugin.report_deletions()  # Report now: Pulumi deletes this step after every VM and the template.
+        from agentvm.hosts.proxmox import templates
+
+        # Pulumi deletes this step after every VM and the template, so this is a `destroy`'s last chance to clean up.
+        self.host.plugin.finish_deletions()
+        if not deleting.PROGRAM_RAN.is_set():
+            templates.remove_all(self.host.node)
 
 
 class VmInstance(ProxmoxStep):
@@ -59,14 +65,18 @@ class VmInstance(ProxmoxStep):
     key: str  # The stack file's key that sets this VM's Proxmox VMID, for error messages.
     disk: v.Disk
     purges: bool = True  # Whether deleting the VM also takes its VMID out of backup jobs. Older releases did that.
+    retained: bool | None = None  # True for a template that Pulumi leaves on the node, for its linked clones' sake.
 
+    @readings.shared()
     def apply(self, before: Outputs | None) -> Outputs:
-        from agentvm.hosts.proxmox import repair, tags
+        from agentvm.hosts.proxmox import repair, tags, templates
 
         if not (vm := self.host.node.own_vm_unless_free(int(self.vm), self.key)):
             raise InputError(f"{self.key}: VM {self.vm} no longer exists", "run `agentvm up` again")
-        self.host.plugin.report_deletions()
         vm.apply_pending_tags()
+        if self.key == "template.id":
+            templates.put_in_service(self.host.node, vm)
+        self.host.plugin.finish_deletions()
         if not vm.firewall.has_required_options():
             vm.firewall.set_required_options()
         repair.repair(vm, self.host.node.tag)
@@ -99,15 +109,21 @@ class VmInstance(ProxmoxStep):
 
     def remove(self, outputs: Outputs) -> None:
         """Raise if the VM must not be deleted. This is the last check before Pulumi's Proxmox plugin deletes it."""
-        from agentvm.hosts.proxmox import removal
+        from agentvm.hosts.proxmox import removal, templates
 
-        if (vm := self.host.node.find(int(self.vm))) and vm.uuid() == outputs["uuid"]:
+        with readings.shared():
+            if not (vm := self.host.node.find(int(self.vm))) or vm.uuid() != outputs["uuid"]:
+                return
+            if self.retained:
+                templates.retire(vm)
+                templates.remove_unneeded(self.host.node)
+                return
             removal.require_removable(vm)
             if self.purges:
                 removal.refuse_purge(vm)
-            for machine in (each for each in machine_records.machines(self.files) if each.id == vm.id):
-                deleting.before_removing(self.files, self.host, machine)
-            removal.expect_deletion(self.files, vm)
+        for machine in (each for each in machine_records.machines(self.files) if each.id == vm.id):
+            deleting.before_removing(self.files, self.host, machine)
+        removal.expect_deletion(self.files, vm)
 
 
 class BridgeGuard(ProxmoxStep):

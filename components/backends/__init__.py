@@ -24,6 +24,7 @@ class TemplateRef:
     vm_id: int | None
     recipe: str  # The recipe's digest, which each VM records when it is created.
     resources: Sequence[Resource]
+    links: bool = False  # Whether Proxmox's clones of it share its disk, rather than copy it.
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,18 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import pulumi
 import pulumi_proxmoxve as proxmox
 from pulumi import Output, Resource, ResourceOptions
 
+from agentvm import readings
 from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.errors import InputError
 from agentvm.guest.deployment import Deployment
-from agentvm.hosts.proxmox import hardware, preflight, tags
+from agentvm.hosts.proxmox import hardware, preflight, storages, tags, templates
 from agentvm.hosts.proxmox.access import pool, privileges
 from agentvm.hosts.proxmox.host import ProxmoxHost
 from agentvm.hosts.proxmox.node import id_key
@@ -26,6 +28,20 @@ from .proxmox_firewall import PluginFirewall
 
 DOWNLOAD_TIMEOUT = 3600
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _planning(method: Callable[Concatenate["ProxmoxBackend", P], T]) -> Callable[Concatenate["ProxmoxBackend", P], T]:
+    """Have a method see the node as the program first saw it. The steps look again before they change anything."""
+
+    @wraps(method)
+    def plan(backend: "ProxmoxBackend", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with readings.shared(backend.answers):
+            return method(backend, *args, **kwargs)
+
+    return plan
+
 
 class ProxmoxBackend(Backend):
     def __init__(self, deployment: Deployment, step: Steps, token: Output[str] | None) -> None:
@@ -37,7 +53,9 @@ class ProxmoxBackend(Backend):
         self._step = step
         self._token = token
         self._clones = proxmox_vm.CloneQueue()
+        self.answers: readings.Answers = {}
 
+    @_planning
     def foundation(self, opts: ResourceOptions) -> Sequence[Resource]:
         preflight.check(self._node, self._stack)
         if not pulumi.runtime.is_dry_run():
@@ -58,6 +76,7 @@ class ProxmoxBackend(Backend):
         members = [self._step(PoolMembers, "pool", opts)] if self._pool else []
         return [self._step(DatacenterFirewall, "datacenter", opts), *members]
 
+    @_planning
     def stock_image(self, name: str, recipe: Recipe | None, opts: ResourceOptions) -> Output[str]:
         """Declare the download of the stock image. In a preview that lacks the recipe, its source is unknown."""
         source = self._stock_source(recipe) if recipe else dict.fromkeys(("url", "file_name", "checksum"), unknown())
@@ -76,30 +95,39 @@ class ProxmoxBackend(Backend):
             opts=self._options(opts, ignore_changes=ignored),
         ).id
 
+    @_planning
     def template(self, name: str, recipe: str, image: Output[str], opts: ResourceOptions) -> TemplateRef:
         """Declare a template with no NIC. It imports the baked disk, since cloning would also copy firewall rules."""
-        machine = builder_machine(self._stack).model_copy(update={"id": self._stack.template.id})
+        current = templates.find_current(self._node, self._stack, recipe)
+        vmid = current.id if current else templates.id_for_new(self._node, self._stack)
+        machine = builder_machine(self._stack).model_copy(update={"id": vmid})
         disk: dict[str, Any] = {"import_from": image, "file_format": self._node.disk_format()}
-        assert machine.id
-        recipe_tag, existing = tags.recipe_tag(recipe), self._node.own_vm(machine.id)
+        own_tags = self._tags(tags.TEMPLATE, tags.recipe_tag(recipe))
         # Changing `import_from` has no effect, so the description holds the image's digest to force a replacement.
         arguments = proxmox_vm.arguments(self._node, machine, seed=proxmox_vm.NO_SEED, **disk)
-        arguments["description"] = self._node.description_for_new_vm(machine.id, self._tags(tags.TEMPLATE, recipe_tag))
-        is_current = existing and recipe_tag in existing.tags()
-        ignored = self._ignored_inputs(machine, "disks", "poolId", "tags") if is_current else []
+        arguments["description"] = self._node.description_for_new_vm(vmid, own_tags)
+        ignored = self._ignored_inputs(machine, "disks", "poolId", "tags") if current else []
+        # A template stays on its storage when `host.disks` changes, and a clone on another storage must be a copy.
+        storage = templates.storage_of(current) if current else self._spec.disks
+        settings = storages.settings(self._node.api).get(storage, {})
+        links = storage == self._spec.disks and storages.has_linked_clones(settings)
+        retained = storages.clones_need_template(settings) or None  # Its instance step then sees to its deletion.
         resource = proxmox.VmLegacy(
             name,
             node_name=self._spec.node,
-            vm_id=machine.id,
+            vm_id=vmid,
             pool_id=self._pool,
             name="agentvm-template",
             template=True,
             **arguments,
-            opts=self._options(opts, replace_on_changes=["description"], ignore_changes=ignored),
+            opts=self._options(
+                opts, replace_on_changes=["description"], ignore_changes=ignored, retain_on_delete=retained
+            ),
         )
-        vm = self._declare_instance_step(name, machine, resource, "template.id", opts)
-        return TemplateRef(machine.id, recipe, [resource, self._firewall.options(name, vm, opts)])
+        vm = self._declare_instance_step(name, machine, resource, "template.id", opts, retained=retained)
+        return TemplateRef(vmid, recipe, [resource, self._firewall.options(name, vm, opts)], links)
 
+    @_planning
     def vm(self, machine: Machine, template: TemplateRef, seed: StepResource, opts: ResourceOptions) -> VmRef:
         keep_seed = self._has_seed_on_old_storage(machine)
         iso = proxmox.FileLegacy(
@@ -121,7 +149,7 @@ class ProxmoxBackend(Backend):
             pool_id=self._pool,
             name=self._clones.after_previous(machine.name),
             tags=self._tags(tags.GATEWAY if machine.slots else tags.GUEST, tags.recipe_tag(template.recipe)),
-            clone=proxmox.VmLegacyCloneArgs(vm_id=template.vm_id, full=True, datastore_id=self._spec.disks),
+            clone=proxmox_vm.clone(template.vm_id, None if template.links else self._spec.disks),
             network_devices=proxmox_vm.network_devices(machine, is_cut=bool(existing and existing.is_link_cut())),
             **proxmox_vm.arguments(self._node, machine, seed=iso.id),
             # Once the VM exists, agentvm manages its power, tags and disk size, so Pulumi must ignore them.
@@ -132,6 +160,7 @@ class ProxmoxBackend(Backend):
         self._clones.add(resource)
         return self._declare_instance_step(machine.name, machine, resource, id_key(machine), opts)
 
+    @_planning
     def note_start(self, machine: Machine, start: Resource) -> None:
         """The first VM to start clones the witness, so the next clone waits. A new VM is sure to be started."""
         if self._lacks_witness:
@@ -145,6 +174,7 @@ class ProxmoxBackend(Backend):
         options = self._firewall.options(name, vm, opts)
         return [options, self._firewall.rules(name, vm, rules, opts.merge(ResourceOptions(depends_on=[options])))]
 
+    @_planning
     def vlan_bridge(self, name: str, bridge: str, vlans: Sequence[int], opts: ResourceOptions) -> Resource:
         """Use our own step, since the Proxmox plugin's Bridge always needs Sys.Modify and reloads the network."""
         exists = self._host.bridges.has_own(bridge)  # This raises in the preview if the bridge is somebody else's.
@@ -181,10 +211,10 @@ class ProxmoxBackend(Backend):
         return bool(is_volume) and storage != self._spec.files
 
     def _declare_instance_step(
-        self, name: str, machine: Machine, resource: proxmox.VmLegacy, key: str, opts: ResourceOptions
+        self, name: str, machine: Machine, resource: proxmox.VmLegacy, key: str, opts: ResourceOptions, **more: object
     ) -> VmRef:
         disk = machine.model_dump()["disk"]
-        step = self._step(VmInstance, name, opts, vm=resource.id, key=key, disk=disk, purges=False)
+        step = self._step(VmInstance, name, opts, vm=resource.id, key=key, disk=disk, purges=False, **more)
         return VmRef(resource, str(machine.id), step.id)
 
     def _tags(self, *own: str) -> list[str]:

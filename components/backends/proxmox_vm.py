@@ -86,6 +86,11 @@ def arguments(node: Node, machine: Machine, *, seed: Input[str], **disk: Any) ->
     }
 
 
+def clone(template_id: int, copy_to: str | None) -> proxmox.VmLegacyCloneArgs:
+    """Return the arguments for a full clone onto a storage, or for a linked one, which Proxmox allows no storage."""
+    return proxmox.VmLegacyCloneArgs(vm_id=template_id, full=bool(copy_to), datastore_id=copy_to)
+
+
 def network_devices(machine: Machine, *, is_cut: bool) -> list[proxmox.VmLegacyNetworkDeviceArgs]:
     """Return the VM's NICs. `is_cut` keeps an unplugged VM unplugged, as its firewall may not be in force yet."""
     return [

@@ -8,13 +8,14 @@ from agentvm.errors import InputError
 from components import VlanBridge
 from components.backends import proxmox_vm
 from tests.components.recorder import Recorder, declare, resource_key
+from tests.hosts.proxmox.helpers import recipe
 from tests.support.pve.project import DIGEST, GATEWAY, GUEST, LINKS, TEMPLATE
 
 
-def test_a_guest_is_a_stopped_full_clone_with_every_block_spelt_out(lab):
+def test_a_guest_is_a_stopped_linked_clone_with_every_block_spelt_out(lab):
     lab.network |= {"topology": "vlan", "vlan": 99}
     vm = declare(lab)["VmLegacy agent"].inputs
-    assert vm["clone"] == {"vmId": TEMPLATE, "full": True, "datastoreId": "local-lvm"}
+    assert vm["clone"] == {"vmId": TEMPLATE, "full": False}
     assert vm["started"] is False
     assert vm["onBoot"] is False
     assert vm["rebootAfterUpdate"] is False
@@ -55,6 +56,28 @@ def test_the_template_is_imported_in_a_format_that_can_snapshot(lab, pve, storag
     assert stock["overwrite"] is False
     assert stock["url"].endswith(".img")
     assert stock["fileName"].endswith(".qcow2")
+
+
+@pytest.mark.parametrize(
+    ("kind", "is_full", "is_retained"), [("lvmthin", False, False), ("zfspool", False, True), ("lvm", True, False)]
+)
+def test_the_storage_decides_how_to_clone_and_who_deletes_the_template(lab, pve, kind, is_full, is_retained):
+    pve.storages["local-lvm"]["type"] = kind
+    declared = declare(lab)
+    storage = {"datastoreId": "local-lvm"} if is_full else {}
+    assert declared["VmLegacy agent"].inputs["clone"] == {"vmId": TEMPLATE, "full": is_full, **storage}
+    assert declared["VmLegacy template"].request.retainOnDelete == is_retained
+    assert declared["Incarnation template"].inputs.get("retained", False) == is_retained
+
+
+@pytest.mark.parametrize("pve", [{"zfs": True}], indirect=True)
+def test_a_guest_on_another_storage_than_its_template_is_a_full_clone(lab, pve):
+    (template := lab.plant_template()).retag(template.tags() - {"recipe-0a"} | {f"recipe-{recipe(lab).digest}"})
+    pve.storages["thin"] = pve.storages["local-zfs"] | {"type": "lvmthin"}
+    lab.host["disks"] = "thin"
+    declared = declare(lab)
+    assert declared["VmLegacy agent"].inputs["clone"] == {"vmId": TEMPLATE, "full": True, "datastoreId": "thin"}
+    assert declared["VmLegacy template"].request.retainOnDelete
 
 
 def test_each_resource_waits_for_what_it_needs(lab):

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 
 import requests
 
-from agentvm import progress
+from agentvm import progress, readings
 from agentvm.engine.cli import TOKEN_VARIABLE
 from agentvm.errors import AgentvmError, FailedError, InputError, UnreachableError
 from agentvm.hosts.proxmox.trust import tls
@@ -78,7 +78,10 @@ class Api:
 
     def get_with_metadata(self, path: str, /, **params: Any) -> dict[str, Any]:
         """Return the whole reply: `data` and the keys beside it, such as a network's pending `changes`."""
-        reply: dict[str, Any] = _retry(lambda: self._send("GET", path, params), _is_transient)
+        question = (self.endpoint, self.token_id, path, repr(sorted(params.items())))
+        reply: dict[str, Any] = readings.read(
+            question, lambda: _retry(lambda: self._send("GET", path, params), _is_transient)
+        )
         return reply
 
     def guest_config(self, guest_path: str, /, **params: Any) -> dict[str, Any]:
@@ -123,6 +126,7 @@ class Api:
             if time.monotonic() > deadline:
                 raise SlowTaskError(f"the task `{task}` on {node} has not ended", SLOW_TASK_FIX)
             time.sleep(pause := min(2 * pause, 1))
+            readings.forget()
         if not re.fullmatch(r"OK|WARNINGS: \d+", outcome := str(state.get("exitstatus"))):
             raise self._api_error(f"the task `{task}` on {node}", 0, outcome)
         self.print_task_warnings(upid, outcome)
@@ -138,7 +142,7 @@ class Api:
         """Wait until no backup locks the VM. This polls the lock, since the token cannot see the backup's task."""
 
         def backup_has_ended() -> bool:
-            return bool(self.get(f"{vm_path}/config").get("lock") != "backup")
+            return bool(self.get(f"{vm_path}/config", current=False).get("lock") != "backup")
 
         if backup_has_ended():
             return
@@ -172,6 +176,8 @@ class Api:
 
     def _send(self, method: str, path: str, params: dict[str, Any], limit: int | None = None) -> dict[str, Any]:
         """Send one request and return the decoded reply. Tuple parameters are file uploads; None ones are omitted."""
+        if method != "GET":
+            readings.forget()
         values = {key: int(value) if isinstance(value, bool) else value for key, value in params.items()}
         files = {key: values.pop(key) for key, value in params.items() if isinstance(value, tuple)}
         options: dict[str, Any] = {"data": values, "files": files} if method in ("POST", "PUT") else {"params": values}

@@ -5,11 +5,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from ipaddress import IPv4Network
 
-from agentvm import files
+from agentvm import files, readings
 from agentvm.finding import Finding
 from agentvm.hosts.host import Obstacle
 from agentvm.hosts.probe_targets import ProbeTargets
-from agentvm.hosts.proxmox import doctor, removal, tags
+from agentvm.hosts.proxmox import doctor, removal, tags, templates
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.images import ProxmoxImages
 from agentvm.hosts.proxmox.installation import ProxmoxInstallation
@@ -102,5 +102,7 @@ class ProxmoxPlugin:
         self.connection.require_trusted_endpoint()
         keychain.add_ca(self.connection.spec.endpoint, tls.pinned_ca(self.connection.stack))
 
-    def report_deletions(self) -> None:
+    @readings.shared()
+    def finish_deletions(self) -> None:
         removal.report_deletions(self.connection.stack, self.connection.node)
+        templates.remove_unneeded(self.connection.node)

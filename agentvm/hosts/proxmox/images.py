@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
+from agentvm import readings
 from agentvm.errors import AgentvmError, InputError
-from agentvm.hosts.proxmox import hardware, origin, removal, storages, tags
+from agentvm.hosts.proxmox import hardware, origin, removal, storages, tags, templates
 from agentvm.hosts.proxmox.access import pool
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.node import Node
@@ -23,6 +24,7 @@ class ProxmoxImages:
         self._witness = witness
         self._connection = connection
 
+    @readings.shared()
     def find(self, recipe: Recipe) -> str | None:
         """Return the baked image's volume. If a failed rebuild deleted the image, return the template VM's copy."""
         vm = self._find_by_recipe(recipe, tags.IMAGE) or self._find_by_recipe(recipe, tags.TEMPLATE)
@@ -59,17 +61,16 @@ class ProxmoxImages:
         return vm.volume()
 
     def unused(self, stack: Stack) -> dict[str, int | None]:
-        return {self._name(vm): self._stored_bytes(vm) for vm in self._unused_vms(stack)}
+        return {self._name(vm): self._stored_bytes(vm) for vm in self._unused_vms()}
 
     def prune(self, stack: Stack) -> list[str]:
-        for vm in (unused := self._unused_vms(stack)):
+        for vm in (unused := self._unused_vms()):
             self._witness.remove()  # The witness may be a linked clone of this image.
             removal.destroy(vm)
         return [self._name(vm) for vm in unused]
 
-    def _unused_vms(self, stack: Stack) -> list[NodeVm]:
-        template = self._node.own_vm(stack.template.id)
-        in_use = template.tags() - {tags.TEMPLATE} if template and tags.TEMPLATE in template.tags() else set()
+    def _unused_vms(self) -> list[NodeVm]:
+        in_use = {tag for template in templates.in_service(self._node) for tag in template.tags()}
         images = [vm for vm in self._node.own_vms() if tags.IMAGE in vm.tags()]
         return [vm for vm in images if not vm.tags() - {tags.IMAGE} <= in_use]
 
@@ -85,7 +86,8 @@ class ProxmoxImages:
 
     def _find_by_recipe(self, recipe: Recipe, role: str) -> NodeVm | None:
         wanted = {role, tags.recipe_tag(recipe.digest)}
-        return next((vm for vm in self._node.own_vms() if wanted <= vm.tags() and vm.config().get("template")), None)
+        found = (vm for vm in self._node.own_vms() if wanted <= vm.tags() and vm.config().get("template"))
+        return next((vm for vm in found if not templates.is_retired(vm)), None)  # A retired one may go at any time.
 
     def _free_builder_id(self, vm: NodeVm) -> None:
         """Free the builder's VMID by deleting the stack's older image, or the builder of an interrupted bake."""

@@ -11,7 +11,7 @@ from agentvm import files, formats
 from agentvm.engine.resources import Resource
 from agentvm.errors import AgentvmError
 from agentvm.hosts.host import ManualStep
-from agentvm.hosts.proxmox import orphans
+from agentvm.hosts.proxmox import orphans, templates
 from agentvm.hosts.proxmox.access import pool, privileges, roles, setup_token
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.images import ProxmoxImages
@@ -36,8 +36,10 @@ class ProxmoxInstallation:
 
     def remove_remaining(self, stack: Stack) -> list[str]:
         # `clear_leftovers` goes first, and raises if a VM may hold work. With no template VM, `prune` keeps no image.
-        removed = [*self.clear_leftovers(stack, []), *self.images.prune(stack)]
         node, bridges = self.connection.node, self.connection.bridges
+        removed = self.clear_leftovers(stack, [])
+        removed += [f"VM {vmid}" for vmid in templates.remove_all(node)]
+        removed += self.images.prune(stack)
         for volume in _unused_files_on_other_storages(self.connection):
             storage = volume.partition(":")[0]
             if "Datastore.Allocate" in roles.privileges_on(node.api, f"/storage/{storage}"):

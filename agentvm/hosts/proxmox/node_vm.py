@@ -125,6 +125,10 @@ class NodeVm:
     def volume(self) -> str:
         return str(self.config()[hardware.DISK]).partition(",")[0]
 
+    def volumes_on(self, storage: str) -> list[dict[str, Any]]:
+        """List the VM disks on a storage, as this VM's node sees it."""
+        return list(self.api.get(f"/nodes/{self._node}/storage/{storage}/content", content="images"))
+
     def disk_size(self) -> int:
         """Return the size of the disk in MiB."""
         return hardware.disk_size(self.config())

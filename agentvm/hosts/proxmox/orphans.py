@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
+from agentvm import readings
 from agentvm.engine import recovery
 from agentvm.engine.resources import Resource
 from agentvm.errors import UnreachableError
-from agentvm.hosts.proxmox import removal, tags
+from agentvm.hosts.proxmox import removal, tags, templates
 from agentvm.hosts.proxmox.api import SLOW_TASK_FIX, TASK_TIMEOUT, Entry
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.node import Node, declared_ids
@@ -16,6 +17,7 @@ from agentvm.spec import Stack
 from agentvm.waiting import eventually
 
 
+@readings.shared()
 def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence[Resource]) -> list[str]:
     """Remove the stack's unapplied bridges, and its VMs, rules and files missing from Pulumi's state.
 
@@ -23,10 +25,9 @@ def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence
     """
     _await_tasks(node, stack)
     state = _PluginState(resources)
-    for vmid in (stack.template.id, stack.template.builder_id):
-        if vm := node.own_vm(vmid):
-            vm.apply_pending_tags()  # Until it is tagged, no listing shows the VM as the stack's.
-    vms = [vm for vm in node.own_vms() if not {tags.IMAGE, tags.WITNESS} & vm.tags()]
+    for vm in filter(None, [*templates.find_all(node), node.own_vm(stack.template.builder_id)]):
+        vm.apply_pending_tags()  # Until it is tagged, no listing shows the VM as the stack's.
+    vms = [vm for vm in node.own_vms() if not ({tags.IMAGE, tags.WITNESS} & vm.tags() or templates.is_retired(vm))]
     unrecorded = [vm for vm in vms if str(vm.id) not in state.ids("VmLegacy")]
     # If a VM has run but is not in Pulumi's state, the state was probably lost. Then it is unsafe to remove anything.
     if used := [str(vm.id) for vm in unrecorded if may_hold_work(vm)]:
@@ -34,11 +35,14 @@ def clear(node: Node, stack_files: StackFiles, stack: Stack, resources: Sequence
         raise recovery.unknown_machines(stack_files, cause, "remove the VM in Proxmox")
     removed = []
     for vm in vms:
-        if vm in unrecorded or (state.failed_to_make(vm) and vm.is_unused()):
+        if not (vm in unrecorded or (state.failed_to_make(vm) and vm.is_unused())):
+            _clear_unrecorded_firewall(vm, state)
+        elif tags.TEMPLATE in vm.tags() and removal.find_linked_clone(vm):
+            templates.retire(vm)
+        else:
             removal.destroy(vm)
             removed.append(f"VM {vm.id}")
-        else:
-            _clear_unrecorded_firewall(vm, state)
+    removed += [f"VM {vmid}" for vmid in templates.remove_unneeded(node)]
     for volume in set(node.own_files()) - state.ids("FileLegacy", "File") - node.seeds_in_use():
         node.delete_file(volume)
         removed.append(volume)
@@ -69,7 +73,7 @@ def may_hold_work(vm: NodeVm) -> bool:
 
 def _await_tasks(node: Node, stack: Stack) -> None:
     """Wait for the Proxmox tasks of an interrupted `up`, since a VM that is still being made has no tags yet."""
-    ids = set(map(str, declared_ids(stack)))
+    ids = set(map(str, [*declared_ids(stack), *templates.spare_ids(node)]))
 
     def is_idle() -> bool:
         subjects = [str(task.get("id")) for task in node.api.running_tasks(node.spec.node)]

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from agentvm import files
+from agentvm import files, readings
 from agentvm.errors import FailedError
 from agentvm.hosts.proxmox import hardware
 from agentvm.hosts.proxmox.api import ApiError
@@ -21,6 +21,7 @@ def destroy(vm: NodeVm) -> None:
     vm.api.delete(vm.path)
 
 
+@readings.shared()
 def require_removable(vm: NodeVm) -> None:
     """Raise if deleting the VM would fail, or would delete a disk that the user added. Call before stopping the VM."""
     vm.await_unlock()
@@ -44,7 +45,7 @@ def require_removable(vm: NodeVm) -> None:
             raise _delete_error(
                 vm, "it is replicated", f"run `pvesr delete {job['id']}` on the node, and let that finish"
             )
-    if config.get("template") and (clone := _find_linked_clone(vm)):
+    if config.get("template") and (clone := find_linked_clone(vm)):
         raise _delete_error(
             vm,
             f"VM {clone} is a linked clone of it, and needs its disk",
@@ -62,10 +63,17 @@ def refuse_purge(vm: NodeVm) -> None:
             )
 
 
-def _find_linked_clone(template: NodeVm) -> int | None:
+def find_linked_clone(template: NodeVm) -> int | None:
     """Return the VMID of a linked clone that needs the template's disk, or None. On LVM-thin, no clone needs it."""
     base = hardware.volume_of(template.config().get(hardware.DISK, ""))
-    for entry in template.api.get("/cluster/resources", type="vm") if base else []:
+    if not base:
+        return None
+    # One listing of the storage shows our own clones. It omits the disks of VMs that the token may not change.
+    with suppress(ApiError):
+        for volume in template.volumes_on(base.partition(":")[0]):
+            if volume["volid"].startswith(f"{base}/"):
+                return int(volume["vmid"])
+    for entry in template.api.get("/cluster/resources", type="vm"):
         with suppress(ApiError):  # Its node may be down. Skipping it is safe: Proxmox keeps a base disk that is in use.
             config = template.api.get(f"/nodes/{entry['node']}/{entry['id']}/config")
             if any(hardware.volume_of(value).startswith(f"{base}/") for value in config.values()):

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from agentvm import progress
+from agentvm import progress, readings
 from agentvm.errors import FailedError, InputError, UnreachableError
 from agentvm.hosts.proxmox import guest_agent, hardware, repair, storages
 from agentvm.hosts.proxmox.api import SlowTaskError
@@ -27,6 +27,7 @@ class ProxmoxSnapshots:
     connection: Connection
     machine: Machine
 
+    @readings.shared()
     def times(self) -> dict[str, datetime]:
         taken = self.connection.node.require(self.machine).snapshots()
         return {name: datetime.fromtimestamp(entry.get("snaptime", 0), UTC) for name, entry in taken.items()}
@@ -35,6 +36,7 @@ class ProxmoxSnapshots:
         vm = self.connection.node.require(self.machine)
         return storages.stored_bytes(vm.api, self.connection.node.path, vm.volume())
 
+    @readings.shared()
     def take(self, name: str) -> bool:
         """Take a snapshot. Return False if the guest was running and its file system was not frozen for it."""
         with self._unlocked_vm() as vm:

@@ -9,6 +9,8 @@ from agentvm.hosts.proxmox.api import Api, Entry
 _NATIVE_SNAPSHOT_TYPES = ("lvmthin", "zfspool", "zfs", "rbd", "btrfs")
 _FILE_BASED_TYPES = ("dir", "nfs", "cifs")
 _VOLUME_CHAIN = "snapshot-as-volume-chain"
+# On these a linked clone is a snapshot in its own right, which outlives the disk that it was made from.
+_INDEPENDENT_CLONE_TYPES = ("lvmthin", "btrfs")
 
 
 def settings(api: Api) -> dict[str, dict[str, Any]]:
@@ -52,6 +54,16 @@ def has_native_snapshots(storage: Entry) -> bool:
 
 def disk_format(storage: Entry) -> str:
     return "qcow2" if needs_qcow2(storage) else "raw"
+
+
+def has_linked_clones(storage: Entry) -> bool:
+    """Return whether a template's disk can be cloned without copying it. Thick LVM cannot, nor an unknown storage."""
+    return has_native_snapshots(storage) or storage.get("type") in _FILE_BASED_TYPES
+
+
+def clones_need_template(storage: Entry) -> bool:
+    """Return whether Proxmox refuses to delete a template on this storage while it has a linked clone."""
+    return has_linked_clones(storage) and storage["type"] not in _INDEPENDENT_CLONE_TYPES
 
 
 def reverts_only_to_newest(storage: Entry) -> bool:

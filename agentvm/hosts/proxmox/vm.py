@@ -2,6 +2,7 @@
 
 from ipaddress import IPv4Address
 
+from agentvm import readings
 from agentvm.hosts.proxmox import drift, hardware, removal, repair, tags
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.guest_agent import ProxmoxAgent
@@ -25,22 +26,27 @@ class ProxmoxVm:
         self.agent = ProxmoxAgent(connection, machine)
         self.config = self
 
+    @readings.shared()
     def power(self) -> Power:
         return vm.power() if (vm := self._find()) else Power.ABSENT
 
+    @readings.shared()
     def start(self) -> None:
         vm = self._require()
         vm.reconnect_link()
         vm.start()
 
+    @readings.shared()
     def stop(self, *, graceful: bool) -> None:
         if vm := self._find():
             vm.stop(graceful=graceful)
 
+    @readings.shared()
     def needs_restart(self) -> bool:
         vm = self._find()
         return vm is not None and vm.power() is Power.RUNNING and (vm.has_pending_changes() or vm.is_link_cut())
 
+    @readings.shared()
     def image(self) -> str | None:
         return tags.recipe_of(vm.tags()) if (vm := self.connection.node.own_vm(self.machine.id)) else None
 
@@ -49,6 +55,7 @@ class ProxmoxVm:
         tasks = self.connection.api.get(f"{self.connection.node.path}/tasks", source="all", vmid=self.machine.id)
         return " ".join(sorted(task["upid"] for task in tasks)) or None
 
+    @readings.shared()
     def read_firewall(self) -> Readback:
         node, bridges = self.connection.node, self.connection.bridges
         vm = node.vm_of(self.machine)
@@ -68,6 +75,7 @@ class ProxmoxVm:
             unmodelled=_NFTABLES_CAVEAT if status.uses_nftables else None,
         )
 
+    @readings.shared()
     def why_unfiltered(self) -> str | None:
         if outages := self.connection.datacenter.status().outages:
             return outages[0]
@@ -93,6 +101,7 @@ class ProxmoxVm:
     def console_hint(self) -> str:
         return f"see the console of VM {self.machine.id} at {self.connection.spec.endpoint}"
 
+    @readings.shared()
     def await_unlock(self) -> None:
         self._require().await_unlock()
 
@@ -107,6 +116,7 @@ class ProxmoxVm:
             if vm.disk_size() < self.machine.disk:
                 vm.grow_disk(self.machine.disk)
 
+    @readings.shared()
     def require_removable(self) -> None:
         if vm := self._find():
             removal.require_removable(vm)

@@ -14,8 +14,9 @@ from dataclasses import replace
 
 from pydantic import BaseModel, ValidationError
 
+from agentvm import readings
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
-from agentvm.hosts.proxmox import hardware, removal, tags
+from agentvm.hosts.proxmox import hardware, removal, tags, templates
 from agentvm.hosts.proxmox.access import pool
 from agentvm.hosts.proxmox.connection import Connection
 from agentvm.hosts.proxmox.firewall import rule_fields
@@ -69,6 +70,7 @@ class ProxmoxWitness:
         overrides = {"name": WITNESS_NAME, "id": witness_id(self._node), "cores": 1, "memory": 512}
         return builder_machine(stack).model_copy(update=overrides)
 
+    @readings.shared()
     def keys(self, machine: Machine, stack: Stack) -> WitnessKeys | None:
         if not (vm := self._node.own_vm(machine.id)):
             return None
@@ -103,8 +105,10 @@ class ProxmoxWitness:
         self._node.delete_seed(tags.WITNESS)
 
     def marker(self, machine: Machine) -> int | None:
-        return stored_marker(vm) if (vm := self._node.own_vm(machine.id)) else None
+        # This is polled, so it does not ask whose VM that is. A number counts only if our VM sees it take effect.
+        return stored_marker(self._node.vm_of(machine))
 
+    @readings.shared()
     def mark(self, machine: Machine, rules: Ruleset) -> None:
         """Write the VM's firewall rules, plus a marker: a test rule that allows a new UDP port number each time."""
         vm = self._node.vm_of(machine)
@@ -146,13 +150,12 @@ class ProxmoxWitness:
 
     def _clone_source(self, stack: Stack) -> NodeVm | None:
         """Return the baked image, or the template if a failed bake has removed the image."""
-        for vmid, role in ((stack.template.builder_id, tags.IMAGE), (stack.template.id, tags.TEMPLATE)):
-            if (vm := self._node.own_vm(vmid)) and role in vm.tags():
-                return vm
-        return None
+        if (vm := self._node.own_vm(stack.template.builder_id)) and tags.IMAGE in vm.tags():
+            return vm
+        return next(iter(templates.in_service(self._node)), None)
 
     def _create(self, vm: NodeVm, machine: Machine, source: NodeVm, seed: bytes) -> None:
-        # Linked clones are faster, but Pulumi could not replace a template VM that has one. So link only to the image.
+        # Link only to the image, which each bake deletes after the witness. An old template would be kept for it.
         is_linked = tags.IMAGE in source.tags() and vm.api.get(f"{source.path}/feature", feature="clone")["hasFeature"]
         vm.api.post(
             f"{source.path}/clone", newid=vm.id, name=WITNESS_NAME, full=not is_linked, pool=pool.usable_name(vm.api)

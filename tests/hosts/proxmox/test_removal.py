@@ -150,7 +150,7 @@ def test_a_disk_that_the_plugin_failed_to_delete_is_reported_once(lab, pve, capf
     vm, host = lab.plant_guest(), lab.deployment().host
     pve.stuck_volumes.add(volume := vm.volume())
     incarnation_step(lab).remove({"uuid": vm.uuid()})
-    host.plugin.report_deletions()  # Another guest's step may come first.
+    host.plugin.finish_deletions()  # Another guest's step may come first.
     pve.client().nodes(pve.node).qemu(GUEST).delete()
     for _ in range(2):
         lab.step(steps.DatacenterFirewall).remove({})

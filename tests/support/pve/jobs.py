@@ -75,7 +75,8 @@ class Jobs(Core):
             raise PveError(500, f"VM {vm.vmid} is running - destroy failed")
 
     def _base_in_use(self, template):
-        volumes = [volume for vm in self.vms for _, volume, _ in drives_of(vm.config, skip_cdrom=True)]
+        """As `volume_is_base_and_used` does, go by the storage's volumes, whether or not a VM has them attached."""
+        volumes = [f"{sid}:{name}" for sid in self.storages for name in self.volumes(sid, template.node)]
         bases = [base for _, base, _ in drives_of(template.config, skip_cdrom=True) if volume_ref(base)[0]]
         return next((base for base in bases if any(re.match(f"{re.escape(base)}/", each) for each in volumes)), None)
 

@@ -162,6 +162,7 @@ class ProxmoxProject:
     def plant_template(self):
         node = self.deployment().host.node
         settings = {"name": origin.TEMPLATE_NAME, "tags": f"{node.tag};template;unused;recipe-0a", "template": 1}
+        settings["description"] = node.origin_note(TEMPLATE)
         node.api.post(f"{node.path}/qemu", vmid=TEMPLATE, scsi0=f"{node.spec.disks}:8", **settings)
         return node.vm(TEMPLATE)
 

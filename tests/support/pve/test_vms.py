@@ -1,4 +1,5 @@
 import pytest
+from proxmoxer import ResourceException
 
 from tests.support.pve import serve
 from tests.support.pve.testing import outcome, refused
@@ -103,3 +104,29 @@ def test_the_agent_answers_while_the_vm_runs(vm):
     assert vm.agent.ping.post() == {"result": {}}
     vm.agent("fsfreeze-freeze").post()
     assert vm.agent("fsfreeze-status").post() == {"result": "frozen"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "volume", "base_can_go"),
+    [
+        ("lvmthin", "vm-101-disk-0", True),
+        ("zfspool", "base-100-disk-0/vm-101-disk-0", False),
+        ("rbd", "base-100-disk-0/vm-101-disk-0", False),
+        ("dir", "100/base-100-disk-0.raw/101/vm-101-disk-0.qcow2", False),
+    ],
+)
+def test_a_linked_clone_holds_its_template_where_its_name_records_the_base(pve, node, kind, volume, base_can_go):
+    pve.storages["local-lvm"]["type"] = kind
+    node.qemu.post(vmid=100, scsi0="local-lvm:1,format=raw", template=1)
+    node.qemu(100).clone.post(newid=101, full=0)
+    assert pve.vm(101).config["scsi0"].startswith(f"local-lvm:{volume},")
+    node.qemu(101).config.put(delete="scsi0")  # A detached disk counts too.
+    node.qemu(100).delete()
+    assert (pve.vm(100) is None) == base_can_go
+
+
+def test_thick_lvm_has_no_linked_clones(pve, node):
+    pve.storages["local-lvm"]["type"] = "lvm"
+    node.qemu.post(vmid=100, scsi0="local-lvm:1", template=1)
+    with pytest.raises(ResourceException, match="Linked clone feature is not supported"):
+        node.qemu(100).clone.post(newid=101, full=0)

@@ -45,6 +45,24 @@ class Vms(Core):
         if (self._qm_volume(volid) or {}).get("content") == "images" and volid not in self._kept_volumes:
             super()._qm_free(volid)
 
+    def _qm_alloc(self, sid, vmid, fmt, size, linked_from=None):
+        """Name a linked clone's volume as each plugin's `clone_image` does. Only some names record the base."""
+        kind = self.storages[sid]["type"]
+        if not linked_from or kind in ("lvmthin", "btrfs"):
+            return super()._qm_alloc(sid, vmid, fmt, size)
+        if kind not in ("zfspool", "zfs", "rbd"):
+            return super()._qm_alloc(sid, vmid, "qcow2", size, linked_from)
+        volid, fmt = super()._qm_alloc(sid, vmid, fmt, size)
+        volumes, name = self.storages[sid]["volumes"], volume_ref(volid)[1]
+        linked = f"{linked_from.partition('/')[2]}/{name}"
+        volumes[linked] = volumes.pop(name)
+        return f"{sid}:{linked}", fmt
+
+    def _qm_rename_volume(self, volid):
+        # Thick LVM has no base volumes, so a template there cannot be linked to.
+        is_thick = self.storages.get(volume_ref(volid)[0], {}).get("type") == "lvm"
+        return volid if is_thick else super()._qm_rename_volume(volid)
+
     def _qm_new_drive(self, vmid, key, value, default):
         volume, options = split_drive(value)
         source = options.pop("import-from", None)

@@ -26,6 +26,7 @@ _CHECKS: tuple[Check, ...] = (
     capacity.check_processor,
     capacity.check_memory,
     capacity.check_disk,
+    capacity.check_old_templates,
     network.check_bridge,
     network.check_links,
     network.check_addresses,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from agentvm.finding import Finding
+from agentvm.hosts.proxmox import removal, templates
 from agentvm.hosts.proxmox.access.privileges import ADD_STORAGE, STORAGE
 from agentvm.hosts.proxmox.api import ApiError, Entry
 from agentvm.hosts.proxmox.doctor.context import Context
@@ -117,7 +118,9 @@ def check_memory(context: Context) -> Iterator[Finding]:
 def check_disk(context: Context) -> Iterator[Finding]:
     stack, ours = context.stack, context.cluster.own_guests
     # Two images may still have to be made: the baked one, and the template that is copied from it.
-    images = len({stack.template.id, stack.template.builder_id} - ours.keys()) * stack.template.disk * _MIB
+    at_template_ids = map(context.node.vm, ours.keys() & {stack.template.id, *templates.spare_ids(context.node)})
+    exist = [stack.template.builder_id in ours, not all(map(templates.is_retired, at_template_ids))]
+    images = exist.count(False) * stack.template.disk * _MIB
     growth = sum(max(vm.disk * _MIB - ours.get(vm.id or 0, {}).get("maxdisk", 0), 0) for vm in lasting_machines(stack))
     if entry := _active_storage(context, context.host.disks):
         reserves = entry["type"] == "lvm" or (entry["type"].startswith("zfs") and not entry.get("sparse"))
@@ -125,6 +128,15 @@ def check_disk(context: Context) -> Iterator[Finding]:
         yield _free_space_finding(entry, wanted=images + growth, least=images + growth if reserves else images // 2)
     if not ours and (entry := _active_storage(context, context.host.files)):
         yield _free_space_finding(entry, wanted=_CLOUD_IMAGE_BYTES, least=_CLOUD_IMAGE_BYTES)
+
+
+def check_old_templates(context: Context) -> Iterator[Finding]:
+    for vm in filter(templates.is_retired, templates.find_all(context.node)):
+        old = f"VM {vm.id}, an old template, takes up to {_format_gib(vm.disk_size() * _MIB)}"
+        if clone := removal.find_linked_clone(vm):
+            yield Finding("disk", "ok", f"{old} until its linked clones, such as VM {clone}, are rebuilt or deleted")
+        else:
+            yield Finding("disk", "warning", f"{old}, and no clone is seen to need it", "run `agentvm up`")
 
 
 def _free_space_finding(entry: Entry, *, wanted: int, least: int) -> Finding:
