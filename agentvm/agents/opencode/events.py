@@ -39,6 +39,7 @@ class _Part(BaseModel):
     """A text, a tool call or the end of a step."""
 
     text: Maybe[str] = None
+    synthetic: Maybe[bool] = None  # Set for a text that OpenCode wrote, and not the model.
     tool: Maybe[str] = None
     call: Maybe[str] = Field(None, alias="callID")
     state: Maybe[_CallState] = None
@@ -83,7 +84,7 @@ class OpenCodeReader:
                 yield events.Started(parsed.session)
             case "step_start":
                 self._answer, self._last_reason = "", None
-            case "text" if part.text:
+            case "text" if part.text and not part.synthetic:
                 self._answer = part.text
                 yield events.Said(part.text)
             case "agentvm_call" | "tool_use":
@@ -127,7 +128,7 @@ class OpenCodeReader:
 def _ending_of(error: _Error | None) -> events.Ended:
     name, data = (error and error.name) or "", (error and error.data) or _ErrorData.model_validate({})
     text = data.message or name
-    if name == "ProviderAuthError":  # With no credential at all, it sends no request, and so has no status.
+    if name == "ProviderAuthError":  # With no key, it sends no request, and so has no status.
         return events.api_failure(text, 401)
     if name == "APIError":
         return events.api_failure(text, data.status, is_out_of_quota="insufficient_quota" in (data.body or ""))
