@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentvm.hosts.proxmox import templates
+from agentvm.hosts.proxmox import removal, templates
 from agentvm.hosts.proxmox.hardware import volume_of
 from tests.formats import samples
 from tests.plugin.helpers import uuid
@@ -88,6 +88,18 @@ def test_an_interrupted_change_of_template_is_finished_by_rebuild(cli, project, 
     pve.client().nodes(pve.node).qemu(THEIRS).delete()
     project.destroy()
     assert list(pve.inventory()["vms"]) == [BUILDER]
+
+
+def test_rebuild_first_repairs_what_the_guest_rests_on(cli, project, pve):
+    project.up()
+    removal.destroy(project.deployment().host.node.vm(TEMPLATE))
+    first = uuid(pve)
+
+    result = cli("rebuild", "agent")
+    assert result.status == 0, result.out + result.err
+    assert template_ids(project) == [TEMPLATE]
+    assert uuid(pve) != first
+    assert project.faults() == []
 
 
 def test_an_upgrade_keeps_a_full_clone_until_it_is_rebuilt(cli, project, pve, monkeypatch):

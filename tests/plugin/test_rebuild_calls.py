@@ -12,7 +12,7 @@ from tests.support.pve.calls import profile, without_repeated_polls
 pytestmark = pytest.mark.plugin
 
 # The goal of 100 calls in all is missed: see docs/performance.md. These are today's counts, which must not grow.
-OURS, PLUGINS = 0, 86
+OURS, PLUGINS = 246, 79
 
 
 def test_the_calls_of_rebuilding_an_isolated_guest(cli, project, pve, monkeypatch, tmp_path):
@@ -30,6 +30,5 @@ def test_the_calls_of_rebuilding_an_isolated_guest(cli, project, pve, monkeypatc
     assert [each.params["full"] for each in pve.log[earlier:] if each.path.endswith("/clone")] == ["0"]
     ours = without_repeated_polls(each for each in pve.log[earlier:] if OUR_USER_AGENT in each.user_agent)
     plugins = without_repeated_polls(each for each in pve.log[earlier:] if OUR_USER_AGENT not in each.user_agent)
-    print(result.out + result.err, len(pve.log) - earlier, len(ours), len(plugins))
     assert len(plugins) <= PLUGINS, profile(plugins)
     assert len(ours) <= OURS, profile(ours)

@@ -1,7 +1,7 @@
 """The checks that run during Pulumi's preview, before anything on the node is changed."""
 
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import tags
+from agentvm.hosts.proxmox import tags, templates
 from agentvm.hosts.proxmox.bridges import Bridges
 from agentvm.hosts.proxmox.node import Node, declared_ids, id_key
 from agentvm.spec import Stack, lasting_machines
@@ -22,6 +22,11 @@ def check(node: Node, stack: Stack) -> None:
             raise InputError(
                 f"{declared_ids(stack)[vmid]}: VM {vmid} holds this stack's baked image",
                 "choose another id, or run `agentvm down` and `agentvm prune` first",
+            )
+        if vm and vmid != stack.template.id and templates.is_retired(vm):
+            raise InputError(
+                f"{declared_ids(stack)[vmid]}: VM {vmid} is an old template of this stack, kept for its linked clones",
+                "choose another id, or rebuild the outdated guests first",
             )
     if stack.network.isolated:
         Bridges(node).require_isolated(stack.network.inner_bridge)

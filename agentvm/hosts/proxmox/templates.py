@@ -108,7 +108,7 @@ def remove_unneeded(node: Node) -> list[int]:
     with _LOCK:
         readings.forget()  # Another thread may have deleted one meanwhile.
         for vm in filter(is_retired, find_all(node)):
-            if removal.find_linked_clone(vm):
+            if vm.config().get("lock") or removal.find_linked_clone(vm):  # A backup's lock is not worth a wait.
                 continue
             try:
                 removal.destroy(vm)

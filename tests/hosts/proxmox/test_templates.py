@@ -4,7 +4,7 @@ import pytest
 
 from agentvm import readings, steps
 from agentvm.errors import FailedError, InputError
-from agentvm.hosts.proxmox import removal, storages, templates
+from agentvm.hosts.proxmox import preflight, removal, storages, templates
 from agentvm.hosts.proxmox.origin import TEMPLATE_NAME
 from agentvm.steps import deleting
 from tests.hosts.proxmox.helpers import recipe
@@ -98,6 +98,22 @@ def test_without_a_free_id_the_error_says_what_to_do(lab, pve, node, monkeypatch
     pve.plant_vm(templates.spare_ids(node)[0])
     with pytest.raises(InputError, match="are all taken"):
         templates.id_for_new(node, lab.deployment().stack)
+
+
+def test_a_guest_cannot_have_the_id_of_an_old_template(lab, node):
+    templates.retire(lab.plant_template())
+    preflight.check(node, lab.deployment().stack)
+    lab.template["id"], lab.guests["agent"]["id"] = TEMPLATE + 100, TEMPLATE
+    with pytest.raises(InputError, match=f"guests.agent.id: VM {TEMPLATE} is an old template"):
+        preflight.check(node, lab.deployment().stack)
+
+
+def test_an_old_template_that_is_being_backed_up_is_left_for_later(lab, pve, node):
+    templates.retire(lab.plant_template())
+    pve.begin_backup(TEMPLATE)
+    assert templates.remove_unneeded(node) == []
+    pve.end_backup(TEMPLATE)
+    assert templates.remove_unneeded(node) == [TEMPLATE]
 
 
 @on_zfs
