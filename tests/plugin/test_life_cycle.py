@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentvm.hosts.proxmox import removal
+from agentvm.hosts.proxmox import removal, templates
 from agentvm.hosts.proxmox.hardware import parse_properties
 from tests.plugin.helpers import assert_each_start_was_confirmed, starts, uuid
 from tests.support.pve import tokens
@@ -117,7 +117,8 @@ def test_ordinary_changes_replace_no_guest_and_never_widen(project, pve):
     assert uuid(pve) == first
     assert pve.vm(GUEST).status == "running"
     assert project.faults() == []
-    assert uuid(pve, TEMPLATE) != template
+    (in_service,) = templates.in_service(project.deployment().host.node)
+    assert uuid(pve, in_service.id) != template
     assert project.planned() == set()
     assert_each_start_was_confirmed(pve)
     after = pve.firewall_history[GUEST][-1]
