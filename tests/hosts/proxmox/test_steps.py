@@ -1,6 +1,7 @@
 import pytest
 
 from agentvm.errors import InputError
+from agentvm.guest import boot
 from agentvm.hosts import Power
 from agentvm.hosts.proxmox import removal
 from agentvm.steps.step import DRIFT, Drift, Gone
@@ -73,3 +74,16 @@ def test_a_guest_restarts_after_its_firewall_was_tampered_with(lab, pve):
     lab.plant_guest(running=True)
     start_step(lab).apply({"firewall": start_step(lab).firewall, DRIFT: "unexpected `OUT ACCEPT`"})
     assert [event.event for event in pve.power_events] == ["start", "stop", "start"]
+
+
+def test_a_firewall_that_changes_during_the_wait_is_read_again_before_the_start(lab):
+    vm, deployment, machine = lab.plant_guest(), lab.deployment(), lab.machine()
+
+    def open_up():
+        lab.stored_firewall()["options"]["policy_out"] = "ACCEPT"
+
+    with pytest.raises(boot.WrongFirewallError, match="policy_out: ACCEPT"):
+        boot.confirm_and_start(
+            lab.files, deployment.host, machine, deployment.firewall(machine), wait_before_start=open_up
+        )
+    assert vm.power() is Power.STOPPED
