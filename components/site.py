@@ -14,10 +14,10 @@ import pulumi
 from agentvm.engine import binding, secret_store
 from agentvm.errors import InputError
 from agentvm.guest.deployment import Deployment
-from agentvm.project import Project, StackFiles, computers, forges, mounts
+from agentvm.project import Project, StackFiles, computers, forges, mounts, shared_settings
 from agentvm.project.keys import Identity, fingerprint
 from agentvm.spec import Guest, LocalHostSpec, Network, Stack, Template, own_settings, parse_stack, secret_uses
-from agentvm.spec.document import NAMESPACE, decode_section, holds_secret
+from agentvm.spec.document import NAMESPACE, SHARED, decode_section, holds_secret
 from agentvm.spec.secrets import Wanted, require_values
 from agentvm.steps.common import StackOwnership
 
@@ -50,7 +50,8 @@ class Site:
             files = files.on_scratch(_temporary_directory())  # Only the first `up` makes the stack's keys.
         # Also parse the file ourselves: Pulumi's parser hides mistakes, such as 0210 read as octal.
         written = files.load().guests if files.file.exists() else {}
-        stack = _with_text_as_written(parse_stack(_settings(), files.held_slots()), written)
+        settings = shared_settings.complete(_settings(), files.file.parent)
+        stack = _with_text_as_written(parse_stack(settings, files.held_slots()), written)
         deployment = Deployment(files, stack, pulumi.runtime.get_config("agentvm:token"))
         binding.require_under_pulumi(files)
         _warn_of_missing_forges(deployment)
@@ -133,7 +134,10 @@ def _temporary_directory() -> Path:
 def _settings() -> dict[str, Any]:
     config = pulumi.runtime.config.get_config_env() | pulumi.runtime.config.CONFIG.get()
     keys = [key for key in config if key.startswith(NAMESPACE) and not holds_secret(key)]
-    return own_settings({key: decode_section(config[key]) for key in keys})
+    # A name such as 2024 is text, though it would pass for JSON.
+    return own_settings(
+        {key: config[key] if key == NAMESPACE + SHARED else decode_section(config[key]) for key in keys}
+    )
 
 
 def _with_text_as_written(stack: Stack, written: Mapping[str, Guest]) -> Stack:

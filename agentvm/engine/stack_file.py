@@ -10,10 +10,11 @@ from typing import Any
 
 from agentvm import files
 from agentvm.errors import InputError
-from agentvm.project import edit, yaml_text
+from agentvm.project import edit, shared_settings, yaml_text
 from agentvm.project.edit import Edit
 from agentvm.project.layout import StackFiles, load_stack
 from agentvm.project.registry import SALT
+from agentvm.spec import parse_stack
 from agentvm.spec.document import read_yaml, require_room
 
 _ENCRYPTION_KEYS = ("encryptionsalt", "encryptedkey", "secretsprovider")
@@ -40,8 +41,9 @@ def preserve_formatting(stack: StackFiles) -> Iterator[None]:
     backup = stack.private("as-typed.yaml")
     with suppress(InputError):
         # A killed command leaves its backup behind. Restore that backup unless the user has changed settings since.
-        if backup.exists() and load_stack(backup) == load_stack(stack.file):
-            _restore(stack, backup.read_bytes())
+        typed = backup.read_bytes() if backup.exists() else None
+        if typed and parse_stack(shared_settings.of_stack(stack.file, typed)) == load_stack(stack.file):
+            _restore(stack, typed)
     original = stack.file.read_bytes()
     is_new = read(stack).keys().isdisjoint(_ENCRYPTION_KEYS)
     if is_new:

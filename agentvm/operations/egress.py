@@ -12,8 +12,8 @@ from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import can_be_allowed
 from agentvm.hosts import Power
 from agentvm.operations import lock
-from agentvm.project import edit
-from agentvm.spec import Machine, names, read_settings
+from agentvm.project import edit, shared_settings
+from agentvm.spec import Machine, names
 from agentvm.spec.values import BadValueError
 
 _MAX_DENIED_NAMES = 20
@@ -112,7 +112,7 @@ def _all_parts(entries: Sequence[str], default: Sequence[str]) -> list[str]:
 
 def _written_entries(deployment: Deployment, guest: str) -> dict[str, str]:
     """Map each normalized entry of the guest's `allow` key, in order, to the text that the user wrote for it."""
-    written = (read_settings(deployment.files.file.read_bytes())["guests"][guest] or {}).get("allow", names.DEFAULT)
+    written = (shared_settings.of_stack(deployment.files.file)["guests"][guest] or {}).get("allow", names.DEFAULT)
     entries: tuple[str, ...] = TypeAdapter(names.AllowEntries).validate_python(written)
     single = [entry for entry in written if entry and not {",", " "} & set(entry)] if isinstance(written, list) else []
     return {entry: entry for entry in entries} | {names.normalise_allow_entry(entry): entry for entry in single}

@@ -12,7 +12,7 @@ from pathlib import Path
 from agentvm import files, process, progress
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.policy import format_network
-from agentvm.project import yaml_text
+from agentvm.project import shared_settings, yaml_text
 from agentvm.project.layout import StackFiles
 from agentvm.spec import parse_stack, read_settings
 
@@ -73,14 +73,23 @@ def set_key(stack: StackFiles, path: Sequence[str], value: object) -> Edit:
     stack.load()
     before = stack.file.read_bytes()
     after = with_value(stack, before, ("config", f"agentvm:{path[0]}", *path[1:]), value)
-    parse_stack(read_settings(after), stack.held_slots())
+    parse_stack(settings := shared_settings.of_stack(stack.file, after), stack.held_slots())
+    if shared := shared_settings.named_by(stack.file):
+        if settings == shared_settings.of_stack(stack.file, before):
+            after = before  # A copy of the shared value would keep later edits to that from reaching this stack.
+        elif _has_key(shared_settings.read(shared), path) and not _has_key(read_settings(before), path):
+            progress.say(f"{stack.name} gets its own {'.'.join(path)}, and no longer follows the one in {shared.name}.")
     (edit := Edit(stack.file, before, after)).apply()
     return edit
 
 
+def _has_key(settings: object, path: Sequence[str]) -> bool:
+    return not path or (isinstance(settings, dict) and path[0] in settings and _has_key(settings[path[0]], path[1:]))
+
+
 def set_ranges(stack: StackFiles, path: tuple[str, str], ranges: Sequence[IPv4Network]) -> Edit:
     """Set a list of address ranges in the stack file. Ranges already there keep the user's spelling and comments."""
-    written = read_settings(stack.file.read_bytes())[path[0]].get(path[1])
+    written = shared_settings.of_stack(stack.file)[path[0]].get(path[1])
     kept = written if isinstance(written, list) else []
     return set_key(stack, path, [str(entry) if str(entry) in kept else format_network(entry) for entry in ranges])
 

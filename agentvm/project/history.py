@@ -11,15 +11,16 @@ from typing import Any
 from agentvm import data, process
 from agentvm.errors import InputError
 from agentvm.policy.access import StackVersion
-from agentvm.project import forges
+from agentvm.project import forges, shared_settings
 from agentvm.project.layout import Project, StackFiles
-from agentvm.spec import names, parse_stack, read_settings
-from agentvm.spec.document import MAX_FILE_BYTES
+from agentvm.spec import names, parse_stack
 from agentvm.spec.values import quote
 from agentvm.text import tail
 
 _PRESETS_DIRECTORY = "firewall/allow"
-_SHARED_FILES = rf"({_PRESETS_DIRECTORY}|firewall/forges)/[^/]+\.txt|pins\.json|patches\.json"
+_SHARED_FILES = (
+    rf"({_PRESETS_DIRECTORY}|firewall/forges)/[^/]+\.txt|pins\.json|patches\.json|stacks/[^/]+\.shared\.yaml"
+)
 _REGULAR_FILE_MODES = ("100644", "100755")
 _MAX_COPY_BYTES = 4 << 20
 
@@ -123,8 +124,7 @@ def _git(root: Path, *arguments: str) -> bytes:
 
 
 def _settings(files: StackFiles) -> dict[str, Any]:
-    with files.file.open("rb") as file:
-        return read_settings(file.read(MAX_FILE_BYTES + 1))
+    return shared_settings.of_stack(files.file)
 
 
 def _presets(project: Project, origin: Project) -> dict[str, tuple[str, ...]]:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from agentvm import formats
 from agentvm.errors import InputError
-from agentvm.project import approval, registry, shared, state_directory
+from agentvm.project import approval, registry, shared, shared_settings, state_directory
 from agentvm.project.roster import Roster
 from agentvm.spec import Stack, parse_stack, read_settings
-from agentvm.spec.document import MAX_FILE_BYTES
+from agentvm.spec.document import SHARED
 
 PROJECT_VARIABLE = "AGENTVM_PROJECT"
 STACK_VARIABLE = "AGENTVM_STACK"
@@ -205,11 +205,13 @@ def _find_root(start: Path) -> Path:
 
 def load_stack(path: Path, held_slots: Mapping[str, int] | None = None) -> Stack:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+        content = shared_settings.read_bytes(path)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}", "name a stack file") from None
+    where = path.name
     try:
-        return parse_stack(read_settings(content), held_slots)
+        settings = shared_settings.complete(own := read_settings(content), path.parent)
+        where += f" with {shared_settings.path_of(path.parent, own[SHARED]).name}" if own.get(SHARED) else ""
+        return parse_stack(settings, held_slots)
     except InputError as error:
-        raise InputError(f"{path.name}: {error.cause}", error.fix) from None
+        raise InputError(f"{where}: {error.cause}", error.fix) from None

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from agentvm.agents import AGENTS
 from agentvm.errors import InputError
-from agentvm.project import agent_releases, edit, pins, tools
+from agentvm.project import agent_releases, edit, pins, shared_settings, tools
 from agentvm.project.edit import Edit
 from agentvm.project.layout import Project, StackFiles
 from agentvm.project.pins import version_key
@@ -59,6 +59,8 @@ def edits(stack: StackFiles, releases: Sequence[Release], patched: datetime | No
         draft.file.parent.mkdir()
         for original in filter(Path.exists, copies):
             shutil.copyfile(original, copies[original])
+        if shared := shared_settings.named_by(stack.file):
+            shutil.copyfile(shared, draft.file.with_name(shared.name))
         for release in releases:
             pinned = pins.load(draft.project) | {release.pin: release.download}
             if release.agent:

@@ -22,6 +22,8 @@ MAX_SETTINGS_BYTES = 120 * 1024
 NAMESPACE = "agentvm:"
 SECTIONS = ("host", "network", "template", "services", "guests", "repos", "runs")
 VERSION = NAMESPACE + "version"
+SHARED = "shared"  # The key that names a file of settings which the stack shares with others.
+SHARED_NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
 SECRETS = ("token", *RESERVED)
 LOADER = yaml.CSafeLoader
 
@@ -84,7 +86,7 @@ def holds_secret(key: str) -> bool:
 def own_settings(config: dict[str, Any]) -> dict[str, Any]:
     """Return agentvm's sections of a Pulumi configuration, and raise on any unknown key."""
     _require_known_version(config)
-    known = [*(NAMESPACE + name for name in (*SECTIONS, *SECRETS)), VERSION]
+    known = [*(NAMESPACE + name for name in (*SECTIONS, *SECRETS, SHARED)), VERSION]
     for key, value in config.items():
         if key not in known and (name := key.removeprefix(NAMESPACE)) in API_KEYS:
             raise InputError(
@@ -92,7 +94,7 @@ def own_settings(config: dict[str, Any]) -> dict[str, Any]:
             )
         if key not in known and not holds_secret(key) and not _belongs_to_another(key, value):
             raise unknown_key_error(key, known)
-    return {name: config[NAMESPACE + name] for name in SECTIONS if NAMESPACE + name in config}
+    return {name: config[NAMESPACE + name] for name in (*SECTIONS, SHARED) if NAMESPACE + name in config}
 
 
 def _belongs_to_another(key: str, value: object) -> bool:

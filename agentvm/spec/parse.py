@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from agentvm.errors import InputError
 from agentvm.spec import consistency, key_conflicts, messages, names, services, slots
+from agentvm.spec.document import SHARED
 from agentvm.spec.section import Section
 from agentvm.spec.stack import (
     GUEST_NAME,
@@ -35,6 +36,8 @@ _EMPTY = (None, "")  # Pulumi passes an empty section as "".
 
 def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None = None) -> Stack:
     """Validate the settings and fill in defaults. `held_slots` has each existing guest's slot (gateway link number)."""
+    if settings.get(SHARED):  # Without them, a guest could get a default that allows more than they do.
+        raise InputError(f"{SHARED}: the shared settings were not read", "use the stack from its file in stacks/")
     host = _parse_host(_as_mapping(settings.get("host"), "host"))
     network_keys = _non_empty_keys(Network, settings.get("network"), "network")
     template_keys = _non_empty_keys(Template, settings.get("template"), "template")
@@ -53,7 +56,7 @@ def parse_stack(settings: dict[str, Any], held_slots: Mapping[str, int] | None =
         network=network,
         template=_validate(Template, template_keys, "template"),
         services=_parse_services(_as_mapping(settings.get("services"), "services")),
-        guests={name: _validate(Guest, keys, f"guests.{name}") for name, keys in guests.items()},
+        guests={name: _parse_guest(name, keys, network) for name, keys in guests.items()},
         repos=_parse_repos(_as_mapping(settings.get("repos"), "repos"), list(guests)),
         runs=parse_section(Runs, settings.get("runs"), "runs"),
     )
@@ -129,6 +132,13 @@ def _without_default(stack: Stack) -> Stack:
         for name, guest in stack.guests.items()
     }
     return stack.model_copy(update={"guests": guests})
+
+
+def _parse_guest(name: str, keys: dict[str, Any], network: Network) -> Guest:
+    guest = _validate(Guest, keys, f"guests.{name}")
+    if guest.id_offset and not guest.id and network.gateway_id:
+        return _validate(Guest, keys | {"id": network.gateway_id + guest.id_offset}, f"guests.{name}")
+    return guest
 
 
 def _parse_services(given: dict[str, Any]) -> dict[str, services.Service]:

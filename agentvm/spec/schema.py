@@ -14,7 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
 from agentvm.spec import names, secrets
-from agentvm.spec.document import NAMESPACE
+from agentvm.spec.document import NAMESPACE, SHARED_NAME
 from agentvm.spec.paths import Mount
 from agentvm.spec.schema_parts import EMPTY, SCALAR, Schema, string
 from agentvm.spec.section import Section
@@ -47,6 +47,9 @@ class StackConfig(Stack):
     token: _Secret = Field(description="The Proxmox API token. Set it with `pulumi config set --secret`.")
     anthropic_api_key: _Secret = Field(
         description="The key that the gateway adds. Set it with `agentvm secret set anthropic_api_key`."
+    )
+    shared: Annotated[object, WithJsonSchema(string(SHARED_NAME))] = Field(
+        description="NAME, to take the settings that this file leaves out from stacks/NAME.shared.yaml."
     )
     version: Annotated[object, WithJsonSchema({"enum": [1, "1"]})] = Field(
         description="The version of this file's format."

@@ -160,6 +160,9 @@ class Template(Section):
 
 class Guest(Section):
     id: v.VmId | None = Field(None, description="Proxmox: the VM id. A change replaces the guest.")
+    id_offset: Annotated[int, v.integer_between(1, 49)] | None = Field(
+        None, description="Proxmox: without `id`, how far above `network.gateway_id` its id is. For shared settings."
+    )
     address: v.Address = Field(
         description="Proxmox, under `lan` and `vlan`: a free address of the subnet. A change replaces the guest."
     )
