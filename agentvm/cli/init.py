@@ -1,12 +1,15 @@
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from agentvm.cli.options import CaFileOption, StackOption
-from agentvm.errors import InputError
+from agentvm.errors import InputError, UnreachableError
+
+if TYPE_CHECKING:
+    from agentvm.operations.init import InitOptions
 
 
 class HostKind(StrEnum):
@@ -27,6 +30,9 @@ def command(
     ] = None,
     ca_file: CaFileOption = None,
     node: Annotated[str | None, typer.Option(metavar="NAME", help="Default: the one at the endpoint.")] = None,
+    all_nodes: Annotated[
+        bool, typer.Option("--all-nodes", help="Write a stack for each node of the cluster that has none.")
+    ] = False,
     workstation: Annotated[
         list[str] | None, typer.Option(metavar="ADDRESS", help="Who may reach guests. Default: this computer.")
     ] = None,
@@ -79,12 +85,20 @@ def command(
         "--disks": disks,
         "--files": files,
     }
-    for_proxmox = any((endpoint, fingerprint, ca_file, node, *answers.values(), enable_firewall is not None))
+    for_proxmox = any((endpoint, fingerprint, ca_file, node, all_nodes, *answers.values(), enable_firewall is not None))
     if host is HostKind.LOCAL and for_proxmox:
         raise InputError("those options are for a Proxmox host", "leave them out, or pass --host proxmox")
     host = host or (HostKind.PROXMOX if for_proxmox else HostKind.LOCAL)
     if host is HostKind.LOCAL and sys.platform != "linux":
         raise InputError("the local host needs Linux", "use a Proxmox host: `agentvm init --host proxmox`")
+    if all_nodes:
+        for_one = {"--stack": stack, "--node": node, "--gateway-address": gateway_address}
+        for flag in [flag for flag, value in (for_one | {"--template-address": template_address}).items() if value]:
+            raise InputError(f"{flag}: is for one stack, and --all-nodes writes one for each node", "leave one out")
+        from agentvm.operations import init
+
+        _init_all_nodes(directory, init.InitOptions(endpoint, fingerprint, ca_file, None, enable_firewall, answers))
+        return
     new_stack = scaffold.new_stack(directory, stack or host.value)
     if host is HostKind.LOCAL:
         scaffold.create(new_stack, scaffold.LOCAL_STACK)
@@ -99,3 +113,21 @@ def command(
     stack_flag = f" --stack {new_stack.name}" if len(new_stack.project.stack_names()) > 1 else ""
     print(f"Wrote {new_stack.file}. Check its addresses against your router's DHCP range.")
     print(f"Next, in {new_stack.project.root}: agentvm doctor{stack_flag}, then agentvm up{stack_flag}")
+
+
+def _init_all_nodes(directory: Path, options: "InitOptions") -> None:
+    from agentvm.operations import init_nodes
+    from agentvm.project import Project
+
+    result = init_nodes.create_stacks(project := Project(directory.resolve()), options)
+    if result.written:
+        print(f"\nWrote the stacks {', '.join(each.name for each in result.written)}. They share {result.shared}.")
+        print("Check their addresses against your router's DHCP range.")
+        print(f"Next, in {project.root}: agentvm up --all-stacks")
+    else:
+        print("Every node that is online has a stack, so nothing was written.")
+    if result.offline:
+        raise UnreachableError(
+            f"no stack was written for a node that is offline: {', '.join(result.offline)}",
+            "run `agentvm init --all-nodes` again when it is back",
+        )

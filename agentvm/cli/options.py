@@ -23,11 +23,28 @@ def _inherit_stack(context: typer.Context, stack: str | None) -> str | None:
     """Return the --stack given after the command's name, or else the one given before it (kept in `context.meta`)."""
     if stack:
         context.meta["stack"] = stack
+    _refuse_both(context)
     return context.meta.get("stack")
+
+
+def _inherit_all_stacks(context: typer.Context, is_given: bool) -> bool:
+    """Return whether --all-stacks was given to this command, or to its group."""
+    if is_given:
+        context.meta["all_stacks"] = True
+    _refuse_both(context)
+    return bool(context.meta.get("all_stacks"))
+
+
+def _refuse_both(context: typer.Context) -> None:
+    if context.meta.get("stack") and context.meta.get("all_stacks"):
+        raise InputError("--stack and --all-stacks do not go together", "give one of them")
 
 
 StackOption = Annotated[
     str | None, typer.Option("--stack", "-s", metavar="NAME", callback=_inherit_stack, help="The stack to use.")
+]
+AllStacksOption = Annotated[
+    bool, typer.Option("--all-stacks", callback=_inherit_all_stacks, help="Every stack that is in use, not only one.")
 ]
 ForceOption = Annotated[bool, typer.Option("--force", help="Discard unfetched work, as AGENTVM_DISCARD does.")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Answer yes to questions. It never discards work.")]

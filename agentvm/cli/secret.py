@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from agentvm.cli.options import JsonOption, StackOption, open_deployment
+from agentvm.cli.options import AllStacksOption, JsonOption, StackOption, open_deployment
 from agentvm.cli.output import print_json, print_result, print_table
 from agentvm.errors import InputError
 
@@ -22,6 +22,7 @@ def set_secret(
         str | None, typer.Option("--command", metavar="COMMAND", help="Store what this shell command prints.")
     ] = None,
     stack: StackOption = None,
+    all_stacks: AllStacksOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Store a secret, from a prompt, standard input or a command."""
@@ -33,12 +34,31 @@ def set_secret(
             "`secret set` takes a name alone, since other users can read a command's arguments",
             "type the value at the prompt, pipe it in, or add --command 'gh auth token'",
         )
+    if all_stacks:
+        _set_in_all_stacks(name, command, as_json)
+        return
     secret = secrets.store(deployment := open_deployment(stack), name, command)
     if any(use.machine for use in secret_uses.uses(deployment.stack) if use.secret == secret.name):
         next_step = "Run `agentvm up` to deliver it."
     else:
         next_step = "No machine gets it." if secret.used_by else "Nothing in the stack uses it yet."
     print_result(as_json, vars(secret), f"Stored {secret.name}. {next_step}")
+
+
+def _set_in_all_stacks(name: str, command: str | None, as_json: bool) -> None:
+    from agentvm.operations import secrets
+    from agentvm.operations.all_stacks import Stacks, with_new_members
+    from agentvm.project import Project
+
+    stored = secrets.store_in_all(stacks := Stacks.load(with_new_members(Project.find())), name, command)
+    report = {
+        "stacks": [{"stack": stack, **vars(each)} for stack, each in stored.items()],
+        "failed": stacks.skipped_json(),
+    }
+    print_result(
+        as_json, report, f"Stored it in {', '.join(stored) or 'no stack'}. `agentvm up --all-stacks` delivers it."
+    )
+    stacks.require_all()
 
 
 @group.command("list")

@@ -1,65 +1,132 @@
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from agentvm import progress
-from agentvm.cli.options import GuestsArgument, JsonOption, StackOption, open_deployment
+from agentvm.cli.options import AllStacksOption, GuestsArgument, JsonOption, StackOption, open_deployment
 from agentvm.cli.output import print_json, print_table
-from agentvm.errors import FailedError
+from agentvm.errors import FailedError, InputError
 from agentvm.text import byte_count
 
 if TYPE_CHECKING:
-    from agentvm.guest.status import MachineStatus
+    from agentvm.guest.deployment import Deployment
+    from agentvm.guest.status import MachineStatus, Status
     from agentvm.work.usage import Usage
+    from agentvm.work.views import Views
 
 _PENDING = "waits for `up`"
 _EXTENSIONS_NOTE = "hooks, plugins and MCP servers run, and the guard neither checks nor logs what they do"
 _SUDO_NOTE = "with `sudo`, they are not isolated from each other or from `dev`; remove it, or add `clean: true`"
 _MOST_RUNS_NAMED = 5
+_PATIENCE = 120.0  # Seconds for one of several stacks, once its node has answered.
 _COLUMNS = ("name", "state", "address", "cores", "memory", "disk", "egress", "firewall")
 
 
-def command(guest: GuestsArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
+@dataclass(frozen=True)
+class _Report:
+    status: "Status"
+    usages: "dict[str, Usage]"
+    viewed: "dict[str, Views]"
+    held: dict[str, list[str]]
+
+    @property
+    def machines(self) -> "list[MachineStatus]":
+        return [*filter(None, [self.status.gateway]), *self.status.guests]
+
+
+def command(
+    guest: GuestsArgument = None,
+    stack: StackOption = None,
+    all_stacks: AllStacksOption = False,
+    as_json: JsonOption = False,
+) -> None:
     """Show each guest's state, runs and disk use, whether its firewall is the declared one, and what waits for `up`."""
     from agentvm.guard import outdated
+
+    if outdated.is_outdated():
+        progress.say(f"warning: {outdated.NOTICE}")
+    if all_stacks:
+        _show_all_stacks(guest, as_json)
+        return
+    report = _gather(deployment := open_deployment(stack), guest)
+    if as_json:
+        print_json(_as_json(report))
+    else:
+        _print(report)
+    _require_sound(deployment, report)
+
+
+def _show_all_stacks(guest: str | None, as_json: bool) -> None:
+    from agentvm.operations.all_stacks import Stacks, in_use
+    from agentvm.project import Project
+
+    stacks = Stacks.load(in_use(Project.find()))
+    if guest:
+        having = {name: each for name, each in stacks.deployments.items() if guest in each.stack.guests}
+        if not (having or stacks.skipped):
+            raise InputError(f"no stack has a guest {guest!r}", "see `agentvm status --all-stacks`")
+        stacks.deployments = having
+    stacks.skip_those_down(for_changes=False)
+    reports = stacks.ask(lambda deployment: _gather(deployment, guest), _PATIENCE)
+    for report in () if as_json else reports.values():
+        _print(report)
+        print(flush=True)
+    stacks.ask(lambda deployment: _require_sound(deployment, reports[deployment.files.name]), _PATIENCE)
+    if as_json:
+        print_json({"stacks": list(map(_as_json, reports.values())), "failed": stacks.skipped_json()})
+    stacks.require_all()
+
+
+def _gather(deployment: "Deployment", guest: str | None) -> _Report:
     from agentvm.guest.status import status_of
     from agentvm.work import usage, views
     from agentvm.work.runs.record import Records
 
-    if outdated.is_outdated():
-        progress.say(f"warning: {outdated.NOTICE}")
-    deployment = open_deployment(stack)
     status = status_of(deployment, deployment.machines(guest))
-    machines = [*filter(None, [status.gateway]), *status.guests]
     running = {each.name: each.address for each in status.guests if each.state == "running"}
     # After an edit of a guest's address, the stack's address is not the one at which it runs.
     usages = usage.ask(deployment, [each for each in deployment.machines() if running.get(each.name) == each.address])
     viewed = {each.name: views.status_of(deployment, each.name) for each in status.guests}
     held = {name: Records(deployment.files).held(name) if deployment.files.used else [] for name in viewed}
-    if as_json:
-        report = status.model_dump(mode="json")
-        for each in report["guests"]:
-            each |= usages.get(each["name"], usage.Usage()).model_dump()
-            each |= viewed[each["name"]].model_dump(mode="json")
-            each["held_runs"] = held[each["name"]]
-        print_json(report)
-    else:
-        rows = [[getattr(machine, column) or "" for column in _COLUMNS] for machine in machines]
-        print_table(_COLUMNS, rows, f"Stack {status.stack}, on {status.host}")
-        notes = [(name, *note) for name, found in usages.items() for note in _usage_notes(found)]
-        notes += [(name, "runs", _runs_note(runs, "waiting on this computer")) for name, runs in held.items() if runs]
-        notes += [(m.name, "API key", note) for m in machines if (note := _keys_note(m))]
-        notes += [(name, *note) for name, found in viewed.items() for note in found.notes(is_running=name in running)]
-        notes += [(m.name, "exception", note) for m in machines for note in m.exceptions]
-        notes += [(m.name, "jobs", _SUDO_NOTE) for m in machines if m.jobs_isolated is False]
-        notes += [(m.name, "clean", "it is rolled back to `base` before every job") for m in machines if m.clean]
-        notes += [(m.name, "reserved", "it gets only the jobs that name it") for m in machines if m.reserved]
-        notes += [(m.name, "extensions", _EXTENSIONS_NOTE) for m in machines if m.extensions]
-        notes += [(m.name, "mcp", ", ".join(m.mcp)) for m in machines if m.mcp]
-        notes += [(m.name, "outdated", _outdated_note(m.name, m is status.gateway)) for m in machines if m.outdated]
-        notes += [(m.name, "lacks", note) for m in machines for note in m.lacks]
-        notes += [(m.name, _PENDING, note) for m in machines for note in m.pending]
-        notes += [(name, _PENDING, "it has left the stack, so `up` deletes it") for name in status.removed]
-        notes += [(m.name, "differs", note) for m in machines for note in m.drift[:20] if note not in m.pending]
-        print_table(("", "", ""), notes)
+    return _Report(status, usages, viewed, held)
+
+
+def _as_json(found: _Report) -> dict[str, object]:
+    from agentvm.work import usage
+
+    status, usages, viewed, held = found.status, found.usages, found.viewed, found.held
+    report = status.model_dump(mode="json")
+    for each in report["guests"]:
+        each |= usages.get(each["name"], usage.Usage()).model_dump()
+        each |= viewed[each["name"]].model_dump(mode="json")
+        each["held_runs"] = held[each["name"]]
+    return report
+
+
+def _print(report: _Report) -> None:
+    status, machines, usages, viewed, held = report.status, report.machines, report.usages, report.viewed, report.held
+    running = {each.name for each in status.guests if each.state == "running"}
+    rows = [[getattr(machine, column) or "" for column in _COLUMNS] for machine in machines]
+    print_table(_COLUMNS, rows, f"Stack {status.stack}, on {status.host}")
+    notes = [(name, *note) for name, found in usages.items() for note in _usage_notes(found)]
+    notes += [(name, "runs", _runs_note(runs, "waiting on this computer")) for name, runs in held.items() if runs]
+    notes += [(m.name, "API key", note) for m in machines if (note := _keys_note(m))]
+    notes += [(name, *note) for name, found in viewed.items() for note in found.notes(is_running=name in running)]
+    notes += [(m.name, "exception", note) for m in machines for note in m.exceptions]
+    notes += [(m.name, "jobs", _SUDO_NOTE) for m in machines if m.jobs_isolated is False]
+    notes += [(m.name, "clean", "it is rolled back to `base` before every job") for m in machines if m.clean]
+    notes += [(m.name, "reserved", "it gets only the jobs that name it") for m in machines if m.reserved]
+    notes += [(m.name, "extensions", _EXTENSIONS_NOTE) for m in machines if m.extensions]
+    notes += [(m.name, "mcp", ", ".join(m.mcp)) for m in machines if m.mcp]
+    notes += [(m.name, "outdated", _outdated_note(m.name, m is status.gateway)) for m in machines if m.outdated]
+    notes += [(m.name, "lacks", note) for m in machines for note in m.lacks]
+    notes += [(m.name, _PENDING, note) for m in machines for note in m.pending]
+    notes += [(name, _PENDING, "it has left the stack, so `up` deletes it") for name in status.removed]
+    notes += [(m.name, "differs", note) for m in machines for note in m.drift[:20] if note not in m.pending]
+    print_table(("", "", ""), notes)
+
+
+def _require_sound(deployment: "Deployment", report: _Report) -> None:
+    status, machines = report.status, report.machines
     for moved in [machine for machine in machines if machine.state in ("migrated", "untagged")]:
         declared = deployment.require_gateway() if moved is status.gateway else deployment.machine(moved.name)
         deployment.vm(declared).power()  # Called only to raise the error that tells the user how to fix this VM.

@@ -34,6 +34,10 @@ class Consent:
     def require_removal(self, what: str) -> None:
         _confirm_or_raise(f"removes {what}", "copy what you want from there, and add --yes", granted=self.assumes_yes)
 
+    def require_new_machines(self, stacks: Sequence[str]) -> None:
+        action = f"makes machines for stacks that have none: {', '.join(stacks)}"
+        _confirm_or_raise(action, "add --yes, or name one stack with --stack", granted=self.assumes_yes)
+
     def require_interruption(self, uses: Mapping[str, Sequence[str]], action: str) -> None:
         """List what is going on in each guest, and require consent to an action such as "restarts agent"."""
         for guest, lines in uses.items():

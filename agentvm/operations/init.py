@@ -39,7 +39,35 @@ class InitOptions:
 
 def create_proxmox_stack(stack: StackFiles, options: InitOptions) -> None:
     answers = prompts.TerminalAnswers(options.answers)
-    other_stacks = _other_proxmox_stacks(stack.project)
+    other_stacks = other_proxmox_stacks(stack.project)
+    endpoint, token, pin = contact(stack, options, tls.pinned_ca(stack))
+    with ExitStack() as resources:
+        api = Api(endpoint, token, resources.enter_context(ca.as_file(pin)) if pin else None)
+        proposal = propose(api, answers, node=options.node, siblings=list(other_stacks.values()))
+        _print_safely("\n".join(["", *proposal.notes, ""]))
+        enable_firewall = ask_to_enable_firewall(api, proposal.host, options.enable_firewall)
+        content = proposal.render(enable_firewall=enable_firewall)
+        spec = parse_stack(read_settings(content.encode()))
+        if gaps := privileges.gaps(api, proposal.host, spec, firewall_off=enable_firewall is not None):
+            _print_safely(f"The token lacks {'; '.join(map(str, gaps))}.")
+            _print_safely(f"Before `up`, {privileges.remedy(api, gaps, proposal.host.files)}")
+
+        with lock_directory(stack.project.root):
+            # Another `init` may have taken this name, or these VMIDs and addresses, while the user was answering.
+            scaffold.new_stack(stack.project.root, stack.name)
+            if (latest := other_proxmox_stacks(stack.project)) != other_stacks:
+                proposal = propose(api, answers, node=options.node, siblings=list(latest.values()))
+                content = proposal.render(enable_firewall=enable_firewall)
+            if pin:
+                files.write(tls.pinned_ca(stack), ca.pem(pin))
+            scaffold.create(stack, content)
+    bind(stack, endpoint, token)
+    if not os.environ.get(TOKEN_VARIABLE):
+        _print_safely("The token is kept, encrypted, as the secret agentvm:token.")
+
+
+def contact(stack: StackFiles, options: InitOptions, saved_pin: Path | None) -> tuple[str, str, Certificate | None]:
+    """Return the endpoint, the token and the CA to pin, which is None if the system's roots are enough."""
     env_token = os.environ.get(TOKEN_VARIABLE)
     if not env_token:
         passphrases.refuse_empty(stack)  # Check this now, as Proxmox shows the token's secret only once.
@@ -48,7 +76,7 @@ def create_proxmox_stack(stack: StackFiles, options: InitOptions) -> None:
     endpoint = prompts.ask_endpoint(options.endpoint)
 
     # The certificate is checked before the token is asked for, so the token cannot go to an impostor.
-    pin = _read_supplied_ca(endpoint, options.ca_file, stack)
+    pin = _read_supplied_ca(endpoint, options.ca_file, saved_pin)
     accepted = _confirm_certificate(endpoint, options.fingerprint, has_ca=bool(pin))
     token = env_token or prompts.ask_token()
     if env_token:
@@ -57,39 +85,22 @@ def create_proxmox_stack(stack: StackFiles, options: InitOptions) -> None:
         pin = ca.fetch(endpoint, token, accepted)
     if pin:
         _print_safely(f"Pinning the CA {pin.subject.rfc4514_string()}\n  SHA-256 {ca.fingerprint(pin)}")
+    return endpoint, token, pin
 
-    with ExitStack() as resources:
-        api = Api(endpoint, token, resources.enter_context(ca.as_file(pin)) if pin else None)
-        proposal = propose(api, answers, node=options.node, siblings=other_stacks)
-        _print_safely("\n".join(["", *proposal.notes, ""]))
-        enable_firewall = _ask_to_enable_firewall(api, proposal.host, options.enable_firewall)
-        content = proposal.render(enable_firewall=enable_firewall)
-        spec = parse_stack(read_settings(content.encode()))
-        if gaps := privileges.gaps(api, proposal.host, spec, firewall_off=enable_firewall is not None):
-            _print_safely(f"The token lacks {'; '.join(map(str, gaps))}.")
-            _print_safely(f"Before `up`, {privileges.remedy(api, gaps, proposal.host.files)}")
 
-        with _lock_directory(stack.project.root):
-            # Another `init` may have taken this name, or these VMIDs and addresses, while the user was answering.
-            scaffold.new_stack(stack.project.root, stack.name)
-            if (latest := _other_proxmox_stacks(stack.project)) != other_stacks:
-                proposal = propose(api, answers, node=options.node, siblings=latest)
-                content = proposal.render(enable_firewall=enable_firewall)
-            if pin:
-                files.write(tls.pinned_ca(stack), ca.pem(pin))
-            scaffold.create(stack, content)
+def bind(stack: StackFiles, endpoint: str, token: str) -> None:
+    """Tie a new stack and the token to their node, and store the token unless it is from the environment."""
     destinations.bind(stack, destination := destinations.Destination.from_pin(endpoint, tls.pinned_ca(stack)))
     destinations.allow_token(token, destination)
-    if not env_token:
+    if not os.environ.get(TOKEN_VARIABLE):
         _store_token(stack, token)
 
 
-def _read_supplied_ca(endpoint: str, file: Path | None, stack: StackFiles) -> Certificate | None:
+def _read_supplied_ca(endpoint: str, file: Path | None, saved: Path | None) -> Certificate | None:
     """Return the CA from --ca-file, or else the one saved for this stack, if any. Verify the node against that CA."""
-    pinned = tls.pinned_ca(stack)
-    if not (file or pinned.exists()):
+    if not (file := file or (saved if saved and saved.exists() else None)):
         return None
-    ca.verify(endpoint, authority := ca.read(file or pinned))
+    ca.verify(endpoint, authority := ca.read(file))
     return authority
 
 
@@ -103,7 +114,7 @@ def _confirm_certificate(endpoint: str, fingerprint: str | None, *, has_ca: bool
     return certificate
 
 
-def _ask_to_enable_firewall(api: Api, host: ProxmoxHostSpec, answer: bool | None) -> bool | None:
+def ask_to_enable_firewall(api: Api, host: ProxmoxHostSpec, answer: bool | None) -> bool | None:
     """Return whether `up` may turn the datacenter firewall on, or None if it is on already."""
     datacenter = Datacenter(api, host.model_copy(update={"enable_firewall": True}))
     if datacenter.is_on():
@@ -133,24 +144,23 @@ def _store_token(stack: StackFiles, token: str) -> None:
         engine.set_secret("agentvm:token", token)
     except AgentvmError as error:
         raise FailedError(f"{stack.file.name} is written, but without the token: {error.cause}", TOKEN_FIX) from None
-    _print_safely("The token is kept, encrypted, as the secret agentvm:token.")
 
 
-def _other_proxmox_stacks(project: Project) -> list[Stack]:
+def other_proxmox_stacks(project: Project) -> dict[StackFiles, Stack]:
     """Return the project's Proxmox stacks. Raise if one is invalid, as the VMIDs and addresses it uses are unknown."""
-    stacks = []
+    stacks = {}
     for other in (StackFiles(project, name) for name in project.stack_names()):
         try:
-            stacks.append(other.load())
+            stacks[other] = other.load()
         except InputError as error:
             if b"endpoint" in other.file.read_bytes():
                 cause = f"the ids and addresses that the stack {other.name} takes are not known. {error.cause}"
                 raise InputError(cause, error.fix) from None
-    return [stack for stack in stacks if isinstance(stack.host, ProxmoxHostSpec)]
+    return {other: stack for other, stack in stacks.items() if isinstance(stack.host, ProxmoxHostSpec)}
 
 
 @contextmanager
-def _lock_directory(directory: Path) -> Iterator[None]:
+def lock_directory(directory: Path) -> Iterator[None]:
     """Keep any other `init` from writing to this project. Locking the directory itself leaves no lock file."""
     directory.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(directory, os.O_RDONLY)

@@ -16,7 +16,7 @@ from agentvm.operations.consent import Consent
 from agentvm.operations.delivery import Delivery
 from agentvm.spec import Machine
 from agentvm.spec.document import MAX_FILE_BYTES
-from agentvm.spec.jobs import read_jobs, read_options
+from agentvm.spec.jobs import JobRequest, read_jobs, read_options
 from agentvm.work.runs import follow, masking, prompts, request, sources
 from agentvm.work.runs.attempts import Attempts
 from agentvm.work.runs.boundary import require_boundary
@@ -36,6 +36,8 @@ class RunOptions:
     fresh: bool = False  # Whether to first roll the guests back to their clean `base` snapshot.
     keeps_variables: bool = False  # Whether each resumed run gets only the `variables` that it had before.
     pull_request: bool = False
+    batch: str | None = None  # Set if the jobs are part of a queue that is dealt over several stacks.
+    fetched: dict[tuple[str, str | None], str] = field(default_factory=dict)  # See `fetch_sources`.
 
 
 def plan_jobs(
@@ -50,13 +52,7 @@ def plan_jobs(
 
     `passed` names the variables of --env.
     """
-    if jobs_file and keys["prompt"]:
-        raise InputError(
-            f"--each: takes its prompts from the file, and {keys['prompt']!r:.40} is no guest", "remove that argument"
-        )
-    if jobs_file or resume:  # --each and --resume need no prompt on the command line.
-        keys = keys | {"prompt": keys["prompt"] or prompts.CARRY_ON}
-    requested = read_options(keys)
+    requested = _read_keys(keys, jobs_file, is_resumed=bool(resume))
     if resume:
         records = Records(deployment.files)
         earlier = {record.session: record for record in map(records.find, resume)}.values()
@@ -64,21 +60,45 @@ def plan_jobs(
         return [request.plan_resume(deployment, record, requested, start, passed) for record in earlier]
     if not jobs_file:
         return request.plan_one(deployment, requested, passed)
+    return request.plan_many(deployment, _read_file(jobs_file), requested, jobs_file.parent, passed)
+
+
+def read_requests(keys: dict[str, str | None], jobs_file: Path | None) -> list[tuple[JobRequest, Path]]:
+    """Return the jobs that a command asks for, each with the directory that its repository's path is relative to."""
+    requested = _read_keys(keys, jobs_file, is_resumed=False)
+    if not jobs_file:
+        return [(requested, Path())]
+    return [
+        (request.with_defaults(job, requested), jobs_file.parent if job.repo else Path())
+        for job in _read_file(jobs_file)
+    ]
+
+
+def _read_keys(keys: dict[str, str | None], jobs_file: Path | None, *, is_resumed: bool) -> JobRequest:
+    if jobs_file and keys["prompt"]:
+        raise InputError(
+            f"--each: takes its prompts from the file, and {keys['prompt']!r:.40} is no guest", "remove that argument"
+        )
+    if jobs_file or is_resumed:  # --each and --resume need no prompt on the command line.
+        keys = keys | {"prompt": keys["prompt"] or prompts.CARRY_ON}
+    return read_options(keys)
+
+
+def _read_file(jobs_file: Path) -> list[JobRequest]:
     try:
         with jobs_file.open("rb") as file:
-            listed = read_jobs(file.read(MAX_FILE_BYTES + 1))
+            return read_jobs(file.read(MAX_FILE_BYTES + 1))
     except OSError as error:
         raise InputError(f"{jobs_file}: {error.strerror}", "name a file of jobs") from None
     except InputError as error:
         raise InputError(f"{jobs_file.name}: {error.cause}", error.fix) from None
-    return request.plan_many(deployment, listed, requested, jobs_file.parent, passed)
 
 
 def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOptions, consent: Consent) -> list[Record]:
     """Queue the jobs and return their records. Skip any job that an interrupted, identical command already queued."""
     with lock.exclusive(deployment, wait=True):
         attempts = Attempts(deployment, jobs)
-        jobs = jobs if options.in_guest else _fetch_sources(jobs)
+        jobs = jobs if options.in_guest else fetch_sources(jobs, options.fetched)
         machines = [deployment.machine(guest) for guest in dict.fromkeys(job.guest for job in jobs)]
         if any(deployment.vm(each).power() is not Power.RUNNING for m in machines for each in (m, m.first_hop)):
             power.bring_up(deployment, machines)
@@ -86,12 +106,14 @@ def queue(deployment: Deployment, jobs: Sequence[PlannedJob], options: RunOption
         for record in records.values():
             progress.say(f"Run {record.id} was queued in {record.guest} when this command was last given.")
         rest = {number: job for number, job in enumerate(jobs) if number not in records}
-        batch = _Batch(deployment, rest, options, next((each.batch for each in records.values()), None))
+        batch = _Batch(deployment, rest, options, next((each.batch for each in records.values()), options.batch))
         batch.check_guests(consent, {record.guest for record in records.values()})
         try:
             records |= batch.queue(attempts, consent)
         except (AgentvmError, OSError, KeyboardInterrupt):
-            progress.say(_describe_partial_queue(attempts, len(jobs)))
+            description = _describe_partial_queue(attempts, len(jobs))
+            if not options.batch:  # Otherwise the dealer reports on the whole queue.
+                progress.say(description)
             raise
         attempts.finish()
         batch.clean_up()
@@ -198,9 +220,11 @@ def _describe_partial_queue(attempts: Attempts, count: int) -> str:
     return f"{len(queued)} of {count} jobs were queued: {', '.join(queued)}. The same command queues only the others."
 
 
-def _fetch_sources(jobs: Sequence[PlannedJob]) -> list[PlannedJob]:
-    """Fetch each repository URL to this computer once, and return the jobs with their branch names filled in."""
-    branches: dict[tuple[str, str | None], str] = {}
+def fetch_sources(jobs: Sequence[PlannedJob], branches: dict[tuple[str, str | None], str]) -> list[PlannedJob]:
+    """Fetch each repository URL to this computer once, and return the jobs with their branch names filled in.
+
+    `branches` remembers what has been fetched: the branch's name, by URL and requested branch.
+    """
     for job in jobs:
         if job.source.url and not job.resumes and (key := (job.source.text, job.branch)) not in branches:
             branches[key] = sources.fetch(job.source, job.branch)

@@ -9,9 +9,10 @@ import typer
 
 from agentvm.engine import secret_store
 from agentvm.engine.binary import find_pulumi
-from agentvm.errors import FailedError, InputError
+from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.guest.deployment import Deployment
 from agentvm.operations import consent, lock, setup
+from agentvm.operations.all_stacks import Stacks
 from agentvm.spec import secret_uses, secrets
 from agentvm.spec.values import BadValueError
 
@@ -34,10 +35,33 @@ def list_secrets(deployment: Deployment) -> list[Secret]:
 
 def store(deployment: Deployment, name: str, command: str | None) -> Secret:
     """Set a secret to a shell command's output, or else to what the user types or pipes in."""
+    name, value = _read_value(deployment, name, command)
+    return _write(deployment, name, value)
+
+
+def store_in_all(stacks: Stacks, name: str, command: str | None) -> dict[str, Secret]:
+    """Read a secret once, and store it in each stack. Return it by stack. A stack that fails is skipped."""
+    stored: dict[str, Secret] = {}
+    value = None
+    for stack, deployment in stacks.remaining.items():
+        if value is None:
+            name, value = _read_value(deployment, name, command)
+        try:
+            stored[stack] = _write(deployment, name, value)
+        except AgentvmError as error:
+            stacks.skip(stack, error)
+    return stored
+
+
+def _read_value(deployment: Deployment, name: str, command: str | None) -> tuple[str, str]:
     name = _parse_name(deployment, name)
     used_by = [use.key for use in secret_uses.uses(deployment.stack) if use.secret == name]
     is_api_key = name in secrets.API_KEYS and all(map(secrets.is_api_key_use, used_by))
     value = secrets.checked_value(name, _ask(name) if command is None else _output_of(command), is_api_key=is_api_key)
+    return name, value
+
+
+def _write(deployment: Deployment, name: str, value: str) -> Secret:
     if not find_pulumi():
         setup.install_pulumi()
     with lock.command_lock(deployment.files):

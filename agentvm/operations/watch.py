@@ -4,9 +4,11 @@ import fcntl
 import os
 import signal
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -14,8 +16,8 @@ from agentvm import progress
 from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.guest.deployment import Deployment
 from agentvm.operations import tend
-from agentvm.operations.repeats import WithoutRepeats
-from agentvm.project import StackFiles
+from agentvm.operations.repeats import PerThread, WithoutRepeats
+from agentvm.project import StackFiles, shared_settings
 from agentvm.text import printable
 from agentvm.waiting import eventually
 from agentvm.work.notices import desktop, outbox, stuck
@@ -70,6 +72,48 @@ def watch(
                 progress.say(f"{stack.name} has been removed or moved, so there is nothing more to watch.")
         return watcher.watched
     return []  # It was stopped before it had begun.
+
+
+def watch_all(
+    stacks: Sequence[StackFiles], tell: Callable[[str, Notice], None], *, until_idle: bool = False
+) -> dict[str, list[Record]]:
+    """Do as `watch` for several stacks, and return their runs by stack. A node that is down delays no other."""
+    watchers: dict[str, Watcher] = {}
+    is_over, failures, terminal = threading.Event(), list[BaseException](), sys.stderr
+
+    def keep_watching(stack: StackFiles, is_lock_in_place: Callable[[], bool]) -> None:
+        streams.choose(messages := WithoutRepeats(terminal, f"{stack.name}: "))
+        watcher = watchers[stack.name]
+        try:
+            while is_lock_in_place() and stack.used:
+                if watcher.has_work():
+                    messages.next_round()
+                    watcher.make_round()
+                if (until_idle and watcher.is_idle) or is_over.wait(INTERVAL):
+                    return
+        except BaseException as error:
+            failures.append(error)
+
+    with _Sigterm() as sigterm, ExitStack() as locks, redirect_stderr(streams := PerThread(terminal)):
+        threads = []
+        for stack in stacks:
+            is_lock_in_place = locks.enter_context(_only_watcher(stack, sigterm, wait=False))
+            watchers[stack.name] = Watcher(stack, partial(tell, stack.name))
+            threads.append(threading.Thread(target=keep_watching, args=[stack, is_lock_in_place], daemon=True))
+        progress.say(f"Watching the runs of {', '.join(watchers)}.")
+        for thread in threads:
+            thread.start()
+        try:
+            with suppress(_Stopped):
+                while not failures and any(thread.is_alive() for thread in threads):
+                    sigterm.sleep(min(INTERVAL, 0.5))
+        finally:
+            is_over.set()
+        for thread in threads:  # The rounds that have begun are finished, unless there was a Ctrl-C.
+            thread.join()
+    if failures:
+        raise failures[0]
+    return {name: watcher.watched for name, watcher in watchers.items()}
 
 
 class Watcher:
@@ -131,7 +175,8 @@ class Watcher:
 
     def _files(self) -> object:
         """Return a value that changes when the stack file, a record or a run's notices do."""
-        return {path: _stamp(path) for path in (self._stack.file, *self._runs.glob("*/*.json"))}
+        shared = self._stack.file.parent.glob(f"*{shared_settings.SUFFIX}")
+        return {path: _stamp(path) for path in (self._stack.file, *shared, *self._runs.glob("*/*.json"))}
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:

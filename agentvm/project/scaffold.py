@@ -37,13 +37,18 @@ def new_stack(directory: Path, name: str) -> StackFiles:
     stack = StackFiles(Project(directory.resolve()), name)
     if stack.file.exists():
         raise InputError(f"{stack.file} exists already", "edit it, or name another with --stack")
+    check_directory(directory)
+    return stack
+
+
+def check_directory(directory: Path) -> None:
+    """Raise unless `directory` holds an agentvm project, or may be given one."""
     if directory.exists() and not directory.is_dir():
         raise InputError(f"{directory} is not a directory", "name another")
     if _has_another_program(directory):
         raise InputError(f"{directory} holds another program", "name a directory of its own")
     if (directory / "Pulumi.yaml").exists():
-        program.read(stack.project)
-    return stack
+        program.read(Project(directory.resolve()))
 
 
 def _has_another_program(directory: Path) -> bool:

@@ -2,11 +2,12 @@ from typing import Annotated
 
 import typer
 
-from agentvm.cli.options import JsonOption, StackOption, open_deployment
+from agentvm.cli.options import AllStacksOption, JsonOption, StackOption, open_deployment
 from agentvm.cli.output import print_json
 from agentvm.cli.runs import diff, log, merge, pr, rm, watch
 from agentvm.cli.runs.open import command as open_page
-from agentvm.cli.runs.options import RunArgument
+from agentvm.cli.runs.options import RunArgument, find_stacks, open_stack_of
+from agentvm.errors import InputError
 
 group = typer.Typer(rich_markup_mode=None)
 
@@ -18,10 +19,16 @@ def list_runs(
     context: typer.Context,
     everything: Annotated[bool, typer.Option("--all", help="Not only the last 20.")] = False,
     stack: StackOption = None,
+    all_stacks: AllStacksOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Collect the runs that have ended, and list them all."""
     if context.invoked_subcommand:
+        return
+    if all_stacks:
+        from agentvm.cli.runs import several
+
+        several.list_runs(everything=everything, as_json=as_json)
         return
     from agentvm.cli.runs import output
     from agentvm.operations import tend
@@ -50,7 +57,7 @@ def show(run: RunArgument = None, stack: StackOption = None, as_json: JsonOption
     from agentvm.work.runs import follow
     from agentvm.work.runs.record import Records
 
-    deployment = open_deployment(stack)
+    deployment = open_stack_of(stack, run)
     records = Records(deployment.files)
     record = records.find(run)
     collection = follow.CollectionResult() if record.outcome else follow.collect(deployment, [record.guest])
@@ -65,12 +72,23 @@ def show(run: RunArgument = None, stack: StackOption = None, as_json: JsonOption
 
 
 @group.command()
-def attach(ids: RunsArgument = None, stack: StackOption = None, as_json: JsonOption = False) -> None:
+def attach(
+    ids: RunsArgument = None,
+    stack: StackOption = None,
+    all_stacks: AllStacksOption = False,
+    as_json: JsonOption = False,
+) -> None:
     """Follow runs from their start, and collect them."""
     from agentvm.cli.runs import output
     from agentvm.work.runs.record import Records
 
-    deployment = open_deployment(stack)
+    found = find_stacks(stack, ids or [])
+    if len(found or ()) > 1 or (all_stacks and not ids):
+        from agentvm.cli.runs import several
+
+        several.attach(found, as_json=as_json)
+        return
+    deployment = open_deployment(min(found or (), default=stack))
     records = Records(deployment.files)
     named = [records.find(run) for run in ids or ()]
     output.follow_to_end(deployment, named or records.open() or [records.find(None)], as_json)
@@ -81,13 +99,22 @@ def stop(
     ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Default: the only one going.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="All that are queued or running.")] = False,
     stack: StackOption = None,
+    all_stacks: AllStacksOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """End runs early, and collect their work. They can be resumed."""
     from agentvm.cli.runs import output
     from agentvm.operations import run
 
-    deployment = open_deployment(stack)
+    if all_stacks and not (ids or everything):
+        raise InputError("--all-stacks: does not say which runs to stop", "add --all, or name some")
+    found = find_stacks(stack, ids or [])
+    if len(found or ()) > 1 or (all_stacks and not ids):
+        from agentvm.cli.runs import several
+
+        several.stop(found, as_json=as_json)
+        return
+    deployment = open_deployment(min(found or (), default=stack))
     ended = run.stop(deployment, ids or [], everything=everything)
     if as_json:
         print_json({"runs": [output.run_json(record, str(record.outcome)) for record in ended]})

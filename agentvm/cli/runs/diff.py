@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentvm import progress
-from agentvm.cli.options import JsonOption, StackOption, open_deployment
+from agentvm.cli.options import JsonOption, StackOption
 from agentvm.cli.output import print_json
-from agentvm.cli.runs.options import RunArgument, WholeOption
+from agentvm.cli.runs.options import RunArgument, WholeOption, open_stack_of
 from agentvm.errors import FailedError, InputError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ def command(
     from agentvm.operations.review import ended_run
     from agentvm.work.review import changes, concerns
 
-    record = ended_run(open_deployment(stack), run)
+    record = ended_run(open_stack_of(stack, run), run)
     wanted = [_from_top(record.checkout.repository, path) for path in paths or ()]
     parts = [each for each in changes.comparisons(record, whole=whole) if not wanted or each.own_paths(wanted)]
     options = [*(["--stat", "--summary"] if stat else ["--patch"]), *(["--text"] if text else [])]

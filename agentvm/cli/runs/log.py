@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentvm import progress
-from agentvm.cli.options import JsonOption, StackOption, open_deployment
+from agentvm.cli.options import JsonOption, StackOption
 from agentvm.cli.output import print_json
-from agentvm.cli.runs.options import RunArgument, WholeOption
+from agentvm.cli.runs.options import RunArgument, WholeOption, open_stack_of
 from agentvm.errors import FailedError, InputError
 from agentvm.text import printable
 
@@ -33,7 +33,7 @@ def command(
 
     if whole + setup + tests + transcript > 1:
         raise InputError("--whole, --setup, --tests and --transcript each choose what to show", "give one of them")
-    deployment = open_deployment(stack)
+    deployment = open_stack_of(stack, run)
     record, records = ended_run(deployment, run), Records(deployment.files)
     if setup or tests or transcript:
         path = (records.log if setup else records.test_log if tests else records.transcript)(record.id)

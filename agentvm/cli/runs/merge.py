@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from agentvm.cli.options import JsonOption, StackOption, YesOption, open_deployment
+from agentvm.cli.options import JsonOption, StackOption, YesOption
 from agentvm.cli.output import print_result
-from agentvm.cli.runs.options import RunArgument
+from agentvm.cli.runs.options import RunArgument, open_stack_of
 from agentvm.text import printable
 
 
@@ -23,7 +23,7 @@ def command(
     from agentvm.work.review.concerns import commit_count
     from agentvm.work.review.merge import merge
 
-    record = ended_run(open_deployment(stack), run)
+    record = ended_run(open_stack_of(stack, run), run)
     merged = merge(record, Consent(yes=yes).require_review, into)
     place = f"{merged.branch} in {merged.repository}"
     done = f"Merged {commit_count(merged.commit_count)} of run {record.id} into {place}."

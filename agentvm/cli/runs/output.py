@@ -21,7 +21,7 @@ from agentvm.work.runs.queue_summary import summary_lines
 from agentvm.work.runs.record import Contact, Outcome, Record, Records
 
 _NOT_RESUMABLE = (Outcome.DONE, Outcome.NO_CHANGES, Outcome.NOT_FETCHED)
-_CTRL_C_EXIT_STATUS = 130
+CTRL_C_EXIT_STATUS = 130
 
 
 def follow_to_end(deployment: Deployment, records: Sequence[Record], as_json: bool) -> None:
@@ -38,7 +38,7 @@ def follow_to_end(deployment: Deployment, records: Sequence[Record], as_json: bo
                     print_outcome(record, deployment.files.name)
     except KeyboardInterrupt:
         progress.say("\nDetached; the work goes on. See `agentvm runs`, `runs attach` and `runs stop`.")
-        raise typer.Exit(_CTRL_C_EXIT_STATUS) from None
+        raise typer.Exit(CTRL_C_EXIT_STATUS) from None
     except UnreachableError as error:
         raise UnreachableError(error.cause, f"{error.fix}; then `agentvm runs attach`, as runs go on alone") from None
     if as_json:
@@ -71,12 +71,14 @@ def print_reasons(reasons: Mapping[str, str]) -> None:
         print(printable(f"{', '.join(run for run in reasons if reasons[run] == reason)}: {reason}"))
 
 
-def print_list(records: Sequence[Record], states: Mapping[str, str]) -> None:
+def print_list(records: Sequence[Record], states: Mapping[str, str], stacks: Mapping[str, str] | None = None) -> None:
+    """`states` has each run's state by its id, and `stacks` its stack, if they are from several."""
     has_others = any(record.agent != DEFAULT.name for record in records)
     rows = [
         (
             record.id,
             _format_time(record.submitted),
+            *([stacks[record.id]] if stacks else []),
             record.guest,
             *[record.agent] * has_others,
             record.repository_name,
@@ -89,7 +91,20 @@ def print_list(records: Sequence[Record], states: Mapping[str, str]) -> None:
         for record in records
     ]
     print_table(
-        ("id", "queued", "guest", *["agent"] * has_others, "repo", "state", "tests", "took", "cost", "prompt"), rows
+        (
+            "id",
+            "queued",
+            *["stack"] * bool(stacks),
+            "guest",
+            *["agent"] * has_others,
+            "repo",
+            "state",
+            "tests",
+            "took",
+            "cost",
+            "prompt",
+        ),
+        rows,
     )
 
 

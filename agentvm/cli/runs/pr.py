@@ -1,8 +1,8 @@
 from dataclasses import asdict
 
-from agentvm.cli.options import JsonOption, StackOption, YesOption, open_deployment
+from agentvm.cli.options import JsonOption, StackOption, YesOption
 from agentvm.cli.output import print_result
-from agentvm.cli.runs.options import RunArgument
+from agentvm.cli.runs.options import RunArgument, open_stack_of
 from agentvm.text import printable
 
 
@@ -14,7 +14,7 @@ def command(
     from agentvm.operations.review import ended_run
     from agentvm.work.review import pull_request
 
-    deployment = open_deployment(stack)
+    deployment = open_stack_of(stack, run)
     record = ended_run(deployment, run)
     opened = pull_request.open_for(deployment, record.id, Consent(yes=yes).require_review)
     lines = [*opened.notes, f"{'Opened the draft' if opened.is_new else 'Updated'} {opened.url}"]

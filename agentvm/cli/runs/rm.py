@@ -6,6 +6,7 @@ import typer
 from agentvm import progress
 from agentvm.cli.options import JsonOption, StackOption, open_deployment
 from agentvm.cli.output import print_result
+from agentvm.cli.runs.options import find_stacks
 from agentvm.text import printable
 
 
@@ -19,7 +20,9 @@ def command(
     from agentvm.operations import review
     from agentvm.operations.consent import Consent
 
-    removed = review.remove(open_deployment(stack), ids, Consent(force=force))
+    found, consent = find_stacks(stack, ids), Consent(force=force)
+    groups = found.items() if found else [(stack, ids)]
+    removed = [run for name, runs in groups for run in review.remove(open_deployment(name), runs, consent)]
     for warning in (warning for run in removed for warning in run.warnings):
         progress.say(printable(f"warning: {warning}"))
     lines = [f"Deleted run {run.id}." for run in removed]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from agentvm import progress
-from agentvm.cli.options import JsonOption, StackOption, open_deployment
+from agentvm.cli.options import AllStacksOption, JsonOption, StackOption, open_deployment
 from agentvm.cli.output import print_json, print_result
 from agentvm.errors import FailedError, InputError, UnreachableError
 
@@ -22,6 +22,7 @@ def command(
     uninstall: Annotated[bool, typer.Option("--uninstall", help="Stop that service, and remove it.")] = False,
     as_service: Annotated[bool, typer.Option("--as-service", hidden=True)] = False,
     stack: StackOption = None,
+    all_stacks: AllStacksOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Collect runs as they end, and send notices."""
@@ -30,7 +31,11 @@ def command(
     if until_idle + install + uninstall + as_service > 1:
         raise InputError("--until-idle, --install and --uninstall do not go together", "give one of them")
     try:
-        if uninstall:
+        if all_stacks and (install or uninstall):
+            _change_all_services(install=install, as_json=as_json)
+        elif all_stacks:
+            _watch_all_stacks(until_idle=until_idle, as_json=as_json)
+        elif uninstall:
             _uninstall(_stack_with_or_without_file(stack), as_json)
         elif as_service:
             _serve(stack)
@@ -63,6 +68,42 @@ def _watch_until_idle(stack: "StackFiles", as_json: bool) -> None:
         raise UnreachableError("the watch ended before its runs did", "run `agentvm runs watch --until-idle` again")
     if not all(record.succeeded for record in records):
         raise typer.Exit(FailedError.exit_status)
+
+
+def _watch_all_stacks(*, until_idle: bool, as_json: bool) -> None:
+    from agentvm.cli.runs import several
+    from agentvm.operations import all_stacks, watch
+    from agentvm.project import Project
+    from agentvm.work.runs.queue_summary import summary_lines
+
+    def tell(stack: str, notice: "Notice") -> None:
+        if not until_idle:
+            line = json.dumps({"stack": stack, **notice.as_json()}) if as_json else f"{stack}: {_text(notice)}"
+            print(f"{line}\n", end="", flush=True)  # One write keeps the stacks' lines apart.
+        elif notice.kind != "queue-ended":
+            progress.say(_text(notice))
+
+    runs = watch.watch_all(all_stacks.in_use(Project.find()), tell, until_idle=until_idle)
+    if until_idle:
+        lines = summary_lines([record for records in runs.values() for record in records])
+        print_result(as_json, {"runs": several.runs_json(runs)}, "\n".join(lines) or "No run is queued or running.")
+        several.require_success(runs)
+
+
+def _change_all_services(*, install: bool, as_json: bool) -> None:
+    from agentvm.operations import all_stacks, service
+    from agentvm.project import Project
+
+    stacks = all_stacks.in_use(Project.find())
+    if install:
+        managers = {each.name: service.install(each) for each in stacks}
+        lines = [f"A service now watches the runs of {name}: {each.file}" for name, each in managers.items()]
+        lines += dict.fromkeys(line for each in managers.values() for line in each.advice())
+        report = [{"stack": name, "installed": str(each.file)} for name, each in managers.items()]
+    else:
+        report = [{"stack": each.name, "removed": str(file)} for each in stacks if (file := service.uninstall(each))]
+        lines = [f"Removed {each['removed']}" for each in report] or ["No service watches any stack."]
+    print_result(as_json, {"stacks": report}, "\n".join(lines))
 
 
 def _serve(name: str | None) -> None:

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -25,15 +25,21 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write(
-    path: Path, chosen: Sequence[Record], records: Records, stack: str, collection: CollectionResult, now: datetime
+    path: Path, chosen: Sequence[Record], stacks: Mapping[str, Records], collection: CollectionResult, now: datetime
 ) -> list[Record]:
-    """Write the page of these runs, readable by the user alone. Return the runs on it: the newest, if too many."""
-    shown, known = sorted(chosen, key=lambda record: record.submitted)[-MAX_RUNS:], records.all()
-    resumed_by = {record.resumes: record.id for record in known}
+    """Write the page of these runs, readable by the user alone. Return the runs on it: the newest, if too many.
+
+    `stacks` has the records of each stack that the runs may be from, by name.
+    """
+    shown = sorted(chosen, key=lambda record: record.submitted)[-MAX_RUNS:]
+    known = [(stack, record) for stack, records in stacks.items() for record in records.all()]
+    stack_of = {record.id: stack for stack, record in known}
+    resumed_by = {record.resumes: record.id for _, record in known}
+    only = min(stacks) if len(stacks) == 1 else None
     runs = [
         gather(
             record,
-            records,
+            stacks[stack := only or stack_of[record.id]],
             stack,
             state=collection.state_of(record),
             reason=collection.reasons.get(record.id, ""),
@@ -47,14 +53,15 @@ def write(
         _environment()
         .get_template("page.html")
         .generate(
-            stack=stack,
+            stack=only or f"{len(stacks)} stacks",
+            stack_option=f"--stack {only}" if only else "--all-stacks",
             now=now,
             runs=runs,
             titles={run.record.id: run.title.text for run in runs},
             groups={group: found for group in advice.Group if (found := [run for run in runs if run.group is group])},
             comparisons=_comparisons(runs),
             has_several_agents=len({record.agent for record in shown}) > 1,
-            night=charts.night(list(_spans(runs, collection, now))),
+            night=charts.night(list(_spans(runs, collection, now, names_stacks=not only))),
             cost=sum(record.cost_usd or 0 for record in shown),
             is_cost_partial=any(record.agent_acted and record.cost_usd is None for record in shown),
             charted_hosts=CHARTED_HOSTS,
@@ -78,11 +85,14 @@ def _comparisons(runs: Sequence[Run]) -> dict[str | None, list[Run]]:
     return {name: rivals for name, rivals in found.items() if name and rivals[1:]}
 
 
-def _spans(runs: Sequence[Run], collection: CollectionResult, now: datetime) -> Iterator[charts.Span]:
+def _spans(
+    runs: Sequence[Run], collection: CollectionResult, now: datetime, *, names_stacks: bool
+) -> Iterator[charts.Span]:
     for run in runs:
         record = run.record
         if started := record.started or collection.started.get(record.id):
-            yield charts.Span(record.id, record.guest, run.group.name.lower(), started, record.ended or now)
+            lane = f"{run.stack}/{record.guest}" if names_stacks else record.guest
+            yield charts.Span(record.id, lane, run.group.name.lower(), started, record.ended or now)
 
 
 def _policy(style: str, script: str) -> str:

@@ -34,6 +34,7 @@ class Some(Generic[T]):
 @dataclass(frozen=True)
 class Run:
     record: Record
+    stack: str
     state: str
     reason: str  # Why it ended as it did, or why it waits.
     group: advice.Group
@@ -81,6 +82,7 @@ def gather(
     denied, reached = (hosts(record.hosts.denied), hosts(record.hosts.reached)) if record.hosts else (hosts([]),) * 2
     return Run(
         record=record,
+        stack=stack,
         state=state,
         reason=record.detail or reason,
         group=advice.group(record, is_resumed=bool(resumed_by)),

@@ -49,6 +49,7 @@ class Attempts:
                 job.limits,
                 job.start,
                 job.resumes and job.resumes.session,
+                *filter(None, [job.run]),  # A dealt job is recognised by the journal that gave it this id.
             )
             for job in planned
         ]
@@ -61,7 +62,7 @@ class Attempts:
 
     def begin(self, number: int, job: PlannedJob) -> str:
         """Record that this job is about to be queued, and return the id of its new run."""
-        run = self._records.new_id()
+        run = job.run or self._records.new_id()
         checkout = workspace.checkout_name(job.source, run)
         self._own_runs.add(run)
         attempt = Attempt(command=self._command_hash, number=number, run=run, guest=job.guest, checkout=checkout)
@@ -81,7 +82,7 @@ class Attempts:
         for attempt in list(self._attempts):
             is_ours = attempt.command == self._command_hash
             try:
-                record = self._queued_record(attempt)
+                record = queued_record(self._deployment, attempt.guest, attempt.run)
             except AgentvmError as error:
                 failure = error if is_ours else failure
                 continue
@@ -92,22 +93,6 @@ class Attempts:
         if failure:
             raise failure
         return queued
-
-    def _queued_record(self, attempt: Attempt) -> Record | None:
-        """Return the run's record if the guest got the job. A record is saved before queuing, so it is no proof."""
-        with self._records.lock(attempt.guest):
-            if not self._records.has(attempt.run):
-                return None
-            record = self._records.load(attempt.run)
-            if record.outcome:
-                return None if record.outcome is Outcome.LOST else record
-            if record.is_held:
-                return record
-            admin = self._deployment.connect(self._deployment.machine(attempt.guest), ADMIN)
-            if Queue(admin).report([record.id]).jobs[record.id].state != "unknown":
-                return record
-            self._records.delete(record.id)
-            return None
 
     def _undo(self, attempt: Attempt) -> bool:
         """Remove the checkout of a job that was never queued, unless it holds work. Return False to retry later."""
@@ -128,3 +113,21 @@ class Attempts:
             files.write(self._path, _Journal(attempts=attempts).model_dump_json(), 0o600)
         else:
             self._path.unlink(missing_ok=True)
+
+
+def queued_record(deployment: Deployment, guest: str, run: str) -> Record | None:
+    """Return the run's record if the guest got the job. A record is saved before queuing, so it is no proof."""
+    records = Records(deployment.files)
+    with records.lock(guest):
+        if not records.has(run):
+            return None
+        record = records.load(run)
+        if record.outcome:
+            return None if record.outcome is Outcome.LOST else record
+        if record.is_held:
+            return record
+        admin = deployment.connect(deployment.machine(guest), ADMIN)
+        if Queue(admin).report([record.id]).jobs[record.id].state != "unknown":
+            return record
+        records.delete(record.id)
+        return None

@@ -205,9 +205,13 @@ class Records:
         self._directory = stack.private("runs")
 
     def new_id(self) -> str:
-        while self.directory(candidate := secrets.token_hex(3)).exists():
+        """Return an id that no stack of the project has, since a run is found by its id alone."""
+        while any(self._directory.parent.parent.glob(f"*/runs/{(candidate := secrets.token_hex(3))}")):
             pass
         return candidate
+
+    def ids(self) -> list[str]:
+        return sorted(path.parent.name for path in self._directory.glob("*/record.json"))
 
     def directory(self, run: str) -> Path:
         return self._directory / run

@@ -31,11 +31,12 @@ class PlannedJob:
     resumes: Record | None = None
     start: str | None = None  # For a resumed run, the user's own commit to go on from, as they named it.
     comparison: str | None = None  # The job's number in its command, if several agents are given it.
+    run: str | None = None  # Its run's id, if that had to be written down beforehand.
 
 
 def plan_one(deployment: Deployment, job: JobRequest, passed: Collection[str]) -> list[PlannedJob]:
     """Plan a job for each of its agents. If neither it nor its repository names a guest, it goes to the default one."""
-    source = _resolve_source(deployment, job, Path())
+    source = resolve_source(deployment, job, Path())
     if not (job.guest or (source.declared and source.declared.guest)):
         job = job.model_copy(update={"guest": deployment.machine_or_default(None).name})
         # A guest that the stack gives to a repository may hold its deploy key, so it gets no other one unasked.
@@ -45,21 +46,25 @@ def plan_one(deployment: Deployment, job: JobRequest, passed: Collection[str]) -
             raise InputError(f"the stack gives the default guest, {job.guest}, to another repository", "name a guest")
         if deployment.stack.guests[str(job.guest)].reserved:
             raise InputError(f"{job.guest} is reserved for the jobs that name it", "name a guest")
-    return _plan_jobs(deployment, [job], [source], passed)
+    return plan_jobs(deployment, [job], [source], passed)
 
 
 def plan_many(
     deployment: Deployment, jobs: Sequence[JobRequest], defaults: JobRequest, relative_to: Path, passed: Collection[str]
 ) -> list[PlannedJob]:
     """Plan a list of jobs and spread them over the guests. `defaults` holds the options from the command line."""
-    merged = [defaults.model_copy(update={key: value for key, value in job if value is not None}) for job in jobs]
+    merged = [with_defaults(job, defaults) for job in jobs]
     found = []
     for number, (job, original) in enumerate(zip(merged, jobs, strict=True), 1):
         try:
-            found.append(_resolve_source(deployment, job, relative_to if original.repo else Path()))
+            found.append(resolve_source(deployment, job, relative_to if original.repo else Path()))
         except InputError as error:
             raise InputError(f"job {number}: {error.cause}", error.fix) from None
-    return _plan_jobs(deployment, merged, found, passed)
+    return plan_jobs(deployment, merged, found, passed)
+
+
+def with_defaults(job: JobRequest, defaults: JobRequest) -> JobRequest:
+    return defaults.model_copy(update={key: value for key, value in job if value is not None})
 
 
 def plan_resume(
@@ -94,7 +99,7 @@ def source_of(deployment: Deployment, record: Record) -> Source:
     return named if named.is_same(found) else found
 
 
-def _resolve_source(deployment: Deployment, job: JobRequest, relative_to: Path) -> Source:
+def resolve_source(deployment: Deployment, job: JobRequest, relative_to: Path) -> Source:
     project = deployment.files.project
     source = sources.resolve(project, deployment.stack, job.repo, relative_to) if job.repo else _current(deployment)
     if job.branch and not source.url:
@@ -119,12 +124,19 @@ def _current(deployment: Deployment) -> Source:
     return source
 
 
-def _plan_jobs(
-    deployment: Deployment, jobs: Sequence[JobRequest], found: Sequence[Source], passed: Collection[str]
+def plan_jobs(
+    deployment: Deployment,
+    jobs: Sequence[JobRequest],
+    found: Sequence[Source],
+    passed: Collection[str],
+    load: Counter[str] | None = None,
 ) -> list[PlannedJob]:
-    """Plan the jobs. A job that names no guest is given the least busy one now, since a queued job cannot be moved."""
+    """Plan the jobs. A job that names no guest is given the least busy one now, since a queued job cannot be moved.
+
+    `load` is the number of jobs that each guest has, by default from the records. These jobs are added to it.
+    """
     stack = deployment.stack
-    load = Counter(record.guest for record in Records(deployment.files).open())
+    load = Counter(record.guest for record in Records(deployment.files).open()) if load is None else load
     chosen = [_chosen_guest(stack, job, source) for job, source in zip(jobs, found, strict=True)]
     load.update(guest for job, guest in zip(jobs, chosen, strict=True) if guest for _ in job.agent or [None])
     planned = []
@@ -145,6 +157,10 @@ def _plan_jobs(
             planned.append(_in_first_possible(deployment, each, guests))
             load[planned[-1].guest] += not guest
     return planned
+
+
+def possible_guests(stack: Stack, job: JobRequest, source: Source) -> list[str]:
+    return [guest] if (guest := _chosen_guest(stack, job, source)) else _unassigned_guests(stack)
 
 
 def _in_first_possible(deployment: Deployment, job: PlannedJob, guests: Sequence[str]) -> PlannedJob:

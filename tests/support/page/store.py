@@ -61,7 +61,7 @@ class Store:
 
     def page(self):
         path, morning = self.root / "runs.html", EVENING + timedelta(hours=9)
-        render.write(path, self.records.all(), self.records, self.stack.name, self.collection, morning)
+        render.write(path, self.records.all(), {self.stack.name: self.records}, self.collection, morning)
         return path
 
     def _add_transcript(self, record, events):

@@ -22,6 +22,8 @@ class Host:
     arc: int = 0
     cpus: int = 8
     kvm: bool = True
+    # Where its web interface is, if a test has to reach it there.
+    loopback: str | None = None
     stopped_services: set = dataclasses.field(default_factory=set)
 
     @property
@@ -124,7 +126,7 @@ class Nodes(Core):
         members = [
             {"type": "node", "id": f"node/{name}", "name": name, "nodeid": n + clustered, "level": ""}
             | {
-                "ip": self.hosts[name].address,
+                "ip": self.hosts[name].loopback or self.hosts[name].address,
                 "online": int(state["online"]),
                 "local": int(name == self.node),
             }

@@ -138,7 +138,7 @@ class ProxmoxProject:
         deployment = self.deployment()
         machine, node = self.machine(name), deployment.host.node
         if bridge := machine.first_hop.inner_bridge:
-            self.pve.plant_bridge(bridge, comments=node.tag, bridge_vlan_aware=1)
+            self.pve.plant_bridge(bridge, node=self.host["node"], comments=node.tag, bridge_vlan_aware=1)
         disk = f"{node.spec.disks}:{machine.disk // 1024},discard=on,iothread=1,ssd=1,backup=0"
         config = hardware.settings(machine) | {"scsi0": disk, "description": node.origin_note(machine.id)}
         config["cpu"] += "".join(f",flags={flag}" for flag in hardware.cpu_flags(self.pve.version))
@@ -175,7 +175,9 @@ class ProxmoxProject:
             config = {"tags": f"{host.node.tag};witness", "description": witness.describe_witness(machine, keys)}
             config["net0"] = str(hardware.nics(machine)["net0"])
             self.pve.planted.remove(
-                self.pve.plant_vm(machine.id, machine.name, firewall={"options": OPTIONS}, **config)
+                self.pve.plant_vm(
+                    machine.id, machine.name, node=self.host["node"], firewall={"options": OPTIONS}, **config
+                )
             )
         if running and self.pve.vm(machine.id).status != "running":
             host.witness.mark(machine, witness_rules(deployment.stack))
@@ -187,7 +189,7 @@ class ProxmoxProject:
         return deployment.host.witness.machine(deployment.stack)
 
     def stored_firewall(self, vmid=GUEST):
-        return self.pve.firewall_config("vm", self.pve.node, vmid)
+        return self.pve.firewall_config("vm", self.host["node"], vmid)
 
     def step(self, kind, **inputs):
         return kind(stack=self.files.name, on=self.deployment().stack.host, **inputs)

@@ -59,7 +59,21 @@ def also_listen(pve, listener):
     """Also serve on a socket that is already bound, such as one at the node's address in a sealed namespace."""
     trust = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     trust.load_cert_chain(*(pve.ca_file.with_name(f"pve-ssl.{kind}") for kind in ("pem", "key")))
-    _wait(pve, web.SockSite(pve.runner, listener, ssl_context=trust).start())
+    _wait(pve, (site := web.SockSite(pve.runner, listener, ssl_context=trust)).start())
+    return site
+
+
+def stop_listening(pve, site):
+    """Close a socket of `also_listen`, and the connections that were made to it."""
+
+    async def stop():
+        address = site.name.split("//")[1].partition(":")[0]
+        await site.stop()
+        for connection in pve.runner.server.connections:
+            if connection.transport and connection.transport.get_extra_info("sockname")[0] == address:
+                connection.transport.abort()
+
+    _wait(pve, stop())
 
 
 def _wait(pve, coroutine):

@@ -36,7 +36,9 @@ def find(api: Api, path: str) -> Api | None:
     token = given if "!" in given else f"{USER}!{TOKEN_NAME}={given}"
     if not TOKEN_PATTERN.fullmatch(token):
         raise InputError(f"{VARIABLE} is not a token", "set it to the `value` that `pveum user token add` printed")
-    if not destinations.is_allowed(token, destination := destinations.Destination.from_pin(api.endpoint, api.ca_file)):
+    destination = destinations.Destination.from_pin(api.endpoint, api.ca_file)
+    # One setup token serves every node of a cluster, and those have the same CA.
+    if not any(map(destination.has_the_ca_of, destinations.allowed_for(token) or [destination])):
         return None
     setup_api = Api(api.endpoint, token, api.ca_file)
     setup_api.on_first_success = lambda: destinations.allow_token(token, destination)

@@ -50,16 +50,26 @@ def propose(
     api: Api, answers: Answers | None = None, *, node: str | None = None, siblings: Sequence[Stack] = ()
 ) -> Proposal:
     """Propose a stack. It avoids the ids and addresses that the project's other stacks, `siblings`, declare."""
-    answers = answers or Answers()
     cluster = Survey(api, online_node(api, node))
-    holders = _address_holders(cluster, siblings)
+    return propose_on(cluster, answers or Answers(), siblings, _choose_ids(cluster, siblings), {})
+
+
+def propose_on(
+    cluster: Survey,
+    answers: Answers,
+    siblings: Sequence[Stack],
+    ids: tuple[int, int, int],
+    held_elsewhere: Mapping[IPv4Address, str],
+) -> Proposal:
+    """Propose a stack with these ids for its template, gateway and guest. It also avoids the addresses given."""
+    holders = {**held_elsewhere, **_address_holders(cluster, siblings)}
     link = choose_network.choose(cluster, answers, holders)
     jump = _choose_jump(link, answers)
     workstations = _choose_workstations(cluster, link, jump, answers)
     holders |= {entry[0]: "a workstation" for entry in workstations if entry.num_addresses == 1}
     holders[link.router] = "the router"
     template_address, gateway_address = _choose_addresses(link, holders, workstations, answers)
-    template_id, gateway_id, guest_id = _choose_ids(cluster, siblings)
+    template_id, gateway_id, guest_id = ids
     disks, about_disks = choose_storage.for_disks(cluster, answers)
     files, about_files = choose_storage.for_files(cluster, answers)
 
@@ -67,7 +77,7 @@ def propose(
     if link.is_behind_node and not jump:
         notes.append(f"Before `up`: give this computer a route to {link.subnet} through the node, or set network.jump.")
     return Proposal(
-        host=ProxmoxHostSpec(endpoint=api.endpoint, node=cluster.node, disks=disks, files=files),
+        host=ProxmoxHostSpec(endpoint=cluster.api.endpoint, node=cluster.node, disks=disks, files=files),
         link=link,
         jump=jump,
         workstations=[str(entry).removesuffix("/32") for entry in workstations],

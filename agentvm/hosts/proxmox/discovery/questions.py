@@ -1,5 +1,6 @@
 """The questions that `init` asks when the node does not show the answer. A flag can answer each of them."""
 
+import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +29,12 @@ class Answers:
 
     def __init__(self, flags: Mapping[str, Any] | None = None) -> None:
         self._known = dict(flags or {})
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> "Answers":
+        """Return a copy that also has these answers, by flag. What the copy is told later does not reach this one."""
+        other = copy.copy(self)
+        other._known = {**defaults, **self._known}
+        return other
 
     def flag_value(self, flag: str) -> Any:
         return self._known.get(flag)
