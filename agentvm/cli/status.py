@@ -41,8 +41,9 @@ def command(
 ) -> None:
     """Show each guest's state, runs and disk use, whether its firewall is the declared one, and what waits for `up`."""
     from agentvm.guard import outdated
+    from agentvm.guardrails.managed import install
 
-    if outdated.is_outdated():
+    if outdated.is_outdated() or install.is_outdated():
         progress.say(f"warning: {outdated.NOTICE}")
     if all_stacks:
         _show_all_stacks(guest, as_json)
