@@ -103,7 +103,7 @@ class Workstation:
         self.root, self.project, self.app, self.cache = (root / name for name in ("", "project", "app", "cache"))
         self.files = StackFiles(Project(self.project), "lab")
         self.guest = Guest(root / "guest", "agent")
-        self._commands = []
+        self._commands, self._other_guests = [], []
         for name in ("project/stacks", "bin", "firewall_logs", "tmp", "commands", "cache"):
             (root / name).mkdir(parents=True)
         for name in ("Pulumi.yaml", "__main__.py"):
@@ -118,6 +118,13 @@ class Workstation:
         self._install_stand_ins()
         process.run(["git", "init", "-qb", "main", self.app])
         self.git("commit", "--allow-empty", "-qm", "First")
+
+    def add_stack(self, name, text):
+        """Write another stack, and return its guest."""
+        StackFiles(self.files.project, name).file.write_text(text)
+        self._other_guests.append(guest := Guest(self.root / f"guest-{name}", "agent"))
+        self._write_settings(f"settings-{name}", guest)
+        return guest
 
     def start(self, *words, hold="", program=AGENTVM, cwd=None):
         variables = {
@@ -206,7 +213,8 @@ class Workstation:
 
     def close(self):
         self.power_cut()
-        self.guest.switch_off()
+        for guest in (self.guest, *self._other_guests):
+            guest.switch_off()
 
     def _is_ours(self, pid):
         """Return whether the process has this test's `bin` on its PATH, or works in this test's directories."""
@@ -219,9 +227,12 @@ class Workstation:
         programs = {"ssh": "ssh", "qemu-img": "qemu-img", "nft": "firewall-log", "setpriv": "firewall-log"}
         for program, script in programs.items():
             (self.root / "bin" / program).symlink_to(HERE / "bin" / f"{script}.sh")
-        runner = [sys.executable, "-ISc", AT_ROOT, self.guest.root, self.guest.program]
+        self._write_settings("settings", self.guest)
+
+    def _write_settings(self, file, guest):
+        runner = [sys.executable, "-ISc", AT_ROOT, guest.root, guest.program]
         settings = {
-            "guest": self.guest.root,
+            "guest": guest.root,
             "firewall_logs": self.root / "firewall_logs",
             "tests": HERE.parent,
             "python": sys.executable,
@@ -229,7 +240,7 @@ class Workstation:
             "real_path": process.search_path(),
         }
         lines = [f"{name}={shlex.quote(str(value))}\n" for name, value in settings.items()]
-        (self.root / "bin" / "settings").write_text("".join(lines))
+        (self.root / "bin" / file).write_text("".join(lines))
 
 
 def _processes(matches):

@@ -12,7 +12,7 @@ from agentvm.agents import AGENTS
 from agentvm.agents.agent import Launch
 from agentvm.errors import UnreachableError
 from agentvm.guest.deployment import Deployment
-from agentvm.operations import all_stacks, run, watch
+from agentvm.operations import all_stacks, run, tend, watch
 from agentvm.project import StackFiles
 from agentvm.work.runs import workspace
 from agentvm.work.runs.attempts import Attempts
@@ -157,8 +157,24 @@ def test_nodes_that_hang_are_waited_for_together_and_not_for_ever(cluster, monke
 
     report = cluster.json("status", "--all-stacks", status=3)
 
-    assert together.n_waiting == 0
-    assert [each["cause"] for each in report["failed"]] == ["it did not answer in 1 seconds"] * 3
+    assert together.n_waiting == 0  # All three were being asked at once.
+    assert [each["cause"] for each in report["failed"]] == ["it did not answer in 1 s"] * 3
+    release.set()
+
+
+def test_stacks_that_hang_give_up_their_turns_to_the_rest_of_a_hundred(pve):
+    stacks = all_stacks.Stacks({f"s{number}": number for number in range(100)})
+    release = threading.Event()
+
+    def question(number):
+        if number < all_stacks.AT_ONCE:
+            release.wait()
+        return number
+
+    answers = stacks.ask(question, 1)
+
+    assert list(answers.values()) == list(range(all_stacks.AT_ONCE, 100))
+    assert len(stacks.skipped) == all_stacks.AT_ONCE
     release.set()
 
 
@@ -200,6 +216,30 @@ def test_a_repository_that_is_tied_to_a_guest_waits_for_that_guest(cluster):
     assert [each["job"] for each in report["not_queued"]] == [1, 2]
     cluster.switch("pve2", on=True)
     assert places(cluster.json(*command)) == [("pve2", "agent")] * 2
+
+
+def test_a_clean_guest_is_rolled_back_for_each_job_and_its_waiting_jobs_count_as_load(cluster, monkeypatch):
+    lab, rollbacks = cluster.labs["pve1"], []
+
+    def roll_back(deployment, machine, name, **_):
+        shutil.rmtree(cluster.guests["pve1", "agent"].root / "var", ignore_errors=True)
+        rollbacks.append((deployment.files.name, name))
+
+    lab.guests["agent"]["clean"] = True
+    lab.deployment().vm(lab.machine()).snapshots.take("base")
+    monkeypatch.setattr("agentvm.operations.snapshots._restore_snapshot", roll_back)
+    monkeypatch.setattr(tend, "INTERVAL", 0.1)
+    for node in NODES[1:]:
+        cluster.switch(node, on=False)
+    first = cluster.json(*cluster.jobs("wait_for_go; commit a", "commit b"), "-d")
+    assert [run["state"] for run in first["runs"]] == ["queued", "waiting"]
+    cluster.switch("pve2", on=True)
+
+    assert places(cluster.json(*cluster.jobs("wait_for_go; commit c", "commit d"), "-d")) == [("pve2", "agent")] * 2
+
+    cluster.let_go()
+    assert [run["outcome"] for run in cluster.json("runs", "attach", "--all-stacks")["runs"]] == ["done"] * 4
+    assert rollbacks == [("pve1", "base")] * 2
 
 
 def test_a_comparison_stays_in_a_stack_that_has_its_agents_even_if_it_is_cut_in_two(cluster, monkeypatch):

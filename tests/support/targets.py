@@ -16,6 +16,7 @@ SYSTEM = (
     "tests/gateway/",
     "tests/work/test_deploy_keys.py",
     "tests/work/runs/",
+    "tests/operations/test_all_stacks.py",
     "tests/operations/test_discard.py",
     "tests/operations/test_power.py",
     "tests/operations/test_mount.py",

@@ -7,6 +7,9 @@
 alias=${*: -2:1} command=${*: -1}
 
 [[ " $* " =~ \ -F\ (.*)/ssh/[^/]*config\  ]] && read -r pid _ 2>/dev/null <"${BASH_REMATCH[1]}/vms/$alias/qemu.pid"
+stack=${BASH_REMATCH[1]:-}
+# shellcheck source=/dev/null # A second stack has a guest of its own.
+[[ ! -e $(dirname "$0")/settings-${stack##*/} ]] || . "$(dirname "$0")/settings-${stack##*/}"
 if [[ -e $guest/no-sshd-$alias ]] || ! grep -qas qemu-system "/proc/${pid:-0}/cmdline"; then
     echo "kex_exchange_identification: Connection closed by remote host" >&2
     exit 255
