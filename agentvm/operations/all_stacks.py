@@ -135,7 +135,7 @@ class _Question(Generic[T]):
             (thread := threading.Thread(target=self._call, args=[call], daemon=True)).start()
             thread.join(patience)
         with suppress(InvalidStateError):  # It has its answer.
-            late = UnreachableError(f"it did not answer in {patience or 0:g} seconds", "check that its node is on")
+            late = UnreachableError(f"it did not answer in {patience or 0:g} s", "check that its node is on")
             self.answer.set_exception(late)
 
     def _call(self, call: Callable[[], T]) -> None:

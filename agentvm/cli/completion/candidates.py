@@ -82,16 +82,19 @@ def _values(parameter: Any, stack: str | None, current: str) -> list[str]:
 
 def _project_names(kinds: set[str], stack: str | None, current: str) -> list[str]:
     from agentvm.project import Project
-    from agentvm.project.layout import load_stack
+    from agentvm.project.layout import STACK_VARIABLE, load_stack
 
     project = Project.locate()
     if "--stack" in kinds:
         return [name for name in project.stack_names() if not name.startswith("-")]
-    files = project.stack(stack)
     if "ID" in kinds:
-        runs = project.existing("stacks", files.name, "runs")
-        records = sorted(runs.glob("[!-]*/record.json"), key=os.path.getmtime, reverse=True) if runs else []
+        is_chosen = stack or os.environ.get(STACK_VARIABLE)  # Otherwise a run is looked for in every stack.
+        names = [project.stack(stack).name] if is_chosen else project.stack_names()
+        directories = filter(None, (project.existing("stacks", name, "runs") for name in names))
+        records = [record for runs in directories for record in runs.glob("[!-]*/record.json")]
+        records.sort(key=os.path.getmtime, reverse=True)
         return [*(record.parent.name for record in records[:_MOST_RUNS]), "last"]
+    files = project.stack(stack)
     if not files.file.is_file():  # Reading a pipe or a terminal would never end.
         return []
     declared = load_stack(files.file)
