@@ -2,6 +2,9 @@
 
 A stack's key stays in Pulumi's state, encrypted, and a jail's is never stored. The gateway gets only the certificates
 that it serves, and the agent gets only the authority's certificate.
+
+In a container, REQUESTS_CA_BUNDLE and GIT_SSL_CAINFO outrank `Session.verify` and `http.sslCAInfo`. A program that
+relies on its own setting must unset the variable.
 """
 
 import base64

@@ -1,4 +1,8 @@
-"""The benchmarks that time Pulumi as it runs agentvm's program."""
+"""The benchmarks that time Pulumi as it runs agentvm's program.
+
+A no-op `up` runs the program and the refresh twice. Each time, Pulumi starts our steps' provider twice as a new Python,
+which an empty program does not need.
+"""
 
 import os
 import tempfile

@@ -1,6 +1,11 @@
 """The testinfra suite that `agentvm verify` runs against live guests.
 
 In a project directory, `pytest --pyargs agentvm.checks` runs it too, and reports inconclusive checks as skipped.
+
+A "blocked" result needs an observer outside the guest: decoys on the local host, raw sockets on the gateway, a listener
+on the workstation, or the gateway's log. Test uploads are marked as rehearsals, which the gateway judges and then
+answers itself. The search for secrets is made on the workstation, so that they are not sent. No check probes a cloud
+metadata address.
 """
 
 GUEST_VARIABLE = "AGENTVM_GUEST"

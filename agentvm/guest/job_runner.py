@@ -1,4 +1,8 @@
-"""The files of a guest's job runner, which is in cloud-init/guest/jobs/."""
+"""The files of a guest's job runner, which is in cloud-init/guest/jobs/.
+
+The runner is root, and starts each job as a user of its own, so a job cannot change its limits or transcript. Root
+opens no file of a job's. The workstation replaces a guest's runner if it differs, so a fix needs no `up`.
+"""
 
 from agentvm.agents import AGENTS
 from agentvm.agents.agent import json_file

@@ -1,4 +1,7 @@
-"""Changing which addresses may reach the guests (`network.workstations`), without running Pulumi or restarting a VM."""
+"""Changing which addresses may reach the guests (`network.workstations`), without running Pulumi or restarting a VM.
+
+An `up` from a checkout that lacks the edit treats the new rules as drift, and restarts the VM.
+"""
 
 from ipaddress import IPv4Address, IPv4Network
 

@@ -1,4 +1,7 @@
-"""Describing what each guest can reach under one version of a stack but not under another."""
+"""Describing what each guest can reach under one version of a stack but not under another.
+
+The running agentvm generates both sides, so a change to its own code or templates does not show.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""The roster: a file in git that lists the computers sharing a stack, their public keys, and the guests' slots."""
+"""The roster: a file in git that lists the computers sharing a stack, their public keys, and the guests' slots.
+
+A snapshot or seed that is older than the roster trusts only the first computer, so no other can roll back to it.
+"""
 
 from typing import Annotated, Literal
 

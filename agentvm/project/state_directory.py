@@ -1,4 +1,8 @@
-"""A project's state directory, which holds its disks, keys, Pulumi state and passphrase. `.agentvm` links to it."""
+"""A project's state directory, which holds its disks, keys, Pulumi state and passphrase. `.agentvm` links to it.
+
+Pulumi's state names files by way of that link, so moving a project changes no input. To keep a project's disks
+elsewhere, stop its guests, move the directory, and leave a link in its place.
+"""
 
 import os
 import shutil

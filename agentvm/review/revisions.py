@@ -1,4 +1,7 @@
-"""Comparing two git revisions of a project. This runs none of its code, and needs no host, state or secret."""
+"""Comparing two git revisions of a project. This runs none of its code, and needs no host, state or secret.
+
+The old side is assumed to be deployed and running. Unfetched work and the host's image cache are not known.
+"""
 
 import os
 from collections.abc import Iterator

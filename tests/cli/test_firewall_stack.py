@@ -289,7 +289,7 @@ def test_explain_judges_a_request(root, cli, question, verdict, said):
     assert said in answer
 
 
-@runs(shown=example("registries.md", "firewall outlets"))
+@runs(shown=example("gateway.md", "firewall outlets"))
 def test_outlets_of_the_default_list_are_as_the_manual_shows(root, cli, shown):
     edit(root, {"guests": {"agent": {"id": 210}}})
     assert cli("firewall", "outlets").out == shown.text.partition("\n")[2]

@@ -63,6 +63,16 @@ def assert_it_ran_in_quarantine(reader, shown):
     assert "https://github.com/stranger/tool at " in shown
 
 
+@runs(night=example("README.md", "agentvm runs open"))
+def test_the_readmes_example(reader, night, monkeypatch):
+    monkeypatch.setenv("BROWSER", "true")
+    reader.simulate_up()
+    reader.terminal.after["run"] = reader.wait_for_runs
+    reader.type(night)
+    assert "Find why the import test is flaky" in reader.project.files.private("runs.html").read_text()
+    assert sh(reader.app, "git log -1 --format=%s") == "Add note"
+
+
 @runs(start=example("tutorial.md", "--host local"))
 def test_the_tutorials_local_project(start, tmp_path):
     shown = Terminal(tmp_path / "terminal").type(start, "agentvm check", cwd=tmp_path)
@@ -75,7 +85,7 @@ def test_the_tutorials_first_run(reader, run, review, by_hand, reset):
     follow_the_tutorial(reader, run, review, by_hand, reset, without="agentvm down")
 
 
-@runs(loop=example("runs.md", "export AGENTVM_PROJECT"), settings=example("runs.md", "agentvm:repos"))
+@runs(loop=example("runs.md", "export AGENTVM_PROJECT"), settings=example("jobs.md", "agentvm:repos"))
 def test_the_daily_loop(reader, loop, settings, monkeypatch):
     reader.paste_into_stack(settings)
     reader.simulate_up()
@@ -166,7 +176,7 @@ def test_plain_pytest_selects_the_checks(checks, tmp_path, monkeypatch):
 
 
 @pytest.mark.plugin
-@runs(plain=example("pulumi.md", "agentvm env"), undo=example("snapshots.md", "before-upgrade"))
+@runs(plain=example("components.md", "agentvm env"), undo=example("snapshots.md", "before-upgrade"))
 @runs(up=example("tutorial.md", "agentvm up"), **TUTORIAL, **UNTRUSTED)
 def test_the_examples_that_need_pulumi(
     reader, plain, undo, up, run, review, by_hand, reset, guests, untrusted, pve, monkeypatch

@@ -22,16 +22,14 @@ from tests.support.paths import AGENTVM, ROOT
 
 NOT_RUN = {
     ("README.md", "make up"): "It installs packages with sudo, boots a guest, and runs these tests.",
-    ("README.md", "Start: (update)"): "It is output, which test_pages.py compares with a golden file.",
+    ("firewall.md", "Start: (update)"): "It is output, which test_pages.py compares with a golden file.",
     ("components.md", "GuestFirewall("): "It is an excerpt of examples/firewall, which the tests run.",
     ("performance.md", "make bench"): "It boots guests for half an hour.",
-    ("sharing-a-node.md", "qm disk move"): "It must run as root on a real node.",
     ("snapshots.md", "snapshot drill"): "It needs a real disk, so the tests that boot guests run it.",
-    ("snapshots.md", "--rescue"): "It needs a booted guest. The tests of `exec --rescue` fake one.",
+    ("recovery.md", "--rescue"): "It needs a booted guest. The tests of `exec --rescue` fake one.",
     ("guardrails.md", "tools.jsonl"): "It reads the audit log of a booted guest.",
-    ("harden.md", "agentvm doctor"): "It would run this computer's Claude Code. `harden` has its own tests.",
-    ("jail.md", "sudo apt"): "It installs packages and starts Claude Code. The jail has its own tests.",
-    ("container.md", "sudo apt"): "It installs packages and pulls an image. The container has its own tests.",
+    ("layers.md", "agentvm doctor"): "It would run this computer's Claude Code. `harden` has its own tests.",
+    ("layers.md", "sudo apt"): "It installs packages and starts Claude Code. The jail has its own tests.",
 }
 
 AGENTVM_COMMAND = typer.main.get_command(build_app())

@@ -51,9 +51,15 @@ def test_promises_name_tests_that_exist():
     assert [path for path in paths if not (ROOT / "tests" / path).exists()] == []
 
 
-def test_the_index_lists_every_page():
-    names = {path.name for path in (ROOT / "docs").glob("*.md")} - {"README.md"}
-    assert {name for name in names if f"]({name})" not in page("README.md")} == set()
+def test_the_readme_lists_every_page():
+    index = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    names = {path.name for path in (ROOT / "docs").glob("*.md")}
+    assert {name for name in names if f"](docs/{name})" not in index} == set()
+
+
+def test_the_manual_is_short():
+    """Words are counted as by `cat README.md docs/*.md | wc -w`."""
+    assert sum(len(path.read_text().split()) for path in PAGES) < 20_800
 
 
 @pytest.mark.parametrize("source", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda path: str(path.relative_to(ROOT)))
@@ -68,8 +74,8 @@ def test_links_lead_somewhere(source):
     assert [link for link in links if not target_exists(*link)] == []
 
 
-def test_the_readmes_diff_is_from_a_real_preview():
-    shown = (ROOT / "README.md").read_text().partition("```diff\n")[2].partition("```")[0].splitlines()
+def test_the_manuals_diff_is_from_a_real_preview():
+    shown = page("firewall.md").partition("```diff\n")[2].partition("```")[0].splitlines()
     real = [line.split() for line in (GOLDEN / "local-hole.txt").read_text().splitlines()]
     assert len(shown) > 3
     assert [line for line in shown if line.split() not in real] == []

@@ -148,7 +148,7 @@ def test_the_tutorial_from_token_to_doctor(
 
 
 @pytest.mark.plugin
-@runs(plain=example("pulumi.md", "agentvm env"))
+@runs(plain=example("components.md", "agentvm env"))
 def test_a_plain_preview_shows_the_firewall_and_writes_nothing(project, pve, plain):
     assert "OUT REJECT # all else" in shell(lines_before(plain.text, "pulumi up"))
     assert pve.writes == []
@@ -178,7 +178,7 @@ def test_explain_and_diff(workstation, pve, tmp_path, explain, diff):
     workstation.assert_prints_as_shown(diff.text)
 
 
-@runs(packets=example("firewall-audit.md", '"direction"'))
+@runs(packets=example("firewall.md", '"direction"'))
 def test_the_packet_is_explained(workstation, tmp_path, packets):
     (tmp_path / "packets.json").write_text(packets.text)
     (tmp_path / "any.fw").write_text("[OPTIONS]\nenable: 1\npolicy_out: DROP\n")
@@ -187,7 +187,7 @@ def test_the_packet_is_explained(workstation, tmp_path, packets):
 
 
 @pytest.mark.parametrize("pve", [{"nodes": ("pve",)}], indirect=True)
-@runs(audit=example("firewall-audit.md", "firewall audit"))
+@runs(audit=example("firewall.md", "firewall audit"))
 def test_a_live_audit(workstation, pve, tmp_path, audit):
     lines = ["user add audit@pve", "acl modify / --users audit@pve --roles PVEAuditor"]
     token = pve.pveum([f"pveum {line}" for line in (*lines, "user token add audit@pve audit --privsep 0")])
@@ -254,7 +254,7 @@ def run_lines(cli, lab, published, monkeypatch):
     return lambda text: list(map(run, text.splitlines()))
 
 
-@runs(refresh=example("forges.md", "forges refresh"))
+@runs(refresh=example("gateway.md", "forges refresh"))
 def test_forges(run_lines, lab, published, refresh):
     published.pages["/meta"] = json.dumps({"git": ["203.0.113.0/28"]})
     (lab.root / "ranges.txt").write_text("203.0.113.77 # Mine.\n")
@@ -264,7 +264,7 @@ def test_forges(run_lines, lab, published, refresh):
     assert {"+203.0.113.0/28", "+203.0.113.77/32"} <= set(diff.splitlines())
 
 
-@runs(update=example("updates.md", "agentvm update"))
+@runs(update=example("snapshots.md", "agentvm update"))
 def test_an_update_is_committed_whole(run_lines, lab, published, update):
     lab.template["image"] = "debian-13"
     lab.save()

@@ -1,4 +1,4 @@
-"""A project on the real node that the AGENTVM_NODE_* variables name. docs/testing-a-node.md lists them."""
+"""A project on the real node that the AGENTVM_NODE_* variables name. docs/proxmox.md lists them."""
 
 import json
 import os

@@ -253,7 +253,7 @@ def test_bad_input_has_a_cause_and_a_fix(repo, cli, arguments, words):
     assert len(result.err.splitlines()) == 2
 
 
-@runs(shown=example("review.md", "--against origin/main"))
+@runs(shown=example("firewall.md", "--against origin/main"))
 def test_the_manual_shows_what_is_printed(repo, cli, shown):
     repo.git("update-ref", "refs/remotes/origin/main", "HEAD")
     changes = {"memory": "8GiB", "holes": ["192.168.1.30:11434"], "allow": names.DEFAULT_ALLOW[:-1]}

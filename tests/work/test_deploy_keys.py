@@ -124,7 +124,7 @@ def test_register_gives_gh_the_public_half_and_no_write_access(agentvm, guest, h
     assert "gh did not register the key: HTTP 404" in agentvm("repo", "add", APP, "--register").err
 
 
-@runs(adding=example("guest.md", "agentvm repo add"))
+@runs(adding=example("code.md", "agentvm repo add"))
 def test_the_manuals_example(agentvm, guest, forge, home_file, tmp_path, monkeypatch, adding):
     gh = home_file("bin/gh", f'#!/bin/sh\ncp "$4" {tmp_path}/registered\n', 0o755)
     monkeypatch.setenv("PATH", str(gh.parent), prepend=os.pathsep)

@@ -1,4 +1,7 @@
-"""Detects truncated images by checking recorded file sizes. QEMU would open such a disk, and read zeros from it."""
+"""Detects truncated images by checking recorded file sizes. QEMU would open such a disk, and read zeros from it.
+
+A changed byte goes unnoticed. A guest's backing image is a hard link to the cached one, so damage affects both.
+"""
 
 import json
 from pathlib import Path

@@ -96,6 +96,7 @@ def disk_size(config: Entry) -> int:
 
 
 def is_backed_up(config: Entry) -> bool:
+    """Return whether backups include the disk. They should not, since a guest's holds whatever the user gave it."""
     return DISK in config and parse_properties(config[DISK]).get("backup") != "0"
 
 

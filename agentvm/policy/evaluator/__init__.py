@@ -5,6 +5,10 @@ lines that Proxmox skips. `compiler` turns the parsed files into the rule chains
 packet through those chains and returns ACCEPT, DROP or REJECT, with the line that decided.
 
 A bad line never raises an error, because Proxmox carries on without it. It is recorded as a `Problem` instead.
+
+The model assumes the node's default options, with `ebtables` on. `[RULES]` in cluster.fw do not apply to guests, but
+its `blacklist` set does. Proxmox drops a rejected packet to a subnet's broadcast address, but the files do not give
+that address, so the model says REJECT. A ping that the local host rejects is dropped on Proxmox.
 """
 
 from agentvm.policy.evaluator.compiler import ENABLED_CLUSTER, NicFirewall, VmFirewall, compile_firewall

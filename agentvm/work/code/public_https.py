@@ -2,6 +2,8 @@
 
 Every connection, including those of redirects, goes through a proxy on loopback. The proxy looks a name up once, checks
 the addresses, and connects to one of them, so a second lookup cannot give a different answer.
+
+A VPN that routes everything without a gateway makes all addresses count as this computer's own, and so refused.
 """
 
 import errno

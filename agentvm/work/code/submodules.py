@@ -1,4 +1,7 @@
-"""Lists a commit's submodules, and finds the repository on this computer that holds each of them."""
+"""Lists a commit's submodules, and finds the repository on this computer that holds each of them.
+
+Work in a submodule that the user has no copy of goes to a bare repository in .git/modules/.agentvm/.
+"""
 
 import hashlib
 import os

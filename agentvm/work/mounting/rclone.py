@@ -1,6 +1,8 @@
 """rclone's commands. It shows only files and directories, and gives them all the same owner and mode.
 
 Debian's rclone 1.60 cannot run OpenSSH, so its own SSH client logs in, through a tunnel to the guest's sshd.
+
+A change in the guest sends no event to programs that watch files, and `chmod` has no effect.
 """
 
 import io

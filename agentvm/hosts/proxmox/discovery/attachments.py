@@ -1,4 +1,7 @@
-"""The networks that a VM on the node could join, as far as the node's configuration shows them."""
+"""The networks that a VM on the node could join, as far as the node's configuration shows them.
+
+Proxmox does not list the interfaces in /etc/network/interfaces.d/, nor a vnet that the token may not audit or use.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""Checks that the guests will have a bridge and free addresses, and that this computer can reach them."""
+"""Checks that the guests will have a bridge and free addresses, and that this computer can reach them.
+
+An address counts as taken if its port 22 answers, so a silent device is missed.
+"""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
