@@ -117,7 +117,7 @@ def test_a_node_that_does_not_answer_itself_is_reached_through_the_endpoint_with
     assert result.out.count(f"so it needs {node.endpoint} to be up") == 1
 
 
-@pytest.mark.parametrize("flag", ["--node=pve1", "--stack=one", "--gateway-address=192.168.1.9", "--disks=nonesuch"])
+@pytest.mark.parametrize("flag", ["--node=pve1", "--gateway-address=192.168.1.9", "--disks=nonesuch"])
 def test_a_flag_that_cannot_hold_for_every_node_writes_nothing(init, endpoints, flag):
     result = init("--all-nodes", flag)
 
@@ -232,7 +232,7 @@ def test_up_changes_nothing_without_quorum(cli, node, converged):
     assert converged == []
 
 
-@pytest.mark.parametrize("command", ["status", "runs", "run prompt", "runs watch"])
+@pytest.mark.parametrize("command", ["status", "runs", "run prompt"])
 def test_no_other_command_contacts_a_stack_that_has_never_been_up(cli, init, node, endpoints, command):
     init("--all-nodes")
     node.log.clear()

@@ -321,14 +321,14 @@ def concurrent_init(init, monkeypatch):
     """Have another `init` finish while the first is at its last question."""
 
     def arrange(*arguments):
-        ask = init_operation._ask_to_enable_firewall
+        ask = init_operation.ask_to_enable_firewall
 
         def run_other_init_then_ask(*arguments_of_ask):
-            monkeypatch.setattr(init_operation, "_ask_to_enable_firewall", ask)
+            monkeypatch.setattr(init_operation, "ask_to_enable_firewall", ask)
             assert init(*arguments).status == 0
             return ask(*arguments_of_ask)
 
-        monkeypatch.setattr(init_operation, "_ask_to_enable_firewall", run_other_init_then_ask)
+        monkeypatch.setattr(init_operation, "ask_to_enable_firewall", run_other_init_then_ask)
 
     return arrange
 

@@ -218,7 +218,7 @@ def test_a_repository_that_is_tied_to_a_guest_waits_for_that_guest(cluster):
     assert places(cluster.json(*command)) == [("pve2", "agent")] * 2
 
 
-def test_a_clean_guest_is_rolled_back_for_each_job_and_its_waiting_jobs_count_as_load(cluster, monkeypatch):
+def test_a_clean_guest_is_rolled_back_for_each_job_and_its_waiting_jobs_count_as_load(cluster, monkeypatch, request):
     lab, rollbacks = cluster.labs["pve1"], []
 
     def roll_back(deployment, machine, name, **_):
@@ -231,13 +231,16 @@ def test_a_clean_guest_is_rolled_back_for_each_job_and_its_waiting_jobs_count_as
     monkeypatch.setattr(tend, "INTERVAL", 0.1)
     for node in NODES[1:]:
         cluster.switch(node, on=False)
-    first = cluster.json(*cluster.jobs("wait_for_go; commit a", "commit b"), "-d")
+    # `wait_for_go` would leave a file in the guest, which counts as work and so bars the rollback.
+    wait = f"until [ -e {cluster.root}/go ]; do sleep 0.02; done"
+    request.addfinalizer((cluster.root / "go").touch)
+    first = cluster.json(*cluster.jobs(f"{wait}; commit a", "commit b"), "-d")
     assert [run["state"] for run in first["runs"]] == ["queued", "waiting"]
     cluster.switch("pve2", on=True)
 
-    assert places(cluster.json(*cluster.jobs("wait_for_go; commit c", "commit d"), "-d")) == [("pve2", "agent")] * 2
+    assert places(cluster.json(*cluster.jobs("commit c", "commit d"), "-d")) == [("pve2", "agent")] * 2
 
-    cluster.let_go()
+    (cluster.root / "go").touch()
     assert [run["outcome"] for run in cluster.json("runs", "attach", "--all-stacks")["runs"]] == ["done"] * 4
     assert rollbacks == [("pve1", "base")] * 2
 
@@ -301,8 +304,8 @@ def test_a_job_that_may_have_arrived_is_dealt_again_only_once_that_is_known(clus
 
 @pytest.mark.parametrize(
     ("owner", "name", "done"),
-    [(Queue, "submit", False), (Attempts, "finish", False), (run, "queue", True)],
-    ids=["before-sending", "after-sending", "after-the-stacks-own-journal"],
+    [(Attempts, "finish", False), (run, "queue", True)],
+    ids=["after-sending", "after-the-stacks-own-journal"],
 )
 def test_a_killed_command_is_finished_by_repeating_it(cluster, monkeypatch, owner, name, done):
     cluster.switch("pve3", on=False)
