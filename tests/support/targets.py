@@ -30,7 +30,9 @@ SYSTEM = (
     "tests/guest/jobs/",
     "tests/hosts/local/",
     "tests/docs/test_proxmox_examples.py",
+    "tests/guardrails/container/test_container.py",
     "tests/guardrails/jail/",
+    "tests/guardrails/network/test_gateway.py",
     "tests/operations/test_snapshots.py",
     # A wheel
     "tests/test_installed.py",
