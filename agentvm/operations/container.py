@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from agentvm.guardrails.container import launch, mounts, plan, podman, python
-from agentvm.guardrails.jail import guard_hook
+from agentvm.guardrails.jail import guard_hook, programs
 from agentvm.guardrails.jail.check import JailCheck, Subject, check_jail
 from agentvm.guardrails.jail.plan import validate_project
 from agentvm.guardrails.network.check import NetworkCheck, Probes
@@ -17,8 +17,9 @@ _PODMAN_VARIABLES = ("container", "HOSTNAME", "PATH", "TERM", "SHLVL", "_")  # S
 
 def prepare_image(name: str | None, *, rebuild: bool) -> podman.Image:
     validate_project(Path.cwd(), "container")
-    podman.require_rootless()
-    return podman.ready_image(name, rebuild=rebuild)
+    with programs.path_without_project():
+        podman.require_rootless()
+        return podman.ready_image(name, rebuild=rebuild)
 
 
 def run_checks(image: podman.Image, variables: dict[str, str], reach: Reach) -> list[JailCheck]:
@@ -27,6 +28,7 @@ def run_checks(image: podman.Image, variables: dict[str, str], reach: Reach) -> 
         "find_renamable": [python.ROOT.parent, guard_hook.MANAGED_DIRECTORY.parent],
     }
     with (
+        programs.path_without_project(),
         NetworkCheck(reach) as network,
         plan.prepare_container(Path.cwd(), variables, network.gateway(), image, with_claude=False) as jail,
     ):
@@ -48,6 +50,7 @@ def run(image: podman.Image, arguments: list[str], variables: dict[str, str], re
     """Run Claude Code with these arguments, or else the command that they are."""
     command: list[str | Path] = [plan.CLAUDE, *arguments] if claude else [*arguments]
     with (
+        programs.path_without_project(),
         plan.prepare_container(Path.cwd(), variables, Gateway(reach), image, with_claude=claude) as jail,
         reporting_afterwards(jail),
     ):

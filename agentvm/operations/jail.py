@@ -21,15 +21,23 @@ def run_checks(variables: dict[str, str], reach: Reach, readable: list[Path]) ->
     guard_files = [guard_hook.HOOK_SETTINGS, *programs.python_paths()]
     guard: Probes = {"find_writable": guard_files, "find_writable_import_paths": None}
     subject = Subject(launch.run, [sys.executable, "-I", "-S"], guard)
-    with NetworkCheck(reach) as network, plan.prepare_jail(Path.cwd(), variables, network.gateway(), readable) as jail:
+    with (
+        programs.path_without_project() as path,
+        NetworkCheck(reach) as network,
+        plan.prepare_jail(Path.cwd(), {"PATH": path} | variables, network.gateway(), readable) as jail,
+    ):
         return check_jail(jail, subject, network)
 
 
 def run(arguments: list[str], variables: dict[str, str], reach: Reach, readable: list[Path], *, claude: bool) -> int:
     """Run Claude Code with these arguments, or else the command that they are."""
-    command: list[str | Path] = [programs.find_claude(), *arguments] if claude else [*arguments]
-    with plan.prepare_jail(Path.cwd(), variables, Gateway(reach), readable) as jail, reporting_afterwards(jail):
-        return launch.run(jail, command)
+    with programs.path_without_project() as path:
+        command: list[str | Path] = [programs.find_claude(), *arguments] if claude else [*arguments]
+        with (
+            plan.prepare_jail(Path.cwd(), {"PATH": path} | variables, Gateway(reach), readable) as jail,
+            reporting_afterwards(jail),
+        ):
+            return launch.run(jail, command)
 
 
 @contextmanager

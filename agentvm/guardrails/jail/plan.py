@@ -30,7 +30,6 @@ _INHERITED_VARIABLE_PATTERNS = (
     # The user turns off features such as telemetry with these. Without them, the features would be on in the jail.
     "CLAUDE_CODE_DISABLE_[A-Z_]+|DISABLE_(TELEMETRY|ERROR_REPORTING)|DO_NOT_TRACK",
 )
-_PROGRAM_VARIABLES = ("PATH", "SHELL")  # A container has its image's.
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ def prepare_jail(
         _protect_programs(view)
         guard_hook.install_with_own_python(view)
 
-    own = {name: os.environ[name] for name in _PROGRAM_VARIABLES if name in os.environ}
+    own = {"SHELL": os.environ["SHELL"]} if "SHELL" in os.environ else {}  # A container has its image's.
     return prepare("jail", directory, own | variables | {"HOME": str(Path.home())}, gateway, add_programs)
 
 

@@ -1,12 +1,16 @@
 """Finds the programs that a jail needs to read: the system's, Claude Code, and the Python that runs the guard."""
 
+import os
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import agentvm
 from agentvm import data
 from agentvm.errors import FailedError
+from agentvm.exposure import follow_links
 
 # The presets, and the gateway's templates and scripts. In a checkout of agentvm they are beside its package.
 GATEWAY_DATA = (data.FIREWALL, data.CLOUD_INIT / "gateway")
@@ -20,6 +24,26 @@ _ETC_PATTERNS = (
     "pki/ca-trust pki/tls/cert.pem pki/tls/certs pki/tls/openssl.cnf protocols python3* services shells "
     "ssl/cert.pem ssl/certs ssl/openssl.cnf terminfo timezone"
 )
+
+
+@contextmanager
+def path_without_project() -> Iterator[str]:
+    """Keep the current directory's programs off PATH until the block ends, and yield the user's whole PATH.
+
+    A jail can write to the project's active virtualenv. A `git` or `rm` that it left there would run outside.
+    """
+    whole, project = os.environ.get("PATH", os.defpath), Path.cwd()
+
+    def is_outside(entry: str) -> bool:
+        links, real = follow_links(Path(entry))
+        return Path(entry).is_absolute() and not any(step.is_relative_to(project) for step in (*links, real))
+
+    # An empty PATH would mean the current directory.
+    os.environ["PATH"] = os.pathsep.join(filter(is_outside, whole.split(os.pathsep))) or os.defpath
+    try:
+        yield whole
+    finally:
+        os.environ["PATH"] = whole
 
 
 def system_paths() -> list[Path]:
@@ -39,7 +63,7 @@ def _guardrail_programs() -> list[Path]:
 
 def find_claude() -> Path:
     if not (program := shutil.which("claude")):
-        raise FailedError("there is no `claude` on your PATH", "install Claude Code")
+        raise FailedError("there is no `claude` on your PATH", "install Claude Code outside this project")
     return Path(program).absolute()
 
 

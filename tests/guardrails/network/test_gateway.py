@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.claude.box import WORK
 from tests.guardrails.container.workstation import IMAGE, PodmanWorkstation
 from tests.guardrails.jail.workstation import Workstation
 from tests.support.standins.internet import FORGE, LAN_SERVER, OTHER_WEB, RESOLVER, WEB, internet_beside
@@ -146,3 +147,13 @@ def test_everything_ends_when_agentvm_is_killed(box):
     assert child.poll() is None
     assert list(box.home.glob(".local/state/agentvm/jail/container-*")) == []
     child.communicate("\n")
+
+
+def test_no_program_of_the_project_runs_outside_though_it_is_on_the_path(box):
+    for name in ("bwrap", "chmod", "dnsmasq", "git", "haproxy", "ldd", "podman", "rm", "true"):
+        box.write(f"tools/{name}", f"#!/bin/sh\necho {name} >> /tmp/ran-outside\n", 0o755)
+    path = f"{WORK}/tools:tools:{box.env['PATH']}"
+    ended = box.run(*box.layer, "--exec", "/bin/sh", "-c", 'echo "$PATH"', env={"PATH": path})
+    assert not box.path("/tmp/ran-outside").exists()
+    assert ended.returncode == 0, ended.stderr
+    assert (ended.stdout == f"{path}\n") == ("jail" in box.layer)
