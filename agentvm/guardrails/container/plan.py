@@ -7,8 +7,7 @@ from pathlib import Path
 
 from agentvm.errors import FailedError
 from agentvm.exposure import real_path
-from agentvm.guardrails.container import hardened, python
-from agentvm.guardrails.container.podman import Image
+from agentvm.guardrails.container import hardened, podman, python
 from agentvm.guardrails.jail import guard_hook, plan, programs
 from agentvm.guardrails.jail.view import JailMount, View
 from agentvm.guardrails.network import trust
@@ -21,12 +20,14 @@ _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  
 
 @contextmanager
 def prepare_container(
-    directory: Path, variables: dict[str, str], gateway: Gateway, image: Image, *, with_claude: bool
+    directory: Path, variables: dict[str, str], gateway: Gateway, image: podman.Image, *, with_claude: bool
 ) -> Iterator[plan.Jail]:
     def add_programs(view: View) -> None:
         if with_claude:
             view.mounts[CLAUDE] = JailMount("read", _native_claude())
         python.mount(view)
+        for path in podman.settings_paths():
+            view.protect(path)
         view.mounts[trust.SYSTEM_BUNDLES[0]] = view.mounts[trust.BUNDLE]
         view.mounts[guard_hook.MANAGED_DIRECTORY] = JailMount("sealed")
         view.mounts[Path("/run/secrets")] = JailMount("sealed")  # Or Podman may put the computer's subscriptions here.

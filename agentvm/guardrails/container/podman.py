@@ -11,6 +11,7 @@ from pathlib import Path
 
 from agentvm import process, progress
 from agentvm.errors import FailedError, InputError, UnreachableError
+from agentvm.guardrails.jail.view import links_in
 from agentvm.text import tail
 
 INSTALL = "sudo apt install podman uidmap catatonit fuse-overlayfs"
@@ -29,6 +30,17 @@ class Image:
 def default_image_name() -> str:
     """Return a name that changes with the Containerfile, so that a release with another one builds it anew."""
     return f"localhost/agentvm:{hashlib.sha256(CONTAINERFILE.read_bytes()).hexdigest()[:12]}"
+
+
+def settings_paths() -> list[Path]:
+    """Return the user's own settings for Podman, which name programs that it runs outside the container."""
+    directory = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "containers")
+    variables = ("CONTAINERS_CONF", "CONTAINERS_CONF_OVERRIDE", "CONTAINERS_STORAGE_CONF", "CONTAINERS_REGISTRIES_CONF")
+    return [
+        directory,
+        *links_in(directory),
+        *(Path("/", os.environ[name]) for name in variables if os.environ.get(name)),
+    ]
 
 
 def require_rootless() -> None:

@@ -106,6 +106,16 @@ def test_a_mount_from_containers_conf_stops_it_before_the_command_runs(box):
     assert "Podman also mounted /run/docker.sock" in ended.stderr
 
 
+def test_podmans_settings_are_read_only_when_they_are_in_the_project(box):
+    project = f"{HOME}/dotfiles"
+    box.write(f"{project}/named.conf", '[engine]\nruntime = "runc"\n')
+    box.write(f"{project}/containers/storage.txt", "")
+    script = "for name in named.conf containers/containers.conf other; do touch $name && echo $name; done"
+    env = {"CONTAINERS_CONF": f"{project}/named.conf", "XDG_CONFIG_HOME": project}
+    ended = box.container(script, cwd=project, env=env)
+    assert ended.stdout == "other\n", ended.stderr
+
+
 def test_an_image_with_its_own_user_entry_point_volume_and_links_passes(box):
     box.write("/tmp/own/root/pki/bundle.pem", "")
     box.path("/tmp/own/root/etc/ssl/certs").mkdir(parents=True)
