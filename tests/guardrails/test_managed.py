@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -211,3 +212,56 @@ def test_an_older_copy_of_the_hook_is_reported_until_harden_runs_again(run, tmp_
 def test_the_printed_settings_pass_doctor_when_installed_by_hand(run):
     write(install.settings_path(), run("harden", "--print-managed").out)
     assert run("doctor").status == 0
+
+
+def test_a_kept_hook_with_arguments_does_nothing_for_another_user(run, settings):
+    write(settings, {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "echo", "args": ["a  $b"]}]}]}})
+    run("harden", "--keep=hooks")
+    hook = installed()["hooks"]["Stop"][0]["hooks"][0]
+    command = [hook["command"], *hook["args"]]
+    assert subprocess.check_output(command) == b"a  $b\n"
+    assert subprocess.check_output(command, env={"HOME": "/other"}) == b""
+
+
+@pytest.mark.parametrize(("root", "stays"), [("app", False), (".", True)])
+def test_the_fixed_path_leaves_out_this_repository_unless_it_is_the_home(run, tmp_path, monkeypatch, root, stays):
+    (tmp_path / root / ".git").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / root)
+    monkeypatch.setenv("PATH", entry := str(tmp_path / root / "scripts"), prepend=":")
+    run("harden")
+    assert (entry in installed()["env"]["PATH"].split(":")) == stays
+
+
+def test_a_hook_whose_python_has_gone_blocks_and_says_what_to_do(run, tmp_path, monkeypatch):
+    (python := tmp_path / "python").symlink_to(program.python()[0])
+    monkeypatch.setattr(program, "python", lambda: [str(python), "-IS"])
+    run("harden")
+    command = ["sh", "-c", installed()["hooks"]["UserPromptSubmit"][0]["hooks"][0]["command"]]
+    event = json.dumps({"hook_event_name": "UserPromptSubmit", "cwd": str(tmp_path)})
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(tmp_path))
+    assert subprocess.check_output(command, input=event, text=True, stderr=subprocess.STDOUT) == ""
+    python.unlink()
+    ended = subprocess.run(command, input=event, text=True, capture_output=True)
+    assert ended.returncode == 2
+    assert "run `agentvm harden` again" in ended.stderr
+
+
+def test_allowed_names_without_the_servers_file_are_a_problem(run, tmp_path):
+    write(tmp_path / ".claude.json", {"mcpServers": {"mine": {"command": "x"}}})
+    assert run("harden", "--keep=mcp:mine").status == 0
+    install.servers_path().unlink()
+    assert "lacks some current guardrails" in run("doctor", "--json").out
+    assert run("harden").status == 0
+
+
+@pytest.mark.parametrize("steps_done", [1, 2])
+def test_a_run_that_is_interrupted_while_dropping_the_last_server_is_safe_and_can_be_undone(
+    run, etc, tmp_path, steps_done
+):
+    write(tmp_path / ".claude.json", {"mcpServers": {"mine": {"command": "x"}}})
+    run("harden", "--keep=mcp:mine")
+    write(tmp_path / ".claude.json", {})
+    install.apply(install.Plan(install.plan_hardening().steps[:steps_done]))
+    assert install.servers_path().exists() or not installed()["allowedMcpServers"]
+    run("harden", "--undo")
+    assert tree(etc) == {}

@@ -55,7 +55,10 @@ def for_this_user(setting: Any) -> Any:
         return [for_this_user(item) for item in setting]
     if not isinstance(setting, dict):
         return setting
-    if isinstance(command := setting.get("command"), str) and "args" not in setting:
+    if isinstance(command := setting.get("command"), str):
+        if isinstance(arguments := setting.get("args"), list):  # Claude Code runs this form without a shell.
+            script = command_for_this_user('exec "$@"')
+            return setting | {"command": "/bin/sh", "args": ["-c", script, "sh", command, *arguments]}
         return setting | {"command": command_for_this_user(command)}
     return {key: for_this_user(value) for key, value in setting.items()}
 

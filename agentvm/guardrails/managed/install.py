@@ -91,6 +91,8 @@ def is_current() -> bool:
         return False
     hook = program.command() if record else program.uninstalled_command()
     both = [read_managed(settings_path()), wanted_settings(hook, record or ManagedRecord())]
+    if both[0].get("allowedMcpServers") and not servers_path().exists():
+        return False  # A repository's server could take one of the allowed names.
     # The values of these follow the user's shell and marketplaces, and any value is a lock.
     for document in both:
         document["env"] = sorted(document.get("env") or ())
@@ -128,18 +130,22 @@ def plan_hardening(keep: Collection[str] = (), allow: Collection[str] = ()) -> P
         wanted[servers_path()] = _json_text({"mcpServers": servers}) if servers else None
     elif servers:
         raise InputError(f"{servers_path()} is an administrator's, so it is left alone", "have the server added there")
-    wanted[settings_path()] = _json_text(wanted_settings(program.command(), record))
+    # The settings allow servers by name, which is safe only while the servers' file exists.
+    document = {settings_path(): _json_text(wanted_settings(program.command(), record))}
+    wanted = {**wanted, **document} if servers else {**document, **wanted}
 
     changes = _plan_files(wanted, record)
     record.written = {path.name: _digest(text) for path, text in wanted.items() if text is not None}
-    # The record comes first and the settings last, so an interrupted run can be undone, and never names a missing hook.
-    steps = [_write_step(record_path(), record.model_dump_json(indent=2) + "\n")] * (record != before)
+    # The record comes before the files, so an interrupted run can be undone. It forgets a file only once that is gone.
+    meanwhile = record.model_copy(update={"written": (before.written if before else {}) | record.written})
+    steps = [_record_step(meanwhile)] * (meanwhile != before)
     diff = changes.diff
     if program.read(program.directory()) != (files := program.files()):
         steps.append(("replace program", str(program.directory()), {n: _encode(data) for n, data in files.items()}))
         diff += f"\nA copy of the hook's code goes into {program.directory()}."
     stopped = [name for name in found.names if name not in record.kept]
-    return Plan(steps + changes.steps, diff.strip(), changes.edited, stopped)
+    steps += changes.steps + [_record_step(record)] * (record != meanwhile)
+    return Plan(steps, diff.strip(), changes.edited, stopped)
 
 
 def plan_undo() -> Plan:
@@ -211,6 +217,10 @@ def _plan_files(wanted: dict[Path, str | None], record: ManagedRecord, mode: int
             access = {"mode": mode}
         steps.append(("delete", str(path), {}) if after is None else _write_step(path, after, **access))
     return Plan(steps, "\n".join(diffs), edited)
+
+
+def _record_step(record: ManagedRecord) -> Step:
+    return _write_step(record_path(), record.model_dump_json(indent=2) + "\n")
 
 
 def _write_step(path: Path, text: str, **access: Any) -> Step:

@@ -82,7 +82,7 @@ def flatten(document: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 def settings_files(directory: Path) -> list[Path]:
     """Return the repository's settings files that a session in `directory` may read, whether or not they exist."""
     directories = [directory]
-    if root := _checkout(directory):
+    if root := checkout(directory):
         directories += [root, *_main_worktree(root)]
     names = ("settings.json", "settings.local.json")
     paths = dict.fromkeys(parent / ".claude" / name for parent in directories for name in names)
@@ -91,10 +91,10 @@ def settings_files(directory: Path) -> list[Path]:
 
 def linked_worktree(directory: Path) -> Path | None:
     """Return the root of the git worktree that holds `directory`, unless that is a repository's main one."""
-    return root if (root := _checkout(directory)) and _main_worktree(root) else None
+    return root if (root := checkout(directory)) and _main_worktree(root) else None
 
 
-def _checkout(directory: Path) -> Path | None:
+def checkout(directory: Path) -> Path | None:
     return next((parent for parent in (directory, *directory.parents) if (parent / ".git").exists()), None)
 
 

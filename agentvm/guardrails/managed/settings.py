@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from agentvm.errors import InputError
+from agentvm.exposure import real_path
 from agentvm.guard import hook as guard
 from agentvm.guard import rules
 from agentvm.guardrails import json_edit, profile
@@ -21,6 +22,10 @@ MINIMUM_VERSION = "2.1.358"
 
 # Where an administrator has set one of these, ours would replace or widen it, so ours is left out.
 _ADMINISTRATORS_KEYS = (*repository.HELPERS, "strictKnownMarketplaces", "statusLine", "fileSuggestion")
+_BROKEN_HOOK = (
+    "The hook of agentvm could not run, which happens when its Python is upgraded or removed."
+    " fix: in a terminal, run `agentvm harden` again, or `agentvm harden --undo`"
+)
 
 
 def build(
@@ -67,12 +72,18 @@ def _fixed_variables(own: Document) -> dict[str, str]:
 
 
 def _is_outside_projects(entry: str) -> bool:
-    """Return whether an entry of PATH is absolute, and neither a virtualenv's nor a project's node_modules."""
-    return (path := Path(entry)).is_absolute() and path.name != ".bin" and not os.path.exists(path / "../pyvenv.cfg")  # noqa: PTH110
+    """Return whether an entry of PATH is absolute, and not a virtualenv's, a node_modules' or this repository's."""
+    path, root = Path(entry), repository.checkout(Path.cwd())
+    # Some people keep their whole home in git.
+    if root and not Path.home().resolve().is_relative_to(root) and real_path(path).is_relative_to(root):
+        return False
+    return path.is_absolute() and path.name != ".bin" and not os.path.exists(path / "../pyvenv.cfg")  # noqa: PTH110
 
 
 def _hook_settings(hook: list[str], allowed: list[str]) -> Document:
-    (check,) = rules.hooks(shlex.join([*hook, "check", *allowed]), guard.TIMEOUT)["PreToolUse"]
+    # `check` exits with 0 even when it refuses, so any other status means that it could not run.
+    command = f"{shlex.join([*hook, 'check', *allowed])} || ! echo {shlex.quote(_BROKEN_HOOK)} >&2"
+    (check,) = rules.hooks(command, guard.TIMEOUT)["PreToolUse"]
     hooks: dict[str, Any] = {"PreToolUse": [check], "UserPromptSubmit": [{"hooks": check["hooks"]}]}
     if sys.platform == "linux":
         hooks["SessionStart"] = [{"hooks": [{"type": "command", "command": shlex.join([*hook, "restore"])}]}]
