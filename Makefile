@@ -40,8 +40,8 @@ test: lint setup
 	$(PYTEST) -m "not (system or plugin or faults or claude or vm or node or work)" $(IN_PARALLEL)
 
 test-system: setup
-	@sh scripts/apt-install.sh bubblewrap catatonit curl dnsmasq-base fuse3 gh git git-lfs haproxy iproute2 jq podman procps \
-		python3 rclone rsync runc slirp4netns uidmap
+	@sh scripts/apt-install.sh bubblewrap ca-certificates catatonit curl dnsmasq-base fuse3 gh git git-lfs haproxy iproute2 \
+		jq podman procps python3 rclone rsync runc slirp4netns uidmap
 	@$(INSTALL_BROWSER)
 	$(PYTEST) -m system $(IN_PARALLEL)
 
@@ -74,7 +74,8 @@ test-faults: setup
 	$(PYTEST) -m faults --numprocesses 2 --dist worksteal
 
 test-claude: setup
-	@sh scripts/apt-install.sh bubblewrap catatonit curl dnsmasq-base git haproxy iproute2 podman python3 runc socat uidmap unzip
+	@sh scripts/apt-install.sh bubblewrap ca-certificates catatonit curl dnsmasq-base git haproxy iproute2 podman python3 \
+		runc socat uidmap unzip
 	$(PYTEST) -m claude --numprocesses 2 --dist worksteal
 
 PORTABLE := tests/macos tests/spec tests/policy tests/support/pve tests/hosts/proxmox tests/cli/test_trust.py \
