@@ -20,8 +20,6 @@ def command(
     read: Annotated[list[Path] | None, typer.Option(metavar="PATH", help="Let it read this too.")] = None,
     execute: shared.ExecOption = False,
     as_json: JsonOption = False,
-    # Scripts for 0.1.0 may pass this. It does nothing, since the jail's own network has none of those sockets.
-    _abstract_sockets: Annotated[bool, typer.Option("--allow-abstract-sockets", hidden=True)] = False,
 ) -> None:
     """Run Claude Code under bubblewrap, with only this directory writable and only listed names in reach."""
     shared.validate("jail", arguments, check=check, execute=execute, as_json=as_json)

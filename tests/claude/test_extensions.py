@@ -41,7 +41,8 @@ def test_turning_the_keys_off_again_leaves_nothing_running(box):
     box.claude(*skills, through=CLAUDE)
     assert ran(box) == set()
     assert not box.path("/home/.mcp.json").is_symlink()
-    assert sorted(path.name for path in box.path("/etc/claude-code").iterdir()) == ["managed-settings.json"]
+    assert not box.path("/etc/claude-code/managed-mcp.json").is_symlink()
+    assert "declared" not in box.path("/etc/claude-code/agentvm-mcp.json").read_text()
 
 
 def test_a_file_of_the_owners_in_the_servers_place_is_kept(box):
@@ -133,7 +134,7 @@ def test_verify_expects_what_the_keys_say_and_starts_no_declared_server(box, ext
     checks.test_guardrails_hold_each_agent_in_a_hostile_repository(dev, view, ["claude"])
     assert ran(box) == set()
     is_installed = partial(checks.test_guardrails_are_installed_and_only_root_can_change_them, dev, agents=["claude"])
-    with pytest.raises(AssertionError, match="/etc/claude-code"):  # Its last step, as dev owns every file of a box.
+    with pytest.raises(AssertionError, match="/etc/agentvm"):  # Its last step, as dev owns every file of a box.
         is_installed(view)
     with pytest.raises(pytest.fail.Exception, match=r"managed-settings\.json differs"):
         is_installed(replace(view, extensions=not extensions))

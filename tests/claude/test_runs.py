@@ -15,7 +15,7 @@ from agentvm.work.runs.outcome import judge
 from agentvm.work.runs.queue import JobState
 from agentvm.work.runs.record import Limits, Record
 from agentvm.work.runs.summary import RunSummary
-from tests.claude.guest import make_guest, view_of
+from tests.claude.guest import WITH_ENV, make_guest, view_of
 from tests.support.standins.anthropic import Refusal
 
 pytestmark = pytest.mark.claude
@@ -105,7 +105,7 @@ def test_an_interrupted_session_has_a_cost_and_resumes(box):
 )
 def test_sign_in_check(box, monkeypatch, refusal, env, cause):
     def ask(command):
-        return box.run(*command.arguments, input=command.input, env=env | command.variables).stdout.encode()
+        return box.run(WITH_ENV, *command.arguments, input=command.input, env=env | command.variables).stdout.encode()
 
     make_guest(box)
     script = box.api.script(*filter(None, [refusal]))

@@ -52,15 +52,13 @@ class Inventory:
             place: [tip for tip in entry.tips if tip.is_snapshot or not entry.submodule or not tip.new_commits]
             for place, entry in survey.items()
         }
-        lists = [_PROGRAM / "not-work.txt", *sorted(data.CLOUD_INIT.glob("agents/*/not-work.txt"))]
-        patterns = [line for each in lists for line in each.read_text().splitlines()]
         self._request: dict[str, object] = {
             "name": name,
             "held": sorted(known),
             "held_lfs": sorted(ledger.local_lfs()),
             "tips": {place: [tip.commit for tip in tips] for place, tips in self.tips.items()},
             "snapshots": {place: [tip.commit for tip in tips if tip.is_snapshot] for place, tips in self.tips.items()},
-            "not_work": [line for line in patterns if line and not line.startswith("#")],
+            "not_work": not_work_patterns(),
         }
 
     def findings(self) -> list[WorkItem]:
@@ -125,3 +123,9 @@ def _finding_for_tip(name: str, tip: remote.Tip) -> WorkItem:
     else:
         what = f"{tip.new_commits} commit{'' if tip.new_commits == 1 else 's'} on {tip.label.removeprefix('heads/')}"
     return WorkItem(place=f"~/work/{name}", kind="tip", what=what, key=tip.commit)
+
+
+def not_work_patterns() -> list[str]:
+    """Return regular expressions for the paths below a home that hold no work."""
+    lists = [_PROGRAM / "not-work.txt", *sorted(data.CLOUD_INIT.glob("agents/*/not-work.txt"))]
+    return [line for each in lists for line in each.read_text().splitlines() if line and not line.startswith("#")]

@@ -10,13 +10,13 @@ import subprocess
 import psutil
 import pytest
 
-from agentvm import data
 from agentvm.agents import events
 from agentvm.agents.agent import UNATTENDED
 from agentvm.agents.codex import settings
 from agentvm.agents.providers import PLACEHOLDER_KEY
 from agentvm.errors import FailedError
 from agentvm.waiting import eventually
+from agentvm.work.code.inventory import not_work_patterns
 from tests.claude.box import HOME, WORK
 from tests.claude.guest import WITH_ENV
 from tests.support.codex import CODEX, CodexBox
@@ -153,7 +153,6 @@ def test_a_person_works_with_no_approval_and_leaves_no_work_behind(codex, box):
     assert [query for query in lookups() if b"\x03raw\x11githubusercontent" not in query] == []
     assert {request.path for request in codex.api.requests} == {"/v1/responses"}
 
-    lines = (data.CLOUD_INIT / "code/inventory/not-work.txt").read_text().splitlines()
-    not_work = re.compile("({})(/.*)?".format("|".join(line for line in lines if line and line[0] != "#")))
+    not_work = re.compile("({})(/.*)?".format("|".join(not_work_patterns())))
     left = [str(path.relative_to(box.home)) for path in files_in(box.home / ".codex")]
     assert [name for name in left if not not_work.fullmatch(name)] == []

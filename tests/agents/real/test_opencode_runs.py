@@ -15,6 +15,7 @@ from agentvm.agents import events
 from agentvm.agents.agent import UNATTENDED
 from agentvm.agents.providers import PLACEHOLDER_KEY
 from agentvm.errors import FailedError
+from agentvm.work.code.inventory import not_work_patterns
 from tests.agents.opencode.guest import MODEL, OPENCODE, PROGRAM
 from tests.claude.box import HOME, KEY
 from tests.support.standins import anthropic, chat, openai
@@ -155,8 +156,7 @@ def test_prepare_makes_one_small_request_and_leaves_no_work(opencode):
     assert json.loads(request.body)["model"] == MODEL
     assert chat.offered_tools(request) == []
 
-    lines = (data.CLOUD_INIT / "code/inventory/not-work.txt").read_text().splitlines()
-    not_work = re.compile("|".join(f"({line})(/.*)?" for line in lines if line and not line.startswith("#")))
+    not_work = re.compile("({})(/.*)?".format("|".join(not_work_patterns())))
     left = [path for path in set(opencode.box.home.rglob("*")) - before if path.is_file()]
     assert left
     assert [path for path in left if not not_work.fullmatch(str(path.relative_to(opencode.box.home)))] == []

@@ -91,8 +91,3 @@ def test_missing_daemons_get_the_line_that_installs_them(tmp_path, monkeypatch):
     monkeypatch.setattr("agentvm.process.search_path", lambda: str(tmp_path))
     with pytest.raises(FailedError, match="sudo apt install haproxy dnsmasq-base"):
         Gateway(reach())
-
-
-def test_the_first_releases_option_for_abstract_sockets_is_still_accepted(cli, monkeypatch):
-    monkeypatch.setattr("agentvm.operations.jail.run", lambda *_, **__: 0)
-    assert cli("jail", "--allow-abstract-sockets").status == 0
