@@ -14,6 +14,7 @@ from agentvm.agents.events import Count, Event, Maybe, SessionId
 _STATUS = re.compile(r"(?:unexpected status|last status:) ([1-5][0-9]{2})\b")
 _REWORDED = {"experiencing high demand": 500, "at capacity": 503, "Quota exceeded": 429, "usage limit": 429}
 _UNREACHED = ("stream disconnected", "Connection failed", "error sending request", "timed out")
+_LONGEST_UNQUOTED = 20_000  # shlex takes quadratic time on a long word, and only a command's start is ever shown.
 
 
 class _Error(BaseModel):
@@ -105,6 +106,8 @@ class CodexReader:
 
 def _script(command: str) -> str:
     """Return what the model asked for, without the `bash -lc` that Codex puts around it."""
+    if len(command) > _LONGEST_UNQUOTED:
+        return command
     try:
         words = shlex.split(command)
     except ValueError:

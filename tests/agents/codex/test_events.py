@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -74,3 +76,11 @@ def test_a_session_that_could_pass_for_an_option_and_impossible_tokens_are_dropp
 def test_a_malformed_line_gives_only_events(kind, item_kind, fields, item):
     line = fields | {"type": kind, "item": item | {"type": item_kind}}
     assert all(isinstance(event, events.Event) for event in read(line, line))
+
+
+def test_a_very_long_command_is_read_at_once():
+    item = {"id": "1", "type": "command_execution", "command": f"/bin/bash -lc 'echo {'a' * 2_000_000}'"}
+    began = time.process_time()
+    (call,) = read({"type": "item.started", "item": item})
+    assert time.process_time() - began < 1
+    assert "echo aaa" in call.subject[:300]
