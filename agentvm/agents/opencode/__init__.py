@@ -28,7 +28,7 @@ class OpenCode:
     credentials: tuple[str, ...] = tuple(provider.variable for provider in settings.PROVIDERS)
     places = Places(
         conversation=(settings.CONVERSATIONS, f"{_DATA}/tool-output"),
-        sign_in=(f"{_DATA}/auth.json", f"{_DATA}/mcp-auth.json"),
+        sign_in=(f"{_DATA}/auth.json", f"{_DATA}/mcp-auth.json", f"{_DATA}/opencode.db"),
         logs=(f"{_DATA}/log", "/tmp/opencode"),
     )
     extensions = Extensions(
@@ -46,7 +46,15 @@ class OpenCode:
         return {}
 
     def require_possible(self, guest: GuestView, task: Task) -> None:
-        if models.choose(guest, task.model, task.passed).provider != models.OWN:
+        chosen = models.choose(guest, task.model, task.passed).provider
+        # `prepare` tries only the default provider, which a model's name may override.
+        for provider in (each for each in self.providers if each.name == chosen):
+            if provider.name not in guest.keys and provider.variable not in {*task.passed, *guest.project_variables}:
+                raise InputError(
+                    f"OpenCode has no key of {provider.title}'s in {guest.name}, so it cannot use {task.model}",
+                    f"list `{provider.name}` in the guest's `api_key`, or pass `--env {provider.variable}`",
+                )
+        if chosen != models.OWN:
             return
         if not guest.own_model:
             raise InputError(

@@ -17,7 +17,7 @@ def facts(name: str) -> list[str]:
 
 def is_private(path: str) -> bool:
     """Return whether a path below a home is part of an agent's sign-in or conversations, which no job may get."""
-    return any(Path(path).is_relative_to(place) or Path(path).match(place) for place in facts("private"))
+    return path.startswith(tuple(facts("private")))  # An agent names its backups and journals after the file.
 
 
 def records(home: Path, temporary: Path) -> Iterator[Path]:

@@ -43,3 +43,9 @@ def test_a_cost_is_refused_only_for_a_model_with_no_price():
 def test_an_own_model_is_refused_in_a_guest_that_has_none():
     with pytest.raises(InputError, match="no model of its own"):
         OpenCode().require_possible(guest("anthropic"), Task("go", "new", model="own/coder"))
+
+
+def test_a_model_is_refused_without_its_providers_key():
+    OpenCode().require_possible(guest("anthropic"), Task("go", "new", model="openai/gpt-5", passed=["OPENAI_API_KEY"]))
+    with pytest.raises(InputError, match="--env OPENAI_API_KEY"):
+        OpenCode().require_possible(guest("anthropic"), Task("go", "new", model="openai/gpt-5"))

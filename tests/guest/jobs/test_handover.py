@@ -9,6 +9,7 @@ import pytest
 from tests.guest.jobs.machine import step
 
 CREDENTIALS = ".claude/.credentials.json"
+SIGN_INS = (".claude.json.backup", ".codex/auth.json", ".local/share/opencode/opencode.db-wal")
 LIST = r"-type f -printf '%s %C@ %p\0'"
 
 
@@ -23,14 +24,17 @@ def seen(machine):
     machine.dev("mkdir -p .local/state/agentvm .ssh/agentvm; echo pristine | tee template set-up changed .dotfile")
     machine.root(f"cd /home/dev; find template changed {LIST} >/etc/agentvm/template-home")
     machine.dev("echo own-key >.ssh/agentvm/own; echo other-key >.ssh/agentvm/other")
-    machine.dev(f"find set-up .ssh {LIST} >.local/state/agentvm/set-up")
+    machine.dev(f"mkdir -p .codex .local/share/opencode; echo signed-in | tee {' '.join(SIGN_INS)}")
+    machine.dev(f"find set-up .ssh {' '.join(SIGN_INS)} {LIST} >.local/state/agentvm/set-up")
     dotfile = {"content": base64.b64encode(b"pristine").decode(), "executable": False}
     machine.write("/etc/agentvm/home/copies.json", json.dumps({".dotfile": dotfile}))
     machine.dev("echo poisoned | tee changed .dotfile new")
     machine.dev(sign_in("lent", 3600))
     machine.root("cd /run/agentvm-variables; printf a-made-up-secret >TOKEN; echo 1 >.stamp")
     machine.root("cd /run/agentvm-variables; chgrp dev TOKEN; chmod 0640 TOKEN")
-    files = {name: f"cat ~/{name}" for name in ("template", "set-up", "changed", ".dotfile", "new", CREDENTIALS)}
+    files = {
+        name: f"cat ~/{name}" for name in ("template", "set-up", "changed", ".dotfile", "new", CREDENTIALS, *SIGN_INS)
+    }
     others = {"keys": "cat ~/.ssh/agentvm/*", "secret": "echo $TOKEN", "reversed": "rev <<<$TOKEN"}
     return machine.ask(files | others, keys=["own"], renewal=step("claude", "touch ~/renewed"))[1]
 
@@ -42,6 +46,11 @@ def test_it_gets_what_the_owner_installed(seen, name):
 
 @pytest.mark.parametrize("name", ["changed", "new"])
 def test_it_gets_nothing_that_dev_wrote_since(seen, name):
+    assert seen[name] == ""
+
+
+@pytest.mark.parametrize("name", SIGN_INS)
+def test_it_gets_no_sign_in_that_the_set_up_left(seen, name):
     assert seen[name] == ""
 
 
