@@ -45,6 +45,7 @@ def setting_changes(guest: str, old: Settings, new: Settings) -> Iterator[Detail
         yield from (Detail(guest, f"{key} loses {entry}") for entry in was if entry not in now)
     for keys in (before, after):
         keys |= dict(f"env.{entry}".split("=", 1) for entry in keys.pop("env"))
+        keys |= {f"model.{key}": value for key, value in (keys.pop("model") or {}).items()}
     yield from (Detail(guest, text) for text in differences(before, after))
 
 

@@ -215,7 +215,10 @@ def _distinct_changes(changes: Sequence[PlannedChange]) -> list[PlannedChange]:
 
 
 def _recipe_changes(old: Recipe, new: Recipe) -> list[str]:
-    found = machines.differences(*(each.model_dump(mode="json", exclude={"scripts"}) for each in (old, new)))
+    found = machines.differences(old.agent_versions, new.agent_versions)
+    # A new version explains a new download, and a first release's recipe has its one agent under other keys.
+    explained = {"scripts", "claude", "claude_version", *(["agents"] if found or not old.agents else [])}
+    found += machines.differences(*(each.model_dump(mode="json", exclude=explained) for each in (old, new)))
     return found if old.scripts == new.scripts else [*found, "a change to agentvm's own scripts"]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from agentvm.agents import AGENTS
 from agentvm.guest import firewall_changes
 from agentvm.guest.configure import Settings
 from agentvm.policy import diff
@@ -102,8 +103,9 @@ def _other_keys(stack: Stack) -> dict[str, Any]:
 
 
 def _image_keys(stack: Stack) -> dict[str, Any]:
-    keys = stack.template.model_dump(mode="json", exclude=_KEYS_OUTSIDE_THE_IMAGE)
-    keys |= {key: sorted(keys[key]) for key in ("packages", "toolchains")}
+    absent = AGENTS.keys() - stack.template.agents
+    keys = stack.template.model_dump(mode="json", exclude=_KEYS_OUTSIDE_THE_IMAGE | absent)
+    keys |= {key: sorted(keys[key]) for key in ("packages", "toolchains", "agents")}
     return {f"template.{key}": value for key, value in keys.items()}
 
 

@@ -45,6 +45,11 @@ class Recipe(Section):
         return downloads and dict(sorted(downloads.items()))
 
     @property
+    def agent_versions(self) -> dict[str, str]:
+        stored = {"claude": self.claude_version} if self.claude_version else {}
+        return stored | {name: release.version for name, release in (self.agents or {}).items()}
+
+    @property
     def digest(self) -> str:
         inputs = self.model_dump_json(exclude_none=True, exclude={"cloud_config": {"file"}})
         return hashlib.sha256(inputs.encode()).hexdigest()[:16]
