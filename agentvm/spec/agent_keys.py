@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from agentvm.agents import AGENTS
 from agentvm.agents.providers import ANTHROPIC, PROVIDERS
@@ -28,7 +28,7 @@ def _refuse_pasted_key(value: object) -> object:
 
 
 def _kind_of_api_key(value: object) -> str:
-    is_list = isinstance(value, list | tuple) or any(name in str(value).lower() for name in PROVIDERS)
+    is_list = isinstance(value, list | tuple) or any(name in str(value).lower() for name in (*PROVIDERS, *AGENTS))
     return "<providers>" if is_list else "<switch>"
 
 
@@ -54,6 +54,17 @@ _ModelUrl = Annotated[
 class OwnModel(Section):
     url: _ModelUrl = Field(description="Its OpenAI-compatible API, at one of the guest's `holes`.")
     name: Model = Field(description="The model to ask for, unless a job names another.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _require_its_keys(cls, value: object) -> object:
+        if not isinstance(value, dict | cls) or (isinstance(value, dict) and value.keys() != cls.model_fields.keys()):
+            raise v.BadValueError(
+                "takes the `url` and the `name` of a model on your own network, and nothing else",
+                'write it like {url: "http://192.168.1.30:11434/v1", name: "qwen3-coder:30b"}; '
+                "`run --model` chooses a provider's model",
+            )
+        return value
 
     @property
     def hole(self) -> str:

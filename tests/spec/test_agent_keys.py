@@ -43,6 +43,9 @@ def test_the_default_agent_is_claude_code_or_else_the_first(agents, default):
         ({"template.codex": "latest"}, "three numbers"),
         ({"guests.agent.api_key": ["google"]}, "guests.agent.api_key"),
         ({"guests.agent.model": "qwen3"}, "guests.agent.model"),
+        ({"guests.agent.model": "sonnet"}, "`run --model`"),
+        ({"guests.agent.model": {"url": f"http://{HOLE}", "name": "a", "key": "b"}}, "the `url` and the `name`"),
+        ({"guests.agent.api_key": "codex"}, "one of anthropic, openai"),
     ],
 )
 def test_a_mistake_is_named(changes, said):
