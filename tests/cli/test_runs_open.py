@@ -68,6 +68,13 @@ def test_the_browser_gets_the_page_and_not_the_token(cli, store, opened, monkeyp
     assert "PROXMOX_VE_API_TOKEN=made-up" not in variables
 
 
+@pytest.mark.parametrize("name", ["ANTHROPIC_CUSTOM_HEADERS", "OPENAI_ADMIN_KEY"])
+def test_the_browser_gets_no_variable_of_an_agents_provider(cli, store, opened, monkeypatch, name):
+    monkeypatch.setenv(name, "made-up")
+    open_json(cli)
+    assert f"{name}=made-up" not in opened()
+
+
 def test_the_first_installed_command_in_browser_is_used(cli, store, opened, monkeypatch):
     monkeypatch.setenv("BROWSER", "not-installed:xdg-open --url=%s --new")
     page = Path(open_json(cli)["page"])

@@ -41,6 +41,7 @@ def show(command: list[str], page: Path, stack: StackFiles) -> None:
     url = page.as_uri()
     arguments = [word.replace("%s", url) for word in command] if "%s" in " ".join(command) else [*command, url]
     # A browser outlives this command, so it does not get the secrets that agentvm itself reads.
-    secret = ("PROXMOX_", "PULUMI_", "AGENTVM_", *(name for each in AGENTS.values() for name in each.credentials))
+    of_agents = (f"{name.partition('_')[0]}_" for agent in AGENTS.values() for name in agent.credentials)
+    secret = ("PROXMOX_", "PULUMI_", "AGENTVM_", *of_agents)
     variables = {name: value for name, value in os.environ.items() if not name.startswith(secret)}
     process.detach(arguments, log=stack.new_log("browser"), env=variables)
