@@ -4,8 +4,9 @@ It comes from the guest, so any line may be malformed or hostile.
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
@@ -50,6 +51,7 @@ class Transcript:
     def __init__(self, agent: str) -> None:
         self._reader = AGENTS[agent].reader()
         self._shown_denials: set[str | None] = set()
+        self._uses: Counter[str | None] = Counter()
 
     def read(self, line: bytes) -> Line | None:
         """Return what the line says, or None if it cannot be parsed."""
@@ -88,8 +90,18 @@ class Transcript:
         if fields.get("type") == "agentvm_denied":
             denial = _Denial.model_validate(fields)
             subject = events.subject_of(denial.input or {})
-            return Line(at, [events.Denied(denial.tool_use_id, denial.tool or "?", subject, denial.reason or "")])
-        return Line(at, list(self._reader.read(fields)))
+            denied = events.Denied(denial.tool_use_id, denial.tool or "?", subject, denial.reason or "")
+            return Line(at, [self._with_unique_id(denied)])
+        return Line(at, list(map(self._with_unique_id, self._reader.read(fields))))
+
+    def _with_unique_id(self, event: Event) -> Event:
+        """A model's server chooses the ids of calls, and may repeat one. It then stands for the latest such call."""
+        if not isinstance(event, events.Called | events.Returned | events.Denied):
+            return event
+        if isinstance(event, events.Called):
+            self._uses[event.id] += 1
+        uses = self._uses[event.id]
+        return replace(event, id=f"{uses} {event.id}") if uses > 1 else event
 
 
 def tool_call(event: events.Called | events.Denied, at: float | None = None) -> ToolCall:

@@ -114,3 +114,16 @@ def test_only_a_host_name_is_offered_to_allow():
     offered = [contact.allow for contact in hosts.denied]
     assert offered == ["agentvm allow --stack lab --guest agent evil.example", None, None, None, None]
     assert [(contact.name, contact.count) for contact in hosts.reached] == [("a.example", 2)]
+
+
+def test_a_call_cannot_hide_behind_the_id_of_an_earlier_one():
+    summary = RunSummary("opencode")
+    for command, is_denied in (("sudo true", True), ("make", False), ("cat .env", True)):
+        state = {"input": {"command": command}, "status": "error" if is_denied else "completed"}
+        part = {"tool": "bash", "callID": "call_0", "state": state}
+        denials = [{"type": "agentvm_denied", "tool_use_id": "call_0"}] * is_denied
+        for line in ({"type": "agentvm_call", "part": part}, {"type": "tool_use", "part": part}, *denials):
+            summary.add(json.dumps(line).encode())
+    calls = [(call.input, call.result) for call in summary.calls.values()]
+    assert calls == [("sudo true", "denied"), ("make", "ok"), ("cat .env", "denied")]
+    assert (summary.call_count, summary.denials) == (3, 2)
