@@ -76,16 +76,18 @@ prepared) # NAME IS_OWNERS_CODE: prints an event, by which what was there before
     (cd "./$1" && listing -newerct "@$began" >>.git/agentvm-set-up) || true
     (cd ~ && listing -newerct "@$began" >>.local/state/agentvm/set-up) || true
     ;;
-holds) # NAME COMMIT [CONVERSATION...]: prints `yes` if a run can go on here. A rollback may have undone some of it.
+holds) # NAME COMMIT [SESSION PLACE...]: prints `yes` if a run can go on here. A rollback may have undone some of it.
     [[ -d $1/.git ]] || exit 0
     [[ -z $2 ]] || git -C "./$1" cat-file -e "$2" 2>/dev/null || [[ $(cd "./$1" && snapshot && echo "$uncommitted") == "$2" ]] || exit 0
-    (($# == 2)) || [[ $(cd ~ && find "${@:3}" -type f -print -quit 2>/dev/null) ]] || exit 0
+    (($# == 2)) || [[ $(cd ~ && find "${@:4}" -type f -path "*/$3*" -print -quit 2>/dev/null) ]] || exit 0
     echo yes
     ;;
-pack-session) # CONVERSATION...: prints a tar archive of these places in the home, or nothing.
+pack-session) # SESSION PLACE...: prints a tar archive of the conversation in these places of the home, or nothing.
     cd ~
     need_scratch
-    find "$@" -type f -print0 >"$scratch/files" 2>/dev/null || true
-    [[ ! -s $scratch/files ]] || tar --create --null --files-from "$scratch/files"
+    find "${@:2}" -type f -path "*/$1*" -print0 >"$scratch/files" 2>/dev/null || true
+    [[ -s $scratch/files ]] || exit 0
+    mkdir -p "${@:2}" # Each place is unpacked by its name, and tar fails on a name that an archive lacks.
+    tar --create --no-recursion "${@:2}" --null --files-from "$scratch/files"
     ;;
 esac

@@ -55,8 +55,8 @@ class Workspace:
 
     def can_go_on(self, earlier: Record, result: str | None) -> bool:
         """Return whether the guest has an earlier run's checkout, with this result and with its conversation."""
-        name, session = earlier.checkout.name, sessions.places(earlier) if earlier.has_session else ()
-        place, _ = self.open(name)
+        place, _ = self.open(name := earlier.checkout.name)
+        session = sessions.selection(place, earlier) if earlier.has_session else []
         with suppress(FailedError):
             return remote.run_script(place, "workspace", ["holds", name, result or "", *session]).strip() == b"yes"
         return False

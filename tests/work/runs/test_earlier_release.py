@@ -2,6 +2,7 @@
 
 import json
 import re
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -31,10 +32,13 @@ def test_a_run_that_ended_is_collected_and_resumed(desk, job):
     sh(checkout, commit("first"))
     slug = re.sub("[^A-Za-z0-9]", "-", str(checkout))
     files.write(desk.agent.home / ".claude/projects" / slug / f"{STORED['session']}.jsonl", "{}\n")
+    files.write(desk.agent.home / ".claude/projects/-home-dev/the-users-own.jsonl", "{}\n")
     (job / "start").write_text('{"started": 1}')
     (job / "end").write_text('{"ended": 2, "cause": "exited", "step": "claude", "status": 0}')
     (job / "events").write_text('{"type":"system","subtype":"init"}\n{"type":"result","is_error":false}\n')
     assert desk.states() == ["done"]
+    with tarfile.open(Records(desk.lab.files).directory(RUN) / "session.tar") as conversation:
+        assert [Path(each.name).stem for each in conversation if each.isfile()] == [STORED["session"]]
 
     resumed = desk.resume(RUN, "commit second")
     assert f"--resume={STORED['session']}" in (desk.agent.home / ".cache/arguments").read_text()
