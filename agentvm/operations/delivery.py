@@ -1,6 +1,6 @@
 """Hands runs to a guest: checks the guest, makes each run's home there, and queues the jobs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from agentvm import progress
 from agentvm.agents import AGENTS
@@ -23,9 +23,16 @@ class Delivery:
     """The jobs that one command gives to one running guest. The caller holds the stack's lock."""
 
     def __init__(
-        self, deployment: Deployment, machine: Machine, variables: Mapping[str, str], agents: Iterable[str]
+        self,
+        deployment: Deployment,
+        machine: Machine,
+        variables: Mapping[str, str],
+        agents: Iterable[tuple[str, Sequence[str]]],
     ) -> None:
-        """Raise unless the guest has its secrets, and these agents can authenticate there with these `--env` values."""
+        """Raise unless the guest has its secrets, and each agent can authenticate there as its job will.
+
+        `agents` has each job's agent, and the names of those of the `--env` `variables` that the job gets.
+        """
         self._deployment, self._machine, self._variables = deployment, machine, variables
         self._view = guest_view(deployment.stack, machine)
         self._records, self._queue = Records(deployment.files), Queue(deployment.connect(machine, ADMIN))
@@ -34,7 +41,8 @@ class Delivery:
         clock.correct(deployment, [machine])
         carry_over.resume(deployment, machine)
         self._queue.renew()
-        self._launches = {name: self._prepare(AGENTS[name]) for name in dict.fromkeys(agents)}
+        distinct = dict.fromkeys((name, tuple(passed)) for name, passed in agents)
+        self._launches = {(name, passed): self._prepare(AGENTS[name], passed) for name, passed in distinct}
         self._secrets = supplies.guest_secrets(deployment, machine.name)
         self.workspace = Workspace(deployment, machine.name)
 
@@ -43,7 +51,7 @@ class Delivery:
         self.workspace.provide(record, source)
         record.checkout.declared = source.name if source.declared else None
         record.test = source.test or record.test
-        launch = self._launches[record.agent]
+        launch = self._launches[record.agent, tuple(record.passed)]
         record.notes = list(dict.fromkeys([*record.notes, *launch.notes]))
         passed = {name: self._variables[name] for name in record.passed}
         prompt = masking.unmasked(record.prompt, record.passed, passed, self._secrets)
@@ -78,14 +86,14 @@ class Delivery:
         except AgentvmError as error:  # The jobs are queued already, so a failed cleanup must not fail the command.
             progress.say(f"warning: older runs' checkouts stay in {self._machine.name}: {error.cause}")
 
-    def _prepare(self, agent: Agent) -> Launch:
+    def _prepare(self, agent: Agent, passed: Sequence[str]) -> Launch:
         def ask(command: Command) -> bytes:
-            return self._queue.once(jobs.step_of(agent.name, command, self._variables))
+            return self._queue.once(jobs.step_of(agent.name, command, {name: self._variables[name] for name in passed}))
 
         guest = self._machine.name
         progress.say(f"Checking that {agent.title} can authenticate in {guest}.")
         try:
-            return agent.prepare(self._view, self._variables.keys(), ask)
+            return agent.prepare(self._view, passed, ask)
         except FailedError:
             if ask(Command(["env", agent.name, "--version"])):
                 raise

@@ -57,7 +57,7 @@ def feed(deployment: Deployment, machine: Machine, consent: Consent) -> None:
             _keep_leftovers(deployment, machine)
         snapshots.reset_to_base(deployment, [machine], consent)
     variables = {name: os.environ[name] for record in ready for name in record.passed}
-    delivery = Delivery(deployment, machine, variables, [record.agent for record in ready])
+    delivery = Delivery(deployment, machine, variables, [(record.agent, record.passed) for record in ready])
     for record in ready:
         record.boundary = boundary
         try:

@@ -61,7 +61,9 @@ def plan_jobs(
         records = Records(deployment.files)
         earlier = {record.session: record for record in map(records.find, resume)}.values()
         follow.collect(deployment, [record.guest for record in earlier])
-        return [request.plan_resume(deployment, record, requested, start, passed) for record in earlier]
+        agents = {record.agent for record in earlier}
+        given = {agent: request.variables_for(agent, agents, passed) for agent in agents}
+        return [request.plan_resume(deployment, record, requested, start, given[record.agent]) for record in earlier]
     if not jobs_file:
         return request.plan_one(deployment, requested, passed)
     try:
@@ -129,7 +131,7 @@ class _Batch:
         if self._options.fresh and (stale := [machine for machine in self._shared if machine.name not in begun]):
             snapshots.reset_to_base(self._deployment, stale, consent)
         for machine in self._shared:
-            agents = [job.agent for job in self._jobs.values() if job.guest == machine.name]
+            agents = [(job.agent, self._passed(job)) for job in self._jobs.values() if job.guest == machine.name]
             self._deliveries[machine.name] = Delivery(self._deployment, machine, self._options.variables, agents)
 
     def queue(self, attempts: Attempts, consent: Consent) -> dict[int, Record]:
@@ -150,6 +152,9 @@ class _Batch:
         for delivery in self._deliveries.values():
             delivery.clean_up()
 
+    def _passed(self, job: PlannedJob) -> list[str]:
+        return job.resumes.passed if job.resumes and self._options.keeps_variables else job.passed
+
     def _make_records(self, machine: Machine, snapshot: str, attempts: Attempts) -> dict[int, Record]:
         options, delivery, made = self._options, self._deliveries.get(machine.name), {}
         hidden = supplies.guest_secrets(self._deployment, machine.name)
@@ -159,7 +164,7 @@ class _Batch:
             record.snapshot, record.batch, record.is_held = snapshot, self._id, not delivery
             record.wants_pull_request = options.pull_request
             record.comparison = job.comparison and f"{self._id}-{job.comparison}"
-            record.passed = job.resumes.passed if job.resumes and options.keeps_variables else job.passed
+            record.passed = self._passed(job)
             passed = {name: options.variables[name] for name in record.passed}
             if (earlier := job.resumes) and not earlier.agent_acted:
                 unsent = masking.unmasked(earlier.prompt, earlier.passed, passed, hidden)

@@ -85,6 +85,12 @@ def plan_resume(
     return planned
 
 
+def variables_for(agent: str, everyone: Collection[str], passed: Collection[str]) -> list[str]:
+    """Return the variables of --env that an agent gets: all but the credentials of its command's other agents."""
+    withheld = {name for each in everyone for name in AGENTS[each].credentials} - {*AGENTS[agent].credentials}
+    return sorted({*passed} - withheld)
+
+
 def source_of(deployment: Deployment, record: Record) -> Source:
     """Return a run's repository, with the settings that the stack file has for it now."""
     project, stack, checkout = deployment.files.project, deployment.stack, record.checkout
@@ -127,7 +133,7 @@ def _plan_jobs(
     load = Counter(record.guest for record in Records(deployment.files).open())
     chosen = [_chosen_guest(stack, job, source) for job, source in zip(jobs, found, strict=True)]
     load.update(guest for job, guest in zip(jobs, chosen, strict=True) if guest for _ in job.agent or [None])
-    planned = []
+    planned, everyone = [], {agent for job in jobs for agent in job.agent or [stack.default_agent]}
     for number, (job, source, guest) in enumerate(zip(jobs, found, chosen, strict=True), 1):
         extra_files.find(source, deployment.files.project)  # Called only for its errors.
         limits = _job_limits(job, stack.runs.timeout, stack.runs.max_turns, stack.runs.max_cost)
@@ -135,9 +141,7 @@ def _plan_jobs(
         if job.model and agents[1:]:
             raise InputError("a model is chosen for one agent, and this job has several", "leave the model out")
         for agent in agents:
-            # In a comparison, no agent gets a credential that only the others use.
-            withheld = {name for each in agents for name in AGENTS[each].credentials} - {*AGENTS[agent].credentials}
-            given, comparison = sorted({*passed} - withheld), str(number) if agents[1:] else None
+            given, comparison = variables_for(agent, everyone, passed), str(number) if agents[1:] else None
             each = PlannedJob(
                 "", job.prompt, source, limits, agent, given, job.model, job.branch, comparison=comparison
             )

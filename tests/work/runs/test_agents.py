@@ -1,11 +1,12 @@
 """Choosing an agent, comparing several, and the record of one that reports less than Claude Code does."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from agentvm.agents import AGENTS
-from agentvm.agents.agent import Launch
+from agentvm.agents.agent import Command, Launch
 from tests.support.paths import ROOT
 
 KEY = ("--env", "OPENAI_API_KEY")
@@ -103,3 +104,31 @@ def test_a_projects_own_key_goes_to_its_scripts_and_is_not_taken_for_the_agents(
     record = desk.run("echo $OPENAI_API_KEY | wc -c > for-agent", "--agent", "codex", *KEY)
     assert desk.git(f"show {record['result']}:for-set-up") == "dummy"
     assert int(desk.git(f"show {record['result']}:for-agent")) == len("made-up-for-openai\n")
+
+
+def test_only_the_places_of_a_conversation_are_unpacked_in_a_new_home(desk, monkeypatch):
+    def keep(*places):
+        monkeypatch.setattr(AGENTS["codex"], "places", replace(AGENTS["codex"].places, conversation=places))
+
+    keep(".codex/sessions", ".codex/never-written", ".codex/planted")
+    first = desk.run("commit one.txt; mkdir ~/.codex/planted; touch ~/.codex/planted/code", "--agent", "codex", *KEY)
+    shutil.rmtree(desk.agent.homes[first["checkout"]["name"]].parent)
+    keep(".codex/sessions", ".codex/never-written")
+    second = desk.resume(first["id"], "(cd ~/.codex; find . -type f) > seen")
+    assert desk.git(f"show {second['result']}:seen") == "./sessions/rollout.jsonl"
+
+
+def test_the_agents_of_a_list_get_only_their_own_credentials_even_when_they_are_tried(desk, monkeypatch):
+    def prepare(_guest, passed, ask):
+        return Launch(notes=[*passed, *ask(Command(["sh", "-c", listing])).decode().split()])
+
+    listing = "env | grep -o '^[A-Z]*_API_KEY'"
+    monkeypatch.setattr(AGENTS["codex"], "prepare", prepare)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-for-anthropic")
+    keys, own = (*KEY, "--env", "ANTHROPIC_API_KEY"), [["ANTHROPIC_API_KEY"], ["OPENAI_API_KEY"]]
+    (jobs := desk.root / "jobs.yaml").write_text("- commit a\n- {prompt: commit b, agent: codex}\n")
+    claude, codex = desk.cli_json("run", "--each", jobs, "--repo", desk.app, *keys)["runs"]
+    assert [claude["passed"], codex["passed"]] == own
+    assert [note for note in codex["notes"] if note.endswith("_API_KEY")] == ["OPENAI_API_KEY"]
+    resumed = desk.cli_json("run", "--resume", claude["id"], "--resume", codex["id"], "commit c", *keys)["runs"]
+    assert [run["passed"] for run in resumed] == own
