@@ -10,7 +10,7 @@ from agentvm.agents.agent import Task
 from agentvm.errors import InputError
 from agentvm.guest.configure import guest_view
 from agentvm.guest.deployment import Deployment
-from agentvm.spec import Stack
+from agentvm.spec import Guest, Stack
 from agentvm.spec.consistency import require_installed
 from agentvm.spec.jobs import JobRequest
 from agentvm.work.runs import extra_files, sources
@@ -145,7 +145,7 @@ def _plan_jobs(
             each = PlannedJob(
                 "", job.prompt, source, limits, agent, given, job.model, job.branch, comparison=comparison
             )
-            guests = [guest] if guest else sorted(_unassigned_guests(stack), key=lambda name: load[name])
+            guests = [guest] if guest else sorted(_unassigned_guests(stack, agent), key=lambda name: load[name])
             planned.append(_in_first_possible(deployment, each, guests))
             load[planned[-1].guest] += not guest
     return planned
@@ -187,13 +187,20 @@ def _chosen_guest(stack: Stack, job: JobRequest, source: Source) -> str | None:
     return asked or declared
 
 
-def _unassigned_guests(stack: Stack) -> list[str]:
+def _unassigned_guests(stack: Stack, agent: str) -> list[str]:
     """List the guests that may take any job. One assigned to a repository may hold deploy keys, so it is left out."""
     reserved = {name for name, guest in stack.guests.items() if guest.reserved}
     if len(stack.guests) == 1 and not reserved:
         return list(stack.guests)
     owned = {repo.guest for repo in stack.repos.values()} | reserved
-    can_reach_api = [name for name, guest in stack.guests.items() if guest.egress != "none" or guest.api_key]
+    can_reach_api = [name for name, guest in stack.guests.items() if _may_reach_a_model(guest, agent)]
     if not (free := [name for name in can_reach_api if name not in owned]):
         raise InputError("no guest is free for any repository", "name a guest, or add one to the stack")
     return free
+
+
+def _may_reach_a_model(guest: Guest, agent: str) -> bool:
+    if guest.model and AGENTS[agent].takes_own_model:
+        return True
+    has_only_its_own = guest.model and guest.egress == "allowlist" and not (guest.allow or guest.api_key)
+    return guest.egress != "none" and not has_only_its_own

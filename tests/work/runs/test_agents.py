@@ -7,7 +7,9 @@ import pytest
 
 from agentvm.agents import AGENTS
 from agentvm.agents.agent import Command, Launch
+from agentvm.work.runs.request import _unassigned_guests
 from tests.support.paths import ROOT
+from tests.support.stacks import isolated
 
 KEY = ("--env", "OPENAI_API_KEY")
 
@@ -132,3 +134,11 @@ def test_the_agents_of_a_list_get_only_their_own_credentials_even_when_they_are_
     assert [note for note in codex["notes"] if note.endswith("_API_KEY")] == ["OPENAI_API_KEY"]
     resumed = desk.cli_json("run", "--resume", claude["id"], "--resume", codex["id"], "commit c", *keys)["runs"]
     assert [run["passed"] for run in resumed] == own
+
+
+@pytest.mark.parametrize("reach", [{"egress": "none"}, {"allow": []}])
+def test_a_guest_that_reaches_only_its_own_model_takes_only_the_jobs_that_can_use_it(reach):
+    private = reach | {"holes": "192.168.1.30:80", "model": {"url": "http://192.168.1.30/v1", "name": "coder"}}
+    stack = isolated({"template.agents": "claude, opencode", "guests.private": private | {"id": 777}})
+    assert _unassigned_guests(stack, "claude") == ["agent"]
+    assert _unassigned_guests(stack, "opencode") == ["agent", "private"]
