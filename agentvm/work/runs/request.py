@@ -10,7 +10,7 @@ from agentvm.agents.agent import Task
 from agentvm.errors import InputError
 from agentvm.guest.configure import guest_view
 from agentvm.guest.deployment import Deployment
-from agentvm.spec import Stack
+from agentvm.spec import Guest, Stack
 from agentvm.spec.consistency import require_installed
 from agentvm.spec.jobs import JobRequest
 from agentvm.work.runs import extra_files, sources
@@ -90,6 +90,12 @@ def plan_resume(
     return planned
 
 
+def variables_for(agent: str, everyone: Collection[str], passed: Collection[str]) -> list[str]:
+    """Return the variables of --env that an agent gets: all but the credentials of its command's other agents."""
+    withheld = {name for each in everyone for name in AGENTS[each].credentials} - {*AGENTS[agent].credentials}
+    return sorted({*passed} - withheld)
+
+
 def source_of(deployment: Deployment, record: Record) -> Source:
     """Return a run's repository, with the settings that the stack file has for it now."""
     project, stack, checkout = deployment.files.project, deployment.stack, record.checkout
@@ -139,7 +145,7 @@ def plan_jobs(
     load = Counter(record.guest for record in Records(deployment.files).open()) if load is None else load
     chosen = [_chosen_guest(stack, job, source) for job, source in zip(jobs, found, strict=True)]
     load.update(guest for job, guest in zip(jobs, chosen, strict=True) if guest for _ in job.agent or [None])
-    planned = []
+    planned, everyone = [], {agent for job in jobs for agent in job.agent or [stack.default_agent]}
     for number, (job, source, guest) in enumerate(zip(jobs, found, chosen, strict=True), 1):
         extra_files.find(source, deployment.files.project)  # Called only for its errors.
         limits = _job_limits(job, stack.runs.timeout, stack.runs.max_turns, stack.runs.max_cost)
@@ -147,13 +153,11 @@ def plan_jobs(
         if job.model and agents[1:]:
             raise InputError("a model is chosen for one agent, and this job has several", "leave the model out")
         for agent in agents:
-            # In a comparison, no agent gets a credential that only the others use.
-            withheld = {name for each in agents for name in AGENTS[each].credentials} - {*AGENTS[agent].credentials}
-            given, comparison = sorted({*passed} - withheld), str(number) if agents[1:] else None
+            given, comparison = variables_for(agent, everyone, passed), str(number) if agents[1:] else None
             each = PlannedJob(
                 "", job.prompt, source, limits, agent, given, job.model, job.branch, comparison=comparison
             )
-            guests = [guest] if guest else sorted(_unassigned_guests(stack), key=lambda name: load[name])
+            guests = [guest] if guest else sorted(_unassigned_guests(stack, agent), key=lambda name: load[name])
             planned.append(_in_first_possible(deployment, each, guests))
             load[planned[-1].guest] += not guest
     return planned
@@ -199,13 +203,20 @@ def _chosen_guest(stack: Stack, job: JobRequest, source: Source) -> str | None:
     return asked or declared
 
 
-def _unassigned_guests(stack: Stack) -> list[str]:
+def _unassigned_guests(stack: Stack, agent: str) -> list[str]:
     """List the guests that may take any job. One assigned to a repository may hold deploy keys, so it is left out."""
     reserved = {name for name, guest in stack.guests.items() if guest.reserved}
     if len(stack.guests) == 1 and not reserved:
         return list(stack.guests)
     owned = {repo.guest for repo in stack.repos.values()} | reserved
-    can_reach_api = [name for name, guest in stack.guests.items() if guest.egress != "none" or guest.api_key]
+    can_reach_api = [name for name, guest in stack.guests.items() if _may_reach_a_model(guest, agent)]
     if not (free := [name for name in can_reach_api if name not in owned]):
         raise InputError("no guest is free for any repository", "name a guest, or add one to the stack")
     return free
+
+
+def _may_reach_a_model(guest: Guest, agent: str) -> bool:
+    if guest.model and AGENTS[agent].takes_own_model:
+        return True
+    has_only_its_own = guest.model and guest.egress == "allowlist" and not (guest.allow or guest.api_key)
+    return guest.egress != "none" and not has_only_its_own
