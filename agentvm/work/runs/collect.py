@@ -177,6 +177,7 @@ class Collector:
         if job.truncated or not is_complete or size > MAX_TRANSCRIPT_BYTES:
             why = "the guest's disk had no room for it" if job.disk_full else "it was too long to keep"
             record.notes.append(f"The transcript is cut short: {why}.")
+            record.notes.append("What the record counts from the transcript may be too low.")
         files.sync(path)  # The transcript must be on disk before the guest deletes its copy.
         files.write(self._records.log(record.id), log, 0o600)
         return events

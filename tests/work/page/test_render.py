@@ -131,7 +131,7 @@ def test_an_excerpt_fits_its_room_and_says_whether_it_is_cut(whole, room):
 
 
 def test_the_runs_of_one_job_are_side_by_side_and_say_what_was_not_reported(store):
-    store.add("a", comparison="b-1", cost_usd=0.5, turns=3, after={"<b>.py": "a\n"})
+    store.add("a", comparison="b-1", cost_usd=0.5, turns=3, before={"b": "b"}, after={"<b>.py": "a\n"})
     store.add("b", comparison="b-1", agent="codex", answer="<script>", **WORK)
     store.add("c", comparison="b-2")
     *sides, rest = store.page().read_text().split('<div class="comparison">')[1:]
@@ -142,3 +142,4 @@ def test_the_runs_of_one_job_are_side_by_side_and_say_what_was_not_reported(stor
     assert "<dt>Cost</dt><dd>not reported</dd>" in second
     assert "&lt;script&gt;" in second
     assert "Codex" in rest
+    assert "from different commits" in store.page().read_text()  # Here each run has a history of its own.
