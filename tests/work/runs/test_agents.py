@@ -1,12 +1,15 @@
 """Choosing an agent, comparing several, and the record of one that reports less than Claude Code does."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
 from agentvm.agents import AGENTS
-from agentvm.agents.agent import Launch
+from agentvm.agents.agent import Command, Launch
+from agentvm.work.runs.request import _unassigned_guests
 from tests.support.paths import ROOT
+from tests.support.stacks import isolated
 
 KEY = ("--env", "OPENAI_API_KEY")
 
@@ -103,3 +106,39 @@ def test_a_projects_own_key_goes_to_its_scripts_and_is_not_taken_for_the_agents(
     record = desk.run("echo $OPENAI_API_KEY | wc -c > for-agent", "--agent", "codex", *KEY)
     assert desk.git(f"show {record['result']}:for-set-up") == "dummy"
     assert int(desk.git(f"show {record['result']}:for-agent")) == len("made-up-for-openai\n")
+
+
+def test_only_the_places_of_a_conversation_are_unpacked_in_a_new_home(desk, monkeypatch):
+    def keep(*places):
+        monkeypatch.setattr(AGENTS["codex"], "places", replace(AGENTS["codex"].places, conversation=places))
+
+    keep(".codex/sessions", ".codex/never-written", ".codex/planted")
+    first = desk.run("commit one.txt; mkdir ~/.codex/planted; touch ~/.codex/planted/code", "--agent", "codex", *KEY)
+    shutil.rmtree(desk.agent.homes[first["checkout"]["name"]].parent)
+    keep(".codex/sessions", ".codex/never-written")
+    second = desk.resume(first["id"], "(cd ~/.codex; find . -type f) > seen")
+    assert desk.git(f"show {second['result']}:seen") == "./sessions/rollout.jsonl"
+
+
+def test_the_agents_of_a_list_get_only_their_own_credentials_even_when_they_are_tried(desk, monkeypatch):
+    def prepare(_guest, passed, ask):
+        return Launch(notes=[*passed, *ask(Command(["sh", "-c", listing])).decode().split()])
+
+    listing = "env | grep -o '^[A-Z]*_API_KEY'"
+    monkeypatch.setattr(AGENTS["codex"], "prepare", prepare)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "made-up-for-anthropic")
+    keys, own = (*KEY, "--env", "ANTHROPIC_API_KEY"), [["ANTHROPIC_API_KEY"], ["OPENAI_API_KEY"]]
+    (jobs := desk.root / "jobs.yaml").write_text("- commit a\n- {prompt: commit b, agent: codex}\n")
+    claude, codex = desk.cli_json("run", "--each", jobs, "--repo", desk.app, *keys)["runs"]
+    assert [claude["passed"], codex["passed"]] == own
+    assert [note for note in codex["notes"] if note.endswith("_API_KEY")] == ["OPENAI_API_KEY"]
+    resumed = desk.cli_json("run", "--resume", claude["id"], "--resume", codex["id"], "commit c", *keys)["runs"]
+    assert [run["passed"] for run in resumed] == own
+
+
+@pytest.mark.parametrize("reach", [{"egress": "none"}, {"allow": []}])
+def test_a_guest_that_reaches_only_its_own_model_takes_only_the_jobs_that_can_use_it(reach):
+    private = reach | {"holes": "192.168.1.30:80", "model": {"url": "http://192.168.1.30/v1", "name": "coder"}}
+    stack = isolated({"template.agents": "claude, opencode", "guests.private": private | {"id": 777}})
+    assert _unassigned_guests(stack, "claude") == ["agent"]
+    assert _unassigned_guests(stack, "opencode") == ["agent", "private"]
