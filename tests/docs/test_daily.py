@@ -170,7 +170,7 @@ def test_plain_pytest_selects_the_checks(checks, tmp_path, monkeypatch):
     assert "test_compose_services_find_each_other_by_name[agent]" in shown
     assert "[other]" not in shown
 
-    monkeypatch.setenv("PYTEST_ADDOPTS", "-k anthropic -rs -p no:cacheprovider")
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-k each_provider -rs -p no:cacheprovider")
     shown = Terminal(tmp_path / "second").type(f'. "{sys.prefix}/bin/activate"\n', checks, cwd=root)
     assert "it needs --online" in shown
 
