@@ -16,7 +16,9 @@ from tests.macos import SITE
 from tests.support import stacks
 
 IMPORT_EVERY_MODULE = """
-import importlib, pkgutil, agentvm, components.backends.proxmox
+import importlib, pkgutil, sys, unittest.mock
+sys.modules["psutil"] = unittest.mock.Mock()  # It has a build for macOS, which a Linux that passes for one lacks.
+import agentvm, components.backends.proxmox
 for module in pkgutil.walk_packages(agentvm.__path__, "agentvm."):
     if not module.name.endswith(("__main__", ".courier")):
         importlib.import_module(module.name)

@@ -26,6 +26,8 @@ class Dealer:
         """Each job comes with the directory that its repository's path is relative to. Raise if one fits no stack."""
         self._deployments, self._passed = deployments, passed
         self._jobs = {number: job for number, (job, _) in enumerate(jobs, 1)}
+        defaults = [each.stack.default_agent for each in deployments.values()]
+        self._agents = {agent for job, _ in jobs for agent in job.agent or defaults}
         self._sources: dict[int, dict[str, Source]] = {}
         found: dict[object, dict[str, Source]] = {}
         for number, (job, directory) in enumerate(jobs, 1):
@@ -69,10 +71,15 @@ class Dealer:
                 errors.append(InputError(f"in {name}, {error.cause}", error.fix))
             else:
                 loads[name] = load
-                return name, [replace(each, comparison=each.comparison and str(number)) for each in planned]
+                return name, [self._as_one_of_all(each, number) for each in planned]
         if errors:
             raise errors[0]
         return None
+
+    def _as_one_of_all(self, job: PlannedJob, number: int) -> PlannedJob:
+        """A job is planned by itself, but has its number in the command, and no credential of the command's others."""
+        passed = request.variables_for(job.agent, self._agents, job.passed)
+        return replace(job, passed=passed, comparison=job.comparison and str(number))
 
     def _wait(self, number: int, name: str, load: Load) -> tuple[float, float, str]:
         """Rank a stack by the queue that the job would join, and then by how busy all its guests are."""

@@ -164,7 +164,9 @@ def plan_jobs(
 
 
 def possible_guests(stack: Stack, job: JobRequest, source: Source) -> list[str]:
-    return [guest] if (guest := _chosen_guest(stack, job, source)) else _unassigned_guests(stack)
+    if guest := _chosen_guest(stack, job, source):
+        return [guest]
+    return sorted({guest for agent in job.agent or [stack.default_agent] for guest in _unassigned_guests(stack, agent)})
 
 
 def _in_first_possible(deployment: Deployment, job: PlannedJob, guests: Sequence[str]) -> PlannedJob:

@@ -12,7 +12,7 @@ def test_it_counts_the_outcomes_and_gives_each_run_a_line():
         make_record("dddddd"),
     ]
     assert summary_lines(records[::-1]) == [
-        "4 runs: 1 succeeded, 1 time-limit, 1 done without passing tests, 1 not ended; $1.50 in all.",
+        "4 runs: 1 succeeded, 1 time-limit, 1 done without passing tests, 1 not ended; $1.50 or more.",
         "  aaaaaa  app: time-limit",
         "  bbbbbb  app: done, 2 commits, 1 flagged file, tests passed (it changed the tests)",
         "  cccccc  app: done, tests failed",
