@@ -40,16 +40,16 @@ rm sources.list
 write sources.list sources.list
 COMMANDS
 e2fsck -fy root.raw || [[ $? == 1 ]]
-resize2fs root.raw 3G
+resize2fs root.raw 4G
 
 # As on Debian's own: the root is partition 1 and lies last, and GRUB has partition 14.
-truncate --size $((3 * 1024 + 5))M cloud.raw
+truncate --size $((4 * 1024 + 5))M cloud.raw
 sfdisk --quiet cloud.raw <<PARTITIONS
 label: gpt
 cloud.raw14: start=1MiB, size=3MiB, type=21686148-6449-6E6F-744E-656564454649
-cloud.raw1: start=4MiB, size=3GiB, type=linux
+cloud.raw1: start=4MiB, size=4GiB, type=linux
 PARTITIONS
-dd if=root.raw of=cloud.raw bs=1M seek=4 count=3072 conv=notrunc,sparse status=none
+dd if=root.raw of=cloud.raw bs=1M seek=4 count=4096 conv=notrunc,sparse status=none
 
 # GRUB installs only onto a real block device, so a kernel runs it, with no systemd and no network.
 timeout 900 qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot -cpu Nehalem -m 1G \
