@@ -1,4 +1,7 @@
-"""Time `agentvm guard`, from its start to its exit: `python benchmarks/guard.py`."""
+"""Time `agentvm guard`, from its start to its exit: `python benchmarks/guard.py`.
+
+The times are higher if Python cannot cache the guard's bytecode.
+"""
 
 import json
 import os

@@ -19,6 +19,7 @@ from agentvm.work import unfetched
 from agentvm.work.disk_contents import DiskRecords
 
 # Set when the Pulumi program declares a step. This is the only way to tell `up` from `destroy`, which declares none.
+# Nothing tells `destroy --target` from a full destroy, so that searches every guest too.
 PROGRAM_RAN = threading.Event()
 
 _LOCK = threading.Lock()

@@ -1,4 +1,8 @@
-"""The baked image on Proxmox: the builder VM, with its NIC and seed removed, converted into a Proxmox template."""
+"""The baked image on Proxmox: the builder VM, with its NIC and seed removed, converted into a Proxmox template.
+
+It outlives `destroy`, but the next bake overwrites it. If that bake fails, the first `up` after a `down` bakes
+again.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress

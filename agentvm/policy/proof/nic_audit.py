@@ -1,4 +1,7 @@
-"""The audit of one NIC, which finds the unsafe traffic that a hostile guest could use. It needs no stack file."""
+"""The audit of one NIC, which finds the unsafe traffic that a hostile guest could use. It needs no stack file.
+
+Each VM is examined alone, so a clone that still has its original's address in its ipfilter goes unnoticed.
+"""
 
 import re
 from collections.abc import Collection, Iterator
