@@ -49,6 +49,14 @@ def stack_seconds(topology: str) -> float:
     return best_seconds(lambda: breaches(stack, rendering.render(stack, forges)))
 
 
+def holes_seconds(count: int) -> float:
+    """Return the same time for that many guests with 180 holes each, of which no two are alike."""
+    holes = [[f"10.0.{guest}.{host}:{1000 + host}" for host in range(1, 181)] for guest in range(count)]
+    guests = {f"guest{guest}": {"holes": own} for guest, own in enumerate(holes)}
+    stack = parse_stack({"network": {"slots": GUESTS}, "guests": guests})
+    return best_seconds(lambda: breaches(stack, rendering.render(stack, ())))
+
+
 def best_seconds(violations: Callable[[], Sequence[object]]) -> float:
     assert not violations()
     return min(timeit.repeat(violations, number=1, repeat=5))
@@ -57,5 +65,7 @@ def best_seconds(violations: Callable[[], Sequence[object]]) -> float:
 if __name__ == "__main__":
     for topology in ("isolated", "lan"):
         print(f"{f'{GUESTS} guests, {topology}':26} {stack_seconds(topology) * 1000:5.0f} ms")
+    for count in (3, 10, GUESTS):
+        print(f"{f'{count} guests, 180 holes each':26} {holes_seconds(count) * 1000:5.0f} ms")
     for entries in (1_000, 10_000):
         print(f"{f'an IPSET of {entries:,}':26} {ipset_seconds(entries) * 1000:5.0f} ms")

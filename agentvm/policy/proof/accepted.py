@@ -13,7 +13,15 @@ from agentvm.policy.evaluator import Line, NicFirewall, Problem
 from agentvm.policy.evaluator.kernel_rules import AddressMatch, IpSet, KernelRule
 from agentvm.policy.evaluator.tables import FAMILIES, ICMP, UDP, Direction, Family
 from agentvm.policy.proof.intervals import IntervalSet, address_set, ipset_members
-from agentvm.policy.proof.packet_sets import ALL_ADDRESSES, ALL_PORTS, PacketSet, icmp_types, packets
+from agentvm.policy.proof.packet_sets import (
+    ALL_ADDRESSES,
+    ALL_PORTS,
+    PacketPattern,
+    PacketSet,
+    PatternIndex,
+    icmp_types,
+    packets,
+)
 
 Stage = Literal["unfiltered", "dhcp", "ndp", "rule", "policy", "unknown"]
 
@@ -85,22 +93,21 @@ def _matching_packets(
 
 
 def _accepted_in_family(firewall: NicFirewall, direction: Direction, family: Family) -> Iterator[AcceptedTraffic]:
-    earlier: list[PacketSet] = []
-    comparisons = 0
+    earlier, comparisons = PatternIndex(), 0
     for each in _ordered_filters(firewall, direction, family):
-        if each.stage:
-            remaining = each.packets
-            for matched in earlier:
-                comparisons += len(remaining.patterns) * len(matched.patterns)
-                if comparisons > MAX_COMPARISONS:
+        kept: list[PacketPattern] = []
+        for pattern in each.packets.patterns if each.stage else ():
+            pieces = [pattern]
+            for matched in earlier.near(pattern):
+                if (comparisons := comparisons + len(pieces)) > MAX_COMPARISONS:
                     reason = "the rules overlap in too many ways to follow"
-                    yield AcceptedTraffic("unknown", family, each.line, reason, remaining)
+                    yield AcceptedTraffic("unknown", family, each.line, reason, PacketSet((*kept, *pieces)))
                     return
-                remaining -= matched
-            if remaining:
-                yield AcceptedTraffic(each.stage, family, each.line, each.reason, remaining)
-        if each.packets:
-            earlier.append(each.packets)
+                pieces = [piece for whole in pieces for piece in whole.without(matched)]
+            kept += pieces
+        if each.stage and kept:
+            yield AcceptedTraffic(each.stage, family, each.line, each.reason, PacketSet(tuple(kept)))
+        earlier.extend(each.packets.patterns)
 
 
 def _ordered_filters(firewall: NicFirewall, direction: Direction, family: Family) -> Iterator[_Filter]:

@@ -66,6 +66,10 @@ class IntervalSet:
         return self.edges[0]
 
     @property
+    def is_single(self) -> bool:
+        return len(self.edges) == 2 and self.edges[0] + 1 == self.edges[1]
+
+    @property
     def size(self) -> int:
         return sum(self.edges[1::2]) - sum(self.edges[::2])
 

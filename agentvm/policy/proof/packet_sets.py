@@ -1,8 +1,9 @@
 """Sets of packets, with exact union, intersection and difference."""
 
+import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property
 from typing import NamedTuple
 
 from agentvm.policy.evaluator import Packet
@@ -43,6 +44,12 @@ class PacketPattern(NamedTuple):
             shared.append(values)
         return PacketPattern(self.family, HeaderFields(*shared))
 
+    @property
+    def service(self) -> tuple[Family, int, int] | None:
+        """Its destination's address and port, if it has only one of each."""
+        dst, dport = self.fields.dst, self.fields.dport
+        return (self.family, dst.first, dport.first) if dst.is_single and dport.is_single else None
+
     def without(self, other: "PacketPattern") -> Iterator["PacketPattern"]:
         if not (shared := self.intersection(other)):
             yield self
@@ -53,11 +60,43 @@ class PacketPattern(NamedTuple):
                 yield PacketPattern(self.family, HeaderFields._make(fields))
 
 
+class PatternIndex:
+    """Patterns in their order. A gateway may have thousands of holes, which must not each be compared with all."""
+
+    def __init__(self, patterns: Iterable[PacketPattern] = ()) -> None:
+        self.patterns: list[PacketPattern] = []
+        self._positions: dict[object, list[int]] = {}
+        self.extend(patterns)
+
+    def extend(self, patterns: Iterable[PacketPattern]) -> None:
+        for pattern in patterns:
+            self._positions.setdefault(pattern.service, []).append(len(self.patterns))
+            self.patterns.append(pattern)
+
+    def near(self, pattern: PacketPattern) -> list[PacketPattern]:
+        """Return the patterns that may overlap this one."""
+        if not (service := pattern.service):
+            return self.patterns
+        positions = heapq.merge(self._positions.get(service, ()), self._positions.get(None, ()))
+        return [self.patterns[position] for position in positions]
+
+    def outside(self, pattern: PacketPattern) -> list[PacketPattern]:
+        """Return the parts of this pattern that none of the index's covers."""
+        pieces = [pattern]
+        for removed in self.near(pattern):
+            pieces = [piece for each in pieces for piece in each.without(removed)]
+        return pieces
+
+
 @dataclass(frozen=True, eq=False)
 class PacketSet:
     """A set of packets, stored as patterns that do not overlap. It does not record their direction."""
 
     patterns: tuple[PacketPattern, ...] = ()
+
+    @cached_property
+    def index(self) -> PatternIndex:
+        return PatternIndex(self.patterns)
 
     def __bool__(self) -> bool:
         return bool(self.patterns)
@@ -74,14 +113,11 @@ class PacketSet:
         return isinstance(other, PacketSet) and not self - other and not other - self
 
     def __and__(self, other: "PacketSet") -> "PacketSet":
-        overlaps = (mine.intersection(theirs) for mine in self.patterns for theirs in other.patterns)
+        overlaps = (mine.intersection(theirs) for mine in self.patterns for theirs in other.index.near(mine))
         return PacketSet(tuple(filter(None, overlaps)))
 
     def __sub__(self, other: "PacketSet") -> "PacketSet":
-        patterns = self.patterns
-        for removed in other.patterns:
-            patterns = tuple(piece for pattern in patterns for piece in pattern.without(removed))
-        return PacketSet(patterns)
+        return PacketSet(tuple(piece for pattern in self.patterns for piece in other.index.outside(pattern)))
 
     def __or__(self, other: "PacketSet") -> "PacketSet":
         return PacketSet(self.patterns + (other - self).patterns)
@@ -119,7 +155,10 @@ def packets(
 
 
 def union(sets: Iterable[PacketSet]) -> PacketSet:
-    return reduce(PacketSet.__or__, sets, PacketSet())
+    found = PatternIndex()
+    for each in sets:
+        found.extend([piece for pattern in each.patterns for piece in found.outside(pattern)])
+    return PacketSet(tuple(found.patterns))
 
 
 def icmp_types(*types: int) -> IntervalSet:

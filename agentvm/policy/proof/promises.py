@@ -89,7 +89,7 @@ def prove(
 def _nic_violations(firewall: NicFirewall, expectation: ExpectedTraffic) -> Iterator[Violation]:
     own = union(packets(family, src=address_set(expectation.own, family)) for family in FAMILIES)
     exceptions = union(service.packets("out") for service in expectation.exceptions)
-    local = (packets(4, dst=address_set(expectation.local, 4)) | packets(6)) - exceptions
+    local = packets(4, dst=address_set(expectation.local, 4)) | packets(6)
     admitted = union(service.packets("in") for service in expectation.admitted)
     nic = firewall.nic.name
 
@@ -104,7 +104,7 @@ def _nic_violations(firewall: NicFirewall, expectation: ExpectedTraffic) -> Iter
                 if packet := example_packet(found := accepted - admitted, "in"):
                     yield Violation(2, "inbound", nic, line, packet, f"it admits {summarize(found, 'in')}")
             else:
-                found = accepted & local
+                found = (accepted & local) - exceptions
                 if packet := example_packet(found & own or found, "out"):
                     yield Violation(1, "local-reach", nic, line, packet, f"it reaches {summarize(found, 'out')}")
                 if packet := example_packet(accepted - own, "out"):

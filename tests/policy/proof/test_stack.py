@@ -7,6 +7,7 @@ import pytest
 
 from agentvm.policy import OPTIONS, fw, plan, proof, ranges, rendering
 from agentvm.policy.evaluator import ENABLED_CLUSTER
+from agentvm.policy.proof.packet_sets import PacketPattern
 from agentvm.spec import slots
 from tests.policy.samples import ISOLATED
 from tests.support import stacks
@@ -130,3 +131,20 @@ def test_two_guests_in_one_slot_are_refused():
     stack = stacks.lan(ISOLATED)
     stack.guests["open"] = stack.guests["open"].model_copy(update={"slot": 1, "address": slots.Slot(1).guest})
     assert "agent and open share slot 1" in breaches(stack)[0]
+
+
+def test_ten_times_the_holes_take_about_ten_times_the_comparisons(monkeypatch):
+    intersection, counts = PacketPattern.intersection, []
+
+    def counted(mine, other):
+        counts[-1] += 1
+        return intersection(mine, other)
+
+    monkeypatch.setattr(PacketPattern, "intersection", counted)
+    for number in (1, 10):
+        holes = [[f"10.0.{guest}.{host}:{1000 + host}" for host in range(1, 61)] for guest in range(number)]
+        guests = {f"g{guest}": {"id": 300 + guest, "holes": own} for guest, own in enumerate(holes)}
+        stack = stacks.isolated({"network.slots": 10, "guests": guests})
+        counts.append(0)
+        assert proof.breaches(stack, rendering.render(stack, ())) == []
+    assert counts[1] <= 10 * counts[0]
