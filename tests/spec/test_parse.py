@@ -11,7 +11,7 @@ from tests.support.stacks import ABSENT, isolated, lan, local, refusal
         ({"guests.agent.memroy": "8G"}, "guests.agent.memroy: is not a key", "did you mean `memory`"),
         ({"guests.agent.memroy": None}, "guests.agent.memroy: is not a key", "did you mean `memory`"),
         ({"guests.agent.Cores": 2}, "guests.agent.Cores: is not a key", "did you mean `cores`"),
-        ({"guests.agent.zzz": 1}, "guests.agent.zzz: is not a key", "use one of id, address"),
+        ({"guests.agent.zzz": 1}, "guests.agent.zzz: is not a key", "use one of id, id_offset, address"),
         ({"template.pakages": "docker"}, "template.pakages: is not a key", "did you mean `packages`"),
         ({"host.node": ABSENT, "host.nod": "pve"}, "host.nod: is not a key", "did you mean `node`"),
         ({"host.api_token": "x"}, "host.api_token: is not a key", "pulumi config set --secret agentvm:token"),
