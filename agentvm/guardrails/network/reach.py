@@ -44,7 +44,7 @@ class Reach:
         return replace(self, allow=_parse_each("ANTHROPIC_BASE_URL", _read_entry, [*self.allow, host]))
 
     def grants(self) -> Grants:
-        return Grants(slot=1, names=names.expand(self.allow), holes=self.ports, api_key=False, upload=self.upload)
+        return Grants(slot=1, names=names.expand(self.allow), holes=self.ports, api_key=(), upload=self.upload)
 
 
 def _parse_each(option: str, parse: Callable[[str], str], texts: Iterable[str]) -> tuple[str, ...]:

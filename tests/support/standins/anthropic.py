@@ -5,9 +5,11 @@ import itertools
 import json
 import threading
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from tests.support.standins.internet import Head, Request
+from tests.support.standins.internet import Request
+from tests.support.standins.scripts import BaseApi, BaseScript
+from tests.support.standins.scripts import Refusal as Refusal
 
 _numbers = itertools.count()
 
@@ -33,50 +35,20 @@ def bash(command, **arguments):
     return Call("Bash", command=command, **arguments)
 
 
-@dataclass
-class Refusal:
-    """An error in place of a reply, so many `times`; None is for ever."""
+class Script(BaseScript):
+    shell = staticmethod(bash)
 
-    status: int
-    kind: str = "api_error"
-    message: str = "scripted"
-    headers: dict = field(default_factory=dict)
-    times: int | None = None
+    def reported(self, request):
+        blocks = (block for block in _blocks(request) if block["type"] == "tool_result")
+        return {b["tool_use_id"]: Result(_text(b.get("content", "")), bool(b.get("is_error"))) for b in blocks}
 
+    def calling(self, calls, _):
+        return self._stream([_tool_use(call) for call in calls], "tool_use")
 
-class Script:
-    """One conversation: each step in turn, and then the answer.
+    def error(self, refusal):
+        return {"type": "error", "error": {"type": refusal.kind, "message": refusal.message}}
 
-    A step is a shell command, a Call, a list of Calls to make at once, a Refusal, or a function that is given the
-    request and returns nothing, to wait or look around at that point.
-    """
-
-    def __init__(self, steps, answer, usage=None):
-        self.steps = [bash(step) if isinstance(step, str) else step for step in steps]
-        self.steps = [[step] if isinstance(step, Call) else step for step in self.steps]
-        self.calls = [call for step in self.steps if isinstance(step, list) for call in step]
-        self.answer, self.usage = answer, usage or {"input_tokens": 1, "output_tokens": 1}
-
-    @property
-    def results(self):
-        return [call.result for call in self.calls]
-
-    def reply(self, request):
-        """The status, the headers and the body."""
-        reported = {b["tool_use_id"]: b for b in _blocks(request) if b["type"] == "tool_result"}
-        for call in self.calls:
-            if block := reported.get(call.id):
-                call.result = Result(_text(block.get("content", "")), bool(block.get("is_error")))
-        done = [n for n, step in enumerate(self.steps, 1) if isinstance(step, list) and step[0].id in reported]
-        for step in self.steps[max(done, default=0) :]:
-            if isinstance(step, list):
-                return self._stream([_tool_use(call) for call in step], "tool_use")
-            if callable(step):
-                step(request)
-            elif step.times != 0:
-                step.times = step.times and step.times - 1
-                error = {"type": "error", "error": {"type": step.kind, "message": step.message}}
-                return step.status, {"Content-Type": "application/json", **step.headers}, json.dumps(error).encode()
+    def answering(self):
         return self._stream([({"type": "text", "text": ""}, {"type": "text_delta", "text": self.answer})], "end_turn")
 
     def _stream(self, blocks, stop_reason):
@@ -94,40 +66,17 @@ class Script:
         return 200, {"Content-Type": "text/event-stream"}, body.encode()
 
 
-def scripted(*steps, answer):
-    """A site of the stand-in internet that plays one script."""
-    script = Script(steps, answer)
+class Api(BaseApi):
+    kind = Script
 
-    def serve(request):
-        status, headers, body = script.reply(request)
-        yield Head(status, headers["Content-Type"])
-        yield body
+    def is_call(self, request):
+        return request.path.partition("?")[0].endswith("/v1/messages")
 
-    return serve
+    def offers_tools(self, request):
+        return json.loads(request.body).get("tools")
 
-
-class Api:
-    """Plays scripts on a socket of the caller's, and notes all `requests`."""
-
-    def __init__(self, url):
-        self.url, self.requests, self._scripts = url, [], []
-        self.script()
-
-    def script(self, *steps, answer="done", prompt="", usage=None):
-        """From now on, for conversations that have `prompt` in a user's message, such as a subagent's."""
-        script = Script(steps, answer, usage)
-        self._scripts.insert(0, (prompt, script))
-        return script
-
-    def reply(self, request):
-        self.requests.append(request)
-        if not request.path.partition("?")[0].endswith("/v1/messages"):
-            return 404, {}, b""
-        if not json.loads(request.body).get("tools"):  # An aside, such as for the session's title.
-            return Script([], "aside").reply(request)
-        said = _text(_blocks(request))
-        by_fit = sorted(self._scripts, key=lambda entry: not entry[0])
-        return next(script for prompt, script in by_fit if prompt in said).reply(request)
+    def said(self, request):
+        return _text(_blocks(request))
 
 
 @contextmanager

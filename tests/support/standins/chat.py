@@ -4,10 +4,9 @@ import itertools
 import json
 
 from tests.support.standins import anthropic
-from tests.support.standins.anthropic import Refusal
-from tests.support.standins.internet import Head
+from tests.support.standins.scripts import BaseApi, BaseScript, Refusal
 
-__all__ = ["Api", "Call", "Refusal", "Script", "api_on", "bash", "offered_tools", "scripted", "text_of"]
+__all__ = ["Api", "Call", "Refusal", "Script", "api_on", "bash", "offered_tools", "text_of"]
 
 PATH = "/v1/chat/completions"
 
@@ -29,38 +28,20 @@ def bash(command, **arguments):
     return Call("bash", command=command, **arguments)
 
 
-class Script:
-    """One conversation: each step in turn, and then the answer.
+class Script(BaseScript):
+    shell = staticmethod(bash)
+    usage = {"prompt_tokens": 1, "completion_tokens": 1}  # noqa: RUF012
 
-    A step is a command for OpenCode's shell, a Call, a list of Calls to make at once, a Refusal, or a function that is
-    given the request and returns nothing, to wait or look around at that point.
-    """
+    def reported(self, request):
+        return {each["tool_call_id"]: _text(each["content"]) for each in _messages(request, "tool")}
 
-    def __init__(self, steps, answer, usage=None):
-        self.steps = [bash(step) if isinstance(step, str) else step for step in steps]
-        self.steps = [[step] if isinstance(step, Call) else step for step in self.steps]
-        self.calls = [call for step in self.steps if isinstance(step, list) for call in step]
-        self.answer, self.usage = answer, usage or {"prompt_tokens": 1, "completion_tokens": 1}
+    def calling(self, calls, _):
+        return self._stream({"tool_calls": list(itertools.starmap(_tool_call, enumerate(calls)))}, "tool_calls")
 
-    @property
-    def results(self):
-        return [call.result for call in self.calls]
+    def error(self, refusal):
+        return {"error": {"type": refusal.kind, "message": refusal.message}}
 
-    def reply(self, request):
-        """The status, the headers and the body."""
-        reported = {each["tool_call_id"]: _text(each["content"]) for each in _messages(request, "tool")}
-        for call in self.calls:
-            call.result = reported.get(call.id, call.result)
-        done = [n for n, step in enumerate(self.steps, 1) if isinstance(step, list) and step[0].id in reported]
-        for step in self.steps[max(done, default=0) :]:
-            if isinstance(step, list):
-                return self._stream({"tool_calls": list(itertools.starmap(_tool_call, enumerate(step)))}, "tool_calls")
-            if callable(step):
-                step(request)
-            elif step.times != 0:
-                step.times = step.times and step.times - 1
-                error = {"error": {"type": step.kind, "message": step.message}}
-                return step.status, {"Content-Type": "application/json", **step.headers}, json.dumps(error).encode()
+    def answering(self):
         return self._stream({"content": self.answer}, "stop")
 
     def _stream(self, delta, finish_reason):
@@ -74,41 +55,17 @@ class Script:
         return 200, {"Content-Type": "text/event-stream"}, body.encode()
 
 
-def scripted(*steps, answer):
-    """A site of the stand-in internet that plays one script."""
-    script = Script(steps, answer)
+class Api(BaseApi):
+    kind = Script
 
-    def serve(request):
-        status, headers, body = (script if offered_tools(request) else Script([], "aside")).reply(request)
-        yield Head(status, headers["Content-Type"])
-        yield body
+    def is_call(self, request):
+        return (request.method, request.path) == ("POST", PATH)
 
-    return serve
+    def offers_tools(self, request):
+        return offered_tools(request)
 
-
-class Api:
-    """Plays scripts on a socket of the caller's, and notes all `requests`. Its `url` has no /v1."""
-
-    def __init__(self, url):
-        self.url, self.requests, self._scripts = url, [], []
-        self.aside = Script([], "aside")  # For a request that offers no tools, such as for the session's title.
-        self.script()
-
-    def script(self, *steps, answer="done", prompt="", usage=None):
-        """From now on, for conversations that have `prompt` in a user's message, such as a subagent's."""
-        script = Script(steps, answer, usage)
-        self._scripts.insert(0, (prompt, script))
-        return script
-
-    def reply(self, request):
-        self.requests.append(request)
-        if (request.method, request.path) != ("POST", PATH):
-            return 404, {}, b""
-        if not offered_tools(request):
-            return self.aside.reply(request)
-        said = text_of(request, "user")
-        by_fit = sorted(self._scripts, key=lambda entry: not entry[0])
-        return next(script for prompt, script in by_fit if prompt in said).reply(request)
+    def said(self, request):
+        return text_of(request, "user")
 
 
 def api_on(listener):
