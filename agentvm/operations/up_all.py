@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from agentvm import progress
 from agentvm.errors import AgentvmError
-from agentvm.hosts.proxmox import collisions
+from agentvm.hosts.proxmox import collisions, neighbours
 from agentvm.operations import all_stacks
 from agentvm.operations.all_stacks import Stacks
 from agentvm.operations.consent import Consent
@@ -22,10 +22,11 @@ def up_all(project: Project, consent: Consent, converge: Callable[[StackFiles], 
     if new := [name for name, each in stacks.deployments.items() if not all_stacks.has_machines(each.files)]:
         consent.require_new_machines(new)
     stacks.skip_those_down(for_changes=True)
-    for name, deployment in stacks.remaining.items():
-        progress.say(f"\nStack {name}")
-        try:
-            converge(deployment.files)
-        except (AgentvmError, OSError) as error:
-            stacks.skip(name, error)
+    with neighbours.read_once():
+        for name, deployment in stacks.remaining.items():
+            progress.say(f"\nStack {name}")
+            try:
+                converge(deployment.files)
+            except (AgentvmError, OSError) as error:
+                stacks.skip(name, error)
     return stacks

@@ -22,6 +22,7 @@ class Settings:
     firewall_period: float = 10.0
     names: tuple[str, ...] | None = None
     old_ca: bool = False
+    watches_reads: bool = True  # Whether a read, too, notices what a test has changed by hand.
 
 
 @contextlib.contextmanager

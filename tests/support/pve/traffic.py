@@ -65,6 +65,7 @@ class Traffic(Core):
         self.log, self.faults = [], []
         self.behind_proxy = False
         self._in_flight = {}
+        self._watches_reads = settings.watches_reads
 
     @property
     def writes(self):
@@ -116,9 +117,11 @@ class Traffic(Core):
             matching = [fault for fault in list(self.faults) if fault.applies_to(entry)]
             if failure := await self._apply_faults([f for f in matching if not f.after], request, entry):
                 return failure[0]
-            self._observe()  # A test may have changed the cluster by hand.
+            if is_watched := entry.is_write or self._watches_reads:
+                self._observe()  # A test may have changed the cluster by hand.
             response = await super()._answer(request, handler, generic, path_node)
-            self._observe()
+            if is_watched:
+                self._observe()
             failure = await self._apply_faults([f for f in matching if f.after], request, entry)
             return failure[0] if failure else response
         except PveError as refusal:

@@ -1,0 +1,70 @@
+"""The API calls of `--all-stacks` grow no faster than the number of nodes."""
+
+import pytest
+
+from agentvm.hosts.proxmox import neighbours
+from agentvm.operations import preflight
+from agentvm.operations.consent import Consent
+from agentvm.operations.up_all import up_all
+from tests.support.pve import many
+from tests.support.pve.calls import profile, without_repeated_polls
+
+STATUS_CALLS, CHECK_CALLS = 21, 53  # For each node.
+
+
+@pytest.fixture
+def labs(lab, pve):
+    planted = many.plant_stacks(lab, running=False)
+    pve.log.clear()
+    return planted
+
+
+def address_problems(lab):
+    deployment = lab.deployment()
+    found = deployment.host.diagnose(deployment.stack)
+    return [each.detail for each in found if (each.name, each.result) == ("addresses", "problem")]
+
+
+@many.nodes(2, 20)
+def test_status(labs, pve, cli, monkeypatch):
+    monkeypatch.chdir(labs[0].root)
+
+    assert cli("status", "--all-stacks").status == 0
+
+    calls = without_repeated_polls(pve.log)
+    assert len(calls) <= STATUS_CALLS * len(labs), profile(calls)
+
+
+@many.nodes(2, 20)
+def test_the_checks_before_each_up(labs, pve, monkeypatch):
+    monkeypatch.setattr("agentvm.operations.all_stacks.has_machines", lambda files: files.used)
+    deployments = {each.files.name: each.deployment() for each in labs}
+
+    def check(files):
+        preflight.require_healthy_host(deployments[files.name])
+
+    stacks = up_all(labs[0].files.project, Consent(), check)
+
+    assert stacks.remaining.keys() == deployments.keys()
+    assert len(pve.log) <= CHECK_CALLS * len(labs), profile(pve.log)
+
+
+@many.nodes(2)
+def test_a_vm_that_is_made_between_two_stacks_is_seen(labs, pve):
+    with neighbours.read_once():
+        assert address_problems(labs[0]) == []
+        pve.plant_vm(777, ipconfig0=f"ip={labs[1].template['address']}/24")
+        (problem,) = address_problems(labs[1])
+    assert "in use by VM 777" in problem
+
+
+@many.nodes(3)
+def test_an_address_that_an_earlier_stack_gave_up_is_free(labs, pve):
+    first, second, third = labs
+    third.template["address"] = second.guests["agent"]["address"]
+    with neighbours.read_once():
+        assert address_problems(first) == []
+        assert address_problems(third) != []
+        assert address_problems(second) == []
+        del pve.vm(second.guests["agent"]["id"]).config["net0"]  # As its `up` might.
+        assert address_problems(third) == []
