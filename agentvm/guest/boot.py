@@ -36,14 +36,16 @@ def confirm_and_start(
     wanted: str,
     *,
     wait_before_start: Callable[[], object] | None = None,
+    just_read: readings.Answers | None = None,
 ) -> None:
     """Confirm that the machine's firewall is the `wanted` one and is enforced, then start the machine if it is off.
 
     `wait_before_start` blocks until it is this machine's turn to start. It is called after the slow check that the
-    firewall is enforced, so that all the waiting machines can share one such check.
+    firewall is enforced, so that all the waiting machines can share one such check. `just_read` is the caller's
+    look at the machine, to go on from. The firewall is read anew before the start in any case.
     """
     vm = host.vm(machine)
-    with readings.shared():
+    with readings.shared(just_read):
         power = vm.power()
         if power is Power.ABSENT:
             raise FailedError(f"{machine.name} has not been made", "run `agentvm up`")

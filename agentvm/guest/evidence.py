@@ -102,17 +102,19 @@ class _WitnessVm:
         If the stored marker's number is no longer `earlier`, a concurrent call has just stored one, which is reused.
         """
         with readings.shared():
-            if (keys := self._usable_keys()) and self._witness.marker(self._machine) in (earlier, None):
-                self._write_marker()
+            if keys := self._usable_keys():
+                power = self._vm.power()
+                if self._witness.marker(self._machine) in (earlier, None):
+                    self._write_marker()
         if keys:
-            return self._connect(keys)
+            return self._connect(keys, power)
         progress.say("Making the witness, a small VM that sees whether the node applies its firewall.")
         logins = authorized_keys.authorized_keys(self._files)
         seed = make_seed(self._machine, Identity(self._files).login_key().public, others=logins)
         keys = WitnessKeys(seed.host_key, logins)
         with self._witness.creating(self._machine, self._stack, seed.iso, keys):
             self._write_marker()
-            return self._connect(keys)
+            return self._connect(keys, self._vm.power())
 
     def _usable_keys(self) -> WitnessKeys | None:
         """Return the test VM's SSH keys, or None if it would refuse this computer or let a removed computer in."""
@@ -124,9 +126,9 @@ class _WitnessVm:
     def _write_marker(self) -> None:
         self._witness.mark(self._machine, policy.witness_rules(self._stack))
 
-    def _connect(self, keys: WitnessKeys) -> Ssh:
+    def _connect(self, keys: WitnessKeys, power: Power) -> Ssh:
         ssh = self._ssh(keys)
-        if was_off := self._vm.power() is Power.STOPPED:
+        if was_off := power is Power.STOPPED:
             ssh.close()
             self._vm.start()
         try:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
+from agentvm import readings
 from agentvm.errors import FailedError
 from agentvm.guest import machine_records
 from agentvm.guest.ssh import connection
@@ -57,8 +58,9 @@ def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also
             DiskRecords(stack, host.vm(guest)).record_stopped(work.keys)
         # Mark the guest as blank (holding no work) for its next disk. The mark is ignored while a disk has snapshots,
         # so it cannot hide work on the old disk if the deletion fails.
-        if vm.power() is Power.ABSENT or vm.snapshots.times():
-            machine_records.update(stack, guest, is_blank=True)
+        with readings.shared():
+            if vm.power() is Power.ABSENT or vm.snapshots.times():
+                machine_records.update(stack, guest, is_blank=True)
 
 
 def _require_deletable(stack: StackFiles, host: Host, machines: Sequence[Machine], results: _Results) -> None:

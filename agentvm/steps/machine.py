@@ -126,14 +126,15 @@ class Start(SizedMachine, VmStep):
     def apply(self, before: Outputs | None) -> Outputs:
         vm = self.host.vm(self.target)
         machine_records.update(self.files, self.target, firewall=self.firewall, vm=self.vm)
-        with readings.shared():
+        just_read: readings.Answers = {}
+        with readings.shared(just_read):
             if vm.needs_restart() or (before and self._new_rules_need_restart(before)):
                 vm.stop(graceful=True)
             was_off = vm.power() is not Power.RUNNING
         if was_off:
             connection.disconnect(self.files, self.host, self.target)
         try:
-            boot.confirm_and_start(self.files, self.host, self.target, self.firewall)
+            boot.confirm_and_start(self.files, self.host, self.target, self.firewall, just_read=just_read)
         except boot.WrongFirewallError:
             # The host's rules differ from those just written, so the VM may be unfiltered and must not keep running.
             vm.stop(graceful=True)
@@ -233,15 +234,17 @@ class BaseSnapshot(VmStep):
 
     def apply(self, before: Outputs | None) -> None:
         vm = self.host.vm(self.target)
-        if not before and BASE_SNAPSHOT not in vm.snapshots.times():
+        with readings.shared():
+            if before or BASE_SNAPSHOT in vm.snapshots.times():
+                return
             vm.snapshots.take(BASE_SNAPSHOT)
-            if self.warm and vm.process:
-                admin = connection.Ssh(self.files, self.host, self.target, connection.ADMIN)
-                stamp = configured_digest(admin)
-                # Even freed memory keeps a secret. The first rollback saves the memory, before it delivers any.
-                if memory_secrets.held(admin) is None:
-                    vm.process.keep_warm(stamp)
-                    clock.set_now(admin)  # The guest's clock stood still while its memory was saved.
+        if self.warm and vm.process:
+            admin = connection.Ssh(self.files, self.host, self.target, connection.ADMIN)
+            stamp = configured_digest(admin)
+            # Even freed memory keeps a secret. The first rollback saves the memory, before it delivers any.
+            if memory_secrets.held(admin) is None:
+                vm.process.keep_warm(stamp)
+                clock.set_now(admin)  # The guest's clock stood still while its memory was saved.
 
     def inspect(self, outputs: Outputs) -> None:
         # This step exists only for a configured guest. Another computer may have configured it, so update our record.

@@ -81,7 +81,7 @@ class VmInstance(ProxmoxStep):
             vm.firewall.set_required_options()
         repair.repair(vm, self.host.node.tag)
         if self.key == "template.id":  # The VM that stores the baked image has no VmInstance, so handle it here.
-            for image in (each for each in self.host.node.own_vms() if tags.IMAGE in each.tags()):
+            for image in self.host.node.own_vms(tags.IMAGE):
                 image.keep_out_of_backups()
         if not before and vm.is_unused():
             vm.firewall.delete_all()
@@ -123,7 +123,7 @@ class VmInstance(ProxmoxStep):
                 removal.refuse_purge(vm)
         for machine in (each for each in machine_records.machines(self.files) if each.id == vm.id):
             deleting.before_removing(self.files, self.host, machine)
-        removal.expect_deletion(self.files, vm)
+        removal.expect_deletion(self.files, vm.id, outputs["uuid"])
 
 
 class BridgeGuard(ProxmoxStep):

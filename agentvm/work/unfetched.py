@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from agentvm import progress
+from agentvm import progress, readings
 from agentvm.errors import AgentvmError, FailedError
 from agentvm.guest import boot, firewall_changes, machine_records
 from agentvm.guest.deployment import Deployment
@@ -77,10 +77,15 @@ class WorkInspector:
         `what` describes the action, as in "deletes my-guest". `snapshots` lists, by guest, the snapshots that the
         action would delete. The default is all of them.
         """
-        present = [each for each in guests if self._host.vm(each).power() is not Power.ABSENT]
-        for name in (each.name for each in present if is_discarded(each.name)):
+        with readings.shared():
+            powers = {each: self._host.vm(each).power() for each in guests}
+            present = [each for each in guests if powers[each] is not Power.ABSENT]
+            kept = [each for each in present if not is_discarded(each.name)]
+            results = {guest: GuestWork() for guest in kept if self._is_known_safe(guest)}
+        for name in (each.name for each in present if each not in kept):
             progress.say(f"Not asking what {name} holds, as it is to be discarded.")
-        results = self.inspect_all([each for each in present if not is_discarded(each.name)])
+        if unknown := {each: powers[each] for each in kept if each not in results}:
+            results |= self._search(unknown)
         work = {}
         for guest, contents in results.items():
             named = DiskRecords(self._stack, self._host.vm(guest)).snapshots_with_work()
@@ -91,20 +96,19 @@ class WorkInspector:
             raise WorkWouldBeLostError(self._stack, work, what)
         return results
 
-    def inspect_all(self, guests: Sequence[Machine]) -> dict[Machine, GuestWork]:
-        """Search each guest. A stopped one is started for this, unless records show that all its work is saved."""
-        known = {guest: GuestWork() for guest in guests if self._is_known_safe(guest)}
-        if not (to_search := [guest for guest in guests if guest not in known]):
-            return known
-        progress.say(f"Looking for unfetched work on {', '.join(guest.name for guest in to_search)}.")
-        with self.switched_on(to_search) as failures, ThreadPoolExecutor(len(to_search)) as pool:
-            searches = {guest: pool.submit(self.inspect, guest) for guest in to_search if guest not in failures}
-            for guest in to_search:
-                known[guest] = searches[guest].result() if guest in searches else _assume_work(failures[guest])
-        for guest in to_search:
-            if (keys := known[guest].keys) is not None and self._host.vm(guest).power() is Power.STOPPED:
+    def _search(self, guests: Mapping[Machine, Power]) -> dict[Machine, GuestWork]:
+        """Search each guest. A stopped one is started for this."""
+        progress.say(f"Looking for unfetched work on {', '.join(guest.name for guest in guests)}.")
+        running = [guest for guest, power in guests.items() if power is Power.RUNNING]
+        with self.switched_on(list(guests), running) as failures, ThreadPoolExecutor(len(guests)) as pool:
+            searches = {guest: pool.submit(self.inspect, guest) for guest in guests if guest not in failures}
+            found = {
+                each: searches[each].result() if each in searches else _assume_work(failures[each]) for each in guests
+            }
+        for guest in (guest for guest in guests if guest not in running):
+            if (keys := found[guest].keys) is not None and self._host.vm(guest).power() is Power.STOPPED:
                 DiskRecords(self._stack, self._host.vm(guest)).record_stopped(keys)
-        return known
+        return found
 
     def inspect(self, guest: Machine) -> GuestWork:
         """Search one running guest. A guest that cannot be searched counts as holding work."""
@@ -144,8 +148,13 @@ class WorkInspector:
         return connection
 
     @contextmanager
-    def switched_on(self, guests: Sequence[Machine]) -> Iterator[dict[Machine, AgentvmError]]:
-        """Start any stopped guests for the duration of the block. Yield the error of each that failed to start."""
+    def switched_on(
+        self, guests: Sequence[Machine], running: Collection[Machine] = ()
+    ) -> Iterator[dict[Machine, AgentvmError]]:
+        """Start any stopped guests for the duration of the block. Yield the error of each that failed to start.
+
+        The host is not asked again about those that the caller has just seen `running`.
+        """
         failures: dict[Machine, AgentvmError] = {}
 
         def start(machine: Machine) -> None:
@@ -153,7 +162,7 @@ class WorkInspector:
                 failures[machine] = failures[machine.gateway]
                 return
             try:
-                if self._host.vm(machine).power() is Power.STOPPED:
+                if machine not in running and self._host.vm(machine).power() is Power.STOPPED:
                     progress.say(f"Starting {machine.name} for a moment.")
                     cleanup.callback(self._stop, machine)
                     disconnect(self._stack, self._host, machine)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from agentvm.hosts.proxmox import neighbours
+from agentvm.hosts.proxmox import neighbours, removal
 from agentvm.operations import preflight
 from agentvm.operations.consent import Consent
 from agentvm.operations.up_all import up_all
@@ -68,3 +68,15 @@ def test_an_address_that_an_earlier_stack_gave_up_is_free(labs, pve):
         assert address_problems(second) == []
         del pve.vm(second.guests["agent"]["id"]).config["net0"]  # As its `up` might.
         assert address_problems(third) == []
+
+
+@many.nodes(3)
+@pytest.mark.parametrize(("is_shared", "asked"), [(False, {"pve1"}), (True, {"pve1", "pve2", "pve3"})])
+def test_other_nodes_are_searched_for_a_linked_clone_only_if_they_share_its_storage(labs, pve, is_shared, asked):
+    pve.storages[pve.disk_storage]["shared"] = int(is_shared)
+    template = labs[0].plant_template()
+    pve.log.clear()
+
+    assert removal.find_linked_clone(template) is None
+
+    assert {each.path.split("/")[2] for each in pve.log if each.path.endswith("/config")} == asked

@@ -21,6 +21,6 @@ def assert_each_start_was_confirmed(pve, vmid=GUEST):
         changed = max(request.time for request in earlier if request.is_write and f"/{vmid}/firewall" in request.path)
         read = {request.path for request in earlier if request.time > changed and OUR_USER_AGENT in request.user_agent}
         vm = f"/nodes/{pve.node}/qemu/{vmid}"
-        assert {"/cluster/firewall/options", f"{vm}/config", f"{vm}/firewall/options", f"{vm}/firewall/rules"} <= read
+        assert {"/cluster/firewall/options", f"{vm}/pending", f"{vm}/firewall/options", f"{vm}/firewall/rules"} <= read
         assert start.time - changed > pve.firewall_period
         assert OUR_USER_AGENT in start.user_agent

@@ -12,7 +12,7 @@ from tests.support.pve.calls import profile, without_repeated_polls
 pytestmark = pytest.mark.plugin
 
 # The goal of 100 calls in all is missed: see docs/performance.md. These are today's counts, which must not grow.
-OURS, PLUGINS = 246, 79
+OURS, PLUGINS = 198, 79
 
 
 def test_the_calls_of_rebuilding_an_isolated_guest(cli, project, pve, monkeypatch, tmp_path):

@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 import requests
@@ -36,6 +36,11 @@ _LOCK_ERROR = re.compile(r"can't lock file|got lock request timeout|cfs-lock|is 
 _VM_PATH = re.compile(r"/nodes/[^/]+/qemu/\d+")
 # Proxmox reports a missing object with status 500. Unlike other 500 errors, these are not worth retrying.
 _NOT_FOUND_ERROR = re.compile(r"does not exist|no such|not found", re.IGNORECASE)
+
+
+class GuestConfigs(NamedTuple):
+    current: dict[str, Any]
+    at_next_start: dict[str, Any]
 
 
 class ApiError(FailedError):
@@ -84,14 +89,22 @@ class Api:
         )
         return reply
 
-    def guest_config(self, guest_path: str, /, **params: Any) -> dict[str, Any]:
-        """Return a VM's or a container's configuration, or an empty dict if there is no such guest."""
+    def get_if_exists(self, path: str) -> Any:
+        """Like `get`, but return None if Proxmox says that there is no such object."""
         try:
-            return dict(self.get(f"{guest_path}/config", **params))
+            return self.get(path)
         except ApiError as error:
             if not error.is_not_found:
                 raise
-            return {}
+            return None
+
+    def guest_configs(self, guest_path: str) -> GuestConfigs:
+        """Return a VM's or a container's configurations, from one call. They are empty if there is no such guest."""
+        entries = self.get_if_exists(f"{guest_path}/pending") or []
+        current = {entry["key"]: entry["value"] for entry in entries if entry.get("value") is not None}
+        changed = {entry["key"]: entry["pending"] for entry in entries if entry.get("pending") is not None}
+        deleted = {entry["key"] for entry in entries if entry.get("delete")}
+        return GuestConfigs(current, {key: value for key, value in (current | changed).items() if key not in deleted})
 
     def post(self, path: str, /, **params: Any) -> Any:
         return self._write("POST", path, params)
@@ -142,7 +155,7 @@ class Api:
         """Wait until no backup locks the VM. This polls the lock, since the token cannot see the backup's task."""
 
         def backup_has_ended() -> bool:
-            return bool(self.get(f"{vm_path}/config", current=False).get("lock") != "backup")
+            return bool(self.guest_configs(vm_path).at_next_start.get("lock") != "backup")
 
         if backup_has_ended():
             return

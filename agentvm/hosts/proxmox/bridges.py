@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from agentvm.errors import InputError
-from agentvm.hosts.proxmox import hardware
+from agentvm.hosts.proxmox import hardware, origin
 from agentvm.hosts.proxmox.access import setup_token
 from agentvm.hosts.proxmox.api import Api, Entry
 from agentvm.hosts.proxmox.node import Node
@@ -104,15 +104,16 @@ class Bridges:
 
     def _is_attached(self, guest_path: str, name: str) -> bool:
         """Return whether the VM or container has a NIC on the bridge `name`, now or after its next start."""
-        configs = (self._node.api.guest_config(guest_path, current=current) for current in (True, False))
-        return any(hardware.has_nic_on(name, config) for config in configs)
+        return any(hardware.has_nic_on(name, config) for config in self._node.api.guest_configs(guest_path))
 
     def _is_ours_or_stopped_copy(self, entry: Entry) -> bool:
         """Return whether the listed VM is the stack's own, or a stopped clone that the admin made of such a VM."""
         if self._node.tag not in tags_of(entry):
             return False
         vm = self._node.vm(int(entry["vmid"]))
-        return entry["status"] != "running" or bool(self._node.own_vm(vm.id)) or vm.power() is Power.STOPPED
+        if entry["status"] != "running" or origin.is_original_witness(vm.id, entry):
+            return True
+        return bool(self._node.own_vm(vm.id)) or vm.power() is Power.STOPPED
 
     def is_in_use(self, name: str) -> bool:
         return any(hardware.has_nic_on(name, vm.config()) for vm in self._node.own_vms())

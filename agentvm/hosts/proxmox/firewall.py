@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 import netaddr
 
-from agentvm.hosts.proxmox.api import Api
+from agentvm.hosts.proxmox.api import Api, Entry
 from agentvm.policy import ADDRESS_PIN, FORGES, OPTIONS, Rule, Ruleset, format_network, fw
 from agentvm.policy.model import SET_PREFIX
 
@@ -44,9 +44,10 @@ class NodeVmFirewall:
     def text(self) -> str:
         """Return the firewall as .fw text. Omit unused IP sets, since Pulumi deletes those only at the end of `up`."""
         rules = self.rules()
-        named = {str(rule.get(end)).removeprefix(SET_PREFIX) for rule in rules for end in ("source", "dest")}
-        used = [name for name in self.ipsets() if name in named or name == ADDRESS_PIN]
-        return fw.layout(self.options(), {name: self._ipset_lines(name) for name in used}, map(_format_rule, rules))
+        peers = [str(rule.get(end)) for rule in rules for end in ("source", "dest")]
+        used = {ADDRESS_PIN, *(peer.removeprefix(SET_PREFIX) for peer in peers if peer.startswith(SET_PREFIX))}
+        found = {name: _ipset_lines(entries) for name in sorted(used) if (entries := self._ipset(name)) is not None}
+        return fw.layout(self.options(), found, map(_format_rule, rules))
 
     def options(self) -> dict[str, Any]:
         stored = self._api.get(f"{self._path}/options")
@@ -66,10 +67,9 @@ class NodeVmFirewall:
         self._api.delete(f"{self._path}/ipset/{name}", force=True)
 
     def fill_ipset(self, name: str, entries: Iterable[str]) -> None:
-        if name not in self.ipsets():
+        if (stored := self._ipset(name)) is None:
             self._api.post(f"{self._path}/ipset", name=name)
-        stored = [entry["cidr"] for entry in self._api.get(f"{self._path}/ipset/{name}")]
-        self._update_ipset(name, stored, list(entries))
+        self._update_ipset(name, [entry["cidr"] for entry in stored or ()], list(entries))
 
     def rules(self) -> list[dict[str, Any]]:
         return list(self._api.get(f"{self._path}/rules"))
@@ -116,7 +116,7 @@ class NodeVmFirewall:
 
     def _update_workstation_entries(self, name: str, wanted: netaddr.IPSet, callers: netaddr.IPSet) -> None:
         """Add or remove each workstation address in `callers` so the IP set agrees with `wanted`. Keep the rest."""
-        stored = [entry for entry in self._ipset_lines(name) if _address_number(entry) >= 0]
+        stored = [entry for entry in _ipset_lines(self._ipset(name) or ()) if _address_number(entry) >= 0]
         updated = (netaddr.IPSet(stored) - callers) | (wanted & callers)
         self._update_ipset(name, stored, [format_network(IPv4Network(str(cidr))) for cidr in updated.iter_cidrs()])
 
@@ -132,10 +132,16 @@ class NodeVmFirewall:
         for fields in reversed(rules):
             self._api.post(f"{self._path}/rules", enable=True, **fields)
 
-    def _ipset_lines(self, name: str) -> list[str]:
-        entries = sorted(self._api.get(f"{self._path}/ipset/{name}"), key=lambda entry: _address_number(entry["cidr"]))
-        lines = [("!" if entry.get("nomatch") else "") + entry["cidr"].removesuffix("/32") for entry in entries]
-        return [line for line in lines if line != f"!{PLACEHOLDER}"]
+    def _ipset(self, name: str) -> list[Entry] | None:
+        """Return the IP set's entries, or None if the VM has no such set."""
+        entries: list[Entry] | None = self._api.get_if_exists(f"{self._path}/ipset/{quote(name, safe='')}")
+        return entries
+
+
+def _ipset_lines(entries: Iterable[Entry]) -> list[str]:
+    ordered = sorted(entries, key=lambda entry: _address_number(entry["cidr"]))
+    lines = [("!" if entry.get("nomatch") else "") + entry["cidr"].removesuffix("/32") for entry in ordered]
+    return [line for line in lines if line != f"!{PLACEHOLDER}"]
 
 
 def _address_number(cidr: str) -> int:

@@ -89,8 +89,7 @@ class ProxmoxImages:
         return self._connection.node
 
     def _find_by_recipe(self, recipe: Recipe, role: str) -> NodeVm | None:
-        wanted = {role, tags.recipe_tag(recipe.digest)}
-        found = (vm for vm in self._node.own_vms() if wanted <= vm.tags() and vm.config().get("template"))
+        found = (vm for vm in self._node.own_vms(role, tags.recipe_tag(recipe.digest)) if vm.config().get("template"))
         return next((vm for vm in found if not templates.is_retired(vm)), None)  # A retired one may go at any time.
 
     def _free_builder_id(self, vm: NodeVm) -> None:

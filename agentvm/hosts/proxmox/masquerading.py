@@ -71,7 +71,7 @@ def _rule_covers(interface: Entry, rule: str) -> bool:
 
 def _filtered_bridges(api: Api, guest: Entry) -> set[str]:
     """Return the bridges on which the guest has a NIC with `firewall=1`."""
-    nics = hardware.configured_nics(api.guest_config(f"/nodes/{guest['node']}/{guest['id']}"))
+    nics = hardware.configured_nics(api.guest_configs(f"/nodes/{guest['node']}/{guest['id']}").at_next_start)
     return {nic.get("bridge", "") for nic in nics.values() if nic.get("firewall") == "1"}
 
 

@@ -87,12 +87,13 @@ class Node:
         """Return the VM with this VMID if it is on this node and is the stack's. Otherwise return None."""
         return self.vm(vmid) if vmid and self._is_own(vmid, self.vm(vmid).config(), declared=True) else None
 
-    def own_vms(self) -> list[NodeVm]:
-        """List the stack's VMs. Leave out clones that the admin made of them, though those have the same tags."""
-        return [vm for vm in self.tagged_vms() if self._is_own(vm.id, vm.config(), declared=False)]
+    def own_vms(self, *tags: str) -> list[NodeVm]:
+        """List the stack's VMs that have these tags. Leave out the admin's clones of them, which have the same tags."""
+        return [vm for vm in self.tagged_vms(*tags) if self._is_own(vm.id, vm.config(), declared=False)]
 
-    def tagged_vms(self) -> list[NodeVm]:
-        ids = sorted(int(entry["vmid"]) for entry in self.api.get(f"{self.path}/qemu") if self.tag in tags_of(entry))
+    def tagged_vms(self, *tags: str) -> list[NodeVm]:
+        wanted = {self.tag, *tags}
+        ids = sorted(int(entry["vmid"]) for entry in self.api.get(f"{self.path}/qemu") if wanted <= tags_of(entry))
         return [self.vm(vmid) for vmid in ids]
 
     def find(self, vmid: int | None) -> NodeVm | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from agentvm import progress
@@ -24,13 +25,14 @@ class NodeVm:
     def __init__(self, api: Api, node: str, vmid: int) -> None:
         self.api = api
         self.id = vmid
-        self._node = node
+        self.node_name = node
         self.path = f"/nodes/{node}/qemu/{vmid}"
         self.firewall = NodeVmFirewall(api, f"{self.path}/firewall")
 
     def config(self, *, current: bool = False) -> dict[str, Any]:
         """Return the configuration for the next start, or the running one if `current`. A missing VM gives {}."""
-        return self.api.guest_config(self.path, current=current)
+        configs = self.api.guest_configs(self.path)
+        return configs.current if current else configs.at_next_start
 
     def configure(self, **settings: object) -> None:
         self.api.put(f"{self.path}/config", **settings)
@@ -88,7 +90,7 @@ class NodeVm:
                 self.configure(**{key: format_properties(nic)})
 
     def cpu_flags(self) -> list[str]:
-        return hardware.cpu_flags(self.api.get(f"/nodes/{self._node}/version")["version"])
+        return hardware.cpu_flags(self.api.get(f"/nodes/{self.node_name}/version")["version"])
 
     def keep_out_of_backups(self) -> None:
         """Exclude the disk from backups. The gateway's disk holds the API key, and a guest's may hold secrets."""
@@ -103,20 +105,21 @@ class NodeVm:
     def start(self) -> None:
         # A stopped VM's backup runs a paused QEMU. A start would only resume that one, without any newer settings.
         self.await_unlock()
+        self._upgrade_hardware()
         if UNUSED in (tags := self.tags()):
             self.retag(tags - {UNUSED})
-        self._upgrade_hardware()
         self.api.post(f"{self.path}/status/start")
 
     def stop(self, *, graceful: bool) -> None:
         if self.power() is Power.STOPPED:
             return
+        is_managed = bool(self.ha_faults())
         if graceful:
             self.api.post(f"{self.path}/status/shutdown", timeout=SHUTDOWN_TIMEOUT, forceStop=True)
         else:
             self.api.post(f"{self.path}/status/stop")
         # If Proxmox's high availability (HA) manages the VM, the stop task only tells HA, and ends before the VM stops.
-        if self.ha_faults() and not eventually(lambda: self.power() is Power.STOPPED, timeout=HA_TIMEOUT, interval=0.5):
+        if is_managed and not eventually(lambda: self.power() is Power.STOPPED, timeout=HA_TIMEOUT, interval=0.5):
             raise UnreachableError(
                 f"VM {self.id} still runs: HA manages it, and has not acted on the request to stop it",
                 f"run `ha-manager remove vm:{self.id}` on the node, and try again",
@@ -127,7 +130,7 @@ class NodeVm:
 
     def volumes_on(self, storage: str) -> list[dict[str, Any]]:
         """List the VM disks on a storage, as this VM's node sees it."""
-        return list(self.api.get(f"/nodes/{self._node}/storage/{storage}/content", content="images"))
+        return list(self.api.get(f"/nodes/{self.node_name}/storage/{storage}/content", content="images"))
 
     def disk_size(self) -> int:
         """Return the size of the disk in MiB."""
@@ -160,7 +163,8 @@ class NodeVm:
             self.api.await_backup(self.path)
         else:
             progress.say(f"VM {self.id} is locked ({lock}); waiting for its tasks.")
-            eventually(lambda: not self.api.running_tasks(self._node, vmid=self.id), timeout=LOCK_TIMEOUT, interval=0.5)
+            tasks = partial(self.api.running_tasks, self.node_name, vmid=self.id)
+            eventually(lambda: not tasks(), timeout=LOCK_TIMEOUT, interval=0.5)
         self._require_unlocked()
 
     @contextmanager

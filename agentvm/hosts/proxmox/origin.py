@@ -35,7 +35,7 @@ def is_original(vmid: int, config: Entry, *, declared: bool) -> bool:
     """
     roles, name = tags.tags_of(config), config.get("name")
     if name == WITNESS_NAME:  # The witness VM has no "Made as VM" note: its description holds its SSH keys.
-        return vmid >= FIRST_WITNESS_ID
+        return is_original_witness(vmid, config)
     if match := find_note(config):
         return int(match[1]) == vmid
     if tags.BUILDER in roles:
@@ -46,6 +46,11 @@ def is_original(vmid: int, config: Entry, *, declared: bool) -> bool:
         return True
     # The stack's own guest may have had its MAC address edited. In that case its seed ISO identifies it.
     return declared and any(hardware.is_seed(config.get(hardware.SEED), tag, str(name)) for tag in roles)
+
+
+def is_original_witness(vmid: int, entry: Entry) -> bool:
+    """Return whether a VM with the stack's tag is its witness. A listing's entry is enough to tell."""
+    return entry.get("name") == WITNESS_NAME and vmid >= FIRST_WITNESS_ID
 
 
 def has_lost_its_tag(owner_tag: str, vmid: int, config: Entry) -> bool:

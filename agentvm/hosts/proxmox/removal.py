@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from agentvm import files, readings
 from agentvm.errors import FailedError
-from agentvm.hosts.proxmox import hardware
+from agentvm.hosts.proxmox import hardware, storages
 from agentvm.hosts.proxmox.api import ApiError
 from agentvm.hosts.proxmox.node import Node
 from agentvm.hosts.proxmox.node_vm import NodeVm
@@ -69,11 +69,16 @@ def find_linked_clone(template: NodeVm) -> int | None:
     if not base:
         return None
     # One listing of the storage shows our own clones. It omits the disks of VMs that the token may not change.
+    storage = base.partition(":")[0]
     with suppress(ApiError):
-        for volume in template.volumes_on(base.partition(":")[0]):
+        for volume in template.volumes_on(storage):
             if volume["volid"].startswith(f"{base}/"):
                 return int(volume["vmid"])
+    settings = storages.settings(template.api).get(storage)
+    is_local = settings and not settings.get("shared")  # Then no other node's VM can use the disk.
     for entry in template.api.get("/cluster/resources", type="vm"):
+        if is_local and entry["node"] != template.node_name:
+            continue
         with suppress(ApiError):  # Its node may be down. Skipping it is safe: Proxmox keeps a base disk that is in use.
             config = template.api.get(f"/nodes/{entry['node']}/{entry['id']}/config")
             if any(hardware.volume_of(value).startswith(f"{base}/") for value in config.values()):
@@ -85,9 +90,9 @@ def _delete_error(vm: NodeVm, why: str, fix: str) -> FailedError:
     return FailedError(f"VM {vm.id} was not deleted: {why}", f"{fix}; then run this again")
 
 
-def expect_deletion(stack: StackFiles, vm: NodeVm) -> None:
+def expect_deletion(stack: StackFiles, vmid: int, uuid: str) -> None:
     """Record that Pulumi is about to delete this VM, so that `report_deletions` can print the deletion's warnings."""
-    files.write(stack.private(f"{_DELETION_MARK}{vm.id}-{vm.uuid()}"), b"")
+    files.write(stack.private(f"{_DELETION_MARK}{vmid}-{uuid}"), b"")
 
 
 def report_deletions(stack: StackFiles, node: Node) -> None:

@@ -44,11 +44,11 @@ def released(lab, monkeypatch):
 
 def test_the_checks_before_pulumi_runs(lab, guest, at_most):
     deployment = lab.deployment()
-    with at_most(13):
+    with at_most(12):
         assert lock.cut_unfiltered(deployment) == []
-    with at_most(16):
+    with at_most(9):
         discard.check_deletion(deployment, ["agent"], [], force=False)
-    with at_most(37):
+    with at_most(32):
         power.bring_up(deployment, [])
 
 
@@ -59,14 +59,14 @@ def test_the_search_for_leftovers(lab, released, at_most):
 
 
 def test_one_run_of_the_program(lab, pve, released, at_most):
-    with at_most(19):
+    with at_most(17):
         mock_preview.destructive_changes(lab.files, pve.token)
 
 
 def test_the_refresh_of_a_guest_and_what_it_rests_on(pve, released, at_most):
     targets = [each for each in map(Resource, released) if each.is_shared or each.is_part_of_guest("agent")]
     stored = [mock_preview.as_declared(each.stored, pve.token) for each in targets if each.is_step]
-    with at_most(28):
+    with at_most(23):
         for step in stored:
             assert mock_preview.provider_of(step["outputs"]).read(step["id"], step["outputs"]).id == step["id"]
 
@@ -75,7 +75,7 @@ def test_the_steps_that_delete_a_guest(lab, guest, at_most):
     machine = lab.machine()
     machine_records.update(lab.files, machine, vm="one")
     start, incarnation, outputs = start_step(lab), incarnation_step(lab, purges=False), {"uuid": guest.uuid()}
-    with at_most(33):
+    with at_most(22):
         start.remove({})
         incarnation.remove(outputs)
     assert guest.power() is Power.STOPPED
@@ -86,7 +86,7 @@ def test_the_steps_that_start_a_new_guest(lab, pve, guest, at_most):
     lab.plant_guest("unused")
     start, incarnation = start_step(lab), incarnation_step(lab)
     base = lab.step(steps.BaseSnapshot, vm="one", machine=lab.machine())
-    with at_most(61):
+    with at_most(48):
         start.apply(None)
         base.apply(None)
     assert pve.vm(GUEST).status == "running"

@@ -55,3 +55,10 @@ def test_any_difference_keeps_the_guest_off(lab, pve, fault):
 def test_a_nodes_public_networks_count_as_local(lab, pve):
     pve.plant_bridge("vmbr1", cidr="203.0.113.130/25")
     assert [str(network) for network in lab.deployment().host.site_ranges()] == ["203.0.113.128/25"]
+
+
+def test_a_set_that_cannot_be_read_is_not_taken_for_a_missing_one(lab, pve):
+    vm = lab.plant_guest()
+    pve.inject("5xx", path="/ipset/ipfilter-net0$", times=10)
+    with pytest.raises(FailedError, match="injected failure"):
+        vm.firewall.text()

@@ -126,3 +126,13 @@ def test_a_failed_snapshot_does_not_stand_in_the_way_of_a_rollback(lab, pve):
     assert host.vm(machine).snapshots.blocking_revert("base") == []
     host.vm(machine).snapshots.revert("base")
     assert list(pve.vm(GUEST).snapshots) == ["base"]
+
+
+def test_both_configurations_are_those_that_proxmox_gives_one_at_a_time(lab, pve):
+    vm = lab.plant_guest(running=True)
+    pve.vm(vm.id).pending |= {"cores": 7, "net1": "virtio,bridge=vmbr0", "serial0": None}
+
+    for current in (True, False):
+        wanted = vm.api.get(f"{vm.path}/config", current=current)
+        del wanted["digest"]
+        assert vm.config(current=current) == wanted

@@ -28,7 +28,7 @@ def vms_outside(node: Node) -> list[int]:
 
 def movable_vms(node: Node) -> list[int]:
     """Return the VMIDs of the stack's VMs outside the pool, or [] if the token may not move them into it."""
-    return vms_outside(node) if usable_name(node.api) and "Pool.Allocate" in roles.privileges_on(node.api, PATH) else []
+    return vms_outside(node) if "Pool.Allocate" in roles.privileges_on(node.api, PATH) and usable_name(node.api) else []
 
 
 def move_vms_in(node: Node) -> None:
