@@ -281,9 +281,12 @@ def test_nodes_that_go_down_before_their_jobs_are_sent_leave_them_to_the_others(
     cluster.switch("pve1", on=False)
     at_call(monkeypatch, workspace, "push", 1, lose(cluster, "pve2"), done=True)
 
-    report = cluster.json(*cluster.jobs("commit a", "commit b"))
+    ended = cluster.cli(*cluster.jobs("commit a", "commit b"), "--json")
 
-    assert [each["stack"] for each in report["failed"]] == ["pve1", "pve2"]
+    assert ended.status == 0, ended
+    assert "warning: pve1: " in ended.err
+    assert "warning: pve2: " in ended.err
+    assert [each["stack"] for each in json.loads(ended.out)["failed"]] == ["pve1", "pve2"]
     assert cluster.assert_each_ran_once("a", "b") == ["pve3", "pve3"]
 
 

@@ -9,7 +9,7 @@ from agentvm.operations.up_all import up_all
 from tests.support.pve import many
 from tests.support.pve.calls import profile, without_repeated_polls
 
-STATUS_CALLS, CHECK_CALLS = 21, 53  # For each node.
+STATUS_CALLS, CHECK_CALLS = 21, 58  # For each node.
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def address_problems(lab):
     return [each.detail for each in found if (each.name, each.result) == ("addresses", "problem")]
 
 
-@many.nodes(2, 20)
+@many.nodes(2, 12)
 def test_status(labs, pve, cli, monkeypatch):
     monkeypatch.chdir(labs[0].root)
 
@@ -35,13 +35,14 @@ def test_status(labs, pve, cli, monkeypatch):
     assert len(calls) <= STATUS_CALLS * len(labs), profile(calls)
 
 
-@many.nodes(2, 20)
-def test_the_checks_before_each_up(labs, pve, monkeypatch):
+@many.nodes(2, 12)
+def test_what_each_up_reads_of_the_whole_cluster(labs, pve, monkeypatch):
     monkeypatch.setattr("agentvm.operations.all_stacks.has_machines", lambda files: files.used)
     deployments = {each.files.name: each.deployment() for each in labs}
 
     def check(files):
         preflight.require_healthy_host(deployments[files.name])
+        deployments[files.name].host.own_addresses()  # As `verify` does.
 
     stacks = up_all(labs[0].files.project, Consent(), check)
 

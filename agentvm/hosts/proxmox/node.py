@@ -9,6 +9,7 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from agentvm.errors import FailedError, InputError
 from agentvm.hosts.proxmox import hardware, origin, storages
 from agentvm.hosts.proxmox.api import Api, ApiError, Entry
+from agentvm.hosts.proxmox.neighbours import Neighbours
 from agentvm.hosts.proxmox.node_vm import NodeVm
 from agentvm.hosts.proxmox.tags import owner_tag, tags_of
 from agentvm.hosts.vm import DisplacedError
@@ -179,10 +180,11 @@ class Node:
     def cluster_addresses(self) -> list[IPv4Address]:
         """Return every node's IPv4 addresses. For a node that is down or hidden, only its cluster address is known."""
         members = [member for member in self.api.get("/cluster/status") if member["type"] == "node"]
-        found = [member.get("ip") for member in members]
+        found, neighbours = [member.get("ip") for member in members], Neighbours(self.api)
         for name in [member["name"] for member in members if member.get("online")]:
             try:
-                found += [link.get("cidr") or link.get("address") for link in self.api.get(f"/nodes/{name}/network")]
+                links = neighbours.get(name, "network", is_own=name == self.spec.node)
+                found += [link.get("cidr") or link.get("address") for link in links]
             except ApiError:
                 if name == self.spec.node:
                     raise

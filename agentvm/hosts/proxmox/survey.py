@@ -6,9 +6,10 @@ from contextlib import suppress
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Interface
 
-from agentvm.hosts.proxmox import neighbours, storages
-from agentvm.hosts.proxmox.api import Api, Entry
+from agentvm.hosts.proxmox import storages
+from agentvm.hosts.proxmox.api import Api, ApiError, Entry
 from agentvm.hosts.proxmox.bridges import has_pending_edits
+from agentvm.hosts.proxmox.neighbours import Neighbours
 from agentvm.hosts.proxmox.node import id_is_free
 from agentvm.hosts.proxmox.tags import NOBODY, owner_tag, tags_of
 
@@ -78,8 +79,13 @@ class Survey:
     def configs(self) -> dict[int, Entry]:
         """Return each guest's configuration, by VMID. Skip a guest that was just deleted or whose node is down."""
         online = {member["name"] for member in self.members if member.get("online")}
-        reachable = [guest for guest in self.guests.values() if guest["node"] in online]
-        return neighbours.configs(self.api, reachable, self.own_guests)
+        configs, neighbours = {}, Neighbours(self.api)
+        for vmid, guest in self.guests.items():
+            if guest["node"] in online:
+                with suppress(ApiError):
+                    path = f"{guest['id']}/config"
+                    configs[vmid] = neighbours.get(guest["node"], path, is_own=vmid in self.own_guests)
+        return configs
 
     def is_free(self, vmid: int) -> bool:
         return vmid not in self.guests and id_is_free(self.api, vmid)
