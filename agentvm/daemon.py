@@ -16,13 +16,13 @@ _GATE = Path(__file__).with_name("gate.sh")
 
 class Daemon:
     def __init__(self, directory: Path, name: str) -> None:
-        self._pid_file = directory / f"{name}.pid"
+        self.pid_file = directory / f"{name}.pid"
         self._log = directory / f"{name}.log"
 
     @property
     def pid(self) -> int | None:
         """The process id, or None if the process that was started has ended."""
-        if not (pid := pidfile.read(self._pid_file)) and pidfile.is_truncated(self._pid_file):
+        if not (pid := pidfile.read(self.pid_file)) and pidfile.is_truncated(self.pid_file):
             self._require_no_untracked_process()
         return pid
 
@@ -35,7 +35,7 @@ class Daemon:
         with os.fdopen(read_end, "rb"), os.fdopen(write_end, "wb") as gate:
             gated: process.Command = ["bash", _GATE, str(read_end), *command]
             pid = process.detach(gated, log=self._log, pass_fds=[read_end, *pass_fds], env=env)
-            pidfile.write(self._pid_file, pid)
+            pidfile.write(self.pid_file, pid)
             gate.write(b"\n")
 
     def _require_no_untracked_process(self) -> None:
@@ -43,12 +43,12 @@ class Daemon:
 
         QEMU is exempt, because `QemuProcess.recover_pid_file` can find its process again.
         """
-        directory = self._pid_file.parent.resolve()
+        directory = self.pid_file.parent.resolve()
         recorded = set(map(pidfile.read, directory.glob("*.pid")))
         pids = [str(pid) for pid, cwd in pidfile.working_directories() if cwd == directory and pid not in recorded]
-        if pids and self._pid_file.stem != "qemu":
+        if pids and self.pid_file.stem != "qemu":
             raise FailedError(
-                f"{self._pid_file} is damaged, and its process may still be running",
+                f"{self.pid_file} is damaged, and its process may still be running",
                 f"if `ps -p {','.join(pids)}` shows a process of agentvm's, kill it; then run `agentvm up`",
             )
 
@@ -62,6 +62,6 @@ class Daemon:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal_number)
             if eventually(lambda: not self.pid, timeout=15):
-                self._pid_file.unlink(missing_ok=True)
+                self.pid_file.unlink(missing_ok=True)
                 return
         raise FailedError(f"process {pid} survives SIGKILL", "run the command again, or restart the computer")

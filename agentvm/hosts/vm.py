@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from ipaddress import IPv4Address
+from pathlib import Path
 from typing import Literal, Protocol
 
 from agentvm.errors import FailedError
@@ -75,6 +76,8 @@ class GuestAgent(Protocol):
 
 class VmProcess(Protocol):
     """Direct control of a VM whose QEMU is a process on this computer."""
+
+    pid_file: Path
 
     def thaw(self) -> None:
         """Unfreeze the guest's file system if a killed command left it frozen. Otherwise return at once."""

@@ -11,33 +11,46 @@ from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.guest import clock, ports
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import terminal
+from agentvm.guest.ssh.client import has_terminal
 from agentvm.guest.ssh.config import host_alias
 from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
+from agentvm.guest.ssh.shortcut import Destination, Shortcut
 from agentvm.project import Project, mounts, state_directory
 from agentvm.spec import Machine
 from agentvm.text import printable, tail
 
 
 def execute(
+    deployment: Deployment, machine: Machine, command: Sequence[str], forwards: Sequence[str], shortcut: Shortcut
+) -> int:
+    """Run a command in the guest as `dev`, attached to this terminal, and return its exit status."""
+    project, ssh = deployment.files.project, deployment.connect(machine, DEV)
+    mounted_cwd = mounts.place_of(project, machine, Path.cwd())
+    destination = Destination(ssh.client, str(mounted_cwd) if mounted_cwd else None)
+    on_the_way = [deployment.vm(each).process for each in {machine, machine.first_hop}]
+    pid_files = [qemu.pid_file for qemu in on_the_way if qemu]
+    # A VM's directory changes when a snapshot freezes the VM, which only a full `exec` would thaw.
+    shortcut.save(destination, [*project.sources(), *(each.parent for each in pid_files)], pid_files)
+    if (status := destination.attach(command, forwards)) is None:
+        ssh.raise_connection_lost()
+    return status
+
+
+def execute_with_secrets(
     deployment: Deployment,
     machine: Machine,
     command: Sequence[str],
     variables: Mapping[str, str],
     forwards: Sequence[str],
 ) -> int:
-    """Run a command in the guest as `dev`, attached to this terminal, and return its exit status."""
-    mounted_cwd = mounts.place_of(deployment.files.project, machine, Path.cwd())
-    if sys.stdin.isatty() and sys.stdout.isatty():
-        command = terminal.with_terminfo(command)
-    if variables:
-        from agentvm.work.runs import queue  # This import is slow, and most calls of `exec` do not need it.
+    """Do as `execute` does, and give the command these variables."""
+    from agentvm.work.runs import queue  # This import is slow, and most calls of `exec` do not need it.
 
-        admin = deployment.connect(machine, ADMIN)
-        queue.Queue(admin).renew()
-        return admin.attach(queue.with_secrets(str(mounted_cwd or "."), command), variables, forwards)
-    if mounted_cwd:
-        command = ["bash", "-c", 'cd -- "$0" && exec -- "$@"', str(mounted_cwd), *command]
-    return deployment.connect(machine, DEV).attach(command, variables, forwards)
+    mounted_cwd = mounts.place_of(deployment.files.project, machine, Path.cwd())
+    command = terminal.with_terminfo(command) if has_terminal() else command
+    admin = deployment.connect(machine, ADMIN)
+    queue.Queue(admin).renew()
+    return admin.attach(queue.with_secrets(str(mounted_cwd or "."), command), variables, forwards)
 
 
 def log_in_by_ssh(deployment: Deployment, machine: Machine, forwards: Sequence[str]) -> int:

@@ -66,6 +66,13 @@ class Project:
         directory = state_directory.find(self.root)
         return path if directory and (path := directory.joinpath(*parts)).exists() else None
 
+    def sources(self) -> list[Path]:
+        """List the paths, existing or not, that decide which project and stack a command gets, and what that says."""
+        here, stacks = Path.cwd(), self.root / "stacks"
+        nearer = [directory / "Pulumi.yaml" for directory in (self.root, here, *here.parents)]
+        used = [self.private("stacks", name, "identity") for name in self.stack_names()]
+        return [*nearer, shared.records_directory(), stacks, *stacks.iterdir(), *used]
+
     def stack_names(self) -> list[str]:
         paths = (self.root / "stacks").glob("Pulumi.*.yaml")
         return sorted(path.name.removeprefix("Pulumi.").removesuffix(".yaml") for path in paths)

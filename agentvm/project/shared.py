@@ -36,7 +36,7 @@ def update_paths(project: Path, moves: Iterable[tuple[Path, Path]]) -> None:
 
 def projects_sharing(directory: Path) -> set[Path]:
     """Return the projects whose guests mount `directory` or one of its parents."""
-    entries = map(_read, _records_directory().glob("[!.]*.json"))
+    entries = map(_read, records_directory().glob("[!.]*.json"))
     return {project for project, directories in entries if any(map(directory.is_relative_to, directories))}
 
 
@@ -51,8 +51,8 @@ def _read(path: Path) -> tuple[Path, list[Path]]:
 
 
 def _record_file(vm: Path) -> Path:
-    return _records_directory() / f"{hashlib.sha256(bytes(vm)).hexdigest()[:16]}.json"
+    return records_directory() / f"{hashlib.sha256(bytes(vm)).hexdigest()[:16]}.json"
 
 
-def _records_directory() -> Path:
+def records_directory() -> Path:
     return platformdirs.user_state_path("agentvm") / "shared"

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from agentvm import data, files, templates
 from agentvm.guest.ssh import authorized_keys, sockets
+from agentvm.guest.ssh.client import ENV_PREFIX
 from agentvm.project import StackFiles
 from agentvm.project.keys import Identity
 from agentvm.spec import Machine
-
-ENV_PREFIX = "AGENTVM_ENV_"  # ssh forwards the environment variables that have this prefix.
 
 
 @dataclass(frozen=True)

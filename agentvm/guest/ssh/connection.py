@@ -4,18 +4,18 @@ The user's own SSH configuration is read only to reach the jump host that `netwo
 """
 
 import io
-import shlex
-import sys
 import time
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import IO
+from typing import IO, NoReturn
 
 from agentvm import process, progress
 from agentvm.errors import AgentvmError, FailedError, UnreachableError
-from agentvm.guest.ssh.config import ENV_PREFIX, SshConfig
+from agentvm.guest.ssh.client import SSH_FAILURE_STATUS, Client
+from agentvm.guest.ssh.config import SshConfig
 from agentvm.hosts import Host, Power, is_known_off
 from agentvm.hosts.host import Obstacle
 from agentvm.hosts.vm import DisplacedError
@@ -32,7 +32,6 @@ QUIET_WAIT = 45  # Seconds to wait for a boot before telling the user how to see
 OUTPUT_LIMIT = 32 << 20  # The most bytes that one command may print, to memory or to its log.
 
 _JUMP_PURPOSE = "jump"
-_SSH_FAILURE_STATUS = 255
 _MAX_CONSOLE_HINTS = 4
 _BLOCKED_CONNECT_TIMEOUT = 5  # Seconds. Short, for when the firewall is likely to drop this computer's packets.
 _LOGIN_DENIED = b"Permission denied"
@@ -103,10 +102,14 @@ class Ssh:
         self.alias = machine.name
         self.config = self._config.path
 
+    @cached_property
+    def client(self) -> Client:
+        return Client(self.config, self.alias, self._config.socket())
+
     def open(self) -> None:
         """Connect ahead of any command, so that a failure to connect is never mistaken for the command's failure."""
         self._prepare_to_connect()
-        if self._control("check"):
+        if self.client.control("check"):
             if not (is_known_off(self._vm) or self._gateway_is_known_off()):
                 return
             self.close()  # The machine is off, and ssh would take a minute to notice that its connection is dead.
@@ -163,36 +166,33 @@ class Ssh:
         self, command: Sequence[str], *, stdin: bytes = b"", log: Path | None = None, timeout: float = 600
     ) -> process.Result:
         """Run a command. Its output is returned, or is appended to `log` if one is given."""
-        return self._run_ssh(self._ssh_command(command), stdin, timeout, log=log)
+        return self._run_ssh(self.client.command(command), stdin, timeout, log=log)
 
     def bounded(
         self, command: Sequence[str], source: IO[bytes] | bytes, sink: IO[bytes], *, limit: int, timeout: float
     ) -> process.Result:
         """Run a command with `source` as its input, and write at most `limit` bytes of its output to `sink`."""
-        result = process.bounded(self._ssh_command(command), source, sink, limit=limit, timeout=timeout)
-        if result.returncode == _SSH_FAILURE_STATUS:
+        result = process.bounded(self.client.command(command), source, sink, limit=limit, timeout=timeout)
+        if result.returncode == SSH_FAILURE_STATUS:
             raise self._connection_lost()
         return result
 
     def lines(self, command: Sequence[str]) -> Generator[str, None, None]:
         """Run a command, and yield each line of its output as it arrives."""
-        if (yield from process.lines(self._ssh_command(command))) == _SSH_FAILURE_STATUS:
+        if (yield from process.lines(self.client.command(command))) == SSH_FAILURE_STATUS:
             raise self._connection_lost()
 
     def attach(
         self, command: Sequence[str], variables: Mapping[str, str] | None = None, forwards: Sequence[str] = ()
     ) -> int:
         """Run a command on the user's terminal. `variables` travel inside SSH, never in arguments or files."""
-        terminal = sys.stdin.isatty() and sys.stdout.isatty()
-        prefixed = {ENV_PREFIX + name: value for name, value in (variables or {}).items()}
-        options = ["-t" if terminal else "-T"]
-        if forwards:  # Use a separate connection, since forwards on the shared one would outlive the command.
-            options += ["-S", "none", "-o", "ExitOnForwardFailure=yes", *(f"-L{forward}" for forward in forwards)]
-        status = process.attach(self._ssh_command(command, options), env=prefixed)
-        if status == _SSH_FAILURE_STATUS and not self._control("check"):
-            self.open()  # If the machine has stopped, this raises an error that says so.
-            raise self._connection_lost()
+        if (status := self.client.attach(command, variables, forwards)) is None:
+            self.raise_connection_lost()
         return status
+
+    def raise_connection_lost(self) -> NoReturn:
+        self.open()  # If the machine has stopped, this raises an error that says so.
+        raise self._connection_lost()
 
     def proxy(self) -> list[str]:
         """Return a command whose standard streams reach the machine's port 22, or [] if none is needed."""
@@ -211,11 +211,11 @@ class Ssh:
         self._config.write(self.proxy())
 
     def close(self) -> None:
-        self._control("exit")
+        self.client.control("exit")
 
     def stop_sharing(self) -> None:
         """Make later commands log in again, without interrupting the commands that are running."""
-        self._control("stop")
+        self.client.control("stop")
 
     def _prepare_to_connect(self) -> None:
         self._config.write(self.proxy())
@@ -235,7 +235,7 @@ class Ssh:
         # Later commands reuse this connection, so `own_session` keeps Ctrl-C from killing ssh's ProxyCommand.
         likely_blocked = not self._jump and self._host.sharing and self._host.sharing.is_unlisted_caller(self._machine)
         options = ["-T", f"-oConnectTimeout={_BLOCKED_CONNECT_TIMEOUT}"] if likely_blocked else ["-T"]
-        result = self._run_ssh(self._ssh_command(["true"], options), b"", 300, own_session=True)
+        result = self._run_ssh(self.client.command(["true"], options), b"", 300, own_session=True)
         return _FailedLogin(self._stack, self._host, self._machine, result.stderr) if result.returncode else None
 
     def _run_ssh(
@@ -254,15 +254,6 @@ class Ssh:
             ) from None
         result.stdout = output.getvalue()
         return result
-
-    def _ssh_command(self, command: Sequence[str], options: Sequence[str] = ("-T",)) -> process.Command:
-        return ["ssh", "-F", self.config, *options, "--", self.alias, shlex.join(command)]
-
-    def _control(self, operation: str) -> bool:
-        """Send a control command to the shared connection, and return whether it succeeded."""
-        socket = self._config.socket()
-        command: process.Command = ["ssh", "-F", "none", "-S", socket, "-O", operation, "--", self.alias]
-        return socket.exists() and not process.run(command, check=False, timeout=30).returncode
 
     def _connection_lost(self) -> UnreachableError:
         return UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")

@@ -29,6 +29,7 @@ class QemuProcess:
         self.tunes_kernel = True  # The benchmarks turn this off to time an ordinary boot.
         self.warm = warm.WarmBase(directory)
         self._daemon = Daemon(directory, "qemu")
+        self.pid_file = self._daemon.pid_file
         self._disk = directory / qemu.DISK
         self._boot_file = directory / "booted-as"
 
@@ -82,7 +83,7 @@ class QemuProcess:
                     f"copy its disk out of /proc/{pid}/fd if you want it; then run `kill {pid}`, and `agentvm up`",
                 )
             if cwd == directory:
-                pidfile.write(self._directory / "qemu.pid", pid)
+                pidfile.write(self.pid_file, pid)
 
     def thaw(self) -> None:
         self.agent.thaw_if_abandoned()
