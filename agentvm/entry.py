@@ -1,6 +1,5 @@
 """The entry point of the `agentvm` command."""
 
-import gc
 import sys
 
 
@@ -11,8 +10,6 @@ def main() -> None:
 
         sys.exit(hook.main(sys.argv[2:]))
 
-    # Short commands spend most of their time on imports, which leave no garbage, so run the garbage collector less.
-    gc.set_threshold(100_000)
     if sys.argv[1:2] == ["complete"]:  # The shells' completion scripts call this with a half-typed command line.
         from agentvm.cli.completion.candidates import candidates
 
@@ -21,7 +18,4 @@ def main() -> None:
 
     from agentvm import cli
 
-    try:
-        cli.main()
-    finally:
-        gc.freeze()  # This skips the garbage collection that Python would run at exit.
+    cli.main()

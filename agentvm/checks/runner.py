@@ -11,7 +11,6 @@ from typing import Literal
 import pytest
 
 from agentvm.errors import AgentvmError, InputError, UnreachableError
-from agentvm.guest import status
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import GatewayReport
 from agentvm.text import printable, tail
@@ -81,7 +80,7 @@ def verify(deployment: Deployment, selection: Selection, on_check: Callable[[Che
     suite, report = Path(__file__).parent, None
     # If the gateway is unreachable now, the checks that need its report ask for it again, and show the error.
     with contextlib.suppress(UnreachableError):
-        report = status.gateway_report(deployment)
+        report = deployment.gateway_report()
     recorder = _Recorder(Inputs(deployment, selection.guest, selection.extras, report), selection, on_check)
     verification = recorder.verification
     # The user's pytest settings and plugins must not affect the checks. Some can be turned off only in the environment.

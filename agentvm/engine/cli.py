@@ -131,6 +131,11 @@ class Engine:
         checkpoint: dict[str, Any] = json.loads(self._output("stack", "export", f"--show-secrets={show_secrets}"))
         return checkpoint
 
+    def resources(self) -> list[Resource]:
+        """Return the resources that the stack's state lists. If the state is a file, Pulumi is not run for this."""
+        current = self._binding().location(self.stack).read()
+        return current.resources if current else []
+
     def import_state(self, checkpoint: dict[str, Any]) -> None:
         self._output("stack", "import", stdin=json.dumps(checkpoint).encode())
 

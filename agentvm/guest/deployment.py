@@ -6,7 +6,7 @@ from agentvm import hosts, policy
 from agentvm.engine.cli import Engine
 from agentvm.errors import InputError
 from agentvm.guest import boot
-from agentvm.guest.gateway import Gateway
+from agentvm.guest.gateway import Gateway, GatewayReport
 from agentvm.guest.ssh.connection import ADMIN, Ssh
 from agentvm.policy import fw, rendering
 from agentvm.policy.relays import Relays, plan_relays
@@ -60,6 +60,11 @@ class Deployment:
 
     def gateway_client(self) -> Gateway:
         return Gateway(self.ssh(self.require_gateway(), ADMIN))
+
+    def gateway_report(self) -> GatewayReport | None:
+        """Return the gateway's report, or None if no gateway is running."""
+        is_running = self.gateway and self.vm(self.gateway).power() is hosts.Power.RUNNING
+        return self.gateway_client().report() if is_running else None
 
     @cached_property
     def relays(self) -> Relays:

@@ -8,7 +8,6 @@ from agentvm.guest import payload
 from agentvm.guest.configure import TIMEOUT, relay_payload
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh.connection import ADMIN
-from agentvm.guest.status import gateway_report
 from agentvm.project import StackFiles
 
 
@@ -43,7 +42,7 @@ def is_behind(deployment: Deployment) -> bool:
     """Return whether allow lists are waiting to be sent, or the running gateway differs from the stack file."""
     if _flag_file(deployment.files).exists():
         return True
-    report = gateway_report(deployment)
+    report = deployment.gateway_report()
     return bool(report and report.faults(deployment.relays))
 
 

@@ -1,6 +1,7 @@
 """Builds a guest's guardrails: the guard (a hook that vets tool calls) and each agent's settings, which call it."""
 
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from agentvm import data, guard
@@ -19,10 +20,7 @@ def managed_files(agents: Iterable[str], guest: GuestView) -> dict[str, bytes | 
 
 def guardrail_files(agents: Iterable[str], guest: GuestView) -> dict[str, bytes]:
     """Return the guard hook's files, except its shell parser, so that a Pulumi preview need not download the parser."""
-    sources = {f"agentvm/guard/{path.name}": path.read_bytes() for path in Path(guard.__file__).parent.glob("*.py")}
-    sources |= {"agentvm/__init__.py": b"", "__main__.py": sources["agentvm/guard/__main__.py"]}
-    files = {f"program/{name}": text for name, text in sources.items()}
-    files |= {"digest": payload.digest(files | payload.shipped("guest/guardrails")).encode(), "links": b""}
+    files = {**_program_files(), "links": b""}
     for path, content in sorted(managed_files(agents, guest).items()):
         if isinstance(content, Link):
             files["links"] += f"{path} {content.target} {'yes' if content.is_wanted else 'no'}\n".encode()
@@ -46,3 +44,11 @@ def parser_files(minor_version: str) -> dict[str, bytes]:
     if names["binding"] not in wheels:
         return {}
     return {f"guardrails/{part}.whl": pins.cached(wheels[name]).read_bytes() for part, name in names.items()}
+
+
+@cache  # Every guest of a stack gets the same program.
+def _program_files() -> payload.Payload:
+    sources = {f"agentvm/guard/{path.name}": path.read_bytes() for path in Path(guard.__file__).parent.glob("*.py")}
+    sources |= {"agentvm/__init__.py": b"", "__main__.py": sources["agentvm/guard/__main__.py"]}
+    files = {f"program/{name}": text for name, text in sources.items()}
+    return files | {"digest": payload.digest(files | payload.shipped("guest/guardrails")).encode()}

@@ -7,6 +7,7 @@ import hashlib
 import io
 import tarfile
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 
 from agentvm import data
@@ -23,7 +24,11 @@ _DIRECTORY = "/run/agentvm"  # A tmpfs, so that keys in a payload never reach th
 
 def shipped(name: str) -> dict[str, bytes]:
     """Return the files in a directory of cloud-init/, except its Jinja templates."""
-    root = data.CLOUD_INIT / name
+    return dict(_read_directory(data.CLOUD_INIT / name))
+
+
+@cache  # Every guest of a stack gets the same files.
+def _read_directory(root: Path) -> Payload:
     paths = [path for path in root.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths if path.suffix != ".j2"}
 

@@ -61,7 +61,7 @@ class Status(BaseModel):
 def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
     report = None
     with suppress(DisplacedError):  # If the gateway changed node or lost agentvm's tag, its status says so below.
-        report = gateway_report(deployment)
+        report = deployment.gateway_report()
     applied = _read_applied(deployment.files)
     declared = {machine.name for machine in lasting_machines(deployment.stack)}
     status = Status(
@@ -73,12 +73,6 @@ def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
     )
     _check_enforcement(deployment, status)
     return status
-
-
-def gateway_report(deployment: Deployment) -> GatewayReport | None:
-    """Return the gateway's report, or None if no gateway is running."""
-    running = deployment.gateway and deployment.vm(deployment.gateway).power() is Power.RUNNING
-    return deployment.gateway_client().report() if running else None
 
 
 def exceptions(deployment: Deployment, guest: str, report: GatewayReport | None) -> list[str]:

@@ -15,9 +15,12 @@ from agentvm.work.runs.record import Records
 
 
 def check_deletion(
-    deployment: Deployment, names: Sequence[str], resources: Sequence[Resource], *, force: bool
+    deployment: Deployment, names: Sequence[str], resources: Sequence[Resource], *, force: bool, stop: bool = False
 ) -> dict[str, str]:
-    """Raise if deleting these guests is unsafe. Return environment variables that tell the Pulumi run about --force."""
+    """Raise if deleting these guests is unsafe. Return environment variables that tell the Pulumi run the result.
+
+    With `stop`, the guests are powered off once searched. No new work can then appear, so Pulumi need not search again.
+    """
     # Include the stack file's guests: an interrupted Pulumi run may have created one that Pulumi's state lacks.
     machines = {each.name: each for each in (*deployment.machines(), *_record_machines(deployment, resources))}
     guests = [machines[name] for name in names if name in machines]
@@ -26,8 +29,13 @@ def check_deletion(
             config.require_removable()  # Even with --force, refuse if the VM is protected or has a user-added disk.
     if force:
         return {unfetched.DISCARD: ",".join(sorted({*unfetched.discarded(), *names}))}
-    unfetched.WorkInspector(deployment.files, deployment.host).require_no_loss(guests, unfetched.deletion_of(guests))
-    return {}
+    inspector = unfetched.WorkInspector(deployment.files, deployment.host)
+    searched = inspector.require_no_loss(guests, unfetched.deletion_of(guests))
+    if not stop:
+        return {}
+    for guest, work in searched.items():
+        inspector.stop_searched(guest, work)
+    return {unfetched.SEARCHED: ",".join(guest.name for guest in searched)}
 
 
 def confirm_owners_losses(deleted: Sequence[Resource], resources: Sequence[Resource], consent: Consent) -> None:

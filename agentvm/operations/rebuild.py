@@ -1,7 +1,6 @@
 """Replacing one machine or the template, with a `pulumi up` that targets only its resources."""
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from agentvm import progress
 from agentvm.engine.cli import Engine
@@ -10,7 +9,7 @@ from agentvm.errors import FailedError
 from agentvm.guest import after_rollback, gateway_sync, supplies
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import connection
-from agentvm.operations import discard, display, downloads, lock, power, preflight
+from agentvm.operations import discard, display, downloads, lock, power, preflight, settled
 from agentvm.operations.consent import Consent
 from agentvm.project import computers
 from agentvm.spec import Machine
@@ -27,12 +26,14 @@ def rebuild(deployment: Deployment, machine: Machine, consent: Consent, *, verbo
         downloads.fetch_missing(deployment)
 
         progress.say(f"Planning a new {guest} on {deployment.host.describe()}.")
-        with ThreadPoolExecutor(1) as background:
-            check = background.submit(discard.check_deletion, deployment, [guest], resources, force=consent.force)
+        if is_settled := settled.holds(deployment, resources):
+            targets = [resource for resource in resources if resource.is_part_of_guest(guest) or _is_shared(resource)]
+        else:
             targets = _find_guest_targets(engine, resources, guest)
-        variables = check.result()
         # This confirms the firewall of the gateway, through which the new guest is configured, and starts it.
         power.bring_up(deployment, [])
+        # Otherwise a long bake may come first, during which the guest stays on.
+        variables = discard.check_deletion(deployment, [guest], resources, force=consent.force, stop=is_settled)
         arguments = _targeted_up(targets, *replace_options)
         display.run_pulumi(engine, arguments, verbose=verbose, guests=[guest], variables=variables)
         after_rollback.forget(deployment, machine)

@@ -5,7 +5,18 @@ from agentvm.engine.resources import guests_at_risk, guests_with_vms
 from agentvm.guest import after_rollback, ports, supplies
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.status import is_outdated
-from agentvm.operations import discard, display, downloads, interruption, lock, preflight, preview, setup, update
+from agentvm.operations import (
+    discard,
+    display,
+    downloads,
+    interruption,
+    lock,
+    preflight,
+    preview,
+    settled,
+    setup,
+    update,
+)
 from agentvm.operations.consent import Consent
 from agentvm.project import StackFiles, edit
 from agentvm.text import printable
@@ -40,6 +51,7 @@ def _apply_stack_file(deployment: Deployment, consent: Consent, *, verbose: bool
     progress.say(f"Converging {deployment.files.name} on {deployment.host.describe()}.")
     engine, resources = preflight.recover_state(deployment)
     downloads.fetch_missing(deployment)
+    inputs = settled.program_inputs(deployment)
     changes = engine.preview() if resources else []  # Without a state, everything is new.
     summary = preview.summarise(deployment, resources, changes)
     print(printable(preview.as_text(summary)), flush=True)
@@ -55,6 +67,7 @@ def _apply_stack_file(deployment: Deployment, consent: Consent, *, verbose: bool
     interruption.confirm(deployment, resources, summary, consent)
     guests = [*deployment.stack.guests, *deleted_guests]
     display.run_pulumi(engine, ["up"], verbose=verbose, guests=guests, restarts=summary.restarts, variables=variables)
+    settled.record(deployment, inputs, engine.resources())
     discard.close_records(deployment, deleted_guests)
     for machine in deployment.machines():
         after_rollback.finish(deployment, machine)

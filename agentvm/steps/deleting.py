@@ -8,15 +8,16 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import TYPE_CHECKING
 
 from agentvm.errors import FailedError
 from agentvm.guest import machine_records
-from agentvm.guest.ssh import connection
 from agentvm.hosts import Host, Power
 from agentvm.project import StackFiles
 from agentvm.spec import Machine
-from agentvm.work import unfetched
-from agentvm.work.disk_contents import DiskRecords
+
+if TYPE_CHECKING:  # The search is slow to import, and most Pulumi runs delete nothing.
+    from agentvm.work.unfetched import GuestWork
 
 # Set when the Pulumi program declares a step. This is the only way to tell `up` from `destroy`, which declares none.
 # Nothing tells `destroy --target` from a full destroy, so that searches every guest too.
@@ -29,7 +30,7 @@ _LOCK = threading.Lock()
 class _Results:
     """The results of this run's checks, by `Machine.identity`."""
 
-    passed: dict[str, unfetched.GuestWork | None] = field(default_factory=dict)  # None if the guest was not examined.
+    passed: dict[str, "GuestWork | None"] = field(default_factory=dict)  # None if the guest was not examined.
     stopped: set[str] = field(default_factory=set)
     refusal: FailedError | None = None
 
@@ -42,6 +43,8 @@ def before_removing(stack: StackFiles, host: Host, machine: Machine) -> None:
 
 def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also_check: Sequence[Machine] = ()) -> None:
     """Raise unless both lists of machines can be deleted. Then stop the guests in `going`, so no new work appears."""
+    from agentvm.work.unfetched import WorkInspector
+
     with _LOCK:
         results = _results_of(stack)
         unchecked = [each for each in (*going, *also_check) if each.identity not in results.passed]
@@ -50,11 +53,8 @@ def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also
         results.stopped.update(guest.identity for guest in guests)
     for guest in guests:
         vm = host.vm(guest)
-        if (work := results.passed[guest.identity]) and work.keys is not None:
-            connection.disconnect(stack, host, guest)
-            vm.stop(graceful=False)
-            # A stopped guest cannot be asked what work it holds, so record that now in case this run is killed.
-            DiskRecords(stack, host.vm(guest)).record_stopped(work.keys)
+        if work := results.passed[guest.identity]:
+            WorkInspector(stack, host).stop_searched(guest, work)
         # Mark the guest as blank (holding no work) for its next disk. The mark is ignored while a disk has snapshots,
         # so it cannot hide work on the old disk if the deletion fails.
         if vm.power() is Power.ABSENT or vm.snapshots.times():
@@ -62,6 +62,8 @@ def check_and_stop(stack: StackFiles, host: Host, going: Sequence[Machine], also
 
 
 def _require_deletable(stack: StackFiles, host: Host, machines: Sequence[Machine], results: _Results) -> None:
+    from agentvm.work import unfetched
+
     if results.refusal:
         raise FailedError("nothing was deleted, as work would be lost", results.refusal.fix)
     for machine in machines:

@@ -26,6 +26,7 @@ from agentvm.work.runs.queue import Queue
 from agentvm.work.runs.record import Records
 
 DISCARD = "AGENTVM_DISCARD"
+SEARCHED = "AGENTVM_SEARCHED"  # Tells a Pulumi run which guests its command has searched, and then powered off.
 ALL = "all"
 
 _MAX_LINES_SHOWN = 20
@@ -109,23 +110,35 @@ class WorkInspector:
     def inspect(self, guest: Machine) -> GuestWork:
         """Search one running guest. A guest that cannot be searched counts as holding work."""
         try:
-            runs = list(self.uncollected_runs(guest).values())
-            lines, keys, ledger = list(runs), set[str](), Ledger.for_guest(self._stack, guest.name)
-            for run, (home, known) in self.homes(guest).items():
-                search = Search(home, known)
+            ledger = Ledger.for_guest(self._stack, guest.name)
+            with ThreadPoolExecutor(1) as background:  # Each user needs a login, so both go on at once.
+                of_dev = background.submit(lambda: Search(self.connect(guest, DEV), ledger))
+                runs = list(self.uncollected_runs(guest).values())
+                of_runs = {run: Search(*home) for run, home in self._homes_of_runs(guest).items()}
+            lines, keys = list(runs), set[str]()
+            for run, search in [(None, of_dev.result()), *of_runs.items()]:
                 lines += [self._describe(item, guest, run, ledger) for item in search.unfetched]
                 keys |= search.keys()
             return GuestWork(lines, None if runs else keys)
         except AgentvmError as error:
             return _assume_work(error)
 
+    def stop_searched(self, guest: Machine, work: GuestWork) -> None:
+        """Power off a guest that has just been searched and is about to be deleted, so that no new work appears."""
+        if work.keys is not None:
+            disconnect(self._stack, self._host, guest)
+            self._host.vm(guest).stop(graceful=False)
+            # A stopped guest cannot be asked what work it holds, so record that now in case this command is killed.
+            DiskRecords(self._stack, self._host.vm(guest)).record_stopped(work.keys)
+
     def homes(self, guest: Machine) -> dict[str | None, tuple[Transport, Ledger]]:
         """Return the way into each home, with its ledger: dev's under None, and each run's under its name."""
+        of_dev = self.connect(guest, DEV), Ledger.for_guest(self._stack, guest.name)
+        return dict([(None, of_dev), *self._homes_of_runs(guest).items()])
+
+    def _homes_of_runs(self, guest: Machine) -> dict[str, tuple[Transport, Ledger]]:
         admin, ledger = self.connect(guest, ADMIN), partial(Ledger.for_guest, self._stack, guest.name)
-        found: dict[str | None, tuple[Transport, Ledger]] = {None: (self.connect(guest, DEV), ledger())}
-        for name in run_homes.names(admin):
-            found[name] = run_homes.Home(admin, name), ledger(run=name)
-        return found
+        return {name: (run_homes.Home(admin, name), ledger(run=name)) for name in run_homes.names(admin)}
 
     def uncollected_runs(self, guest: Machine) -> dict[str, str]:
         """Describe, by run id, each run whose output is neither collected nor saved in an `agentvm salvage` archive."""
@@ -184,7 +197,11 @@ class WorkInspector:
         vm, record = self._host.vm(guest), machine_records.find(self._stack, guest.name)
         if record and record.is_blank and not vm.snapshots.times():
             return True
-        if vm.power() is Power.RUNNING or Records(self._stack).open(guest.name):
+        if vm.power() is Power.RUNNING:
+            return False
+        if guest.name in os.environ.get(SEARCHED, "").split(","):
+            return True
+        if Records(self._stack).open(guest.name):
             return False
         disks = DiskRecords(self._stack, vm)
         return disks.is_saved_locally(disks.keys_when_stopped())

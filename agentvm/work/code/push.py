@@ -8,7 +8,7 @@ from pathlib import Path
 from agentvm.errors import FailedError, InputError
 from agentvm.guest.ssh.transport import Transport, bad_reply
 from agentvm.stored_names import StoredName
-from agentvm.work.code import history, lfs, remote, submodules, withheld
+from agentvm.work.code import history, lfs, lfs_server, remote, submodules, withheld
 from agentvm.work.code.ledger import Ledger
 from agentvm.work.code.parcel import Parcel
 from agentvm.work.code.repository import Repository
@@ -211,9 +211,9 @@ class _Plan:
         *others, needed = (lfs.pointers(repository, commit) for commit in parcel.commits)
         why = "it has no HTTPS server" if self._online else "an agent may have chosen its server"
         missing = {oid: size for oid, size in needed.items() if not store.has(oid, size)}
-        if missing and self._online and (url := lfs.server_url(repository, parcel.commits[-1], part.url)):
+        if missing and self._online and (url := lfs_server.server_url(repository, parcel.commits[-1], part.url)):
             try:
-                store.download(url, missing)
+                lfs_server.download(store, url, missing)
                 why = "the server does not offer it"
             except FailedError as error:
                 why = error.cause

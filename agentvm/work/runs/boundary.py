@@ -14,7 +14,7 @@ from agentvm.work.runs.record import Boundary
 
 def require_boundary(deployment: Deployment, machine: Machine) -> Boundary:
     """Raise if the guest's firewall or gateway differs from the stack file. Else describe both for the run's record."""
-    report = status.gateway_report(deployment)
+    report = deployment.gateway_report()
     if drift := [*deployment.faults(machine), *(report.faults(deployment.relays) if report else [])]:
         raise FailedError(
             f"{machine.name}'s boundary is not the one that the stack declares: {boot.summary(drift)}",
