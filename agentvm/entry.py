@@ -16,6 +16,24 @@ def main() -> None:
         sys.stdout.writelines(f"{word}\n" for word in candidates(sys.argv[2:]))
         return
 
+    if sys.argv[1:2] == ["exec"] and "--" in sys.argv[:-1]:
+        _exec_by_shortcut(sys.argv[1:])
+
     from agentvm import cli
 
     cli.main()
+
+
+def _exec_by_shortcut(arguments: list[str]) -> None:
+    """If this `exec` has a shortcut, run its command and exit."""
+    from agentvm.guest.ssh.shortcut import Shortcut
+
+    if not (destination := Shortcut(arguments).find()):
+        return
+    if (status := destination.attach(arguments[arguments.index("--") + 1 :])) is not None:
+        sys.exit(status)
+
+    from agentvm.cli.output import errors_as_text
+
+    with errors_as_text():
+        raise destination.client.lost_error()

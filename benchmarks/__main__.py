@@ -21,12 +21,13 @@ MODULES: dict[str, dict[str, float]] = {
     "guests": {
         "rebuild_vs_stock": 0.5,
         "rebuild_vs_qemu": 1.3,
-        "warm_vs_cold": 0.25,
-        "exec_vs_ssh": 0.7,
+        "warm_vs_cold": 0.15,
+        "exec_vs_ssh": 0.25,
         "noop_vs_empty": 2,
     },
-    "engine": {"scale_30_vs_3": 3},
-    "gateway": {"gateway_vs_direct": 1.4},
+    "daily": {"status_vs_ssh": 1.5, "run_vs_claude": 1.5, "verify_vs_boot": 1},
+    "engine": {"scale_30_vs_3": 1.5},
+    "gateway": {"gateway_vs_direct": 1.1},
     "registry": {"inspected_vs_direct": 2},
 }
 TARGETS = {name: target for targets in MODULES.values() for name, target in targets.items()}

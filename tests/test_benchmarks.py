@@ -27,13 +27,13 @@ def test_a_failure_loses_no_other_row(monkeypatch, tmp_path, capsys):
             cleared.append(wanted)
 
     def gateway(wanted):
-        yield Row("gateway_vs_direct", lambda: 5, lambda: 4)
+        yield Row("gateway_vs_direct", lambda: 21, lambda: 20)
 
     for rows in (guests, gateway):
         monkeypatch.setitem(sys.modules, f"benchmarks.{rows.__name__}", SimpleNamespace(rows=rows))
     wanted = ["rebuild_vs_stock", "rebuild_vs_qemu", "exec_vs_ssh"]
     assert bench.main(["--only", ",".join([*wanted, "gateway_vs_direct"]), "--json", str(tmp_path / "out")]) == 1
-    assert json.loads((tmp_path / "out").read_text()) == {"rebuild_vs_qemu": 1.5, "gateway_vs_direct": 1.25}
+    assert json.loads((tmp_path / "out").read_text()) == {"rebuild_vs_qemu": 1.5, "gateway_vs_direct": 1.05}
     out, err = capsys.readouterr()
     assert [line.split()[-1] for line in out.splitlines()[1:]] == ["failed", "missed", "failed", "met"]
     assert "ZeroDivisionError" in err

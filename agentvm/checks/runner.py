@@ -2,9 +2,12 @@
 
 import contextlib
 import io
+import multiprocessing
 import os
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,10 +16,13 @@ import pytest
 from agentvm.errors import AgentvmError, InputError, UnreachableError
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.gateway import GatewayReport
+from agentvm.project import StackFiles
+from agentvm.spec import Stack
 from agentvm.text import printable, tail
 
 Result = Literal["pass", "fail", "unknown"]
 Evidence = Literal["observed", "proved"]
+Lane = Literal["firewall", "gateway", "guest"]
 
 # A check that analysed firewall rules instead of watching packets stores its reason in this pytest user property.
 PROVED = "proved"
@@ -71,18 +77,53 @@ class Selection:
     extras: Sequence[str] = ()
     promises: Sequence[int] = ()
     words: str = ""  # Part of a check's name.
+    lane: Lane | None = None
 
     def includes(self, item: pytest.Function) -> bool:
+        if self.lane:
+            return self.lane == _lane_of(item)
         return (not self.promises or _promise_number(item) in self.promises) and self.words.lower() in _check_name(item)
 
 
 def verify(deployment: Deployment, selection: Selection, on_check: Callable[[Check], None]) -> Verification:
+    if selection.promises or selection.words:
+        verification = _run_pytest(deployment, selection, on_check)
+    else:
+        verification = _run_in_lanes(deployment, selection, on_check)
+    if not verification.checks:
+        first = verification.left_out[0]
+        raise InputError(f"no check is selected but `{first.name}`, and {first.reason}", "select another check")
+    return verification
+
+
+def _run_in_lanes(deployment: Deployment, selection: Selection, on_check: Callable[[Check], None]) -> Verification:
+    """Run a pytest for each lane, all at once."""
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        run_lane = partial(pool.submit, _run_elsewhere, deployment.files, deployment.stack)
+        others = [run_lane(replace(selection, lane="gateway")), run_lane(replace(selection, lane="guest"))]
+        lanes = [_run_pytest(deployment, replace(selection, lane="firewall"), on_check)]
+    for other in others:
+        lanes.append(other.result())
+        for check in other.result().checks:
+            on_check(check)
+    guests = list(deployment.stack.guests)
+    return Verification(
+        others[0].result().gateway,
+        sorted((each for lane in lanes for each in lane.checks), key=lambda each: guests.index(each.guest)),
+        sorted((each for lane in lanes for each in lane.left_out), key=lambda each: guests.index(each.guest)),
+    )
+
+
+def _run_elsewhere(files: StackFiles, stack: Stack, selection: Selection) -> Verification:
+    return _run_pytest(Deployment(files, stack), selection, lambda _: None)
+
+
+def _run_pytest(deployment: Deployment, selection: Selection, on_check: Callable[[Check], None]) -> Verification:
     suite, report = Path(__file__).parent, None
     # If the gateway is unreachable now, the checks that need its report ask for it again, and show the error.
     with contextlib.suppress(UnreachableError):
-        report = deployment.gateway_report()
+        report = deployment.gateway_report() if selection.lane in (None, "gateway") else None
     recorder = _Recorder(Inputs(deployment, selection.guest, selection.extras, report), selection, on_check)
-    verification = recorder.verification
     # The user's pytest settings and plugins must not affect the checks. Some can be turned off only in the environment.
     isolation = ["-c", os.devnull, f"--rootdir={suite}", f"--confcutdir={suite}", "-p", "no:cacheprovider"]
     with pytest.MonkeyPatch.context() as environment, contextlib.redirect_stdout(io.StringIO()) as output:
@@ -94,10 +135,7 @@ def verify(deployment: Deployment, selection: Selection, on_check: Callable[[Che
         raise InputError("no check is selected", "run `agentvm verify` by itself to see them all")
     if exit_code not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         raise UnreachableError(f"the checks did not run: {tail(output.getvalue(), 5)}", "run `agentvm doctor`")
-    if not verification.checks:
-        first = verification.left_out[0]
-        raise InputError(f"no check is selected but `{first.name}`, and {first.reason}", "select another check")
-    return verification
+    return recorder.verification
 
 
 class _Recorder:
@@ -141,6 +179,13 @@ def _displayable(text: str) -> str:
 
 def _check_name(item: pytest.Function) -> str:
     return item.originalname.removeprefix("test_").replace("_", " ")
+
+
+def _lane_of(item: pytest.Function) -> Lane:
+    """Return the group of checks with which this one takes turns. Those of the firewall share their observers."""
+    if "rules" in item.fixturenames:
+        return "firewall"
+    return "gateway" if item.get_closest_marker("gateway") else "guest"
 
 
 def _promise_number(item: pytest.Item) -> int | None:

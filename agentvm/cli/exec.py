@@ -36,6 +36,9 @@ def command(
     stack: StackOption = None,
 ) -> None:
     """Run a command as `dev`, with its arguments, input and exit status intact."""
+    from agentvm.guest.ssh.shortcut import Shortcut
+    from agentvm.operations import ssh
+
     if not (words := context.meta["command"]):
         raise InputError("there is no command", "put it after `--`, as in `agentvm exec -- ls`")
     if rescue and (env or forward):
@@ -44,29 +47,11 @@ def command(
         raise typer.Exit(_run_through_guest_agent(stack, guest, words))
     variables = read_variables(env or [])
     forwards = [parse_forward(text) for text in forward or []]
-    raise typer.Exit(_run_over_ssh(stack, guest, words, variables, forwards))
-
-
-def _run_over_ssh(
-    stack: str | None, guest: str | None, words: list[str], variables: dict[str, str], forwards: list[str]
-) -> int:
-    from agentvm.guest.ssh.shortcut import Shortcut
-
-    shortcut = Shortcut(stack, guest)
-    known = None if variables or forwards else shortcut.find()
-    if known and (status := known.attach(words)) is not None:
-        return status
-
-    from agentvm.guest.ssh.connection import DEV
-    from agentvm.operations import ssh
-
-    deployment = open_deployment(stack)
+    shortcut, deployment = Shortcut(sys.argv[1:]), open_deployment(stack)
     machine = deployment.machine_or_default(guest)
-    if known:
-        deployment.ssh(machine, DEV).raise_connection_lost()
     if variables:
-        return ssh.execute_with_secrets(deployment, machine, words, variables, forwards)
-    return ssh.execute(deployment, machine, words, forwards, shortcut)
+        raise typer.Exit(ssh.execute_with_secrets(deployment, machine, words, variables, forwards))
+    raise typer.Exit(ssh.execute(deployment, machine, words, forwards, shortcut))
 
 
 def _run_through_guest_agent(stack: str | None, guest: str | None, words: list[str]) -> int:

@@ -82,10 +82,8 @@ def _gather(deployment: "Deployment", guest: str | None) -> _Report:
     from agentvm.work import usage, views
     from agentvm.work.runs.record import Records
 
-    status = status_of(deployment, deployment.machines(guest))
-    running = {each.name: each.address for each in status.guests if each.state == "running"}
-    # After an edit of a guest's address, the stack's address is not the one at which it runs.
-    usages = usage.ask(deployment, [each for each in deployment.machines() if running.get(each.name) == each.address])
+    usages: dict[str, Usage] = {}
+    status = status_of(deployment, deployment.machines(guest), lambda up: usages.update(usage.ask(deployment, up)))
     viewed = {each.name: views.status_of(deployment, each.name) for each in status.guests}
     held = {name: Records(deployment.files).held(name) if deployment.files.used else [] for name in viewed}
     return _Report(status, usages, viewed, held)

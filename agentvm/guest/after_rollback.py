@@ -43,10 +43,10 @@ def current_payload(deployment: Deployment, machine: Machine) -> Payload:
     return {name: file for name, file in content.items() if not name.startswith("home/")}
 
 
-def finish(deployment: Deployment, machine: Machine, before_secrets: Callable[[], None] | None = None) -> None:
+def finish(deployment: Deployment, machine: Machine, before_secrets: Callable[[str], None] | None = None) -> None:
     """Bring a running guest up to date after a rollback. For a gateway, send pending allow lists.
 
-    `before_secrets` is called once the guest is configured, while no secret has been in its memory.
+    `before_secrets` gets the configuration's digest once the guest has that, and has had no secret in its memory.
     """
     if machine == deployment.gateway:
         gateway_sync.catch_up(deployment)
@@ -67,7 +67,7 @@ def finish(deployment: Deployment, machine: Machine, before_secrets: Callable[[]
     if (machine.warm and to_base) or clock.measure_offset(admin) != 0:
         clock.set_now(admin)
     if before_secrets:
-        before_secrets()
+        before_secrets(digest(content))
     # A warm `base` may have been saved after it was reconfigured, and before its dropped packages were removed.
     supplies.restore(deployment, machine, was_reconfigured=is_outdated or bool(machine.warm))
     forget(deployment, machine)

@@ -1,9 +1,9 @@
 """Reports each machine's current state, and how it differs from the stack file."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -20,6 +20,8 @@ from agentvm.hosts.vm import DisplacedError, Displacement
 from agentvm.policy.access import during_setup_of
 from agentvm.project import StackFiles
 from agentvm.spec import Machine, grantable, lasting_machines
+
+_MOST_ASKED = 8  # The number of machines that are asked at a time.
 
 
 class MachineStatus(BaseModel):
@@ -58,17 +60,39 @@ class Status(BaseModel):
     no_evidence: AgentvmError | None = Field(None, exclude=True)  # Why the firewall could not be confirmed.
 
 
-def status_of(deployment: Deployment, guests: Sequence[Machine]) -> Status:
-    report = None
-    with suppress(DisplacedError):  # If the gateway changed node or lost agentvm's tag, its status says so below.
-        report = deployment.gateway_report()
-    applied = _read_applied(deployment.files)
+class _OnHost(NamedTuple):
+    machine: Machine
+    last: AppliedMachine | None  # What the last `up` gave it, if it exists.
+    state: Power | Displacement
+    drift: list[str]  # How its firewall differs from the declared one.
+    readback: Readback
+
+
+def status_of(
+    deployment: Deployment, guests: Sequence[Machine], meanwhile: Callable[[list[Machine]], None] = lambda _: None
+) -> Status:
+    """Read the host, and then ask the machines all at once. `meanwhile` gets the guests that run as declared."""
+    applied, gateway = _read_applied(deployment.files), deployment.gateway
+    machines = [*filter(None, [gateway]), *guests]
+    on_host = {each: _read_from_host(deployment, each, applied.get(each.name)) for each in machines}
+    running = [each for each in machines if on_host[each].state is Power.RUNNING]
+    with ThreadPoolExecutor(_MOST_ASKED) as pool:
+        # After an edit of a machine's address, the stack's address is not the one at which it runs.
+        in_place = [each for each in running if on_host[each].machine.address == each.address]
+        asked = pool.submit(deployment.gateway_client().report) if gateway in in_place else None
+        lacks = {each: pool.submit(supplies.faults, deployment, on_host[each].machine) for each in running}
+        meanwhile([each for each in in_place if each != gateway])
+    report = asked.result() if asked else None
+    found = {
+        each: _machine_status(deployment, each, on_host[each], report, lacks[each].result() if each in lacks else [])
+        for each in machines
+    }
     declared = {machine.name for machine in lasting_machines(deployment.stack)}
     status = Status(
         stack=deployment.files.name,
         host=deployment.host.describe(),
-        gateway=_machine_status(deployment, deployment.gateway, report, applied) if deployment.gateway else None,
-        guests=[_machine_status(deployment, guest, report, applied) for guest in guests],
+        gateway=found[gateway] if gateway else None,
+        guests=[found[guest] for guest in guests],
         removed=sorted(applied.keys() - declared),
     )
     _check_enforcement(deployment, status)
@@ -89,16 +113,17 @@ def is_outdated(deployment: Deployment, machine: Machine) -> bool | None:
     return vm.image() != recipe.digest if recipe and vm.power() is not Power.ABSENT else None
 
 
-def _read_from_host(deployment: Deployment, machine: Machine) -> tuple[Power | Displacement, list[str], Readback]:
-    """Return the machine's state, how its firewall differs from the declared one, and its settings on the host."""
+def _read_from_host(deployment: Deployment, declared: Machine, last: AppliedMachine | None) -> _OnHost:
+    # If the VMID or address was edited in the stack file, the existing VM still has the values from the last `up`.
+    machine = last.machine if last and last.machine.identity != declared.identity else declared
     vm = deployment.vm(machine)
     try:
         if (state := vm.power()) is Power.ABSENT:
-            return state, [], Readback("")
+            return _OnHost(machine, None, state, [], Readback(""))
     except DisplacedError as error:
-        return error.state, [error.cause], Readback("")
+        return _OnHost(machine, None, error.state, [error.cause], Readback(""))
     readback = vm.read_firewall()
-    return state, boot.firewall_faults(readback, deployment.firewall(machine)), readback
+    return _OnHost(machine, last, state, boot.firewall_faults(readback, deployment.firewall(machine)), readback)
 
 
 def _check_enforcement(deployment: Deployment, status: Status) -> None:
@@ -118,22 +143,17 @@ def _check_enforcement(deployment: Deployment, status: Status) -> None:
 
 
 def _machine_status(
-    deployment: Deployment, declared: Machine, report: GatewayReport | None, applied: Mapping[str, AppliedMachine]
+    deployment: Deployment, declared: Machine, on_host: _OnHost, report: GatewayReport | None, lacks: list[AgentvmError]
 ) -> MachineStatus:
-    name, last = declared.name, applied.get(declared.name)
-    guest = deployment.stack.guests.get(name)
-    # If the VMID or address was edited in the stack file, the existing VM still has the values from the last `up`.
-    machine = last.machine if last and last.machine.identity != declared.identity else declared
-    state, drift, readback = _read_from_host(deployment, machine)
+    machine, last, state, drift, readback = on_host
+    name, guest = declared.name, deployment.stack.guests.get(declared.name)
     exists = state in (Power.RUNNING, Power.STOPPED)
-    last = last if exists else None
     if report and not guest:
         drift += report.faults(deployment.relays)
     pending = list(readback.sizes) or _describe_differences(readback.size, declared.model_dump())
     if last:
         pending += _pending_edits(last, declared, Settings.for_guest(deployment.stack, name) if guest else None)
     has_sudo = bool(guest and guest.sudo) or bool(last and last.settings and last.settings.sudo)
-    lacks = supplies.faults(deployment, machine) if state is Power.RUNNING else []
     return MachineStatus(
         **machine.model_dump(include={"name", "id", "address", "cores", "memory", "disk"}) | dict(readback.size),
         state=state,

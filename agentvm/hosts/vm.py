@@ -85,8 +85,8 @@ class VmProcess(Protocol):
     def resume(self) -> bool:
         """Resume a VM that a full disk paused, and return whether it was paused. Raise if the disk is still full."""
 
-    def keep_warm(self, stamp: str) -> None:
-        """Save a guest's memory after it boots from `base`, unless already saved with `stamp` (its settings' hash)."""
+    def keep_warm(self, stamp: str) -> bool:
+        """Save a guest's memory after it boots from `base`. Return False if already saved with this settings hash."""
 
     def client_prefix(self) -> list[str]:
         """Return a command prefix that runs a program in the network from which the VM can be reached."""

@@ -38,7 +38,7 @@ def bring_up(
     machines: Sequence[Machine],
     running: list[str] | None = None,
     *,
-    before_secrets: Callable[[], None] | None = None,
+    before_secrets: Callable[[str], None] | None = None,
 ) -> None:
     """Start the gateway and then these guests, finish any rollback, and deliver their secrets.
 

@@ -9,7 +9,6 @@ from pydantic import BaseModel
 from agentvm import progress
 from agentvm.errors import FailedError, InputError
 from agentvm.guest import after_rollback, boot, clock
-from agentvm.guest.configure import configured_digest
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import connection
 from agentvm.hosts import BASE_SNAPSHOT, Power
@@ -189,11 +188,10 @@ def _restore_snapshot(deployment: Deployment, machine: Machine, name: str, *, ne
     vm.snapshots.revert(name)
     after_rollback.reverted(deployment, machine, name)
 
-    def save_memory() -> None:
-        if name == BASE_SNAPSHOT and machine.warm and vm.process:
-            admin = deployment.ssh(machine, connection.ADMIN)
-            vm.process.keep_warm(configured_digest(admin))
-            clock.set_now(admin)  # The guest's clock stood still while its memory was saved.
+    def save_memory(stamp: str) -> None:
+        if name == BASE_SNAPSHOT and machine.warm and vm.process and vm.process.keep_warm(stamp):
+            # The guest's clock stood still while its memory was saved.
+            clock.set_now(deployment.ssh(machine, connection.ADMIN))
 
     power.bring_up(deployment, [machine], before_secrets=save_memory)
     if kind_of(name) == "named":

@@ -29,8 +29,9 @@ def execute(
     destination = Destination(ssh.client, str(mounted_cwd) if mounted_cwd else None)
     on_the_way = [deployment.vm(each).process for each in {machine, machine.first_hop}]
     pid_files = [qemu.pid_file for qemu in on_the_way if qemu]
-    # A VM's directory changes when a snapshot freezes the VM, which only a full `exec` would thaw.
-    shortcut.save(destination, [*project.sources(), *(each.parent for each in pid_files)], pid_files)
+    if not forwards:
+        # A VM's directory changes when a snapshot freezes the VM, which only a full `exec` would thaw.
+        shortcut.save(destination, [*project.sources(), *(each.parent for each in pid_files)], pid_files)
     if (status := destination.attach(command, forwards)) is None:
         ssh.raise_connection_lost()
     return status

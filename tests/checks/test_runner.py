@@ -107,3 +107,13 @@ def test_pinned_compares_the_version(verify, lab, monkeypatch, version, outdated
     _, found = verify("is ")
     assert [check["result"] for check in found["checks"] if "pinned" in check["name"]] == results
     assert any(version in each["reason"] for each in found["left_out"]) == outdated
+
+
+def test_the_lanes_together_hold_every_check_once(verify):
+    def names(words):
+        found = verify(words)[1]
+        return sorted(each["name"] for each in (*found["checks"], *found["left_out"]))
+
+    in_lanes, in_one = names(""), names(" ")  # Every name has a space, and a selection is run in one pytest.
+    assert in_lanes == in_one
+    assert len(set(in_lanes)) == len(in_lanes) > 40

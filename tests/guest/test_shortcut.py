@@ -2,11 +2,12 @@
 
 import os
 import subprocess
+import sys
 import time
 
 import pytest
 
-from agentvm import files, pidfile
+from agentvm import entry, files, pidfile
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import shortcut, sockets
 from agentvm.guest.ssh.config import SshConfig
@@ -26,7 +27,18 @@ esac
 
 
 @pytest.fixture
-def vms(tmp_path, monkeypatch, cli):
+def run_exec(monkeypatch):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["agentvm", "exec", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            entry.main()
+        return ended.value.code
+
+    return run
+
+
+@pytest.fixture
+def vms(tmp_path, monkeypatch, run_exec):
     """Run one `exec` in an isolated stack. Return each machine's directory, and the process that is its QEMU."""
     guests = {"agent": {"default": True}, "other": {}}
     root = tmp_path / "project"
@@ -45,8 +57,8 @@ def vms(tmp_path, monkeypatch, cli):
         pidfile.write(vm.process.pid_file, process.pid)
         found[machine.name] = vm.directory, process
     for _ in range(2):  # The first call makes the stack's keys, which is a change.
-        assert cli("exec", "--", "true").status == 0
-    assert Shortcut(None, None).find()
+        assert run_exec("--", "true") == 0
+    assert Shortcut(["exec"]).find()
     time.sleep(0.02)  # A file's times go by the kernel's tick.
     yield found
     for _, process in found.values():
@@ -54,16 +66,16 @@ def vms(tmp_path, monkeypatch, cli):
         process.wait()
 
 
-def test_a_repeated_exec_keeps_its_status_and_reads_no_stack(vms, cli, monkeypatch):
+def test_a_repeated_exec_keeps_its_status_and_reads_no_stack(vms, run_exec, monkeypatch):
     monkeypatch.delattr(Deployment, "open")
-    assert cli("exec", "--", "sh", "-c", "exit 7").status == 7
-    assert cli("exec", "--", "sh", "-c", "exit 255").status == 255
+    assert run_exec("--", "sh", "-c", "exit 7") == 7
+    assert run_exec("--", "sh", "-c", "exit 255") == 255
 
 
-def test_an_edit_of_the_stack_applies_to_the_very_next_exec(vms, cli):
+def test_an_edit_of_the_stack_applies_to_the_very_next_exec(vms, run_exec):
     stack = Deployment.open().files
     edit.set_key(stack, ("guests",), {"agent": {}, "other": {"default": True}})
-    cli("exec", "--", "true")
+    run_exec("--", "true")
     assert (stack.project.root / "below/called").read_text().split()[-2:] == ["agent", "other"]
 
 
@@ -83,25 +95,30 @@ CHANGES = {
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_change_ends_the_shortcut(vms, tmp_path, change):
     CHANGES[change](tmp_path / "project", vms)
-    assert Shortcut(None, None).find() is None
+    assert Shortcut(["exec"]).find() is None
 
 
 def test_a_shortcut_is_for_the_same_words_and_variables_only(vms, monkeypatch):
-    assert Shortcut(None, "other").find() is None
-    assert Shortcut("other", None).find() is None
+    assert Shortcut(["exec", "other"]).find() is None
+    assert Shortcut(["exec", "--stack", "other"]).find() is None
     monkeypatch.setenv("AGENTVM_STACK", "other")
-    assert Shortcut(None, None).find() is None
+    assert Shortcut(["exec"]).find() is None
 
 
 def test_a_file_that_changed_while_it_was_read_leaves_no_shortcut(vms, tmp_path):
-    late = Shortcut(None, "other")
+    late = Shortcut(["exec", "other"])
     time.sleep(0.02)
     (tmp_path / "source").touch()
-    late.save(Shortcut(None, None).find(), [tmp_path / "source"], [])
+    late.save(Shortcut(["exec"]).find(), [tmp_path / "source"], [])
     assert late.find() is None
 
 
-def test_a_command_whose_connection_is_lost_is_not_run_again(vms, cli, tmp_path):
-    ended = cli("exec", "--", "sh", "-c", "echo ran >>ran; rm master; exit 255")
-    assert ended.status == 3
+def test_a_command_whose_connection_is_lost_is_not_run_again(vms, run_exec, tmp_path):
+    assert run_exec("--", "sh", "-c", "echo ran >>ran; rm master; exit 255") == 3
     assert (tmp_path / "project/below/ran").read_text() == "ran\n"
+
+
+@pytest.mark.parametrize("option", [("-L", "3000"), ("--env", "PATH")])
+def test_an_option_that_a_shortcut_would_drop_leaves_none(vms, run_exec, option):
+    run_exec(*option, "--", "true")
+    assert Shortcut(["exec", *option]).find() is None

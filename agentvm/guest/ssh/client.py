@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from agentvm import process
+from agentvm.errors import UnreachableError
 
 ENV_PREFIX = "AGENTVM_ENV_"  # ssh forwards the environment variables that have this prefix.
 SSH_FAILURE_STATUS = 255
@@ -35,6 +36,9 @@ class Client(NamedTuple):
         """Send a control command to the shared connection, and return whether it succeeded."""
         command: process.Command = ["ssh", "-F", "none", "-S", self.socket, "-O", operation, "--", self.alias]
         return self.socket.exists() and not process.run(command, check=False, timeout=30).returncode
+
+    def lost_error(self) -> UnreachableError:
+        return UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
 
 
 def has_terminal() -> bool:

@@ -174,13 +174,13 @@ class Ssh:
         """Run a command with `source` as its input, and write at most `limit` bytes of its output to `sink`."""
         result = process.bounded(self.client.command(command), source, sink, limit=limit, timeout=timeout)
         if result.returncode == SSH_FAILURE_STATUS:
-            raise self._connection_lost()
+            raise self.client.lost_error()
         return result
 
     def lines(self, command: Sequence[str]) -> Generator[str, None, None]:
         """Run a command, and yield each line of its output as it arrives."""
         if (yield from process.lines(self.client.command(command))) == SSH_FAILURE_STATUS:
-            raise self._connection_lost()
+            raise self.client.lost_error()
 
     def attach(
         self, command: Sequence[str], variables: Mapping[str, str] | None = None, forwards: Sequence[str] = ()
@@ -192,7 +192,7 @@ class Ssh:
 
     def raise_connection_lost(self) -> NoReturn:
         self.open()  # If the machine has stopped, this raises an error that says so.
-        raise self._connection_lost()
+        raise self.client.lost_error()
 
     def proxy(self) -> list[str]:
         """Return a command whose standard streams reach the machine's port 22, or [] if none is needed."""
@@ -254,9 +254,6 @@ class Ssh:
             ) from None
         result.stdout = output.getvalue()
         return result
-
-    def _connection_lost(self) -> UnreachableError:
-        return UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
 
 
 def disconnect(stack: StackFiles, host: Host, machine: Machine) -> None:

@@ -10,10 +10,12 @@ import os
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
 from agentvm import files, pidfile
+from agentvm.errors import AgentvmError
 from agentvm.guest.ssh import sockets, terminal
 from agentvm.guest.ssh.client import Client, has_terminal
 
@@ -34,16 +36,15 @@ class Destination(NamedTuple):
 
 
 class Shortcut:
-    """The shortcut for one `--stack` and guest, as typed in this directory. Make it before reading the stack."""
+    """The shortcut for a command line's words before `--`, in this directory. Make it before reading the stack."""
 
-    def __init__(self, stack: str | None, guest: str | None) -> None:
+    def __init__(self, arguments: Sequence[str]) -> None:
         self._began = time.time_ns()
-        request = repr([__file__, Path.cwd(), stack, guest, *map(os.environ.get, _VARIABLES)])
-        self._file = sockets.directory() / f"{hashlib.sha256(request.encode()).hexdigest()[:20]}.shortcut"
+        self._words = list(takewhile(lambda word: word != "--", arguments))
 
     def find(self) -> Destination | None:
-        with suppress(OSError, ValueError, LookupError):
-            record = json.loads(self._file.read_bytes())
+        with suppress(AgentvmError, OSError, ValueError, LookupError):
+            record = json.loads(self._file().read_bytes())
             client = Client(Path(record["config"]), record["alias"], Path(record["socket"]))
             is_current = _change_times(map(Path, record["changed"])) == record["changed"]
             if is_current and all(pidfile.read(Path(each)) for each in record["pid_files"]) and client.control("check"):
@@ -58,7 +59,11 @@ class Shortcut:
         record = client._asdict() | {"directory": destination.directory, "pid_files": pid_files}
         record["changed"] = changed | _change_times([client.socket])
         with suppress(OSError):  # The command itself needs no room on the disk.
-            files.write(self._file, json.dumps(record, default=str), 0o600)
+            files.write(self._file(), json.dumps(record, default=str), 0o600)
+
+    def _file(self) -> Path:
+        request = repr([__file__, Path.cwd(), self._words, *map(os.environ.get, _VARIABLES)])
+        return sockets.directory() / f"{hashlib.sha256(request.encode()).hexdigest()[:20]}.shortcut"
 
 
 def _change_times(paths: Iterable[Path]) -> dict[str, int | None]:

@@ -106,8 +106,8 @@ class QemuProcess:
                 "free some space there, and run the command again",
             )
 
-    def keep_warm(self, stamp: str) -> None:
-        self.warm.keep(self._warm_hardware(), stamp)
+    def keep_warm(self, stamp: str) -> bool:
+        return self.warm.keep(self._warm_hardware(), stamp)
 
     def client_prefix(self) -> list[str]:
         return self._network.get().enter

@@ -20,15 +20,16 @@ class WarmBase:
         self._record = directory / "warm.json"
         self.next_start_flag = directory / "warm-start"  # Created by a revert to `base`, deleted at the next start.
 
-    def keep(self, hardware: list[str], stamp: str) -> None:
-        """Save the guest's memory, unless already saved with this hardware and `stamp` (a hash of its settings)."""
+    def keep(self, hardware: list[str], stamp: str) -> bool:
+        """Save the guest's memory, unless saved with this hardware and `stamp` of its settings. Return if it did."""
         if (record := {"version": 1, "hardware": hardware, "stamp": stamp}) == self._read_record():
-            return
+            return False
         self.forget()
         save = {"command-line": f"savevm {SNAPSHOT}"}
         if why := tail(monitor.execute(self._directory, "human-monitor-command", save)):
             raise FailedError(f"the guest's memory cannot be saved: {why}", "free some disk space, or unset `warm`")
         files.write(self._record, json.dumps(record))
+        return True
 
     def forget(self) -> None:
         self._record.unlink(missing_ok=True)
