@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -99,8 +98,8 @@ def verify(deployment: Deployment, selection: Selection, on_check: Callable[[Che
 def _run_in_lanes(deployment: Deployment, selection: Selection, on_check: Callable[[Check], None]) -> Verification:
     """Run a pytest for each lane, all at once."""
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        run_lane = partial(pool.submit, _run_elsewhere, deployment.files, deployment.stack)
-        others = [run_lane(replace(selection, lane="gateway")), run_lane(replace(selection, lane="guest"))]
+        parts = replace(selection, lane="gateway"), replace(selection, lane="guest")
+        others = [pool.submit(_run_elsewhere, deployment.files, deployment.stack, part) for part in parts]
         lanes = [_run_pytest(deployment, replace(selection, lane="firewall"), on_check)]
     for other in others:
         lanes.append(other.result())
