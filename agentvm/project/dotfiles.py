@@ -3,6 +3,7 @@
 import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from agentvm import credentials
@@ -39,8 +40,11 @@ class _FileCollector:
     def __init__(self) -> None:
         self.files: dict[PurePosixPath, Dotfile] = {}
         self._directories = {PurePosixPath()}
-        self._credential_paths = credentials.real_credential_paths(Path.home())
         self._path_count = self._byte_count = 0
+
+    @cached_property
+    def _credential_paths(self) -> dict[Path, str]:
+        return credentials.real_credential_paths(Path.home())
 
     def add(self, path: Path, place: PurePosixPath, ancestors: tuple[Path, ...] = ()) -> None:
         """Add a file or directory tree at `place` in the guest's home. `ancestors` is used to detect link loops."""
