@@ -36,6 +36,7 @@ def command(
     stack: StackOption = None,
 ) -> None:
     """Run a command as `dev`, with its arguments, input and exit status intact."""
+    from agentvm.guest.ssh.shortcut import Shortcut
     from agentvm.operations import ssh
 
     if not (words := context.meta["command"]):
@@ -46,8 +47,11 @@ def command(
         raise typer.Exit(_run_through_guest_agent(stack, guest, words))
     variables = read_variables(env or [])
     forwards = [parse_forward(text) for text in forward or []]
-    deployment = open_deployment(stack)
-    raise typer.Exit(ssh.execute(deployment, deployment.machine_or_default(guest), words, variables, forwards))
+    shortcut, deployment = Shortcut(sys.argv[1:]), open_deployment(stack)
+    machine = deployment.machine_or_default(guest)
+    if variables:
+        raise typer.Exit(ssh.execute_with_secrets(deployment, machine, words, variables, forwards))
+    raise typer.Exit(ssh.execute(deployment, machine, words, forwards, shortcut))
 
 
 def _run_through_guest_agent(stack: str | None, guest: str | None, words: list[str]) -> int:

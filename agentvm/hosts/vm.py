@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 from ipaddress import IPv4Address
+from pathlib import Path
 from typing import Literal, Protocol
 
 from agentvm.errors import FailedError
@@ -76,14 +77,16 @@ class GuestAgent(Protocol):
 class VmProcess(Protocol):
     """Direct control of a VM whose QEMU is a process on this computer."""
 
+    pid_file: Path
+
     def thaw(self) -> None:
         """Unfreeze the guest's file system if a killed command left it frozen. Otherwise return at once."""
 
     def resume(self) -> bool:
         """Resume a VM that a full disk paused, and return whether it was paused. Raise if the disk is still full."""
 
-    def keep_warm(self, stamp: str) -> None:
-        """Save a guest's memory after it boots from `base`, unless already saved with `stamp` (its settings' hash)."""
+    def keep_warm(self, stamp: str) -> bool:
+        """Save a guest's memory after it boots from `base`. Return False if already saved with this settings hash."""
 
     def client_prefix(self) -> list[str]:
         """Return a command prefix that runs a program in the network from which the VM can be reached."""
