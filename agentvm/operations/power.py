@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from agentvm import progress
+from agentvm import progress, readings
 from agentvm.errors import AgentvmError
 from agentvm.guest import after_rollback, boot, ports, supplies
 from agentvm.guest.deployment import Deployment
@@ -48,14 +48,23 @@ def bring_up(
     """
 
     def switch_on(machine: Machine, wait_before_start: Callable[[], object] | None = None) -> None:
-        if deployment.vm(machine).power() is Power.STOPPED:
+        just_read: readings.Answers = {}
+        with readings.shared(just_read):
+            is_off = deployment.vm(machine).power() is Power.STOPPED
+        if is_off:
+            just_read.clear()
             progress.say(f"Starting {machine.name}.")
             connection.disconnect(deployment.files, deployment.host, machine)
             if after_rollback.is_unfinished(deployment, machine) and (config := deployment.vm(machine).config):
                 config.restore_hardware()
         firewall = deployment.firewall(machine)
         boot.confirm_and_start(
-            deployment.files, deployment.host, machine, firewall, wait_before_start=wait_before_start
+            deployment.files,
+            deployment.host,
+            machine,
+            firewall,
+            wait_before_start=wait_before_start,
+            just_read=just_read,
         )
 
     def wait_until_ready(machine: Machine) -> None:

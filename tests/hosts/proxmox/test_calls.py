@@ -48,7 +48,7 @@ def test_the_checks_before_pulumi_runs(lab, guest, at_most):
         assert lock.cut_unfiltered(deployment) == []
     with at_most(9):
         discard.check_deletion(deployment, ["agent"], [], force=False)
-    with at_most(32):
+    with at_most(30):
         power.bring_up(deployment, [])
 
 
