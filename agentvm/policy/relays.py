@@ -1,8 +1,8 @@
 """Planning what the gateway relays for each guest, and rendering the configuration files of its daemons."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from ipaddress import IPv4Address
 
 from pydantic import BaseModel
@@ -100,6 +100,29 @@ class Limits:
         return self.connections // 2
 
 
+@dataclass(frozen=True)
+class ProxyOptions:
+    """What depends on where the proxy runs. The defaults are for a gateway's VM, which has its network to itself."""
+
+    descriptors: Mapping[str, Sequence[int]] | None = None  # By frontend, the sockets that it inherits for its port.
+    socket_prefix: str = "abns@agentvm-"  # How the addresses begin at which the gateway's parts call each other.
+    nameserver: str | None = None  # An ADDRESS:PORT to ask in place of the stack's resolvers.
+    reads_resolv_conf: bool = False
+    strict_limits: bool = True  # Whether the proxy refuses to start with fewer open files than `maxconn` needs.
+    advice: Mapping[str, str] = field(default_factory=dict)  # By verdict, what replaces the text in advice.j2.
+    has_why: bool = True  # Whether the callers have the `agentvm-why` command.
+
+    def address(self, frontend: str, port: int) -> str:
+        """Return where a frontend listens. HAProxy needs an address even for one that inherits no socket."""
+        if self.descriptors is None:
+            return f":{port}"
+        inherited = ",".join(f"fd@{descriptor}" for descriptor in self.descriptors.get(frontend, ()))
+        return inherited or f"{self.socket_prefix}unused-{frontend}"
+
+
+_IN_A_VM = ProxyOptions()
+
+
 def plan_relays(stack: Stack, forges: Ranges) -> Relays:
     network, local = stack.network, local_ranges(stack)
     used = {name for guest in stack.guests.values() for name in guest.services}
@@ -150,7 +173,7 @@ def proxy_lists(relays: Relays) -> dict[str, list[str]]:
     return {f"{name}.acl": sorted(map(str, entries)) for name, entries in lists.items()}
 
 
-def gateway_files(relays: Relays) -> dict[str, str]:
+def gateway_files(relays: Relays, proxy: ProxyOptions = _IN_A_VM) -> dict[str, str]:
     """Return the contents of every file in /etc/agentvm/gateway."""
     forges = {name: slots.FORGE_ADDRESSES[index] for index, name in enumerate(relays.forge_names, 1)}
     lines = proxy_lists(relays) | {
@@ -163,14 +186,14 @@ def gateway_files(relays: Relays) -> dict[str, str]:
         "inspector.json": [json.dumps(_inspector_settings(relays), sort_keys=True)],
     }
     files = {name: "".join(f"{line}\n" for line in entries) for name, entries in lines.items()}
-    values = _template_values(relays) | {"forges": forges}
+    values = _template_values(relays, proxy) | {"forges": forges}
     for path in sorted(filter(lambda path: path.is_file(), _TEMPLATE_DIRECTORY.iterdir())):
         is_template = path.suffix == ".j2"
         files[path.name.removesuffix(".j2")] = templates.render(path, **values) if is_template else path.read_text()
     return files
 
 
-def _template_values(relays: Relays) -> dict[str, object]:
+def _template_values(relays: Relays, proxy: ProxyOptions) -> dict[str, object]:
     http_services = {name: service for name, service in (relays.services or {}).items() if service.kind == "http"}
     return {
         "slots": slots.first_slots(relays.slots),
@@ -181,7 +204,8 @@ def _template_values(relays: Relays) -> dict[str, object]:
         "links": slots.LINKS,
         "workstations": relays.workstations,
         "holes": sorted((each.slot, *names.split_hole(hole)) for each in relays.guests.values() for hole in each.holes),
-        "dns": relays.dns,
+        "proxy": proxy,
+        "nameservers": [proxy.nameserver] if proxy.nameserver else [f"{address}:53" for address in relays.dns],
         "name_pattern": names.NAME_PATTERN,
         "providers": list(PROVIDERS.values()),
         "key_grant": key_grant,

@@ -1,4 +1,4 @@
-"""Renders the gateway's own configuration for one agent, and adapts it to run unprivileged on the workstation."""
+"""Renders the gateway's own configuration for one agent, with the options to run unprivileged on the workstation."""
 
 import re
 import socket
@@ -9,9 +9,11 @@ import psutil
 
 from agentvm.guardrails.network.reach import Reach
 from agentvm.policy.ranges import ALWAYS_LOCAL, merge_ranges
-from agentvm.policy.relays import Relays, gateway_files
+from agentvm.policy.relays import ProxyOptions, Relays, gateway_files
 
 _AGENT = "agent"
+# A gateway's VM keeps secrets and timed grants in these. This gateway has neither.
+_RUNTIME_MAPS = ("open.map", "secrets.map", "timed-buckets.map", "timed-names.map")
 _RESTART = "The owner can start the session again with"
 # These replace the advice that speaks of a stack file.
 _ADVICE = {
@@ -36,32 +38,21 @@ def plan(reach: Reach) -> Relays:
 
 def render(relays: Relays, listeners: Mapping[str, Sequence[int]], nameserver: str | None) -> dict[str, str]:
     """Return the daemons' files. `listeners` has the descriptors of each frontend that the agent can call."""
-    files = gateway_files(relays)
-    files["haproxy.cfg"] = _adapt(files["haproxy.cfg"], listeners, nameserver)
-    files["guests.map"] = f"0.0.0.0/0 {_AGENT}\n"
-    # A gateway's VM keeps secrets and timed grants in these. This gateway has neither.
-    return files | dict.fromkeys(re.findall(r'\$\{RUNTIME_DIRECTORY\}/([^"]+)', files["haproxy.cfg"]), "")
-
-
-def _adapt(text: str, listeners: Mapping[str, Sequence[int]], nameserver: str | None) -> str:
-    def bind(frontend: re.Match[str]) -> str:
-        addresses = [f"fd@{descriptor}" for descriptor in listeners.get(frontend[1], ())]
-        return f"frontend {frontend[1]}\n    bind {','.join(addresses) or f'unix@/tmp/unused-{frontend[1]}'}"
-
-    # The proxy is in the workstation's network, where any user could call a port or an abstract socket. Its /tmp is
-    # its own.
-    text = re.sub(r"^frontend (\S+)\n    bind :\d+$", bind, text, flags=re.MULTILINE)
-    text = text.replace("abns@agentvm-", "unix@/tmp/")
-    if exposed := re.findall(r"^\s*bind (?!fd@|unix@/tmp/).*", text, re.MULTILINE):
+    options = ProxyOptions(
+        descriptors=listeners,
+        # The proxy is in the workstation's network, where any user could call a port or an abstract socket. Its /tmp
+        # is its own.
+        socket_prefix="unix@/tmp/",
+        nameserver=nameserver,
+        reads_resolv_conf=not nameserver,
+        strict_limits=False,  # A user may be allowed few open files.
+        advice=_ADVICE,
+        has_why=False,
+    )
+    files = gateway_files(relays, options)
+    if exposed := re.findall(r"^\s*bind (?!fd@|unix@/tmp/).*", files["haproxy.cfg"], re.MULTILINE):
         raise AssertionError(f"the proxy would listen on the workstation's network: {exposed}")
-
-    upstream = f"nameserver only {nameserver}" if nameserver else "parse-resolv-conf"
-    text = text.replace("\nresolvers upstream\n", f"\nresolvers upstream\n    {upstream}\n")
-    # A user may be allowed fewer open files than `maxconn` would need.
-    text = re.sub("^global$", "global\n    no strict-limits", text, flags=re.MULTILINE)
-    for verdict, advice in _ADVICE.items():
-        text = re.sub(rf'(?<=\(txn\.advice\) ")[^"]*(?=" if {{ var\(txn\.verdict\) -m str {verdict} }})', advice, text)
-    return text.replace("; see agentvm-why", "")
+    return files | dict.fromkeys(_RUNTIME_MAPS, "") | {"guests.map": f"0.0.0.0/0 {_AGENT}\n"}
 
 
 def _attached_networks() -> list[IPv4Network]:

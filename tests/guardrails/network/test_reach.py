@@ -71,10 +71,15 @@ def test_refusals_give_advice_for_the_workstation():
     for option in ("--allow", "--port", "--upload"):
         assert f"start the session again with {option}" in text
     assert "agentvm allow" not in text
+    assert "see agentvm-why" not in text
+
+
+def test_the_proxy_calls_no_abstract_socket_since_any_user_could_listen_on_it():
+    assert "abns@" not in config.render(config.plan(reach()), {}, None)["haproxy.cfg"]
 
 
 def test_a_new_listener_in_the_templates_is_never_left_on_the_workstations_network(monkeypatch):
-    monkeypatch.setattr(config, "gateway_files", lambda _: {"haproxy.cfg": "listen stats\n    bind *:9000\n"})
+    monkeypatch.setattr(config, "gateway_files", lambda *_: {"haproxy.cfg": "listen stats\n    bind *:9000\n"})
     with pytest.raises(AssertionError, match="9000"):
         config.render(config.plan(reach()), {}, None)
 
