@@ -5,8 +5,9 @@ buffer repeatedly. No link limits their speed, so this shows the gateway's cost 
 """
 
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from socket import socket
 
 from agentvm.hosts.local.netns import Netns
@@ -22,21 +23,32 @@ BLOCK, BLOCKS = bytes(1 << 20), 1024
 def rows(wanted: list[str]) -> Iterator[Row]:
     with Bench() as bench:
         bench.build()
-        bench.internet.netns.ip(f"address add {ORIGIN}/32 dev eth0")
-        bench.gateway.ip(f"route add {ORIGIN}/32 dev internet")
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        bench.internet.ca.issue_cert(NAME).configure_cert(context)
-        bench.internet.accept(ORIGIN, 443, partial(_serve, context))
-        bench.internet.site(NAME, ORIGIN)
+        yield row(bench)
 
-        def download(client: Netns, address: object) -> None:
-            options = ["--disable", "--silent", "--show-error", "--fail", "--noproxy", "*", "--output", "/dev/null"]
-            options += ["--cacert", str(bench.directory / "ca.pem"), "--resolve", f"{NAME}:443:{address}"]
-            size = client.run("curl", *options, "--write-out", "%{size_download}", f"https://{NAME}/")
-            assert int(size) == len(BLOCK) * BLOCKS
 
-        relayed = partial(seconds, download, bench.guests["agent"], slots.WEB)
-        yield Row("gateway_vs_direct", relayed, partial(seconds, download, bench.gateway, ORIGIN), runs=5)
+def row(bench: Bench) -> Row:
+    """Start the server, and return the row. The guest `agent` has to be allowed `NAME`."""
+    start_origin(bench, NAME, ORIGIN, _serve)
+    download = partial(seconds, _download, bench.directory / "ca.pem")
+    relayed = partial(download, bench.guests["agent"], slots.WEB)
+    return Row("gateway_vs_direct", relayed, partial(download, bench.gateway, ORIGIN), runs=5)
+
+
+def start_origin(bench: Bench, name: str, address: str, serve: Callable[[ssl.SSLContext, socket], None]) -> None:
+    """Serve a name at an address of its own on the stand-in internet."""
+    bench.internet.netns.ip(f"address add {address}/32 dev eth0")
+    bench.gateway.ip(f"route add {address}/32 dev internet")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    bench.internet.ca.issue_cert(name).configure_cert(context)
+    bench.internet.accept(address, 443, partial(serve, context))
+    bench.internet.site(name, address)
+
+
+def _download(trusted: Path, client: Netns, address: object) -> None:
+    options = ["--disable", "--silent", "--show-error", "--fail", "--noproxy", "*", "--output", "/dev/null"]
+    options += ["--cacert", str(trusted), "--resolve", f"{NAME}:443:{address}"]
+    size = client.run("curl", *options, "--write-out", "%{size_download}", f"https://{NAME}/")
+    assert int(size) == len(BLOCK) * BLOCKS
 
 
 def _serve(context: ssl.SSLContext, connection: socket) -> None:

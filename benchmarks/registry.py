@@ -13,11 +13,12 @@ from pathlib import Path
 
 from agentvm.hosts.local.netns import Netns
 from agentvm.spec import slots
+from benchmarks.gateway import start_origin
 from benchmarks.measuring import Row, seconds
 from tests.support.gateway import Bench
 
 NAME = "registry.npmjs.org"
-ORIGIN = "203.0.113.12"
+ORIGIN = "203.0.113.13"
 SMALL, SMALL_FILES, AT_ONCE = bytes(32 << 10), 2000, 8
 BLOCK, BLOCKS = bytes(1 << 20), 256
 
@@ -26,16 +27,14 @@ def rows(wanted: list[str]) -> Iterator[Row]:
     with Bench() as bench:
         bench.build()
         bench.apply({"agent": {"allow": ["npm"]}})
-        bench.internet.netns.ip(f"address add {ORIGIN}/32 dev eth0")
-        bench.gateway.ip(f"route add {ORIGIN}/32 dev internet")
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        bench.internet.ca.issue_cert(NAME).configure_cert(context)
-        bench.internet.accept(ORIGIN, 443, partial(_serve, context))
-        bench.internet.site(NAME, ORIGIN)
-        read = partial(seconds, _download, bench.guests["agent"], slots.WEB, bench.trusted)
-        yield Row(
-            "inspected_vs_direct", read, partial(seconds, _download, bench.gateway, ORIGIN, bench.trusted), runs=5
-        )
+        yield row(bench)
+
+
+def row(bench: Bench) -> Row:
+    """Start the server, and return the row. The guest `agent` has to be allowed the preset `npm`."""
+    start_origin(bench, NAME, ORIGIN, _serve)
+    read = partial(seconds, _download, bench.guests["agent"], slots.WEB, bench.trusted)
+    return Row("inspected_vs_direct", read, partial(seconds, _download, bench.gateway, ORIGIN, bench.trusted), runs=5)
 
 
 def _download(client: Netns, address: object, trusted: Path) -> None:

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 from agentvm.spec import slots
 
 PLACEHOLDER = "Authorization: Bearer added-by-the-gateway"
@@ -9,9 +6,3 @@ PLACEHOLDER = "Authorization: Bearer added-by-the-gateway"
 def post(bench, path="/v1/messages?beta=true", headers=PLACEHOLDER, guest="agent", method="POST", body=b"{}"):
     head = f"{method} {path} HTTP/1.1\r\nHost: elsewhere.example\r\nanthropic-version: 2023-06-01\r\n{headers}"
     return bench.http(f"{head}\r\nContent-Length: {len(body)}", guest, slots.API_PORT, body)
-
-
-def peak_mib(pid):
-    """Return the peak resident memory of a process and its children."""
-    own = int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
-    return own + sum(map(peak_mib, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))

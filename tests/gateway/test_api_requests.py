@@ -9,8 +9,8 @@ import pytest
 from agentvm.agents.providers import ANTHROPIC
 from agentvm.spec import slots
 from agentvm.waiting import eventually
-from tests.gateway.helpers import PLACEHOLDER, peak_mib, post
-from tests.support.gateway import GUESTS
+from tests.gateway.helpers import PLACEHOLDER, post
+from tests.support.gateway import GUESTS, peak_mib
 
 URL = "https://collector.example/?data=secret"
 BY_URL = {"type": "image", "source": {"type": "url", "url": URL}}

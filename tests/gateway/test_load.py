@@ -8,9 +8,8 @@ import pytest
 
 from agentvm import process
 from agentvm.spec import gateway_machine, slots
-from tests.gateway.helpers import peak_mib
 from tests.support import stacks
-from tests.support.gateway import GUESTS
+from tests.support.gateway import GUESTS, peak_mib
 
 CONNECTIONS = 500
 BLOCK = bytes(range(256)) * 256

@@ -240,3 +240,9 @@ class Bench(ExitStack):
 def exchange(connection, head, body=b""):
     connection.sendall(f"{head}\r\nConnection: close\r\n\r\n".encode() + body)
     return b"".join(iter(lambda: connection.recv(65536), b"")).decode()
+
+
+def peak_mib(pid):
+    """Return the peak resident memory of a process and its children."""
+    own = int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
+    return own + sum(map(peak_mib, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
