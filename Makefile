@@ -10,6 +10,7 @@
 # make test-node    the life cycle on a real Proxmox node; it skips, and says how to name one, when none is named
 # make test-macos   the tests that need nothing of Linux
 # make bench        each benchmark beside its baseline; ONLY=ROW,... picks some, and JSON=FILE writes the ratios
+# make bench-growth time and memory at the usual size and at ten times that; ONLY=WORKLOAD,... picks some
 # make picture      the README's picture of `runs open`, from made-up runs
 #
 # JUNIT=FILE has a test target write a JUnit report.
@@ -20,6 +21,7 @@ TOOLS := PATH="$(BIN):$(abspath $(dir $(UV))):$$PATH"
 PYTEST := $(TOOLS) "$(BIN)/pytest" $(if $(JUNIT),--junitxml "$(JUNIT)")
 # A project that is named needs no approval, and whoever runs this file runs its code already.
 AGENTVM := AGENTVM_PROJECT="$(CURDIR)" "$(BIN)/agentvm"
+COMMA := ,
 IN_PARALLEL := --numprocesses auto --dist worksteal
 INSTALL_BROWSER := command -v chromium >/dev/null || command -v google-chrome >/dev/null || sh scripts/apt-install.sh chromium
 
@@ -29,7 +31,7 @@ ifneq ($(filter-out true false,$(UPLINK)),)
 $(error UPLINK is "$(UPLINK)"; write true or false)
 endif
 
-.PHONY: up test lint test-system test-vm test-work test-night test-node test-plugin test-faults test-claude test-macos bench picture setup
+.PHONY: up test lint test-system test-vm test-work test-night test-node test-plugin test-faults test-claude test-macos bench bench-growth picture setup
 
 up: .venv/.synced
 	@$(AGENTVM) up --stack local $(UPLINK_FLAG_$(UPLINK))
@@ -87,6 +89,10 @@ test-macos: .venv/.synced
 bench: setup
 	@sh scripts/apt-install.sh curl dnsmasq-base haproxy
 	$(TOOLS) "$(BIN)/python" -m benchmarks $(if $(ONLY),--only "$(ONLY)") $(if $(JSON),--json "$(JSON)")
+
+bench-growth: setup
+	@sh scripts/apt-install.sh bubblewrap git socat time
+	$(TOOLS) "$(BIN)/python" -m benchmarks.growth $(subst $(COMMA), ,$(ONLY))
 
 picture: .venv/.synced
 	@sh scripts/apt-install.sh bubblewrap fonts-inter fonts-jetbrains-mono git pngquant
