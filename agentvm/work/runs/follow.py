@@ -1,8 +1,6 @@
 """Follows runs while they are going, collects them when they end, and calls the user's notification command."""
 
 import math
-import queue
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -14,6 +12,7 @@ from agentvm.hosts.vm import DisplacedError
 from agentvm.waiting import eventually
 from agentvm.work.runs.collect import Collector
 from agentvm.work.runs.events import Transcript
+from agentvm.work.runs.fan_in import fan_in
 from agentvm.work.runs.notify import Notifier
 from agentvm.work.runs.queue import QueueReport
 from agentvm.work.runs.record import Outcome, Record, Records
@@ -75,28 +74,14 @@ def collect(deployment: Deployment, guests: Sequence[str] | None = None, *, noti
 
 def follow(deployment: Deployment, runs: Sequence[Record]) -> Iterator[_Update]:
     """Yield (record, line) for each line of the runs' progress, and (finished record, None) as each run ends."""
-    updates: queue.Queue[_Update | BaseException | None] = queue.Queue(100)
-    notifier = Notifier(deployment)
+    notifier, errors = Notifier(deployment), list[BaseException]()
 
-    def follow_guest(guest: str) -> None:
-        try:
-            for record in sorted(runs, key=lambda record: bool(record.window)):  # As the guest orders them.
-                if record.guest == guest:
-                    _follow_one(deployment, record, notifier, updates.put)
-        except BaseException as error:
-            updates.put(error)
-        updates.put(None)
+    def follow_guest(guest: str, report: Callable[[_Update], None]) -> None:
+        for record in sorted(runs, key=lambda record: bool(record.window)):  # As the guest orders them.
+            if record.guest == guest:
+                _follow_one(deployment, record, notifier, report)
 
-    guests = {record.guest for record in runs}
-    for guest in guests:
-        threading.Thread(target=follow_guest, args=[guest], daemon=True).start()
-    errors = []
-    for _ in guests:
-        while item := updates.get():
-            if isinstance(item, BaseException):
-                errors.append(item)
-            else:
-                yield item
+    yield from fan_in({record.guest for record in runs}, follow_guest, lambda _, error: errors.append(error))
     if errors:
         raise errors[0]
 
