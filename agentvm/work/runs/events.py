@@ -17,6 +17,8 @@ from agentvm.text import one_line, parse_json, printable
 from agentvm.work.runs.record import ToolCall
 
 _MAX_TEXT = 20_000
+# A line can hold a surrogate as an escape, in UTF-8, or in UTF-16 or UTF-32, where every object has a null byte.
+_SIGNS_OF_SURROGATES = (b"\\ud", b"\\uD", b"\xed", b"\0")
 
 CommitId = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
@@ -56,8 +58,7 @@ class Transcript:
     def read(self, line: bytes) -> Line | None:
         """Return what the line says, or None if it cannot be parsed."""
         try:
-            # Half of a surrogate pair is no valid text, and a call that had one could otherwise hide from the record.
-            fields = parse_json(json.dumps(parse_json(line), ensure_ascii=False).encode(errors="replace"))
+            fields = _parse(line)
             return self._read(fields) if isinstance(fields, dict) else None
         except RecursionError:
             return None
@@ -102,6 +103,14 @@ class Transcript:
             self._uses[event.id] += 1
         uses = self._uses[event.id]
         return replace(event, id=f"{uses} {event.id}") if uses > 1 else event
+
+
+def _parse(line: bytes) -> Any:
+    value = parse_json(line)
+    if not any(sign in line for sign in _SIGNS_OF_SURROGATES):
+        return value
+    # Half of a surrogate pair is no valid text, and a call that had one could otherwise hide from the record.
+    return parse_json(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
 
 
 def tool_call(event: events.Called | events.Denied, at: float | None = None) -> ToolCall:
