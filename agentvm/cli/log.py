@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from agentvm.cli.options import GuestsArgument, StackOption, open_deployment
-from agentvm.cli.output import print_json
+from agentvm.cli.output import print_json_list
 
 
 def command(
@@ -20,7 +20,7 @@ def command(
     deployment.machines(guest)  # This raises if the guest's name is misspelt.
     entries = deployment.gateway_client().log(guest, denied=denied, count=lines, follow=follow)
     if as_json and not follow:
-        print_json({"entries": [entry.model_dump(mode="json") for entry in entries]})
+        print_json_list("entries", (entry.model_dump(mode="json") for entry in entries))
         return
     for entry in entries:
         columns = f"{entry.time.astimezone():%Y-%m-%d %H:%M:%S}  {entry.guest}  {entry.kind:5}  {entry.verdict:13}"

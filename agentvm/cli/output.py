@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from agentvm.errors import AgentvmError, FailedError
@@ -18,6 +18,16 @@ _OS_ERROR_FIX = "check the path, its permissions and the free disk space, then r
 
 def print_json(json_value: object) -> None:
     print(json.dumps(json_value, indent=2))
+
+
+def print_json_list(key: str, items: Iterable[object], after: Mapping[str, object] | None = None) -> None:
+    """Print what `print_json({**after, key: list(items)})` does, but hold only one of the items at a time."""
+    print(json.dumps({**(after or {}), key: []}, indent=2).removesuffix("]\n}"), end="")
+    separator = ""
+    for item in items:
+        print(separator + f"\n{json.dumps(item, indent=2)}".replace("\n", "\n    "), end="")
+        separator = ","
+    print("\n  ]\n}" if separator else "]\n}")
 
 
 def print_result(as_json: bool, json_value: object, text: str) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from agentvm import progress
 from agentvm.cli.options import JsonOption, StackOption
-from agentvm.cli.output import print_json
+from agentvm.cli.output import print_json, print_json_list
 from agentvm.cli.runs.options import RunArgument, WholeOption, open_stack_of
 from agentvm.errors import FailedError, InputError
 from agentvm.text import printable
@@ -46,7 +46,7 @@ def command(
             else printable(path.read_text("utf-8", "replace")).splitlines()
         )
         if as_json:
-            print_json({"id": record.id, "file": str(path), "lines": list(lines)})
+            print_json_list("lines", lines, after={"id": record.id, "file": str(path)})
         else:
             page(lines)
         return
