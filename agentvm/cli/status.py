@@ -87,7 +87,8 @@ def _gather(deployment: "Deployment", guest: str | None) -> _Report:
     # After an edit of a guest's address, the stack's address is not the one at which it runs.
     usages = usage.ask(deployment, [each for each in deployment.machines() if running.get(each.name) == each.address])
     viewed = {each.name: views.status_of(deployment, each.name) for each in status.guests}
-    held = {name: Records(deployment.files).held(name) if deployment.files.used else [] for name in viewed}
+    unfinished = Records(deployment.files).open() if deployment.files.used else []
+    held = {name: [run.id for run in unfinished if run.is_held and run.guest == name] for name in viewed}
     return _Report(status, usages, viewed, held)
 
 
