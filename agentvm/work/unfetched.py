@@ -129,7 +129,7 @@ class WorkInspector:
 
     def uncollected_runs(self, guest: Machine) -> dict[str, str]:
         """Describe, by run id, each run whose output is neither collected nor saved in an `agentvm salvage` archive."""
-        records, salvaged = Records(self._stack).all(), Ledger.for_guest(self._stack, guest.name).salvaged_keys()
+        records, salvaged = Records(self._stack).headings(), Ledger.for_guest(self._stack, guest.name).salvaged_keys()
         known = {record.id for record in records}
         in_guest = Queue(self.connect(guest, ADMIN)).uncollected()
         own = [record.id for record in records if record.guest == guest.name and not (record.outcome or record.is_held)]
@@ -174,7 +174,7 @@ class WorkInspector:
         if item.kind == "tip" and (run == name or (not run and ledger.needs_naming(name))):
             command = ["agentvm", "pull", "--name", name]
             # A run's repository need not be the one that the user is in, and may be agentvm's copy of a URL.
-            if record := next((each for each in Records(self._stack).all() if each.checkout.name == name), None):
+            if record := next(Records(self._stack).each(lambda each: each.checkout_name == name), None):
                 command += ["--stack", self._stack.name, "--guest", guest.name, str(record.checkout.repository)]
             return f"{item}, which `{shlex.join(command)}` fetches"
         return f"{item}, in the home of {run}" if run and run != name else str(item)

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from agentvm.cli.options import AllStacksOption, JsonOption, StackOption, open_deployment
-from agentvm.cli.output import print_json
+from agentvm.cli.output import print_json, print_json_list
 from agentvm.cli.runs import diff, log, merge, pr, rm, watch
 from agentvm.cli.runs.open import command as open_page
 from agentvm.cli.runs.options import RunArgument, find_stacks, open_stack_of
@@ -36,14 +36,15 @@ def list_runs(
 
     deployment = open_deployment(stack)
     collection = tend.tend(deployment)
-    records = Records(deployment.files).all()
-    states = {record.id: collection.state_of(record) for record in records}
+    records = Records(deployment.files)
     if as_json:
         reasons = collection.reasons
-        print_json({"runs": [output.run_json(each, states[each.id], reasons.get(each.id)) for each in records]})
-    elif records:
-        recent = {record.id for record in (*records[-20:], *collection.collected)}
-        output.print_list([each for each in records if everything or each.id in recent or not each.outcome], states)
+        runs = (output.run_json(each, collection.state_of(each), reasons.get(each.id)) for each in records.each())
+        print_json_list("runs", runs)
+    elif headings := records.headings():
+        recent = {run.id for run in headings[-20:]} | {record.id for record in collection.collected}
+        shown = list(records.each(lambda run: everything or run.id in recent or not run.outcome))
+        output.print_list(shown, {record.id: collection.state_of(record) for record in shown})
         output.print_reasons(collection.reasons)
     else:
         print("There has been no run yet.")

@@ -46,12 +46,14 @@ def command(
         collection = follow.collect(deployment)
         homes, require_complete = [deployment.files], collection.require_complete
     records = {files.name: Records(files) for files in homes}
-    known = [record for each in records.values() for record in each.all()]
+    known = [heading for each in records.values() for heading in each.headings()]
     chosen = selection.with_rivals(known, named) if named else known
     if not (named or everything):
         chosen = selection.last_night(chosen, {record.id for record in collection.collected})
     page = (output or browser.default_path(homes[0], for_browser=bool(opener))).resolve()
-    shown = render.write(page, chosen, records, collection, datetime.now(UTC))
+    newest = {run.id for run in sorted(chosen, key=lambda run: run.submitted)[-render.MAX_RUNS :]}
+    loaded = [record for each in records.values() for record in each.each(lambda run: run.id in newest)]
+    shown = render.write(page, loaded, records, collection, datetime.now(UTC))
     if len(shown) < len(chosen):
         progress.say(f"The page has the newest {len(shown)} of {len(chosen)} runs. Name an older one by its id.")
     if opener:

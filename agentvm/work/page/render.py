@@ -32,7 +32,7 @@ def write(
     `stacks` has the records of each stack that the runs may be from, by name.
     """
     shown = sorted(chosen, key=lambda record: record.submitted)[-MAX_RUNS:]
-    known = [(stack, record) for stack, records in stacks.items() for record in records.all()]
+    known = [(stack, record) for stack, records in stacks.items() for record in records.headings()]
     stack_of = {record.id: stack for stack, record in known}
     resumed_by = {record.resumes: record.id for _, record in known}
     only = min(stacks) if len(stacks) == 1 else None

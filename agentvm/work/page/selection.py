@@ -3,13 +3,13 @@
 from collections.abc import Container, Sequence
 from datetime import timedelta
 
-from agentvm.work.runs.record import Record
+from agentvm.work.runs.record import Heading, Record
 
 # This spans an evening and the next morning, and does not reach back to the night before.
 _NIGHT = timedelta(hours=16)
 
 
-def last_night(records: Sequence[Record], just_collected: Container[str]) -> list[Record]:
+def last_night(records: Sequence[Heading], just_collected: Container[str]) -> list[Heading]:
     """Return the latest finished runs, those that were queued with them, and all that are unfinished or new.
 
     The night is counted back from the last run's end and not from now, so Friday's runs still show on Monday.
@@ -23,7 +23,7 @@ def last_night(records: Sequence[Record], just_collected: Container[str]) -> lis
     return [record for record in records if record.id in chosen or record.batch in batches]
 
 
-def with_rivals(records: Sequence[Record], named: Sequence[Record]) -> list[Record]:
+def with_rivals(records: Sequence[Heading], named: Sequence[Record]) -> list[Heading]:
     """Return the named runs, and those in which other agents were given the same jobs."""
     ids, comparisons = {record.id for record in named}, {record.comparison for record in named} - {None}
     return [record for record in records if record.id in ids or record.comparison in comparisons]

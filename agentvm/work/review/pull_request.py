@@ -89,7 +89,7 @@ def _open(records: Records, record: Record, confirm: concerns.Confirm, *, may_pr
 
 def _session_until(records: Records, record: Record) -> list[Record]:
     """Return the runs of the record's session up to it. Raise if the pull request already holds a later one."""
-    session = [run for run in records.all() if run.session == record.session]
+    session = records.of_session(record.session)
     if later := [run.id for run in session if run.submitted > record.submitted and run.pull_request]:
         raise FailedError(
             f"the pull request already holds run {later[-1]}, which went on from run {record.id}",
@@ -129,7 +129,7 @@ def _needs_push(remote: Remote, session: Sequence[Record], commit: str, branch: 
 
 
 def _due(records: Records) -> list[Record]:
-    wanted = [run for run in records.all() if run.outcome and run.wants_pull_request and not run.pull_request]
+    wanted = records.each(lambda run: run.outcome and run.awaits_pull_request)
     return [run for run in wanted if _Attempts(records, run).is_due]
 
 

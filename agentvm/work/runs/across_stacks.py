@@ -18,7 +18,7 @@ def stacks_of(project: Project, typed: Sequence[str | None]) -> dict[str, list[s
     records, found = {files.name: Records(files) for files in used}, dict[str, list[str]]()
     for each in typed:
         if each in (None, "last"):
-            known = [(record.submitted, name, record.id) for name in records for record in records[name].all()]
+            known = [(run.submitted, name, run.id) for name in records for run in records[name].headings()]
             matches = [max(known)[1:]] if known else []
         else:
             start = str(each).lower()

@@ -1,15 +1,17 @@
 """The workstation's records of runs. All text in them is limited in length and safe to print."""
 
+import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import Literal
 
 from filelock import FileLock
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from agentvm import files, formats, progress
 from agentvm.agents import DEFAULT
@@ -200,6 +202,47 @@ class Record(BaseModel):
         return bool(self.tool_call_count or self.answer) or self.outcome in (Outcome.DONE, Outcome.NO_CHANGES)
 
 
+@dataclass(frozen=True, slots=True)
+class Heading:
+    """The fields of a record that runs are chosen by. A whole record, with its tool calls, is far larger."""
+
+    id: str
+    guest: str
+    checkout_name: str
+    session: str
+    resumes: str | None
+    batch: str | None
+    comparison: str | None
+    submitted: datetime
+    ended: datetime | None
+    outcome: Outcome | None
+    is_held: bool
+    notified: bool
+    awaits_pull_request: bool
+
+    @classmethod
+    def of(cls, record: Record) -> "Heading":
+        return cls(
+            id=record.id,
+            guest=record.guest,
+            checkout_name=record.checkout.name,
+            session=record.session,
+            resumes=record.resumes,
+            batch=record.batch,
+            comparison=record.comparison,
+            submitted=record.submitted,
+            ended=record.ended,
+            outcome=record.outcome,
+            is_held=record.is_held,
+            notified=record.notified,
+            awaits_pull_request=record.wants_pull_request and not record.pull_request,
+        )
+
+
+# One command searches the records many times, so each file's heading is kept, by path, until the file changes.
+_headings: dict[str, tuple[tuple[int, ...], Heading]] = {}
+
+
 class Records:
     def __init__(self, stack: StackFiles) -> None:
         self._directory = stack.private("runs")
@@ -256,29 +299,35 @@ class Records:
         (self.directory(run) / "record.json").unlink()
         files.remove(self.directory(run))
 
-    def all(self) -> list[Record]:
-        """Return all records, oldest first. A damaged record is skipped with a warning."""
+    def headings(self) -> list[Heading]:
+        """Return the headings of all records, oldest first. A damaged record is skipped with a warning."""
         found = []
-        for path in self._directory.glob("*/record.json"):
-            try:
-                found.append(self.load(path.parent.name))
-            except InputError as error:
-                progress.say(f"warning: {error.cause}")
-            except FileNotFoundError:
-                continue  # Another command has just deleted it.
-        return sorted(found, key=lambda record: record.submitted)
+        for run in os.listdir(self._directory) if self._directory.is_dir() else ():  # noqa: PTH208
+            with _skipping_unreadable():
+                found.append(self._heading(run))
+        return sorted(found, key=lambda heading: heading.submitted)
+
+    def each(self, test: Callable[[Heading], object] = lambda _: True) -> Iterator[Record]:
+        """Yield the records whose headings pass the test, oldest first, and read each only when its turn comes."""
+        for heading in filter(test, self.headings()):
+            with _skipping_unreadable():
+                if test(Heading.of(record := self.load(heading.id))):  # Another command may have changed it since.
+                    yield record
+
+    def all(self) -> list[Record]:
+        return list(self.each())
+
+    def of_session(self, session: str) -> list[Record]:
+        """Return the records of one conversation's runs, oldest first."""
+        return list(self.each(lambda run: run.session == session))
 
     def open(self, guest: str | None = None) -> list[Record]:
         """Return the records of the runs that have not been collected, for one guest or for all."""
-        return [record for record in self.all() if not record.outcome and guest in (None, record.guest)]
+        return list(self.each(lambda run: not run.outcome and guest in (None, run.guest)))
 
     def sent(self, guest: str) -> list[Record]:
         """Return the records of the uncollected runs that this guest has been given."""
         return [record for record in self.open(guest) if not record.is_held]
-
-    def held(self, guest: str) -> list[str]:
-        """Return the ids of the runs that this guest has yet to be given."""
-        return [record.id for record in self.open(guest) if record.is_held]
 
     def mark_lost(self, guest: str, *, is_rebuilt: bool = False) -> None:
         """Mark the uncollected runs of a deleted guest as lost. A rebuilt one still gets those that are held."""
@@ -289,15 +338,36 @@ class Records:
                 self.save(record)
 
     def load(self, run: str) -> Record:
-        return formats.load(self.directory(run) / "record.json", Record.model_validate_json, "delete it")
+        path = self.directory(run) / "record.json"
+        with suppress(ValidationError):
+            return Record.model_validate_json(path.read_bytes())
+        return formats.load(path, Record.model_validate_json, "delete it")  # This is slower, and says what is wrong.
 
     def find(self, typed: str | None) -> Record:
         """Return the run whose id starts with `typed`, or the newest run if `typed` is None or "last"."""
-        known = self.all()
+        known = self.headings()
         matches = known[-1:] if typed in (None, "last") else [r for r in known if r.id.startswith(str(typed).lower())]
         if not matches or typed == "":
             cause = f"there is no run {str(typed)[:40]!r}" if known else "there has been no run yet"
             raise InputError(cause, "see `agentvm runs`")
         if matches[1:]:
             raise InputError(f"{typed!r} starts several runs' ids", f"write one of {', '.join(r.id for r in matches)}")
-        return matches[0]
+        return self.load(matches[0].id)
+
+    def _heading(self, run: str) -> Heading:
+        path = f"{self._directory}/{run}/record.json"  # Making a Path for each would take most of a search's time.
+        status = os.stat(path)  # noqa: PTH116
+        stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if not (known := _headings.get(path)) or known[0] != stamp:
+            _headings[path] = known = stamp, Heading.of(self.load(run))
+        return known[1]
+
+
+@contextmanager
+def _skipping_unreadable() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        progress.say(f"warning: {error.cause}")
+    except (FileNotFoundError, NotADirectoryError):
+        pass  # It is a lock file, or another command has just deleted the record.

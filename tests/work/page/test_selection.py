@@ -6,7 +6,7 @@ DAY = 24 * 60
 
 
 def chosen(store, just_collected=()):
-    return [record.id for record in last_night(store.records.all(), just_collected)]
+    return [record.id for record in last_night(store.records.headings(), just_collected)]
 
 
 def test_the_last_night_is_shown_however_long_ago_and_the_night_before_is_not(store):
