@@ -79,7 +79,7 @@ class Delivery:
         """Delete the output and the homes of earlier runs from the guest."""
         try:
             # Output that was already fetched can remain in the guest after a rollback or an interrupted fetch.
-            collected = {record.id for record in self._records.all() if record.outcome not in (None, Outcome.LOST)}
+            collected = {run.id for run in self._records.headings() if run.outcome not in (None, Outcome.LOST)}
             if stale := collected and collected.intersection(self._queue.uncollected()):
                 self._queue.forget(sorted(stale))
             self.workspace.prune()

@@ -88,8 +88,8 @@ def _give_up(deployment: Deployment, record: Record, error: AgentvmError) -> Non
 def _keep_leftovers(deployment: Deployment, machine: Machine) -> None:
     """Archive what the collected runs left that no pull brings, such as ignored files. It would bar the rollback."""
     records, workspace = Records(deployment.files), Workspace(deployment, machine.name)
-    latest = {record.checkout.name: record for record in records.all() if record.guest == machine.name}
-    for record in (latest[name] for name in workspace.names() if name in latest):
+    latest = {run.checkout_name: run.id for run in records.headings() if run.guest == machine.name}
+    for record in (records.load(latest[name]) for name in workspace.names() if name in latest):
         home, ledger = workspace.open(record.checkout.name)
         # An earlier archive may lack something, and is never replaced.
         names = chain(["leftovers.tar"], (f"leftovers-{number}.tar" for number in count(2)))

@@ -1,7 +1,8 @@
 """Finding the run to review, and deleting runs that have been reviewed."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest.deployment import Deployment
@@ -38,21 +39,26 @@ def remove(deployment: Deployment, typed: Sequence[str], consent: Consent) -> li
     """Delete runs with their checkouts and refs. Nothing is deleted unless all of them can be."""
     records = Records(deployment.files)
     going = {record.id: record for record in (ended_run(deployment, each) for each in typed)}
-    staying = [record for record in records.all() if record.id not in going]
+    # Each removal is planned against the records as they are by then. Only one whose heading changes is read again.
+    load = cache(lambda run: records.load(run.id))
+
+    def all_but(ids: Container[str]) -> list[Record]:
+        return [load(run) for run in records.headings() if run.id not in ids]
+
     losses = [
         f"{concerns.commit_count(len(each.lost))} up to {each.lost[0][:12]} in {each.repository.root}: "
         f"only in {concerns.listed(sorted(each.deleted), 3)}"
-        for each in removal.plan(deployment.files, [*going.values()], staying)
+        for each in removal.plan(deployment.files, [*going.values()], all_but(going))
         if each.lost
     ]
     if losses:
         consent.require_commit_loss(losses)
-    return [_remove_one(deployment, records, record) for record in going.values()]
+    return [_remove_one(deployment, records, record, all_but([record.id])) for record in going.values()]
 
 
-def _remove_one(deployment: Deployment, records: Records, record: Record) -> Removed:
+def _remove_one(deployment: Deployment, records: Records, record: Record, others: Sequence[Record]) -> Removed:
     # Plan first, because discarding the checkout forgets which submodules it had.
-    plans = removal.plan(deployment.files, [record], [other for other in records.all() if other.id != record.id])
+    plans = removal.plan(deployment.files, [record], others)
     warnings = workspace.discard(deployment, record)
     with records.lock(record.guest):
         for each in plans:

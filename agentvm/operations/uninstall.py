@@ -53,7 +53,7 @@ def uninstall(deployment: Deployment, consent: Consent, *, verbose: bool = False
             )
         variables = discard.check_deletion(deployment, guests, resources, force=consent.force)
         discard.confirm_owners_losses(resources, resources, consent)
-        if count := len(Records(stack).all()):
+        if count := len(Records(stack).headings()):
             consent.require_removal(f"the records of {count} run{'s' if count > 1 else ''}, in {stack.private('runs')}")
 
         if engine and resources:

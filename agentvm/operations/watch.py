@@ -122,13 +122,12 @@ class Watcher:
     def __init__(self, stack: StackFiles, tell: Callable[[Notice], None]) -> None:
         self._stack, self._tell, self._runs = stack, tell, stack.private("runs")
         self._records, self._outbox = Records(stack), outbox.Outbox(stack)
-        records = self._records.all()
-        self._earlier = {record.id for record in records if record.outcome}
+        self._earlier = {run.id for run in self._records.headings() if run.outcome}
         self._told = {entry.notice for entry in self._outbox.all() if entry.notice.run in self._earlier}
         self._silent: set[str] = set()
         self._files_seen: object = None
         self._retry_at: float | None = None
-        self.watched = [record for record in records if not record.outcome]
+        self.watched = self._new_records()
         self.is_idle = False
 
     def has_work(self) -> bool:
@@ -161,17 +160,20 @@ class Watcher:
             stuck.note_refused_hosts(deployment, result.started)
 
     def _take_stock(self, deployment: Deployment) -> None:
-        records, entries = self._records.all(), self._outbox.all()
+        runs, entries = self._records.headings(), self._outbox.all()
         for notice in [entry.notice for entry in entries if entry.notice not in self._told]:
             self._told.add(notice)
             self._tell(notice)
             if notice.kind != "ended" or not deployment.stack.runs.notify:  # That command often shows one itself.
                 desktop.show(notice)
-        has_unsent = any(entry.to_post for entry in entries) or not all(record.notified for record in records)
-        has_unsent |= any(record.wants_pull_request and not record.pull_request for record in records)
+        has_unsent = any(entry.to_post for entry in entries) or not all(run.notified for run in runs)
+        has_unsent |= any(run.awaits_pull_request for run in runs)
         self._retry_at = time.monotonic() + outbox.FIRST_RETRY if has_unsent else None
-        self.watched = [record for record in records if record.id not in self._earlier]
-        self.is_idle = all(record.outcome for record in records)
+        self.watched = self._new_records()
+        self.is_idle = all(run.outcome for run in runs)
+
+    def _new_records(self) -> list[Record]:
+        return list(self._records.each(lambda run: run.id not in self._earlier))
 
     def _files(self) -> object:
         """Return a value that changes when the stack file, a record or a run's notices do."""

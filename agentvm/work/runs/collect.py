@@ -133,7 +133,7 @@ class Collector:
             files.write(self._records.test_log(record.id), printable(log.decode(errors="replace")), 0o600)
 
     def _earlier(self, record: Record) -> list[Record]:
-        return [each for each in self._records.all() if each.session == record.session and each.id != record.id]
+        return [each for each in self._records.of_session(record.session) if each.id != record.id]
 
     def _record_hosts(self, record: Record, began: float, ended: float) -> None:
         """Record the hosts that the guest contacted between `began` and `ended`, both in seconds before now."""

@@ -91,7 +91,7 @@ class Fetcher:
         record = self._record
         set_up = {record.checkout.prepared, *record.checkout.prepared_tips}
         work = [summary for summary in refs if summary.commit_count and summary.commit not in set_up]
-        reported = {each.commit for run in self._records.all() if run.session == record.session for each in run.work}
+        reported = {each.commit for run in self._records.of_session(record.session) for each in run.work}
         added = {summary.commit for summary in work} - (reported if before is None else set(before))
         dropped = set(before or ()) - set_up - {summary.commit for summary in refs}
         if work and (added or dropped):

@@ -63,9 +63,7 @@ class Notifier:
                 return
 
     def _unnotified_runs(self) -> list[Record]:
-        return [
-            each for each in self._records.all() if each.outcome and not each.notified and each.id not in self._tried
-        ]
+        return list(self._records.each(lambda run: run.outcome and not run.notified and run.id not in self._tried))
 
     def _send(self, ended: list[Record]) -> None:
         self._tried.update(record.id for record in ended)
@@ -83,7 +81,7 @@ class Notifier:
     def _raise_notices(self, record: Record) -> None:
         """Raise the notice that a run has ended, and the summary of its queue if it is the last to get that notice."""
         stack = self._deployment.files.name
-        queue = [each for each in self._records.all() if each.batch == record.batch] if record.batch else []
+        queue = list(self._records.each(lambda run: run.batch == record.batch)) if record.batch else []
         others = [each for each in queue if each.id != record.id]
         notices = [notice.ended(stack, record)]
         if others and all(each.outcome and (each.notified or self._ended_entry(each)) for each in others):

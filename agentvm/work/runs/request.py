@@ -75,7 +75,7 @@ def plan_resume(
         raise InputError("--resume: a run keeps its repository", "leave out --repo and --branch")
     if job.agent not in (None, (earlier.agent,)):
         raise InputError(f"--resume: only {earlier.agent} can go on with its conversation", "leave out --agent")
-    same_session = [record for record in Records(deployment.files).all() if record.session == earlier.session]
+    same_session = Records(deployment.files).of_session(earlier.session)
     if unfinished := [record.id for record in same_session if not record.outcome]:
         raise InputError(f"run {unfinished[0]} has not ended", f"see `agentvm runs attach {unfinished[0]}`")
     latest, source = same_session[-1], source_of(deployment, earlier)

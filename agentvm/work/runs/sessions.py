@@ -32,7 +32,7 @@ def fetch(home: Transport, records: Records, record: Record) -> None:
 
 def find(records: Records, session: str) -> Path | None:
     """Return the newest copy of a conversation, if this computer has one."""
-    paths = (_path(records, record) for record in reversed(records.all()) if record.session == session)
+    paths = (_path(records, record) for record in reversed(records.of_session(session)))
     return next(filter(Path.exists, paths), None)
 
 

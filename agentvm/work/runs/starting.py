@@ -77,7 +77,7 @@ class Starts:
         record.notes += notes
 
     def _go_on(self, record: Record, job: PlannedJob, earlier: Record, workspace: Workspace | None) -> None:
-        past = [each for each in self._records.all() if each.session == earlier.session]
+        past = self._records.of_session(earlier.session)
         refs, work = _latest_work(past)
         record.since = work.commit if work else None
         record.origin = earlier.origin or (earlier.checkout.commit if job.start else None)

@@ -73,10 +73,10 @@ class Workspace:
 
     def prune(self) -> None:
         """Remove the homes of all but the last few runs, except any that hold unfetched work."""
-        latest = {record.checkout.name: record for record in self._records.all() if record.guest == self._guest}
+        latest = {run.checkout_name: run for run in self._records.headings() if run.guest == self._guest}
         ended = [latest[name] for name in self.names() if name in latest and latest[name].outcome]
-        for record in sorted(ended, key=lambda record: record.submitted)[:-KEPT_CHECKOUTS]:
-            self.remove_if_fetched(record.checkout.name)
+        for run in sorted(ended, key=lambda run: run.submitted)[:-KEPT_CHECKOUTS]:
+            self.remove_if_fetched(run.checkout_name)
 
     def remove_if_fetched(self, name: str) -> bool:
         """Remove a run's home and return True, or return False if it may hold work that exists only in the guest."""
@@ -120,8 +120,8 @@ class Workspace:
 
 def discard(deployment: Deployment, record: Record) -> list[str]:
     """Remove a run's home from its guest, unless another run shares it. Return a warning if it has to stay."""
-    name, others = record.checkout.name, [each for each in Records(deployment.files).all() if each.id != record.id]
-    if record.guest not in deployment.stack.guests or any(each.checkout.name == name for each in others):
+    name, others = record.checkout.name, [run for run in Records(deployment.files).headings() if run.id != record.id]
+    if record.guest not in deployment.stack.guests or any(run.checkout_name == name for run in others):
         return []
     try:
         if Workspace(deployment, record.guest).remove_if_fetched(name):
