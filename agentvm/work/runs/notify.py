@@ -68,7 +68,7 @@ class Notifier:
     def _send(self, ended: list[Record]) -> None:
         self._tried.update(record.id for record in ended)
         for record in ended:
-            if not self._ended_entry(record):
+            if not self._ended_entry(record.id):
                 self._raise_notices(record)
         posting.post_pending(self._deployment)
         for record in ended:
@@ -81,21 +81,23 @@ class Notifier:
     def _raise_notices(self, record: Record) -> None:
         """Raise the notice that a run has ended, and the summary of its queue if it is the last to get that notice."""
         stack = self._deployment.files.name
-        queue = list(self._records.each(lambda run: run.batch == record.batch)) if record.batch else []
-        others = [each for each in queue if each.id != record.id]
+        queue = [run for run in self._records.headings() if run.batch == record.batch] if record.batch else []
+        # The oldest runs get their notices first, so one that still lacks it is found soonest from the other end.
+        others = [run for run in reversed(queue) if run.id != record.id]
         notices = [notice.ended(stack, record)]
-        if others and all(each.outcome and (each.notified or self._ended_entry(each)) for each in others):
-            notices.append(notice.queue_ended(stack, record, queue))
+        if others and all(run.outcome and (run.notified or self._ended_entry(run.id)) for run in others):
+            records = list(self._records.each(lambda run: run.batch == record.batch))
+            notices.append(notice.queue_ended(stack, record, records))
         self._outbox.add(record.id, notices, to_post=bool(self._deployment.stack.runs.webhook))
 
-    def _ended_entry(self, record: Record) -> Entry | None:
-        return next((entry for entry in self._outbox.of_run(record.id) if entry.notice.kind == "ended"), None)
+    def _ended_entry(self, run: str) -> Entry | None:
+        return next((entry for entry in self._outbox.of_run(run) if entry.notice.kind == "ended"), None)
 
     def _call_if_due(self, record: Record) -> bool:
         """Call `runs.notify` unless it is too soon after a failure. Return whether the run needs no further call."""
         if not (command := self._deployment.stack.runs.notify):
             return True
-        entry, digest = self._ended_entry(record), hashlib.sha256(command.encode()).hexdigest()[:12]
+        entry, digest = self._ended_entry(record.id), hashlib.sha256(command.encode()).hexdigest()[:12]
         calls = entry.calls if entry else Attempts()
         if _backs_off.get() and not calls.is_due(digest):
             return False

@@ -48,9 +48,10 @@ def reads(monkeypatch):
 
 @pytest.mark.parametrize(
     "command",
-    ["runs", "runs show", "runs open --no-browser", "runs watch --until-idle", "status", "run --repo {app} true"],
+    ["runs", "runs show", "runs open --no-browser", "runs watch --until-idle", "status", "run agent --repo {app} true"],
 )
 def test_an_old_record_is_read_once(desk, reads, command):
+    desk.add_guest("other")
     *_, oldest = add_old_records(desk, range(25))
     ended = desk.cli(*command.format(app=desk.app).split())
     assert reads[oldest] == 1, ended
@@ -60,6 +61,16 @@ def test_removing_more_runs_reads_the_others_no_more_often(desk, reads):
     *going, staying = add_old_records(desk, range(6))
     assert desk.cli("runs", "rm", *going).status == 0
     assert reads[staying] == 2
+
+
+def test_the_notices_of_a_longer_queue_read_each_record_no_more_often(office, reads):
+    most = {}
+    for batch, length in (("short", 2), ("long", 20)):
+        for number in range(length):
+            office.store(f"{batch}{number}", outcome="done", batch=batch)
+        office.notify()
+        most[batch] = reads[f"{batch}0"]
+    assert most["long"] == most["short"]
 
 
 def test_a_record_that_another_command_has_changed_is_read_again(office):
