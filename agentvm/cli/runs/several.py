@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import typer
 
 from agentvm import progress
-from agentvm.cli.output import print_json
+from agentvm.cli.output import print_json, print_json_list
 from agentvm.cli.runs import output
 from agentvm.errors import FailedError, UnreachableError
 from agentvm.guest.deployment import Deployment
@@ -51,20 +51,21 @@ def collect(stacks: Stacks, *, only_collect: bool = False) -> CollectionResult:
 def list_runs(*, everything: bool, as_json: bool) -> None:
     chosen = all_stacks.in_use(Project.find())
     collection = collect(stacks := Stacks.load(chosen))
+    records = {files.name: Records(files) for files in chosen}
     found = sorted(
-        ((files.name, record) for files in chosen for record in Records(files).all()),
-        key=lambda each: each[1].submitted,
+        ((name, run) for name in records for run in records[name].headings()), key=lambda each: each[1].submitted
     )
-    states = {record.id: collection.state_of(record) for _, record in found}
+    if not (as_json or everything):
+        recent = {run.id for _, run in found[-20:]} | {record.id for record in collection.collected}
+        found = [(name, run) for name, run in found if run.id in recent or not run.outcome]
+    shown = ((name, records[name].load(run.id)) for name, run in found if records[name].has(run.id))
     if as_json:
-        reasons = collection.reasons
-        runs = [{"stack": name} | output.run_json(each, states[each.id], reasons.get(each.id)) for name, each in found]
-        print_json({"runs": runs, "failed": stacks.skipped_json()})
-    elif found:
-        records = [record for _, record in found]
-        recent = {record.id for record in (*records[-20:], *collection.collected)}
-        shown = [each for each in records if everything or each.id in recent or not each.outcome]
-        output.print_list(shown, states, {record.id: name for name, record in found})
+        state_of, reasons = collection.state_of, collection.reasons
+        runs = ({"stack": name} | output.run_json(each, state_of(each), reasons.get(each.id)) for name, each in shown)
+        print_json_list("runs", runs, after={"failed": stacks.skipped_json()})
+    elif listed := [record for _, record in shown]:
+        states = {record.id: collection.state_of(record) for record in listed}
+        output.print_list(listed, states, {run.id: name for name, run in found})
         output.print_reasons(collection.reasons)
     else:
         print("There has been no run yet.")
