@@ -76,6 +76,9 @@ def log(station: Workstation, scale: int) -> Costs:
     yield "runs log --transcript", station.agentvm("runs", "log", "--transcript", says="pytest")
     yield "runs show", station.agentvm("runs", "show", says="is cut short" if scale > 1 else "pytest")
     yield "runs open", station.agentvm("runs", "open", "--no-browser")
+    store = Records(station.lab.files)
+    events.replace(store.transcript(store.find(None).id))
+    yield "runs log --transcript, were it kept whole", station.agentvm("runs", "log", "--transcript", says="pytest")
 
 
 def gateway(station: Workstation, scale: int) -> Costs:
