@@ -85,7 +85,8 @@ def _gather(deployment: "Deployment", guest: str | None) -> _Report:
     usages: dict[str, Usage] = {}
     status = status_of(deployment, deployment.machines(guest), lambda up: usages.update(usage.ask(deployment, up)))
     viewed = {each.name: views.status_of(deployment, each.name) for each in status.guests}
-    held = {name: Records(deployment.files).held(name) if deployment.files.used else [] for name in viewed}
+    unfinished = Records(deployment.files).open() if deployment.files.used else []
+    held = {name: [run.id for run in unfinished if run.is_held and run.guest == name] for name in viewed}
     return _Report(status, usages, viewed, held)
 
 
