@@ -24,7 +24,7 @@ NOT_RUN = {
     ("README.md", "make up"): "It installs packages with sudo, boots a guest, and runs these tests.",
     ("firewall.md", "Start: (update)"): "It is output, which test_pages.py compares with a golden file.",
     ("components.md", "GuestFirewall("): "It is an excerpt of examples/firewall, which the tests run.",
-    ("performance.md", "make bench"): "It boots guests for half an hour.",
+    ("performance.md", "make bench"): "The benchmarks take half an hour.",
     ("snapshots.md", "snapshot drill"): "It needs a real disk, so the tests that boot guests run it.",
     ("recovery.md", "--rescue"): "It needs a booted guest. The tests of `exec --rescue` fake one.",
     ("guardrails.md", "tools.jsonl"): "It reads the audit log of a booted guest.",

@@ -81,7 +81,7 @@ FORMATS = {
     ),
     "pins": (lambda s: pins.path_of(s.project), lambda s: {n: dumped(pin) for n, pin in pins.load(s.project).items()}),
     "record": (lambda s: s.private("runs", "run", "record.json"), lambda s: dumped(Records(s).load("run"))),
-    "shared": (lambda s: shared._records_directory() / "entry.json", sharing),
+    "shared": (lambda s: shared.records_directory() / "entry.json", sharing),
     "sizes": (lambda s: s.private("image", "sizes.json"), sizes),
     "warm": (lambda s: s.private("warm.json"), lambda s: WarmBase(s.private())._read_record()),
 }

@@ -139,13 +139,14 @@ def test_local_disk_goes_back_and_keeps_todays_size(cli, local):
         assert _info(local.vm.directory / qemu.DISK)["virtual-size"] == local.machine.disk << 20
 
 
-def test_a_warm_guests_clock_is_set_after_a_rollback_has_saved_its_memory(cli, local, monkeypatch):
+@pytest.mark.parametrize("is_saved_anew", [True, False])
+def test_a_warm_guests_clock_is_set_again_if_a_rollback_has_saved_its_memory(cli, local, monkeypatch, is_saved_anew):
     events = []
     edit.set_key(local.deployment.files, ("guests", "agent", "warm"), True)
-    monkeypatch.setattr(type(local.vm.process), "keep_warm", lambda *_: events.append("save memory"))
+    monkeypatch.setattr(type(local.vm.process), "keep_warm", lambda *_: events.append("keep") or is_saved_anew)
     monkeypatch.setattr(clock, "set_now", lambda _: events.append("set clock"))
     succeeds(cli("rollback", "base", "--force"))
-    assert events[-2:] == ["save memory", "set clock"]
+    assert events == ["set clock", "keep", *["set clock"] * is_saved_anew]
 
 
 @pytest.mark.parametrize("host", ["proxmox", "local"])

@@ -115,6 +115,6 @@ def test_after_a_rollback_memory_is_saved_before_the_secrets_and_setup_comes_las
     power.bring_up(deployment, [])
     after_rollback.reverted(deployment, machine, "older")
 
-    power.bring_up(deployment, [machine], before_secrets=lambda: Path("calls").write_text("memory saved\n"))
+    power.bring_up(deployment, [machine], before_secrets=lambda _: Path("calls").write_text("memory saved\n"))
 
     assert calls() == ["memory saved", "secrets agent", "setup agent"]
