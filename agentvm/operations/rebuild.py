@@ -26,14 +26,12 @@ def rebuild(deployment: Deployment, machine: Machine, consent: Consent, *, verbo
         downloads.fetch_missing(deployment)
 
         progress.say(f"Planning a new {guest} on {deployment.host.describe()}.")
-        if is_settled := settled.holds(deployment, resources):
-            targets = [resource for resource in resources if resource.is_part_of_guest(guest) or _is_shared(resource)]
-        else:
-            targets = _find_guest_targets(engine, resources, guest)
+        pending = _pending_changes(deployment, engine, resources)
+        targets = _find_guest_targets(engine, resources, pending, guest)
         # This confirms the firewall of the gateway, through which the new guest is configured, and starts it.
         power.bring_up(deployment, [])
-        # Otherwise a long bake may come first, during which the guest stays on.
-        variables = discard.check_deletion(deployment, [guest], resources, force=consent.force, stop=is_settled)
+        # A pending change may be a long bake, during which the guest stays on.
+        variables = discard.check_deletion(deployment, [guest], resources, force=consent.force, stop=not pending)
         arguments = _targeted_up(targets, *replace_options)
         display.run_pulumi(engine, arguments, verbose=verbose, guests=[guest], variables=variables)
         after_rollback.forget(deployment, machine)
@@ -92,7 +90,19 @@ def _replace_options(deployment: Deployment, machine: Machine, own: Sequence[Res
     return [f"--replace={resource.pattern}" for resource in own if resource.is_vm]
 
 
-def _find_guest_targets(engine: Engine, resources: Sequence[Resource], guest: str) -> list[Resource]:
+def _pending_changes(deployment: Deployment, engine: Engine, resources: Sequence[Resource]) -> list[PlannedChange]:
+    """Return what `up` would change, drift aside. No preview is needed if it is known that there is nothing."""
+    if settled.holds(deployment, resources):
+        return []
+    inputs = settled.program_inputs(deployment)
+    if not (pending := _pending(engine.preview(refresh=False))):
+        settled.record(deployment, inputs, resources)
+    return pending
+
+
+def _find_guest_targets(
+    engine: Engine, resources: Sequence[Resource], pending: Sequence[PlannedChange], guest: str
+) -> list[Resource]:
     """Return what to --target for a new guest, if possible without reading every other machine back from the host.
 
     Pulumi refreshes its targets before it changes them. So if all that the guest rests on is a target, the preview need
@@ -102,7 +112,6 @@ def _find_guest_targets(engine: Engine, resources: Sequence[Resource], guest: st
     def is_own(resource: Resource) -> bool:
         return resource.is_part_of_guest(guest)
 
-    pending = _pending(engine.preview(refresh=False))
     if _other_deletions(pending, is_own):
         return _find_targets(engine, resources, is_own)
     candidates = [*resources, *(change.resource for change in pending)]

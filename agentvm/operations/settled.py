@@ -1,6 +1,7 @@
 """Remembers that the Pulumi program declares exactly the resources that the state lists, so no preview need find out.
 
-That is known after an `up`, and stays true until the state's list changes, or something that the program reads does.
+That is known after an `up`, or a preview that shows no change. It stays true until the state's list changes, or
+something that the program reads does.
 """
 
 import hashlib
@@ -17,8 +18,8 @@ _PROGRAM = "__main__.py"
 
 
 def record(deployment: Deployment, inputs: str, resources: Sequence[Resource]) -> None:
-    """Call this after a whole `up` has succeeded, with what `program_inputs` gave before it."""
-    with suppress(OSError):  # The `up` has succeeded, and without this record a rebuild is only slower.
+    """Call this after such a Pulumi run, with what `program_inputs` gave before it."""
+    with suppress(OSError):  # Without this record a rebuild is only slower.
         files.write(_file(deployment), _digest(inputs, resources))
 
 

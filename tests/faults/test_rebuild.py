@@ -23,6 +23,13 @@ def test_after_an_up_it_runs_pulumi_once_and_searches_once(running):
     assert rebuilt.output.count("Looking for unfetched work") == 1
 
 
+def test_a_preview_that_shows_no_change_is_not_repeated(running):
+    running.run(*UP)
+    running.files.private("settled").unlink()
+    assert count(running.run("rebuild"), "--non-interactive preview") == 1
+    assert settled.holds(running.deployment, running.deployment.engine().resources())
+
+
 def test_a_refusal_leaves_the_guest_running(running):
     before = running.qemus()
     (precious := running.guest.home / "work/precious").touch()
