@@ -1,6 +1,5 @@
 """The entry point of the `agentvm` command."""
 
-import gc
 import sys
 
 
@@ -11,17 +10,30 @@ def main() -> None:
 
         sys.exit(hook.main(sys.argv[2:]))
 
-    # Short commands spend most of their time on imports, which leave no garbage, so run the garbage collector less.
-    gc.set_threshold(100_000)
     if sys.argv[1:2] == ["complete"]:  # The shells' completion scripts call this with a half-typed command line.
         from agentvm.cli.completion.candidates import candidates
 
         sys.stdout.writelines(f"{word}\n" for word in candidates(sys.argv[2:]))
         return
 
+    if sys.argv[1:2] == ["exec"] and "--" in sys.argv[:-1]:
+        _exec_by_shortcut(sys.argv[1:])
+
     from agentvm import cli
 
-    try:
-        cli.main()
-    finally:
-        gc.freeze()  # This skips the garbage collection that Python would run at exit.
+    cli.main()
+
+
+def _exec_by_shortcut(arguments: list[str]) -> None:
+    """If this `exec` has a shortcut, run its command and exit."""
+    from agentvm.guest.ssh.shortcut import Shortcut
+
+    if not (destination := Shortcut(arguments).find()):
+        return
+    if (status := destination.attach(arguments[arguments.index("--") + 1 :])) is not None:
+        sys.exit(status)
+
+    from agentvm.cli.output import errors_as_text
+
+    with errors_as_text():
+        raise destination.client.lost_error()
