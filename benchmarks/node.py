@@ -23,7 +23,7 @@ import pytest
 
 from agentvm import process
 from agentvm.guest.seed import make_seed
-from agentvm.guest.ssh.connection import ADMIN, BOOT_TIMEOUT, Ssh
+from agentvm.guest.ssh.connection import ADMIN, BOOT_TIMEOUT, Ssh, disconnect
 from agentvm.hosts.proxmox import hardware, templates
 from agentvm.hosts.proxmox.host import ProxmoxHost
 from agentvm.project.keys import Identity
@@ -64,12 +64,14 @@ def _time_rebuild(owner: project.Owner) -> float:
 
 def _time_bare_clone(owner: project.Owner) -> float:
     """Return the seconds from `qm clone` to a finished SSH command. Making and uploading the seed is not counted."""
-    owner.agentvm("stop")  # The clone borrows the guest's address.
     deployment = owner.deployment
     host, guest = deployment.host, deployment.machine("agent")
     assert isinstance(host, ProxmoxHost)
     (template,) = templates.in_service(host.node)
     vmid = deployment.stack.template.builder_id + 1  # This id is for the gateway, which the stack lacks.
+    # The clone borrows the guest's address. `agentvm stop` would stop the witness too, which runs during a rebuild.
+    host.vm(guest).stop(graceful=True)
+    disconnect(deployment.files, host, guest)
 
     seed = make_seed(guest, Identity(deployment.files).login_key().public)
     ssh = Ssh(deployment.files, host, guest, ADMIN, purpose=_BASELINE, seed_key=seed.host_key)
