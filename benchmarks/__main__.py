@@ -17,7 +17,7 @@ from benchmarks.measuring import Medians, measure
 
 # For each module, its rows (benchmarks) and each row's target ratio of measured time to baseline time. Its generator
 # `rows(wanted)` sets up, yields rows and cleans up. Rows are measured as they are yielded, so they can share a stack.
-MODULES: dict[str, dict[str, float]] = {
+MODULES: dict[str, dict[str, float | None]] = {
     "guests": {
         "rebuild_vs_stock": 0.5,
         "rebuild_vs_qemu": 1.3,
@@ -29,13 +29,15 @@ MODULES: dict[str, dict[str, float]] = {
     "engine": {"scale_30_vs_3": 1.5},
     "gateway": {"gateway_vs_direct": 1.1},
     "registry": {"inspected_vs_direct": 2},
+    "node": {"rebuild_vs_qm": None},
 }
 TARGETS = {name: target for targets in MODULES.values() for name, target in targets.items()}
+DEFAULT_ROWS = [name for name in TARGETS if name not in MODULES["node"]]  # Those need a real Proxmox node.
 
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Measure each row beside its baseline.")
-    parser.add_argument("--only", metavar="ROW,...", type=_row_names, default=list(TARGETS), help=", ".join(TARGETS))
+    parser.add_argument("--only", metavar="ROW,...", type=_row_names, default=DEFAULT_ROWS, help=", ".join(TARGETS))
     parser.add_argument("--json", metavar="FILE", type=_parse_output_path, help='write {"<row>": ratio} there')
     options = parser.parse_args(arguments)
 
@@ -71,9 +73,9 @@ def _measure_module(module: str, wanted: list[str]) -> Iterator[tuple[str, Media
 def _table_row(name: str, medians: Medians | None) -> tuple[object, ...]:
     target = TARGETS[name]
     if not medians:
-        return name, "-", "-", "-", target, "failed"
-    result = "met" if medians.ratio <= target else "missed"
-    return name, f"{medians.subject:.2f} s", f"{medians.baseline:.2f} s", f"{medians.ratio:.2f}", target, result
+        return name, "-", "-", "-", target or "-", "failed"
+    verdict = (target, "met" if medians.ratio <= target else "missed") if target else ("-", "measured")
+    return name, f"{medians.subject:.2f} s", f"{medians.baseline:.2f} s", f"{medians.ratio:.2f}", *verdict
 
 
 def _write_json(path: Path, results: dict[str, Medians]) -> None:

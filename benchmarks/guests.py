@@ -1,7 +1,7 @@
 """The benchmarks that boot guests. They share one offline stack with the `lan` topology and two guests, one `warm`.
 
 The untuned image has every unit unmasked, all of cloud-init's modules, Debian's own initramfs, and none of our kernel
-arguments. Besides the boot, `rebuild` runs Pulumi twice, configures the guest and takes `base`.
+arguments. Besides the boot, `rebuild` looks for unfetched work, runs Pulumi, configures the guest and takes `base`.
 """
 
 import sys

@@ -36,12 +36,8 @@ QM_VARIABLE = "AGENTVM_NODE_QM"
 _BASELINE = "baseline"
 
 
-def missing_variables() -> list[str]:
-    return [*project.missing_variables(), *([] if os.environ.get(QM_VARIABLE) else [QM_VARIABLE])]
-
-
 def rows(wanted: list[str]) -> Iterator[Row]:
-    if missing := missing_variables():
+    if missing := [*project.missing_variables(), *([] if os.environ.get(QM_VARIABLE) else [QM_VARIABLE])]:
         print(f"rebuild_vs_qm: no real node is named: set {', '.join(missing)}", file=sys.stderr)
         return
     _qm("list")  # A wrong command should show before the bake.
