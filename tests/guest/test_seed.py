@@ -56,8 +56,11 @@ def test_the_templates_own_reader_takes_the_seed(tmp_path):
         (tmp_path / name).write_text(content)
     (root / "etc").mkdir(parents=True)
     (root / "etc/hosts").write_text("127.0.0.1 localhost")
+    (enabled := root / "etc/systemd/system/sysinit.target.wants/agentvm-seed.service").parent.mkdir(parents=True)
+    enabled.symlink_to("../agentvm-seed.service")
     runpy.run_path(str(data.CLOUD_INIT / "template/root/usr/local/libexec/agentvm-seed.py"))["apply"](tmp_path, root)
 
+    assert not enabled.is_symlink()
     assert (root / "etc/hosts").read_text() == "127.0.0.1 localhost\n127.0.1.1 agent\n"
     link = (root / "etc/systemd/network/06-agentvm-seed.network").read_text().split()
     assert {"MACAddress=02:a6:c0:a8:01:d2", "Address=192.168.1.210/24", "Gateway=192.168.1.1"} < set(link)

@@ -247,6 +247,11 @@ def test_a_rebuilt_guest_has_its_old_host_key_and_nothing_else_of_the_old_one(si
     assert site.pending() == set()
 
 
+def test_no_boot_after_the_first_waits_for_the_seed(site, rebuild):
+    """On Proxmox, the witness's seed is ejected after its first boot."""
+    assert site.dev("systemctl is-enabled agentvm-seed.service", status=1) == "disabled"
+
+
 def test_rebuild_uses_the_baked_image(site, rebuild):
     assert "builder" not in rebuild.output
     assert "agent: replaced" in rebuild.output

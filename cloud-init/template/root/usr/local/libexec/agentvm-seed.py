@@ -34,6 +34,9 @@ def apply(seed: Path, root: Path) -> None:
     write(root / "home" / admin["name"] / ".ssh/authorized_keys", "\n".join([*admin["ssh_authorized_keys"], ""]))
     os.sync()
     write(root / "etc/agentvm/seeded", "")
+    # Even when its condition fails, the unit makes a boot wait for the seed's disk, which may have been ejected.
+    (root / "etc/systemd/system/sysinit.target.wants/agentvm-seed.service").unlink(missing_ok=True)
+    os.sync()
 
 
 def write(path: Path, text: str, mode: int = 0o644) -> None:
