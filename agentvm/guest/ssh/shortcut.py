@@ -53,13 +53,13 @@ class Shortcut:
 
     def save(self, destination: Destination, sources: Iterable[Path], pid_files: Sequence[Path]) -> None:
         """Record the destination, unless one of its `sources` may have changed after it was read."""
-        client, changed = destination.client, _change_times([Path(__file__), *sources])
-        if any(moment and moment > self._began - _CLOCK_STEP for moment in changed.values()):
-            return
-        record = client._asdict() | {"directory": destination.directory, "pid_files": pid_files}
-        record["changed"] = changed | _change_times([client.socket])
-        with suppress(OSError):  # The command itself needs no room on the disk.
-            files.write(self._file(), json.dumps(record, default=str), 0o600)
+        client = destination.client
+        record: dict[str, object] = {**client._asdict(), "directory": destination.directory, "pid_files": pid_files}
+        with suppress(OSError):  # The command itself needs neither these paths nor room on the disk.
+            changed = _change_times([Path(__file__), *sources])
+            if all(not moment or moment < self._began - _CLOCK_STEP for moment in changed.values()):
+                record["changed"] = changed | _change_times([client.socket])
+                files.write(self._file(), json.dumps(record, default=str), 0o600)
 
     def _file(self) -> Path:
         request = repr([__file__, Path.cwd(), self._words, *map(os.environ.get, _VARIABLES)])
