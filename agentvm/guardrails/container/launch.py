@@ -79,7 +79,9 @@ def _variable_options(jail: Jail) -> list[str]:
 def _resume(agent: psutil.Process) -> None:
     """Undo Ctrl-Z, since the container has no shell that could."""
     with suppress(psutil.NoSuchProcess, ProcessLookupError):
-        if agent.status() == psutil.STATUS_STOPPED:
+        # During a vfork only the child stops, and the agent waits for it uninterruptibly.
+        waited_for = agent.children() if agent.status() == psutil.STATUS_DISK_SLEEP else []
+        if any(each.status() == psutil.STATUS_STOPPED for each in (agent, *waited_for)):
             os.killpg(os.getpgid(agent.pid), signal.SIGCONT)
 
 

@@ -2,8 +2,7 @@
 
 import re
 
-from agentvm.work.code import public_https
-from agentvm.work.code.lfs import Store
+from agentvm.work.code import lfs_server, public_https
 from agentvm.work.runs.queue import Queue
 from agentvm.work.runs.record import Records
 from tests.support.git_shell import commit, sh
@@ -76,7 +75,7 @@ def test_it_goes_on_from_the_owners_amended_or_merged_commit(desk):
 def test_what_an_agent_committed_makes_this_computer_fetch_nothing(desk, monkeypatch):
     fetched = []
     monkeypatch.setattr(public_https, "fetch_commit", lambda *arguments: fetched.append(arguments))
-    monkeypatch.setattr(Store, "download", lambda *arguments: fetched.append(arguments))
+    monkeypatch.setattr(lfs_server, "download", lambda *arguments: fetched.append(arguments))
     first = desk.run(f"""
         git config -f .gitmodules submodule.lib.path lib
         git config -f .gitmodules submodule.lib.url https://forge.invalid/secret
