@@ -34,6 +34,9 @@ def _exec_by_shortcut(arguments: list[str]) -> None:
         sys.exit(status)
 
     from agentvm.cli.output import errors_as_text
+    from agentvm.guest.deployment import Deployment
+    from agentvm.guest.ssh.connection import DEV
 
     with errors_as_text():
-        raise destination.client.lost_error()
+        deployment = Deployment.open(destination.stack)
+        deployment.ssh(deployment.machine(destination.client.alias), DEV).raise_connection_lost()

@@ -26,7 +26,7 @@ def execute(
     """Run a command in the guest as `dev`, attached to this terminal, and return its exit status."""
     project, ssh = deployment.files.project, deployment.connect(machine, DEV)
     mounted_cwd = mounts.place_of(project, machine, Path.cwd())
-    destination = Destination(ssh.client, str(mounted_cwd) if mounted_cwd else None)
+    destination = Destination(deployment.files.name, ssh.client, str(mounted_cwd) if mounted_cwd else None)
     on_the_way = [deployment.vm(each).process for each in {machine, machine.first_hop}]
     pid_files = [qemu.pid_file for qemu in on_the_way if qemu]
     if not forwards:

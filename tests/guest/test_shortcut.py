@@ -118,6 +118,11 @@ def test_a_command_whose_connection_is_lost_is_not_run_again(vms, run_exec, tmp_
     assert (tmp_path / "project/below/ran").read_text() == "ran\n"
 
 
+def test_a_command_that_loses_the_gateway_says_so(vms, run_exec, capsys):
+    assert run_exec("--", "sh", "-c", f"kill -KILL {vms['gateway'][1].pid}; sleep 0.2; rm master; exit 255") == 3
+    assert "gateway is stopped" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("option", [("-L", "3000"), ("--env", "PATH")])
 def test_an_option_that_a_shortcut_would_drop_leaves_none(vms, run_exec, option):
     run_exec(*option, "--", "true")

@@ -24,6 +24,7 @@ _CLOCK_STEP = 2 * 10**9  # Nanoseconds. A file system may round the time of a ch
 
 
 class Destination(NamedTuple):
+    stack: str
     client: Client
     directory: str | None  # The working directory's path in the guest, if it is mounted there.
 
@@ -48,13 +49,14 @@ class Shortcut:
             client = Client(Path(record["config"]), record["alias"], Path(record["socket"]))
             is_current = _change_times(map(Path, record["changed"])) == record["changed"]
             if is_current and all(pidfile.read(Path(each)) for each in record["pid_files"]) and client.control("check"):
-                return Destination(client, record["directory"])
+                return Destination(record["stack"], client, record["directory"])
         return None
 
     def save(self, destination: Destination, sources: Iterable[Path], pid_files: Sequence[Path]) -> None:
         """Record the destination, unless one of its `sources` may have changed after it was read."""
         client = destination.client
-        record: dict[str, object] = {**client._asdict(), "directory": destination.directory, "pid_files": pid_files}
+        record: dict[str, object] = {**client._asdict(), "stack": destination.stack, "pid_files": pid_files}
+        record["directory"] = destination.directory
         with suppress(OSError):  # The command itself needs neither these paths nor room on the disk.
             changed = _change_times([Path(__file__), *sources])
             if all(not moment or moment < self._began - _CLOCK_STEP for moment in changed.values()):
