@@ -1,5 +1,4 @@
 import re
-import sys
 from typing import Annotated
 
 import typer
@@ -20,6 +19,7 @@ def command(
     stack: StackOption = None,
 ) -> None:
     """Join the guest's tmux session, which goes on when you leave."""
+    from agentvm.guest.ssh.client import is_on_terminal
     from agentvm.operations import ssh
 
     if mosh and forward:
@@ -27,7 +27,7 @@ def command(
     forwards = [parse_forward(text) for text in forward or []]
     deployment = open_deployment(stack)
     machine = deployment.machine_or_default(guest)
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+    if not is_on_terminal():
         raise InputError("tmux needs a terminal", "use `agentvm exec -- COMMAND`")
     raise typer.Exit(
         ssh.log_in_by_mosh(deployment, machine) if mosh else ssh.log_in_by_ssh(deployment, machine, forwards)

@@ -68,9 +68,7 @@ class _OnHost(NamedTuple):
     readback: Readback
 
 
-def status_of(
-    deployment: Deployment, guests: Sequence[Machine], meanwhile: Callable[[list[Machine]], None] = lambda _: None
-) -> Status:
+def status_of(deployment: Deployment, guests: Sequence[Machine], meanwhile: Callable[[list[Machine]], None]) -> Status:
     """Read the host, and then ask the machines all at once. `meanwhile` gets the guests that run as declared."""
     applied, gateway = _read_applied(deployment.files), deployment.gateway
     machines = [*filter(None, [gateway]), *guests]

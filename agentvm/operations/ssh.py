@@ -11,7 +11,7 @@ from agentvm.errors import AgentvmError, FailedError, InputError
 from agentvm.guest import clock, ports
 from agentvm.guest.deployment import Deployment
 from agentvm.guest.ssh import terminal
-from agentvm.guest.ssh.client import has_terminal
+from agentvm.guest.ssh.client import is_on_terminal
 from agentvm.guest.ssh.config import host_alias
 from agentvm.guest.ssh.connection import ADMIN, DEV, Ssh
 from agentvm.guest.ssh.shortcut import Destination, Shortcut
@@ -48,7 +48,7 @@ def execute_with_secrets(
     from agentvm.work.runs import queue  # This import is slow, and most calls of `exec` do not need it.
 
     mounted_cwd = mounts.place_of(deployment.files.project, machine, Path.cwd())
-    command = terminal.with_terminfo(command) if has_terminal() else command
+    command = terminal.with_terminfo(command) if is_on_terminal() else command
     admin = deployment.connect(machine, ADMIN)
     queue.Queue(admin).renew()
     return admin.attach(queue.with_secrets(str(mounted_cwd or "."), command), variables, forwards)

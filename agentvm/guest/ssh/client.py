@@ -26,7 +26,7 @@ class Client(NamedTuple):
     ) -> int | None:
         """Run a command on the user's terminal. Return its exit status, or None if the connection was lost."""
         prefixed = {ENV_PREFIX + name: value for name, value in (variables or {}).items()}
-        options = ["-t" if has_terminal() else "-T"]
+        options = ["-t" if is_on_terminal() else "-T"]
         if forwards:  # Use a separate connection, since forwards on the shared one would outlive the command.
             options += ["-S", "none", "-o", "ExitOnForwardFailure=yes", *(f"-L{forward}" for forward in forwards)]
         status = process.attach(self.command(command, options), env=prefixed)
@@ -41,5 +41,5 @@ class Client(NamedTuple):
         return UnreachableError(f"the connection to {self.alias} was lost", "see `agentvm status`")
 
 
-def has_terminal() -> bool:
+def is_on_terminal() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty()

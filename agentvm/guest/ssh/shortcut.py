@@ -17,7 +17,7 @@ from typing import NamedTuple
 from agentvm import files, pidfile
 from agentvm.errors import AgentvmError
 from agentvm.guest.ssh import sockets, terminal
-from agentvm.guest.ssh.client import Client, has_terminal
+from agentvm.guest.ssh.client import Client, is_on_terminal
 
 _VARIABLES = ("AGENTVM_PROJECT", "AGENTVM_STACK", "HOME", "XDG_STATE_HOME")  # These choose the project and its stack.
 _CLOCK_STEP = 2 * 10**9  # Nanoseconds. A file system may round the time of a change down by this much.
@@ -30,7 +30,7 @@ class Destination(NamedTuple):
 
     def attach(self, command: Sequence[str], forwards: Sequence[str] = ()) -> int | None:
         """Run a command on the user's terminal. Return its exit status, or None if the connection was lost."""
-        command = terminal.with_terminfo(command) if has_terminal() else command
+        command = terminal.with_terminfo(command) if is_on_terminal() else command
         if self.directory:
             command = ["bash", "-c", 'cd -- "$0" && exec -- "$@"', self.directory, *command]
         return self.client.attach(command, forwards=forwards)
